@@ -1,0 +1,44 @@
+"""Host memory: aligned arrays, and the arenas that calls borrow for their intermediate values."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from plait.compiler.memory import ALIGNMENT
+from plait.ir.types import Array, DType
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: DType) -> Array:
+    """An array that starts on a cache line, so that no vector load straddles two."""
+    size = math.prod(shape) * dtype.itemsize
+    if size < 16 * ALIGNMENT:
+        return np.empty(shape, dtype)
+    memory = np.empty(size + ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % ALIGNMENT
+    return memory[start : start + size].view(dtype).reshape(shape)
+
+
+class Arena:
+    def __init__(self, size: int) -> None:
+        self.memory = aligned_empty((max(size, 16 * ALIGNMENT),), np.dtype(np.uint8))
+        self.size, self.address = len(self.memory), self.memory.ctypes.data
+
+
+_idle: list[Arena] = []
+
+
+def borrow_arena(size: int) -> Arena:
+    """All programs share the arenas, of which there are as many as there have been simultaneous calls."""
+    try:
+        arena = _idle.pop()
+    except IndexError:
+        return Arena(size)
+    if arena.size >= size:
+        return arena
+    del arena
+    return Arena(size + size // 4)  # Pages that are never touched cost nothing, and the next batch may be longer.
+
+
+return_arena = _idle.append

@@ -1,0 +1,103 @@
+"""A frame is the table of one call's sizes and addresses, from which routines take their arguments."""
+
+from __future__ import annotations
+
+import weakref
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from plait.compiler.buffers import Buffer
+from plait.compiler.memory import MemoryPlan
+from plait.ir.geometry import Geometry, Table
+from plait.ir.sizes import Extent, Size
+from plait.ir.types import Array
+
+
+@dataclass(frozen=True)
+class SparsePart:
+    """The address of one of a CSR matrix's arrays."""
+
+    buffer: Buffer
+    attribute: str
+
+
+SPARSE_PARTS = ("indptr", "indices", "data")
+
+Argument: TypeAlias = Extent | Buffer | SparsePart | Table
+
+_NO_ROWS = np.zeros(1, np.int64)
+"""Stands in for an empty table, whose row 0 may be read and discarded."""
+
+
+def address_of(array: Array) -> int:
+    return int(array.__array_interface__["data"][0])
+
+
+class FrameLayout:
+    """Gives each distinct argument a slot."""
+
+    def __init__(self) -> None:
+        self.slots: dict[Argument, int] = {}
+
+    def slot(self, argument: Argument) -> int:
+        if isinstance(argument, Buffer):
+            argument = argument.alias or argument
+        return self.slots.setdefault(argument, len(self.slots))
+
+    def close(self, plan: MemoryPlan) -> None:
+        """Sort the slots by what fills them, once all are given."""
+        self.plan = plan
+        self.constants = np.array([x if isinstance(x, int) else 0 for x in self.slots], np.int64)
+        self.sizes = [(slot, x) for x, slot in self.slots.items() if isinstance(x, Size)]
+        self.tables = [
+            (slot, x) for x, slot in self.slots.items() if not isinstance(x, int | Size | Buffer | SparsePart)
+        ]
+        in_arena = [
+            (slot, plan.slot_of[x]) for x, slot in self.slots.items() if isinstance(x, Buffer) and x in plan.slot_of
+        ]
+        self.arena_slots, self.arena_places = np.array(in_arena, np.intp).reshape(-1, 2).T
+
+
+class Frame:
+    """The frame for one geometry. Calls with the same sizes reuse it, and rewrite only what has moved."""
+
+    def __init__(self, layout: FrameLayout, geometry: Geometry, inputs: int) -> None:
+        self._layout, self.geometry = layout, geometry
+        self.words = layout.constants.copy()
+        self.address = address_of(self.words)
+        for slot, size in layout.sizes:
+            self.words[slot] = geometry.size(size)
+        for slot, recipe in layout.tables:
+            table = geometry.table(recipe)
+            self.words[slot] = address_of(table if table.size else _NO_ROWS)
+        self.offsets, self.arena_bytes = layout.plan.offsets(geometry.size)
+        self.arena_address = 0
+        self.bound: list[Any] = [type(None)] * inputs  # Weak references; calling the stand-in also gives None.
+        self._held: dict[Buffer, Any] = {}
+
+    def use_arena(self, address: int) -> None:
+        self.words[self._layout.arena_slots] = address + self.offsets[self._layout.arena_places]
+        self.arena_address = address
+
+    def bind_input(self, position: int, buffer: Buffer, value: Any) -> None:
+        self.bind(buffer, value)
+        if buffer.type.is_dense:
+            self.bound[position] = weakref.ref(value)
+
+    def bind(self, buffer: Buffer, value: Any) -> None:
+        """Point a buffer that lives outside the arena at its value."""
+        slots = self._layout.slots
+        if (slot := slots.get(buffer)) is not None:
+            if not value.size:  # A missing row is read as row 0.
+                value = self._held[buffer] = np.zeros(self.geometry.size(buffer.type.size) + 1, value.dtype)
+            self.words[slot] = address_of(value)
+        elif SparsePart(buffer, "data") in slots:
+            types = np.int32, np.int32, buffer.type.dtype
+            parts = [
+                np.ascontiguousarray(getattr(value, name), type) for name, type in zip(SPARSE_PARTS, types, strict=True)
+            ]
+            self._held[buffer] = parts
+            for name, part in zip(SPARSE_PARTS, parts, strict=True):
+                self.words[slots[SparsePart(buffer, name)]] = address_of(part)

@@ -1,0 +1,1 @@
+"""Passes from program to program. Each is a pure function."""

@@ -1,0 +1,1 @@
+"""The intermediate representation: cyclic dataflow graphs over packed ragged sequences. Private."""

@@ -1,0 +1,29 @@
+"""Evaluating one node with NumPy, over all of its rows or over one step's."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from plait.ir.geometry import Geometry
+from plait.ir.primitives.base import Site
+from plait.ir.program import Node
+from plait.ir.sizes import volume
+from plait.ir.types import Storage, Type
+
+
+def evaluate_rows(node: Node, operands: Sequence[tuple[Type, Any]], geometry: Geometry, rows: slice | None) -> Any:
+    """`operands` are whole values. An opaque one made inside a loop is a dict, keyed by each step's first row."""
+    if rows is None:
+        rows, arrays = slice(0, geometry.size(node.type.space.rows)), [value for _, value in operands]
+    else:
+        space = node.type.space if node.primitive.is_row_local else None
+        arrays = [_some_rows(type, value, geometry, rows) if type.space == space else value for type, value in operands]
+    return node.primitive.evaluate(Site(geometry, node.type, rows, node.location), *arrays)
+
+
+def _some_rows(type: Type, value: Any, geometry: Geometry, rows: slice) -> Any:
+    if type.storage is Storage.SPARSE:
+        inner = geometry.size(volume(type.shape[:-1]))
+        return value[rows.start * inner : rows.stop * inner]
+    return value[rows] if type.is_dense else value[rows.start]

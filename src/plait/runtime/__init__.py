@@ -1,0 +1,1 @@
+"""Values, devices, and running a program on a back end. Private, but for what `plait` exports."""
