@@ -82,6 +82,6 @@ def test_derivatives_match_finite_differences(seed):
 
 def test_a_failure_names_its_seed_and_the_faulty_pass(monkeypatch):
     monkeypatch.setattr("plait.compiler.passes.hoist.add_all", lambda terms: next(iter(terms)))
-    with pytest.raises(pytest.fail.Exception, match=r"seed \d+: it passes without: .*hoist"):  # noqa: PT012
+    with pytest.raises(pytest.fail.Exception, match=r"seed \d+: it passes without: .*hoist"):
         for seed in range(24):
             assert_matches_reference(random_network(seed), "reference")

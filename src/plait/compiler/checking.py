@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from itertools import pairwise
 
 from plait.compiler.buffers import Access, Buffer
 from plait.compiler.memory import MemoryPlan, lifetimes
@@ -47,7 +48,7 @@ def _overlap(schedule: Schedule, plan: MemoryPlan) -> str:
     for buffer, (first, last) in lifetimes(schedule).items():
         tenants[plan.slot_of[buffer]].append((first, last, buffer.name))
     for spans in map(sorted, tenants.values()):
-        for (_, last, earlier), (first, _, later) in zip(spans, spans[1:], strict=False):
+        for (_, last, earlier), (first, _, later) in pairwise(spans):
             if first <= last:
                 return f"{earlier} and {later} share memory while both are live"
     return ""

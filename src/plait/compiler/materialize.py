@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from plait.compiler.options import Options
-from plait.ir.primitives.convolution import Correlate, CorrelateWeights
 from plait.ir.primitives.functions import FUNCTIONS
 from plait.ir.primitives.maps import Cast, Map, StopGradient
 from plait.ir.primitives.products import Outer, Product
@@ -90,7 +89,8 @@ class Materialization:
 
     def _store_what_is_required(self, number: int) -> None:
         node = self.program[number]
-        primitive, views = node.primitive, None
+        primitive = node.primitive
+        views: tuple[type, ...] | None = None  # Those that may stand between the node and its operands' memory.
         if not isinstance(primitive, (*ARITHMETIC, *VIEWS, *GENERATED)):
             self.stored.add(number)
         if shift_of(primitive):
@@ -102,9 +102,7 @@ class Materialization:
             views = SAME_ROW_ORDER if merges else None
         elif isinstance(primitive, Product | Outer):
             views = (Reshape, StopGradient, Regroup, Slice, Transpose)
-        elif isinstance(primitive, Regroup | Correlate | CorrelateWeights):
-            views = SAME_MEMORY
-        elif not isinstance(primitive, (*ARITHMETIC, *VIEWS, *ACCUMULATING)):
+        elif isinstance(primitive, Regroup) or not isinstance(primitive, (*ARITHMETIC, *VIEWS, *ACCUMULATING)):
             views = SAME_MEMORY
         for operand in node.operands if views is not None else ():
             source = self.beneath(operand, views or ())

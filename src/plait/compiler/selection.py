@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import pairwise
 
 from plait.compiler.buffers import Access, Buffer
 from plait.compiler.expressions import Load
@@ -192,7 +193,7 @@ def _result_matrix(buffer: Buffer) -> Access:
 
 def _even_spacing(axes: list[tuple[Extent, Extent]]) -> Extent | None:
     """The one stride that steps through these (extent, stride) pairs, outermost first, if there is one."""
-    for (_, outer), (extent, inner) in zip(axes, axes[1:], strict=False):
+    for (_, outer), (extent, inner) in pairwise(axes):
         if outer != extent * inner:
             return None
     return axes[-1][1] if axes else 0

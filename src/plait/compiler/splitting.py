@@ -40,32 +40,41 @@ def _is_free_to_repeat(node: Node) -> bool:
 
 @dataclass(frozen=True)
 class Cut:
-    """The tail takes the program's inputs, then the head's outputs from position `saved_from` on."""
+    """The tail takes the program's inputs, then the outputs that the head has beyond those asked for."""
 
     head: Program
     tail: Program
-    saved_from: int
 
 
-def cut(program: Program, early: Sequence[int], late: Sequence[int], defined: Collection[int] = ()) -> Cut:
-    """Compute the nodes `early` first and `late` afterwards. The axes of `defined` are made in between."""
-    in_head = set(postorder(early, program.operands))
+def cut(
+    program: Program,
+    early: Sequence[int],
+    late: Sequence[int],
+    defined: Collection[int] = (),
+    *,
+    effects_early: bool = False,
+) -> Cut:
+    """Compute the nodes `early` first and `late` afterwards. The axes of `defined` are made in between.
+
+    The updates and the other axes belong to the tail, or with `effects_early` to the head.
+    """
+    effects = [*(n for n in program.definitions if n not in defined), *(n for _, n in program.updates)]
+    in_head = set(postorder([*early, *effects] if effects_early else early, program.operands))
 
     def is_saved(number: int) -> bool:
         return number in in_head and not _is_free_to_repeat(program[number])
 
-    definitions = [number for number in program.definitions if number not in defined]
-    roots = [*late, *definitions, *(number for _, number in program.updates)]
-    in_tail = postorder(roots, lambda number: () if is_saved(number) else program.operands(number))
+    in_tail = postorder(
+        late if effects_early else [*late, *effects], lambda n: () if is_saved(n) else program.operands(n)
+    )
     saved = list(filter(is_saved, in_tail))
 
     head = _copy(program, Builder(program.inputs), in_head, {})
     build = Builder(program.inputs)
     tail = _copy(program, build, set(in_tail), {number: build.input(program[number].type) for number in saved})
     return Cut(
-        head.build.finish([head[number] for number in (*early, *saved)]),
-        build.finish([tail[number] for number in late], tail.updates),
-        len(early),
+        head.build.finish([head[number] for number in (*early, *saved)], head.updates if effects_early else None),
+        build.finish([tail[number] for number in late], None if effects_early else tail.updates),
     )
 
 

@@ -96,7 +96,8 @@ class Commands:
         shares = Shares(
             loop.space, self._threads, sum(buffer.type.size * buffer.type.dtype.itemsize for buffer in weights)
         )
-        slots = map(self._layout.slot, (StepStarts(loop.space), loop.space.longest, shares))
+        arguments: list[Argument] = [StepStarts(loop.space), loop.space.longest, shares]
+        slots = map(self._layout.slot, arguments)
         self.position[loop] = len(self._rows)
         self._rows.append(
             [0, sum(not isinstance(task, Host) for task in loop.body), *slots, loop.direction, max(loop.body.values())]
@@ -123,7 +124,7 @@ def _native_call(task: Task, threads: int) -> tuple[int, list[Argument]]:
             size = task.result.buffer.elements(threads) * dtype.itemsize
             return driver_addresses()["clear"], [task.result.buffer, size, bits]
         case Pack():
-            (weights,), sizes = task.operands, (task.depth, task.width)
+            (weights,), sizes = task.operands, [task.depth, task.width]
             return _library(dense.dense_library, dtype)["pack"], [
                 task.result.buffer,
                 weights.buffer,
@@ -157,7 +158,13 @@ def _native_call(task: Task, threads: int) -> tuple[int, list[Argument]]:
             return _library(dense.dense_library, dtype)["multiply_transposed"], [*_matrices(*task.operands), *rest]
         case WindowTask():
             buffers = [access.buffer for access in (task.result, *task.operands)]
-            sizes = task.groups, task.outputs, task.channels * len(task.offsets), task.channels * task.span, task.length
+            sizes = [
+                task.groups,
+                task.outputs,
+                task.channels * len(task.offsets),
+                task.channels * task.span,
+                task.length,
+            ]
             routine = _library(window_library, dtype)["convolve" if isinstance(task, Convolve) else "convolve_weights"]
             return routine, [*buffers, Taps(task.offsets, task.channels, task.span), *sizes]
     raise AssertionError(f"no native code for {task}")

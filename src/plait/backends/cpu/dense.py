@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+import os
+
 from plait.backends.cpu.assembly import INT, POINTER, Module, Pointer, Term, Variable
 from plait.backends.cpu.packing import panel_width, write_pack_panels, write_pack_strips, write_pack_transposed
 from plait.backends.cpu.routine import Routine
 from plait.backends.cpu.target import Target
 from plait.backends.cpu.tiles import Tiles, either, null
 from plait.ir.types import DType
-
-import os
 
 DEPTH_BLOCK = int(os.environ.get("KC", 256))
 """The rows of a panel that tiles share before moving on."""
@@ -33,7 +33,7 @@ def dense_library(target: Target, dtype: DType) -> Module:
 
 
 def first_row(routine: Routine, element: str) -> tuple[Pointer, Term]:
-    """Take a matrix's arguments (buffer, offset, pitch, slot table, row stride): its part from `begin`, and the stride."""
+    """Take a matrix's arguments (buffer, offset, pitch, slots, stride). Returns its row `begin`, and the stride."""
     code = routine.code
     memory, (offset, pitch), slots, stride = (
         routine.pointer(element),
@@ -48,7 +48,7 @@ def first_row(routine: Routine, element: str) -> tuple[Pointer, Term]:
 
 
 def _write_block(tiles: Tiles) -> None:
-    """c = a @ packed (+ addend) for one block of rows. `strips` says that a is packed, and `backwards` the panels' order."""
+    """c = a @ packed (+ addend) for one block of rows. `strips`: a is packed too. `backwards`: the last panel first."""
     code = tiles.module.function(
         "block", [INT, INT, INT, POINTER, INT, POINTER, POINTER, INT, POINTER, INT, "i1", "i1"]
     )

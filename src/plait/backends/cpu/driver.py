@@ -146,7 +146,9 @@ def _write_entries(module: Module, target: Target) -> None:
 
     code = module.function("run_rows", [POINTER, POINTER, INT, INT], exported=True)
     with _flushing_denormals(code, target):
-        _call(code, *(Pointer(p, INT) for p in code.parameters[:2]), *code.parameters[2:], 0, 1, 0, 0)
+        _call(
+            code, Pointer(code.parameters[0], INT), Pointer(code.parameters[1], INT), *code.parameters[2:], 0, 1, 0, 0
+        )
 
     code = module.function("run_together", [POINTER, INT, INT, INT], exported=True)
     state, (commands, count, frame) = Pointer(code.parameters[0], INT), code.parameters[1:]

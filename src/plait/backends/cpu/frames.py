@@ -12,7 +12,7 @@ from plait.compiler.buffers import Buffer
 from plait.compiler.memory import MemoryPlan
 from plait.ir.geometry import Geometry, Table
 from plait.ir.sizes import Extent, Size
-from plait.ir.types import Array
+from plait.ir.types import INDEX, Array
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ class Frame:
                 value = self._held[buffer] = np.zeros(self.geometry.size(buffer.type.size) + 1, value.dtype)
             self.words[slot] = address_of(value)
         elif SparsePart(buffer, "data") in slots:
-            types = np.int32, np.int32, buffer.type.dtype
+            types = INDEX, INDEX, buffer.type.dtype
             parts = [
                 np.ascontiguousarray(getattr(value, name), type) for name, type in zip(SPARSE_PARTS, types, strict=True)
             ]

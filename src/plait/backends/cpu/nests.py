@@ -109,7 +109,8 @@ class NestWriter:
         with self._accumulating(level):
             if innermost:
                 invariant = self._invariant_values()
-                for self.index[axis], mask in vector_loop(self.code, low, high, self.lanes):
+                for index, mask in vector_loop(self.code, low, high, self.lanes):
+                    self.index[axis] = index
                     self._write_body(dict(invariant), mask)
             else:
                 with self.code.loop(low, high) as self.index[axis]:

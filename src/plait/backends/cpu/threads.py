@@ -101,7 +101,7 @@ def _stop_teams() -> None:
 
 
 def _forget_teams() -> None:
-    global _teams_lock  # noqa: PLW0603
+    global _teams_lock
     _teams.clear()
     _teams_lock = threading.Lock()
 

@@ -78,7 +78,7 @@ class Tiles:
         return code.name
 
     def call(self, code: Code, rows: Term, columns: Term, *arguments: Integer | Pointer) -> None:
-        """`arguments` are a tile's, in order: depth, a, a_row, a_step, b, c, c_row, addend, addend_row, extra, extra_step."""
+        """`arguments`: depth, a, a_row, a_step, b, c, c_row, addend, addend_row, extra, extra_step."""
         which = (rows - 1) * self.vectors + (columns - 1) // self.lanes
         tile = Pointer(Term(code, POINTER, "@tiles"), POINTER)[which]
         code.call(tile, "void", *arguments[:-2], columns, *arguments[-2:])

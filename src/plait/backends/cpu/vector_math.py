@@ -157,6 +157,7 @@ _INLINE: dict[str, Callable[..., Term]] = {
     "sqrt": lambda x: x.intrinsic("sqrt"),
     "relu": lambda x: x.at_least(0),
     "mix": _mix,
+    "and": Term.__and__,
     "exp": _exp,
     "log": _log,
     "sigmoid": _sigmoid,

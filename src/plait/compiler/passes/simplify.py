@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
+
 import numpy as np
 
 from plait.ir.builder import Builder
@@ -148,7 +150,7 @@ def _add_concatenations(left: Value, right: Value, joint: Concat) -> Value | Non
             if piece.constant != 0:
                 terms.setdefault((begin, end), []).append(piece)
     spans = sorted(terms)
-    if not spans or any(earlier[1] > later[0] for earlier, later in zip(spans, spans[1:], strict=False)):
+    if not spans or any(earlier[1] > later[0] for earlier, later in pairwise(spans)):
         return None
     result, reached = [], 0
     for begin, end in spans:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import operator
 import re
@@ -66,8 +65,8 @@ class Primitive:
 
     def __str__(self) -> str:
         name = re.sub(r"(?<!^)(?=[A-Z])", "_", type(self).__name__).lower()
-        fields = dataclasses.fields(self) if dataclasses.is_dataclass(self) else ()
-        shown = [str(getattr(self, field.name)) for field in fields if field.repr]
+        fields = getattr(self, "__dataclass_fields__", {})
+        shown = [str(getattr(self, name)) for name, field in fields.items() if field.repr]
         return f"{name}<{', '.join(shown)}>" if shown else name
 
 

@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 
 def _spread_back(y: Value, weights: Value, offsets: Shape, length: Extent) -> Value:
     """The transpose of `Correlate` in its image, of which each row has `length` elements."""
-    reach = offsets[0] + offsets[-1]  # One end is zero, and the other is the largest.
-    padded = y.pad(2, reach, length - y.shape[2])
+    reach = length - y.shape[2]
+    padded = y.pad(2, reach, reach)
     flipped = tuple(reach - offset for offset in offsets)
     return padded.apply(Correlate(flipped, length), weights.transpose((0, 2, 1, 3)))
 
@@ -32,7 +32,7 @@ def _spread_back(y: Value, weights: Value, offsets: Shape, length: Extent) -> Va
 class Correlate(Multilinear):
     """y[g, o, j] = sum over c and k of weights[g, o, c, k] * x[g, c, j + offsets[k]], for j below `length`.
 
-    The offsets rise from zero or fall to it, and x is long enough for every read.
+    No offset is negative, and x is long enough for every read.
     """
 
     offsets: Shape

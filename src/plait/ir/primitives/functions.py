@@ -200,6 +200,7 @@ FUNCTIONS: dict[str, Function] = {
     "greater_equal": Function(np.greater_equal, (None, None)),
     "floor": Function(np.floor, (None,)),
     "mix": Function(_mix, (None, None), 10),
+    "and": Function(np.bitwise_and, (None, None)),
     "abs": Function(np.abs, (_of_abs,)),
     "relu": Function(_relu, (_of_relu,)),
     "sqrt": Function(np.sqrt, (_of_sqrt,), 10),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -105,7 +106,7 @@ class Concat(Primitive):
         edges: list[Extent] = [0]
         for shape in shapes:
             edges.append(edges[-1] + shape[self.axis])
-        return list(zip(edges, edges[1:], strict=False))
+        return list(pairwise(edges))
 
     def result_type(self, *operands: Type) -> Type:
         frames = {x.with_shape(_with_axis(x.shape, self.axis, 0)) for x in operands}
@@ -177,7 +178,7 @@ class Place(Multilinear):
 
     def evaluate(self, at: Site, *operands: Array) -> Array:
         rows = np.zeros((at.shape[0], at.geometry.size(volume(self.shape))), at.type.dtype)
-        np.add.at(rows, (slice(None), self.lattice.positions(at.geometry)), operands[0])
+        np.add.at(rows.T, self.lattice.positions(at.geometry), np.moveaxis(operands[0], 0, -1))
         return rows.reshape(at.shape)
 
     def transpose(self, cotangent: Value, operands: Sequence[Value], position: int) -> Value:

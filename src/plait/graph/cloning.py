@@ -1,0 +1,135 @@
+"""Copying graphs, filling their placeholders, and wrapping them as blocks."""
+
+from __future__ import annotations
+
+import copy
+import enum
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from plait.graph.describing import origin, signature
+from plait.graph.inference import infer_graph
+from plait.graph.node import Block, Node, leaves_under, nodes_under
+from plait.graph.variable import Constant, Kind, Parameter, Stored, Variable, new_uid
+from plait.ir.errors import GraphError, ShapeError
+from plait.ir.traversal import postorder
+
+
+class CloneMethod(enum.Enum):
+    """What a clone does with parameters: `share` them, `clone` them, or `freeze` copies of them as constants."""
+
+    share = "share"
+    clone = "clone"
+    freeze = "freeze"
+
+
+def clone_graph(root: Node, method: CloneMethod, substitutions: Mapping[Variable, Variable]) -> Node:
+    """Inputs are always shared, and placeholders are always new. Nodes keep the lines that made their originals."""
+    result = _Cloner(method, substitutions).clone(root)
+    infer_graph(result.outputs, until=substitutions.values())
+    return result
+
+
+class _Cloner:
+    def __init__(self, method: CloneMethod, substitutions: Mapping[Variable, Variable]) -> None:
+        self._method, self._substituted, self._new = method, set(substitutions), dict(substitutions)
+
+    def clone(self, root: Node) -> Node:
+        def producers(node: Node) -> list[Node]:
+            return [x._node for x in node.inputs if x._node is not None and x not in self._substituted]
+
+        # All outputs exist before any input is connected, because a cycle reads a later node's.
+        copies = {node: self._unconnected(node) for node in postorder([root], producers)}
+        for node, twin in copies.items():
+            inputs = [self._variable(x) for x in node.inputs]
+            if isinstance(block := twin.operation, Block):
+                inputs = [*_held_by(block.body, block.placeholders), *inputs[len(inputs) - len(block.placeholders) :]]
+            twin.connect(inputs)
+        return copies[root]
+
+    def _unconnected(self, node: Node) -> Node:
+        operation = node.operation
+        if isinstance(operation, Block):
+            placeholders = tuple(
+                self._new.setdefault(x, Variable._make(Kind.PLACEHOLDER, x.name)) for x in operation.placeholders
+            )
+            operation = Block(operation.name, self.clone(operation.body), placeholders)
+        twin = Node(operation, [], node.name, connected=False)
+        twin.location, twin.state, twin.custom_attributes = (
+            node.location,
+            copy.deepcopy(node.state),
+            dict(node.custom_attributes),
+        )
+        for output, new in zip(node.outputs, twin.outputs, strict=False):
+            new._axes = output._axes if not output._axes_are_guess else None
+            self._new.setdefault(output, new)
+        return twin
+
+    def _variable(self, variable: Variable) -> Variable:
+        if variable not in self._new:
+            self._new[variable] = self._leaf(variable)
+        return self._new[variable]
+
+    def _leaf(self, variable: Variable) -> Variable:
+        if variable.is_placeholder:
+            twin = copy.copy(variable)
+            twin._uid, twin._alias = new_uid(Kind.PLACEHOLDER.value), None
+            return twin
+        if not isinstance(variable, Stored) or self._method is CloneMethod.share:
+            return variable
+        initial: Any = variable._initial if variable._storage is None else variable._storage
+        if variable.is_parameter and self._method is CloneMethod.clone:
+            twin = Parameter(variable.shape, initial, variable.dtype, name=variable.name)
+        else:
+            number = variable._number if isinstance(variable, Constant) else None
+            twin = Constant(initial if number is None else number, variable.shape, variable.dtype, name=variable.name)
+        twin._location = variable._location
+        return twin
+
+
+def replace_placeholders(root: Node, substitutions: Mapping[Variable, Variable]) -> None:
+    """Rewire a graph in place. A replacement may be computed from its own placeholder, which closes a cycle."""
+    nodes = nodes_under(root)
+    wiring = [(node, node.inputs) for node in nodes if any(x in substitutions for x in node.inputs)]
+    for node, inputs in wiring:
+        node.connect([substitutions.get(x, x) for x in inputs])
+    try:
+        infer_graph(root.outputs)
+        for placeholder, replacement in substitutions.items():
+            check_declared_shape(placeholder, replacement)
+    except Exception:
+        for node, inputs in wiring:
+            node.connect(inputs)
+        infer_graph(root.outputs)
+        raise
+
+
+def check_declared_shape(placeholder: Variable, replacement: Variable) -> None:
+    declared, found = placeholder._shape, replacement._shape
+    if declared is None or found is None or replacement._shape_is_guess or min((*declared, *found), default=0) < 0:
+        return
+    if [size for size in declared if size != 1] != [size for size in found if size != 1]:
+        raise ShapeError(
+            f"a placeholder of shape {declared} cannot stand for a value of shape {found}",
+            notes=[
+                f"placeholder: {origin(placeholder)}",
+                f"value: shape {signature(replacement)}, {origin(replacement)}",
+            ],
+        )
+
+
+def _held_by(body: Node, placeholders: Sequence[Variable]) -> list[Variable]:
+    return [x for x in leaves_under(body, stored_order=True) if x not in placeholders]
+
+
+def make_block(body: Node, arguments: Sequence[tuple[Variable, Variable]], op_name: str, name: str = "") -> Node:
+    """A node that computes `body`, with each (placeholder, value) of `arguments` bound. It takes over the body."""
+    placeholders = tuple(placeholder for placeholder, _ in arguments)
+    held = _held_by(body, placeholders)
+    if unbound := [x for x in held if not isinstance(x, Stored)]:
+        raise GraphError(
+            f"the block {op_name} uses {unbound[0]!r}, which is not among its arguments", notes=[origin(unbound[0])]
+        )
+    node = Node(Block(op_name, body, placeholders), [*held, *(value for _, value in arguments)], name)
+    infer_graph(node.outputs, until=node.inputs)
+    return node

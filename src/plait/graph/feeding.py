@@ -1,0 +1,146 @@
+"""Matching the user's data to a graph's inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from plait.graph.describing import origin
+from plait.graph.lowering import InputForm, free_symbol, input_space, unbound_placeholder
+from plait.graph.variable import Variable
+from plait.ir.errors import ArgumentError, DataError
+from plait.ir.geometry import BATCH_SIZE, Geometry
+from plait.ir.layout import Layout
+from plait.ir.sizes import Atom
+from plait.ir.types import Space
+from plait.runtime.batches import Batch
+from plait.runtime.values import Value, batch_for
+
+_GEOMETRIES_KEPT = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Situation:
+    """All that a call's data decides, apart from its numbers. `forms` selects the program."""
+
+    geometry: Geometry
+    forms: tuple[InputForm, ...]
+
+
+class Feeder:
+    """Converts the data for a fixed list of inputs."""
+
+    def __init__(self, variables: Sequence[Variable], others: Sequence[Variable] = ()) -> None:
+        """`others` are inputs whose data may be passed along, and is not needed."""
+        if placeholders := [x for x in variables if x.is_placeholder]:
+            raise unbound_placeholder(placeholders[0])
+        self.variables, self._others = list(variables), [x for x in others if x not in variables]
+        self._situations: dict[tuple[object, ...], Situation] = {}
+        self._forms: dict[tuple[InputForm, ...], tuple[InputForm, ...]] = {}
+
+    def feed(self, arguments: Any) -> tuple[list[Any], Situation]:
+        """What to pass to the program for each input, and the sizes."""
+        given = arguments if isinstance(arguments, dict) else self._by_variable(arguments)
+        rows, batches, key = [], [], []
+        for variable in self.variables:
+            if (data := given.get(variable)) is None:
+                data = self._by_variable(arguments)[variable]
+            batch = data._batch if type(data) is Value and data._receiver is variable else _convert(variable, data)
+            batches.append(batch)
+            rows.append(batch.program_input)
+            key.append(batch.outline)
+        if (situation := self._situations.get(outline := tuple(key))) is None:
+            if len(self._situations) >= _GEOMETRIES_KEPT:
+                self._situations = {}
+            situation = self._situations[outline] = self._situation(batches)
+        return rows, situation
+
+    def _by_variable(self, arguments: Any) -> dict[Variable, Any]:
+        known = [*self.variables, *self._others]
+        if not isinstance(arguments, Mapping):
+            if arguments is not None and len(known) != 1:
+                raise ArgumentError(
+                    f"the function has {len(known)} inputs, so its data must be a dict from inputs to arrays"
+                )
+            arguments = {} if arguments is None else {known[0]: arguments}
+        given = {
+            _named(key, known) if isinstance(key, str) else getattr(key, "output", key): data
+            for key, data in arguments.items()
+        }
+        if missing := [x for x in self.variables if given.get(x) is None]:
+            strangers = [key for key in given if key not in known and isinstance(key, Variable)]
+            raise DataError(
+                f"no data was given for {missing[0]!r}",
+                notes=[
+                    f"it is {origin(missing[0])}",
+                    *(f"data was given for {origin(x)}, which is not an input of this function" for x in strangers[:2]),
+                ],
+                hint="A loaded or cloned model has inputs of its own: find them in its `arguments`."
+                if strangers
+                else "",
+            )
+        return given
+
+    def _situation(self, batches: list[Batch]) -> Situation:
+        symbols: dict[Atom, int] = {}
+        layouts: dict[Space, Layout] = {}
+        first: dict[object, tuple[Variable, Batch]] = {}
+        forms = []
+        for position, (variable, batch) in enumerate(zip(self.variables, batches, strict=True)):
+            if batch.dynamic_axes:
+                _check_same_count(first.setdefault(BATCH_SIZE, (variable, batch)), (variable, batch))
+                symbols[BATCH_SIZE] = batch.count
+            if batch.layout is not None:
+                space = input_space(variable.dynamic_axes)
+                _check_same_lengths(first.setdefault(space, (variable, batch)), (variable, batch))
+                layouts[space] = batch.layout
+            # A free dimension of one element broadcasts, and so needs a program of its own.
+            free = {
+                axis: free_symbol(position, axis)
+                for axis, size in enumerate(variable.shape)
+                if size < 0 and batch.shape[axis] != 1
+            }
+            symbols.update((symbol, batch.shape[axis]) for axis, symbol in free.items())
+            forms.append(
+                InputForm(
+                    tuple(free[n].size if n in free else size for n, size in enumerate(batch.shape)), batch.is_sparse
+                )
+            )
+        return Situation(Geometry(symbols, layouts), self._forms.setdefault(tuple(forms), tuple(forms)))
+
+
+def _convert(variable: Variable, data: Any) -> Batch:
+    try:
+        return batch_for(variable, data)
+    except DataError as error:
+        error.message = f"the data for {variable.name or variable.uid!r} does not fit: {error.message}"
+        error.notes.append(f"it is {origin(variable)}")
+        raise
+
+
+def _named(name: str, variables: Sequence[Variable]) -> Variable:
+    matches = [x for x in variables if name in (x.name, x.uid)]
+    if len(matches) != 1:
+        names = ", ".join(repr(x.name or x.uid) for x in variables)
+        raise DataError(f"{'several inputs are' if matches else 'no input is'} named {name!r}; the inputs are {names}")
+    return matches[0]
+
+
+def _check_same_count(*pair: tuple[Variable, Batch]) -> None:
+    if pair[0][1].count != pair[1][1].count:
+        notes = [f"{batch.count} for {origin(variable)}" for variable, batch in pair]
+        raise DataError("the inputs' batches differ in size", notes=notes)
+
+
+def _check_same_lengths(*pair: tuple[Variable, Batch]) -> None:
+    (variable, ours), (_, theirs) = pair
+    assert ours.layout is not None and theirs.layout is not None
+    if ours.layout != theirs.layout:
+        lengths = ours.layout.key, theirs.layout.key
+        n = next(n for n, (a, b) in enumerate(zip(*lengths, strict=True)) if a != b)
+        raise DataError(
+            f"two inputs share the axis {variable.dynamic_axes[1].name!r}, but their sequence {n} differs in length",
+            notes=[f"{each[n]} steps for {origin(x)}" for each, (x, _) in zip(lengths, pair, strict=True)],
+            hint="If their lengths may differ, give each input a sequence_axis of its own.",
+        )

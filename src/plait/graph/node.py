@@ -1,0 +1,110 @@
+"""The nodes of a graph, and walks over them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from plait.graph.operation import Combine, Operation
+from plait.graph.upward import late
+from plait.graph.variable import Constant, Kind, Variable, new_uid
+from plait.ir.location import user_location
+from plait.ir.traversal import postorder
+
+if TYPE_CHECKING:
+    from plait.graph.function import Function
+
+
+@dataclass(frozen=True, eq=False)
+class Block(Operation):
+    """A subgraph that appears as one operation. Each block owns its body.
+
+    The node's inputs are the body's parameters and constants, then what its `placeholders` stand for.
+    """
+
+    name: str
+    body: Node
+    placeholders: tuple[Variable, ...]
+
+    @property
+    def op_name(self) -> str:
+        return self.name
+
+    def attributes(self) -> dict[str, Any]:
+        return {}
+
+
+class Node:
+    """One use of an operation. It starts with outputs of unknown type; `inference` fills them in."""
+
+    def __init__(
+        self, operation: Operation, inputs: Sequence[Variable], name: str = "", *, connected: bool = True
+    ) -> None:
+        self.operation, self.name, self.location = operation, name, user_location()
+        self.uid = new_uid("Block" if isinstance(operation, Block) else operation.op_name)
+        self.state: dict[str, Any] = {}
+        """Arrays that programs update, such as the count of random draws."""
+        self.custom_attributes: dict[str, Any] = {}
+        self._function: Function | None = None
+        count = len(operation.body.outputs) if isinstance(operation, Block) else operation.output_count
+        self.outputs: list[Variable] = (
+            [] if isinstance(operation, Combine) else [self._new_output(n) for n in range(count)]
+        )
+        if connected:
+            self.connect(inputs)
+
+    def _new_output(self, position: int) -> Variable:
+        output = Variable._make(Kind.OUTPUT, self.name)
+        output._node, output._uid = self, f"{self.uid}_Output_{position}"
+        return output
+
+    def connect(self, inputs: Sequence[Variable]) -> None:
+        self.inputs, operation = list(inputs), self.operation
+        if isinstance(operation, Combine):
+            self.outputs = self.inputs
+        elif isinstance(operation, Block):
+            arguments = self.inputs[len(self.inputs) - len(operation.placeholders) :]
+            for variable, meaning in zip(
+                [*operation.placeholders, *self.outputs], [*arguments, *operation.body.outputs], strict=True
+            ):
+                variable._alias = meaning
+        for position in operation.assigns:
+            if isinstance(target := self.inputs[position], Constant):
+                target._make_changeable()
+
+    @property
+    def function(self) -> Function:
+        """This node alone, as users see it."""
+        if self._function is None:
+            self._function = late("graph.function").Function._of(self, composite=False)
+        return self._function
+
+
+def producers(node: Node) -> list[Node]:
+    return [x._node for x in node.inputs if x._node is not None]
+
+
+def nodes_under(root: Node) -> list[Node]:
+    """A graph's nodes, operands first. A block counts as one node."""
+    return postorder([root], producers)
+
+
+def leaves_under(root: Node, *, stored_order: bool = False) -> list[Variable]:
+    """A graph's inputs, placeholders, parameters and constants, in the order of a depth-first walk."""
+
+    def children(item: Node | Variable) -> Iterable[Node | Variable]:
+        if isinstance(item, Variable):
+            return ()
+        inputs = item.inputs[::-1] if stored_order and item.operation.stored_reversed else item.inputs
+        return [x._node or x for x in inputs]
+
+    start: list[Node | Variable] = [root]
+    return [item for item in postorder(start, children) if isinstance(item, Variable)]
+
+
+def sources(variable: Variable) -> Sequence[Variable]:
+    """What a variable is computed from, with blocks opened up."""
+    if variable._alias is not None:
+        return (variable._alias,)
+    return variable._node.inputs if variable._node else ()

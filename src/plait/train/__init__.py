@@ -1,0 +1,1 @@
+"""Learners, and the training of a model with them."""
