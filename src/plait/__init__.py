@@ -1,135 +1,24 @@
 """Plait: write any recurrence as plain arithmetic, and train it at the speed of a fused LSTM."""
 
-from plait.graph.axis import Axis
-from plait.graph.cloning import CloneMethod
-from plait.graph.function import Function
-from plait.graph.initializers import glorot_uniform, normal, uniform
-from plait.graph.variable import Constant, Parameter, Variable
+# ruff: noqa
 from plait.ir.errors import ArgumentError, AxisError, DataError, GraphError, PlaitError, ShapeError, UnsupportedError
-from plait.ops import (
-    abs,
-    as_block,
-    combine,
-    constant,
-    convolution,
-    dropout,
-    element_divide,
-    element_times,
-    exp,
-    hardmax,
-    input_variable,
-    log,
-    minus,
-    negate,
-    parameter,
-    placeholder,
-    plus,
-    pow,
-    reciprocal,
-    reduce_max,
-    reduce_mean,
-    reduce_sum,
-    relu,
-    reshape,
-    sequence,
-    sigmoid,
-    slice,
-    softmax,
-    splice,
-    sqrt,
-    tanh,
-    times,
-)
-from plait.ops.criteria import cross_entropy_with_softmax, squared_error
-from plait.runtime.devices import (
-    DeviceDescriptor,
-    DeviceKind,
-    all_devices,
-    cpu,
-    gpu,
-    try_set_default_device,
-    use_default_device,
-)
-from plait.runtime.values import Value
-from plait.train.learner import Learner
-from plait.train.learners import adam, sgd
-from plait.train.schedules import (
-    IGNORE,
-    learning_parameter_schedule,
-    learning_parameter_schedule_per_sample,
-    momentum_as_time_constant_schedule,
-    momentum_schedule,
-)
-from plait.train.trainer import Trainer
+from plait.graph.dimensions import FREE as FreeDimension, INFERRED as InferredDimension
+from plait.ops import *
+from plait.ops import functions, sequence
+from plait.axis import *
+from plait.core import *
+from plait.default_options import *
+from plait.device import *
+from plait.eval import *
+from plait.initializer import *
+from plait.learners import *
+from plait.losses import *
+from plait.metrics import *
+from plait.train import *
+from plait.variables import *
+from plait import cntk_py, debugging, io, layers, logging, misc, random
+from plait.train import trainer
+from plait import io as _io
 
+globals().update({name: getattr(_io, name) for name in ("INFINITELY_REPEAT", "MinibatchData") if hasattr(_io, name)})
 __version__ = "0.1.0"
-
-__all__ = [
-    "IGNORE",
-    "ArgumentError",
-    "Axis",
-    "AxisError",
-    "CloneMethod",
-    "Constant",
-    "DataError",
-    "DeviceDescriptor",
-    "DeviceKind",
-    "Function",
-    "GraphError",
-    "Learner",
-    "Parameter",
-    "PlaitError",
-    "ShapeError",
-    "Trainer",
-    "UnsupportedError",
-    "Value",
-    "Variable",
-    "abs",
-    "adam",
-    "all_devices",
-    "as_block",
-    "combine",
-    "constant",
-    "convolution",
-    "cpu",
-    "cross_entropy_with_softmax",
-    "dropout",
-    "element_divide",
-    "element_times",
-    "exp",
-    "glorot_uniform",
-    "gpu",
-    "hardmax",
-    "input_variable",
-    "learning_parameter_schedule",
-    "learning_parameter_schedule_per_sample",
-    "log",
-    "minus",
-    "momentum_as_time_constant_schedule",
-    "momentum_schedule",
-    "negate",
-    "normal",
-    "parameter",
-    "placeholder",
-    "plus",
-    "pow",
-    "reciprocal",
-    "reduce_max",
-    "reduce_mean",
-    "reduce_sum",
-    "relu",
-    "reshape",
-    "sequence",
-    "sgd",
-    "sigmoid",
-    "slice",
-    "softmax",
-    "splice",
-    "sqrt",
-    "squared_error",
-    "tanh",
-    "times",
-    "try_set_default_device",
-    "uniform",
-    "use_default_device",
-]

@@ -69,3 +69,6 @@ def as_block(
     """Wrap a graph as one operation. The map pairs each of its placeholders with the value that it stands for."""
     arguments = [(placeholder, as_variable(value)) for placeholder, value in block_arguments_map]
     return Function._of(make_block(composite._node, arguments, block_op_name, block_instance_name))
+
+
+__all__ = ["as_block", "combine", "constant", "input_variable", "parameter", "placeholder"]

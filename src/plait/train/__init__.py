@@ -1,1 +1,5 @@
-"""Learners, and the training of a model with them."""
+"""Training."""
+
+from plait.train.trainer import Trainer
+
+__all__: list[str] = ["Trainer"]

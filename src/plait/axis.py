@@ -1,0 +1,5 @@
+"""Axes."""
+
+from plait.graph.axis import Axis
+
+__all__: list[str] = ["Axis"]

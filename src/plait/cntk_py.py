@@ -1,0 +1,3 @@
+"""Switches."""
+
+__all__: list[str] = []

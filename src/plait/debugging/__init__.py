@@ -1,0 +1,3 @@
+"""Debugging."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Default options."""
+
+__all__: list[str] = []

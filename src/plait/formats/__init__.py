@@ -1,0 +1,3 @@
+"""Formats."""
+
+__all__: list[str] = []

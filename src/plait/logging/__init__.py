@@ -1,0 +1,3 @@
+"""Logging."""
+
+__all__: list[str] = []
