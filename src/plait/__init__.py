@@ -1,7 +1,7 @@
 """Plait: write any recurrence as plain arithmetic, and train it at the speed of a fused LSTM."""
 
 # ruff: noqa
-from plait.ir.errors import ArgumentError, AxisError, DataError, GraphError, PlaitError, ShapeError, UnsupportedError
+from plait.ir.errors import ArgumentError, AxisError, DataError, GraphError, NumericError, PlaitError, ShapeError, UnsupportedError
 from plait.graph.dimensions import FREE as FreeDimension, INFERRED as InferredDimension
 from plait.ops import *
 from plait.ops import functions, sequence

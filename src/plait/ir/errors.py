@@ -43,6 +43,10 @@ class DataError(PlaitError, ValueError, RuntimeError):
     """Data or a file that does not fit what was declared."""
 
 
+class NumericError(PlaitError, FloatingPointError, RuntimeError):
+    """A NaN or an infinity, found while `debugging.set_nan_check` is on."""
+
+
 class ArgumentError(PlaitError, ValueError, TypeError):
     """An argument or setting of the wrong kind, or outside its range."""
 

@@ -16,6 +16,7 @@ from plait.ir.primitives.convolution import Correlate, CorrelateWeights
 from plait.ir.primitives.products import Outer, Product
 from plait.ir.program import Program
 from plait.ir.sizes import Extent
+from plait.runtime import watching
 from plait.runtime.stages import Stage, divide_into_stages
 
 BACKENDS = ("reference", "cpu")
@@ -83,7 +84,7 @@ class Executable:
         for stage in self.stages:
             for requirement in stage.program.requirements:
                 geometry = requirement.enforce(geometry)
-            outputs = stage.run(inputs, geometry)
+            outputs = (watching.Watcher(stage.program) if watching.is_enabled else stage.run)(inputs, geometry)
             if stage.axes:
                 for axis, data in zip(stage.axes, outputs, strict=False):
                     geometry = geometry.with_axis(axis, data)

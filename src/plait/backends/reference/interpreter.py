@@ -31,6 +31,7 @@ class Interpreter:
                     values[item] = (
                         given.reshape(geometry.array_shape(primitive.type)) if primitive.type.is_dense else given
                     )
+                    self.observe(item, values[item], 0, ())
                 else:
                     values[item] = self._evaluate(item, values, geometry, None)
                 for number in item.lags if isinstance(item, LoopPlan) else [item]:
@@ -38,6 +39,7 @@ class Interpreter:
                         unread[operand] -= 1
                         if not unread[operand]:
                             del values[operand]
+        self.before_commit(geometry)
         # Copies, because a value may be a view of an input that is about to change.
         outputs = [np.array(values[n], order="C") if program[n].type.is_dense else values[n] for n in program.outputs]
         for position, value in [(position, np.array(values[n])) for position, n in program.updates]:
@@ -46,7 +48,15 @@ class Interpreter:
 
     def _evaluate(self, number: int, values: dict[int, Any], geometry: Geometry, rows: slice | None) -> Any:
         operands = [(self.program[x].type, values[x]) for x in self.program.operands(number)]
-        return evaluate_rows(self.program[number], operands, geometry, rows)
+        result = evaluate_rows(self.program[number], operands, geometry, rows)
+        self.observe(number, result, rows.start if rows else 0, [value for _, value in operands])
+        return result
+
+    def observe(self, number: int, result: Any, first_row: int, operands: Sequence[Any]) -> None:
+        """For subclasses: sees each value, or inside a loop each step of one, as it is made."""
+
+    def before_commit(self, geometry: Geometry) -> None:
+        """For subclasses: the last chance to raise before any input is updated."""
 
     def _run_loop(self, loop: LoopPlan[int], values: dict[int, Any], geometry: Geometry) -> None:
         for number in loop.lags:
