@@ -1,11 +1,13 @@
-"""Devices."""
+"""The devices that networks run on."""
 
 from plait.runtime.devices import (
     DeviceDescriptor,
     DeviceKind,
     all_devices,
     cpu,
+    get_gpu_properties,
     gpu,
+    set_excluded_devices,
     try_set_default_device,
     use_default_device,
 )
@@ -15,7 +17,9 @@ __all__: list[str] = [
     "DeviceKind",
     "all_devices",
     "cpu",
+    "get_gpu_properties",
     "gpu",
+    "set_excluded_devices",
     "try_set_default_device",
     "use_default_device",
 ]

@@ -1,28 +1,27 @@
-"""A minibatch of one variable, packed as programs read it, and its conversion from and to users' data."""
+"""A minibatch of one variable, packed as programs read it."""
 
 from __future__ import annotations
 
 import math
-import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from plait.backends.arena import aligned_empty
 from plait.ir.errors import DataError
 from plait.ir.layout import Layout
 from plait.ir.types import Array, DType
+from plait.runtime.sparse_rows import csr, offsets, take_rows, with_width
 
 Dims = tuple[int, ...]
 """A declared shape. A negative entry stands for any size."""
 
 
-def is_sparse_matrix(data: object) -> bool:
-    # SciPy takes a fifth of a second to import, and whoever holds one of its matrices has imported it.
-    module = sys.modules.get("scipy.sparse")
-    return module is not None and bool(module.issparse(data))
+def fits(found: Dims, shape: Dims) -> bool:
+    return found == shape or (
+        len(found) == len(shape) and all(want < 0 or have == want for have, want in zip(found, shape, strict=True))
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,12 +29,22 @@ class Batch:
     """`rows` is an array (rows, *shape), or a valid CSR matrix with a row for each of those rows.
 
     `dynamic_axes` is 0 for a single value, 1 for samples, and 2 for sequences, whose rows follow `layout`.
+    `continues` gives, for each sequence, the position in the previous minibatch of the sequence that it continues,
+    or -1 if it is new. It is None when all are new.
     """
 
     rows: Any
     shape: Dims
     dynamic_axes: int
     layout: Layout | None = None
+    continues: tuple[int, ...] | None = None
+
+    @staticmethod
+    def of_output(rows: Any, shape: Dims, dynamic_axes: int, layout: Layout | None = None) -> Batch:
+        """A batch from rows as programs return them. Dense ones bring their own shape."""
+        if isinstance(rows, np.ndarray):
+            return Batch(rows, rows.shape[1:], dynamic_axes, layout)
+        return Batch(with_width(rows, math.prod(shape)), shape, dynamic_axes, layout)
 
     @property
     def is_sparse(self) -> bool:
@@ -51,6 +60,15 @@ class Batch:
         """The number of sequences or samples."""
         return len(self.layout.key) if self.layout else int(self.rows.shape[0])
 
+    @property
+    def is_ragged(self) -> bool:
+        return self.layout is not None and self.layout.rows != self.count * self.layout.longest
+
+    @property
+    def padded_shape(self) -> Dims:
+        """The shape of one array that holds the batch, with every sequence as long as the longest."""
+        return (self.count, self.layout.longest if self.layout else 1)[: self.dynamic_axes] + self.shape
+
     @cached_property
     def outline(self) -> tuple[object, ...]:
         """Everything but the numbers. Batches with equal outlines share sizes and tables."""
@@ -59,96 +77,112 @@ class Batch:
     @cached_property
     def program_input(self) -> Any:
         """The rows as programs take them: a sparse matrix has just the last axis as its columns."""
-        if self.is_sparse and self.rows.shape[1] != math.prod(self.shape[-1:]):
-            return self.rows.reshape(-1, self.shape[-1]).tocsr()
-        return self.rows
+        return with_width(self.rows, math.prod(self.shape[-1:])) if self.is_sparse else self.rows
+
+    def frames(self) -> Any:
+        """The rows of each sequence in turn."""
+        if self.layout is None:
+            return self.rows
+        if self.is_sparse:
+            return take_rows(self.rows, self.layout.end_to_end(np.arange(self.layout.rows)))
+        return self.layout.end_to_end(self.rows)
+
+    def padded(self) -> Any:
+        """The rows of each sequence in turn, with rows of zeros after the shorter ones."""
+        if self.layout is None or not self.is_ragged:
+            return self.frames()
+        layout = self.layout
+        places, height = layout.owner * layout.longest + layout.time, self.count * layout.longest
+        if not self.is_sparse:
+            rows = np.zeros((height, *self.shape), self.dtype)
+            rows[places] = self.rows
+            return rows
+        frames, counts = self.frames(), np.zeros(height, np.int64)
+        counts[places] = np.diff(self.rows.indptr)
+        return csr(frames.data, frames.indices, offsets(counts), frames.shape[1])
 
     def unpacked(self) -> Any:
-        """A list with an array for each sequence; else one array, with a leading axis if there are samples."""
-        if self.layout is None:
-            return self.rows if self.dynamic_axes or self.is_sparse else self.rows.reshape(self.shape)
-        frames = self.rows[np.argsort(self.layout.position)] if self.is_sparse else self.layout.end_to_end(self.rows)
-        ends = np.cumsum(self.layout.lengths).tolist()
-        return [frames[end - length : end] for end, length in zip(ends, self.layout.key, strict=True)]
+        """A list with an array for each sequence; else one array, with a leading axis if there are samples.
+
+        Sparse data comes as CSR matrices where two axes suffice.
+        """
+        frames = self.frames()
+        if self.is_sparse and len(self.shape) + bool(self.dynamic_axes) > 2:
+            frames = frames.toarray().reshape(frames.shape[0], *self.shape)
+        if self.layout is not None:
+            ends = np.cumsum(self.layout.lengths).tolist()
+            return [frames[end - length : end] for end, length in zip(ends, self.layout.key, strict=True)]
+        if self.dynamic_axes:
+            return frames
+        return frames.reshape(self.shape) if isinstance(frames, np.ndarray) else self.program_input
+
+    def refitted(self, shape: Dims, dynamic_axes: int, dtype: DType) -> Batch:
+        """The batch as an input of that shape, those axes and that type takes it."""
+        batch = self if self.dtype == dtype else replace(self, rows=self.rows.astype(dtype))
+        if self.dynamic_axes == dynamic_axes and fits(self.shape, shape):
+            return batch
+        if self.dynamic_axes and dynamic_axes and (found := _same_sample(self.shape, shape)) is not None:
+            rows = _shaped(batch.rows, found)
+            if dynamic_axes == self.dynamic_axes:
+                return Batch(rows, found, dynamic_axes, self.layout, self.continues)
+            if self.layout and self.layout.longest == 1 and not self.is_ragged:
+                return Batch(rows, found, 1)
+        if self.layout and dynamic_axes < 2 and self.layout.longest > 1 and len(shape) <= len(self.shape):
+            raise DataError(
+                f"it has no sequence axis, but the data has sequences of up to {self.layout.longest} steps",
+                hint="Declare it with sequence.input_variable.",
+            )
+        if self.is_ragged:
+            raise DataError(f"each of its samples has shape {shape}, but those of the data have shape {self.shape}")
+        return rectangular(batch.frames(), self.padded_shape, shape, dynamic_axes)
 
 
-def pack(data: Any, shape: Dims, dynamic_axes: int, dtype: DType) -> Batch:
-    """Convert arrays, nested lists or sparse matrices. One sample or sequence may stand for a batch of one."""
-    if dynamic_axes < 2:
-        rows, found = _concatenate([_samples(data, shape, dtype)], shape, None)
-        if not dynamic_axes and rows.shape[0] != 1:
-            raise DataError(f"it takes one value of shape {shape}, and got {rows.shape[0]} of them")
-        return Batch(rows, found, dynamic_axes)
-    if is_sparse_matrix(data) or np.isscalar(data) or (isinstance(data, np.ndarray) and _is_one_sequence(data, shape)):
-        data = [data]
-    sequences = [_samples(sequence, shape, dtype) for sequence in data]
-    if not sequences:
-        raise DataError("its batch holds no sequence")
-    layout = Layout.of([sequence.shape[0] for sequence in sequences])
-    return Batch(*_concatenate(sequences, shape, layout.position), dynamic_axes, layout)
+def _same_sample(found: Dims, shape: Dims) -> Dims | None:
+    """The shape to read a sample as. Files hold samples flat, so a vector may take any shape of its size."""
+    if fits(found, shape):
+        return found
+    ours, theirs = [n for n in found if n != 1], [n for n in shape if n != 1]
+    if min(shape, default=0) >= 0 and math.prod(found) == math.prod(shape):
+        return shape if ours == theirs or min(len(ours), len(theirs)) <= 1 else None
+    return None
 
 
-def _is_one_sequence(data: Array, shape: Dims) -> bool:
-    return data.dtype != object and data.ndim <= len(shape) + 1
+def _shaped(rows: Any, shape: Dims) -> Any:
+    return rows.reshape(len(rows), *shape) if isinstance(rows, np.ndarray) else rows
 
 
-def fits(found: Dims, shape: Dims) -> bool:
-    return len(found) == len(shape) and all(want < 0 or have == want for have, want in zip(found, shape, strict=True))
-
-
-def _samples(data: Any, shape: Dims, dtype: DType) -> Any:
-    """An array (samples, *shape), or a CSR matrix with a row for each sample."""
-    if isinstance(data, list | tuple) and data and is_sparse_matrix(data[0]):
-        data = sys.modules["scipy.sparse"].vstack(data)
-    if is_sparse_matrix(data):
-        return _sparse_samples(data, shape, dtype)
-    try:
-        array = np.asarray(data, dtype)
-    except (TypeError, ValueError) as cause:
-        raise DataError(f"its data is not a regular array of numbers ({cause})") from None
-    if fits(array.shape[1:], shape) and array.ndim:
-        return array
-    if fits(array.shape, shape):
-        return array[None]
-    if array.size == 0 or (math.prod(shape) == 1 and sum(n != 1 for n in array.shape) <= 1):
-        return array.reshape(array.size, *(max(n, 0) for n in shape))
-    raise DataError(f"each of its samples has shape {shape}, but the data has shape {array.shape}")
-
-
-def _sparse_samples(data: Any, shape: Dims, dtype: DType) -> Any:
-    size = math.prod(shape)
-    if (
-        min(shape, default=0) < 0
-        or data.ndim != 2
-        or (data.shape[1] not in (size, *shape[-1:]))
-        or math.prod(data.shape) % size
-    ):
-        raise DataError(f"each of its samples has shape {shape}, but the sparse data has shape {data.shape}")
-    matrix = data.tocsr().astype(dtype, copy=False)
-    # Native code trusts these, and SciPy does not check them when a matrix is made from its arrays.
-    starts, columns = matrix.indptr, matrix.indices[: matrix.indptr[-1]]
-    if starts[0] != 0 or starts[-1] > min(len(matrix.indices), len(matrix.data)) or (starts[1:] < starts[:-1]).any():
-        raise DataError("the row pointers of its sparse data are out of order")
-    if len(columns) and not 0 <= columns.min() <= columns.max() < matrix.shape[1]:
+def rectangular(data: Any, dims: Dims, shape: Dims, dynamic_axes: int) -> Batch:
+    """Read an array of shape `dims`, dense or CSR, as ([sequences,] [steps,] *shape). They may share memory."""
+    extra = len(dims) - len(shape)
+    leading, found = dims[:extra], dims[extra:]
+    if extra < 0 or not fits(found, shape):
+        raise DataError(f"each of its samples has shape {shape}, but the data has shape {dims}")
+    if any(n != 1 for n in leading[dynamic_axes:]):
+        takes = ("one value", "a batch of samples", "a batch of sequences of samples")[dynamic_axes]
         raise DataError(
-            f"its sparse data has {matrix.shape[1]} columns, but indices from {columns.min()} to {columns.max()}"
+            f"it takes {takes} of shape {shape}, but the data has shape {dims}",
+            hint="For sequences, declare it with sequence.input_variable." if (dynamic_axes, extra) == (1, 2) else "",
         )
-    return matrix if matrix.shape[1] == size else matrix.reshape(-1, size).tocsr()
+    height = math.prod(leading)
+    rows = data.reshape(height, *found) if isinstance(data, np.ndarray) else with_width(data, math.prod(found))
+    if dynamic_axes < 2:
+        return Batch(rows, found, dynamic_axes)
+    count, steps = (1, 1, *leading[:2])[-2:]
+    layout = Layout.of((steps,) * count)
+    return Batch(in_layout(rows, layout), found, 2, layout)
 
 
-def _concatenate(parts: list[Any], shape: Dims, order: Array | None) -> tuple[Any, Dims]:
-    """A copy of the parts' rows, in the given order, and the shape of one."""
-    if any(map(is_sparse_matrix, parts)):
-        sparse = sys.modules["scipy.sparse"]
-        matrix = sparse.vstack([sparse.csr_matrix(x if x.ndim == 2 else x.reshape(len(x), -1)) for x in parts], "csr")
-        return matrix if order is None else matrix[order], shape
-    filled = [part for part in parts if len(part)] or parts[:1]
-    found = filled[0].shape[1:]
-    if other := next((part.shape[1:] for part in filled if part.shape[1:] != found), None):
-        raise DataError(f"its samples must have one shape within a batch, and have both {found} and {other}")
-    rows = aligned_empty((sum(map(len, filled)), *found), filled[0].dtype)
-    if order is None:
-        np.concatenate(filled, out=rows)
-    else:
-        np.concatenate(filled).take(order, 0, rows, mode="clip")
-    return rows, found
+def in_layout(frames: Any, layout: Layout) -> Any:
+    """Pack the frames of each sequence in turn. The result may share their memory."""
+    return frames if len(layout.key) == 1 or layout.longest == 1 else take_rows(frames, layout.position)
+
+
+def continuing(batch: Batch, seq_starts: Any) -> Batch:
+    """The batch with each sequence whose flag is false marked as continuing the one in its place."""
+    flags: Array = np.asarray(seq_starts)
+    if batch.layout is None:
+        raise DataError("seq_starts were given, but it has no sequence axis")
+    if flags.shape != (batch.count,) or flags.dtype.kind not in "biu":
+        raise DataError(f"seq_starts must be a list with True or False for each of its {batch.count} sequences")
+    continues = None if flags.all() else tuple(np.where(flags, -1, np.arange(len(flags))).tolist())
+    return replace(batch, continues=continues)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NoReturn
 
 from plait.ir.errors import ArgumentError, entry_point
 
@@ -39,6 +41,7 @@ class DeviceDescriptor:
 
 
 _CPU = DeviceDescriptor(DeviceKind.CPU, 0)
+_excluded: set[DeviceDescriptor] = set()
 
 
 def cpu() -> DeviceDescriptor:
@@ -57,8 +60,27 @@ def all_devices() -> tuple[DeviceDescriptor, ...]:
     return (_CPU,)
 
 
+@entry_point
+def get_gpu_properties(device: DeviceDescriptor) -> NoReturn:
+    """The properties of a graphics card. No device is one yet, so this raises."""
+    raise ArgumentError(f"{device!r} is not a GPU")
+
+
+@entry_point
+def set_excluded_devices(excluded_devices: Iterable[DeviceDescriptor]) -> None:
+    """Keep these devices from becoming the default one. The list replaces any earlier one."""
+    devices = list(excluded_devices)
+    for device in devices:
+        check_device(device)
+    _excluded.clear()
+    _excluded.update(devices)
+
+
+@entry_point
 def use_default_device() -> DeviceDescriptor:
     """The device that is used when none is named."""
+    if _CPU in _excluded:
+        raise ArgumentError("there is no default device: set_excluded_devices has excluded them all")
     return _CPU
 
 
@@ -66,7 +88,7 @@ def use_default_device() -> DeviceDescriptor:
 def try_set_default_device(new_default_device: DeviceDescriptor, acquire_device_lock: bool = False) -> bool:
     """Choose the default device, and say whether that worked."""
     check_device(new_default_device)
-    return True
+    return new_default_device not in _excluded
 
 
 def check_device(device: object) -> None:
