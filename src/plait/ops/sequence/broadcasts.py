@@ -1,0 +1,54 @@
+"""Giving a value the dynamic axes of another."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from plait.graph.axis import Axes
+from plait.graph.function import Function, apply
+from plait.graph.lowering import Lowering
+from plait.graph.operation import source_of
+from plait.graph.variable import Variable
+from plait.ir.errors import AxisError, entry_point
+from plait.ir.types import DType
+from plait.ir.value import Value
+from plait.ops.sequence.rules import KeepsElements
+
+
+@dataclass(frozen=True)
+class ReconcileDynamicAxis(KeepsElements):
+    """The first operand on the dynamic axes of the second."""
+
+    @property
+    def title(self) -> str:
+        return "broadcast_as"
+
+    def axes(self, *operands: Axes) -> Axes:
+        ours, theirs = operands
+        if not theirs:
+            raise AxisError("cannot take dynamic axes from an operand that has none")
+        if len(ours) > len(theirs):
+            raise AxisError(
+                "cannot give a sequence the dynamic axes of an operand that is no sequence",
+                hint="The value to repeat comes first. To drop a sequence axis, use sequence.last or a reduction.",
+            )
+        return theirs
+
+    def dtype(self, *operands: Variable) -> DType | None:
+        return operands[source_of(operands[0]).is_constant]._dtype
+
+    def lower(self, context: Lowering, *operands: Value) -> Value:
+        return operands[0].broadcast_rows(operands[1].space)
+
+
+@entry_point
+def broadcast_as(operand: Any, broadcast_as_operand: Any, name: str = "") -> Function:
+    """Repeat a value of each sequence for every frame of another operand. No memory is spent on the copies."""
+    return apply(ReconcileDynamicAxis(), operand, broadcast_as_operand, name=name)
+
+
+@entry_point
+def reconcile_dynamic_axes(x: Any, dynamic_axes_as: Any, name: str = "") -> Function:
+    """`x` on the dynamic axes of another operand. If `x` is a sequence, each call checks that the lengths agree."""
+    return apply(ReconcileDynamicAxis(), x, dynamic_axes_as, name=name)

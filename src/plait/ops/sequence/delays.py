@@ -1,0 +1,138 @@
+"""Earlier and later frames, and the ends of a sequence."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from plait.graph.axis import Axes
+from plait.graph.dimensions import FREE
+from plait.graph.function import Function, apply
+from plait.graph.lowering import Lowering
+from plait.graph.operation import Operand, Operation
+from plait.graph.upward import late
+from plait.graph.variable import Variable
+from plait.ir.errors import ShapeError, entry_point
+from plait.ir.selections import Adjoining
+from plait.ir.value import Value
+from plait.ops.broadcasting import broadcast_dims
+from plait.ops.sequence.rules import expect_sequence, whole_number
+from plait.runtime.batches import Dims
+
+
+def has_frame(x: Value, steps: int) -> Value:
+    """1 at the frames of `x` that have another `steps` frames before them, and 0 at the rest."""
+    return x.build.fill(1, x.type.with_shape(())).shift(steps)
+
+
+@dataclass(frozen=True)
+class Delay(Operation):
+    """The first operand `steps` frames earlier (later, if negative), and the second outside the sequence."""
+
+    steps: int
+    delays = True
+
+    @property
+    def op_name(self) -> str:
+        return "PastValue" if self.steps > 0 else "FutureValue"
+
+    def attributes(self) -> dict[str, Any]:
+        return {"offset": abs(self.steps)}
+
+    def shape(self, *operands: Operand) -> Dims:
+        x, initial = operands
+        initial.settle(x.shape)
+        if FREE not in x.shape and [n for n in broadcast_dims(self.title, [x.shape, initial.shape]) if n != 1] != [
+            n for n in x.shape if n != 1
+        ]:
+            raise ShapeError(f"an initial state of shape {initial.shape} does not fit a state of shape {x.shape}")
+        return x.shape
+
+    def seed_shape(self, *shapes: Dims | None) -> Dims | None:
+        return shapes[1]
+
+    def axes(self, *operands: Axes) -> Axes:
+        expect_sequence(self.title, operands[0])
+        return operands[0]
+
+    def lower(self, context: Lowering, *operands: Value) -> Value:
+        x, initial = operands
+        if initial.constant == 0:
+            return x.shift(self.steps)
+        if initial.space.is_sequence:
+            initial = initial.gather_rows(Adjoining(x.space, initial.space, self.steps, x.build.location))
+        return has_frame(x, self.steps).select(x.shift(self.steps), initial).reshape(x.shape)
+
+
+@dataclass(frozen=True)
+class IsBoundary(Operation):
+    first: bool
+
+    @property
+    def op_name(self) -> str:
+        return "Sequence::IsFirst" if self.first else "Sequence::IsLast"
+
+    @property
+    def title(self) -> str:
+        return "sequence.is_first" if self.first else "sequence.is_last"
+
+    def attributes(self) -> dict[str, Any]:
+        return {}
+
+    def shape(self, *operands: Operand) -> Dims:
+        return ()
+
+    def guess_shape(self, *shapes: Dims | None) -> Dims:
+        return ()
+
+    def axes(self, *operands: Axes) -> Axes:
+        expect_sequence(self.title, operands[0])
+        return operands[0]
+
+    def needs_gradient(self, *operands: Variable) -> bool:
+        return False
+
+    def lower(self, context: Lowering, *operands: Value) -> Value:
+        return 1 - has_frame(operands[0], 1 if self.first else -1)
+
+
+def _delay(x: Any, initial_state: Any, steps: int, name: str) -> Function:
+    return apply(Delay(steps), x, 0 if initial_state is None else initial_state, name=name)
+
+
+@entry_point
+def past_value(x: Any, initial_state: Any = None, time_step: int = 1, name: str = "") -> Function:
+    """`x` as it was `time_step` frames earlier, and `initial_state` (default 0) before the sequence begins.
+
+    An initial state that is itself a sequence is taken to come just before `x`, so its last frames are read.
+    """
+    return _delay(x, initial_state, whole_number("time_step", time_step, 1), name)
+
+
+@entry_point
+def future_value(x: Any, initial_state: Any = None, time_step: int = 1, name: str = "") -> Function:
+    """`x` as it is `time_step` frames later, and `initial_state` (default 0) after the sequence ends.
+
+    An initial state that is itself a sequence is taken to come just after `x`, so its first frames are read.
+    """
+    return _delay(x, initial_state, -whole_number("time_step", time_step, 1), name)
+
+
+@entry_point
+def delay(x: Any, initial_state: Any = None, time_step: int = 1, name: str = "") -> Any:
+    """`past_value` for a positive `time_step`, `future_value` for a negative one, and `x` itself for 0."""
+    if steps := whole_number("time_step", time_step):
+        return _delay(x, initial_state, steps, name)
+    return late("ops").alias(x, name) if name else x
+
+
+@entry_point
+def is_first(seq: Any, name: str = "") -> Function:
+    """1 at the first frame of each sequence, and 0 at the others."""
+    return apply(IsBoundary(first=True), seq, name=name)
+
+
+@entry_point
+def is_last(seq: Any, name: str = "") -> Function:
+    """1 at the last frame of each sequence, and 0 at the others."""
+    return apply(IsBoundary(first=False), seq, name=name)

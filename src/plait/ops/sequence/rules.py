@@ -1,0 +1,56 @@
+"""What the operations on sequences share: checks, and the names of derived axes."""
+
+from __future__ import annotations
+
+import numbers
+from typing import Any
+
+from plait.graph.axis import Axes, Axis
+from plait.graph.operation import Operation
+from plait.graph.variable import Variable
+from plait.ir.errors import ArgumentError, AxisError
+from plait.ir.types import DType
+from plait.runtime.batches import Dims
+
+
+class KeepsElements(Operation):
+    """An operation that only moves the rows of its first operand. The others say where to."""
+
+    def guess_shape(self, *shapes: Dims | None) -> Dims | None:
+        return shapes[0]
+
+    def dtype(self, *operands: Variable) -> DType | None:
+        return operands[0]._dtype
+
+    def needs_gradient(self, *operands: Variable) -> bool:
+        return operands[0].needs_gradient
+
+
+def expect_sequence(title: str, axes: Axes, role: str = "operand") -> None:
+    if len(axes) < 2:
+        raise AxisError(
+            f"{title} needs a sequence, and its {role} has no sequence axis",
+            hint="Declare the input with sequence.input_variable.",
+        )
+
+
+def whole_number(what: str, value: Any, least: int | None = None) -> int:
+    if not isinstance(value, numbers.Real) or value % 1 != 0 or (least is not None and value < least):
+        bound = "" if least is None else f" of at least {least}"
+        raise ArgumentError(f"{what} must be a whole number{bound}, not {value!r}")
+    return int(float(value))
+
+
+def scaled_axes(axes: Axes, factor: int, offset: int) -> Axes:
+    """The axes of sequences whose lengths are `factor * length + offset`. Equal relations give the same axis.
+
+    The names are CNTK's, because model files hold them.
+    """
+    batch, sequence = axes
+    if (factor, offset) == (0, 1):
+        return (batch,)
+    if (factor, offset) == (1, 0):
+        return axes
+    if factor == 0:
+        return batch, Axis(f"{sequence.name}_fixedSliceOf_{offset}")
+    return batch, Axis(f"{sequence.name}_times_{factor}_{'plus' if offset > 0 else 'minus'}_{abs(offset)}")
