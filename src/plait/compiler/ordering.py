@@ -5,6 +5,7 @@ from __future__ import annotations
 import heapq
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
 from typing import Generic, TypeVar
 
 from plait.compiler.buffers import Buffer
@@ -185,7 +186,7 @@ class _Orderer:
 
         if self.options.runs("fuse"):
             # Small statements without rows cost mostly their call, so even unrelated ones are worth joining.
-            others = list(agenda.ready)[:256] if first.space == NONE and is_small(first.domain) else []
+            others = list(islice(agenda.ready, 256)) if first.space == NONE and is_small(first.domain) else []
             agenda.grow([*released, *self._relatives(first), *others], take)
         return draft.finish()
 

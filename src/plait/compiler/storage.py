@@ -6,8 +6,11 @@ from collections import defaultdict
 
 from plait.compiler.buffers import Access, Buffer
 from plait.compiler.schedule import Schedule, Step, tasks_of
-from plait.compiler.tasks import Host, Kernel, Loop, Task
+from plait.compiler.tasks import Host, Kernel, Loop, Task, WindowTask
 from plait.ir.types import NONE
+
+_LONGEST_HISTORY = 16
+"""With a longer delay, that many steps of the whole batch could exceed the sequences themselves."""
 
 
 def _is_result(schedule: Schedule, buffer: Buffer) -> bool:
@@ -34,14 +37,11 @@ def shrink_buffers(schedule: Schedule) -> None:
         distances = [access.steps_back(user.space) for _, user, access in found]
         if _is_result(schedule, buffer) or buffer.type.space == NONE or None in distances:
             continue
-        if any(other is not step or isinstance(user, Host) for other, user, _ in found):
+        # Host tasks and convolutions address whole buffers.
+        if any(other is not step or isinstance(user, Host | WindowTask) for other, user, _ in found):
             continue
         furthest = max(abs(distance or 0) for distance in distances)
         if isinstance(task, Kernel) and furthest == 0 and all(user is task for _, user, _ in found):
             buffer.per_thread = True
         elif isinstance(step, Loop) and not any(step.body.values()) and furthest < _LONGEST_HISTORY:
             buffer.depth = furthest + 1
-
-
-_LONGEST_HISTORY = 16
-"""With a longer delay, that many steps of the whole batch could exceed the sequences themselves."""

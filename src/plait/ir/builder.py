@@ -13,7 +13,7 @@ from plait.ir.primitives.rows import DefineAxis, shift_of
 from plait.ir.primitives.sources import Declared, Fill, Input
 from plait.ir.program import Node, Program
 from plait.ir.sizes import Extent
-from plait.ir.traversal import components, postorder
+from plait.ir.traversal import components, is_cycle, postorder
 from plait.ir.types import Space, Type
 from plait.ir.value import Value
 
@@ -110,7 +110,7 @@ class Builder:
     def _order(self, roots: list[int]) -> list[int]:
         order: list[int] = []
         for members in components(roots, self.operands):
-            order += self._order_cycle(members) if len(members) > 1 else members
+            order += self._order_cycle(members) if is_cycle(members, self.operands) else members
         return order
 
     def _order_cycle(self, members: list[int]) -> list[int]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from plait.compiler.buffers import Buffer
 from plait.compiler.memory import MemoryPlan
+from plait.ir.errors import InvalidProgram
 from plait.ir.geometry import Geometry, Table
 from plait.ir.sizes import Extent, Size
 from plait.ir.types import INDEX, Array
@@ -33,6 +34,10 @@ _NO_ROWS = np.zeros(1, np.int64)
 
 def address_of(array: Array) -> int:
     return int(array.__array_interface__["data"][0])
+
+
+def _unbound() -> None:
+    """Like a dead weak reference."""
 
 
 class FrameLayout:
@@ -74,7 +79,8 @@ class Frame:
             self.words[slot] = address_of(table if table.size else _NO_ROWS)
         self.offsets, self.arena_bytes = layout.plan.offsets(geometry.size)
         self.arena_address = 0
-        self.bound: list[Any] = [type(None)] * inputs  # Weak references; calling the stand-in also gives None.
+        self.bound: list[Any] = [_unbound] * inputs
+        """Weak references to the arrays whose addresses are in the frame."""
         self._held: dict[Buffer, Any] = {}
 
     def use_arena(self, address: int) -> None:
@@ -82,9 +88,16 @@ class Frame:
         self.arena_address = address
 
     def bind_input(self, position: int, buffer: Buffer, value: Any) -> None:
+        type = buffer.type
+        if type.is_dense and value is not None:
+            # Native code checks no bounds, so nothing of the wrong size may get this far.
+            size = self.geometry.size(type.space.rows) * self.geometry.size(type.size)
+            if value.size != size or value.dtype != type.dtype or not value.flags.c_contiguous:
+                raise InvalidProgram(
+                    f"input {position} is {type} with {size} elements, and got {value.dtype}{value.shape}"
+                )
         self.bind(buffer, value)
-        if buffer.type.is_dense:
-            self.bound[position] = weakref.ref(value)
+        self.bound[position] = weakref.ref(value) if type.is_dense and value is not None else _unbound
 
     def bind(self, buffer: Buffer, value: Any) -> None:
         """Point a buffer that lives outside the arena at its value."""

@@ -1,0 +1,135 @@
+"""The compile cache, threads, other processors, and the choice of back end."""
+
+import ast
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import plait as P
+from plait.backends.cpu import dense, jit
+from plait.backends.cpu.assembly import UNIQUE
+from plait.backends.cpu.target import Target
+from plait.ir.types import FLOAT32
+from support import cells
+from support.processes import ROOT, run_script
+
+TRAIN = """
+from plait.backends.cpu import jit
+from support import cells
+print((cells.train(3, size=80), jit.statistics["compiled"], jit.statistics["loaded"]))
+"""
+
+
+def train_elsewhere(script=TRAIN, **environment):
+    return ast.literal_eval(run_script(script, PYTHONPATH=str(ROOT / "tests"), PLAIT_BACKEND="", **environment))
+
+
+def test_a_hand_written_lstm_learns():
+    losses = cells.train(150)
+    assert losses[0] > 1 and np.mean(losses[-10:]) < 0.4
+
+
+def test_training_agrees_across_back_ends_and_repeats_exactly(monkeypatch):
+    monkeypatch.setenv("PLAIT_THREADS", "3")
+    compiled = cells.train(4, size=80)
+    assert cells.train(4, size=80) == compiled
+    monkeypatch.setenv("PLAIT_BACKEND", "reference")
+    np.testing.assert_allclose(compiled, cells.train(4, size=80), rtol=1e-4)
+
+
+def test_new_batch_sizes_and_lengths_compile_nothing(monkeypatch):
+    x, labels, loss = cells.tagger()
+    trainer = P.Trainer(None, (loss, None), [P.sgd(loss.parameters, 0.1)])
+    trainer.train_minibatch(cells.batch(x, labels, [3, 2]))
+    monkeypatch.setattr("plait.runtime.executable.Executable.__init__", None)
+    monkeypatch.setattr(jit, "link", None)
+    for lengths in ([1], [200, 7, 7], [4] * 33):
+        trainer.train_minibatch(cells.batch(x, labels, lengths))
+        assert trainer.previous_minibatch_sample_count == sum(lengths)
+
+
+def test_the_disk_cache_serves_a_second_process_and_survives_damage(tmp_path):
+    losses, compiled, loaded = train_elsewhere(PLAIT_CACHE=str(tmp_path))
+    assert compiled > 0 and loaded == 0
+    assert train_elsewhere(PLAIT_CACHE=str(tmp_path)) == (losses, 0, compiled)
+    truncated, foreign, other = sorted(tmp_path.iterdir(), key=lambda path: path.stat().st_size)[:3]
+    truncated.write_bytes(truncated.read_bytes()[:-9])
+    foreign.write_bytes(other.read_bytes())
+    assert train_elsewhere(PLAIT_CACHE=str(tmp_path)) == (losses, 2, compiled - 2)
+
+
+def test_a_cache_that_cannot_be_written_only_costs_time(tmp_path):
+    (tmp_path / "file").touch()
+    assert train_elsewhere(PLAIT_CACHE=str(tmp_path / "file" / "cache"))[1] > 0
+
+
+@pytest.mark.parametrize("level", ["avx2", "sse2"])
+def test_narrower_vectors_give_the_same_losses(level):
+    if not jit.llvm.get_host_cpu_features().get(level):
+        pytest.skip(f"this processor cannot run {level} code")
+    np.testing.assert_allclose(train_elsewhere(PLAIT_CPU=level)[0], cells.train(3, size=80), rtol=1e-4)
+
+
+def test_the_tiles_compile_to_vector_instructions_for_arm():
+    arm = Target("aarch64-unknown-linux-gnu", "neoverse-n1", "", 16, 32)
+    machine = jit.target_machine(arm)
+    code = machine.emit_assembly(
+        jit.optimized(dense.dense_library(arm, FLOAT32).text().replace(UNIQUE, "arm"), machine)
+    )
+    assert sum("fmla" in line and ".4s" in line for line in code.splitlines()) >= arm.tile_rows * arm.tile_vectors
+
+
+def test_threads_can_share_a_model(monkeypatch):
+    monkeypatch.setenv("PLAIT_BACKEND", "cpu")
+    x, labels, loss = cells.tagger(size=80)
+    feeds = [cells.batch(x, labels, [40, 30, 20], seed) for seed in range(12)]
+    expected = [loss.eval(feed)[0] for feed in feeds]
+    with ThreadPoolExecutor(4) as pool:
+        assert np.array_equal(list(pool.map(lambda feed: loss.eval(feed)[0], feeds)), expected)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_starts_its_own_threads():
+    script = """
+    import os
+    from support import cells
+    before = cells.train(2, size=80)
+    if not os.fork():
+        os._exit(cells.train(2, size=80) != before)
+    print(os.wait()[1])
+    """
+    assert train_elsewhere(script, PLAIT_THREADS="2") == 0
+
+
+def test_importing_and_a_small_evaluation_load_no_heavy_library():
+    script = """
+    import sys, plait
+    assert plait.plus([1.0], [2.0]).eval() == 3
+    print([name for name in ("llvmlite", "scipy", "google.protobuf", "click", "PIL", "torch") if name in sys.modules])
+    """
+    assert train_elsewhere(script) == []
+
+
+def test_an_evaluation_that_keeps_being_repeated_gets_compiled(monkeypatch):
+    monkeypatch.delenv("PLAIT_BACKEND", raising=False)
+    linked = []
+    monkeypatch.setattr(jit, "link", lambda module, link=jit.link: linked.append(module) or link(module))
+    x = P.input_variable(3)
+    y = P.tanh(x) * 2
+    y.eval({x: [1, 2, 3]})
+    assert not linked
+    for _ in range(1000):
+        y.eval({x: [1, 2, 3]})
+    assert linked
+
+
+def test_cntk_is_the_same_package_under_another_name():
+    import cntk
+    import cntk.ops.sequence
+    from cntk.layers import Dense
+
+    assert cntk is P and cntk.ops.sequence is P.sequence and Dense is P.layers.Dense
+    with pytest.raises(ModuleNotFoundError, match=r"cntk\.nothing"):
+        import cntk.nothing

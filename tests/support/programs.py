@@ -1,0 +1,34 @@
+"""Running small hand-written IR programs."""
+
+import numpy as np
+import scipy.sparse
+
+from plait.compiler.options import Options
+from plait.ir.builder import Builder
+from plait.ir.geometry import BATCH_SIZE, Geometry
+from plait.ir.layout import Layout
+from plait.ir.types import BATCH, NONE, Space, Storage, Type
+from plait.runtime.executable import Executable
+
+TIME = Space("time")
+
+
+def over_time(lengths):
+    return Geometry(layouts={TIME: Layout.of(lengths)})
+
+
+def compute(function, *arrays, spaces=None, backend="cpu", geometry=None):
+    """Apply `function` to an input for each array. Arrays in a space have a leading axis of rows; the others none."""
+    build, spaces = Builder(), spaces or [NONE] * len(arrays)
+    inputs = []
+    for array, space in zip(arrays, spaces, strict=True):
+        storage = Storage.SPARSE if scipy.sparse.issparse(array) else Storage.DENSE
+        inputs.append(build.input(Type(array.dtype, space, array.shape[space != NONE :], storage)))
+        if space == BATCH and geometry is None:
+            geometry = Geometry({BATCH_SIZE: array.shape[0]})
+    result = function(*inputs)
+    executable = Executable(build.finish([result]), backend=backend, options=Options(verify=True))
+    (output,), _ = executable(
+        [np.ascontiguousarray(a) if isinstance(a, np.ndarray) else a for a in arrays], geometry or Geometry()
+    )
+    return output[0] if result.space == NONE else output
