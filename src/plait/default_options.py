@@ -1,3 +1,21 @@
-"""Default options."""
+"""Defaults that a `with` block sets for the layers and variables made inside it."""
 
-__all__: list[str] = []
+from plait.graph.defaults import (
+    default_options,
+    default_options_for,
+    default_override_or,
+    get_default_override,
+    get_global_option,
+    is_default_override,
+    set_global_option,
+)
+
+__all__ = [
+    "default_options",
+    "default_options_for",
+    "default_override_or",
+    "get_default_override",
+    "get_global_option",
+    "is_default_override",
+    "set_global_option",
+]

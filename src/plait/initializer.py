@@ -1,5 +1,36 @@
-"""Initializers."""
+"""Recipes for a parameter's first values."""
 
-from plait.graph.initializers import glorot_uniform, normal, uniform
+from plait.graph.initializers import AUTOMATIC_SEED as _AUTOMATIC_SEED
+from plait.graph.initializers import UNSPECIFIED_RANK as _UNSPECIFIED_RANK
+from plait.graph.initializers import (
+    bilinear,
+    glorot_normal,
+    glorot_uniform,
+    he_normal,
+    he_uniform,
+    initializer_with_rank,
+    normal,
+    truncated_normal,
+    uniform,
+    xavier,
+)
 
-__all__: list[str] = ["glorot_uniform", "normal", "uniform"]
+DefaultParamInitScale = 1
+SentinelValueForAutoSelectRandomSeed = _AUTOMATIC_SEED
+SentinelValueForInferParamInitRank = _UNSPECIFIED_RANK
+
+__all__ = [
+    "DefaultParamInitScale",
+    "SentinelValueForAutoSelectRandomSeed",
+    "SentinelValueForInferParamInitRank",
+    "bilinear",
+    "glorot_normal",
+    "glorot_uniform",
+    "he_normal",
+    "he_uniform",
+    "initializer_with_rank",
+    "normal",
+    "truncated_normal",
+    "uniform",
+    "xavier",
+]

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import copy
 import enum
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from plait.graph.describing import origin, signature
 from plait.graph.inference import infer_graph
 from plait.graph.node import Block, Node, leaves_under, nodes_under
+from plait.graph.operation import Combine
 from plait.graph.variable import Constant, Kind, Parameter, Stored, Variable, new_uid
 from plait.ir.errors import GraphError, ShapeError
 from plait.ir.traversal import postorder
@@ -23,16 +24,34 @@ class CloneMethod(enum.Enum):
     freeze = "freeze"
 
 
-def clone_graph(root: Node, method: CloneMethod, substitutions: Mapping[Variable, Variable]) -> Node:
-    """Inputs are always shared, and placeholders are always new. Nodes keep the lines that made their originals."""
-    result = _Cloner(method, substitutions).clone(root)
+def clone_graph(
+    root: Node, method: CloneMethod, substitutions: Mapping[Variable, Variable]
+) -> tuple[Node, Mapping[Variable, Variable]]:
+    """The copy, and what each variable became. Inputs and placeholders are new. Nodes keep their originals' lines."""
+    if any(x in substitutions for x in root.outputs) and not isinstance(root.operation, Combine):
+        root = Node(Combine(), root.outputs, root.name)
+    cloner = _Cloner(method, substitutions)
+    result = cloner.clone(root)
     infer_graph(result.outputs, until=substitutions.values())
-    return result
+    return result, cloner.new
+
+
+def outside_values(root: Node, parameters: Collection[Variable]) -> list[Variable]:
+    """The values that a graph takes from outside: they vary with its other arguments, and not with `parameters`."""
+    if not (others := [x for x in leaves_under(root) if not isinstance(x, Stored) and x not in parameters]):
+        return []
+    users: dict[Variable, list[Variable]] = {}
+    for node in nodes_under(root):
+        for x in node.inputs if not isinstance(node.operation, Combine) else ():
+            users.setdefault(x, []).extend(node.outputs)
+    inside, outside = (set(postorder(start, lambda x: users.get(x, ()))) for start in (parameters, others))
+    edge = [*root.outputs, *(x for x, results in users.items() if not inside.isdisjoint(results))]
+    return list(dict.fromkeys(x for x in edge if x in outside and x not in inside))
 
 
 class _Cloner:
     def __init__(self, method: CloneMethod, substitutions: Mapping[Variable, Variable]) -> None:
-        self._method, self._substituted, self._new = method, set(substitutions), dict(substitutions)
+        self._method, self._substituted, self.new = method, set(substitutions), dict(substitutions)
 
     def clone(self, root: Node) -> Node:
         def producers(node: Node) -> list[Node]:
@@ -51,7 +70,7 @@ class _Cloner:
         operation = node.operation
         if isinstance(operation, Block):
             placeholders = tuple(
-                self._new.setdefault(x, Variable._make(Kind.PLACEHOLDER, x.name)) for x in operation.placeholders
+                self.new.setdefault(x, Variable._make(Kind.PLACEHOLDER, x.name)) for x in operation.placeholders
             )
             operation = Block(operation.name, self.clone(operation.body), placeholders)
         twin = Node(operation, [], node.name, connected=False)
@@ -62,20 +81,20 @@ class _Cloner:
         )
         for output, new in zip(node.outputs, twin.outputs, strict=False):
             new._axes = output._axes if not output._axes_are_guess else None
-            self._new.setdefault(output, new)
+            self.new.setdefault(output, new)
         return twin
 
     def _variable(self, variable: Variable) -> Variable:
-        if variable not in self._new:
-            self._new[variable] = self._leaf(variable)
-        return self._new[variable]
+        if variable not in self.new:
+            self.new[variable] = self._leaf(variable)
+        return self.new[variable]
 
     def _leaf(self, variable: Variable) -> Variable:
-        if variable.is_placeholder:
+        if not isinstance(variable, Stored):
             twin = copy.copy(variable)
-            twin._uid, twin._alias = new_uid(Kind.PLACEHOLDER.value), None
+            twin._uid, twin._alias = new_uid(variable._kind.value), None
             return twin
-        if not isinstance(variable, Stored) or self._method is CloneMethod.share:
+        if self._method is CloneMethod.share:
             return variable
         initial: Any = variable._initial if variable._storage is None else variable._storage
         if variable.is_parameter and self._method is CloneMethod.clone:
@@ -87,12 +106,18 @@ class _Cloner:
         return twin
 
 
-def replace_placeholders(root: Node, substitutions: Mapping[Variable, Variable]) -> None:
-    """Rewire a graph in place. A replacement may be computed from its own placeholder, which closes a cycle."""
-    nodes = nodes_under(root)
+def rewire(root: Node, substitutions: Mapping[Variable, Variable]) -> list[tuple[Node, list[Variable]]]:
+    """Make a graph read other variables, in place. Returns the nodes that changed, with their former inputs."""
+    nodes = postorder([root], lambda node: [x._node for x in node.inputs if x._node and x not in substitutions])
     wiring = [(node, node.inputs) for node in nodes if any(x in substitutions for x in node.inputs)]
     for node, inputs in wiring:
         node.connect([substitutions.get(x, x) for x in inputs])
+    return wiring
+
+
+def replace_placeholders(root: Node, substitutions: Mapping[Variable, Variable]) -> None:
+    """A replacement may be computed from its own placeholder, which closes a cycle. A failure changes nothing."""
+    wiring = rewire(root, substitutions)
     try:
         infer_graph(root.outputs)
         for placeholder, replacement in substitutions.items():

@@ -2,157 +2,180 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+import enum
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 
-from plait.graph.cloning import CloneMethod, clone_graph, replace_placeholders
+from plait.graph.cloning import CloneMethod, clone_graph, outside_values, replace_placeholders
+from plait.graph.describing import origin
 from plait.graph.dimensions import as_dtype
 from plait.graph.evaluation import BackwardState, Evaluator
 from plait.graph.inference import infer_node
-from plait.graph.node import Block, Node, leaves_under
+from plait.graph.node import Node, leaves_under
 from plait.graph.operation import Combine, Operation
-from plait.graph.operators import Operators
-from plait.graph.variable import Constant, Parameter, Variable
-from plait.ir.errors import ArgumentError, GraphError, entry_point
+from plait.graph.signatures import bind, check_argument, input_for
+from plait.graph.structure import Structure
+from plait.graph.tracing import trace
+from plait.graph.upward import late
+from plait.graph.variable import Constant, Variable, new_uid
+from plait.ir.errors import ArgumentError, GraphError, UnsupportedError, entry_point
 from plait.ir.types import FLOAT64, DType
 from plait.runtime.batches import Batch
 from plait.runtime.devices import DeviceDescriptor, check_device
 from plait.runtime.values import Value
 
 
-class Function(Operators):
-    """A graph of operations. Where a variable is expected, a function with one output stands for that output."""
+class ModelFormat(enum.Enum):
+    """The format of a model file."""
 
-    _node: Node
-    _is_composite: bool
-    _evaluator: Evaluator | None
+    CNTKv2 = 0
+    ONNX = 1
+
+
+class Function(Structure):
+    """A graph of operations. Where a variable is expected, a function with one output stands for that output.
+
+    `Function(f)`, or `@Function`, makes one from a Python function by calling it once. A parameter that is annotated
+    with a type from `layers.typing` becomes an input, any other a placeholder. One with a default keeps it.
+    """
+
+    _evaluator: Evaluator | None = None
+    _deserializers: ClassVar[dict[str, Callable[..., Any]]] = {}
+
+    @entry_point
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self._define(*args, **kwargs)
+
+    def _define(self, f: Any, make_block: bool = False, op_name: str | None = None, name: str | None = None) -> None:
+        if isinstance(f, Function):
+            self._node, self._signature = f._node, f._signature
+        elif callable(f):
+            self._node, self._signature = trace(f, (op_name or "Block") if make_block else None, name or "")
+        else:
+            raise ArgumentError(f"Function makes a graph from a Python function, not from {f!r}")
+        self._is_composite, self._own_uid = True, new_uid("CompositeFunction")
 
     @staticmethod
     def _of(node: Node, composite: bool = True) -> Function:
         function = object.__new__(Function)
-        function._node, function._is_composite, function._evaluator = node, composite, None
+        function._node, function._is_composite = node, composite
+        function._own_uid = new_uid("CompositeFunction") if composite else None
         return function
 
-    # Structure
+    def _whole(self) -> Function:
+        return self if self._is_composite else Function._of(self._node)
 
-    @property
-    def name(self) -> str:
-        """The name that the user gave, or the empty string."""
-        return self._node.name
-
-    @property
-    def uid(self) -> str:
-        """An identifier that is unique within a model."""
-        return self._node.uid
-
-    @property
-    def op_name(self) -> str:
-        """The kind of operation."""
-        return "CompositeFunctionOpName" if self._is_composite else self._node.operation.op_name
-
-    @property
-    def is_composite(self) -> bool:
-        """Whether this is a whole graph, and not one operation within it."""
-        return self._is_composite
-
-    @property
-    def is_primitive(self) -> bool:
-        """Whether this is one operation within a graph."""
-        return not self._is_composite
-
-    @property
-    def is_block(self) -> bool:
-        """Whether the last operation is a block."""
-        return isinstance(self._node.operation, Block)
-
-    @property
-    def root_function(self) -> Function:
-        """The last operation."""
-        return self._node.function
-
-    @property
-    def outputs(self) -> tuple[Variable, ...]:
-        """The variables that the function computes."""
-        return tuple(self._node.outputs)
-
-    @property
-    @entry_point
-    def output(self) -> Variable:
-        """The only output."""
-        if len(self._node.outputs) != 1:
-            raise GraphError(
-                f"this function has {len(self._node.outputs)} outputs where one is needed",
-                hint="Choose from its `outputs`.",
-            )
-        return self._node.outputs[0]
-
-    @property
-    def inputs(self) -> tuple[Variable, ...]:
-        """The leaves of a whole graph, or the operands of one operation."""
-        return tuple(leaves_under(self._node) if self._is_composite else self._node.inputs)
-
-    @property
-    def arguments(self) -> tuple[Variable, ...]:
-        """The inputs that need data or a replacement."""
-        return tuple(x for x in self.inputs if not (x.is_parameter or x.is_constant))
-
-    @property
-    def placeholders(self) -> tuple[Variable, ...]:
-        """The placeholders that are not replaced yet."""
-        return tuple(x for x in self.inputs if x.is_placeholder)
-
-    @property
-    def parameters(self) -> tuple[Parameter, ...]:
-        """The learned values."""
-        return tuple(x for x in self._stored() if isinstance(x, Parameter))
-
-    @property
-    def constants(self) -> tuple[Constant, ...]:
-        """The values that are not learned."""
-        return tuple(x for x in self._stored() if isinstance(x, Constant))
-
-    def _stored(self) -> Iterable[Variable]:
-        return leaves_under(self._node, stored_order=True) if self._is_composite else self._node.inputs
-
-    def __getattr__(self, name: str) -> Any:
-        """The properties of the only output, such as `shape`."""
-        if not name.startswith("_") and hasattr(Variable, name):
-            return getattr(self.output, name)
-        raise AttributeError(f"a Function has no attribute {name!r}")
+    @staticmethod
+    def with_signature(*args: Any, **kwargs: Any) -> Callable[[Callable[..., Any]], Function]:
+        """A decorator like `@Function` that also gives the types of the parameters."""
+        return lambda f: Function(late("layers.typing").Signature(*args, **kwargs)(f))
 
     # Making new graphs
 
     @entry_point
     def clone(self, method: CloneMethod | str, substitutions: Mapping[Any, Any] | None = None) -> Function:
-        """A copy of the graph, in which each key of `substitutions` is replaced by its value."""
-        return Function._of(clone_graph(self._node, CloneMethod(method), _variable_pairs(substitutions or {})))
+        """A copy of the graph with inputs of its own, in which each key of `substitutions` is replaced by its value."""
+        if method not in (*CloneMethod, *CloneMethod.__members__):
+            raise ArgumentError(f"the method of cloning must be 'share', 'clone' or 'freeze', not {method!r}")
+        node, new = clone_graph(self._node, CloneMethod(method), _variable_pairs(substitutions))
+        result = Function._of(node)
+        result._own_name, result._signature = self._own_name, self._signature and self._signature.renamed(new)
+        return result
 
     @entry_point
     def replace_placeholders(self, substitutions: Mapping[Any, Any]) -> Function:
         """Replace placeholders in this very graph, and return it. This is how a recurrence is closed."""
-        replace_placeholders(self._node, _variable_pairs(substitutions))
-        self._evaluator = None
+        pairs, leaves = _variable_pairs(substitutions), set(leaves_under(self._node))
+        for old in pairs:
+            if not (old.is_placeholder and old in leaves):
+                raise GraphError(
+                    f"{old!r} is not a placeholder of this function",
+                    notes=[f"it is {origin(old)}"],
+                    hint="" if old.is_placeholder else "To replace any other variable, use clone with substitutions.",
+                )
+        return self._replace(pairs)
+
+    def _replace(self, pairs: Mapping[Variable, Variable]) -> Function:
+        replace_placeholders(self._node, pairs)
+        self._evaluator, self._signature = None, self._signature and self._signature.renamed(pairs)
         return self
 
     @entry_point
     def replace_placeholder(self, substitution: Any) -> Function:
         """Replace the only placeholder in this very graph, and return it."""
-        if len(placeholders := self.placeholders) != 1:
+        if len(placeholders := self._whole().placeholders) != 1:
             raise GraphError(
                 f"replace_placeholder needs a function with one placeholder, and this has {len(placeholders)}"
             )
         return self.replace_placeholders({placeholders[0]: substitution})
 
     @entry_point
-    def __call__(self, *args: Any) -> Any:
-        """Apply the function to variables, sharing its parameters, or evaluate it on data."""
-        if len(args) != len(arguments := self.arguments):
-            raise ArgumentError(f"the function takes {len(arguments)} arguments, and got {len(args)}")
-        bound = dict(zip(arguments, args, strict=True))
-        is_symbolic = any(isinstance(x, Variable | Function) for x in args)
-        return self.clone(CloneMethod.share, bound) if is_symbolic else self.eval(bound)
+    def update_signature(self, *arg_types: Any, **kwarg_types: Any) -> None:
+        """Turn the placeholders into inputs, in place. Each takes a shape, a type such as `Tensor[3]`, or None."""
+        self._declare(self.argument_map(*arg_types, **kwarg_types))
+
+    @entry_point
+    def declare_args(self, *arg_types: Any) -> None:
+        """Like `update_signature`, with a shape or a variable for each of the `placeholders`."""
+        self._declare(bind(self.placeholders, arg_types, {}))
+
+    def _declare(self, types: Mapping[Variable, Any]) -> None:
+        pairs = {x: input_for(type, x.name) for x, type in types.items() if type is not None}
+        for parameter, declared in pairs.items():
+            check_argument(parameter, declared)
+        self._replace({x: declared for x, declared in pairs.items() if x.is_placeholder})
+
+    # Calling
+
+    @entry_point
+    def argument_map(self, *args: Any, **kwargs: Any) -> dict[Variable, Any]:
+        """Match positional and keyword arguments to the variables in `signature`."""
+        return bind(self.signature, args, kwargs)
+
+    @entry_point
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Apply the function to variables, sharing its parameters, or evaluate it on data.
+
+        A function with several outputs, or a tuple of variables, counts as that many arguments.
+        """
+        whole = self._whole()
+        bound = whole.argument_map(*(x for arg in args for x in _spread(arg)), **kwargs)
+        if not any(isinstance(x, Variable | Function) for x in bound.values()):
+            _, values = whole.forward(bound)
+            results = tuple(values[x] for x in self.outputs)
+            return results if len(results) > 1 else results[0]
+        pairs = {x: as_variable(value, x._dtype) for x, value in bound.items()}
+        for parameter, argument in pairs.items():
+            check_argument(parameter, argument)
+        shared = {x: x for x in outside_values(self._node, pairs)}
+        result = Function._of(clone_graph(self._node, CloneMethod.share, shared | pairs)[0])
+        result._own_name = self._own_name
+        if len(args) == 1 and not kwargs and isinstance(args[0], Function):
+            result._signature = args[0]._signature
+        return result
+
+    @entry_point
+    def __rshift__(self, other: Any) -> Any:
+        """`f >> g` is the function that applies f, then g. A tuple of functions gives an output for each."""
+        outputs = self.outputs
+        if isinstance(other, tuple):
+            if len(outputs) not in (1, len(other)):
+                raise ArgumentError(f"cannot pass {len(outputs)} outputs to a tuple of {len(other)} functions")
+            parts = [part(outputs[n % len(outputs)]) for n, part in enumerate(other)]
+            result = apply(Combine(), *as_variables(parts))
+        else:
+            result = other(*outputs) if len(outputs) > 1 else other(self)
+        if isinstance(result, Function) and result is not self and self._signature is not None:
+            result._signature = self._signature
+        return result
+
+    @entry_point
+    def __lshift__(self, other: Any) -> Any:
+        """`g << f` is `g(f)`."""
+        return self(other)
 
     # Evaluation
 
@@ -219,6 +242,89 @@ class Function(Operators):
             )
         return (_only_or_all(gradients), _only_or_all(values)) if values else _only_or_all(gradients)
 
+    def print_node_timing(self) -> None:
+        """Refused: operations are fused into kernels, so none has a time of its own."""
+        raise UnsupportedError(
+            "print_node_timing: operations are fused into kernels, so none has a time of its own",
+            hint="`plait explain MODEL` shows the kernels.",
+        )
+
+    # Files and training, which higher layers implement
+
+    @entry_point
+    def save(
+        self,
+        filename: str | os.PathLike[str],
+        format: ModelFormat = ModelFormat.CNTKv2,
+        use_external_files_to_store_parameters: bool = False,
+    ) -> None:
+        """Write the graph and its values to a file."""
+        if use_external_files_to_store_parameters:
+            raise UnsupportedError("use_external_files_to_store_parameters is not supported")
+        late("formats").save_model(self._whole(), filename, format)
+
+    @entry_point
+    def restore(self, filename: str | os.PathLike[str]) -> None:
+        """Overwrite the parameters and constants with those of a saved model that has the same structure."""
+        late("formats").restore_model(self._whole(), filename)
+
+    @staticmethod
+    @entry_point
+    def load(model: Any, device: DeviceDescriptor | None = None, format: ModelFormat = ModelFormat.CNTKv2) -> Function:
+        """Read a model from a file, or from the bytes of one."""
+        check_device(device)
+        function: Function = late("formats").load_model(model, format)
+        return function
+
+    @staticmethod
+    @entry_point
+    def register_udf_deserialize_callback(op_name: str, callback: Callable[..., Any]) -> None:
+        """Have `load` rebuild the user functions with this `op_name` by `callback(inputs, name, state)`."""
+        if op_name in Function._deserializers:
+            raise ArgumentError(f"a callback for {op_name!r} is registered already")
+        Function._deserializers[op_name] = callback
+
+    @entry_point
+    def train(
+        self,
+        minibatch_source: Any,
+        minibatch_size: Any = 32,
+        streams: Sequence[Any] | None = None,
+        model_inputs_to_streams: Mapping[Any, Any] | None = None,
+        parameter_learners: Any = [],  # noqa: B006
+        callbacks: Any = [],  # noqa: B006
+        progress_frequency: Any = None,
+        max_epochs: float | None = None,
+        epoch_size: int | None = None,
+        max_samples: int | None = None,
+    ) -> Any:
+        """Train this criterion, a loss or a (loss, metric) pair, on a reader or on arrays. Returns the progress."""
+        return late("train.convenience").train(
+            self, minibatch_source, minibatch_size, streams, model_inputs_to_streams, parameter_learners, callbacks,
+            progress_frequency, max_epochs, epoch_size, max_samples,
+        )  # fmt: skip
+
+    @entry_point
+    def test(
+        self,
+        minibatch_source: Any,
+        minibatch_size: Any = 32,
+        streams: Sequence[Any] | None = None,
+        model_inputs_to_streams: Mapping[Any, Any] | None = None,
+        callbacks: Any = None,
+    ) -> Any:
+        """Average this criterion's metric over a reader or arrays. Returns a record of `metric` and `samples`."""
+        return late("train.convenience").test(
+            self, minibatch_source, minibatch_size, streams, model_inputs_to_streams, callbacks
+        )
+
+
+def _spread(argument: Any) -> Sequence[Any]:
+    if isinstance(argument, Function):
+        return argument.outputs
+    is_symbolic = isinstance(argument, tuple) and any(isinstance(x, Variable | Function) for x in argument)
+    return argument if is_symbolic else [argument]
+
 
 def _results(variables: Iterable[Variable], batches: Iterable[Batch], as_numpy: bool) -> dict[Variable, Any]:
     return {x: batch.unpacked() if as_numpy else Value._of(batch) for x, batch in zip(variables, batches, strict=True)}
@@ -228,14 +334,33 @@ def _only_or_all(values: dict[Variable, Any]) -> Any:
     return next(iter(values.values())) if len(values) == 1 else values
 
 
-def _variable_pairs(substitutions: Mapping[Any, Any]) -> dict[Variable, Variable]:
-    return {as_variable(old): as_variable(new) for old, new in substitutions.items()}
+def _variable_pairs(substitutions: Mapping[Any, Any] | None) -> dict[Variable, Variable]:
+    if not isinstance(substitutions, Mapping | None):
+        raise ArgumentError(
+            f"the substitutions must be a dict from variables to their replacements, not {substitutions!r}"
+        )
+    pairs = {}
+    for old, new in (substitutions or {}).items():
+        if old is None or new is None:
+            raise _MissingVariable(
+                f"cannot replace {old!r} by {new!r}", hint="find_by_name gives None if nothing has the name."
+            )
+        if not isinstance(old, Variable | Function):
+            raise ArgumentError(f"only a variable or a function can be replaced, not {old!r}")
+        pairs[as_variable(old)] = as_variable(new, as_variable(old)._dtype)
+    return pairs
+
+
+class _MissingVariable(ArgumentError, AttributeError):
+    pass
 
 
 def as_variable(operand: Any, dtype: DType | None = None) -> Variable:
     """A variable, a function's only output, or a new constant for a number or an array."""
     if isinstance(operand, Function):
         return operand.output
+    if operand is None:
+        raise ArgumentError("an operand is None", hint="A function that builds part of a network must return it.")
     return operand if isinstance(operand, Variable) else Constant(operand, dtype=dtype)
 
 

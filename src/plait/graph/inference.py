@@ -62,7 +62,7 @@ def _apply_rules(node: Node, shapes_are_guesses: bool, axes_are_guesses: bool) -
         shapes = shapes or [operation.guess_shape(*(x._shape for x in inputs))] * len(node.outputs)
         axes = None
         with suppress(*[PlaitError] * axes_are_guesses):
-            axes = operation.axes(*(x._axes or () for x in inputs))
+            axes = operation.dynamic_axes(*inputs)
         if not axes and any(x._axes is None for x in inputs):
             axes = None
     for output, shape in zip(node.outputs, shapes, strict=True):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from plait.graph.operation import Combine, Operation
 from plait.graph.upward import late
-from plait.graph.variable import Constant, Kind, Variable, new_uid
+from plait.graph.variable import Constant, Kind, Variable, checked_name, new_uid
 from plait.ir.location import user_location
 from plait.ir.traversal import postorder
 
@@ -31,6 +31,10 @@ class Block(Operation):
     def op_name(self) -> str:
         return self.name
 
+    @property
+    def title(self) -> str:
+        return self.name
+
     def attributes(self) -> dict[str, Any]:
         return {}
 
@@ -41,7 +45,7 @@ class Node:
     def __init__(
         self, operation: Operation, inputs: Sequence[Variable], name: str = "", *, connected: bool = True
     ) -> None:
-        self.operation, self.name, self.location = operation, name, user_location()
+        self.operation, self.name, self.location = operation, checked_name(name), user_location()
         self.uid = new_uid("Block" if isinstance(operation, Block) else operation.op_name)
         self.state: dict[str, Any] = {}
         """Arrays that programs update, such as the count of random draws."""
@@ -64,14 +68,23 @@ class Node:
         if isinstance(operation, Combine):
             self.outputs = self.inputs
         elif isinstance(operation, Block):
-            arguments = self.inputs[len(self.inputs) - len(operation.placeholders) :]
-            for variable, meaning in zip(
-                [*operation.placeholders, *self.outputs], [*arguments, *operation.body.outputs], strict=True
-            ):
+            for variable, meaning in [*self.bindings, *zip(self.outputs, operation.body.outputs, strict=True)]:
                 variable._alias = meaning
         for position in operation.assigns:
             if isinstance(target := self.inputs[position], Constant):
                 target._make_changeable()
+
+    @property
+    def bindings(self) -> list[tuple[Variable, Variable]]:
+        """For a block, each of its placeholders with the input that it stands for."""
+        placeholders = self.operation.placeholders if isinstance(self.operation, Block) else ()
+        return list(zip(placeholders, self.inputs[len(self.inputs) - len(placeholders) :], strict=True))
+
+    def rename(self, name: str) -> None:
+        self.name = checked_name(name)
+        for output in self.outputs:
+            if output._node is self:
+                output._name = name
 
     @property
     def function(self) -> Function:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from plait.graph.axis import Axes
@@ -60,6 +61,8 @@ class Operation:
     """Whether it reads its first operand only at other steps, and so may close a cycle."""
     stored_reversed: ClassVar[bool] = False
     """Whether files, and the order of a model's parameters, have its operands last to first."""
+    settable: ClassVar[Mapping[str, str]] = {}
+    """The attributes that `Function.set_attribute` may change, each with the field that holds it."""
 
     @property
     def op_name(self) -> str:
@@ -95,6 +98,10 @@ class Operation:
             )
         return max(operands, key=len, default=())
 
+    def dynamic_axes(self, *operands: Variable) -> Axes:
+        """Like `axes`, for an operation that needs the variables themselves."""
+        return self.axes(*(x._axes or () for x in operands))
+
     def dtype(self, *operands: Variable) -> DType | None:
         """The element type of every output. Constants adapt to the other operands."""
         fixed = [x for x in operands if not source_of(x).is_constant] or operands[:1]
@@ -122,3 +129,18 @@ class Operation:
 
 class Combine(Operation):
     """Gathers variables as the outputs of one function. It computes nothing."""
+
+
+@dataclass(frozen=True)
+class NoOp(Operation):
+    """Its operand, under another name."""
+
+    @property
+    def title(self) -> str:
+        return "alias"
+
+    def is_sparse(self, *operands: Variable) -> bool:
+        return operands[0].is_sparse
+
+    def lower(self, context: Lowering, *operands: Value) -> Value:
+        return operands[0]

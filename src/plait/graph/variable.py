@@ -12,9 +12,11 @@ import numpy as np
 
 from plait.backends.arena import aligned_empty
 from plait.graph.axis import Axes, Axis
+from plait.graph.defaults import default_override_or, resolve_default
 from plait.graph.dimensions import INFERRED, UNKNOWN_SHAPE, as_dims, as_dtype
 from plait.graph.initializers import Initializer
 from plait.graph.operators import Operators
+from plait.graph.records import VariableType
 from plait.ir.errors import ArgumentError, AxisError, ShapeError, entry_point
 from plait.ir.location import user_location
 from plait.ir.types import FLOAT32, FLOAT64, Array, DType
@@ -30,6 +32,22 @@ _uids = itertools.count()
 
 def new_uid(prefix: str) -> str:
     return f"{prefix}{next(_uids)}"
+
+
+def reserve_uids(number: int) -> None:
+    """Keep later identifiers above those of a loaded model."""
+    global _uids
+    _uids = itertools.count(max(next(_uids), number + 1))
+
+
+def checked_name(name: Any) -> str:
+    if not isinstance(name, str):
+        raise ArgumentError(f"a name must be a string, not {name!r}")
+    return name
+
+
+DEFAULT_DTYPE: Any = default_override_or(np.float32)
+"""The default of a `dtype` argument that `default_options` may change."""
 
 
 class Revision:
@@ -59,6 +77,8 @@ def as_axes(axes: Axis | Sequence[Axis] | None) -> Axes | None:
 class Variable(Operators):
     """A value in a graph. Calling the class makes an input; `input_variable` is the usual way."""
 
+    _Type = VariableType
+
     @entry_point
     def __init__(
         self,
@@ -70,13 +90,13 @@ class Variable(Operators):
         name: str = "",
     ) -> None:
         dims = as_dims(() if shape is None else shape)
-        self._describe(Kind.INPUT, name, dims, as_dtype(dtype or FLOAT32), as_axes(dynamic_axes))
+        dtype = resolve_default(Variable, "dtype", dtype)
+        self._describe(Kind.INPUT, name, dims, as_dtype(dtype or FLOAT32), as_axes(dynamic_axes) or ())
         self._needs_gradient, self._is_sparse = bool(needs_gradient), bool(is_sparse)
 
     def _describe(self, kind: Kind, name: str, shape: Dims | None, dtype: DType | None, axes: Axes | None) -> None:
-        if not isinstance(name, str):
-            raise ArgumentError(f"a name must be a string, not {name!r}")
-        self._kind, self._name, self._uid, self._location = kind, name, new_uid(kind.value), user_location()
+        self._kind, self._name = kind, checked_name(name)
+        self._uid, self._location = new_uid(kind.value), user_location()
         self._shape, self._dtype, self._axes = shape, dtype, axes  # None: not known yet.
         self._is_sparse, self._needs_gradient = False, kind is Kind.PARAMETER
         # While a placeholder upstream is still unknown, a shape or axes may be only a guess.
@@ -169,6 +189,24 @@ class Variable(Operators):
         """The operation that computes this variable, if one does."""
         return self._node.function if self._node else None
 
+    @property
+    def _type(self) -> VariableType:
+        return VariableType(self.shape, self.dtype, self.needs_gradient, self.is_sparse, self.dynamic_axes)
+
+    @entry_point
+    def as_parameter(self) -> Parameter:
+        """This variable, which must be a parameter."""
+        if not isinstance(self, Parameter):
+            raise ArgumentError(f"{self!r} is not a parameter")
+        return self
+
+    @entry_point
+    def as_constant(self) -> Constant:
+        """This variable, which must be a constant."""
+        if not isinstance(self, Constant):
+            raise ArgumentError(f"{self!r} is not a constant")
+        return self
+
     def __repr__(self) -> str:
         marks = [
             "#" if axis.is_batch_axis else "*" if axis == Axis.default_dynamic_axis() else axis.name
@@ -252,11 +290,12 @@ class Parameter(Stored):
         self,
         shape: Any = None,
         init: Any = None,
-        dtype: Any = None,
+        dtype: Any = DEFAULT_DTYPE,
         device: DeviceDescriptor | None = None,
         name: str = "",
     ) -> None:
         check_device(device)
+        dtype = resolve_default(Parameter, "dtype", dtype)
         self._store(Kind.PARAMETER, name, shape, 0 if init is None else init, dtype or _float_type_of(init))
 
 
@@ -268,11 +307,12 @@ class Constant(Stored):
         self,
         value: Any = None,
         shape: Any = None,
-        dtype: Any = None,
+        dtype: Any = DEFAULT_DTYPE,
         device: DeviceDescriptor | None = None,
         name: str = "",
     ) -> None:
         check_device(device)
+        dtype = resolve_default(Constant, "dtype", dtype)
         self._store(Kind.CONSTANT, name, shape, 0 if value is None else value, dtype or _float_type_of(value))
         # A constant with one number everywhere is compiled into programs, until the first time that it is changed.
         is_uniform = isinstance(value, numbers.Real) or (self._storage is not None and self._storage.size == 1)
