@@ -64,8 +64,22 @@ def test_attention_stores_nothing_as_large_as_source_times_target_times_width():
     assert not buffers(text, r"f32\[target\]\(longest\(source\), 16\)")
 
 
-def test_a_sparse_input_is_not_densified_for_a_product_even_when_delayed():
-    words = P.sequence.input_variable(50_000, is_sparse=True)
-    text = explain(P.sequence.past_value(words) @ P.parameter(init=np.zeros((50_000, 4), np.float32)), gradient=True)
+@pytest.mark.parametrize(
+    "rearrange",
+    [
+        P.sequence.past_value,
+        lambda words: P.sequence.past_value(words, np.eye(50, dtype=np.float32)[7]),
+        lambda words: P.sequence.unpack(words, 0, no_mask_output=True),
+        lambda words: 0.5 * P.sequence.reduce_sum(words) - P.sequence.last(words),
+    ],
+    ids=["delayed", "delayed after a start token", "unpacked", "summed"],
+)
+def test_a_sparse_input_is_not_densified_for_a_product(rearrange, monkeypatch):
+    words, rng = P.sequence.input_variable(50, is_sparse=True), np.random.default_rng(0)
+    embedded = rearrange(words) @ P.parameter(init=rng.normal(size=(50, 4)).astype(np.float32))
+    text, data = explain(embedded, gradient=True), P.Value.one_hot([[3, 49, 0], [8, 8, 1]], 50)
+    optimized = embedded.eval(data)
+    monkeypatch.setenv("PLAIT_DISABLE", "all")
+    np.testing.assert_allclose(optimized, embedded.clone("share").eval(data), atol=1e-6)
     assert "multiply_transposed(in0" in text
     assert "expand" not in text

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from plait.compiler.passes.early_products import early_product
 from plait.ir.builder import Builder
 from plait.ir.primitives.base import Primitive
 from plait.ir.primitives.functions import FUNCTIONS
@@ -57,7 +58,7 @@ def _simpler(primitive: Primitive, operands: tuple[Value, ...]) -> Value | None:
         case Concat(axis), _ if any(piece.primitive == primitive for piece in operands):
             return concatenate([part for piece in operands for part in _pieces(piece, axis)], axis)
         case Product(), _:
-            return _product_at_source(x, operands[1])
+            return early_product(x, operands[1])
         case Outer(), Densify():
             return x.operands[0].outer(operands[1])
     return None
@@ -159,23 +160,3 @@ def _add_concatenations(left: Value, right: Value, joint: Concat) -> Value | Non
         result.append(total.pad(joint.axis, begin - reached, 0))
         reached = end
     return concatenate(result, joint.axis).pad(joint.axis, 0, left.shape[joint.axis] - reached)
-
-
-def is_sparse_at_source(x: Value) -> bool:
-    """Whether `x` is a sparse value whose rows were only moved, so that a product can be taken before the move."""
-    while isinstance(x.primitive, GatherRows | Reshape) and x.operands[0].shape[-1:] == x.shape[-1:]:
-        if x.operands[0].number >= x.number:
-            return False
-        x = x.operands[0]
-    return isinstance(x.primitive, Densify)
-
-
-def _product_at_source(x: Value, weights: Value) -> Value | None:
-    primitive = x.primitive
-    repeated = isinstance(primitive, GatherRows) and isinstance(primitive.rows, Owner)
-    if not (repeated or isinstance(primitive, BroadcastRows) or is_sparse_at_source(x)):
-        return None
-    product = x.operands[0] @ weights
-    if isinstance(primitive, Reshape):
-        return product.apply(Reshape((*x.shape[:-1], weights.shape[1])))
-    return product if isinstance(primitive, Densify) else product.apply(primitive)

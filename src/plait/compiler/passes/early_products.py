@@ -1,0 +1,82 @@
+"""Taking a product before the operations that merely move, repeat, choose or add the vectors that it multiplies.
+
+That keeps a sparse operand sparse, and multiplies a repeated one only once. It is one of `simplify`'s rules.
+"""
+
+from __future__ import annotations
+
+from plait.ir.primitives.maps import Map
+from plait.ir.primitives.products import Densify
+from plait.ir.primitives.reductions import Reduce, ReduceRows
+from plait.ir.primitives.rows import BroadcastRows, GatherRows, Regroup
+from plait.ir.primitives.shapes import Broadcast, Concat, Reshape, Slice, Transpose
+from plait.ir.sizes import Shape
+from plait.ir.tables import Owner
+from plait.ir.value import Value
+
+_FURTHEST = 12
+"""How many operations back to look for a sparse value."""
+
+
+def early_product(x: Value, weights: Value) -> Value | None:
+    primitive = x.primitive
+    if isinstance(primitive, Densify):
+        return x.operands[0] @ weights
+    repeated = isinstance(primitive, BroadcastRows) or (
+        isinstance(primitive, GatherRows) and isinstance(primitive.rows, Owner)
+    )
+    if not (repeated or is_sparse_at_source(x)):
+        return None
+    shape, vectors = (*x.shape[:-1], weights.shape[1]), _vector_operands(x)
+    operands = [operand @ weights if n in vectors else _resized(operand, shape) for n, operand in enumerate(x.operands)]
+    if isinstance(primitive, Reshape | Broadcast):
+        primitive = type(primitive)(shape)
+    elif isinstance(primitive, Regroup):
+        primitive = Regroup(x.space, shape)
+    return x.build.apply(primitive, *operands)
+
+
+def is_sparse_at_source(x: Value) -> bool:
+    level = {x.number: x}
+    for _ in range(_FURTHEST):
+        if any(isinstance(value.primitive, Densify) for value in level.values()):
+            return True
+        # A later operand would close a cycle, around which no product can be moved.
+        operands = (y.operands[n] for y in level.values() for n in _vector_operands(y) if y.node.operands[n] < y.number)
+        level = {operand.number: operand for operand in operands}
+    return False
+
+
+def _vector_operands(x: Value) -> tuple[int, ...]:
+    """The positions of the operands of whose vectors (along the last axis) those of `x` are a linear combination."""
+    last, operands = len(x.shape) - 1, x.operands
+    if not operands or operands[0].shape[-1:] != x.shape[-1:]:
+        return ()
+    match x.primitive:
+        case GatherRows() | BroadcastRows() | Regroup() | Reshape() | Broadcast() | ReduceRows("add") | Map("neg"):
+            return (0,)
+        case Slice(axis) | Concat(axis) if axis != last:
+            return tuple(range(len(operands)))
+        case Transpose(order) if order[-1] == last:
+            return (0,)
+        case Reduce("add", axes) if last not in axes:
+            return (0,)
+        case Map("add" | "sub"):
+            return (0, 1)
+        case Map("select") if _is_one_per_vector(operands[0]):
+            return (1, 2)
+        case Map("mul" | "div") if _is_one_per_vector(operands[1]):
+            return (0,)
+        case Map("mul") if _is_one_per_vector(operands[0]):
+            return (1,)
+    return ()
+
+
+def _is_one_per_vector(x: Value) -> bool:
+    return x.constant is not None or (isinstance(x.primitive, Broadcast) and x.operands[0].shape[-1] == 1)
+
+
+def _resized(x: Value, shape: Shape) -> Value:
+    if x.constant is not None:
+        return x.build.fill(x.constant, x.type.with_shape(shape))
+    return x.operands[0].broadcast_to(shape)
