@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-
 from plait.backends.cpu.assembly import INT, POINTER, Module, Pointer, Term, Variable
 from plait.backends.cpu.packing import panel_width, write_pack_panels, write_pack_strips, write_pack_transposed
 from plait.backends.cpu.routine import Routine
@@ -11,15 +9,11 @@ from plait.backends.cpu.target import Target
 from plait.backends.cpu.tiles import Tiles, either, null
 from plait.ir.types import DType
 
-DEPTH_BLOCK = int(os.environ.get("KC", 256))
+DEPTH_BLOCK = 512
 """The rows of a panel that tiles share before moving on."""
-LEFT_BLOCK_BYTES = int(os.environ.get("LB", 384)) * 1024
+LEFT_BLOCK_BYTES = 384 * 1024
 """The part of the left operand that stays in the second-level cache while all panels pass by."""
-OUTER_DEPTH, OUTER_WIDTH, OUTER_HEIGHT = (
-    int(os.environ.get("OD", 256)),
-    int(os.environ.get("OW", 1024)),
-    int(os.environ.get("OH", 258)),
-)
+OUTER_DEPTH, OUTER_WIDTH, OUTER_HEIGHT = 384, 1024, 132
 """The blocks that `multiply_transposed` packs."""
 
 
