@@ -1,5 +1,32 @@
 """Operations on images: convolution, pooling and normalisation."""
 
-from plait.ops.spatial.convolutions import convolution
+from plait.ops.spatial.batch_norm import batch_normalization
+from plait.ops.spatial.convolutions import convolution, convolution_transpose
+from plait.ops.spatial.cropping import crop_automatic, crop_automatic_with_ancestors, crop_manual
+from plait.ops.spatial.normalizers import (
+    image_scaler,
+    local_response_normalization,
+    mean_variance_normalization,
+    per_dim_mean_variance_normalize,
+)
+from plait.ops.spatial.pools import AVG_POOLING, MAX_POOLING, MAX_UNPOOLING, pooling, unpooling
+from plait.ops.spatial.regions import roipooling
 
-__all__ = ["convolution"]
+__all__ = [
+    "AVG_POOLING",
+    "MAX_POOLING",
+    "MAX_UNPOOLING",
+    "batch_normalization",
+    "convolution",
+    "convolution_transpose",
+    "crop_automatic",
+    "crop_automatic_with_ancestors",
+    "crop_manual",
+    "image_scaler",
+    "local_response_normalization",
+    "mean_variance_normalization",
+    "per_dim_mean_variance_normalize",
+    "pooling",
+    "roipooling",
+    "unpooling",
+]

@@ -1,128 +1,54 @@
-"""Convolution."""
+"""Convolution, as users call it."""
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 from plait.graph.dimensions import INFERRED
 from plait.graph.function import Function, apply
-from plait.graph.lowering import Lowering
-from plait.graph.operation import Operand, Operation
-from plait.ir.errors import ShapeError, UnsupportedError, entry_point
-from plait.ir.primitives.convolution import Correlate
-from plait.ir.primitives.shapes import Lattice, Place, Strided
-from plait.ir.sizes import Extent, Shape, row_major_strides, volume
-from plait.ir.value import Value
+from plait.graph.operation import Operation
+from plait.ir.errors import ArgumentError, ShapeError, UnsupportedError, entry_point
+from plait.ops.shapes import reshape
+from plait.ops.spatial.composing import block, known_shape
+from plait.ops.spatial.filters import UNSPECIFIED, Convolution, ConvolutionTranspose
+from plait.ops.spatial.sequential import SequenceConvolution
+from plait.ops.spatial.windows import Sliding, flags, whole_numbers
 from plait.runtime.batches import Dims
 
 
-@dataclass(frozen=True)
-class Window:
-    """How a window slides along one axis: `count` positions, the first starting `before` cells ahead of the data."""
-
-    size: int
-    stride: int
-    dilation: int
-    before: Extent
-    count: Extent
-
-    @staticmethod
-    def over(length: Extent, size: int, stride: int, dilation: int, padded: bool) -> Window:
-        """Automatic padding centres the windows on the data, which is not always TensorFlow's SAME."""
-        reach = (size - 1) * dilation
-        if not padded:
-            return Window(size, stride, dilation, 0, (length - reach - 1) // stride + 1)
-        count = (length + stride - 1) // stride
-        return Window(size, stride, dilation, reach // 2 - (length - 1 - (count - 1) * stride) // 2, count)
+def _settings(strides: Any, sharing: Any, auto_padding: Any, dilation: Any, reduction_rank: int) -> Sliding:
+    if not all(flags("sharing", sharing)):
+        raise UnsupportedError("sharing=False, a separate kernel for each position, is not supported")
+    if reduction_rank not in (0, 1):
+        raise ArgumentError(f"reduction_rank must be 1, or 0 for data without channels, not {reduction_rank!r}")
+    steps, gaps = whole_numbers("strides", strides), whole_numbers("dilation", dilation)
+    return Sliding(steps, flags("auto_padding", auto_padding), dilation=gaps)
 
 
-def _dot(left: Sequence[Extent], right: Sequence[Extent]) -> Extent:
-    return sum(a * b for a, b in zip(left, right, strict=True))
+def _rank(kernel: Dims | None, image: Dims | None, reduction_rank: int, sequential: bool = False) -> int | None:
+    """How many axes the kernel slides along, channels and time included. None if it is too early to tell."""
+    if image is not None:
+        rank = len(image) + 1 - reduction_rank + sequential
+        fits = kernel is None or len(kernel) + 1 - reduction_rank - rank in (0, 1)
+        return rank if fits and rank > sequential else None
+    return None if kernel is None else len(kernel) - reduction_rank
 
 
-def correlate(x: Value, kernel: Value, windows: Sequence[Window], groups: int) -> Value:
-    """Slide a kernel (outputs, channels / groups, *sizes) over x (channels, *lengths).
-
-    The image is padded, and split into one plane for each phase of the strides. Each tap is then one offset.
-    """
-    (channels, *lengths), outputs = x.shape, kernel.shape[0]
-    # A spare stride on both sides keeps the data inside, whatever the rounding and even if `before` is negative.
-    margins = [int(w.stride > 1) for w in windows]
-    plane = tuple(
-        w.count + (w.size - 1) * w.dilation // w.stride + 2 * m for w, m in zip(windows, margins, strict=True)
-    )
-    padded: Shape = (channels, *(n * w.stride for n, w in zip(plane, windows, strict=True)))
-    steps = row_major_strides(padded)
-    if list(padded[1:]) != lengths:
-        corner = _dot([w.before + m * w.stride for w, m in zip(windows, margins, strict=True)], steps[1:])
-        x = x.apply(Place(Lattice(x.shape, steps, corner), padded))
-    phases = tuple(w.stride for w in windows)
-    if any(margins):
-        coarse = tuple(step * w.stride for step, w in zip(steps[1:], windows, strict=True))
-        x = x.apply(Strided(Lattice((channels, *phases, *plane), (*steps, *coarse))))
-    within, across = row_major_strides(plane), row_major_strides((*phases, volume(plane)))[:-1]
-    offsets = []
-    for taps in itertools.product(*(range(0, w.size * w.dilation, w.dilation) for w in windows)):
-        whole, phase = zip(*(divmod(tap, w.stride) for tap, w in zip(taps, windows, strict=True)), strict=True)
-        offsets.append(_dot(phase, across) + _dot(whole, within) + _dot(margins, within))
-    length = _dot([w.count - 1 for w in windows], within) + 1
-    image = x.reshape((groups, channels // groups, volume((*phases, *plane))))
-    y = image.apply(
-        Correlate(tuple(offsets), length), kernel.reshape((groups, outputs // groups, channels // groups, len(offsets)))
-    )
-    return y.apply(Strided(Lattice((outputs, *(w.count for w in windows)), (length, *within))))
+def _without_channel_padding(sliding: Sliding, rank: int) -> Sliding:
+    """Settings that leave the channels alone, unless they have a stride of their own."""
+    spread = sliding.spread(rank - 1, rank)
+    return spread if len(sliding.strides) == rank else replace(spread, auto_padding=(False, *spread.auto_padding[1:]))
 
 
-def per_axis(values: Sequence[Any], rank: int) -> tuple[Any, ...]:
-    """The settings for the last `rank` axes. The first of too few is repeated."""
-    return ((values[0],) * rank + tuple(values))[-rank:]
+def _with_one_channel(
+    op_name: str, operation: Operation, kernel: Any, kernel_axis: int, image: Any, name: str
+) -> Function:
+    def body(weights: Any, x: Any) -> Function:
+        return apply(operation, reshape(weights, (1,), kernel_axis, kernel_axis), reshape(x, (1,), 0, 0))
 
-
-@dataclass(frozen=True)
-class Convolution(Operation):
-    """Operands: a kernel (outputs, channels / groups, *window), and an image (channels, *lengths)."""
-
-    strides: tuple[int, ...]
-    auto_padding: tuple[bool, ...]
-    dilation: tuple[int, ...]
-    groups: int
-
-    def _windows(self, sizes: Sequence[Any], lengths: Sequence[Extent]) -> list[Window]:
-        settings = (per_axis(values, len(sizes)) for values in (self.strides, self.dilation, self.auto_padding))
-        return [Window.over(*each) for each in zip(lengths, sizes, *settings, strict=True)]
-
-    def shape(self, *operands: Operand) -> Dims:
-        kernel, image = operands
-        if len(kernel.shape) != len(image.shape) + 1 or len(image.shape) < 2:
-            raise ShapeError(f"convolution cannot slide a kernel of shape {kernel.shape} over shape {image.shape}")
-        if kernel.shape[1] == INFERRED and image.shape[0] >= 0:
-            kernel.settle((kernel.shape[0], image.shape[0] // self.groups, *kernel.shape[2:]))
-        if kernel.shape[1] * self.groups != image.shape[0] or kernel.shape[0] % self.groups:
-            raise ShapeError(
-                f"the kernel is for {kernel.shape[1] * self.groups} channels, and the image has {image.shape[0]}"
-            )
-        counts = [
-            w.count if n >= 0 else n
-            for n, w in zip(image.shape[1:], self._windows(kernel.shape[2:], image.shape[1:]), strict=True)
-        ]
-        if any(
-            n >= 0 and isinstance(count, int) and count < 1 for n, count in zip(image.shape[1:], counts, strict=True)
-        ):
-            raise ShapeError(
-                f"a window of {kernel.shape[2:]} does not fit an image of {image.shape[1:]}",
-                hint="Pad the image, or use a smaller window.",
-            )
-        return (kernel.shape[0], *(count for count in counts if isinstance(count, int)))
-
-    def lower(self, context: Lowering, *operands: Value) -> Value:
-        kernel, image = operands
-        windows = self._windows(kernel.shape[2:], image.shape[1:])
-        for window in windows:
-            context.build.require(1, window.count, "the window does not fit the image", at_most=True)
-        return correlate(image, kernel, windows, self.groups)
+    return block(op_name, body, kernel, image, name=name)
 
 
 @entry_point
@@ -130,8 +56,8 @@ def convolution(
     convolution_map: Any,
     operand: Any,
     strides: Any = (1,),
-    sharing: Sequence[bool] = (True,),
-    auto_padding: Sequence[bool] = (True,),
+    sharing: Sequence[bool] = [True],
+    auto_padding: Sequence[bool] = [True],
     sequential: bool = False,
     dilation: Any = (1,),
     reduction_rank: int = 1,
@@ -139,8 +65,68 @@ def convolution(
     max_temp_mem_size_in_samples: int = 0,
     name: str = "",
 ) -> Function:
-    """Slide a kernel (outputs, channels, *window) over an image (channels, *lengths), without flipping it."""
-    if sequential or reduction_rank != 1 or not all(sharing):
-        raise UnsupportedError("convolution does not support sequential, reduction_rank or sharing")
-    steps, gaps = (tuple(n) if isinstance(n, list | tuple) else (n,) for n in (strides, dilation))
-    return apply(Convolution(steps, tuple(auto_padding), gaps, groups), convolution_map, operand, name=name)
+    """Slide a kernel (filters, channels, *window) over an image (channels, *lengths), without flipping it.
+
+    `strides`, `auto_padding` and `dilation` have a value for each axis of the image; if there are too few, the first
+    repeats. The kernel slides along padded channels too, so pass `auto_padding=[False, True, True]` for an ordinary
+    padded convolution. A kernel whose number of channels is inferred needs no such care.
+
+    With `groups`, each group of filters sees its own share of the channels. With `reduction_rank=0`, neither operand
+    has an axis of channels. With `sequential`, the window's first axis runs along the sequence. A sparse image is
+    never made dense. `max_temp_mem_size_in_samples` is ignored.
+    """
+    sliding = _settings(strides, sharing, auto_padding, dilation, reduction_rank)
+    kernel, image = known_shape(convolution_map), known_shape(operand)
+    (groups,), rank = whole_numbers("groups", [groups]), _rank(kernel, image, reduction_rank, sequential)
+    if kernel is None or rank is None:
+        if sequential or not reduction_rank:
+            raise _unrelated("convolution", kernel, image)
+        return apply(Convolution(sliding, groups), convolution_map, operand, name=name)
+    window = kernel[-rank:] if reduction_rank else (1, *kernel[len(kernel) + 1 - rank :])
+    if window[0] == INFERRED or not reduction_rank:
+        sliding = _without_channel_padding(sliding, rank)
+    if window[0] == INFERRED and image and image[0] >= 0 and groups > 0:
+        window = (image[0] // groups, *window[1:])
+    whole = Convolution(sliding.spread(rank, rank), groups, window)
+    operation = SequenceConvolution(whole, window[1]) if sequential else whole
+    if reduction_rank:
+        return apply(operation, convolution_map, operand, name=name)
+    return _with_one_channel("Convolution", operation, convolution_map, len(kernel) + 1 - rank, operand, name)
+
+
+@entry_point
+def convolution_transpose(
+    convolution_map: Any,
+    operand: Any,
+    strides: Any = (1,),
+    sharing: Sequence[bool] = [True],
+    auto_padding: Sequence[bool] = [True],
+    output_shape: Any = None,
+    dilation: Any = (1,),
+    reduction_rank: int = 1,
+    max_temp_mem_size_in_samples: int = 0,
+    name: str = "",
+) -> Function:
+    """The transpose of `convolution`, which enlarges an image. The kernel is (channels, filters, *window).
+
+    An axis of n elements grows to `(n - 1) * stride + window`, or with padding to `(n - 1) * stride + 1`.
+    `output_shape` may ask for any other shape that the same convolution would shrink to the operand's.
+    """
+    sliding = _settings(strides, sharing, auto_padding, dilation, reduction_rank)
+    kernel, image = known_shape(convolution_map), known_shape(operand)
+    result = UNSPECIFIED if output_shape is None else whole_numbers("output_shape", output_shape)
+    if (rank := _rank(kernel, image, reduction_rank)) is None or kernel is None:
+        raise _unrelated("convolution_transpose", kernel, image)
+    operation = ConvolutionTranspose(_without_channel_padding(sliding, rank), 1, (1, *kernel)[-rank:], result)
+    if reduction_rank:
+        return apply(operation, convolution_map, operand, name=name)
+    return _with_one_channel("ConvolutionTranspose", operation, convolution_map, 0, operand, name)
+
+
+def _unrelated(title: str, kernel: Dims | None, image: Dims | None) -> ShapeError:
+    if kernel is None:
+        return ShapeError(f"{title} needs the kernel's shape", hint="Give its placeholder a shape.")
+    return ShapeError(
+        f"{title} cannot slide a kernel of shape {kernel} over an image of shape {image}",
+        hint="The image needs an axis of channels, unless reduction_rank is 0, and one for each axis of the window.",
+    )

@@ -1,0 +1,119 @@
+"""Lowering a convolution, by whichever method suits its operands."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import cast
+
+from plait.ir.primitives.convolution import Correlate
+from plait.ir.primitives.products import Densify
+from plait.ir.primitives.rows import GatherRows
+from plait.ir.primitives.shapes import Lattice, Place, Reshape, Strided
+from plait.ir.primitives.sparse_windows import SparsePatches
+from plait.ir.sizes import Shape, row_major_strides, typical, volume
+from plait.ir.types import NONE
+from plait.ir.value import Value
+from plait.ops.spatial.windows import Window, dot, patches
+
+_MOST_WASTE = 3
+"""`Correlate` also computes the positions between the end of one line of results and the start of the next."""
+
+
+def convolve(image: Value, kernel: Value, windows: Sequence[Window], groups: int) -> Value:
+    """Slide a kernel (outputs, channels / groups, *sizes) over an image, with a window for each of its axes."""
+    outputs, channels = kernel.shape[0], windows[0]
+    if (channels.count, channels.before, channels.size, channels.dilation) != (1, 0, image.shape[0], 1):
+        # The kernel slides along the channels too, so they are one more axis of an image with one channel.
+        kernel = _without_groups(kernel, groups)
+        kernel, image = kernel.reshape((outputs, 1, *kernel.shape[1:])), image.reshape((1, *image.shape))
+        y = convolve(image, kernel, [Window(1, 1, 1, 0, 1, (0, 0)), *windows], 1)
+        return y.reshape((outputs * channels.count, *y.shape[2:]))
+    if kernel.space != NONE:
+        return _multiply_rows(image, kernel, windows, groups)
+    if (y := _multiply_sparse(image, kernel, windows, groups)) is not None:
+        return y
+    if groups == 1 and (len(windows) == 1 or _is_wasteful(windows[1:])):
+        return _multiply_patches(image, kernel, windows)
+    return _correlate(image, kernel, windows[1:], groups)
+
+
+def _without_groups(kernel: Value, groups: int) -> Value:
+    """The equivalent kernel for all channels, which is block-diagonal."""
+    if groups == 1:
+        return kernel
+    outputs, channels, *sizes = kernel.shape
+    each, line = outputs // groups, volume(kernel.shape[1:])
+    blocks = Lattice((groups, each, line), ((each * groups + 1) * line, groups * line, 1))
+    return kernel.reshape(blocks.shape).apply(Place(blocks, (outputs, channels * groups, *sizes)))
+
+
+def _multiply_rows(image: Value, kernel: Value, windows: Sequence[Window], groups: int) -> Value:
+    outputs, depth, counts = kernel.shape[0], volume(kernel.shape[1:]), [w.count for w in windows[1:]]
+    cells = patches(image, windows).reshape((groups, 1, depth, volume(counts)))
+    return (cells * kernel.reshape((groups, outputs // groups, depth, 1))).sum([2]).reshape((outputs, *counts))
+
+
+def _multiply_patches(image: Value, kernel: Value, windows: Sequence[Window]) -> Value:
+    outputs, depth, counts = kernel.shape[0], volume(kernel.shape[1:]), [w.count for w in windows[1:]]
+    weights = kernel.reshape((outputs, depth)).transpose((1, 0))
+    if not counts:
+        return image @ weights
+    cells = patches(image, windows, taps_last=True).reshape((volume(counts), depth))
+    return (cells @ weights).transpose((1, 0)).reshape((outputs, *counts))
+
+
+def _multiply_sparse(image: Value, kernel: Value, windows: Sequence[Window], groups: int) -> Value | None:
+    """None unless the image is a sparse value that was at most reshaped, or moved between rows."""
+    source, moves = image, []
+    while isinstance(source.primitive, Reshape | GatherRows) and source.operands[0].number < source.number:
+        moves += [source.primitive] * isinstance(source.primitive, GatherRows)
+        source = source.operands[0]
+    if not isinstance(source.primitive, Densify):
+        return None
+    sizes, counts, before, strides, dilation = zip(
+        *((w.size, w.count, w.before, w.stride, w.dilation) for w in windows), strict=True
+    )
+    cells = source.operands[0].apply(SparsePatches(image.shape, sizes, counts, before, strides, dilation))
+    y = cells @ _without_groups(kernel, groups).reshape((kernel.shape[0], volume(sizes))).transpose((1, 0))
+    for move in reversed(moves):
+        y = y.apply(move)
+    return y.transpose((1, 0)).reshape((kernel.shape[0], *counts[1:]))
+
+
+def _plane(windows: Sequence[Window]) -> Shape:
+    # A spare stride on both sides keeps the data inside, whatever the rounding and even if `before` is negative.
+    return tuple(w.count + w.reach // w.stride + 2 * (w.stride > 1) for w in windows)
+
+
+def _is_wasteful(windows: Sequence[Window]) -> bool:
+    computed = dot([w.count - 1 for w in windows], row_major_strides(_plane(windows))) + 1
+    wanted = typical(volume(w.count for w in windows))
+    return wanted == 1 or typical(computed) > _MOST_WASTE * wanted
+
+
+def _correlate(x: Value, kernel: Value, windows: Sequence[Window], groups: int) -> Value:
+    """The image is padded, and split into one plane for each phase of the strides. Each tap is then one offset."""
+    (channels, *lengths), outputs = x.shape, kernel.shape[0]
+    margins, plane = [int(w.stride > 1) for w in windows], _plane(windows)
+    padded: Shape = (channels, *(n * w.stride for n, w in zip(plane, windows, strict=True)))
+    steps = row_major_strides(padded)
+    if list(padded[1:]) != lengths:
+        corner = dot([w.before + m * w.stride for w, m in zip(windows, margins, strict=True)], steps[1:])
+        x = x.apply(Place(Lattice(x.shape, steps, corner), padded))
+    phases = tuple(w.stride for w in windows)
+    if any(margins):
+        coarse = tuple(step * w.stride for step, w in zip(steps[1:], windows, strict=True))
+        x = x.apply(Strided(Lattice((channels, *phases, *plane), (*steps, *coarse))))
+    within, across = row_major_strides(plane), row_major_strides((*phases, volume(plane)))[:-1]
+    offsets = []
+    for taps in itertools.product(*(range(0, cast(int, w.reach) + 1, w.dilation) for w in windows)):
+        whole = [tap // w.stride + m for tap, w, m in zip(taps, windows, margins, strict=True)]
+        phase = [tap % w.stride for tap, w in zip(taps, windows, strict=True)]
+        offsets.append(dot(phase, across) + dot(whole, within))
+    length = dot([w.count - 1 for w in windows], within) + 1
+    image = x.reshape((groups, channels // groups, volume((*phases, *plane))))
+    y = image.apply(
+        Correlate(tuple(offsets), length), kernel.reshape((groups, outputs // groups, channels // groups, len(offsets)))
+    )
+    return y.apply(Strided(Lattice((outputs, *(w.count for w in windows)), (length, *within))))
