@@ -9,7 +9,7 @@ from typing import TypeAlias
 from plait.compiler.buffers import Access, Buffer
 from plait.compiler.expressions import Apply, Entry, Expression, Literal, Load, Position
 from plait.compiler.materialize import SAME_MEMORY, SAME_ROW_ORDER, Materialization, split_axes
-from plait.ir.primitives.maps import Cast, Map, StopGradient
+from plait.ir.primitives.maps import Cast, Map, Mark, StopGradient
 from plait.ir.primitives.rows import BroadcastRows, GatherRows, Regroup
 from plait.ir.primitives.shapes import Broadcast, Reshape, Slice, Strided, Transpose
 from plait.ir.primitives.sources import Fill, Iota, RowIndex, SizeOf
@@ -98,7 +98,7 @@ class Inliner:
         node = self._program[number]
         before = self._program[node.operands[0]].type.shape
         match node.primitive:
-            case StopGradient():
+            case StopGradient() | Mark():
                 return index
             case Transpose(order):
                 return tuple(index[order.index(axis)] for axis in range(len(order)))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from plait.compiler.options import Options
 from plait.ir.primitives.functions import FUNCTIONS
-from plait.ir.primitives.maps import Cast, Map, StopGradient
+from plait.ir.primitives.maps import Cast, Map, Mark, StopGradient
 from plait.ir.primitives.products import Outer, Product
 from plait.ir.primitives.reductions import Reduce, ReduceRows
 from plait.ir.primitives.rows import BroadcastRows, GatherRows, Regroup, shift_of
@@ -14,12 +14,13 @@ from plait.ir.program import Program
 from plait.ir.sizes import Extent, Shape, typical
 from plait.ir.tables import Owner
 
+_IDENTITIES = (StopGradient, Mark)
 ARITHMETIC = (Map, Cast)
-VIEWS = (Reshape, Transpose, Broadcast, Slice, Strided, BroadcastRows, GatherRows, Regroup, StopGradient)
+VIEWS = (Reshape, Transpose, Broadcast, Slice, Strided, BroadcastRows, GatherRows, Regroup, *_IDENTITIES)
 GENERATED = (Fill, Iota, RowIndex, SizeOf)
 ACCUMULATING = (Reduce, ReduceRows, Concat, Place)
-SAME_MEMORY = (Reshape, StopGradient, Regroup)
-SAME_ROW_ORDER = (Reshape, StopGradient, GatherRows, BroadcastRows)
+SAME_MEMORY = (Reshape, *_IDENTITIES, Regroup)
+SAME_ROW_ORDER = (Reshape, *_IDENTITIES, GatherRows, BroadcastRows)
 
 _LARGEST_COST = 200
 _DEEPEST = 48
@@ -101,7 +102,7 @@ class Materialization:
             merges = split_axes(self.program[node.operands[0]].type.shape, primitive.shape) is None
             views = SAME_ROW_ORDER if merges else None
         elif isinstance(primitive, Product | Outer):
-            views = (Reshape, StopGradient, Regroup, Slice, Transpose)
+            views = (*SAME_MEMORY, Slice, Transpose)
         elif isinstance(primitive, Regroup) or not isinstance(primitive, (*ARITHMETIC, *VIEWS, *ACCUMULATING)):
             views = SAME_MEMORY
         for operand in node.operands if views is not None else ():

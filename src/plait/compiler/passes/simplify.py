@@ -10,7 +10,7 @@ from plait.compiler.passes.early_products import early_product
 from plait.ir.builder import Builder
 from plait.ir.primitives.base import Primitive
 from plait.ir.primitives.functions import FUNCTIONS
-from plait.ir.primitives.maps import Cast, Map, StopGradient
+from plait.ir.primitives.maps import Cast, Map, Mark, StopGradient
 from plait.ir.primitives.products import Densify, Outer, Product
 from plait.ir.primitives.rows import BroadcastRows, GatherRows, Regroup
 from plait.ir.primitives.shapes import Broadcast, Concat, Place, Reshape, Slice, Strided, Transpose
@@ -41,6 +41,8 @@ def _simpler(primitive: Primitive, operands: tuple[Value, ...]) -> Value | None:
     match primitive, x.primitive:
         case Map(), _:
             return _simpler_map(primitive, operands) or _map_before_broadcast(primitive, operands)
+        case Mark(), _:
+            return x
         case Reshape(shape) | Broadcast(shape), _ if shape == x.shape:
             return x
         case (Reshape(), Reshape()) | (Broadcast(), Broadcast()):

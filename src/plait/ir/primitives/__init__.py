@@ -3,7 +3,7 @@
 | Module        | Primitives                                                              |
 |---------------|-------------------------------------------------------------------------|
 | `sources`     | Input, Fill, Iota, RowIndex, SizeOf                                     |
-| `maps`        | Map (the functions of `functions`), Cast, StopGradient                  |
+| `maps`        | Map (the functions of `functions`), Cast, StopGradient, Mark            |
 | `shapes`      | Reshape, Transpose, Broadcast, Slice, Concat, Strided, Place            |
 | `reductions`  | Reduce, ReduceRows                                                      |
 | `rows`        | BroadcastRows, GatherRows (which includes shifts), Regroup, DefineAxis  |

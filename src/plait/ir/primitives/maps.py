@@ -88,3 +88,23 @@ class StopGradient(Primitive):
 
     def is_differentiable(self, position: int) -> bool:
         return False
+
+
+@dataclass(frozen=True)
+class Mark(Primitive):
+    """The operand's value, kept apart from every equal value so that a derivative can be taken at just this one.
+
+    It has served once that derivative is built, and the simplifier removes it.
+    """
+
+    name: str
+
+    def result_type(self, *operands: Type) -> Type:
+        return operands[0]
+
+    def evaluate(self, at: Site, *operands: Array) -> Array:
+        return operands[0]
+
+    def jvp(self, result: Value, operands: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
+        assert tangents[0] is not None
+        return tangents[0]
