@@ -83,3 +83,9 @@ def test_a_sparse_input_is_not_densified_for_a_product(rearrange, monkeypatch):
     np.testing.assert_allclose(optimized, embedded.clone("share").eval(data), atol=1e-6)
     assert "multiply_transposed(in0" in text
     assert "expand" not in text
+
+
+def test_sparse_labels_do_not_multiply_the_products_of_the_output_layer():
+    x, labels = P.input_variable(8, needs_gradient=True), P.input_variable(9, is_sparse=True)
+    scores = P.tanh(x @ P.parameter((8, 8))) @ P.parameter((8, 9))
+    assert explain(P.cross_entropy_with_softmax(scores, labels), gradient=True).count("9 x 8") == 1

@@ -14,7 +14,7 @@ from plait.ir.sizes import Shape
 from plait.ir.tables import Owner
 from plait.ir.value import Value
 
-_FURTHEST = 12
+_FURTHEST = 10
 """How many operations back to look for a sparse value."""
 
 
@@ -22,10 +22,7 @@ def early_product(x: Value, weights: Value) -> Value | None:
     primitive = x.primitive
     if isinstance(primitive, Densify):
         return x.operands[0] @ weights
-    repeated = isinstance(primitive, BroadcastRows) or (
-        isinstance(primitive, GatherRows) and isinstance(primitive.rows, Owner)
-    )
-    if not (repeated or is_sparse_at_source(x)):
+    if not (_is_repeated(x) or _is_sparse_at_source(x, _FURTHEST)):
         return None
     shape, vectors = (*x.shape[:-1], weights.shape[1]), _vector_operands(x)
     operands = [operand @ weights if n in vectors else _resized(operand, shape) for n, operand in enumerate(x.operands)]
@@ -36,15 +33,25 @@ def early_product(x: Value, weights: Value) -> Value | None:
     return x.build.apply(primitive, *operands)
 
 
-def is_sparse_at_source(x: Value) -> bool:
-    level = {x.number: x}
-    for _ in range(_FURTHEST):
-        if any(isinstance(value.primitive, Densify) for value in level.values()):
-            return True
-        # A later operand would close a cycle, around which no product can be moved.
-        operands = (y.operands[n] for y in level.values() for n in _vector_operands(y) if y.node.operands[n] < y.number)
-        level = {operand.number: operand for operand in operands}
-    return False
+def _is_repeated(x: Value) -> bool:
+    primitive = x.primitive
+    return isinstance(primitive, BroadcastRows) or (
+        isinstance(primitive, GatherRows) and isinstance(primitive.rows, Owner)
+    )
+
+
+def _is_sparse_at_source(x: Value, reach: int) -> bool:
+    """Whether `x` is made of sparse values, and otherwise only of values that are cheap to multiply."""
+    if isinstance(x.primitive, Densify):
+        return True
+    operands = [x.operands[n] for n in _vector_operands(x)]
+    # A later operand would close a cycle, around which no product can be moved.
+    if not reach or any(operand.number >= x.number for operand in operands):
+        return False
+    sparse = [_is_sparse_at_source(operand, reach - 1) for operand in operands]
+    return any(sparse) and all(
+        found or y.constant == 0 or _is_repeated(y) for found, y in zip(sparse, operands, strict=True)
+    )
 
 
 def _vector_operands(x: Value) -> tuple[int, ...]:
