@@ -1,3 +1,98 @@
-"""Layers."""
+"""Layers: functions with parameters, whose input sizes are settled by their first use."""
 
-__all__: list[str] = []
+from plait.graph.axis import Axis
+from plait.graph.defaults import default_options
+from plait.graph.function import Function
+from plait.graph.variable import Constant, Parameter
+from plait.layers import sequence
+from plait.layers.blocks import GRU, LSTM, BlockFunction, ForwardDeclaration, RNNStep, RNNUnit, Stabilizer, identity
+from plait.layers.higher_order_layers import For, ResNetBlock, Sequential, SequentialClique
+from plait.layers.layers import (
+    Activation,
+    AveragePooling,
+    BatchNormalization,
+    Convolution,
+    Convolution1D,
+    Convolution2D,
+    Convolution3D,
+    ConvolutionTranspose,
+    ConvolutionTranspose1D,
+    ConvolutionTranspose2D,
+    ConvolutionTranspose3D,
+    Dense,
+    Dropout,
+    Embedding,
+    GlobalAveragePooling,
+    GlobalMaxPooling,
+    Label,
+    LayerNormalization,
+    MaxPooling,
+    MaxUnpooling,
+    SequentialConvolution,
+)
+from plait.layers.models import AttentionModel
+from plait.layers.sequence import Delay, Fold, PastValueWindow, Recurrence, RecurrenceFrom, UnfoldFrom
+from plait.layers.typing import ParameterTensor, Sequence, SequenceOver, Signature, SparseTensor, Tensor, tensor
+from plait.ops import combine, placeholder, sigmoid, splice, tanh, times
+
+__all__ = [
+    "GRU",
+    "LSTM",
+    "Activation",
+    "AttentionModel",
+    "AveragePooling",
+    "Axis",
+    "BatchNormalization",
+    "BlockFunction",
+    "Constant",
+    "Convolution",
+    "Convolution1D",
+    "Convolution2D",
+    "Convolution3D",
+    "ConvolutionTranspose",
+    "ConvolutionTranspose1D",
+    "ConvolutionTranspose2D",
+    "ConvolutionTranspose3D",
+    "Delay",
+    "Dense",
+    "Dropout",
+    "Embedding",
+    "Fold",
+    "For",
+    "ForwardDeclaration",
+    "Function",
+    "GlobalAveragePooling",
+    "GlobalMaxPooling",
+    "Label",
+    "LayerNormalization",
+    "MaxPooling",
+    "MaxUnpooling",
+    "Parameter",
+    "ParameterTensor",
+    "PastValueWindow",
+    "RNNStep",
+    "RNNUnit",
+    "Recurrence",
+    "RecurrenceFrom",
+    "ResNetBlock",
+    "Sequence",
+    "SequenceOver",
+    "Sequential",
+    "SequentialClique",
+    "SequentialConvolution",
+    "Signature",
+    "SparseTensor",
+    "Stabilizer",
+    "Tensor",
+    "UnfoldFrom",
+    "combine",
+    "default_options",
+    "identity",
+    "placeholder",
+    "sequence",
+    "sigmoid",
+    "splice",
+    "tanh",
+    "tensor",
+    "times",
+]

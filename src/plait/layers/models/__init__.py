@@ -1,0 +1,5 @@
+"""Layers that are whole parts of a model."""
+
+from plait.layers.models.attention import AttentionModel
+
+__all__ = ["AttentionModel"]
