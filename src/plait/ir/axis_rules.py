@@ -91,7 +91,11 @@ class Repeated(AxisRule):
         counts = np.zeros(parent.rows, np.int64)
         ends = np.cumsum(parent.lengths)
         for begin, end in zip(ends - parent.lengths, ends, strict=True):
-            so_far = np.maximum.accumulate(np.ceil(np.cumsum(wanted[begin:end])).clip(min=0))
+            running = np.cumsum(wanted[begin:end])
+            rounding = np.minimum(
+                running * np.finfo(data.dtype).eps, 0.5
+            )  # Ten times 1.2 in float32 is a hair over 12.
+            so_far = np.maximum.accumulate(np.ceil(running - rounding).clip(min=0))
             counts[begin:end] = np.diff(so_far, prepend=0)
         totals = np.concatenate([[0], np.cumsum(counts)])
         return totals[ends] - totals[ends - parent.lengths], np.repeat(_steps_within(parent.lengths), counts)
