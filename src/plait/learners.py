@@ -1,22 +1,52 @@
-"""Learners and schedules."""
+"""Learners, which update parameters from their gradients, and schedules for their settings."""
 
+from plait.train.custom_learners import UserLearner, universal
 from plait.train.learner import Learner
-from plait.train.learners import adam, sgd
+from plait.train.learners import (
+    adadelta,
+    adagrad,
+    adam,
+    default_unit_gain_value,
+    fsadagrad,
+    momentum_sgd,
+    nesterov,
+    rmsprop,
+    set_default_unit_gain_value,
+    sgd,
+)
 from plait.train.schedules import (
     IGNORE,
+    UnitType,
     learning_parameter_schedule,
     learning_parameter_schedule_per_sample,
+    learning_rate_schedule,
     momentum_as_time_constant_schedule,
     momentum_schedule,
+    momentum_schedule_per_sample,
+    training_parameter_schedule,
 )
 
-__all__: list[str] = [
+__all__ = [
     "IGNORE",
     "Learner",
+    "UnitType",
+    "UserLearner",
+    "adadelta",
+    "adagrad",
     "adam",
+    "default_unit_gain_value",
+    "fsadagrad",
     "learning_parameter_schedule",
     "learning_parameter_schedule_per_sample",
+    "learning_rate_schedule",
     "momentum_as_time_constant_schedule",
     "momentum_schedule",
+    "momentum_schedule_per_sample",
+    "momentum_sgd",
+    "nesterov",
+    "rmsprop",
+    "set_default_unit_gain_value",
     "sgd",
+    "training_parameter_schedule",
+    "universal",
 ]

@@ -1,3 +1,5 @@
-"""Eval."""
+"""Measuring a model on test data."""
 
-__all__: list[str] = []
+from plait.eval.evaluator import Evaluator
+
+__all__ = ["Evaluator"]

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, TypeAlias
 
 from plait.ir.value import Value
+
+Step: TypeAlias = tuple[Value, Sequence[Value]]
+"""What to subtract from the parameter, and the new states."""
 
 
 @dataclass(frozen=True)
@@ -17,21 +20,22 @@ class Settings:
     momentum: Value
     variance_momentum: Value
     gain: Value
-    samples: Value
     count: Value
     """The rule's own counter, after this update."""
 
 
 class Rule:
-    """`states` arrays like the parameter start at zero. They are in the order of a checkpoint."""
-
     states: ClassVar[int] = 0
+    """How many arrays like the parameter it keeps. They start at zero, and are in the order of a checkpoint."""
+    spare_states: ClassVar[int] = 0
+    """How many more a checkpoint may hold: CNTK saves its scratch space when it runs on a GPU."""
+    counts: ClassVar[bool] = False
+    """Whether it uses `Settings.count`."""
 
     def advance(self, count: Value, samples: Value, variance_momentum: Value) -> Value:
         return count + 1
 
-    def step(self, gradient: Value, states: Sequence[Value], now: Settings) -> tuple[Value, Sequence[Value]]:
-        """What to subtract from the parameter, and the new states."""
+    def step(self, gradient: Value, states: Sequence[Value], now: Settings) -> Step:
         raise NotImplementedError
 
 
@@ -40,25 +44,95 @@ def scaled(x: Value, factor: Value) -> Value:
 
 
 class Descent(Rule):
-    def step(self, gradient: Value, states: Sequence[Value], now: Settings) -> tuple[Value, Sequence[Value]]:
+    def step(self, gradient: Value, states: Sequence[Value], now: Settings) -> Step:
         return scaled(gradient, now.rate), ()
 
 
+@dataclass(frozen=True)
 class Momentum(Rule):
+    looks_ahead: bool
     states = 1
 
-    def step(self, gradient: Value, states: Sequence[Value], now: Settings) -> tuple[Value, Sequence[Value]]:
-        velocity = scaled(states[0], now.momentum) + scaled(gradient, now.gain * now.rate)
-        return velocity, [velocity]
+    def step(self, gradient: Value, states: Sequence[Value], now: Settings) -> Step:
+        push = scaled(gradient, now.gain * now.rate)
+        velocity = scaled(states[0], now.momentum) + push
+        return scaled(velocity, now.momentum) + push if self.looks_ahead else velocity, [velocity]
+
+
+@dataclass(frozen=True)
+class AdaGrad(Rule):
+    normalizes: bool
+    states = spare_states = 1
+
+    def step(self, gradient: Value, states: Sequence[Value], now: Settings) -> Step:
+        squares = states[0] + gradient * gradient
+        factor, rate = 1 / (squares + 1e-16).map("sqrt"), now.rate.cast(gradient.dtype)
+        if self.normalizes:
+            # An element that has had no gradient has a factor of 1e8. In the mean, it would stop all the others.
+            total = squares.select(factor, 0).total()
+            rate = total.select(rate * squares.map("not_equal", 0).total() / total, 0)
+        return gradient * factor * rate, [squares]
+
+
+@dataclass(frozen=True)
+class RMSProp(Rule):
+    decay: float
+    increase: float
+    decrease: float
+    largest: float
+    smallest: float
+    normalizes: bool
+    states, spare_states, counts = 3, 1, True
+
+    def step(self, gradient: Value, states: Sequence[Value], now: Settings) -> Step:
+        is_first, square = now.count.map("equal", 1).cast(gradient.dtype), gradient * gradient
+        variance = is_first.select(square, states[0]) * self.decay + square * (1 - self.decay)
+        sign, size = gradient.map("greater", 0) - gradient.map("less", 0), is_first.select(0.02, states[2])
+        grown, shrunk = (
+            (size * self.increase).map("min", self.largest),
+            (size * self.decrease).map("max", self.smallest),
+        )
+        size = (sign * states[1]).map("greater", 0).select(grown, shrunk)
+        factor, rate = size / (variance + 1e-6).map("sqrt"), now.rate.cast(gradient.dtype)
+        if self.normalizes:
+            rate = rate * factor.type.size / factor.total()
+        return gradient * factor * rate, [variance, sign, size]
+
+
+@dataclass(frozen=True)
+class AdaDelta(Rule):
+    decay: float
+    epsilon: float
+    states = 2
+
+    def step(self, gradient: Value, states: Sequence[Value], now: Settings) -> Step:
+        variance = states[0] * self.decay + gradient * gradient * (1 - self.decay)
+        delta = gradient * (states[1] + self.epsilon).map("sqrt") / (variance + self.epsilon).map("sqrt")
+        return scaled(delta, now.rate), [variance, states[1] * self.decay + delta * delta * (1 - self.decay)]
+
+
+class FSAdaGrad(Rule):
+    """Its counter is the smoothed number of samples."""
+
+    states, counts = 2, True
+
+    def advance(self, count: Value, samples: Value, variance_momentum: Value) -> Value:
+        return count * variance_momentum + samples * (1 - variance_momentum)
+
+    def step(self, gradient: Value, states: Sequence[Value], now: Settings) -> Step:
+        variance = scaled(states[0], now.variance_momentum) + scaled(gradient * gradient, 1 - now.variance_momentum)
+        factor = (now.count.map("sqrt").cast(gradient.dtype) / variance.map("sqrt")).map("min", 10)
+        mean = scaled(states[1], now.momentum) + scaled(gradient * variance.select(factor, 1), now.gain)
+        return scaled(mean, now.rate), [variance, mean]
 
 
 @dataclass(frozen=True)
 class Adam(Rule):
     epsilon: float
     adamax: bool
-    states = 2
+    states, counts = 2, True
 
-    def step(self, gradient: Value, states: Sequence[Value], now: Settings) -> tuple[Value, Sequence[Value]]:
+    def step(self, gradient: Value, states: Sequence[Value], now: Settings) -> Step:
         mean = scaled(states[1], now.momentum) + scaled(gradient, now.gain)
         decayed, rate = scaled(states[0], now.variance_momentum), now.rate / (1 - now.momentum.map("pow", now.count))
         if self.adamax:

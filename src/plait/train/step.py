@@ -6,30 +6,23 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from plait.autodiff import vjp
+from plait.eval.criteria import counted_variable, total_of
 from plait.graph.evaluation import ready_to_differentiate
 from plait.graph.lowering import InputForm, Lowering
-from plait.graph.node import sources
 from plait.graph.variable import Variable
-from plait.ir.primitives.sources import Input, SizeOf
-from plait.ir.sizes import Extent
-from plait.ir.types import FLOAT64, NONE, Array, Type
-from plait.ir.value import Value, concatenate
+from plait.ir.primitives.sources import SizeOf
+from plait.ir.types import FLOAT64
+from plait.ir.value import concatenate
 from plait.runtime.executable import Executable
+from plait.train.custom_learners import UserLearner
 from plait.train.learner import Learner
 
 
-def sample_count(lowering: Lowering, criterion: Variable) -> Extent:
-    """The positions along a criterion's dynamic axes. One that is reduced to a scalar counts those beneath it."""
-    pending = {criterion: None}
-    while pending:
-        if dynamic := [x for x in pending if x.dynamic_axes]:
-            return lowering[dynamic[0]].space.rows
-        pending = {source: None for x in pending for source in sources(x)}
-    return 1
-
-
 class TrainingStep:
-    """Its first output holds the sums of the `criteria`, of which the first is the loss. Then come `outputs`."""
+    """Its first output holds the sums of the `criteria`, of which the first is the loss.
+
+    Then come `outputs`, and then the gradients for the learners that update in Python.
+    """
 
     def __init__(
         self,
@@ -38,34 +31,28 @@ class TrainingStep:
         learners: Sequence[Learner],
         forms: Mapping[Variable, InputForm],
     ) -> None:
-        lowering = Lowering([*criteria, *outputs], forms, training=True)
-        self.samples = sample_count(lowering, criteria[0])
-        self.output_types = [lowering[x].type for x in outputs]
-        totals = []
-        for criterion in criteria:
-            with lowering.build.at(criterion._node.location if criterion._node else criterion._location):
-                totals.append(lowering[criterion].total())
-        copy = ready_to_differentiate(lowering, [*totals, *(lowering[x] for x in outputs)])
-        self._build, self._arrays = copy.build, list(lowering.arrays)
-        self._positions = {id(array): position for position, array in enumerate(self._arrays)}
-        totals, results, updates = list(copy.outputs[: len(criteria)]), copy.outputs[len(criteria) :], copy.updates
+        self.user_learners = [learner for learner in learners if isinstance(learner, UserLearner)]
+        self.fused_learners = [learner for learner in learners if not isinstance(learner, UserLearner)]
+        context = Lowering([*criteria, *outputs], forms, training=True)
+        self.samples = context[counted_variable(criteria[0])].space.rows
+        self.output_types = [context[x].type for x in outputs]
+        copy = ready_to_differentiate(
+            context, [*(total_of(context, x) for x in criteria), *(context[x] for x in outputs)]
+        )
+        totals, results, build = copy.outputs[: len(criteria)], list(copy.outputs[len(criteria) :]), copy.build
+        # The optimized copy has the same inputs, so the context goes on to serve it.
+        context.build, context.updates = build, copy.updates
 
-        self._build.location = totals[0].node.location
-        parameters = [self._read(parameter._array) for learner in learners for parameter in learner.parameters]
-        gradients = iter(vjp(self._build, [(totals[0], totals[0].full(1))], parameters))
-        samples = self._build.apply(SizeOf(self.samples, FLOAT64))
-        for learner in learners:
-            with self._build.at(learner._location):
-                changes = learner._build_update(self._read, [next(gradients) for _ in learner.parameters], samples)
-            updates.update((self._positions[id(array)], value) for array, value in changes)
+        build.location = totals[0].node.location
+        parameters = [parameter for learner in learners for parameter in learner._parameters]
+        values = vjp(build, [(totals[0], totals[0].full(1))], [context.array_input(x._array) for x in parameters])
+        gradients = dict(zip(parameters, values, strict=True))
+        # Where every sequence is empty, the gradients are zero. They must not be divided by zero.
+        samples = build.apply(SizeOf(self.samples, FLOAT64)).map("max", 1)
+        for learner in self.fused_learners:
+            with build.at(learner._location):
+                learner._build_update(context, [gradients[x] for x in learner._parameters], samples)
+        results += [gradients[x] for learner in self.user_learners for x in learner._parameters]
         sums = concatenate([total.cast(FLOAT64).reshape([1]) for total in totals], 0)
-        self.run = Executable(self._build.finish([sums, *results], updates), recurring=True)
-        self.arrays: list[Any] = self._arrays[len(forms) :]
-
-    def _read(self, array: Array) -> Value:
-        if id(array) not in self._positions:
-            self._positions[id(array)] = len(self._arrays)
-            self._arrays.append(array)
-            self._build.input(Type(array.dtype, NONE, array.shape))
-        position = self._positions[id(array)]
-        return self._build.apply(Input(position, self._build.inputs[position]))
+        self.run = Executable(build.finish([sums, *results], context.updates), recurring=True)
+        self.arrays: list[Any] = context.arrays[len(forms) :]

@@ -2,38 +2,85 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
-from plait.graph.evaluation import arguments_of, as_batch
+from plait.eval.criteria import as_applied, as_criterion
+from plait.eval.evaluator import Evaluator
+from plait.graph.describing import origin
+from plait.graph.evaluation import arguments_of, as_batch, leaves_of
 from plait.graph.feeding import Feeder
-from plait.graph.function import Function, as_variable, as_variables
+from plait.graph.function import Function, as_variables
 from plait.graph.variable import Revision, Variable
-from plait.ir.errors import entry_point
+from plait.ir.errors import ArgumentError, GraphError, entry_point
+from plait.logging.writer import ProgressWriter, as_writers, average
 from plait.runtime.devices import DeviceDescriptor, check_device
+from plait.runtime.values import MinibatchData
+from plait.train.distributed import DistributedLearner, local_learner
 from plait.train.learner import Learner
 from plait.train.step import TrainingStep
 
+if TYPE_CHECKING:
+    from plait.formats.files import FilePath
+
+__all__ = ["Trainer"]
+
 
 class Trainer:
-    """Trains a model. `criterion` is a loss, or a pair of a loss and a metric, which may be None."""
+    """Trains a model. Each minibatch is one compiled program: forward, backward and the learners' updates.
+
+    `criterion` is a loss, a pair of a loss and a metric (which may be None), or a function with those outputs.
+    `model` may be None. Parameters that no learner covers stay as they are.
+    """
 
     @entry_point
-    def __init__(self, model: Function | None, criterion: Any, parameter_learners: Learner | Sequence[Learner]) -> None:
-        given = criterion if isinstance(criterion, tuple | list) else as_variables(criterion)
-        self._criteria = [as_variable(x) for x in given if x is not None]
-        self._learners = list(parameter_learners) if isinstance(parameter_learners, Sequence) else [parameter_learners]
-        self._model = model
+    def __init__(
+        self,
+        model: Function | Variable | None,
+        criterion: Any,
+        parameter_learners: Learner | DistributedLearner | Sequence[Learner | DistributedLearner],
+        progress_writers: ProgressWriter | Iterable[ProgressWriter] | None = None,
+    ) -> None:
+        self._model = None if model is None else as_applied(model, "model")
+        self._loss, self._metric = _loss_and_metric(criterion)
+        self._criteria = [x.output for x in (self._loss, self._metric) if x is not None]
+        self._criterion = criterion if isinstance(criterion, Function) else self._loss
+        """The function whose arguments give the order of data in memory."""
+        given = parameter_learners
+        self._given_learners = tuple(given) if isinstance(given, Iterable) else (given,)
+        self._learners = [local_learner(learner) for learner in self._given_learners]
+        self._writers = as_writers(progress_writers)
+        roots = [*self._criteria, *(() if self._model is None else self._model.outputs)]
+        _check_learners(self._learners, roots)
+        self._arguments = arguments_of(roots)
         self._feeders: dict[tuple[Variable, ...], Feeder] = {}
         self._steps: dict[object, TrainingStep] = {}
         self._revision = Revision.number
-        self._sums, self._samples, self._total_samples = [0.0, 0.0], 0, 0
-        self._feeder(())
+        self._sums, self._samples = [0.0, 0.0], 0
+        self._reported: dict[tuple[Learner, str], float] = {}
 
-    def _feeder(self, outputs: tuple[Variable, ...]) -> Feeder:
-        others = arguments_of(as_variables(self._model)) if self._model is not None else ()
-        feeder = self._feeders[outputs] = Feeder(arguments_of([*self._criteria, *outputs]), others)
-        return feeder
+    @property
+    def model(self) -> Function | None:
+        """The model, if one was given."""
+        return self._model
+
+    @property
+    def loss_function(self) -> Function:
+        """The loss."""
+        return self._loss
+
+    @property
+    def evaluation_function(self) -> Function | None:
+        """The metric, if there is one."""
+        return self._metric
+
+    @property
+    def parameter_learners(self) -> tuple[Learner | DistributedLearner, ...]:
+        """The learners."""
+        return self._given_learners
+
+    # Training
 
     @entry_point
     def train_minibatch(
@@ -43,14 +90,19 @@ class Trainer:
         device: DeviceDescriptor | None = None,
         is_sweep_end: bool | None = None,
     ) -> Any:
-        """Update the parameters from one minibatch, and say whether any learner did.
+        """Update the parameters from one minibatch. Returns False if it is empty, or if every rate is 0.
 
-        With `outputs`, return that answer and a dict of their values.
+        With `outputs`, returns that answer and a dict of their values before the update.
+        A reader's minibatch knows whether it ends a sweep; for other data, say so with `is_sweep_end`.
         """
         if device is not None:
             check_device(device)
-        wanted = as_variables(outputs) if outputs else ()
-        feeder = self._feeders.get(wanted) or self._feeder(wanted)
+        wanted = () if outputs is None else as_variables(outputs)
+        if type(arguments) is dict and not arguments and self._arguments:
+            self._sums, self._samples = [0.0, 0.0], 0
+            return (False, dict.fromkeys(wanted)) if wanted else False
+        if (feeder := self._feeders.get(wanted)) is None:
+            feeder = self._feeders[wanted] = Feeder(arguments_of([*self._criteria, *wanted]), self._arguments)
         inputs, situation = feeder.feed(arguments)
         learners = [learner for learner in self._learners if learner._is_active]
         if self._revision != Revision.number:
@@ -58,27 +110,46 @@ class Trainer:
         if (step := self._steps.get(key := (id(situation.forms), *learners))) is None:
             forms = dict(zip(feeder.variables, situation.forms, strict=True))
             step = self._steps[key] = TrainingStep(self._criteria, wanted, learners, forms)
+        if self._writers:
+            self._report_settings()
+
         results, geometry = step.run(inputs + step.arrays, situation.geometry)
         self._sums, self._samples = results[0].tolist()[0], geometry.size(step.samples)
-        self._total_samples += self._samples
-        for learner in learners:
-            learner._count_update(self._samples, bool(is_sweep_end))
+        ends_sweep = _ends_sweep(arguments) if is_sweep_end is None else bool(is_sweep_end)
+        has_updated = bool(step.fused_learners)
+        for learner in step.fused_learners:
+            learner._count_update(self._samples, ends_sweep)
+        if step.user_learners:
+            gradients = iter(results[1 + len(wanted) :])
+            answers = [learner._take(gradients, self._samples, ends_sweep) for learner in step.user_learners]
+            has_updated |= any(answers)
+        for writer in self._writers:
+            writer._count_training(self._samples, self._sums[0], sum(self._sums[1:], 0.0))
         if not wanted:
-            return bool(learners)
-        values = (
-            as_batch(rows, type, geometry).unpacked() for rows, type in zip(results[1:], step.output_types, strict=True)
-        )
-        return bool(learners), dict(zip(wanted, values, strict=True))
+            return has_updated
+        batches = (as_batch(rows, type, geometry) for type, rows in zip(step.output_types, results[1:], strict=False))
+        return has_updated, {x: batch.unpacked() for x, batch in zip(wanted, batches, strict=True)}
+
+    def _report_settings(self) -> None:
+        for learner in self._learners:
+            for name, schedule in learner._reported_schedules().items():
+                if self._reported.get((learner, name)) != (value := learner._now(schedule)):
+                    self._reported[learner, name] = value
+                    unit = f"{schedule.minibatch_size} samples" if schedule.minibatch_size else "minibatch"
+                    for writer in self._writers:
+                        writer.write(f"{name} per {unit}", value)
 
     @property
     def previous_minibatch_loss_average(self) -> float:
-        """The last minibatch's loss for each sample."""
-        return self._sums[0] / max(self._samples, 1)
+        """The last minibatch's loss for each sample. It is 0 if there was none, or an empty one."""
+        return self._sums[0] / (self._samples or 1)
 
     @property
+    @entry_point
     def previous_minibatch_evaluation_average(self) -> float:
-        """The last minibatch's metric for each sample."""
-        return self._sums[1] / max(self._samples, 1)
+        """The last minibatch's metric, divided by the loss's number of samples."""
+        self._require_metric()
+        return average(self._sums[1], self._samples)
 
     @property
     def previous_minibatch_sample_count(self) -> int:
@@ -87,5 +158,107 @@ class Trainer:
 
     @property
     def total_number_of_samples_seen(self) -> int:
-        """The samples in all minibatches so far."""
-        return self._total_samples
+        """The samples in all updates so far, including those before a checkpoint that was restored."""
+        return self._leading_learner()._samples_seen
+
+    def _leading_learner(self) -> Learner:
+        """The one that has seen the most. A learner counts nothing while its rate is 0."""
+        return max(self._learners, key=lambda learner: learner._samples_seen)
+
+    def summarize_training_progress(self) -> None:
+        """Have the progress writers summarize the minibatches since the last summary, usually an epoch."""
+        for writer in self._writers:
+            writer._summarize_training()
+
+    def print_node_timing(self) -> None:
+        """Print nothing: operations are fused, so there are no timings for single nodes."""
+
+    # Testing
+
+    def _require_metric(self) -> None:
+        if self._metric is None:
+            raise GraphError(
+                "this trainer has no metric", hint="Give it the criterion (loss, metric), or (loss, loss)."
+            )
+
+    @cached_property
+    def _evaluator(self) -> Evaluator:
+        self._require_metric()
+        evaluator = Evaluator(self._metric, self._writers)
+        evaluator._accept(self._arguments)
+        return evaluator
+
+    @entry_point
+    def test_minibatch(self, arguments: Any, device: DeviceDescriptor | None = None) -> float:
+        """The metric's average over the samples of one minibatch, with dropout off. Nothing is updated."""
+        return self._evaluator.test_minibatch(arguments, device)
+
+    def summarize_test_progress(self) -> None:
+        """Have the progress writers summarize the test minibatches since the last summary."""
+        for writer in self._writers:
+            writer._summarize_test()
+
+    # Checkpoints. The file formats are imported on first use, which keeps `import plait` quick.
+
+    @cached_property
+    def _checkpoint_graph(self) -> Function:
+        from plait.train.checkpoints import checkpoint_graph
+
+        return checkpoint_graph(self._model, self._criteria)
+
+    @entry_point
+    def save_checkpoint(self, filename: FilePath, external_state: Mapping[str, Any] = {}) -> None:
+        """Save the model to `filename`, and the learners' state and `external_state` to `filename` + ".ckp".
+
+        If this fails or the process is killed, the previous checkpoint or the new one can still be restored.
+        """
+        from plait.train.checkpoints import save_checkpoint
+
+        save_checkpoint(filename, self._checkpoint_graph, self._given_learners, external_state)
+
+    @entry_point
+    def restore_from_checkpoint(self, filename: FilePath) -> dict[str, Any]:
+        """Go back to a checkpoint of the same network and learners, and return its `external_state`."""
+        from plait.train.checkpoints import restore_checkpoint
+
+        return restore_checkpoint(filename, self._checkpoint_graph, self._given_learners)
+
+
+def _ends_sweep(arguments: Any) -> bool:
+    for data in arguments.values() if isinstance(arguments, dict) else (arguments,):
+        if isinstance(data, MinibatchData) and data.end_of_sweep:
+            return True
+    return False
+
+
+def _loss_and_metric(criterion: Any) -> tuple[Function, Function | None]:
+    parts = criterion if isinstance(criterion, tuple | list) else as_applied(criterion, "criterion").outputs
+    if len(parts) not in (1, 2):
+        raise ArgumentError(f"a criterion is a loss, or a loss and a metric, and this one has {len(parts)} parts")
+    has_metric = len(parts) == 2 and parts[1] is not None
+    return as_criterion(parts[0], "loss"), as_criterion(parts[1], "metric") if has_metric else None
+
+
+def _check_learners(learners: Sequence[Learner], roots: Sequence[Variable]) -> None:
+    """`roots` begin with the loss."""
+    if not learners:
+        raise ArgumentError("a trainer needs at least one learner", hint="Make one as in sgd(model.parameters, 0.1).")
+    known, owners = set(leaves_of(roots)), dict[Variable, int]()
+    for number, learner in enumerate(learners):
+        for parameter in learner._parameters:
+            notes = [f"it is {origin(parameter)}", f"the learner was made at {learner._location}"]
+            if parameter not in known:
+                raise GraphError(
+                    f"a learner updates {parameter!r}, which is not part of the model or the criterion",
+                    notes=notes,
+                    hint="A loaded or cloned model has parameters of its own: find them in its `parameters`.",
+                )
+            if (owner := owners.setdefault(parameter, number)) != number:
+                notes.append(f"the other was made at {learners[owner]._location}")
+                raise GraphError(f"two learners update {parameter!r}", notes=notes)
+    if owners.keys().isdisjoint(leaves_of(roots[:1])):
+        raise GraphError(
+            "the loss depends on none of the learners' parameters, so training would change nothing",
+            notes=[f"the loss is {origin(roots[0])}"],
+            hint="Compute the loss from the model's output.",
+        )
