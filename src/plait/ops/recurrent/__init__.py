@@ -1,6 +1,17 @@
 """Operations on whole sequences that are exported at the top level."""
 
+from plait.ops.recurrent.ctc import forward_backward, labels_to_graph
+from plait.ops.recurrent.stacks import optimized_rnnstack
 from plait.ops.sequence.broadcasts import reconcile_dynamic_axes
 from plait.ops.sequence.padding import to_batch, to_sequence, to_sequence_like, unpack_batch
 
-__all__ = ["reconcile_dynamic_axes", "to_batch", "to_sequence", "to_sequence_like", "unpack_batch"]
+__all__ = [
+    "forward_backward",
+    "labels_to_graph",
+    "optimized_rnnstack",
+    "reconcile_dynamic_axes",
+    "to_batch",
+    "to_sequence",
+    "to_sequence_like",
+    "unpack_batch",
+]

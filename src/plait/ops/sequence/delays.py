@@ -10,12 +10,12 @@ from plait.graph.dimensions import FREE
 from plait.graph.function import Function, apply
 from plait.graph.lowering import Lowering
 from plait.graph.operation import Operand, Operation
-from plait.graph.upward import late
 from plait.graph.variable import Variable
 from plait.ir.errors import ShapeError, entry_point
 from plait.ir.selections import Adjoining
 from plait.ir.value import Value
 from plait.ops.broadcasting import broadcast_dims
+from plait.ops.leaves import alias
 from plait.ops.sequence.rules import expect_sequence, whole_number
 from plait.runtime.batches import Dims
 
@@ -123,7 +123,7 @@ def delay(x: Any, initial_state: Any = None, time_step: int = 1, name: str = "")
     """`past_value` for a positive `time_step`, `future_value` for a negative one, and `x` itself for 0."""
     if steps := whole_number("time_step", time_step):
         return _delay(x, initial_state, steps, name)
-    return late("ops").alias(x, name) if name else x
+    return alias(x, name) if name else x
 
 
 @entry_point

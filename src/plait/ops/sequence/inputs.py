@@ -6,7 +6,7 @@ import warnings
 from typing import Any
 
 from plait.graph.axis import Axis
-from plait.graph.variable import Variable
+from plait.graph.variable import DEFAULT_DTYPE, Variable
 from plait.ir.errors import entry_point
 from plait.ops import leaves
 
@@ -14,7 +14,7 @@ from plait.ops import leaves
 @entry_point
 def input_variable(
     shape: Any,
-    dtype: Any = None,
+    dtype: Any = DEFAULT_DTYPE,
     needs_gradient: bool = False,
     is_sparse: bool = False,
     sequence_axis: Axis | None = None,
@@ -28,7 +28,7 @@ def input_variable(
 @entry_point
 def input(
     shape: Any,
-    dtype: Any = None,
+    dtype: Any = DEFAULT_DTYPE,
     needs_gradient: bool = False,
     is_sparse: bool = False,
     sequence_axis: Axis | None = None,
