@@ -11,6 +11,7 @@ from plait.ops.spatial.normalizers import (
 )
 from plait.ops.spatial.pools import AVG_POOLING, MAX_POOLING, MAX_UNPOOLING, pooling, unpooling
 from plait.ops.spatial.regions import roipooling
+from plait.ops.spatial.subpixel import depth_to_space, space_to_depth
 
 __all__ = [
     "AVG_POOLING",
@@ -22,11 +23,13 @@ __all__ = [
     "crop_automatic",
     "crop_automatic_with_ancestors",
     "crop_manual",
+    "depth_to_space",
     "image_scaler",
     "local_response_normalization",
     "mean_variance_normalization",
     "per_dim_mean_variance_normalize",
     "pooling",
     "roipooling",
+    "space_to_depth",
     "unpooling",
 ]

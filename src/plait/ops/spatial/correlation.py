@@ -27,8 +27,8 @@ def convolve(image: Value, kernel: Value, windows: Sequence[Window], groups: int
         # The kernel slides along the channels too, so they are one more axis of an image with one channel.
         kernel = _without_groups(kernel, groups)
         kernel, image = kernel.reshape((outputs, 1, *kernel.shape[1:])), image.reshape((1, *image.shape))
-        y = convolve(image, kernel, [Window(1, 1, 1, 0, 1, (0, 0)), *windows], 1)
-        return y.reshape((outputs * channels.count, *y.shape[2:]))
+        slid = convolve(image, kernel, [Window(1, 1, 1, 0, 1, (0, 0)), *windows], 1)
+        return slid.reshape((outputs * channels.count, *slid.shape[2:]))
     if kernel.space != NONE:
         return _multiply_rows(image, kernel, windows, groups)
     if (y := _multiply_sparse(image, kernel, windows, groups)) is not None:
