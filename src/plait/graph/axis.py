@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import itertools
+import numbers
 import operator
 
 from plait.ir.errors import ArgumentError
 
 _DYNAMIC, _ALL_STATIC, _ALL, _NEW_LEADING = 2147483647, 2147483646, 2147483643, 2147483644
 _BATCH_NAME, _SEQUENCE_NAME = "defaultBatchAxis", "defaultDynamicAxis"
+_SPECIAL_NAMES = {_ALL: "AllAxes", _ALL_STATIC: "AllStaticAxes"}
 _unique = itertools.count()
 
 
@@ -16,11 +18,13 @@ class Axis:
     """A static axis, `Axis(1)`, or a dynamic one, `Axis("source")`. Dynamic axes with one name are the same axis."""
 
     def __init__(self, *args: int | str | bool) -> None:
-        if len(args) not in (1, 2):
-            raise ArgumentError("an Axis takes a name or an index")
+        if len(args) not in (1, 2) or not isinstance(args[0], str | numbers.Integral):
+            raise ArgumentError(f"an Axis takes a name or an index, not {args}")
         first = args[0]
         self._index = _DYNAMIC if isinstance(first, str) else operator.index(first)
-        self._name = first if isinstance(first, str) else f"staticAxisIdx={first}"
+        self._name = (
+            first if isinstance(first, str) else _SPECIAL_NAMES.get(self._index, f"staticAxisIdx={self._index}")
+        )
         self._is_ordered = bool(args[1]) if len(args) > 1 else True
 
     @property
@@ -97,7 +101,7 @@ class Axis:
     @staticmethod
     def new_unique_dynamic_axis(name: str) -> Axis:
         """A sequence axis that equals no other."""
-        return Axis(f"{name}{next(_unique)}")
+        return Axis(f"{name}_{next(_unique)}")
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Axis) and (self._index, self._name) == (other._index, other._name)
@@ -106,7 +110,7 @@ class Axis:
         return hash(self._name)
 
     def __repr__(self) -> str:
-        return f"Axis({self._name!r})" if self.is_dynamic_axis else f"Axis({self._index})"
+        return f"Axis({self._name!r})"
 
 
 Axes = tuple[Axis, ...]

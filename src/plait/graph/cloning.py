@@ -11,7 +11,7 @@ from plait.graph.describing import origin, signature
 from plait.graph.inference import infer_graph
 from plait.graph.node import Block, Node, leaves_under, nodes_under
 from plait.graph.operation import Combine
-from plait.graph.variable import Constant, Kind, Parameter, Stored, Variable, new_uid
+from plait.graph.variable import Constant, Parameter, Stored, Variable, new_uid
 from plait.ir.errors import GraphError, ShapeError
 from plait.ir.traversal import postorder
 
@@ -29,6 +29,9 @@ def clone_graph(
 ) -> tuple[Node, Mapping[Variable, Variable]]:
     """The copy, and what each variable became. Inputs and placeholders are new. Nodes keep their originals' lines."""
     if any(x in substitutions for x in root.outputs) and not isinstance(root.operation, Combine):
+        replacement = substitutions.get(root.outputs[0], root.outputs[0])._node
+        if len(root.outputs) == 1 and replacement is not None and len(replacement.outputs) == 1:
+            return replacement, substitutions
         root = Node(Combine(), root.outputs, root.name)
     cloner = _Cloner(method, substitutions)
     result = cloner.clone(root)
@@ -67,17 +70,15 @@ class _Cloner:
         return copies[root]
 
     def _unconnected(self, node: Node) -> Node:
-        operation = node.operation
+        operation = node.operation.for_clone()
         if isinstance(operation, Block):
-            placeholders = tuple(
-                self.new.setdefault(x, Variable._make(Kind.PLACEHOLDER, x.name)) for x in operation.placeholders
-            )
+            placeholders = tuple(self.new.setdefault(x, Variable._unknown(x.name)) for x in operation.placeholders)
             operation = Block(operation.name, self.clone(operation.body), placeholders)
         twin = Node(operation, [], node.name, connected=False)
         twin.location, twin.state, twin.custom_attributes = (
             node.location,
             copy.deepcopy(node.state),
-            dict(node.custom_attributes),
+            copy.deepcopy(node.custom_attributes),
         )
         for output, new in zip(node.outputs, twin.outputs, strict=False):
             new._axes = output._axes if not output._axes_are_guess else None
@@ -150,6 +151,12 @@ def _held_by(body: Node, placeholders: Sequence[Variable]) -> list[Variable]:
 def make_block(body: Node, arguments: Sequence[tuple[Variable, Variable]], op_name: str, name: str = "") -> Node:
     """A node that computes `body`, with each (placeholder, value) of `arguments` bound. It takes over the body."""
     placeholders = tuple(placeholder for placeholder, _ in arguments)
+    if wrong := [x for x in placeholders if not x.is_placeholder]:
+        raise GraphError(f"the arguments of the block {op_name} must be placeholders, and {wrong[0]!r} is not")
+    if any(x._alias is not None for x in placeholders):  # Another block owns this body.
+        fresh = {x: Variable._unknown(x.name) for x in placeholders}
+        others = {x: x for x in leaves_under(body)}
+        body, placeholders = clone_graph(body, CloneMethod.share, others | fresh)[0], tuple(fresh.values())
     held = _held_by(body, placeholders)
     if unbound := [x for x in held if not isinstance(x, Stored)]:
         raise GraphError(

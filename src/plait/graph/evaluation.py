@@ -14,6 +14,7 @@ from plait.compiler.pipeline import optimize
 from plait.compiler.splitting import cut
 from plait.graph.describing import origin
 from plait.graph.feeding import Feeder
+from plait.graph.histories import Histories
 from plait.graph.lowering import InputForm, Lowering
 from plait.graph.node import sources
 from plait.graph.variable import Revision, Variable
@@ -134,6 +135,7 @@ class Evaluator:
 
     def __init__(self, arguments: Sequence[Variable]) -> None:
         self._arguments, self._revision = arguments, Revision.number
+        self._histories = Histories()
         self._feeders: dict[tuple[Variable, ...], Feeder] = {}
         self._plans: dict[object, _Plan] = {}
 
@@ -144,7 +146,7 @@ class Evaluator:
         if self._revision != Revision.number:
             self._revision, self._plans = Revision.number, {}
         if (feeder := self._feeders.get(needed := outputs + roots)) is None:
-            feeder = self._feeders[needed] = Feeder(arguments_of(needed), self._arguments)
+            feeder = self._feeders[needed] = Feeder(arguments_of(needed), self._arguments, self._histories)
         inputs, situation = feeder.feed(arguments)
         if (plan := self._plans.get(key := (outputs, roots, id(situation.forms)))) is None:
             plan = self._plans[key] = _Plan(outputs, roots, dict(zip(feeder.variables, situation.forms, strict=True)))

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from plait.graph.describing import origin
+from plait.graph.histories import Histories
 from plait.graph.lowering import InputForm, free_symbol, input_space, unbound_placeholder
 from plait.graph.variable import Variable
 from plait.ir.errors import ArgumentError, DataError
@@ -15,7 +16,7 @@ from plait.ir.layout import Layout
 from plait.ir.sizes import Atom
 from plait.ir.types import Space
 from plait.runtime.batches import Batch
-from plait.runtime.values import Value, batch_for
+from plait.runtime.values import MinibatchData, Value, batch_for
 
 _GEOMETRIES_KEPT = 8
 
@@ -31,8 +32,14 @@ class Situation:
 class Feeder:
     """Converts the data for a fixed list of inputs."""
 
-    def __init__(self, variables: Sequence[Variable], others: Sequence[Variable] = ()) -> None:
-        """`others` are inputs whose data may be passed along, and is not needed."""
+    def __init__(
+        self, variables: Sequence[Variable], others: Sequence[Variable] = (), histories: Histories | None = None
+    ) -> None:
+        """`others` are inputs whose data may be passed along, and is not needed.
+
+        Feeders that share `histories` can continue each other's sequences.
+        """
+        self._histories = histories or Histories()
         if placeholders := [x for x in variables if x.is_placeholder]:
             raise unbound_placeholder(placeholders[0])
         self.variables, self._others = list(variables), [x for x in others if x not in variables]
@@ -42,28 +49,48 @@ class Feeder:
     def feed(self, arguments: Any) -> tuple[list[Any], Situation]:
         """What to pass to the program for each input, and the sizes."""
         given = arguments if isinstance(arguments, dict) else self._by_variable(arguments)
-        rows, batches, key = [], [], []
+        rows, batches, key, has_flags = [], [], [], False
         for variable in self.variables:
             if (data := given.get(variable)) is None:
-                data = self._by_variable(arguments)[variable]
+                data = (given := self._by_variable(arguments))[variable]
             batch = data._batch if type(data) is Value and data._receiver is variable else _convert(variable, data)
             batches.append(batch)
             rows.append(batch.program_input)
             key.append(batch.outline)
-        if (situation := self._situations.get(outline := tuple(key))) is None:
+            has_flags = has_flags or batch.continues is not None
+        continues = self._continues(batches) if has_flags else None
+        if (situation := self._situations.get(outline := (*key, *continues) if continues else tuple(key))) is None:
             if len(self._situations) >= _GEOMETRIES_KEPT:
                 self._situations = {}
-            situation = self._situations[outline] = self._situation(batches)
+            situation = self._situations[outline] = self._situation(batches, continues or ())
+        if continues or self._histories.continues:
+            self._histories.begin_call(continues or {})
         return rows, situation
 
+    def _continues(self, batches: list[Batch]) -> dict[Space, tuple[int, ...]]:
+        continues: dict[Space, tuple[int, ...]] = {}
+        for variable, batch in zip(self.variables, batches, strict=True):
+            space = input_space(variable.dynamic_axes)
+            if batch.continues is not None and continues.setdefault(space, batch.continues) != batch.continues:
+                raise DataError(
+                    f"the inputs on the axis {space.name!r} disagree on which sequences are continued",
+                    notes=[f"one is {origin(variable)}"],
+                )
+        return continues
+
     def _by_variable(self, arguments: Any) -> dict[Variable, Any]:
+        if isinstance(arguments, tuple) and len(arguments) == 2 and isinstance(arguments[0], Mapping):
+            data, seq_starts = arguments
+            return {x: _with_starts(x, each, seq_starts) for x, each in self._by_variable(data).items()}
         known = [*self.variables, *self._others]
         if not isinstance(arguments, Mapping):
-            if arguments is not None and len(known) != 1:
+            is_empty = arguments is None or (isinstance(arguments, list) and not arguments and not known)
+            if not is_empty and len(known) != 1:
                 raise ArgumentError(
-                    f"the function has {len(known)} inputs, so its data must be a dict from inputs to arrays"
+                    f"the function has {len(known)} inputs, so its data must be a dict from inputs to arrays",
+                    notes=[origin(x) for x in known[:4]],
                 )
-            arguments = {} if arguments is None else {known[0]: arguments}
+            arguments = {} if is_empty else {known[0]: arguments}
         given = {
             _named(key, known) if isinstance(key, str) else getattr(key, "output", key): data
             for key, data in arguments.items()
@@ -82,7 +109,7 @@ class Feeder:
             )
         return given
 
-    def _situation(self, batches: list[Batch]) -> Situation:
+    def _situation(self, batches: list[Batch], continued: Collection[Space]) -> Situation:
         symbols: dict[Atom, int] = {}
         layouts: dict[Space, Layout] = {}
         first: dict[object, tuple[Variable, Batch]] = {}
@@ -102,17 +129,27 @@ class Feeder:
                 if size < 0 and batch.shape[axis] != 1
             }
             symbols.update((symbol, batch.shape[axis]) for axis, symbol in free.items())
-            forms.append(
-                InputForm(
-                    tuple(free[n].size if n in free else size for n, size in enumerate(batch.shape)), batch.is_sparse
-                )
-            )
+            shape = tuple(free[n].size if n in free else size for n, size in enumerate(batch.shape))
+            histories = self._histories if input_space(variable.dynamic_axes) in continued else None
+            forms.append(InputForm(shape, batch.is_sparse, histories))
         return Situation(Geometry(symbols, layouts), self._forms.setdefault(tuple(forms), tuple(forms)))
 
 
-def _convert(variable: Variable, data: Any) -> Batch:
+def _with_starts(variable: Any, data: Any, seq_starts: Any) -> Any:
+    """Flags for a whole call apply to each of its inputs that has a sequence axis."""
+    if seq_starts is None or not (isinstance(variable, Variable) and variable.has_sequence_axis()):
+        return data
+    if isinstance(data, Value | MinibatchData) or (isinstance(data, tuple) and isinstance(data[-1], list)):
+        raise DataError(
+            f"seq_starts were given for the whole call, but the data for {variable!r} brings its own",
+            hint="A Value takes them in Value.create.",
+        )
+    return Value._of(_convert(variable, data, seq_starts))
+
+
+def _convert(variable: Variable, data: Any, seq_starts: Any = None) -> Batch:
     try:
-        return batch_for(variable, data)
+        return batch_for(variable, data, seq_starts)
     except DataError as error:
         error.message = f"the data for {variable.name or variable.uid!r} does not fit: {error.message}"
         error.notes.append(f"it is {origin(variable)}")

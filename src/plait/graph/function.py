@@ -141,10 +141,9 @@ class Function(Structure):
 
         A function with several outputs, or a tuple of variables, counts as that many arguments.
         """
-        whole = self._whole()
-        bound = whole.argument_map(*(x for arg in args for x in _spread(arg)), **kwargs)
+        bound = self._whole().argument_map(*(x for arg in args for x in _spread(arg)), **kwargs)
         if not any(isinstance(x, Variable | Function) for x in bound.values()):
-            _, values = whole.forward(bound)
+            _, values = self._evaluate(bound, None, None, None, True)
             results = tuple(values[x] for x in self.outputs)
             return results if len(results) > 1 else results[0]
         pairs = {x: as_variable(value, x._dtype) for x, value in bound.items()}
@@ -192,6 +191,11 @@ class Function(Structure):
 
         Naming outputs in `keep_for_backward` also switches dropout and batch normalisation to training.
         """
+        return self._evaluate(arguments, outputs, keep_for_backward, device, as_numpy)
+
+    def _evaluate(
+        self, arguments: Any, outputs: Any, keep_for_backward: Any, device: DeviceDescriptor | None, as_numpy: bool
+    ) -> tuple[BackwardState | None, dict[Variable, Any]]:
         check_device(device)
         wanted = self.outputs if outputs is None else as_variables(outputs)
         self._evaluator = self._evaluator or Evaluator([x for x in leaves_under(self._node) if x.is_input])
@@ -219,7 +223,7 @@ class Function(Structure):
         as_numpy: bool = True,
     ) -> Any:
         """The value of the output, or a dict if there are several. A sequence output is a list of arrays."""
-        return _only_or_all(self.forward(arguments, outputs, None, device, as_numpy)[1])
+        return _only_or_all(self._evaluate(arguments, outputs, None, device, as_numpy)[1])
 
     @entry_point
     def grad(
@@ -234,9 +238,9 @@ class Function(Structure):
         """The gradient of the output's sum for `wrt` (default: the inputs that need one), and any `outputs`."""
         root = as_variable(self if grad_root is None else grad_root)
         variables = [x for x in self.arguments if x.needs_gradient] if wrt is None else wrt
-        state, values = self.forward(at, outputs or (), [root], device, as_numpy)
+        state, values = self._evaluate(at, outputs or (), [root], device, as_numpy)
         assert state is not None
-        if not (gradients := self.backward(state, {root: 1.0}, variables, as_numpy)):
+        if not (gradients := Function.backward(self, state, {root: 1.0}, variables, as_numpy)):
             raise GraphError(
                 "no input needs a gradient", hint="Declare one with needs_gradient=True, or name parameters in wrt."
             )

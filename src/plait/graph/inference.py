@@ -10,14 +10,15 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from plait.graph.describing import blaming
-from plait.graph.node import Node, sources
+from plait.graph.node import Node, is_delay, sources, step_order
 from plait.graph.operation import Operand
 from plait.graph.variable import Variable
 from plait.ir.errors import PlaitError, ShapeError
 from plait.ir.traversal import components, is_cycle
 from plait.runtime.batches import Dims
 
-_MOST_ROUNDS = 32
+_SPARE_ROUNDS = 16
+"""A fact needs a round for each delay that it crosses. Shapes that still change after these never settle."""
 
 
 def infer_graph(roots: Iterable[Variable], until: Iterable[Variable] = ()) -> None:
@@ -29,7 +30,7 @@ def infer_graph(roots: Iterable[Variable], until: Iterable[Variable] = ()) -> No
 
     for members in components(roots, stale_sources):
         if is_cycle(members, stale_sources):
-            _infer_cycle(members[::-1])
+            _infer_cycle(step_order(members))
         elif members[0] not in current:
             _refresh(members[0], None)
 
@@ -53,6 +54,13 @@ def _refresh(variable: Variable, guessing: tuple[bool, bool] | None) -> None:
 
 def _apply_rules(node: Node, shapes_are_guesses: bool, axes_are_guesses: bool) -> None:
     operation, inputs = node.operation, node.inputs
+    if (declared := operation.declared_outputs(node, shapes_are_guesses or axes_are_guesses)) is not None:
+        for output, model in zip(node.outputs, declared, strict=True):
+            output._shape, output._dtype, output._axes = model._shape, model._dtype, model._axes
+            output._needs_gradient, output._name = model.needs_gradient, model.name or node.name
+            output._shape_is_guess = shapes_are_guesses or model._shape is None
+            output._axes_are_guess = axes_are_guesses or model._axes is None
+        return
     with blaming(node):
         dtype = operation.dtype(*inputs)
         shapes: Sequence[Dims | None] = ()
@@ -96,7 +104,7 @@ def _infer_cycle(members: list[Variable]) -> None:
 
 def _iterate(members: list[Variable], guessing: tuple[bool, bool]) -> bool:
     """Apply the rules until nothing changes, and say whether that happened. What is known is never forgotten."""
-    for _ in range(_MOST_ROUNDS):
+    for _ in range(sum(map(is_delay, members)) + _SPARE_ROUNDS):
         before = [(x._shape, x._axes, x._dtype, x._needs_gradient) for x in members]
         for member, (shape, axes, _, _) in zip(members, before, strict=True):
             _refresh(member, guessing)

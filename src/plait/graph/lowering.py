@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,18 +10,21 @@ import numpy as np
 
 from plait.graph.axis import Axes, Axis
 from plait.graph.describing import blaming
+from plait.graph.histories import CarriedDelay, Histories, Keep, Recall
 from plait.graph.inference import infer_graph
-from plait.graph.node import Node, sources
+from plait.graph.node import Node, is_delay, sources, step_order
 from plait.graph.operation import source_of
 from plait.graph.variable import Constant, Stored, Variable
 from plait.ir import random
 from plait.ir.builder import Builder
-from plait.ir.errors import GraphError
+from plait.ir.errors import GraphError, ShapeError
+from plait.ir.location import Location
+from plait.ir.primitives.maps import Mark
 from plait.ir.primitives.products import Densify
 from plait.ir.primitives.sources import Input
 from plait.ir.sizes import Shape, Symbol
-from plait.ir.traversal import components, is_cycle, postorder
-from plait.ir.types import BATCH, INDEX, NONE, Array, Space, Storage, Type
+from plait.ir.traversal import components, is_cycle
+from plait.ir.types import BATCH, FLOAT32, INDEX, NONE, Array, DType, Space, Storage, Type
 from plait.ir.value import Value
 
 
@@ -32,6 +34,8 @@ class InputForm:
 
     shape: Shape
     is_sparse: bool = False
+    histories: Histories | None = None
+    """Where delays keep their last frames, if the sequences may continue from one call to the next."""
 
     @staticmethod
     def declared(position: int, variable: Variable) -> InputForm:
@@ -61,13 +65,21 @@ class Lowering:
         self.updates: dict[int, Value] = {}
         self.node: Node
         """The node being lowered."""
+        self.cycle_space: Space | None = None
+        """The axis of the recurrence that the node is in."""
+        self._cycle_axes: Axes = ()
+        self._histories = {input_space(x.dynamic_axes): f.histories for x, f in arguments.items() if f.histories}
+        self._receipts: dict[Node, Array] = {}
         self._values: dict[Variable, Value] = {}
         self._spaces: dict[Axis, Space] = {}
         self._positions: dict[int, int] = {}
         infer_graph(roots)
+        groups = components(roots, sources)
+        nodes = dict.fromkeys(x._node for members in groups for x in members if x._node is not None)
+        self._marked = {source_of(node.inputs[n]) for node in nodes for n in node.operation.marks(len(node.inputs))}
         for variable, form in arguments.items():
             self._add_argument(variable, form)
-        for members in components(roots, sources):
+        for members in groups:
             if is_cycle(members, sources):
                 self._lower_cycle(members)
             elif members[0] not in self._values:
@@ -85,6 +97,26 @@ class Lowering:
         if len(axes) > 1 and axes[1] not in self._spaces:
             raise GraphError(f"no input gives the lengths of the sequence axis {axes[1].name!r}")
         return self._spaces[axes[1]] if len(axes) > 1 else input_space(axes)
+
+    def output_space(self, output: Variable) -> Space:
+        """The space for an output of the node. One axis may have several, so an operand's comes first."""
+        for x in self.node.inputs:
+            if x._axes == output._axes and x in self._values:
+                return self._operand(x).space
+        return self.space_of(output.dynamic_axes)
+
+    def carried(self, x: Value, steps: int) -> tuple[Value, Value] | None:
+        """For sequences that may continue: where `x` has a frame `steps` back in an earlier call, and that frame."""
+        source = x.space
+        while source.parent is not None:
+            source = source.parent
+        if steps <= 0 or (histories := self._histories.get(source)) is None:
+            return None
+        delay = CarriedDelay(histories, self.node, steps, x.type, source)
+        # Only what is assigned or returned gets computed.
+        receipt = self._receipts.setdefault(self.node, np.zeros((), FLOAT32))
+        self.updates[self.position_of(receipt)] = x.apply(Keep(delay))
+        return self.build.apply(Recall(delay, is_mask=True)), self.build.apply(Recall(delay, is_mask=False))
 
     def array_input(self, array: Array) -> Value:
         """An input without rows that reads an array, which must stay where it is."""
@@ -125,7 +157,7 @@ class Lowering:
             self._record(variable, value.apply(Densify()) if form.is_sparse else value)
 
     def _record(self, variable: Variable, value: Value) -> None:
-        self._values[variable] = value
+        self._values[variable] = value.apply(Mark(variable.uid)) if variable in self._marked else value
         if variable.has_sequence_axis() and value.space.is_sequence:
             self._spaces.setdefault(variable.dynamic_axes[1], value.space)
 
@@ -136,7 +168,7 @@ class Lowering:
             self._lower_node(variable._node)
         elif isinstance(variable, Stored):
             with self.build.at(variable._location):
-                self._values[variable] = self._stored(variable, variable._array.dtype)
+                self._record(variable, self._stored(variable, variable._array.dtype))
         else:
             raise unbound_placeholder(variable)
 
@@ -149,66 +181,89 @@ class Lowering:
     def _lower_node(self, node: Node) -> None:
         self.node, dtype = node, node.outputs[0]._dtype
         with self.build.at(node.location), blaming(node):
-            operands = [
-                self._stored(source, dtype) if isinstance(source := source_of(x), Constant) else self._values[x]
-                for x in node.inputs
-            ]
+            operands = [self._operand(x, dtype) for x in node.inputs]
             results = node.operation.lower(self, *operands)
             for output, value in zip(node.outputs, [results] if isinstance(results, Value) else results, strict=True):
                 # A result that happens not to vary along the output's axes still needs their rows.
                 if value.space in (NONE, BATCH):
-                    value = value.broadcast_rows(self.space_of(output.dynamic_axes))
+                    value = value.broadcast_rows(self.output_space(output))
                 self._record(output, value)
+
+    def _operand(self, variable: Variable, dtype: DType | None = None) -> Value:
+        """Constants take the operation's element type. What a loop reads along its own axis is moved to its space."""
+        value = self._values[variable]
+        if dtype is not None and isinstance(source := source_of(variable), Constant):
+            return value.cast(dtype) if source in self._marked else self._stored(source, dtype)
+        if self.cycle_space is not None and variable._axes == self._cycle_axes:
+            return value.broadcast_rows(self.cycle_space)
+        return value
 
     def _lower_cycle(self, members: list[Variable]) -> None:
         """Declare what the delays read, lower the rest, and close the cycle.
 
-        The size of a free dimension is only known afterwards, so a state that has one takes a second attempt.
+        The size of a free dimension is only known afterwards, so a state that has one may take further attempts.
         """
-        inside = set(members)
+        inside, order = set(members), step_order(members)
+        _check_steps(order)
         states = list(
-            dict.fromkeys(x for member in members if _is_delay(member) for x in sources(member)[:1] if x in inside)
+            dict.fromkeys(x for member in order if is_delay(member) for x in sources(member)[:1] if x in inside)
         )
-        order = postorder(members, lambda member: [x for x in sources(member)[_is_delay(member) :] if x in inside])
+        outside = [x for member in order for x in sources(member) if x not in inside]
+        self._cycle_axes = states[0].dynamic_axes
+        self.cycle_space = space = self._space_of_cycle(states[0], outside)
+        shapes = {x.shape: self._values[x].shape for x in reversed(outside)}
         types = [
-            Type(np.dtype(x.dtype), self._cycle_space(x), tuple(1 if n < 0 else n for n in x.shape)) for x in states
+            Type(np.dtype(x.dtype), space, shapes.get(x.shape) or tuple(max(n, 1) for n in x.shape)) for x in states
         ]
         for _ in range(len(states) + 2):
             requirements, declared = dict(self.build.requirements), [self.build.declare(type) for type in types]
-            for member in members:
-                self._values.pop(member, None)
             self._values.update(zip(states, declared, strict=True))
-            results = self._lower_in_order(order, dict(zip(states, declared, strict=True)))
-            found = [results[state].broadcast_rows(type.space) for state, type in zip(states, types, strict=True)]
+            for member in _first_of_each_node(order):
+                self._lower(member)
+            found = [self._values[state].broadcast_rows(space) for state in states]
             if [value.type for value in found] == types:
                 break
             types, self.build.requirements = [value.type for value in found], requirements
+        else:
+            raise ShapeError("the state of this recurrence changes its shape from step to step", at=_place(states[0]))
         for declaration, value in zip(declared, found, strict=True):
             self.build.define(declaration, value)
+        self.cycle_space = None
 
-    def _cycle_space(self, state: Variable) -> Space:
-        with blaming(state._node) if state._node else nullcontext():
+    def _space_of_cycle(self, state: Variable, outside: list[Variable]) -> Space:
+        for x in outside:
+            if x._axes == state._axes:
+                return self._values[x].space
+        try:
             return self.space_of(state.dynamic_axes)
-
-    def _lower_in_order(self, order: list[Variable], declared: dict[Variable, Value]) -> dict[Variable, Value]:
-        done: set[Node | Variable] = set()
-        for member in order:
-            if (unit := member if member._alias is not None else member._node or member) in done:
-                continue
-            done.add(unit)
-            missing = [x for x in sources(member) if x not in self._values]
-            if missing:
-                raise GraphError(
-                    "a value depends on itself at the same step",
-                    at=member._node.location if member._node else member._location,
-                    hint="Every cycle must pass through a past or a future value.",
-                )
-            self._lower(member)
-        return {state: self._values[state] for state in declared}
+        except GraphError as error:
+            error.at = _place(state)
+            error.hint = "A recurrence that reads no sequence needs one for its length: use reconcile_dynamic_axes."
+            raise
 
 
-def _is_delay(variable: Variable) -> bool:
-    return variable._alias is None and variable._node is not None and variable._node.operation.delays
+def _first_of_each_node(order: list[Variable]) -> list[Variable]:
+    """Lowering one output of an operation lowers them all."""
+    first: dict[object, Variable] = {}
+    for member in order:
+        first.setdefault(member if member._alias is not None else member._node, member)
+    return list(first.values())
+
+
+def _check_steps(order: list[Variable]) -> None:
+    waiting = set(order)
+    for member in order:
+        if not waiting.isdisjoint(sources(member)[is_delay(member) :]):
+            raise GraphError(
+                "a value depends on itself at the same step",
+                at=_place(member),
+                hint="Every cycle must pass through a past or a future value.",
+            )
+        waiting.remove(member)
+
+
+def _place(variable: Variable) -> Location:
+    return variable._node.location if variable._node else variable._location
 
 
 def unbound_placeholder(placeholder: Variable) -> GraphError:

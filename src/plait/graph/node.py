@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from plait.graph.operation import Combine, Operation
-from plait.graph.upward import late
 from plait.graph.variable import Constant, Kind, Variable, checked_name, new_uid
 from plait.ir.location import user_location
 from plait.ir.traversal import postorder
@@ -32,6 +31,10 @@ class Block(Operation):
         return self.name
 
     @property
+    def uid_prefix(self) -> str:
+        return "Block"
+
+    @property
     def title(self) -> str:
         return self.name
 
@@ -46,17 +49,25 @@ class Node:
         self, operation: Operation, inputs: Sequence[Variable], name: str = "", *, connected: bool = True
     ) -> None:
         self.operation, self.name, self.location = operation, checked_name(name), user_location()
-        self.uid = new_uid("Block" if isinstance(operation, Block) else operation.op_name)
+        self.uid = new_uid(operation.uid_prefix)
         self.state: dict[str, Any] = {}
         """Arrays that programs update, such as the count of random draws."""
         self.custom_attributes: dict[str, Any] = {}
         self._function: Function | None = None
-        count = len(operation.body.outputs) if isinstance(operation, Block) else operation.output_count
-        self.outputs: list[Variable] = (
-            [] if isinstance(operation, Combine) else [self._new_output(n) for n in range(count)]
-        )
+        self.enclosing: Node | None = None
+        """The block whose body this node is in."""
+        self.outputs: list[Variable] = []
+        self.make_outputs()
+        if isinstance(operation, Block):
+            for inner in nodes_under(operation.body):
+                inner.enclosing = inner.enclosing or self
         if connected:
             self.connect(inputs)
+
+    def make_outputs(self) -> None:
+        if not isinstance(operation := self.operation, Combine):
+            count = len(operation.body.outputs) if isinstance(operation, Block) else operation.output_count
+            self.outputs = [self._new_output(n) for n in range(count)]
 
     def _new_output(self, position: int) -> Variable:
         output = Variable._make(Kind.OUTPUT, self.name)
@@ -90,7 +101,7 @@ class Node:
     def function(self) -> Function:
         """This node alone, as users see it."""
         if self._function is None:
-            self._function = late("graph.function").Function._of(self, composite=False)
+            self._function = self.operation.view(self)
         return self._function
 
 
@@ -121,3 +132,13 @@ def sources(variable: Variable) -> Sequence[Variable]:
     if variable._alias is not None:
         return (variable._alias,)
     return variable._node.inputs if variable._node else ()
+
+
+def is_delay(variable: Variable) -> bool:
+    return variable._alias is None and variable._node is not None and variable._node.operation.delays
+
+
+def step_order(cycle: Sequence[Variable]) -> list[Variable]:
+    """The members of a cycle, each after those that it reads at the same step."""
+    inside = set(cycle)
+    return postorder(cycle, lambda member: [x for x in sources(member)[is_delay(member) :] if x in inside])

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from plait.graph.axis import Axes
 from plait.graph.dimensions import INFERRED
+from plait.graph.upward import late
 from plait.graph.variable import Variable
 from plait.ir.errors import AxisError, GraphError, ShapeError
 from plait.ir.types import DType
@@ -16,7 +17,9 @@ from plait.ir.value import Value
 from plait.runtime.batches import Dims
 
 if TYPE_CHECKING:
+    from plait.graph.function import Function
     from plait.graph.lowering import Lowering
+    from plait.graph.node import Node
 
 
 class Operand:
@@ -70,6 +73,10 @@ class Operation:
         return type(self).__name__
 
     @property
+    def uid_prefix(self) -> str:
+        return self.op_name
+
+    @property
     def title(self) -> str:
         """The name that users write, for messages."""
         return re.sub(r"(?<!^)(?=[A-Z])", "_", self.op_name).lower()
@@ -121,6 +128,22 @@ class Operation:
 
     def lower(self, context: Lowering, *operands: Value) -> Value | Sequence[Value]:
         raise GraphError(f"{self.title} cannot be evaluated")
+
+    def declared_outputs(self, node: Node, is_guess: bool) -> Sequence[Variable] | None:
+        """In place of all the rules above: a variable that describes each output."""
+        return None
+
+    def marks(self, operand_count: int) -> Sequence[int]:
+        """The positions of the operands that it differentiates with respect to."""
+        return ()
+
+    def for_clone(self) -> Operation:
+        return self
+
+    def view(self, node: Node) -> Function:
+        """What users see of a node with this operation."""
+        function: Function = late("graph.function").Function._of(node, composite=False)
+        return function
 
     def attributes(self) -> dict[str, Any]:
         """The settings that `Function.attributes` shows."""

@@ -218,6 +218,6 @@ class Structure(Operators):
         is_one_operation = all(x is y for x, y in zip(self.inputs, self._node.inputs, strict=False))
         kind = self._node.operation.op_name if is_one_operation else "Composite"
         arguments = ", ".join(f"{x.name}: {x._type}" if x.name else str(x._type) for x in self.signature)
-        results = ", ".join(str(x._type) for x in self.outputs)
+        results = ", ".join(str(x._certain_type) for x in self.outputs)
         name = f"{self.name}: " if self.name else ""
         return f"{name}{kind}({arguments}) -> {results if len(self.outputs) == 1 else f'Tuple[{results}]'}"

@@ -11,7 +11,7 @@ from plait.graph.cloning import make_block, outside_values, rewire
 from plait.graph.node import Node, leaves_under
 from plait.graph.operation import Combine
 from plait.graph.signatures import Signature, declare
-from plait.graph.variable import Kind, Variable
+from plait.graph.variable import Variable
 from plait.ir.errors import ArgumentError
 
 being_traced: ContextVar[frozenset[Variable]] = ContextVar("being_traced", default=frozenset())
@@ -63,14 +63,10 @@ def _as_node(result: Any, function: Callable[..., Any]) -> Node:
     return Node(Combine(), [x for part in parts for x in ([part] if isinstance(part, Variable) else part.outputs)])
 
 
-def _stand_in(variable: Variable) -> Variable:
-    return Variable._make(Kind.PLACEHOLDER, variable.name)
-
-
 def _enclose(body: Node, inner: list[Variable], outer: list[Variable], op_name: str, name: str) -> Node:
     """What the body takes from outside becomes further arguments of the block."""
     captured = outside_values(body, inner)
-    stand_ins = {x: _stand_in(x) for x in [*(x for x in inner if x.is_input), *captured]}
+    stand_ins = {x: Variable._unknown(x.name) for x in [*(x for x in inner if x.is_input), *captured]}
     if body.outputs[0] in captured and not isinstance(body.operation, Combine):
         body = Node(Combine(), body.outputs)
     rewire(body, stand_ins)
@@ -80,6 +76,6 @@ def _enclose(body: Node, inner: list[Variable], outer: list[Variable], op_name: 
 
 def _fix_order(root: Node, parameters: Sequence[Variable]) -> None:
     """Pass the parameters through one block. A walk then meets them in order, in clones and saved files too."""
-    inner = [_stand_in(x) for x in parameters]
+    inner = [Variable._unknown(x.name) for x in parameters]
     gate = make_block(Node(Combine(), inner), list(zip(inner, parameters, strict=True)), "Tuple")
     rewire(root, dict(zip(parameters, gate.outputs, strict=True)))

@@ -112,6 +112,10 @@ class Variable(Operators):
         variable._describe(kind, name, shape, dtype, axes)
         return variable
 
+    @staticmethod
+    def _unknown(name: str = "") -> Variable:
+        return Variable._make(Kind.PLACEHOLDER, name)
+
     def _settle(self, shape: Dims) -> None:
         """Give the inferred dimensions of a leaf their sizes."""
         self._shape = shape
@@ -192,6 +196,10 @@ class Variable(Operators):
     @property
     def _type(self) -> VariableType:
         return VariableType(self.shape, self.dtype, self.needs_gradient, self.is_sparse, self.dynamic_axes)
+
+    @property
+    def _certain_type(self) -> VariableType:
+        return VariableType(**(self._type | {"shape": UNKNOWN_SHAPE})) if self._shape_is_guess else self._type
 
     @entry_point
     def as_parameter(self) -> Parameter:

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 from plait.graph.cloning import CloneMethod
 from plait.graph.function import Function, ModelFormat
+from plait.graph.user_function import UserFunction
 from plait.ir.errors import UnsupportedError, entry_point
 from plait.runtime.devices import DeviceDescriptor
 
@@ -53,6 +54,7 @@ __all__ = [
     "CloneMethod",
     "Function",
     "ModelFormat",
+    "UserFunction",
     "load_model",
     "native_user_function",
     "register_native_user_function",

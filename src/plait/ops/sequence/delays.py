@@ -57,10 +57,13 @@ class Delay(Operation):
 
     def lower(self, context: Lowering, *operands: Value) -> Value:
         x, initial = operands
-        if initial.constant == 0:
-            return x.shift(self.steps)
         if initial.space.is_sequence:
             initial = initial.gather_rows(Adjoining(x.space, initial.space, self.steps, x.build.location))
+        if carried := context.carried(x, self.steps):
+            is_continued, frame = carried
+            initial = is_continued.select(frame, initial)
+        if initial.constant == 0:
+            return x.shift(self.steps)
         return has_frame(x, self.steps).select(x.shift(self.steps), initial).reshape(x.shape)
 
 
@@ -93,7 +96,9 @@ class IsBoundary(Operation):
         return False
 
     def lower(self, context: Lowering, *operands: Value) -> Value:
-        return 1 - has_frame(operands[0], 1 if self.first else -1)
+        x, steps = operands[0], 1 if self.first else -1
+        carried = context.carried(x.build.fill(0, x.type.with_shape(())), steps)
+        return 1 - has_frame(x, steps) - (carried[0] if carried else 0)
 
 
 def _delay(x: Any, initial_state: Any, steps: int, name: str) -> Function:
