@@ -1,3 +1,7 @@
-"""Metrics."""
+"""Metrics: what a model is judged by."""
 
-__all__: list[str] = []
+from plait.ops.criteria import classification_error
+from plait.ops.recurrent.edit_distance import edit_distance_error
+from plait.ops.recurrent.ranking import ndcg_at_1
+
+__all__ = ["classification_error", "edit_distance_error", "ndcg_at_1"]

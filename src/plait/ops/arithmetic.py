@@ -1,78 +1,20 @@
-"""Arithmetic and activation functions, element by element."""
+"""Arithmetic and elementary functions, element by element."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any
 
-from plait.graph.function import Function, apply
-from plait.graph.lowering import Lowering
-from plait.ir.errors import entry_point
-from plait.ir.value import Value
-from plait.ops.broadcasting import Elementwise
-
-_SMALLEST_LOGGED = 1e-37
-"""Smaller numbers, zero and negative ones included, have this one's logarithm: -85.1."""
+from plait.graph.function import Function, apply, as_variable
+from plait.ir.errors import ArgumentError, entry_point
+from plait.ops.composing import as_operand, block, unary
+from plait.ops.elementwise import Arithmetic
+from plait.ops.leaves import associative_multi_arg
 
 
-def safe_reciprocal(x: Value) -> Value:
-    """1 / x, and 0 for 0. The inner select keeps an infinity out of the derivative."""
-    return x.select(1 / x.select(x, 1), 0)
-
-
-def safe_log(x: Value) -> Value:
-    return x.map("max", _SMALLEST_LOGGED).map("log")
-
-
-def safe_sqrt(x: Value) -> Value:
-    """The root of a negative number is 0, and so is the derivative there and at 0."""
-    not_positive = x.map("less_equal", 0)
-    return not_positive.select(0, not_positive.select(1, x).map("sqrt"))
-
-
-def _divide(left: Value, right: Value) -> Value:
-    return left * safe_reciprocal(right)
-
-
-_MEANINGS: dict[str, str | Callable[..., Value]] = {
-    "Plus": "add",
-    "Minus": "sub",
-    "ElementTimes": "mul",
-    "ElementDivide": _divide,
-    "Pow": "pow",
-    "Negate": "neg",
-    "Abs": "abs",
-    "Reciprocal": safe_reciprocal,
-    "Sqrt": safe_sqrt,
-    "Exp": "exp",
-    "Log": safe_log,
-    "StableSigmoid": "sigmoid",
-    "Tanh": "tanh",
-    "ReLU": "relu",
-}
-"""By operation name: one of the IR's functions, or how to build it."""
-
-
-@dataclass(frozen=True)
-class Arithmetic(Elementwise):
-    kind: str
-
-    @property
-    def op_name(self) -> str:
-        return self.kind
-
-    def attributes(self) -> dict[str, Any]:
-        return {}
-
-    def lower(self, context: Lowering, *operands: Value) -> Value:
-        meaning = _MEANINGS[self.kind]
-        return operands[0].map(meaning, *operands[1:]) if isinstance(meaning, str) else meaning(*operands)
-
-
-@entry_point
+@associative_multi_arg
 def plus(left: Any, right: Any, name: str = "") -> Function:
-    """The sum, also written `left + right`."""
+    """The sum of two or more operands, also written `left + right`."""
     return apply(Arithmetic("Plus"), left, right, name=name)
 
 
@@ -82,9 +24,9 @@ def minus(left: Any, right: Any, name: str = "") -> Function:
     return apply(Arithmetic("Minus"), left, right, name=name)
 
 
-@entry_point
+@associative_multi_arg
 def element_times(left: Any, right: Any, name: str = "") -> Function:
-    """The product element by element, also written `left * right`."""
+    """The product of two or more operands element by element, also written `left * right`."""
     return apply(Arithmetic("ElementTimes"), left, right, name=name)
 
 
@@ -94,61 +36,196 @@ def element_divide(left: Any, right: Any, name: str = "") -> Function:
     return apply(Arithmetic("ElementDivide"), left, right, name=name)
 
 
+@associative_multi_arg
+def log_add_exp(left: Any, right: Any, name: str = "") -> Function:
+    """`log(exp(left) + exp(right))` for two or more operands, without overflow."""
+    return apply(Arithmetic("LogPlus"), left, right, name=name)
+
+
 @entry_point
 def pow(base: Any, exponent: Any, name: str = "") -> Function:
     """The power, also written `base ** exponent`."""
     return apply(Arithmetic("Pow"), base, exponent, name=name)
 
 
+def _terms(title: str, operands: Sequence[Any]) -> list[Any]:
+    listed = operands[0] if len(operands) == 1 and isinstance(operands[0], list | tuple) else operands
+    if not listed:
+        raise ArgumentError(f"{title} needs at least one operand")
+    return [x for operand in listed for x in (operand.outputs if isinstance(operand, Function) else [operand])]
+
+
+def _total(*terms: Any) -> Function:
+    return plus(*terms) if len(terms) > 1 else apply(Arithmetic("Pass"), *terms)
+
+
+@entry_point
+def sum(*operands: Any, name: str = "") -> Function:
+    """The sum of the operands, which may also be given as one list."""
+    return block("Sum", _total, *_terms("sum", operands), name=name)
+
+
+@entry_point
+def mean(*operands: Any, name: str = "") -> Function:
+    """The mean of the operands, which may also be given as one list."""
+    return block("Mean", lambda *terms: _total(*terms) * (1 / len(terms)), *_terms("mean", operands), name=name)
+
+
+@entry_point
+def floor(arg: Any, name: str = "") -> Function:
+    """The nearest whole number that is not larger."""
+    return apply(Arithmetic("Floor"), arg, name=name)
+
+
+@entry_point
+def ceil(arg: Any, name: str = "") -> Function:
+    """The nearest whole number that is not smaller."""
+    return negate(floor(-as_variable(arg)), name)
+
+
+@entry_point
+def round(arg: Any, name: str = "") -> Function:
+    """The nearest whole number. Halves go upward."""
+    return floor(as_variable(arg) + 0.5, name)
+
+
+@entry_point
+def square(x: Any, name: str = "") -> Function:
+    """`x * x`."""
+    operand = as_operand(x)
+    return element_times(operand, operand, name)
+
+
 @entry_point
 def negate(x: Any, name: str = "") -> Function:
     """The negative, also written `-x`."""
-    return apply(Arithmetic("Negate"), x, name=name)
+    return unary(Arithmetic("Negate"), x, name)
 
 
 @entry_point
 def abs(x: Any, name: str = "") -> Function:
     """The absolute value."""
-    return apply(Arithmetic("Abs"), x, name=name)
+    return unary(Arithmetic("Abs"), x, name)
 
 
 @entry_point
 def reciprocal(x: Any, name: str = "") -> Function:
     """`1 / x`, and zero for zero."""
-    return apply(Arithmetic("Reciprocal"), x, name=name)
+    return unary(Arithmetic("Reciprocal"), x, name)
 
 
 @entry_point
 def sqrt(x: Any, name: str = "") -> Function:
     """The square root, and zero for a negative number."""
-    return apply(Arithmetic("Sqrt"), x, name=name)
+    return unary(Arithmetic("Sqrt"), x, name)
 
 
 @entry_point
 def exp(x: Any, name: str = "") -> Function:
     """The exponential."""
-    return apply(Arithmetic("Exp"), x, name=name)
+    return unary(Arithmetic("Exp"), x, name)
 
 
 @entry_point
 def log(x: Any, name: str = "") -> Function:
-    """The natural logarithm, never below -85.1."""
-    return apply(Arithmetic("Log"), x, name=name)
+    """The natural logarithm, and -85.1 for anything below 1e-37."""
+    return unary(Arithmetic("Log"), x, name)
 
 
 @entry_point
-def sigmoid(x: Any, name: str = "") -> Function:
-    """The logistic function, `1 / (1 + exp(-x))`."""
-    return apply(Arithmetic("StableSigmoid"), x, name=name)
+def sin(x: Any, name: str = "") -> Function:
+    """The sine."""
+    return unary(Arithmetic("Sin"), x, name)
+
+
+@entry_point
+def cos(x: Any, name: str = "") -> Function:
+    """The cosine."""
+    return unary(Arithmetic("Cos"), x, name)
+
+
+@entry_point
+def tan(x: Any, name: str = "") -> Function:
+    """The tangent."""
+    return unary(Arithmetic("Tan"), x, name)
+
+
+@entry_point
+def asin(x: Any, name: str = "") -> Function:
+    """The inverse sine."""
+    return unary(Arithmetic("Asin"), x, name)
+
+
+@entry_point
+def acos(x: Any, name: str = "") -> Function:
+    """The inverse cosine."""
+    return unary(Arithmetic("Acos"), x, name)
+
+
+@entry_point
+def atan(x: Any, name: str = "") -> Function:
+    """The inverse tangent."""
+    return unary(Arithmetic("Atan"), x, name)
+
+
+@entry_point
+def sinh(x: Any, name: str = "") -> Function:
+    """The hyperbolic sine."""
+    return unary(Arithmetic("Sinh"), x, name)
+
+
+@entry_point
+def cosh(x: Any, name: str = "") -> Function:
+    """The hyperbolic cosine."""
+    return unary(Arithmetic("Cosh"), x, name)
 
 
 @entry_point
 def tanh(x: Any, name: str = "") -> Function:
     """The hyperbolic tangent."""
-    return apply(Arithmetic("Tanh"), x, name=name)
+    return unary(Arithmetic("Tanh"), x, name)
 
 
 @entry_point
-def relu(x: Any, name: str = "") -> Function:
-    """`max(x, 0)`."""
-    return apply(Arithmetic("ReLU"), x, name=name)
+def asinh(x: Any, name: str = "") -> Function:
+    """The inverse hyperbolic sine."""
+    return unary(Arithmetic("Asinh"), x, name)
+
+
+@entry_point
+def atanh(x: Any, name: str = "") -> Function:
+    """The inverse hyperbolic tangent."""
+    return unary(Arithmetic("Atanh"), x, name)
+
+
+__all__ = [
+    "abs",
+    "acos",
+    "asin",
+    "asinh",
+    "atan",
+    "atanh",
+    "ceil",
+    "cos",
+    "cosh",
+    "element_divide",
+    "element_times",
+    "exp",
+    "floor",
+    "log",
+    "log_add_exp",
+    "mean",
+    "minus",
+    "negate",
+    "plus",
+    "pow",
+    "reciprocal",
+    "round",
+    "sin",
+    "sinh",
+    "sqrt",
+    "square",
+    "sum",
+    "tan",
+    "tanh",
+]

@@ -6,10 +6,13 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from plait.graph.axis import Axis
 from plait.graph.dimensions import FREE, INFERRED
 from plait.graph.operation import Operand, Operation
-from plait.ir.errors import ArgumentError, ShapeError
+from plait.graph.variable import Variable
+from plait.ir.errors import ArgumentError, AxisError, ShapeError
 from plait.runtime.batches import Dims
 
 
@@ -23,6 +26,11 @@ def broadcast_dims(title: str, shapes: Sequence[Dims]) -> Dims:
             raise ShapeError(f"{title} cannot pair the elements of shapes {listed}: {min(known)} is not {max(known)}")
         result.append(known.pop() if known else FREE if FREE in sizes else INFERRED if INFERRED in sizes else 1)
     return tuple(result)
+
+
+def same_dims(left: Dims, right: Dims) -> bool:
+    """Whether two shapes agree, as far as their sizes are known."""
+    return len(left) == len(right) and all(a == b or min(a, b) < 0 for a, b in zip(left, right, strict=True))
 
 
 class Elementwise(Operation):
@@ -47,12 +55,31 @@ def _completed(shape: Dims, others: Dims) -> Dims:
     return tuple(other if size == INFERRED else size for size, other in zip(shape, padded, strict=True))
 
 
+def listed(items: Any) -> list[Any]:
+    """An argument that is one item or several, as a list."""
+    is_several = isinstance(items, list | tuple | range) or (isinstance(items, np.ndarray) and items.ndim > 0)
+    return list(items) if is_several else [items]
+
+
 def static_axis(axis: Any) -> int:
     """An index, or a static `Axis`, as an index."""
+    if isinstance(axis, Axis) and not axis.is_static_axis:
+        hint = "The operations along a sequence are in `sequence`." if axis.is_sequence_axis else ""
+        raise AxisError(f"this operation works along an axis of the shape, not along {axis!r}", hint=hint)
     try:
         return axis.static_axis_index() if isinstance(axis, Axis) else operator.index(axis)
     except TypeError:
         raise ArgumentError(f"an axis must be a whole number or an Axis, not {axis!r}") from None
+
+
+def static_axis_or_all(axis: Any) -> int | None:
+    """None stands for all static axes together."""
+    return None if axis is None or axis == Axis.all_static_axes() else static_axis(axis)
+
+
+def shown_axis(axis: int, operand: Variable) -> tuple[str, str, int]:
+    """A static axis as `Function.attributes` shows it: counted from the last, which is 0."""
+    return "ordered", "static", -1 - axis + (len(operand._shape or ()) if axis >= 0 else 0)
 
 
 def axis_within(title: str, axis: int, shape: Sequence[object]) -> int:

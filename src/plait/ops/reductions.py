@@ -1,20 +1,24 @@
-"""Reductions, and the softmax."""
+"""Reductions over static axes, the batch or everything."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
-from plait.graph.axis import Axis
-from plait.graph.function import Function, apply
+from plait.graph.axis import Axes, Axis
+from plait.graph.function import Function
 from plait.graph.lowering import Lowering
 from plait.graph.operation import Operand, Operation
-from plait.ir.errors import entry_point
+from plait.ir.errors import ArgumentError, AxisError, entry_point
 from plait.ir.primitives.maps import StopGradient
-from plait.ir.sizes import volume
+from plait.ir.sizes import Extent, volume
+from plait.ir.types import FLOAT64
 from plait.ir.value import Value
-from plait.ops.broadcasting import axis_within, static_axis
+from plait.ops.arithmetic import abs, sqrt, square
+from plait.ops.broadcasting import axis_within, listed, static_axis
+from plait.ops.composing import as_operand, block, unary
+from plait.ops.elementwise import finite
 from plait.runtime.batches import Dims
 
 
@@ -29,17 +33,53 @@ def first_extreme(x: Value, function: str, axis: int) -> Value:
     return is_extreme.select(x.iota(axis % len(x.shape)), x.shape[axis] - 1).reduce("min", [axis])
 
 
+def _product(x: Value, total: Callable[[Value], Value]) -> Value:
+    """Through logarithms, in double precision. Zeros are multiplied in apart, which keeps their derivatives."""
+    wide = x.cast(FLOAT64)
+    magnitude = total(wide.select(wide.map("abs"), 1).map("log")).map("exp")
+    half = total(wide.map("less", 0)) * 0.5
+    sign = half.map("equal", half.map("floor")).select(1, -1)
+    count, zeros = total(wide.map("equal", 0)), wide.select(0, wide)
+    one = total(zeros)
+    two = (one * one - total(zeros * zeros)) * 0.5
+    of_zeros = count.select(count.map("equal", 1).select(one, count.map("equal", 2).select(two, 0)), 1)
+    return (count.select(of_zeros * sign + 0, sign) * magnitude).cast(x.dtype)
+
+
+_TITLES = {
+    "Sum": "reduce_sum",
+    "Mean": "reduce_mean",
+    "Max": "reduce_max",
+    "Min": "reduce_min",
+    "Prod": "reduce_prod",
+    "LogSum": "reduce_log_sum_exp",
+    "Argmax": "argmax",
+    "Argmin": "argmin",
+}
+
+
 @dataclass(frozen=True)
 class ReduceElements(Operation):
-    """Over some static axes, or with None over all of them."""
+    """Over some static axes, or with None over all of them; and `across` the batch axis or all dynamic axes."""
 
     reduction: str
     over: tuple[int, ...] | None
     keep_dimensions: bool = True
+    across: Literal["batch", "all"] | None = None
+
+    def __post_init__(self) -> None:
+        if self.reduction not in _TITLES:
+            raise ArgumentError(f"there is no reduction called {self.reduction!r}")
+        if self.finds_index and (self.across or (self.over is not None and len(self.over) != 1)):
+            raise AxisError(f"{self.title} works along one static axis, or over all of them")
 
     @property
     def title(self) -> str:
-        return f"reduce_{self.reduction.lower()}"
+        return _TITLES[self.reduction]
+
+    @property
+    def finds_index(self) -> bool:
+        return self.reduction in ("Argmax", "Argmin")
 
     def _result(self, shape: tuple[Any, ...]) -> tuple[Any, ...]:
         if self.over is None:
@@ -52,40 +92,75 @@ class ReduceElements(Operation):
     def shape(self, *operands: Operand) -> Dims:
         return self._result(operands[0].shape)
 
+    def guess_shape(self, *shapes: Dims | None) -> Dims | None:
+        return () if self.over is None else None
+
+    def axes(self, *operands: Axes) -> Axes:
+        if self.across == "batch" and not operands[0]:
+            raise AxisError(f"{self.title} is given the batch axis, but its operand has none")
+        if self.across == "batch" and len(operands[0]) > 1:
+            raise AxisError(
+                f"{self.title} cannot combine sequences along the batch axis, because their lengths may differ",
+                hint="Reduce each sequence first, as with sequence.reduce_sum, or use Axis.all_axes().",
+            )
+        return () if self.across else operands[0]
+
+    def attributes(self) -> dict[str, Any]:
+        return {"reductionOpName": self.reduction, "reductionKeepDimensions": self.keep_dimensions}
+
     def lower(self, context: Lowering, *operands: Value) -> Value:
         (x,) = operands
-        reduced = x.reduce("max" if self.reduction == "Max" else "add", self.over)
-        if self.reduction == "Mean":
-            reduced = reduced / volume(x.shape if self.over is None else (x.shape[axis] for axis in self.over))
-        return reduced.reshape(self._result(x.shape))
+        return self._reduced(x).reshape(self._result(x.shape))
 
+    def _combine(self, x: Value, function: str = "add") -> Value:
+        within = x.reduce(function, self.over)
+        return within.reduce_rows(function) if self.across else within
 
-@dataclass(frozen=True)
-class Softmax(Operation):
-    """Along one axis, or with None over all static axes together."""
+    def _reduced(self, x: Value) -> Value:
+        match self.reduction:
+            case "Sum":
+                return self._combine(x)
+            case "Max" | "Min":
+                return self._combine(x, self.reduction.lower())
+            case "Mean":
+                count: Extent = volume(x.shape if self.over is None else (x.shape[n] for n in self._distinct(x)))
+                return self._combine(x) / (count * x.space.rows if self.across else count)
+            case "Prod":
+                return _product(x, self._combine)
+            case "LogSum":
+                largest = finite(self._combine(x, "max")).apply(StopGradient())
+                return self._combine((x - largest).map("exp")).map("log") + largest
+        function = self.reduction.removeprefix("Arg")
+        if self.over is None:
+            return first_extreme(x.reshape([x.type.size]), function, 0)
+        return first_extreme(x, function, self.over[0])
 
-    axis: int | None = None
-
-    def shape(self, *operands: Operand) -> Dims:
-        if self.axis is not None:
-            axis_within(self.title, self.axis, operands[0].shape)
-        return operands[0].shape
-
-    def lower(self, context: Lowering, *operands: Value) -> Value:
-        (x,), axes = operands, None if self.axis is None else [self.axis]
-        exponentials = (x - x.reduce("max", axes).apply(StopGradient())).map("exp")
-        return exponentials * (1 / exponentials.sum(axes))
+    def _distinct(self, x: Value) -> set[int]:
+        return {axis % len(x.shape) for axis in self.over or ()}
 
 
 def _reduce(reduction: str, x: Any, axis: Any, keepdims: bool, name: str) -> Function:
-    listed = axis if isinstance(axis, list | tuple) else [axis]
-    over = None if axis in (None, Axis.all_static_axes()) else tuple(map(static_axis, listed))
-    return apply(ReduceElements(reduction, over, keepdims), x, name=name)
+    if not (axes := listed(axis)):
+        raise ArgumentError(f"{_TITLES[reduction]} is given an empty list of axes", hint="For all of them, give None.")
+    everything, batch = Axis.all_axes() in axes, Axis.default_batch_axis()
+    if any(isinstance(each, Axis) and each.is_sequence_axis for each in axes):
+        raise AxisError(
+            f"{_TITLES[reduction]} does not work along a sequence axis",
+            hint="Use sequence.reduce_sum or sequence.reduce_max, or unpack the sequence first.",
+        )
+    is_whole = everything or None in axes or Axis.all_static_axes() in axes
+    over = None if is_whole else tuple(static_axis(each) for each in axes if each != batch)
+    across: Literal["batch", "all"] | None = "all" if everything else "batch" if batch in axes else None
+    return unary(ReduceElements(reduction, over, bool(keepdims), across), x, name)
 
 
 @entry_point
 def reduce_sum(x: Any, axis: Any = None, keepdims: bool = True, name: str = "") -> Function:
-    """The sum along one axis or several, which stay with one element. Without an axis, a scalar."""
+    """The sum along one axis or a list of them. With `keepdims`, static ones stay with one element.
+
+    Without an axis each sample becomes a scalar. `Axis.default_batch_axis()` combines the samples, and
+    `Axis.all_axes()` gives one scalar for the whole minibatch.
+    """
     return _reduce("Sum", x, axis, keepdims, name)
 
 
@@ -97,24 +172,68 @@ def reduce_mean(x: Any, axis: Any = None, keepdims: bool = True, name: str = "")
 
 @entry_point
 def reduce_max(x: Any, axis: Any = None, keepdims: bool = True, name: str = "") -> Function:
-    """The largest element, with axes as for `reduce_sum`."""
+    """The largest element, with axes as for `reduce_sum`. Each tied element gets the whole gradient."""
     return _reduce("Max", x, axis, keepdims, name)
 
 
 @entry_point
-def softmax(x: Any, axis: int | Axis | None = None, name: str = "") -> Function:
-    """Exponentials that sum to one along `axis`, or without one over the whole shape."""
-    return apply(Softmax(None if axis is None else static_axis(axis)), x, name=name)
-
-
-@dataclass(frozen=True)
-class Hardmax(Operation):
-    def lower(self, context: Lowering, *operands: Value) -> Value:
-        flat = operands[0].reshape([operands[0].type.size])
-        return flat.iota(0).map("equal", first_extreme(flat, "max", 0)).reshape(operands[0].shape)
+def reduce_min(x: Any, axis: Any = None, keepdims: bool = True, name: str = "") -> Function:
+    """The smallest element, with axes as for `reduce_sum`. Each tied element gets the whole gradient."""
+    return _reduce("Min", x, axis, keepdims, name)
 
 
 @entry_point
-def hardmax(x: Any, name: str = "") -> Function:
-    """One at the first largest element, and zero elsewhere."""
-    return apply(Hardmax(), x, name=name)
+def reduce_prod(x: Any, axis: Any = None, keepdims: bool = True, name: str = "") -> Function:
+    """The product, with axes as for `reduce_sum`."""
+    return _reduce("Prod", x, axis, keepdims, name)
+
+
+@entry_point
+def reduce_log_sum_exp(x: Any, axis: Any = None, keepdims: bool = True, name: str = "") -> Function:
+    """`log(sum(exp(x)))` without overflow, with axes as for `reduce_sum`."""
+    return _reduce("LogSum", x, axis, keepdims, name)
+
+
+@entry_point
+def reduce_l1(x: Any, axis: Any = None, keepdims: bool = True, name: str = "") -> Function:
+    """The sum of the absolute values, with axes as for `reduce_sum`."""
+    return block("ReduceL1", lambda a: reduce_sum(abs(a), axis, keepdims), as_operand(x), name=name)
+
+
+@entry_point
+def reduce_l2(x: Any, axis: Any = None, keepdims: bool = True, name: str = "") -> Function:
+    """The Euclidean norm, with axes as for `reduce_sum`."""
+    return block("ReduceL2", lambda a: sqrt(reduce_sum(square(a), axis, keepdims)), as_operand(x), name=name)
+
+
+@entry_point
+def reduce_sum_square(x: Any, axis: Any = None, keepdims: bool = True, name: str = "") -> Function:
+    """The sum of the squares, with axes as for `reduce_sum`."""
+    return block("ReduceSumSquare", lambda a: reduce_sum(square(a), axis, keepdims), as_operand(x), name=name)
+
+
+@entry_point
+def argmax(x: Any, axis: int | Axis | None = None, name: str = "") -> Function:
+    """The index of the first largest element along an axis, or without one in the flattened sample."""
+    return _reduce("Argmax", x, axis, True, name)
+
+
+@entry_point
+def argmin(x: Any, axis: int | Axis | None = None, name: str = "") -> Function:
+    """The index of the first smallest element along an axis, or without one in the flattened sample."""
+    return _reduce("Argmin", x, axis, True, name)
+
+
+__all__ = [
+    "argmax",
+    "argmin",
+    "reduce_l1",
+    "reduce_l2",
+    "reduce_log_sum_exp",
+    "reduce_max",
+    "reduce_mean",
+    "reduce_min",
+    "reduce_prod",
+    "reduce_sum",
+    "reduce_sum_square",
+]

@@ -1,140 +1,167 @@
-"""Reshaping, slicing and joining."""
+"""Giving the same elements another shape, or their axes another order."""
 
 from __future__ import annotations
 
-import builtins
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from plait.graph.axis import Axis
 from plait.graph.dimensions import FREE, INFERRED, as_dims
-from plait.graph.function import Function, apply
+from plait.graph.function import Function
 from plait.graph.lowering import Lowering
 from plait.graph.operation import Operand, Operation
 from plait.ir.errors import ArgumentError, ShapeError, entry_point
-from plait.ir.primitives.shapes import Lattice, Strided
-from plait.ir.sizes import Extent, row_major_strides, volume
-from plait.ir.value import Value, common_shape, common_space, concatenate
-from plait.ops.broadcasting import axis_within, broadcast_dims, static_axis
+from plait.ir.sizes import Extent, volume
+from plait.ir.value import Value
+from plait.ops.broadcasting import axis_within, listed, static_axis
+from plait.ops.composing import as_operand, block, unary
+from plait.ops.slicing import slice as slice  # TEMPORARY
+from plait.ops.slicing import splice as splice
+from plait.ops.slicing import subscript as subscript
 from plait.runtime.batches import Dims
+
+PAST_LAST = 2**31 - 1
+"""As a bound of `Reshape`, the place after the last axis."""
 
 
 @dataclass(frozen=True)
 class Reshape(Operation):
-    """`new_shape` replaces the axes from `begin` up to `end`. None is the edge; -1 is also the far edge."""
+    """`new_shape` replaces the axes `begin:end`, which are read as a Python slice's bounds are.
+
+    One negative size takes the elements that are left. Beside it, free sizes take the operand's free ones in turn.
+    """
 
     new_shape: Dims
     begin: int | None = None
     end: int | None = None
 
-    def _span(self, rank: int) -> builtins.slice:
+    def span(self, rank: int) -> tuple[int, int]:
         begin, end = (
-            default if n is None else n if n >= 0 else n + rank + 1
-            for n, default in ((self.begin, 0), (self.end, rank))
+            rank if n == PAST_LAST else n + rank * (n < 0)
+            for n in (self.begin or 0, PAST_LAST if self.end is None else self.end)
         )
         if not 0 <= begin <= end <= rank:
-            raise ShapeError(
-                f"reshape cannot replace the axes from {self.begin} to {self.end} of an operand with {rank}"
-            )
-        return builtins.slice(begin, end)
+            raise ShapeError(f"reshape cannot replace the axes from {begin} up to {end} of an operand with {rank}")
+        return begin, end
 
     def shape(self, *operands: Operand) -> Dims:
         shape = operands[0].shape
-        span = self._span(len(shape))
-        old, known = shape[span], math.prod(size for size in self.new_shape if size >= 0)
+        begin, end = self.span(len(shape))
+        old, known = shape[begin:end], math.prod(size for size in self.new_shape if size >= 0)
         missing, size = sum(size < 0 for size in self.new_shape), math.prod(old)
-        if missing > 1:
+        if missing > 1 and (self.new_shape.count(INFERRED) > 1 or self.new_shape.count(FREE) > old.count(FREE)):
             raise ShapeError(f"reshape can work out one size of {self.new_shape}, not {missing}")
         if min(old, default=0) < 0:
             rest = min(old)
         elif (known == 0 or size % known) if missing else size != known:
-            raise ShapeError(
-                f"reshape cannot turn {old}, with {size} elements, into {self.new_shape}"
-                + (f", with {known}" * (not missing))
-            )
+            wanted = "" if missing else f", with {known}"
+            raise ShapeError(f"reshape cannot turn {old}, with {size} elements, into {self.new_shape}{wanted}")
         else:
             rest = size // max(known, 1)
-        return (*shape[: span.start], *(rest if n < 0 else n for n in self.new_shape), *shape[span.stop :])
+        return (*shape[:begin], *(rest if n < 0 else n for n in self.new_shape), *shape[end:])
 
     def guess_shape(self, *shapes: Dims | None) -> Dims | None:
-        return (
-            self.new_shape if (self.begin, self.end) == (None, None) and min(self.new_shape, default=0) >= 0 else None
-        )
+        is_whole = not self.begin and self.end in (None, PAST_LAST)
+        return self.new_shape if is_whole and min(self.new_shape, default=0) >= 0 else None
+
+    def attributes(self) -> dict[str, Any]:
+        return {"newShape": self.new_shape}
 
     def lower(self, context: Lowering, *operands: Value) -> Value:
         (x,) = operands
-        span = self._span(len(x.shape))
-        rest = volume(x.shape[span]) // max(math.prod(size for size in self.new_shape if size >= 0), 1)
-        return x.reshape(
-            (*x.shape[: span.start], *(rest if n < 0 else n for n in self.new_shape), *x.shape[span.stop :])
-        )
+        begin, end = self.span(len(x.shape))
+        sizes: list[Extent] = list(self.new_shape)
+        if sum(n < 0 for n in self.new_shape) > 1:
+            declared = context.node.inputs[0].shape
+            free = iter(x.shape[axis] for axis in range(begin, end) if declared[axis] == FREE)
+            sizes = [next(free) if n == FREE else n for n in sizes]
+        known = volume(n for n in sizes if n not in (FREE, INFERRED))
+        rest = volume(x.shape[begin:end]) // (known or 1)
+        return x.reshape((*x.shape[:begin], *(rest if n in (FREE, INFERRED) else n for n in sizes), *x.shape[end:]))
 
 
 @dataclass(frozen=True)
-class Slice(Operation):
-    """An end of 0 is the end of the axis. A negative stride takes the same range backwards."""
+class Squeeze(Operation):
+    """Drops these axes, or with None all that are declared with one element."""
 
-    slice_axes: tuple[int, ...]
-    begins: tuple[int, ...]
-    ends: tuple[int, ...]
-    strides: tuple[int, ...]
+    over: tuple[int, ...] | None = None
 
-    def _ranges(self) -> list[tuple[int, int, int, int]]:
-        return list(zip(self.slice_axes, self.begins, self.ends, self.strides, strict=True))
+    def _kept(self, shape: Dims) -> list[int]:
+        if self.over is None:
+            return [axis for axis, size in enumerate(shape) if size != 1]
+        dropped = {axis_within(self.title, axis, shape) for axis in self.over}
+        if wide := [axis for axis in dropped if shape[axis] >= 0 and shape[axis] != 1]:
+            raise ShapeError(f"squeeze cannot drop axis {wide[0]} of shape {shape}: it has {shape[wide[0]]} elements")
+        return [axis for axis in range(len(shape)) if axis not in dropped]
 
     def shape(self, *operands: Operand) -> Dims:
-        shape = list(operands[0].shape)
-        for axis, begin, end, stride in self._ranges():
-            size = shape[axis_within("slice", axis, shape)]
-            first, last = _bounds(begin, end, max(size, 0))
-            assert isinstance(first, int) and isinstance(last, int)
-            if size >= 0 and not 0 <= first <= last <= size:
-                raise ShapeError(f"slice cannot take {begin} to {end} from axis {axis}, which has {size} elements")
-            shape[axis] = size if size < 0 and (begin < 0) != (end <= 0) else -((first - last) // builtins.abs(stride))
-        return tuple(shape)
+        return tuple(operands[0].shape[axis] for axis in self._kept(operands[0].shape))
 
     def lower(self, context: Lowering, *operands: Value) -> Value:
         (x,) = operands
-        for axis, begin, end, stride in self._ranges():
-            x = x.slice(axis, *_bounds(begin, end, x.shape[axis]))
-            if stride != 1:
-                shape, strides = list(x.shape), list(row_major_strides(x.shape))
-                offset = (shape[axis] - 1) * strides[axis] if stride < 0 else 0
-                shape[axis], strides[axis] = (shape[axis] + abs(stride) - 1) // abs(stride), strides[axis] * stride
-                x = x.apply(Strided(Lattice(tuple(shape), tuple(strides), offset)))
-        return x
+        return x.reshape(x.shape[axis] for axis in self._kept(context.node.inputs[0].shape))
 
 
-def _bounds(begin: int, end: int, size: Extent) -> tuple[Extent, Extent]:
-    return size + begin if begin < 0 else begin, size + end if end <= 0 else end
+class _Transposition(Operation):
+    @property
+    def op_name(self) -> str:
+        return "TransposeAxes"
+
+    def order_for(self, shape: Sequence[object]) -> list[int]:
+        """For each axis of the result, the operand's. A longer list first adds leading axes to the operand."""
+        raise NotImplementedError
+
+    def shape(self, *operands: Operand) -> Dims:
+        order = self.order_for(operands[0].shape)
+        padded = (1,) * (len(order) - len(operands[0].shape)) + operands[0].shape
+        return tuple(padded[axis] for axis in order)
+
+    def lower(self, context: Lowering, *operands: Value) -> Value:
+        (x,) = operands
+        order = self.order_for(x.shape)
+        return x.reshape((1,) * (len(order) - len(x.shape)) + x.shape).transpose(order)
 
 
 @dataclass(frozen=True)
-class Splice(Operation):
-    """The other axes broadcast. An axis before the first adds leading axes."""
+class Transpose(_Transposition):
+    """Permutes the last axes, as many as `order` has entries."""
 
-    axis: int
+    order: tuple[int, ...]
 
-    def _padded(self, shapes: list[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
-        rank = max(-self.axis, *map(len, shapes))
-        return [(1,) * (rank - len(shape)) + shape + (1,) * (self.axis + 1 - rank) for shape in shapes]
+    def __post_init__(self) -> None:
+        if sorted(self.order) != list(range(len(self.order))):
+            raise ArgumentError(f"transpose needs each of its {len(self.order)} axes once, not {self.order}")
 
-    def shape(self, *operands: Operand) -> Dims:
-        shapes = self._padded([x.shape for x in operands])
-        axis, sizes = self.axis % len(shapes[0]), [shape[self.axis] for shape in shapes]
-        others = broadcast_dims("splice", [(*shape[:axis], 1, *shape[axis + 1 :]) for shape in shapes])
-        total = INFERRED if INFERRED in sizes else FREE if FREE in sizes else sum(sizes)
-        return (*others[:axis], total, *others[axis + 1 :])
+    @property
+    def title(self) -> str:
+        return "transpose"
 
-    def lower(self, context: Lowering, *operands: Value) -> Value:
-        shapes, space = self._padded([x.shape for x in operands]), common_space(operands)
-        axis, common = self.axis % len(shapes[0]), common_shape(shapes)
-        pieces = [
-            x.reshape(shape).broadcast_rows(space).broadcast_to((*common[:axis], shape[axis], *common[axis + 1 :]))
-            for x, shape in zip(operands, shapes, strict=True)
-        ]
-        return concatenate(pieces, axis)
+    def order_for(self, shape: Sequence[object]) -> list[int]:
+        if (untouched := len(shape) - len(self.order)) < 0:
+            raise ShapeError(f"transpose is given {len(self.order)} axes, but its operand has shape {tuple(shape)}")
+        return [*range(untouched), *(untouched + axis for axis in self.order)]
+
+
+@dataclass(frozen=True)
+class SwapAxes(_Transposition):
+    first: int
+    second: int
+
+    @property
+    def title(self) -> str:
+        return "swapaxes"
+
+    def order_for(self, shape: Sequence[object]) -> list[int]:
+        a, b = (n if n < 0 else axis_within(self.title, n, shape) - len(shape) for n in (self.first, self.second))
+        order = list(range(max(len(shape), -a, -b)))
+        order[a], order[b] = order[b], order[a]
+        return order
+
+
+def _bound(axis: int | Axis | None) -> int | None:
+    return None if axis is None else PAST_LAST if axis == Axis.new_leading_axis() else static_axis(axis)
 
 
 @entry_point
@@ -142,37 +169,47 @@ def reshape(
     x: Any, shape: Any, begin_axis: int | Axis | None = None, end_axis: int | Axis | None = None, name: str = ""
 ) -> Function:
     """Give the axes from `begin_axis` up to `end_axis` (default: all) a new shape. One size may be -1."""
-    edges = (None, Axis.new_leading_axis())
-    begin, end = (None if axis in edges else static_axis(axis) for axis in (begin_axis, end_axis))
-    return apply(Reshape(as_dims(shape), begin, 0 if end_axis == edges[1] else end), x, name=name)
+    return unary(Reshape(as_dims(shape), _bound(begin_axis), _bound(end_axis)), x, name)
 
 
 @entry_point
-def slice(x: Any, axis: Any, begin_index: Any, end_index: Any, strides: Any = None, name: str = "") -> Function:
-    """A range along one axis, or with lists along several. An `end_index` of 0 means the end."""
-    axes, begins, ends = (tuple(n) if isinstance(n, list | tuple) else (n,) for n in (axis, begin_index, end_index))
-    steps = tuple(strides) if isinstance(strides, list | tuple) else (1 if strides is None else strides,) * len(axes)
-    if not len(axes) == len(begins) == len(ends) == len(steps) or 0 in steps:
-        raise ArgumentError("slice needs a beginning, an end and a stride other than 0 for each axis")
-    return apply(Slice(*(tuple(map(static_axis, numbers)) for numbers in (axes, begins, ends, steps))), x, name=name)
+def squeeze(x: Any, axes: Any = None, name: str = "") -> Function:
+    """Drop axes that have one element: those given, or all of them."""
+    return unary(Squeeze(None if axes is None else tuple(map(static_axis, listed(axes)))), x, name)
 
 
-def subscript(x: Any, index: Any) -> Function:
-    """`x[index]`. A whole number keeps its axis, with one element."""
-    items = index if isinstance(index, tuple) else (index,)
-    ellipsis = next((n for n, item in enumerate(items) if item is ...), len(items))
-    ranges = []
-    for position, item in enumerate(items):
-        axis = position if position < ellipsis else position - len(items)
-        if isinstance(item, builtins.slice):
-            ranges.append((axis, item.start or 0, item.stop or 0, item.step or 1))
-        elif item is not ...:
-            ranges.append((axis, static_axis(item), static_axis(item) + 1, 1))
-    axes, begins, ends, strides = ([each[n] for each in ranges] for n in range(4))
-    return slice(x, axes, begins, ends, strides)
+def _after(axis: int) -> int:
+    return PAST_LAST if axis == -1 else axis + 1
 
 
 @entry_point
-def splice(*inputs: Any, axis: int | Axis = -1, name: str = "") -> Function:
-    """Join the inputs along an axis."""
-    return apply(Splice(static_axis(axis)), *inputs, name=name)
+def expand_dims(x: Any, axis: int | Axis, name: str = "") -> Function:
+    """Insert an axis of one element *after* `axis`. `Axis.new_leading_axis()` puts it first."""
+    place = 0 if axis == Axis.new_leading_axis() else _after(static_axis(axis))
+    return block("ExpandDims", lambda a: reshape(a, 1, place, place), as_operand(x), name=name)
+
+
+@entry_point
+def flatten(x: Any, axis: int | Axis | None = None, name: str = "") -> Function:
+    """A matrix with the axes before `axis` (default: none) as its rows. A negative `axis` is the last of those."""
+    place = 0 if axis is None else static_axis(axis)
+    place = place if place >= 0 else _after(place)
+    return block("Flatten", lambda a: reshape(reshape(a, -1, 0, place), -1, 1), as_operand(x), name=name)
+
+
+@entry_point
+def transpose(x: Any, perm: Any, name: str = "") -> Function:
+    """Reorder the axes: axis `i` of the result is axis `perm[i]` of `x`."""
+    if isinstance(perm, int | Axis):
+        raise ArgumentError("transpose needs the whole new order of the axes", hint="To exchange two, use swapaxes.")
+    order = [static_axis(axis) for axis in perm]
+    return unary(Transpose(tuple(axis + len(order) * (axis < 0) for axis in order)), x, name)
+
+
+@entry_point
+def swapaxes(x: Any, axis1: int | Axis = 0, axis2: int | Axis = 1, name: str = "") -> Function:
+    """Exchange two axes."""
+    return unary(SwapAxes(static_axis(axis1), static_axis(axis2)), x, name)
+
+
+__all__ = ["expand_dims", "flatten", "reshape", "squeeze", "swapaxes", "transpose"]

@@ -1,23 +1,43 @@
-"""Operations that draw random numbers."""
+"""Operations that draw random numbers. Each call draws anew, and a seed fixes the whole series."""
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
-from plait.graph.function import Function, apply
-from plait.graph.initializers import next_seed
+from plait.graph.axis import Axes
+from plait.graph.function import Function
+from plait.graph.initializers import AUTOMATIC_SEED, next_seed
 from plait.graph.lowering import Lowering
-from plait.graph.operation import Operation
+from plait.graph.operation import Operand, Operation
+from plait.graph.variable import Variable
 from plait.ir import random
-from plait.ir.errors import ArgumentError, entry_point
+from plait.ir.errors import ArgumentError, AxisError, ShapeError, entry_point
+from plait.ir.indices import Indicator
+from plait.ir.primitives.products import Densify
+from plait.ir.sampling import DrawClasses, ExpectedCounts
 from plait.ir.value import Value
+from plait.ops.composing import real_number, unary, whole_number
+from plait.runtime.batches import Dims
+
+
+def chosen_seed(seed: int | None) -> int:
+    return next_seed() if seed in (None, AUTOMATIC_SEED) else whole_number(seed, "a seed")
 
 
 @dataclass(frozen=True)
 class Dropout(Operation):
     rate: float
     seed: int
+    settable: ClassVar = {"dropoutRate": "rate", "rngSeed": "seed"}
+
+    def __post_init__(self) -> None:
+        if not 0 <= real_number(self.rate, "the dropout rate") < 1:
+            raise ArgumentError(f"the dropout rate must be at least 0 and below 1, not {self.rate}")
+
+    def attributes(self) -> dict[str, Any]:
+        return {"dropoutRate": self.rate, "rngSeed": self.seed, "rngOffset": 0}
 
     def lower(self, context: Lowering, *operands: Value) -> Value:
         (x,) = operands
@@ -27,9 +47,86 @@ class Dropout(Operation):
         return kept.select(x * (1 / (1 - self.rate)), 0)
 
 
+@dataclass(frozen=True)
+class _Sampling(Operation):
+    """The operand has a weight for each class."""
+
+    num_samples: int
+    allow_duplicates: bool
+    seed: int
+    settable: ClassVar = {"rngSeed": "seed"}
+
+    def __post_init__(self) -> None:
+        whole_number(self.num_samples, "the number of samples", 1)
+
+    def _classes(self, weights: Operand) -> int:
+        if sum(size != 1 for size in weights.shape) > 1:
+            raise ShapeError(f"{self.title} needs a vector of weights, not shape {weights.shape}")
+        count = math.prod(weights.shape)
+        if not self.allow_duplicates and 0 <= count < self.num_samples:
+            raise ShapeError(f"{self.title} cannot draw {self.num_samples} different classes out of {count}")
+        return count
+
+    def axes(self, *operands: Axes) -> Axes:
+        if operands[0]:
+            raise AxisError(f"{self.title} needs one vector of weights, not one for each sample")
+        return ()
+
+    def needs_gradient(self, *operands: Variable) -> bool:
+        return False
+
+    def attributes(self) -> dict[str, Any]:
+        settings = {"numSamples": self.num_samples, "allowDuplicates": self.allow_duplicates}
+        return {**settings, "rngSeed": self.seed, "rngOffset": 0}
+
+
+@dataclass(frozen=True)
+class RandomSample(_Sampling):
+    def shape(self, *operands: Operand) -> Dims:
+        return self.num_samples, self._classes(operands[0])
+
+    def is_sparse(self, *operands: Variable) -> bool:
+        return True
+
+    def lower(self, context: Lowering, *operands: Value) -> Value:
+        weights = operands[0].reshape([operands[0].type.size])
+        ids = weights.apply(DrawClasses(self.num_samples, self.allow_duplicates), context.random_key(self.seed))
+        return ids.apply(Indicator(weights.shape[0])).apply(Densify())
+
+
+@dataclass(frozen=True)
+class RandomSampleInclusionFrequency(_Sampling):
+    def shape(self, *operands: Operand) -> Dims:
+        self._classes(operands[0])
+        return operands[0].shape
+
+    def lower(self, context: Lowering, *operands: Value) -> Value:
+        (weights,), counts = operands, ExpectedCounts(self.num_samples, self.allow_duplicates)
+        return weights.reshape([weights.type.size]).apply(counts).reshape(weights.shape)
+
+
 @entry_point
 def dropout(x: Any, dropout_rate: float = 0.0, seed: int | None = None, name: str = "") -> Function:
     """In training, zero each element with this probability and scale up the rest. Otherwise, `x`."""
-    if not 0 <= dropout_rate < 1:
-        raise ArgumentError(f"the dropout rate must be at least 0 and below 1, not {dropout_rate}")
-    return apply(Dropout(dropout_rate, next_seed() if seed is None else seed), x, name=name)
+    return unary(Dropout(real_number(dropout_rate, "the dropout rate"), chosen_seed(seed)), x, name)
+
+
+@entry_point
+def random_sample(
+    weights: Any, num_samples: int, allow_duplicates: bool, seed: int | None = None, name: str = ""
+) -> Function:
+    """A sparse matrix of `num_samples` one-hot rows, whose classes are drawn in proportion to `weights`."""
+    count = whole_number(num_samples, "the number of samples")
+    return unary(RandomSample(count, bool(allow_duplicates), chosen_seed(seed)), weights, name)
+
+
+@entry_point
+def random_sample_inclusion_frequency(
+    weights: Any, num_samples: int, allow_duplicates: bool, seed: int | None = None, name: str = ""
+) -> Function:
+    """How often each class occurs in a `random_sample` on average. Without duplicates, this is an estimate."""
+    count = whole_number(num_samples, "the number of samples")
+    return unary(RandomSampleInclusionFrequency(count, bool(allow_duplicates), chosen_seed(seed)), weights, name)
+
+
+__all__ = ["dropout", "random_sample", "random_sample_inclusion_frequency"]

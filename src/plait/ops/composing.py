@@ -1,0 +1,46 @@
+"""What the public functions share: reading their arguments, and wrapping a composition as one operation."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Callable
+from typing import Any
+
+from plait.graph.cloning import make_block
+from plait.graph.function import Function, apply, as_variable
+from plait.graph.operation import Combine, Operation
+from plait.graph.variable import Kind, Variable
+from plait.ir.errors import ArgumentError
+from plait.ir.types import FLOAT32
+
+
+def as_operand(x: Any) -> Variable:
+    """The only operand of an operation. With no variable to take a type from, plain data is float32."""
+    return as_variable(x, FLOAT32)
+
+
+def unary(operation: Operation, x: Any, name: str) -> Function:
+    return apply(operation, as_operand(x), name=name)
+
+
+def block(op_name: str, body: Callable[..., Function], *operands: Any, name: str) -> Function:
+    """`body` applied to the operands, shown and saved as one operation."""
+    values = apply(Combine(), *operands).outputs
+    placeholders = [Variable._make(Kind.PLACEHOLDER, dtype=value._dtype) for value in values]
+    arguments = list(zip(placeholders, values, strict=True))
+    return Function._of(make_block(body(*placeholders)._node, arguments, op_name, name))
+
+
+def whole_number(value: Any, what: str, least: int | None = None) -> int:
+    if not isinstance(value, numbers.Real) or value != value // 1:
+        raise ArgumentError(f"{what} must be a whole number, not {value!r}")
+    if least is not None and value < least:
+        raise ArgumentError(f"{what} must be at least {least}, not {value}")
+    return math.floor(value)
+
+
+def real_number(value: Any, what: str) -> float:
+    if not isinstance(value, numbers.Real):
+        raise ArgumentError(f"{what} must be a number, not {value!r}")
+    return float(value)
