@@ -1,4 +1,4 @@
-"""The windows of a sparse image, as a sparse matrix. Its product with a kernel is their convolution."""
+"""Host primitives that rearrange the entries of a sparse value without making it dense."""
 
 from __future__ import annotations
 
@@ -14,8 +14,26 @@ from plait.ir.types import Storage, Type
 
 
 @dataclass(frozen=True)
+class SparseReshape(Primitive):
+    """The same elements in another shape. The result costs an index for every line of its last axis, even if empty."""
+
+    shape: Shape
+
+    def result_type(self, *operands: Type) -> Type:
+        (x,) = operands
+        expect(x.storage is Storage.SPARSE, self, x)
+        return x.with_shape(self.shape)
+
+    def evaluate(self, at: Site, *operands: Any) -> Any:
+        return operands[0].reshape(math.prod(at.shape[:-1]), at.shape[-1]).tocsr()
+
+    def is_differentiable(self, position: int) -> bool:
+        return False
+
+
+@dataclass(frozen=True)
 class SparsePatches(Primitive):
-    """A row for each window, and a column for each tap. The other fields have a value for each axis of `image`.
+    """A row for each window over an image, and a column for each tap. The fields have a value for each axis.
 
     Along an axis, tap k of window j reads `j * stride + k * dilation - before`.
     """

@@ -10,7 +10,8 @@ from plait.ir.primitives.convolution import Correlate
 from plait.ir.primitives.products import Densify
 from plait.ir.primitives.rows import GatherRows
 from plait.ir.primitives.shapes import Lattice, Place, Reshape, Strided
-from plait.ir.primitives.sparse_windows import SparsePatches
+from plait.ir.primitives.sparse_products import Filter
+from plait.ir.primitives.sparse_windows import SparsePatches, SparseReshape
 from plait.ir.sizes import Shape, row_major_strides, typical, volume
 from plait.ir.types import NONE
 from plait.ir.value import Value
@@ -18,6 +19,8 @@ from plait.ops.spatial.windows import Window, dot, patches
 
 _MOST_WASTE = 3
 """`Correlate` also computes the positions between the end of one line of results and the start of the next."""
+_LARGEST_TRANSPOSED = 1 << 20
+"""A sparse product is vectorised if the kernel is transposed first, which pays while the kernel stays in the cache."""
 
 
 def convolve(image: Value, kernel: Value, windows: Sequence[Window], groups: int) -> Value:
@@ -74,11 +77,18 @@ def _multiply_sparse(image: Value, kernel: Value, windows: Sequence[Window], gro
     sizes, counts, before, strides, dilation = zip(
         *((w.size, w.count, w.before, w.stride, w.dilation) for w in windows), strict=True
     )
-    cells = source.operands[0].apply(SparsePatches(image.shape, sizes, counts, before, strides, dilation))
-    y = cells @ _without_groups(kernel, groups).reshape((kernel.shape[0], volume(sizes))).transpose((1, 0))
+    (entries,) = source.operands
+    if isinstance(entries.primitive, SparseReshape):
+        (entries,) = entries.operands
+    cells = entries.apply(SparsePatches(image.shape, sizes, counts, before, strides, dilation))
+    weights = _without_groups(kernel, groups).reshape((kernel.shape[0], volume(sizes)))
+    if typical(weights.type.size) > _LARGEST_TRANSPOSED:
+        y = cells.apply(Filter(), weights)
+    else:
+        y = (cells @ weights.transpose((1, 0))).transpose((1, 0))
     for move in reversed(moves):
         y = y.apply(move)
-    return y.transpose((1, 0)).reshape((kernel.shape[0], *counts[1:]))
+    return y.reshape((kernel.shape[0], *counts[1:]))
 
 
 def _plane(windows: Sequence[Window]) -> Shape:
