@@ -29,7 +29,7 @@ def Delay(T: int = 1, initial_state: Any = ZERO, name: str = "") -> Function:
 def PastValueWindow(window_size: int, axis: Any, go_backwards: bool = OFF, name: str = "") -> Function:
     """The last `window_size` frames of each sequence, newest first, stacked on the static `axis`.
 
-    A second output is 1 for real frames, and 0 where a short sequence was padded. `go_backwards` takes the first frames.
+    A second output is 1 for real frames, and 0 for padding. `go_backwards` takes the first frames.
     """
     if window_size < 1:
         raise ArgumentError(f"window_size of PastValueWindow must be at least 1, not {window_size}")

@@ -81,7 +81,9 @@ def kernel_parameter(channels: Dims, window: Dims, init: Any) -> Parameter:
 
 
 def bias_parameter(filters: int, spatial_rank: int, init: Any) -> Parameter:
-    return Parameter((filters,) + (1,) * spatial_rank, init, name="b")
+    """`b`, with one number for each filter. As in CNTK, an initial array keeps its own shape and broadcasts by it."""
+    shape = init.shape if isinstance(init, np.ndarray) and init.ndim else (filters,) + (1,) * spatial_rank
+    return Parameter(shape, init, name="b")
 
 
 def insert_axes(x: Any, count: int, before_last: int) -> Any:

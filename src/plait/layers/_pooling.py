@@ -44,6 +44,6 @@ def GlobalAveragePooling(name: str = "") -> Function:
 
 @constructor
 def MaxUnpooling(filter_shape: Any, strides: Any = 1, pad: Any = False, name: str = "") -> Function:
-    """A layer of (x, y) that puts each value of `x` where `MaxPooling` found its maximum in `y`, and zeros elsewhere."""
+    """A layer of (x, y) that puts each value of `x` where `MaxPooling` found its maximum in `y`; the rest is 0."""
     window, steps, padded = _geometry(filter_shape, strides, pad)
     return block("MaxUnpooling", name, lambda x, y: unpooling(x, y, MAX_UNPOOLING, window, steps, padded))

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from plait.graph.function import Function, as_variable, as_variables
+from plait.graph.node import sources
 from plait.graph.variable import Constant, Variable
 from plait.ir.errors import ArgumentError, entry_point
+from plait.ir.traversal import postorder
 from plait.layers._constructors import OFF, ZERO, constructor
 from plait.layers._wiring import as_layer, define
 from plait.ops import combine, element_max, placeholder, reconcile_dynamic_axes, sequence
@@ -41,8 +43,10 @@ def _close_cycle(
     """Feed the last outputs of `step` back to it, one for each initial state. Returns all its outputs."""
     declared = [placeholder(name="state") for _ in initial]
     previous = [sequence.delay(state, first, time_step) for state, first in zip(declared, initial, strict=True)]
-    outputs = combine(list(step(*previous)))
-    return outputs.replace_placeholders(dict(zip(declared, outputs.outputs[-len(declared) :], strict=True))).outputs
+    results = step(*previous)
+    # With `previous`, the graph holds every placeholder, even that of a state which the step never reads.
+    combine([*results, *previous]).replace_placeholders(dict(zip(declared, results[-len(declared) :], strict=True)))
+    return tuple(results)
 
 
 class _Step:
@@ -77,7 +81,7 @@ class _Step:
         def step(*previous: Any) -> list[Variable]:
             # A state that ignores the input, such as a counter, would have no sequence to run along.
             return [
-                state if x in combine([state]).arguments else reconcile_dynamic_axes(state, x).output
+                state if x in postorder([state], sources) else reconcile_dynamic_axes(state, x).output
                 for state in self._function(*previous, x).outputs
             ]
 

@@ -40,7 +40,8 @@ def ConvolutionTranspose(
     """Spread each position of an input (channels, *lengths) over a window, add a bias, and activate.
 
     This is the transpose of `Convolution`, so `strides` enlarge the image. Where several sizes would convolve to the
-    input's, `output_shape` (without channels) chooses. `max_temp_mem_size_in_samples` is a tuning hint, and has no effect.
+    input's, `output_shape` (without channels) chooses. `max_temp_mem_size_in_samples` is a tuning hint, and has no
+    effect.
     """
     check_supported("ConvolutionTranspose", sharing, reduction_rank)
     sliding = Sliding.of(filter_shape, strides, pad, dilation)

@@ -48,11 +48,12 @@ def Sequential(layers: Any, name: str = "") -> Any:
 
 
 def _wrong_argument_count(position: int, layer: Function, given: int) -> ArgumentError:
-    names, kind = [x.name or "?" for x in layer.signature], layer.root_function.op_name
+    names = [x.name or "?" for x in layer.signature]
+    step = f"{layer.root_function.op_name}(...)" if layer.root_function.is_block else "step"
     is_step = len(names) == len(layer.outputs) + 1 and given == 1
     return ArgumentError(
         f"layer {position} of Sequential takes ({', '.join(names)}), and is given {given} value{'s' * (given != 1)}",
-        hint=f"To run a step along a sequence, write Recurrence({kind if layer.is_block else 'step'}(...))."
+        hint=f"To run a step along a sequence, write Recurrence({step})."
         if is_step
         else "To join several outputs, put splice or plus after them."
         if given > len(names)
