@@ -172,6 +172,30 @@ def test_static_axes_become_dynamic(backend):
     assert_close(C.to_sequence(C.to_batch(C.constant(data))).eval(), data)
 
 
+def test_a_batch_can_be_resized_and_restored(backend):
+    x, data = C.input_variable((2, 3), np.float64, needs_gradient=True), np.arange(24.0).reshape(4, 2, 3)
+    weights = C.parameter(init=np.arange(6.0).reshape(3, 2))
+    rows = C.to_batch(C.reshape(C.unpack_batch(x), (-1, 3))) @ weights + 1
+    assert_close(rows.eval(data), data.reshape(8, 3) @ weights.value + 1)
+    assert_close(rows.grad(data, [weights]), data.reshape(8, 3).T @ np.ones((8, 2)))
+    restored = C.to_batch(C.reshape(C.unpack_batch(rows), (-1, 2, 2))) + x[:, :2]
+    assert_close(restored.eval(data), data @ weights.value + 1 + data[..., :2])
+    for mistake in (rows + C.reduce_sum(x), C.reconcile_dynamic_axes(rows, x), C.to_sequence(rows)):
+        with pytest.raises(C.AxisError, match="changed the size of the batch"):
+            mistake.eval(data)
+
+
+def test_a_batch_must_match_the_inputs():
+    with pytest.raises(C.ShapeError, match="has 2 samples"):
+        (C.input_variable(2) + C.to_batch(np.ones((3, 2), np.float32))).eval(np.ones((2, 2)))
+
+
+def test_a_loop_runs_over_a_slice_that_shares_its_axis_with_a_longer_one(backend):
+    x = variable()
+    both = C.combine([S.slice(x, 1, 3), running_sum(S.slice(x, 0, 2))])
+    assert_close(both.eval(frames())[both.outputs[1]], [np.cumsum(a[:2], 0) for a in frames()])
+
+
 def test_derived_axes_have_the_names_in_model_files():
     x, c = variable(), variable(())
     expected = {
@@ -206,6 +230,7 @@ def test_the_older_name_of_input_variable():
         (lambda x, k: S.gather(x, S.is_last(x), 3), "must be a pair"),
         (lambda x, k: S.slice(x, 2, 1), "would keep no frame"),
         (lambda x, k: S.past_value(x, time_step=1.5), "whole number"),
+        (lambda x, k: S.past_value(x, np.zeros(3)), r"initial state has shape \(3,\), but the state has shape \(2,\)"),
         (lambda x, k: S.broadcast_as(x, k), "no sequence"),
         (lambda x, k: C.to_sequence(x), "is a sequence"),
         (lambda x, k: C.to_batch(k), "already has one"),

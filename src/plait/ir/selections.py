@@ -8,7 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from plait.ir.axis_rules import AxisRule, Repeated
-from plait.ir.errors import DataError
+from plait.ir.errors import AxisError, DataError
 from plait.ir.geometry import Geometry
 from plait.ir.location import NOWHERE, Location
 from plait.ir.primitives.base import Primitive, Site
@@ -17,8 +17,9 @@ from plait.ir.primitives.reductions import Reduce
 from plait.ir.primitives.rows import BroadcastRows, DefineAxis, GatherRows
 from plait.ir.primitives.shapes import Broadcast, Reshape
 from plait.ir.primitives.sources import Fill, RowIndex
+from plait.ir.sizes import Extent
 from plait.ir.tables import Origin, RowMap, RowTable
-from plait.ir.types import BATCH, Array, Space, Type
+from plait.ir.types import BATCH, Array, Space, SpaceKind, Type
 from plait.ir.value import Value
 
 _FROM_LENGTHS = (Fill, RowIndex, Map, Cast, StopGradient, GatherRows, BroadcastRows, Broadcast, Reshape, Reduce)
@@ -185,3 +186,30 @@ class Unpadded(RowMap):
 
     def __str__(self) -> str:
         return "unpadded"
+
+
+@dataclass(frozen=True)
+class _NoSequences(AxisRule):
+    location: Location = field(default=NOWHERE, compare=False)
+
+    def derive(self, geometry: Geometry, space: Space, data: Array | None) -> tuple[Array, None]:
+        raise AxisError(RESIZED_BATCH, at=self.location)
+
+
+RESIZED_BATCH = "to_batch changed the size of the batch, so its result cannot be paired with values of the original"
+
+
+@dataclass(frozen=True)
+class ResizedBatch(Space):
+    """A batch of `count` samples that were cut out of the call's own. No table leads between the two."""
+
+    count: Extent = 0
+    __hash__ = Space.__hash__
+
+    @staticmethod
+    def of(count: Extent, location: Location) -> ResizedBatch:
+        return ResizedBatch(f"batch of {count}", SpaceKind.BATCH, rule=_NoSequences(location), count=count)
+
+    @property
+    def rows(self) -> Extent:
+        return self.count

@@ -11,6 +11,7 @@ from plait.graph.lowering import Lowering
 from plait.graph.operation import source_of
 from plait.graph.variable import Variable
 from plait.ir.errors import AxisError, entry_point
+from plait.ir.selections import RESIZED_BATCH, ResizedBatch
 from plait.ir.types import DType
 from plait.ir.value import Value
 from plait.ops.sequence.rules import KeepsElements
@@ -39,7 +40,10 @@ class ReconcileDynamicAxis(KeepsElements):
         return operands[source_of(operands[0]).is_constant]._dtype
 
     def lower(self, context: Lowering, *operands: Value) -> Value:
-        return operands[0].broadcast_rows(operands[1].space)
+        x, like = operands
+        if isinstance(x.space, ResizedBatch) and x.space != like.space:
+            raise AxisError(RESIZED_BATCH)
+        return x.broadcast_rows(like.space)
 
 
 @entry_point

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any
 
 from plait.graph.axis import Axes
-from plait.graph.dimensions import FREE
 from plait.graph.function import Function, apply
 from plait.graph.lowering import Lowering
 from plait.graph.operation import Operand, Operation
@@ -14,7 +14,6 @@ from plait.graph.variable import Variable
 from plait.ir.errors import ShapeError, entry_point
 from plait.ir.selections import Adjoining
 from plait.ir.value import Value
-from plait.ops.broadcasting import broadcast_dims
 from plait.ops.leaves import alias
 from plait.ops.sequence.rules import expect_sequence, whole_number
 from plait.runtime.batches import Dims
@@ -42,17 +41,20 @@ class Delay(Operation):
     def shape(self, *operands: Operand) -> Dims:
         x, initial = operands
         initial.settle(x.shape)
-        if FREE not in x.shape and [n for n in broadcast_dims(self.title, [x.shape, initial.shape]) if n != 1] != [
-            n for n in x.shape if n != 1
-        ]:
-            raise ShapeError(f"an initial state of shape {initial.shape} does not fit a state of shape {x.shape}")
+        pairs = zip_longest(reversed(initial.shape), reversed(x.shape), fillvalue=1)
+        if any(given not in (1, needed) and min(given, needed) >= 0 for given, needed in pairs):
+            bridge = f", or put a Dense({x.shape[0]}) between them" if len(x.shape) == 1 else ""
+            raise ShapeError(
+                f"the initial state has shape {initial.shape}, but the state has shape {x.shape}",
+                hint=f"Make their sizes equal{bridge}.",
+            )
         return x.shape
 
     def seed_shape(self, *shapes: Dims | None) -> Dims | None:
         return shapes[1]
 
     def axes(self, *operands: Axes) -> Axes:
-        expect_sequence(self.title, operands[0])
+        expect_sequence(f"{self.title} or a recurrence", operands[0])
         return operands[0]
 
     def lower(self, context: Lowering, *operands: Value) -> Value:

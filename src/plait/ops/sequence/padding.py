@@ -14,8 +14,10 @@ from plait.graph.operation import Operand, Operation, source_of
 from plait.graph.variable import Variable
 from plait.ir.axis_rules import Measured, Uniform
 from plait.ir.errors import AxisError, ShapeError, entry_point
+from plait.ir.geometry import BATCH_SIZE
 from plait.ir.primitives.rows import DefineAxis
-from plait.ir.selections import Unpadded
+from plait.ir.selections import RESIZED_BATCH, ResizedBatch, Unpadded
+from plait.ir.sizes import atoms_in
 from plait.ir.tables import Padded
 from plait.ir.types import BATCH, NONE, Space
 from plait.ir.value import Value
@@ -84,6 +86,8 @@ def _whole_axis(x: Value) -> Space:
 
 
 def _as_frames(x: Value, axis: Space) -> Value:
+    if x.space != BATCH:
+        raise AxisError(RESIZED_BATCH)
     whole = _whole_axis(x)
     return x.regroup(whole.grid, x.shape[1:]).gather_rows(Unpadded(axis, whole))
 
@@ -166,6 +170,8 @@ class ToBatch(_SplitsFirstAxis):
 
     def lower(self, context: Lowering, *operands: Value) -> Value:
         (x,) = operands
+        if x.shape[0] != BATCH.rows and BATCH_SIZE in atoms_in(x.shape[0]):
+            return x.regroup(ResizedBatch.of(x.shape[0], x.build.location), x.shape[1:])
         x.build.require(BATCH.rows, x.shape[0], "the batch has {} samples, so to_batch cannot make one of {}")
         return x.regroup(BATCH, x.shape[1:])
 
@@ -191,7 +197,7 @@ class UnpackBatch(KeepsElements):
         return ()
 
     def lower(self, context: Lowering, *operands: Value) -> Value:
-        return operands[0].regroup(NONE, (BATCH.rows, *operands[0].shape))
+        return operands[0].regroup(NONE, (operands[0].space.rows, *operands[0].shape))
 
 
 @entry_point
@@ -217,7 +223,11 @@ def to_sequence_like(x: Any, dynamic_axes_like: Any, name: str = "") -> Function
 
 @entry_point
 def to_batch(x: Any, name: str = "") -> Function:
-    """Turn the first static axis into the batch axis. If any input has a batch axis, the sizes must agree."""
+    """Turn the first static axis into the batch axis.
+
+    Its size must be that of the inputs' batch, if they have one. The exception is a reshaped `unpack_batch`, which
+    gives a batch that cannot be paired with the inputs'.
+    """
     return apply(ToBatch(), x, name=name)
 
 
