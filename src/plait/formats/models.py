@@ -1,0 +1,74 @@
+"""Saving, loading and restoring models."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from plait.formats import legacy
+from plait.formats.dictionary import decode, write_dictionary
+from plait.formats.files import FilePath, Source, read_bytes, reading, replacing
+from plait.formats.loading import build_graph
+from plait.formats.records import StoredModel, from_dictionary, to_dictionary
+from plait.formats.restoring import restore
+from plait.formats.saving import Recorder
+from plait.graph.function import Function, ModelFormat
+from plait.ir.errors import ArgumentError, UnsupportedError, entry_point
+
+
+def _check_format(format: Any) -> None:
+    if not isinstance(format, ModelFormat):
+        raise ArgumentError(f"the format must be a ModelFormat, not {format!r}")
+    if format is not ModelFormat.CNTKv2:
+        raise UnsupportedError(f"ModelFormat.{format.name} is not supported", hint="Use ModelFormat.CNTKv2.")
+
+
+def _parse(data: bytes) -> StoredModel:
+    return legacy.parse(data) if data.startswith(legacy.MAGIC) else from_dictionary(decode(data))
+
+
+def model_dictionary(function: Function) -> dict[str, Any]:
+    """What a model's file holds. The arrays are the live ones."""
+    model = Recorder(function._node).model
+    model.name = function.name
+    return to_dictionary(model)
+
+
+def restore_from_dictionary(function: Function, dictionary: Mapping[str, Any]) -> None:
+    restore(function._node, from_dictionary(dictionary))
+
+
+@entry_point
+def save_model(function: Function, path: FilePath, format: ModelFormat = ModelFormat.CNTKv2) -> None:
+    """Write a version 2 model. If this fails, the previous file is still there."""
+    _check_format(format)
+    write_dictionary(model_dictionary(function), path)
+
+
+@entry_point
+def save_legacy_model(function: Function, path: FilePath) -> None:
+    """Write a version 1 model, which has no blocks, and lacks some operations."""
+    pieces = legacy.serialize(Recorder(function._node).model)
+    with replacing(path) as file:
+        file.writelines(pieces)
+
+
+@entry_point
+def load_model(source: Source, format: ModelFormat = ModelFormat.CNTKv2) -> Function:
+    """Read a version 1 or version 2 model from a file, or from the bytes of one."""
+    _check_format(format)
+    data = read_bytes(source)
+    with reading(source, "load"):
+        model = _parse(data)
+        function = Function._of(build_graph(model))
+    if model.name != function.name:
+        function._own_name = model.name
+    return function
+
+
+@entry_point
+def restore_model(function: Function, source: Source) -> None:
+    """Give a network the parameters, constants and random state that were saved from one like it."""
+    data = read_bytes(source)
+    with reading(source, "restore from"):
+        restore(function._node, _parse(data))

@@ -1,0 +1,157 @@
+"""Convolution, pooling and batch normalisation."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from plait.formats.codes import Op
+from plait.formats.dictionary import Shape
+from plait.formats.operations.sequences import to_sequence, unpack
+from plait.formats.operations.table import Stored, Table
+from plait.formats.records import Leaf
+from plait.formats.terms import Expansion, Term, term
+from plait.graph.axis import Axis
+from plait.graph.operation import Operation
+from plait.ir.errors import UnsupportedError
+from plait.ops.spatial.batch_norm import BatchNormalization
+from plait.ops.spatial.cropping import Crop
+from plait.ops.spatial.filters import UNSPECIFIED, Convolution, ConvolutionTranspose
+from plait.ops.spatial.pools import Pooling, Unpooling
+from plait.ops.spatial.regions import ROIPooling
+from plait.ops.spatial.sequential import ConvolutionSequenceShape, SequenceConvolution
+from plait.ops.spatial.windows import Sliding
+
+_SEQUENCE_CONVOLUTION = "Sequence::Convolution"
+
+
+def _read_sliding(stored: Stored) -> Sliding:
+    strides, lower, upper = (tuple(stored[key]) or (0,) for key in ("strides", "lowerPad", "upperPad"))
+    flags = tuple(map(bool, reversed(stored["autoPadding"]))) or (False,)
+    return Sliding(strides, flags, lower, upper, tuple(stored.get("dilation", (1,))))
+
+
+def _write_sliding(sliding: Sliding) -> dict[str, Any]:
+    return {
+        "strides": Shape(sliding.strides),
+        "autoPadding": [bool(flag) for flag in reversed(sliding.auto_padding)],
+        "lowerPad": Shape(sliding.lower_pad),
+        "upperPad": Shape(sliding.upper_pad),
+    }
+
+
+def _read_convolution(stored: Stored) -> Convolution:
+    if not all(stored["sharing"]):
+        raise UnsupportedError("it has a convolution whose weights are not shared, which is not supported")
+    settings = _read_sliding(stored), int(stored.get("groups", 1)), tuple(stored.get("kernelShape", UNSPECIFIED))
+    if stored.get("transpose"):
+        return ConvolutionTranspose(*settings, tuple(stored.get("outputShape", UNSPECIFIED)))
+    return Convolution(*settings)
+
+
+def _convolution_attributes(operation: Convolution, kernel: Leaf, rank: int | None) -> dict[str, Any]:
+    sliding = operation.sliding if rank is None else operation.sliding.spread(rank, rank)
+    window = kernel.shape[-rank:] if rank and kernel.shape else operation.kernel_shape
+    return _write_sliding(sliding) | {
+        "dilation": Shape(sliding.dilation),
+        "sharing": [True] * len(sliding.strides),
+        "groups": operation.groups,
+        "kernelShape": Shape(window),
+        "transpose": isinstance(operation, ConvolutionTranspose),
+        "outputShape": Shape(getattr(operation, "output_shape", UNSPECIFIED)),
+        "sequential": False,
+        "maxTempMemSizeInSamples": 0,
+    }
+
+
+def _write_convolution(operation: Convolution, kernel: Leaf, image: Leaf) -> Term:
+    rank = None if image.shape is None else len(image.shape)
+    return term(Op.Convolution, kernel, image, **_convolution_attributes(operation, kernel, rank))
+
+
+def _new_lengths(whole: Convolution, kernel: Leaf, x: Leaf) -> Term:
+    attributes = _convolution_attributes(
+        whole, kernel, len(whole.sliding.strides) if x.shape is None else len(x.shape) + 1
+    )
+    return term(Op.ConvolutionSequenceShape, kernel, x, **attributes | {"sequential": True})
+
+
+def _write_sequence_convolution(operation: SequenceConvolution, kernel: Leaf, x: Leaf) -> Expansion:
+    rank = len(operation.whole.sliding.strides)
+    swap = {"axis1": Axis(-rank), "axis2": Axis(1 - rank)}
+    image = term(Op.TransposeAxes, unpack(x, 0), **swap)
+    convolved = term(Op.Convolution, kernel, image, **_convolution_attributes(operation.whole, kernel, rank))
+    frames, axes = term(Op.TransposeAxes, convolved, **swap), x.axes and operation.axes((), x.axes)
+    if operation._rule() is None:
+        return Expansion(_SEQUENCE_CONVOLUTION, term(Op.ToSequenceLike, frames, x))
+    lengths = term(Op.StopGradient, _new_lengths(operation.whole, kernel, x))
+    return Expansion(_SEQUENCE_CONVOLUTION, to_sequence("ConvOverSequenceAxisPrefix", axes, frames, lengths))
+
+
+def _guess_sequence_convolution(block: Stored) -> Iterator[Operation]:
+    for stored in block.inner(Op.Convolution):
+        yield SequenceConvolution(_read_convolution(stored), stored["kernelShape"][1])
+
+
+def _read_pooling(stored: Stored) -> Pooling:
+    flags = bool(stored.get("ceilOutDim")), bool(stored.get("includePad"))
+    return Pooling(int(stored["poolingType"]), tuple(stored["poolingWindowShape"]), _read_sliding(stored), *flags)
+
+
+def _write_pooling(operation: Pooling, x: Leaf) -> Term:
+    return term(
+        Op.Pooling,
+        x,
+        poolingType=int(operation.pooling_type),
+        poolingWindowShape=Shape(operation.window),
+        ceilOutDim=operation.ceil_out_dim,
+        includePad=operation.include_pad,
+        **_write_sliding(operation.sliding),
+    )
+
+
+def _write_unpooling(operation: Unpooling, pooled: Leaf, image: Leaf) -> Term:
+    settings = {"poolingType": int(operation.pooling_type), "unpoolingWindowShape": Shape(operation.window)}
+    return term(Op.Unpooling, pooled, image, **settings, **_write_sliding(operation.sliding))
+
+
+def _read_batch_normalization(stored: Stored) -> BatchNormalization:
+    numbers = (float(stored[key]) for key in ("normalizationTimeConstant", "blendTimeConstant", "epsilon"))
+    flags = (bool(stored.get(key)) for key in ("useCuDNNEngine", "disableRegularization"))
+    return BatchNormalization(bool(stored["spatial"]), *numbers, *flags)  # type: ignore[arg-type]
+
+
+def _write_batch_normalization(operation: BatchNormalization, *operands: Leaf) -> Term:
+    settings = {key: x if isinstance(x, bool) else float(x) for key, x in operation.attributes().items()}
+    return term(Op.BatchNormalization, *operands, **settings)
+
+
+TABLE = Table(
+    readers={
+        Op.Convolution: _read_convolution,
+        Op.ConvolutionSequenceShape: lambda stored: ConvolutionSequenceShape(_read_convolution(stored)),
+        Op.Pooling: _read_pooling,
+        Op.Unpooling: lambda stored: Unpooling(
+            int(stored["poolingType"]), tuple(stored["unpoolingWindowShape"]), _read_sliding(stored)
+        ),
+        Op.ROIPooling: lambda stored: ROIPooling(
+            int(stored["poolingType"]), tuple(stored["roiOutputShape"]), float(stored["spatialScale"])
+        ),
+        Op.Crop: lambda stored: Crop(tuple(map(int, stored.get("offset", ())))),
+        Op.BatchNormalization: _read_batch_normalization,
+    },
+    writers={
+        Convolution: _write_convolution,
+        ConvolutionTranspose: _write_convolution,
+        ConvolutionSequenceShape: lambda op, kernel, x: _new_lengths(op.whole, kernel, x),
+        SequenceConvolution: _write_sequence_convolution,
+        Pooling: _write_pooling,
+        Unpooling: _write_unpooling,
+        ROIPooling: lambda op, *operands: term(
+            Op.ROIPooling, *operands, **op.attributes() | {"roiOutputShape": Shape(op.roi_output_shape)}
+        ),
+        Crop: lambda op, *operands: term(Op.Crop, *operands, **op.attributes()),
+        BatchNormalization: _write_batch_normalization,
+    },
+    blocks={_SEQUENCE_CONVOLUTION: _guess_sequence_convolution},
+)
