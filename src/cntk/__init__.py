@@ -29,4 +29,8 @@ class _Alias(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
 
 sys.meta_path.insert(0, _Alias())
+# Importing a module afresh sets it on its parent, which would hide a function of the same name (`default_options`).
+sys.modules.update(
+    {"cntk" + name[5:]: module for name, module in list(sys.modules.items()) if name.startswith("plait.")}
+)
 sys.modules[__name__] = plait

@@ -1,7 +1,17 @@
 """Plait: write any recurrence as plain arithmetic, and train it at the speed of a fused LSTM."""
 
 # ruff: noqa
-from plait.ir.errors import ArgumentError, AxisError, DataError, GraphError, NumericError, PlaitError, ShapeError, UnsupportedError
+from plait.ir.errors import (
+    ArgumentError,
+    AxisError,
+    DataError,
+    GradientError,
+    GraphError,
+    NumericError,
+    PlaitError,
+    ShapeError,
+    UnsupportedError,
+)
 from plait.graph.dimensions import FREE as FreeDimension, INFERRED as InferredDimension
 from plait.ops import *
 from plait.ops import functions, sequence
@@ -17,7 +27,10 @@ from plait.metrics import *
 from plait.train import *
 from plait.variables import *
 from plait import cntk_py, debugging, io, layers, logging, misc, random
-from plait.train import trainer
+from plait.train import distributed, trainer
+from plait.functional.transformations import grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp
+from plait.functional.checking import check_gradients
+from plait.ops.derivatives import gradient
 from plait import io as _io
 
 globals().update({name: getattr(_io, name) for name in ("INFINITELY_REPEAT", "MinibatchData") if hasattr(_io, name)})

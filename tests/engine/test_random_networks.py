@@ -76,7 +76,7 @@ def test_derivatives_match_finite_differences(seed):
         expected = differential.finite_difference(network, directions)
         by_reverse = sum((g * d).sum() for g, d in zip(run(backward), directions, strict=True))
         assert run(forward)[0].item() == pytest.approx(by_reverse, rel=1e-9, abs=1e-9), f"order {order}, {network}"
-        assert by_reverse == pytest.approx(expected, rel=1e-5, abs=1e-6), f"order {order}, {network}"
+        assert by_reverse == pytest.approx(expected, rel=1e-6, abs=1e-6), f"order {order}, {network}"
         network = projected(backward)
 
 

@@ -86,12 +86,12 @@ def training_step(network):
     return _extend(network, step)
 
 
-def finite_difference(network, directions, step=1e-5):
-    """The central difference of a scalar network along one direction for each dense input."""
+def finite_difference(network, directions, step=2e-5):
+    """The fourth-order central difference of a scalar network along one direction for each dense input."""
 
     def moved(distance):
         remaining = iter(directions)
         inputs = [x + distance * next(remaining) if isinstance(x, np.ndarray) else x for x in network.inputs]
         return run(replace(network, inputs=inputs))[0].item()
 
-    return (moved(step) - moved(-step)) / (2 * step)
+    return (8 * (moved(step) - moved(-step)) - (moved(2 * step) - moved(-2 * step))) / (12 * step)

@@ -47,6 +47,10 @@ class NumericError(PlaitError, FloatingPointError, RuntimeError):
     """A NaN or an infinity, found while `debugging.set_nan_check` is on."""
 
 
+class GradientError(PlaitError, AssertionError):
+    """A derivative that disagrees with finite differences, found by `check_gradients`."""
+
+
 class ArgumentError(PlaitError, ValueError, TypeError):
     """An argument or setting of the wrong kind, or outside its range."""
 

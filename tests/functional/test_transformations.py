@@ -1,0 +1,158 @@
+from collections import namedtuple
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import plait as P
+
+X = np.array([0.3, -1.2, 2.0])
+A = np.array([[2.0, 1, 0], [1, 3, -1], [0, -1, 4]])
+
+
+def quadratic(x):
+    return P.reduce_sum(x * (x @ A)) / 2
+
+
+def test_a_gradient_keeps_the_precision_of_its_argument(backend):
+    for dtype in (np.float32, np.float64):
+        value, gradient = P.value_and_grad(quadratic)(X.astype(dtype))
+        assert value.dtype == gradient.dtype == dtype
+        assert_allclose([value, *gradient], [X @ A @ X / 2, *(A @ X)], rtol=8 * np.finfo(dtype).eps)
+
+
+def test_python_numbers_are_exact_in_float64():
+    assert P.grad(lambda x: x * 0.1 * P.sqrt(2.0))(1.0) == 0.1 * np.sqrt(2)
+
+
+def test_mixed_precision_returns_each_gradient_in_its_own():
+    da, db = P.grad(lambda a, b, scale: P.reduce_sum(a * b) * scale, (0, 1))(X.astype(np.float32), X, 2.0)
+    assert (da.dtype, db.dtype) == (np.float32, np.float64)
+    assert_allclose(da, 2 * X, rtol=1e-6)
+
+
+def test_trees_keywords_and_auxiliary_results():
+    Pair = namedtuple("Pair", "left right")
+
+    def function(tree, repeats, *, label):
+        total = P.reduce_sum(tree["w"] * tree["rest"][0].left) * repeats
+        return total, {"label": label, "twice": total * 2}
+
+    gradient, aux = P.grad(function, has_aux=True)({"w": X, "rest": [Pair(2 * X, 1.0), None]}, 3, label="text")
+    assert aux == {"label": "text", "twice": pytest.approx(12 * X @ X)}
+    assert_allclose([gradient["w"], gradient["rest"][0].left], [6 * X, 3 * X])
+    assert (gradient["rest"][0].right, gradient["rest"][1]) == (0, None)
+
+
+def test_derivatives_nest_to_any_depth(backend):
+    function = P.sin
+    for order in range(1, 7):
+        function = P.grad(function)
+        assert function(0.7) == pytest.approx(np.sin(0.7 + order * np.pi / 2), rel=1e-12)
+
+
+def test_nested_perturbations_are_not_confused():
+    assert P.grad(lambda x: x * P.grad(lambda y: x + y)(1.0))(1.0) == 1
+    assert P.grad(lambda x: x * P.grad(lambda y: x * y)(x))(3.0) == 6
+    assert P.grad(lambda x: P.grad(lambda a, b: a * b * b)(x, x))(3.0) == 6
+    assert P.jvp(lambda x: x * P.jvp(lambda y: x * y, (2.0,), (1.0,))[1], (3.0,), (1.0,)) == (9, 6)
+    assert P.grad(lambda x: P.grad(lambda y: y * y * 2.0 * x)(2.0))(5.0) == 8
+
+
+def test_the_two_modes_agree_with_the_jacobian(backend):
+    def function(x):
+        return {"y": P.tanh(x @ A), "sum": P.reduce_sum(x)}
+
+    expected, v = (1 - np.tanh(X @ A) ** 2)[:, None] * A.T, np.array([1.0, 2, -1])
+    found = P.jacobian(function)(X)
+    assert_allclose(found["y"], expected)
+    assert found["sum"].tolist() == [1, 1, 1]
+    assert_allclose(P.jvp(function, (X,), (v,))[1]["y"], expected @ v)
+    value, pullback = P.vjp(function, X)
+    assert_allclose(value["y"], np.tanh(X @ A))
+    assert_allclose(pullback({"y": v, "sum": 2.0}), [v @ expected + 2])
+
+
+def test_a_pullback_keeps_the_point_that_it_was_made_at():
+    x = X.copy()
+    _, pullback = P.vjp(lambda x: x * x, x)
+    x[:] = 0
+    assert_allclose(pullback(np.ones(3))[0], 2 * X)
+
+
+def test_hessians(backend):
+    assert_allclose(P.hessian(quadratic)(X), A)
+    assert_allclose([P.hvp(quadratic, (X,), (A[0],)), P.hvp(quadratic, X, A[0])], [A @ A[0]] * 2)
+    (xx, xy), (yx, yy) = P.hessian(lambda x, y: P.reduce_sum(x * x) * y, (0, 1))(X, 2.0)
+    assert_allclose([*xx, xy, yx], [*(4 * np.eye(3)), 2 * X, 2 * X])
+    assert yy == 0
+    assert_allclose(P.grad(lambda x: P.reduce_sum(P.hessian(lambda x: P.reduce_sum(x * x * x * x))(x)))(X), 24 * X)
+
+
+def test_second_derivatives_through_a_recurrence(backend):
+    rng = np.random.default_rng(0)
+    frames, r, v = rng.normal(size=(2, 5, 3)), rng.normal(size=(3, 3)), rng.normal(size=(3, 3))
+
+    def loss(r):
+        sequences = P.to_sequence(P.to_batch(frames), P.to_batch(np.array([5.0, 2])))
+        h = P.layers.Recurrence(lambda h, x: P.tanh(x + h @ r))(sequences)
+        return P.reduce_sum(h * h, axis=P.Axis.all_axes())
+
+    gradient = P.grad(loss)
+    assert_allclose(P.hvp(loss, r, v), (gradient(r + 1e-6 * v) - gradient(r - 1e-6 * v)) / 2e-6, rtol=1e-6)
+
+
+def test_a_function_is_traced_once_for_each_signature():
+    traces = []
+
+    def function(x, power):
+        traces.append((x.shape, power))
+        return P.reduce_sum(P.pow(x, power))
+
+    for x, power in [(X, 2), (X + 1, 2), (A, 2), (X, 3), (X, 2), (A, 2)]:
+        assert_allclose(P.grad(function)(x, power), power * x ** (power - 1))
+    assert traces == [((3,), 2), ((3, 3), 2), ((3,), 3)]
+
+
+def test_a_change_to_what_a_function_reads_is_noticed():
+    class Model:
+        def loss(self, x):
+            return P.reduce_sum(x * data) * scale * self.weight
+
+    data, scale, model = X.copy(), 1.0, Model()
+    model.weight, gradient = 1, P.grad(model.loss)
+    assert_allclose(gradient(X), X)
+    data *= 2
+    assert_allclose(gradient(X), 2 * X)
+    scale = 3.0
+    assert_allclose(gradient(X), 6 * X)
+    model.weight = 5
+    assert_allclose(gradient(X), 30 * X)
+
+
+def test_a_captured_parameter_is_read_on_every_call():
+    w = P.parameter(init=X)
+    gradient = P.grad(lambda x: P.reduce_sum(x * w))
+    gradient(X)
+    w.value = A[0]
+    assert_allclose(gradient(X), A[0])
+
+
+@pytest.mark.parametrize(
+    ("call", "complaint"),
+    [
+        (lambda: P.grad(P.sin)(X), r"one scalar result, and this returns shape \(3,\)"),
+        (lambda: P.grad(P.sin)(3), "needs floating-point numbers, and got 3"),
+        (lambda: P.grad(P.sin, 1)(3.0), "argnums is 1"),
+        (lambda: P.grad(P.sin, has_aux=True)(3.0), "must return a pair"),
+        (lambda: P.grad(lambda x: None)(3.0), "returned None"),
+        (lambda: P.jvp(P.sin, X, X), "tuple of primals"),
+        (lambda: P.jvp(P.sin, (X,), (X, X)), "must be nested as"),
+        (lambda: P.jvp(P.sin, (X,), (A,)), r"tangent of shape \(3, 3\)"),
+        (lambda: P.grad(lambda x: x * P.input_variable(()))(1.0), "not computed from its arguments"),
+        (lambda: P.grad(lambda x: P.to_batch(x))(X), "has a batch or sequence axis"),
+    ],
+)
+def test_mistakes_are_explained(call, complaint):
+    with pytest.raises(P.PlaitError, match=complaint):
+        call()
