@@ -229,6 +229,12 @@ class TrainingSummaryProgressCallback(ProgressWriter):
         super().__init__(test_frequency=epoch_size)
         self._callback = callback
 
+    def write(self, *args: Any, **kwargs: Any) -> None:
+        """Ignore a learner's setting."""
+
+    def on_write_test_update(self, *args: Any, **kwargs: Any) -> None:
+        """Ignore a report on testing."""
+
     def on_write_training_summary(
         self,
         samples: int,

@@ -83,7 +83,7 @@ def universal(update_func: Callable[[Any, Any], Any], parameters: Iterable[Param
         inspect.signature(update_func).bind(None, None)
     except TypeError:
         raise ArgumentError("the update function must take two arguments: parameters and gradients") from None
-    gradients = [Constant(np.zeros_like(parameter._array), name="gradient") for parameter in listed]
+    gradients = [Constant(np.zeros_like(x._array), dtype=x.dtype, name="gradient") for x in listed]
     for gradient in gradients:
         gradient._make_changeable()
     return _GraphLearner(listed, gradients, update_func(listed, gradients))

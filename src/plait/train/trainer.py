@@ -12,6 +12,7 @@ from plait.graph.describing import origin
 from plait.graph.evaluation import arguments_of, as_batch, leaves_of
 from plait.graph.feeding import Feeder
 from plait.graph.function import Function, as_variables
+from plait.graph.histories import Histories
 from plait.graph.variable import Revision, Variable
 from plait.ir.errors import ArgumentError, GraphError, entry_point
 from plait.logging.writer import ProgressWriter, as_writers, average
@@ -54,6 +55,7 @@ class Trainer:
         roots = [*self._criteria, *(() if self._model is None else self._model.outputs)]
         _check_learners(self._learners, roots)
         self._arguments = arguments_of(roots)
+        self._histories = Histories()
         self._feeders: dict[tuple[Variable, ...], Feeder] = {}
         self._steps: dict[object, TrainingStep] = {}
         self._revision = Revision.number
@@ -102,7 +104,9 @@ class Trainer:
             self._sums, self._samples = [0.0, 0.0], 0
             return (False, dict.fromkeys(wanted)) if wanted else False
         if (feeder := self._feeders.get(wanted)) is None:
-            feeder = self._feeders[wanted] = Feeder(arguments_of([*self._criteria, *wanted]), self._arguments)
+            feeder = self._feeders[wanted] = Feeder(
+                arguments_of([*self._criteria, *wanted]), self._arguments, self._histories
+            )
         inputs, situation = feeder.feed(arguments)
         learners = [learner for learner in self._learners if learner._is_active]
         if self._revision != Revision.number:

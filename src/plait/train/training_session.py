@@ -155,7 +155,7 @@ class TrainingSession:
             state = self._trainer.restore_from_checkpoint(path)
             if _SOURCE_KEY not in state:
                 raise DataError(
-                    f"cannot resume from {str(path)!r}: no training session saved it, so it has no position in the data",
+                    f"cannot resume from {str(path)!r}: no session saved it, so it has no position in the data",
                     hint="Call the trainer's restore_from_checkpoint yourself, and pass restore=False.",
                 )
             self._source.source.restore_from_checkpoint(state[_SOURCE_KEY])
