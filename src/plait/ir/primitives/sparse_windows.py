@@ -1,4 +1,4 @@
-"""Host primitives that rearrange the entries of a sparse value without making it dense."""
+"""The windows of a sparse image, as a sparse matrix. Its product with a kernel is their convolution."""
 
 from __future__ import annotations
 
@@ -11,24 +11,6 @@ import numpy as np
 from plait.ir.primitives.base import Primitive, Site, expect
 from plait.ir.sizes import Shape, volume
 from plait.ir.types import Storage, Type
-
-
-@dataclass(frozen=True)
-class SparseReshape(Primitive):
-    """The same elements in another shape. The result costs an index for every line of its last axis, even if empty."""
-
-    shape: Shape
-
-    def result_type(self, *operands: Type) -> Type:
-        (x,) = operands
-        expect(x.storage is Storage.SPARSE, self, x)
-        return x.with_shape(self.shape)
-
-    def evaluate(self, at: Site, *operands: Any) -> Any:
-        return operands[0].reshape(math.prod(at.shape[:-1]), at.shape[-1]).tocsr()
-
-    def is_differentiable(self, position: int) -> bool:
-        return False
 
 
 @dataclass(frozen=True)

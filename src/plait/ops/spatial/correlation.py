@@ -11,8 +11,9 @@ from plait.ir.primitives.products import Densify
 from plait.ir.primitives.rows import GatherRows
 from plait.ir.primitives.shapes import Lattice, Place, Reshape, Strided
 from plait.ir.primitives.sparse_products import Filter
-from plait.ir.primitives.sparse_windows import SparsePatches, SparseReshape
+from plait.ir.primitives.sparse_windows import SparsePatches
 from plait.ir.sizes import Shape, row_major_strides, typical, volume
+from plait.ir.sparse_products import ReshapeSparse
 from plait.ir.types import NONE
 from plait.ir.value import Value
 from plait.ops.spatial.windows import Window, dot, patches
@@ -78,7 +79,7 @@ def _multiply_sparse(image: Value, kernel: Value, windows: Sequence[Window], gro
         *((w.size, w.count, w.before, w.stride, w.dilation) for w in windows), strict=True
     )
     (entries,) = source.operands
-    if isinstance(entries.primitive, SparseReshape):
+    while isinstance(entries.primitive, ReshapeSparse):
         (entries,) = entries.operands
     cells = entries.apply(SparsePatches(image.shape, sizes, counts, before, strides, dilation))
     weights = _without_groups(kernel, groups).reshape((kernel.shape[0], volume(sizes)))
