@@ -4,6 +4,13 @@ from __future__ import annotations
 
 from plait.graph import defaults as _defaults
 from plait.graph import initializers as _initializers
+from plait.logging.levels import get_trace_level, set_trace_level
+from plait.logging.writer import ProgressWriter
+from plait.runtime.devices import DeviceKind as _DeviceKind
+from plait.runtime.values import Value
+from plait.runtime.views import NDArrayView
+
+DeviceKind_CPU, DeviceKind_GPU = _DeviceKind.CPU, _DeviceKind.GPU
 
 
 def reset_random_seed(value: int = 0) -> None:
@@ -50,13 +57,20 @@ def allow_renaming_functions() -> None:
 
 
 __all__ = [
+    "DeviceKind_CPU",
+    "DeviceKind_GPU",
+    "NDArrayView",
+    "ProgressWriter",
+    "Value",
     "allow_renaming_functions",
     "always_allow_setting_default_device",
     "force_deterministic_algorithms",
     "generate_random_seed",
     "get_random_seed",
+    "get_trace_level",
     "is_random_seed_fixed",
     "reset_random_seed",
     "set_fixed_random_seed",
+    "set_trace_level",
     "should_force_deterministic_algorithms",
 ]

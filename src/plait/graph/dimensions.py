@@ -16,12 +16,13 @@ INFERRED = -1
 FREE = -3
 """A size that each call settles anew."""
 UNKNOWN_SHAPE: Dims = (-2,)
+_OTHER_SPELLINGS: dict[Any, DType] = {"float": FLOAT32, "double": FLOAT64, 1: FLOAT32, 2: FLOAT64}
 
 
 def as_dims(shape: Any) -> Dims:
     sizes = tuple(shape) if np.iterable(shape) else (shape,)
     for size in sizes:
-        if not isinstance(size, numbers.Real) or size != size // 1:
+        if not isinstance(size, numbers.Real) or size % 1 != 0:
             hint = "For half of a size, write size // 2." if isinstance(size, float) else ""
             raise ArgumentError(f"a size must be a whole number, not {size!r}", hint=hint)
         if size < 0 and size not in (INFERRED, FREE):
@@ -30,8 +31,10 @@ def as_dims(shape: Any) -> Dims:
 
 
 def as_dtype(dtype: Any) -> DType:
-    known = {"float": FLOAT32, "double": FLOAT64}.get(dtype) if isinstance(dtype, str) else None
-    result = np.dtype(dtype) if known is None else known
+    try:
+        result: DType = np.dtype(_OTHER_SPELLINGS.get(dtype, dtype))
+    except TypeError:
+        raise ArgumentError(f"the element type must be float32 or float64, not {dtype!r}") from None
     if result == np.float16:
         raise UnsupportedError("float16 is not supported", hint="Use float32.")
     if result.kind in "iub":

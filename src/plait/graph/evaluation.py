@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,11 +15,12 @@ from plait.compiler.splitting import cut
 from plait.graph.describing import origin
 from plait.graph.feeding import Feeder
 from plait.graph.histories import Histories
-from plait.graph.lowering import InputForm, Lowering
+from plait.graph.lowering import InputForm, Lowering, unbound_placeholder
 from plait.graph.node import sources
 from plait.graph.variable import Revision, Variable
 from plait.ir.errors import DataError, GraphError
 from plait.ir.geometry import Geometry
+from plait.ir.primitives.products import Densify
 from plait.ir.program import Program
 from plait.ir.rewrite import Copier, reopen
 from plait.ir.traversal import postorder
@@ -38,10 +39,20 @@ def arguments_of(roots: Sequence[Variable]) -> list[Variable]:
     return [x for x in leaves_of(roots) if x.is_input or x.is_placeholder]
 
 
+def observed_inputs(root: Variable) -> list[Variable]:
+    """The inputs whose gradients no learner needs, but which user functions expect to see go by."""
+    observers = [x for x in postorder([root], sources) if x._node and x._node.operation.observes_gradients]
+    return [x for x in arguments_of(observers) if x.needs_gradient and not x.is_sparse]
+
+
 def as_batch(rows: Any, type: Type, geometry: Geometry) -> Batch:
-    if type.space.is_sequence:
-        return Batch(rows, rows.shape[1:], 2, geometry.layout(type.space))
-    return Batch(rows, rows.shape[1:], int(type.space != NONE))
+    layout = geometry.layout(type.space) if type.space.is_sequence else None
+    return Batch.of_output(rows, geometry.sizes(type.shape), 2 if layout else int(type.space != NONE), layout)
+
+
+def _stored_as_declared(variable: Variable, value: Value) -> Value:
+    """A sparse output is returned sparse."""
+    return value.operands[0] if variable.is_sparse and isinstance(value.primitive, Densify) else value
 
 
 def ready_to_differentiate(lowering: Lowering, values: Sequence[Value]) -> Copier:
@@ -66,17 +77,21 @@ class _Plan:
         }
         lowering = Lowering([*outputs, *roots], forms, training=bool(roots))
         self.arrays = lowering.arrays[len(forms) :]
-        self.types = [lowering[x].type for x in outputs]
+        returned = [_stored_as_declared(x, lowering[x]) for x in outputs]
+        self.types = [value.type for value in returned]
         if not roots:
-            self.forward = Executable(lowering.build.finish([lowering[x] for x in outputs], lowering.updates))
+            self.forward = Executable(lowering.build.finish(returned, lowering.updates))
             return
-        self.wrt = [x for x in leaves_of(roots) if x.needs_gradient]
-        copy = ready_to_differentiate(lowering, [lowering[x] for x in (*outputs, *roots, *self.wrt)])
+        self.wrt = {x: n for n, x in enumerate(x for x in leaves_of([*roots, *outputs]) if x.needs_gradient)}
+        # These are returned, after the outputs, for `BackwardState` to assign.
+        self.assigned_last = [lowering.arrays[position] for position in sorted(lowering.last_updates)]
+        returned += [lowering.updates.pop(position) for position in sorted(lowering.last_updates)]
+        copy = ready_to_differentiate(lowering, [*returned, *(lowering[x] for x in (*roots, *self.wrt))])
         values, build = copy.outputs, copy.build
-        results, wrt = values[: len(outputs)], values[len(outputs) + len(roots) :]
-        seeds = [(value, build.input(value.type)) for value in values[len(outputs) :][: len(roots)]]
+        results, wrt = values[: len(returned)], values[len(returned) + len(roots) :]
+        seeds = [(value, build.input(value.type)) for value in values[len(returned) :][: len(roots)]]
         program = build.finish([*results, *vjp(build, seeds, wrt)], copy.updates)
-        parts = cut(program, program.outputs[: len(outputs)], program.outputs[len(outputs) :], effects_early=True)
+        parts = cut(program, program.outputs[: len(returned)], program.outputs[len(returned) :], effects_early=True)
         self.root_types, self.wrt_types = [value.type for value, _ in seeds], [value.type for value in wrt]
         self.forward, self._tail = Executable(parts.head), parts.tail
         self._backward: dict[tuple[int, ...], Executable] = {}
@@ -96,18 +111,16 @@ class BackwardState:
     _inputs: list[Any]
     _saved: list[Any]
     _geometry: Geometry
+    _leaves: Collection[Variable]
 
     def gradients(self, root_gradients: Mapping[Variable, Any], variables: Sequence[Variable]) -> list[Batch]:
         plan, geometry = self._plan, self._geometry
-        for variable in variables:
-            if variable not in plan.wrt:
-                reason = (
-                    "the outputs do not depend on it"
-                    if variable.needs_gradient
-                    else "it was declared without needs_gradient"
-                )
+        unrelated = [x for x in variables if x not in plan.wrt]
+        for variable in unrelated:
+            if not (variable.is_parameter and variable in self._leaves):
                 raise GraphError(
-                    f"there is no gradient for {variable!r}: {reason}", notes=[f"it is {origin(variable)}"]
+                    f"there is no gradient for {variable!r}: {_why_no_gradient(variable)}",
+                    notes=[f"it is {origin(variable)}"],
                 )
         if strangers := [root for root in root_gradients if root not in plan.roots]:
             raise GraphError(f"{strangers[0]!r} was not among the outputs that forward kept for backward")
@@ -115,9 +128,16 @@ class BackwardState:
             self._seed(root, type, root_gradients.get(root))
             for root, type in zip(plan.roots, plan.root_types, strict=True)
         ]
-        wanted = tuple(map(plan.wrt.index, variables))
-        results, _ = plan.backward(wanted)([*self._inputs, *seeds, *self._saved], geometry)
-        return [as_batch(rows, plan.wrt_types[n], geometry) for rows, n in zip(results, wanted, strict=True)]
+        wanted = {x: plan.wrt[x] for x in variables if x in plan.wrt}
+        saved = self._saved[len(plan.assigned_last) :]
+        results, _ = plan.backward(tuple(wanted.values()))([*self._inputs, *seeds, *saved], geometry)
+        for array, value in zip(plan.assigned_last, self._saved, strict=False):
+            array[...] = value.reshape(array.shape)
+        found = {
+            x: as_batch(rows, plan.wrt_types[wanted[x]], geometry) for x, rows in zip(wanted, results, strict=True)
+        }
+        found.update((x, Batch(np.zeros((1, *x.shape), x.dtype), x.shape, 0)) for x in unrelated)
+        return [found[x] for x in variables]
 
     def _seed(self, root: Variable, type: Type, data: Any) -> Any:
         shape = self._geometry.array_shape(type)
@@ -130,11 +150,18 @@ class BackwardState:
         return rows
 
 
+def _why_no_gradient(variable: Variable) -> str:
+    if variable.is_output or variable.is_constant:
+        return "only parameters and inputs have one"
+    return "the outputs do not depend on it" if variable.needs_gradient else "it was declared without needs_gradient"
+
+
 class Evaluator:
     """Evaluates parts of one graph, and remembers their programs."""
 
-    def __init__(self, arguments: Sequence[Variable]) -> None:
-        self._arguments, self._revision = arguments, Revision.number
+    def __init__(self, leaves: Sequence[Variable]) -> None:
+        self._leaves, self._arguments = set(leaves), [x for x in leaves if x.is_input]
+        self._revision = Revision.number
         self._histories = Histories()
         self._feeders: dict[tuple[Variable, ...], Feeder] = {}
         self._plans: dict[object, _Plan] = {}
@@ -146,7 +173,10 @@ class Evaluator:
         if self._revision != Revision.number:
             self._revision, self._plans = Revision.number, {}
         if (feeder := self._feeders.get(needed := outputs + roots)) is None:
-            feeder = self._feeders[needed] = Feeder(arguments_of(needed), self._arguments, self._histories)
+            variables = arguments_of(needed)
+            if placeholders := [x for x in variables if x.is_placeholder]:
+                raise unbound_placeholder(placeholders[0], needed)
+            feeder = self._feeders[needed] = Feeder(variables, self._arguments, self._histories)
         inputs, situation = feeder.feed(arguments)
         if (plan := self._plans.get(key := (outputs, roots, id(situation.forms)))) is None:
             plan = self._plans[key] = _Plan(outputs, roots, dict(zip(feeder.variables, situation.forms, strict=True)))
@@ -155,4 +185,4 @@ class Evaluator:
         inputs += plan.arrays
         results, geometry = plan.forward([*inputs, *[None] * len(roots)], situation.geometry)
         batches = [as_batch(rows, type, geometry) for rows, type in zip(results, plan.types, strict=False)]
-        return batches, BackwardState(plan, inputs, results[len(outputs) :], geometry) if roots else None
+        return batches, BackwardState(plan, inputs, results[len(outputs) :], geometry, self._leaves) if roots else None

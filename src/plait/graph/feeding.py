@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from plait.graph.axis import Axis
 from plait.graph.describing import origin
 from plait.graph.histories import Histories
 from plait.graph.lowering import InputForm, free_symbol, input_space, unbound_placeholder
@@ -98,7 +99,7 @@ class Feeder:
         if missing := [x for x in self.variables if given.get(x) is None]:
             strangers = [key for key in given if key not in known and isinstance(key, Variable)]
             raise DataError(
-                f"no data was given for {missing[0]!r}",
+                f"no data was given for {_input(missing[0])}",
                 notes=[
                     f"it is {origin(missing[0])}",
                     *(f"data was given for {origin(x)}, which is not an input of this function" for x in strangers[:2]),
@@ -147,11 +148,15 @@ def _with_starts(variable: Any, data: Any, seq_starts: Any) -> Any:
     return Value._of(_convert(variable, data, seq_starts))
 
 
+def _input(variable: Variable) -> str:
+    return f"the input {variable.name!r}" if variable.name else f"an input of shape {variable.shape}"
+
+
 def _convert(variable: Variable, data: Any, seq_starts: Any = None) -> Batch:
     try:
         return batch_for(variable, data, seq_starts)
     except DataError as error:
-        error.message = f"the data for {variable.name or variable.uid!r} does not fit: {error.message}"
+        error.message = f"{_input(variable)} cannot take this data: {error.message}"
         error.notes.append(f"it is {origin(variable)}")
         raise
 
@@ -176,8 +181,10 @@ def _check_same_lengths(*pair: tuple[Variable, Batch]) -> None:
     if ours.layout != theirs.layout:
         lengths = ours.layout.key, theirs.layout.key
         n = next(n for n, (a, b) in enumerate(zip(*lengths, strict=True)) if a != b)
+        axis = variable.dynamic_axes[1]
+        shared = "the default sequence axis" if axis == Axis.default_dynamic_axis() else f"the axis {axis.name!r}"
         raise DataError(
-            f"two inputs share the axis {variable.dynamic_axes[1].name!r}, but their sequence {n} differs in length",
-            notes=[f"{each[n]} steps for {origin(x)}" for each, (x, _) in zip(lengths, pair, strict=True)],
+            f"two inputs share {shared}, but their sequence {n} differs in length",
+            notes=[f"length {each[n]} for {origin(x)}" for each, (x, _) in zip(lengths, pair, strict=True)],
             hint="If their lengths may differ, give each input a sequence_axis of its own.",
         )

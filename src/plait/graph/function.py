@@ -10,9 +10,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from plait.graph.cloning import CloneMethod, clone_graph, outside_values, replace_placeholders
+from plait.graph.defaults import resolve_default
 from plait.graph.describing import origin
 from plait.graph.dimensions import as_dtype
-from plait.graph.evaluation import BackwardState, Evaluator
+from plait.graph.evaluation import BackwardState, Evaluator, arguments_of
 from plait.graph.inference import infer_node
 from plait.graph.node import Node, leaves_under
 from plait.graph.operation import Combine, Operation
@@ -20,12 +21,14 @@ from plait.graph.signatures import bind, check_argument, input_for
 from plait.graph.structure import Structure
 from plait.graph.tracing import trace
 from plait.graph.upward import late
-from plait.graph.variable import Constant, Variable, new_uid
+from plait.graph.variable import DEFAULT_DTYPE, Constant, Variable, new_uid
 from plait.ir.errors import ArgumentError, GraphError, UnsupportedError, entry_point
 from plait.ir.types import FLOAT64, DType
 from plait.runtime.batches import Batch
 from plait.runtime.devices import DeviceDescriptor, check_device
 from plait.runtime.values import Value
+
+_STEP_HINT = "To run a step along a sequence, write Recurrence(step)(x)."
 
 
 class ModelFormat(enum.Enum):
@@ -80,7 +83,10 @@ class Function(Structure):
         """A copy of the graph with inputs of its own, in which each key of `substitutions` is replaced by its value."""
         if method not in (*CloneMethod, *CloneMethod.__members__):
             raise ArgumentError(f"the method of cloning must be 'share', 'clone' or 'freeze', not {method!r}")
-        node, new = clone_graph(self._node, CloneMethod(method), _variable_pairs(substitutions))
+        pairs = _variable_pairs(substitutions)
+        # An input that a replacement is computed from stays one input, wherever else the graph reads it.
+        shared = {x: x for x in arguments_of(list(pairs.values()))}
+        node, new = clone_graph(self._node, CloneMethod(method), shared | pairs)
         result = Function._of(node)
         result._own_name, result._signature = self._own_name, self._signature and self._signature.renamed(new)
         return result
@@ -141,7 +147,9 @@ class Function(Structure):
 
         A function with several outputs, or a tuple of variables, counts as that many arguments.
         """
-        bound = self._whole().argument_map(*(x for arg in args for x in _spread(arg)), **kwargs)
+        parameters, given = self._whole().signature, [x for arg in args for x in _spread(arg)]
+        is_step = len(given) == 1 and not kwargs and len(parameters) == len(self.outputs) + 1
+        bound = bind(parameters, given, kwargs, _STEP_HINT * is_step)
         if not any(isinstance(x, Variable | Function) for x in bound.values()):
             _, values = self._evaluate(bound, None, None, None, True)
             results = tuple(values[x] for x in self.outputs)
@@ -176,6 +184,15 @@ class Function(Structure):
         """`g << f` is `g(f)`."""
         return self(other)
 
+    @entry_point
+    def __getitem__(self, index: Any) -> Any:
+        """A slice of the only output; or of a function with several outputs, one or some of them."""
+        if len(outputs := self.outputs) > 1 and isinstance(index, int | slice):
+            return outputs[index]
+        if len(outputs) > 1:
+            raise _NoSuchOutput(f"a function with {len(outputs)} outputs takes one index, not {index!r}")
+        return super().__getitem__(index)
+
     # Evaluation
 
     @entry_point
@@ -198,17 +215,19 @@ class Function(Structure):
     ) -> tuple[BackwardState | None, dict[Variable, Any]]:
         check_device(device)
         wanted = self.outputs if outputs is None else as_variables(outputs)
-        self._evaluator = self._evaluator or Evaluator([x for x in leaves_under(self._node) if x.is_input])
+        self._evaluator = self._evaluator or Evaluator(leaves_under(self._node))
         batches, state = self._evaluator.forward(arguments, wanted, as_variables(keep_for_backward or ()))
         return state, _results(wanted, batches, as_numpy)
 
     @entry_point
     def backward(
-        self, state: BackwardState, root_gradients: Mapping[Any, Any], variables: Iterable[Any], as_numpy: bool = True
+        self, state: BackwardState, root_gradients: Any, variables: Iterable[Any], as_numpy: bool = True
     ) -> dict[Variable, Any]:
         """The gradients for `variables`, given those for the outputs that `forward` kept."""
         if not isinstance(state, BackwardState):
             raise ArgumentError("backward needs the state from a forward call with keep_for_backward")
+        if not isinstance(root_gradients, Mapping):
+            root_gradients = {self.output: root_gradients}
         wanted = as_variables(variables)
         return _results(
             wanted, state.gradients({as_variable(k): v for k, v in root_gradients.items()}, wanted), as_numpy
@@ -237,13 +256,14 @@ class Function(Structure):
     ) -> Any:
         """The gradient of the output's sum for `wrt` (default: the inputs that need one), and any `outputs`."""
         root = as_variable(self if grad_root is None else grad_root)
-        variables = [x for x in self.arguments if x.needs_gradient] if wrt is None else wrt
-        state, values = self._evaluate(at, outputs or (), [root], device, as_numpy)
-        assert state is not None
-        if not (gradients := Function.backward(self, state, {root: 1.0}, variables, as_numpy)):
+        variables = [x for x in self._whole().arguments if x.needs_gradient] if wrt is None else wrt
+        if not (variables := as_variables(variables)):
             raise GraphError(
                 "no input needs a gradient", hint="Declare one with needs_gradient=True, or name parameters in wrt."
             )
+        state, values = self._evaluate(at, () if outputs is None else outputs, [root], device, as_numpy)
+        assert state is not None
+        gradients = Function.backward(self, state, {root: 1.0}, variables, as_numpy)
         return (_only_or_all(gradients), _only_or_all(values)) if values else _only_or_all(gradients)
 
     def print_node_timing(self) -> None:
@@ -356,7 +376,11 @@ def _variable_pairs(substitutions: Mapping[Any, Any] | None) -> dict[Variable, V
 
 
 class _MissingVariable(ArgumentError, AttributeError):
-    pass
+    """CNTK's users catch this as an `AttributeError`."""
+
+
+class _NoSuchOutput(ArgumentError, KeyError):
+    """CNTK's users catch this as a `KeyError`."""
 
 
 def as_variable(operand: Any, dtype: DType | None = None) -> Variable:
@@ -381,7 +405,8 @@ def apply(operation: Operation, *operands: Any, name: str = "") -> Function:
     symbolic = [as_variable(x)._dtype for x in operands if isinstance(x, Variable | Function)]
     concrete = [as_dtype(x.dtype) for x in operands if isinstance(x, np.ndarray)]
     known = [dtype for dtype in symbolic or concrete if dtype is not None]
-    dtype = FLOAT64 if FLOAT64 in known else known[0] if known else None
+    default = None if symbolic else as_dtype(resolve_default(None, "dtype", DEFAULT_DTYPE))
+    dtype = FLOAT64 if FLOAT64 in known else known[0] if known else default
     node = Node(operation, [as_variable(x, dtype) for x in operands], name)
     if not isinstance(operation, Combine):
         infer_node(node)

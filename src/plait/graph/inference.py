@@ -9,9 +9,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
-from plait.graph.describing import blaming
+from plait.graph.describing import blaming, origin
 from plait.graph.node import Node, is_delay, sources, step_order
-from plait.graph.operation import Operand
+from plait.graph.operation import Operand, source_of
 from plait.graph.variable import Variable
 from plait.ir.errors import PlaitError, ShapeError
 from plait.ir.traversal import components, is_cycle
@@ -85,31 +85,51 @@ def _apply_rules(node: Node, shapes_are_guesses: bool, axes_are_guesses: bool) -
 def _infer_cycle(members: list[Variable]) -> None:
     inside = set(members)
     outside = [x for member in members for x in sources(member) if x not in inside]
+    delays = list(filter(is_delay, members))
+    rounds = len(delays) + _SPARE_ROUNDS
+    _guess_cycle(members, outside, rounds)
+    unknown_shapes = any(x._shape_is_guess for x in outside) or any(member._shape is None for member in members)
+    if _iterate(members, (unknown_shapes, any(x._axes_are_guess for x in outside)), rounds) or unknown_shapes:
+        return
+    _guess_cycle(members, outside, 1)  # Start again, to show the first change and not a late one.
+    before = [x.shape for x in delays]
+    _iterate(members, (True, True), 1)
+    changes = [(x, old) for x, old in zip(delays, before, strict=True) if x.shape != old]
+    raise ShapeError(
+        "the state of this recurrence changes its shape from step to step",
+        at=next(x._node.location for x in delays or members if x._node),
+        notes=[f"it goes from {old} to {x.shape}, {origin(sources(x)[0])}" for x, old in changes[:1]],
+        hint="A step must return a state of the shape that it was given.",
+    )
+
+
+def _guess_cycle(members: list[Variable], outside: list[Variable], rounds: int) -> None:
+    """Spread what the values from outside imply, then assume the rest."""
     declared_axes = max((member._axes or () for member in members), key=len)
     for member in members:
         member._shape = member._axes = member._dtype = None
-    _iterate(members, (True, True))
+    _iterate(members, (True, True), rounds)
+    known = sorted((x for x in outside if x._dtype is not None), key=lambda x: source_of(x).is_constant)
     for member in members:
         if member._shape is None and member._alias is None and member._node is not None:
             member._shape = member._node.operation.seed_shape(*(x._shape for x in member._node.inputs))
         # A generator has no sequence among its inputs: only its placeholder says which axis it runs along.
         if len(member._axes or ()) < len(declared_axes):
             member._axes = declared_axes
-    _iterate(members, (True, True))
-    unknown_shapes = any(x._shape_is_guess for x in outside) or any(member._shape is None for member in members)
-    if not _iterate(members, (unknown_shapes, any(x._axes_are_guess for x in outside))) and not unknown_shapes:
-        grown = next(member._node for member in members if member._node is not None)
-        raise ShapeError("the state of this recurrence changes its shape from step to step", at=grown.location)
+        if member._dtype is None and known:
+            member._dtype = known[0]._dtype
+    _iterate(members, (True, True), rounds)
 
 
-def _iterate(members: list[Variable], guessing: tuple[bool, bool]) -> bool:
+def _iterate(members: list[Variable], guessing: tuple[bool, bool], rounds: int) -> bool:
     """Apply the rules until nothing changes, and say whether that happened. What is known is never forgotten."""
-    for _ in range(sum(map(is_delay, members)) + _SPARE_ROUNDS):
+    for _ in range(rounds):
         before = [(x._shape, x._axes, x._dtype, x._needs_gradient) for x in members]
-        for member, (shape, axes, _, _) in zip(members, before, strict=True):
+        for member, (shape, axes, dtype, _) in zip(members, before, strict=True):
             _refresh(member, guessing)
             member._shape = shape if member._shape is None else member._shape
             member._axes = axes if member._axes is None else member._axes
+            member._dtype = dtype if member._dtype is None else member._dtype
         if before == [(x._shape, x._axes, x._dtype, x._needs_gradient) for x in members]:
             return True
     return False

@@ -42,6 +42,10 @@ def _checked_seed(seed: Any) -> int:
 
 
 class Initializer:
+    def seeded(self) -> Initializer:
+        """The same recipe with its seed chosen, so that a parameter and its clones draw the same values."""
+        return self
+
     def draw(self, shape: Dims) -> Array:
         raise NotImplementedError
 
@@ -71,6 +75,9 @@ class RandomInitializer(Initializer):
         if self.seed is not None:
             _checked_seed(self.seed)
 
+    def seeded(self) -> Initializer:
+        return replace(self, seed=next_seed()) if self.seed in (None, AUTOMATIC_SEED) else self
+
     def _fans(self, shape: Dims) -> tuple[int, int]:
         """The outputs are the last `output_rank` axes, or with a negative rank the first. The window comes last."""
         filters = 0 if self.filter_rank == UNSPECIFIED_RANK else min(self.filter_rank, len(shape))
@@ -80,7 +87,7 @@ class RandomInitializer(Initializer):
         return window * math.prod(rest) // max(fan_out, 1), window * fan_out
 
     def draw(self, shape: Dims) -> Array:
-        rng = np.random.default_rng(next_seed() if self.seed in (None, AUTOMATIC_SEED) else self.seed)
+        rng = np.random.default_rng(self.seed)
         values = rng.uniform(-1, 1, shape) if self.distribution == "uniform" else rng.standard_normal(shape)
         while self.distribution == "truncated normal" and (outside := abs(values) > 2).any():
             values[outside] = rng.standard_normal(np.count_nonzero(outside))

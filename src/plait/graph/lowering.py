@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from plait.graph.axis import Axes, Axis
-from plait.graph.describing import blaming
+from plait.graph.describing import blaming, origin, titled
 from plait.graph.histories import CarriedDelay, Histories, Keep, Recall
 from plait.graph.inference import infer_graph
-from plait.graph.node import Node, is_delay, sources, step_order
+from plait.graph.node import Block, Node, is_delay, sources, step_order
 from plait.graph.operation import source_of
 from plait.graph.variable import Constant, Stored, Variable
 from plait.ir import random
@@ -63,6 +63,8 @@ class Lowering:
         self.build, self.training = Builder(), training
         self.arrays: list[Any] = []
         self.updates: dict[int, Value] = {}
+        self.last_updates: set[int] = set()
+        """The positions among `updates` that wait for the gradient."""
         self.node: Node
         """The node being lowered."""
         self.cycle_space: Space | None = None
@@ -77,6 +79,9 @@ class Lowering:
         groups = components(roots, sources)
         nodes = dict.fromkeys(x._node for members in groups for x in members if x._node is not None)
         self._marked = {source_of(node.inputs[n]) for node in nodes for n in node.operation.marks(len(node.inputs))}
+        for target in (source_of(node.inputs[n]) for node in nodes for n in node.operation.assigns):
+            if isinstance(target, Constant):
+                target._make_changeable()
         for variable, form in arguments.items():
             self._add_argument(variable, form)
         for members in groups:
@@ -137,6 +142,8 @@ class Lowering:
         if not isinstance(stored, Stored):
             raise GraphError(f"only a parameter or a constant can be overwritten, not {stored!r}")
         self.updates[self.position_of(stored._array)] = value.cast(stored._array.dtype).reshape(stored.shape)
+        if self.node.operation.assigns_last:
+            self.last_updates.add(self.position_of(stored._array))
 
     def random_key(self, seed: int) -> Value:
         """A key for `plait.ir.random` that is new on each call."""
@@ -266,10 +273,18 @@ def _place(variable: Variable) -> Location:
     return variable._node.location if variable._node else variable._location
 
 
-def unbound_placeholder(placeholder: Variable) -> GraphError:
+def unbound_placeholder(placeholder: Variable, roots: Sequence[Variable] = ()) -> GraphError:
+    for x in postorder(roots, sources):
+        if x._node and isinstance(x._node.operation, Block) and placeholder in x._node.inputs:
+            return GraphError(
+                f"{titled(x._node)} was never applied to an input, so its placeholder is unbound",
+                at=x._node.location,
+                notes=[f"it is {origin(placeholder)}"],
+                hint="Apply the layer first, as in layer(x).",
+            )
     name = f" {placeholder.name!r}" if placeholder.name else ""
     return GraphError(
         f"the placeholder{name} is unbound: nothing has replaced it",
         at=placeholder._location,
-        hint="A layer must be applied to an input, as in model(x), before it is evaluated or trained.",
+        hint="Apply the function to an input first, as in model(x), or call replace_placeholders.",
     )

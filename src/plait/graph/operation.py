@@ -12,6 +12,7 @@ from plait.graph.dimensions import INFERRED
 from plait.graph.upward import late
 from plait.graph.variable import Variable
 from plait.ir.errors import AxisError, GraphError, ShapeError
+from plait.ir.location import user_location
 from plait.ir.types import DType
 from plait.ir.value import Value
 from plait.runtime.batches import Dims
@@ -40,6 +41,7 @@ class Operand:
             variable: Variable | None = self.variable
             while variable is not None and self._may_settle:
                 variable._settle(shape)
+                variable._settled_at = user_location()
                 variable = variable._alias
 
 
@@ -64,6 +66,10 @@ class Operation:
     """Whether it reads its first operand only at other steps, and so may close a cycle."""
     stored_reversed: ClassVar[bool] = False
     """Whether files, and the order of a model's parameters, have its operands last to first."""
+    assigns_last: ClassVar[bool] = False
+    """Whether, when a gradient is taken in a separate call, it overwrites them only in that call."""
+    observes_gradients: ClassVar[bool] = False
+    """Whether its gradient is code that may have effects, and so must run wherever an operand needs a gradient."""
     settable: ClassVar[Mapping[str, str]] = {}
     """The attributes that `Function.set_attribute` may change, each with the field that holds it."""
 
@@ -148,6 +154,10 @@ class Operation:
     def attributes(self) -> dict[str, Any]:
         """The settings that `Function.attributes` shows."""
         return dict(vars(self))
+
+    def attributes_given(self, *operands: Variable) -> dict[str, Any]:
+        """Like `attributes`, for settings that are shown in terms of the operands' shapes."""
+        return self.attributes()
 
 
 class Combine(Operation):

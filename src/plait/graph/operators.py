@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from plait.graph.upward import late
-from plait.ir.errors import entry_point
+from plait.ir.errors import ArgumentError, entry_point
 
 if TYPE_CHECKING:
     from plait.graph.function import Function
@@ -16,9 +16,50 @@ def _operation(name: str, *operands: Any) -> Function:
     return result
 
 
+_NUMPY_OPERATORS = {
+    "add": "plus",
+    "subtract": "minus",
+    "multiply": "element_times",
+    "divide": "element_divide",
+    "matmul": "times",
+    "power": "pow",
+}
+
+
+def _refuse_comparison(symbol: str, name: str) -> NoReturn:
+    raise ArgumentError(
+        f"{symbol} cannot compare a variable, which has no value while the network is being written",
+        hint=f"Write {name}(a, b), and choose between values with element_select.",
+    )
+
+
 class Operators:
-    # Makes NumPy leave `array * variable` to the variable.
-    __array_ufunc__ = None
+    @entry_point
+    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Function:
+        """NumPy calls this for `array * variable`, and for any of its functions that is given a variable."""
+        if method == "__call__" and not options and ufunc.__name__ in _NUMPY_OPERATORS:
+            return _operation(_NUMPY_OPERATORS[ufunc.__name__], *operands)
+        own = f"plait.{ufunc.__name__}" if hasattr(late("ops"), ufunc.__name__) else "Plait's own operations"
+        raise ArgumentError(
+            f"NumPy's {ufunc.__name__} cannot take a variable, which has no value while the network is being written",
+            hint=f"Use {own}. For a parameter's numbers, use its `value`.",
+        )
+
+    @entry_point
+    def __lt__(self, other: Any) -> NoReturn:
+        _refuse_comparison("<", "less")
+
+    @entry_point
+    def __le__(self, other: Any) -> NoReturn:
+        _refuse_comparison("<=", "less_equal")
+
+    @entry_point
+    def __gt__(self, other: Any) -> NoReturn:
+        _refuse_comparison(">", "greater")
+
+    @entry_point
+    def __ge__(self, other: Any) -> NoReturn:
+        _refuse_comparison(">=", "greater_equal")
 
     @entry_point
     def __add__(self, other: Any) -> Function:
@@ -64,6 +105,10 @@ class Operators:
     def __pow__(self, other: Any) -> Function:
         return _operation("pow", self, other)
 
+    @entry_point
+    def __rpow__(self, other: Any) -> Function:
+        return _operation("pow", other, self)
+
     def __neg__(self) -> Function:
         return _operation("negate", self)
 
@@ -72,5 +117,5 @@ class Operators:
 
     @entry_point
     def __getitem__(self, index: Any) -> Function:
-        result: Function = late("ops.shapes").subscript(self, index)
+        result: Function = late("ops.slicing").subscript(self, index)
         return result

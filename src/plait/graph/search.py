@@ -16,7 +16,8 @@ from plait.ir.errors import ArgumentError, GraphError, entry_point
 def depth_first_search(root: Any, visitor: Callable[[Any], Any], depth: int = 0) -> list[Any]:
     """The operations and leaves for which `visitor` is true, outputs first.
 
-    `depth` is how many levels of blocks to look into; -1 means all.
+    `depth` is how many levels of blocks to look into; -1 means all. Looking into a block also uses up a level for
+    what feeds it, so at depth 1 only the last layer of a stack is opened.
     """
     start: Node | Variable = root if isinstance(root, Variable) else root._node
     pending: deque[tuple[Node | Variable, float]] = deque([(start, math.inf if depth == -1 else depth)])
@@ -32,7 +33,7 @@ def depth_first_search(root: Any, visitor: Callable[[Any], Any], depth: int = 0)
         if isinstance(item, Node):
             if isinstance(block := item.operation, Block) and levels > 0:
                 seen.update(block.placeholders)
-                pending.extend((argument, levels) for _, argument in item.bindings)
+                pending.extend((argument, levels - 1) for _, argument in item.bindings)
                 pending.append((block.body, levels - 1))
             else:
                 pending.extendleft((x, levels) for x in reversed(item.inputs))

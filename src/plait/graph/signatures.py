@@ -53,14 +53,18 @@ def input_for(declaration: Any, name: str) -> Variable:
     return declare(declaration, name)
 
 
-def bind(parameters: Sequence[Variable], args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[Variable, Any]:
+def bind(
+    parameters: Sequence[Variable], args: Sequence[Any], kwargs: Mapping[str, Any], hint: str = ""
+) -> dict[Variable, Any]:
     names = [x.name for x in parameters]
     if len(args) + len(kwargs) != len(parameters):
+        places = list(dict.fromkeys(x._location for x in parameters))[:4]
         listed = f" ({', '.join(name or '_' for name in names)})" if any(names) else ""
         raise ArgumentError(
             f"the function takes {len(parameters)} argument{'s' * (len(parameters) != 1)}{listed},"
             f" and got {len(args) + len(kwargs)}",
-            notes=[f"argument {n + 1}: {origin(x)}" for n, x in enumerate(parameters[:4])],
+            notes=[f"it has arguments from {place}" for place in places],
+            hint=hint,
         )
     bound = dict(zip(parameters, args, strict=False))
     for name, value in kwargs.items():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import difflib
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -158,7 +159,7 @@ class Structure(Operators):
     @property
     def attributes(self) -> dict[str, Any]:
         """The settings of one operation. A whole graph has none: ask its `root_function`."""
-        return {} if self._is_composite else self._node.operation.attributes()
+        return {} if self._is_composite else self._node.operation.attributes_given(*self._node.inputs)
 
     @entry_point
     def set_attribute(self, name: str, value: Any) -> None:
@@ -205,7 +206,12 @@ class Structure(Operators):
             return getattr(outputs[0], name)
         if hasattr(Variable, name):
             raise AttributeError(f"this function has {len(outputs)} outputs, so ask one of its `outputs` for {name!r}")
-        raise AttributeError(f"this function has no attribute {name!r}, and no part with that name")
+        names = list(dict.fromkeys(x.name for x in search.depth_first_search(scope, lambda x: x.name, depth=1)))
+        listed = ", ".join(map(repr, difflib.get_close_matches(name, [*names, *dir(self)]) or names[:12]))
+        raise AttributeError(
+            f"this function has no attribute {name!r}, and no part with that name"
+            + (f"; it has {listed}" * bool(listed))
+        )
 
     # Printing
 

@@ -49,6 +49,7 @@ class UserDefined(Operation):
 
     function: UserFunction
     outputs: int = 0
+    observes_gradients = True
 
     @property
     def op_name(self) -> str:

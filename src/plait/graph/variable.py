@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import enum
+import inspect
 import itertools
 import numbers
+import reprlib
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,7 +21,7 @@ from plait.graph.initializers import Initializer
 from plait.graph.operators import Operators
 from plait.graph.records import VariableType
 from plait.ir.errors import ArgumentError, AxisError, ShapeError, entry_point
-from plait.ir.location import user_location
+from plait.ir.location import Location, user_location
 from plait.ir.types import FLOAT32, FLOAT64, Array, DType
 from plait.runtime.batches import Dims, fits
 from plait.runtime.devices import DeviceDescriptor, check_device
@@ -78,6 +81,8 @@ class Variable(Operators):
     """A value in a graph. Calling the class makes an input; `input_variable` is the usual way."""
 
     _Type = VariableType
+    _settled_at: Location | None = None
+    """The line whose use of this variable completed its shape."""
 
     @entry_point
     def __init__(
@@ -199,7 +204,8 @@ class Variable(Operators):
 
     @property
     def _certain_type(self) -> VariableType:
-        return VariableType(**(self._type | {"shape": UNKNOWN_SHAPE})) if self._shape_is_guess else self._type
+        shape = UNKNOWN_SHAPE if self._shape_is_guess else self.shape
+        return VariableType(shape, self.dtype, self.needs_gradient, self.is_sparse, self.dynamic_axes)
 
     @entry_point
     def as_parameter(self) -> Parameter:
@@ -230,12 +236,9 @@ class Stored(Variable):
     """A variable that holds its value. The array never moves, so compiled programs keep its address."""
 
     def _store(self, kind: Kind, name: str, shape: Any, initial: Any, dtype: Any) -> None:
-        if not isinstance(initial, Initializer):
-            initial = np.asarray(initial.asarray() if hasattr(initial, "asarray") else initial)
-            if initial.dtype.kind not in "fiub":
-                raise ArgumentError(
-                    f"the value of a {kind.value.lower()} must be numbers or an initializer, not {initial!r}"
-                )
+        initial = initial.seeded() if isinstance(initial, Initializer) else _as_numbers(initial, kind)
+        if isinstance(shape, memoryview):  # Scripts pass an array's `data` as its shape, which CNTK overlooks.
+            shape = shape.shape
         dims = as_dims(getattr(initial, "shape", ()) if shape is None else shape)
         if isinstance(initial, np.ndarray) and initial.ndim:
             if not fits(initial.shape, dims) and (initial.size != np.prod(dims) or min(dims, default=0) < 0):
@@ -278,11 +281,12 @@ class Stored(Variable):
     @entry_point
     def set_value(self, value: Any) -> None:
         """Overwrite the value with an array of the same shape."""
-        array = np.asarray(value.asarray() if hasattr(value, "asarray") else value)
+        array = _as_numbers(value, self._kind)
         if self._storage is None and fits(array.shape, self.shape):
             self._settle(array.shape)
         if array.shape != self.shape and not array.size == self._array.size == 1:
-            raise ShapeError(f"cannot give {self!r} a value of shape {array.shape}")
+            hint = "Transpose it." if array.shape == self.shape[::-1] else ""
+            raise ShapeError(f"cannot give {self!r} a value of shape {array.shape}", hint=hint)
         self._array[...] = array.reshape(self.shape)
 
     def asarray(self) -> Array:
@@ -338,5 +342,20 @@ class Constant(Stored):
         self._make_changeable()
 
 
+def _as_numbers(value: Any, kind: Kind) -> Array:
+    if isinstance(value, VariableType):
+        raise ArgumentError(f"{value} is a type, not a value", hint=f"Write input_variable(**{value}).")
+    data = value.asarray() if hasattr(value, "asarray") else value
+    with suppress(ValueError):  # Rows of different lengths.
+        if (array := np.asarray(data.toarray() if hasattr(data, "toarray") else data)).dtype.kind in "fiub":
+            return array
+    hint = "Call it, as in init=glorot_uniform()." if inspect.isfunction(value) and kind is Kind.PARAMETER else ""
+    raise ArgumentError(
+        f"the value of a {kind.value.lower()} must be a number or a regular array of them, not {reprlib.repr(value)}",
+        hint=hint,
+    )
+
+
 def _float_type_of(value: Any) -> DType:
-    return FLOAT64 if isinstance(value, np.ndarray) and value.dtype == FLOAT64 else FLOAT32
+    """Only an array asks for double precision. A number does not, whatever its type."""
+    return FLOAT64 if not np.isscalar(value) and getattr(value, "dtype", None) == np.float64 else FLOAT32
