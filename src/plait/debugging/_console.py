@@ -72,6 +72,8 @@ class Console:
         return None
 
     def _until(self, goal: str) -> _Condition | None:
+        if goal in ("f", "forward", "b", "backward"):
+            return lambda direction, value, node: direction.startswith(goal)
         if goal in self._names:
             return lambda direction, value, node: node.name == goal
         if goal.startswith("lambda"):
@@ -81,7 +83,5 @@ class Console:
                 self._say(f"That is not a lambda: {error.msg}.")
                 return None
             return lambda direction, value, node: holds(value, node)
-        if "forward".startswith(goal) or "backward".startswith(goal):
-            return lambda direction, value, node: direction.startswith(goal)
         self._say(f"The model has no value named {goal!r}.")
         return None

@@ -25,7 +25,7 @@ class _Tap(UserFunction):
 
     def infer_outputs(self) -> list[Variable]:
         x = self.inputs[0]
-        return [output_variable(x.shape, x.dtype, x.dynamic_axes)]
+        return [output_variable(x.shape, x.dtype, x.dynamic_axes, name=x.name or x.uid)]
 
     def clone(self, cloned_inputs: list[Any]) -> _Tap:  # type: ignore[override]
         return _Tap(cloned_inputs, self._shown, self._console)

@@ -58,10 +58,8 @@ def Embedding(shape: Any = None, init: Any = GLOROT, weights: Any = None, name: 
     if weights is None:
         if shape is None:
             raise ArgumentError("Embedding needs a shape, or fixed weights")
-        rank = len(row := as_dims(shape))
-        table = Parameter(
-            (INFERRED, *row), initializer_with_rank(init, output_rank=rank) if rank > 1 else init, name="E"
-        )
+        row = as_dims(shape)
+        table = Parameter((INFERRED, *row), initializer_with_rank(init, output_rank=len(row)), name="E")
     elif shape is not None or init is not get_default_override(Embedding, init=GLOROT):
         raise ArgumentError(
             "an Embedding with fixed weights takes neither shape nor init",

@@ -40,7 +40,7 @@ def Sequential(layers: Any, name: str = "") -> Any:
         for layer in stage if isinstance(stage, tuple) else [stage]:
             expect_function(layer, f"layer {position} of Sequential")
         if isinstance(stage, Function) and len(stage.signature) != len(model.outputs):
-            if position == 1 and len(stages) == 1:
+            if len(stages) == 1:
                 return define(stage, argument_names(stage), name)
             raise _wrong_argument_count(position, stage, len(model.outputs))
         model = model >> stage
