@@ -23,7 +23,7 @@ from plait.ir.primitives.maps import Mark
 from plait.ir.primitives.products import Densify
 from plait.ir.primitives.sources import Input
 from plait.ir.sizes import Shape, Symbol
-from plait.ir.traversal import components, is_cycle
+from plait.ir.traversal import components, is_cycle, postorder
 from plait.ir.types import BATCH, FLOAT32, INDEX, NONE, Array, DType, Space, Storage, Type
 from plait.ir.value import Value
 
