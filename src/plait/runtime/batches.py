@@ -30,7 +30,7 @@ class Batch:
 
     `dynamic_axes` is 0 for a single value, 1 for samples, and 2 for sequences, whose rows follow `layout`.
     `continues` gives, for each sequence, the position in the previous minibatch of the sequence that it continues,
-    or -1 if it is new. It is None when all are new.
+    or -1 if it is new. It is None where no one has said, and then no state is kept for the next minibatch.
     """
 
     rows: Any
@@ -129,12 +129,28 @@ class Batch:
                 return Batch(rows, found, 1)
         if self.layout and dynamic_axes < 2 and self.layout.longest > 1 and len(shape) <= len(self.shape):
             raise DataError(
-                f"it has no sequence axis, but the data has sequences of up to {self.layout.longest} steps",
+                f"the input has no sequence axis, and got sequences of up to {self.layout.longest} steps",
                 hint="Declare it with sequence.input_variable.",
             )
         if self.is_ragged:
-            raise DataError(f"each of its samples has shape {shape}, but those of the data have shape {self.shape}")
+            raise misfit(shape, self.shape, "samples")
         return rectangular(batch.frames(), self.padded_shape, shape, dynamic_axes)
+
+
+def misfit(shape: Dims, dims: Dims, what: str) -> DataError:
+    """The error for data of the wrong shape, with the likeliest cure."""
+    extra, hint = len(dims) - len(shape), ""
+    if extra >= 0 and sorted(dims[extra:]) == sorted(shape):
+        left = dict(enumerate(dims[extra:], extra))
+        order = [*range(extra)]
+        for size in shape:
+            order.append(next(axis for axis, n in left.items() if n == size and axis not in order))
+        hint = f"Its axes are in another order: use transpose{tuple(order)}."
+    elif any(math.prod(dims[n:]) == math.prod(shape) for n in range(len(dims))):
+        hint = f"Reshape it to {(-1, *shape)}."
+    elif len(shape) == 1 and shape[0] > 1 and (len(dims) <= 1 or dims[-1] == 1) and what != "samples":
+        hint = f"If these are class numbers, feed Value.one_hot(numbers, {shape[0]})."
+    return DataError(f"the input takes samples of shape {shape}, and got {what} of shape {dims}", hint=hint)
 
 
 def _same_sample(found: Dims, shape: Dims) -> Dims | None:
@@ -156,11 +172,11 @@ def rectangular(data: Any, dims: Dims, shape: Dims, dynamic_axes: int) -> Batch:
     extra = len(dims) - len(shape)
     leading, found = dims[:extra], dims[extra:]
     if extra < 0 or not fits(found, shape):
-        raise DataError(f"each of its samples has shape {shape}, but the data has shape {dims}")
+        raise misfit(shape, dims, "an array")
     if any(n != 1 for n in leading[dynamic_axes:]):
         takes = ("one value", "a batch of samples", "a batch of sequences of samples")[dynamic_axes]
         raise DataError(
-            f"it takes {takes} of shape {shape}, but the data has shape {dims}",
+            f"the input takes {takes} of shape {shape}, and got an array of shape {dims}",
             hint="For sequences, declare it with sequence.input_variable." if (dynamic_axes, extra) == (1, 2) else "",
         )
     height = math.prod(leading)
@@ -181,8 +197,7 @@ def continuing(batch: Batch, seq_starts: Any) -> Batch:
     """The batch with each sequence whose flag is false marked as continuing the one in its place."""
     flags: Array = np.asarray(seq_starts)
     if batch.layout is None:
-        raise DataError("seq_starts were given, but it has no sequence axis")
+        raise DataError("seq_starts were given, but the input has no sequence axis")
     if flags.shape != (batch.count,) or flags.dtype.kind not in "biu":
         raise DataError(f"seq_starts must be a list with True or False for each of its {batch.count} sequences")
-    continues = None if flags.all() else tuple(np.where(flags, -1, np.arange(len(flags))).tolist())
-    return replace(batch, continues=continues)
+    return replace(batch, continues=tuple(np.where(flags, -1, np.arange(len(flags))).tolist()))

@@ -12,7 +12,7 @@ from plait.backends.arena import aligned_empty
 from plait.ir.errors import ArgumentError, DataError
 from plait.ir.layout import Layout
 from plait.ir.types import Array, DType
-from plait.runtime.batches import Batch, Dims, fits, in_layout, rectangular
+from plait.runtime.batches import Batch, Dims, fits, in_layout, misfit, rectangular
 from plait.runtime.sparse_rows import checked_copy, csr, is_sparse_matrix, offsets, with_width
 from plait.runtime.views import NDArrayView
 
@@ -46,13 +46,14 @@ def numbers(data: Any) -> Array:
     try:
         array = np.asarray(data)
     except ValueError:
-        raise DataError("the data is not a regular array: its rows differ in length") from None
+        hint = "To feed sequences, declare the input with sequence.input_variable."
+        raise DataError("its rows differ in length", hint=hint) from None
     if array.dtype.kind not in "biuf":
         found = type(array.flat[0]).__name__ if array.size and array.dtype.kind == "O" else array.dtype.type.__name__
-        raise DataError(
-            f"the data must be real numbers, not {found}",
-            hint="Give each sparse sequence as one matrix." if array.size and _is_sparse(array.flat[0]) else "",
-        )
+        hint = "Map words to numbers first." if array.dtype.kind in "SU" else ""
+        if array.size and _is_sparse(array.flat[0]):
+            hint = "Give each sparse sequence as one matrix."
+        raise DataError(f"it must hold real numbers, not {found.rstrip('_')}", hint=hint)
     return array
 
 
@@ -85,7 +86,7 @@ def _sequence_dims(dims: Dims, shape: Dims, number: int) -> Dims:
         return dims
     if fits(dims, shape):
         return 1, *dims
-    raise DataError(f"each of its samples has shape {shape}, but item {number} of the data has shape {dims}")
+    raise misfit(shape, dims, f"as item {number} an array")
 
 
 def _dense_sequence(data: Any, shape: Dims, number: int) -> Array:
@@ -97,7 +98,7 @@ def _dense_sequence(data: Any, shape: Dims, number: int) -> Array:
 
 def _pack_sequences(data: Any, shape: Dims, dtype: DType) -> Batch:
     if not len(data):
-        raise DataError("its batch holds no sequence")
+        raise DataError("it holds no sequence")
     if _is_sparse(data[0]):
         return _pack_sparse_sequences(data, shape, dtype)
     parts = [
@@ -119,7 +120,7 @@ def _pack_sequences(data: Any, shape: Dims, dtype: DType) -> Batch:
 
 def _pack_sparse_sequences(data: Any, shape: Dims, dtype: DType) -> Batch:
     if not all(map(_is_sparse, data)):
-        raise DataError("its batch mixes sparse and dense data")
+        raise DataError("it mixes sparse and dense items")
     dims = [_sequence_dims(_sparse_dims(x, shape), shape, n) for n, x in enumerate(data)]
     found, parts = _common_shape(dims, shape), list(map(_matrix, data))
     size = math.prod(found)

@@ -150,9 +150,10 @@ class Value(ArrayLike):
         if not batch.is_sparse and (batch.layout is None or self._given_shape is not None):
             array = self.asarray()
             return list(array) if array.ndim else [array]
-        if variable is not None or batch.layout is None:
-            batch = batch.refitted(batch.shape if variable is None else variable.shape, 2, batch.dtype)
-        return batch.unpacked()
+        shape = batch.shape if variable is None else variable.shape
+        if batch.layout is None:
+            return rectangular(batch.rows, self.shape, shape, 2).unpacked()
+        return batch.refitted(shape, 2, batch.dtype).unpacked()
 
     @entry_point
     def deep_clone(self, read_only: bool | None = None) -> Value:

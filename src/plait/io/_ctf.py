@@ -1,0 +1,219 @@
+"""The CNTK text format."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from plait.io._ctf_faults import diagnose, field_names
+from plait.io._ctf_scanner import NAME_ID, NO_ID, Field, Samples, Scan, scan
+from plait.io._files import BYTE_ORDER_MARK, DataFile, normal_key
+from plait.io._reader import CHUNK_BYTES, Deserializer, Reader, Settings, Stream
+from plait.io._streams import Declaration, declarations, quoted
+from plait.io._tables import Column, Table
+from plait.ir.errors import ArgumentError, DataError, entry_point
+from plait.ir.types import Array
+from plait.runtime.packing import numbers
+from plait.runtime.sparse_rows import csr, runs
+
+_LONGEST_SEQUENCE = 256 << 20
+_FIRST_LOOK, _NAMES_SHOWN = 1 << 12, 20
+_LINE = re.compile(rb"[^\r\n]*")
+_ID = re.compile(rb"[^ \t|\r\n]*")
+# A whole line, with its id, if it holds more than blanks and comments.
+_LINE_OF_DATA = re.compile(rb"[\r\n][ \t]*+([^ \t|\r\n]*+)[^|\r\n]*+(?:\|#[^|\r\n]*+)*+\|[^\r\n]*+(?=[\r\n])")
+
+
+@entry_point
+def CTFDeserializer(filename: str | os.PathLike[str], streams: Any) -> Deserializer:
+    """Reads lines of the form `[id] |field values |field index:value ... |# comment`.
+
+    Adjacent lines with one id are a sequence. If the first line has no id, every line is a sequence.
+    """
+    file, declared = DataFile(filename), declarations(streams, "CTFDeserializer")
+    if not declared:
+        raise ArgumentError("CTFDeserializer needs at least one stream")
+    by_field: dict[bytes, Declaration] = {}
+    for stream in declared:
+        if not isinstance(stream.field, str) or not re.fullmatch(r"[^#|\s][^|\s]*", stream.field):
+            raise stream.mistake(f"needs the name of its field, without a bar or blanks, not {stream.field!r}")
+        other = by_field.setdefault(stream.field.encode(), stream)
+        if (other.width, other.is_sparse) != (stream.width, stream.is_sparse):
+            raise stream.mistake(f"reads the field {stream.field!r} with another size or format than {other.name!r}")
+    return Deserializer(lambda settings: [_TextReader(file, declared, by_field, settings)])
+
+
+class _TextReader(Reader):
+    """Opening is quick: it only looks for the start of a sequence near the end of each chunk."""
+
+    def __init__(
+        self, file: DataFile, declared: list[Declaration], by_field: Mapping[bytes, Declaration], settings: Settings
+    ) -> None:
+        super().__init__(file.name, settings)
+        self._file, self._declared, self._by_field = file, declared, by_field
+        self._fields = [Field(name, stream.width, stream.is_sparse) for name, stream in by_field.items()]
+        self.streams = [Stream.declared(stream) for stream in declared]
+        self._bounds, self._lines_before, self._sequences_before = [0], [0], [0]
+        with file.open() as data:
+            if not (size := data.seek(0, os.SEEK_END)):
+                raise DataError(f"{file.name} is empty")
+            self._has_ids = bool(next(self._ids(data, 0), (0, ""))[1])
+            while self._bounds[-1] < size:
+                self._bounds.append(self._next_sequence(data, self._bounds[-1] + CHUNK_BYTES) or size)
+        self.chunks = len(self._bounds) - 1
+
+    def _ids(self, data: BinaryIO, start: int) -> Iterator[tuple[int, str]]:
+        """The position and id of each line of data that begins after `start`, or at the start of the file."""
+        size, done = _FIRST_LOOK, 0
+        while True:
+            data.seek(start)
+            block = data.read(size)
+            before = b"" if start else b"\n"
+            text = before + _without_marks(block) + b"\n" * (len(block) < size)
+            for line in _LINE_OF_DATA.finditer(text, done):
+                done = line.end()
+                yield start + line.start() + 1 - len(before), normal_key(line[1].decode(errors="surrogateescape"))
+            if len(block) < size:
+                return
+            if (size := size * 4) > _LONGEST_SEQUENCE:
+                raise DataError(
+                    f"{self.title}: near byte {start:,} there is no end of a line or sequence "
+                    f"within the limit of {size >> 22} MiB"
+                )
+
+    def _next_sequence(self, data: BinaryIO, start: int) -> int | None:
+        first = ""
+        for position, key in self._ids(data, start):
+            if not self._has_ids or (first and key and key != first):
+                return position
+            first = first or key
+        return None
+
+    def _text(self, chunk: int) -> bytes:
+        start, end = self._bounds[chunk : chunk + 2]
+        with self._file.open() as data:
+            data.seek(start)
+            text = data.read(end - start)
+        if len(text) < end - start:
+            raise DataError(f"{self.title} has become shorter since it was opened")
+        return _without_marks(text if text.endswith(b"\n") else text + b"\n")
+
+    def read(self, chunk: int) -> Table:
+        text = self._text(chunk)
+        found = scan(text, self._fields)
+        is_first = self._first_lines(found)
+        sequence_of_line, firsts = np.cumsum(is_first) - 1, np.flatnonzero(is_first)
+        lengths = [np.bincount(sequence_of_line[samples.lines], minlength=len(firsts)) for samples in found.fields]
+        places = _Places(self._file, text, found, lambda: self._count_lines_before(chunk))
+        kept = np.ones(len(firsts), bool)
+        for line in np.flatnonzero(found.is_bad | ((found.id_kinds == NAME_ID) & (not self.settings.is_joined))):
+            message, stream, hint = diagnose(places.text(line), self._by_field, self.settings.is_joined)
+            self.settings.report(places.fault(line, message, stream, hint))
+            kept[sequence_of_line[line]] = False
+        columns = {}
+        for stream, samples, counts in zip(self._by_field.values(), found.fields, lengths, strict=True):
+            for sequence in np.flatnonzero(kept & (counts == 0)):
+                self.settings.report(places.missing_field(firsts[sequence], stream, anywhere=counts.any()))
+            kept &= counts > 0
+            columns[stream.field] = Column(self._rows(samples, stream, places), counts)
+        keys = self._keys(chunk, text, found.starts[firsts]) if self.settings.is_joined else None
+        shaped = [_shaped(columns[stream.field], stream) for stream in self._declared]
+        return Table(shaped, keys).where(kept)
+
+    def _first_lines(self, found: Scan) -> Array:
+        if not self._has_ids:
+            return np.ones(len(found.starts), bool)
+        with_id = np.flatnonzero(found.id_kinds != NO_ID)
+        hashes, is_first = found.id_hashes[with_id], np.zeros(len(found.starts), bool)
+        is_first[with_id[1:]] = hashes[1:] != hashes[:-1]
+        is_first[:1] = True
+        return is_first
+
+    def _rows(self, samples: Samples, stream: Declaration, places: _Places) -> Any:
+        if stream.is_sparse:
+            return csr(samples.values.copy(), samples.columns.copy(), samples.starts.copy(), stream.width)
+        height = len(samples.lines)
+        if len(samples.values) == height * stream.width:
+            return samples.values.reshape(height, stream.width).copy()
+        counts = np.diff(samples.starts)
+        for sample in np.flatnonzero((counts < stream.width) & ~places.found.is_bad[samples.lines])[:1]:
+            text = f"the field {stream.field!r} has {counts[sample]} values, not {stream.width}; zeros are added"
+            self.settings.warn(("short", self.title, stream.field), places.fault(samples.lines[sample], text).message)
+        rows = np.zeros((height, stream.width), np.float32)
+        rows.reshape(-1)[runs(np.arange(height) * stream.width, counts)] = samples.values
+        return rows
+
+    def _keys(self, chunk: int, text: bytes, starts: Array) -> list[str]:
+        if self._has_ids:
+            ids = [match[0] for start in starts.tolist() if (match := _ID.match(text, start))]
+            return [normal_key(key.decode(errors="surrogateescape")) for key in ids]
+        while (known := len(self._sequences_before)) <= chunk:
+            count = len(scan(self._text(known - 1), self._fields).starts)
+            self._sequences_before.append(self._sequences_before[-1] + count)
+        return [str(self._sequences_before[chunk] + n) for n in range(len(starts))]
+
+    def _count_lines_before(self, chunk: int) -> int:
+        while (known := len(self._lines_before)) <= chunk:
+            self._lines_before.append(self._lines_before[-1] + len(self._text(known - 1).splitlines()))
+        return self._lines_before[chunk]
+
+
+class _Places:
+    """Names the scanned lines of a chunk. Lines are only counted when there is something to report."""
+
+    def __init__(self, file: DataFile, text: bytes, found: Scan, lines_before: Callable[[], int]) -> None:
+        self._file, self._text, self.found, self._lines_before = file, text, found, lines_before
+
+    @cached_property
+    def _numbers(self) -> Array:
+        characters = np.frombuffer(self._text, np.uint8)
+        ends = characters == ord("\n")
+        ends[:-1] |= (characters[:-1] == ord("\r")) & ~ends[1:]
+        return np.flatnonzero(ends).searchsorted(self.found.starts) + 1 + self._lines_before()
+
+    def text(self, line: int) -> bytes:
+        match = _LINE.match(self._text, self.found.starts[line])
+        return match[0] if match else b""
+
+    def fault(self, line: int, text: str, stream: Declaration | None = None, hint: str = "") -> DataError:
+        return self._file.fault(self._numbers[line], text, notes=[stream.origin] if stream else [], hint=hint)
+
+    def missing_field(self, line: int, stream: Declaration, anywhere: bool) -> DataError:
+        names = quoted(field_names(self.text(line))[:_NAMES_SHOWN])
+        text = f"the sequence that starts here has no field {stream.field!r}; this line has {names}"
+        return self.fault(line, text, stream, "" if anywhere else "Check the field's name in its StreamDef.")
+
+
+def _without_marks(text: bytes) -> bytes:
+    """Files that were concatenated have byte order marks inside. Blanks take their place, to keep positions."""
+    return text.replace(BYTE_ORDER_MARK, b"   ") if BYTE_ORDER_MARK[0] in text else text
+
+
+def _shaped(column: Column, stream: Declaration) -> Column:
+    return column if stream.is_sparse else Column(column.rows.reshape(-1, *stream.shape), column.lengths)
+
+
+@entry_point
+def sequence_to_cntk_text_format(seq_idx: int, alias_tensor_map: Mapping[str, Any]) -> str:
+    """One sequence as CTF lines. Each field maps to an array of its steps, or a list of dicts from index to value."""
+    fields = {name: _sample_texts(name, steps) for name, steps in sorted(alias_tensor_map.items())}
+    return "\n".join(
+        f"{seq_idx}\t" + " ".join(f"|{name} {texts[step]}" for name, texts in fields.items() if step < len(texts))
+        for step in range(max(map(len, fields.values()), default=0))
+    )
+
+
+def _sample_texts(name: str, steps: Any) -> list[str]:
+    if all(isinstance(step, Mapping) for step in steps):
+        return [" ".join(f"{index}:{value!s}" for index, value in sorted(step.items())) for step in steps]
+    try:
+        array = numbers(steps)
+    except DataError as error:
+        error.message = f"the field {name!r} cannot be written: {error.message}"
+        raise
+    return [" ".join(step.ravel().astype(str)) for step in (array.astype(int) if array.dtype == bool else array)]
