@@ -56,7 +56,7 @@ class WeightedBags(_OverSparseFrames):
     def evaluate(self, at: Site, *operands: Any) -> Array:
         weights, entries, bags = operands[0], operands[1].tocoo(), np.zeros(at.shape, at.type.dtype)
         owners = at.geometry.table(self.owners)[entries.row]
-        np.add.at(bags, (owners, slice(None), entries.col), weights[entries.row] * entries.data[:, None])
+        np.add.at(bags.transpose(0, 2, 1), (owners, entries.col), weights[entries.row] * entries.data[:, None])
         return bags
 
     def transpose(self, cotangent: Value, operands: Sequence[Value], position: int) -> Value:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -37,7 +38,7 @@ def whole_number(value: Any, what: str, least: int | None = None) -> int:
         raise ArgumentError(f"{what} must be a whole number, not {value!r}")
     if least is not None and value < least:
         raise ArgumentError(f"{what} must be at least {least}, not {value}")
-    return math.floor(value)
+    return operator.index(math.floor(value))
 
 
 def real_number(value: Any, what: str) -> float:

@@ -41,6 +41,14 @@ class _Criterion(Elementwise):
         return super().axes(*operands)
 
 
+class _BinaryCrossEntropy(_Criterion):
+    """Only checks the operands, so that a mistake is not blamed on the arithmetic inside the block."""
+
+    @property
+    def title(self) -> str:
+        return "binary_cross_entropy"
+
+
 @dataclass(frozen=True)
 class _OverClasses(_Criterion):
     """The operands are scores and targets. The classes lie along an axis of the scores, or with None along all."""
@@ -63,7 +71,9 @@ class _OverClasses(_Criterion):
             if not same_dims((ours,), (theirs,)):
                 raise ShapeError(
                     f"{self.title} is given scores for {ours} classes, but targets for {theirs}",
-                    hint="If the targets are class numbers, expand them with one_hot." if theirs == 1 else "",
+                    hint="If the targets are class numbers, expand them with one_hot."
+                    if theirs == 1
+                    else f"Give the last layer {theirs} outputs.",
                 )
         return super().shape(*operands)
 
@@ -222,6 +232,7 @@ def binary_cross_entropy(output: Any, target: Any, name: str = "") -> Function:
     def losses(p: Variable, y: Variable) -> Function:
         return -(y * log(p + _MARGIN) + (1 - y) * log((1 + _MARGIN) - p))
 
+    apply(_BinaryCrossEntropy(), output, target)
     return block("BinaryCrossEntropy", losses, output, target, name=name)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -10,11 +11,14 @@ from plait.graph.operation import Operand, Operation
 from plait.graph.variable import Variable
 from plait.ir import random
 from plait.ir.errors import ArgumentError, ShapeError
-from plait.ir.types import FLOAT32, NONE, DType, Type
+from plait.ir.primitives.sources import Iota
+from plait.ir.types import FLOAT32, FLOAT64, INDEX, DType
 from plait.ir.value import Value
 from plait.runtime.batches import Dims
 
 _ARITY = {"uniform": 2, "normal": 2, "gumbel": 2, "bernoulli": 1}
+_WORD, _STEPS = 2**31, 2**23
+"""How many places an index can count, and how many values a uniform number can take."""
 
 
 @dataclass(frozen=True)
@@ -62,11 +66,28 @@ class RandomDistribution(Operation):
         return {**settings, "rngSeed": self.seed, "rngOffset": 0}
 
     def lower(self, context: Lowering, *operands: Value) -> Value:
-        type = operands[0].type if operands else Type(self.new_dtype, NONE, self.new_shape)
         key, (first, *rest) = context.random_key(self.seed), self.arguments
-        if self.distribution == "normal":
-            return random.normal(key, type) * rest[0] + first
-        draws = random.uniform(key, type)
-        if self.distribution == "gumbel":
-            return first - (-draws.map("log")).map("log") * rest[0]
-        return draws * (rest[0] - first) + first if self.distribution == "uniform" else draws.map("less", first)
+
+        def uniform(stream: int) -> Value:
+            if operands:
+                return random.uniform(key.map("mix", stream), operands[0].type)
+            return self._next_in_series(context, stream)
+
+        match self.distribution:
+            case "normal":  # The Box-Muller transform.
+                radius, angle = (uniform(0).map("log") * -2).map("sqrt"), uniform(1) * math.tau
+                return radius * angle.map("cos") * rest[0] + first
+            case "gumbel":
+                return first - (-uniform(0).map("log")).map("log") * rest[0]
+            case "uniform":
+                return uniform(0) * (rest[0] - first) + first
+        return uniform(0).map("less", first)
+
+    def _next_in_series(self, context: Lowering, stream: int) -> Value:
+        """Each number depends only on its place in the seed's series, so two draws of n are one draw of 2n."""
+        calls, size = context.array_input(context.node.state["draws"]), math.prod(self.new_shape)
+        places = calls.cast(FLOAT64) * size + context.build.apply(Iota((size,), 0)).cast(FLOAT64)
+        high = (places * (1 / _WORD)).map("floor")
+        key = random.random_key(self.seed, calls.full(stream)).map("mix", high.cast(INDEX))
+        bits = key.map("mix", (places - high * _WORD).cast(INDEX))
+        return ((bits.map("and", _STEPS - 1).cast(self.new_dtype) + 0.5) * (1 / _STEPS)).reshape(self.new_shape)

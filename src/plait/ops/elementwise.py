@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 
 from plait.graph.lowering import Lowering
 from plait.ir.primitives.maps import StopGradient
-from plait.ir.value import Value
+from plait.ir.value import Operand, Value
 from plait.ops.broadcasting import Elementwise
 
 _SMALLEST_LOGGED, _LOWEST_LOGARITHM = 1e-37, -85.1
@@ -22,21 +23,37 @@ def safe_reciprocal(x: Value) -> Value:
     return x.select(1 / x.select(x, 1), 0)
 
 
-def safe_log(x: Value) -> Value:
+def safe_log(x: Value, edge: Operand = _LOWEST_LOGARITHM) -> Value:
     too_small = x.map("less", _SMALLEST_LOGGED)
-    return too_small.select(_LOWEST_LOGARITHM, too_small.select(1, x).map("log"))
+    return too_small.select(edge, too_small.select(1, x).map("log"))
 
 
-def safe_sqrt(x: Value) -> Value:
-    """The root of a negative number is 0, and so is the derivative there and at 0."""
+def safe_sqrt(x: Value, edge: Operand = 0) -> Value:
+    """`edge` is the result where `x` is not positive."""
     not_positive = x.map("less_equal", 0)
-    return not_positive.select(0, not_positive.select(1, x).map("sqrt"))
+    return not_positive.select(edge, not_positive.select(1, x).map("sqrt"))
 
 
 def finite(x: Value) -> Value:
     """Infinities become the largest numbers, which can be subtracted from themselves."""
     largest = float(np.finfo(x.dtype).max)
     return x.map("max", -largest).map("min", largest)
+
+
+def _zero_with_slope(x: Value) -> Value:
+    """Zero, with the derivative of `x`."""
+    bounded = finite(x)
+    return bounded - _stop_gradient(bounded)
+
+
+def _log(x: Value) -> Value:
+    return safe_log(x, _zero_with_slope(x) * math.exp(-_LOWEST_LOGARITHM) + _LOWEST_LOGARITHM)
+
+
+def _sqrt(x: Value) -> Value:
+    # The slope at 0 is infinite. Overflowing to it in two steps leaves a gradient of 0 as 0, where inf * 0 is NaN.
+    largest = float(np.finfo(x.dtype).max)
+    return safe_sqrt(x, _zero_with_slope(x) * largest * largest)
 
 
 def _divide(left: Value, right: Value) -> Value:
@@ -60,7 +77,7 @@ def _elu(x: Value) -> Value:
 
 def _straight_through(x: Value) -> Value:
     clipped = _clip(x, x.full(-1), x.full(1))
-    return x.map("greater", 0).select(1, -1) + (clipped - _stop_gradient(clipped))
+    return x.map("greater", 0).select(1, -1) + _zero_with_slope(clipped)
 
 
 def _stop_gradient(x: Value) -> Value:
@@ -82,9 +99,9 @@ _MEANINGS: dict[str, str | Callable[..., Value]] = {
     "Abs": "abs",
     "Floor": "floor",
     "Reciprocal": safe_reciprocal,
-    "Sqrt": safe_sqrt,
+    "Sqrt": _sqrt,
     "Exp": "exp",
-    "Log": safe_log,
+    "Log": _log,
     "Sin": "sin",
     "Cos": "cos",
     "Tan": "tan",

@@ -17,6 +17,7 @@ from plait.ir.types import FLOAT64
 from plait.ir.value import Value
 from plait.ops.arithmetic import abs, sqrt, square
 from plait.ops.broadcasting import axis_within, listed, static_axis
+from plait.ops.comparisons import element_select
 from plait.ops.composing import as_operand, block, unary
 from plait.ops.elementwise import finite
 from plait.runtime.batches import Dims
@@ -200,10 +201,15 @@ def reduce_l1(x: Any, axis: Any = None, keepdims: bool = True, name: str = "") -
     return block("ReduceL1", lambda a: reduce_sum(abs(a), axis, keepdims), as_operand(x), name=name)
 
 
+def _root(x: Function) -> Function:
+    """With a gradient of 0 at 0, where that of `sqrt` is infinite."""
+    return element_select(x, sqrt(x), 0)
+
+
 @entry_point
 def reduce_l2(x: Any, axis: Any = None, keepdims: bool = True, name: str = "") -> Function:
     """The Euclidean norm, with axes as for `reduce_sum`."""
-    return block("ReduceL2", lambda a: sqrt(reduce_sum(square(a), axis, keepdims)), as_operand(x), name=name)
+    return block("ReduceL2", lambda a: _root(reduce_sum(square(a), axis, keepdims)), as_operand(x), name=name)
 
 
 @entry_point

@@ -209,9 +209,9 @@ def splice(*inputs: Any, axis: int | Axis = -1, name: str = "") -> Function:
     """Join the inputs along an axis. `Axis.new_leading_axis()` stacks them."""
     if not inputs:
         raise ArgumentError("splice needs at least one input")
+    if isinstance(inputs[0], list | tuple) and any(isinstance(x, Variable | Function) for x in inputs[0]):
+        raise ArgumentError("splice takes its inputs one by one, not as a list", hint="Write splice(*inputs).")
     if len(inputs) == 1:
-        if any(isinstance(x, Variable | Function) for x in listed(inputs[0])) and isinstance(inputs[0], list | tuple):
-            raise ArgumentError("splice takes its inputs one by one, not as a list", hint="Write splice(*inputs).")
         return apply(Combine(), *inputs, name=name)
     return apply(Splice(None if axis == Axis.new_leading_axis() else static_axis(axis)), *inputs, name=name)
 

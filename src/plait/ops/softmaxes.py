@@ -74,8 +74,8 @@ def softmax(x: Any, axis: int | Axis | None = None, name: str = "") -> Function:
 
 @entry_point
 def log_softmax(x: Any, axis: int | Axis | None = None, name: str = "") -> Function:
-    """The logarithm of `softmax`, exact even where that underflows."""
-    return unary(LogSoftmax(static_axis_or_all(axis)), x, name)
+    """The logarithm of `softmax`, exact even where that underflows. Here the default axis is the last."""
+    return unary(LogSoftmax(-1 if axis is None else static_axis_or_all(axis)), x, name)
 
 
 @entry_point
