@@ -64,9 +64,7 @@ def main():
         error = max(np.linalg.norm(ours[key] - theirs[key]) / np.linalg.norm(theirs[key]) for key in direction)
         for who, pair in calls.items():
             gradient, product = (milliseconds(call, len(work.batches)) for call in pair)
-            print(
-                f"{name:13}{who:7}gradient {gradient:6.1f} ms   product {product:6.1f} ms   {product / gradient:.1f} gradients"
-            )
+            print(f"{name:13}{who:7}gradient {gradient:6.1f} ms, product {product:6.1f} ms ({product / gradient:.1f}x)")
         print(f"{name:13}the products differ by {error:.0e}")
 
 

@@ -5,6 +5,7 @@ import pytest
 
 from plait.autodiff import vjp
 from plait.compiler.options import Options
+from plait.compiler.splitting import cut
 from plait.ir import random
 from plait.ir.builder import Builder
 from plait.ir.errors import ArgumentError, GraphError, InvalidProgram
@@ -196,3 +197,12 @@ def test_a_wrong_setting_is_named(monkeypatch, name, value):
 def test_passes_are_switched_off_from_the_environment(monkeypatch):
     monkeypatch.setenv("PLAIT_DISABLE", "fuse, hoist")
     assert Options.from_environment().disabled == {"fuse", "hoist"}
+
+
+def test_the_second_half_of_a_cut_sees_an_input_as_it_was_before_the_first_updated_it():
+    build = Builder()
+    counter = build.input(Type(FLOAT64, NONE, ()))
+    program = build.finish([counter * 10], {0: counter + 1})
+    parts, array = cut(program, [], program.outputs, effects_early=True), np.array(4.0)
+    saved, _ = Executable(parts.head)([array], Geometry())
+    assert (Executable(parts.tail)([array, *saved], Geometry())[0], array) == ([40], 5)

@@ -12,6 +12,7 @@ from plait.compiler.materialize import ARITHMETIC, GENERATED, SAME_MEMORY, VIEWS
 from plait.compiler.options import Options
 from plait.compiler.schedule import Schedule
 from plait.compiler.tasks import (
+    ApplyFilter,
     Clear,
     Convolve,
     ConvolveWeights,
@@ -21,12 +22,14 @@ from plait.compiler.tasks import (
     MultiplyTransposed,
     Statement,
     Store,
+    SumFilterWeights,
 )
 from plait.ir.primitives.convolution import Correlate, CorrelateWeights
 from plait.ir.primitives.products import Densify, Outer, Product
 from plait.ir.primitives.reductions import IDENTITIES, Reduce, ReduceRows
 from plait.ir.primitives.shapes import Concat, Place
 from plait.ir.primitives.sources import Input
+from plait.ir.primitives.sparse_products import Filter, FilterWeights
 from plait.ir.program import Node, Program
 from plait.ir.sizes import Extent, Shape, volume
 from plait.ir.types import NONE
@@ -104,6 +107,8 @@ class _Selector:
             sizes = volume(x.shape[:-1]), volume(x.shape[-1:]), volume(node.type.shape[-1:])
             operands = [self._matrix(operand) for operand in node.operands]
             self.schedule.steps.append(task(x.space, node.location, _result_matrix(buffer), operands, *sizes))
+        elif isinstance(primitive, Filter | FilterWeights):
+            self._filter(node, buffer)
         elif isinstance(primitive, Correlate | CorrelateWeights):
             self._convolve(node, primitive, buffer)
         elif not isinstance(primitive, Input):
@@ -155,6 +160,11 @@ class _Selector:
         operands = [self._matrix(left), self._matrix(weights, may_be_transposed=x.is_dense), *addend]
         sizes = volume(x.shape[:-1]), x.shape[-1], product.type.shape[-1]
         self.schedule.steps.append(Multiply(x.space, product.location, _result_matrix(buffer), operands, *sizes))
+
+    def _filter(self, node: Node, buffer: Buffer) -> None:
+        x, task = self.program[node.operands[0]].type, ApplyFilter if node.primitive == Filter() else SumFilterWeights
+        operands, sizes = [self._contiguous(n) for n in node.operands], (x.shape[0], x.shape[1], node.type.shape[0])
+        self.schedule.steps.append(task(x.space, node.location, buffer.whole(), operands, *sizes))
 
     def _convolve(self, node: Node, primitive: Correlate | CorrelateWeights, buffer: Buffer) -> None:
         image = self.program[node.operands[0]].type

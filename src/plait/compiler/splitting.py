@@ -61,8 +61,12 @@ def cut(
     effects = [*(n for n in program.definitions if n not in defined), *(n for _, n in program.updates)]
     in_head = set(postorder([*early, *effects] if effects_early else early, program.operands))
 
+    overwritten = {Input(n, program.inputs[n]) for n, _ in program.updates if effects_early}
+    in_head.update(number for number, node in enumerate(program.nodes) if node.primitive in overwritten)
+
     def is_saved(number: int) -> bool:
-        return number in in_head and not _is_free_to_repeat(program[number])
+        node = program[number]
+        return number in in_head and (node.primitive in overwritten or not _is_free_to_repeat(node))
 
     in_tail = postorder(
         late if effects_early else [*late, *effects], lambda n: () if is_saved(n) else program.operands(n)

@@ -170,6 +170,14 @@ class MultiplyTransposed(MatrixTask):
     """result = transpose(left) @ right, over all rows."""
 
 
+class ApplyFilter(MatrixTask):
+    """`Filter`, of a sparse matrix and `width` rows of weights."""
+
+
+class SumFilterWeights(MatrixTask):
+    """`FilterWeights`, of a sparse matrix and the result's cotangent."""
+
+
 class Expand(MatrixTask):
     """Writes a sparse matrix out densely."""
 

@@ -20,7 +20,20 @@ from plait.backends.cpu.threads import driver_addresses
 from plait.backends.cpu.windows import Taps, window_library
 from plait.compiler.buffers import Access, Slot
 from plait.compiler.schedule import Schedule
-from plait.compiler.tasks import Clear, Convolve, Expand, Host, Kernel, Loop, MatrixTask, Multiply, Task, WindowTask
+from plait.compiler.tasks import (
+    ApplyFilter,
+    Clear,
+    Convolve,
+    Expand,
+    Host,
+    Kernel,
+    Loop,
+    MatrixTask,
+    Multiply,
+    SumFilterWeights,
+    Task,
+    WindowTask,
+)
 from plait.ir.geometry import Geometry
 from plait.ir.sizes import Extent
 from plait.ir.types import Array, DType, Space
@@ -132,6 +145,10 @@ def _native_call(task: Task, threads: int) -> tuple[int, list[Argument]]:
                 *weights.strides,
                 *sizes,
             ]
+        case ApplyFilter() | SumFilterWeights():
+            entries = [SparsePart(task.operands[0].buffer, part) for part in SPARSE_PARTS]
+            routine = _library(sparse_library, dtype)["filter" if isinstance(task, ApplyFilter) else "filter_weights"]
+            return routine, [*entries, task.inner, task.depth, task.width, task.result.buffer, task.operands[1].buffer]
         case MatrixTask() if task.is_sparse:
             name = (
                 "multiply"

@@ -99,8 +99,8 @@ class Frame:
         self.bind(buffer, value)
         self.bound[position] = weakref.ref(value) if type.is_dense and value is not None else _unbound
 
-    def bind(self, buffer: Buffer, value: Any) -> None:
-        """Point a buffer that lives outside the arena at its value."""
+    def bind(self, buffer: Buffer, value: Any, first_line: int = 0) -> None:
+        """Point a buffer that lives outside the arena at its value. A sparse one may start at a later line."""
         slots = self._layout.slots
         if (slot := slots.get(buffer)) is not None:
             if not value.size:  # A missing row is read as row 0.
@@ -113,4 +113,5 @@ class Frame:
             ]
             self._held[buffer] = parts
             for name, part in zip(SPARSE_PARTS, parts, strict=True):
-                self.words[slots[SparsePart(buffer, name)]] = address_of(part)
+                skipped = first_line * part.itemsize if name == "indptr" else 0
+                self.words[slots[SparsePart(buffer, name)]] = address_of(part) - skipped

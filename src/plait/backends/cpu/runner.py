@@ -5,26 +5,22 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from plait.backends.arena import Arena, aligned_empty, borrow_arena, return_arena
+from plait.backends.arena import aligned_empty, borrow_arena, return_arena
 from plait.backends.cpu.commands import Commands
 from plait.backends.cpu.frames import Frame, FrameLayout
+from plait.backends.cpu.host_view import HostView
 from plait.backends.cpu.preparation import prepare_products
 from plait.backends.cpu.target import host_target
 from plait.backends.cpu.threads import driver_entry, team, thread_count
-from plait.compiler.buffers import Buffer
 from plait.compiler.checking import check_schedule
 from plait.compiler.memory import MemoryPlan
 from plait.compiler.options import Options
 from plait.compiler.pipeline import make_schedule
 from plait.compiler.schedule import Schedule, tasks_of
-from plait.compiler.tasks import Host, Loop
+from plait.compiler.tasks import Host, Loop, MatrixTask
 from plait.ir.geometry import Geometry
-from plait.ir.hosting import evaluate_rows
 from plait.ir.loops import LoopPlan
 from plait.ir.program import Program
-from plait.ir.types import Type
 
 WORK_WORTH_THREADS = 1_000_000
 """In multiplications or their like: about as long as waking and joining the other threads takes."""
@@ -77,7 +73,7 @@ class CompiledProgram:
                 frame.use_arena(arena.address)
             if self._has_host_tasks:
                 external = dict(zip([*self.schedule.inputs, *self.schedule.outputs], [*inputs, *outputs], strict=True))
-                self._run_with_host(_HostView(frame, arena, self._plan, external), together)
+                self._run_with_host(HostView(frame, arena, self._plan, external), together)
                 outputs = [external[buffer] for buffer in self.schedule.outputs]
             else:
                 self._run(self._first_command, self._commands.count, frame, together)
@@ -92,7 +88,7 @@ class CompiledProgram:
         else:
             self._run_alone(first, count, frame.address)
 
-    def _run_with_host(self, view: _HostView, together: bool) -> None:
+    def _run_with_host(self, view: HostView, together: bool) -> None:
         """Run each stretch of native commands in one call. A loop that holds a host task is stepped from here."""
         commands, frame = self._commands, view.frame
         first = reached = 0
@@ -110,44 +106,15 @@ class CompiledProgram:
             first = reached
         self._run(commands.address(first), reached - first, frame, together)
 
-    def _step_through(self, loop: Loop, view: _HostView) -> None:
-        layout, run_rows = view.frame.geometry.layout(loop.space), driver_entry("run_rows", 4)
-        for task, time in LoopPlan(loop.direction, loop.body).steps(layout.longest):
-            rows = layout.step(time)
-            if isinstance(task, Host):
-                view.evaluate(task, rows)
-            else:
-                run_rows(
-                    self._commands.address(self._commands.position[task]), view.frame.address, rows.start, rows.stop
-                )
-
-
-class _HostView:
-    """One call's buffers as NumPy arrays. `external` also collects the sparse and opaque values."""
-
-    def __init__(self, frame: Frame, arena: Arena, plan: MemoryPlan, external: dict[Buffer, Any]) -> None:
-        self.frame, self._arena, self._plan, self._external = frame, arena, plan, external
-
-    def _value(self, buffer: Buffer, type: Type) -> Any:
-        buffer, shape = buffer.alias or buffer, self.frame.geometry.array_shape(type)
-        if buffer not in self._plan.slot_of:
-            return self._external[buffer].reshape(shape) if type.is_dense else self._external[buffer]
-        return np.ndarray(
-            shape, type.dtype, self._arena.memory.data, int(self.frame.offsets[self._plan.slot_of[buffer]])
-        )
-
-    def evaluate(self, task: Host, rows: slice | None) -> None:
-        operands = [
-            (type, self._value(access.buffer, type)) for access, type in zip(task.operands, task.types, strict=True)
-        ]
-        with np.errstate(all="ignore"):
-            result = evaluate_rows(task.node, operands, self.frame.geometry, rows)
-        buffer = task.result.buffer
-        if buffer.type.is_dense:
-            self._value(buffer, task.node.type)[rows or ...] = result
-        elif rows is None:
-            self._external[buffer] = result
-            self.frame.bind(buffer, result)
-        else:
-            self._external[buffer] = by_step = self._external.get(buffer) or {}
-            by_step[rows.start] = result
+    def _step_through(self, loop: Loop, view: HostView) -> None:
+        commands, run_rows = self._commands, driver_entry("run_rows", 4)
+        layout = view.frame.geometry.layout(loop.space)
+        with view.stepping([task.result.buffer for task in loop.body if isinstance(task, Host)]):
+            for task, time in LoopPlan(loop.direction, loop.body).steps(layout.longest):
+                rows = layout.step(time)
+                if isinstance(task, Host):
+                    view.evaluate(task, rows)
+                    continue
+                if isinstance(task, MatrixTask) and task.is_sparse:
+                    view.show_step(task.operands[0].buffer, rows)
+                run_rows(commands.address(commands.position[task]), view.frame.address, rows.start, rows.stop)

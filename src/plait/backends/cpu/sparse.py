@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from plait.backends.cpu.assembly import Integer, Module, Pointer, Term, element_type, vector_type
+from plait.backends.cpu.assembly import Integer, Module, Pointer, Term, Variable, element_type, vector_type
 from plait.backends.cpu.dense import first_row
 from plait.backends.cpu.nests import vector_loop
 from plait.backends.cpu.routine import Routine
@@ -20,8 +20,8 @@ class _SparseRoutine(Routine):
         super().__init__(module, name)
         self.element, self.lanes = element_type(dtype), target.lanes(dtype)
         self._starts, self._columns, self._values = self.pointer("i32"), self.pointer("i32"), self.pointer(self.element)
-        inner, self.depth, self.width = self.integers(3)
-        self._first, self.height = self.begin * inner, (self.end - self.begin) * inner
+        self.inner, self.depth, self.width = self.integers(3)
+        self._first, self.height = self.begin * self.inner, (self.end - self.begin) * self.inner
 
     @contextmanager
     def entries(self, row: Term) -> Iterator[tuple[Term, Term]]:
@@ -47,6 +47,8 @@ def sparse_library(target: Target, dtype: DType) -> Module:
     _write_multiply(_SparseRoutine(module, "multiply", target, dtype))
     _write_multiply_transposed(_SparseRoutine(module, "multiply_transposed", target, dtype))
     _write_expand(_SparseRoutine(module, "expand", target, dtype))
+    _write_filter(_SparseRoutine(module, "filter", target, dtype))
+    _write_filter_weights(_SparseRoutine(module, "filter_weights", target, dtype))
     return module
 
 
@@ -67,6 +69,33 @@ def _write_multiply_transposed(routine: _SparseRoutine) -> None:
     with routine.code.loop(0, routine.height) as i, routine.entries(i) as (column, value):  # noqa: SIM117
         with routine.code.when(column.test(">=", low) & column.test("<", high)):
             routine.add_scaled(c + column * c_row, value, y + i * y_row)
+
+
+def _write_filter(routine: _SparseRoutine) -> None:
+    """Further arguments: the result and the weights. A few rows of weights at a time share the reading of indices."""
+    code, inner, width, few = routine.code, routine.inner, routine.width, 4
+    result, weights = routine.pointer(routine.element), routine.pointer(routine.element)
+    low, high = routine.share(width)
+    with code.loop(low, high, few) as o, code.loop(routine.begin, routine.end) as row, code.loop(0, inner) as p:
+        sums = [((o + n).at_most(high - 1), Variable(code.term(0, routine.element))) for n in range(few)]
+        with routine.entries((row - routine.begin) * inner + p) as (column, value):
+            for output, total in sums:
+                total.set(total.get() + value * weights[output * routine.depth + column])
+        for output, total in sums:
+            result[(row * width + output) * inner + p] = total.get()
+
+
+def _write_filter_weights(routine: _SparseRoutine) -> None:
+    """Further arguments: the result and y. A row of the result is still in the cache after it is cleared."""
+    code, inner, width = routine.code, routine.inner, routine.width
+    result, y = routine.pointer(routine.element), routine.pointer(routine.element)
+    with code.loop(*routine.share(width)) as output:
+        sums = result + output * routine.depth
+        routine.clear(sums, routine.depth)
+        with code.loop(routine.begin, routine.end) as row, code.loop(0, inner) as p:
+            scale = y[(row * width + output) * inner + p]
+            with routine.entries((row - routine.begin) * inner + p) as (column, value):
+                sums[column] = sums[column] + scale * value
 
 
 def _write_expand(routine: _SparseRoutine) -> None:

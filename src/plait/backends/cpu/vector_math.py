@@ -105,6 +105,13 @@ def _log(x: Term) -> Term:
     return x.test("<", 2.0 ** (1 - format.bias)).choose(not_positive, x.test("<", math.inf).choose(finite, x))
 
 
+def _log1p(x: Term) -> Term:
+    """The factor undoes the rounding of 1 + x."""
+    rounded = x + 1
+    corrected = rounded.test("==", math.inf).choose(x, _log(rounded) * (x / (rounded - 1)))
+    return rounded.test("==", 1).choose(x, corrected)
+
+
 def _mix(key: Term, counter: Term) -> Term:
     bits = key.binary("xor", (counter + 1) * MIX_STRIDE)
     for shift, multiplier in MIX_ROUNDS:
@@ -160,6 +167,7 @@ _INLINE: dict[str, Callable[..., Term]] = {
     "and": Term.__and__,
     "exp": _exp,
     "log": _log,
+    "log1p": _log1p,
     "sigmoid": _sigmoid,
     "tanh": _tanh,
 }

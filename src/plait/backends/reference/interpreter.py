@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from plait.ir.geometry import Geometry
-from plait.ir.hosting import evaluate_rows
+from plait.ir.hosting import Steps, evaluate_rows
 from plait.ir.loops import LoopPlan
 from plait.ir.primitives.sources import Input
 from plait.ir.program import Program
@@ -63,9 +63,12 @@ class Interpreter:
             type = self.program[number].type
             # NaN makes a read before its write visible.
             blank = np.nan if type.dtype.kind == "f" else 0
-            values[number] = np.full(geometry.array_shape(type), blank, type.dtype) if type.is_dense else {}
+            values[number] = np.full(geometry.array_shape(type), blank, type.dtype) if type.is_dense else Steps()
         layout = geometry.layout(type.space)
         for number, time in loop.steps(layout.longest):
             rows = layout.step(time)
             key = rows if self.program[number].type.is_dense else rows.start
             values[number][key] = self._evaluate(number, values, geometry, rows)
+        for number in loop.lags:
+            if isinstance(values[number], Steps):
+                values[number] = values[number].joined(self.program[number].type, geometry)

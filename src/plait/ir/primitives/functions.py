@@ -209,7 +209,7 @@ FUNCTIONS: dict[str, Function] = {
     "sigmoid": Function(_sigmoid, (_of_sigmoid,), 16),
     "tanh": Function(np.tanh, (_of_tanh,), 16),
     "expm1": Function(np.expm1, (_of_expm1,), _LIBRARY_CALL),
-    "log1p": Function(np.log1p, (_of_log1p,), _LIBRARY_CALL),
+    "log1p": Function(np.log1p, (_of_log1p,), 32),
     "pow": Function(np.power, (_of_base, _of_exponent), _LIBRARY_CALL),
     "sin": Function(np.sin, (_of_sin,), _LIBRARY_CALL),
     "cos": Function(np.cos, (_of_cos,), _LIBRARY_CALL),

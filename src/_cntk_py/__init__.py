@@ -1,0 +1,7 @@
+"""CNTK's examples import the seed switches under this name too."""
+
+import sys
+
+from plait import cntk_py
+
+sys.modules[__name__] = cntk_py
