@@ -27,9 +27,13 @@ from plait.metrics import *
 from plait.train import *
 from plait.variables import *
 from plait import cntk_py, debugging, io, layers, logging, misc, random
+from plait.formats import load_weights, save_weights
 from plait.train import distributed, trainer
 from plait.functional.transformations import grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp
 from plait.functional.checking import check_gradients
+from plait.functional.minimizing import Minimum, minimize
+from plait.functional.sampling import Samples, hmc
+from plait.functional.vectors import apply_with_vector, parameters_to_vector, vector_to_parameters
 from plait.ops.derivatives import gradient
 from plait import io as _io
 

@@ -54,5 +54,5 @@ def test_a_gradient_penalty_through_an_lstm_trains(backend):
 
 
 def test_a_gradient_for_an_unrelated_value_is_refused():
-    with pytest.raises(P.GraphError, match="no gradient for Input.'other'"):
+    with pytest.raises(P.GraphError, match=r"no gradient for Input\('other'"):
         P.gradient(P.input_variable(2) * 2, P.input_variable(2, name="other"))
