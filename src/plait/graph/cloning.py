@@ -103,6 +103,7 @@ class _Cloner:
         else:
             number = variable._number if isinstance(variable, Constant) else None
             twin = Constant(initial if number is None else number, variable.shape, variable.dtype, name=variable.name)
+            twin._may_narrow = variable._may_narrow if isinstance(variable, Constant) else twin._may_narrow
         twin._location = variable._location
         return twin
 

@@ -16,7 +16,7 @@ from plait.graph.describing import origin
 from plait.graph.feeding import Feeder
 from plait.graph.histories import Histories
 from plait.graph.lowering import InputForm, Lowering, unbound_placeholder
-from plait.graph.node import sources
+from plait.graph.node import Node, leaves_under, sources
 from plait.graph.variable import Revision, Variable
 from plait.ir.errors import DataError, GraphError
 from plait.ir.geometry import Geometry
@@ -159,7 +159,8 @@ def _why_no_gradient(variable: Variable) -> str:
 class Evaluator:
     """Evaluates parts of one graph, and remembers their programs."""
 
-    def __init__(self, leaves: Sequence[Variable]) -> None:
+    def __init__(self, root: Node) -> None:
+        self._root, leaves = root, leaves_under(root)
         self._leaves, self._arguments = set(leaves), [x for x in leaves if x.is_input]
         self._revision = Revision.number
         self._histories = Histories()
@@ -173,6 +174,7 @@ class Evaluator:
         if self._revision != Revision.number:
             self._revision, self._plans = Revision.number, {}
         if (feeder := self._feeders.get(needed := outputs + roots)) is None:
+            self._check_belong(needed)
             variables = arguments_of(needed)
             if placeholders := [x for x in variables if x.is_placeholder]:
                 raise unbound_placeholder(placeholders[0], needed)
@@ -186,3 +188,17 @@ class Evaluator:
         results, geometry = plan.forward([*inputs, *[None] * len(roots)], situation.geometry)
         batches = [as_batch(rows, type, geometry) for rows, type in zip(results, plan.types, strict=False)]
         return batches, BackwardState(plan, inputs, results[len(outputs) :], geometry, self._leaves) if roots else None
+
+    def _check_belong(self, outputs: Sequence[Variable]) -> None:
+        reached = set(postorder([*self._root.outputs, *self._root.inputs], _with_siblings))
+        if strangers := [x for x in outputs if x not in reached]:
+            raise GraphError(
+                f"{strangers[0]!r} is not a part of this function",
+                notes=[f"it is {origin(strangers[0])}"],
+                hint="To evaluate several functions in one call, join them with combine.",
+            )
+
+
+def _with_siblings(variable: Variable) -> list[Variable]:
+    node = variable._node
+    return [*sources(variable), *([*node.inputs, *node.outputs] if node else ())]

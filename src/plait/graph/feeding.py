@@ -8,6 +8,7 @@ from typing import Any
 
 from plait.graph.axis import Axis
 from plait.graph.describing import origin
+from plait.graph.dimensions import INFERRED
 from plait.graph.histories import Histories
 from plait.graph.lowering import InputForm, free_symbol, input_space, unbound_placeholder
 from plait.graph.variable import Variable
@@ -16,7 +17,7 @@ from plait.ir.geometry import BATCH_SIZE, Geometry
 from plait.ir.layout import Layout
 from plait.ir.sizes import Atom
 from plait.ir.types import Space
-from plait.runtime.batches import Batch
+from plait.runtime.batches import Batch, fits
 from plait.runtime.values import MinibatchData, Value, batch_for
 
 _GEOMETRIES_KEPT = 8
@@ -116,6 +117,7 @@ class Feeder:
         first: dict[object, tuple[Variable, Batch]] = {}
         forms = []
         for position, (variable, batch) in enumerate(zip(self.variables, batches, strict=True)):
+            _settle(variable, batch)
             if batch.dynamic_axes:
                 _check_same_count(first.setdefault(BATCH_SIZE, (variable, batch)), (variable, batch))
                 symbols[BATCH_SIZE] = batch.count
@@ -146,6 +148,15 @@ def _with_starts(variable: Any, data: Any, seq_starts: Any) -> Any:
             hint="A Value takes them in Value.create.",
         )
     return Value._of(_convert(variable, data, seq_starts))
+
+
+def _settle(variable: Variable, batch: Batch) -> None:
+    """The first data gives an input's inferred dimensions their sizes for good."""
+    if not fits(batch.shape, variable.shape):  # It was converted before that happened.
+        raise DataError(f"{_input(variable)} takes samples of shape {variable.shape}, not {batch.shape}")
+    variable._settle(
+        tuple(n if size == INFERRED else size for size, n in zip(variable.shape, batch.shape, strict=True))
+    )
 
 
 def _input(variable: Variable) -> str:

@@ -215,7 +215,7 @@ class Function(Structure):
     ) -> tuple[BackwardState | None, dict[Variable, Any]]:
         check_device(device)
         wanted = self.outputs if outputs is None else as_variables(outputs)
-        self._evaluator = self._evaluator or Evaluator(leaves_under(self._node))
+        self._evaluator = self._evaluator or Evaluator(self._node)
         batches, state = self._evaluator.forward(arguments, wanted, as_variables(keep_for_backward or ()))
         return state, _results(wanted, batches, as_numpy)
 
@@ -369,9 +369,12 @@ def _variable_pairs(substitutions: Mapping[Any, Any] | None) -> dict[Variable, V
             raise _MissingVariable(
                 f"cannot replace {old!r} by {new!r}", hint="find_by_name gives None if nothing has the name."
             )
-        if not isinstance(old, Variable | Function):
-            raise ArgumentError(f"only a variable or a function can be replaced, not {old!r}")
-        pairs[as_variable(old)] = as_variable(new, as_variable(old)._dtype)
+        if wrong := [x for x in (old, new) if not isinstance(x, Variable | Function)]:
+            raise ArgumentError(
+                f"a substitution pairs variables or functions, and got {wrong[0]!r}",
+                hint="To put a number or an array in a variable's place, wrap it in constant.",
+            )
+        pairs[as_variable(old)] = as_variable(new)
     return pairs
 
 
@@ -389,7 +392,11 @@ def as_variable(operand: Any, dtype: DType | None = None) -> Variable:
         return operand.output
     if operand is None:
         raise ArgumentError("an operand is None", hint="A function that builds part of a network must return it.")
-    return operand if isinstance(operand, Variable) else Constant(operand, dtype=dtype)
+    if isinstance(operand, Variable):
+        return operand
+    constant = Constant(operand, dtype=dtype)
+    constant._may_narrow = True
+    return constant
 
 
 def as_variables(operands: Any) -> tuple[Variable, ...]:

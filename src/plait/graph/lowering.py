@@ -200,10 +200,18 @@ class Lowering:
         """Constants take the operation's element type. What a loop reads along its own axis is moved to its space."""
         value = self._values[variable]
         if dtype is not None and isinstance(source := source_of(variable), Constant):
+            if not source._may_narrow and dtype == FLOAT32 and self._is_mixed_with_float32():
+                raise ShapeError(
+                    f"{self.node.operation.title} cannot mix float32 and a constant of float64",
+                    hint="Make the constant with dtype=np.float32.",
+                )
             return value.cast(dtype) if source in self._marked else self._stored(source, dtype)
         if self.cycle_space is not None and variable._axes == self._cycle_axes:
             return value.broadcast_rows(self.cycle_space)
         return value
+
+    def _is_mixed_with_float32(self) -> bool:
+        return any(x._dtype == FLOAT32 for x in self.node.inputs)
 
     def _lower_cycle(self, members: list[Variable]) -> None:
         """Declare what the delays read, lower the rest, and close the cycle.

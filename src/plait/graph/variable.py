@@ -312,7 +312,7 @@ class Parameter(Stored):
 
 
 class Constant(Stored):
-    """A value that is not learned. Operations convert it to the element type of their other operands."""
+    """A value that is not learned. Next to float64 operands, one of float32 is converted."""
 
     @entry_point
     def __init__(
@@ -330,6 +330,8 @@ class Constant(Stored):
         is_uniform = isinstance(value, numbers.Real) or (self._storage is not None and self._storage.size == 1)
         self._number = (float(value) if isinstance(value, numbers.Real) else self._array.item()) if is_uniform else None
         self._is_folded = False
+        # A table that was made in double precision on purpose is not rounded silently.
+        self._may_narrow = is_uniform or self._dtype != FLOAT64
 
     def _make_changeable(self) -> None:
         Revision.number += self._is_folded

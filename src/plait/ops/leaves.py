@@ -58,6 +58,8 @@ def output_variable(
 @entry_point
 def placeholder(shape: Any = None, dynamic_axes: Sequence[Axis] | None = None, name: str = "") -> Variable:
     """A stand-in for a value that is supplied later, by `Function.replace_placeholders` or by a call."""
+    if isinstance(shape, str) and not name:
+        shape, name = None, shape
     return Variable._make(Kind.PLACEHOLDER, name, _known_dims(shape), None, as_axes(dynamic_axes))
 
 
