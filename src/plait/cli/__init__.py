@@ -1,3 +1,5 @@
-"""Cli."""
+"""The `plait` command."""
 
-__all__: list[str] = []
+from plait.cli.commands import main
+
+__all__ = ["main"]

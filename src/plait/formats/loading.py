@@ -30,14 +30,17 @@ from plait.graph.node import Block, Node, leaves_under
 from plait.graph.operation import Combine, Operation
 from plait.graph.variable import Constant, Kind, Parameter, Variable, as_axes, reserve_uids
 from plait.ir.errors import PlaitError, UnsupportedError
+from plait.ir.location import Location
 from plait.ir.types import INDEX
+from plait.runtime.batches import Dims
 
 
-def build_graph(model: StoredModel) -> Node:
+def build_graph(model: StoredModel, file: str) -> Node:
+    """Errors and schedules will place each part at the file's name and its own uid, in place of a source line."""
     with interpreting():
         numbers = (re.search(r"\d{1,9}$", uid) for uid in [*model.leaves, *model.calls])
         reserve_uids(max((int(found[0]) for found in numbers if found), default=0))
-        root = _Builder(with_sums_apart(model)).scope(model.root, 0)
+        root = _Builder(with_sums_apart(model), file).scope(model.root, 0)
         infer_graph(root.outputs)
     return root
 
@@ -47,10 +50,11 @@ def draws_of(call: Call) -> int:
 
 
 def _variable(leaf: Leaf) -> Variable:
-    if leaf.kind in (Kind.PARAMETER, Kind.CONSTANT):
-        stored = Parameter if leaf.kind is Kind.PARAMETER else Constant
-        first = {"init" if stored is Parameter else "value": leaf.value}
-        variable: Variable = stored(shape=leaf.shape, dtype=leaf.dtype, name=leaf.name, **first)
+    variable: Variable
+    if leaf.kind is Kind.PARAMETER:
+        variable = Parameter(leaf.shape, leaf.value, leaf.dtype, name=leaf.name)
+    elif leaf.kind is Kind.CONSTANT:
+        variable = Constant(leaf.value, leaf.shape, leaf.dtype, name=leaf.name)
     elif leaf.kind is Kind.INPUT:
         variable = Variable(leaf.shape, leaf.dtype, leaf.needs_gradient, leaf.is_sparse, leaf.axes or (), leaf.name)
     else:
@@ -61,8 +65,9 @@ def _variable(leaf: Leaf) -> Variable:
 
 
 class _Builder:
-    def __init__(self, model: StoredModel) -> None:
-        self._model = model
+    def __init__(self, model: StoredModel, file: str) -> None:
+        self._model, self._file = model, file
+        self._inferred: set[Variable] = set()
         self._nodes: dict[str, Node] = {}
         self._leaves: dict[str, Variable] = {}
         self._pending: set[Variable] = set()
@@ -83,8 +88,17 @@ class _Builder:
                 node.connect([self._input(x.uid) if x in self._pending else x for x in node.inputs])
         return self._nodes[root]
 
+    def _place(self, uid: str) -> Location:
+        return Location(f"{self._file}:{uid}", 0)
+
+    def _infer(self, variables: list[Variable]) -> None:
+        """Ahead of the whole graph, for what cannot be built without its operands' shapes."""
+        infer_graph(variables, until=self._inferred)
+        self._inferred.update(variables)
+
     def _label(self, node: Node, call: Call) -> None:
         node.uid, node.custom_attributes = call.uid, dict(call.attributes.get(CUSTOM_ATTRIBUTES, {}))
+        node.location = self._place(call.uid)
         if "rngOffset" in call.attributes:
             node.state["draws"] = np.array(draws_of(call), INDEX)
         for position, output in enumerate([] if call.op is Op.Combine else node.outputs):
@@ -99,6 +113,7 @@ class _Builder:
             return self._nodes[call.uid].outputs[position]
         if uid not in self._leaves and call is None:
             self._leaves[uid] = _variable(self._model.leaves[uid])
+            self._leaves[uid]._location = self._place(uid)
         elif uid not in self._leaves:
             self._leaves[uid] = _variable(self._model.leaves.get(uid) or Leaf(uid, Kind.PLACEHOLDER, axes=None))
             self._pending.add(self._leaves[uid])
@@ -107,7 +122,7 @@ class _Builder:
     def _node(self, call: Call, depth: int) -> Node:
         inputs = [self._input(uid) for uid in call.arguments]
         if call.op is None:
-            infer_graph(inputs)
+            self._infer(inputs)
             return user_functions.rebuild(call, inputs)
         if call.body is not None:
             if (direct := self._recognised(call, call.body)) is not None:
@@ -121,7 +136,12 @@ class _Builder:
             return Node(Combine(), inputs, call.name)
         if call.op not in READERS:
             raise UnsupportedError(f"it uses the operation {call.op.name}, which is not supported")
-        read = READERS[call.op](Stored(call, self._model))
+
+        def input_shape(position: int) -> Dims | None:
+            self._infer([inputs[position]])
+            return inputs[position]._shape
+
+        read = READERS[call.op](Stored(call, self._model, input_shape))
         if isinstance(read, Rewired):
             return Node(read.operation, [inputs[position] for position in read.positions], call.name)
         return Node(read, inputs[::-1] if read.stored_reversed else inputs, call.name)

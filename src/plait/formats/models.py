@@ -7,7 +7,7 @@ from typing import Any
 
 from plait.formats import legacy
 from plait.formats.dictionary import decode, write_dictionary
-from plait.formats.files import FilePath, Source, read_bytes, reading, replacing
+from plait.formats.files import FilePath, Source, read_bytes, reading, replacing, source_name
 from plait.formats.loading import build_graph
 from plait.formats.records import StoredModel, from_dictionary, to_dictionary
 from plait.formats.restoring import restore
@@ -48,7 +48,8 @@ def save_model(function: Function, path: FilePath, format: ModelFormat = ModelFo
 @entry_point
 def save_legacy_model(function: Function, path: FilePath) -> None:
     """Write a version 1 model, which has no blocks, and lacks some operations."""
-    pieces = legacy.serialize(Recorder(function._node).model)
+    recorder = Recorder(function._node)
+    pieces = legacy.serialize(recorder.model, recorder.shape_of)
     with replacing(path) as file:
         file.writelines(pieces)
 
@@ -60,7 +61,7 @@ def load_model(source: Source, format: ModelFormat = ModelFormat.CNTKv2) -> Func
     data = read_bytes(source)
     with reading(source, "load"):
         model = _parse(data)
-        function = Function._of(build_graph(model))
+        function = Function._of(build_graph(model, source_name(source)))
     if model.name != function.name:
         function._own_name = model.name
     return function

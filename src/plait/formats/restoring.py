@@ -35,7 +35,8 @@ def restore(root: Node, stored: StoredModel) -> None:
         ]
     for own, leaf in pairs:
         # Setting a constant recompiles whatever it was folded into, so one that is right is left alone.
-        if isinstance(own.variable, Stored) and (own.kind is Kind.PARAMETER or np.any(own.value != leaf.value)):
+        is_right = own.kind is Kind.CONSTANT and np.all(np.asarray(own.value, own.dtype) == leaf.value)
+        if isinstance(own.variable, Stored) and not is_right:
             own.variable.set_value(leaf.value)
     for node, operation, draws in generators:
         Revision.number += operation != node.operation

@@ -13,11 +13,12 @@ from plait.formats.records import CUSTOM_ATTRIBUTES, MOST_BLOCK_NESTING, Body, C
 from plait.formats.terms import Expansion, Input, SecondOutput, Term
 from plait.graph.describing import blaming
 from plait.graph.node import Block, Node, leaves_under, nodes_under
-from plait.graph.operation import Combine
+from plait.graph.operation import Combine, source_of
 from plait.graph.user_operation import UserDefined
 from plait.graph.variable import Kind, Stored, Variable
 from plait.ir.errors import UnsupportedError
-from plait.ir.types import FLOAT32, DType
+from plait.ir.types import FLOAT32, FLOAT64, DType
+from plait.runtime.batches import Dims
 
 
 class Recorder:
@@ -28,7 +29,18 @@ class Recorder:
         self.origins: dict[str, Node | Variable] = {}
         self._uids: dict[Node | Variable, str] = {}
         self._numbers = itertools.count()
+        self._read_as: dict[Variable, set[DType | None]] = {}
         self.model.root = self._scope(root, 0)
+        # A constant adapts to the operation that reads it. CNTK can widen one to do so, but not narrow it.
+        for constant, dtypes in self._read_as.items():
+            if dtypes == {FLOAT32} and constant not in root.outputs:
+                self.model.leaves[self._uid(constant)].dtype = FLOAT32
+
+    def shape_of(self, uid: str) -> Dims | None:
+        call, position = self.model.source(uid) or (None, 0)
+        origin = self.origins.get(call.uid if call else uid)
+        variable = origin.outputs[position] if isinstance(origin, Node) else origin
+        return None if variable is None else variable._shape
 
     def _uid(self, item: Node | Variable) -> str:
         """An item's own uid, unless another has it, as when one file was loaded twice."""
@@ -82,6 +94,9 @@ class Recorder:
         inputs = [self._input(x) for x in node.inputs]
         if isinstance(operation, Combine):
             return Call(uid, Op.Combine, inputs)
+        for source in map(source_of, node.inputs):
+            if source.is_constant and source._dtype == FLOAT64:
+                self._read_as.setdefault(source, set()).add(node.outputs[0]._dtype)
         with blaming(node):
             if isinstance(operation, UserDefined):
                 return Call(uid, None, inputs, user_functions.describe(node))

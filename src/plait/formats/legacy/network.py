@@ -49,9 +49,13 @@ PLAIN = {name: Op[name] for name in SAME_NAME} | {
     "UnpackBatchAxis": Op.UnpackBatch,
 }
 """The nodes that are a primitive without attributes."""
-SWAPS_FIRST_TWO = frozenset(
-    {Op.CrossEntropyWithSoftmax, Op.ClassificationError, Op.Logistic, Op.LambdaRank, Op.NDCG, Op.OptimizedRNNStack}
-)
+_SWAPPED = Op.ClassificationError, Op.CrossEntropyWithSoftmax, Op.GatherPacked, Op.LambdaRank, Op.Logistic, Op.NDCG
+INPUT_ORDERS: dict[Op | None, tuple[int, ...]] = {
+    **dict.fromkeys([*_SWAPPED, Op.OptimizedRNNStack], (1, 0)),
+    Op.Clip: (2, 0, 1),
+    Op.ScatterPacked: (2, 1, 0),
+}
+"""For the first inputs of a primitive, their positions in its node."""
 INCOMPLETE = ("Cast", "ConstantOp", "OneHot", "Padding", "RandomDistribution", "TopK")
 """CNTK exports these without their settings, so nothing can read them."""
 

@@ -11,7 +11,7 @@ import numpy as np
 from plait.formats.codes import Op
 from plait.formats.files import damaged
 from plait.formats.legacy.names import axes_named, axis_numbered, unmangled
-from plait.formats.legacy.network import PLAIN, SWAPS_FIRST_TWO, LegacyNode, Network, read_network
+from plait.formats.legacy.network import INPUT_ORDERS, PLAIN, LegacyNode, Network, read_network
 from plait.formats.records import Call, Leaf, StoredModel, interpreting, output_uid
 from plait.graph.axis import Axis
 from plait.graph.dimensions import INFERRED
@@ -163,18 +163,18 @@ class _Converter:
             centred = output_uid(self._add(Call(f"{uid}_centred", Op.Minus, inputs[:2])))
             return Call(uid, Op.ElementTimes, [centred, inputs[2]], name=unmangled(node.name)[1])
         op, convert = _CONVERSIONS.get(node.kind) or (PLAIN[node.kind] if node.kind in PLAIN else Op[node.kind], dict)
-        if op in SWAPS_FIRST_TWO:
-            inputs[:2] = inputs[1::-1]
+        order = INPUT_ORDERS.get(op, ())
+        inputs[: len(order)] = [inputs[position] for position in order]
         call = Call(uid, op, inputs, convert(node.payload), unmangled(node.name)[1])
+        if op is Op.Convolution and unmangled(node.name)[0]:
+            call.attributes["groups"] = None
         self._mend(call, node)
         return call
 
     def _mend(self, call: Call, node: LegacyNode) -> None:
         """Supply what version 1 left implicit."""
         leaves = [self.model.leaves.get(uid) for uid in call.inputs]
-        if call.op is Op.Clip:
-            call.inputs = [call.inputs[2], *call.inputs[:2]]
-        elif call.op is Op.Crop:
+        if call.op is Op.Crop:
             del call.inputs[2:]
         elif call.op is Op.Times and any(leaf and leaf.shape == () for leaf in leaves):
             call.op = Op.ElementTimes

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from plait.formats.codes import Op
 from plait.formats.legacy.names import mangled, name_of_axes, number_of_axis
-from plait.formats.legacy.network import PAYLOADS, PLAIN, SWAPS_FIRST_TWO, LegacyNode, Network, write_network
+from plait.formats.legacy.network import INPUT_ORDERS, PAYLOADS, PLAIN, LegacyNode, Network, write_network
 from plait.formats.operations.table import Stored
 from plait.formats.records import Call, Leaf, StoredModel, output_uid
 from plait.graph.axis import Axis
@@ -15,13 +16,15 @@ from plait.graph.variable import Kind
 from plait.ir.errors import UnsupportedError
 from plait.ir.traversal import postorder
 from plait.ir.types import FLOAT32, DType
+from plait.runtime.batches import Dims
 
 _Payload = dict[str, Any]
 _PLAIN_NAMES = {op: name for name, op in PLAIN.items() if name != "DiagTimes"}
 
 
-def serialize(model: StoredModel) -> list[bytes]:
-    return write_network(_Flattener(model).network)
+def serialize(model: StoredModel, shape_of: Callable[[str], Dims | None]) -> list[bytes]:
+    """`shape_of` gives a variable's shape, which some nodes record though their primitives do not."""
+    return write_network(_Flattener(model, shape_of).network)
 
 
 def _refusal(what: str) -> UnsupportedError:
@@ -39,6 +42,12 @@ def _reshape(stored: Stored) -> _Payload:
     return {"begin": begin, "end": end, "shape": [max(size, 0) for size in stored["newShape"]]}
 
 
+def _squeeze(stored: Stored) -> _Payload:
+    if (shape := stored["output_shape"]) is None or sum(size < 0 for size in shape) > 1:
+        raise _refusal("a squeeze to a shape that is not known")
+    return {"shape": [max(size, 0) for size in shape]}
+
+
 def _slice(stored: Stored) -> _Payload:
     ranges = zip(*map(stored.listed, ("axis", "beginIndex", "endIndex", "sliceStrides")), strict=True)
     return {"ranges": [{"axis": _number(axis), "begin": a, "size": b - a, "step": step} for axis, a, b, step in ranges]}
@@ -53,8 +62,8 @@ def _transposition(stored: Stored) -> _Payload:
 def _convolution(stored: Stored) -> _Payload:
     if stored["groups"] != 1:
         raise _refusal("a convolution in groups")
-    window, kernel = stored["kernelShape"], stored.model.leaves.get(stored.call.inputs[0])
-    maps = kernel.shape[0] if kernel and kernel.shape and len(kernel.shape) > len(window) else 0
+    window, kernel = stored["kernelShape"], stored["first_shape"] or ()
+    maps = kernel[0] if len(kernel) > len(window) else 1
     return {"window": window, "maps": (maps, *[1] * (len(window) - 1))}
 
 
@@ -85,6 +94,7 @@ _CONVERSIONS: dict[Op, tuple[str, Callable[[Stored], _Payload]]] = {
     Op.Reshape: ("Reshape", _reshape),
     Op.ROIPooling: ("ROIPooling", lambda stored: {"pooling": stored["poolingType"] + 1}),
     Op.Slice: ("Slice", _slice),
+    Op.Squeeze: ("Reshape", _squeeze),
     Op.Splice: ("RowStack", lambda stored: {"axis": _number(stored["axis"])}),
     Op.ToSequence: ("ToSequence", _new_axes),
     Op.TransposeAxes: ("TransposeDimensions", _transposition),
@@ -98,8 +108,8 @@ _CONVERSIONS: dict[Op, tuple[str, Callable[[Stored], _Payload]]] = {
 class _Flattener:
     """Opens all blocks."""
 
-    def __init__(self, model: StoredModel) -> None:
-        self._model = model
+    def __init__(self, model: StoredModel, shape_of: Callable[[str], Dims | None]) -> None:
+        self._model, self._shape_of = model, shape_of
         blocks = [(call.body.placeholders, call.arguments) for call in model.calls.values() if call.body]
         self._bound = {key: value for keys, values in blocks for key, value in zip(keys, values, strict=True)}
         root = model.calls[model.root]
@@ -135,9 +145,8 @@ class _Flattener:
         if call is None or position:
             return [output_uid(call.uid)] if call else []
         inputs = [self._opened(x) for x in call.inputs]
-        if call.op in SWAPS_FIRST_TWO:
-            inputs[:2] = inputs[1::-1]
-        return [*inputs[1:], inputs[0]] if call.op is Op.Clip else inputs
+        order = INPUT_ORDERS.get(call.op, ())
+        return [inputs[order.index(n) if n in order else n] for n in range(len(inputs))]
 
     def _node(self, uid: str, dtype: DType) -> LegacyNode:
         call, position = self._model.source(uid) or (None, 0)
@@ -150,16 +159,16 @@ class _Flattener:
         kind, convert = _CONVERSIONS.get(call.op) or (_PLAIN_NAMES.get(call.op, call.op.name), lambda _: {})
         if kind not in PAYLOADS:
             raise _refusal(f"the operation {kind}")
-        opened = Call(call.uid, call.op, self._inputs(uid), call.attributes)
-        payload = call.attributes | convert(Stored(opened, self._model))
+        shapes = {"first_shape": self._shape_of(self._opened(call.inputs[0])), "output_shape": self._shape_of(uid)}
+        payload = call.attributes | convert(Stored(replace(call, attributes=call.attributes | shapes), self._model))
         return LegacyNode(kind, mangled(call.uid, call.name), dtype, payload)
 
 
 def _leaf(leaf: Leaf, dtype: DType) -> LegacyNode:
     name = mangled(leaf.uid, leaf.name)
     if leaf.value is not None:
-        payload = {"rate": leaf.kind is Kind.PARAMETER, "shape": leaf.shape, "value": leaf.value.astype(dtype)}
-        return LegacyNode("LearnableParameter", name, dtype, payload)
+        stored = {"rate": leaf.kind is Kind.PARAMETER, "shape": leaf.shape, "value": leaf.value.astype(dtype)}
+        return LegacyNode("LearnableParameter", name, dtype, stored)
     if leaf.kind is Kind.PLACEHOLDER or not leaf.axes or min(leaf.shape or (0,)) < 0:
         raise _refusal(f"{leaf.name or leaf.uid!r}, since every input needs a batch axis and a fixed shape")
     payload = {"shape": leaf.shape, "axis": name_of_axes(leaf.axes), "rate": leaf.needs_gradient}

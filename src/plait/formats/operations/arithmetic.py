@@ -87,8 +87,9 @@ def _write_reduction(operation: ReduceElements, x: Leaf) -> Term:
     if operation.over is not None:
         axes = list(dict.fromkeys(from_end(axis, x) for axis in operation.over))
         where = {"axis": axes[0]} if len(axes) == 1 else {"axisVec": axes}
-        keeps = operation.keep_dimensions
-        within = term(Op.ReduceElements, x, **where, reductionKeepDimensions=keeps, reductionOpName=name)
+        within = term(Op.ReduceElements, x, **where, reductionKeepDimensions=True, reductionOpName=name)
+        if not operation.keep_dimensions:  # CNTK's primitive can drop only a leading axis.
+            within = term(Op.Squeeze, within, axisVec=axes)
     return reduced(name, within, _BATCH) if operation.across else within
 
 

@@ -40,10 +40,21 @@ def _write_sliding(sliding: Sliding) -> dict[str, Any]:
     }
 
 
+def _groups(stored: Stored) -> int:
+    """A legacy export drops the number. A kernel for a whole fraction of the channels is taken to be in groups."""
+    if (groups := stored.get("groups", 1)) is not None:
+        return int(groups)
+    kernel, image = stored.input_shape(0) or (), stored.input_shape(1) or ()
+    if stored["transpose"] or not 1 < len(image) == len(kernel) - 1 or not 0 < kernel[1] <= image[0]:
+        return 1
+    groups, rest = divmod(image[0], kernel[1])
+    return 1 if rest or kernel[0] % groups or stored["autoPadding"][-1] else groups
+
+
 def _read_convolution(stored: Stored) -> Convolution:
     if not all(stored["sharing"]):
         raise UnsupportedError("it has a convolution whose weights are not shared, which is not supported")
-    settings = _read_sliding(stored), int(stored.get("groups", 1)), tuple(stored.get("kernelShape", UNSPECIFIED))
+    settings = _read_sliding(stored), _groups(stored), tuple(stored.get("kernelShape", UNSPECIFIED))
     if stored.get("transpose"):
         return ConvolutionTranspose(*settings, tuple(stored.get("outputShape", UNSPECIFIED)))
     return Convolution(*settings)

@@ -14,6 +14,7 @@ from plait.graph.axis import Axis
 from plait.graph.operation import Operation
 from plait.graph.variable import Kind
 from plait.ir.errors import UnsupportedError
+from plait.runtime.batches import Dims
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Stored:
 
     call: Call
     model: StoredModel
+    input_shape: Callable[[int], Dims | None] = lambda _: None
 
     def __getitem__(self, key: str) -> Any:
         return self.call.attributes[key]

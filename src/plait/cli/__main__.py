@@ -1,0 +1,5 @@
+"""`python -m plait.cli` is the `plait` command."""
+
+from plait.cli import main
+
+main(prog_name="plait")

@@ -1,0 +1,104 @@
+"""The commands and their options."""
+
+from __future__ import annotations
+
+import errno
+import os
+import warnings
+from pathlib import Path
+from typing import Any
+
+import click
+
+from plait.cli.data import minibatches
+from plait.cli.results import chosen_outputs, print_results, save_results
+from plait.cli.summary import printable, summary
+from plait.graph.explaining import explain
+from plait.ir.errors import PlaitError
+from plait.ops.functions import load_model
+from plait.ops.leaves import combine
+
+
+class _Commands(click.Group):
+    """Reports a mistake as one paragraph, unless PLAIT_TRACEBACK=full."""
+
+    def invoke(self, context: click.Context) -> Any:
+        try:
+            with warnings.catch_warnings():
+                warnings.showwarning = _show_warning
+                return super().invoke(context)
+        except (PlaitError, OSError, MemoryError) as error:
+            if os.environ.get("PLAIT_TRACEBACK") == "full" or getattr(error, "errno", None) == errno.EPIPE:
+                raise
+            raise click.ClickException(_explanation(error)) from None
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    click.echo(f"Warning: {printable(str(message))}", err=True)
+
+
+def _explanation(error: Exception) -> str:
+    if isinstance(error, PlaitError):
+        # The nearest line outside Plait, which notes cite as the user's, is here one of click's.
+        notes = [note for note in error.notes if f" at {Path(click.core.__file__).name}:" not in note]
+        lines = [error.message, *notes, *filter(None, [error.hint])]
+        return "\n  ".join(map(printable, lines))
+    if isinstance(error, OSError):
+        return f"{error.strerror}: {error.filename!r}" if error.filename else str(error)
+    return "there is not enough memory"
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="plait", message="%(prog)s %(version)s")
+def main() -> None:
+    """Look into and run models that Plait or CNTK has saved."""
+
+
+@main.command()
+@click.argument("model", type=click.Path())
+@click.option("--all", "everything", is_flag=True, help="List every operation, not only the layers.")
+def info(model: str, everything: bool) -> None:
+    """Show a model's inputs, outputs, layers and parameters."""
+    click.echo(summary(load_model(model), everything))
+
+
+@main.command("eval")
+@click.argument("model", type=click.Path())
+@click.argument("data", nargs=-1)
+@click.option("--field", "fields", multiple=True, metavar="INPUT=FIELD", help="Read an input from this CTF field.")
+@click.option("--node", "nodes", multiple=True, metavar="NAME", help="Compute this node instead of the outputs.")
+@click.option("-o", "--output", type=click.Path(path_type=Path), help="Write a .npy or .npz file instead of text.")
+@click.option(
+    "--batch-size", type=click.IntRange(1), default=1024, show_default=True, help="Samples or frames at a time."
+)
+def evaluate(
+    model: str,
+    data: tuple[str, ...],
+    fields: tuple[str, ...],
+    nodes: tuple[str, ...],
+    output: Path | None,
+    batch_size: int,
+) -> None:
+    """Evaluate a model, and print its outputs as CTF text.
+
+    DATA is one CTF file, whose fields are named as the inputs are, or a .npy file for each input. With several
+    inputs, write INPUT=FILE.npy.
+    """
+    outputs = chosen_outputs(load_model(model), nodes)
+    function = combine(list(outputs.values()))
+    results = (
+        function.forward(batch, function.outputs)[1]
+        for batch in minibatches(function.arguments, data, fields, batch_size)
+    )
+    if output is None:
+        print_results(outputs, results)
+    else:
+        save_results(outputs, results, output)
+
+
+@main.command("explain")
+@click.argument("model", type=click.Path())
+@click.option("--gradient", is_flag=True, help="Include the gradient of the outputs' sum, as in training.")
+def show_schedule(model: str, gradient: bool) -> None:
+    """Show the compiled schedule: buffers, loops, fused kernels and products."""
+    click.echo("\n".join(map(printable, explain(load_model(model), gradient).split("\n"))))
