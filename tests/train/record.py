@@ -39,6 +39,7 @@ OPTIONS = {
         "l2_regularization_weight": 0.1,
     },
 }
+IN_SINGLE_PRECISION = [(name, sorted(OPTIONS)[number % 3]) for number, name in enumerate(LEARNERS)]
 
 
 def numbers(*shape, seed=0):
@@ -100,6 +101,9 @@ if __name__ == "__main__":
         for name in LEARNERS
         for kind, options in OPTIONS.items()
     }
+    for name, kind in IN_SINGLE_PRECISION:
+        values = Regression(name, dtype=np.float32, **OPTIONS[kind]).train(range(6))
+        results[name + ", float32"] = [round(x, 7) for x in values]
     with open("data/learners.json", "w") as file:
         file.write(json.dumps(results).replace("], ", "],\n") + "\n")
     with open("data/progress.txt", "w") as file, contextlib.redirect_stdout(file):

@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scipy.sparse
-from train.record import LEARNERS, OPTIONS, Regression, numbers
+from train.record import IN_SINGLE_PRECISION, LEARNERS, OPTIONS, Regression, numbers
 
 import plait as P
 
@@ -19,12 +19,11 @@ def test_matches_cntk(name, options, monkeypatch):
     np.testing.assert_allclose(values, RECORDED[f"{name}, {options}"], rtol=1e-7, atol=1e-10)
 
 
-@pytest.mark.parametrize("number, name", list(enumerate(LEARNERS)))
-def test_compiled_in_single_precision_matches_cntk(number, name, monkeypatch):
+@pytest.mark.parametrize("name, options", IN_SINGLE_PRECISION)
+def test_compiled_in_single_precision_matches_cntk(name, options, monkeypatch):
     monkeypatch.setenv("PLAIT_BACKEND", "cpu")
-    options = list(OPTIONS)[number % 3]
     values = Regression(name, dtype=np.float32, **OPTIONS[options]).train(range(6))
-    np.testing.assert_allclose(values, RECORDED[f"{name}, {options}"], rtol=1e-4, atol=1e-5)
+    np.testing.assert_allclose(values, RECORDED[f"{name}, float32"], rtol=1e-4, atol=1e-5)
 
 
 @pytest.mark.parametrize("name", LEARNERS)
@@ -55,6 +54,20 @@ def test_adagrad_is_not_frozen_by_an_element_without_gradient(backend):
     learner.update({w: np.zeros(3)}, 1)
     learner.update({w: [1, 0, 3]}, 1)
     np.testing.assert_allclose(w.value, [-1.5, 0, -1.5], rtol=1e-6)
+
+
+def test_rmsprop_stays_finite_without_a_largest_step():
+    w = P.parameter(2)
+    learner = P.rmsprop([w], 1, gamma=0.5, inc=1000, dec=0.5, max=np.inf, min=0.1)
+    for _ in range(20):
+        learner.update({w: [1, 1]}, 1)
+    np.testing.assert_allclose(w.value, -20, rtol=1e-6)
+
+
+def test_a_slow_variance_is_rounded_as_cntk_rounds_it():
+    w = P.parameter(1)
+    P.adam([w], 1, 0, variance_momentum=0.999999, epsilon=0).update({w: [1]}, 1)
+    assert w.value == pytest.approx(-np.sqrt(1e-6 / (1 - float(np.float32(0.999999)))), rel=1e-5)
 
 
 def test_noise_is_normal_and_new_for_each_step_parameter_and_learner(backend):

@@ -87,6 +87,13 @@ def test_new_rates_and_sizes_compile_nothing(monkeypatch):
     assert run.trainer.total_number_of_samples_seen == 9
 
 
+def test_a_learner_may_cover_parameters_that_only_another_output_uses():
+    x, inner, used, unused = P.input_variable(1), P.placeholder(), P.parameter(1), P.parameter(1)
+    loss = 2 * P.as_block(P.combine([inner * used, inner * unused]), [(inner, x)], "Pair").outputs[0]
+    P.Trainer(None, loss, P.sgd(loss.parameters, 1)).train_minibatch({x: [[3]]})
+    assert (used.value, unused.value) == (-6, 0)
+
+
 def test_a_changed_constant_is_noticed():
     x, w, scale = P.input_variable(1), P.parameter(1, init=1), P.constant(2)
     trainer = P.Trainer(None, (x * w * scale, x * scale), P.sgd([w], 1))

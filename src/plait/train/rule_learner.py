@@ -115,8 +115,7 @@ class RuleLearner(Learner):
         weight = samples.full(1) if takes_mean else samples
         momentum, variance_momentum = momentum.map("pow", shares[1]), variance_momentum.map("pow", shares[2])
         count = self._rule.advance(read(self._count), samples, variance_momentum)
-        gain = 1 - momentum if self._unit_gain else momentum.full(1)
-        now = Settings(rate * shares[0] / weight, momentum, variance_momentum, gain, count)
+        now = Settings(rate * shares[0] / weight, momentum, variance_momentum, self._unit_gain, count)
         changes = [(self._count, count)] if self._rule.counts else []
         if has_noise := any(self._noise.values):
             changes.append((self._noise_step, (read(self._noise_step) + 1).map("and", _NOISE_STEPS - 1)))

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, TypeAlias
 
+import numpy as np
+
 from plait.ir.value import Value
 
 Step: TypeAlias = tuple[Value, Sequence[Value]]
@@ -19,9 +21,21 @@ class Settings:
     rate: Value
     momentum: Value
     variance_momentum: Value
-    gain: Value
+    unit_gain: bool
     count: Value
     """The rule's own counter, after this update."""
+
+    # A momentum near 1 is rounded to the parameter's type before it is taken from 1, so that the weights sum to 1.
+
+    def with_momentum(self, mean: Value, new: Value) -> Value:
+        return scaled(mean, self.momentum) + self.gained(new)
+
+    def gained(self, new: Value) -> Value:
+        return new * (1 - self.momentum.cast(new.dtype)) if self.unit_gain else new
+
+    def next_variance(self, variance: Value, gradient: Value) -> Value:
+        kept = self.variance_momentum.cast(gradient.dtype)
+        return variance * kept + gradient * gradient * (1 - kept)
 
 
 class Rule:
@@ -54,7 +68,7 @@ class Momentum(Rule):
     states = 1
 
     def step(self, gradient: Value, states: Sequence[Value], now: Settings) -> Step:
-        push = scaled(gradient, now.gain * now.rate)
+        push = gradient * now.gained(now.rate.cast(gradient.dtype))
         velocity = scaled(states[0], now.momentum) + push
         return scaled(velocity, now.momentum) + push if self.looks_ahead else velocity, [velocity]
 
@@ -88,8 +102,10 @@ class RMSProp(Rule):
         is_first, square = now.count.map("equal", 1).cast(gradient.dtype), gradient * gradient
         variance = is_first.select(square, states[0]) * self.decay + square * (1 - self.decay)
         sign, size = gradient.map("greater", 0) - gradient.map("less", 0), is_first.select(0.02, states[2])
+        # Even with max=inf a step size must stay finite, and so must the sum of the factors.
+        largest = min(self.largest, float(np.finfo(gradient.dtype).max) ** 0.5)
         grown, shrunk = (
-            (size * self.increase).map("min", self.largest),
+            (size * self.increase).map("min", largest),
             (size * self.decrease).map("max", self.smallest),
         )
         size = (sign * states[1]).map("greater", 0).select(grown, shrunk)
@@ -120,9 +136,9 @@ class FSAdaGrad(Rule):
         return count * variance_momentum + samples * (1 - variance_momentum)
 
     def step(self, gradient: Value, states: Sequence[Value], now: Settings) -> Step:
-        variance = scaled(states[0], now.variance_momentum) + scaled(gradient * gradient, 1 - now.variance_momentum)
+        variance = now.next_variance(states[0], gradient)
         factor = (now.count.map("sqrt").cast(gradient.dtype) / variance.map("sqrt")).map("min", 10)
-        mean = scaled(states[1], now.momentum) + scaled(gradient * variance.select(factor, 1), now.gain)
+        mean = now.with_momentum(states[1], gradient * variance.select(factor, 1))
         return scaled(mean, now.rate), [variance, mean]
 
 
@@ -133,11 +149,11 @@ class Adam(Rule):
     states, counts = 2, True
 
     def step(self, gradient: Value, states: Sequence[Value], now: Settings) -> Step:
-        mean = scaled(states[1], now.momentum) + scaled(gradient, now.gain)
-        decayed, rate = scaled(states[0], now.variance_momentum), now.rate / (1 - now.momentum.map("pow", now.count))
+        mean = now.with_momentum(states[1], gradient)
+        rate = now.rate / (1 - now.momentum.map("pow", now.count))
         if self.adamax:
-            variance = spread = decayed.map("max", gradient.map("abs"))
+            variance = spread = scaled(states[0], now.variance_momentum).map("max", gradient.map("abs"))
         else:
-            variance = decayed + scaled(gradient * gradient, 1 - now.variance_momentum)
+            variance = now.next_variance(states[0], gradient)
             spread, rate = variance.map("sqrt"), rate * (1 - now.variance_momentum.map("pow", now.count)).map("sqrt")
         return scaled(mean, rate) / (spread + self.epsilon), [variance, mean]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +13,7 @@ from plait.graph.evaluation import arguments_of, as_batch, leaves_of
 from plait.graph.feeding import Feeder
 from plait.graph.function import Function, as_variables
 from plait.graph.histories import Histories
+from plait.graph.node import leaves_under
 from plait.graph.variable import Revision, Variable
 from plait.ir.errors import ArgumentError, GraphError, entry_point
 from plait.logging.writer import ProgressWriter, as_writers, average
@@ -52,9 +53,10 @@ class Trainer:
         self._given_learners = tuple(given) if isinstance(given, Iterable) else (given,)
         self._learners = [local_learner(learner) for learner in self._given_learners]
         self._writers = as_writers(progress_writers)
-        roots = [*self._criteria, *(() if self._model is None else self._model.outputs)]
-        _check_learners(self._learners, roots)
-        self._arguments = arguments_of(roots)
+        parts = [x for x in (self._loss, self._metric, self._model) if x is not None]
+        leaves = dict.fromkeys(leaf for part in parts for leaf in leaves_under(part._node))
+        _check_learners(self._learners, self._loss.output, leaves)
+        self._arguments = [x for x in leaves if x.is_input]
         self._histories = Histories()
         self._feeders: dict[tuple[Variable, ...], Feeder] = {}
         self._steps: dict[object, TrainingStep] = {}
@@ -243,11 +245,10 @@ def _loss_and_metric(criterion: Any) -> tuple[Function, Function | None]:
     return as_criterion(parts[0], "loss"), as_criterion(parts[1], "metric") if has_metric else None
 
 
-def _check_learners(learners: Sequence[Learner], roots: Sequence[Variable]) -> None:
-    """`roots` begin with the loss."""
+def _check_learners(learners: Sequence[Learner], loss: Variable, known: Container[Variable]) -> None:
     if not learners:
         raise ArgumentError("a trainer needs at least one learner", hint="Make one as in sgd(model.parameters, 0.1).")
-    known, owners = set(leaves_of(roots)), dict[Variable, int]()
+    owners: dict[Variable, int] = {}
     for number, learner in enumerate(learners):
         for parameter in learner._parameters:
             notes = [f"it is {origin(parameter)}", f"the learner was made at {learner._location}"]
@@ -260,9 +261,9 @@ def _check_learners(learners: Sequence[Learner], roots: Sequence[Variable]) -> N
             if (owner := owners.setdefault(parameter, number)) != number:
                 notes.append(f"the other was made at {learners[owner]._location}")
                 raise GraphError(f"two learners update {parameter!r}", notes=notes)
-    if owners.keys().isdisjoint(leaves_of(roots[:1])):
+    if owners.keys().isdisjoint(leaves_of([loss])):
         raise GraphError(
             "the loss depends on none of the learners' parameters, so training would change nothing",
-            notes=[f"the loss is {origin(roots[0])}"],
+            notes=[f"the loss is {origin(loss)}"],
             hint="Compute the loss from the model's output.",
         )
