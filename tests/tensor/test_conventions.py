@@ -87,6 +87,15 @@ def test_classification_error_of_an_image_is_the_share_of_wrong_pixels():
     assert C.classification_error(scores, labels, axis=0).eval() == 0.25
 
 
+def test_weighted_binary_cross_entropy_scales_only_its_value(backend):
+    p, y, weight = C.input_variable(1, needs_gradient=True), C.input_variable(1), C.input_variable(1)
+    loss = C.weighted_binary_cross_entropy(p, y, weight)
+    data = dict(zip((p, y, weight), np.array([[[0.2], [0.6]], [[1], [0]], [[2], [3]]], "f"), strict=True))
+    gradient, value = loss.grad(data, [p], [loss.output])
+    assert value == pytest.approx(-(2 * math.log(0.2) + 3 * math.log(0.4)) / 2.5)
+    np.testing.assert_allclose(gradient, [[-2 / 0.2], [3 / 0.4]], rtol=1e-6)
+
+
 def test_all_axes_include_every_frame(backend):
     x = C.sequence.input_variable(2)
     data = [np.array([[1, 2], [3, 4]], "f"), np.array([[5, 9]], "f")]
@@ -100,7 +109,7 @@ def test_first_use_settles_inferred_dimensions():
     C.times(x, weights[1], infer_input_rank_to_map=0)
     C.times_transpose(x, weights[2])
     C.param_relu(weights[3], x)
-    assert [w.shape for w in weights] == [(3, 4), (2, 3, 4), (5, 3), (2, 3)]
+    assert [w.shape for w in weights] == [(3, 4), (2, 3, 4), (5, 3), (3,)]
 
 
 def test_reshape_carries_a_free_dimension_beside_an_inferred_one():

@@ -47,10 +47,8 @@ class Elementwise(Operation):
 
 
 def _completed(shape: Dims, others: Dims) -> Dims:
-    """A lone inferred dimension takes on the whole shape of the other operands; several match it axis by axis."""
+    """Inferred dimensions take the other operands' sizes, axis by axis from the last."""
     sizes = tuple(1 if size == FREE else size for size in others)
-    if shape == (INFERRED,):
-        return sizes
     padded = ((1,) * len(shape) + sizes)[-len(shape) :]
     return tuple(other if size == INFERRED else size for size, other in zip(shape, padded, strict=True))
 

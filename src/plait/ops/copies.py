@@ -44,6 +44,7 @@ class Cast(Operation):
 @dataclass(frozen=True)
 class Assign(Operation):
     assigns = (0,)
+    assigns_last = True
 
     def shape(self, *operands: Operand) -> Dims:
         target, value = operands

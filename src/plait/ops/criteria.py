@@ -11,12 +11,13 @@ from plait.graph.lowering import Lowering
 from plait.graph.operation import Combine, Operand
 from plait.graph.variable import Variable
 from plait.ir.errors import ArgumentError, AxisError, ShapeError, entry_point
+from plait.ir.primitives.maps import StopGradient
 from plait.ir.sizes import volume
 from plait.ir.value import Value, align
 from plait.ops.arithmetic import log
 from plait.ops.broadcasting import Elementwise, axis_within, same_dims, static_axis_or_all
 from plait.ops.composing import block, whole_number
-from plait.ops.elementwise import safe_log, safe_reciprocal
+from plait.ops.elementwise import safe_log, safe_reciprocal, zero_with_slope
 from plait.ops.reductions import log_sum_exp, reduce_sum
 from plait.ops.softmaxes import mark_largest
 from plait.runtime.batches import Dims
@@ -173,7 +174,7 @@ class SquaredError(_Criterion):
 
 @dataclass(frozen=True)
 class Logistic(_Criterion):
-    """Of outputs, targets and optional weights: the log loss of the whole minibatch. The weights are relative."""
+    """Of outputs, targets and optional weights: the log loss of the whole minibatch."""
 
     @property
     def title(self) -> str:
@@ -193,7 +194,9 @@ class Logistic(_Criterion):
         if not weighting:
             return losses.total()
         (weights,), count = weighting, volume((losses.space.rows, *losses.shape))
-        return (weights * losses).total() * safe_reciprocal(weights.total()) * count
+        total = (weights * losses).total()
+        # The gradient is that of the plain weighted sum, as in CNTK: users' learning rates are tuned to it.
+        return (total * safe_reciprocal(weights.total()) * count).apply(StopGradient()) + zero_with_slope(total)
 
 
 @entry_point
@@ -238,7 +241,10 @@ def binary_cross_entropy(output: Any, target: Any, name: str = "") -> Function:
 
 @entry_point
 def weighted_binary_cross_entropy(output: Any, target: Any, weight: Any, name: str = "") -> Function:
-    """The log loss for targets of 0 or 1, summed over the minibatch. The weights are scaled to average 1."""
+    """The log loss for targets of 0 or 1, weighted and summed over the minibatch.
+
+    The value is divided by the mean weight, but the gradient is not.
+    """
     return apply(Logistic(), output, target, weight, name=name)
 
 

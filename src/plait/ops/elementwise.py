@@ -40,20 +40,20 @@ def finite(x: Value) -> Value:
     return x.map("max", -largest).map("min", largest)
 
 
-def _zero_with_slope(x: Value) -> Value:
+def zero_with_slope(x: Value) -> Value:
     """Zero, with the derivative of `x`."""
     bounded = finite(x)
     return bounded - _stop_gradient(bounded)
 
 
 def _log(x: Value) -> Value:
-    return safe_log(x, _zero_with_slope(x) * math.exp(-_LOWEST_LOGARITHM) + _LOWEST_LOGARITHM)
+    return safe_log(x, zero_with_slope(x) * math.exp(-_LOWEST_LOGARITHM) + _LOWEST_LOGARITHM)
 
 
 def _sqrt(x: Value) -> Value:
     # The slope at 0 is infinite. Overflowing to it in two steps leaves a gradient of 0 as 0, where inf * 0 is NaN.
     largest = float(np.finfo(x.dtype).max)
-    return safe_sqrt(x, _zero_with_slope(x) * largest * largest)
+    return safe_sqrt(x, zero_with_slope(x) * largest * largest)
 
 
 def _divide(left: Value, right: Value) -> Value:
@@ -77,7 +77,7 @@ def _elu(x: Value) -> Value:
 
 def _straight_through(x: Value) -> Value:
     clipped = _clip(x, x.full(-1), x.full(1))
-    return x.map("greater", 0).select(1, -1) + _zero_with_slope(clipped)
+    return x.map("greater", 0).select(1, -1) + zero_with_slope(clipped)
 
 
 def _stop_gradient(x: Value) -> Value:

@@ -7,17 +7,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from plait.graph.axis import Axis
 from plait.graph.function import Function, apply
 from plait.graph.lowering import Lowering
 from plait.graph.operation import Operand, Operation, source_of
 from plait.graph.variable import Variable
-from plait.ir.errors import ShapeError, entry_point
+from plait.ir.errors import ArgumentError, ShapeError, entry_point
 from plait.ir.indices import CheckedIndices, Indicator, Leaders
 from plait.ir.primitives.lookups import LookUp
 from plait.ir.primitives.products import Densify
 from plait.ir.sizes import volume
-from plait.ir.types import NONE, DType
+from plait.ir.types import INDEX, NONE, DType
 from plait.ir.value import Value, common_space
 from plait.ops.broadcasting import axis_within, static_axis
 from plait.ops.composing import unary, whole_number
@@ -50,7 +52,8 @@ class OneHot(Operation):
     axis: int = -1
 
     def __post_init__(self) -> None:
-        whole_number(self.classes, "the number of classes", 1)
+        if whole_number(self.classes, "the number of classes", 1) > np.iinfo(INDEX).max:
+            raise ArgumentError(f"one_hot is limited to {np.iinfo(INDEX).max} classes, and is given {self.classes}")
 
     @property
     def op_name(self) -> str:

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from plait.graph.axis import Axis
 from plait.graph.dimensions import FREE, INFERRED, as_dims
 from plait.graph.function import Function
@@ -17,9 +19,6 @@ from plait.ir.sizes import Extent, volume
 from plait.ir.value import Value
 from plait.ops.broadcasting import axis_within, listed, static_axis
 from plait.ops.composing import as_operand, block, unary
-from plait.ops.slicing import slice as slice  # TEMPORARY
-from plait.ops.slicing import splice as splice
-from plait.ops.slicing import subscript as subscript
 from plait.runtime.batches import Dims
 
 PAST_LAST = 2**31 - 1
@@ -200,7 +199,7 @@ def flatten(x: Any, axis: int | Axis | None = None, name: str = "") -> Function:
 @entry_point
 def transpose(x: Any, perm: Any, name: str = "") -> Function:
     """Reorder the axes: axis `i` of the result is axis `perm[i]` of `x`."""
-    if isinstance(perm, int | Axis):
+    if not np.iterable(perm):
         raise ArgumentError("transpose needs the whole new order of the axes", hint="To exchange two, use swapaxes.")
     order = [static_axis(axis) for axis in perm]
     return unary(Transpose(tuple(axis + len(order) * (axis < 0) for axis in order)), x, name)
