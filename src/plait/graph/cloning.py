@@ -73,7 +73,7 @@ class _Cloner:
         operation = node.operation.for_clone()
         if isinstance(operation, Block):
             placeholders = tuple(self.new.setdefault(x, Variable._unknown(x.name)) for x in operation.placeholders)
-            operation = Block(operation.name, self.clone(operation.body), placeholders)
+            operation = Block(operation.name, self.clone(operation.body), placeholders, operation.settings)
         twin = Node(operation, [], node.name, connected=False)
         twin.location, twin.state, twin.custom_attributes = (
             node.location,
@@ -149,7 +149,13 @@ def _held_by(body: Node, placeholders: Sequence[Variable]) -> list[Variable]:
     return [x for x in leaves_under(body, stored_order=True) if x not in placeholders]
 
 
-def make_block(body: Node, arguments: Sequence[tuple[Variable, Variable]], op_name: str, name: str = "") -> Node:
+def make_block(
+    body: Node,
+    arguments: Sequence[tuple[Variable, Variable]],
+    op_name: str,
+    name: str = "",
+    attributes: Mapping[str, Any] | None = None,
+) -> Node:
     """A node that computes `body`, with each (placeholder, value) of `arguments` bound. It takes over the body."""
     placeholders = tuple(placeholder for placeholder, _ in arguments)
     if wrong := [x for x in placeholders if not x.is_placeholder]:
@@ -163,6 +169,6 @@ def make_block(body: Node, arguments: Sequence[tuple[Variable, Variable]], op_na
         raise GraphError(
             f"the block {op_name} uses {unbound[0]!r}, which is not among its arguments", notes=[origin(unbound[0])]
         )
-    node = Node(Block(op_name, body, placeholders), [*held, *(value for _, value in arguments)], name)
+    node = Node(Block(op_name, body, placeholders, attributes or {}), [*held, *(value for _, value in arguments)], name)
     infer_graph(node.outputs, until=node.inputs)
     return node

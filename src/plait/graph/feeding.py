@@ -57,7 +57,7 @@ class Feeder:
                 data = (given := self._by_variable(arguments))[variable]
             batch = data._batch if type(data) is Value and data._receiver is variable else _convert(variable, data)
             batches.append(batch)
-            rows.append(batch.program_input)
+            rows.append(batch.rows)
             key.append(batch.outline)
             has_flags = has_flags or batch.continues is not None
         continues = self._continues(batches) if has_flags else None

@@ -22,7 +22,8 @@ from plait.ir.location import Location
 from plait.ir.primitives.maps import Mark
 from plait.ir.primitives.products import Densify
 from plait.ir.primitives.sources import Input
-from plait.ir.sizes import Shape, Symbol
+from plait.ir.sizes import Shape, Symbol, volume
+from plait.ir.sparse_products import ReshapeSparse
 from plait.ir.traversal import components, is_cycle, postorder
 from plait.ir.types import BATCH, FLOAT32, INDEX, NONE, Array, DType, Space, Storage, Type
 from plait.ir.value import Value
@@ -158,9 +159,10 @@ class Lowering:
         storage = Storage.SPARSE if form.is_sparse else Storage.DENSE
         self.arrays.append(None)
         with self.build.at(variable._location):
-            value = self.build.input(
-                Type(np.dtype(variable.dtype), input_space(variable.dynamic_axes), form.shape, storage)
-            )
+            # Sparse samples arrive flat, and stay so for a convolution, whose image has far more lines than entries.
+            shape = (volume(form.shape),) if form.is_sparse and len(form.shape) > 1 else form.shape
+            value = self.build.input(Type(np.dtype(variable.dtype), input_space(variable.dynamic_axes), shape, storage))
+            value = value if shape == form.shape else value.apply(ReshapeSparse(form.shape))
             self._record(variable, value.apply(Densify()) if form.is_sparse else value)
 
     def _record(self, variable: Variable, value: Value) -> None:

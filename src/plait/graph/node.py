@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from plait.graph.operation import Combine, Operation
@@ -25,6 +25,8 @@ class Block(Operation):
     name: str
     body: Node
     placeholders: tuple[Variable, ...]
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """They only describe the block: the body alone says what it computes."""
 
     @property
     def op_name(self) -> str:
@@ -39,7 +41,7 @@ class Block(Operation):
         return self.name
 
     def attributes(self) -> dict[str, Any]:
-        return {}
+        return dict(self.settings)
 
 
 class Node:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping, Sequence
+from types import FrameType
 from typing import Any
 
 from plait.graph.function import Function, as_variable
@@ -11,6 +13,7 @@ from plait.graph.node import Node
 from plait.graph.user_operation import UserDefined, running
 from plait.graph.variable import Variable
 from plait.ir.errors import GraphError, UnsupportedError, entry_point
+from plait.ir.location import NOWHERE, Location, is_internal
 
 
 class UserFunction(Function):
@@ -28,6 +31,7 @@ class UserFunction(Function):
     ) -> None:
         self.as_numpy, self._attributes = as_numpy, dict(attributes or {})
         self._own_node = Node(UserDefined(self), [as_variable(x) for x in inputs], name)
+        self._own_node.location = _where_made(self)
 
     # For subclasses to define
 
@@ -150,6 +154,14 @@ class UserFunction(Function):
         found = object.__new__(_Found)
         found._node = node
         return found
+
+
+def _where_made(function: UserFunction) -> Location:
+    """The line that called the subclass, and not its constructor's call of ours."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and (is_internal(frame) or frame.f_locals.get("self") is function):
+        frame = frame.f_back
+    return Location(frame.f_code.co_filename, frame.f_lineno) if frame else NOWHERE
 
 
 class _Found(Function):
