@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from plait.graph.axis import Axis
-from plait.graph.node import Node, sources
+from plait.graph.causes import causes, outermost
+from plait.graph.node import Node
 from plait.graph.operation import source_of
-from plait.graph.variable import Constant, Variable
+from plait.graph.variable import Constant, Stored, Variable
 from plait.ir.errors import AxisError, PlaitError
-from plait.ir.traversal import postorder
 
 _ORDINALS = ("first", "second", "third", "fourth")
 
@@ -48,30 +48,24 @@ def origin(variable: Variable) -> str:
     return f"the {variable._kind.value.lower()}{name} declared at {variable._location}{first_use}"
 
 
-def _operand_notes(node: Node) -> list[str]:
+def _operand_notes(node: Node, error: PlaitError) -> list[str]:
+    """Stored values have no dynamic axes, so they are never what an `AxisError` is about."""
     labels = ["operand"] if len(node.inputs) == 1 else [f"{ordinal} operand" for ordinal in _ORDINALS]
-    return [
-        f"{label}: {x.dtype.__name__ if x.dtype else 'shape'} {signature(x)}, {origin(x)}"
-        for label, x in zip(labels, node.inputs, strict=False)
-    ]
-
-
-def _axis_notes(node: Node) -> list[str]:
-    """Dynamic axes are declared on inputs, often far from where they clash."""
-    inputs: dict[Variable, None] = {}
-    for operand in node.inputs[:2]:
-        upstream = (x for x in postorder([operand], sources) if x.is_input and x._axes == operand._axes)
-        if (found := next(upstream, None)) is not None and found is not source_of(operand):
-            inputs[found] = None
-    return [f"the axes of {signature(x)} come from {origin(x)}" for x in inputs]
+    operands = list(zip(labels, node.inputs, strict=False))
+    if isinstance(error, AxisError):
+        operands = [(label, x) for label, x in operands if not isinstance(source_of(x), Stored)] or operands
+    traced, notes = causes(node, error), []
+    for label, x in operands:
+        notes.append(f"{label}: {x.dtype.__name__ if x.dtype else 'shape'} {signature(x)}, {origin(x)}")
+        if x in traced.setters and (cause := origin(traced.setters[x])) != origin(x):
+            notes.append(f"  which takes its {traced.aspect} from {cause.removeprefix('from ')}")
+    return notes
 
 
 def _layer_note(node: Node) -> list[str]:
-    """The outermost block is the one that the user applied."""
-    block = node.enclosing
-    while block is not None and block.enclosing not in (None, block):
-        block = block.enclosing
-    return [] if block is None else [f"in {titled(block)}, made at {block.location}"]
+    if (block := outermost(node)) is node:
+        return []
+    return [f"in {titled(block)}" + (f", made at {block.location}" if block.location != node.location else "")]
 
 
 @contextmanager
@@ -81,7 +75,6 @@ def blaming(node: Node) -> Iterator[None]:
         yield
     except PlaitError as error:
         if not error.notes:
-            error.notes = _layer_note(node) + _operand_notes(node)
-            error.notes += _axis_notes(node) if isinstance(error, AxisError) else []
+            error.notes = _layer_note(node) + _operand_notes(node, error)
         error.at = error.at or node.location
         raise
