@@ -66,6 +66,8 @@ class _Selector:
     def _unclaimed(self, number: int, name: str) -> Buffer:
         """A buffer that holds a node and is not already an input, an output or an update."""
         buffer = self._contiguous(number).buffer
+        if not buffer.type.is_dense:  # Only the host holds it, and never changes it.
+            return buffer
         if buffer.external or buffer in self.schedule.updates:
             buffer = self._copy(number)
         buffer.name = name

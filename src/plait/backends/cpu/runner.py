@@ -44,7 +44,9 @@ class CompiledProgram:
         self._layout.close(self._plan)
         self._output_types = [program[number].type for number in program.outputs]
         self._work = sum(task.space.rows * task.work for task in schedule.tasks())
-        self._has_host_tasks = any(isinstance(task, Host) for task in schedule.tasks())
+        self._needs_host = any(isinstance(task, Host) for task in schedule.tasks()) or not all(
+            type.is_dense for type in self._output_types
+        )
         self._first_command, self._run_alone = self._commands.address(0), driver_entry("run_alone", 3)
         self._frames: dict[Geometry, tuple[Frame, bool, list[tuple[int, ...]]]] = {}
 
@@ -71,8 +73,8 @@ class CompiledProgram:
         try:
             if arena.address != frame.arena_address:
                 frame.use_arena(arena.address)
-            if self._has_host_tasks:
-                external = dict(zip([*self.schedule.inputs, *self.schedule.outputs], [*inputs, *outputs], strict=True))
+            if self._needs_host:
+                external = dict(zip([*self.schedule.outputs, *self.schedule.inputs], [*outputs, *inputs], strict=True))
                 self._run_with_host(HostView(frame, arena, self._plan, external), together)
                 outputs = [external[buffer] for buffer in self.schedule.outputs]
             else:
