@@ -34,6 +34,10 @@ from plait.functional.checking import check_gradients
 from plait.functional.minimizing import Minimum, minimize
 from plait.functional.sampling import Samples, hmc
 from plait.functional.vectors import apply_with_vector, parameters_to_vector, vector_to_parameters
+from plait.fitting.fit import fit
+from plait.fitting.history import History
+from plait.logging.summaries import summary
+from plait import datasets
 from plait.ops.derivatives import gradient
 from plait import io as _io
 

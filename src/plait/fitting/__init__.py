@@ -1,0 +1,1 @@
+"""Training in one call. `plait` exports `fit` and `History`."""

@@ -1,0 +1,60 @@
+"""The examples run as scripts, outside the checkout, on small jobs."""
+
+import importlib.util
+import re
+import struct
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from support.processes import ROOT, run_python
+
+
+def last_numbers(name, folder, *arguments):
+    output = run_python(ROOT / "examples" / name, *arguments, cwd=folder)
+    return [float(number) for number in re.findall(r"\d+(?:\.\d+)?(?:e-\d+)?", output.splitlines()[-1])]
+
+
+def test_g2p_learns_saves_and_pronounces(tmp_path, monkeypatch, capsys):
+    spec = importlib.util.spec_from_file_location("g2p", ROOT / "examples" / "g2p.py")
+    g2p = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(g2p)
+    dictionary = {word: said for word, said in g2p.read_dictionary().items() if len(word) <= 4}
+    assert dictionary["read"] == {"R EH D", "R IY D"}
+    monkeypatch.setattr(g2p, "read_dictionary", dictionary.copy)
+    monkeypatch.setattr(g2p, "HIDDEN", 64)
+    monkeypatch.setattr(g2p, "BATCH", 32)
+    monkeypatch.setattr(sys, "argv", ["g2p.py", "--epochs", "2"])
+    monkeypatch.chdir(tmp_path)
+    g2p.main()
+    assert float(re.search(r"WER (\d+\.\d)%\n$", capsys.readouterr().out)[1]) < 60
+    assert run_python(spec.origin, "Bat", "tin", cwd=tmp_path).splitlines() == ["bat  B AE T", "tin  T IH N"]
+
+
+@pytest.mark.parametrize("method", ["lbfgs", "cg"])
+def test_the_autoencoder_reconstructs_its_samples(tmp_path, method):
+    first, last, _ = last_numbers("autoencoder.py", tmp_path, "--method", method)
+    assert first > 1 and last < 1e-4
+
+
+def test_image_to_image_improves_and_saves_its_pictures(tmp_path):
+    _, before, after = last_numbers("image_to_image.py", tmp_path, "--pictures", 328, "--epochs", 3)
+    assert after < before / 4
+    with Image.open(tmp_path / "denoised.png") as picture:
+        assert picture.size == (8 * 34 * 3, 4 * 34 * 3)
+
+
+def test_the_classifier_tells_bright_tops_from_bright_bottoms(tmp_path):
+    labels = np.arange(256, dtype=np.uint8) % 2
+    images = np.uint8(255 * np.eye(2)[labels].repeat(32, 1))
+    for stem in ("train", "t10k"):
+        (tmp_path / f"{stem}-images-idx3-ubyte").write_bytes(struct.pack(">4I", 0x803, 256, 8, 8) + images.tobytes())
+        (tmp_path / f"{stem}-labels-idx1-ubyte").write_bytes(struct.pack(">2I", 0x801, 256) + labels.tobytes())
+    assert last_numbers("fashion_mnist.py", tmp_path, "--data", ".") == [256, 100]
+
+
+def test_a_tuned_schedule_beats_the_constant_one(tmp_path):
+    constant, tuned = last_numbers("tune_schedule.py", tmp_path, "--steps", 6, "--rounds", 30)
+    assert tuned < 0.8 * constant
