@@ -151,6 +151,13 @@ def test_sparse_frames_reach_a_product_as_they_are(backend, monkeypatch, move):
     assert_close(*results)
 
 
+@pytest.mark.parametrize("fill", [0, 5])
+def test_a_delay_broadcasts_with_its_initial_state(backend, fill):
+    y = S.past_value(variable(()), C.constant(fill, (1, 2)))
+    assert y.shape == (1, 2)
+    assert_close(y.eval([np.array([1.0, 2.0])]), [[[[fill, fill]], [[1, 1]]]])
+
+
 def test_fractions_carry_over():
     c = S.input_variable(())
     assert_close(S.where(c).eval([np.array([1.5, 1.5, 0, 2, 0.5])]), [[0, 0, 1, 3, 3, 4]])

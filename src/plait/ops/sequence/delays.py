@@ -13,7 +13,8 @@ from plait.graph.operation import Operand, Operation
 from plait.graph.variable import Variable
 from plait.ir.errors import ShapeError, entry_point
 from plait.ir.selections import Adjoining
-from plait.ir.value import Value
+from plait.ir.value import Value, common_shape
+from plait.ops.broadcasting import broadcast_dims
 from plait.ops.leaves import alias
 from plait.ops.sequence.rules import expect_sequence, whole_number
 from plait.runtime.batches import Dims
@@ -42,13 +43,13 @@ class Delay(Operation):
         x, initial = operands
         initial.settle(x.shape)
         pairs = zip_longest(reversed(initial.shape), reversed(x.shape), fillvalue=1)
-        if any(given not in (1, needed) and min(given, needed) >= 0 for given, needed in pairs):
+        if any(given != needed and min(given, needed) > 1 for given, needed in pairs):
             bridge = f", or put a Dense({x.shape[0]}) between them" if len(x.shape) == 1 else ""
             raise ShapeError(
                 f"the initial state has shape {initial.shape}, but the state has shape {x.shape}",
                 hint=f"Make their sizes equal{bridge}.",
             )
-        return x.shape
+        return broadcast_dims(self.title, [x.shape, initial.shape])
 
     def seed_shape(self, *shapes: Dims | None) -> Dims | None:
         return shapes[1]
@@ -65,8 +66,8 @@ class Delay(Operation):
             is_continued, frame = carried
             initial = is_continued.select(frame, initial)
         if initial.constant == 0:
-            return x.shift(self.steps)
-        return has_frame(x, self.steps).select(x.shift(self.steps), initial).reshape(x.shape)
+            return x.shift(self.steps).broadcast_to(common_shape([x.shape, initial.shape]))
+        return has_frame(x, self.steps).select(x.shift(self.steps), initial)
 
 
 @dataclass(frozen=True)
