@@ -37,7 +37,7 @@ def test_a_seed_fixes_one_series(backend):
 
 def test_default_options_choose_the_type():
     with C.default_options(dtype=np.float64):
-        assert C.random.uniform(2).dtype == np.float64
+        assert C.random.uniform(2).dtype == C.sqrt(2.0).dtype == np.float64
 
 
 def test_dropout_acts_only_in_training(backend):

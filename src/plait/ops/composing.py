@@ -9,16 +9,18 @@ from collections.abc import Callable
 from typing import Any
 
 from plait.graph.cloning import make_block
+from plait.graph.defaults import resolve_default
+from plait.graph.dimensions import as_dtype
 from plait.graph.function import Function, apply, as_variable
 from plait.graph.operation import Combine, Operation
-from plait.graph.variable import Kind, Variable
+from plait.graph.variable import DEFAULT_DTYPE, Kind, Variable
 from plait.ir.errors import ArgumentError
 from plait.ir.types import FLOAT32
 
 
 def as_operand(x: Any) -> Variable:
-    """The only operand of an operation. With no variable to take a type from, plain data is float32."""
-    return as_variable(x, FLOAT32)
+    """The only operand of an operation. With no variable to take a type from, plain data gets the default one."""
+    return as_variable(x, as_dtype(resolve_default(None, "dtype", DEFAULT_DTYPE) or FLOAT32))
 
 
 def unary(operation: Operation, x: Any, name: str) -> Function:
