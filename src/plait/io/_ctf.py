@@ -111,14 +111,16 @@ class _TextReader(Reader):
         lengths = [np.bincount(sequence_of_line[samples.lines], minlength=len(firsts)) for samples in found.fields]
         places = _Places(self._file, text, found, lambda: self._count_lines_before(chunk))
         kept = np.ones(len(firsts), bool)
-        for line in np.flatnonzero(found.is_bad | ((found.id_kinds == NAME_ID) & (not self.settings.is_joined))):
+        for line in np.flatnonzero(
+            found.is_bad | ((found.id_kinds == NAME_ID) & (not self.settings.is_joined))
+        ).tolist():
             message, stream, hint = diagnose(places.text(line), self._by_field, self.settings.is_joined)
             self.settings.report(places.fault(line, message, stream, hint))
             kept[sequence_of_line[line]] = False
         columns = {}
         for stream, samples, counts in zip(self._by_field.values(), found.fields, lengths, strict=True):
             for sequence in np.flatnonzero(kept & (counts == 0)):
-                self.settings.report(places.missing_field(firsts[sequence], stream, anywhere=counts.any()))
+                self.settings.report(places.missing_field(firsts[sequence], stream, anywhere=bool(counts.any())))
             kept &= counts > 0
             columns[stream.field] = Column(self._rows(samples, stream, places), counts)
         keys = self._keys(chunk, text, found.starts[firsts]) if self.settings.is_joined else None
@@ -136,10 +138,10 @@ class _TextReader(Reader):
 
     def _rows(self, samples: Samples, stream: Declaration, places: _Places) -> Any:
         if stream.is_sparse:
-            return csr(samples.values.copy(), samples.columns.copy(), samples.starts.copy(), stream.width)
+            return csr(samples.values, samples.columns, samples.starts, stream.width)
         height = len(samples.lines)
         if len(samples.values) == height * stream.width:
-            return samples.values.reshape(height, stream.width).copy()
+            return samples.values.reshape(height, stream.width)
         counts = np.diff(samples.starts)
         for sample in np.flatnonzero((counts < stream.width) & ~places.found.is_bad[samples.lines])[:1]:
             text = f"the field {stream.field!r} has {counts[sample]} values, not {stream.width}; zeros are added"

@@ -24,9 +24,10 @@ _HASH_FACTOR = 0x100000001B3
 _FULL_MANTISSA, _HUGE = 10**17, 1 << 40
 _POWERS_OF_TEN = np.array([float(10**n) for n in range(309)])
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
-_FIELD_RECORD = _NAME, _WIDTH, _IS_SPARSE, _SAMPLES, _ENTRIES, _LAST_LINE = range(6)
+_NAME, _WIDTH, _IS_SPARSE, _SAMPLES, _ENTRIES, _LAST_LINE, _ADDRESSES = range(7)
+"""A field's record. It ends with the addresses of the arrays of its `Samples`."""
 _LINE_RECORD = _START, _ID, _ID_KIND, _IS_BAD = range(4)
-_ARRAYS = ("i8", "double", INT, INT, "i32", "i32", "float", "i32", INT)
+_ARRAYS = ("i8", "double", INT, INT, INT)
 
 
 class Field(NamedTuple):
@@ -60,21 +61,29 @@ def scan(text: bytes, fields: Sequence[Field]) -> Scan:
     assert text.endswith(b"\n")
     characters = np.frombuffer(text, np.uint8)
     # No array can overflow: a line ends with a control character, it holds a field at most once, and an entry
-    # is only stored if it has a digit and is followed by another character.
+    # is only kept if it has a digit and is followed by another character.
     most_lines, most_entries = int(np.count_nonzero(characters <= ord("\r"))) + 1, len(text) // 2 + 1
-    records = np.array([[_hash(x.name), x.width, x.is_sparse, 0, 0, -1] for x in fields], np.int64)
+    found = [_room(field, most_lines, most_entries) for field in fields]
+    records = np.array(
+        [
+            [_hash(field.name), field.width, field.is_sparse, 0, 0, -1, *(array.ctypes.data for array in samples)]
+            for field, samples in zip(fields, found, strict=True)
+        ],
+        np.int64,
+    )
     lines, line_count = np.empty((most_lines, len(_LINE_RECORD)), np.int64), np.zeros(1, np.int64)
-    owners, starts = np.empty((2, len(fields), most_lines), np.int32)
-    values, columns = (np.empty((len(fields), most_entries), dtype) for dtype in (np.float32, np.int32))
-    starts[:, 0] = 0
-    arrays = characters, _POWERS_OF_TEN, records, lines, owners, starts, values, columns, line_count
-    _native()(*(array.ctypes.data for array in arrays), len(text), len(fields), most_lines, most_entries)
-    found = [
-        Samples(owners[n, :samples], starts[n, : samples + 1], values[n, :entries], columns[n, :entries])
-        for n, (samples, entries) in enumerate(records[:, [_SAMPLES, _ENTRIES]])
-    ]
+    arrays = characters, _POWERS_OF_TEN, records, lines, line_count
+    _native()(*(array.ctypes.data for array in arrays), len(text), len(fields))
+    for samples, (count, entries, is_sparse) in zip(found, records[:, [_SAMPLES, _ENTRIES, _IS_SPARSE]], strict=True):
+        for array, size in zip(samples, (count, count + 1, entries, entries * is_sparse), strict=True):
+            array.resize(size, refcheck=False)  # Gives the rest back without a copy. Nothing else refers to it.
     lines = lines[: line_count[0]]
     return Scan(lines[:, _START], lines[:, _ID], lines[:, _ID_KIND], lines[:, _IS_BAD] != 0, found)
+
+
+def _room(field: Field, lines: int, entries: int) -> Samples:
+    columns = np.empty(entries * field.is_sparse, np.int32)
+    return Samples(np.empty(lines, np.int32), np.zeros(lines, np.int32), np.empty(entries, np.float32), columns)
 
 
 def _hash(name: bytes) -> int:
@@ -88,7 +97,7 @@ def _native() -> Callable[..., None]:
 
     module = Module()
     _Scanner(module).write_lines()
-    signature = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * len(_ARRAYS), *[ctypes.c_int64] * 4)
+    signature = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * len(_ARRAYS), *[ctypes.c_int64] * 2)
     return signature(link(module)["scan"])
 
 
@@ -104,11 +113,10 @@ class _Scanner:
     """Writes the function. Each `write_` method starts at the current character and stops after what it names."""
 
     def __init__(self, module: Module) -> None:
-        code = self.code = module.function("scan", [POINTER] * len(_ARRAYS) + [INT] * 4, exported=True)
+        code = self.code = module.function("scan", [POINTER] * len(_ARRAYS) + [INT] * 2, exported=True)
         arrays = [Pointer(address, element) for address, element in zip(code.parameters, _ARRAYS, strict=False)]
-        self.text, self.powers, self.fields, self.lines, self.owners, self.starts = arrays[:6]
-        self.values, self.columns, self.line_count = arrays[6:]
-        self.size, self.field_count, self.most_lines, self.most_entries = code.parameters[len(_ARRAYS) :]
+        self.text, self.powers, self.fields, self.lines, self.line_count = arrays
+        self.size, self.field_count = code.parameters[len(_ARRAYS) :]
         self.at, self.line, self.is_bad = self.integer(), self.integer(), Variable(code.term(0, "i1"))
         self._labels = itertools.count()
 
@@ -182,14 +190,17 @@ class _Scanner:
         name, kind = self.write_word(1)
         self.reject(kind.test("==", NO_ID))
         with self.code.loop(0, self.field_count) as number:
-            record = self.fields + number * len(_FIELD_RECORD)
+            record = self.fields + number * (_ADDRESSES + len(Samples._fields))
             with self.code.when(record[_NAME].test("==", name)):
                 self.reject(record[_LAST_LINE].test("==", self.line.get()))
                 with self.code.when(_not(self.is_bad.get())):
-                    self.write_sample(number, record)
+                    self.write_sample(record)
 
-    def write_sample(self, number: Term, record: Pointer) -> None:
-        values, columns = (array + number * self.most_entries for array in (self.values, self.columns))
+    def write_sample(self, record: Pointer) -> None:
+        owners, starts, values, columns = (
+            Pointer(record[_ADDRESSES + n].convert("inttoptr", POINTER), element)
+            for n, element in enumerate(("i32", "i32", "float", "i32"))
+        )
         width, first, is_sparse = record[_WIDTH], record[_ENTRIES], record[_IS_SPARSE].test("!=", 0)
         entry = self.integer(first)
         self.write_blanks()
@@ -200,13 +211,12 @@ class _Scanner:
                 self.step(_count(colon))
                 columns[entry.get()] = column.convert("trunc", "i32")
             values[entry.get()] = self.write_number()
-            self.reject(_not(self.sees(" \t|\r\n")) | (_not(is_sparse) & (entry.get() - first).test(">=", width)))
-            entry.set(entry.get() + _count(_not(self.is_bad.get())))
+            entry.set(entry.get() + 1)
             self.write_blanks()
-        sample = number * self.most_lines + record[_SAMPLES]
-        self.owners[sample] = self.line.get().convert("trunc", "i32")
-        self.starts[sample + 1] = entry.get().convert("trunc", "i32")
-        record[_SAMPLES], record[_ENTRIES], record[_LAST_LINE] = record[_SAMPLES] + 1, entry.get(), self.line.get()
+        self.reject(_not(is_sparse) & (entry.get() - first).test(">", width))
+        end, sample = self.is_bad.get().choose(first, entry.get()), record[_SAMPLES]
+        owners[sample], starts[sample + 1] = self.line.get().convert("trunc", "i32"), end.convert("trunc", "i32")
+        record[_SAMPLES], record[_ENTRIES], record[_LAST_LINE] = sample + 1, end, self.line.get()
 
     def write_whole_number(self) -> Term:
         total = self.integer()
@@ -218,7 +228,8 @@ class _Scanner:
 
     def write_sign(self) -> Term:
         is_negative = self.sees("-")
-        self.step(_count(self.sees("+-")))
+        with self.code.when(_not(self.sees_digit())):
+            self.step(_count(self.sees("+-")))
         return is_negative
 
     def write_digits(self, mantissa: Variable, exponent: Variable, places: int) -> Term:
@@ -234,15 +245,20 @@ class _Scanner:
     def write_number(self) -> Term:
         mantissa, exponent, is_negative = self.integer(), self.integer(), self.write_sign()
         has_digits = Variable(self.write_digits(mantissa, exponent, 0))
-        with self.code.when(self.sees(".")):
-            self.step()
-            has_digits.set(self.write_digits(mantissa, exponent, -1) | has_digits.get())
-        with self.code.when(self.sees("eE")):
-            self.step()
-            is_small, power = self.write_sign(), self.write_whole_number()
-            exponent.set(exponent.get() + is_small.choose(-power, power))
-        digits, power = mantissa.get().convert("sitofp", "double"), exponent.get()
-        scale = self.powers[power.at_least(-power).at_most(len(_POWERS_OF_TEN) - 1)]
-        value = power.test("<", 0).choose(digits / scale, digits * scale).convert("fptrunc", "float")
-        self.reject(_not(has_digits.get()) | value.test(">", _LARGEST_FLOAT))
-        return is_negative.choose(-value, value)
+        with self.code.when(_not(self.sees(" "))):
+            with self.code.when(self.sees(".")):
+                self.step()
+                has_digits.set(self.write_digits(mantissa, exponent, -1) | has_digits.get())
+            with self.code.when(self.sees("eE")):
+                self.step()
+                is_small, power = self.write_sign(), self.write_whole_number()
+                exponent.set(exponent.get() + is_small.choose(-power, power))
+            self.reject(_not(self.sees(" \t|\r\n")))
+        self.reject(_not(has_digits.get()))
+        size, power = Variable(mantissa.get().convert("sitofp", "float")), exponent.get()
+        with self.code.when(power.test("!=", 0)):
+            digits = mantissa.get().convert("sitofp", "double")
+            scale = self.powers[power.at_least(-power).at_most(len(_POWERS_OF_TEN) - 1)]
+            size.set(power.test("<", 0).choose(digits / scale, digits * scale).convert("fptrunc", "float"))
+            self.reject(size.get().test(">", _LARGEST_FLOAT))
+        return is_negative.choose(-size.get(), size.get())

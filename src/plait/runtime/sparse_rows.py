@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import sys
 from collections.abc import Sequence
 from functools import lru_cache
@@ -14,7 +13,7 @@ from plait.ir.errors import DataError
 from plait.ir.types import Array, DType
 
 LARGEST_INDEX = 2**31 - 1
-_SHAPES_KEPT, _TALLEST_KEPT = 64, 1 << 14
+_SHAPES_KEPT, _TALLEST_KEPT = 256, 1 << 13
 
 
 def is_sparse_matrix(data: object) -> bool:
@@ -37,7 +36,9 @@ def csr(values: Array, columns: Array, starts: Array, width: int) -> Any:
     if max(width, len(values)) > LARGEST_INDEX:
         raise DataError(f"a sparse batch may have at most {LARGEST_INDEX:,} columns, and as many entries")
     height = len(starts) - 1
-    matrix = copy.copy(_recent_empty(height, width)) if height <= _TALLEST_KEPT else _empty(height, width)
+    empty = (_recent_empty if height <= _TALLEST_KEPT else _empty)(height, width)
+    matrix = object.__new__(type(empty))
+    vars(matrix).update(vars(empty))
     matrix.data = np.ascontiguousarray(values)
     matrix.indices, matrix.indptr = np.ascontiguousarray(columns, np.int32), np.ascontiguousarray(starts, np.int32)
     return matrix
