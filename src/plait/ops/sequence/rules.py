@@ -30,7 +30,7 @@ def expect_sequence(title: str, axes: Axes, role: str = "operand") -> None:
     if len(axes) < 2:
         raise AxisError(
             f"{title} needs a sequence, and its {role} has no sequence axis",
-            hint="Declare the input with sequence.input_variable.",
+            hint="Declare the input with sequence.input_variable, and keep its frames (Recurrence, not Fold).",
         )
 
 
