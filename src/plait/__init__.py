@@ -1,6 +1,55 @@
-"""Plait: write any recurrence as plain arithmetic, and train it at the speed of a fused LSTM."""
+"""Plait: write any recurrence as plain arithmetic, and train it at the speed of a fused LSTM.
 
-# ruff: noqa
+The public names are those in `__all__`, here and in the modules that it lists. Everything else may change.
+"""
+
+# ruff: noqa: F403
+from plait import (
+    axis,
+    cntk_py,
+    core,
+    datasets,
+    debugging,
+    device,
+    eval,
+    initializer,
+    io,
+    layers,
+    learners,
+    logging,
+    losses,
+    metrics,
+    misc,
+    ops,
+    random,
+    train,
+    variables,
+)
+from plait.axis import *
+from plait.core import *
+from plait.default_options import (
+    default_options,
+    default_options_for,
+    default_override_or,
+    get_default_override,
+    get_global_option,
+    is_default_override,
+    set_global_option,
+)
+from plait.device import *
+from plait.eval import Evaluator
+from plait.fitting.fit import fit
+from plait.fitting.history import History
+from plait.formats import load_weights, save_weights
+from plait.functional.checking import check_gradients
+from plait.functional.minimizing import Minimum, minimize
+from plait.functional.sampling import Samples, hmc
+from plait.functional.transformations import grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp
+from plait.functional.vectors import apply_with_vector, parameters_to_vector, vector_to_parameters
+from plait.graph.dimensions import FREE as FreeDimension
+from plait.graph.dimensions import INFERRED as InferredDimension
+from plait.initializer import *
+from plait.io import INFINITELY_REPEAT, MinibatchData
 from plait.ir.errors import (
     ArgumentError,
     AxisError,
@@ -12,34 +61,90 @@ from plait.ir.errors import (
     ShapeError,
     UnsupportedError,
 )
-from plait.graph.dimensions import FREE as FreeDimension, INFERRED as InferredDimension
-from plait.ops import *
-from plait.ops import functions, sequence
-from plait.axis import *
-from plait.core import *
-from plait.default_options import *
-from plait.device import *
-from plait.eval import *
-from plait.initializer import *
 from plait.learners import *
+from plait.logging.summaries import summary
 from plait.losses import *
 from plait.metrics import *
-from plait.train import *
-from plait.variables import *
-from plait import cntk_py, debugging, io, layers, logging, misc, random
-from plait.formats import load_weights, save_weights
-from plait.train import distributed, trainer
-from plait.functional.transformations import grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp
-from plait.functional.checking import check_gradients
-from plait.functional.minimizing import Minimum, minimize
-from plait.functional.sampling import Samples, hmc
-from plait.functional.vectors import apply_with_vector, parameters_to_vector, vector_to_parameters
-from plait.fitting.fit import fit
-from plait.fitting.history import History
-from plait.logging.summaries import summary
-from plait import datasets
+from plait.ops import *
 from plait.ops.derivatives import gradient
-from plait import io as _io
+from plait.train import *
+from plait.train import distributed, trainer
+from plait.variables import *
 
-globals().update({name: getattr(_io, name) for name in ("INFINITELY_REPEAT", "MinibatchData") if hasattr(_io, name)})
 __version__ = "0.1.0"
+
+__all__ = [
+    "INFINITELY_REPEAT",
+    "ArgumentError",
+    "AxisError",
+    "DataError",
+    "Evaluator",
+    "FreeDimension",
+    "GradientError",
+    "GraphError",
+    "History",
+    "InferredDimension",
+    "MinibatchData",
+    "Minimum",
+    "NumericError",
+    "PlaitError",
+    "Samples",
+    "ShapeError",
+    "UnsupportedError",
+    "apply_with_vector",
+    "axis",
+    "check_gradients",
+    "cntk_py",
+    "core",
+    "datasets",
+    "debugging",
+    "default_options",
+    "default_options_for",
+    "default_override_or",
+    "device",
+    "distributed",
+    "eval",
+    "fit",
+    "get_default_override",
+    "get_global_option",
+    "grad",
+    "gradient",
+    "hessian",
+    "hmc",
+    "hvp",
+    "initializer",
+    "io",
+    "is_default_override",
+    "jacobian",
+    "jvp",
+    "layers",
+    "learners",
+    "load_weights",
+    "logging",
+    "losses",
+    "metrics",
+    "minimize",
+    "misc",
+    "ops",
+    "parameters_to_vector",
+    "random",
+    "save_weights",
+    "set_global_option",
+    "summary",
+    "train",
+    "trainer",
+    "value_and_grad",
+    "variables",
+    "vector_to_parameters",
+    "vjp",
+]
+__all__ += axis.__all__
+__all__ += core.__all__
+__all__ += device.__all__
+__all__ += initializer.__all__
+__all__ += learners.__all__
+__all__ += losses.__all__
+__all__ += metrics.__all__
+__all__ += ops.__all__
+__all__ += train.__all__
+__all__ += variables.__all__
