@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 import time
 from collections.abc import Iterable
@@ -50,7 +51,7 @@ class Tally:
         totals, started = self.now, self._started
         self.now = self.reported = Totals()
         self.summaries, self._started = self.summaries + 1, time.perf_counter()
-        return totals, round((self._started - started) * 1000)
+        return totals, math.ceil((self._started - started) * 1000)
 
 
 def average(total: float, count: float) -> float:

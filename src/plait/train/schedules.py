@@ -63,7 +63,7 @@ def as_count(size: Any, name: str) -> int:
     """A whole number, which scripts often compute as a float. None is 0."""
     if size is not None and not (isinstance(size, numbers.Real) and float(size) >= 0 and float(size).is_integer()):
         raise ArgumentError(f"{name} must be a whole number that is not negative, not {size!r}")
-    return 0 if size is None else math.floor(size)
+    return 0 if size is None else int(math.floor(size))
 
 
 def as_schedule(setting: Setting, minibatch_size: int | None = None, epoch_size: int | None = None) -> Schedule:

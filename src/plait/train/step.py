@@ -7,7 +7,7 @@ from typing import Any
 
 from plait.autodiff import vjp
 from plait.eval.criteria import counted_variable, total_of
-from plait.graph.evaluation import ready_to_differentiate
+from plait.graph.evaluation import observed_inputs, ready_to_differentiate
 from plait.graph.lowering import InputForm, Lowering
 from plait.graph.variable import Variable
 from plait.ir.primitives.sources import SizeOf
@@ -21,7 +21,8 @@ from plait.train.learner import Learner
 class TrainingStep:
     """Its first output holds the sums of the `criteria`, of which the first is the loss.
 
-    Then come `outputs`, and then the gradients for the learners that update in Python.
+    Then come `outputs`, and then the gradients for the learners that update in Python. Any further outputs are
+    there only so that a user function's `backward` runs even with no parameter beneath it.
     """
 
     def __init__(
@@ -36,17 +37,19 @@ class TrainingStep:
         context = Lowering([*criteria, *outputs], forms, training=True)
         self.samples = context[counted_variable(criteria[0])].space.rows
         self.output_types = [context[x].type for x in outputs]
-        copy = ready_to_differentiate(
-            context, [*(total_of(context, x) for x in criteria), *(context[x] for x in outputs)]
-        )
-        totals, results, build = copy.outputs[: len(criteria)], list(copy.outputs[len(criteria) :]), copy.build
+        observed = observed_inputs(criteria[0])
+        wanted = [*(total_of(context, x) for x in criteria), *(context[x] for x in (*outputs, *observed))]
+        copy = ready_to_differentiate(context, wanted)
+        build, copies = copy.build, iter(copy.outputs)
+        totals, results = [next(copies) for _ in criteria], [next(copies) for _ in outputs]
         # The optimized copy has the same inputs, so the context goes on to serve it.
         context.build, context.updates = build, copy.updates
 
         build.location = totals[0].node.location
         parameters = [parameter for learner in learners for parameter in learner._parameters]
-        values = vjp(build, [(totals[0], totals[0].full(1))], [context.array_input(x._array) for x in parameters])
-        gradients = dict(zip(parameters, values, strict=True))
+        wrt = [*(context.array_input(x._array) for x in parameters), *copies]
+        values = vjp(build, [(totals[0], totals[0].full(1))], wrt)
+        gradients = dict(zip(parameters, values, strict=False))
         # Where every sequence is empty, the gradients are zero. They must not be divided by zero.
         samples = build.apply(SizeOf(self.samples, FLOAT64)).map("max", 1)
         for learner in self.fused_learners:
@@ -54,5 +57,7 @@ class TrainingStep:
                 learner._build_update(context, [gradients[x] for x in learner._parameters], samples)
         results += [gradients[x] for learner in self.user_learners for x in learner._parameters]
         sums = concatenate([total.cast(FLOAT64).reshape([1]) for total in totals], 0)
-        self.run = Executable(build.finish([sums, *results], context.updates), recurring=True)
+        self.run = Executable(
+            build.finish([sums, *results, *values[len(parameters) :]], context.updates), recurring=True
+        )
         self.arrays: list[Any] = context.arrays[len(forms) :]
