@@ -104,3 +104,14 @@ def test_a_graph_ten_thousand_operations_deep(monkeypatch):
     model = P.Function(chain)(P.input_variable(1))
     assert model.eval([[2]]).tolist() == [[-2]]
     assert model.find_by_name("absent") is None
+
+
+def test_a_recurrence_needs_a_sequence_for_its_length():
+    with pytest.raises(P.GraphError, match="nothing gives its number of steps"):
+        close(lambda h: past(h) + 1).eval()
+
+
+def test_an_outer_cycle_closes_around_an_inner_one():
+    x = P.sequence.input_variable(1)
+    model = close(lambda outer: close(lambda inner: past(inner) + past(outer) + x) * 2)
+    assert model.eval([[[1], [0], [0]]])[0].ravel().tolist() == [2, 6, 18]

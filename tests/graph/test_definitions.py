@@ -216,3 +216,21 @@ def test_training_testing_and_restoring(tmp_path):
     assert (model.w.value, criterion.test((ONE, TEN)).metric) == (6.5, 12.25)
     criterion.restore(tmp_path / "model")
     assert model.w.value == 3
+
+
+def test_what_replaces_a_part_of_a_block_becomes_its_argument(tmp_path):
+    x, k = P.input_variable(1), P.input_variable(1)
+    w = P.parameter(1, 3)
+    inner = P.BlockFunction("Inner", "")(lambda x: P.element_times(x, w, name="product") + 1)
+    model = P.BlockFunction("Outer", "")(lambda x: 2 * inner(x))(x)
+    for old, expected in ((w, 202), (model.find_by_name("product", -1), 22)):
+        model.clone("share", {old: k * 1, x: x}).save(tmp_path / "model")
+        assert P.load_model(tmp_path / "model")(TEN, TEN) == expected
+
+
+def test_nesting_has_a_limit():
+    function = P.placeholder() + 1
+    with pytest.raises(P.GraphError, match="100 deep at most"):
+        for _ in range(101):
+            function = P.as_block(function, [(function.placeholders[0], P.placeholder())], "Wrapper")
+    assert function(P.input_variable(1))(ONE) == 2

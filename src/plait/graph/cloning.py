@@ -9,7 +9,7 @@ from typing import Any
 
 from plait.graph.describing import origin, signature
 from plait.graph.inference import infer_graph
-from plait.graph.node import Block, Node, leaves_under, nodes_under
+from plait.graph.node import Block, Node, leaves_under, nodes_under, producers
 from plait.graph.operation import Combine
 from plait.graph.variable import Constant, Parameter, Stored, Variable, new_uid
 from plait.ir.errors import GraphError, ShapeError
@@ -52,28 +52,50 @@ def outside_values(root: Node, parameters: Collection[Variable]) -> list[Variabl
     return list(dict.fromkeys(x for x in edge if x in outside and x not in inside))
 
 
+def _is_within(variable: Variable, block: Node) -> bool:
+    if isinstance(variable, Stored):
+        return variable in block.inputs[: len(block.inputs) - len(block.bindings)]
+    node = variable._node
+    while node is not None and node is not block:
+        node = node.enclosing
+    return node is block and variable._node is not block
+
+
 class _Cloner:
     def __init__(self, method: CloneMethod, substitutions: Mapping[Variable, Variable]) -> None:
         self._method, self._substituted, self.new = method, set(substitutions), dict(substitutions)
+        self._computed = [old for old, new in substitutions.items() if not isinstance(new, Stored) and old is not new]
 
     def clone(self, root: Node) -> Node:
-        def producers(node: Node) -> list[Node]:
+        def needed(node: Node) -> list[Node]:
             return [x._node for x in node.inputs if x._node is not None and x not in self._substituted]
 
         # All outputs exist before any input is connected, because a cycle reads a later node's.
-        copies = {node: self._unconnected(node) for node in postorder([root], producers)}
+        copies = {node: self._unconnected(node) for node in postorder([root], needed)}
         for node, twin in copies.items():
-            inputs = [self._variable(x) for x in node.inputs]
             if isinstance(block := twin.operation, Block):
-                inputs = [*_held_by(block.body, block.placeholders), *inputs[len(inputs) - len(block.placeholders) :]]
-            twin.connect(inputs)
+                arguments = [*(x for _, x in node.bindings), *self._passed_into(node)]
+                twin.connect([*_held_by(block.body, block.placeholders), *map(self._variable, arguments)])
+            else:
+                twin.connect([self._variable(x) for x in node.inputs])
         return copies[root]
 
+    def _passed_into(self, block: Node) -> list[Variable]:
+        """What replaces a variable inside a block, unless it is a stored value, becomes an argument of the block."""
+        return [x for x in self._computed if _is_within(x, block)]
+
+    def _block(self, node: Node, block: Block) -> Block:
+        outer = {x: self.new[x] for x in self._passed_into(node)}
+        inner = {x: Variable._unknown(x.name) for x in (*block.placeholders, *outer)}
+        self.new.update(inner)
+        is_replaced = any(x in outer for x in block.body.outputs)
+        body = self.clone(Node(Combine(), block.body.outputs) if is_replaced else block.body)
+        self.new.update(outer)
+        return Block(block.name, body, tuple(inner.values()), block.settings)
+
     def _unconnected(self, node: Node) -> Node:
-        operation = node.operation.for_clone()
-        if isinstance(operation, Block):
-            placeholders = tuple(self.new.setdefault(x, Variable._unknown(x.name)) for x in operation.placeholders)
-            operation = Block(operation.name, self.clone(operation.body), placeholders, operation.settings)
+        operation = node.operation
+        operation = self._block(node, operation) if isinstance(operation, Block) else operation.for_clone()
         twin = Node(operation, [], node.name, connected=False)
         twin.location, twin.state, twin.custom_attributes = (
             node.location,
@@ -108,20 +130,25 @@ class _Cloner:
         return twin
 
 
-def rewire(root: Node, substitutions: Mapping[Variable, Variable]) -> list[tuple[Node, list[Variable]]]:
-    """Make a graph read other variables, in place. Returns the nodes that changed, with their former inputs."""
-    nodes = postorder([root], lambda node: [x._node for x in node.inputs if x._node and x not in substitutions])
-    wiring = [(node, node.inputs) for node in nodes if any(x in substitutions for x in node.inputs)]
-    for node, inputs in wiring:
-        node.connect([substitutions.get(x, x) for x in inputs])
-    return wiring
+def rewire(root: Node, substitutions: Mapping[Variable, Variable]) -> None:
+    """Make a graph read other variables, in place."""
+    for node in postorder([root], lambda node: [x._node for x in node.inputs if x._node and x not in substitutions]):
+        if any(x in substitutions for x in node.inputs):
+            node.connect([substitutions.get(x, x) for x in node.inputs])
 
 
 def replace_placeholders(root: Node, substitutions: Mapping[Variable, Variable]) -> None:
-    """A replacement may be computed from its own placeholder, which closes a cycle. A failure changes nothing."""
-    wiring = rewire(root, substitutions)
+    """A replacement may be computed from its own placeholder, which closes a cycle. A failure changes nothing.
+
+    Only the part of the graph that is still open is visited, so a stack of recurrences is built in linear time.
+    """
+    wiring = [(node, node.inputs) for node in _open_nodes(root) if any(x in substitutions for x in node.inputs)]
+    for node, inputs in wiring:
+        node.connect([substitutions.get(x, x) for x in inputs])
+    nodes = _open_nodes(root)
+    closed = [x for node in nodes for x in node.inputs if x._node and x._node.is_closed]
     try:
-        infer_graph(root.outputs)
+        infer_graph(root.outputs, until=closed)
         for placeholder, replacement in substitutions.items():
             check_declared_shape(placeholder, replacement)
     except Exception:
@@ -129,6 +156,17 @@ def replace_placeholders(root: Node, substitutions: Mapping[Variable, Variable])
             node.connect(inputs)
         infer_graph(root.outputs)
         raise
+    readers: dict[Node, list[Node]] = {}
+    for node in nodes:
+        for producer in producers(node):
+            readers.setdefault(producer, []).append(node)
+    waiting = [node for node in nodes if any(x.is_placeholder for x in node.inputs)]
+    for node in set(nodes).difference(postorder(waiting, lambda node: readers.get(node, ()))):
+        node.is_closed = True
+
+
+def _open_nodes(root: Node) -> list[Node]:
+    return postorder([root], lambda node: [producer for producer in producers(node) if not producer.is_closed])
 
 
 def check_declared_shape(placeholder: Variable, replacement: Variable) -> None:

@@ -10,20 +10,20 @@ from typing import Any, ClassVar
 import numpy as np
 
 from plait.graph.cloning import CloneMethod, clone_graph, outside_values, replace_placeholders
-from plait.graph.defaults import resolve_default
+from plait.graph.defaults import default_override_or, resolve_default
 from plait.graph.describing import origin
 from plait.graph.dimensions import as_dtype
 from plait.graph.evaluation import BackwardState, Evaluator, arguments_of
 from plait.graph.inference import infer_node
-from plait.graph.node import Node, leaves_under
+from plait.graph.node import Node, placeholders_under
 from plait.graph.operation import Combine, Operation
 from plait.graph.signatures import bind, check_argument, input_for
 from plait.graph.structure import Structure
 from plait.graph.tracing import trace
 from plait.graph.upward import late
-from plait.graph.variable import DEFAULT_DTYPE, Constant, Variable, new_uid
+from plait.graph.variable import Constant, Variable, new_uid
 from plait.ir.errors import ArgumentError, GraphError, UnsupportedError, entry_point
-from plait.ir.types import FLOAT64, DType
+from plait.ir.types import DType
 from plait.runtime.batches import Batch
 from plait.runtime.devices import DeviceDescriptor, check_device
 from plait.runtime.values import Value
@@ -94,9 +94,9 @@ class Function(Structure):
     @entry_point
     def replace_placeholders(self, substitutions: Mapping[Any, Any]) -> Function:
         """Replace placeholders in this very graph, and return it. This is how a recurrence is closed."""
-        pairs, leaves = _variable_pairs(substitutions), set(leaves_under(self._node))
+        pairs, placeholders = _variable_pairs(substitutions), set(placeholders_under(self._node))
         for old in pairs:
-            if not (old.is_placeholder and old in leaves):
+            if old not in placeholders:
                 raise GraphError(
                     f"{old!r} is not a placeholder of this function",
                     notes=[f"it is {origin(old)}"],
@@ -273,6 +273,10 @@ class Function(Structure):
             hint="`plait explain MODEL` shows the kernels.",
         )
 
+    def _repr_html_(self) -> str:
+        html: str = late("logging.summaries").summary_html(self)
+        return html
+
     # Files and training, which higher layers implement
 
     @entry_point
@@ -407,13 +411,18 @@ def as_variables(operands: Any) -> tuple[Variable, ...]:
     )
 
 
+def _dtype_for_data(operands: Sequence[Any]) -> DType | None:
+    """Numbers and arrays take the variables' element type; without any, the default option's, or the arrays' own."""
+    types = [as_variable(x)._dtype for x in operands if isinstance(x, Variable | Function)]
+    if not types and (option := resolve_default(None, "dtype", default_override_or(None))) is not None:
+        return as_dtype(option)
+    types = types or [as_dtype(x.dtype) for x in operands if isinstance(x, np.ndarray)]
+    return max((x for x in types if x is not None), key=lambda x: x.itemsize, default=None)
+
+
 def apply(operation: Operation, *operands: Any, name: str = "") -> Function:
     """Add an operation to the graph, and check it as far as its operands are known."""
-    symbolic = [as_variable(x)._dtype for x in operands if isinstance(x, Variable | Function)]
-    concrete = [as_dtype(x.dtype) for x in operands if isinstance(x, np.ndarray)]
-    known = [dtype for dtype in symbolic or concrete if dtype is not None]
-    default = None if symbolic else as_dtype(resolve_default(None, "dtype", DEFAULT_DTYPE))
-    dtype = FLOAT64 if FLOAT64 in known else known[0] if known else default
+    dtype = _dtype_for_data(operands)
     node = Node(operation, [as_variable(x, dtype) for x in operands], name)
     if not isinstance(operation, Combine):
         infer_node(node)

@@ -89,7 +89,8 @@ def _infer_cycle(members: list[Variable]) -> None:
     rounds = len(delays) + _SPARE_ROUNDS
     _guess_cycle(members, outside, rounds)
     unknown_shapes = any(x._shape_is_guess for x in outside) or any(member._shape is None for member in members)
-    if _iterate(members, (unknown_shapes, any(x._axes_are_guess for x in outside)), rounds) or unknown_shapes:
+    unknown_axes = any(x._axes_are_guess for x in outside) or not any(x._axes for x in (*members, *outside))
+    if _iterate(members, (unknown_shapes, unknown_axes), rounds) or unknown_shapes:
         return
     _guess_cycle(members, outside, 1)  # Start again, to show the first change and not a late one.
     before = [x.shape for x in delays]

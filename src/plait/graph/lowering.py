@@ -251,12 +251,13 @@ class Lowering:
         for x in outside:
             if x._axes == state._axes:
                 return self._values[x].space
-        try:
-            return self.space_of(state.dynamic_axes)
-        except GraphError as error:
-            error.at = _place(state)
-            error.hint = "A recurrence that reads no sequence needs one for its length: use reconcile_dynamic_axes."
-            raise
+        if not state.has_sequence_axis() or state.dynamic_axes[1] not in self._spaces:
+            raise GraphError(
+                "this recurrence reads no sequence, so nothing gives its number of steps",
+                at=_place(state),
+                hint="Put its state on the axis of an input, with reconcile_dynamic_axes.",
+            )
+        return self.space_of(state.dynamic_axes)
 
 
 def _first_of_each_node(order: list[Variable]) -> list[Variable]:

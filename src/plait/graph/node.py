@@ -8,11 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 from plait.graph.operation import Combine, Operation
 from plait.graph.variable import Constant, Kind, Variable, checked_name, new_uid
+from plait.ir.errors import GraphError
 from plait.ir.location import user_location
 from plait.ir.traversal import postorder
 
 if TYPE_CHECKING:
     from plait.graph.function import Function
+
+_DEEPEST_NESTING = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,9 +63,14 @@ class Node:
         """The block whose body this node is in."""
         self.outputs: list[Variable] = []
         self.make_outputs()
+        self.nesting = 0
+        self.is_closed = False
+        """True once it is known that no placeholder is left beneath the node. Walks in search of one stop here."""
         if isinstance(operation, Block):
             for inner in nodes_under(operation.body):
-                inner.enclosing = inner.enclosing or self
+                inner.enclosing, self.nesting = inner.enclosing or self, max(self.nesting, inner.nesting + 1)
+            if self.nesting > _DEEPEST_NESTING:
+                raise GraphError(f"blocks may be nested {_DEEPEST_NESTING} deep at most", at=self.location)
         if connected:
             self.connect(inputs)
 
@@ -77,7 +85,7 @@ class Node:
         return output
 
     def connect(self, inputs: Sequence[Variable]) -> None:
-        self.inputs, operation = list(inputs), self.operation
+        self.inputs, self.is_closed, operation = list(inputs), False, self.operation
         if isinstance(operation, Combine):
             self.outputs = self.inputs
         elif isinstance(operation, Block):
@@ -116,17 +124,21 @@ def nodes_under(root: Node) -> list[Node]:
     return postorder([root], producers)
 
 
-def leaves_under(root: Node, *, stored_order: bool = False) -> list[Variable]:
+def leaves_under(root: Node, *, stored_order: bool = False, skip_closed: bool = False) -> list[Variable]:
     """A graph's inputs, placeholders, parameters and constants, in the order of a depth-first walk."""
 
     def children(item: Node | Variable) -> Iterable[Node | Variable]:
-        if isinstance(item, Variable):
+        if isinstance(item, Variable) or (skip_closed and item.is_closed):
             return ()
         inputs = item.inputs[::-1] if stored_order and item.operation.stored_reversed else item.inputs
         return [x._node or x for x in inputs]
 
     start: list[Node | Variable] = [root]
     return [item for item in postorder(start, children) if isinstance(item, Variable)]
+
+
+def placeholders_under(root: Node) -> list[Variable]:
+    return [x for x in leaves_under(root, skip_closed=True) if x.is_placeholder]
 
 
 def sources(variable: Variable) -> Sequence[Variable]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from plait.graph import search
 from plait.graph.defaults import get_global_option
-from plait.graph.node import Block, Node, leaves_under
+from plait.graph.node import Block, Node, leaves_under, placeholders_under
 from plait.graph.operators import Operators
 from plait.graph.records import VariableType
 from plait.graph.signatures import Signature
@@ -139,7 +139,8 @@ class Structure(Operators):
     @property
     def placeholders(self) -> tuple[Variable, ...]:
         """The placeholders that are not replaced yet."""
-        return tuple(dict.fromkeys(x for x in self.inputs if x.is_placeholder))
+        found = placeholders_under(self._node) if self._is_composite else self._node.inputs
+        return tuple(dict.fromkeys(x for x in found if x.is_placeholder))
 
     @property
     def parameters(self) -> tuple[Parameter, ...]:
@@ -223,7 +224,14 @@ class Structure(Operators):
     def __str__(self) -> str:
         is_one_operation = all(x is y for x, y in zip(self.inputs, self._node.inputs, strict=False))
         kind = self._node.operation.op_name if is_one_operation else "Composite"
-        arguments = ", ".join(f"{x.name}: {x._type}" if x.name else str(x._type) for x in self.signature)
+        arguments = ", ".join(f"{x.name}: {x._type}" if x.name else str(x._type) for x in map(_bound, self.signature))
         results = ", ".join(str(x._certain_type) for x in self.outputs)
         name = f"{self.name}: " if self.name else ""
         return f"{name}{kind}({arguments}) -> {results if len(self.outputs) == 1 else f'Tuple[{results}]'}"
+
+
+def _bound(variable: Variable) -> Variable:
+    """For a block's placeholder, the value that it stands for."""
+    while variable.is_placeholder and variable._alias is not None:
+        variable = variable._alias
+    return variable
