@@ -7,8 +7,11 @@ import re
 from pathlib import Path
 
 PAGE = Path(__file__).with_name("api.md")
-MODULES = """ops ops.functions ops.sequence variables axis core layers initializer losses metrics random learners train eval io
-    io.transforms datasets logging debugging device misc cntk_py""".split()  # noqa: SIM905
+MODULES = [
+    *("ops", "ops.functions", "ops.sequence", "variables", "axis", "core", "layers", "initializer", "losses"),
+    *("metrics", "random", "learners", "train", "eval", "io", "io.transforms", "datasets", "logging", "debugging"),
+    *("device", "misc", "cntk_py"),
+]
 INTRODUCTION = """\
 # API reference
 

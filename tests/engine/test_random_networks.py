@@ -13,6 +13,7 @@ from plait.compiler.options import PASSES, Options
 from support import differential
 from support.differential import PLAIN, assert_matches_reference, gradient, projected, run, tangent, training_step
 from support.random_networks import random_network
+from support.random_tensors import random_tensor_program
 
 SEEDS = range(*map(int, os.environ.get("PLAIT_TEST_SEEDS", "0:24").split(":")))
 
@@ -48,6 +49,13 @@ def test_training_step_matches(seed, backend, monkeypatch):
     assert_matches_reference(
         training_step(projected(random_network(seed, np.float64 if seed % 2 else np.float32))), backend
     )
+
+
+@pytest.mark.parametrize("seed", range(2 * SEEDS.start, 2 * SEEDS.stop))
+def test_views_and_reductions_match(seed):
+    network = random_tensor_program(seed)
+    assert_matches_reference(network, "cpu")
+    assert_matches_reference(training_step(projected(network)), "cpu")
 
 
 @pytest.mark.parametrize("seed", SEEDS[::6])

@@ -50,7 +50,7 @@ def random_value(rng, type, geometry):
     shape = geometry.array_shape(type)
     values = rng.normal(0, 0.7, shape)
     if type.space == NONE and len(type.shape) > 1:
-        values /= np.sqrt(shape[1])
+        values /= np.sqrt(max(shape[1], 1))
     if type.is_dense:
         return values.astype(type.dtype)
     return scipy.sparse.csr_matrix((values * (rng.random(shape) < 0.3)).reshape(-1, shape[-1]).astype(type.dtype))
