@@ -4,22 +4,20 @@ The public names are those in `__all__`, here and in the modules that it lists. 
 """
 
 # ruff: noqa: F403
+import importlib
+from typing import TYPE_CHECKING
+
 from plait import (
     axis,
     cntk_py,
     core,
-    datasets,
-    debugging,
     device,
     eval,
     initializer,
-    io,
-    layers,
     learners,
     logging,
     losses,
     metrics,
-    misc,
     ops,
     random,
     train,
@@ -38,18 +36,9 @@ from plait.default_options import (
 )
 from plait.device import *
 from plait.eval import Evaluator
-from plait.fitting.fit import fit
-from plait.fitting.history import History
-from plait.formats import load_weights, save_weights
-from plait.functional.checking import check_gradients
-from plait.functional.minimizing import Minimum, minimize
-from plait.functional.sampling import Samples, hmc
-from plait.functional.transformations import grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp
-from plait.functional.vectors import apply_with_vector, parameters_to_vector, vector_to_parameters
 from plait.graph.dimensions import FREE as FreeDimension
 from plait.graph.dimensions import INFERRED as InferredDimension
 from plait.initializer import *
-from plait.io import INFINITELY_REPEAT, MinibatchData
 from plait.ir.errors import (
     ArgumentError,
     AxisError,
@@ -62,7 +51,6 @@ from plait.ir.errors import (
     UnsupportedError,
 )
 from plait.learners import *
-from plait.logging.summaries import summary
 from plait.losses import *
 from plait.metrics import *
 from plait.ops import *
@@ -70,6 +58,44 @@ from plait.ops.derivatives import gradient
 from plait.train import *
 from plait.train import distributed, trainer
 from plait.variables import *
+
+if TYPE_CHECKING:
+    from plait import datasets, debugging, io, layers, misc
+    from plait.fitting.fit import fit
+    from plait.fitting.history import History
+    from plait.formats import load_weights, save_weights
+    from plait.functional.checking import check_gradients
+    from plait.functional.minimizing import Minimum, minimize
+    from plait.functional.sampling import Samples, hmc
+    from plait.functional.transformations import grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp
+    from plait.functional.vectors import apply_with_vector, parameters_to_vector, vector_to_parameters
+    from plait.io import INFINITELY_REPEAT, MinibatchData
+    from plait.logging.summaries import summary
+else:
+    # What a training script may never need is imported on first use, which keeps `import plait` quick.
+    _LATE = {
+        "fitting.fit": ("fit",),
+        "fitting.history": ("History",),
+        "formats": ("load_weights", "save_weights"),
+        "functional.checking": ("check_gradients",),
+        "functional.minimizing": ("Minimum", "minimize"),
+        "functional.sampling": ("Samples", "hmc"),
+        "functional.transformations": ("grad", "hessian", "hvp", "jacobian", "jvp", "value_and_grad", "vjp"),
+        "functional.vectors": ("apply_with_vector", "parameters_to_vector", "vector_to_parameters"),
+        "io": ("INFINITELY_REPEAT", "MinibatchData"),
+        "logging.summaries": ("summary",),
+    }
+
+    def __getattr__(name: str) -> object:
+        home = next((module for module, names in _LATE.items() if name in names), None)
+        if home is None and name not in __all__:
+            raise AttributeError(f"module 'plait' has no attribute {name!r}")
+        module = importlib.import_module(f"plait.{home or name}")
+        return globals().setdefault(name, getattr(module, name) if home else module)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
 
 __version__ = "0.1.0"
 

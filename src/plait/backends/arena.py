@@ -6,8 +6,7 @@ import math
 
 import numpy as np
 
-from plait.compiler.memory import ALIGNMENT
-from plait.ir.types import Array, DType
+from plait.ir.types import ALIGNMENT, Array, DType
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: DType) -> Array:

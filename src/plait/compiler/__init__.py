@@ -1,4 +1,4 @@
 """From a program to a schedule, for any back end. Private.
 
-`pipeline` lists the passes in order, and `options` their switches.
+`pipeline` and then `scheduling` list the passes in order, and `options` has their switches.
 """

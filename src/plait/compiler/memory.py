@@ -13,9 +13,8 @@ from plait.compiler.options import Options
 from plait.compiler.schedule import Schedule, tasks_of
 from plait.compiler.tasks import buffers_of
 from plait.ir.sizes import Extent, terms_of, typical
-from plait.ir.types import Array
+from plait.ir.types import ALIGNMENT, Array
 
-ALIGNMENT = 64
 _GAP = 3 * ALIGNMENT
 """Keeps buffers whose sizes are powers of two from competing for the same cache sets."""
 

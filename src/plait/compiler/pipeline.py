@@ -1,18 +1,13 @@
-"""The passes, in order."""
+"""The passes from program to program, in order."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
-from plait.compiler.in_place import commit_updates
 from plait.compiler.options import Options
-from plait.compiler.ordering import order_tasks
 from plait.compiler.passes.hoist import hoist_sums
 from plait.compiler.passes.products import expand_thin_products, merge_products, split_products
 from plait.compiler.passes.simplify import simplify
-from plait.compiler.schedule import Schedule
-from plait.compiler.selection import select_tasks
-from plait.compiler.storage import drop_unread_stores, shrink_buffers
 from plait.ir.errors import InvalidProgram
 from plait.ir.program import Program
 from plait.ir.verify import verify
@@ -43,14 +38,3 @@ def optimize(program: Program, options: Options) -> Program:
             except InvalidProgram as fault:
                 raise InvalidProgram(f"after the pass {name}: {fault}") from None
     return program
-
-
-def make_schedule(program: Program, options: Options, threads: int) -> Schedule:
-    """Turn an optimized program into loops, kernels and products over buffers."""
-    schedule = select_tasks(program, options, threads)
-    schedule.steps = order_tasks(schedule, options)
-    drop_unread_stores(schedule)
-    if options.runs("step-memory"):
-        shrink_buffers(schedule)
-    commit_updates(schedule, options)
-    return schedule

@@ -22,6 +22,9 @@ FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
 INDEX: DType = np.dtype(np.int32)
 
+ALIGNMENT = 64
+"""Bytes. Large arrays and all buffers start on a cache line."""
+
 
 class SpaceKind(enum.Enum):
     NONE = "one row, as a parameter has"

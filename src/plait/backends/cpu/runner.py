@@ -15,8 +15,8 @@ from plait.backends.cpu.threads import driver_entry, team, thread_count
 from plait.compiler.checking import check_schedule
 from plait.compiler.memory import MemoryPlan
 from plait.compiler.options import Options
-from plait.compiler.pipeline import make_schedule
 from plait.compiler.schedule import Schedule, tasks_of
+from plait.compiler.scheduling import make_schedule
 from plait.compiler.tasks import Host, Loop, MatrixTask
 from plait.ir.geometry import Geometry
 from plait.ir.loops import LoopPlan
