@@ -56,10 +56,9 @@ def main() -> None:
 
 @main.command()
 @click.argument("model", type=click.Path())
-@click.option("--all", "everything", is_flag=True, help="List every operation, not only the layers.")
-def info(model: str, everything: bool) -> None:
-    """Show a model's inputs, outputs, layers and parameters."""
-    click.echo(summary(load_model(model), everything))
+def info(model: str) -> None:
+    """Show a model's inputs, outputs, parameters and layers."""
+    click.echo(summary(load_model(model)))
 
 
 @main.command("eval")

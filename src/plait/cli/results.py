@@ -29,7 +29,7 @@ def chosen_outputs(model: Function, nodes: Sequence[str]) -> dict[str, Variable]
     for name in nodes:
         everything = [(node, y) for node in nodes_under(model._node) for y in node.outputs if y._node is node]
         if not (found := [y for node, y in everything if name in (node.name, node.uid, y.uid)]):
-            raise ArgumentError(f"the model has no node {name!r}", hint="`plait info --all` lists them.")
+            raise ArgumentError(f"the model has no node {name!r}", hint="`plait info` lists them.")
         variables += found
     variables = list(dict.fromkeys(variables))
     names = [re.sub(r"[^\w.-]", "_", printable(y.name)) for y in variables]
@@ -58,6 +58,7 @@ def print_results(outputs: Mapping[str, Variable], results: _Results) -> None:
     for result in results:
         columns = [_items(y, result[y]) for y in outputs.values()]
         lines = []
+        sequences: Sequence[Any]
         for sequences in itertools.zip_longest(*columns, fillvalue=()):
             number = next(numbers)
             for frames in itertools.zip_longest(*sequences):
@@ -91,7 +92,7 @@ def save_results(outputs: Mapping[str, Variable], results: _Results, path: Path)
             arrays[f"{name}.lengths"] = np.array([len(x) for x in items])
     with replacing(path) as file:
         if suffix == ".npy":
-            np.save(file, *arrays.values())
+            np.save(file, next(iter(arrays.values())))
             return
         # Not np.savez, whose own parameters would capture an output named "file".
         with zipfile.ZipFile(file, "w") as archive:

@@ -8,6 +8,7 @@ from contextlib import suppress
 import numpy as np
 
 from plait.formats import user_functions
+from plait.formats.anchors import without_anchors
 from plait.formats.codes import Op
 from plait.formats.files import damaged
 from plait.formats.operations import BLOCKS, READERS, WRITERS
@@ -40,7 +41,7 @@ def build_graph(model: StoredModel, file: str) -> Node:
     with interpreting():
         numbers = (re.search(r"\d{1,9}$", uid) for uid in [*model.leaves, *model.calls])
         reserve_uids(max((int(found[0]) for found in numbers if found), default=0))
-        root = _Builder(with_sums_apart(model), file).scope(model.root, 0)
+        root = _Builder(with_sums_apart(without_anchors(model)), file).scope(model.root, 0)
         infer_graph(root.outputs)
     return root
 
@@ -131,7 +132,8 @@ class _Builder:
             held = [x for x in leaves_under(body, stored_order=True) if x not in placeholders]
             if not all(x.is_placeholder for x in placeholders) or any(x.is_placeholder or x.is_input for x in held):
                 raise damaged(f"the arguments of {call.uid} are not the placeholders of its body")
-            return Node(Block(call.body.op_name, body, placeholders), [*held, *inputs], call.name)
+            settings = {key: value for key, value in call.attributes.items() if key != CUSTOM_ATTRIBUTES}
+            return Node(Block(call.body.op_name, body, placeholders, settings), [*held, *inputs], call.name)
         if call.op is Op.Combine:
             return Node(Combine(), inputs, call.name)
         if call.op not in READERS:
@@ -152,7 +154,7 @@ class _Builder:
             return None
         operands = [self._model.leaves[uid] for uid in body.placeholders]
         # A user's block may have any name, and then lacks the attributes or the operands that are expected.
-        with suppress(PlaitError, KeyError, IndexError, TypeError, ValueError):
+        with suppress(PlaitError, AttributeError, KeyError, IndexError, TypeError, ValueError):
             for operation in BLOCKS[body.op_name](Stored(call, self._model)):
                 written = WRITERS[type(operation)](operation, *operands)
                 if isinstance(written, Expansion) and is_block_of(written, self._model, body):

@@ -7,6 +7,7 @@ import itertools
 import numpy as np
 
 from plait.formats import user_functions
+from plait.formats.anchors import anchor, anchors_under
 from plait.formats.codes import Op
 from plait.formats.operations import WRITERS
 from plait.formats.records import CUSTOM_ATTRIBUTES, MOST_BLOCK_NESTING, Body, Call, Leaf, StoredModel, output_uid
@@ -77,8 +78,9 @@ class Recorder:
     def _scope(self, root: Node, depth: int) -> str:
         if depth > MOST_BLOCK_NESTING:
             raise UnsupportedError(f"cannot save blocks nested more than {MOST_BLOCK_NESTING} deep")
+        anchors = anchors_under(root)
         for node in nodes_under(root):
-            call = self._call(node, depth)
+            call = self._call(node, anchors[node], depth)
             call.name = node.name
             if node.custom_attributes:
                 call.attributes[CUSTOM_ATTRIBUTES] = dict(node.custom_attributes)
@@ -87,7 +89,7 @@ class Recorder:
             self.model.calls[call.uid] = call
         return self._uid(root)
 
-    def _call(self, node: Node, depth: int) -> Call:
+    def _call(self, node: Node, anchors: dict[int, Variable], depth: int) -> Call:
         operation, uid = node.operation, self._uid(node)
         if isinstance(operation, Block):
             return self._block(node, operation, depth)
@@ -103,6 +105,10 @@ class Recorder:
             if type(operation) not in WRITERS:
                 raise UnsupportedError(f"{operation.title} cannot be saved")
             operands = [self._describe(x, stored) for x, stored in zip(node.inputs, inputs, strict=True)]
+            for position, like in anchors.items():
+                call = anchor(self._new_uid("Anchor"), inputs[position], self._input(like))
+                self.model.calls[call.uid] = call
+                operands[position].uid, operands[position].axes = output_uid(call.uid), like._axes
             written = WRITERS[type(operation)](operation, *operands)
         dtype = node.outputs[0]._dtype or FLOAT32
         if isinstance(written, Expansion):

@@ -22,7 +22,8 @@ from plait.ir.types import DType
 _Payload = dict[str, Any]
 _INPUTS, _STATISTICS = ("InputValue", "SparseInputValue"), ("Mean", "InvStdDev")
 _LEAVES = (*_INPUTS, *_STATISTICS, "LearnableParameter", "DynamicAxis")
-_VARIANCE_SINCE = 13
+_VARIANCE_SINCE, _ASSUMED_MINIBATCH = 13, 16
+"""Earlier batch normalisation kept the inverse deviation, and counted minibatches."""
 
 
 def parse(data: bytes) -> StoredModel:
@@ -122,8 +123,12 @@ class _Converter:
             if node.kind not in (*_LEAVES, "OutputMultiplexer"):
                 self._add(self._call(node))
         read = {name for node in network.nodes.values() for name in node.inputs}
-        roots = sorted({*network.roots, *(network.nodes.keys() - read)})
-        outputs = [self._variable(name) for name in roots if network.nodes[name].kind not in _LEAVES]
+        ends = {
+            name for name in [*network.roots, *network.nodes.keys() - read] if network.nodes[name].kind not in _LEAVES
+        }
+        # Scripts pick outputs by position, so these are CNTK's: sorted by name, with the statistics among them.
+        ends |= {name for name, node in network.nodes.items() if node.kind in _STATISTICS}
+        outputs = [self._variable(name) for name in sorted(ends)]
         if not outputs:
             raise DataError("the network has no outputs")
         self.model.root = self._add(Call("Combine_", Op.Combine, outputs))
@@ -186,9 +191,10 @@ class _Converter:
                 kernel.shape = kernel.value.shape
         elif call.op is Op.BatchNormalization:
             if len(leaves) == 5:
-                call.inputs.append(self._constant(f"{call.uid}_count", node.payload["count"], node.dtype))
+                count = node.payload["count"] * (_ASSUMED_MINIBATCH if self._network.version < _VARIANCE_SINCE else 1)
+                call.inputs.append(self._constant(f"{call.uid}_count", count, node.dtype))
             for statistic in filter(None, leaves[3:]):
                 statistic.kind = Kind.CONSTANT
             if self._network.version < _VARIANCE_SINCE and (spread := leaves[4]) and spread.value is not None:
-                with np.errstate(divide="ignore"):
-                    spread.value = np.where(spread.value, spread.value**-2 - node.payload["epsilon"], 0)
+                with np.errstate(all="ignore"):  # Adding epsilon, not taking it off, is how CNTK converts these.
+                    spread.value = np.where(spread.value, spread.value**-2 + node.payload["epsilon"], 0)

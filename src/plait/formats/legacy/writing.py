@@ -62,7 +62,7 @@ def _transposition(stored: Stored) -> _Payload:
 def _convolution(stored: Stored) -> _Payload:
     if stored["groups"] != 1:
         raise _refusal("a convolution in groups")
-    window, kernel = stored["kernelShape"], stored["first_shape"] or ()
+    window, kernel = stored["kernelShape"], list(stored["first_shape"] or ())
     maps = kernel[0] if len(kernel) > len(window) else 1
     return {"window": window, "maps": (maps, *[1] * (len(window) - 1))}
 

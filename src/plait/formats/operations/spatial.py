@@ -12,6 +12,7 @@ from plait.formats.operations.table import Stored, Table
 from plait.formats.records import Leaf
 from plait.formats.terms import Expansion, Term, term
 from plait.graph.axis import Axis
+from plait.graph.dimensions import UNKNOWN_SHAPE
 from plait.graph.operation import Operation
 from plait.ir.errors import UnsupportedError
 from plait.ops.spatial.batch_norm import BatchNormalization
@@ -109,12 +110,19 @@ def _read_pooling(stored: Stored) -> Pooling:
     return Pooling(int(stored["poolingType"]), tuple(stored["poolingWindowShape"]), _read_sliding(stored), *flags)
 
 
+def _window(operation: Pooling | Unpooling, image: Leaf) -> Shape:
+    """CNTK spells out a window over the whole image as soon as it knows the size."""
+    if operation.window == UNKNOWN_SHAPE and image.shape and min(image.shape[1:], default=0) > 0:
+        return Shape(image.shape[1:])
+    return Shape(operation.window)
+
+
 def _write_pooling(operation: Pooling, x: Leaf) -> Term:
     return term(
         Op.Pooling,
         x,
         poolingType=int(operation.pooling_type),
-        poolingWindowShape=Shape(operation.window),
+        poolingWindowShape=_window(operation, x),
         ceilOutDim=operation.ceil_out_dim,
         includePad=operation.include_pad,
         **_write_sliding(operation.sliding),
@@ -122,7 +130,7 @@ def _write_pooling(operation: Pooling, x: Leaf) -> Term:
 
 
 def _write_unpooling(operation: Unpooling, pooled: Leaf, image: Leaf) -> Term:
-    settings = {"poolingType": int(operation.pooling_type), "unpoolingWindowShape": Shape(operation.window)}
+    settings = {"poolingType": int(operation.pooling_type), "unpoolingWindowShape": _window(operation, image)}
     return term(Op.Unpooling, pooled, image, **settings, **_write_sliding(operation.sliding))
 
 
