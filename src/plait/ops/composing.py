@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from plait.graph.cloning import make_block
@@ -27,12 +27,14 @@ def unary(operation: Operation, x: Any, name: str) -> Function:
     return apply(operation, as_operand(x), name=name)
 
 
-def block(op_name: str, body: Callable[..., Function], *operands: Any, name: str) -> Function:
+def block(
+    op_name: str, body: Callable[..., Function], *operands: Any, name: str, attributes: Mapping[str, Any] | None = None
+) -> Function:
     """`body` applied to the operands, shown and saved as one operation."""
     values = apply(Combine(), *operands).outputs
     placeholders = [Variable._make(Kind.PLACEHOLDER, dtype=value._dtype) for value in values]
     arguments = list(zip(placeholders, values, strict=True))
-    return Function._of(make_block(body(*placeholders)._node, arguments, op_name, name))
+    return Function._of(make_block(body(*placeholders)._node, arguments, op_name, name, attributes))
 
 
 def whole_number(value: Any, what: str, least: int | None = None) -> int:

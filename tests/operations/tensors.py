@@ -1,41 +1,13 @@
-"""Every differentiable operation against NumPy: its values, and its gradients by finite differences."""
-
-from dataclasses import dataclass
+"""The operations on the static axes of each sample, the losses and the random operations."""
 
 import numpy as np
-import pytest
+from operations.case import Case
 from scipy import special
 
 import plait as C
 
-BATCH_SIZE = 3
 M, V, T = (2, 3), (3,), (2, 3, 4)
 BATCH, ALL, NEW = C.Axis.default_batch_axis(), C.Axis.all_axes(), C.Axis.new_leading_axis()
-
-
-@dataclass
-class Case:
-    """`meaning` takes one sample of each operand, or if `whole` their batches. `shared` operands have no batch."""
-
-    build: object
-    meaning: object
-    shapes: tuple = (M,)
-    low: float = -2
-    high: float = 2
-    whole: bool = False
-    shared: tuple = ()
-
-    def data(self, rng):
-        return [
-            rng.uniform(self.low, self.high, shape if n in self.shared else (BATCH_SIZE, *shape))
-            for n, shape in enumerate(self.shapes)
-        ]
-
-    def expected(self, arrays):
-        if self.whole:
-            return np.asarray(self.meaning(*arrays), float)
-        samples = ([a if n in self.shared else a[row] for n, a in enumerate(arrays)] for row in range(BATCH_SIZE))
-        return np.array([self.meaning(*sample) for sample in samples], float)
 
 
 def pair(build, meaning, **settings):
@@ -62,6 +34,39 @@ def cross_entropy(x, y, axis):
     return special.logsumexp(x, axis, keepdims=keep) - (x * y).sum(axis, keepdims=keep)
 
 
+def either_half(x):
+    """Whether dropout keeps an element or not, this is its square."""
+    dropped = 2 - C.dropout(C.ones_like(x), 0.5, seed=1)
+    return (C.dropout(x * x, 0.5, seed=1) + dropped * x * x) / 2
+
+
+def nce(weights, biases, x):
+    return C.nce_loss(weights, biases, x, C.one_hot(ONE * 2, 3), np.array([0.25, 0.5, 0.25]), 3, False)
+
+
+def nce_meaning(weights, biases, x):
+    """All three classes are drawn, so each counts in proportion to its chance."""
+    scores, counts = weights @ x + biases[:, 0], 3 * np.array([0.25, 0.5, 0.25])
+    priors = np.log(counts)
+    return np.logaddexp(scores[2], priors[2]) - scores[2] + counts @ (np.logaddexp(scores, priors) - priors)
+
+
+def wave(*shape):
+    return np.sin(np.arange(np.prod(shape))).reshape(shape)
+
+
+def hierarchical(x):
+    of_label = C.hierarchical_softmax_layer(x, 5, 6, 2)[0]
+    for parameter in of_label.parameters:
+        parameter.value = wave(*parameter.shape)
+    return of_label
+
+
+def hierarchical_meaning(x):
+    return [special.softmax(x @ wave(3, 2) + wave(2))[1] * special.softmax(x @ wave(2, 3, 3)[1] + wave(2, 3)[1])[2]]
+
+
+ONE = C.constant(1, dtype=np.float64)
 IDS = np.array([[2, 0], [2, 1]])
 PATTERN = [(1, 0), (2, 1)]
 
@@ -122,24 +127,26 @@ CASES = {
     "reduce_l1": Case(C.reduce_l1, lambda a: abs(a).sum()),
     "reduce_l2": Case(lambda a: C.reduce_l2(a, 0, False), lambda a: np.linalg.norm(a, axis=0)),
     "reduce_sum_square": Case(C.reduce_sum_square, lambda a: (a * a).sum()),
-    "mean of batch": Case(lambda a: C.reduce_mean(a, [BATCH, 1], False), lambda a: a.mean((0, 2)), whole=True),
-    "min of batch": Case(lambda a: C.reduce_min(a, BATCH), lambda a: a.min(0), whole=True),
-    "product of batch": Case(lambda a: C.reduce_prod(a, BATCH), lambda a: a.prod(0), whole=True),
-    "log sum of all": Case(lambda a: C.reduce_log_sum_exp(a, ALL), special.logsumexp, whole=True),
+    "reduce_mean over the batch": Case(
+        lambda a: C.reduce_mean(a, [BATCH, 1], False), lambda a: a.mean((0, 2)), whole=True
+    ),
+    "reduce_min over the batch": Case(lambda a: C.reduce_min(a, BATCH), lambda a: a.min(0), whole=True),
+    "reduce_prod over the batch": Case(lambda a: C.reduce_prod(a, BATCH), lambda a: a.prod(0), whole=True),
+    "reduce_log_sum_exp over all axes": Case(lambda a: C.reduce_log_sum_exp(a, ALL), special.logsumexp, whole=True),
     "reshape": Case(lambda a: C.reshape(a, (2, -1), -2), lambda a: a.reshape(2, 2, 6), (T,)),
-    "squeeze": Case(C.squeeze, np.squeeze, ((1, 3, 1),)),
+    "squeeze": Case(C.squeeze, np.squeeze, ((1, 3, 1),), free=False),
     "squeeze one": Case(lambda a: C.squeeze(a, -1), lambda a: a[..., 0], ((1, 3, 1),)),
     "expand_dims": Case(lambda a: C.expand_dims(C.expand_dims(a, 0), NEW), lambda a: a[None, :, None]),
     "flatten": Case(lambda a: C.flatten(a, 2), lambda a: a.reshape(6, 4), (T,)),
     "transpose": Case(lambda a: C.transpose(a, (1, -1, 0)), lambda a: a.transpose(1, 2, 0), (T,)),
     "swapaxes": Case(lambda a: C.swapaxes(a, 0, -1), lambda a: a.swapaxes(0, 2), (T,)),
     "slice": Case(lambda a: C.slice(a, [1, 2], [1, 0], [0, 4], [1, -2]), lambda a: a[:, 1:, ::-2], (T,)),
-    "subscripts": Case(lambda a: a[-1, ..., [3, 0]][:, ::2], lambda a: a[-1:, ::2][..., [3, 0]], (T,)),
+    "slice by subscripts": Case(lambda a: a[-1, ..., [3, 0]][:, ::2], lambda a: a[-1:, ::2][..., [3, 0]], (T,)),
     "splice": pair(lambda a, b: C.splice(a, b, axis=0), lambda a, b: np.vstack([a, b]), shared=(1,)),
-    "stack": Case(lambda a, b: C.splice(a, b, axis=NEW), lambda a, b: np.stack([a, b]), (M, M)),
+    "splice on a new axis": Case(lambda a, b: C.splice(a, b, axis=NEW), lambda a, b: np.stack([a, b]), (M, M)),
     "pad": Case(lambda a: C.pad(a, PATTERN, C.CONSTANT_PAD, 7), lambda a: np.pad(a, PATTERN, constant_values=7)),
-    "reflect": Case(lambda a: C.pad(a, PATTERN, C.REFLECT_PAD), lambda a: np.pad(a, PATTERN, "reflect")),
-    "symmetric": Case(lambda a: C.pad(a, PATTERN, C.SYMMETRIC_PAD), lambda a: np.pad(a, PATTERN, "symmetric")),
+    "pad reflected": Case(lambda a: C.pad(a, PATTERN, C.REFLECT_PAD), lambda a: np.pad(a, PATTERN, "reflect")),
+    "pad symmetric": Case(lambda a: C.pad(a, PATTERN, C.SYMMETRIC_PAD), lambda a: np.pad(a, PATTERN, "symmetric")),
     "gather": Case(lambda a: C.gather(a, IDS, 1), lambda a: a.take(IDS, 1), (T,)),
     "gather shared": Case(lambda a: C.gather(a, IDS, 1), lambda a: a.take(IDS, 1), (T,), whole=True, shared=(0,)),
     "gather by data": Case(C.gather, lambda a, b: a[b.astype(int)], ((4, 2), M), low=0, high=4, shared=(0,)),
@@ -156,8 +163,8 @@ CASES = {
     "times_transpose each": Case(C.times_transpose, np.inner, (M, (4, 3))),
     "times_transpose vector": pair(C.times_transpose, lambda a, b: a @ b[:, None], shared=(0,)),
     "squared_error": pair(C.squared_error, lambda a, b: ((a - b) ** 2).sum()),
-    "cross_entropy": Case(C.cross_entropy_with_softmax, lambda a, b: cross_entropy(a, b, -1), (M, M)),
-    "cross_entropy whole": Case(
+    "cross_entropy_with_softmax": Case(C.cross_entropy_with_softmax, lambda a, b: cross_entropy(a, b, -1), (M, M)),
+    "cross_entropy_with_softmax over all axes": Case(
         lambda a, b: C.cross_entropy_with_softmax(a, b, None), lambda a, b: cross_entropy(a, b, None), (M, M)
     ),
     "binary_cross_entropy": pair(
@@ -166,62 +173,81 @@ CASES = {
         low=0.1,
         high=0.9,
     ),
-    "fmeasure": Case(C.fmeasure, lambda a, b: f_measure(a, b, None, 1), (M, M), low=0),
-    "fmeasure image": Case(lambda a, b: C.fmeasure(a, b, 2), lambda a, b: f_measure(a, b, (1, 2), 2), (T, T), low=0),
+    "fmeasure": Case(C.fmeasure, lambda a, b: f_measure(a, b, None, 1), (M, M), low=0, deferred=False),
+    "fmeasure image": Case(
+        lambda a, b: C.fmeasure(a, b, 2), lambda a, b: f_measure(a, b, (1, 2), 2), (T, T), low=0, deferred=False
+    ),
     "cosine_distance": Case(C.cosine_distance, lambda a, b: cosine(a.ravel(), b.ravel()), (M, M)),
-    "negative samples": Case(
+    "cosine_distance_with_negative_samples": Case(
         lambda a, b: C.cosine_distance_with_negative_samples(a, b, 2, 3),
         lambda a, b: np.stack([cosine(a, np.roll(b, -n, 0)) for n in (0, 2, 3, 4)], 1),
         (V, V),
         whole=True,
     ),
+    "alias": Case(C.alias, lambda a: a),
+    "cast": Case(lambda a: C.cast(a, np.float64), lambda a: a),
+    "gradient": Case(lambda a: C.gradient(C.sin(a) * a, a), lambda a: np.cos(a) * a + np.sin(a), deferred=False),
+    "one_hot": Case(lambda a: C.one_hot(a, 4, axis=0), lambda a: np.eye(4)[a.astype(int)].T, (V,), low=0, high=4),
+    "times sparse": Case(
+        lambda a, b: C.times(C.one_hot(a, 4), b),
+        lambda a, b: b[[0, 1], a.astype(int)].sum(0),
+        ((2,), (2, 4, 3)),
+        low=0,
+        high=4,
+        shared=(1,),
+    ),
+    "eye_like": Case(lambda a: C.eye_like(a, False), lambda a: np.eye(*a.shape), ((4,),), whole=True),
+    "classification_error": Case(
+        lambda a, b: C.classification_error(a, C.hardmax(b)), lambda a, b: [a.argmax() != b.argmax()], ((2,), (2,))
+    ),
+    "dropout": Case(either_half, lambda a: a**2, training=True),
+    "nce_loss": Case(nce, nce_meaning, ((3, 2), (3, 1), (2,)), shared=(0, 1), deferred=False),
+    # Draws are checked where they are certain. Their laws have tests of their own.
+    "random_sample": Case(
+        lambda a: C.times(C.random_sample(np.array([0, 1]) * ONE, 3, True), a), lambda a: a[[1, 1, 1]]
+    ),
+    "random_sample_inclusion_frequency": Case(
+        lambda a: C.random_sample_inclusion_frequency(a, 5, True),
+        lambda a: 5 * a / a.sum(),
+        (V,),
+        low=0,
+        whole=True,
+        shared=(0,),
+        values_only="the weights of a sampler get no gradient",
+    ),
+    "random.uniform": Case(lambda a: a * C.floor(C.random.uniform(V, np.float64, 3, 4)), lambda a: 3 * a),
+    "random.normal": Case(lambda a: a * C.random.normal(V, np.float64, 3, 0), lambda a: 3 * a),
+    "random.gumbel": Case(lambda a: a * C.random.gumbel(V, np.float64, 3, 0), lambda a: 3 * a),
+    "random.bernoulli": Case(lambda a: a * C.random.bernoulli(V, np.float64, 1), lambda a: a),
+    "random.uniform_like": Case(lambda a: a * C.floor(C.random.uniform_like(a, 3, 4)), lambda a: 3 * a),
+    "random.normal_like": Case(lambda a: a * C.random.normal_like(a, 3, 0), lambda a: 3 * a),
+    "random.gumbel_like": Case(lambda a: a * C.random.gumbel_like(a, 3, 0), lambda a: 3 * a),
+    "random.bernoulli_like": Case(lambda a: a * C.random.bernoulli_like(a, 1), lambda a: a),
+    "stop_gradient": Case(C.stop_gradient, lambda a: a, values_only="it exists to have none"),
+    "straight_through_impl": Case(C.straight_through_impl, np.sign, values_only="its gradient is a stand-in"),
+    "assign": Case(
+        lambda a: C.assign(C.parameter(M, dtype=np.float64), a),
+        lambda a: a,
+        whole=True,
+        shared=(0,),
+        values_only="no gradient flows through an assignment",
+    ),
+    "weighted_binary_cross_entropy": Case(
+        C.weighted_binary_cross_entropy,
+        lambda p, y, w: -(w / w.mean() * np.log(y * p + (1 - y) * (1 - p))).sum(),
+        ((1,), (1,), (1,)),
+        low=0.1,
+        high=0.9,
+        whole=True,
+        values_only="only its value is divided by the mean weight",
+    ),
+    "weighted_binary_cross_entropy with weights of one": Case(
+        lambda p, y: C.weighted_binary_cross_entropy(p, y, 1),
+        lambda p, y: -np.log(y * p + (1 - y) * (1 - p)).sum(),
+        ((1,), (1,)),
+        low=0.1,
+        high=0.9,
+        whole=True,
+    ),
+    "hierarchical_softmax_layer": Case(hierarchical, hierarchical_meaning, (V,), free=False, deferred=False),
 }
-
-
-def variables_for(case, free=False):
-    return [
-        C.input_variable(
-            (C.FreeDimension, *shape[1:]) if free and shape and n not in case.shared else shape,
-            np.float64,
-            needs_gradient=True,
-            dynamic_axes=[] if n in case.shared else [BATCH],
-        )
-        for n, shape in enumerate(case.shapes)
-    ]
-
-
-@pytest.mark.parametrize("name", CASES)
-def test_values_and_gradients(backend, name):
-    case, rng = CASES[name], np.random.default_rng(0)
-    variables, arrays = variables_for(case), case.data(rng)
-    function, expected = case.build(*variables), case.expected(arrays)
-    assert function.shape == expected.shape[len(function.dynamic_axes) :]
-
-    state, values = function.forward(dict(zip(variables, arrays, strict=True)), None, function.outputs)
-    np.testing.assert_allclose(values[function.output], expected, rtol=1e-9, atol=1e-12, strict=True)
-
-    weights = rng.normal(size=expected.shape)
-    gradients = function.backward(state, {function.output: weights}, variables)
-    for n, variable in enumerate(variables):
-        step = 1e-6 * rng.normal(size=arrays[n].shape)
-        ahead, behind = (case.expected([*arrays[:n], arrays[n] + d, *arrays[n + 1 :]]) for d in (step, -step))
-        change = (weights * (ahead - behind)).sum() / 2
-        assert (gradients[variable] * step).sum() == pytest.approx(change, rel=1e-5, abs=1e-13)
-
-
-@pytest.mark.parametrize("name", [name for name in CASES if name != "squeeze"])
-def test_values_with_a_free_dimension(name):
-    case = CASES[name]
-    variables, arrays = variables_for(case, free=True), case.data(np.random.default_rng(1))
-    found = case.build(*variables).eval(dict(zip(variables, arrays, strict=True)))
-    np.testing.assert_allclose(found, case.expected(arrays), rtol=1e-9, atol=1e-12, strict=True)
-
-
-@pytest.mark.parametrize("name", [name for name in CASES if not name.startswith("fmeasure")])
-def test_values_when_written_on_placeholders(name):
-    case = CASES[name]
-    variables, arrays = variables_for(case), case.data(np.random.default_rng(2))
-    slots = [C.placeholder() for _ in variables]
-    function = case.build(*slots).replace_placeholders(dict(zip(slots, variables, strict=True)))
-    found = function.eval(dict(zip(variables, arrays, strict=True)))
-    np.testing.assert_allclose(found, case.expected(arrays), rtol=1e-9, atol=1e-12, strict=True)
