@@ -61,9 +61,10 @@ class Schedule:
 
 def as_count(size: Any, name: str) -> int:
     """A whole number, which scripts often compute as a float. None is 0."""
-    if size is not None and not (isinstance(size, numbers.Real) and float(size) >= 0 and float(size).is_integer()):
+    is_number: bool = isinstance(size, numbers.Real)
+    if size is not None and not (is_number and size >= 0 and size % 1 == 0):
         raise ArgumentError(f"{name} must be a whole number that is not negative, not {size!r}")
-    return 0 if size is None else int(math.floor(size))
+    return int(size or 0)
 
 
 def as_schedule(setting: Setting, minibatch_size: int | None = None, epoch_size: int | None = None) -> Schedule:

@@ -19,7 +19,7 @@ from plait.train.learner import Learner
 
 
 class TrainingStep:
-    """Its first output holds the sums of the `criteria`, of which the first is the loss.
+    """Its first output holds the sum of the loss, the sum of the metric (or 0) and the number of samples.
 
     Then come `outputs`, and then the gradients for the learners that update in Python. Any further outputs are
     there only so that a user function's `backward` runs even with no parameter beneath it.
@@ -35,7 +35,7 @@ class TrainingStep:
         self.user_learners = [learner for learner in learners if isinstance(learner, UserLearner)]
         self.fused_learners = [learner for learner in learners if not isinstance(learner, UserLearner)]
         context = Lowering([*criteria, *outputs], forms, training=True)
-        self.samples = context[counted_variable(criteria[0])].space.rows
+        count = context[counted_variable(criteria[0])].space.rows
         self.output_types = [context[x].type for x in outputs]
         observed = observed_inputs(criteria[0])
         wanted = [*(total_of(context, x) for x in criteria), *(context[x] for x in (*outputs, *observed))]
@@ -50,13 +50,14 @@ class TrainingStep:
         wrt = [*(context.array_input(x._array) for x in parameters), *copies]
         values = vjp(build, [(totals[0], totals[0].full(1))], wrt)
         gradients = dict(zip(parameters, values, strict=False))
-        # Where every sequence is empty, the gradients are zero. They must not be divided by zero.
-        samples = build.apply(SizeOf(self.samples, FLOAT64)).map("max", 1)
+        samples = build.apply(SizeOf(count, FLOAT64))
         for learner in self.fused_learners:
             with build.at(learner._location):
-                learner._build_update(context, [gradients[x] for x in learner._parameters], samples)
+                # Where every sequence is empty, the gradients are zero. They must not be divided by zero.
+                learner._build_update(context, [gradients[x] for x in learner._parameters], samples.map("max", 1))
         results += [gradients[x] for learner in self.user_learners for x in learner._parameters]
-        sums = concatenate([total.cast(FLOAT64).reshape([1]) for total in totals], 0)
+        figures = totals[0], totals[1] if len(totals) > 1 else samples.full(0), samples
+        sums = concatenate([figure.cast(FLOAT64).reshape([1]) for figure in figures], 0)
         self.run = Executable(
             build.finish([sums, *results, *values[len(parameters) :]], context.updates), recurring=True
         )

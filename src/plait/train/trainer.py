@@ -61,7 +61,7 @@ class Trainer:
         self._feeders: dict[tuple[Variable, ...], Feeder] = {}
         self._steps: dict[object, TrainingStep] = {}
         self._revision = Revision.number
-        self._sums, self._samples = [0.0, 0.0], 0
+        self._loss_sum, self._metric_sum, self._samples = 0.0, 0.0, 0
         self._reported: dict[tuple[Learner, str], float] = {}
 
     @property
@@ -102,8 +102,8 @@ class Trainer:
         if device is not None:
             check_device(device)
         wanted = () if outputs is None else as_variables(outputs)
-        if type(arguments) is dict and not arguments and self._arguments:
-            self._sums, self._samples = [0.0, 0.0], 0
+        if isinstance(arguments, dict) and not arguments and self._arguments:
+            self._loss_sum, self._metric_sum, self._samples = 0.0, 0.0, 0
             return (False, dict.fromkeys(wanted)) if wanted else False
         if (feeder := self._feeders.get(wanted)) is None:
             feeder = self._feeders[wanted] = Feeder(
@@ -120,17 +120,18 @@ class Trainer:
             self._report_settings()
 
         results, geometry = step.run(inputs + step.arrays, situation.geometry)
-        self._sums, self._samples = results[0].tolist()[0], geometry.size(step.samples)
+        self._loss_sum, self._metric_sum, count = results[0].tolist()[0]
+        self._samples = samples = int(count)
         ends_sweep = _ends_sweep(arguments) if is_sweep_end is None else bool(is_sweep_end)
         has_updated = bool(step.fused_learners)
         for learner in step.fused_learners:
-            learner._count_update(self._samples, ends_sweep)
+            learner._count_update(samples, ends_sweep)
         if step.user_learners:
             gradients = iter(results[1 + len(wanted) :])
-            answers = [learner._take(gradients, self._samples, ends_sweep) for learner in step.user_learners]
+            answers = [learner._take(gradients, samples, ends_sweep) for learner in step.user_learners]
             has_updated |= any(answers)
         for writer in self._writers:
-            writer._count_training(self._samples, self._sums[0], sum(self._sums[1:], 0.0))
+            writer._count_training(samples, self._loss_sum, self._metric_sum)
         if not wanted:
             return has_updated
         batches = (as_batch(rows, type, geometry) for type, rows in zip(step.output_types, results[1:], strict=False))
@@ -148,14 +149,14 @@ class Trainer:
     @property
     def previous_minibatch_loss_average(self) -> float:
         """The last minibatch's loss for each sample. It is 0 if there was none, or an empty one."""
-        return self._sums[0] / (self._samples or 1)
+        return self._loss_sum / (self._samples or 1)
 
     @property
     @entry_point
     def previous_minibatch_evaluation_average(self) -> float:
         """The last minibatch's metric, divided by the loss's number of samples."""
         self._require_metric()
-        return average(self._sums[1], self._samples)
+        return average(self._metric_sum, self._samples)
 
     @property
     def previous_minibatch_sample_count(self) -> int:
