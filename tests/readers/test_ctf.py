@@ -67,7 +67,7 @@ def test_a_flat_stream_feeds_any_shape_of_its_size():
 
 
 def test_short_rows_are_padded_with_a_warning():
-    with pytest.warns(RuntimeWarning, match="data.ctf:2: the field 'x' has 1 values, not 2"):
+    with pytest.warns(RuntimeWarning, match=r"data.ctf:2: the field 'x' has 1 values, not 2"):
         assert read("|x 1 2 |y\n|x 3 |y\n|x |y")["x"] == [[[1, 2]], [[3, 0]], [[0, 0]]]
 
 
@@ -75,7 +75,7 @@ def test_short_rows_are_padded_with_a_warning():
 @pytest.mark.parametrize(
     ("line", "words"),
     [
-        ("1 |x 1 2 3 |y", "'x' has 3 values, but 2 fit"),
+        ("1 |x 1 2 3 |y", "'x' has 3 values, but its size is 2"),
         ("1 |x 0,5 2 |y", "'0,5' in the field 'x' is not a finite number"),
         ("1 |x nan 2 |y", "'nan'"),
         ("1 |x 1e 2 |y", "'1e'"),
@@ -128,10 +128,10 @@ def test_max_errors_skips_sequences_and_counts_each_fault_once(small_chunks):
     text = "".join(f"{n // 2} |x {'?' if n in (3, 31) else n}\n" for n in range(40))
     deserializer = CTFDeserializer(save("data.ctf", text), {"x": StreamDef("x", 1)})
     source = MinibatchSource(deserializer, max_sweeps=3, max_errors=2, randomization_window_in_chunks=1)
-    with pytest.warns(RuntimeWarning, match="data.ctf:(4|32): "):
+    with pytest.warns(RuntimeWarning, match=r"data.ctf:(4|32): "):
         found = source.next_minibatch(999)[source.streams.x].asarray()
     assert sorted(found.ravel()) == sorted([n for n in range(40) if n // 2 not in (1, 15)] * 3)
-    with pytest.raises(C.DataError, match="(?s)data.ctf:32: .*max_errors=1"):
+    with pytest.raises(C.DataError, match=r"(?s)data.ctf:32: .*max_errors=1"):
         read_all(C, deserializer, max_errors=1, trace_level=0)
 
 

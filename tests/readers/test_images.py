@@ -43,13 +43,13 @@ def test_forms_of_a_map(text):
     assert found == {"x": [[PLANES.tolist()], [(255 - PLANES).tolist()]], "x_class": [[[0, 0, 1]], [[1, 0, 0]]]}
 
 
-@pytest.mark.parametrize("line", ["7\t2\t{}\n", "\ufeff2\t{} \r\n\r\n", "2 {}\r"])
+@pytest.mark.parametrize("line", ["7\t2\t{}\n", "\ufeff2\t{} \r\n\r\n", "2 {}\r", '"2"\t"{}"\n'])
 def test_base64(line):
     Image.fromarray(RGB).save("a.png")
     text = line.format(base64.b64encode(Path("a.png").read_bytes()).decode()) * 2
     found = read_all(C, Base64ImageDeserializer(save("lines", text), streams()))
     assert found == {"x": [[PLANES.tolist()]] * 2, "x_class": [[[0, 0, 1]]] * 2}
-    with pytest.raises(C.DataError, match="lines:1: .*not Base64"):
+    with pytest.raises(C.DataError, match=r"lines:1: .*not Base64"):
         read_all(C, Base64ImageDeserializer(save("lines", "1\t???"), streams()))
 
 

@@ -136,7 +136,7 @@ def test_files_are_joined_by_key(small_chunks):
     with pytest.warns(RuntimeWarning, match="y lacks some sequences of x, such as '0'"):
         assert read_all(C, pair) == {"x": [[[n]] * 2 for n in range(2, 30, 2)], "y": [[[n]] for n in range(2, 30, 2)]}
     assert len(take(MinibatchSource(pair, trace_level=0), 5)) == 5
-    with pytest.raises(C.DataError, match="frame_mode needs .* the sequence '2' has 2 for 'x', 1 for 'y'"):
+    with pytest.raises(C.DataError, match=r"frame_mode needs .* the sequence '2' has 2 for 'x', 1 for 'y'"):
         read_all(C, pair, frame_mode=True, trace_level=0)
     with pytest.raises(C.DataError, match="two sequences have the key '1'"):
         read_all(C, [pair[0], deserializer("z", [1, 2, 1])])

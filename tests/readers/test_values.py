@@ -69,6 +69,7 @@ def test_sparse_samples_of_two_axes(backend):
         ((2, 3), np.ones((4, 6)), r"Reshape it to \(-1, 2, 3\)"),
         (11, np.arange(6), r"one_hot\(numbers, 11\)"),
         (2, np.ones((4, 3, 2)), "sequence.input_variable"),
+        (1, [np.array(2)], r"item 0 an array of shape \(\)"),
         (2, [A, B], "sequence.input_variable"),
         (2, C.Value.one_hot([[0, 1]], 2), "no sequence axis"),
         (2, [["1", "2"]], "real numbers, not str"),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any, BinaryIO
 
@@ -25,8 +25,9 @@ _LONGEST_SEQUENCE = 256 << 20
 _FIRST_LOOK, _NAMES_SHOWN = 1 << 12, 20
 _LINE = re.compile(rb"[^\r\n]*")
 _ID = re.compile(rb"[^ \t|\r\n]*")
-# A whole line, with its id, if it holds more than blanks and comments.
-_LINE_OF_DATA = re.compile(rb"[\r\n][ \t]*+([^ \t|\r\n]*+)[^|\r\n]*+(?:\|#[^|\r\n]*+)*+\|[^\r\n]*+(?=[\r\n])")
+# A whole line, with its id, if it holds more than blanks and comments and meets the condition that is put in.
+_LINE_OF_DATA = rb"[\r\n][ \t]*+%b([^ \t|\r\n]*+)[^|\r\n]*+(?:\|#[^|\r\n]*+)*+\|[^\r\n]*+[\r\n]"
+_HAS_ID, _HAS_OTHER_ID = rb"(?!\|)", rb"(?!0*+%b[ \t|])"
 
 
 @entry_point
@@ -62,37 +63,31 @@ class _TextReader(Reader):
         with file.open() as data:
             if not (size := data.seek(0, os.SEEK_END)):
                 raise DataError(f"{file.name} is empty")
-            self._has_ids = bool(next(self._ids(data, 0), (0, ""))[1])
+            self._has_ids = bool((first := self._find_line(data, 0)) and first[1])
             while self._bounds[-1] < size:
                 self._bounds.append(self._next_sequence(data, self._bounds[-1] + CHUNK_BYTES) or size)
         self.chunks = len(self._bounds) - 1
 
-    def _ids(self, data: BinaryIO, start: int) -> Iterator[tuple[int, str]]:
-        """The position and id of each line of data that begins after `start`, or at the start of the file."""
-        size, done = _FIRST_LOOK, 0
-        while True:
+    def _find_line(self, data: BinaryIO, start: int, condition: bytes = b"") -> tuple[int, bytes] | None:
+        """The position and id of the first line of data that meets a condition, after `start` unless that is 0."""
+        pattern, size = re.compile(_LINE_OF_DATA % condition), _FIRST_LOOK
+        while size <= _LONGEST_SEQUENCE:
             data.seek(start)
-            block = data.read(size)
-            before = b"" if start else b"\n"
-            text = before + _without_marks(block) + b"\n" * (len(block) < size)
-            for line in _LINE_OF_DATA.finditer(text, done):
-                done = line.end()
-                yield start + line.start() + 1 - len(before), normal_key(line[1].decode(errors="surrogateescape"))
+            block, before = data.read(size), b"" if start else b"\n"
+            if line := pattern.search(before + _without_marks(block) + b"\n" * (len(block) < size)):
+                return start + line.start() + 1 - len(before), line[1]
             if len(block) < size:
-                return
-            if (size := size * 4) > _LONGEST_SEQUENCE:
-                raise DataError(
-                    f"{self.title}: near byte {start:,} there is no end of a line or sequence "
-                    f"within the limit of {size >> 22} MiB"
-                )
+                return None
+            size *= 4
+        raise DataError(
+            f"{self.title}: the line or sequence at byte {start:,} is above the limit of {_LONGEST_SEQUENCE >> 20} MiB"
+        )
 
     def _next_sequence(self, data: BinaryIO, start: int) -> int | None:
-        first = ""
-        for position, key in self._ids(data, start):
-            if not self._has_ids or (first and key and key != first):
-                return position
-            first = first or key
-        return None
+        line = self._find_line(data, start, _HAS_ID if self._has_ids else b"")
+        if line and self._has_ids:
+            line = self._find_line(data, line[0], _HAS_ID + _HAS_OTHER_ID % re.escape(line[1].lstrip(b"0")))
+        return line[0] if line else None
 
     def _text(self, chunk: int) -> bytes:
         start, end = self._bounds[chunk : chunk + 2]

@@ -49,7 +49,9 @@ def _faults(line: bytes, streams: Mapping[bytes, Declaration], ids_may_be_names:
             for value in values:
                 yield from _value_faults(value, stream)
             if not stream.is_sparse and len(values) > stream.width:
-                yield Fault(f"the field {stream.field!r} has {len(values)} values, but {stream.width} fit", stream)
+                yield Fault(
+                    f"the field {stream.field!r} has {len(values)} values, but its size is {stream.width}", stream
+                )
 
 
 def _value_faults(word: bytes, stream: Declaration) -> Iterator[Fault]:

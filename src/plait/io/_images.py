@@ -249,7 +249,7 @@ class _Base64Reader(_ImageReader):
                     limit = f"a line must be shorter than {_LARGEST_FILE >> 20} MiB"
                     raise self._file.fault(number, NOT_TEXT if b"\0" in line else limit)
                 if len(parts := line.removeprefix(BYTE_ORDER_MARK).split()) in (2, 3):
-                    *key, label = (part.decode(errors="surrogateescape") for part in parts[:-1])
+                    *key, label = (part.strip(b'"').decode(errors="surrogateescape") for part in parts[:-1])
                     span = start + len(line.rstrip()) - len(parts[-1]), len(parts[-1])
                     yield _Entry(number, key[0] if key else None, label, span)
                 elif parts:
@@ -261,7 +261,7 @@ class _Base64Reader(_ImageReader):
     def _encoded(self, source: tuple[int, int]) -> bytes:
         with self._file.open() as file:
             file.seek(source[0])
-            text = file.read(source[1])
+            text = file.read(source[1]).strip(b'"')
         try:
             return base64.b64decode(text + b"=" * (-len(text) % 4), validate=True)
         except ValueError as cause:

@@ -20,6 +20,7 @@ from plait.runtime.sparse_rows import offsets, take_rows
 
 CHUNK_BYTES = 4 << 20
 _BYTES_KEPT_FOR_JOINING = 512 << 20
+_FAULTS_SHOWN = 100
 
 
 class Settings:
@@ -40,7 +41,7 @@ class Settings:
                 error.notes.append(f"max_errors={self._max_errors} has been used up by earlier faults")
             raise error from None
         self._forgiven.add(error.message)
-        self.warn(error.message, f"{error.message}; the sequence is skipped")
+        self.warn(min(len(self._forgiven), _FAULTS_SHOWN), f"{error.message}; the sequence is skipped")
 
     def warn(self, topic: object, message: str) -> None:
         """Warn once about each topic."""

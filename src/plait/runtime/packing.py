@@ -28,6 +28,8 @@ def pack(data: Any, shape: Dims, dynamic_axes: int, dtype: DType) -> Batch:
             return _pack_sequences(data, shape, dtype)
         if dynamic_axes == 1 and len(data) and _is_sparse(data[0]):
             return _pack_sequences(data, shape, dtype).refitted(shape, 1, dtype)
+        if dynamic_axes == 1 and len(data) and isinstance(data[0], np.ndarray) and data[0].ndim < len(shape):
+            raise misfit(shape, data[0].shape, "as item 0 an array")
     if _is_sparse(data):
         return rectangular(checked_copy([_matrix(data)], dtype), _sparse_dims(data, shape), shape, dynamic_axes)
     array = numbers(data)

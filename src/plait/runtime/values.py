@@ -196,20 +196,25 @@ class MinibatchData:
     """One stream's part of a minibatch, as a minibatch source returns it. It can be fed wherever a `Value` can."""
 
     def __init__(self, value: Value, num_sequences: int, num_samples: int, sweep_end: bool) -> None:
-        self.data: Value = value if isinstance(value, Value) else Value(value)
+        self._value = value if isinstance(value, Value) else Value(value)
+        self._sequences, self._samples, self.sweep_end = int(num_sequences), int(num_samples), bool(sweep_end)
+
+    @property
+    def data(self) -> Value:
         """The data itself."""
-        self.number_of_sequences, self.number_of_samples = int(num_sequences), int(num_samples)
-        self.sweep_end = bool(sweep_end)
+        return self._value
 
     @property
     def num_sequences(self) -> int:
         """The number of sequences."""
-        return self.number_of_sequences
+        return self._sequences
 
     @property
     def num_samples(self) -> int:
         """The number of samples in all the sequences together."""
-        return self.number_of_samples
+        return self._samples
+
+    number_of_sequences, number_of_samples = num_sequences, num_samples
 
     @property
     def end_of_sweep(self) -> bool:
@@ -240,7 +245,7 @@ class MinibatchData:
         return self.data.as_sequences(variable)
 
     def __len__(self) -> int:
-        return self.number_of_sequences
+        return self._sequences
 
     def __repr__(self) -> str:
         return f"MinibatchData(data={self.data!r}, samples={self.num_samples}, seqs={self.num_sequences})"
