@@ -98,3 +98,24 @@ def test_hierarchical_softmax(backend):
     np.testing.assert_allclose(of_groups.eval({x: data[x]}), groups, rtol=1e-5)
     np.testing.assert_allclose(np.stack([each.eval({x: data[x]}) for each in of_members], 1), labels, rtol=1e-5)
     np.testing.assert_allclose(of_label.eval(data).ravel(), labels.reshape(3, 6)[[0, 1, 2], [0, 5, 3]], rtol=1e-5)
+
+
+def test_a_changed_dropout_rate_is_checked_when_it_is_used():
+    x, data = C.input_variable(2), np.ones((1, 2), "f")
+    model = C.dropout(x, 0.5)
+    model.eval(data)
+    model.set_attribute("dropoutRate", 1.25)
+    with pytest.raises(C.ArgumentError, match=r"(?s)below 1, not 1\.25.*set_attribute"):
+        model.eval(data)
+    model.set_attribute("dropoutRate", 0.25)
+    assert model.eval(data).tolist() == [[1, 1]]
+
+
+@pytest.mark.parametrize("operation", [C.random_sample, C.random_sample_inclusion_frequency])
+def test_sampling_weights_with_a_batch_axis_must_be_replaced_before_use(operation):
+    weights = C.input_variable(3)
+    drawn = operation(weights, 2, True)
+    with pytest.raises(C.AxisError, match="one vector of weights"):
+        drawn.eval(np.ones((1, 3), "f"))
+    fixed = drawn.clone("share", {weights: C.constant([0, 1, 0])})
+    assert C.reduce_sum(fixed * C.constant([1, 10, 100])).eval() == 20

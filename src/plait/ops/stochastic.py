@@ -26,6 +26,11 @@ def chosen_seed(seed: int | None) -> int:
     return next_seed() if seed in (None, AUTOMATIC_SEED) else whole_number(seed, "a seed")
 
 
+def _check_rate(rate: float, hint: str = "") -> None:
+    if not 0 <= rate < 1:
+        raise ArgumentError(f"the dropout rate must be at least 0 and below 1, not {rate}", hint=hint)
+
+
 @dataclass(frozen=True)
 class Dropout(Operation):
     rate: float
@@ -33,14 +38,15 @@ class Dropout(Operation):
     settable: ClassVar = {"dropoutRate": "rate", "rngSeed": "seed"}
 
     def __post_init__(self) -> None:
-        if not 0 <= real_number(self.rate, "the dropout rate") < 1:
-            raise ArgumentError(f"the dropout rate must be at least 0 and below 1, not {self.rate}")
+        real_number(self.rate, "the dropout rate")
 
     def attributes(self) -> dict[str, Any]:
         return {"dropoutRate": self.rate, "rngSeed": self.seed, "rngOffset": 0}
 
     def lower(self, context: Lowering, *operands: Value) -> Value:
         (x,) = operands
+        # A schedule may step past 1 after its last epoch, so set_attribute takes any number, and use checks it.
+        _check_rate(self.rate, hint="The rate was changed with set_attribute, or was saved that way.")
         if not context.training or self.rate == 0:
             return x
         kept = random.uniform(context.random_key(self.seed), x.type).map("greater", self.rate)
@@ -68,9 +74,16 @@ class _Sampling(Operation):
         return count
 
     def axes(self, *operands: Axes) -> Axes:
-        if operands[0]:
-            raise AxisError(f"{self.title} needs one vector of weights, not one for each sample")
         return ()
+
+    def _vector(self, context: Lowering, weights: Value) -> Value:
+        """Checked only now, because a clone may yet replace an input that stands for the weights with a constant."""
+        if context.node.inputs[0].dynamic_axes:
+            raise AxisError(
+                f"{self.title} needs one vector of weights, not one for each sample",
+                hint="Give it a constant, or an input with dynamic_axes=[].",
+            )
+        return weights.reshape([weights.type.size])
 
     def needs_gradient(self, *operands: Variable) -> bool:
         return False
@@ -89,7 +102,7 @@ class RandomSample(_Sampling):
         return True
 
     def lower(self, context: Lowering, *operands: Value) -> Value:
-        weights = operands[0].reshape([operands[0].type.size])
+        weights = self._vector(context, operands[0])
         ids = weights.apply(DrawClasses(self.num_samples, self.allow_duplicates), context.random_key(self.seed))
         return ids.apply(Indicator(weights.shape[0])).apply(Densify())
 
@@ -102,13 +115,14 @@ class RandomSampleInclusionFrequency(_Sampling):
 
     def lower(self, context: Lowering, *operands: Value) -> Value:
         (weights,), counts = operands, ExpectedCounts(self.num_samples, self.allow_duplicates)
-        return weights.reshape([weights.type.size]).apply(counts).reshape(weights.shape)
+        return self._vector(context, weights).apply(counts).reshape(weights.shape)
 
 
 @entry_point
 def dropout(x: Any, dropout_rate: float = 0.0, seed: int | None = None, name: str = "") -> Function:
     """In training, zero each element with this probability and scale up the rest. Otherwise, `x`."""
-    return unary(Dropout(real_number(dropout_rate, "the dropout rate"), chosen_seed(seed)), x, name)
+    _check_rate(rate := real_number(dropout_rate, "the dropout rate"))
+    return unary(Dropout(rate, chosen_seed(seed)), x, name)
 
 
 @entry_point
