@@ -123,6 +123,28 @@ def test_an_interrupted_session_resumes_exactly(preserve_all, models, reader, tm
     assert capsys.readouterr().err == f"Restored the checkpoint {tmp_path / 'out' / 'saved'}\n"
 
 
+def test_a_user_source_drives_a_session():
+    class Counting(P.io.UserMinibatchSource):
+        stream, left = P.io.StreamInformation("n", 0, "dense", np.float32, (1,)), 5
+
+        def stream_infos(self):
+            return [self.stream]
+
+        def is_infinite(self):
+            return False
+
+        def next_minibatch(self, num_samples, number_of_workers, worker_rank, device=None):
+            size = min(num_samples, self.left)
+            self.left -= size
+            return (
+                {self.stream: P.io.MinibatchData(P.Value(np.ones((size, 1), "f")), size, size, False)} if size else {}
+            )
+
+    x, w, source = P.input_variable(1), P.parameter(1), Counting()
+    P.training_session(P.Trainer(None, x * w, P.sgd([w], 1)), source, 2, {x: source.stream}).train()
+    assert w.value == -3
+
+
 def test_a_criterion_trains_and_tests_itself(reader):
     run, by_hand = Regression("sgd"), Regression("sgd")
     criterion = P.combine([run.loss, run.metric])

@@ -23,9 +23,8 @@ def as_applied(given: Any, role: str) -> Function:
         )
     function = given if isinstance(given, Function) else apply(Combine(), given, name=given.name)
     if placeholders := [x for x in leaves_under(function._node) if x.is_placeholder]:
-        name = f" {placeholders[0].name!r}" if placeholders[0].name else ""
         raise GraphError(
-            f"the {role} has not been applied to an input: its placeholder{name} is unbound",
+            f"the {role} has not been applied to an input: it still has an unbound placeholder",
             notes=[f"the placeholder was made at {placeholders[0]._location}"],
             hint=f"Apply it first, as in z = {role}(x), and pass z.",
         )

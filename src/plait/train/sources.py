@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from plait import io
 from plait.eval.evaluator import Evaluator
 from plait.graph.function import Function, as_variable
 from plait.ir.errors import ArgumentError, DataError
@@ -15,6 +14,8 @@ NO_LIMIT = 2**63 - 1
 
 
 def is_source(data: object) -> bool:
+    from plait import io  # Imported on first use, which keeps `import plait` quick.
+
     return isinstance(data, io.MinibatchSource | io.UserMinibatchSource)
 
 
@@ -27,6 +28,8 @@ class BoundSource:
     """Gives minibatches as dicts from inputs to data. Data in memory follows the order of the criterion's arguments."""
 
     def __init__(self, data: Any, streams: Mapping[Any, Any] | None, criterion: Function | None) -> None:
+        from plait import io
+
         self.is_in_memory = not is_source(data)
         if self.is_in_memory:
             data, streams = _source_in_memory(as_streams(data), streams, criterion)
@@ -35,6 +38,8 @@ class BoundSource:
                 "a minibatch source needs model_inputs_to_streams", hint="Pass {x: source.streams.features, ...}."
             )
         self.source, self.streams = data, streams
+        self._worker = (1, 0, None) if isinstance(data, io.UserMinibatchSource) else ()
+        """The number of workers, the rank and the device, which only user sources take."""
         available = {stream.m_name: stream for stream in data.stream_infos()}
         if strangers := [x for x in streams.values() if getattr(x, "m_name", None) not in available]:
             name = getattr(strangers[0], "m_name", strangers[0])
@@ -43,8 +48,7 @@ class BoundSource:
         self._names = {key if isinstance(key, str) else as_variable(key): x.m_name for key, x in streams.items()}
 
     def next_minibatch(self, size: int) -> dict[Any, Any]:
-        position = (1, 0, None) if isinstance(self.source, io.UserMinibatchSource) else ()
-        data = {stream.m_name: x for stream, x in (self.source.next_minibatch(size, *position) or {}).items()}
+        data = {stream.m_name: x for stream, x in (self.source.next_minibatch(size, *self._worker) or {}).items()}
         return {key: data[name] for key, name in self._names.items()} if data else {}
 
     def require_end(self, purpose: str, remedy: str = "") -> None:
@@ -72,6 +76,8 @@ class BoundSource:
 def _source_in_memory(
     data: tuple[Any, ...], streams: Mapping[Any, Any] | None, criterion: Function | None
 ) -> tuple[Any, dict[Any, Any]]:
+    from plait import io
+
     if streams is not None:
         raise ArgumentError("data in memory has no streams to map: it follows the order of the criterion's arguments")
     if criterion is None:

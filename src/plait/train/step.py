@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 from plait.autodiff import vjp
 from plait.eval.criteria import counted_variable, total_of
@@ -12,10 +12,13 @@ from plait.graph.lowering import InputForm, Lowering
 from plait.graph.variable import Variable
 from plait.ir.primitives.sources import SizeOf
 from plait.ir.types import FLOAT64
-from plait.ir.value import concatenate
+from plait.ir.value import Value, concatenate
 from plait.runtime.executable import Executable
 from plait.train.custom_learners import UserLearner
 from plait.train.learner import Learner
+
+Condition: TypeAlias = Callable[[Sequence[Value], Sequence[Value], Value], Sequence[Value]]
+"""From all the parameters, their gradients and the number of samples, to the gradients that the learners get."""
 
 
 class TrainingStep:
@@ -31,6 +34,7 @@ class TrainingStep:
         outputs: Sequence[Variable],
         learners: Sequence[Learner],
         forms: Mapping[Variable, InputForm],
+        condition: Condition | None = None,
     ) -> None:
         self.user_learners = [learner for learner in learners if isinstance(learner, UserLearner)]
         self.fused_learners = [learner for learner in learners if not isinstance(learner, UserLearner)]
@@ -47,14 +51,15 @@ class TrainingStep:
 
         build.location = totals[0].node.location
         parameters = [parameter for learner in learners for parameter in learner._parameters]
-        wrt = [*(context.array_input(x._array) for x in parameters), *copies]
-        values = vjp(build, [(totals[0], totals[0].full(1))], wrt)
-        gradients = dict(zip(parameters, values, strict=False))
+        weights = [context.array_input(x._array) for x in parameters]
+        values = vjp(build, [(totals[0], totals[0].full(1))], [*weights, *copies])
         samples = build.apply(SizeOf(count, FLOAT64))
+        # Where every sequence is empty, the gradients are zero. They must not be divided by zero.
+        divisor, raw = samples.map("max", 1), values[: len(weights)]
+        gradients = dict(zip(parameters, condition(weights, raw, divisor) if condition else raw, strict=True))
         for learner in self.fused_learners:
             with build.at(learner._location):
-                # Where every sequence is empty, the gradients are zero. They must not be divided by zero.
-                learner._build_update(context, [gradients[x] for x in learner._parameters], samples.map("max", 1))
+                learner._build_update(context, [gradients[x] for x in learner._parameters], divisor)
         results += [gradients[x] for learner in self.user_learners for x in learner._parameters]
         figures = totals[0], totals[1] if len(totals) > 1 else samples.full(0), samples
         sums = concatenate([figure.cast(FLOAT64).reshape([1]) for figure in figures], 0)

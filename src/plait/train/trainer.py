@@ -21,7 +21,7 @@ from plait.runtime.devices import DeviceDescriptor, check_device
 from plait.runtime.values import MinibatchData
 from plait.train.distributed import DistributedLearner, local_learner
 from plait.train.learner import Learner
-from plait.train.step import TrainingStep
+from plait.train.step import Condition, TrainingStep
 
 if TYPE_CHECKING:
     from plait.formats.files import FilePath
@@ -57,6 +57,7 @@ class Trainer:
         leaves = dict.fromkeys(leaf for part in parts for leaf in leaves_under(part._node))
         _check_learners(self._learners, self._loss.output, leaves)
         self._arguments = [x for x in leaves if x.is_input]
+        self._condition: Condition | None = None
         self._histories = Histories()
         self._feeders: dict[tuple[Variable, ...], Feeder] = {}
         self._steps: dict[object, TrainingStep] = {}
@@ -115,7 +116,7 @@ class Trainer:
             self._revision, self._steps = Revision.number, {}
         if (step := self._steps.get(key := (id(situation.forms), *learners))) is None:
             forms = dict(zip(feeder.variables, situation.forms, strict=True))
-            step = self._steps[key] = TrainingStep(self._criteria, wanted, learners, forms)
+            step = self._steps[key] = TrainingStep(self._criteria, wanted, learners, forms, self._condition)
         if self._writers:
             self._report_settings()
 
@@ -145,6 +146,11 @@ class Trainer:
                     unit = f"{schedule.minibatch_size} samples" if schedule.minibatch_size else "minibatch"
                     for writer in self._writers:
                         writer.write(f"{name} per {unit}", value)
+
+    @property
+    def _sums(self) -> list[float]:
+        """The last minibatch's sum of the loss and, if there is one, of the metric."""
+        return [self._loss_sum, self._metric_sum][: len(self._criteria)]
 
     @property
     def previous_minibatch_loss_average(self) -> float:
