@@ -14,7 +14,7 @@ DEBIAN_FOLDER = Path("/usr/share/datasets/fashion-mnist")
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=DEBIAN_FOLDER, help="the folder of the four IDX files")
-    parser.add_argument("--epochs", type=int, default=4)
+    parser.add_argument("--epochs", type=int, default=8)
     arguments = parser.parse_args()
     try:
         train, test = (P.datasets.load_mnist(arguments.data, part) for part in ("train", "test"))

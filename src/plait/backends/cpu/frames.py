@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import weakref
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -68,7 +69,7 @@ class FrameLayout:
 class Frame:
     """The frame for one geometry. Calls with the same sizes reuse it, and rewrite only what has moved."""
 
-    def __init__(self, layout: FrameLayout, geometry: Geometry, inputs: int) -> None:
+    def __init__(self, layout: FrameLayout, geometry: Geometry, inputs: list[Buffer]) -> None:
         self._layout, self.geometry = layout, geometry
         self.words = layout.constants.copy()
         self.address = address_of(self.words)
@@ -78,8 +79,10 @@ class Frame:
             table = geometry.table(recipe)
             self.words[slot] = address_of(table if table.size else _NO_ROWS)
         self.offsets, self.arena_bytes = layout.plan.offsets(geometry.size)
-        self.arena_address = 0
-        self.bound: list[Any] = [_unbound] * inputs
+        self.arena_address, self._inputs = 0, inputs
+        # Only for the dense inputs that native code reads: the others may be on axes that do not exist yet.
+        self._input_sizes = [math.prod(geometry.array_shape(x.type)) if x in layout.slots else None for x in inputs]
+        self.bound: list[Any] = [_unbound] * len(inputs)
         """Weak references to the arrays whose addresses are in the frame."""
         self._held: dict[Buffer, Any] = {}
 
@@ -87,17 +90,14 @@ class Frame:
         self.words[self._layout.arena_slots] = address + self.offsets[self._layout.arena_places]
         self.arena_address = address
 
-    def bind_input(self, position: int, buffer: Buffer, value: Any) -> None:
-        type = buffer.type
-        if type.is_dense and value is not None:
-            # Native code checks no bounds, so nothing of the wrong size may get this far.
-            size = self.geometry.size(type.space.rows) * self.geometry.size(type.size)
-            if value.size != size or value.dtype != type.dtype or not value.flags.c_contiguous:
-                raise InvalidProgram(
-                    f"input {position} is {type} with {size} elements, and got {value.dtype}{value.shape}"
-                )
+    def bind_input(self, position: int, value: Any) -> None:
+        buffer, size = self._inputs[position], self._input_sizes[position]
+        is_array = size is not None and value is not None
+        # Native code checks no bounds, so nothing of the wrong size may get this far.
+        if is_array and (value.size != size or value.dtype != buffer.type.dtype or not value.flags.c_contiguous):
+            raise InvalidProgram(f"{buffer} is {buffer.type} with {size} elements, and got {value.dtype}{value.shape}")
         self.bind(buffer, value)
-        self.bound[position] = weakref.ref(value) if type.is_dense and value is not None else _unbound
+        self.bound[position] = weakref.ref(value) if is_array else _unbound
 
     def bind(self, buffer: Buffer, value: Any, first_line: int = 0) -> None:
         """Point a buffer that lives outside the arena at its value. A sparse one may start at a later line."""

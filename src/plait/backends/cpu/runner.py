@@ -55,7 +55,7 @@ class CompiledProgram:
             self._frames.pop(old, None)
         together = self._threads > 1 and geometry.size(self._work) >= WORK_WORTH_THREADS
         shapes = [geometry.array_shape(type) for type in self._output_types]
-        return Frame(self._layout, geometry, len(self.schedule.inputs)), together, shapes
+        return Frame(self._layout, geometry, self.schedule.inputs), together, shapes
 
     def __call__(self, inputs: Sequence[Any], geometry: Geometry) -> list[Any]:
         # A call takes its frame out of the cache, so that simultaneous calls never share one.
@@ -63,7 +63,7 @@ class CompiledProgram:
         frame, together, shapes = prepared
         for position, bound in enumerate(frame.bound):
             if bound() is not inputs[position]:
-                frame.bind_input(position, self.schedule.inputs[position], inputs[position])
+                frame.bind_input(position, inputs[position])
         outputs: list[Any] = []
         for buffer, shape in zip(self.schedule.outputs, shapes, strict=True):
             outputs.append(aligned_empty(shape, buffer.type.dtype) if buffer.type.is_dense else None)
