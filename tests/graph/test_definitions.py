@@ -198,8 +198,6 @@ def test_what_cannot_run_is_refused_by_name(tmp_path):
     assert (proxy.shape, proxy.root_function.attributes["customOp"]) == ((2,), "quantized")
     with pytest.raises(P.UnsupportedError, match="custom_proxy_op 'quantized'"):
         proxy.eval(ONE)
-    with pytest.raises(P.UnsupportedError, match="print_node_timing"):
-        proxy.print_node_timing()
     with pytest.raises(P.UnsupportedError, match="use_external_files_to_store_parameters"):
         proxy.save(tmp_path / "model", P.ModelFormat.CNTKv2, True)
 
@@ -234,3 +232,10 @@ def test_nesting_has_a_limit():
         for _ in range(101):
             function = P.as_block(function, [(function.placeholders[0], P.placeholder())], "Wrapper")
     assert function(P.input_variable(1))(ONE) == 2
+
+
+def test_display(capsys):
+    model = scaling("<tripled>")(P.input_variable(1))
+    model.print_node_timing()
+    assert capsys.readouterr().out == ""
+    assert "&lt;tripled&gt;" in model._repr_html_()

@@ -267,11 +267,7 @@ class Function(Structure):
         return (_only_or_all(gradients), _only_or_all(values)) if values else _only_or_all(gradients)
 
     def print_node_timing(self) -> None:
-        """Refused: operations are fused into kernels, so none has a time of its own."""
-        raise UnsupportedError(
-            "print_node_timing: operations are fused into kernels, so none has a time of its own",
-            hint="`plait explain MODEL` shows the kernels.",
-        )
+        """Prints nothing: operations are fused, so none has a time of its own."""
 
     def _repr_html_(self) -> str:
         html: str = late("logging.summaries").summary_html(self)
