@@ -33,8 +33,13 @@ def random_case(seed):
     return image, kernel, tuple(strides), [bool(pad) for pad in rng.integers(0, 2, rank)], tuple(dilation), groups
 
 
-@pytest.mark.parametrize("seed", range(12))
-def test_convolution_matches_its_definition(backend, seed):
+@pytest.fixture(params=["patches", "offsets"])
+def method(request, monkeypatch):
+    monkeypatch.setattr(correlation, "_suits_patches", lambda windows: request.param == "patches")
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_convolution_matches_its_definition(backend, method, seed):
     image, kernel, strides, pads, dilation, groups = random_case(seed)
     x = double_input(image.shape[1:2] + ((P.FreeDimension,) * len(strides) if seed % 3 == 0 else image.shape[2:]))
     y = P.convolution(
@@ -45,8 +50,8 @@ def test_convolution_matches_its_definition(backend, seed):
     assert_gradients(y, {x: image})
 
 
-@pytest.mark.parametrize("seed", range(20, 24))
-def test_transposed_convolution_is_the_adjoint(backend, seed):
+@pytest.mark.parametrize("seed", range(20, 23))
+def test_transposed_convolution_is_the_adjoint(backend, method, seed):
     image, kernel, strides, pads, dilation, _ = random_case(seed)
     image, kernel = image[:, :2], kernel[:3]
     forward = np.array([convolved(each, kernel, strides, pads, dilation) for each in image])
@@ -96,7 +101,7 @@ def test_an_inferred_kernel_covers_the_channels():
 
 
 @pytest.mark.parametrize("stride", [1, 2])
-def test_explicit_padding(backend, stride):
+def test_explicit_padding(backend, method, stride):
     rng = np.random.default_rng(0)
     image, kernel, x = rng.normal(size=(2, 5, 6)), rng.normal(size=(3, 2, 3, 2)), double_input((2, 5, 6))
     sliding = Sliding((2, stride, stride), (False,), lower_pad=(0, 4, 0), upper_pad=(0, 1, 3))
@@ -193,3 +198,20 @@ def test_mistakes_are_explained(kernel, settings, error, message):
 def test_an_impossible_output_shape_is_explained():
     with pytest.raises(ShapeError, match=r"takes an image of \(3, 7, 7\)"):
         P.convolution_transpose(P.parameter((3, 4, 3, 3)), P.input_variable((3, 6, 7)), 2, output_shape=(4, 13, 14))
+
+
+def test_a_recurrent_state_may_be_convolved(backend):
+    rng = np.random.default_rng(0)
+    kernel, frames = rng.normal(size=(2, 2, 3)), rng.normal(size=(3, 2, 5))
+    x, weights = P.sequence.input_variable((2, 5), np.float64), P.parameter(init=kernel)
+    state = P.placeholder((2, 5), x.dynamic_axes)
+    mixed = P.convolution(weights, P.sequence.past_value(state), auto_padding=[False, True])
+    y = P.pooling(x + mixed, P.MAX_POOLING, 2, auto_padding=[True])
+    y.replace_placeholders({state: y.output})
+    expected = np.zeros((2, 5))
+    for frame in frames:
+        total = frame + convolved(expected, kernel, (1,), (True,))
+        expected = np.maximum(total, total[:, [1, 2, 3, 4, 4]])
+    data = {x: [frames, frames[:1]]}
+    np.testing.assert_allclose(y.eval(data)[0][-1], expected)
+    assert_gradients(y * 0.1, data)

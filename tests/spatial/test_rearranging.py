@@ -12,6 +12,7 @@ IMAGES = np.random.default_rng(0).normal(size=(2, 8, 6, 10))
 def test_depth_and_space_are_traded(shape):
     x = double_input(shape)
     spread = P.depth_to_space(x, 2)
+    assert spread.root_function.attributes == {"blockSize": 2}
     expected = np.zeros((2, 2, 12, 20))
     for i, j, c in np.ndindex(2, 2, 2):
         expected[:, c, i::2, j::2] = IMAGES[:, (i * 2 + j) * 2 + c]

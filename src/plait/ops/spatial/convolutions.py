@@ -10,9 +10,10 @@ from plait.graph.dimensions import INFERRED
 from plait.graph.function import Function, apply
 from plait.graph.operation import Operation
 from plait.ir.errors import ArgumentError, ShapeError, UnsupportedError, entry_point
+from plait.ops.composing import block, whole_number
 from plait.ops.shapes import reshape
-from plait.ops.spatial.composing import block, known_shape
 from plait.ops.spatial.filters import UNSPECIFIED, Convolution, ConvolutionTranspose
+from plait.ops.spatial.operands import known_shape
 from plait.ops.spatial.sequential import SequenceConvolution
 from plait.ops.spatial.windows import Sliding, flags, whole_numbers
 from plait.runtime.batches import Dims
@@ -77,7 +78,7 @@ def convolution(
     """
     sliding = _settings(strides, sharing, auto_padding, dilation, reduction_rank)
     kernel, image = known_shape(convolution_map), known_shape(operand)
-    (groups,), rank = whole_numbers("groups", [groups]), _rank(kernel, image, reduction_rank, sequential)
+    groups, rank = whole_number(groups, "groups", 1), _rank(kernel, image, reduction_rank, sequential)
     if kernel is None or rank is None:
         if sequential or not reduction_rank:
             raise _unrelated("convolution", kernel, image)
@@ -85,7 +86,7 @@ def convolution(
     window = kernel[-rank:] if reduction_rank else (1, *kernel[len(kernel) + 1 - rank :])
     if window[0] == INFERRED or not reduction_rank:
         sliding = _without_channel_padding(sliding, rank)
-    if window[0] == INFERRED and image and image[0] >= 0 and groups > 0:
+    if window[0] == INFERRED and image and image[0] >= 0:
         window = (image[0] // groups, *window[1:])
     whole = Convolution(sliding.spread(rank, rank), groups, window)
     operation = SequenceConvolution(whole, window[1]) if sequential else whole

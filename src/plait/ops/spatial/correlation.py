@@ -20,6 +20,8 @@ from plait.ops.spatial.windows import Window, dot, patches
 
 _MOST_WASTE = 3
 """`Correlate` also computes the positions between the end of one line of results and the start of the next."""
+_FEW_POSITIONS = 100
+"""`Correlate` tiles one image at a time, and a smaller result leaves its tiles part empty."""
 _LARGEST_TRANSPOSED = 1 << 20
 """A sparse product is vectorised if the kernel is transposed first, which pays while the kernel stays in the cache."""
 
@@ -37,7 +39,7 @@ def convolve(image: Value, kernel: Value, windows: Sequence[Window], groups: int
         return _multiply_rows(image, kernel, windows, groups)
     if (y := _multiply_sparse(image, kernel, windows, groups)) is not None:
         return y
-    if groups == 1 and (len(windows) == 1 or _is_wasteful(windows[1:])):
+    if groups == 1 and (len(windows) == 1 or _suits_patches(windows[1:])):
         return _multiply_patches(image, kernel, windows)
     return _correlate(image, kernel, windows[1:], groups)
 
@@ -97,10 +99,11 @@ def _plane(windows: Sequence[Window]) -> Shape:
     return tuple(w.count + w.reach // w.stride + 2 * (w.stride > 1) for w in windows)
 
 
-def _is_wasteful(windows: Sequence[Window]) -> bool:
+def _suits_patches(windows: Sequence[Window]) -> bool:
+    """Whether copying out the windows beats `Correlate`, whose transpose also multiplies the gaps between strides."""
     computed = dot([w.count - 1 for w in windows], row_major_strides(_plane(windows))) + 1
     wanted = typical(volume(w.count for w in windows))
-    return wanted == 1 or typical(computed) > _MOST_WASTE * wanted
+    return any(w.stride > 1 for w in windows) or wanted <= _FEW_POSITIONS or typical(computed) > _MOST_WASTE * wanted
 
 
 def _correlate(x: Value, kernel: Value, windows: Sequence[Window], groups: int) -> Value:

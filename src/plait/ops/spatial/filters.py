@@ -10,7 +10,7 @@ from plait.graph.dimensions import INFERRED
 from plait.graph.lowering import Lowering
 from plait.graph.operation import Operand, Operation
 from plait.ir.errors import ArgumentError, ShapeError, UnsupportedError
-from plait.ir.sizes import Shape
+from plait.ir.sizes import Shape, round_up
 from plait.ir.types import Type
 from plait.ir.value import Value, common_space
 from plait.ops.spatial.correlation import convolve
@@ -91,7 +91,7 @@ class Convolution(Operation):
         if self.groups > 1:
             channels = kernel.shape[1] * self.groups
             context.build.require(channels, image.shape[0], "the kernel is for {} channels, but the image has {}")
-            context.build.require(kernel.shape[0], kernel.shape[0] // self.groups * self.groups, _UNEVEN)
+            context.build.require(kernel.shape[0], round_up(kernel.shape[0], self.groups), "cannot group {} filters")
             image = image.reshape((channels, *image.shape[1:]))
         windows = self.windows(kernel.shape, image.shape)
         require_fit(context.build, windows, image.shape)
@@ -108,9 +108,6 @@ class Convolution(Operation):
             "sequential": False,
             "maxTempMemSizeInSamples": 0,
         }
-
-
-_UNEVEN = "cannot divide {} filters evenly among the groups"
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ import numpy as np
 from plait.graph.function import Function
 from plait.ir.errors import ArgumentError, ShapeError, entry_point
 from plait.ops.arithmetic import exp, log, sqrt
+from plait.ops.composing import block, whole_number
 from plait.ops.reductions import reduce_mean
-from plait.ops.spatial.composing import block, image_shape, known_shape
+from plait.ops.spatial.operands import image_shape, known_shape
 from plait.ops.spatial.pools import AVG_POOLING, pooling
-from plait.ops.spatial.windows import whole_numbers
 
 
 @entry_point
@@ -20,9 +20,7 @@ def local_response_normalization(
     operand: Any, depth_radius: int, bias: float, alpha: float, beta: float, name: str = ""
 ) -> Function:
     """`x / (bias + alpha * m) ** beta`, where m is the mean square over `2 * depth_radius + 1` adjacent channels."""
-    (radius,), shape = whole_numbers("depth_radius", [depth_radius]), known_shape(operand)
-    if radius < 0:
-        raise ArgumentError(f"depth_radius cannot be {radius}")
+    radius, shape = whole_number(depth_radius, "depth_radius", 0), known_shape(operand)
     window = (2 * radius + 1, *[1] * (2 if shape is None else len(shape) - 1))
 
     def body(x: Any) -> Function:
@@ -30,7 +28,8 @@ def local_response_normalization(
         result: Function = x * exp(-beta * log(bias + alpha * mean_square))
         return result
 
-    return block("LocalResponseNormalization", body, operand, name=name)
+    settings = {"depthRadius": radius, "bias": float(bias), "alpha": float(alpha), "beta": float(beta)}
+    return block("LocalResponseNormalization", body, operand, name=name, attributes=settings)
 
 
 @entry_point
@@ -54,7 +53,12 @@ def mean_variance_normalization(
         centred: Function = x - reduce_mean(x, axes)
         return centred / (sqrt(reduce_mean(centred * centred, axes)) + epsilon) if do_variance_scaling else centred
 
-    return block("MeanVarianceNormalization", body, operand, name=name)
+    settings = {
+        "epsilon": float(epsilon),
+        "useStatsAcrossChannels": bool(use_stats_across_channels),
+        "doVarianceScaling": bool(do_variance_scaling),
+    }
+    return block("MeanVarianceNormalization", body, operand, name=name, attributes=settings)
 
 
 @entry_point
@@ -69,4 +73,5 @@ def image_scaler(x: Any, scalar: float, biases: Any, name: str = "") -> Function
     shape, offsets = image_shape("image_scaler", x), np.reshape(np.asarray(biases, np.float64), (-1, 1, 1))
     if 0 <= shape[0] != len(offsets):
         raise ShapeError(f"image_scaler is given {len(offsets)} biases for an image of {shape[0]} channels")
-    return block("ImageScaler", lambda image: image * scalar + offsets, x, name=name)
+    settings = {"Scaler": float(scalar), "Biases": offsets.ravel().tolist()}
+    return block("ImageScaler", lambda image: image * scalar + offsets, x, name=name, attributes=settings)

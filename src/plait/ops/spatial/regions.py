@@ -11,7 +11,8 @@ from plait.graph.lowering import Lowering
 from plait.graph.operation import Operand, Operation
 from plait.graph.variable import Variable
 from plait.ir.errors import ArgumentError, ShapeError, entry_point
-from plait.ir.primitives.regions import LargestInBoxes, ReadPositions
+from plait.ir.primitives.lookups import LookUp
+from plait.ir.primitives.regions import LargestInBoxes
 from plait.ir.value import Value, common_space
 from plait.ops.spatial.pools import MAX_POOLING
 from plait.ops.spatial.windows import whole_numbers
@@ -52,7 +53,8 @@ class ROIPooling(Operation):
         context.build.require(4, boxes.shape[1], "a region of interest has {} coordinates, not {}")
         height, width = self.roi_output_shape
         positions = image.apply(LargestInBoxes((height, width), self.spatial_scale), boxes.reshape((boxes.shape[0], 4)))
-        return image.apply(ReadPositions(), positions)
+        cells = image.reshape([image.type.size]).pad(0, 0, 1)
+        return cells.apply(LookUp(), positions.reshape([positions.type.size])).reshape(positions.shape)
 
     def attributes(self) -> dict[str, Any]:
         return {

@@ -6,17 +6,10 @@ from typing import Any
 
 from plait.graph.dimensions import INFERRED
 from plait.graph.function import Function
-from plait.ir.errors import ArgumentError, ShapeError, entry_point
+from plait.ir.errors import ShapeError, entry_point
+from plait.ops.composing import block, whole_number
 from plait.ops.shapes import reshape, transpose
-from plait.ops.spatial.composing import block, image_shape
-from plait.ops.spatial.windows import whole_numbers
-
-
-def _side(block_size: Any) -> int:
-    (side,) = whole_numbers("block_size", [block_size])
-    if side < 1:
-        raise ArgumentError(f"block_size must be at least 1, not {side}")
-    return side
+from plait.ops.spatial.operands import image_shape
 
 
 @entry_point
@@ -25,7 +18,7 @@ def depth_to_space(operand: Any, block_size: int, name: str = "") -> Function:
 
     Channel `(i * b + j) * C + c` supplies row i and column j of each block of channel c.
     """
-    side, (channels, _, _) = _side(block_size), image_shape("depth_to_space", operand)
+    side, (channels, _, _) = whole_number(block_size, "block_size", 1), image_shape("depth_to_space", operand)
     if channels >= 0 and channels % side**2:
         raise ShapeError(f"depth_to_space cannot divide {channels} channels into blocks of {side} by {side}")
 
@@ -33,13 +26,13 @@ def depth_to_space(operand: Any, block_size: int, name: str = "") -> Function:
         blocks = transpose(reshape(x, (side, side, INFERRED), 0, 1), (2, 3, 0, 4, 1))
         return reshape(reshape(blocks, (INFERRED,), 3, 5), (INFERRED,), 1, 3)
 
-    return block("DepthToSpace", body, operand, name=name)
+    return block("DepthToSpace", body, operand, name=name, attributes={"blockSize": side})
 
 
 @entry_point
 def space_to_depth(operand: Any, block_size: int, name: str = "") -> Function:
     """The inverse of `depth_to_space`."""
-    side, (_, height, width) = _side(block_size), image_shape("space_to_depth", operand)
+    side, (_, height, width) = whole_number(block_size, "block_size", 1), image_shape("space_to_depth", operand)
     if any(length >= 0 and length % side for length in (height, width)):
         raise ShapeError(f"space_to_depth cannot divide {height} by {width} pixels into blocks of {side} by {side}")
 
@@ -47,4 +40,4 @@ def space_to_depth(operand: Any, block_size: int, name: str = "") -> Function:
         blocks = reshape(reshape(x, (INFERRED, side), 2, 3), (INFERRED, side), 1, 2)
         return reshape(transpose(blocks, (2, 4, 0, 1, 3)), (INFERRED,), 0, 3)
 
-    return block("SpaceToDepth", body, operand, name=name)
+    return block("SpaceToDepth", body, operand, name=name, attributes={"blockSize": side})
