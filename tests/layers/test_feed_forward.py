@@ -214,3 +214,12 @@ def test_types_declare_inputs():
 def test_misuse_is_explained(mistake, words):
     with pytest.raises(P.PlaitError, match=words):
         mistake()
+
+
+def test_layers_also_offer_the_names_that_scripts_take_from_there():
+    with L.default_options(init=L.glorot_uniform(seed=3), activation=L.softplus):
+        model = L.Dense(2)(P.input_variable(3))
+    x = np.ones((1, 3), "f")
+    assert_allclose(model.W.value, P.parameter((3, 2), P.glorot_uniform(seed=3)).value)
+    assert_allclose(model.eval(x), np.logaddexp(0, x @ model.W.value), rtol=1e-5)
+    assert (L.Record, L.reshape, L.reduce_mean) == (P.Record, P.reshape, P.reduce_mean)

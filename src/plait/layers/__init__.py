@@ -3,7 +3,9 @@
 from plait.graph.axis import Axis
 from plait.graph.defaults import default_options
 from plait.graph.function import Function
-from plait.graph.variable import Constant, Parameter
+from plait.graph.initializers import glorot_uniform
+from plait.graph.records import Record
+from plait.graph.variable import Constant, Parameter, Variable
 from plait.layers import sequence
 from plait.layers.blocks import GRU, LSTM, BlockFunction, ForwardDeclaration, RNNStep, RNNUnit, Stabilizer, identity
 from plait.layers.higher_order_layers import For, ResNetBlock, Sequential, SequentialClique
@@ -33,8 +35,28 @@ from plait.layers.layers import (
 from plait.layers.models import AttentionModel
 from plait.layers.sequence import Delay, Fold, PastValueWindow, Recurrence, RecurrenceFrom, UnfoldFrom
 from plait.layers.typing import ParameterTensor, Sequence, SequenceOver, Signature, SparseTensor, Tensor, tensor
-from plait.ops import combine, placeholder, sigmoid, splice, tanh, times
+from plait.ops import (
+    alias,
+    batch_normalization,
+    combine,
+    convolution,
+    convolution_transpose,
+    dropout,
+    placeholder,
+    pooling,
+    reconcile_dynamic_axes,
+    reduce_mean,
+    reshape,
+    sigmoid,
+    softplus,
+    splice,
+    sqrt,
+    tanh,
+    times,
+    unpooling,
+)
 
+# The operations, variables and initializer among these are here because CNTK's scripts take them from this module.
 __all__ = [
     "GRU",
     "LSTM",
@@ -72,6 +94,7 @@ __all__ = [
     "PastValueWindow",
     "RNNStep",
     "RNNUnit",
+    "Record",
     "Recurrence",
     "RecurrenceFrom",
     "ResNetBlock",
@@ -85,14 +108,28 @@ __all__ = [
     "Stabilizer",
     "Tensor",
     "UnfoldFrom",
+    "Variable",
+    "alias",
+    "batch_normalization",
     "combine",
+    "convolution",
+    "convolution_transpose",
     "default_options",
+    "dropout",
+    "glorot_uniform",
     "identity",
     "placeholder",
+    "pooling",
+    "reconcile_dynamic_axes",
+    "reduce_mean",
+    "reshape",
     "sequence",
     "sigmoid",
+    "softplus",
     "splice",
+    "sqrt",
     "tanh",
     "tensor",
     "times",
+    "unpooling",
 ]
