@@ -129,7 +129,7 @@ class Batch:
                 return Batch(rows, found, 1)
         if self.layout and dynamic_axes < 2 and self.layout.longest > 1 and len(shape) <= len(self.shape):
             raise DataError(
-                f"the input has no sequence axis, and got sequences of up to {self.layout.longest} steps",
+                f"it has no sequence axis, and got sequences of up to {self.layout.longest} steps",
                 hint="Declare it with sequence.input_variable.",
             )
         if self.is_ragged:
@@ -150,7 +150,7 @@ def misfit(shape: Dims, dims: Dims, what: str) -> DataError:
         hint = f"Reshape it to {(-1, *shape)}."
     elif len(shape) == 1 and shape[0] > 1 and (len(dims) <= 1 or dims[-1] == 1) and what != "samples":
         hint = f"If these are class numbers, feed Value.one_hot(numbers, {shape[0]})."
-    return DataError(f"the input takes samples of shape {shape}, and got {what} of shape {dims}", hint=hint)
+    return DataError(f"it takes samples of shape {shape}, and got {what} of shape {dims}", hint=hint)
 
 
 def _same_sample(found: Dims, shape: Dims) -> Dims | None:
@@ -176,7 +176,7 @@ def rectangular(data: Any, dims: Dims, shape: Dims, dynamic_axes: int) -> Batch:
     if any(n != 1 for n in leading[dynamic_axes:]):
         takes = ("one value", "a batch of samples", "a batch of sequences of samples")[dynamic_axes]
         raise DataError(
-            f"the input takes {takes} of shape {shape}, and got an array of shape {dims}",
+            f"it takes {takes} of shape {shape}, and got an array of shape {dims}",
             hint="For sequences, declare it with sequence.input_variable." if (dynamic_axes, extra) == (1, 2) else "",
         )
     height = math.prod(leading)
@@ -197,7 +197,7 @@ def continuing(batch: Batch, seq_starts: Any) -> Batch:
     """The batch with each sequence whose flag is false marked as continuing the one in its place."""
     flags: Array = np.asarray(seq_starts)
     if batch.layout is None:
-        raise DataError("seq_starts were given, but the input has no sequence axis")
+        raise DataError("seq_starts were given, but it has no sequence axis")
     if flags.shape != (batch.count,) or flags.dtype.kind not in "biu":
         raise DataError(f"seq_starts must be a list with True or False for each of its {batch.count} sequences")
     return replace(batch, continues=tuple(np.where(flags, -1, np.arange(len(flags))).tolist()))

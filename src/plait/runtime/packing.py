@@ -49,13 +49,13 @@ def numbers(data: Any) -> Array:
         array = np.asarray(data)
     except ValueError:
         hint = "To feed sequences, declare the input with sequence.input_variable."
-        raise DataError("its rows differ in length", hint=hint) from None
+        raise DataError("the rows differ in length", hint=hint) from None
     if array.dtype.kind not in "biuf":
         found = type(array.flat[0]).__name__ if array.size and array.dtype.kind == "O" else array.dtype.type.__name__
         hint = "Map words to numbers first." if array.dtype.kind in "SU" else ""
         if array.size and _is_sparse(array.flat[0]):
             hint = "Give each sparse sequence as one matrix."
-        raise DataError(f"it must hold real numbers, not {found.rstrip('_')}", hint=hint)
+        raise DataError(f"the elements must be real numbers, not {found.rstrip('_')}", hint=hint)
     return array
 
 
@@ -100,7 +100,7 @@ def _dense_sequence(data: Any, shape: Dims, number: int) -> Array:
 
 def _pack_sequences(data: Any, shape: Dims, dtype: DType) -> Batch:
     if not len(data):
-        raise DataError("it holds no sequence")
+        raise DataError("the list holds no sequence")
     if _is_sparse(data[0]):
         return _pack_sparse_sequences(data, shape, dtype)
     parts = [
@@ -122,7 +122,7 @@ def _pack_sequences(data: Any, shape: Dims, dtype: DType) -> Batch:
 
 def _pack_sparse_sequences(data: Any, shape: Dims, dtype: DType) -> Batch:
     if not all(map(_is_sparse, data)):
-        raise DataError("it mixes sparse and dense items")
+        raise DataError("the list mixes sparse and dense items")
     dims = [_sequence_dims(_sparse_dims(x, shape), shape, n) for n, x in enumerate(data)]
     found, parts = _common_shape(dims, shape), list(map(_matrix, data))
     size = math.prod(found)
@@ -135,7 +135,7 @@ def _pack_sparse_sequences(data: Any, shape: Dims, dtype: DType) -> Batch:
 def _common_shape(sequences: list[Dims], shape: Dims) -> Dims:
     found = sequences[0][1:]
     if found != shape and (other := next((dims[1:] for dims in sequences if dims[1:] != found), None)):
-        raise DataError(f"its samples must have one shape within a batch, and have both {found} and {other}")
+        raise DataError(f"samples must have one shape within a batch, and have both {found} and {other}")
     return found
 
 

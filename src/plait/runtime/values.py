@@ -84,7 +84,7 @@ class Value(ArrayLike):
             value = Value._of(batch_for(var, data, seq_starts))
         except DataError as error:
             if seq_starts is not None or (batch := _with_more_axes(var, data)) is None:
-                error.message = f"the data for {getattr(var, 'name', '') or var!r} does not fit: {error.message}"
+                error.message = f"{getattr(var, 'name', '') or var!r} cannot take this data: {error.message}"
                 raise
             value = Value._of(batch)
         else:
