@@ -5,7 +5,7 @@ import scipy.sparse
 from numpy.testing import assert_allclose
 
 import plait as P
-from plait.layers import GRU, BatchNormalization, Convolution2D, Dense, Dropout, Fold, Recurrence, Sequential
+from plait.layers import GRU, BatchNormalization, Convolution2D, Dense, Dropout, Embedding, Fold, Recurrence, Sequential
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(64, 3)).astype(np.float32)
@@ -135,3 +135,39 @@ def test_progress_is_reported_and_the_history_plots(capsys):
 def test_mistakes_are_explained(options, complaint):
     with pytest.raises(P.PlaitError, match=complaint):
         fit(**{"model": linear(), "x": X, "y": Y, **options})
+
+
+def first_loss(model, x, y, **options):
+    return P.fit(model, x, y, learning_rate=0.0, epochs=1, progress=False, **options).loss[0]
+
+
+@pytest.mark.parametrize("shape", [(4, 5, 2), (4, 5)], ids=str)
+def test_a_recurrence_takes_one_array_of_sequences_and_can_be_evaluated_afterwards(shape):
+    x, model = np.random.default_rng(0).normal(size=shape), Sequential([Dense(3), Fold(GRU(2)), Dense(1)])
+    loss = first_loss(model, x, np.ones(4))
+    assert_allclose(loss, np.mean((model.eval(list(x.reshape(4, 5, -1))) - 1) ** 2), rtol=1e-5)
+
+
+def test_a_list_of_equal_vectors_holds_samples():
+    x, model = np.arange(6.0).reshape(2, 3), Dense(1, init=1)
+    assert_allclose(first_loss(model, list(x), [np.zeros(1)] * 2), (3**2 + 12**2) / 2)
+
+
+@pytest.mark.parametrize("labels", [[[0], [1]], [False, True]], ids=str)
+def test_class_numbers_as_a_column_or_as_truth_values(labels):
+    model = Dense(2, init=np.eye(2, dtype=np.float32))
+    assert first_loss(model, np.eye(2), np.array(labels)) == 0
+
+
+def test_a_single_output_is_classified_at_one_half():
+    x, y = [0.1, 0.4, 0.6, 0.9], [0, 1, 1, 1]
+    history = P.fit(Dense(1, init=1), x, y, metric="classification_error", epochs=1, progress=False)
+    assert history.metric == [0.25]
+
+
+def test_ids_must_become_one_hot_before_an_embedding():
+    ids, layers = [[1, 2], [3], [0, 4, 1]], [Embedding(2), Fold(P.plus), Dense(1)]
+    with pytest.raises(P.DataError, match="one_hot"):
+        first_loss(Sequential(layers), ids, np.ones(3))
+    first_loss(Sequential([lambda x: P.one_hot(x, 5), *layers]), ids, np.ones(3))
+    assert layers[0].E.value.size == 10

@@ -76,5 +76,12 @@ def test_sparse_data_and_a_choice_of_variables():
 
 
 def test_there_must_be_something_to_check():
-    with pytest.raises(P.ArgumentError, match="needs_gradient"):
-        P.check_gradients(P.tanh(P.input_variable(2)), [[1, 2]])
+    with pytest.raises(P.ArgumentError, match="inputs or parameters"):
+        P.check_gradients(P.tanh(P.constant(2)))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_without_parameters_the_inputs_are_checked(seed):
+    model = P.user_function(Cube(P.input_variable(2), 3.01))
+    with pytest.raises(P.GradientError, match="Cube"):
+        P.check_gradients(model, [[1, 2]], seed=seed)

@@ -140,3 +140,21 @@ def test_the_gradient_for_a_flat_vector_is_that_of_the_network_on_ragged_data():
     expected = loss.grad(dict(zip(loss.arguments, data, strict=True)), loss.parameters)
     flat = np.concatenate([expected[p].ravel() for p in loss.parameters])
     assert_allclose(P.grad(total)(P.parameters_to_vector(loss)), flat, rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.parametrize("method", ["cg", "cd", "nonlinear-cg", "dai-yuan"])
+def test_conjugate_gradients_stay_conjugate_with_backtracking(method):
+    scales = np.logspace(0, 4, 6)
+    found = P.minimize(
+        lambda x: P.reduce_sum(scales * (x - 1) ** 2),
+        np.zeros(6),
+        method,
+        line_search="backtracking",
+        max_iterations=60,
+    )
+    assert found.success
+
+
+def test_nested_lists_and_a_lone_extra_argument_are_read_as_scipy_reads_them():
+    found = P.minimize(lambda x, a: P.reduce_sum((x - a) ** 2), [[0, 0], [1, 1]], args=np.array([2.0, 3.0]))
+    assert_allclose(found.x, [[2, 3], [2, 3]])

@@ -1,4 +1,5 @@
-from collections import namedtuple
+import types
+from collections import deque, namedtuple
 
 import numpy as np
 import pytest
@@ -156,3 +157,39 @@ def test_a_captured_parameter_is_read_on_every_call():
 def test_mistakes_are_explained(call, complaint):
     with pytest.raises(P.PlaitError, match=complaint):
         call()
+
+
+def test_changes_are_noticed_in_modules_classes_large_arrays_and_inner_derivatives():
+    class Settings:
+        scale = 1.0
+
+    module, queue, large, factor = types.ModuleType("settings"), deque([1.0]), np.zeros(200_000), [0.5]
+    module.scale, inner = 1.0, P.grad(lambda y: factor[0] * y * y)
+    gradient = P.grad(lambda x: inner(x) * module.scale * Settings.scale * queue[0] * (1 + large[7]))
+    assert gradient(1.0) == 1
+    module.scale = 2.0
+    assert gradient(1.0) == 2
+    Settings.scale = 2.0
+    assert gradient(1.0) == 4
+    queue[0] = 2.0
+    assert gradient(1.0) == 8
+    large[7] = 1
+    assert gradient(1.0) == 16
+    factor[0] = 1.0
+    assert gradient(1.0) == 32
+
+
+def test_a_function_that_draws_random_numbers_draws_anew():
+    rng = np.random.default_rng(0)
+    gradient = P.grad(lambda x: x * rng.random())
+    assert_allclose([gradient(1.0) for _ in range(3)], np.random.default_rng(0).random(3))
+
+
+def test_a_result_of_one_element_is_a_scalar():
+    def product(x):
+        return x[0] * x[1]
+
+    x = np.array([2.0, 3.0])
+    assert P.value_and_grad(product)(x)[0].shape == ()
+    assert P.hessian(product)(x).tolist() == [[0, 1], [1, 0]]
+    assert P.vjp(product, x)[1](1.0)[0].tolist() == [3, 2]

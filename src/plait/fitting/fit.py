@@ -57,7 +57,8 @@ def fit(
     The manual's page on `fit` describes every option.
     """
     if not isinstance(model, Function):
-        raise ArgumentError(f"fit needs a model, and got {model!r}")
+        hint = "Make one with Sequential(layers) or Function(f)."
+        raise ArgumentError(f"fit needs a model, and got a {type(model).__name__}", hint=hint)
     for name, count in (("epochs", epochs), ("batch_size", batch_size), ("patience", patience)):
         if not (isinstance(count, numbers.Integral) and count > 0) and (count is not None or name == "epochs"):
             raise ArgumentError(f"{name} must be a whole number of at least 1, not {count!r}")
@@ -129,7 +130,8 @@ class _Run:
                 if not math.isfinite(sums[0]):
                     raise NumericError(
                         f"the loss became {sums[0]} in minibatch {number} of epoch {len(self.history.loss) + 1}",
-                        hint="Lower learning_rate or set clip_norm. debugging.set_nan_check(True) finds the line.",
+                        hint="Check the data for NaN, lower learning_rate or set clip_norm."
+                        " debugging.set_nan_check(True) finds the line.",
                     )
                 bar.set_postfix_str(f"loss {sums[0] / max(samples, 1):.4g}", refresh=False)
         self._record("", sums, samples)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,12 +18,20 @@ from plait.ir.value import Value, add_all
 from plait.runtime.batches import fits
 from plait.train.learner import Learner
 
+
+def _classification_error(output: Variable, target: Any) -> Function:
+    """A single output is the probability of class 1."""
+    if math.prod(output.shape) == 1:
+        return ops.not_equal(ops.greater(output, 0.5), ops.greater(target, 0.5))
+    return metrics.classification_error(output, target)
+
+
 CRITERIA: dict[str, Callable[[Any, Any], Function]] = {
     "squared_error": losses.squared_error,
     "absolute_error": lambda output, target: ops.abs(output - target),
     "cross_entropy_with_softmax": losses.cross_entropy_with_softmax,
     "binary_cross_entropy": losses.binary_cross_entropy,
-    "classification_error": metrics.classification_error,
+    "classification_error": _classification_error,
 }
 
 # The usual rate of each rule, and the settings under which it behaves as its paper says.
@@ -43,6 +52,8 @@ def make_learner(learner: Any, learning_rate: Any, parameters: Sequence[Paramete
             raise ArgumentError(f"learner is {learner!r}; it may be {', '.join(_LEARNERS)}, or a Learner")
         make, usual_rate, settings = _LEARNERS[learner]
         rate = usual_rate if learning_rate is None else learning_rate
+        if isinstance(rate, float | int) and not rate >= 0:
+            raise ArgumentError(f"learning_rate cannot be {rate}")
         return make(
             parameters,
             rate.tolist() if isinstance(rate, np.ndarray) else rate,
@@ -71,7 +82,10 @@ def make_target(output: Variable, column: Any) -> tuple[Variable, Any]:
     rows = column[0] if is_list else column
     shape = rows.shape[len(output.dynamic_axes) - is_list :]
     classes = output.shape[-1] if output.shape else 1
-    if rows.dtype.kind in "iu" and classes > 1 and fits(shape, output.shape[:-1]):
+    if rows.dtype.kind in "iub" and classes > 1 and shape == (1,) == (len(output.shape),):
+        numbers = Variable(shape, output.dtype, False, False, output.dynamic_axes, "y")
+        return numbers, ops.one_hot(ops.reshape(numbers, ()), classes)
+    if rows.dtype.kind in "iub" and classes > 1 and fits(shape, output.shape[:-1]):
         numbers = Variable(output.shape[:-1], output.dtype, False, False, output.dynamic_axes, "y")
         return numbers, ops.one_hot(numbers, classes)
     if not fits(shape, output.shape) and not np.prod(shape) == np.prod(output.shape) == 1:

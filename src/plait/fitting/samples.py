@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import reprlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,8 +12,9 @@ import numpy as np
 from plait.graph.axis import Axis
 from plait.graph.describing import origin
 from plait.graph.function import Function
+from plait.graph.search import depth_first_search
 from plait.graph.variable import Variable
-from plait.ir.errors import ArgumentError, DataError
+from plait.ir.errors import ArgumentError, AxisError, DataError
 from plait.ir.types import Array
 from plait.runtime.sparse_rows import is_sparse_matrix
 
@@ -30,7 +32,7 @@ def as_column(data: Any, what: str) -> Any:
     if array.ndim and array.dtype == object:
         return [np.asarray(item) for item in array]
     if not array.ndim or array.dtype.kind not in "fiub":
-        raise ArgumentError(f"{what} must be an array of numbers or a list of sequences, not {type(data).__name__}")
+        raise ArgumentError(f"{what} must be an array of numbers or a list of sequences, not {reprlib.repr(data)}")
     return array
 
 
@@ -49,16 +51,49 @@ def input_columns(x: Any, model: Function) -> list[Any]:
 
 
 def applied(model: Function, columns: Sequence[Any]) -> Function:
-    """The model on inputs that fit the data, if it has none yet. A list of arrays is taken to hold sequences."""
+    """The model, whose placeholders, if it has any, now are inputs that fit the data."""
     if not model.placeholders:
         return model
-    dtype, inputs = next((p.dtype for p in model.parameters), np.float32), {}
-    for argument, column in zip(model.arguments, columns, strict=True):
-        if argument.is_placeholder:
-            rows = column[0] if isinstance(column, list) else column
-            axes = Axis.default_input_variable_dynamic_axes()[: 1 + isinstance(column, list)]
-            inputs[argument] = Variable(rows.shape[1:] or 1, dtype, False, is_sparse_matrix(rows), axes, argument.name)
-    return model.clone("share", inputs)
+    data = {x: column for x, column in zip(model.arguments, columns, strict=True) if x.is_placeholder}
+    inputs = {x: _input_for(x, column, _looks_like_sequences(column), model) for x, column in data.items()}
+    # A trial on a copy leaves the sizes of the model's own parameters open.
+    try:
+        trial = model.clone("clone", inputs)
+    except AxisError:
+        inputs = {x: _input_for(x, column, _could_be_sequences(column), model) for x, column in data.items()}
+        trial = model.clone("clone", inputs)
+    for layer in depth_first_search(trial, lambda part: isinstance(part, Function) and part.op_name == "Embedding", -1):
+        if any(x.is_parameter and x.shape[0] == 1 for x in layer.inputs):
+            raise DataError(
+                "an Embedding takes one-hot vectors, and here it would get single numbers",
+                notes=[f"it is {origin(layer.output)}"],
+                hint="For ids, start the model with lambda x: one_hot(x, size_of_vocabulary).",
+            )
+    return model.replace_placeholders(inputs)
+
+
+def _looks_like_sequences(column: Any) -> bool:
+    """A list of arrays does, unless they are vectors of one size."""
+    return isinstance(column, list) and any(item.ndim != 1 or item.shape != column[0].shape for item in column)
+
+
+def _could_be_sequences(column: Any) -> bool:
+    return isinstance(column, list) or (column.ndim > 1 and not is_sparse_matrix(column))
+
+
+def _input_for(placeholder: Variable, column: Any, as_sequences: bool, model: Function) -> Variable:
+    first = column[0] if isinstance(column, list) else column
+    shape = first.shape[(not isinstance(column, list)) + as_sequences :]
+    axes = Axis.default_input_variable_dynamic_axes()[: 1 + as_sequences]
+    dtype = next((p.dtype for p in model.parameters), np.float32)
+    name = placeholder.name if len(model.arguments) > 1 else "x"
+    return Variable(shape or 1, dtype, False, is_sparse_matrix(first), axes, name)
+
+
+def _holds_sequences(array: Any, variable: Variable) -> bool:
+    """Whether it has an axis of sequences and one of frames. Frames of one number need no axis of their own."""
+    is_scalar = variable.shape == (1,) and array.ndim == 2 and array.shape[1] > 1
+    return bool(is_scalar or array.ndim >= len(variable.shape) + 2)
 
 
 def _length(column: Any) -> int:
@@ -79,7 +114,7 @@ class Samples:
             raise DataError(f"the {what} needs equally many inputs and targets, and at least one; it has {counts}")
         for variable, column in columns.items():
             # Otherwise a minibatch of rows could pass for one sequence.
-            if variable.has_sequence_axis() and not isinstance(column, list) and column.ndim < len(variable.shape) + 2:
+            if variable.has_sequence_axis() and not isinstance(column, list) and not _holds_sequences(column, variable):
                 raise DataError(
                     f"{variable!r} takes sequences, and its {what} has shape {column.shape}",
                     hint="Pass a list with an array of frames for each sequence.",
@@ -101,5 +136,6 @@ class Samples:
         for start in range(0, len(order), size):
             rows = order[start : start + size]
             yield {
-                x: [data[n] for n in rows] if isinstance(data, list) else data[rows] for x, data in self.columns.items()
+                x: [data[n] for n in rows] if isinstance(data, list) or x.has_sequence_axis() else data[rows]
+                for x, data in self.columns.items()
             }

@@ -64,18 +64,25 @@ class _Problem:
             outputs = [g.output for g in gradient(scalar, wrt)]
             gradients = ops.combine(outputs).forward(self.data)[1]
             for x, g in zip(wrt, outputs, strict=True):
-                direction = _each(lambda part: rng.normal(size=part.shape), self.data[x])
-                terms = np.concatenate(
-                    [np.ravel(a * b) for a, b in zip(_parts(gradients[g]), _parts(direction), strict=True)]
-                )
-                computed, scale, found = float(terms.sum()), float(np.linalg.norm(terms)), []
-                for measured, noise in self._differences(scalar, x, direction):
-                    if abs(computed - measured) <= tolerance * max(abs(measured), scale) + noise:
-                        break
-                    found.append(measured)
-                else:
-                    return _Mismatch(level, self.wrt[x], computed, float(np.median(found)))
+                # Along one random direction a small error can cancel. One that scales the gradient cannot, uphill.
+                anywhere = _each(lambda part: rng.normal(size=part.shape), gradients[g])
+                uphill = _each(lambda part: np.copysign(rng.normal(size=part.shape), part), gradients[g])
+                for direction in (anywhere, uphill):
+                    if found := self._disagreement(scalar, x, gradients[g], direction, tolerance):
+                        return _Mismatch(level, self.wrt[x], *found)
         return None
+
+    def _disagreement(
+        self, scalar: Function, x: Variable, slopes: Any, direction: Any, tolerance: float
+    ) -> tuple[float, float] | None:
+        """The computed and the measured derivative along a direction, unless they agree at some step."""
+        terms = np.concatenate([np.ravel(part) for part in _parts(_each(np.multiply, slopes, direction))])
+        computed, scale, found = float(terms.sum()), float(np.linalg.norm(terms)), []
+        for measured, noise in self._differences(scalar, x, direction):
+            if abs(computed - measured) <= tolerance * max(abs(measured), scale) + noise:
+                return None
+            found.append(measured)
+        return computed, float(np.median(found))
 
     def _differences(self, scalar: Function, x: Variable, direction: Any) -> Iterator[tuple[float, float]]:
         """Central differences, each with the part of it that could be rounding."""
@@ -144,8 +151,8 @@ def check_gradients(
     """Compare derivatives up to `order` (1 or 2) with finite differences, and raise `GradientError` if they differ.
 
     `function` is a network, with `arguments` as for `eval`; or a Python function, with a tuple of arrays.
-    `wrt` defaults to every parameter and every input that needs a gradient. The error names the operation and the
-    line at fault. The check runs on a float64 copy in inference mode, and changes nothing.
+    `wrt` defaults to every parameter and every input that needs a gradient, or else to the dense inputs. The error
+    names the operation and the line at fault. The check runs on a float64 copy in inference mode, and changes nothing.
     """
     if order not in _ORDINALS:
         raise ArgumentError(f"the order must be 1 or 2, not {order!r}")
@@ -154,11 +161,12 @@ def check_gradients(
     else:
         outputs, arguments = _as_graph(function, arguments)
     leaves = [x for x in leaves_of(outputs) if not x.is_constant]
-    variables = [x for x in leaves if x.needs_gradient] if wrt is None else as_variables(wrt)
+    trainable = [x for x in leaves if x.needs_gradient] or [x for x in leaves if not x.is_sparse]
+    variables = trainable if wrt is None else as_variables(wrt)
     if not variables or any(x not in leaves for x in variables):
         raise ArgumentError(
             "check_gradients needs inputs or parameters of the function to check",
-            hint="Name them in wrt, or declare an input with needs_gradient=True.",
+            hint="Name them in wrt.",
         )
     problem, rng = _Problem(outputs, _values_of(leaves, arguments), variables), np.random.default_rng(seed)
     if (found := problem.mismatch(order, tolerance, rng)) is None:

@@ -10,6 +10,7 @@ from plait.ir.types import Array
 
 _SUFFICIENT_DECREASE = 1e-4
 _MOST_HALVINGS = 60
+_MOST_GROWTH = 100
 
 
 def backtracking(objective: Objective, x: Array, direction: Array, curvature_condition: float) -> float | None:
@@ -19,13 +20,22 @@ def backtracking(objective: Objective, x: Array, direction: Array, curvature_con
     for _ in range(_MOST_HALVINGS):
         found, found_gradient = objective(x + length * direction)
         if found < value + _SUFFICIENT_DECREASE * length * slope:
-            return length
+            return length if curvature_condition > 0.5 else _refined(objective, x, direction, length, slope)
         # Close to a minimum the values differ only by rounding, while the slopes still show progress.
         is_level = abs(found - value) <= 8 * objective.raveler.epsilon * abs(value)
         if is_level and abs(found_gradient @ direction) < 0.9 * -slope:
             return length
         length /= 2
     return None
+
+
+def _refined(objective: Objective, x: Array, direction: Array, length: float, first_slope: float) -> float:
+    """One secant step towards the bottom. Conjugate directions stay conjugate only if each search ends near it."""
+    value, gradient = objective(x + length * direction)
+    if not (rise := gradient @ direction - first_slope) > 0:
+        return length
+    better = length * min(-first_slope / rise, _MOST_GROWTH)
+    return better if objective.value(x + better * direction) <= value else length
 
 
 def strong_wolfe(objective: Objective, x: Array, direction: Array, curvature_condition: float) -> float | None:

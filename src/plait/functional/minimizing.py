@@ -15,7 +15,7 @@ from plait.functional.objective import Objective
 from plait.functional.staging import is_staged
 from plait.functional.transformations import value_and_grad
 from plait.functional.trees import flatten
-from plait.functional.vectors import as_point
+from plait.functional.vectors import as_arguments, as_point
 from plait.ir.errors import ArgumentError, entry_point
 from plait.ir.types import Array
 
@@ -115,7 +115,9 @@ def minimize(
     scheduled = descent.scheduled_steps if descent else None
     if scheduled is not None and (max_iterations or 0) > scheduled:
         raise ArgumentError(f"max_iterations is {max_iterations}, and the schedule has only {scheduled} steps")
-    steps, x0 = scheduled if max_iterations is None else max_iterations, as_point(x0)
+    if min(max_iterations or 0, tolerance or 0) < 0:
+        raise ArgumentError("max_iterations and tolerance cannot be negative")
+    steps, x0, args = scheduled if max_iterations is None else max_iterations, as_point(x0), as_arguments(args)
     if is_staged(x0, args, learning_rate, momentum, decay):
         if not descent or steps is None or tolerance is not None or callback:
             raise ArgumentError(

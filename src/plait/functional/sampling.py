@@ -11,7 +11,7 @@ import numpy as np
 
 from plait.functional.objective import Objective
 from plait.functional.trees import map_leaves
-from plait.functional.vectors import as_point
+from plait.functional.vectors import as_arguments, as_point
 from plait.ir.errors import ArgumentError, entry_point
 from plait.ir.types import Array
 
@@ -63,7 +63,7 @@ def hmc(
     if samples < 1 or leapfrog_steps < 1 or warmup < 0 or not step_size > 0:
         raise ArgumentError("samples, leapfrog_steps and step_size must be positive, and warmup not negative")
     x0 = as_point(x0)
-    objective, rng = Objective(energy, x0, args), np.random.default_rng(seed)
+    objective, rng = Objective(energy, x0, as_arguments(args)), np.random.default_rng(seed)
     x, drawn, acceptance = objective.raveler.ravel(x0), [], 0.0
     if not math.isfinite(objective(x)[0]):
         raise ArgumentError(f"the energy at the starting point is {objective(x)[0]}")

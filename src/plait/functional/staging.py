@@ -70,7 +70,11 @@ class Transformation:
         if (trace := traces.known.get(key := (self._identity(), structure, dtype, signature))) is None:
             if len(traces.known) >= _TRACES_KEPT:
                 traces.known.clear()
-            trace = traces.known[key] = _Trace(self, structure, leaves, arrays, dtype)
+            reach = Surroundings((_innermost(self.function), [x for n, x in enumerate(leaves) if n not in arrays]))
+            before = reach.random_state()
+            trace = _Trace(self, structure, leaves, arrays, dtype)
+            if reach.random_state() == before:  # Otherwise the function draws numbers, and must draw anew each time.
+                traces.known[key] = trace
             traces.surroundings = Surroundings(_innermost(self.function))  # Tracing may have had side effects.
         return trace.run(list(arrays.values()))
 

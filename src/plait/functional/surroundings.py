@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import numbers
+import pickle
+import random
 import types
 import zlib
+from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 _MOST_OBJECTS = 5000
-_MOST_BYTES_HASHED = 1 << 20
+_COLLECTIONS = (tuple, list, dict, set, deque)
 
 
 class Surroundings:
     """The closures, globals, defaults and attributes that a function can reach, with arrays by their contents.
 
-    It is a summary, not a copy: past the limits above, objects are left out and arrays are sampled.
+    It is a summary, not a copy, and leaves out the objects past the limit above.
     """
 
     def __init__(self, function: object) -> None:
@@ -36,38 +40,63 @@ class Surroundings:
 
     __hash__ = None  # type: ignore[assignment]
 
+    def random_state(self) -> bytes:
+        """The state of the global random generators, and of those within reach."""
+        own = [x for x in self._objects if isinstance(x, np.random.Generator | np.random.RandomState)]
+        states = [x.getstate() for x in self._objects if type(x) is random.Random]
+        return pickle.dumps((np.random.get_state(legacy=False), random.getstate(), own, states))
+
 
 def _summary(item: Any) -> object:
-    if isinstance(item, np.ndarray) and item.dtype != object:
-        sample = item if item.nbytes <= _MOST_BYTES_HASHED else item.flat[:: item.nbytes // _MOST_BYTES_HASHED * 64 + 1]
-        return item.shape, item.dtype, zlib.crc32(np.ascontiguousarray(sample).data), sample is item or id(item)
+    if isinstance(item, np.ndarray) and item.dtype != object and _can_change(item):
+        return item.shape, item.dtype, zlib.crc32(item.ravel("K").view(np.uint8).data)
     if isinstance(item, numbers.Number | str):
         return repr(item)
-    if isinstance(item, tuple | list | dict):
+    if isinstance(item, _COLLECTIONS):
         return len(item)
     return None if isinstance(item, types.MethodType) else id(item)
 
 
+def _can_change(array: Any) -> bool:
+    return isinstance(array, np.ndarray) and (array.flags.writeable or _can_change(array.base))
+
+
 def _parts(item: Any) -> Iterable[Any]:
-    if isinstance(item, tuple | list):
-        return item[:_MOST_OBJECTS]
-    if isinstance(item, dict):
-        return list(item.values())[:_MOST_OBJECTS]
+    if isinstance(item, _COLLECTIONS):
+        return itertools.islice(item.values() if isinstance(item, dict) else item, _MOST_OBJECTS)
     if isinstance(item, types.MethodType):
         return item.__func__, item.__self__
     if isinstance(item, functools.partial):
         return item.func, item.args, item.keywords
-    # Plait's own objects stand for themselves: a parameter's value is read afresh on every call.
-    if isinstance(item, types.ModuleType | type) or str(getattr(item, "__module__", "")).partition(".")[0] == "plait":
+    if isinstance(item, types.ModuleType | type):
         return ()
+    # Plait's own objects stand for themselves (a parameter's value is read afresh on every call), but for `grad(f)`
+    # and its like, which stand for `f`.
+    if _is_plaits(item):
+        return [vars(item)["function"]] if "function" in getattr(item, "__dict__", ()) else ()
     if isinstance(item, types.FunctionType):
-        named = [item.__globals__[name] for name in _names(item.__code__) if name in item.__globals__]
-        return [*_cells(item), *named, item.__defaults__, item.__kwdefaults__]
+        names = _names(item.__code__)
+        outside = [*_cells(item), *(item.__globals__[name] for name in names if name in item.__globals__)]
+        # Of a module or a class, only what the code names can matter.
+        spaces = [vars(x) for x in outside if isinstance(x, types.ModuleType | type) and not _is_library(x)]
+        members = [space[name] for space in spaces for name in names if name in space]
+        return [*outside, *members, item.__defaults__, item.__kwdefaults__]
+    if isinstance(item, property):
+        return (item.fget,)
     attributes = getattr(item, "__dict__", None)
-    if not isinstance(attributes, dict):
-        return ()
-    methods = [member for member in vars(type(item)).values() if isinstance(member, types.FunctionType)]
-    return [*attributes.values(), *methods]
+    if not isinstance(attributes, dict) or _is_library(type(item)):
+        return attributes.values() if isinstance(attributes, dict) else ()
+    shared = (pair for kind in type(item).__mro__[:-1] for pair in vars(kind).items())
+    return [*attributes.values(), *(member for name, member in shared if name == "__call__" or name[:2] != "__")]
+
+
+def _is_plaits(item: Any) -> bool:
+    return str(getattr(item, "__module__", "")).partition(".")[0] == "plait"
+
+
+def _is_library(space: types.ModuleType | type) -> bool:
+    name = space.__module__ if isinstance(space, type) else space.__name__
+    return name.partition(".")[0] in ("plait", "numpy", "scipy", "builtins", "collections")
 
 
 def _cells(function: types.FunctionType) -> Iterator[Any]:

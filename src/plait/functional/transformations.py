@@ -34,9 +34,12 @@ def _check_is_real(tree: Any) -> None:
     for leaf in flatten(tree)[0]:
         if not (is_symbolic(leaf) or (is_traced(leaf) and np.asarray(leaf).dtype.kind == "f")):
             found = f"an array of {leaf.dtype}" if isinstance(leaf, np.ndarray) else repr(leaf)
+            is_numeric = isinstance(leaf, int | np.generic | np.ndarray)
             raise ArgumentError(
                 f"a derivative needs floating-point numbers, and got {found}",
-                hint="Write 3.0 for 3, or use astype(float).",
+                hint="Write 3.0 for 3, or use astype(float)."
+                if is_numeric
+                else "Pass arrays, or tuples, lists and dicts of them.",
             )
 
 
@@ -64,8 +67,15 @@ class _Point:
         return self.wrt_structure.fill(pull_back(self.outputs, seeds, self.wrt))
 
 
+def _as_scalar(y: Variable) -> Variable:
+    """Indexing keeps its axis, so a result such as `x[0] * x[1]` is a scalar in all but shape."""
+    return ops.reshape(y, ()).output if y.shape and all(size == 1 for size in y.shape) else y
+
+
 def _fitted(seed: Any, primal: Variable, what: str) -> Variable:
     variable = as_symbolic(seed, [primal])
+    if not variable.shape and math.prod(primal.shape) == 1:
+        return ops.reshape(variable, primal.shape).output
     if variable.shape != primal.shape:
         raise ShapeError(f"a {what} of shape {variable.shape} cannot go with a value of shape {primal.shape}")
     return variable
@@ -113,7 +123,7 @@ class _Gradient(_Derivative):
                 notes=[f"the result is {origin(y)}"],
                 hint="Sum it with reduce_sum, use jacobian, or return extra values with has_aux=True.",
             )
-        return (y, at.aux), at.pull([np.ones(y.shape)])
+        return (_as_scalar(y), at.aux), at.pull([1.0])
 
     @entry_point
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -184,7 +194,7 @@ def _linearize(
         _check_is_real(chosen)
         at = derivative.point(args, kwargs)
         return at.value, at.pull, at.aux
-    value, aux = _Value(**vars(derivative)).run(*args, **kwargs)
+    value, aux = _Value(derivative.function, derivative.argnums, derivative.has_aux).run(*args, **kwargs)
     # The arguments are copied because the caller may change them, and counted from the front because one is added.
     kept, named = map_leaves(lambda leaf: np.array(leaf) if isinstance(leaf, np.ndarray) else leaf, (args, kwargs))
     argnums = map_leaves(lambda n: n % len(args), derivative.argnums)
@@ -229,6 +239,8 @@ def jvp(
 
 @dataclass(frozen=True)
 class _Jacobian(_Derivative):
+    drops_unit_axes: bool = False
+
     @entry_point
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         value, pull, aux = _linearize(self, args, kwargs)
@@ -241,10 +253,11 @@ class _Jacobian(_Derivative):
                 seeds = [np.zeros(other.shape) for other in outputs]
                 seeds[position].flat[element] = 1
                 rows.append(flatten(pull(seeds))[0])
+            shape = () if self.drops_unit_axes and structure.kind is None and len(rows) == 1 else y.shape
             columns = ([row[n] for row in rows] for n in range(len(inputs)))
             blocks.append(
                 input_structure.fill(
-                    _stacked(parts, y.shape + np.shape(x)) for parts, x in zip(columns, inputs, strict=True)
+                    _stacked(parts, shape + np.shape(x)) for parts, x in zip(columns, inputs, strict=True)
                 )
             )
         return (structure.fill(blocks), aux) if self.has_aux else structure.fill(blocks)
@@ -268,7 +281,7 @@ def jacobian(fun: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux:
 @entry_point
 def hessian(fun: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Callable[..., Any]:
     """The function that gives every second derivative of `fun`: the Jacobian of its Jacobian."""
-    return jacobian(jacobian(fun, argnums, has_aux), argnums, has_aux)
+    return jacobian(_Jacobian(_callable(fun), _as_argnums(argnums), has_aux, drops_unit_axes=True), argnums, has_aux)
 
 
 @entry_point

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -97,11 +98,19 @@ class Raveler:
         return self._structure.fill(piece.astype(dtype)[()] for piece, dtype in pieces)
 
 
+def as_arguments(args: Any) -> tuple[Any, ...]:
+    """As in SciPy, anything but a tuple is the one extra argument."""
+    return args if isinstance(args, tuple) else (args,)
+
+
 def as_point(x0: Any) -> Any:
-    """A starting point. A plain list of numbers is one vector, as in SciPy, and integers become floats."""
-    if isinstance(x0, list | tuple) and x0 and all(np.isscalar(item) for item in x0):
-        return np.array(x0, np.float64)
+    """A starting point. Plain lists of numbers are one array, as in SciPy, and integers become floats."""
     leaves, structure = flatten(x0)
+    if not sum(math.prod(np.shape(x)) for x in leaves):
+        raise ArgumentError("the starting point holds no numbers")
+    if type(x0) in (list, tuple) and all(map(np.isscalar, leaves)):
+        with contextlib.suppress(TypeError, ValueError):  # Dicts and lists of unequal lengths stay a tree.
+            return np.array(x0, np.float64)
     return structure.fill(
         x if is_symbolic(x) or np.asarray(x).dtype.kind == "f" else np.asarray(x, np.float64) for x in leaves
     )
