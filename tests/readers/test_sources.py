@@ -45,6 +45,13 @@ def test_sizes_count_samples(options, size, expected, small_chunks):
     assert firsts(drain(counting(randomize=False, **options), size)) == expected
 
 
+def test_a_sequence_counts_as_its_longest_stream():
+    text = "0 |x 1 |y 1\n0 |y 1\n0 |y 1\n1 |x 1 |y 1\n1 |x 1\n1 |x 1\n"
+    source = MinibatchSource(CTFDeserializer(save("data.ctf", text), {name: StreamDef(name, 1) for name in "xy"}))
+    assert len(take(source, 8)) == 2  # Recorded from CNTK 2.7.
+    assert all(type(entry) is int for entry in source.get_checkpoint_state().values())
+
+
 def test_a_minibatch_describes_itself():
     source, x = counting(randomize=False), C.sequence.input_variable(1)
     first, second = (source.next_minibatch(9, {x: source.streams.x})[x] for _ in range(2))

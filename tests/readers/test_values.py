@@ -185,3 +185,4 @@ def test_devices():
     C.set_excluded_devices([])
     assert refused
     assert C.try_set_default_device(C.cpu())
+    assert not C.try_set_default_device(C.cpu(), acquire_device_lock=True)

@@ -63,19 +63,18 @@ class Choice:
 def choose_whole(timeline: Timeline, cursor: Cursor, size: int, partitions: int, partition: int) -> Choice:
     """As many sequences as fit, and at least one for each partition. The partitions take turns."""
     place, pieces, taken = cursor.place, [], 0
-    room = [size] * len(timeline.corpus.counted)
+    limit = place.position + size
     while not timeline.has_ended(place := timeline.settle(place)):
         window, first = timeline.window(place), place.item
-        ends = [x.searchsorted(x[first] + left, "right") for x, left in zip(window.totals, room, strict=True)]
-        end = min(max(int(min(ends)) - 1, first + partitions - taken, first), window.size)
+        fitting = int(window.elapsed.searchsorted(limit - place.origin, "right")) - 1
+        end = min(max(fitting, first + partitions - taken, first), window.size)
         if timeline.samples < place.origin + int(window.elapsed[end]):
             end = int(window.elapsed.searchsorted(timeline.samples - place.origin))
         if len(items := np.arange(first + (partition - taken) % partitions, end, partitions)):
             pieces.append(Piece(window, items))
-        room = [left - int(x[end] - x[first]) for x, left in zip(window.totals, room, strict=True)]
         taken += end - first
         place = timeline.advance(place, end)
-        if end < window.size or (min(room) <= 0 and taken >= partitions):
+        if end < window.size or (place.position >= limit and taken >= partitions):
             break
     return Choice(pieces, place.sweep > cursor.place.sweep, Cursor(place))
 

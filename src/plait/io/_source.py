@@ -27,6 +27,8 @@ FULL_DATA_SWEEP = 2**64 - 2
 DEFAULT_RANDOMIZATION_WINDOW_IN_CHUNKS = 128
 
 _POSITION = "minibatchSourcePosition"
+_WINDOW = "sweep", "chunksBeforeWindow", "samplesBeforeWindow"
+"""Where the position's window starts, which saves reading all the data before it."""
 _LARGEST_MINIBATCH = 2**62
 
 
@@ -118,7 +120,7 @@ class MinibatchSource:
     ) -> dict[Any, MinibatchData]:
         """The next minibatch, by stream or by the keys of `input_map`. It is empty when the data has ended.
 
-        It holds as many whole sequences as keep every stream within the size, and at least one.
+        It holds as many whole sequences as fit, each counting as its longest stream, and at least one.
         With partitions, the size is that of all their minibatches together.
         """
         check_device(device)
@@ -139,7 +141,8 @@ class MinibatchSource:
     def get_checkpoint_state(self) -> dict[str, Any]:
         """How far the source has got, for `restore_from_checkpoint`."""
         place, slots, _ = self._cursor
-        state: dict[str, Any] = {_POSITION: place.position, "window": list(place[:3])}
+        # CNTK can resume from this only while every entry is a whole number.
+        state: dict[str, Any] = {_POSITION: place.position, **dict(zip(_WINDOW, place, strict=False))}
         if any(slots):
             state["slots"] = [[x.done, x.place.position, *x.place[:3]] if x else [] for x in slots]
         return state
@@ -160,7 +163,8 @@ class MinibatchSource:
             if place.item >= window.size or not 0 <= done < window.counts[0][place.item]:
                 raise DataError("the checkpoint is from a source with other data or settings")
             slots[n] = Slot(window, place, done)
-        self._cursor = Cursor(self._seek(checkpoint[_POSITION], checkpoint.get("window", ())), tuple(slots))
+        start = [checkpoint[key] for key in _WINDOW] if all(key in checkpoint for key in _WINDOW) else []
+        self._cursor = Cursor(self._seek(checkpoint[_POSITION], start), tuple(slots))
 
     @property
     def current_position(self) -> dict[str, Any]:

@@ -36,14 +36,11 @@ class Window:
             self.firsts = [order] * len(table.columns)
             self.counts = [np.broadcast_to(np.int64(1), order.shape)] * len(table.columns)
             self.elapsed = np.arange(self.size + 1)
-            self.totals = [self.elapsed] * len(counted)
         else:
             self.firsts = [column.starts[order] for column in table.columns]
             self.counts = [column.lengths[order] for column in table.columns]
             # Even an empty sequence takes up room, so that a position names one item and a minibatch has an end.
-            counts = [np.maximum(self.counts[n], 1) for n in counted]
-            self.totals = list(map(offsets, counts))
-            self.elapsed = offsets(np.maximum.reduce(counts))
+            self.elapsed = offsets(np.max([self.counts[n] for n in counted], axis=0, initial=1))
 
 
 class Place(NamedTuple):

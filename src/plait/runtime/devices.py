@@ -86,9 +86,9 @@ def use_default_device() -> DeviceDescriptor:
 
 @entry_point
 def try_set_default_device(new_default_device: DeviceDescriptor, acquire_device_lock: bool = False) -> bool:
-    """Choose the default device, and say whether that worked."""
+    """Choose the default device, and say whether that worked. The processor cannot be locked."""
     check_device(new_default_device)
-    return new_default_device not in _excluded
+    return not acquire_device_lock and new_default_device not in _excluded
 
 
 def check_device(device: object) -> None:
