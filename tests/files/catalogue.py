@@ -239,6 +239,7 @@ PORTABLE = {
     "pronouncer": pronouncer,
     "unfolding": unfolding,
     "nested_blocks": nested_blocks,
+    "unread_argument": lambda d: P.BlockFunction("First", "")(lambda a, b, c: a - c)(d.v, P.tanh(d.label), d.w),
 }
 """Networks that CNTK evaluates to the same values."""
 LOADABLE = {

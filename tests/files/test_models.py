@@ -112,6 +112,13 @@ def test_a_blocks_settings_are_kept():
     }
 
 
+def test_an_argument_that_only_an_inner_block_ignores_is_kept():
+    inner = P.BlockFunction("Inner", "")(lambda b, a: a + 1)
+    outer = P.BlockFunction("Outer", "")(lambda b, a: inner(P.tanh(b), a))
+    loaded = reloaded(outer(P.input_variable(2), P.input_variable(3)))
+    np.testing.assert_array_equal(loaded(ROWS[:, :2], ROWS), ROWS + 1)
+
+
 def test_a_users_block_is_not_mistaken_for_the_operation_of_its_name():
     slot = P.placeholder()
     model = reloaded(P.as_block(slot * 2, [(slot, P.input_variable(3))], "ElementDivide"))

@@ -56,9 +56,8 @@ def print_results(outputs: Mapping[str, Variable], results: _Results) -> None:
     """A value for the whole minibatch goes with its first sequence."""
     numbers = itertools.count()
     for result in results:
-        columns = [_items(y, result[y]) for y in outputs.values()]
+        columns: list[Any] = [_items(y, result[y]) for y in outputs.values()]
         lines = []
-        sequences: Sequence[Any]
         for sequences in itertools.zip_longest(*columns, fillvalue=()):
             number = next(numbers)
             for frames in itertools.zip_longest(*sequences):

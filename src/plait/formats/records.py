@@ -27,6 +27,7 @@ _KNOWN_CODES = frozenset(Op)
 _UNKNOWN_AXES = Axis(2**31 - 3)
 _COMPOSITE, _PRIMITIVE, _USER_DEFINED = "CompositeFunction", "PrimitiveFunction", "UserDefinedFunction"
 _ARGUMENTS = "block_function_composite_arguments_map"
+_UNREAD = "plait_unread_arguments"
 _OUTPUT = "_Output_"
 CUSTOM_ATTRIBUTES = "customAttributes"
 MOST_BLOCK_NESTING = 100
@@ -68,6 +69,8 @@ class Body:
     op_name: str
     root: str
     placeholders: list[str]
+    unread: frozenset[str] = frozenset()
+    """Placeholders that the body never reads. CNTK refuses them, so they are stored under a key that it ignores."""
 
 
 @dataclass
@@ -185,6 +188,9 @@ def _read_call(entry: Mapping[str, Any]) -> Call:
         call.body = Body(entry["block_function_op_name"], root, placeholders)
         if call.arguments != entry[f"{_ARGUMENTS}_values"]:
             raise damaged("a block's inputs differ from its arguments")
+        for position, placeholder, value in entry.get(_UNREAD, ()):
+            call.inputs.insert(len(call.inputs) - len(placeholders) + position, value)
+            placeholders.insert(position, placeholder)
     return call
 
 
@@ -223,11 +229,15 @@ def _write_call(call: Call) -> dict[str, Any]:
         return {**entry, "inputs": call.inputs, "native": False, "user_defined_state": call.attributes}
     entry = _header(_PRIMITIVE, 24, call.uid, call.name)
     entry |= {"op": int(call.op), "inputs": call.inputs, "attributes": call.attributes}
-    if call.body:
+    if (body := call.body) is not None:
+        bindings = [(n, *pair) for n, pair in enumerate(zip(body.placeholders, call.arguments, strict=True))]
+        keys, values = ([x[part] for x in bindings if x[1] not in body.unread] for part in (1, 2))
         entry |= {
-            "block_function_op_name": call.body.op_name,
-            "block_function_composite": _composite(call.body.root),
-            f"{_ARGUMENTS}_keys": call.body.placeholders,
-            f"{_ARGUMENTS}_values": call.arguments,
+            "inputs": [*call.inputs[: len(call.inputs) - len(bindings)], *values],
+            "block_function_op_name": body.op_name,
+            "block_function_composite": _composite(body.root),
+            f"{_ARGUMENTS}_keys": keys,
+            f"{_ARGUMENTS}_values": values,
+            **({_UNREAD: [x for x in bindings if x[1] in body.unread]} if body.unread else {}),
         }
     return entry

@@ -13,11 +13,12 @@ from plait.formats.operations import WRITERS
 from plait.formats.records import CUSTOM_ATTRIBUTES, MOST_BLOCK_NESTING, Body, Call, Leaf, StoredModel, output_uid
 from plait.formats.terms import Expansion, Input, SecondOutput, Term
 from plait.graph.describing import blaming
-from plait.graph.node import Block, Node, leaves_under, nodes_under
+from plait.graph.node import Block, Node, nodes_under, sources
 from plait.graph.operation import Combine, source_of
 from plait.graph.user_operation import UserDefined
 from plait.graph.variable import Kind, Stored, Variable
 from plait.ir.errors import UnsupportedError
+from plait.ir.traversal import postorder
 from plait.ir.types import FLOAT32, FLOAT64, DType
 from plait.runtime.batches import Dims
 
@@ -116,11 +117,10 @@ class Recorder:
         return self._term(uid, written, dtype, {}, [])
 
     def _block(self, node: Node, block: Block, depth: int) -> Call:
-        # CNTK refuses an argument that the body never reads.
-        used, held = set(leaves_under(block.body)), len(node.inputs) - len(block.placeholders)
-        arguments = [pair for pair in zip(block.placeholders, node.inputs[held:], strict=True) if pair[0] in used]
-        inputs = [self._input(x) for x in [*node.inputs[:held], *(value for _, value in arguments)]]
-        body = Body(block.name, self._scope(block.body, depth + 1), [self._uid(x) for x, _ in arguments])
+        used = set(postorder(block.body.outputs, lambda x: () if x in block.placeholders else sources(x)))
+        inputs, placeholders = ([self._input(x) for x in each] for each in (node.inputs, block.placeholders))
+        unread = frozenset(self._uid(x) for x in block.placeholders if x not in used)
+        body = Body(block.name, self._scope(block.body, depth + 1), placeholders, unread)
         return Call(self._uid(node), Op.Block, inputs, dict(block.attributes()), body=body)
 
     def _expansion(self, uid: str, expansion: Expansion, operands: list[Leaf], dtype: DType) -> Call:
