@@ -29,7 +29,7 @@ from plait.ir.primitives.products import Densify, Outer, Product
 from plait.ir.primitives.reductions import IDENTITIES, Reduce, ReduceRows
 from plait.ir.primitives.shapes import Concat, Place
 from plait.ir.primitives.sources import Input
-from plait.ir.primitives.sparse_products import Filter, FilterWeights
+from plait.ir.primitives.sparse_filters import Filter, FilterWeights
 from plait.ir.program import Node, Program
 from plait.ir.sizes import Extent, Shape, volume
 from plait.ir.types import NONE

@@ -22,8 +22,8 @@ from plait.ir.location import Location
 from plait.ir.primitives.maps import Mark
 from plait.ir.primitives.products import Densify
 from plait.ir.primitives.sources import Input
+from plait.ir.primitives.sparse_bags import ReshapeSparse
 from plait.ir.sizes import Shape, Symbol, volume
-from plait.ir.sparse_products import ReshapeSparse
 from plait.ir.traversal import components, is_cycle, postorder
 from plait.ir.types import BATCH, FLOAT32, INDEX, NONE, Array, DType, Space, Storage, Type
 from plait.ir.value import Value

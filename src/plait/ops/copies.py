@@ -14,7 +14,7 @@ from plait.graph.lowering import Lowering
 from plait.graph.operation import Operand, Operation, source_of
 from plait.graph.variable import Variable
 from plait.ir.errors import AxisError, GraphError, ShapeError, entry_point
-from plait.ir.indices import Indicator
+from plait.ir.primitives.indices import Indicator
 from plait.ir.primitives.maps import StopGradient
 from plait.ir.primitives.products import Densify
 from plait.ir.primitives.sources import RowIndex

@@ -15,7 +15,7 @@ from plait.graph.lowering import Lowering
 from plait.graph.operation import Operand, Operation, source_of
 from plait.graph.variable import Variable
 from plait.ir.errors import ArgumentError, ShapeError, entry_point
-from plait.ir.indices import CheckedIndices, Indicator, Leaders
+from plait.ir.primitives.indices import CheckedIndices, Indicator, Leaders
 from plait.ir.primitives.lookups import LookUp
 from plait.ir.primitives.products import Densify
 from plait.ir.sizes import volume

@@ -13,8 +13,8 @@ from plait.graph.lowering import Lowering
 from plait.graph.operation import Operand, Operation, source_of
 from plait.ir.errors import AxisError, ShapeError, entry_point
 from plait.ir.primitives.products import Densify
+from plait.ir.primitives.sparse_bags import ReshapeSparse, WeightedBags
 from plait.ir.sizes import Shape, volume
-from plait.ir.sparse_products import ReshapeSparse, WeightedBags
 from plait.ir.tables import Owner
 from plait.ir.types import NONE
 from plait.ir.value import Value

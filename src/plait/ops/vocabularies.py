@@ -11,7 +11,7 @@ from plait.graph.function import Function, as_variable
 from plait.graph.initializers import glorot_normal
 from plait.graph.variable import Constant, Parameter, Variable
 from plait.ir.errors import ArgumentError, ShapeError, entry_point
-from plait.ir.sampling import expected_counts, probabilities
+from plait.ir.primitives.sampling import expected_counts, probabilities
 from plait.ops.arithmetic import floor, log_add_exp
 from plait.ops.arithmetic import round as rounded
 from plait.ops.composing import block, whole_number

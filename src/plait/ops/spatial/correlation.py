@@ -10,10 +10,10 @@ from plait.ir.primitives.convolution import Correlate
 from plait.ir.primitives.products import Densify
 from plait.ir.primitives.rows import GatherRows
 from plait.ir.primitives.shapes import Lattice, Place, Reshape, Strided
-from plait.ir.primitives.sparse_products import Filter
+from plait.ir.primitives.sparse_bags import ReshapeSparse
+from plait.ir.primitives.sparse_filters import Filter
 from plait.ir.primitives.sparse_windows import SparsePatches
 from plait.ir.sizes import Shape, row_major_strides, typical, volume
-from plait.ir.sparse_products import ReshapeSparse
 from plait.ir.types import NONE
 from plait.ir.value import Value
 from plait.ops.spatial.windows import Window, dot, patches
