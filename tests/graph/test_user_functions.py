@@ -234,9 +234,17 @@ def test_mistakes_name_the_method_and_the_line(backend, declare, forward, messag
     assert "test_user_functions.py" in str(caught.value)
 
 
-def test_a_constructor_with_more_arguments_needs_its_own_clone():
+def test_a_clone_keeps_the_constructors_other_arguments():
+    assert (Scale(P.input_variable(1), 3) + 1).clone("share").eval([[2]]) == 7
+
+
+def test_a_constructor_that_makes_an_input_needs_its_own_clone():
+    class ScaleSquare(Scale):
+        def __init__(self, x):
+            super().__init__(x * x, 3)
+
     with pytest.raises(P.GraphError, match="Define clone"):
-        (Scale(P.input_variable(1), 3) + 1).clone("share")
+        (ScaleSquare(P.input_variable(1)) + 1).clone("share")
 
 
 def test_second_derivatives_are_refused():

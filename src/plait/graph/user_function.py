@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import operator
 import sys
 from collections.abc import Mapping, Sequence
 from types import FrameType
-from typing import Any
+from typing import Any, Self
 
 from plait.graph.function import Function, as_variable
 from plait.graph.inference import infer_node
@@ -24,6 +25,12 @@ class UserFunction(Function):
 
     _own_node: Node | None = None
     _has_outputs = False
+    _made_from: tuple[tuple[Any, ...], dict[str, Any]]
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        function = super().__new__(cls)
+        function._made_from = args, kwargs
+        return function
 
     @entry_point
     def __init__(
@@ -31,6 +38,7 @@ class UserFunction(Function):
     ) -> None:
         self.as_numpy, self._attributes = as_numpy, dict(attributes or {})
         self._own_node = Node(UserDefined(self), [as_variable(x) for x in inputs], name)
+        self._first_inputs = tuple(self._own_node.inputs)
         self._own_node.location = _where_made(self)
 
     # For subclasses to define
@@ -56,8 +64,24 @@ class UserFunction(Function):
         raise NotImplementedError("a UserFunction must define backward before a gradient can pass through it")
 
     def clone(self, cloned_inputs: Sequence[Variable]) -> Function:  # type: ignore[override]
-        """The same function on other inputs. Override this unless the constructor takes just them and a `name`."""
-        return type(self)(*cloned_inputs, name=self.name)  # type: ignore[arg-type,misc]
+        """The same function on other inputs. By default the constructor is called again, with them in place."""
+        pairs, found = dict(zip(self._first_inputs, cloned_inputs, strict=True)), set()
+
+        def replaced(argument: Any) -> Any:
+            if type(argument) in (list, tuple):
+                parts = [replaced(part) for part in argument]
+                return argument if all(map(operator.is_, parts, argument)) else type(argument)(parts)
+            key = argument.outputs[0] if isinstance(argument, Function) else argument
+            if not (isinstance(key, Variable) and key in pairs):
+                return argument
+            found.add(key)
+            return pairs[key]
+
+        args, kwargs = self._made_from
+        args, kwargs = replaced(args), {key: replaced(value) for key, value in kwargs.items()}
+        if len(found) < len(pairs):  # The constructor made some of the inputs.
+            args, kwargs = tuple(cloned_inputs), {"name": self.name}
+        return type(self)(*args, **kwargs)
 
     def serialize(self) -> Any:
         """A dict of numbers, strings, arrays, lists and dicts, which is saved with the model."""
@@ -141,7 +165,7 @@ class UserFunction(Function):
         return declared
 
     def _clone_for(self, node: Node) -> UserFunction:
-        hint = "Define clone(self, cloned_inputs) if the constructor takes more than the inputs and a name."
+        hint = "Define clone(self, cloned_inputs) if the constructor is not given every input."
         with running(node, "clone", hint):
             made = getattr(twin := self.clone(list(node.inputs)), "_own_node", None) or twin._node
         if not isinstance(made.operation, UserDefined) or made.operation.function is self:
