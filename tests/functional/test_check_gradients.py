@@ -24,9 +24,6 @@ class Cube(P.functions.UserFunction):
     def backward(self, state, root_gradients):
         return [self.factor * x**2 * g for x, g in zip(state, root_gradients, strict=True)]
 
-    def clone(self, cloned_inputs):
-        return Cube(cloned_inputs[0], self.factor)
-
 
 def network(factor):
     x, r = P.sequence.input_variable(3), P.parameter((3, 3), P.glorot_uniform())

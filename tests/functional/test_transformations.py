@@ -193,3 +193,41 @@ def test_a_result_of_one_element_is_a_scalar():
     assert P.value_and_grad(product)(x)[0].shape == ()
     assert P.hessian(product)(x).tolist() == [[0, 1], [1, 0]]
     assert P.vjp(product, x)[1](1.0)[0].tolist() == [3, 2]
+
+
+def test_products_with_a_vector_are_numpys():
+    assert_allclose(P.jacobian(lambda x: A @ x)(X), A)
+    assert_allclose(P.hessian(lambda x: x @ A @ x)(X), A + A.T)
+    assert_allclose(P.grad(lambda a: X @ (a @ X))(A), np.outer(X, X))
+    assert (P.constant(X) @ P.constant(X)).shape == (3, 3)
+
+
+@pytest.mark.parametrize("part", [np.s_[1:99], np.s_[1::-1], np.s_[:0:-1], np.s_[::-2], np.s_[-2:]], ids=str)
+def test_ranges_are_pythons(part):
+    assert_allclose(P.jacobian(lambda x: x[part])(X), np.eye(3)[part])
+
+
+def test_python_can_loop_over_an_argument():
+    assert_allclose(P.grad(lambda x: sum(+element * element for element in x))(X), 2 * X)
+
+
+@pytest.mark.parametrize(
+    ("function", "complaint"),
+    [
+        (lambda x: x if P.greater(x, 0) else -x, "element_select"),
+        (lambda x: x * (x == 1), "equal"),
+        (lambda x: x * (x != 1), "equal"),
+        (lambda x: np.mean(x), "plait.reduce_mean"),
+        (lambda x: np.dot(x, X), "NumPy's dot"),
+        (lambda x: float(x[0]), "Python number"),
+        (lambda x: P.times(x, x)[[0, 1], [1, 2]], "several lists"),
+        (lambda x: P.reduce_sum([x[0], x[1]]), "splice"),
+        (lambda x: x[:0], "empty"),
+        (lambda x: x[[True, False, True]], "mask"),
+        (lambda x: x @ np.ones((3, 3, 3)), "stack of matrices"),
+        (lambda x: list(P.placeholder()), "no known size"),
+    ],
+)
+def test_what_would_silently_differ_from_numpy_is_refused(function, complaint):
+    with pytest.raises(P.PlaitError, match=complaint):
+        P.jacobian(function)(X)

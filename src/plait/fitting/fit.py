@@ -137,7 +137,8 @@ class _Run:
         self._record("", sums, samples)
 
     def validate(self, batches: Batches) -> None:
-        *sums, samples = np.sum([list(self._totals.eval(batch).values()) for batch in batches], 0, np.float64)
+        totals = np.array([list(self._totals.eval(batch).values()) for batch in batches], np.float64)
+        *sums, samples = totals.sum(0)
         self._record("validation_", sums, samples)
 
     def _record(self, prefix: str, sums: Iterable[float], samples: float) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from plait import ops
+from plait.functional.staging import call_as_array_code
 from plait.functional.trees import flatten
 from plait.graph.axis import Axis
 from plait.graph.defaults import default_options
@@ -140,7 +141,7 @@ def _as_graph(function: Any, arguments: Any) -> tuple[Sequence[Variable], Data]:
         if np.asarray(leaf).dtype.kind == "f"
     }
     with default_options(dtype=np.float64):
-        result = function(*structure.fill(inputs.get(n, leaf) for n, leaf in enumerate(leaves)))
+        result = call_as_array_code(function, *structure.fill(inputs.get(n, leaf) for n, leaf in enumerate(leaves)))
     return as_variables(flatten(result)[0]), {x: leaves[n] for n, x in inputs.items()}
 
 

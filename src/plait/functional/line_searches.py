@@ -16,7 +16,7 @@ _MOST_GROWTH = 100
 def backtracking(objective: Objective, x: Array, direction: Array, curvature_condition: float) -> float | None:
     """Shorten the step until it achieves a fair part of the decrease that the slope promises (Armijo's rule)."""
     value, gradient = objective(x)
-    slope, length = gradient @ direction, 1.0
+    slope, length = float(gradient @ direction), 1.0
     for _ in range(_MOST_HALVINGS):
         found, found_gradient = objective(x + length * direction)
         if found < value + _SUFFICIENT_DECREASE * length * slope:

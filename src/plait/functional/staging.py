@@ -18,6 +18,7 @@ from plait.graph.defaults import default_options
 from plait.graph.describing import origin
 from plait.graph.evaluation import arguments_of
 from plait.graph.function import Function, as_variable
+from plait.graph.operators import written_for_arrays
 from plait.graph.variable import Constant, Variable
 from plait.ir.errors import ArgumentError, AxisError, GraphError
 from plait.ir.types import FLOAT32, FLOAT64, DType
@@ -47,6 +48,14 @@ def as_symbolic(leaf: Any, others: list[Any]) -> Variable:
     """A leaf as a graph value. An array takes the element type of the graph that it joins."""
     known = (np.dtype(x.dtype) for x in others if is_symbolic(x) and x.dtype is not None)
     return as_variable(leaf) if is_symbolic(leaf) else Constant(np.asarray(leaf), dtype=next(known, _tracing.get()))
+
+
+def call_as_array_code(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    token = written_for_arrays.set(True)
+    try:
+        return function(*args, **kwargs)
+    finally:
+        written_for_arrays.reset(token)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from plait import ops
-from plait.functional.staging import Transformation, as_symbolic, is_staged, is_symbolic, is_traced
+from plait.functional.staging import Transformation, as_symbolic, call_as_array_code, is_staged, is_symbolic, is_traced
 from plait.functional.trees import Structure, flatten, flatten_like, map_leaves
 from plait.graph.describing import origin
 from plait.graph.variable import Variable
@@ -94,7 +94,7 @@ class _Derivative(Transformation):
         arguments = list(args)
         for position, tree in zip(np.atleast_1d(self.argnums), changed, strict=True):
             arguments[position] = tree
-        result, aux = self.function(*arguments, **kwargs), None
+        result, aux = call_as_array_code(self.function, *arguments, **kwargs), None
         if self.has_aux:
             if not isinstance(result, tuple | list) or len(result) != 2:
                 raise ArgumentError("with has_aux, the function must return a pair: its value, and anything else")

@@ -352,10 +352,16 @@ def _as_numbers(value: Any, kind: Kind) -> Array:
         if (array := np.asarray(data.toarray() if hasattr(data, "toarray") else data)).dtype.kind in "fiub":
             return array
     hint = "Call it, as in init=glorot_uniform()." if inspect.isfunction(value) and kind is Kind.PARAMETER else ""
+    if isinstance(value, list | tuple | np.ndarray) and any(isinstance(x, Operators) for x in _elements(value)):
+        hint = "To join variables, use splice(*parts). A list of floats given to grad is such a list: pass an array."
     raise ArgumentError(
         f"the value of a {kind.value.lower()} must be a number or a regular array of them, not {reprlib.repr(value)}",
         hint=hint,
     )
+
+
+def _elements(collection: Any) -> Any:
+    return collection.flat if isinstance(collection, np.ndarray) else collection
 
 
 def _float_type_of(value: Any) -> DType:

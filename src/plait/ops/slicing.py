@@ -13,6 +13,7 @@ from plait.graph.dimensions import FREE, INFERRED
 from plait.graph.function import Function, apply
 from plait.graph.lowering import Lowering
 from plait.graph.operation import Combine, Operand, Operation
+from plait.graph.operators import written_for_arrays
 from plait.graph.variable import Variable
 from plait.ir.errors import ArgumentError, ShapeError, entry_point
 from plait.ir.primitives.shapes import Lattice, Strided
@@ -184,6 +185,15 @@ def slice(x: Any, axis: Any, begin_index: Any, end_index: Any, strides: Any = No
     return unary(Slice(axes, begins, ends, steps), x, name)
 
 
+def _as_python_means(item: builtins.slice, shape: Dims, axis: int) -> builtins.slice:
+    """Python's range in the terms of `slice`, which differs at an end of 0, past the axis, and going backwards."""
+    if not -len(shape) <= axis < len(shape) or shape[axis] <= 0 or item == builtins.slice(None):
+        return item
+    if not (chosen := range(shape[axis])[item]):
+        raise SubscriptError(f"the range {item.start}:{item.stop} is empty, and a slice needs at least one element")
+    return builtins.slice(min(chosen[0], chosen[-1]), max(chosen[0], chosen[-1]) + 1, chosen.step)
+
+
 def subscript(x: Any, index: Any) -> Any:
     """`x[index]`. A whole number keeps its axis, with one element, and a list picks several elements."""
     items = index if isinstance(index, tuple) else (index,)
@@ -191,14 +201,21 @@ def subscript(x: Any, index: Any) -> Any:
     # Keras's back end sets this option, and then counts the dynamic axes too.
     skipped = resolve_default(None, "axis_offset", default_override_or(len(x.dynamic_axes)))
     skipped = skipped if get_global_option("align_axis", 0) == 1 and x.dynamic_axes else 0
+    if written_for_arrays.get() and sum(len(listed(item)) > 1 for item in items) > 1:
+        raise SubscriptError("several lists cannot index together", hint="Use gather on the flattened value.")
     for position, item in enumerate(items):
         axis = position - skipped if position < ellipsis else position - len(items)
         if isinstance(item, builtins.slice):
+            item = _as_python_means(item, x.shape, axis) if written_for_arrays.get() else item
             if item.start or item.stop or item.step not in (None, 1):
                 x = slice(x, axis, item.start or 0, item.stop or 0, item.step)
         elif item is not ...:
-            if not (chosen := listed(item)) or not all(hasattr(n, "__index__") for n in chosen):
-                raise SubscriptError(f"an index must be a whole number, a list of them or a range, not {item!r}")
+            chosen = listed(item)
+            if not chosen or not all(hasattr(n, "__index__") and not isinstance(n, bool) for n in chosen):
+                raise SubscriptError(
+                    f"an index must be a whole number, a list of them or a range, not {item!r}",
+                    hint="gather picks by data, element_select by a mask, and expand_dims adds an axis.",
+                )
             pieces = [slice(x, axis, n, n + 1) for n in chosen]
             x = splice(*pieces, axis=axis) if len(pieces) > 1 else pieces[0]
     return x
