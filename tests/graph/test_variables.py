@@ -142,3 +142,7 @@ def test_axes():
     assert axis("a") == axis("a") != axis.new_unique_dynamic_axis("a") != axis.new_unique_dynamic_axis("a")
     assert len({axis.all_static_axes(), axis.all_axes(), axis.new_leading_axis()}) == 3
     assert P.placeholder().dynamic_axes == axis.unknown_dynamic_axes()
+
+
+def test_numpy_takes_a_variable_for_one_element():
+    assert np.zeros_like(P.parameter((2, 3))).tolist() == 0

@@ -78,8 +78,8 @@ class Operators:
 
     @entry_point
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        """Left to itself, NumPy would take a variable for one element."""
-        if function.__name__ not in _QUESTIONS_OF_SHAPE:
+        """NumPy takes a variable for one element. Scripts rely on that, but array code would be misled."""
+        if written_for_arrays.get() and function.__name__ not in _QUESTIONS_OF_SHAPE:
             _refuse_numpy(function.__name__)
         return function.__wrapped__(*args, **kwargs)
 
