@@ -1,6 +1,6 @@
 """Plait: write any recurrence as plain arithmetic, and train it at the speed of a fused LSTM.
 
-The public names are those in `__all__`, here and in the modules that it lists. Everything else may change.
+The manual's API reference lists the public names. Everything else may change.
 """
 
 # ruff: noqa: F403
@@ -88,7 +88,8 @@ else:
 
     def __getattr__(name: str) -> object:
         home = next((module for module, names in _LATE.items() if name in names), None)
-        if home is None and name not in __all__:
+        # `datasets` stays out of `__all__`: in an old script, `from cntk import *` must not hide another library's.
+        if home is None and name not in (*__all__, "datasets"):
             raise AttributeError(f"module 'plait' has no attribute {name!r}")
         module = importlib.import_module(f"plait.{home or name}")
         return globals().setdefault(name, getattr(module, name) if home else module)
@@ -122,7 +123,6 @@ __all__ = [
     "check_gradients",
     "cntk_py",
     "core",
-    "datasets",
     "debugging",
     "default_options",
     "default_options_for",

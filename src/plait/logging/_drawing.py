@@ -24,7 +24,7 @@ def draw(root: Node, path: Path) -> None:
     if suffix not in _FORMATS:
         raise ArgumentError(f"plot cannot write {path.name!r}", hint=f"End the name in {', '.join(_FORMATS)}.")
     try:
-        import graphviz  # type: ignore[import-untyped]
+        import graphviz
     except ImportError:
         raise UnsupportedError("drawing needs the graphviz package", hint="Install plait[plots].") from None
     drawing = _drawing(root, graphviz)

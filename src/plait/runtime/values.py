@@ -263,7 +263,7 @@ def batch_for(variable: Receiver, data: Any, seq_starts: Sequence[bool] | None =
         batch = data._batch.refitted(shape, axes, dtype)
     else:
         # The first axis of an array counts the sequences that the flags speak of.
-        by_sequence = flagged and isinstance(data, np.ndarray) and data.shape[:1] == np.shape(seq_starts)
+        by_sequence = flagged and isinstance(data, np.ndarray) and data.shape[:1] == np.asarray(seq_starts).shape
         batch = pack(list(data) if by_sequence else data, shape, axes, dtype)
     return continuing(batch, seq_starts) if flagged else batch
 
