@@ -60,7 +60,8 @@ from plait.train import distributed, trainer
 from plait.variables import *
 
 if TYPE_CHECKING:
-    from plait import datasets, debugging, io, layers, misc
+    from plait import datasets as datasets
+    from plait import debugging, io, layers, misc
     from plait.fitting.fit import fit
     from plait.fitting.history import History
     from plait.formats import load_weights, save_weights

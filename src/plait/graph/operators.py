@@ -35,7 +35,7 @@ _QUESTIONS_OF_SHAPE = ("shape", "ndim", "size")
 
 def _matrix_product(left: Any, right: Any) -> Function:
     """`times` keeps the last axis of its right operand, so with a vector there it is an outer product."""
-    shape = getattr(right, "shape", None) or ()
+    shape: tuple[int, ...] = getattr(right, "shape", None) or ()
     if written_for_arrays.get() and len(shape) > 2:
         raise ShapeError(
             f"@ cannot multiply by a stack of matrices, of shape {shape}",
