@@ -28,6 +28,8 @@ def default_text(value):
 
 
 def parameters(thing):
+    if inspect.isclass(thing) and thing.__init__ is not object.__init__:
+        thing = thing.__init__
     try:
         listed = [p for p in inspect.signature(thing).parameters.values() if p.name not in ("self", "cls")]
     except (TypeError, ValueError):

@@ -46,7 +46,11 @@ class Target:
 @functools.cache
 def host_target() -> Target:
     """This processor, or with PLAIT_CPU=avx2 or sse2 an older one that it can stand in for."""
-    triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features()
+    triple = llvm.get_process_triple()
+    try:
+        features = llvm.get_host_cpu_features()
+    except RuntimeError:  # LLVM cannot list them on every system. The processor's name then implies them.
+        features = llvm.FeatureMap()
     if level := os.environ.get("PLAIT_CPU"):
         if level not in _X86_LEVELS or not features.get(level):
             usable = [name for name in _X86_LEVELS if features.get(name)]
