@@ -137,10 +137,12 @@ def _pack(stream: Stream, number: int, choice: Choice) -> Batch:
     # Where one piece holds everything, its rows are fetched in their packed order, and so are copied only once.
     direct, before = len(spans) == 1 and not stream.is_slow_to_finish, 0
     for (window, items, _), (firsts, counts) in zip(choice.pieces, spans, strict=True):
-        rows = firsts if layout.longest == 1 and layout.rows == len(layout.key) else runs(firsts, counts)
+        if layout.longest == 1 and layout.rows == len(layout.key):
+            rows = firsts
+        else:
+            rows = firsts[layout.owner] + layout.time if direct else runs(firsts, counts)
         try:
-            column, rows = window.table.columns[number], in_layout(rows, layout) if direct else rows
-            parts.append(stream.finish(column, rows, window.seed, window.firsts[0][items]))
+            parts.append(stream.finish(window.table.columns[number], rows, window.seed, window.firsts[0][items]))
         except Unreadable as fault:
             raise Unreadable([before + n for n in fault.positions]) from None
         before += len(items)

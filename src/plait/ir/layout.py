@@ -21,14 +21,16 @@ class Layout:
         self.key = lengths
         self.lengths: Array = np.array(lengths, np.int64)
         self.rows, self.longest = sum(lengths), max(lengths, default=0)
-        self.order: Array = np.argsort(-self.lengths, kind="stable")
-        ended = np.cumsum(np.bincount(self.lengths, minlength=1))[: self.longest]
-        self.starts: Array = np.concatenate([[0], np.cumsum(len(lengths) - ended)]).astype(np.int64)
+        # A reader makes a layout for every minibatch, so these are methods: NumPy's functions cost twice as much.
+        self.order: Array = (-self.lengths).argsort(kind="stable")
+        self._counts = len(lengths) - np.bincount(self.lengths, minlength=1)[: self.longest].cumsum()
+        self.starts: Array = np.zeros(self.longest + 1, np.int64)
+        self._counts.cumsum(out=self.starts[1:])
 
     @staticmethod
     def of(lengths: Sequence[int] | Array) -> Layout:
         """The layout for these lengths. Inputs that share lengths share its tables."""
-        return _recent_layout(tuple(map(int, lengths)))
+        return _recent_layout(tuple(np.asarray(lengths, np.int64).tolist()))
 
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, Layout) and self.key == other.key)
@@ -39,7 +41,7 @@ class Layout:
     @cached_property
     def time(self) -> Array:
         """For each row, its step."""
-        return np.repeat(np.arange(self.longest, dtype=np.int64), np.diff(self.starts))
+        return np.arange(self.longest, dtype=np.int64).repeat(self._counts)
 
     @cached_property
     def rank(self) -> Array:
@@ -54,7 +56,7 @@ class Layout:
     @cached_property
     def position(self) -> Array:
         """For each row, its position when the user's sequences are laid end to end."""
-        return (np.cumsum(self.lengths) - self.lengths)[self.owner] + self.time
+        return (self.lengths.cumsum() - self.lengths)[self.owner] + self.time
 
     @cached_property
     def _rank_of_sequence(self) -> Array:
