@@ -82,3 +82,9 @@ def test_without_parameters_the_inputs_are_checked(seed):
     model = P.user_function(Cube(P.input_variable(2), 3.01))
     with pytest.raises(P.GradientError, match="Cube"):
         P.check_gradients(model, [[1, 2]], seed=seed)
+
+
+def test_a_second_derivative_of_a_user_function_is_refused_at_its_own_line():
+    model, line = network(factor=3)
+    with pytest.raises(P.UnsupportedError, match=rf"cannot be differentiated again\n  at {line}\n  For higher"):
+        P.check_gradients(model, FRAMES, order=2)

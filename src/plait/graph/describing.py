@@ -74,7 +74,8 @@ def blaming(node: Node) -> Iterator[None]:
     try:
         yield
     except PlaitError as error:
-        if not error.notes:
+        # An error that names another line, as a derivative's may, is not about this node's operands.
+        if not error.notes and error.at in (None, node.location):
             error.notes = _layer_note(node) + _operand_notes(node, error)
         error.at = error.at or node.location
         raise
