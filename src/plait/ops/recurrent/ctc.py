@@ -21,12 +21,13 @@ from plait.ir.selections import repeat_frames
 from plait.ir.tables import Frame, Origin, Time
 from plait.ir.types import INDEX
 from plait.ir.value import Value
+from plait.ops.composing import whole_number
 from plait.ops.recurrent.rules import MinibatchScalar, as_vectors, count_classes, likeliest
 from plait.ops.reductions import log_sum_exp
 from plait.ops.sequence.delays import has_frame
 from plait.ops.sequence.padding import padded
 from plait.ops.sequence.reductions import over_time
-from plait.ops.sequence.rules import expect_sequence, whole_number
+from plait.ops.sequence.rules import expect_sequence
 from plait.runtime.batches import Dims
 
 _NEVER = -1e30
@@ -88,8 +89,8 @@ class ForwardBackward(MinibatchScalar):
     delay_constraint: int = -1
 
     def __post_init__(self) -> None:
-        whole_number("blankTokenId", self.blank, 0)
-        whole_number("delayConstraint", self.delay_constraint, -1)
+        whole_number(self.blank, "blankTokenId", 0)
+        whole_number(self.delay_constraint, "delayConstraint", -1)
 
     def attributes(self) -> dict[str, Any]:
         return {"BlankTokenId": self.blank, "DelayConstraint": self.delay_constraint}
@@ -168,5 +169,5 @@ def forward_backward(
     A `delayConstraint` of 0 or more needs a label for each frame. A token must then end within that many frames of
     where the labels begin the next. With 1 or more, a single blank at most may follow the last token, as in CNTK.
     """
-    blank, delay = whole_number("blankTokenId", blankTokenId), whole_number("delayConstraint", delayConstraint)
+    blank, delay = whole_number(blankTokenId, "blankTokenId"), whole_number(delayConstraint, "delayConstraint")
     return apply(ForwardBackward(blank, delay), graph, features, name=name)

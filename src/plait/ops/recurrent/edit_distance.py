@@ -14,8 +14,8 @@ from plait.ir.errors import ArgumentError, entry_point
 from plait.ir.primitives.edits import Comparison, EditRate
 from plait.ir.types import INDEX
 from plait.ir.value import Value
+from plait.ops.composing import whole_number
 from plait.ops.recurrent.rules import MinibatchScalar, as_vectors, count_classes, likeliest
-from plait.ops.sequence.rules import whole_number
 from plait.runtime.batches import Dims
 
 
@@ -63,6 +63,6 @@ def edit_distance_error(
     dropped. The penalties choose the alignment, in which each substitution, deletion and insertion counts as one edit.
     The two operands may have different sequence axes.
     """
-    ignored = tuple(whole_number("a token to ignore", token, 0) for token in tokensToIgnore)
+    ignored = tuple(whole_number(token, "a token to ignore", 0) for token in tokensToIgnore)
     operation = EditDistanceError(float(subPen), float(delPen), float(insPen), bool(squashInputs), ignored)
     return apply(operation, input_a, input_b, name=name)

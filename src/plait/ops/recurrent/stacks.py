@@ -14,7 +14,8 @@ from plait.graph.operation import Operand, Operation
 from plait.ir.errors import ArgumentError, AxisError, ShapeError, entry_point
 from plait.ir.sizes import Extent, Shape, volume
 from plait.ir.value import Value, concatenate
-from plait.ops.sequence.rules import expect_sequence, whole_number
+from plait.ops.composing import whole_number
+from plait.ops.sequence.rules import expect_sequence
 from plait.runtime.batches import Dims
 
 _Tensor = TypeVar("_Tensor")
@@ -40,8 +41,8 @@ class OptimizedRNNStack(Operation):
     recurrent_op: str = "lstm"
 
     def __post_init__(self) -> None:
-        whole_number("hidden_size", self.hidden_size, 1)
-        if whole_number("num_layers", self.num_layers, 1) > MOST_LAYERS:
+        whole_number(self.hidden_size, "hidden_size", 1)
+        if whole_number(self.num_layers, "num_layers", 1) > MOST_LAYERS:
             raise ArgumentError(f"num_layers is {self.num_layers}, and the limit is {MOST_LAYERS}")
         if self.recurrent_op not in GATES:
             raise ArgumentError(f"recurrent_op must be one of {', '.join(GATES)}, not {self.recurrent_op!r}")
@@ -156,5 +157,5 @@ def optimized_rnnstack(
     Declare `weights` with an inferred dimension, and it takes the size that it needs. A bidirectional layer joins
     the outputs of its two directions. The stack compiles like any other recurrence, and needs no GPU.
     """
-    sizes = whole_number("hidden_size", hidden_size), whole_number("num_layers", num_layers)
+    sizes = whole_number(hidden_size, "hidden_size"), whole_number(num_layers, "num_layers")
     return apply(OptimizedRNNStack(*sizes, bool(bidirectional), recurrent_op), operand, weights, name=name)

@@ -15,8 +15,9 @@ from plait.ir.errors import ShapeError, entry_point
 from plait.ir.selections import Adjoining
 from plait.ir.value import Value, common_shape
 from plait.ops.broadcasting import broadcast_dims
+from plait.ops.composing import whole_number
 from plait.ops.leaves import alias
-from plait.ops.sequence.rules import expect_sequence, whole_number
+from plait.ops.sequence.rules import expect_sequence
 from plait.runtime.batches import Dims
 
 
@@ -114,7 +115,7 @@ def past_value(x: Any, initial_state: Any = None, time_step: int = 1, name: str 
 
     An initial state that is itself a sequence is taken to come just before `x`, so its last frames are read.
     """
-    return _delay(x, initial_state, whole_number("time_step", time_step, 1), name)
+    return _delay(x, initial_state, whole_number(time_step, "time_step", 1), name)
 
 
 @entry_point
@@ -123,13 +124,13 @@ def future_value(x: Any, initial_state: Any = None, time_step: int = 1, name: st
 
     An initial state that is itself a sequence is taken to come just after `x`, so its first frames are read.
     """
-    return _delay(x, initial_state, -whole_number("time_step", time_step, 1), name)
+    return _delay(x, initial_state, -whole_number(time_step, "time_step", 1), name)
 
 
 @entry_point
 def delay(x: Any, initial_state: Any = None, time_step: int = 1, name: str = "") -> Any:
     """`past_value` for a positive `time_step`, `future_value` for a negative one, and `x` itself for 0."""
-    if steps := whole_number("time_step", time_step):
+    if steps := whole_number(time_step, "time_step"):
         return _delay(x, initial_state, steps, name)
     return alias(x, name) if name else x
 

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import numbers
-from typing import Any
-
 from plait.graph.axis import Axes, Axis
 from plait.graph.operation import Operation
 from plait.graph.variable import Variable
-from plait.ir.errors import ArgumentError, AxisError
+from plait.ir.errors import AxisError
 from plait.ir.types import DType
 from plait.runtime.batches import Dims
 
@@ -32,13 +29,6 @@ def expect_sequence(title: str, axes: Axes, role: str = "operand") -> None:
             f"{title} needs a sequence, and its {role} has no sequence axis",
             hint="Declare the input with sequence.input_variable, and keep its frames (Recurrence, not Fold).",
         )
-
-
-def whole_number(what: str, value: Any, least: int | None = None) -> int:
-    if not isinstance(value, numbers.Real) or value % 1 != 0 or (least is not None and value < least):
-        bound = "" if least is None else f" of at least {least}"
-        raise ArgumentError(f"{what} must be a whole number{bound}, not {value!r}")
-    return int(float(value))
 
 
 def scaled_axes(axes: Axes, factor: int, offset: int) -> Axes:

@@ -16,7 +16,8 @@ from plait.ir.primitives.sources import RowIndex
 from plait.ir.selections import OnlyOrigin, StepOf, repeat_frames
 from plait.ir.tables import Origin, RowMap
 from plait.ir.value import Value
-from plait.ops.sequence.rules import KeepsElements, expect_sequence, scaled_axes, whole_number
+from plait.ops.composing import whole_number
+from plait.ops.sequence.rules import KeepsElements, expect_sequence, scaled_axes
 from plait.runtime.batches import Dims
 
 
@@ -188,7 +189,7 @@ def _scaling(typeinfo: Any) -> tuple[int, int] | None:
         return None
     if not isinstance(typeinfo, tuple | list) or len(typeinfo) != 2:
         raise ArgumentError(f"new_sequence_axis_typeinfo must be a pair (factor, offset), not {typeinfo!r}")
-    return whole_number("the factor of the lengths", typeinfo[0], 0), whole_number("their offset", typeinfo[1])
+    return whole_number(typeinfo[0], "the factor of the lengths", 0), whole_number(typeinfo[1], "their offset")
 
 
 @entry_point

@@ -14,7 +14,8 @@ from plait.ir.errors import ArgumentError, entry_point
 from plait.ir.tables import Frame, Origin
 from plait.ir.types import Space
 from plait.ir.value import Value
-from plait.ops.sequence.rules import KeepsElements, expect_sequence, scaled_axes, whole_number
+from plait.ops.composing import whole_number
+from plait.ops.sequence.rules import KeepsElements, expect_sequence, scaled_axes
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ def slice(seq: Any, begin_index: int, end_index: int, name: str = "") -> Functio
     A slice of one frame has no sequence axis, and is zero for a sequence that lacks the frame. Slices that drop equally
     many frames, or keep equally many, share an axis.
     """
-    begin, end = whole_number("begin_index", begin_index), whole_number("end_index", end_index)
+    begin, end = whole_number(begin_index, "begin_index"), whole_number(end_index, "end_index")
     if end <= begin and (begin < 0 or end > 0):
         raise ArgumentError(f"sequence.slice from {begin} to {end} would keep no frame of any sequence")
     return apply(SequenceSlice(begin, end) if begin or end else Combine(), seq, name=name)
