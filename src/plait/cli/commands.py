@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import importlib
 import os
 import warnings
 from pathlib import Path
@@ -18,9 +19,28 @@ from plait.ir.errors import PlaitError
 from plait.ops.functions import load_model
 from plait.ops.leaves import combine
 
+_ELSEWHERE = {
+    "check": ("check", "check"),
+    "convert": ("convert", "convert"),
+    **{
+        f"nnet3-{name.replace('_', '-')}": ("nnet3", name)
+        for name in ("am_copy", "compute", "copy", "info", "init", "train", "xvector_compute")
+    },
+}
+"""The commands that have modules of their own, which are loaded only when one is needed."""
+
 
 class _Commands(click.Group):
     """Reports a mistake as one paragraph, unless PLAIT_TRACEBACK=full."""
+
+    def list_commands(self, context: click.Context) -> list[str]:
+        return sorted([*self.commands, *_ELSEWHERE])
+
+    def get_command(self, context: click.Context, name: str) -> click.Command | None:
+        if name not in _ELSEWHERE:
+            return self.commands.get(name)
+        module, attribute = _ELSEWHERE[name]
+        return getattr(importlib.import_module(f"plait.cli.{module}"), attribute)
 
     def invoke(self, context: click.Context) -> Any:
         try:
@@ -51,7 +71,7 @@ def _explanation(error: Exception) -> str:
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="plait", message="%(prog)s %(version)s")
 def main() -> None:
-    """Look into and run models that Plait or CNTK has saved."""
+    """Look into, run and convert the models of Plait, CNTK, Kaldi and ONNX."""
 
 
 @main.command()

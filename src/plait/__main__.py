@@ -1,4 +1,4 @@
-"""`python -m plait.cli` is the `plait` command."""
+"""`python -m plait` is the `plait` command."""
 
 from plait.cli import main
 
