@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 from plait.ir.errors import DataError
 from plait.ir.primitives.base import Primitive, Site
 from plait.ir.types import FLOAT32, NONE, Array, Space, Type
+from plait.runtime.batches import across_checkpoint
 
 
 @dataclass(frozen=True)
@@ -29,9 +30,20 @@ class Histories:
         """For the inputs' axes that have flags in this call, the former position of each sequence, or -1."""
         self._previous: dict[object, _History] = {}
         self._current: dict[object, _History] = {}
+        self._is_restored = False
 
     def begin_call(self, continues: Mapping[Space, tuple[int, ...]]) -> None:
-        self.continues, self._previous, self._current = continues, self._current, {}
+        if self._is_restored:
+            continues = {space: tuple(max(n, across_checkpoint(n)) for n in each) for space, each in continues.items()}
+        self.continues, self._previous, self._current, self._is_restored = continues, self._current, {}, False
+
+    def saved(self, keys: Sequence[object]) -> list[list[Array]]:
+        """For each of these delays, the arrays that the last call kept, if any."""
+        return [[kept.frames, kept.present] if (kept := self._current.get(key)) else [] for key in keys]
+
+    def restore(self, keys: Sequence[object], saved: Sequence[Sequence[Array]]) -> None:
+        self._current = {key: _History(*arrays) for key, arrays in zip(keys, saved, strict=False) if arrays}
+        self._is_restored = bool(self._current)
 
     def keep(self, key: object, history: _History) -> None:
         self._current[key] = history

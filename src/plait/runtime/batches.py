@@ -24,13 +24,22 @@ def fits(found: Dims, shape: Dims) -> bool:
     )
 
 
+def across_checkpoint(position: int) -> int:
+    """Turns a position in the last minibatch before a checkpoint into an entry of `Batch.continues`, and back.
+
+    The entry is negative, so the sequence is new to all but a trainer that has restored the state of that minibatch.
+    """
+    return -2 - position
+
+
 @dataclass(frozen=True, eq=False)
 class Batch:
     """`rows` is an array (rows, *shape), or a valid CSR matrix with a row for each of those rows.
 
     `dynamic_axes` is 0 for a single value, 1 for samples, and 2 for sequences, whose rows follow `layout`.
     `continues` gives, for each sequence, the position in the previous minibatch of the sequence that it continues,
-    or -1 if it is new. It is None where no one has said, and then no state is kept for the next minibatch.
+    or -1 if it is new; see also `across_checkpoint`. It is None where no one has said, and then no state is kept for
+    the next minibatch.
     """
 
     rows: Any
