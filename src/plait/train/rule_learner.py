@@ -14,11 +14,15 @@ from plait.backends.arena import aligned_empty
 from plait.graph.describing import origin
 from plait.graph.initializers import next_seed
 from plait.graph.lowering import Lowering
-from plait.graph.variable import Parameter
+from plait.graph.node import sources
+from plait.graph.operation import source_of
+from plait.graph.variable import Parameter, Variable
 from plait.ir import random
 from plait.ir.errors import ArgumentError, DataError
+from plait.ir.traversal import postorder
 from plait.ir.types import INDEX, Array
 from plait.ir.value import Value
+from plait.ops.spatial.batch_norm import BatchNormalization
 from plait.train.learner import Learner
 from plait.train.rules import Momentum, Rule, Settings, scaled
 from plait.train.schedules import IGNORE, Schedule, Setting, as_schedule
@@ -86,7 +90,17 @@ class RuleLearner(Learner):
         # The seed is spread out, or a learner would draw now what the previous one draws at its next step.
         self._noise_step = np.array(next_seed() * 0x9E3779B1 % _NOISE_STEPS if any(self._noise.values) else 0, INDEX)
         self._states: dict[Parameter, list[Array]] = {}
+        self._multipliers: dict[Parameter, float] = {}
+        """Factors on the rate, for single parameters."""
+        self._unregularized: set[Variable] = set()
         super().__init__(parameters, rate, size, common.epoch_size)
+
+    def _adapt_to(self, loss: Variable) -> None:
+        self._unregularized |= batch_norm_parameters(loss, only_unregularized=True)
+
+    def _reset_momentum(self, momentum: Schedule) -> None:
+        self._momentum = momentum
+        self._refresh()
 
     def _refresh(self) -> None:
         super()._refresh()
@@ -115,20 +129,22 @@ class RuleLearner(Learner):
         weight = samples.full(1) if takes_mean else samples
         momentum, variance_momentum = momentum.map("pow", shares[1]), variance_momentum.map("pow", shares[2])
         count = self._rule.advance(read(self._count), samples, variance_momentum)
-        now = Settings(rate * shares[0] / weight, momentum, variance_momentum, self._unit_gain, count)
+        shared = Settings(rate * shares[0] / weight, momentum, variance_momentum, self._unit_gain, count)
         changes = [(self._count, count)] if self._rule.counts else []
         if has_noise := any(self._noise.values):
             changes.append((self._noise_step, (read(self._noise_step) + 1).map("and", _NOISE_STEPS - 1)))
         for number, (parameter, gradient) in enumerate(zip(self._parameters, gradients, strict=True)):
             old, arrays = read(parameter._array), self._states_of(parameter)
             gradient = self._clipped(scaled(gradient, 1 / samples) if takes_mean else gradient, weight)
-            if self._l2:
+            is_regularized, multiplier = parameter not in self._unregularized, self._multipliers.get(parameter, 1)
+            now = shared if multiplier == 1 else replace(shared, rate=shared.rate * multiplier)
+            if self._l2 and is_regularized:
                 gradient += scaled(old, weight * self._l2)
             step, states = self._rule.step(gradient, [read(array) for array in arrays], now)
             new = old - step
             if has_noise:
                 new += scaled(random.normal(random.random_key(number, read(self._noise_step)), new.type), noise)
-            if self._l1:
+            if self._l1 and is_regularized:
                 new -= _within(new, (now.rate * weight * self._l1).cast(new.dtype))
             changes += [*zip(arrays, states, strict=True), (parameter._array, new)]
         context.updates.update((context.position_of(array), value) for array, value in changes)
@@ -167,6 +183,17 @@ class RuleLearner(Learner):
         yield self._noise_step, int(checkpoint.get("noise_injection_seed", 0)) % _NOISE_STEPS
         if rule.counts:
             yield self._count, float(checkpoint["smoothed_count"])
+
+
+def batch_norm_parameters(root: Variable, only_unregularized: bool = False) -> set[Variable]:
+    """The scales and biases of the batch normalisations under `root`."""
+    return {
+        source_of(operand)
+        for x in postorder([root], sources)
+        if x._node and isinstance(operation := x._node.operation, BatchNormalization)
+        if operation.disable_regularization or not only_unregularized
+        for operand in x._node.inputs[1:3]
+    }
 
 
 def _within(x: Value, limit: Value) -> Value:

@@ -127,9 +127,11 @@ class AdaDelta(Rule):
         return scaled(delta, now.rate), [variance, states[1] * self.decay + delta * delta * (1 - self.decay)]
 
 
+@dataclass(frozen=True)
 class FSAdaGrad(Rule):
-    """Its counter is the smoothed number of samples."""
+    """Its counter is the smoothed number of samples. Gradients are scaled to a size of `target` per sample."""
 
+    target: float = 1
     states, counts = 2, True
 
     def advance(self, count: Value, samples: Value, variance_momentum: Value) -> Value:
@@ -137,7 +139,7 @@ class FSAdaGrad(Rule):
 
     def step(self, gradient: Value, states: Sequence[Value], now: Settings) -> Step:
         variance = now.next_variance(states[0], gradient)
-        factor = (now.count.map("sqrt").cast(gradient.dtype) / variance.map("sqrt")).map("min", 10)
+        factor = ((now.count.map("sqrt") * self.target).cast(gradient.dtype) / variance.map("sqrt")).map("min", 10)
         mean = now.with_momentum(states[1], gradient * variance.select(factor, 1))
         return scaled(mean, now.rate), [variance, mean]
 

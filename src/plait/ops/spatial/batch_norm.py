@@ -154,8 +154,8 @@ def batch_normalization(
     `normalization_time_constant` samples, or with -1 all samples equally. In training they count for
     `blend_time_constant` samples beside the minibatch. With both constants infinite the statistics are frozen.
 
-    `use_cudnn_engine` and `disable_regularization` are only saved with the model: a learner regularises all the
-    parameters that it is given.
+    With `disable_regularization`, a trainer's L1 and L2 penalties leave out `scale` and `bias`. `use_cudnn_engine` is
+    only saved with the model.
     """
     if running_count is None:
         warnings.warn("batch_normalization should be given a running_count, such as constant(0)", stacklevel=3)
