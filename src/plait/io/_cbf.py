@@ -34,10 +34,10 @@ class _Field(NamedTuple):
 def CBFDeserializer(filename: str | os.PathLike[str], streams: Any = {}) -> Deserializer:  # noqa: B006
     """Reads a file in the CNTK binary format. `streams` may rename its fields; the others keep their names."""
     file, declared = DataFile(filename), declarations(streams, "CBFDeserializer")
-    return Deserializer(lambda settings: [_BinaryReader(file, declared, settings)])
+    return Deserializer(lambda settings: [BinaryReader(file, declared, settings)])
 
 
-class _BinaryReader(Reader):
+class BinaryReader(Reader):
     def __init__(self, file: DataFile, declared: list[Declaration], settings: Settings) -> None:
         super().__init__(file.name, settings)
         self._file = file
@@ -100,7 +100,7 @@ class _BinaryReader(Reader):
             stored[n] if stream.is_sparse else Column(stored[n].rows.reshape(-1, *stream.shape), stored[n].lengths)
             for n, stream in zip(self._sources, self.streams, strict=True)
         ]
-        keys = [str(self._firsts[chunk] + n) for n in range(count)] if self.settings.is_joined else None
+        keys = [str(self._firsts[chunk] + n) for n in range(count)] if self.settings.needs_keys else None
         return Table(columns, keys)
 
 

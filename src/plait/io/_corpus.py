@@ -46,7 +46,7 @@ class Corpus:
                 self._settings.warn(
                     ("long", stream.name),
                     f"{self.title}: sequences of {stream.name!r} that are longer than "
-                    f"max_sequence_length={stream.longest} are skipped",
+                    f"{self._settings.wording.longest}={stream.longest} are skipped",
                 )
         table = table.where(kept)
         columns = [
@@ -54,7 +54,8 @@ class Corpus:
             for stream, column in zip(self.streams, table.columns, strict=True)
         ]
         table = Table(columns, table.keys)
-        return Table((self._in_lockstep(table) if self._lockstep_for else table).columns)
+        table = self._in_lockstep(table) if self._lockstep_for else table
+        return table if self._settings.keeps_keys else Table(table.columns)
 
     def _join(self, table: Table, reader: Reader) -> Table:
         keys = table.keys or ()
@@ -76,11 +77,11 @@ class Corpus:
         for n in np.flatnonzero(uneven).tolist():
             counts = ", ".join(f"{count} for {x.name!r}" for x, count in zip(self.streams, lengths[:, n], strict=True))
             sequence = f"the sequence {table.keys[n]!r}" if table.keys else "a sequence"
-            self._settings.report(
-                DataError(
-                    f"{self.title}: {self._lockstep_for} needs streams of one length, but {sequence} has {counts}"
-                )
-            )
+            text = f"{self.title}: {self._lockstep_for} needs streams of one length, but {sequence} has {counts}"
+            if self._settings.skips_uneven:
+                self._settings.warn(("uneven", self.title), f"{text}; such sequences are skipped")
+            else:
+                self._settings.report(DataError(text))
         return table.where(~uneven)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, BinaryIO
 
@@ -36,7 +37,10 @@ def CTFDeserializer(filename: str | os.PathLike[str], streams: Any) -> Deseriali
 
     Adjacent lines with one id are a sequence. If the first line has no id, every line is a sequence.
     """
-    file, declared = DataFile(filename), declarations(streams, "CTFDeserializer")
+    return text_deserializer(DataFile(filename), declarations(streams, "CTFDeserializer"), skips_ids=False)
+
+
+def text_deserializer(file: DataFile, declared: list[Declaration], *, skips_ids: bool) -> Deserializer:
     if not declared:
         raise ArgumentError("CTFDeserializer needs at least one stream")
     by_field: dict[bytes, Declaration] = {}
@@ -46,24 +50,30 @@ def CTFDeserializer(filename: str | os.PathLike[str], streams: Any) -> Deseriali
         other = by_field.setdefault(stream.field.encode(), stream)
         if (other.width, other.is_sparse) != (stream.width, stream.is_sparse):
             raise stream.mistake(f"reads the field {stream.field!r} with another size or format than {other.name!r}")
-    return Deserializer(lambda settings: [_TextReader(file, declared, by_field, settings)])
+    return Deserializer(lambda settings: [_TextReader(file, declared, by_field, skips_ids, settings)])
 
 
 class _TextReader(Reader):
     """Opening is quick: it only looks for the start of a sequence near the end of each chunk."""
 
     def __init__(
-        self, file: DataFile, declared: list[Declaration], by_field: Mapping[bytes, Declaration], settings: Settings
+        self,
+        file: DataFile,
+        declared: list[Declaration],
+        by_field: Mapping[bytes, Declaration],
+        skips_ids: bool,
+        settings: Settings,
     ) -> None:
         super().__init__(file.name, settings)
         self._file, self._declared, self._by_field = file, declared, by_field
         self._fields = [Field(name, stream.width, stream.is_sparse) for name, stream in by_field.items()]
-        self.streams = [Stream.declared(stream) for stream in declared]
+        self.streams = [replace(Stream.declared(stream), dtype=settings.dtype) for stream in declared]
         self._bounds, self._lines_before, self._sequences_before = [0], [0], [0]
         with file.open() as data:
             if not (size := data.seek(0, os.SEEK_END)):
                 raise DataError(f"{file.name} is empty")
-            self._has_ids = bool((first := self._find_line(data, 0)) and first[1])
+            self._has_ids = bool((first := self._find_line(data, 0)) and first[1]) and not skips_ids
+            self.has_single_steps = not self._has_ids
             while self._bounds[-1] < size:
                 self._bounds.append(self._next_sequence(data, self._bounds[-1] + CHUNK_BYTES) or size)
         self.chunks = len(self._bounds) - 1
@@ -100,7 +110,7 @@ class _TextReader(Reader):
 
     def read(self, chunk: int) -> Table:
         text = self._text(chunk)
-        found = scan(text, self._fields)
+        found = scan(text, self._fields, self.settings.dtype)
         is_first = self._first_lines(found)
         sequence_of_line, firsts = np.cumsum(is_first) - 1, np.flatnonzero(is_first)
         lengths = [np.bincount(sequence_of_line[samples.lines], minlength=len(firsts)) for samples in found.fields]
@@ -109,16 +119,17 @@ class _TextReader(Reader):
         for line in np.flatnonzero(
             found.is_bad | ((found.id_kinds == NAME_ID) & (not self.settings.is_joined))
         ).tolist():
-            message, stream, hint = diagnose(places.text(line), self._by_field, self.settings.is_joined)
+            message, stream, hint = diagnose(places.text(line), self._by_field, self.settings)
             self.settings.report(places.fault(line, message, stream, hint))
             kept[sequence_of_line[line]] = False
         columns = {}
         for stream, samples, counts in zip(self._by_field.values(), found.fields, lengths, strict=True):
             for sequence in np.flatnonzero(kept & (counts == 0)):
-                self.settings.report(places.missing_field(firsts[sequence], stream, anywhere=bool(counts.any())))
+                hint = "" if counts.any() else f"Check {self.settings.wording.field}."
+                self.settings.report(places.missing_field(firsts[sequence], stream, hint))
             kept &= counts > 0
             columns[stream.field] = Column(self._rows(samples, stream, places), counts)
-        keys = self._keys(chunk, text, found.starts[firsts]) if self.settings.is_joined else None
+        keys = self._keys(chunk, text, found.starts[firsts]) if self.settings.needs_keys else None
         shaped = [_shaped(columns[stream.field], stream) for stream in self._declared]
         return Table(shaped, keys).where(kept)
 
@@ -141,7 +152,7 @@ class _TextReader(Reader):
         for sample in np.flatnonzero((counts < stream.width) & ~places.found.is_bad[samples.lines])[:1]:
             text = f"the field {stream.field!r} has {counts[sample]} values, not {stream.width}; zeros are added"
             self.settings.warn(("short", self.title, stream.field), places.fault(samples.lines[sample], text).message)
-        rows = np.zeros((height, stream.width), np.float32)
+        rows = np.zeros((height, stream.width), samples.values.dtype)
         rows.reshape(-1)[runs(np.arange(height) * stream.width, counts)] = samples.values
         return rows
 
@@ -150,7 +161,7 @@ class _TextReader(Reader):
             ids = [match[0] for start in starts.tolist() if (match := _ID.match(text, start))]
             return [normal_key(key.decode(errors="surrogateescape")) for key in ids]
         while (known := len(self._sequences_before)) <= chunk:
-            count = len(scan(self._text(known - 1), self._fields).starts)
+            count = len(scan(self._text(known - 1), self._fields, self.settings.dtype).starts)
             self._sequences_before.append(self._sequences_before[-1] + count)
         return [str(self._sequences_before[chunk] + n) for n in range(len(starts))]
 
@@ -180,10 +191,10 @@ class _Places:
     def fault(self, line: int, text: str, stream: Declaration | None = None, hint: str = "") -> DataError:
         return self._file.fault(self._numbers[line], text, notes=[stream.origin] if stream else [], hint=hint)
 
-    def missing_field(self, line: int, stream: Declaration, anywhere: bool) -> DataError:
+    def missing_field(self, line: int, stream: Declaration, hint: str) -> DataError:
         names = quoted(field_names(self.text(line))[:_NAMES_SHOWN])
         text = f"the sequence that starts here has no field {stream.field!r}; this line has {names}"
-        return self.fault(line, text, stream, "" if anywhere else "Check the field's name in its StreamDef.")
+        return self.fault(line, text, stream, hint)
 
 
 def _without_marks(text: bytes) -> bytes:

@@ -16,14 +16,13 @@ from typing import NamedTuple
 import numpy as np
 
 from plait.backends.cpu.assembly import INT, POINTER, Module, Pointer, Term, Variable
-from plait.ir.types import Array
+from plait.ir.types import FLOAT32, Array, DType
 
 NO_ID, NUMBER_ID, NAME_ID = range(3)
 
 _HASH_FACTOR = 0x100000001B3
 _FULL_MANTISSA, _HUGE = 10**17, 1 << 40
 _POWERS_OF_TEN = np.array([float(10**n) for n in range(309)])
-_LARGEST_FLOAT = float(np.finfo(np.float32).max)
 _NAME, _WIDTH, _IS_SPARSE, _SAMPLES, _ENTRIES, _LAST_LINE, _ADDRESSES = range(7)
 """A field's record. It ends with the addresses of the arrays of its `Samples`."""
 _LINE_RECORD = _START, _ID, _ID_KIND, _IS_BAD = range(4)
@@ -56,14 +55,14 @@ class Scan:
     fields: list[Samples]
 
 
-def scan(text: bytes, fields: Sequence[Field]) -> Scan:
+def scan(text: bytes, fields: Sequence[Field], dtype: DType) -> Scan:
     """Scan text of less than 2 GB. It must end with a newline, at which every loop stops."""
     assert text.endswith(b"\n")
     characters = np.frombuffer(text, np.uint8)
     # No array can overflow: a line ends with a control character, it holds a field at most once, and an entry
     # is only kept if it has a digit and is followed by another character.
     most_lines, most_entries = int(np.count_nonzero(characters <= ord("\r"))) + 1, len(text) // 2 + 1
-    found = [_room(field, most_lines, most_entries) for field in fields]
+    found = [_room(field, most_lines, most_entries, dtype) for field in fields]
     records = np.array(
         [
             [_hash(field.name), field.width, field.is_sparse, 0, 0, -1, *(array.ctypes.data for array in samples)]
@@ -73,7 +72,7 @@ def scan(text: bytes, fields: Sequence[Field]) -> Scan:
     )
     lines, line_count = np.empty((most_lines, len(_LINE_RECORD)), np.int64), np.zeros(1, np.int64)
     arrays = characters, _POWERS_OF_TEN, records, lines, line_count
-    _native()(*(array.ctypes.data for array in arrays), len(text), len(fields))
+    _native(dtype)(*(array.ctypes.data for array in arrays), len(text), len(fields))
     for samples, (count, entries, is_sparse) in zip(found, records[:, [_SAMPLES, _ENTRIES, _IS_SPARSE]], strict=True):
         for array, size in zip(samples, (count, count + 1, entries, entries * is_sparse), strict=True):
             array.resize(size, refcheck=False)  # Gives the rest back without a copy. Nothing else refers to it.
@@ -81,9 +80,9 @@ def scan(text: bytes, fields: Sequence[Field]) -> Scan:
     return Scan(lines[:, _START], lines[:, _ID], lines[:, _ID_KIND], lines[:, _IS_BAD] != 0, found)
 
 
-def _room(field: Field, lines: int, entries: int) -> Samples:
+def _room(field: Field, lines: int, entries: int, dtype: DType) -> Samples:
     columns = np.empty(entries * field.is_sparse, np.int32)
-    return Samples(np.empty(lines, np.int32), np.zeros(lines, np.int32), np.empty(entries, np.float32), columns)
+    return Samples(np.empty(lines, np.int32), np.zeros(lines, np.int32), np.empty(entries, dtype), columns)
 
 
 def _hash(name: bytes) -> int:
@@ -92,11 +91,11 @@ def _hash(name: bytes) -> int:
 
 
 @functools.cache
-def _native() -> Callable[..., None]:
+def _native(dtype: DType) -> Callable[..., None]:
     from plait.backends.cpu.jit import link
 
     module = Module()
-    _Scanner(module).write_lines()
+    _Scanner(module, dtype).write_lines()
     signature = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * len(_ARRAYS), *[ctypes.c_int64] * 2)
     return signature(link(module)["scan"])
 
@@ -112,7 +111,8 @@ def _not(condition: Term) -> Term:
 class _Scanner:
     """Writes the function. Each `write_` method starts at the current character and stops after what it names."""
 
-    def __init__(self, module: Module) -> None:
+    def __init__(self, module: Module, dtype: DType) -> None:
+        self.real, self.largest = "float" if dtype == FLOAT32 else "double", float(np.finfo(dtype).max)
         code = self.code = module.function("scan", [POINTER] * len(_ARRAYS) + [INT] * 2, exported=True)
         arrays = [Pointer(address, element) for address, element in zip(code.parameters, _ARRAYS, strict=False)]
         self.text, self.powers, self.fields, self.lines, self.line_count = arrays
@@ -199,7 +199,7 @@ class _Scanner:
     def write_sample(self, record: Pointer) -> None:
         owners, starts, values, columns = (
             Pointer(record[_ADDRESSES + n].convert("inttoptr", POINTER), element)
-            for n, element in enumerate(("i32", "i32", "float", "i32"))
+            for n, element in enumerate(("i32", "i32", self.real, "i32"))
         )
         width, first, is_sparse = record[_WIDTH], record[_ENTRIES], record[_IS_SPARSE].test("!=", 0)
         entry = self.integer(first)
@@ -255,10 +255,13 @@ class _Scanner:
                 exponent.set(exponent.get() + is_small.choose(-power, power))
             self.reject(_not(self.sees(" \t|\r\n")))
         self.reject(_not(has_digits.get()))
-        size, power = Variable(mantissa.get().convert("sitofp", "float")), exponent.get()
+        size, power = Variable(mantissa.get().convert("sitofp", self.real)), exponent.get()
         with self.code.when(power.test("!=", 0)):
-            digits = mantissa.get().convert("sitofp", "double")
-            scale = self.powers[power.at_least(-power).at_most(len(_POWERS_OF_TEN) - 1)]
-            size.set(power.test("<", 0).choose(digits / scale, digits * scale).convert("fptrunc", "float"))
-            self.reject(size.get().test(">", _LARGEST_FLOAT))
+            scaled, left = mantissa.get().convert("sitofp", "double"), power.at_least(-power)
+            for _ in range(1 + (self.real == "double")):  # The smallest doubles lie beyond the table's last power.
+                places = left.at_most(len(_POWERS_OF_TEN) - 1)
+                scale, left = self.powers[places], left - places
+                scaled = power.test("<", 0).choose(scaled / scale, scaled * scale)
+            size.set(scaled if self.real == "double" else scaled.convert("fptrunc", "float"))
+            self.reject(size.get().test(">", self.largest))
         return is_negative.choose(-size.get(), size.get())

@@ -56,7 +56,20 @@ class DataFile:
 
 
 def data_files(names: Any) -> list[DataFile]:
-    return [DataFile(name) for name in (names if isinstance(names, list | tuple) else [names])]
+    listed = names if isinstance(names, list | tuple) else [names]
+    return [name if isinstance(name, DataFile) else DataFile(name) for name in listed]
+
+
+def read_labels(file: DataFile, notes: Iterable[str] = ()) -> dict[str, int]:
+    """The class of each label, from a file with a label on each line."""
+    classes: dict[str, int] = {}
+    for number, label in file.lines():
+        if label in classes:
+            raise file.fault(number, f"the label {excerpt(label)} is listed twice")
+        classes[label] = len(classes)
+    if not classes:
+        raise DataError(f"{file.name} lists no label", notes=notes)
+    return classes
 
 
 def excerpt(text: str | bytes) -> str:

@@ -36,7 +36,7 @@ def HTKFeatureDeserializer(streams: Any) -> Deserializer:
         if stream.field is not None or stream.is_sparse or "scp" not in stream.options:
             raise stream.mistake("needs scp and a shape for HTK features, and takes neither field nor is_sparse")
     scripts = [(stream, data_files(stream.options["scp"]), _context(stream)) for stream in declared]
-    return Deserializer(lambda settings: [_FeatureReader(*script, settings) for script in scripts])
+    return Deserializer(lambda settings: [FeatureReader(*script, settings) for script in scripts])
 
 
 @entry_point
@@ -93,7 +93,7 @@ class _Archive(NamedTuple):
         return (frames + offset) / scale
 
 
-class _FeatureReader(RecordReader):
+class FeatureReader(RecordReader):
     def __init__(
         self, stream: Declaration, scripts: list[DataFile], context: tuple[int, int], settings: Settings
     ) -> None:

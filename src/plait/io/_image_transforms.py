@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from random import Random
@@ -79,6 +79,8 @@ class Crop(Transform):
     area: Range
     aspect: Range
     jitters: bool
+    mirrors: bool | None = None
+    """Whether half the images are mirrored. By default they are if the place is random."""
 
     def _size(self, height: int, width: int) -> tuple[int, int]:
         if self.size is None:
@@ -96,7 +98,9 @@ class Crop(Transform):
             top, left = [(0, 0), (0, across), (down, 0), (down, across), (top, left)][view % 5]
             mirrored = view >= 5
         elif self.kind != "center":
-            top, left, mirrored = random.randint(0, down), random.randint(0, across), random.random() < 0.5
+            top, left = random.randint(0, down), random.randint(0, across)
+        if self.kind != "multiview10" and (self.kind != "center" if self.mirrors is None else self.mirrors):
+            mirrored = random.random() < 0.5
         return image[:, top : top + height, left : left + width][:, :, :: -1 if mirrored else 1]
 
     def _draw(self, full_height: int, full_width: int, random: Random) -> tuple[int, int]:
@@ -211,6 +215,21 @@ class Mean(Transform):
         if image.shape != self.image.shape:
             raise DataError(f"it has shape {image.shape}, but the mean in {self.file.name} has {self.image.shape}")
         return image - self.image
+
+
+def opencv_matrices(file: DataFile, shapes: Mapping[str, tuple[int, ...]]) -> list[Array]:
+    """The matrices with these names and shapes in an OpenCV XML file."""
+    from xml.etree import ElementTree
+
+    with file.open() as data:
+        try:
+            root = ElementTree.parse(data).getroot()
+            texts = [root.findtext(f"{name}/data", "") for name in shapes]
+            return [
+                np.array(x.split(), np.float32).reshape(shape) for x, shape in zip(texts, shapes.values(), strict=True)
+            ]
+        except (ElementTree.ParseError, ValueError) as cause:
+            raise DataError(f"{file.name} is not OpenCV XML with the matrices {dict(shapes)}: {cause}") from None
 
 
 @entry_point

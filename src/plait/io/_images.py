@@ -45,7 +45,7 @@ def ImageDeserializer(filename: str | os.PathLike[str], streams: Any) -> Deseria
     and `archive.zip@/name` for a member of an archive.
     """
     file, (image, label) = DataFile(filename), _image_and_label(streams, "ImageDeserializer")
-    return Deserializer(lambda settings: [_MapReader(file, image, label, settings)])
+    return Deserializer(lambda settings: [MapReader(file, image, label, settings)])
 
 
 @entry_point
@@ -55,7 +55,7 @@ def Base64ImageDeserializer(filename: str | os.PathLike[str], streams: Any) -> D
     The streams' fields are "image" and "label".
     """
     file, (image, label) = DataFile(filename), _image_and_label(streams, "Base64ImageDeserializer")
-    return Deserializer(lambda settings: [_Base64Reader(file, image, label, settings)])
+    return Deserializer(lambda settings: [Base64Reader(file, image, label, settings)])
 
 
 def _image_and_label(streams: Any, reader: str) -> tuple[Declaration, Declaration | None]:
@@ -82,8 +82,10 @@ class _Entry(NamedTuple):
     source: Any
 
 
-class _ImageReader(RecordReader):
+class ImageReader(RecordReader):
     """The image stream's rows are numbers of an entry and a view, which are only decoded for a minibatch."""
+
+    has_single_steps = True
 
     def __init__(self, file: DataFile, image: Declaration, label: Declaration | None, settings: Settings) -> None:
         super().__init__(file.name, settings)
@@ -147,7 +149,7 @@ class _ImageReader(RecordReader):
             columns.append(
                 Column(csr(ones.astype(np.float32), self._classes[entries], starts, self._label.width), ones)
             )
-        return Table(columns, [self.keys[n] for n in entries.tolist()] if self.settings.is_joined else None)
+        return Table(columns, [self.keys[n] for n in entries.tolist()] if self.settings.needs_keys else None)
 
     def find(self, keys: Sequence[str]) -> Table:
         if self._views > 1:
@@ -172,7 +174,8 @@ class _ImageReader(RecordReader):
         for entry, image in zip(entries, images, strict=True):
             if image.shape != images[0].shape:
                 text = f"the image has shape {image.shape}, but another in its minibatch has {images[0].shape}"
-                raise self._file.fault(self._entries[entry].line, text, hint="Add transforms.scale to the stream.")
+                hint = f"Add {self.settings.wording.scaling} to the stream."
+                raise self._file.fault(self._entries[entry].line, text, hint=hint)
         return np.stack(images, dtype=np.float32)
 
     def _prepare(self, number: int, view: int, random: Random) -> Array | DataError:
@@ -204,7 +207,7 @@ def _decode(data: bytes, channels: int) -> Array:
     return np.ascontiguousarray(np.atleast_3d(pixels).transpose(2, 0, 1)[::-1])
 
 
-class _MapReader(_ImageReader):
+class MapReader(ImageReader):
     def __init__(self, file: DataFile, image: Declaration, label: Declaration | None, settings: Settings) -> None:
         self._archives: dict[tuple[int, str], zipfile.ZipFile] = {}
         super().__init__(file, image, label, settings)
@@ -238,7 +241,7 @@ class _MapReader(_ImageReader):
         return data
 
 
-class _Base64Reader(_ImageReader):
+class Base64Reader(ImageReader):
     def _read_entries(self) -> Iterator[_Entry | None]:
         # Latin-1 keeps a character for each byte, so lengths are offsets, whichever way the lines end.
         with self._file.open() as data, io.TextIOWrapper(data, "latin-1", newline="") as file:

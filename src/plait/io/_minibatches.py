@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from plait.io._reader import Stream, Unreadable
+from plait.io._shares import owners
 from plait.io._timeline import Place, Timeline, Window
 from plait.ir.errors import DataError
 from plait.ir.layout import Layout
 from plait.ir.types import Array
-from plait.runtime.batches import Batch, in_layout
+from plait.runtime.batches import Batch, across_checkpoint, in_layout
 from plait.runtime.sparse_rows import runs, stack_rows
 
 
@@ -31,6 +32,7 @@ class Cursor(NamedTuple):
     place: Place = Place()
     slots: tuple[Slot | None, ...] = ()
     shown: tuple[int, ...] = ()
+    is_restored: bool = False
 
 
 class Piece(NamedTuple):
@@ -60,23 +62,27 @@ class Choice:
         return replace(self, pieces=pieces, continues=continues)
 
 
-def choose_whole(timeline: Timeline, cursor: Cursor, size: int, partitions: int, partition: int) -> Choice:
-    """As many sequences as fit, and at least one for each partition. The partitions take turns."""
+def choose_whole(timeline: Timeline, cursor: Cursor, size: int, partitions: int, partition: int, least: int) -> Choice:
+    """As many sequences as fit, and at least `least`."""
     place, pieces, taken = cursor.place, [], 0
     limit = place.position + size
     while not timeline.has_ended(place := timeline.settle(place)):
         window, first = timeline.window(place), place.item
         fitting = int(window.elapsed.searchsorted(limit - place.origin, "right")) - 1
-        end = min(max(fitting, first + partitions - taken, first), window.size)
+        end = min(max(fitting, first + least - taken, first), window.size)
         if timeline.samples < place.origin + int(window.elapsed[end]):
             end = int(window.elapsed.searchsorted(timeline.samples - place.origin))
-        if len(items := np.arange(first + (partition - taken) % partitions, end, partitions)):
-            pieces.append(Piece(window, items))
+        if end > first:
+            pieces.append(Piece(window, np.arange(first, end)))
         taken += end - first
         place = timeline.advance(place, end)
-        if end < window.size or (place.position >= limit and taken >= partitions):
+        if end < window.size or (place.position >= limit and taken >= least):
             break
-    return Choice(pieces, place.sweep > cursor.place.sweep, Cursor(place))
+    choice = Choice(pieces, place.sweep > cursor.place.sweep, Cursor(place))
+    if partitions == 1 or not pieces:
+        return choice
+    lengths = np.concatenate([window.elapsed[items + 1] - window.elapsed[items] for window, items, _ in pieces])
+    return choice.without(np.flatnonzero(owners(lengths, partitions) != partition))
 
 
 def choose_truncated(
@@ -95,6 +101,8 @@ def choose_truncated(
     earlier = {id(cursor.slots[n]): position for position, n in enumerate(cursor.shown) if cursor.slots[n]}
     shown = {n: slot for n, slot in enumerate(slots[:width]) if slot and n % partitions == partition}
     continues = tuple(earlier.get(id(slot), -1) for slot in shown.values())
+    if cursor.is_restored:
+        continues = tuple(map(across_checkpoint, continues))
     pieces = _pieces(list(shown.values()), steps)
     slots[:width] = [
         slot._replace(done=slot.done + steps) if slot and _steps_left(slot) > steps else None for slot in slots[:width]

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from plait.io._binary import Bytes
-from plait.io._files import DataFile, data_files, excerpt, natural_number, normal_key
+from plait.io._files import DataFile, data_files, excerpt, natural_number, normal_key, read_labels
 from plait.io._htk import utterance_key
 from plait.io._reader import Deserializer, RecordReader, Settings, Stream
 from plait.io._streams import Declaration, declarations
@@ -44,25 +44,27 @@ def HTKMLFDeserializer(
     """
     stream, files = _only_stream(streams, "HTKMLFDeserializer")
     mapping = DataFile(label_mapping_file) if label_mapping_file else None
-
-    def utterances(settings: Settings) -> Iterator[_Utterance]:
-        classes = _read_mapping(mapping, stream) if mapping else None
-        for file in files:
-            yield from _TextLabels(file, stream, classes).utterances(settings.report)
-
-    return Deserializer(lambda settings: [_LabelReader(stream, files, utterances(settings), phoneBoundaries, settings)])
+    return Deserializer(lambda settings: [text_labels(stream, files, mapping, phoneBoundaries, settings)])
 
 
 @entry_point
 def HTKMLFBinaryDeserializer(streams: Any) -> Deserializer:
     """Reads a one-hot label for each frame from the one stream's `mlf` files, which are in CNTK's binary form."""
     stream, files = _only_stream(streams, "HTKMLFBinaryDeserializer")
+    return Deserializer(lambda settings: [binary_labels(stream, files, settings)])
 
-    def utterances(settings: Settings) -> Iterator[_Utterance]:
-        for file in files:
-            yield from _binary_utterances(file, stream, settings.report)
 
-    return Deserializer(lambda settings: [_LabelReader(stream, files, utterances(settings), False, settings)])
+def text_labels(
+    stream: Declaration, files: list[DataFile], mapping: DataFile | None, marks_boundaries: bool, settings: Settings
+) -> RecordReader:
+    classes = read_labels(mapping, [stream.origin]) if mapping else None
+    utterances = (x for file in files for x in _TextLabels(file, stream, classes).utterances(settings.report))
+    return _LabelReader(stream, files, utterances, marks_boundaries, settings)
+
+
+def binary_labels(stream: Declaration, files: list[DataFile], settings: Settings) -> RecordReader:
+    utterances = (x for file in files for x in _binary_utterances(file, stream, settings.report))
+    return _LabelReader(stream, files, utterances, False, settings)
 
 
 def _only_stream(streams: Any, reader: str) -> tuple[Declaration, list[DataFile]]:
@@ -72,17 +74,6 @@ def _only_stream(streams: Any, reader: str) -> tuple[Declaration, list[DataFile]
     if stream.field is not None or "mlf" not in stream.options or stream.given_shape is None:
         raise stream.mistake("needs mlf and a shape for HTK labels, and takes no field")
     return stream, data_files(stream.options["mlf"])
-
-
-def _read_mapping(file: DataFile, stream: Declaration) -> dict[str, int]:
-    classes: dict[str, int] = {}
-    for number, label in file.lines():
-        if label in classes:
-            raise file.fault(number, f"the label {excerpt(label)} is listed twice")
-        classes[label] = len(classes)
-    if not classes:
-        raise DataError(f"{file.name} lists no label", notes=[stream.origin])
-    return classes
 
 
 class _TextLabels:

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import abc
-import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,31 +22,55 @@ _BYTES_KEPT_FOR_JOINING = 512 << 20
 _FAULTS_SHOWN = 100
 
 
+class Wording(NamedTuple):
+    """How messages spell the options, which have other names in Python than in a configuration file."""
+
+    sparse: str = "is_sparse=True"
+    dense: str = "is_sparse=False"
+    field: str = "the field's name in its StreamDef"
+    max_errors: str = "max_errors"
+    longest: str = "max_sequence_length"
+    scaling: str = "transforms.scale"
+
+
+@dataclass(kw_only=True)
 class Settings:
     """What a source tells its readers, and where they report bad data."""
 
-    def __init__(self, *, threaded: bool, max_errors: int, warns: bool) -> None:
-        self.threaded, self._max_errors, self._warns = threaded, max_errors, warns
-        self.is_joined = False
-        self._forgiven: set[str] = set()
-        self._topics: set[object] = set()
+    threaded: bool
+    max_errors: int
+    show: Callable[[str], None]
+    """Takes the warnings."""
+    dtype: DType = FLOAT32
+    """The type that numbers in text are read as."""
+    wording: Wording = field(default_factory=Wording)
+    is_joined: bool = False
+    keeps_keys: bool = False
+    skips_uneven: bool = False
+    """Whether a sequence whose streams wrongly differ in length is skipped without counting as a fault."""
+    _forgiven: set[str] = field(default_factory=set, init=False)
+    _topics: set[object] = field(default_factory=set, init=False)
+
+    @property
+    def needs_keys(self) -> bool:
+        return self.is_joined or self.keeps_keys
 
     def report(self, error: DataError) -> None:
         """Raise the error, unless `max_errors` allows one more. A fault that is met again counts once."""
         if error.message in self._forgiven:
             return
-        if len(self._forgiven) >= self._max_errors:
-            if self._max_errors:
-                error.notes.append(f"max_errors={self._max_errors} has been used up by earlier faults")
+        if len(self._forgiven) >= self.max_errors:
+            if self.max_errors:
+                error.notes.append(f"{self.wording.max_errors}={self.max_errors} has been used up by earlier faults")
             raise error from None
         self._forgiven.add(error.message)
         self.warn(min(len(self._forgiven), _FAULTS_SHOWN), f"{error.message}; the sequence is skipped")
 
     def warn(self, topic: object, message: str) -> None:
         """Warn once about each topic."""
-        if self._warns and topic not in self._topics:
+        if topic not in self._topics:
             self._topics.add(topic)
-            warnings.warn(message, RuntimeWarning, stacklevel=1)
+            self.show(message)
 
 
 class Unreadable(Exception):
@@ -91,6 +114,8 @@ class Reader(abc.ABC):
     """Names the data in messages."""
     streams: Sequence[Stream]
     chunks: int
+    has_single_steps = False
+    """Whether every sequence is known to have one step."""
 
     def __init__(self, title: str, settings: Settings) -> None:
         self.title, self.settings = title, settings
@@ -98,7 +123,7 @@ class Reader(abc.ABC):
 
     @abc.abstractmethod
     def read(self, chunk: int) -> Table:
-        """A chunk's sequences, with keys if the source joins several readers."""
+        """A chunk's sequences, with keys if the settings need them."""
 
     def find(self, keys: Sequence[str]) -> Table:
         """The sequences with these keys, as far as they exist, in any order."""

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Mapping
 from typing import Any
 
 from plait.io._corpus import Corpus
-from plait.io._minibatches import Choice, Cursor, Slot, choose_truncated, choose_whole, pack_streams
+from plait.io._minibatches import Choice, Cursor, choose_truncated, choose_whole, pack_streams
+from plait.io._positions import POSITION, cursor_at, state_of
 from plait.io._prefetch import Prefetcher
 from plait.io._reader import Deserializer, Reader, Settings
 from plait.io._streams import StreamInformation, check_partition, stream_named, whole_number
-from plait.io._timeline import Place, Shuffling, Timeline
+from plait.io._timeline import Shuffling, Timeline
 from plait.io._user_deserializer import UserDeserializer, UserReader
 from plait.ir.errors import ArgumentError, DataError, entry_point
 from plait.logging.levels import TraceLevel
@@ -26,9 +28,6 @@ FULL_DATA_SWEEP = 2**64 - 2
 """As a limit on samples: one pass over the data."""
 DEFAULT_RANDOMIZATION_WINDOW_IN_CHUNKS = 128
 
-_POSITION = "minibatchSourcePosition"
-_WINDOW = "sweep", "chunksBeforeWindow", "samplesBeforeWindow"
-"""Where the position's window starts, which saves reading all the data before it."""
 _LARGEST_MINIBATCH = 2**62
 
 
@@ -74,7 +73,7 @@ class MinibatchSource:
         settings = Settings(
             threaded=multithreaded_deserializer is None or bool(multithreaded_deserializer),
             max_errors=whole_number("max_errors", max_errors),
-            warns=trace_level >= TraceLevel.Warning,
+            show=_as_warning if trace_level >= TraceLevel.Warning else lambda message: None,
         )
         lockstep_for = "frame_mode" if frame_mode else "truncation_length" if self._truncation else None
         corpus = Corpus(_open(deserializers, settings), settings, lockstep_for)
@@ -140,31 +139,17 @@ class MinibatchSource:
 
     def get_checkpoint_state(self) -> dict[str, Any]:
         """How far the source has got, for `restore_from_checkpoint`."""
-        place, slots, _ = self._cursor
-        # CNTK can resume from this only while every entry is a whole number.
-        state: dict[str, Any] = {_POSITION: place.position, **dict(zip(_WINDOW, place, strict=False))}
-        if any(slots):
-            state["slots"] = [[x.done, x.place.position, *x.place[:3]] if x else [] for x in slots]
-        return state
+        return state_of(self._cursor)
 
     @entry_point
     def restore_from_checkpoint(self, checkpoint: Mapping[str, Any]) -> None:
         """Go on from a state that a source with the same data and settings has returned."""
-        if not isinstance(checkpoint, Mapping) or _POSITION not in checkpoint:
-            raise DataError(f"this is not the state of a MinibatchSource: it has no {_POSITION!r}")
+        if not isinstance(checkpoint, Mapping) or POSITION not in checkpoint:
+            raise DataError(f"this is not the state of a MinibatchSource: it has no {POSITION!r}")
         if checkpoint == self.get_checkpoint_state():
             return
         self._prefetcher.wait()
-        saved = [list(map(int, slot)) for slot in checkpoint.get("slots", ())] if self._truncation else []
-        slots: list[Slot | None] = [None] * len(saved)
-        for n in sorted((n for n, slot in enumerate(saved) if slot), key=lambda n: saved[n][1]):
-            place = self._timeline.settle(self._seek(saved[n][1], saved[n][2:]))
-            window, done = self._timeline.window(place), saved[n][0]
-            if place.item >= window.size or not 0 <= done < window.counts[0][place.item]:
-                raise DataError("the checkpoint is from a source with other data or settings")
-            slots[n] = Slot(window, place, done)
-        start = [checkpoint[key] for key in _WINDOW] if all(key in checkpoint for key in _WINDOW) else []
-        self._cursor = Cursor(self._seek(checkpoint[_POSITION], start), tuple(slots))
+        self._cursor = cursor_at(self._timeline, checkpoint, bool(self._truncation))
 
     @property
     def current_position(self) -> dict[str, Any]:
@@ -174,10 +159,6 @@ class MinibatchSource:
     @current_position.setter
     def current_position(self, position: Mapping[str, Any]) -> None:
         self.restore_from_checkpoint(position)
-
-    def _seek(self, position: int, window: Sequence[int]) -> Place:
-        start = Place(*(whole_number("a checkpoint's window", n) for n in window[:3]))
-        return self._timeline.seek(whole_number(_POSITION, position), start)
 
     def _stream_numbers(self, input_map: Mapping[Any, StreamInformation] | None) -> list[tuple[Any, int]]:
         if not input_map:
@@ -200,7 +181,11 @@ class MinibatchSource:
     def _choose(self, cursor: Cursor, size: int, partitions: int, partition: int) -> Choice:
         if self._truncation:
             return choose_truncated(self._timeline, cursor, size, partitions, partition, self._truncation)
-        return choose_whole(self._timeline, cursor, size, partitions, partition)
+        return choose_whole(self._timeline, cursor, size, partitions, partition, least=partitions)
+
+
+def _as_warning(message: str) -> None:
+    warnings.warn(message, RuntimeWarning, stacklevel=1)
 
 
 def _limits(sweeps: int, samples: int) -> tuple[float, float]:

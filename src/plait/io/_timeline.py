@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -64,6 +65,10 @@ class Timeline:
         self._prefetcher: Prefetcher[Window] = Prefetcher()
         self._current: tuple[tuple[int, int], Window] | None = None
         self._everything: Table | None = None
+
+    def in_file_order(self) -> Timeline:
+        """One pass over the same data without shuffling, which reads a chunk at a time."""
+        return Timeline(self.corpus, None, self._by_frame, self._seed, 1, math.inf)
 
     def has_ended(self, place: Place) -> bool:
         return place.sweep >= self.sweeps or place.position >= self.samples

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from plait.io._shares import owners
 from plait.io._source import FULL_DATA_SWEEP, INFINITELY_REPEAT
 from plait.io._streams import StreamInformation, check_partition, stream_named, whole_number
 from plait.ir.errors import ArgumentError, DataError, entry_point
 from plait.ir.layout import Layout
-from plait.ir.types import FLOAT32, FLOAT64
+from plait.ir.types import FLOAT32, FLOAT64, Array
 from plait.runtime.batches import Batch, Dims
 from plait.runtime.devices import DeviceDescriptor, check_device
 from plait.runtime.packing import pack
@@ -99,7 +100,11 @@ class MinibatchSourceFromData(UserMinibatchSource):
         if room <= 0 or (one_sweep and self._samples_given and not first):
             return {}
         end = min(max(min(x.end_within(first, room) for x in self._held), first + number_of_workers), self._count)
-        parts = {x.info: x.take(slice(first + worker_rank, end, number_of_workers)) for x in self._held}
+        items: slice | Array = slice(first, end)
+        if number_of_workers > 1:
+            lengths = np.max([np.diff(x.totals[first : end + 1]) for x in self._held], axis=0)
+            items = first + np.flatnonzero(owners(lengths, number_of_workers) == worker_rank)
+        parts = {x.info: x.take(items) for x in self._held}
         self._samples_given += max(1, *(int(x.totals[end] - x.totals[first]) for x in self._held))
         self._cursor = end % self._count
         ends_sweep = not self._cursor or self._samples_given >= self._max_samples
@@ -148,8 +153,9 @@ class _HeldStream:
     def end_within(self, first: int, samples: int) -> int:
         return int(self.totals.searchsorted(min(int(self.totals[first]) + samples, int(self.totals[-1])), "right")) - 1
 
-    def take(self, items: slice) -> Batch:
-        data = self._data[items]
+    def take(self, items: slice | Array) -> Batch:
+        is_listed = isinstance(self._data, list) and not isinstance(items, slice)
+        data = [self._data[n] for n in np.asarray(items).tolist()] if is_listed else self._data[items]
         try:
             if isinstance(data, list) and not data and self._axes == 2:  # Too few are left for every worker.
                 return Batch(pack([], self._shape, 1, self._dtype).rows, self._shape, 2, Layout.of(()))
