@@ -172,6 +172,9 @@ class Learner:
     def _adapt_to(self, loss: Variable) -> None:
         """Take note of what the network says about how its parameters are to be updated."""
 
+    def _reset_state(self) -> None:
+        """Forget all past gradients."""
+
     def _refresh(self) -> None:
         """Bring what depends on the schedules up to date."""
         self._is_active, self._varies = self._now(self._rate) != 0, len(self._rate.values) > 1

@@ -98,6 +98,10 @@ class RuleLearner(Learner):
     def _adapt_to(self, loss: Variable) -> None:
         self._unregularized |= batch_norm_parameters(loss, only_unregularized=True)
 
+    def _reset_state(self) -> None:
+        for array in self._count, *(state for states in self._states.values() for state in states):
+            array[...] = 0
+
     def _reset_momentum(self, momentum: Schedule) -> None:
         self._momentum = momentum
         self._refresh()

@@ -90,6 +90,10 @@ def assignments(text: Text, separator: str = ";") -> Iterator[tuple[Text, Text |
     """Each key with its value. A bare key has none."""
     string, offset = text.string, 0
     while (offset := _after_space(text, offset)) < len(string):
+        if string.startswith("//", offset):
+            # CNTK reads such a line as a key that nothing uses, so people write comments this way.
+            offset = string.find("\n", offset) + 1 or len(string)
+            continue
         if string[offset] in "[{":
             end = group_end(text, offset)
             yield from assignments(*contents(text.slice(offset, end), ";"))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import math
+import os
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -87,6 +88,17 @@ class Value:
 
     def text(self) -> str:
         return self.layers[-1].unquoted().string
+
+    def file_name(self) -> str:
+        """A path. Many configurations were written on Windows, so a backslash separates folders everywhere."""
+        if not (name := self.text().replace("\\", os.sep)) or "\0" in name:
+            raise self.error("it must name a file")
+        return name
+
+    def existing_file(self) -> str:
+        if not os.path.isfile(name := self.file_name()):
+            raise self.error("there is no such file", hint=f"Relative paths start from {os.getcwd()}.")
+        return name
 
     def flag(self) -> bool:
         word = self.text().strip().lower()
