@@ -225,10 +225,8 @@ def test_damage_to_a_file_without_a_checksum_loads_or_is_named(name, tmp_path):
     assert refused > 100
 
 
-def test_a_missing_file_a_folder_and_onnx_are_named(tmp_path):
+def test_a_missing_file_and_a_folder_are_named(tmp_path):
     with pytest.raises(FileNotFoundError, match=r"absent\.model"):
         P.load_model(tmp_path / "absent.model")
     with pytest.raises(P.DataError, match="is a folder"):
         P.load_model(tmp_path)
-    with pytest.raises(P.UnsupportedError, match="ONNX"):
-        network().save(tmp_path / "model", P.ModelFormat.ONNX)

@@ -5,25 +5,27 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from plait.formats import legacy
+from plait.formats import legacy, onnx
 from plait.formats.dictionary import decode, write_dictionary
-from plait.formats.files import FilePath, Source, read_bytes, reading, replacing, source_name
+from plait.formats.files import FilePath, Source, as_path, read_bytes, reading, replacing, source_name
 from plait.formats.loading import build_graph
 from plait.formats.records import StoredModel, from_dictionary, to_dictionary
 from plait.formats.restoring import restore
 from plait.formats.saving import Recorder
 from plait.graph.function import Function, ModelFormat
-from plait.ir.errors import ArgumentError, UnsupportedError, entry_point
+from plait.ir.errors import ArgumentError, DataError, UnsupportedError, entry_point
 
 
 def _check_format(format: Any) -> None:
     if not isinstance(format, ModelFormat):
         raise ArgumentError(f"the format must be a ModelFormat, not {format!r}")
-    if format is not ModelFormat.CNTKv2:
-        raise UnsupportedError(f"ModelFormat.{format.name} is not supported", hint="Use ModelFormat.CNTKv2.")
+    if format is ModelFormat.ONNX:
+        onnx.require_onnx()
 
 
 def _parse(data: bytes) -> StoredModel:
+    if onnx.is_model(data):
+        raise DataError("it is an ONNX model", hint="Load it with format=ModelFormat.ONNX.")
     return legacy.parse(data) if data.startswith(legacy.MAGIC) else from_dictionary(decode(data))
 
 
@@ -39,10 +41,23 @@ def restore_from_dictionary(function: Function, dictionary: Mapping[str, Any]) -
 
 
 @entry_point
-def save_model(function: Function, path: FilePath, format: ModelFormat = ModelFormat.CNTKv2) -> None:
-    """Write a version 2 model. If this fails, the previous file is still there."""
+def save_model(
+    function: Function,
+    path: FilePath,
+    format: ModelFormat = ModelFormat.CNTKv2,
+    external_weights: bool = False,
+    dynamic: bool = False,
+) -> None:
+    """Write a version 2 model, which is always dynamic, or ONNX. If this fails, the previous file is still there."""
     _check_format(format)
-    write_dictionary(model_dictionary(function), path)
+    if format is ModelFormat.ONNX:
+        from plait.formats.onnx.export import export_model
+
+        export_model(function, path, dynamic=dynamic, external_weights=external_weights)
+    elif external_weights:
+        raise UnsupportedError("use_external_files_to_store_parameters is supported only for ModelFormat.ONNX")
+    else:
+        write_dictionary(model_dictionary(function), path)
 
 
 @entry_point
@@ -56,15 +71,33 @@ def save_legacy_model(function: Function, path: FilePath) -> None:
 
 @entry_point
 def load_model(source: Source, format: ModelFormat = ModelFormat.CNTKv2) -> Function:
-    """Read a version 1 or version 2 model from a file, or from the bytes of one."""
+    """Read a version 1, version 2 or ONNX model from a file, or from the bytes of one."""
     _check_format(format)
+    if format is ModelFormat.ONNX:
+        return _load_onnx(source)
     data = read_bytes(source)
     with reading(source, "load"):
-        model = _parse(data)
-        function = Function._of(build_graph(model, source_name(source)))
+        return _build(_parse(data), source)
+
+
+def _build(model: StoredModel, source: Source) -> Function:
+    function = Function._of(build_graph(model, source_name(source)))
     if model.name != function.name:
         function._own_name = model.name
     return function
+
+
+def _load_onnx(source: Source) -> Function:
+    from plait.formats.onnx.origin import recall
+
+    data = read_bytes(source)
+    folder = None if isinstance(source, bytes | bytearray | memoryview) else str(as_path(source).parent)
+    with reading(source, "load"):
+        if (model := recall(data, folder)) is not None:
+            return _build(model, source)
+    from plait.formats.onnx.importing import import_model
+
+    return import_model(source)
 
 
 @entry_point

@@ -22,7 +22,7 @@ from plait.graph.structure import Structure
 from plait.graph.tracing import trace
 from plait.graph.upward import late
 from plait.graph.variable import Constant, Variable, new_uid
-from plait.ir.errors import ArgumentError, GraphError, UnsupportedError, entry_point
+from plait.ir.errors import ArgumentError, GraphError, entry_point
 from plait.ir.types import DType
 from plait.runtime.batches import Batch
 from plait.runtime.devices import DeviceDescriptor, check_device
@@ -281,11 +281,15 @@ class Function(Structure):
         filename: str | os.PathLike[str],
         format: ModelFormat = ModelFormat.CNTKv2,
         use_external_files_to_store_parameters: bool = False,
+        *,
+        dynamic: bool = False,
     ) -> None:
-        """Write the graph and its values to a file."""
-        if use_external_files_to_store_parameters:
-            raise UnsupportedError("use_external_files_to_store_parameters is not supported")
-        late("formats").save_model(self._whole(), filename, format)
+        """Write the graph and its values to a file.
+
+        The last two arguments are for ONNX. A `dynamic` model takes batches of any size, with a length for each
+        sequence; otherwise it has the shapes that CNTK exported.
+        """
+        late("formats").save_model(self._whole(), filename, format, use_external_files_to_store_parameters, dynamic)
 
     @entry_point
     def restore(self, filename: str | os.PathLike[str]) -> None:

@@ -1,0 +1,80 @@
+"""The graph that a dynamic model was exported from, kept in its metadata without the weights.
+
+Padded tensors and masks are a poor way back to sequence axes, blocks and sparse inputs, so Plait reads its own
+files through this record. A digest of the ONNX graph shows whether another tool has changed it since.
+"""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import json
+from collections.abc import Mapping
+
+from google.protobuf.message import DecodeError
+from onnx import ModelProto, helper, numpy_helper
+from onnx.checker import ValidationError
+
+from plait.formats.dictionary import decode, encode
+from plait.formats.files import damaged
+from plait.formats.records import StoredModel, from_dictionary, interpreting, to_dictionary
+from plait.formats.saving import Recorder
+from plait.graph.function import Function
+from plait.graph.variable import Variable
+from plait.ir.errors import DataError, UnsupportedError
+
+_GRAPH, _DIGEST, _WEIGHTS = "plait.graph", "plait.digest", "plait.weights"
+
+
+def _digest(model: ModelProto) -> str:
+    """Of all but the values of the weights, which may be edited. Only weights have a `doc_string`."""
+    graph, digest = model.graph, hashlib.sha256()
+    for part in (*graph.node, *graph.input, *graph.output):
+        digest.update(part.SerializeToString(deterministic=True))
+    for tensor in graph.initializer:
+        digest.update(f"{tensor.name} {tensor.data_type} {list(tensor.dims)}".encode())
+        digest.update(b"" if tensor.doc_string else tensor.raw_data)
+    return digest.hexdigest()
+
+
+def record(model: ModelProto, function: Function, weights: Mapping[str, Variable]) -> None:
+    """`weights` are by the names of their initializers."""
+    try:
+        stored = Recorder(function._node).model
+    except UnsupportedError:  # Then the file is read as any other.
+        return
+    stored.name, places = function.name, {}
+    names = {(weights.get(tensor.name), tensor.data_type): tensor.name for tensor in model.graph.initializer}
+    for leaf in stored.leaves.values():
+        if leaf.variable is None or leaf.value is None or leaf.dtype is None:
+            continue
+        if name := names.get((leaf.variable, helper.np_dtype_to_tensor_dtype(leaf.dtype))):
+            places[leaf.uid], leaf.value = name, None
+    graph = base64.b64encode(b"".join(encode(to_dictionary(stored)))).decode()
+    for key, value in {_GRAPH: graph, _WEIGHTS: json.dumps(places), _DIGEST: _digest(model)}.items():
+        model.metadata_props.add(key=key, value=value)
+
+
+def recall(data: bytes, folder: str | None) -> StoredModel | None:
+    """What a file was exported from, unless it has no such record or has been changed. External data is in `folder`."""
+    if _DIGEST.encode() not in data:
+        return None
+    try:
+        model = ModelProto.FromString(data)
+    except DecodeError:
+        raise damaged("it is not an ONNX model") from None
+    metadata = {entry.key: entry.value for entry in model.metadata_props}
+    if metadata.get(_DIGEST) != _digest(model):
+        return None
+    tensors = {tensor.name: tensor for tensor in model.graph.initializer}
+    with interpreting():
+        dictionary, places = decode(base64.b64decode(metadata[_GRAPH])), json.loads(metadata[_WEIGHTS])
+        for entry in dictionary["inputs"]:
+            if entry["uid"] in places:
+                if (tensor := tensors[places[entry["uid"]]]).external_data and folder is None:
+                    raise DataError("its weights are in another file", hint="Load it by its path.")
+                try:
+                    entry["value"] = numpy_helper.to_array(tensor, folder or "")
+                except (OSError, ValidationError) as error:
+                    raise DataError(f"its external weights cannot be read: {error}") from None
+    return from_dictionary(dictionary)

@@ -1,0 +1,63 @@
+"""Running an ONNX file in ONNX Runtime on data in Plait's form, to compare the two."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnxruntime
+from onnx import TensorProto, helper
+
+from plait.formats.files import FilePath
+from plait.formats.onnx import LENGTHS
+from plait.graph.function import Function
+from plait.graph.variable import Variable
+from plait.ir.types import Array
+
+_FATAL_ONLY = 4
+
+
+class Runner:
+    """A file, and a function that has its inputs and outputs. A batch of sequences is a list of arrays."""
+
+    def __init__(self, path: FilePath, function: Function) -> None:
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level, options.intra_op_num_threads = _FATAL_ONLY, 1
+        self._session = onnxruntime.InferenceSession(os.fspath(path), options, ["CPUExecutionProvider"])
+        self._inputs = {each.name: each for each in self._session.get_inputs()}
+        self._function, names = function, [x.name for x in function.arguments]
+        are_named = len(set(names)) == len(names) and self._inputs.keys() >= set(names)
+        self._names = dict(zip(function.arguments, names if are_named else self._inputs, strict=False))
+
+    def __call__(self, data: Mapping[Variable, Any], padding: float = 0) -> list[Any]:
+        feed, lengths = {}, {}
+        for x, name in self._names.items():
+            declared, value = self._inputs[name], data[x]
+            if x.has_sequence_axis():
+                feed[name + LENGTHS] = np.array([len(each) for each in value], np.int64)
+                lengths.setdefault(declared.shape[0], feed[name + LENGTHS])
+                value = _padded(value, padding)
+            if x.is_sparse and len(declared.shape) < np.ndim(value):
+                value = np.argmax(value, -1)
+            kind = TensorProto.DataType.Value(declared.type.removeprefix("tensor(").removesuffix(")").upper())
+            feed[name] = np.asarray(value, helper.tensor_dtype_to_np_dtype(kind))
+        outputs = self._session.get_outputs()
+        arrays = self._session.run(None, {name: feed[name] for name in self._inputs})
+        found, results = {each.name: array for each, array in zip(outputs, arrays, strict=True)}, []
+        for y, declared, array in zip(self._function.outputs, outputs, arrays, strict=False):
+            if y.has_sequence_axis():
+                steps = found.get(declared.name + LENGTHS, lengths.get(declared.shape[0], [None] * array.shape[1]))
+                results.append([array[:length, n] for n, length in enumerate(steps)])
+            else:
+                results.append(array)
+        return results
+
+
+def _padded(sequences: Sequence[Array], padding: float) -> Array:
+    first = np.asarray(sequences[0])
+    padded = np.full((max(1, *map(len, sequences)), len(sequences), *first.shape[1:]), padding, np.float64)
+    for n, frames in enumerate(sequences):
+        padded[: len(frames), n] = frames
+    return padded
