@@ -80,6 +80,7 @@ class ProgressWriter:
         distributed_first: int = 0,
     ) -> None:
         self._training_tally, self._test_tally = Tally(frequency, first), Tally(test_frequency, test_first)
+        self._sync_tally = Tally(distributed_frequency, distributed_first)
 
     def __disown__(self) -> None:
         """Writers made for CNTK call this to hand their memory to its C++ library. Python needs no such step."""
@@ -107,7 +108,7 @@ class ProgressWriter:
         """Called when a report on testing is due."""
 
     def on_write_distributed_sync_update(self, samples: Counts, updates: Counts, aggregate_metric: Sums) -> None:
-        """Called when workers have exchanged their models, which a single process never does."""
+        """Called, every `distributed_frequency` blocks, when workers have merged their models."""
 
     def on_write_training_summary(
         self,
@@ -152,3 +153,8 @@ def as_writers(writers: ProgressWriter | Iterable[ProgressWriter] | None) -> lis
         if not hasattr(writer, "_training_tally"):
             raise ArgumentError(f"{type(writer).__name__}.__init__ must call super().__init__")
     return listed
+
+    def _count_sync(self, samples: int) -> None:
+        if self._sync_tally.add(samples, 0.0, 0.0):
+            counts, updates, _, sums = self._sync_tally.report()
+            self.on_write_distributed_sync_update(counts, updates, sums)
