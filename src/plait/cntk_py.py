@@ -9,6 +9,7 @@ from plait.logging.writer import ProgressWriter
 from plait.runtime.devices import DeviceKind as _DeviceKind
 from plait.runtime.values import Value
 from plait.runtime.views import NDArrayView
+from plait.runtime.workers import world as _world
 
 DeviceKind_CPU, DeviceKind_GPU = _DeviceKind.CPU, _DeviceKind.GPU
 
@@ -34,8 +35,13 @@ def get_random_seed() -> int:
 
 
 def generate_random_seed(per_worker_local_value: bool = False) -> int:
-    """Take the next seed."""
-    return _initializers.next_seed()
+    """Take the next seed. With `per_worker_local_value`, no two workers get the same one."""
+    seed = _initializers.next_seed()
+    return seed * _world().size + _world().rank if per_worker_local_value else seed
+
+
+def use_sparse_gradient_aggregation_in_data_parallel_sgd(enable: bool) -> None:
+    """Do nothing: workers send only the used rows of a table whenever that is cheaper."""
 
 
 def force_deterministic_algorithms() -> None:

@@ -76,14 +76,14 @@ def test_writes_what_cntk_writes(name, tmp_path):
     assert ours == theirs
 
 
-@pytest.mark.parametrize("renames", range(5))
+@pytest.mark.parametrize("renames", range(3))
 def test_a_kill_at_any_rename_leaves_one_whole_checkpoint(renames, tmp_path, monkeypatch):
     """The folder is copied as it is at that moment, because a killed process does not tidy up."""
     run, folder, left = Regression("adam"), tmp_path / "live", tmp_path / "left"
     after = {1: run.train([0])}
     run.trainer.save_checkpoint(folder / "saved", {"steps": 1})
     after[2] = run.train([1])
-    replace, calls = Path.replace, iter(range(5))
+    replace, calls = Path.replace, iter(range(3))
 
     def copy_and_replace(source, target):
         if next(calls) == renames:
@@ -98,7 +98,7 @@ def test_a_kill_at_any_rename_leaves_one_whole_checkpoint(renames, tmp_path, mon
     for _ in range(2):
         resumed = Regression("adam")
         steps = resumed.trainer.restore_from_checkpoint(left / "saved")["steps"]
-        assert steps == (2 if renames >= 3 else 1)
+        assert steps == (2 if renames else 1)
         assert resumed.values() == after[steps]
         with pytest.raises(P.ArgumentError, match="cannot store"):
             resumed.trainer.save_checkpoint(left / "saved", {"unstorable": object()})

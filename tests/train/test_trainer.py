@@ -140,18 +140,6 @@ def test_one_worker_trains_as_its_learner_does(tmp_path, capsys):
     assert not capsys.readouterr().out
 
 
-def test_real_distribution_is_refused(monkeypatch):
-    run = Regression("sgd")
-    with pytest.raises(P.UnsupportedError, match="num_quantization_bits"):
-        P.data_parallel_distributed_learner(run.learner, num_quantization_bits=1)
-    with pytest.raises(P.UnsupportedError, match="block_momentum"):
-        P.block_momentum_distributed_learner(run.learner, 100)
-    monkeypatch.setenv("PMI_SIZE", "4")
-    for attempt in P.Communicator.rank, lambda: P.Evaluator(run.metric).test_minibatch({}, distributed=True):
-        with pytest.raises(P.UnsupportedError, match="one of 4 MPI processes"):
-            attempt()
-
-
 @pytest.mark.parametrize(
     "mistake, words",
     [

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from plait.eval.criteria import as_criterion, counted_variable, total_of
-from plait.eval.workers import require_one_worker
 from plait.graph.evaluation import arguments_of
 from plait.graph.feeding import Feeder
 from plait.graph.function import Function
@@ -16,6 +15,7 @@ from plait.ir.errors import entry_point
 from plait.logging.writer import ProgressWriter, as_writers, average
 from plait.runtime.devices import DeviceDescriptor, check_device
 from plait.runtime.executable import Executable
+from plait.runtime.workers import world
 
 __all__ = ["Evaluator"]
 
@@ -53,16 +53,26 @@ class Evaluator:
     def test_minibatch(
         self, arguments: Any, device: DeviceDescriptor | None = None, distributed: bool = False
     ) -> float:
-        """The metric's average over the samples of one minibatch."""
-        check_device(device)
-        if distributed:
-            require_one_worker()
-        return average(*self._measure(arguments))
+        """The metric's average over the samples of one minibatch.
 
-    def _measure(self, arguments: Any) -> tuple[float, int]:
+        With `distributed`, every worker calls this with its share, which may be `{}`, and gets the average over all.
+        """
+        check_device(device)
+        return average(*self._measure(arguments, distributed))
+
+    def _measure(self, arguments: Any, distributed: bool = False) -> tuple[float, int]:
         """The metric's sum, and the number of samples."""
-        if isinstance(arguments, dict) and not arguments:
-            return 0.0, 0
+        has_data = not isinstance(arguments, dict) or bool(arguments)
+        total, samples = self._run(arguments) if has_data else (0.0, 0)
+        if distributed:
+            rows = world().meet("test_minibatch", total if samples else 0, samples, has_data)
+            total, samples, has_data = float(rows[:, 0].sum()), int(rows[:, 1].sum()), bool(rows[:, 2].any())
+        if has_data:
+            for writer in self._writers:
+                writer._count_test(samples, total)
+        return total, samples
+
+    def _run(self, arguments: Any) -> tuple[float, int]:
         inputs, situation = self._feeder.feed(arguments)
         if self._revision != Revision.number:
             self._revision, self._steps = Revision.number, {}
@@ -70,10 +80,7 @@ class Evaluator:
             forms = dict(zip(self._feeder.variables, situation.forms, strict=True))
             step = self._steps[id(situation.forms)] = _TestStep(self._function.output, forms)
         results, geometry = step.run(inputs + step.arrays, situation.geometry)
-        total, samples = results[0].item(), geometry.size(step.samples)
-        for writer in self._writers:
-            writer._count_test(samples, total)
-        return total, samples
+        return results[0].item(), geometry.size(step.samples)
 
     def summarize_test_progress(self) -> None:
         """Have the progress writers summarize the minibatches since the last summary."""

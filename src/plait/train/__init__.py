@@ -5,8 +5,10 @@ from plait.train.distributed import (
     Communicator,
     DistributedLearner,
     WorkerDescriptor,
+    WorkerError,
     block_momentum_distributed_learner,
     data_parallel_distributed_learner,
+    model_averaging_distributed_learner,
     mpi_communicator,
 )
 from plait.train.schedules import minibatch_size_schedule
@@ -23,9 +25,11 @@ __all__ = [
     "Trainer",
     "TrainingSession",
     "WorkerDescriptor",
+    "WorkerError",
     "block_momentum_distributed_learner",
     "data_parallel_distributed_learner",
     "minibatch_size_schedule",
+    "model_averaging_distributed_learner",
     "mpi_communicator",
     "training_session",
 ]

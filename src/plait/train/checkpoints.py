@@ -6,21 +6,32 @@ first. So if only the `.ckp` is still pending, it belongs to the model in place,
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import os
+import shutil
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from plait import ops
 from plait.eval.criteria import counted_variable
-from plait.formats.dictionary import read_dictionary, write_dictionary
-from plait.formats.files import FilePath, as_path, reading
+from plait.formats.dictionary import decode, encode
+from plait.formats.files import FilePath, as_path, read_bytes, reading
 from plait.formats.models import model_dictionary, restore_from_dictionary
 from plait.graph.axis import Axis
 from plait.graph.function import Function
+from plait.graph.histories import Histories
+from plait.graph.node import is_delay, sources
 from plait.graph.variable import Variable
 from plait.ir.errors import ArgumentError, DataError
-from plait.train.distributed import DistributedLearner, local_learner
+from plait.ir.traversal import postorder
+from plait.runtime.workers import Workers
+from plait.train.distributed import DistributedLearner, local_state
 from plait.train.learner import Learner, well_formed
+
+_DELAYS_KEY, _WORKERS_KEY = "plait_delays", "plait_other_workers"
 
 
 def checkpoint_graph(model: Function | None, criteria: Sequence[Variable]) -> Function:
@@ -51,9 +62,20 @@ class _Files:
     def is_half_renamed(self) -> bool:
         return self.pending_state.exists() and not self.pending_model.exists()
 
-    def rename(self) -> None:
-        self.pending_model.replace(self._targets[0])
-        self.pending_state.replace(self._targets[1])
+    def read(self) -> tuple[bytes, bytes]:
+        return read_bytes(self.model), read_bytes(self.pending_state if self.is_half_renamed else self.state)
+
+    def write(self, model: Mapping[str, Any], state: Mapping[str, Any]) -> None:
+        for file in self.model, self.state:
+            if file.exists() and not file.is_file():
+                raise DataError(f"cannot save to {str(file)!r}, which is not an ordinary file")
+        self.settle()
+        try:
+            _write_through(encode(model), self.pending_model, self._targets[0])
+            _write_through(encode(state), self.pending_state, self._targets[1])
+            self.pending_model.replace(self._targets[0])
+        finally:
+            self.settle()
 
     def settle(self) -> None:
         """Leave nothing pending: finish a save that has replaced the model, and undo any other."""
@@ -63,47 +85,89 @@ class _Files:
         self.pending_model.unlink(missing_ok=True)
 
 
+def _write_through(pieces: Iterable[bytes | memoryview], path: Path, like: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("xb") as file:
+        with suppress(FileNotFoundError):
+            shutil.copymode(like, path)
+        file.writelines(pieces)
+        file.flush()
+        os.fsync(file.fileno())
+
+
 def has_checkpoint(path: FilePath) -> bool:
     files = _Files(path)
     return files.model.is_file() and (files.state.is_file() or files.is_half_renamed)
 
 
-def save_checkpoint(
-    path: FilePath, graph: Function, learners: Sequence[Learner | DistributedLearner], external: Mapping[str, Any]
-) -> None:
-    if not isinstance(external, Mapping):
-        raise ArgumentError(f"external_state must be a dict, not {type(external).__name__}")
-    files = _Files(path)
-    for file in files.model, files.state:
-        if file.exists() and not file.is_file():
-            raise DataError(f"cannot save to {str(file)!r}, which is not an ordinary file")
-    saved = [learner.create_checkpoint() for learner in learners]
-    files.settle()
-    try:
-        write_dictionary(model_dictionary(graph), files.pending_model)
-        state = {"Version": 1, "DistributedState": {}, "Learners": saved, "ExternalState": external}
-        write_dictionary(state, files.pending_state)
-        files.rename()
-    finally:
-        files.settle()
+class Checkpointer:
+    """Worker 0 alone touches the files, so the others need not see them.
 
+    Each worker has its own part: the caller's state, and that of the sequences which its next minibatch continues.
+    """
 
-def restore_checkpoint(
-    path: FilePath, graph: Function, learners: Sequence[Learner | DistributedLearner]
-) -> dict[str, Any]:
-    """Nothing changes unless both files fit."""
-    files = _Files(path)
-    model = read_dictionary(files.model)
-    state = read_dictionary(files.pending_state if files.is_half_renamed else files.state)
-    with reading(files.state, "restore from"), well_formed("it"):
-        saved, external = [x.get("localLearners", x) for x in state["Learners"]], dict(state["ExternalState"])
-        if len(saved) != len(learners):
-            raise DataError(f"it holds {len(saved)} learners, and the trainer has {len(learners)}")
-        pairs = list(zip(map(local_learner, learners), saved, strict=True))
+    def __init__(
+        self,
+        model: Function | None,
+        criteria: Sequence[Variable],
+        learners: Sequence[Learner | DistributedLearner],
+        histories: Histories,
+        workers: Workers,
+    ) -> None:
+        self._graph, self._learners = checkpoint_graph(model, criteria), learners
+        self._delays = [x._node for x in postorder(self._graph.outputs, sources) if is_delay(x)]
+        self._histories, self._workers = histories, workers
+
+    def save(self, path: FilePath, external: Mapping[str, Any]) -> None:
+        if not isinstance(external, Mapping):
+            raise ArgumentError(f"external_state must be a dict, not {type(external).__name__}")
+        files, own = _Files(path), dict[str, Any](ExternalState=external)
+        if any(delays := self._histories.saved(self._delays)):
+            own[_DELAYS_KEY] = delays
+        others = self._workers.to_main(b"".join(encode(own)) if self._workers.rank else b"")[1:]
+
+        def write() -> None:
+            saved = [learner.create_checkpoint() for learner in self._learners]
+            state = {"Version": 1, "DistributedState": {}, "Learners": saved, **own}
+            if others:
+                state[_WORKERS_KEY] = list(map(decode, others))
+            files.write(model_dictionary(self._graph), state)
+
+        self._workers.on_main("the writing of a checkpoint", write)
+
+    def restore(self, path: FilePath) -> dict[str, Any]:
+        """Nothing changes unless both files fit."""
+        files = _Files(path)
+        contents = self._workers.on_main("restore_from_checkpoint", files.read)
+        with reading(files.model):
+            model = decode(contents[0])
+        with reading(files.state):
+            state = decode(contents[1])
+        with reading(files.state, "restore from"), well_formed("it"):
+            parts = [state, *state.get(_WORKERS_KEY, ())]
+            own = parts[self._workers.rank if len(parts) == self._workers.size else 0]
+            external, delays = dict(own["ExternalState"]), list(map(_checked_frames, own.get(_DELAYS_KEY, ())))
+            if len(saved := state["Learners"]) != len(self._learners):
+                raise DataError(f"it holds {len(saved)} learners, and the trainer has {len(self._learners)}")
+            pairs = [
+                (learner, each if isinstance(learner, DistributedLearner) else local_state(each))
+                for learner, each in zip(self._learners, saved, strict=True)
+            ]
+            for learner, checkpoint in pairs:
+                learner._prepare_restore(checkpoint)
+        with reading(files.model, "restore from"):
+            restore_from_dictionary(self._graph, model)
         for learner, checkpoint in pairs:
-            learner._prepare_restore(checkpoint)
-    with reading(files.model, "restore from"):
-        restore_from_dictionary(graph, model)
-    for learner, checkpoint in pairs:
-        learner.restore_from_checkpoint(checkpoint)
-    return external
+            learner.restore_from_checkpoint(checkpoint)
+        self._histories.restore(self._delays, delays if len(delays) == len(self._delays) else ())
+        return external
+
+
+def _checked_frames(saved: Sequence[Any]) -> list[Any]:
+    """A delay's last frames, and for each whether its sequence had begun."""
+    if not saved:
+        return []
+    frames, present = (np.asarray(array, getattr(array, "dtype", float)) for array in saved)
+    if present.ndim != 2 or frames.shape[:2] != present.shape:
+        raise ValueError("a delay's frames do not match their flags")
+    return [frames, present]

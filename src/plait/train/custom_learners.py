@@ -143,6 +143,4 @@ class UserLearner(Learner):
             gradient = rows.reshape(parameter.shape)
             values[parameter] = gradient.view(_Gradient) if self.as_numpy else NDArrayView.from_dense(gradient)
         answer: Any = self.update(values, samples, is_sweep_end)
-        if has_updated := answer is None or bool(answer):
-            self._count_update(samples, is_sweep_end)
-        return has_updated
+        return answer is None or bool(answer)

@@ -8,6 +8,7 @@ from typing import Any
 from plait.eval.evaluator import Evaluator
 from plait.graph.function import Function, as_variable
 from plait.ir.errors import ArgumentError, DataError
+from plait.runtime.workers import Workers
 from plait.train.schedules import Schedule
 
 NO_LIMIT = 2**63 - 1
@@ -38,8 +39,7 @@ class BoundSource:
                 "a minibatch source needs model_inputs_to_streams", hint="Pass {x: source.streams.features, ...}."
             )
         self.source, self.streams = data, streams
-        self._worker = (1, 0, None) if isinstance(data, io.UserMinibatchSource) else ()
-        """The number of workers, the rank and the device, which only user sources take."""
+        self._is_users = isinstance(data, io.UserMinibatchSource)
         available = {stream.m_name: stream for stream in data.stream_infos()}
         if strangers := [x for x in streams.values() if getattr(x, "m_name", None) not in available]:
             name = getattr(strangers[0], "m_name", strangers[0])
@@ -47,8 +47,9 @@ class BoundSource:
         # By name, so that a map made for the training source also serves the test source.
         self._names = {key if isinstance(key, str) else as_variable(key): x.m_name for key, x in streams.items()}
 
-    def next_minibatch(self, size: int) -> dict[Any, Any]:
-        data = {stream.m_name: x for stream, x in (self.source.next_minibatch(size, *self._worker) or {}).items()}
+    def next_minibatch(self, size: int, partitions: int = 1, partition: int = 0) -> dict[Any, Any]:
+        request = (partitions, partition, None) if self._is_users else (None, None, partitions, partition)
+        data = {stream.m_name: x for stream, x in (self.source.next_minibatch(size, *request) or {}).items()}
         return {key: data[name] for key, name in self._names.items()} if data else {}
 
     def require_end(self, purpose: str, remedy: str = "") -> None:
@@ -58,14 +59,19 @@ class BoundSource:
                 hint=f"Make the source with max_sweeps or max_samples{remedy}.",
             )
 
-    def measure(self, evaluator: Evaluator, sizes: Schedule, max_samples: int = NO_LIMIT) -> tuple[float, int, int]:
-        """Test on what is left of the source, or on one sweep of data in memory.
+    def measure(
+        self, evaluator: Evaluator, sizes: Schedule, max_samples: int = NO_LIMIT, workers: Workers | None = None
+    ) -> tuple[float, int, int]:
+        """Test on what is left of the source, or on one sweep of data in memory. Any `workers` share the work.
 
         Returns the metric's sum, the samples and the minibatches.
         """
-        total, samples, minibatches = 0.0, 0, 0
-        while samples < max_samples and (data := self.next_minibatch(min(int(sizes[samples]), max_samples - samples))):
-            metric, count = evaluator._measure(data)
+        total, samples, minibatches, workers = 0.0, 0, 0, workers or Workers()
+        while samples < max_samples:
+            data = self.next_minibatch(min(int(sizes[samples]), max_samples - samples), workers.size, workers.rank)
+            if not workers.meet("testing", bool(data)).any():
+                break
+            metric, count = evaluator._measure(data, workers.size > 1)
             total, samples, minibatches = total + metric, samples + count, minibatches + 1
             if self.is_in_memory and any(x.end_of_sweep for x in data.values()):
                 break

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
 
 from plait.autodiff import vjp
 from plait.eval.criteria import counted_variable, total_of
 from plait.graph.evaluation import observed_inputs, ready_to_differentiate
 from plait.graph.lowering import InputForm, Lowering
-from plait.graph.variable import Variable
+from plait.graph.variable import Parameter, Variable
+from plait.ir.geometry import Geometry
 from plait.ir.primitives.sources import SizeOf
-from plait.ir.types import FLOAT64
+from plait.ir.types import FLOAT64, Array
 from plait.ir.value import Value, concatenate
 from plait.runtime.executable import Executable
 from plait.train.custom_learners import UserLearner
@@ -21,11 +24,65 @@ Condition: TypeAlias = Callable[[Sequence[Value], Sequence[Value], Value], Seque
 """From all the parameters, their gradients and the number of samples, to the gradients that the learners get."""
 
 
-class TrainingStep:
+class Outcome(NamedTuple):
+    """What a minibatch came to. The loss and the metric are sums."""
+
+    loss: float = 0.0
+    metric: float = 0.0
+    samples: int = 0
+    ends_sweep: bool = False
+    has_data: bool = False
+    updated: Sequence[Learner] = ()
+
+
+class _Updating:
+    """A program that makes the updates of some learners, and returns the gradients for those that update in Python."""
+
+    def __init__(self, learners: Sequence[Learner]) -> None:
+        self._user_learners = [learner for learner in learners if isinstance(learner, UserLearner)]
+        self._fused_learners = [learner for learner in learners if not isinstance(learner, UserLearner)]
+        self._parameters = [parameter for learner in learners for parameter in learner._parameters]
+
+    def _add_updates(
+        self, context: Lowering, gradients: Sequence[Value], samples: Value, condition: Condition | None
+    ) -> list[Value]:
+        # Where every sequence is empty, the gradients are zero. They must not be divided by zero.
+        divisor = samples.map("max", 1)
+        if condition and gradients:
+            gradients = condition([context.array_input(x._array) for x in self._parameters], gradients, divisor)
+        given = dict(zip(self._parameters, gradients, strict=True))
+        for learner in self._fused_learners:
+            with context.build.at(learner._location):
+                learner._build_update(context, [given[x] for x in learner._parameters], divisor)
+        return [given[x] for learner in self._user_learners for x in learner._parameters]
+
+    def finish(self, gradients: Sequence[Array], samples: int, ends_sweep: bool) -> list[Learner]:
+        """Run the updates in Python. Returns all the learners that have updated."""
+        if not self._user_learners:
+            return self._fused_learners
+        remaining = iter(gradients)
+        return [*self._fused_learners, *(x for x in self._user_learners if x._take(remaining, samples, ends_sweep))]
+
+
+class _WorkerLowering(Lowering):
+    """Workers hold different samples at the same places, so each needs random numbers of its own for them."""
+
+    def __init__(self, roots: Sequence[Variable], forms: Mapping[Variable, InputForm], rank: int) -> None:
+        self._rank = rank
+        super().__init__(roots, forms, training=True)
+
+    def random_key(self, seed: int) -> Value:
+        key = super().random_key(seed)
+        return key.map("mix", self._rank) if self._rank and self.node.outputs[0].dynamic_axes else key
+
+
+class TrainingStep(_Updating):
     """Its first output holds the sum of the loss, the sum of the metric (or 0) and the number of samples.
 
     Then come `outputs`, and then the gradients for the learners that update in Python. Any further outputs are
     there only so that a user function's `backward` runs even with no parameter beneath it.
+    The gradients of the parameters in `sent` are written into those arrays, and their learners are left to an
+    `UpdateStep`.
     """
 
     def __init__(
@@ -35,10 +92,11 @@ class TrainingStep:
         learners: Sequence[Learner],
         forms: Mapping[Variable, InputForm],
         condition: Condition | None = None,
+        sent: Mapping[Parameter, Array] = {},
+        rank: int = 0,
     ) -> None:
-        self.user_learners = [learner for learner in learners if isinstance(learner, UserLearner)]
-        self.fused_learners = [learner for learner in learners if not isinstance(learner, UserLearner)]
-        context = Lowering([*criteria, *outputs], forms, training=True)
+        super().__init__([learner for learner in learners if learner._parameters[0] not in sent])
+        context = _WorkerLowering([*criteria, *outputs], forms, rank)
         count = context[counted_variable(criteria[0])].space.rows
         self.output_types = [context[x].type for x in outputs]
         observed = observed_inputs(criteria[0])
@@ -50,20 +108,33 @@ class TrainingStep:
         context.build, context.updates = build, copy.updates
 
         build.location = totals[0].node.location
-        parameters = [parameter for learner in learners for parameter in learner._parameters]
-        weights = [context.array_input(x._array) for x in parameters]
+        weights = [context.array_input(x._array) for x in (*self._parameters, *sent)]
         values = vjp(build, [(totals[0], totals[0].full(1))], [*weights, *copies])
-        samples = build.apply(SizeOf(count, FLOAT64))
-        # Where every sequence is empty, the gradients are zero. They must not be divided by zero.
-        divisor, raw = samples.map("max", 1), values[: len(weights)]
-        gradients = dict(zip(parameters, condition(weights, raw, divisor) if condition else raw, strict=True))
-        for learner in self.fused_learners:
-            with build.at(learner._location):
-                learner._build_update(context, [gradients[x] for x in learner._parameters], divisor)
-        results += [gradients[x] for learner in self.user_learners for x in learner._parameters]
+        samples, kept = build.apply(SizeOf(count, FLOAT64)), len(self._parameters)
+        results += self._add_updates(context, values[:kept], samples, condition)
+        for (parameter, array), gradient in zip(sent.items(), values[kept:], strict=False):
+            context.updates.pop(context.position_of(parameter._array), None)  # A learner overrides an `assign`.
+            context.updates[context.position_of(array)] = gradient
         figures = totals[0], totals[1] if len(totals) > 1 else samples.full(0), samples
         sums = concatenate([figure.cast(FLOAT64).reshape([1]) for figure in figures], 0)
-        self.run = Executable(
-            build.finish([sums, *results, *values[len(parameters) :]], context.updates), recurring=True
-        )
+        self.run = Executable(build.finish([sums, *results, *values[len(weights) :]], context.updates), recurring=True)
         self.arrays: list[Any] = context.arrays[len(forms) :]
+
+
+class UpdateStep(_Updating):
+    """The learners' updates alone, from gradients in arrays that stay where they are."""
+
+    def __init__(
+        self, learners: Sequence[Learner], gradients: Mapping[Parameter, Array], condition: Condition | None
+    ) -> None:
+        super().__init__(learners)
+        context, self._samples, self._geometry = Lowering([], {}, training=True), np.zeros(()), Geometry({}, {})
+        with context.build.at(learners[0]._location):
+            given = [context.array_input(gradients[x]) for x in self._parameters]
+            results = self._add_updates(context, given, context.array_input(self._samples), condition)
+        self._run = Executable(context.build.finish(results, context.updates), recurring=True)
+        self._arrays = context.arrays
+
+    def __call__(self, samples: int, ends_sweep: bool) -> list[Learner]:
+        self._samples[...] = samples
+        return self.finish(self._run(self._arrays, self._geometry)[0], samples, ends_sweep)

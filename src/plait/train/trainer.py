@@ -10,21 +10,26 @@ from plait.eval.criteria import as_applied, as_criterion
 from plait.eval.evaluator import Evaluator
 from plait.graph.describing import origin
 from plait.graph.evaluation import arguments_of, as_batch, leaves_of
-from plait.graph.feeding import Feeder
+from plait.graph.feeding import Feeder, Situation
 from plait.graph.function import Function, as_variables
 from plait.graph.histories import Histories
 from plait.graph.node import leaves_under
-from plait.graph.variable import Revision, Variable
+from plait.graph.variable import Parameter, Revision, Variable
 from plait.ir.errors import ArgumentError, GraphError, entry_point
+from plait.ir.geometry import BATCH_SIZE
+from plait.ir.types import Array
 from plait.logging.writer import ProgressWriter, as_writers, average
 from plait.runtime.devices import DeviceDescriptor, check_device
 from plait.runtime.values import MinibatchData
+from plait.runtime.workers import Workers
 from plait.train.distributed import DistributedLearner, local_learner
 from plait.train.learner import Learner
-from plait.train.step import Condition, TrainingStep
+from plait.train.parallel.team import team_for
+from plait.train.step import Condition, Outcome, TrainingStep
 
 if TYPE_CHECKING:
     from plait.formats.files import FilePath
+    from plait.train.checkpoints import Checkpointer
 
 __all__ = ["Trainer"]
 
@@ -34,6 +39,7 @@ class Trainer:
 
     `criterion` is a loss, a pair of a loss and a metric (which may be None), or a function with those outputs.
     `model` may be None. Parameters that no learner covers stay as they are.
+    With distributed learners, every worker makes the same calls, and the figures are those of all workers together.
     """
 
     @entry_point
@@ -56,13 +62,17 @@ class Trainer:
         parts = [x for x in (self._loss, self._metric, self._model) if x is not None]
         leaves = dict.fromkeys(leaf for part in parts for leaf in leaves_under(part._node))
         _check_learners(self._learners, self._loss.output, leaves)
+        for learner in self._learners:
+            learner._adapt_to(self._loss.output)
         self._arguments = [x for x in leaves if x.is_input]
         self._condition: Condition | None = None
         self._histories = Histories()
         self._feeders: dict[tuple[Variable, ...], Feeder] = {}
         self._steps: dict[object, TrainingStep] = {}
         self._revision = Revision.number
-        self._loss_sum, self._metric_sum, self._samples = 0.0, 0.0, 0
+        self._last = Outcome()
+        self._team = team_for(self._given_learners, [x for part in parts for x in part.outputs], self._writers)
+        self._workers = self._team.workers if self._team else Workers()
         self._reported: dict[tuple[Learner, str], float] = {}
 
     @property
@@ -99,44 +109,67 @@ class Trainer:
 
         With `outputs`, returns that answer and a dict of their values before the update.
         A reader's minibatch knows whether it ends a sweep; for other data, say so with `is_sweep_end`.
+        A worker without data passes `{}`, and gets False only if no worker has any.
         """
         if device is not None:
             check_device(device)
         wanted = () if outputs is None else as_variables(outputs)
-        if isinstance(arguments, dict) and not arguments and self._arguments:
-            self._loss_sum, self._metric_sum, self._samples = 0.0, 0.0, 0
-            return (False, dict.fromkeys(wanted)) if wanted else False
+        fed = (
+            None if isinstance(arguments, dict) and not arguments and self._arguments else self._feed(arguments, wanted)
+        )
+        ends_sweep = _ends_sweep(arguments) if is_sweep_end is None else bool(is_sweep_end)
+        learners = [learner for learner in self._learners if learner._is_active]
+        if self._team is None:
+            outcome, values = self._run(fed, wanted, learners, ends_sweep, {})
+        else:
+            if fed and fed[1].geometry.symbols.get(BATCH_SIZE) == 0:
+                fed = None
+            outcome, values = self._run(fed, wanted, learners, ends_sweep, self._team.begin(learners))
+            outcome = self._team.finish(outcome, learners, self._condition)
+        self._last = loss, metric, samples, ends_sweep, has_data, updated = outcome
+        for learner in updated:
+            learner._count_update(samples, ends_sweep)
+        if has_data:
+            for writer in self._writers:
+                writer._count_training(samples, loss, metric)
+        return (bool(updated), values) if wanted else bool(updated)
+
+    def _feed(self, arguments: Any, wanted: tuple[Variable, ...]) -> tuple[list[Any], Situation]:
         if (feeder := self._feeders.get(wanted)) is None:
             feeder = self._feeders[wanted] = Feeder(
                 arguments_of([*self._criteria, *wanted]), self._arguments, self._histories
             )
-        inputs, situation = feeder.feed(arguments)
-        learners = [learner for learner in self._learners if learner._is_active]
+        return feeder.feed(arguments)
+
+    def _run(
+        self,
+        fed: tuple[list[Any], Situation] | None,
+        wanted: tuple[Variable, ...],
+        learners: list[Learner],
+        ends_sweep: bool,
+        sent: Mapping[Parameter, Array],
+    ) -> tuple[Outcome, dict[Variable, Any]]:
+        """This worker's part of a minibatch."""
+        if fed is None:
+            return Outcome(ends_sweep=ends_sweep), dict.fromkeys(wanted)
+        inputs, situation = fed
         if self._revision != Revision.number:
             self._revision, self._steps = Revision.number, {}
-        if (step := self._steps.get(key := (id(situation.forms), *learners))) is None:
-            forms = dict(zip(feeder.variables, situation.forms, strict=True))
-            step = self._steps[key] = TrainingStep(self._criteria, wanted, learners, forms, self._condition)
+        if (step := self._steps.get(key := (id(situation.forms), not sent, *learners))) is None:
+            forms = dict(zip(self._feeders[wanted].variables, situation.forms, strict=True))
+            step = self._steps[key] = TrainingStep(
+                self._criteria, wanted, learners, forms, self._condition, sent, self._workers.rank
+            )
         if self._writers:
             self._report_settings()
-
         results, geometry = step.run(inputs + step.arrays, situation.geometry)
-        self._loss_sum, self._metric_sum, count = results[0].tolist()[0]
-        self._samples = samples = int(count)
-        ends_sweep = _ends_sweep(arguments) if is_sweep_end is None else bool(is_sweep_end)
-        has_updated = bool(step.fused_learners)
-        for learner in step.fused_learners:
-            learner._count_update(samples, ends_sweep)
-        if step.user_learners:
-            gradients = iter(results[1 + len(wanted) :])
-            answers = [learner._take(gradients, samples, ends_sweep) for learner in step.user_learners]
-            has_updated |= any(answers)
-        for writer in self._writers:
-            writer._count_training(samples, self._loss_sum, self._metric_sum)
-        if not wanted:
-            return has_updated
-        batches = (as_batch(rows, type, geometry) for type, rows in zip(step.output_types, results[1:], strict=False))
-        return has_updated, {x: batch.unpacked() for x, batch in zip(wanted, batches, strict=True)}
+        loss, metric, count = results[0].tolist()[0]
+        updated = step.finish(results[1 + len(wanted) :], samples := int(count), ends_sweep)
+        values = {}
+        if wanted:
+            for variable, type, rows in zip(wanted, step.output_types, results[1:], strict=False):
+                values[variable] = as_batch(rows, type, geometry).unpacked()
+        return Outcome(loss, metric, samples, ends_sweep, True, updated), values
 
     def _report_settings(self) -> None:
         for learner in self._learners:
@@ -150,24 +183,43 @@ class Trainer:
     @property
     def _sums(self) -> list[float]:
         """The last minibatch's sum of the loss and, if there is one, of the metric."""
-        return [self._loss_sum, self._metric_sum][: len(self._criteria)]
+        return [self._last.loss, self._last.metric][: len(self._criteria)]
+
+    @property
+    def _had_data(self) -> bool:
+        """Whether any worker had data in the last minibatch."""
+        return self._last.has_data
+
+    @property
+    def _ended_sweep(self) -> bool:
+        return self._last.ends_sweep
+
+    @property
+    def _partition(self) -> tuple[int, int]:
+        """Into how many parts a reader must divide the next minibatch, and which is this worker's."""
+        return (self._workers.size, self._workers.rank) if self._team and self._team.is_parallel else (1, 0)
+
+    def _synchronize(self) -> None:
+        """Give all workers the same model."""
+        if self._team:
+            self._team.synchronize("the merging of their models")
 
     @property
     def previous_minibatch_loss_average(self) -> float:
         """The last minibatch's loss for each sample. It is 0 if there was none, or an empty one."""
-        return self._loss_sum / (self._samples or 1)
+        return self._last.loss / (self._last.samples or 1)
 
     @property
     @entry_point
     def previous_minibatch_evaluation_average(self) -> float:
         """The last minibatch's metric, divided by the loss's number of samples."""
         self._require_metric()
-        return average(self._metric_sum, self._samples)
+        return average(self._last.metric, self._last.samples)
 
     @property
     def previous_minibatch_sample_count(self) -> int:
         """The samples in the last minibatch: frames if the loss has a sequence axis, and otherwise sequences."""
-        return self._samples
+        return self._last.samples
 
     @property
     def total_number_of_samples_seen(self) -> int:
@@ -214,27 +266,35 @@ class Trainer:
     # Checkpoints. The file formats are imported on first use, which keeps `import plait` quick.
 
     @cached_property
-    def _checkpoint_graph(self) -> Function:
-        from plait.train.checkpoints import checkpoint_graph
+    def _checkpointer(self) -> Checkpointer:
+        from plait.train.checkpoints import Checkpointer
 
-        return checkpoint_graph(self._model, self._criteria)
+        return Checkpointer(self._model, self._criteria, self._given_learners, self._histories, self._workers)
+
+    def _prepare_checkpoint(self) -> None:
+        if self._team:
+            self._team.prepare_checkpoint()
 
     @entry_point
     def save_checkpoint(self, filename: FilePath, external_state: Mapping[str, Any] = {}) -> None:
         """Save the model to `filename`, and the learners' state and `external_state` to `filename` + ".ckp".
 
         If this fails or the process is killed, the previous checkpoint or the new one can still be restored.
+        Of several workers all call this, each with its own `external_state`, and worker 0 writes the files.
         """
-        from plait.train.checkpoints import save_checkpoint
-
-        save_checkpoint(filename, self._checkpoint_graph, self._given_learners, external_state)
+        self._prepare_checkpoint()
+        self._checkpointer.save(filename, external_state)
 
     @entry_point
     def restore_from_checkpoint(self, filename: FilePath) -> dict[str, Any]:
-        """Go back to a checkpoint of the same network and learners, and return its `external_state`."""
-        from plait.train.checkpoints import restore_checkpoint
+        """Go back to a checkpoint of the same network and learners, and return its `external_state`.
 
-        return restore_checkpoint(filename, self._checkpoint_graph, self._given_learners)
+        If the number of workers has changed, all get the `external_state` that worker 0 saved.
+        """
+        external = self._checkpointer.restore(filename)
+        if self._team:
+            self._team.forget_progress()
+        return external
 
 
 def _ends_sweep(arguments: Any) -> bool:

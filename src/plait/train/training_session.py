@@ -37,6 +37,8 @@ __all__ = [
 ]
 
 _SOURCE_KEY = "TrainingMinibatchSource"
+_DUE_KEY = "plait_cross_validation_due"
+"""A checkpoint comes before the cross-validation that falls with it, whose callback may change the rates, or stop."""
 
 
 @dataclass
@@ -72,7 +74,7 @@ class TrainingSession:
         self._trainer, self._sizes, self._max_samples = trainer, minibatch_size_schedule(mb_size), as_limit(max_samples)
         self._progress, self._checkpoints = Period.of(progress_frequency), checkpoint_config or CheckpointConfig(None)
         self._validation, self._test = cv_config or CrossValidationConfig(), test_config or TestConfig()
-        criterion = trainer._criterion
+        criterion, self._workers = trainer._criterion, trainer._workers
         self._source = BoundSource(mb_source, model_inputs_to_streams, criterion)
         self._validation_source = self._validation._bind(self._source, criterion)
         self._test_source = self._test._bind(self._source, criterion)
@@ -91,30 +93,38 @@ class TrainingSession:
     def train(self, device: DeviceDescriptor | None = None) -> None:
         """Train until the data or `max_samples` runs out, every rate is 0, or cross-validation says to stop."""
         check_device(device)
-        self._resume()
+        trainer, due = self._trainer, self._resume()
         first = self._seen(DataUnit.sample)
-        work = (
-            (self._checkpoints._period, self._save),
-            (self._progress, lambda _: self._trainer.summarize_training_progress()),
-            (self._validation._period, self._cross_validate),
-        )
-        chores = [_Chore(period, run, self._index(period), first) for period, run in work if period.length]
+        saving, _, validating = chores = [
+            _Chore(period, run, self._index(period), first)
+            for period, run in (
+                (self._checkpoints._period, lambda index: self._save(index, validating)),
+                (self._progress, lambda _: trainer.summarize_training_progress()),
+                (self._validation._period, self._cross_validate),
+            )
+        ]
         goes_on = True
+        if due is not None and validating.period.length and first < self._max_samples:
+            validating.index = due
+            goes_on = self._do(validating)
         while goes_on and (samples := self._seen(DataUnit.sample)) < self._max_samples:
-            size = min(int(self._sizes._at(samples, self._seen(DataUnit.sweep))), self._max_samples - samples)
-            goes_on = self._trainer.train_minibatch(self._source.next_minibatch(size))
+            size = int(self._sizes._at(samples, self._seen(DataUnit.sweep)))
+            size *= trainer._team.size_factor if trainer._team else 1
+            data = self._source.next_minibatch(min(size, self._max_samples - samples), *trainer._partition)
+            goes_on = trainer.train_minibatch(data)
             for chore in chores:
-                if self._index(chore.period) != chore.index:
+                if self._is_due(chore):
                     goes_on &= self._do(chore)
+        trainer._synchronize()
         for chore in chores:
-            if chore.samples_when_run != self._seen(DataUnit.sample):
+            if chore.period.length and chore.samples_when_run != self._seen(DataUnit.sample):
                 self._do(chore)
-        config = self._checkpoints
-        is_new = self._seen(DataUnit.sample) != first or not Path(config._filename).exists()
-        if config._period.length and config._preserves_all and is_new:
-            self._save(None)
+        if saving.period.length and self._checkpoints._preserves_all:
+            exists = self._workers.on_main("the search for a checkpoint", Path(self._checkpoints._filename).exists)
+            if self._seen(DataUnit.sample) != first or not exists:
+                self._save(None, validating)
         if self._test_source:
-            self._test_source.measure(self._trainer._evaluator, self._test._sizes)
+            self._test_source.measure(trainer._evaluator, self._test._sizes, workers=self._workers)
 
     def on_cross_validation_end(
         self, index: int, average_error: float, num_samples: int, num_minibatches: int
@@ -128,7 +138,10 @@ class TrainingSession:
         return (learner._sweeps_seen, learner._samples_seen, learner._minibatches_seen)[unit]
 
     def _index(self, period: Period) -> int:
-        return self._seen(period.unit) // period.length
+        return self._seen(period.unit) // period.length if period.length else 0
+
+    def _is_due(self, chore: _Chore) -> bool:
+        return self._index(chore.period) != chore.index
 
     def _do(self, chore: _Chore) -> bool:
         answer = chore.run(chore.index)
@@ -137,29 +150,40 @@ class TrainingSession:
 
     def _cross_validate(self, index: int) -> bool | None:
         total, samples, minibatches, config = 0.0, 0, 0, self._validation
+        self._trainer._synchronize()
         if bound := self._validation_source:
-            start = bound.source.get_checkpoint_state()
-            total, samples, minibatches = bound.measure(self._trainer._evaluator, config._sizes, config._max_samples)
+            start, evaluator = bound.source.get_checkpoint_state(), self._trainer._evaluator
+            total, samples, minibatches = bound.measure(evaluator, config._sizes, config._max_samples, self._workers)
             bound.source.restore_from_checkpoint(start)
-        return self.on_cross_validation_end(index, average(total, samples), samples, minibatches)
+        answer = self.on_cross_validation_end(index, average(total, samples), samples, minibatches)
+        return bool(self._workers.meet("the end of cross-validation", answer is None or bool(answer)).all())
 
-    def _save(self, index: int | None) -> None:
+    def _save(self, index: int | None, validating: _Chore) -> None:
         config = self._checkpoints
         name = config._filename + (str(index) if config._preserves_all and index is not None else "")
-        self._trainer.save_checkpoint(name, {_SOURCE_KEY: self._source.source.get_checkpoint_state()})
+        state = {_SOURCE_KEY: self._source.source.get_checkpoint_state()}
+        if self._is_due(validating):
+            state[_DUE_KEY] = validating.index
+        self._trainer.save_checkpoint(name, state)
         _inform(f"Saved the checkpoint {name}")
 
-    def _resume(self) -> None:
+    def _resume(self) -> int | None:
+        """Returns the number of the cross-validation that was about to run, if one was."""
         config = self._checkpoints
-        if config._filename and config._restores and (path := _latest_checkpoint(Path(config._filename))):
-            state = self._trainer.restore_from_checkpoint(path)
-            if _SOURCE_KEY not in state:
-                raise DataError(
-                    f"cannot resume from {str(path)!r}: no session saved it, so it has no position in the data",
-                    hint="Call the trainer's restore_from_checkpoint yourself, and pass restore=False.",
-                )
-            self._source.source.restore_from_checkpoint(state[_SOURCE_KEY])
-            _inform(f"Restored the checkpoint {path}")
+        if not (config._filename and config._restores):
+            return None
+        path = self._workers.on_main("the search for a checkpoint", lambda: _latest_checkpoint(Path(config._filename)))
+        if path is None:
+            return None
+        state = self._trainer.restore_from_checkpoint(path)
+        if _SOURCE_KEY not in state:
+            raise DataError(
+                f"cannot resume from {str(path)!r}: no session saved it, so it has no position in the data",
+                hint="Call the trainer's restore_from_checkpoint yourself, and pass restore=False.",
+            )
+        self._source.source.restore_from_checkpoint(state[_SOURCE_KEY])
+        _inform(f"Restored the checkpoint {path}")
+        return due if isinstance(due := state.get(_DUE_KEY), int) else None
 
 
 def _latest_checkpoint(path: Path) -> Path | None:
@@ -191,7 +215,8 @@ def training_session(
     """A training loop over a minibatch source, or over a tuple of arrays for the loss's arguments. Call its `train`.
 
     `mb_size` is a number of samples or a `minibatch_size_schedule`. Progress is summarized at `progress_frequency`,
-    which is a number of samples or a pair such as `(1, DataUnit.sweep)`, and at the end.
+    which is a number of samples or a pair such as `(1, DataUnit.sweep)`, and at the end. Distributed workers share
+    each minibatch, except with block momentum or model averaging, where each gets `mb_size` samples.
     """
     configs = checkpoint_config, cv_config, test_config
     return TrainingSession(

@@ -1,0 +1,1 @@
+"""What the distributed learners do, and how a trainer keeps its workers in step."""
