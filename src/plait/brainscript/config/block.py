@@ -82,7 +82,7 @@ class Block:
             layers = entry.layers
             if self._variables:
                 layers = [self._variables.substitute(layer, (entry.key.string,)).strip() for layer in layers]
-            entry.value = Value(entry.key.string, layers, self)
+            entry.value = Value(entry.key, layers, self)
         return entry.value
 
     def find(self, *keys: str, inherit: bool = True) -> Value | None:

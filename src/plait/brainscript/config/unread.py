@@ -10,8 +10,11 @@ from plait.brainscript.config.values import nearest
 from plait.brainscript.config.variables import VARIABLE
 
 
-def unread_keys(root: Block) -> list[str]:
-    """A message for each suspect key in the blocks opened so far. No key is reported twice."""
+def unread_keys(root: Block, command: Block) -> list[str]:
+    """A message for each suspect key in the blocks opened so far. No key is reported twice.
+
+    The blocks of other commands have not been read yet, and are left out, unless `command` is the root.
+    """
     variables = {
         use[1].lower()
         for entry in root.entries.values()
@@ -20,6 +23,8 @@ def unread_keys(root: Block) -> list[str]:
     }
     messages = []
     for block in _opened(root):
+        if command is not root and block is not command and "action" in block.sought and block.parent is root:
+            continue
         for key, entry in block.entries.items():
             if entry.is_read or (block is root and key in variables):
                 continue

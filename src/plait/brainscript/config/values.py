@@ -50,16 +50,16 @@ def nearest(word: str, candidates: Iterable[str], cutoff: float = 0.75) -> str |
 
 
 class Value:
-    """What a key was set to, with its variables substituted. `layers` holds a block and the overrides merged into it."""
+    """What a key was set to, with variables substituted. `layers` holds a block and the overrides merged into it."""
 
-    def __init__(self, key: str, layers: Sequence[Text], owner: Block) -> None:
-        self.key, self.layers, self.owner = key, layers, owner
+    def __init__(self, key: Text, layers: Sequence[Text], owner: Block) -> None:
+        self._key, self.key, self.layers, self.owner = key, key.string, layers, owner
         self._block: Block | None = None
         self._items: list[Value] | None = None
 
     @property
     def position(self) -> Position:
-        return self.layers[-1].position()
+        return self.layers[-1].unquoted().position()
 
     @property
     def path(self) -> str:
@@ -72,7 +72,10 @@ class Value:
 
     def error(self, problem: str, *, hint: str = "") -> ConfigError:
         """An error at this value, which reads "<key> is <value>, but <problem>"."""
-        return ConfigError(f"{self.path} is {shortened(self.text())}, but {problem}", self.position, hint=hint)
+        key, value = self._key.position(), self.position
+        # A value that came through a variable was typed somewhere else.
+        notes = [] if key.location == value.location else [f"{self.key} is assigned at {key}"]
+        return ConfigError(f"{self.path} is {shortened(self.text())}, but {problem}", value, notes=notes, hint=hint)
 
     def source(self) -> Text:
         """The text as typed, brackets and quotes included, for another language to parse."""
@@ -154,7 +157,7 @@ class Value:
                 if len(found) + count > MAX_ITEMS:
                     raise self.error(f"an array may have at most {MAX_ITEMS} items")
                 found += [
-                    Value(self.key, [item.slice(0, repeat.start()).strip() if repeat else item], self.owner)
+                    Value(self._key, [item.slice(0, repeat.start()).strip() if repeat else item], self.owner)
                 ] * count
             self._items = found
         return self._items

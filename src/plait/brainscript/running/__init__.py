@@ -1,1 +1,1 @@
-"""What training and the other actions share: the log, figures, formatted values, model files and workers."""
+"""What training and the other actions share: the log, figures, formatted values and model files."""

@@ -1,0 +1,1 @@
+"""The actions that a configuration's commands name."""

@@ -1,0 +1,36 @@
+"""Finding the nodes that a configuration names."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from plait.brainscript.config import Block, Value
+from plait.brainscript.config.values import nearest
+from plait.brainscript.network import Network
+from plait.graph.variable import Variable
+
+
+def names_in(value: Value) -> list[str]:
+    """The names of `a:b` or `(a, b)`."""
+    return [name for item in value.items() for name in re.split(r"[,\s]+", item.text()) if name]
+
+
+def unknown_node(network: Network, value: Value, name: str) -> Exception:
+    close = nearest(name, network.nodes, 0.6)
+    return value.error(f"the network has no node {name!r}", hint=f"Did you mean {close!r}?" if close else "")
+
+
+def named_nodes(network: Network, block: Block, key: str) -> list[Variable]:
+    """The nodes that a key lists, if it is set."""
+    nodes = []
+    if value := block.find(key):
+        for name in names_in(value):
+            if (node := network.find(name)) is None:
+                raise unknown_node(network, value, name)
+            nodes.append(node)
+    return nodes
+
+
+def inputs_by_name(network: Network, roots: Sequence[Variable]) -> dict[str, Variable]:
+    return {network.names_of(x)[0]: x for x in network.inputs_of(roots)}

@@ -1,0 +1,1 @@
+"""Training as the `SGD` block describes it."""

@@ -1,0 +1,38 @@
+"""The passes over the training data that give `Mean` and `InvStdDev` nodes their values."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from plait.brainscript.network import Network, Statistic
+from plait.brainscript.readers import DataReader
+from plait.brainscript.running.log import log
+from plait.brainscript.running.moments import moments_of
+from plait.graph.evaluation import leaves_of
+from plait.ir.errors import DataError
+
+_SMALLEST_VARIANCE = 1e-10
+
+
+def pending_statistics(network: Network) -> list[Statistic]:
+    return [statistic for statistic in network.statistics if not statistic.is_computed]
+
+
+def precompute(network: Network, reader: DataReader, minibatch_size: int, samples: int) -> None:
+    """`samples` is 0 for a whole sweep. A statistic of a value that needs another one waits for a later pass."""
+    pending = pending_statistics(network)
+    log(f"\nPrecomputing --> {len(pending)} PreCompute nodes found.\n")
+    for statistic in pending:
+        log(f"\t{statistic.node.name} = {statistic.operation}()")
+    while pending := pending_statistics(network):
+        waiting = {statistic.node for statistic in pending}
+        ready = [each for each in pending if waiting.isdisjoint(leaves_of([each.source]))] or pending
+        reader.rewind()
+        results = moments_of([statistic.source for statistic in ready], reader.epoch(minibatch_size, samples))
+        for statistic, moments in zip(ready, results, strict=True):
+            if not moments.count:
+                raise DataError(f"the training data has no sample to compute {statistic.node.name!r} from")
+            variance = np.maximum(moments.squared_deviations / moments.count, _SMALLEST_VARIANCE)
+            network.set_statistic(statistic, moments.mean if statistic.operation == "Mean" else variance**-0.5)
+    reader.rewind()
+    log("\nPrecomputing --> Completed.\n")
