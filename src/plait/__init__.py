@@ -62,6 +62,9 @@ from plait.variables import *
 if TYPE_CHECKING:
     from plait import datasets as datasets
     from plait import debugging, io, layers, misc
+    from plait import decoding as decoding
+    from plait import kaldi as kaldi
+    from plait import torch as torch
     from plait.fitting.fit import fit
     from plait.fitting.history import History
     from plait.formats import load_weights, save_weights
@@ -72,6 +75,7 @@ if TYPE_CHECKING:
     from plait.functional.vectors import apply_with_vector, parameters_to_vector, vector_to_parameters
     from plait.io import INFINITELY_REPEAT, MinibatchData
     from plait.logging.summaries import summary
+    from plait.streaming import Stream
 else:
     # What a training script may never need is imported on first use, which keeps `import plait` quick.
     _LATE = {
@@ -85,12 +89,13 @@ else:
         "functional.vectors": ("apply_with_vector", "parameters_to_vector", "vector_to_parameters"),
         "io": ("INFINITELY_REPEAT", "MinibatchData"),
         "logging.summaries": ("summary",),
+        "streaming": ("Stream",),
     }
 
     def __getattr__(name: str) -> object:
         home = next((module for module, names in _LATE.items() if name in names), None)
-        # `datasets` stays out of `__all__`: in an old script, `from cntk import *` must not hide another library's.
-        if home is None and name not in (*__all__, "datasets"):
+        # These stay out of `__all__`: in an old script, `from cntk import *` must not hide another library.
+        if home is None and name not in (*__all__, "datasets", "decoding", "kaldi", "torch"):
             raise AttributeError(f"module 'plait' has no attribute {name!r}")
         module = importlib.import_module(f"plait.{home or name}")
         return globals().setdefault(name, getattr(module, name) if home else module)
@@ -118,6 +123,7 @@ __all__ = [
     "PlaitError",
     "Samples",
     "ShapeError",
+    "Stream",
     "UnsupportedError",
     "apply_with_vector",
     "axis",

@@ -106,3 +106,11 @@ class Op(enum.IntEnum):
     # Plait's own.
     Pullback = 1000
     Pushforward = 1001
+    Resample = 1120
+    Retime = 1121
+    Exact = 1150
+    ReshapeTo = 1151
+    BroadcastTo = 1152
+    SliceFrom = 1153
+    Positions = 1154
+    Sizes = 1155

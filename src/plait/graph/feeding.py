@@ -80,6 +80,14 @@ class Feeder:
                 )
         return continues
 
+    def named(self, arguments: Mapping[Any, Any]) -> dict[Variable, Any]:
+        """The same data, with variables for keys."""
+        known = [*self.variables, *self._others]
+        return {
+            _named(key, known) if isinstance(key, str) else getattr(key, "output", key): data
+            for key, data in arguments.items()
+        }
+
     def _by_variable(self, arguments: Any) -> dict[Variable, Any]:
         if isinstance(arguments, tuple) and len(arguments) == 2 and isinstance(arguments[0], Mapping):
             data, seq_starts = arguments
@@ -93,10 +101,7 @@ class Feeder:
                     notes=[origin(x) for x in known[:4]],
                 )
             arguments = {} if is_empty else {known[0]: arguments}
-        given = {
-            _named(key, known) if isinstance(key, str) else getattr(key, "output", key): data
-            for key, data in arguments.items()
-        }
+        given = self.named(arguments)
         if missing := [x for x in self.variables if given.get(x) is None]:
             strangers = [key for key in given if key not in known and isinstance(key, Variable)]
             raise DataError(

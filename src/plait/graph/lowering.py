@@ -13,7 +13,7 @@ from plait.graph.describing import blaming, origin, titled
 from plait.graph.histories import CarriedDelay, Histories, Keep, Recall
 from plait.graph.inference import infer_graph
 from plait.graph.node import Block, Node, is_delay, sources, step_order
-from plait.graph.operation import source_of
+from plait.graph.operation import Operation, source_of
 from plait.graph.variable import Constant, Stored, Variable
 from plait.ir import random
 from plait.ir.builder import Builder
@@ -187,11 +187,15 @@ class Lowering:
             return self.build.fill(variable._number, Type(dtype, NONE, variable.shape))
         return self.array_input(variable._array).cast(dtype)
 
+    def lower_operation(self, operation: Operation, operands: Sequence[Value]) -> Value | Sequence[Value]:
+        """A subclass may keep some operations whole."""
+        return operation.lower(self, *operands)
+
     def _lower_node(self, node: Node) -> None:
         self.node, dtype = node, node.outputs[0]._dtype
         with self.build.at(node.location), blaming(node):
             operands = [self._operand(x, dtype) for x in node.inputs]
-            results = node.operation.lower(self, *operands)
+            results = self.lower_operation(node.operation, operands)
             for output, value in zip(node.outputs, [results] if isinstance(results, Value) else results, strict=True):
                 # A result that happens not to vary along the output's axes still needs their rows.
                 if value.space in (NONE, BATCH):

@@ -27,7 +27,7 @@ class AxisRule:
         raise NotImplementedError
 
 
-def _steps_within(lengths: Array) -> Array:
+def steps_within(lengths: Array) -> Array:
     """0, 1, ... for each sequence in turn."""
     return np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
 
@@ -45,7 +45,7 @@ class Sliced(AxisRule):
         kept = [range(n)[self.begin : self.end : self.stride] for n in geometry.layout(space.parent).key]
         lengths = np.array([len(steps) for steps in kept], np.int64)
         first = np.array([steps.start for steps in kept], np.int64)
-        return lengths, np.repeat(first, lengths) + self.stride * _steps_within(lengths)
+        return lengths, np.repeat(first, lengths) + self.stride * steps_within(lengths)
 
 
 @dataclass(frozen=True)
@@ -98,4 +98,4 @@ class Repeated(AxisRule):
             so_far = np.maximum.accumulate(np.ceil(running - rounding).clip(min=0))
             counts[begin:end] = np.diff(so_far, prepend=0)
         totals = np.concatenate([[0], np.cumsum(counts)])
-        return totals[ends] - totals[ends - parent.lengths], np.repeat(_steps_within(parent.lengths), counts)
+        return totals[ends] - totals[ends - parent.lengths], np.repeat(steps_within(parent.lengths), counts)

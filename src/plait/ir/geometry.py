@@ -32,13 +32,15 @@ class Geometry:
         symbols: Mapping[Atom, int] | None = None,
         layouts: Mapping[Space, Layout] | None = None,
         origins: Mapping[Space, Array] | None = None,
+        tables: Mapping[Table, Array] | None = None,
     ) -> None:
+        """`tables` holds the `Supplied` ones."""
         self.symbols = dict(symbols or {})
         self._layouts, self._origins = dict(layouts or {}), dict(origins or {})
         for layout in self._layouts.values():
             self.symbols.setdefault(BATCH_SIZE, len(layout.key))
         self._sizes: dict[Size, int] = {}
-        self._tables: dict[Table, Array] = {}
+        self._tables = {table: np.ascontiguousarray(rows, np.int64) for table, rows in (tables or {}).items()}
 
     @property
     def batch(self) -> int:
@@ -75,12 +77,12 @@ class Geometry:
 
     def with_axis(self, space: Space, data: Array) -> Geometry:
         """This geometry and one more axis, whose rule reads `data`."""
-        extended = Geometry(self.symbols, self._layouts, self._origins)
+        extended = Geometry(self.symbols, self._layouts, self._origins, self._tables)
         extended._derive(space, data)
         return extended
 
     def with_symbol(self, atom: Atom, value: int) -> Geometry:
-        return Geometry({**self.symbols, atom: value}, self._layouts, self._origins)
+        return Geometry({**self.symbols, atom: value}, self._layouts, self._origins, self._tables)
 
     def _derive(self, space: Space, data: Array | None) -> None:
         assert space.rule is not None, f"no lengths were given for axis {space}"

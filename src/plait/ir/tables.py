@@ -214,6 +214,25 @@ class Padded(_FromAxis):
 
 
 @dataclass(frozen=True)
+class Supplied(_OverAxis, RowMap):
+    """A map that follows from no lengths. Whoever makes a call's geometry gives it, and answers for its range."""
+
+    other: Space
+    number: int
+    repeats_rows: bool = True
+
+    @property
+    def source(self) -> Space:
+        return self.other
+
+    def inverse(self) -> RowMap | None:
+        return None if self.repeats_rows else Inverse(self)
+
+    def __str__(self) -> str:
+        return f"table{self.number}"
+
+
+@dataclass(frozen=True)
 class Inverse(RowMap):
     forward: RowMap
 

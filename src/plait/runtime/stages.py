@@ -24,7 +24,7 @@ class Stage:
     axes: tuple[Space, ...]
 
 
-def _spaces_in(thing: object) -> Iterator[Space]:
+def spaces_in(thing: object) -> Iterator[Space]:
     """Every space that a node, a requirement or any of their parts mentions."""
     if isinstance(thing, Space):
         yield thing
@@ -33,7 +33,7 @@ def _spaces_in(thing: object) -> Iterator[Space]:
     elif dataclasses.is_dataclass(thing):
         thing = tuple(getattr(thing, field.name) for field in dataclasses.fields(thing))
     for part in thing if isinstance(thing, tuple) else ():
-        yield from _spaces_in(part)
+        yield from spaces_in(part)
 
 
 def divide_into_stages(program: Program) -> list[Stage]:
@@ -51,7 +51,7 @@ def _first_stage(program: Program) -> tuple[Stage, Program]:
     }
 
     def is_known(thing: object) -> bool:
-        return not any(space in axis_of.values() for space in _spaces_in(thing))
+        return not any(space in axis_of.values() for space in spaces_in(thing))
 
     def can_define(number: int) -> bool:
         upstream = postorder(program.operands(number), program.operands)

@@ -5,9 +5,22 @@ read back as one operation only if it is exactly what that operation would write
 so a later change to how something is written can slow an older file, but never change its meaning.
 """
 
-from plait.formats.operations import arithmetic, criteria, derivatives, randomness, sequences, shapes, spatial
+from plait.formats.operations import (
+    arithmetic,
+    criteria,
+    derivatives,
+    imported,
+    randomness,
+    retiming,
+    sequences,
+    shapes,
+    spatial,
+)
 
-_TABLES = [family.TABLE for family in (arithmetic, criteria, derivatives, randomness, sequences, shapes, spatial)]
+_TABLES = [
+    family.TABLE
+    for family in (arithmetic, criteria, derivatives, imported, randomness, retiming, sequences, shapes, spatial)
+]
 READERS = {op: reader for table in _TABLES for op, reader in table.readers.items()}
 WRITERS = {kind: writer for table in _TABLES for kind, writer in table.writers.items()}
 BLOCKS = {name: guess for table in _TABLES for name, guess in table.blocks.items()}

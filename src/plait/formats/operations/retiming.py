@@ -1,0 +1,23 @@
+"""Changes of frame rate. They have codes of their own, which CNTK refuses."""
+
+from plait.formats.codes import Op
+from plait.formats.dictionary import Int32
+from plait.formats.operations.table import Table
+from plait.formats.terms import term
+from plait.ir.retiming import Pace, Ticks
+from plait.ops.sequence.retiming import Resample, Retime
+
+TABLE = Table(
+    readers={
+        Op.Resample: lambda stored: Resample(
+            Ticks(*(int(stored[key]) for key in ("first", "stride", "period", "beyond")))
+        ),
+        Op.Retime: lambda stored: Retime(
+            Pace(*(int(stored[key]) for key in ("multiplier", "addend", "divisor")), bool(stored["holds"]))
+        ),
+    },
+    writers={
+        Resample: lambda op, x: term(Op.Resample, x, **{key: Int32(n) for key, n in op.attributes().items()}),
+        Retime: lambda op, x, like: term(Op.Retime, x, like, **op.attributes() | {"addend": Int32(op.pace.addend)}),
+    },
+)

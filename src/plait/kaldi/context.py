@@ -1,0 +1,44 @@
+"""Measuring how many frames a network needs on each side of an output."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from plait.ir.errors import GraphError, UnsupportedError
+from plait.ir.types import Array
+from plait.kaldi.computability import Computability
+from plait.kaldi.descriptors import Indexes, Name
+from plait.kaldi.spans import IVECTOR
+from plait.kaldi.steps import Step, groups_for
+
+LARGEST_MODULUS = 1000
+_WINDOWS = (40, 80, 160, 320, 640, 5120)
+"""Kaldi tries all but the last."""
+
+
+def _frames(shifts: int, first: int, count: int) -> Array:
+    """Sequence n has `count` frames from time `n + first`."""
+    n, t = np.indices((shifts, count)).reshape(2, -1)
+    return np.stack([n, n + first + t, 0 * n], 1)
+
+
+def measure_context(steps: Mapping[str, Step], output: str, modulus: int) -> tuple[int, int]:
+    """Supply a window of frames at each shift up to the modulus, and see how many outputs at its ends are missing."""
+    if modulus > LARGEST_MODULUS:
+        raise UnsupportedError(f"the network repeats only every {modulus} frames, and the limit is {LARGEST_MODULUS}")
+    groups, shifts = groups_for(steps, [output]), modulus + 1
+    for window in _WINDOWS:
+        frames = _frames(shifts, 0, window)
+        inputs = {name: frames for name, step in steps.items() if step.is_input}
+        inputs[IVECTOR] = _frames(shifts, -modulus, window + modulus)
+        known = Computability(groups, inputs, frames).of(Name(output), Indexes(*frames.T)).reshape(shifts, window)
+        if known.any(1).all():
+            left = known.argmax(1)
+            missing = np.append(~known & (np.arange(window) > left[:, None]), np.ones((shifts, 1), bool), 1)
+            return int(left.max()), int(window - missing.argmax(1).min())
+    raise GraphError(
+        f"the output {output!r} is not computable even from {_WINDOWS[-1]} frames",
+        hint="A recurrence must read its own past through IfDefined or Failover.",
+    )

@@ -1,0 +1,378 @@
+"""An nnet3 network: its nodes and components, and all that can be done with them."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from plait import ops
+from plait.graph.function import Function
+from plait.ir.errors import ArgumentError, DataError, GraphError, UnsupportedError, entry_point
+from plait.ir.types import FLOAT32, Array
+from plait.kaldi import components as component_types
+from plait.kaldi import files
+from plait.kaldi.building import Weights, chosen, named_arrays
+from plait.kaldi.chunks import (
+    FRAMES_AT_ONCE,
+    ChunkEvaluator,
+    Margins,
+    chunks_of,
+    evaluate,
+    ignores_chunks,
+    online_ivector,
+)
+from plait.kaldi.components.base import Component
+from plait.kaldi.computation import Computation, as_matrix
+from plait.kaldi.config_lines import ConfigLine, parse_lines
+from plait.kaldi.context import measure_context
+from plait.kaldi.descriptor_syntax import beyond_kaldi, modulus_of
+from plait.kaldi.nodes import ComponentNode, InputNode, Node, OutputNode, checked_dims, name_on, node_line, parse_nodes
+from plait.kaldi.programs import Mode, Programs
+from plait.kaldi.spans import IVECTOR
+from plait.kaldi.steps import Step, groups_for, steps_of
+from plait.kaldi.utterances import Framing, UtteranceGraph
+from plait.kaldi.wiring import Plan
+from plait.ops.composing import real_number, whole_number
+
+_Made = TypeVar("_Made")
+_RESULTS_KEPT = 64
+_DEFAULT_CHUNK = 50
+
+
+class Network:
+    """An nnet3 network. `load` and `from_config` make one."""
+
+    def __init__(self, seed: int | None = None) -> None:
+        self._nodes: dict[str, Node] = {}
+        self._components: dict[str, Component] = {}
+        self._dims: dict[str, int] = {}
+        self._acoustic: files.Acoustic | None = None
+        self._rng = np.random.default_rng(seed)
+        self._results: dict[object, Any] = {}
+
+    def __repr__(self) -> str:
+        return f"<nnet3 network: {self.inputs} -> {self.outputs}, {len(self._components)} components>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: vars(self)[key] for key in ("_nodes", "_components", "_dims", "_acoustic", "_rng")} | {
+            "_results": {}
+        }
+
+    # Structure
+
+    def _replace(self, nodes: dict[str, Node], components: dict[str, Component], source: str) -> None:
+        """Take on new nodes and components, or raise and stay as before."""
+        dims = checked_dims(nodes, components)
+        for kind, word in ((InputNode, "input-node"), (OutputNode, "output-node")):
+            if not any(isinstance(node, kind) for node in nodes.values()):
+                raise DataError(f"{source}: the network has no {word}")
+        self._nodes, self._components, self._dims = nodes, components, dims
+        self._changed()
+
+    def _changed(self) -> None:
+        """Forget what was derived from the nodes and components. Changing only parameters needs no such call."""
+        self._results = {}
+        for name in ("_steps", "_weights"):
+            vars(self).pop(name, None)
+
+    def _remembered(self, key: object, make: Callable[[], _Made]) -> _Made:
+        result = self._results.pop(key) if key in self._results else make()
+        self._results[key] = result
+        if len(self._results) > _RESULTS_KEPT:
+            del self._results[next(iter(self._results))]
+        return result
+
+    @cached_property
+    def _steps(self) -> dict[str, Step]:
+        return steps_of(self._nodes, self._components, self._dims)
+
+    @cached_property
+    def _weights(self) -> Weights:
+        return Weights(self._components)
+
+    def _read_lines(self, lines: Sequence[ConfigLine], source: str) -> None:
+        new: dict[str, Component] = {}
+        for line in (line for line in lines if line.kind == "component"):
+            if (name := name_on(line)) in new:
+                raise line.error(f"the component {name!r} is defined twice")
+            new[name] = component_types.from_config(line, self._rng)
+        nodes = parse_nodes(line for line in lines if line.kind != "component")
+        kept = {name: node for name, node in self._nodes.items() if name not in nodes}
+        self._replace(kept | nodes, self._components | new, source)
+
+    @entry_point
+    def read_config(self, text: str, source: str = "config") -> None:
+        """Add or replace nodes and components. After an error, which cites `source`, the network is as it was."""
+        if not isinstance(text, str) or (text and "=" not in text and os.path.isfile(text)):
+            raise ArgumentError(f"a config is passed as text, not as {text!r}", hint="Read the file first.")
+        self._read_lines(parse_lines(text, source), source)
+
+    def _node_lines(self, with_dims: bool = False) -> list[str]:
+        return [node_line(node, self._dims if with_dims else None) for node in self._nodes.values()]
+
+    @property
+    def inputs(self) -> dict[str, int]:
+        """The dimension of each input node."""
+        return {name: self._dims[name] for name, node in self._nodes.items() if isinstance(node, InputNode)}
+
+    @property
+    def outputs(self) -> dict[str, int]:
+        """The dimension of each output node."""
+        return {name: self._dims[name] for name, node in self._nodes.items() if isinstance(node, OutputNode)}
+
+    @property
+    def modulus(self) -> int:
+        """The least shift in time under which the network behaves the same."""
+        read = (node.input for node in self._nodes.values() if isinstance(node, ComponentNode | OutputNode))
+        return math.lcm(*map(modulus_of, read))
+
+    @property
+    @entry_point
+    def context(self) -> tuple[int, int]:
+        """The frames of `input` that a frame of `output` needs before it and after it."""
+        return self._context("output")
+
+    def _context(self, output: str) -> tuple[int, int]:
+        _expect("input", self.inputs, "input")
+        if output not in self._nodes or isinstance(self._nodes[output], InputNode):
+            _expect(output, self.outputs, "output")
+        return self._remembered(("context", output), lambda: measure_context(self._steps, output, self.modulus))
+
+    # Parameters and files
+
+    def parameter_vector(self) -> Array:
+        """A copy of all learned numbers, in Kaldi's order: by component, with each matrix by rows and then its bias."""
+        return np.concatenate([np.zeros(0, FLOAT32), *(x.reshape(-1) for x in named_arrays(self._components).values())])
+
+    @entry_point
+    def set_parameter_vector(self, vector: Any) -> None:
+        """Overwrite all learned numbers, given in the order of `parameter_vector`."""
+        arrays, values = list(named_arrays(self._components).values()), np.asarray(vector)
+        ends = np.cumsum([0, *(array.size for array in arrays)])
+        if values.shape != (ends[-1],) or values.dtype.kind not in "fiu":
+            raise DataError(f"the network has {ends[-1]} parameters, and got {values.dtype} of shape {values.shape}")
+        for array, begin, end in zip(arrays, ends, ends[1:], strict=False):
+            array[...] = values[begin:end].reshape(array.shape)
+
+    @entry_point
+    def update_from(self, model: Function) -> None:
+        """Take the parameters, by name, of a model that holds a copy of `as_function`'s result, such as a loaded one."""
+        arrays = named_arrays(self._components)
+        found = [(x, arrays[x.name]) for x in model.parameters if x.name in arrays]
+        if not found or len({x.name for x, _ in found}) < len(found):
+            raise GraphError(f"the model has {'several copies' if found else 'none'} of this network's parameters")
+        for parameter, array in found:
+            if parameter.shape != array.shape:
+                raise GraphError(f"{parameter!r} does not have the shape {array.shape} that it has in this network")
+        for parameter, array in found:
+            array[...] = parameter.value
+
+    @entry_point
+    def save(self, path: str | os.PathLike[str], binary: bool = True) -> None:
+        """Write a file that Kaldi reads: a `.mdl` with its transition model if it was loaded from one, or a raw model."""
+        files.write_model(self._model_file(), path, binary)
+
+    def _model_file(self) -> files.ModelFile:
+        for node in self._nodes.values():
+            if isinstance(node, ComponentNode | OutputNode) and (reason := beyond_kaldi(node.input)):
+                raise UnsupportedError(f"Kaldi could not compute the node {node.name!r}: {reason}")
+        acoustic = self._acoustic
+        if acoustic is not None:
+            left, right = self.context
+            acoustic = replace(acoustic, left_context=left, right_context=right)
+        return files.ModelFile(self._node_lines(), self._components, acoustic)
+
+    # Running
+
+    @entry_point
+    def compile(
+        self,
+        inputs: Mapping[str, Any],
+        outputs: Mapping[str, Any],
+        training: bool = True,
+        min_deriv_time: int | None = None,
+        max_deriv_time: int | None = None,
+    ) -> Computation:
+        """Prepare to compute some outputs from some inputs, each named with its rows of indexes (n, t, x).
+
+        Only the frames that the outputs depend on are computed. Without `training`, batch normalisation and dropout
+        are in test mode. Every node's derivative is zero at times outside the two limits.
+        """
+        return self._compile(inputs, outputs, Mode(bool(training), recording=False), min_deriv_time, max_deriv_time)
+
+    def _compile(
+        self,
+        inputs: Mapping[str, Any],
+        outputs: Mapping[str, Any],
+        mode: Mode,
+        first: int | None = None,
+        last: int | None = None,
+    ) -> Computation:
+        given, wanted = _request(inputs, self.inputs, "input"), _request(outputs, self.outputs, "output")
+        if not wanted:
+            raise ArgumentError("a request needs at least one output")
+        times = (
+            -math.inf if first is None else whole_number(first, "min_deriv_time"),
+            math.inf if last is None else whole_number(last, "max_deriv_time"),
+        )
+        request = tuple((name, rows.tobytes()) for name, rows in (*given.items(), *wanted.items()))
+        plan = self._remembered(
+            (request, times), lambda: Plan(groups_for(self._steps, list(wanted)), given, wanted, times)
+        )
+        programs = self._remembered(
+            (plan.wires, tuple(wanted), mode),
+            lambda: Programs(self._steps, plan.wires, list(wanted), self._weights, mode),
+        )
+        shapes = ({name: (len(rows), self._dims[name]) for name, rows in each.items()} for each in (given, wanted))
+        return Computation(plan, programs, next(shapes), next(shapes), self._rng)
+
+    @entry_point
+    def compute(
+        self,
+        feats: Any,
+        ivector: Any = None,
+        online_ivectors: Any = None,
+        online_ivector_period: int | None = None,
+        frame_subsampling_factor: int = 1,
+        extra_left_context: int = 0,
+        frames_per_chunk: int | None = None,
+        *,
+        extra_right_context: int = 0,
+        extra_left_context_initial: int = -1,
+        extra_right_context_final: int = -1,
+        use_priors: bool = False,
+        acoustic_scale: float = 1.0,
+        apply_exp: bool = False,
+        output: str = "output",
+    ) -> Array:
+        """What `nnet3-compute` gives for one utterance, with the options of the same names.
+
+        `frames_per_chunk` defaults to 50, as there. `output` may name any node.
+        """
+        framing = self._framing(output, frame_subsampling_factor, extra_left_context, extra_right_context)
+        features = as_matrix(feats, "the features", None, self.inputs["input"])
+        size = whole_number(_DEFAULT_CHUNK if frames_per_chunk is None else frames_per_chunk, "frames_per_chunk", 1)
+        ivector_for = self._ivector_source(ivector, online_ivectors, online_ivector_period)
+        if others := sorted(self.inputs.keys() - {"input", IVECTOR}):
+            raise UnsupportedError(f"compute cannot supply the input {others[0]!r}", hint="Use compile or as_function.")
+        (left, right), initial, final = self._context(output), extra_left_context_initial, extra_right_context_final
+        margins = Margins(
+            framing.left,
+            framing.right,
+            framing.left if whole_number(initial, "extra_left_context_initial") < 0 else left + int(initial),
+            framing.right if whole_number(final, "extra_right_context_final") < 0 else right + int(final),
+        )
+        if online_ivectors is None and self._remembered(("free", output), lambda: ignores_chunks(self._steps, output)):
+            # Short chunks would only compute their margins over and over.
+            size, margins = FRAMES_AT_ONCE, Margins(left, right, left, right)
+        chunks = chunks_of(
+            len(features), framing.period, size + -size % math.lcm(framing.period, self.modulus), margins
+        )
+        result = evaluate(
+            features, chunks, framing.period, self._dims[output], partial(self._evaluator, output), ivector_for
+        )
+        if use_priors and self._acoustic is not None and self._acoustic.priors.size:
+            with np.errstate(divide="ignore"):
+                result -= np.log(as_matrix([self._acoustic.priors], "the priors", 1, self._dims[output]))
+        if (scale := real_number(acoustic_scale, "acoustic_scale")) != 1:
+            result *= scale
+        with np.errstate(over="ignore"):
+            return np.exp(result, out=result) if apply_exp else result
+
+    def _framing(self, output: str, period: int, extra_left: int, extra_right: int) -> Framing:
+        left, right = self._context(output)
+        left += whole_number(extra_left, "extra_left_context", 0)
+        right += whole_number(extra_right, "extra_right_context", 0)
+        return Framing(whole_number(period, "frame_subsampling_factor", 1), left, right, is_padded=False)
+
+    def _evaluator(self, output: str, framing: Framing) -> ChunkEvaluator:
+        return self._remembered(
+            (output, framing), lambda: ChunkEvaluator(UtteranceGraph(self._steps, output, self._weights, framing))
+        )
+
+    def _ivector_source(self, single: Any, online: Any, period: int | None) -> Callable[[Any], Array] | None:
+        count = (single is not None) + (online is not None)
+        if count != (IVECTOR in self.inputs):
+            raise ArgumentError(
+                f"the network needs i-vectors of dimension {self.inputs[IVECTOR]}: pass either ivector or online_ivectors"
+                if IVECTOR in self.inputs
+                else "the network has no input named 'ivector', and so takes no i-vectors"
+            )
+        if online is not None:
+            rows = as_matrix(online, "online_ivectors", None, self.inputs[IVECTOR])
+            return partial(online_ivector, rows, whole_number(period, "online_ivector_period", 1))
+        if single is not None:
+            (row,) = as_matrix(np.atleast_2d(single), "the i-vector", 1, self.inputs[IVECTOR])
+            return lambda _: row
+        return None
+
+    @entry_point
+    def as_function(
+        self,
+        frame_subsampling_factor: int = 1,
+        extra_left_context: int = 0,
+        extra_right_context: int = 0,
+        output: str = "output",
+    ) -> Function:
+        """An ordinary Plait model that gives what `compute` does with the whole utterance as one chunk.
+
+        Its arguments are the sequence `input` and, if the network has one, an `ivector` for each utterance. Its
+        parameters are this network's own, so `save` writes what training has made of them. Batch normalisation and
+        dropout stay in test mode, and derivatives are exact: nothing clips them. A frame that is not computable, as
+        when an utterance is too short to pool, is NaN. `output` may name any node.
+        """
+        framing = self._framing(output, frame_subsampling_factor, extra_left_context, extra_right_context)
+        graph = UtteranceGraph(self._steps, output, self._weights, framing)
+        return ops.alias(chosen(graph.mask, graph.output, math.nan), output)
+
+
+def _expect(name: str, known: Mapping[str, int], role: str) -> None:
+    if name not in known:
+        raise GraphError(f"the network has no {role} node named {name!r}; it has {', '.join(map(repr, known))}")
+
+
+def _request(named: Mapping[str, Any], known: Mapping[str, int], role: str) -> dict[str, Array]:
+    request = {}
+    for name, indexes in named.items():
+        _expect(name, known, role)
+        rows = np.asarray(
+            indexes, object if isinstance(indexes, list) and len(set(map(np.shape, indexes))) > 1 else None
+        )
+        if rows.ndim != 2 or rows.shape[1] != 3 or rows.dtype.kind not in "iu" or not len(rows):
+            raise ArgumentError(
+                f"the indexes of {name!r} must be rows of three integers (n, t, x), not {rows.dtype} of shape {rows.shape}"
+            )
+        request[name] = rows = rows.astype(np.int64)
+        if np.abs(rows).max() >= 2**31:
+            raise ArgumentError(f"the indexes of {name!r} do not fit in 32 bits")
+        if role == "input" and len(np.unique(rows, axis=0)) < len(rows):
+            raise ArgumentError(f"the input {name!r} is given twice at the same index")
+    return request
+
+
+@entry_point
+def load(path: str | os.PathLike[str]) -> Network:
+    """Read a raw model or a `.mdl`, in text or binary form."""
+    return network_of(files.read_model(path), os.fspath(path))
+
+
+def network_of(model: files.ModelFile, source: str, seed: int = 0) -> Network:
+    network = Network(seed)
+    lines = [line if isinstance(line, ConfigLine) else ConfigLine(line, source) for line in model.node_lines]
+    network._replace(parse_nodes(lines), model.components, source)
+    network._acoustic = model.acoustic
+    return network
+
+
+@entry_point
+def from_config(text: str, seed: int | None = 0) -> Network:
+    """Build a network from the text of a config. The seed decides its initial parameters and its dropout masks."""
+    network = Network(seed)
+    network.read_config(text)
+    return network
