@@ -1,0 +1,235 @@
+"""The walk over a file's graphs and functions."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import onnx
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto, TensorProto
+
+from plait.formats.files import damaged
+from plait.formats.onnx.importing.calls import Call, Item
+from plait.formats.onnx.importing.operators import CONVERTERS
+from plait.formats.onnx.importing.messages import ArrayReader
+from plait.formats.onnx.importing.steps import BatchAxis
+from plait.formats.onnx.importing.tensors import Tensor, constant
+from plait.graph.function import apply
+from plait.graph.operation import NoOp
+from plait.graph.variable import Constant, Parameter, Variable
+from plait.ir.errors import DataError, PlaitError, UnsupportedError
+from plait.ir.traversal import postorder
+
+_DEEPEST_NESTING = 24
+"""Of subgraphs and functions."""
+_MOST_REPEATED_NODES = 20_000
+"""Those that a function or an unrolled loop adds each time it is used again."""
+_STANDARD_DOMAINS = ("", "ai.onnx")
+_MALFORMED = (
+    *(ArithmeticError, AttributeError, LookupError, TypeError, ValueError),
+    *(onnx.checker.ValidationError, onnx.defs.SchemaError),
+)
+"""What a converter may meet on a node that breaks its operator's specification."""
+
+
+@dataclass
+class Model:
+    """What all the graphs of a file share."""
+
+    arrays: ArrayReader
+    functions: Mapping[tuple[str, str, str], FunctionProto]
+    batch: BatchAxis
+    repeats_left: int = _MOST_REPEATED_NODES
+    _seen: dict[int, NodeProto] = field(default_factory=dict)
+    _stored: dict[int, Tensor] = field(default_factory=dict)
+
+    def spend(self, nodes: int) -> None:
+        self.repeats_left -= nodes
+        if self.repeats_left < 0:
+            raise DataError(f"its loops and functions repeat more than {_MOST_REPEATED_NODES} nodes, the limit")
+
+    def count(self, node: NodeProto) -> None:
+        if id(node) in self._seen:
+            self.spend(1 + (len(node.input) + len(node.output)) // 8)
+        self._seen[id(node)] = node
+
+    def stored(self, tensor: TensorProto) -> Tensor:
+        """An initializer. It is learned if Plait marked it so, or else if it looks like weights."""
+        array = self.arrays.read(tensor)
+        if id(tensor) not in self._stored:
+            result = constant(array, array.dtype)
+            if result.is_real:
+                may_learn = array.ndim > 0 and array.size > 0 and np.isfinite(array).all()
+                if tensor.doc_string == "parameter" or (may_learn and _may_be_weights(tensor)):
+                    result = replace(result, source=Parameter(init=array, dtype=array.dtype, name=tensor.name))
+                elif array.size:
+                    result = replace(result, source=Constant(array, dtype=array.dtype, name=tensor.name))
+            self._stored[id(tensor)] = result
+        return self._stored[id(tensor)]
+
+
+def _may_be_weights(tensor: TensorProto) -> bool:
+    """Plait's literals begin with `_k`, and CNTK names its constants by their kind."""
+    return tensor.doc_string != "constant" and not tensor.name.startswith(("_k", "Constant"))
+
+
+def standard_opset(imports: Iterable[OperatorSetIdProto], default: int = 1) -> int:
+    opset = next((each.version for each in imports if each.domain in _STANDARD_DOMAINS), default)
+    if not 1 <= opset <= (newest := onnx.defs.onnx_opset_version()):
+        raise UnsupportedError(f"it has opset {opset}, and the onnx package knows up to {newest}", hint="Upgrade onnx.")
+    return int(opset)
+
+
+@dataclass(frozen=True)
+class Scope:
+    """`arguments` are the attributes of the function that is being expanded."""
+
+    model: Model
+    opset: int
+    names: ChainMap[str, Item | None] = field(default_factory=ChainMap)
+    arguments: Mapping[str, AttributeProto] = field(default_factory=dict)
+    depth: int = 0
+
+    def run(self, graph: GraphProto, inputs: Sequence[Item]) -> list[Item]:
+        """The outputs of a graph, which sees this scope's names. `inputs` are for those without an initializer."""
+        if graph.sparse_initializer:
+            raise UnsupportedError(f"its initializer {graph.sparse_initializer[0].values.name!r} is sparse")
+        names: dict[str, Item | None] = {tensor.name: self.model.stored(tensor) for tensor in graph.initializer}
+        if len(wanted := [each.name for each in graph.input if each.name not in names]) != len(inputs):
+            raise DataError(f"the graph {graph.name!r} takes {len(wanted)} inputs, and is given {len(inputs)}")
+        inner = replace(self, names=self.names.new_child(names | dict(zip(wanted, inputs, strict=True))))
+        return inner._run(graph.node, [each.name for each in graph.output])
+
+    def _run(self, nodes: Sequence[NodeProto], outputs: Sequence[str]) -> list[Item]:
+        if self.depth >= _DEEPEST_NESTING:
+            raise DataError(f"its graphs and functions are nested more than {_DEEPEST_NESTING} deep, the limit")
+        scope = replace(self, depth=self.depth + 1)
+        for node in _needed(nodes, outputs):
+            with _blaming(node):
+                scope._convert(node)
+        return [item for name in outputs if (item := self._find(name)) is not None]
+
+    def _find(self, name: str) -> Item | None:
+        if name and name not in self.names:
+            raise damaged(f"nothing computes {name!r} before it is read")
+        return self.names[name] if name else None
+
+    def _convert(self, node: NodeProto) -> None:
+        self.model.count(node)
+        attributes = {
+            each.name: self.arguments[each.ref_attr_name] if each.ref_attr_name else each
+            for each in node.attribute
+            if not each.ref_attr_name or each.ref_attr_name in self.arguments
+        }
+        count = max((n + 1 for n, name in enumerate(node.output) if name), default=0)
+        call = Call(node.op_type, self.opset, [self._find(name) for name in node.input], attributes, count, self)
+        if (function := self.model.functions.get((node.domain, node.op_type, node.overload))) is not None:
+            results = self._expand(function, call)
+        elif node.domain not in _STANDARD_DOMAINS:
+            raise UnsupportedError(f"Plait cannot express the operators of the domain {node.domain!r}")
+        elif node.op_type in CONVERTERS:
+            results = _converted(call)
+        else:
+            results = self._expand(_definition(call, node), call)
+        if len(results) < count:
+            raise UnsupportedError(f"Plait cannot compute its output {len(results) + 1}")
+        given = {x.source for x in call.items if isinstance(x, Tensor)}
+        for name, result in zip(node.output, results, strict=False):
+            self.names[name] = _named(result, node.name, given) if node.name else result
+
+    def _expand(self, function: FunctionProto, call: Call) -> Sequence[Item]:
+        items = [*call.items, *[None] * len(function.input)]
+        arguments = {each.name: each for each in function.attribute_proto} | dict(call.attributes)
+        opset = standard_opset(function.opset_import, self.opset)
+        inner = Scope(
+            self.model, opset, ChainMap(dict(zip(function.input, items, strict=False))), arguments, self.depth
+        )
+        return inner._run(function.node, function.output[: call.output_count])
+
+
+def _converted(call: Call) -> Sequence[Item]:
+    with np.errstate(all="ignore"):
+        results = CONVERTERS[call.operator](call)
+    if unknown := sorted(set(call.attributes) - call.asked - {"consumed_inputs"}):
+        raise UnsupportedError(f"Plait does not support its attribute {unknown[0]!r}")
+    return [results] if isinstance(results, Tensor) else results
+
+
+def _definition(call: Call, node: NodeProto) -> FunctionProto:
+    """The function by which ONNX defines an operator in terms of others."""
+    schema = onnx.defs.get_schema(call.operator, call.opset) if onnx.defs.has(call.operator, call.opset) else None
+    if schema is None or not (schema.has_function or schema.has_context_dependent_function):
+        raise UnsupportedError("Plait cannot express this operator")
+    inputs = [name if item is not None else "" for name, item in zip(node.input, call.items, strict=True)]
+    plain = NodeProto(op_type=node.op_type, input=inputs, output=node.output)
+    for name, attribute in call.attributes.items():
+        plain.attribute.add().CopyFrom(attribute)
+        plain.attribute[-1].name = name
+    context = onnx.checker.C.CheckerContext()
+    context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": call.opset}
+    onnx.checker.check_node(plain, context)
+    if schema.has_context_dependent_function:
+        version = max(n for n in schema.context_dependent_function_opset_versions if n <= call.opset)
+        types = [_type_of(call.optional(n)).SerializeToString() for n in range(len(inputs))]
+        body = schema.get_context_dependent_function_with_opset_version(version, plain.SerializeToString(), types)
+    else:
+        body = schema.get_function_with_opset_version(min(schema.function_opset_versions))
+    if not (function := FunctionProto.FromString(body)).node:
+        raise UnsupportedError("Plait cannot express this operator with these attributes")
+    function.attribute_proto.extend(
+        each.default_value for each in schema.attributes.values() if each.default_value.type
+    )
+    return function
+
+
+def _type_of(x: Tensor | None) -> onnx.TypeProto:
+    if x is None:
+        return onnx.TypeProto()
+    shape = [size if isinstance(size, int) else str(size) for size in x.shape]
+    return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(x.dtype), shape)
+
+
+def _reads(node: NodeProto) -> Iterator[str]:
+    yield from node.input
+    for attribute in node.attribute:
+        yield from (each.name for each in attribute.g.output)
+        for inner in attribute.g.node:
+            yield from _reads(inner)
+
+
+def _needed(nodes: Sequence[NodeProto], outputs: Iterable[str]) -> list[NodeProto]:
+    """The nodes that the outputs depend on, each after those that it reads. CNTK's are not always in that order."""
+    listed = list(nodes)
+    producers = {name: position for position, node in enumerate(listed) for name in node.output if name}
+
+    def sources(position: int) -> list[int]:
+        return [producers[name] for name in _reads(listed[position]) if name in producers]
+
+    return [listed[n] for n in postorder([producers[name] for name in outputs if name in producers], sources)]
+
+
+def _named(item: Item, name: str, given: set[Variable | None]) -> Item:
+    if isinstance(item, tuple) or item.source is None:
+        return item
+    if (node := item.source._node) is None or item.source in given or node.name:
+        return replace(item, source=apply(NoOp(), item.source, name=name).output)
+    node.rename(name)
+    return item
+
+
+@contextmanager
+def _blaming(node: NodeProto) -> Iterator[None]:
+    """Say which node an error is about."""
+    place = f"the node {node.name!r}" if node.name else f"the node that computes {''.join(node.output[:1])!r}"
+    try:
+        yield
+    except PlaitError as error:
+        error.message = f"{place} ({node.op_type}): {error.message}"
+        raise
+    except _MALFORMED as error:
+        raise DataError(
+            f"{place} ({node.op_type}): its inputs or attributes do not fit the operator", notes=[str(error)[:200]]
+        ) from error

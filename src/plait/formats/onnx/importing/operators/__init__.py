@@ -1,0 +1,17 @@
+"""A converter for each operator, by family. An operator without one may still have a definition in ONNX's terms."""
+
+from plait.formats.onnx.importing.operators import (
+    control,
+    elementwise,
+    indexing,
+    normalizations,
+    products,
+    recurrent,
+    reductions,
+    resizing,
+    shapes,
+    windows,
+)
+
+_FAMILIES = (control, elementwise, indexing, normalizations, products, recurrent, reductions, resizing, shapes, windows)
+CONVERTERS = {name: converter for family in _FAMILIES for name, converter in family.CONVERTERS.items()}

@@ -1,0 +1,171 @@
+"""Scan, Loop and If, and the sequences of tensors that loops collect."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from onnx import GraphProto
+
+from plait.formats.onnx.importing import sizes
+from plait.formats.onnx.importing.arrays import arange, concatenate, flip, move_axis, pick, reshape, stack
+from plait.formats.onnx.importing.calls import Call, Converter, Item
+from plait.formats.onnx.importing.steps import Steps
+from plait.formats.onnx.importing.tensors import BOOL, Tensor, constant, elements, is_known
+from plait.ir.errors import UnsupportedError
+from plait.ir.sizes import Extent
+
+_LONGEST_UNROLLED = 16
+"""A loop with more steps becomes a recurrence if it can. Written out, its steps may differ in their shapes."""
+_LONGEST_SEQUENCE = 4096
+
+
+def _tensors(items: Sequence[Item]) -> list[Tensor]:
+    if len(tensors := [x for x in items if isinstance(x, Tensor)]) != len(items):
+        raise UnsupportedError("it carries a sequence of tensors, and is not decided before the model runs")
+    return tensors
+
+
+def _truth(item: Item) -> bool | None:
+    """None if it is decided only when the model runs."""
+    (x,) = _tensors([item])
+    return bool(value) if is_known(x) and isinstance(value := elements(x).item(), int) else None
+
+
+def _batch_size(call: Call, operands: Sequence[Tensor]) -> Extent:
+    """The model's, if the operands have such an axis. Otherwise the first state's first axis is the likeliest."""
+    size = call.scope.model.batch.size
+    if size is not None and any(size in x.shape for x in operands):
+        return size
+    return next((x.shape[0] for x in operands if x.rank > 1), 1)
+
+
+def _scan(call: Call) -> list[Tensor]:
+    if call.opset < 9:
+        raise UnsupportedError("Plait supports this operator from opset 9 on")
+    body, count = call.get("body"), len(call.items) - call.get("num_scan_inputs")
+    initials, scanned, results = call.tensors()[:count], call.tensors(count), len(body.output) - count
+    axes = [x.axis(n) for x, n in zip(scanned, call.get("scan_input_axes", [0] * len(scanned)), strict=True)]
+    directions = call.get("scan_input_directions", [0] * len(scanned))
+    length, backwards = sizes.simplest(x.shape[n] for x, n in zip(scanned, axes, strict=True)), all(directions)
+    scanned = [flip(x, n) if way != backwards else x for x, n, way in zip(scanned, axes, directions, strict=True)]
+    batch = call.scope.model.batch
+    if batch.is_stepping and isinstance(length, int):
+        call.scope.model.spend(length)
+        finals, collected = initials, []
+        for step in range(length)[:: -1 if backwards else 1]:
+            outputs = _tensors(
+                call.scope.run(body, finals + [pick(x, n, step) for x, n in zip(scanned, axes, strict=True)])
+            )
+            finals, collected = outputs[:count], [*collected, outputs[count:]]
+        stacked = [stack(each[:: -1 if backwards else 1], 0) for each in zip(*collected, strict=True)]
+    else:
+        frames = [pick(x, n, 0) if length != 0 else x for x, n in zip(scanned, axes, strict=True)]
+        with Steps(batch, length, _batch_size(call, initials + frames), backwards) as steps:
+            inputs = [*map(steps.state, initials), *(steps.frames(x, n) for x, n in zip(scanned, axes, strict=True))]
+            outputs = _tensors(call.scope.run(body, inputs))
+            finals, stacked = steps.close(outputs[:count], outputs[count:])
+    layouts = call.get("scan_output_axes", [0] * results), call.get("scan_output_directions", [0] * results)
+    return finals + [
+        move_axis(flip(x, 0) if way != backwards else x, 0, axis)
+        for x, axis, way in zip(stacked, *layouts, strict=True)
+    ]
+
+
+def _undecided() -> UnsupportedError:
+    return UnsupportedError(
+        "its data decides when it ends",
+        hint="In Plait a loop's number of steps may depend only on constants and on the shapes of the inputs.",
+    )
+
+
+def _unrolled(call: Call, body: GraphProto, carried: list[Item], limit: int | None) -> list[Item]:
+    collected: list[list[Tensor]] = []
+    while limit is None or len(collected) < limit:
+        call.scope.model.spend(1)
+        condition, *outputs = call.scope.run(body, [constant(len(collected)), constant(True, BOOL), *carried])
+        carried = outputs[: len(carried)]
+        collected.append(_tensors(outputs[len(carried) :]))
+        if call.optional(1) is not None and len(collected) != limit and not (goes_on := _truth(condition)):
+            if goes_on is None:
+                raise _undecided()
+            break
+    return [*carried, *(stack(each, 0) for each in zip(*collected, strict=True))]
+
+
+def _loop(call: Call) -> Sequence[Item]:
+    body, carried, start = call.get("body"), [x for x in call.items[2:] if x is not None], call.optional(1)
+    if start is not None and (starts := _truth(start)) is not True:
+        if starts is None:
+            raise _undecided()
+        return carried
+    length = sizes.excess(call.extents(0)[0]) if call.optional(0) is not None else None
+    is_plain = all(isinstance(x, Tensor) for x in carried) and not call.scope.model.batch.is_stepping
+    if length is None or (isinstance(length, int) and not (is_plain and _LONGEST_UNROLLED < length < 2**31 - 1)):
+        return _unrolled(call, body, carried, length)
+    initials = _tensors(carried)
+    with Steps(call.scope.model.batch, length, _batch_size(call, initials)) as steps:
+        inputs = [steps.frames(arange(length), 0), constant(True, BOOL), *map(steps.state, initials)]
+        condition, *outputs = _tensors(call.scope.run(body, inputs))
+        if start is not None and not _truth(condition):
+            raise _undecided()
+        finals, stacked = steps.close(outputs[: len(initials)], outputs[len(initials) :])
+    # With no steps, the states are as they were given.
+    return [(constant(length) > 0).select(*pair) for pair in zip(finals, initials, strict=True)] + stacked
+
+
+def _branch(call: Call) -> Sequence[Item]:
+    """If the data decides, both branches are computed."""
+    branches = call.get("else_branch"), call.get("then_branch")
+    if (truth := _truth(call[0])) is not None:
+        return call.scope.run(branches[truth], [])
+    pairs = list(zip(*(_tensors(call.scope.run(branch, [])) for branch in branches), strict=True))
+    if differing := [(a.shape, b.shape) for a, b in pairs if a.shape != b.shape]:
+        raise UnsupportedError(
+            "its branches give shapes {} and {}, and are chosen when the model runs".format(*differing[0])
+        )
+    return [reshape(call[0], ()).select(chosen, otherwise) for otherwise, chosen in pairs]
+
+
+def _sequence(call: Call) -> tuple[Tensor, ...]:
+    if not isinstance(items := call.items[0], tuple):
+        raise UnsupportedError("its first input is not a sequence of tensors")
+    return items
+
+
+def _insert(call: Call) -> list[Item]:
+    items = _sequence(call)
+    if len(items) >= _LONGEST_SEQUENCE:
+        raise UnsupportedError(f"it makes a sequence of more than {_LONGEST_SEQUENCE} tensors, the limit")
+    (place,) = call.integers(2, default=len(items))
+    return [(*items[:place], call[1], *items[place:])]
+
+
+def _erase(call: Call) -> list[Item]:
+    items = list(_sequence(call))
+    del items[call.integers(1, default=-1)[0]]
+    return [tuple(items)]
+
+
+def _empty(call: Call) -> list[Item]:
+    call.ignore("dtype")
+    return [()]
+
+
+def _join(call: Call) -> Tensor:
+    items, is_new = _sequence(call), call.get("new_axis", 0)
+    call.scope.model.spend(len(items) // 8)
+    return (stack if is_new else concatenate)(items, items[0].axis(call.get("axis"), is_new))
+
+
+CONVERTERS: dict[str, Converter] = {
+    "Scan": _scan,
+    "Loop": _loop,
+    "If": _branch,
+    "SequenceEmpty": _empty,
+    "SequenceConstruct": lambda call: [tuple(call.tensors())],
+    "SequenceInsert": _insert,
+    "SequenceErase": _erase,
+    "SequenceAt": lambda call: _sequence(call)[call.integers(1)[0]],
+    "SequenceLength": lambda call: constant(len(_sequence(call))),
+    "ConcatFromSequence": _join,
+}
