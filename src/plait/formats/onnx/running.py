@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from plait.formats.files import FilePath
 from plait.formats.onnx import LENGTHS
 from plait.graph.function import Function
 from plait.graph.variable import Variable
+from plait.ir.errors import DataError
 from plait.ir.types import Array
 
 _FATAL_ONLY = 4
@@ -25,8 +27,9 @@ class Runner:
     def __init__(self, path: FilePath, function: Function) -> None:
         options = onnxruntime.SessionOptions()
         options.log_severity_level, options.intra_op_num_threads = _FATAL_ONLY, 1
-        self._session = onnxruntime.InferenceSession(os.fspath(path), options, ["CPUExecutionProvider"])
-        self._inputs = {each.name: each for each in self._session.get_inputs()}
+        with _reporting(path):
+            self._session = onnxruntime.InferenceSession(os.fspath(path), options, ["CPUExecutionProvider"])
+        self._path, self._inputs = path, {each.name: each for each in self._session.get_inputs()}
         self._function, names = function, [x.name for x in function.arguments]
         are_named = len(set(names)) == len(names) and self._inputs.keys() >= set(names)
         self._names = dict(zip(function.arguments, names if are_named else self._inputs, strict=False))
@@ -44,7 +47,8 @@ class Runner:
             kind = TensorProto.DataType.Value(declared.type.removeprefix("tensor(").removesuffix(")").upper())
             feed[name] = np.asarray(value, helper.tensor_dtype_to_np_dtype(kind))
         outputs = self._session.get_outputs()
-        arrays = self._session.run(None, {name: feed[name] for name in self._inputs})
+        with _reporting(self._path):
+            arrays = self._session.run(None, {name: feed[name] for name in self._inputs if name in feed})
         found, results = {each.name: array for each, array in zip(outputs, arrays, strict=True)}, []
         for y, declared, array in zip(self._function.outputs, outputs, arrays, strict=False):
             if y.has_sequence_axis():
@@ -53,6 +57,14 @@ class Runner:
             else:
                 results.append(array)
         return results
+
+
+@contextmanager
+def _reporting(path: FilePath) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # ONNX Runtime's errors have no other base in common.
+        raise DataError(f"ONNX Runtime cannot run {os.fspath(path)!r}: {error}") from None
 
 
 def _padded(sequences: Sequence[Array], padding: float) -> Array:

@@ -32,7 +32,7 @@ _BATCHED_IN_CNTK = {
 def export_model(
     function: Function, path: FilePath, *, dynamic: bool, external_weights: bool = False, as_ids: bool = False
 ) -> None:
-    """A `dynamic` model takes any batch, with a length for each sequence. Any other has the shapes that CNTK gave it."""
+    """A `dynamic` model takes any batch, with a length for each sequence. Any other has CNTK's shapes."""
     arguments, outputs, names = function.arguments, function.outputs, Names()
     if function.placeholders:
         raise unbound_placeholder(function.placeholders[0], outputs)

@@ -10,7 +10,7 @@ from plait.formats.onnx import LENGTHS
 from plait.formats.onnx.export.axes import Axes
 from plait.formats.onnx.export.tensors import INTEGER, Tensor, element_type
 from plait.ir.geometry import BATCH_SIZE, Requirement
-from plait.ir.sizes import Extent, Size, Symbol
+from plait.ir.sizes import Extent, atoms_in
 from plait.ir.types import BATCH, NONE, DType, Space, Type
 
 
@@ -47,8 +47,8 @@ class Interface:
             self._spaces[space] = None
         x = Tensor(graph, graph.main, name, dtype, (*self._axes.lead(space), *type.shape))
         for axis, extent in enumerate(type.shape, len(x.shape) - len(type.shape)):
-            if isinstance(extent, Size):
-                sizes[Symbol(str(extent))] = x.measure(axis)
+            for symbol in atoms_in(extent):
+                sizes.setdefault(symbol, x.measure(axis))
         self.inputs.append(self._describe(name, x))
         return x
 

@@ -1,0 +1,110 @@
+"""Every operation in ONNX Runtime."""
+
+import itertools
+
+import numpy as np
+import pytest
+from export.agreement import assert_agrees, exported, operators, random_data, session
+from operations import images, sequences, tensors
+
+import plait as C
+
+CASES = {**tensors.CASES, **sequences.CASES, **images.CASES}
+REFUSED = {
+    "assign": "assign",
+    "nce_loss": "random_sample",
+    "random_sample": "random_sample",
+    "random_sample_inclusion_frequency": "random_sample_inclusion_frequency",
+}
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name not in REFUSED])
+def test_the_table_of_operations(name, tmp_path):
+    case = CASES[name]
+    variants = [(np.float64, False), (np.float32, False), (np.float32, case.free)]
+    for dtype, free in variants[:1] if name.startswith("random.") else dict.fromkeys(variants):
+        inputs = [C.input_variable(x.shape, dtype, dynamic_axes=x.dynamic_axes) for x in case.variables(free)]
+        model = case.build(*inputs)
+        data = {
+            x: [np.asarray(each, dtype) for each in value] if x.has_sequence_axis() else np.asarray(value, dtype)
+            for x, value in zip(inputs, case.data(np.random.default_rng(0)), strict=True)
+            if x in model.arguments
+        }
+        assert_agrees(model, tmp_path, data)
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_what_onnx_lacks_is_named_and_leaves_no_file(name, tmp_path):
+    model = CASES[name].build(*CASES[name].variables())
+    with pytest.raises(C.UnsupportedError, match=f"cannot export {REFUSED[name]}.* to ONNX"):
+        exported(model, tmp_path)
+    assert not list(tmp_path.iterdir())
+
+
+def weights(*shape):
+    return C.parameter(shape, np.random.default_rng(1).normal(size=shape).astype(np.float32))
+
+
+WINDOWS = list(itertools.product([(2, 3), (3, 1), (4, 4)], [(1, 1), (2, 3)], [False, True], [(7, 8), (-3, -3)]))
+
+
+@pytest.mark.parametrize(("window", "strides", "pad", "size"), WINDOWS)
+def test_sliding_windows_are_onnx_operators(window, strides, pad, size, tmp_path):
+    x, padding = C.input_variable((4, *size)), [False, pad, pad]
+    model = C.combine(
+        C.convolution(weights(6, 2, *window), x, (4, *strides), auto_padding=padding, groups=2),
+        C.convolution(weights(3, 4, *window), x, (4, *strides), auto_padding=padding, dilation=(1, 2, 1)),
+        C.convolution(weights(3, 2, *window), x, (1, *strides), auto_padding=[pad]),
+        C.convolution_transpose(weights(4, 3, *window), x, strides, auto_padding=padding),
+        *(
+            C.pooling(x, kind, window, strides, [pad], ceil_out_dim=ceil, include_pad=include)
+            for kind, include in [(C.MAX_POOLING, False), (C.AVG_POOLING, False), (C.AVG_POOLING, True)]
+            for ceil in (False, True)
+        ),
+    )
+    for free in (9, 10) if size[0] < 0 else (0,):
+        path = assert_agrees(model, tmp_path, random_data(model, free=free), tolerance=1e-4)
+    assert {"Conv", "ConvTranspose", "MaxPool", "AveragePool"} <= set(operators(path))
+
+
+def test_a_classifier_reads_as_its_layers(tmp_path):
+    layers = [
+        C.layers.Convolution2D(3, 4, pad=True, bias=False),
+        C.layers.BatchNormalization(map_rank=1),
+        C.relu,
+        C.layers.MaxPooling((2, 2), strides=2),
+        C.layers.Dropout(0.5),
+        C.layers.Dense(5, activation=C.softmax),
+    ]
+    path = assert_agrees(C.layers.Sequential(layers)(C.input_variable((3, 8, 8))), tmp_path)
+    computing = [name for name in operators(path) if name not in ("Reshape", "Identity")]
+    assert computing == ["Conv", "BatchNormalization", "Relu", "MaxPool", "MatMul", "Add", "Softmax"]
+
+
+def test_images_may_be_frames(tmp_path):
+    x = C.sequence.input_variable((2, 5, 5))
+    step = C.layers.Convolution2D(3, 2, pad=True, activation=C.tanh)
+    assert_agrees(C.layers.MaxPooling((2, 2))(C.layers.Recurrence(lambda h, x: step(h + x))(x)), tmp_path)
+
+
+def test_edge_values_are_cntks(tmp_path):
+    x = C.input_variable(4)
+    model = C.combine(C.log(x), C.sqrt(x), C.reciprocal(x), 3 / x, C.argmax(x), C.hardmax(x))
+    assert_agrees(model, tmp_path, {x: np.array([[0, -1, 4, 4]], np.float32)})
+
+
+def test_random_numbers_come_from_the_runtime(tmp_path):
+    x = C.input_variable(20_000)
+    run = session(exported(C.random.normal_like(x, mean=1, scale=2), tmp_path)).run
+    first, second = (run(None, {"input": np.zeros((2, 20_000), np.float32)})[0] for _ in range(2))
+    np.testing.assert_allclose([first.mean(), first.std()], [1, 2], atol=0.05)
+    assert np.abs(np.corrcoef([*first, *second]) - np.eye(4)).max() < 0.05
+
+
+@pytest.mark.parametrize("squash", [False, True])
+@pytest.mark.parametrize("penalties", [(1, 1, 1), (3, 1, 1), (1, 2, 0)])
+def test_edit_distance_at_ragged_lengths(squash, penalties, tmp_path):
+    a, b = (C.sequence.input_variable(4, sequence_axis=C.Axis(name)) for name in "ab")
+    model = C.edit_distance_error(a, b, *penalties, squash, [1])
+    data = {a: random_data(model, (9, 1, 0, 12))[a], b: random_data(model, (4, 7, 3, 12))[b]}
+    assert_agrees(model, tmp_path, data)
