@@ -173,6 +173,8 @@ class Network:
     roots: list[str]
     """The nodes that are marked as outputs or criteria. Any node that nothing reads is an output too."""
     version: int = NEWEST_VERSION
+    groups: dict[str, list[str]] = field(default_factory=dict)
+    """The nodes that have each role: Feature, Label, Criterion, Eval and Output."""
 
 
 def read_network(data: bytes) -> Network:
@@ -197,7 +199,8 @@ def read_network(data: bytes) -> Network:
     stream.expect("BRootNodes")
     for group in _GROUPS:
         if stream.at(f"B{group}Nodes"):
-            network.roots += _read_names(stream) * (group in _ROOT_GROUPS)
+            network.groups[group] = _read_names(stream)
+            network.roots += network.groups[group] * (group in _ROOT_GROUPS)
             stream.expect(f"E{group}Nodes")
     stream.expect("ERootNodes")
     stream.expect("ECN")

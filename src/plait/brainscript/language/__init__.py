@@ -1,0 +1,1 @@
+"""BrainScript proper: its grammar and its lazy evaluator. It knows nothing of graphs."""
