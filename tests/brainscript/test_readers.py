@@ -42,7 +42,7 @@ def opened(settings, *, training=False, dtype=np.float32, options=None, **shapes
     root = parse(f"reader = [ {settings} ]")
     inputs = {name: P.sequence.input_variable(shape, dtype=dtype, name=name) for name, shape in shapes.items()}
     reader = open_reader(root.block("reader"), inputs, training=training, **options or {})
-    assert unread_keys(root) == []
+    assert unread_keys(root, root.block("reader")) == []
     return reader
 
 
@@ -235,7 +235,7 @@ def test_positions_are_restored_exactly_and_workers_share_each_minibatch(setting
     [
         ("B 1.5 2\nA -3 4e1\nC 5 6\n", ""),
         ("\ufeffB\t1.5\t2\r\n\r\n A  -3 +40 \r\nC 5. 6", ""),
-        ("B;1,5;2\n;;\nA;-3;40;\nC; 5; 6\n", 'customDelimiter = ";" ; customDecimalPoint = ","'),
+        ('"B";"1,5";2\n;;\nA;-3;40;\nC; 5; 6\n', 'customDelimiter = ";" ; customDecimalPoint = ","'),
     ],
 )
 def test_columns(text, settings):

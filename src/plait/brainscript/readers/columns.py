@@ -89,7 +89,10 @@ class _ColumnReader(LineReader):
             rows = {line: cells for line, cells in rows.items() if line not in bad}
 
     def _rows(self, chunk: int) -> _Rows:
-        lines = self.text(chunk).splitlines()
+        content = self.text(chunk)
+        if self._delimiter:  # Spreadsheets may put every cell in quotes.
+            content = re.sub(rb'"([^"\s%b]*+)"' % re.escape(self._delimiter), rb"\1", content)
+        lines = content.splitlines()
         spaced = [line.replace(self._delimiter, b" ") for line in lines] if self._delimiter else lines
         rows = {number: cells for number, line in enumerate(spaced) if (cells := line.split())}
         # An empty cell would move the later ones to the left.

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Sequence
 
 from plait.brainscript.config import Block
-from plait.brainscript.readers.request import Request, data_file, declaration, dimension, file_name
+from plait.brainscript.readers.request import Request, data_file, declaration, dimension
 from plait.io._files import DataFile
 from plait.io._htk import FeatureReader
 from plait.io._mlf import binary_labels, text_labels
@@ -67,10 +67,10 @@ def _features(stream: Block, request: Request) -> Reader:
     size, context = dimension(stream, "dim"), _context(stream)
     if size % (frames := 1 + sum(context)):
         raise stream.value("dim").error(f"it must be a multiple of the {frames} frames in contextWindow")
-    prefix = file_name(stream, "prefixPathInSCP") if stream.text("prefixPathInSCP", "") else ""
+    prefix = stream.value("prefixPathInSCP").file_name() if stream.text("prefixPathInSCP", "") else ""
     options = {"broadcast": True} if stream.flag("expandToUtterance", False) else {}
     declared = declaration(stream, size // frames, **options)
-    return FeatureReader(declared, [_Script(file_name(stream, "scpFile"), prefix)], context, request.settings)
+    return FeatureReader(declared, [_Script(data_file(stream, "scpFile").name, prefix)], context, request.settings)
 
 
 def _context(stream: Block) -> tuple[int, int]:

@@ -70,9 +70,4 @@ def is_label_block(stream: Block) -> bool:
 
 
 def data_file(block: Block, key: str) -> DataFile:
-    return DataFile(file_name(block, key))
-
-
-def file_name(block: Block, key: str) -> str:
-    """Many configurations were written on Windows, and a slash works everywhere."""
-    return block.text(key).strip().replace("\\", "/")
+    return DataFile(block.value(key).existing_file())

@@ -99,7 +99,7 @@ def open_sentences(block: Block, request: Request) -> Sequence[Reader]:
 
 def _vocabulary(part: Block, classes: _WordClasses | None) -> _Vocabulary:
     """The word classes stand in for a mapping file that does not exist."""
-    if classes and not (part.has("labelMappingFile") and os.path.exists(data_file(part, "labelMappingFile").path)):
+    if classes and not (part.has("labelMappingFile") and os.path.exists(part.value("labelMappingFile").file_name())):
         name, numbers = classes.name, classes.numbers
     else:
         mapping = data_file(part, "labelMappingFile")
