@@ -28,6 +28,7 @@ class RestrictedAttention(Component):
     key_scale: float
     num_heads, time_stride, output_context = 1, 1, True
     count, entropy_sums, weight_sums = 0.0, EMPTY, EMPTY.reshape(0, 0)
+    tallies = "count entropy_sums weight_sums"
     fields = (
         Field("<NumHeads>", INTEGER, "num_heads"),
         Field("<KeyDim>", INTEGER, "key_dim"),
@@ -101,9 +102,6 @@ class RestrictedAttention(Component):
         shares = pieces(weights, *[1] * self.context_dim)
         y = functools.reduce(operator.add, [share * frame[1] for share, frame in zip(shares, frames, strict=True)])
         return ops.reshape(ops.splice(y, weights) if self.output_context else y, (self.output_dim,))
-
-    def zero_statistics(self) -> None:
-        self.count, self.entropy_sums, self.weight_sums = 0.0, 0 * self.entropy_sums, 0 * self.weight_sums
 
     def add_statistics(self, seen: Seen, rng: np.random.Generator) -> None:
         for rows in seen.values("weights"):

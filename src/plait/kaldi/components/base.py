@@ -84,6 +84,8 @@ class Component:
     """
 
     fields: ClassVar[tuple[Field, ...]]
+    tallies: ClassVar[str] = ""
+    """The attributes that grow with the number of frames seen."""
 
     @property
     def type_name(self) -> str:
@@ -136,6 +138,13 @@ class Component:
 
     def zero_statistics(self) -> None:
         """Forget what `add_statistics` has gathered."""
+        self.scale_statistics(0)
+
+    def scale_statistics(self, factor: float) -> None:
+        """Change how much the statistics count for, and leave their averages."""
+        for name in self.tallies.split():
+            tally = getattr(self, name)
+            setattr(self, name, int(tally * factor) if isinstance(tally, int) else tally * factor)
 
     def add_statistics(self, seen: Seen, rng: np.random.Generator) -> None:
         """Gather a minibatch's statistics, for test mode, self-repair or diagnostics."""
@@ -179,6 +188,10 @@ class Updatable(Component):
         for name in ("learning_rate", "learning_rate_factor", "max_change", "l2_regularize"):
             take(self, line, name)
             require(getattr(self, name) >= 0, f"{name.replace('_', '-')} must not be negative")
+
+    def learn_like(self, other: Updatable) -> None:
+        for field in Updatable.fields:
+            setattr(self, field.names, getattr(other, field.names))
 
     def set_learning_rate(self, rate: float) -> None:
         """Set the rate from which this component's own follows by its factor."""

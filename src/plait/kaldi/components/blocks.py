@@ -99,6 +99,14 @@ class RepeatedAffine(_Blocked):
         y = ops.times_transpose(blocks, setting.parameter(self.weights)) + setting.parameter(self.bias)
         return ops.reshape(y, (self.output_dim,))
 
+    def as_blocks(self) -> BlockAffine:
+        """The same map, in which each block can then learn by itself."""
+        blocks = BlockAffine()
+        blocks.learn_like(self)
+        blocks.num_blocks = count = self.num_repeats
+        blocks.weights, blocks.bias = np.tile(self.weights, (count, 1)), np.tile(self.bias, count)
+        return blocks
+
     def details(self) -> list[str]:
         return self._details("num_repeats")
 

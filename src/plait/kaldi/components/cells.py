@@ -30,6 +30,7 @@ class LstmNonlinearity(Updatable):
     repair_settings: Array
     repaired_share: Array
     use_dropout, count = False, 0.0
+    tallies = "count"
     fields = (
         *Updatable.fields,
         Field("<Params>", MATRIX, "peepholes"),
@@ -139,6 +140,7 @@ class _Gru(Updatable):
     value_avg: Array
     deriv_avg: Array
     repaired = count = 0.0
+    tallies = "repaired count"
     self_repair_threshold, self_repair_scale = 0.2, 1e-5
     statistics_fields = (
         Field("<ValueAvg>", VECTOR, "value_avg"),
@@ -187,7 +189,7 @@ class _Gru(Updatable):
                 self.value_avg = blend(self.value_avg, self.count, h)
                 self.deriv_avg = blend(self.deriv_avg, self.count, Tanh.slope(h))
                 self.count += len(h)
-                self.repaired += np.count_nonzero(self._strengths())
+                self.repaired += float(np.count_nonzero(self._strengths()))
 
     def _details(self, dims: str, natural: str) -> list[str]:
         shown = [*super().details(), *attributes(self, dims), rms("w_h", self.weights)]

@@ -43,6 +43,7 @@ class ClipGradient(SameDim):
     clipping_threshold, norm_based_clipping = 15.0, False
     self_repair_clipped_proportion_threshold, self_repair_target, self_repair_scale = 1.0, 0.0, 0.0
     clipped = count = repaired = passes = 0
+    tallies = "clipped count repaired passes"
     fields = (
         DIM,
         Field("<ClippingThreshold>", REAL, "clipping_threshold"),
@@ -89,9 +90,6 @@ class ClipGradient(SameDim):
         turned = derivative - excess / norm(excess).map("max", _TINY) * (strength * length)
         return strength.select(turned * (length / norm(turned).map("max", _TINY)), derivative)
 
-    def zero_statistics(self) -> None:
-        self.clipped = self.count = self.repaired = self.passes = 0
-
     def add_statistics(self, seen: Seen, rng: np.random.Generator) -> None:
         for slopes in seen.derivatives("output"):
             self.passes += 1
@@ -112,6 +110,7 @@ class BackpropTruncation(SameDim):
     scale, clipping_threshold, zeroing_threshold = 1.0, 30.0, 15.0
     zeroing_interval, recurrence_interval = 20, 1
     clipped = zeroed = count = boundaries = 0.0
+    tallies = "clipped zeroed count boundaries"
     fields = (
         DIM,
         Field("<Scale>", REAL, "scale"),
@@ -148,9 +147,6 @@ class BackpropTruncation(SameDim):
         if self.zeroing_threshold <= 0:
             return clipped
         return (boundary * norm(derivative).map("greater", self.zeroing_threshold)).select(0, clipped)
-
-    def zero_statistics(self) -> None:
-        self.clipped = self.zeroed = self.count = self.boundaries = 0.0
 
     def add_statistics(self, seen: Seen, rng: np.random.Generator) -> None:
         for slopes, boundary in zip(seen.derivatives("output"), seen.values("boundary"), strict=True):

@@ -36,6 +36,7 @@ BLOCK_DIM = Field("<BlockDim>", INTEGER, "block_dim", when=lambda component: com
 
 class _Nonlinearity(SameDim):
     function: ClassVar[Callable[[Term], Term]]
+    tallies = "count oderiv_count dims_repaired dims_processed"
     block_dim = 0
     value_avg = deriv_avg = value_sum = deriv_sum = oderiv_rms = EMPTY
     count = oderiv_count = dims_repaired = dims_processed = 0.0
@@ -71,7 +72,7 @@ class _Nonlinearity(SameDim):
         self.value_avg, self.deriv_avg, self.oderiv_rms = map(
             np.zeros_like, (self.value_avg, self.deriv_avg, self.oderiv_rms)
         )
-        self.count = self.oderiv_count = self.dims_repaired = self.dims_processed = 0.0
+        super().zero_statistics()
 
     def add_statistics(self, seen: Seen, rng: np.random.Generator) -> None:
         for y, slopes in zip(seen.values("output"), seen.derivatives("output"), strict=True):
@@ -125,7 +126,7 @@ class _Repairable(_Nonlinearity):
 
     def _add_values(self, y: Array) -> None:
         self.dims_processed += self.dim
-        self.dims_repaired += np.count_nonzero(self._strengths())
+        self.dims_repaired += float(np.count_nonzero(self._strengths()))
         self.deriv_avg = blend(self.deriv_avg, self.count, self.slope(y))
         super()._add_values(y)
 

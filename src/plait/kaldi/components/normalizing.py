@@ -68,6 +68,7 @@ class BatchNorm(_Normalizing):
     mean: Array
     variance: Array
     epsilon, test_mode, count = 0.001, False, 0.0
+    tallies = "count"
     fields = (
         DIM,
         Field("<BlockDim>", INTEGER, "block_dim"),
