@@ -11,7 +11,8 @@ import operator
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from functools import reduce
+from typing import TYPE_CHECKING, Any, cast
 
 from plait.graph.axis import Axes
 from plait.graph.dimensions import FREE
@@ -30,9 +31,8 @@ if TYPE_CHECKING:
 
 LONGEST_SIZE = 4000
 """The most characters in a formula, or in the polynomial that it stands for."""
-_DEEPEST_SIZE = 60
+_DEEPEST_SIZE, _MOST_TERMS, _HIGHEST_DEGREE = 60, 64, 16
 _NUMBER, _MEASURE = re.compile(r"-?[0-9]{1,30}"), re.compile(r"([0-9]{1,6})\.([0-9]{1,3}|#)")
-_ARITHMETIC: dict[str, Callable[[Any, Any], Extent]] = {"+": operator.add, "*": operator.mul, "/": operator.floordiv}
 
 
 @dataclass(frozen=True)
@@ -55,11 +55,35 @@ class Excess(Atom):
         return f"max({self.of},0)"
 
 
+def _degree(extent: Extent) -> int:
+    return len(terms_of(extent)[0][0])
+
+
 def bounded(extent: Extent) -> Extent:
     """The extent, unless it has grown so intricate that further arithmetic on it might not end."""
-    if len(text := repr(extent)) > LONGEST_SIZE or text.count("//") + text.count("max(") > _DEEPEST_SIZE:
-        raise ShapeError(f"a size needs more than {_DEEPEST_SIZE} divisions or {LONGEST_SIZE} characters to write down")
+    if isinstance(extent, int) and abs(extent) < 10**30:
+        return extent
+    is_short = len(terms_of(extent)) <= _MOST_TERMS and _degree(extent) <= _HIGHEST_DEGREE
+    if not is_short or len(text := repr(extent)) > LONGEST_SIZE or text.count("//") + text.count(",0)") > _DEEPEST_SIZE:
+        raise ShapeError(
+            f"a size is past the limits of {_MOST_TERMS} terms, degree {_HIGHEST_DEGREE}, "
+            f"{_DEEPEST_SIZE} divisions and comparisons, or {LONGEST_SIZE} characters"
+        )
     return extent
+
+
+def bounded_volume(shape: Shape) -> Extent:
+    return reduce(lambda total, size: bounded(total * size), shape, cast(Extent, 1))
+
+
+def divided(dividend: Extent, divisor: Extent) -> Extent:
+    """Rounded down. Long division by a polynomial is tried only where its remainders stay few."""
+    terms = len(terms_of(divisor))
+    is_safe = terms == 1 or (terms <= 9 and _degree(dividend) - _degree(divisor) <= 4)
+    return dividend // divisor if is_safe else Quotient(dividend, divisor).size
+
+
+_ARITHMETIC: dict[str, Callable[[Any, Any], Extent]] = {"+": operator.add, "*": operator.mul, "/": divided}
 
 
 def formula_of(extent: Extent, measure: Callable[[Atom], str]) -> str:
@@ -139,6 +163,7 @@ class Sized(Operation):
     def _shape(self, context: Lowering, operands: Sequence[Value]) -> Shape:
         for size in (shape := self._sizes(operands)):
             context.build.require(0, size, "an axis cannot have {1} elements", at_most=True)
+        bounded_volume(shape)
         return shape
 
 

@@ -8,7 +8,7 @@ from onnx import ModelProto
 
 from plait.formats.files import Source, damaged, existing_file, read_bytes, reading
 from plait.formats.onnx.importing.boundary import make_function, make_inputs
-from plait.formats.onnx.importing.graphs import Model, Scope, standard_opset
+from plait.formats.onnx.importing.graphs import Model, Scope, blaming, standard_opset
 from plait.formats.onnx.importing.messages import ArrayReader, parse
 from plait.formats.onnx.importing.tensors import BatchConflict
 from plait.graph.function import Function
@@ -20,7 +20,7 @@ def import_model(source: Source) -> Function:
     """Read an ONNX model from a file, or from the bytes of one. It takes and gives arrays of ONNX's shapes."""
     data = read_bytes(source)
     arrays = ArrayReader(None if isinstance(source, bytes | bytearray | memoryview) else existing_file(source).parent)
-    with reading(source, "load"):
+    with reading(source, "load"), blaming(""):
         model = parse(data)
         # The first choice of a batch axis that suits all the model's recurrences.
         with suppress(BatchConflict):

@@ -15,6 +15,7 @@ from plait.formats.onnx.importing.tensors import (
     Tensor,
     aligned,
     batched,
+    check_shape,
     constant,
     derived,
     elements,
@@ -47,6 +48,7 @@ _EXACT_IN_FLOAT32 = 2**24
 def reshape(x: Tensor, new_shape: Iterable[Extent]) -> Tensor:
     if (shape := tuple(new_shape)) == x.shape:
         return x
+    check_shape(shape)
     if isinstance(spare := volume(x.shape) - volume(shape), int) and spare:
         raise ShapeError(f"it cannot reshape {x.shape} into {shape}")
     if may_fold(shape, x):
@@ -71,6 +73,8 @@ def along(vector: Tensor, axis: int, rank: int) -> Tensor:
 def transpose(x: Tensor, order: Sequence[int]) -> Tensor:
     if sorted(order) != list(range(x.rank)):
         raise ShapeError(f"{list(order)} is no order of the axes of shape {x.shape}")
+    if list(order) == sorted(order):
+        return x
     if may_fold(shape := tuple(x.shape[axis] for axis in order), x):
         return constant(elements(x).transpose(order), x.dtype)
     variable = permuted(x.variable, [x.static_axis(axis) for axis in order if axis != x.batch])
@@ -152,11 +156,12 @@ def stack(pieces: Sequence[Tensor], axis: int) -> Tensor:
 
 def pad(x: Tensor, axis: int, before: Extent, after: Extent, value: Tensor | float = 0) -> Tensor:
     """A negative number of elements is cut off."""
-    head, tail = (-n if isinstance(n, int) and n < 0 else 0 for n in (before, after))
-    x = narrow(x, axis, head, x.shape[axis] - head - tail)
-    if (before := before + head) == 0 == (after + tail):
+    if min(sizes.lowest(before), sizes.lowest(after)) < 0:
+        longer = pad(x, axis, sizes.excess(before), sizes.excess(after), value)
+        return narrow(longer, axis, sizes.excess(-before), before + x.shape[axis] + after)
+    if before == 0 == after:
         return x
-    after, x = after + tail, with_static(x, axis)
+    x = with_static(x, axis)
     if isinstance(before, int) and isinstance(after, int) and not isinstance(value, Tensor) and not x.is_folded:
         heads, feet = (tuple(n * (each == axis) for each in range(x.rank) if each != x.batch) for n in (before, after))
         shape = replaced(x.shape, axis, before + x.shape[axis] + after)

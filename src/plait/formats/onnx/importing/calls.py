@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from onnx import AttributeProto, helper
 
-from plait.formats.onnx.importing.tensors import Tensor, constant, elements
+from plait.formats.onnx.importing.tensors import Tensor, elements
 from plait.ir.errors import DataError, UnsupportedError
 from plait.ir.sizes import Extent
 
@@ -19,7 +19,7 @@ Item: TypeAlias = Tensor | tuple[Tensor, ...]
 """What a name in a graph stands for: a tensor, or one of ONNX's sequences of them."""
 Converter: TypeAlias = "Callable[[Call], Tensor | Sequence[Item]]"
 _REQUIRED: Any = object()
-_LONGEST_LIST = 2**16
+_LONGEST_LIST = 4096
 
 
 @dataclass
@@ -30,7 +30,8 @@ class Call:
     opset: int
     items: Sequence[Item | None]
     attributes: Mapping[str, AttributeProto]
-    output_count: int
+    wanted: Sequence[bool]
+    """For each output, whether it has a name."""
     scope: Scope
     asked: set[str] = field(default_factory=set)
 
@@ -55,8 +56,7 @@ class Call:
                 raise DataError(f"it lacks the attribute {name!r}")
             return default
         if attribute.type == AttributeProto.TENSOR:
-            array = self.scope.model.arrays.read(attribute.t)
-            return constant(array, array.dtype)
+            return self.scope.model.arrays.read(attribute.t)
         value = helper.get_attribute_value(attribute)
         if attribute.type == AttributeProto.STRINGS:
             return [text.decode() for text in value]
@@ -84,6 +84,13 @@ class Call:
 
     def extents(self, position: int, name: str = "", default: Any = _REQUIRED) -> list[Extent]:
         return [int(n) if isinstance(n, float) else n for n in self.setting(position, name, default)]
+
+    def axes(self, position: int, name: str, default: Any) -> list[int]:
+        """Of the first input, counted from the front."""
+        axes = [self[0].axis(axis) for axis in self.integers(position, name, default)]
+        if len(set(axes)) != len(axes):
+            raise DataError(f"it is given an axis twice: {axes[:20]}")
+        return axes
 
     def integers(self, position: int, name: str = "", default: Any = _REQUIRED) -> list[int]:
         return fixed(self.extents(position, name, default), f"its input {position + 1}")

@@ -13,15 +13,16 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorS
 
 from plait.formats.files import damaged
 from plait.formats.onnx.importing.calls import Call, Item
-from plait.formats.onnx.importing.operators import CONVERTERS
 from plait.formats.onnx.importing.messages import ArrayReader
+from plait.formats.onnx.importing.operators import CONVERTERS
 from plait.formats.onnx.importing.steps import BatchAxis
-from plait.formats.onnx.importing.tensors import Tensor, constant
+from plait.formats.onnx.importing.tensors import Tensor, elements
 from plait.graph.function import apply
 from plait.graph.operation import NoOp
 from plait.graph.variable import Constant, Parameter, Variable
 from plait.ir.errors import DataError, PlaitError, UnsupportedError
 from plait.ir.traversal import postorder
+from plait.ir.types import Array
 
 _DEEPEST_NESTING = 24
 """Of subgraphs and functions."""
@@ -51,29 +52,34 @@ class Model:
         if self.repeats_left < 0:
             raise DataError(f"its loops and functions repeat more than {_MOST_REPEATED_NODES} nodes, the limit")
 
-    def count(self, node: NodeProto) -> None:
-        if id(node) in self._seen:
-            self.spend(1 + (len(node.input) + len(node.output)) // 8)
-        self._seen[id(node)] = node
+    def count(self, nodes: Iterable[NodeProto]) -> None:
+        for node in nodes:
+            if id(node) in self._seen:
+                listed = sum(1 + len(each.ints) + len(each.floats) + len(each.s) for each in node.attribute)
+                self.spend(1 + (len(node.input) + len(node.output) + listed) // 32)
+            self._seen[id(node)] = node
 
     def stored(self, tensor: TensorProto) -> Tensor:
-        """An initializer. It is learned if Plait marked it so, or else if it looks like weights."""
-        array = self.arrays.read(tensor)
+        """An initializer."""
         if id(tensor) not in self._stored:
-            result = constant(array, array.dtype)
-            if result.is_real:
-                may_learn = array.ndim > 0 and array.size > 0 and np.isfinite(array).all()
-                if tensor.doc_string == "parameter" or (may_learn and _may_be_weights(tensor)):
-                    result = replace(result, source=Parameter(init=array, dtype=array.dtype, name=tensor.name))
-                elif array.size:
-                    result = replace(result, source=Constant(array, dtype=array.dtype, name=tensor.name))
-            self._stored[id(tensor)] = result
+            x = self.arrays.read(tensor)
+            if x.is_real and 0 not in x.shape:
+                array, name = elements(x), tensor.name
+                if _is_learned(tensor, array):
+                    x = replace(x, source=Parameter(init=array, dtype=x.dtype, name=name))
+                else:
+                    x = replace(x, source=Constant(array, dtype=x.dtype, name=name))
+            self._stored[id(tensor)] = x
         return self._stored[id(tensor)]
 
 
-def _may_be_weights(tensor: TensorProto) -> bool:
-    """Plait's literals begin with `_k`, and CNTK names its constants by their kind."""
-    return tensor.doc_string != "constant" and not tensor.name.startswith(("_k", "Constant"))
+def _is_learned(tensor: TensorProto, array: Array) -> bool:
+    """Only Plait's files say. Its literals begin with `_k`, and CNTK names its constants by their kind."""
+    if tensor.doc_string in ("parameter", "constant"):
+        return bool(tensor.doc_string == "parameter")
+    if array.size == 1:
+        return any(word in tensor.name.lower() for word in ("weight", "bias", "parameter"))
+    return not tensor.name.startswith(("_k", "Constant")) and bool(np.isfinite(array).all())
 
 
 def standard_opset(imports: Iterable[OperatorSetIdProto], default: int = 1) -> int:
@@ -106,9 +112,11 @@ class Scope:
     def _run(self, nodes: Sequence[NodeProto], outputs: Sequence[str]) -> list[Item]:
         if self.depth >= _DEEPEST_NESTING:
             raise DataError(f"its graphs and functions are nested more than {_DEEPEST_NESTING} deep, the limit")
+        self.model.count(nodes)
         scope = replace(self, depth=self.depth + 1)
         for node in _needed(nodes, outputs):
-            with _blaming(node):
+            called = repr(node.name) if node.name else f"that computes {next(iter(node.output))!r}"
+            with blaming(f"the node {called} ({node.op_type})"):
                 scope._convert(node)
         return [item for name in outputs if (item := self._find(name)) is not None]
 
@@ -118,14 +126,13 @@ class Scope:
         return self.names[name] if name else None
 
     def _convert(self, node: NodeProto) -> None:
-        self.model.count(node)
         attributes = {
             each.name: self.arguments[each.ref_attr_name] if each.ref_attr_name else each
             for each in node.attribute
             if not each.ref_attr_name or each.ref_attr_name in self.arguments
         }
-        count = max((n + 1 for n, name in enumerate(node.output) if name), default=0)
-        call = Call(node.op_type, self.opset, [self._find(name) for name in node.input], attributes, count, self)
+        items, wanted = [self._find(name) for name in node.input], [bool(name) for name in node.output]
+        call = Call(node.op_type, self.opset, items, attributes, wanted, self)
         if (function := self.model.functions.get((node.domain, node.op_type, node.overload))) is not None:
             results = self._expand(function, call)
         elif node.domain not in _STANDARD_DOMAINS:
@@ -134,7 +141,7 @@ class Scope:
             results = _converted(call)
         else:
             results = self._expand(_definition(call, node), call)
-        if len(results) < count:
+        if any(wanted[len(results) :]):
             raise UnsupportedError(f"Plait cannot compute its output {len(results) + 1}")
         given = {x.source for x in call.items if isinstance(x, Tensor)}
         for name, result in zip(node.output, results, strict=False):
@@ -147,7 +154,9 @@ class Scope:
         inner = Scope(
             self.model, opset, ChainMap(dict(zip(function.input, items, strict=False))), arguments, self.depth
         )
-        return inner._run(function.node, function.output[: call.output_count])
+        names = [name for name, is_wanted in zip(function.output, call.wanted, strict=False) if is_wanted]
+        results = dict(zip(names, inner._run(function.node, names), strict=True))
+        return [results.get(name, ()) for name in function.output]
 
 
 def _converted(call: Call) -> Sequence[Item]:
@@ -221,15 +230,12 @@ def _named(item: Item, name: str, given: set[Variable | None]) -> Item:
 
 
 @contextmanager
-def _blaming(node: NodeProto) -> Iterator[None]:
-    """Say which node an error is about."""
-    place = f"the node {node.name!r}" if node.name else f"the node that computes {''.join(node.output[:1])!r}"
+def blaming(place: str) -> Iterator[None]:
+    """Say which part of the file an error is about."""
     try:
         yield
     except PlaitError as error:
-        error.message = f"{place} ({node.op_type}): {error.message}"
+        error.message = f"{place}: {error.message}" if place else error.message
         raise
     except _MALFORMED as error:
-        raise DataError(
-            f"{place} ({node.op_type}): its inputs or attributes do not fit the operator", notes=[str(error)[:200]]
-        ) from error
+        raise DataError(f"{place or 'it'} breaks ONNX's specification", notes=[str(error)[:200]]) from error

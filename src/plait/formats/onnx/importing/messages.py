@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 from onnx import TensorProto
 
 from plait.formats.files import damaged
-from plait.formats.onnx.importing.tensors import check_shape
+from plait.formats.onnx.importing.tensors import Tensor, check_shape, constant
 from plait.ir.errors import DataError, UnsupportedError
 from plait.ir.types import FLOAT32, Array, DType
 
@@ -47,12 +47,13 @@ class ArrayReader:
     def __init__(self, folder: Path | None) -> None:
         self._folder = folder
         self._unread: dict[Path, int] = {}
-        self._read: dict[int, tuple[TensorProto, Array]] = {}
+        self._read: dict[int, tuple[TensorProto, Tensor]] = {}
 
-    def read(self, tensor: TensorProto) -> Array:
+    def read(self, tensor: TensorProto) -> Tensor:
         """A function's body may be read many times, so each of its arrays is kept."""
         if id(tensor) not in self._read:
-            self._read[id(tensor)] = tensor, self._decode(tensor)
+            array = self._decode(tensor)
+            self._read[id(tensor)] = tensor, constant(array, array.dtype)
         return self._read[id(tensor)][1]
 
     def _decode(self, tensor: TensorProto) -> Array:

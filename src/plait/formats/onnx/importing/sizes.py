@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from plait.graph.dimensions import FREE
 from plait.graph.variable import Variable
 from plait.ir.errors import ShapeError
-from plait.ir.sizes import Atom, Extent, Quotient, Shape, exact_quotient, terms_of
-from plait.ops.sized import Excess, bounded, formula_of
+from plait.ir.sizes import Atom, Extent, Quotient, Shape, terms_of
+from plait.ops.sized import Excess, bounded, divided, formula_of
 from plait.runtime.batches import Dims
 
 
@@ -90,7 +90,7 @@ def rounded_down(dividend: Extent, divisor: Extent) -> Extent:
     """A free divisor is taken to be positive."""
     if divisor == 0:
         raise ShapeError("it divides a whole number by zero")
-    return -dividend // -divisor if lowest(-divisor) >= 0 else dividend // divisor
+    return divided(-dividend, -divisor) if lowest(-divisor) >= 0 else divided(dividend, divisor)
 
 
 def rounded_up(dividend: Extent, divisor: int) -> Extent:
@@ -99,7 +99,7 @@ def rounded_up(dividend: Extent, divisor: int) -> Extent:
 
 def truncated(dividend: Extent, divisor: Extent) -> Extent:
     """The quotient, rounded toward zero."""
-    if (exact := exact_quotient(dividend, divisor)) is not None:
+    if (exact := rounded_down(dividend, divisor)) * divisor == dividend:
         return exact
     if lowest(-divisor) > 0:
         dividend, divisor = -dividend, -divisor

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from plait.formats.onnx.importing import sizes
-from plait.formats.onnx.importing.arrays import broadcast_to, full, move_axis, pick
+from plait.formats.onnx.importing.arrays import arange, broadcast_to, full, move_axis, narrow, pick
 from plait.formats.onnx.importing.tensors import (
     BatchConflict,
     Tensor,
@@ -41,28 +42,30 @@ class BatchAxis:
 
     size: Extent | None
     is_of_inputs: bool = False
-    is_stepping: bool = False
+    steps: Steps | None = None
+    """The recurrence that is being built."""
 
 
 class Steps:
     """A recurrence under construction. `size` is that of the batch axis which its tensors may have."""
 
     def __init__(self, batch: BatchAxis, length: Extent, size: Extent, backwards: bool = False) -> None:
-        if batch.is_stepping:
+        if batch.steps:
             raise UnsupportedError("Plait cannot express a recurrence within a recurrence")
         batch.size = size if batch.size is None else batch.size
         if batch.size not in (size, 1):
             raise BatchConflict(f"it runs over {size} sequences, in a model whose batch has {batch.size}")
         self._batch, self._size, self._length, self._backwards = batch, batch.size, length, backwards
-        self._clock = output(ToSequence(), batched(full((self._size, length), 0, FLOAT32), 0, self._size).variable)
+        self._samples = batched(full((self._size, length), 0, FLOAT32), 0, self._size).variable
+        self._clock = output(ToSequence(), self._samples)
         self._states: dict[Tensor, Variable] = {}
 
     def __enter__(self) -> Steps:
-        self._batch.is_stepping = True
+        self._batch.steps = self
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._batch.is_stepping = False
+        self._batch.steps = None
 
     def _placed(self, x: Tensor, batch: int | None, time: int | None = None) -> Tensor:
         """With `batch` as its batch axis, or by default the axis that looks like one."""
@@ -79,14 +82,20 @@ class Steps:
         x = move_axis(with_static(self._placed(x, batch, axis), axis), axis, 0)
         rows = sized(ReshapeTo, (self._length, *x.static_shape[1:]), x.variable)
         if x.batch is None:
-            rows = output(ReconcileDynamicAxis(), rows, self._clock_input)
+            rows = output(ReconcileDynamicAxis(), rows, self._samples)
         variable = output(ToSequenceLike(), rows, self._clock)
         return Tensor(x.shape[1:], x.dtype, variable, None if x.batch is None else x.batch - 1, work=math.inf)
 
-    @property
-    def _clock_input(self) -> Variable:
-        assert self._clock._node is not None
-        return self._clock._node.inputs[0]
+    @cached_property
+    def counter(self) -> Tensor:
+        """The number of the step."""
+        return self.frames(arange(self._length), 0)
+
+    def at_current_step(self, x: Tensor, index: Tensor, axis: int) -> Tensor | None:
+        """`x` at `index`, if that is the counter and `x` is from outside. A gather would copy `x` for each step."""
+        if index is not self.counter or x.variable.has_sequence_axis():
+            return None
+        return self.frames(narrow(x, axis, 0, self._length), axis)
 
     def state(self, initial: Tensor, batch: int | None = None) -> Tensor:
         """What the step before left."""

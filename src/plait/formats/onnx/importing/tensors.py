@@ -27,7 +27,7 @@ from plait.ops.elementwise import Arithmetic
 from plait.ops.exact import EXACT_FUNCTIONS, Exact
 from plait.ops.sequence.padding import ToBatch, UnpackBatch
 from plait.ops.shapes import Reshape, Transpose
-from plait.ops.sized import ReshapeTo, Sized, Sizes, bounded
+from plait.ops.sized import ReshapeTo, Sized, Sizes, bounded, bounded_volume
 
 MOST_AXES = 16
 MOST_ELEMENTS = 2**31 - 1
@@ -77,6 +77,15 @@ class Tensor:
         return self.value is not None and not self.is_real
 
     @property
+    def is_small_constant(self) -> bool:
+        return self.source is None and self.value is not None and not self.work and self.value.size <= _MOST_FOLDED
+
+    @cached_property
+    def frozen(self) -> Tensor:
+        """For an input that is not to be learned, even if it is an initializer."""
+        return replace(self, source=None) if self.source is not None and self.source.is_parameter else self
+
+    @property
     def static_shape(self) -> Shape:
         return without(self.shape, self.batch)
 
@@ -99,8 +108,8 @@ class Tensor:
         return with_shape(sized(Sizes, list(self.value.flat)), self.shape)
 
     def stored_as(self, dtype: DType) -> Variable:
-        if self.source is None and self.value is not None and self.value.dtype != object:
-            return self.variable if dtype == storage_type(self.dtype) else Constant(self.value, dtype=dtype)
+        if self.is_small_constant and dtype != storage_type(self.dtype):
+            return Constant(self.value, dtype=dtype)
         return self.variable if self.variable._dtype == dtype else output(Cast(dtype), self.variable)
 
     def __add__(self, other: Operand) -> Tensor:
@@ -150,6 +159,7 @@ def check_shape(shape: Shape) -> None:
         raise ShapeError(f"a tensor cannot have the shape {shape}")
     if math.prod(filter(None, numbers)) > MOST_ELEMENTS:
         raise DataError(f"a tensor of shape {shape} is past the limit of {MOST_ELEMENTS} elements")
+    bounded_volume(shape)
 
 
 def storage_type(dtype: DType) -> DType:
@@ -196,7 +206,8 @@ def constant(value: Any, dtype: DType = INT64) -> Tensor:
 
 def derived(variable: Variable, shape: Shape, dtype: DType, batch: int | None, *operands: Tensor) -> Tensor:
     """The result of a node."""
-    work = sum(x.work for x in operands) + _WORK_OF_A_NODE + math.prod(map(abs, sizes.declared(shape)))
+    touched = (math.prod(map(abs, sizes.declared(each))) for each in (shape, *(x.shape for x in operands)))
+    work = sum(x.work for x in operands) + _WORK_OF_A_NODE + sum(touched)
     result = Tensor(shape, dtype, variable, batch, work=work if sizes.declared(shape) == shape else math.inf)
     if variable.shape == sizes.declared(result.static_shape):
         return result
@@ -342,10 +353,8 @@ def retyped(x: Tensor, dtype: DType) -> Tensor:
     """The same numbers, which `dtype` can hold."""
     if dtype == x.dtype:
         return x
-    if x.source is None:
-        return constant(x.value, dtype) if not x.work else replace(x, dtype=dtype, source=_real_sizes(x, dtype))
+    if x.is_small_constant:
+        return constant(x.value, dtype)
+    if x.source is None and x.work:  # Sizes stay known, even as real numbers.
+        return replace(x, dtype=dtype, source=x.stored_as(dtype) if dtype.kind == "f" else None)
     return derived(x.stored_as(storage_type(dtype)), x.shape, dtype, x.batch, x)
-
-
-def _real_sizes(x: Tensor, dtype: DType) -> Variable | None:
-    return x.stored_as(dtype) if dtype.kind == "f" else None

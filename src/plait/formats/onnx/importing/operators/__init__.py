@@ -4,8 +4,10 @@ from plait.formats.onnx.importing.operators import (
     control,
     elementwise,
     indexing,
+    lists,
     normalizations,
     products,
+    quantization,
     recurrent,
     reductions,
     resizing,
@@ -13,5 +15,18 @@ from plait.formats.onnx.importing.operators import (
     windows,
 )
 
-_FAMILIES = (control, elementwise, indexing, normalizations, products, recurrent, reductions, resizing, shapes, windows)
+_FAMILIES = (
+    control,
+    elementwise,
+    indexing,
+    lists,
+    normalizations,
+    products,
+    quantization,
+    recurrent,
+    reductions,
+    resizing,
+    shapes,
+    windows,
+)
 CONVERTERS = {name: converter for family in _FAMILIES for name, converter in family.CONVERTERS.items()}

@@ -1,4 +1,4 @@
-"""Scan, Loop and If, and the sequences of tensors that loops collect."""
+"""Scan, Loop and If."""
 
 from __future__ import annotations
 
@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from onnx import GraphProto
 
 from plait.formats.onnx.importing import sizes
-from plait.formats.onnx.importing.arrays import arange, concatenate, flip, move_axis, pick, reshape, stack
+from plait.formats.onnx.importing.arrays import flip, move_axis, pick, reshape, stack
 from plait.formats.onnx.importing.calls import Call, Converter, Item
+from plait.formats.onnx.importing.operators.lists import Growing, appended_to, continued
 from plait.formats.onnx.importing.steps import Steps
 from plait.formats.onnx.importing.tensors import BOOL, Tensor, constant, elements, is_known
 from plait.ir.errors import UnsupportedError
@@ -16,7 +17,6 @@ from plait.ir.sizes import Extent
 
 _LONGEST_UNROLLED = 16
 """A loop with more steps becomes a recurrence if it can. Written out, its steps may differ in their shapes."""
-_LONGEST_SEQUENCE = 4096
 
 
 def _tensors(items: Sequence[Item]) -> list[Tensor]:
@@ -49,7 +49,7 @@ def _scan(call: Call) -> list[Tensor]:
     length, backwards = sizes.simplest(x.shape[n] for x, n in zip(scanned, axes, strict=True)), all(directions)
     scanned = [flip(x, n) if way != backwards else x for x, n, way in zip(scanned, axes, directions, strict=True)]
     batch = call.scope.model.batch
-    if batch.is_stepping and isinstance(length, int):
+    if batch.steps and isinstance(length, int):
         call.scope.model.spend(length)
         finals, collected = initials, []
         for step in range(length)[:: -1 if backwards else 1]:
@@ -99,18 +99,30 @@ def _loop(call: Call) -> Sequence[Item]:
             raise _undecided()
         return carried
     length = sizes.excess(call.extents(0)[0]) if call.optional(0) is not None else None
-    is_plain = all(isinstance(x, Tensor) for x in carried) and not call.scope.model.batch.is_stepping
-    if length is None or (isinstance(length, int) and not (is_plain and _LONGEST_UNROLLED < length < 2**31 - 1)):
+    may_recur = not call.scope.model.batch.steps and all(isinstance(x, Tensor) for x in carried)
+    if length is None or (isinstance(length, int) and not (may_recur and _LONGEST_UNROLLED < length < 2**31 - 1)):
         return _unrolled(call, body, carried, length)
-    initials = _tensors(carried)
+    return _recurring(call, body, carried, length)
+
+
+def _recurring(call: Call, body: GraphProto, carried: list[Item], length: Extent) -> list[Item]:
+    """A sequence that the body only appends to is collected like a scan output."""
+    initials = [x for x in carried if isinstance(x, Tensor)]
     with Steps(call.scope.model.batch, length, _batch_size(call, initials)) as steps:
-        inputs = [steps.frames(arange(length), 0), constant(True, BOOL), *map(steps.state, initials)]
-        condition, *outputs = _tensors(call.scope.run(body, inputs))
-        if start is not None and not _truth(condition):
+        states = [steps.state(x) if isinstance(x, Tensor) else Growing(n) for n, x in enumerate(carried)]
+        condition, *outputs = call.scope.run(body, [steps.counter, constant(True, BOOL), *states])
+        if call.optional(1) is not None and not _truth(condition):
             raise _undecided()
-        finals, stacked = steps.close(outputs[: len(initials)], outputs[len(initials) :])
+        pairs = list(zip(states, outputs[: len(carried)], strict=True))
+        new = _tensors([new for old, new in pairs if isinstance(old, Tensor)])
+        appended = [appended_to(old, new) for old, new in pairs if isinstance(old, Growing)]
+        finals, stacked = steps.close(new, appended + _tensors(outputs[len(carried) :]))
     # With no steps, the states are as they were given.
-    return [(constant(length) > 0).select(*pair) for pair in zip(finals, initials, strict=True)] + stacked
+    results: list[Item] = [
+        (constant(length) > 0).select(finals.pop(0), x) if isinstance(x, Tensor) else continued(x, stacked.pop(0))
+        for x in carried
+    ]
+    return [*results, *stacked]
 
 
 def _branch(call: Call) -> Sequence[Item]:
@@ -126,46 +138,4 @@ def _branch(call: Call) -> Sequence[Item]:
     return [reshape(call[0], ()).select(chosen, otherwise) for otherwise, chosen in pairs]
 
 
-def _sequence(call: Call) -> tuple[Tensor, ...]:
-    if not isinstance(items := call.items[0], tuple):
-        raise UnsupportedError("its first input is not a sequence of tensors")
-    return items
-
-
-def _insert(call: Call) -> list[Item]:
-    items = _sequence(call)
-    if len(items) >= _LONGEST_SEQUENCE:
-        raise UnsupportedError(f"it makes a sequence of more than {_LONGEST_SEQUENCE} tensors, the limit")
-    (place,) = call.integers(2, default=len(items))
-    return [(*items[:place], call[1], *items[place:])]
-
-
-def _erase(call: Call) -> list[Item]:
-    items = list(_sequence(call))
-    del items[call.integers(1, default=-1)[0]]
-    return [tuple(items)]
-
-
-def _empty(call: Call) -> list[Item]:
-    call.ignore("dtype")
-    return [()]
-
-
-def _join(call: Call) -> Tensor:
-    items, is_new = _sequence(call), call.get("new_axis", 0)
-    call.scope.model.spend(len(items) // 8)
-    return (stack if is_new else concatenate)(items, items[0].axis(call.get("axis"), is_new))
-
-
-CONVERTERS: dict[str, Converter] = {
-    "Scan": _scan,
-    "Loop": _loop,
-    "If": _branch,
-    "SequenceEmpty": _empty,
-    "SequenceConstruct": lambda call: [tuple(call.tensors())],
-    "SequenceInsert": _insert,
-    "SequenceErase": _erase,
-    "SequenceAt": lambda call: _sequence(call)[call.integers(1)[0]],
-    "SequenceLength": lambda call: constant(len(_sequence(call))),
-    "ConcatFromSequence": _join,
-}
+CONVERTERS: dict[str, Converter] = {"Scan": _scan, "Loop": _loop, "If": _branch}

@@ -173,7 +173,7 @@ def _dropout(call: Call) -> list[Tensor]:
     """Before opset 12 it is active in training, like Plait's. Since then, an input says whether it is."""
     call.ignore("seed", "is_test")
     x, (rate,) = call[0], call.setting(1, "ratio", 0.5)
-    if call.opset < 12 and call.output_count == 1:
+    if call.opset < 12 and not any(call.wanted[1:]):
         return [replace(x, source=dropout(x.variable, rate).output, value=None)]
     if rate and call.setting(2, default=False)[0]:
         raise UnsupportedError("it drops at random even outside training", hint="Export the model for inference.")
@@ -186,7 +186,7 @@ _BINARY |= {"LessOrEqual": "LessEqual", "GreaterOrEqual": "GreaterEqual", "And":
 
 CONVERTERS: dict[str, Converter] = {
     **{name: _unary(name) for name in _FUNCTIONS.split()},
-    **{name: _unary(name.lower()) for name in ("Log", "Sqrt", "Erf")},
+    **{name: _unary(name.lower()) for name in ("Log", "Log1p", "Expm1", "Sqrt", "Erf")},
     **{name: _binary(_mapping(function)) for name, function in _BINARY.items()},
     **dict.fromkeys(ACTIVATIONS, _activation),
     "Div": _binary(_divide),

@@ -13,6 +13,7 @@ from plait.formats.onnx.importing.arrays import (
     broadcast_to,
     move_axis,
     narrow,
+    pad,
     pick,
     reduced,
     reshape,
@@ -55,6 +56,8 @@ def _checked(indices: Tensor, size: Extent) -> Tensor:
 
 def _gather(call: Call) -> Tensor:
     x, axis = call[0], call[0].axis(call.get("axis", 0))
+    if (steps := call.scope.model.batch.steps) and (frames := steps.at_current_step(x, call[1], axis)):
+        return frames
     indices = _from_front(call[1], x.shape[axis])
     if indices.is_folded and indices.shape in ((), (1,)):
         index = elements(indices).item()
@@ -109,14 +112,15 @@ def _scattered(call: Call, entries: Tensor, places: Tensor, updates: Tensor) -> 
     updates, reduction = reshape(updates, (count, *rest)), call.choice("reduction", "none", *_SCATTERINGS)
     hits = reshape(places, (count,)).map("Equal", along(arange(entries.shape[0]), 0, 2))
     if reduction == "none":
-        last = reduced(hits.select(arange(count), -1), "Max", [1], keep=False)
-        result = along(last < 0, 0, entries.rank).select(entries, take(updates, last.map("max", 0), 0))
+        # An entry that nothing hits reads a row of zeros, which is there even if there are no updates.
+        last = reduced(pad(hits.select(arange(count) + 1, 0), 1, 1, 0), "Max", [1], keep=False)
+        result = along(last > 0, 0, entries.rank).select(take(pad(updates, 0, 1, 0), last, 0), entries)
     else:
         total, function, neutral = _SCATTERINGS[reduction]
         neutral = neutral if updates.is_real or math.isfinite(neutral) else math.copysign(2**62, neutral)
         terms = unsqueeze(hits, 2, len(rest)).select(updates, constant(neutral, updates.dtype))
         result = entries.map(function, reduced(terms, total, [1], keep=False))
-    return reshape(result, call[0].shape)
+    return result
 
 
 _SCATTERINGS = {
@@ -130,27 +134,38 @@ _SCATTERINGS = {
 def _scatter_elements(call: Call) -> Tensor:
     x = call[0]
     places = _flat_indices(x.shape, call[1], x.axis(call.get("axis", 0)))
-    return _scattered(call, reshape(x, [volume(x.shape)]), places, call[2])
+    return reshape(_scattered(call, reshape(x, [volume(x.shape)]), places, call[2]), x.shape)
 
 
 def _scatter_tuples(call: Call) -> Tensor:
     places, shape = _flat_tuples(call[0].shape, call[1])
-    return _scattered(call, reshape(call[0], shape), places, call[2])
+    return reshape(_scattered(call, reshape(call[0], shape), places, call[2]), call[0].shape)
 
 
 def _one_hot(call: Call) -> Tensor:
-    (depth,), values = call.extents(1), call[2]
+    (depth,), values = call.extents(1), call[2].frozen
     indices = _from_front(call[0], depth) if call.opset >= 11 else cast(call[0], INT64)
     marks = unsqueeze(indices, indices.rank).map("Equal", arange(depth))
-    if values.value is not None:  # They are settings, and not to be learned.
-        values = constant(values.value, values.dtype)
     return move_axis(marks.select(pick(values, 0, 1), pick(values, 0, 0)), -1, call.get("axis", -1))
+
+
+def _descending_order(x: Tensor, axis: int) -> Tensor:
+    """By comparing all pairs, for a count that depends on a free dimension."""
+    x, positions = move_axis(x, axis, -1), arange(x.shape[axis])
+    own, others = unsqueeze(x, x.rank), unsqueeze(x, x.rank - 1)
+    is_ahead = others.map("Equal", own).select(positions < along(positions, 0, 2), others > own)
+    ranks = reduced(is_ahead.select(1, 0), "Sum", [x.rank], keep=False)
+    is_there = unsqueeze(ranks, x.rank - 1).map("Equal", along(positions, 0, 2))
+    return move_axis(reduced(is_there.select(positions, 0), "Sum", [x.rank], keep=False), -1, axis)
 
 
 def _top(call: Call) -> list[Tensor]:
     call.ignore("sorted")
-    axis, (count,), is_largest = call[0].axis(call.get("axis", -1)), call.integers(1, "k"), call.get("largest", 1)
+    axis, (count,), is_largest = call[0].axis(call.get("axis", -1)), call.extents(1, "k"), call.get("largest", 1)
     x = with_static(call[0] if is_largest else -call[0], axis)
+    if not isinstance(count, int) or not count:
+        order = narrow(_descending_order(x, axis), axis, 0, count)
+        return [take_along(call[0], order, axis), order]
     best, places = apply(TopK(count, x.static_axis(axis)), x.variable).outputs
     shape = replaced(x.shape, axis, count)
     values = derived(best, shape, x.dtype, x.batch, x)

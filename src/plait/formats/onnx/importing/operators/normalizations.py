@@ -31,9 +31,11 @@ def _batch(call: Call) -> list[Tensor]:
     x, momentum = call[0], call.get("momentum", 0.9)
 
     def spread(vector: Tensor) -> Tensor:
+        if vector.shape == (volume(x.shape[1:]),):  # CNTK writes flat statistics for each element.
+            return reshape(vector, x.shape[1:])
         return unsqueeze(vector, vector.rank, x.rank - 1 - vector.rank)
 
-    mean, variance = (each if each.value is None else constant(each.value, each.dtype) for each in (call[3], call[4]))
+    mean, variance = call[3].frozen, call[4].frozen
     running = []
     if call.get("training_mode", 0):
         found = [reshape(each, mean.shape) for each in _statistics(x, [0, *range(2, x.rank)])[1:]]
@@ -64,8 +66,10 @@ def _group(call: Call) -> Tensor:
 def _mean_variance(call: Call) -> Tensor:
     x = call[0]
     axes = call.get("axes", [0, 2, 3]) if call.opset >= 9 else range(2 - call.get("across_channels", 0), x.rank)
-    centred, _, variance = _statistics(x, [x.axis(axis) for axis in axes])
-    return centred / (variance.map("sqrt") + 1e-9) if call.get("normalize_variance", 1) else centred
+    centred, _, variance = _statistics(x, [x.axis(axis) for axis in axes or range(x.rank)])
+    return (
+        centred / (variance.map("sqrt") + call.get("epsilon", 1e-9)) if call.get("normalize_variance", 1) else centred
+    )
 
 
 def _unit_norm(call: Call) -> Tensor:

@@ -4,7 +4,16 @@ from __future__ import annotations
 
 from collections import Counter
 
-from plait.formats.onnx.importing.arrays import along, arange, broadcast_to, matmul, reduced, reshape, transpose
+from plait.formats.onnx.importing.arrays import (
+    along,
+    arange,
+    broadcast_to,
+    matmul,
+    move_axis,
+    reduced,
+    reshape,
+    transpose,
+)
 from plait.formats.onnx.importing.calls import Call, Converter
 from plait.formats.onnx.importing.sizes import broadcast_shape
 from plait.formats.onnx.importing.tensors import Tensor
@@ -16,7 +25,10 @@ _Labelled = tuple[Tensor, list[str]]
 
 def _general_product(call: Call) -> Tensor:
     call.ignore("broadcast")
-    left, right = (transpose(call[n], [1, 0] if call.get(f"trans{name}", 0) else [0, 1]) for n, name in enumerate("AB"))
+    left, right = (
+        move_axis(x, -1, -2) if call.get(f"trans{name}", 0) and x.rank > 1 else x
+        for x, name in ((call[0], "A"), (call[1], "B"))
+    )
     product, alpha, beta = matmul(left, right), call.get("alpha", 1), call.get("beta", 1)
     product = product if alpha == 1 else product * alpha
     if (bias := call.optional(2)) is None or beta == 0:

@@ -91,7 +91,7 @@ def _resize(call: Call) -> Tensor:
     )
     x = call[0] if call[0].is_real or mode == "nearest" else retyped(call[0], FLOAT64)
     axes, policy = (
-        call.get("axes", range(x.rank)),
+        call.axes(4, "axes", range(x.rank)),
         call.choice("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller"),
     )
     olds, news = [x.shape[axis] for axis in axes], call.extents(3, default=[])
@@ -105,7 +105,7 @@ def _resize(call: Call) -> Tensor:
             a / b for a, b in zip(fixed(news, "its sizes"), lengths, strict=True)
         )
         scales, news = [ratio] * len(news), [math.floor(ratio * n + 0.5) for n in lengths]
-    for axis, old, new, scale in zip(map(x.axis, axes), olds, news, scales, strict=True):
+    for axis, old, new, scale in zip(axes, olds, news, scales, strict=True):
         if is_old and mode == "nearest" and scale is not None and scale < 1:
             raise UnsupportedError("before opset 11, ONNX does not say which neighbour a smaller image takes")
         if old != new or scale not in (None, 1):

@@ -104,8 +104,8 @@ def _place(index: Extent, size: Extent, low: int, high: Extent) -> Extent:
 
 def _slice(call: Call) -> Tensor:
     x, starts, ends = call[0], call.extents(1, "starts"), call.extents(2, "ends")
-    axes, steps = call.integers(3, "axes", range(len(starts))), call.integers(4, default=[1] * len(starts))
-    for start, end, axis, step in zip(starts, ends, map(x.axis, axes), steps, strict=True):
+    axes, steps = call.axes(3, "axes", range(len(starts))), call.integers(4, default=[1] * len(starts))
+    for start, end, axis, step in zip(starts, ends, axes, steps, strict=True):
         size = x.shape[axis]
         last = size if step > 0 else size - 1
         begin, end = _place(start, size, 0, last), _place(end, size, -(step < 0), last)
@@ -114,9 +114,11 @@ def _slice(call: Call) -> Tensor:
     return x
 
 
-def _pieces(x: Tensor, axis: int, lengths: list[Extent]) -> tuple[Tensor, ...]:
+def _pieces(call: Call, axis: int, lengths: list[Extent]) -> tuple[Tensor, ...]:
+    x = call[0]
     if len(lengths) > _MOST_PIECES:
         raise UnsupportedError(f"it makes {len(lengths)} tensors, and the limit is {_MOST_PIECES}")
+    call.scope.model.spend(max(len(lengths) - len(call.wanted), 0))
     sizes.simplest([sum(lengths), x.shape[axis]])
     pieces: list[Tensor] = []
     begin: Extent = 0
@@ -128,9 +130,11 @@ def _pieces(x: Tensor, axis: int, lengths: list[Extent]) -> tuple[Tensor, ...]:
 
 def _split(call: Call) -> list[Item]:
     x, axis = call[0], call[0].axis(call.get("axis", 0))
-    count = min(call.get("num_outputs", call.output_count), _MOST_PIECES + 1)
+    count = min(call.get("num_outputs", len(call.wanted)), _MOST_PIECES + 1)
     each = sizes.rounded_up(x.shape[axis], count)
-    return list(_pieces(x, axis, call.extents(1, "split", [each] * (count - 1) + [x.shape[axis] - each * (count - 1)])))
+    return list(
+        _pieces(call, axis, call.extents(1, "split", [each] * (count - 1) + [x.shape[axis] - each * (count - 1)]))
+    )
 
 
 def _split_to_sequence(call: Call) -> list[Item]:
@@ -139,7 +143,7 @@ def _split_to_sequence(call: Call) -> list[Item]:
     if given is None or not given.rank:
         size, each = fixed([x.shape[axis], *lengths], "the number of its pieces")
         lengths = [min(each, size - begin) for begin in range(0, size, each)[: _MOST_PIECES + 1]]
-    pieces = _pieces(x, axis, lengths)
+    pieces = _pieces(call, axis, lengths)
     return [pieces if keep or given else tuple(arrays.pick(piece, axis, 0) for piece in pieces)]
 
 
@@ -156,9 +160,9 @@ def _tile(call: Call) -> Tensor:
 def _pad(call: Call) -> Tensor:
     x, mode = call[0], call.choice("mode", "constant", "reflect", "edge", "wrap")
     counts = call.extents(1, "paddings" if call.opset == 1 else "pads")
-    axes, filler = call.integers(3, default=range(x.rank)), call.optional(2)
+    axes, filler = call.axes(3, "", range(x.rank)), call.optional(2)
     value = call.get("value", 0) if filler is None else filler if filler.value is None else call.setting(2)[0]
-    for axis, before, after in zip(map(x.axis, axes), counts[: len(axes)], counts[len(axes) :], strict=True):
+    for axis, before, after in zip(axes, counts[: len(axes)], counts[len(axes) :], strict=True):
         if mode == "constant":
             x = arrays.pad(x, axis, before, after, reshape(value, ()) if isinstance(value, Tensor) else value)
             continue
@@ -175,7 +179,7 @@ def _extended(x: Tensor, axis: int, before: Extent, after: Extent, mode: str) ->
         return arrays.take(x, places.clip(0, size - 1), axis)
     period = size if mode == "wrap" else sizes.larger(2 * size - 2, 1)
     places = places - (places / period).map("Floor") * period
-    return arrays.take(x, places if mode == "wrap" else places.map("min", period - places), axis)
+    return arrays.take(x, places if mode == "wrap" else places.map("min", -places + period), axis)
 
 
 def _depth_to_space(call: Call) -> Tensor:

@@ -18,12 +18,14 @@ from plait.formats.onnx.importing.arrays import (
     reduced,
     reshape,
     take,
+    transpose,
     unsqueeze,
 )
 from plait.formats.onnx.importing.calls import Call, Converter, fixed
 from plait.formats.onnx.importing.operators.reductions import norm
 from plait.formats.onnx.importing.tensors import (
     Tensor,
+    check_shape,
     derived,
     output,
     replaced,
@@ -32,8 +34,9 @@ from plait.formats.onnx.importing.tensors import (
     unbatched,
     with_static,
 )
+from plait.graph.variable import Variable
 from plait.ir.errors import ShapeError, UnsupportedError
-from plait.ir.sizes import Extent
+from plait.ir.sizes import Extent, Shape, volume
 from plait.ops.spatial.filters import Convolution, ConvolutionTranspose
 from plait.ops.spatial.pools import AVG_POOLING, MAX_POOLING, Pooling
 from plait.ops.spatial.windows import Sliding
@@ -88,6 +91,11 @@ def _padded_windows(call: Call, kernel: Sequence[Extent]) -> list[_Window]:
     ]
 
 
+def _never_folded(variable: Variable, shape: Shape, x: Tensor, batch: int | None) -> Tensor:
+    """Windows overlap, so the work may be far more than the sizes of the operands and the result suggest."""
+    return replace(derived(variable, shape, x.dtype, batch), work=math.inf)
+
+
 def _filtered(
     kind: type[Convolution], x: Tensor, kernel: Tensor, windows: list[_Window], groups: int, lengths: list[Extent]
 ) -> Tensor:
@@ -104,7 +112,8 @@ def _filtered(
         tuple(w.stride for w in axes), (False,) * len(axes), before, after, tuple(w.dilation for w in axes)
     )
     operation = kind(sliding, groups, sizes.declared(kernel.shape[1:]))
-    result = derived(output(operation, kernel.variable, image.variable), shape, x.dtype, None, x, kernel)
+    check_shape(tuple(n + w.before + w.after for w, n in zip(axes, image.shape, strict=True)))
+    result = _never_folded(output(operation, kernel.variable, image.variable), shape, x, None)
     return move_axis(result, 1, 0) if x.batch is None else samples(result, 0, x.shape[0])
 
 
@@ -130,6 +139,7 @@ def _transposed_convolution(call: Call) -> Tensor:
     x, kernel, groups, mode = call[0], call[1], call.get("group", 1), _padding_mode(call)
     if not 0 < groups <= _MOST_TRANSPOSED_GROUPS:
         raise UnsupportedError(f"it has {groups} groups, and the limit is {_MOST_TRANSPOSED_GROUPS}")
+    call.scope.model.spend(groups - 1)
     windows, share = _windows(call, kernel.shape[2:]), kernel.shape[0] // groups
     sizes.simplest([x.shape[1], kernel.shape[0], share * groups])
     whole = [(n - 1) * w.stride + w.span for w, n in zip(windows, x.shape[2:], strict=True)]
@@ -162,11 +172,11 @@ def pooled(
         return x
     x = with_static(x, *range(first, x.rank))
     operation = Pooling(MAX_POOLING if reduction == "Max" else AVG_POOLING, tuple(window), Sliding(tuple(strides)))
-    return derived(output(operation, x.variable), shape, x.dtype, x.batch, x)
+    return _never_folded(output(operation, x.variable), shape, x, x.batch)
 
 
-def _pool(call: Call) -> Tensor:
-    call.ignore("storage_order")  # It concerns only the indices, which are refused.
+def _pool(call: Call) -> Tensor | list[Tensor]:
+    call.ignore("storage_order")  # It concerns only the indices.
     x, windows = call[0], _padded_windows(call, call.get("kernel_shape"))
     overhangs: list[Extent] = [0] * len(windows)
     if call.get("ceil_mode", 0) and _padding_mode(call) == "NOTSET":
@@ -182,13 +192,32 @@ def _pool(call: Call) -> Tensor:
 
     if call.operator == "MaxPool":
         lowest = -math.inf if x.is_real else -(2.0**62)
-        return over_windows(x, "Max", lowest, lowest)
+        largest = over_windows(x, "Max", lowest, lowest)
+        return [largest, _places_of(call, largest, windows)] if any(call.wanted[1:]) else largest
     if call.operator == "LpPool":
         return norm(x, call.get("p", 2), lambda terms: over_windows(terms, "Mean") * math.prod(w.size for w in windows))
     counts_padding, mean = call.get("count_include_pad", 0), over_windows(x, "Mean")
     if not any(overhangs) and (counts_padding or not any(w.before or w.after for w in windows)):
         return mean
     return mean / over_windows(full((1, 1, *x.shape[2:]), 1, x.dtype), "Mean", counts_padding)
+
+
+def _places_of(call: Call, largest: Tensor, windows: list[_Window]) -> Tensor:
+    """The flat index of each window's first largest element."""
+    x = cells = call[0]
+    lengths, places = x.shape[2:], reshape(arange(volume(x.shape)), x.shape)
+    for axis, w in reversed(list(enumerate(windows, 2))):
+        taps = along(arange(largest.shape[axis]) * w.stride - w.before, 0, 2) + arange(w.size) * w.dilation
+        inside = taps.clip(0, x.shape[axis] - 1)
+        cells, places = (move_axis(take(each, inside, axis), axis + 1, -1) for each in (cells, places))
+        is_real = unsqueeze(taps.map("Equal", inside), 1, cells.rank - axis - 2)
+        cells = is_real.select(cells, -math.inf if x.is_real else -(2**62))
+    is_largest = cells.map("Equal", unsqueeze(largest, x.rank, len(windows)))
+    first = reduced(is_largest.select(places, volume(x.shape)), "Min", range(x.rank, cells.rank), keep=False)
+    if not call.get("storage_order", 0):
+        return first
+    planes = reshape(arange(volume(x.shape)), (*x.shape[:2], *lengths[::-1]))
+    return take(reshape(transpose(planes, [0, 1, *range(x.rank - 1, 1, -1)]), [volume(x.shape)]), first, 0)
 
 
 def _pool_regions(call: Call) -> Tensor:
