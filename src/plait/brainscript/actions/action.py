@@ -6,8 +6,8 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from plait.brainscript.builders import build_network, has_builder
-from plait.brainscript.config import Block
+from plait.brainscript.builders import build_network
+from plait.brainscript.config import Block, ConfigError
 from plait.brainscript.network import Network
 from plait.brainscript.readers import DataReader, open_reader
 from plait.brainscript.running.epoch_files import existing_epochs
@@ -15,6 +15,9 @@ from plait.brainscript.running.log import warn
 from plait.brainscript.running.nodes import inputs_by_name
 from plait.formats.files import MissingFileError
 from plait.graph.variable import Variable
+
+_NDL = "NDLNetworkBuilder"
+BUILDERS = ("BrainScriptNetworkBuilder", "ExperimentalNetworkBuilder", "SimpleNetworkBuilder", _NDL)
 
 
 @dataclass
@@ -52,9 +55,37 @@ class Action:
             )
         return Network.load(path)
 
+    def built(self) -> Network:
+        if (description := self.block.find(*BUILDERS)) and description.key.lower() == _NDL.lower():
+            raise ConfigError(
+                f"Plait does not read NDL, the Network Description Language of {description.path}",
+                description.position,
+                hint="Describe the network in a BrainScriptNetworkBuilder. A model trained from NDL still loads.",
+            )
+        return build_network(self.block)
+
     def built_or_loaded(self) -> Network:
         """A builder in scope comes before `modelPath`."""
-        return build_network(self.block) if has_builder(self.block) else self.load(self.model_path())
+        if not (builder := self.block.find(*BUILDERS)):
+            return self.load(self.model_path())
+        if builder.owner is not self.block and self._has_model():
+            warn(
+                f"{builder.position}: {self.block.name} uses a new network from this builder, not the model "
+                f"{self.model_path()!r}. To use the model, move the builder into the block that trains."
+            )
+        return self.built()
+
+    def loaded_or_built(self) -> Network:
+        """For looking into a model: a builder that is only inherited gives way to one that exists, or is named here."""
+        builder = self.block.find(*BUILDERS)
+        is_named = self.block.has("modelPath", inherit=False)
+        if builder and (builder.owner is self.block or not (is_named or self._has_model())):
+            return self.built()
+        return self.load(self.model_path())
+
+    def _has_model(self) -> bool:
+        path = os.path.abspath(self.model_path()) if self.block.has("modelPath") else ""
+        return path in self.context.planned or os.path.isfile(path)
 
     def open(
         self,
@@ -66,7 +97,7 @@ class Action:
         truncated: bool = False,
         writing: bool = False,
     ) -> DataReader:
-        block, inputs = self.block.block(key), inputs_by_name(network, roots)
+        block, inputs = self.block.block(key), inputs_by_name(network, roots, self.block.value(key))
         reader = open_reader(block, inputs, training=training, truncated=truncated, writing=writing, warn=warn)
         self.readers.append((block.path, reader))
         return reader

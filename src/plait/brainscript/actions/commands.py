@@ -85,7 +85,8 @@ def _check_device(block: Block, warned: set[str]) -> None:
 def _prepared(block: Block, action: str, context: Context, warned: set[str]) -> Action:
     _check_device(block, warned)
     block.choice("precision", ("float", "double"), "float")
-    block.ignore(*_TUNING_HINTS.split(), "modelPath", "makeMode")
+    # Only SimpleNetworkBuilder reads defaultHiddenActivity, which many test blocks repeat.
+    block.ignore(*_TUNING_HINTS.split(), "modelPath", "makeMode", "defaultHiddenActivity")
     prepared = _ACTIONS[action](block, context)
     for message in unread_keys(context.root, block):
         warn(message)

@@ -33,7 +33,7 @@ def _dimensions(node: Variable, separator: str) -> str:
 class DumpNode(Action):
     def __init__(self, block: Block, context: Context) -> None:
         super().__init__(block, context)
-        self._network, name = self.built_or_loaded(), block.text("nodeName", _ALL_NODES)
+        self._network, name = self.loaded_or_built(), block.text("nodeName", _ALL_NODES)
         output = block.find("outputFile")
         self._path = output.file_name() if output else f"{self.model_path()}.{name}.txt"
         self._has_values, self._has_metadata = block.flag("printValues", True), block.flag("printMetadata", True)
@@ -85,7 +85,7 @@ def _chosen(network: Network, block: Block, name: str) -> dict[str, Variable]:
 class Plot(Action):
     def __init__(self, block: Block, context: Context) -> None:
         super().__init__(block, context)
-        self._network, output = self.built_or_loaded(), block.find("outputDotFile")
+        self._network, output = self.loaded_or_built(), block.find("outputDotFile")
         self._path = output.file_name() if output else f"{self.model_path()}.dot"
         self.summary = f"Drawing {len(self._network.nodes)} nodes in {self._path}."
         self._render, picture = block.find("renderCmd"), block.find("outputFile")

@@ -22,6 +22,7 @@ class HtkWriter:
 
     def __init__(self, block: Block, nodes: Mapping[str, Variable]) -> None:
         block.choice("writerType", ("HTKMLFWriter", "HTKMLFReader"), "HTKMLFWriter")
+        block.ignore("wrecords", "wsize", "wfile")
         self._lists: dict[str, tuple[Value, list[str]]] = {}
         for name, node in nodes.items():
             own, size = block.block(name, inherit=False), math.prod(node.shape)

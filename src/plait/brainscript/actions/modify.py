@@ -9,7 +9,6 @@ from itertools import islice
 import numpy as np
 
 from plait.brainscript.actions.action import Action, Context
-from plait.brainscript.builders import build_network
 from plait.brainscript.config import Block
 from plait.brainscript.readers import Minibatch
 from plait.brainscript.running.log import log
@@ -32,7 +31,7 @@ class Edit(Action):
                 "Plait does not run MEL, the Model Editing Language",
                 hint="Use a BrainScriptNetworkBuilder with BS.Network.Load and BS.Network.Edit, and outputModelPath.",
             )
-        self._path, self._network = block.value("outputModelPath").file_name(), build_network(block)
+        self._path, self._network = block.value("outputModelPath").file_name(), self.built()
         block.ignore("makeMode")
         self.products = {self._path: self._network}
         self.summary = f"Saving a model with {len(self._network.nodes)} nodes as '{self._path}'."
@@ -47,7 +46,7 @@ class BatchNormStatistics(Action):
 
     def __init__(self, block: Block, context: Context) -> None:
         super().__init__(block, context)
-        self._network = network = self.built_or_loaded()
+        self._network = network = self.loaded_or_built()
         target = block.find("newModelPath")
         self._path = target.file_name() if target else f"{self.model_path()}.PBN"
         self._size, self._samples = self.minibatch_size(40960), block.integer("epochSize", 0, minimum=0)

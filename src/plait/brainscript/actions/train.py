@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from plait.brainscript.actions.action import Action, Context
-from plait.brainscript.builders import build_network
+from plait.brainscript.actions.action import BUILDERS, Action, Context
 from plait.brainscript.config import Block
 from plait.brainscript.network import Network
 from plait.brainscript.running.log import log
@@ -19,8 +18,6 @@ from plait.graph.variable import Variable
 from plait.runtime.workers import world
 from plait.train.learner import well_formed
 
-_BUILDERS = ("BrainScriptNetworkBuilder", "ExperimentalNetworkBuilder", "SimpleNetworkBuilder", "NDLNetworkBuilder")
-
 
 class Train(Action):
     def __init__(self, block: Block, context: Context) -> None:
@@ -30,19 +27,14 @@ class Train(Action):
         self._epochs, self._files = settings.epochs, RunFiles(sgd.value("modelPath").file_name(), settings.epochs)
         resumes = block.flag("makeMode", True)
         self._finished = workers.on_main("looking for checkpoints", self._files.newest_epoch) if resumes else None
-        block.ignore(*_BUILDERS, "reader", "cvReader")
+        block.ignore(*BUILDERS, "reader", "cvReader")
         self._training: Training | None = None
         if self._finished == settings.epochs:
             sgd.ignore(*sgd.names())
             self.summary = "No further training is necessary."
             return
 
-        if self._finished is None:
-            log("\nCreating virgin network.")
-            network = build_network(block)
-        else:
-            log(f"\nStarting from checkpoint. Loading network from '{self._files.model(self._finished)}'.")
-            network = Network.load(self._files.model(self._finished))
+        network = self.built() if self._finished is None else Network.load(self._files.model(self._finished))
         criteria = _criteria(network, sgd)
         needed = [*criteria, *(statistic.source for statistic in pending_statistics(network))]
         reader = self.open("reader", network, needed, training=True, truncated=settings.is_truncated)
@@ -53,6 +45,10 @@ class Train(Action):
 
     def run(self) -> None:
         if self._training:
+            if self._finished is None:
+                log("\nCreating virgin network.")
+            else:
+                log(f"\nStarting from checkpoint. Loading network from '{self._files.model(self._finished)}'.")
             self._training.run(self._finished)
             return
         log(self.summary)

@@ -15,7 +15,7 @@ from plait.brainscript.config import Block
 from plait.brainscript.network import Network
 from plait.brainscript.readers import Minibatch
 from plait.brainscript.running.formatting import Format, Place, as_sequences, column_major
-from plait.brainscript.running.log import log
+from plait.brainscript.running.log import log, warn
 from plait.brainscript.running.nodes import names_in, unknown_node
 from plait.brainscript.running.traces import Tracer
 from plait.formats.files import replacing
@@ -97,9 +97,7 @@ def _output_nodes(network: Network, block: Block) -> dict[str, Variable]:
     """Unknown names are skipped, so that one list can serve several decoders."""
     names = names_in(value) if (value := block.find("outputNodeNames")) else []
     if not (value and names):
-        if not network.outputs:
-            raise block.error("the network has no output node", hint="Name some in outputNodeNames.")
-        return {network.names_of(node)[0]: node for node in network.outputs}
+        return {node.name: node for node in network.outputs or _loose_ends(network, block)}
     found = {name: node for name in names if (node := network.find(name)) is not None}
     if not found:
         raise unknown_node(network, value, names[0])
@@ -107,3 +105,14 @@ def _output_nodes(network: Network, block: Block) -> dict[str, Variable]:
         if name not in found:
             log(f"There is no node named '{name}', so it is not written.")
     return found
+
+
+def _loose_ends(network: Network, block: Block) -> list[Variable]:
+    """For a network without output nodes: the results that nothing reads, apart from the criteria."""
+    measured = {*network.criteria, *network.evaluations}
+    ends = [x for x in network.roots if x.is_output and x.dynamic_axes and x not in measured]
+    if not ends:
+        raise block.error("the network has no output node", hint="Name some in outputNodeNames.")
+    names = ", ".join(node.name for node in ends)
+    warn(f"the network has no output node, so {block.name} takes {names}. Set outputNodeNames to choose others.")
+    return ends

@@ -47,7 +47,11 @@ def _suspicion(block: Block, entry: Entry) -> str:
     if entry.key.string.lower() in block.sought:
         return ""
     close = nearest(entry.key.string, block.sought.values())
-    return f"Did you mean {close}?" if close else "It is not a key of this block."
+    if close:
+        return f"Did you mean {close}?"
+    # One reader's block often holds the streams of another kind of reader too.
+    is_foreign = entry.layers[0].string.startswith(("[", "{")) and not any(e.is_read for e in block.entries.values())
+    return "" if is_foreign else "It is not a key of this block."
 
 
 def _outer_suspicion(root: Block, entry: Entry) -> str:

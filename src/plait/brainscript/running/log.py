@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import re
 import sys
 import time
 from collections.abc import Iterator, Sequence
@@ -34,11 +35,14 @@ class _Log(io.TextIOBase):
         self._has_times, self._is_at_line_start = has_times, True
 
     def write(self, text: str) -> int:
-        is_stamped = self._has_times and self._is_at_line_start and text.strip()
+        shown = text
+        if self._has_times and text:
+            line_start = r"(?m)^(?=.)" if self._is_at_line_start else r"(?<=\n)(?=.)"
+            shown = re.sub(line_start, time.strftime("%m/%d/%Y %H:%M:%S: "), text)
+            self._is_at_line_start = text.endswith("\n")
         for target in self.targets:
-            target.write(time.strftime("%m/%d/%Y %H:%M:%S: ") + text if is_stamped else text)
+            target.write(shown)
             target.flush()
-        self._is_at_line_start = text.endswith("\n") if text else self._is_at_line_start
         return len(text)
 
 

@@ -10,6 +10,8 @@ from plait.brainscript.config.values import nearest
 from plait.brainscript.network import Network
 from plait.graph.variable import Variable
 
+_KEY = re.compile(r"(?<![\w.])([\w.]+)[ \t]*=")
+
 
 def names_in(value: Value) -> list[str]:
     """The names of `a:b` or `(a, b)`."""
@@ -32,5 +34,7 @@ def named_nodes(network: Network, block: Block, key: str) -> list[Variable]:
     return nodes
 
 
-def inputs_by_name(network: Network, roots: Sequence[Variable]) -> dict[str, Variable]:
-    return {network.names_of(x)[0]: x for x in network.inputs_of(roots)}
+def inputs_by_name(network: Network, roots: Sequence[Variable], reader: Value) -> dict[str, Variable]:
+    """The inputs under `roots`. One with several names goes by the first that the reader has as a key."""
+    keys = {word.lower() for layer in reader.layers for word in _KEY.findall(layer.string)}
+    return {min(network.names_of(x), key=lambda name: name.lower() not in keys): x for x in network.inputs_of(roots)}

@@ -18,10 +18,9 @@ from plait.logging.tensorboard import TensorBoardProgressWriter
 
 def parameter_summary(network: Network, loss: Variable) -> str:
     learned, nodes = learned_parameters(network, loss), network.under([loss])
-    tensors = sum(network.operation(node) == "LearnableParameter" for node in nodes)
     return (
         f"Training {sum(math.prod(x.shape) for x in learned)} parameters in {len(learned)} out of "
-        f"{max(tensors, len(learned))} parameter tensors and {sum(x.needs_gradient for x in nodes)} nodes with gradient"
+        f"{len(learned)} parameter tensors and {sum(x.needs_gradient for x in nodes)} nodes with gradient"
     )
 
 

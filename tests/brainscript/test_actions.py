@@ -1,0 +1,197 @@
+"""The `cntk` command, its actions other than training, and `plait check`."""
+
+import os
+import struct
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+import plait
+from plait.brainscript.network import Network
+from plait.cli.check import check
+from support.configurations import Job, X, Y, numbers, weights, write_data
+
+INITIAL = X @ np.full((3, 2), 0.1) + 0.2
+
+
+@pytest.fixture
+def job(tmp_path, monkeypatch, capsys):
+    return Job(tmp_path, monkeypatch, capsys)
+
+
+@pytest.fixture
+def untrained(job):
+    """A job whose model is saved as it was built."""
+    job(
+        'more="misses = Pass (Greater (z, y)); evaluationNodes = (misses)"',
+        "train=[action=edit; outputModelPath=out/model]",
+    )
+    return job
+
+
+def test_test(untrained):
+    log = untrained("command=test", "test=[minibatchSize=4:99; numMBsToShowResult=2]")
+    misses, loss = 10 * (INITIAL > Y).sum(), ((INITIAL - Y) ** 2).sum() / 10
+    assert f"Final Results: Minibatch[1-3]: misses = {misses:.3f}% * 10; mse = {loss:.8f} * 10\n" in log
+    assert "\nMinibatch[1-2]: misses" in log and "Total Samples Evaluated = 10" in log
+    assert "Did you mean 'mse'?" in untrained("command=test", "test=[evalNodeNames=msee]", status=1)
+
+
+def test_cv_names_the_best_epoch(job):
+    log = job("command=train:cv", "cv=[action=cv; crossValidationInterval=1:1:3]")
+    losses = numbers(r"Final Results: Minibatch\[1-1\]: mse = ", log)
+    assert len(losses) == 3 and losses == sorted(losses, reverse=True)
+    assert numbers("Best model = out/model with min err ", log) == pytest.approx(losses[-1:])
+
+
+def test_a_missing_epoch_lists_those_that_exist(job):
+    job()
+    for source in "modelPath=out/model.9", 'write=[BrainScriptNetworkBuilder=(BS.Network.Load("out/model.9"))]':
+        assert "out/model.N for the epochs 0, 1, 2; and out/model, without" in job("command=write", source, status=1)
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ("precisionFormat=.1", "1.0 0.0 0.0\n0.0 2.5 2.5\n0.0 1.0 0.0\n"),
+        ("precisionFormat=.0; transpose=false; elementSeparator=,", "1,0\n0,2\n0,2\n0\n1\n0\n"),
+        ("type=category; transpose=false; labelMappingFile=names", "a c\nb\n"),
+        ("type=sparse; transpose=false; precisionFormat=.1", "[0;0] 2.5[1;1] 2.5[2;1]\n[1]\n"),
+        (
+            r'type=category; prologue=%s=; sequencePrologue="%d/%n/%x\s"; sequenceSeparator=|; sampleSeparator=\t;'
+            'sequenceEpilogue=""; epilogue=\\n',
+            "x=7/0/3 0\t2|9/1/3 1\n",
+        ),
+    ],
+)
+def test_write_formats(untrained, options, expected):
+    write_data("data.ctf", [[1, 0, 0], [0, 2.5, 2.5], [0, 1, 0]], Y[:3], ids=[7, 7, 9])
+    Path("names").write_bytes(b"\xef\xbb\xbfa\r\nb\r\nc\r\n")
+    untrained("command=write", f"write=[outputNodeNames=(x, absent); minibatchSize=2; format=[{options}]]")
+    assert Path("out/values.x").read_text() == expected
+
+
+def test_write_to_the_console_and_to_htk_files(untrained):
+    untrained("command=write", "write=[outputPath=-]")
+    np.testing.assert_allclose(np.loadtxt(untrained.out.splitlines()), INITIAL, atol=1e-6)
+    write_data("data.ctf", X, Y, ids=[0] * 4 + [1] * 6)
+    Path("list").write_text("htk/a\nhtk/b\n")
+    untrained("command=write", "write=[writer=[writerType=HTKMLFWriter; z=[dim=2; scpFile=list]]]")
+    data = Path("htk/b").read_bytes()
+    assert struct.unpack(">iihh", data[:12]) == (6, 100000, 8, 9)
+    np.testing.assert_allclose(np.frombuffer(data[12:], ">f4").reshape(6, 2), INITIAL[4:], rtol=1e-6)
+
+
+def test_traces_are_logged(job):
+    trace = "features=Trace(x, say='seen', logFirst=1, logFrequency=3, onlyUpToRow=1, format={precisionFormat='.3'})"
+    log = job(trace, sgd="maxEpochs=1")
+    assert f"Trace[3] seen --> [3]\n{X[8, 0]:.3f}\n{X[9, 0]:.3f}\n" in log
+    assert "Trace[1]" in log and "Trace[2]" not in log
+
+
+def test_without_output_nodes_the_unread_results_are_written(job):
+    builder = "{x = Input {3}; twice = 2 * x; c = Pass (twice, tag='criterion'); score = Pass (twice)}"
+    assert "takes score" in job("command=write", f"write=[BrainScriptNetworkBuilder={builder}]")
+    np.testing.assert_allclose(np.loadtxt("out/values.score"), 2 * X)
+
+
+def test_an_outer_builder_is_written_with_a_warning_but_the_model_is_dumped(untrained):
+    builder = "BrainScriptNetworkBuilder={x = Input {3}; other = Pass (x, tag='output')}"
+    log = untrained(builder, "command=write:dump", "dump=[action=dumpnode; outputFile=dump]")
+    assert "write uses a new network from this builder" in log and Path("out/values.other").exists()
+    assert "W=LearnableParameter" in Path("dump").read_text()
+
+
+def test_a_stream_may_have_any_name_of_its_input(job):
+    job("command=write", "write=[BrainScriptNetworkBuilder={a = Input {3}; x = a; y = Pass (a, tag='output')}]")
+    np.testing.assert_allclose(np.loadtxt("out/values.y"), X)
+
+
+def test_dumpnode(job):
+    job("command=train:dump", "dump=[action=dumpnode; nodeNameRegex=W|z]")
+    _, title, *rows, _, _, last = Path("out/model.__AllNodes__.txt").read_text().splitlines()
+    assert title == "W=LearnableParameter [2,3]   learningRateMultiplier=1.000000  NeedsGradient=true"
+    np.testing.assert_allclose(np.loadtxt(rows), weights()["W"].T, atol=1e-9)
+    assert last.startswith("z=Plus(") and last.endswith(",b) [2]")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="uses cp")
+def test_plot_runs_its_command_only_when_allowed(untrained):
+    arguments = "command=plot", 'plot=[action=plot; outputFile="a b; touch c"; renderCmd="cp <IN> <OUT>"]'
+    assert "--allow-shell" in untrained(*arguments)
+    assert '"b" -> "z";' in Path("out/model.dot").read_text()
+    before = set(os.listdir())
+    untrained("--allow-shell", *arguments)
+    assert set(os.listdir()) - before == {"a b; touch c"}
+
+
+def test_bnstat_goes_from_the_input_up(job):
+    normalized = "features=BatchNormalizationLayer{}(2 * BatchNormalizationLayer{}(x))"
+    job(normalized, "train=[action=edit; outputModelPath=out/model]")
+    job("command=stat", "stat=[action=bnstat; itersPerNode=3; minibatchSize=4]")
+    first, second = ([x.value for x in node._node.inputs[3:5]] for node in Network.load("out/model.PBN").batch_norms)
+    np.testing.assert_allclose(np.reshape(first, (2, 3)), [X.mean(0), X.var(0, ddof=1)])
+    np.testing.assert_allclose(np.reshape(second, (2, 3)), [[0] * 3, [4] * 3], atol=1e-3)
+
+
+def test_a_model_from_python_is_tested_and_one_from_here_runs_in_python(job):
+    job()
+    model = plait.load_model("out/model").find_by_name("z")
+    np.testing.assert_allclose(model([X])[0], X @ weights()["W"] + weights()["b"])
+    plait.plus(plait.input_variable(3, name="x"), 1, name="more").save("python")
+    job("command=write", "modelPath=python")
+    np.testing.assert_allclose(np.loadtxt("out/values.more"), X + 1, atol=1e-6)
+
+
+def test_errors_and_warnings_reach_the_console_when_the_log_is_a_file(job):
+    console = job("stderr=logs/run", "deviceId=0", "makeMode=perhaps", status=1)
+    for log in console, Path("logs/run_train.log").read_text(), Path("logs/run").read_text():
+        assert "EXCEPTION occurred: makeMode is 'perhaps', but it must be true or false" in log
+        assert "command-line argument 4, column 10" in log and "runs on the CPU" in log
+    assert "Action" not in console
+
+
+def test_top_level_keys(job, monkeypatch):
+    monkeypatch.setenv("PLAIT_THREADS", "2")
+    job("stderr=run", "timestamping=true", "doneFile=done", "numCPUThreads=1", "progressTracing=true")
+    assert Path("run_train.log").read_text().endswith(": COMPLETED.\n") and Path("done").exists()
+    assert os.environ["PLAIT_THREADS"] == "1" and "PROGRESS: 100.00%" in job.out
+
+
+def test_a_misspelt_key_gets_a_suggestion(job):
+    log = job(sgd="maxEpochs=1; L2RegWieght=1; maxSamplesInRAM=5")
+    assert log.count("WARNING") == 1 and "train.SGD.L2RegWieght has no effect. Did you mean L2RegWeight?" in log
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["command=train:tset"], "Did you mean test?"),
+        (["train=[action=SVD]"], "does not support that action"),
+        (["train=[action=edit; editPath=a.mel]"], "MEL"),
+        (["train={NDLNetworkBuilder=[networkDescription=a.ndl]; SGD=[maxEpochs=1; learningRatesPerMB=1]}"], "NDL"),
+        (["precision=half"], "must be one of float, double"),
+        (["--quick"], "no option --quick"),
+    ],
+)
+def test_refusals(job, arguments, message):
+    assert message in job(*arguments, status=1)
+    assert not Path("out").exists()
+
+
+def test_check_writes_nothing_and_finds_faults(job):
+    def run(*settings):
+        return CliRunner().invoke(check, ["job.cntk", "stderr=log", *settings])
+
+    result = run(
+        "command=train:test:again", 'again=[action=test; BrainScriptNetworkBuilder=(BS.Network.Load("out/model.2"))]'
+    )
+    assert result.exit_code == 0 and "test (test): Measuring mse." in result.output
+    assert "Training 8 parameters" in result.output and "again (test): not checked" in result.output
+    assert sorted(os.listdir()) == ["data.ctf", "job.cntk"]
+    assert "job.cntk:13:" in run("features=y").output
+    write_data("data.ctf", X[:, [0, 1, 2, 2]], Y)
+    assert (result := run()).exit_code == 1 and "data.ctf" in result.output

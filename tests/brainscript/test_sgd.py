@@ -1,0 +1,213 @@
+"""The SGD block, against its formulas in NumPy."""
+
+import math
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import plait
+from plait.brainscript.config import parse
+from plait.brainscript.network import Network
+from plait.brainscript.sgd.adjusting import Progress
+from plait.brainscript.sgd.searching import search_rate, search_size
+from plait.brainscript.sgd.settings import AutoAdjust
+from support.configurations import Job, X, Y, numbers, weights, write_data
+
+RATES = "learningRatePerSample = "
+LOSSES = r"\[Training\] mse = "
+
+
+@pytest.fixture
+def job(tmp_path, monkeypatch, capsys):
+    return Job(tmp_path, monkeypatch, capsys)
+
+
+def by_hand(rates, sizes, momentum, *, x=X, clip=math.inf, l1=0, l2=0, nag=False, bias_rate=1, target=None):
+    """`momentum` gives the share kept from an epoch's number and a minibatch's samples."""
+    values = {"W": np.full((3, 2), 0.1), "b": np.full(2, 0.2)}
+    velocities, variances, count = dict.fromkeys(values, 0), dict.fromkeys(values, 0), 0
+    for epoch, (rate, size) in enumerate(zip(rates, sizes, strict=True)):
+        for start in range(0, len(x), size):
+            part = x[start : start + size]
+            n, error = len(part), 2 * (part @ values["W"] + values["b"] - Y[start : start + size])
+            mu, rho = momentum(epoch, n), math.exp(-n / 720000)
+            count = rho * count + (1 - rho) * n
+            for name, g, eta in ("W", part.T @ error, rate), ("b", error.sum(0), rate * bias_rate):
+                g = np.clip(g, -clip * n, clip * n) + l2 * n * values[name]
+                if target:
+                    variances[name] = rho * variances[name] + (1 - rho) * g * g
+                    g = g * np.minimum(10, target * np.sqrt(count / variances[name]))
+                push = (1 if target else eta) * (1 - mu) * g
+                v = velocities[name] = mu * velocities[name] + push
+                w = values[name] - (eta * v if target else mu * v + push if nag else v)
+                values[name] = np.sign(w) * np.maximum(abs(w) - eta * l1 * n, 0)
+    return values
+
+
+def default_momentum(epoch, n):
+    return 0.9 ** (n / 4)
+
+
+def assert_weights(expected, path="out/model"):
+    for name, value in weights(path).items():
+        np.testing.assert_allclose(value, expected[name], rtol=1e-7)
+
+
+def test_schedules_per_minibatch(job):
+    job(sgd="learningRatesPerSample=default; learningRatesPerMB=0.08*2:0.03; minibatchSize=4:3; momentumPerMB=0:0.5")
+    assert_weights(by_hand([0.08 / 4, 0.08 / 3, 0.01], [4, 3, 3], lambda epoch, n: 0.5 ** (n / 3) if epoch else 0))
+
+
+def test_penalties_clipping_nesterov_and_multipliers(job):
+    options = "L1RegWeight=0.1; L2RegWeight=0.2; clippingThresholdPerSample=1; useNAG=true; momentumAsTimeConstant=9"
+    job("biasRate=3", sgd=options)
+    expected = by_hand(
+        [0.02] * 3, [4] * 3, lambda _, n: math.exp(-n / 9), clip=1, l1=0.1, l2=0.2, nag=True, bias_rate=3
+    )
+    assert_weights(expected)
+
+
+def test_fsadagrad(job):
+    job(sgd="gradUpdateType=fsadagrad; fsAdagradTargetAvDenom=0.5; momentumPerSample=0.8")
+    assert_weights(by_hand([0.02] * 3, [4] * 3, lambda _, n: 0.8**n, target=0.5))
+
+
+def test_statistics_are_precomputed_even_if_one_needs_another(job):
+    write_data("data.ctf", X + 1e6, Y)
+    job("features=MeanVarNorm(3 * MeanVarNorm(x))")
+    assert_weights(by_hand([0.02] * 3, [4] * 3, default_momentum, x=(X - X.mean(0)) / X.std(0)))
+
+
+def test_files_and_log_lines(job):
+    log = job(
+        "train=[cvReader=[readerType=CNTKTextFormatReader; file=data.ctf; input=$streams$]]", "numMBsToShowResult=2"
+    )
+    assert sorted(os.listdir("out")) == ["model", "model.0", "model.1", "model.2", "model.ckp"]
+    final = weights()
+    loss = ((X @ final["W"] + final["b"] - Y) ** 2).sum() / 10
+    assert f"Finished Epoch[ 3 of 3]: [Validate] mse = {loss:.8f} * 10\n" in log
+    assert " Epoch[ 2 of 3]-Minibatch[   1-   2, 80.00%]: mse = " in log
+    assert "effective momentum = 0.900000  momentum as time constant = 38.0 samples" in log
+    assert log.endswith("\nCOMPLETED.\n") and "WARNING" not in log
+    assert "No further training is necessary." in job()
+
+
+RANDOM_RUN = (
+    "features=Dropout(BatchNormalizationLayer{}(x))",
+    "reader=[randomize=true]",
+    "train=[SGD=[AutoAdjust=[autoAdjustLR=adjustAfterEpoch; reduceLearnRateIfImproveLessThan=0.9; loadBestModel=f]]]",
+)
+
+
+def test_a_run_that_is_stopped_at_any_save_resumes_bit_for_bit(job):
+    options = "maxEpochs=4; epochSize=7; dropoutRate=0.2; gaussianNoiseInjectStd=0.001"
+    job(*RANDOM_RUN, "modelPath=whole/model", sgd=options + "; keepCheckPointFiles=true")
+    for kept in ["model.1", "model.1.ckp"], ["model.2", "model.2.ckp", "model.3"], ["model.3", "model.3.ckp", "model"]:
+        shutil.rmtree("out", ignore_errors=True)
+        Path("out").mkdir()
+        for name in kept:
+            shutil.copy(f"whole/{name}", "out")
+        assert f"Loading network from 'out/{kept[0]}'" in job(*RANDOM_RUN, sgd=options)
+        for name, value in weights().items():
+            np.testing.assert_array_equal(value, weights("whole/model")[name])
+
+
+def test_a_model_without_a_checkpoint_resumes_with_a_warning(job):
+    job(sgd="momentumPerMB=0")
+    expected = weights()
+    for name in "model", "model.ckp":
+        Path("out", name).unlink()
+    assert "momentum starts at 0" in job(sgd="momentumPerMB=0")
+    assert_weights(expected)
+
+
+def test_the_rate_is_adjusted_after_the_listed_epochs(job):
+    options = "maxEpochs=5; learningRatesPerSample=0.002*2; AutoAdjust=[autoAdjustLR=adjustAfterEpoch; {}]"
+    log = job(sgd=options.format("reduceLearnRateIfImproveLessThan=0.9; learnRateDecreaseFactor=0.5"))
+    assert numbers(RATES, log) == [0.002, 0.002, 0.002, 0.001, 0.0005]
+    log = job("makeMode=false", sgd=options.format("increaseLearnRateIfImproveMoreThan=0; learnRateIncreaseFactor=2"))
+    assert numbers(RATES, log) == [0.002, 0.002, 0.002, 0.004, 0.008]
+    log = job("makeMode=false", sgd=options.format("reduceLearnRateIfImproveLessThan=0.9; continueReduce=true"))
+    assert numbers(RATES, log) == [0.002, 0.002, 0.002, 0.001236]
+    assert_weights(by_hand(numbers(RATES, log), [4] * 4, default_momentum))
+
+
+@pytest.mark.parametrize(("interval", "factor"), [(1, 64), (2, 64), (1, 2.0**900)])
+def test_worse_epochs_are_taken_back(job, interval, factor):
+    adjust = (
+        f"autoAdjustLR=adjustAfterEpoch; learnRateAdjustInterval={interval}; increaseLearnRateIfImproveMoreThan=0;"
+        f"learnRateIncreaseFactor={factor}; learnRateDecreaseFactor={1 / factor}"
+    )
+    log = job(sgd=f"momentumPerMB=0.5; maxEpochs={3 * interval}; AutoAdjust=[{adjust}]")
+    assert log.count("rolling back") == 1
+    assert_weights(by_hand([0.02] * 3 * interval, [4] * 3 * interval, lambda _, n: 0.5 ** (n / 4)))
+
+
+def test_training_ends_below_the_smallest_rate_and_at_nan(job):
+    assert "Training complete" in job(sgd="learningRatesPerSample=0.02:1e-10")
+    assert_weights(by_hand([0.02], [4], default_momentum))
+    assert "not a number" in job("makeMode=false", sgd="learningRatesPerSample=1e200", status=1)
+
+
+def test_trials_leave_no_trace(job):
+    adjust = "autoAdjustLR=searchBeforeEpoch; numMiniBatch4LRSearch=2; autoAdjustMinibatch=t; minibatchSizeTuningMax=8"
+    log = job(sgd=f"learningRatesPerSample=default; momentumPerSample=0.5; AutoAdjust=[{adjust}]")
+    rates = numbers("Best learningRatePerSample = ", log)
+    sizes = [4, *map(int, numbers("New minibatchSize is ", log))]
+    assert_weights(by_hand(rates, sizes, lambda _, n: 0.5**n))
+    assert numbers(LOSSES, log)[-1] < numbers(LOSSES, log)[0]
+
+
+def test_the_searches_find_the_best_rate_and_the_largest_harmless_size():
+    adjust = AutoAdjust(parse(""))
+    rate = search_rate(lambda rate: (rate - 0.003) ** 2, adjust, Progress(), 100, None, 1e-9)
+    assert 0.003 * 0.618 < rate < 0.003 / 0.618
+    assert search_size(lambda size: 1 + (size > 600), adjust, Progress(epoch=1), 256, 1) == 512
+    assert search_size(lambda size: 1, adjust, Progress(epoch=2, minibatch_size=512), 256, 1) == 1024
+
+
+def test_truncation_carries_the_state_and_stops_the_gradient(job):
+    write_data("data.ctf", X, Y, ids=[0] * 10)
+    recurrence = 'more="h = x + 0.5 * PastValue(3, h, defaultHiddenActivation=0)"'
+    job(recurrence, "features=h", "reader=[truncationLength=4]", sgd="truncated=true")
+    smoothed = np.array([sum(0.5 ** (t - s) * X[s] for s in range(t + 1)) for t in range(10)])
+    assert_weights(by_hand([0.02] * 3, [4] * 3, default_momentum, x=smoothed))
+
+
+def test_batch_norm_schedules_and_penalties(job):
+    options = "maxEpochs=1; minibatchSize=10; momentumPerMB=0; batchNormalizationTimeConstant=7; L2RegWeight=0.5"
+    scales = []
+    for is_disabled in "false", "true":
+        arguments = "makeMode=false", "features=BatchNormalizationLayer{}(x)"
+        job(*arguments, sgd=f"{options}; disableRegInBatchNormalization={is_disabled}")
+        [node] = Network.load("out/model").batch_norms
+        scales.append(node._node.inputs[1].value)
+        assert node._node.operation.normalization_time_constant == 7
+    np.testing.assert_allclose(scales[1] - scales[0], 0.02 * 0.5 * 10)
+
+
+def test_python_learners_honour_disable_regularization():
+    x = plait.input_variable(2)
+    z = plait.layers.BatchNormalization(disable_regularization=True)(x) + (free := plait.parameter(2, init=1))
+    plait.Trainer(z, z * 0, plait.sgd(z.parameters, 0.5, l2_regularization_weight=1)).train_minibatch(
+        X[:, :2].astype("f")
+    )
+    assert free.value.tolist() == [0.5, 0.5]
+    assert [p.value.tolist() for p in z.parameters if p.name == "scale"] == [[1, 1]]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("learningRatesPerMB=1", "learningRatesPerSample is set too"),
+        ("learningRatesPerSample=default", "learningRatesPerSample or learningRatesPerMB is missing"),
+        ("momentumPerMB=0.5:1", "train.SGD.momentumPerMB is '1', but it must be at least 0 and below 1"),
+        ("gradUpdateType=adagard", "Did you mean 'AdaGrad'?"),
+        ("gradientCheck=true", "gradientCheck is 'true', but Plait does not support"),
+    ],
+)
+def test_refusals(job, options, message):
+    assert message in job(sgd=options, status=1)
