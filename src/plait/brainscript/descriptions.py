@@ -38,7 +38,6 @@ class Description:
     source: Variable | None = None
     """For a statistic that is still to be computed, what it is a statistic of."""
     trace: dict[str, Any] | None = None
-    is_frozen: bool = False
 
     def copy(self, copies: Mapping[Variable, Variable]) -> Description:
         """For the copy of the variable, given what the others became."""
@@ -85,7 +84,6 @@ def _from_notes(notes: Any, named: Mapping[str, Variable]) -> tuple[Roles, dict[
             float(entry["multiplier"]),
             entry["source"] and named[entry["source"]],
             entry["trace"] and dict(entry["trace"]),
-            bool(entry["is_frozen"]),
         )
         for name, entry in notes["nodes"].items()
         if name in named

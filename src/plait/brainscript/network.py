@@ -73,6 +73,7 @@ class Network:
         inner = [x for x in postorder(variables, sources) if x._node is not None]
         self.dropouts = [x for x in inner if x._node and isinstance(x._node.operation, Dropout)]
         self.batch_norms = [x for x in inner if x._node and isinstance(x._node.operation, BatchNormalization)]
+        self._frozen = set(filter(_is_frozen, self.batch_norms))
         held = set(postorder((y for x in variables for y in operands_of(x)), operands_of))
         self.roots = list(dict.fromkeys([*results, *(x for x in variables if x not in held)]))
         # A cycle that nothing else reads has no last node.
@@ -139,7 +140,7 @@ class Network:
         """Change the time constants of all batch normalisation that is not frozen. None leaves one as it is."""
         given = {"normalization_time_constant": normalization, "blend_time_constant": blend}
         for node in self.batch_norms:
-            if not self.descriptions.get(node, Description("")).is_frozen:
+            if node not in self._frozen:
                 change_operation(node, **{key: float(value) for key, value in given.items() if value is not None})
 
     # Files
@@ -181,6 +182,11 @@ def change_operation(variable: Variable, **settings: Any) -> None:
     if (changed := dataclasses.replace(operation, **settings)) != operation:
         variable._node.operation = changed
         Revision.number += 1
+
+
+def _is_frozen(batch_norm: Variable) -> bool:
+    operation: Any = batch_norm._node and batch_norm._node.operation
+    return bool(operation.normalization_time_constant == operation.blend_time_constant == math.inf)
 
 
 def freeze_batch_norm(variable: Variable) -> None:

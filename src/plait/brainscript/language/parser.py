@@ -204,8 +204,8 @@ def _parse(text: Text, start: str, folders: Sequence[str], is_library: bool) -> 
             parser.feed_token(word)
         found = "the end of the text"
         return parser.feed_eof()
-    except UnexpectedToken as error:
-        raise _error(f"found {found} where BrainScript needs {_accepted(set(error.expected))}", place) from None
+    except UnexpectedToken:
+        raise _error(f"found {found} where BrainScript needs {_accepted(parser.accepts())}", place) from None
 
 
 def parse_expression(text: Text, folders: Sequence[str] = ()) -> Expression:

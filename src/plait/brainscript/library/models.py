@@ -148,7 +148,7 @@ def edited(
 
 @dataclass(eq=False, repr=False)
 class _Cloned(Procedure):
-    """Each call copies the part of a graph between `inputs` and `outputs`. Unnamed outputs give a node, not a record."""
+    """Each call copies the part of a graph between `inputs` and `outputs`. One unnamed output is no record."""
 
     inputs: list[Variable]
     outputs: dict[str, Variable]
