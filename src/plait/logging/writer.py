@@ -136,6 +136,11 @@ class ProgressWriter:
             counts, updates, _, sums = self._test_tally.report()
             self.on_write_test_update(counts, updates, sums)
 
+    def _count_sync(self, samples: int) -> None:
+        if self._sync_tally.add(samples, 0.0, 0.0):
+            counts, updates, _, sums = self._sync_tally.report()
+            self.on_write_distributed_sync_update(counts, updates, sums)
+
     def _summarize_training(self) -> None:
         (samples, updates, loss, metric), elapsed = self._training_tally.summarize()
         self.on_write_training_summary(samples, updates, self._training_tally.summaries, loss, metric, elapsed)
@@ -153,8 +158,3 @@ def as_writers(writers: ProgressWriter | Iterable[ProgressWriter] | None) -> lis
         if not hasattr(writer, "_training_tally"):
             raise ArgumentError(f"{type(writer).__name__}.__init__ must call super().__init__")
     return listed
-
-    def _count_sync(self, samples: int) -> None:
-        if self._sync_tally.add(samples, 0.0, 0.0):
-            counts, updates, _, sums = self._sync_tally.report()
-            self.on_write_distributed_sync_update(counts, updates, sums)
