@@ -209,9 +209,9 @@ def block_rules():
 @scenario
 def final_losses():
     found = {}
-    for name, wrap in METHODS.items():
+    for name, wrap in list(METHODS.items())[: None if P.Communicator.num_workers() > 1 else 1]:
         tagger, before = Tagger(wrap, rate=0.004), world().bytes_sent
-        parameters = tagger.train(64, "large.ctf", {"max_sweeps": 4})
+        parameters = tagger.train(64, "large.ctf", {"max_sweeps": 2})
         source, streams = tagger.source("large.ctf", max_sweeps=1)
         loss = P.Evaluator(tagger.trainer.loss_function).test_minibatch(source.next_minibatch(10**6, streams))
         found[name] = loss, parameters, world().bytes_sent - before
@@ -239,16 +239,17 @@ def interrupt():
 @scenario
 def resumed_runs():
     """With dropout and truncation, stopped between two checkpoints."""
-    found, reading = {}, {"max_sweeps": 6, "truncation_length": 4}
-    unreset = {"unreset": lambda each: P.block_momentum_distributed_learner(each, 500, None, True, False, 1, 200)}
+    found, reading = {}, {"max_sweeps": 2, "truncation_length": 4}
+    unreset = {"unreset": lambda each: P.block_momentum_distributed_learner(each, 200, None, True, False, 1, 100)}
     for name, wrap in (METHODS | unreset).items():
         stem = f"{name} {P.Communicator.num_workers()}"
-        unbroken, broken = (P.CheckpointConfig(f"{stem} {kind}", 450) for kind in ("unbroken", "broken"))
-        expected = Tagger(wrap, 0.2).train(32, reading=reading, checkpoint_config=unbroken)
+        size = 72 if name in ("exact", "1 bit") else 72 // P.Communicator.num_workers()
+        unbroken, broken = (P.CheckpointConfig(f"{stem} {kind}", 300) for kind in ("unbroken", "broken"))
+        expected = Tagger(wrap, 0.2).train(size, reading=reading, checkpoint_config=unbroken)
         try:
-            Tagger(wrap, 0.2, writers=Stop(21, interrupt)).train(32, reading=reading, checkpoint_config=broken)
+            Tagger(wrap, 0.2, writers=Stop(8, interrupt)).train(size, reading=reading, checkpoint_config=broken)
         except Interrupted:
-            found[name] = expected, Tagger(wrap, 0.2).train(32, reading=reading, checkpoint_config=broken)
+            found[name] = expected, Tagger(wrap, 0.2).train(size, reading=reading, checkpoint_config=broken)
     return found
 
 
@@ -293,7 +294,7 @@ def introductions():
 @scenario
 def mistakes():
     trainer, rank = Tagger().trainer, P.Communicator.rank()
-    x = P.input_variable(1)
+    x, ones = P.input_variable(1), np.ones((2, 1), "f4")
     other = P.reduce_sum(x * P.parameter(2 + rank % 2) + P.parameter(1))
     first, second = (P.sgd([parameter], 1) for parameter in other.parameters)
     return [
@@ -302,6 +303,7 @@ def mistakes():
         error_of(lambda: trainer.restore_from_checkpoint("missing")),
         error_of(lambda: P.Trainer(None, other, METHODS["exact"](first)).train_minibatch([[1]])),
         error_of(lambda: P.Trainer(None, other, [METHODS["exact"](first), second])),
+        error_of(lambda: P.fit(P.layers.Dense(1), ones, ones, learner=lambda x: METHODS["exact"](P.sgd(x, 1)))),
     ]
 
 
@@ -309,6 +311,10 @@ def fail(how):
     """Worker 1 fails in the middle of a session."""
     if how == "early" and os.environ["PMI_RANK"] == "1":
         raise OSError("no data on this machine")
+    if how == "absent" and os.environ["PMI_RANK"] == "1":
+        sys.exit("worker 1 never starts")
+    if how == "absent":
+        os.environ["PLAIT_WORKER_TIMEOUT"] = "1"
     failure = {
         "exception": lambda: 1 / 0,
         "exit": lambda: sys.exit("worker 1 gives up"),

@@ -1,6 +1,7 @@
 """Real jobs on this machine. Starting one is dear, so each runs every scenario, and the tests share the results."""
 
 import contextlib
+import functools
 import os
 import pickle
 import shutil
@@ -56,13 +57,11 @@ def jobs(folder):
 
 @pytest.fixture(scope="module")
 def alone(folder):
-    known = {}
-
+    @functools.cache
     def result(name):
-        if name not in known:
-            with contextlib.chdir(folder):
-                known[name] = scenarios.SCENARIOS[name]()
-        return known[name]
+        with contextlib.chdir(folder), pytest.MonkeyPatch.context() as patch:
+            patch.delenv("PLAIT_VERIFY")
+            return scenarios.SCENARIOS[name]()
 
     return result
 
@@ -77,11 +76,10 @@ def agreed(results):
     return results[0]
 
 
-def test_workers_reach_the_parameters_and_figures_of_one(jobs, alone, subtests):
-    for name in scenarios.LIKE_ONE_WORKER:
-        for results in of(jobs, name):
-            with subtests.test(name, workers=len(results)):
-                np.testing.assert_allclose(agreed(results), alone(name), rtol=1e-5, atol=1e-5, equal_nan=False)
+@pytest.mark.parametrize("name", scenarios.LIKE_ONE_WORKER)
+def test_workers_reach_the_parameters_and_figures_of_one(name, jobs, alone):
+    for results in of(jobs, name):
+        np.testing.assert_allclose(agreed(results), alone(name), rtol=1e-5, atol=1e-5, equal_nan=False)
 
 
 def test_every_method_learns_as_well_as_one_worker(jobs, alone):
@@ -123,7 +121,8 @@ def test_a_killed_job_resumes_with_any_number_of_workers(jobs, alone):
 
 def test_every_method_resumes_bit_for_bit(jobs):
     for results in of(jobs, "resumed_runs"):
-        assert len(runs := agreed(results)) == 5
+        runs = agreed(results)
+        assert len(runs) == 5
         for name, (unbroken, resumed) in runs.items():
             assert np.array_equal(resumed, unbroken), name
 
@@ -145,11 +144,12 @@ def test_workers_know_their_places(jobs):
 
 
 def test_all_workers_hear_of_a_mistake(jobs):
-    for step, disk, missing, other, mixed in (each for results in of(jobs, "mistakes") for each in results):
+    for step, disk, missing, other, mixed, fit in (each for results in of(jobs, "mistakes") for each in results):
         assert step.startswith(P.WorkerError.__name__)
         assert "worker 0 is in save_checkpoint\n  worker 1 is in barrier" in step
         assert "small.ctf" in disk and "there is no file 'missing'" in missing
         assert "worker 1 has built another network" in other and "cannot mix" in mixed
+        assert "fit does not share its data" in fit
     assert "shape (3,) and type float32 where worker 0 has a parameter of shape (2,)" in jobs[2][1]["mistakes"][3]
 
 
@@ -159,10 +159,11 @@ def test_all_workers_hear_of_a_mistake(jobs):
         ("exception", ["Worker 1 of 2 has failed", "ZeroDivisionError"]),
         ("exit", ["worker 1 gives up", "worker 1 has ended, while worker 0 waits for it in train_minibatch"]),
         ("early", ["A worker has failed", "no data on this machine"]),
+        ("absent", ["worker 1 never starts", "Timeout"]),
         ("stuck", ["has waited 1 seconds for the others"]),
     ],
 )
 def test_a_failure_ends_the_job_with_its_message(how, words, folder):
     done = launch(folder, 2, how)
-    assert done.returncode and "TIMED OUT" not in done.stdout
+    assert done.returncode and "timed out" not in done.stdout.lower()
     assert all(each in done.stdout for each in words), done.stdout

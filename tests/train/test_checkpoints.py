@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -76,33 +77,62 @@ def test_writes_what_cntk_writes(name, tmp_path):
     assert ours == theirs
 
 
-@pytest.mark.parametrize("renames", range(3))
-def test_a_kill_at_any_rename_leaves_one_whole_checkpoint(renames, tmp_path, monkeypatch):
+@pytest.mark.parametrize("moment", range(5))
+def test_a_kill_at_any_write_or_rename_leaves_one_whole_checkpoint(moment, tmp_path, monkeypatch):
     """The folder is copied as it is at that moment, because a killed process does not tidy up."""
     run, folder, left = Regression("adam"), tmp_path / "live", tmp_path / "left"
     after = {1: run.train([0])}
     run.trainer.save_checkpoint(folder / "saved", {"steps": 1})
     after[2] = run.train([1])
-    replace, calls = Path.replace, iter(range(3))
+    calls = iter(range(5))
 
-    def copy_and_replace(source, target):
-        if next(calls) == renames:
-            shutil.copytree(folder, left)
-        replace(source, target)
+    def after_copying(action):
+        def act(*arguments):
+            if next(calls) == moment:
+                shutil.copytree(folder, left)
+            action(*arguments)
+
+        return act
 
     with monkeypatch.context() as patch:
-        patch.setattr(Path, "replace", copy_and_replace)
+        patch.setattr(Path, "replace", after_copying(Path.replace))
+        patch.setattr(os, "fsync", after_copying(os.fsync))
         run.trainer.save_checkpoint(folder / "saved", {"steps": 2})
     if not left.exists():
         shutil.copytree(folder, left)
     for _ in range(2):
         resumed = Regression("adam")
         steps = resumed.trainer.restore_from_checkpoint(left / "saved")["steps"]
-        assert steps == (2 if renames else 1)
+        assert steps == (2 if moment >= 3 else 1)
         assert resumed.values() == after[steps]
         with pytest.raises(P.ArgumentError, match="cannot store"):
             resumed.trainer.save_checkpoint(left / "saved", {"unstorable": object()})
-    assert not list(left.glob("*.pending"))
+    assert sorted(file.name for file in left.iterdir()) == ["saved", "saved.ckp"]
+
+
+@pytest.mark.parametrize("file", ["saved", "saved.ckp"])
+def test_any_damaged_byte_is_refused_and_changes_nothing(file, tmp_path):
+    run, path = Regression("adam"), tmp_path / file
+    run.train([0])
+    run.trainer.save_checkpoint(tmp_path / "saved", {"step": 1})
+    whole, expected = path.read_bytes(), run.train([1])
+    ends = [*range(60), *range(len(whole) - 60, len(whole))]
+    for place in [*ends, *range(0, len(whole), 37)]:
+        for damaged in whole[:place], whole[:place] + bytes([whole[place] ^ 1 << place % 8]) + whole[place + 1 :]:
+            path.write_bytes(damaged)
+            with pytest.raises(P.DataError, match=f"{file}'"):
+                run.trainer.restore_from_checkpoint(tmp_path / "saved")
+    assert run.values() == expected
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
+def test_a_private_checkpoint_stays_private(tmp_path):
+    trainer = Regression("sgd").trainer
+    trainer.save_checkpoint(tmp_path / "saved")
+    for file in tmp_path.iterdir():
+        file.chmod(0o600)
+    trainer.save_checkpoint(tmp_path / "saved")
+    assert [file.stat().st_mode & 0o777 for file in tmp_path.iterdir()] == [0o600] * 2
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ from plait.fitting.samples import Samples, applied, as_column, input_columns
 from plait.graph.axis import Axis
 from plait.graph.function import Function
 from plait.graph.variable import Variable
-from plait.ir.errors import ArgumentError, NumericError, entry_point
+from plait.ir.errors import ArgumentError, NumericError, UnsupportedError, entry_point
 from plait.train.trainer import Trainer
 
 Batches = Iterable[dict[Variable, Any]]
@@ -80,6 +80,8 @@ def fit(
     named = {"loss": loss} if metric is None else {"loss": loss, "metric": metric}
     criteria = [make_criterion(criterion, what, network.output, target) for what, criterion in named.items()]
     trainer = Trainer(network, criteria, make_learner(learner, learning_rate, criteria[0].parameters))
+    if trainer._workers.size > 1:
+        raise UnsupportedError("fit does not share its data among distributed workers", hint="Use training_session.")
     trainer._condition = Conditioning(l1, l2, clip_norm, clip_value)
     run = _Run(network, trainer, criteria)
     if checkpoint is not None and resume and os.path.exists(checkpoint):

@@ -23,6 +23,8 @@ _Result = TypeVar("_Result")
 _CARD = np.dtype([("purpose", "S72"), ("figures", float, 7)])
 """What each worker brings to a meeting. It has one size for all purposes, so that any two meetings match."""
 _LEAVING = "the end"
+_OBJECTS = "an exchange of their state"
+"""Objects travel by calls that wait without limit, so the workers first make sure that all have come."""
 _SPINNING, _LONGEST_SLEEP = 0.002, 0.005
 _yield = getattr(os, "sched_yield", lambda: time.sleep(0))
 
@@ -71,7 +73,8 @@ def _buckets(arrays: Sequence[Array]) -> Iterator[Array]:
 class MpiWorkers(Workers):
     def __init__(self, communicator: MPI.Intracomm) -> None:
         super().__init__(communicator.rank, communicator.allgather(MPI.Get_processor_name()))
-        self._arrays, self._objects = communicator, pkl5.Intracomm(communicator)
+        # Meetings have a channel of their own, where a worker that has dropped out of an exchange garbles nothing.
+        self._meetings, self._arrays, self._objects = communicator.Dup(), communicator, pkl5.Intracomm(communicator)
         self._process, self._patience, self._purpose = os.getpid(), patience(), ""
         self._ending = ""
         """Why there can be no further meeting."""
@@ -99,7 +102,7 @@ class MpiWorkers(Workers):
     def _show(self, purpose: str, figures: Sequence[float], seconds: float) -> Array:
         cards, self._purpose = np.zeros(self.size, _CARD), purpose
         cards["purpose"][self.rank], cards["figures"][self.rank, : len(figures)] = purpose.encode(), figures
-        self._finish([self._arrays.Iallgather(MPI.IN_PLACE, cards.view(np.uint8))], seconds, sleeps=True)
+        self._finish([self._meetings.Iallgather(MPI.IN_PLACE, cards.view(np.uint8))], seconds, sleeps=True)
         return cards
 
     def _finish(self, requests: list[MPI.Request], seconds: float | None = None, sleeps: bool = False) -> None:
@@ -133,9 +136,11 @@ class MpiWorkers(Workers):
         return received
 
     def from_main(self, item: Any) -> Any:
+        self.meet(_OBJECTS)
         return self._objects.bcast(item)
 
     def to_main(self, item: Any) -> list[Any]:
+        self.meet(_OBJECTS)
         return self._objects.gather(item) or []
 
     def on_main(self, purpose: str, work: Callable[[], _Result]) -> _Result:
@@ -147,7 +152,7 @@ class MpiWorkers(Workers):
             except (PlaitError, OSError) as error:
                 failure = error
         self.meet(purpose)
-        shared, reported = self.from_main((result, failure))
+        shared, reported = self._objects.bcast((result, failure))
         if reported is not None:
             raise failure or reported
         return shared if self.rank else result

@@ -28,10 +28,13 @@ from plait.graph.variable import Variable
 from plait.ir.errors import ArgumentError, DataError
 from plait.ir.traversal import postorder
 from plait.runtime.workers import Workers
-from plait.train.distributed import DistributedLearner, local_state
+from plait.train.custom_learners import UserLearner
+from plait.train.distributed import DistributedLearner, local_learner, local_state
 from plait.train.learner import Learner, well_formed
 
 _DELAYS_KEY, _WORKERS_KEY = "plait_delays", "plait_other_workers"
+_COUNTS_KEY = "plait_user_learners"
+"""A user learner that saves a state of its own need not include its counts and its schedule."""
 
 
 def checkpoint_graph(model: Function | None, criteria: Sequence[Variable]) -> Function:
@@ -117,6 +120,7 @@ class Checkpointer:
         self._graph, self._learners = checkpoint_graph(model, criteria), learners
         self._delays = [x._node for x in postorder(self._graph.outputs, sources) if is_delay(x)]
         self._histories, self._workers = histories, workers
+        self._user_learners = [x for x in map(local_learner, learners) if isinstance(x, UserLearner)]
 
     def save(self, path: FilePath, external: Mapping[str, Any]) -> None:
         if not isinstance(external, Mapping):
@@ -129,6 +133,8 @@ class Checkpointer:
         def write() -> None:
             saved = [learner.create_checkpoint() for learner in self._learners]
             state = {"Version": 1, "DistributedState": {}, "Learners": saved, **own}
+            if self._user_learners:
+                state[_COUNTS_KEY] = list(map(Learner.create_checkpoint, self._user_learners))
             if others:
                 state[_WORKERS_KEY] = list(map(decode, others))
             files.write(model_dictionary(self._graph), state)
@@ -155,8 +161,11 @@ class Checkpointer:
             ]
             for learner, checkpoint in pairs:
                 learner._prepare_restore(checkpoint)
+            counts = list(map(UserLearner._prepare_restore, self._user_learners, state.get(_COUNTS_KEY, ())))
         with reading(files.model, "restore from"):
             restore_from_dictionary(self._graph, model)
+        for restore_counts in counts:
+            restore_counts()
         for learner, checkpoint in pairs:
             learner.restore_from_checkpoint(checkpoint)
         self._histories.restore(self._delays, delays if len(delays) == len(self._delays) else ())

@@ -95,14 +95,13 @@ class TrainingSession:
         check_device(device)
         trainer, due = self._trainer, self._resume()
         first = self._seen(DataUnit.sample)
-        saving, _, validating = chores = [
-            _Chore(period, run, self._index(period), first)
-            for period, run in (
-                (self._checkpoints._period, lambda index: self._save(index, validating)),
-                (self._progress, lambda _: trainer.summarize_training_progress()),
-                (self._validation._period, self._cross_validate),
-            )
-        ]
+
+        def chore_for(period: Period, run: Callable[[int], bool | None]) -> _Chore:
+            return _Chore(period, run, self._index(period), first)
+
+        validating = chore_for(self._validation._period, self._cross_validate)
+        saving = chore_for(self._checkpoints._period, lambda index: self._save(index, validating))
+        chores = saving, chore_for(self._progress, lambda _: trainer.summarize_training_progress()), validating
         goes_on = True
         if due is not None and validating.period.length and first < self._max_samples:
             validating.index = due

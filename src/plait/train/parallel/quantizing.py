@@ -21,13 +21,12 @@ def encode(runs: Array, bits: int) -> Array:
     """A row of bytes for each run: its two levels, and then its codes."""
     if bits == 1:
         # The mean of each sign leaves the least error.
-        is_high = runs > 0
-        count, high = np.count_nonzero(is_high, axis=1), np.maximum(runs, 0).sum(1)
-        low, high = (runs.sum(1) - high) / np.maximum(RUN - count, 1), high / np.maximum(count, 1)
-        codes = np.packbits(is_high, axis=1)
+        codes, total, size = np.packbits(runs > 0, axis=1), runs.sum(1), np.abs(runs).sum(1)
+        count = np.bitwise_count(codes.view(np.uint64)).sum(1)
+        low, high = (total - size) / np.maximum(2 * (RUN - count), 1), (total + size) / np.maximum(2 * count, 1)
     else:
         low, high = runs.min(1), runs.max(1)
-        fractions = np.nan_to_num((runs - low[:, None]) / (high - low)[:, None])
+        fractions = (runs - low[:, None]) / np.where(high > low, high - low, 1)[:, None]
         codes = np.rint(fractions * (2**bits - 1)).astype("<u2" if bits == 16 else np.uint8)
         if bits < 8:
             codes = (codes.reshape(len(runs), -1, 8 // bits) << _shifts(bits)).sum(2, np.uint8)
@@ -48,7 +47,7 @@ def decode(rows: Array, bits: int) -> Array:
 
 
 def _shifts(bits: int) -> Array:
-    return np.arange(0, 8, bits, np.uint8)
+    return np.arange(0, 8, bits, dtype=np.uint8)
 
 
 class QuantizedSum:

@@ -93,7 +93,7 @@ class Team:
         figures = own.loss, own.metric, own.samples, own.ends_sweep, own.has_data, bool(own.updated)
         rows = self.workers.meet("train_minibatch", *figures)
         loss, metric, samples = (rows.sum(0) if self._is_sharing else rows[0]).tolist()[:3]
-        ends_sweep, has_data, has_updated = rows[:, 3:].any(0).tolist()
+        ends_sweep, has_data, has_updated = map(any, rows.T[3:].tolist())
         if not has_data:
             self._merge(self._blocks)
             return own
