@@ -288,6 +288,14 @@ def test_sentences_of_one_length_go_together():
     assert next(iter(cut[2].data.values())).mask.tolist() == [[1], [1]]
 
 
+def test_one_block_may_hold_the_keys_of_two_readers():
+    save("data", "A B C\n")
+    save("text", "|x 2:1\n")
+    both = f"{WORDS} ; mode = softmax ; skipSequenceIds = false ; input = [ x = [ dim = 3 ; format = sparse ] ]"
+    assert numbers(opened(both, x=3).epoch(9)) == [[[0, 1]]]
+    assert numbers(opened(f"{both} ; readerType = CNTKTextFormatReader ; file = text", x=3).epoch(9)) == [[[2]]]
+
+
 def test_unknown_words_and_short_lines():
     save("data", "A B\nA D C\n")
     with pytest.warns(match="data:1: lines of fewer than 3"):

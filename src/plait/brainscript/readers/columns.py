@@ -10,7 +10,7 @@ import numpy as np
 
 from plait.brainscript.config import Block
 from plait.brainscript.readers.lines import LineReader, word_numbers
-from plait.brainscript.readers.request import Request, data_file, dimension, is_label_block
+from plait.brainscript.readers.request import Request, data_file, dimension, is_label_block, stream_blocks
 from plait.io._ctf_faults import NUMBER
 from plait.io._ctf_scanner import Field, scan
 from plait.io._files import DataFile, excerpt
@@ -35,7 +35,7 @@ class _Span(NamedTuple):
 
 
 def open_columns(block: Block, request: Request) -> Sequence[Reader]:
-    file, streams = data_file(block, "file"), block.sub_blocks()
+    file, streams = data_file(block, "file"), stream_blocks(block)
     for stream in streams:
         stream.ignore("start", "dim", "labelType", "labelDim", "labelMappingFile", "sectionType", "elementSize")
     spans = [_span(stream) for stream in streams if _holds_data(stream) and request.wants(stream)]

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Sequence
 
 from plait.brainscript.config import Block
-from plait.brainscript.readers.request import Request, data_file, declaration, dimension
+from plait.brainscript.readers.request import Request, data_file, declaration, dimension, stream_blocks
 from plait.io._files import DataFile
 from plait.io._htk import FeatureReader
 from plait.io._mlf import binary_labels, text_labels
@@ -34,7 +34,7 @@ def open_speech(block: Block, request: Request) -> Sequence[Reader]:
     """A block is features if it has a script file. The first of those decides the order."""
     for key in ("lattices", "hmms"):
         block.refuse(key, hint="There is no lattice training.", inherit=False)
-    streams = block.sub_blocks()
+    streams = stream_blocks(block)
     features = [stream for stream in streams if stream.has("scpFile", inherit=False)]
     if not features:
         raise block.error("HTKMLFReader needs a block of features, with scpFile and dim")

@@ -127,6 +127,7 @@ def open_reader(
 
     request = Request(inputs, settings)
     readers = kind.open(block, request)
+    block.ignore(*(other.name for other in block.sub_blocks()))  # They may be the streams of another reader.
     streams = [stream for reader in readers for stream in reader.streams]
     feeds = {variable: _stream_for(name, variable, streams, block, request) for name, variable in inputs.items()}
     if not readers:

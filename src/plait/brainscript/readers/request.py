@@ -64,6 +64,11 @@ def dimension(stream: Block, *spellings: str) -> int:
     return stream.value(*spellings, inherit=False).integer(minimum=1, maximum=LARGEST_INDEX)
 
 
+def stream_blocks(reader: Block) -> list[Block]:
+    """An older reader has a block for each stream. One for the text format may stand among them."""
+    return [stream for stream in reader.sub_blocks() if stream.name.lower() != "input" or "dim" in stream.entries]
+
+
 def is_label_block(stream: Block) -> bool:
     """The older readers tell labels from features by their keys."""
     return any(stream.has(key, inherit=False) for key in _LABEL_KEYS)

@@ -12,7 +12,7 @@ import numpy as np
 
 from plait.brainscript.config import Block
 from plait.brainscript.readers.lines import LineReader, word_numbers
-from plait.brainscript.readers.request import Request, data_file, is_label_block
+from plait.brainscript.readers.request import Request, data_file, is_label_block, stream_blocks
 from plait.io._files import DataFile, excerpt, natural_number
 from plait.io._reader import Reader, Settings, Stream
 from plait.io._tables import Column, Table
@@ -70,7 +70,7 @@ class _Words(NamedTuple):
 
 
 def open_sentences(block: Block, request: Request) -> Sequence[Reader]:
-    file, parts = data_file(block, "file"), block.sub_blocks()
+    file, parts = data_file(block, "file"), stream_blocks(block)
     for part in parts:
         part.ignore("dim", "labelDim", "labelMappingFile", "mode", "noise_number", *_CACHE_KEYS, *_MARK_KEYS)
     labels = sorted(filter(is_label_block, parts), key=lambda part: part.name.lower())
