@@ -3,8 +3,6 @@
 PLAIT_TEST_SEEDS=100:600 tries other seeds.
 """
 
-import os
-
 import numpy as np
 import pytest
 
@@ -14,8 +12,9 @@ from support import differential
 from support.differential import PLAIN, assert_matches_reference, gradient, projected, run, tangent, training_step
 from support.random_networks import random_network
 from support.random_tensors import random_tensor_program
+from support.seeds import seeds
 
-SEEDS = range(*map(int, os.environ.get("PLAIT_TEST_SEEDS", "0:24").split(":")))
+SEEDS = seeds(24)
 
 
 @pytest.fixture(autouse=True)

@@ -9,6 +9,9 @@ import scipy.sparse
 import plait as P
 from plait import layers as L
 from plait import sequence as S
+from plait.graph.function import apply
+from plait.ir.retiming import Pace, Ticks
+from plait.ops.sequence.retiming import Resample, Retime
 
 LENGTHS = (5, 3, 4)
 
@@ -187,6 +190,7 @@ PORTABLE = {
         P.times(d.s, P.reshape(d.x[0], (3, 4))),
     ],
     "ends": lambda d: [S.first(d.s), S.last(d.s), S.broadcast_as(d.v, d.s), P.reconcile_dynamic_axes(d.w, d.s)],
+    "retiming": lambda d: apply(Retime(Pace(2, -1, 3, holds=False)), d.s, apply(Resample(Ticks(-2, 2, 3, 1)), d.s)),
     "sequence_slices": lambda d: [S.slice(d.s, *ends) for ends in [(1, 0), (0, 2), (-2, 0), (1, -1), (1, 2), (-3, -1)]],
     "sequence_reductions": lambda d: [S.reduce_sum(d.s), S.reduce_max(d.s), S.softmax(d.s)],
     "selections": lambda d: [S.where(d.keep), S.gather(d.s, d.keep), S.scatter(S.gather(d.s, d.keep), d.keep)],

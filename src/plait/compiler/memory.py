@@ -13,7 +13,7 @@ from plait.compiler.options import Options
 from plait.compiler.schedule import Schedule, tasks_of
 from plait.compiler.tasks import buffers_of
 from plait.ir.sizes import Extent, terms_of, typical
-from plait.ir.types import ALIGNMENT, Array
+from plait.ir.types import ALIGNMENT, Array, RowCount
 
 _GAP = 3 * ALIGNMENT
 """Keeps buffers whose sizes are powers of two from competing for the same cache sets."""
@@ -67,7 +67,9 @@ def _share_slots(spans: dict[Buffer, tuple[int, int]], sizes: dict[Buffer, Exten
     ending = sorted(spans, key=lambda buffer: -spans[buffer][1])
 
     def growth(buffer: Buffer) -> object:
-        return terms_of(sizes[buffer])[0][0]
+        # The frames of any two axes count as alike. In a deep network each layer may have an axis of its own.
+        atoms = terms_of(sizes[buffer])[0][0]
+        return tuple("frames" if isinstance(x, RowCount) and x.space.is_sequence else x for x in atoms)
 
     for buffer in spans:
         while spans[ending[-1]][1] < spans[buffer][0]:

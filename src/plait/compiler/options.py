@@ -10,6 +10,7 @@ from plait.ir.errors import ArgumentError
 PASSES = {
     "simplify": "fold constants, cancel views, and compute broadcast values only once",
     "split-products": "split a product with a concatenation, so that its fixed part leaves the loop",
+    "window-products": "take a narrow product of several frames before joining them",
     "hoist": "add the terms of a sum that do not depend on the state outside the loop",
     "thin-products": "turn products with one row or column into fused arithmetic",
     "merge-products": "join products that share their left operand",
@@ -27,6 +28,10 @@ PASSES = {
 class Options:
     disabled: frozenset[str] = frozenset()
     verify: bool = False
+    threads: int | None = None
+    """How many threads to use, unless PLAIT_THREADS says."""
+    openmp: str | None = None
+    """A loaded library whose OpenMP threads to run on, if it has any."""
 
     def __post_init__(self) -> None:
         if unknown := sorted(self.disabled - PASSES.keys()):

@@ -8,6 +8,7 @@ from plait.compiler.options import Options
 from plait.compiler.passes.hoist import hoist_sums
 from plait.compiler.passes.products import expand_thin_products, merge_products, split_products
 from plait.compiler.passes.simplify import simplify
+from plait.compiler.passes.window_products import multiply_before_windows
 from plait.ir.errors import InvalidProgram
 from plait.ir.program import Program
 from plait.ir.verify import verify
@@ -15,6 +16,7 @@ from plait.ir.verify import verify
 _REWRITES: list[tuple[str, Callable[[Program], Program]]] = [
     ("simplify", simplify),
     ("split-products", split_products),
+    ("window-products", multiply_before_windows),
     ("hoist", hoist_sums),
     ("merge-products", merge_products),
     ("thin-products", expand_thin_products),

@@ -9,15 +9,16 @@ from typing import NamedTuple
 import numpy as np
 
 from plait import ops
+from plait.graph.evaluation import Evaluator
 from plait.ir.errors import DataError
-from plait.ir.types import FLOAT32, Array
+from plait.ir.types import Array
 from plait.kaldi.descriptors import Failover, IfDefined, ReplaceIndex, Window
 from plait.kaldi.spans import IVECTOR, timeless_steps
 from plait.kaldi.steps import Step, groups_for
 from plait.kaldi.utterances import Framing, UtteranceGraph
 
-FRAMES_AT_ONCE = 3000
-"""The input frames of one call. Memory does not grow beyond what these need."""
+FRAMES_AT_ONCE = 1200
+"""The input frames of one call: enough to make their margins cheap, and few enough for a layer to stay in the cache."""
 _STALEST_IVECTOR = 50
 """In frames: for how long the last online i-vector may stand in for missing ones."""
 
@@ -29,6 +30,9 @@ class Chunk(NamedTuple):
     last: int
     left: int
     right: int
+
+
+IvectorSource = Callable[[Chunk], Array]
 
 
 class Margins(NamedTuple):
@@ -72,42 +76,37 @@ def online_ivector(ivectors: Array, period: int, chunk: Chunk) -> Array:
 
 
 class ChunkEvaluator:
-    """Runs batches of chunks that have the same framing."""
+    """Runs batches of consecutive chunks that have the same framing."""
 
     def __init__(self, graph: UtteranceGraph) -> None:
-        self._graph = graph
-        self._wanted = [graph.output] if graph.mask is None else [graph.output, graph.mask]
-        self._function = ops.combine(self._wanted)
+        self._inputs = graph.inputs
+        self._wanted = (graph.output,) if graph.mask is None else (graph.output, graph.mask)
+        self._evaluator = Evaluator(ops.combine(self._wanted)._node)
 
-    def __call__(
-        self, features: Array, chunks: list[Chunk], ivector_for: Callable[[Chunk], Array] | None
-    ) -> list[Array]:
-        graph = self._graph
+    def __call__(self, features: Array, chunks: list[Chunk], ivector_for: IvectorSource | None, out: Array) -> None:
         times = (np.arange(chunk.first - chunk.left, chunk.last + chunk.right + 1) for chunk in chunks)
-        data: dict[object, object] = {graph.inputs["input"]: [features.take(each, 0, mode="clip") for each in times]}
-        if ivector_for and IVECTOR in graph.inputs:
-            data[graph.inputs[IVECTOR]] = np.stack([ivector_for(chunk) for chunk in chunks])
-        results = self._function.forward(data, self._wanted)[1]
-        for chunk, flags in zip(chunks, results[graph.mask], strict=True) if graph.mask is not None else ():
-            if not flags.all():
-                raise DataError(
-                    f"the output for frames {chunk.first} to {chunk.last} is not computable from their chunk",
-                    hint="The network needs more frames: give a longer utterance or chunk, or extra context.",
-                )
-        return list(results[graph.output])
+        data: dict[object, object] = {self._inputs["input"]: [features.take(each, 0, mode="clip") for each in times]}
+        if ivector_for and IVECTOR in self._inputs:
+            data[self._inputs[IVECTOR]] = np.stack([ivector_for(chunk) for chunk in chunks])
+        (result, *masks), _ = self._evaluator.forward(data, self._wanted, ())
+        assert result.layout is not None
+        if masks and not (flags := masks[0].rows.reshape(-1)).all():
+            chunk = chunks[result.layout.owner[flags == 0].min()]
+            raise DataError(
+                f"the output for frames {chunk.first} to {chunk.last} is not computable from their chunk",
+                hint="The network needs more frames: give a longer utterance or chunk, or extra context.",
+            )
+        out[result.layout.position] = result.rows
 
 
 def evaluate(
     features: Array,
     chunks: Iterator[Chunk],
     period: int,
-    dim: int,
     evaluator_for: Callable[[Framing], ChunkEvaluator],
-    ivector_for: Callable[[Chunk], Array] | None,
-) -> Array:
-    output = np.empty((-(-len(features) // period), dim), FLOAT32)
+    ivector_for: IvectorSource | None,
+    out: Array,
+) -> None:
     for (_, left, right), group in groupby(chunks, lambda x: (x.first // FRAMES_AT_ONCE, x.left, x.right)):
         batch, evaluator = list(group), evaluator_for(Framing(period, left, right, is_padded=True))
-        for chunk, rows in zip(batch, evaluator(features, batch, ivector_for), strict=True):
-            output[chunk.first // period : chunk.last // period + 1] = rows
-    return output
+        evaluator(features, batch, ivector_for, out[batch[0].first // period :])

@@ -80,7 +80,7 @@ class Grid:
         self.shape = len(self.n_values), len(self.x_values), self.span
         if len(steps) * self.shape[0] * self.shape[1] * self.span > MOST_CELLS:
             raise UnsupportedError(
-                f"the request spans {self.span} times in {self.shape[0]} sequences, which is too many for {len(steps)} nodes",
+                f"the request spans {self.span} times in {self.shape[0]} sequences: too many for {len(steps)} nodes",
                 hint="Divide it, and number each part's times from about 0.",
             )
 
@@ -102,7 +102,8 @@ class Grid:
 
 def _margin(order: Sequence[Group]) -> int:
     """A bound on how far from the request's own times any step is read."""
-    margin, grounded = 1, set()
+    margin = 1
+    grounded: set[str] = set()
     for step in (step for group in order for step in group.members):
         if step.is_input or any(needs_an_input(operand, grounded) for operand in step.operands):
             grounded.add(step.name)
@@ -198,14 +199,16 @@ class Computability:
             if (step := group.members[0]).is_input:
                 self._known[step.name][grid.cells(Indexes(*inputs.get(step.name, wanted[:0]).T))] = True
                 continue
-            while any([self._widen(step, everywhere) for step in group.members]) and group.is_cycle:
+            while sum(self._widen(step, everywhere) for step in group.members) and group.is_cycle:
                 pass
 
     def _widen(self, step: Step, everywhere: Indexes) -> bool:
         known = self._known[step.name].reshape(self.grid.shape)
         before = np.count_nonzero(known)
-        known[...] = reduce(np.logical_and, (self.of(operand, everywhere) for operand in step.operands), np.True_)
-        return np.count_nonzero(known) > before
+        known[...] = np.all(
+            [np.broadcast_to(self.of(operand, everywhere), known.shape) for operand in step.operands], 0
+        )
+        return bool(np.count_nonzero(known) > before)
 
     def of(self, descriptor: Descriptor, at: Indexes) -> Array:
         """Whether a descriptor is computable at each of these indexes."""
@@ -260,7 +263,8 @@ class Computability:
 
     def needed(self, outputs: Mapping[str, Array]) -> dict[str, Array]:
         """For each step, the cells that these computable outputs depend on, in order."""
-        grid, found = self.grid, {}
+        grid = self.grid
+        found: dict[str, Array] = {}
         pending = defaultdict(list, {name: [grid.cells(Indexes(*rows.T))] for name, rows in outputs.items()})
         for group in reversed(self._groups):
             needed = {step.name: np.zeros(len(self._known[step.name]), bool) for step in group.members}

@@ -181,5 +181,5 @@ def columns(descriptor: Descriptor) -> tuple[Descriptor, ...]:
 
 def offset(descriptor: Descriptor, t: int, x: int = 0) -> Descriptor:
     if isinstance(descriptor, Offset):
-        descriptor, t, x = descriptor.of, t + descriptor.t, x + descriptor.x
+        return offset(descriptor.of, t + descriptor.t, x + descriptor.x)
     return Offset(descriptor, t, x) if t or x else descriptor

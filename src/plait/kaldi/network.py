@@ -21,6 +21,7 @@ from plait.kaldi.building import Weights, chosen, named_arrays
 from plait.kaldi.chunks import (
     FRAMES_AT_ONCE,
     ChunkEvaluator,
+    IvectorSource,
     Margins,
     chunks_of,
     evaluate,
@@ -162,7 +163,7 @@ class Network:
 
     @entry_point
     def update_from(self, model: Function) -> None:
-        """Take the parameters, by name, of a model that holds a copy of `as_function`'s result, such as a loaded one."""
+        """Take the parameters, by name, from a copy of `as_function`'s result, such as one that was loaded."""
         arrays = named_arrays(self._components)
         found = [(x, arrays[x.name]) for x in model.parameters if x.name in arrays]
         if not found or len({x.name for x, _ in found}) < len(found):
@@ -175,7 +176,7 @@ class Network:
 
     @entry_point
     def save(self, path: str | os.PathLike[str], binary: bool = True) -> None:
-        """Write a file that Kaldi reads: a `.mdl` with its transition model if it was loaded from one, or a raw model."""
+        """Write a raw model for Kaldi or, if this was loaded from a `.mdl`, one with the same transition model."""
         files.write_model(self._model_file(), path, binary)
 
     def _model_file(self) -> files.ModelFile:
@@ -250,10 +251,11 @@ class Network:
         acoustic_scale: float = 1.0,
         apply_exp: bool = False,
         output: str = "output",
+        out: Array | None = None,
     ) -> Array:
         """What `nnet3-compute` gives for one utterance, with the options of the same names.
 
-        `frames_per_chunk` defaults to 50, as there. `output` may name any node.
+        `frames_per_chunk` defaults to 50, as there. `output` may name any node, and `out` is an array to fill.
         """
         framing = self._framing(output, frame_subsampling_factor, extra_left_context, extra_right_context)
         features = as_matrix(feats, "the features", None, self.inputs["input"])
@@ -270,13 +272,15 @@ class Network:
         )
         if online_ivectors is None and self._remembered(("free", output), lambda: ignores_chunks(self._steps, output)):
             # Short chunks would only compute their margins over and over.
-            size, margins = FRAMES_AT_ONCE, Margins(left, right, left, right)
+            size = FRAMES_AT_ONCE
         chunks = chunks_of(
             len(features), framing.period, size + -size % math.lcm(framing.period, self.modulus), margins
         )
-        result = evaluate(
-            features, chunks, framing.period, self._dims[output], partial(self._evaluator, output), ivector_for
-        )
+        shape = -(-len(features) // framing.period), self._dims[output]
+        if out is not None and (getattr(out, "shape", None) != shape or out.dtype != FLOAT32):
+            raise ArgumentError(f"out must be an array of float32 with shape {shape}")
+        result = np.empty(shape, FLOAT32) if out is None else out
+        evaluate(features, chunks, framing.period, partial(self._evaluator, output), ivector_for, result)
         if use_priors and self._acoustic is not None and self._acoustic.priors.size:
             with np.errstate(divide="ignore"):
                 result -= np.log(as_matrix([self._acoustic.priors], "the priors", 1, self._dims[output]))
@@ -296,11 +300,11 @@ class Network:
             (output, framing), lambda: ChunkEvaluator(UtteranceGraph(self._steps, output, self._weights, framing))
         )
 
-    def _ivector_source(self, single: Any, online: Any, period: int | None) -> Callable[[Any], Array] | None:
+    def _ivector_source(self, single: Any, online: Any, period: int | None) -> IvectorSource | None:
         count = (single is not None) + (online is not None)
         if count != (IVECTOR in self.inputs):
             raise ArgumentError(
-                f"the network needs i-vectors of dimension {self.inputs[IVECTOR]}: pass either ivector or online_ivectors"
+                f"the network needs i-vectors of dimension {self.inputs[IVECTOR]}: pass ivector or online_ivectors"
                 if IVECTOR in self.inputs
                 else "the network has no input named 'ivector', and so takes no i-vectors"
             )
@@ -346,7 +350,7 @@ def _request(named: Mapping[str, Any], known: Mapping[str, int], role: str) -> d
         )
         if rows.ndim != 2 or rows.shape[1] != 3 or rows.dtype.kind not in "iu" or not len(rows):
             raise ArgumentError(
-                f"the indexes of {name!r} must be rows of three integers (n, t, x), not {rows.dtype} of shape {rows.shape}"
+                f"the indexes of {name!r} must be rows of integers (n, t, x), not {rows.dtype} of shape {rows.shape}"
             )
         request[name] = rows = rows.astype(np.int64)
         if np.abs(rows).max() >= 2**31:

@@ -113,7 +113,8 @@ def timeless_steps(groups: Sequence[Group]) -> set[str]:
     """The steps that are the same at all times of an utterance."""
     timeless: set[str] = set()
     summed = {x.name for group in groups for step in group.members for x in step.parts() if isinstance(x, Window)}
-    for step in (group.members[0] for group in groups if not group.is_cycle and group.members[0].name not in summed):
+    alone = [group.members[0] for group in groups if not group.is_cycle]
+    for step in (step for step in alone if step.name not in summed):
         if step.name == IVECTOR if step.is_input else all(is_timeless(operand, timeless) for operand in step.operands):
             timeless.add(step.name)
     return timeless

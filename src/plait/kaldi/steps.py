@@ -1,6 +1,6 @@
 """A network as uniform steps, each a row-by-row function of some descriptors.
 
-A component that reads several frames gets a descriptor for each, so nothing after this knows of components' index rules.
+A component that reads several frames gets a descriptor for each, so nothing later knows of its index rule.
 """
 
 from __future__ import annotations

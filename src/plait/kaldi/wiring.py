@@ -62,7 +62,7 @@ Term = Read | Filled | RangeSums
 
 
 class Wire(NamedTuple):
-    """`operands` has the terms to add, for each column of each operand. `limit` is the mask of rows with derivatives."""
+    """`operands` has the terms to add, for each column of each operand. `limit` masks the rows with derivatives."""
 
     step: str
     axis: int

@@ -21,7 +21,7 @@ from plait.streaming.clocks import SAME_FRAME, Clock, Reading, Timing, reading_o
 
 
 class Link(NamedTuple):
-    """Frames of the node `source`, read on the clock `reader`. Without a table for the new frames, a shift reads them."""
+    """Frames of the node `source`, read on the clock `reader`. Without `new`, a shift reads the new ones."""
 
     source: int
     reading: Reading

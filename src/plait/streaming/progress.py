@@ -96,7 +96,7 @@ class Advancer:
         needed = dict.fromkeys(self.increment.kept, 0)
         for source, reading, reader, _, _ in self.increment.links:
             if done[reader] < self._most[reader]:
-                first = int(reading.pace.reached(np.int64(done[reader])))
+                first = int(reading.pace.reached(np.array(done[reader])))
                 count = -first if reading.from_end else done[self.increment.clocks[source]] - first
                 needed[source] = max(needed[source], count, reading.clamps)
         return needed
