@@ -5,6 +5,7 @@
 A CNTK model must give what CNTK recorded, and a Kaldi model what Plait gives at several lengths, to 1e-3.
 """
 
+import json
 import sys
 import tempfile
 from pathlib import Path
@@ -14,6 +15,7 @@ import onnx
 from click.testing import CliRunner
 
 import plait
+from plait import kaldi
 from plait.cli import main
 from plait.formats.onnx.running import Runner
 
@@ -28,7 +30,7 @@ def convert(source, target, *options):
 
 def assert_close(found, expected):
     for got, want in zip(*(x if isinstance(expected, list) else [x] for x in (found, expected)), strict=True):
-        np.testing.assert_allclose(got, want, rtol=0, atol=TOLERANCE * max(np.abs(want).max(initial=0), 1))
+        np.testing.assert_allclose(got, want, rtol=0, atol=TOLERANCE * np.abs(np.nan_to_num(want)).max(initial=1))
         assert got.shape == want.shape, (got.shape, want.shape)
 
 
@@ -44,21 +46,35 @@ def check_cntk(source, target):
         assert_close(found, recorded(f"output.{n}"))
 
 
-def main_check(shared, *words):
+def check_kaldi(source, target):
+    network, rng = kaldi.load(source), np.random.default_rng(0)
+    for factor in (1, 3):
+        convert(source, target, f"--frame-subsampling-factor={factor}")
+        model = network.as_function(frame_subsampling_factor=factor)
+        utterances = [rng.normal(size=(n, network.inputs["input"])).astype(np.float32) for n in (61, 29, 100, 2)]
+        ivectors = rng.normal(size=(len(utterances), network.inputs.get("ivector", 0))).astype(np.float32)
+        data = {x: utterances if x.name == "input" else ivectors for x in model.arguments}
+        (found,) = Runner(target, model)(data, padding=np.nan)
+        assert_close(found, list(model.eval(data)))
+
+
+def check_all(shared, *words):
     conformance, failures = Path(shared) / "conformance", 0
     models = [path.with_suffix(".model") for path in sorted(conformance.glob("cntk-models/models/*.npz"))]
     cases = [(check_cntk, path) for path in models]
-    cases = [(check, path) for check, path in cases if not words or any(word in path.name for word in words)]
+    for case in sorted(conformance.glob("kaldi/cases/compute-*/case.json")):
+        cases.append((check_kaldi, case.with_name(json.loads(case.read_text())["model"])))
+    cases = [(check, path) for check, path in cases if not words or any(word in str(path) for word in words)]
     with tempfile.TemporaryDirectory() as folder:
         for check, path in cases:
             try:
                 check(path, Path(folder) / "model.onnx")
             except Exception as error:
                 failures += 1
-                print(f"{path.name}: {type(error).__name__}: {error}")
+                print(f"{path.relative_to(conformance)}: {type(error).__name__}: {error}")
     print(f"{len(cases) - failures} of {len(cases)} models agree in ONNX Runtime")
     return int(failures > 0 or not cases)
 
 
 if __name__ == "__main__":
-    sys.exit(main_check(*sys.argv[1:]))
+    sys.exit(check_all(*sys.argv[1:]))

@@ -23,7 +23,9 @@ def operators(path):
 
 
 def session(path):
-    return onnxruntime.InferenceSession(str(path))
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(str(path), options)
 
 
 def random_data(model, lengths=(3, 1, 4), free=5):

@@ -1,5 +1,7 @@
 """Names, external data, and reading exported files back."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from export.agreement import assert_agrees, assert_same, evaluate, exported, onnx, random_data, session
@@ -44,6 +46,12 @@ def test_a_dynamic_file_comes_back_as_the_same_function(tmp_path):
         assert [p.name for p in loaded.parameters] == [p.name for p in model.parameters]
 
 
+def test_a_file_of_the_first_format_still_opens():
+    loaded = load(Path(__file__).with_name("running_total_1.onnx"))
+    assert loaded.x.has_sequence_axis() and loaded.gain.value.tolist() == [2, 3]
+    assert loaded([np.float32([[1, 1], [2, 0]])])[0].tolist() == [[2, 3], [6, 3]]
+
+
 def test_the_record_of_the_graph_holds_no_weights_and_follows_edits_to_them(tmp_path):
     path = exported(C.layers.Dense(300, init=1, bias=False)(C.input_variable(300)), tmp_path)
     assert path.stat().st_size < 300 * 300 * 4 + 5000
@@ -79,10 +87,10 @@ def test_external_weights(by_request, tmp_path, monkeypatch):
     assert model.E.value.tobytes() in (tmp_path / "model.onnx.data").read_bytes()
     assert_same(Runner(path, model)(data := random_data(model)), evaluate(model, data))
     assert_equal_models(load(path), model)
-    with pytest.raises(C.DataError, match="weights are in another file"):
+    with pytest.raises(C.DataError, match="Load the model by its path"):
         load(path.read_bytes())
     (tmp_path / "model.onnx.data").unlink()
-    with pytest.raises(C.DataError, match=r"model\.onnx.*external weights cannot be read"):
+    with pytest.raises(C.DataError, match=r"model\.onnx.*no such file beside the model"):
         load(path)
 
 

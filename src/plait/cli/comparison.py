@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,6 +17,9 @@ from plait.graph.variable import Variable
 from plait.ir.errors import PlaitError
 from plait.ir.traversal import postorder
 from plait.ir.types import Array
+
+if TYPE_CHECKING:
+    from plait.formats.onnx.running import Runner
 
 TOLERANCE = 1e-3
 """Of the largest value in an output, or of 1."""
@@ -33,28 +38,30 @@ class Side:
     function: Function
     onnx_file: Path | None = None
 
-    def runner(self) -> Callable[[Sequence[Any]], list[Any]]:
-        """Takes the data for each argument in turn."""
-        function = self.function
-        if self.onnx_file is None:
-            return lambda data: _evaluate(function, dict(zip(function.arguments, data, strict=True)))
+    @cached_property
+    def _runner(self) -> Runner:
+        assert self.onnx_file is not None
         try:
             from plait.formats.onnx.running import Runner
         except ImportError:
             raise NotCompared("ONNX Runtime is not installed") from None
-        run = Runner(self.onnx_file, function)
-        return lambda data: run(dict(zip(function.arguments, data, strict=True)))
+        return Runner(self.onnx_file, self.function)
+
+    def takes_integers(self, argument: Variable) -> bool:
+        return self.onnx_file is not None and self._runner.dtype(argument).kind != "f"
+
+    def run(self, values: Sequence[Any]) -> list[Any]:
+        data = dict(zip(self.function.arguments, values, strict=True))
+        if self.onnx_file is not None:
+            return self._runner(data)
+        _, results = self.function.forward(data, self.function.outputs)
+        return [results[y] for y in self.function.outputs]
 
 
 @dataclass(frozen=True)
 class Difference:
     largest: float
     is_tolerable: bool
-
-
-def _evaluate(function: Function, data: dict[Variable, Any]) -> list[Any]:
-    _, values = function.forward(data, function.outputs)
-    return [values[y] for y in function.outputs]
 
 
 def _draw(x: Variable, free_size: int, as_ids: bool, rng: np.random.Generator) -> Any:
@@ -69,14 +76,6 @@ def _draw(x: Variable, free_size: int, as_ids: bool, rng: np.random.Generator) -
     if x.has_sequence_axis():
         return [draw(length) for length in _LENGTHS]
     return draw(len(_LENGTHS)) if x.has_batch_axis() else draw()
-
-
-def _trials(function: Function) -> Iterator[list[Any]]:
-    """Nothing says which inputs are indices, or how large a free dimension must be."""
-    rng, has_free = np.random.default_rng(0), any(n < 0 for x in function.arguments for n in x.shape)
-    for free_size in _FREE_SIZES if has_free else _FREE_SIZES[:1]:
-        for as_ids in (False, True):
-            yield [_draw(x, free_size, as_ids, rng) for x in function.arguments]
 
 
 def _is_random(function: Function) -> bool:
@@ -103,13 +102,16 @@ def compare(source: Side, result: Side) -> Difference:
     """On the first random input that the source accepts."""
     if _is_random(source.function):
         raise NotCompared("the model draws random numbers")
-    reason = ""
-    for data in _trials(source.function):
+    arguments, rng, reason = source.function.arguments, np.random.default_rng(0), ""
+    free_sizes = _FREE_SIZES if any(n < 0 for x in arguments for n in x.shape) else _FREE_SIZES[:1]
+    # Nothing says how large a free dimension must be, or which inputs of a CNTK model are indices.
+    for free_size, all_ids in itertools.product(free_sizes, (False, True)):
         try:
-            expected = source.runner()(data)
+            data = [_draw(x, free_size, all_ids or source.takes_integers(x), rng) for x in arguments]
+            expected = source.run(data)
         except PlaitError as error:
             reason = reason or error.message
             continue
-        each = [_difference(*pair) for pair in zip(expected, result.runner()(data), strict=True)]
+        each = [_difference(*pair) for pair in zip(expected, result.run(data), strict=True)]
         return Difference(max(x.largest for x in each), all(x.is_tolerable for x in each))
     raise NotCompared(f"the source refuses random input: {reason}")

@@ -8,14 +8,12 @@ from typing import Any
 import click
 
 from plait.cli.comparison import TOLERANCE, NotCompared, Side, compare
-from plait.cli.results import chosen_outputs
 from plait.cli.sources import ModelKind, kind_of, read_function
 from plait.cli.summary import printable
 from plait.formats.models import save_legacy_model
 from plait.formats.onnx import require_onnx
 from plait.graph.function import Function
 from plait.ir.errors import ArgumentError, UnsupportedError
-from plait.ops.leaves import combine
 
 _EXTENSIONS = {
     ".onnx": ModelKind.ONNX,
@@ -39,6 +37,9 @@ _FOR_TARGETS = {
 @click.option("--legacy", is_flag=True, help="To CNTK: write version 1.")
 @click.option("--text", is_flag=True, help="To Kaldi: write text.")
 @click.option("--frame-subsampling-factor", type=click.IntRange(1), help="From Kaldi: keep every Nth output frame.")
+@click.option("--extra-left-context", type=click.IntRange(0), help="From Kaldi: more copies of the first frame.")
+@click.option("--extra-right-context", type=click.IntRange(0), help="From Kaldi: more copies of the last frame.")
+@click.option("--use-priors", is_flag=True, help="From Kaldi: subtract the logarithms of a .mdl file's priors.")
 def convert(source: Path, target: Path, node: tuple[str, ...], **options: Any) -> None:
     """Convert a model, and compare the result with it on random input.
 
@@ -54,9 +55,7 @@ def convert(source: Path, target: Path, node: tuple[str, ...], **options: Any) -
     if wanted is ModelKind.KALDI:
         _copy_kaldi(source, kind, target, binary=not options["text"])
         return
-    function = read_function(source, **for_kaldi)
-    if node:
-        function = combine(list(chosen_outputs(function, node).values()))
+    function = read_function(source, node, **for_kaldi)
     is_whole_onnx = kind is ModelKind.ONNX and not node and not (target.exists() and source.samefile(target))
     result = _write(function, target, wanted, options)
     click.echo(f"wrote {printable(str(target))}")
@@ -78,7 +77,12 @@ def _copy_kaldi(source: Path, kind: ModelKind, target: Path, binary: bool) -> No
 
     if kind is not ModelKind.KALDI:
         raise UnsupportedError(f"cannot convert from {kind.value} to Kaldi", hint="Write .onnx or .model instead.")
-    kaldi.load(source).save(target, binary=binary)
+    network = kaldi.load(source)
+    if target.suffix.lower() == ".raw":
+        network._acoustic = None
+    elif network._acoustic is None:
+        raise UnsupportedError("a .mdl file needs a transition model, and a raw model has none", hint="Write .raw.")
+    network.save(target, binary=binary)
     click.echo(f"wrote {printable(str(target))}")
 
 

@@ -3,11 +3,18 @@
 from __future__ import annotations
 
 import enum
+import os
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
+from plait.cli.results import chosen_outputs
 from plait.formats import onnx
 from plait.formats.files import FilePath, existing_file
 from plait.graph.function import Function, ModelFormat
+from plait.ir.errors import ArgumentError, DataError
+from plait.ops import combine, constant, minus
 
 _HEAD_BYTES = 4096
 
@@ -27,9 +34,24 @@ def kind_of(path: FilePath) -> ModelKind:
     return ModelKind.ONNX if onnx.is_model(head) else ModelKind.KALDI if is_model(head) else ModelKind.CNTK
 
 
-def read_function(path: FilePath, **kaldi_options: Any) -> Function:
+def read_function(path: FilePath, nodes: Sequence[str] = (), **kaldi_options: Any) -> Function:
+    """The model, or some of its `nodes`."""
     if (kind := kind_of(path)) is ModelKind.KALDI:
-        from plait import kaldi
+        return _kaldi_function(path, nodes, **kaldi_options)
+    model = Function.load(path, format=ModelFormat.ONNX if kind is ModelKind.ONNX else ModelFormat.CNTKv2)
+    return combine(list(chosen_outputs(model, nodes).values())) if nodes else model
 
-        return kaldi.load(path).as_function(**kaldi_options)
-    return Function.load(path, format=ModelFormat.ONNX if kind is ModelKind.ONNX else ModelFormat.CNTKv2)
+
+def _kaldi_function(path: FilePath, nodes: Sequence[str], use_priors: bool = False, **framing: int) -> Function:
+    from plait import kaldi
+
+    if len(nodes) > 1:
+        raise ArgumentError("only one node of a Kaldi model can be chosen")
+    network, (output,) = kaldi.load(path), nodes or ["output"]
+    scores = network.as_function(output=output, **framing)
+    if not use_priors:
+        return scores
+    if network._acoustic is None or network._acoustic.priors.shape != scores.shape:
+        raise DataError(f"{os.fspath(path)!r} has no priors for the node {output!r}")
+    log_priors = constant(np.log(network._acoustic.priors, dtype=scores.dtype), name="log_priors")
+    return minus(scores, log_priors, name=output)

@@ -88,15 +88,14 @@ def _build(model: StoredModel, source: Source) -> Function:
 
 
 def _load_onnx(source: Source) -> Function:
+    from plait.formats.onnx.importing import import_model
     from plait.formats.onnx.origin import recall
 
     data = read_bytes(source)
-    folder = None if isinstance(source, bytes | bytearray | memoryview) else str(as_path(source).parent)
+    folder = None if isinstance(source, bytes | bytearray | memoryview) else as_path(source).parent
     with reading(source, "load"):
         if (model := recall(data, folder)) is not None:
             return _build(model, source)
-    from plait.formats.onnx.importing import import_model
-
     return import_model(source)
 
 

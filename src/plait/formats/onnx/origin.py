@@ -8,22 +8,22 @@ from __future__ import annotations
 
 import base64
 import hashlib
-import json
 from collections.abc import Mapping
+from pathlib import Path
 
-from google.protobuf.message import DecodeError
-from onnx import ModelProto, helper, numpy_helper
-from onnx.checker import ValidationError
+from onnx import ModelProto, helper
 
 from plait.formats.dictionary import decode, encode
-from plait.formats.files import damaged
+from plait.formats.onnx.importing.messages import ArrayReader, parse
 from plait.formats.records import StoredModel, from_dictionary, interpreting, to_dictionary
 from plait.formats.saving import Recorder
 from plait.graph.function import Function
 from plait.graph.variable import Variable
-from plait.ir.errors import DataError, UnsupportedError
+from plait.ir.errors import UnsupportedError
 
-_GRAPH, _DIGEST, _WEIGHTS = "plait.graph", "plait.digest", "plait.weights"
+_GRAPH, _DIGEST = "plait.graph", "plait.digest"
+_INITIALIZERS = "initializers"
+"""One more key in the model's dictionary: for the uid of each weight, the initializer that has its value."""
 
 
 def _digest(model: ModelProto) -> str:
@@ -50,31 +50,22 @@ def record(model: ModelProto, function: Function, weights: Mapping[str, Variable
             continue
         if name := names.get((leaf.variable, helper.np_dtype_to_tensor_dtype(leaf.dtype))):
             places[leaf.uid], leaf.value = name, None
-    graph = base64.b64encode(b"".join(encode(to_dictionary(stored)))).decode()
-    for key, value in {_GRAPH: graph, _WEIGHTS: json.dumps(places), _DIGEST: _digest(model)}.items():
-        model.metadata_props.add(key=key, value=value)
+    graph = b"".join(encode({**to_dictionary(stored), _INITIALIZERS: places}))
+    helper.set_model_props(model, {_GRAPH: base64.b64encode(graph).decode(), _DIGEST: _digest(model)})
 
 
-def recall(data: bytes, folder: str | None) -> StoredModel | None:
+def recall(data: bytes, folder: Path | None) -> StoredModel | None:
     """What a file was exported from, unless it has no such record or has been changed. External data is in `folder`."""
     if _DIGEST.encode() not in data:
         return None
-    try:
-        model = ModelProto.FromString(data)
-    except DecodeError:
-        raise damaged("it is not an ONNX model") from None
+    model, arrays = parse(data), ArrayReader(folder)
     metadata = {entry.key: entry.value for entry in model.metadata_props}
     if metadata.get(_DIGEST) != _digest(model):
         return None
     tensors = {tensor.name: tensor for tensor in model.graph.initializer}
     with interpreting():
-        dictionary, places = decode(base64.b64decode(metadata[_GRAPH])), json.loads(metadata[_WEIGHTS])
+        dictionary = decode(base64.b64decode(metadata[_GRAPH]))
         for entry in dictionary["inputs"]:
-            if entry["uid"] in places:
-                if (tensor := tensors[places[entry["uid"]]]).external_data and folder is None:
-                    raise DataError("its weights are in another file", hint="Load it by its path.")
-                try:
-                    entry["value"] = numpy_helper.to_array(tensor, folder or "")
-                except (OSError, ValidationError) as error:
-                    raise DataError(f"its external weights cannot be read: {error}") from None
+            if name := dictionary[_INITIALIZERS].get(entry["uid"]):
+                entry["value"] = arrays.read(tensors[name]).value
     return from_dictionary(dictionary)

@@ -16,7 +16,7 @@ from plait.formats.onnx import LENGTHS
 from plait.graph.function import Function
 from plait.graph.variable import Variable
 from plait.ir.errors import DataError
-from plait.ir.types import Array
+from plait.ir.types import Array, DType
 
 _FATAL_ONLY = 4
 
@@ -34,29 +34,31 @@ class Runner:
         are_named = len(set(names)) == len(names) and self._inputs.keys() >= set(names)
         self._names = dict(zip(function.arguments, names if are_named else self._inputs, strict=False))
 
+    def dtype(self, argument: Variable) -> DType:
+        """The element type that the file declares."""
+        name = self._inputs[self._names[argument]].type.removeprefix("tensor(").removesuffix(")")
+        return helper.tensor_dtype_to_np_dtype(TensorProto.DataType.Value(name.upper()))
+
     def __call__(self, data: Mapping[Variable, Any], padding: float = 0) -> list[Any]:
-        feed, lengths = {}, {}
+        feed: dict[str, Array] = {}
+        lengths: dict[str, Array] = {}
         for x, name in self._names.items():
-            declared, value = self._inputs[name], data[x]
+            sizes, value = self._inputs[name].shape, data[x]
             if x.has_sequence_axis():
-                feed[name + LENGTHS] = np.array([len(each) for each in value], np.int64)
-                lengths.setdefault(declared.shape[0], feed[name + LENGTHS])
+                lengths[sizes[0]] = feed[name + LENGTHS] = np.array([len(each) for each in value], np.int64)
                 value = _padded(value, padding)
-            if x.is_sparse and len(declared.shape) < np.ndim(value):
-                value = np.argmax(value, -1)
-            kind = TensorProto.DataType.Value(declared.type.removeprefix("tensor(").removesuffix(")").upper())
-            feed[name] = np.asarray(value, helper.tensor_dtype_to_np_dtype(kind))
+            are_ids = x.is_sparse and len(sizes) < np.ndim(value)
+            feed[name] = np.asarray(np.argmax(value, -1) if are_ids else value, self.dtype(x))
         outputs = self._session.get_outputs()
         with _reporting(self._path):
             arrays = self._session.run(None, {name: feed[name] for name in self._inputs if name in feed})
-        found, results = {each.name: array for each, array in zip(outputs, arrays, strict=True)}, []
-        for y, declared, array in zip(self._function.outputs, outputs, arrays, strict=False):
-            if y.has_sequence_axis():
-                steps = found.get(declared.name + LENGTHS, lengths.get(declared.shape[0], [None] * array.shape[1]))
-                results.append([array[:length, n] for n, length in enumerate(steps)])
-            else:
-                results.append(array)
-        return results
+        found = {each.name: array for each, array in zip(outputs, arrays, strict=True)}
+        return [
+            _unpadded(array, found.get(each.name + LENGTHS, lengths.get(each.shape[0])))
+            if y.has_sequence_axis()
+            else array
+            for y, each, array in zip(self._function.outputs, outputs, arrays, strict=False)
+        ]
 
 
 @contextmanager
@@ -73,3 +75,7 @@ def _padded(sequences: Sequence[Array], padding: float) -> Array:
     for n, frames in enumerate(sequences):
         padded[: len(frames), n] = frames
     return padded
+
+
+def _unpadded(padded: Array, lengths: Array | None) -> list[Array]:
+    return [padded[: None if lengths is None else lengths[n], n] for n in range(padded.shape[1])]

@@ -12,7 +12,7 @@ from plait.formats.files import FilePath
 from plait.formats.onnx import origin
 from plait.formats.onnx.export.interface import Interface
 from plait.formats.onnx.export.lowering import ExportLowering, prepared
-from plait.formats.onnx.export.tensors import INTEGER, Names, Tensor
+from plait.formats.onnx.export.tensors import INTEGER, Names, Tensor, stored_as
 from plait.formats.onnx.export.translation import Translation
 from plait.formats.onnx.export.writing import assemble, write
 from plait.graph.function import Function
@@ -54,10 +54,11 @@ def export_model(
     def input_at(position: int) -> Tensor:
         if position < len(inputs):
             return inputs[position]
-        if (weight := lowering.weights.get(position)) is None:  # A count of random draws, which nothing will read.
-            return translation.graph.constant(0)
+        array = lowering.arrays[position]
+        if (weight := lowering.weights.get(position)) is None:
+            return translation.graph.constant(array, stored_as(array.dtype))
         weights[name := names.claim(weight.name or weight.uid)] = weight
-        return translation.graph.initializer(name, lowering.arrays[position])
+        return translation.graph.initializer(name, array)
 
     spaces = [program[number].type.space for number in program.outputs]
     for name, x, space in zip(output_names, translation.run(program, input_at), spaces, strict=True):

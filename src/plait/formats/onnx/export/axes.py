@@ -20,6 +20,7 @@ from plait.ir.sizes import Atom, Extent, Shape, Symbol
 from plait.ir.striding import Centred
 from plait.ir.tables import Aligned, Counting, Frame, Origin, Owner, Padded, RowMap, RowTable, Shifted, Time
 from plait.ir.types import BATCH, FLOAT64, NONE, Longest, RowCount, Space, SpaceKind
+from plait.ops.sized import Excess
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,9 @@ class Axes:
         return self[space].width, BATCH.rows
 
     def _measure(self, atom: Atom) -> Tensor | Extent:
+        if isinstance(atom, Excess) and atom not in self.sizes:
+            known = self.graph.simplified(atom.of)
+            self.sizes[atom] = max(known, 0) if isinstance(known, int) else self.graph.size(known).map("Max", 0)
         if atom not in self.sizes:
             if atom == BATCH_SIZE or not isinstance(atom, Longest | RowCount):
                 raise UnsupportedError(f"a size that no input gives, {atom}")

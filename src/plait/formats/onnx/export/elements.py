@@ -23,7 +23,7 @@ from plait.ir.types import FLOAT32, Type
 from plait.ir.value import common_shape
 
 _RENAMED = {"less_equal": "LessOrEqual", "greater_equal": "GreaterOrEqual", "and": "BitwiseAnd"}
-_ONLY_FLOAT32 = {"tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "atanh", "erf"}
+_ONLY_FLOAT32 = {"tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "atanh"}
 """ONNX Runtime has no other kernels for these."""
 
 

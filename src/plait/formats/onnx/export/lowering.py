@@ -47,9 +47,9 @@ class ExportLowering(Lowering):
 
     def lower_operation(self, operation: Operation, operands: Sequence[Value]) -> Value | Sequence[Value]:
         check_exportable(operation)
-        result = None if self._is_differentiated else lower_natively(operation, operands)
-        if result is None:
-            result = operation.lower(self, *operands)
+        if not self._is_differentiated and (native := lower_natively(operation, operands)) is not None:
+            return native
+        result = operation.lower(self, *operands)
         return result.apply(_DENSE) if isinstance(result, Value) and _is_sparse(result) else result
 
     def _add_argument(self, variable: Variable, form: InputForm) -> None:

@@ -15,6 +15,7 @@ from plait.ir.sizes import Extent, volume
 from plait.ir.types import FLOAT32, NONE
 from plait.ir.value import Value, common_space
 from plait.ops.elementwise import Arithmetic, safe_log
+from plait.ops.exact import Exact
 from plait.ops.products import TIMES_REDUCE_SEQUENCE_AXIS_WITHOUT_INFERRED_INPUT_RANK, Times, TransposeTimes
 from plait.ops.reductions import ReduceElements
 from plait.ops.softmaxes import Hardmax, LogSoftmax, Softmax
@@ -34,6 +35,8 @@ def lower_natively(operation: Operation, operands: Sequence[Value]) -> Value | N
     match operation:
         case Arithmetic(kind):
             return _arithmetic(kind, *operands)
+        case Exact("erf") if is_float32:
+            return operator("Erf", x.shape, x)
         case Softmax(axis) | LogSoftmax(axis):
             return _along(type(operation).__name__, x, axis).reshape(x.shape)
         case Hardmax() if is_float32:

@@ -52,7 +52,11 @@ def gather_rows(axes: Axes, x: Tensor, type: Type, rows: RowMap) -> Tensor:
         case Origin(axis) if isinstance(rule := axis.rule, Sliced) and not source.is_ragged:
             bounds = rule.begin or 0, FAR if rule.end is None else rule.end, 0, rule.stride
             return x.apply("Slice", *map(x.graph.size, bounds), shape=(axes[axis].width, *x.shape[1:]))
-    return _at_steps(x, steps.clip(0, source.width - 1)).where(exists.trailed(rank), 0)
+    steps = steps.clip(0, source.width - 1)
+    if exists.number:
+        return _at_steps(x, steps)
+    # Reading one more step, of zeros, is several times as fast in ONNX Runtime as selecting afterwards.
+    return _at_steps(x.pad(0, 0, 1), steps.where(exists, source.width))
 
 
 def _at_steps(x: Tensor, steps: Tensor) -> Tensor:

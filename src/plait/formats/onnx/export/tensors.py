@@ -148,7 +148,7 @@ class Graph:
 
     def simplified(self, extent: Extent) -> Extent:
         """In terms of the sizes that only tensors give."""
-        return sum(n * math.prod(map(self._simplified_atom, atoms)) for atoms, n in terms_of(extent))  # type: ignore[arg-type]
+        return sum(n * math.prod(map(self._simplified_atom, atoms)) for atoms, n in terms_of(extent))
 
     def _simplified_atom(self, atom: Atom) -> Extent:
         if isinstance(atom, Quotient):
