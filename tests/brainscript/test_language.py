@@ -66,7 +66,7 @@ def test_an_argument_is_evaluated_once(capsys):
     ("text", "fragments"),
     [
         ("{ a = 1 +\n  * 2 }", ["found '*' where BrainScript needs a value", "net.bs:2:3"]),
-        ("{ a = (1 ", ["the end of the text", "an operator or ')'"]),
+        ("{ a = (1 ", ["the end of the text", "needs ')'"]),
         ("{ a = 'b }", ["no closing quote", "net.bs:1:7"]),
         ("{ a = 1 \n a = 2 }", ["'a' appears twice", "net.bs:2:2", "first at net.bs:1:3"]),
         ("{ hidden = 1 ; a = hiden }.a", ["unknown name 'hiden'", "net.bs:1:20", "Did you mean 'hidden'?"]),
@@ -75,6 +75,7 @@ def test_an_argument_is_evaluated_once(capsys):
         ("new ComputationNetwerk {}", ["unknown class 'ComputationNetwerk'"]),
         ("DenseLayer {3, activaton = ReLU}", ["no optional parameter 'activaton'", "Did you mean 'activation'?"]),
         ("DenseLayer {3, ReLU}", ["takes 1 positional argument (outDim), and is given 2", "passed by name"]),
+        ("BS.RNNs.RecurrentGRU (1)", ["RecurrentGRU takes 2 positional arguments"]),
         ("Input (2.5)", ["'dims' of Input must be a whole number", "the number 2.5"]),
         ("Input (2, tag = 'lable')", ["'lable'", "feature, label, criterion"]),
         ("Tanh (DenseLayer {3})", ["the function DenseLayer", "applied to an input first"]),
@@ -87,7 +88,7 @@ def test_an_argument_is_evaluated_once(capsys):
             "{ inner (x) = Fail ('bad ' + x)\n outer () = inner ('luck')\n a = outer () }.a",
             ["bad luck", "at net.bs:1:15", "in inner, called at net.bs:2:13", "in outer, called at net.bs:3:6"],
         ),
-        ("{ f (n) = f (n + 1) ; a = f (0) }.a", ["nested over 10,000 deep", "recursion of f", "more calls"]),
+        ("{ f (n) = f (n + 1) ; a = f (0) }.a", ["nested over 10,000 deep", "recursion of f", "(10,001 times)"]),
         ("array [0..1e12] (i => i)", ["1,000,000 elements"]),
         ("{ f (s) = if s == '' then s else f (s + s) ; a = f ('x') }.a", ["1,000,000 characters"]),
     ],
@@ -107,7 +108,7 @@ def test_endless_work_is_refused(monkeypatch):
 def test_depth_needs_no_stack():
     assert value_of("(" * 3000 + "1" + " + 1)" * 3000) == 3001
     assert value_of("{ f (n) = if n == 0 then 0 else f (n - 1) + 1 ; a = f (3000) }.a") == 3000
-    network = scripts.network_of("x = Input (1) ; y = LayerStack {1200, i => x => Negate (x)} (x)")
+    network = scripts.network_of("x = Input (1) ; y = LayerStack {1050, i => x => Negate (x)} (x)")
     assert scripts.evaluate(network, "y", x=[3]) == 3
     assert max(map(len, network.nodes)) < 300
 

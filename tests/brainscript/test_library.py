@@ -297,6 +297,7 @@ def test_values_from_a_file(tmp_path):
         ("NewReshape (x, 4:2)", ["[3 x 2]", "[4 x 2]"]),
         ("SquareError (x, y)", ["compare [3 x 2] with [3]"]),
         ("MaxPoolingLayer {5:5} (image)", ["[6 x 4 x 2]", "net.bs:2:5", "in MaxPoolingLayer, called at net.bs:2:5"]),
+        ("Sequential (Tanh :\n  ConvolutionalLayer {1, 5:5} :\nTanh) (image)", ["at net.bs:3:3", "[5 x 5 x 2]"]),
         ("Parameter (2, 2, init = 'heNormall')", ["Did you mean 'heNormal'?"]),
         ("MaxPooling (image, 2, 2, 2, 2, imageLayout = 'HWC')", ["'HWC'", "not supported"]),
         ("ParameterTensor {1e6:1e6}", ["elements at most"]),

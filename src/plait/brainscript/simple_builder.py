@@ -37,7 +37,7 @@ def _layers(settings: Block) -> Iterator[str]:
     sizes = settings.array("layerSizes", lambda value: value.integer(minimum=1))
     if not 2 <= len(sizes) <= MOST_LAYERS:
         raise settings.value("layerSizes").error(f"it must have from 2 to {MOST_LAYERS} sizes, the input's first")
-    kinds = settings.schedule("layerTypes", _activation, "Sigmoid")
+    kinds = settings.array("layerTypes", _activation, ()) or ["Sigmoid"]
     init = "uniform" if settings.flag("uniformInit", True) else "gaussian"
     scale, has_dropout = (
         settings.real("initValueScale", 1.0, minimum=0, maximum=1e30),
@@ -56,7 +56,7 @@ def _layers(settings: Block) -> Iterator[str]:
         if n == len(sizes) - 2:
             yield f"HLast = W{n} * {below} + B{n}"
             return
-        yield f"H{n + 1} = {kinds[n]} (W{n} * {below} + B{n})"
+        yield f"H{n + 1} = {kinds[min(n, len(kinds) - 1)]} (W{n} * {below} + B{n})"
         below = f"H{n + 1}"
         if has_dropout:
             yield f"Dropped{n + 1} = Dropout ({below})"

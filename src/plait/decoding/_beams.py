@@ -131,7 +131,7 @@ def _parts(state: Any) -> Iterator[Any]:
 
 
 def _row_count(state: Any, what: str) -> int:
-    counts = {len(x) if isinstance(x, list) or getattr(x, "ndim", 0) else None for x in _parts(state)}
+    counts = {len(x) if isinstance(x, list) or getattr(x, "shape", None) else None for x in _parts(state)}
     if len(counts) != 1 or (count := next(iter(counts))) is None:
         raise ShapeError(
             f"{what} must be made of arrays or lists that are equally long",

@@ -124,7 +124,7 @@ class Builtin(Procedure):
     def call(self, positional: Sequence[Argument], named: Mapping[str, Argument], site: Site, path: str) -> Steps:
         signature = next((x for x in self.signatures if len(x.required) == len(positional)), self.signatures[0])
         self.check_arguments(signature.required, signature.optional, len(positional), named, site)
-        values = {}
+        values: dict[str, Any] = {}
         for name, argument in [*zip(signature.required, positional, strict=True), *named.items()]:
             annotation = signature.annotations[name]
             if annotation == "Argument":
@@ -133,7 +133,9 @@ class Builtin(Procedure):
                 values[name] = argument(extend(path, name))
             else:
                 value = yield argument(extend(path, name))
-                values[name] = yield convert(value, annotation, f"the argument {name!r} of {self.name}", site)
+                values[name] = yield convert(
+                    value, annotation, f"the argument {name!r} of {site.callee or self.name}", site
+                )
         return (yield self.apply(signature, values, Call(site, path, self.context)))
 
     def apply(self, signature: Signature, values: dict[str, Any], call: Call[Any]) -> Steps:

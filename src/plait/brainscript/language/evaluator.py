@@ -9,7 +9,7 @@ from typing import Any
 
 from plait.brainscript.language import syntax
 from plait.brainscript.language.operators import OPERATION_NAMES, on_plain_values, operation_for
-from plait.brainscript.language.sites import Site, suggestion
+from plait.brainscript.language.sites import Place, Site, suggestion
 from plait.brainscript.language.values import (
     MOST_ELEMENTS,
     Argument,
@@ -71,6 +71,7 @@ class Closure(Procedure):
     definition: syntax.Lambda
     scope: Scope
     name: str
+    made_at: Place | None = None
 
     def call(self, positional: Sequence[Argument], named: Mapping[str, Argument], site: Site, path: str) -> Steps:
         definition = self.definition
@@ -105,12 +106,12 @@ def _record(expression: syntax.Members, scope: Scope, path: str) -> Steps:
 
 
 def _lambda(expression: syntax.Lambda, scope: Scope, path: str) -> Steps:
-    # What a layer returns is known to its user by the layer's name.
-    caller = scope.caller
-    while expression.place.is_library and caller and caller.place.is_library and caller.caller:
-        caller = caller.caller
-    name = caller.callee if expression.place.is_library and caller else expression.name
-    return (yield Thunk.of(Closure(expression, scope, name)))
+    # What a layer returns is known to its user by the call that made the layer.
+    maker = scope.caller if expression.place.is_library else None
+    while maker is not None and maker.place.is_library:
+        maker = maker.caller
+    name, made_at = (maker.callee, maker.place) if maker else (expression.name, None)
+    return (yield Thunk.of(Closure(expression, scope, name, made_at)))
 
 
 def _call(expression: syntax.Call, scope: Scope, path: str) -> Steps:
@@ -122,7 +123,9 @@ def _call(expression: syntax.Call, scope: Scope, path: str) -> Steps:
         )
     positional = [partial(scope.thunk, argument) for argument in expression.positional]
     named = {name: partial(scope.thunk, argument) for name, argument in expression.named.items()}
-    return (yield function.call(positional, named, scope.site(expression, function.name), path))
+    written = expression.function
+    name = written.name if isinstance(written, syntax.Name | syntax.Access) else function.name
+    return (yield function.call(positional, named, scope.site(expression, name), path))
 
 
 def _access(expression: syntax.Access, scope: Scope, path: str) -> Steps:

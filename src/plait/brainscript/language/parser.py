@@ -195,7 +195,8 @@ def _accepted(kinds: set[str]) -> str:
 
 
 def _parse(text: Text, start: str, folders: Sequence[str], is_library: bool) -> Any:
-    parser, place, found = _lark().parse_interactive(start=start), Place(text, 0), ""
+    parser: Any = _lark().parse_interactive(start=start)
+    place, found = Place(text, 0), ""
     try:
         for count, word in enumerate(_with_includes(text, folders, is_library)):
             place, found = word.place, f"{word.value[:60]!r}"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterable, Iterator
+from itertools import groupby
 from typing import NamedTuple
 
 from plait.brainscript.config.text import ConfigError, Position, Text
@@ -45,7 +46,8 @@ class Site:
     def chain(self) -> list[str]:
         """The calls, innermost first. The library's calls of its own functions are left out."""
         calls = [site for site in self._calls() if not site.place.is_library]
-        lines = [f"in {site.callee}, called at {site.place}" for site in calls]
+        repeats = groupby(f"in {site.callee}, called at {site.place}" for site in calls)
+        lines = [line + f" ({count:,} times)" * (count > 1) for line, same in repeats if (count := len(list(same)))]
         if len(lines) > _CALLS_SHOWN:
             half = _CALLS_SHOWN // 2
             lines[half:-half] = [f"... and {len(lines) - _CALLS_SHOWN:,} more calls"]

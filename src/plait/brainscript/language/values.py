@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, TypeAlias
 
 from plait.brainscript.config.text import ConfigError
-from plait.brainscript.language.sites import Site, suggestion
+from plait.brainscript.language.sites import Place, Site, suggestion
 
-MOST_STEPS = 4_000_000
+MOST_STEPS = 2_000_000
 """ResNet-152 takes a hundredth of these."""
 MOST_WAITING = 200_000
 MOST_ELEMENTS = 1_000_000
@@ -111,6 +111,8 @@ class Procedure(Value):
 
     kind = "a function"
     name: str
+    made_at: Place | None = None
+    """For a layer of the library, the user's call that made it."""
 
     def call(self, positional: Sequence[Argument], named: Mapping[str, Argument], site: Site, path: str) -> Steps:
         raise NotImplementedError
@@ -118,18 +120,17 @@ class Procedure(Value):
     def check_arguments(
         self, required: Sequence[str], optional: Collection[str], count: int, named: Iterable[str], site: Site
     ) -> None:
+        title = site.callee or self.name
         for name in named:
             if name not in optional:
                 if name in required:
-                    raise site.error(f"{name!r} is a positional parameter of {self.name}", "Pass it without its name.")
+                    raise site.error(f"{name!r} is a positional parameter of {title}", "Pass it without its name.")
                 accepted = f"it has {', '.join(optional)}" if optional else "it has none"
-                raise site.error(
-                    f"{self.name} has no optional parameter {name!r}", suggestion(name, optional), [accepted]
-                )
+                raise site.error(f"{title} has no optional parameter {name!r}", suggestion(name, optional), [accepted])
         if count != len(required):
             wanted = f"{len(required)} positional argument{'s' * (len(required) != 1)}"
             raise site.error(
-                f"{self.name} takes {wanted} ({', '.join(required)}), and is given {count}".replace(" ()", ""),
+                f"{title} takes {wanted} ({', '.join(required)}), and is given {count}".replace(" ()", ""),
                 "Optional parameters are passed by name." if optional and count > len(required) else "",
             )
 
@@ -148,7 +149,7 @@ class Composition(Procedure):
 
         def through(last: int, path: str) -> Steps:
             function = self.functions[last]
-            inner = Site(site.place, site.caller, function.name)
+            inner = Site(function.made_at or site.place, site if function.made_at else site.caller, function.name)
             if last == 0:
                 return (yield function.call(positional, named, inner, path))
             earlier = [lambda path: Thunk(lambda: through(last - 1, path), site, path)]

@@ -15,7 +15,7 @@ from plait.graph.variable import Constant, Variable
 from plait.ops import sequence
 
 
-def _per_step(*operands: Variable) -> list[Variable]:
+def _per_step(*operands: Variable) -> list[Any]:
     """On one axis. The single step that First or Last gives is paired with each of a sequence's."""
     like = next((x for x in operands if x.has_sequence_axis()), None)
     return on_one_axis(
@@ -23,7 +23,7 @@ def _per_step(*operands: Variable) -> list[Variable]:
     )
 
 
-def _vectors(labels: Variable, outputs: Variable) -> list[Variable]:
+def _vectors(labels: Variable, outputs: Variable) -> list[Any]:
     if math.prod(labels.shape) != math.prod(outputs.shape):
         raise Misfit(f"it cannot compare {written(labels.shape)} with {written(outputs.shape)}, as their sizes differ")
     return _per_step(flat(labels), flat(outputs))
@@ -103,16 +103,18 @@ def cosine_distance(a: Variable, b: Variable) -> Any:
     return reshaped(losses.cosine_distance(*_vectors(a, b)), (1,))
 
 
-def _setting(x: Variable, name: str) -> float:
-    if not isinstance(x, Constant) or x._number is None:
-        raise Misfit(f"{name} must be a number or a Constant")
-    return x._number
+def _count(x: Variable, name: str) -> int:
+    if not isinstance(x, Constant) or x._number is None or not x._number.is_integer():
+        raise Misfit(f"{name} must be a whole number, or a Constant of one")
+    return int(x._number)
 
 
 @operation("CosDistanceWithNegativeSamples")
 def cosine_distances(a: Variable, b: Variable, numShifts: Variable, numNegSamples: Variable) -> Any:
-    settings: Any = _setting(numShifts, "numShifts"), _setting(numNegSamples, "numNegSamples")
-    return losses.cosine_distance_with_negative_samples(*_vectors(a, b), *settings)
+    a, b = _vectors(a, b)
+    return losses.cosine_distance_with_negative_samples(
+        a, b, _count(numShifts, "numShifts"), _count(numNegSamples, "numNegSamples")
+    )
 
 
 @operation("LambdaRank")

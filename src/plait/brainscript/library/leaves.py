@@ -149,7 +149,7 @@ def parameter_tensor(
         raise Misfit(f"it is given both init={init!r} and an initValue")
     elif kind in _RANDOM and initValueScale:
         recipe, seed = _RANDOM[kind], None if randomSeed < 0 else randomSeed
-        ranks = {"output_rank": initOutputRank, "filter_rank": initFilterRank}
+        ranks: dict[str, Any] = {"output_rank": initOutputRank, "filter_rank": initFilterRank}
         initial = replace(recipe, scale=recipe.scale * abs(initValueScale), seed=seed, **ranks)
     elif kind in ("fromFile", "fromLiteral"):
         raise Misfit(f"init={init!r} needs {'initFromFilePath' if kind == 'fromFile' else 'initFromLiteral'}")

@@ -55,7 +55,7 @@ def along(x: Variable, axis: int) -> tuple[Variable, int]:
     return with_rank(x, axis), -axis
 
 
-def on_one_axis(*operands: Variable) -> list[Variable]:
+def on_one_axis(*operands: Variable) -> list[Any]:
     """CNTK pairs the steps of any two sequences, and checks at each call that their lengths agree."""
     like = next((x for x in operands if x.has_sequence_axis()), None)
     return [

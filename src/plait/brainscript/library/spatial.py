@@ -30,12 +30,12 @@ def _expect_planar(layout: str) -> None:
         raise Misfit(f"imageLayout={layout!r}, with interleaved channels, is not supported", hint="Use 'cudnn'.")
 
 
-def _spread(name: str, values: Sequence[_Setting], window: int, rank: int, beyond: _Setting) -> list[_Setting]:
+def _spread(name: str, values: Sequence[_Setting], window: int, rank: int, beyond: _Setting) -> tuple[_Setting, ...]:
     """The last value repeats over the rest of the window. Axes beyond that are left alone."""
     if not 1 <= len(values) <= rank:
         raise Misfit(f"{name} has {len(values)} values, and the image has {rank} axes")
-    repeated = [*values, *values[-1:] * (window - len(values))]
-    return repeated + [beyond] * (rank - len(repeated))
+    repeated = [*values, *[values[-1]] * (window - len(values))]
+    return (*repeated, *[beyond] * (rank - len(repeated)))
 
 
 def _sliding(
@@ -48,13 +48,13 @@ def _sliding(
     dilation: Sequence[int] = _ONE,
 ) -> Sliding:
     sizes = len(window), len(image)
-    strides, padding = _spread("stride", stride, *sizes, 1), _spread("autoPadding", pad, *sizes, False)
+    strides, padding = _spread("stride", stride, *sizes, 1), list(_spread("autoPadding", pad, *sizes, False))
     for axis, (size, length) in enumerate(zip(window, image, strict=False)):
         if size == length <= strides[axis] and padding[axis]:  # The channels: one position, which needs no padding.
             padding[axis] = False
-    rest = [_spread(name, values, *sizes, 0) for name, values in (("lowerPad", lower), ("upperPad", upper))]
+    before, after = _spread("lowerPad", lower, *sizes, 0), _spread("upperPad", upper, *sizes, 0)
     gaps = _spread("dilation", dilation, min(sizes[0], sizes[1] - 1), sizes[1], 1)
-    return Sliding(*(tuple(reversed(values)) for values in (strides, padding, *rest, gaps)))  # type: ignore[arg-type]
+    return Sliding(strides[::-1], tuple(padding[::-1]), before[::-1], after[::-1], gaps[::-1])
 
 
 def _kernel(W: Variable, window: list[int], maps: int) -> Variable:
@@ -173,8 +173,8 @@ def convolution_transpose(
         raise Misfit(f"kernelDims must have a size for each axis of the image {written(x.shape)}")
     kernel = _kernel(W, kernelDims, math.prod(mapDims) or x.shape[0])
     plane = len(kernelDims) - 1 or 1
-    settings = (values[:plane] for values in (stride, autoPadding, lowerPad, upperPad, dilation))
-    sliding = _sliding([0] * plane, x.shape, *settings)  # type: ignore[arg-type]
+    settings: list[Any] = [values[:plane] for values in (stride, autoPadding, lowerPad, upperPad, dilation)]
+    sliding = _sliding(kernelDims[:plane], [INFERRED] * len(x.shape), *settings)
     result = python_shape(outputShape) if outputShape and any(outputShape) else UNSPECIFIED
     return apply(ConvolutionTranspose(sliding, 1, python_shape(kernelDims), result), kernel, x)
 
@@ -237,7 +237,8 @@ def max_unpooling(
 
 @operation("ROIPooling")
 def roi_pooling(input: Variable, ROIs: Variable, shape: list[Size], *, spatialScale: float = 0.0625) -> Any:
-    return ops.roipooling(*on_one_axis(input, with_rank(ROIs, 2)), MAX_POOLING, python_shape(shape), spatialScale)
+    image, boxes = on_one_axis(input, with_rank(ROIs, 2))
+    return ops.roipooling(image, boxes, MAX_POOLING, python_shape(shape), spatialScale)
 
 
 @operation("Crop")
