@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import re
-import warnings
 from collections.abc import Callable, Iterable
 from difflib import get_close_matches
 from enum import Enum
@@ -115,7 +114,7 @@ class ConfigLine:
             end = following.start() if following else len(content)
             value = content[begin:end].strip()
         if self.values.setdefault(key, value) != value:
-            warnings.warn(f"{self.where}: {key} is given twice, and the first value counts", stacklevel=2)
+            raise self.error(f"{quoted(key)} is given twice, with different values", "Kaldi would take the first.")
         return end
 
     def __contains__(self, key: str) -> bool:

@@ -86,6 +86,8 @@ class Component:
     fields: ClassVar[tuple[Field, ...]]
     tallies: ClassVar[str] = ""
     """The attributes that grow with the number of frames seen."""
+    counts_going_back: ClassVar[bool] = False
+    """Whether its statistics are of just the frames that derivatives pass through."""
 
     @property
     def type_name(self) -> str:
@@ -171,6 +173,8 @@ class Updatable(Component):
     is_gradient = False
     max_change = 0.0
     l2_regularize = 0.0
+    pauses_estimates: ClassVar[bool] = True
+    """Whether the natural gradient learns nothing from backstitch's step backwards. In Kaldi that varies by type."""
 
     fields: ClassVar[tuple[Field, ...]] = (
         Field("<LearningRateFactor>", REAL, "learning_rate_factor", sparing=True),
@@ -247,7 +251,7 @@ def normal(rng: np.random.Generator, shape: tuple[int, ...], deviation: float, m
 def blend(average: Array, count: float, rows: Array) -> Array:
     """The average of `count` earlier rows and these."""
     earlier = average.astype(np.float64) * count if average.size else 0
-    blended: Array = ((earlier + rows.sum(0, dtype=np.float64)) / (count + len(rows))).astype(np.float32)
+    blended: Array = ((earlier + rows.sum(0, dtype=np.float64)) / (count + len(rows) or 1)).astype(np.float32)
     return blended
 
 

@@ -112,6 +112,8 @@ class RepeatedAffine(_Blocked):
 
 
 class NaturalGradientRepeatedAffine(RepeatedAffine):
+    pauses_estimates = False
+
     def directions(self, gradients: list[Array], seen: Seen) -> list[Array]:
         rank = max(1, min(40, self.weights.shape[1] // 2))
         return split_off_bias(seen.preconditioner("in", rank)(np.column_stack(gradients)))

@@ -30,7 +30,7 @@ class LstmNonlinearity(Updatable):
     repair_settings: Array
     repaired_share: Array
     use_dropout, count = False, 0.0
-    tallies = "count"
+    tallies, counts_going_back = "count", True
     fields = (
         *Updatable.fields,
         Field("<Params>", MATRIX, "peepholes"),
@@ -140,7 +140,7 @@ class _Gru(Updatable):
     value_avg: Array
     deriv_avg: Array
     repaired = count = 0.0
-    tallies = "repaired count"
+    tallies, counts_going_back = "repaired count", True
     self_repair_threshold, self_repair_scale = 0.2, 1e-5
     statistics_fields = (
         Field("<ValueAvg>", VECTOR, "value_avg"),
@@ -185,7 +185,7 @@ class _Gru(Updatable):
 
     def add_statistics(self, seen: Seen, rng: np.random.Generator) -> None:
         for h in seen.values("tanh"):
-            if rng.random() < 0.5:
+            if len(h) and rng.random() < 0.5:
                 self.value_avg = blend(self.value_avg, self.count, h)
                 self.deriv_avg = blend(self.deriv_avg, self.count, Tanh.slope(h))
                 self.count += len(h)

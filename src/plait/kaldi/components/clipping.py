@@ -43,7 +43,7 @@ class ClipGradient(SameDim):
     clipping_threshold, norm_based_clipping = 15.0, False
     self_repair_clipped_proportion_threshold, self_repair_target, self_repair_scale = 1.0, 0.0, 0.0
     clipped = count = repaired = passes = 0
-    tallies = "clipped count repaired passes"
+    tallies, counts_going_back = "clipped count repaired passes", True
     fields = (
         DIM,
         Field("<ClippingThreshold>", REAL, "clipping_threshold"),

@@ -178,7 +178,8 @@ class TimeHeightConvolution(TwoSided):
         history = self.num_minibatches_history
         before = seen.preconditioner("in", self.rank_in, 1, alpha=self.alpha_in, minibatches=history)
         after = seen.preconditioner("out", self.rank_out, 1, alpha=self.alpha_out, minibatches=history)
-        return split_off_bias(after(before(np.column_stack(gradients)).T).T)
+        damped, scale = before.damp(np.column_stack(gradients))
+        return split_off_bias(scale * after(damped.T).T)
 
     def details(self) -> list[str]:
         *common, last = super().details()

@@ -27,8 +27,13 @@ class Preconditioner:
 
     def __call__(self, rows: Array) -> Array:
         """The rows, with their usual directions damped and their overall norm kept."""
+        damped, scale = self.damp(rows)
+        return damped * scale
+
+    def damp(self, rows: Array) -> tuple[Array, float]:
+        """The damped rows, and the factor that would restore their norm."""
         if rows.shape[1] == 1 or not len(rows):
-            return rows
+            return rows, 1.0
         if not self._calls:
             self._start(rows)
         smoothing = self._floor * (1 + self._alpha) + self._alpha * self._excess.sum() / rows.shape[1]
@@ -39,8 +44,7 @@ class Preconditioner:
             self._learn(rows)
         self._calls += 1
         before, after = _squared_norm(rows), _squared_norm(damped)
-        scaled: Array = damped * (math.sqrt(before / after) if after > 0 else 1)
-        return scaled
+        return damped, math.sqrt(before / after) if after > 0 else 1.0
 
     def _start(self, rows: Array) -> None:
         dim = rows.shape[1]

@@ -124,6 +124,7 @@ class NaturalGradientPerElementScale(PerElementScale):
 class PerElementOffset(Updatable, SameDim):
     offsets: Array
     dim, use_natural_gradient = 0, True
+    pauses_estimates = False
     fields = (*Updatable.fields, Field("<Offsets>", VECTOR, "offsets"), DIM, USE_NATURAL_GRADIENT)
 
     def parameters(self) -> list[Array]:
@@ -161,6 +162,7 @@ class ScaleAndOffset(Updatable, SameDim):
     scales: Array
     offsets: Array
     use_natural_gradient, rank = True, 20
+    pauses_estimates = False
     fields = (
         *Updatable.fields,
         DIM,
@@ -198,7 +200,9 @@ class ScaleAndOffset(Updatable, SameDim):
         if not self.use_natural_gradient:
             return gradients
         terms = {"scales": scale_terms(seen), "offsets": seen.derivatives("output")}
-        return [natural_sum(seen.preconditioner(key, self.rank), rows, len(self.scales)) for key, rows in terms.items()]
+        return [
+            natural_sum(seen.preconditioner(key, self.rank, 1), rows, len(self.scales)) for key, rows in terms.items()
+        ]
 
     def details(self) -> list[str]:
         block = settings(block_size=len(self.scales)) if len(self.scales) != self.dim else []
@@ -248,6 +252,7 @@ class FixedBias(Component):
 class _Learned(Updatable):
     output: Array
     learns, use_natural_gradient = True, True
+    pauses_estimates = False
     own_fields = (Field("<Output>", VECTOR, "output"), Field("<IsUpdatable>", FLAG, "learns"), USE_NATURAL_GRADIENT)
 
     @property

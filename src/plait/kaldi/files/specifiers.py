@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from plait.ir.errors import ArgumentError, DataError
 from plait.kaldi.config_lines import quoted
-from plait.kaldi.locations import input_stream, is_command, refuse_command
+from plait.kaldi.locations import input_stream, refuse_command
 
 _READING = {"ark", "scp", "b", "t", "o", "no", "s", "ns", "cs", "ncs", "p", "np", "bg"}
 _WRITING = {"ark", "scp", "b", "t", "f", "nf", "p"}
@@ -44,7 +44,7 @@ def read_list(location: str) -> list[tuple[str, str]]:
         if len(words := line.strip().split(None, 1)) == 1 or "\0" in line:
             raise DataError(f"{location}:{number}: expected a key and a file, found {quoted(line)}")
         if words:
-            if is_command(without_range(words[1])):
+            if "|" in words[1]:
                 error = refuse_command(words[1])
                 raise DataError(f"{location}:{number}: {error.message}", hint=error.hint)
             entries.append((words[0], words[1]))

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from plait.ir.errors import ArgumentError, DataError
 from plait.kaldi.components import BatchNorm, Component, Updatable
-from plait.kaldi.components.affine import Dense
+from plait.kaldi.components.affine import Dense, Tdnn
 from plait.kaldi.components.natural_gradient import Preconditioner
 from plait.kaldi.computation import Computation
 from plait.kaldi.config_lines import quoted
@@ -22,7 +22,8 @@ from plait.kaldi.tokens import Array
 from plait.kaldi.training.updates import Changes, approach_orthonormal
 
 _CONSTRAINT_CHANCE = 0.25
-_REQUESTS_KEPT = 8
+_Times = tuple[float, float]
+_ALL_TIMES = (-math.inf, math.inf)
 
 
 @dataclass(frozen=True)
@@ -57,23 +58,36 @@ class Objective(NamedTuple):
 
 @dataclass(frozen=True)
 class _Seen:
+    """Only rows whose times lie within `times` are reported."""
+
     run: Computation
     component: Component
     preconditioners: dict[tuple[Component, str], Preconditioner]
-    frozen: bool
+    is_step_back: bool
+    times: _Times = _ALL_TIMES
+
+    def _rows(self, key: str, side: int) -> list[Array]:
+        matrices = [pair[side] for pair in self.run._recorded(self.component, key)]
+        # Kaldi drops the rows outside the limits only for components that read a single frame.
+        if self.times == _ALL_TIMES or isinstance(self.component, Tdnn) or not self.component.taps:
+            return matrices
+        plan, (first, last) = self.run._plan, self.times
+        steps = [x.step for x in self.run._programs.recorded if x.component is self.component and x.key == key]
+        times = (plan.indexes(step)[plan.used_rows(step), 1] for step in steps)
+        return [rows[(first <= t) & (t <= last)] for rows, t in zip(matrices, times, strict=True)]
 
     def values(self, key: str) -> list[Array]:
-        return [values for values, _ in self.run._recorded(self.component, key)]
+        return self._rows(key, 0)
 
     def derivatives(self, key: str) -> list[Array]:
-        return [derivatives for _, derivatives in self.run._recorded(self.component, key)]
+        return self._rows(key, 1)
 
     def within(self, part: Component) -> _Seen:
-        return _Seen(self.run, part, self.preconditioners, self.frozen)
+        return replace(self, component=part)
 
     def preconditioner(self, key: str, rank: int, period: int = 4, **settings: float) -> Preconditioner:
         found = self.preconditioners.setdefault((self.component, key), Preconditioner(rank, period, **settings))
-        found.frozen = self.frozen
+        found.frozen = self.is_step_back and isinstance(self.component, Updatable) and self.component.pauses_estimates
         return found
 
 
@@ -87,7 +101,6 @@ class Trainer:
         self._updatable = {name: x for name, x in components.items() if isinstance(x, Updatable) and x.is_updatable}
         self.changes = Changes(self._updatable, options.max_param_change)
         self._preconditioners: dict[tuple[Component, str], Preconditioner] = {}
-        self._runs: OrderedDict[tuple[tuple[str, bytes], ...], Computation] = OrderedDict()
         self._until_backstitch = int(self._rng.integers(options.backstitch_training_interval))
         if options.zero_component_stats:
             for leaf in self._leaves:
@@ -96,15 +109,15 @@ class Trainer:
     def train(self, example: Example) -> dict[str, Objective]:
         """Take a step. The result has each output's objective before it, and after backstitch's step backwards."""
         options, matrices = self._options, self._matrices(example)
-        run, seed = self._run_for(example), self._rng.integers(2**63)
+        (run, times), seed = self._compiled(example), int(self._rng.integers(2**63))
         sequences = len(np.unique(next(iter(example.values())).indexes[:, 0]))
         back = options.backstitch_training_scale if self._until_backstitch == 0 else 0
         self._until_backstitch = (self._until_backstitch - 1) % options.backstitch_training_interval
-        objectives = self._propose(run, matrices, seed, frozen=bool(back))
+        objectives = self._propose(run, times, matrices, seed, is_step_back=bool(back))
         if back:
             self.changes.apply(-back, back, momentum=0)
             self._constrain()
-            again = self._propose(run, matrices, seed, frozen=False)
+            again = self._propose(run, times, matrices, seed, is_step_back=False)
             objectives |= {f"{name}_backstitch": objective for name, objective in again.items()}
         self.changes.regularize(sequences * options.l2_regularize_factor / (1 + back))
         self.changes.apply(1 + back - options.momentum, 1 + back, options.momentum)
@@ -129,23 +142,20 @@ class Trainer:
             raise DataError("there is no target for any output")
         return matrices
 
-    def _run_for(self, example: Example) -> Computation:
-        key = tuple((name, rows.indexes.tobytes()) for name, rows in example.items())
-        if key not in self._runs:
-            options, nodes = self._options, self._network._nodes
-            inputs = {name: rows.indexes for name, rows in example.items() if isinstance(nodes[name], InputNode)}
-            outputs = {name: rows.indexes for name, rows in example.items() if name not in inputs}
-            last = options.max_deriv_time
-            if options.max_deriv_time_relative is not None:
-                last = options.max_deriv_time_relative + max(int(x[:, 1].max()) for x in outputs.values())
-            mode = Mode(True, recording=True)
-            self._runs[key] = self._network._compile(inputs, outputs, mode, options.min_deriv_time, last)
-            if len(self._runs) > _REQUESTS_KEPT:
-                self._runs.popitem(last=False)
-        self._runs.move_to_end(key)
-        return self._runs[key]
+    def _compiled(self, example: Example) -> tuple[Computation, _Times]:
+        """The request, with the limits on its derivatives' times."""
+        options, nodes = self._options, self._network._nodes
+        inputs = {name: rows.indexes for name, rows in example.items() if isinstance(nodes[name], InputNode)}
+        outputs = {name: rows.indexes for name, rows in example.items() if name not in inputs}
+        first, last = options.min_deriv_time, options.max_deriv_time
+        if options.max_deriv_time_relative is not None:
+            last = options.max_deriv_time_relative + max(int(x[:, 1].max()) for x in outputs.values())
+        run = self._network._compile(inputs, outputs, Mode(True, recording=True), first, last)
+        return run, (-math.inf if first is None else first, math.inf if last is None else last)
 
-    def _propose(self, run: Computation, matrices: dict[str, Array], seed: int, frozen: bool) -> dict[str, Objective]:
+    def _propose(
+        self, run: Computation, times: _Times, matrices: dict[str, Array], seed: int, is_step_back: bool
+    ) -> dict[str, Objective]:
         """Add a minibatch's steps to the pending change. Equal seeds give equal dropout."""
         nodes, objectives, slopes = self._network._nodes, {}, {}
         run._rng = np.random.default_rng(seed)
@@ -166,11 +176,12 @@ class Trainer:
                 gradient = gradient[parameter.size :]
             # A component that this minibatch does not reach has nothing to teach its preconditioners.
             if any(x.any() for x in gradients):
-                steps = component.steps(gradients, _Seen(run, component, self._preconditioners, frozen))
+                steps = component.steps(gradients, _Seen(run, component, self._preconditioners, is_step_back, times))
                 for change, step in zip(self.changes.pending[name], steps, strict=True):
                     change += step
         for leaf in self._leaves if self._options.store_component_stats else ():
-            leaf.add_statistics(_Seen(run, leaf, self._preconditioners, frozen), self._rng)
+            span = times if leaf.counts_going_back else _ALL_TIMES
+            leaf.add_statistics(_Seen(run, leaf, self._preconditioners, is_step_back, span), self._rng)
         return objectives
 
     def _constrain(self) -> None:
