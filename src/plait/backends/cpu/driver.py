@@ -24,7 +24,7 @@ COMMAND_WORDS = 8
 # The words of the state that threads share. What different threads write is in different cache lines.
 ARRIVED, GENERATION = 0, 16
 JOB_COMMANDS, JOB_COUNT, JOB_FRAME, STOP = 32, 33, 34, 35
-THREADS, ACQUIRE, RELEASE = 48, 49, 50
+THREADS, ACQUIRE, RELEASE, OWN_NUMBER, GRANTED = 48, 49, 50, 51, 52
 FIRST_THREAD, THREAD_WORDS = 64, 16
 SLEEPING, LOCK = 0, 1
 
@@ -156,6 +156,18 @@ def _write_entries(module: Module, target: Target) -> None:
     code.call("barrier", "void", state, 0, state[THREADS])
     with _flushing_denormals(code, target):
         code.call("run", "void", state, _as_pointer(commands), count, _as_pointer(frame), 0, state[THREADS])
+
+    code = module.function("join_in", [POINTER], exported=True)
+    state = Pointer(code.parameters[0], INT)
+    thread, granted = (
+        code.call(_as_pointer(state[n]).address, "i32").convert("sext", INT) for n in (OWN_NUMBER, GRANTED)
+    )
+    with code.when(granted.test("!=", state[THREADS])):
+        _modify("xchg", state + STOP, 1)
+    code.return_if(granted.test("!=", state[THREADS]))
+    job = _as_pointer(state[JOB_COMMANDS]), state[JOB_COUNT], _as_pointer(state[JOB_FRAME])
+    with _flushing_denormals(code, target):
+        code.call("run", "void", state, *job, thread, state[THREADS])
 
     code = module.function("serve", [POINTER, INT], exported=True)
     state, thread = Pointer(code.parameters[0], INT), code.parameters[1]

@@ -11,7 +11,7 @@ from plait.backends.cpu.frames import Frame, FrameLayout
 from plait.backends.cpu.host_view import HostView
 from plait.backends.cpu.preparation import prepare_products
 from plait.backends.cpu.target import host_target
-from plait.backends.cpu.threads import driver_entry, team, thread_count
+from plait.backends.cpu.threads import borrowed_team, driver_entry, team, thread_count
 from plait.compiler.checking import check_schedule
 from plait.compiler.memory import MemoryPlan
 from plait.compiler.options import Options
@@ -35,7 +35,7 @@ def cpu_schedule(program: Program, options: Options, threads: int) -> Schedule:
 
 class CompiledProgram:
     def __init__(self, program: Program, options: Options) -> None:
-        self._threads = thread_count()
+        self._threads, self._openmp = thread_count(options.threads), options.openmp
         self.schedule = schedule = cpu_schedule(program, options, self._threads)
         self._plan = MemoryPlan(schedule, self._threads, options)
         check_schedule(schedule, self._plan)
@@ -86,7 +86,8 @@ class CompiledProgram:
 
     def _run(self, first: int, count: int, frame: Frame, together: bool) -> None:
         if together and count:
-            team(self._threads).run(first, count, frame.address)
+            borrowed = borrowed_team(self._threads, self._openmp) if self._openmp else None
+            (borrowed or team(self._threads)).run(first, count, frame.address)
         else:
             self._run_alone(first, count, frame.address)
 
