@@ -1,0 +1,213 @@
+"""A program as one node of PyTorch's autograd, with derivatives of every order.
+
+An ordinary backward pass runs the second half of a split gradient, on values that the first half saved. Those values
+are no constants, so a derivative that is itself differentiated is another program, of the original inputs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from plait.autodiff import jvp, vjp
+from plait.compiler.options import Options
+from plait.compiler.pipeline import optimize
+from plait.compiler.splitting import cut
+from plait.ir.builder import Builder
+from plait.ir.geometry import Geometry
+from plait.ir.primitives.sources import Input
+from plait.ir.program import Program
+from plait.ir.rewrite import Copier, reopen, rewrite
+from plait.ir.value import Value
+from plait.runtime import watching
+from plait.runtime.executable import Executable, forced_backend
+from plait.torch._tensors import as_array, as_tensor
+
+Positions: TypeAlias = tuple[int, ...]
+
+
+class _Runner:
+    """A program that takes tensors in any shape of the right size, and runs on as many threads as PyTorch does."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self._extents = [(type.space.rows, *type.shape) for type in program.inputs]
+        self._executables: dict[tuple[int, str | None], Executable] = {}
+
+    def __call__(self, inputs: Sequence[Any], geometry: Geometry) -> tuple[list[Any], Geometry]:
+        threads, backend = key = torch.get_num_threads(), forced_backend()
+        if (executable := self._executables.get(key)) is None:
+            options = replace(Options.from_environment(), threads=threads, openmp=torch._C.__file__)
+            executable = self._executables[key] = Executable(self.program, recurring=True, options=options)
+        arrays = [
+            as_array(x).reshape(geometry.sizes(extents)) if isinstance(x, Tensor) else x
+            for x, extents in zip(inputs, self._extents, strict=True)
+        ]
+        results, geometry = executable(arrays, geometry)
+        if backend == "reference" or watching.is_enabled:  # An interpreter's results may be views of its inputs.
+            results = [np.array(x, order="C") if isinstance(x, np.ndarray) else x for x in results]
+        return [as_tensor(x) if isinstance(x, np.ndarray) and x.dtype != object else x for x in results], geometry
+
+
+def _inputs_at(build: Builder, positions: Positions) -> list[Value]:
+    return [build.apply(Input(n, build.inputs[n])) for n in positions]
+
+
+class _SplitGradient:
+    """`forward` returns the outputs and then the saved values."""
+
+    def __init__(self, gradient: Program, inputs: int, outputs: int, seeds: int) -> None:
+        parts = cut(gradient, gradient.outputs[:outputs], gradient.outputs[outputs:], effects_early=True)
+        self.forward = _Runner(replace(parts.head, inputs=parts.head.inputs[:inputs]))
+        self._tail, self._seeds = parts.tail, range(inputs, inputs + seeds)
+        self._backward: dict[Positions, _Runner] = {}
+
+    def backward(self, seeded: Positions) -> _Runner:
+        """Takes the inputs, a cotangent for each differentiable output, and the saved values."""
+        if seeded not in self._backward:
+            zeros = {position for n, position in enumerate(self._seeds) if n not in seeded}
+
+            def fill_in(copy: Copier, number: int) -> Value | None:
+                source = self._tail[number].primitive
+                is_zero = isinstance(source, Input) and source.position in zeros
+                return copy.build.fill(0, self._tail[number].type) if is_zero else None
+
+            self._backward[seeded] = _Runner(rewrite(self._tail, fill_in))
+        return self._backward[seeded]
+
+
+class Differentiable:
+    """A program without updates, as a function of tensors. Its last `constant` outputs have no derivative."""
+
+    def __init__(self, program: Program, constant: int = 0) -> None:
+        self.program, self.varying = program, len(program.outputs) - constant
+        self.run = _Runner(program)
+        self._splits: dict[Positions, _SplitGradient] = {}
+        self._gradients: dict[tuple[Positions, Positions], Differentiable] = {}
+        self._tangents: dict[Positions, Differentiable] = {}
+
+    def __call__(self, inputs: Sequence[Any], geometry: Geometry) -> tuple[Sequence[Tensor], Geometry]:
+        """The outputs, each with an axis for its rows, and the geometry with the axes that the program defined."""
+        wanted: Positions = ()
+        if not _is_transformed():
+            if torch.is_grad_enabled():
+                wanted = tuple(n for n, x in enumerate(inputs) if isinstance(x, Tensor) and x.requires_grad)
+            if not wanted:
+                return self.run(inputs, geometry)
+        call = _Call(self, geometry, wanted)
+        return _Node.apply(call, *inputs), call.geometry  # type: ignore[no-untyped-call]
+
+    @cached_property
+    def _optimized(self) -> Program:
+        return optimize(self.program, Options.from_environment())
+
+    def _with_gradients(self, wanted: Positions, seeded: Sequence[int]) -> tuple[Copier, list[Value]]:
+        copy = reopen(self._optimized)
+        seeds = [(copy.outputs[n], copy.build.input(copy.outputs[n].type)) for n in seeded]
+        return copy, vjp(copy.build, seeds, _inputs_at(copy.build, wanted))
+
+    def split(self, wanted: Positions) -> _SplitGradient:
+        if wanted not in self._splits:
+            copy, gradients = self._with_gradients(wanted, range(self.varying))
+            both, program = copy.build.finish([*copy.outputs, *gradients]), self.program
+            self._splits[wanted] = _SplitGradient(both, len(program.inputs), len(program.outputs), self.varying)
+        return self._splits[wanted]
+
+    def gradient(self, wanted: Positions, seeded: Positions) -> Differentiable:
+        """From the inputs and the cotangents of the outputs `seeded`, to the gradients of the inputs `wanted`."""
+        if (wanted, seeded) not in self._gradients:
+            copy, gradients = self._with_gradients(wanted, seeded)
+            self._gradients[wanted, seeded] = Differentiable(copy.build.finish(gradients))
+        return self._gradients[wanted, seeded]
+
+    def tangent(self, moved: Positions) -> Differentiable:
+        """From the inputs and the tangents of those at `moved`, to the tangents of the outputs."""
+        if moved not in self._tangents:
+            copy = reopen(self._optimized)
+            seeds = [(x, copy.build.input(x.type)) for x in _inputs_at(copy.build, moved)]
+            tangents = jvp(copy.build, copy.outputs[: self.varying], seeds)
+            self._tangents[moved] = Differentiable(copy.build.finish(tangents))
+        return self._tangents[moved]
+
+
+def _is_transformed() -> bool:
+    """Whether `torch.func` or forward mode is at work, so that tensors may carry more than their numbers."""
+    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
+@dataclass
+class _Call:
+    """`wanted` lists the inputs for whose gradients values are saved."""
+
+    function: Differentiable
+    geometry: Geometry
+    wanted: Positions
+    saved: Sequence[Any] = ()
+
+
+class _Node(torch.autograd.Function):
+    @staticmethod
+    def forward(call: _Call, *inputs: Any) -> tuple[Tensor, ...]:
+        function, count = call.function, len(call.function.program.outputs)
+        run = function.split(call.wanted).forward if call.wanted else function.run
+        results, call.geometry = run(inputs, call.geometry)
+        call.saved = results[count:]
+        return tuple(results[:count])
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+        # PyTorch is given the tensors: it frees them after the backward pass, and notices changes in place.
+        ctx.call = call = inputs[0]
+        kept, call.saved = [*inputs[1:], *call.saved], ()
+        tensors = [x if isinstance(x, Tensor) else None for x in kept]
+        ctx.others = [None if isinstance(x, Tensor) else x for x in kept]
+        ctx.save_for_backward(*tensors)
+        if not call.wanted:
+            ctx.save_for_forward(*tensors)
+        ctx.mark_non_differentiable(*output[call.function.varying :])
+        ctx.set_materialize_grads(False)
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
+        call, kept = ctx.call, _kept(ctx)
+        function, count = call.function, len(call.function.program.inputs)
+        inputs, seeds = kept[:count], cotangents[: function.varying]
+        seeded = tuple(n for n, seed in enumerate(seeds) if seed is not None)
+        gradients: list[Tensor | None] = [None] * count
+        if not seeded:
+            return None, *gradients
+        found: Sequence[Tensor]
+        if (wanted := call.wanted) and not (torch.is_grad_enabled() or _is_transformed()):
+            found, _ = function.split(wanted).backward(seeded)([*inputs, *seeds, *kept[count:]], call.geometry)
+        else:
+            wanted = tuple(n for n, is_needed in enumerate(ctx.needs_input_grad[1:]) if is_needed)
+            found, _ = function.gradient(wanted, seeded)([*inputs, *(seeds[n] for n in seeded)], call.geometry)
+        for position, gradient in zip(wanted, found, strict=True):
+            gradients[position] = gradient.view(inputs[position].shape)
+        return None, *gradients
+
+    @staticmethod
+    def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> tuple[Tensor | None, ...]:
+        function, moved = ctx.call.function, tuple(n for n, tangent in enumerate(tangents) if tangent is not None)
+        found, _geometry = function.tangent(moved)([*_kept(ctx), *(tangents[n] for n in moved)], ctx.call.geometry)
+        return *found, *[None] * (len(function.program.outputs) - len(found))
+
+    @staticmethod
+    def vmap(info: Any, axes: Sequence[Any], call: _Call, *inputs: Any) -> tuple[tuple[Tensor, ...], int]:
+        runs = []
+        for n in range(info.batch_size):
+            chosen = [x if axis is None else x.select(axis, n) for x, axis in zip(inputs, axes[1:], strict=True)]
+            outputs, call.geometry = call.function(chosen, call.geometry)
+            runs.append(outputs)
+        return tuple(map(torch.stack, zip(*runs, strict=True))), 0
+
+
+def _kept(ctx: Any) -> list[Any]:
+    return [other if tensor is None else tensor for tensor, other in zip(ctx.saved_tensors, ctx.others, strict=True)]

@@ -1,0 +1,89 @@
+"""From a captured step to the IR.
+
+A tensor becomes the value that it would be for a batch of one, with that value's rows standing for the sequences. This
+is right as long as no operator lets one sequence affect another, which is checked on the symbolic shapes.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+
+from plait.ir.errors import UnsupportedError
+from plait.ir.location import Location
+from plait.ir.value import Value
+from plait.torch._capture import Step
+from plait.torch._operators import RULES, SIZED_BY_RESULT
+from plait.torch._operators.site import Context, Site, batch_axes, shape_of
+from plait.torch._supervision import ORIGIN, batch_size_error
+
+_CHECKS_OF_METADATA = ("_assert_tensor_metadata", "sym_constrain_range_for_size")
+_RESHAPING = ("view", "_unsafe_view")
+
+
+def lower_step(step: Step, arguments: Mapping[fx.Node, Value], context: Context, caller: Location) -> list[Value]:
+    """The new state, from values for the placeholders that the graph uses."""
+    values: dict[fx.Node, Any] = dict(arguments)
+    strides: dict[fx.Node, int] = {}
+    for node in step.graph.nodes:
+        if node.op != "call_function":
+            continue
+        file, line, called = node.meta.get("custom", {}).get(ORIGIN, (caller.file, caller.line, ""))
+        at, example = Location(file, line), node.meta.get("val")
+        name = getattr(node.target, "overloadpacket", node.target).__name__
+        if node.target is operator.getitem:
+            values[node], strides[node] = values[node.args[0]][node.args[1]], strides[node.args[0]]
+        elif isinstance(example, torch.SymInt | torch.SymFloat | torch.SymBool | int) and name != "_local_scalar_dense":
+            values[node] = example
+        elif name == "_assert_scalar":
+            raise batch_size_error(at)
+        elif name not in _CHECKS_OF_METADATA:
+            site = Site(node, context, called or name)
+            with context.build.at(at):
+                values[node] = _lower_node(site, name, values)
+                strides[node] = _interleaving(site, name, strides)
+    return [values[node].broadcast_rows(context.space) for node in step.results]
+
+
+def _lower_node(site: Site, name: str, values: Mapping[fx.Node, Any]) -> Any:
+    node = site.node
+    if (rule := RULES.get(name)) is None:
+        inner = "" if name == site.title else f", which needs the operator {name}"
+        raise UnsupportedError(f"the cell uses {site.title}{inner}, and Plait cannot compile that", at=site.location)
+    if name not in SIZED_BY_RESULT and any(x.meta["val"].__class__.__name__[:3] == "Sym" for x in node.all_input_nodes):
+        raise batch_size_error(site.location)
+    if any(len(batch_axes(result)) > 1 for result in site.results):
+        raise site.mixing()
+    found = rule(site, *fx.map_arg(node.args, values.__getitem__), **fx.map_arg(node.kwargs, values.__getitem__))
+    if isinstance(found, Value):
+        return site.fitted(found, site.results[0])
+    return [value and site.fitted(value, result) for value, result in zip(found, site.results, strict=True)]
+
+
+def _interleaving(site: Site, name: str, strides: Mapping[fx.Node, int]) -> int:
+    """How many times the batch axis of the result runs through the sequences.
+
+    It is 1, unless a reshape has merged the batch with an axis before it. Operands must agree in this, or their
+    elements would pair up across sequences.
+    """
+    batched = [x for x in site.node.all_input_nodes if batch_axes(x.meta["val"])]
+    if not batched:
+        return 1
+    found, result = {strides.get(x, 1) for x in batched}, site.results[0]
+    if len(found) > 1 or not batch_axes(result):
+        raise site.mixing()
+    if name not in _RESHAPING:
+        return found.pop()
+    passes, rest = divmod(found.pop() * _leading(batched[0].meta["val"]), _leading(result) or 1)
+    if rest or shape_of(result)[batch_axes(result)[0]] % (passes or 1):
+        raise site.mixing()
+    return passes
+
+
+def _leading(tensor: Tensor) -> int:
+    return math.prod(shape_of(tensor)[: batch_axes(tensor)[0]])

@@ -1,0 +1,119 @@
+"""Watching a cell while PyTorch exports it, for what an exported graph would lose without a word."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx.traceback import annotate
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_map_only
+
+from plait.ir.errors import UnsupportedError
+from plait.ir.location import Location
+from plait.torch._tensors import is_users
+
+ORIGIN = "plait"
+"""The key under which a node of the graph is annotated with the user's line and the name of the function called."""
+
+_READING_DATA = {
+    *("__bool__", "__int__", "__float__", "__index__", "__complex__", "__contains__", "__array__"),
+    *("item", "tolist", "numpy", "is_nonzero", "equal", "allclose"),
+}
+_ASSIGNMENTS = {"__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__", "__ipow__", "__iand__", "__ior__"}
+_APPLY = torch.autograd.Function.apply.__func__.__code__  # type: ignore[attr-defined]
+_DATA = torch.Tensor.data.__get__  # type: ignore[attr-defined]
+
+
+def batch_size_error(at: Location) -> UnsupportedError:
+    return UnsupportedError(
+        "the cell depends on the size of the batch, which shrinks as sequences end",
+        at=at,
+        hint="Use the size only in shapes, as x.size(0). Pass a tensor with a row for each sequence in the state.",
+    )
+
+
+class Supervisor(TorchFunctionMode):
+    """Sees each call that a cell makes to PyTorch. `owned` names the cell's own tensors, by their ids."""
+
+    def __init__(self, batch: torch.SymInt, owned: Mapping[int, str], caller: Location) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._batch, self._owned, self._caller = batch, owned, caller
+        self._outermost = sys._getframe(1)
+        self._detached: dict[int, Tensor] = {}
+
+    def __torch_function__(
+        self, function: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        if function is torch._C._set_grad_enabled:  # Kept out of the graph: the operands are detached instead.
+            with torch._C.DisableTorchFunction():  # type: ignore[attr-defined]
+                return function(*args)
+        function = Tensor.detach if function == _DATA else function
+        name, kwargs, at = getattr(function, "__name__", ""), kwargs or {}, self._line()
+        self._check_call(name, args, at)
+        in_place = name in _ASSIGNMENTS or (name.endswith("_") and not name.endswith("__")) or kwargs.get("inplace")
+        if in_place and args and isinstance(args[0], Tensor):
+            self._check_target(args[0], at)
+        with annotate({ORIGIN: (at.file, at.line, name.strip("_"))}):
+            if not torch.is_grad_enabled() and name != "__get__":
+                kept = 1 if in_place else 0
+                rest, kwargs = tree_map_only(Tensor, Tensor.detach, (args[kept:], kwargs))
+                args = (*args[:kept], *rest)
+            result = function(*args, **kwargs)
+        if name == "detach" and args[0].requires_grad:
+            self._detached[id(result)] = result
+        if self._batch.node.expr.is_number:
+            raise batch_size_error(at)
+        return result
+
+    def _line(self) -> Location:
+        """The innermost line of the user's cell. On the way there, it looks for a gradient written by hand."""
+        frame: FrameType | None = sys._getframe(2)
+        found, is_custom = None, False
+        while frame is not None and frame is not self._outermost:
+            if frame.f_code is _APPLY:
+                found, is_custom = None, True
+            elif found is None and is_users(frame):
+                found = Location(frame.f_code.co_filename, frame.f_lineno)
+            frame = frame.f_back
+        if is_custom:
+            raise UnsupportedError(
+                "the cell uses a torch.autograd.Function or a backward hook, whose gradient cannot be captured",
+                at=found or self._caller,
+                hint="For a surrogate gradient, write soft + (hard - soft).detach().",
+            )
+        return found or self._caller
+
+    def _check_call(self, name: str, args: Sequence[Any], at: Location) -> None:
+        if name in _READING_DATA:
+            raise UnsupportedError(
+                "the cell branches on a tensor's data, or reads it into Python, so no one graph serves all steps",
+                at=at,
+                hint="Choose between tensors with torch.where.",
+            )
+        if name in ("register_hook", "retain_grad", "grad", "backward", "__set__"):
+            what = "assigns to an attribute of a tensor" if name == "__set__" else f"calls {name}"
+            raise UnsupportedError(f"the cell {what}, which cannot be captured", at=at)
+        if name in ("__len__", "__iter__") and args[0].ndim and isinstance(args[0].shape[0], torch.SymInt):
+            raise batch_size_error(at)
+
+    def _check_target(self, target: Tensor, at: Location) -> None:
+        whole = target if target._base is None else target._base
+        if name := self._owned.get(id(whole)):
+            raise UnsupportedError(
+                f"the cell changes {name} in place, and may change nothing but its state",
+                at=at,
+                hint="Batch normalisation in training mode also mixes the sequences of a batch: use LayerNorm."
+                if name.endswith("num_batches_tracked")
+                else "Return the new value as a part of the state.",
+            )
+        if id(whole) in self._detached or (target.requires_grad and not torch.is_grad_enabled()):
+            raise UnsupportedError(
+                "the cell changes a tensor in place where autograd does not see it",
+                at=at,
+                hint="To pass the gradient straight through, write old + (new - old).detach().",
+            )

@@ -1,0 +1,70 @@
+"""The border between PyTorch's tensors and the arrays that programs read. Only this file knows about devices."""
+
+from __future__ import annotations
+
+import os
+import sys
+from types import FrameType
+
+import torch
+from torch import Tensor
+from torch._subclasses import FakeTensor
+
+from plait.ir.errors import UnsupportedError
+from plait.ir.location import NOWHERE, Location, is_internal
+from plait.ir.types import FLOAT32, FLOAT64, Array, DType
+
+FLOAT_TYPES: dict[torch.dtype, DType] = {torch.float32: FLOAT32, torch.float64: FLOAT64}
+TORCH_TYPES = {ours: theirs for theirs, ours in FLOAT_TYPES.items()}
+
+_TORCH = os.path.dirname(torch.__file__) + os.sep
+
+
+def check_tensor(tensor: Tensor, what: str) -> None:
+    """Refuse a tensor that no back end can read."""
+    if isinstance(tensor, FakeTensor) or torch.jit.is_tracing():  # type: ignore[attr-defined,no-untyped-call]
+        raise UnsupportedError(
+            "a layer of plait.torch cannot be traced, exported, or used inside the cell of a Recurrence",
+            at=calling_line(),
+        )
+    if not tensor.is_cpu:
+        raise UnsupportedError(
+            f"{what} is on the device {tensor.device}, and this version of Plait runs only on the CPU",
+            at=calling_line(),
+            hint="Move it with .cpu().",
+        )
+    if tensor.layout is not torch.strided or tensor.is_nested:
+        kind = "nested" if tensor.is_nested else "sparse"
+        raise UnsupportedError(f"{what} is a {kind} tensor, and must be a dense one", at=calling_line())
+    if tensor.dtype not in FLOAT_TYPES and (tensor.is_floating_point() or tensor.is_complex()):
+        raise UnsupportedError(
+            f"{what} is of {tensor.dtype}, and Plait computes in float32 and float64",
+            at=calling_line(),
+            hint="Convert it with .float().",
+        )
+
+
+def as_array(tensor: Tensor) -> Array:
+    """The tensor's own memory, unless it is not contiguous."""
+    return tensor.detach().contiguous().numpy(force=True)
+
+
+def as_tensor(array: Array) -> Tensor:
+    return torch.from_numpy(array)
+
+
+def is_users(frame: FrameType) -> bool:
+    return not (is_internal(frame) or frame.f_code.co_filename.startswith(_TORCH))
+
+
+def calling_line() -> Location:
+    """The innermost line on the call stack that is neither Plait's nor PyTorch's."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and not is_users(frame):
+        frame = frame.f_back
+    return Location(frame.f_code.co_filename, frame.f_lineno) if frame else NOWHERE
+
+
+def random_seed() -> Tensor:
+    """Drawn from PyTorch's generator, so that `torch.manual_seed` decides what a program draws."""
+    return torch.randint(-(2**31), 2**31, (), dtype=torch.int32, device="cpu")
