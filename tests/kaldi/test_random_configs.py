@@ -87,7 +87,7 @@ def test_limits_on_derivative_times_silence_the_frames_outside_them(seed):
     assert not limited[(times < -1) | (times > 4)].any() and inputs["input"].any()
 
 
-@pytest.mark.parametrize("seed", seeds(6))
+@pytest.mark.parametrize("seed", seeds(12))
 def test_the_back_ends_agree(seed, monkeypatch):
     results = []
     for backend in ("reference", "cpu"):

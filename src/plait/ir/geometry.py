@@ -9,7 +9,7 @@ from typing import Protocol
 
 import numpy as np
 
-from plait.ir.errors import ShapeError
+from plait.ir.errors import InvalidProgram, ShapeError
 from plait.ir.layout import Layout
 from plait.ir.location import Location
 from plait.ir.sizes import Atom, Extent, Size, atoms_in
@@ -38,7 +38,8 @@ class Geometry:
         self.symbols = dict(symbols or {})
         self._layouts, self._origins = dict(layouts or {}), dict(origins or {})
         for layout in self._layouts.values():
-            self.symbols.setdefault(BATCH_SIZE, len(layout.key))
+            if self.symbols.setdefault(BATCH_SIZE, len(layout.key)) != len(layout.key):
+                raise InvalidProgram("the axes of one call differ in their number of sequences")
         self._sizes: dict[Size, int] = {}
         self._tables = {table: np.ascontiguousarray(rows, np.int64) for table, rows in (tables or {}).items()}
 

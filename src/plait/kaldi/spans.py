@@ -132,9 +132,10 @@ class Spans:
     def __init__(self, groups: Sequence[Group], supplied: Hull, output: str, wanted: Span) -> None:
         self.timeless = timeless_steps(groups)
         self.hulls: dict[str, Hull] = {}
-        for group in in_required_order([step for group in groups for step in group.members]):
+        steps = [step for group in groups for step in group.members]
+        for group in in_required_order(steps):
             self.hulls.update((step.name, ANYWHERE) for step in group.members)
-            for step in group.members * (len(group.members) if group.is_cycle else 1):
+            for step in group.members * len(group.members):
                 own = supplied if step.is_input else _common([self.hull(operand) for operand in step.operands])
                 self.hulls[step.name] = EVERYWHERE if step.name in self.timeless else own
         self.needed = {output: wanted}

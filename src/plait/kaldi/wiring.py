@@ -118,6 +118,9 @@ class Plan:
                 inside = {step.name for step in members if group.is_cycle}
                 wires += [self._wire(step, inside) for step in members]
         self.wires = tuple(wires)
+        # All axes of a call have equally many sequences.
+        batch = max(len(layout.key) for layout in self.layouts)
+        self.layouts = [Layout(layout.key + (0,) * (batch - len(layout.key))) for layout in self.layouts]
 
     def indexes(self, step: str) -> Array:
         """The (n, t, x) of each row."""
