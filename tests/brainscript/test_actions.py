@@ -141,9 +141,9 @@ def test_a_model_from_python_is_tested_and_one_from_here_runs_in_python(job):
     job()
     model = plait.load_model("out/model").find_by_name("z")
     np.testing.assert_allclose(model([X])[0], X @ weights()["W"] + weights()["b"])
-    plait.plus(plait.input_variable(3, name="x"), 1, name="more").save("python")
+    plait.plus(plait.input_variable(3, name="x"), 1, name="/../more").save("python")
     job("command=write", "modelPath=python")
-    np.testing.assert_allclose(np.loadtxt("out/values.more"), X + 1, atol=1e-6)
+    np.testing.assert_allclose(np.loadtxt("out/values._.._more"), X + 1, atol=1e-6)
 
 
 def test_errors_and_warnings_reach_the_console_when_the_log_is_a_file(job):
@@ -195,3 +195,14 @@ def test_check_writes_nothing_and_finds_faults(job):
     assert "job.cntk:13:" in run("features=y").output
     write_data("data.ctf", X[:, [0, 1, 2, 2]], Y)
     assert (result := run()).exit_code == 1 and "data.ctf" in result.output
+
+
+def test_a_run_of_cntk_itself_is_resumed(job):
+    x, y = plait.input_variable(3, name="x"), plait.input_variable(2, name="y")
+    z = plait.times(x, plait.parameter((3, 2), init=0.1, name="W"))
+    Path("out").mkdir()
+    plait.debugging.save_as_legacy_model(plait.squared_error(z, y), "out/model.2")
+    [loss] = Network.load("out/model.2").roots
+    Path("out/model.2.ckp").write_bytes("BVersion\0".encode("utf-16-le"))
+    assert "momentum starts at 0" in job(sgd=f"minibatchSize=10; momentumPerMB=0; trainCriterionNodeName={loss.name}")
+    np.testing.assert_allclose(weights()["W"], 0.1 - 0.04 * X.T @ (INITIAL - 0.2 - Y), rtol=1e-5)

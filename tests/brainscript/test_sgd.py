@@ -146,6 +146,12 @@ def test_worse_epochs_are_taken_back(job, interval, factor):
     assert_weights(by_hand([0.02] * 3 * interval, [4] * 3 * interval, lambda _, n: 0.5 ** (n / 4)))
 
 
+def test_a_listed_rate_is_not_repeated_after_it_was_taken_back(job):
+    adjust = "autoAdjustLR=adjustAfterEpoch; learnRateAdjustInterval=2; learnRateDecreaseFactor=0.01"
+    log = job(sgd=f"maxEpochs=4; learningRatesPerSample=0.02*2:2; momentumPerMB=0.5; AutoAdjust=[{adjust}]")
+    assert numbers(RATES, log) == [0.02, 0.02, 2, 2, 0.02, 0.02]
+
+
 def test_training_ends_below_the_smallest_rate_and_at_nan(job):
     assert "Training complete" in job(sgd="learningRatesPerSample=0.02:1e-10")
     assert_weights(by_hand([0.02], [4], default_momentum))
@@ -175,6 +181,31 @@ def test_truncation_carries_the_state_and_stops_the_gradient(job):
     job(recurrence, "features=h", "reader=[truncationLength=4]", sgd="truncated=true")
     smoothed = np.array([sum(0.5 ** (t - s) * X[s] for s in range(t + 1)) for t in range(10)])
     assert_weights(by_hand([0.02] * 3, [4] * 3, default_momentum, x=smoothed))
+
+
+def test_truncated_training_resumes_where_an_epoch_ends_inside_a_sequence(job):
+    write_data("data.ctf", X, Y, ids=[0] * 7 + [1] * 3)
+    arguments = 'more="h = x + 0.5 * PastValue(3, h)"', "features=h", "reader=[truncationLength=2]"
+    options = "truncated=true; epochSize=4; minibatchSize=2; keepCheckPointFiles=true"
+    job(*arguments, sgd=options)
+    expected = weights()
+    for name in "model", "model.ckp", "model.2", "model.2.ckp":
+        Path("out", name).unlink()
+    job(*arguments, sgd=options)
+    assert_weights(expected)
+
+
+def test_the_dropout_rate_follows_its_schedule(job):
+    job("features=Dropout(x)", sgd="dropoutRate=0:0.5; maxEpochs=2")
+    assert_weights(by_hand([0.02], [4], default_momentum), "out/model.1")
+    assert not np.allclose(weights()["W"], by_hand([0.02] * 2, [4] * 2, default_momentum)["W"])
+
+
+def test_the_model_that_validates_best_is_kept(job):
+    write_data("other.ctf", X, -Y)
+    validation = "cvReader=[readerType=CNTKTextFormatReader; file=other.ctf; input=$streams$]"
+    job(validation, sgd="saveBestModelPerCriterion=true")
+    assert_weights(weights("out/model.1"), "out/model_mse")
 
 
 def test_batch_norm_schedules_and_penalties(job):

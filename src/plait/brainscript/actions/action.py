@@ -14,6 +14,8 @@ from plait.brainscript.running.epoch_files import existing_epochs
 from plait.brainscript.running.log import warn
 from plait.brainscript.running.nodes import inputs_by_name
 from plait.formats.files import MissingFileError
+from plait.graph.evaluation import arguments_of
+from plait.graph.lowering import InputForm, Lowering
 from plait.graph.variable import Variable
 
 _NDL = "NDLNetworkBuilder"
@@ -24,6 +26,7 @@ BUILDERS = ("BrainScriptNetworkBuilder", "ExperimentalNetworkBuilder", "SimpleNe
 class Context:
     root: Block
     allows_shell: bool = False
+    is_check: bool = False
     planned: dict[str, Network] = field(default_factory=dict)
     """For a check: the networks that earlier commands would have saved, by absolute path."""
 
@@ -99,6 +102,10 @@ class Action:
     ) -> DataReader:
         block, inputs = self.block.block(key), inputs_by_name(network, roots, self.block.value(key))
         reader = open_reader(block, inputs, training=training, truncated=truncated, writing=writing, warn=warn)
+        if self.context.is_check:
+            # Some faults of a recurrence only show when it is turned into a program.
+            forms = {x: InputForm.declared(n, x) for n, x in enumerate(arguments_of(roots))}
+            Lowering(roots, forms, training)
         self.readers.append((block.path, reader))
         return reader
 

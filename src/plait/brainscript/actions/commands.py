@@ -128,7 +128,7 @@ def _mark_done(path: str) -> None:
 def check_commands(root: Block) -> Iterator[str]:
     """Prepare each command and read the head of its data, without running it. Yields a report, line by line."""
     _set_up(root)
-    context, warned = Context(root), set[str]()
+    context, warned = Context(root, is_check=True), set[str]()
     for block, action in _commands(root):
         try:
             prepared = _prepared(block, action, context, warned)

@@ -63,7 +63,7 @@ class CrossValidate(_Measuring):
         self._prepare(self.load(self._paths[0]))
 
     def run(self) -> None:
-        results = {}
+        results: dict[str, list[Figure]] = {}
         for path in self._paths:
             if results:
                 self._prepare(self.load(path))

@@ -91,4 +91,4 @@ def _estimate(node: Node, minibatches: Iterator[Minibatch]) -> None:
     samples = moments.count * moments.mean.size / np.prod(data.shape)
     for target, value in zip(map(source_of, node.inputs[3:]), (moments.mean, variance, samples), strict=True):
         assert isinstance(target, Stored)
-        target.value = np.reshape(value, target.shape).astype(target.dtype)
+        target.value = np.asarray(value, target.dtype).reshape(target.shape)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from plait.brainscript.actions.action import BUILDERS, Action, Context
 from plait.brainscript.config import Block
 from plait.brainscript.network import Network
-from plait.brainscript.running.log import log
+from plait.brainscript.running.log import log, warn
 from plait.brainscript.running.nodes import named_nodes
 from plait.brainscript.sgd.checkpoints import RunFiles
 from plait.brainscript.sgd.parallel import parallelism_of
@@ -29,6 +29,9 @@ class Train(Action):
         self._finished = workers.on_main("looking for checkpoints", self._files.newest_epoch) if resumes else None
         block.ignore(*BUILDERS, "reader", "cvReader")
         self._training: Training | None = None
+        if context.is_check and self._finished == settings.epochs:
+            warn(f"{self._files.model(self._epochs)!r} exists, so {block.name} will do nothing unless makeMode=false")
+            self._finished = None
         if self._finished == settings.epochs:
             sgd.ignore(*sgd.names())
             self.summary = "No further training is necessary."

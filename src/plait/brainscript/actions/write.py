@@ -16,7 +16,7 @@ from plait.brainscript.network import Network
 from plait.brainscript.readers import Minibatch
 from plait.brainscript.running.formatting import Format, Place, as_sequences, column_major
 from plait.brainscript.running.log import log, warn
-from plait.brainscript.running.nodes import names_in, unknown_node
+from plait.brainscript.running.nodes import in_file_name, names_in, unknown_node
 from plait.brainscript.running.traces import Tracer
 from plait.formats.files import replacing
 from plait.graph.variable import Variable
@@ -69,7 +69,9 @@ class Write(Action):
         places = {name: Place(name, column_major(node.shape)) for name, node in self._nodes.items()}
         with ExitStack() as stack:
             files: dict[str, BinaryIO] = {
-                name: sys.stdout.buffer if self._path == "-" else stack.enter_context(replacing(f"{self._path}.{name}"))
+                name: sys.stdout.buffer
+                if self._path == "-"
+                else stack.enter_context(replacing(f"{self._path}.{in_file_name(name)}"))
                 for name in self._nodes
             }
 

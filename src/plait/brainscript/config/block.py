@@ -14,6 +14,7 @@ from plait.brainscript.config.values import Schedule, Value, nearest
 from plait.brainscript.config.variables import Variables
 
 _Result = TypeVar("_Result")
+_Number = TypeVar("_Number", int, float)
 
 
 class _Missing(Enum):
@@ -188,8 +189,8 @@ class Block:
         return list(self._get(key, default, inherit, lambda value: [read(item) for item in value.items()]))
 
     def schedule(
-        self, key: str, read: Callable[[Value], _Result], default: _Result | _Required = _REQUIRED
-    ) -> Schedule[_Result]:
+        self, key: str, read: Callable[[Value], _Number], default: _Number | _Required = _REQUIRED
+    ) -> Schedule[_Number]:
         """An array with a value for each epoch."""
         values = self.array(key, read, _REQUIRED if default is _REQUIRED else [default])
         if not values:

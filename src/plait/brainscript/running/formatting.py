@@ -117,7 +117,7 @@ class Format:
             yield from steps if self.transpose else [[entry for entries in steps for entry in entries]]
 
     def _index(self, flat: int, shape: tuple[int, ...]) -> str:
-        indices = np.unravel_index(flat, shape, order="F")
+        indices = map(int, np.unravel_index(flat, shape, order="F"))
         return ",".join(
             f"{index}={self.labels[index]}" if size == len(self.labels) else str(index)
             for index, size in zip(indices, shape, strict=True)

@@ -74,5 +74,5 @@ def logging_as_configured(root: Block, commands: Sequence[str], worker: int) -> 
                 except OSError as error:
                     raise setting.error(f"the log {str(path)!r} cannot be written: {error.strerror}") from None
             log(f"Redirecting stderr to file {targets[0].name}")
-        with redirect_stderr(_Log(targets, has_times)):  # type: ignore[type-var]
+        with redirect_stderr(_Log(targets, has_times)):
             yield

@@ -38,3 +38,8 @@ def inputs_by_name(network: Network, roots: Sequence[Variable], reader: Value) -
     """The inputs under `roots`. One with several names goes by the first that the reader has as a key."""
     keys = {word.lower() for layer in reader.layers for word in _KEY.findall(layer.string)}
     return {min(network.names_of(x), key=lambda name: name.lower() not in keys): x for x in network.inputs_of(roots)}
+
+
+def in_file_name(node_name: str) -> str:
+    """A model's names may come from anyone, and must not lead to another folder."""
+    return re.sub(r"[/\\:\0]", "_", node_name)

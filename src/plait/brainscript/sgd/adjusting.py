@@ -24,6 +24,8 @@ class Progress:
     recent_criteria: list[float] = field(default_factory=list)
     """One for each epoch since then."""
     is_reducing: bool = False
+    has_rolled_back: bool = False
+    """From then on the listed rates no longer apply, or a repeated epoch would fail in the same way."""
     searched_rates: list[float] = field(default_factory=list)
     search_factor: float = 1
     """The last search's rate, divided by the rate before it."""

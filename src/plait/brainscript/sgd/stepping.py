@@ -81,8 +81,7 @@ class Stepper:
     def enter(self, epoch: int) -> None:
         """Apply the schedules of the network and of the workers. Epochs count from 0."""
         settings, parallelism, previous, self._epoch = self._settings, self._parallelism, self._epoch, epoch
-        if settings.block.has("dropoutRate"):
-            self._network.set_dropout_rate(settings.dropout_rates[epoch])
+        self._network.set_dropout_rate(settings.dropout_rates[epoch])
         self._network.set_batch_norm_times(
             _scheduled(settings.normalization_times.values, epoch), _scheduled(settings.blend_times.values, epoch)
         )

@@ -14,6 +14,7 @@ from plait.brainscript.readers import DataReader
 from plait.brainscript.running.figures import Figure, Pace, listed
 from plait.brainscript.running.log import log, warn
 from plait.brainscript.running.measuring import Measurement
+from plait.brainscript.running.nodes import in_file_name
 from plait.brainscript.sgd.adjusting import Progress, Verdict, adjust_rate, judge
 from plait.brainscript.sgd.checkpoints import RunFiles
 from plait.brainscript.sgd.parallel import Parallelism
@@ -132,7 +133,7 @@ class Training:
             )
             progress.search_factor = rate / (progress.rate or rate)
             progress.searched_rates = [*progress.searched_rates, rate][-adjust.remembered_rates :]
-        elif is_past_list and adjust.is_after_epoch and progress.rate is not None:
+        elif (is_past_list or progress.has_rolled_back) and adjust.is_after_epoch and progress.rate is not None:
             rate = progress.rate
         else:
             rate = settings.rate(epoch, nominal)
@@ -168,7 +169,7 @@ class Training:
         for figure in figures if settings.saves_best_models else ():
             if figure.mean < progress.best_validation.get(figure.name, math.inf):
                 progress.best_validation[figure.name] = figure.mean
-                path = f"{self._files.model(settings.epochs)}_{figure.name}"
+                path = f"{self._files.model(settings.epochs)}_{in_file_name(figure.name)}"
                 world().on_main("saving the best model", partial(self._network.save, path))
         return figures
 
@@ -203,15 +204,15 @@ class Training:
         self._restore_state(epoch)
         world().on_main("removing worse models", partial(files.remove_epochs, range(epoch + 1, failed.epoch)))
         # The rate goes on from the failed attempt's. The saved one may be an earlier entry of the list.
-        self._progress = replace(
-            self._progress, rate=failed.rate, is_reducing=failed.is_reducing, best_validation=failed.best_validation
-        )
-        if not adjust_rate(adjust, verdict, self._progress):
+        progress = self._progress
+        progress.rate, progress.is_reducing, progress.has_rolled_back = failed.rate, failed.is_reducing, True
+        progress.best_validation = failed.best_validation
+        if not adjust_rate(adjust, verdict, progress):
             return False
         log(f"SGD: revoke back to and update checkpoint file for epoch {epoch}")
         if epoch:
             state = self._stepper.state()
-            world().on_main("saving the checkpoint", partial(files.save_state, self._progress, state, epoch))
+            world().on_main("saving the checkpoint", partial(files.save_state, progress, state, epoch))
         return True
 
     def _save(self, epoch: int) -> None:
