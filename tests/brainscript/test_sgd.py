@@ -115,6 +115,12 @@ def test_a_run_that_is_stopped_at_any_save_resumes_bit_for_bit(job):
             np.testing.assert_array_equal(value, weights("whole/model")[name])
 
 
+def test_a_checkpoint_of_version_1_resumes(job):
+    shutil.copytree(Path(__file__).parent / "fixtures" / "sgd_version_1", "out")
+    assert len(numbers(LOSSES, job())) == 2
+    assert_weights(by_hand([0.02] * 3, [4] * 3, default_momentum))
+
+
 def test_a_model_without_a_checkpoint_resumes_with_a_warning(job):
     job(sgd="momentumPerMB=0")
     expected = weights()
