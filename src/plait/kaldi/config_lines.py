@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Callable, Iterable
 from difflib import get_close_matches
@@ -20,6 +19,7 @@ _KEY = re.compile(rf"\s*({NAME.pattern})=")
 _NEXT_KEY = re.compile(r"\s[^\s=]*=")
 _INTEGER = re.compile(r"[+-]?[0-9]{1,10}")
 _LONGEST_QUOTATION = 60
+_LARGEST_REAL = 3.4e38
 
 
 class _Required(Enum):
@@ -45,7 +45,7 @@ def _integers(text: str) -> list[int]:
 
 
 def _real(text: str) -> float:
-    if math.isnan(value := float(text)):
+    if not abs(value := float(text)) <= _LARGEST_REAL:
         raise ValueError
     return value
 
@@ -133,7 +133,7 @@ class ConfigLine:
 
     @property
     def real(self) -> _Getter[float]:
-        return _Getter(self, _real, "a number")
+        return _Getter(self, _real, "a finite number")
 
     @property
     def flag(self) -> _Getter[bool]:

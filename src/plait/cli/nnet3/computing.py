@@ -36,7 +36,7 @@ def about(subject: str) -> Iterator[None]:
         raise
 
 
-def _transform(source: str, target: str, contents: tables.Contents, convert: Callable[[str, Array], Array]) -> None:
+def _transform(source: str, target: str, contents: tables.Contents, convert: Callable[[str, Array], Any]) -> None:
     """Write the result for each utterance. The command fails if there is none."""
     done = failed = frames = 0
     start = time.perf_counter()
@@ -59,6 +59,15 @@ def _transform(source: str, target: str, contents: tables.Contents, convert: Cal
     log(f"Done {done} utterances, failed for {failed}")
     if not done:
         raise click.exceptions.Exit(1)
+
+
+def _output_dim(network: Network, model: str) -> int:
+    if "output" not in network.outputs:
+        raise ArgumentError(
+            f"the network in {model!r} has no output node named 'output'",
+            hint="Rename one with nnet3-copy --edits='rename-node old-name=... new-name=output'.",
+        )
+    return network.outputs["output"]
 
 
 def _found(table: tables.Table, key: str, what: str) -> Any:
@@ -108,16 +117,19 @@ def compute(
     if ("ivector" in network.inputs) != bool(ivectors or online_ivectors):
         needs = "needs --ivectors or --online-ivectors" if "ivector" in network.inputs else "takes no i-vectors"
         raise ArgumentError(f"the network in {model!r} {needs}")
+    dim = _output_dim(network, model)
     with ExitStack() as stack:
         speakers = utt2spk and stack.enter_context(tables.by_key(utt2spk, "Token"))
         single = ivectors and stack.enter_context(tables.by_key(ivectors, "FloatVector"))
         online = online_ivectors and stack.enter_context(tables.by_key(online_ivectors, "FloatMatrix"))
 
-        def convert(key: str, frames: Array) -> Array:
+        def convert(key: str, frames: Array) -> Any:
             owner = _found(speakers, key, "speaker") if isinstance(speakers, tables.Table) else key
             ivector = _found(single, owner, "i-vector") if isinstance(single, tables.Table) else None
             rows = _found(online, key, "online i-vector") if isinstance(online, tables.Table) else None
-            return network.compute(frames, ivector, rows, online_ivector_period or None, **options)
+            result = tables.blank_matrix(-(-len(frames) // options["frame_subsampling_factor"]), dim)
+            network.compute(frames, ivector, rows, online_ivector_period or None, out=result.numpy(), **options)
+            return result
 
         _transform(features, outputs, "FloatMatrix", convert)
 
@@ -156,13 +168,14 @@ def xvector_compute(
 ) -> None:
     """Run a Kaldi speaker network over a table of features, and write a table of x-vectors."""
     network = read_network(model)
+    dim = _output_dim(network, model)
 
     def convert(key: str, frames: Array) -> Array:
         step = chunk_size if chunk_size > 0 else len(frames)
         chunks = [frames[start : start + step] for start in range(0, len(frames), step)]
         if not (chunks := [chunk for chunk in chunks if pad_input or len(chunk) >= min_chunk_size]):
             raise _Skip(f"it has no chunk of at least {min_chunk_size} frames")
-        total = np.zeros(network.outputs.get("output", 0))
+        total = np.zeros(dim)
         for chunk in chunks:
             lacking = max(0, min_chunk_size - len(chunk))
             padded = np.pad(chunk, ((lacking // 2, lacking - lacking // 2), (0, 0)), mode="edge")

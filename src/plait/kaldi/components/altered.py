@@ -50,7 +50,7 @@ class _Altered(StopGradient):
 
 
 @dataclass(frozen=True, eq=False)
-class AlterDerivative(Operation):
+class _AlterDerivative(Operation):
     rule: Rule
 
     def guess_shape(self, *shapes: Dims | None) -> Dims | None:
@@ -67,7 +67,7 @@ class AlterDerivative(Operation):
 
 
 def alter(x: Term, rule: Rule, *controls: Term) -> Term:
-    return apply(AlterDerivative(rule), x, *controls)
+    return apply(_AlterDerivative(rule), x, *controls)
 
 
 def norm(x: Value) -> Value:
@@ -75,7 +75,8 @@ def norm(x: Value) -> Value:
 
 
 def limit_norm(x: Value, limit: float) -> Value:
-    return x * (limit / norm(x).map("max", limit))
+    length = norm(x)
+    return x * length.map("greater", limit).select(limit / length, 1)
 
 
 def repairs(setting: Setting) -> bool:

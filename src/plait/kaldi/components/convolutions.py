@@ -129,7 +129,8 @@ class TimeHeightConvolution(TwoSided):
                 self.num_filters_in == self.num_filters_out and (0, 0) in self.offsets,
                 "init-unit needs the offset 0,0 and as many filters out as in",
             )
-            self.weights = np.eye(*self.weights.shape, self.offsets.index((0, 0)) * self.num_filters_in, np.float32)
+            first = self.offsets.index((0, 0)) * self.num_filters_in
+            self.weights = np.eye(len(self.weights), self.weights.shape[1], first, np.float32)
         self.choose_ranks(line, self.weights.shape[1] + 1, most_in=80)
 
     @staticmethod

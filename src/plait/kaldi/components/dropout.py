@@ -126,7 +126,7 @@ class GeneralDropout(Dropping):
         spans = indexes[:, 1] // self.time_period if self.time_period else np.zeros(len(indexes), int)
         keys, rows = np.unique(np.column_stack([indexes[:, 0], spans]), axis=0, return_inverse=True)
         if self.specaugment_max_proportion:
-            masks = np.array([self._bands(rng) for _ in keys], np.float32).reshape(-1, self.block_dim)
+            masks: Array = np.array([self._bands(rng) for _ in keys], np.float32).reshape(-1, self.block_dim)
         else:
             kept = 1 if self.continuous else 1 - self.dropout_proportion
             masks = self._factors(rng.random((len(keys), self.block_dim))) / np.float32(kept or 1)

@@ -36,8 +36,13 @@ def _pairs(reader: Reader) -> list[tuple[int, int]]:
     return list(zip(values[::2], values[1::2], strict=True))
 
 
+def _single(reader: Reader) -> float:
+    with np.errstate(over="ignore"):
+        return float(np.float32(reader.real()))
+
+
 INTEGER = Kind(Reader.integer, Writer.integer)
-REAL = Kind(Reader.real, Writer.real)
+REAL = Kind(_single, Writer.real)
 DOUBLE = Kind(Reader.real, Writer.double)
 FLAG = Kind(Reader.flag, Writer.flag)
 PRESENT = Kind(lambda reader: True, lambda writer, value: None)

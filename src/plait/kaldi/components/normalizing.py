@@ -27,7 +27,7 @@ class _Normalizing(SameDim):
     def check(self) -> None:
         self.block_dim = self.block_dim or self.dim
         divide(self.dim, self.block_dim, "dim", "block-dim")
-        require(0 < self.target_rms < math.inf, "target-rms must be positive")
+        require(1e-15 <= self.target_rms <= 1e15, "target-rms must be from 1e-15 to 1e15")
 
 
 class Normalize(_Normalizing):

@@ -14,6 +14,8 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from pathlib import Path
 from typing import IO, Any, Literal
 
+import numpy as np
+
 from plait.formats.files import existing_file
 from plait.ir.errors import DataError, UnsupportedError
 from plait.kaldi.files.specifiers import Specifier, parse_specifier, read_list, without_range
@@ -25,6 +27,21 @@ Contents = Literal["FloatMatrix", "FloatVector", "Token"]
 _COMPLAINT = re.compile(r"^.*kaldi_native_io.*\n\[[EW]\] (?:Exception caught .*\n\[E\] )?(.*)(?:\nx: .*)?\n*", re.M)
 _HEADER = re.compile(rb"(?:\s*\S+ )??\0B(?:([FD]M) .(....).(....)|([FD]V) .(....)|(CM[23]?) .{8}(....)(....))", re.S)
 _ITEM_SIZES = {b"FM": 4, b"FV": 4, b"DM": 8, b"DV": 8, b"CM": 1, b"CM2": 2, b"CM3": 1}
+
+
+def _library() -> Any:
+    try:
+        import kaldi_native_io
+    except ImportError:
+        raise UnsupportedError(
+            "archives and scp lists need kaldi-native-io", hint="Install it with: pip install 'plait[kaldi]'"
+        ) from None
+    return kaldi_native_io
+
+
+def blank_matrix(rows: int, columns: int) -> Any:
+    """A matrix to fill through its `numpy()`. A table writes it without the copy that it makes of an array."""
+    return _library().FloatMatrix(np.zeros((rows, columns), np.float32))
 
 
 def _skip_binary_object(file: IO[bytes]) -> bool:
@@ -59,12 +76,6 @@ class Table:
     """An open table. The library complains on the process's standard error, from where its words are taken."""
 
     def __init__(self, kind: str, specifier: Specifier, verb: str, folder: Path, log: IO[bytes]) -> None:
-        try:
-            import kaldi_native_io
-        except ImportError:
-            raise UnsupportedError(
-                "archives and scp lists need kaldi-native-io", hint="Install it with: pip install 'plait[kaldi]'"
-            ) from None
         self._name, self._verb, self._log, self._heard = str(specifier), verb, log, 0
         self._is_sorted, places = not {"s", "cs"}.isdisjoint(specifier.options), [specifier.location]
         if specifier.is_list:
@@ -78,7 +89,7 @@ class Table:
             for place in places:
                 _check_sizes(place, not specifier.is_list)
         # The library's finaliser fails on a table that could not be opened.
-        table_class = type(kind, (getattr(kaldi_native_io, kind),), {"__del__": lambda self: None})
+        table_class = type(kind, (getattr(_library(), kind),), {"__del__": lambda self: None})
         with self._listening():
             self._table = table_class(str(specifier))
 
@@ -106,11 +117,12 @@ class Table:
             warnings.warn(f"{self._name}: {complaints[0][:300]}", stacklevel=2)
 
     def __iter__(self) -> Iterator[tuple[str, Any]]:
+        """Each value lies in the library's memory, and lasts until the next is asked for."""
         while True:
             with self._listening():
                 if self._table.done:
                     return
-                entry = self._table.key.removeprefix("\ufeff"), self._table.value.copy()
+                entry = self._table.key.removeprefix("\ufeff"), self._table.value
             yield entry
             with self._listening():
                 self._table.next()
@@ -120,11 +132,11 @@ class Table:
             # The library takes a byte-order mark for part of the first key. Sorted tables allow no second look.
             spellings = [key] if self._is_sorted else [key, "\ufeff" + key]
             value = next((self._table[each] for each in spellings if each in self._table), None)
-            return value.copy() if hasattr(value, "copy") else value
+            return value.copy() if isinstance(value, np.ndarray) else value
 
     def write(self, key: str, value: Any) -> None:
         with self._listening():
-            self._table.write(key, value)
+            (self._table if isinstance(value, np.ndarray) else self._table._impl).write(key, value)
 
     def close(self) -> None:
         with self._listening():
