@@ -56,6 +56,7 @@ VALUES = {
     "v * BS.Constants.OnesTensor (1:1)": V[:, None],
     "KhatriRaoProduct (v, w)": np.einsum("ti,tj->tji", V, W).reshape(5, 9),
     f"LookupTable ({MATRIX}, RowStack (y : v))": np.hstack([Y @ M.T, V @ M.T]),
+    f"GatherPacked (flag * 2, {MATRIX})": M.T[2 * FLAG.ravel().astype(int)],
     "Softmax (x)": softmax(X, (1, 2)),
     "Softmax (x, axis = 2)": softmax(X, 1),
     "LogSoftmax (x)": log_softmax(X, (1, 2)),

@@ -41,7 +41,8 @@ def saved(tmp_path):
 
 
 def test_names_roles_and_settings_survive_saving(saved):
-    for network in (saved[0], Network.load(saved[1])):
+    released = Path(__file__).parent / "fixtures/classifier.model"
+    for network in (saved[0], Network.load(saved[1]), Network.load(released)):
         assert [names(members) for members in network.roles.values()] == [["x"], ["y"], ["ce"], ["errs"], ["z", "h"]]
         assert network["same"] is network["net.hidden"] is network.nodes["h"]
         assert network.names_of(network["h"]) == ["h", "net.hidden", "same"]
@@ -56,7 +57,7 @@ def test_names_roles_and_settings_survive_saving(saved):
         assert [(x.name, about["format"]) for x, about in network.traces] == [("z", {"type": "category"})]
         assert (len(network.dropouts), len(network.batch_norms)) == (1, 1)
         assert names(network.inputs_of(network.outputs)) == ["x"]
-        np.testing.assert_array_equal(evaluate(network, "z", x=X), evaluate(saved[0], "z", x=X))
+        np.testing.assert_allclose(evaluate(network, "z", x=X), evaluate(saved[0], "z", x=X), rtol=1e-5)
     with pytest.raises(PlaitError, match="Did you mean 'errs'"):
         network["err"]
 
@@ -209,3 +210,14 @@ def test_errors_point_into_the_configuration():
     block = parse("size = 3\nBrainScriptNetworkBuilder = {\n  x = Input ($size$) ; y = x + Input ($size$ + 1)\n}")
     with pytest.raises(ConfigError, match=r"(?s)\[3\] and \[4\].*:3:30"):
         build_network(block)
+
+
+def test_cloned_layers_apply_to_each_region_of_interest(tmp_path):
+    trained = network_of("pool = Input (2:2:3) ; h = Tanh (Parameter (4, 12) * pool + Parameter (4, 1))")
+    trained.save(tmp_path / "model")
+    network = network_of(f"""m = BS.Network.Load ('{tmp_path / "model"}')
+        regions = ROIPooling (Input (4:4:3), ConstantFromString ('0 2\n0 2\n1 3\n1 3'), 2:2, spatialScale = 1)
+        h = BS.Network.CloneFunction (m.pool, m.h) (regions)""")
+    image = np.random.default_rng(0).normal(size=(3, 4, 4))
+    expected = evaluate(trained, "h", pool=[image[:, :2, :2], image[:, 2:, 2:]])
+    np.testing.assert_allclose(evaluate(network, "h", **{"regions.input": image})[0], expected[:, 0], rtol=1e-5)

@@ -14,10 +14,11 @@ from plait.brainscript.config.text import ConfigError
 from plait.brainscript.language.sites import Place, Site, suggestion
 
 MOST_STEPS = 2_000_000
-"""ResNet-152 takes a hundredth of these."""
+"""ResNet-152 takes under a twentieth of these."""
 MOST_WAITING = 200_000
 MOST_ELEMENTS = 1_000_000
 """Of one array or one string."""
+_ELEMENTS_IN_A_STEP = 64
 _LONGEST_PATH = 240
 
 Steps: TypeAlias = Generator[Any, Any, Any]
@@ -176,13 +177,14 @@ def shown(value: Any) -> str:
 def run(steps: Steps, site: Site) -> Any:
     """The result of a generator. `site` is blamed for too much work, if nothing nearer is."""
     stack: list[tuple[Steps, Thunk | None]] = [(steps, None)]
-    value = None
-    for _ in range(MOST_STEPS):
+    value, work = None, 0
+    while (work := work + 1) <= MOST_STEPS:
         current, owner = stack[-1]
         try:
             needed = current.send(value)
         except StopIteration as end:
             value = end.value
+            work += _bulk(value) // _ELEMENTS_IN_A_STEP
             if owner is not None:
                 owner.value, owner.start = value, None
             stack.pop()
@@ -206,6 +208,12 @@ def run(steps: Steps, site: Site) -> Any:
         f"is nested over {MOST_WAITING:,} deep" if len(stack) > MOST_WAITING else f"takes over {MOST_STEPS:,} steps"
     )
     raise nearest.error(f"evaluating the network {excess}", "Check that every recursion ends.")
+
+
+def _bulk(value: Any) -> int:
+    """Long strings and arrays count as work, which bounds the memory that they take."""
+    stored = value.items if isinstance(value, Array) else value
+    return len(stored) if isinstance(stored, str | list) else 0
 
 
 def _circular(thunk: Thunk, waiting: list[Thunk], site: Site) -> ConfigError:

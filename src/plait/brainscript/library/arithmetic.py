@@ -191,7 +191,7 @@ def _paired_with(summed: Dims, A: Variable, B: Variable) -> Variable:
         return B
     for start in reversed(range(len(B.shape))):
         if (math.prod(B.shape[start:]),) == summed:
-            return ops.reshape(B, summed, start).output
+            return ops.reshape(B, summed, start - len(B.shape)).output
     raise Misfit(
         f"it cannot multiply {written(A.shape)} by {written(B.shape)}: the second must begin with {written(summed)}",
         hint="To multiply by element, write .* for *." if A.shape == B.shape else "",
