@@ -31,7 +31,7 @@ _MOST_REPEATED_NODES = 20_000
 _STANDARD_DOMAINS = ("", "ai.onnx")
 _MALFORMED = (
     *(ArithmeticError, AttributeError, LookupError, TypeError, ValueError),
-    *(onnx.checker.ValidationError, onnx.defs.SchemaError),
+    *(onnx.checker.ValidationError, onnx.defs.SchemaError, onnx.shape_inference.InferenceError),
 )
 """What a converter may meet on a node that breaks its operator's specification."""
 

@@ -94,7 +94,7 @@ def rounded_down(dividend: Extent, divisor: Extent) -> Extent:
 
 
 def rounded_up(dividend: Extent, divisor: int) -> Extent:
-    return (dividend + divisor - 1) // divisor if divisor > 0 else rounded_up(-dividend, -divisor)
+    return rounded_down(dividend + divisor - 1, divisor) if divisor >= 0 else rounded_up(-dividend, -divisor)
 
 
 def truncated(dividend: Extent, divisor: Extent) -> Extent:

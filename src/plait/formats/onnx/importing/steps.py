@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from plait.formats.onnx.importing import sizes
-from plait.formats.onnx.importing.arrays import arange, broadcast_to, full, move_axis, narrow, pick
+from plait.formats.onnx.importing.arrays import arange, full, move_axis, narrow, pick
 from plait.formats.onnx.importing.tensors import (
     BatchConflict,
     Tensor,
@@ -117,9 +117,9 @@ class Steps:
         """Gives the states after the last step, and the results of all steps, stacked along a new first axis."""
         closing = []
         for state, new in zip(self._states, new_states, strict=True):
-            if new.rank != state.rank or sizes.broadcast_shape([state.shape, new.shape]) != state.shape:
+            pairs = zip(sizes.declared(state.shape), sizes.declared(new.shape), strict=False)
+            if new.rank != state.rank or any(min(pair) >= 0 and len(set(pair)) > 1 for pair in pairs):
                 raise UnsupportedError(f"its state changes its shape from {state.shape} to {new.shape}")
-            new = broadcast_to(new, state.shape)
             new = unbatched(new) if state.batch is None else batched(new, state.batch, self._size)
             closing.append(self._at_each_step(replace(new, shape=state.shape)))
         results = [self._at_each_step(x) for x in results]

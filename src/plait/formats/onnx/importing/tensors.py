@@ -154,10 +154,9 @@ class Tensor:
 def check_shape(shape: Shape) -> None:
     if len(shape) > MOST_AXES:
         raise DataError(f"a tensor has {len(shape)} axes, and the limit is {MOST_AXES}")
-    numbers = [size for size in map(bounded, shape) if isinstance(size, int)]
-    if min(numbers, default=0) < 0:
+    if any(isinstance(size, int) and size < 0 for size in map(bounded, shape)):
         raise ShapeError(f"a tensor cannot have the shape {shape}")
-    if math.prod(filter(None, numbers)) > MOST_ELEMENTS:
+    if math.prod(max(sizes.lowest(size, 1), 1) for size in shape) > MOST_ELEMENTS:
         raise DataError(f"a tensor of shape {shape} is past the limit of {MOST_ELEMENTS} elements")
     bounded_volume(shape)
 
