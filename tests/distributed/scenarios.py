@@ -218,6 +218,25 @@ def final_losses():
     return found
 
 
+@scenario
+def mixed_methods():
+    """Blocks for one layer and 8 bits for the other, with running statistics between them and ragged shares."""
+    P.cntk_py.reset_random_seed(1)
+    rng, x = np.random.default_rng(0), P.input_variable(16)
+    first, second = P.layers.Dense(20), P.layers.BatchNormalization() >> P.layers.Dense(16)
+    loss = P.squared_error(second(first(x)), x)
+    learners = [
+        P.data_parallel_distributed_learner(P.sgd(first.parameters, 0.05), num_quantization_bits=8),
+        P.model_averaging_distributed_learner(P.sgd(second.parameters, 0.05), 100),
+    ]
+    trainer, losses = P.Trainer(None, loss, learners), []
+    for size in [40, 31, 1, 50] * 8:
+        trainer.train_minibatch(own(rng.normal(size=(size, 16)).astype("f4")))
+        losses.append(trainer.previous_minibatch_loss_average)
+    assert not trainer.train_minibatch({})
+    return losses[-1] / losses[0], values(loss), [constant.value for constant in loss.constants]
+
+
 class Interrupted(Exception):
     pass
 

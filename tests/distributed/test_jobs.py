@@ -91,6 +91,11 @@ def test_every_method_learns_as_well_as_one_worker(jobs, alone):
         assert results[0]["1 bit"][2] < results[0]["exact"][2] / 2
 
 
+def test_a_trainer_may_mix_methods(jobs):
+    for results in of(jobs, "mixed_methods"):
+        assert agreed(results)[0] < 0.3
+
+
 def test_blocks_merge_by_the_published_rules(jobs):
     for results in of(jobs, "block_rules"):
         found, counts = agreed(results), np.arange(1, len(results) + 1)

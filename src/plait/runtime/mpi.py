@@ -81,9 +81,12 @@ class MpiWorkers(Workers):
         self._has_given_up = False
 
     def meet(self, purpose: str, *figures: float) -> Array:
+        return self._meet(purpose, figures, self._patience)
+
+    def _meet(self, purpose: str, figures: Sequence[float], seconds: float) -> Array:
         if self._ending:
             raise WorkerError(f"worker {self.rank} cannot meet the others for {purpose}: {self._ending}")
-        cards = self._show(purpose, figures, self._patience)
+        cards = self._show(purpose, figures, seconds)
         purposes = [text.decode(errors="replace") for text in cards["purpose"].tolist()]
         if _LEAVING in purposes:
             self._ending = f"worker {purposes.index(_LEAVING)} has ended"
@@ -143,7 +146,7 @@ class MpiWorkers(Workers):
         self.meet(_OBJECTS)
         return self._objects.gather(item) or []
 
-    def on_main(self, purpose: str, work: Callable[[], _Result]) -> _Result:
+    def on_main(self, purpose: str, work: Callable[[], _Result], *, is_brief: bool = False) -> _Result:
         result: Any = None
         failure: Exception | None = None
         if self.rank == 0:
@@ -151,7 +154,7 @@ class MpiWorkers(Workers):
                 result = work()
             except (PlaitError, OSError) as error:
                 failure = error
-        self.meet(purpose)
+        self._meet(purpose, (), self._patience if is_brief else math.inf)
         shared, reported = self._objects.bcast((result, failure))
         if reported is not None:
             raise failure or reported

@@ -73,8 +73,11 @@ class Workers:
         """The items of all workers, on worker 0. The others get none."""
         return [item]
 
-    def on_main(self, purpose: str, work: Callable[[], _Result]) -> _Result:
-        """Have worker 0 do something, such as write a file. All get its result, or raise its error."""
+    def on_main(self, purpose: str, work: Callable[[], _Result], *, is_brief: bool = False) -> _Result:
+        """Have worker 0 do something, such as write a file. All get its result, or raise its error.
+
+        Unless the work `is_brief`, the others wait for as long as it takes.
+        """
         return work()
 
     def leave(self) -> None:

@@ -139,12 +139,12 @@ class Checkpointer:
                 state[_WORKERS_KEY] = list(map(decode, others))
             files.write(model_dictionary(self._graph), state)
 
-        self._workers.on_main("the writing of a checkpoint", write)
+        self._workers.on_main("the writing of a checkpoint", write, is_brief=True)
 
     def restore(self, path: FilePath) -> dict[str, Any]:
         """Nothing changes unless both files fit."""
         files = _Files(path)
-        contents = self._workers.on_main("restore_from_checkpoint", files.read)
+        contents = self._workers.on_main("restore_from_checkpoint", files.read, is_brief=True)
         with reading(files.model):
             model = decode(contents[0])
         with reading(files.state):

@@ -36,6 +36,7 @@ __all__ = [
     "training_session",
 ]
 
+_SEARCH = "the search for a checkpoint"
 _SOURCE_KEY = "TrainingMinibatchSource"
 _DUE_KEY = "plait_cross_validation_due"
 """A checkpoint comes before the cross-validation that falls with it, whose callback may change the rates, or stop."""
@@ -119,7 +120,7 @@ class TrainingSession:
             if chore.period.length and chore.samples_when_run != self._seen(DataUnit.sample):
                 self._do(chore)
         if saving.period.length and self._checkpoints._preserves_all:
-            exists = self._workers.on_main("the search for a checkpoint", Path(self._checkpoints._filename).exists)
+            exists = self._workers.on_main(_SEARCH, Path(self._checkpoints._filename).exists, is_brief=True)
             if self._seen(DataUnit.sample) != first or not exists:
                 self._save(None, validating)
         if self._test_source:
@@ -171,7 +172,7 @@ class TrainingSession:
         config = self._checkpoints
         if not (config._filename and config._restores):
             return None
-        path = self._workers.on_main("the search for a checkpoint", lambda: _latest_checkpoint(Path(config._filename)))
+        path = self._workers.on_main(_SEARCH, lambda: _latest_checkpoint(Path(config._filename)), is_brief=True)
         if path is None:
             return None
         state = self._trainer.restore_from_checkpoint(path)
