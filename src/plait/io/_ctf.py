@@ -100,12 +100,7 @@ class _TextReader(Reader):
         return line[0] if line else None
 
     def _text(self, chunk: int) -> bytes:
-        start, end = self._bounds[chunk : chunk + 2]
-        with self._file.open() as data:
-            data.seek(start)
-            text = data.read(end - start)
-        if len(text) < end - start:
-            raise DataError(f"{self.title} has become shorter since it was opened")
+        text = self._file.between(*self._bounds[chunk : chunk + 2])
         return _without_marks(text if text.endswith(b"\n") else text + b"\n")
 
     def read(self, chunk: int) -> Table:

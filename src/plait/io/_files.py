@@ -31,6 +31,15 @@ class DataFile:
         except OSError as cause:
             raise DataError(f"cannot read {self.name}: {cause.strerror or cause}") from None
 
+    def between(self, start: int, end: int) -> bytes:
+        """Bytes that the file is known to have had."""
+        with self.open() as data:
+            data.seek(start)
+            content = data.read(end - start)
+        if len(content) < end - start:
+            raise DataError(f"{self.name} has become shorter since it was opened")
+        return content
+
     def lines(self) -> Iterator[tuple[int, str]]:
         """The number and stripped text of each line that is not blank. For files of names, whose lines are short."""
         try:

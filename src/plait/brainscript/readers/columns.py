@@ -28,7 +28,7 @@ class _Span(NamedTuple):
 
     name: str
     start: int
-    count: int
+    width: int
     size: int
     classes: Mapping[bytes, int] | None = None
     mapping_name: str = ""
@@ -76,7 +76,7 @@ class _ColumnReader(LineReader):
     ) -> None:
         super().__init__(file, settings)
         self._spans, self._delimiter, self._point = spans, delimiter, point
-        self._needed = max(span.start + span.count for span in spans)
+        self._needed = max(span.start + span.width for span in spans)
         self.streams = [Stream(x.name, (x.size,), x.classes is not None, settings.dtype) for x in spans]
 
     def read(self, chunk: int) -> Table:
@@ -117,21 +117,21 @@ class _ColumnReader(LineReader):
 
     def _numbers(self, span: _Span, rows: _Rows, chunk: int, bad: set[int]) -> Array:
         """The cells are laid out as one field of the text format, whose scanner is far faster than NumPy's."""
-        start, end = span.start, span.start + span.count
+        start, end = span.start, span.start + span.width
         text = b"\n".join([b" ".join(cells[start:end]) for cells in rows.values()]).replace(b"|", b"?")
         text = text.replace(self._point, b".") if self._point else text
         found = scan(
-            b"|x " + text.replace(b"\n", b"\n|x ") + b"\n", [Field(b"x", span.count, False)], self.settings.dtype
+            b"|x " + text.replace(b"\n", b"\n|x ") + b"\n", [Field(b"x", span.width, False)], self.settings.dtype
         )
         numbers = list(rows)
         for line in (numbers[n] for n in np.flatnonzero(found.is_bad).tolist()):
             bad.add(line)
             self._report_number(span, rows[line], chunk, line)
-        return found.fields[0].values.reshape(-1, span.count)
+        return found.fields[0].values.reshape(-1, span.width)
 
     def _report_number(self, span: _Span, cells: list[bytes], chunk: int, line: int) -> None:
         text, hint = f"a value of {span.name!r} is too large for {self.settings.dtype}", ""
-        for column, cell in enumerate(cells[span.start : span.start + span.count], span.start):
+        for column, cell in enumerate(cells[span.start : span.start + span.width], span.start):
             if not NUMBER.fullmatch(cell.replace(self._point or b".", b".")):
                 text = f"column {column} (from 0) belongs to {span.name!r}, but {excerpt(cell)} is not a finite number"
                 hint = "For commas, set customDelimiter or customDecimalPoint." if b"," in cell else ""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from plait.brainscript.config import Block
 from plait.brainscript.readers.request import Request, data_file, declaration, dimension, stream_blocks
@@ -68,7 +69,7 @@ def _features(stream: Block, request: Request) -> Reader:
     if size % (frames := 1 + sum(context)):
         raise stream.value("dim").error(f"it must be a multiple of the {frames} frames in contextWindow")
     prefix = stream.value("prefixPathInSCP").file_name() if stream.text("prefixPathInSCP", "") else ""
-    options = {"broadcast": True} if stream.flag("expandToUtterance", False) else {}
+    options: dict[str, Any] = {"broadcast": True} if stream.flag("expandToUtterance", False) else {}
     declared = declaration(stream, size // frames, **options)
     return FeatureReader(declared, [_Script(data_file(stream, "scpFile").name, prefix)], context, request.settings)
 

@@ -30,12 +30,7 @@ class LineReader(Reader):
         self.chunks = len(self._bounds) - 1
 
     def text(self, chunk: int) -> bytes:
-        start, end = self._bounds[chunk : chunk + 2]
-        with self.file.open() as data:
-            data.seek(start)
-            text = data.read(end - start)
-        if len(text) < end - start:
-            raise DataError(f"{self.title} has become shorter since it was opened")
+        text = self.file.between(*self._bounds[chunk : chunk + 2])
         if b"\0" in text:
             raise DataError(f"{self.title}: {NOT_TEXT}")
         return text.replace(BYTE_ORDER_MARK, b"")

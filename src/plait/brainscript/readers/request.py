@@ -52,7 +52,7 @@ def declaration(
         defines_size=defines_size(stream),
         longest=(longest.integer(minimum=0) or None) if longest else None,
         options=options,
-        location=stream.position and stream.position.location,
+        location=stream.position.location if stream.position else None,
     )
 
 
