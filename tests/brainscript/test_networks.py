@@ -57,7 +57,9 @@ def test_names_roles_and_settings_survive_saving(saved):
         assert [(x.name, about["format"]) for x, about in network.traces] == [("z", {"type": "category"})]
         assert (len(network.dropouts), len(network.batch_norms)) == (1, 1)
         assert names(network.inputs_of(network.outputs)) == ["x"]
-        np.testing.assert_allclose(evaluate(network, "z", x=X), evaluate(saved[0], "z", x=X), rtol=1e-5)
+        scale, bias = (value(network, x.name).ravel() for x in network.operands(network.batch_norms[0])[1:3])
+        expected = (np.tanh(X @ value(network, "net.W")) * scale + bias) @ value(network, "fixed")
+        np.testing.assert_allclose(evaluate(network, "z", x=X), expected, atol=1e-6)
     with pytest.raises(PlaitError, match="Did you mean 'errs'"):
         network["err"]
 
@@ -72,6 +74,13 @@ def test_statistics_are_computed_once_and_values_are_restored(saved):
     randomize(network, seed=1)
     network.restore(path)
     np.testing.assert_allclose(evaluate(network, "h", x=X), expected, rtol=1e-5)
+
+
+def test_a_recurrence_that_nothing_reads_is_kept(tmp_path):
+    network_of("x = Input (3) ; total = x + PastValue (3, total, defaultHiddenActivation = 0)").save(tmp_path / "model")
+    network = Network.load(tmp_path / "model")
+    assert len(network.roots) == 1
+    np.testing.assert_allclose(evaluate(network, "total", x=X), X.cumsum(0), rtol=1e-5)
 
 
 def test_python_opens_the_model(saved):
@@ -102,7 +111,7 @@ def test_editing_relinks_a_copy(saved, edit):
         edited = BS.Network.Edit (model, BS.Network.Editing.{edit}, {{ more = Negate (model.h, tag = 'output') }}.more)
     }}.edited"""
     network = evaluate_network(Text.of(script, "edit.bs"))
-    assert names(network.outputs) == ["h", "edited.additionalRoots.more", "z"]
+    assert names(network.outputs) == ["z", "h", "edited.additionalRoots.more"]
     expected = -np.tanh(2 * X @ value(saved[0], "net.W"))
     np.testing.assert_allclose(evaluate(network, "edited.additionalRoots.more", x=X), expected, rtol=1e-5)
 

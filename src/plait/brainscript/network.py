@@ -9,6 +9,7 @@ import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from plait.graph.node import sources
 from plait.graph.operation import Combine
 from plait.graph.variable import Constant, Revision, Variable
 from plait.ir.errors import GraphError
-from plait.ir.traversal import postorder
+from plait.ir.traversal import components, postorder
 from plait.ir.types import Array
 from plait.ops.spatial.batch_norm import BatchNormalization
 from plait.ops.stochastic import Dropout
@@ -56,10 +57,9 @@ class Network:
     ) -> None:
         self.roles = {role: list(dict.fromkeys(roles.get(role, ()))) for role in ROLES}
         self.features, self.labels, self.criteria, self.evaluations, self.outputs = self.roles.values()
-        self.descriptions = dict(descriptions)
         results = [*self.outputs, *self.criteria, *self.evaluations]
         tops = [*results, *roots, *self.features, *self.labels]
-        variables = postorder(tops, self._reads)
+        variables = postorder(tops, partial(_with_statistics, descriptions))
         self.descriptions = {x: dataclasses.replace(descriptions[x]) for x in variables if x in descriptions}
         self.nodes = _named_uniquely(self.descriptions, first=tops)
         self._aliases = {alias: x for x, about in self.descriptions.items() for alias in about.aliases}
@@ -74,16 +74,8 @@ class Network:
         self.dropouts = [x for x in inner if x._node and isinstance(x._node.operation, Dropout)]
         self.batch_norms = [x for x in inner if x._node and isinstance(x._node.operation, BatchNormalization)]
         self._frozen = set(filter(_is_frozen, self.batch_norms))
-        held = set(postorder((y for x in variables for y in operands_of(x)), operands_of))
-        self.roots = list(dict.fromkeys([*results, *(x for x in variables if x not in held)]))
-        # A cycle that nothing else reads has no last node.
-        reached = set(postorder(self.roots, operands_of))
-        self.roots += [x for x in dict.fromkeys([*tops, *variables]) if x not in reached]
+        self.roots = list(dict.fromkeys([*results, *_unread(variables)]))
         self.function: Function = apply(Combine(), *self.roots)
-
-    def _reads(self, variable: Variable) -> Sequence[Variable]:
-        about = self.descriptions.get(variable)
-        return operands_of(variable) if about is None or about.source is None else [about.source]
 
     # Nodes
 
@@ -116,8 +108,10 @@ class Network:
         def inner(x: Variable) -> Sequence[Variable]:
             return () if x in self.descriptions else _written_operands(x)
 
-        direct = _written_operands(node) or self._reads(node)
-        return [y for x in direct for y in postorder([x], inner) if y in self.descriptions]
+        direct = _written_operands(node) or _with_statistics(self.descriptions, node)
+        if all(x in self.descriptions for x in direct):
+            return list(direct)
+        return [x for x in postorder(direct, inner) if x in self.descriptions]
 
     def under(self, nodes: Iterable[Variable]) -> list[Variable]:
         """The named nodes that these are computed from, and these themselves, operands first."""
@@ -170,6 +164,20 @@ class Network:
 
 def operands_of(variable: Variable) -> Sequence[Variable]:
     return variable._node.inputs if variable._node else ()
+
+
+def _with_statistics(descriptions: Mapping[Variable, Description], variable: Variable) -> Sequence[Variable]:
+    """Like `operands_of`, but a statistic reads what it is taken of."""
+    about = descriptions.get(variable)
+    return operands_of(variable) if about is None or about.source is None else [about.source]
+
+
+def _unread(variables: Sequence[Variable]) -> list[Variable]:
+    """Those that nothing reads, and one member of each cycle that only it reads."""
+    groups, read = components(variables, operands_of), set[Variable]()
+    for members in groups:
+        read.update({x for member in members for x in operands_of(member)}.difference(members))
+    return [members[-1] for members in groups if read.isdisjoint(members)]
 
 
 def _written_operands(variable: Variable) -> Sequence[Variable]:

@@ -143,7 +143,8 @@ def edited(
     readers = [copies[x] for x in postorder(network.roots, operands_of)]
     roots = [copies[x] for x in (*added, *network.roots)]
     relink(readers, {copies[old]: copies[new] for old, new in replacements.items()}, roots)
-    return network_of(roots, {}, assembly)
+    listed = {role: [copies[x] for x in members] for role, members in network.roles.items()}
+    return network_of(roots, listed, assembly)
 
 
 @dataclass(eq=False, repr=False)
