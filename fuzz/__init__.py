@@ -1,0 +1,1 @@
+"""Fuzzing of Plait's parsers. `python -m fuzz --help` says how to run it."""

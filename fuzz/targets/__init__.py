@@ -1,0 +1,47 @@
+"""The parsers that are fuzzed. Seeds and runs may write in the working folder, which is a scratch folder."""
+
+import importlib
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+TESTS = Path(__file__).resolve().parents[2] / "tests"
+sys.path.append(str(TESTS))
+
+NAMES = {
+    "model": "models.MODEL",
+    "legacy": "models.LEGACY",
+    "onnx": "models.ONNX",
+    "ctf": "data.CTF",
+    "cbf": "data.CBF",
+    "data": "data.OTHERS",
+    "config": "brainscript.CONFIG",
+    "brainscript": "brainscript.LANGUAGE",
+    "kaldi-config": "kaldi.CONFIG",
+    "kaldi-file": "kaldi.FILE",
+}
+
+
+class Target(NamedTuple):
+    seeds: Callable[[], list[bytes]]
+    run: Callable[[bytes], object]
+    mutate: Callable[..., bytes]
+    modules: tuple[str, ...]
+    """The beginnings of the names of the modules whose coverage guides the search."""
+    backend: str = "reference"
+
+
+def load(name):
+    module, attribute = NAMES[name].split(".")
+    return getattr(importlib.import_module(f"{__name__}.{module}"), attribute)
+
+
+def samples(*patterns):
+    return [file.read_bytes() for pattern in patterns for file in sorted(TESTS.glob(pattern))]
+
+
+def saved(name, data):
+    Path(name).unlink(missing_ok=True)  # Overwriting makes some file systems wait for the disk.
+    Path(name).write_bytes(data)
+    return name

@@ -1,0 +1,83 @@
+"""Kaldi's configs, models, examples and lists."""
+
+import contextlib
+from pathlib import Path
+
+import numpy as np
+
+from fuzz import mutations
+from fuzz.targets import TESTS, Target, samples, saved
+from plait import PlaitError, kaldi
+from plait.kaldi.files.examples import read_examples
+
+_LARGEST_COMPUTED = 2000
+_DESCRIPTORS = [
+    "Append(Offset(input, -1), a, Offset(input, 2, 0))",
+    "Sum(Scale(0.5, a), IfDefined(Offset(a, -3)))",
+    "Failover(Offset(a, -2), Const(1.5, 3))",
+    "Switch(a, Round(input, 3), Offset(a, 1))",
+    "Append(part, ReplaceIndex(ivector, t, 0))",
+]
+_RECURRENCE = """input-node name=input dim=3
+input-node name=ivector dim=2
+component name=c type=AffineComponent input-dim=6 output-dim=3
+component-node name=a component=c input=Append(input, IfDefined(Offset(a, -1)))
+dim-range-node name=part input-node=a dim-offset=1 dim=2
+output-node name=output input={} objective=quadratic
+"""
+
+
+def _run(network):
+    if max(network._dims.values()) <= _LARGEST_COMPUTED and sum(network.context) <= _LARGEST_COMPUTED:
+        ivector = np.ones(network.inputs["ivector"]) if "ivector" in network.inputs else None
+        network.compute(np.ones((4, network.inputs["input"])), ivector)
+
+
+def _single_components():
+    """A network for each component of the recorded configs, since a small input is tried much faster."""
+    for config in samples("kaldi/recorded/*.config"):
+        components = kaldi.from_config(config.decode())._components
+        for line in config.decode().splitlines():
+            if line.startswith("component "):
+                name = line.split("name=")[1].split()[0]
+                yield (
+                    f"input-node name=input dim={components[name].input_dim}\n{line}\n"
+                    f"component-node name=a component={name} input=input\noutput-node name=output input=a\n"
+                )
+
+
+def _configs():
+    return [*_single_components(), *map(_RECURRENCE.format, _DESCRIPTORS)]
+
+
+def _file_seeds():
+    seeds = samples("kaldi/recorded/acoustic.[mt]*", "kaldi/recorded/speaker.raw")
+    for config in _configs():
+        for binary in True, False:
+            with contextlib.suppress(PlaitError):
+                kaldi.from_config(config).save("seed", binary)
+                seeds.append(Path("seed").read_bytes())
+    examples = (TESTS / "kaldi/recorded/examples.ark").read_bytes()
+    first = examples[: examples.index(b"</Nnet3Eg> ") + 11]
+    saved("examples.ark", first)
+    return [*seeds, first, b"one examples.ark:%d\ntwo other.ark:5[0:3]\n" % (first.index(b" ") + 1)]
+
+
+def _file(data):
+    name = saved("file", data)
+    if b"<Nnet3>" in data:
+        network = kaldi.load(name)
+        network.save("copy", binary=len(data) % 2 == 0)
+        return _run(network)
+    for _, example in read_examples(f"{'ark' if b'<' in data else 'scp'}:{name}"):
+        pass
+
+
+_MODULES = ("plait.kaldi",)
+CONFIG = Target(
+    lambda: [config.encode() for config in _configs()] + samples("kaldi/recorded/speaker.config"),
+    lambda data: _run(kaldi.from_config(data.decode(errors="surrogateescape"))),
+    mutations.text,
+    _MODULES,
+)
+FILE = Target(_file_seeds, _file, mutations.text_or_binary, _MODULES)
