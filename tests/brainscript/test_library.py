@@ -301,6 +301,7 @@ def test_values_from_a_file(tmp_path):
         ("Sequential (Tanh :\n  ConvolutionalLayer {1, 5:5} :\nTanh) (image)", ["at net.bs:3:3", "[5 x 5 x 2]"]),
         ("Parameter (2, 2, init = 'heNormall')", ["Did you mean 'heNormal'?"]),
         ("MaxPooling (image, 2, 2, 2, 2, imageLayout = 'HWC')", ["'HWC'", "not supported"]),
+        ("ConvolutionTranspose (v, image, None)", ["sizes of its window"]),
         ("ParameterTensor {1e6:1e6}", ["elements at most"]),
     ],
 )

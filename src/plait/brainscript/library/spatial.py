@@ -74,7 +74,7 @@ def _kernel(W: Variable, window: list[int], maps: int) -> Variable:
 def _expect_window(sizes: Sequence[int], sharing: Sequence[bool] = _YES) -> None:
     if not all(sharing):
         raise Misfit("sharing=false, a separate kernel for each position, is not supported")
-    if not sizes or not all(sizes[:-1]):
+    if not sizes or not all(sizes):
         raise Misfit("the sizes of its window must be at least 1")
 
 
@@ -101,7 +101,7 @@ def convolution(
             lowerPad=lowerPad, upperPad=upperPad, dilation=dilation, imageLayout=imageLayout,
         )  # fmt: skip
     _expect_planar(imageLayout)
-    _expect_window(kernelDims, sharing)
+    _expect_window(kernelDims[:-1] or kernelDims, sharing)  # The channels may be inferred.
     is_filter_only = len(W.shape) == len(kernelDims) + 2
     x = with_rank(x, len(kernelDims) + is_filter_only)
     image, given = x.shape[::-1], [size or length for size, length in zip(kernelDims, x.shape[::-1], strict=False)]
@@ -167,7 +167,7 @@ def convolution_transpose(
 ) -> Any:
     """`kernelDims` ends in the channels of the result, and `mapDims` is those of the image."""
     _expect_planar(imageLayout)
-    _expect_window([*kernelDims, 1], sharing)
+    _expect_window(kernelDims, sharing)
     x = with_rank(x, len(kernelDims))
     if len(x.shape) != len(kernelDims):
         raise Misfit(f"kernelDims must have a size for each axis of the image {written(x.shape)}")
@@ -194,7 +194,7 @@ def pooling(
     imageLayout: str = "CHW",
 ) -> Any:
     _expect_planar(imageLayout)
-    _expect_window([*kernelDims, 1])
+    _expect_window(kernelDims)
     if poolKind.lower() not in _POOLS:
         raise Misfit(f"the kind of pooling is {poolKind!r}, but it must be 'max' or 'average'")
     x = with_rank(input, len(kernelDims))
@@ -229,7 +229,7 @@ def max_unpooling(
     imageLayout: str = "CHW",
 ) -> Any:
     _expect_planar(imageLayout)
-    _expect_window([*kernelDims, 1])
+    _expect_window(kernelDims)
     image = with_rank(poolInput, len(kernelDims))
     sliding = _sliding(kernelDims, image.shape[::-1], stride, autoPadding, lowerPad, upperPad)
     return apply(Unpooling(MAX_UNPOOLING, python_shape(kernelDims), sliding), *on_one_axis(unpoolInput, image))
