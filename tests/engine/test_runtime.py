@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 import plait as P
-from plait.backends.cpu import dense, jit
+from plait.backends.cpu import cache, dense, jit, pacing
 from plait.backends.cpu.assembly import UNIQUE
+from plait.backends.cpu.runner import CompiledProgram
 from plait.backends.cpu.target import Target
 from plait.ir.types import FLOAT32
 from support import cells
@@ -63,6 +64,69 @@ def test_the_disk_cache_serves_a_second_process_and_survives_damage(tmp_path):
 def test_a_cache_that_cannot_be_written_only_costs_time(tmp_path):
     (tmp_path / "file").touch()
     assert train_elsewhere(PLAIT_CACHE=str(tmp_path / "file" / "cache"))[1] > 0
+
+
+def entry(n):
+    return f"{n:040x}", bytes([n]) * 60_000
+
+
+def test_the_cache_keeps_within_its_limit_by_dropping_what_was_used_longest_ago(tmp_path, monkeypatch):
+    monkeypatch.setenv("PLAIT_CACHE", str(tmp_path))
+    monkeypatch.setenv("PLAIT_CACHE_SIZE", "0.5")
+    (tmp_path / "notes.txt").write_text("not Plait's")
+    (abandoned := tmp_path / f"{entry(99)[0]}x.part").touch()
+    os.utime(abandoned, (0, 0))
+    for n in range(30):
+        cache.store(*entry(n))
+        os.utime(tmp_path / entry(n)[0], (n, n))
+        assert cache.load(entry(0)[0]) == entry(0)[1]
+        assert sum(path.stat().st_size for path in tmp_path.iterdir()) <= 2**19
+    assert [n for n in range(30) if cache.load(entry(n)[0])] == [0, *range(23, 30)]
+    assert (tmp_path / "notes.txt").exists() and not abandoned.exists()
+    monkeypatch.setenv("PLAIT_CACHE_SIZE", "plenty")
+    with pytest.raises(P.ArgumentError, match="PLAIT_CACHE_SIZE"):
+        cache.store(*entry(1))
+
+
+@pytest.mark.skipif(not hasattr(os, "geteuid"), reason="needs owners and modes")
+def test_the_cache_believes_only_what_no_other_user_could_write(tmp_path, monkeypatch):
+    monkeypatch.setenv("PLAIT_CACHE", str(folder := tmp_path / "cache"))
+    key, code = entry(1)
+    cache.store(key, code)
+    assert [path.stat().st_mode & 0o777 for path in (folder, folder / key)] == [0o700, 0o600]
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "geteuid", lambda: os.getuid() + 1)
+        assert cache.load(key) is None
+    (folder / key).chmod(0o666)
+    assert cache.load(key) is None
+    (folder / key).unlink()
+    os.mkfifo(folder / key)
+    assert cache.load(key) is None
+    cache.store(key, code)
+    assert cache.load(key) == code
+
+
+@pytest.mark.parametrize("threads", ["1", "2"])
+def test_a_call_in_portions_gives_the_same_bits(threads, monkeypatch):
+    monkeypatch.setenv("PLAIT_THREADS", threads)
+    whole = cells.train(3, size=80)
+    monkeypatch.setattr(pacing, "PORTION", 200_000)
+    assert cells.train(3, size=80) == whole
+
+
+def test_an_interrupt_between_portions_leaves_the_parameters_all_old_or_all_new(monkeypatch):
+    x, labels, loss = cells.tagger(size=80)
+    trainer, feed = P.Trainer(None, (loss, None), [P.sgd(loss.parameters, 0.1)]), cells.batch(x, labels, [30, 20])
+    start, call, calls = P.parameters_to_vector(loss.parameters), CompiledProgram._call, []
+    monkeypatch.setattr(pacing, "PORTION", 200_000)
+
+    def watched(self, *arguments):
+        calls.append((P.parameters_to_vector(loss.parameters) == start).all())
+        call(self, *arguments)
+
+    monkeypatch.setattr(CompiledProgram, "_call", watched)
+    trainer.train_minibatch(feed)
+    assert len(calls) > 10 and all(calls) and (P.parameters_to_vector(loss.parameters) != start).any()
 
 
 @pytest.mark.parametrize("level", ["avx2", "sse2"])

@@ -41,6 +41,7 @@ from plait.ir.types import Array, DType, Space
 _CACHED_WEIGHTS = 1 << 20
 """Bytes of weights that one core's second-level cache can hold from step to step."""
 _WEIGHTS_WORTH_A_BARRIER = 1 << 18
+_ALL_COUNTERS = 1 << 62
 _STEP_OVERHEAD = 2
 """Reading the weights for a step costs about as much as this many more rows."""
 
@@ -104,6 +105,9 @@ class Commands:
     def address(self, position: int) -> int:
         return self._address + 8 * COMMAND_WORDS * position
 
+    def copy(self, position: int, count: int) -> Array:
+        return self._table[position : position + count].copy()
+
     def _add_loop(self, loop: Loop) -> None:
         weights = {task.operands[1].buffer for task in loop.body if isinstance(task, Multiply)}
         shares = Shares(
@@ -112,9 +116,8 @@ class Commands:
         arguments: list[Argument] = [StepStarts(loop.space), loop.space.longest, shares]
         slots = map(self._layout.slot, arguments)
         self.position[loop] = len(self._rows)
-        self._rows.append(
-            [0, sum(not isinstance(task, Host) for task in loop.body), *slots, loop.direction, max(loop.body.values())]
-        )
+        native = sum(not isinstance(task, Host) for task in loop.body)
+        self._rows.append([0, native, *slots, loop.direction, max(loop.body.values()), 0, _ALL_COUNTERS])
         for task, lag in loop.body.items():
             self._add_task(task, lag)
 

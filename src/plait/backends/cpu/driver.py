@@ -3,10 +3,10 @@
 A command is `COMMAND_WORDS` integers:
 
     routine, slots, slot of the row count, lag
-    0, commands in the body, slots of: step starts, steps, shares; direction, largest lag      (a loop)
+    0, commands in the body, slots of: step starts, steps, shares; direction, largest lag, counters      (a loop)
 
-A loop's `shares` divide the sequences among the threads, which then need no barrier until it ends.
-If the first share is -1, all threads work on each command together.
+A loop runs only the range of `counters` that its last two words give. Its `shares` divide the sequences among the
+threads, which then need no barrier until it ends. If the first share is -1, all threads work on each command together.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from plait.backends.cpu.nests import vector_loop
 from plait.backends.cpu.routine import Routine
 from plait.backends.cpu.target import Target
 
-COMMAND_WORDS = 8
+COMMAND_WORDS, COUNTERS = 9, 7
 
 # The words of the state that threads share. What different threads write is in different cache lines.
 ARRIVED, GENERATION = 0, 16
@@ -98,14 +98,15 @@ def _write_loop(module: Module) -> None:
     apart = threads.test(">", 1) & shares[0].test(">=", 0)
     low, high = apart.choose(shares[thread], 0), apart.choose(shares[thread + 1], 1 << 60)
     part, parts = apart.choose(0, thread), apart.choose(1, threads)
-    with code.loop(0, steps + header[6]) as counter, code.loop(0, header[1]) as n:
+    end = (steps + header[6]).at_most(header[COUNTERS + 1])
+    with code.loop(header[COUNTERS], end) as counter, code.loop(0, header[1]) as n:
         command = header + (n + 1) * COMMAND_WORDS
         done = counter - command[3]
         with code.when(done.test(">=", 0) & done.test("<", steps)):
             time = header[5].test(">", 0).choose(done, steps - 1 - done)
-            begin, end = starts[time] + low, starts[time + 1].at_most(starts[time] + high)
-            with code.when(begin.test("<", end)):
-                _call(code, command, frame, begin, end, part, parts, thread, counter)
+            begin, stop = starts[time] + low, starts[time + 1].at_most(starts[time] + high)
+            with code.when(begin.test("<", stop)):
+                _call(code, command, frame, begin, stop, part, parts, thread, counter)
             code.call("barrier", "void", state, thread, parts)
 
 

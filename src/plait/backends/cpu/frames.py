@@ -11,9 +11,10 @@ import numpy as np
 
 from plait.compiler.buffers import Buffer
 from plait.compiler.memory import MemoryPlan
-from plait.ir.errors import InvalidProgram
+from plait.ir.errors import DataError, InvalidProgram
 from plait.ir.geometry import Geometry, Table
 from plait.ir.sizes import Extent, Size
+from plait.ir.tables import RowMap
 from plait.ir.types import INDEX, Array
 
 
@@ -39,6 +40,28 @@ def address_of(array: Array) -> int:
 
 def _unbound() -> None:
     """Like a dead weak reference."""
+
+
+def _check_rows(rows: RowMap, table: Array, geometry: Geometry) -> None:
+    count, sources = geometry.sizes((rows.target.rows, rows.source.rows))
+    if len(table) != count or (count and not rows.is_total - 1 <= table.min() <= table.max() < sources):
+        raise InvalidProgram(f"the table {rows} does not lead from {count} rows to {sources}")
+
+
+def _check_entries(
+    buffer: Buffer, starts: Array, columns: Array, values: Array, geometry: Geometry, is_whole: bool
+) -> None:
+    """A sparse matrix's arrays can be changed after it was checked, by whoever holds it."""
+    *leading, width = (
+        geometry.array_shape(buffer.type) if buffer.type.shape else (*geometry.array_shape(buffer.type), 1)
+    )
+    if (
+        (is_whole and len(starts) != math.prod(leading) + 1)
+        or not 0 <= starts[0] <= starts[-1] <= min(len(columns), len(values))
+        or (starts[1:] < starts[:-1]).any()
+        or columns[: starts[-1]].view(np.uint32).max(initial=0) >= max(width, starts[-1] == 0)
+    ):
+        raise DataError(f"sparse data does not fit its {width} columns, or its row pointers do not match its entries")
 
 
 class FrameLayout:
@@ -77,6 +100,8 @@ class Frame:
             self.words[slot] = geometry.size(size)
         for slot, recipe in layout.tables:
             table = geometry.table(recipe)
+            if isinstance(recipe, RowMap):
+                _check_rows(recipe, table, geometry)
             self.words[slot] = address_of(table if table.size else _NO_ROWS)
         self.offsets, self.arena_bytes = layout.plan.offsets(geometry.size)
         self.arena_address, self._inputs = 0, inputs
@@ -99,8 +124,8 @@ class Frame:
         self.bind(buffer, value)
         self.bound[position] = weakref.ref(value) if is_array else _unbound
 
-    def bind(self, buffer: Buffer, value: Any, first_line: int = 0) -> None:
-        """Point a buffer that lives outside the arena at its value. A sparse one may start at a later line."""
+    def bind(self, buffer: Buffer, value: Any, first_line: int | None = None) -> None:
+        """Point a buffer that lives outside the arena at its value. A sparse one may be a step's lines."""
         slots = self._layout.slots
         if (slot := slots.get(buffer)) is not None:
             if not value.size:  # A missing row is read as row 0.
@@ -112,6 +137,7 @@ class Frame:
                 np.ascontiguousarray(getattr(value, name), type) for name, type in zip(SPARSE_PARTS, types, strict=True)
             ]
             self._held[buffer] = parts
+            _check_entries(buffer, *parts, self.geometry, is_whole=first_line is None)
             for name, part in zip(SPARSE_PARTS, parts, strict=True):
-                skipped = first_line * part.itemsize if name == "indptr" else 0
+                skipped = (first_line or 0) * part.itemsize if name == "indptr" else 0
                 self.words[slots[SparsePart(buffer, name)]] = address_of(part) - skipped

@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from plait.backends.arena import aligned_empty, borrow_arena, return_arena
+from plait.backends.cpu import pacing
 from plait.backends.cpu.commands import Commands
 from plait.backends.cpu.frames import Frame, FrameLayout
 from plait.backends.cpu.host_view import HostView
 from plait.backends.cpu.preparation import prepare_products
 from plait.backends.cpu.target import host_target
 from plait.backends.cpu.threads import borrowed_team, driver_entry, team, thread_count
+from plait.compiler.bounds import Bounds
 from plait.compiler.checking import check_schedule
 from plait.compiler.memory import MemoryPlan
 from plait.compiler.options import Options
@@ -36,6 +38,7 @@ def cpu_schedule(program: Program, options: Options, threads: int) -> Schedule:
 class CompiledProgram:
     def __init__(self, program: Program, options: Options) -> None:
         self._threads, self._openmp = thread_count(options.threads), options.openmp
+        self._bounds = Bounds(program)
         self.schedule = schedule = cpu_schedule(program, options, self._threads)
         self._plan = MemoryPlan(schedule, self._threads, options)
         check_schedule(schedule, self._plan)
@@ -47,20 +50,20 @@ class CompiledProgram:
         self._needs_host = any(isinstance(task, Host) for task in schedule.tasks()) or not all(
             type.is_dense for type in self._output_types
         )
-        self._first_command, self._run_alone = self._commands.address(0), driver_entry("run_alone", 3)
-        self._frames: dict[Geometry, tuple[Frame, bool, list[tuple[int, ...]]]] = {}
+        self._run_alone = driver_entry("run_alone", 3)
+        self._frames: dict[Geometry, tuple[Frame, int, list[tuple[int, ...]]]] = {}
 
-    def _prepare(self, geometry: Geometry) -> tuple[Frame, bool, list[tuple[int, ...]]]:
+    def _prepare(self, geometry: Geometry) -> tuple[Frame, int, list[tuple[int, ...]]]:
         for old in list(self._frames)[: 1 - _FRAMES_KEPT]:
             self._frames.pop(old, None)
-        together = self._threads > 1 and geometry.size(self._work) >= WORK_WORTH_THREADS
+        self._bounds.check(geometry)
         shapes = [geometry.array_shape(type) for type in self._output_types]
-        return Frame(self._layout, geometry, self.schedule.inputs), together, shapes
+        return Frame(self._layout, geometry, self.schedule.inputs), geometry.size(self._work), shapes
 
     def __call__(self, inputs: Sequence[Any], geometry: Geometry) -> list[Any]:
         # A call takes its frame out of the cache, so that simultaneous calls never share one.
         prepared = self._frames.pop(geometry, None) or self._prepare(geometry)
-        frame, together, shapes = prepared
+        frame, work, shapes = prepared
         for position, bound in enumerate(frame.bound):
             if bound() is not inputs[position]:
                 frame.bind_input(position, inputs[position])
@@ -75,23 +78,32 @@ class CompiledProgram:
                 frame.use_arena(arena.address)
             if self._needs_host:
                 external = dict(zip([*self.schedule.outputs, *self.schedule.inputs], [*outputs, *inputs], strict=True))
-                self._run_with_host(HostView(frame, arena, self._plan, external), together)
+                self._run_with_host(HostView(frame, arena, self._plan, external), work)
                 outputs = [external[buffer] for buffer in self.schedule.outputs]
             else:
-                self._run(self._first_command, self._commands.count, frame, together)
+                self._run(0, self._commands.count, frame, work)
         finally:
             return_arena(arena)
         self._frames[geometry] = prepared
         return outputs
 
-    def _run(self, first: int, count: int, frame: Frame, together: bool) -> None:
+    def _run(self, first: int, count: int, frame: Frame, work: int) -> None:
+        """Run some commands of a call that has this much work in all."""
+        together = self._threads > 1 and work >= WORK_WORTH_THREADS
+        if work <= pacing.PORTION:
+            self._call(self._commands.address(first), count, frame, together)
+            return
+        for portion in pacing.portions(self.schedule, self._commands, first, count, frame.geometry):
+            self._call(*portion, frame, together)
+
+    def _call(self, first: int, count: int, frame: Frame, together: bool) -> None:
         if together and count:
             borrowed = borrowed_team(self._threads, self._openmp) if self._openmp else None
             (borrowed or team(self._threads)).run(first, count, frame.address)
         else:
             self._run_alone(first, count, frame.address)
 
-    def _run_with_host(self, view: HostView, together: bool) -> None:
+    def _run_with_host(self, view: HostView, work: int) -> None:
         """Run each stretch of native commands in one call. A loop that holds a host task is stepped from here."""
         commands, frame = self._commands, view.frame
         first = reached = 0
@@ -100,14 +112,14 @@ class CompiledProgram:
             if len(native) == len(tasks_of(step)):
                 reached = commands.position[native[-1]] + 1
                 continue
-            self._run(commands.address(first), reached - first, frame, together)
+            self._run(first, reached - first, frame, work)
             if isinstance(step, Loop):
                 self._step_through(step, view)
                 reached += 1 + len(native)
             elif isinstance(step, Host):
                 view.evaluate(step, None)
             first = reached
-        self._run(commands.address(first), reached - first, frame, together)
+        self._run(first, reached - first, frame, work)
 
     def _step_through(self, loop: Loop, view: HostView) -> None:
         commands, run_rows = self._commands, driver_entry("run_rows", 4)
