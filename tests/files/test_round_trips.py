@@ -22,7 +22,7 @@ FROM_FILES_ONLY = {"PackedIndex", "GatherPacked", "ScatterPacked", "ConvolutionS
 LOADED_AS_PARTS = {"selections", "top_k", "reduced_axes", "batch_reductions"}
 NOT_IN_LEGACY_FORMAT = {
     *("automatic_crops", "cast", "derivatives", "distributions", "free_dimensions", "groups", "likes", "one_hot"),
-    *("pads", "random_likes", "retiming", "top_k"),
+    *("from_onnx", "pads", "random_likes", "retiming", "top_k"),
 }
 
 

@@ -160,6 +160,18 @@ def test_loops_short_and_long(count):
     assert_agrees(model, {"x": normal(3, 2)})
 
 
+def test_a_loop_over_an_empty_axis_leaves_its_state():
+    model = parsed(
+        """g (float[b, t] x, float[b] first) => (float[b] last) {
+            s = Shape<start=1>(x) count = Squeeze(s)
+            last = Loop(count, , first) <body = step (int64 i, bool go, float[?] h) => (bool on, float[?] new)
+            { on = Identity(go) frame = Gather<axis=1>(x, i) new = Add(h, frame) }>
+        }"""
+    )
+    for length in (0, 3):
+        assert_agrees(model, {"x": normal(2, length), "first": normal(2, seed=1)})
+
+
 def test_local_functions_take_attributes():
     model = parsed(
         """g (float[n] x) => (float[n] y) { a = local.Leak<slope=0.5>(x) y = local.Leak(a) }

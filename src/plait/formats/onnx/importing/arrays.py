@@ -36,10 +36,11 @@ from plait.formats.onnx.importing.tensors import (
 from plait.ir.errors import ShapeError
 from plait.ir.sizes import Extent, Shape, volume
 from plait.ir.types import FLOAT32, FLOAT64, DType
+from plait.ops.copies import Cast
 from plait.ops.indexing import Gather
 from plait.ops.products import Times
 from plait.ops.reductions import ReduceElements
-from plait.ops.sized import BroadcastTo, Positions, SliceFrom
+from plait.ops.sized import BroadcastTo, Positions, SliceFrom, bounded
 from plait.ops.slicing import Pad, Slice, Splice
 
 _EXACT_IN_FLOAT32 = 2**24
@@ -186,9 +187,8 @@ def take(x: Tensor, indices: Tensor, axis: int) -> Tensor:
     count = x.shape[axis]
     stored = storage_type(x.dtype) if isinstance(count, int) and count <= _EXACT_IN_FLOAT32 else FLOAT64
     found = output(Gather(x.static_axis(axis)), x.stored_as(stored), indices.stored_as(stored))
-    return retyped(
-        derived(found, shape, FLOAT64 if stored != storage_type(x.dtype) else x.dtype, batch, x, indices), x.dtype
-    )
+    found = found if stored == storage_type(x.dtype) else output(Cast(storage_type(x.dtype)), found)
+    return derived(found, shape, x.dtype, batch, x, indices)
 
 
 _FOLDS: dict[str, Callable[[Extent, Extent], Extent]] = {
@@ -206,7 +206,7 @@ def reduced(x: Tensor, reduction: str, axes: Sequence[int], keep: bool = True) -
     shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape) if keep or axis not in axes)
     dtype = INT64 if reduction.startswith("Arg") else x.dtype
     if reduction in _FOLDS and may_fold(x.shape, x) and len(axes) == x.rank and dtype != BOOL and 0 not in x.shape:
-        total = reduce(lambda a, b: sizes.bounded(_FOLDS[reduction](a, b)), elements(x).ravel().tolist())
+        total = reduce(lambda a, b: bounded(_FOLDS[reduction](a, b)), elements(x).ravel().tolist())
         return reshape(constant(np.array(total, object), dtype), shape)
     x = with_static(x, *axes)
     batch = x.batch if keep or x.batch is None else x.batch - sum(axis < x.batch for axis in axes)

@@ -13,6 +13,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorS
 
 from plait.formats.files import damaged
 from plait.formats.onnx.importing.calls import Call, Item
+from plait.formats.onnx.importing.definitions import definition
 from plait.formats.onnx.importing.messages import ArrayReader
 from plait.formats.onnx.importing.operators import CONVERTERS
 from plait.formats.onnx.importing.steps import BatchAxis
@@ -28,6 +29,7 @@ _DEEPEST_NESTING = 24
 """Of subgraphs and functions."""
 _MOST_REPEATED_NODES = 20_000
 """Those that a function or an unrolled loop adds each time it is used again."""
+_LISTED_IN_A_NODE = 32
 _STANDARD_DOMAINS = ("", "ai.onnx")
 _MALFORMED = (
     *(ArithmeticError, AttributeError, LookupError, TypeError, ValueError),
@@ -44,7 +46,7 @@ class Model:
     functions: Mapping[tuple[str, str, str], FunctionProto]
     batch: BatchAxis
     repeats_left: int = _MOST_REPEATED_NODES
-    _seen: dict[int, NodeProto] = field(default_factory=dict)
+    _seen: dict[int, object] = field(default_factory=dict)
     _stored: dict[int, Tensor] = field(default_factory=dict)
 
     def spend(self, nodes: int) -> None:
@@ -52,12 +54,11 @@ class Model:
         if self.repeats_left < 0:
             raise DataError(f"its loops and functions repeat more than {_MOST_REPEATED_NODES} nodes, the limit")
 
-    def count(self, nodes: Iterable[NodeProto]) -> None:
-        for node in nodes:
-            if id(node) in self._seen:
-                listed = sum(1 + len(each.ints) + len(each.floats) + len(each.s) for each in node.attribute)
-                self.spend(1 + (len(node.input) + len(node.output) + listed) // 32)
-            self._seen[id(node)] = node
+    def count(self, part: NodeProto | GraphProto | FunctionProto, listed: int) -> None:
+        """A part of the file is free the first time. `listed` is the number of names and settings in it."""
+        if id(part) in self._seen:
+            self.spend(1 + listed // _LISTED_IN_A_NODE)
+        self._seen[id(part)] = part
 
     def stored(self, tensor: TensorProto) -> Tensor:
         """An initializer."""
@@ -103,6 +104,7 @@ class Scope:
         """The outputs of a graph, which sees this scope's names. `inputs` are for those without an initializer."""
         if graph.sparse_initializer:
             raise UnsupportedError(f"its initializer {graph.sparse_initializer[0].values.name!r} is sparse")
+        self.model.count(graph, len(graph.input) + len(graph.output) + len(graph.initializer))
         names: dict[str, Item | None] = {tensor.name: self.model.stored(tensor) for tensor in graph.initializer}
         if len(wanted := [each.name for each in graph.input if each.name not in names]) != len(inputs):
             raise DataError(f"the graph {graph.name!r} takes {len(wanted)} inputs, and is given {len(inputs)}")
@@ -112,7 +114,9 @@ class Scope:
     def _run(self, nodes: Sequence[NodeProto], outputs: Sequence[str]) -> list[Item]:
         if self.depth >= _DEEPEST_NESTING:
             raise DataError(f"its graphs and functions are nested more than {_DEEPEST_NESTING} deep, the limit")
-        self.model.count(nodes)
+        for node in nodes:
+            settings = sum(1 + len(each.ints) + len(each.floats) + len(each.s) for each in node.attribute)
+            self.model.count(node, len([*_reads(node), *node.output]) + settings)
         scope = replace(self, depth=self.depth + 1)
         for node in _needed(nodes, outputs):
             called = repr(node.name) if node.name else f"that computes {next(iter(node.output))!r}"
@@ -140,7 +144,7 @@ class Scope:
         elif node.op_type in CONVERTERS:
             results = _converted(call)
         else:
-            results = self._expand(_definition(call, node), call)
+            results = self._expand(definition(call, node), call)
         if any(wanted[len(results) :]):
             raise UnsupportedError(f"Plait cannot compute its output {len(results) + 1}")
         given = {x.source for x in call.items if isinstance(x, Tensor)}
@@ -148,12 +152,12 @@ class Scope:
             self.names[name] = _named(result, node.name, given) if node.name else result
 
     def _expand(self, function: FunctionProto, call: Call) -> Sequence[Item]:
+        self.model.count(function, len(function.input) + len(function.output) + len(function.attribute_proto))
         items = [*call.items, *[None] * len(function.input)]
         arguments = {each.name: each for each in function.attribute_proto} | dict(call.attributes)
         opset = standard_opset(function.opset_import, self.opset)
-        inner = Scope(
-            self.model, opset, ChainMap(dict(zip(function.input, items, strict=False))), arguments, self.depth
-        )
+        given = ChainMap(dict(zip(function.input, items, strict=False)))
+        inner = Scope(self.model, opset, given, arguments, self.depth)
         names = [name for name, is_wanted in zip(function.output, call.wanted, strict=False) if is_wanted]
         results = dict(zip(names, inner._run(function.node, names), strict=True))
         return [results.get(name, ()) for name in function.output]
@@ -167,41 +171,8 @@ def _converted(call: Call) -> Sequence[Item]:
     return [results] if isinstance(results, Tensor) else results
 
 
-def _definition(call: Call, node: NodeProto) -> FunctionProto:
-    """The function by which ONNX defines an operator in terms of others."""
-    schema = onnx.defs.get_schema(call.operator, call.opset) if onnx.defs.has(call.operator, call.opset) else None
-    if schema is None or not (schema.has_function or schema.has_context_dependent_function):
-        raise UnsupportedError("Plait cannot express this operator")
-    inputs = [name if item is not None else "" for name, item in zip(node.input, call.items, strict=True)]
-    plain = NodeProto(op_type=node.op_type, input=inputs, output=node.output)
-    for name, attribute in call.attributes.items():
-        plain.attribute.add().CopyFrom(attribute)
-        plain.attribute[-1].name = name
-    context = onnx.checker.C.CheckerContext()
-    context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": call.opset}
-    onnx.checker.check_node(plain, context)
-    if schema.has_context_dependent_function:
-        version = max(n for n in schema.context_dependent_function_opset_versions if n <= call.opset)
-        types = [_type_of(call.optional(n)).SerializeToString() for n in range(len(inputs))]
-        body = schema.get_context_dependent_function_with_opset_version(version, plain.SerializeToString(), types)
-    else:
-        body = schema.get_function_with_opset_version(min(schema.function_opset_versions))
-    if not (function := FunctionProto.FromString(body)).node:
-        raise UnsupportedError("Plait cannot express this operator with these attributes")
-    function.attribute_proto.extend(
-        each.default_value for each in schema.attributes.values() if each.default_value.type
-    )
-    return function
-
-
-def _type_of(x: Tensor | None) -> onnx.TypeProto:
-    if x is None:
-        return onnx.TypeProto()
-    shape = [size if isinstance(size, int) else str(size) for size in x.shape]
-    return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(x.dtype), shape)
-
-
 def _reads(node: NodeProto) -> Iterator[str]:
+    """With those of its subgraphs, whose depth the protobuf library has limited."""
     yield from node.input
     for attribute in node.attribute:
         yield from (each.name for each in attribute.g.output)

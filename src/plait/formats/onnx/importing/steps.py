@@ -12,6 +12,7 @@ from plait.formats.onnx.importing.tensors import (
     BatchConflict,
     Tensor,
     batched,
+    constant,
     output,
     sized,
     storage_type,
@@ -59,6 +60,7 @@ class Steps:
         self._samples = batched(full((self._size, length), 0, FLOAT32), 0, self._size).variable
         self._clock = output(ToSequence(), self._samples)
         self._states: dict[Tensor, Variable] = {}
+        self._initials: list[Tensor] = []
 
     def __enter__(self) -> Steps:
         self._batch.steps = self
@@ -105,6 +107,7 @@ class Steps:
         earlier = output(Delay(-1 if self._backwards else 1), new, initial.stored_as(dtype))
         state = Tensor(initial.shape, initial.dtype, earlier, initial.batch, work=math.inf)
         self._states[state] = new
+        self._initials.append(initial if self._batch.is_of_inputs else unbatched(initial))
         return state
 
     def _at_each_step(self, x: Tensor) -> Tensor:
@@ -128,6 +131,8 @@ class Steps:
             apply(Combine(), *(x.variable for x in closing + results)).replace_placeholders(replacements)
         end = SequenceSlice(0, 1) if self._backwards else SequenceSlice(-1, 0)
         finals = [self._outside(replace(x, source=output(end, x.variable))) for x in closing]
+        if sizes.lowest(self._length) < 1:  # With no steps, the states are as they were given.
+            finals = [(constant(self._length) > 0).select(*pair) for pair in zip(finals, self._initials, strict=True)]
         return finals, [self._outside(self._stacked(x)) for x in results]
 
     def _stacked(self, x: Tensor) -> Tensor:

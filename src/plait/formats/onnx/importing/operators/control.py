@@ -39,6 +39,18 @@ def _batch_size(call: Call, operands: Sequence[Tensor]) -> Extent:
     return next((x.shape[0] for x in operands if x.rank > 1), 1)
 
 
+def _unrolled_scan(
+    call: Call, states: list[Tensor], scanned: list[tuple[Tensor, int]], length: int, backwards: bool
+) -> tuple[list[Tensor], list[Tensor]]:
+    """For one within a recurrence."""
+    collected, order = [], -1 if backwards else 1
+    for step in range(length)[::order]:
+        outputs = _tensors(call.scope.run(call.get("body"), states + [pick(x, axis, step) for x, axis in scanned]))
+        states = outputs[: len(states)]
+        collected.append(outputs[len(states) :])
+    return states, [stack(each[::order], 0) for each in zip(*collected, strict=True)]
+
+
 def _scan(call: Call) -> list[Tensor]:
     if call.opset < 9:
         raise UnsupportedError("Plait supports this operator from opset 9 on")
@@ -50,14 +62,7 @@ def _scan(call: Call) -> list[Tensor]:
     scanned = [flip(x, n) if way != backwards else x for x, n, way in zip(scanned, axes, directions, strict=True)]
     batch = call.scope.model.batch
     if batch.steps and isinstance(length, int):
-        call.scope.model.spend(length)
-        finals, collected = initials, []
-        for step in range(length)[:: -1 if backwards else 1]:
-            outputs = _tensors(
-                call.scope.run(body, finals + [pick(x, n, step) for x, n in zip(scanned, axes, strict=True)])
-            )
-            finals, collected = outputs[:count], [*collected, outputs[count:]]
-        stacked = [stack(each[:: -1 if backwards else 1], 0) for each in zip(*collected, strict=True)]
+        finals, stacked = _unrolled_scan(call, initials, list(zip(scanned, axes, strict=True)), length, backwards)
     else:
         frames = [pick(x, n, 0) if length != 0 else x for x, n in zip(scanned, axes, strict=True)]
         with Steps(batch, length, _batch_size(call, initials + frames), backwards) as steps:
@@ -81,7 +86,6 @@ def _undecided() -> UnsupportedError:
 def _unrolled(call: Call, body: GraphProto, carried: list[Item], limit: int | None) -> list[Item]:
     collected: list[list[Tensor]] = []
     while limit is None or len(collected) < limit:
-        call.scope.model.spend(1)
         condition, *outputs = call.scope.run(body, [constant(len(collected)), constant(True, BOOL), *carried])
         carried = outputs[: len(carried)]
         collected.append(_tensors(outputs[len(carried) :]))
@@ -117,11 +121,7 @@ def _recurring(call: Call, body: GraphProto, carried: list[Item], length: Extent
         new = _tensors([new for old, new in pairs if isinstance(old, Tensor)])
         appended = [appended_to(old, new) for old, new in pairs if isinstance(old, Growing)]
         finals, stacked = steps.close(new, appended + _tensors(outputs[len(carried) :]))
-    # With no steps, the states are as they were given.
-    results: list[Item] = [
-        (constant(length) > 0).select(finals.pop(0), x) if isinstance(x, Tensor) else continued(x, stacked.pop(0))
-        for x in carried
-    ]
+    results = [finals.pop(0) if isinstance(x, Tensor) else continued(x, stacked.pop(0)) for x in carried]
     return [*results, *stacked]
 
 
@@ -132,10 +132,9 @@ def _branch(call: Call) -> Sequence[Item]:
         return call.scope.run(branches[truth], [])
     pairs = list(zip(*(_tensors(call.scope.run(branch, [])) for branch in branches), strict=True))
     if differing := [(a.shape, b.shape) for a, b in pairs if a.shape != b.shape]:
-        raise UnsupportedError(
-            "its branches give shapes {} and {}, and are chosen when the model runs".format(*differing[0])
-        )
-    return [reshape(call[0], ()).select(chosen, otherwise) for otherwise, chosen in pairs]
+        otherwise, chosen = differing[0]
+        raise UnsupportedError(f"its branches give shapes {chosen} and {otherwise}, and are chosen when the model runs")
+    return [reshape(call[0], ()).select(b, a) for a, b in pairs]
 
 
 CONVERTERS: dict[str, Converter] = {"Scan": _scan, "Loop": _loop, "If": _branch}
