@@ -13,6 +13,7 @@ from plait.formats.codes import Op
 from plait.formats.files import damaged
 from plait.formats.operations import BLOCKS, READERS, WRITERS
 from plait.formats.operations.criteria import with_sums_apart
+from plait.formats.operations.operands import check_input_count
 from plait.formats.operations.table import Rewired, Stored
 from plait.formats.records import (
     CUSTOM_ATTRIBUTES,
@@ -121,6 +122,7 @@ class _Builder:
         return self._leaves[uid]
 
     def _node(self, call: Call, depth: int) -> Node:
+        check_input_count(call)
         inputs = [self._input(uid) for uid in call.arguments]
         if call.op is None:
             self._infer(inputs)
