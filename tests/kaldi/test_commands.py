@@ -51,6 +51,14 @@ def test_pipes_and_standard_input(run, recorded):
     run("nnet3-copy", "-", "| cat > copy", given=(recorded / "cells.raw").read_bytes())
     assert (recorded / "copy").read_bytes() == (recorded / "cells.raw").read_bytes()
     assert "failed with status 3" in run("nnet3-info", "cat dense.raw; exit 3 |", status=1)
+    assert "cannot read" in run("nnet3-compute", "dense.raw", "ark:cat features.ark; exit 3 |", "ark:out", status=1)
+    assert "cannot write" in run("nnet3-compute", "dense.raw", "ark:features.ark", "ark:| cat > x; exit 3", status=1)
+
+
+def test_a_permissive_table_keeps_what_is_whole(run, recorded):
+    (recorded / "cut").write_bytes((recorded / "features.ark").read_bytes()[:-9])
+    assert "Warning" in run("nnet3-compute", "dense.raw", "ark,p:cut", "ark:out")
+    assert list(matrices("out")) == ["long"]
 
 
 @pytest.mark.parametrize(
@@ -78,7 +86,7 @@ def test_a_command_in_a_file_is_not_run(run, recorded, command):
         ("nnet3-compute dense.raw features.ark ark:out", "'features.ark' does not specify a table"),
         ("nnet3-compute dense.raw ark:absent ark:out", "there is no file 'absent'"),
         ("nnet3-compute dense.raw ark:cut ark:out", "cannot read 'cut' at byte 7: CM of shape (41, 6)"),
-        ("nnet3-compute dense.raw ark:words ark:out", "got x"),
+        ("nnet3-compute dense.raw ark:words ark:out", "after the entry 'a': Failed to read matrix"),
         ("nnet3-compute dense.raw ark:narrow ark:out", "utterance 'a': the features must be a matrix with 6 columns"),
         ("nnet3-compute dense.raw ark:features.ark ark:absent/out", "cannot write 'ark:absent/out'"),
         ("nnet3-compute --use-priors dense.raw ark:features.ark ark:out", "is a raw network"),
@@ -98,7 +106,11 @@ def test_a_command_in_a_file_is_not_run(run, recorded, command):
 )
 def test_mistakes_are_named(run, recorded, command, message):
     (recorded / "cut").write_bytes((recorded / "features.ark").read_bytes()[:100])
-    for name, text in {"words": "a [ 1 x ]", "narrow": "a [ 1 ]\n", "chain": "a <Nnet3ChainEg> <NumInputs>"}.items():
+    for name, text in {
+        "words": "a [ 1 2 3 4 5 6 ]\nb [ 1 x ]",
+        "narrow": "a [ 1 ]\n",
+        "chain": "a <Nnet3ChainEg> <NumInputs>",
+    }.items():
         (recorded / name).write_text(text)
     assert message in run(*command.split(), status=1)
 

@@ -50,6 +50,7 @@ class KaldiCommand(click.Command):
 
     def __init__(self, *arguments: Any, **settings: Any) -> None:
         super().__init__(*arguments, **settings)
+        self.epilog = "As in Kaldi, options come before the arguments and are written --name=value."
         meaning = "Read options from a file. Those on the command line take precedence."
         self.params.append(click.Option(["--config"], metavar="FILE", expose_value=False, help=meaning))
         for name, kind in (("--verbose", int), ("--print-args", bool)):
@@ -102,7 +103,7 @@ def option(name: str, default: Any, meaning: str, least: Any = None, most: Any =
         kind = _Number(-math.inf if least is None else least, math.inf if most is None else most)
     elif not isinstance(default, bool | str):
         kind = click.IntRange(least, most) if least is not None else int
-    shown = default not in ("", None) and str(default).lower()
+    shown = default not in ("", None)
     return click.option(f"--{name}", _identifier(name), type=kind, default=default, show_default=shown, help=meaning)
 
 

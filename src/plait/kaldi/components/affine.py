@@ -103,12 +103,13 @@ class TwoSided(Updatable):
         check_natural_gradient(min(self.rank_in, self.rank_out), self.update_period, self.num_samples_history)
         require(self.alpha_in >= 0 and self.alpha_out >= 0, "alpha must not be negative")
 
-    def natural_product(self, seen: Seen, inputs: Array, derivatives: Array) -> Array:
+    def natural(self, gradient: Array, seen: Seen, inputs: Array, derivatives: Array) -> Array:
+        """The natural form of a gradient that equals `derivatives.T @ inputs`."""
         period, history = self.update_period, self.num_samples_history
         before = seen.preconditioner("in", self.rank_in, period, alpha=self.alpha_in, samples=history)
         after = seen.preconditioner("out", self.rank_out, period, alpha=self.alpha_out, samples=history)
-        product: Array = after(derivatives).T @ before(inputs)
-        return product
+        right, left = before.observe(inputs), after.observe(derivatives)
+        return left.of(right.of(gradient).T).T * (left.scale * right.scale)
 
 
 def check_natural_gradient(rank: int, period: int = 1, history: float = 1) -> None:
@@ -153,11 +154,11 @@ class Dense(TwoSided):
     def directions(self, gradients: list[Array], seen: Seen) -> list[Array]:
         if not self.use_natural_gradient:
             return gradients
-        total = np.zeros((len(self.weights), self.weights.shape[1] + bool(self.bias.size)), np.float32)
-        pairs = zip(self._minibatches(seen.values("input")), self._minibatches(seen.derivatives("output")), strict=True)
-        for x, derivatives in pairs:
-            inputs = np.pad(x, ((0, 0), (0, 1)), constant_values=1) if self.bias.size else x
-            total += self.natural_product(seen, inputs, derivatives)
+        whole = np.column_stack(gradients)
+        total, inputs = np.zeros_like(whole), self._minibatches(seen.values("input"))
+        for x, derivatives in zip(inputs, self._minibatches(seen.derivatives("output")), strict=True):
+            extended = np.pad(x, ((0, 0), (0, 1)), constant_values=1) if self.bias.size else x
+            total += self.natural(whole if len(inputs) == 1 else derivatives.T @ extended, seen, extended, derivatives)
         return split_off_bias(total) if self.bias.size else [total]
 
     def _constraint(self) -> list[str]:

@@ -242,9 +242,8 @@ class GruNonlinearity(_Gru, TwoSided):
         return self._update(setting, keep, candidate, states[0])
 
     def directions(self, gradients: list[Array], seen: Seen) -> list[Array]:
-        return [
-            self.natural_product(seen, np.concatenate(seen.values("input")), np.concatenate(seen.derivatives("output")))
-        ]
+        inputs, derivatives = np.concatenate(seen.values("input")), np.concatenate(seen.derivatives("output"))
+        return [self.natural(gradients[0], seen, inputs, derivatives)]
 
     def details(self) -> list[str]:
         return self._details("cell_dim recurrent_dim", "alpha rank_in rank_out update_period")

@@ -179,8 +179,8 @@ class TimeHeightConvolution(TwoSided):
         history = self.num_minibatches_history
         before = seen.preconditioner("in", self.rank_in, 1, alpha=self.alpha_in, minibatches=history)
         after = seen.preconditioner("out", self.rank_out, 1, alpha=self.alpha_out, minibatches=history)
-        damped, scale = before.damp(np.column_stack(gradients))
-        return split_off_bias(scale * after(damped.T).T)
+        damping = before.observe(gradient := np.column_stack(gradients))
+        return split_off_bias(damping.scale * after(damping.of(gradient).T).T)
 
     def details(self) -> list[str]:
         *common, last = super().details()

@@ -18,6 +18,7 @@ import numpy as np
 
 from plait.formats.files import existing_file
 from plait.ir.errors import DataError, UnsupportedError
+from plait.kaldi.config_lines import quoted
 from plait.kaldi.files.specifiers import Specifier, parse_specifier, read_list, without_range
 from plait.kaldi.locations import STANDARD_STREAM, input_stream, is_command
 from plait.kaldi.tokens import LONGEST_TOKEN
@@ -78,6 +79,8 @@ class Table:
     def __init__(self, kind: str, specifier: Specifier, verb: str, folder: Path, log: IO[bytes]) -> None:
         self._name, self._verb, self._log, self._heard = str(specifier), verb, log, 0
         self._is_sorted, places = not {"s", "cs"}.isdisjoint(specifier.options), [specifier.location]
+        self._is_permissive, self._is_lookup = "p" in specifier.options, kind.startswith("Random")
+        self._last_key = ""
         if specifier.is_list:
             entries = read_list(specifier.location)
             places = [without_range(place) for _, place in entries]
@@ -85,7 +88,7 @@ class Table:
             (folder / "list").write_bytes(text.encode(errors="surrogateescape"))
             specifier = specifier._replace(location=str(folder / "list"))
         # A lookup in a long list reads few of its entries, so those are left to the library.
-        if verb == "read" and "p" not in specifier.options and not (specifier.is_list and kind.startswith("Random")):
+        if verb == "read" and not self._is_permissive and not (specifier.is_list and self._is_lookup):
             for place in places:
                 _check_sizes(place, not specifier.is_list)
         # The library's finaliser fails on a table that could not be opened.
@@ -94,7 +97,8 @@ class Table:
             self._table = table_class(str(specifier))
 
     @contextmanager
-    def _listening(self) -> Iterator[None]:
+    def _listening(self, is_strict: bool = True) -> Iterator[None]:
+        """The library merely warns of a damaged entry or a full disk, and goes on as if the table had ended."""
         sys.stderr.flush()
         standard_error, failure = os.dup(2), None
         os.dup2(self._log.fileno(), 2)
@@ -111,8 +115,10 @@ class Table:
             self._heard = log.tell()
         sys.stderr.write(_COMPLAINT.sub("", said))  # What the commands of a pipe have printed.
         complaints = [" ".join(text.split()) for text in _COMPLAINT.findall(said + (failure or ""))]
-        if failure:
-            raise DataError(f"cannot {self._verb} {self._name!r}: {(complaints or [failure.strip()])[0][:300]}")
+        if failure or (complaints and is_strict and not self._is_permissive):
+            place = f" after the entry {quoted(self._last_key)}" if self._last_key else ""
+            reason = complaints[0] if complaints else str(failure).strip()
+            raise DataError(f"cannot {self._verb} {self._name!r}{place}: {reason[:300]}")
         if complaints:
             warnings.warn(f"{self._name}: {complaints[0][:300]}", stacklevel=2)
 
@@ -124,6 +130,7 @@ class Table:
                     return
                 entry = self._table.key.removeprefix("\ufeff"), self._table.value
             yield entry
+            self._last_key = entry[0]
             with self._listening():
                 self._table.next()
 
@@ -139,7 +146,8 @@ class Table:
             (self._table if isinstance(value, np.ndarray) else self._table._impl).write(key, value)
 
     def close(self) -> None:
-        with self._listening():
+        # Lookups may leave a pipe unread, and its command then fails.
+        with self._listening(is_strict=not self._is_lookup):
             self._table.close()
 
 
