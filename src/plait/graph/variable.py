@@ -18,13 +18,14 @@ from plait.graph.axis import Axes, Axis
 from plait.graph.defaults import default_override_or, resolve_default
 from plait.graph.dimensions import INFERRED, UNKNOWN_SHAPE, as_dims, as_dtype
 from plait.graph.initializers import Initializer
-from plait.graph.operators import Operators
+from plait.graph.operators import QUESTIONS_OF_SHAPE, Operators, refuse_numpy
 from plait.graph.records import VariableType
 from plait.ir.errors import ArgumentError, AxisError, ShapeError, entry_point
 from plait.ir.location import Location, user_location
 from plait.ir.types import FLOAT32, FLOAT64, Array, DType
 from plait.runtime.batches import Dims, fits
 from plait.runtime.devices import DeviceDescriptor, check_device
+from plait.runtime.views import DLPACK_CPU, foreign_array
 
 if TYPE_CHECKING:
     from plait.graph.function import Function
@@ -293,6 +294,26 @@ class Stored(Variable):
         """A copy of the value."""
         return self.value
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self._shared() if copy is False else self._array, dtype, copy=copy is not False)
+
+    @entry_point
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        """NumPy would compute with today's numbers, and so cut the variable out of the network without a word."""
+        if function.__name__ not in QUESTIONS_OF_SHAPE:
+            refuse_numpy(function.__name__)
+        return super().__array_function__(function, types, args, kwargs)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._shared().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return DLPACK_CPU
+
+    def _shared(self) -> Array:
+        """The array, for someone who may write to it."""
+        return self._array
+
 
 class Parameter(Stored):
     """A learned value. `init` is a number, an array or an initializer."""
@@ -337,6 +358,10 @@ class Constant(Stored):
         Revision.number += self._is_folded
         self._number, self._is_folded = None, False
 
+    def _shared(self) -> Array:
+        self._make_changeable()
+        return self._array
+
     @entry_point
     def set_value(self, value: Any) -> None:
         """Overwrite the value with an array of the same shape."""
@@ -347,12 +372,16 @@ class Constant(Stored):
 def _as_numbers(value: Any, kind: Kind) -> Array:
     if isinstance(value, VariableType):
         raise ArgumentError(f"{value} is a type, not a value", hint=f"Write input_variable(**{value}).")
-    data = value.asarray() if hasattr(value, "asarray") else value
+    data, has_variables = (
+        value.asarray() if hasattr(value, "asarray") else foreign_array(value),
+        _holds_variables(value),
+    )
     with suppress(ValueError):  # Rows of different lengths.
-        if (array := np.asarray(data.toarray() if hasattr(data, "toarray") else data)).dtype.kind in "fiub":
+        array = np.asarray(data.toarray() if hasattr(data, "toarray") else data)
+        if array.dtype.kind in "fiub" and not has_variables:
             return array
     hint = "Call it, as in init=glorot_uniform()." if inspect.isfunction(value) and kind is Kind.PARAMETER else ""
-    if isinstance(value, list | tuple | np.ndarray) and any(isinstance(x, Operators) for x in _elements(value)):
+    if has_variables:
         hint = "To join variables, use splice(*parts). A list of floats given to grad is such a list: pass an array."
     raise ArgumentError(
         f"the value of a {kind.value.lower()} must be a number or a regular array of them, not {reprlib.repr(value)}",
@@ -360,10 +389,13 @@ def _as_numbers(value: Any, kind: Kind) -> Array:
     )
 
 
-def _elements(collection: Any) -> Any:
-    return collection.flat if isinstance(collection, np.ndarray) else collection
+def _holds_variables(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.dtype == object and _holds_variables(list(value.flat))
+    items = value if isinstance(value, list | tuple) else ()
+    return any(isinstance(x, Operators) or _holds_variables(x) for x in items if type(x) not in (float, int))
 
 
 def _float_type_of(value: Any) -> DType:
     """Only an array asks for double precision. A number does not, whatever its type."""
-    return FLOAT64 if not np.isscalar(value) and getattr(value, "dtype", None) == np.float64 else FLOAT32
+    return FLOAT64 if not np.isscalar(value) and getattr(foreign_array(value), "dtype", None) == np.float64 else FLOAT32

@@ -14,7 +14,7 @@ from plait.ir.layout import Layout
 from plait.ir.types import Array, DType
 from plait.runtime.batches import Batch, Dims, fits, in_layout, misfit, rectangular
 from plait.runtime.sparse_rows import checked_copy, csr, is_sparse_matrix, offsets, with_width
-from plait.runtime.views import NDArrayView
+from plait.runtime.views import NDArrayView, foreign_array
 
 ONE_HOT_SKIP = 2**32 - 1
 
@@ -45,6 +45,7 @@ def pack(data: Any, shape: Dims, dynamic_axes: int, dtype: DType) -> Batch:
 
 def numbers(data: Any) -> Array:
     """`data` as an array of real numbers of any type."""
+    data = foreign_array(data)
     try:
         array = np.asarray(data)
     except ValueError:

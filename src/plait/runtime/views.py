@@ -16,6 +16,21 @@ from plait.runtime.batches import Dims
 from plait.runtime.devices import DeviceDescriptor, check_device, cpu
 from plait.runtime.sparse_rows import checked_copy, is_sparse_matrix, take_rows, with_width
 
+DLPACK_CPU = 1, 0
+"""DLPack's code for main memory, and the device's number."""
+
+
+def foreign_array(data: Any) -> Any:
+    """A tensor of PyTorch, JAX, CuPy or the like as a NumPy array, shared if it is in main memory. Else `data`."""
+    if isinstance(data, np.ndarray) or not hasattr(data, "__dlpack__") or hasattr(data, "asarray"):
+        return data
+    try:
+        return (
+            np.from_dlpack(data) if data.__dlpack_device__()[0] == DLPACK_CPU[0] else np.from_dlpack(data, device="cpu")
+        )
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise DataError(f"this {type(data).__name__} cannot be read as an array: {error}") from None
+
 
 def element_type(dtype: Any) -> DType:
     """float32 or float64 from any of their names; float32 from None."""
@@ -42,7 +57,11 @@ def sizes(shape: Any) -> Dims:
 
 
 class ArrayLike(abc.ABC):
-    """What views and values have in common."""
+    """What views and values have in common.
+
+    `numpy.asarray` gives a copy. Through DLPack, as in `torch.from_dlpack`, other libraries share the memory, unless
+    it is read-only or sparse, or holds sequences that must be rearranged.
+    """
 
     _read_only = False
 
@@ -73,7 +92,29 @@ class ArrayLike(abc.ABC):
         return view._dense() if view.is_sparse and len(view.shape) > 2 else view._elements.copy()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.array(self._view()._dense(), dtype)
+        if copy is False and not self._is_one_array():
+            raise DataError(f"{self!r} is sparse or packed, so it cannot become an array without a copy")
+        return np.array(self._shared(), dtype, copy=copy is not False)
+
+    def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
+        if copy is False and not self._is_one_array():
+            raise BufferError(f"{self!r} is sparse or packed, so it cannot be exported without a copy")
+        # Not every library respects DLPack's mark for read-only data.
+        array = self._shared()
+        array = array.copy() if self._read_only and copy is None else array
+        return array.__dlpack__(copy=copy, **options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return DLPACK_CPU
+
+    def _is_one_array(self) -> bool:
+        first, second = self._view(), self._view()
+        return not first.is_sparse and (np.may_share_memory(first._elements, second._elements) or 0 in self.shape)
+
+    def _shared(self) -> Array:
+        array = self._view()._dense().view()
+        array.flags.writeable &= not self._read_only
+        return array
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}([{' x '.join(map(str, self.shape))}], {self.device})"
@@ -105,8 +146,9 @@ class NDArrayView(ArrayLike):
     def from_dense(
         np_array: Array, device: DeviceDescriptor | None = None, read_only: bool = False, borrow: bool = False
     ) -> NDArrayView:
-        """A copy of a NumPy array. With `borrow`, a contiguous array of float32 or float64 is shared instead."""
+        """A copy of a NumPy array or another library's tensor. With `borrow`, contiguous floats are shared instead."""
         check_device(device)
+        np_array = foreign_array(np_array)
         if not isinstance(np_array, np.ndarray) or np_array.dtype.kind not in "biuf":
             found = f"an array of {np_array.dtype}" if isinstance(np_array, np.ndarray) else type(np_array).__name__
             raise ArgumentError(f"from_dense takes a NumPy array of real numbers, not {found}")
@@ -141,7 +183,7 @@ class NDArrayView(ArrayLike):
             return data
         if is_sparse_matrix(data):
             return NDArrayView.from_csr(data, device, read_only, borrow)
-        if not isinstance(data, np.ndarray | np.number):
+        if not isinstance(data := foreign_array(data), np.ndarray | np.number):
             raise ArgumentError(f"the data must be a NumPy array or a SciPy sparse matrix, not {type(data).__name__}")
         return NDArrayView.from_dense(np.asarray(data), device, read_only, borrow)
 
@@ -195,7 +237,7 @@ class NDArrayView(ArrayLike):
         """Overwrite every element of a dense view, with one number or with an array of its shape."""
         if self._read_only or self.is_sparse:
             raise DataError(f"{self!r} cannot be changed: it is {'read-only' if self._read_only else 'sparse'}")
-        if np.shape(value) not in ((), self._shape):
+        if np.shape(value := foreign_array(value)) not in ((), self._shape):
             raise ShapeError(f"a view of shape {self._shape} cannot be set to data of shape {np.shape(value)}")
         self._elements[...] = value
 

@@ -1,0 +1,27 @@
+from importlib.util import find_spec
+
+import pytest
+
+collect_ignore_glob = [] if find_spec("torch") else ["*.py"]
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    import torch
+
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def interpreted(monkeypatch):
+    """For tests of capturing and lowering, which would only spend time in the compiler."""
+    monkeypatch.setenv("PLAIT_BACKEND", "reference")
+
+
+@pytest.fixture(autouse=True, scope="package")
+def without_structured_traces():
+    """pytest gives every logger a handler, and with one PyTorch describes each tensor that it traces."""
+    from torch._logging._internal import trace_log
+
+    trace_log.propagate = True
+    trace_log.handlers.clear()
