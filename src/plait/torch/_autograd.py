@@ -31,29 +31,39 @@ from plait.runtime.executable import Executable, forced_backend
 from plait.torch._tensors import as_array, as_tensor
 
 Positions: TypeAlias = tuple[int, ...]
+_SAVED = "plait_saved"
 
 
 class _Runner:
-    """A program that takes tensors in any shape of the right size, and runs on as many threads as PyTorch does."""
+    """A program that takes tensors in any shape of the right size, and runs on PyTorch's threads.
 
-    def __init__(self, program: Program) -> None:
-        self.program = program
-        self._extents = [(type.space.rows, *type.shape) for type in program.inputs]
+    Its first `tensors` results are returned as tensors, and the others as it made them.
+    """
+
+    def __init__(self, program: Program, tensors: int | None = None) -> None:
+        self._program, self._tensors = program, len(program.outputs) if tensors is None else tensors
+        read = {node.primitive.position for node in program.nodes if isinstance(node.primitive, Input)}
+        self._extents = [(x.space.rows, *x.shape) if n in read else None for n, x in enumerate(program.inputs)]
         self._executables: dict[tuple[int, str | None], Executable] = {}
+        self._shapes: tuple[Geometry | None, list[Any]] = None, []
 
     def __call__(self, inputs: Sequence[Any], geometry: Geometry) -> tuple[list[Any], Geometry]:
         threads, backend = key = torch.get_num_threads(), forced_backend()
         if (executable := self._executables.get(key)) is None:
             options = replace(Options.from_environment(), threads=threads, openmp=torch._C.__file__)
-            executable = self._executables[key] = Executable(self.program, recurring=True, options=options)
+            executable = self._executables[key] = Executable(self._program, recurring=True, options=options)
+        known, shapes = self._shapes
+        if known is not geometry:
+            shapes = [extents and geometry.sizes(extents) for extents in self._extents]
+            self._shapes = geometry, shapes
         arrays = [
-            as_array(x).reshape(geometry.sizes(extents)) if isinstance(x, Tensor) else x
-            for x, extents in zip(inputs, self._extents, strict=True)
+            shape and (as_array(x).reshape(shape) if isinstance(x, Tensor) else x)
+            for x, shape in zip(inputs, shapes, strict=True)
         ]
         results, geometry = executable(arrays, geometry)
         if backend == "reference" or watching.is_enabled:  # An interpreter's results may be views of its inputs.
             results = [np.array(x, order="C") if isinstance(x, np.ndarray) else x for x in results]
-        return [as_tensor(x) if isinstance(x, np.ndarray) and x.dtype != object else x for x in results], geometry
+        return [*map(as_tensor, results[: self._tensors]), *results[self._tensors :]], geometry
 
 
 def _inputs_at(build: Builder, positions: Positions) -> list[Value]:
@@ -65,7 +75,7 @@ class _SplitGradient:
 
     def __init__(self, gradient: Program, inputs: int, outputs: int, seeds: int) -> None:
         parts = cut(gradient, gradient.outputs[:outputs], gradient.outputs[outputs:], effects_early=True)
-        self.forward = _Runner(replace(parts.head, inputs=parts.head.inputs[:inputs]))
+        self.forward = _Runner(replace(parts.head, inputs=parts.head.inputs[:inputs]), outputs)
         self._tail, self._seeds = parts.tail, range(inputs, inputs + seeds)
         self._backward: dict[Positions, _Runner] = {}
 
@@ -165,27 +175,29 @@ class _Node(torch.autograd.Function):
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
         # PyTorch is given the tensors: it frees them after the backward pass, and notices changes in place.
         ctx.call = call = inputs[0]
-        kept, call.saved = [*inputs[1:], *call.saved], ()
-        tensors = [x if isinstance(x, Tensor) else None for x in kept]
-        ctx.others = [None if isinstance(x, Tensor) else x for x in kept]
-        ctx.save_for_backward(*tensors)
-        if not call.wanted:
+        ctx.others = [None if isinstance(x, Tensor) else x for x in inputs[1:]]
+        # The saved values ride on one empty tensor. If a hook of PyTorch's drops them, they are computed again.
+        tensors = [*(x if isinstance(x, Tensor) else None for x in inputs[1:]), carrier := output[0].new_empty(0)]
+        if call.wanted:
+            vars(carrier)[_SAVED], call.saved = call.saved, ()
+        else:
             ctx.save_for_forward(*tensors)
+        ctx.save_for_backward(*tensors)
         ctx.mark_non_differentiable(*output[call.function.varying :])
         ctx.set_materialize_grads(False)
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
-        call, kept = ctx.call, _kept(ctx)
-        function, count = call.function, len(call.function.program.inputs)
-        inputs, seeds = kept[:count], cotangents[: function.varying]
+        call, function, (inputs, saved) = ctx.call, ctx.call.function, _kept(ctx)
+        seeds = cotangents[: function.varying]
         seeded = tuple(n for n, seed in enumerate(seeds) if seed is not None)
-        gradients: list[Tensor | None] = [None] * count
+        gradients: list[Tensor | None] = [None] * len(inputs)
         if not seeded:
             return None, *gradients
         found: Sequence[Tensor]
-        if (wanted := call.wanted) and not (torch.is_grad_enabled() or _is_transformed()):
-            found, _ = function.split(wanted).backward(seeded)([*inputs, *seeds, *kept[count:]], call.geometry)
+        if saved is not None and not (torch.is_grad_enabled() or _is_transformed()):
+            wanted = call.wanted
+            found, _ = function.split(wanted).backward(seeded)([*inputs, *seeds, *saved], call.geometry)
         else:
             wanted = tuple(n for n, is_needed in enumerate(ctx.needs_input_grad[1:]) if is_needed)
             found, _ = function.gradient(wanted, seeded)([*inputs, *(seeds[n] for n in seeded)], call.geometry)
@@ -196,7 +208,7 @@ class _Node(torch.autograd.Function):
     @staticmethod
     def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> tuple[Tensor | None, ...]:
         function, moved = ctx.call.function, tuple(n for n, tangent in enumerate(tangents) if tangent is not None)
-        found, _geometry = function.tangent(moved)([*_kept(ctx), *(tangents[n] for n in moved)], ctx.call.geometry)
+        found, _geometry = function.tangent(moved)([*_kept(ctx)[0], *(tangents[n] for n in moved)], ctx.call.geometry)
         return *found, *[None] * (len(function.program.outputs) - len(found))
 
     @staticmethod
@@ -209,5 +221,7 @@ class _Node(torch.autograd.Function):
         return tuple(map(torch.stack, zip(*runs, strict=True))), 0
 
 
-def _kept(ctx: Any) -> list[Any]:
-    return [other if tensor is None else tensor for tensor, other in zip(ctx.saved_tensors, ctx.others, strict=True)]
+def _kept(ctx: Any) -> tuple[list[Any], Sequence[Any] | None]:
+    """The inputs, and the saved values if there are any."""
+    *tensors, carrier = ctx.saved_tensors
+    return [other if x is None else x for x, other in zip(tensors, ctx.others, strict=True)], vars(carrier).get(_SAVED)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import pickle
-import random
 import traceback
 import warnings
 from collections.abc import Callable, Sequence
@@ -11,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, fx, nn
 from torch.export.graph_signature import InputKind, OutputKind
@@ -22,6 +19,7 @@ from plait.ir.errors import ArgumentError, GraphError, PlaitError, ShapeError, U
 from plait.ir.location import Location
 from plait.torch._guards import Guard
 from plait.torch._operators import RULES
+from plait.torch._operators.site import batch_axes, spelled
 from plait.torch._supervision import Supervisor, batch_size_error
 from plait.torch._tensors import is_users
 
@@ -79,18 +77,19 @@ class _Traced:
         self.reassigned: list[int] = []
 
     def __call__(self, inputs: list[Tensor], states: list[Tensor], owned: list[Tensor]) -> list[Tensor]:
-        guard, self.batch = self.guard, inputs[0].shape[0]
+        guard = self.guard
         # Copies, because a cell may change its arguments in place.
         inputs, states = [x.clone() for x in inputs], [x.clone() for x in states]
-        versions, drawn = [x._version for x in states], _random_state(guard)
+        versions, drawn = [x._version for x in states], guard.random_state()
         arguments = (
             tree_unflatten(inputs, self.inputs.structure),
             self.state and tree_unflatten(states, self.state.structure),
         )
         names = {id(tensor): place.name for tensor, place in zip(owned, guard.tensors, strict=True)}
+        self.supervisor = Supervisor([x.shape[0] for x in (*inputs, *states)], names, self.caller)
         with guard.substituted(owned):
             try:
-                with preserve_node_meta(), Supervisor(self.batch, names, self.caller):  # type: ignore[arg-type]
+                with preserve_node_meta(), self.supervisor:
                     returned = self.cell(*arguments)
             except PlaitError:
                 raise
@@ -99,7 +98,7 @@ class _Traced:
             if name := guard.change():
                 raise self.side_effect(name)
             self.reassigned = [n for n, tensor in enumerate(guard.fetch()) if tensor is not owned[n]]
-        if drawn != _random_state(guard):
+        if drawn != guard.random_state():
             raise UnsupportedError(
                 "the cell draws random numbers from Python or NumPy, which would be the same at every step",
                 at=self.caller,
@@ -121,7 +120,11 @@ class _Traced:
         )
 
     def _failure(self, error: Exception) -> GraphError:
-        lines = [Location(f.f_code.co_filename, n) for f, n in traceback.walk_tb(error.__traceback__) if is_users(f)]
+        lines = [
+            Location(f.f_code.co_filename, n)
+            for f, n in traceback.walk_tb(error.__traceback__)
+            if is_users(f.f_code.co_filename)
+        ]
         given = f"its state: {', '.join(map(str, self.state.rows))}" if self.state else "its state: None"
         return GraphError(
             f"the cell failed: {str(error).strip() or type(error).__name__}",
@@ -135,10 +138,10 @@ class _Traced:
             raise ArgumentError(
                 f"a cell returns its new state as tensors, and this one returned {result!r}", at=self.caller
             )
-        if not result.ndim or str(result.shape[0]) != str(self.batch) or not all(map(_is_fixed, result.shape[1:])):
-            shape = ", ".join(str(size).replace(str(self.batch), "batch") for size in result.shape)
+        if batch_axes(result) != [0] or spelled(result.shape[0]) != "batch":
+            shape = spelled(tuple(result.shape))
             raise ShapeError(
-                f"the cell returned a state of shape ({shape}), which lacks one row for each sequence",
+                f"the cell returned a state of shape {shape}, without a row for each sequence",
                 at=self.caller,
                 hint="Each tensor of the state has the batch as its first axis, and as no other.",
             )
@@ -156,14 +159,6 @@ class _Traced:
                 ],
                 hint="A cell returns only its state. The first tensor of that is the output.",
             )
-
-
-def _is_fixed(size: Any) -> bool:
-    return isinstance(size, int) or bool(size.node.expr.is_number)
-
-
-def _random_state(guard: Guard) -> bytes:
-    return pickle.dumps((random.getstate(), np.random.get_state(legacy=False), guard.generators))
 
 
 def _example(shape: Sequence[int], dtype: torch.dtype, is_learned: bool = True) -> Tensor:
@@ -187,20 +182,12 @@ def _export(traced: _Traced, batch: int) -> Step:
     except torch._dynamo.exc.UserError as error:
         if error.error_type is not torch._dynamo.exc.UserErrorType.CONSTRAINT_VIOLATION:
             raise
-        raise batch_size_error(_line_of_assumption(traced)) from None
+        raise batch_size_error(traced.supervisor.line_of_assumption()) from None
     table = torch.export.default_decompositions()
     for operator in [operator for operator in table if operator.overloadpacket.__name__ in RULES]:
         if not operator.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd):
             del table[operator]
     return _step(program.run_decompositions(table), traced, len(inputs), len(states))
-
-
-def _line_of_assumption(traced: _Traced) -> Location:
-    """Where the cell's own code compared the batch size with something."""
-    shapes = traced.batch.node.shape_env  # type: ignore[attr-defined]
-    frames = [assumption.sloc.framework_loc for assumption in shapes.guards]
-    lines = [Location(x.filename, x.lineno or 0) for x in frames if isinstance(x, traceback.FrameSummary)]
-    return next((line for line in lines if not line.file.endswith("_supervision.py")), traced.caller)
 
 
 def _step(program: torch.export.ExportedProgram, traced: _Traced, inputs: int, states: int) -> Step:

@@ -7,6 +7,8 @@ compared on each call, which takes some microseconds. Tensors are never baked in
 from __future__ import annotations
 
 import functools
+import pickle
+import random
 import sysconfig
 import types
 from collections import deque
@@ -19,6 +21,7 @@ from torch import Tensor, nn
 
 _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 _SCALARS = (bool, int, float, complex, str, bytes, np.generic, type(None))
+_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 _ABSENT = object()
 
 _ALWAYS_READ = {"forward", "__call__", "__getattr__", "__getitem__", "__iter__", "__len__"}
@@ -95,6 +98,11 @@ class Guard:
                 return name
         return None
 
+    def random_state(self) -> bytes:
+        """Of the generators of Python and NumPy that are within reach. Other threads may be using the rest."""
+        shared = {id(random): random.getstate(), id(np.random): np.random.get_state(legacy=False)}
+        return pickle.dumps([shared.get(id(generator), generator) for generator in self._generators])
+
     def fetch(self) -> list[Tensor]:
         return [holder.get(key, None) for holder, key, _, _ in self.tensors]
 
@@ -115,7 +123,7 @@ class Guard:
 
     def _survey(self, cell: object) -> None:
         self.tensors: list[Place] = []
-        self.generators: list[object] = []
+        self._generators: list[object] = []
         self._values: list[Place] = []
         self._sizes: list[tuple[Any, int, str]] = []
         self._orders: list[tuple[Any, list[Any], str]] = []
@@ -144,8 +152,8 @@ class Guard:
         match item:
             case np.ndarray():
                 self._arrays.append((item, item.copy(), name))
-            case np.random.Generator() | np.random.RandomState():
-                self.generators.append(item)
+            case _ if type(item) in _GENERATORS or item is random or item is np.random:
+                self._generators.append(item)
             case dict():
                 self._orders.append((item, list(item), name))
                 for key in item:
@@ -162,6 +170,8 @@ class Guard:
                 self._visit_function(item)
             case types.MethodType():
                 self._pending += [(item.__self__, name), (item.__func__, name)]
+            case types.BuiltinMethodType():
+                self._pending.append((item.__self__, name))
             case staticmethod() | classmethod():
                 self._pending.append((item.__func__, name))
             case property():
@@ -169,7 +179,9 @@ class Guard:
             case functools.partial():
                 self._pending += [(item.func, name), (item.args, name), (item.keywords, name)]
             case types.ModuleType():
-                if not getattr(item, "__file__", _LIBRARIES[0]).startswith(_LIBRARIES):
+                if item is np and "random" in self._names:
+                    self._pending.append((np.random, name))
+                elif not (getattr(item, "__file__", None) or _LIBRARIES[0]).startswith(_LIBRARIES):
                     self._watch_members(item, vars(item), self._names, item.__name__)
             case type():
                 for kind in item.__mro__[:-1]:

@@ -16,13 +16,14 @@ from torch import Tensor, fx
 
 from plait.ir.errors import UnsupportedError
 from plait.ir.location import Location
+from plait.ir.traversal import postorder
 from plait.ir.value import Value
 from plait.torch._capture import Step
 from plait.torch._operators import RULES, SIZED_BY_RESULT
 from plait.torch._operators.site import Context, Site, batch_axes, shape_of
 from plait.torch._supervision import ORIGIN, batch_size_error
 
-_CHECKS_OF_METADATA = ("_assert_tensor_metadata", "sym_constrain_range_for_size")
+_SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _RESHAPING = ("view", "_unsafe_view")
 
 
@@ -30,19 +31,21 @@ def lower_step(step: Step, arguments: Mapping[fx.Node, Value], context: Context,
     """The new state, from values for the placeholders that the graph uses."""
     values: dict[fx.Node, Any] = dict(arguments)
     strides: dict[fx.Node, int] = {}
+    # What feeds only an assertion, such as the check of one_hot's classes, is left out.
+    needed = set(postorder(step.results, lambda node: node.all_input_nodes))
     for node in step.graph.nodes:
-        if node.op != "call_function":
+        if node.op != "call_function" or not (node in needed or node.target is torch.ops.aten._assert_scalar.default):
             continue
         file, line, called = node.meta.get("custom", {}).get(ORIGIN, (caller.file, caller.line, ""))
         at, example = Location(file, line), node.meta.get("val")
         name = getattr(node.target, "overloadpacket", node.target).__name__
         if node.target is operator.getitem:
             values[node], strides[node] = values[node.args[0]][node.args[1]], strides[node.args[0]]
-        elif isinstance(example, torch.SymInt | torch.SymFloat | torch.SymBool | int) and name != "_local_scalar_dense":
+        elif isinstance(example, (*_SYMBOLS, int)) and name != "_local_scalar_dense":
             values[node] = example
         elif name == "_assert_scalar":
             raise batch_size_error(at)
-        elif name not in _CHECKS_OF_METADATA:
+        else:
             site = Site(node, context, called or name)
             with context.build.at(at):
                 values[node] = _lower_node(site, name, values)
@@ -55,7 +58,7 @@ def _lower_node(site: Site, name: str, values: Mapping[fx.Node, Any]) -> Any:
     if (rule := RULES.get(name)) is None:
         inner = "" if name == site.title else f", which needs the operator {name}"
         raise UnsupportedError(f"the cell uses {site.title}{inner}, and Plait cannot compile that", at=site.location)
-    if name not in SIZED_BY_RESULT and any(x.meta["val"].__class__.__name__[:3] == "Sym" for x in node.all_input_nodes):
+    if name not in SIZED_BY_RESULT and any(isinstance(x.meta["val"], _SYMBOLS) for x in node.all_input_nodes):
         raise batch_size_error(site.location)
     if any(len(batch_axes(result)) > 1 for result in site.results):
         raise site.mixing()
@@ -68,8 +71,8 @@ def _lower_node(site: Site, name: str, values: Mapping[fx.Node, Any]) -> Any:
 def _interleaving(site: Site, name: str, strides: Mapping[fx.Node, int]) -> int:
     """How many times the batch axis of the result runs through the sequences.
 
-    It is 1, unless a reshape has merged the batch with an axis before it. Operands must agree in this, or their
-    elements would pair up across sequences.
+    It is 1, unless the batch was merged with an axis before it, or joined to itself. Operands must agree in this, or
+    their elements would pair up across sequences.
     """
     batched = [x for x in site.node.all_input_nodes if batch_axes(x.meta["val"])]
     if not batched:
@@ -77,6 +80,9 @@ def _interleaving(site: Site, name: str, strides: Mapping[fx.Node, int]) -> int:
     found, result = {strides.get(x, 1) for x in batched}, site.results[0]
     if len(found) > 1 or not batch_axes(result):
         raise site.mixing()
+    if name == "cat":
+        axis = batch_axes(result)[0]
+        return found.pop() * shape_of(result)[axis] // shape_of(batched[0].meta["val"])[axis]
     if name not in _RESHAPING:
         return found.pop()
     passes, rest = divmod(found.pop() * _leading(batched[0].meta["val"]), _leading(result) or 1)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from traceback import FrameSummary
 from types import FrameType
 from typing import Any
 
@@ -40,9 +41,10 @@ def batch_size_error(at: Location) -> UnsupportedError:
 class Supervisor(TorchFunctionMode):
     """Sees each call that a cell makes to PyTorch. `owned` names the cell's own tensors, by their ids."""
 
-    def __init__(self, batch: torch.SymInt, owned: Mapping[int, str], caller: Location) -> None:
+    def __init__(self, batch_sizes: Sequence[Any], owned: Mapping[int, str], caller: Location) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._batch, self._owned, self._caller = batch, owned, caller
+        self._batch_sizes, self._owned, self._caller = batch_sizes, owned, caller
+        self._assumptions, self._assumed_at = batch_sizes[0].node.shape_env.guards, caller
         self._outermost = sys._getframe(1)
         self._detached: dict[int, Tensor] = {}
 
@@ -58,6 +60,7 @@ class Supervisor(TorchFunctionMode):
         in_place = name in _ASSIGNMENTS or (name.endswith("_") and not name.endswith("__")) or kwargs.get("inplace")
         if in_place and args and isinstance(args[0], Tensor):
             self._check_target(args[0], at)
+        assumed = len(self._assumptions)
         with annotate({ORIGIN: (at.file, at.line, name.strip("_"))}):
             if not torch.is_grad_enabled() and name != "__get__":
                 kept = 1 if in_place else 0
@@ -66,9 +69,17 @@ class Supervisor(TorchFunctionMode):
             result = function(*args, **kwargs)
         if name == "detach" and args[0].requires_grad:
             self._detached[id(result)] = result
-        if self._batch.node.expr.is_number:
-            raise batch_size_error(at)
+        if len(self._assumptions) > assumed:
+            self._assumed_at = at
+            if any(size.node.expr.is_number for size in self._batch_sizes):
+                raise batch_size_error(at)
         return result
+
+    def line_of_assumption(self) -> Location:
+        """Where the cell's own code compared the batch size with something, or else an operator last did."""
+        frames = [assumption.sloc.framework_loc for assumption in self._assumptions]
+        lines = [Location(x.filename, x.lineno or 0) for x in frames if isinstance(x, FrameSummary)]
+        return next((line for line in lines if is_users(line.file)), self._assumed_at)
 
     def _line(self) -> Location:
         """The innermost line of the user's cell. On the way there, it looks for a gradient written by hand."""
@@ -77,7 +88,7 @@ class Supervisor(TorchFunctionMode):
         while frame is not None and frame is not self._outermost:
             if frame.f_code is _APPLY:
                 found, is_custom = None, True
-            elif found is None and is_users(frame):
+            elif found is None and is_users(frame.f_code.co_filename):
                 found = Location(frame.f_code.co_filename, frame.f_lineno)
             frame = frame.f_back
         if is_custom:

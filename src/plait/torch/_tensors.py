@@ -11,13 +11,13 @@ from torch import Tensor
 from torch._subclasses import FakeTensor
 
 from plait.ir.errors import UnsupportedError
-from plait.ir.location import NOWHERE, Location, is_internal
+from plait.ir.location import NOWHERE, Location
 from plait.ir.types import FLOAT32, FLOAT64, Array, DType
 
 FLOAT_TYPES: dict[torch.dtype, DType] = {torch.float32: FLOAT32, torch.float64: FLOAT64}
 TORCH_TYPES = {ours: theirs for theirs, ours in FLOAT_TYPES.items()}
 
-_TORCH = os.path.dirname(torch.__file__) + os.sep
+_PACKAGES = tuple(os.path.dirname(path) + os.sep for path in (torch.__file__, os.path.dirname(__file__)))
 
 
 def check_tensor(tensor: Tensor, what: str) -> None:
@@ -46,21 +46,21 @@ def check_tensor(tensor: Tensor, what: str) -> None:
 
 def as_array(tensor: Tensor) -> Array:
     """The tensor's own memory, unless it is not contiguous."""
-    return tensor.detach().contiguous().numpy(force=True)
+    return tensor.contiguous().numpy(force=True)
 
 
 def as_tensor(array: Array) -> Tensor:
     return torch.from_numpy(array)
 
 
-def is_users(frame: FrameType) -> bool:
-    return not (is_internal(frame) or frame.f_code.co_filename.startswith(_TORCH))
+def is_users(file: str) -> bool:
+    return not file.startswith(_PACKAGES)
 
 
 def calling_line() -> Location:
     """The innermost line on the call stack that is neither Plait's nor PyTorch's."""
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None and not is_users(frame):
+    while frame is not None and not is_users(frame.f_code.co_filename):
         frame = frame.f_back
     return Location(frame.f_code.co_filename, frame.f_lineno) if frame else NOWHERE
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from plait.ir.types import NONE
 from plait.ir.value import Value
@@ -44,6 +45,16 @@ def _addmm(at: Site, bias: Value, left: Value, right: Value, beta: float = 1, al
     return product if beta == 0 else product + (bias if beta == 1 else bias * beta)
 
 
+def _trilinear(at: Site, left: Value, weights: Value, right: Value, *axes: Any) -> Value:
+    """Only in the form that `bilinear` gives it."""
+    if [list(each) for each in axes[:4]] != [[1, 3], [0], [1, 2], [2, 3]]:
+        raise at.refusal("these axes")
+    (rows, first), (outputs, _, second) = left.shape, weights.shape
+    at.axis(1)
+    halfway = _product(left, permuted(weights, (1, 0, 2)).reshape((first, outputs * second)))
+    return (halfway.reshape((rows, outputs, second)) * right.reshape((rows, 1, second))).sum([2]).reshape(at.shape)
+
+
 def _convolution(
     at: Site,
     x: Value,
@@ -71,4 +82,4 @@ def _convolution(
     return y if bias is None else y + bias.reshape((*bias.shape, *[1] * rank))
 
 
-RULES: dict[str, Rule] = {"mm": _mm, "bmm": _mm, "addmm": _addmm, "convolution": _convolution}
+RULES: dict[str, Rule] = {"mm": _mm, "bmm": _mm, "addmm": _addmm, "_trilinear": _trilinear, "convolution": _convolution}

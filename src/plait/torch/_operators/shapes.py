@@ -9,7 +9,7 @@ from typing import Any, cast
 
 from plait.ir.primitives.shapes import Lattice, Place, Strided
 from plait.ir.value import Value, common_space, concatenate
-from plait.torch._operators.site import Rule, Site, batch_axes
+from plait.torch._operators.site import Rule, Site, batch_axes, spelled
 
 
 def sizes(x: Value) -> tuple[int, ...]:
@@ -41,7 +41,7 @@ def _lattice(x: Value, axis: int, indices: range) -> Lattice:
 
 def _range(at: Site, x: Value, dim: int, start: Any, end: Any, step: int) -> range:
     whole = at.example().shape[dim]
-    if start in (0, None) and step == 1 and (end is None or str(end) in (str(whole), str(2**63 - 1))):
+    if start in (0, None) and step == 1 and (end is None or spelled(end) in (spelled(whole), str(2**63 - 1))):
         return range(sizes(x)[dim])
     if not all(isinstance(bound, int | None) for bound in (start, end)):
         raise at.mixing()
@@ -86,9 +86,10 @@ def _split(at: Site, x: Value, lengths: Sequence[int], dim: int = 0) -> list[Val
 
 
 def _cat(at: Site, pieces: Sequence[Value], dim: int = 0) -> Value:
-    if len(pieces) == 1:
-        return pieces[0]
-    return joined([at.number(x) for x in pieces if x.shape != (0,)] or pieces, at.axis(dim, at.results[0]))
+    """Equal pieces may be joined along the batch, which is how `stack` begins."""
+    if len({spelled(example.shape) for example in at.example()}) > 1:
+        at.axis(dim, at.results[0])
+    return joined([at.number(x) for x in pieces if x.shape != (0,)] or pieces, dim % len(at.shape))
 
 
 def _repeat(at: Site, x: Value, repeats: Sequence[Any]) -> Value:
@@ -142,6 +143,8 @@ def _pad(at: Site, x: Value, widths: Sequence[int], value: float = 0) -> Value:
 
 
 def _reshaped(at: Site, x: Value, *_: Any) -> Value:
+    if at.example().dtype is not at.results[0].dtype:
+        raise at.refusal("another element type")
     return x.reshape(at.shape)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -30,6 +31,11 @@ def shape_of(example: Tensor) -> tuple[int, ...]:
     sizes: Sequence[Any] = example.shape
     formulas = [n if isinstance(n, int) else n.node.expr for n in sizes]
     return tuple(n if isinstance(n, int) else int(n.subs(dict.fromkeys(n.free_symbols, 1))) for n in formulas)
+
+
+def spelled(sizes: object) -> str:
+    """A size or a shape as text. Each argument of the cell has its own symbol for the batch, and all are equal."""
+    return re.sub(r"\bs\d+\b", "batch", str(sizes))
 
 
 def held_as(dtype: torch.dtype, working: DType) -> DType:

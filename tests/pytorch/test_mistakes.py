@@ -1,0 +1,63 @@
+import random
+
+import pytest
+import torch
+from torch import nn
+from torch.nn.utils.rnn import PackedSequence
+
+from plait.ir.errors import PlaitError
+from plait.torch import Recurrence
+
+SEQUENCE, STATE, FIXED, NORM, SEEN = torch.zeros(2, 3, 4), torch.zeros(3, 4), torch.ones(3, 4), nn.BatchNorm1d(4), []
+
+
+class Spike(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        return x.sign()
+
+
+@pytest.mark.parametrize(
+    ("cell", "complaint"),
+    [
+        (lambda x, h: h if x.sum() > 0 else x, "branches on a tensor's data"),
+        (lambda x, h: h + torch.lgamma(x), "uses lgamma"),
+        (lambda x, h: Spike.apply(x + h), "autograd.Function"),
+        (lambda x, h: h + x.mean(0), "mean works across the batch"),
+        (lambda x, h: h + x.softmax(0), "softmax works across the batch"),
+        (lambda x, h: x @ h.T @ h, "matmul works across the batch"),
+        (lambda x, h: h + torch.stack([x, h]).view(-1, 2, 4).sum(1), "view works across the batch"),
+        (lambda x, h: h + x[0], "works across the batch"),
+        (lambda x, h: NORM(x + h), "use LayerNorm"),
+        (lambda x, h: h / x.size(0), "size of the batch"),
+        (lambda x, h: h if x.size(0) > 2 else x, "size of the batch"),
+        (lambda x, h: h * FIXED, "size of the batch"),
+        (lambda x, h: h @ x, "the cell failed"),
+        (lambda x, h: h.data.clamp_(0, 1), "autograd does not see it"),
+    ],
+)
+def test_a_fault_in_a_cell_is_reported_at_its_line(cell, complaint):
+    with pytest.raises(PlaitError, match=complaint) as caught:
+        Recurrence(cell)(SEQUENCE, STATE)
+    assert f"test_mistakes.py:{cell.__code__.co_firstlineno}" in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("cell", "arguments", "complaint"),
+    [
+        (lambda x, h: SEEN.append(1) or h, (SEQUENCE, STATE), "changes SEEN"),
+        (lambda x, h: h * random.random(), (SEQUENCE, STATE), "random numbers from Python"),
+        (lambda x, h: (h, x), (SEQUENCE, STATE), "not like the one that it was given"),
+        (torch.add, (SEQUENCE,), "Pass an initial state"),
+        (torch.add, (SEQUENCE.to("meta"), STATE), "on the device meta"),
+        (torch.add, (SEQUENCE.half(), STATE), "float16"),
+        (torch.add, (SEQUENCE[:0], STATE), "at least one step"),
+        (torch.add, (SEQUENCE.numpy(), STATE), "not ndarray"),
+        (torch.add, (SEQUENCE, STATE[:2]), "has 3 sequences"),
+        (torch.add, (PackedSequence(STATE, torch.tensor([2, 2])), STATE[:2]), "do not describe its data"),
+    ],
+)
+def test_a_wrong_call_is_refused(cell, arguments, complaint):
+    with pytest.raises(PlaitError, match=complaint) as caught:
+        Recurrence(cell)(*arguments)
+    assert "at test_mistakes.py" in str(caught.value)

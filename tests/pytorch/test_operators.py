@@ -1,0 +1,120 @@
+"""Each family of operators is one cell, whose state holds the result of every case."""
+
+import pytest
+import torch
+from pytorch.loops import randn, score
+from torch.nn import functional as F
+
+from plait.torch import Recurrence
+
+pytestmark = pytest.mark.usefixtures("interpreted")
+
+ORDER = torch.tensor([4, 0, 0, 5])
+
+
+def assigned(x, w):
+    y = x * 2
+    y[:, 1] = 3
+    y[:, 2:4] += x[:, :2]
+    y[:, ::2] = x[:, 3:]
+    y[x > 1] = 0.5
+    return y.mul_(w[0])
+
+
+def without_gradient(x, w):
+    with torch.no_grad():
+        scale = x.exp()
+        scale += x
+    return scale * x + x.detach() * x + x.data
+
+
+def unary(*functions):
+    return {f.__name__: (lambda x, w, f=f: f(x)) for f in functions}
+
+
+def cube(x):
+    return x.view(-1, 2, 3)
+
+
+FAMILIES = {
+    "elementwise": {
+        **unary(torch.abs, torch.sign, torch.ceil, torch.floor, torch.trunc, torch.round, torch.expm1, torch.erf),
+        **unary(torch.sin, torch.atan, torch.asinh, torch.cosh, torch.exp2, torch.square),
+        **unary(F.relu, F.relu6, F.gelu, F.silu, F.mish, F.elu, F.selu, F.celu, F.leaky_relu, F.hardtanh, F.glu),
+        **unary(F.softsign, F.logsigmoid, F.hardswish, F.hardsigmoid),
+        "softplus": lambda x, w: F.softplus(x * 500) / 500 + F.softplus(x, 2, 1),
+        "tanh gelu": lambda x, w: F.gelu(x, approximate="tanh"),
+        "roots": lambda x, w: (y := x * x + 1.5).rsqrt() + y.log2() + y.log10() + y.acosh() + y**-2 + y**0.3 + 2**x,
+        "ties": lambda x, w: torch.maximum(x, x.flip(1)) + torch.minimum(x, w[0]) + x.clamp(-1, 1) + x.clamp(min=w[1]),
+        "division": lambda x, w: x % 0.7 + x.fmod(0.7) + x.div(0.7, rounding_mode="floor") + 1 / (x + 9),
+        "atan2": lambda x, w: torch.atan2(x, w[0]),
+        "alpha": lambda x, w: x.add(w[0], alpha=2).sub(w[1], alpha=3).addcmul(x, x, value=0.5),
+        "logic": lambda x, w: torch.where((x > 0) & ~(x >= 1) | (x == -1), x, 2.0) + x.masked_fill(x < w[0], 3),
+        "types": lambda x, w: (x * 3).long() * x.float() + x.bool() + (x > 0).sum(1, keepdim=True),
+        "prelu": lambda x, w: F.prelu(x, w[0]),
+        "logaddexp": lambda x, w: torch.logaddexp(x, w[0]),
+        "no_grad": without_gradient,
+    },
+    "shapes": {
+        "assigned": assigned,
+        "slices": lambda x, w: x[:, 1::2] * x[:, -3:] + x[:, -1, None] + x.narrow(1, 1, 3),
+        "pieces": lambda x, w: torch.stack([*x.unbind(1)[:2], x.split([1, 5], 1)[0].squeeze(1)], 1),
+        "stacked first": lambda x, w: torch.stack([x, x * x]).mean(0),
+        "merged": lambda x, w: (cube(x).transpose(0, 1).reshape(-1, 3) @ w[:3]).view(2, -1, 6).sum(0),
+        "repeated": lambda x, w: w[0].repeat(x.size(0), 2) * x.repeat(1, 2) + x.repeat_interleave(2, 1),
+        "made": lambda x, w: torch.cat([x.new_zeros(x.size(0), 2), w[:1].expand(x.size(0), -1), x], 1),
+        "moved": lambda x, w: x.roll(2, 1) + F.pad(x, (2, -2), value=1) + x.flip(1) * torch.arange(1, 13, 2),
+        "diagonals": lambda x, w: (x[:, :, None] * x[:, None]).tril().diagonal(-1, 1, 2),
+        "windows": lambda x, w: x.unfold(1, 3, 2),
+        "indexed": lambda x, w: x[:, ORDER] + x.index_select(1, ORDER) + x[:, [-1, 2, 1, 1]],
+        "gathered": lambda x, w: x.gather(1, x.argmin(1, keepdim=True)) + w[x.argmax(1)],
+        "embedded": lambda x, w: F.embedding(x.argmax(1), w, padding_idx=2) + F.one_hot(x.argmin(1), 6),
+        "scattered": lambda x, w: x.scatter(1, i := x.argmax(1, True), 2.0) + x.scatter_add(1, i, x[:, :1]),
+        "sorted": lambda x, w: (x + w[0]).topk(2).values + (x + w[1]).sort().values[:, :2],
+    },
+    "reductions": {
+        "extremes": lambda x, w: x.amax(1) + x.min(1).values + x.max(1).indices + (x > 1).any(1) + (x > -2).all(1),
+        "statistics": lambda x, w: x.var(1) + x.std(1, correction=0) + x.mean(1) + x.prod(1) + w.sum(),
+        "norms": lambda x, w: x.norm(dim=1) + x.norm(1, 1) + x.norm(3, 1) + x.norm(torch.inf, 1) + x.logsumexp(1),
+        "scans": lambda x, w: x.softmax(1).cumsum(1) + x.cumprod(1) + x.log_softmax(-1),
+        "layer norm": lambda x, w: F.layer_norm(x, [6], w[0], w[1]) + F.rms_norm(x, [6], w[2], 0.1),
+        "group norm": lambda x, w: F.group_norm(x, 2, w[0], w[1]) + F.instance_norm(cube(x)).flatten(1),
+        "batch norm": lambda x, w: F.batch_norm(x, w[0].detach(), w[1].detach().exp(), w[2], w[3]),
+        "cosine": lambda x, w: F.cosine_similarity(x[:, None] + 0.1, w, 2) + F.normalize(x, eps=0.01),
+        "products": lambda x, w: (w @ x.T).T + (x @ w[0])[:, None] + torch.addmm(x, x, w, beta=2, alpha=3),
+        "heads": lambda x, w: torch.einsum("bhi,hij->bhj", cube(x), w.view(2, 3, 6)),
+        "fast weights": lambda x, w: (x[:, :, None] @ x[:, None]) @ x[:, :, None] + F.bilinear(x, x, w[None])[:, None],
+        "attention": lambda x, w: F.scaled_dot_product_attention(y := cube(x)[:, None], y, y),
+        "conv1d": lambda x, w: F.conv1d(cube(x), w.view(6, 2, 3), w[0], padding=2, stride=2),
+        "conv2d": lambda x, w: F.conv2d(x.view(-1, 2, 1, 3), w.view(4, 1, 3, 3), padding=1, groups=2),
+    },
+}
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_values_and_gradients_are_pytorchs(family):
+    cases, w = FAMILIES[family], randn(6, 6)
+    kinks = torch.tensor([[0.0] * 6, [1, -1, 0.5, 2.5, 2.5, -1]])
+    x = torch.cat([torch.randn(3, 6), kinks]).double().requires_grad_()
+
+    def cell(x, state):
+        return tuple(case(x, w) for case in cases.values())
+
+    expected = cell(x, None)
+    _, found = Recurrence(cell)(x[None], tuple(y.detach() for y in expected))
+    for name, *pair in zip(cases, found, expected, strict=True):
+        gradients = [torch.autograd.grad(score(y), [x, w], retain_graph=True, materialize_grads=True) for y in pair]
+        for compared in pair, gradients:
+            torch.testing.assert_close(*compared, rtol=1e-6, atol=1e-6, msg=lambda text, name=name: f"{name}: {text}")
+
+
+def test_random_numbers_have_their_distributions_and_differ_by_step_and_sequence():
+    def cell(x, state):
+        shared = torch.rand(x.size(1)) + 0 * x
+        return torch.stack([torch.rand_like(x), torch.randn(x.shape), x.bernoulli(), F.dropout(x, 0.2), shared], 1)
+
+    drawn, _ = Recurrence(cell)(torch.full((2, 2, 4000), 0.25), torch.zeros(2, 5, 4000))
+    expected = torch.tensor([[0.5, 0, 0.25, 0.25, 0.5], [12**-0.5, 1, 3**0.5 / 4, 0.125, 12**-0.5]])
+    torch.testing.assert_close(torch.stack([drawn.mean((0, 1, 3)), drawn.std((0, 1, 3))]), expected, atol=0.03, rtol=0)
+    assert (drawn[0] != drawn[1]).any(-1).all()
+    assert (drawn[:, 0] != drawn[:, 1]).any(-1).tolist() == [[True] * 4 + [False]] * 2
