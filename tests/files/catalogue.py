@@ -195,9 +195,9 @@ PORTABLE = {
     "retiming": lambda d: apply(Retime(Pace(2, -1, 3, holds=False)), d.s, apply(Resample(Ticks(-2, 2, 3, 1)), d.s)),
     "from_onnx": lambda d: [
         apply(Exact("div"), d.v, apply(Exact("erf"), d.v)),
-        apply(ReshapeTo(("0.1", "0.0")), d.x),
+        apply(ReshapeTo(("0.2", "0.0 0.1 *")), d.x),
         apply(BroadcastTo(("0.1 2 / 1 +", "1.0")), d.x, d.v),
-        apply(SliceFrom(("1", "0.1 -2 + ^"), 1), d.x),
+        apply(SliceFrom(("1", "0.2 -2 + ^"), 2), d.x),
         apply(Positions(("0.# 2 *",)), d.x),
         apply(Sizes(("0.#", "0.0 0.1 *")), d.x),
     ],
