@@ -26,7 +26,7 @@ class Spike(torch.autograd.Function):
         (lambda x, h: h + x.mean(0), "mean works across the batch"),
         (lambda x, h: h + x.softmax(0), "softmax works across the batch"),
         (lambda x, h: x @ h.T @ h, "matmul works across the batch"),
-        (lambda x, h: h + torch.stack([x, h]).view(-1, 2, 4).sum(1), "view works across the batch"),
+        (lambda x, h: h + torch.cat([x, h]).view(x.size(0), 8)[:, :4], "view works across the batch"),
         (lambda x, h: h + x[0], "works across the batch"),
         (lambda x, h: NORM(x + h), "use LayerNorm"),
         (lambda x, h: h / x.size(0), "size of the batch"),
@@ -46,6 +46,7 @@ def test_a_fault_in_a_cell_is_reported_at_its_line(cell, complaint):
     ("cell", "arguments", "complaint"),
     [
         (lambda x, h: SEEN.append(1) or h, (SEQUENCE, STATE), "changes SEEN"),
+        (lambda x, h: setattr(NORM, "mask", x) or h, (SEQUENCE, STATE), "changes NORM.mask"),
         (lambda x, h: h * random.random(), (SEQUENCE, STATE), "random numbers from Python"),
         (lambda x, h: (h, x), (SEQUENCE, STATE), "not like the one that it was given"),
         (torch.add, (SEQUENCE,), "Pass an initial state"),
@@ -61,3 +62,4 @@ def test_a_wrong_call_is_refused(cell, arguments, complaint):
     with pytest.raises(PlaitError, match=complaint) as caught:
         Recurrence(cell)(*arguments)
     assert "at test_mistakes.py" in str(caught.value)
+    assert not hasattr(NORM, "mask")

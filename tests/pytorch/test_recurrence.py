@@ -1,5 +1,6 @@
 import copy
 import dataclasses
+import functools
 import io
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import torch
 from pytorch.loops import assert_agree, loop, randn
 from torch import nn
 from torch.nn.utils import rnn
+from torch.utils.checkpoint import checkpoint
 
 from plait.torch import Recurrence
 
@@ -89,6 +91,12 @@ def gru_step(x, h, from_input, from_state, input_bias, state_bias):
         (h @ from_state.T + state_bias).chunk(3, 1),
     )
     return torch.lerp((xn + (xr + hr).sigmoid() * hn).tanh(), h, (xz + hz).sigmoid())
+
+
+def test_checkpointing_and_a_compiled_caller(gru):
+    sequence, state = randn(3, 2, 2), randn(2, 3)
+    for run in functools.partial(checkpoint, gru, use_reentrant=False), torch.compile(gru, backend="eager"):
+        assert_agree(run(sequence, state), loop(gru.cell, sequence, state), [sequence, state])
 
 
 def test_calls_keep_their_own_values_and_notice_changes_in_place(gru, backend):

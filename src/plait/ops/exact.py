@@ -34,7 +34,7 @@ def _erf_coefficients(degree: int) -> Sequence[float]:
     return list(np.polynomial.chebyshev.chebinterpolate(np.vectorize(slope), degree))
 
 
-def _erf(x: Value) -> Value:
+def erf(x: Value) -> Value:
     """tanh(x * p(|x|)), where p is a Chebyshev series that Clenshaw's recurrence sums."""
     x = x.map("min", _SATURATED).map("max", -_SATURATED)
     place = x.map("abs") * (2 / _SATURATED) - 1
@@ -63,4 +63,4 @@ class Exact(Elementwise):
         return super().shape(*operands)
 
     def lower(self, context: Lowering, *operands: Value) -> Value:
-        return _erf(operands[0]) if self.function == "erf" else operands[0].map(self.function, *operands[1:])
+        return erf(operands[0]) if self.function == "erf" else operands[0].map(self.function, *operands[1:])

@@ -21,6 +21,7 @@ from plait.compiler.options import Options
 from plait.compiler.pipeline import optimize
 from plait.compiler.splitting import cut
 from plait.ir.builder import Builder
+from plait.ir.errors import UnsupportedError
 from plait.ir.geometry import Geometry
 from plait.ir.primitives.sources import Input
 from plait.ir.program import Program
@@ -194,6 +195,10 @@ class _Node(torch.autograd.Function):
         gradients: list[Tensor | None] = [None] * len(inputs)
         if not seeded:
             return None, *gradients
+        if torch._C._functorch.is_legacy_batchedtensor(seeds[seeded[0]]):
+            raise UnsupportedError(
+                "a layer of plait.torch cannot take is_grads_batched or vectorize=True", hint="Use torch.func.jacrev."
+            )
         found: Sequence[Tensor]
         if saved is not None and not (torch.is_grad_enabled() or _is_transformed()):
             wanted = call.wanted

@@ -206,7 +206,7 @@ def _step(program: torch.export.ExportedProgram, traced: _Traced, inputs: int, s
     # Weight normalisation assigns a tensor anew at each step, which is harmless if the old one was not read.
     if changed := changed + [places[n].name for n in traced.reassigned if owned[n].users]:
         raise traced.side_effect(changed[0])
-    results = list(graph.output_node().args[0])  # type: ignore[arg-type]
+    results = list(graph.output_node().args[0])
     return Step(
         graph, given[:inputs], given[inputs : inputs + states], owned, constants, results, traced.form, traced.unchanged
     )

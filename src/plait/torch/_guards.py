@@ -90,6 +90,9 @@ class Guard:
         for collection, size, name in self._sizes:
             if len(collection) != size:
                 return name
+        for members, known, name in self._objects:
+            if len(members) != len(known):
+                return f"{name}.{min(known.symmetric_difference(members))}"
         for collection, keys, name in self._orders:
             if list(collection) != keys:
                 return name
@@ -108,7 +111,7 @@ class Guard:
 
     @contextmanager
     def substituted(self, tensors: Sequence[Tensor]) -> Iterator[None]:
-        """Put other tensors in the places of the cell's, for a while. What the cell assigns meanwhile is undone."""
+        """Put other tensors in the places of the cell's, for a while. Tensors that it assigns are removed."""
         originals = self.fetch()
         try:
             for place, tensor in zip(self.tensors, tensors, strict=True):
@@ -120,12 +123,17 @@ class Guard:
             for holder, key, found, _ in self._values:
                 if isinstance(holder.get(key, None), Tensor):
                     holder[key] = found
+            for members, known, _ in self._objects:
+                for key in members.keys() - known:
+                    if isinstance(members[key], Tensor):
+                        del members[key]
 
     def _survey(self, cell: object) -> None:
         self.tensors: list[Place] = []
         self._generators: list[object] = []
         self._values: list[Place] = []
         self._sizes: list[tuple[Any, int, str]] = []
+        self._objects: list[tuple[dict[str, Any], set[str], str]] = []
         self._orders: list[tuple[Any, list[Any], str]] = []
         self._arrays: list[tuple[Any, Any, str]] = []
         self._pending: deque[tuple[Any, str]] = deque([(cell, "cell")])
@@ -211,7 +219,7 @@ class Guard:
 
     def _visit_object(self, item: object, name: str) -> None:
         if isinstance(members := getattr(item, "__dict__", None), dict):
-            self._sizes.append((members, len(members), f"the attributes of {name}"))
+            self._objects.append((members, set(members), name))
             if isinstance(item, nn.Module):
                 self._pending.extend((members[key], name) for key in _OF_MODULES)
             self._watch_members(item, members, self._readable(members) - set(_OF_MODULES), name)

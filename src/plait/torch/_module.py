@@ -92,7 +92,7 @@ class Module(nn.Module):
         `PackedSequence`. A sparse input also takes class numbers, as integers without the last axis.
         """
         if torch.compiler.is_dynamo_compiling():
-            return torch.compiler.disable(self._run)(args, kwargs)
+            return torch.compiler.disable(self._run)(args, kwargs)  # type: ignore[no-untyped-call]
         return self._run(args, kwargs)
 
     @entry_point

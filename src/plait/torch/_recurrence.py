@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
-from plait.ir.errors import ArgumentError, ShapeError, entry_point
+from plait.ir.errors import ArgumentError, ShapeError, UnsupportedError, entry_point
 from plait.ir.layout import Layout
 from plait.torch._capture import Form, Row
 from plait.torch._sequences import even_layout, sorted_layout
@@ -40,6 +40,8 @@ class Recurrence(nn.Module):
             raise ArgumentError(
                 f"Recurrence needs a cell that computes one step, such as nn.LSTMCell(3, 5), and got {cell!r}"
             )
+        if isinstance(cell, torch.jit.ScriptModule):  # type: ignore[attr-defined]
+            raise UnsupportedError("Recurrence cannot capture a TorchScript module", hint="Pass the plain nn.Module.")
         self.cell, self.reverse = cell, bool(reverse)
         self._compiled: dict[tuple[object, ...], list[CompiledCell]] = {}
 
@@ -56,7 +58,7 @@ class Recurrence(nn.Module):
         of the same kind. Without an initial `state`, the cell is given None at the first step.
         """
         if torch.compiler.is_dynamo_compiling():
-            return torch.compiler.disable(self._run)(input, state)
+            return torch.compiler.disable(self._run)(input, state)  # type: ignore[no-untyped-call]
         return self._run(input, state)
 
     @entry_point
@@ -98,7 +100,8 @@ class Recurrence(nn.Module):
 
 
 def _frames_of(sequences: list[Any]) -> tuple[list[Tensor], Layout]:
-    frames, outlines = [], []
+    frames: list[Tensor] = []
+    outlines: list[tuple[Layout, object]] = []
     for x in sequences or [()]:
         if not isinstance(data := x.data if isinstance(x, PackedSequence) else x, Tensor):
             raise ArgumentError(

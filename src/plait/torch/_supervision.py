@@ -42,7 +42,7 @@ class Supervisor(TorchFunctionMode):
     """Sees each call that a cell makes to PyTorch. `owned` names the cell's own tensors, by their ids."""
 
     def __init__(self, batch_sizes: Sequence[Any], owned: Mapping[int, str], caller: Location) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._batch_sizes, self._owned, self._caller = batch_sizes, owned, caller
         self._assumptions, self._assumed_at = batch_sizes[0].node.shape_env.guards, caller
         self._outermost = sys._getframe(1)
@@ -52,7 +52,7 @@ class Supervisor(TorchFunctionMode):
         self, function: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         if function is torch._C._set_grad_enabled:  # Kept out of the graph: the operands are detached instead.
-            with torch._C.DisableTorchFunction():  # type: ignore[attr-defined]
+            with torch._C.DisableTorchFunction():
                 return function(*args)
         function = Tensor.detach if function == _DATA else function
         name, kwargs, at = getattr(function, "__name__", ""), kwargs or {}, self._line()

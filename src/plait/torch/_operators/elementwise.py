@@ -10,7 +10,7 @@ import torch
 
 from plait.ir.primitives.maps import StopGradient
 from plait.ir.value import Value
-from plait.ops.exact import _erf as erf
+from plait.ops.exact import erf
 from plait.torch._operators.site import Rule, Site, held_as
 
 
@@ -79,7 +79,7 @@ def power(x: Value, exponent: Value) -> Value:
         case 0.5:
             return x.map("sqrt")
         case 1 | 2 | 3 | 4 as times:
-            return math.prod([x] * (int(times) - 1), start=x)  # type: ignore[call-overload]
+            return math.prod([x] * (int(times) - 1), start=x)
         case -0.5 | -1 | -2 as negative:
             return 1 / power(x, exponent.full(-negative))
     return x.map("pow", exponent)
