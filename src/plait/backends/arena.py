@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 
 import numpy as np
 
 from plait.ir.types import ALIGNMENT, Array, DType
+
+
+def address_of(array: Array) -> int:
+    try:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # Four times as fast as asking NumPy.
+    except (TypeError, ValueError):  # It is read-only or empty.
+        return array.ctypes.data
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: DType) -> Array:
@@ -15,14 +23,14 @@ def aligned_empty(shape: tuple[int, ...], dtype: DType) -> Array:
     if size < 16 * ALIGNMENT:
         return np.empty(shape, dtype)
     memory = np.empty(size + ALIGNMENT, np.uint8)
-    start = -memory.ctypes.data % ALIGNMENT
+    start = -address_of(memory) % ALIGNMENT
     return memory[start : start + size].view(dtype).reshape(shape)
 
 
 class Arena:
     def __init__(self, size: int) -> None:
         self.memory = aligned_empty((max(size, 16 * ALIGNMENT),), np.dtype(np.uint8))
-        self.size, self.address = len(self.memory), self.memory.ctypes.data
+        self.size, self.address = len(self.memory), address_of(self.memory)
 
 
 _idle: list[Arena] = []

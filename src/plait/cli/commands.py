@@ -13,10 +13,10 @@ import click
 
 from plait.cli.data import minibatches
 from plait.cli.results import chosen_outputs, print_results, save_results
+from plait.cli.sources import read_function
 from plait.cli.summary import printable, summary
 from plait.graph.explaining import explain
 from plait.ir.errors import PlaitError
-from plait.ops.functions import load_model
 from plait.ops.leaves import combine
 
 _ELSEWHERE = {
@@ -78,7 +78,7 @@ def main() -> None:
 @click.argument("model", type=click.Path())
 def info(model: str) -> None:
     """Show a model's inputs, outputs, parameters and layers."""
-    click.echo(summary(load_model(model)))
+    click.echo(summary(read_function(model)))
 
 
 @main.command("eval")
@@ -103,7 +103,7 @@ def evaluate(
     DATA is one CTF file, whose fields are named as the inputs are, or a .npy file for each input. With several
     inputs, write INPUT=FILE.npy.
     """
-    outputs = chosen_outputs(load_model(model), nodes)
+    outputs = chosen_outputs(read_function(model), nodes)
     function = combine(list(outputs.values()))
     results = (
         function.forward(batch, function.outputs)[1]
@@ -120,4 +120,4 @@ def evaluate(
 @click.option("--gradient", is_flag=True, help="Include the gradient of the outputs' sum, as in training.")
 def show_schedule(model: str, gradient: bool) -> None:
     """Show the compiled schedule: buffers, loops, fused kernels and products."""
-    click.echo("\n".join(map(printable, explain(load_model(model), gradient).split("\n"))))
+    click.echo("\n".join(map(printable, explain(read_function(model), gradient).split("\n"))))

@@ -61,9 +61,9 @@ class KernelDraft:
 
     def finish(self) -> Kernel:
         first = self._first
-        return Kernel(
-            first.space, first.location, [_fuse(nest) for nest in self._nests], None if self._in_loop else first.groups
-        )
+        lines = [(x.location, volume(x.domain) * (len(x.reads) + 1)) for nest in self._nests for x in nest]
+        groups = None if self._in_loop else first.groups
+        return Kernel(first.space, first.location, [_fuse(nest) for nest in self._nests], groups, lines)
 
 
 def _is_forwarded(writer: Statement, reader: Statement, access: Access) -> bool:

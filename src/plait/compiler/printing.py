@@ -33,14 +33,25 @@ def _kept(buffer: Buffer) -> str:
     return ", one row for each thread" if buffer.per_thread else f", {steps}" if buffer.depth else ""
 
 
+def _name(task: Task) -> str:
+    return re.sub(r"(?<!^)(?=[A-Z])", "_", type(task).__name__).lower()
+
+
+def headline(task: Task) -> str:
+    """A few words, with the name of what it writes, by which the task can be found in the whole schedule."""
+    if isinstance(task, Call):
+        return f"{task.result.buffer} = {_name(task)} {task.details}".rstrip()
+    written = list(dict.fromkeys(str(access.buffer) for access in task.writes))
+    return f"{', '.join(written[:3])}{', ...' * (len(written) > 3)} = fused kernel"
+
+
 def _task_lines(task: Task, lag: int) -> Iterator[str]:
     rows = "" if task.space == NONE else f" over {task.space}"
     source = str(task.location) + (f", derivative {task.location.derivative}" if task.location.derivative else "")
     ending = f"{f', {lag} steps behind' if lag else ''}  # {source}"
     if isinstance(task, Call):
-        name = re.sub(r"(?<!^)(?=[A-Z])", "_", type(task).__name__).lower()
         operands = ", ".join(str(access.buffer) for access in task.operands)
-        yield f"{task.result.buffer} = {name}({operands}) {task.details}{rows}{ending}"
+        yield f"{task.result.buffer} = {_name(task)}({operands}) {task.details}{rows}{ending}"
     elif isinstance(task, Kernel):
         yield f"kernel{rows}{ending}"
         for nest in task.nests:

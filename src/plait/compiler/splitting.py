@@ -6,9 +6,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from plait.ir.builder import Builder
-from plait.ir.primitives.maps import StopGradient
+from plait.ir.primitives.maps import Map, StopGradient
 from plait.ir.primitives.products import Densify
-from plait.ir.primitives.rows import BroadcastRows, GatherRows
+from plait.ir.primitives.rows import BroadcastRows, GatherRows, shift_of
 from plait.ir.primitives.shapes import Broadcast, Reshape, Slice, Transpose
 from plait.ir.primitives.sources import Fill, Input, Iota, RowIndex, SizeOf
 from plait.ir.program import Node, Program
@@ -31,6 +31,7 @@ _REPEATED = (
     Transpose,
     StopGradient,
 )
+_CHEAP = tuple(map(Map, ("add", "sub", "mul", "neg")))
 
 
 def _is_free_to_repeat(node: Node) -> bool:
@@ -71,7 +72,9 @@ def cut(
     in_tail = postorder(
         late if effects_early else [*late, *effects], lambda n: () if is_saved(n) else program.operands(n)
     )
-    saved = list(filter(is_saved, in_tail))
+    remade = _cheaper_to_remake(program, set(filter(is_saved, in_tail)))
+    in_tail = postorder(in_tail, lambda n: () if is_saved(n) and n not in remade else program.operands(n))
+    saved = [number for number in in_tail if is_saved(number) and number not in remade]
 
     head = _copy(program, Builder(program.inputs), in_head, {})
     build = Builder(program.inputs)
@@ -80,6 +83,21 @@ def cut(
         head.build.finish([head[number] for number in (*early, *saved)], head.updates if effects_early else None),
         build.finish([tail[number] for number in late], None if effects_early else tail.updates),
     )
+
+
+def _cheaper_to_remake(program: Program, saved: set[int]) -> set[int]:
+    """The values that are one cheap step from others that are saved anyway, such as `1 - gate` or a shifted state."""
+    at_hand, remade = set(saved), set()
+    for number, node in enumerate(program.nodes):
+        if number not in saved:
+            if _is_free_to_repeat(node) and at_hand.issuperset(node.operands):
+                at_hand.add(number)
+        elif node.primitive in _CHEAP and at_hand.issuperset(node.operands):
+            remade.add(number)
+    # Not the shift of a value that is itself remade, which could close a cycle.
+    shifts = {number for number in saved if shift_of(program[number].primitive)}
+    stored = saved - remade - shifts
+    return remade | {number for number in shifts if program.operands(number)[0] in stored}
 
 
 def _copy(program: Program, build: Builder, wanted: set[int], given: dict[int, Value]) -> Copier:

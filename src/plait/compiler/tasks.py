@@ -95,6 +95,8 @@ class Kernel(Task):
 
     nests: list[Nest]
     groups: RowMap | None = None
+    lines: list[tuple[Location, Extent]] = field(default_factory=list)
+    """Where each of its statements came from, with its size."""
 
     @property
     def reads(self) -> list[Access]:

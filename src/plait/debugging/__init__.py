@@ -3,6 +3,7 @@
 from plait import cntk_py as _switches
 from plait.debugging import debug, profiler
 from plait.debugging._dumps import dump_function, dump_signature
+from plait.debugging._profile import Profile, ProfileRow
 from plait.debugging.debug import (
     debug_model,
     save_as_legacy_model,
@@ -15,6 +16,8 @@ from plait.graph.explaining import explain
 from plait.runtime.watching import set_nan_check
 
 __all__ = [
+    "Profile",
+    "ProfileRow",
     "debug",
     "debug_model",
     "disable_profiler",

@@ -27,7 +27,7 @@ def start_profiler(
 ) -> None:
     """Prepare a profile of Python calls, to be written to the folder `dir`. `enable_profiler` starts the recording.
 
-    A compiled step counts as one call; `explain` shows its parts. `sync_gpu` and `reserve_mem` have no effect.
+    A compiled step counts as one call; `Profile` times its parts. `sync_gpu` and `reserve_mem` have no effect.
     """
     global _session
     stop_profiler()

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from plait.backends.processors import usable_processors
 from plait.graph.dimensions import FREE
 from plait.io._files import BYTE_ORDER_MARK, NOT_TEXT, DataFile, excerpt, natural_number, normal_key
 from plait.io._image_transforms import MOST_PIXELS, VIEWS, Crop, Mean, Scale, Transform
@@ -161,7 +162,7 @@ class ImageReader(RecordReader):
 
         entries, views = column.rows[rows].T.tolist()
         jobs = entries, views, [Random(f"{seed} {draw}") for draw in draws.tolist()]
-        if self.settings.threaded and (threads := min(os.cpu_count() or 1, _MOST_THREADS, len(rows))) > 1:
+        if self.settings.threaded and (threads := min(usable_processors(), _MOST_THREADS, len(rows))) > 1:
             with ThreadPoolExecutor(threads) as pool:
                 results = list(pool.map(self._prepare, *jobs))
         else:

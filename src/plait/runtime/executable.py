@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from plait.backends import Runner
+from plait.backends import Runner, timing
 from plait.backends.reference import Interpreter
 from plait.compiler.options import Options
 from plait.compiler.pipeline import optimize
@@ -62,7 +62,7 @@ class _StageRunner:
 
     def _interpret_or_compile(self, inputs: Sequence[Any], geometry: Geometry) -> list[Any]:
         self._spent += geometry.size(self._cost)
-        if self._spent < _COMPILING:
+        if self._spent < _COMPILING and not timing.listeners:
             return self._interpret(inputs, geometry)
         self.run = _compile(self.program, self._options)
         return self.run(inputs, geometry)

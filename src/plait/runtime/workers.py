@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from plait.backends.processors import usable_processors
 from plait.ir.errors import ArgumentError, PlaitError, UnsupportedError
 from plait.ir.types import Array
 from plait.runtime import devices
@@ -137,6 +138,8 @@ def share_machine(place: int, processors: Sequence[Collection[int]]) -> None:
     users = Counter(processor for each in processors for processor in each)
     if len(processors) > 1 and not os.environ.get("PLAIT_THREADS", "").strip():
         share = sum(1 / users[processor] for processor in processors[place])
+        if usable_processors() < len(processors[place]):  # A quota, which the workers may have in common.
+            share = min(share, usable_processors() / len(processors))
         os.environ["PLAIT_THREADS"] = str(max(int(share + 1e-6), 1))
 
 

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from plait.backends.arena import address_of
 from plait.backends.cpu import dense, jit
 from plait.backends.cpu.assembly import Module
-from plait.backends.cpu.driver import COMMAND_WORDS
-from plait.backends.cpu.frames import SPARSE_PARTS, Argument, FrameLayout, SparsePart, address_of
+from plait.backends.cpu.driver import COMMAND_WORDS, POSITION
+from plait.backends.cpu.frames import SPARSE_PARTS, Argument, FrameLayout, SparsePart
 from plait.backends.cpu.kernels import write_kernel
 from plait.backends.cpu.preparation import Pack
 from plait.backends.cpu.sparse import sparse_library
@@ -100,6 +101,7 @@ class Commands:
             -1, COMMAND_WORDS
         )
         self._table[self._table[:, 0] != 0, 1] += address_of(self._slot_table)
+        self._table[:, POSITION] = range(self.count)
         self._address = address_of(self._table)
 
     def address(self, position: int) -> int:

@@ -5,8 +5,9 @@ A command is `COMMAND_WORDS` integers:
     routine, slots, slot of the row count, lag
     0, commands in the body, slots of: step starts, steps, shares; direction, largest lag, counters      (a loop)
 
-A loop runs only the range of `counters` that its last two words give. Its `shares` divide the sequences among the
-threads, which then need no barrier until it ends. If the first share is -1, all threads work on each command together.
+Its last word is its position in the table. A loop runs only its range of `counters`. Its `shares` divide the sequences
+among the threads, which then need no barrier until it ends. If the first share is -1, all threads work on each command
+together.
 """
 
 from __future__ import annotations
@@ -19,7 +20,9 @@ from plait.backends.cpu.nests import vector_loop
 from plait.backends.cpu.routine import Routine
 from plait.backends.cpu.target import Target
 
-COMMAND_WORDS, COUNTERS = 9, 7
+COMMAND_WORDS, COUNTERS, POSITION = 10, 7, 9
+STOPWATCH = 0
+"""The word of a frame that may point to a count of ticks for each position in the table."""
 
 # The words of the state that threads share. What different threads write is in different cache lines.
 ARRIVED, GENERATION = 0, 16
@@ -91,6 +94,18 @@ def _call(code: Code, command: Pointer, frame: Pointer, *arguments: Integer) -> 
     code.call(_as_pointer(command[0]).address, "void", frame, _as_pointer(command[1]), *arguments)
 
 
+@contextmanager
+def _timed(code: Code, command: Pointer, frame: Pointer, thread: Term) -> Iterator[None]:
+    def add_counter(sign: int) -> None:
+        with code.when(frame[STOPWATCH].test("!=", 0) & thread.test("==", 0)):
+            ticks = _as_pointer(frame[STOPWATCH]) + command[POSITION]
+            ticks[0] = ticks[0] + code.call("llvm.readcyclecounter", INT) * sign
+
+    add_counter(-1)
+    yield
+    add_counter(1)
+
+
 def _write_loop(module: Module) -> None:
     code = module.function("loop", [POINTER, POINTER, POINTER, INT, INT])
     (state, header, frame), (thread, threads) = (Pointer(p, INT) for p in code.parameters[:3]), code.parameters[3:]
@@ -105,24 +120,26 @@ def _write_loop(module: Module) -> None:
         with code.when(done.test(">=", 0) & done.test("<", steps)):
             time = header[5].test(">", 0).choose(done, steps - 1 - done)
             begin, stop = starts[time] + low, starts[time + 1].at_most(starts[time] + high)
-            with code.when(begin.test("<", stop)):
-                _call(code, command, frame, begin, stop, part, parts, thread, counter)
-            code.call("barrier", "void", state, thread, parts)
+            with _timed(code, command, frame, thread):
+                with code.when(begin.test("<", stop)):
+                    _call(code, command, frame, begin, stop, part, parts, thread, counter)
+                code.call("barrier", "void", state, thread, parts)
 
 
 def _write_run(module: Module) -> None:
     code = module.function("run", [POINTER, POINTER, INT, POINTER, INT, INT])
     state, commands, count, frame, thread, threads = code.parameters
-    position = Variable(code.term(0))
+    position, words = Variable(code.term(0)), Pointer(frame, INT)
     with code.forever():
         code.return_if(position.get().test(">=", count))
         command = Pointer(commands, INT) + position.get() * COMMAND_WORDS
-        with code.when(command[0].test("==", 0)):
-            code.call("loop", "void", state, command, frame, thread, threads)
-            position.set(position.get() + command[1])
-        with code.when(command[0].test("!=", 0)):
-            _call(code, command, Pointer(frame, INT), 0, Pointer(frame, INT)[command[2]], thread, threads, thread, 0)
-        code.call("barrier", "void", state, thread, threads)
+        with _timed(code, command, words, thread):
+            with code.when(command[0].test("==", 0)):
+                code.call("loop", "void", state, command, frame, thread, threads)
+                position.set(position.get() + command[1])
+            with code.when(command[0].test("!=", 0)):
+                _call(code, command, words, 0, words[command[2]], thread, threads, thread, 0)
+            code.call("barrier", "void", state, thread, threads)
         position.set(position.get() + 1)
 
 
@@ -144,6 +161,9 @@ def _write_entries(module: Module, target: Target) -> None:
     code = module.function("run_alone", [POINTER, INT, POINTER], exported=True)
     with _flushing_denormals(code, target):
         code.call("run", "void", code.parameters[0], *code.parameters, 0, 1)
+
+    code = module.function("read_counter", [POINTER], exported=True)
+    Pointer(code.parameters[0], INT)[0] = code.call("llvm.readcyclecounter", INT)
 
     code = module.function("run_rows", [POINTER, POINTER, INT, INT], exported=True)
     with _flushing_denormals(code, target):

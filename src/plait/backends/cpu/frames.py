@@ -9,6 +9,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from plait.backends.arena import address_of
+from plait.backends.cpu.driver import STOPWATCH
 from plait.compiler.buffers import Buffer
 from plait.compiler.memory import MemoryPlan
 from plait.ir.errors import DataError, InvalidProgram
@@ -32,10 +34,6 @@ Argument: TypeAlias = Extent | Buffer | SparsePart | Table
 
 _NO_ROWS = np.zeros(1, np.int64)
 """Stands in for an empty table, whose row 0 may be read and discarded."""
-
-
-def address_of(array: Array) -> int:
-    return int(array.__array_interface__["data"][0])
 
 
 def _unbound() -> None:
@@ -68,7 +66,7 @@ class FrameLayout:
     """Gives each distinct argument a slot."""
 
     def __init__(self) -> None:
-        self.slots: dict[Argument, int] = {}
+        self.slots: dict[Argument | None, int] = {None: STOPWATCH}
 
     def slot(self, argument: Argument) -> int:
         if isinstance(argument, Buffer):
@@ -81,7 +79,7 @@ class FrameLayout:
         self.constants = np.array([x if isinstance(x, int) else 0 for x in self.slots], np.int64)
         self.sizes = [(slot, x) for x, slot in self.slots.items() if isinstance(x, Size)]
         self.tables = [
-            (slot, x) for x, slot in self.slots.items() if not isinstance(x, int | Size | Buffer | SparsePart)
+            (slot, x) for x, slot in self.slots.items() if not isinstance(x, int | Size | Buffer | SparsePart | None)
         ]
         in_arena = [
             (slot, plan.slot_of[x]) for x, slot in self.slots.items() if isinstance(x, Buffer) and x in plan.slot_of

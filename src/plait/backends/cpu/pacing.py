@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from plait.backends.arena import address_of
 from plait.backends.cpu.commands import Commands
 from plait.backends.cpu.driver import COUNTERS
-from plait.backends.cpu.frames import address_of
 from plait.compiler.schedule import Schedule, Step, tasks_of
 from plait.compiler.tasks import Loop
 from plait.ir.geometry import Geometry

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
 from typing import Any
 
+from plait.backends import timing
 from plait.backends.arena import aligned_empty, borrow_arena, return_arena
 from plait.backends.cpu import pacing
 from plait.backends.cpu.commands import Commands
 from plait.backends.cpu.frames import Frame, FrameLayout
 from plait.backends.cpu.host_view import HostView
 from plait.backends.cpu.preparation import prepare_products
+from plait.backends.cpu.stopwatch import Parts, Stopwatch
 from plait.backends.cpu.target import host_target
 from plait.backends.cpu.threads import borrowed_team, driver_entry, team, thread_count
 from plait.compiler.bounds import Bounds
@@ -19,7 +23,7 @@ from plait.compiler.memory import MemoryPlan
 from plait.compiler.options import Options
 from plait.compiler.schedule import Schedule, tasks_of
 from plait.compiler.scheduling import make_schedule
-from plait.compiler.tasks import Host, Loop, MatrixTask
+from plait.compiler.tasks import Host, Loop, MatrixTask, Task
 from plait.ir.geometry import Geometry
 from plait.ir.loops import LoopPlan
 from plait.ir.program import Program
@@ -53,6 +57,10 @@ class CompiledProgram:
         self._run_alone = driver_entry("run_alone", 3)
         self._frames: dict[Geometry, tuple[Frame, int, list[tuple[int, ...]]]] = {}
 
+    @cached_property
+    def _parts(self) -> Parts:
+        return Parts(self.schedule)
+
     def _prepare(self, geometry: Geometry) -> tuple[Frame, int, list[tuple[int, ...]]]:
         for old in list(self._frames)[: 1 - _FRAMES_KEPT]:
             self._frames.pop(old, None)
@@ -73,17 +81,20 @@ class CompiledProgram:
             if buffer.type.is_dense:
                 frame.bind(buffer, outputs[-1])
         arena = borrow_arena(frame.arena_bytes)
+        stopwatch = Stopwatch(self._parts, self._commands, frame) if timing.listeners else None
         try:
             if arena.address != frame.arena_address:
                 frame.use_arena(arena.address)
             if self._needs_host:
                 external = dict(zip([*self.schedule.outputs, *self.schedule.inputs], [*outputs, *inputs], strict=True))
-                self._run_with_host(HostView(frame, arena, self._plan, external), work)
+                self._run_with_host(HostView(frame, arena, self._plan, external), work, stopwatch)
                 outputs = [external[buffer] for buffer in self.schedule.outputs]
             else:
                 self._run(0, self._commands.count, frame, work)
         finally:
             return_arena(arena)
+        if stopwatch:
+            stopwatch.stop(self.schedule)
         self._frames[geometry] = prepared
         return outputs
 
@@ -103,9 +114,10 @@ class CompiledProgram:
         else:
             self._run_alone(first, count, frame.address)
 
-    def _run_with_host(self, view: HostView, work: int) -> None:
+    def _run_with_host(self, view: HostView, work: int, stopwatch: Stopwatch | None) -> None:
         """Run each stretch of native commands in one call. A loop that holds a host task is stepped from here."""
         commands, frame = self._commands, view.frame
+        timed = stopwatch.timing if stopwatch else nullcontext
         first = reached = 0
         for step in self.schedule.steps:
             native = [task for task in tasks_of(step) if not isinstance(task, Host)]
@@ -114,22 +126,24 @@ class CompiledProgram:
                 continue
             self._run(first, reached - first, frame, work)
             if isinstance(step, Loop):
-                self._step_through(step, view)
+                self._step_through(step, view, timed)
                 reached += 1 + len(native)
             elif isinstance(step, Host):
-                view.evaluate(step, None)
+                with timed(step):
+                    view.evaluate(step, None)
             first = reached
         self._run(first, reached - first, frame, work)
 
-    def _step_through(self, loop: Loop, view: HostView) -> None:
+    def _step_through(self, loop: Loop, view: HostView, timed: Callable[[Task], AbstractContextManager[Any]]) -> None:
         commands, run_rows = self._commands, driver_entry("run_rows", 4)
         layout = view.frame.geometry.layout(loop.space)
         with view.stepping([task.result.buffer for task in loop.body if isinstance(task, Host)]):
             for task, time in LoopPlan(loop.direction, loop.body).steps(layout.longest):
                 rows = layout.step(time)
-                if isinstance(task, Host):
-                    view.evaluate(task, rows)
-                    continue
-                if isinstance(task, MatrixTask) and task.is_sparse:
-                    view.show_step(task.operands[0].buffer, rows)
-                run_rows(commands.address(commands.position[task]), view.frame.address, rows.start, rows.stop)
+                with timed(task):
+                    if isinstance(task, Host):
+                        view.evaluate(task, rows)
+                        continue
+                    if isinstance(task, MatrixTask) and task.is_sparse:
+                        view.show_step(task.operands[0].buffer, rows)
+                    run_rows(commands.address(commands.position[task]), view.frame.address, rows.start, rows.stop)

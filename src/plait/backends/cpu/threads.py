@@ -13,6 +13,7 @@ import numpy as np
 
 from plait.backends.cpu import driver, jit
 from plait.backends.cpu.target import host_target
+from plait.backends.processors import usable_processors
 from plait.ir.errors import ArgumentError
 from plait.ir.types import Array
 
@@ -22,9 +23,7 @@ _MOST_THREADS = 1024
 def thread_count(preferred: int | None = None) -> int:
     """PLAIT_THREADS, else `preferred`, else the number of processors that this process may use."""
     if not (setting := os.environ.get("PLAIT_THREADS", "").strip()):
-        if preferred:
-            return preferred
-        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return preferred or usable_processors()
     if not (setting.isdecimal() and 1 <= int(setting) <= _MOST_THREADS):
         raise ArgumentError(f"PLAIT_THREADS is {setting!r}; it must be a whole number from 1 to {_MOST_THREADS}")
     return int(setting)

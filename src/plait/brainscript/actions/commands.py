@@ -7,6 +7,7 @@ import socket
 import time
 from collections.abc import Callable, Iterator, Sequence
 
+from plait.backends.processors import usable_processors
 from plait.brainscript.actions.action import Action, Context
 from plait.brainscript.actions.describe import DumpNode, Plot
 from plait.brainscript.actions.evaluate import CrossValidate, Test
@@ -66,7 +67,7 @@ def _commands(root: Block) -> list[tuple[Block, str]]:
 
 def _set_up(root: Block) -> None:
     if (threads := root.integer("numCPUThreads", 0)) != 0:
-        available = os.cpu_count() or 1
+        available = usable_processors()
         # A negative number leaves that many processors free.
         os.environ["PLAIT_THREADS"] = str(min(threads, available) if threads > 0 else max(available + threads, 1))
     root.ignore(*_TUNING_HINTS.split(), "stderr", "timestamping", "doneFile")

@@ -1,0 +1,96 @@
+"""Timing each task of a call, by the processor's counter, which the driver reads after every command."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from plait.backends import timing
+from plait.backends.arena import address_of
+from plait.backends.cpu.commands import Commands
+from plait.backends.cpu.driver import STOPWATCH
+from plait.backends.cpu.frames import Frame
+from plait.backends.cpu.threads import driver_entry
+from plait.compiler.expressions import Apply
+from plait.compiler.printing import headline
+from plait.compiler.schedule import Schedule, tasks_of
+from plait.compiler.tasks import Kernel, Loop, MatrixTask, Task, WindowTask
+from plait.ir.location import Location
+from plait.ir.sizes import Extent, typical, volume
+
+
+def _operations(task: Task) -> Extent:
+    """For each row. Those of a sparse product depend on its data, and are left out."""
+    if isinstance(task, Kernel):
+        return sum(
+            volume(nest.domain)
+            * (sum(isinstance(x, Apply) for x in nest.expressions) + sum(x.combine is not None for x in nest.stores))
+            for nest in task.nests
+        )
+    return 2 * task.work if isinstance(task, WindowTask) or (isinstance(task, MatrixTask) and not task.is_sparse) else 0
+
+
+def _lines(task: Task) -> tuple[tuple[Location, float], ...]:
+    weights: Counter[Location] = Counter()
+    for location, work in task.lines if isinstance(task, Kernel) and task.lines else [(task.location, 1)]:
+        weights[location] += max(typical(work), 1)
+    return tuple((location, weight / weights.total()) for location, weight in weights.items())
+
+
+class Parts:
+    """A schedule's tasks, as a profile describes them."""
+
+    def __init__(self, schedule: Schedule) -> None:
+        self.described: dict[Task, tuple[timing.Part, Extent]] = {}
+        updated = {*schedule.updates, *schedule.updates.values()}
+        for number, step in enumerate(schedule.steps):
+            way = "forwards" if isinstance(step, Loop) and step.direction > 0 else "backwards"
+            loop = f"loop {number}, {way} over {step.space}" if isinstance(step, Loop) else None
+            for task in tasks_of(step):
+                is_update = any(access.buffer in updated for access in task.writes)
+                part = timing.Part(headline(task), _lines(task), is_update, loop)
+                self.described[task] = part, task.space.rows * _operations(task)
+
+
+class Stopwatch:
+    """For one call."""
+
+    def __init__(self, parts: Parts, commands: Commands, frame: Frame) -> None:
+        self._parts, self._commands, self._frame = parts, commands, frame
+        self._ticks = np.zeros(commands.count + 1, np.int64)
+        self._by_hand: Counter[Task] = Counter()
+        frame.words[STOPWATCH] = address_of(self._ticks)
+        self._began = self._now()
+
+    def _now(self) -> tuple[float, int]:
+        driver_entry("read_counter", 1)(address_of(self._ticks[-1:]))
+        return time.perf_counter(), int(self._ticks[-1])
+
+    @contextmanager
+    def timing(self, task: Task) -> Iterator[None]:
+        """For a task that Python runs or starts."""
+        start = self._now()[1]
+        yield
+        self._by_hand[task] += self._now()[1] - start
+
+    def stop(self, schedule: Schedule) -> None:
+        (began, first), (ended, last) = self._began, self._now()
+        self._frame.words[STOPWATCH], tick = 0, (ended - began) / max(last - first, 1)
+        position, timed = self._commands.position, []
+        for step in schedule.steps:
+            ticks = [
+                self._by_hand[task] or int(self._ticks[position[task]] if task in position else 0)
+                for task in tasks_of(step)
+            ]
+            # One thread does the timing. Its wait for the others at the end of a loop is spread over the body.
+            whole = int(self._ticks[position[step]]) if isinstance(step, Loop) else 0
+            stretch = whole / max(sum(ticks), 1) if whole else 1
+            for task, count in zip(tasks_of(step), ticks, strict=True):
+                part, operations = self._parts.described[task]
+                timed.append(timing.Timed(part, count * stretch * tick, self._frame.geometry.size(operations)))
+        for listener in timing.listeners:
+            listener(began, ended, timed)

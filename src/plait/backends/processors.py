@@ -1,0 +1,34 @@
+"""How many processors this process can keep busy."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+
+def usable_processors(root: Path = Path("/")) -> int:
+    """Those that its affinity allows, and no more than its container's quota of time pays for."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    # A thread that is throttled holds up all the others at the next barrier, so a fraction is not worth a thread.
+    return max(math.floor(min([allowed, *_quotas(root)])), 1)
+
+
+def _quotas(root: Path) -> Iterator[float]:
+    """In processors, for each of Linux's control groups around this process, of either version."""
+    try:
+        memberships = (root / "proc/self/cgroup").read_text(errors="replace").splitlines()
+    except OSError:
+        return
+    for _, controllers, group in (line.split(":", 2) for line in memberships):
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
+        for folder in (PurePosixPath(group), *PurePosixPath(group).parents):
+            place = root / "sys/fs/cgroup" / controllers / str(folder).lstrip("/")
+            with contextlib.suppress(OSError, ValueError):  # "max" stands for no quota.
+                quota, period = map(int, " ".join((place / name).read_text() for name in files).split())
+                if quota > 0:
+                    yield quota / period
