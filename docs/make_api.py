@@ -10,7 +10,7 @@ PAGE = Path(__file__).with_name("api.md")
 MODULES = [
     *("ops", "ops.functions", "ops.sequence", "variables", "axis", "core", "layers", "initializer", "losses"),
     *("metrics", "random", "learners", "train", "eval", "io", "io.transforms", "datasets", "logging", "debugging"),
-    *("device", "misc", "cntk_py"),
+    *("device", "misc", "cntk_py", "decoding", "kaldi", "torch"),
 ]
 INTRODUCTION = """\
 # API reference

@@ -2,6 +2,7 @@
 
 import re
 import runpy
+from importlib.util import find_spec
 
 import pytest
 
@@ -24,6 +25,8 @@ def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "__main__"}
     for example in examples(page):
+        if "import torch" in example and not find_spec("torch"):
+            pytest.skip("the rest needs PyTorch")
         exec(compile(example, str(page), "exec"), names)
     assert len(names) > 2
 
@@ -35,5 +38,6 @@ def test_links_lead_to_files(page):
 
 
 def test_the_api_reference_lists_exactly_the_public_names():
+    pytest.importorskip("torch")
     maker = runpy.run_path(str(ROOT / "docs" / "make_api.py"))
     assert maker["PAGE"].read_text(encoding="utf-8") == maker["render"](), "run python docs/make_api.py"
