@@ -40,7 +40,6 @@ def test_config_values_may_hold_blanks_and_quoted_keys():
         ("type=TanhComponent dim=2 self-repair-scael=1", "'self-repair-scael' has no meaning"),
         ("type=TanhComponent dim=two", "dim must be a whole number, not 'two'"),
         ("type=TanhComponent", "needs dim="),
-        ("type=TanhComponent dim=1 dim=2", "'dim' is given twice"),
         ("type=PnormComponent input-dim=5 output-dim=2", r"input-dim \(5\) must be a multiple of output-dim \(2\)"),
         ("type=AffineComponent input-dim=9999999 output-dim=9999999", "has over"),
         ("type=FixedAffineComponent matrix='touch made |'", "is a command"),

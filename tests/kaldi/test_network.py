@@ -74,6 +74,55 @@ def test_a_config_as_people_save_it_gives_the_same_network():
     np.testing.assert_array_equal(*(kaldi.from_config(text).parameter_vector() for text in (TDNN, untidy)))
 
 
+def test_the_first_of_a_repeated_key_counts():
+    with pytest.warns(UserWarning, match="config:1: 'dim' is given twice"):
+        network = kaldi.from_config("input-node name=input dim=2 dim=3\noutput-node name=output input=input")
+    assert network.inputs == {"input": 2}
+
+
+def test_nested_rounding_has_kaldis_modulus_and_so_notices_its_chunks():
+    network = reading("Round(Round(input, 3), 2)")
+    assert network.modulus == 2
+    got = network.compute(np.arange(12)[:, None], frames_per_chunk=4)
+    assert got.ravel().tolist() == [0] * 4 + [4] * 4 + [8] * 4
+
+
+def test_pooling_utterances_of_many_lengths_takes_few_programs(recorded):
+    network = kaldi.load("speaker.raw")
+    runs = [network.compile({"input": rows(range(n))}, {"output": rows([0])}) for n in range(150, 250, 7)]
+    assert len({id(run._programs) for run in runs}) == 1
+
+
+def test_the_function_takes_other_layers_outputs_and_names_every_node():
+    network, frames = kaldi.from_config(TDNN), np.random.default_rng(0).normal(size=(9, 3)).astype("f")
+    network.read_config(
+        "component name=same type=NoOpComponent dim=2\ncomponent-node name=same component=same input=second\n"
+        "output-node name=output input=same"
+    )
+    x = P.sequence.input_variable(3)
+    model = network.as_function(2).clone("freeze")(P.tanh(x))
+    expected = network.compute(np.tanh(frames), frame_subsampling_factor=2)
+    assert not model.parameters
+    for name in ("second", "same", "output"):
+        np.testing.assert_allclose(model.find_by_name(name, -1).eval([frames])[0], expected, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda network: network.as_function(output="sqash"), "Did you mean 'squash'"),
+        (lambda network: network.compute(np.ones((2, 3)), use_priors=True), "this one is raw"),
+        (lambda network: network.compute(np.ones((2, 3)), ivector=[1]), "takes no i-vectors"),
+        (lambda network: network.compile(rows([0]), rows([0])), "a dict from each node's name"),
+        (lambda network: kaldi.from_config(TDNN, seed=-1), "seed"),
+        (lambda network: kaldi.load("speaker.config"), "looks like a config"),
+    ],
+)
+def test_a_mistake_in_a_call_is_named(call, message, recorded):
+    with pytest.raises(P.PlaitError, match=message):
+        call(kaldi.from_config(TDNN))
+
+
 def test_a_later_config_replaces_and_a_bad_one_changes_nothing():
     network = kaldi.from_config(TDNN)
     before = network.parameter_vector()

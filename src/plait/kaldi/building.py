@@ -87,8 +87,7 @@ class Cycles:
         self._definitions: dict[Variable, Variable] = {}
 
     def declare(self, dim: int, like: Variable) -> Variable:
-        placeholder = ops.placeholder((dim,), like.dynamic_axes)
-        return placeholder
+        return ops.placeholder((dim,), like.dynamic_axes)
 
     def define(self, placeholder: Variable, value: Variable) -> Variable:
         self._definitions[placeholder] = value = ops.alias(value).output

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from plait import ops
 from plait.graph.evaluation import Evaluator
-from plait.ir.errors import DataError
+from plait.ir.errors import ArgumentError, DataError
 from plait.ir.types import Array
-from plait.kaldi.descriptors import Failover, IfDefined, ReplaceIndex, Window
+from plait.kaldi.computation import as_matrix
+from plait.kaldi.descriptors import Descriptor, Failover, IfDefined, ReplaceIndex, Round, Switch, Window
 from plait.kaldi.spans import IVECTOR, timeless_steps
 from plait.kaldi.steps import Step, groups_for
 from plait.kaldi.utterances import Framing, UtteranceGraph
+from plait.ops.composing import whole_number
 
 FRAMES_AT_ONCE = 1200
 """The input frames of one call: enough to make their margins cheap, and few enough for a layer to stay in the cache."""
@@ -43,6 +46,15 @@ class Margins(NamedTuple):
     initial: int
     final: int
 
+    @classmethod
+    def around(cls, context: tuple[int, int], left: int, right: int, initial: int = -1, final: int = -1) -> Margins:
+        """A network's context, widened by the extra frames that the options ask for."""
+        left, right = whole_number(left, "extra_left_context", 0), whole_number(right, "extra_right_context", 0)
+        initial = whole_number(initial, "extra_left_context_initial")
+        final = whole_number(final, "extra_right_context_final")
+        extras = left, right, left if initial < 0 else initial, right if final < 0 else final
+        return cls(*(own + extra for own, extra in zip(context * 2, extras, strict=True)))
+
 
 def chunks_of(frames: int, period: int, size: int, margins: Margins) -> Iterator[Chunk]:
     end = (frames - 1) // period * period
@@ -53,19 +65,35 @@ def chunks_of(frames: int, period: int, size: int, margins: Margins) -> Iterator
         )
 
 
-def ignores_chunks(steps: Mapping[str, Step], output: str) -> bool:
-    """Whether an output is the same however much input there is around it, and wherever its time is counted from."""
+def ignores_chunks(steps: Mapping[str, Step], output: str, unit: int) -> bool:
+    """Whether an output is the same however much input surrounds it, and whichever multiple of `unit` is time 0."""
     groups = groups_for(steps, [output])
     timeless = timeless_steps(groups)
-    return not any(
-        isinstance(part, IfDefined | Failover | Window | ReplaceIndex) and not timeless.issuperset(part.names())
-        for group in groups
-        for step in group.members
-        for part in step.parts()
-    )
+
+    def notices(part: Descriptor) -> bool:
+        if isinstance(part, Round | Switch):
+            return unit % (part.modulus if isinstance(part, Round) else len(part.parts)) != 0
+        return isinstance(part, IfDefined | Failover | Window | ReplaceIndex) and not timeless.issuperset(part.names())
+
+    return not any(notices(part) for group in groups for step in group.members for part in step.parts())
 
 
-def online_ivector(ivectors: Array, period: int, chunk: Chunk) -> Array:
+def ivector_source(dim: int | None, single: Any, online: Any, period: int | None) -> IvectorSource | None:
+    """Checks `compute`'s arguments against the dimension of the network's i-vectors, if it has any."""
+    if dim is None:
+        if single is not None or online is not None:
+            raise ArgumentError("the network has no input named 'ivector', and so takes no i-vectors")
+        return None
+    if (single is None) == (online is None):
+        raise ArgumentError(f"the network needs i-vectors of dimension {dim}: pass one of ivector and online_ivectors")
+    if single is None:
+        rows = as_matrix(online, "online_ivectors", None, dim)
+        return partial(_online_ivector, rows, whole_number(period, "online_ivector_period", 1))
+    (row,) = as_matrix(np.atleast_2d(single), "the i-vector", 1, dim)
+    return lambda _: row
+
+
+def _online_ivector(ivectors: Array, period: int, chunk: Chunk) -> Array:
     time = (chunk.first + chunk.last) // 2
     if not len(ivectors) or (time // period - len(ivectors) + 1) * period > _STALEST_IVECTOR:
         raise DataError(

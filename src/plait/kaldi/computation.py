@@ -29,6 +29,32 @@ def as_matrix(data: Any, what: str, rows: int | None, columns: int) -> Array:
     return matrix
 
 
+def expect_node(name: str, known: Mapping[str, int], role: str) -> None:
+    if name not in known:
+        raise GraphError(f"the network has no {role} node named {name!r}; it has {', '.join(map(repr, known))}")
+
+
+def checked_indexes(named: Any, known: Mapping[str, int], role: str) -> dict[str, Array]:
+    if not isinstance(named, Mapping):
+        raise ArgumentError(f"the {role}s are a dict from each node's name to its indexes, not {type(named).__name__}")
+    request = {}
+    for name, indexes in named.items():
+        expect_node(name, known, role)
+        rows = np.asarray(
+            indexes, object if isinstance(indexes, list) and len(set(map(np.shape, indexes))) > 1 else None
+        )
+        if rows.ndim != 2 or rows.shape[1] != 3 or rows.dtype.kind not in "iu" or not len(rows):
+            raise ArgumentError(
+                f"the indexes of {name!r} must be rows of integers (n, t, x), not {rows.dtype} of shape {rows.shape}"
+            )
+        request[name] = rows = rows.astype(np.int64)
+        if np.abs(rows).max() >= 2**31:
+            raise ArgumentError(f"the indexes of {name!r} do not fit in 32 bits")
+        if role == "input" and len(np.unique(rows, axis=0)) < len(rows):
+            raise ArgumentError(f"the input {name!r} is given twice at the same index")
+    return request
+
+
 def _matrices(given: Any, shapes: Shapes, role: str) -> dict[str, Array]:
     if not isinstance(given, Mapping):
         raise ArgumentError(

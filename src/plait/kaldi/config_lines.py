@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import warnings
 from collections.abc import Callable, Iterable
 from difflib import get_close_matches
 from enum import Enum
@@ -114,7 +115,9 @@ class ConfigLine:
             end = following.start() if following else len(content)
             value = content[begin:end].strip()
         if self.values.setdefault(key, value) != value:
-            raise self.error(f"{quoted(key)} is given twice, with different values", "Kaldi would take the first.")
+            # xconfig writes such lines, when a layer's own default follows the options that its user gave.
+            message = f"{quoted(key)} is given twice; as in Kaldi, the first value counts"
+            warnings.warn(f"{self.where}: {message}", stacklevel=1)
         return end
 
     def __contains__(self, key: str) -> bool:

@@ -196,14 +196,10 @@ def dim_of(descriptor: Descriptor, dims: Mapping[str, int]) -> int:
 
 
 def modulus_of(descriptor: Descriptor) -> int:
-    """The least shift in time under which it reads the same way."""
-    return math.lcm(
-        *(
-            x.modulus if isinstance(x, Round) else len(x.parts)
-            for x in descriptor.walk()
-            if isinstance(x, Round | Switch)
-        )
-    )
+    """Its period in time as Kaldi counts it, which overlooks whatever is inside a `Round` or a `ReplaceIndex`."""
+    if isinstance(descriptor, Round | ReplaceIndex):
+        return descriptor.modulus if isinstance(descriptor, Round) else 1
+    return math.lcm(len(descriptor.parts) if isinstance(descriptor, Switch) else 1, *map(modulus_of, descriptor.parts))
 
 
 def beyond_kaldi(descriptor: Descriptor) -> str | None:

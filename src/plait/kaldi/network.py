@@ -6,6 +6,7 @@ import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from difflib import get_close_matches
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
@@ -21,15 +22,14 @@ from plait.kaldi.building import Weights, chosen, named_arrays
 from plait.kaldi.chunks import (
     FRAMES_AT_ONCE,
     ChunkEvaluator,
-    IvectorSource,
     Margins,
     chunks_of,
     evaluate,
     ignores_chunks,
-    online_ivector,
+    ivector_source,
 )
 from plait.kaldi.components.base import Component
-from plait.kaldi.computation import Computation, as_matrix
+from plait.kaldi.computation import Computation, as_matrix, checked_indexes, expect_node
 from plait.kaldi.config_lines import ConfigLine, parse_lines
 from plait.kaldi.context import measure_context
 from plait.kaldi.descriptor_syntax import beyond_kaldi, modulus_of
@@ -44,6 +44,7 @@ from plait.ops.composing import real_number, whole_number
 _Made = TypeVar("_Made")
 _RESULTS_KEPT = 64
 _DEFAULT_CHUNK = 50
+_DERIVED = ("_steps", "_weights")
 
 
 class Network:
@@ -54,16 +55,14 @@ class Network:
         self._components: dict[str, Component] = {}
         self._dims: dict[str, int] = {}
         self._acoustic: files.Acoustic | None = None
-        self._rng = np.random.default_rng(seed)
+        self._rng = np.random.default_rng(None if seed is None else whole_number(seed, "seed", 0))
         self._results: dict[object, Any] = {}
 
     def __repr__(self) -> str:
         return f"<nnet3 network: {self.inputs} -> {self.outputs}, {len(self._components)} components>"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: vars(self)[key] for key in ("_nodes", "_components", "_dims", "_acoustic", "_rng")} | {
-            "_results": {}
-        }
+        return {key: value for key, value in vars(self).items() if key not in _DERIVED} | {"_results": {}}
 
     # Structure
 
@@ -79,7 +78,7 @@ class Network:
     def _changed(self) -> None:
         """Forget what was derived from the nodes and components. Changing only parameters needs no such call."""
         self._results = {}
-        for name in ("_steps", "_weights"):
+        for name in _DERIVED:
             vars(self).pop(name, None)
 
     def _remembered(self, key: object, make: Callable[[], _Made]) -> _Made:
@@ -129,7 +128,7 @@ class Network:
 
     @property
     def modulus(self) -> int:
-        """The least shift in time under which the network behaves the same."""
+        """The period in time of its `Round` and `Switch` descriptors. `compute` cuts chunks at multiples of it."""
         read = (node.input for node in self._nodes.values() if isinstance(node, ComponentNode | OutputNode))
         return math.lcm(*map(modulus_of, read))
 
@@ -140,9 +139,13 @@ class Network:
         return self._context("output")
 
     def _context(self, output: str) -> tuple[int, int]:
-        _expect("input", self.inputs, "input")
+        expect_node("input", self.inputs, "input")
         if output not in self._nodes or isinstance(self._nodes[output], InputNode):
-            _expect(output, self.outputs, "output")
+            nearest = get_close_matches(str(output), self._nodes.keys() - self.inputs, 3)
+            raise GraphError(
+                f"the network computes no node named {output!r}; its outputs are {', '.join(map(repr, self.outputs))}",
+                hint=f"Did you mean {' or '.join(map(repr, nearest))}?" if nearest else "",
+            )
         return self._remembered(("context", output), lambda: measure_context(self._steps, output, self.modulus))
 
     # Parameters and files
@@ -215,7 +218,7 @@ class Network:
         first: int | None = None,
         last: int | None = None,
     ) -> Computation:
-        given, wanted = _request(inputs, self.inputs, "input"), _request(outputs, self.outputs, "output")
+        given, wanted = checked_indexes(inputs, self.inputs, "input"), checked_indexes(outputs, self.outputs, "output")
         if not wanted:
             raise ArgumentError("a request needs at least one output")
         times = (
@@ -257,30 +260,33 @@ class Network:
 
         `frames_per_chunk` defaults to 50, as there. `output` may name any node, and `out` is an array to fill.
         """
-        framing = self._framing(output, frame_subsampling_factor, extra_left_context, extra_right_context)
+        margins = Margins.around(
+            self._context(output),
+            extra_left_context,
+            extra_right_context,
+            extra_left_context_initial,
+            extra_right_context_final,
+        )
+        period = whole_number(frame_subsampling_factor, "frame_subsampling_factor", 1)
         features = as_matrix(feats, "the features", None, self.inputs["input"])
-        size = whole_number(_DEFAULT_CHUNK if frames_per_chunk is None else frames_per_chunk, "frames_per_chunk", 1)
-        ivector_for = self._ivector_source(ivector, online_ivectors, online_ivector_period)
+        ivector_for = ivector_source(self.inputs.get(IVECTOR), ivector, online_ivectors, online_ivector_period)
         if others := sorted(self.inputs.keys() - {"input", IVECTOR}):
             raise UnsupportedError(f"compute cannot supply the input {others[0]!r}", hint="Use compile or as_function.")
-        (left, right), initial, final = self._context(output), extra_left_context_initial, extra_right_context_final
-        margins = Margins(
-            framing.left,
-            framing.right,
-            framing.left if whole_number(initial, "extra_left_context_initial") < 0 else left + int(initial),
-            framing.right if whole_number(final, "extra_right_context_final") < 0 else right + int(final),
-        )
-        if online_ivectors is None and self._remembered(("free", output), lambda: ignores_chunks(self._steps, output)):
+        if use_priors and self._acoustic is None:
+            raise ArgumentError("use_priors needs a network that was loaded from a .mdl file, and this one is raw")
+        size = whole_number(_DEFAULT_CHUNK if frames_per_chunk is None else frames_per_chunk, "frames_per_chunk", 1)
+        unit = math.lcm(period, self.modulus)
+        if online_ivectors is None and self._remembered(
+            ("free", output, unit), partial(ignores_chunks, self._steps, output, unit)
+        ):
             # Short chunks would only compute their margins over and over.
             size = FRAMES_AT_ONCE
-        chunks = chunks_of(
-            len(features), framing.period, size + -size % math.lcm(framing.period, self.modulus), margins
-        )
-        shape = -(-len(features) // framing.period), self._dims[output]
+        chunks = chunks_of(len(features), period, size + -size % unit, margins)
+        shape = -(-len(features) // period), self._dims[output]
         if out is not None and (getattr(out, "shape", None) != shape or out.dtype != FLOAT32):
             raise ArgumentError(f"out must be an array of float32 with shape {shape}")
         result = np.empty(shape, FLOAT32) if out is None else out
-        evaluate(features, chunks, framing.period, partial(self._evaluator, output), ivector_for, result)
+        evaluate(features, chunks, period, partial(self._evaluator, output), ivector_for, result)
         if use_priors and self._acoustic is not None and self._acoustic.priors.size:
             with np.errstate(divide="ignore"):
                 result -= np.log(as_matrix([self._acoustic.priors], "the priors", 1, self._dims[output]))
@@ -289,32 +295,10 @@ class Network:
         with np.errstate(over="ignore"):
             return np.exp(result, out=result) if apply_exp else result
 
-    def _framing(self, output: str, period: int, extra_left: int, extra_right: int) -> Framing:
-        left, right = self._context(output)
-        left += whole_number(extra_left, "extra_left_context", 0)
-        right += whole_number(extra_right, "extra_right_context", 0)
-        return Framing(whole_number(period, "frame_subsampling_factor", 1), left, right, is_padded=False)
-
     def _evaluator(self, output: str, framing: Framing) -> ChunkEvaluator:
         return self._remembered(
             (output, framing), lambda: ChunkEvaluator(UtteranceGraph(self._steps, output, self._weights, framing))
         )
-
-    def _ivector_source(self, single: Any, online: Any, period: int | None) -> IvectorSource | None:
-        count = (single is not None) + (online is not None)
-        if count != (IVECTOR in self.inputs):
-            raise ArgumentError(
-                f"the network needs i-vectors of dimension {self.inputs[IVECTOR]}: pass ivector or online_ivectors"
-                if IVECTOR in self.inputs
-                else "the network has no input named 'ivector', and so takes no i-vectors"
-            )
-        if online is not None:
-            rows = as_matrix(online, "online_ivectors", None, self.inputs[IVECTOR])
-            return partial(online_ivector, rows, whole_number(period, "online_ivector_period", 1))
-        if single is not None:
-            (row,) = as_matrix(np.atleast_2d(single), "the i-vector", 1, self.inputs[IVECTOR])
-            return lambda _: row
-        return None
 
     @entry_point
     def as_function(
@@ -331,33 +315,10 @@ class Network:
         dropout stay in test mode, and derivatives are exact: nothing clips them. A frame that is not computable, as
         when an utterance is too short to pool, is NaN. `output` may name any node.
         """
-        framing = self._framing(output, frame_subsampling_factor, extra_left_context, extra_right_context)
-        graph = UtteranceGraph(self._steps, output, self._weights, framing)
+        left, right, _, _ = Margins.around(self._context(output), extra_left_context, extra_right_context)
+        period = whole_number(frame_subsampling_factor, "frame_subsampling_factor", 1)
+        graph = UtteranceGraph(self._steps, output, self._weights, Framing(period, left, right, is_padded=False))
         return ops.alias(chosen(graph.mask, graph.output, math.nan), output)
-
-
-def _expect(name: str, known: Mapping[str, int], role: str) -> None:
-    if name not in known:
-        raise GraphError(f"the network has no {role} node named {name!r}; it has {', '.join(map(repr, known))}")
-
-
-def _request(named: Mapping[str, Any], known: Mapping[str, int], role: str) -> dict[str, Array]:
-    request = {}
-    for name, indexes in named.items():
-        _expect(name, known, role)
-        rows = np.asarray(
-            indexes, object if isinstance(indexes, list) and len(set(map(np.shape, indexes))) > 1 else None
-        )
-        if rows.ndim != 2 or rows.shape[1] != 3 or rows.dtype.kind not in "iu" or not len(rows):
-            raise ArgumentError(
-                f"the indexes of {name!r} must be rows of integers (n, t, x), not {rows.dtype} of shape {rows.shape}"
-            )
-        request[name] = rows = rows.astype(np.int64)
-        if np.abs(rows).max() >= 2**31:
-            raise ArgumentError(f"the indexes of {name!r} do not fit in 32 bits")
-        if role == "input" and len(np.unique(rows, axis=0)) < len(rows):
-            raise ArgumentError(f"the input {name!r} is given twice at the same index")
-    return request
 
 
 @entry_point

@@ -61,7 +61,7 @@ class UtteranceGraph:
         self._axes: dict[Ticks, Variable] = {}
         self._values: dict[str, Variable] = {}
         self._masks: dict[str, Variable] = {}
-        self._cycles = Cycles()
+        self._cycles, self._output_name = Cycles(), output
         for group in groups:
             self._inside = {step.name for step in group.members if group.is_cycle}
             for step in group.members:
@@ -80,7 +80,7 @@ class UtteranceGraph:
         operands = [self._on(self._value(operand, span or only_at(0), 0), span) for operand in step.operands]
         value = step.arithmetic(operands, TestMode(self._weights, span and self._like(span)))
         self._keep(self._values, name, value)
-        if "/" not in name and not value.name and value.is_output:
+        if "/" not in name and name != self._output_name:
             self._values[name] = ops.alias(self._values[name], name).output
         if span and not self._spans.hulls[name].is_exact:
             mask = _all_of([self._mask(operand, span, 0) for operand in step.operands])

@@ -216,9 +216,8 @@ class Plan:
         """
         while rows.size:
             left, right = begin % 2 == 1, end % 2 == 1
-            taken = [
-                self._gather(axis, rows[odd], at[odd]) for odd, at in ((left, begin), (right, end - 1)) if odd.any()
-            ]
+            # Even an empty table stays, or the program would differ with each bit of an utterance's length.
+            taken = [self._gather(axis, rows[odd], at[odd]) for odd, at in ((left, begin), (right, end - 1))]
             begin, end, count = (begin + 1) // 2, end // 2, count // 2
             rows, begin, end = (each[begin < end] for each in (rows, begin, end))
             above, pairs = (self._new_axis([count]), np.arange(count)) if rows.size else (0, rows)

@@ -53,6 +53,8 @@ def _read_node_lines(reader: Reader) -> list[ConfigLine]:
 
 def _read_network(reader: Reader) -> ModelFile:
     if reader.peek() != "<Nnet3>":
+        if reader.peek() in ("#", "input-node", "component"):
+            raise reader.unexpected("<Nnet3>", "This looks like a config: give it to nnet3-init or kaldi.from_config.")
         raise reader.unexpected("<Nnet3>", "Plait reads nnet3 models, and not those of nnet1, nnet2 or GMMs.")
     reader.token()
     model = ModelFile(_read_node_lines(reader), {})
