@@ -11,7 +11,7 @@ import math
 import numbers
 import struct
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,8 @@ MOST_NESTING = 30
 """Levels of dictionaries and lists. The protobuf library reads 100 nested messages, and a level takes up to three."""
 LARGEST_MESSAGE = 2**31 - 2**24
 """Past this many bytes, a file's arrays follow its message instead of being in it."""
+MOST_AXES, MOST_ELEMENTS = 32, 2**56
+"""Of one tensor. Below these, NumPy can hold its shape, and its size in bytes is a 64-bit number."""
 
 _VERSION_KEY, _CHECKSUM_KEY = "plait_format", "plait_checksum"
 _FRAME, _FRAME_MAGIC = struct.Struct("<4sI"), b"ktnc"
@@ -101,7 +103,8 @@ def decode(data: bytes) -> dict[str, Any]:
         ) from None
     dictionary = _Decoder(tail).dictionary(message)
     dictionary.pop(_CHECKSUM_KEY, None)
-    if (version := dictionary.pop(_VERSION_KEY, FORMAT_VERSION)) not in range(1, FORMAT_VERSION + 1):
+    version = dictionary.pop(_VERSION_KEY, FORMAT_VERSION)
+    if not isinstance(version, int) or not 1 <= version <= FORMAT_VERSION:
         raise UnsupportedError(
             f"it has format version {version}, and this Plait reads up to {FORMAT_VERSION}", hint="Upgrade Plait."
         )
@@ -146,6 +149,10 @@ def _check_seal(body: memoryview, tail: memoryview | None) -> None:
         raise damaged("its checksum is wrong or missing")
 
 
+def is_possible(shape: Sequence[int]) -> bool:
+    return len(shape) <= MOST_AXES and math.prod(size for size in shape if size > 0) <= MOST_ELEMENTS
+
+
 def _turned(index: int) -> int:
     return index if index >= _FIRST_SPECIAL_AXIS else -1 - index
 
@@ -187,8 +194,8 @@ class _Decoder:
             raise damaged("an array is of an unknown kind")
         element, field = _ELEMENTS[message.element_type]
         shape, data = tuple(reversed(message.shape.sizes)), getattr(message, field).data
-        if len(shape) > 32 or min(shape, default=0) < 0 or math.prod(filter(None, shape)) >= 2**56:
-            raise damaged(f"an array declares the impossible shape {shape[:32]}")
+        if min(shape, default=0) < 0 or not is_possible(shape):
+            raise damaged(f"an array declares the impossible shape {shape[:MOST_AXES]}")
         size = math.prod(shape) * np.dtype(element).itemsize
         if self._tail is not None:
             data, self._tail = self._tail[:size], self._tail[size:]

@@ -10,6 +10,7 @@ import numpy as np
 from plait.formats import user_functions
 from plait.formats.anchors import without_anchors
 from plait.formats.codes import Op
+from plait.formats.dictionary import MOST_AXES, is_possible
 from plait.formats.files import damaged
 from plait.formats.operations import BLOCKS, READERS, WRITERS
 from plait.formats.operations.criteria import with_sums_apart
@@ -42,8 +43,10 @@ def build_graph(model: StoredModel, file: str) -> Node:
     with interpreting():
         numbers = (re.search(r"\d{1,9}$", uid) for uid in [*model.leaves, *model.calls])
         reserve_uids(max((int(found[0]) for found in numbers if found), default=0))
-        root = _Builder(with_sums_apart(without_anchors(model)), file).scope(model.root, 0)
+        builder = _Builder(with_sums_apart(without_anchors(model)), file)
+        root = builder.scope(model.root, 0)
         infer_graph(root.outputs)
+        builder.check_shapes()
     return root
 
 
@@ -90,6 +93,11 @@ class _Builder:
                 node.connect([self._input(x.uid) if x in self._pending else x for x in node.inputs])
         return self._nodes[root]
 
+    def check_shapes(self) -> None:
+        for x in (x for node in self._nodes.values() for x in (*node.inputs, *node.outputs)):
+            if not is_possible(x._shape or ()):
+                raise damaged(f"{x.uid} has the impossible shape {x.shape[:MOST_AXES]}")
+
     def _place(self, uid: str) -> Location:
         return Location(f"{self._file}:{uid}", 0)
 
@@ -122,8 +130,8 @@ class _Builder:
         return self._leaves[uid]
 
     def _node(self, call: Call, depth: int) -> Node:
-        check_input_count(call)
         inputs = [self._input(uid) for uid in call.arguments]
+        check_input_count(call)
         if call.op is None:
             self._infer(inputs)
             return user_functions.rebuild(call, inputs)

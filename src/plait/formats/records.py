@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -31,6 +31,7 @@ _UNREAD = "plait_unread_arguments"
 _OUTPUT = "_Output_"
 CUSTOM_ATTRIBUTES = "customAttributes"
 MOST_BLOCK_NESTING = 100
+_Entry = TypeVar("_Entry")
 
 
 def output_uid(call: str, position: int = 0) -> str:
@@ -137,22 +138,33 @@ def interpreting() -> Iterator[None]:
         raise damaged("a part of the model is not of the kind that is expected") from error
 
 
+def typed(entry: object, kind: type[_Entry]) -> _Entry:
+    """For an entry that loading would only pass on, so that the wrong type would not show until later."""
+    if not isinstance(entry, kind):
+        raise damaged(f"it has an entry of type {type(entry).__name__} in place of {kind.__name__}")
+    return entry
+
+
 def from_dictionary(dictionary: Mapping[str, Any]) -> StoredModel:
     if "Learners" in dictionary:
         raise DataError("it is a trainer's state, not a model", hint="The model is in the file without '.ckp'.")
-    if dictionary.get("type") != _COMPOSITE:
+    if str(dictionary.get("type")) != _COMPOSITE:
         raise DataError("the file is truncated, or it holds something other than a model")
     with interpreting():
         leaves = [_read_leaf(entry) for entry in dictionary["inputs"]]
         calls = [_read_call(entry) for entry in dictionary["primitive_functions"]]
         model = StoredModel(
-            dictionary["root"], dictionary.get("name", ""), {x.uid: x for x in leaves}, {x.uid: x for x in calls}
+            dictionary["root"], _name(dictionary), {x.uid: x for x in leaves}, {x.uid: x for x in calls}
         )
         if len(model.leaves.keys() | model.calls.keys()) != len(leaves) + len(calls):
             raise damaged("two parts of the model have one uid")
         for uid, random_state in dictionary.get("state", {}).items():  # Early files keep this apart.
             model.calls[uid].attributes.update(random_state)
     return model
+
+
+def _name(entry: Mapping[str, Any]) -> str:
+    return typed(entry.get("name", ""), str)
 
 
 def _read_leaf(entry: Mapping[str, Any]) -> Leaf:
@@ -166,7 +178,7 @@ def _read_leaf(entry: Mapping[str, Any]) -> Leaf:
         None if shape == UNKNOWN_SHAPE else shape,
         dtype_of(entry["data_type"]),
         None if _UNKNOWN_AXES in axes else axes,
-        entry.get("name", ""),
+        _name(entry),
         bool(entry["is_sparse"]),
         bool(entry["needs_gradient"]),
         value,
@@ -174,7 +186,7 @@ def _read_leaf(entry: Mapping[str, Any]) -> Leaf:
 
 
 def _read_call(entry: Mapping[str, Any]) -> Call:
-    call = Call(entry["uid"], None, list(entry["inputs"]), name=entry.get("name", ""))
+    call = Call(entry["uid"], None, list(entry["inputs"]), name=_name(entry))
     if entry["type"] == _USER_DEFINED:
         if entry.get("native"):
             raise UnsupportedError(f"{call.uid} comes from a native plug-in, and those are not supported")
@@ -185,7 +197,7 @@ def _read_call(entry: Mapping[str, Any]) -> Call:
     call.op, call.attributes = Op(entry["op"]), dict(entry["attributes"])
     if call.op is Op.Block:
         root, placeholders = entry["block_function_composite"]["root"], list(entry[f"{_ARGUMENTS}_keys"])
-        call.body = Body(entry["block_function_op_name"], root, placeholders)
+        call.body = Body(typed(entry["block_function_op_name"], str), root, placeholders)
         if call.arguments != entry[f"{_ARGUMENTS}_values"]:
             raise damaged("a block's inputs differ from its arguments")
         for position, placeholder, value in entry.get(_UNREAD, ()):

@@ -30,6 +30,8 @@ from plait.kaldi.steps import Group, Step
 
 MOST_CELLS = 1 << 31
 """The limit on nodes x sequences x values of x x the span of times, for one request."""
+LONGEST_REACH = 100_000
+"""The limit on the sum of the farthest offsets in time of all nodes."""
 MOST_X_VALUES = 4096
 
 
@@ -76,6 +78,8 @@ class Grid:
         self.n_values, self.x_values = np.unique(both[:, 0]), _x_values(groups, both[:, 2])
         fixed = [x.value for step in steps for x in step.parts() if isinstance(x, ReplaceIndex) and x.coordinate == "t"]
         margin, times = _margin(order), [int(both[:, 1].min()), int(both[:, 1].max()), *fixed]
+        if margin > LONGEST_REACH:
+            raise UnsupportedError(f"the network reaches {margin:,} frames away, and the limit is {LONGEST_REACH:,}")
         self.first, self.span = min(times) - margin, max(times) - min(times) + 2 * margin + 1
         self.shape = len(self.n_values), len(self.x_values), self.span
         if len(steps) * self.shape[0] * self.shape[1] * self.span > MOST_CELLS:

@@ -13,8 +13,9 @@ from plait.graph.lowering import Lowering
 from plait.graph.node import Node, sources
 from plait.graph.operation import Operation, source_of
 from plait.graph.variable import Kind, Variable
-from plait.ir.errors import GraphError, entry_point
+from plait.ir.errors import GraphError, ShapeError, entry_point
 from plait.ir.traversal import postorder
+from plait.ir.types import NONE
 from plait.ir.value import Value
 from plait.ops.leaves import combine
 
@@ -50,6 +51,8 @@ class _Derivative(Operation):
 
 
 def _spread(seed: Value, like: Value) -> Value:
+    if len(seed.shape) > len(like.shape) or like.space == NONE != seed.space:
+        raise ShapeError("a tangent or cotangent has more axes than the value that it belongs to")
     return seed.cast(like.dtype).broadcast_rows(like.space).broadcast_to(like.shape)
 
 

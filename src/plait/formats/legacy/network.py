@@ -56,6 +56,15 @@ INPUT_ORDERS: dict[Op | None, tuple[int, ...]] = {
     Op.ScatterPacked: (2, 1, 0),
 }
 """For the first inputs of a primitive, their positions in its node."""
+_FORMER_NAMES = {
+    **dict.fromkeys(("ColumnElementTimes", "RowElementTimes", "Scale"), "ElementTimes"),
+    "Delay": "PastValue",
+    "ErrorPrediction": "ClassificationError",
+    "PerDimMeanVarNormalizationNode": "PerDimMeanVarNormalization",
+    "ReconcileMBLayout": "ReconcileDynamicAxis",
+    "RowSlice": "Slice",
+    "Transpose": "TransposeDimensions",
+}
 INCOMPLETE = ("Cast", "ConstantOp", "OneHot", "Padding", "RandomDistribution", "TopK")
 """CNTK exports these without their settings, so nothing can read them."""
 
@@ -146,6 +155,13 @@ PAYLOADS: dict[str, Sequence[Field]] = {
     "SparseInputValue": _INPUT,
     "Times": _TIMES,
     "ToSequence": [Field("axis", "text")],
+    "Trace": [
+        *(Field("say", "text"), Field("logFirst", "Q"), Field("logFrequency", "Q"), Field("logGradientToo", "?")),
+        *(Field("is_category", "?"), Field("labelMappingFile", "text"), Field("is_sparse", "?")),
+        Field("transpose", "?"),
+        *(Field(f"punctuation{n}", "bytes") for n in range(8)),
+        *(Field("onlyUpToRow", "Q"), Field("onlyUpToT", "Q")),
+    ],
     "TransposeDimensions": [
         Field("first", "i"),
         Field("second", "i"),
@@ -217,7 +233,7 @@ def _read_node(stream: Reader, version: int) -> LegacyNode:
         raise UnsupportedError("it uses float16, and Plait computes in float32 and float64")
     if precision not in _PRECISIONS or not (kind.isascii() and kind.isidentifier()):
         raise damaged("a node does not begin with its precision and its operation")
-    if kind in INCOMPLETE:
+    if (kind := _FORMER_NAMES.get(kind, kind)) in INCOMPLETE:
         raise UnsupportedError(
             f"it uses {kind}, whose settings the legacy format does not record", hint="Save the model with save."
         )

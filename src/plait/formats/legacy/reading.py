@@ -101,6 +101,7 @@ _CONVERSIONS: dict[str, tuple[Op, Callable[[_Payload], _Payload]]] = {
     "Slice": (Op.Slice, _slice),
     "SumColumnElements": (Op.ReduceElements, lambda _: {"axis": Axis(-1), "reductionOpName": "Sum"}),
     "ToSequence": (Op.ToSequence, _new_axes),
+    "Trace": (Op.Pass, lambda _: {}),
     "TransposeDimensions": (Op.TransposeAxes, _transposition),
     "Where": (Op.Where, _new_axes),
 }

@@ -11,12 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from plait.formats.dictionary import Shape
+from plait.formats.dictionary import MOST_AXES, Shape
 from plait.formats.files import damaged
 from plait.ir.errors import UnsupportedError
 from plait.ir.types import FLOAT32, Array, DType
-
-_MOST_AXES = 32
 
 
 def encode_text(text: str) -> bytes:
@@ -48,8 +46,11 @@ class Reader:
     def read(self, kind: str) -> Any:
         if kind == "text":
             return self._text()
+        if kind == "bytes":
+            end = self._find(b"\0", self._position)
+            return bytes(self._take(end - self._position + 1 if end >= 0 else len(self._data) + 1)[:-1])
         if kind == "shape":
-            if (rank := self.read("I")) > _MOST_AXES:
+            if (rank := self.read("I")) > MOST_AXES:
                 raise damaged(f"a shape has {rank:,} axes")
             return Shape(reversed([self.read("I") for _ in range(rank)]))
         if kind == "matrix":

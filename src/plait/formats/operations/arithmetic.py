@@ -74,7 +74,9 @@ def _read_reduction(stored: Stored) -> ReduceElements:
     is_whole = _EVERYTHING in axes or _WHOLE_SHAPE in axes
     over = None if is_whole else tuple(index_of(axis) for axis in axes if axis != _BATCH)
     across: Literal["batch", "all"] | None = "all" if _EVERYTHING in axes else "batch" if _BATCH in axes else None
-    return ReduceElements(stored["reductionOpName"], over, bool(stored.get("reductionKeepDimensions", True)), across)
+    return ReduceElements(
+        stored.text("reductionOpName"), over, bool(stored.get("reductionKeepDimensions", True)), across
+    )
 
 
 def _write_reduction(operation: ReduceElements, x: Leaf) -> Term:
@@ -106,7 +108,9 @@ def _write_softmax(operation: Softmax | LogSoftmax, x: Leaf) -> Term | Expansion
 
 
 def _read_proxy(stored: Stored) -> CustomProxyOp:
-    return CustomProxyOp(stored["customOp"], as_dims(stored["outputShape"]), as_dtype(dtype_of(stored["newDataType"])))
+    return CustomProxyOp(
+        stored.text("customOp"), as_dims(stored["outputShape"]), as_dtype(dtype_of(stored["newDataType"]))
+    )
 
 
 def _write_proxy(operation: CustomProxyOp, *operands: Leaf) -> Term:

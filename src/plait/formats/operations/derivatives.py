@@ -1,14 +1,24 @@
 """Derivatives as nodes. CNTK has nothing to spell them with, so they have codes of their own, which it refuses."""
 
 from plait.formats.codes import Op
-from plait.formats.operations.table import Table
+from plait.formats.files import damaged
+from plait.formats.operations.table import Stored, Table
 from plait.formats.terms import term
 from plait.ops.derivatives import Pullback, Pushforward
 
+
+def _counts(stored: Stored, seeded: str) -> tuple[int, int]:
+    """After the sources and the results comes a seed for each of those that `seeded` names."""
+    sources, results, seeds = (int(stored[key]) for key in ("sources", "results", seeded))
+    if min(sources, results) < 1 or sources + results + seeds != len(stored.call.inputs):
+        raise damaged(f"{stored.call.uid} does not have the inputs that it declares")
+    return sources, results
+
+
 TABLE = Table(
     readers={
-        Op.Pullback: lambda stored: Pullback(*stored.counts("sources", "results")),
-        Op.Pushforward: lambda stored: Pushforward(*stored.counts("sources", "results")),
+        Op.Pullback: lambda stored: Pullback(*_counts(stored, "results")),
+        Op.Pushforward: lambda stored: Pushforward(*_counts(stored, "sources")),
     },
     writers={
         Pullback: lambda op, *operands: term(Op.Pullback, *operands, sources=op.sources, results=op.results),

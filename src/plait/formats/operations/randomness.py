@@ -27,7 +27,7 @@ def _write_sampling(operation: RandomSample | RandomSampleInclusionFrequency, we
 def _read_distribution(stored: Stored) -> RandomDistribution:
     arguments = tuple(map(float, stored["randomDistributionArgs"]))
     shape, dtype = as_dims(stored.get("newShape", ())), as_dtype(dtype_of(stored.get("newDataType", 1)))
-    return RandomDistribution(stored["randomDistributionType"], arguments, _seed(stored), shape, dtype)
+    return RandomDistribution(stored.text("randomDistributionType"), arguments, _seed(stored), shape, dtype)
 
 
 def _write_distribution(operation: RandomDistribution, *like: Leaf) -> Term:

@@ -12,6 +12,7 @@ from plait.formats.records import Leaf
 from plait.formats.terms import Expansion, Term, term
 from plait.graph.axis import Axes
 from plait.graph.operation import Operation
+from plait.graph.variable import as_axes
 from plait.ops.recurrent.stacks import OptimizedRNNStack
 from plait.ops.sequence.broadcasts import ReconcileDynamicAxis
 from plait.ops.sequence.delays import Delay, IsBoundary
@@ -46,7 +47,7 @@ def _near_edge(x: Leaf, frames: int) -> Term:
 
 
 def _new_axes(stored: Stored) -> Axes | None:
-    return tuple(reversed(stored[_NEW_AXES])) if stored.get(_NEW_AXES) else None
+    return as_axes(stored[_NEW_AXES][::-1]) if stored.get(_NEW_AXES) else None
 
 
 def _scaling(stored: Stored) -> tuple[int, int] | None:
@@ -130,10 +131,13 @@ TABLE = Table(
         Op.GatherPacked: lambda _: GatherPacked(),
         Op.ScatterPacked: lambda _: ScatterPacked(),
         Op.UnpackSequence: lambda stored: UnpackSequence(float(stored[_PADDING]), not stored[_NO_MASK]),
-        Op.ToSequence: lambda stored: ToSequence(stored["sequenceAxis"], _new_axes(stored)),
+        Op.ToSequence: lambda stored: ToSequence(stored.text("sequenceAxis"), _new_axes(stored)),
         Op.ToSequenceLike: lambda _: ToSequenceLike(),
         Op.OptimizedRNNStack: lambda stored: OptimizedRNNStack(
-            int(stored["hiddenSize"]), int(stored["numLayers"]), bool(stored["bidirectional"]), stored["recurrentOp"]
+            int(stored["hiddenSize"]),
+            int(stored["numLayers"]),
+            bool(stored["bidirectional"]),
+            stored.text("recurrentOp"),
         ),
         Op.ToBatch: lambda _: ToBatch(),
         Op.UnpackBatch: lambda _: UnpackBatch(),

@@ -27,9 +27,9 @@ _SEQUENCE_CONVOLUTION = "Sequence::Convolution"
 
 
 def _read_sliding(stored: Stored) -> Sliding:
-    strides, lower, upper = (tuple(stored[key]) or (0,) for key in ("strides", "lowerPad", "upperPad"))
+    strides, lower, upper = (stored.sizes(key) or (0,) for key in ("strides", "lowerPad", "upperPad"))
     flags = tuple(map(bool, reversed(stored["autoPadding"]))) or (False,)
-    return Sliding(strides, flags, lower, upper, tuple(stored.get("dilation", (1,))))
+    return Sliding(strides, flags, lower, upper, stored.sizes("dilation", (1,)))
 
 
 def _write_sliding(sliding: Sliding) -> dict[str, Any]:
@@ -55,9 +55,9 @@ def _groups(stored: Stored) -> int:
 def _read_convolution(stored: Stored) -> Convolution:
     if not all(stored["sharing"]):
         raise UnsupportedError("it has a convolution whose weights are not shared, which is not supported")
-    settings = _read_sliding(stored), _groups(stored), tuple(stored.get("kernelShape", UNSPECIFIED))
+    settings = _read_sliding(stored), _groups(stored), stored.sizes("kernelShape", UNSPECIFIED)
     if stored.get("transpose"):
-        return ConvolutionTranspose(*settings, tuple(stored.get("outputShape", UNSPECIFIED)))
+        return ConvolutionTranspose(*settings, stored.sizes("outputShape", UNSPECIFIED))
     return Convolution(*settings)
 
 
@@ -107,7 +107,7 @@ def _guess_sequence_convolution(block: Stored) -> Iterator[Operation]:
 
 def _read_pooling(stored: Stored) -> Pooling:
     flags = bool(stored.get("ceilOutDim")), bool(stored.get("includePad"))
-    return Pooling(int(stored["poolingType"]), tuple(stored["poolingWindowShape"]), _read_sliding(stored), *flags)
+    return Pooling(int(stored["poolingType"]), stored.sizes("poolingWindowShape"), _read_sliding(stored), *flags)
 
 
 def _window(operation: Pooling | Unpooling, image: Leaf) -> Shape:
@@ -151,10 +151,10 @@ TABLE = Table(
         Op.ConvolutionSequenceShape: lambda stored: ConvolutionSequenceShape(_read_convolution(stored)),
         Op.Pooling: _read_pooling,
         Op.Unpooling: lambda stored: Unpooling(
-            int(stored["poolingType"]), tuple(stored["unpoolingWindowShape"]), _read_sliding(stored)
+            int(stored["poolingType"]), stored.sizes("unpoolingWindowShape"), _read_sliding(stored)
         ),
         Op.ROIPooling: lambda stored: ROIPooling(
-            int(stored["poolingType"]), tuple(stored["roiOutputShape"]), float(stored["spatialScale"])
+            int(stored["poolingType"]), stored.sizes("roiOutputShape"), float(stored["spatialScale"])
         ),
         Op.Crop: lambda stored: Crop(tuple(map(int, stored.get("offset", ())))),
         Op.BatchNormalization: _read_batch_normalization,

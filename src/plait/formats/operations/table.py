@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from plait.formats.codes import Op
+from plait.formats.dictionary import MOST_AXES
 from plait.formats.files import damaged
-from plait.formats.records import Call, Leaf, StoredModel
+from plait.formats.records import Call, Leaf, StoredModel, typed
 from plait.formats.terms import Expansion, Term
 from plait.graph.axis import Axis
 from plait.graph.operation import Operation
@@ -42,12 +43,11 @@ class Stored:
             raise UnsupportedError(f"input {position + 1} of {self.call.uid} must be a constant")
         return leaf.value.item()
 
-    def counts(self, *keys: str) -> list[int]:
-        """Attributes that say how many of the inputs play some part."""
-        counts = [int(self[key]) for key in keys]
-        if min(counts) < 1 or sum(counts) > len(self.call.inputs):
-            raise damaged(f"{self.call.uid} has fewer inputs than it declares")
-        return counts
+    def text(self, key: str) -> str:
+        return typed(self[key], str)
+
+    def sizes(self, key: str, default: Dims | None = None) -> Dims:
+        return tuple(typed(size, int) for size in (self[key] if default is None else self.get(key, default)))
 
     def inner(self, op: Op) -> list[Stored]:
         """The functions of one kind in a block."""
@@ -77,7 +77,9 @@ def primitive(op: Op) -> Callable[..., Term]:
 
 
 def index_of(axis: Axis) -> int:
-    return axis.static_axis_index()
+    if abs(index := axis.static_axis_index()) > MOST_AXES:
+        raise damaged(f"it names axis {index}, and a tensor has at most {MOST_AXES}")
+    return index
 
 
 def from_end(axis: int, x: Leaf, added: int = 0) -> Axis:
