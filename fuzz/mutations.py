@@ -75,7 +75,20 @@ def _scalar(old, peers, rng, havoc):
         return rng.choice(FLOATS)
     if isinstance(old, bytes):
         return binary(old, rng, (), havoc)[: len(old)].ljust(len(old), b"\0")
-    return rng.choice(peers) if rng.random() < 0.9 else havoc(old.encode()).decode(errors="ignore")
+    if rng.random() < 0.7:
+        return rng.choice(peers)
+    return text(old.encode(), rng, [rng.choice(peers).encode()], havoc).decode(errors="ignore")
+
+
+def value(old, rng, havoc):
+    """A copy of nested dicts and lists, in which one item is changed, removed or repeated."""
+    if isinstance(old, dict):
+        key = rng.choice([*old])
+        return old | {key: value(old[key], rng, havoc)}
+    if isinstance(old, list | tuple):
+        at = rng.randrange(len(old))
+        return [*old[:at], *[value(old[at], rng, havoc)] * rng.choice([0, 1, 1, 1, 2]), *old[at + 1 :]]
+    return _scalar(old, ["", old], rng, havoc)
 
 
 def protobuf(kind, data, rng, seeds, havoc):
@@ -95,19 +108,19 @@ def protobuf(kind, data, rng, seeds, havoc):
     message = rng.choice([message for message, other in slots if other is field])
     peers = [getattr(donor, field.name) for donor, other in donors if other is field]
     peers = [item for peer in peers for item in peer] if field.is_repeated else peers
-    value, action = getattr(message, field.name), rng.random()
-    at = rng.randrange(len(value)) if field.is_repeated else None
+    held, action = getattr(message, field.name), rng.random()
+    at = rng.randrange(len(held)) if field.is_repeated else None
     try:
         if action < 0.15:
-            value.pop(at) if field.is_repeated else message.ClearField(field.name)
+            held.pop(at) if field.is_repeated else message.ClearField(field.name)
         elif field.is_repeated and action < 0.4:
-            value.append(rng.choice(peers))
+            held.append(rng.choice(peers))
         elif field.message_type:
-            (value[at] if field.is_repeated else value).ParseFromString(rng.choice(peers).SerializeToString())
+            (held[at] if field.is_repeated else held).ParseFromString(rng.choice(peers).SerializeToString())
         elif field.is_repeated:
-            value[at] = _scalar(value[at], peers, rng, havoc)
+            held[at] = _scalar(held[at], peers, rng, havoc)
         else:
-            setattr(message, field.name, _scalar(value, peers, rng, havoc))
+            setattr(message, field.name, _scalar(held, peers, rng, havoc))
     except (ValueError, TypeError):  # A number outside the field's range.
         return havoc(data)
     return root.SerializeToString()

@@ -3,8 +3,6 @@
 import ast
 import contextlib
 
-from support import configurations
-
 from fuzz import mutations
 from fuzz.targets import TESTS, Target, saved
 from fuzz.targets.data import READERS, write_data_files
@@ -13,6 +11,7 @@ from plait import PlaitError
 from plait.brainscript import config
 from plait.brainscript.actions.commands import check_commands
 from plait.brainscript.library import evaluate_network
+from support import configurations
 
 _INPUTS = "x = Input (3:2) ; v = Input (3) ; w = Input (3) ; y = Input (3) ; flag = Input (1) ; image = Input (6:4:2)"
 _JOB = """command = job ; modelPath = model
@@ -47,7 +46,7 @@ def _config_seeds():
 
 
 def _walk(block, depth):
-    for name in block.names:
+    for name in block.names():
         value = block.value(name)
         for read in value.text, value.flag, value.integer, value.real, value.items:
             with contextlib.suppress(PlaitError):

@@ -2,11 +2,13 @@
 
 import base64
 import functools
+import re
 import zipfile
 from io import BytesIO
 from itertools import islice
 from typing import NamedTuple
 
+import numpy as np
 from readers import samples, writers
 
 from fuzz import mutations
@@ -14,7 +16,10 @@ from fuzz.targets import Target, saved
 from plait import io, sequence
 from plait.brainscript import config
 from plait.brainscript.readers import open_reader
+from plait.io._ctf_scanner import Field, scan
 
+_NUMBER = rb"([+-]?(?:\d++\.?\d*+|\.\d++)(?:[eE][+-]?\d++)?)"
+_ENTRIES = {b"x": re.compile(_NUMBER), b"y": re.compile(rb"0*[0-4]:" + _NUMBER)}
 _TEXTS = [
     b"|x 1 2 3 |y 0:1 4:-2.5\n|y 3:1e-3 |x -0.5 +7 .25E2 |# a comment\n",
     b"7 |x 1 2 3 |y 1:1\n7 |x 4 5 6\n|x 7 8 9\n08\t|y 2:1 0:3\t|x 1 2 |other 5\r\n\r\n",
@@ -28,7 +33,39 @@ def _sweep(deserializers, **options):
         source.next_minibatch(64)
 
 
+def _numbers_in(line):
+    """What the native scanner should make of a line: the values of each field, or None if the line is bad."""
+    head, *fields = line.split(b"|")
+    if not re.fullmatch(rb"[ \t]*+[^ \t]*+[ \t]*+" if fields else rb"[ \t]*+", head):
+        return None
+    found = {}
+    for name, *words in (re.split(rb"[ \t]+", field.rstrip(b" \t")) for field in fields):
+        if not name or name in found:
+            return None
+        if name in _ENTRIES:
+            entries = [_ENTRIES[name].fullmatch(word) for word in words]
+            if not all(entries) or (name == b"x" and len(words) > 3):
+                return None
+            with np.errstate(over="ignore"):
+                found[name] = np.array([float(entry[1]) for entry in entries], np.float32)
+    return found if all(np.isfinite(values).all() for values in found.values()) else None
+
+
+def _compare_scanner(text):
+    """Coverage cannot see into native code, but it can see into this second reading of the format."""
+    found = scan(text, [Field(b"x", 3, False), Field(b"y", 5, True)], np.dtype(np.float32))
+    lines = [_numbers_in(re.compile(rb"[^\r\n]*").match(text, start)[0]) for start in found.starts]
+    assert found.is_bad.tolist() == [line is None for line in lines]
+    for name, field in zip(_ENTRIES, found.fields, strict=True):
+        for line, start, end in zip(field.lines, field.starts, field.starts[1:], strict=False):
+            if lines[line] is not None:
+                values, expected = field.values[start:end], lines[line].pop(name)
+                assert len(values) == len(expected) and (abs(values - expected) <= np.spacing(abs(values))).all()
+    assert not any(lines)
+
+
 def _ctf(data):
+    _compare_scanner(data + b"\n")
     streams = {"x": io.StreamDef("x", 3), "y": io.StreamDef("y", 5, is_sparse=True)}
     name, way = saved("data.ctf", data), len(data) % 4
     parts = [{key: stream} for key, stream in streams.items()] if way == 3 else [streams]
@@ -151,5 +188,5 @@ def _mutate_other(data, rng, seeds, havoc):
 
 
 OTHERS = Target(_other_seeds, _other, _mutate_other, ("plait.io", "plait.brainscript.readers"))
-CTF = Target(lambda: _TEXTS, _ctf, mutations.text, ("plait.io._ctf",), backend="cpu")
+CTF = Target(lambda: _TEXTS, _ctf, mutations.text, ("plait.io._ctf", __name__), backend="cpu")
 CBF = Target(_cbf_seeds, _cbf, mutations.binary, ("plait.io",))

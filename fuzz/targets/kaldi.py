@@ -9,6 +9,7 @@ from fuzz import mutations
 from fuzz.targets import TESTS, Target, samples, saved
 from plait import PlaitError, kaldi
 from plait.kaldi.files.examples import read_examples
+from plait.kaldi.files.tables import in_order
 
 _LARGEST_COMPUTED = 2000
 _DESCRIPTORS = [
@@ -24,6 +25,11 @@ component name=c type=AffineComponent input-dim=6 output-dim=3
 component-node name=a component=c input=Append(input, IfDefined(Offset(a, -1)))
 dim-range-node name=part input-node=a dim-offset=1 dim=2
 output-node name=output input={} objective=quadratic
+"""
+_TEXT_EXAMPLE = b"""key <Nnet3Eg> <NumIo> 2 <NnetIo> input <I1V> 2 <I1> 0 0 0 <I1> 0 1 0 [
+ 1 2
+ 3 4 ]
+</NnetIo> <NnetIo> output <I1V> 1 <I1> 0 0 0 rows=1 dim=3 [ 2 0.5 ] </NnetIo> </Nnet3Eg>
 """
 
 
@@ -60,6 +66,7 @@ def _file_seeds():
     examples = (TESTS / "kaldi/recorded/examples.ark").read_bytes()
     first = examples[: examples.index(b"</Nnet3Eg> ") + 11]
     saved("examples.ark", first)
+    seeds += [*samples("kaldi/recorded/features.ark"), b"u [\n 1 2\n 3 4 ]\n", _TEXT_EXAMPLE]
     return [*seeds, first, b"one examples.ark:%d\ntwo other.ark:5[0:3]\n" % (first.index(b" ") + 1)]
 
 
@@ -69,8 +76,11 @@ def _file(data):
         network = kaldi.load(name)
         network.save("copy", binary=len(data) % 2 == 0)
         return _run(network)
-    for _, example in read_examples(f"{'ark' if b'<' in data else 'scp'}:{name}"):
-        pass
+    if b"<" in data or b".ark" in data:
+        return list(read_examples(f"{'ark' if b'<' in data else 'scp'}:{name}"))
+    # The library that reads matrices opens files out of the confinement's sight, so it is never given a list.
+    with in_order(f"ark:{name}", "FloatMatrix") as table:
+        return [key for key, _ in table]
 
 
 _MODULES = ("plait.kaldi",)

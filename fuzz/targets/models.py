@@ -6,10 +6,13 @@ import math
 from pathlib import Path
 
 import numpy as np
+from train.record import Regression
 
 import plait as P
 from fuzz import mutations
-from fuzz.targets import TESTS, Target, samples, saved
+from fuzz.targets import Target, samples, saved
+from plait.brainscript.network import Network
+from plait.formats.legacy.network import read_network, write_network
 from plait.formats.schema import dictionary_message
 from plait.graph.node import nodes_under
 
@@ -46,29 +49,44 @@ def _unsealed(data):
 
 
 def _model_seeds():
-    files = samples("files/fixtures/cntk_nested*.model", "files/fixtures/cntk_user*.model", "train/data/*_adam")
-    files += samples("train/data/*adam.ckp") * 10
+    files = samples("files/fixtures/cntk_nested*.model", "files/fixtures/cntk_user*.model")
+    files += samples("train/data/*_adam", "train/data/*_adam.ckp", "brainscript/fixtures/*.model") * 5
     return [_unsealed(data) for data in [*files, *_catalogue(P.Function.save)]]
 
 
 def _model(data):
-    from train.record import Regression
-
-    if b"Learners" not in data:
+    """Either file of a checkpoint is restored, beside a sound copy of the other."""
+    if b"brainScript" in data:
+        return evaluate(Network.load(saved("model", data)).function)
+    if b"Learners" not in data and b"aggregateLoss" not in data:
         return evaluate(P.load_model(data))
+    model, state = samples("train/data/cntk_adam", "train/data/cntk_adam.ckp")
+    saved("checkpoint", model if b"Learners" in data else data)
+    saved("checkpoint.ckp", data if b"Learners" in data else state)
     run = Regression("adam")
-    saved("checkpoint.ckp", data)
     run.trainer.restore_from_checkpoint("checkpoint")
     run.train([0])
 
 
-def _model_and_checkpoint_seeds():
-    saved("checkpoint", (TESTS / "train/data/cntk_adam").read_bytes())
-    return _model_seeds()
-
-
 def _legacy_seeds():
     return [*samples("files/fixtures/*legacy*.model"), *_catalogue(P.debugging.save_as_legacy_model)]
+
+
+def _mutate_legacy(data, rng, seeds, havoc):
+    """Change a node's kind, inputs or settings, or else some bytes."""
+    with contextlib.suppress(Exception):  # The input may be unreadable already, and a number too large to write.
+        network, donor = read_network(data), rng.choice([*read_network(rng.choice(seeds)).nodes.values()])
+        node, choice = rng.choice([*network.nodes.values()]), rng.randrange(5)
+        if choice == 0:
+            node.kind, node.payload = donor.kind, donor.payload
+        elif choice == 1:
+            at = rng.randrange(len(node.inputs) + 1)
+            node.inputs[at : at + rng.randrange(2)] = rng.sample([*network.nodes], rng.randrange(2))
+        elif choice < 4:
+            node.payload = mutations.value(node.payload, rng, havoc)
+        if choice < 4:
+            return b"".join(write_network(network))
+    return mutations.binary(data, rng, seeds, havoc)
 
 
 def _onnx_seeds():
@@ -83,7 +101,7 @@ def _mutate_onnx(*arguments):
 
 
 MODEL = Target(
-    _model_and_checkpoint_seeds,
+    _model_seeds,
     _model,
     functools.partial(mutations.protobuf, dictionary_message()),
     ("plait.formats.records", "plait.formats.loading", "plait.formats.operations", "plait.ops", "plait.train"),
@@ -91,7 +109,7 @@ MODEL = Target(
 LEGACY = Target(
     _legacy_seeds,
     lambda data: evaluate(P.load_model(data)),
-    mutations.binary,
+    _mutate_legacy,
     ("plait.formats.legacy", "plait.formats.operations"),
 )
 ONNX = Target(
