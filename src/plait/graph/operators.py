@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 written_for_arrays: ContextVar[bool] = ContextVar("written_for_arrays", default=False)
 """Whether a function given to `grad` or its like is running. It was written with NumPy's operators in mind."""
+inside_numpy: ContextVar[bool] = ContextVar("inside_numpy", default=False)
+"""Whether one of NumPy's functions, other than a plain conversion, was given a variable and is running."""
 
 
 def _operation(name: str, *operands: Any) -> Function:
@@ -30,7 +32,7 @@ _NUMPY_OPERATORS = {
     "divide": "element_divide",
     "power": "pow",
 }
-QUESTIONS_OF_SHAPE = ("shape", "ndim", "size")
+_QUESTIONS_OF_SHAPE = ("shape", "ndim", "size")
 
 
 def _matrix_product(left: Any, right: Any) -> Function:
@@ -45,7 +47,7 @@ def _matrix_product(left: Any, right: Any) -> Function:
     return _operation("times", left, right, 0 if sums_last_axis else 1)
 
 
-def refuse_numpy(name: str) -> NoReturn:
+def _refuse_numpy(name: str) -> NoReturn:
     own = next((n for n in (f"reduce_{name}", name) if hasattr(late("ops"), n)), None)
     advice = f"plait.{own}" if own else "Plait's own operations"
     raise ArgumentError(
@@ -74,14 +76,18 @@ class Operators:
             return _operation(_NUMPY_OPERATORS[ufunc.__name__], *operands)
         if method == "__call__" and not options and ufunc.__name__ == "matmul":
             return _matrix_product(*operands)
-        refuse_numpy(ufunc.__name__)
+        _refuse_numpy(ufunc.__name__)
 
     @entry_point
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         """NumPy takes a variable for one element. Scripts rely on that, but array code would be misled."""
-        if written_for_arrays.get() and function.__name__ not in QUESTIONS_OF_SHAPE:
-            refuse_numpy(function.__name__)
-        return function.__wrapped__(*args, **kwargs)
+        if written_for_arrays.get() and function.__name__ not in _QUESTIONS_OF_SHAPE:
+            _refuse_numpy(function.__name__)
+        outer = inside_numpy.set(True)
+        try:
+            return function.__wrapped__(*args, **kwargs)
+        finally:
+            inside_numpy.reset(outer)
 
     def __bool__(self) -> bool:
         if _asked_by_array_code():

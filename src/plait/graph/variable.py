@@ -18,7 +18,7 @@ from plait.graph.axis import Axes, Axis
 from plait.graph.defaults import default_override_or, resolve_default
 from plait.graph.dimensions import INFERRED, UNKNOWN_SHAPE, as_dims, as_dtype
 from plait.graph.initializers import Initializer
-from plait.graph.operators import QUESTIONS_OF_SHAPE, Operators, refuse_numpy
+from plait.graph.operators import Operators, inside_numpy
 from plait.graph.records import VariableType
 from plait.ir.errors import ArgumentError, AxisError, ShapeError, entry_point
 from plait.ir.location import Location, user_location
@@ -295,14 +295,10 @@ class Stored(Variable):
         return self.value
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if inside_numpy.get():  # Computing with today's numbers would cut the variable out of the network.
+            (element := np.empty((), object))[()] = self
+            return element
         return np.array(self._shared() if copy is False else self._array, dtype, copy=copy is not False)
-
-    @entry_point
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        """NumPy would compute with today's numbers, and so cut the variable out of the network without a word."""
-        if function.__name__ not in QUESTIONS_OF_SHAPE:
-            refuse_numpy(function.__name__)
-        return super().__array_function__(function, types, args, kwargs)
 
     def __dlpack__(self, **options: Any) -> Any:
         return self._shared().__dlpack__(**options)

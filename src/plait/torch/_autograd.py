@@ -195,7 +195,7 @@ class _Node(torch.autograd.Function):
         gradients: list[Tensor | None] = [None] * len(inputs)
         if not seeded:
             return None, *gradients
-        if torch._C._functorch.is_legacy_batchedtensor(seeds[seeded[0]]):
+        if torch._C._functorch.is_legacy_batchedtensor(next(x for x in seeds if x is not None)):
             raise UnsupportedError(
                 "a layer of plait.torch cannot take is_grads_batched or vectorize=True", hint="Use torch.func.jacrev."
             )

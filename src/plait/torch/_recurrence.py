@@ -40,7 +40,7 @@ class Recurrence(nn.Module):
             raise ArgumentError(
                 f"Recurrence needs a cell that computes one step, such as nn.LSTMCell(3, 5), and got {cell!r}"
             )
-        if isinstance(cell, torch.jit.ScriptModule):  # type: ignore[attr-defined]
+        if isinstance(cell, torch.jit.ScriptModule):
             raise UnsupportedError("Recurrence cannot capture a TorchScript module", hint="Pass the plain nn.Module.")
         self.cell, self.reverse = cell, bool(reverse)
         self._compiled: dict[tuple[object, ...], list[CompiledCell]] = {}
