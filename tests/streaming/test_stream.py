@@ -1,5 +1,7 @@
 """Streams against whole sequences."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -28,7 +30,30 @@ def long_delay(x):
     return new.replace_placeholders({state: new})
 
 
+def every_third(x):
+    return L.Recurrence(L.GRU(2))(S.gather(x, S.broadcast_as(P.constant(1 / 3, 1), x)))
+
+
+def slower_and_back(x):
+    """The condition looks further ahead than what it chooses, and repeats some frames."""
+    counts = P.round(P.abs(S.future_value(x, 1, 2)[0]))
+    slow = S.future_value(L.Recurrence(L.GRU(3))(S.gather(x, counts)))
+    return S.scatter(slow, counts) + S.future_value(x)
+
+
+def chosen_twice(x):
+    h = S.gather(x, P.greater(x[0], -0.5))
+    return S.gather(S.future_value(h), P.less(S.future_value(h)[1], 0.5))
+
+
 MODELS = {
+    "every third frame": every_third,
+    "slower and back": slower_and_back,
+    "chosen twice": chosen_twice,
+    "chosen at the end": lambda x: S.gather(x, S.is_last(x)),
+    "where": lambda x: S.where(P.greater(x[0], 0)),
+    "summary of chosen frames": lambda x: S.reduce_sum(chosen_twice(x)) + S.last(x),
+    "window": lambda x: P.combine(L.PastValueWindow(3, axis=-2)(x).outputs[0]),
     "row by row": lambda x: L.Dense(2)(x),
     "lstm": lambda x: L.Recurrence(L.LSTM(4), initial_state=0.1)(L.Recurrence(L.GRU(5))(x)),
     "long delay": long_delay,
@@ -73,8 +98,9 @@ def test_the_state_does_not_grow(name):
     stream, sizes = P.Stream(MODELS[name](S.input_variable(3))), []
     for _ in range(6):
         stream.feed(np.ones((10, 3)))
-        sizes.append(sum(rows.size for rows in stream._progress.histories.values()))
-    assert len(set(sizes[1:])) == 1
+        kept = [*stream._progress.histories.values(), *(x.starts for x in stream._progress.choices.values())]
+        sizes.append(sum(rows.size for rows in kept))
+    assert max(sizes[3:]) <= max(sizes[:3])
 
 
 def test_no_frame_is_computed_twice(monkeypatch):
@@ -102,6 +128,14 @@ def test_several_inputs_and_outputs():
         np.testing.assert_allclose(got, np.reshape(expected[output], got.shape), rtol=1e-5)
 
 
+def test_threads_share_a_program_through_copies(backend):
+    model, rng = slower_and_back(S.input_variable(3)), np.random.default_rng(0)
+    stream, sequences = P.Stream(model), [rng.normal(size=(n, 3)).astype("f") for n in range(20, 28)]
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda frames: streamed(stream.copy(), np.array_split(frames, 9)), sequences))
+    np.testing.assert_allclose(np.concatenate(results), np.concatenate(model.eval(sequences)), rtol=1e-5, atol=1e-5)
+
+
 def test_a_copy_gives_a_partial_result_and_leaves_the_stream_as_it_was():
     model, frames = MODELS["fold"](S.input_variable(3)), np.random.default_rng(0).normal(size=(6, 3)).astype("f")
     stream = P.Stream(model)
@@ -120,7 +154,8 @@ def test_a_copy_gives_a_partial_result_and_leaves_the_stream_as_it_was():
     [
         (lambda x: L.Recurrence(L.GRU(3), go_backwards=True)(x), "its own future"),
         (lambda x: S.softmax(x), "only when the sequence has ended"),
-        (lambda x: S.gather(x, P.greater(x[0], 0)), "depend on the data|whole sequence"),
+        (lambda x: S.slice(x, -3, 0), "whole sequence"),
+        (lambda x: L.SequentialConvolution(3, 2, pad=True, strides=2)(x), "whole sequence|sequence has ended"),
         (lambda x: S.unpack(x, 0, no_mask_output=True), "whole sequence"),
         (lambda x: P.reduce_sum(x, P.Axis.all_axes()), "whole sequence"),
     ],

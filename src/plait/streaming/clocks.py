@@ -11,16 +11,15 @@ import numpy as np
 
 from plait.ir.axis_rules import Sliced
 from plait.ir.errors import UnsupportedError
-from plait.ir.primitives.reductions import IDENTITIES, ReduceRows
 from plait.ir.primitives.rows import BroadcastRows, GatherRows
 from plait.ir.primitives.sources import Fill, Input
 from plait.ir.program import Node, Program
 from plait.ir.retiming import Pace, Retimed, Ticks
-from plait.ir.rewrite import Copier, rewrite
 from plait.ir.tables import Aligned, Frame, Origin, Owner, Shifted
+from plait.ir.traversal import components
 from plait.ir.types import BATCH, Space
-from plait.ir.value import Value
 from plait.runtime.stages import spaces_in
+from plait.streaming.choices import LastCopy, chosen_along, is_chosen
 
 
 class Clock(NamedTuple):
@@ -44,6 +43,8 @@ class Reading(NamedTuple):
     from_end: bool = False
     must_match: bool = False
     """Whether the two sequences must be equally long."""
+    through: Origin | LastCopy | None = None
+    """The way to or from a chosen axis, which then stands in for the pace."""
 
 
 SAME_FRAME = Reading(Pace(1, 0))
@@ -61,7 +62,7 @@ def length_of(axis: Space, given: dict[Space, int]) -> int:
     """The length of an axis if the inputs ended here. It never shrinks as they grow."""
     if axis == BATCH:
         return 1
-    if axis.parent is None:
+    if axis.parent is None or is_chosen(axis):
         return given[axis]
     parent = length_of(axis.parent, given)
     if isinstance(axis.rule, Ticks):
@@ -76,7 +77,7 @@ def _grows(axis: Space) -> bool:
     if rule is None or axis.parent is None:
         return rule is None and (axis.is_sequence or axis == BATCH)
     is_from_start = isinstance(rule, Sliced) and (rule.begin or 0) >= 0 and rule.stride > 0
-    return (is_from_start or isinstance(rule, Ticks)) and _grows(axis.parent)
+    return (is_from_start or isinstance(rule, Ticks) or is_chosen(axis)) and _grows(axis.parent)
 
 
 def reading_of(node: Node) -> Reading:
@@ -90,6 +91,8 @@ def reading_of(node: Node) -> Reading:
             return Reading(Pace(ticks.stride, ticks.first), clamps=True)
         case Origin(axis=Space(rule=Sliced() as sliced)):
             return Reading(Pace(sliced.stride, sliced.begin or 0))
+        case Origin(axis) | LastCopy(axis) as table if is_chosen(axis):
+            return SAME_FRAME._replace(through=table)
         case Frame(step=step):
             return Reading(Pace(0, step), from_end=step < 0)
         case Owner():
@@ -99,31 +102,16 @@ def reading_of(node: Node) -> Reading:
     raise refusal(node, "this needs a whole sequence at once")
 
 
-def with_running_reductions(program: Program) -> Program:
-    """Write each sum or maximum over time as the last frame of a recurrence, which needs no memory of the others."""
-
-    def running(copy: Copier, number: int) -> Value | None:
-        primitive = program[number].primitive
-        if not isinstance(primitive, ReduceRows) or not isinstance(primitive.groups, Owner):
-            return None
-        x, identity = copy[program.operands(number)[0]], IDENTITIES[primitive.function]
-        ones, so_far, last = x.build.fill(1, x.type.with_shape(())), x.build.declare(x.type), Frame(x.space, -1)
-        x.build.define(so_far, x.map(primitive.function, ones.shift(1).select(so_far.shift(1), identity)))
-        return ones.gather_rows(last).select(so_far.gather_rows(last), identity)
-
-    return rewrite(program, running)
-
-
 class Timing:
     """`clocks` has every node that varies along a sequence or depends on one. The rest are the same in each call."""
 
-    def __init__(self, program: Program) -> None:
-        self.program = program
+    def __init__(self, program: Program, conditions: dict[Space, int]) -> None:
+        self.program, self._conditions = program, conditions
         self.clocks: dict[int, Clock] = {}
         self.free: set[int] = set()
         """The nodes that have a row for each frame but read none, and so can be made on any clock."""
         self._at_the_end: set[int] = set()
-        for members in program.components:
+        for members in components(range(len(program.nodes)), lambda n: (*program.operands(n), *self._choosers(n))):
             if program.cycle_of[members[0]] is None:
                 self._time_node(members[0])
             else:
@@ -132,13 +120,21 @@ class Timing:
     def is_read_by_table(self, number: int) -> bool:
         return isinstance(self.program[number].primitive, GatherRows) and number not in self.free
 
+    def _choosers(self, number: int) -> list[int]:
+        """The conditions that decide which frames a node has."""
+        return [self._conditions[axis] for axis in chosen_along(self.program[number].type.space)]
+
+    def _level_after(self, members: list[int]) -> int:
+        read = (self.clocks[x].level for number in members for x in self.program.operands(number) if x in self.clocks)
+        return max([0, *read, *(self.clocks[x].level + 1 for x in self._choosers(members[0]))])
+
     def _time_node(self, number: int) -> None:
         node = self.program[number]
         axis, timed = node.type.space, [x for x in node.operands if x in self.clocks]
         self._check(node, bool(timed))
         if not timed and not axis.is_sequence:
             return
-        level = max((self.clocks[x].level for x in timed), default=0)
+        level = self._level_after([number])
         if timed and isinstance(node.primitive, GatherRows):
             reading = reading_of(node)
             level += max(reading.pace.addend, 0) if self.clocks[timed[0]].axis == axis else 1
@@ -158,13 +154,12 @@ class Timing:
             self._check(node, is_timed=True)
             if isinstance(node.primitive, GatherRows) and reading_of(node).pace.addend > 0:
                 raise refusal(node, "this recurrence reads its own future")
-        level = max((self.clocks[x].level for node in nodes for x in node.operands if x in self.clocks), default=0)
-        self.clocks.update(dict.fromkeys(members, Clock(level, nodes[0].type.space)))
+        self.clocks.update(dict.fromkeys(members, Clock(self._level_after(members), nodes[0].type.space)))
 
     def _check(self, node: Node, is_timed: bool) -> None:
         primitive, axis = node.primitive, node.type.space
         if axis.is_sequence and not _grows(axis):
-            raise refusal(node, "the frames that this keeps depend on the data, or on where the sequence ends")
+            raise refusal(node, "which frames this keeps depends on the whole sequence")
         if isinstance(primitive, GatherRows):
             reading_of(node)
         named = () if isinstance(primitive, Input | Fill | BroadcastRows | GatherRows) else primitive

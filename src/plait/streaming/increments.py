@@ -37,8 +37,8 @@ def history_space(source: int) -> Space:
 class Increment:
     """`program` takes the original inputs and a history for each of `kept`, and returns the outputs and `kept`."""
 
-    def __init__(self, original: Program) -> None:
-        self._timing = timing = Timing(original)
+    def __init__(self, original: Program, conditions: dict[Space, int]) -> None:
+        self._timing = timing = Timing(original, conditions)
         self._original, self.clocks = original, timing.clocks
         self.links: list[Link] = []
         self._build = build = Builder(map(_on_first_clock, original.inputs))
@@ -115,10 +115,8 @@ class Increment:
             raise refusal(self._original[source], "a value that is not dense would have to wait for later frames")
         if source not in self._histories:
             self._histories[source] = self._build.input(new.type.with_space(history_space(source)))
-        number, is_shift = (
-            len(self.links),
-            self.clocks[source] == clock and reading == Reading(Pace(1, reading.pace.addend)),
-        )
+        number = len(self.links)
+        is_shift = self.clocks[source] == clock and reading == Reading(Pace(1, reading.pace.addend))
         tables = Supplied(clock.space, history_space(source), number), Supplied(clock.space, new.space, number)
         self.links.append(Link(*key, tables[0], None if is_shift else tables[1]))
         recent = new.shift(-reading.pace.addend) if is_shift else new.gather_rows(tables[1])

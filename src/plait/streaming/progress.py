@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,13 @@ from plait.ir.errors import DataError
 from plait.ir.geometry import Geometry, Table
 from plait.ir.layout import Layout
 from plait.ir.program import Program
+from plait.ir.retiming import Pace
 from plait.ir.types import Array, Space
 from plait.runtime.executable import Executable
-from plait.streaming.clocks import Clock, length_of, with_running_reductions
+from plait.streaming.choices import FOREVER, Choice, LastCopy, Return, is_chosen
+from plait.streaming.clocks import Clock, Reading, length_of
 from plait.streaming.increments import Increment, Link, history_space
-
-_FOREVER = 1 << 60
+from plait.streaming.preparing import prepared
 
 
 @dataclass(frozen=True)
@@ -28,13 +29,18 @@ class Progress:
     done: dict[Clock, int] = field(default_factory=dict)
     histories: dict[int, Array] = field(default_factory=dict)
     """For each kept node, the last frames that its clock has done."""
+    choices: dict[Space, Choice] = field(default_factory=dict)
 
 
 class Advancer:
     """Runs a program a few frames at a time."""
 
     def __init__(self, program: Program) -> None:
-        self.increment = increment = Increment(with_running_reductions(program))
+        self._count, self._inputs = len(program.outputs), program.inputs
+        program, self._chosen = prepared(program)
+        conditions = dict(zip(self._chosen, program.outputs[self._count :], strict=True))
+        self._increment = increment = Increment(program, conditions)
+        self._is_timed = [clock is not None for clock in increment.output_clocks[: self._count]]
         self._axes = {type.space for type in program.inputs if type.space.is_sequence}
         self._waits: dict[Clock, list[Link]] = {
             x: [] for x in sorted(set(increment.clocks.values()), key=lambda x: x.level)
@@ -43,17 +49,35 @@ class Advancer:
             if link.new is not None:
                 self._waits[link.reader].append(link)
         self._history_types = dict(zip(increment.kept, increment.program.inputs[len(program.inputs) :], strict=True))
-        forever = dict.fromkeys(self._axes, _FOREVER)
+        forever = dict.fromkeys([*self._axes, *self._chosen], FOREVER)
         self._most = {clock: length_of(clock.axis, forever) for clock in self._waits}
         self._run = Executable(increment.program)
 
     def __call__(
+        self, progress: Progress, inputs: Sequence[Any], sizes: Geometry, is_last: bool
+    ) -> tuple[list[Array], Progress]:
+        """The new frames of each output. `sizes` describes `inputs`, which hold one sequence, unless that has ended."""
+        if not is_last:
+            given = {axis: progress.given.get(axis, 0) + sizes.layout(axis).rows for axis in self._axes}
+            progress = replace(progress, given=given)
+        rounds: list[list[Array]] = []
+        while not rounds or any(map(len, rounds[-1][self._count :])):  # A condition has chosen more frames.
+            if rounds or is_last:
+                inputs = [x[:0] if type.space.is_sequence else x for x, type in zip(inputs, self._inputs, strict=True)]
+            results, progress = self._round(progress, inputs, sizes, is_last)
+            rounds.append(results)
+        return [
+            (np.concatenate(parts) if len(parts) > 1 else parts[0]) if is_timed else parts[0][: int(is_last)]
+            for is_timed, *parts in zip(self._is_timed, *rounds, strict=False)
+        ], progress
+
+    def _round(
         self, before: Progress, inputs: Sequence[Any], sizes: Geometry, is_last: bool
     ) -> tuple[list[Array], Progress]:
-        """The new frames of each output. `sizes` describes `inputs`, which hold one sequence."""
-        increment = self.increment
-        given = {axis: before.given.get(axis, 0) + sizes.layout(axis).rows for axis in self._axes}
-        start, done = dict.fromkeys(self._waits, 0) | before.done, self._reachable(before, given, is_last)
+        increment = self._increment
+        choices = before.choices or dict.fromkeys(self._chosen, Choice())
+        start = dict.fromkeys(self._waits, 0) | before.done
+        done = self._reachable(start, before.given, choices, is_last)
         histories = before.histories or {
             source: np.zeros((0, *sizes.sizes(type.shape)), type.dtype) for source, type in self._history_types.items()
         }
@@ -62,50 +86,75 @@ class Advancer:
         tables: dict[Table, Array] = {}
         for link in increment.links:
             clock = increment.clocks[link.source]
-            frames = _frames_read(link, np.arange(start[link.reader], done[link.reader]), done[clock])
+            frames = _frames_read(link.reading, choices, np.arange(start[link.reader], done[link.reader]), done[clock])
             is_new, is_old = frames >= start[clock], (frames >= 0) & (frames < start[clock])
             tables[link.old] = np.where(is_old, frames - start[clock] + len(histories[link.source]), -1)
             if link.new is not None:
                 tables[link.new] = np.where(is_new, frames - start[clock], -1)
         results, _ = self._run([*inputs, *histories.values()], Geometry(sizes.symbols, layouts, None, tables))
-        count, needed = len(increment.output_clocks), self._still_needed(done)
+        count = len(increment.output_clocks)
+        choices = {
+            axis: choices[axis].extended(x) for axis, x in zip(choices, results[self._count : count], strict=True)
+        }
+        needed, choices = self._still_needed(done, choices)
         histories = {
             source: _last_frames(old, new, needed[source])
             for (source, old), new in zip(histories.items(), results[count:], strict=True)
         }
-        return results[:count], Progress(given, done, histories)
+        return results[:count], Progress(before.given, done, histories, choices)
 
-    def _reachable(self, before: Progress, given: dict[Space, int], is_last: bool) -> dict[Clock, int]:
-        done: dict[Clock, int] = {}
+    def _reachable(
+        self, start: dict[Clock, int], given: dict[Space, int], choices: dict[Space, Choice], is_last: bool
+    ) -> dict[Clock, int]:
+        given = given | {axis: choice.length for axis, choice in choices.items()}
+
+        def has_ended(axis: Space) -> bool:
+            if axis.parent is None:
+                return is_last
+            return has_ended(axis.parent) and (
+                not is_chosen(axis) or choices[axis].seen == length_of(axis.parent, given)
+            )
+
+        lengths = {clock: length_of(clock.axis, given) for clock in self._waits}
+        done = dict(lengths)
         for clock, links in self._waits.items():
-            start, done[clock] = before.done.get(clock, 0), length_of(clock.axis, given)
-            for link in links:
-                available = done[self.increment.clocks[link.source]]
-                if not is_last:
-                    waiting = link.reading.pace.reached(np.arange(start, done[clock]))
-                    waiting = waiting.clip(min=0) if link.reading.clamps else waiting
-                    done[clock] = start + (0 if link.reading.from_end else int(waiting.searchsorted(available)))
-                elif link.reading.must_match and available != done[clock]:
+            for source, reading, *_ in links:
+                theirs = self._increment.clocks[source]
+                if done[theirs] < lengths[theirs] or not has_ended(theirs.axis):
+                    waiting = _pace(reading, choices).reached(np.arange(start[clock], done[clock]))
+                    waiting = waiting.clip(min=0) if reading.clamps else waiting
+                    done[clock] = start[clock] + (0 if reading.from_end else int(waiting.searchsorted(done[theirs])))
+                elif reading.must_match and has_ended(clock.axis) and lengths[theirs] != lengths[clock]:
                     raise DataError(
-                        f"cannot pair frames: one axis ended after {available}, the other after {done[clock]}"
+                        f"cannot pair frames: one axis ended after {lengths[theirs]}, the other after {lengths[clock]}"
                     )
         return done
 
-    def _still_needed(self, done: dict[Clock, int]) -> dict[int, int]:
-        """For each kept node, how many of its last frames some reader may yet want."""
-        needed = dict.fromkeys(self.increment.kept, 0)
-        for source, reading, reader, _, _ in self.increment.links:
+    def _still_needed(
+        self, done: dict[Clock, int], choices: dict[Space, Choice]
+    ) -> tuple[dict[int, int], dict[Space, Choice]]:
+        """What some reader may yet want: how many of each kept node's last frames, and the end of each choice."""
+        needed, oldest = dict.fromkeys(self._increment.kept, 0), {axis: x.seen for axis, x in choices.items()}
+        for source, reading, reader, _, _ in self._increment.links:
             if done[reader] < self._most[reader]:
-                first = int(reading.pace.reached(np.array(done[reader])))
-                count = -first if reading.from_end else done[self.increment.clocks[source]] - first
+                first = int(_pace(reading, choices).reached(np.array(done[reader])))
+                count = -first if reading.from_end else done[self._increment.clocks[source]] - first
                 needed[source] = max(needed[source], count, reading.clamps)
-        return needed
+                if way := reading.through:
+                    oldest[way.axis] = min(oldest[way.axis], done[reader] if isinstance(way, LastCopy) else first)
+        return needed, {axis: choice.since(oldest[axis]) for axis, choice in choices.items()}
 
 
-def _frames_read(link: Link, steps: Array, available: int) -> Array:
+def _pace(reading: Reading, choices: dict[Space, Choice]) -> Pace | Choice | Return:
+    if (way := reading.through) is None:
+        return reading.pace
+    return Return(choices[way.axis]) if isinstance(way, LastCopy) else choices[way.axis]
+
+
+def _frames_read(reading: Reading, choices: dict[Space, Choice], steps: Array, available: int) -> Array:
     """Negative where there is no frame to read."""
-    frames = link.reading.pace.sources(steps) + available * link.reading.from_end
-    return frames.clip(0, available - 1) if link.reading.clamps else np.where(frames < available, frames, -1)
+    frames = _pace(reading, choices).sources(steps) + available * reading.from_end
+    return frames.clip(0, available - 1) if reading.clamps else np.where(frames < available, frames, -1)
 
 
 def _last_frames(old: Array, new: Array, count: int) -> Array:

@@ -9,11 +9,9 @@ from typing import Any
 from plait.graph.evaluation import arguments_of
 from plait.graph.feeding import Feeder, Situation
 from plait.graph.function import Function, as_variables
-from plait.graph.lowering import InputForm, Lowering, input_space
+from plait.graph.lowering import InputForm, Lowering
 from plait.graph.variable import Revision, Variable
 from plait.ir.errors import ArgumentError, AxisError, DataError, GraphError, UnsupportedError, entry_point
-from plait.ir.geometry import Geometry
-from plait.ir.layout import Layout
 from plait.ir.types import Array
 from plait.streaming.progress import Advancer, Progress
 
@@ -37,7 +35,7 @@ class Stream:
             raise AxisError(
                 "a Stream needs a model with a sequence input", hint="Declare it with sequence.input_variable."
             )
-        self._programs: dict[object, tuple[Advancer, list[Array]]] = {}
+        self._programs: dict[object, tuple[int, tuple[Advancer, list[Array]]]] = {}
         self._program_for(tuple(InputForm.declared(n, x) for n, x in enumerate(self._feeder.variables)))
         self.reset()
 
@@ -70,7 +68,7 @@ class Stream:
         results, self._progress = program[0](self._progress, [*inputs, *program[1]], situation.geometry, is_last=False)
         self._standing = {x: copy.deepcopy(each) for x, each in data.items() if not x.has_sequence_axis()}
         self._last = inputs, situation, program
-        return self._returned(results, program[0], is_last=False)
+        return self._returned(results)
 
     @entry_point
     def finish(self) -> Any:
@@ -78,15 +76,9 @@ class Stream:
         if self._last is None:
             raise GraphError("there is no sequence to finish: nothing has been fed")
         inputs, situation, (advance, arrays) = self._last
-        inputs = [
-            rows[:0] if x.has_sequence_axis() else rows for x, rows in zip(self._feeder.variables, inputs, strict=True)
-        ]
-        empty = {input_space(x.dynamic_axes): Layout.of([0]) for x in self._sequences}
-        results, _ = advance(
-            self._progress, [*inputs, *arrays], Geometry(situation.geometry.symbols, empty), is_last=True
-        )
+        results, _ = advance(self._progress, [*inputs, *arrays], situation.geometry, is_last=True)
         self.reset()
-        return self._returned(results, advance, is_last=True)
+        return self._returned(results)
 
     def _only_sequence(self) -> Variable:
         if len(self._sequences) > 1:
@@ -94,18 +86,17 @@ class Stream:
         return self._sequences[0]
 
     def _program_for(self, forms: tuple[InputForm, ...]) -> tuple[Advancer, list[Array]]:
-        if (key := (forms, Revision.number)) not in self._programs:
+        revision, found = self._programs.get(forms, (None, None))
+        if found is None or revision != Revision.number:
             lowering = Lowering(self._outputs, dict(zip(self._feeder.variables, forms, strict=True)), training=False)
             if lowering.updates:
                 raise UnsupportedError("a model that draws random numbers or assigns values cannot be streamed")
             program = lowering.build.finish([lowering[x] for x in self._outputs])
-            self._programs.clear()
-            self._programs[key] = Advancer(program), lowering.arrays[len(forms) :]
-        return self._programs[key]
+            found = Advancer(program), lowering.arrays[len(forms) :]
+            self._programs[forms] = Revision.number, found
+        return found
 
-    def _returned(self, results: list[Array], advance: Advancer, is_last: bool) -> Any:
-        clocks = advance.increment.output_clocks
-        frames = [rows if clock or is_last else rows[:0] for rows, clock in zip(results, clocks, strict=True)]
+    def _returned(self, frames: list[Array]) -> Any:
         return frames[0] if len(frames) == 1 else dict(zip(self._outputs, frames, strict=True))
 
 
