@@ -144,7 +144,7 @@ def main(name, folder, seconds):
         return target.mutate(data, random.Random(seed), seeds, lambda x: atheris.Mutate(x, len(x) + 64))[:size]
 
     flags = [f"-max_len={LONGEST_INPUT}", "-len_control=0", "-timeout=120", "-rss_limit_mb=0"]
-    flags += [f"-artifact_prefix={records.findings}/", "-entropic_scale_per_exec_time=1"]
+    flags += [f"-artifact_prefix={records.findings}/", "-entropic_scale_per_exec_time=1", "-report_slow_units=120"]
     atheris.Setup([name, str(records.corpus), *flags], test, custom_mutator=mutate)
     atheris.Fuzz()
 

@@ -19,7 +19,7 @@ Array: TypeAlias = NDArray[Any]
 BINARY_MARK = b"\0B"
 LONGEST_TOKEN = 4096
 _CHUNK = 1 << 16
-_BLANKS = re.compile(rb"\s*")
+_BLANKS, _LINE_END, _BRACKET = re.compile(rb"\s*"), re.compile(rb"[\r\n]"), re.compile(rb"\]")
 _WORD = re.compile(rb"\S{0,%d}" % (LONGEST_TOKEN + 1))
 _INTEGER = re.compile(r"[+-]?[0-9]{1,10}")
 _ELEMENT_TYPES = {"F": np.dtype("<f4"), "D": np.dtype("<f8")}
@@ -77,19 +77,19 @@ class Reader:
             self._at += len(piece)
         return data
 
-    def until(self, end: bytes) -> bytes:
-        """Everything before the byte `end`, which is read too."""
+    def until(self, end: re.Pattern[bytes]) -> bytes:
+        """Everything before the byte that `end` matches, which is read too."""
         pieces = []
         while self.ahead(1):
-            found = self._buffer.find(end, self._at)
-            pieces.append(self._buffer[self._at : found if found >= 0 else None])
-            self._at += len(pieces[-1]) + (found >= 0)
-            if found >= 0:
+            found = end.search(self._buffer, self._at)
+            pieces.append(self._buffer[self._at : found.start() if found else None])
+            self._at += len(pieces[-1]) + bool(found)
+            if found:
                 return b"".join(pieces)
         raise self._truncated()
 
     def line(self) -> str:
-        return _decoded(self.until(b"\n")).strip()
+        return _decoded(self.until(_LINE_END)).strip()
 
     def _match(self, pattern: re.Pattern[bytes]) -> bytes:
         self.ahead(LONGEST_TOKEN + 1)
@@ -169,7 +169,7 @@ class Reader:
     def _bracketed(self) -> str:
         if not self.peek().startswith("["):
             raise self.unexpected("[")
-        return _decoded(self.until(b"]"))[1:]
+        return _decoded(self.until(_BRACKET))[1:]
 
     def integers(self, per_item: int = 1) -> list[int]:
         """A list of whole numbers, or of groups of `per_item` of them, flattened."""
@@ -203,7 +203,7 @@ class Reader:
                 with np.errstate(all="ignore"):
                     return self._compressed(token)
             return self._stored(token, self.count(), self.count())
-        lines = re.split("[\n;]", self._bracketed())
+        lines = re.split("[\r\n;]", self._bracketed())
         rows = [self._reals(words, np.float32) for line in lines if (words := line.split())]
         for number, row in enumerate(rows, 1):
             if len(row) != len(rows[0]):

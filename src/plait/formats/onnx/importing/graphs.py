@@ -163,7 +163,15 @@ class Scope:
         return [results.get(name, ()) for name in function.output]
 
 
+def _check_attribute_types(call: Call) -> None:
+    if onnx.defs.has(call.operator, call.opset):
+        for name, declared in onnx.defs.get_schema(call.operator, call.opset).attributes.items():
+            if name in call.attributes and call.attributes[name].type != int(declared.type):
+                raise DataError(f"its attribute {name!r} must be of the type {declared.type.name}")
+
+
 def _converted(call: Call) -> Sequence[Item]:
+    _check_attribute_types(call)
     with np.errstate(all="ignore"):
         results = CONVERTERS[call.operator](call)
     if unknown := sorted(set(call.attributes) - call.asked - {"consumed_inputs"}):
