@@ -8,6 +8,7 @@ from plait.backends.cpu import runner
 from plait.ir.primitives.convolution import Correlate, CorrelateWeights
 from plait.ir.primitives.products import Densify
 from plait.ir.types import BATCH, NONE
+from plait.ir.value import concatenate
 from support.programs import compute
 
 SIZES = [
@@ -18,6 +19,9 @@ SIZES = [
     (7, 33, 65),
     (23, 325, 130),
     (70, 600, 1100),
+    (3, 37, 800),
+    (4, 0, 192),
+    (40, 530, 380),
     (500, 300, 70),
     (900, 7, 9),
 ]
@@ -42,6 +46,12 @@ def test_dense_products(draw, rows, depth, width):
     assert np.array_equal(compute(lambda x, w, b: x @ w + b, x, w, bias, spaces=[BATCH, NONE, NONE]), x @ w + bias)
     assert np.array_equal(compute(lambda y, w: y @ w.transpose((1, 0)), y, w, spaces=[BATCH, NONE]), y @ w.T)
     assert np.array_equal(compute(lambda x, y: x.outer(y), x, y, spaces=[BATCH, BATCH]), x.T @ y)
+
+
+def test_weight_gradients_with_one_wide_operand_are_taken_together(draw):
+    x, h, y = draw(900, 3), draw(900, 9), draw(900, 70)
+    both = compute(lambda x, h, y: concatenate([h.outer(y), x.outer(y)], 0), x, h, y, spaces=[BATCH] * 3)
+    assert np.array_equal(both, np.hstack([h, x]).T @ y)
 
 
 def test_products_read_slices_and_leading_axes_in_place_or_by_copy(draw):

@@ -89,3 +89,18 @@ def test_sparse_labels_do_not_multiply_the_products_of_the_output_layer():
     x, labels = P.input_variable(8, needs_gradient=True), P.input_variable(9, is_sparse=True)
     scores = P.tanh(x @ P.parameter((8, 8))) @ P.parameter((8, 9))
     assert explain(P.cross_entropy_with_softmax(scores, labels), gradient=True).count("9 x 8") == 1
+
+
+@pytest.mark.parametrize("by_outputs", [False, True])
+def test_a_narrow_product_of_a_window_is_taken_before_the_frames_are_joined(by_outputs, backend):
+    rng, x = np.random.default_rng(0), P.sequence.input_variable(20)
+    weights = rng.integers(-3, 4, (60, 4)).astype("f")
+    window = P.splice(P.sequence.past_value(x, time_step=2), x, P.sequence.future_value(x))
+    model = window @ (
+        P.transpose(P.parameter(init=weights.T.copy()), (1, 0)) if by_outputs else P.parameter(init=weights)
+    )
+    assert re.findall(r"multiply\(.*\) (\d+ x \d+)", explain(model)) == ["20 x 12"]
+    sequences = [rng.integers(-3, 4, (n, 20)).astype("f") for n in (5, 1)]
+    for got, frames in zip(model.eval(sequences), sequences, strict=True):
+        padded = np.pad(frames, [(2, 1), (0, 0)])
+        assert np.array_equal(got, np.hstack([padded[:-3], frames, padded[3:]]) @ weights)

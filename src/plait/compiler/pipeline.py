@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from plait.compiler.options import Options
 from plait.compiler.passes.hoist import hoist_sums
-from plait.compiler.passes.products import expand_thin_products, merge_products, split_products
+from plait.compiler.passes.products import expand_thin_products, merge_outer_products, merge_products, split_products
 from plait.compiler.passes.simplify import simplify
 from plait.compiler.passes.window_products import multiply_before_windows
 from plait.ir.errors import InvalidProgram
@@ -19,6 +19,7 @@ _REWRITES: list[tuple[str, Callable[[Program], Program]]] = [
     ("window-products", multiply_before_windows),
     ("hoist", hoist_sums),
     ("merge-products", merge_products),
+    ("merge-products", merge_outer_products),
     ("thin-products", expand_thin_products),
     ("simplify", simplify),
 ]

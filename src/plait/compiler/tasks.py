@@ -164,8 +164,16 @@ class MatrixTask(Call):
         return f"{self.depth} x {self.width}"
 
 
+@dataclass(eq=False)
 class Multiply(MatrixTask):
     """result = left @ weights (+ addend), the operands being in that order."""
+
+    source: Access | None = None
+    """The original weights, if a back end has put a copy in their place but may still read them."""
+
+    @property
+    def reads(self) -> list[Access]:
+        return [*self.operands, self.source] if self.source else self.operands
 
 
 class MultiplyTransposed(MatrixTask):

@@ -105,9 +105,8 @@ class Profile:
             ProfileRow("", "outside kernels: Python, data and compiling", "", max(self._elapsed - inside, 0), 0.0)
         )
         width = max(len("Line"), *(len(row.where) for row in shown))
-        lines = [
-            f"{'ms':>10} {'%':>5} {'GFLOP/s':>8}  {'Phase':8}  {'Line':{width}}  {'Source' if by == 'line' else 'Kernel'}"
-        ]
+        subject = "Source" if by == "line" else "Kernel"
+        lines = [f"{'ms':>10} {'%':>5} {'GFLOP/s':>8}  {'Phase':8}  {'Line':{width}}  {subject}"]
         for where, what, phase, seconds, gflops in shown:
             figures = f"{seconds * 1e3:10.3f} {100 * seconds / whole:5.1f} {f'{gflops:.1f}' if gflops else '':>8}"
             lines.append(f"{figures}  {phase:8}  {where:{width}}  {what[:_WIDEST_TEXT]}")

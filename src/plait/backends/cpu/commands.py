@@ -14,7 +14,7 @@ from plait.backends.cpu.assembly import Module
 from plait.backends.cpu.driver import COMMAND_WORDS, POSITION
 from plait.backends.cpu.frames import SPARSE_PARTS, Argument, FrameLayout, SparsePart
 from plait.backends.cpu.kernels import write_kernel
-from plait.backends.cpu.preparation import Pack
+from plait.backends.cpu.preparation import ANY_HEIGHT, Pack
 from plait.backends.cpu.sparse import sparse_library
 from plait.backends.cpu.target import Target, host_target
 from plait.backends.cpu.threads import driver_addresses
@@ -142,14 +142,8 @@ def _native_call(task: Task, threads: int) -> tuple[int, list[Argument]]:
             size = task.result.buffer.elements(threads) * dtype.itemsize
             return driver_addresses()["clear"], [task.result.buffer, size, bits]
         case Pack():
-            (weights,), sizes = task.operands, [task.depth, task.width]
-            return _library(dense.dense_library, dtype)["pack"], [
-                task.result.buffer,
-                weights.buffer,
-                weights.offset,
-                *weights.strides,
-                *sizes,
-            ]
+            weights = _weights(task.result, task.operands[0], task.depth, task.width, task.only_height)
+            return _library(dense.dense_library, dtype)["pack"], weights
         case ApplyFilter() | SumFilterWeights():
             entries = [SparsePart(task.operands[0].buffer, part) for part in SPARSE_PARTS]
             routine = _library(sparse_library, dtype)["filter" if isinstance(task, ApplyFilter) else "filter_weights"]
@@ -168,13 +162,9 @@ def _native_call(task: Task, threads: int) -> tuple[int, list[Argument]]:
         case Multiply():
             left, packed, *addend = task.operands
             matrices = _matrices(task.result, left, *addend) + [0] * 5 * (not addend)
-            return _library(dense.dense_library, dtype)["multiply"], [
-                *matrices,
-                packed.buffer,
-                task.inner,
-                task.depth,
-                task.width,
-            ]
+            only_height = task.space.rows * task.inner if task.source else ANY_HEIGHT
+            weights = _weights(packed, task.source or packed, task.depth, task.width, only_height)
+            return _library(dense.dense_library, dtype)["multiply"], [*matrices, *weights, task.inner]
         case MatrixTask(scratch=scratch) if scratch is not None:
             rest = task.result.buffer, scratch, scratch.pitch, task.inner, task.depth, task.width
             return _library(dense.dense_library, dtype)["multiply_transposed"], [*_matrices(*task.operands), *rest]
@@ -190,6 +180,10 @@ def _native_call(task: Task, threads: int) -> tuple[int, list[Argument]]:
             routine = _library(window_library, dtype)["convolve" if isinstance(task, Convolve) else "convolve_weights"]
             return routine, [*buffers, Taps(task.offsets, task.channels, task.span), *sizes]
     raise AssertionError(f"no native code for {task}")
+
+
+def _weights(packed: Access, source: Access, *sizes: Extent) -> list[Argument]:
+    return [packed.buffer, source.buffer, source.offset, *source.strides, *sizes]
 
 
 def _matrices(*accesses: Access) -> list[Argument]:

@@ -33,6 +33,8 @@ SLEEPING, LOCK = 0, 1
 
 _SPINS = 3000
 """Some tens of microseconds. Waiting longer than that, a thread sleeps and leaves its core to others."""
+_SPINS_FOR_A_JOB = 4 * _SPINS
+"""Longer than Python takes between two training steps, since waking a thread costs as much again."""
 _FLUSH_DENORMALS = 0x8040
 
 
@@ -60,8 +62,8 @@ def _modify(operation: str, place: Pointer, value: int) -> Term:
 
 def _write_barrier(module: Module, target: Target) -> None:
     """Sleeping uses a lock of Python's own portable kind as a semaphore. It needs no GIL."""
-    code = module.function("barrier", [POINTER, INT, INT])
-    state, (thread, threads) = Pointer(code.parameters[0], INT), code.parameters[1:]
+    code = module.function("barrier", [POINTER, INT, INT, INT])
+    state, (thread, threads, spins) = Pointer(code.parameters[0], INT), code.parameters[1:]
     code.return_if(threads.test("==", 1))
     generation = _read(state + GENERATION)
     is_last = _modify("add", state + ARRIVED, 1).test("==", threads - 1)
@@ -76,7 +78,7 @@ def _write_barrier(module: Module, target: Target) -> None:
             ):
                 code.call(_as_pointer(state[RELEASE]).address, "void", theirs[LOCK])
     code.return_if(is_last)
-    with code.loop(0, _SPINS):
+    with code.loop(0, spins):
         code.return_if(_read(state + GENERATION).test("!=", generation))
         if target.is_x86:
             code.call("llvm.x86.sse2.pause", "void")
@@ -123,7 +125,7 @@ def _write_loop(module: Module) -> None:
             with _timed(code, command, frame, thread):
                 with code.when(begin.test("<", stop)):
                     _call(code, command, frame, begin, stop, part, parts, thread, counter)
-                code.call("barrier", "void", state, thread, parts)
+                code.call("barrier", "void", state, thread, parts, _SPINS)
 
 
 def _write_run(module: Module) -> None:
@@ -139,7 +141,7 @@ def _write_run(module: Module) -> None:
                 position.set(position.get() + command[1])
             with code.when(command[0].test("!=", 0)):
                 _call(code, command, words, 0, words[command[2]], thread, threads, thread, 0)
-            code.call("barrier", "void", state, thread, threads)
+            code.call("barrier", "void", state, thread, threads, _SPINS)
         position.set(position.get() + 1)
 
 
@@ -174,7 +176,7 @@ def _write_entries(module: Module, target: Target) -> None:
     code = module.function("run_together", [POINTER, INT, INT, INT], exported=True)
     state, (commands, count, frame) = Pointer(code.parameters[0], INT), code.parameters[1:]
     state[JOB_COMMANDS], state[JOB_COUNT], state[JOB_FRAME] = commands, count, frame
-    code.call("barrier", "void", state, 0, state[THREADS])
+    code.call("barrier", "void", state, 0, state[THREADS], _SPINS)
     with _flushing_denormals(code, target):
         code.call("run", "void", state, _as_pointer(commands), count, _as_pointer(frame), 0, state[THREADS])
 
@@ -193,7 +195,7 @@ def _write_entries(module: Module, target: Target) -> None:
     code = module.function("serve", [POINTER, INT], exported=True)
     state, thread = Pointer(code.parameters[0], INT), code.parameters[1]
     with code.forever():
-        code.call("barrier", "void", state, thread, state[THREADS])
+        code.call("barrier", "void", state, thread, state[THREADS], _SPINS_FOR_A_JOB)
         code.return_if(state[STOP].test("!=", 0))
         job = _as_pointer(state[JOB_COMMANDS]), state[JOB_COUNT], _as_pointer(state[JOB_FRAME])
         with _flushing_denormals(code, target):

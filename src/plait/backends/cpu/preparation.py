@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass
 
 from plait.backends.cpu.dense import OUTER_DEPTH, OUTER_HEIGHT, OUTER_WIDTH
@@ -12,6 +13,8 @@ from plait.compiler.tasks import Call, Multiply, MultiplyTransposed
 from plait.ir.sizes import Extent, round_up
 from plait.ir.types import NONE, Type
 
+ANY_HEIGHT = 1 << 62
+
 
 @dataclass(eq=False)
 class Pack(Call):
@@ -19,10 +22,14 @@ class Pack(Call):
 
     depth: Extent
     width: Extent
+    only_height: Extent = ANY_HEIGHT
+    """The rows of the product that reads them, if there is just one, and it is in no loop."""
 
 
 def prepare_products(schedule: Schedule, target: Target) -> None:
-    packed: dict[tuple[Access, Extent, Extent], Access] = {}
+    """A product's second operand becomes the packed weights. If it may pack them itself, it keeps them as `source`."""
+    packs: dict[tuple[Access, Extent, Extent], Pack] = {}
+    readers = Counter((x.operands[1], x.depth, x.width) for x in schedule.tasks() if isinstance(x, Multiply))
     steps: list[Step] = []
     for step in schedule.steps:
         for task in tasks_of(step):
@@ -30,17 +37,21 @@ def prepare_products(schedule: Schedule, target: Target) -> None:
                 continue
             dtype = task.result.buffer.type.dtype
             width = round_up(task.width, target.lanes(dtype))
-            if isinstance(task, MultiplyTransposed):
+            if not isinstance(task, Multiply):
                 size = OUTER_DEPTH * (
                     _at_most(width, OUTER_WIDTH) + _at_most(round_up(task.depth, target.tile_rows), OUTER_HEIGHT)
                 )
                 task.scratch = Buffer(f"{task.result.buffer}.blocks", Type(dtype, NONE, (size,)), per_thread=True)
                 continue
             weights = task.operands[1]
-            if (key := (weights, task.depth, task.width)) not in packed:
-                packed[key] = Buffer(f"packed{len(packed)}", Type(dtype, NONE, (task.depth, width))).whole()
-                steps.append(Pack(NONE, task.location, packed[key], [weights], task.depth, task.width))
-            task.operands[1] = packed[key]
+            if (key := (weights, task.depth, task.width)) not in packs:
+                packed = Buffer(f"packed{len(packs)}", Type(dtype, NONE, (task.depth, width))).whole()
+                steps.append(
+                    packs.setdefault(key, Pack(NONE, task.location, packed, [weights], task.depth, task.width))
+                )
+                if task is step and readers[key] == 1:
+                    packs[key].only_height, task.source = task.space.rows * task.inner, weights
+            task.operands[1] = packs[key].result
         steps.append(step)
     schedule.steps = steps
 

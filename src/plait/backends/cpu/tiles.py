@@ -20,14 +20,14 @@ from plait.backends.cpu.target import Target
 from plait.ir.types import DType
 
 _KEEP_IN_L2, _KEEP_IN_L1 = 2, 3
-_TILE_PARAMETERS = [INT, POINTER, INT, INT, POINTER, POINTER, INT, POINTER, INT, INT, POINTER, INT]
+_TILE_PARAMETERS = [INT, POINTER, INT, INT, POINTER, POINTER, INT, POINTER, INT, INT, POINTER, INT, INT]
 
 
 class Tiles:
     """Writes a tile for each number of rows and of vectors, with the other sizes as arguments.
 
     A tile computes c = a @ b (+ addend) in registers. If `windowed`, row k of b starts at `b + table[k]`.
-    Otherwise b is a packed panel, and the tile meanwhile fetches a part of the next panel into the cache.
+    Otherwise its rows are whole vectors, `b_row` apart, and the tile meanwhile fetches `extra` into the cache.
     """
 
     def __init__(self, module: Module, target: Target, dtype: DType, windowed: bool) -> None:
@@ -42,7 +42,7 @@ class Tiles:
 
     def _write(self, rows: int, vectors: int) -> str:
         code = self.module.function(f"tile{rows}x{vectors}", _TILE_PARAMETERS)
-        depth, _, a_row, a_step, _, _, c_row, _, addend_row, columns, extra, extra_step = code.parameters
+        depth, _, a_row, a_step, _, _, c_row, _, addend_row, columns, extra, extra_step, b_row = code.parameters
         a, b, c, addend = (Pointer(code.parameters[n], self.element) for n in (1, 4, 5, 7))
         lanes, cells = self.lanes, list(product(range(rows), range(vectors)))
         last = code.first_lanes(columns - (vectors - 1) * lanes, lanes)
@@ -61,7 +61,7 @@ class Tiles:
                 start = b + Pointer(extra, INT)[k]
                 weights = [(start + v * lanes).load(lanes, masks[v]) for v in range(vectors)]
             else:
-                weights = [(b + k * (vectors * lanes) + v * lanes).load(lanes) for v in range(vectors)]
+                weights = [(b + k * b_row + v * lanes).load(lanes) for v in range(vectors)]
                 ahead = Pointer(extra, "i8") + k * extra_step
                 ahead.prefetch(_KEEP_IN_L2)
                 (ahead + 64).prefetch(_KEEP_IN_L2)
@@ -77,11 +77,11 @@ class Tiles:
             (c_rows[r] + v * lanes).store(sums[r, v].get(), masks[v])
         return code.name
 
-    def call(self, code: Code, rows: Term, columns: Term, *arguments: Integer | Pointer) -> None:
+    def call(self, code: Code, rows: Term, columns: Term, *arguments: Integer | Pointer, b_row: Integer = 0) -> None:
         """`arguments`: depth, a, a_row, a_step, b, c, c_row, addend, addend_row, extra, extra_step."""
         which = (rows - 1) * self.vectors + (columns - 1) // self.lanes
         tile = Pointer(Term(code, POINTER, "@tiles"), POINTER)[which]
-        code.call(tile, "void", *arguments[:-2], columns, *arguments[-2:])
+        code.call(tile, "void", *arguments[:-2], columns, *arguments[-2:], b_row)
 
     def even_rows(self, remaining: Term) -> Term:
         """Rows for the next tile, such that none is left with too few to keep the multipliers busy."""

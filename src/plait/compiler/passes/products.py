@@ -10,6 +10,7 @@ from plait.ir.primitives.shapes import Concat, Slice
 from plait.ir.program import Program
 from plait.ir.rewrite import Copier, rewrite
 from plait.ir.sizes import Extent, typical
+from plait.ir.traversal import postorder
 from plait.ir.types import NONE
 from plait.ir.value import Value, add_all, concatenate
 
@@ -77,6 +78,36 @@ def merge_products(program: Program) -> Program:
         merged = copy[program.operands(number)[0]] @ concatenate(matrices, 1)
         span = Concat(1).bounds([matrix.shape for matrix in matrices])[group_of[number].index(number)]
         return merged.apply(Slice(len(merged.shape) - 1, *span))
+
+    return rewrite(program, merge) if group_of else program
+
+
+def merge_outer_products(program: Program) -> Program:
+    """Join weight gradients that have one wide right operand, which is then read only once.
+
+    Before: outer(x, dz), outer(h, dz).  After: slices of outer(concat(x, h), dz).
+    """
+    outers = [number for number, node in enumerate(program.nodes) if isinstance(node.primitive, Outer)]
+    # In a higher derivative, one member of a group could otherwise depend on another.
+    later = set(postorder([y for x in outers for y in program.readers[x]], program.readers.__getitem__))
+    groups: defaultdict[int, list[int]] = defaultdict(list)
+    for number in outers:
+        left, right = program.operands(number)
+        if program[left].type.is_dense and number not in later:
+            groups[right].append(number)
+
+    def is_worthwhile(group: list[int]) -> bool:
+        heights, widths = zip(*(map(typical, program[number].type.shape) for number in group), strict=True)
+        return len(group) > 1 and min(heights) > 1 and 5 * sum(heights) <= 2 * widths[0]
+
+    group_of = {number: group for group in groups.values() if is_worthwhile(group) for number in group}
+
+    def merge(copy: Copier, number: int) -> Value | None:
+        if number not in group_of:
+            return None
+        lefts = [copy[program.operands(member)[0]] for member in group_of[number]]
+        span = Concat(0).bounds([left.shape[-1:] for left in lefts])[group_of[number].index(number)]
+        return concatenate(lefts, -1).outer(copy[program.operands(number)[1]]).apply(Slice(0, *span))
 
     return rewrite(program, merge) if group_of else program
 
