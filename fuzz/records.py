@@ -1,5 +1,6 @@
 """What the runs of one target leave on disk."""
 
+import hashlib
 import os
 
 
@@ -10,8 +11,15 @@ class Records:
         for part in self.corpus, self.findings, self._tallies:
             part.mkdir(parents=True, exist_ok=True)
 
+    def add(self, inputs):
+        for data in inputs:
+            if not (file := self.corpus / hashlib.sha1(data).hexdigest()).exists():
+                file.write_bytes(data)
+
     def tally(self, seconds, executions):
-        (self._tallies / str(os.getpid())).write_text(f"{seconds} {executions}")
+        """Written over the last one, which is never longer, so that a crash cannot leave the file empty."""
+        with open(os.open(self._tallies / str(os.getpid()), os.O_WRONLY | os.O_CREAT, 0o644), "w") as file:
+            file.write(f"{seconds:.2f} {executions}")
 
     def totals(self):
         """The processor seconds and the executions of all runs."""

@@ -1,7 +1,6 @@
 """One process of fuzzing. Anything but a result or a PlaitError is a finding, as is too much time or memory."""
 
 import contextlib
-import hashlib
 import os
 import random
 import resource
@@ -113,13 +112,14 @@ def main(name, folder, seconds):
     os.chdir(scratch.name)
     os.environ["PLAIT_BACKEND"] = target.backend
     tempfile.tempdir, sys.dont_write_bytecode = scratch.name, True
-    sys.stdout = open(os.devnull, "w", errors="replace")  # noqa: SIM115
     warnings.simplefilter("ignore")
     seeds = target.seeds()
-    for seed in seeds:  # This also loads every module and kernel that the target needs.
+    records.add(seeds if any(records.corpus.iterdir()) else [*seeds, *target.more_seeds()])
+    for seed in seeds:  # This loads every module and kernel that the target needs.
         with contextlib.suppress(plait.PlaitError):
             target.run(seed)
-        (records.corpus / hashlib.sha1(seed).hexdigest()).write_bytes(seed)
+    for module, constant, value in target.lowered_limits:
+        setattr(sys.modules[module], constant, min(value, getattr(sys.modules[module], constant)))
     os.environ["PLAIT_CACHE"] = scratch.name
     resource.setrlimit(resource.RLIMIT_AS, (MOST_BYTES, MOST_BYTES))
     signal.signal(signal.SIGPROF, _interrupt)
@@ -145,6 +145,7 @@ def main(name, folder, seconds):
 
     flags = [f"-max_len={LONGEST_INPUT}", "-len_control=0", "-timeout=120", "-rss_limit_mb=0"]
     flags += [f"-artifact_prefix={records.findings}/", "-entropic_scale_per_exec_time=1", "-report_slow_units=120"]
+    sys.stdout = sys.stderr = open(os.devnull, "w", errors="replace")  # noqa: SIM115
     atheris.Setup([name, str(records.corpus), *flags], test, custom_mutator=mutate)
     atheris.Fuzz()
 

@@ -30,6 +30,10 @@ class Target(NamedTuple):
     modules: tuple[str, ...]
     """The beginnings of the names of the modules whose coverage guides the search."""
     backend: str = "reference"
+    more_seeds: Callable[[], list[bytes]] = list
+    """Those that take too long to make for every run, and so only join a new corpus."""
+    lowered_limits: tuple[tuple[str, str, int], ...] = ()
+    """Each is a module, a constant and its value while fuzzing. Reaching the real one rightly takes seconds."""
 
 
 def load(name):

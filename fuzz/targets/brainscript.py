@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import re
 
 from fuzz import mutations
 from fuzz.targets import TESTS, Target, saved
@@ -14,6 +15,10 @@ from plait.brainscript.library import evaluate_network
 from support import configurations
 
 _INPUTS = "x = Input (3:2) ; v = Input (3) ; w = Input (3) ; y = Input (3) ; flag = Input (1) ; image = Input (6:4:2)"
+_LOWERED = (
+    ("plait.brainscript.language.values", "MOST_STEPS", 20_000),
+    ("plait.brainscript.library.shapes", "MOST_TENSOR_ELEMENTS", 10**6),
+)
 _JOB = """command = job ; modelPath = model
 job = [ action = train ; reader = [ %s ] ; SGD = [ maxEpochs = 1 ; learningRatesPerMB = 0.5*2:0.1 ]
   BrainScriptNetworkBuilder = [ x = Input (%d) ; criterionNodes = (ReduceSum (x * Parameter (1, 1))) ] ]
@@ -39,8 +44,8 @@ def _config_seeds():
     configurations.write_data("data.ctf", configurations.X, configurations.Y)
     saved("part.cntk", b"rate = 0.5 # included\n")
     job = configurations.CONFIG
-    settings = [text for text in _literals("sgd", "actions", "parallel") if len(text) < 200]
-    jobs = [job + ending % text for text in settings for ending in ("train = [ SGD = [ %s ] ]", "command = write\n%s")]
+    endings = {"sgd": "train = [ SGD = [ %s ] ]", "actions": "command = write : test\n%s"}
+    jobs = [job + endings[name] % text for name in endings for text in _literals(name) if re.match(r"\w+=", text)]
     jobs += [_JOB % (reader.settings, reader.sizes["x"]) for reader in READERS.values()]
     return [*_accepted(_config, [job, "include=part.cntk\nx = $rate$", *jobs, *_literals("config")])]
 
@@ -79,5 +84,12 @@ CONFIG = Target(
     mutations.text,
     tuple(f"plait.brainscript.{part}" for part in ("config", "actions", "sgd", "readers", "simple_builder")),
     backend="cpu",
+    lowered_limits=_LOWERED,
 )
-LANGUAGE = Target(_script_seeds, _script, mutations.text, ("plait.brainscript.language", "plait.brainscript.library"))
+LANGUAGE = Target(
+    _script_seeds,
+    _script,
+    mutations.text,
+    ("plait.brainscript.language", "plait.brainscript.library"),
+    lowered_limits=_LOWERED,
+)

@@ -14,14 +14,15 @@ from fuzz.targets import Target, samples, saved
 from plait.brainscript.network import Network
 from plait.formats.legacy.network import read_network, write_network
 from plait.formats.schema import dictionary_message
-from plait.graph.node import nodes_under
+from plait.graph.node import sources
+from plait.ir.traversal import postorder
 
 _LARGEST_SEED, _LARGEST_EVALUATED = 20_000, 10_000
 
 
 def evaluate(model):
     """Run a model on ones, unless it is large: a small file may rightly describe much work."""
-    variables = [*model.arguments, *(x for node in nodes_under(model._node) for x in node.outputs)]
+    variables = postorder(model.outputs, sources)
     if model.placeholders or any(math.prod(max(n, 3) for n in x.shape) > _LARGEST_EVALUATED for x in variables):
         return
     shapes = {x: (2,) * len(x.dynamic_axes) + tuple(3 if n < 0 else n for n in x.shape) for x in model.arguments}
@@ -94,6 +95,19 @@ def _onnx_seeds():
     return [*samples("importing/recorded/*.onnx", "export/*.onnx"), *exported]
 
 
+def _standard_cases():
+    """The onnx package's small model of each operator, with its shapes and axes as initializers."""
+    from onnx import numpy_helper
+    from onnx.backend.test.case.node import collect_testcases
+
+    cases = [case for case in collect_testcases(None) if "_expanded" not in case.name]
+    for case in cases:
+        for declared, x in zip(case.model.graph.input, case.data_sets[0][0], strict=False):
+            if isinstance(x, np.ndarray | np.generic) and x.dtype.kind in "ifb" and x.size < 9 and x.ndim < 2:
+                case.model.graph.initializer.append(numpy_helper.from_array(np.asarray(x), declared.name))
+    return [case.model.SerializeToString() for case in cases if case.model.ByteSize() < _LARGEST_SEED]
+
+
 def _mutate_onnx(*arguments):
     import onnx
 
@@ -117,4 +131,5 @@ ONNX = Target(
     lambda data: evaluate(P.load_model(data, format=P.ModelFormat.ONNX)),
     _mutate_onnx,
     ("plait.formats.onnx.importing", "plait.formats.onnx.origin"),
+    more_seeds=_standard_cases,
 )

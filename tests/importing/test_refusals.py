@@ -22,7 +22,7 @@ REFUSED = {
     r"\(Loop\): its data decides": LOOP.format("", "k = Neg(h) m = ReduceMax<keepdims=0>(h) d = Cast<to=9>(m)"),
     r"\(Cast\).* type STRING": "y = Cast<to=8>(x)",
     r"\(Add\).* axis of 2 elements with one of 3": "c = Constant<value_floats=[1., 2., 3.]>() y = Add(x, c)",
-    r"\(Transpose\) breaks ONNX's specification": "y = Transpose<perm=1>(x)",
+    r"\(Transpose\).* 'perm' must be of the type INTS": "y = Transpose<perm=1>(x)",
     "nothing computes 'y' before": "z = Neg(y) y = Neg(z)",
     r"\(ConstantOfShape\).* past the limit": "y = ConstantOfShape(huge)",
     r"\(Expand\).* past the limit": "y = Expand(two, huge)",

@@ -8,7 +8,8 @@ from readers import writers
 
 from fuzz.targets import load, samples
 from fuzz.targets.data import READERS, minibatches, write_data_files
-from plait import PlaitError
+from plait import PlaitError, load_model
+from support import configurations
 
 HUGE = struct.pack("<i", 2**31 - 1)
 NODES = "input-node name=input dim=3\noutput-node name=output input="
@@ -80,10 +81,18 @@ def test_a_reader_refuses(reader, file, data, complaint):
     [
         ("big = Constant <value_ints = [1000000, 1000000]> () y = Expand (x, big)", "past the limit"),
         ("big = Constant <value_ints = [4000000000]> () y = Tile (x, big)", "past the limit"),
-        ("y = Softmax <axis = 0.0> (x)", "must be of the type INT"),
     ],
 )
 def test_onnx_refuses(nodes, complaint):
     from support.onnx_models import imported, parsed
 
     assert complaint in refusal(imported, parsed(f"g (float[1] x) => (float y) {{ {nodes} }}"))
+
+
+def test_a_name_too_long_for_the_system_is_a_missing_file():
+    assert "there is no file" in refusal(load_model, "m" * 5000)
+    job = f"{configurations.CONFIG}modelPath = {'m' * 5000}\n".encode()
+    configurations.write_data("data.ctf", configurations.X, configurations.Y)
+    assert "there is no model" in refusal(
+        load("config").run, job + b"command = train : test\ntest = [ modelPath = absent ]"
+    )

@@ -27,7 +27,7 @@ def as_path(path: FilePath) -> Path:
 
 
 def existing_file(path: FilePath) -> Path:
-    if not (file := as_path(path)).exists():
+    if not os.path.exists(file := as_path(path)):
         raise MissingFileError(f"there is no file {os.fspath(path)!r}")
     if file.is_dir():
         raise DataError(f"{os.fspath(path)!r} is a folder, not a file")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-from pathlib import Path
 
 _NUMBERED = re.compile(r"(.*)\.(0|[1-9][0-9]{0,8})", re.DOTALL)
 _MOST_LISTED = 20
@@ -27,6 +26,6 @@ def existing_epochs(missing: str | os.PathLike[str]) -> str:
     if epochs:
         listed = ", ".join(map(str, epochs[-_MOST_LISTED:]))
         found.append(f"{base}.N for the epochs {'..., ' * (len(epochs) > _MOST_LISTED)}{listed}")
-    if Path(base).is_file():
+    if os.path.isfile(base):
         found.append(f"{base}, without a number, for the last epoch")
     return f"These models exist: {'; and '.join(found)}." if found else "No epoch of this model exists: train it first."

@@ -7,6 +7,7 @@ previous epoch's go. So a `.ckp` always belongs to the model beside it, and afte
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Collection, Mapping
 from dataclasses import asdict
 from pathlib import Path
@@ -36,7 +37,7 @@ class RunFiles:
 
     def _saved(self, suffix: str = "") -> list[int]:
         numbered = [epoch for epoch in saved_epochs(self._model_path, suffix) if epoch < self._epochs]
-        return numbered + [self._epochs] * Path(self._model_path + suffix).is_file()
+        return numbered + [self._epochs] * os.path.isfile(self._model_path + suffix)
 
     def newest_epoch(self) -> int | None:
         """Where to resume. Later models without a `.ckp` are left from an earlier run, or were not saved whole."""

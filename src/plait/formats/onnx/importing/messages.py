@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from pathlib import Path
 
 import numpy as np
@@ -75,12 +76,12 @@ class ArrayReader:
             raise DataError(f"the data of {tensor.name!r} is in the file {name!r}", hint="Load the model by its path.")
         if not isinstance(name, str) or not name.isprintable() or len(name) > 255:
             raise damaged(f"{tensor.name!r} names no file for its data")
-        if not (path := (self._folder / name).resolve()).is_relative_to(self._folder.resolve()):
+        if not (path := Path(os.path.realpath(self._folder / name))).is_relative_to(self._folder.resolve()):
             raise DataError(
                 f"the data of {tensor.name!r} is in {name!r}, which leads outside the model's folder",
                 hint="Put the file itself, not a link to it, beside the model.",
             )
-        if not path.is_file():
+        if not os.path.isfile(path):
             raise DataError(f"the data of {tensor.name!r} is in {name!r}, but there is no such file beside the model")
         length = path.stat().st_size
         if not (offset.isascii() and offset.isdigit() and len(offset) < 20) or int(offset) + size > length:
