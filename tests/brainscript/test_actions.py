@@ -85,6 +85,16 @@ def test_write_to_the_console_and_to_htk_files(untrained):
     np.testing.assert_allclose(np.frombuffer(data[12:], ">f4").reshape(6, 2), INITIAL[4:], rtol=1e-6)
 
 
+def test_a_criterion_is_written_once_for_each_minibatch(untrained):
+    untrained("command=write", "write=[outputNodeNames=mse; minibatchSize=5]")
+    np.testing.assert_allclose(np.loadtxt("out/values.mse"), ((INITIAL - Y) ** 2).reshape(2, -1).sum(1), atol=1e-5)
+
+
+def test_statistics_that_were_never_computed_get_a_warning(job):
+    job("features=MeanVarNorm(x)", "train=[action=edit; outputModelPath=out/model]")
+    assert "only computed by training" in job("command=test")
+
+
 def test_traces_are_logged(job):
     trace = "features=Trace(x, say='seen', logFirst=1, logFrequency=3, onlyUpToRow=1, format={precisionFormat='.3'})"
     log = job(trace, sgd="maxEpochs=1")
@@ -174,6 +184,9 @@ def test_a_misspelt_key_gets_a_suggestion(job):
         (["train=[action=edit; editPath=a.mel]"], "MEL"),
         (["train={NDLNetworkBuilder=[networkDescription=a.ndl]; SGD=[maxEpochs=1; learningRatesPerMB=1]}"], "NDL"),
         (["precision=half"], "must be one of float, double"),
+        (["modelPath=data.ctf/model"], "modelPath is 'data.ctf/model', but 'data.ctf' is not a folder"),
+        (["train=[SGD=[epochSize=2.5]]"], "must be a whole number of at least 0\n"),
+        (["train=[SGD=[minibatchSize=0]]"], "from 1 to 2,147,483,648\n"),
         (["--quick"], "no option --quick"),
     ],
 )

@@ -47,6 +47,9 @@ def value_of(text, folders=()):
         ("Format (1/3, '.2') + Chr (65) + Substr ('hello', -3, 2) + Replace ('aba', 'a', 'cc')", "0.33Allccbcc"),
         ("Format (Mod (-7, 2) : IntDiv (-7, 2) : Sign (-3) : Min (1, 2) : Max (1, 2), 'd')", "(-1 : -3 : -1 : 1 : 2)"),
         ("Fac (4)", 24),
+        ("{ a = (1:2) : a[1] * 3 : a[2] + a[0] }.a[3] + Length ({ a = 1 : a[0] }.a)", 9),
+        ("{ first (a) = a[0] ; r = first (5 : nothing) + (1 : Fail ('no'))[0] }.r", 6),
+        ("{ sum (a) = if Length (a) == 0 then 0 else a[0] + sum (a << 1) ; r = sum (1:2:4) }.r", 7),
         ("1 /* a \n b */ + // c \r\n 2 # d", 3),
         ("BS.Constants.IsNone (None) && !BS.Constants.IsNone (0)", True),
         ("Input (3:4).dim + Input (3:4).dims[1]", 16),
@@ -83,7 +86,7 @@ def test_an_argument_is_evaluated_once(capsys):
         ("if 1 then 2 else 3", ["true, false or a node", "the number 1"]),
         ("'a' * 2", ["the string 'a' and the number 2"]),
         ("{ a = b + 1 ; b = a }.a", ["'a' is defined in terms of itself", "a -> b -> a", "PastValue"]),
-        ("TimeReverse (1)", ["TimeReverse is not supported"]),
+        ("Shift (1)", ["Shift is not supported"]),
         (
             "{ inner (x) = Fail ('bad ' + x)\n outer () = inner ('luck')\n a = outer () }.a",
             ["bad luck", "at net.bs:1:15", "in inner, called at net.bs:2:13", "in outer, called at net.bs:3:6"],

@@ -1,5 +1,7 @@
 """The built-in operations and the layers, against NumPy. Arrays are in Python's order, with the steps first."""
 
+import itertools
+
 import numpy as np
 import pytest
 from scipy.signal import correlate
@@ -124,9 +126,60 @@ def test_values_and_shapes(text):
     np.testing.assert_allclose(build(text)[1], np.asarray(VALUES[text], float), rtol=1e-6, atol=1e-12, strict=True)
 
 
+def squashed(tokens):
+    return [token for token, _ in itertools.groupby(tokens)]
+
+
+def test_ctc_sums_over_all_alignments():
+    """The labels 0 0 1 1 0 mark the start of each token with a 2, and class 2 is the blank."""
+    labels = np.eye(3)[[0, 0, 1, 1, 0]] * column([2, 1, 2, 1, 2])
+    network = network_of(INPUTS + "r = ForwardBackward (LabelsToGraph (y), v, 2)", dtype=FLOAT64)
+    paths = [x for x in itertools.product(range(3), repeat=5) if [n for n in squashed(x) if n != 2] == [0, 1, 0]]
+    expected = -logsumexp(log_softmax(V, 1)[range(5), paths].sum(1))
+    np.testing.assert_allclose(evaluate(network, "r", y=labels, v=V), expected)
+
+
+@pytest.mark.parametrize(("guess", "edits"), [([3, 3, 3, 3, 3], 4), ([0, 3, 1, 1, 0], 1), ([0, 2, 1, 0, 0], 0)])
+def test_edit_distance_is_per_token_of_the_labels(guess, edits):
+    network = network_of(
+        "y = Input (4) ; v = Input (4) ; r = EditDistanceError (y, v, squashInputs = true, tokensToIgnore = 3)"
+    )
+    assert evaluate(network, "r", y=np.eye(4)[[0, 2, 1, 1, 0]], v=np.eye(4)[guess]) == 5 * edits / 4
+
+
+def test_ranking():
+    gains, scores = np.array([3.0, 0, 1, 1, 7]), np.array([0.1, 0.5, 0.3, 0.9, 0.2])
+    network = network_of(
+        "g = Input (1) ; s = Input (1) ; q = Input (1) ; a = LambdaRank (g, s, q) ; b = NDCG1Eval (g, s, q)"
+    )
+    data, discounts = {"g": gains, "s": scores, "q": [0, 0, 0, 1, 1]}, 1 / np.log([2, 3, 4])
+    ndcgs = [discounts @ [0, 1, 3] / (discounts @ [3, 1, 0]), discounts @ [1, 7, 0] / (discounts @ [7, 1, 0])]
+    np.testing.assert_allclose(evaluate(network, "a", **data), 500 * (1 - np.mean(ndcgs)), rtol=1e-5)
+    np.testing.assert_allclose(evaluate(network, "b", **data), 500 * (0 + 1 / 7) / 2, rtol=1e-5)
+
+
+def test_weighted_logistic():
+    losses, weights = -np.log(np.where(FLAG, expit(V[:, :1]), expit(-V[:, :1]))), np.exp(W[:, :1])
+    result = build("WeightedLogistic (flag, Sigmoid (RowSlice (0, 1, v)), Exp (RowSlice (0, 1, w)))")[1]
+    np.testing.assert_allclose(result, (weights * losses).sum() / weights.mean())
+
+
+def test_negative_samples_come_from_the_rest_of_the_minibatch():
+    a, b = (x / np.linalg.norm(x, axis=1, keepdims=True) for x in (V, W))
+    expected = np.stack([(a * np.roll(b, -shift, 0)).sum(1) for shift in (0, 2, 3)], 1)
+    np.testing.assert_allclose(build("CosDistanceWithNegativeSamples (v, w, 2, Constant (2))")[1], expected)
+
+
+def test_sampling():
+    weights = "ConstantFromString ('1\n0\n3')"
+    np.testing.assert_allclose(build(f"CNTK2.GetInclusionFrequency ({weights}, 8, true)")[1], [2, 0, 6])
+    counts = build(f"CNTK2.GetRandomSample ({weights}, 4000, true) * BS.Constants.OnesTensor (4000)")[1]
+    assert counts.sum() == 4000 and counts[1] == 0 and abs(counts[0] - 1000) < 150
+
+
 def test_dense_layers():
     network, result = build("DenseLayer {4, activation = Tanh} (x)")
-    weights, bias = value(network, "r.linear.W"), value(network, "r.linear.b")
+    weights, bias = (value(network, f"r.arrayOfFunctions[0].{name}") for name in "Wb")
     np.testing.assert_allclose(result, np.tanh(np.tensordot(X, weights, 2) + bias))
     for option in ("inputRank = 1", "mapRank = 1"):
         network, result = build(f"LinearLayer {{4:5, bias = false, {option}}} (x)")
@@ -176,6 +229,21 @@ def test_convolution_of_several_images_and_with_a_stride():
     np.testing.assert_allclose(result, np.stack([expected, -expected], 1) + value(network, "r.b"), strict=True)
 
 
+@pytest.mark.parametrize("pad", [False, True])
+def test_interleaved_images(pad):
+    """In memory the channel runs fastest, and then the row. So does the row of a kernel, but its channel is last."""
+    image = "NewReshape (image, 2:6:4)"
+    options = f"zeroPadding = {str(pad).lower()}, imageLayout = 'legacy'"
+    network, result = build(f"Convolution (Parameter (5, 12), {image}, 3, 2, 5, 2, 1, {options})")
+    columns, kernels = IMAGE.reshape(2, 6, 4, 2), value(network, "r.weightNode").reshape(2, 3, 2, 5)
+    padded = np.pad(columns, [(0, 0), (pad * 1, pad * 1), (pad * 1, 0), (0, 0)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 2), (1, 2))[:, ::2]
+    assert result.shape == (2, 3 + pad, 2 + pad, 5)
+    np.testing.assert_allclose(result.ravel(), np.einsum("nxycij,cijk->nxyk", windows, kernels).ravel())
+    pools = build(f"MaxPooling ({image}, 3, 2, 3, 2, imageLayout = 'HWC')")[1]
+    np.testing.assert_allclose(pools.ravel(), columns.reshape(2, 2, 3, 2, 2, 2).max((2, 4)).ravel())
+
+
 def test_transposed_convolution():
     network, result = build("ConvolutionTransposeLayer {3, 2:2, 2, stride = 2, bias = false} (image)")
     expected = np.einsum("tcij,ckab->tkiajb", IMAGE, value(network, "r.W")).reshape(2, 3, 8, 12)
@@ -188,7 +256,7 @@ def test_lstm_layer(backwards):
     options = f"cellShape = 4, usePeepholes = true, goBackwards = {str(backwards).lower()}"
     network, result = build(f"RecurrentLSTMLayer {{2, {options}}} (v)")
     W, H, B, P = (value(network, f"r.lstm.{name}") for name in ("W", "H", "B", "Wmr"))
-    peep_i, peep_f, peep_o = (value(network, f"r.lstm.peepholes[{gate}]") for gate in (0, 2, 3))
+    peep_i, peep_f, peep_o = (value(network, f"r.lstm.C{gate}") for gate in "ifo")
     h, c = np.full(2, 0.1), np.full(4, 0.1)
     for t in range(5)[:: -1 if backwards else 1]:
         i, g, f, o = np.split(V[t] @ W + h @ H + B, 4)
@@ -201,13 +269,14 @@ def test_gru():
     network, result = build("BS.RNNs.RecurrentGRU (2, v).h")
 
     def drive(gate, x, h):
-        W, H, b = (value(network, f"r.state.{gate}._.{name}") for name in "WHb")
+        parts = "PlusArgs[0].PlusArgs[0]", "PlusArgs[0].PlusArgs[1].TimesArgs[0]", "PlusArgs[1].TimesArgs[0]"
+        b, W, H = (value(network, f"r.gruState._.{gate}.{part}") for part in parts)
         return x @ W + h @ H + b
 
     h = np.full(2, 0.1)
     for x, found in zip(V, result, strict=True):
-        keep, reset = expit(drive("keep", x, h)), expit(drive("reset", x, h))
-        h = keep * h + (1 - keep) * np.tanh(drive("c", x, reset * h))
+        keep, reset = expit(drive("zt._", x, h)), expit(drive("rt._", x, h))
+        h = keep * h + (1 - keep) * np.tanh(drive("ct.z", x, reset * h))
         np.testing.assert_allclose(found, h)
 
 
@@ -222,22 +291,31 @@ def test_lstmp_with_attention(backend):
         return value(network, f"r.{name}")
 
     def gain(name):
-        (found,) = [x for x in network.nodes if x.startswith(f"r.{name}") and x.endswith("gain.param")]
-        return np.log1p(np.exp(4 * value(network, found))) / 4
+        (found,) = [x for x in network.function.parameters if x.name.startswith(f"r.{name}") and ".beta." in x.name]
+        return np.log1p(np.exp(4 * found.value)) / 4
 
-    h, c = np.full(2, 0.1), np.full(5, 0.1)
+    def drive(name, x, a, h):
+        def weights(sum):
+            return get(f"{sum}.PlusArgs[1].TimesArgs[0]")
+
+        fed, direct = f"{name}.PlusArgs[0]", f"{name}.PlusArgs[0].PlusArgs[0]"
+        return get(f"{direct}.PlusArgs[0]") + x @ weights(direct) + a @ weights(fed) + h @ weights(name)
+
+    def gate(name, x, a, h, c):
+        peephole = get(f"s.lstmState._.{name}._.PlusArgs[1].ElementTimesArgs[0]")
+        return expit(drive(f"s.lstmState._.{name}._.PlusArgs[0]", x, a, h) + peephole * c)
+
+    h, c, window = np.full(2, 0.1), np.full(5, 0.1), "attend.projectedAttentionWindowBroadcast"
     for x, found in zip(V, result, strict=True):
-        keys, query = gain("attend.keys") * W @ get("attend.We"), gain("s.aux.scores.TimesArgs[1].x") * h
-        scores = gain("s.aux.scores.TimesArgs[1].gain") * np.tanh(keys + query @ get("s.aux.Wd")) @ get("s.aux.v")
-        a = gain("s.aux.context") * (softmax(scores, 0) * W).sum(0)
-        recalled, memory = gain("s.state.recalled") * h, gain("s.state.memory") * c
-        i, z, f, o = (
-            x @ get(f"{u}.W") + a @ get(f"{u}.A") + recalled @ get(f"{u}.H") + get(f"{u}.b")
-            for u in ("s.state.i.u", "s.state.z", "s.state.f.u", "s.state.o.u")
-        )
-        c = expit(f + get("s.state.f.p") * memory) * c + expit(i + get("s.state.i.p") * memory) * np.tanh(z)
-        output = expit(o + get("s.state.o.p") * gain("s.state.o.seen") * c) * np.tanh(c)
-        h = gain("s.state.h") * output @ get("s.state.P")
+        keys = gain(window) * W @ get(f"{window}.W")
+        query = gain("s.auxInput.projectedH") * h @ get("s.auxInput.W")
+        scores = gain("s.auxInput.u.") * np.tanh(keys + query) @ get("s.auxInput.v")
+        a = gain("s.auxInput.weightedAttentionAverage") * (softmax(scores, 0) * W).sum(0)
+        given, memory = (x, a, gain("s.lstmState._.dhs") * h), gain("s.lstmState._.dcs") * c
+        candidate = np.tanh(drive("s.lstmState._.bit.ElementTimesArgs[1].z", *given))
+        c = gate("ft", *given, memory) * c + gate("it", *given, memory) * candidate
+        output = gate("ot", *given, gain("s.lstmState._.ot") * c) * np.tanh(c)
+        h = gain("s.lstmState.h") * output @ get("s.lstmState.h.Wmr")
         np.testing.assert_allclose(found[0], h)
 
 
@@ -300,7 +378,7 @@ def test_values_from_a_file(tmp_path):
         ("MaxPoolingLayer {5:5} (image)", ["[6 x 4 x 2]", "net.bs:2:5", "in MaxPoolingLayer, called at net.bs:2:5"]),
         ("Sequential (Tanh :\n  ConvolutionalLayer {1, 5:5} :\nTanh) (image)", ["at net.bs:3:3", "[5 x 5 x 2]"]),
         ("Parameter (2, 2, init = 'heNormall')", ["Did you mean 'heNormal'?"]),
-        ("MaxPooling (image, 2, 2, 2, 2, imageLayout = 'HWC')", ["'HWC'", "not supported"]),
+        ("Pooling (image, 'max', 2:2, imageLayout = 'HWC')", ["'HWC'", "not supported"]),
         ("ConvolutionTranspose (v, image, None)", ["sizes of its window"]),
         ("ParameterTensor {1e6:1e6}", ["elements at most"]),
     ],

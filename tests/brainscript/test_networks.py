@@ -1,5 +1,6 @@
 """Names, roles and files; editing and decoding; SimpleNetworkBuilder."""
 
+import struct
 from pathlib import Path
 
 import numpy as np
@@ -7,10 +8,11 @@ import pytest
 from scipy.special import expit, log_softmax
 
 import plait as C
-from plait.brainscript.builders import build_network, has_builder
+from plait.brainscript.builders import build_network
 from plait.brainscript.config import ConfigError, Text, parse
 from plait.brainscript.library import evaluate_network
 from plait.brainscript.network import Network
+from plait.formats.legacy.stream import encode_text
 from plait.ir.errors import PlaitError
 from plait.ir.types import FLOAT64
 from support.scripts import evaluate, network_of, randomize, value
@@ -52,7 +54,7 @@ def test_names_roles_and_settings_survive_saving(saved):
             "Trace",
             "InputValue",
         ]
-        assert names(network.operands(network["net.hidden._"])) == ["net.W", "net.hidden._.TimesArgs[1]"]
+        assert names(network.operands(network.operands(network["h"])[0]))[0] == "net.W"
         assert [(x.operation, x.source.name) for x in network.statistics] == [("Mean", "x"), ("InvStdDev", "x")]
         assert [(x.name, about["format"]) for x, about in network.traces] == [("z", {"type": "category"})]
         assert (len(network.dropouts), len(network.batch_norms)) == (1, 1)
@@ -62,6 +64,41 @@ def test_names_roles_and_settings_survive_saving(saved):
         np.testing.assert_allclose(evaluate(network, "z", x=X), expected, atol=1e-6)
     with pytest.raises(PlaitError, match="Did you mean 'errs'"):
         network["err"]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (
+            """model = Sequential (MaxPoolingLayer {1} : DenseLayer {4, activation = ReLU} : Dropout
+                                   : DenseLayer {4, activation = Tanh} : Dropout : LinearLayer {2})
+               z = model (x)""",
+            """z.PlusArgs[0]=Times z.x=Dropout z.x._=Tanh z.x._.z=Plus z.x._.x=Dropout z.x._.x._=RectifiedLinear
+               z.x._.x._._=Plus z.x._.x._.x=Pooling model.arrayOfFunctions[1].arrayOfFunctions[0].W
+               model.arrayOfFunctions[5].b""",
+        ),
+        ("z = Sequential (Exp : Sequential (Tanh : Log)) (x)", "z._=Tanh z.x=Exp"),
+        ("z = (Exp >> Tanh >> Log) (x)", "z.arg=Tanh z.arg.arg=Exp"),
+        (
+            "z = if Exp (x) > 1 then -Log (x) else Times (Parameter (3, 3), Abs (x))",
+            "z.if=Greater z.if.GTArgs[0]=Exp z.then._negate=Log z.else.x z.else.y=Abs",
+        ),
+        (
+            "f = RecurrentLSTMLayer {2, usePeepholes = true, enableSelfStabilization = true} ; z = f (x)",
+            "f.lstm.W f.lstm.Co f.lstm.Sdh.param z.prevState.h=PastValue z.lstmState._.ct=Plus",
+        ),
+        (
+            "e = BS.RNNs.RecurrentLSTMPStack (2:2, cellDims = 2:3, x, enableSelfStabilization = true) ; z = e[1].h",
+            """e.layers[0].lstmState._.ht=ElementTimes e.layers[1].lstmState.h.Wmr e.layers[1].x.result=ElementTimes
+               e.layers[0].lstmState._.it._.PlusArgs[0].PlusArgs[1].TimesArgs[0]
+               e.layers[0].lstmState._.dhs.beta.ElementTimesArgs[1]._.PlusArgs[1]._.ElementTimesArgs[1]""",
+        ),
+    ],
+)
+def test_nodes_have_cntks_names(text, expected):
+    network = network_of("x = Input (3)\n" + text)
+    for name, _, operation in (word.partition("=") for word in expected.split()):
+        assert network.operation(network[name]) == (operation or "LearnableParameter"), name
 
 
 def test_statistics_are_computed_once_and_values_are_restored(saved):
@@ -96,6 +133,20 @@ def test_brainscript_opens_pythons_models_and_cntks(tmp_path):
     np.testing.assert_allclose(evaluate(network, "r", x=X), -model.eval([X.astype(np.float32)])[0], rtol=1e-5)
     old = Network.load(Path(__file__).parents[1] / "files/fixtures/cntk_legacy_lstm.model")
     assert {"InputValue", "LearnableParameter", "Times", "PastValue"} <= set(map(old.operation, old.nodes.values()))
+
+
+def test_early_files_may_have_traces_and_former_names(tmp_path):
+    x, y = C.input_variable(3, name="x"), C.input_variable(3, name="y")
+    C.debugging.save_as_legacy_model(C.classification_error(C.negate(x, name="t"), y, name="e"), tmp_path / "model")
+    data = (tmp_path / "model").read_bytes().replace(*map(encode_text, ("ClassificationError", "ErrorPrediction")))
+    head, _, rest = data.partition(encode_text("Negate"))
+    name = rest[: rest.index(b"\0\0\0") + 3]
+    settings = struct.pack("<QQ??", 10, 100, 0, 1) + encode_text("") + b"\0\1" + b"\0\0\0\0\n\0 \0\n\0.4\0" + bytes(16)
+    trace = encode_text("Trace") + name + encode_text("say") + settings
+    (tmp_path / "model").write_bytes(head + trace + rest[len(name) :])
+    found = C.load_model(tmp_path / "model")
+    feed = {each: (X if each.name == "x" else np.eye(3)[[0] * 4]).astype("f") for each in found.arguments}
+    np.testing.assert_array_equal(found.eval(feed).ravel(), X.argmax(1) != 0)
 
 
 def test_a_missing_model_is_reported_at_its_line(saved):
@@ -201,7 +252,6 @@ def test_simple_network_builder():
     block = parse("""precision = double
         SimpleNetworkBuilder = [ layerSizes = 3:5*2:2 ; layerTypes = tanh:Sigmoid ; addDropoutNodes = true
                                  evalCriterion = ErrorPrediction ]""")
-    assert has_builder(block) and not has_builder(parse("a = 1"))
     network = build_network(block)
     roles = [["features"], ["labels"], ["CrossEntropyWithSoftmax"], ["EvalErrorPrediction"], ["HLast"]]
     assert [names(members) for members in network.roles.values()] == roles

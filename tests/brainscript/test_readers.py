@@ -150,7 +150,7 @@ def test_streams_are_fitted_to_their_inputs_and_others_are_not_read():
     assert stream(minibatch, "a")[0].tolist() == [[[1, 2, 3], [4, 5, 6]]]
     assert numbers([minibatch], "b") == [[[2]]] and stream(minibatch, "c")[0][0, 299] == 2
     assert [value.is_sparse for value in minibatch.data.values()] == [False, False, True]
-    assert reader.is_framewise and reader.check() == "data: 1 sequences of 1 samples in all, for A, b, c"
+    assert reader.check() == "data: 1 sequences of 1 samples in all, for A, b, c"
 
 
 def test_double_precision_keeps_every_digit():

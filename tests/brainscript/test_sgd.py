@@ -75,6 +75,51 @@ def test_fsadagrad(job):
     assert_weights(by_hand([0.02] * 3, [4] * 3, lambda _, n: 0.8**n, target=0.5))
 
 
+def test_a_criterion_is_the_minibatchs_total_to_what_reads_it(job):
+    more = "more=total = Sqrt (mse) + 3 * MatrixL1Reg (W)"
+    log = job(more, sgd="trainCriterionNodeName=total; maxEpochs=1; minibatchSize=10; momentumPerMB=0")
+    error = X @ np.full((3, 2), 0.1) + 0.2 - Y
+    norm = np.linalg.norm(error)
+    assert f"total = {(norm + 1.8) / 10:.8f} * 10;" in log
+    assert_weights({"W": 0.1 - 0.02 * (X.T @ error / norm + 3), "b": 0.2 - 0.02 * error.sum(0) / norm})
+
+
+def test_clipping_by_norm(job):
+    clipping = "clippingThresholdPerSample=0.5; gradientClippingWithTruncation=false"
+    job(sgd=f"maxEpochs=1; minibatchSize=10; momentumPerMB=0; {clipping}")
+    error = 2 * (X @ np.full((3, 2), 0.1) + 0.2 - Y)
+    steps = [0.02 * g * min(1, 5 / np.linalg.norm(g)) for g in (X.T @ error, error.sum(0))]
+    assert_weights({"W": 0.1 - steps[0], "b": 0.2 - steps[1]})
+
+
+@pytest.mark.parametrize(
+    ("options", "learner"),
+    [
+        ("gradUpdateType=AdaGrad", lambda *given: plait.adagrad(*given)),
+        ("gradUpdateType=AdaGrad; normWithAveMultiplier=false", lambda *given: plait.adagrad(*given, False)),
+        ("gradUpdateType=RmsProp; rms_wgt_inc=1.5", lambda *given: plait.rmsprop(*given, 0.99, 1.5, 0.75, 10, 0.1)),
+    ],
+)
+def test_adaptive_rules_are_pythons(job, options, learner):
+    job(sgd=options)
+    loss = plait.combine([Network.load("out/model.0")["mse"]])
+    trainer = plait.Trainer(None, loss, learner(loss.parameters, plait.learning_parameter_schedule_per_sample(0.02)))
+    for start in [0, 4, 8] * 3:
+        trainer.train_minibatch({x: [{"x": X, "y": Y}[x.name][start : start + 4]] for x in loss.arguments})
+    assert_weights({x.name: x.value for x in loss.parameters})
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_tensorboard_logs(job):
+    reading = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
+    log = job(sgd="tensorBoardLogDir=board; tensorBoardNumMBsToLogResult=2; numMBsToShowResult=2")
+    logs = reading.EventAccumulator("board").Reload()
+    for tag, steps, line in ("summary", [1, 2, 3], LOSSES), ("minibatch", [8, 18, 28], r"Minibatch\[.*mse = "):
+        assert [point.step for point in logs.Scalars(f"{tag}/mse")] == steps
+        assert [point.value for point in logs.Scalars(f"{tag}/mse")] == pytest.approx(numbers(line, log))
+    assert "Times" in {node.op for node in logs.Graph().node}
+
+
 def test_statistics_are_precomputed_even_if_one_needs_another(job):
     write_data("data.ctf", X + 1e6, Y)
     job("features=MeanVarNorm(3 * MeanVarNorm(x))")

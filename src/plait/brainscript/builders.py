@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-from plait.brainscript.config import Block
+from plait.brainscript.config import Block, ConfigError
 from plait.brainscript.library import evaluate_network
 from plait.brainscript.network import Network
 from plait.brainscript.simple_builder import simple_network
 from plait.ir.types import FLOAT32, FLOAT64
 
-_SCRIPTS = ("BrainScriptNetworkBuilder", "ExperimentalNetworkBuilder")
-_SIMPLE = "SimpleNetworkBuilder"
-
-
-def has_builder(block: Block) -> bool:
-    return block.find(*_SCRIPTS, _SIMPLE) is not None
+_SIMPLE, _NDL = "SimpleNetworkBuilder", "NDLNetworkBuilder"
+BUILDERS = ("BrainScriptNetworkBuilder", "ExperimentalNetworkBuilder", _SIMPLE, _NDL)
 
 
 def build_network(block: Block) -> Network:
     """The network of the nearest builder."""
-    builder = block.value(*_SCRIPTS, _SIMPLE)
+    builder = block.find(*BUILDERS) or block.value(BUILDERS[0], _SIMPLE)
+    if builder.key.lower() == _NDL.lower():
+        raise ConfigError(
+            f"Plait does not read NDL, the Network Description Language of {builder.path}",
+            builder.position,
+            hint="Describe the network in a BrainScriptNetworkBuilder. A model trained from NDL still loads.",
+        )
     precision = block.choice("precision", ("float", "double"), "float")
     dtype = FLOAT32 if precision == "float" else FLOAT64
     if builder.key.lower() == _SIMPLE.lower():

@@ -7,16 +7,26 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+from plait import ops
 from plait.formats import legacy
 from plait.formats.files import FilePath, read_bytes
 from plait.formats.legacy.names import unmangled
 from plait.formats.legacy.network import read_network
 from plait.formats.records import interpreting
+from plait.graph.axis import Axis
 from plait.graph.function import Function
 from plait.graph.variable import Stored, Variable
 
 ROLES = ("feature", "label", "criterion", "evaluation", "output")
 _LEGACY_GROUPS = dict(zip(ROLES, ("Feature", "Label", "Criterion", "Eval", "Output"), strict=True))
+_MINIBATCH_TOTALS = (
+    "ClassBasedCrossEntropyWithSoftmax",
+    "ClassificationError",
+    "CrossEntropy",
+    "CrossEntropyWithSoftmax",
+    "Logistic",
+    "SquareError",
+)
 _KEY = "brainScript"
 _OLD_NAMES = {
     "NoOp": "Pass",
@@ -39,9 +49,17 @@ class Description:
     """For a statistic that is still to be computed, what it is a statistic of."""
     trace: dict[str, Any] | None = None
 
+    def as_read(self, variable: Variable) -> Variable:
+        """What the node's readers get. CNTK's criteria add up the minibatch, and these keep a value for each sample."""
+        return minibatch_total(variable) if self.operation in _MINIBATCH_TOTALS and variable.dynamic_axes else variable
+
     def copy(self, copies: Mapping[Variable, Variable]) -> Description:
         """For the copy of the variable, given what the others became."""
         return replace(self, aliases=list(self.aliases), source=self.source and copies.get(self.source, self.source))
+
+
+def minibatch_total(x: Variable | Function) -> Variable:
+    return ops.reshape(ops.reduce_sum(x, Axis.all_axes()), (1,)).output
 
 
 def describe(variable: Variable) -> Description:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import difflib
 import itertools
 import math
 import os
@@ -15,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from plait.brainscript.descriptions import ROLES, Description, read_descriptions, write_descriptions
+from plait.brainscript.language.sites import suggestion
 from plait.brainscript.running.epoch_files import existing_epochs
 from plait.formats.files import FilePath, MissingFileError, reading
 from plait.formats.models import load_model
@@ -85,9 +85,8 @@ class Network:
 
     def __getitem__(self, name: str) -> Variable:
         if (node := self.find(name)) is None:
-            close = difflib.get_close_matches(name, [*self.nodes, *self._aliases], 1)
             raise GraphError(
-                f"the network has no node named {name!r}", hint=f"Did you mean {close[0]!r}?" if close else ""
+                f"the network has no node named {name!r}", hint=suggestion(name, [*self.nodes, *self._aliases])
             )
         return node
 
@@ -121,6 +120,10 @@ class Network:
         return [x for x in postorder(nodes, operands_of) if x.is_input]
 
     # What training changes
+
+    @property
+    def pending_statistics(self) -> list[Statistic]:
+        return [statistic for statistic in self.statistics if not statistic.is_computed]
 
     def set_statistic(self, statistic: Statistic, value: Array) -> None:
         statistic.node.set_value(np.reshape(value, statistic.node.shape))

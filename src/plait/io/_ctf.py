@@ -73,7 +73,6 @@ class _TextReader(Reader):
             if not (size := data.seek(0, os.SEEK_END)):
                 raise DataError(f"{file.name} is empty")
             self._has_ids = bool((first := self._find_line(data, 0)) and first[1]) and not skips_ids
-            self.has_single_steps = not self._has_ids
             while self._bounds[-1] < size:
                 self._bounds.append(self._next_sequence(data, self._bounds[-1] + CHUNK_BYTES) or size)
         self.chunks = len(self._bounds) - 1

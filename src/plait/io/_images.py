@@ -86,8 +86,6 @@ class _Entry(NamedTuple):
 class ImageReader(RecordReader):
     """The image stream's rows are numbers of an entry and a view, which are only decoded for a minibatch."""
 
-    has_single_steps = True
-
     def __init__(self, file: DataFile, image: Declaration, label: Declaration | None, settings: Settings) -> None:
         super().__init__(file.name, settings)
         if importlib.util.find_spec("PIL") is None:

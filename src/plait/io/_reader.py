@@ -114,8 +114,6 @@ class Reader(abc.ABC):
     """Names the data in messages."""
     streams: Sequence[Stream]
     chunks: int
-    has_single_steps = False
-    """Whether every sequence is known to have one step."""
 
     def __init__(self, title: str, settings: Settings) -> None:
         self.title, self.settings = title, settings

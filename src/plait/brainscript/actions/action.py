@@ -6,8 +6,8 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from plait.brainscript.builders import build_network
-from plait.brainscript.config import Block, ConfigError
+from plait.brainscript.builders import BUILDERS, build_network
+from plait.brainscript.config import Block
 from plait.brainscript.network import Network
 from plait.brainscript.readers import DataReader, open_reader
 from plait.brainscript.running.epoch_files import existing_epochs
@@ -17,9 +17,6 @@ from plait.formats.files import MissingFileError
 from plait.graph.evaluation import arguments_of
 from plait.graph.lowering import InputForm, Lowering
 from plait.graph.variable import Variable
-
-_NDL = "NDLNetworkBuilder"
-BUILDERS = ("BrainScriptNetworkBuilder", "ExperimentalNetworkBuilder", "SimpleNetworkBuilder", _NDL)
 
 
 @dataclass
@@ -58,17 +55,14 @@ class Action:
             )
         return Network.load(path)
 
-    def built(self) -> Network:
-        if (description := self.block.find(*BUILDERS)) and description.key.lower() == _NDL.lower():
-            raise ConfigError(
-                f"Plait does not read NDL, the Network Description Language of {description.path}",
-                description.position,
-                hint="Describe the network in a BrainScriptNetworkBuilder. A model trained from NDL still loads.",
-            )
-        return build_network(self.block)
-
     def built_or_loaded(self) -> Network:
         """A builder in scope comes before `modelPath`."""
+        network = self._built_or_loaded()
+        if (pending := network.pending_statistics) and not self.context.is_check:
+            warn(f"{self.block.name} uses {pending[0].node.name!r}, a statistic that is only computed by training")
+        return network
+
+    def _built_or_loaded(self) -> Network:
         if not (builder := self.block.find(*BUILDERS)):
             return self.load(self.model_path())
         if builder.owner is not self.block and self._has_model():
@@ -76,14 +70,14 @@ class Action:
                 f"{builder.position}: {self.block.name} uses a new network from this builder, not the model "
                 f"{self.model_path()!r}. To use the model, move the builder into the block that trains."
             )
-        return self.built()
+        return build_network(self.block)
 
     def loaded_or_built(self) -> Network:
         """For looking into a model: a builder that is only inherited gives way to one that exists, or is named here."""
         builder = self.block.find(*BUILDERS)
         is_named = self.block.has("modelPath", inherit=False)
         if builder and (builder.owner is self.block or not (is_named or self._has_model())):
-            return self.built()
+            return build_network(self.block)
         return self.load(self.model_path())
 
     def _has_model(self) -> bool:

@@ -35,7 +35,7 @@ class DumpNode(Action):
         super().__init__(block, context)
         self._network, name = self.loaded_or_built(), block.text("nodeName", _ALL_NODES)
         output = block.find("outputFile")
-        self._path = output.file_name() if output else f"{self.model_path()}.{name}.txt"
+        self._path = output.new_file() if output else f"{self.model_path()}.{name}.txt"
         self._has_values, self._has_metadata = block.flag("printValues", True), block.flag("printMetadata", True)
         if not (self._has_values or self._has_metadata):
             raise block.value("printValues").error("printMetadata is false too, which leaves nothing to write")
@@ -86,7 +86,7 @@ class Plot(Action):
     def __init__(self, block: Block, context: Context) -> None:
         super().__init__(block, context)
         self._network, output = self.loaded_or_built(), block.find("outputDotFile")
-        self._path = output.file_name() if output else f"{self.model_path()}.dot"
+        self._path = output.new_file() if output else f"{self.model_path()}.dot"
         self.summary = f"Drawing {len(self._network.nodes)} nodes in {self._path}."
         self._render, picture = block.find("renderCmd"), block.find("outputFile")
         self._command = ""

@@ -9,6 +9,7 @@ from itertools import islice
 import numpy as np
 
 from plait.brainscript.actions.action import Action, Context
+from plait.brainscript.builders import build_network
 from plait.brainscript.config import Block
 from plait.brainscript.readers import Minibatch
 from plait.brainscript.running.log import log
@@ -31,8 +32,7 @@ class Edit(Action):
                 "Plait does not run MEL, the Model Editing Language",
                 hint="Use a BrainScriptNetworkBuilder with BS.Network.Load and BS.Network.Edit, and outputModelPath.",
             )
-        self._path, self._network = block.value("outputModelPath").file_name(), self.built()
-        block.ignore("makeMode")
+        self._path, self._network = block.value("outputModelPath").new_file(), build_network(self.block)
         self.products = {self._path: self._network}
         self.summary = f"Saving a model with {len(self._network.nodes)} nodes as '{self._path}'."
 
@@ -48,7 +48,7 @@ class BatchNormStatistics(Action):
         super().__init__(block, context)
         self._network = network = self.loaded_or_built()
         target = block.find("newModelPath")
-        self._path = target.file_name() if target else f"{self.model_path()}.PBN"
+        self._path = target.new_file() if target else f"{self.model_path()}.PBN"
         self._size, self._samples = self.minibatch_size(40960), block.integer("epochSize", 0, minimum=0)
         self._count = block.integer("itersPerNode", 30, minimum=1, maximum=2**31)
         block.ignore("enableDistributedMBReading", "distributedMBReading")

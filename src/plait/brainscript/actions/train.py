@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from plait.brainscript.actions.action import BUILDERS, Action, Context
+from plait.brainscript.actions.action import Action, Context
+from plait.brainscript.builders import BUILDERS, build_network
 from plait.brainscript.config import Block
 from plait.brainscript.network import Network
 from plait.brainscript.running.log import log, warn
 from plait.brainscript.running.nodes import named_nodes
 from plait.brainscript.sgd.checkpoints import RunFiles
 from plait.brainscript.sgd.parallel import parallelism_of
-from plait.brainscript.sgd.precomputing import pending_statistics
 from plait.brainscript.sgd.reporting import parameter_summary
 from plait.brainscript.sgd.settings import Settings
 from plait.brainscript.sgd.stepping import learned_parameters
@@ -37,9 +37,12 @@ class Train(Action):
             self.summary = "No further training is necessary."
             return
 
-        network = self.built() if self._finished is None else Network.load(self._files.model(self._finished))
+        sgd.value("modelPath").new_file()
+        network = (
+            build_network(self.block) if self._finished is None else Network.load(self._files.model(self._finished))
+        )
         criteria = _criteria(network, sgd)
-        needed = [*criteria, *(statistic.source for statistic in pending_statistics(network))]
+        needed = [*criteria, *(statistic.source for statistic in network.pending_statistics)]
         reader = self.open("reader", network, needed, training=True, truncated=settings.is_truncated)
         validation_reader = self.open("cvReader", network, criteria) if block.has("cvReader") else None
         self._training = Training(network, criteria, reader, validation_reader, settings, parallelism, self._files)

@@ -28,12 +28,12 @@ class Write(Action):
     def __init__(self, block: Block, context: Context) -> None:
         super().__init__(block, context)
         network = self.built_or_loaded()
-        self._nodes = _output_nodes(network, block)
+        self._nodes = {name: network.descriptions[x].as_read(x) for name, x in _output_nodes(network, block).items()}
         self._size, self._samples = self.minibatch_size(2048), block.integer("epochSize", 0, minimum=0)
         self._writer = HtkWriter(block.block("writer"), self._nodes) if block.has("writer") else None
         if self._writer is None:
             self._path, self._format = (
-                block.value("outputPath").file_name(),
+                block.value("outputPath").new_file(),
                 Format.of_block(block.optional_block("format")),
             )
             self._writes_keys = block.flag("writeSequenceKey", False)

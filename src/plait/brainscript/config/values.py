@@ -6,8 +6,10 @@ import difflib
 import math
 import os
 import re
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 from plait.brainscript.config import syntax
@@ -103,6 +105,14 @@ class Value:
             raise self.error("there is no such file", hint=f"Relative paths start from {os.getcwd()}.")
         return name
 
+    def new_file(self) -> str:
+        """A path to write, whose missing folders can be made. To `write`, "-" is the console."""
+        name = self.file_name()
+        folder = next((each for each in Path(name).parents if os.path.exists(each)), None)
+        if name != "-" and folder and not (folder.is_dir() and os.access(folder, os.W_OK)):
+            raise self.error(f"{str(folder)!r} is not a folder that can be written to")
+        return name
+
     def flag(self) -> bool:
         word = self.text().strip().lower()
         if word not in _TRUE + _FALSE:
@@ -126,8 +136,8 @@ class Value:
 
     def integer(self, *, minimum: float = -math.inf, maximum: float = math.inf) -> int:
         number = self._number("a whole number", minimum, maximum)
-        if abs(number) > _LARGEST_INTEGER or not number.is_integer():
-            raise self.error(f"it must be a whole number{_range(minimum, maximum)}, within 64 bits")
+        if (is_huge := abs(number) > _LARGEST_INTEGER) or not number.is_integer():
+            raise self.error(f"it must be a whole number{_range(minimum, maximum)}{', within 64 bits' * is_huge}")
         word = self.text().strip()
         return int(word) if len(word) <= 20 and word.lstrip("+-").isdigit() else int(number)
 
@@ -175,6 +185,9 @@ class Value:
 
 
 def _range(minimum: float, maximum: float) -> str:
+    low, high = (f"{bound:,}" if isinstance(bound, int) else f"{bound:g}" for bound in (minimum, maximum))
+    if maximum == sys.float_info.max:
+        return f" that is finite and at least {low}"
     if minimum > -math.inf:
-        return f" from {minimum:g} to {maximum:g}" if maximum < math.inf else f" of at least {minimum:g}"
-    return f" of at most {maximum:g}" if maximum < math.inf else ""
+        return f" from {low} to {high}" if maximum < math.inf else f" of at least {low}"
+    return f" of at most {high}" if maximum < math.inf else ""

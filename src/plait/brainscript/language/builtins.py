@@ -120,19 +120,22 @@ class Builtin(Procedure):
     name: str
     signatures: Sequence[Signature]
     context: Any
+    operand_names: Sequence[str] = ()
+    """What the first positional arguments are called in paths, if not as the function calls them."""
 
     def call(self, positional: Sequence[Argument], named: Mapping[str, Argument], site: Site, path: str) -> Steps:
         signature = next((x for x in self.signatures if len(x.required) == len(positional)), self.signatures[0])
         self.check_arguments(signature.required, signature.optional, len(positional), named, site)
         values: dict[str, Any] = {}
+        parts = dict(zip(signature.required, self.operand_names, strict=False))
         for name, argument in [*zip(signature.required, positional, strict=True), *named.items()]:
-            annotation = signature.annotations[name]
+            annotation, own_path = signature.annotations[name], extend(path, parts.get(name, name))
             if annotation == "Argument":
                 values[name] = argument
             elif annotation == "Late":
-                values[name] = argument(extend(path, name))
+                values[name] = argument(own_path)
             else:
-                value = yield argument(extend(path, name))
+                value = yield argument(own_path)
                 values[name] = yield convert(
                     value, annotation, f"the argument {name!r} of {site.callee or self.name}", site
                 )

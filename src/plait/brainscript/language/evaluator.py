@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from plait.brainscript.language import syntax
-from plait.brainscript.language.operators import OPERATION_NAMES, on_plain_values, operation_for
+from plait.brainscript.language.operators import on_plain_values, operand_parts, operation_for
 from plait.brainscript.language.sites import Place, Site, suggestion
 from plait.brainscript.language.values import (
     MOST_ELEMENTS,
@@ -58,12 +59,38 @@ class Scope:
     def thunk(self, expression: syntax.Expression, path: str) -> Thunk:
         if isinstance(expression, syntax.Literal):
             return Thunk.of(expression.value)
+        if isinstance(expression, syntax.Joined):
+            return Joining(expression, self, path)
         return Thunk(partial(evaluate, expression, self, path), self.site(expression), path)
 
     def with_members(self, members: Mapping[str, syntax.Expression], path: str = "") -> Scope:
         scope = Scope({}, self, self.caller)
         scope.names.update({name: scope.thunk(value, extend(path, name)) for name, value in members.items()})
         return scope
+
+
+class Joining(Thunk):
+    """`a:b:c`. Any part may be an array, so an index needs the parts before it, but none after it."""
+
+    __slots__ = ("_done", "_expression", "_items", "_parts")
+
+    def __init__(self, expression: syntax.Joined, scope: Scope, path: str) -> None:
+        super().__init__(self.first, scope.site(expression), path)
+        self._expression, self._done, self._items = expression, 0, list[Thunk]()
+        self._parts = [
+            Thunk(partial(evaluate, item, scope, own := extend(path, f"[{n}]")), scope.site(item), own)
+            for n, item in enumerate(expression.items)
+        ]
+
+    def first(self, count: float = math.inf) -> Steps:
+        """An array that has at least `count` of the elements, or else all of them."""
+        assert self.site is not None
+        while len(self._items) < count and self._done < len(self._parts):
+            value = yield self._parts[self._done]
+            self._items += as_array(value).items if self._expression.spreads else [Thunk.of(value)]
+            self._done += 1
+            check_length(len(self._items), self.site)
+        return Array(self._items)
 
 
 @dataclass(eq=False, repr=False)
@@ -129,10 +156,15 @@ def _call(expression: syntax.Call, scope: Scope, path: str) -> Steps:
 
 
 def _access(expression: syntax.Access, scope: Scope, path: str) -> Steps:
+    return (yield (yield _member(expression, scope, path)))
+
+
+def _member(expression: syntax.Access, scope: Scope, path: str) -> Steps:
+    """Its thunk."""
     record = yield evaluate(expression.record, scope, path)
     if not isinstance(record, HasMembers):
         raise scope.site(expression).error(f"{shown(record)} has no members, so none named {expression.name!r}")
-    return (yield record.require(expression.name, scope.site(expression)))
+    return record.require(expression.name, scope.site(expression))
 
 
 def _whole_number(expression: syntax.Expression, scope: Scope, path: str, what: str) -> Steps:
@@ -143,8 +175,13 @@ def _whole_number(expression: syntax.Expression, scope: Scope, path: str, what: 
 
 
 def _index(expression: syntax.Index, scope: Scope, path: str) -> Steps:
-    value = yield evaluate(expression.array, scope, path)
+    written, path = expression.array, extend(path, "_vector")
+    if isinstance(written, syntax.Access):
+        thunk = yield _member(written, scope, path)
+    else:
+        thunk = scope.find(written) if isinstance(written, syntax.Name) else scope.thunk(written, path)
     index = yield _whole_number(expression.index, scope, path, "an index")
+    value = yield thunk.first(index + 1) if isinstance(thunk, Joining) and index >= 0 else thunk
     array = as_array(value)
     if not 0 <= index - array.first < len(array.items):
         bounds = f"runs from {array.first} to {array.first + len(array.items) - 1}" if array.items else "is empty"
@@ -159,12 +196,7 @@ def check_length(count: float, site: Site) -> None:
 
 
 def _joined(expression: syntax.Joined, scope: Scope, path: str) -> Steps:
-    items: list[Thunk] = []
-    for item in expression.items:
-        value = yield evaluate(item, scope, extend(path, f"[{len(items)}]"))
-        items += as_array(value).items if expression.spreads else [Thunk.of(value)]
-        check_length(len(items), scope.site(expression))
-    return Array(items)
+    return (yield scope.thunk(expression, path))
 
 
 class _Elements(Sequence[Thunk]):
@@ -201,22 +233,22 @@ def _operation(name: str, operands: Sequence[Any], expression: syntax.Expression
 
 
 def _choice(expression: syntax.Choice, scope: Scope, path: str) -> Steps:
-    condition = yield evaluate(expression.condition, scope, extend(path, "IfArgs[0]"))
+    condition = yield evaluate(expression.condition, scope, extend(path, "if"))
     if isinstance(condition, bool):
         return (yield evaluate(expression.if_true if condition else expression.if_false, scope, path))
     if not isinstance(condition, Tensor):
         raise scope.site(expression.condition).error(
             f"the condition of an if must be true, false or a node, and this is {shown(condition)}"
         )
-    branches = enumerate((expression.if_true, expression.if_false), 1)
-    operands = [condition, *(scope.thunk(branch, extend(path, f"IfArgs[{n}]")) for n, branch in branches)]
+    branches = {"then": expression.if_true, "else": expression.if_false}
+    operands = [condition, *(scope.thunk(branch, extend(path, part)) for part, branch in branches.items())]
     return (yield _operation("_If", operands, expression, scope, path))
 
 
 def _operator(expression: syntax.Operator, scope: Scope, path: str) -> Steps:
-    stem, operands = OPERATION_NAMES.get(expression.symbol, "").lstrip("_"), []
-    for position, operand in enumerate(expression.operands):
-        operands.append((yield evaluate(operand, scope, extend(path, f"{stem}Args[{position}]"))))
+    parts, operands = operand_parts(expression.symbol, len(expression.operands)), []
+    for operand, part in zip(expression.operands, parts, strict=True):
+        operands.append((yield evaluate(operand, scope, extend(path, part))))
     if (name := operation_for(expression.symbol, operands)) is not None:
         return (yield _operation(name, operands, expression, scope, path))
     return on_plain_values(expression.symbol, operands, scope.site(expression))

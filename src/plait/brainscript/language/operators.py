@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from plait.brainscript.language.sites import Site
-from plait.brainscript.language.values import MOST_ELEMENTS, Composition, Procedure, Tensor, shown
+from plait.brainscript.language.values import MOST_ELEMENTS, Array, Composition, Procedure, Tensor, shown
 
-OPERATION_NAMES = {
+_INFIX_NAMES = {
     "+": "Plus",
     "-": "Minus",
     "*": "Times",
@@ -29,6 +29,20 @@ OPERATION_NAMES = {
     "^": "_Xor",
 }
 _PREFIX_NAMES = {"-": "Negate", "!": "_Not"}
+_INFIX_STEMS = _INFIX_NAMES | {
+    "/": "Div",
+    "<": "LT",
+    "<=": "LE",
+    ">": "GT",
+    ">=": "GT",  # As in CNTK.
+    "&&": "And",
+    "||": "Or",
+    "^": "Xor",
+    "%": "Mod",
+    ">>": "Before",
+    "<<": "Shift",
+}
+_PREFIX_PARTS = {"+": "", "-": "_negate", "!": "_not"}
 
 _Table = dict[str, Callable[..., Any]]
 _COMPARISONS: _Table = {
@@ -57,6 +71,11 @@ _BY_TYPES: dict[tuple[type, ...], _Table] = {
 }
 
 
+def operand_parts(symbol: str, count: int) -> list[str]:
+    """What each operand adds to the path of the result."""
+    return [_PREFIX_PARTS[symbol]] if count == 1 else [f"{_INFIX_STEMS[symbol]}Args[{n}]" for n in range(count)]
+
+
 def operation_for(symbol: str, operands: Sequence[Any]) -> str | None:
     """The library's function that an operator stands for, if an operand is a node."""
     nodes = [isinstance(x, Tensor) for x in operands]
@@ -64,12 +83,16 @@ def operation_for(symbol: str, operands: Sequence[Any]) -> str | None:
         return None
     if symbol == "*" and not all(nodes):
         return "ElementTimes"
-    return (OPERATION_NAMES if len(operands) == 2 else _PREFIX_NAMES).get(symbol)
+    return (_INFIX_NAMES if len(operands) == 2 else _PREFIX_NAMES).get(symbol)
 
 
 def on_plain_values(symbol: str, operands: Sequence[Any], site: Site) -> Any:
     if symbol in (">>", "<<") and all(isinstance(x, Procedure) for x in operands):
-        return Composition(operands if symbol == ">>" else operands[::-1])
+        return Composition(operands if symbol == ">>" else operands[::-1], link="arg")
+    if symbol == "<<" and isinstance(array := operands[0], Array) and isinstance(count := operands[1], float):
+        if not (count >= 0 and count.is_integer()):
+            raise site.error(f"<< drops a whole number of an array's first elements, and this is {shown(count)}")
+        return Array([array.items[n] for n in range(int(count), len(array.items))])
     if symbol == "+" and len(operands) == 1 and isinstance(operands[0], Tensor):
         return operands[0]
     if (function := _BY_TYPES.get(tuple(map(type, operands)), {}).get(symbol)) is None:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import NamedTuple
 
 from plait.brainscript.config.text import ConfigError, Position, Text
+from plait.brainscript.config.values import nearest
 from plait.ir.errors import PlaitError
 
 _CALLS_SHOWN = 12
@@ -64,6 +64,5 @@ class Site:
 
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A hint that names the likeliest of `known`, if any is like `name`."""
-    names = {each.lower(): each for each in known if not each.startswith("_")}
-    close = difflib.get_close_matches(name[:100].lower(), names, 1, 0.7)
-    return f"Did you mean {names[close[0]]!r}?" if close else ""
+    close = nearest(name, (each for each in known if not each.startswith("_")), 0.7)
+    return f"Did you mean {close!r}?" if close else ""

@@ -51,7 +51,7 @@ def given(value: Any) -> Argument:
 
 def extend(path: str, part: str) -> str:
     """The path of a member, or of an element such as "[0]". Very long ones lose their middle."""
-    path = path + part if part.startswith("[") or not path else f"{path}.{part}"
+    path = path + part if part[:1] in ("[", "") or not path else f"{path}.{part}"
     return path if len(path) <= _LONGEST_PATH else f"{path[: _LONGEST_PATH // 3]}...{path[-_LONGEST_PATH // 3 :]}"
 
 
@@ -142,19 +142,27 @@ class Composition(Procedure):
 
     functions: Sequence[Procedure]
     name: str = "a composed function"
+    link: str = ""
+    """What each result adds to the path of the next. Without it, that is the name of the parameter that takes it."""
 
     def call(self, positional: Sequence[Argument], named: Mapping[str, Argument], site: Site, path: str) -> Steps:
         if not self.functions:
             self.check_arguments(["x"], (), len(positional), named, site)
             return (yield positional[0](path))
+        if len(positional) == 1:
+            positional = [given(positional[0](extend(path, "x")))]
 
         def through(last: int, path: str) -> Steps:
             function = self.functions[last]
             inner = Site(function.made_at or site.place, site if function.made_at else site.caller, function.name)
             if last == 0:
                 return (yield function.call(positional, named, inner, path))
-            earlier = [lambda path: Thunk(lambda: through(last - 1, path), site, path)]
-            return (yield function.call(earlier, {}, inner, path))
+
+            def earlier(as_parameter: str) -> Thunk:
+                own = extend(path, self.link) if self.link else as_parameter
+                return Thunk(lambda: through(last - 1, own), site, own)
+
+            return (yield function.call([earlier], {}, inner, path))
 
         return (yield through(len(self.functions) - 1, path))
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from plait import ops
+from plait.brainscript.descriptions import minibatch_total
 from plait.brainscript.language.builtins import Size
 from plait.brainscript.library.nodes import operation
 from plait.brainscript.library.shapes import (
@@ -20,7 +21,6 @@ from plait.brainscript.library.shapes import (
     with_rank,
     written,
 )
-from plait.graph.axis import Axis
 from plait.graph.dimensions import INFERRED
 from plait.graph.variable import Variable
 from plait.runtime.batches import Dims
@@ -150,18 +150,17 @@ def sum_column_elements(x: Variable) -> Any:
 
 @operation("SumElements")
 def sum_elements(x: Variable) -> Any:
-    """Over the whole minibatch."""
-    return reshaped(ops.reduce_sum(x, Axis.all_axes()), (1,))
+    return minibatch_total(x)
 
 
 @operation("MatrixL1Reg")
 def l1_norm(x: Variable) -> Any:
-    return sum_elements(ops.abs(x).output)
+    return minibatch_total(ops.abs(x))
 
 
 @operation("MatrixL2Reg")
 def l2_norm(x: Variable) -> Any:
-    return ops.sqrt(sum_elements(ops.square(x).output))
+    return ops.sqrt(minibatch_total(ops.square(x)))
 
 
 def _outputs_of_matrix(shapes: Sequence[Dims | None], settings: dict[str, Any]) -> Dims | None:

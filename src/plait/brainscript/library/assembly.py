@@ -67,7 +67,7 @@ class Assembly:
             if is_cycle(members, _unbuilt_operands):
                 self._build_cycle(members)
             else:
-                self._build(members[0], [self._variable(x) for x in members[0].operands])
+                self._build(members[0], [self._operand(x) for x in members[0].operands])
         return [x.variable for x in nodes]
 
     def _variable(self, operand: Any) -> Variable:
@@ -75,6 +75,10 @@ class Assembly:
             return Constant(float(operand), dtype=self.dtype)
         assert operand.variable is not None
         return operand.variable
+
+    def _operand(self, operand: Any) -> Variable:
+        variable = self._variable(operand)
+        return operand.description.as_read(variable) if isinstance(operand, Node) else variable
 
     def _build(self, node: Node, operands: list[Variable]) -> None:
         assert node.build is not None
@@ -107,7 +111,7 @@ class Assembly:
         states = {node: Variable._make(Kind.PLACEHOLDER, "", shapes[node], self.dtype) for node in delays}
         for node in order:
             later = [states[node]] if node in states else []
-            self._build(node, [*later, *map(self._variable, node.operands[len(later) :])])
+            self._build(node, [*later, *map(self._operand, node.operands[len(later) :])])
         for node in delays:
             assert node.variable and node.variable._node
             node.variable._node.connect([self._variable(node.operands[0]), *node.variable._node.inputs[1:]])

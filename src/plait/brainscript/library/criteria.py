@@ -148,8 +148,9 @@ def edit_distance_error(
     squashInputs: bool = False,
     tokensToIgnore: list[Size] | None = None,
 ) -> Any:
+    """The edits are per token of the first operand. In Python it is the second, so they change places."""
     ignored = tokensToIgnore or []
-    return metrics.edit_distance_error(flat(left), flat(right), subPen, delPen, insPen, squashInputs, ignored)
+    return metrics.edit_distance_error(flat(right), flat(left), subPen, insPen, delPen, squashInputs, ignored)
 
 
 @operation("_GetRandomSample", kind="RandomSample")

@@ -9,6 +9,7 @@ from typing import Any
 
 from plait.brainscript.descriptions import ROLES, Description
 from plait.brainscript.language.builtins import convert
+from plait.brainscript.language.evaluator import Joining
 from plait.brainscript.language.sites import Site, suggestion
 from plait.brainscript.language.values import (
     Argument,
@@ -83,7 +84,7 @@ def new_network(call: Call, members: Argument) -> Steps:
     named: dict[Node, list[str]] = {}
     listed: dict[str, list[Variable]] = {}
     for name, thunk in record.members.items():
-        if isinstance(value := (yield thunk), Node) and name not in _ROLE_LISTS:
+        if name not in _ROLE_LISTS and not isinstance(thunk, Joining) and isinstance(value := (yield thunk), Node):
             named.setdefault(value, []).append(name)
     for node, names in named.items():
         node.description.aliases = list(dict.fromkeys([*node.description.aliases, node.name, *names]))

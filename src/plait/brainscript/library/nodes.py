@@ -17,6 +17,7 @@ from plait.brainscript.language import builtins
 from plait.brainscript.language.builtins import Builtin, Signature
 from plait.brainscript.language.sites import Site
 from plait.brainscript.language.values import Array, HasMembers, Steps, Tensor, Thunk
+from plait.brainscript.library.operand_names import OPERAND_NAMES
 from plait.graph.variable import Variable
 from plait.runtime.batches import Dims
 
@@ -30,6 +31,8 @@ Guess: TypeAlias = Callable[[Sequence[Dims | None], dict[str, Any]], Dims | None
 """From the shapes that are known of the operands, and the other arguments, the likely shape of the result."""
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _TAGS = {"": None, "criteria": "criterion", "eval": "evaluation", **{role: role for role in ROLES}}
+_ALONG_AN_AXIS = {"ClassificationError": "ReduceElements", "CrossEntropyWithSoftmax": "Minus"}
+"""With an axis these are no criteria to CNTK, but end in other operations, which have a value for each sample."""
 
 
 def no_guess(shapes: Sequence[Dims | None], settings: dict[str, Any]) -> Dims | None:
@@ -89,7 +92,8 @@ class OperationBuiltin(Builtin):
             given = {name: [next(rest) for _ in x] if isinstance(x, list) else next(rest) for name, x in slots.items()}
             return signature.function(**values | given)
 
-        description = Description(signature.operation, multiplier=values.get("learningRateMultiplier", 1.0))
+        kind = _ALONG_AN_AXIS.get(signature.operation) if values.get("axis") else None
+        description = Description(kind or signature.operation, multiplier=values.get("learningRateMultiplier", 1.0))
         node = Node(call.path, description, call.site, call.context, operands, build, role=_TAGS[tag])
         node.guess, node.is_delay = lambda shapes: signature.guess(shapes, values), "Late" in kinds.values()
         return (yield Thunk.of(node))
@@ -123,4 +127,4 @@ def operation(*names: str, kind: str = "", guess: Guess = no_guess) -> Callable[
 def builtin(name: str, assembly: Assembly) -> Builtin:
     signatures = REGISTRY[name]
     kind = OperationBuiltin if isinstance(signatures[0], OperationSignature) else Builtin
-    return kind(name.removeprefix("_"), signatures, assembly)
+    return kind(name.removeprefix("_"), signatures, assembly, OPERAND_NAMES.get(name, ()))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 from plait import ops
@@ -27,7 +28,23 @@ _YES: Any = (True,)
 
 def _expect_planar(layout: str) -> None:
     if not is_planar(layout):
-        raise Misfit(f"imageLayout={layout!r}, with interleaved channels, is not supported", hint="Use 'cudnn'.")
+        raise Misfit(
+            f"imageLayout={layout!r}, with interleaved channels, is not supported here, nor was it in CNTK",
+            hint="Use 'cudnn'.",
+        )
+
+
+def _to_planes(x: Variable) -> Variable:
+    """An interleaved image is declared as (channels:width:height), but is stored column by column."""
+    if len(x.shape) > 3:
+        raise Misfit(f"an interleaved image has three axes, and this is {written(x.shape)}")
+    height, width, channels = with_rank(x, 3).shape
+    return ops.transpose(reshaped(x, (width, height, channels)), (2, 1, 0)).output
+
+
+def _from_planes(result: Any) -> Variable:
+    channels, height, width = result.shape
+    return reshaped(ops.transpose(result, (2, 1, 0)), (height, width, channels))
 
 
 def _spread(name: str, values: Sequence[_Setting], window: int, rank: int, beyond: _Setting) -> tuple[_Setting, ...]:
@@ -142,10 +159,20 @@ def early_convolution(
     imageLayout: str = "CHW",
     maxTempMemSizeInSamples: Size = 0,
 ) -> Any:
-    return convolution(
-        W, with_rank(x, 3), [kernelWidth, kernelHeight], mapDims=[outputChannels],
-        stride=[horizontalSubsample, verticalSubsample], autoPadding=[zeroPadding], imageLayout=imageLayout,
-    )  # fmt: skip
+    window, stride = [kernelWidth, kernelHeight], [horizontalSubsample, verticalSubsample]
+    if is_planar(imageLayout):
+        return convolution(
+            W, with_rank(x, 3), window, mapDims=[outputChannels], stride=stride, autoPadding=[zeroPadding]
+        )
+    # In this layout the weights really are a matrix with a row for each map, and the padding is half a window.
+    _expect_window([*window, outputChannels])
+    image = _to_planes(x)
+    rows = _kernel(W, [outputChannels], image.shape[0] * math.prod(window))
+    kernel = ops.transpose(reshaped(rows, (image.shape[0], *window, outputChannels)), (3, 0, 2, 1)).output
+    lower, upper = ([(size - less) // 2 * zeroPadding for size in window] for less in (0, 1))
+    return _from_planes(
+        convolution(kernel, image, window, stride=stride, autoPadding=[False], lowerPad=lower, upperPad=upper)
+    )
 
 
 @operation("ConvolutionTranspose", kind="Convolution")
@@ -207,9 +234,8 @@ def _register_early_pooling(name: str, kind: str) -> None:
     def early_pooling(
         input: Variable, width: Size, height: Size, across: Size, down: Size, *, imageLayout: str = "CHW"
     ) -> Any:
-        return pooling(
-            input, kind, [width, height], stride=[across, down], autoPadding=[False], imageLayout=imageLayout
-        )
+        pool = partial(pooling, poolKind=kind, kernelDims=[width, height], stride=[across, down], autoPadding=[False])
+        return pool(input) if is_planar(imageLayout) else _from_planes(pool(_to_planes(input)))
 
 
 _register_early_pooling("MaxPooling", "max")

@@ -69,8 +69,6 @@ def _span(stream: Block) -> _Span:
 
 
 class _ColumnReader(LineReader):
-    has_single_steps = True
-
     def __init__(
         self, file: DataFile, spans: Sequence[_Span], delimiter: bytes, point: bytes, settings: Settings
     ) -> None:

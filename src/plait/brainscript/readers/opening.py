@@ -139,8 +139,7 @@ def open_reader(
         corpus, None if writing else shuffling, by_frame, seed.integer(minimum=0) if seed else 0, math.inf, math.inf
     )
     order = (EqualLengths if kind is _SENTENCES and not writing else Consecutive)(timeline, batching)
-    is_framewise = by_frame or all(reader.has_single_steps for reader in readers)
-    return DataReader(order, feeds, is_framewise=is_framewise, names_sequences=writing)
+    return DataReader(order, feeds, names_sequences=writing)
 
 
 def _kind(block: Block) -> _Kind:

@@ -40,13 +40,9 @@ class Minibatch:
 class DataReader:
     """`feeds` has the number of the stream for each input."""
 
-    def __init__(
-        self, order: Order[Any], feeds: Mapping[Variable, int], *, is_framewise: bool, names_sequences: bool
-    ) -> None:
+    def __init__(self, order: Order[Any], feeds: Mapping[Variable, int], *, names_sequences: bool) -> None:
         self._order, self._feeds, self._names_sequences = order, feeds, names_sequences
         self._corpus = order.timeline.corpus
-        self.is_framewise = is_framewise
-        """Whether every sequence is known to have one step."""
         self._state, self._epochs = order.state_at(Place()), 0
 
     def epoch(

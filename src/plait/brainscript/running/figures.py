@@ -9,10 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from plait import ops
+from plait.brainscript.descriptions import minibatch_total
 from plait.brainscript.network import Network
 from plait.eval.criteria import counted_variable
-from plait.graph.axis import Axis
-from plait.graph.function import Function
 from plait.graph.variable import Variable
 from plait.ir.types import Array
 from plait.runtime.workers import world
@@ -48,7 +47,7 @@ class Meter:
         self.nodes = list(dict.fromkeys(nodes))
         self._names = [network.names_of(node)[0] for node in self.nodes]
         self._is_cross_entropy = [network.operation(node) in _CROSS_ENTROPIES for node in self.nodes]
-        parts = [part for node in self.nodes for part in (_total(node), _count(counted_variable(node)))]
+        parts = [part for node in self.nodes for part in (minibatch_total(node), _count(counted_variable(node)))]
         self.sums: Variable = ops.stop_gradient(ops.splice(*parts, axis=0)).output
 
     def zeros(self) -> Array:
@@ -63,13 +62,9 @@ class Meter:
         ]
 
 
-def _total(x: Variable | Function) -> Function:
-    return ops.reshape(ops.reduce_sum(x, Axis.all_axes()), (1,))
-
-
-def _count(x: Variable) -> Function:
+def _count(x: Variable) -> Variable:
     one = ops.constant(1, dtype=x.dtype)
-    return _total(ops.reconcile_dynamic_axes(one, x) if x.dynamic_axes else one)
+    return minibatch_total(ops.reconcile_dynamic_axes(one, x) if x.dynamic_axes else one)
 
 
 def over_workers(sums: Array) -> Array:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from plait.brainscript.network import Network, Statistic
+from plait.brainscript.network import Network
 from plait.brainscript.readers import DataReader
 from plait.brainscript.running.log import log
 from plait.brainscript.running.moments import moments_of
@@ -14,17 +14,13 @@ from plait.ir.errors import DataError
 _SMALLEST_VARIANCE = 1e-10
 
 
-def pending_statistics(network: Network) -> list[Statistic]:
-    return [statistic for statistic in network.statistics if not statistic.is_computed]
-
-
 def precompute(network: Network, reader: DataReader, minibatch_size: int, samples: int) -> None:
     """`samples` is 0 for a whole sweep. A statistic of a value that needs another one waits for a later pass."""
-    pending = pending_statistics(network)
+    pending = network.pending_statistics
     log(f"\nPrecomputing --> {len(pending)} PreCompute nodes found.\n")
     for statistic in pending:
         log(f"\t{statistic.node.name} = {statistic.operation}()")
-    while pending := pending_statistics(network):
+    while pending := network.pending_statistics:
         waiting = {statistic.node for statistic in pending}
         ready = [each for each in pending if waiting.isdisjoint(leaves_of([each.source]))] or pending
         reader.rewind()

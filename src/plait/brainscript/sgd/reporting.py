@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from plait.brainscript.network import Network
 from plait.brainscript.running.figures import Figure, listed
@@ -32,14 +32,13 @@ class Reporter:
         folder = block.find("tensorBoardLogDir")
         self._board_folder = folder.file_name() if folder and folder.text() and is_main else None
         self._board: TensorBoardProgressWriter | None = None
-        block.ignore("tensorBoardNumMBsToLogResult")
 
     def start(self, network: Network, loss: Variable) -> None:
         log(f"\n{parameter_summary(network, loss)}:\n")
         for x in learned_parameters(network, loss) if self._is_verbose else ():
             log(f"\tNode '{x.name}' (LearnableParameter operation) : [{' x '.join(map(str, column_major(x.shape)))}]")
         if self._board_folder:
-            self._board = TensorBoardProgressWriter(log_dir=self._board_folder)
+            self._board = TensorBoardProgressWriter(log_dir=self._board_folder, model=network.function)
 
     def start_epoch(self, epoch: int, now: EpochSettings, nominal_size: int) -> None:
         time_constant = -1 / math.log(now.momentum) if 0 < now.momentum < 1 else 0
@@ -47,6 +46,16 @@ class Reporter:
             f"\nStarting Epoch {epoch + 1}: learning rate per sample = {now.rate:f}  effective momentum = "
             f"{now.momentum**nominal_size:f}  momentum as time constant = {time_constant:.1f} samples"
         )
+
+    def minibatch_plotter(self, samples: int) -> Callable[[Sequence[Figure]], None]:
+        """For an epoch that starts after `samples`. Those are the curves' steps, as they survive resuming."""
+
+        def plot(figures: Sequence[Figure]) -> None:
+            nonlocal samples
+            samples += figures[0].count
+            self._plot("minibatch/", samples, figures)
+
+        return plot
 
     def trained(self, progress: Progress, figures: Sequence[Figure], seconds: float) -> None:
         log(
@@ -61,10 +70,10 @@ class Reporter:
         log(f"Finished Epoch[{epoch:2d} of {self._epochs}]: [Validate] {listed(figures)}")
         self._plot("summary/test_", epoch, figures)
 
-    def _plot(self, prefix: str, epoch: int, figures: Sequence[Figure]) -> None:
+    def _plot(self, prefix: str, step: int, figures: Sequence[Figure]) -> None:
         if self._board:
             for figure in figures:
-                self._board.write_value(prefix + figure.name, figure.mean, epoch)
+                self._board.write_value(prefix + figure.name, figure.mean, step)
             self._board.flush()
 
     def close(self) -> None:

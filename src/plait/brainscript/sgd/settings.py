@@ -123,6 +123,7 @@ class Settings:
         self.pace = Pace(
             block.integer("firstMBsToShowResult", 0, minimum=0), block.integer("numMBsToShowResult", 10, minimum=0)
         )
+        self.plotting_pace = Pace(0, block.integer("tensorBoardNumMBsToLogResult", 0, minimum=0))
         self.keeps_checkpoints = block.flag("keepCheckPointFiles", False)
         self.saves_best_models = block.flag("saveBestModelPerCriterion", False)
         block.refuse("gradientCheck", hint="Load the model in Python, and call plait.check_gradients.")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -90,8 +90,13 @@ class Stepper:
         if parallelism and isinstance(self._outer_learner, DistributedLearner):
             self._outer_learner._distributed_after = 0 if epoch >= parallelism.first_epoch else _NEVER
 
-    def train(self, now: EpochSettings, most_samples: float = math.inf) -> list[Figure]:
-        """Train on the epoch that was entered. A trial, with `most_samples`, only takes its start, and logs nothing."""
+    def train(
+        self, now: EpochSettings, most_samples: float = math.inf, plot: Callable[[list[Figure]], None] | None = None
+    ) -> list[Figure]:
+        """Train on the epoch that was entered. A trial, with `most_samples`, only takes its start, and logs nothing.
+
+        `plot` is given the figures of every `tensorBoardNumMBsToLogResult` minibatches.
+        """
         self._learner.reset_learning_rate(learning_parameter_schedule_per_sample(now.rate))
         self._learner._reset_momentum(momentum_schedule_per_sample(now.momentum))
         # Random numbers depend on the epoch alone, so a resumed run draws the same ones.
@@ -103,6 +108,7 @@ class Stepper:
         parts, part = trainer._partition
         total = over_workers if parts > 1 else np.copy
         shown, sums_shown, shown_at = 0, meter.zeros(), time.perf_counter()
+        sums_plotted = meter.zeros()
         minibatches = self._reader.epoch(now.minibatch_size, self._settings.epoch_size, workers=parts, worker=part)
         for number, minibatch in enumerate(minibatches, 1):
             values = trainer.train_minibatch(minibatch.data, outputs)[1]
@@ -114,6 +120,10 @@ class Stepper:
                 so_far, clock = total(sums), time.perf_counter()
                 self._show_progress(shown + 1, number, samples, meter.figures(so_far - sums_shown), clock - shown_at)
                 shown, sums_shown, shown_at = number, so_far, clock
+            if plot and self._settings.plotting_pace.is_due(number):
+                so_far = total(sums)
+                plot(meter.figures(so_far - sums_plotted))
+                sums_plotted = so_far
             if samples >= most_samples or math.isnan(trainer.previous_minibatch_loss_average):
                 break
         else:

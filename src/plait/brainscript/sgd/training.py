@@ -18,7 +18,7 @@ from plait.brainscript.running.nodes import in_file_name
 from plait.brainscript.sgd.adjusting import Progress, Verdict, adjust_rate, judge
 from plait.brainscript.sgd.checkpoints import RunFiles
 from plait.brainscript.sgd.parallel import Parallelism
-from plait.brainscript.sgd.precomputing import pending_statistics, precompute
+from plait.brainscript.sgd.precomputing import precompute
 from plait.brainscript.sgd.reporting import Reporter
 from plait.brainscript.sgd.searching import search_rate, search_size
 from plait.brainscript.sgd.settings import EpochSettings, Settings
@@ -63,7 +63,7 @@ class Training:
 
     def _begin(self, finished_epochs: int | None) -> None:
         settings, files, epoch = self._settings, self._files, finished_epochs or 0
-        if has_statistics := bool(pending_statistics(self._network)):
+        if has_statistics := bool(self._network.pending_statistics):
             samples = 0 if settings.precomputes_on_all_data else settings.epoch_size
             precompute(self._network, self._reader, settings.minibatch_sizes[0], samples)
         if finished_epochs is None:
@@ -101,7 +101,7 @@ class Training:
             return False
         self._reporter.start_epoch(progress.epoch, now, self._reader.nominal_size(now.minibatch_size))
         started = time.perf_counter()
-        figures = self._stepper.train(now)
+        figures = self._stepper.train(now, plot=self._reporter.minibatch_plotter(progress.samples))
         if not figures[0].count:
             raise DataError(f"epoch {progress.epoch + 1} had no sample for the criterion {figures[0].name!r}")
         progress.epoch += 1
