@@ -173,6 +173,19 @@ def test_derivative_limits_cut_a_recurrence_at_every_node():
     assert run.backward({"output": np.ones((2, 1))})[0]["input"].ravel().tolist() == [0, 0.25, 0.5, 1, 0]
 
 
+def test_a_window_that_straddles_a_limit_is_cut_only_in_the_first_sequence_as_in_kaldi():
+    network = kaldi.from_config(f"""{INPUT}
+        component name=sums type=StatisticsExtractionComponent input-dim=1 output-period=2 include-variance=false
+        component name=m type=StatisticsPoolingComponent input-dim=2 input-period=2 left-context=2 output-stddevs=false
+        component-node name=sums component=sums input=input
+        component-node name=mean component=m input=sums
+        output-node name=output input=mean
+    """)
+    run = network.compile({"input": rows(range(4), 2)}, {"output": rows([2], 2)}, min_deriv_time=1)
+    run.forward({"input": np.ones((8, 1))})
+    assert run.backward({"output": [[4], [4]]})[0]["input"].reshape(4, 2).T.tolist() == [[0, 0, 1, 1], [0, 1, 1, 1]]
+
+
 @pytest.mark.parametrize(
     ("descriptor", "error", "message"),
     [
@@ -229,6 +242,17 @@ def test_each_chunk_starts_afresh_with_its_own_ivector():
         network.compute(np.ones((7, 1)))
     with pytest.raises(P.DataError, match="do not reach frame"):
         network.compute(np.ones((200, 1)), online_ivectors=[[1]], online_ivector_period=10)
+
+
+def test_a_looped_decoders_ivectors_can_be_requested_or_streamed():
+    text = "component-node name=y component=copy input=Sum(input, Round(ivector, 10))\noutput-node name=output input=y"
+    network = kaldi.from_config(f"{INPUT}input-node name=ivector dim=1\n{COPY}{text}")
+    frames, expected = np.arange(20.0)[:, None], np.arange(20.0) + np.repeat([100, 200], 10)
+    run = network.compile({"input": rows(range(20)), "ivector": rows([0, 10])}, {"output": rows(range(20))})
+    np.testing.assert_array_equal(run.forward({"input": frames, "ivector": [[100], [200]]})["output"].ravel(), expected)
+    stream = P.Stream(network.as_function())
+    pieces = [stream.feed({"input": frames[t : t + 10], "ivector": [100 + 10 * t]}) for t in (0, 10)]
+    np.testing.assert_array_equal(np.concatenate(pieces).ravel(), expected)
 
 
 def test_a_long_utterance_is_the_same_in_pieces(backend):

@@ -91,7 +91,7 @@ class ConfigLine:
     `text`, `integer`, `real`, `flag` and `integers` each take a key and an optional default.
     """
 
-    def __init__(self, content: str, where: str) -> None:
+    def __init__(self, content: str, where: str, may_repeat_keys: bool = True) -> None:
         self.content, self.where = content.strip(), where
         self.values: dict[str, str] = {}
         self.asked: set[str] = set()
@@ -99,9 +99,9 @@ class ConfigLine:
         self.kind = first[1] if first else ""
         position = first.end() if first else 0
         while position < len(self.content):
-            position = self._parse_setting(position)
+            position = self._parse_setting(position, may_repeat_keys)
 
-    def _parse_setting(self, position: int) -> int:
+    def _parse_setting(self, position: int, may_repeat_keys: bool) -> int:
         content = self.content
         if not (match := _KEY.match(content, position)):
             raise self.error(f"expected key=value, found {quoted(content[position:].strip())}")
@@ -115,6 +115,8 @@ class ConfigLine:
             end = following.start() if following else len(content)
             value = content[begin:end].strip()
         if self.values.setdefault(key, value) != value:
+            if not may_repeat_keys:
+                raise self.error(f"{quoted(key)} is given twice, with different values")
             # xconfig writes such lines, when a layer's own default follows the options that its user gave.
             message = f"{quoted(key)} is given twice; as in Kaldi, the first value counts"
             warnings.warn(f"{self.where}: {message}", stacklevel=1)

@@ -206,7 +206,7 @@ class Network:
         """Prepare to compute some outputs from some inputs, each named with its rows of indexes (n, t, x).
 
         Only the frames that the outputs depend on are computed. Without `training`, batch normalisation and dropout
-        are in test mode. Every node's derivative is zero at times outside the two limits.
+        are in test mode. Derivatives stop at every node's frames outside the two limits.
         """
         return self._compile(inputs, outputs, Mode(bool(training), recording=False), min_deriv_time, max_deriv_time)
 

@@ -34,6 +34,8 @@ class Step:
     arithmetic: Arithmetic | None = _unchanged
     is_node: bool = True
     """Whether Kaldi has rows for it, which the limits on derivative times then apply to."""
+    is_by_sequence: bool = False
+    """Whether Kaldi orders those rows by sequence. The limits then spare all between the first and last they keep."""
 
     @property
     def is_input(self) -> bool:
@@ -115,8 +117,9 @@ def _component_steps(name: str, component: Component, descriptor: Descriptor) ->
 
 def _statistics_steps(name: str, component: StatisticsExtraction | StatisticsPooling, frames: Name) -> Iterator[Step]:
     terms, stride = f"{name}/terms", component.input_period
-    width = component.output_dim if isinstance(component, StatisticsExtraction) else component.input_dim
-    yield Step(terms, width, (frames,), lambda inputs, setting: component.before_sum(inputs[0], setting))
+    pools = isinstance(component, StatisticsPooling)
+    width = component.input_dim if pools else component.output_dim
+    yield Step(terms, width, (frames,), lambda x, setting: component.before_sum(x[0], setting), is_by_sequence=pools)
     total: Descriptor
     if isinstance(component, StatisticsPooling):
         total = Window(terms, component.left_context, component.right_context, stride, stride)
@@ -124,4 +127,4 @@ def _statistics_steps(name: str, component: StatisticsExtraction | StatisticsPoo
         period = component.output_period
         yield Step(f"{name}/sum", width, (Window(terms, 0, period - stride, stride, period),), is_node=False)
         total = Round(Name(f"{name}/sum"), period)
-    yield Step(name, component.output_dim, (total,), component.forward)
+    yield Step(name, component.output_dim, (total,), component.forward, is_by_sequence=not pools)

@@ -164,6 +164,8 @@ class Plan:
         )
         times = self._grid.indexes(rows.cells).t
         within = np.flatnonzero((times >= self._times[0]) & (times <= self._times[1]))
+        if step.is_by_sequence and within.size:
+            within = np.arange(within[0], within[-1] + 1)
         return Wire(step.name, rows.axis, operands, self._mask(rows, within) if step.is_node else None)
 
     def _mask(self, rows: _Rows, chosen: Array, otherwise: Array | bool = True) -> int | None:

@@ -47,7 +47,7 @@ def _read_node_lines(reader: Reader) -> list[ConfigLine]:
             raise reader.unexpected("a node or <NumComponents>")
         where = f"{reader.name}:{len(lines) + 2 if reader.binary else reader.line_number}"
         if content := reader.line().partition("#")[0]:
-            lines.append(ConfigLine(content, where))
+            lines.append(ConfigLine(content, where, may_repeat_keys=False))
     return lines
 
 
