@@ -80,7 +80,7 @@ def _cbf_seeds():
 def _cbf(data):
     name = saved("data.cbf", data)
     _sweep(io.CBFDeserializer(name), randomize=False)
-    _sweep(io.CBFDeserializer(name, {"features": io.StreamDef("x", 2)}), truncation_length=2)
+    _sweep(io.CBFDeserializer(name, {"features": io.StreamDef("x", 2)}))
 
 
 class Reading(NamedTuple):

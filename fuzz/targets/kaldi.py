@@ -76,8 +76,8 @@ def _file(data):
         network = kaldi.load(name)
         network.save("copy", binary=len(data) % 2 == 0)
         return _run(network)
-    if b"<" in data or b".ark" in data:
-        return list(read_examples(f"{'ark' if b'<' in data else 'scp'}:{name}"))
+    if b"<Nnet" in data or b".ark" in data:
+        return list(read_examples(f"{'ark' if b'<Nnet' in data else 'scp'}:{name}"))
     # The library that reads matrices opens files out of the confinement's sight, so it is never given a list.
     with in_order(f"ark:{name}", "FloatMatrix") as table:
         return [key for key, _ in table]

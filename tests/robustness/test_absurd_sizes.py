@@ -89,6 +89,13 @@ def test_onnx_refuses(nodes, complaint):
     assert complaint in refusal(imported, parsed(f"g (float[1] x) => (float y) {{ {nodes} }}"))
 
 
+@pytest.mark.parametrize("opset", [0, 2**40])
+def test_an_opset_that_does_not_exist_is_refused(opset):
+    from support.onnx_models import imported, parsed
+
+    assert f"opset {opset}" in refusal(imported, parsed("g (float x) => (float y) { y = Neg (x) }", opset))
+
+
 def test_a_name_too_long_for_the_system_is_a_missing_file():
     assert "there is no file" in refusal(load_model, "m" * 5000)
     job = f"{configurations.CONFIG}modelPath = {'m' * 5000}\n".encode()

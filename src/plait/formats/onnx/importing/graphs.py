@@ -85,7 +85,9 @@ def _is_learned(tensor: TensorProto, array: Array) -> bool:
 
 def standard_opset(imports: Iterable[OperatorSetIdProto], default: int = 1) -> int:
     opset = next((each.version for each in imports if each.domain in _STANDARD_DOMAINS), default)
-    if not 1 <= opset <= (newest := onnx.defs.onnx_opset_version()):
+    if opset < 1:
+        raise damaged(f"there is no opset {opset}")
+    if opset > (newest := onnx.defs.onnx_opset_version()):
         raise UnsupportedError(f"it has opset {opset}, and the onnx package knows up to {newest}", hint="Upgrade onnx.")
     return int(opset)
 
