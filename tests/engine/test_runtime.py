@@ -8,10 +8,16 @@ import numpy as np
 import pytest
 
 import plait as P
-from plait.backends.cpu import cache, dense, jit, pacing
+from plait.backends.cpu import cache, dense, driver, jit, pacing
 from plait.backends.cpu.assembly import UNIQUE
+from plait.backends.cpu.kernels import write_kernel
 from plait.backends.cpu.runner import CompiledProgram
 from plait.backends.cpu.target import Target
+from plait.compiler.options import Options
+from plait.compiler.pipeline import optimize
+from plait.compiler.scheduling import make_schedule
+from plait.compiler.tasks import Kernel, Loop
+from plait.graph.lowering import InputForm, Lowering
 from plait.ir.types import FLOAT32
 from support import cells
 from support.processes import ROOT, run_script
@@ -136,13 +142,30 @@ def test_narrower_vectors_give_the_same_losses(level):
     np.testing.assert_allclose(train_elsewhere(PLAIT_CPU=level)[0], cells.train(3, size=80), rtol=1e-4)
 
 
+ARM = Target("aarch64-unknown-linux-gnu", "neoverse-n1", "", 16, 32)
+
+
+def vector_and_scalar_counts(module, instruction):
+    machine = jit.target_machine(ARM)
+    code = machine.emit_assembly(jit.optimized(module.text().replace(UNIQUE, "arm"), machine))
+    lines = [line for line in code.splitlines() if line.split()[:1] == [instruction]]
+    return sum(".4s" in line for line in lines), sum(".4s" not in line for line in lines)
+
+
 def test_the_tiles_compile_to_vector_instructions_for_arm():
-    arm = Target("aarch64-unknown-linux-gnu", "neoverse-n1", "", 16, 32)
-    machine = jit.target_machine(arm)
-    code = machine.emit_assembly(
-        jit.optimized(dense.dense_library(arm, FLOAT32).text().replace(UNIQUE, "arm"), machine)
-    )
-    assert sum("fmla" in line and ".4s" in line for line in code.splitlines()) >= arm.tile_rows * arm.tile_vectors
+    vector, scalar = vector_and_scalar_counts(dense.dense_library(ARM, FLOAT32), "fmla")
+    assert vector >= ARM.tile_rows * ARM.tile_vectors and scalar == 0
+
+
+def test_a_cell_and_the_driver_compile_for_arm():
+    _, _, loss = cells.tagger()
+    forms = {x: InputForm(x.shape) for x in loss.arguments}
+    lowering = Lowering(loss.outputs, forms, training=False)
+    schedule = make_schedule(optimize(lowering.build.finish([lowering[loss.output]]), Options()), Options(), 2)
+    (loop,) = [step for step in schedule.steps if isinstance(step, Loop)]
+    counts = [vector_and_scalar_counts(write_kernel(x, ARM)[0], "fdiv") for x in loop.body if isinstance(x, Kernel)]
+    assert np.sum(counts, 0).tolist() == [5, 0]  # Three sigmoids and two hyperbolic tangents.
+    assert vector_and_scalar_counts(driver.driver_library(ARM), "mrs")[1] > 0
 
 
 def test_threads_can_share_a_model(monkeypatch):
