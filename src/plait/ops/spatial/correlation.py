@@ -13,7 +13,7 @@ from plait.ir.primitives.shapes import Lattice, Place, Reshape, Strided
 from plait.ir.primitives.sparse_bags import ReshapeSparse
 from plait.ir.primitives.sparse_filters import Filter
 from plait.ir.primitives.sparse_windows import SparsePatches
-from plait.ir.sizes import Shape, row_major_strides, typical, volume
+from plait.ir.sizes import Shape, round_up, row_major_strides, typical, volume
 from plait.ir.types import NONE
 from plait.ir.value import Value
 from plait.ops.spatial.windows import Window, dot, patches
@@ -22,6 +22,7 @@ _MOST_WASTE = 3
 """`Correlate` also computes the positions between the end of one line of results and the start of the next."""
 _FEW_POSITIONS = 100
 """`Correlate` tiles one image at a time, and a smaller result leaves its tiles part empty."""
+_LINE = 16
 _LARGEST_TRANSPOSED = 1 << 20
 """A sparse product is vectorised if the kernel is transposed first, which pays while the kernel stays in the cache."""
 
@@ -111,22 +112,26 @@ def _correlate(x: Value, kernel: Value, windows: Sequence[Window], groups: int) 
     (channels, *lengths), outputs = x.shape, kernel.shape[0]
     margins, plane = [int(w.stride > 1) for w in windows], _plane(windows)
     padded: Shape = (channels, *(n * w.stride for n, w in zip(plane, windows, strict=True)))
-    steps = row_major_strides(padded)
+    steps, phases = row_major_strides(padded), tuple(w.stride for w in windows)
+    within, span = row_major_strides(plane), volume((*phases, *plane))
+    length = dot([w.count - 1 for w in windows], within) + 1
     if list(padded[1:]) != lengths:
+        if not any(margins) and isinstance(length, int) and isinstance(span, int):
+            # The image is copied anyway. With a little slack, each channel of it and of the result starts a cache line.
+            span, length = round_up(span + -length % _LINE, _LINE), round_up(length, _LINE)
+            padded, steps = (channels, span), (span, *steps[1:])
         corner = dot([w.before + m * w.stride for w, m in zip(windows, margins, strict=True)], steps[1:])
         x = x.apply(Place(Lattice(x.shape, steps, corner), padded))
-    phases = tuple(w.stride for w in windows)
     if any(margins):
         coarse = tuple(step * w.stride for step, w in zip(steps[1:], windows, strict=True))
         x = x.apply(Strided(Lattice((channels, *phases, *plane), (*steps, *coarse))))
-    within, across = row_major_strides(plane), row_major_strides((*phases, volume(plane)))[:-1]
+    across = row_major_strides((*phases, volume(plane)))[:-1]
     offsets = []
     for taps in itertools.product(*(range(0, cast(int, w.reach) + 1, w.dilation) for w in windows)):
         whole = [tap // w.stride + m for tap, w, m in zip(taps, windows, margins, strict=True)]
         phase = [tap % w.stride for tap, w in zip(taps, windows, strict=True)]
         offsets.append(dot(phase, across) + dot(whole, within))
-    length = dot([w.count - 1 for w in windows], within) + 1
-    image = x.reshape((groups, channels // groups, volume((*phases, *plane))))
+    image = x.reshape((groups, channels // groups, span))
     y = image.apply(
         Correlate(tuple(offsets), length), kernel.reshape((groups, outputs // groups, channels // groups, len(offsets)))
     )
