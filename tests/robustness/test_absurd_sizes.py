@@ -8,7 +8,7 @@ from readers import writers
 
 from fuzz.targets import load, samples
 from fuzz.targets.data import READERS, minibatches, write_data_files
-from plait import PlaitError, load_model
+from plait import PlaitError, io, load_model
 from support import configurations
 
 HUGE = struct.pack("<i", 2**31 - 1)
@@ -94,6 +94,11 @@ def test_an_opset_that_does_not_exist_is_refused(opset):
     from support.onnx_models import imported, parsed
 
     assert f"opset {opset}" in refusal(imported, parsed("g (float x) => (float y) { y = Neg (x) }", opset))
+
+
+def test_short_samples_do_not_stand_for_gigabytes_of_zeros():
+    text = io.CTFDeserializer(writers.save("data", "|x 1\n" * 1000), {"x": io.StreamDef("x", 10**7)})
+    assert "data:1: the field 'x' has 1 values" in refusal(lambda: io.MinibatchSource(text).next_minibatch(1))
 
 
 def test_a_name_too_long_for_the_system_is_a_missing_file():

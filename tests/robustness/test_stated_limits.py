@@ -11,7 +11,7 @@ CONSTANTS = """
     ops.recurrent.stacks.MOST_LAYERS
     formats.dictionary.MOST_NESTING
     runtime.sparse_rows.LARGEST_INDEX
-    io._ctf._LONGEST_SEQUENCE
+    io._ctf._LONGEST_SEQUENCE ._MOST_ZEROS
     io._cbf._LARGEST_HEADER
     io._images._LARGEST_FILE .MOST_PIXELS
     io._files._LONGEST_LINE

@@ -23,6 +23,8 @@ from plait.runtime.packing import numbers
 from plait.runtime.sparse_rows import csr, runs
 
 _LONGEST_SEQUENCE = 256 << 20
+_MOST_ZEROS = 1 << 26
+"""Added to the short samples of one chunk. Without a limit, a few bytes could stand for any amount of memory."""
 _FIRST_LOOK, _NAMES_SHOWN = 1 << 12, 20
 _LINE = re.compile(rb"[^\r\n]*")
 _ID = re.compile(rb"[^ \t|\r\n]*")
@@ -143,6 +145,12 @@ class _TextReader(Reader):
         if len(samples.values) == height * stream.width:
             return samples.values.reshape(height, stream.width)
         counts = np.diff(samples.starts)
+        if height * stream.width - len(samples.values) > _MOST_ZEROS:
+            text = (
+                f"the field {stream.field!r} has {counts.min()} values, not {stream.width}; "
+                f"filling such samples would take more than {_MOST_ZEROS:,} zeros, the limit"
+            )
+            raise places.fault(samples.lines[counts.argmin()], text, stream)
         for sample in np.flatnonzero((counts < stream.width) & ~places.found.is_bad[samples.lines])[:1]:
             text = f"the field {stream.field!r} has {counts[sample]} values, not {stream.width}; zeros are added"
             self.settings.warn(("short", self.title, stream.field), places.fault(samples.lines[sample], text).message)
