@@ -118,7 +118,10 @@ def test_a_file_from_another_tool():
     [
         ("tagger out.pb", "cannot tell a format from 'out.pb'"),
         ("absent out.onnx", "there is no file 'absent'"),
-        ("notes out.onnx", "cannot load 'notes'"),
+        ("notes out.onnx", "cannot load 'notes': it is not a model of Plait, CNTK, Kaldi or ONNX"),
+        ("empty out.onnx", "cannot load 'empty': it is empty"),
+        ("nnet1 out.onnx", "not those of nnet1"),
+        ("speech out.onnx --ids", "the model has none"),
         ("tagger out.raw", "cannot convert from CNTK to Kaldi"),
         ("speech out.mdl", "needs a transition model"),
         ("speech out.onnx --use-priors", "'speech' has no priors"),
@@ -130,7 +133,8 @@ def test_a_file_from_another_tool():
     ],
 )
 def test_a_refusal_leaves_no_file(arguments, message):
-    Path("notes").write_text("some words")
+    for name, text in {"notes": "some words", "empty": "", "nnet1": "<Nnet> \n</Nnet> "}.items():
+        Path(name).write_text(text)
     C.random_sample(C.input_variable(4, dynamic_axes=[]), 2, True).save("sampler")
     before = set(Path().iterdir())
     assert message in convert(arguments, status=1)

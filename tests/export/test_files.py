@@ -115,3 +115,12 @@ def test_a_refusal_keeps_the_previous_file(tmp_path):
 def test_the_wrong_format_is_named(tmp_path):
     with pytest.raises(C.DataError, match=r"(?s)it is an ONNX model.*ModelFormat\.ONNX"):
         C.load_model(exported(tagger(), tmp_path))
+
+
+def test_a_constant_image_comes_back_with_a_free_batch_as_in_cntk(tmp_path):
+    image = np.arange(12, dtype=np.float32).reshape(3, 2, 2)
+    C.image_scaler(image, 1.5, [10, 20, 30]).save(tmp_path / "scaled.onnx", C.ModelFormat.ONNX)
+    onnx.checker.check_model(tmp_path / "scaled.onnx", full_check=True)
+    loaded = load(tmp_path / "scaled.onnx")
+    assert loaded.shape == (C.FreeDimension, 3, 2, 2)
+    assert_same(loaded.eval(), image[None] * 1.5 + np.float32([10, 20, 30])[:, None, None])

@@ -8,7 +8,8 @@ from plait.ir.errors import PlaitError
 from support.onnx_models import evaluated, imported, in_runtime, onnx
 
 DISPUTED = {"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"}
-"""The package's result counts cells beyond the padding. ONNX Runtime's does not, and neither does Plait's."""
+"""The package's result divides by cells beyond the padding. By the specification, count_include_pad adds only the
+cells that `pads` adds, and ONNX Runtime agrees."""
 
 
 def standard_cases():

@@ -88,3 +88,11 @@ def test_mistakes_are_named():
         Module(elman()).float()(randn(1, 3, 2))
     with pytest.raises(TypeError, match="needs a Plait function"):
         Module(torch.nn.ReLU())
+
+
+def test_a_saved_model_has_the_same_state_dict(tmp_path):
+    model = P.input_variable(3) * P.constant(2, (3,)) + P.constant([1, 2, 3]) + 5
+    model.save(tmp_path / "model")
+    loaded = Module(P.load_model(tmp_path / "model"))
+    loaded.load_state_dict(Module(model).state_dict())
+    assert loaded(torch.ones(1, 3)).tolist() == [[8, 9, 10]]

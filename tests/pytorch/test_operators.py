@@ -3,6 +3,7 @@
 import pytest
 import torch
 from pytorch.loops import randn, score
+from torch.distributions import Categorical, Normal
 from torch.nn import functional as F
 
 from plait.torch import Recurrence
@@ -42,6 +43,7 @@ FAMILIES = {
         **unary(torch.sin, torch.atan, torch.asinh, torch.cosh, torch.exp2, torch.square),
         **unary(F.relu, F.relu6, F.gelu, F.silu, F.mish, F.elu, F.selu, F.celu, F.leaky_relu, F.hardtanh, F.glu),
         **unary(F.softsign, F.logsigmoid, F.hardswish, F.hardsigmoid),
+        "hard kinks": lambda x, w: F.hardswish(3 * x) + F.hardsigmoid(3 * x),
         "softplus": lambda x, w: F.softplus(x * 500) / 500 + F.softplus(x, 2, 1),
         "tanh gelu": lambda x, w: F.gelu(x, approximate="tanh"),
         "roots": lambda x, w: (y := x * x + 1.5).rsqrt() + y.log2() + y.log10() + y.acosh() + y**-2 + y**0.3 + 2**x,
@@ -68,6 +70,9 @@ FAMILIES = {
         "windows": lambda x, w: x.unfold(1, 3, 2),
         "indexed": lambda x, w: x[:, ORDER] + x.index_select(1, ORDER) + x[:, [-1, 2, 1, 1]],
         "gathered": lambda x, w: x.gather(1, x.argmin(1, keepdim=True)) + w[x.argmax(1)],
+        "own rows": lambda x, w: (
+            x[(rows := torch.arange(x.size(0))), x.argmin(1)][:, None] + cube(x)[rows, -(x[:, 0] > 0).long()]
+        ),
         "embedded": lambda x, w: F.embedding(x.argmax(1), w, padding_idx=2) + F.one_hot(x.argmin(1), 6),
         "scattered": lambda x, w: x.scatter(1, i := x.argmax(1, True), 2.0) + x.scatter_add(1, i, x[:, :1]),
         "sorted": lambda x, w: (x + w[0]).topk(2).values + (x + w[1]).sort().values[:, :2],
@@ -81,6 +86,7 @@ FAMILIES = {
         "group norm": lambda x, w: F.group_norm(x, 2, w[0], w[1]) + F.instance_norm(cube(x)).flatten(1),
         "batch norm": lambda x, w: F.batch_norm(x, w[0].detach(), w[1].detach().exp(), w[2], w[3]),
         "cosine": lambda x, w: F.cosine_similarity(x[:, None] + 0.1, w, 2) + F.normalize(x, eps=0.01),
+        "distributions": lambda x, w: Normal(x, w[0].exp(), True).log_prob(w[1]) * Categorical(logits=x).probs,
         "products": lambda x, w: (w @ x.T).T + (x @ w[0])[:, None] + torch.addmm(x, x, w, beta=2, alpha=3),
         "heads": lambda x, w: torch.einsum("bhi,hij->bhj", cube(x), w.view(2, 3, 6)),
         "fast weights": lambda x, w: (x[:, :, None] @ x[:, None]) @ x[:, :, None] + F.bilinear(x, x, w[None])[:, None],

@@ -211,3 +211,33 @@ def test_changes_to_what_the_cell_reads_take_effect(monkeypatch):
         change()
         torch.testing.assert_close(layer(sequence, state), loop(cell, sequence, state))
         assert sum(map(len, layer._compiled.values())) == versions
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_assertions_hold_at_every_step_of_every_sequence(monkeypatch, reverse):
+    def cell(x, total):
+        assert x.size(0) > 0
+        if total is None:
+            return x
+        torch._assert_async((total > 0).all(), "overdrawn")
+        return total + x
+
+    monkeypatch.delenv("PLAIT_BACKEND")
+    layer = Recurrence(cell, reverse)
+
+    def run(*amounts):
+        ordered = [torch.tensor(each[::-1] if reverse else each, requires_grad=True)[:, None] for each in amounts]
+        return layer(rnn.pack_sequence(ordered))[1]
+
+    (totals := run([1.0, 2, -9], [-1.0])).sum().backward()
+    assert totals.tolist() == [[-6], [-1]]
+    with pytest.raises(ValueError, match="overdrawn"):
+        run([1.0, 2, 3, 4], [1.0, -2, 5])
+
+
+def test_a_cell_may_step_one_of_pytorchs_whole_layers():
+    gru = nn.GRU(2, 3).double()
+    layer, x, start = Recurrence(lambda x, h: gru(x[None], h[None])[1][0]), randn(4, 2, 2), randn(2, 3)
+    found = layer(x, start)[0]
+    assert all(held is own for held, own in zip(gru._flat_weights, gru.parameters(), strict=True))
+    assert_agree(found, gru(x, start[None])[0], [x, start, *gru.parameters()])

@@ -56,6 +56,8 @@ def convert(source: Path, target: Path, node: tuple[str, ...], **options: Any) -
         _copy_kaldi(source, kind, target, binary=not options["text"])
         return
     function = read_function(source, node, **for_kaldi)
+    if options["ids"] and not any(x.is_sparse for x in function.arguments):
+        raise ArgumentError("--ids applies to sparse inputs, and the model has none")
     is_whole_onnx = kind is ModelKind.ONNX and not node and not (target.exists() and source.samefile(target))
     result = _write(function, target, wanted, options)
     click.echo(f"wrote {printable(str(target))}")

@@ -4,19 +4,23 @@ from __future__ import annotations
 
 import enum
 import os
+import re
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from plait.cli.results import chosen_outputs
-from plait.formats import onnx
+from plait.formats import legacy, onnx
+from plait.formats.dictionary import is_dictionary
 from plait.formats.files import FilePath, existing_file
 from plait.graph.function import Function, ModelFormat
 from plait.ir.errors import ArgumentError, DataError
 from plait.ops import combine, constant, minus
 
 _HEAD_BYTES = 4096
+_KALDI_TOKEN = re.compile(rb"(\0B)?<[A-Z]\w*> ")
+"""How Kaldi's other kinds of model begin. Its reader says why it cannot use them."""
 
 
 class ModelKind(enum.Enum):
@@ -26,12 +30,18 @@ class ModelKind(enum.Enum):
 
 
 def kind_of(path: FilePath) -> ModelKind:
-    """Whatever is neither Kaldi's nor ONNX is left to CNTK's readers, to say what is wrong with it."""
-    from plait.kaldi.files import is_model
+    from plait.kaldi import files as kaldi
 
     with existing_file(path).open("rb") as file:
         head = file.read(_HEAD_BYTES)
-    return ModelKind.ONNX if onnx.is_model(head) else ModelKind.KALDI if is_model(head) else ModelKind.CNTK
+    if onnx.is_model(head):
+        return ModelKind.ONNX
+    if head.startswith(legacy.MAGIC) or is_dictionary(head):
+        return ModelKind.CNTK
+    if kaldi.is_model(head) or _KALDI_TOKEN.match(head):
+        return ModelKind.KALDI
+    reason = "it is not a model of Plait, CNTK, Kaldi or ONNX" if head else "it is empty"
+    raise DataError(f"cannot load {os.fspath(path)!r}: {reason}")
 
 
 def read_function(path: FilePath, nodes: Sequence[str] = (), **kaldi_options: Any) -> Function:

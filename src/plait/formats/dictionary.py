@@ -82,6 +82,11 @@ def write_dictionary(dictionary: Mapping[str, Any], path: FilePath) -> None:
         file.writelines(pieces)
 
 
+def is_dictionary(head: bytes) -> bool:
+    """By a file's first bytes: a frame, the message's version, or its first entry."""
+    return head.startswith((_FRAME_MAGIC, b"\x08", b"\x12"))
+
+
 def decode(data: bytes) -> dict[str, Any]:
     from google.protobuf.message import DecodeError
 

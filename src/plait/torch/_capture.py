@@ -20,7 +20,7 @@ from plait.ir.location import Location
 from plait.torch._guards import Guard
 from plait.torch._operators import RULES
 from plait.torch._operators.site import batch_axes, spelled
-from plait.torch._supervision import Supervisor, batch_size_error
+from plait.torch._supervision import Supervisor, batch_size_error, branching_error
 from plait.torch._tensors import is_users
 
 
@@ -119,16 +119,19 @@ class _Traced:
             hint="Its Python code runs once, and not at every step. Return what changes as a part of the state.",
         )
 
-    def _failure(self, error: Exception) -> GraphError:
+    def _failure(self, error: Exception) -> PlaitError:
         lines = [
             Location(f.f_code.co_filename, n)
             for f, n in traceback.walk_tb(error.__traceback__)
             if is_users(f.f_code.co_filename)
         ]
+        at = lines[-1] if lines else self.caller
+        if isinstance(error, torch._dynamo.exc.UncapturedHigherOrderOpError):  # torch.cond and its kin
+            return branching_error(at)
         given = f"its state: {', '.join(map(str, self.state.rows))}" if self.state else "its state: None"
         return GraphError(
             f"the cell failed: {str(error).strip() or type(error).__name__}",
-            at=lines[-1] if lines else self.caller,
+            at=at,
             notes=[f"its input: {', '.join(map(str, self.inputs.rows))}", given],
             hint="" if self.state else "Pass an initial state, or let the cell make one when it is given None.",
         )

@@ -27,6 +27,8 @@ _ABSENT = object()
 _ALWAYS_READ = {"forward", "__call__", "__getattr__", "__getitem__", "__iter__", "__len__"}
 _READS_ANYTHING = {"getattr", "vars", "__dict__", "attrgetter"}
 _OF_MODULES = ("_parameters", "_buffers", "_modules", "_forward_hooks", "_forward_pre_hooks", "_backward_hooks")
+_WEIGHT_CACHES = {"_flat_weights", "_flat_weight_refs"}
+"""nn.LSTM and its kin keep their parameters here too, and renew these lists themselves."""
 
 
 class _Attributes:
@@ -120,6 +122,8 @@ class Guard:
         finally:
             for place, tensor in zip(self.tensors, originals, strict=True):
                 place.holder[place.key] = tensor
+            for layer in self._recurrent_layers:
+                layer._update_flat_weights()
             for holder, key, found, _ in self._values:
                 if isinstance(holder.get(key, None), Tensor):
                     holder[key] = found
@@ -131,6 +135,7 @@ class Guard:
     def _survey(self, cell: object) -> None:
         self.tensors: list[Place] = []
         self._generators: list[object] = []
+        self._recurrent_layers: list[nn.RNNBase] = []
         self._values: list[Place] = []
         self._sizes: list[tuple[Any, int, str]] = []
         self._objects: list[tuple[dict[str, Any], set[str], str]] = []
@@ -222,7 +227,11 @@ class Guard:
             self._objects.append((members, set(members), name))
             if isinstance(item, nn.Module):
                 self._pending.extend((members[key], name) for key in _OF_MODULES)
-            self._watch_members(item, members, self._readable(members) - set(_OF_MODULES), name)
+            names = self._readable(members) - set(_OF_MODULES)
+            if isinstance(item, nn.RNNBase):
+                self._recurrent_layers.append(item)
+                names -= _WEIGHT_CACHES
+            self._watch_members(item, members, names, name)
         slots = [key for key in dir(type(item)) if type(getattr(type(item), key, None)) is types.MemberDescriptorType]
         if hasattr(item, "__slots__"):
             for key in filter(self._readable(slots).__contains__, slots):

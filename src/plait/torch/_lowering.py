@@ -18,6 +18,7 @@ from plait.ir.errors import UnsupportedError
 from plait.ir.location import Location
 from plait.ir.traversal import postorder
 from plait.ir.value import Value
+from plait.torch._assertions import Assertion, subject_of
 from plait.torch._capture import Step
 from plait.torch._operators import RULES, SIZED_BY_RESULT
 from plait.torch._operators.site import Context, Site, batch_axes, shape_of
@@ -27,19 +28,26 @@ _SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _RESHAPING = ("view", "_unsafe_view")
 
 
-def lower_step(step: Step, arguments: Mapping[fx.Node, Value], context: Context, caller: Location) -> list[Value]:
-    """The new state, from values for the placeholders that the graph uses."""
+def lower_step(
+    step: Step, arguments: Mapping[fx.Node, Value], context: Context, caller: Location
+) -> tuple[list[Value], list[Assertion]]:
+    """The new state and what the cell asserts, from values for the placeholders that the graph uses."""
     values: dict[fx.Node, Any] = dict(arguments)
     strides: dict[fx.Node, int] = {}
-    # What feeds only an assertion, such as the check of one_hot's classes, is left out.
-    needed = set(postorder(step.results, lambda node: node.all_input_nodes))
+    assertions: list[Assertion] = []
+    subjects = {node: subject_of(node) for node in step.graph.nodes if _operator_of(node) == "_assert_async"}
+    needed = set(postorder([*step.results, *(x for x, _ in subjects.values())], lambda node: node.all_input_nodes))
     for node in step.graph.nodes:
-        if node.op != "call_function" or not (node in needed or node.target is torch.ops.aten._assert_scalar.default):
+        if not (name := _operator_of(node)) or not (node in needed or name in ("_assert_async", "_assert_scalar")):
             continue
         file, line, called = node.meta.get("custom", {}).get(ORIGIN, (caller.file, caller.line, ""))
         at, example = Location(file, line), node.meta.get("val")
-        name = getattr(node.target, "overloadpacket", node.target).__name__
-        if node.target is operator.getitem:
+        if node in subjects:
+            subject, wanted = subjects[node]
+            broken = values[subject].map("equal" if wanted else "not_equal", 0)
+            failures = broken.sum(range(len(broken.shape))).reshape(()).broadcast_rows(context.space)
+            assertions.append(Assertion(failures, node.args[1] if node.args[1:] else "it is false", at))
+        elif node.target is operator.getitem:
             values[node], strides[node] = values[node.args[0]][node.args[1]], strides[node.args[0]]
         elif isinstance(example, (*_SYMBOLS, int)) and name != "_local_scalar_dense":
             values[node] = example
@@ -50,7 +58,12 @@ def lower_step(step: Step, arguments: Mapping[fx.Node, Value], context: Context,
             with context.build.at(at):
                 values[node] = _lower_node(site, name, values)
                 strides[node] = _interleaving(site, name, strides)
-    return [values[node].broadcast_rows(context.space) for node in step.results]
+    return [values[node].broadcast_rows(context.space) for node in step.results], assertions
+
+
+def _operator_of(node: fx.Node) -> str:
+    target: Any = getattr(node.target, "overloadpacket", node.target)
+    return target.__name__ if node.op == "call_function" else ""
 
 
 def _lower_node(site: Site, name: str, values: Mapping[fx.Node, Any]) -> Any:

@@ -126,8 +126,8 @@ class Module(nn.Module):
 
 
 def _is_buffer(constant: Constant) -> bool:
-    """A plain number in a formula has no name, and is compiled in."""
-    if constant._number is not None and not constant.name:
+    """A plain number in a formula has no name, and is compiled in. A saved array no longer shows that it is uniform."""
+    if constant._number is not None and not constant.name and constant._array.size == 1:
         return False
     constant._make_changeable()
     return True

@@ -10,13 +10,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx.experimental import sym_node
 from torch.fx.traceback import annotate
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
 from plait.ir.errors import UnsupportedError
 from plait.ir.location import Location
-from plait.torch._tensors import is_users
+from plait.torch._tensors import for_one, is_users
 
 ORIGIN = "plait"
 """The key under which a node of the graph is annotated with the user's line and the name of the function called."""
@@ -25,6 +26,7 @@ _READING_DATA = {
     *("__bool__", "__int__", "__float__", "__index__", "__complex__", "__contains__", "__array__"),
     *("item", "tolist", "numpy", "is_nonzero", "equal", "allclose"),
 }
+_SYMBOLIC_NUMBERS = (torch.__file__, sym_node.__file__)
 _ASSIGNMENTS = {"__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__", "__ipow__", "__iand__", "__ior__"}
 _APPLY = torch.autograd.Function.apply.__func__.__code__  # type: ignore[attr-defined]
 _DATA = torch.Tensor.data.__get__  # type: ignore[attr-defined]
@@ -38,13 +40,29 @@ def batch_size_error(at: Location) -> UnsupportedError:
     )
 
 
+def branching_error(at: Location) -> UnsupportedError:
+    return UnsupportedError(
+        "the cell branches on a tensor's data, or reads it into Python, so no one graph serves all steps",
+        at=at,
+        hint="Choose between tensors with torch.where.",
+    )
+
+
+def _require_valid(valid: Tensor) -> bool:
+    """torch.distributions branches on its arguments only to raise an error, which an assertion does as well."""
+    torch._assert_async(valid.all(), "a distribution is given a value outside its range")
+    return True
+
+
 class Supervisor(TorchFunctionMode):
     """Sees each call that a cell makes to PyTorch. `owned` names the cell's own tensors, by their ids."""
 
     def __init__(self, batch_sizes: Sequence[Any], owned: Mapping[int, str], caller: Location) -> None:
         super().__init__()
         self._batch_sizes, self._owned, self._caller = batch_sizes, owned, caller
-        self._assumptions, self._assumed_at = batch_sizes[0].node.shape_env.guards, caller
+        sizes = batch_sizes[0].node.shape_env  # It belongs to this export alone.
+        self._assumptions, self._assumed_at = sizes.guards, caller
+        self._evaluate, sizes.evaluate_sym_node = sizes.evaluate_sym_node, self._evaluate_also_for_one
         self._outermost = sys._getframe(1)
         self._detached: dict[int, Tensor] = {}
 
@@ -66,7 +84,7 @@ class Supervisor(TorchFunctionMode):
                 kept = 1 if in_place else 0
                 rest, kwargs = tree_map_only(Tensor, Tensor.detach, (args[kept:], kwargs))
                 args = (*args[:kept], *rest)
-            result = function(*args, **kwargs)
+            result = _require_valid(*args) if name == "_is_all_true" else function(*args, **kwargs)
         if name == "detach" and args[0].requires_grad:
             self._detached[id(result)] = result
         if len(self._assumptions) > assumed:
@@ -74,6 +92,16 @@ class Supervisor(TorchFunctionMode):
             if any(size.node.expr.is_number for size in self._batch_sizes):
                 raise batch_size_error(at)
         return result
+
+    def _evaluate_also_for_one(self, node: Any, *args: Any, **kwargs: Any) -> Any:
+        """PyTorch takes a symbolic size to be at least 2, and records nothing when that decides a branch."""
+        found = self._evaluate(node, *args, **kwargs)
+        frame: FrameType | None = sys._getframe(1)
+        while frame is not None and frame.f_code.co_filename in _SYMBOLIC_NUMBERS:
+            frame = frame.f_back
+        if frame is not None and is_users(frame.f_code.co_filename) and for_one(node.expr) != found:
+            raise batch_size_error(Location(frame.f_code.co_filename, frame.f_lineno))
+        return found
 
     def line_of_assumption(self) -> Location:
         """Where the cell's own code compared the batch size with something, or else an operator last did."""
@@ -101,11 +129,7 @@ class Supervisor(TorchFunctionMode):
 
     def _check_call(self, name: str, args: Sequence[Any], at: Location) -> None:
         if name in _READING_DATA:
-            raise UnsupportedError(
-                "the cell branches on a tensor's data, or reads it into Python, so no one graph serves all steps",
-                at=at,
-                hint="Choose between tensors with torch.where.",
-            )
+            raise branching_error(at)
         if name in ("register_hook", "retain_grad", "grad", "backward", "__set__"):
             what = "assigns to an attribute of a tensor" if name == "__set__" else f"calls {name}"
             raise UnsupportedError(f"the cell {what}, which cannot be captured", at=at)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from types import FrameType
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -51,6 +52,11 @@ def as_array(tensor: Tensor) -> Array:
 
 def as_tensor(array: Array) -> Tensor:
     return torch.from_numpy(array)
+
+
+def for_one(formula: Any) -> Any:
+    """The value of one of PyTorch's symbolic formulas for a batch of one."""
+    return formula.subs(dict.fromkeys(formula.free_symbols, 1))
 
 
 def is_users(file: str) -> bool:

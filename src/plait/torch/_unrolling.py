@@ -17,6 +17,7 @@ from plait.ir.location import Location
 from plait.ir.tables import Frame
 from plait.ir.types import BATCH, FLOAT32, INDEX, NONE, Space, Type
 from plait.ir.value import Value
+from plait.torch._assertions import Assertion
 from plait.torch._autograd import Differentiable
 from plait.torch._capture import Form, Row, Step, capture
 from plait.torch._guards import Guard
@@ -54,7 +55,7 @@ class CompiledCell:
         self._owned: dict[int, Value] = {}
         frames = [self._build.input(self._type(row, _TIME)) for row in inputs.rows]
         initial = [self._build.input(self._type(row, BATCH)) for row in (state.rows if state else ())]
-        states = self._unroll(step, first, frames, initial, -1 if reverse else 1)
+        states, assertions = self._unroll(step, first, frames, initial, -1 if reverse else 1)
         outputs = states[: self.output_structure.num_leaves]
         self._handed_on = [is_same and bool(state) for is_same in step.unchanged]
         finals = [
@@ -62,7 +63,8 @@ class CompiledCell:
             for x, is_same in zip(states, self._handed_on, strict=True)
             if not is_same
         ]
-        self._function = Differentiable(self._build.finish([*outputs, *finals]))
+        checks = [assertion.checked() for assertion in assertions]
+        self._function = Differentiable(self._build.finish([*outputs, *finals, *checks]), constant=len(checks))
         self._dtypes = [TORCH_TYPES.get(type.dtype, torch.int32) for type in self._build.inputs]
 
     def gather(self, frames: Sequence[Tensor], initial: Sequence[Tensor]) -> list[Tensor]:
@@ -87,15 +89,17 @@ class CompiledCell:
 
     def _unroll(
         self, step: Step, first: Step | None, frames: list[Value], initial: list[Value], direction: int
-    ) -> list[Value]:
-        """The state after each frame. `first` is what the cell does when it is given no state."""
+    ) -> tuple[list[Value], list[Assertion]]:
+        """The state after each frame, and the assertions. `first` is what the cell does when it is given no state."""
         build, types = self._build, [self._type(row, _TIME) for row in step.form.rows]
         opening: list[Value] = []
+        asserted_first: list[Assertion] = []
         if first is not None:
             initial = [build.fill(0, type.with_space(NONE)) for type in types]
             # Equal nodes are made only once, so this shows whether None means zeros, as it does to most cells.
             ends = [x.gather_rows(Frame(_TIME, 0 if direction > 0 else -1)) for x in frames]
-            opening, from_zeros = self._lower(first, ends, [], BATCH), self._lower(step, ends, initial, BATCH)
+            opening, asserted_first = self._lower(first, ends, [], BATCH)
+            from_zeros, _ = self._lower(step, ends, initial, BATCH)
             if [x.number for x in opening] == [x.number for x in from_zeros]:
                 opening = []
             else:
@@ -109,14 +113,18 @@ class CompiledCell:
             start if is_same else x.shift(direction) if start.constant == 0 else unless_first(x.shift(direction), start)
             for x, start, is_same in zip(declared, initial, step.unchanged, strict=True)
         ]
-        states = self._lower(step, frames, [x.broadcast_rows(_TIME) for x in previous], _TIME)
+        states, assertions = self._lower(step, frames, [x.broadcast_rows(_TIME) for x in previous], _TIME)
         if opening:
             states = list(map(unless_first, states, opening))
+        if first is not None:
+            assertions = [x._replace(failures=unless_first(x.failures, x.failures.full(0))) for x in assertions]
         for declaration, value in zip(declared, states, strict=True):
             build.define(declaration, value)
-        return states
+        return states, asserted_first + assertions
 
-    def _lower(self, step: Step, frames: list[Value], states: list[Value], space: Space) -> list[Value]:
+    def _lower(
+        self, step: Step, frames: list[Value], states: list[Value], space: Space
+    ) -> tuple[list[Value], list[Assertion]]:
         arguments: dict[fx.Node, Value] = dict(zip([*step.inputs, *step.states], [*frames, *states], strict=True))
         for node, place in zip(step.owned, self.guard.tensors, strict=True):
             if node.users:

@@ -28,7 +28,7 @@ def serialize(model: StoredModel, shape_of: Callable[[str], Dims | None]) -> lis
 
 
 def _refusal(what: str) -> UnsupportedError:
-    return UnsupportedError(f"the legacy format cannot hold {what}", hint="Save the model with save.")
+    return UnsupportedError(f"the legacy format cannot hold {what}", hint="Save it as version 2, the default.")
 
 
 def _number(axis: Axis) -> int:

@@ -100,6 +100,10 @@ def _hardtanh(at: Site, x: Value, low: float = -1, high: float = 1) -> Value:
     return x.map("less_equal", low).select(low, x.map("greater_equal", high).select(high, x))
 
 
+def _hardsigmoid(at: Site, x: Value) -> Value:
+    return (_hardtanh(at, x, -3, 3) + 3) / 6
+
+
 def _leaky_relu(at: Site, x: Value, slope: float = 0.01) -> Value:
     return x.map("greater", 0).select(x, x * slope)
 
@@ -176,6 +180,8 @@ RULES: dict[str, Rule] = {
     "minimum": _extreme("min"),
     "clamp": _clamp,
     "hardtanh": _hardtanh,
+    "hardsigmoid": _hardsigmoid,
+    "hardswish": lambda at, x: x * _hardsigmoid(at, x),
     "leaky_relu": _leaky_relu,
     "elu": _elu,
     "celu": lambda at, x, alpha=1: _elu(at, x, alpha, 1, 1 / alpha),

@@ -6,6 +6,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import torch
+from torch import fx
+
 from plait.ir.primitives.indices import CheckedIndices, Indicator, Leaders
 from plait.ir.primitives.lookups import LookUp, Tally
 from plait.ir.primitives.maps import StopGradient
@@ -14,7 +17,7 @@ from plait.ir.types import NONE
 from plait.ir.value import Value, common_space
 from plait.torch._operators.elementwise import truth
 from plait.torch._operators.shapes import permuted, sizes
-from plait.torch._operators.site import Rule, Site, batch_axes
+from plait.torch._operators.site import Rule, Site, batch_axes, spelled
 
 _NO_SUCH_ROW = "the cell looks up the index {}, but its table has only {} rows"
 
@@ -68,14 +71,29 @@ def _embedding(
     return _entries(table, at.axis(0), indices)
 
 
+def own_rows_of(node: fx.Node) -> fx.Node | None:
+    """The range in `x[torch.arange(x.size(0)), index]`, where each sequence takes an entry of its own row."""
+    arguments: Any = node.args
+    if node.target is not torch.ops.aten.index.Tensor or len(arguments[1]) != 2 or None in arguments[1]:
+        return None
+    x, (rows, index) = arguments
+    is_range = getattr(rows.target, "overloadpacket", None) is torch.ops.aten.arange
+    shapes = {
+        spelled(tuple(shape)) for shape in (x.meta["val"].shape[:1], rows.meta["val"].shape, index.meta["val"].shape)
+    }
+    return rows if is_range and rows is not index and shapes == {"(batch,)"} else None
+
+
 def _index(at: Site, x: Value, indices: Sequence[Value | None]) -> Value:
+    if own_rows_of(at.node):
+        indices = [None, indices[1]]
     given = [(axis, index) for axis, index in enumerate(indices) if index is not None]
     if len(given) != 1:
         raise at.refusal("several tensors of indices")
     ((axis, index),) = given
     if not at.example(1)[axis].dtype.is_signed:
         raise at.refusal("a mask")
-    return _entries(x, at.axis(axis), index.map("less", 0).select(index + x.shape[axis], index))
+    return _entries(x, at.axis(axis), index.map("less", 0).select(index + x.shape[axis], index)).reshape(at.shape)
 
 
 def _index_put(at: Site, x: Value, indices: Sequence[Value | None], new: Value, accumulate: bool = False) -> Value:

@@ -15,7 +15,7 @@ from plait.ir.errors import UnsupportedError
 from plait.ir.location import Location
 from plait.ir.types import FLOAT64, NONE, DType, Space, Type
 from plait.ir.value import Value
-from plait.torch._tensors import FLOAT_TYPES
+from plait.torch._tensors import FLOAT_TYPES, for_one
 
 Rule: TypeAlias = Callable[..., Value | Sequence[Value | None]]
 """Takes a site and the operator's own arguments. Its result is then converted and broadcast as the graph says."""
@@ -29,8 +29,7 @@ def batch_axes(example: object) -> list[int]:
 def shape_of(example: Tensor) -> tuple[int, ...]:
     """The shape for a batch of one."""
     sizes: Sequence[Any] = example.shape
-    formulas = [n if isinstance(n, int) else n.node.expr for n in sizes]
-    return tuple(n if isinstance(n, int) else int(n.subs(dict.fromkeys(n.free_symbols, 1))) for n in formulas)
+    return tuple(n if isinstance(n, int) else int(for_one(n.node.expr)) for n in sizes)
 
 
 def spelled(sizes: object) -> str:

@@ -13,7 +13,8 @@ from plait.ir.primitives.sources import Iota, RowIndex
 from plait.ir.tables import Time
 from plait.ir.types import NONE, Type
 from plait.ir.value import Value
-from plait.torch._operators.site import Rule, Site, batch_axes
+from plait.torch._operators.indexing import own_rows_of
+from plait.torch._operators.site import Rule, Site, batch_axes, spelled
 from plait.torch._supervision import batch_size_error
 
 
@@ -26,6 +27,9 @@ def _full(at: Site, _: Any, value: Any, **options: Any) -> Value:
 
 
 def _arange(at: Site, start: float, end: float | None = None, step: float = 1, **options: Any) -> Value:
+    counts_sequences = (spelled(start), spelled(end), spelled(step)) in (("batch", "None", "1"), ("0", "batch", "1"))
+    if at.node.all_input_nodes and not (counts_sequences and all(own_rows_of(x) is at.node for x in at.node.users)):
+        raise batch_size_error(at.location)
     return at.build.apply(Iota(at.shape, 0)).cast(at.dtype) * step + (0 if end is None else start)
 
 
@@ -71,7 +75,7 @@ def _standard(distribution: Callable[[Value, Type], Value]) -> Rule:
     return lambda at, *_, generator=None, **options: _draw(at, distribution, generator)
 
 
-SIZED_BY_RESULT = ("full", "empty", "empty_strided", "empty_permuted", "rand", "randn")
+SIZED_BY_RESULT = ("full", "empty", "empty_strided", "empty_permuted", "rand", "randn", "arange")
 
 RULES: dict[str, Rule] = {
     **dict.fromkeys(("full", "full_like", "fill"), _full),

@@ -6,8 +6,6 @@ own (`natives`). Sequences become padded tensors (`axes`, `rows`), and each cycl
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from plait.formats.files import FilePath
 from plait.formats.onnx import origin
 from plait.formats.onnx.export.interface import Interface
@@ -42,7 +40,9 @@ def export_model(
     program = prepared(lowering.build.finish([lowering[x] for x in outputs]))
 
     translation = Translation(names)
-    interface = Interface(translation.axes, dynamic, dynamic or _is_batched_in_cntk(outputs))
+    interface = Interface(
+        translation.axes, dynamic, dynamic or any(map(_is_batched_in_cntk, postorder(outputs, sources)))
+    )
     types = program.inputs[: len(arguments)]
     dtypes = [
         type.dtype if len(type.shape) == len(x.shape) else INTEGER for x, type in zip(arguments, types, strict=True)
@@ -61,8 +61,11 @@ def export_model(
         return translation.graph.initializer(name, array)
 
     spaces = [program[number].type.space for number in program.outputs]
-    for name, x, space in zip(output_names, translation.run(program, input_at), spaces, strict=True):
-        interface.add_output(name, x, space)
+    for name, y, x, space in zip(output_names, outputs, translation.run(program, input_at), spaces, strict=True):
+        if not dynamic and not arguments and _is_batched_in_cntk(y):
+            interface.add_batch_of_one(name, x)
+        else:
+            interface.add_output(name, x, space)
     for name, space in zip(output_names, spaces, strict=True):
         interface.add_lengths(name, space)
 
@@ -75,5 +78,5 @@ def export_model(
     write(model, translation.graph.arrays, path, external_weights)
 
 
-def _is_batched_in_cntk(outputs: Sequence[Variable]) -> bool:
-    return any(x._node and x._node.operation.op_name in _BATCHED_IN_CNTK for x in postorder(outputs, sources))
+def _is_batched_in_cntk(x: Variable) -> bool:
+    return x._node is not None and x._node.operation.op_name in _BATCHED_IN_CNTK

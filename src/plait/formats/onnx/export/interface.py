@@ -64,6 +64,11 @@ class Interface:
         self._graph.output(x, name)
         self.outputs.append(self._describe(name, x))
 
+    def add_batch_of_one(self, name: str, x: Tensor) -> None:
+        """CNTK declares a free batch for an operation on images, even if the image is a constant."""
+        self.add_output(name, x.reshape((1, *x.shape)), NONE)
+        self.outputs[-1].type.tensor_type.shape.dim[0].dim_param = self._size_names[BATCH.rows]
+
     def add_lengths(self, name: str, space: Space) -> None:
         """Of an output, unless an input gives them or they are all alike."""
         is_derived = space.is_sequence and space not in self._spaces

@@ -46,4 +46,4 @@ def _build(model: ModelProto, arrays: ArrayReader, with_batch: bool = False, bat
     results = Scope(Model(arrays, functions, batch), standard_opset(model.opset_import)).run(graph, inputs)
     if len(results) != len(graph.output):
         raise damaged("one of its outputs has no name")
-    return make_function(inputs, [(each.name, x) for each, x in zip(graph.output, results, strict=True)], batch)
+    return make_function(inputs, list(zip(graph.output, results, strict=True)), batch)

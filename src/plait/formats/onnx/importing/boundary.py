@@ -73,13 +73,26 @@ def _result(name: str, item: Item, batch: BatchAxis) -> Tensor:
     )
 
 
-def make_function(inputs: Sequence[Tensor], outputs: Sequence[tuple[str, Item]], batch: BatchAxis) -> Function:
+def _freed_as_declared(constant: Variable, info: ValueInfoProto) -> Variable:
+    """A size that the file names is a free dimension, even if no input is there to change it."""
+    dims = info.type.tensor_type.shape.dim
+    if len(dims) != len(constant.shape) or not any(each.dim_param for each in dims):
+        return constant
+    formulas = (f"0.{axis}" if dims[axis].dim_param or n < 0 else str(n) for axis, n in enumerate(constant.shape))
+    return apply(ReshapeTo(tuple(formulas)), constant).output
+
+
+def make_function(
+    inputs: Sequence[Tensor], outputs: Sequence[tuple[ValueInfoProto, Item]], batch: BatchAxis
+) -> Function:
     """Its arguments are all the inputs, in their order."""
-    results = [_result(name, item, batch) for name, item in outputs]
+    results = [_result(info.name, item, batch) for info, item in outputs]
     variables, arguments = [x.stored_as(storage_type(x.dtype)) for x in results], [x.variable for x in inputs]
-    if [x for x in leaves_under(apply(Combine(), *variables)._node) if x.is_input] != arguments:
+    if not arguments:
+        variables = [_freed_as_declared(x, info) for x, (info, _) in zip(variables, outputs, strict=True)]
+    elif [x for x in leaves_under(apply(Combine(), *variables)._node) if x.is_input] != arguments:
         # Arguments are listed as a walk meets them, so the first operation that it visits measures them all.
         formulas = (f"{len(arguments)}.{axis}" if n < 0 else str(n) for axis, n in enumerate(variables[0].shape))
         variables[0] = apply(ReshapeTo(tuple(formulas)), *arguments, variables[0]).output
-    named = [apply(NoOp(), variable, name=name) for variable, (name, _) in zip(variables, outputs, strict=True)]
+    named = [apply(NoOp(), variable, name=info.name) for variable, (info, _) in zip(variables, outputs, strict=True)]
     return named[0] if len(named) == 1 else apply(Combine(), *named)
