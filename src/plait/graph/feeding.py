@@ -20,8 +20,6 @@ from plait.ir.types import Space
 from plait.runtime.batches import Batch, fits
 from plait.runtime.values import MinibatchData, Value, batch_for
 
-_GEOMETRIES_KEPT = 8
-
 
 @dataclass(frozen=True, eq=False)
 class Situation:
@@ -62,9 +60,10 @@ class Feeder:
             has_flags = has_flags or batch.continues is not None
         continues = self._continues(batches) if has_flags else None
         if (situation := self._situations.get(outline := (*key, *continues) if continues else tuple(key))) is None:
-            if len(self._situations) >= _GEOMETRIES_KEPT:
+            situation = self._situation(batches, continues or ())
+            if len(self._situations) >= situation.geometry.worth_keeping:
                 self._situations = {}
-            situation = self._situations[outline] = self._situation(batches, continues or ())
+            self._situations[outline] = situation
         if continues or self._histories.continues:
             self._histories.begin_call(continues or {})
         return rows, situation

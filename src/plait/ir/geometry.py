@@ -47,6 +47,11 @@ class Geometry:
     def batch(self) -> int:
         return self.symbols[BATCH_SIZE]
 
+    @property
+    def worth_keeping(self) -> int:
+        """How many like this one a cache should hold. Only the sizes of a lone sequence often recur, and are small."""
+        return 64 if self.symbols.get(BATCH_SIZE) == 1 and all(x.rows <= 2048 for x in self._layouts.values()) else 8
+
     def size(self, extent: Extent) -> int:
         if isinstance(extent, int):
             return extent

@@ -22,6 +22,8 @@ from plait.ops.composing import whole_number
 
 FRAMES_AT_ONCE = 1200
 """The input frames of one call: enough to make their margins cheap, and few enough for a layer to stay in the cache."""
+OUTPUTS_ROUNDED_TO = 8
+"""Where chunks make no difference. With few different lengths, the tables for each are built only once."""
 _STALEST_IVECTOR = 50
 """In frames: for how long the last online i-vector may stand in for missing ones."""
 
@@ -104,7 +106,7 @@ def _online_ivector(ivectors: Array, period: int, chunk: Chunk) -> Array:
 
 
 class ChunkEvaluator:
-    """Runs batches of consecutive chunks that have the same framing."""
+    """Runs batches of consecutive chunks that have the same framing. A lone chunk may reach past the end."""
 
     def __init__(self, graph: UtteranceGraph) -> None:
         self._inputs = graph.inputs
@@ -118,13 +120,17 @@ class ChunkEvaluator:
             data[self._inputs[IVECTOR]] = np.stack([ivector_for(chunk) for chunk in chunks])
         (result, *masks), _ = self._evaluator.forward(data, self._wanted, ())
         assert result.layout is not None
-        if masks and not (flags := masks[0].rows.reshape(-1)).all():
-            chunk = chunks[result.layout.owner[flags == 0].min()]
+        places = result.layout.position
+        if masks and (missing := (masks[0].rows.reshape(-1) == 0) & (places < len(out))).any():
+            chunk = chunks[result.layout.owner[missing].min()]
             raise DataError(
                 f"the output for frames {chunk.first} to {chunk.last} is not computable from their chunk",
                 hint="The network needs more frames: give a longer utterance or chunk, or extra context.",
             )
-        out[result.layout.position] = result.rows
+        if len(chunks) == 1:
+            out[: len(places)] = result.rows[: len(out)]
+        else:
+            out[places] = result.rows
 
 
 def evaluate(

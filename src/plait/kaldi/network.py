@@ -21,6 +21,7 @@ from plait.kaldi import files
 from plait.kaldi.building import Weights, chosen, named_arrays
 from plait.kaldi.chunks import (
     FRAMES_AT_ONCE,
+    OUTPUTS_ROUNDED_TO,
     ChunkEvaluator,
     Margins,
     chunks_of,
@@ -276,12 +277,13 @@ class Network:
             raise ArgumentError("use_priors needs a network that was loaded from a .mdl file, and this one is raw")
         size = whole_number(_DEFAULT_CHUNK if frames_per_chunk is None else frames_per_chunk, "frames_per_chunk", 1)
         unit = math.lcm(period, self.modulus)
+        frames = len(features)
         if online_ivectors is None and self._remembered(
             ("free", output, unit), partial(ignores_chunks, self._steps, output, unit)
         ):
             # Short chunks would only compute their margins over and over.
-            size = FRAMES_AT_ONCE
-        chunks = chunks_of(len(features), period, size + -size % unit, margins)
+            size, frames = FRAMES_AT_ONCE, frames + -frames % (OUTPUTS_ROUNDED_TO * period)
+        chunks = chunks_of(frames, period, size + -size % unit, margins)
         shape = -(-len(features) // period), self._dims[output]
         if out is not None and (getattr(out, "shape", None) != shape or out.dtype != FLOAT32):
             raise ArgumentError(f"out must be an array of float32 with shape {shape}")

@@ -30,7 +30,6 @@ from plait.ir.program import Program
 
 WORK_WORTH_THREADS = 1_000_000
 """In multiplications or their like: about as long as waking and joining the other threads takes."""
-_FRAMES_KEPT = 8
 
 
 def cpu_schedule(program: Program, options: Options, threads: int) -> Schedule:
@@ -62,7 +61,7 @@ class CompiledProgram:
         return Parts(self.schedule)
 
     def _prepare(self, geometry: Geometry) -> tuple[Frame, int, list[tuple[int, ...]]]:
-        for old in list(self._frames)[: 1 - _FRAMES_KEPT]:
+        for old in list(self._frames)[: 1 - geometry.worth_keeping]:
             self._frames.pop(old, None)
         self._bounds.check(geometry)
         shapes = [geometry.array_shape(type) for type in self._output_types]

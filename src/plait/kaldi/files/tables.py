@@ -42,7 +42,7 @@ def _library() -> Any:
 
 def blank_matrix(rows: int, columns: int) -> Any:
     """A matrix to fill through its `numpy()`. A table writes it without the copy that it makes of an array."""
-    return _library().FloatMatrix(np.zeros((rows, columns), np.float32))
+    return _library().FloatMatrix(np.empty((rows, columns), np.float32))
 
 
 def _skip_binary_object(file: IO[bytes]) -> bool:
