@@ -84,7 +84,7 @@ class Supervisor(TorchFunctionMode):
                 kept = 1 if in_place else 0
                 rest, kwargs = tree_map_only(Tensor, Tensor.detach, (args[kept:], kwargs))
                 args = (*args[:kept], *rest)
-            result = _require_valid(*args) if name == "_is_all_true" else function(*args, **kwargs)
+            result: Any = _require_valid(*args) if name == "_is_all_true" else function(*args, **kwargs)
         if name == "detach" and args[0].requires_grad:
             self._detached[id(result)] = result
         if len(self._assumptions) > assumed:

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
-import numpy as np
+import numpy as npfrom typing import Any
+
 import onnx
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto, TensorProto
 
@@ -168,8 +169,9 @@ class Scope:
 def _check_attribute_types(call: Call) -> None:
     if onnx.defs.has(call.operator, call.opset):
         for name, declared in onnx.defs.get_schema(call.operator, call.opset).attributes.items():
-            if name in call.attributes and call.attributes[name].type != int(declared.type):
-                raise DataError(f"its attribute {name!r} must be of the type {declared.type.name}")
+            kind: Any = declared.type  # An enumeration that onnx's stubs do not describe.
+            if name in call.attributes and call.attributes[name].type != int(kind):
+                raise DataError(f"its attribute {name!r} must be of the type {kind.name}")
 
 
 def _converted(call: Call) -> Sequence[Item]:
