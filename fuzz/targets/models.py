@@ -18,6 +18,7 @@ from plait.graph.node import sources
 from plait.ir.traversal import postorder
 
 _LARGEST_SEED, _LARGEST_EVALUATED = 20_000, 10_000
+_CHECKPOINT = samples("train/data/cntk_adam", "train/data/cntk_adam.ckp")
 
 
 def evaluate(model):
@@ -61,7 +62,7 @@ def _model(data):
         return evaluate(Network.load(saved("model", data)).function)
     if b"Learners" not in data and b"aggregateLoss" not in data:
         return evaluate(P.load_model(data))
-    model, state = samples("train/data/cntk_adam", "train/data/cntk_adam.ckp")
+    model, state = _CHECKPOINT
     saved("checkpoint", model if b"Learners" in data else data)
     saved("checkpoint.ckp", data if b"Learners" in data else state)
     run = Regression("adam")
