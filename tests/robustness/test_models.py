@@ -9,6 +9,7 @@ from plait.formats.dictionary import Shape, encode
 from plait.formats.models import model_dictionary
 
 X, SEQUENCE, IMAGE = P.input_variable(3), P.sequence.input_variable(1), P.input_variable((1, 4, 4))
+PADDED = P.pooling(IMAGE, P.MAX_POOLING, (2, 2), auto_padding=[True])
 
 
 def changed(model, op=None, **changes):
@@ -29,6 +30,7 @@ def changed(model, op=None, **changes):
         (P.gradient(P.sin(X), X), {"op": Op.Pullback, "inputs": lambda uids: uids * 2}, "inputs that it declares"),
         (P.reduce_sum(X), {"reductionOpName": {}}, "dict in place of str"),
         (P.pooling(IMAGE, P.MAX_POOLING, (2, 2)), {"strides": [1.5]}, "float in place of int"),
+        (PADDED, {"poolingWindowShape": Shape((2**62, 2))}, "cells past the image"),
         (P.sequence.where(SEQUENCE), {"newDynamicAxes": [{}, {}]}, "not of the kind"),
         (P.swapaxes(IMAGE, 0, 1), {"axis1": P.Axis(-(2**30))}, "at most 32"),
         (P.reshape(X, (3, 1)), {"newShape": Shape((3,) + (1,) * 70)}, "impossible shape"),

@@ -9,6 +9,7 @@ CONSTANTS = """
     formats.records.MOST_BLOCK_NESTING
     formats.dictionary.MOST_AXES .MOST_ELEMENTS
     ops.recurrent.stacks.MOST_LAYERS
+    ops.spatial.windows.LONGEST_OVERHANG
     formats.dictionary.MOST_NESTING
     runtime.sparse_rows.LARGEST_INDEX
     io._ctf._LONGEST_SEQUENCE ._MOST_ZEROS

@@ -17,6 +17,7 @@ from plait.ir.sizes import Extent, Shape, Symbol, atoms_in, row_major_strides, v
 from plait.ir.value import Value
 from plait.runtime.batches import Dims
 
+LONGEST_OVERHANG = 1 << 16
 _Setting = TypeVar("_Setting")
 
 
@@ -94,6 +95,10 @@ class Sliding:
         end = (count - 1) * stride + reach + 1 - before - length
         if isinstance(before, int) and isinstance(end, int):
             overhang = (max(before, 0), max(end, 0))
+        if max(overhang) > LONGEST_OVERHANG:
+            raise ShapeError(
+                f"a window reaches {max(overhang):,} cells past the image; the limit is {LONGEST_OVERHANG:,}"
+            )
         return Window(size, stride, dilation, before, count, overhang)
 
     def windows(self, sizes: Shape, lengths: Shape, round_up: bool = False) -> list[Window]:
