@@ -8,9 +8,10 @@ from plait.graph.defaults import resolve_default
 from plait.graph.dimensions import as_dims, as_dtype
 from plait.graph.function import Function, apply
 from plait.graph.variable import DEFAULT_DTYPE
+from plait.ir.arguments import real_number
 from plait.ir.errors import entry_point
 from plait.ir.types import FLOAT32
-from plait.ops.composing import real_number, unary
+from plait.ops.composing import unary
 from plait.ops.distributions import RandomDistribution
 from plait.ops.stochastic import chosen_seed
 

@@ -132,4 +132,4 @@ def test_a_launched_process_without_mpi_names_the_extra():
     done = subprocess.run(
         [sys.executable, "-c", script], env=os.environ | {"PMI_SIZE": "2"}, capture_output=True, text=True
     )
-    assert done.returncode and "pip install 'plait[mpi]'" in done.stderr
+    assert done.returncode and 'pip install "plait[mpi]"' in done.stderr

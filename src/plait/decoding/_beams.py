@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from plait.ir.arguments import real_number, whole_number
 from plait.ir.errors import ArgumentError, DataError, ShapeError, entry_point
 from plait.ir.types import Array
-from plait.ops.composing import real_number, whole_number
 
 _ROUNDING = 1e-3
 """How far above 0 a log-probability may be."""

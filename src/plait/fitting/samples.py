@@ -14,6 +14,7 @@ from plait.graph.describing import origin
 from plait.graph.function import Function
 from plait.graph.search import depth_first_search
 from plait.graph.variable import Variable
+from plait.ir.arguments import entry_count
 from plait.ir.errors import ArgumentError, AxisError, DataError
 from plait.ir.types import Array
 from plait.runtime.sparse_rows import is_sparse_matrix
@@ -96,10 +97,6 @@ def _holds_sequences(array: Any, variable: Variable) -> bool:
     return bool(is_scalar or array.ndim >= len(variable.shape) + 2)
 
 
-def _length(column: Any) -> int:
-    return len(column) if isinstance(column, list) else int(column.shape[0])
-
-
 @dataclass(frozen=True)
 class Samples:
     """The entries at `rows` of each variable's column."""
@@ -109,7 +106,7 @@ class Samples:
 
     @staticmethod
     def of(columns: dict[Variable, Any], what: str) -> Samples:
-        counts = [_length(column) for column in columns.values()]
+        counts = [entry_count(column) for column in columns.values()]
         if len(set(counts)) > 1 or not counts[0]:
             raise DataError(f"the {what} needs equally many inputs and targets, and at least one; it has {counts}")
         for variable, column in columns.items():

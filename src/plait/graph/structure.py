@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import difflib
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +15,7 @@ from plait.graph.signatures import Signature
 from plait.graph.tracing import being_traced
 from plait.graph.variable import Constant, Parameter, Revision, Variable
 from plait.ir.errors import ArgumentError, GraphError, entry_point
+from plait.ir.messages import similar_names
 
 if TYPE_CHECKING:
     from plait.graph.function import Function
@@ -208,7 +208,7 @@ class Structure(Operators):
         if hasattr(Variable, name):
             raise AttributeError(f"this function has {len(outputs)} outputs, so ask one of its `outputs` for {name!r}")
         names = list(dict.fromkeys(x.name for x in search.depth_first_search(scope, lambda x: x.name, depth=1)))
-        listed = ", ".join(map(repr, difflib.get_close_matches(name, [*names, *dir(self)]) or names[:12]))
+        listed = ", ".join(map(repr, similar_names(name, [*dir(self), *names], most=3) or names[:12]))
         raise AttributeError(
             f"this function has no attribute {name!r}, and no part with that name"
             + (f"; it has {listed}" * bool(listed))

@@ -7,9 +7,10 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from plait.io._files import NOT_TEXT, excerpt
+from plait.io._files import NOT_TEXT
 from plait.io._reader import Settings
 from plait.io._streams import Declaration
+from plait.ir.messages import excerpt
 from plait.ir.types import FLOAT32
 
 _WORD = re.compile(rb"[^ \t]+")

@@ -8,10 +8,11 @@ from contextlib import contextmanager
 from typing import Any, BinaryIO
 
 from plait.ir.errors import ArgumentError, DataError
+from plait.ir.messages import excerpt
 
 BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 NOT_TEXT = "this is not UTF-8 text; if it is UTF-16 or compressed, convert it"
-_LONGEST_LINE, _LONGEST_QUOTE = 1 << 16, 40
+_LONGEST_LINE = 1 << 16
 
 
 class DataFile:
@@ -79,13 +80,6 @@ def read_labels(file: DataFile, notes: Iterable[str] = ()) -> dict[str, int]:
     if not classes:
         raise DataError(f"{file.name} lists no label", notes=notes)
     return classes
-
-
-def excerpt(text: str | bytes) -> str:
-    """A piece of a file, quoted for a message."""
-    start = text[:_LONGEST_QUOTE]
-    shown = start if isinstance(start, str) else start.decode(errors="replace")
-    return repr(shown + "..." * (len(text) > _LONGEST_QUOTE))
 
 
 def natural_number(text: str) -> int | None:

@@ -11,11 +11,13 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from plait.io._files import DataFile, data_files, excerpt, normal_key
+from plait.io._files import DataFile, data_files, normal_key
 from plait.io._reader import Deserializer, RecordReader, Settings, Stream
-from plait.io._streams import LONGEST_UTTERANCE, Declaration, declarations, whole_number
+from plait.io._streams import LONGEST_UTTERANCE, Declaration, declarations
 from plait.io._tables import Column, Table
+from plait.ir.arguments import whole_number
 from plait.ir.errors import ArgumentError, DataError, UnsupportedError, entry_point
+from plait.ir.messages import excerpt
 from plait.ir.types import Array
 
 _HEADER_SIZE, _COMPRESSED, _CHECKSUM_SIZE = 12, 0o2000, 2
@@ -53,7 +55,7 @@ def _context(stream: Declaration) -> tuple[int, int]:
     context = stream.options.get("context", (0, 0))
     if not isinstance(context, list | tuple) or len(context) != 2:
         raise stream.mistake(f"needs its context as (frames before, frames after), not {context!r}")
-    return whole_number("context", context[0]), whole_number("context", context[1])
+    return whole_number(context[0], "context", least=0), whole_number(context[1], "context", least=0)
 
 
 class _Archive(NamedTuple):

@@ -16,7 +16,8 @@ import numpy as np
 from plait.graph.dimensions import FREE
 from plait.io._files import DataFile
 from plait.io._resampling import INTERPOLATIONS, resize
-from plait.io._streams import quoted, whole_number
+from plait.io._streams import quoted
+from plait.ir.arguments import whole_number
 from plait.ir.errors import ArgumentError, DataError, entry_point
 from plait.ir.types import Array
 
@@ -57,7 +58,7 @@ def crop(
         aspect_ratio: stretch the rectangle to this ratio of its sides, either way round, keeping its area.
         jitter_type: where a ratio is a range, "uniratio" draws from it and "none" takes its lower end.
     """
-    width, height = (whole_number("crop_size", n) for n in _pair("crop_size", crop_size))
+    width, height = (whole_number(n, "crop_size", least=0) for n in _pair("crop_size", crop_size))
     side, area = _range("side_ratio", side_ratio, 1, (0, 0)), _range("area_ratio", area_ratio, 1, (0, 0))
     if side[0] and area[0] and not (width and height):
         raise ArgumentError("crop takes side_ratio or area_ratio, not both")
@@ -140,11 +141,11 @@ def scale(
     """
     if channels not in (1, 3):
         raise ArgumentError(f"channels must be 1 or 3, not {channels!r}")
-    if whole_number("pad_value", pad_value, -1) > _BRIGHTEST:
+    if whole_number(pad_value, "pad_value", least=-1) > _BRIGHTEST:
         raise ArgumentError(f"pad_value must be at most {_BRIGHTEST}, not {pad_value}")
     return Scale(
-        whole_number("height", height, 1),
-        whole_number("width", width, 1),
+        whole_number(height, "height", least=1),
+        whole_number(width, "width", least=1),
         channels,
         _one_of("interpolations", interpolations, INTERPOLATIONS),
         _one_of("scale_mode", scale_mode, ("fill", "crop", "pad")),

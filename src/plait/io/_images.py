@@ -18,12 +18,13 @@ import numpy as np
 
 from plait.backends.processors import usable_processors
 from plait.graph.dimensions import FREE
-from plait.io._files import BYTE_ORDER_MARK, NOT_TEXT, DataFile, excerpt, natural_number, normal_key
+from plait.io._files import BYTE_ORDER_MARK, NOT_TEXT, DataFile, natural_number, normal_key
 from plait.io._image_transforms import MOST_PIXELS, VIEWS, Crop, Mean, Scale, Transform
 from plait.io._reader import Deserializer, RecordReader, Settings, Stream, Unreadable
 from plait.io._streams import Declaration, declarations
 from plait.io._tables import Column, Table
 from plait.ir.errors import ArgumentError, DataError, UnsupportedError, entry_point
+from plait.ir.messages import excerpt, how_to_install
 from plait.ir.types import Array
 from plait.runtime.batches import fits
 from plait.runtime.sparse_rows import csr
@@ -89,7 +90,7 @@ class ImageReader(RecordReader):
     def __init__(self, file: DataFile, image: Declaration, label: Declaration | None, settings: Settings) -> None:
         super().__init__(file.name, settings)
         if importlib.util.find_spec("PIL") is None:
-            raise UnsupportedError("reading images needs Pillow", hint='Install it with pip install "plait[images]".')
+            raise UnsupportedError("reading images needs Pillow", hint=how_to_install("images"))
         self._file, self._label = file, label
         self._transforms: Sequence[Transform] = image.options.get("transforms", ())
         self._views = VIEWS if any(isinstance(x, Crop) and x.kind == "multiview10" for x in self._transforms) else 1

@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from plait.io._binary import Bytes
-from plait.io._files import DataFile, data_files, excerpt, natural_number, normal_key, read_labels
+from plait.io._files import DataFile, data_files, natural_number, normal_key, read_labels
 from plait.io._htk import utterance_key
 from plait.io._reader import Deserializer, RecordReader, Settings, Stream
 from plait.io._streams import Declaration, declarations
 from plait.io._tables import Column, Table
 from plait.ir.errors import ArgumentError, DataError, entry_point
+from plait.ir.messages import excerpt
 from plait.runtime.sparse_rows import csr, offsets, runs
 
 _HEADER = "#!MLF!#"

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from plait.io._minibatches import Cursor, Slot
-from plait.io._streams import whole_number
 from plait.io._timeline import Place, Timeline
+from plait.ir.arguments import whole_number
 from plait.ir.errors import DataError
 
 POSITION = "minibatchSourcePosition"
@@ -42,5 +42,5 @@ def cursor_at(timeline: Timeline, state: Mapping[str, Any], is_truncated: bool) 
 
 
 def _seek(timeline: Timeline, position: int, window: Sequence[int]) -> Place:
-    start = Place(*(whole_number("a checkpoint's window", n) for n in window[:3]))
-    return timeline.seek(whole_number(POSITION, position), start)
+    start = Place(*(whole_number(n, "a checkpoint's window", least=0) for n in window[:3]))
+    return timeline.seek(whole_number(position, POSITION, least=0), start)

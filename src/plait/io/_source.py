@@ -12,9 +12,10 @@ from plait.io._minibatches import Choice, Cursor, choose_truncated, choose_whole
 from plait.io._positions import POSITION, cursor_at, state_of
 from plait.io._prefetch import Prefetcher
 from plait.io._reader import Deserializer, Reader, Settings
-from plait.io._streams import StreamInformation, check_partition, stream_named, whole_number
+from plait.io._streams import StreamInformation, check_partition, stream_named
 from plait.io._timeline import Shuffling, Timeline
 from plait.io._user_deserializer import UserDeserializer, UserReader
+from plait.ir.arguments import whole_number
 from plait.ir.errors import ArgumentError, DataError, entry_point
 from plait.logging.levels import TraceLevel
 from plait.runtime.batches import Batch
@@ -65,19 +66,19 @@ class MinibatchSource:
         randomize: bool = True,
         max_errors: int = 0,
     ) -> None:
-        self._truncation = whole_number("truncation_length", truncation_length)
+        self._truncation = whole_number(truncation_length, "truncation_length", least=0)
         if frame_mode and self._truncation:
             raise ArgumentError("frame_mode and truncation_length cannot be used together")
         limits = _limits(max_sweeps, max_samples)
         shuffling = _shuffling(randomization_window_in_chunks, randomization_window_in_samples) if randomize else None
         settings = Settings(
             threaded=multithreaded_deserializer is None or bool(multithreaded_deserializer),
-            max_errors=whole_number("max_errors", max_errors),
+            max_errors=whole_number(max_errors, "max_errors", least=0),
             show=_as_warning if trace_level >= TraceLevel.Warning else lambda message: None,
         )
         lockstep_for = "frame_mode" if frame_mode else "truncation_length" if self._truncation else None
         corpus = Corpus(_open(deserializers, settings), settings, lockstep_for)
-        seed = whole_number("randomization_seed", randomization_seed)
+        seed = whole_number(randomization_seed, "randomization_seed", least=0)
         self._timeline, self._cursor = Timeline(corpus, shuffling, bool(frame_mode), seed, *limits), Cursor()
         self._infos = [
             StreamInformation(x.name, n, "sparse" if x.is_sparse else "dense", x.dtype, x.shape, x.defines_size)
@@ -123,7 +124,7 @@ class MinibatchSource:
         With partitions, the size is that of all their minibatches together.
         """
         check_device(device)
-        size = whole_number("the size of a minibatch", minibatch_size_in_samples, 1)
+        size = whole_number(minibatch_size_in_samples, "the size of a minibatch", least=1)
         if size >= _LARGEST_MINIBATCH and self.is_infinite():
             raise ArgumentError("the source never ends, so a minibatch cannot hold all of it", hint="Set max_sweeps=1.")
         request = min(size, _LARGEST_MINIBATCH), num_data_partitions or 1, partition_index or 0
@@ -189,7 +190,7 @@ def _as_warning(message: str) -> None:
 
 
 def _limits(sweeps: int, samples: int) -> tuple[float, float]:
-    sweeps, samples = whole_number("max_sweeps", sweeps), whole_number("max_samples", samples)
+    sweeps, samples = whole_number(sweeps, "max_sweeps", least=0), whole_number(samples, "max_samples", least=0)
     if sweeps != INFINITELY_REPEAT and samples != INFINITELY_REPEAT:
         raise ArgumentError("max_samples and max_sweeps cannot be used together")
     if samples == FULL_DATA_SWEEP:
@@ -198,8 +199,8 @@ def _limits(sweeps: int, samples: int) -> tuple[float, float]:
 
 
 def _shuffling(chunks: int, samples: int) -> Shuffling | None:
-    chunks = whole_number("randomization_window_in_chunks", chunks)
-    if not (samples := whole_number("randomization_window_in_samples", samples)):
+    chunks = whole_number(chunks, "randomization_window_in_chunks", least=0)
+    if not (samples := whole_number(samples, "randomization_window_in_samples", least=0)):
         return Shuffling(chunks, math.inf) if chunks else None
     if chunks not in (0, DEFAULT_RANDOMIZATION_WINDOW_IN_CHUNKS):
         raise ArgumentError("give the randomization window in chunks or in samples, not in both")

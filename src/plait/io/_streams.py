@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from plait.ir.arguments import whole_number
 from plait.ir.errors import ArgumentError, DataError, entry_point
 from plait.ir.location import Location, user_location
 from plait.runtime.batches import Dims
@@ -165,7 +165,7 @@ def declarations(streams: Any, reader: str, options: Collection[str] = ()) -> li
 
 
 def _declaration(name: str, definition: Mapping[str, Any]) -> Declaration:
-    longest = whole_number("max_sequence_length", definition.get("max_sequence_length", LONGEST_UTTERANCE), 1)
+    longest = whole_number(definition.get("max_sequence_length", LONGEST_UTTERANCE), "max_sequence_length", least=1)
     return Declaration(
         name,
         definition.get("stream_alias"),
@@ -176,17 +176,6 @@ def _declaration(name: str, definition: Mapping[str, Any]) -> Declaration:
         {option: definition[option] for option in _OPTIONS if definition.get(option)},
         definition.get("declared_at"),
     )
-
-
-def whole_number(name: str, value: Any, least: int = 0) -> int:
-    """An argument as an int. Sizes are often computed as floats, such as 1e6."""
-    try:
-        number = int(value) if isinstance(value, float) and value.is_integer() else operator.index(value)
-    except TypeError:
-        number = least - 1
-    if number < least:
-        raise ArgumentError(f"{name} must be a whole number of at least {least}, not {value!r}")
-    return number
 
 
 def check_partition(count: int, index: int) -> None:

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from plait.io._reader import Reader, Settings, Stream
-from plait.io._streams import StreamInformation, whole_number
+from plait.io._streams import StreamInformation
 from plait.io._tables import Column, Table
+from plait.ir.arguments import whole_number
 from plait.ir.errors import ArgumentError, DataError
 from plait.runtime.packing import pack
 from plait.runtime.sparse_rows import checked_copy
@@ -49,7 +50,7 @@ class UserReader(Reader):
         if not infos or not all(isinstance(info, StreamInformation) for info in infos):
             raise ArgumentError(f"{self.title}.stream_infos must return a list of StreamInformation")
         deserializer.streams = Record(**{info.name: info for info in infos})
-        self.chunks = whole_number(f"the result of {self.title}.num_chunks", deserializer.num_chunks(), 1)
+        self.chunks = whole_number(deserializer.num_chunks(), f"the result of {self.title}.num_chunks", least=1)
         self.streams = [
             Stream(
                 x.name, x.sample_shape, x.storage_format == "sparse", np.dtype(x.m_element_type), x.m_defines_mb_size

@@ -9,7 +9,8 @@ import numpy as np
 
 from plait.io._shares import owners
 from plait.io._source import FULL_DATA_SWEEP, INFINITELY_REPEAT
-from plait.io._streams import StreamInformation, check_partition, stream_named, whole_number
+from plait.io._streams import StreamInformation, check_partition, stream_named
+from plait.ir.arguments import whole_number
 from plait.ir.errors import ArgumentError, DataError, entry_point
 from plait.ir.layout import Layout
 from plait.ir.types import FLOAT32, FLOAT64, Array
@@ -76,7 +77,7 @@ class MinibatchSourceFromData(UserMinibatchSource):
         if any(len(x.totals) - 1 != self._count for x in self._held):
             counts = ", ".join(f"{len(x.totals) - 1} for {x.info.name!r}" for x in self._held)
             raise ArgumentError(f"the streams must have equally many samples or sequences, and have {counts}")
-        self._max_samples = whole_number("max_samples", max_samples)
+        self._max_samples = whole_number(max_samples, "max_samples", least=0)
         self._cursor = self._samples_given = 0
         super().__init__()
 
@@ -95,7 +96,9 @@ class MinibatchSourceFromData(UserMinibatchSource):
         """As many whole sequences as keep every stream within `num_samples`, and at least one for each worker."""
         check_device(device)
         check_partition(number_of_workers, worker_rank)
-        room = min(whole_number("the size of a minibatch", num_samples, 1), self._max_samples - self._samples_given)
+        room = min(
+            whole_number(num_samples, "the size of a minibatch", least=1), self._max_samples - self._samples_given
+        )
         one_sweep, first = self._max_samples == FULL_DATA_SWEEP, self._cursor
         if room <= 0 or (one_sweep and self._samples_given and not first):
             return {}

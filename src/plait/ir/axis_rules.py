@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -86,16 +86,21 @@ class Repeated(AxisRule):
         assert data is not None and space.parent is not None
         parent = geometry.layout(space.parent)
         wanted = parent.end_to_end(data.reshape(-1)).astype(np.float64)
-        if not (np.abs(wanted) < 2**31).all():
-            raise DataError("a count of frames to keep is NaN or absurdly large", at=self.location)
+        check_counts(wanted, self.location)
         counts = np.zeros(parent.rows, np.int64)
         ends = np.cumsum(parent.lengths)
         for begin, end in zip(ends - parent.lengths, ends, strict=True):
-            running = np.cumsum(wanted[begin:end])
-            rounding = np.minimum(
-                running * np.finfo(data.dtype).eps, 0.5
-            )  # Ten times 1.2 in float32 is a hair over 12.
-            so_far = np.maximum.accumulate(np.ceil(running - rounding).clip(min=0))
+            so_far = np.maximum.accumulate(whole_frames(np.cumsum(wanted[begin:end]), data.dtype).clip(min=0))
             counts[begin:end] = np.diff(so_far, prepend=0)
         totals = np.concatenate([[0], np.cumsum(counts)])
         return totals[ends] - totals[ends - parent.lengths], np.repeat(steps_within(parent.lengths), counts)
+
+
+def check_counts(counts: Array, at: Location | None = None) -> None:
+    if not (np.abs(counts) < 2**31).all():
+        raise DataError("a count of frames to keep is NaN or absurdly large", at=at)
+
+
+def whole_frames(totals: Array, precision: np.dtype[Any]) -> Array:
+    """Running totals of counts, rounded up but for their error: ten times 1.2 in float32 is a hair over 12."""
+    return np.asarray(np.ceil(totals - np.minimum(totals * np.finfo(precision).eps, 0.5)), np.int64)

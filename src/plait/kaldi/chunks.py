@@ -11,6 +11,7 @@ import numpy as np
 
 from plait import ops
 from plait.graph.evaluation import Evaluator
+from plait.ir.arguments import whole_number
 from plait.ir.errors import ArgumentError, DataError
 from plait.ir.types import Array
 from plait.kaldi.computation import as_matrix
@@ -18,7 +19,6 @@ from plait.kaldi.descriptors import Descriptor, Failover, IfDefined, ReplaceInde
 from plait.kaldi.spans import IVECTOR, timeless_steps
 from plait.kaldi.steps import Step, groups_for
 from plait.kaldi.utterances import Framing, UtteranceGraph
-from plait.ops.composing import whole_number
 
 FRAMES_AT_ONCE = 1200
 """The input frames of one call: enough to make their margins cheap, and few enough for a layer to stay in the cache."""

@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 import warnings
 from collections.abc import Callable, Iterable
-from difflib import get_close_matches
 from enum import Enum
 from typing import Any, Generic, TypeVar, overload
 
 from plait.ir.errors import DataError, PlaitError
+from plait.ir.messages import excerpt, similar_names
 
 _Value = TypeVar("_Value")
 _Default = TypeVar("_Default")
@@ -19,7 +19,6 @@ _KIND = re.compile(r"\s*([^\s=]+)(?:\s+|$)")
 _KEY = re.compile(rf"\s*({NAME.pattern})=")
 _NEXT_KEY = re.compile(r"\s[^\s=]*=")
 _INTEGER = re.compile(r"[+-]?[0-9]{1,10}")
-_LONGEST_QUOTATION = 60
 _LARGEST_REAL = 3.4e38
 
 
@@ -28,11 +27,6 @@ class _Required(Enum):
 
 
 REQUIRED = _Required.REQUIRED
-
-
-def quoted(text: str) -> str:
-    """A user's text, cut to a length that suits a message."""
-    return repr(text if len(text) <= _LONGEST_QUOTATION else text[:_LONGEST_QUOTATION] + "...")
 
 
 def _integer(text: str) -> int:
@@ -77,12 +71,12 @@ class _Getter(Generic[_Value]):
         try:
             return self._convert(line.values[key])
         except ValueError:
-            raise line.error(f"{key} must be {self._expected}, not {quoted(line.values[key])}") from None
+            raise line.error(f"{key} must be {self._expected}, not {excerpt(line.values[key])}") from None
 
 
 def _nearest(key: str, others: Iterable[str]) -> str:
-    matches = get_close_matches(key[:_LONGEST_QUOTATION], [x[:_LONGEST_QUOTATION] for x in others], 1, cutoff=0.8)
-    return f"Are {key!r} and {matches[0]!r} meant to be the same key?" if matches else ""
+    matches = similar_names(key, others, cutoff=0.8)
+    return f"Are {excerpt(key)} and {excerpt(matches[0])} meant to be the same key?" if matches else ""
 
 
 class ConfigLine:
@@ -104,7 +98,7 @@ class ConfigLine:
     def _parse_setting(self, position: int, may_repeat_keys: bool) -> int:
         content = self.content
         if not (match := _KEY.match(content, position)):
-            raise self.error(f"expected key=value, found {quoted(content[position:].strip())}")
+            raise self.error(f"expected key=value, found {excerpt(content[position:].strip())}")
         key, begin = match[1], match.end()
         if content.startswith(("'", '"'), begin):
             if (end := content.find(content[begin], begin + 1)) < 0:
@@ -116,9 +110,9 @@ class ConfigLine:
             value = content[begin:end].strip()
         if self.values.setdefault(key, value) != value:
             if not may_repeat_keys:
-                raise self.error(f"{quoted(key)} is given twice, with different values")
+                raise self.error(f"{excerpt(key)} is given twice, with different values")
             # xconfig writes such lines, when a layer's own default follows the options that its user gave.
-            message = f"{quoted(key)} is given twice; as in Kaldi, the first value counts"
+            message = f"{excerpt(key)} is given twice; as in Kaldi, the first value counts"
             warnings.warn(f"{self.where}: {message}", stacklevel=1)
         return end
 
@@ -157,7 +151,7 @@ class ConfigLine:
     def finish(self) -> None:
         """Refuse the keys that nothing has asked for."""
         if unused := self.unused():
-            names = ", ".join(map(quoted, unused[:5]))
+            names = ", ".join(map(excerpt, unused[:5]))
             raise self.error(f"{names} has no meaning on this line", _nearest(unused[0], self.asked))
 
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Mapping
-from difflib import get_close_matches
 
 import numpy as np
 
-from plait.kaldi.config_lines import NAME, ConfigLine, quoted
+from plait.ir.messages import excerpt, similar_names
+from plait.kaldi.config_lines import NAME, ConfigLine
 from plait.kaldi.descriptors import (
     Append,
     Const,
@@ -58,7 +58,7 @@ class _Parser:
         is_xconfig = "@" in word or (expected == "a node's name" and word.lstrip("-").isdigit())
         hint = "That is xconfig's notation. Expand it with Kaldi's xconfig_to_configs.py." if is_xconfig else ""
         return self._line.error(
-            f"the descriptor has {quoted(word) if word else 'its end'} in place of {expected}", hint
+            f"the descriptor has {excerpt(word) if word else 'its end'} in place of {expected}", hint
         )
 
     def expect(self, wanted: str) -> None:
@@ -94,7 +94,7 @@ class _Parser:
         if self._words[-1:] != ["("]:
             return Name(word)
         if word not in _FORMS:
-            raise self._line.error(f"{quoted(word)} is no descriptor", f"They are {', '.join(_FORMS)}.")
+            raise self._line.error(f"{excerpt(word)} is no descriptor", f"They are {', '.join(_FORMS)}.")
         self.expect("(")
         descriptor = self._arguments(word, depth + 1)
         self.expect(")")
@@ -173,9 +173,9 @@ def checked_dim(descriptor: Descriptor, dims: Mapping[str, int], line: ConfigLin
     """The dimension of a descriptor, given those of the nodes that it may read."""
     for name in descriptor.names():
         if name not in dims:
-            nearest = get_close_matches(name, list(dims)[:2000], 1) if len(name) < 200 else []
+            nearest = similar_names(name, dims)
             raise line.error(
-                f"no input, component or dim-range node is named {quoted(name)}",
+                f"no input, component or dim-range node is named {excerpt(name)}",
                 f"Did you mean {nearest[0]!r}?" if nearest else "",
             )
     for part in descriptor.walk():

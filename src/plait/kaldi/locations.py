@@ -16,7 +16,7 @@ from typing import IO
 
 from plait.formats.files import FilePath, as_path, existing_file, replacing
 from plait.ir.errors import DataError, UnsupportedError
-from plait.kaldi.config_lines import quoted
+from plait.ir.messages import excerpt
 from plait.kaldi.tokens import Reader
 
 STANDARD_STREAM = ("-", "")
@@ -29,7 +29,7 @@ def is_command(name: str) -> bool:
 
 def refuse_command(name: str) -> UnsupportedError:
     return UnsupportedError(
-        f"{quoted(name)} is a command, and Plait runs none that a file names",
+        f"{excerpt(name)} is a command, and Plait runs none that a file names",
         hint="Run it yourself and name its result, or type it on the command line.",
     )
 
@@ -54,7 +54,7 @@ def _plain_input(path: FilePath, offset: int = 0) -> Iterator[IO[bytes]]:
     except (OSError, ValueError) as error:
         if isinstance(error, DataError):
             raise
-        raise DataError(f"cannot open {quoted(os.fspath(path))}: {getattr(error, 'strerror', error)}") from None
+        raise DataError(f"cannot open {excerpt(os.fspath(path))}: {getattr(error, 'strerror', error)}") from None
     with stream:
         if offset:
             stream.seek(min(offset, os.fstat(stream.fileno()).st_size))

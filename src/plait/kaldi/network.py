@@ -6,7 +6,6 @@ import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from difflib import get_close_matches
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
@@ -14,7 +13,9 @@ import numpy as np
 
 from plait import ops
 from plait.graph.function import Function
+from plait.ir.arguments import real_number, whole_number
 from plait.ir.errors import ArgumentError, DataError, GraphError, UnsupportedError, entry_point
+from plait.ir.messages import similar_names
 from plait.ir.types import FLOAT32, Array
 from plait.kaldi import components as component_types
 from plait.kaldi import files
@@ -40,7 +41,6 @@ from plait.kaldi.spans import IVECTOR
 from plait.kaldi.steps import Step, groups_for, steps_of
 from plait.kaldi.utterances import Framing, UtteranceGraph
 from plait.kaldi.wiring import Plan
-from plait.ops.composing import real_number, whole_number
 
 _Made = TypeVar("_Made")
 _RESULTS_KEPT = 64
@@ -142,7 +142,7 @@ class Network:
     def _context(self, output: str) -> tuple[int, int]:
         expect_node("input", self.inputs, "input")
         if output not in self._nodes or isinstance(self._nodes[output], InputNode):
-            nearest = get_close_matches(str(output), self._nodes.keys() - self.inputs, 3)
+            nearest = similar_names(str(output), (x for x in self._nodes if x not in self.inputs), most=3)
             raise GraphError(
                 f"the network computes no node named {output!r}; its outputs are {', '.join(map(repr, self.outputs))}",
                 hint=f"Did you mean {' or '.join(map(repr, nearest))}?" if nearest else "",

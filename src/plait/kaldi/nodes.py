@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+from plait.ir.messages import excerpt
 from plait.kaldi.components.base import LARGEST_DIM, Component
-from plait.kaldi.config_lines import NAME, ConfigLine, quoted
+from plait.kaldi.config_lines import NAME, ConfigLine
 from plait.kaldi.descriptor_syntax import checked_dim, dim_of, parse_descriptor
 from plait.kaldi.descriptors import Descriptor, Name
 
@@ -49,7 +50,8 @@ Node = InputNode | ComponentNode | DimRangeNode | OutputNode
 def name_on(line: ConfigLine) -> str:
     if not NAME.fullmatch(name := line.text("name")):
         raise line.error(
-            f"{quoted(name)} cannot be a name", "A name has letters, digits, _, - and ., and starts with a letter or _."
+            f"{excerpt(name)} cannot be a name",
+            "A name has letters, digits, _, - and ., and starts with a letter or _.",
         )
     return name
 
@@ -77,11 +79,11 @@ def _parse_node(line: ConfigLine) -> Node:
             return DimRangeNode(name_on(line), line, line.text("input-node"), line.integer("dim-offset"), _dim_on(line))
         case "output-node":
             if (objective := line.text("objective", "linear")) not in ("linear", "quadratic"):
-                raise line.error(f"objective must be linear or quadratic, not {quoted(objective)}")
+                raise line.error(f"objective must be linear or quadratic, not {excerpt(objective)}")
             return OutputNode(name_on(line), line, parse_descriptor(line, "input"), objective)
     is_xconfig = line.kind in ("input", "output") or line.kind.endswith(("-layer", "-component"))
     raise line.error(
-        f"a line cannot start with {quoted(line.kind or str(line))}",
+        f"a line cannot start with {excerpt(line.kind or str(line))}",
         "This looks like xconfig. Expand it with Kaldi's xconfig_to_configs.py."
         if is_xconfig
         else "It starts with input-node, component, component-node, dim-range-node or output-node.",
@@ -100,7 +102,7 @@ def checked_dims(nodes: Mapping[str, Node], components: Mapping[str, Component])
     for name, node in nodes.items():
         if isinstance(node, ComponentNode):
             if node.component not in components:
-                raise node.line.error(f"no component is named {quoted(node.component)}")
+                raise node.line.error(f"no component is named {excerpt(node.component)}")
             dims[name] = components[node.component].output_dim
         elif not isinstance(node, OutputNode):
             dims[name] = node.dim

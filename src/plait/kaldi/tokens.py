@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plait.ir.errors import DataError, PlaitError
-from plait.kaldi.config_lines import quoted
+from plait.ir.messages import excerpt
 
 Array: TypeAlias = NDArray[Any]
 
@@ -107,7 +107,7 @@ class Reader:
         if not (word := self.peek()):
             raise self._truncated()
         if (size := len(self._match(_WORD))) > LONGEST_TOKEN:
-            raise self.error(f"expected a token, found {quoted(word)}")
+            raise self.error(f"expected a token, found {excerpt(word)}")
         self._at += size
         self._at += self.ahead(1) not in (b"", b"\n") or self.binary
         if re.fullmatch(r"</?\w+>", word):
@@ -116,7 +116,7 @@ class Reader:
 
     def unexpected(self, expected: str, hint: str = "") -> PlaitError:
         found = self.peek()
-        return self.error(f"expected {expected}, found {quoted(found)}", hint) if found else self._truncated()
+        return self.error(f"expected {expected}, found {excerpt(found)}", hint) if found else self._truncated()
 
     def accept(self, token: str) -> bool:
         return self.peek() == token and bool(self.token())
@@ -137,7 +137,7 @@ class Reader:
 
     def _integer(self, word: str) -> int:
         if not _INTEGER.fullmatch(word) or not -(2**31) <= int(word) < 2**31:
-            raise self.error(f"expected a whole number, found {quoted(word)}")
+            raise self.error(f"expected a whole number, found {excerpt(word)}")
         return int(word)
 
     def integer(self) -> int:
@@ -156,7 +156,7 @@ class Reader:
     def flag(self) -> bool:
         word = _decoded(bytes(self.take(1))) if self.binary else self.token()
         if word not in ("T", "F"):
-            raise self.error(f"expected T or F, found {quoted(word)}")
+            raise self.error(f"expected T or F, found {excerpt(word)}")
         return word == "T"
 
     def array(self, dtype: Any, *shape: int) -> Array:

@@ -9,6 +9,7 @@ from plait.graph.describing import signature
 from plait.graph.node import Block, Node, nodes_under
 from plait.graph.variable import Variable
 from plait.ir.errors import ArgumentError, UnsupportedError
+from plait.ir.messages import how_to_install
 
 _FORMATS = (".dot", ".pdf", ".png", ".svg")
 
@@ -26,7 +27,7 @@ def draw(root: Node, path: Path) -> None:
     try:
         import graphviz
     except ImportError:
-        raise UnsupportedError("drawing needs the graphviz package", hint="Install plait[plots].") from None
+        raise UnsupportedError("drawing needs the graphviz package", hint=how_to_install("plots")) from None
     drawing = _drawing(root, graphviz)
     try:
         path.write_bytes(drawing.source.encode() if suffix == ".dot" else drawing.pipe(suffix[1:]))

@@ -14,6 +14,7 @@ from plait.graph.function import Function
 from plait.graph.node import leaves_under, nodes_under
 from plait.graph.variable import Variable
 from plait.ir.errors import DataError, GraphError, UnsupportedError, entry_point
+from plait.ir.messages import how_to_install
 from plait.logging.writer import Counts, ProgressWriter, Sums, average, recent_average
 from plait.runtime.values import batch_for
 
@@ -38,7 +39,7 @@ class TensorBoardProgressWriter(ProgressWriter):
             from tensorboardX.event_file_writer import EventsWriter
         except ImportError:
             raise UnsupportedError(
-                "TensorBoardProgressWriter needs tensorboardX", hint="Run: pip install plait[tensorboard]"
+                "TensorBoardProgressWriter needs tensorboardX", hint=how_to_install("tensorboard")
             ) from None
         self.closed, self._events = False, None
         if not rank:

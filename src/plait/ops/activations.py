@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from plait.graph.function import Function
+from plait.ir.arguments import real_number
 from plait.ir.errors import ArgumentError, UnsupportedError, entry_point
 from plait.ops.arithmetic import log_add_exp
 from plait.ops.comparisons import element_max, element_min, element_select, less
-from plait.ops.composing import as_operand, block, real_number, unary
+from plait.ops.composing import as_operand, block, unary
 from plait.ops.elementwise import Arithmetic
 
 

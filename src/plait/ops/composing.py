@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import math
-import numbers
-import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -14,7 +11,6 @@ from plait.graph.dimensions import as_dtype
 from plait.graph.function import Function, apply, as_variable
 from plait.graph.operation import Combine, Operation
 from plait.graph.variable import DEFAULT_DTYPE, Kind, Variable
-from plait.ir.errors import ArgumentError
 from plait.ir.types import FLOAT32
 
 
@@ -35,17 +31,3 @@ def block(
     placeholders = [Variable._make(Kind.PLACEHOLDER, dtype=value._dtype) for value in values]
     arguments = list(zip(placeholders, values, strict=True))
     return Function._of(make_block(body(*placeholders)._node, arguments, op_name, name, attributes))
-
-
-def whole_number(value: Any, what: str, least: int | None = None) -> int:
-    if not isinstance(value, numbers.Real) or value != value // 1:
-        raise ArgumentError(f"{what} must be a whole number, not {value!r}")
-    if least is not None and value < least:
-        raise ArgumentError(f"{what} must be at least {least}, not {value}")
-    return operator.index(math.floor(value))
-
-
-def real_number(value: Any, what: str) -> float:
-    if not isinstance(value, numbers.Real):
-        raise ArgumentError(f"{what} must be a number, not {value!r}")
-    return float(value)

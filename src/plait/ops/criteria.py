@@ -10,13 +10,14 @@ from plait.graph.function import Function, apply
 from plait.graph.lowering import Lowering
 from plait.graph.operation import Combine, Operand
 from plait.graph.variable import Variable
+from plait.ir.arguments import whole_number
 from plait.ir.errors import ArgumentError, AxisError, ShapeError, entry_point
 from plait.ir.primitives.maps import StopGradient
 from plait.ir.sizes import volume
 from plait.ir.value import Value, align
 from plait.ops.arithmetic import log
 from plait.ops.broadcasting import Elementwise, axis_within, same_dims, static_axis_or_all
-from plait.ops.composing import block, whole_number
+from plait.ops.composing import block
 from plait.ops.elementwise import safe_log, safe_reciprocal, zero_with_slope
 from plait.ops.reductions import log_sum_exp, reduce_sum
 from plait.ops.softmaxes import mark_largest

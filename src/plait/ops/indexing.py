@@ -14,6 +14,7 @@ from plait.graph.function import Function, apply
 from plait.graph.lowering import Lowering
 from plait.graph.operation import Operand, Operation, source_of
 from plait.graph.variable import Variable
+from plait.ir.arguments import whole_number
 from plait.ir.errors import ArgumentError, ShapeError, entry_point
 from plait.ir.primitives.indices import CheckedIndices, Indicator, Leaders
 from plait.ir.primitives.lookups import LookUp
@@ -22,7 +23,7 @@ from plait.ir.sizes import volume
 from plait.ir.types import INDEX, NONE, DType
 from plait.ir.value import Value, common_space
 from plait.ops.broadcasting import axis_within, static_axis
-from plait.ops.composing import unary, whole_number
+from plait.ops.composing import unary
 from plait.ops.reductions import ReduceElements
 from plait.runtime.batches import Dims
 

@@ -11,6 +11,7 @@ from plait.graph.dimensions import INFERRED
 from plait.graph.function import Function, apply
 from plait.graph.lowering import Lowering
 from plait.graph.operation import Operand, Operation, source_of
+from plait.ir.arguments import whole_number
 from plait.ir.errors import AxisError, ShapeError, entry_point
 from plait.ir.primitives.products import Densify
 from plait.ir.primitives.sparse_bags import ReshapeSparse, WeightedBags
@@ -19,7 +20,6 @@ from plait.ir.tables import Owner
 from plait.ir.types import NONE
 from plait.ir.value import Value
 from plait.ops.broadcasting import same_dims
-from plait.ops.composing import whole_number
 from plait.runtime.batches import Dims
 
 TIMES_NO_INFERRED_INPUT_RANK = -1

@@ -10,10 +10,10 @@ from plait.graph.axis import Axes
 from plait.graph.function import Function, apply
 from plait.graph.lowering import Lowering
 from plait.graph.operation import Operand, Operation
+from plait.ir.arguments import whole_number
 from plait.ir.errors import AxisError, ShapeError, entry_point
 from plait.ir.rotations import Rotated
 from plait.ir.value import Value, common_space, concatenate
-from plait.ops.composing import whole_number
 from plait.ops.elementwise import safe_reciprocal, safe_sqrt
 from plait.runtime.batches import Dims
 

@@ -15,12 +15,13 @@ from plait.graph.lowering import Lowering
 from plait.graph.operation import Combine, Operand, Operation
 from plait.graph.operators import written_for_arrays
 from plait.graph.variable import Variable
+from plait.ir.arguments import real_number, whole_number
 from plait.ir.errors import ArgumentError, ShapeError, entry_point
 from plait.ir.primitives.shapes import Lattice, Strided
 from plait.ir.sizes import Extent, row_major_strides
 from plait.ir.value import Value, common_shape, common_space, concatenate
 from plait.ops.broadcasting import axis_within, listed, shown_axis, static_axis
-from plait.ops.composing import real_number, unary, whole_number
+from plait.ops.composing import unary
 from plait.runtime.batches import Dims
 
 CONSTANT_PAD, REFLECT_PAD, SYMMETRIC_PAD = 0, 1, 2

@@ -13,12 +13,13 @@ from plait.graph.lowering import Lowering
 from plait.graph.operation import Operand, Operation
 from plait.graph.variable import Variable
 from plait.ir import random
+from plait.ir.arguments import real_number, whole_number
 from plait.ir.errors import ArgumentError, AxisError, ShapeError, entry_point
 from plait.ir.primitives.indices import Indicator
 from plait.ir.primitives.products import Densify
 from plait.ir.primitives.sampling import DrawClasses, ExpectedCounts
 from plait.ir.value import Value
-from plait.ops.composing import real_number, unary, whole_number
+from plait.ops.composing import unary
 from plait.runtime.batches import Dims
 
 

@@ -10,11 +10,12 @@ import numpy as np
 from plait.graph.function import Function, as_variable
 from plait.graph.initializers import glorot_normal
 from plait.graph.variable import Constant, Parameter, Variable
+from plait.ir.arguments import whole_number
 from plait.ir.errors import ArgumentError, ShapeError, entry_point
 from plait.ir.primitives.sampling import expected_counts, probabilities
 from plait.ops.arithmetic import floor, log_add_exp
 from plait.ops.arithmetic import round as rounded
-from plait.ops.composing import block, whole_number
+from plait.ops.composing import block
 from plait.ops.indexing import gather, one_hot
 from plait.ops.products import times, times_transpose
 from plait.ops.reductions import reduce_sum

@@ -20,6 +20,7 @@ import numpy as np
 
 from plait.backends.processors import usable_processors
 from plait.ir.errors import ArgumentError, PlaitError, UnsupportedError
+from plait.ir.messages import how_to_install
 from plait.ir.types import Array
 from plait.runtime import devices
 
@@ -110,7 +111,7 @@ def _join_within_the_timeout(expected: int) -> Workers:
         except (ImportError, RuntimeError) as cause:  # The second is mpi4py's, when it finds no MPI library.
             raise UnsupportedError(
                 f"this process was started by an MPI launcher, and MPI cannot be loaded: {cause}",
-                hint="Install the extra, with pip install 'plait[mpi]', and an MPI library, as with pip install mpich.",
+                hint=f"{how_to_install('mpi')}, and install an MPI library, as with pip install mpich.",
             ) from None
         return join()
     finally:

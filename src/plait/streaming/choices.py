@@ -9,8 +9,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from plait.ir.axis_rules import Repeated
-from plait.ir.errors import DataError
+from plait.ir.axis_rules import Repeated, check_counts, whole_frames
 from plait.ir.geometry import Geometry
 from plait.ir.selections import Patterned
 from plait.ir.tables import Origin, RowMap
@@ -66,11 +65,10 @@ class Choice:
         return int(self.starts[-1])
 
     def extended(self, counts: Array) -> Choice:
-        """Fractions carry over and are rounded as `Repeated` does it for a whole sequence."""
-        if not (np.abs(counts) < 2**31).all():
-            raise DataError("a count of frames to keep is NaN or absurdly large")
+        """Fractions carry over from the counts seen before."""
+        check_counts(counts)
         running = np.cumsum(np.append(self.total, counts.astype(np.float64)))
-        ends = np.ceil(running - np.minimum(running * np.finfo(counts.dtype).eps, 0.5))[1:].astype(np.int64)
+        ends = whole_frames(running[1:], counts.dtype)
         return Choice(self.first, np.maximum.accumulate(np.append(self.starts, ends)), running[-1])
 
     def since(self, frame: int) -> Choice:

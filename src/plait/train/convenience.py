@@ -8,6 +8,7 @@ from typing import Any
 from plait.eval.criteria import counted_variable
 from plait.eval.evaluator import Evaluator
 from plait.graph.function import Function
+from plait.ir.arguments import entry_count
 from plait.ir.errors import ArgumentError
 from plait.logging.writer import Counts, ProgressWriter, Sums, as_writers, average, recent_average
 from plait.train.configs import CheckpointConfig, CrossValidationConfig, Frequency, TestConfig
@@ -125,9 +126,5 @@ def _samples_in(function: Function, data: Any) -> int:
     axes, streams = counted_variable(function.outputs[0]).dynamic_axes, as_streams(data)
     for argument, stream in zip(function.arguments, streams, strict=False):
         if len(axes) > 1 and argument.dynamic_axes == axes:
-            return sum(map(_length, stream))
-    return _length(streams[0])
-
-
-def _length(data: Any) -> int:
-    return int(data.shape[0]) if hasattr(data, "shape") else len(data)
+            return sum(map(entry_count, stream))
+    return entry_count(streams[0])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import math
 import os
 import re
@@ -14,6 +13,7 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 
 from plait.brainscript.config import syntax
 from plait.brainscript.config.text import ConfigError, Position, Text, shortened
+from plait.ir.messages import similar_names
 
 if TYPE_CHECKING:
     from plait.brainscript.config.block import Block
@@ -47,7 +47,7 @@ class Schedule(Generic[_Item]):
 def nearest(word: str, candidates: Iterable[str], cutoff: float = 0.75) -> str | None:
     """The candidate that `word` is most likely a misspelling of."""
     spellings = {candidate.lower(): candidate for candidate in candidates}
-    close = difflib.get_close_matches(word.lower()[:100], spellings, 1, cutoff)
+    close = similar_names(word.lower(), spellings, cutoff=cutoff)
     return spellings[close[0]] if close else None
 
 

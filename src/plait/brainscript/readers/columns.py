@@ -13,9 +13,10 @@ from plait.brainscript.readers.lines import LineReader, word_numbers
 from plait.brainscript.readers.request import Request, data_file, dimension, is_label_block, stream_blocks
 from plait.io._ctf_faults import NUMBER
 from plait.io._ctf_scanner import Field, scan
-from plait.io._files import DataFile, excerpt
+from plait.io._files import DataFile
 from plait.io._reader import Reader, Settings, Stream
 from plait.io._tables import Column, Table
+from plait.ir.messages import excerpt
 from plait.ir.types import Array
 from plait.runtime.sparse_rows import csr
 

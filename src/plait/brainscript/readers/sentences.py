@@ -13,10 +13,11 @@ import numpy as np
 from plait.brainscript.config import Block
 from plait.brainscript.readers.lines import LineReader, word_numbers
 from plait.brainscript.readers.request import Request, data_file, is_label_block, stream_blocks
-from plait.io._files import DataFile, excerpt, natural_number
+from plait.io._files import DataFile, natural_number
 from plait.io._reader import Reader, Settings, Stream
 from plait.io._tables import Column, Table
 from plait.ir.errors import DataError
+from plait.ir.messages import excerpt
 from plait.ir.types import Array, DType
 from plait.runtime.sparse_rows import LARGEST_INDEX, csr, offsets, runs
 

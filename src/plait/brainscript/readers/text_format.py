@@ -10,10 +10,11 @@ from plait.brainscript.config import Block
 from plait.brainscript.readers.request import Request, data_file, declaration, defines_size, dimension
 from plait.io._cbf import BinaryReader
 from plait.io._ctf import text_deserializer
-from plait.io._files import DataFile, excerpt
+from plait.io._files import DataFile
 from plait.io._reader import Reader
 from plait.io._streams import Declaration
 from plait.ir.errors import DataError
+from plait.ir.messages import excerpt
 
 _BYTES_SURVEYED, _FIELDS_SHOWN = 1 << 20, 20
 _FIELD = re.compile(rb"\|([^#|\s][^|\s]{0,99})([^|\r\n]*)")

@@ -14,7 +14,7 @@ import numpy as np
 from plait.cli.nnet3.models import read_network
 from plait.cli.nnet3.options import KaldiCommand, computation_options, hints, log, option, refused, without_derivatives
 from plait.ir.errors import ArgumentError, PlaitError
-from plait.kaldi.config_lines import quoted
+from plait.ir.messages import excerpt
 from plait.kaldi.files import tables
 from plait.kaldi.network import Network
 from plait.kaldi.tokens import Array
@@ -45,10 +45,10 @@ def _transform(source: str, target: str, contents: tables.Contents, convert: Cal
             try:
                 if not len(features):
                     raise _Skip("it has no frames")
-                with about(f"utterance {quoted(key)}"):
+                with about(f"utterance {excerpt(key)}"):
                     results.write(key, convert(key, features))
             except _Skip as reason:
-                warnings.warn(f"utterance {quoted(key)} is skipped: {reason}", stacklevel=1)
+                warnings.warn(f"utterance {excerpt(key)} is skipped: {reason}", stacklevel=1)
                 failed += 1
             else:
                 done, frames = done + 1, frames + len(features)
@@ -72,7 +72,7 @@ def _output_dim(network: Network, model: str) -> int:
 
 def _found(table: tables.Table, key: str, what: str) -> Any:
     if (value := table.get(key)) is None:
-        raise _Skip(f"there is no {what} for {quoted(key)}")
+        raise _Skip(f"there is no {what} for {excerpt(key)}")
     return value
 
 

@@ -10,11 +10,12 @@ from typing import TypeVar
 
 import numpy as np
 
+from plait.ir.messages import excerpt
 from plait.ir.traversal import postorder
 from plait.kaldi.components import Component, Updatable
 from plait.kaldi.components.affine import Affine, Dense, FixedAffine, Linear, NaturalGradientAffine
 from plait.kaldi.components.dropout import Dropping
-from plait.kaldi.config_lines import NAME, ConfigLine, parse_lines, quoted
+from plait.kaldi.config_lines import NAME, ConfigLine, parse_lines
 from plait.kaldi.descriptors import Descriptor, Name, Several, Unary
 from plait.kaldi.network import Network
 from plait.kaldi.nodes import ComponentNode, DimRangeNode, InputNode, Node, OutputNode
@@ -120,9 +121,9 @@ class _Editor:
     def rename_node(self, line: ConfigLine) -> None:
         old, new = line.text("old-name"), line.text("new-name")
         if old not in self.nodes:
-            raise line.error(f"no node is named {quoted(old)}")
+            raise line.error(f"no node is named {excerpt(old)}")
         if not NAME.fullmatch(new) or (new != old and new in self.nodes):
-            raise line.error(f"{quoted(new)} is in use, or cannot be a name")
+            raise line.error(f"{excerpt(new)} is in use, or cannot be a name")
         self.nodes[old] = replace(self.nodes[old], name=new)
         self.nodes = {node.name: _reading_renamed(node, {old: new}) for node in self.nodes.values()}
 
@@ -179,7 +180,7 @@ def apply_edits(network: Network, text: str, source: str) -> None:
     editor = _Editor(dict(network._nodes), dict(network._components))
     for line in parse_lines(text, source):
         if line.kind not in _DIRECTIVES:
-            raise line.error(f"there is no edit called {quoted(line.kind)}", f"There are {', '.join(_DIRECTIVES)}.")
+            raise line.error(f"there is no edit called {excerpt(line.kind)}", f"There are {', '.join(_DIRECTIVES)}.")
         _DIRECTIVES[line.kind](editor, line)
         line.finish()
     network._replace(editor.nodes, editor.components, source)

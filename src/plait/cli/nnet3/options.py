@@ -10,7 +10,7 @@ import click
 
 from plait.cli.summary import printable
 from plait.ir.errors import DataError, UnsupportedError
-from plait.kaldi.config_lines import quoted
+from plait.ir.messages import excerpt
 from plait.kaldi.locations import input_stream
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
@@ -82,10 +82,10 @@ class KaldiCommand(click.Command):
             if not (word := line.partition("#")[0].strip()):
                 continue
             if not word.startswith("--") or word.startswith("--config"):
-                raise DataError(f"{location}:{number}: expected --option=value, found {quoted(word)}")
+                raise DataError(f"{location}:{number}: expected --option=value, found {excerpt(word)}")
             if "|" in word:
                 raise UnsupportedError(
-                    f"{location}:{number}: {quoted(word)} has a command, and Plait runs none that a file names",
+                    f"{location}:{number}: {excerpt(word)} has a command, and Plait runs none that a file names",
                     hint="Give this option on the command line.",
                 )
             options.append(self._normal(word))

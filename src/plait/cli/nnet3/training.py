@@ -12,7 +12,7 @@ from plait.cli.nnet3.computing import about
 from plait.cli.nnet3.models import read_network, write_network
 from plait.cli.nnet3.options import KaldiCommand, binary_option, computation_options, hints, log, option
 from plait.ir.errors import DataError
-from plait.kaldi.config_lines import quoted
+from plait.ir.messages import excerpt
 from plait.kaldi.files.examples import read_examples
 from plait.kaldi.training import Objective, Options, Trainer
 
@@ -87,7 +87,7 @@ def train(*, model_in: str, examples: str, model_out: str, binary: bool, print_i
     totals: dict[str, Objective] = defaultdict(Objective)
     recent: dict[str, Objective] = defaultdict(Objective)
     for count, (key, example) in enumerate(read_examples(examples), 1):
-        with about(f"example {quoted(key)}"):
+        with about(f"example {excerpt(key)}"):
             for name, objective in trainer.train(example).items():
                 totals[name], recent[name] = totals[name].plus(objective), recent[name].plus(objective)
         if count % print_interval == 0:

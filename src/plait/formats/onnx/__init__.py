@@ -5,6 +5,7 @@ from __future__ import annotations
 from importlib.util import find_spec
 
 from plait.ir.errors import UnsupportedError
+from plait.ir.messages import how_to_install
 
 LENGTHS = "_lengths"
 """Added to the name of a sequence input or output, it names the lengths of its sequences."""
@@ -14,7 +15,7 @@ _OLDEST_IR_VERSION = 3
 
 def require_onnx() -> None:
     if find_spec("onnx") is None:
-        raise UnsupportedError("ONNX models need the onnx package", hint="Run: pip install 'plait[onnx]'")
+        raise UnsupportedError("ONNX models need the onnx package", hint=how_to_install("onnx"))
 
 
 def is_model(head: bytes) -> bool:

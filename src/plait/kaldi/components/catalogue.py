@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
-from difflib import get_close_matches
 
 import numpy as np
 
 from plait.graph.function import as_variable
+from plait.ir.messages import excerpt, similar_names
 from plait.kaldi.components import (
     affine,
     attention,
@@ -25,7 +25,7 @@ from plait.kaldi.components import (
 )
 from plait.kaldi.components.base import LARGEST_DIM, Component, Seen, Setting, Tap, Term, Updatable, size, take
 from plait.kaldi.components.fields import INTEGER, Field, Kind, Misfit, read_fields, require, write_fields
-from plait.kaldi.config_lines import ConfigLine, quoted
+from plait.kaldi.config_lines import ConfigLine
 from plait.kaldi.tokens import Array, Reader, Writer
 
 
@@ -74,7 +74,7 @@ class Composite(Updatable):
         for n in range(1, size(line, "num-components") + 1):
             inner = ConfigLine(line.text(f"component{n}"), f"{line.where}: component{n}")
             require(inner.text("type") != self.type_name, "a composite cannot hold another")
-            require(not inner.kind, f"component{n} must start with a key, not {quoted(inner.kind)}")
+            require(not inner.kind, f"component{n} must start with a key, not {excerpt(inner.kind)}")
             self.parts.append(from_config(inner, rng))
 
     def check(self) -> None:
@@ -133,7 +133,7 @@ TYPES = {kind.__name__ + "Component": kind for family in _FAMILIES for kind in f
 
 
 def _suggestion(name: str) -> str:
-    matches = get_close_matches(name[:60], TYPES, 1, cutoff=0.75) or [x for x in TYPES if x == name + "Component"]
+    matches = similar_names(name, TYPES, cutoff=0.75) or [x for x in TYPES if x == name + "Component"]
     return f"The nearest is {matches[0]}." if matches else ""
 
 
@@ -147,7 +147,7 @@ def from_config(line: ConfigLine, rng: np.random.Generator) -> Component:
     """A new component of the line's `type`. Every other key but `name` must be one of that type's."""
     line.text("name", "")
     if (name := line.text("type")) not in TYPES:
-        raise line.error(f"there is no type of component called {quoted(name)}", _suggestion(name))
+        raise line.error(f"there is no type of component called {excerpt(name)}", _suggestion(name))
     component = TYPES[name]()
     try:
         component.configure(line, rng)

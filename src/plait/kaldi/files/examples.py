@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from plait.ir.errors import DataError
-from plait.kaldi.config_lines import quoted
+from plait.ir.messages import excerpt
 from plait.kaldi.files.specifiers import Specifier, parse_specifier, read_list
 from plait.kaldi.locations import input_stream, reader_of
 from plait.kaldi.tokens import Array, Reader
@@ -106,10 +106,10 @@ def _read_example(reader: Reader) -> Example:
     for _ in range(reader.count()):
         reader.expect("<NnetIo>")
         if (name := reader.token()) in example:
-            raise reader.error(f"the example has {quoted(name)} twice")
+            raise reader.error(f"the example has {excerpt(name)} twice")
         example[name] = rows = Rows(_read_indexes(reader), _read_features(reader))
         if not 0 < len(rows.indexes) == rows.features.shape[0]:
-            raise reader.error(f"{quoted(name)} has {len(rows.indexes)} indexes and {rows.features.shape[0]} rows")
+            raise reader.error(f"{excerpt(name)} has {len(rows.indexes)} indexes and {rows.features.shape[0]} rows")
         reader.expect("</NnetIo>")
     reader.expect("</Nnet3Eg>")
     return example
@@ -120,7 +120,7 @@ def _from_archive(location: str) -> Iterator[tuple[str, Example]]:
         reader = Reader(stream, location)
         reader.begin()
         while reader.peek():
-            reader.context = f"in example {quoted(key := reader.token())}"
+            reader.context = f"in example {excerpt(key := reader.token())}"
             reader.begin()
             yield key, _read_example(reader)
 

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from plait.formats.files import FilePath
+from plait.ir.messages import excerpt
 from plait.kaldi import components
-from plait.kaldi.config_lines import NAME, ConfigLine, quoted
+from plait.kaldi.config_lines import NAME, ConfigLine
 from plait.kaldi.files.transitions import TransitionModel, read_transitions, write_transitions
 from plait.kaldi.locations import output_stream, reader_of
 from plait.kaldi.tokens import Array, Reader, Writer
@@ -62,7 +63,7 @@ def _read_network(reader: Reader) -> ModelFile:
     for _ in range(reader.count()):
         reader.expect("<ComponentName>")
         if not NAME.fullmatch(name := reader.token()) or name in model.components:
-            raise reader.error(f"expected a new component's name, found {quoted(name)}")
+            raise reader.error(f"expected a new component's name, found {excerpt(name)}")
         reader.context = f"in component {name!r}"
         model.components[name] = components.read(reader)
         reader.context = ""

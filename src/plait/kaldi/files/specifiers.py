@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from plait.ir.errors import ArgumentError, DataError
-from plait.kaldi.config_lines import quoted
+from plait.ir.messages import excerpt
 from plait.kaldi.locations import input_stream, refuse_command
 
 _READING = {"ark", "scp", "b", "t", "o", "no", "s", "ns", "cs", "ncs", "p", "np", "bg"}
@@ -31,7 +31,7 @@ def parse_specifier(text: str, writing: bool = False) -> Specifier:
     is_pair = writing and kinds == ["ark", "scp"] and "," in location
     if not colon or not (_WRITING if writing else _READING).issuperset(options) or not (len(kinds) == 1 or is_pair):
         examples = "ark:FILE, ark,t:- or ark,scp:FILE,LIST" if writing else "ark:FILE, scp:LIST or 'ark:COMMAND |'"
-        raise ArgumentError(f"{quoted(text)} does not specify a table", hint=f"Write, for example, {examples}.")
+        raise ArgumentError(f"{excerpt(text)} does not specify a table", hint=f"Write, for example, {examples}.")
     return Specifier(options, location.strip())
 
 
@@ -42,7 +42,7 @@ def read_list(location: str) -> list[tuple[str, str]]:
     entries = []
     for number, line in enumerate(lines, 1):
         if len(words := line.strip().split(None, 1)) == 1 or "\0" in line:
-            raise DataError(f"{location}:{number}: expected a key and a file, found {quoted(line)}")
+            raise DataError(f"{location}:{number}: expected a key and a file, found {excerpt(line)}")
         if words:
             if "|" in words[1]:
                 error = refuse_command(words[1])

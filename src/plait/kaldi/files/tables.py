@@ -18,7 +18,7 @@ import numpy as np
 
 from plait.formats.files import existing_file
 from plait.ir.errors import DataError, UnsupportedError
-from plait.kaldi.config_lines import quoted
+from plait.ir.messages import excerpt, how_to_install
 from plait.kaldi.files.specifiers import Specifier, parse_specifier, read_list, without_range
 from plait.kaldi.locations import STANDARD_STREAM, input_stream, is_command
 from plait.kaldi.tokens import LONGEST_TOKEN
@@ -34,9 +34,7 @@ def _library() -> Any:
     try:
         import kaldi_native_io
     except ImportError:
-        raise UnsupportedError(
-            "archives and scp lists need kaldi-native-io", hint="Install it with: pip install 'plait[kaldi]'"
-        ) from None
+        raise UnsupportedError("archives and scp lists need kaldi-native-io", hint=how_to_install("kaldi")) from None
     return kaldi_native_io
 
 
@@ -116,7 +114,7 @@ class Table:
         sys.stderr.write(_COMPLAINT.sub("", said))  # What the commands of a pipe have printed.
         complaints = [" ".join(text.split()) for text in _COMPLAINT.findall(said + (failure or ""))]
         if failure or (complaints and is_strict and not self._is_permissive):
-            place = f" after the entry {quoted(self._last_key)}" if self._last_key else ""
+            place = f" after the entry {excerpt(self._last_key)}" if self._last_key else ""
             reason = complaints[0] if complaints else str(failure).strip()
             raise DataError(f"cannot {self._verb} {self._name!r}{place}: {reason[:300]}")
         if complaints:

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from plait.ir.errors import ArgumentError, DataError
+from plait.ir.messages import excerpt
 from plait.kaldi.components import BatchNorm, Component, Updatable
 from plait.kaldi.components.affine import Dense, Tdnn
 from plait.kaldi.components.natural_gradient import Preconditioner
 from plait.kaldi.computation import Computation
-from plait.kaldi.config_lines import quoted
 from plait.kaldi.files.examples import Example, Sparse
 from plait.kaldi.network import Network
 from plait.kaldi.nodes import InputNode, OutputNode
@@ -132,7 +132,7 @@ class Trainer:
         nodes, matrices = self._network._nodes, {}
         for name, rows in example.items():
             if not isinstance(nodes.get(name), InputNode | OutputNode):
-                raise DataError(f"the network has no input or output named {quoted(name)}")
+                raise DataError(f"the network has no input or output named {excerpt(name)}")
             if rows.features.shape[1] != (dim := self._network._dims[name]):
                 raise DataError(
                     f"{name!r} has {rows.features.shape[1]} columns in the example, and {dim} in the network"

@@ -13,6 +13,7 @@ from plait.graph.function import Function, apply
 from plait.graph.lowering import Lowering
 from plait.graph.operation import Operand, Operation
 from plait.graph.variable import Variable
+from plait.ir.arguments import whole_number
 from plait.ir.errors import ShapeError, entry_point
 from plait.ir.primitives.lookups import LookUp
 from plait.ir.primitives.maps import StopGradient
@@ -21,7 +22,6 @@ from plait.ir.selections import repeat_frames
 from plait.ir.tables import Frame, Origin, Time
 from plait.ir.types import INDEX
 from plait.ir.value import Value
-from plait.ops.composing import whole_number
 from plait.ops.recurrent.rules import MinibatchScalar, as_vectors, count_classes, likeliest
 from plait.ops.reductions import log_sum_exp
 from plait.ops.sequence.delays import has_frame

@@ -10,11 +10,11 @@ from plait.graph.function import Function, apply
 from plait.graph.lowering import Lowering
 from plait.graph.operation import Operand
 from plait.graph.variable import Variable
+from plait.ir.arguments import whole_number
 from plait.ir.errors import ArgumentError, entry_point
 from plait.ir.primitives.edits import Comparison, EditRate
 from plait.ir.types import INDEX
 from plait.ir.value import Value
-from plait.ops.composing import whole_number
 from plait.ops.recurrent.rules import MinibatchScalar, as_vectors, count_classes, likeliest
 from plait.runtime.batches import Dims
 

@@ -11,10 +11,10 @@ from plait.graph.axis import Axes
 from plait.graph.function import Function, apply
 from plait.graph.lowering import Lowering
 from plait.graph.operation import Operand, Operation
+from plait.ir.arguments import whole_number
 from plait.ir.errors import ArgumentError, AxisError, ShapeError, entry_point
 from plait.ir.sizes import Extent, Shape, volume
 from plait.ir.value import Value, concatenate
-from plait.ops.composing import whole_number
 from plait.ops.sequence.rules import expect_sequence
 from plait.runtime.batches import Dims
 

@@ -11,11 +11,11 @@ from plait.graph.function import Function, apply
 from plait.graph.lowering import Lowering
 from plait.graph.operation import Operand, Operation
 from plait.graph.variable import Variable
+from plait.ir.arguments import whole_number
 from plait.ir.errors import ShapeError, entry_point
 from plait.ir.selections import Adjoining
 from plait.ir.value import Value, common_shape
 from plait.ops.broadcasting import broadcast_dims
-from plait.ops.composing import whole_number
 from plait.ops.leaves import alias
 from plait.ops.sequence.rules import expect_sequence
 from plait.runtime.batches import Dims

@@ -10,13 +10,13 @@ from plait.graph.function import Function, apply
 from plait.graph.lowering import Lowering
 from plait.graph.operation import Operand, Operation, source_of
 from plait.graph.variable import Variable
+from plait.ir.arguments import whole_number
 from plait.ir.errors import ArgumentError, AxisError, ShapeError, UnsupportedError, entry_point
 from plait.ir.primitives.maps import Cast
 from plait.ir.primitives.sources import RowIndex
 from plait.ir.selections import OnlyOrigin, StepOf, repeat_frames
 from plait.ir.tables import Origin, RowMap
 from plait.ir.value import Value
-from plait.ops.composing import whole_number
 from plait.ops.sequence.rules import KeepsElements, expect_sequence, scaled_axes
 from plait.runtime.batches import Dims
 

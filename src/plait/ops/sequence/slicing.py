@@ -9,12 +9,12 @@ from plait.graph.axis import Axes
 from plait.graph.function import Function, apply
 from plait.graph.lowering import Lowering
 from plait.graph.operation import Combine
+from plait.ir.arguments import whole_number
 from plait.ir.axis_rules import Sliced
 from plait.ir.errors import ArgumentError, entry_point
 from plait.ir.tables import Frame, Origin
 from plait.ir.types import Space
 from plait.ir.value import Value
-from plait.ops.composing import whole_number
 from plait.ops.sequence.rules import KeepsElements, expect_sequence, scaled_axes
 
 

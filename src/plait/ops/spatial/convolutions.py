@@ -9,8 +9,9 @@ from typing import Any
 from plait.graph.dimensions import INFERRED
 from plait.graph.function import Function, apply
 from plait.graph.operation import Operation
+from plait.ir.arguments import whole_number
 from plait.ir.errors import ArgumentError, ShapeError, UnsupportedError, entry_point
-from plait.ops.composing import block, whole_number
+from plait.ops.composing import block
 from plait.ops.shapes import reshape
 from plait.ops.spatial.filters import UNSPECIFIED, Convolution, ConvolutionTranspose
 from plait.ops.spatial.operands import known_shape

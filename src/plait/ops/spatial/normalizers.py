@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from plait.graph.function import Function
+from plait.ir.arguments import whole_number
 from plait.ir.errors import ArgumentError, ShapeError, entry_point
 from plait.ops.arithmetic import exp, log, sqrt
-from plait.ops.composing import block, whole_number
+from plait.ops.composing import block
 from plait.ops.reductions import reduce_mean
 from plait.ops.spatial.operands import image_shape, known_shape
 from plait.ops.spatial.pools import AVG_POOLING, pooling

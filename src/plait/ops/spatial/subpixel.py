@@ -6,8 +6,9 @@ from typing import Any
 
 from plait.graph.dimensions import INFERRED
 from plait.graph.function import Function
+from plait.ir.arguments import whole_number
 from plait.ir.errors import ShapeError, entry_point
-from plait.ops.composing import block, whole_number
+from plait.ops.composing import block
 from plait.ops.shapes import reshape, transpose
 from plait.ops.spatial.operands import image_shape
 
