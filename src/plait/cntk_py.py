@@ -79,4 +79,5 @@ __all__ = [
     "set_fixed_random_seed",
     "set_trace_level",
     "should_force_deterministic_algorithms",
+    "use_sparse_gradient_aggregation_in_data_parallel_sgd",
 ]

@@ -1,0 +1,109 @@
+"""Programs written against a release keep working, so the entries of released_surface.txt may only grow.
+
+After a deliberate addition, record it by running this file. It refuses to record a break.
+"""
+
+import enum
+import importlib
+import inspect
+import json
+import runpy
+from pathlib import Path
+
+import pytest
+
+RECORD = Path(__file__).with_name("released_surface.txt")
+REFERENCE = Path(__file__).parents[1] / "docs" / "make_api.py"
+
+
+def parameters(thing, default_text):
+    """As they are written in a `def`. Things that are not called have none."""
+    if inspect.isclass(thing) and not isinstance(thing, enum.EnumType):
+        thing = thing.__init__
+    if not inspect.isfunction(getattr(thing, "__func__", thing)):
+        return []
+    texts = []
+    for p in inspect.signature(thing).parameters.values():
+        if p.name in ("self", "cls") or p.name.startswith("_"):
+            continue
+        if p.kind is p.KEYWORD_ONLY and not any(text.startswith("*") for text in texts):
+            texts.append("*")
+        stars = {p.VAR_POSITIONAL: "*", p.VAR_KEYWORD: "**"}.get(p.kind, "")
+        texts.append(stars + p.name + ("" if p.default is p.empty else f"={default_text(p.default)}"))
+    return texts
+
+
+def members(cls):
+    own = [base for base in cls.__mro__ if base.__module__.startswith("plait.")]
+    return sorted({name for base in own for name in vars(base) if not name.startswith("_")})
+
+
+def surface():
+    reference = runpy.run_path(str(REFERENCE))
+    things = {}
+    for module in [*(f"plait.{name}" for name in reference["MODULES"]), "plait"]:
+        loaded = importlib.import_module(module)
+        for name in sorted(loaded.__all__):
+            thing = getattr(loaded, name)
+            things[f"{module}.{name}"] = thing
+            if inspect.isclass(thing):
+                things |= {f"{module}.{name}.{member}": getattr(thing, member) for member in members(thing)}
+    return {name: parameters(thing, reference["default_text"]) for name, thing in things.items()}
+
+
+def by_position_and_by_name(texts):
+    end = next((i for i, text in enumerate(texts) if text.startswith("*")), len(texts))
+    return texts[:end], set(texts[end:]) - {"*"}
+
+
+def accepts_every_call(old, new):
+    (old_placed, old_named), (new_placed, new_named) = map(by_position_and_by_name, (old, new))
+    added = set(new) - set(old)
+    # A parameter added in front of *args would take the first of them.
+    has_rest = any(text[0] == "*" and text[1] != "*" for text in old_named)
+    return (
+        (new_placed if has_rest else new_placed[: len(old_placed)]) == old_placed
+        and old_named <= new_named | set(new_placed)
+        and all("=" in text or text.startswith("*") for text in added)
+    )
+
+
+def recorded():
+    lines = (line.split(" ", 1) for line in RECORD.read_text(encoding="utf-8").splitlines())
+    return {name: json.loads(texts) for name, texts in lines}
+
+
+def breaks(old, new):
+    return [name for name in old if name not in new or not accepts_every_call(old[name], new[name])]
+
+
+def test_the_surface_is_the_recorded_one():
+    pytest.importorskip("torch")
+    old, new = recorded(), surface()
+    assert breaks(old, new) == []
+    assert new == old, "if the addition is deliberate, run python tests/test_released_surface.py"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "accepts"),
+    [
+        ("x y=1", "x y=1 z=2", True),
+        ("x * a=1", "x * b=2 a=1", True),
+        ("x * a=1", "x a=1", True),
+        ("x y=1", "x z=2 y=1", False),
+        ("x y=1", "x y=2", False),
+        ("x y=1", "x * y=1", False),
+        ("x", "x y", False),
+        ("x *rest", "x y=1 *rest", False),
+        ("x **options", "x", False),
+    ],
+)
+def test_what_counts_as_a_break(old, new, accepts):
+    assert accepts_every_call(old.split(), new.split()) == accepts
+
+
+if __name__ == "__main__":
+    current = surface()
+    if broken := breaks(recorded(), current):
+        raise SystemExit(f"these would break released programs: {', '.join(broken)}")
+    RECORD.write_text("".join(f"{name} {json.dumps(texts)}\n" for name, texts in current.items()), encoding="utf-8")
