@@ -186,15 +186,6 @@ class Trainer:
         return [self._last.loss, self._last.metric][: len(self._criteria)]
 
     @property
-    def _had_data(self) -> bool:
-        """Whether any worker had data in the last minibatch."""
-        return self._last.has_data
-
-    @property
-    def _ended_sweep(self) -> bool:
-        return self._last.ends_sweep
-
-    @property
     def _partition(self) -> tuple[int, int]:
         """Into how many parts a reader must divide the next minibatch, and which is this worker's."""
         return (self._workers.size, self._workers.rank) if self._team and self._team.is_parallel else (1, 0)

@@ -35,10 +35,6 @@ class TransitionModel:
     rows: list[list[int]]
     log_probabilities: Array
 
-    @property
-    def pdf_count(self) -> int:
-        return max((pdf + 1 for row in self.rows for pdf in row[2:]), default=0)
-
 
 def _is_hmm(topology: list[Entry]) -> bool:
     return all(state.forward_pdf_class == state.self_loop_pdf_class for entry in topology for state in entry.states)
