@@ -108,7 +108,5 @@ def test_a_mistake_is_one_paragraph(command, complaint):
 
 
 def test_it_runs_as_a_program():
-    result = subprocess.run(
-        [sys.executable, "-m", "plait", "--version"], capture_output=True, text=True, check=True
-    )
+    result = subprocess.run([sys.executable, "-m", "plait", "--version"], capture_output=True, text=True, check=True)
     assert result.stdout == f"plait {P.__version__}\n"

@@ -13,7 +13,7 @@ TABLE = Table(
             Ticks(*(int(stored[key]) for key in ("first", "stride", "period", "beyond")))
         ),
         Op.Retime: lambda stored: Retime(
-            Pace(*(int(stored[key]) for key in ("multiplier", "addend", "divisor")), bool(stored["holds"]))
+            Pace(int(stored["multiplier"]), int(stored["addend"]), int(stored["divisor"]), bool(stored["holds"]))
         ),
     },
     writers={
