@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from plait.graph.function import Function
+from plait.ir.errors import UnsupportedError
+from plait.ir.messages import how_to_install
 
 SERIES = ("loss", "metric", "validation_loss", "validation_metric")
 
@@ -31,7 +33,10 @@ class History:
 
     def plot(self, axes: Any = None) -> Any:
         """Draw the series against the epoch, and return the axes. This needs matplotlib, from the `plots` extra."""
-        import matplotlib.pyplot as plt
+        try:
+            import matplotlib.pyplot as plt
+        except ModuleNotFoundError as error:
+            raise UnsupportedError("History.plot needs matplotlib", hint=how_to_install("plots")) from error
 
         axes = axes or plt.subplots()[1]
         for name in SERIES:
