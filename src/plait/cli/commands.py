@@ -42,6 +42,12 @@ class _Commands(click.Group):
         module, attribute = _ELSEWHERE[name]
         return getattr(importlib.import_module(f"plait.cli.{module}"), attribute)
 
+    def format_commands(self, context: click.Context, formatter: click.HelpFormatter) -> None:
+        """Each summary is wrapped, where click would cut it short."""
+        commands = {name: self.get_command(context, name) for name in self.list_commands(context)}
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, x.get_short_help_str(200)) for name, x in commands.items() if x])
+
     def invoke(self, context: click.Context) -> Any:
         try:
             with warnings.catch_warnings():
