@@ -12,7 +12,8 @@ from plait.ir.types import ALIGNMENT, Array, DType
 
 def address_of(array: Array) -> int:
     try:
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # Four times as fast as asking NumPy.
+        # Four times as fast as asking NumPy.
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type, unused-ignore]
     except (TypeError, ValueError):  # It is read-only or empty.
         return array.ctypes.data
 

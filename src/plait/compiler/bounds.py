@@ -38,10 +38,10 @@ class Bounds:
                 sizes.setdefault(node.type.space.rows * node.type.size, node.location)
                 sizes.setdefault(node.type.size, node.location)
         self._limits = {limit: found for limit, found in limits.items() if _is_known(limit)}
-        self._sizes = {size: location for size, location in sizes.items() if isinstance(size, int)}
+        self._sizes: dict[Extent, Location] = {size: at for size, at in sizes.items() if isinstance(size, int)}
         self.check(Geometry())
         self._limits = {limit: found for limit, found in limits.items() if not _is_known(limit)}
-        self._sizes = {size: location for size, location in sizes.items() if not isinstance(size, int)}
+        self._sizes = {size: at for size, at in sizes.items() if not isinstance(size, int)}
 
     def check(self, geometry: Geometry) -> None:
         for limit, (primitive, location) in self._limits.items():

@@ -46,10 +46,9 @@ def _check_rows(rows: RowMap, table: Array, geometry: Geometry) -> None:
         raise InvalidProgram(f"the table {rows} does not lead from {count} rows to {sources}")
 
 
-def _check_entries(
-    buffer: Buffer, starts: Array, columns: Array, values: Array, geometry: Geometry, is_whole: bool
-) -> None:
+def _check_entries(buffer: Buffer, parts: list[Array], geometry: Geometry, is_whole: bool) -> None:
     """A sparse matrix's arrays can be changed after it was checked, by whoever holds it."""
+    starts, columns, values = parts
     *leading, width = (
         geometry.array_shape(buffer.type) if buffer.type.shape else (*geometry.array_shape(buffer.type), 1)
     )
@@ -135,7 +134,7 @@ class Frame:
                 np.ascontiguousarray(getattr(value, name), type) for name, type in zip(SPARSE_PARTS, types, strict=True)
             ]
             self._held[buffer] = parts
-            _check_entries(buffer, *parts, self.geometry, is_whole=first_line is None)
+            _check_entries(buffer, parts, self.geometry, is_whole=first_line is None)
             for name, part in zip(SPARSE_PARTS, parts, strict=True):
                 skipped = (first_line or 0) * part.itemsize if name == "indptr" else 0
                 self.words[slots[SparsePart(buffer, name)]] = address_of(part) - skipped
