@@ -52,15 +52,17 @@ def test_ragged_shares_are_nearly_equal(count):
 
 
 @pytest.mark.parametrize(
-    "processors, setting, threads",
+    "processors, quota, setting, threads",
     [
-        ([range(8)] * 2, "", "4"),
-        ([range(2)] * 3, "", "1"),
-        ([range(4), range(4, 8)], "", "4"),
-        ([range(8)] * 2, "7", "7"),
+        ([range(8)] * 2, 8, "", "4"),
+        ([range(8)] * 2, 4, "", "2"),
+        ([range(2)] * 3, 2, "", "1"),
+        ([range(4), range(4, 8)], 4, "", "4"),
+        ([range(8)] * 2, 8, "7", "7"),
     ],
 )
-def test_workers_share_the_cores_of_a_machine(processors, setting, threads, monkeypatch):
+def test_workers_share_the_cores_of_a_machine(processors, quota, setting, threads, monkeypatch):
+    monkeypatch.setattr(workers, "usable_processors", lambda: quota)
     monkeypatch.setenv("PLAIT_THREADS", setting)
     workers.share_machine(1, processors)
     assert os.environ["PLAIT_THREADS"] == threads
