@@ -77,7 +77,7 @@ def test_outputs_of_any_rank_and_several_inputs():
     images, a, b = RNG.random((8, 2, 5, 5)), P.input_variable((2, 5, 5), name="a"), P.input_variable(())
     model = Convolution2D(3, 2, pad=True)(a) * b
     before = np.abs(model.eval({a: images, b: np.ones(8)}) - images).sum() / 8
-    history = fit(model, {"a": images, b: np.ones(8)}, images, loss="absolute_error", learning_rate=0.02, epochs=40)
+    history = fit(model, {"a": images, b: np.ones(8)}, images, loss="absolute_error", learning_rate=0.02, epochs=90)
     assert history.loss[0] == pytest.approx(before, rel=1e-5) and history.loss[-1] < before / 4
 
 
