@@ -192,15 +192,6 @@ PORTABLE = {
         P.times(d.s, P.reshape(d.x[0], (3, 4))),
     ],
     "ends": lambda d: [S.first(d.s), S.last(d.s), S.broadcast_as(d.v, d.s), P.reconcile_dynamic_axes(d.w, d.s)],
-    "retiming": lambda d: apply(Retime(Pace(2, -1, 3, holds=False)), d.s, apply(Resample(Ticks(-2, 2, 3, 1)), d.s)),
-    "from_onnx": lambda d: [
-        apply(Exact("div"), d.v, apply(Exact("erf"), d.v)),
-        apply(ReshapeTo(("0.2", "0.0 0.1 *")), d.x),
-        apply(BroadcastTo(("0.1 2 / 1 +", "1.0")), d.x, d.v),
-        apply(SliceFrom(("1", "0.2 -2 + ^"), 2), d.x),
-        apply(Positions(("0.# 2 *",)), d.x),
-        apply(Sizes(("0.#", "0.0 0.1 *")), d.x),
-    ],
     "sequence_slices": lambda d: [S.slice(d.s, *ends) for ends in [(1, 0), (0, 2), (-2, 0), (1, -1), (1, 2), (-3, -1)]],
     "sequence_reductions": lambda d: [S.reduce_sum(d.s), S.reduce_max(d.s), S.softmax(d.s)],
     "selections": lambda d: [S.where(d.keep), S.gather(d.s, d.keep), S.scatter(S.gather(d.s, d.keep), d.keep)],
@@ -269,7 +260,19 @@ LOADABLE = {
     ],
 }
 """CNTK loads these, but has no kernel for them or draws other numbers."""
-OWN = {"derivatives": lambda d: [P.gradient(P.tanh(d.v * d.w), d.v), P.jvp(P.sin, (d.v,), (d.w,))[1]]}
+OWN = {
+    "derivatives": lambda d: [P.gradient(P.tanh(d.v * d.w), d.v), P.jvp(P.sin, (d.v,), (d.w,))[1]],
+    "retiming": lambda d: apply(Retime(Pace(2, -1, 3, holds=False)), d.s, apply(Resample(Ticks(-2, 2, 3, 1)), d.s)),
+    "from_onnx": lambda d: [
+        apply(Exact("div"), d.v, apply(Exact("erf"), d.v)),
+        apply(ReshapeTo(("0.2", "0.0 0.1 *")), d.x),
+        apply(BroadcastTo(("0.1 2 / 1 +", "1.0")), d.x, d.v),
+        apply(SliceFrom(("1", "0.2 -2 + ^"), 2), d.x),
+        apply(Positions(("0.# 2 *",)), d.x),
+        apply(Sizes(("0.#", "0.0 0.1 *")), d.x),
+    ],
+}
+"""Operations that CNTK lacks."""
 NETWORKS = PORTABLE | LOADABLE | OWN
 
 
