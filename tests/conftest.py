@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from plait.graph.initializers import restart_seeds
+from plait.runtime import devices
 
 # Tests check every pass's result, and keep their kernels out of the user's cache.
 os.environ["PLAIT_VERIFY"] = "1"
@@ -20,8 +21,14 @@ def same_draws_in_any_order(request):
         generator.bit_generator.state = np.random.default_rng(number).bit_generator.state
 
 
-@pytest.fixture(params=["reference", "cpu"])
+@pytest.fixture(autouse=True)
+def forget_chosen_devices(monkeypatch):
+    for name in ("default", "excluded", "precision"):
+        monkeypatch.setattr(devices._Choices, name, getattr(devices._Choices, name))
+
+
+@pytest.fixture(params=os.environ.get("PLAIT_TEST_BACKENDS", "reference,cpu").split(","))
 def backend(request, monkeypatch):
-    """Runs a test once on each back end."""
+    """Runs a test once on each back end. PLAIT_TEST_BACKENDS=cuda runs it on a GPU instead."""
     monkeypatch.setenv("PLAIT_BACKEND", request.param)
     return request.param

@@ -3,11 +3,13 @@
 from plait.runtime.devices import (
     DeviceDescriptor,
     DeviceKind,
+    GPUProperties,
     all_devices,
     cpu,
     get_gpu_properties,
     gpu,
     set_excluded_devices,
+    set_gpu_precision,
     try_set_default_device,
     use_default_device,
 )
@@ -15,11 +17,13 @@ from plait.runtime.devices import (
 __all__: list[str] = [
     "DeviceDescriptor",
     "DeviceKind",
+    "GPUProperties",
     "all_devices",
     "cpu",
     "get_gpu_properties",
     "gpu",
     "set_excluded_devices",
+    "set_gpu_precision",
     "try_set_default_device",
     "use_default_device",
 ]

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import plait as P
-from plait.backends.cpu import cache, dense, driver, jit, pacing
+from plait.backends import cache
+from plait.backends.cpu import dense, driver, jit, pacing
 from plait.backends.cpu.assembly import UNIQUE
 from plait.backends.cpu.kernels import write_kernel
 from plait.backends.cpu.runner import CompiledProgram

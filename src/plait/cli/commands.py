@@ -18,6 +18,7 @@ from plait.cli.summary import printable, summary
 from plait.graph.explaining import explain
 from plait.ir.errors import PlaitError
 from plait.ops.leaves import combine
+from plait.runtime.devices import gpu
 
 _ELSEWHERE = {
     "check": ("check", "check"),
@@ -124,6 +125,8 @@ def evaluate(
 @main.command("explain")
 @click.argument("model", type=click.Path())
 @click.option("--gradient", is_flag=True, help="Include the gradient of the outputs' sum, as in training.")
-def show_schedule(model: str, gradient: bool) -> None:
+@click.option("--gpu", "number", type=int, metavar="N", help="For this GPU, with the way that each loop runs there.")
+def show_schedule(model: str, gradient: bool, number: int | None) -> None:
     """Show the compiled schedule: buffers, loops, fused kernels and products."""
-    click.echo("\n".join(map(printable, explain(read_function(model), gradient).split("\n"))))
+    text = explain(read_function(model), gradient, None if number is None else gpu(number))
+    click.echo("\n".join(map(printable, text.split("\n"))))

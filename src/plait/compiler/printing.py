@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from plait.compiler.buffers import Buffer
 from plait.compiler.expressions import Apply, Expression, arguments_of
@@ -15,11 +15,13 @@ from plait.ir.types import NONE
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
 
 
-def format_schedule(schedule: Schedule) -> str:
+def format_schedule(schedule: Schedule, remarks: Mapping[Loop, str] = {}) -> str:
+    """`remarks` says how a back end runs each loop."""
     lines = ["buffers", *(f"  {buffer}: {buffer.type}{_kept(buffer)}" for buffer in schedule.buffers())]
     for step in schedule.steps:
         if isinstance(step, Loop):
             lines.append(f"loop {'forwards' if step.direction > 0 else 'backwards'} over {step.space}")
+            lines += [f"  ({remarks[step]})"] if step in remarks else []
             lines += (f"  {line}" for task, lag in step.body.items() for line in _task_lines(task, lag))
         else:
             lines += _task_lines(step, 0)

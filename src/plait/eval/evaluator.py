@@ -13,7 +13,7 @@ from plait.graph.lowering import InputForm, Lowering
 from plait.graph.variable import Revision, Variable
 from plait.ir.errors import entry_point
 from plait.logging.writer import ProgressWriter, as_writers, average
-from plait.runtime.devices import DeviceDescriptor, check_device
+from plait.runtime.devices import DeviceDescriptor, running_on
 from plait.runtime.executable import Executable
 from plait.runtime.workers import world
 
@@ -57,8 +57,8 @@ class Evaluator:
 
         With `distributed`, every worker calls this with its share, which may be `{}`, and gets the average over all.
         """
-        check_device(device)
-        return average(*self._measure(arguments, distributed))
+        with running_on(device):
+            return average(*self._measure(arguments, distributed))
 
     def _measure(self, arguments: Any, distributed: bool = False) -> tuple[float, int]:
         """The metric's sum, and the number of samples."""

@@ -29,7 +29,7 @@ from plait.formats.records import (
 from plait.formats.terms import Expansion, is_block_of
 from plait.graph.dimensions import as_dims
 from plait.graph.inference import infer_graph
-from plait.graph.node import Block, Node, leaves_under
+from plait.graph.node import Block, Node, draws_made, leaves_under
 from plait.graph.operation import Combine, Operation
 from plait.graph.variable import Constant, Kind, Parameter, Variable, as_axes, reserve_uids
 from plait.ir.errors import PlaitError, UnsupportedError
@@ -110,7 +110,7 @@ class _Builder:
         node.uid, node.custom_attributes = call.uid, dict(call.attributes.get(CUSTOM_ATTRIBUTES, {}))
         node.location = self._place(call.uid)
         if "rngOffset" in call.attributes:
-            node.state["draws"] = np.array(draws_of(call), INDEX)
+            draws_made(node)[...] = draws_of(call)
         for position, output in enumerate([] if call.op is Op.Combine else node.outputs):
             output._uid = output_uid(call.uid, position)
             # A cycle with no sequence among its inputs has only this to say which axis it runs along.

@@ -13,10 +13,9 @@ from plait.formats.codes import Op
 from plait.formats.loading import draws_of
 from plait.formats.records import Call, Leaf, StoredModel, interpreting
 from plait.formats.saving import Recorder
-from plait.graph.node import Node
+from plait.graph.node import Node, draws_made
 from plait.graph.variable import Kind, Revision, Stored
 from plait.ir.errors import DataError
-from plait.ir.types import INDEX
 
 _OVERWRITTEN = {Op.BatchNormalization: slice(3, None), Op.Assign: slice(1)}
 
@@ -41,7 +40,7 @@ def restore(root: Node, stored: StoredModel) -> None:
     for node, operation, draws in generators:
         Revision.number += operation != node.operation
         node.operation = operation
-        node.state.setdefault("draws", np.zeros((), INDEX))[...] = draws
+        draws_made(node)[...] = draws
 
 
 def _reseeded(node: Node, seed: int) -> Any:

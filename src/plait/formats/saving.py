@@ -13,7 +13,7 @@ from plait.formats.operations import WRITERS
 from plait.formats.records import CUSTOM_ATTRIBUTES, MOST_BLOCK_NESTING, Body, Call, Leaf, StoredModel, output_uid
 from plait.formats.terms import Expansion, Input, SecondOutput, Term
 from plait.graph.describing import blaming
-from plait.graph.node import Block, Node, nodes_under, sources
+from plait.graph.node import Block, Node, draws_made, nodes_under, sources
 from plait.graph.operation import Combine, source_of
 from plait.graph.user_operation import UserDefined
 from plait.graph.variable import Kind, Stored, Variable
@@ -86,7 +86,7 @@ class Recorder:
             if node.custom_attributes:
                 call.attributes[CUSTOM_ATTRIBUTES] = dict(node.custom_attributes)
             if "rngSeed" in call.attributes:
-                call.attributes["rngOffset"] = int(node.state.get("draws", 0))
+                call.attributes["rngOffset"] = int(draws_made(node))
             self.model.calls[call.uid] = call
         return self._uid(root)
 

@@ -27,7 +27,8 @@ from plait.ir.traversal import postorder
 from plait.ir.types import NONE, Type
 from plait.ir.value import Value
 from plait.runtime.batches import Batch
-from plait.runtime.executable import Executable
+from plait.runtime.devices import DeviceDescriptor, current_device, running_on
+from plait.runtime.executable import Executable, on_host
 from plait.runtime.values import batch_for
 
 
@@ -112,6 +113,7 @@ class BackwardState:
     _saved: list[Any]
     _geometry: Geometry
     _leaves: Collection[Variable]
+    _device: DeviceDescriptor
 
     def gradients(self, root_gradients: Mapping[Variable, Any], variables: Sequence[Variable]) -> list[Batch]:
         plan, geometry = self._plan, self._geometry
@@ -130,9 +132,10 @@ class BackwardState:
         ]
         wanted = {x: plan.wrt[x] for x in variables if x in plan.wrt}
         saved = self._saved[len(plan.assigned_last) :]
-        results, _ = plan.backward(tuple(wanted.values()))([*self._inputs, *seeds, *saved], geometry)
+        with running_on(self._device):
+            results, _ = plan.backward(tuple(wanted.values()))([*self._inputs, *seeds, *saved], geometry)
         for array, value in zip(plan.assigned_last, self._saved, strict=False):
-            array[...] = value.reshape(array.shape)
+            on_host(array)[...] = on_host(value).reshape(array.shape)
         found = {
             x: as_batch(rows, plan.wrt_types[wanted[x]], geometry) for x, rows in zip(wanted, results, strict=True)
         }
@@ -185,9 +188,11 @@ class Evaluator:
         for position in plan.densified:
             inputs[position] = inputs[position].toarray()
         inputs += plan.arrays
-        results, geometry = plan.forward([*inputs, *[None] * len(roots)], situation.geometry)
-        batches = [as_batch(rows, type, geometry) for rows, type in zip(results, plan.types, strict=False)]
-        return batches, BackwardState(plan, inputs, results[len(outputs) :], geometry, self._leaves) if roots else None
+        results, geometry = plan.forward.start([*inputs, *[None] * len(roots)], situation.geometry)
+        batches = [as_batch(on_host(rows), type, geometry) for rows, type in zip(results, plan.types, strict=False)]
+        if not roots:
+            return batches, None
+        return batches, BackwardState(plan, inputs, results[len(outputs) :], geometry, self._leaves, current_device())
 
     def _check_belong(self, outputs: Sequence[Variable]) -> None:
         reached = set(postorder([*self._root.outputs, *self._root.inputs], _with_siblings))

@@ -12,18 +12,21 @@ from plait.graph.evaluation import arguments_of, leaves_of, ready_to_differentia
 from plait.graph.function import as_variables
 from plait.graph.lowering import InputForm, Lowering, unbound_placeholder
 from plait.ir.errors import entry_point
+from plait.ir.program import Program
+from plait.runtime.devices import DeviceDescriptor, card_of, running_on
+from plait.runtime.executable import Placement, forced_backend, placement
 from plait.runtime.stages import divide_into_stages
 
 
 @entry_point
-def explain(function: Any, gradient: bool = False) -> str:
+def explain(function: Any, gradient: bool = False, device: DeviceDescriptor | None = None) -> str:
     """The compiled schedule as text: buffers, loops, fused kernels and products, each with its source line.
 
     With `gradient`, it is the schedule for the outputs and for the gradient of their sum, in training mode.
+    For a GPU it also says how each loop is run, and why.
     """
-    from plait.backends.cpu.runner import cpu_schedule
-    from plait.backends.cpu.threads import thread_count
-
+    with running_on(device):
+        place = placement(forced_backend())
     roots = as_variables(function)
     arguments = arguments_of(roots)
     if placeholders := [x for x in arguments if x.is_placeholder]:
@@ -36,6 +39,21 @@ def explain(function: Any, gradient: bool = False) -> str:
     options = Options.from_environment()
     sections = []
     for stage in divide_into_stages(optimize(copy.build.finish([*outputs, *gradients], copy.updates), options)):
-        sections.append(format_schedule(cpu_schedule(stage.program, options, thread_count())))
+        sections.append(_for_gpu(stage.program, options, place) if place else _for_cpu(stage.program, options))
         sections += [f"the host then finds the lengths of {axis}" for axis in stage.axes]
     return "\n\n".join(sections)
+
+
+def _for_cpu(program: Program, options: Options) -> str:
+    from plait.backends.cpu.runner import cpu_schedule
+    from plait.backends.cpu.threads import thread_count
+
+    return format_schedule(cpu_schedule(program, options, thread_count()))
+
+
+def _for_gpu(program: Program, options: Options, place: Placement) -> str:
+    from plait.backends.cuda.library import Target
+    from plait.backends.cuda.runner import cuda_schedule
+
+    schedule, strategies = cuda_schedule(program, options, Target(card_of(place.device).properties, place.precision))
+    return format_schedule(schedule, {loop: strategy.reason for loop, strategy in strategies.items()})

@@ -25,7 +25,7 @@ from plait.graph.variable import Constant, Variable, new_uid
 from plait.ir.errors import ArgumentError, GraphError, entry_point
 from plait.ir.types import DType
 from plait.runtime.batches import Batch
-from plait.runtime.devices import DeviceDescriptor, check_device
+from plait.runtime.devices import DeviceDescriptor, check_device, running_on
 from plait.runtime.values import Value
 
 _STEP_HINT = "To run a step along a sequence, write Recurrence(step)(x)."
@@ -213,10 +213,10 @@ class Function(Structure):
     def _evaluate(
         self, arguments: Any, outputs: Any, keep_for_backward: Any, device: DeviceDescriptor | None, as_numpy: bool
     ) -> tuple[BackwardState | None, dict[Variable, Any]]:
-        check_device(device)
         wanted = self.outputs if outputs is None else as_variables(outputs)
         self._evaluator = self._evaluator or Evaluator(self._node)
-        batches, state = self._evaluator.forward(arguments, wanted, as_variables(keep_for_backward or ()))
+        with running_on(device):
+            batches, state = self._evaluator.forward(arguments, wanted, as_variables(keep_for_backward or ()))
         return state, _results(wanted, batches, as_numpy)
 
     @entry_point

@@ -12,7 +12,7 @@ from plait.graph.axis import Axes, Axis
 from plait.graph.describing import blaming, origin, titled
 from plait.graph.histories import CarriedDelay, Histories, Keep, Recall
 from plait.graph.inference import infer_graph
-from plait.graph.node import Block, Node, is_delay, sources, step_order
+from plait.graph.node import Block, Node, draws_made, is_delay, sources, step_order
 from plait.graph.operation import Operation, source_of
 from plait.graph.variable import Constant, Stored, Variable
 from plait.ir import random
@@ -25,7 +25,7 @@ from plait.ir.primitives.sources import Input
 from plait.ir.primitives.sparse_bags import ReshapeSparse
 from plait.ir.sizes import Shape, Symbol, volume
 from plait.ir.traversal import components, is_cycle, postorder
-from plait.ir.types import BATCH, FLOAT32, INDEX, NONE, Array, DType, Space, Storage, Type
+from plait.ir.types import BATCH, FLOAT32, NONE, Array, DType, Space, Storage, Type
 from plait.ir.value import Value
 
 
@@ -148,7 +148,7 @@ class Lowering:
 
     def random_key(self, seed: int) -> Value:
         """A key for `plait.ir.random` that is new on each call."""
-        draws = self.node.state.setdefault("draws", np.zeros((), INDEX))
+        draws = draws_made(self.node)
         step = self.array_input(draws)
         self.updates[self.position_of(draws)] = step + 1
         return random.random_key(seed, step)

@@ -6,11 +6,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from plait.backends import residence
 from plait.graph.operation import Combine, Operation
 from plait.graph.variable import Constant, Kind, Variable, checked_name, new_uid
 from plait.ir.errors import GraphError
 from plait.ir.location import user_location
 from plait.ir.traversal import postorder
+from plait.ir.types import INDEX, Array
 
 if TYPE_CHECKING:
     from plait.graph.function import Function
@@ -45,6 +49,13 @@ class Block(Operation):
 
     def attributes(self) -> dict[str, Any]:
         return dict(self.settings)
+
+
+def draws_made(node: Node) -> Array:
+    """The count of a node's random draws, to read or write at once."""
+    if "draws" not in node.state:
+        node.state["draws"] = residence.allow(np.zeros((), INDEX))
+    return residence.at_home(node.state["draws"])
 
 
 class Node:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from plait.backends import residence
 from plait.backends.arena import aligned_empty
 from plait.graph.axis import Axes, Axis
 from plait.graph.defaults import default_override_or, resolve_default
@@ -256,18 +257,23 @@ class Stored(Variable):
         self._shape = shape
         if min(shape, default=0) >= 0 and self._initial is not None:
             first = self._initial.draw(shape) if isinstance(self._initial, Initializer) else self._initial
-            self._storage, self._initial = aligned_empty(shape, np.dtype(self.dtype)), None
+            self._storage, self._initial = residence.allow(aligned_empty(shape, np.dtype(self.dtype))), None
             self._storage[...] = first.reshape(shape) if np.ndim(first) else first
 
     @property
     def _array(self) -> Array:
+        """For use at once: after the next call of a program, the value may be on a GPU again."""
         if self._storage is None:
             raise ShapeError(
                 f"{self!r} has no value yet, because no use has settled its shape",
                 at=self._location,
                 hint="Apply the layer to an input first, or give the whole shape.",
             )
-        return self._storage
+        return residence.at_home(self._storage)
+
+    def __getstate__(self) -> object:
+        residence.at_home(self._storage)
+        return super().__getstate__()
 
     @property
     @entry_point
@@ -308,7 +314,7 @@ class Stored(Variable):
 
     def _shared(self) -> Array:
         """The array, for someone who may write to it."""
-        return self._array
+        return residence.keep_at_home(self._array)
 
 
 class Parameter(Stored):
@@ -356,7 +362,7 @@ class Constant(Stored):
 
     def _shared(self) -> Array:
         self._make_changeable()
-        return self._array
+        return super()._shared()
 
     @entry_point
     def set_value(self, value: Any) -> None:

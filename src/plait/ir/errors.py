@@ -59,6 +59,10 @@ class UnsupportedError(PlaitError, NotImplementedError):
     """A feature that Plait refuses by name."""
 
 
+class DeviceError(PlaitError, RuntimeError):
+    """A GPU that is out of memory, or whose driver reports a failure."""
+
+
 class InvalidProgram(AssertionError):
     """A broken invariant of the IR or a schedule: a fault in Plait, not in the user's code."""
 

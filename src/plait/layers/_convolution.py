@@ -6,7 +6,7 @@ from typing import Any
 
 from plait.graph.dimensions import INFERRED
 from plait.graph.function import Function
-from plait.ir.errors import UnsupportedError
+from plait.ir.errors import ArgumentError, UnsupportedError
 from plait.layers._constructors import GLOROT, OFF, ON, ZERO, constructor
 from plait.layers._kernels import (
     Sliding,
@@ -50,6 +50,8 @@ def Convolution(
     """
     check_supported("Convolution", sharing, reduction_rank, transpose_weight)
     sliding = Sliding.of(filter_shape, strides, pad, dilation)
+    if callable(sequential):
+        raise ArgumentError("the third argument of Convolution is `sequential`", hint="Write activation=... instead.")
     if sequential and sliding.strides[0] != 1:
         raise UnsupportedError(
             "Convolution(sequential=True) does not support a stride along the sequence",

@@ -195,7 +195,7 @@ class ProgressPrinter(ProgressWriter):
     def reset_start(self) -> tuple[float, float, int]:
         """Return the epoch's average loss, average metric and samples, and start counting them again."""
         result = self._averages(Totals())
-        self._by_hand.now = self._by_hand.reported = Totals()
+        self._by_hand.start_again()
         return result
 
     def reset_last(self) -> tuple[float, float, int]:

@@ -6,7 +6,7 @@ import math
 import numbers
 import time
 from collections.abc import Iterable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, SupportsFloat, TypeAlias
 
 from plait.ir.errors import ArgumentError
 
@@ -14,6 +14,8 @@ Counts: TypeAlias = tuple[int, int]
 """A running count at the previous report, and now."""
 Sums: TypeAlias = tuple[float, float]
 """A running sum at the previous report, and now."""
+
+_MOST_UNREAD = 4096
 
 
 class Totals(NamedTuple):
@@ -31,13 +33,26 @@ class Tally:
             raise ArgumentError(f"a report's frequency must be a number of minibatches, or None, not {frequency!r}")
         self.frequency, self._first = frequency, first
         self.updates = self.summaries = 0
-        self.now = self.reported = Totals()
+        self._totals = self.reported = Totals()
+        self._unread: list[tuple[int, SupportsFloat, SupportsFloat]] = []
+        """Minibatches that a GPU may not have finished. Only a report waits for them."""
         self._started = time.perf_counter()
 
-    def add(self, samples: int, loss: float, metric: float) -> bool:
+    @property
+    def now(self) -> Totals:
+        for samples, loss, metric in self._unread:
+            old = self._totals
+            self._totals = Totals(
+                old.samples + samples, old.updates + 1, old.loss + float(loss), old.metric + float(metric)
+            )
+        self._unread.clear()
+        return self._totals
+
+    def add(self, samples: int, loss: SupportsFloat, metric: SupportsFloat) -> bool:
         """Count a minibatch, and say whether a report is due."""
-        now, self.updates = self.now, self.updates + 1
-        self.now = Totals(now.samples + samples, count := now.updates + 1, now.loss + loss, now.metric + metric)
+        before = self._totals.updates + len(self._unread) if len(self._unread) < _MOST_UNREAD else self.now.updates
+        self._unread.append((samples, loss, metric))
+        count, self.updates = before + 1, self.updates + 1
         if self.frequency == 0:
             return count & (count + 1) == 0
         return count <= self._first or (self.frequency is not None and count % self.frequency == 0)
@@ -46,10 +61,13 @@ class Tally:
         old, new, self.reported = self.reported, self.now, self.now
         return (old.samples, new.samples), (old.updates, new.updates), (old.loss, new.loss), (old.metric, new.metric)
 
+    def start_again(self) -> None:
+        self._totals, self.reported, self._unread = Totals(), Totals(), []
+
     def summarize(self) -> tuple[Totals, int]:
         """The totals and the milliseconds that they took. Both start again."""
         totals, started = self.now, self._started
-        self.now = self.reported = Totals()
+        self.start_again()
         self.summaries, self._started = self.summaries + 1, time.perf_counter()
         return totals, math.ceil((self._started - started) * 1000)
 
@@ -126,7 +144,7 @@ class ProgressWriter:
     ) -> None:
         """Called by `summarize_test_progress`. `summaries` counts from 1."""
 
-    def _count_training(self, samples: int, loss: float, metric: float) -> None:
+    def _count_training(self, samples: int, loss: SupportsFloat, metric: SupportsFloat) -> None:
         if self._training_tally.add(samples, loss, metric):
             self.on_write_training_update(*self._training_tally.report())
         self.on_training_update_end()

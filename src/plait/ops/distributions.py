@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from plait.graph.lowering import Lowering
+from plait.graph.node import draws_made
 from plait.graph.operation import Operand, Operation
 from plait.graph.variable import Variable
 from plait.ir import random
@@ -85,7 +86,7 @@ class RandomDistribution(Operation):
 
     def _next_in_series(self, context: Lowering, stream: int) -> Value:
         """Each number depends only on its place in the seed's series, so two draws of n are one draw of 2n."""
-        calls, size = context.array_input(context.node.state["draws"]), math.prod(self.new_shape)
+        calls, size = context.array_input(draws_made(context.node)), math.prod(self.new_shape)
         places = calls.cast(FLOAT64) * size + context.build.apply(Iota((size,), 0)).cast(FLOAT64)
         high = (places * (1 / _WORD)).map("floor")
         key = random.random_key(self.seed, calls.full(stream)).map("mix", high.cast(INDEX))

@@ -1,13 +1,22 @@
-"""Devices. The processor is the only one so far."""
+"""Devices: the processor and the graphics cards, and which of them a call runs on."""
 
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterable
+import numbers
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import NoReturn
+from typing import TYPE_CHECKING
 
 from plait.ir.errors import ArgumentError, entry_point
+
+if TYPE_CHECKING:
+    from plait.backends.cuda.cards import Card
+
+PRECISIONS = ("tf32", "float32", "bfloat16")
 
 
 class DeviceKind(enum.IntEnum):
@@ -37,11 +46,32 @@ class DeviceDescriptor:
         return False
 
     def __repr__(self) -> str:
-        return "CPU"
+        return "CPU" if self._kind is DeviceKind.CPU else f"GPU[{self._id}] {card_of(self).properties.name}"
+
+
+@dataclass(frozen=True)
+class GPUProperties:
+    """What `get_gpu_properties` returns. The version is the compute capability, and the memory is in MiB."""
+
+    device_id: int
+    name: str
+    version_major: int
+    version_minor: int
+    cuda_cores: int
+    total_memory: int
 
 
 _CPU = DeviceDescriptor(DeviceKind.CPU, 0)
-_excluded: set[DeviceDescriptor] = set()
+_NO_CHANGE = nullcontext()
+
+
+class _Choices:
+    default: DeviceDescriptor | None = None
+    excluded: frozenset[DeviceDescriptor] = frozenset()
+    precision: str | None = None
+
+
+_of_this_call: ContextVar[DeviceDescriptor | None] = ContextVar("device", default=None)
 
 
 def cpu() -> DeviceDescriptor:
@@ -49,21 +79,42 @@ def cpu() -> DeviceDescriptor:
     return _CPU
 
 
+def _count_cards() -> tuple[int, str]:
+    from plait.backends.cuda.cards import count_cards
+
+    return count_cards()
+
+
+def card_of(device: DeviceDescriptor) -> Card:
+    from plait.backends.cuda.cards import card_numbered
+
+    return card_numbered(device.id())
+
+
 @entry_point
 def gpu(device_id: int) -> DeviceDescriptor:
-    """A graphics card. Plait has no back end for one yet, so this raises."""
-    raise ArgumentError(f"there is no GPU {device_id}: this version of Plait runs only on the CPU")
+    """An NVIDIA card, numbered from 0. If there is no such card, the error says why."""
+    count, reason = _count_cards()
+    if not (isinstance(device_id, numbers.Integral) and 0 <= device_id < count):
+        raise ArgumentError(
+            f"there is no GPU {device_id!r}", hint=f"They are numbered from 0 to {count - 1}." if count else reason
+        )
+    return DeviceDescriptor(DeviceKind.GPU, int(device_id))
 
 
 def all_devices() -> tuple[DeviceDescriptor, ...]:
-    """Every device that Plait can use."""
-    return (_CPU,)
+    """Every device that Plait can use: the GPUs, and then the processor."""
+    return *(DeviceDescriptor(DeviceKind.GPU, n) for n in range(_count_cards()[0])), _CPU
 
 
 @entry_point
-def get_gpu_properties(device: DeviceDescriptor) -> NoReturn:
-    """The properties of a graphics card. No device is one yet, so this raises."""
-    raise ArgumentError(f"{device!r} is not a GPU")
+def get_gpu_properties(device: DeviceDescriptor) -> GPUProperties:
+    """The properties of a graphics card."""
+    if not isinstance(device, DeviceDescriptor) or device.type() is not DeviceKind.GPU:
+        raise ArgumentError(f"{device!r} is not a GPU")
+    card = card_of(device).properties
+    cores = card.multiprocessors * (64 if card.architecture <= 80 else 128)
+    return GPUProperties(device.id(), card.name, *divmod(card.architecture, 10), cores, card.memory_bytes >> 20)
 
 
 @entry_point
@@ -72,25 +123,76 @@ def set_excluded_devices(excluded_devices: Iterable[DeviceDescriptor]) -> None:
     devices = list(excluded_devices)
     for device in devices:
         check_device(device)
-    _excluded.clear()
-    _excluded.update(devices)
+    _Choices.excluded = frozenset(devices)
 
 
 @entry_point
 def use_default_device() -> DeviceDescriptor:
-    """The device that is used when none is named."""
-    if _CPU in _excluded:
+    """The device that is used when none is named: the processor, unless it is excluded or another was chosen."""
+    if _Choices.default is not None:
+        return _Choices.default
+    if _CPU not in _Choices.excluded:
+        return _CPU
+    if not (allowed := [device for device in all_devices() if device not in _Choices.excluded]):
         raise ArgumentError("there is no default device: set_excluded_devices has excluded them all")
-    return _CPU
+    _Choices.default = allowed[0]
+    return allowed[0]
 
 
 @entry_point
 def try_set_default_device(new_default_device: DeviceDescriptor, acquire_device_lock: bool = False) -> bool:
-    """Choose the default device, and say whether that worked. The processor cannot be locked."""
+    """Choose the default device, at any time, and say whether that worked. Asking for a lock makes it fail."""
     check_device(new_default_device)
-    return not acquire_device_lock and new_default_device not in _excluded
+    if acquire_device_lock or new_default_device in _Choices.excluded:
+        return False
+    _Choices.default = new_default_device
+    return True
+
+
+def has_chosen_default() -> bool:
+    return _Choices.default is not None
+
+
+@entry_point
+def set_gpu_precision(precision: str) -> None:
+    """How a GPU rounds the operands of large float32 products: "tf32" (the default), "float32" or "bfloat16".
+
+    Sums and all other arithmetic stay in float32, and float64 is always exact.
+    """
+    _Choices.precision = _checked_precision(precision, "the precision")
+
+
+def gpu_precision() -> str:
+    return _Choices.precision or _checked_precision(
+        os.environ.get("PLAIT_GPU_PRECISION") or "tf32", "PLAIT_GPU_PRECISION"
+    )
+
+
+def _checked_precision(precision: str, what: str) -> str:
+    if precision not in PRECISIONS:
+        raise ArgumentError(f"{what} is {precision!r}; it must be tf32, float32 or bfloat16")
+    return precision
 
 
 def check_device(device: object) -> None:
-    if device is not None and device != _CPU:
-        raise ArgumentError(f"{device!r} is not a device", hint="Pass cpu(), or leave the argument out.")
+    if device is not None and not isinstance(device, DeviceDescriptor):
+        raise ArgumentError(f"{device!r} is not a device", hint="Pass cpu() or gpu(0), or leave the argument out.")
+
+
+def current_device() -> DeviceDescriptor:
+    return _of_this_call.get() or _Choices.default or (use_default_device() if _Choices.excluded else _CPU)
+
+
+def running_on(device: DeviceDescriptor | None) -> AbstractContextManager[None]:
+    """Within it, programs run on this device. None changes nothing."""
+    return _NO_CHANGE if device is None else _running_on(device)
+
+
+@contextmanager
+def _running_on(device: DeviceDescriptor) -> Iterator[None]:
+    check_device(device)
+    token = _of_this_call.set(device)
+    try:
+        yield
+    finally:
+        _of_this_call.reset(token)

@@ -9,10 +9,11 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from plait.backends import residence
 from plait.ir.errors import ArgumentError, DataError, entry_point
 from plait.ir.types import Array
 from plait.runtime.batches import Batch, Dims, continuing, rectangular
-from plait.runtime.devices import DeviceDescriptor, check_device
+from plait.runtime.devices import DeviceDescriptor, DeviceKind, check_device, current_device
 from plait.runtime.packing import ONE_HOT_SKIP, numbers, pack, pack_one_hot
 from plait.runtime.sparse_rows import is_sparse_matrix
 from plait.runtime.views import ArrayLike, NDArrayView, clone_is_read_only, element_type, sizes
@@ -90,6 +91,9 @@ class Value(ArrayLike):
         else:
             value._receiver, value._given_shape = var, _given_shape(value._batch, data)
         value._read_only = read_only
+        if (device or current_device()).type() is DeviceKind.GPU and not value.is_sparse:
+            # Nobody else can change a copy, so it is uploaded only once.
+            value._batch = replace(value._batch, rows=residence.allow(value._batch.rows.copy()))
         return value
 
     @staticmethod
@@ -167,6 +171,7 @@ class Value(ArrayLike):
         return self.shape[0] if self.shape else 1
 
     def _view(self) -> NDArrayView:
+        residence.keep_at_home(self._batch.rows)
         return NDArrayView._of(self._batch.padded(), self.shape, self._read_only)
 
 

@@ -133,8 +133,12 @@ def patience() -> float:
 
 
 def share_machine(place: int, processors: Sequence[Collection[int]]) -> None:
-    """Take a GPU and a share of the cores. `processors` has those that each worker on this machine may use."""
-    if gpus := [x for x in devices.all_devices() if x.type() is devices.DeviceKind.GPU]:
+    """Take a GPU, unless a device was chosen, and a share of the cores.
+
+    `processors` has those that each worker on this machine may use.
+    """
+    choices = () if devices.has_chosen_default() else devices.all_devices()
+    if gpus := [x for x in choices if x.type() is devices.DeviceKind.GPU]:
         any(map(devices.try_set_default_device, gpus[place % len(gpus) :] + gpus))
     users = Counter(processor for each in processors for processor in each)
     if len(processors) > 1 and not os.environ.get("PLAIT_THREADS", "").strip():

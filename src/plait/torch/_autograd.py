@@ -28,8 +28,9 @@ from plait.ir.program import Program
 from plait.ir.rewrite import Copier, reopen, rewrite
 from plait.ir.value import Value
 from plait.runtime import watching
+from plait.runtime.devices import running_on
 from plait.runtime.executable import Executable, forced_backend
-from plait.torch._tensors import as_array, as_tensor
+from plait.torch._tensors import as_input, as_result, device_for
 
 Positions: TypeAlias = tuple[int, ...]
 _SAVED = "plait_saved"
@@ -58,13 +59,14 @@ class _Runner:
             shapes = [extents and geometry.sizes(extents) for extents in self._extents]
             self._shapes = geometry, shapes
         arrays = [
-            shape and (as_array(x).reshape(shape) if isinstance(x, Tensor) else x)
+            shape and (as_input(x, shape) if isinstance(x, Tensor) else x)
             for x, shape in zip(inputs, shapes, strict=True)
         ]
-        results, geometry = executable(arrays, geometry)
+        with running_on(device := device_for(inputs)):
+            results, geometry = executable.start(arrays, geometry)
         if backend == "reference" or watching.is_enabled:  # An interpreter's results may be views of its inputs.
             results = [np.array(x, order="C") if isinstance(x, np.ndarray) else x for x in results]
-        return [*map(as_tensor, results[: self._tensors]), *results[self._tensors :]], geometry
+        return [*(as_result(x, device) for x in results[: self._tensors]), *results[self._tensors :]], geometry
 
 
 def _inputs_at(build: Builder, positions: Positions) -> list[Value]:

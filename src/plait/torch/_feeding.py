@@ -61,7 +61,7 @@ def _in_users_order(packed: PackedSequence) -> tuple[Tensor, Layout]:
     ours = Layout.of(layout.lengths[ranks])
     if np.array_equal(ranks[ours.order], np.arange(len(ranks))):
         return packed.data, ours
-    return packed.data.index_select(0, as_tensor(layout.row(ranks[ours.owner], ours.time))), ours
+    return packed.data.index_select(0, as_tensor(layout.row(ranks[ours.owner], ours.time)).to(packed.data.device)), ours
 
 
 def as_sequences(rows: Tensor, layout: Layout, packed: bool) -> Tensor | PackedSequence:
@@ -73,4 +73,4 @@ def as_sequences(rows: Tensor, layout: Layout, packed: bool) -> Tensor | PackedS
             f"the output for sequence {layout.key.index(0)} is empty, which a PackedSequence cannot hold",
             at=calling_line(),
         )
-    return PackedSequence(rows, as_tensor(np.diff(layout.starts)), torch.tensor(layout.order, device="cpu"))
+    return PackedSequence(rows, as_tensor(np.diff(layout.starts)), torch.tensor(layout.order, device=rows.device))

@@ -23,7 +23,7 @@ from plait.ir.types import INDEX, NONE
 from plait.runtime.values import Value
 from plait.torch._autograd import Differentiable
 from plait.torch._feeding import as_sequences, feed
-from plait.torch._tensors import TORCH_TYPES, as_tensor, calling_line, check_tensor, random_seed
+from plait.torch._tensors import TORCH_TYPES, as_array, as_tensor, calling_line, check_tensor, random_seed
 
 
 class Module(nn.Module):
@@ -46,9 +46,9 @@ class Module(nn.Module):
         for variable in self._stored:
             self._names.append(name := self._free_name(variable))
             if variable.is_parameter:
-                self.register_parameter(name, nn.Parameter(as_tensor(variable._array)))
+                self.register_parameter(name, nn.Parameter(as_tensor(variable._shared())))
             else:
-                self.register_buffer(name, as_tensor(variable._array))
+                self.register_buffer(name, as_tensor(variable._shared()))
 
     def _attach(self, model: Function) -> None:
         self._model, self._feeder = model, Feeder(model.arguments)
@@ -64,7 +64,10 @@ class Module(nn.Module):
 
     @property
     def model(self) -> Function:
-        """The model, whose values are this module's."""
+        """The model, whose values are this module's. Those of a module on a GPU are copied into it now."""
+        for variable, name in zip(self._stored, self._names, strict=True):
+            if (tensor := self._tensor(name, variable)).is_cuda:
+                variable.set_value(as_array(tensor))
         return self._model
 
     def __getstate__(self) -> dict[str, Any]:
@@ -79,9 +82,7 @@ class Module(nn.Module):
         by_uid: dict[str, Any] = {x.uid: x for x in (*model.arguments, *model.parameters, *model.constants)}
         self._signature, self._stored = ([by_uid[uid] for uid in state[key]] for key in ("_signature", "_stored"))
         for variable, name in zip(self._stored, self._names, strict=True):
-            if isinstance(variable, Constant):
-                variable._make_changeable()
-            ours, theirs = as_tensor(variable._array), self._parameters.get(name, self._buffers.get(name))
+            ours, theirs = as_tensor(variable._shared()), self._parameters.get(name, self._buffers.get(name))
             if theirs is not None and (theirs.shape, theirs.dtype, theirs.is_cpu) == (ours.shape, ours.dtype, True):
                 theirs.data = ours.copy_(theirs.detach())
 

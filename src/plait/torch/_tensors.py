@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Sequence
 from types import FrameType
 from typing import Any
 
@@ -11,9 +12,11 @@ import torch
 from torch import Tensor
 from torch._subclasses import FakeTensor
 
-from plait.ir.errors import UnsupportedError
+from plait.ir.errors import ArgumentError, UnsupportedError
 from plait.ir.location import NOWHERE, Location
-from plait.ir.types import FLOAT32, FLOAT64, Array, DType
+from plait.ir.types import FLOAT32, FLOAT64, INDEX, Array, DType
+from plait.runtime.devices import DeviceDescriptor, card_of, cpu, gpu
+from plait.runtime.executable import on_host
 
 FLOAT_TYPES: dict[torch.dtype, DType] = {torch.float32: FLOAT32, torch.float64: FLOAT64}
 TORCH_TYPES = {ours: theirs for theirs, ours in FLOAT_TYPES.items()}
@@ -28,9 +31,9 @@ def check_tensor(tensor: Tensor, what: str) -> None:
             "a layer of plait.torch cannot be traced, exported, or used inside the cell of a Recurrence",
             at=calling_line(),
         )
-    if not tensor.is_cpu:
+    if not (tensor.is_cpu or tensor.is_cuda):
         raise UnsupportedError(
-            f"{what} is on the device {tensor.device}, and this version of Plait runs only on the CPU",
+            f"{what} is on the device {tensor.device}, and Plait runs only on the CPU and on NVIDIA GPUs",
             at=calling_line(),
             hint="Move it with .cpu().",
         )
@@ -52,6 +55,34 @@ def as_array(tensor: Tensor) -> Array:
 
 def as_tensor(array: Array) -> Tensor:
     return torch.from_numpy(array)
+
+
+def device_for(inputs: Sequence[Any]) -> DeviceDescriptor:
+    """The GPU that some of the tensors are on, and otherwise the CPU. Those on the CPU are uploaded for the call."""
+    if not (numbers := {x.get_device() for x in inputs if isinstance(x, Tensor) and x.is_cuda}):
+        return cpu()
+    if len(numbers) > 1:
+        raise ArgumentError(f"the tensors are on several GPUs: {sorted(numbers)}", at=calling_line())
+    if torch.cuda.current_stream(number := numbers.pop()) != torch.cuda.default_stream(number):
+        raise UnsupportedError("a layer of plait.torch runs only on the default CUDA stream", at=calling_line())
+    return gpu(number)
+
+
+def as_input(tensor: Tensor, shape: tuple[int, ...]) -> Any:
+    """The tensor's own memory in this shape, wherever it is."""
+    if not tensor.is_cuda:
+        return as_array(tensor).reshape(shape)
+    from plait.backends.cuda.memory import DeviceArray
+
+    tensor, card = tensor.detach().resolve_neg().contiguous().view(shape), card_of(gpu(tensor.get_device()))
+    return DeviceArray(card, tensor.data_ptr(), shape, FLOAT_TYPES.get(tensor.dtype, INDEX), tensor)
+
+
+def as_result(result: Any, device: DeviceDescriptor) -> Tensor:
+    """A program's output as a tensor on this device, in the same memory if it is already there."""
+    if device == cpu():
+        return as_tensor(on_host(result))
+    return torch.as_tensor(result, device=f"cuda:{device.id()}")
 
 
 def for_one(formula: Any) -> Any:

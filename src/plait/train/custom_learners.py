@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from plait.backends.residence import at_home
 from plait.graph.describing import origin
 from plait.graph.evaluation import leaves_of
 from plait.graph.function import Function, as_variables
@@ -62,10 +63,11 @@ class _GraphLearner(Learner):
             context.updates[context.position_of(own.arrays[position])] = value
 
     def _saved_state(self) -> dict[str, Any]:
-        return super()._saved_state() | {_STATE_KEY: [state.copy() for state in self._states]}
+        return super()._saved_state() | {_STATE_KEY: [at_home(state).copy() for state in self._states]}
 
     def _restored_arrays(self, checkpoint: Mapping[str, Any]) -> Iterator[tuple[Array, Any]]:
-        saved = [np.asarray(value, float) for value in checkpoint.get(_STATE_KEY, self._states)]  # CNTK saves none.
+        # CNTK saves none.
+        saved = [np.asarray(value, float) for value in checkpoint.get(_STATE_KEY, map(at_home, self._states))]
         theirs, ours = ([array.shape for array in arrays] for arrays in (saved, self._states))
         if theirs != ours:
             raise DataError(f"the saved learner keeps values of shapes {theirs}, and this one {ours}")

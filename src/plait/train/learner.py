@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from plait.backends.residence import at_home
 from plait.graph.describing import origin
 from plait.graph.lowering import Lowering
 from plait.graph.variable import Parameter, Revision, Variable
@@ -152,7 +153,7 @@ class Learner:
                 rate,
             )
             for array, value in arrays:
-                array[...] = value
+                at_home(array)[...] = value
             self._refresh()
 
         return restore

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from plait.backends.arena import aligned_empty
+from plait.backends.residence import allow, at_home
 from plait.graph.describing import origin
 from plait.graph.initializers import next_seed
 from plait.graph.lowering import Lowering
@@ -86,9 +87,10 @@ class RuleLearner(Learner):
         self._noise = as_schedule(common.gaussian_noise_injection_std_dev)
         in_range(min(self._noise.values), "gaussian_noise_injection_std_dev")
         # Compiled programs read these arrays, so a new rate compiles nothing.
-        self._settings, self._count = np.zeros(8), np.zeros(())
+        self._settings, self._count = np.zeros(8), allow(np.zeros(()))
         # The seed is spread out, or a learner would draw now what the previous one draws at its next step.
-        self._noise_step = np.array(next_seed() * 0x9E3779B1 % _NOISE_STEPS if any(self._noise.values) else 0, INDEX)
+        first_step = next_seed() * 0x9E3779B1 % _NOISE_STEPS if any(self._noise.values) else 0
+        self._noise_step = allow(np.array(first_step, INDEX))
         self._states: dict[Parameter, list[Array]] = {}
         self._multipliers: dict[Parameter, float] = {}
         """Factors on the rate, for single parameters."""
@@ -98,9 +100,16 @@ class RuleLearner(Learner):
     def _adapt_to(self, loss: Variable) -> None:
         self._unregularized |= batch_norm_parameters(loss, only_unregularized=True)
 
+    def _changing_arrays(self) -> list[Array]:
+        return [at_home(x) for x in (self._count, *(state for states in self._states.values() for state in states))]
+
     def _reset_state(self) -> None:
-        for array in self._count, *(state for states in self._states.values() for state in states):
+        for array in self._changing_arrays():
             array[...] = 0
+
+    def __getstate__(self) -> object:
+        self._changing_arrays(), at_home(self._noise_step)
+        return super().__getstate__()
 
     def _reset_momentum(self, momentum: Schedule) -> None:
         self._momentum = momentum
@@ -120,10 +129,10 @@ class RuleLearner(Learner):
         """Made on first use, because a parameter's shape may be settled after its learner is made."""
         if parameter not in self._states:
             like = parameter._array
-            self._states[parameter] = [aligned_empty(like.shape, like.dtype) for _ in range(self._rule.states)]
+            self._states[parameter] = [allow(aligned_empty(like.shape, like.dtype)) for _ in range(self._rule.states)]
             for state in self._states[parameter]:
                 state[...] = 0
-        return self._states[parameter]
+        return list(map(at_home, self._states[parameter]))
 
     def _build_update(self, context: Lowering, gradients: Sequence[Value], samples: Value) -> None:
         read, takes_mean = context.array_input, self.is_compatible_mode()
@@ -164,9 +173,9 @@ class RuleLearner(Learner):
 
     def _saved_state(self) -> dict[str, Any]:
         return {
-            "noise_injection_seed": int(self._noise_step),
+            "noise_injection_seed": int(at_home(self._noise_step)),
             "smoothed_gradients": [_joined(self._states_of(x), x._array) for x in self._parameters],
-            **({"smoothed_count": float(self._count)} if self._rule.counts else {}),
+            **({"smoothed_count": float(at_home(self._count))} if self._rule.counts else {}),
         }
 
     def _restored_arrays(self, checkpoint: Mapping[str, Any]) -> Iterator[tuple[Array, Any]]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, SupportsFloat, TypeAlias
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from plait.ir.geometry import Geometry
 from plait.ir.primitives.sources import SizeOf
 from plait.ir.types import FLOAT64, Array
 from plait.ir.value import Value, concatenate
-from plait.runtime.executable import Executable
+from plait.runtime.executable import Executable, on_host
 from plait.train.custom_learners import UserLearner
 from plait.train.learner import Learner
 
@@ -25,10 +25,10 @@ Condition: TypeAlias = Callable[[Sequence[Value], Sequence[Value], Value], Seque
 
 
 class Outcome(NamedTuple):
-    """What a minibatch came to. The loss and the metric are sums."""
+    """What a minibatch came to. The loss and the metric are sums, which a GPU may still be computing."""
 
-    loss: float = 0.0
-    metric: float = 0.0
+    loss: SupportsFloat = 0.0
+    metric: SupportsFloat = 0.0
     samples: int = 0
     ends_sweep: bool = False
     has_data: bool = False
@@ -60,7 +60,7 @@ class _Updating:
         """Run the updates in Python. Returns all the learners that have updated."""
         if not self._user_learners:
             return self._fused_learners
-        remaining = iter(gradients)
+        remaining = map(on_host, gradients)
         return [*self._fused_learners, *(x for x in self._user_learners if x._take(remaining, samples, ends_sweep))]
 
 
@@ -77,7 +77,7 @@ class _WorkerLowering(Lowering):
 
 
 class TrainingStep(_Updating):
-    """Its first output holds the sum of the loss, the sum of the metric (or 0) and the number of samples.
+    """Its first output holds the sum of the loss and the sum of the metric (or 0), over `samples` samples.
 
     Then come `outputs`, and then the gradients for the learners that update in Python. Any further outputs are
     there only so that a user function's `backward` runs even with no parameter beneath it.
@@ -97,7 +97,7 @@ class TrainingStep(_Updating):
     ) -> None:
         super().__init__([learner for learner in learners if learner._parameters[0] not in sent])
         context = _WorkerLowering([*criteria, *outputs], forms, rank)
-        count = context[counted_variable(criteria[0])].space.rows
+        self.samples = context[counted_variable(criteria[0])].space.rows
         self.output_types = [context[x].type for x in outputs]
         observed = observed_inputs(criteria[0])
         wanted = [*(total_of(context, x) for x in criteria), *(context[x] for x in (*outputs, *observed))]
@@ -110,12 +110,12 @@ class TrainingStep(_Updating):
         build.location = totals[0].node.location
         weights = [context.array_input(x._array) for x in (*self._parameters, *sent)]
         values = vjp(build, [(totals[0], totals[0].full(1))], [*weights, *copies])
-        samples, kept = build.apply(SizeOf(count, FLOAT64)), len(self._parameters)
+        samples, kept = build.apply(SizeOf(self.samples, FLOAT64)), len(self._parameters)
         results += self._add_updates(context, values[:kept], samples, condition)
         for (parameter, array), gradient in zip(sent.items(), values[kept:], strict=False):
             context.updates.pop(context.position_of(parameter._array), None)  # A learner overrides an `assign`.
             context.updates[context.position_of(array)] = gradient
-        figures = totals[0], totals[1] if len(totals) > 1 else samples.full(0), samples
+        figures = totals[0], totals[1] if len(totals) > 1 else samples.full(0)
         sums = concatenate([figure.cast(FLOAT64).reshape([1]) for figure in figures], 0)
         self.run = Executable(build.finish([sums, *results, *values[len(weights) :]], context.updates), recurring=True)
         self.arrays: list[Any] = context.arrays[len(forms) :]

@@ -6,6 +6,8 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from plait.eval.criteria import as_applied, as_criterion
 from plait.eval.evaluator import Evaluator
 from plait.graph.describing import origin
@@ -19,7 +21,8 @@ from plait.ir.errors import ArgumentError, GraphError, entry_point
 from plait.ir.geometry import BATCH_SIZE
 from plait.ir.types import Array
 from plait.logging.writer import ProgressWriter, as_writers, average
-from plait.runtime.devices import DeviceDescriptor, check_device
+from plait.runtime.devices import DeviceDescriptor, running_on
+from plait.runtime.executable import Figure, on_host
 from plait.runtime.values import MinibatchData
 from plait.runtime.workers import Workers
 from plait.train.distributed import DistributedLearner, local_learner
@@ -112,7 +115,8 @@ class Trainer:
         A worker without data passes `{}`, and gets False only if no worker has any.
         """
         if device is not None:
-            check_device(device)
+            with running_on(device):
+                return Trainer.train_minibatch(self, arguments, outputs, None, is_sweep_end)
         wanted = () if outputs is None else as_variables(outputs)
         fed = (
             None if isinstance(arguments, dict) and not arguments and self._arguments else self._feed(arguments, wanted)
@@ -162,13 +166,14 @@ class Trainer:
             )
         if self._writers:
             self._report_settings()
-        results, geometry = step.run(inputs + step.arrays, situation.geometry)
-        loss, metric, count = results[0].tolist()[0]
-        updated = step.finish(results[1 + len(wanted) :], samples := int(count), ends_sweep)
+        results, geometry = step.run.start(inputs + step.arrays, situation.geometry)
+        sums, samples = results[0], geometry.size(step.samples)
+        loss, metric = sums.tolist()[0] if isinstance(sums, np.ndarray) else (Figure(sums, 0), Figure(sums, 1))
+        updated = step.finish(results[1 + len(wanted) :], samples, ends_sweep)
         values = {}
         if wanted:
             for variable, type, rows in zip(wanted, step.output_types, results[1:], strict=False):
-                values[variable] = as_batch(rows, type, geometry).unpacked()
+                values[variable] = as_batch(on_host(rows), type, geometry).unpacked()
         return Outcome(loss, metric, samples, ends_sweep, True, updated), values
 
     def _report_settings(self) -> None:
@@ -183,7 +188,7 @@ class Trainer:
     @property
     def _sums(self) -> list[float]:
         """The last minibatch's sum of the loss and, if there is one, of the metric."""
-        return [self._last.loss, self._last.metric][: len(self._criteria)]
+        return [float(self._last.loss), float(self._last.metric)][: len(self._criteria)]
 
     @property
     def _partition(self) -> tuple[int, int]:
@@ -198,14 +203,14 @@ class Trainer:
     @property
     def previous_minibatch_loss_average(self) -> float:
         """The last minibatch's loss for each sample. It is 0 if there was none, or an empty one."""
-        return self._last.loss / (self._last.samples or 1)
+        return float(self._last.loss) / (self._last.samples or 1)
 
     @property
     @entry_point
     def previous_minibatch_evaluation_average(self) -> float:
         """The last minibatch's metric, divided by the loss's number of samples."""
         self._require_metric()
-        return average(self._last.metric, self._last.samples)
+        return average(float(self._last.metric), self._last.samples)
 
     @property
     def previous_minibatch_sample_count(self) -> int:

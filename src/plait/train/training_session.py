@@ -12,7 +12,7 @@ from typing import Any
 from plait.ir.errors import ArgumentError, DataError, entry_point
 from plait.logging.levels import TraceLevel, get_trace_level
 from plait.logging.writer import average
-from plait.runtime.devices import DeviceDescriptor, check_device
+from plait.runtime.devices import DeviceDescriptor, running_on
 from plait.train.configs import (
     CheckpointConfig,
     CrossValidationConfig,
@@ -93,7 +93,10 @@ class TrainingSession:
     @entry_point
     def train(self, device: DeviceDescriptor | None = None) -> None:
         """Train until the data or `max_samples` runs out, every rate is 0, or cross-validation says to stop."""
-        check_device(device)
+        with running_on(device):
+            self._train()
+
+    def _train(self) -> None:
         trainer, due = self._trainer, self._resume()
         first = self._seen(DataUnit.sample)
 

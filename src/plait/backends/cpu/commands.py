@@ -9,17 +9,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from plait.backends.arena import address_of
+from plait.backends.arguments import Argument, FrameLayout, StepStarts, matrices, sparse_operand, windows
 from plait.backends.cpu import dense, jit
 from plait.backends.cpu.assembly import Module
 from plait.backends.cpu.driver import COMMAND_WORDS, POSITION
-from plait.backends.cpu.frames import SPARSE_PARTS, Argument, FrameLayout, SparsePart
 from plait.backends.cpu.kernels import write_kernel
 from plait.backends.cpu.preparation import ANY_HEIGHT, Pack
 from plait.backends.cpu.sparse import sparse_library
 from plait.backends.cpu.target import Target, host_target
 from plait.backends.cpu.threads import driver_addresses
-from plait.backends.cpu.windows import Taps, window_library
-from plait.compiler.buffers import Access, Slot
+from plait.backends.cpu.windows import window_library
+from plait.compiler.buffers import Access
 from plait.compiler.schedule import Schedule
 from plait.compiler.tasks import (
     ApplyFilter,
@@ -45,14 +45,6 @@ _WEIGHTS_WORTH_A_BARRIER = 1 << 18
 _ALL_COUNTERS = 1 << 62
 _STEP_OVERHEAD = 2
 """Reading the weights for a step costs about as much as this many more rows."""
-
-
-@dataclass(frozen=True)
-class StepStarts:
-    axis: Space
-
-    def build(self, geometry: Geometry) -> Array:
-        return geometry.layout(self.axis).starts
 
 
 @dataclass(frozen=True)
@@ -145,9 +137,8 @@ def _native_call(task: Task, threads: int) -> tuple[int, list[Argument]]:
             weights = _weights(task.result, task.operands[0], task.depth, task.width, task.only_height)
             return _library(dense.dense_library, dtype)["pack"], weights
         case ApplyFilter() | SumFilterWeights():
-            entries = [SparsePart(task.operands[0].buffer, part) for part in SPARSE_PARTS]
             routine = _library(sparse_library, dtype)["filter" if isinstance(task, ApplyFilter) else "filter_weights"]
-            return routine, [*entries, task.inner, task.depth, task.width, task.result.buffer, task.operands[1].buffer]
+            return routine, [*sparse_operand(task), task.result.buffer, task.operands[1].buffer]
         case MatrixTask() if task.is_sparse:
             name = (
                 "multiply"
@@ -156,39 +147,24 @@ def _native_call(task: Task, threads: int) -> tuple[int, list[Argument]]:
                 if isinstance(task, Expand)
                 else "multiply_transposed"
             )
-            parts = [SparsePart(task.operands[0].buffer, part) for part in SPARSE_PARTS]
-            matrices = _matrices(task.result, *task.operands[1:])
-            return _library(sparse_library, dtype)[name], [*parts, task.inner, task.depth, task.width, *matrices]
+            return _library(sparse_library, dtype)[name], [
+                *sparse_operand(task),
+                *matrices(task.result, *task.operands[1:]),
+            ]
         case Multiply():
             left, packed, *addend = task.operands
-            matrices = _matrices(task.result, left, *addend) + [0] * 5 * (not addend)
+            operands = matrices(task.result, left, *addend) + [0] * 5 * (not addend)
             only_height = task.space.rows * task.inner if task.source else ANY_HEIGHT
             weights = _weights(packed, task.source or packed, task.depth, task.width, only_height)
-            return _library(dense.dense_library, dtype)["multiply"], [*matrices, *weights, task.inner]
+            return _library(dense.dense_library, dtype)["multiply"], [*operands, *weights, task.inner]
         case MatrixTask(scratch=scratch) if scratch is not None:
             rest = task.result.buffer, scratch, scratch.pitch, task.inner, task.depth, task.width
-            return _library(dense.dense_library, dtype)["multiply_transposed"], [*_matrices(*task.operands), *rest]
+            return _library(dense.dense_library, dtype)["multiply_transposed"], [*matrices(*task.operands), *rest]
         case WindowTask():
-            buffers = [access.buffer for access in (task.result, *task.operands)]
-            sizes = [
-                task.groups,
-                task.outputs,
-                task.channels * len(task.offsets),
-                task.channels * task.span,
-                task.length,
-            ]
             routine = _library(window_library, dtype)["convolve" if isinstance(task, Convolve) else "convolve_weights"]
-            return routine, [*buffers, Taps(task.offsets, task.channels, task.span), *sizes]
+            return routine, windows(task, task.result.buffer)
     raise AssertionError(f"no native code for {task}")
 
 
 def _weights(packed: Access, source: Access, *sizes: Extent) -> list[Argument]:
     return [packed.buffer, source.buffer, source.offset, *source.strides, *sizes]
-
-
-def _matrices(*accesses: Access) -> list[Argument]:
-    arguments: list[Argument] = []
-    for access in accesses:
-        slots = Slot(access.space, access.buffer.depth) if access.buffer.depth else 0
-        arguments += [access.buffer, access.offset, access.pitch, slots, access.strides[0]]
-    return arguments

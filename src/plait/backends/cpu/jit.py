@@ -10,7 +10,7 @@ from collections import Counter
 
 import llvmlite.binding as llvm
 
-from plait.backends.cpu import cache
+from plait.backends import cache
 from plait.backends.cpu.assembly import UNIQUE, Module
 from plait.backends.cpu.target import Target, host_target
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from plait.backends.arguments import Argument
 from plait.backends.cpu.assembly import INT, Integer, Module, Pointer, Term, element_type
-from plait.backends.cpu.frames import Argument
 from plait.backends.cpu.nests import NestWriter, can_be_divided
 from plait.backends.cpu.routine import Routine
 from plait.backends.cpu.target import Target

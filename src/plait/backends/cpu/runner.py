@@ -9,14 +9,16 @@ from typing import Any
 
 from plait.backends import timing
 from plait.backends.arena import aligned_empty, borrow_arena, return_arena
+from plait.backends.arguments import FrameLayout
 from plait.backends.cpu import pacing
 from plait.backends.cpu.commands import Commands
-from plait.backends.cpu.frames import Frame, FrameLayout
+from plait.backends.cpu.frames import Frame
 from plait.backends.cpu.host_view import HostView
 from plait.backends.cpu.preparation import prepare_products
-from plait.backends.cpu.stopwatch import Parts, Stopwatch
+from plait.backends.cpu.stopwatch import Stopwatch
 from plait.backends.cpu.target import host_target
 from plait.backends.cpu.threads import borrowed_team, driver_entry, team, thread_count
+from plait.backends.parts import Parts
 from plait.compiler.bounds import Bounds
 from plait.compiler.checking import check_schedule
 from plait.compiler.memory import MemoryPlan

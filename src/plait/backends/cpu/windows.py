@@ -2,35 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from itertools import product
-
-import numpy as np
 
 from plait.backends.cpu.assembly import INT, Module, Variable, vector_type
 from plait.backends.cpu.nests import vector_loop
 from plait.backends.cpu.routine import Routine
 from plait.backends.cpu.target import Target
 from plait.backends.cpu.tiles import Tiles, null
-from plait.ir.geometry import Geometry
-from plait.ir.sizes import Extent, Shape
-from plait.ir.types import Array, DType
+from plait.ir.types import DType
 
 _PIXELS_PER_SUM = 2048
 """A weight's gradient stays in a vector over about this many pixels, to spread the cost of adding its lanes."""
-
-
-@dataclass(frozen=True)
-class Taps:
-    """Where each row of the implicit matrix starts within one group of an image."""
-
-    offsets: Shape
-    channels: Extent
-    span: Extent
-
-    def build(self, geometry: Geometry) -> Array:
-        channels = np.arange(geometry.size(self.channels)) * geometry.size(self.span)
-        return np.add.outer(channels, geometry.sizes(self.offsets)).reshape(-1)
 
 
 class _WindowRoutine(Routine):

@@ -18,6 +18,7 @@ from plait.brainscript.config import Block, unread_keys
 from plait.brainscript.config.values import nearest
 from plait.brainscript.running.log import log, warn
 from plait.formats.files import MissingFileError, replacing
+from plait.runtime.devices import DeviceDescriptor, all_devices, cpu, gpu, running_on
 from plait.runtime.workers import world
 
 _ACTIONS: dict[str, Callable[[Block, Context], Action]] = {
@@ -73,18 +74,27 @@ def _set_up(root: Block) -> None:
     root.ignore(*_TUNING_HINTS.split(), "stderr", "timestamping", "doneFile")
 
 
-def _check_device(block: Block, warned: set[str]) -> None:
+def _device_for(block: Block, warned: set[str]) -> DeviceDescriptor | None:
+    """None stands for the default device."""
     device = block.find("deviceId")
-    if device is None or (word := device.text().strip().lower()) in ("auto", "cpu", "-1") or word in warned:
-        return
-    if not word.isdecimal():
+    if device is None or (word := device.text().strip().lower()) == "auto":
+        return None
+    if word in ("cpu", "-1"):
+        return cpu()
+    if not word.isdecimal() or len(word) > 9:
         raise device.error("it must be auto, cpu, -1 or the number of a GPU")
-    warned.add(word)
-    warn(f"{device.position}: deviceId is {word}, but there is no GPU that Plait can use, so it runs on the CPU")
+    if int(word) < len(all_devices()) - 1:
+        return gpu(int(word))
+    if word not in warned:
+        warned.add(word)
+        warn(
+            f"{device.position}: deviceId is {word}, but there is no such GPU that Plait can use, so it runs on the CPU"
+        )
+    return cpu()
 
 
 def _prepared(block: Block, action: str, context: Context, warned: set[str]) -> Action:
-    _check_device(block, warned)
+    _device_for(block, warned)
     block.choice("precision", ("float", "double"), "float")
     # Only SimpleNetworkBuilder reads defaultHiddenActivity, which many test blocks repeat.
     block.ignore(*_TUNING_HINTS.split(), "modelPath", "makeMode", "defaultHiddenActivity")
@@ -107,7 +117,8 @@ def run_commands(root: Block, arguments: Sequence[str], allows_shell: bool) -> N
         log("\n".join(["", *frame, f"# {title:{_BANNER_WIDTH - 3}}#", *reversed(frame), ""]))
         if is_training := _ACTIONS[action] is Train:
             log(f"CNTKCommandTrainBegin: {block.name}")
-        _prepared(block, action, context, warned).run()
+        with running_on(_device_for(block, warned)):
+            _prepared(block, action, context, warned).run()
         if is_training:
             log(f"CNTKCommandTrainEnd: {block.name}")
         log(f"\n{title} complete.\n")

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from plait.backends.residence import at_home
 from plait.brainscript.network import Network
 from plait.brainscript.readers import DataReader
 from plait.brainscript.running.figures import Figure, Meter, listed, over_workers
@@ -19,10 +20,9 @@ from plait.brainscript.running.traces import Tracer
 from plait.brainscript.sgd.parallel import Parallelism
 from plait.brainscript.sgd.settings import EpochSettings, Settings
 from plait.graph.evaluation import leaves_of
-from plait.graph.node import sources
+from plait.graph.node import draws_made, sources
 from plait.graph.variable import Parameter, Stored, Variable
 from plait.ir.traversal import postorder
-from plait.ir.types import INDEX
 from plait.train.distributed import DistributedLearner, local_state
 from plait.train.learner import Learner
 from plait.train.rule_learner import RuleLearner, batch_norm_parameters
@@ -101,7 +101,7 @@ class Stepper:
         self._learner._reset_momentum(momentum_schedule_per_sample(now.momentum))
         # Random numbers depend on the epoch alone, so a resumed run draws the same ones.
         for node in self._random_nodes:
-            node.state.setdefault("draws", np.zeros((), INDEX))[...] = self._epoch * _GOLDEN_STRIDE % _DRAWS
+            draws_made(node)[...] = self._epoch * _GOLDEN_STRIDE % _DRAWS
 
         meter, trainer, is_trial = self._meter, self._trainer, most_samples < math.inf
         outputs, sums, samples = [meter.sums, *self._tracer.nodes], meter.zeros(), 0
@@ -161,7 +161,7 @@ class Stepper:
         copies, state = [array.copy() for array in arrays], self.state()
         yield
         for array, copy in zip(arrays, copies, strict=True):
-            array[...] = copy
+            at_home(array)[...] = copy
         self.restore(state)
 
 

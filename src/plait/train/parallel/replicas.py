@@ -9,12 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from plait.graph.node import sources
+from plait.graph.node import draws_made, sources
 from plait.graph.operation import source_of
 from plait.graph.variable import Constant, Parameter, Revision, Stored, Variable
 from plait.ir.errors import GraphError
 from plait.ir.traversal import postorder
-from plait.ir.types import INDEX
 from plait.ops.indexing import Gather
 from plait.ops.products import Times
 from plait.runtime.workers import Workers
@@ -46,7 +45,7 @@ class Replica:
         workers = self._workers
         values = [x for x in self._stored if not (isinstance(x, Constant) and x._number is not None)]
         self._require_alike(values)
-        workers.copy_main([x._storage for x in values if x._storage is not None])
+        workers.copy_main([x._array for x in values if x._storage is not None])
         operations: list[Any] = [node.operation for node in self._random]
         seeds = [{(field := x.settable["rngSeed"]): getattr(x, field)} for x in operations]
         for node, operation, seed in zip(self._random, operations, workers.from_main(seeds), strict=True):
@@ -61,7 +60,7 @@ class Replica:
     def align_draws(self) -> None:
         """A worker without data draws no random numbers, and so falls behind the others."""
         if self._random:
-            draws = [node.state.setdefault("draws", np.zeros((), INDEX)) for node in self._random]
+            draws = [draws_made(node) for node in self._random]
             for own, most in zip(draws, self._workers.stack(np.array(draws)).max(0), strict=True):
                 own[...] = most
 

@@ -90,7 +90,7 @@ class Team:
 
     def finish(self, own: Outcome, learners: Sequence[Learner], condition: Condition | None) -> Outcome:
         """From this worker's outcome to that of all, making the updates that had to wait for it."""
-        figures = own.loss, own.metric, own.samples, own.ends_sweep, own.has_data, bool(own.updated)
+        figures = float(own.loss), float(own.metric), own.samples, own.ends_sweep, own.has_data, bool(own.updated)
         rows = self.workers.meet("train_minibatch", *figures)
         loss, metric, samples = (rows.sum(0) if self._is_sharing else rows[0]).tolist()[:3]
         ends_sweep, has_data, has_updated = map(any, rows.T[3:].tolist())

@@ -1,0 +1,12 @@
+"""The CUDA back end. A recurrence is one launch, and a call waits for the card only if the host needs a value. Private.
+
+| Module                 | Job                                                                      |
+|------------------------|--------------------------------------------------------------------------|
+| `runner`, `calls`      | compiles a program; binds one call's sizes and memory                    |
+| `launches`, `hosted`   | starts each step of the schedule; runs the tasks that only Python can    |
+| `loops`                | chooses how a loop runs, and writes the kernel of a resident one         |
+| `kernels`, `passes`    | CUDA C++ for fused statements                                            |
+| `library`, `headers/`  | products, convolutions and routines that follow indices                  |
+| `memory`               | arrays on the card, and the way there                                    |
+| `cards`, `nvrtc`       | the only modules that use CuPy                                           |
+"""

@@ -1,0 +1,178 @@
+// Products in tiles of 64 x 64, one for a block at a time: those that cuBLAS does not take, and convolutions.
+#pragma once
+#include "units.cuh"
+
+constexpr int TILE = 64, TILE_DEPTH = 32, TILE_PITCH = pitch_for(TILE_DEPTH);
+
+// A thread's share of one operand's next terms, on its way from global to shared memory.
+// DEEP says that terms are neighbours in memory; otherwise rows or columns are.
+template <class T, bool DEEP>
+struct Passing {
+    static constexpr int COUNT = TILE * TILE_DEPTH / BLOCK;
+    T values[COUNT];
+
+    DEVICE static int line(int n) { return DEEP ? threadIdx.x / TILE_DEPTH + n * WARPS : threadIdx.x / 4; }
+    DEVICE static int term(int n) { return DEEP ? threadIdx.x % TILE_DEPTH : threadIdx.x % 4 + n * 4; }
+
+    template <class Read>
+    DEVICE void fetch(Read read, i64 first_line, i64 lines, i64 first_term, i64 depth) {
+#pragma unroll
+        for (int n = 0; n < COUNT; ++n) {
+            const i64 i = first_line + line(n), k = first_term + term(n);
+            values[n] = i < lines && k < depth ? read(i, k) : 0;
+        }
+    }
+
+    DEVICE void put(T* tile) const {
+#pragma unroll
+        for (int n = 0; n < COUNT; ++n) tile[line(n) * TILE_PITCH + term(n)] = values[n];
+    }
+};
+
+// One of the tiles of a result. Each warp has 16 of its rows and 32 of its columns.
+template <class Unit>
+struct Tile {
+    using T = typename Unit::T;
+    i64 height, width, top, first_column;
+    T sums[4][4] = {};
+
+    DEVICE static i64 count(i64 height, i64 width) { return divided_up(height, TILE) * divided_up(width, TILE); }
+
+    DEVICE Tile(i64 number, i64 height, i64 width)
+        : height(height), width(width), top(number / divided_up(width, TILE) * TILE),
+          first_column(number % divided_up(width, TILE) * TILE) {}
+
+    DEVICE static int warp_row() { return threadIdx.x / WARP / 2 * 16; }
+    DEVICE static int warp_column() { return threadIdx.x / WARP % 2 * 32; }
+
+    // Adds the sums over k of left(row, k) * right(column, k). The next terms are fetched while these are multiplied.
+    template <bool LEFT_DEEP, bool RIGHT_DEEP, class Left, class Right>
+    DEVICE void add(Left left, Right right, i64 depth) {
+        T *const rows = (T*)shared_memory(), *const columns = rows + TILE * TILE_PITCH;
+        Passing<T, LEFT_DEEP> of_left;
+        Passing<T, RIGHT_DEEP> of_right;
+        of_left.fetch(left, top, height, 0, depth);
+        of_right.fetch(right, first_column, width, 0, depth);
+        for (i64 done = 0; done < depth; done += TILE_DEPTH) {
+            of_left.put(rows);
+            of_right.put(columns);
+            __syncthreads();
+            of_left.fetch(left, top, height, done + TILE_DEPTH, depth);
+            of_right.fetch(right, first_column, width, done + TILE_DEPTH, depth);
+            if (top + warp_row() < height && first_column + warp_column() < width) {
+#pragma unroll
+                for (int k = 0; k < TILE_DEPTH; k += Unit::DEPTH) {
+                    Unit unit;
+                    unit.load([&](int row, int term) { return rows[(warp_row() + row) * TILE_PITCH + k + term]; });
+#pragma unroll
+                    for (int n = 0; n < 4; ++n)
+                        unit.add(sums[n], columns + (warp_column() + 8 * n) * TILE_PITCH + k, TILE_PITCH);
+                }
+            }
+            __syncthreads();
+        }
+    }
+
+    template <class Write>
+    DEVICE void finish(Write write) const {
+#pragma unroll
+        for (int n = 0; n < 4; ++n)
+            for_each_sum(sums[n], [&](int row, int column, T sum) {
+                const i64 i = top + warp_row() + row, j = first_column + warp_column() + 8 * n + column;
+                if (i < height && j < width) write(i, j, sum);
+            });
+    }
+};
+
+template <class Unit, bool WEIGHTS_DEEP>
+DEVICE void multiply(Words words, Rows rows) {
+    using T = typename Unit::T;
+    if (!rows.count()) return;
+    const Matrix<T> result = words.matrix<T>(rows), left = words.matrix<T>(rows), addend = words.matrix<T>(rows);
+    const Matrix<const T> weights = words.weights<T>();
+    const i64 height = rows.count() * words.next(), depth = words.next(), width = words.next();
+    for (i64 number = blockIdx.x; number < Tile<Unit>::count(height, width); number += gridDim.x) {
+        Tile<Unit> tile(number, height, width);
+        tile.template add<true, WEIGHTS_DEEP>(left, [&](i64 j, i64 k) { return weights(k, j); }, depth);
+        tile.finish([&](i64 i, i64 j, T sum) { result(i, j) = addend.first ? sum + addend(i, j) : sum; });
+    }
+}
+
+// Starts a result from its addend, for cuBLAS to add to. It takes the arguments of `multiply`.
+template <class T>
+DEVICE void copy_addend(Words words, Rows rows) {
+    const Matrix<T> result = words.matrix<T>(rows);
+    words.matrix<T>(rows);
+    const Matrix<T> addend = words.matrix<T>(rows);
+    words.weights<T>();
+    const i64 height = rows.count() * words.next();
+    words.next();
+    const i64 width = words.next();
+    for_each(height * width, [&](i64 n) { result(n / width, n % width) = addend(n / width, n % width); });
+}
+
+template <class Unit>
+DEVICE void multiply_transposed(Words words, Rows rows) {
+    using T = typename Unit::T;
+    const Matrix<T> result = words.matrix<T>(rows), x = words.matrix<T>(rows), y = words.matrix<T>(rows);
+    const i64 terms = rows.count() * words.next(), height = words.next(), width = words.next();
+    for (i64 number = blockIdx.x; number < Tile<Unit>::count(height, width); number += gridDim.x) {
+        Tile<Unit> tile(number, height, width);
+        tile.template add<false, false>(
+            [&](i64 i, i64 k) { return x(k, i); }, [&](i64 j, i64 k) { return y(k, j); }, terms);
+        tile.finish([&](i64 i, i64 j, T sum) { result(i, j) = sum; });
+    }
+}
+
+// The operands of a convolution. Term k of a group's image starts at `taps[k]`.
+template <class T>
+struct Windows {
+    T* result;
+    const T *images, *other;
+    const i64* taps;
+    i64 groups, outputs, depth, image_size, length;
+
+    DEVICE explicit Windows(Words& words)
+        : result(words.pointer<T>()), images(words.pointer<const T>()), other(words.pointer<const T>()),
+          taps(words.pointer<const i64>()), groups(words.next()), outputs(words.next()), depth(words.next()),
+          image_size(words.next()), length(words.next()) {}
+};
+
+template <class Unit>
+DEVICE void convolve(Words words, Rows rows) {
+    using T = typename Unit::T;
+    const Windows<T> w(words);
+    const i64 tiles = Tile<Unit>::count(w.outputs, w.length);
+    for (i64 number = blockIdx.x; number < rows.count() * w.groups * tiles; number += gridDim.x) {
+        const i64 plane = rows.begin * w.groups + number / tiles;
+        const T *const image = w.images + plane * w.image_size, *const weights = w.other + plane % w.groups * w.outputs * w.depth;
+        Tile<Unit> tile(number % tiles, w.outputs, w.length);
+        tile.template add<true, false>(
+            [&](i64 o, i64 k) { return weights[o * w.depth + k]; }, [&](i64 j, i64 k) { return image[w.taps[k] + j]; },
+            w.depth);
+        tile.finish([&](i64 o, i64 j, T sum) { w.result[(plane * w.outputs + o) * w.length + j] = sum; });
+    }
+}
+
+// The result has few tiles and long sums, so each of `parts` copies of it takes some stretches of the images.
+template <class Unit>
+DEVICE void convolve_weights(Words words, Rows rows) {
+    using T = typename Unit::T;
+    constexpr int STRETCH = 512;
+    const Windows<T> w(words);
+    const i64 parts = words.next(), tiles = Tile<Unit>::count(w.outputs, w.depth);
+    const i64 stretches = divided_up(w.length, STRETCH);
+    for (i64 number = blockIdx.x; number < parts * w.groups * tiles; number += gridDim.x) {
+        const i64 group = number / tiles % w.groups, part = number / tiles / w.groups;
+        Tile<Unit> tile(number % tiles, w.outputs, w.depth);
+        for (i64 n = part; n < rows.count() * stretches; n += parts) {
+            const i64 plane = (rows.begin + n / stretches) * w.groups + group, start = n % stretches * STRETCH;
+            const T* const image = w.images + plane * w.image_size + start;
+            const T* const y = w.other + plane * w.outputs * w.length + start;
+            tile.template add<true, true>(
+                [&](i64 o, i64 j) { return y[o * w.length + j]; }, [&](i64 k, i64 j) { return image[w.taps[k] + j]; },
+                least<i64>(STRETCH, w.length - start));
+        }
+        tile.finish([&](i64 o, i64 k, T sum) { w.result[(number / tiles * w.outputs + o) * w.depth + k] = sum; });
+    }
+}

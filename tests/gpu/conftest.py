@@ -1,0 +1,37 @@
+import sys
+
+import pytest
+
+import plait as P
+from plait.backends.cuda import cards
+from support.emulated_gpu import cupy
+
+
+@pytest.fixture(autouse=True)
+def no_forced_backend(monkeypatch):
+    monkeypatch.delenv("PLAIT_BACKEND", raising=False)
+
+
+@pytest.fixture
+def emulator(monkeypatch):
+    """Plait finds two emulated cards. Changes to the result's `card` must come before their first use."""
+    if not cupy.toolchain.COMPILER or sys.platform == "win32":
+        pytest.skip("the emulated GPU needs a C++ compiler and POSIX")
+    monkeypatch.setitem(sys.modules, "cupy", cupy)
+    monkeypatch.setitem(sys.modules, "cupy.cuda", cupy.cuda)
+    monkeypatch.setattr(cupy.cuda, "card", dict(cupy.cuda.card))
+    cards.card_numbered.cache_clear()
+    cupy.cuda.counts.clear()
+    yield cupy.cuda
+    cupy.cuda.Stream.null._finish()
+    cards.card_numbered.cache_clear()
+
+
+@pytest.fixture(params=["emulated", "real"])
+def gpu(request):
+    """Runs a test on the emulator, and on a card if there is one."""
+    if request.param == "emulated":
+        request.getfixturevalue("emulator")
+    elif not (found := cards.count_cards())[0]:
+        pytest.skip(f"no GPU: {found[1]}")
+    return P.gpu(0)

@@ -1,0 +1,53 @@
+"""PyTorch's cells on a GPU."""
+
+import numpy as np
+import pytest
+
+torch = pytest.importorskip("torch")
+
+from pytorch.loops import assert_agree, loop, randn  # noqa: E402
+
+import plait as P  # noqa: E402
+from plait.backends.cuda.memory import DeviceArray  # noqa: E402
+from plait.runtime.devices import card_of  # noqa: E402
+from plait.torch import Module, Recurrence, _autograd  # noqa: E402
+
+needs_card = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch has no GPU")
+
+
+def check_cell(device):
+    cell, sequence = torch.nn.LSTMCell(3, 6).double().to(device), randn(4, 2, 3).detach().to(device).requires_grad_()
+    assert_agree(Recurrence(cell)(sequence), loop(cell, sequence), [sequence, *cell.parameters()], order=2)
+
+
+def test_a_cell_whose_values_stay_on_the_card(emulator, monkeypatch):
+    """PyTorch knows nothing of the emulator, so each tensor is copied where one on a GPU would be shared."""
+
+    def upload(tensor, shape):
+        with (card := card_of(P.gpu(0))).in_use():
+            return DeviceArray.holding(card, tensor.contiguous().numpy(force=True).reshape(shape))
+
+    monkeypatch.setattr(_autograd, "device_for", lambda _: P.gpu(0))
+    monkeypatch.setattr(_autograd, "as_input", upload)
+    monkeypatch.setattr(_autograd, "as_result", lambda result, _: torch.from_numpy(result.fetch()))
+    check_cell("cpu")
+    assert emulator.counts["cooperative launches"] >= 4
+
+
+def test_tensors_on_the_cpu_ignore_the_default_device(emulator):
+    P.try_set_default_device(P.gpu(0))
+    check_cell("cpu")
+    assert not emulator.counts
+
+
+@needs_card
+def test_a_cell_on_a_card():
+    check_cell("cuda")
+
+
+@needs_card
+def test_a_module_on_a_card():
+    module, data = Module(P.layers.Dense(2)(P.input_variable(3))).cuda(), torch.ones(4, 3, device="cuda")
+    module(data).sum().backward()
+    torch.optim.SGD(module.parameters(), 0.1).step()
+    np.testing.assert_allclose(module.model(np.ones((4, 3))), module(data).numpy(force=True), atol=1e-6)

@@ -1,0 +1,131 @@
+"""With the real CuPy and NVRTC, which need no card: the kernels compile, and the emulator has CuPy's interface."""
+
+import importlib
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import plait as P
+from plait.backends.cuda import cards
+from plait.backends.cuda.launches import Linker
+from plait.backends.cuda.loops import Resident
+from plait.backends.cuda.nvrtc import machine_code
+from plait.backends.cuda.runner import CardProgram
+from plait.compiler.options import Options
+from plait.runtime.executable import Executable
+from support.differential import projected, training_step
+from support.emulated_gpu.cupy import cuda as emulated
+from support.gpu_models import MODELS
+from support.random_networks import random_network
+
+cupy = pytest.importorskip("cupy", reason="CuPy is not installed")
+
+HAS_CARD = cards.count_cards()[0] > 0
+CARDS = [
+    cards.Properties("A100", 80, 108, 163 << 10, 40 << 30, True),
+    cards.Properties("H100", 90, 132, 227 << 10, 80 << 30, True),
+]
+WORKLOADS = ["lstm", "lstm-small", "custom-cell", "attention", "convolution", "perceptron", "tiny"]
+
+
+class Caught(Exception):
+    pass
+
+
+def program_of(call, monkeypatch):
+    """The program that a call would run."""
+
+    def catch(executable, *_):
+        raise Caught(executable.program)
+
+    with monkeypatch.context() as patch, pytest.raises(Caught) as caught:
+        patch.setattr(Executable, "start", catch)
+        call()
+    return caught.value.args[0]
+
+
+def compile_for(properties, program, monkeypatch, precision="tf32", options=None):
+    finders, kernel = [], Linker.kernel
+    monkeypatch.setattr(Linker, "kernel", lambda *arguments: finders.append(kernel(*arguments)) or finders[-1])
+    card = SimpleNamespace(properties=properties, function=lambda source, *_: source)
+    compiled = CardProgram(program, options or Options(), card, precision)
+    for source in {find() for find in finders}:
+        assert machine_code(source, properties.architecture).startswith(b"\x7fELF")
+    return compiled
+
+
+@pytest.mark.parametrize("card", CARDS, ids=lambda card: card.name)
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_the_benchmark_compiles_and_its_loops_are_resident(name, card, monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
+    work = importlib.import_module("workloads").WORKLOADS[name]()
+    step = importlib.import_module("on_cntk").prepare(work, "cpu", None)
+    strategies = compile_for(card, program_of(lambda: step(0), monkeypatch), monkeypatch).strategies.values()
+    assert len(strategies) == {"lstm": 4, "attention": 4, "lstm-small": 2, "custom-cell": 2}.get(name, 0)
+    assert all(isinstance(strategy, Resident) for strategy in strategies)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_networks_compile(seed, monkeypatch):
+    program = Executable(
+        training_step(projected(random_network(seed, np.float64 if seed < 2 else np.float32))).program
+    ).program
+    compile_for(CARDS[seed % 2], program, monkeypatch, options=Options(frozenset(["resident-loops"] * (seed == 1))))
+
+
+@pytest.mark.parametrize("name", ["lstm", "convolution", "sparse", "ranks", "ctc"])
+def test_the_rest_of_the_library_compiles(name, monkeypatch):
+    loss, data = MODELS[name]()
+    trainer = P.Trainer(None, loss, P.adam(loss.parameters, 0.1, 0.9))
+    compile_for(CARDS[0], program_of(lambda: trainer.train_minibatch(data), monkeypatch), monkeypatch, "bfloat16")
+
+
+def test_without_a_driver_the_error_says_so():
+    if HAS_CARD:
+        pytest.skip("there is a GPU")
+    assert P.all_devices() == (P.cpu(),)
+    with pytest.raises(ValueError, match=r"no GPU 0\n  CUDA finds no card, or no NVIDIA driver"):
+        P.gpu(0)
+
+
+def test_the_emulator_has_nothing_that_cupy_lacks():
+    real = cupy.cuda
+    for module in ("runtime", "driver", "memory", "device"):
+        for name, ours in vars(getattr(emulated, module)).items():
+            theirs = getattr(getattr(real, module), name)
+            assert not isinstance(ours, int) or ours == theirs, name
+    for name in ("Device", "Event", "Stream", "alloc", "alloc_pinned_memory", "get_elapsed_time"):
+        methods = [x for x in vars(getattr(emulated, name)) if not x.startswith("_")]
+        assert all(hasattr(getattr(real, name), method) for method in methods), name
+
+
+def test_cupy_accepts_the_arguments_that_the_emulator_gets(emulator, monkeypatch):
+    """Without a driver, CuPy converts a call's arguments and then reports CUDA's failure."""
+    if HAS_CARD:
+        pytest.skip("there is a GPU")
+    called = set()
+
+    def check(module, name):
+        ours, theirs = getattr(getattr(emulator, module), name), getattr(getattr(cupy.cuda, module), name)
+
+        def call(*arguments):
+            called.add(name)
+            with pytest.raises(RuntimeError):
+                theirs(*arguments)
+            return ours(*arguments)
+
+        monkeypatch.setattr(getattr(emulator, module), name, call)
+
+    names = [
+        (x, name)
+        for x in ("runtime", "driver")
+        for name, value in vars(getattr(emulator, x)).items()
+        if type(value) is type(check)
+    ]
+    for module, name in names:
+        check(module, name)
+    loss, data = MODELS["lstm"]()
+    loss.eval(data, device=P.gpu(0))
+    assert called == {name for _, name in names}

@@ -1,0 +1,85 @@
+"""The emulator's NVRTC, and its loader."""
+
+import ctypes
+import functools
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from types import SimpleNamespace
+
+from plait.backends import cache
+
+HERE = Path(__file__).parent
+COMPILER = shutil.which("c++")
+_FLAGS = ["-std=c++17", "-shared", "-fPIC", "-ffp-contract=off", "-fno-strict-aliasing", "-w", f"-I{HERE}"]
+_FLAGS += ["-D_XOPEN_SOURCE", "-D_DARWIN_C_SOURCE", "-undefined", "dynamic_lookup"] if sys.platform == "darwin" else []
+_DIGEST = hashlib.sha256(b"".join((HERE / x).read_bytes() for x in ("hardware.cuh", "threads.h", "threads.cpp")))
+
+
+class NVRTCError(RuntimeError):
+    pass
+
+
+def _compile(files, options):
+    """The first file is the main one."""
+    with tempfile.TemporaryDirectory() as folder:
+        for name, text in files.items():
+            Path(folder, name).write_text(text)
+        command = [COMPILER, *_FLAGS, *options, "-x", "c++", next(iter(files)), "-o", "out"]
+        if (run := subprocess.run(command, cwd=folder, capture_output=True, text=True)).returncode:
+            raise NVRTCError(run.stderr)
+        return Path(folder, "out").read_bytes()
+
+
+def load(code, mode=ctypes.DEFAULT_MODE):
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, hashlib.sha256(code).hexdigest())).write_bytes(code)
+        return ctypes.CDLL(os.fspath(path), mode)
+
+
+@functools.cache
+def launcher():
+    if not (code := cache.load(key := _DIGEST.hexdigest()[:40])):
+        cache.store(key, code := _compile({"threads.cpp": (HERE / "threads.cpp").read_text()}, ["-O2"]))
+    launch = load(code, ctypes.RTLD_GLOBAL).launch
+    launch.argtypes = ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint, ctypes.c_size_t, ctypes.c_void_p, ctypes.c_bool
+    launch.restype = ctypes.c_bool
+    return launch
+
+
+def getVersion():
+    return 0, int(_DIGEST.hexdigest()[:8], 16)
+
+
+def getSupportedArchs():
+    return 75, 80, 90
+
+
+def createProgram(src, name, headers, include_names):
+    files = {name: src, **{key.decode(): text.decode() for key, text in zip(include_names, headers, strict=True)}}
+    return SimpleNamespace(files={name: text for name, text in files.items() if name != "hardware.cuh"})
+
+
+def compileProgram(prog, options):
+    architecture = options[-1].removeprefix("--gpu-architecture=sm_")
+    try:
+        prog.code = _compile(prog.files, [f"-DARCHITECTURE={architecture}", "-fvisibility=hidden"])
+    except NVRTCError as error:
+        prog.log = str(error)
+        raise
+
+
+def getCUBIN(prog):
+    return prog.code
+
+
+def getProgramLog(prog):
+    return prog.log
+
+
+def destroyProgram(prog):
+    pass
