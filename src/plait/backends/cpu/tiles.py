@@ -17,7 +17,7 @@ from plait.backends.cpu.assembly import (
     vector_type,
 )
 from plait.backends.cpu.target import Target
-from plait.ir.types import DType
+from plait.ir.types import ALIGNMENT, DType
 
 _KEEP_IN_L2, _KEEP_IN_L1 = 2, 3
 _TILE_PARAMETERS = [INT, POINTER, INT, INT, POINTER, POINTER, INT, POINTER, INT, INT, POINTER, INT, INT]
@@ -62,9 +62,8 @@ class Tiles:
                 weights = [(start + v * lanes).load(lanes, masks[v]) for v in range(vectors)]
             else:
                 weights = [(b + k * b_row + v * lanes).load(lanes) for v in range(vectors)]
-                ahead = Pointer(extra, "i8") + k * extra_step
-                ahead.prefetch(_KEEP_IN_L2)
-                (ahead + 64).prefetch(_KEEP_IN_L2)
+                for line in range(1 + (self.panel * self.itemsize > ALIGNMENT)):
+                    (Pointer(extra, "i8") + k * extra_step + line * ALIGNMENT).prefetch(_KEEP_IN_L2)
             along = k * a_step
             for r in range(rows):
                 x = a_rows[r][along].splat(lanes)
@@ -73,8 +72,11 @@ class Tiles:
         with code.when(addend.is_set):
             for r, v in cells:
                 sums[r, v].set(sums[r, v].get() + (addend_rows[r] + v * lanes).load(lanes, masks[v]))
-        for r, v in cells:
-            (c_rows[r] + v * lanes).store(sums[r, v].get(), masks[v])
+        # With AVX2 on AMD's processors, a masked store takes as long as a dozen plain ones.
+        for relation, stored in (("==", None), ("!=", last)):
+            with code.when(columns.test(relation, vectors * lanes)):
+                for r, v in cells:
+                    (c_rows[r] + v * lanes).store(sums[r, v].get(), masks[v] and stored)
         return code.name
 
     def call(self, code: Code, rows: Term, columns: Term, *arguments: Integer | Pointer, b_row: Integer = 0) -> None:
