@@ -1,8 +1,10 @@
-"""The commands and their options."""
+"""The group of commands, and how it reports mistakes."""
 
 from __future__ import annotations
 
+import atexit
 import errno
+import gc
 import importlib
 import os
 import warnings
@@ -11,16 +13,13 @@ from typing import Any
 
 import click
 
-from plait.cli.data import minibatches
-from plait.cli.results import chosen_outputs, print_results, save_results
-from plait.cli.sources import read_function
-from plait.cli.summary import printable, summary
-from plait.graph.explaining import explain
+from plait.cli.summary import printable
 from plait.ir.errors import PlaitError
-from plait.ops.leaves import combine
-from plait.runtime.devices import gpu
 
-_ELSEWHERE = {
+_COMMANDS = {
+    "eval": ("looking", "evaluate"),
+    "explain": ("looking", "show_schedule"),
+    "info": ("looking", "info"),
     "check": ("check", "check"),
     "convert": ("convert", "convert"),
     **{
@@ -28,19 +27,19 @@ _ELSEWHERE = {
         for name in ("am_copy", "compute", "copy", "info", "init", "train", "xvector_compute")
     },
 }
-"""The commands that have modules of their own, which are loaded only when one is needed."""
+"""Each command's module, which is loaded only when it is needed, and its name there."""
 
 
 class _Commands(click.Group):
     """Reports a mistake as one paragraph, unless PLAIT_TRACEBACK=full."""
 
     def list_commands(self, context: click.Context) -> list[str]:
-        return sorted([*self.commands, *_ELSEWHERE])
+        return sorted(_COMMANDS)
 
     def get_command(self, context: click.Context, name: str) -> click.Command | None:
-        if name not in _ELSEWHERE:
-            return self.commands.get(name)
-        module, attribute = _ELSEWHERE[name]
+        if name not in _COMMANDS:
+            return None
+        module, attribute = _COMMANDS[name]
         return getattr(importlib.import_module(f"plait.cli.{module}"), attribute)
 
     def format_commands(self, context: click.Context, formatter: click.HelpFormatter) -> None:
@@ -79,54 +78,4 @@ def _explanation(error: Exception) -> str:
 @click.version_option(package_name="plait", message="%(prog)s %(version)s")
 def main() -> None:
     """Look into, run and convert the models of Plait, CNTK, Kaldi and ONNX."""
-
-
-@main.command()
-@click.argument("model", type=click.Path())
-def info(model: str) -> None:
-    """Show a model's inputs, outputs, parameters and layers."""
-    click.echo(summary(read_function(model)))
-
-
-@main.command("eval")
-@click.argument("model", type=click.Path())
-@click.argument("data", nargs=-1)
-@click.option("--field", "fields", multiple=True, metavar="INPUT=FIELD", help="Read an input from this CTF field.")
-@click.option("--node", "nodes", multiple=True, metavar="NAME", help="Compute this node instead of the outputs.")
-@click.option("-o", "--output", type=click.Path(path_type=Path), help="Write a .npy or .npz file instead of text.")
-@click.option(
-    "--batch-size", type=click.IntRange(1), default=1024, show_default=True, help="Samples or frames at a time."
-)
-def evaluate(
-    model: str,
-    data: tuple[str, ...],
-    fields: tuple[str, ...],
-    nodes: tuple[str, ...],
-    output: Path | None,
-    batch_size: int,
-) -> None:
-    """Evaluate a model, and print its outputs as CTF text.
-
-    DATA is one CTF file, whose fields are named as the inputs are, or a .npy file for each input. With several
-    inputs, write INPUT=FILE.npy.
-    """
-    outputs = chosen_outputs(read_function(model), nodes)
-    function = combine(list(outputs.values()))
-    results = (
-        function.forward(batch, function.outputs)[1]
-        for batch in minibatches(function.arguments, data, fields, batch_size)
-    )
-    if output is None:
-        print_results(outputs, results)
-    else:
-        save_results(outputs, results, output)
-
-
-@main.command("explain")
-@click.argument("model", type=click.Path())
-@click.option("--gradient", is_flag=True, help="Include the gradient of the outputs' sum, as in training.")
-@click.option("--gpu", "number", type=int, metavar="N", help="For this GPU, with the way that each loop runs there.")
-def show_schedule(model: str, gradient: bool, number: int | None) -> None:
-    """Show the compiled schedule: buffers, loops, fused kernels and products."""
-    text = explain(read_function(model), gradient, None if number is None else gpu(number))
-    click.echo("\n".join(map(printable, text.split("\n"))))
+    atexit.register(gc.freeze)  # Python would spend a tenth of a second on its last search for garbage.

@@ -143,6 +143,16 @@ class Reader:
     def integer(self) -> int:
         return int(self._sized({4: "i"}, "a whole number")) if self.binary else self._integer(self.token())
 
+    def integer_rows(self, count: int, width: int) -> list[list[int]]:
+        """As from `integer`, many times over."""
+        if not self.binary:
+            return [[self.integer() for _ in range(width)] for _ in range(count)]
+        items = self.array([("size", "u1"), ("value", "<i4")], count, width)
+        if wrong := np.flatnonzero(items["size"] != 4)[:1].tolist():
+            self._item += wrong[0] * items.itemsize
+            raise self.error(f"expected a whole number, found the byte {items['size'].flat[wrong[0]]:#04x}")
+        return items["value"].tolist()
+
     def count(self) -> int:
         if (value := self.integer()) < 0:
             raise self.error(f"expected a size, found {value}")

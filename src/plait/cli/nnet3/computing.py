@@ -38,6 +38,8 @@ def about(subject: str) -> Iterator[None]:
 
 def _transform(source: str, target: str, contents: tables.Contents, convert: Callable[[str, Array], Any]) -> None:
     """Write the result for each utterance. The command fails if there is none."""
+    # Once glibc has seen a large block freed, it reuses those of each utterance and takes no fresh pages for them.
+    np.empty(30 << 20, np.uint8)
     done = failed = frames = 0
     start = time.perf_counter()
     with tables.in_order(source, "FloatMatrix") as utterances, tables.for_writing(target, contents) as results:

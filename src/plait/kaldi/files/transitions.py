@@ -96,7 +96,7 @@ def read_transitions(reader: Reader) -> TransitionModel:
     topology = _read_binary_topology(reader) if reader.binary else _read_text_topology(reader)
     reader.expect("</Topology>")
     width = 3 if reader.expect("<Triples>", "<Tuples>") == "<Triples>" else 4
-    rows = [[reader.integer() for _ in range(width)] for _ in range(reader.count())]
+    rows = reader.integer_rows(reader.count(), width)
     reader.expect("</Triples>", "</Tuples>")
     reader.expect("<LogProbs>")
     model = TransitionModel(topology, [row + row[2:] * (4 - width) for row in rows], reader.vector())
