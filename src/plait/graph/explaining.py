@@ -52,8 +52,8 @@ def _for_cpu(program: Program, options: Options) -> str:
 
 
 def _for_gpu(program: Program, options: Options, place: Placement) -> str:
-    from plait.backends.cuda.library import Target
     from plait.backends.cuda.runner import cuda_schedule
+    from plait.backends.cuda.target import Target
 
     schedule, strategies = cuda_schedule(program, options, Target(card_of(place.device).properties, place.precision))
     return format_schedule(schedule, {loop: strategy.reason for loop, strategy in strategies.items()})

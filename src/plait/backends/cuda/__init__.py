@@ -7,6 +7,7 @@
 | `loops`                | chooses how a loop runs, and writes the kernel of a resident one         |
 | `kernels`, `passes`    | CUDA C++ for fused statements                                            |
 | `library`, `headers/`  | products, convolutions and routines that follow indices                  |
+| `target`, `preparation`| the card and precision to compile for; the steps that routines need      |
 | `memory`               | arrays on the card, and the way there                                    |
 | `cards`, `nvrtc`       | the only modules that use CuPy                                           |
 """

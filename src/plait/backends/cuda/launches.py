@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, TypeAlias
 from plait.backends.arguments import Argument, FrameLayout, StepStarts
 from plait.backends.cuda.cards import Card, Operand
 from plait.backends.cuda.kernels import PREAMBLE, indented
-from plait.backends.cuda.library import PARAMETERS, Routine, Target, addend_routine, routine_for, runs_on_card
+from plait.backends.cuda.library import PARAMETERS, Routine, addend_routine, routine_for, runs_on_card
 from plait.backends.cuda.loops import SEQUENCES, Graph, Resident, Stepped
+from plait.backends.cuda.target import Target
 from plait.compiler.buffers import Access
 from plait.compiler.tasks import Host, Loop, MatrixTask, Multiply, MultiplyTransposed, Task
 from plait.ir.errors import DeviceError

@@ -9,25 +9,20 @@ from dataclasses import dataclass
 import numpy as np
 
 from plait.backends.arguments import Argument, checked_table, matrices, sparse_operand, windows
-from plait.backends.cuda.cards import BLOCK, Properties
+from plait.backends.cuda.cards import BLOCK
 from plait.backends.cuda.kernels import C_TYPES, write_row_function
 from plait.backends.cuda.passes import WARP, power_of_two_from
-from plait.compiler.buffers import Access, Buffer
-from plait.compiler.expressions import Load
-from plait.compiler.schedule import Schedule, Step
+from plait.backends.cuda.target import Target
 from plait.compiler.tasks import (
     ApplyFilter,
     Clear,
     Convolve,
-    ConvolveWeights,
     Expand,
     Host,
     Kernel,
     MatrixTask,
     Multiply,
     MultiplyTransposed,
-    Nest,
-    Store,
     SumFilterWeights,
     Task,
     WindowTask,
@@ -37,7 +32,7 @@ from plait.ir.primitives.indices import Leaders
 from plait.ir.primitives.lookups import LookUp, Tally
 from plait.ir.sizes import Extent, typical, volume
 from plait.ir.tables import RowMap
-from plait.ir.types import FLOAT64, NONE, Array, Type
+from plait.ir.types import NONE, Array
 
 SLOTS = 256
 """The teams that can have rows of their own in a buffer, as the CPU's threads do."""
@@ -45,40 +40,14 @@ EXCHANGE_BYTES = 64
 PARAMETERS = "(const i64* words, const Rows* rows)"
 
 _TILE, _TILE_PITCH = 64, 40
-_BLOCKS_PER_MULTIPROCESSOR = 16
-_WEIGHTS_WORTH_ROUNDING = 4096
-"""A product with fewer gains nothing from tensor cores, so it stays exact."""
-_UNITS = {"tf32": "Tf32", "bfloat16": "Bfloat16", "float32": "Exact<float>", "float64": "Exact<double>"}
+_SPARSE_ROUTINES: dict[type, str] = {
+    Multiply: "sparse_multiply",
+    MultiplyTransposed: "sparse_multiply_transposed",
+    Expand: "expand",
+}
 
 Grid = Callable[[int, Geometry], tuple[int, int]]
 """From the number of rows to the blocks along each axis."""
-
-
-@dataclass(frozen=True)
-class Target:
-    card: Properties
-    precision: str
-    """Of large float32 products."""
-
-    def precision_of(self, task: MatrixTask | WindowTask) -> str:
-        if task.result.buffer.type.dtype == FLOAT64:
-            return "float64"
-        weights = (
-            task.depth * task.width
-            if isinstance(task, MatrixTask)
-            else task.outputs * task.channels * len(task.offsets)
-        )
-        return (
-            self.precision
-            if self.card.architecture >= 80 and typical(weights) >= _WEIGHTS_WORTH_ROUNDING
-            else "float32"
-        )
-
-    def unit_of(self, task: MatrixTask | WindowTask) -> str:
-        return _UNITS[self.precision_of(task)]
-
-    def blocks(self, wanted: int) -> int:
-        return max(min(wanted, _BLOCKS_PER_MULTIPROCESSOR * self.card.multiprocessors), 1)
 
 
 @dataclass(frozen=True)
@@ -109,32 +78,11 @@ def runs_on_card(task: Task) -> bool:
     return not isinstance(task, Host) or isinstance(task.node.primitive, LookUp | Tally | Leaders)
 
 
-def prepare(schedule: Schedule, target: Target) -> None:
-    """Add the steps that the library's sums over all rows need around them."""
-    steps: list[Step] = []
-    for step in schedule.steps:
-        if isinstance(step, MultiplyTransposed | SumFilterWeights) and step.is_sparse:
-            steps.append(Clear(NONE, step.location, step.result, [], 0))
-        steps.append(step)
-        if isinstance(step, ConvolveWeights):
-            steps.append(_sum_of_parts(step, target))
-    schedule.steps = steps
-
-
-def _sum_of_parts(task: ConvolveWeights, target: Target) -> Kernel:
-    """Give the task several copies of its result, enough to fill the card. The kernel adds them up."""
-    result, type = task.result.buffer, task.result.buffer.type
-    count = max(2 * target.card.multiprocessors // max(typical(task.groups) * _weight_tiles(task, typical), 1), 1)
-    task.result = (parts := Buffer(f"{result}.parts", Type(type.dtype, NONE, (count, type.size)))).whole()
-    total = Store(Access(result, NONE, (), 0, 0, (0, 1)), Load(parts.whole()), "add", fresh=True)
-    return Kernel(NONE, task.location, [Nest((count, type.size), [total])])
-
-
 def _tiles(height: int, width: int) -> int:
     return -(-height // _TILE) * -(-width // _TILE)
 
 
-def _weight_tiles(task: WindowTask, size: Callable[[Extent], int]) -> int:
+def weight_tiles(task: WindowTask, size: Callable[[Extent], int]) -> int:
     return _tiles(size(task.outputs), size(task.channels) * len(task.offsets))
 
 
@@ -159,16 +107,9 @@ def routine_for(task: Task, target: Target) -> Routine:
             arguments = [*sparse_operand(task), task.result.buffer, task.operands[1].buffer]
             return _spread(f"{name}<{element}>", arguments, task.inner * task.width, target)
         case MatrixTask():
-            name = {Multiply: "sparse_multiply", MultiplyTransposed: "sparse_multiply_transposed", Expand: "expand"}[
-                type(task)
-            ]
+            arguments = [*sparse_operand(task), *matrices(task.result, *task.operands[1:])]
             threads = task.inner * (BLOCK if isinstance(task, Expand) else task.width)
-            return _spread(
-                f"{name}<{element}>",
-                [*sparse_operand(task), *matrices(task.result, *task.operands[1:])],
-                threads,
-                target,
-            )
+            return _spread(f"{_SPARSE_ROUTINES[type(task)]}<{element}>", arguments, threads, target)
     assert isinstance(task, Host)
     buffers, operand = [task.result.buffer, *(access.buffer for access in task.operands)], task.types[0]
     if isinstance(primitive := task.node.primitive, Leaders):
@@ -201,7 +142,7 @@ def _tiled(task: MatrixTask | WindowTask, target: Target) -> Routine:
         if isinstance(task, Convolve):
             tiles = rows * size(task.groups) * _tiles(size(task.outputs), size(task.length))
         elif isinstance(task, WindowTask):
-            tiles = size(task.result.buffer.type.shape[0] * task.groups) * _weight_tiles(task, size)
+            tiles = size(task.result.buffer.type.shape[0] * task.groups) * weight_tiles(task, size)
         else:
             tiles = _tiles(
                 rows * size(task.inner) if isinstance(task, Multiply) else size(task.depth), size(task.width)
@@ -210,10 +151,8 @@ def _tiled(task: MatrixTask | WindowTask, target: Target) -> Routine:
 
     unit, result = target.unit_of(task), task.result.buffer
     if isinstance(task, Multiply):
-        function, arguments = (
-            f"multiply<{unit}, {str(task.operands[1].strides[1] != 1).lower()}>",
-            product_arguments(task),
-        )
+        is_deep = "false" if task.operands[1].strides[1] == 1 else "true"
+        function, arguments = f"multiply<{unit}, {is_deep}>", product_arguments(task)
     elif isinstance(task, MatrixTask):
         function = f"multiply_transposed<{unit}>"
         arguments = [*matrices(task.result, *task.operands), task.inner, task.depth, task.width]

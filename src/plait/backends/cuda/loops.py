@@ -9,8 +9,9 @@ import numpy as np
 from plait.backends.arguments import Argument, StepStarts
 from plait.backends.cuda.cards import BLOCK
 from plait.backends.cuda.kernels import C_TYPES, indented, write_row_function
-from plait.backends.cuda.library import EXCHANGE_BYTES, SLOTS, Target, largest_nest, product_arguments, runs_on_card
+from plait.backends.cuda.library import EXCHANGE_BYTES, SLOTS, largest_nest, product_arguments, runs_on_card
 from plait.backends.cuda.passes import WARP
+from plait.backends.cuda.target import Target
 from plait.compiler.options import Options
 from plait.compiler.printing import headline
 from plait.compiler.tasks import Kernel, Loop, Multiply, Task

@@ -17,8 +17,10 @@ from plait.backends import timing
 from plait.backends.cuda.calls import Call, Sizes
 from plait.backends.cuda.cards import Card
 from plait.backends.cuda.launches import Launch, Linker, launch_for_loop, launch_for_task
-from plait.backends.cuda.library import SLOTS, Target, prepare
+from plait.backends.cuda.library import SLOTS
 from plait.backends.cuda.loops import Graph, Resident, Stepped, strategy_for
+from plait.backends.cuda.preparation import prepare
+from plait.backends.cuda.target import Target
 from plait.backends.parts import Parts
 from plait.compiler.bounds import Bounds
 from plait.compiler.checking import check_schedule
