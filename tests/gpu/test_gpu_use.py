@@ -10,10 +10,11 @@ import pytest
 from click.testing import CliRunner
 
 import plait as P
-from plait.backends.cuda import nvrtc
+from plait.backends.cuda import locks, nvrtc
 from plait.backends.cuda.calls import Call
 from plait.cli.commands import main
 from plait.graph.initializers import restart_seeds
+from plait.runtime.devices import card_of
 
 
 class Task:
@@ -165,6 +166,22 @@ def test_devices(emulator):
         P.gpu(2)
     with pytest.raises(ValueError, match="tf32, float32 or bfloat16"):
         P.set_gpu_precision("float16")
+
+
+def test_a_lock_lasts_until_the_next_choice(emulator, monkeypatch, tmp_path):
+    monkeypatch.setenv("PLAIT_CACHE", str(tmp_path))
+    elsewhere = locks.try_to_lock(card_of(P.gpu(0)))
+    assert P.gpu(0).is_locked() and not P.try_set_default_device(P.gpu(0), True)
+    assert all(P.try_set_default_device(P.gpu(1), True) for _ in range(2)) and P.gpu(1).is_locked()
+    elsewhere.release()
+    assert P.try_set_default_device(P.cpu()) and not any(device.is_locked() for device in P.all_devices())
+
+
+def test_sparse_gradients_are_summed_in_the_order_of_the_data(gpu):
+    x = P.input_variable(3, is_sparse=True)
+    scale, table = P.input_variable(()), P.parameter((3, 40))
+    data = {x: P.Value.one_hot([1] * 700, 3), scale: np.float32([2**24] + [1] * 699)}
+    assert ((x @ table * scale).grad(data, [table], device=gpu) == np.float32([[0], [2**24], [0]])).all()
 
 
 def test_exhausted_memory_is_reported_and_survived(emulator):

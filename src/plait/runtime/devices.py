@@ -14,6 +14,8 @@ from typing import TYPE_CHECKING
 from plait.ir.errors import ArgumentError, entry_point
 
 if TYPE_CHECKING:
+    from filelock import BaseFileLock
+
     from plait.backends.cuda.cards import Card
 
 PRECISIONS = ("tf32", "float32", "bfloat16")
@@ -42,8 +44,12 @@ class DeviceDescriptor:
         return self._id
 
     def is_locked(self) -> bool:
-        """Whether another process has reserved the device. Plait never reserves one."""
-        return False
+        """Whether one of your processes has locked the device, by `try_set_default_device`."""
+        if self._kind is DeviceKind.CPU:
+            return False
+        if lock := _try_to_lock(self):
+            lock.release()
+        return lock is None
 
     def __repr__(self) -> str:
         return "CPU" if self._kind is DeviceKind.CPU else f"GPU[{self._id}] {card_of(self).properties.name}"
@@ -69,6 +75,8 @@ class _Choices:
     default: DeviceDescriptor | None = None
     excluded: frozenset[DeviceDescriptor] = frozenset()
     precision: str | None = None
+    lock: BaseFileLock | None = None
+    """On the default device."""
 
 
 _of_this_call: ContextVar[DeviceDescriptor | None] = ContextVar("device", default=None)
@@ -89,6 +97,12 @@ def card_of(device: DeviceDescriptor) -> Card:
     from plait.backends.cuda.cards import card_numbered
 
     return card_numbered(device.id())
+
+
+def _try_to_lock(device: DeviceDescriptor) -> BaseFileLock | None:
+    from plait.backends.cuda.locks import try_to_lock
+
+    return try_to_lock(card_of(device))
 
 
 @entry_point
@@ -141,11 +155,21 @@ def use_default_device() -> DeviceDescriptor:
 
 @entry_point
 def try_set_default_device(new_default_device: DeviceDescriptor, acquire_device_lock: bool = False) -> bool:
-    """Choose the default device, at any time, and say whether that worked. Asking for a lock makes it fail."""
+    """Choose the default device, at any time, and say whether that worked.
+
+    A lock tells your other processes that a GPU is taken, until the next such choice. The processor has none.
+    """
     check_device(new_default_device)
-    if acquire_device_lock or new_default_device in _Choices.excluded:
+    if new_default_device in _Choices.excluded or (acquire_device_lock and new_default_device == _CPU):
         return False
-    _Choices.default = new_default_device
+    lock = None
+    if acquire_device_lock:
+        is_ours = _Choices.lock is not None and new_default_device == _Choices.default
+        if (lock := _Choices.lock if is_ours else _try_to_lock(new_default_device)) is None:
+            return False
+    if _Choices.lock is not None and _Choices.lock is not lock:
+        _Choices.lock.release()
+    _Choices.default, _Choices.lock = new_default_device, lock
     return True
 
 

@@ -9,5 +9,6 @@
 | `library`, `headers/`  | products, convolutions and routines that follow indices                  |
 | `target`, `preparation`| the card and precision to compile for; the steps that routines need      |
 | `memory`               | arrays on the card, and the way there                                    |
+| `locks`                | reserving a card                                                         |
 | `cards`, `nvrtc`       | the only modules that use CuPy                                           |
 """

@@ -14,11 +14,12 @@ from plait.backends.arena import address_of
 from plait.backends.arguments import SPARSE_PARTS, FrameLayout, SparsePart, check_dense, checked_parts, checked_table
 from plait.backends.cuda.cards import Card
 from plait.backends.cuda.hosted import HostSide
+from plait.backends.cuda.library import BY_COLUMN
 from plait.backends.cuda.memory import DeviceArray, Packing, Parcel, borrow_arena, resident_copy
 from plait.compiler.buffers import Buffer
 from plait.compiler.schedule import Schedule
 from plait.ir.geometry import Geometry
-from plait.ir.types import Array, Type
+from plait.ir.types import INDEX, Array, Type
 
 
 class Sizes:
@@ -73,11 +74,22 @@ class Call:
         self._packed.append(slot := self._layout.slots[key])
         self.frame[slot] = self._packing.add(array, least_bytes)
 
+    def _sparse_parts(self, buffer: Buffer, value: Any, is_whole: bool) -> dict[SparsePart, Array]:
+        """Those that kernels read."""
+        if SparsePart(buffer, "data") not in self._layout.slots:
+            return {}
+        starts, columns, _ = arrays = checked_parts(buffer, value, self.geometry, is_whole)
+        parts = {SparsePart(buffer, name): array for name, array in zip(SPARSE_PARTS, arrays, strict=True)}
+        if is_whole and (key := SparsePart(buffer, BY_COLUMN)) in self._layout.slots:
+            order = columns[starts[0] : starts[-1]].argsort(kind="stable")
+            lines = np.arange(len(starts) - 1).repeat(np.diff(starts))
+            parts[key] = np.concatenate([order + starts[0], lines[order]]).astype(INDEX)
+        return parts
+
     def _take_input(self, buffer: Buffer, value: Any) -> None:
         self.values[buffer] = value
-        if SparsePart(buffer, "data") in self._layout.slots:
-            for name, part in zip(SPARSE_PARTS, checked_parts(buffer, value, self.geometry, True), strict=True):
-                self._pack(SparsePart(buffer, name), part)
+        for key, part in self._sparse_parts(buffer, value, is_whole=True).items():
+            self._pack(key, part)
         if (shape := self.sizes.input_shapes.get(buffer)) is None:
             return
         check_dense(buffer, value, math.prod(shape))
@@ -116,13 +128,12 @@ class Call:
 
     def bind_sparse(self, buffer: Buffer, value: Any, first_line: int | None = None) -> None:
         """Show later kernels a sparse value that the host has made, or one step's lines of it."""
-        if SparsePart(buffer, "data") not in self._layout.slots:
+        if not (parts := self._sparse_parts(buffer, value, is_whole=first_line is None)):
             return
-        parts = checked_parts(buffer, value, self.geometry, is_whole=first_line is None)
-        for name, part in zip(SPARSE_PARTS, parts, strict=True):
-            copy = self._held[buffer, name] = DeviceArray.holding(self.card, part)
-            skipped = (first_line or 0) * part.itemsize if name == "indptr" else 0
-            self.frame[self._layout.slots[SparsePart(buffer, name)]] = copy.address - skipped
+        for key, part in parts.items():
+            copy = self._held[key] = DeviceArray.holding(self.card, part)
+            skipped = (first_line or 0) * part.itemsize if key.attribute == "indptr" else 0
+            self.frame[self._layout.slots[key]] = copy.address - skipped
         words = self.frame[self._slots]
         self.card.copy(self.words_address, address_of(words), words.nbytes)
 

@@ -87,6 +87,7 @@ class Card:
             found["totalGlobalMem"],
             bool(found["cooperativeLaunch"]),
         )
+        self.place = "-".join(str(found[key]) for key in ("pciDomainID", "pciBusID", "pciDeviceID"))
         self.idle_arenas: list[Any] = []
         self.parcels: deque[Any] = deque()
         self._modules: dict[str, int] = {}

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from plait.backends.arguments import Argument, checked_table, matrices, sparse_operand, windows
+from plait.backends.arguments import Argument, SparsePart, checked_table, matrices, sparse_operand, windows
 from plait.backends.cuda.cards import BLOCK
 from plait.backends.cuda.kernels import C_TYPES, write_row_function
 from plait.backends.cuda.passes import WARP, power_of_two_from
@@ -37,6 +37,8 @@ from plait.ir.types import NONE, Array
 SLOTS = 256
 """The teams that can have rows of their own in a buffer, as the CPU's threads do."""
 EXCHANGE_BYTES = 64
+BY_COLUMN = "by column"
+"""One more part of a sparse matrix: the numbers of its entries, sorted by column, and then their lines."""
 PARAMETERS = "(const i64* words, const Rows* rows)"
 
 _TILE, _TILE_PITCH = 64, 40
@@ -105,9 +107,9 @@ def routine_for(task: Task, target: Target) -> Routine:
         case ApplyFilter() | SumFilterWeights():
             name = "filter" if isinstance(task, ApplyFilter) else "filter_weights"
             arguments = [*sparse_operand(task), task.result.buffer, task.operands[1].buffer]
-            return _spread(f"{name}<{element}>", arguments, task.inner * task.width, target)
+            return _spread(f"{name}<{element}>", [*arguments, *_by_column(task)], task.inner * task.width, target)
         case MatrixTask():
-            arguments = [*sparse_operand(task), *matrices(task.result, *task.operands[1:])]
+            arguments = [*sparse_operand(task), *matrices(task.result, *task.operands[1:]), *_by_column(task)]
             threads = task.inner * (BLOCK if isinstance(task, Expand) else task.width)
             return _spread(f"{_SPARSE_ROUTINES[type(task)]}<{element}>", arguments, threads, target)
     assert isinstance(task, Host)
@@ -118,6 +120,11 @@ def routine_for(task: Task, target: Target) -> Routine:
     if isinstance(primitive, Tally):
         return _spread(f"tally<{element}>", [*buffers, operand.size, primitive.size], BLOCK, target)
     return _spread(f"look_up<{element}>", [*buffers, task.node.type.size, operand.size], task.node.type.size, target)
+
+
+def _by_column(task: MatrixTask) -> list[Argument]:
+    sums_columns = isinstance(task, MultiplyTransposed | SumFilterWeights)
+    return [SparsePart(task.operands[0].buffer, BY_COLUMN)] * sums_columns
 
 
 def addend_routine(task: Multiply, target: Target) -> Routine:

@@ -1,4 +1,4 @@
-// Routines that follow indices in the data. Those that scatter add atomically, to a result that was cleared.
+// Routines that follow indices in the data. Their sums have a fixed order, so they repeat exactly.
 #pragma once
 #include "fused.cuh"
 
@@ -33,14 +33,27 @@ DEVICE void sparse_multiply(Words words, Rows rows) {
     });
 }
 
+// For each column that has entries and each j below the width, calls `write` with the sum of value * y(line, j).
+// `by_column` holds the entries' numbers, sorted by column, and then their lines.
+template <class T, class Read, class Write>
+DEVICE void sum_columns(const Sparse<T>& x, const int* by_column, Read y, Write write) {
+    const i64 count = x.starts[x.lines] - x.starts[0];
+    for_each(count * x.width, [&](i64 n) {
+        const i64 first = n / x.width, j = n % x.width, column = x.columns[by_column[first]];
+        if (first > 0 && x.columns[by_column[first - 1]] == column) return;
+        T sum = 0;
+        for (i64 k = first; k < count && x.columns[by_column[k]] == column; ++k)
+            sum = fma(x.values[by_column[k]], y((i64)by_column[count + k], j), sum);
+        write(column, j, sum);
+    });
+}
+
+// The result was cleared.
 template <class T>
 DEVICE void sparse_multiply_transposed(Words words, Rows rows) {
     const Sparse<T> x(words, rows);
     const Matrix<T> result = words.matrix<T>(rows), y = words.matrix<T>(rows);
-    for_each(x.lines * x.width, [&](i64 n) {
-        const i64 line = n / x.width, j = n % x.width;
-        x.for_each_entry(line, [&](i64 k, T value) { atomicAdd(&result(k, j), value * y(line, j)); });
-    });
+    sum_columns(x, words.pointer<const int>(), y, [&](i64 k, i64 j, T sum) { result(k, j) = sum; });
 }
 
 // It may be in a loop, so it clears its own rows.
@@ -51,9 +64,9 @@ DEVICE void expand(Words words, Rows rows) {
     const Matrix<T> result = words.matrix<T>(rows);
     for (i64 line = blockIdx.x; line < x.lines; line += gridDim.x) {
         for (i64 j = threadIdx.x; j < x.width; j += BLOCK) result(line, j) = 0;
-        __syncthreads();
-        for (i64 n = x.starts[line] + (i64)threadIdx.x; n < x.starts[line + 1]; n += BLOCK)
-            atomicAdd(&result(line, x.columns[n]), x.values[n]);
+        x.for_each_entry(line, [&](i64 j, T value) {
+            if (j % BLOCK == threadIdx.x) result(line, j) += value;
+        });
     }
 }
 
@@ -70,15 +83,16 @@ DEVICE void filter(Words words, Rows rows) {
     });
 }
 
+// The result was cleared.
 template <class T>
 DEVICE void filter_weights(Words words, Rows rows) {
     const Sparse<T> x(words, rows);
     T* const result = words.pointer<T>();
     const T* const y = words.pointer<const T>();
-    for_each(x.lines * x.width, [&](i64 n) {
-        const i64 output = n / x.inner % x.width, line = n / x.inner / x.width * x.inner + n % x.inner;
-        x.for_each_entry(line, [&](i64 k, T value) { atomicAdd(&result[output * x.depth + k], value * y[n]); });
-    });
+    sum_columns(
+        x, words.pointer<const int>(),
+        [&](i64 line, i64 output) { return y[(line / x.inner * x.width + output) * x.inner + line % x.inner]; },
+        [&](i64 k, i64 output, T sum) { result[output * x.depth + k] = sum; });
 }
 
 // Each row has `count` indices into `size` elements. One outside that range means the nearest end.
@@ -110,9 +124,8 @@ DEVICE void tally(Words words, Rows rows) {
     const Lookups<T> x(words);
     for (i64 row = rows.begin + blockIdx.x; row < rows.end && x.size; row += gridDim.x) {
         for (i64 j = threadIdx.x; j < x.size; j += BLOCK) x.result[row * x.size + j] = 0;
-        __syncthreads();
-        for (i64 n = row * x.count + threadIdx.x; n < (row + 1) * x.count; n += BLOCK)
-            atomicAdd(&x.result[x.place(n)], x.values[n]);
+        for (i64 n = row * x.count; n < (row + 1) * x.count; ++n)
+            if ((x.place(n) - row * x.size) % BLOCK == threadIdx.x) x.result[x.place(n)] += x.values[n];
     }
 }
 
