@@ -129,7 +129,9 @@ def test_threads_share_a_card(gpu):
     np.testing.assert_allclose(results, [model.eval(batch) for batch in data], atol=1e-6)
 
 
-def test_an_interrupt_waits_for_the_update(emulator, monkeypatch):
+def test_an_interrupt_waits_for_the_update(emulator, monkeypatch, request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # A job in the background ignores it.
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     task, commit = Task().train([0], P.gpu(0)), Call.commit
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Call, "commit", lambda call: (signal.raise_signal(signal.SIGINT), commit(call)))

@@ -111,6 +111,7 @@ class Executable:
         self._stages = divide_into_stages(self.program)
         self._on_host: list[_HostRunner] = []
         self._on_cards: dict[Placement, list[Runner]] = {}
+        self._runners(placement(self._backend))  # A program that cannot be compiled is refused before any call.
 
     def _runners(self, place: Placement | None) -> list[Runner]:
         if watching.is_enabled:

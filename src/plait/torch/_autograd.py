@@ -51,9 +51,11 @@ class _Runner:
 
     def __call__(self, inputs: Sequence[Any], geometry: Geometry) -> tuple[list[Any], Geometry]:
         threads, backend = key = torch.get_num_threads(), forced_backend()
+        device = device_for(inputs)
         if (executable := self._executables.get(key)) is None:
             options = replace(Options.from_environment(), threads=threads, openmp=torch._C.__file__)
-            executable = self._executables[key] = Executable(self._program, recurring=True, options=options)
+            with running_on(device):
+                executable = self._executables[key] = Executable(self._program, recurring=True, options=options)
         known, shapes = self._shapes
         if known is not geometry:
             shapes = [extents and geometry.sizes(extents) for extents in self._extents]
@@ -62,7 +64,7 @@ class _Runner:
             shape and (as_input(x, shape) if isinstance(x, Tensor) else x)
             for x, shape in zip(inputs, shapes, strict=True)
         ]
-        with running_on(device := device_for(inputs)):
+        with running_on(device):
             results, geometry = executable.start(arrays, geometry)
         if backend == "reference" or watching.is_enabled:  # An interpreter's results may be views of its inputs.
             results = [np.array(x, order="C") if isinstance(x, np.ndarray) else x for x in results]
