@@ -95,6 +95,21 @@ def test_the_host_sees_and_changes_parameters_that_are_on_the_card(gpu, tmp_path
     task.assert_like(expected)
 
 
+@pytest.mark.parametrize("method", ["clone", "freeze"])
+def test_a_clone_starts_from_the_values_on_the_card(gpu, method):
+    expected, task = Task().train([0]), Task().train([0], gpu)
+    twin, data = task.model.clone(method), task.batch(0)[task.x]
+    np.testing.assert_allclose(twin(data)[0], expected.model(data)[0], atol=1e-4)
+
+
+def test_a_clone_goes_on_from_the_draws_made_on_the_card(gpu):
+    noise = P.random.uniform((5,), seed=1)
+    first = noise.eval(device=gpu)
+    second = noise.clone("share").eval(device=gpu)
+    assert not np.array_equal(first, second)
+    np.testing.assert_array_equal(second, noise.eval(device=gpu))
+
+
 def test_a_step_waits_only_when_a_value_is_read(emulator):
     printer = P.logging.ProgressPrinter(6)
     task = Task(writers=printer).train([0], P.gpu(0))

@@ -7,6 +7,7 @@ import enum
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+from plait.backends import residence
 from plait.graph.describing import origin, signature
 from plait.graph.inference import infer_graph
 from plait.graph.node import Block, Node, leaves_under, nodes_under, producers
@@ -99,7 +100,7 @@ class _Cloner:
         twin = Node(operation, [], node.name, connected=False)
         twin.location, twin.state, twin.custom_attributes = (
             node.location,
-            copy.deepcopy(node.state),
+            {key: copy.deepcopy(residence.at_home(value)) for key, value in node.state.items()},
             copy.deepcopy(node.custom_attributes),
         )
         for output, new in zip(node.outputs, twin.outputs, strict=False):
@@ -119,7 +120,7 @@ class _Cloner:
             return twin
         if self._method is CloneMethod.share:
             return variable
-        initial: Any = variable._initial if variable._storage is None else variable._storage
+        initial: Any = variable._initial if variable._storage is None else variable._array
         if variable.is_parameter and self._method is CloneMethod.clone:
             twin = Parameter(variable.shape, initial, variable.dtype, name=variable.name)
         else:
