@@ -26,9 +26,17 @@ class SparsePart:
     attribute: str
 
 
+@dataclass(frozen=True)
+class Word:
+    """Something about a buffer that the back end may set before each call. It starts as 0."""
+
+    buffer: Buffer
+    meaning: str
+
+
 SPARSE_PARTS = ("indptr", "indices", "data")
 
-Argument: TypeAlias = Extent | Buffer | SparsePart | Table
+Argument: TypeAlias = Extent | Buffer | SparsePart | Word | Table
 
 _NO_ROWS = np.zeros(1, np.int64)
 """Stands in for an empty table, whose row 0 may be read and discarded."""
@@ -123,7 +131,9 @@ class FrameLayout:
         self.constants = np.array([x if isinstance(x, int) else 0 for x in self.slots], np.int64)
         self.sizes = [(slot, x) for x, slot in self.slots.items() if isinstance(x, Size)]
         self.tables = [
-            (slot, x) for x, slot in self.slots.items() if not isinstance(x, int | Size | Buffer | SparsePart | None)
+            (slot, x)
+            for x, slot in self.slots.items()
+            if not isinstance(x, int | Size | Buffer | SparsePart | Word | None)
         ]
         in_arena = [
             (slot, plan.slot_of[x]) for x, slot in self.slots.items() if isinstance(x, Buffer) and x in plan.slot_of

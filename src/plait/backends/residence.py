@@ -9,6 +9,7 @@ from __future__ import annotations
 import weakref
 from typing import Any, NamedTuple, TypeVar
 
+from plait.backends import memos
 from plait.ir.types import Array
 
 _Value = TypeVar("_Value")
@@ -44,7 +45,7 @@ def allow(array: Array) -> Array:
             table.pop(key, None)
 
     _allowed[id(array)] = weakref.ref(array, forget)
-    return array
+    return memos.watch(array)
 
 
 def is_allowed(array: object) -> bool:
@@ -52,7 +53,8 @@ def is_allowed(array: object) -> bool:
 
 
 def at_home(array: _Value) -> _Value:
-    """The array, up to date. The caller may write to it, so a device's copy is dropped."""
+    """The array, up to date. The caller may write to it, so a device's copy and the memo are dropped."""
+    memos.changed(array)
     if mirrors and (mirror := mirrors.get(id(array))) is not None:
         if mirror.is_newer:
             mirror.copy.read_into(array)  # type: ignore[arg-type]
@@ -63,4 +65,5 @@ def at_home(array: _Value) -> _Value:
 def keep_at_home(array: Array) -> Array:
     """The array, for someone who may read and write it at any time."""
     _allowed.pop(id(at_home(array)), None)
+    memos.expose(array)
     return array

@@ -21,6 +21,7 @@ PASSES = {
     "step-memory": "keep only a row or a few steps of a value that is soon consumed",
     "in-place": "write an update straight over its input",
     "reuse-memory": "let values with separate lifetimes share memory",
+    "keep-weights": "on the CPU, keep a packed copy of unchanging weights that multiply few rows",
     "resident-loops": "on a GPU, run a whole loop in one launch, with its weights in shared memory",
 }
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from plait.backends import residence
+from plait.backends import memos, residence
 from plait.backends.arena import aligned_empty
 from plait.graph.axis import Axes, Axis
 from plait.graph.defaults import default_override_or, resolve_default
@@ -295,6 +295,7 @@ class Stored(Variable):
             hint = "Transpose it." if array.shape == self.shape[::-1] else ""
             raise ShapeError(f"cannot give {self!r} a value of shape {array.shape}", hint=hint)
         self._array[...] = array.reshape(self.shape)
+        memos.changed(self._storage)  # Another thread may have read it half written.
 
     def asarray(self) -> Array:
         """A copy of the value."""

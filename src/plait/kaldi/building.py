@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from plait import ops
+from plait.backends import memos
 from plait.graph.function import as_variable
 from plait.graph.variable import Constant, Parameter, Variable
 from plait.ir.errors import UnsupportedError
@@ -24,13 +25,16 @@ def named_arrays(components: Mapping[str, Component]) -> dict[str, Array]:
 
 
 class Weights:
-    """A `Parameter` for each learned array. It is the array itself, so either side sees the other's changes."""
+    """A `Parameter` for each learned array. It is the array itself, so either side sees the other's changes.
+
+    Whoever writes to such an array directly must then call `memos.changed`.
+    """
 
     def __init__(self, components: Mapping[str, Component]) -> None:
         self.parameters: dict[int, Parameter] = {}
         for name, array in named_arrays(components).items():
             parameter = self.parameters[id(array)] = Parameter((), dtype=FLOAT32, name=name)
-            parameter._shape, parameter._storage = array.shape, array
+            parameter._shape, parameter._storage = array.shape, memos.watch(array)
 
 
 class TestMode:

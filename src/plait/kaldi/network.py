@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from plait import ops
+from plait.backends import memos
 from plait.graph.function import Function
 from plait.ir.arguments import real_number, whole_number
 from plait.ir.errors import ArgumentError, DataError, GraphError, UnsupportedError, entry_point
@@ -164,6 +165,7 @@ class Network:
             raise DataError(f"the network has {ends[-1]} parameters, and got {values.dtype} of shape {values.shape}")
         for array, begin, end in zip(arrays, ends, ends[1:], strict=False):
             array[...] = values[begin:end].reshape(array.shape)
+            memos.changed(array)
 
     @entry_point
     def update_from(self, model: Function) -> None:
@@ -177,6 +179,7 @@ class Network:
                 raise GraphError(f"{parameter!r} does not have the shape {array.shape} that it has in this network")
         for parameter, array in found:
             array[...] = parameter.value
+            memos.changed(array)
 
     @entry_point
     def save(self, path: str | os.PathLike[str], binary: bool = True) -> None:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from plait.backends import Runner, residence, timing
+from plait.backends import Runner, memos, residence, timing
 from plait.backends.reference import Interpreter
 from plait.compiler.options import Options
 from plait.compiler.pipeline import optimize
@@ -137,7 +137,11 @@ class Executable:
         for stage, run in zip(self._stages, self._runners(place), strict=True):
             for requirement in stage.program.requirements:
                 geometry = requirement.enforce(geometry)
-            outputs = run(inputs, geometry)
+            try:
+                outputs = run(inputs, geometry)
+            finally:
+                for position, _ in stage.program.updates if memos.current else ():
+                    memos.changed(inputs[position])
             if stage.axes:
                 for axis, data in zip(stage.axes, outputs, strict=False):
                     geometry = geometry.with_axis(axis, on_host(data))

@@ -13,6 +13,7 @@ from plait.backends.arguments import Argument, FrameLayout, StepStarts, matrices
 from plait.backends.cpu import dense, jit
 from plait.backends.cpu.assembly import Module
 from plait.backends.cpu.driver import COMMAND_WORDS, POSITION
+from plait.backends.cpu.kept_weights import words_of
 from plait.backends.cpu.kernels import write_kernel
 from plait.backends.cpu.preparation import ANY_HEIGHT, Pack
 from plait.backends.cpu.sparse import sparse_library
@@ -167,4 +168,4 @@ def _native_call(task: Task, threads: int) -> tuple[int, list[Argument]]:
 
 
 def _weights(packed: Access, source: Access, *sizes: Extent) -> list[Argument]:
-    return [packed.buffer, source.buffer, source.offset, *source.strides, *sizes]
+    return [packed.buffer, *words_of(packed.buffer), source.buffer, source.offset, *source.strides, *sizes]

@@ -129,7 +129,8 @@ def _write_block(tiles: Tiles) -> None:
 
 
 class _Weights:
-    """Arguments: packed, the weights' buffer, offset, row stride and column stride, depth, width, and `only_height`.
+    """Arguments: packed; a kept copy to use instead or null, and whether that is filled; the weights' buffer, offset,
+    row stride and column stride; depth, width, and `only_height`.
 
     That is the height of the only product that reads them, or else more than any. If it is small, packing all the
     weights first would cost as much as the product. Each thread then packs a panel at a time, and uses it at once.
@@ -137,13 +138,15 @@ class _Weights:
 
     def __init__(self, routine: Routine, tiles: Tiles) -> None:
         self._routine, self._tiles, code = routine, tiles, routine.code
-        self.packed, source = routine.pointer(tiles.element), routine.pointer(tiles.element)
+        packed, kept = routine.pointer(tiles.element), routine.pointer(tiles.element)
+        self.packed, self.is_filled = either(kept.is_set, kept, packed), routine.integer().test("!=", 0)
+        source = routine.pointer(tiles.element)
         offset, self.row, self._column, self.depth, self.width, only_height = routine.integers(6)
         self.source, self.has_contiguous_rows = source + offset, self._column.test("==", 1)
         self.block = (code.term(LEFT_BLOCK_BYTES // tiles.itemsize) // self.depth.at_least(1)).at_least(72).at_most(192)
         panels = self.width.divided_up(tiles.panel)
         self.divides_evenly = (panels % routine.parts).test("==", 0) | panels.test(">=", routine.parts * 4)
-        self.is_packed_late = only_height.test("<", self.block * 2) & self.divides_evenly
+        self.is_packed_late = only_height.test("<", kept.is_set.choose(0, self.block * 2)) & self.divides_evenly
 
     def pack(self, first: Term, count: Term, into: Pointer) -> None:
         code, start = self._routine.code, self.source + first * self._column
@@ -163,7 +166,7 @@ def _write_pack(tiles: Tiles) -> None:
     """Arguments: the weights."""
     routine = Routine(tiles.module, "pack")
     weights = _Weights(routine, tiles)
-    routine.code.return_if(weights.is_packed_late)
+    routine.code.return_if(weights.is_packed_late | weights.is_filled)
     low, high = routine.share(weights.width, tiles.panel)
     weights.pack(low, high - low, weights.packed + low * weights.depth)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from plait.backends import timing
 from plait.backends.arena import aligned_empty, borrow_arena, return_arena
@@ -14,6 +14,7 @@ from plait.backends.cpu import pacing
 from plait.backends.cpu.commands import Commands
 from plait.backends.cpu.frames import Frame
 from plait.backends.cpu.host_view import HostView
+from plait.backends.cpu.kept_weights import Candidate, KeptWeights, lend
 from plait.backends.cpu.preparation import prepare_products
 from plait.backends.cpu.stopwatch import Stopwatch
 from plait.backends.cpu.target import host_target
@@ -40,6 +41,15 @@ def cpu_schedule(program: Program, options: Options, threads: int) -> Schedule:
     return schedule
 
 
+class _Prepared(NamedTuple):
+    """What calls with the same geometry share."""
+
+    frame: Frame
+    work: int
+    output_shapes: list[tuple[int, ...]]
+    candidates: list[Candidate]
+
+
 class CompiledProgram:
     def __init__(self, program: Program, options: Options) -> None:
         self._threads, self._openmp = thread_count(options.threads), options.openmp
@@ -50,29 +60,33 @@ class CompiledProgram:
         self._layout = FrameLayout()
         self._commands = Commands(schedule, self._layout, self._threads)
         self._layout.close(self._plan)
+        self._kept = KeptWeights(schedule, self._layout, host_target()) if options.runs("keep-weights") else None
         self._output_types = [program[number].type for number in program.outputs]
         self._work = sum(task.space.rows * task.work for task in schedule.tasks())
         self._needs_host = any(isinstance(task, Host) for task in schedule.tasks()) or not all(
             type.is_dense for type in self._output_types
         )
         self._run_alone = driver_entry("run_alone", 3)
-        self._frames: dict[Geometry, tuple[Frame, int, list[tuple[int, ...]]]] = {}
+        self._frames: dict[Geometry, _Prepared] = {}
 
     @cached_property
     def _parts(self) -> Parts:
         return Parts(self.schedule)
 
-    def _prepare(self, geometry: Geometry) -> tuple[Frame, int, list[tuple[int, ...]]]:
+    def _prepare(self, geometry: Geometry) -> _Prepared:
         for old in list(self._frames)[: 1 - geometry.worth_keeping]:
             self._frames.pop(old, None)
         self._bounds.check(geometry)
         shapes = [geometry.array_shape(type) for type in self._output_types]
-        return Frame(self._layout, geometry, self.schedule.inputs), geometry.size(self._work), shapes
+        candidates = self._kept.wanted_for(geometry) if self._kept else []
+        return _Prepared(
+            Frame(self._layout, geometry, self.schedule.inputs), geometry.size(self._work), shapes, candidates
+        )
 
     def __call__(self, inputs: Sequence[Any], geometry: Geometry) -> list[Any]:
         # A call takes its frame out of the cache, so that simultaneous calls never share one.
         prepared = self._frames.pop(geometry, None) or self._prepare(geometry)
-        frame, work, shapes = prepared
+        frame, work, shapes, candidates = prepared
         for position, bound in enumerate(frame.bound):
             if bound() is not inputs[position]:
                 frame.bind_input(position, inputs[position])
@@ -81,6 +95,7 @@ class CompiledProgram:
             outputs.append(aligned_empty(shape, buffer.type.dtype) if buffer.type.is_dense else None)
             if buffer.type.is_dense:
                 frame.bind(buffer, outputs[-1])
+        loans = lend(candidates, inputs, frame.words) if candidates else ()
         arena = borrow_arena(frame.arena_bytes)
         stopwatch = Stopwatch(self._parts, self._commands, frame) if timing.listeners else None
         try:
@@ -94,6 +109,8 @@ class CompiledProgram:
                 self._run(0, self._commands.count, frame, work)
         finally:
             return_arena(arena)
+        for copy, memo, key in loans:
+            memo[key] = copy
         if stopwatch:
             stopwatch.stop(self.schedule)
         self._frames[geometry] = prepared

@@ -9,6 +9,7 @@ from dataclasses import replace
 import click
 import numpy as np
 
+from plait.backends import memos
 from plait.cli.nnet3.edits import apply_edits
 from plait.cli.nnet3.options import KaldiCommand, binary_option, log, option, read_text
 from plait.ir.errors import DataError
@@ -56,6 +57,7 @@ def _scale(network: Network, scale: float) -> None:
         leaf.scale_statistics(scale)
         for parameter in leaf.parameters():
             parameter[...] = parameter * scale if scale else 0
+            memos.changed(parameter)
 
 
 def _set_test_mode(network: Network, kind: type[BatchNorm | Masking], mode: bool) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from plait.backends import memos
 from plait.kaldi.components import Updatable
 from plait.kaldi.tokens import Array
 
@@ -45,6 +46,7 @@ class Changes:
         for name, component in self._components.items():
             for change, parameter in zip(self.pending[name], component.parameters(), strict=True):
                 parameter += scale * factors[name] * overall * change
+                memos.changed(parameter)
         self._decay(momentum)
 
     def _decay(self, momentum: float) -> None:
@@ -71,3 +73,4 @@ def approach_orthonormal(weights: Array, length: float) -> None:
         unevenness = squared_length * len(gram) / trace
         speed /= 2 ** ((unevenness > 1.02) + (unevenness > 1.1))
     matrix -= speed * (gram @ matrix / squared_length - matrix)
+    memos.changed(weights)
