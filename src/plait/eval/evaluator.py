@@ -44,6 +44,9 @@ class Evaluator:
         self._steps: dict[int, _TestStep] = {}
         self._revision = Revision.number
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_steps": {}}
+
     @property
     def evaluation_function(self) -> Function:
         """The metric."""

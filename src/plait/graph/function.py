@@ -68,6 +68,9 @@ class Function(Structure):
         function._own_uid = new_uid("CompositeFunction") if composite else None
         return function
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_evaluator": None}
+
     def _whole(self) -> Function:
         return self if self._is_composite else Function._of(self._node)
 

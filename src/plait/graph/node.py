@@ -85,6 +85,11 @@ class Node:
         if connected:
             self.connect(inputs)
 
+    def __getstate__(self) -> object:
+        for value in self.state.values():
+            residence.at_home(value)
+        return super().__getstate__()
+
     def make_outputs(self) -> None:
         if not isinstance(operation := self.operation, Combine):
             count = len(operation.body.outputs) if isinstance(operation, Block) else operation.output_count

@@ -113,6 +113,10 @@ class Executable:
         self._on_cards: dict[Placement, list[Runner]] = {}
         self._runners(placement(self._backend))  # A program that cannot be compiled is refused before any call.
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Compiled code holds addresses, so a copy compiles its own."""
+        return {**vars(self), "_on_host": [], "_on_cards": {}}
+
     def _runners(self, place: Placement | None) -> list[Runner]:
         if watching.is_enabled:
             return [watching.Watcher(stage.program) for stage in self._stages]

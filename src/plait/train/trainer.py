@@ -17,7 +17,7 @@ from plait.graph.function import Function, as_variables
 from plait.graph.histories import Histories
 from plait.graph.node import leaves_under
 from plait.graph.variable import Parameter, Revision, Variable
-from plait.ir.errors import ArgumentError, GraphError, entry_point
+from plait.ir.errors import ArgumentError, GraphError, UnsupportedError, entry_point
 from plait.ir.geometry import BATCH_SIZE
 from plait.ir.types import Array
 from plait.logging.writer import ProgressWriter, as_writers, average
@@ -77,6 +77,11 @@ class Trainer:
         self._team = team_for(self._given_learners, [x for part in parts for x in part.outputs], self._writers)
         self._workers = self._team.workers if self._team else Workers()
         self._reported: dict[tuple[Learner, str], float] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self._team:
+            raise UnsupportedError("a distributed trainer cannot be copied", hint="Save a checkpoint instead.")
+        return {**vars(self), "_steps": {}}
 
     @property
     def model(self) -> Function | None:
