@@ -17,14 +17,19 @@ def _replaced(data, match, new):
     return data[: match.start()] + new + data[match.end() :]
 
 
+def with_a_number_replaced(data, rng, spellings=SPELLINGS):
+    numbers = list(_NUMBER.finditer(data))
+    return _replaced(data, rng.choice(numbers), rng.choice(spellings).encode()) if numbers else data
+
+
 def text(data, rng, seeds, havoc):
     """Change a number, a word, a run of words or a line."""
     choice, other = rng.random(), rng.choice(seeds)
     words, theirs = list(_WORD.finditer(data)), _WORD.findall(other)
     if choice < 0.15 or not words or not theirs:
         return havoc(data)
-    if choice < 0.45 and (numbers := list(_NUMBER.finditer(data))):
-        return _replaced(data, rng.choice(numbers), rng.choice(SPELLINGS).encode())
+    if choice < 0.45 and _NUMBER.search(data):
+        return with_a_number_replaced(data, rng)
     if choice < 0.7:
         word, pool = rng.choice(words), rng.choice([theirs, [x[0] for x in words]])
         alike = [x for x in pool if x[:1].isupper() == word[0][:1].isupper() and (len(x) > 1) == (len(word[0]) > 1)]

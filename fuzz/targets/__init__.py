@@ -18,6 +18,7 @@ NAMES = {
     "data": "data.OTHERS",
     "config": "brainscript.CONFIG",
     "brainscript": "brainscript.LANGUAGE",
+    "sgd-checkpoint": "resuming.CHECKPOINT",
     "kaldi-config": "kaldi.CONFIG",
     "kaldi-file": "kaldi.FILE",
 }

@@ -1,5 +1,6 @@
 """The SGD block, against its formulas in NumPy."""
 
+import json
 import math
 import os
 import shutil
@@ -14,6 +15,7 @@ from plait.brainscript.network import Network
 from plait.brainscript.sgd.adjusting import Progress
 from plait.brainscript.sgd.searching import search_rate, search_size
 from plait.brainscript.sgd.settings import AutoAdjust
+from plait.formats.dictionary import read_dictionary, write_dictionary
 from support.configurations import Job, X, Y, numbers, weights, write_data
 
 RATES = "learningRatePerSample = "
@@ -164,6 +166,17 @@ def test_a_checkpoint_of_version_1_resumes(job):
     shutil.copytree(Path(__file__).parent / "fixtures" / "sgd_version_1", "out")
     assert len(numbers(LOSSES, job())) == 2
     assert_weights(by_hand([0.02] * 3, [4] * 3, default_momentum))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"best_validation": {"mse": []}}, {"samples": "1"}, {"searched_rates": [math.inf]}, {"recent_criteria": {}}],
+)
+def test_a_checkpoint_with_impossible_progress_is_refused(job, change):
+    shutil.copytree(Path(__file__).parent / "fixtures" / "sgd_version_1", "out")
+    state = read_dictionary("out/model.1.ckp")
+    write_dictionary(state | {"progress": json.dumps(json.loads(state["progress"]) | change)}, "out/model.1.ckp")
+    assert "model.1.ckp' is malformed" in job(status=1)
 
 
 def test_a_model_without_a_checkpoint_resumes_with_a_warning(job):

@@ -14,6 +14,8 @@ from plait.brainscript.config.values import Schedule
 from plait.io._minibatches import Choice, Cursor, Piece, choose_truncated, choose_whole
 from plait.io._positions import cursor_at, state_of
 from plait.io._timeline import Place, Timeline, Window
+from plait.ir.arguments import whole_number
+from plait.ir.errors import DataError
 from plait.ir.types import Array
 
 _State = TypeVar("_State")
@@ -134,6 +136,8 @@ class EqualLengths(Order[_Progress]):
                 yield None, state
                 continue
             length = min(heads, key=heads.__getitem__)
+            if state.done >= length:
+                raise DataError("the checkpoint is from a reader with other data or settings")
             first = state.taken.get(length, 0)
             items = queues[length][first : first + (parallel or max(epoch.minibatch_size // length, 1))]
             steps = min(
@@ -169,8 +173,11 @@ class EqualLengths(Order[_Progress]):
     def restore(self, saved: Mapping[str, Any]) -> _Progress:
         if "taken" not in saved or saved["place"][1] >= self.timeline.corpus.chunks:  # The reader or data has changed.
             return self.state_at(cursor_at(self.timeline, saved, False).place)
-        taken = dict(zip(map(int, saved["lengths"]), map(int, saved["taken"]), strict=True))
-        return _Progress(Place(*map(int, saved["place"])), taken, int(saved["done"]))
+        place, lengths, taken, (done,) = (
+            [whole_number(n, "a part of the reader's position", least=0) for n in numbers]
+            for numbers in (saved["place"], saved["lengths"], saved["taken"], [saved["done"]])
+        )
+        return _Progress(Place(*place)._replace(item=0), dict(zip(lengths, taken, strict=True)), done)
 
 
 def _part(window: Window, items: Array, first: int, steps: int, length: int) -> Choice:

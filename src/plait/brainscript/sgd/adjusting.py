@@ -31,6 +31,19 @@ class Progress:
     """The last search's rate, divided by the rate before it."""
     best_validation: dict[str, float] = field(default_factory=dict)
 
+    def check(self) -> None:
+        """Raise a ValueError if what was read from a file could not have been saved."""
+        counts, criteria = (self.epoch, self.samples, self.minibatch_size), [self.criterion, *self.recent_criteria]
+        rates = [0 if self.rate is None else self.rate, self.search_factor, *self.searched_rates]
+        if not all(type(count) is int and 0 <= count < 2**63 for count in counts):
+            raise ValueError("a count is not a whole number from 0 up")
+        if not all(type(x) in (int, float) for x in (*criteria, *rates, *self.best_validation.values())):
+            raise ValueError("a rate or a criterion is not a number")
+        if not all(float(rate) >= 0 for rate in rates) or math.inf in self.searched_rates:
+            raise ValueError("a rate is out of range")
+        if not isinstance(self.recent_criteria, list) or not isinstance(self.searched_rates, list):
+            raise ValueError("a list is missing")
+
 
 @dataclass(frozen=True)
 class Verdict:

@@ -69,7 +69,8 @@ class RunFiles:
         contents = read_dictionary(self.checkpoint(epoch))
         if contents["sgdVersion"] > _VERSION:
             raise UnsupportedError(f"{str(self.checkpoint(epoch))!r} was written by a later version of Plait")
-        return Progress(**json.loads(contents["progress"])), contents
+        (progress := Progress(**json.loads(contents["progress"]))).check()
+        return progress, contents
 
     def remove_checkpoints(self, *, keep: Collection[int]) -> None:
         for epoch in self._saved(".ckp"):
