@@ -179,6 +179,13 @@ def test_a_checkpoint_with_impossible_progress_is_refused(job, change):
     assert "model.1.ckp' is malformed" in job(status=1)
 
 
+def test_a_checkpoint_with_an_impossible_position_is_refused(job):
+    shutil.copytree(Path(__file__).parent / "fixtures" / "sgd_version_1", "out")
+    state = read_dictionary("out/model.1.ckp")
+    write_dictionary(state | {"reader": json.dumps(json.loads(state["reader"]) | {"epochs": -9})}, "out/model.1.ckp")
+    assert "count of epochs must be at least 0" in job(status=1)
+
+
 def test_a_model_without_a_checkpoint_resumes_with_a_warning(job):
     job(sgd="momentumPerMB=0")
     expected = weights()

@@ -16,6 +16,7 @@ from plait.graph.variable import Variable
 from plait.io._minibatches import Choice, Cursor, Piece, pack_streams
 from plait.io._positions import POSITION
 from plait.io._timeline import Place
+from plait.ir.arguments import whole_number
 from plait.ir.errors import DataError
 from plait.runtime.batches import Batch
 from plait.runtime.values import Value
@@ -91,8 +92,9 @@ class DataReader:
     def position(self, saved: Mapping[str, Any]) -> None:
         if POSITION not in saved:
             raise DataError(f"this is not the position of a reader: it has no {POSITION!r}")
+        epochs = whole_number(saved.get(_EPOCHS, 0), "a reader's count of epochs", least=0)
         self._order.lift_limits()
-        self._state, self._epochs = self._order.restore(saved), int(saved.get(_EPOCHS, 0))
+        self._state, self._epochs = self._order.restore(saved), epochs
 
     def rewind(self) -> None:
         self.skip_epochs(0, 0)
