@@ -25,9 +25,10 @@ class Ticks(AxisRule):
     beyond: int
     repeats_frames = True
 
-    def count(self, lengths: Array) -> Array:
+    def count(self, lengths: Array | int) -> Array:
         last = (lengths - 1) // self.period * self.period + self.beyond
-        return ((last - self.first) // self.stride + 1).clip(min=0) * (lengths > 0)
+        counts: Array = np.maximum((last - self.first) // self.stride + 1, 0) * (lengths > 0)
+        return counts
 
     def derive(self, geometry: Geometry, space: Space, data: Array | None) -> tuple[Array, Array]:
         assert space.parent is not None

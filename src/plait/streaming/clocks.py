@@ -7,8 +7,6 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-import numpy as np
-
 from plait.ir.axis_rules import Sliced
 from plait.ir.errors import UnsupportedError
 from plait.ir.primitives.rows import BroadcastRows, GatherRows
@@ -66,7 +64,7 @@ def length_of(axis: Space, given: dict[Space, int]) -> int:
         return given[axis]
     parent = length_of(axis.parent, given)
     if isinstance(axis.rule, Ticks):
-        return int(axis.rule.count(np.array([parent]))[0])
+        return int(axis.rule.count(parent))
     assert isinstance(axis.rule, Sliced)
     return len(range(parent)[axis.rule.begin : axis.rule.end : axis.rule.stride])
 

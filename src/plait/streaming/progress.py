@@ -20,6 +20,10 @@ from plait.streaming.clocks import Clock, Reading, length_of
 from plait.streaming.increments import Increment, Link, history_space
 from plait.streaming.preparing import prepared
 
+_GEOMETRIES_KEPT = 8
+_MISSING = -FOREVER
+"""Among frames that are counted from the first new one."""
+
 
 @dataclass(frozen=True)
 class Progress:
@@ -52,6 +56,7 @@ class Advancer:
         forever = dict.fromkeys([*self._axes, *self._chosen], FOREVER)
         self._most = {clock: length_of(clock.axis, forever) for clock in self._waits}
         self._run = Executable(increment.program)
+        self._geometries: dict[object, Geometry] = {}
 
     def __call__(
         self, progress: Progress, inputs: Sequence[Any], sizes: Geometry, is_last: bool
@@ -81,17 +86,8 @@ class Advancer:
         histories = before.histories or {
             source: np.zeros((0, *sizes.sizes(type.shape)), type.dtype) for source, type in self._history_types.items()
         }
-        layouts = {clock.space: Layout.of([done[clock] - start[clock]]) for clock in done}
-        layouts.update((history_space(source), Layout.of([len(rows)])) for source, rows in histories.items())
-        tables: dict[Table, Array] = {}
-        for link in increment.links:
-            clock = increment.clocks[link.source]
-            frames = _frames_read(link.reading, choices, np.arange(start[link.reader], done[link.reader]), done[clock])
-            is_new, is_old = frames >= start[clock], (frames >= 0) & (frames < start[clock])
-            tables[link.old] = np.where(is_old, frames - start[clock] + len(histories[link.source]), -1)
-            if link.new is not None:
-                tables[link.new] = np.where(is_new, frames - start[clock], -1)
-        results, _ = self._run([*inputs, *histories.values()], Geometry(sizes.symbols, layouts, None, tables))
+        remembered = {source: len(rows) for source, rows in histories.items()}
+        results, _ = self._run([*inputs, *histories.values()], self._geometry(sizes, start, done, remembered, choices))
         count = len(increment.output_clocks)
         choices = {
             axis: choices[axis].extended(x) for axis, x in zip(choices, results[self._count : count], strict=True)
@@ -102,6 +98,38 @@ class Advancer:
             for (source, old), new in zip(histories.items(), results[count:], strict=True)
         }
         return results[:count], Progress(before.given, done, histories, choices)
+
+    def _geometry(
+        self,
+        sizes: Geometry,
+        start: dict[Clock, int],
+        done: dict[Clock, int],
+        remembered: dict[int, int],
+        choices: dict[Space, Choice],
+    ) -> Geometry:
+        """Equal chunks soon repeat a few geometries, and a back end has nothing to prepare for one that it has seen."""
+        links, clocks = self._increment.links, self._increment.clocks
+        steps = {clock: np.arange(start[clock], done[clock]) for clock in done}
+        reads = []
+        for link in links:
+            clock = clocks[link.source]
+            frames = _frames_read(link.reading, choices, steps[link.reader], done[clock])
+            reads.append(np.where(frames < 0, _MISSING, frames - start[clock]))
+        counts = (*map(len, steps.values()), *remembered.values())
+        key = *sizes.symbols.items(), counts, b"".join(each.tobytes() for each in reads)
+        if (geometry := self._geometries.get(key)) is None:
+            spaces = [*(clock.space for clock in steps), *map(history_space, remembered)]
+            layouts = {space: Layout.of([count]) for space, count in zip(spaces, counts, strict=True)}
+            tables: dict[Table, Array] = {}
+            for link, frames in zip(links, reads, strict=True):
+                tables[link.old] = np.where((frames < 0) & (frames != _MISSING), frames + remembered[link.source], -1)
+                if link.new is not None:
+                    tables[link.new] = np.maximum(frames, -1)
+            geometry = Geometry(sizes.symbols, layouts, None, tables)
+            if len(self._geometries) >= _GEOMETRIES_KEPT:
+                self._geometries = {}
+            self._geometries[key] = geometry
+        return geometry
 
     def _reachable(
         self, start: dict[Clock, int], given: dict[Space, int], choices: dict[Space, Choice], is_last: bool
@@ -122,7 +150,7 @@ class Advancer:
                 theirs = self._increment.clocks[source]
                 if done[theirs] < lengths[theirs] or not has_ended(theirs.axis):
                     waiting = _pace(reading, choices).reached(np.arange(start[clock], done[clock]))
-                    waiting = waiting.clip(min=0) if reading.clamps else waiting
+                    waiting = np.maximum(waiting, 0) if reading.clamps else waiting
                     done[clock] = start[clock] + (0 if reading.from_end else int(waiting.searchsorted(done[theirs])))
                 elif reading.must_match and has_ended(clock.axis) and lengths[theirs] != lengths[clock]:
                     raise DataError(
