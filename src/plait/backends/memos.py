@@ -18,12 +18,18 @@ _watched: dict[int, weakref.ref[Any]] = {}
 _exposed: dict[int, bool] = {}
 
 
-def watch(array: Array) -> Array:
-    def forget(_: object, key: int = id(array), tables: tuple[Any, ...] = (current, _watched, _exposed)) -> None:
+def forgetting(array: Array, *tables: dict[int, Any]) -> weakref.ref[Any]:
+    """A reference that takes the array's id out of the tables when it dies, since another may get that id."""
+
+    def forget(_: object, key: int = id(array)) -> None:
         for table in tables:
             table.pop(key, None)
 
-    _watched[id(array)] = weakref.ref(array, forget)
+    return weakref.ref(array, forget)
+
+
+def watch(array: Array) -> Array:
+    _watched[id(array)] = forgetting(array, current, _watched, _exposed)
     return array
 
 

@@ -40,11 +40,7 @@ _allowed: dict[int, weakref.ref[Any]] = {}
 
 
 def allow(array: Array) -> Array:
-    def forget(_: object, key: int = id(array), tables: tuple[dict[int, Any], ...] = (mirrors, _allowed)) -> None:
-        for table in tables:
-            table.pop(key, None)
-
-    _allowed[id(array)] = weakref.ref(array, forget)
+    _allowed[id(array)] = memos.forgetting(array, mirrors, _allowed)
     return memos.watch(array)
 
 

@@ -7,7 +7,6 @@ import enum
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from plait.backends import residence
 from plait.graph.describing import origin, signature
 from plait.graph.inference import infer_graph
 from plait.graph.node import Block, Node, leaves_under, nodes_under, producers
@@ -100,7 +99,7 @@ class _Cloner:
         twin = Node(operation, [], node.name, connected=False)
         twin.location, twin.state, twin.custom_attributes = (
             node.location,
-            {key: copy.deepcopy(residence.at_home(value)) for key, value in node.state.items()},
+            copy.deepcopy(node.state_at_home()),
             copy.deepcopy(node.custom_attributes),
         )
         for output, new in zip(node.outputs, twin.outputs, strict=False):

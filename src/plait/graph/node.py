@@ -85,9 +85,12 @@ class Node:
         if connected:
             self.connect(inputs)
 
+    def state_at_home(self) -> dict[str, Any]:
+        """The state, with any newer values fetched from a GPU."""
+        return {key: residence.at_home(value) for key, value in self.state.items()}
+
     def __getstate__(self) -> object:
-        for value in self.state.values():
-            residence.at_home(value)
+        self.state_at_home()
         return super().__getstate__()
 
     def make_outputs(self) -> None:

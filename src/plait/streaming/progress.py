@@ -20,7 +20,6 @@ from plait.streaming.clocks import Clock, Reading, length_of
 from plait.streaming.increments import Increment, Link, history_space
 from plait.streaming.preparing import prepared
 
-_GEOMETRIES_KEPT = 8
 _MISSING = -FOREVER
 """Among frames that are counted from the first new one."""
 
@@ -126,7 +125,7 @@ class Advancer:
                 if link.new is not None:
                     tables[link.new] = np.maximum(frames, -1)
             geometry = Geometry(sizes.symbols, layouts, None, tables)
-            if len(self._geometries) >= _GEOMETRIES_KEPT:
+            if len(self._geometries) >= geometry.worth_keeping:
                 self._geometries = {}
             self._geometries[key] = geometry
         return geometry
