@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn.utils.rnn import PackedSequence
+from torch.utils.checkpoint import checkpoint
 
 from plait.ir.errors import PlaitError
 from plait.torch import Recurrence
@@ -17,12 +18,44 @@ class Spike(torch.autograd.Function):
         return x.sign()
 
 
+class Reversed(torch.autograd.Function):
+    """It calls nothing, and has only its gradient to show."""
+
+    @staticmethod
+    def forward(x):
+        return x
+
+    @staticmethod
+    def setup_context(context, inputs, output):
+        pass
+
+
+class Recomputed(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        with torch.enable_grad():
+            return Spike.apply(x)
+
+
+HOOKED, LIBRARY = nn.Identity(), torch.library.Library("plait_tests", "DEF")
+HOOKED.register_full_backward_hook(lambda module, given, found: (given[0] * 2,))
+LIBRARY.define("fire(Tensor x) -> Tensor")
+for key in "CPU", "AutogradCPU":
+    LIBRARY.impl("fire", lambda x: Spike.apply(x) * 2, key)
+torch.library.register_fake("plait_tests::fire", torch.empty_like, lib=LIBRARY)
+
+
 @pytest.mark.parametrize(
     ("cell", "complaint"),
     [
         (lambda x, h: h if x.sum() > 0 else x, "branches on a tensor's data"),
         (lambda x, h: h + torch.lgamma(x), "uses lgamma"),
         (lambda x, h: Spike.apply(x + h), "autograd.Function"),
+        (lambda x, h: Reversed.apply(x + h), "autograd.Function"),
+        (lambda x, h: Recomputed.apply(x + h), "autograd.Function"),
+        (lambda x, h: torch.ops.plait_tests.fire(x + h), "autograd.Function"),
+        (lambda x, h: checkpoint(torch.tanh, x + h, use_reentrant=True), "autograd.Function"),
+        (lambda x, h: HOOKED(x + h), "backward hook"),
         (lambda x, h: h + x.mean(0), "mean works across the batch"),
         (lambda x, h: h + x.softmax(0), "softmax works across the batch"),
         (lambda x, h: x @ h.T @ h, "matmul works across the batch"),
@@ -36,7 +69,8 @@ class Spike(torch.autograd.Function):
         (lambda x, h: h + torch.arange(x.size(0))[:, None], "size of the batch"),
         (lambda x, h: torch.cond(x.sum() > 0, torch.sin, torch.cos, (h,)), "branches on a tensor's data"),
         (lambda x, h: h + nn.functional.one_hot(h[:, 3].long() + 3, 4), "smaller than num_classes"),
-        (lambda x, h: torch.distributions.Normal(x, h, validate_args=True).rsample(), "outside its range"),
+        (lambda x, h: h + nn.functional.one_hot(h[:, 3].long() - 1, 4), "negative"),
+        (lambda x, h: torch.distributions.Normal(x, h, validate_args=True).rsample(), "satisfy its.* constraint"),
         (lambda x, h: h * FIXED, "size of the batch"),
         (lambda x, h: h @ x, "the cell failed"),
         (lambda x, h: h.data.clamp_(0, 1), "autograd does not see it"),

@@ -29,6 +29,18 @@ def without_gradient(x, w):
     return scale * x + x.detach() * x + x.data
 
 
+def clamped_by_tensors(x, w):
+    """At the kinks, x is on the lower bound, on the upper one or on both, and some bounds are crossed."""
+    low, high = x.roll(1, 1), x.roll(-1, 1)
+    return torch.stack([x.clamp(low, low + 1), x.clamp(high - 1, high), x.clamp(low, high), x.clamp_max(high)], 1)
+
+
+def in_inference_mode(x, w):
+    with torch.inference_mode():
+        scale = x.exp()
+    return scale.clone() * x
+
+
 def unary(*functions):
     return {f.__name__: (lambda x, w, f=f: f(x)) for f in functions}
 
@@ -48,6 +60,8 @@ FAMILIES = {
         "tanh gelu": lambda x, w: F.gelu(x, approximate="tanh"),
         "roots": lambda x, w: (y := x * x + 1.5).rsqrt() + y.log2() + y.log10() + y.acosh() + y**-2 + y**0.3 + 2**x,
         "ties": lambda x, w: torch.maximum(x, x.flip(1)) + torch.minimum(x, w[0]) + x.clamp(-1, 1) + x.clamp(min=w[1]),
+        "bounds": lambda x, w: x.clamp_min(0) + 2 * x.clamp_max(1) + 3 * x.clamp(0, 0) + 4 * x.clamp(1, -1),
+        "tensor bounds": clamped_by_tensors,
         "division": lambda x, w: x % 0.7 + x.fmod(0.7) + x.div(0.7, rounding_mode="floor") + 1 / (x + 9),
         "atan2": lambda x, w: torch.atan2(x, w[0]),
         "alpha": lambda x, w: x.add(w[0], alpha=2).sub(w[1], alpha=3).addcmul(x, x, value=0.5),
@@ -56,6 +70,7 @@ FAMILIES = {
         "prelu": lambda x, w: F.prelu(x, w[0]),
         "logaddexp": lambda x, w: torch.logaddexp(x, w[0]),
         "no_grad": without_gradient,
+        "inference_mode": in_inference_mode,
     },
     "shapes": {
         "assigned": assigned,

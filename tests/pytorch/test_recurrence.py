@@ -66,7 +66,7 @@ def test_pytorchs_own_checks_of_derivatives(gru):
     assert torch.autograd.gradgradcheck(gru, arguments, fast_mode=True)
 
 
-@pytest.mark.filterwarnings("ignore:.*torch.jit.script:DeprecationWarning")
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
 def test_function_transforms(gru):
     sequences, state, weights = randn(2, 3, 1, 2), randn(1, 3), randn(9, 3)
 

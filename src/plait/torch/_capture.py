@@ -17,6 +17,7 @@ from torch.utils._pytree import TreeSpec, tree_flatten, tree_unflatten
 
 from plait.ir.errors import ArgumentError, GraphError, PlaitError, ShapeError, UnsupportedError
 from plait.ir.location import Location
+from plait.torch import _release_2_11
 from plait.torch._guards import Guard
 from plait.torch._operators import RULES
 from plait.torch._operators.site import batch_axes, spelled
@@ -61,6 +62,8 @@ def capture(
     cell: Callable[..., Any], guard: Guard, inputs: Form, state: Form | None, batch: int, caller: Location
 ) -> Step:
     """Export `cell(x, state)`. Without a form, the state is None."""
+    if _release_2_11.IS_INSTALLED:
+        _release_2_11.trace_first_on_a_lasting_thread()
     # A new thread is free of the caller's no_grad, inference_mode, autocast and torch.func transforms.
     with ThreadPoolExecutor(1, "plait-capture") as pool, warnings.catch_warnings():
         warnings.simplefilter("ignore")

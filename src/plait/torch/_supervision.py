@@ -17,6 +17,13 @@ from torch.utils._pytree import tree_map_only
 
 from plait.ir.errors import UnsupportedError
 from plait.ir.location import Location
+from plait.torch import _release_2_11
+from plait.torch._custom_gradients import (
+    custom_gradient_error,
+    has_custom_gradient,
+    is_inside_function,
+    outside_functions,
+)
 from plait.torch._tensors import for_one, is_users
 
 ORIGIN = "plait"
@@ -28,7 +35,6 @@ _READING_DATA = {
 }
 _SYMBOLIC_NUMBERS = (torch.__file__, sym_node.__file__)
 _ASSIGNMENTS = {"__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__", "__ipow__", "__iand__", "__ior__"}
-_APPLY = torch.autograd.Function.apply.__func__.__code__  # type: ignore[attr-defined]
 _DATA = torch.Tensor.data.__get__  # type: ignore[attr-defined]
 
 
@@ -48,9 +54,12 @@ def branching_error(at: Location) -> UnsupportedError:
     )
 
 
-def _require_valid(valid: Tensor) -> bool:
-    """torch.distributions branches on its arguments only to raise an error, which an assertion does as well."""
-    torch._assert_async(valid.all(), "a distribution is given a value outside its range")
+def _require_valid(verdict: Tensor) -> bool:
+    """torch.distributions branches on its arguments only to raise an error, which an assertion does as well.
+
+    Later releases of PyTorch make that assertion themselves.
+    """
+    torch._assert_async(verdict, "a distribution is given a value that does not satisfy its constraint")
     return True
 
 
@@ -65,6 +74,7 @@ class Supervisor(TorchFunctionMode):
         self._evaluate, sizes.evaluate_sym_node = sizes.evaluate_sym_node, self._evaluate_also_for_one
         self._outermost = sys._getframe(1)
         self._detached: dict[int, Tensor] = {}
+        self._verdicts: dict[int, Tensor] = {}
 
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
@@ -74,7 +84,14 @@ class Supervisor(TorchFunctionMode):
                 return function(*args)
         function = Tensor.detach if function == _DATA else function
         name, kwargs, at = getattr(function, "__name__", ""), kwargs or {}, self._line()
-        self._check_call(name, args, at)
+        if is_inside_function():
+            raise custom_gradient_error(at)
+        if name == "_is_all_true":
+            function = torch.all
+        if name == "__bool__" and id(args[0]) in self._verdicts:
+            function = _require_valid
+        else:
+            self._check_call(name, args, at)
         in_place = name in _ASSIGNMENTS or (name.endswith("_") and not name.endswith("__")) or kwargs.get("inplace")
         if in_place and args and isinstance(args[0], Tensor):
             self._check_target(args[0], at)
@@ -84,7 +101,13 @@ class Supervisor(TorchFunctionMode):
                 kept = 1 if in_place else 0
                 rest, kwargs = tree_map_only(Tensor, Tensor.detach, (args[kept:], kwargs))
                 args = (*args[:kept], *rest)
-            result: Any = _require_valid(*args) if name == "_is_all_true" else function(*args, **kwargs)
+            result = function(*args, **kwargs)
+            if name == "one_hot" and _release_2_11.IS_INSTALLED:
+                _release_2_11.assert_one_hot(result)
+        if has_custom_gradient(function, result):
+            raise custom_gradient_error(at)
+        if name == "_is_all_true":
+            self._verdicts[id(result)] = result
         if name == "detach" and args[0].requires_grad:
             self._detached[id(result)] = result
         if len(self._assumptions) > assumed:
@@ -110,22 +133,16 @@ class Supervisor(TorchFunctionMode):
         return next((line for line in lines if is_users(line.file)), self._assumed_at)
 
     def _line(self) -> Location:
-        """The innermost line of the user's cell. On the way there, it looks for a gradient written by hand."""
+        """The innermost line of the user's cell. Inside an autograd.Function, it is the line that applied it."""
+        frames = []
         frame: FrameType | None = sys._getframe(2)
-        found, is_custom = None, False
         while frame is not None and frame is not self._outermost:
-            if frame.f_code is _APPLY:
-                found, is_custom = None, True
-            elif found is None and is_users(frame.f_code.co_filename):
-                found = Location(frame.f_code.co_filename, frame.f_lineno)
+            frames.append(frame)
             frame = frame.f_back
-        if is_custom:
-            raise UnsupportedError(
-                "the cell uses a torch.autograd.Function or a backward hook, whose gradient cannot be captured",
-                at=found or self._caller,
-                hint="For a surrogate gradient, write soft + (hard - soft).detach().",
-            )
-        return found or self._caller
+        for frame in outside_functions(frames) if is_inside_function() else frames:
+            if is_users(frame.f_code.co_filename):
+                return Location(frame.f_code.co_filename, frame.f_lineno)
+        return self._caller
 
     def _check_call(self, name: str, args: Sequence[Any], at: Location) -> None:
         if name in _READING_DATA:

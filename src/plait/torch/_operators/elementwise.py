@@ -85,15 +85,26 @@ def power(x: Value, exponent: Value) -> Value:
     return x.map("pow", exponent)
 
 
-def _extreme(name: str) -> Rule:
+def _shared_extreme(name: str, x: Value, y: Value) -> Value:
     """Equal operands share the derivative."""
-    return _promoting(lambda x, y: x.map("equal", y).select(0.5 * x + 0.5 * y, x.map(name, y)))
+    return x.map("equal", y).select(0.5 * x + 0.5 * y, x.map(name, y))
 
 
 def _clamp(at: Site, x: Value, min: Any = None, max: Any = None) -> Value:
-    x = at.number(x)
-    x = x if min is None else x.map("max", at.number(min))
-    return x if max is None else x.map("min", at.number(max))
+    """On a bound, x has the whole derivative before PyTorch 2.14. Since then a tensor shares it, and a number ends it."""
+    bounds = {name: at.number(bound) for name, bound in (("max", min), ("min", max)) if bound is not None}
+    x_wins = bound_wins = shared = at.number(x)
+    for name, bound in bounds.items():
+        x_wins = x_wins.map(name, bound)
+        bound_wins = bound_wins.map("equal", bound).select(bound, bound_wins.map(name, bound))
+        shared = _shared_extreme(name, shared, bound)
+    if torch.__version__ < "2.14":
+        return x_wins
+    if not isinstance(min, Value) and not isinstance(max, Value):
+        return bound_wins
+    if len(bounds) == 2:
+        return bounds["max"].map("equal", bounds["min"]).select(x_wins, shared)
+    return shared
 
 
 def _hardtanh(at: Site, x: Value, low: float = -1, high: float = 1) -> Value:
@@ -176,8 +187,8 @@ RULES: dict[str, Rule] = {
     "round": _rounded,
     "remainder": _promoting(lambda x, y: x - y * (x / y).map("floor")),
     "fmod": _promoting(lambda x, y: x - y * _truncated(x / y)),
-    "maximum": _extreme("max"),
-    "minimum": _extreme("min"),
+    "maximum": _promoting(lambda x, y: _shared_extreme("max", x, y)),
+    "minimum": _promoting(lambda x, y: _shared_extreme("min", x, y)),
     "clamp": _clamp,
     "hardtanh": _hardtanh,
     "hardsigmoid": _hardsigmoid,
