@@ -102,6 +102,7 @@ FAMILIES = {
         "batch norm": lambda x, w: F.batch_norm(x, w[0].detach(), w[1].detach().exp(), w[2], w[3]),
         "cosine": lambda x, w: F.cosine_similarity(x[:, None] + 0.1, w, 2) + F.normalize(x, eps=0.01),
         "distributions": lambda x, w: Normal(x, w[0].exp(), True).log_prob(w[1]) * Categorical(logits=x).probs,
+        "checked in no_grad": lambda x, w: x * torch.no_grad()(lambda: Normal(x + 1, 1.0, True))().log_prob(w[1]),
         "products": lambda x, w: (w @ x.T).T + (x @ w[0])[:, None] + torch.addmm(x, x, w, beta=2, alpha=3),
         "heads": lambda x, w: torch.einsum("bhi,hij->bhj", cube(x), w.view(2, 3, 6)),
         "fast weights": lambda x, w: (x[:, :, None] @ x[:, None]) @ x[:, :, None] + F.bilinear(x, x, w[None])[:, None],

@@ -54,13 +54,9 @@ def branching_error(at: Location) -> UnsupportedError:
     )
 
 
-def _require_valid(verdict: Tensor) -> bool:
-    """torch.distributions branches on its arguments only to raise an error, which an assertion does as well.
-
-    Later releases of PyTorch make that assertion themselves.
-    """
-    torch._assert_async(verdict, "a distribution is given a value that does not satisfy its constraint")
-    return True
+def _without_gradient(x: Tensor) -> Tensor:
+    """A truth value stays itself, so that an assertion is still seen to be about it."""
+    return x if x.dtype is torch.bool else x.detach()
 
 
 class Supervisor(TorchFunctionMode):
@@ -84,14 +80,7 @@ class Supervisor(TorchFunctionMode):
                 return function(*args)
         function = Tensor.detach if function == _DATA else function
         name, kwargs, at = getattr(function, "__name__", ""), kwargs or {}, self._line()
-        if is_inside_function():
-            raise custom_gradient_error(at)
-        if name == "_is_all_true":
-            function = torch.all
-        if name == "__bool__" and id(args[0]) in self._verdicts:
-            function = _require_valid
-        else:
-            self._check_call(name, args, at)
+        self._check_call(name, args, at)
         in_place = name in _ASSIGNMENTS or (name.endswith("_") and not name.endswith("__")) or kwargs.get("inplace")
         if in_place and args and isinstance(args[0], Tensor):
             self._check_target(args[0], at)
@@ -99,15 +88,11 @@ class Supervisor(TorchFunctionMode):
         with annotate({ORIGIN: (at.file, at.line, name.strip("_"))}):
             if not torch.is_grad_enabled() and name != "__get__":
                 kept = 1 if in_place else 0
-                rest, kwargs = tree_map_only(Tensor, Tensor.detach, (args[kept:], kwargs))
+                rest, kwargs = tree_map_only(Tensor, _without_gradient, (args[kept:], kwargs))
                 args = (*args[:kept], *rest)
-            result = function(*args, **kwargs)
-            if name == "one_hot" and _release_2_11.IS_INSTALLED:
-                _release_2_11.assert_one_hot(result)
+            result = self._call_with_assertions(function, name, args, kwargs)
         if has_custom_gradient(function, result):
             raise custom_gradient_error(at)
-        if name == "_is_all_true":
-            self._verdicts[id(result)] = result
         if name == "detach" and args[0].requires_grad:
             self._detached[id(result)] = result
         if len(self._assumptions) > assumed:
@@ -115,6 +100,24 @@ class Supervisor(TorchFunctionMode):
             if any(size.node.expr.is_number for size in self._batch_sizes):
                 raise batch_size_error(at)
         return result
+
+    def _call_with_assertions(self, function: Callable[..., Any], name: str, args: Sequence[Any], kwargs: Any) -> Any:
+        """PyTorch's checks of the data become assertions in the graph, where it does not see to that itself."""
+        if name == "_is_all_true":
+            verdict = torch.all(*args)
+            self._verdicts[id(verdict)] = verdict
+            return verdict
+        if self._reads_verdict(name, args):
+            torch._assert_async(args[0], "a distribution is given a value that does not satisfy its constraint")
+            return True
+        result = function(*args, **kwargs)
+        if name == "one_hot" and _release_2_11.IS_INSTALLED:
+            _release_2_11.assert_one_hot(result)
+        return result
+
+    def _reads_verdict(self, name: str, args: Sequence[Any]) -> bool:
+        """torch.distributions branches on its arguments only to raise an error, which an assertion does as well."""
+        return name == "__bool__" and id(args[0]) in self._verdicts
 
     def _evaluate_also_for_one(self, node: Any, *args: Any, **kwargs: Any) -> Any:
         """PyTorch takes a symbolic size to be at least 2, and records nothing when that decides a branch."""
@@ -145,7 +148,9 @@ class Supervisor(TorchFunctionMode):
         return self._caller
 
     def _check_call(self, name: str, args: Sequence[Any], at: Location) -> None:
-        if name in _READING_DATA:
+        if is_inside_function():
+            raise custom_gradient_error(at)
+        if name in _READING_DATA and not self._reads_verdict(name, args):
             raise branching_error(at)
         if name in ("register_hook", "retain_grad", "grad", "backward", "__set__"):
             what = "assigns to an attribute of a tensor" if name == "__set__" else f"calls {name}"

@@ -91,7 +91,10 @@ def _shared_extreme(name: str, x: Value, y: Value) -> Value:
 
 
 def _clamp(at: Site, x: Value, min: Any = None, max: Any = None) -> Value:
-    """On a bound, x has the whole derivative before PyTorch 2.14. Since then a tensor shares it, and a number ends it."""
+    """On a bound, x has the whole derivative before PyTorch 2.14.
+
+    Since then it has none on a number, and half on a tensor, unless the other bound is there too.
+    """
     bounds = {name: at.number(bound) for name, bound in (("max", min), ("min", max)) if bound is not None}
     x_wins = bound_wins = shared = at.number(x)
     for name, bound in bounds.items():
