@@ -146,10 +146,13 @@ def test_narrower_vectors_give_the_same_losses(level):
 ARM = Target("aarch64-unknown-linux-gnu", "neoverse-n1", "", 16, 32)
 
 
+def assembly(module, target):
+    machine = jit.target_machine(target)
+    return machine.emit_assembly(jit.optimized(module.text().replace(UNIQUE, "test"), machine))
+
+
 def vector_and_scalar_counts(module, instruction):
-    machine = jit.target_machine(ARM)
-    code = machine.emit_assembly(jit.optimized(module.text().replace(UNIQUE, "arm"), machine))
-    lines = [line for line in code.splitlines() if line.split()[:1] == [instruction]]
+    lines = [line for line in assembly(module, ARM).splitlines() if line.split()[:1] == [instruction]]
     return sum(".4s" in line for line in lines), sum(".4s" not in line for line in lines)
 
 
@@ -167,6 +170,20 @@ def test_a_cell_and_the_driver_compile_for_arm():
     counts = [vector_and_scalar_counts(write_kernel(x, ARM)[0], "fdiv") for x in loop.body if isinstance(x, Kernel)]
     assert np.sum(counts, 0).tolist() == [5, 0]  # Three sigmoids and two hyperbolic tangents.
     assert vector_and_scalar_counts(driver.driver_library(ARM), "mrs")[1] > 0
+
+
+@pytest.mark.parametrize(
+    ("triple", "hints"),
+    [
+        ("x86_64-unknown-linux-gnu", {"pause"}),
+        ("aarch64-unknown-linux-gnu", {"yield", "isb"}),
+        ("arm64-apple-darwin", {"yield", "isb"}),
+        ("aarch64-pc-windows-msvc", {"yield", "isb"}),
+    ],
+)
+def test_a_thread_that_spins_at_a_barrier_tells_the_processor(triple, hints):
+    target = Target(triple, "", "", 16, 16)
+    assert hints <= set(assembly(driver.driver_library(target), target).split())
 
 
 def test_threads_can_share_a_model(monkeypatch):

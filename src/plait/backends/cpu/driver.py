@@ -36,6 +36,8 @@ _SPINS = 3000
 _SPINS_FOR_A_JOB = 4 * _SPINS
 """Longer than Python takes between two training steps, since waking a thread costs as much again."""
 _FLUSH_DENORMALS = 0x8040
+_ARM_YIELD = 1
+_ARM_FULL_SYSTEM = 15
 
 
 def driver_library(target: Target) -> Module:
@@ -60,6 +62,16 @@ def _modify(operation: str, place: Pointer, value: int) -> Term:
     return place.code.emit(INT, f"atomicrmw {operation} {place.address}, i64 {value} seq_cst")
 
 
+def _pause(code: Code, target: Target) -> None:
+    """Tell the processor that this thread is only waiting."""
+    if target.is_x86:
+        code.call("llvm.x86.sse2.pause", "void")
+    elif target.is_arm:
+        code.call("llvm.aarch64.hint", "void", code.term(_ARM_YIELD, "i32"))
+        # Most cores take no time over a yield, so the spins would end too soon. Emptying the pipeline does take time.
+        code.call("llvm.aarch64.isb", "void", code.term(_ARM_FULL_SYSTEM, "i32"))
+
+
 def _write_barrier(module: Module, target: Target) -> None:
     """Sleeping uses a lock of Python's own portable kind as a semaphore. It needs no GIL."""
     code = module.function("barrier", [POINTER, INT, INT, INT])
@@ -80,8 +92,7 @@ def _write_barrier(module: Module, target: Target) -> None:
     code.return_if(is_last)
     with code.loop(0, spins):
         code.return_if(_read(state + GENERATION).test("!=", generation))
-        if target.is_x86:
-            code.call("llvm.x86.sse2.pause", "void")
+        _pause(code, target)
     mine = state + thread * THREAD_WORDS + FIRST_THREAD
     with code.forever():
         _modify("xchg", mine + SLEEPING, 1)
