@@ -34,7 +34,22 @@ def test_weights_and_nodes_keep_their_names(tmp_path):
     graph = onnx.load(assert_agrees(model, tmp_path)).graph
     weights = {x.name: x.doc_string for x in graph.initializer if x.doc_string}
     assert weights == {**dict.fromkeys(["W_1", "W_2", "b", "b_1"], "parameter"), "gain": "constant"}
-    assert [node.name for node in graph.node if node.name] == ["layer", "layer_1", "result"]
+    assert [node.name for node in graph.node if not node.name.startswith("plait/")] == ["layer", "layer_1", "result"]
+
+
+def test_every_node_has_a_name_of_its_own(tmp_path):
+    """Without them, ONNX Runtime 1.20 and 1.21 refuse this model."""
+    stack = C.layers.For(range(2), lambda: C.layers.Recurrence(C.layers.GRU(4)))
+    graph = onnx.load(assert_agrees(stack(C.sequence.input_variable(3)), tmp_path)).graph
+    bodies = [each.g for node in graph.node for each in node.attribute if each.HasField("g")]
+    names = [node.name for each in (graph, *bodies) for node in each.node]
+    assert len(bodies) == 2 and all(names) and len(set(names)) == len(names)
+
+
+def test_only_the_users_names_of_nodes_come_back(tmp_path):
+    model = C.exp(C.tanh(C.sin(C.input_variable(2)), name="squashed"), name="grown")
+    found = C.logging.depth_first_search(load(exported(model, tmp_path, False)), lambda x: isinstance(x, C.Function))
+    assert {x.name for x in found} == {"", "squashed", "grown"}
 
 
 def test_a_dynamic_file_comes_back_as_the_same_function(tmp_path):

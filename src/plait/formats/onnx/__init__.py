@@ -10,6 +10,9 @@ from plait.ir.messages import how_to_install
 LENGTHS = "_lengths"
 """Added to the name of a sequence input or output, it names the lengths of its sequences."""
 
+UNNAMED = "plait/"
+"""Begins the name that an exported node gets if the user gave it none."""
+
 _OLDEST_IR_VERSION = 3
 
 

@@ -17,6 +17,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from onnx import GraphProto, NodeProto, ValueInfoProto, helper
 
+from plait.formats.onnx import UNNAMED
 from plait.ir.sizes import Atom, Extent, Quotient, Shape, Size, terms_of
 from plait.ir.types import INDEX, Array, DType
 from plait.ir.value import common_shape
@@ -75,6 +76,10 @@ class Graph:
     def _fresh(self, stem: str) -> str:
         return self.names.claim(f"{stem}{next(self._counter)}")
 
+    def _node(self, operator: str, inputs: Sequence[str], outputs: Sequence[str], **attributes: Any) -> NodeProto:
+        """ONNX Runtime 1.20 and 1.21 name the nodes that they fuse after the old ones, and refuse two names alike."""
+        return helper.make_node(operator, inputs, outputs, self._node_names.claim(UNNAMED + outputs[0]), **attributes)
+
     def initializer(self, name: str, array: Array) -> Tensor:
         self.arrays[name] = array
         return Tensor(self, self.main, name, array.dtype, array.shape)
@@ -105,20 +110,20 @@ class Graph:
         if key not in self._known:
             scope = scope or next((x.scope for x in inputs if x.scope.is_body), self.main)
             outputs = self._known[key] = [Tensor(self, scope, self._fresh(f"{operator}_"), *each) for each in results]
-            scope.nodes.append(helper.make_node(operator, names, [x.name for x in outputs], **attributes))
+            scope.nodes.append(self._node(operator, names, [x.name for x in outputs], **attributes))
             self._producers[outputs[0].name] = scope.nodes[-1]
         # Sizes that are equal at run time may be spelled differently.
         return [Tensor(self, x.scope, x.name, *each) for x, each in zip(self._known[key], results, strict=True)]
 
     def label(self, x: Tensor, name: str) -> Tensor:
         """Name the node that makes `x`, or one that passes it on."""
-        if x.name not in self._producers or self._producers[x.name].name:
+        if x.name not in self._producers or not self._producers[x.name].name.startswith(UNNAMED):
             x = x.copy(x.scope)
         self._producers[x.name].name = self._node_names.claim(name)
         return x
 
     def output(self, x: Tensor, name: str) -> None:
-        self.main.nodes.append(helper.make_node("Identity", [x.name], [name]))
+        self.main.nodes.append(self._node("Identity", [x.name], [name]))
 
     def scan(
         self,

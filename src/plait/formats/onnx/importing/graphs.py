@@ -13,6 +13,7 @@ import onnx
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto, TensorProto
 
 from plait.formats.files import damaged
+from plait.formats.onnx import UNNAMED
 from plait.formats.onnx.importing.calls import Call, Item
 from plait.formats.onnx.importing.definitions import definition
 from plait.formats.onnx.importing.messages import ArrayReader
@@ -151,8 +152,9 @@ class Scope:
         if any(wanted[len(results) :]):
             raise UnsupportedError(f"Plait cannot compute its output {len(results) + 1}")
         given = {x.source for x in call.items if isinstance(x, Tensor)}
+        is_named = node.name and not node.name.startswith(UNNAMED)
         for name, result in zip(node.output, results, strict=False):
-            self.names[name] = _named(result, node.name, given) if node.name else result
+            self.names[name] = _named(result, node.name, given) if is_named else result
 
     def _expand(self, function: FunctionProto, call: Call) -> Sequence[Item]:
         self.model.count(function, len(function.input) + len(function.output) + len(function.attribute_proto))
