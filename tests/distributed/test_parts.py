@@ -127,11 +127,16 @@ def test_wrong_settings_are_refused_by_name(make, words):
         make(P.sgd([P.parameter(1)], 1))
 
 
-def test_a_launched_process_without_mpi_names_the_extra():
-    script = (
-        "import sys, plait; assert 'mpi4py' not in sys.modules; sys.modules['mpi4py'] = None; plait.mpi_communicator()"
-    )
+@pytest.mark.parametrize(("system", "library"), [("Linux", "pip install mpich"), ("Windows", "Microsoft MPI")])
+def test_a_launched_process_without_mpi_names_the_extra_and_a_library(system, library):
+    script = f"""
+import platform, sys, plait
+assert "mpi4py" not in sys.modules
+sys.modules["mpi4py"] = None
+platform.system = lambda: {system!r}
+plait.mpi_communicator()
+"""
     done = subprocess.run(
         [sys.executable, "-c", script], env=os.environ | {"PMI_SIZE": "2"}, capture_output=True, text=True
     )
-    assert done.returncode and 'pip install "plait[mpi]"' in done.stderr
+    assert done.returncode and 'pip install "plait[mpi]"' in done.stderr and library in done.stderr

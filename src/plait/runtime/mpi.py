@@ -30,11 +30,14 @@ _yield = getattr(os, "sched_yield", lambda: time.sleep(0))
 
 
 def join() -> Workers:
-    if MPI.COMM_WORLD.size == 1:
-        return Workers()
-    communicator, request = MPI.COMM_WORLD.Idup()
-    if not _wait([request], patience(), sleeps=True):
+    return Workers() if MPI.COMM_WORLD.size == 1 else join_through_mpi()
+
+
+def join_through_mpi() -> MpiWorkers:
+    # Dup waits without limit, and Microsoft's MPI has no Idup.
+    if not _wait([MPI.COMM_WORLD.Ibarrier()], patience(), sleeps=True):
         raise WorkerError("the other workers have not joined this one", hint="All must make the same calls.")
+    communicator = MPI.COMM_WORLD.Dup()
     workers = MpiWorkers(communicator)
     neighbours = communicator.Split_type(MPI.COMM_TYPE_SHARED)
     assert isinstance(neighbours, MPI.Intracomm)

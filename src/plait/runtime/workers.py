@@ -111,12 +111,18 @@ def _join_within_the_timeout(expected: int) -> Workers:
         except (ImportError, RuntimeError) as cause:  # The second is mpi4py's, when it finds no MPI library.
             raise UnsupportedError(
                 f"this process was started by an MPI launcher, and MPI cannot be loaded: {cause}",
-                hint=f"{how_to_install('mpi')}, and install an MPI library, as with pip install mpich.",
+                hint=f"{how_to_install('mpi')}, and install an MPI library, {_an_mpi_library()}.",
             ) from None
         return join()
     finally:
         if is_limited:
             faulthandler.cancel_dump_traceback_later()
+
+
+def _an_mpi_library() -> str:
+    if platform.system() == "Windows":
+        return "such as Microsoft MPI"
+    return "as with pip install mpich"
 
 
 def _launched() -> int:
