@@ -25,8 +25,9 @@ def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "__main__"}
     for example in examples(page):
-        if "import torch" in example and not find_spec("torch"):
-            pytest.skip("the rest needs PyTorch")
+        for package in "torch", "onnxruntime":
+            if f"import {package}" in example and not find_spec(package):
+                pytest.skip(f"the rest needs {package}")
         exec(compile(example, str(page), "exec"), names)
     assert len(names) > 2
 

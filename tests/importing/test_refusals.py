@@ -98,6 +98,7 @@ def test_external_data_comes_from_nowhere_else(with_external_data, tmp_path):
     ]
     with suppress(OSError):  # Not every user may make links on Windows.
         (tmp_path / "model" / "link").symlink_to(tmp_path / "weights")
+    if (tmp_path / "model" / "link").is_symlink():
         cases.append(("outside the model's folder", {"location": "link"}))
     for message, entries in cases:
         with pytest.raises(PlaitError, match=message):

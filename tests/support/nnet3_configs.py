@@ -183,7 +183,7 @@ class RandomConfig:
 
         def extracted(t):
             frames = [form.at(u) for u in range(t // period * period, t // period * period + period, stride)]
-            return total([None if x is None else np.append(1, x) for x in frames])
+            return total([None if x is None else np.concatenate([[1], x]) for x in frames])
 
         def pooled(t):
             sums = total([self.value(f"{name}.sums", u) for u in range(t - left, t + right + 1, period)])

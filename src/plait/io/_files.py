@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, BinaryIO
 
@@ -41,7 +41,7 @@ class DataFile:
             raise DataError(f"{self.name} has become shorter since it was opened")
         return content
 
-    def lines(self) -> Iterator[tuple[int, str]]:
+    def lines(self) -> Generator[tuple[int, str]]:
         """The number and stripped text of each line that is not blank. For files of names, whose lines are short."""
         try:
             with open(self.path, encoding="utf-8-sig", errors="surrogateescape") as file:

@@ -6,6 +6,7 @@ import array
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -82,17 +83,18 @@ class _TextLabels:
         self._file, self._stream, self._classes = file, stream, classes
 
     def utterances(self, report: Callable[[DataError], None]) -> Iterator[_Utterance]:
-        lines = self._file.lines()
-        if (first := next(lines, (1, "")))[1] != _HEADER:
-            raise self._file.fault(first[0], f"a master label file starts with {_HEADER}, not {excerpt(first[1])}")
-        for number, name in lines:
-            if name.lstrip("\ufeff") == _HEADER:
-                continue
-            body = list(itertools.takewhile(lambda line: line[1] != ".", itertools.chain(lines, [(0, "")])))
-            try:
-                yield self._utterance(number, name, body)
-            except DataError as error:
-                report(error)
+        # An error's traceback would otherwise keep the file open, and on Windows it could not be replaced.
+        with closing(self._file.lines()) as lines:
+            if (first := next(lines, (1, "")))[1] != _HEADER:
+                raise self._file.fault(first[0], f"a master label file starts with {_HEADER}, not {excerpt(first[1])}")
+            for number, name in lines:
+                if name.lstrip("\ufeff") == _HEADER:
+                    continue
+                body = list(itertools.takewhile(lambda line: line[1] != ".", itertools.chain(lines, [(0, "")])))
+                try:
+                    yield self._utterance(number, name, body)
+                except DataError as error:
+                    report(error)
 
     def _utterance(self, number: int, name: str, body: list[tuple[int, str]]) -> _Utterance:
         if len(name) < 3 or name[0] != '"' or name[-1] != '"':

@@ -59,6 +59,10 @@ class UnsupportedError(PlaitError, NotImplementedError):
     """A feature that Plait refuses by name."""
 
 
+class MissingPackageError(UnsupportedError, ImportError):
+    """A module of Plait's that cannot be imported without an extra."""
+
+
 class DeviceError(PlaitError, RuntimeError):
     """A GPU that is out of memory, or whose driver reports a failure."""
 

@@ -27,7 +27,6 @@ card = {
 counts = Counter()
 """Of `launches`, `cooperative launches`, `graph launches`, `cublas`, `waits` for the card, and `uploaded` bytes."""
 
-_libc = ctypes.CDLL(None)
 _running = threading.RLock()
 _streams = weakref.WeakValueDictionary()
 
@@ -135,7 +134,7 @@ def _mapped(size, kind):
     usable = -(-rounded // mmap.PAGESIZE) * mmap.PAGESIZE
     mapping = mmap.mmap(-1, usable + mmap.PAGESIZE)
     (array := np.frombuffer(mapping, np.uint8))[:] = 0xFF
-    _libc.mprotect(ctypes.c_void_p(array.ctypes.data + usable), ctypes.c_size_t(mmap.PAGESIZE), 0)
+    ctypes.CDLL(None).mprotect(ctypes.c_void_p(array.ctypes.data + usable), ctypes.c_size_t(mmap.PAGESIZE), 0)
     array = array[usable - rounded : usable]
     bisect.insort(_regions, region := (array.ctypes.data, array.ctypes.data + size, kind))
     return array, region
