@@ -1,0 +1,154 @@
+"""What each pass gains: a figure of a small network, as Plait compiles it and with that pass switched off."""
+
+import re
+
+import numpy as np
+import pytest
+
+import plait as P
+from plait.backends import memos
+from plait.backends.cpu.runner import CompiledProgram
+from plait.backends.cuda import cards
+from plait.backends.cuda.runner import cuda_schedule
+from plait.backends.cuda.target import Target
+from plait.compiler.options import PASSES, Options
+from plait.compiler.pipeline import optimize
+from plait.graph.explaining import explain
+from plait.graph.lowering import InputForm, Lowering
+from plait.ir.geometry import BATCH_SIZE, Geometry
+from support.cells import tagger
+
+
+def in_loops(schedule):
+    return "".join(re.findall(r"^loop .*\n((?:  .*\n?)+)", schedule, re.MULTILINE))
+
+
+def products(schedule):
+    return re.findall(r"multiply\(.*\) (\d+ x \d+)", schedule)
+
+
+def kernels(schedule):
+    return len(re.findall(r"^ *kernel", schedule, re.MULTILINE))
+
+
+def weights(*shape):
+    return P.parameter(shape, init=0.1)
+
+
+def recurrence(cell, width=8):
+    """`cell(x, h)` over a sequence."""
+    x = P.sequence.input_variable(width)
+    slot = P.placeholder(width, x.dynamic_axes)
+    h = cell(x, P.sequence.past_value(slot))
+    return h.replace_placeholders({slot: h})
+
+
+def program_of(model):
+    lowering = Lowering(model.outputs, {x: InputForm(x.shape) for x in model.arguments}, training=False)
+    return optimize(lowering.build.finish([lowering[model.output]]), Options.from_environment())
+
+
+def exponentials_of_constants():
+    x = P.input_variable(8)
+    return explain(x + P.exp(P.zeros_like(x))).count("exp(")
+
+
+def products_in_a_loop_that_joins_input_and_state():
+    return products(in_loops(explain(recurrence(lambda x, h: P.tanh(P.splice(x, h) @ weights(16, 8))))))
+
+
+def products_of_a_window():
+    x = P.sequence.input_variable(20)
+    return products(explain(P.splice(P.sequence.past_value(x), x, P.sequence.future_value(x)) @ weights(60, 4)))
+
+
+def parameters_that_a_loop_adds():
+    model = recurrence(lambda x, h: P.tanh(x @ weights(8, 8) + h @ weights(8, 8) + weights(8)))
+    return len(re.findall(r"\bin\d", in_loops(explain(model))))
+
+
+def products_for_a_single_column():
+    return products(explain(P.input_variable(8) @ weights(8, 1)))
+
+
+def products_in_a_loop_with_two_gates():
+    model = recurrence(lambda x, h: P.sigmoid(x + h @ weights(8, 8)) * P.tanh(h @ weights(8, 8)))
+    return products(in_loops(explain(model)))
+
+
+def kernels_for_a_bias():
+    return kernels(explain(P.input_variable(8) @ weights(8, 8) + weights(8)))
+
+
+def stored_copies_of_an_outer_product_that_is_read_twice():
+    x = P.input_variable(8)
+    outer = P.reshape(x, (8, 1)) * x
+    return len(re.findall(r"^  v\d+: .*\(8, 8\)", explain(outer / P.reduce_sum(outer)), re.MULTILINE))
+
+
+def kernels_around_a_loop():
+    schedule = explain(P.exp(recurrence(lambda x, h: P.tanh(h + x))))
+    return kernels(schedule) - kernels(in_loops(schedule))
+
+
+def kernels_of_a_softmax():
+    return kernels(explain(P.softmax(P.input_variable(8))))
+
+
+def values_of_an_lstm_that_are_kept_for_every_frame():
+    return len(re.findall(r"^  v\d+: f32\[\w+\]\(24\)$", explain(tagger()[2]), re.MULTILINE))
+
+
+def updates_written_over_their_parameter():
+    total = weights(8)
+    return explain(P.assign(total, total + 1), gradient=True).count("written over")
+
+
+def layers_of_scratch_memory_for_ten():
+    model = P.layers.For(range(10), lambda: P.layers.Dense(64, bias=False))(P.input_variable(64))
+    rows = 10_000
+    plan = CompiledProgram(program_of(model), Options.from_environment())._plan
+    return plan.offsets(Geometry({BATCH_SIZE: rows}).size)[1] // (rows * 64 * 4)
+
+
+def packed_copies_after_some_calls():
+    matrix = weights(150, 150)
+    model = P.input_variable(150) @ matrix
+    for _ in range(5):
+        model(np.ones((9, 150), np.float32))
+    return sum(isinstance(x, np.ndarray) for x in memos.current.get(id(matrix._storage), {}).values())
+
+
+def how_a_card_runs_a_loop():
+    card = Target(cards.Properties("H100", 90, 132, 227 << 10, 80 << 30, True), "tf32")
+    _, strategies = cuda_schedule(program_of(tagger()[2]), Options.from_environment(), card)
+    return [type(strategy).__name__ for strategy in strategies.values()]
+
+
+# A figure, its value with the pass, and its value without.
+EFFECTS = {
+    "simplify": (exponentials_of_constants, 0, 1),
+    "split-products": (products_in_a_loop_that_joins_input_and_state, ["8 x 8"], ["16 x 8"]),
+    "window-products": (products_of_a_window, ["20 x 12"], ["60 x 4"]),
+    "hoist": (parameters_that_a_loop_adds, 0, 1),
+    "thin-products": (products_for_a_single_column, [], ["8 x 1"]),
+    "merge-products": (products_in_a_loop_with_two_gates, ["8 x 16"], ["8 x 8", "8 x 8"]),
+    "epilogue": (kernels_for_a_bias, 0, 1),
+    "inline": (stored_copies_of_an_outer_product_that_is_read_twice, 0, 1),
+    "widen-loops": (kernels_around_a_loop, 0, 1),
+    "fuse": (kernels_of_a_softmax, 1, 5),
+    "step-memory": (values_of_an_lstm_that_are_kept_for_every_frame, 1, 3),
+    "in-place": (updates_written_over_their_parameter, 1, 0),
+    "reuse-memory": (layers_of_scratch_memory_for_ten, 2, 9),
+    "keep-weights": (packed_copies_after_some_calls, 1, 0),
+    "resident-loops": (how_a_card_runs_a_loop, ["Resident"], ["Graph"]),
+}
+
+
+@pytest.mark.parametrize("name", PASSES)
+def test_a_pass_has_its_effect(name, monkeypatch):
+    monkeypatch.setenv("PLAIT_BACKEND", "cpu")
+    figure, with_pass, without_pass = EFFECTS[name]
+    assert figure() == with_pass
+    monkeypatch.setenv("PLAIT_DISABLE", name)
+    assert figure() == without_pass != with_pass
