@@ -9,6 +9,7 @@ import pytest
 import plait as P
 from plait.backends import memos
 from plait.backends.cpu import runner
+from support.dlpack import needs_writable_dlpack
 
 WIDTH, CALLS = 150, 5
 KALDI = f"""input-node name=input dim={WIDTH}
@@ -96,7 +97,9 @@ def test_training_and_restoring_are_noticed(backend, monkeypatch, tmp_path):
         layer.check()
 
 
-@pytest.mark.parametrize("share", [np.from_dlpack, lambda x: np.asarray(x, copy=False)])
+@pytest.mark.parametrize(
+    "share", [pytest.param(np.from_dlpack, marks=needs_writable_dlpack), lambda x: np.asarray(x, copy=False)]
+)
 def test_weights_that_someone_else_can_write_are_not_kept(share):
     layer = Layer().settled()
     shared = share(layer.weights)

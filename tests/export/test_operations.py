@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from export.agreement import assert_agrees, exported, operators, random_data, session
+from export.agreement import RUNS_FLOAT64, assert_agrees, exported, operators, random_data, session
 from operations import images, sequences, tensors
 
 import plait as C
@@ -22,7 +22,11 @@ REFUSED = {
 def test_the_table_of_operations(name, tmp_path):
     case = CASES[name]
     variants = [(np.float64, False), (np.float32, False), (np.float32, case.free)]
-    for dtype, free in variants[:1] if name.startswith("random.") else dict.fromkeys(variants):
+    if name.startswith("random."):
+        variants = variants[:1]
+    if not RUNS_FLOAT64:
+        variants = variants[1:] or pytest.skip("needs a later ONNX Runtime")
+    for dtype, free in dict.fromkeys(variants):
         inputs = [C.input_variable(x.shape, dtype, dynamic_axes=x.dynamic_axes) for x in case.variables(free)]
         model = case.build(*inputs)
         data = {

@@ -4,7 +4,7 @@ import os
 
 import numpy as np
 import pytest
-from export.agreement import onnx, session
+from export.agreement import RUNS_FLOAT64, onnx, session
 
 from plait.formats.onnx.export.interface import Interface
 from plait.formats.onnx.export.lowering import prepared
@@ -15,6 +15,8 @@ from plait.ir.types import FLOAT64, NONE, Type
 from support.differential import gradient, projected, run
 from support.random_networks import SOURCE, TARGET, random_network
 from support.random_tensors import FREE, random_tensor_program
+
+pytestmark = pytest.mark.skipif(not RUNS_FLOAT64, reason="needs a later ONNX Runtime")
 
 AXES = [Type(FLOAT64, axis, ()) for axis in (SOURCE, TARGET)]
 """More inputs, since these programs may use an axis that none of their own has."""

@@ -15,6 +15,7 @@ from plait.backends.cuda.calls import Call
 from plait.cli.commands import main
 from plait.graph.initializers import restart_seeds
 from plait.runtime.devices import card_of
+from support.dlpack import needs_writable_dlpack
 
 
 class Task:
@@ -78,6 +79,7 @@ def test_two_cards_pass_parameters_between_them(emulator):
     Task().train([0], P.gpu(0)).train([1], P.gpu(1)).train([2], P.gpu(0)).assert_like(Task().train(range(3)))
 
 
+@needs_writable_dlpack
 def test_the_host_sees_and_changes_parameters_that_are_on_the_card(gpu, tmp_path):
     expected, task = Task().train([0]), Task().train([0], gpu)
     np.testing.assert_allclose(

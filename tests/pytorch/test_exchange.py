@@ -3,6 +3,7 @@ import pytest
 import torch
 
 import plait as P
+from support.dlpack import needs_writable_dlpack
 
 DATA = np.arange(6, dtype=np.float32).reshape(2, 3)
 
@@ -38,6 +39,7 @@ def test_values_go_out_and_come_back(name):
         np.testing.assert_array_equal(np.asarray(result), DATA)
 
 
+@needs_writable_dlpack
 def test_dlpack_shares_and_asarray_copies():
     weight, scale, source = P.parameter(init=DATA), P.constant(2), torch.zeros(3)
     model, view = weight * scale, P.NDArrayView.from_data(source, borrow=True)
