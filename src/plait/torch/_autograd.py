@@ -117,7 +117,7 @@ class Differentiable:
             if not wanted:
                 return self.run(inputs, geometry)
         call = _Call(self, geometry, wanted)
-        return _Node.apply(call, *inputs), call.geometry  # type: ignore[no-untyped-call]
+        return _Node.apply(call, *inputs), call.geometry  # type: ignore[no-untyped-call,unused-ignore]
 
     @cached_property
     def _optimized(self) -> Program:
