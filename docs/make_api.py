@@ -15,7 +15,7 @@ MODULES = [
 INTRODUCTION = """\
 # API reference
 
-These names are Plait's public surface, and programs that use them keep working in later releases. Anything else is
+These names are Plait's public surface, and [promised](promises.md#compatibility) to keep working. Anything else is
 private. `cntk` is another name for `plait`. An entry gives the first paragraph of its docstring, and `help` the rest.
 A module marked * also has its names at the top level: `plait.ops.times` is `plait.times`.
 """

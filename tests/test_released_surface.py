@@ -1,6 +1,6 @@
-"""Programs written against a release keep working, so the entries of released_surface.txt may only grow.
+"""Programs written against a release keep working, so an entry of released_surface.txt does not change by accident.
 
-After a deliberate addition, record it by running this file. It refuses to record a break.
+After a deliberate change, record it by running this file. It records a break only if CHANGELOG.md names it.
 """
 
 import enum
@@ -14,6 +14,7 @@ import pytest
 
 RECORD = Path(__file__).with_name("released_surface.txt")
 REFERENCE = Path(__file__).parents[1] / "docs" / "make_api.py"
+CHANGELOG = Path(__file__).parents[1] / "CHANGELOG.md"
 
 
 def parameters(thing, default_text):
@@ -104,6 +105,7 @@ def test_what_counts_as_a_break(old, new, accepts):
 
 if __name__ == "__main__":
     current = surface()
-    if broken := breaks(recorded(), current):
-        raise SystemExit(f"these would break released programs: {', '.join(broken)}")
+    changelog = CHANGELOG.read_text(encoding="utf-8")
+    if broken := [name for name in breaks(recorded(), current) if f"`{name}`" not in changelog]:
+        raise SystemExit(f"these breaks need an upgrade step in CHANGELOG.md: {', '.join(broken)}")
     RECORD.write_text("".join(f"{name} {json.dumps(texts)}\n" for name, texts in current.items()), encoding="utf-8")
