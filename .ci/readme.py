@@ -1,6 +1,6 @@
 """Run the README's commands as a new user would: each word for word, in a copy of the project that has nothing else.
 
-An example in Python that comes right after a command is run in the environment which that command has made.
+If the next block after a command is in Python, it is run in the environment which that command has made.
 """
 
 import re
