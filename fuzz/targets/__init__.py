@@ -3,6 +3,7 @@
 import importlib
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -47,6 +48,8 @@ def samples(*patterns):
 
 
 def saved(name, data):
-    Path(name).unlink(missing_ok=True)  # Overwriting makes some file systems wait for the disk.
+    # Overwriting makes some file systems wait for the disk. Windows cannot delete what a reader still has open.
+    with suppress(FileNotFoundError, PermissionError):
+        Path(name).unlink()
     Path(name).write_bytes(data)
     return name
