@@ -15,11 +15,10 @@ from unittest import mock
 import on_cntk
 from workloads import WORKLOADS
 
-from plait.backends.cpu.preparation import prepare_products
+from plait.backends.cpu.runner import cpu_schedule
 from plait.backends.cpu.target import Target
 from plait.compiler.memory import MemoryPlan
 from plait.compiler.printing import format_schedule
-from plait.compiler.scheduling import make_schedule
 from plait.compiler.tasks import Kernel, Loop, MatrixTask, WindowTask
 from plait.runtime.executable import Executable
 
@@ -55,8 +54,7 @@ def renumbered(text):
 
 def describe(name):
     executable, geometry = first_call(name)
-    schedule = make_schedule(executable.program, executable.options, THREADS)
-    prepare_products(schedule, TARGET)
+    schedule = cpu_schedule(executable.program, executable.options, THREADS, TARGET)
     slots, size = MemoryPlan(schedule, THREADS, executable.options).offsets(geometry.size)
     loops = [step for step in schedule.steps if isinstance(step, Loop)]
     kernels = [task for task in schedule.tasks() if isinstance(task, Kernel)]

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import plait as P
-from plait.backends import memos
 from plait.backends.cpu import runner
 from support.dlpack import needs_writable_dlpack
+from support.programs import copies_of
 
 WIDTH, CALLS = 150, 5
 KALDI = f"""input-node name=input dim={WIDTH}
@@ -27,10 +27,6 @@ def compiled(request, monkeypatch):
 
 def draw(*shape):
     return np.random.default_rng(shape).normal(size=shape).astype("f")
-
-
-def copies_of(parameter):
-    return [x for x in memos.current.get(id(parameter._storage), {}).values() if isinstance(x, np.ndarray)]
 
 
 class Layer:

@@ -6,17 +6,15 @@ import numpy as np
 import pytest
 
 import plait as P
-from plait.backends import memos
 from plait.backends.cpu.runner import CompiledProgram
 from plait.backends.cuda import cards
 from plait.backends.cuda.runner import cuda_schedule
 from plait.backends.cuda.target import Target
 from plait.compiler.options import PASSES, Options
-from plait.compiler.pipeline import optimize
 from plait.graph.explaining import explain
-from plait.graph.lowering import InputForm, Lowering
 from plait.ir.geometry import BATCH_SIZE, Geometry
 from support.cells import tagger
+from support.programs import copies_of, program_of
 
 
 def in_loops(schedule):
@@ -35,17 +33,8 @@ def weights(*shape):
     return P.parameter(shape, init=0.1)
 
 
-def recurrence(cell, width=8):
-    """`cell(x, h)` over a sequence."""
-    x = P.sequence.input_variable(width)
-    slot = P.placeholder(width, x.dynamic_axes)
-    h = cell(x, P.sequence.past_value(slot))
-    return h.replace_placeholders({slot: h})
-
-
-def program_of(model):
-    lowering = Lowering(model.outputs, {x: InputForm(x.shape) for x in model.arguments}, training=False)
-    return optimize(lowering.build.finish([lowering[model.output]]), Options.from_environment())
+def recurrence(cell):
+    return P.layers.Recurrence(cell)(P.sequence.input_variable(8))
 
 
 def exponentials_of_constants():
@@ -54,7 +43,7 @@ def exponentials_of_constants():
 
 
 def products_in_a_loop_that_joins_input_and_state():
-    return products(in_loops(explain(recurrence(lambda x, h: P.tanh(P.splice(x, h) @ weights(16, 8))))))
+    return products(in_loops(explain(recurrence(lambda h, x: P.tanh(P.splice(x, h) @ weights(16, 8))))))
 
 
 def products_of_a_window():
@@ -63,7 +52,7 @@ def products_of_a_window():
 
 
 def parameters_that_a_loop_adds():
-    model = recurrence(lambda x, h: P.tanh(x @ weights(8, 8) + h @ weights(8, 8) + weights(8)))
+    model = recurrence(lambda h, x: P.tanh(x @ weights(8, 8) + h @ weights(8, 8) + weights(8)))
     return len(re.findall(r"\bin\d", in_loops(explain(model))))
 
 
@@ -72,7 +61,7 @@ def products_for_a_single_column():
 
 
 def products_in_a_loop_with_two_gates():
-    model = recurrence(lambda x, h: P.sigmoid(x + h @ weights(8, 8)) * P.tanh(h @ weights(8, 8)))
+    model = recurrence(lambda h, x: P.sigmoid(x + h @ weights(8, 8)) * P.tanh(h @ weights(8, 8)))
     return products(in_loops(explain(model)))
 
 
@@ -87,7 +76,7 @@ def stored_copies_of_an_outer_product_that_is_read_twice():
 
 
 def kernels_around_a_loop():
-    schedule = explain(P.exp(recurrence(lambda x, h: P.tanh(h + x))))
+    schedule = explain(P.exp(recurrence(lambda h, x: P.tanh(h + x))))
     return kernels(schedule) - kernels(in_loops(schedule))
 
 
@@ -107,7 +96,8 @@ def updates_written_over_their_parameter():
 def layers_of_scratch_memory_for_ten():
     model = P.layers.For(range(10), lambda: P.layers.Dense(64, bias=False))(P.input_variable(64))
     rows = 10_000
-    plan = CompiledProgram(program_of(model), Options.from_environment())._plan
+    options = Options.from_environment()
+    plan = CompiledProgram(program_of(model, options), options)._plan
     return plan.offsets(Geometry({BATCH_SIZE: rows}).size)[1] // (rows * 64 * 4)
 
 
@@ -116,12 +106,13 @@ def packed_copies_after_some_calls():
     model = P.input_variable(150) @ matrix
     for _ in range(5):
         model(np.ones((9, 150), np.float32))
-    return sum(isinstance(x, np.ndarray) for x in memos.current.get(id(matrix._storage), {}).values())
+    return len(copies_of(matrix))
 
 
 def how_a_card_runs_a_loop():
     card = Target(cards.Properties("H100", 90, 132, 227 << 10, 80 << 30, True), "tf32")
-    _, strategies = cuda_schedule(program_of(tagger()[2]), Options.from_environment(), card)
+    options = Options.from_environment()
+    _, strategies = cuda_schedule(program_of(tagger()[2], options), options, card)
     return [type(strategy).__name__ for strategy in strategies.values()]
 
 

@@ -15,13 +15,12 @@ from plait.backends.cpu.kernels import write_kernel
 from plait.backends.cpu.runner import CompiledProgram
 from plait.backends.cpu.target import Target
 from plait.compiler.options import Options
-from plait.compiler.pipeline import optimize
 from plait.compiler.scheduling import make_schedule
 from plait.compiler.tasks import Kernel, Loop
-from plait.graph.lowering import InputForm, Lowering
 from plait.ir.types import FLOAT32
 from support import cells
 from support.processes import ROOT, run_script
+from support.programs import program_of
 
 TRAIN = """
 from plait.backends.cpu import jit
@@ -163,9 +162,7 @@ def test_the_tiles_compile_to_vector_instructions_for_arm():
 
 def test_a_cell_and_the_driver_compile_for_arm():
     _, _, loss = cells.tagger()
-    forms = {x: InputForm(x.shape) for x in loss.arguments}
-    lowering = Lowering(loss.outputs, forms, training=False)
-    schedule = make_schedule(optimize(lowering.build.finish([lowering[loss.output]]), Options()), Options(), 2)
+    schedule = make_schedule(program_of(loss, Options()), Options(), 2)
     (loop,) = [step for step in schedule.steps if isinstance(step, Loop)]
     counts = [vector_and_scalar_counts(write_kernel(x, ARM)[0], "fdiv") for x in loop.body if isinstance(x, Kernel)]
     assert np.sum(counts, 0).tolist() == [5, 0]  # Three sigmoids and two hyperbolic tangents.

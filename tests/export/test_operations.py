@@ -25,7 +25,9 @@ def test_the_table_of_operations(name, tmp_path):
     if name.startswith("random."):
         variants = variants[:1]
     if not RUNS_FLOAT64:
-        variants = variants[1:] or pytest.skip("needs a later ONNX Runtime")
+        variants = variants[1:]
+    if not variants:
+        pytest.skip("needs a later ONNX Runtime")
     for dtype, free in dict.fromkeys(variants):
         inputs = [C.input_variable(x.shape, dtype, dynamic_axes=x.dynamic_axes) for x in case.variables(free)]
         model = case.build(*inputs)

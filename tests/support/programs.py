@@ -3,7 +3,10 @@
 import numpy as np
 import scipy.sparse
 
+from plait.backends import memos
 from plait.compiler.options import Options
+from plait.compiler.pipeline import optimize
+from plait.graph.lowering import InputForm, Lowering
 from plait.ir.builder import Builder
 from plait.ir.geometry import BATCH_SIZE, Geometry
 from plait.ir.layout import Layout
@@ -15,6 +18,17 @@ TIME = Space("time")
 
 def over_time(lengths):
     return Geometry(layouts={TIME: Layout.of(lengths)})
+
+
+def program_of(model, options):
+    """The optimized program that evaluates a model's one output."""
+    lowering = Lowering(model.outputs, {x: InputForm(x.shape) for x in model.arguments}, training=False)
+    return optimize(lowering.build.finish([lowering[model.output]]), options)
+
+
+def copies_of(parameter):
+    """The packed copies that the CPU keeps of a parameter."""
+    return [x for x in memos.current.get(id(parameter._storage), {}).values() if isinstance(x, np.ndarray)]
 
 
 def compute(function, *arrays, spaces=None, backend="cpu", geometry=None):

@@ -46,9 +46,10 @@ def explain(function: Any, gradient: bool = False, device: DeviceDescriptor | No
 
 def _for_cpu(program: Program, options: Options) -> str:
     from plait.backends.cpu.runner import cpu_schedule
+    from plait.backends.cpu.target import host_target
     from plait.backends.cpu.threads import thread_count
 
-    return format_schedule(cpu_schedule(program, options, thread_count()))
+    return format_schedule(cpu_schedule(program, options, thread_count(), host_target()))
 
 
 def _for_gpu(program: Program, options: Options, place: Placement) -> str:

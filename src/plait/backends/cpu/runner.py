@@ -17,7 +17,7 @@ from plait.backends.cpu.host_view import HostView
 from plait.backends.cpu.kept_weights import Candidate, KeptWeights, lend
 from plait.backends.cpu.preparation import prepare_products
 from plait.backends.cpu.stopwatch import Stopwatch
-from plait.backends.cpu.target import host_target
+from plait.backends.cpu.target import Target, host_target
 from plait.backends.cpu.threads import borrowed_team, driver_entry, team, thread_count
 from plait.backends.parts import Parts
 from plait.compiler.bounds import Bounds
@@ -35,9 +35,9 @@ WORK_WORTH_THREADS = 1_000_000
 """In multiplications or their like: about as long as waking and joining the other threads takes."""
 
 
-def cpu_schedule(program: Program, options: Options, threads: int) -> Schedule:
+def cpu_schedule(program: Program, options: Options, threads: int, target: Target) -> Schedule:
     schedule = make_schedule(program, options, threads)
-    prepare_products(schedule, host_target())
+    prepare_products(schedule, target)
     return schedule
 
 
@@ -54,7 +54,7 @@ class CompiledProgram:
     def __init__(self, program: Program, options: Options) -> None:
         self._threads, self._openmp = thread_count(options.threads), options.openmp
         self._bounds = Bounds(program)
-        self.schedule = schedule = cpu_schedule(program, options, self._threads)
+        self.schedule = schedule = cpu_schedule(program, options, self._threads, host_target())
         self._plan = MemoryPlan(schedule, self._threads, options)
         check_schedule(schedule, self._plan)
         self._layout = FrameLayout()

@@ -90,24 +90,33 @@ def _shared_extreme(name: str, x: Value, y: Value) -> Value:
     return x.map("equal", y).select(0.5 * x + 0.5 * y, x.map(name, y))
 
 
+def _left_extreme(name: str, x: Value, y: Value) -> Value:
+    """Of equal operands, x has the whole derivative."""
+    return x.map(name, y)
+
+
+def _right_extreme(name: str, x: Value, y: Value) -> Value:
+    """Of equal operands, y has the whole derivative."""
+    return x.map("equal", y).select(y, x.map(name, y))
+
+
 def _clamp(at: Site, x: Value, min: Any = None, max: Any = None) -> Value:
     """On a bound, x has the whole derivative before PyTorch 2.14.
 
     Since then it has none on a number, and half on a tensor, unless the other bound is there too.
     """
-    bounds = {name: at.number(bound) for name, bound in (("max", min), ("min", max)) if bound is not None}
-    x_wins = bound_wins = shared = at.number(x)
-    for name, bound in bounds.items():
-        x_wins = x_wins.map(name, bound)
-        bound_wins = bound_wins.map("equal", bound).select(bound, bound_wins.map(name, bound))
-        shared = _shared_extreme(name, shared, bound)
+
+    def clamped(extreme: Callable[[str, Value, Value], Value]) -> Value:
+        raised = at.number(x) if min is None else extreme("max", at.number(x), at.number(min))
+        return raised if max is None else extreme("min", raised, at.number(max))
+
     if torch.__version__ < "2.14":
-        return x_wins
+        return clamped(_left_extreme)
     if not isinstance(min, Value) and not isinstance(max, Value):
-        return bound_wins
-    if len(bounds) == 2:
-        return bounds["max"].map("equal", bounds["min"]).select(x_wins, shared)
-    return shared
+        return clamped(_right_extreme)
+    if min is None or max is None:
+        return clamped(_shared_extreme)
+    return at.number(min).map("equal", at.number(max)).select(clamped(_left_extreme), clamped(_shared_extreme))
 
 
 def _hardtanh(at: Site, x: Value, low: float = -1, high: float = 1) -> Value:
