@@ -37,7 +37,7 @@ def sizes():
 
 def surroundings():
     has_avx2 = not subprocess.run(
-        [sys.executable, "-c", "from plait.backends.cpu.target import host_target; host_target()"],
+        [sys.executable, "-c", "from plait._src.engine.backends.cpu.target import host_target; host_target()"],
         env=ENVIRONMENT | {"PLAIT_CPU": "avx2"},
         capture_output=True,
     ).returncode

@@ -20,7 +20,7 @@ import on_cntk
 import workloads
 
 import plait as P
-from plait.runtime.workers import BUCKET, world
+from plait._src.engine.runtime.workers import BUCKET, world
 
 LOCAL = "-launcher", "fork", "-hosts", "127.0.0.1", "-iface", "lo0" if sys.platform == "darwin" else "lo"
 ENVIRONMENT = {"PLAIT_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "UCX_TLS": "self,sm", "FI_PROVIDER": "shm"}

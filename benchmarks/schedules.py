@@ -15,12 +15,12 @@ from unittest import mock
 import on_cntk
 from workloads import WORKLOADS
 
-from plait.backends.cpu.runner import cpu_schedule
-from plait.backends.cpu.target import Target
-from plait.compiler.memory import MemoryPlan
-from plait.compiler.printing import format_schedule
-from plait.compiler.tasks import Kernel, Loop, MatrixTask, WindowTask
-from plait.runtime.executable import Executable
+from plait._src.engine.backends.cpu.runner import cpu_schedule
+from plait._src.engine.backends.cpu.target import Target
+from plait._src.engine.compiler.memory import MemoryPlan
+from plait._src.engine.compiler.printing import format_schedule
+from plait._src.engine.compiler.tasks import Kernel, Loop, MatrixTask, WindowTask
+from plait._src.engine.runtime.executable import Executable
 
 RECORDS = Path(__file__).resolve().parent / "schedules"
 

@@ -10,7 +10,7 @@ PAGE = Path(__file__).with_name("api.md")
 MODULES = [
     *("ops", "ops.functions", "ops.sequence", "variables", "axis", "core", "layers", "initializer", "losses"),
     *("metrics", "random", "learners", "train", "eval", "io", "io.transforms", "datasets", "logging", "debugging"),
-    *("device", "misc", "cntk_py", "decoding", "kaldi", "torch"),
+    *("device", "misc", "cntk_py", "decoding", "kaldi", "torch", "cli", "cli.cntk"),
 ]
 INTRODUCTION = """\
 # API reference
@@ -18,6 +18,8 @@ INTRODUCTION = """\
 These names are Plait's public surface, and [promised](promises.md#compatibility) to keep working. Anything else is
 private. `cntk` is another name for `plait`. An entry gives the first paragraph of its docstring, and `help` the rest.
 A module marked * also has its names at the top level: `plait.ops.times` is `plait.times`.
+These modules repeat some names of their parents: `plait.debugging.debug`, `plait.debugging.profiler`,
+`plait.layers.sequence`, `plait.logging.graph`, `plait.train.distributed` and `plait.train.trainer`.
 """
 
 

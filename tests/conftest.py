@@ -3,8 +3,8 @@ import os
 import numpy as np
 import pytest
 
-from plait.graph.initializers import restart_seeds
-from plait.runtime import devices
+from plait._src.engine.runtime import devices
+from plait._src.model.graph.initializers import restart_seeds
 
 # Tests check every pass's result, and keep their kernels out of the user's cache.
 os.environ["PLAIT_VERIFY"] = "1"

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from plait import ArgumentError
-from plait.ir.arguments import whole_number
-from plait.ir.messages import excerpt, similar_names
+from plait._src.base.arguments import whole_number
+from plait._src.base.messages import excerpt, similar_names
 
 
 @pytest.mark.parametrize("value", [3, 3.0, np.int8(3), np.float32(3), np.array(3), Fraction(6, 2)], ids=repr)

@@ -3,7 +3,7 @@ import sys
 import pytest
 
 import plait as P
-from plait.fitting.history import History
+from plait._src.training.fitting.history import History
 from support.processes import run_script
 
 

@@ -9,15 +9,15 @@ from fuzz.targets import TESTS, Target, saved
 from fuzz.targets.data import READERS, write_data_files
 from fuzz.targets.models import evaluate
 from plait import PlaitError
-from plait.brainscript import config
-from plait.brainscript.actions.commands import check_commands
-from plait.brainscript.library import evaluate_network
+from plait._src.cntk.brainscript import config
+from plait._src.cntk.brainscript.actions.commands import check_commands
+from plait._src.cntk.brainscript.library import evaluate_network
 from support import configurations
 
 _INPUTS = "x = Input (3:2) ; v = Input (3) ; w = Input (3) ; y = Input (3) ; flag = Input (1) ; image = Input (6:4:2)"
 _LOWERED = (
-    ("plait.brainscript.language.values", "MOST_STEPS", 20_000),
-    ("plait.brainscript.library.shapes", "MOST_TENSOR_ELEMENTS", 10**6),
+    ("plait._src.cntk.brainscript.language.values", "MOST_STEPS", 20_000),
+    ("plait._src.cntk.brainscript.library.shapes", "MOST_TENSOR_ELEMENTS", 10**6),
 )
 _JOB = """command = job ; modelPath = model
 job = [ action = train ; reader = [ %s ] ; SGD = [ maxEpochs = 1 ; learningRatesPerMB = 0.5*2:0.1 ]
@@ -82,7 +82,7 @@ CONFIG = Target(
     _config_seeds,
     _config,
     mutations.text,
-    tuple(f"plait.brainscript.{part}" for part in ("config", "actions", "sgd", "readers", "simple_builder")),
+    tuple(f"plait._src.cntk.brainscript.{part}" for part in ("config", "actions", "sgd", "readers", "simple_builder")),
     backend="cpu",
     lowered_limits=_LOWERED,
 )
@@ -90,6 +90,6 @@ LANGUAGE = Target(
     _script_seeds,
     _script,
     mutations.text,
-    ("plait.brainscript.language", "plait.brainscript.library"),
+    ("plait._src.cntk.brainscript.language", "plait._src.cntk.brainscript.library"),
     lowered_limits=_LOWERED,
 )

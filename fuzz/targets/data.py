@@ -14,9 +14,9 @@ from readers import samples, writers
 from fuzz import mutations
 from fuzz.targets import Target, saved
 from plait import io, sequence
-from plait.brainscript import config
-from plait.brainscript.readers import open_reader
-from plait.io._ctf_scanner import Field, scan
+from plait._src.cntk.brainscript import config
+from plait._src.cntk.brainscript.readers import open_reader
+from plait._src.data.ctf_scanner import Field, scan
 
 _NUMBER = rb"([+-]?(?:\d++\.?\d*+|\.\d++)(?:[eE][+-]?\d++)?)"
 _ENTRIES = {b"x": re.compile(_NUMBER), b"y": re.compile(rb"0*[0-4]:" + _NUMBER)}
@@ -187,6 +187,6 @@ def _mutate_other(data, rng, seeds, havoc):
     return data[:1] + mutations.text_or_binary(data[1:], rng, alike, havoc) if alike else rng.choice(seeds)
 
 
-OTHERS = Target(_other_seeds, _other, _mutate_other, ("plait.io", "plait.brainscript.readers"))
-CTF = Target(lambda: _TEXTS, _ctf, mutations.text, ("plait.io._ctf", __name__), backend="cpu")
-CBF = Target(_cbf_seeds, _cbf, mutations.binary, ("plait.io",))
+OTHERS = Target(_other_seeds, _other, _mutate_other, ("plait._src.data", "plait._src.cntk.brainscript.readers"))
+CTF = Target(lambda: _TEXTS, _ctf, mutations.text, ("plait._src.data.ctf", __name__), backend="cpu")
+CBF = Target(_cbf_seeds, _cbf, mutations.binary, ("plait._src.data",))

@@ -8,8 +8,8 @@ import numpy as np
 from fuzz import mutations
 from fuzz.targets import TESTS, Target, samples, saved
 from plait import PlaitError, kaldi
-from plait.kaldi.files.examples import read_examples
-from plait.kaldi.files.tables import in_order
+from plait._src.kaldi.files.examples import read_examples
+from plait._src.kaldi.files.tables import in_order
 
 _LARGEST_COMPUTED = 2000
 _DESCRIPTORS = [
@@ -83,7 +83,7 @@ def _file(data):
         return [key for key, _ in table]
 
 
-_MODULES = ("plait.kaldi",)
+_MODULES = ("plait._src.kaldi",)
 CONFIG = Target(
     lambda: [config.encode() for config in _configs()] + samples("kaldi/recorded/speaker.config"),
     lambda data: _run(kaldi.from_config(data.decode(errors="surrogateescape"))),

@@ -11,11 +11,11 @@ from train.record import Regression
 import plait as P
 from fuzz import mutations
 from fuzz.targets import Target, samples, saved
-from plait.brainscript.network import Network
-from plait.formats.legacy.network import read_network, write_network
-from plait.formats.schema import dictionary_message
-from plait.graph.node import sources
-from plait.ir.traversal import postorder
+from plait._src.cntk.brainscript.network import Network
+from plait._src.engine.ir.traversal import postorder
+from plait._src.formats.legacy.network import read_network, write_network
+from plait._src.formats.schema import dictionary_message
+from plait._src.model.graph.node import sources
 
 _LARGEST_SEED, _LARGEST_EVALUATED = 20_000, 10_000
 _CHECKPOINT = samples("train/data/cntk_adam", "train/data/cntk_adam.ckp")
@@ -119,18 +119,24 @@ MODEL = Target(
     _model_seeds,
     _model,
     functools.partial(mutations.protobuf, dictionary_message()),
-    ("plait.formats.records", "plait.formats.loading", "plait.formats.operations", "plait.ops", "plait.train"),
+    (
+        "plait._src.formats.records",
+        "plait._src.formats.loading",
+        "plait._src.formats.operations",
+        "plait._src.model.ops",
+        "plait._src.training",
+    ),
 )
 LEGACY = Target(
     _legacy_seeds,
     lambda data: evaluate(P.load_model(data)),
     _mutate_legacy,
-    ("plait.formats.legacy", "plait.formats.operations"),
+    ("plait._src.formats.legacy", "plait._src.formats.operations"),
 )
 ONNX = Target(
     _onnx_seeds,
     lambda data: evaluate(P.load_model(data, format=P.ModelFormat.ONNX)),
     _mutate_onnx,
-    ("plait.formats.onnx.importing", "plait.formats.onnx.origin"),
+    ("plait._src.formats.onnx.importing", "plait._src.formats.onnx.origin"),
     more_seeds=_standard_cases,
 )

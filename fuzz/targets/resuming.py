@@ -10,9 +10,9 @@ from pathlib import Path
 from fuzz import mutations
 from fuzz.targets import Target, saved
 from fuzz.targets.data import READERS, write_data_files
-from plait.brainscript import config
-from plait.brainscript.actions.commands import run_commands
-from plait.formats.dictionary import read_dictionary, write_dictionary
+from plait._src.cntk.brainscript import config
+from plait._src.cntk.brainscript.actions.commands import run_commands
+from plait._src.formats.dictionary import read_dictionary, write_dictionary
 
 _JOB = """command = job ; modelPath = out/model
 job = [ action = train ; reader = [ %s ] ; cvReader = [ %s ]
@@ -69,4 +69,10 @@ def _mutate(data, rng, seeds, havoc):
     )
 
 
-CHECKPOINT = Target(_seeds, _resume, _mutate, ("plait.brainscript.sgd", "plait.brainscript.readers", "plait.io"), "cpu")
+CHECKPOINT = Target(
+    _seeds,
+    _resume,
+    _mutate,
+    ("plait._src.cntk.brainscript.sgd", "plait._src.cntk.brainscript.readers", "plait._src.data"),
+    "cpu",
+)

@@ -2,6 +2,6 @@
 
 import sys
 
-from plait import cntk_py
+from cntk import cntk_py
 
 sys.modules[__name__] = cntk_py

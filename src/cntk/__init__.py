@@ -1,36 +1,50 @@
-"""`cntk` is another name for `plait`, as is each of its modules, so that CNTK's scripts run unchanged."""
-
-from __future__ import annotations
+"""CNTK's Python API, on Plait."""
 
 import importlib
-import importlib.abc
-import importlib.machinery
-import importlib.util
-import sys
-from types import ModuleType
 from typing import TYPE_CHECKING
 
-import plait
+import plait as _plait
+from cntk import (
+    axis,
+    cntk_py,
+    core,
+    device,
+    eval,
+    initializer,
+    learners,
+    logging,
+    losses,
+    metrics,
+    ops,
+    random,
+    train,
+    variables,
+)
+from cntk.axis import *
+from cntk.core import *
+from cntk.default_options import *
+from cntk.device import *
+from cntk.initializer import *
+from cntk.learners import *
+from cntk.losses import *
+from cntk.metrics import *
+from cntk.ops import *
+from cntk.train import *
+from cntk.train import distributed, trainer
+from cntk.variables import *
+from plait import __all__ as __all__
 
 if TYPE_CHECKING:
-    from plait import *  # noqa: F403
+    from cntk import debugging, io, layers, misc
+else:
 
+    def __getattr__(name: str) -> object:
+        """What a script may never need is imported on first use."""
+        if name in ("debugging", "io", "layers", "misc"):
+            return importlib.import_module(f"cntk.{name}")
+        if not hasattr(_plait, name) or (name.startswith("_") and name != "__version__"):
+            raise AttributeError(f"module 'cntk' has no attribute {name!r}")
+        return getattr(_plait, name)
 
-class _Alias(importlib.abc.MetaPathFinder, importlib.abc.Loader):
-    """Imports `cntk.x` as the very module `plait.x`. A second copy would have classes and state of its own."""
-
-    def find_spec(self, fullname: str, path: object, target: object = None) -> importlib.machinery.ModuleSpec | None:
-        if fullname.startswith("cntk.") and importlib.util.find_spec("plait" + fullname.removeprefix("cntk")):
-            return importlib.util.spec_from_loader(fullname, self)
-        return None
-
-    def exec_module(self, module: ModuleType) -> None:
-        sys.modules[module.__name__] = importlib.import_module("plait" + module.__name__.removeprefix("cntk"))
-
-
-sys.meta_path.insert(0, _Alias())
-# Importing a module afresh sets it on its parent, which would hide a function of the same name (`default_options`).
-sys.modules.update(
-    {"cntk" + name[5:]: module for name, module in list(sys.modules.items()) if name.startswith("plait.")}
-)
-sys.modules[__name__] = plait
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

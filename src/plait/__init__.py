@@ -23,23 +23,7 @@ from plait import (
     train,
     variables,
 )
-from plait.axis import *
-from plait.core import *
-from plait.default_options import (
-    default_options,
-    default_options_for,
-    default_override_or,
-    get_default_override,
-    get_global_option,
-    is_default_override,
-    set_global_option,
-)
-from plait.device import *
-from plait.eval import Evaluator
-from plait.graph.dimensions import FREE as FreeDimension
-from plait.graph.dimensions import INFERRED as InferredDimension
-from plait.initializer import *
-from plait.ir.errors import (
+from plait._src.base.errors import (
     ArgumentError,
     AxisError,
     DataError,
@@ -51,11 +35,27 @@ from plait.ir.errors import (
     ShapeError,
     UnsupportedError,
 )
+from plait._src.model.graph.defaults import (
+    default_options,
+    default_options_for,
+    default_override_or,
+    get_default_override,
+    get_global_option,
+    is_default_override,
+    set_global_option,
+)
+from plait._src.model.graph.dimensions import FREE as FreeDimension
+from plait._src.model.graph.dimensions import INFERRED as InferredDimension
+from plait._src.model.ops.derivatives import gradient
+from plait.axis import *
+from plait.core import *
+from plait.device import *
+from plait.eval import Evaluator
+from plait.initializer import *
 from plait.learners import *
 from plait.losses import *
 from plait.metrics import *
 from plait.ops import *
-from plait.ops.derivatives import gradient
 from plait.train import *
 from plait.train import distributed, trainer
 from plait.variables import *
@@ -66,31 +66,31 @@ if TYPE_CHECKING:
     from plait import decoding as decoding
     from plait import kaldi as kaldi
     from plait import torch as torch
-    from plait.fitting.fit import fit
-    from plait.fitting.history import History
-    from plait.formats import load_weights, save_weights
-    from plait.functional.checking import check_gradients
-    from plait.functional.minimizing import Minimum, minimize
-    from plait.functional.sampling import Samples, hmc
-    from plait.functional.transformations import grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp
-    from plait.functional.vectors import apply_with_vector, parameters_to_vector, vector_to_parameters
+    from plait._src.formats.weights import load_weights, save_weights
+    from plait._src.model.debugging.summaries import summary
+    from plait._src.model.functional.checking import check_gradients
+    from plait._src.model.functional.minimizing import Minimum, minimize
+    from plait._src.model.functional.sampling import Samples, hmc
+    from plait._src.model.functional.transformations import grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp
+    from plait._src.model.functional.vectors import apply_with_vector, parameters_to_vector, vector_to_parameters
+    from plait._src.model.streaming.stream import Stream
+    from plait._src.training.fitting.fit import fit
+    from plait._src.training.fitting.history import History
     from plait.io import INFINITELY_REPEAT, MinibatchData
-    from plait.logging.summaries import summary
-    from plait.streaming import Stream
 else:
     # What a training script may never need is imported on first use, which keeps `import plait` quick.
     _LATE = {
-        "fitting.fit": ("fit",),
-        "fitting.history": ("History",),
-        "formats": ("load_weights", "save_weights"),
-        "functional.checking": ("check_gradients",),
-        "functional.minimizing": ("Minimum", "minimize"),
-        "functional.sampling": ("Samples", "hmc"),
-        "functional.transformations": ("grad", "hessian", "hvp", "jacobian", "jvp", "value_and_grad", "vjp"),
-        "functional.vectors": ("apply_with_vector", "parameters_to_vector", "vector_to_parameters"),
+        "_src.training.fitting.fit": ("fit",),
+        "_src.training.fitting.history": ("History",),
+        "_src.formats.weights": ("load_weights", "save_weights"),
+        "_src.model.functional.checking": ("check_gradients",),
+        "_src.model.functional.minimizing": ("Minimum", "minimize"),
+        "_src.model.functional.sampling": ("Samples", "hmc"),
+        "_src.model.functional.transformations": ("grad", "hessian", "hvp", "jacobian", "jvp", "value_and_grad", "vjp"),
+        "_src.model.functional.vectors": ("apply_with_vector", "parameters_to_vector", "vector_to_parameters"),
         "io": ("INFINITELY_REPEAT", "MinibatchData"),
-        "logging.summaries": ("summary",),
-        "streaming": ("Stream",),
+        "_src.model.debugging.summaries": ("summary",),
+        "_src.model.streaming.stream": ("Stream",),
     }
 
     def __getattr__(name: str) -> object:

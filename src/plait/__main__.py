@@ -1,5 +1,5 @@
 """`python -m plait` is the `plait` command."""
 
-from plait.cli import main
+from plait._src.cli import main
 
 main(prog_name="plait")

@@ -1,5 +1,5 @@
 """Axes."""
 
-from plait.graph.axis import Axis
+from plait._src.model.graph.axis import Axis
 
 __all__: list[str] = ["Axis"]

@@ -1,66 +1,23 @@
 """The switches that CNTK's scripts import from its native module."""
 
-from __future__ import annotations
-
-from plait.graph import defaults as _defaults
-from plait.graph import initializers as _initializers
-from plait.logging.levels import get_trace_level, set_trace_level
-from plait.logging.writer import ProgressWriter
-from plait.runtime.devices import DeviceKind as _DeviceKind
-from plait.runtime.values import Value
-from plait.runtime.views import NDArrayView
-from plait.runtime.workers import world as _world
-
-DeviceKind_CPU, DeviceKind_GPU = _DeviceKind.CPU, _DeviceKind.GPU
-
-
-def reset_random_seed(value: int = 0) -> None:
-    """Restart the seeds that initializers, dropout and random operations take when they are given none."""
-    _initializers.restart_seeds(value)
-
-
-def set_fixed_random_seed(value: int) -> None:
-    """Give this one seed to everything random that is given none, until `reset_random_seed`."""
-    _initializers.restart_seeds(value, fixed=True)
-
-
-def is_random_seed_fixed() -> bool:
-    """Whether `set_fixed_random_seed` is in force."""
-    return _initializers.Seeds.are_fixed
-
-
-def get_random_seed() -> int:
-    """The seed that comes next."""
-    return _initializers.Seeds.current
-
-
-def generate_random_seed(per_worker_local_value: bool = False) -> int:
-    """Take the next seed. With `per_worker_local_value`, no two workers get the same one."""
-    seed = _initializers.next_seed()
-    return seed * _world().size + _world().rank if per_worker_local_value else seed
-
-
-def use_sparse_gradient_aggregation_in_data_parallel_sgd(enable: bool) -> None:
-    """Do nothing: workers send only the used rows of a table whenever that is cheaper."""
-
-
-def force_deterministic_algorithms() -> None:
-    """Ask for results that repeat exactly, which Plait's always do."""
-
-
-def should_force_deterministic_algorithms() -> bool:
-    """Always true."""
-    return True
-
-
-def always_allow_setting_default_device() -> None:
-    """Allow the default device to change after its first use, which Plait always does."""
-
-
-def allow_renaming_functions() -> None:
-    """Allow assigning to the name of a function that has one already."""
-    _defaults.set_global_option("allow_renaming_functions", True)
-
+from plait._src.base.trace_levels import get_trace_level, set_trace_level
+from plait._src.cntk.switches import (
+    DeviceKind_CPU,
+    DeviceKind_GPU,
+    allow_renaming_functions,
+    always_allow_setting_default_device,
+    force_deterministic_algorithms,
+    generate_random_seed,
+    get_random_seed,
+    is_random_seed_fixed,
+    reset_random_seed,
+    set_fixed_random_seed,
+    should_force_deterministic_algorithms,
+    use_sparse_gradient_aggregation_in_data_parallel_sgd,
+)
+from plait._src.engine.runtime.values import Value
+from plait._src.engine.runtime.views import NDArrayView
+from plait._src.training.progress.writer import ProgressWriter
 
 __all__ = [
     "DeviceKind_CPU",

@@ -1,6 +1,6 @@
 """The devices that networks run on."""
 
-from plait.runtime.devices import (
+from plait._src.engine.runtime.devices import (
     DeviceDescriptor,
     DeviceKind,
     GPUProperties,

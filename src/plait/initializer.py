@@ -1,8 +1,8 @@
 """Recipes for a parameter's first values."""
 
-from plait.graph.initializers import AUTOMATIC_SEED as _AUTOMATIC_SEED
-from plait.graph.initializers import UNSPECIFIED_RANK as _UNSPECIFIED_RANK
-from plait.graph.initializers import (
+from plait._src.model.graph.initializers import AUTOMATIC_SEED as _AUTOMATIC_SEED
+from plait._src.model.graph.initializers import UNSPECIFIED_RANK as _UNSPECIFIED_RANK
+from plait._src.model.graph.initializers import (
     bilinear,
     glorot_normal,
     glorot_uniform,

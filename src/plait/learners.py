@@ -1,8 +1,8 @@
 """Learners, which update parameters from their gradients, and schedules for their settings."""
 
-from plait.train.custom_learners import UserLearner, universal
-from plait.train.learner import Learner
-from plait.train.learners import (
+from plait._src.training.custom_learners import UserLearner, universal
+from plait._src.training.learner import Learner
+from plait._src.training.learners import (
     adadelta,
     adagrad,
     adam,
@@ -14,7 +14,7 @@ from plait.train.learners import (
     set_default_unit_gain_value,
     sgd,
 )
-from plait.train.schedules import (
+from plait._src.training.schedules import (
     IGNORE,
     UnitType,
     learning_parameter_schedule,

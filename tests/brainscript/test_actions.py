@@ -10,8 +10,8 @@ import pytest
 from click.testing import CliRunner
 
 import plait
-from plait.brainscript.network import Network
-from plait.cli.check import check
+from plait._src.cli.check import check
+from plait._src.cntk.brainscript.network import Network
 from support.configurations import Job, X, Y, numbers, weights, write_data
 
 INITIAL = X @ np.full((3, 2), 0.1) + 0.2

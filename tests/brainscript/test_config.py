@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from plait.brainscript.config import ConfigError, Value, load, parse, unread_keys
+from plait._src.cntk.brainscript.config import ConfigError, Value, load, parse, unread_keys
 
 
 @pytest.fixture(autouse=True)

@@ -4,13 +4,13 @@ import re
 import numpy as np
 import pytest
 
-from plait.brainscript.config import ConfigError, Text
-from plait.brainscript.language import values
-from plait.brainscript.language.evaluator import evaluate
-from plait.brainscript.language.parser import parse_expression
-from plait.brainscript.library import library_scope
-from plait.ir.errors import PlaitError
-from plait.ir.types import FLOAT32
+from plait._src.base.errors import PlaitError
+from plait._src.cntk.brainscript.config import ConfigError, Text
+from plait._src.cntk.brainscript.language import values
+from plait._src.cntk.brainscript.language.evaluator import evaluate
+from plait._src.cntk.brainscript.language.parser import parse_expression
+from plait._src.cntk.brainscript.library import library_scope
+from plait._src.engine.ir.types import FLOAT32
 from support import scripts
 
 

@@ -7,8 +7,8 @@ import pytest
 from scipy.signal import correlate
 from scipy.special import expit, log_softmax, logsumexp, softmax
 
-from plait.brainscript.config import ConfigError
-from plait.ir.types import FLOAT64
+from plait._src.cntk.brainscript.config import ConfigError
+from plait._src.engine.ir.types import FLOAT64
 from support.scripts import evaluate, network_of, randomize, value
 
 rng = np.random.default_rng(0)

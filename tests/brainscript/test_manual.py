@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from plait.cli.check import check
+from plait._src.cli.check import check
 from plait.cli.cntk import main as cntk
 from support.processes import ROOT, run_python
 

@@ -8,13 +8,13 @@ import pytest
 from scipy.special import expit, log_softmax
 
 import plait as C
-from plait.brainscript.builders import build_network
-from plait.brainscript.config import ConfigError, Text, parse
-from plait.brainscript.library import evaluate_network
-from plait.brainscript.network import Network
-from plait.formats.legacy.stream import encode_text
-from plait.ir.errors import PlaitError
-from plait.ir.types import FLOAT64
+from plait._src.base.errors import PlaitError
+from plait._src.cntk.brainscript.builders import build_network
+from plait._src.cntk.brainscript.config import ConfigError, Text, parse
+from plait._src.cntk.brainscript.library import evaluate_network
+from plait._src.cntk.brainscript.network import Network
+from plait._src.engine.ir.types import FLOAT64
+from plait._src.formats.legacy.stream import encode_text
 from support.scripts import evaluate, network_of, randomize, value
 
 X = np.random.default_rng(0).normal(size=(4, 3))

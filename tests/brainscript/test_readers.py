@@ -11,11 +11,12 @@ from readers import writers
 from readers.writers import save
 
 import plait as P
-from plait.brainscript.config import ConfigError, parse
-from plait.brainscript.config.unread import unread_keys
-from plait.brainscript.readers import lines, open_reader
-from plait.io import _ctf, _reader
-from plait.ir.errors import DataError
+from plait._src.base.errors import DataError
+from plait._src.cntk.brainscript.config import ConfigError, parse
+from plait._src.cntk.brainscript.config.unread import unread_keys
+from plait._src.cntk.brainscript.readers import lines, open_reader
+from plait._src.data import ctf as _ctf
+from plait._src.data import reader as _reader
 
 TEXT = "readerType = CNTKTextFormatReader ; file = data ; input = [ x = [ dim = 1 ; format = dense ] ]"
 TABLE = """readerType = UCIFastReader ; file = data ; x = [ start = 1 ; dim = 2 ]

@@ -10,12 +10,12 @@ import numpy as np
 import pytest
 
 import plait
-from plait.brainscript.config import parse
-from plait.brainscript.network import Network
-from plait.brainscript.sgd.adjusting import Progress
-from plait.brainscript.sgd.searching import search_rate, search_size
-from plait.brainscript.sgd.settings import AutoAdjust
-from plait.formats.dictionary import read_dictionary, write_dictionary
+from plait._src.cntk.brainscript.config import parse
+from plait._src.cntk.brainscript.network import Network
+from plait._src.cntk.brainscript.sgd.adjusting import Progress
+from plait._src.cntk.brainscript.sgd.searching import search_rate, search_size
+from plait._src.cntk.brainscript.sgd.settings import AutoAdjust
+from plait._src.formats.dictionary import read_dictionary, write_dictionary
 from support.configurations import Job, X, Y, numbers, weights, write_data
 
 RATES = "learningRatePerSample = "

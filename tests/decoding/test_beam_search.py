@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax
 
+from plait._src.base.errors import PlaitError
 from plait.decoding import Hypothesis, beam_search
-from plait.ir.errors import PlaitError
 
 TOKENS, START, END = 4, 0, 1
 

@@ -9,7 +9,7 @@ from support.processes import run_script
 
 EXCHANGES = """
 import numpy as np
-from plait.runtime.mpi import join_through_mpi
+from plait._src.engine.runtime.mpi import join_through_mpi
 
 workers, numbers = join_through_mpi(), np.arange(3.0)
 workers.add_up([numbers])

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import plait as P
-from plait.io._shares import owners
-from plait.runtime import devices, workers
-from plait.train.parallel.quantizing import BITS, RUN, QuantizedSum, decode, encode
+from plait._src.data.shares import owners
+from plait._src.engine.runtime import devices, workers
+from plait._src.training.parallel.quantizing import BITS, RUN, QuantizedSum, decode, encode
 
 
 @pytest.mark.parametrize("bits", BITS)
@@ -28,7 +28,7 @@ def test_codes_give_the_nearest_level(bits):
 
 @pytest.mark.parametrize("bits, dtype", [(1, "f4"), (1, "f8"), (2, "f4")])
 def test_rounding_loses_nothing_in_the_end(bits, dtype, monkeypatch):
-    monkeypatch.setattr("plait.train.parallel.quantizing.BUCKET", 2 * RUN)
+    monkeypatch.setattr("plait._src.training.parallel.quantizing.BUCKET", 2 * RUN)
     gradients, flat = np.random.default_rng(0).normal(size=(200, 3 * RUN)), np.zeros(3 * RUN, dtype)
     quantized, delivered = QuantizedSum(flat, bits, workers.Workers()), 0.0
     for gradient in gradients:

@@ -5,17 +5,17 @@ import pytest
 import scipy.sparse
 
 import plait as P
-from plait.ir.builder import Builder
-from plait.ir.errors import InvalidProgram
-from plait.ir.geometry import BATCH_SIZE, Geometry
-from plait.ir.layout import Layout
-from plait.ir.primitives.convolution import Correlate
-from plait.ir.primitives.rows import Regroup
-from plait.ir.primitives.shapes import Broadcast, Lattice, Place, Reshape, Slice, Strided
-from plait.ir.sizes import Symbol
-from plait.ir.tables import Supplied
-from plait.ir.types import BATCH, FLOAT32, NONE, Space, Storage, Type
-from plait.runtime.executable import Executable
+from plait._src.base.errors import InvalidProgram
+from plait._src.engine.ir.builder import Builder
+from plait._src.engine.ir.geometry import BATCH_SIZE, Geometry
+from plait._src.engine.ir.layout import Layout
+from plait._src.engine.ir.primitives.convolution import Correlate
+from plait._src.engine.ir.primitives.rows import Regroup
+from plait._src.engine.ir.primitives.shapes import Broadcast, Lattice, Place, Reshape, Slice, Strided
+from plait._src.engine.ir.sizes import Symbol
+from plait._src.engine.ir.tables import Supplied
+from plait._src.engine.ir.types import BATCH, FLOAT32, NONE, Space, Storage, Type
+from plait._src.engine.runtime.executable import Executable
 
 FREE = Symbol("free")
 

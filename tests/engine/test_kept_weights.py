@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import plait as P
-from plait.backends.cpu import runner
+from plait._src.engine.backends.cpu import runner
 from support.dlpack import needs_writable_dlpack
 from support.programs import copies_of
 

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
-from plait.ir.axis_rules import Measured, Repeated, Sliced
-from plait.ir.errors import DataError
-from plait.ir.layout import Layout
-from plait.ir.primitives.rows import DefineAxis
-from plait.ir.tables import Frame, Inverse, Origin, Padded, Shifted
-from plait.ir.types import BATCH, Space
+from plait._src.base.errors import DataError
+from plait._src.engine.ir.axis_rules import Measured, Repeated, Sliced
+from plait._src.engine.ir.layout import Layout
+from plait._src.engine.ir.primitives.rows import DefineAxis
+from plait._src.engine.ir.tables import Frame, Inverse, Origin, Padded, Shifted
+from plait._src.engine.ir.types import BATCH, Space
 from support.programs import TIME, compute, over_time
 
 LENGTHS = [2, 0, 3, 2]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import plait as P
-from plait.runtime.watching import set_nan_check
+from plait._src.engine.runtime.watching import set_nan_check
 
 
 @pytest.fixture(autouse=True)

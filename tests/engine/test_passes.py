@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 import plait as P
-from plait.backends.cpu.runner import CompiledProgram
-from plait.backends.cuda import cards
-from plait.backends.cuda.runner import cuda_schedule
-from plait.backends.cuda.target import Target
-from plait.compiler.options import PASSES, Options
-from plait.graph.explaining import explain
-from plait.ir.geometry import BATCH_SIZE, Geometry
+from plait._src.engine.backends.cpu.runner import CompiledProgram
+from plait._src.engine.backends.cuda import cards
+from plait._src.engine.backends.cuda.runner import cuda_schedule
+from plait._src.engine.backends.cuda.target import Target
+from plait._src.engine.compiler.options import PASSES, Options
+from plait._src.engine.ir.geometry import BATCH_SIZE, Geometry
+from plait._src.model.graph.explaining import explain
 from support.cells import tagger
 from support.programs import copies_of, program_of
 

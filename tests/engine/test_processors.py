@@ -2,7 +2,7 @@
 
 import pytest
 
-from plait.backends.processors import usable_processors
+from plait._src.engine.backends.processors import usable_processors
 
 
 @pytest.mark.parametrize(

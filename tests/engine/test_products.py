@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import scipy.sparse
 
-from plait.backends.cpu import runner
-from plait.ir.primitives.convolution import Correlate, CorrelateWeights
-from plait.ir.primitives.products import Densify
-from plait.ir.types import BATCH, NONE
-from plait.ir.value import concatenate
+from plait._src.engine.backends.cpu import runner
+from plait._src.engine.ir.primitives.convolution import Correlate, CorrelateWeights
+from plait._src.engine.ir.primitives.products import Densify
+from plait._src.engine.ir.types import BATCH, NONE
+from plait._src.engine.ir.value import concatenate
 from support.programs import compute
 
 SIZES = [

@@ -3,20 +3,20 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pytest
 
-from plait.autodiff import vjp
-from plait.compiler.options import Options
-from plait.compiler.splitting import cut
-from plait.ir import random
-from plait.ir.builder import Builder
-from plait.ir.errors import ArgumentError, GraphError, InvalidProgram
-from plait.ir.geometry import Geometry
-from plait.ir.location import Location
-from plait.ir.primitives.base import Primitive
-from plait.ir.primitives.convolution import Correlate
-from plait.ir.tables import Owner
-from plait.ir.types import FLOAT32, FLOAT64, INDEX, NONE, Type
-from plait.ir.verify import verify
-from plait.runtime.executable import Executable
+from plait._src.base.errors import ArgumentError, GraphError, InvalidProgram
+from plait._src.base.location import Location
+from plait._src.engine.autodiff import vjp
+from plait._src.engine.compiler.options import Options
+from plait._src.engine.compiler.splitting import cut
+from plait._src.engine.ir import random
+from plait._src.engine.ir.builder import Builder
+from plait._src.engine.ir.geometry import Geometry
+from plait._src.engine.ir.primitives.base import Primitive
+from plait._src.engine.ir.primitives.convolution import Correlate
+from plait._src.engine.ir.tables import Owner
+from plait._src.engine.ir.types import FLOAT32, FLOAT64, INDEX, NONE, Type
+from plait._src.engine.ir.verify import verify
+from plait._src.engine.runtime.executable import Executable
 from support.programs import TIME, compute, over_time
 
 FRAMES = Type(FLOAT64, TIME, (2,))

@@ -6,8 +6,8 @@ PLAIT_TEST_SEEDS=100:600 tries other seeds.
 import numpy as np
 import pytest
 
-from plait.backends.cpu import runner
-from plait.compiler.options import PASSES, Options
+from plait._src.engine.backends.cpu import runner
+from plait._src.engine.compiler.options import PASSES, Options
 from support import differential
 from support.differential import PLAIN, assert_matches_reference, gradient, projected, run, tangent, training_step
 from support.random_networks import random_network
@@ -44,7 +44,7 @@ def test_values_match(seed, backend):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_training_step_matches(seed, backend, monkeypatch):
     if seed % 4 < 2:  # Threads then divide each step, as they do for large weights.
-        monkeypatch.setattr("plait.backends.cpu.commands._CACHED_WEIGHTS", -1)
+        monkeypatch.setattr("plait._src.engine.backends.cpu.commands._CACHED_WEIGHTS", -1)
     assert_matches_reference(
         training_step(projected(random_network(seed, np.float64 if seed % 2 else np.float32))), backend
     )
@@ -88,7 +88,7 @@ def test_derivatives_match_finite_differences(seed):
 
 
 def test_a_failure_names_its_seed_and_the_faulty_pass(monkeypatch):
-    monkeypatch.setattr("plait.compiler.passes.hoist.add_all", lambda terms: next(iter(terms)))
+    monkeypatch.setattr("plait._src.engine.compiler.passes.hoist.add_all", lambda terms: next(iter(terms)))
     with pytest.raises(pytest.fail.Exception, match=r"seed \d+: it passes without: .*hoist"):
         for seed in range(24):
             assert_matches_reference(random_network(seed), "reference")

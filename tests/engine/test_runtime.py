@@ -8,22 +8,22 @@ import numpy as np
 import pytest
 
 import plait as P
-from plait.backends import cache
-from plait.backends.cpu import dense, driver, jit, pacing
-from plait.backends.cpu.assembly import UNIQUE
-from plait.backends.cpu.kernels import write_kernel
-from plait.backends.cpu.runner import CompiledProgram
-from plait.backends.cpu.target import Target
-from plait.compiler.options import Options
-from plait.compiler.scheduling import make_schedule
-from plait.compiler.tasks import Kernel, Loop
-from plait.ir.types import FLOAT32
+from plait._src.engine.backends import cache
+from plait._src.engine.backends.cpu import dense, driver, jit, pacing
+from plait._src.engine.backends.cpu.assembly import UNIQUE
+from plait._src.engine.backends.cpu.kernels import write_kernel
+from plait._src.engine.backends.cpu.runner import CompiledProgram
+from plait._src.engine.backends.cpu.target import Target
+from plait._src.engine.compiler.options import Options
+from plait._src.engine.compiler.scheduling import make_schedule
+from plait._src.engine.compiler.tasks import Kernel, Loop
+from plait._src.engine.ir.types import FLOAT32
 from support import cells
 from support.processes import ROOT, run_script
 from support.programs import program_of
 
 TRAIN = """
-from plait.backends.cpu import jit
+from plait._src.engine.backends.cpu import jit
 from support import cells
 print((cells.train(3, size=80), jit.statistics["compiled"], jit.statistics["loaded"]))
 """
@@ -50,7 +50,7 @@ def test_new_batch_sizes_and_lengths_compile_nothing(monkeypatch):
     x, labels, loss = cells.tagger()
     trainer = P.Trainer(None, (loss, None), [P.sgd(loss.parameters, 0.1)])
     trainer.train_minibatch(cells.batch(x, labels, [3, 2]))
-    monkeypatch.setattr("plait.runtime.executable.Executable.__init__", None)
+    monkeypatch.setattr("plait._src.engine.runtime.executable.Executable.__init__", None)
     monkeypatch.setattr(jit, "link", None)
     for lengths in ([1], [200, 7, 7], [4] * 33):
         trainer.train_minibatch(cells.batch(x, labels, lengths))
@@ -227,11 +227,11 @@ def test_an_evaluation_that_keeps_being_repeated_gets_compiled(monkeypatch):
     assert linked
 
 
-def test_cntk_is_the_same_package_under_another_name():
+def test_cntk_shares_its_classes_with_plait():
     import cntk
     import cntk.ops.sequence
     from cntk.layers import Dense
 
-    assert cntk is P and cntk.ops.sequence is P.sequence and Dense is P.layers.Dense
+    assert cntk.Function is P.Function and cntk.ops.sequence.last is P.sequence.last and Dense is P.layers.Dense
     with pytest.raises(ModuleNotFoundError, match=r"cntk\.nothing"):
         import cntk.nothing

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import plait as P
-from plait.graph.explaining import explain
+from plait._src.model.graph.explaining import explain
 from support.cells import tagger
 
 

@@ -1,8 +1,8 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from plait.ir.geometry import Geometry
-from plait.ir.sizes import Symbol, exact_quotient, round_up
+from plait._src.engine.ir.geometry import Geometry
+from plait._src.engine.ir.sizes import Symbol, exact_quotient, round_up
 
 A, B = Symbol("a"), Symbol("b")
 

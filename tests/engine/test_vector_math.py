@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from plait.autodiff import jvp
-from plait.ir.primitives.functions import FUNCTIONS
-from plait.ir.types import INDEX
+from plait._src.engine.autodiff import jvp
+from plait._src.engine.ir.primitives.functions import FUNCTIONS
+from plait._src.engine.ir.types import INDEX
 from support.programs import compute
 
 ON_FLOATS = [name for name in FUNCTIONS if name not in ("mix", "and")]

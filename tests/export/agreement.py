@@ -8,7 +8,7 @@ import plait as C
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
 
-from plait.formats.onnx.running import Runner  # noqa: E402
+from plait._src.formats.onnx.running import Runner  # noqa: E402
 
 RUNS_FLOAT64 = np.lib.NumpyVersion(onnxruntime.__version__) >= "1.29.0"
 """Earlier releases have no float64 kernels for `Cos`, or for the products that they fuse."""

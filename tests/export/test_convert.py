@@ -11,8 +11,8 @@ from export.agreement import assert_same, onnx, operators, session
 
 import plait as C
 from plait import kaldi
-from plait.cli import main
-from plait.formats.onnx.export import elements
+from plait._src.cli import main
+from plait._src.formats.onnx.export import elements
 
 TDNN_LSTM = """
 input-node name=input dim=3
@@ -149,10 +149,10 @@ def test_a_wrong_result_is_reported(monkeypatch):
 def test_why_there_is_no_comparison(monkeypatch):
     C.random.uniform_like(C.input_variable(2)).save("noise")
     assert "not compared with the source: the model draws random numbers" in convert("noise out.onnx")
-    monkeypatch.setitem(sys.modules, "plait.formats.onnx.running", None)
+    monkeypatch.setitem(sys.modules, "plait._src.formats.onnx.running", None)
     assert "ONNX Runtime is not installed" in convert("tagger out.onnx")
 
 
 def test_the_missing_extra_is_named(monkeypatch):
-    monkeypatch.setattr("plait.formats.onnx.find_spec", lambda name: None)
+    monkeypatch.setattr("plait._src.formats.onnx.find_spec", lambda name: None)
     assert "plait[onnx]" in convert("tagger out.onnx", status=1)

@@ -7,8 +7,8 @@ import pytest
 from export.agreement import assert_agrees, assert_same, evaluate, exported, onnx, random_data, session
 
 import plait as C
-from plait.formats.onnx.export import writing
-from plait.formats.onnx.running import Runner
+from plait._src.formats.onnx.export import writing
+from plait._src.formats.onnx.running import Runner
 
 
 def tagger():

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from export.agreement import RUNS_FLOAT64, onnx, session
 
-from plait.formats.onnx.export.interface import Interface
-from plait.formats.onnx.export.lowering import prepared
-from plait.formats.onnx.export.tensors import Names
-from plait.formats.onnx.export.translation import Translation
-from plait.formats.onnx.export.writing import assemble, write
-from plait.ir.types import FLOAT64, NONE, Type
+from plait._src.engine.ir.types import FLOAT64, NONE, Type
+from plait._src.formats.onnx.export.interface import Interface
+from plait._src.formats.onnx.export.lowering import prepared
+from plait._src.formats.onnx.export.tensors import Names
+from plait._src.formats.onnx.export.translation import Translation
+from plait._src.formats.onnx.export.writing import assemble, write
 from support.differential import gradient, projected, run
 from support.random_networks import SOURCE, TARGET, random_network
 from support.random_tensors import FREE, random_tensor_program

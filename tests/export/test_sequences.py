@@ -5,8 +5,8 @@ import pytest
 from export.agreement import assert_agrees, exported, onnx, operators, random_data, session
 
 import plait as C
+from plait._src.model.ops.derivatives import pull_back
 from plait.layers import GRU, LSTM, Dense, Embedding, Fold, Recurrence, RecurrenceFrom
-from plait.ops.derivatives import pull_back
 
 S = C.sequence
 

@@ -9,11 +9,11 @@ import scipy.sparse
 import plait as P
 from plait import layers as L
 from plait import sequence as S
-from plait.graph.function import apply
-from plait.ir.retiming import Pace, Ticks
-from plait.ops.exact import Exact
-from plait.ops.sequence.retiming import Resample, Retime
-from plait.ops.sized import BroadcastTo, Positions, ReshapeTo, Sizes, SliceFrom
+from plait._src.engine.ir.retiming import Pace, Ticks
+from plait._src.model.graph.function import apply
+from plait._src.model.ops.exact import Exact
+from plait._src.model.ops.sequence.retiming import Resample, Retime
+from plait._src.model.ops.sized import BroadcastTo, Positions, ReshapeTo, Sizes, SliceFrom
 
 LENGTHS = (5, 3, 4)
 

@@ -9,7 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 import plait as P
-from plait.cli import main
+from plait._src.cli import main
 
 
 @pytest.fixture(autouse=True)

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import plait as P
-from plait.formats import dictionary as D
-from plait.formats.files import replacing
+from plait._src.base.files import replacing
+from plait._src.formats import dictionary as D
 
 SAMPLE = {
     "none": None,

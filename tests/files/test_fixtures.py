@@ -7,7 +7,7 @@ import pytest
 from files.catalogue import evaluate
 
 import plait as P
-from plait.graph.node import Block, nodes_under
+from plait._src.model.graph.node import Block, nodes_under
 
 FIXTURES = Path(__file__).parent / "fixtures"
 

@@ -9,8 +9,8 @@ import pytest
 
 import plait as P
 from plait import layers as L
-from plait.formats.dictionary import encode
-from plait.formats.models import model_dictionary
+from plait._src.formats.dictionary import encode
+from plait._src.formats.models import model_dictionary
 from plait.ops.functions import UserFunction
 
 FIXTURES = Path(__file__).parent / "fixtures"

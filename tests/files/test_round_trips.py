@@ -9,13 +9,13 @@ import pytest
 from files.catalogue import NETWORKS, build, evaluate
 
 import plait as P
-from plait.formats.codes import Op
-from plait.formats.operations import READERS, WRITERS
-from plait.graph.node import Block, nodes_under
-from plait.graph.operation import Combine, Operation
-from plait.graph.user_operation import UserDefined
-from plait.ir.traversal import postorder
-from plait.ops.leaves import CustomProxyOp
+from plait._src.engine.ir.traversal import postorder
+from plait._src.formats.codes import Op
+from plait._src.formats.operations import READERS, WRITERS
+from plait._src.model.graph.node import Block, nodes_under
+from plait._src.model.graph.operation import Combine, Operation
+from plait._src.model.graph.user_operation import UserDefined
+from plait._src.model.ops.leaves import CustomProxyOp
 
 STRUCTURAL = {Block, Combine, UserDefined}
 FROM_FILES_ONLY = {"PackedIndex", "GatherPacked", "ScatterPacked", "ConvolutionSequenceShape"}
@@ -45,7 +45,7 @@ def outline(variables):
 
 def test_every_operation_can_be_written():
     for module in pkgutil.walk_packages(P.__path__, "plait."):
-        if module.name.startswith(("plait.ops.", "plait.graph.", "plait.layers.", "plait.functional.")):
+        if module.name.startswith("plait._src.model."):
             importlib.import_module(module.name)
     classes = postorder([Operation], lambda kind: kind.__subclasses__())
     ours = [kind for kind in classes if kind.__module__.startswith("plait.")]

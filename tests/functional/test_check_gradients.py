@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import plait as P
-from plait.ir.primitives import functions
+from plait._src.engine.ir.primitives import functions
 
 FRAMES = [np.random.default_rng(0).normal(size=(n, 3)) for n in (4, 1, 3)]
 
@@ -51,7 +51,7 @@ def test_a_wrong_user_function_inside_a_loop_is_named_with_its_line():
 
 
 def test_a_fault_in_only_the_second_derivative_is_found(monkeypatch):
-    from plait.ir.primitives.maps import StopGradient
+    from plait._src.engine.ir.primitives.maps import StopGradient
 
     def frozen(t, y, x):
         return t * x.map("cos").apply(StopGradient())

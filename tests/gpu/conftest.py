@@ -3,7 +3,7 @@ import sys
 import pytest
 
 import plait as P
-from plait.backends.cuda import cards
+from plait._src.engine.backends.cuda import cards
 from support.emulated_gpu import cupy
 
 

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 import plait as P
-from plait.compiler.options import Options
-from plait.ir.builder import Builder
-from plait.ir.geometry import Geometry
-from plait.ir.primitives.functions import FUNCTIONS
-from plait.ir.types import INDEX, NONE, Type
-from plait.runtime.executable import Executable
+from plait._src.engine.compiler.options import Options
+from plait._src.engine.ir.builder import Builder
+from plait._src.engine.ir.geometry import Geometry
+from plait._src.engine.ir.primitives.functions import FUNCTIONS
+from plait._src.engine.ir.types import INDEX, NONE, Type
+from plait._src.engine.runtime.executable import Executable
 from support.differential import PLAIN, assert_matches_reference, gradient, projected, training_step
 from support.gpu_models import MODELS, assert_same_gradients
 from support.random_networks import random_network

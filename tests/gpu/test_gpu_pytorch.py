@@ -8,9 +8,10 @@ torch = pytest.importorskip("torch")
 from pytorch.loops import assert_agree, loop, randn  # noqa: E402
 
 import plait as P  # noqa: E402
-from plait.backends.cuda.memory import DeviceArray  # noqa: E402
-from plait.runtime.devices import card_of  # noqa: E402
-from plait.torch import Module, Recurrence, _autograd  # noqa: E402
+from plait._src.engine.backends.cuda.memory import DeviceArray  # noqa: E402
+from plait._src.engine.runtime.devices import card_of  # noqa: E402
+from plait._src.torch import autograd as _autograd  # noqa: E402
+from plait.torch import Module, Recurrence  # noqa: E402
 
 needs_card = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch has no GPU")
 

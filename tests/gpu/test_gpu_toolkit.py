@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 
 import plait as P
-from plait.backends.cuda import cards
-from plait.backends.cuda.launches import Linker
-from plait.backends.cuda.loops import Resident
-from plait.backends.cuda.nvrtc import machine_code
-from plait.backends.cuda.runner import CardProgram
-from plait.compiler.options import Options
-from plait.runtime.executable import Executable
+from plait._src.engine.backends.cuda import cards
+from plait._src.engine.backends.cuda.launches import Linker
+from plait._src.engine.backends.cuda.loops import Resident
+from plait._src.engine.backends.cuda.nvrtc import machine_code
+from plait._src.engine.backends.cuda.runner import CardProgram
+from plait._src.engine.compiler.options import Options
+from plait._src.engine.runtime.executable import Executable
 from support.differential import projected, training_step
 from support.emulated_gpu.cupy import cuda as emulated
 from support.gpu_models import MODELS

@@ -10,11 +10,11 @@ import pytest
 from click.testing import CliRunner
 
 import plait as P
-from plait.backends.cuda import locks, nvrtc
-from plait.backends.cuda.calls import Call
-from plait.cli.commands import main
-from plait.graph.initializers import restart_seeds
-from plait.runtime.devices import card_of
+from plait._src.cli.commands import main
+from plait._src.engine.backends.cuda import locks, nvrtc
+from plait._src.engine.backends.cuda.calls import Call
+from plait._src.engine.runtime.devices import card_of
+from plait._src.model.graph.initializers import restart_seeds
 from support.dlpack import needs_writable_dlpack
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import plait as P
-from plait.layers.typing import Sequence, Tensor
+from plait._src.model.layers.typing import Sequence, Tensor
 
 ONE, TEN = np.array([[1]], np.float32), np.array([[10]], np.float32)
 
@@ -157,7 +157,7 @@ def test_clones_of_an_unsettled_layer_draw_the_same_values():
 
 
 def test_names(monkeypatch):
-    monkeypatch.setattr("plait.graph.defaults._global_options", {})
+    monkeypatch.setattr("plait._src.model.graph.defaults._global_options", {})
     x = P.input_variable(1)
     function = x + 1
     function.name = "next"

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import plait as P
-from plait.graph.initializers import Seeds
+from plait._src.model.graph.initializers import Seeds
 
 SHAPE = (200, 300)
 
@@ -77,7 +77,7 @@ def test_default_options_nest_and_may_be_limited():
 
 
 def test_global_options(monkeypatch):
-    monkeypatch.setattr("plait.graph.defaults._global_options", {})
+    monkeypatch.setattr("plait._src.model.graph.defaults._global_options", {})
     a, b = P.input_variable(2), P.input_variable((2, 2))
     assert (P.get_global_option("python_operand_order", "unset"), (a @ b).arguments) == ("unset", (a, b))
     P.set_global_option("python_operand_order", False)

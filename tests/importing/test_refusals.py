@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import plait as C
-from plait.ir.errors import PlaitError
-from plait.ops.sized import ReshapeTo
+from plait._src.base.errors import PlaitError
+from plait._src.model.ops.sized import ReshapeTo
 from support.onnx_models import imported, onnx, parsed
 
 LOOP = "y = Loop({}, true, x) <body = b (int64 i, bool c, float[n, 2] h) => (bool d, float[n, 2] k) {{ {} }}>"

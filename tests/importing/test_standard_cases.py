@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 
-from plait.ir.errors import PlaitError
+from plait._src.base.errors import PlaitError
 from support.onnx_models import evaluated, imported, in_runtime, onnx
 
 DISPUTED = {"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"}

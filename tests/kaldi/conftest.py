@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from plait.cli.commands import main
+from plait._src.cli.commands import main
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from plait import kaldi
-from plait.kaldi.training.updates import approach_orthonormal
+from plait._src.kaldi.training.updates import approach_orthonormal
 
 
 def network(settings, dim):

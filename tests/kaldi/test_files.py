@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 from plait import kaldi
-from plait.ir.errors import PlaitError
-from plait.kaldi import components, files
-from plait.kaldi.config_lines import ConfigLine, parse_lines
-from plait.kaldi.files.examples import read_examples
-from plait.kaldi.tokens import Reader, Writer
+from plait._src.base.errors import PlaitError
+from plait._src.kaldi import components, files
+from plait._src.kaldi.config_lines import ConfigLine, parse_lines
+from plait._src.kaldi.files.examples import read_examples
+from plait._src.kaldi.tokens import Reader, Writer
 
 
 def reader(data):

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from plait import kaldi
-from plait.kaldi.components import TYPES
+from plait._src.kaldi.components import TYPES
 
 COMMANDS = json.loads((Path(__file__).parent / "recorded" / "commands.json").read_text())
 

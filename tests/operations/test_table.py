@@ -11,7 +11,7 @@ from operations import images, sequences, tensors
 from operations.case import flat, moved
 
 import plait as C
-from plait.ops.derivatives import pull_back, push_forward
+from plait._src.model.ops.derivatives import pull_back, push_forward
 
 CASES = {**tensors.CASES, **sequences.CASES, **images.CASES}
 DIFFERENTIABLE = [name for name, case in CASES.items() if not case.values_only]

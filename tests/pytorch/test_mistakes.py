@@ -6,7 +6,7 @@ from torch import nn
 from torch.nn.utils.rnn import PackedSequence
 from torch.utils.checkpoint import checkpoint
 
-from plait.ir.errors import PlaitError
+from plait._src.base.errors import PlaitError
 from plait.torch import Recurrence
 
 SEQUENCE, STATE, FIXED, NORM, SEEN = torch.zeros(2, 3, 4), torch.zeros(3, 4), torch.ones(3, 4), nn.BatchNorm1d(4), []

@@ -1,6 +1,7 @@
 import pytest
 
-from plait.io import _ctf, _reader
+from plait._src.data import ctf as _ctf
+from plait._src.data import reader as _reader
 
 
 @pytest.fixture(autouse=True)

@@ -6,7 +6,8 @@ import pytest
 from readers.writers import read_all, save
 
 import plait as C
-from plait.io import CTFDeserializer, MinibatchSource, StreamConfiguration, StreamDef, StreamDefs, _ctf
+from plait._src.data import ctf as _ctf
+from plait.io import CTFDeserializer, MinibatchSource, StreamConfiguration, StreamDef, StreamDefs
 
 STREAMS = StreamDefs(x=StreamDef("x", 2), y=StreamDef("y", 3, is_sparse=True))
 CLEAN = "7 |x 0.5 1000 |y 2:1\n7 |x -2 0\n3 |y 0:0.25 1:-1 |x 4 5\n7 |x 6 7 |y\n"

@@ -4,8 +4,8 @@ import scipy.sparse
 from readers.writers import read_all, save, sequences
 
 import plait as C
+from plait._src.model.layers.typing import Sequence, Tensor
 from plait.io import CTFDeserializer, MinibatchSource, MinibatchSourceFromData, StreamDef, StreamInformation
-from plait.layers.typing import Sequence, Tensor
 
 FEW, MANY = [3, 1, 5, 2, 4], [1 + n * 7 % 5 for n in range(40)]
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import plait as P
-from plait.formats.codes import Op
-from plait.formats.dictionary import Shape, encode
-from plait.formats.models import model_dictionary
+from plait._src.formats.codes import Op
+from plait._src.formats.dictionary import Shape, encode
+from plait._src.formats.models import model_dictionary
 
 X, SEQUENCE, IMAGE = P.input_variable(3), P.sequence.input_variable(1), P.input_variable((1, 4, 4))
 PADDED = P.pooling(IMAGE, P.MAX_POOLING, (2, 2), auto_padding=[True])

@@ -8,24 +8,24 @@ from support.processes import ROOT
 CONSTANTS = """
     formats.records.MOST_BLOCK_NESTING
     formats.dictionary.MOST_AXES .MOST_ELEMENTS
-    ops.recurrent.stacks.MOST_LAYERS
-    ops.spatial.windows.LONGEST_OVERHANG
+    model.ops.recurrent.stacks.MOST_LAYERS
+    model.ops.spatial.windows.LONGEST_OVERHANG
     formats.dictionary.MOST_NESTING
-    runtime.sparse_rows.LARGEST_INDEX
-    io._ctf._LONGEST_SEQUENCE ._MOST_ZEROS
-    io._cbf._LARGEST_HEADER
-    io._images._LARGEST_FILE .MOST_PIXELS
-    io._files._LONGEST_LINE
-    io._mlf._MOST_FRAMES
-    brainscript.readers.lines._LONGEST_LINE
-    brainscript.config.variables.MAX_CHARACTERS .MAX_SUBSTITUTIONS
-    brainscript.config.values.MAX_ITEMS
-    brainscript.config.syntax.MAX_NESTING ..loading.MAX_INCLUDE_DEPTH ..variables.MAX_VARIABLE_DEPTH
-    brainscript.language.parser.MOST_FILE_BYTES .MOST_INCLUDES .MOST_TOKENS
-    brainscript.language.evaluator.MOST_NESTED_CALLS ..values.MOST_WAITING .MOST_STEPS
-    brainscript.language.values.MOST_ELEMENTS
-    brainscript.library.shapes.MOST_AXES .MOST_TENSOR_ELEMENTS
-    brainscript.library.decoders.MOST_HYPOTHESES ..sequences._LONGEST_WINDOW ..shaping._MOST_REPEATS
+    engine.runtime.sparse_rows.LARGEST_INDEX
+    data.ctf._LONGEST_SEQUENCE ._MOST_ZEROS
+    data.cbf._LARGEST_HEADER
+    data.images._LARGEST_FILE .MOST_PIXELS
+    data.files._LONGEST_LINE
+    data.mlf._MOST_FRAMES
+    cntk.brainscript.readers.lines._LONGEST_LINE
+    cntk.brainscript.config.variables.MAX_CHARACTERS .MAX_SUBSTITUTIONS
+    cntk.brainscript.config.values.MAX_ITEMS
+    cntk.brainscript.config.syntax.MAX_NESTING ..loading.MAX_INCLUDE_DEPTH ..variables.MAX_VARIABLE_DEPTH
+    cntk.brainscript.language.parser.MOST_FILE_BYTES .MOST_INCLUDES .MOST_TOKENS
+    cntk.brainscript.language.evaluator.MOST_NESTED_CALLS ..values.MOST_WAITING .MOST_STEPS
+    cntk.brainscript.language.values.MOST_ELEMENTS
+    cntk.brainscript.library.shapes.MOST_AXES .MOST_TENSOR_ELEMENTS
+    cntk.brainscript.library.decoders.MOST_HYPOTHESES ..sequences._LONGEST_WINDOW ..shaping._MOST_REPEATS
     kaldi.nodes.MOST_NODES
     kaldi.descriptor_syntax.MOST_WORDS .DEEPEST
     kaldi.components.base.LARGEST_DIM .LARGEST_ARRAY
@@ -48,7 +48,7 @@ def constants(line):
     for path in line.split():
         where, _, name = path.rpartition(".")
         module = importlib.import_module(
-            where or "." if path[0] == "." else f"plait.{where}", module and module.__name__
+            where or "." if path[0] == "." else f"plait._src.{where}", module and module.__name__
         )
         yield getattr(module, name)
 

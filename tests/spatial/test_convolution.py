@@ -5,12 +5,12 @@ import pytest
 import scipy.sparse
 
 import plait as P
-from plait.graph.function import apply
-from plait.ir.errors import ArgumentError, AxisError, ShapeError, UnsupportedError
-from plait.ops.spatial import correlation
-from plait.ops.spatial.filters import Convolution
-from plait.ops.spatial.sequential import ConvolutionSequenceShape
-from plait.ops.spatial.windows import Sliding
+from plait._src.base.errors import ArgumentError, AxisError, ShapeError, UnsupportedError
+from plait._src.model.graph.function import apply
+from plait._src.model.ops.spatial import correlation
+from plait._src.model.ops.spatial.filters import Convolution
+from plait._src.model.ops.spatial.sequential import ConvolutionSequenceShape
+from plait._src.model.ops.spatial.windows import Sliding
 from support.windows import assert_gradients, double_input, window_cells
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import plait as P
-from plait.ir.errors import ShapeError
+from plait._src.base.errors import ShapeError
 from support.windows import assert_gradients, double_input
 
 IMAGES = np.random.default_rng(0).normal(1, 2, (3, 4, 2, 5))

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import plait as P
-from plait.ir.errors import ArgumentError, DataError, ShapeError
+from plait._src.base.errors import ArgumentError, DataError, ShapeError
 from support.windows import assert_gradients, double_input, window_cells
 
 

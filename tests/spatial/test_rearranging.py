@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import plait as P
-from plait.ir.errors import GraphError, ShapeError
+from plait._src.base.errors import GraphError, ShapeError
 from support.windows import assert_gradients, double_input
 
 IMAGES = np.random.default_rng(0).normal(size=(2, 8, 6, 10))

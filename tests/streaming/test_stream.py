@@ -9,7 +9,7 @@ import scipy.sparse
 import plait as P
 from plait import layers as L
 from plait import sequence as S
-from plait.ir.primitives.maps import Map
+from plait._src.engine.ir.primitives.maps import Map
 
 
 def residual_lookahead(x):

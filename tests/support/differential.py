@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from plait.autodiff import jvp, vjp
-from plait.compiler.options import PASSES, Options
-from plait.ir.primitives.sources import Input
-from plait.ir.rewrite import reopen
-from plait.runtime.executable import Executable
+from plait._src.engine.autodiff import jvp, vjp
+from plait._src.engine.compiler.options import PASSES, Options
+from plait._src.engine.ir.primitives.sources import Input
+from plait._src.engine.ir.rewrite import reopen
+from plait._src.engine.runtime.executable import Executable
 from support.random_networks import random_value
 
 PLAIN, OPTIMIZED = Options(frozenset(PASSES), verify=True), Options(verify=True)

@@ -3,15 +3,15 @@
 import numpy as np
 import scipy.sparse
 
-from plait.backends import memos
-from plait.compiler.options import Options
-from plait.compiler.pipeline import optimize
-from plait.graph.lowering import InputForm, Lowering
-from plait.ir.builder import Builder
-from plait.ir.geometry import BATCH_SIZE, Geometry
-from plait.ir.layout import Layout
-from plait.ir.types import BATCH, NONE, Space, Storage, Type
-from plait.runtime.executable import Executable
+from plait._src.engine.backends import memos
+from plait._src.engine.compiler.options import Options
+from plait._src.engine.compiler.pipeline import optimize
+from plait._src.engine.ir.builder import Builder
+from plait._src.engine.ir.geometry import BATCH_SIZE, Geometry
+from plait._src.engine.ir.layout import Layout
+from plait._src.engine.ir.types import BATCH, NONE, Space, Storage, Type
+from plait._src.engine.runtime.executable import Executable
+from plait._src.model.graph.lowering import InputForm, Lowering
 
 TIME = Space("time")
 

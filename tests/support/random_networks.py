@@ -5,16 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse
 
-from plait.ir.builder import Builder
-from plait.ir.geometry import Geometry
-from plait.ir.layout import Layout
-from plait.ir.primitives.convolution import Correlate
-from plait.ir.primitives.products import Densify
-from plait.ir.primitives.shapes import Lattice, Strided
-from plait.ir.program import Program
-from plait.ir.tables import Frame, Owner, Padded
-from plait.ir.types import BATCH, FLOAT64, NONE, Space, Storage, Type
-from plait.ir.value import add_all, concatenate
+from plait._src.engine.ir.builder import Builder
+from plait._src.engine.ir.geometry import Geometry
+from plait._src.engine.ir.layout import Layout
+from plait._src.engine.ir.primitives.convolution import Correlate
+from plait._src.engine.ir.primitives.products import Densify
+from plait._src.engine.ir.primitives.shapes import Lattice, Strided
+from plait._src.engine.ir.program import Program
+from plait._src.engine.ir.tables import Frame, Owner, Padded
+from plait._src.engine.ir.types import BATCH, FLOAT64, NONE, Space, Storage, Type
+from plait._src.engine.ir.value import add_all, concatenate
 
 SOURCE, TARGET = Space("source"), Space("target")
 WIDTHS = (1, 2, 3, 5, 8, 17, 35)

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from plait.ir.builder import Builder
-from plait.ir.geometry import Geometry
-from plait.ir.layout import Layout
-from plait.ir.primitives.shapes import Lattice, Strided
-from plait.ir.sizes import Symbol, row_major_strides, typical, volume
-from plait.ir.tables import Frame, Owner, Padded
-from plait.ir.types import BATCH, FLOAT64, NONE, Type
-from plait.ir.value import concatenate
+from plait._src.engine.ir.builder import Builder
+from plait._src.engine.ir.geometry import Geometry
+from plait._src.engine.ir.layout import Layout
+from plait._src.engine.ir.primitives.shapes import Lattice, Strided
+from plait._src.engine.ir.sizes import Symbol, row_major_strides, typical, volume
+from plait._src.engine.ir.tables import Frame, Owner, Padded
+from plait._src.engine.ir.types import BATCH, FLOAT64, NONE, Type
+from plait._src.engine.ir.value import concatenate
 from support.random_networks import SOURCE, TARGET, Network, random_value
 
 FREE = Symbol("free")

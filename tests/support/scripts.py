@@ -3,8 +3,8 @@
 import numpy as np
 
 import plait as C
-from plait.brainscript.config import Text
-from plait.brainscript.library import evaluate_network
+from plait._src.cntk.brainscript.config import Text
+from plait._src.cntk.brainscript.library import evaluate_network
 
 
 def network_of(members, **options):

@@ -8,7 +8,7 @@ import pytest
 from train.record import LEARNERS, Regression, numbers
 
 import plait as P
-from plait.formats.dictionary import read_dictionary, write_dictionary
+from plait._src.formats.dictionary import read_dictionary, write_dictionary
 
 DATA = Path(__file__).parent / "data"
 RECORDED = json.loads((DATA / "learners.json").read_text())

@@ -81,7 +81,7 @@ def test_minibatch_data_ends_a_sweep():
 def test_new_rates_and_sizes_compile_nothing(monkeypatch):
     run = Regression("adam")
     run.train([0])
-    monkeypatch.setattr("plait.train.trainer.TrainingStep", None)
+    monkeypatch.setattr("plait._src.training.trainer.TrainingStep", None)
     run.learner.reset_learning_rate(0.5)
     run.train([1, 2])
     assert run.trainer.total_number_of_samples_seen == 9

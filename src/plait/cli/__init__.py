@@ -1,5 +1,5 @@
 """The `plait` command."""
 
-from plait.cli.commands import main
+from plait._src.cli import main
 
 __all__ = ["main"]

@@ -1,19 +1,19 @@
 """Looking into a model: its schedule, its values, its first NaN, and where its time goes."""
 
-from plait import cntk_py as _switches
-from plait.debugging import debug, profiler
-from plait.debugging._dumps import dump_function, dump_signature
-from plait.debugging._profile import Profile, ProfileRow
-from plait.debugging.debug import (
+from plait._src.cntk.switches import force_deterministic
+from plait._src.engine.runtime.watching import set_nan_check
+from plait._src.model.debugging.debug import (
     debug_model,
     save_as_legacy_model,
     set_checked_mode,
     set_computation_network_trace_level,
     set_node_timing,
 )
-from plait.debugging.profiler import disable_profiler, enable_profiler, start_profiler, stop_profiler
-from plait.graph.explaining import explain
-from plait.runtime.watching import set_nan_check
+from plait._src.model.debugging.dumps import dump_function, dump_signature
+from plait._src.model.debugging.profile import Profile, ProfileRow
+from plait._src.model.debugging.profiler import disable_profiler, enable_profiler, start_profiler, stop_profiler
+from plait._src.model.graph.explaining import explain
+from plait.debugging import debug, profiler
 
 __all__ = [
     "Profile",
@@ -35,8 +35,3 @@ __all__ = [
     "start_profiler",
     "stop_profiler",
 ]
-
-
-def force_deterministic(seed: int) -> None:
-    """Fix the seed of everything random that was given none. Arithmetic always repeats exactly."""
-    _switches.set_fixed_random_seed(seed)

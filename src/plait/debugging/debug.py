@@ -1,18 +1,12 @@
 """Stepping through a model, and switches for looking into one."""
 
-from __future__ import annotations
-
-import os
-import sys
-from collections.abc import Callable
-from typing import Any, TextIO
-
-from plait.debugging._console import Console
-from plait.debugging._taps import with_taps
-from plait.graph.function import Function
-from plait.graph.search import depth_first_search
-from plait.graph.upward import late
-from plait.ir.errors import UnsupportedError, entry_point
+from plait._src.model.debugging.debug import (
+    debug_model,
+    save_as_legacy_model,
+    set_checked_mode,
+    set_computation_network_trace_level,
+    set_node_timing,
+)
 
 __all__ = [
     "debug_model",
@@ -21,42 +15,3 @@ __all__ = [
     "set_computation_network_trace_level",
     "set_node_timing",
 ]
-
-
-@entry_point
-def debug_model(
-    model: Function,
-    in_stream: TextIO = sys.stdin,
-    out_stream: TextIO = sys.stdout,
-    exit_func: Callable[[int], Any] = sys.exit,
-) -> Function:
-    """A copy of `model` that stops at a prompt for each value and each gradient. Type `help` there.
-
-    It shares the model's inputs and parameters, and can be evaluated or trained in its place.
-    """
-    names = {item.name for item in depth_first_search(model, lambda item: bool(item.name))}
-    return with_taps(model, Console(in_stream, out_stream, exit_func, names))
-
-
-@entry_point
-def save_as_legacy_model(root_op: Function, filename: str | os.PathLike[str]) -> None:
-    """Save a model in CNTK's version 1 format."""
-    late("formats").save_legacy_model(root_op, filename)
-
-
-def set_checked_mode(enable: bool) -> None:
-    """A tuning hint with no effect: shapes, lengths and indices are always checked. For NaNs, see `set_nan_check`."""
-
-
-def set_computation_network_trace_level(level: int) -> None:
-    """A hint with no effect. `explain` shows how a model is compiled."""
-
-
-@entry_point
-def set_node_timing(enable: bool) -> None:
-    """Switching this on is refused: operations are fused, so they have no times of their own."""
-    if enable:
-        raise UnsupportedError(
-            "set_node_timing is not supported, because operations are fused and have no times of their own",
-            hint="debugging.explain(model) shows the kernels, and start_profiler times a program.",
-        )

@@ -1,41 +1,49 @@
 """Layers: functions with parameters, whose input sizes are settled by their first use."""
 
-from plait.graph.axis import Axis
-from plait.graph.defaults import default_options
-from plait.graph.function import Function
-from plait.graph.initializers import glorot_uniform
-from plait.graph.records import Record
-from plait.graph.variable import Constant, Parameter, Variable
-from plait.layers import sequence
-from plait.layers.blocks import GRU, LSTM, BlockFunction, ForwardDeclaration, RNNStep, RNNUnit, Stabilizer, identity
-from plait.layers.higher_order_layers import For, ResNetBlock, Sequential, SequentialClique
-from plait.layers.layers import (
-    Activation,
-    AveragePooling,
-    BatchNormalization,
+from plait._src.model.graph.axis import Axis
+from plait._src.model.graph.defaults import default_options
+from plait._src.model.graph.function import Function
+from plait._src.model.graph.initializers import glorot_uniform
+from plait._src.model.graph.records import Record
+from plait._src.model.graph.variable import Constant, Parameter, Variable
+from plait._src.model.layers.attention import AttentionModel
+from plait._src.model.layers.cells import GRU, LSTM, RNNStep, RNNUnit
+from plait._src.model.layers.compositions import For, ResNetBlock, Sequential, SequentialClique
+from plait._src.model.layers.convolution import (
     Convolution,
     Convolution1D,
     Convolution2D,
     Convolution3D,
+    SequentialConvolution,
+)
+from plait._src.model.layers.delays import Delay, PastValueWindow
+from plait._src.model.layers.dense import Activation, Dense, Dropout, Embedding, Label
+from plait._src.model.layers.normalization import BatchNormalization, LayerNormalization, Stabilizer
+from plait._src.model.layers.pooling import (
+    AveragePooling,
+    GlobalAveragePooling,
+    GlobalMaxPooling,
+    MaxPooling,
+    MaxUnpooling,
+)
+from plait._src.model.layers.recurrence import Fold, ForwardDeclaration, Recurrence, RecurrenceFrom, UnfoldFrom
+from plait._src.model.layers.transposed_convolution import (
     ConvolutionTranspose,
     ConvolutionTranspose1D,
     ConvolutionTranspose2D,
     ConvolutionTranspose3D,
-    Dense,
-    Dropout,
-    Embedding,
-    GlobalAveragePooling,
-    GlobalMaxPooling,
-    Label,
-    LayerNormalization,
-    MaxPooling,
-    MaxUnpooling,
-    SequentialConvolution,
 )
-from plait.layers.models import AttentionModel
-from plait.layers.sequence import Delay, Fold, PastValueWindow, Recurrence, RecurrenceFrom, UnfoldFrom
-from plait.layers.typing import ParameterTensor, Sequence, SequenceOver, Signature, SparseTensor, Tensor, tensor
-from plait.ops import (
+from plait._src.model.layers.typing import (
+    ParameterTensor,
+    Sequence,
+    SequenceOver,
+    Signature,
+    SparseTensor,
+    Tensor,
+    tensor,
+)
+from plait._src.model.layers.wiring import identity
+from plait._src.model.ops import (
     alias,
     batch_normalization,
     combine,
@@ -55,6 +63,8 @@ from plait.ops import (
     times,
     unpooling,
 )
+from plait._src.model.ops.functions import BlockFunction
+from plait.layers import sequence
 
 # The operations, variables and initializer among these are here because CNTK's scripts take them from this module.
 __all__ = [

@@ -1,7 +1,7 @@
 """Reports on training, and searches and drawings of graphs."""
 
-from plait.logging import graph
-from plait.logging.graph import (
+from plait._src.base.trace_levels import TraceLevel, get_trace_level, set_trace_level
+from plait._src.model.debugging.graphs import (
     depth_first_search,
     find_all_with_name,
     find_by_name,
@@ -9,10 +9,14 @@ from plait.logging.graph import (
     get_node_outputs,
     plot,
 )
-from plait.logging.levels import TraceLevel, get_trace_level, set_trace_level
-from plait.logging.progress_print import ProgressPrinter, TrainingSummaryProgressCallback, log_number_of_parameters
-from plait.logging.tensorboard import TensorBoardProgressWriter
-from plait.logging.writer import ProgressWriter
+from plait._src.training.progress.printer import (
+    ProgressPrinter,
+    TrainingSummaryProgressCallback,
+    log_number_of_parameters,
+)
+from plait._src.training.progress.tensorboard import TensorBoardProgressWriter
+from plait._src.training.progress.writer import ProgressWriter
+from plait.logging import graph
 
 __all__ = [
     "ProgressPrinter",

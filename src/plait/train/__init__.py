@@ -1,7 +1,7 @@
 """Trainers, and the sessions that drive them."""
 
-from plait.train.configs import CheckpointConfig, CrossValidationConfig, DataUnit, TestConfig
-from plait.train.distributed import (
+from plait._src.training.configs import CheckpointConfig, CrossValidationConfig, DataUnit, TestConfig
+from plait._src.training.distributed import (
     Communicator,
     DistributedLearner,
     WorkerDescriptor,
@@ -11,9 +11,9 @@ from plait.train.distributed import (
     model_averaging_distributed_learner,
     mpi_communicator,
 )
-from plait.train.schedules import minibatch_size_schedule
-from plait.train.trainer import Trainer
-from plait.train.training_session import TrainingSession, training_session
+from plait._src.training.schedules import minibatch_size_schedule
+from plait._src.training.sessions import TrainingSession, training_session
+from plait._src.training.trainer import Trainer
 
 __all__ = [
     "CheckpointConfig",

@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 from types import SimpleNamespace
 
-from plait.backends import cache
+from plait._src.engine.backends import cache
 
 HERE = Path(__file__).parent
 COMPILER = shutil.which("c++")

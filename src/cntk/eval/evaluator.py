@@ -1,0 +1,5 @@
+"""CNTK's module of this name."""
+
+from plait._src.training.evaluation.evaluator import Evaluator
+
+__all__ = ["Evaluator"]

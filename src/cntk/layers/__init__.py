@@ -1,0 +1,12 @@
+"""CNTK's module of this name."""
+
+from plait.layers import *
+from plait.layers import __all__ as __all__
+
+# isort: split
+import cntk.layers.blocks as blocks
+import cntk.layers.higher_order_layers as higher_order_layers
+import cntk.layers.layers as layers
+import cntk.layers.models as models
+import cntk.layers.sequence as sequence
+import cntk.layers.typing as typing

@@ -1,0 +1,5 @@
+"""CNTK's module of this name."""
+
+from plait._src.cntk.converter import convert
+
+__all__ = ["convert"]

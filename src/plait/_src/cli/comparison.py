@@ -1,0 +1,117 @@
+"""Comparing a converted model with its source, on random input."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from plait._src.base.errors import PlaitError
+from plait._src.engine.ir.traversal import postorder
+from plait._src.engine.ir.types import Array
+from plait._src.model.graph.function import Function
+from plait._src.model.graph.node import sources
+from plait._src.model.graph.variable import Variable
+
+if TYPE_CHECKING:
+    from plait._src.formats.onnx.running import Runner
+
+TOLERANCE = 1e-3
+"""Of the largest value in an output, or of 1."""
+_LENGTHS = (11, 17, 6)
+_FREE_SIZES = (8, 1, 96)
+
+
+class NotCompared(Exception):
+    """Why no comparison could be made."""
+
+
+@dataclass(frozen=True)
+class Side:
+    """A function, run by Plait, or else an ONNX file that has its inputs and outputs, run by ONNX Runtime."""
+
+    function: Function
+    onnx_file: Path | None = None
+
+    @cached_property
+    def _runner(self) -> Runner:
+        assert self.onnx_file is not None
+        try:
+            from plait._src.formats.onnx.running import Runner
+        except ImportError:
+            raise NotCompared("ONNX Runtime is not installed") from None
+        return Runner(self.onnx_file, self.function)
+
+    def takes_integers(self, argument: Variable) -> bool:
+        return self.onnx_file is not None and self._runner.dtype(argument).kind != "f"
+
+    def run(self, values: Sequence[Any]) -> list[Any]:
+        data = dict(zip(self.function.arguments, values, strict=True))
+        if self.onnx_file is not None:
+            return self._runner(data)
+        _, results = self.function.forward(data, self.function.outputs)
+        return [results[y] for y in self.function.outputs]
+
+
+@dataclass(frozen=True)
+class Difference:
+    largest: float
+    is_tolerable: bool
+
+
+def _draw(x: Variable, free_size: int, as_ids: bool, rng: np.random.Generator) -> Any:
+    shape = tuple(free_size if n < 0 else n for n in x.shape)
+
+    def draw(*rows: int) -> Array:
+        if x.is_sparse and shape:
+            return (rng.integers(shape[-1], size=(*rows, *shape[:-1], 1)) == np.arange(shape[-1])).astype(x.dtype)
+        size = (*rows, *shape)
+        return np.asarray(rng.integers(2, size=size) if as_ids else rng.standard_normal(size), x.dtype)
+
+    if x.has_sequence_axis():
+        return [draw(length) for length in _LENGTHS]
+    return draw(len(_LENGTHS)) if x.has_batch_axis() else draw()
+
+
+def _is_random(function: Function) -> bool:
+    nodes = {x._node for x in postorder(function.outputs, sources) if x._node}
+    return any(node.operation.op_name == "RandomDistribution" for node in nodes)
+
+
+def _flat(value: Any) -> Array:
+    if isinstance(value, list):
+        return np.concatenate([_flat(each) for each in value])
+    return np.asarray(value.toarray() if hasattr(value, "toarray") else value, np.float64).reshape(-1)
+
+
+def _difference(expected: Any, found: Any) -> Difference:
+    want, got = _flat(expected), _flat(found)
+    if want.shape != got.shape:
+        return Difference(np.inf, False)
+    differ = (want != got) & ~(np.isnan(want) & np.isnan(got))
+    largest = float(np.nan_to_num(np.abs(want[differ] - got[differ]), nan=np.inf, posinf=np.inf).max(initial=0))
+    return Difference(largest, bool(largest <= TOLERANCE * np.abs(want[np.isfinite(want)]).max(initial=1)))
+
+
+def compare(source: Side, result: Side) -> Difference:
+    """On the first random input that the source accepts."""
+    if _is_random(source.function):
+        raise NotCompared("the model draws random numbers")
+    arguments, rng, reason = source.function.arguments, np.random.default_rng(0), ""
+    free_sizes = _FREE_SIZES if any(n < 0 for x in arguments for n in x.shape) else _FREE_SIZES[:1]
+    # Nothing says how large a free dimension must be, or which inputs of a CNTK model are indices.
+    for free_size, all_ids in itertools.product(free_sizes, (False, True)):
+        try:
+            data = [_draw(x, free_size, all_ids or source.takes_integers(x), rng) for x in arguments]
+            expected = source.run(data)
+        except PlaitError as error:
+            reason = reason or error.message
+            continue
+        each = [_difference(*pair) for pair in zip(expected, result.run(data), strict=True)]
+        return Difference(max(x.largest for x in each), all(x.is_tolerable for x in each))
+    raise NotCompared(f"the source refuses random input: {reason}")

@@ -1,0 +1,110 @@
+"""`plait convert`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from plait._src.base.errors import ArgumentError, UnsupportedError
+from plait._src.cli.comparison import TOLERANCE, NotCompared, Side, compare
+from plait._src.cli.sources import ModelKind, kind_of, read_function
+from plait._src.cli.summary import printable
+from plait._src.formats.models import save_legacy_model
+from plait._src.formats.onnx import require_onnx
+from plait._src.model.graph.function import Function
+
+_EXTENSIONS = {
+    ".onnx": ModelKind.ONNX,
+    **dict.fromkeys((".model", ".cmf", ".cntkmodel", ".dnn"), ModelKind.CNTK),
+    **dict.fromkeys((".raw", ".mdl"), ModelKind.KALDI),
+}
+_FOR_TARGETS = {
+    "ids": ModelKind.ONNX,
+    "external_data": ModelKind.ONNX,
+    "legacy": ModelKind.CNTK,
+    "text": ModelKind.KALDI,
+}
+
+
+@click.command()
+@click.argument("source", metavar="IN", type=click.Path(path_type=Path))
+@click.argument("target", metavar="OUT", type=click.Path(path_type=Path))
+@click.option("--node", multiple=True, metavar="NAME", help="Convert this node instead of the outputs.")
+@click.option("--ids", is_flag=True, help="To ONNX: give sparse one-hot inputs as integers.")
+@click.option("--external-data", is_flag=True, help="To ONNX: write the weights to OUT.data.")
+@click.option("--legacy", is_flag=True, help="To CNTK: write version 1.")
+@click.option("--text", is_flag=True, help="To Kaldi: write text.")
+@click.option("--frame-subsampling-factor", type=click.IntRange(1), help="From Kaldi: keep every Nth output frame.")
+@click.option("--extra-left-context", type=click.IntRange(0), help="From Kaldi: more copies of the first frame.")
+@click.option("--extra-right-context", type=click.IntRange(0), help="From Kaldi: more copies of the last frame.")
+@click.option("--use-priors", is_flag=True, help="From Kaldi: subtract the logarithms of a .mdl file's priors.")
+def convert(source: Path, target: Path, node: tuple[str, ...], **options: Any) -> None:
+    """Convert a model, and compare the result with it on random input.
+
+    IN is a model of Plait, CNTK, Kaldi or ONNX. The extension of OUT chooses the format: .onnx; .model, .cmf,
+    .cntkmodel or .dnn for Plait and CNTK; and from Kaldi also .raw or .mdl.
+    """
+    if (wanted := _EXTENSIONS.get(target.suffix.lower())) is None:
+        raise ArgumentError(f"cannot tell a format from {target.name!r}", hint=f"End it in {', '.join(_EXTENSIONS)}.")
+    kind = kind_of(source)
+    given = {name: value for name, value in options.items() if value is not None and value is not False}
+    for_kaldi = {name: value for name, value in given.items() if name not in _FOR_TARGETS}
+    _check_options({**given, **({"node": node} if node else {})}, kind, wanted)
+    if wanted is ModelKind.KALDI:
+        _copy_kaldi(source, kind, target, binary=not options["text"])
+        return
+    function = read_function(source, node, **for_kaldi)
+    if options["ids"] and not any(x.is_sparse for x in function.arguments):
+        raise ArgumentError("--ids applies to sparse inputs, and the model has none")
+    is_whole_onnx = kind is ModelKind.ONNX and not node and not (target.exists() and source.samefile(target))
+    result = _write(function, target, wanted, options)
+    click.echo(f"wrote {printable(str(target))}")
+    _report(Side(function, source if is_whole_onnx else None), result)
+
+
+def _check_options(given: dict[str, Any], kind: ModelKind, wanted: ModelKind) -> None:
+    for name in given:
+        if name in _FOR_TARGETS:
+            applies = wanted is _FOR_TARGETS[name]
+        else:
+            applies = wanted is not ModelKind.KALDI and (name == "node" or kind is ModelKind.KALDI)
+        if not applies:
+            raise ArgumentError(f"--{name.replace('_', '-')} does not apply from {kind.value} to {wanted.value}")
+
+
+def _copy_kaldi(source: Path, kind: ModelKind, target: Path, binary: bool) -> None:
+    from plait._src import kaldi
+
+    if kind is not ModelKind.KALDI:
+        raise UnsupportedError(f"cannot convert from {kind.value} to Kaldi", hint="Write .onnx or .model instead.")
+    network = kaldi.load(source)
+    if target.suffix.lower() == ".raw":
+        network._acoustic = None
+    elif network._acoustic is None:
+        raise UnsupportedError("a .mdl file needs a transition model, and a raw model has none", hint="Write .raw.")
+    network.save(target, binary=binary)
+    click.echo(f"wrote {printable(str(target))}")
+
+
+def _write(function: Function, target: Path, kind: ModelKind, options: dict[str, Any]) -> Side:
+    if kind is ModelKind.ONNX:
+        require_onnx()
+        from plait._src.formats.onnx.export import export_model
+
+        export_model(function, target, dynamic=True, external_weights=options["external_data"], as_ids=options["ids"])
+        return Side(function, target)
+    (save_legacy_model if options["legacy"] else Function.save)(function, target)
+    return Side(Function.load(target))
+
+
+def _report(source: Side, result: Side) -> None:
+    try:
+        difference = compare(source, result)
+    except NotCompared as reason:
+        click.echo(f"not compared with the source: {printable(str(reason))}")
+        return
+    click.echo(f"largest difference from the source on random input: {difference.largest:.1e}")
+    if not difference.is_tolerable:
+        raise click.ClickException(f"the models differ by more than {TOLERANCE:g} of their values")

@@ -1,0 +1,188 @@
+"""Making, describing, converting and editing models."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+
+import click
+import numpy as np
+
+from plait._src.base.errors import DataError
+from plait._src.cli.nnet3.edits import apply_edits
+from plait._src.cli.nnet3.options import KaldiCommand, binary_option, log, option, read_text
+from plait._src.engine.backends import memos
+from plait._src.kaldi import files
+from plait._src.kaldi.components import BatchNorm, Component, Composite, Updatable
+from plait._src.kaldi.components.blocks import RepeatedAffine
+from plait._src.kaldi.components.dropout import Masking
+from plait._src.kaldi.config_lines import parse_lines
+from plait._src.kaldi.network import Network, network_of
+
+
+def read_network(location: str, seed: int = 0, is_acoustic: bool = False) -> Network:
+    """Unless it must be an acoustic model, only the network of one is kept."""
+    model = files.read_model(location, may_run=True)
+    if is_acoustic and not model.acoustic:
+        raise DataError(f"{location!r} is a raw network, with no transition model or priors", hint="Use a .mdl file.")
+    return network_of(model if is_acoustic else replace(model, acoustic=None), location, seed % 2**32)
+
+
+def write_network(network: Network, location: str, binary: bool) -> None:
+    files.write_model(network._model_file(), location, binary, may_run=True)
+    log(f"Wrote the model to {location}")
+
+
+def _read_config(network: Network, location: str) -> None:
+    network._read_lines(parse_lines(read_text(location), location), location)
+
+
+def _leaves(network: Network) -> list[Component]:
+    return [leaf for component in network._components.values() for leaf in component.leaves()]
+
+
+def _adjust(network: Network, learning_rate: float, edits_config: str, edits: str, scale: float = 1) -> None:
+    for component in network._components.values():
+        if learning_rate >= 0 and isinstance(component, Updatable) and component.is_updatable:
+            component.set_learning_rate(learning_rate)
+    _scale(network, scale)
+    if edits_config:
+        apply_edits(network, read_text(edits_config), edits_config)
+    apply_edits(network, edits.replace(";", "\n"), "--edits")
+
+
+def _scale(network: Network, scale: float) -> None:
+    for leaf in _leaves(network) if scale != 1 else ():
+        leaf.scale_statistics(scale)
+        for parameter in leaf.parameters():
+            parameter[...] = parameter * scale if scale else 0
+            memos.changed(parameter)
+
+
+def _set_test_mode(network: Network, kind: type[BatchNorm | Masking], mode: bool) -> None:
+    for leaf in _leaves(network):
+        if isinstance(leaf, kind):
+            leaf.test_mode = mode
+
+
+def _as_blocks(component: Component) -> Component:
+    if isinstance(component, Composite):
+        component.parts = [_as_blocks(part) for part in component.parts]
+    return component.as_blocks() if isinstance(component, RepeatedAffine) else component
+
+
+@click.command("nnet3-info", cls=KaldiCommand)
+@click.argument("model")
+def info(model: str) -> None:
+    """Describe a Kaldi network's context, nodes and components."""
+    network = read_network(model)
+    if "output" in network.outputs and network.inputs.keys() - {"ivector"} == {"input"}:
+        left, right = network.context
+        click.echo(f"left-context: {left}\nright-context: {right}")
+    count = sum(parameter.size for leaf in _leaves(network) for parameter in leaf.parameters())
+    click.echo("\n".join([f"num-parameters: {count}", f"modulus: {network.modulus}", *network._node_lines(True)]))
+    with np.errstate(all="ignore"):
+        for name, component in network._components.items():
+            click.echo(f"component name={name} type={component.info()}")
+
+
+@click.command("nnet3-init", cls=KaldiCommand)
+@click.argument("locations", nargs=-1, metavar="[MODEL_IN] CONFIG MODEL_OUT")
+@binary_option
+@option("srand", 0, "The seed for the initial parameters.")
+def init(locations: tuple[str, ...], binary: bool, srand: int) -> None:
+    """Make a raw Kaldi network from a config, or add the config to an existing one."""
+    if len(locations) not in (2, 3):
+        raise click.UsageError(f"Expected 2 or 3 arguments, and got {len(locations)}.")
+    *existing, config, model_out = locations
+    network = read_network(existing[0], srand) if existing else Network(srand % 2**32)
+    _read_config(network, config)
+    write_network(network, model_out, binary)
+
+
+_COPY_OPTIONS = (
+    click.argument("model_in"),
+    click.argument("model_out"),
+    binary_option,
+    option("nnet-config", "", "A config that adds or replaces nodes and components."),
+    option("learning-rate", -1.0, "If not negative, the learning rate of every component, before its factor."),
+    option("edits-config", "", "A file of edits, applied after --nnet-config."),
+    option("edits", "", "Edits, with semicolons between them."),
+    option("scale", 1.0, "A factor for all parameters."),
+    option("prepare-for-test", False, "Put batch normalisation and dropout in test mode."),
+)
+
+
+def _copy_options(command: Callable[..., None]) -> Callable[..., None]:
+    for decorate in reversed(_COPY_OPTIONS):
+        command = decorate(command)
+    return command
+
+
+@click.command("nnet3-copy", cls=KaldiCommand)
+@_copy_options
+@option("batchnorm-test-mode", False, "The mode to give batch normalisation, unless --prepare-for-test is set.")
+def copy(
+    *,
+    model_in: str,
+    model_out: str,
+    binary: bool,
+    nnet_config: str,
+    learning_rate: float,
+    edits_config: str,
+    edits: str,
+    scale: float,
+    prepare_for_test: bool,
+    batchnorm_test_mode: bool,
+) -> None:
+    """Copy a raw Kaldi network, and convert or edit it on the way."""
+    network = read_network(model_in)
+    if nnet_config:
+        _read_config(network, nnet_config)
+    _adjust(network, learning_rate, edits_config, edits, scale)
+    _set_test_mode(network, BatchNorm, batchnorm_test_mode or prepare_for_test)
+    if prepare_for_test:
+        _set_test_mode(network, Masking, True)
+    write_network(network, model_out, binary)
+
+
+@click.command("nnet3-am-copy", cls=KaldiCommand)
+@_copy_options
+@option("raw", False, "Write only the network, without the transition model and priors.")
+@option("set-raw-nnet", "", "A raw network to put in place of the model's own, before all else.")
+@option("convert-repeated-to-block", False, "Turn repeated affine components into block affine ones.")
+def am_copy(
+    *,
+    model_in: str,
+    model_out: str,
+    binary: bool,
+    nnet_config: str,
+    learning_rate: float,
+    edits_config: str,
+    edits: str,
+    scale: float,
+    prepare_for_test: bool,
+    raw: bool,
+    set_raw_nnet: str,
+    convert_repeated_to_block: bool,
+) -> None:
+    """Copy a Kaldi acoustic model (.mdl), and convert or edit it on the way."""
+    network = read_network(model_in, is_acoustic=True)
+    acoustic = network._acoustic
+    assert acoustic
+    if set_raw_nnet:
+        network = read_network(set_raw_nnet)
+        if acoustic.priors.size not in (0, network.outputs.get("output")):
+            warnings.warn("the priors do not fit the new network's output, and are dropped", stacklevel=1)
+            acoustic.priors = acoustic.priors[:0]
+    if nnet_config:
+        _read_config(network, nnet_config)
+    if convert_repeated_to_block:
+        network._replace(network._nodes, {name: _as_blocks(x) for name, x in network._components.items()}, model_in)
+    _adjust(network, learning_rate, edits_config, edits)
+    _scale(network, scale)
+    for kind in (BatchNorm, Masking) if prepare_for_test else ():
+        _set_test_mode(network, kind, True)
+    network._acoustic = None if raw else acoustic
+    write_network(network, model_out, binary)

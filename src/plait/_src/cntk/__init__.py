@@ -1,0 +1,1 @@
+"""What belongs to CNTK alone: its dialect, its switches and BrainScript."""

@@ -1,0 +1,48 @@
+"""The `writer` block: a node's values for each utterance as a file of HTK features."""
+
+from __future__ import annotations
+
+import math
+import struct
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from plait._src.base.files import replacing
+from plait._src.cntk.brainscript.config import Block, Value
+from plait._src.engine.ir.types import Array
+from plait._src.model.graph.variable import Variable
+
+_HEADER = struct.Struct(">iihh")
+_FRAME_PERIOD, _USER_KIND = 100000, 9
+_WIDEST = (2**15 - 1) // 4
+
+
+class HtkWriter:
+    """Each node has a block, whose `scpFile` lists the files to write in the order of the utterances."""
+
+    def __init__(self, block: Block, nodes: Mapping[str, Variable]) -> None:
+        block.choice("writerType", ("HTKMLFWriter", "HTKMLFReader"), "HTKMLFWriter")
+        block.ignore("wrecords", "wsize", "wfile")
+        self._lists: dict[str, tuple[Value, list[str]]] = {}
+        for name, node in nodes.items():
+            own, size = block.block(name, inherit=False), math.prod(node.shape)
+            if own.integer("dim", size) != size:
+                raise own.value("dim").error(f"the node {name!r} has {size} values for each frame")
+            if size > _WIDEST:
+                raise own.error(f"{size} values for each frame are too many: HTK's format holds {_WIDEST}")
+            own.choice("type", ("real",), "real", inherit=False)
+            script = own.value("scpFile", "file")
+            lines = Path(script.existing_file()).read_text("utf-8-sig", "surrogateescape").split("\n")
+            self._lists[name] = script, [line.strip() for line in lines if line.strip()]
+
+    def write(self, minibatches: Iterable[Mapping[str, Sequence[Array]]]) -> None:
+        unused = {name: iter(paths) for name, (_, paths) in self._lists.items()}
+        for results in minibatches:
+            for name, sequences in results.items():
+                script, paths = self._lists[name]
+                for frames in sequences:
+                    if (path := next(unused[name], None)) is None:
+                        raise script.error(f"it lists {len(paths)} files, and there are more utterances")
+                    with replacing(path) as file:
+                        file.write(_HEADER.pack(len(frames), _FRAME_PERIOD, 4 * frames.shape[1], _USER_KIND))
+                        file.write(frames.astype(">f4").tobytes())

@@ -1,0 +1,120 @@
+"""The `write` action."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import BinaryIO
+
+from plait._src.base.files import replacing
+from plait._src.cntk.brainscript.actions.action import Action, Context
+from plait._src.cntk.brainscript.actions.htk_writer import HtkWriter
+from plait._src.cntk.brainscript.config import Block
+from plait._src.cntk.brainscript.network import Network
+from plait._src.cntk.brainscript.readers import Minibatch
+from plait._src.cntk.brainscript.running.formatting import Format, Place, as_sequences, column_major
+from plait._src.cntk.brainscript.running.log import log, warn
+from plait._src.cntk.brainscript.running.nodes import in_file_name, names_in, unknown_node
+from plait._src.cntk.brainscript.running.traces import Tracer
+from plait._src.engine.ir.types import Array
+from plait._src.engine.runtime.workers import world
+from plait._src.model import ops
+from plait._src.model.graph.variable import Variable
+
+
+class Write(Action):
+    def __init__(self, block: Block, context: Context) -> None:
+        super().__init__(block, context)
+        network = self.built_or_loaded()
+        self._nodes = {name: network.descriptions[x].as_read(x) for name, x in _output_nodes(network, block).items()}
+        self._size, self._samples = self.minibatch_size(2048), block.integer("epochSize", 0, minimum=0)
+        self._writer = HtkWriter(block.block("writer"), self._nodes) if block.has("writer") else None
+        if self._writer is None:
+            self._path, self._format = (
+                block.value("outputPath").new_file(),
+                Format.of_block(block.optional_block("format")),
+            )
+            self._writes_keys = block.flag("writeSequenceKey", False)
+        block.refuse("nodeUnitTest")
+        roots = list(dict.fromkeys(self._nodes.values()))
+        self._reader = self.open("reader", network, roots, writing=True)
+        self._tracer = Tracer(network, roots, block)
+        self._roots = list(dict.fromkeys([*roots, *self._tracer.nodes]))
+        self._samples_read = 0
+        self.summary = f"Writing {', '.join(self._nodes)}."
+
+    def run(self) -> None:
+        world().on_main("writing outputs", self._write)
+
+    def _write(self) -> None:
+        if self._writer:
+            self._writer.write(results for _, results in self._results())
+        else:
+            self._write_text()
+            log(f"Written to {self._path}*")
+        log(f"Total Samples Evaluated = {self._samples_read}")
+
+    def _results(self) -> Iterator[tuple[Minibatch, dict[str, list[Array]]]]:
+        function = ops.combine(self._roots)
+        for minibatch in self._reader.epoch(self._size, self._samples):
+            values = function.forward(minibatch.data, function.outputs)[1]
+            self._tracer.show(values)
+            self._samples_read += minibatch.samples
+            yield minibatch, {name: as_sequences(node, values[node]) for name, node in self._nodes.items()}
+
+    def _write_text(self) -> None:
+        format, started = self._format, set[str]()
+        places = {name: Place(name, column_major(node.shape)) for name, node in self._nodes.items()}
+        with ExitStack() as stack:
+            files: dict[str, BinaryIO] = {
+                name: sys.stdout.buffer
+                if self._path == "-"
+                else stack.enter_context(replacing(f"{self._path}.{in_file_name(name)}"))
+                for name in self._nodes
+            }
+
+            def emit(name: str, parts: Sequence[str]) -> None:
+                files[name].write("".join(parts).encode("utf-8", "surrogateescape"))
+                files[name].flush()
+
+            for name, place in places.items():
+                emit(name, [format.mark("prologue", place)])
+            for number, (minibatch, results) in enumerate(self._results()):
+                for name, sequences in results.items():
+                    parts = []
+                    for samples, id, key in zip(sequences, minibatch.ids, minibatch.keys, strict=False):
+                        place = replace(places[name], minibatch=number, sequence=id, key=key)
+                        if name in started:
+                            parts.append(format.mark("sequenceSeparator", place))
+                        parts += [f"{key} " * self._writes_keys, format.sequence(samples, place)]
+                        started.add(name)
+                    emit(name, parts)
+            for name, place in places.items():
+                emit(name, [format.mark("epilogue", place)])
+
+
+def _output_nodes(network: Network, block: Block) -> dict[str, Variable]:
+    """Unknown names are skipped, so that one list can serve several decoders."""
+    names = names_in(value) if (value := block.find("outputNodeNames")) else []
+    if not (value and names):
+        return {node.name: node for node in network.outputs or _loose_ends(network, block)}
+    found = {name: node for name in names if (node := network.find(name)) is not None}
+    if not found:
+        raise unknown_node(network, value, names[0])
+    for name in names:
+        if name not in found:
+            log(f"There is no node named '{name}', so it is not written.")
+    return found
+
+
+def _loose_ends(network: Network, block: Block) -> list[Variable]:
+    """For a network without output nodes: the results that nothing reads, apart from the criteria."""
+    measured = {*network.criteria, *network.evaluations}
+    ends = [x for x in network.roots if x.is_output and x.dynamic_axes and x not in measured]
+    if not ends:
+        raise block.error("the network has no output node", hint="Name some in outputNodeNames.")
+    names = ", ".join(node.name for node in ends)
+    warn(f"the network has no output node, so {block.name} takes {names}. Set outputNodeNames to choose others.")
+    return ends

@@ -1,0 +1,33 @@
+"""The network of a configuration's block."""
+
+from __future__ import annotations
+
+from plait._src.cntk.brainscript.config import Block, ConfigError
+from plait._src.cntk.brainscript.library import evaluate_network
+from plait._src.cntk.brainscript.network import Network
+from plait._src.cntk.brainscript.simple_builder import simple_network
+from plait._src.engine.ir.types import FLOAT32, FLOAT64
+
+_SIMPLE, _NDL = "SimpleNetworkBuilder", "NDLNetworkBuilder"
+BUILDERS = ("BrainScriptNetworkBuilder", "ExperimentalNetworkBuilder", _SIMPLE, _NDL)
+
+
+def build_network(block: Block) -> Network:
+    """The network of the nearest builder."""
+    builder = block.find(*BUILDERS) or block.value(BUILDERS[0], _SIMPLE)
+    if builder.key.lower() == _NDL.lower():
+        raise ConfigError(
+            f"Plait does not read NDL, the Network Description Language of {builder.path}",
+            builder.position,
+            hint="Describe the network in a BrainScriptNetworkBuilder. A model trained from NDL still loads.",
+        )
+    precision = block.choice("precision", ("float", "double"), "float")
+    dtype = FLOAT32 if precision == "float" else FLOAT64
+    if builder.key.lower() == _SIMPLE.lower():
+        return simple_network(builder.block(), dtype)
+    settings: dict[str, float | str | bool] = {
+        "precision": precision,
+        "deviceId": -1.0,
+        "traceLevel": block.real("traceLevel", 0.0),
+    }
+    return evaluate_network(builder.source(), dtype=dtype, folders=block.folders, settings=settings)

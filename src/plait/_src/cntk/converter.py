@@ -1,0 +1,83 @@
+"""Replacing chosen operations of a model."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from typing import Any
+
+from plait._src.base.errors import GraphError, entry_point
+from plait._src.engine.ir.traversal import postorder
+from plait._src.model.graph.cloning import CloneMethod, clone_graph, make_block
+from plait._src.model.graph.function import Function, as_variables
+from plait._src.model.graph.inference import infer_graph
+from plait._src.model.graph.node import Block, Node, leaves_under, nodes_under, producers
+from plait._src.model.graph.operation import Combine
+from plait._src.model.graph.search import depth_first_search
+from plait._src.model.graph.variable import Variable
+
+
+@entry_point
+def convert(root_func: Function, filter: Callable[[Any], Any], converter: Callable[[Function], Any]) -> Function:
+    """A copy of a model in which each operation that `filter` accepts is replaced by what `converter` makes of it.
+
+    Blocks are searched too. The copy has the model's own inputs and parameters. If nothing matches, the result is
+    the model itself.
+    """
+    found = [x._node for x in depth_first_search(root_func, filter, -1) if isinstance(x, Function)]
+    chosen = [node for node in found if not isinstance(node.operation, Combine)]
+    if not chosen:
+        return root_func
+    shared = {x: x for x in leaves_under(root_func._node) if x.is_input}
+    root, copies = clone_graph(root_func._node, CloneMethod.share, shared)
+    root = _Conversion(root, {copies[node.outputs[0]]._node for node in chosen}, converter).run()
+    infer_graph(root.outputs)
+    return Function._of(root)
+
+
+class _Conversion:
+    """Of one graph or block, in place."""
+
+    def __init__(self, root: Node, chosen: Collection[Node | None], converter: Callable[[Function], Any]) -> None:
+        self._chosen, self._converter, self._nodes = chosen, converter, nodes_under(root)
+        self._root, self._ends = root, Node(Combine(), root.outputs, root.name)
+        self._known: set[Node] = set()
+        self._readers: defaultdict[Variable, list[Node]] = defaultdict(list)
+        self._adopt(self._ends)
+
+    def run(self) -> Node:
+        """The new root."""
+        for original in self._nodes:
+            node = original
+            if isinstance(block := node.operation, Block):
+                body = _Conversion(block.body, self._chosen, self._converter).run()
+                node = make_block(body, node.bindings, block.name, node.name)
+                node.location, node.custom_attributes = original.location, original.custom_attributes
+                self._replace(original, tuple(node.outputs))
+            if original in self._chosen:
+                self._replace(node, as_variables(self._converter(node.function)))
+        outputs = self._ends.outputs
+        last = self._root if isinstance(self._root.operation, Combine) else outputs[0]._node
+        return last if last is not None and last.outputs == outputs else self._ends
+
+    def _replace(self, node: Node, results: tuple[Variable, ...]) -> None:
+        if len(results) != len(node.outputs):
+            raise GraphError(
+                f"the converter gave {len(results)} outputs for {node.operation.title}, which has {len(node.outputs)}",
+                at=node.location,
+            )
+        # The replacement joins the readers only afterwards, so it may be computed from the node that it replaces.
+        new = dict(zip(node.outputs, results, strict=True))
+        for reader in [reader for output in node.outputs for reader in self._readers.pop(output, ())]:
+            reader.connect([new.get(x, x) for x in reader.inputs])
+            for result in results:
+                self._readers[result].append(reader)
+        for result in results:
+            if result._node is not None:
+                self._adopt(result._node)
+
+    def _adopt(self, root: Node) -> None:
+        for node in postorder([root], lambda node: [x for x in producers(node) if x not in self._known]):
+            self._known.add(node)
+            for x in node.inputs:
+                self._readers[x].append(node)

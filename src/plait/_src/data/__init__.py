@@ -1,0 +1,1 @@
+"""Minibatch sources, readers and data sets."""

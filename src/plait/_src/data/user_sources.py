@@ -1,0 +1,168 @@
+"""Minibatch sources that are written in Python: the base class, and one for data in memory."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from plait._src.base.arguments import whole_number
+from plait._src.base.errors import ArgumentError, DataError, entry_point
+from plait._src.data.shares import owners
+from plait._src.data.source import FULL_DATA_SWEEP, INFINITELY_REPEAT
+from plait._src.data.streams import StreamInformation, check_partition, stream_named
+from plait._src.engine.ir.layout import Layout
+from plait._src.engine.ir.types import FLOAT32, FLOAT64, Array
+from plait._src.engine.runtime.batches import Batch, Dims
+from plait._src.engine.runtime.devices import DeviceDescriptor, check_device
+from plait._src.engine.runtime.packing import pack
+from plait._src.engine.runtime.sparse_rows import checked_copy, is_sparse_matrix, offsets
+from plait._src.engine.runtime.values import MinibatchData, Value
+from plait._src.model.graph.records import Record
+
+
+class UserMinibatchSource:
+    """Subclass this to make minibatches yourself. Call its constructor once `stream_infos` can answer."""
+
+    def __init__(self) -> None:
+        self.streams = Record(**{info.name: info for info in self.stream_infos()})
+        """The `StreamInformation` of each stream, by name."""
+
+    def stream_infos(self) -> Sequence[StreamInformation]:
+        """Override this to describe each stream."""
+        raise NotImplementedError(f"{type(self).__name__} must define stream_infos")
+
+    @entry_point
+    def stream_info(self, name: str) -> StreamInformation:
+        """The stream with this name."""
+        return stream_named(name, self.stream_infos())
+
+    def __getitem__(self, name: str) -> StreamInformation:
+        return self.stream_info(name)
+
+    def next_minibatch(
+        self, num_samples: int, number_of_workers: int, worker_rank: int, device: DeviceDescriptor | None = None
+    ) -> dict[StreamInformation, MinibatchData]:
+        """Override this to give one worker's data for each stream, or an empty dict when the data has ended."""
+        raise NotImplementedError(f"{type(self).__name__} must define next_minibatch")
+
+    def get_checkpoint_state(self) -> dict[str, Any]:
+        """Override this to say how far the source has got, in numbers, strings, arrays, lists and dicts."""
+        return {}
+
+    def restore_from_checkpoint(self, state: Mapping[str, Any]) -> None:
+        """Override this to go on from what `get_checkpoint_state` returned."""
+        if state:
+            raise NotImplementedError(f"{type(self).__name__} saves a state, so it must define restore_from_checkpoint")
+
+    def is_infinite(self) -> bool:
+        """Override this to say that the source never ends."""
+        return False
+
+
+class MinibatchSourceFromData(UserMinibatchSource):
+    """Gives out data that is in memory, in its order. A minibatch never runs past the end of the data.
+
+    `data_streams` maps each name to an array, sparse matrix or `Value` of samples, or to a list of sequences; or to a
+    pair of such data and its type, such as `Sequence[Tensor[3]]`. The data repeats until `max_samples` are given out.
+    """
+
+    @entry_point
+    def __init__(self, data_streams: Mapping[str, Any], max_samples: int = INFINITELY_REPEAT) -> None:
+        if not isinstance(data_streams, Mapping) or not data_streams:
+            raise ArgumentError("MinibatchSourceFromData takes a dict with the data of at least one stream")
+        self._held = [_HeldStream(name, n, data) for n, (name, data) in enumerate(data_streams.items())]
+        self._count = len(self._held[0].totals) - 1
+        if any(len(x.totals) - 1 != self._count for x in self._held):
+            counts = ", ".join(f"{len(x.totals) - 1} for {x.info.name!r}" for x in self._held)
+            raise ArgumentError(f"the streams must have equally many samples or sequences, and have {counts}")
+        self._max_samples = whole_number(max_samples, "max_samples", least=0)
+        self._cursor = self._samples_given = 0
+        super().__init__()
+
+    def stream_infos(self) -> list[StreamInformation]:
+        """The `StreamInformation` of each stream."""
+        return [stream.info for stream in self._held]
+
+    def is_infinite(self) -> bool:
+        """Whether the source repeats its data without end."""
+        return self._max_samples == INFINITELY_REPEAT
+
+    @entry_point
+    def next_minibatch(
+        self, num_samples: int, number_of_workers: int = 1, worker_rank: int = 0, device: DeviceDescriptor | None = None
+    ) -> dict[StreamInformation, MinibatchData]:
+        """As many whole sequences as keep every stream within `num_samples`, and at least one for each worker."""
+        check_device(device)
+        check_partition(number_of_workers, worker_rank)
+        room = min(
+            whole_number(num_samples, "the size of a minibatch", least=1), self._max_samples - self._samples_given
+        )
+        one_sweep, first = self._max_samples == FULL_DATA_SWEEP, self._cursor
+        if room <= 0 or (one_sweep and self._samples_given and not first):
+            return {}
+        end = min(max(min(x.end_within(first, room) for x in self._held), first + number_of_workers), self._count)
+        items: slice | Array = slice(first, end)
+        if number_of_workers > 1:
+            lengths = np.max([np.diff(x.totals[first : end + 1]) for x in self._held], axis=0)
+            items = first + np.flatnonzero(owners(lengths, number_of_workers) == worker_rank)
+        parts = {x.info: x.take(items) for x in self._held}
+        self._samples_given += max(1, *(int(x.totals[end] - x.totals[first]) for x in self._held))
+        self._cursor = end % self._count
+        ends_sweep = not self._cursor or self._samples_given >= self._max_samples
+        return {info: MinibatchData(Value._of(x), x.count, x.rows.shape[0], ends_sweep) for info, x in parts.items()}
+
+    def get_checkpoint_state(self) -> dict[str, Any]:
+        """How far the source has got, for `restore_from_checkpoint`."""
+        return {"cursor": self._cursor, "total_num_samples": self._samples_given}
+
+    @entry_point
+    def restore_from_checkpoint(self, checkpoint: Mapping[str, Any]) -> None:
+        """Go on from a state that a source with the same data has returned."""
+        if not 0 <= checkpoint.get("cursor", -1) < self._count or "total_num_samples" not in checkpoint:
+            raise DataError(f"this is not the state of a MinibatchSourceFromData with {self._count} items")
+        self._cursor, self._samples_given = int(checkpoint["cursor"]), int(checkpoint["total_num_samples"])
+
+
+class _HeldStream:
+    """Arrays are not copied, so they may be mapped from a file."""
+
+    def __init__(self, name: str, number: int, given: Any) -> None:
+        data, kind = given if isinstance(given, tuple) and len(given) == 2 else (given, None)
+        shape: Dims | None = None
+        if isinstance(data, Value):
+            batch = data._batch
+            data = batch.rows if batch.is_sparse and not batch.layout else batch.unpacked()
+            shape = batch.shape if batch.is_sparse else None
+        items = data if isinstance(data, list) else [data]
+        if not all(is_sparse_matrix(x) or (isinstance(x, np.ndarray) and (x.ndim or x is not data)) for x in items):
+            raise ArgumentError(f"the data for {name!r} must be a NumPy array, a sparse matrix or a list of them")
+        count = len(data) if isinstance(data, list) else data.shape[0]
+        if not count:
+            raise ArgumentError(f"the data for {name!r} is empty")
+        axes = getattr(kind, "dynamic_axes", None)
+        self._axes = 2 if (len(axes) > 1 if axes else isinstance(data, list)) else 1
+        sparse, self._dtype = is_sparse_matrix(items[0]), FLOAT64 if items[0].dtype == FLOAT64 else FLOAT32
+        self._data = checked_copy([data], self._dtype) if is_sparse_matrix(data) else data
+        if self._axes == 2:
+            self.totals = offsets(np.array([x.shape[0] if x.ndim else 1 for x in self._data]))
+            self._shape = shape or self._data[0].shape[1:]
+        else:
+            self.totals = np.arange(count + 1)
+            self._shape = shape or (items[0].shape if isinstance(data, list) and not sparse else items[0].shape[1:])
+        self.info = StreamInformation(name, number, "sparse" if sparse else "dense", self._dtype, self._shape)
+
+    def end_within(self, first: int, samples: int) -> int:
+        return int(self.totals.searchsorted(min(int(self.totals[first]) + samples, int(self.totals[-1])), "right")) - 1
+
+    def take(self, items: slice | Array) -> Batch:
+        is_listed = isinstance(self._data, list) and not isinstance(items, slice)
+        data = [self._data[n] for n in np.asarray(items).tolist()] if is_listed else self._data[items]
+        try:
+            if isinstance(data, list) and not data and self._axes == 2:  # Too few are left for every worker.
+                return Batch(pack([], self._shape, 1, self._dtype).rows, self._shape, 2, Layout.of(()))
+            return pack(data, self._shape, self._axes, self._dtype)
+        except DataError as error:
+            error.message = f"the data for the stream {self.info.name!r} is uneven: {error.message}"
+            raise

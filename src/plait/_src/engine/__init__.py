@@ -1,0 +1,1 @@
+"""Programs, their derivatives, the compiler, and the back ends that run them."""

@@ -1,0 +1,52 @@
+"""Host memory: aligned arrays, and the arenas that calls borrow for their intermediate values."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+
+import numpy as np
+
+from plait._src.engine.ir.types import ALIGNMENT, Array, DType
+
+
+def address_of(array: Array) -> int:
+    try:
+        # Four times as fast as asking NumPy.
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type, unused-ignore]
+    except (TypeError, ValueError):  # It is read-only or empty.
+        return array.ctypes.data
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: DType) -> Array:
+    """An array that starts on a cache line, so that no vector load straddles two."""
+    size = math.prod(shape) * dtype.itemsize
+    if size < 16 * ALIGNMENT:
+        return np.empty(shape, dtype)
+    memory = np.empty(size + ALIGNMENT, np.uint8)
+    start = -address_of(memory) % ALIGNMENT
+    return memory[start : start + size].view(dtype).reshape(shape)
+
+
+class Arena:
+    def __init__(self, size: int) -> None:
+        self.memory = aligned_empty((max(size, 16 * ALIGNMENT),), np.dtype(np.uint8))
+        self.size, self.address = len(self.memory), address_of(self.memory)
+
+
+_idle: list[Arena] = []
+
+
+def borrow_arena(size: int) -> Arena:
+    """All programs share the arenas, of which there are as many as there have been simultaneous calls."""
+    try:
+        arena = _idle.pop()
+    except IndexError:
+        return Arena(size)
+    if arena.size >= size:
+        return arena
+    del arena
+    return Arena(size + size // 4)  # Pages that are never touched cost nothing, and the next batch may be longer.
+
+
+return_arena = _idle.append

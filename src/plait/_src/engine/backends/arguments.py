@@ -1,0 +1,141 @@
+"""What native routines are passed, on any device, and the checks that let them trust it."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from plait._src.base.errors import DataError, InvalidProgram
+from plait._src.engine.compiler.buffers import Access, Buffer, Slot
+from plait._src.engine.compiler.memory import MemoryPlan
+from plait._src.engine.compiler.tasks import MatrixTask, WindowTask
+from plait._src.engine.ir.geometry import Geometry, Table
+from plait._src.engine.ir.sizes import Extent, Shape, Size
+from plait._src.engine.ir.tables import RowMap
+from plait._src.engine.ir.types import INDEX, Array, Space
+
+
+@dataclass(frozen=True)
+class SparsePart:
+    """The address of one of a CSR matrix's arrays."""
+
+    buffer: Buffer
+    attribute: str
+
+
+@dataclass(frozen=True)
+class Word:
+    """Something about a buffer that the back end may set before each call. It starts as 0."""
+
+    buffer: Buffer
+    meaning: str
+
+
+SPARSE_PARTS = ("indptr", "indices", "data")
+
+Argument: TypeAlias = Extent | Buffer | SparsePart | Word | Table
+
+_NO_ROWS = np.zeros(1, np.int64)
+"""Stands in for an empty table, whose row 0 may be read and discarded."""
+
+
+@dataclass(frozen=True)
+class StepStarts:
+    axis: Space
+
+    def build(self, geometry: Geometry) -> Array:
+        return geometry.layout(self.axis).starts
+
+
+@dataclass(frozen=True)
+class Taps:
+    """Where each row of the implicit matrix starts within one group of an image."""
+
+    offsets: Shape
+    channels: Extent
+    span: Extent
+
+    def build(self, geometry: Geometry) -> Array:
+        channels = np.arange(geometry.size(self.channels)) * geometry.size(self.span)
+        return np.add.outer(channels, geometry.sizes(self.offsets)).reshape(-1)
+
+
+def matrices(*accesses: Access) -> list[Argument]:
+    arguments: list[Argument] = []
+    for access in accesses:
+        slots = Slot(access.space, access.buffer.depth) if access.buffer.depth else 0
+        arguments += [access.buffer, access.offset, access.pitch, slots, access.strides[0]]
+    return arguments
+
+
+def sparse_operand(task: MatrixTask) -> list[Argument]:
+    return [*(SparsePart(task.operands[0].buffer, part) for part in SPARSE_PARTS), task.inner, task.depth, task.width]
+
+
+def windows(task: WindowTask, result: Buffer) -> list[Argument]:
+    sizes = task.groups, task.outputs, task.channels * len(task.offsets), task.channels * task.span, task.length
+    return [result, *(access.buffer for access in task.operands), Taps(task.offsets, task.channels, task.span), *sizes]
+
+
+def checked_table(recipe: Table, geometry: Geometry) -> Array:
+    table = geometry.table(recipe)
+    if isinstance(recipe, RowMap):
+        count, sources = geometry.sizes((recipe.target.rows, recipe.source.rows))
+        if len(table) != count or (count and not recipe.is_total - 1 <= table.min() <= table.max() < sources):
+            raise InvalidProgram(f"the table {recipe} does not lead from {count} rows to {sources}")
+    return table if table.size else _NO_ROWS
+
+
+def check_dense(buffer: Buffer, value: Any, size: int) -> None:
+    """Native code checks no bounds, so nothing of the wrong size may get this far."""
+    is_scattered = isinstance(value, np.ndarray) and not value.flags.c_contiguous
+    if value.size != size or value.dtype != buffer.type.dtype or is_scattered:
+        raise InvalidProgram(f"{buffer} is {buffer.type} with {size} elements, and got {value.dtype}{value.shape}")
+
+
+def checked_parts(buffer: Buffer, value: Any, geometry: Geometry, is_whole: bool) -> list[Array]:
+    """A sparse matrix's arrays. They can be changed after it was first checked, by whoever holds it."""
+    types = INDEX, INDEX, buffer.type.dtype
+    parts = [np.ascontiguousarray(getattr(value, name), type) for name, type in zip(SPARSE_PARTS, types, strict=True)]
+    starts, columns, values = parts
+    *leading, width = (
+        geometry.array_shape(buffer.type) if buffer.type.shape else (*geometry.array_shape(buffer.type), 1)
+    )
+    if (
+        (is_whole and len(starts) != math.prod(leading) + 1)
+        or not 0 <= starts[0] <= starts[-1] <= min(len(columns), len(values))
+        or (starts[1:] < starts[:-1]).any()
+        or columns[: starts[-1]].view(np.uint32).max(initial=0) >= max(width, starts[-1] == 0)
+    ):
+        raise DataError(f"sparse data does not fit its {width} columns, or its row pointers do not match its entries")
+    return parts
+
+
+class FrameLayout:
+    """Gives each distinct argument a slot in a frame. The first slot is the back end's own."""
+
+    def __init__(self) -> None:
+        self.slots: dict[Argument | None, int] = {None: 0}
+
+    def slot(self, argument: Argument) -> int:
+        if isinstance(argument, Buffer):
+            argument = argument.alias or argument
+        return self.slots.setdefault(argument, len(self.slots))
+
+    def close(self, plan: MemoryPlan) -> None:
+        """Sort the slots by what fills them, once all are given."""
+        self.plan = plan
+        self.constants = np.array([x if isinstance(x, int) else 0 for x in self.slots], np.int64)
+        self.sizes = [(slot, x) for x, slot in self.slots.items() if isinstance(x, Size)]
+        self.tables = [
+            (slot, x)
+            for x, slot in self.slots.items()
+            if not isinstance(x, int | Size | Buffer | SparsePart | Word | None)
+        ]
+        in_arena = [
+            (slot, plan.slot_of[x]) for x, slot in self.slots.items() if isinstance(x, Buffer) and x in plan.slot_of
+        ]
+        self.arena_slots, self.arena_places = np.array(in_arena, np.intp).reshape(-1, 2).T

@@ -1,0 +1,276 @@
+"""The library of dense products. Sizes are arguments, so it compiles once for each processor and element type."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from plait._src.engine.backends.cpu.assembly import INT, POINTER, Integer, Module, Pointer, Term, Variable
+from plait._src.engine.backends.cpu.packing import (
+    panel_width,
+    write_pack_panels,
+    write_pack_strips,
+    write_pack_transposed,
+)
+from plait._src.engine.backends.cpu.routine import Routine
+from plait._src.engine.backends.cpu.target import Target
+from plait._src.engine.backends.cpu.tiles import Tiles, either, null
+from plait._src.engine.ir.types import ALIGNMENT, DType
+
+DEPTH_BLOCK = 512
+"""The rows of a panel that tiles share before moving on."""
+LEFT_BLOCK_BYTES = 384 * 1024
+"""The part of the left operand that stays in the second-level cache while all panels pass by."""
+OUTER_DEPTH, OUTER_WIDTH, OUTER_HEIGHT = 384, 1024, 192
+"""The blocks that `multiply_transposed` packs."""
+_WIDEST_FETCHED = 1024
+"""In bytes."""
+_STREAMS = 16
+"""The rows of unpacked weights that are read side by side: few enough for the processor to prefetch."""
+
+
+class _Region(NamedTuple):
+    """Rows of memory, each some cache lines long."""
+
+    start: Pointer
+    row_bytes: Term
+    lines: Term
+
+    @staticmethod
+    def of(tiles: Tiles, start: Pointer, stride: Term, width: Integer, is_wanted: Term) -> _Region:
+        lines = (is_wanted.code.term(width) * tiles.itemsize).divided_up(ALIGNMENT)
+        return _Region(start, stride * tiles.itemsize, is_wanted.choose(lines, 0))
+
+
+def dense_library(target: Target, dtype: DType) -> Module:
+    tiles = Tiles(Module(), target, dtype, windowed=False)
+    for write in (write_pack_panels, write_pack_transposed, write_pack_strips, _write_block):
+        write(tiles)
+    for write in (_write_pack, _write_multiply, _write_multiply_transposed):
+        write(tiles)
+    return tiles.module
+
+
+def first_row(routine: Routine, element: str) -> tuple[Pointer, Term]:
+    """Take a matrix's arguments (buffer, offset, pitch, slots, stride). Returns its row `begin`, and the stride."""
+    code = routine.code
+    memory, (offset, pitch), slots, stride = (
+        routine.pointer(element),
+        routine.integers(2),
+        routine.pointer(INT),
+        routine.integer(),
+    )
+    row = Variable(routine.begin)
+    with code.when(slots.is_set):
+        row.set(slots[routine.begin])
+    return memory + (offset + row.get() * pitch), stride
+
+
+def _even_block(count: Term, most: Integer, unit: int = 1) -> Term:
+    """The size, in whole units, that divides `count` evenly into blocks of about `most`."""
+    return count.divided_up(count.divided_up(most).at_least(1)).divided_up(unit).at_least(1) * unit
+
+
+def _write_block(tiles: Tiles) -> None:
+    """c = a @ packed (+ addend) for one block of rows. `strips`: a is packed too. `backwards`: the last panel first.
+
+    The first tiles fetch two regions that are to be packed next. Each tile takes one cache line in every row.
+    """
+    code = tiles.module.function(
+        "block",
+        [INT, INT, INT, POINTER, INT, POINTER, POINTER, INT, POINTER, INT, "i1", "i1", *[POINTER, INT, INT] * 2],
+    )
+    height, width, depth, _, a_stride, _, _, c_row, _, addend_row, strips, backwards = code.parameters[:12]
+    upcoming = [_Region(Pointer(code.parameters[n], "i8"), *code.parameters[n + 1 : n + 3]) for n in (12, 15)]
+    a, packed, c, addend = (Pointer(code.parameters[n], tiles.element) for n in (3, 5, 6, 8))
+    panels, count = width.divided_up(tiles.panel), height.divided_up(tiles.rows)
+    a_row, a_step = strips.choose(1, a_stride), strips.choose(tiles.rows, 1)
+    block = _even_block(depth, DEPTH_BLOCK)
+    # Each tile fetches its share of the next block of weights, at most two cache lines for each step.
+    ahead_step = (code.term(tiles.panel * tiles.itemsize).divided_up(count.at_least(1))).at_most(128)
+
+    def column_of(n: Term) -> Term:
+        return backwards.choose(panels - 1 - n, n) * tiles.panel
+
+    with code.loop(0, panels) as n:
+        j, next_j = column_of(n), column_of((n + 1) % panels)
+        columns, stored_width = (width - j).at_most(tiles.panel), panel_width(tiles, width - j)
+        with code.loop(0, depth.at_least(1), block) as k:
+            steps, weights = (depth - k).at_most(block), packed + j * depth + k * stored_width
+            following = either((k + block).test("<", depth), weights + steps * stored_width, packed + next_j * depth)
+            started, i = k.test(">", 0), Variable(code.term(0))
+            with code.loop(0, count) as tile:
+                top = i.get()
+                rows = strips.choose((height - top).at_most(tiles.rows), tiles.even_rows(height - top))
+                out = c + top * c_row + j
+                given = either(addend.is_set, addend + top * addend_row + j, addend)
+                left = a + top * a_stride + k * a_step
+                ahead, stride, line = (
+                    Pointer(following.address, "i8") + tile * steps * ahead_step,
+                    ahead_step,
+                    n * count + tile,
+                )
+                for region in upcoming:
+                    is_turn = line.test(">=", 0) & line.test("<", region.lines)
+                    ahead = either(is_turn, region.start + k * region.row_bytes + line * ALIGNMENT, ahead)
+                    stride, line = is_turn.choose(region.row_bytes, stride), line - region.lines
+                sums = either(started, out, given), started.choose(c_row, addend_row)
+                tiles.call(
+                    code,
+                    rows,
+                    columns,
+                    steps,
+                    left,
+                    a_row,
+                    a_step,
+                    weights,
+                    out,
+                    c_row,
+                    *sums,
+                    ahead,
+                    stride,
+                    b_row=stored_width,
+                )
+                i.set(top + rows)
+
+
+class _Weights:
+    """Arguments: packed; a kept copy to use instead or null, and whether that is filled; the weights' buffer, offset,
+    row stride and column stride; depth, width, and `only_height`.
+
+    That is the height of the only product that reads them, or else more than any. If it is small, packing all the
+    weights first would cost as much as the product. Each thread then packs a panel at a time, and uses it at once.
+    """
+
+    def __init__(self, routine: Routine, tiles: Tiles) -> None:
+        self._routine, self._tiles, code = routine, tiles, routine.code
+        packed, kept = routine.pointer(tiles.element), routine.pointer(tiles.element)
+        self.packed, self.is_filled = either(kept.is_set, kept, packed), routine.integer().test("!=", 0)
+        source = routine.pointer(tiles.element)
+        offset, self.row, self._column, self.depth, self.width, only_height = routine.integers(6)
+        self.source, self.has_contiguous_rows = source + offset, self._column.test("==", 1)
+        self.block = (code.term(LEFT_BLOCK_BYTES // tiles.itemsize) // self.depth.at_least(1)).at_least(72).at_most(192)
+        panels = self.width.divided_up(tiles.panel)
+        self.divides_evenly = (panels % routine.parts).test("==", 0) | panels.test(">=", routine.parts * 4)
+        self.is_packed_late = only_height.test("<", kept.is_set.choose(0, self.block * 2)) & self.divides_evenly
+
+    def pack(self, first: Term, count: Term, into: Pointer) -> None:
+        code, start = self._routine.code, self.source + first * self._column
+        with code.when(self.has_contiguous_rows):
+            code.call("pack_panels", "void", self.depth, count, start, self.row, into)
+        with code.when(self._column.test("!=", 1)):
+            code.call("pack_transposed", "void", self.depth, count, start, self._column, into)
+
+    def panel_at(self, first: Term, end: Term) -> _Region:
+        stride = self.has_contiguous_rows.choose(self.row, self._tiles.panel)
+        return _Region.of(
+            self._tiles, self.source + first * self._column, stride, self._tiles.panel, first.test("<", end)
+        )
+
+
+def _write_pack(tiles: Tiles) -> None:
+    """Arguments: the weights."""
+    routine = Routine(tiles.module, "pack")
+    weights = _Weights(routine, tiles)
+    routine.code.return_if(weights.is_packed_late | weights.is_filled)
+    low, high = routine.share(weights.width, tiles.panel)
+    weights.pack(low, high - low, weights.packed + low * weights.depth)
+
+
+class _Matrices(NamedTuple):
+    """Of a product: each with the stride between its rows. The addend may be null."""
+
+    c: Pointer
+    c_row: Term
+    a: Pointer
+    a_row: Term
+    addend: Pointer
+    addend_row: Term
+
+    def at(self, i: Integer, j: Term) -> _Matrices:
+        addend = either(self.addend.is_set, self.addend + self.addend_row * i + j, self.addend)
+        return self._replace(c=self.c + self.c_row * i + j, a=self.a + self.a_row * i, addend=addend)
+
+    def multiply(self, sizes: tuple[Term, Term, Term], packed: Pointer, backwards: Term, upcoming: _Region) -> None:
+        code, operands = backwards.code, (self.a, self.a_row, packed, self.c, self.c_row, self.addend, self.addend_row)
+        code.call("block", "void", *sizes, *operands, code.term(0, "i1"), backwards, *upcoming, packed, 0, 0)
+
+
+def _write_multiply(tiles: Tiles) -> None:
+    """Arguments: the matrices result, left and addend; the weights; inner."""
+    routine = Routine(tiles.module, "multiply")
+    code = routine.code
+    code.return_if(routine.end.test("<=", routine.begin))
+    result, left, addend = (first_row(routine, tiles.element) for _ in range(3))
+    matrices, weights = _Matrices(*result, *left, *addend), _Weights(routine, tiles)
+    height, depth, width = (routine.end - routine.begin) * routine.integer(), weights.depth, weights.width
+    (row_low, row_high), (column_low, column_high) = routine.share(height), routine.share(width, tiles.panel)
+    with code.when(weights.is_packed_late):
+        _multiply_unpacked(tiles, matrices, weights, height, column_low, column_high)
+    code.return_if(weights.is_packed_late)
+    # With few rows each thread takes some of the columns, and so reads only its own part of the weights.
+    by_columns = height.test("<", weights.block * routine.parts) & weights.divides_evenly
+    top, bottom = by_columns.choose(0, row_low), by_columns.choose(height, row_high)
+    j, columns = by_columns.choose(column_low, 0), by_columns.choose(column_high - column_low, width)
+    block, nothing = _even_block(bottom - top, weights.block, tiles.rows), weights.panel_at(j, j)
+    with code.loop(top, bottom, block) as i:
+        # Alternating the order of panels starts each pass with the weights that are still in the cache.
+        backwards = ((routine.step + (i - top) // block) & 1).test("==", 1)
+        sizes = (bottom - i).at_most(block), columns, depth
+        matrices.at(i, j).multiply(sizes, weights.packed + j * depth, backwards, nothing)
+
+
+def _multiply_unpacked(
+    tiles: Tiles, matrices: _Matrices, weights: _Weights, height: Term, low: Term, high: Term
+) -> None:
+    """The columns from `low` to `high`."""
+    code, depth = height.code, weights.depth
+    # One tile's rows would read each packed weight just once, so they read whole panels where they lie.
+    is_direct = weights.has_contiguous_rows & height.test("<=", tiles.rows) & (height * depth).test(">", 0)
+    direct_end = is_direct.choose(high - (high - low) % tiles.panel, low)
+    with code.when(is_direct), code.loop(0, depth, _STREAMS) as k, code.loop(low, direct_end, tiles.panel) as j:
+        (c, c_row, a, a_row, addend, addend_row), start = matrices.at(0, j), weights.source + k * weights.row + j
+        sums = either(k.test(">", 0), c, addend), k.test(">", 0).choose(c_row, addend_row)
+        arguments = (depth - k).at_most(_STREAMS), a + k, a_row, 1, start, c, c_row, *sums, start, 0
+        tiles.call(code, height, code.term(tiles.panel), *arguments, b_row=weights.row)
+    with code.loop(direct_end, high, tiles.panel) as j:
+        columns, panel = (high - j).at_most(tiles.panel), weights.packed + low * depth
+        weights.pack(j, columns, panel)
+        upcoming = weights.panel_at(j + columns, high)
+        matrices.at(0, j).multiply((height, columns, depth), panel, code.term(0, "i1"), upcoming)
+
+
+def _write_multiply_transposed(tiles: Tiles) -> None:
+    """Arguments: the matrices left and right; result; scratch and its pitch; inner, height, width."""
+    routine = Routine(tiles.module, "multiply_transposed")
+    code = routine.code
+    (x, x_row), (y, y_row) = (first_row(routine, tiles.element) for _ in range(2))
+    c, scratch = routine.pointer(tiles.element), routine.pointer(tiles.element)
+    pitch, inner, height, width = routine.integers(4)
+    depth = (routine.end - routine.begin) * inner
+    by_columns = width.test(">=", height) & width.test(">=", routine.parts * tiles.panel)
+    (row_low, row_high), (column_low, column_high) = (
+        routine.share(height, tiles.rows),
+        routine.share(width, tiles.panel),
+    )
+    top, bottom = by_columns.choose(0, row_low), by_columns.choose(height, row_high)
+    left, right = by_columns.choose(column_low, 0), by_columns.choose(column_high, width)
+    panels = scratch + routine.thread * pitch
+    strips = panels + width.divided_up(tiles.lanes).at_most(OUTER_WIDTH // tiles.lanes) * (tiles.lanes * OUTER_DEPTH)
+    block = _even_block(depth, OUTER_DEPTH)
+    strips_height = _even_block(bottom - top, OUTER_HEIGHT, tiles.rows)
+    with code.loop(left, right, OUTER_WIDTH) as j, code.loop(0, depth.at_least(1), block) as k:
+        columns, steps = (right - j).at_most(OUTER_WIDTH), (depth - k).at_most(block)
+        code.call("pack_panels", "void", steps, columns, y + k * y_row + j, y_row, panels)
+        with code.loop(top, bottom, strips_height) as i:
+            rows, out = (bottom - i).at_most(strips_height), c + i * width + j
+            code.call("pack_strips", "void", steps, rows, x + k * x_row + i, x_row, strips)
+            so_far = either(k.test(">", 0), out, null(code, tiles.element))
+            flags = code.term(1, "i1"), code.term(0, "i1")
+            # The next block of the right operand is fetched only if the cache has room for it beside this one.
+            has_next, is_last = (k + block).test("<", depth), (i + rows).test("==", bottom)
+            is_narrow = (columns * tiles.itemsize).test("<=", _WIDEST_FETCHED)
+            next_right = _Region.of(tiles, y + (k + block) * y_row + j, y_row, columns, has_next & is_last & is_narrow)
+            next_strips = x + is_last.choose((k + block) * x_row + top, k * x_row + i + rows)
+            next_left = _Region.of(tiles, next_strips, x_row, strips_height, has_next | (i + rows).test("<", bottom))
+            operands = strips, steps, panels, out, width, so_far, width
+            code.call("block", "void", rows, columns, steps, *operands, *flags, *next_left, *next_right)

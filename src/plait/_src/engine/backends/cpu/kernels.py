@@ -1,0 +1,95 @@
+"""A fused kernel as a routine: the loop over its rows, and the addresses of those rows."""
+
+from __future__ import annotations
+
+from plait._src.engine.backends.arguments import Argument
+from plait._src.engine.backends.cpu.assembly import INT, Integer, Module, Pointer, Term, element_type
+from plait._src.engine.backends.cpu.nests import NestWriter, can_be_divided
+from plait._src.engine.backends.cpu.routine import Routine
+from plait._src.engine.backends.cpu.target import Target
+from plait._src.engine.compiler.buffers import Access, Buffer, Slot
+from plait._src.engine.compiler.fusion import is_small
+from plait._src.engine.compiler.tasks import Kernel
+from plait._src.engine.ir.sizes import Extent
+from plait._src.engine.ir.tables import RowMap, RowTable
+from plait._src.engine.ir.types import NONE
+
+
+def write_kernel(kernel: Kernel, target: Target) -> tuple[Module, list[Argument]]:
+    """The kernel's code, and what to pass it. Kernels that differ only in their buffers get the same code."""
+    writer = _KernelWriter(kernel, target)
+    writer.write()
+    return writer.routine.code.module, writer.arguments
+
+
+class _KernelWriter:
+    def __init__(self, kernel: Kernel, target: Target) -> None:
+        self.kernel, self.target = kernel, target
+        self.routine = Routine(Module(), "kernel")
+        self.code = self.routine.code
+        self.arguments: list[Argument] = []
+        self._sizes: dict[Extent, Term] = {}
+        self._pointers: dict[Buffer | RowTable, Pointer] = {}
+        self._row = self.code.term(0)
+        self._entries: dict[tuple[tuple[RowMap, ...], RowTable], Term] = {}
+
+    def write(self) -> None:
+        kernel, routine, code = self.kernel, self.routine, self.code
+        if kernel.space == NONE:
+            divided = (
+                len(kernel.nests) == 1 and not is_small(kernel.nests[0].domain) and can_be_divided(kernel.nests[0])
+            )
+            if not divided:
+                code.return_if(routine.part.test("!=", 0))
+            self._write_nests(divided)
+        elif kernel.groups is None:
+            with code.loop(*routine.own_rows()) as self._row:
+                self._write_nests(divided=False)
+        else:
+            low, high = routine.share(self.size(kernel.groups.source.rows))
+            with code.loop(routine.begin, routine.end) as self._row:
+                group = self.entry((), kernel.groups)
+                with code.when(group.test(">=", low) & group.test("<", high)):
+                    self._write_nests(divided=False)
+
+    def _write_nests(self, divided: bool) -> None:
+        for nest in self.kernel.nests:
+            NestWriter(nest, self, self.target).write(self.routine.share if divided else None)
+
+    def size(self, extent: Extent) -> Integer:
+        if isinstance(extent, int):
+            return extent
+        if extent not in self._sizes:
+            self.arguments.append(extent)
+            self._sizes[extent] = self.routine.integer()
+        return self._sizes[extent]
+
+    def _pointer(self, memory: Buffer | RowTable) -> Pointer:
+        if memory not in self._pointers:
+            self.arguments.append(memory)
+            self._pointers[memory] = self.routine.pointer(
+                element_type(memory.type.dtype) if isinstance(memory, Buffer) else INT
+            )
+        return self._pointers[memory]
+
+    def entry(self, path: tuple[RowMap, ...], table: RowTable) -> Term:
+        if (path, table) not in self._entries:
+            self._entries[path, table] = self._pointer(table)[self._follow(path)]
+        return self._entries[path, table]
+
+    def _follow(self, path: tuple[RowMap, ...]) -> Term:
+        """The row that a path leads to. A missing row is read as row 0, and its reader discards the value."""
+        if not path:
+            return self._row
+        row = self.entry(path[:-1], path[-1])
+        return row if path[-1].is_total else row.at_least(0)
+
+    def row_start(self, access: Access) -> Pointer:
+        buffer = access.buffer
+        memory = self._pointer(buffer)
+        if buffer.per_thread and self.kernel.space != NONE:
+            return memory + self.routine.thread * self.size(buffer.pitch)
+        if access.pitch == 0:
+            return memory
+        row = self.entry(access.path, Slot(access.space, buffer.depth)) if buffer.depth else self._follow(access.path)
+        return memory + row * self.size(access.pitch)

@@ -1,0 +1,42 @@
+"""The calling convention of every native routine, whether a fused kernel or part of the library."""
+
+from __future__ import annotations
+
+from plait._src.engine.backends.cpu.assembly import INT, POINTER, Code, Integer, Module, Pointer, Term
+
+
+class Routine:
+    """Does share `part` of `parts` of the work on rows `begin` to `end`.
+
+    Its n-th argument is `frame[slots[n]]`, so the code depends on no address or size, and programs share it.
+    `thread` selects per-thread memory, and `step` counts the iterations of the enclosing loop.
+    """
+
+    def __init__(self, module: Module, name: str) -> None:
+        self.code: Code = module.function(name, [POINTER, POINTER, *[INT] * 6], exported=True)
+        frame, slots, self.begin, self.end, self.part, self.parts, self.thread, self.step = self.code.parameters
+        self._frame, self._slots, self._taken = Pointer(frame, INT), Pointer(slots, INT), 0
+
+    def integer(self) -> Term:
+        """The next argument."""
+        self._taken += 1
+        with self.code.entry():
+            return self._frame[self._slots[self._taken - 1]]
+
+    def integers(self, count: int) -> list[Term]:
+        return [self.integer() for _ in range(count)]
+
+    def pointer(self, element: str) -> Pointer:
+        """The next argument, as an address."""
+        address = self.integer()
+        return Pointer(self.code.at_entry(POINTER, f"inttoptr {address} to ptr"), element)
+
+    def share(self, count: Integer, unit: int = 1) -> tuple[Term, Term]:
+        """This call's part of `range(count)`, cut at multiples of `unit`."""
+        units = self.code.term(count).divided_up(unit)
+        low, high = ((units * part // self.parts * unit).at_most(count) for part in (self.part, self.part + 1))
+        return low, high
+
+    def own_rows(self) -> tuple[Term, Term]:
+        low, high = self.share(self.end - self.begin)
+        return self.begin + low, self.begin + high

@@ -1,0 +1,167 @@
+"""A program compiled for the CPU."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from plait._src.engine.backends import timing
+from plait._src.engine.backends.arena import aligned_empty, borrow_arena, return_arena
+from plait._src.engine.backends.arguments import FrameLayout
+from plait._src.engine.backends.cpu import pacing
+from plait._src.engine.backends.cpu.commands import Commands
+from plait._src.engine.backends.cpu.frames import Frame
+from plait._src.engine.backends.cpu.host_view import HostView
+from plait._src.engine.backends.cpu.kept_weights import Candidate, KeptWeights, lend
+from plait._src.engine.backends.cpu.preparation import prepare_products
+from plait._src.engine.backends.cpu.stopwatch import Stopwatch
+from plait._src.engine.backends.cpu.target import Target, host_target
+from plait._src.engine.backends.cpu.threads import borrowed_team, driver_entry, team, thread_count
+from plait._src.engine.backends.parts import Parts
+from plait._src.engine.compiler.bounds import Bounds
+from plait._src.engine.compiler.checking import check_schedule
+from plait._src.engine.compiler.memory import MemoryPlan
+from plait._src.engine.compiler.options import Options
+from plait._src.engine.compiler.schedule import Schedule, tasks_of
+from plait._src.engine.compiler.scheduling import make_schedule
+from plait._src.engine.compiler.tasks import Host, Loop, MatrixTask, Task
+from plait._src.engine.ir.geometry import Geometry
+from plait._src.engine.ir.loops import LoopPlan
+from plait._src.engine.ir.program import Program
+
+WORK_WORTH_THREADS = 1_000_000
+"""In multiplications or their like: about as long as waking and joining the other threads takes."""
+
+
+def cpu_schedule(program: Program, options: Options, threads: int, target: Target) -> Schedule:
+    schedule = make_schedule(program, options, threads)
+    prepare_products(schedule, target)
+    return schedule
+
+
+class _Prepared(NamedTuple):
+    """What calls with the same geometry share."""
+
+    frame: Frame
+    work: int
+    output_shapes: list[tuple[int, ...]]
+    candidates: list[Candidate]
+
+
+class CompiledProgram:
+    def __init__(self, program: Program, options: Options) -> None:
+        self._threads, self._openmp = thread_count(options.threads), options.openmp
+        self._bounds = Bounds(program)
+        self.schedule = schedule = cpu_schedule(program, options, self._threads, host_target())
+        self._plan = MemoryPlan(schedule, self._threads, options)
+        check_schedule(schedule, self._plan)
+        self._layout = FrameLayout()
+        self._commands = Commands(schedule, self._layout, self._threads)
+        self._layout.close(self._plan)
+        self._kept = KeptWeights(schedule, self._layout, host_target()) if options.runs("keep-weights") else None
+        self._output_types = [program[number].type for number in program.outputs]
+        self._work = sum(task.space.rows * task.work for task in schedule.tasks())
+        self._needs_host = any(isinstance(task, Host) for task in schedule.tasks()) or not all(
+            type.is_dense for type in self._output_types
+        )
+        self._run_alone = driver_entry("run_alone", 3)
+        self._frames: dict[Geometry, _Prepared] = {}
+
+    @cached_property
+    def _parts(self) -> Parts:
+        return Parts(self.schedule)
+
+    def _prepare(self, geometry: Geometry) -> _Prepared:
+        for old in list(self._frames)[: 1 - geometry.worth_keeping]:
+            self._frames.pop(old, None)
+        self._bounds.check(geometry)
+        shapes = [geometry.array_shape(type) for type in self._output_types]
+        candidates = self._kept.wanted_for(geometry) if self._kept else []
+        return _Prepared(
+            Frame(self._layout, geometry, self.schedule.inputs), geometry.size(self._work), shapes, candidates
+        )
+
+    def __call__(self, inputs: Sequence[Any], geometry: Geometry) -> list[Any]:
+        # A call takes its frame out of the cache, so that simultaneous calls never share one.
+        prepared = self._frames.pop(geometry, None) or self._prepare(geometry)
+        frame, work, shapes, candidates = prepared
+        for position, bound in enumerate(frame.bound):
+            if bound() is not inputs[position]:
+                frame.bind_input(position, inputs[position])
+        outputs: list[Any] = []
+        for buffer, shape in zip(self.schedule.outputs, shapes, strict=True):
+            outputs.append(aligned_empty(shape, buffer.type.dtype) if buffer.type.is_dense else None)
+            if buffer.type.is_dense:
+                frame.bind(buffer, outputs[-1])
+        loans = lend(candidates, inputs, frame.words) if candidates else ()
+        arena = borrow_arena(frame.arena_bytes)
+        stopwatch = Stopwatch(self._parts, self._commands, frame) if timing.listeners else None
+        try:
+            if arena.address != frame.arena_address:
+                frame.use_arena(arena.address)
+            if self._needs_host:
+                external = dict(zip([*self.schedule.outputs, *self.schedule.inputs], [*outputs, *inputs], strict=True))
+                self._run_with_host(HostView(frame, arena, self._plan, external), work, stopwatch)
+                outputs = [external[buffer] for buffer in self.schedule.outputs]
+            else:
+                self._run(0, self._commands.count, frame, work)
+        finally:
+            return_arena(arena)
+        for copy, memo, key in loans:
+            memo[key] = copy
+        if stopwatch:
+            stopwatch.stop(self.schedule)
+        self._frames[geometry] = prepared
+        return outputs
+
+    def _run(self, first: int, count: int, frame: Frame, work: int) -> None:
+        """Run some commands of a call that has this much work in all."""
+        together = self._threads > 1 and work >= WORK_WORTH_THREADS
+        if work <= pacing.PORTION:
+            self._call(self._commands.address(first), count, frame, together)
+            return
+        for portion in pacing.portions(self.schedule, self._commands, first, count, frame.geometry):
+            self._call(*portion, frame, together)
+
+    def _call(self, first: int, count: int, frame: Frame, together: bool) -> None:
+        if together and count:
+            borrowed = borrowed_team(self._threads, self._openmp) if self._openmp else None
+            (borrowed or team(self._threads)).run(first, count, frame.address)
+        else:
+            self._run_alone(first, count, frame.address)
+
+    def _run_with_host(self, view: HostView, work: int, stopwatch: Stopwatch | None) -> None:
+        """Run each stretch of native commands in one call. A loop that holds a host task is stepped from here."""
+        commands, frame = self._commands, view.frame
+        timed = stopwatch.timing if stopwatch else nullcontext
+        first = reached = 0
+        for step in self.schedule.steps:
+            native = [task for task in tasks_of(step) if not isinstance(task, Host)]
+            if len(native) == len(tasks_of(step)):
+                reached = commands.position[native[-1]] + 1
+                continue
+            self._run(first, reached - first, frame, work)
+            if isinstance(step, Loop):
+                self._step_through(step, view, timed)
+                reached += 1 + len(native)
+            elif isinstance(step, Host):
+                with timed(step):
+                    view.evaluate(step, None)
+            first = reached
+        self._run(first, reached - first, frame, work)
+
+    def _step_through(self, loop: Loop, view: HostView, timed: Callable[[Task], AbstractContextManager[Any]]) -> None:
+        commands, run_rows = self._commands, driver_entry("run_rows", 4)
+        layout = view.frame.geometry.layout(loop.space)
+        with view.stepping([task.result.buffer for task in loop.body if isinstance(task, Host)]):
+            for task, time in LoopPlan(loop.direction, loop.body).steps(layout.longest):
+                rows = layout.step(time)
+                with timed(task):
+                    if isinstance(task, Host):
+                        view.evaluate(task, rows)
+                        continue
+                    if isinstance(task, MatrixTask) and task.is_sparse:
+                        view.show_step(task.operands[0].buffer, rows)
+                    run_rows(commands.address(commands.position[task]), view.frame.address, rows.start, rows.stop)

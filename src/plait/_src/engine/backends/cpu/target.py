@@ -1,0 +1,65 @@
+"""The processor to generate code for, and the tile sizes that suit it."""
+
+from __future__ import annotations
+
+import functools
+import os
+from dataclasses import dataclass
+
+import llvmlite.binding as llvm
+
+from plait._src.base.errors import ArgumentError
+from plait._src.engine.ir.types import DType
+
+_X86_LEVELS = {"avx2": "x86-64-v3", "sse2": "x86-64"}
+
+
+@dataclass(frozen=True)
+class Target:
+    triple: str
+    cpu: str
+    features: str
+    vector_bytes: int
+    registers: int
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @property
+    def is_arm(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64"))
+
+    def lanes(self, dtype: DType) -> int:
+        return self.vector_bytes // dtype.itemsize
+
+    @property
+    def tile_rows(self) -> int:
+        return 6
+
+    @property
+    def tile_vectors(self) -> int:
+        """With `tile_rows`, as many sums as leave registers for one row of weights and a broadcast."""
+        return 4 if self.registers >= 32 else 2
+
+    def panel(self, dtype: DType) -> int:
+        """The columns of one tile."""
+        return self.tile_vectors * self.lanes(dtype)
+
+
+@functools.cache
+def host_target() -> Target:
+    """This processor, or with PLAIT_CPU=avx2 or sse2 an older one that it can stand in for."""
+    triple = llvm.get_process_triple()
+    try:
+        features = llvm.get_host_cpu_features()
+    except RuntimeError:  # LLVM cannot list them on every system. The processor's name then implies them.
+        features = llvm.FeatureMap()
+    if level := os.environ.get("PLAIT_CPU"):
+        if level not in _X86_LEVELS or not features.get(level):
+            usable = [name for name in _X86_LEVELS if features.get(name)]
+            raise ArgumentError(f"PLAIT_CPU is {level!r}; on this processor it may be {' or '.join(usable) or 'empty'}")
+        return Target(triple, _X86_LEVELS[level], "", 32 if level == "avx2" else 16, 16)
+    vector_bytes = 64 if features.get("avx512f") else 32 if features.get("avx") else 16
+    registers = 16 if triple.startswith("x86_64") and vector_bytes < 64 else 32
+    return Target(triple, llvm.get_host_cpu_name(), features.flatten(), vector_bytes, registers)

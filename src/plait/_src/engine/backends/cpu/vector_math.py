@@ -1,0 +1,184 @@
+"""The IR's element-wise functions on vectors.
+
+A product and a sum that the user wrote are never contracted: a value that is recomputed in another kernel
+must come out the same to the last bit, or a comparison with its stored maximum would fail.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from numpy.polynomial import Chebyshev, Polynomial
+
+from plait._src.engine.backends.cpu.assembly import Term, Variable, mangled, vector_type
+from plait._src.engine.ir.primitives.functions import MIX_ROUNDS, MIX_STRIDE
+
+
+@dataclass(frozen=True)
+class _Format:
+    bits: str
+    mantissa: int
+    bias: int
+    exp_degree: int
+    log_terms: int
+    ln2: tuple[float, float]  # The first part has few enough bits that its product with an exponent is exact.
+
+
+_FORMATS = {
+    "float": _Format("i32", 23, 127, 4, 5, (0.693359375, -2.1219444005469057e-4)),
+    "double": _Format("i64", 52, 1023, 11, 11, (0.6931471803691238, 1.9082149292705877e-10)),
+}
+
+
+@functools.cache
+def _exp_coefficients(degree: int) -> list[float]:
+    """Of q, where exp(r) = 1 + r + r * r * q(r) for |r| up to ln(2) / 2."""
+    taylor = [1 / math.factorial(k + 2) for k in range(12)]
+    if degree + 1 >= len(taylor):
+        return taylor
+    fitted = Chebyshev.interpolate(Polynomial(taylor), degree, domain=[-math.log(2) / 2, math.log(2) / 2])
+    return [float(coefficient) for coefficient in fitted.convert(kind=Polynomial).coef]
+
+
+def _horner(x: Term, coefficients: Sequence[float]) -> Term:
+    total = x.like(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = total.times_plus(x, coefficient)
+    return total
+
+
+def _reduce_exponent(x: Term) -> tuple[Term, Term]:
+    """An integer n, plus the format's bias, and p, such that exp(x) = 2**n * (1 + p)."""
+    format = _FORMATS[x.element]
+    magic = 1.5 * 2.0**format.mantissa  # Adding it rounds to an integer, which then stands in the lowest bits.
+    shifted = x.times_plus(math.log2(math.e), magic + format.bias)
+    n = shifted - (magic + format.bias)
+    r = n.times_plus(-format.ln2[1], n.times_plus(-format.ln2[0], x))
+    return shifted.convert("bitcast", format.bits), (r * r).times_plus(
+        _horner(r, _exp_coefficients(format.exp_degree)), r
+    )
+
+
+def _power_of_two(biased: Term, element: str) -> Term:
+    return biased.binary("shl", _FORMATS[element].mantissa).convert("bitcast", element)
+
+
+def _exp(x: Term) -> Term:
+    format = _FORMATS[x.element]
+    limit = (format.bias + format.mantissa + 4) * math.log(2)
+    biased, p = _reduce_exponent(x.at_least(-limit).at_most(limit))
+    # Scaling in two halves lets the result overflow to infinity and underflow to zero.
+    n = biased - x.like(1.5 * 2.0**format.mantissa + format.bias).convert("bitcast", format.bits)
+    half = n.binary("ashr", 1)
+    first, second = (_power_of_two(part + format.bias, x.element) for part in (half, n - half))
+    return p.times_plus(first, first) * second
+
+
+def _sigmoid(x: Term) -> Term:
+    limit = (_FORMATS[x.element].bias - 1) * math.log(2)
+    biased, p = _reduce_exponent((-x).at_least(-limit).at_most(limit))
+    scale = _power_of_two(biased, x.element)
+    return 1 / p.times_plus(scale, scale + 1)
+
+
+def _tanh(x: Term) -> Term:
+    """By way of exp(2x) - 1, which keeps its relative accuracy near zero."""
+    biased, p = _reduce_exponent((x + x).at_least(-40).at_most(40))
+    scale = _power_of_two(biased, x.element)
+    grown = p.times_plus(scale, scale - 1)
+    return grown / (grown + 2)
+
+
+def _log(x: Term) -> Term:
+    format = _FORMATS[x.element]
+    bits = x.convert("bitcast", format.bits)
+    exponent = (bits - x.like(math.sqrt(0.5)).convert("bitcast", format.bits)).binary("ashr", format.mantissa)
+    near_one = (bits - exponent.binary("shl", format.mantissa)).convert("bitcast", x.element)
+    s = (near_one - 1) / (near_one + 1)
+    series = s * _horner(s * s, [2 / (2 * k + 1) for k in range(format.log_terms)])
+    n = exponent.convert("sitofp", x.element)
+    finite = n.times_plus(format.ln2[0], n.times_plus(format.ln2[1], series))
+    not_positive = x.test("<", 0).choose(x.like(math.nan), -math.inf)
+    return x.test("<", 2.0 ** (1 - format.bias)).choose(not_positive, x.test("<", math.inf).choose(finite, x))
+
+
+def _log1p(x: Term) -> Term:
+    """The factor undoes the rounding of 1 + x."""
+    rounded = x + 1
+    corrected = rounded.test("==", math.inf).choose(x, _log(rounded) * (x / (rounded - 1)))
+    return rounded.test("==", 1).choose(x, corrected)
+
+
+def _mix(key: Term, counter: Term) -> Term:
+    bits = key.binary("xor", (counter + 1) * MIX_STRIDE)
+    for shift, multiplier in MIX_ROUNDS:
+        bits = bits.binary("xor", bits.binary("lshr", shift)) * multiplier
+    return bits
+
+
+def _extreme(relation: str) -> Callable[[Term, Term], Term]:
+    def extreme(left: Term, right: Term) -> Term:
+        return (left.test(relation, right) | left.test("!=", left)).choose(left, right)
+
+    return extreme
+
+
+def _comparison(relation: str) -> Callable[[Term, Term], Term]:
+    def compare(left: Term, right: Term) -> Term:
+        return left.test(relation, right).choose(left.like(1), 0)
+
+    return compare
+
+
+def _from_c_library(name: str, *arguments: Term) -> Term:
+    """Call the C function for one lane after another."""
+    x = arguments[0]
+    result = Variable(x)
+    with x.code.loop(0, x.lanes) as lane:
+        scalars = [x.code.emit(x.element, f"extractelement {argument}, {lane}") for argument in arguments]
+        value = x.code.call(name + "f" * (x.element == "float"), x.element, *scalars)
+        result.set(x.code.emit(x.type, f"insertelement {result.get()}, {value}, {lane}"))
+    return result.get()
+
+
+_INLINE: dict[str, Callable[..., Term]] = {
+    "add": Term.__add__,
+    "sub": Term.__sub__,
+    "neg": Term.__neg__,
+    "mul": Term.__mul__,
+    "div": Term.__truediv__,
+    "max": _extreme(">"),
+    "min": _extreme("<"),
+    "select": lambda condition, chosen, otherwise: condition.test("!=", 0).choose(chosen, otherwise),
+    "equal": _comparison("=="),
+    "not_equal": _comparison("!="),
+    "less": _comparison("<"),
+    "less_equal": _comparison("<="),
+    "greater": _comparison(">"),
+    "greater_equal": _comparison(">="),
+    "floor": lambda x: x.intrinsic("floor"),
+    "abs": lambda x: x.intrinsic("fabs"),
+    "sqrt": lambda x: x.intrinsic("sqrt"),
+    "relu": lambda x: x.at_least(0),
+    "mix": _mix,
+    "and": Term.__and__,
+    "exp": _exp,
+    "log": _log,
+    "log1p": _log1p,
+    "sigmoid": _sigmoid,
+    "tanh": _tanh,
+}
+
+
+def apply_function(function: str, *arguments: Term) -> Term:
+    return _INLINE[function](*arguments) if function in _INLINE else _from_c_library(function, *arguments)
+
+
+def cast(x: Term, element: str) -> Term:
+    if element == "i32":
+        type = vector_type(element, x.lanes)
+        return x.code.call(f"llvm.fptosi.sat.{mangled(type)}.{mangled(x.type)}", type, x)
+    return x.convert("sitofp" if not x.is_float else "fpext" if element == "double" else "fptrunc", element)

@@ -1,0 +1,159 @@
+"""One call of a program on a card: its sizes, its memory, and the words that tell kernels of both."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from plait._src.engine.backends import residence
+from plait._src.engine.backends.arena import address_of
+from plait._src.engine.backends.arguments import (
+    SPARSE_PARTS,
+    FrameLayout,
+    SparsePart,
+    check_dense,
+    checked_parts,
+    checked_table,
+)
+from plait._src.engine.backends.cuda.cards import Card
+from plait._src.engine.backends.cuda.hosted import HostSide
+from plait._src.engine.backends.cuda.library import BY_COLUMN
+from plait._src.engine.backends.cuda.memory import DeviceArray, Packing, Parcel, borrow_arena, resident_copy
+from plait._src.engine.compiler.buffers import Buffer
+from plait._src.engine.compiler.schedule import Schedule
+from plait._src.engine.ir.geometry import Geometry
+from plait._src.engine.ir.types import INDEX, Array, Type
+
+
+class Sizes:
+    """What calls with one geometry have in common."""
+
+    def __init__(self, layout: FrameLayout, geometry: Geometry, schedule: Schedule, outputs: list[Type]) -> None:
+        self.geometry, self.frame = geometry, layout.constants.copy()
+        for slot, size in layout.sizes:
+            self.frame[slot] = geometry.size(size)
+        tables = [checked_table(recipe, geometry) for _, recipe in layout.tables]
+        self.tables = np.concatenate([np.zeros(0, np.int64), *tables])
+        self.table_slots = np.array([slot for slot, _ in layout.tables], np.intp)
+        self.table_offsets = 8 * np.cumsum([0, *map(len, tables)])[:-1]
+        offsets, self.arena_bytes = layout.plan.offsets(geometry.size)
+        self.arena_offsets = offsets[layout.arena_places]
+        self.input_shapes = {x: geometry.array_shape(x.type) for x in schedule.inputs if x in layout.slots}
+        self.output_shapes = [geometry.array_shape(type) for type in outputs]
+        self.grids: dict[object, tuple[int, int]] = {}
+
+
+class Call:
+    """A context, within which the program's launches may be made.
+
+    `values` has the inputs and outputs, and the sparse and opaque values that the host makes.
+    """
+
+    def __init__(
+        self, card: Card, schedule: Schedule, layout: FrameLayout, slots: Array, sizes: Sizes, inputs: Sequence[Any]
+    ) -> None:
+        self.card, self.sizes, self.geometry, self.frame = card, sizes, sizes.geometry, sizes.frame.copy()
+        self._schedule, self._layout, self._slots = schedule, layout, slots
+        self.values: dict[Buffer, Any] = {}
+        self._packing, self._words = Packing(), np.empty(len(slots), np.int64)
+        self._packing.add(self._words)
+        self._tables = self._packing.add(sizes.tables)
+        self._packed: list[int] = []
+        """The slots that hold offsets within the parcel, until its address is known."""
+        self._held: dict[object, Any] = {}
+        for buffer, shape in zip(schedule.outputs, sizes.output_shapes, strict=True):
+            if buffer.type.is_dense:
+                self._bind(buffer, DeviceArray.empty(card, shape, buffer.type.dtype))
+        self._inputs = dict(zip(schedule.inputs, inputs, strict=False))
+        for buffer, value in self._inputs.items():
+            self._take_input(buffer, value)
+
+    def _bind(self, buffer: Buffer, value: DeviceArray) -> None:
+        self.values[buffer] = value
+        if (slot := self._layout.slots.get(buffer)) is not None:
+            self.frame[slot] = value.address
+
+    def _pack(self, key: Buffer | SparsePart, array: Array, least_bytes: int = 1) -> None:
+        self._packed.append(slot := self._layout.slots[key])
+        self.frame[slot] = self._packing.add(array, least_bytes)
+
+    def _sparse_parts(self, buffer: Buffer, value: Any, is_whole: bool) -> dict[SparsePart, Array]:
+        """Those that kernels read."""
+        if SparsePart(buffer, "data") not in self._layout.slots:
+            return {}
+        starts, columns, _ = arrays = checked_parts(buffer, value, self.geometry, is_whole)
+        parts = {SparsePart(buffer, name): array for name, array in zip(SPARSE_PARTS, arrays, strict=True)}
+        if is_whole and (key := SparsePart(buffer, BY_COLUMN)) in self._layout.slots:
+            order = columns[starts[0] : starts[-1]].argsort(kind="stable")
+            lines = np.arange(len(starts) - 1).repeat(np.diff(starts))
+            parts[key] = np.concatenate([order + starts[0], lines[order]]).astype(INDEX)
+        return parts
+
+    def _take_input(self, buffer: Buffer, value: Any) -> None:
+        self.values[buffer] = value
+        for key, part in self._sparse_parts(buffer, value, is_whole=True).items():
+            self._pack(key, part)
+        if (shape := self.sizes.input_shapes.get(buffer)) is None:
+            return
+        check_dense(buffer, value, math.prod(shape))
+        if isinstance(value, DeviceArray) and (value.card is not self.card or not value.size):
+            value = self.values[buffer] = value.fetch()
+        if isinstance(value, DeviceArray):
+            self._bind(buffer, value)
+        elif value.size and residence.is_allowed(value):
+            self._bind(buffer, resident_copy(self.card, value))
+        else:  # A missing row is read as row 0, so there is always one.
+            self._pack(buffer, value, max(math.prod(shape[1:]), 1) * value.itemsize)
+
+    def __enter__(self) -> Call:
+        card, sizes = self.card, self.sizes
+        self._arena = borrow_arena(card, sizes.arena_bytes)
+        self._parcel = Parcel.borrow(card, self._packing.size)
+        self.words_address = self._parcel.address
+        self.frame[self._layout.arena_slots] = self._arena[0].ptr + sizes.arena_offsets
+        self.frame[sizes.table_slots] = self._parcel.address + self._tables + sizes.table_offsets
+        self.frame[self._packed] += self._parcel.address
+        self._words[:] = self.frame[self._slots]
+        self._parcel.send(self._packing.pieces, self._packing.size)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._parcel.give_back()
+        self.card.idle_arenas.append(self._arena)
+        vars(self).pop("host", None)  # It refers back to the call, whose memory must not wait for the collector.
+
+    def address(self, buffer: Buffer) -> int:
+        return int(self.frame[self._layout.slots[buffer.alias or buffer]])
+
+    @cached_property
+    def host(self) -> HostSide:
+        return HostSide(self)
+
+    def bind_sparse(self, buffer: Buffer, value: Any, first_line: int | None = None) -> None:
+        """Show later kernels a sparse value that the host has made, or one step's lines of it."""
+        if not (parts := self._sparse_parts(buffer, value, is_whole=first_line is None)):
+            return
+        for key, part in parts.items():
+            copy = self._held[key] = DeviceArray.holding(self.card, part)
+            skipped = (first_line or 0) * part.itemsize if key.attribute == "indptr" else 0
+            self.frame[self._layout.slots[key]] = copy.address - skipped
+        words = self.frame[self._slots]
+        self.card.copy(self.words_address, address_of(words), words.nbytes)
+
+    def commit(self) -> None:
+        """Record that the updates have been launched, and copy back those of arrays that may not stay on the card."""
+        leaving = []
+        for buffer in self._schedule.updates.values():
+            given, used = self._inputs[buffer], self.values[buffer]
+            if isinstance(given, np.ndarray) and used is not given and residence.is_allowed(given):
+                residence.mirrors[id(given)] = residence.Mirror(used, is_newer=True)
+            elif isinstance(given, np.ndarray) and given.size:
+                leaving.append((given, self.address(buffer)))
+        for array, address in leaving:
+            self.card.copy(address_of(array), address, array.nbytes)
+        if leaving:
+            self.card.wait()

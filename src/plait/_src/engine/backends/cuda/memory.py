@@ -1,0 +1,134 @@
+"""Arrays on a card, and the ways in which host arrays get there."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from plait._src.engine.backends import residence
+from plait._src.engine.backends.arena import address_of, aligned_empty
+from plait._src.engine.backends.cuda.cards import Card
+from plait._src.engine.ir.types import Array, DType
+
+_ALIGNMENT = 256
+_CALLS_IN_FLIGHT = 3
+"""The host gets no further ahead of the card than this."""
+
+
+@dataclass(eq=False)
+class DeviceArray(residence.Remote):
+    """A contiguous array on a card. Launched work may still be writing it. `owner` keeps its memory alive."""
+
+    card: Card
+    address: int
+    shape: tuple[int, ...]
+    dtype: DType
+    owner: object
+
+    def __post_init__(self) -> None:
+        residence.Remote.exists = True
+
+    @staticmethod
+    def empty(card: Card, shape: tuple[int, ...], dtype: DType) -> DeviceArray:
+        # A missing row is read as row 0, so there is always one.
+        memory = card.allocate(max(math.prod(shape), math.prod(shape[1:])) * dtype.itemsize)
+        return DeviceArray(card, memory.ptr, shape, dtype, memory)
+
+    @staticmethod
+    def holding(card: Card, array: Array) -> DeviceArray:
+        copy = DeviceArray.empty(card, array.shape, array.dtype)
+        card.copy(copy.address, address_of(array), array.nbytes)
+        return copy
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        """For PyTorch. It names no stream, since both work on the default one."""
+        return {
+            "version": 2,
+            "shape": self.shape,
+            "typestr": self.dtype.str,
+            "data": (self.address * bool(self.size), False),
+        }
+
+    def read_into(self, array: Array) -> None:
+        with self.card.in_use():
+            self.card.copy(address_of(array), self.address, array.nbytes)
+            self.card.wait()
+
+    def fetch(self) -> Array:
+        self.read_into(array := aligned_empty(self.shape, self.dtype))
+        return array
+
+
+def resident_copy(card: Card, array: Array) -> DeviceArray:
+    """The card's copy of an array that is allowed to stay there."""
+    mirror = residence.mirrors.get(id(array))
+    if mirror is not None and isinstance(mirror.copy, DeviceArray) and mirror.copy.card is card:
+        return mirror.copy
+    copy = DeviceArray.holding(card, residence.at_home(array))
+    residence.mirrors[id(array)] = residence.Mirror(copy, is_newer=False)
+    return copy
+
+
+class Parcel:
+    """Everything that one call uploads. It travels in one copy, while earlier calls are still running."""
+
+    def __init__(self, card: Card, size: int) -> None:
+        self._card, self.size = card, size
+        self._host, self._memory = card.allocate_pinned(size), card.allocate(size)
+        # The memory may have been in use until now, by work that the upload does not otherwise wait for.
+        self._free = card.mark()
+
+    @staticmethod
+    def borrow(card: Card, size: int) -> Parcel:
+        if len(card.parcels) >= _CALLS_IN_FLIGHT:
+            parcel: Parcel = card.parcels.popleft()
+            parcel._free.synchronize()
+            if parcel.size >= size:
+                return parcel
+            del parcel
+        return Parcel(card, size + size // 4)
+
+    def give_back(self) -> None:
+        self._free = self._card.mark()
+        self._card.parcels.append(self)
+
+    @property
+    def address(self) -> int:
+        return self._memory.ptr
+
+    def send(self, pieces: Sequence[tuple[int, Array]], size: int) -> None:
+        """Each piece comes with its offset."""
+        for offset, array in pieces:
+            self._host[offset : offset + array.nbytes] = array.reshape(-1).view(np.uint8)
+        self._card.upload_beside_work(self.address, address_of(self._host), size, after=self._free)
+
+
+class Packing:
+    """Gives arrays their places in a parcel."""
+
+    def __init__(self) -> None:
+        self.pieces: list[tuple[int, Array]] = []
+        self.size = 0
+
+    def add(self, array: Array, least_bytes: int = 1) -> int:
+        self.pieces.append((offset := self.size, array))
+        self.size += -(-max(array.nbytes, least_bytes) // _ALIGNMENT) * _ALIGNMENT
+        return offset
+
+
+def borrow_arena(card: Card, size: int) -> tuple[Any, int]:
+    """Memory for a call's intermediate values, and its size. Calls on one stream can use it one after another."""
+    if card.idle_arenas and card.idle_arenas[-1][1] >= size:
+        return card.idle_arenas.pop()
+    card.idle_arenas.clear()
+    size += size // 16  # The next batch may be a little longer.
+    return card.allocate(size), size

@@ -1,0 +1,50 @@
+"""From CUDA C++ to a card's machine code, by way of the disk cache. This needs no card."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+from collections import Counter
+from importlib import resources
+
+from plait._src.base.errors import DeviceError, InvalidProgram
+from plait._src.engine.backends import cache
+
+statistics: Counter[str] = Counter()
+"""How many modules this process has `compiled`, and how many it has `loaded` from the disk cache."""
+
+# Without contraction, a value that another kernel recomputes comes out the same to the last bit.
+_OPTIONS = ("--std=c++17", "--fmad=false")
+
+
+@functools.cache
+def _headers() -> dict[bytes, bytes]:
+    files = (resources.files(__package__) / "headers").iterdir()
+    return dict(sorted((file.name.encode(), file.read_bytes()) for file in files))
+
+
+def machine_code(source: str, architecture: int) -> bytes:
+    """`architecture` is the compute capability, as in 90."""
+    from cupy.cuda import nvrtc
+
+    version, headers = nvrtc.getVersion(), _headers()
+    key = hashlib.sha256(repr((version, architecture, _OPTIONS, headers, source)).encode()).hexdigest()[:40]
+    code = cache.load(key)
+    statistics["loaded" if code else "compiled"] += 1
+    if code:
+        return code
+    if architecture not in nvrtc.getSupportedArchs():
+        raise DeviceError(
+            f"CUDA {version[0]}.{version[1]} cannot compile for this GPU, of compute capability {architecture / 10}",
+            hint="Install the CuPy and the CUDA libraries that suit the card.",
+        )
+    program = nvrtc.createProgram(source, "plait.cu", list(headers.values()), list(headers))
+    try:
+        nvrtc.compileProgram(program, [*_OPTIONS, f"--gpu-architecture=sm_{architecture}"])
+        compiled: bytes = nvrtc.getCUBIN(program)
+    except nvrtc.NVRTCError:
+        raise InvalidProgram(f"generated code does not compile:\n{nvrtc.getProgramLog(program)}") from None
+    finally:
+        nvrtc.destroyProgram(program)
+    cache.store(key, compiled)
+    return compiled

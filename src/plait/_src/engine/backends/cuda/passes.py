@@ -1,0 +1,81 @@
+"""Dividing a fused kernel into passes, in each of which a team's threads work independently."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from plait._src.engine.compiler.buffers import Access, Buffer
+from plait._src.engine.compiler.tasks import Kernel, Nest, Store
+from plait._src.engine.ir.sizes import Extent, typical, volume
+
+WARP = 32
+
+
+def power_of_two_from(count: int) -> int:
+    return 1 << max(count - 1, 0).bit_length()
+
+
+@dataclass(eq=False)
+class Pass:
+    """Some stores of a nest, of which those that reduce do so along the same axes."""
+
+    nest: Nest
+    reduced: tuple[int, ...] = ()
+    clears: bool = False
+    """Whether it sets the targets' rows to zero, for a later pass to scatter into."""
+    waits: bool = False
+    """Whether the team must first finish the passes before it."""
+
+    @cached_property
+    def kept(self) -> tuple[int, ...]:
+        return tuple(axis for axis in range(len(self.nest.domain)) if axis not in self.reduced)
+
+    def count(self, axes: tuple[int, ...]) -> Extent:
+        return volume(tuple(self.nest.domain[axis] for axis in axes))
+
+    def lanes(self, team: int) -> int:
+        """How many neighbouring threads share one result."""
+        spare = max(team // power_of_two_from(typical(self.count(self.kept))), 1)
+        # Neighbours should read neighbouring elements, even if there are results enough for all.
+        along_memory = WARP if len(self.nest.domain) - 1 in self.reduced else 1
+        return min(max(spare, along_memory), team, power_of_two_from(typical(self.count(self.reduced))))
+
+
+def reduces(store: Store) -> bool:
+    return store.combine is not None and store.fresh and store.covers
+
+
+def scatters(store: Store) -> bool:
+    return store.combine is not None and not store.covers
+
+
+def passes_of(kernel: Kernel) -> list[Pass]:
+    passes = [each for nest in kernel.nests for each in _divided(nest)]
+    read: set[Buffer] = set()
+    written: set[Buffer] = set()
+    for each in passes:
+        stores = each.nest.stores
+        # Other stores to one buffer are the pieces of a concatenation, which never meet.
+        reads = set() if each.clears else _memory([*each.nest.reads, *(x.target for x in stores if scatters(x))])
+        writes = _memory([store.target for store in stores])
+        if reads & written or writes & read:
+            each.waits, read, written = True, set(), set()
+        read, written = read | reads, written | writes
+    return passes
+
+
+def _memory(accesses: list[Access]) -> set[Buffer]:
+    return {access.buffer.alias or access.buffer for access in accesses}
+
+
+def _divided(nest: Nest) -> list[Pass]:
+    """Plain stores come last, since one may overwrite what the others read."""
+    by_axes: dict[tuple[int, ...], list[Store]] = {}
+    for store in filter(reduces, nest.stores):
+        by_axes.setdefault(tuple(n for n, stride in enumerate(store.target.strides) if stride == 0), []).append(store)
+    if others := [store for store in nest.stores if not reduces(store)]:
+        by_axes.setdefault(next(reversed(by_axes), ()), []).extend(others)
+    scattering = list(filter(scatters, nest.stores))
+    clearing = [Pass(Nest((x.target.buffer.type.size,), [x]), clears=True) for x in scattering]
+    return [*clearing, *(Pass(Nest(nest.domain, stores), axes) for axes, stores in by_axes.items())]

@@ -1,0 +1,41 @@
+"""What a GPU adds to a schedule."""
+
+from __future__ import annotations
+
+from plait._src.engine.backends.cuda.library import weight_tiles
+from plait._src.engine.backends.cuda.target import Target
+from plait._src.engine.compiler.buffers import Access, Buffer
+from plait._src.engine.compiler.expressions import Load
+from plait._src.engine.compiler.schedule import Schedule, Step
+from plait._src.engine.compiler.tasks import (
+    Clear,
+    ConvolveWeights,
+    Kernel,
+    MultiplyTransposed,
+    Nest,
+    Store,
+    SumFilterWeights,
+)
+from plait._src.engine.ir.sizes import typical
+from plait._src.engine.ir.types import NONE, Type
+
+
+def prepare(schedule: Schedule, target: Target) -> None:
+    """Add the steps that the library's sums over all rows need around them."""
+    steps: list[Step] = []
+    for step in schedule.steps:
+        if isinstance(step, MultiplyTransposed | SumFilterWeights) and step.is_sparse:
+            steps.append(Clear(NONE, step.location, step.result, [], 0))
+        steps.append(step)
+        if isinstance(step, ConvolveWeights):
+            steps.append(_sum_of_parts(step, target))
+    schedule.steps = steps
+
+
+def _sum_of_parts(task: ConvolveWeights, target: Target) -> Kernel:
+    """Give the task several copies of its result, enough to fill the card. The kernel adds them up."""
+    result, type = task.result.buffer, task.result.buffer.type
+    count = max(2 * target.card.multiprocessors // max(typical(task.groups) * weight_tiles(task, typical), 1), 1)
+    task.result = (parts := Buffer(f"{result}.parts", Type(type.dtype, NONE, (count, type.size)))).whole()
+    total = Store(Access(result, NONE, (), 0, 0, (0, 1)), Load(parts.whole()), "add", fresh=True)
+    return Kernel(NONE, task.location, [Nest((count, type.size), [total])])

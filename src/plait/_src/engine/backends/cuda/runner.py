@@ -1,0 +1,127 @@
+"""A program compiled for a card."""
+
+from __future__ import annotations
+
+import signal
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from plait._src.engine.backends import timing
+from plait._src.engine.backends.cuda.calls import Call, Sizes
+from plait._src.engine.backends.cuda.cards import Card
+from plait._src.engine.backends.cuda.launches import Launch, Linker, launch_for_loop, launch_for_task
+from plait._src.engine.backends.cuda.library import SLOTS
+from plait._src.engine.backends.cuda.loops import Graph, Resident, Stepped, strategy_for
+from plait._src.engine.backends.cuda.preparation import prepare
+from plait._src.engine.backends.cuda.target import Target
+from plait._src.engine.backends.parts import Parts
+from plait._src.engine.compiler.bounds import Bounds
+from plait._src.engine.compiler.checking import check_schedule
+from plait._src.engine.compiler.memory import MemoryPlan
+from plait._src.engine.compiler.options import Options
+from plait._src.engine.compiler.schedule import Schedule, tasks_of
+from plait._src.engine.compiler.scheduling import make_schedule
+from plait._src.engine.compiler.tasks import Loop
+from plait._src.engine.ir.geometry import Geometry
+from plait._src.engine.ir.program import Program
+from plait._src.engine.ir.sizes import typical
+
+
+def cuda_schedule(
+    program: Program, options: Options, target: Target
+) -> tuple[Schedule, dict[Loop, Resident | Graph | Stepped]]:
+    schedule = make_schedule(program, options, SLOTS)
+    prepare(schedule, target)
+    return schedule, {step: strategy_for(step, target, options) for step in schedule.steps if isinstance(step, Loop)}
+
+
+class CardProgram:
+    """Calling it only launches the work. Dense outputs are `DeviceArray`s, and dense inputs may be too."""
+
+    def __init__(self, program: Program, options: Options, card: Card, precision: str) -> None:
+        self._card, self._bounds, target = card, Bounds(program), Target(card.properties, precision)
+        self.schedule, self.strategies = schedule, strategies = cuda_schedule(program, options, target)
+        check_schedule(schedule, plan := MemoryPlan(schedule, SLOTS, options))
+        linker = Linker(card, target)
+        self._launches = [
+            launch_for_loop(step, strategies[step], linker) if isinstance(step, Loop) else launch_for_task(step, linker)
+            for step in schedule.steps
+        ]
+        self._layout, self._slots = linker.layout, np.array(linker.slots, np.intp)
+        self._layout.close(plan)
+        self._output_types = [program[number].type for number in program.outputs]
+        overwritten = set(schedule.updates.values())
+        overwrites = [
+            any((x.buffer.alias or x.buffer) in overwritten for task in tasks_of(step) for x in task.writes)
+            for step in schedule.steps
+        ]
+        self._first_update = [*overwrites, True].index(True)
+        self._sizes: dict[Geometry, Sizes] = {}
+
+    def _sizes_for(self, geometry: Geometry) -> Sizes:
+        if geometry not in self._sizes:
+            for old in list(self._sizes)[: 1 - geometry.worth_keeping]:
+                del self._sizes[old]
+            self._bounds.check(geometry)
+            self._sizes[geometry] = Sizes(self._layout, geometry, self.schedule, self._output_types)
+        return self._sizes[geometry]
+
+    def __call__(self, inputs: Sequence[Any], geometry: Geometry) -> list[Any]:
+        card, began = self._card, time.perf_counter()
+        with (
+            card.in_use(),
+            Call(card, self.schedule, self._layout, self._slots, self._sizes_for(geometry), inputs) as call,
+        ):
+            marks = [card.mark(is_timed=True)] if timing.listeners else []
+            self._start(self._launches[: self._first_update], call, marks)
+            with _deferring_interrupts() if self.schedule.updates else nullcontext():
+                self._start(self._launches[self._first_update :], call, marks)
+                call.commit()
+            if marks:
+                self._report(began, marks, geometry)
+        return [call.values[buffer] for buffer in self.schedule.outputs]
+
+    def _start(self, launches: list[Launch], call: Call, marks: list[Any]) -> None:
+        for launch in launches:
+            launch(call)
+            if marks:
+                marks.append(self._card.mark(is_timed=True))
+
+    @cached_property
+    def _parts(self) -> Parts:
+        return Parts(self.schedule)
+
+    def _report(self, began: float, marks: list[Any], geometry: Geometry) -> None:
+        """A loop is timed as a whole, and its tasks share that time by their estimated work."""
+        self._card.wait()
+        timed = []
+        for step, events in zip(self.schedule.steps, pairwise(marks), strict=True):
+            seconds, works = self._card.seconds_between(*events), {x: typical(x.work) + 1 for x in tasks_of(step)}
+            for task, work in works.items():
+                part, operations = self._parts.described[task]
+                timed.append(timing.Timed(part, seconds * work / sum(works.values()), geometry.size(operations)))
+        for listener in timing.listeners:
+            listener(began, time.perf_counter(), timed)
+
+
+@contextmanager
+def _deferring_interrupts() -> Iterator[None]:
+    """So that Ctrl-C never leaves some parameters updated and others not."""
+    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGINT) is None:
+        yield
+        return
+    received = []
+    handler = signal.signal(signal.SIGINT, lambda number, _: received.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if received:
+            signal.raise_signal(signal.SIGINT)

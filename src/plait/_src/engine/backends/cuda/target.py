@@ -1,0 +1,39 @@
+"""The card to generate code for, and the precision of its products."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from plait._src.engine.backends.cuda.cards import Properties
+from plait._src.engine.compiler.tasks import MatrixTask, WindowTask
+from plait._src.engine.ir.sizes import typical
+from plait._src.engine.ir.types import FLOAT64
+
+_BLOCKS_PER_MULTIPROCESSOR = 16
+_WEIGHTS_WORTH_ROUNDING = 4096
+"""A product with fewer gains nothing from tensor cores, so it stays exact."""
+_UNITS = {"tf32": "Tf32", "bfloat16": "Bfloat16", "float32": "Exact<float>", "float64": "Exact<double>"}
+
+
+@dataclass(frozen=True)
+class Target:
+    card: Properties
+    precision: str
+    """Of large float32 products."""
+
+    def precision_of(self, task: MatrixTask | WindowTask) -> str:
+        if task.result.buffer.type.dtype == FLOAT64:
+            return "float64"
+        weights = (
+            task.depth * task.width
+            if isinstance(task, MatrixTask)
+            else task.outputs * task.channels * len(task.offsets)
+        )
+        rounds = self.card.architecture >= 80 and typical(weights) >= _WEIGHTS_WORTH_ROUNDING
+        return self.precision if rounds else "float32"
+
+    def unit_of(self, task: MatrixTask | WindowTask) -> str:
+        return _UNITS[self.precision_of(task)]
+
+    def blocks(self, wanted: int) -> int:
+        return max(min(wanted, _BLOCKS_PER_MULTIPROCESSOR * self.card.multiprocessors), 1)

@@ -1,0 +1,99 @@
+"""Memory for values, and the ways of addressing it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from plait._src.engine.ir.geometry import Geometry
+from plait._src.engine.ir.sizes import Extent, Shape, round_up, row_major_strides
+from plait._src.engine.ir.tables import RowMap, RowTable, Shifted
+from plait._src.engine.ir.types import BATCH, NONE, Array, Space, Type
+
+_CACHE_LINES = 128
+"""Bytes that keep two threads' rows apart, given that processors fetch lines in pairs."""
+
+
+@dataclass(eq=False)
+class Buffer:
+    """`external` memory is an input or an output; the rest lives in the arena.
+
+    A buffer has all the rows of its space, or only those of the last `depth` steps, or one row `per_thread`.
+    """
+
+    name: str
+    type: Type
+    external: bool = False
+    depth: int = 0
+    per_thread: bool = False
+    alias: Buffer | None = None
+
+    @property
+    def pitch(self) -> Extent:
+        """Elements from one row to the next."""
+        size = self.type.size
+        return round_up(size, _CACHE_LINES // self.type.dtype.itemsize) if self.per_thread else size
+
+    def elements(self, threads: int) -> Extent:
+        rows = threads if self.per_thread else self.depth * BATCH.rows if self.depth else self.type.space.rows
+        return rows * self.pitch
+
+    def whole(self) -> Access:
+        return Access.to(self, self.type)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True)
+class Slot(RowTable):
+    """Where each frame goes in a buffer that keeps only the last `depth` steps."""
+
+    axis: Space
+    depth: int
+
+    @property
+    def target(self) -> Space:
+        return self.axis
+
+    def build(self, geometry: Geometry) -> Array:
+        layout = geometry.layout(self.axis)
+        return layout.time % self.depth * geometry.batch + layout.rank
+
+
+@dataclass(frozen=True)
+class Access:
+    """The element `row * pitch + offset + index . strides` of a buffer that is read as rows of `space`.
+
+    `row` is the current row, sent through each map of `path` in turn.
+    """
+
+    buffer: Buffer
+    space: Space
+    path: tuple[RowMap, ...]
+    pitch: Extent
+    offset: Extent
+    strides: Shape
+
+    @staticmethod
+    def to(buffer: Buffer, type: Type) -> Access:
+        """All of a buffer, seen as a contiguous value of this type."""
+        return Access(buffer, type.space, (), 0 if type.space == NONE else type.size, 0, row_major_strides(type.shape))
+
+    def with_strides(self, strides: Shape) -> Access:
+        return replace(self, strides=strides)
+
+    def steps_back(self, space: Space) -> int | None:
+        """How many steps earlier the row is than that of a task over `space`; None if it is not in that sequence."""
+        if not (space == self.space == self.buffer.type.space) or len(self.path) > 1:
+            return None
+        if not self.path:
+            return 0
+        return self.path[0].steps if isinstance(self.path[0], Shifted) else None
+
+    def is_local(self, space: Space) -> bool:
+        return self.steps_back(space) == 0
+
+    def __str__(self) -> str:
+        terms = [f"i{n}" if stride == 1 else f"{stride}*i{n}" for n, stride in enumerate(self.strides) if stride != 0]
+        element = " + ".join([str(self.offset)] * (self.offset != 0) + terms) or "0"
+        return f"{self.buffer}[{''.join(f'{rows}, ' for rows in self.path)}{element}]"

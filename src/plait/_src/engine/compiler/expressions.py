@@ -1,0 +1,84 @@
+"""What a fused statement computes for one element. Expressions form DAGs; leaves compare by value."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from plait._src.engine.compiler.buffers import Access
+from plait._src.engine.ir.primitives.sources import Fill
+from plait._src.engine.ir.sizes import Extent, Shape
+from plait._src.engine.ir.tables import RowMap, RowTable
+from plait._src.engine.ir.traversal import postorder
+from plait._src.engine.ir.types import INDEX, DType
+
+
+@dataclass(frozen=True)
+class Load:
+    access: Access
+
+    @property
+    def dtype(self) -> DType:
+        return self.access.buffer.type.dtype
+
+    def __str__(self) -> str:
+        return str(self.access)
+
+
+@dataclass(frozen=True)
+class Literal:
+    fill: Fill
+
+    @property
+    def dtype(self) -> DType:
+        return self.fill.type.dtype
+
+    def __str__(self) -> str:
+        return f"{self.fill.value:g}"
+
+
+@dataclass(frozen=True)
+class Position:
+    """The number `offset + index . strides`."""
+
+    offset: Extent
+    strides: Shape
+    dtype: DType
+
+    def __str__(self) -> str:
+        return " + ".join(
+            [str(self.offset), *(f"{stride}*i{n}" for n, stride in enumerate(self.strides) if stride != 0)]
+        )
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A table's entry for the row that `path` leads to."""
+
+    path: tuple[RowMap, ...]
+    table: RowTable
+    dtype = INDEX
+
+    def __str__(self) -> str:
+        return f"{self.table}({', '.join(map(str, self.path))})"
+
+
+@dataclass(frozen=True, eq=False)
+class Apply:
+    """One of the IR's functions, or "cast", or "if_found": its second argument unless the first is -1, else 0."""
+
+    function: str
+    arguments: tuple[Expression, ...]
+    dtype: DType
+
+
+Expression: TypeAlias = Load | Literal | Position | Entry | Apply
+
+
+def arguments_of(expression: Expression) -> tuple[Expression, ...]:
+    return expression.arguments if isinstance(expression, Apply) else ()
+
+
+def subexpressions(roots: Iterable[Expression]) -> list[Expression]:
+    return postorder(roots, arguments_of)

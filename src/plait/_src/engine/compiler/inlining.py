@@ -1,0 +1,124 @@
+"""Writing a node as an expression over stored values, by sending an index back through its views."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from plait._src.engine.compiler.buffers import Access, Buffer
+from plait._src.engine.compiler.expressions import Apply, Entry, Expression, Literal, Load, Position
+from plait._src.engine.compiler.materialize import SAME_MEMORY, SAME_ROW_ORDER, Materialization, split_axes
+from plait._src.engine.ir.primitives.maps import Cast, Map, Mark, StopGradient
+from plait._src.engine.ir.primitives.rows import BroadcastRows, GatherRows, Regroup
+from plait._src.engine.ir.primitives.shapes import Broadcast, Reshape, Slice, Strided, Transpose
+from plait._src.engine.ir.primitives.sources import Fill, Iota, RowIndex, SizeOf
+from plait._src.engine.ir.sizes import Extent, Shape, row_major_strides
+from plait._src.engine.ir.tables import RowMap
+from plait._src.engine.ir.types import INDEX, NONE, Type
+
+
+@dataclass(frozen=True)
+class Affine:
+    """`offset + index . strides`, where the index runs over a statement's domain."""
+
+    offset: Extent
+    strides: Shape
+
+
+Index: TypeAlias = tuple[Affine, ...]
+Path: TypeAlias = tuple[RowMap, ...]
+
+
+class Inliner:
+    """Builds expressions for a statement that runs over `shape`. Its domain leaves out the axes of one element."""
+
+    def __init__(self, choice: Materialization, buffers: Mapping[int, Buffer], shape: Shape) -> None:
+        self._program, self._choice, self._buffers = choice.program, choice, buffers
+        axes = [axis for axis, extent in enumerate(shape) if extent != 1]
+        self.domain: Shape = tuple(shape[axis] for axis in axes)
+        self.index: Index = tuple(Affine(0, tuple(int(axis == a) for a in axes)) for axis in range(len(shape)))
+        self._zero = Affine(0, (0,) * len(axes))
+        self._known: dict[tuple[int, Index, Path], Expression] = {}
+
+    def combine(self, index: Iterable[Affine], weights: Iterable[Extent], offset: Extent = 0) -> Affine:
+        strides = self._zero.strides
+        for term, weight in zip(index, weights, strict=True):
+            offset = offset + term.offset * weight
+            strides = tuple(total + stride * weight for total, stride in zip(strides, term.strides, strict=True))
+        return Affine(offset, strides)
+
+    def access(self, buffer: Buffer, type: Type, index: Index, path: Path = ()) -> Access:
+        """An element of `buffer`, which holds a contiguous value of this type."""
+        flat, is_single = self.combine(index, row_major_strides(type.shape)), type.space == NONE
+        return Access(
+            buffer, type.space, () if is_single else path, 0 if is_single else type.size, flat.offset, flat.strides
+        )
+
+    def flat(self, position: Affine, shape: Shape) -> Index:
+        """An index that reaches `position` in a contiguous row, by overrunning the last axis."""
+        return (*[self._zero] * (len(shape) - 1), position) if shape else ()
+
+    def read(self, number: int, index: Index, path: Path = ()) -> Expression:
+        if number in self._choice.stored:
+            return Load(self.access(self._buffers[number], self._program[number].type, index, path))
+        key = number, index, path
+        if key not in self._known:
+            self._known[key] = self.compute(number, index, path)
+        return self._known[key]
+
+    def compute(self, number: int, index: Index, path: Path = ()) -> Expression:
+        """The node in terms of its operands, even if it is stored."""
+        node = self._program[number]
+        dtype = node.type.dtype
+        match node.primitive:
+            case Fill(value):
+                return Literal(Fill.of(value, Type(dtype, NONE, ())))
+            case Iota(_, axis):
+                return Position(index[axis].offset, index[axis].strides, INDEX)
+            case SizeOf(extent):
+                return Position(extent, self._zero.strides, dtype)
+            case RowIndex(table):
+                return Entry(path, table)
+            case Map(function):
+                return Apply(function, tuple(self.read(x, index, path) for x in node.operands), dtype)
+            case Cast():
+                return Apply("cast", (self.read(node.operands[0], index, path),), dtype)
+            case Regroup():
+                source = self._buffers[self._choice.beneath(node.operands[0], SAME_MEMORY)]
+                return Load(self.access(source, node.type, index, path))
+            case BroadcastRows():
+                return self.read(node.operands[0], index)
+            case GatherRows(rows):
+                found = self.read(node.operands[0], index, (*path, rows))
+                return found if rows.is_total else Apply("if_found", (Entry(path, rows), found), dtype)
+        return self.read(node.operands[0], self._operand_index(number, index), path)
+
+    def _operand_index(self, number: int, index: Index) -> Index:
+        node = self._program[number]
+        before = self._program[node.operands[0]].type.shape
+        match node.primitive:
+            case StopGradient() | Mark():
+                return index
+            case Transpose(order):
+                return tuple(index[order.index(axis)] for axis in range(len(order)))
+            case Broadcast():
+                return tuple(self._zero if extent == 1 else term for term, extent in zip(index, before, strict=True))
+            case Slice(axis, begin, _):
+                return (*index[:axis], self.combine([index[axis]], [1], begin), *index[axis + 1 :])
+            case Strided(lattice):
+                return self.flat(self.combine(index, lattice.strides, lattice.offset), before)
+            case Reshape(after):
+                groups = split_axes(before, after)
+                if groups is None or self._is_contiguous(node.operands[0]):
+                    return self.flat(self.combine(index, row_major_strides(after)), before)
+                return tuple(
+                    self.combine(
+                        [index[axis] for axis in group], row_major_strides(tuple(after[axis] for axis in group))
+                    )
+                    for group in groups
+                )
+        raise AssertionError(f"{node.primitive} is not a view")
+
+    def _is_contiguous(self, number: int) -> bool:
+        return self._choice.beneath(number, (*SAME_ROW_ORDER, Regroup)) in self._choice.stored

@@ -1,0 +1,50 @@
+"""The compiler's switches. No switch changes what a program means."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+
+from plait._src.base.errors import ArgumentError
+
+PASSES = {
+    "simplify": "fold constants, cancel views, and compute broadcast values only once",
+    "split-products": "split a product with a concatenation, so that its fixed part leaves the loop",
+    "window-products": "take a narrow product of several frames before joining them",
+    "hoist": "add the terms of a sum that do not depend on the state outside the loop",
+    "thin-products": "turn products with one row or column into fused arithmetic",
+    "merge-products": "join products that share their left operand",
+    "epilogue": "add a bias or another product while a product's tile is in registers",
+    "inline": "compute a value where it is used, again if that is cheaper than storing it",
+    "widen-loops": "move arithmetic into the loop that feeds or needs it",
+    "fuse": "run neighbouring statements in one kernel, row by row",
+    "step-memory": "keep only a row or a few steps of a value that is soon consumed",
+    "in-place": "write an update straight over its input",
+    "reuse-memory": "let values with separate lifetimes share memory",
+    "keep-weights": "on the CPU, keep a packed copy of unchanging weights that multiply few rows",
+    "resident-loops": "on a GPU, run a whole loop in one launch, with its weights in shared memory",
+}
+
+
+@dataclass(frozen=True)
+class Options:
+    disabled: frozenset[str] = frozenset()
+    verify: bool = False
+    threads: int | None = None
+    """How many threads to use, unless PLAIT_THREADS says."""
+    openmp: str | None = None
+    """A loaded library whose OpenMP threads to run on, if it has any."""
+
+    def __post_init__(self) -> None:
+        if unknown := sorted(self.disabled - PASSES.keys()):
+            raise ArgumentError(f"there is no pass named {unknown[0]!r}", hint=f"The passes are {', '.join(PASSES)}.")
+
+    def runs(self, name: str) -> bool:
+        assert name in PASSES, name
+        return name not in self.disabled
+
+    @staticmethod
+    def from_environment() -> Options:
+        """PLAIT_DISABLE names passes, or says `all`. PLAIT_VERIFY=1 checks the result of every pass."""
+        names = os.environ.get("PLAIT_DISABLE", "").replace(",", " ").split()
+        return Options(frozenset(PASSES if names == ["all"] else names), os.environ.get("PLAIT_VERIFY") == "1")

@@ -1,0 +1,48 @@
+"""The passes from program to program, in order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from plait._src.base.errors import InvalidProgram
+from plait._src.engine.compiler.options import Options
+from plait._src.engine.compiler.passes.hoist import hoist_sums
+from plait._src.engine.compiler.passes.products import (
+    expand_thin_products,
+    merge_outer_products,
+    merge_products,
+    split_products,
+)
+from plait._src.engine.compiler.passes.simplify import simplify
+from plait._src.engine.compiler.passes.window_products import multiply_before_windows
+from plait._src.engine.ir.program import Program
+from plait._src.engine.ir.verify import verify
+
+_REWRITES: list[tuple[str, Callable[[Program], Program]]] = [
+    ("simplify", simplify),
+    ("split-products", split_products),
+    ("window-products", multiply_before_windows),
+    ("hoist", hoist_sums),
+    ("merge-products", merge_products),
+    ("merge-products", merge_outer_products),
+    ("thin-products", expand_thin_products),
+    ("simplify", simplify),
+]
+
+
+def optimize(program: Program, options: Options) -> Program:
+    """Rewrite a program. Doing so before differentiating, as well as after, gives the gradient the same shape."""
+    _ = program.execution_order  # Reports an impossible recurrence before any pass disguises it.
+    simplified = None
+    for name, rewrite in _REWRITES:
+        if not options.runs(name) or (rewrite is simplify and program is simplified):
+            continue
+        program = rewrite(program)
+        if rewrite is simplify:
+            simplified = program
+        if options.verify:
+            try:
+                verify(program)
+            except InvalidProgram as fault:
+                raise InvalidProgram(f"after the pass {name}: {fault}") from None
+    return program

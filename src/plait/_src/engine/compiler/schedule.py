@@ -1,0 +1,33 @@
+"""A schedule: the tasks of a program in their order of execution."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from plait._src.engine.compiler.buffers import Buffer
+from plait._src.engine.compiler.tasks import Loop, Task, buffers_of
+
+Step: TypeAlias = Task | Loop
+
+
+@dataclass(eq=False)
+class Schedule:
+    """`updates` maps the buffer of each new value to the input that it must overwrite."""
+
+    inputs: list[Buffer]
+    outputs: list[Buffer] = field(default_factory=list)
+    updates: dict[Buffer, Buffer] = field(default_factory=dict)
+    steps: list[Step] = field(default_factory=list)
+
+    def tasks(self) -> Iterator[Task]:
+        for step in self.steps:
+            yield from tasks_of(step)
+
+    def buffers(self) -> list[Buffer]:
+        return list(dict.fromkeys(buffer for task in self.tasks() for buffer in buffers_of(task)))
+
+
+def tasks_of(step: Step) -> list[Task]:
+    return list(step.body) if isinstance(step, Loop) else [step]

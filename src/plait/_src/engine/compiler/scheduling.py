@@ -1,0 +1,22 @@
+"""The passes from an optimized program to a schedule, in order."""
+
+from __future__ import annotations
+
+from plait._src.engine.compiler.in_place import commit_updates
+from plait._src.engine.compiler.options import Options
+from plait._src.engine.compiler.ordering import order_tasks
+from plait._src.engine.compiler.schedule import Schedule
+from plait._src.engine.compiler.selection import select_tasks
+from plait._src.engine.compiler.storage import drop_unread_stores, shrink_buffers
+from plait._src.engine.ir.program import Program
+
+
+def make_schedule(program: Program, options: Options, threads: int) -> Schedule:
+    """Turn an optimized program into loops, kernels and products over buffers."""
+    schedule = select_tasks(program, options, threads)
+    schedule.steps = order_tasks(schedule, options)
+    drop_unread_stores(schedule)
+    if options.runs("step-memory"):
+        shrink_buffers(schedule)
+    commit_updates(schedule, options)
+    return schedule

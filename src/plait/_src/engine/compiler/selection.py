@@ -1,0 +1,211 @@
+"""Instruction selection: the tasks that fill each stored node's buffer, in no particular order yet."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from itertools import pairwise
+
+from plait._src.engine.compiler.buffers import Access, Buffer
+from plait._src.engine.compiler.expressions import Load
+from plait._src.engine.compiler.inlining import Inliner
+from plait._src.engine.compiler.materialize import ARITHMETIC, GENERATED, SAME_MEMORY, VIEWS, Materialization
+from plait._src.engine.compiler.options import Options
+from plait._src.engine.compiler.schedule import Schedule
+from plait._src.engine.compiler.tasks import (
+    ApplyFilter,
+    Clear,
+    Convolve,
+    ConvolveWeights,
+    Expand,
+    Host,
+    Multiply,
+    MultiplyTransposed,
+    Statement,
+    Store,
+    SumFilterWeights,
+)
+from plait._src.engine.ir.primitives.convolution import Correlate, CorrelateWeights
+from plait._src.engine.ir.primitives.products import Densify, Outer, Product
+from plait._src.engine.ir.primitives.reductions import IDENTITIES, Reduce, ReduceRows
+from plait._src.engine.ir.primitives.shapes import Concat, Place
+from plait._src.engine.ir.primitives.sources import Input
+from plait._src.engine.ir.primitives.sparse_filters import Filter, FilterWeights
+from plait._src.engine.ir.program import Node, Program
+from plait._src.engine.ir.sizes import Extent, Shape, volume
+from plait._src.engine.ir.types import NONE
+
+
+def select_tasks(program: Program, options: Options, threads: int) -> Schedule:
+    return _Selector(program, options, threads).run()
+
+
+class _Selector:
+    def __init__(self, program: Program, options: Options, threads: int) -> None:
+        self.program, self.choice, self.threads = program, Materialization(program, options), threads
+        self.schedule = Schedule([Buffer(f"in{n}", type, external=True) for n, type in enumerate(program.inputs)])
+        self.buffers: dict[int, Buffer] = {}
+        self._copies: dict[int, Buffer] = {}
+        absorbed = {product for product, _ in self.choice.epilogues.values()}
+        for number in sorted(self.choice.stored - absorbed):
+            node = program[number]
+            if isinstance(node.primitive, Input):
+                self.buffers[number] = self.schedule.inputs[node.primitive.position]
+            else:
+                self.buffers[number] = Buffer(f"v{number}", node.type)
+
+    def run(self) -> Schedule:
+        for number, buffer in self.buffers.items():
+            self._select(number, self.program[number], buffer)
+        for position, number in enumerate(self.program.outputs):
+            self.schedule.outputs.append(output := self._unclaimed(number, f"out{position}"))
+            output.external = True
+        for position, number in self.program.updates:
+            self.schedule.updates[self._unclaimed(number, f"new{position}")] = self.schedule.inputs[position]
+        return self.schedule
+
+    def _unclaimed(self, number: int, name: str) -> Buffer:
+        """A buffer that holds a node and is not already an input, an output or an update."""
+        buffer = self._contiguous(number).buffer
+        if not buffer.type.is_dense:  # Only the host holds it, and never changes it.
+            return buffer
+        if buffer.external or buffer in self.schedule.updates:
+            buffer = self._copy(number)
+        buffer.name = name
+        return buffer
+
+    def _copy(self, number: int) -> Buffer:
+        node = self.program[number]
+        buffer, at = Buffer(f"copy{number}", node.type), self._inliner(node.type.shape)
+        self._emit(node, at, Store(at.access(buffer, node.type, at.index), at.read(number, at.index)))
+        return buffer
+
+    def _inliner(self, shape: Shape) -> Inliner:
+        return Inliner(self.choice, self.buffers, shape)
+
+    def _emit(self, over: Node, at: Inliner, store: Store) -> None:
+        self.schedule.steps.append(Statement(over.type.space, over.location, at.domain, store))
+
+    def _select(self, number: int, node: Node, buffer: Buffer) -> None:
+        primitive = node.primitive
+        if number in self.choice.epilogues:
+            product, addend = self.choice.epilogues[number]
+            self._multiply(self.program[product], buffer, [self._matrix(addend)])
+        elif isinstance(primitive, (*ARITHMETIC, *VIEWS, *GENERATED)):
+            at = self._inliner(node.type.shape)
+            self._emit(node, at, Store(at.access(buffer, node.type, at.index), at.compute(number, at.index)))
+        elif isinstance(primitive, Concat):
+            self._concatenate(node, primitive, buffer)
+        elif isinstance(primitive, Reduce | Place):
+            self._accumulate_within_row(node, primitive, buffer)
+        elif isinstance(primitive, ReduceRows):
+            self._accumulate_across_rows(node, primitive, buffer)
+        elif isinstance(primitive, Product):
+            self._multiply(node, buffer, [])
+        elif isinstance(primitive, Outer | Densify):
+            x, task = (
+                self.program[node.operands[0]].type,
+                MultiplyTransposed if isinstance(primitive, Outer) else Expand,
+            )
+            sizes = volume(x.shape[:-1]), volume(x.shape[-1:]), volume(node.type.shape[-1:])
+            operands = [self._matrix(operand) for operand in node.operands]
+            self.schedule.steps.append(task(x.space, node.location, _result_matrix(buffer), operands, *sizes))
+        elif isinstance(primitive, Filter | FilterWeights):
+            self._filter(node, buffer)
+        elif isinstance(primitive, Correlate | CorrelateWeights):
+            self._convolve(node, primitive, buffer)
+        elif not isinstance(primitive, Input):
+            operands, types = (
+                [self._contiguous(x) for x in node.operands],
+                [self.program[x].type for x in node.operands],
+            )
+            self.schedule.steps.append(Host(node.type.space, node.location, buffer.whole(), operands, node, types))
+
+    def _concatenate(self, node: Node, joint: Concat, buffer: Buffer) -> None:
+        shapes = [self.program[piece].type.shape for piece in node.operands]
+        for piece, shape, (begin, _) in zip(node.operands, shapes, joint.bounds(shapes), strict=True):
+            at = self._inliner(shape)
+            moved = (
+                *at.index[: joint.axis],
+                at.combine([at.index[joint.axis]], [1], begin),
+                *at.index[joint.axis + 1 :],
+            )
+            self._emit(node, at, Store(at.access(buffer, node.type, moved), at.read(piece, at.index)))
+
+    def _accumulate_within_row(self, node: Node, primitive: Reduce | Place, buffer: Buffer) -> None:
+        at = self._inliner(self.program[node.operands[0]].type.shape)
+        if isinstance(primitive, Reduce):
+            target = tuple(at.combine([], []) if axis in primitive.axes else term for axis, term in enumerate(at.index))
+            combine = primitive.function
+        else:
+            position = at.combine(at.index, primitive.lattice.strides, primitive.lattice.offset)
+            target, combine = at.flat(position, node.type.shape), "add"
+        value = at.read(node.operands[0], at.index)
+        self._emit(
+            node, at, Store(at.access(buffer, node.type, target), value, combine, True, isinstance(primitive, Reduce))
+        )
+
+    def _accumulate_across_rows(self, node: Node, primitive: ReduceRows, buffer: Buffer) -> None:
+        """Without groups, each thread accumulates a row of its own, and a second statement combines those."""
+        over, at = replace(node, type=self.program[node.operands[0]].type), self._inliner(node.type.shape)
+        partial = buffer if primitive.groups else Buffer(f"{buffer}.parts", node.type, per_thread=True)
+        self.schedule.steps.append(Clear(NONE, node.location, partial.whole(), [], IDENTITIES[primitive.function]))
+        target = at.access(partial, node.type, at.index, (primitive.groups,) if primitive.groups else ())
+        self._emit(over, at, Store(target, at.read(node.operands[0], at.index), primitive.function))
+        if not primitive.groups:
+            parts = Load(target.with_strides((partial.pitch, *target.strides)))
+            store = Store(replace(target, buffer=buffer, strides=(0, *target.strides)), parts, primitive.function, True)
+            self.schedule.steps.append(Statement(NONE, node.location, (self.threads, *at.domain), store))
+
+    def _multiply(self, product: Node, buffer: Buffer, addend: list[Access]) -> None:
+        left, weights = product.operands
+        x = self.program[left].type
+        operands = [self._matrix(left), self._matrix(weights, may_be_transposed=x.is_dense), *addend]
+        sizes = volume(x.shape[:-1]), x.shape[-1], product.type.shape[-1]
+        self.schedule.steps.append(Multiply(x.space, product.location, _result_matrix(buffer), operands, *sizes))
+
+    def _filter(self, node: Node, buffer: Buffer) -> None:
+        x, task = self.program[node.operands[0]].type, ApplyFilter if node.primitive == Filter() else SumFilterWeights
+        operands, sizes = [self._contiguous(n) for n in node.operands], (x.shape[0], x.shape[1], node.type.shape[0])
+        self.schedule.steps.append(task(x.space, node.location, buffer.whole(), operands, *sizes))
+
+    def _convolve(self, node: Node, primitive: Correlate | CorrelateWeights, buffer: Buffer) -> None:
+        image = self.program[node.operands[0]].type
+        task, result = (
+            (Convolve, node) if isinstance(primitive, Correlate) else (ConvolveWeights, self.program[node.operands[1]])
+        )
+        (groups, channels, span), (_, outputs, length) = image.shape, result.type.shape
+        operands = [self._contiguous(x) for x in node.operands]
+        sizes = primitive.offsets, groups, outputs, channels, span, length
+        self.schedule.steps.append(task(image.space, node.location, buffer.whole(), operands, *sizes))
+
+    def _contiguous(self, number: int) -> Access:
+        return Access.to(self.buffers[self.choice.beneath(number, SAME_MEMORY)], self.program[number].type)
+
+    def _matrix(self, number: int, may_be_transposed: bool = False) -> Access:
+        """A node as a matrix with evenly spaced rows: in place if its views allow that, and otherwise copied."""
+        type = self.program[number].type
+        if not type.is_dense:
+            return self._contiguous(number)
+        at = self._inliner(type.shape)
+        if isinstance(found := at.read(number, at.index), Load) and not found.access.path:
+            access, is_vector = found.access, volume(type.shape[-1:]) == 1
+            column = 1 if is_vector else access.strides[-1]
+            leading = list(zip(at.domain, access.strides, strict=True))[: None if is_vector else -1]
+            row = _even_spacing([(1, access.pitch)] * (type.space != NONE) + leading)
+            if row is not None and (column == 1 or (may_be_transposed and row == 1)):
+                return access.with_strides((row, column))
+        if number not in self._copies:
+            self._copies[number] = self._copy(number)
+        return _result_matrix(self._copies[number])
+
+
+def _result_matrix(buffer: Buffer) -> Access:
+    return buffer.whole().with_strides((volume(buffer.type.shape[-1:]), 1))
+
+
+def _even_spacing(axes: list[tuple[Extent, Extent]]) -> Extent | None:
+    """The one stride that steps through these (extent, stride) pairs, outermost first, if there is one."""
+    for (_, outer), (extent, inner) in pairwise(axes):
+        if outer != extent * inner:
+            return None
+    return axes[-1][1] if axes else 0

@@ -1,0 +1,245 @@
+"""The units of work that a schedule orders."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from plait._src.base.location import Location
+from plait._src.engine.compiler.buffers import Access, Buffer
+from plait._src.engine.compiler.expressions import Expression, Load, subexpressions
+from plait._src.engine.ir.program import Node
+from plait._src.engine.ir.sizes import Extent, Shape, volume
+from plait._src.engine.ir.tables import RowMap
+from plait._src.engine.ir.types import Space, Type
+
+
+@dataclass(eq=False)
+class Task:
+    """Work for each row of `space`. In a loop it gets one step's rows at a time."""
+
+    space: Space
+    location: Location
+
+    @property
+    def reads(self) -> list[Access]:
+        raise NotImplementedError
+
+    @property
+    def writes(self) -> list[Access]:
+        raise NotImplementedError
+
+    @property
+    def work(self) -> Extent:
+        """Roughly the vector lanes' worth of instructions for one row."""
+        return sum(access.buffer.type.size for access in self.writes)
+
+
+@dataclass(frozen=True)
+class Store:
+    """Writes a value, or combines it with the target by "add", "max" or "min".
+
+    A `fresh` store starts its target's row from the identity; one that `covers` it touches all of that row.
+    Other combining stores accumulate across rows, after a `Clear`.
+    """
+
+    target: Access
+    value: Expression
+    combine: str | None = None
+    fresh: bool = False
+    covers: bool = True
+
+
+@dataclass(eq=False)
+class Statement(Task):
+    """One store, for every index within `domain`. Statements exist to be fused into kernels."""
+
+    domain: Shape
+    store: Store
+
+    @cached_property
+    def reads(self) -> list[Access]:
+        return [item.access for item in subexpressions([self.store.value]) if isinstance(item, Load)]
+
+    @property
+    def writes(self) -> list[Access]:
+        return [self.store.target]
+
+    @property
+    def groups(self) -> RowMap | None:
+        return self.store.target.path[0] if self.store.target.path else None
+
+
+@dataclass(eq=False)
+class Nest:
+    """A loop nest. For each index, all loads come before all stores."""
+
+    domain: Shape
+    stores: list[Store]
+
+    @property
+    def expressions(self) -> list[Expression]:
+        return subexpressions(store.value for store in self.stores)
+
+    @property
+    def reads(self) -> list[Access]:
+        return [item.access for item in self.expressions if isinstance(item, Load)]
+
+
+@dataclass(eq=False)
+class Kernel(Task):
+    """Runs its nests, in order, on one row after another.
+
+    With `groups`, rows accumulate into shared targets, so threads must divide the targets and not the rows.
+    """
+
+    nests: list[Nest]
+    groups: RowMap | None = None
+    lines: list[tuple[Location, Extent]] = field(default_factory=list)
+    """Where each of its statements came from, with its size."""
+
+    @property
+    def reads(self) -> list[Access]:
+        return [access for nest in self.nests for access in nest.reads]
+
+    @property
+    def writes(self) -> list[Access]:
+        return [store.target for nest in self.nests for store in nest.stores]
+
+    @property
+    def work(self) -> Extent:
+        return sum(4 * volume(nest.domain) * (len(nest.expressions) + len(nest.stores)) for nest in self.nests)
+
+
+@dataclass(eq=False)
+class Call(Task):
+    """A task that a back end's library performs, on whole buffers or on matrices within them."""
+
+    result: Access
+    operands: list[Access]
+    scratch: Buffer | None = field(default=None, kw_only=True)
+
+    @property
+    def reads(self) -> list[Access]:
+        return self.operands
+
+    @property
+    def writes(self) -> list[Access]:
+        return [self.result, self.scratch.whole()] if self.scratch else [self.result]
+
+    @property
+    def details(self) -> str:
+        return ""
+
+
+@dataclass(eq=False)
+class Clear(Call):
+    """Sets every element of the result's buffer."""
+
+    value: float
+
+    @property
+    def details(self) -> str:
+        return f"to {self.value:g}"
+
+
+@dataclass(eq=False)
+class MatrixTask(Call):
+    """A matrix operand has strides (between matrix rows, between columns). A row holds `inner` matrix rows."""
+
+    inner: Extent
+    depth: Extent
+    width: Extent
+
+    @property
+    def is_sparse(self) -> bool:
+        return not self.operands[0].buffer.type.is_dense
+
+    @property
+    def work(self) -> Extent:
+        return self.inner * (16 if self.is_sparse else self.depth) * self.width
+
+    @property
+    def details(self) -> str:
+        return f"{self.depth} x {self.width}"
+
+
+@dataclass(eq=False)
+class Multiply(MatrixTask):
+    """result = left @ weights (+ addend), the operands being in that order."""
+
+    source: Access | None = None
+    """The original weights, if a back end has put a copy in their place but may still read them."""
+
+    @property
+    def reads(self) -> list[Access]:
+        return [*self.operands, self.source] if self.source else self.operands
+
+
+class MultiplyTransposed(MatrixTask):
+    """result = transpose(left) @ right, over all rows."""
+
+
+class ApplyFilter(MatrixTask):
+    """`Filter`, of a sparse matrix and `width` rows of weights."""
+
+
+class SumFilterWeights(MatrixTask):
+    """`FilterWeights`, of a sparse matrix and the result's cotangent."""
+
+
+class Expand(MatrixTask):
+    """Writes a sparse matrix out densely."""
+
+
+@dataclass(eq=False)
+class WindowTask(Call):
+    """The sizes of a `Correlate`: `length` results from `span` inputs in each channel."""
+
+    offsets: Shape
+    groups: Extent
+    outputs: Extent
+    channels: Extent
+    span: Extent
+    length: Extent
+
+    @property
+    def work(self) -> Extent:
+        return self.groups * self.outputs * self.channels * len(self.offsets) * self.length
+
+    @property
+    def details(self) -> str:
+        return f"{self.channels} to {self.outputs} channels, {len(self.offsets)} taps"
+
+
+class Convolve(WindowTask):
+    """`Correlate`, of an image and weights."""
+
+
+class ConvolveWeights(WindowTask):
+    """`CorrelateWeights`, of an image and the result's cotangent."""
+
+
+@dataclass(eq=False)
+class Host(Call):
+    """A node that Python evaluates. `types` says how to view each operand's buffer."""
+
+    node: Node
+    types: list[Type]
+
+    @property
+    def details(self) -> str:
+        return str(self.node.primitive)
+
+
+@dataclass(eq=False)
+class Loop:
+    """Runs its body for each step of an axis. A task with a lag runs that many steps behind."""
+
+    space: Space
+    direction: int
+    body: dict[Task, int] = field(default_factory=dict)
+
+
+def buffers_of(task: Task) -> list[Buffer]:
+    return list(dict.fromkeys(access.buffer for access in (*task.reads, *task.writes)))

@@ -1,0 +1,80 @@
+"""How a batch of sequences is packed into rows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from plait._src.engine.ir.types import Array
+
+
+class Layout:
+    """Frames packed without padding: step by step, and within a step the longest sequence first.
+
+    Step t is then the contiguous rows `starts[t]:starts[t + 1]`, and a sequence has the same `rank`
+    (position within the step) for as long as it lasts.
+    """
+
+    def __init__(self, lengths: tuple[int, ...]) -> None:
+        self.key = lengths
+        self.lengths: Array = np.array(lengths, np.int64)
+        self.rows, self.longest = sum(lengths), max(lengths, default=0)
+        # A reader makes a layout for every minibatch, so these are methods: NumPy's functions cost twice as much.
+        self.order: Array = (-self.lengths).argsort(kind="stable")
+        self._counts = len(lengths) - np.bincount(self.lengths, minlength=1)[: self.longest].cumsum()
+        self.starts: Array = np.zeros(self.longest + 1, np.int64)
+        self._counts.cumsum(out=self.starts[1:])
+
+    @staticmethod
+    def of(lengths: Sequence[int] | Array) -> Layout:
+        """The layout for these lengths. Inputs that share lengths share its tables."""
+        return _recent_layout(tuple(np.asarray(lengths, np.int64).tolist()))
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Layout) and self.key == other.key)
+
+    def __hash__(self) -> int:
+        return hash((self.rows, self.longest, len(self.key)))
+
+    @cached_property
+    def time(self) -> Array:
+        """For each row, its step."""
+        return np.arange(self.longest, dtype=np.int64).repeat(self._counts)
+
+    @cached_property
+    def rank(self) -> Array:
+        """For each row, its position within its step."""
+        return np.arange(self.rows, dtype=np.int64) - self.starts[self.time]
+
+    @cached_property
+    def owner(self) -> Array:
+        """For each row, its sequence's position in the user's batch."""
+        return self.order[self.rank].astype(np.int64, copy=False)
+
+    @cached_property
+    def position(self) -> Array:
+        """For each row, its position when the user's sequences are laid end to end."""
+        return (self.lengths.cumsum() - self.lengths)[self.owner] + self.time
+
+    @cached_property
+    def _rank_of_sequence(self) -> Array:
+        return np.argsort(self.order)
+
+    def row(self, sequence: Array, time: Array) -> Array:
+        """The rows that hold these frames, with -1 for a frame outside its sequence."""
+        inside = (time >= 0) & (time < self.lengths[sequence])
+        return np.where(inside, self.starts[time * inside] + self._rank_of_sequence[sequence], -1)
+
+    def step(self, time: int) -> slice:
+        return slice(int(self.starts[time]), int(self.starts[time + 1]))
+
+    def end_to_end(self, rows: Array) -> Array:
+        """Undo the packing: the frames of each sequence in turn."""
+        frames = np.empty_like(rows)
+        frames[self.position] = rows
+        return frames
+
+
+_recent_layout = lru_cache(maxsize=16)(Layout)

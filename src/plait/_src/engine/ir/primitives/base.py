@@ -1,0 +1,88 @@
+"""What every primitive provides."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from plait._src.base.errors import InvalidProgram
+from plait._src.base.location import Location
+from plait._src.engine.ir.geometry import Geometry
+from plait._src.engine.ir.types import Type
+
+if TYPE_CHECKING:
+    from plait._src.engine.ir.value import Value
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    """Where a primitive is being evaluated: which `rows` of a result of this `type`."""
+
+    geometry: Geometry
+    type: Type
+    rows: slice
+    location: Location
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the array to return."""
+        return (self.rows.stop - self.rows.start, *self.geometry.sizes(self.type.shape))
+
+
+class Primitive:
+    """Subclasses are frozen dataclasses, so equal primitives on equal operands are the same value.
+
+    A primitive for which a back end has no code runs there on the host, through `evaluate`.
+    """
+
+    is_row_local: ClassVar[bool] = True
+    """Whether a row of the result needs only the same row of the operands that are in its space."""
+
+    def result_type(self, *operands: Type) -> Type:
+        raise NotImplementedError
+
+    def evaluate(self, at: Site, *operands: Any) -> Any:
+        """The meaning. Every dense array has a leading axis of rows; operands must not be changed.
+
+        A row-local primitive gets just `at.rows` of the operands in its own space.
+        """
+        raise NotImplementedError
+
+    def is_differentiable(self, position: int) -> bool:
+        return True
+
+    def jvp(self, result: Value, operands: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
+        """The result's tangent. None stands for zero, and at least one tangent is not None."""
+        raise NotImplementedError(f"{self} has no derivative")
+
+    def transpose(self, cotangent: Value, operands: Sequence[Value], position: int) -> Value:
+        """The transpose of this primitive as a linear function of the operand at `position`."""
+        raise InvalidProgram(f"{self} is not linear in operand {position}")
+
+    def __str__(self) -> str:
+        name = re.sub(r"(?<!^)(?=[A-Z])", "_", type(self).__name__).lower()
+        fields = getattr(self, "__dataclass_fields__", {})
+        shown = [str(getattr(self, name)) for name, field in fields.items() if field.repr]
+        return f"{name}<{', '.join(shown)}>" if shown else name
+
+
+class Multilinear(Primitive):
+    """A primitive that is linear in each differentiable operand, so its derivative is the primitive again."""
+
+    def jvp(self, result: Value, operands: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
+        terms = [
+            result.build.apply(self, *operands[:position], tangent, *operands[position + 1 :])
+            for position, tangent in enumerate(tangents)
+            if tangent is not None
+        ]
+        total: Value = functools.reduce(operator.add, terms)
+        return total
+
+
+def expect(condition: bool, primitive: Primitive, *operands: Type) -> None:
+    if not condition:
+        raise InvalidProgram(f"{primitive} cannot take {', '.join(map(str, operands))}")

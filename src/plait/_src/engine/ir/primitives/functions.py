@@ -1,0 +1,224 @@
+"""The functions that `Map` applies element by element, with their meanings and derivatives.
+
+They follow IEEE arithmetic. Comparisons give 1 or 0 in the type of their operands.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from plait._src.engine.ir.types import Array
+
+if TYPE_CHECKING:
+    from plait._src.engine.ir.value import Value
+
+Derivative = Callable[..., "Value"]
+"""Takes an operand's tangent, the result and all operands; gives that operand's part of the result's tangent."""
+
+
+@dataclass(frozen=True)
+class Function:
+    """`derivatives` has an entry for each operand: None where the result is piecewise constant in it.
+
+    `cost` is roughly a count of vector instructions, for choosing between storing and recomputing.
+    """
+
+    meaning: Callable[..., Any]
+    derivatives: tuple[Derivative | None, ...]
+    cost: int = 1
+
+
+def _sigmoid(x: Array) -> Array:
+    return 1 / (1 + np.exp(-x))
+
+
+def _relu(x: Array) -> Array:
+    return np.where(x < 0, 0, x)
+
+
+def _select(condition: Array, chosen: Array, otherwise: Array) -> Array:
+    return np.where(condition != 0, chosen, otherwise)
+
+
+MIX_ROUNDS = ((16, 0x7FEB352D), (15, 0x846CA68B), (16, 1))
+"""Shifts and multipliers of a 32-bit avalanche hash (the constants of Chris Wellons's lowbias32)."""
+MIX_STRIDE = 0x9E3779B1
+
+
+def _mix(key: Array, counter: Array) -> Array:
+    """Random-looking bits that depend only on the operands."""
+    bits = key.astype(np.uint32) ^ (counter.astype(np.uint32) + np.uint32(1)) * np.uint32(MIX_STRIDE)
+    for shift, multiplier in MIX_ROUNDS:
+        bits = (bits ^ (bits >> np.uint32(shift))) * np.uint32(multiplier)
+    return bits.astype(np.int32)
+
+
+def _unchanged(t: Value, *_: Value) -> Value:
+    return t
+
+
+def _negated(t: Value, *_: Value) -> Value:
+    return -t
+
+
+def _by_right(t: Value, y: Value, left: Value, right: Value) -> Value:
+    return t * right
+
+
+def _by_left(t: Value, y: Value, left: Value, right: Value) -> Value:
+    return t * left
+
+
+def _of_dividend(t: Value, y: Value, dividend: Value, divisor: Value) -> Value:
+    return t / divisor
+
+
+def _of_divisor(t: Value, y: Value, dividend: Value, divisor: Value) -> Value:
+    return t * -(y / divisor)
+
+
+def _if_left_won(t: Value, y: Value, left: Value, right: Value) -> Value:
+    return y.map("equal", left).select(t, 0)
+
+
+def _unless_left_won(t: Value, y: Value, left: Value, right: Value) -> Value:
+    return y.map("equal", left).select(0, t)
+
+
+def _if_chosen(t: Value, y: Value, condition: Value, *_: Value) -> Value:
+    return condition.select(t, 0)
+
+
+def _unless_chosen(t: Value, y: Value, condition: Value, *_: Value) -> Value:
+    return condition.select(0, t)
+
+
+def _of_base(t: Value, y: Value, base: Value, exponent: Value) -> Value:
+    return t * (exponent * base.map("pow", exponent.select(exponent - 1, 1)))
+
+
+def _of_exponent(t: Value, y: Value, base: Value, exponent: Value) -> Value:
+    return t * (y * base.map("greater", 0).select(base, 1).map("log"))
+
+
+def _of_abs(t: Value, y: Value, x: Value) -> Value:
+    return t * (x.map("greater", 0) - x.map("less", 0))
+
+
+def _of_relu(t: Value, y: Value, x: Value) -> Value:
+    return y.map("greater", 0).select(t, 0)
+
+
+def _of_sqrt(t: Value, y: Value, x: Value) -> Value:
+    return t * (0.5 / y)
+
+
+def _of_exp(t: Value, y: Value, x: Value) -> Value:
+    return t * y
+
+
+def _of_expm1(t: Value, y: Value, x: Value) -> Value:
+    return t * (y + 1)
+
+
+def _of_log(t: Value, y: Value, x: Value) -> Value:
+    return t / x
+
+
+def _of_log1p(t: Value, y: Value, x: Value) -> Value:
+    return t / (x + 1)
+
+
+def _of_sigmoid(t: Value, y: Value, x: Value) -> Value:
+    return t * (y * (1 - y))
+
+
+def _of_tanh(t: Value, y: Value, x: Value) -> Value:
+    return t * (1 - y * y)
+
+
+def _of_sin(t: Value, y: Value, x: Value) -> Value:
+    return t * x.map("cos")
+
+
+def _of_cos(t: Value, y: Value, x: Value) -> Value:
+    return t * -x.map("sin")
+
+
+def _of_tan(t: Value, y: Value, x: Value) -> Value:
+    return t * (1 + y * y)
+
+
+def _of_asin(t: Value, y: Value, x: Value) -> Value:
+    return t / (1 - x * x).map("sqrt")
+
+
+def _of_acos(t: Value, y: Value, x: Value) -> Value:
+    return t / -(1 - x * x).map("sqrt")
+
+
+def _of_atan(t: Value, y: Value, x: Value) -> Value:
+    return t / (1 + x * x)
+
+
+def _of_sinh(t: Value, y: Value, x: Value) -> Value:
+    return t * x.map("cosh")
+
+
+def _of_cosh(t: Value, y: Value, x: Value) -> Value:
+    return t * x.map("sinh")
+
+
+def _of_asinh(t: Value, y: Value, x: Value) -> Value:
+    return t / (1 + x * x).map("sqrt")
+
+
+def _of_atanh(t: Value, y: Value, x: Value) -> Value:
+    return t / (1 - x * x)
+
+
+_LIBRARY_CALL = 100
+
+FUNCTIONS: dict[str, Function] = {
+    "add": Function(np.add, (_unchanged, _unchanged)),
+    "sub": Function(np.subtract, (_unchanged, _negated)),
+    "neg": Function(np.negative, (_negated,)),
+    "mul": Function(np.multiply, (_by_right, _by_left)),
+    "div": Function(np.divide, (_of_dividend, _of_divisor), 8),
+    "max": Function(np.maximum, (_if_left_won, _unless_left_won)),
+    "min": Function(np.minimum, (_if_left_won, _unless_left_won)),
+    "select": Function(_select, (None, _if_chosen, _unless_chosen)),
+    "equal": Function(np.equal, (None, None)),
+    "not_equal": Function(np.not_equal, (None, None)),
+    "less": Function(np.less, (None, None)),
+    "less_equal": Function(np.less_equal, (None, None)),
+    "greater": Function(np.greater, (None, None)),
+    "greater_equal": Function(np.greater_equal, (None, None)),
+    "floor": Function(np.floor, (None,)),
+    "mix": Function(_mix, (None, None), 10),
+    "and": Function(np.bitwise_and, (None, None)),
+    "abs": Function(np.abs, (_of_abs,)),
+    "relu": Function(_relu, (_of_relu,)),
+    "sqrt": Function(np.sqrt, (_of_sqrt,), 10),
+    "exp": Function(np.exp, (_of_exp,), 12),
+    "log": Function(np.log, (_of_log,), 20),
+    "sigmoid": Function(_sigmoid, (_of_sigmoid,), 16),
+    "tanh": Function(np.tanh, (_of_tanh,), 16),
+    "expm1": Function(np.expm1, (_of_expm1,), _LIBRARY_CALL),
+    "log1p": Function(np.log1p, (_of_log1p,), 32),
+    "pow": Function(np.power, (_of_base, _of_exponent), _LIBRARY_CALL),
+    "sin": Function(np.sin, (_of_sin,), _LIBRARY_CALL),
+    "cos": Function(np.cos, (_of_cos,), _LIBRARY_CALL),
+    "tan": Function(np.tan, (_of_tan,), _LIBRARY_CALL),
+    "asin": Function(np.arcsin, (_of_asin,), _LIBRARY_CALL),
+    "acos": Function(np.arccos, (_of_acos,), _LIBRARY_CALL),
+    "atan": Function(np.arctan, (_of_atan,), _LIBRARY_CALL),
+    "sinh": Function(np.sinh, (_of_sinh,), _LIBRARY_CALL),
+    "cosh": Function(np.cosh, (_of_cosh,), _LIBRARY_CALL),
+    "asinh": Function(np.arcsinh, (_of_asinh,), _LIBRARY_CALL),
+    "atanh": Function(np.arctanh, (_of_atanh,), _LIBRARY_CALL),
+}

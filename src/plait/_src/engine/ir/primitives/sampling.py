@@ -1,0 +1,80 @@
+"""Host primitives that draw classes in proportion to their weights, and say how often each is drawn."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from plait._src.base.errors import DataError
+from plait._src.base.location import Location
+from plait._src.engine.ir.primitives.base import Primitive, Site
+from plait._src.engine.ir.types import Array, Type
+
+
+def probabilities(weights: Array, draws: int, with_replacement: bool, at: Location | None = None) -> Array:
+    """The weights scaled to sum to one, if so many draws are possible from them."""
+    if not (usable := np.isfinite(weights) & (weights >= 0)).all():
+        position = int(np.argmin(usable))
+        raise DataError(f"class {position} cannot be sampled with the weight {weights[position]}", at=at)
+    if (available := np.count_nonzero(weights)) < (1 if with_replacement else draws):
+        kind = "" if with_replacement else " different"
+        raise DataError(f"cannot sample {draws}{kind} classes: {available} have a weight above 0", at=at)
+    return np.asarray(weights / weights.sum(dtype=np.float64), np.float64)
+
+
+def expected_counts(chances: Array, draws: int, with_replacement: bool) -> Array:
+    """How often each class occurs in a sample.
+
+    Without replacement this is an estimate: the chance of occurring at all in as many independent draws as give
+    `draws` different classes on average.
+    """
+    from scipy.optimize import brentq
+
+    if with_replacement or draws == 1:
+        return chances * draws
+    if draws == np.count_nonzero(chances):
+        return np.asarray(chances > 0, np.float64)
+    with np.errstate(divide="ignore"):
+        misses = np.log1p(-chances)
+
+    def counts(log_tries: float) -> Array:
+        return np.asarray(-np.expm1(np.exp(log_tries) * misses))
+
+    return counts(brentq(lambda log_tries: counts(log_tries).sum() - draws, 0, 700))
+
+
+@dataclass(frozen=True)
+class _Sampling(Primitive):
+    """The first operand is a vector of weights, without rows."""
+
+    draws: int
+    with_replacement: bool
+
+    def _chances(self, at: Site, weights: Array) -> Array:
+        return probabilities(weights[0], self.draws, self.with_replacement, at.location)
+
+    def is_differentiable(self, position: int) -> bool:
+        return False
+
+
+@dataclass(frozen=True)
+class DrawClasses(_Sampling):
+    """The ids of the classes drawn. They depend only on the weights and the second operand, a random key."""
+
+    def result_type(self, *operands: Type) -> Type:
+        return operands[0].with_shape((self.draws,))
+
+    def evaluate(self, at: Site, *operands: Array) -> Array:
+        chances, rng = self._chances(at, operands[0]), np.random.default_rng(operands[1].item() % 2**32)
+        return rng.choice(len(chances), at.shape, self.with_replacement, chances).astype(at.type.dtype)
+
+
+@dataclass(frozen=True)
+class ExpectedCounts(_Sampling):
+    def result_type(self, *operands: Type) -> Type:
+        return operands[0]
+
+    def evaluate(self, at: Site, *operands: Array) -> Array:
+        counts = expected_counts(self._chances(at, operands[0]), self.draws, self.with_replacement)
+        return counts.astype(at.type.dtype)[None]

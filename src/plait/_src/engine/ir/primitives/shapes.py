@@ -1,0 +1,185 @@
+"""Primitives that rearrange the elements within each row."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from plait._src.engine.ir.geometry import Geometry
+from plait._src.engine.ir.primitives.base import Multilinear, Primitive, Site, expect
+from plait._src.engine.ir.sizes import Extent, Shape, volume
+from plait._src.engine.ir.types import Array, Type
+
+if TYPE_CHECKING:
+    from plait._src.engine.ir.value import Value
+
+
+def _with_axis(shape: Shape, axis: int, extent: Extent) -> Shape:
+    return (*shape[:axis], extent, *shape[axis + 1 :])
+
+
+@dataclass(frozen=True)
+class Reshape(Multilinear):
+    shape: Shape = field(repr=False)
+
+    def result_type(self, *operands: Type) -> Type:
+        (x,) = operands
+        # Sizes that differ only symbolically are covered by one of the program's requirements.
+        difference = x.size - volume(self.shape)
+        expect(x.is_dense and (difference == 0 or not isinstance(difference, int)), self, x)
+        return x.with_shape(self.shape)
+
+    def evaluate(self, at: Site, *operands: Array) -> Array:
+        return operands[0].reshape(at.shape)
+
+    def transpose(self, cotangent: Value, operands: Sequence[Value], position: int) -> Value:
+        return cotangent.apply(Reshape(operands[0].shape))
+
+
+@dataclass(frozen=True)
+class Transpose(Multilinear):
+    """Axis i of the result is axis `order[i]` of the operand."""
+
+    order: tuple[int, ...]
+
+    def result_type(self, *operands: Type) -> Type:
+        (x,) = operands
+        expect(x.is_dense and sorted(self.order) == list(range(len(x.shape))), self, x)
+        return x.with_shape(tuple(x.shape[axis] for axis in self.order))
+
+    def evaluate(self, at: Site, *operands: Array) -> Array:
+        return operands[0].transpose(0, *(axis + 1 for axis in self.order))
+
+    def transpose(self, cotangent: Value, operands: Sequence[Value], position: int) -> Value:
+        return cotangent.transpose(self.order.index(axis) for axis in range(len(self.order)))
+
+
+@dataclass(frozen=True)
+class Broadcast(Multilinear):
+    """Repeats axes of one element. The rank stays."""
+
+    shape: Shape = field(repr=False)
+
+    def result_type(self, *operands: Type) -> Type:
+        (x,) = operands
+        same_rank = x.is_dense and len(x.shape) == len(self.shape)
+        expect(same_rank and all(have in (1, want) for have, want in zip(x.shape, self.shape, strict=True)), self, x)
+        return x.with_shape(self.shape)
+
+    def evaluate(self, at: Site, *operands: Array) -> Array:
+        return np.broadcast_to(operands[0], at.shape)
+
+    def transpose(self, cotangent: Value, operands: Sequence[Value], position: int) -> Value:
+        return cotangent.sum(axis for axis, extent in enumerate(operands[0].shape) if extent != self.shape[axis])
+
+
+@dataclass(frozen=True)
+class Slice(Multilinear):
+    axis: int
+    begin: Extent
+    end: Extent
+
+    def result_type(self, *operands: Type) -> Type:
+        (x,) = operands
+        expect(x.is_dense and 0 <= self.axis < len(x.shape), self, x)
+        margins = (self.begin, self.end - self.begin, x.shape[self.axis] - self.end)
+        expect(all(margin >= 0 for margin in margins if isinstance(margin, int)), self, x)
+        return x.with_shape(_with_axis(x.shape, self.axis, self.end - self.begin))
+
+    def evaluate(self, at: Site, *operands: Array) -> Array:
+        return operands[0][(slice(None),) * (self.axis + 1) + (slice(*at.geometry.sizes((self.begin, self.end))),)]
+
+    def transpose(self, cotangent: Value, operands: Sequence[Value], position: int) -> Value:
+        return cotangent.pad(self.axis, self.begin, operands[0].shape[self.axis] - self.end)
+
+
+@dataclass(frozen=True)
+class Concat(Primitive):
+    axis: int
+
+    def bounds(self, shapes: Sequence[Shape]) -> list[tuple[Extent, Extent]]:
+        """Where each operand begins and ends along the axis."""
+        edges: list[Extent] = [0]
+        for shape in shapes:
+            edges.append(edges[-1] + shape[self.axis])
+        return list(pairwise(edges))
+
+    def result_type(self, *operands: Type) -> Type:
+        frames = {x.with_shape(_with_axis(x.shape, self.axis, 0)) for x in operands}
+        expect(len(frames) == 1 and operands[0].is_dense and self.axis < len(operands[0].shape), self, *operands)
+        end = self.bounds([x.shape for x in operands])[-1][1]
+        return operands[0].with_shape(_with_axis(operands[0].shape, self.axis, end))
+
+    def evaluate(self, at: Site, *operands: Array) -> Array:
+        return np.concatenate(operands, self.axis + 1)
+
+    def jvp(self, result: Value, operands: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
+        pieces = [x.full(0) if tangent is None else tangent for x, tangent in zip(operands, tangents, strict=True)]
+        return result.build.apply(self, *pieces)
+
+    def transpose(self, cotangent: Value, operands: Sequence[Value], position: int) -> Value:
+        return cotangent.apply(Slice(self.axis, *self.bounds([x.shape for x in operands])[position]))
+
+
+@dataclass(frozen=True)
+class Lattice:
+    """The positions `offset + index . strides` in a flattened row, for every index within `shape`.
+
+    Windows, strided slices, reversals and crops are all lattices. Its maker keeps it inside the row.
+    """
+
+    shape: Shape
+    strides: Shape
+    offset: Extent = 0
+
+    def positions(self, geometry: Geometry) -> Array:
+        positions = np.array(geometry.size(self.offset))
+        for extent, stride in zip(geometry.sizes(self.shape), geometry.sizes(self.strides), strict=True):
+            positions = positions[..., None] + stride * np.arange(extent)
+        return positions
+
+    def __str__(self) -> str:
+        return f"{self.offset} + {self.shape} by {self.strides}"
+
+
+@dataclass(frozen=True)
+class Strided(Multilinear):
+    """Reads a lattice."""
+
+    lattice: Lattice
+
+    def result_type(self, *operands: Type) -> Type:
+        expect(operands[0].is_dense, self, *operands)
+        return operands[0].with_shape(self.lattice.shape)
+
+    def evaluate(self, at: Site, *operands: Array) -> Array:
+        (x,) = operands
+        return x.reshape(len(x), int(np.prod(x.shape[1:])))[:, self.lattice.positions(at.geometry)]
+
+    def transpose(self, cotangent: Value, operands: Sequence[Value], position: int) -> Value:
+        return cotangent.apply(Place(self.lattice, operands[0].shape))
+
+
+@dataclass(frozen=True)
+class Place(Multilinear):
+    """Adds the operand onto a lattice within a row of zeros."""
+
+    lattice: Lattice
+    shape: Shape = field(repr=False)
+
+    def result_type(self, *operands: Type) -> Type:
+        (x,) = operands
+        expect(x.is_dense and x.shape == self.lattice.shape, self, x)
+        return x.with_shape(self.shape)
+
+    def evaluate(self, at: Site, *operands: Array) -> Array:
+        rows = np.zeros((at.shape[0], at.geometry.size(volume(self.shape))), at.type.dtype)
+        np.add.at(rows.T, self.lattice.positions(at.geometry), np.moveaxis(operands[0], 0, -1))
+        return rows.reshape(at.shape)
+
+    def transpose(self, cotangent: Value, operands: Sequence[Value], position: int) -> Value:
+        return cotangent.apply(Strided(self.lattice))

@@ -1,0 +1,165 @@
+"""Running a program: checking its requirements, choosing a back end, and building data-dependent axes."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from plait._src.base.errors import ArgumentError
+from plait._src.engine.backends import Runner, memos, residence, timing
+from plait._src.engine.backends.reference import Interpreter
+from plait._src.engine.compiler.options import Options
+from plait._src.engine.compiler.pipeline import optimize
+from plait._src.engine.ir.geometry import Geometry
+from plait._src.engine.ir.primitives.convolution import Correlate, CorrelateWeights
+from plait._src.engine.ir.primitives.products import Outer, Product
+from plait._src.engine.ir.program import Program
+from plait._src.engine.ir.sizes import Extent
+from plait._src.engine.ir.types import Array
+from plait._src.engine.runtime import devices, watching
+from plait._src.engine.runtime.devices import DeviceDescriptor, DeviceKind
+from plait._src.engine.runtime.stages import divide_into_stages
+
+BACKENDS = ("reference", "cpu", "cuda")
+
+# Estimates in nanoseconds. They are constants, not timings, so the choice of back end is the same on every run.
+_NODE_OVERHEAD, _COMPILING = 10_000, 30_000_000
+_PRODUCT_SLOWDOWN = 8
+
+
+def forced_backend() -> str | None:
+    name = os.environ.get("PLAIT_BACKEND") or None
+    if name is not None and name not in BACKENDS:
+        raise ArgumentError(f"PLAIT_BACKEND is {name!r}; it must be reference, cpu or cuda")
+    return name
+
+
+class Placement(NamedTuple):
+    """A GPU, and the precision of its products."""
+
+    device: DeviceDescriptor
+    precision: str
+
+
+def placement(backend: str | None) -> Placement | None:
+    """Where a call would run now, if on a GPU. A back end that is forced overrides the choice of device."""
+    if backend is not None and backend != "cuda":
+        return None
+    if (device := devices.current_device()).type() is DeviceKind.CPU:
+        if backend is None:
+            return None
+        device = devices.gpu(0)
+    return Placement(device, devices.gpu_precision())
+
+
+def on_host(value: Any) -> Any:
+    """An input or a result as the host can read it. One that a card is still computing is waited for."""
+    return value.fetch() if isinstance(value, residence.Remote) else residence.at_home(value)
+
+
+def _compile_for_card(program: Program, options: Options, place: Placement) -> Runner:
+    from plait._src.engine.backends.cuda.runner import CardProgram
+
+    return CardProgram(program, options, devices.card_of(place.device), place.precision)
+
+
+def _compile(program: Program, options: Options) -> Runner:
+    from plait._src.engine.backends.cpu.runner import CompiledProgram  # Loading LLVM takes a tenth of a second.
+
+    return CompiledProgram(program, options)
+
+
+def _interpreting_cost(program: Program) -> Extent:
+    cost: Extent = 0
+    for node, cycle in zip(program.nodes, program.cycle_of, strict=True):
+        heavy = isinstance(node.primitive, Product | Outer | Correlate | CorrelateWeights)
+        elements = node.type.space.rows * node.type.size if node.type.is_dense else 0
+        cost += _NODE_OVERHEAD * (1 if cycle is None else node.type.space.longest) + elements * (
+            _PRODUCT_SLOWDOWN if heavy else 1
+        )
+    return cost
+
+
+class _HostRunner:
+    """Unless a back end is named, interprets until that has cost as much as compiling would, and then compiles."""
+
+    def __init__(self, program: Program, options: Options, backend: str | None) -> None:
+        self.program, self._options = program, options
+        self.run: Runner = _compile(program, options) if backend == "cpu" else Interpreter(program)
+        if backend is None:
+            self._interpret, self.run = self.run, self._interpret_or_compile
+            self._cost, self._spent = _interpreting_cost(program), 0
+
+    def _interpret_or_compile(self, inputs: Sequence[Any], geometry: Geometry) -> list[Any]:
+        self._spent += geometry.size(self._cost)
+        if self._spent < _COMPILING and not timing.listeners:
+            return self._interpret(inputs, geometry)
+        self.run = _compile(self.program, self._options)
+        return self.run(inputs, geometry)
+
+
+class Executable:
+    """A program to call with any sizes, on any device. `recurring` work, such as training, is never interpreted."""
+
+    def __init__(
+        self, program: Program, *, recurring: bool = False, backend: str | None = None, options: Options | None = None
+    ) -> None:
+        self.options, self._backend = options or Options.from_environment(), backend or forced_backend()
+        self._host_backend = self._backend or ("cpu" if recurring else None)
+        self.program = optimize(program, self.options)
+        self._stages = divide_into_stages(self.program)
+        self._on_host: list[_HostRunner] = []
+        self._on_cards: dict[Placement, list[Runner]] = {}
+        self._runners(placement(self._backend))  # A program that cannot be compiled is refused before any call.
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Compiled code holds addresses, so a copy compiles its own."""
+        return {**vars(self), "_on_host": [], "_on_cards": {}}
+
+    def _runners(self, place: Placement | None) -> list[Runner]:
+        if watching.is_enabled:
+            return [watching.Watcher(stage.program) for stage in self._stages]
+        if place is None:
+            if not self._on_host:
+                self._on_host = [_HostRunner(x.program, self.options, self._host_backend) for x in self._stages]
+            return [runner.run for runner in self._on_host]
+        if place not in self._on_cards:
+            self._on_cards[place] = [_compile_for_card(x.program, self.options, place) for x in self._stages]
+        return self._on_cards[place]
+
+    def __call__(self, inputs: Sequence[Any], geometry: Geometry) -> tuple[list[Any], Geometry]:
+        """The outputs, and the geometry extended by the axes that the program defined."""
+        outputs, geometry = self.start(inputs, geometry)
+        return list(map(on_host, outputs)) if self._on_cards else outputs, geometry
+
+    def start(self, inputs: Sequence[Any], geometry: Geometry) -> tuple[list[Any], Geometry]:
+        """The same, but a GPU's outputs stay there, and may not be ready. `on_host` reads one."""
+        place = None if watching.is_enabled else placement(self._backend)
+        if place is None and residence.Remote.exists:
+            inputs = list(map(on_host, inputs))
+        for stage, run in zip(self._stages, self._runners(place), strict=True):
+            for requirement in stage.program.requirements:
+                geometry = requirement.enforce(geometry)
+            try:
+                outputs = run(inputs, geometry)
+            finally:
+                for position, _ in stage.program.updates if memos.current else ():
+                    memos.changed(inputs[position])
+            if stage.axes:
+                for axis, data in zip(stage.axes, outputs, strict=False):
+                    geometry = geometry.with_axis(axis, on_host(data))
+                inputs = [*inputs, *outputs[len(stage.axes) :]]
+        return outputs, geometry
+
+
+class Figure:
+    """One number of a result that is on a GPU. Only `float` waits for it."""
+
+    def __init__(self, result: residence.Remote, position: int) -> None:
+        self._result: residence.Remote | Array = result
+        self._position = position
+
+    def __float__(self) -> float:
+        self._result = array = on_host(self._result)
+        return float(array.flat[self._position])

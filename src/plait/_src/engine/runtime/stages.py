@@ -1,0 +1,65 @@
+"""Dividing a program into stages at the axes whose lengths depend on data."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from plait._src.base.errors import GraphError
+from plait._src.engine.compiler.splitting import cut
+from plait._src.engine.ir.geometry import Requirement
+from plait._src.engine.ir.primitives.rows import DefineAxis
+from plait._src.engine.ir.program import Program
+from plait._src.engine.ir.sizes import Size
+from plait._src.engine.ir.traversal import postorder
+from plait._src.engine.ir.types import Space
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A program whose first outputs define `axes`, and whose other outputs are extra inputs of the next stage."""
+
+    program: Program
+    axes: tuple[Space, ...]
+
+
+def spaces_in(thing: object) -> Iterator[Space]:
+    """Every space that a node, a requirement or any of their parts mentions."""
+    if isinstance(thing, Space):
+        yield thing
+    if isinstance(thing, Size):
+        thing = thing.terms
+    elif dataclasses.is_dataclass(thing):
+        thing = tuple(getattr(thing, field.name) for field in dataclasses.fields(thing))
+    for part in thing if isinstance(thing, tuple) else ():
+        yield from spaces_in(part)
+
+
+def divide_into_stages(program: Program) -> list[Stage]:
+    """The last stage defines no axis, and gives the program's own outputs."""
+    stages = []
+    while program.definitions:
+        stage, program = _first_stage(program)
+        stages.append(stage)
+    return [*stages, Stage(program, ())]
+
+
+def _first_stage(program: Program) -> tuple[Stage, Program]:
+    axis_of = {
+        n: primitive.axis for n in program.definitions if isinstance(primitive := program[n].primitive, DefineAxis)
+    }
+
+    def is_known(thing: object) -> bool:
+        return not any(space in axis_of.values() for space in spaces_in(thing))
+
+    def can_define(number: int) -> bool:
+        upstream = postorder(program.operands(number), program.operands)
+        return is_known((axis_of[number].parent, axis_of[number].rule, *(program[n] for n in upstream)))
+
+    ready = list(filter(can_define, axis_of))
+    if not ready:
+        raise GraphError("the lengths of a sequence depend on that sequence itself", at=program[min(axis_of)].location)
+    parts = cut(program, [program.operands(number)[0] for number in ready], program.outputs, ready)
+    checkable: tuple[Requirement, ...] = tuple(filter(is_known, program.requirements))
+    return Stage(replace(parts.head, requirements=checkable), tuple(axis_of[number] for number in ready)), parts.tail

@@ -1,0 +1,290 @@
+"""`Value`: a minibatch that is converted once and can be fed many times."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Protocol
+
+import numpy as np
+
+from plait._src.base.errors import ArgumentError, DataError, entry_point
+from plait._src.engine.backends import residence
+from plait._src.engine.ir.types import Array
+from plait._src.engine.runtime.batches import Batch, Dims, continuing, rectangular
+from plait._src.engine.runtime.devices import DeviceDescriptor, DeviceKind, check_device, current_device
+from plait._src.engine.runtime.packing import ONE_HOT_SKIP, numbers, pack, pack_one_hot
+from plait._src.engine.runtime.sparse_rows import is_sparse_matrix
+from plait._src.engine.runtime.views import ArrayLike, NDArrayView, clone_is_read_only, element_type, sizes
+
+
+class Receiver(Protocol):
+    """What a value needs to know of the variable that it is for."""
+
+    @property
+    def shape(self) -> Dims: ...
+    @property
+    def dtype(self) -> Any: ...
+    @property
+    def dynamic_axes(self) -> Sequence[object]: ...
+
+
+class Value(ArrayLike):
+    """A batch of samples or of sequences, dense or sparse.
+
+    The constructor takes one array, sparse matrix or `NDArrayView`; with `seq_starts`, its first two axes are the
+    sequences and their steps. `create` takes every form of data, and checks it against a variable.
+    """
+
+    ONE_HOT_SKIP = ONE_HOT_SKIP
+    """In `one_hot`, stands for a row of zeros."""
+
+    _batch: Batch
+    _receiver: Receiver | None = None
+    """A variable that the batch is known to fit, which saves checking it on every step."""
+    _given_shape: Dims | None = None
+    """The shape of the data, where it had more or fewer axes of size one than the batch."""
+
+    @entry_point
+    def __init__(
+        self, batch: Any, seq_starts: Sequence[bool] | None = None, device: DeviceDescriptor | None = None
+    ) -> None:
+        check_device(device)
+        view = NDArrayView.from_data(batch._view() if isinstance(batch, Value) else batch)
+        flagged = seq_starts is not None and len(seq_starts) > 0
+        axes = 2 if flagged else int(view.is_sparse and len(view.shape) > 1)
+        elements = view._elements if view.is_sparse else np.asarray(view._elements, order="C")
+        self._batch, self._read_only = rectangular(elements, view.shape, view.shape[axes:], axes), view.is_read_only
+        if flagged:
+            self._batch = continuing(self._batch, seq_starts)
+
+    @classmethod
+    def _of(cls, batch: Batch) -> Value:
+        value = cls.__new__(cls)
+        value._batch = batch
+        return value
+
+    @staticmethod
+    @entry_point
+    def create(
+        var: Receiver,
+        data: Any,
+        seq_starts: Sequence[bool] | None = None,
+        device: DeviceDescriptor | None = None,
+        read_only: bool = False,
+    ) -> Value:
+        """Convert data for the variable `var`: an array, a sparse matrix, or a list with one for each sequence.
+
+        `seq_starts` has a flag for each sequence: false if it continues the one in its place in the previous minibatch.
+        """
+        check_device(device)
+        if not hasattr(var, "dynamic_axes"):
+            raise ArgumentError(f"Value.create takes the variable first and then its data, not {type(var).__name__}")
+        try:
+            value = Value._of(batch_for(var, data, seq_starts))
+        except DataError as error:
+            if seq_starts is not None or (batch := _with_more_axes(var, data)) is None:
+                error.message = f"{getattr(var, 'name', '') or var!r} cannot take this data: {error.message}"
+                raise
+            value = Value._of(batch)
+        else:
+            value._receiver, value._given_shape = var, _given_shape(value._batch, data)
+        value._read_only = read_only
+        if (device or current_device()).type() is DeviceKind.GPU and not value.is_sparse:
+            # Nobody else can change a copy, so it is uploaded only once.
+            value._batch = replace(value._batch, rows=residence.allow(value._batch.rows.copy()))
+        return value
+
+    @staticmethod
+    @entry_point
+    def one_hot(
+        batch: Sequence[Any] | Array,
+        num_classes: int | Sequence[int],
+        dtype: Any = None,
+        device: DeviceDescriptor | None = None,
+    ) -> Value:
+        """Sparse one-hot rows from class numbers: a list of them for samples, or a list of lists for sequences.
+
+        If `num_classes` is a shape, its last axis is the classes, and a sample takes a number for each of its rows.
+        """
+        check_device(device)
+        if not (shape := sizes(num_classes)) or 0 in shape:
+            raise ArgumentError(f"num_classes must be positive, not {num_classes}")
+        return Value._of(pack_one_hot(batch, shape, element_type(dtype)))
+
+    @property
+    def shape(self) -> Dims:
+        """The shape of the whole batch, with every sequence as long as the longest."""
+        return self._batch.padded_shape if self._given_shape is None else self._given_shape
+
+    @property
+    def dtype(self) -> Any:
+        """The type of the elements."""
+        return self._batch.dtype.type
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether only the non-zero elements are stored."""
+        return self._batch.is_sparse
+
+    @property
+    def is_valid(self) -> bool:
+        """Always true: a value owns its memory, so no later computation overwrites it."""
+        return True
+
+    @property
+    def data(self) -> NDArrayView:
+        """The batch as one array. Sequences are copied, and padded with zeros."""
+        return self._view()
+
+    @property
+    def mask(self) -> Array:
+        """For each sequence and step: 2 where a new sequence starts, 1 at its other steps, and 0 after its end."""
+        batch = self._batch
+        lengths = batch.layout.lengths if batch.layout else np.ones(batch.count, int)
+        mask = (np.arange(lengths.max(initial=0)) < lengths[:, None]).astype(np.int8)
+        mask[:, :1] *= 2 if batch.continues is None else 1 + (np.array(batch.continues)[:, None] < 0)
+        return mask
+
+    @entry_point
+    def as_sequences(self, variable: Receiver | None = None) -> list[Any]:
+        """A list with an array or a CSR matrix for each sequence, whose samples have the shape of `variable`."""
+        batch = self._batch
+        if not batch.is_sparse and (batch.layout is None or self._given_shape is not None):
+            array = self.asarray()
+            return list(array) if array.ndim else [array]
+        shape = batch.shape if variable is None else variable.shape
+        if batch.layout is None:
+            return rectangular(batch.rows, self.shape, shape, 2).unpacked()
+        return batch.refitted(shape, 2, batch.dtype).unpacked()
+
+    @entry_point
+    def deep_clone(self, read_only: bool | None = None) -> Value:
+        """A copy that shares nothing."""
+        clone = Value._of(replace(self._batch, rows=self._batch.rows.copy()))
+        clone._receiver, clone._given_shape = self._receiver, self._given_shape
+        clone._read_only = clone_is_read_only(self, None, read_only)
+        return clone
+
+    def __len__(self) -> int:
+        return self.shape[0] if self.shape else 1
+
+    def _view(self) -> NDArrayView:
+        residence.keep_at_home(self._batch.rows)
+        return NDArrayView._of(self._batch.padded(), self.shape, self._read_only)
+
+
+def _given_shape(batch: Batch, data: Any) -> Dims | None:
+    if isinstance(data, list) and batch.dynamic_axes == 1:
+        return batch.count, 1, *batch.shape
+    if isinstance(data, np.ndarray | NDArrayView) or is_sparse_matrix(data):
+        dims: Dims = data.shape
+        if dims != batch.padded_shape and math.prod(dims) == math.prod(batch.padded_shape) and data.dtype != object:
+            return dims
+    return None
+
+
+def _with_more_axes(variable: Receiver, data: Any) -> Batch | None:
+    """Samples that suit a variable make a value even if it lacks their dynamic axes; they can feed another."""
+    for axes in range(len(variable.dynamic_axes) + 1, 3):
+        try:
+            batch = pack(data, variable.shape, axes, np.dtype(variable.dtype))
+        except DataError:
+            continue
+        if variable.dynamic_axes or not (batch.is_sparse or batch.is_ragged):
+            return batch
+    return None
+
+
+class MinibatchData:
+    """One stream's part of a minibatch, as a minibatch source returns it. It can be fed wherever a `Value` can."""
+
+    def __init__(self, value: Value, num_sequences: int, num_samples: int, sweep_end: bool) -> None:
+        self._value = value if isinstance(value, Value) else Value(value)
+        self._sequences, self._samples, self.sweep_end = int(num_sequences), int(num_samples), bool(sweep_end)
+
+    @property
+    def data(self) -> Value:
+        """The data itself."""
+        return self._value
+
+    @property
+    def num_sequences(self) -> int:
+        """The number of sequences."""
+        return self._sequences
+
+    @property
+    def num_samples(self) -> int:
+        """The number of samples in all the sequences together."""
+        return self._samples
+
+    number_of_sequences, number_of_samples = num_sequences, num_samples
+
+    @property
+    def end_of_sweep(self) -> bool:
+        """Whether the minibatch holds the last sample of a pass over the data."""
+        return self.sweep_end
+
+    @property
+    def shape(self) -> Dims:
+        """The shape of `data`."""
+        return self.data.shape
+
+    @property
+    def mask(self) -> Array:
+        """The mask of `data`."""
+        return self.data.mask
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether `data` is sparse."""
+        return self.data.is_sparse
+
+    def asarray(self) -> Any:
+        """The data as one array, as `Value.asarray` gives it."""
+        return self.data.asarray()
+
+    def as_sequences(self, variable: Receiver | None = None) -> list[Any]:
+        """A list with an array or a CSR matrix for each sequence."""
+        return self.data.as_sequences(variable)
+
+    def __len__(self) -> int:
+        return self._sequences
+
+    def __repr__(self) -> str:
+        return f"MinibatchData(data={self.data!r}, samples={self.num_samples}, seqs={self.num_sequences})"
+
+
+def batch_for(variable: Receiver, data: Any, seq_starts: Sequence[bool] | None = None) -> Batch:
+    """`data` as the variable takes it. A `Value` that fits is used as it is. A pair may be (data, seq_starts)."""
+    shape, axes, dtype = variable.shape, len(variable.dynamic_axes), np.dtype(variable.dtype)
+    if type(data) is tuple and len(data) == 2 and (data[1] is None or (axes == 2 and _are_flags(data[1]))):
+        data, seq_starts = data
+    flagged = seq_starts is not None and len(seq_starts) > 0
+    if isinstance(data, MinibatchData):
+        data = data.data
+    if isinstance(data, Value):
+        batch = data._batch.refitted(shape, axes, dtype)
+    else:
+        # The first axis of an array counts the sequences that the flags speak of.
+        by_sequence = flagged and isinstance(data, np.ndarray) and data.shape[:1] == np.asarray(seq_starts).shape
+        batch = pack(list(data) if by_sequence else data, shape, axes, dtype)
+    return continuing(batch, seq_starts) if flagged else batch
+
+
+def _are_flags(flags: object) -> bool:
+    return isinstance(flags, list) and all(isinstance(flag, bool | np.bool_) for flag in flags)
+
+
+@entry_point
+def asarray(value: Any, dtype: Any = None) -> Any:
+    """A value, view, parameter, constant or nested list as a NumPy array, or as a CSR matrix if it is sparse."""
+    array = value.asarray() if hasattr(value, "asarray") else value if is_sparse_matrix(value) else numbers(value)
+    return array if dtype is None else array.astype(dtype)
+
+
+@entry_point
+def asvalue(variable: Receiver, data_array: Any) -> Value:
+    """`Value.create(variable, data_array)`, unless the data is a `Value` already."""
+    return data_array if isinstance(data_array, Value) else Value.create(variable, data_array)

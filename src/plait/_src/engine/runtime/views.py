@@ -1,0 +1,259 @@
+"""`NDArrayView`: a dense or sparse array of any rank."""
+
+from __future__ import annotations
+
+import abc
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from plait._src.base.errors import ArgumentError, DataError, ShapeError, UnsupportedError, entry_point
+from plait._src.engine.ir.types import Array, DType
+from plait._src.engine.runtime.batches import Dims
+from plait._src.engine.runtime.devices import DeviceDescriptor, check_device, cpu
+from plait._src.engine.runtime.sparse_rows import checked_copy, is_sparse_matrix, take_rows, with_width
+
+DLPACK_CPU = 1, 0
+"""DLPack's code for main memory, and the device's number."""
+
+
+def foreign_array(data: Any) -> Any:
+    """A tensor of PyTorch, JAX, CuPy or the like as a NumPy array, shared if it is in main memory. Else `data`."""
+    if isinstance(data, np.ndarray) or not hasattr(data, "__dlpack__") or hasattr(data, "asarray"):
+        return data
+    try:
+        return (
+            np.from_dlpack(data) if data.__dlpack_device__()[0] == DLPACK_CPU[0] else np.from_dlpack(data, device="cpu")
+        )
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise DataError(f"this {type(data).__name__} cannot be read as an array: {error}") from None
+
+
+def element_type(dtype: Any) -> DType:
+    """float32 or float64 from any of their names; float32 from None."""
+    try:
+        found: DType = np.dtype(np.float32 if dtype is None or (isinstance(dtype, str) and dtype == "float") else dtype)
+    except TypeError:
+        raise ArgumentError(f"{dtype!r} is not a type of number", hint="Use np.float32 or np.float64.") from None
+    if found == np.float16:
+        raise UnsupportedError("float16 is not supported", hint="Use np.float32 or np.float64.")
+    if found not in (np.float32, np.float64):
+        raise ArgumentError(f"the elements must be float32 or float64, not {found}")
+    return found
+
+
+def sizes(shape: Any) -> Dims:
+    """A shape from one size or several."""
+    try:
+        found = tuple(map(operator.index, shape)) if hasattr(shape, "__iter__") else (operator.index(shape),)
+    except TypeError:
+        raise ArgumentError(f"a shape is a whole number or a tuple of them, not {shape!r}") from None
+    if min(found, default=0) < 0:
+        raise ArgumentError(f"the shape of data cannot have a negative size: {found}")
+    return found
+
+
+class ArrayLike(abc.ABC):
+    """What views and values have in common.
+
+    `numpy.asarray` gives a copy. Through DLPack, as in `torch.from_dlpack`, other libraries share the memory, unless
+    it is read-only or sparse, or holds sequences that must be rearranged.
+    """
+
+    _read_only = False
+
+    @property
+    @abc.abstractmethod
+    def shape(self) -> Dims:
+        """The size of each axis."""
+
+    @abc.abstractmethod
+    def _view(self) -> NDArrayView: ...
+
+    @property
+    def device(self) -> DeviceDescriptor:
+        """Where the data is."""
+        return cpu()
+
+    @property
+    def is_read_only(self) -> bool:
+        """Whether the data is protected from changes."""
+        return self._read_only
+
+    def asarray(self) -> Any:
+        """A copy as a NumPy array, or as a CSR matrix if it is sparse and has at most two axes.
+
+        Sequences that are shorter than the longest are padded with zeros.
+        """
+        view = self._view()
+        return view._dense() if view.is_sparse and len(view.shape) > 2 else view._elements.copy()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if copy is False and not self._is_one_array():
+            raise DataError(f"{self!r} is sparse or packed, so it cannot become an array without a copy")
+        return np.array(self._shared(), dtype, copy=copy is not False)
+
+    def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
+        if copy is False and not self._is_one_array():
+            raise BufferError(f"{self!r} is sparse or packed, so it cannot be exported without a copy")
+        # Not every library respects DLPack's mark for read-only data.
+        array = self._shared()
+        array = array.copy() if self._read_only and copy is None else array
+        return array.__dlpack__(copy=copy, **options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return DLPACK_CPU
+
+    def _is_one_array(self) -> bool:
+        first, second = self._view(), self._view()
+        return not first.is_sparse and (np.may_share_memory(first._elements, second._elements) or 0 in self.shape)
+
+    def _shared(self) -> Array:
+        array = self._view()._dense().view()
+        array.flags.writeable &= not self._read_only
+        return array
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}([{' x '.join(map(str, self.shape))}], {self.device})"
+
+
+class NDArrayView(ArrayLike):
+    """A dense or sparse array. The constructor makes a dense one of zeros; the `from_` methods convert data."""
+
+    _elements: Any
+    """An array, or a valid CSR matrix whose columns are the last axis."""
+    _shape: Dims
+
+    @entry_point
+    def __init__(self, shape: int | Sequence[int], data_type: Any, device: DeviceDescriptor | None = None) -> None:
+        check_device(device)
+        self._shape = sizes(shape)
+        self._elements = np.zeros(self._shape, element_type(data_type))
+
+    @staticmethod
+    def _of(elements: Any, shape: Dims, read_only: bool = False) -> NDArrayView:
+        view = NDArrayView.__new__(NDArrayView)
+        dense = isinstance(elements, np.ndarray)
+        view._elements = elements.reshape(shape) if dense else with_width(elements, math.prod(shape[-1:]))
+        view._shape, view._read_only = shape, read_only
+        return view
+
+    @staticmethod
+    @entry_point
+    def from_dense(
+        np_array: Array, device: DeviceDescriptor | None = None, read_only: bool = False, borrow: bool = False
+    ) -> NDArrayView:
+        """A copy of a NumPy array or another library's tensor. With `borrow`, contiguous floats are shared instead."""
+        check_device(device)
+        np_array = foreign_array(np_array)
+        if not isinstance(np_array, np.ndarray) or np_array.dtype.kind not in "biuf":
+            found = f"an array of {np_array.dtype}" if isinstance(np_array, np.ndarray) else type(np_array).__name__
+            raise ArgumentError(f"from_dense takes a NumPy array of real numbers, not {found}")
+        elements = np.array(np_array, _type_for(np_array), copy=None if borrow else True, order="C")
+        return NDArrayView._of(elements, np_array.shape, read_only or not elements.flags.writeable)
+
+    @staticmethod
+    @entry_point
+    def from_csr(
+        csr_array: Any,
+        device: DeviceDescriptor | None = None,
+        read_only: bool = False,
+        borrow: bool = False,
+        shape: Sequence[int] | None = None,
+    ) -> NDArrayView:
+        """A copy of a SciPy sparse matrix. `shape` may split its rows into several axes."""
+        check_device(device)
+        if not is_sparse_matrix(csr_array):
+            raise ArgumentError(f"from_csr takes a SciPy sparse matrix, not {type(csr_array).__name__}")
+        dims = sizes(csr_array.shape if shape is None else shape)
+        if dims[-1:] != csr_array.shape[-1:] or math.prod(dims) != math.prod(csr_array.shape):
+            raise ShapeError(f"the rows of a matrix of shape {csr_array.shape} do not make up the shape {dims}")
+        return NDArrayView._of(checked_copy([csr_array], _type_for(csr_array)), dims, read_only)
+
+    @staticmethod
+    @entry_point
+    def from_data(
+        data: Any, device: DeviceDescriptor | None = None, read_only: bool = False, borrow: bool = False
+    ) -> NDArrayView:
+        """`from_dense` or `from_csr`, whichever suits the data."""
+        if isinstance(data, NDArrayView):
+            return data
+        if is_sparse_matrix(data):
+            return NDArrayView.from_csr(data, device, read_only, borrow)
+        if not isinstance(data := foreign_array(data), np.ndarray | np.number):
+            raise ArgumentError(f"the data must be a NumPy array or a SciPy sparse matrix, not {type(data).__name__}")
+        return NDArrayView.from_dense(np.asarray(data), device, read_only, borrow)
+
+    @property
+    def shape(self) -> Dims:
+        """The size of each axis."""
+        return self._shape
+
+    @property
+    def dtype(self) -> Any:
+        """The type of the elements."""
+        return self._elements.dtype.type
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether only the non-zero elements are stored."""
+        return not isinstance(self._elements, np.ndarray)
+
+    @entry_point
+    def as_shape(self, shape: int | Sequence[int]) -> NDArrayView:
+        """The same elements in another shape. Dense ones are shared."""
+        if math.prod(dims := sizes(shape)) != math.prod(self._shape):
+            raise ShapeError(f"a view of shape {self._shape} cannot take the shape {dims}")
+        return NDArrayView._of(self._elements, dims, self._read_only)
+
+    @entry_point
+    def slice_view(self, start_offset: Sequence[int], extent: Sequence[int], read_only: bool = True) -> NDArrayView:
+        """The part that begins at `start_offset` and has the shape `extent`. Dense elements are shared.
+
+        Leading axes that `extent` leaves out are indexed, and dropped.
+        """
+        starts, dims, rank = sizes(start_offset), sizes(extent), len(self._shape)
+        spans = (1,) * (rank - len(dims)) + dims
+        if not len(starts) == len(spans) == rank or any(map(operator.gt, np.add(starts, spans), self._shape)):
+            raise ShapeError(f"a view of shape {self._shape} has no part of shape {dims} at {starts}")
+        part = tuple(slice(start, start + span) for start, span in zip(starts, spans, strict=True))
+        if self.is_sparse:
+            rows = np.arange(self._elements.shape[0]).reshape(self._shape[:-1])[part[:-1]]
+            elements = checked_copy([take_rows(self._elements, rows.ravel())[:, part[-1]]], self._elements.dtype)
+        else:
+            elements = self._elements[(*part, ...)]
+        return NDArrayView._of(elements, dims, read_only or self._read_only)
+
+    @entry_point
+    def deep_clone(self, device: DeviceDescriptor | bool | None = None, read_only: bool | None = None) -> NDArrayView:
+        """A copy that shares nothing. A lone flag is taken for `read_only`."""
+        return NDArrayView._of(self._elements.copy(), self._shape, clone_is_read_only(self, device, read_only))
+
+    @entry_point
+    def set_value(self, value: Any) -> None:
+        """Overwrite every element of a dense view, with one number or with an array of its shape."""
+        if self._read_only or self.is_sparse:
+            raise DataError(f"{self!r} cannot be changed: it is {'read-only' if self._read_only else 'sparse'}")
+        if np.shape(value := foreign_array(value)) not in ((), self._shape):
+            raise ShapeError(f"a view of shape {self._shape} cannot be set to data of shape {np.shape(value)}")
+        self._elements[...] = value
+
+    def _view(self) -> NDArrayView:
+        return self
+
+    def _dense(self) -> Array:
+        return self._elements.toarray().reshape(self._shape) if self.is_sparse else self._elements
+
+
+def _type_for(data: Any) -> DType:
+    return element_type(data.dtype.type if data.dtype.kind == "f" else None)
+
+
+def clone_is_read_only(original: ArrayLike, device: DeviceDescriptor | bool | None, read_only: bool | None) -> bool:
+    if isinstance(device, bool):
+        return device
+    check_device(device)
+    return original.is_read_only if read_only is None else read_only

@@ -1,0 +1,189 @@
+"""The processes that train together. This module serves one alone, and `mpi` several."""
+
+from __future__ import annotations
+
+import contextlib
+import faulthandler
+import functools
+import io
+import math
+import os
+import platform
+import signal
+import sys
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from types import TracebackType
+from typing import Any, TypeVar
+
+import numpy as np
+
+from plait._src.base.errors import ArgumentError, PlaitError, UnsupportedError
+from plait._src.base.messages import how_to_install
+from plait._src.engine.backends.processors import usable_processors
+from plait._src.engine.ir.types import Array
+from plait._src.engine.runtime import devices
+
+_Result = TypeVar("_Result")
+
+BUCKET = 2**20
+"""The most numbers in one message. That is enough to hide its latency, and bounds the memory that MPI takes."""
+_PATIENCE = 1800
+_SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
+"""What the launchers of Open MPI, and of MPICH and its relatives, set."""
+
+
+class WorkerError(PlaitError, RuntimeError):
+    """Another worker has ended, does not answer, or is doing something else."""
+
+
+class Workers:
+    """Every worker must call the same methods in the same order.
+
+    Each exchange begins with `meet`, which finds out if one does not. The other methods rely on that.
+    """
+
+    def __init__(self, rank: int = 0, hosts: Sequence[str] = ()) -> None:
+        self.rank, self.hosts = rank, tuple(hosts) or (platform.node(),)
+        self.size = len(self.hosts)
+        self.bytes_sent = 0.0
+        """By this worker, in arrays, if MPI sends no more than it must."""
+
+    def meet(self, purpose: str, *figures: float) -> Array:
+        """Wait until all have come for the same purpose, and return a row with the figures of each."""
+        return np.array([figures], float)
+
+    def add_up(self, arrays: Sequence[Array]) -> None:
+        """Overwrite each flat array with its sum over the workers."""
+
+    def copy_main(self, arrays: Sequence[Array]) -> None:
+        """Overwrite each array with worker 0's."""
+
+    def deal(self, parts: Array) -> Array:
+        """Send row n to worker n, and return the row that each has sent here."""
+        return parts
+
+    def stack(self, part: Array) -> Array:
+        """The arrays of all workers, which have one shape."""
+        return part[None]
+
+    def from_main(self, item: Any) -> Any:
+        """Worker 0's item."""
+        return item
+
+    def to_main(self, item: Any) -> list[Any]:
+        """The items of all workers, on worker 0. The others get none."""
+        return [item]
+
+    def on_main(self, purpose: str, work: Callable[[], _Result], *, is_brief: bool = False) -> _Result:
+        """Have worker 0 do something, such as write a file. All get its result, or raise its error.
+
+        Unless the work `is_brief`, the others wait for as long as it takes.
+        """
+        return work()
+
+    def leave(self) -> None:
+        """Wait for the others, and tell them that this worker will not come again."""
+
+
+@functools.cache
+def world() -> Workers:
+    """All the processes of this job. If there are several, the first call starts MPI and waits for them."""
+    expected = _launched()
+    if expected == 1 and "PMIX_RANK" not in os.environ and "mpi4py.MPI" not in sys.modules:
+        return Workers()
+    workers = _join_within_the_timeout(expected)
+    if workers.size < expected:
+        raise WorkerError(
+            f"this is one of {expected} processes, but its MPI library sees {workers.size}",
+            hint="Use the mpiexec that belongs to the library that mpi4py loads.",
+        )
+    return workers
+
+
+def _join_within_the_timeout(expected: int) -> Workers:
+    # MPI holds the interpreter's lock while it waits for the others to start, so no Python thread could end the wait.
+    if is_limited := expected > 1 and patience() < math.inf:
+        faulthandler.dump_traceback_later(patience(), exit=True, file=2)
+    try:
+        try:
+            from plait._src.engine.runtime.mpi import join
+        except (ImportError, RuntimeError) as cause:  # The second is mpi4py's, when it finds no MPI library.
+            raise UnsupportedError(
+                f"this process was started by an MPI launcher, and MPI cannot be loaded: {cause}",
+                hint=f"{how_to_install('mpi')}, and install an MPI library, {_an_mpi_library()}.",
+            ) from None
+        return join()
+    finally:
+        if is_limited:
+            faulthandler.cancel_dump_traceback_later()
+
+
+def _an_mpi_library() -> str:
+    if platform.system() == "Windows":
+        return "such as Microsoft MPI"
+    return "as with pip install mpich"
+
+
+def _launched() -> int:
+    sizes = [os.environ.get(name, "") for name in _SIZE_VARIABLES]
+    return max([1, *(int(size) for size in sizes if size.isdecimal())])
+
+
+def patience() -> float:
+    """The seconds that a worker waits for the others."""
+    setting = os.environ.get("PLAIT_WORKER_TIMEOUT", "").strip() or str(_PATIENCE)
+    if not setting.isdecimal() or len(setting) > 9:
+        raise ArgumentError(f"PLAIT_WORKER_TIMEOUT is {setting!r}; it must be a whole number of seconds, or 0 for none")
+    return int(setting) or math.inf
+
+
+def share_machine(place: int, processors: Sequence[Collection[int]]) -> None:
+    """Take a GPU, unless a device was chosen, and a share of the cores.
+
+    `processors` has those that each worker on this machine may use.
+    """
+    choices = () if devices.has_chosen_default() else devices.all_devices()
+    if gpus := [x for x in choices if x.type() is devices.DeviceKind.GPU]:
+        any(map(devices.try_set_default_device, gpus[place % len(gpus) :] + gpus))
+    users = Counter(processor for each in processors for processor in each)
+    if len(processors) > 1 and not os.environ.get("PLAIT_THREADS", "").strip():
+        share = sum(1 / users[processor] for processor in processors[place])
+        if usable_processors() < len(processors[place]):  # A quota, which the workers may have in common.
+            share = min(share, usable_processors() / len(processors))
+        os.environ["PLAIT_THREADS"] = str(max(int(share + 1e-6), 1))
+
+
+class _FailureHook:
+    """Ends the whole job at an uncaught exception. The other workers would otherwise wait for this one."""
+
+    def __init__(self, name: str, end_job: Callable[[], None]) -> None:
+        self._previous: Any = sys.excepthook._previous if isinstance(sys.excepthook, _FailureHook) else sys.excepthook
+        self._name, self._end_job, self._process = name, end_job, os.getpid()
+
+    def __call__(self, kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
+        if os.getpid() != self._process:
+            return self._previous(kind, error, traceback)
+        try:
+            # In one piece, since several workers may fail at once.
+            with contextlib.redirect_stderr(io.StringIO()) as report:
+                self._previous(kind, error, traceback)
+            sys.stderr.write(f"{self._name} has failed, which ends the job.\n{report.getvalue()}")
+            sys.stderr.flush()
+            sys.stdout.flush()
+        finally:
+            self._end_job()
+
+
+def end_job_on_failure(name: str, end_job: Callable[[], None]) -> None:
+    sys.excepthook = _FailureHook(name, end_job)
+
+
+def _die() -> None:
+    """MPICH's launcher overlooks a process that exits before it has started MPI, but not one that a signal ends."""
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.raise_signal(signal.SIGTERM)
+
+
+if _launched() > 1:
+    end_job_on_failure("A worker", _die)

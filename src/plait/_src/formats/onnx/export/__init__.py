@@ -1,0 +1,82 @@
+"""Writing a model as ONNX.
+
+The graph is lowered to the IR, whose few primitives cover every operation, except where ONNX has an operator of its
+own (`natives`). Sequences become padded tensors (`axes`, `rows`), and each cycle becomes a Scan (`loops`).
+"""
+
+from __future__ import annotations
+
+from plait._src.base.files import FilePath
+from plait._src.engine.ir.traversal import postorder
+from plait._src.formats.onnx import origin
+from plait._src.formats.onnx.export.interface import Interface
+from plait._src.formats.onnx.export.lowering import ExportLowering, prepared
+from plait._src.formats.onnx.export.tensors import INTEGER, Names, Tensor, stored_as
+from plait._src.formats.onnx.export.translation import Translation
+from plait._src.formats.onnx.export.writing import assemble, write
+from plait._src.model.graph.function import Function
+from plait._src.model.graph.lowering import unbound_placeholder
+from plait._src.model.graph.node import sources
+from plait._src.model.graph.variable import Stored, Variable
+
+_BATCHED_IN_CNTK = {
+    *("BatchNormalization", "Convolution", "Crop", "DepthToSpace", "GlobalAveragePooling", "GlobalMaxPooling"),
+    *("ImageScaler", "LayerNormalization", "LocalResponseNormalization", "MeanVarianceNormalization", "Pooling"),
+    "SpaceToDepth",
+}
+"""CNTK exports a model for a batch of one, unless it has one of these operations."""
+
+
+def export_model(
+    function: Function, path: FilePath, *, dynamic: bool, external_weights: bool = False, as_ids: bool = False
+) -> None:
+    """A `dynamic` model takes any batch, with a length for each sequence. Any other has CNTK's shapes."""
+    arguments, outputs, names = function.arguments, function.outputs, Names()
+    if function.placeholders:
+        raise unbound_placeholder(function.placeholders[0], outputs)
+    input_names = [names.claim(x.name or ("input" if dynamic else x.uid)) for x in arguments]
+    output_names = [names.claim(x.name or ("output" if dynamic else x.uid)) for x in outputs]
+    lowering = ExportLowering(outputs, arguments, as_ids)
+    program = prepared(lowering.build.finish([lowering[x] for x in outputs]))
+
+    translation = Translation(names)
+    interface = Interface(
+        translation.axes, dynamic, dynamic or any(map(_is_batched_in_cntk, postorder(outputs, sources)))
+    )
+    types = program.inputs[: len(arguments)]
+    dtypes = [
+        type.dtype if len(type.shape) == len(x.shape) else INTEGER for x, type in zip(arguments, types, strict=True)
+    ]
+    inputs = interface.add_inputs(input_names, types, dtypes)
+    interface.meet(program.requirements)
+    weights: dict[str, Stored] = {}
+
+    def input_at(position: int) -> Tensor:
+        if position < len(inputs):
+            return inputs[position]
+        array = lowering.arrays[position]
+        if (weight := lowering.weights.get(position)) is None:
+            return translation.graph.constant(array, stored_as(array.dtype))
+        weights[name := names.claim(weight.name or weight.uid)] = weight
+        return translation.graph.initializer(name, array)
+
+    spaces = [program[number].type.space for number in program.outputs]
+    for name, y, x, space in zip(output_names, outputs, translation.run(program, input_at), spaces, strict=True):
+        if not dynamic and not arguments and _is_batched_in_cntk(y):
+            interface.add_batch_of_one(name, x)
+        else:
+            interface.add_output(name, x, space)
+    for name, space in zip(output_names, spaces, strict=True):
+        interface.add_lengths(name, space)
+
+    model = assemble(translation.graph, interface, weights, function.name or "model")
+    if dynamic:
+        origin.record(model, function, weights)
+    else:
+        pairs = zip([*arguments, *outputs], [*input_names, *output_names], strict=True)
+        model.graph.doc_string = "<<<Uid, ONNXNodeName>>> pair: " + " ".join(f"<<<{x.uid}, {y}>>>" for x, y in pairs)
+    write(model, translation.graph.arrays, path, external_weights)
+
+
+def _is_batched_in_cntk(x: Variable) -> bool:
+    return x._node is not None and x._node.operation.op_name in _BATCHED_IN_CNTK

@@ -1,0 +1,226 @@
+"""The walk over a file's graphs and functions."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto, TensorProto
+
+from plait._src.base.errors import DataError, PlaitError, UnsupportedError
+from plait._src.base.files import damaged
+from plait._src.engine.ir.traversal import postorder
+from plait._src.engine.ir.types import Array
+from plait._src.formats.onnx import UNNAMED
+from plait._src.formats.onnx.importing.calls import Call, Item
+from plait._src.formats.onnx.importing.definitions import definition
+from plait._src.formats.onnx.importing.messages import ArrayReader
+from plait._src.formats.onnx.importing.operators import CONVERTERS
+from plait._src.formats.onnx.importing.steps import BatchAxis
+from plait._src.formats.onnx.importing.tensors import Tensor, elements
+from plait._src.model.graph.function import apply
+from plait._src.model.graph.operation import NoOp
+from plait._src.model.graph.variable import Constant, Parameter, Variable
+
+_DEEPEST_NESTING = 24
+"""Of subgraphs and functions."""
+_MOST_REPEATED_NODES = 20_000
+"""Those that a function or an unrolled loop adds each time it is used again."""
+_LISTED_IN_A_NODE = 32
+_STANDARD_DOMAINS = ("", "ai.onnx")
+_MALFORMED = (
+    *(ArithmeticError, AttributeError, LookupError, TypeError, ValueError),
+    *(onnx.checker.ValidationError, onnx.defs.SchemaError, onnx.shape_inference.InferenceError),
+)
+"""What a converter may meet on a node that breaks its operator's specification."""
+
+
+@dataclass
+class Model:
+    """What all the graphs of a file share."""
+
+    arrays: ArrayReader
+    functions: Mapping[tuple[str, str, str], FunctionProto]
+    batch: BatchAxis
+    repeats_left: int = _MOST_REPEATED_NODES
+    _seen: dict[int, object] = field(default_factory=dict)
+    _stored: dict[int, Tensor] = field(default_factory=dict)
+
+    def spend(self, nodes: int) -> None:
+        self.repeats_left -= nodes
+        if self.repeats_left < 0:
+            raise DataError(f"its loops and functions repeat more than {_MOST_REPEATED_NODES} nodes, the limit")
+
+    def count(self, part: NodeProto | GraphProto | FunctionProto, listed: int) -> None:
+        """A part of the file is free the first time. `listed` is the number of names and settings in it."""
+        if id(part) in self._seen:
+            self.spend(1 + listed // _LISTED_IN_A_NODE)
+        self._seen[id(part)] = part
+
+    def stored(self, tensor: TensorProto) -> Tensor:
+        """An initializer."""
+        if id(tensor) not in self._stored:
+            x = self.arrays.read(tensor)
+            if x.is_real and 0 not in x.shape:
+                array, name = elements(x), tensor.name
+                if _is_learned(tensor, array):
+                    x = replace(x, source=Parameter(init=array, dtype=x.dtype, name=name))
+                else:
+                    x = replace(x, source=Constant(array, dtype=x.dtype, name=name))
+            self._stored[id(tensor)] = x
+        return self._stored[id(tensor)]
+
+
+def _is_learned(tensor: TensorProto, array: Array) -> bool:
+    """Only Plait's files say. Its literals begin with `_k`, and CNTK names its constants by their kind."""
+    if tensor.doc_string in ("parameter", "constant"):
+        return bool(tensor.doc_string == "parameter")
+    if array.size == 1:
+        return any(word in tensor.name.lower() for word in ("weight", "bias", "parameter"))
+    return not tensor.name.startswith(("_k", "Constant")) and bool(np.isfinite(array).all())
+
+
+def standard_opset(imports: Iterable[OperatorSetIdProto], default: int = 1) -> int:
+    opset = next((each.version for each in imports if each.domain in _STANDARD_DOMAINS), default)
+    if opset < 1:
+        raise damaged(f"there is no opset {opset}")
+    if opset > (newest := onnx.defs.onnx_opset_version()):
+        raise UnsupportedError(f"it has opset {opset}, and the onnx package knows up to {newest}", hint="Upgrade onnx.")
+    return int(opset)
+
+
+@dataclass(frozen=True)
+class Scope:
+    """`arguments` are the attributes of the function that is being expanded."""
+
+    model: Model
+    opset: int
+    names: ChainMap[str, Item | None] = field(default_factory=ChainMap)
+    arguments: Mapping[str, AttributeProto] = field(default_factory=dict)
+    depth: int = 0
+
+    def run(self, graph: GraphProto, inputs: Sequence[Item]) -> list[Item]:
+        """The outputs of a graph, which sees this scope's names. `inputs` are for those without an initializer."""
+        if graph.sparse_initializer:
+            raise UnsupportedError(f"its initializer {graph.sparse_initializer[0].values.name!r} is sparse")
+        self.model.count(graph, len(graph.input) + len(graph.output) + len(graph.initializer))
+        names: dict[str, Item | None] = {tensor.name: self.model.stored(tensor) for tensor in graph.initializer}
+        if len(wanted := [each.name for each in graph.input if each.name not in names]) != len(inputs):
+            raise DataError(f"the graph {graph.name!r} takes {len(wanted)} inputs, and is given {len(inputs)}")
+        inner = replace(self, names=self.names.new_child(names | dict(zip(wanted, inputs, strict=True))))
+        return inner._run(graph.node, [each.name for each in graph.output])
+
+    def _run(self, nodes: Sequence[NodeProto], outputs: Sequence[str]) -> list[Item]:
+        if self.depth >= _DEEPEST_NESTING:
+            raise DataError(f"its graphs and functions are nested more than {_DEEPEST_NESTING} deep, the limit")
+        for node in nodes:
+            settings = sum(1 + len(each.ints) + len(each.floats) + len(each.s) for each in node.attribute)
+            self.model.count(node, len([*_reads(node), *node.output]) + settings)
+        scope = replace(self, depth=self.depth + 1)
+        for node in _needed(nodes, outputs):
+            called = repr(node.name) if node.name else f"that computes {next(iter(node.output))!r}"
+            with blaming(f"the node {called} ({node.op_type})"):
+                scope._convert(node)
+        return [item for name in outputs if (item := self._find(name)) is not None]
+
+    def _find(self, name: str) -> Item | None:
+        if name and name not in self.names:
+            raise damaged(f"nothing computes {name!r} before it is read")
+        return self.names[name] if name else None
+
+    def _convert(self, node: NodeProto) -> None:
+        attributes = {
+            each.name: self.arguments[each.ref_attr_name] if each.ref_attr_name else each
+            for each in node.attribute
+            if not each.ref_attr_name or each.ref_attr_name in self.arguments
+        }
+        items, wanted = [self._find(name) for name in node.input], [bool(name) for name in node.output]
+        call = Call(node.op_type, self.opset, items, attributes, wanted, self)
+        if (function := self.model.functions.get((node.domain, node.op_type, node.overload))) is not None:
+            results = self._expand(function, call)
+        elif node.domain not in _STANDARD_DOMAINS:
+            raise UnsupportedError(f"Plait cannot express the operators of the domain {node.domain!r}")
+        elif node.op_type in CONVERTERS:
+            results = _converted(call)
+        else:
+            results = self._expand(definition(call, node), call)
+        if any(wanted[len(results) :]):
+            raise UnsupportedError(f"Plait cannot compute its output {len(results) + 1}")
+        given = {x.source for x in call.items if isinstance(x, Tensor)}
+        is_named = node.name and not node.name.startswith(UNNAMED)
+        for name, result in zip(node.output, results, strict=False):
+            self.names[name] = _named(result, node.name, given) if is_named else result
+
+    def _expand(self, function: FunctionProto, call: Call) -> Sequence[Item]:
+        self.model.count(function, len(function.input) + len(function.output) + len(function.attribute_proto))
+        items = [*call.items, *[None] * len(function.input)]
+        arguments = {each.name: each for each in function.attribute_proto} | dict(call.attributes)
+        opset = standard_opset(function.opset_import, self.opset)
+        given = ChainMap(dict(zip(function.input, items, strict=False)))
+        inner = Scope(self.model, opset, given, arguments, self.depth)
+        names = [name for name, is_wanted in zip(function.output, call.wanted, strict=False) if is_wanted]
+        results = dict(zip(names, inner._run(function.node, names), strict=True))
+        return [results.get(name, ()) for name in function.output]
+
+
+def _check_attribute_types(call: Call) -> None:
+    if onnx.defs.has(call.operator, call.opset):
+        for name, declared in onnx.defs.get_schema(call.operator, call.opset).attributes.items():
+            kind: Any = declared.type  # An enumeration that onnx's stubs do not describe.
+            if name in call.attributes and call.attributes[name].type != int(kind):
+                raise DataError(f"its attribute {name!r} must be of the type {kind.name}")
+
+
+def _converted(call: Call) -> Sequence[Item]:
+    _check_attribute_types(call)
+    with np.errstate(all="ignore"):
+        results = CONVERTERS[call.operator](call)
+    if unknown := sorted(set(call.attributes) - call.asked - {"consumed_inputs"}):
+        raise UnsupportedError(f"Plait does not support its attribute {unknown[0]!r}")
+    return [results] if isinstance(results, Tensor) else results
+
+
+def _reads(node: NodeProto) -> Iterator[str]:
+    """With those of its subgraphs, whose depth the protobuf library has limited."""
+    yield from node.input
+    for attribute in node.attribute:
+        yield from (each.name for each in attribute.g.output)
+        for inner in attribute.g.node:
+            yield from _reads(inner)
+
+
+def _needed(nodes: Sequence[NodeProto], outputs: Iterable[str]) -> list[NodeProto]:
+    """The nodes that the outputs depend on, each after those that it reads. CNTK's are not always in that order."""
+    listed = list(nodes)
+    producers = {name: position for position, node in enumerate(listed) for name in node.output if name}
+
+    def sources(position: int) -> list[int]:
+        return [producers[name] for name in _reads(listed[position]) if name in producers]
+
+    return [listed[n] for n in postorder([producers[name] for name in outputs if name in producers], sources)]
+
+
+def _named(item: Item, name: str, given: set[Variable | None]) -> Item:
+    if isinstance(item, tuple) or item.source is None:
+        return item
+    if (node := item.source._node) is None or item.source in given or node.name:
+        return replace(item, source=apply(NoOp(), item.source, name=name).output)
+    node.rename(name)
+    return item
+
+
+@contextmanager
+def blaming(place: str) -> Iterator[None]:
+    """Say which part of the file an error is about."""
+    try:
+        yield
+    except PlaitError as error:
+        error.message = f"{place}: {error.message}" if place else error.message
+        raise
+    except _MALFORMED as error:
+        raise DataError(f"{place or 'it'} breaks ONNX's specification", notes=[str(error)[:200]]) from error

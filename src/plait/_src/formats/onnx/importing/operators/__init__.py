@@ -1,0 +1,32 @@
+"""A converter for each operator, by family. An operator without one may still have a definition in ONNX's terms."""
+
+from plait._src.formats.onnx.importing.operators import (
+    control,
+    elementwise,
+    indexing,
+    lists,
+    normalizations,
+    products,
+    quantization,
+    recurrent,
+    reductions,
+    resizing,
+    shapes,
+    windows,
+)
+
+_FAMILIES = (
+    control,
+    elementwise,
+    indexing,
+    lists,
+    normalizations,
+    products,
+    quantization,
+    recurrent,
+    reductions,
+    resizing,
+    shapes,
+    windows,
+)
+CONVERTERS = {name: converter for family in _FAMILIES for name, converter in family.CONVERTERS.items()}

@@ -1,0 +1,71 @@
+"""The graph that a dynamic model was exported from, kept in its metadata without the weights.
+
+Padded tensors and masks are a poor way back to sequence axes, blocks and sparse inputs, so Plait reads its own
+files through this record. A digest of the ONNX graph shows whether another tool has changed it since.
+"""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+from collections.abc import Mapping
+from pathlib import Path
+
+from onnx import ModelProto, helper
+
+from plait._src.base.errors import UnsupportedError
+from plait._src.formats.dictionary import decode, encode
+from plait._src.formats.onnx.importing.messages import ArrayReader, parse
+from plait._src.formats.records import StoredModel, from_dictionary, interpreting, to_dictionary
+from plait._src.formats.saving import Recorder
+from plait._src.model.graph.function import Function
+from plait._src.model.graph.variable import Variable
+
+_GRAPH, _DIGEST = "plait.graph", "plait.digest"
+_INITIALIZERS = "initializers"
+"""One more key in the model's dictionary: for the uid of each weight, the initializer that has its value."""
+
+
+def _digest(model: ModelProto) -> str:
+    """Of all but the values of the weights, which may be edited. Only weights have a `doc_string`."""
+    graph, digest = model.graph, hashlib.sha256()
+    for part in (*graph.node, *graph.input, *graph.output):
+        digest.update(part.SerializeToString(deterministic=True))
+    for tensor in graph.initializer:
+        digest.update(f"{tensor.name} {tensor.data_type} {list(tensor.dims)}".encode())
+        digest.update(b"" if tensor.doc_string else tensor.raw_data)
+    return digest.hexdigest()
+
+
+def record(model: ModelProto, function: Function, weights: Mapping[str, Variable]) -> None:
+    """`weights` are by the names of their initializers."""
+    try:
+        stored = Recorder(function._node).model
+    except UnsupportedError:  # Then the file is read as any other.
+        return
+    stored.name, places = function.name, {}
+    names = {(weights.get(tensor.name), tensor.data_type): tensor.name for tensor in model.graph.initializer}
+    for leaf in stored.leaves.values():
+        if leaf.variable is None or leaf.value is None or leaf.dtype is None:
+            continue
+        if name := names.get((leaf.variable, helper.np_dtype_to_tensor_dtype(leaf.dtype))):
+            places[leaf.uid], leaf.value = name, None
+    graph = b"".join(encode({**to_dictionary(stored), _INITIALIZERS: places}))
+    helper.set_model_props(model, {_GRAPH: base64.b64encode(graph).decode(), _DIGEST: _digest(model)})
+
+
+def recall(data: bytes, folder: Path | None) -> StoredModel | None:
+    """What a file was exported from, unless it has no such record or has been changed. External data is in `folder`."""
+    if _DIGEST.encode() not in data:
+        return None
+    model, arrays = parse(data), ArrayReader(folder)
+    metadata = {entry.key: entry.value for entry in model.metadata_props}
+    if metadata.get(_DIGEST) != _digest(model):
+        return None
+    tensors = {tensor.name: tensor for tensor in model.graph.initializer}
+    with interpreting():
+        dictionary = decode(base64.b64decode(metadata[_GRAPH]))
+        for entry in dictionary["inputs"]:
+            if name := dictionary[_INITIALIZERS].get(entry["uid"]):
+                entry["value"] = arrays.read(tensors[name]).value
+    return from_dictionary(dictionary)

@@ -1,0 +1,81 @@
+"""Running an ONNX file in ONNX Runtime on data in Plait's form, to compare the two."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import onnxruntime
+from onnx import TensorProto, helper
+
+from plait._src.base.errors import DataError
+from plait._src.base.files import FilePath
+from plait._src.engine.ir.types import Array, DType
+from plait._src.formats.onnx import LENGTHS
+from plait._src.model.graph.function import Function
+from plait._src.model.graph.variable import Variable
+
+_FATAL_ONLY = 4
+
+
+class Runner:
+    """A file, and a function that has its inputs and outputs. A batch of sequences is a list of arrays."""
+
+    def __init__(self, path: FilePath, function: Function) -> None:
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level, options.intra_op_num_threads = _FATAL_ONLY, 1
+        with _reporting(path):
+            self._session = onnxruntime.InferenceSession(os.fspath(path), options, ["CPUExecutionProvider"])
+        self._path, self._inputs = path, {each.name: each for each in self._session.get_inputs()}
+        self._function, names = function, [x.name for x in function.arguments]
+        are_named = len(set(names)) == len(names) and self._inputs.keys() >= set(names)
+        self._names = dict(zip(function.arguments, names if are_named else self._inputs, strict=False))
+
+    def dtype(self, argument: Variable) -> DType:
+        """The element type that the file declares."""
+        name = self._inputs[self._names[argument]].type.removeprefix("tensor(").removesuffix(")")
+        return helper.tensor_dtype_to_np_dtype(TensorProto.DataType.Value(name.upper()))
+
+    def __call__(self, data: Mapping[Variable, Any], padding: float = 0) -> list[Any]:
+        feed: dict[str, Array] = {}
+        lengths: dict[str, Array] = {}
+        for x, name in self._names.items():
+            sizes, value = self._inputs[name].shape, data[x]
+            if x.has_sequence_axis():
+                lengths[sizes[0]] = feed[name + LENGTHS] = np.array([len(each) for each in value], np.int64)
+                value = _padded(value, padding)
+            are_ids = x.is_sparse and len(sizes) < np.ndim(value)
+            feed[name] = np.asarray(np.argmax(value, -1) if are_ids else value, self.dtype(x))
+        outputs = self._session.get_outputs()
+        with _reporting(self._path):
+            arrays = self._session.run(None, {name: feed[name] for name in self._inputs if name in feed})
+        found = {each.name: array for each, array in zip(outputs, arrays, strict=True)}
+        return [
+            _unpadded(array, found.get(each.name + LENGTHS, lengths.get(each.shape[0])))
+            if y.has_sequence_axis()
+            else array
+            for y, each, array in zip(self._function.outputs, outputs, arrays, strict=False)
+        ]
+
+
+@contextmanager
+def _reporting(path: FilePath) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # ONNX Runtime's errors have no other base in common.
+        raise DataError(f"ONNX Runtime cannot run {os.fspath(path)!r}: {error}") from None
+
+
+def _padded(sequences: Sequence[Array], padding: float) -> Array:
+    first = np.asarray(sequences[0])
+    padded = np.full((max(1, *map(len, sequences)), len(sequences), *first.shape[1:]), padding, np.float64)
+    for n, frames in enumerate(sequences):
+        padded[: len(frames), n] = frames
+    return padded
+
+
+def _unpadded(padded: Array, lengths: Array | None) -> list[Array]:
+    return [padded[: None if lengths is None else lengths[n], n] for n in range(padded.shape[1])]

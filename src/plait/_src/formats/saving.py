@@ -1,0 +1,155 @@
+"""From a graph to what a file holds."""
+
+from __future__ import annotations
+
+import itertools
+
+import numpy as np
+
+from plait._src.base.errors import UnsupportedError
+from plait._src.engine.ir.traversal import postorder
+from plait._src.engine.ir.types import FLOAT32, FLOAT64, DType
+from plait._src.engine.runtime.batches import Dims
+from plait._src.formats import user_functions
+from plait._src.formats.anchors import anchor, anchors_under
+from plait._src.formats.codes import Op
+from plait._src.formats.operations import WRITERS
+from plait._src.formats.records import CUSTOM_ATTRIBUTES, MOST_BLOCK_NESTING, Body, Call, Leaf, StoredModel, output_uid
+from plait._src.formats.terms import Expansion, Input, SecondOutput, Term
+from plait._src.model.graph.describing import blaming
+from plait._src.model.graph.node import Block, Node, draws_made, nodes_under, sources
+from plait._src.model.graph.operation import Combine, source_of
+from plait._src.model.graph.user_operation import UserDefined
+from plait._src.model.graph.variable import Kind, Stored, Variable
+
+
+class Recorder:
+    """Records a graph as `model`, whose arrays are the live ones. `origins` maps uids back to the graph."""
+
+    def __init__(self, root: Node) -> None:
+        self.model = StoredModel(name=root.name)
+        self.origins: dict[str, Node | Variable] = {}
+        self._uids: dict[Node | Variable, str] = {}
+        self._numbers = itertools.count()
+        self._read_as: dict[Variable, set[DType | None]] = {}
+        self.model.root = self._scope(root, 0)
+        # A constant adapts to the operation that reads it. CNTK can widen one to do so, but not narrow it.
+        for constant, dtypes in self._read_as.items():
+            if dtypes == {FLOAT32} and constant not in root.outputs:
+                self.model.leaves[self._uid(constant)].dtype = FLOAT32
+
+    def shape_of(self, uid: str) -> Dims | None:
+        call, position = self.model.source(uid) or (None, 0)
+        origin = self.origins.get(call.uid if call else uid)
+        variable = origin.outputs[position] if isinstance(origin, Node) else origin
+        return None if variable is None else variable._shape
+
+    def _uid(self, item: Node | Variable) -> str:
+        """An item's own uid, unless another has it, as when one file was loaded twice."""
+        if isinstance(item, Variable) and item._node is not None:
+            return output_uid(self._uid(item._node), item._node.outputs.index(item))
+        if item not in self._uids:
+            uid = item.uid
+            while uid in self.origins or uid in self.model.leaves or uid in self.model.calls:
+                uid = self._new_uid(item.uid)
+            self._uids[item], self.origins[uid] = uid, item
+        return self._uids[item]
+
+    def _new_uid(self, stem: str) -> str:
+        taken = (self.origins, self.model.leaves, self.model.calls)
+        return next(uid for n in self._numbers if (uid := f"{stem}_{n}") and not any(uid in uids for uids in taken))
+
+    def _describe(self, variable: Variable, uid: str, kind: Kind = Kind.PLACEHOLDER) -> Leaf:
+        shape = None if variable._shape_is_guess else variable._shape
+        axes = None if variable._axes_are_guess else variable._axes
+        needs_gradient = variable.needs_gradient and kind is not Kind.PLACEHOLDER
+        facts = shape, variable._dtype, axes, variable.name, variable.is_sparse, needs_gradient
+        return Leaf(uid, kind, *facts, variable=variable)
+
+    def _input(self, variable: Variable) -> str:
+        uid = self._uid(variable)
+        if uid not in self.model.leaves:
+            if variable._node is None:
+                self.model.leaves[uid] = self._describe(variable, uid, variable._kind)
+                self.model.leaves[uid].value = variable._array if isinstance(variable, Stored) else None
+            elif self._uid(variable._node) not in self.model.calls:
+                self.model.leaves[uid] = self._describe(variable, uid)
+        return uid
+
+    def _scope(self, root: Node, depth: int) -> str:
+        if depth > MOST_BLOCK_NESTING:
+            raise UnsupportedError(f"cannot save blocks nested more than {MOST_BLOCK_NESTING} deep")
+        anchors = anchors_under(root)
+        for node in nodes_under(root):
+            call = self._call(node, anchors[node], depth)
+            call.name = node.name
+            if node.custom_attributes:
+                call.attributes[CUSTOM_ATTRIBUTES] = dict(node.custom_attributes)
+            if "rngSeed" in call.attributes:
+                call.attributes["rngOffset"] = int(draws_made(node))
+            self.model.calls[call.uid] = call
+        return self._uid(root)
+
+    def _call(self, node: Node, anchors: dict[int, Variable], depth: int) -> Call:
+        operation, uid = node.operation, self._uid(node)
+        if isinstance(operation, Block):
+            return self._block(node, operation, depth)
+        inputs = [self._input(x) for x in node.inputs]
+        if isinstance(operation, Combine):
+            return Call(uid, Op.Combine, inputs)
+        for source in map(source_of, node.inputs):
+            if source.is_constant and source._dtype == FLOAT64:
+                self._read_as.setdefault(source, set()).add(node.outputs[0]._dtype)
+        with blaming(node):
+            if isinstance(operation, UserDefined):
+                return Call(uid, None, inputs, user_functions.describe(node))
+            if type(operation) not in WRITERS:
+                raise UnsupportedError(f"{operation.title} cannot be saved")
+            operands = [self._describe(x, stored) for x, stored in zip(node.inputs, inputs, strict=True)]
+            for position, like in anchors.items():
+                call = anchor(self._new_uid("Anchor"), inputs[position], self._input(like))
+                self.model.calls[call.uid] = call
+                operands[position].uid, operands[position].axes = output_uid(call.uid), like._axes
+            written = WRITERS[type(operation)](operation, *operands)
+        dtype = node.outputs[0]._dtype or FLOAT32
+        if isinstance(written, Expansion):
+            return self._expansion(uid, written, operands, dtype)
+        return self._term(uid, written, dtype, {}, [])
+
+    def _block(self, node: Node, block: Block, depth: int) -> Call:
+        used = set(postorder(block.body.outputs, lambda x: () if x in block.placeholders else sources(x)))
+        inputs, placeholders = ([self._input(x) for x in each] for each in (node.inputs, block.placeholders))
+        unread = frozenset(self._uid(x) for x in block.placeholders if x not in used)
+        body = Body(block.name, self._scope(block.body, depth + 1), placeholders, unread)
+        return Call(self._uid(node), Op.Block, inputs, dict(block.attributes()), body=body)
+
+    def _expansion(self, uid: str, expansion: Expansion, operands: list[Leaf], dtype: DType) -> Call:
+        arguments, constants = [x.uid for x in operands], list[str]()
+        for operand in operands:  # The terms hold these very objects, so they now read the block's placeholders.
+            operand.uid, operand.name = self._new_uid("Placeholder"), ""
+            self.model.leaves[operand.uid] = operand
+        root = self._inner(expansion.root, dtype, {}, constants)
+        body = Body(expansion.op_name, root, [x.uid for x in operands])
+        return Call(uid, Op.Block, constants + arguments, dict(expansion.attributes), body=body)
+
+    def _inner(self, term: Term, dtype: DType, done: dict[Term, str], constants: list[str]) -> str:
+        if term not in done:
+            done[term] = uid = self._new_uid(term.op.name)
+            self.model.calls[uid] = self._term(uid, term, dtype, done, constants)
+        return done[term]
+
+    def _term(self, uid: str, term: Term, dtype: DType, done: dict[Term, str], constants: list[str]) -> Call:
+        def stored(x: Input) -> str:
+            if isinstance(x, Leaf):
+                return x.uid
+            if isinstance(x, Term):
+                return output_uid(self._inner(x, dtype, done, constants))
+            if isinstance(x, SecondOutput):
+                return output_uid(self._inner(x.of, dtype, done, constants), 1)
+            value = np.asarray(x, dtype)
+            constant = Leaf(self._new_uid("Constant"), Kind.CONSTANT, value.shape, dtype, value=value)
+            self.model.leaves[constant.uid] = constant
+            constants.append(constant.uid)
+            return constant.uid
+
+        return Call(uid, term.op, [stored(x) for x in term.inputs], dict(term.attributes))

@@ -1,0 +1,6 @@
+"""Kaldi's nnet3 networks: reading, running, differentiating and writing them."""
+
+from plait._src.kaldi.computation import Computation
+from plait._src.kaldi.network import Network, from_config, load
+
+__all__ = ["Computation", "Network", "from_config", "load"]

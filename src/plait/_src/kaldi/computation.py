@@ -1,0 +1,130 @@
+"""A compiled request: the forward and backward passes over given indexes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from plait._src.base.errors import ArgumentError, DataError, GraphError, entry_point
+from plait._src.engine.ir.geometry import Geometry
+from plait._src.engine.ir.types import FLOAT32, Array
+from plait._src.kaldi.components.base import Component
+from plait._src.kaldi.programs import Programs, RowMaker, space_of
+from plait._src.kaldi.wiring import Plan
+from plait._src.model.graph.variable import Variable
+
+Shapes = Mapping[str, tuple[int, int]]
+
+
+def as_matrix(data: Any, what: str, rows: int | None, columns: int) -> Array:
+    try:
+        matrix = np.ascontiguousarray(data, FLOAT32)
+    except (TypeError, ValueError):
+        raise DataError(f"{what} must be a matrix of numbers, not {type(data).__name__}") from None
+    if matrix.ndim != 2 or matrix.shape[1] != columns or rows not in (None, len(matrix)):
+        wanted = f"{columns} columns" if rows is None else f"shape {(rows, columns)}"
+        raise DataError(f"{what} must be a matrix with {wanted}, and has shape {matrix.shape}")
+    return matrix
+
+
+def expect_node(name: str, known: Mapping[str, int], role: str) -> None:
+    if name not in known:
+        raise GraphError(f"the network has no {role} node named {name!r}; it has {', '.join(map(repr, known))}")
+
+
+def checked_indexes(named: Any, known: Mapping[str, int], role: str) -> dict[str, Array]:
+    if not isinstance(named, Mapping):
+        raise ArgumentError(f"the {role}s are a dict from each node's name to its indexes, not {type(named).__name__}")
+    request = {}
+    for name, indexes in named.items():
+        expect_node(name, known, role)
+        rows = np.asarray(
+            indexes, object if isinstance(indexes, list) and len(set(map(np.shape, indexes))) > 1 else None
+        )
+        if rows.ndim != 2 or rows.shape[1] != 3 or rows.dtype.kind not in "iu" or not len(rows):
+            raise ArgumentError(
+                f"the indexes of {name!r} must be rows of integers (n, t, x), not {rows.dtype} of shape {rows.shape}"
+            )
+        request[name] = rows = rows.astype(np.int64)
+        if np.abs(rows).max() >= 2**31:
+            raise ArgumentError(f"the indexes of {name!r} do not fit in 32 bits")
+        if role == "input" and len(np.unique(rows, axis=0)) < len(rows):
+            raise ArgumentError(f"the input {name!r} is given twice at the same index")
+    return request
+
+
+def _matrices(given: Any, shapes: Shapes, role: str) -> dict[str, Array]:
+    if not isinstance(given, Mapping):
+        raise ArgumentError(
+            f"each {role} is passed by name, in a dict such as {{{next(iter(shapes), 'input')!r}: matrix}}"
+        )
+    if strangers := [name for name in given if name not in shapes]:
+        raise DataError(f"the request has no {role} {strangers[0]!r}; it has {', '.join(map(repr, shapes))}")
+    return {name: as_matrix(data, f"the {role} {name!r}", *shapes[name]) for name, data in given.items()}
+
+
+class Computation:
+    """What `Network.compile` returns. Matrices have a row for each index of the request, in its order.
+
+    It reads the network's parameters anew in each forward pass.
+    """
+
+    def __init__(
+        self, plan: Plan, programs: Programs, inputs: Shapes, outputs: Shapes, rng: np.random.Generator
+    ) -> None:
+        self._plan, self._programs, self._inputs, self._outputs, self._rng = plan, programs, inputs, outputs, rng
+        layouts = {space_of(axis): layout for axis, layout in enumerate(plan.layouts)}
+        self._geometry = Geometry({}, layouts, None, {table: plan.tables[table.number] for table in programs.tables})
+        self._masks = [plan.masks[number][1].astype(FLOAT32) for number in programs.arguments.masks]
+        self._indexes = {step: plan.indexes(step) for step, _, _ in programs.arguments.made}
+        self._arguments: list[Any] | None = None
+        self._results: list[Array] = []
+        self._recorded_derivatives: list[Array] = []
+
+    @entry_point
+    def forward(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
+        """The outputs, by name, for a matrix of each input."""
+        given, arguments = _matrices(inputs, self._inputs, "input"), self._programs.arguments
+        if missing := [name for name in self._inputs if name not in given]:
+            raise DataError(f"no matrix was given for the input {missing[0]!r}")
+        made = (self._per_row(*each) for each in arguments.made)
+        # Copies, since the backward pass reads them again.
+        self._arguments = [given[name].copy() for name in arguments.given]
+        self._arguments += [*self._masks, *made, *[None] * len(arguments.unread), *self._programs.arrays]
+        self._results, _ = self._programs.forward([*self._arguments, *[None] * len(self._outputs)], self._geometry)
+        return {name: rows.copy() for name, rows in zip(self._outputs, self._results, strict=False)}
+
+    def _per_row(self, step: str, make: RowMaker, variable: Variable) -> Array:
+        indexes, used = self._indexes[step], self._plan.used_rows(step)
+        rows = np.zeros((len(indexes), *variable.shape), FLOAT32)
+        rows[used] = make(indexes[used], self._rng)
+        return rows
+
+    @entry_point
+    def backward(self, output_derivatives: Mapping[str, Any]) -> tuple[dict[str, Array], Array]:
+        """The derivatives of the last forward pass: of each input, and of the parameter vector.
+
+        The objective is the sum of each output times its derivative. An output that is left out counts as zero.
+        """
+        if self._arguments is None:
+            raise GraphError("backward needs a forward pass before it")
+        given, programs = _matrices(output_derivatives, self._outputs, "output"), self._programs
+        seeds = [given[name] if name in given else np.zeros(shape, FLOAT32) for name, shape in self._outputs.items()]
+        saved = self._results[len(self._outputs) + len(programs.recorded) :]
+        found, _ = programs.backward([*self._arguments, *seeds, *saved], self._geometry)
+        by_input = dict(zip(programs.arguments.given, found, strict=False))
+        end = len(found) - len(programs.recorded)
+        self._recorded_derivatives = found[end:]
+        gradient = np.concatenate([np.zeros(0, FLOAT32), *(part.reshape(-1) for part in found[len(by_input) : end])])
+        return {name: by_input.get(name, np.zeros(shape, FLOAT32)) for name, shape in self._inputs.items()}, gradient
+
+    def _recorded(self, component: Component, key: str) -> list[tuple[Array, Array]]:
+        """After a backward pass: a value that the component recorded and its derivative, for each node that uses it."""
+        found, values = [], self._results[len(self._outputs) :]
+        for each, value, derivative in zip(self._programs.recorded, values, self._recorded_derivatives, strict=False):
+            if each.component is component and each.key == key:
+                used = self._plan.used_rows(each.step)
+                found.append((value, derivative) if len(used) == len(value) else (value[used], derivative[used]))
+        return found

@@ -1,0 +1,1 @@
+"""Looking into a model: its graph, its values, and where its time goes."""

@@ -1,0 +1,28 @@
+"""Printing a model's structure."""
+
+from __future__ import annotations
+
+from plait._src.model.graph.describing import signature
+from plait._src.model.graph.function import Function
+from plait._src.model.graph.search import depth_first_search
+from plait._src.model.graph.variable import Variable
+
+
+def dump_signature(root: Function, tag: str | None = None) -> None:
+    """Print a function's arguments and results with their types, after `tag` if there is one."""
+    print(f"{tag}: {root}" if tag else root)
+
+
+def dump_function(root: Function, tag: str | None = None) -> None:
+    """Print the signature, then every operation and leaf, also within blocks, with its shapes and source line."""
+    dump_signature(root, tag)
+    for item in depth_first_search(root, lambda item: True, depth=-1):
+        if isinstance(item, Function):
+            operands, results = (", ".join(map(_typed, each)) for each in (item.inputs, item.outputs))
+            print(f"  {item.op_name:20} ({operands}) -> {results}  # {item._node.location}")
+        else:
+            print(f"  {item._kind.value:20} {_typed(item)}  # {item._location}")
+
+
+def _typed(variable: Variable) -> str:
+    return f"{variable.name or variable.uid}: {signature(variable)}"

@@ -1,0 +1,61 @@
+"""Finding where a program's time goes: in reading, converting, compiling or running."""
+
+from __future__ import annotations
+
+import cProfile
+import os
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass
+class _Session:
+    profile: cProfile.Profile
+    folder: Path
+    is_recording: bool = False
+    has_recorded: bool = False
+
+
+_session: _Session | None = None
+
+
+def start_profiler(
+    dir: str | os.PathLike[str] = "profiler", sync_gpu: bool = True, reserve_mem: int = 32 * 1024 * 1024
+) -> None:
+    """Prepare a profile of Python calls, to be written to the folder `dir`. `enable_profiler` starts the recording.
+
+    A compiled step counts as one call; `Profile` times its parts. `sync_gpu` and `reserve_mem` have no effect.
+    """
+    global _session
+    stop_profiler()
+    Path(dir).mkdir(parents=True, exist_ok=True)
+    _session = _Session(cProfile.Profile(), Path(dir).resolve())
+
+
+def enable_profiler() -> None:
+    """Record from now on, if `start_profiler` was called."""
+    if _session and not _session.is_recording:
+        _session.profile.enable()
+        _session.is_recording = _session.has_recorded = True
+
+
+def disable_profiler() -> None:
+    """Pause the recording."""
+    if _session and _session.is_recording:
+        _session.profile.disable()
+        _session.is_recording = False
+
+
+def stop_profiler() -> None:
+    """Write what was recorded: `<time>_summary.txt`, and `<time>_detail.prof` for `pstats` and its viewers."""
+    global _session
+    disable_profiler()
+    session, _session = _session, None
+    if session and session.has_recorded:
+        import pstats
+
+        stamp = time.strftime("%Y-%m-%d_%H-%M-%S")
+        session.profile.dump_stats(session.folder / f"{stamp}_detail.prof")
+        with (session.folder / f"{stamp}_summary.txt").open("w", encoding="utf-8") as summary:
+            pstats.Stats(session.profile, stream=summary).sort_stats("cumulative").print_stats(50)

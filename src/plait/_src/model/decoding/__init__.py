@@ -1,0 +1,1 @@
+"""Searching for the likeliest sequences of tokens."""

@@ -1,0 +1,164 @@
+"""`minimize`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from plait._src.base.errors import ArgumentError, entry_point
+from plait._src.engine.ir.types import Array
+from plait._src.model.functional.descent import Descent
+from plait._src.model.functional.directions import METHODS
+from plait._src.model.functional.line_searches import LINE_SEARCHES
+from plait._src.model.functional.objective import Objective
+from plait._src.model.functional.staging import is_staged
+from plait._src.model.functional.transformations import value_and_grad
+from plait._src.model.functional.trees import flatten
+from plait._src.model.functional.vectors import as_arguments, as_point
+
+_MOST_ITERATIONS = 10_000
+
+
+@dataclass(frozen=True)
+class Minimum:
+    """What `minimize` found: the point `x`, the value `fun` there, and in `history` the value at every iterate."""
+
+    x: Any
+    fun: Any
+    history: list[Any] = field(repr=False)
+    success: bool
+    message: str
+    evaluations: int
+
+    @property
+    def iterations(self) -> int:
+        """The number of steps taken."""
+        return len(self.history) - 1
+
+
+def _searching(objective: Objective, x: Array, method: str, line_search: str) -> Iterator[Array]:
+    """The iterates after `x`, for as long as the value can be lowered."""
+    chooser, search = METHODS[method](objective), LINE_SEARCHES[line_search]
+    gradient, decrease = objective(x)[1], None
+    while True:
+        for direction in (chooser.direction(x, gradient), -gradient):
+            if not (slope := -(gradient @ direction)) > 0:
+                continue
+            # A direction with no natural length is scaled to promise twice what the last step did.
+            trial = direction if chooser.is_scaled else direction * (2 * decrease if decrease else slope**0.5) / slope
+            if (length := search(objective, x, trial, chooser.curvature_condition)) is not None:
+                break
+        else:
+            return
+        step = length * trial
+        x, before = x + step, gradient
+        gradient, decrease = objective(x)[1], -(before @ step)
+        chooser.record(direction, step, before, gradient)
+        yield x
+
+
+def _descending(objective: Objective, x: Array, descent: Descent) -> Iterator[Array]:
+    number = 0
+    while True:
+        (x,) = descent.step(number, [x], [objective(x)[1]])
+        number += 1
+        yield x
+
+
+def _descend_in_graph(fun: Callable[..., Any], x0: Any, args: tuple[Any, ...], descent: Descent, steps: int) -> Minimum:
+    (leaves, structure), history = flatten(x0), []
+    for number in range(steps + 1):
+        value, gradient = value_and_grad(fun)(structure.fill(leaves), *args)
+        history.append(value)
+        if number < steps:
+            leaves = descent.step(number, leaves, flatten(gradient)[0])
+    return Minimum(structure.fill(leaves), value, history, True, "took every step", steps + 1)
+
+
+@entry_point
+def minimize(
+    fun: Callable[..., Any],
+    x0: Any,
+    method: str = "lbfgs",
+    *,
+    args: tuple[Any, ...] = (),
+    line_search: str | None = None,
+    max_iterations: int | None = None,
+    tolerance: float | None = None,
+    callback: Callable[[Any, float], object] | None = None,
+    learning_rate: Any = None,
+    momentum: Any = None,
+    nesterov: bool = False,
+    adaptive: str | None = None,
+    decay: Any = 0.99,
+) -> Minimum:
+    """Minimise the scalar `fun(x, *args)` from `x0`, which is an array or a tree of arrays.
+
+    `method` is gd, cg, cd, nonlinear-cg, dai-yuan, newton-cg, newton or lbfgs, and `line_search` is wolfe (the
+    default) or backtracking. It stops once no element of the gradient exceeds `tolerance` (by default 1e-8, or 1e-4
+    in float32), or when `callback(x, value)`, which follows each step, returns true.
+
+    With a `learning_rate`, gd searches no line. It then takes `momentum`, `nesterov`, and `adaptive` (adagrad,
+    rmsprop or adam, whose squares fade by `decay`), and can itself be differentiated.
+    """
+    for name, given, known in (("method", method, METHODS), ("line_search", line_search or "wolfe", LINE_SEARCHES)):
+        if given not in known:
+            raise ArgumentError(f"{name} is {given!r}; it may be {', '.join(known)}")
+    descent = None if learning_rate is None else Descent(learning_rate, momentum, nesterov, adaptive, decay)
+    if descent and (method != "gd" or line_search):
+        raise ArgumentError("a learning_rate goes with method='gd' and no line_search")
+    if not descent and (momentum is not None or nesterov or adaptive):
+        raise ArgumentError("momentum, nesterov and adaptive need method='gd' and a learning_rate")
+    scheduled = descent.scheduled_steps if descent else None
+    if scheduled is not None and (max_iterations or 0) > scheduled:
+        raise ArgumentError(f"max_iterations is {max_iterations}, and the schedule has only {scheduled} steps")
+    if min(max_iterations or 0, tolerance or 0) < 0:
+        raise ArgumentError("max_iterations and tolerance cannot be negative")
+    steps, x0, args = scheduled if max_iterations is None else max_iterations, as_point(x0), as_arguments(args)
+    if is_staged(x0, args, learning_rate, momentum, decay):
+        if not descent or steps is None or tolerance is not None or callback:
+            raise ArgumentError(
+                "inside a differentiated function, minimize can only take a fixed number of gradient steps",
+                hint="Pass method='gd', a learning_rate and max_iterations, and no tolerance or callback.",
+            )
+        return _descend_in_graph(fun, x0, args, descent, steps)
+    objective = Objective(fun, x0, args)
+    x = objective.raveler.ravel(x0)
+    iterates = (
+        _descending(objective, x, descent) if descent else _searching(objective, x, method, line_search or "wolfe")
+    )
+    with np.errstate(all="ignore"):
+        return _follow(objective, x, iterates, _MOST_ITERATIONS if steps is None else steps, tolerance, callback)
+
+
+def _follow(
+    objective: Objective,
+    x: Array,
+    iterates: Iterator[Array],
+    steps: int,
+    tolerance: float | None,
+    callback: Callable[[Any, float], object] | None,
+) -> Minimum:
+    history: list[float] = []
+    if tolerance is None:
+        tolerance = 1e-8 if objective.raveler.epsilon < 1e-10 else 1e-4
+
+    def result(success: bool, message: str) -> Minimum:
+        return Minimum(objective.raveler.unravel(x), history[-1], history, success, message, objective.evaluations)
+
+    while True:
+        value, gradient = objective(x)
+        history.append(value)
+        if not (np.isfinite(value) and np.isfinite(gradient).all()):
+            return result(False, "the value or the gradient is not finite")
+        interrupted = callback is not None and len(history) > 1 and callback(objective.raveler.unravel(x), value)
+        if np.abs(gradient).max() <= tolerance:
+            return result(True, "the gradient is within the tolerance")
+        if interrupted or len(history) > steps:
+            return result(False, "the callback asked to stop" if interrupted else "reached max_iterations")
+        if (following := next(iterates, None)) is None:
+            return result(False, "no step lowers the value at this precision")
+        x = following

@@ -1,0 +1,209 @@
+"""Evaluating a graph and its gradients, with one program for each way of calling it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from plait._src.base.errors import DataError, GraphError
+from plait._src.engine.autodiff import vjp
+from plait._src.engine.compiler.options import Options
+from plait._src.engine.compiler.pipeline import optimize
+from plait._src.engine.compiler.splitting import cut
+from plait._src.engine.ir.geometry import Geometry
+from plait._src.engine.ir.primitives.products import Densify
+from plait._src.engine.ir.program import Program
+from plait._src.engine.ir.rewrite import Copier, reopen
+from plait._src.engine.ir.traversal import postorder
+from plait._src.engine.ir.types import NONE, Type
+from plait._src.engine.ir.value import Value
+from plait._src.engine.runtime.batches import Batch
+from plait._src.engine.runtime.devices import DeviceDescriptor, current_device, running_on
+from plait._src.engine.runtime.executable import Executable, on_host
+from plait._src.engine.runtime.values import batch_for
+from plait._src.model.graph.describing import origin
+from plait._src.model.graph.feeding import Feeder
+from plait._src.model.graph.histories import Histories
+from plait._src.model.graph.lowering import InputForm, Lowering, unbound_placeholder
+from plait._src.model.graph.node import Node, leaves_under, sources
+from plait._src.model.graph.variable import Revision, Variable
+
+
+def leaves_of(roots: Sequence[Variable]) -> list[Variable]:
+    return [x for x in postorder(roots, sources) if not sources(x) and not x.is_output]
+
+
+def arguments_of(roots: Sequence[Variable]) -> list[Variable]:
+    return [x for x in leaves_of(roots) if x.is_input or x.is_placeholder]
+
+
+def observed_inputs(root: Variable) -> list[Variable]:
+    """The inputs whose gradients no learner needs, but which user functions expect to see go by."""
+    observers = [x for x in postorder([root], sources) if x._node and x._node.operation.observes_gradients]
+    return [x for x in arguments_of(observers) if x.needs_gradient and not x.is_sparse]
+
+
+def as_batch(rows: Any, type: Type, geometry: Geometry) -> Batch:
+    layout = geometry.layout(type.space) if type.space.is_sequence else None
+    return Batch.of_output(rows, geometry.sizes(type.shape), 2 if layout else int(type.space != NONE), layout)
+
+
+def _stored_as_declared(variable: Variable, value: Value) -> Value:
+    """A sparse output is returned sparse."""
+    return value.operands[0] if variable.is_sparse and isinstance(value.primitive, Densify) else value
+
+
+def ready_to_differentiate(lowering: Lowering, values: Sequence[Value]) -> Copier:
+    """A builder that holds the optimized program for `values`, which are its outputs."""
+    return reopen(optimize(lowering.build.finish(values, lowering.updates), Options.from_environment()))
+
+
+class _Plan:
+    """The programs for one choice of outputs, of roots to differentiate, and of input forms."""
+
+    def __init__(
+        self, outputs: Sequence[Variable], roots: Sequence[Variable], forms: Mapping[Variable, InputForm]
+    ) -> None:
+        self.outputs, self.roots = outputs, roots
+        # A gradient with respect to sparse data is dense, so that data is too.
+        self.densified = [
+            n for n, (x, form) in enumerate(forms.items()) if roots and form.is_sparse and x.needs_gradient
+        ]
+        forms = {
+            x: replace(form, is_sparse=False) if n in self.densified else form
+            for n, (x, form) in enumerate(forms.items())
+        }
+        lowering = Lowering([*outputs, *roots], forms, training=bool(roots))
+        self.arrays = lowering.arrays[len(forms) :]
+        returned = [_stored_as_declared(x, lowering[x]) for x in outputs]
+        self.types = [value.type for value in returned]
+        if not roots:
+            self.forward = Executable(lowering.build.finish(returned, lowering.updates))
+            return
+        self.wrt = {x: n for n, x in enumerate(x for x in leaves_of([*roots, *outputs]) if x.needs_gradient)}
+        # These are returned, after the outputs, for `BackwardState` to assign.
+        self.assigned_last = [lowering.arrays[position] for position in sorted(lowering.last_updates)]
+        returned += [lowering.updates.pop(position) for position in sorted(lowering.last_updates)]
+        copy = ready_to_differentiate(lowering, [*returned, *(lowering[x] for x in (*roots, *self.wrt))])
+        values, build = copy.outputs, copy.build
+        results, wrt = values[: len(returned)], values[len(returned) + len(roots) :]
+        seeds = [(value, build.input(value.type)) for value in values[len(returned) :][: len(roots)]]
+        program = build.finish([*results, *vjp(build, seeds, wrt)], copy.updates)
+        parts = cut(program, program.outputs[: len(returned)], program.outputs[len(returned) :], effects_early=True)
+        self.root_types, self.wrt_types = [value.type for value, _ in seeds], [value.type for value in wrt]
+        self.forward, self._tail = Executable(parts.head), parts.tail
+        self._backward: dict[tuple[int, ...], Executable] = {}
+
+    def backward(self, wanted: tuple[int, ...]) -> Executable:
+        if wanted not in self._backward:
+            program: Program = replace(self._tail, outputs=tuple(self._tail.outputs[n] for n in wanted))
+            self._backward[wanted] = Executable(program)
+        return self._backward[wanted]
+
+
+@dataclass(frozen=True)
+class BackwardState:
+    """What `Function.forward` keeps for `Function.backward`."""
+
+    _plan: _Plan
+    _inputs: list[Any]
+    _saved: list[Any]
+    _geometry: Geometry
+    _leaves: Collection[Variable]
+    _device: DeviceDescriptor
+
+    def gradients(self, root_gradients: Mapping[Variable, Any], variables: Sequence[Variable]) -> list[Batch]:
+        plan, geometry = self._plan, self._geometry
+        unrelated = [x for x in variables if x not in plan.wrt]
+        for variable in unrelated:
+            if not (variable.is_parameter and variable in self._leaves):
+                raise GraphError(
+                    f"there is no gradient for {variable!r}: {_why_no_gradient(variable)}",
+                    notes=[f"it is {origin(variable)}"],
+                )
+        if strangers := [root for root in root_gradients if root not in plan.roots]:
+            raise GraphError(f"{strangers[0]!r} was not among the outputs that forward kept for backward")
+        seeds = [
+            self._seed(root, type, root_gradients.get(root))
+            for root, type in zip(plan.roots, plan.root_types, strict=True)
+        ]
+        wanted = {x: plan.wrt[x] for x in variables if x in plan.wrt}
+        saved = self._saved[len(plan.assigned_last) :]
+        with running_on(self._device):
+            results, _ = plan.backward(tuple(wanted.values()))([*self._inputs, *seeds, *saved], geometry)
+        for array, value in zip(plan.assigned_last, self._saved, strict=False):
+            on_host(array)[...] = on_host(value).reshape(array.shape)
+        found = {
+            x: as_batch(rows, plan.wrt_types[wanted[x]], geometry) for x, rows in zip(wanted, results, strict=True)
+        }
+        found.update((x, Batch(np.zeros((1, *x.shape), x.dtype), x.shape, 0)) for x in unrelated)
+        return [found[x] for x in variables]
+
+    def _seed(self, root: Variable, type: Type, data: Any) -> Any:
+        shape = self._geometry.array_shape(type)
+        if data is None or np.isscalar(data):
+            return np.full(shape, data or 0, type.dtype)
+        batch = batch_for(root, data)
+        rows = batch.rows.toarray().reshape(-1, *batch.shape) if batch.is_sparse else batch.rows
+        if rows.shape != shape or (batch.layout is not None and batch.layout != self._geometry.layout(type.space)):
+            raise DataError(f"the gradient for {root!r} does not have the sizes that forward gave it")
+        return rows
+
+
+def _why_no_gradient(variable: Variable) -> str:
+    if variable.is_output or variable.is_constant:
+        return "only parameters and inputs have one"
+    return "the outputs do not depend on it" if variable.needs_gradient else "it was declared without needs_gradient"
+
+
+class Evaluator:
+    """Evaluates parts of one graph, and remembers their programs."""
+
+    def __init__(self, root: Node) -> None:
+        self._root, leaves = root, leaves_under(root)
+        self._leaves, self._arguments = set(leaves), [x for x in leaves if x.is_input]
+        self._revision = Revision.number
+        self._histories = Histories()
+        self._feeders: dict[tuple[Variable, ...], Feeder] = {}
+        self._plans: dict[object, _Plan] = {}
+
+    def forward(
+        self, arguments: Any, outputs: tuple[Variable, ...], roots: tuple[Variable, ...]
+    ) -> tuple[list[Batch], BackwardState | None]:
+        """With `roots`, evaluate in training mode and keep what their gradients need."""
+        if self._revision != Revision.number:
+            self._revision, self._plans = Revision.number, {}
+        if (feeder := self._feeders.get(needed := outputs + roots)) is None:
+            self._check_belong(needed)
+            variables = arguments_of(needed)
+            if placeholders := [x for x in variables if x.is_placeholder]:
+                raise unbound_placeholder(placeholders[0], needed)
+            feeder = self._feeders[needed] = Feeder(variables, self._arguments, self._histories)
+        inputs, situation = feeder.feed(arguments)
+        if (plan := self._plans.get(key := (outputs, roots, id(situation.forms)))) is None:
+            plan = self._plans[key] = _Plan(outputs, roots, dict(zip(feeder.variables, situation.forms, strict=True)))
+        for position in plan.densified:
+            inputs[position] = inputs[position].toarray()
+        inputs += plan.arrays
+        results, geometry = plan.forward.start([*inputs, *[None] * len(roots)], situation.geometry)
+        batches = [as_batch(on_host(rows), type, geometry) for rows, type in zip(results, plan.types, strict=False)]
+        if not roots:
+            return batches, None
+        return batches, BackwardState(plan, inputs, results[len(outputs) :], geometry, self._leaves, current_device())
+
+    def _check_belong(self, outputs: Sequence[Variable]) -> None:
+        reached = set(postorder([*self._root.outputs, *self._root.inputs], _with_siblings))
+        if strangers := [x for x in outputs if x not in reached]:
+            raise GraphError(
+                f"{strangers[0]!r} is not a part of this function",
+                notes=[f"it is {origin(strangers[0])}"],
+                hint="To evaluate several functions in one call, join them with combine.",
+            )
+
+
+def _with_siblings(variable: Variable) -> list[Variable]:
+    node = variable._node
+    return [*sources(variable), *([*node.inputs, *node.outputs] if node else ())]

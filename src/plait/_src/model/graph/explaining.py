@@ -1,0 +1,60 @@
+"""Showing what the compiler makes of a graph."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from plait._src.base.errors import entry_point
+from plait._src.engine.autodiff import vjp
+from plait._src.engine.compiler.options import Options
+from plait._src.engine.compiler.pipeline import optimize
+from plait._src.engine.compiler.printing import format_schedule
+from plait._src.engine.ir.program import Program
+from plait._src.engine.runtime.devices import DeviceDescriptor, card_of, running_on
+from plait._src.engine.runtime.executable import Placement, forced_backend, placement
+from plait._src.engine.runtime.stages import divide_into_stages
+from plait._src.model.graph.evaluation import arguments_of, leaves_of, ready_to_differentiate
+from plait._src.model.graph.function import as_variables
+from plait._src.model.graph.lowering import InputForm, Lowering, unbound_placeholder
+
+
+@entry_point
+def explain(function: Any, gradient: bool = False, device: DeviceDescriptor | None = None) -> str:
+    """The compiled schedule as text: buffers, loops, fused kernels and products, each with its source line.
+
+    With `gradient`, it is the schedule for the outputs and for the gradient of their sum, in training mode.
+    For a GPU it also says how each loop is run, and why.
+    """
+    with running_on(device):
+        place = placement(forced_backend())
+    roots = as_variables(function)
+    arguments = arguments_of(roots)
+    if placeholders := [x for x in arguments if x.is_placeholder]:
+        raise unbound_placeholder(placeholders[0])
+    lowering = Lowering(roots, {x: InputForm.declared(n, x) for n, x in enumerate(arguments)}, training=gradient)
+    parameters = [x for x in leaves_of(roots) if x.is_parameter and gradient]
+    copy = ready_to_differentiate(lowering, [lowering[x] for x in (*roots, *parameters)])
+    outputs, wrt = copy.outputs[: len(roots)], copy.outputs[len(roots) :]
+    gradients = vjp(copy.build, [(y, y.full(1)) for y in outputs], wrt)
+    options = Options.from_environment()
+    sections = []
+    for stage in divide_into_stages(optimize(copy.build.finish([*outputs, *gradients], copy.updates), options)):
+        sections.append(_for_gpu(stage.program, options, place) if place else _for_cpu(stage.program, options))
+        sections += [f"the host then finds the lengths of {axis}" for axis in stage.axes]
+    return "\n\n".join(sections)
+
+
+def _for_cpu(program: Program, options: Options) -> str:
+    from plait._src.engine.backends.cpu.runner import cpu_schedule
+    from plait._src.engine.backends.cpu.target import host_target
+    from plait._src.engine.backends.cpu.threads import thread_count
+
+    return format_schedule(cpu_schedule(program, options, thread_count(), host_target()))
+
+
+def _for_gpu(program: Program, options: Options, place: Placement) -> str:
+    from plait._src.engine.backends.cuda.runner import cuda_schedule
+    from plait._src.engine.backends.cuda.target import Target
+
+    schedule, strategies = cuda_schedule(program, options, Target(card_of(place.device).properties, place.precision))
+    return format_schedule(schedule, {loop: strategy.reason for loop, strategy in strategies.items()})

@@ -1,0 +1,434 @@
+"""`Function`: a graph, seen from its outputs."""
+
+from __future__ import annotations
+
+import enum
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from plait._src.base.errors import ArgumentError, GraphError, entry_point
+from plait._src.engine.ir.types import DType
+from plait._src.engine.runtime.batches import Batch
+from plait._src.engine.runtime.devices import DeviceDescriptor, check_device, running_on
+from plait._src.engine.runtime.values import Value
+from plait._src.model.graph.cloning import CloneMethod, clone_graph, outside_values, replace_placeholders
+from plait._src.model.graph.defaults import default_override_or, resolve_default
+from plait._src.model.graph.describing import origin
+from plait._src.model.graph.dimensions import as_dtype
+from plait._src.model.graph.evaluation import BackwardState, Evaluator, arguments_of
+from plait._src.model.graph.inference import infer_node
+from plait._src.model.graph.node import Node, placeholders_under
+from plait._src.model.graph.operation import Combine, Operation
+from plait._src.model.graph.signatures import bind, check_argument, input_for
+from plait._src.model.graph.structure import Structure
+from plait._src.model.graph.tracing import trace
+from plait._src.model.graph.upward import late
+from plait._src.model.graph.variable import Constant, Variable, new_uid
+
+_STEP_HINT = "To run a step along a sequence, write Recurrence(step)(x)."
+
+
+class ModelFormat(enum.Enum):
+    """The format of a model file."""
+
+    CNTKv2 = 0
+    ONNX = 1
+
+
+class Function(Structure):
+    """A graph of operations. Where a variable is expected, a function with one output stands for that output.
+
+    `Function(f)`, or `@Function`, makes one from a Python function by calling it once. A parameter that is annotated
+    with a type from `layers.typing` becomes an input, any other a placeholder. One with a default keeps it.
+    """
+
+    _evaluator: Evaluator | None = None
+    _deserializers: ClassVar[dict[str, Callable[..., Any]]] = {}
+
+    @entry_point
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self._define(*args, **kwargs)
+
+    def _define(self, f: Any, make_block: bool = False, op_name: str | None = None, name: str | None = None) -> None:
+        if isinstance(f, Function):
+            self._node, self._signature = f._node, f._signature
+        elif callable(f):
+            self._node, self._signature = trace(f, (op_name or "Block") if make_block else None, name or "")
+        else:
+            raise ArgumentError(f"Function makes a graph from a Python function, not from {f!r}")
+        self._is_composite, self._own_uid = True, new_uid("CompositeFunction")
+
+    @staticmethod
+    def _of(node: Node, composite: bool = True) -> Function:
+        function = object.__new__(Function)
+        function._node, function._is_composite = node, composite
+        function._own_uid = new_uid("CompositeFunction") if composite else None
+        return function
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_evaluator": None}
+
+    def _whole(self) -> Function:
+        return self if self._is_composite else Function._of(self._node)
+
+    @staticmethod
+    def with_signature(*args: Any, **kwargs: Any) -> Callable[[Callable[..., Any]], Function]:
+        """A decorator like `@Function` that also gives the types of the parameters."""
+        return lambda f: Function(late("model.layers.typing").Signature(*args, **kwargs)(f))
+
+    # Making new graphs
+
+    @entry_point
+    def clone(self, method: CloneMethod | str, substitutions: Mapping[Any, Any] | None = None) -> Function:
+        """A copy of the graph with inputs of its own, in which each key of `substitutions` is replaced by its value."""
+        if method not in (*CloneMethod, *CloneMethod.__members__):
+            raise ArgumentError(f"the method of cloning must be 'share', 'clone' or 'freeze', not {method!r}")
+        pairs = _variable_pairs(substitutions)
+        # An input that a replacement is computed from stays one input, wherever else the graph reads it.
+        shared = {x: x for x in arguments_of(list(pairs.values()))}
+        node, new = clone_graph(self._node, CloneMethod(method), shared | pairs)
+        result = Function._of(node)
+        result._own_name, result._signature = self._own_name, self._signature and self._signature.renamed(new)
+        return result
+
+    @entry_point
+    def replace_placeholders(self, substitutions: Mapping[Any, Any]) -> Function:
+        """Replace placeholders in this very graph, and return it. This is how a recurrence is closed."""
+        pairs, placeholders = _variable_pairs(substitutions), set(placeholders_under(self._node))
+        for old in pairs:
+            if old not in placeholders:
+                raise GraphError(
+                    f"{old!r} is not a placeholder of this function",
+                    notes=[f"it is {origin(old)}"],
+                    hint="" if old.is_placeholder else "To replace any other variable, use clone with substitutions.",
+                )
+        return self._replace(pairs)
+
+    def _replace(self, pairs: Mapping[Variable, Variable]) -> Function:
+        replace_placeholders(self._node, pairs)
+        self._evaluator, self._signature = None, self._signature and self._signature.renamed(pairs)
+        return self
+
+    @entry_point
+    def replace_placeholder(self, substitution: Any) -> Function:
+        """Replace the only placeholder in this very graph, and return it."""
+        if len(placeholders := self._whole().placeholders) != 1:
+            raise GraphError(
+                f"replace_placeholder needs a function with one placeholder, and this has {len(placeholders)}"
+            )
+        return self.replace_placeholders({placeholders[0]: substitution})
+
+    @entry_point
+    def update_signature(self, *arg_types: Any, **kwarg_types: Any) -> None:
+        """Turn the placeholders into inputs, in place. Each takes a shape, a type such as `Tensor[3]`, or None."""
+        self._declare(self.argument_map(*arg_types, **kwarg_types))
+
+    @entry_point
+    def declare_args(self, *arg_types: Any) -> None:
+        """Like `update_signature`, with a shape or a variable for each of the `placeholders`."""
+        self._declare(bind(self.placeholders, arg_types, {}))
+
+    def _declare(self, types: Mapping[Variable, Any]) -> None:
+        pairs = {x: input_for(type, x.name) for x, type in types.items() if type is not None}
+        for parameter, declared in pairs.items():
+            check_argument(parameter, declared)
+        self._replace({x: declared for x, declared in pairs.items() if x.is_placeholder})
+
+    # Calling
+
+    @entry_point
+    def argument_map(self, *args: Any, **kwargs: Any) -> dict[Variable, Any]:
+        """Match positional and keyword arguments to the variables in `signature`."""
+        return bind(self.signature, args, kwargs)
+
+    @entry_point
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Apply the function to variables, sharing its parameters, or evaluate it on data.
+
+        A function with several outputs, or a tuple of variables, counts as that many arguments.
+        """
+        parameters, given = self._whole().signature, [x for arg in args for x in _spread(arg)]
+        is_step = len(given) == 1 and not kwargs and len(parameters) == len(self.outputs) + 1
+        bound = bind(parameters, given, kwargs, _STEP_HINT * is_step)
+        if not any(isinstance(x, Variable | Function) for x in bound.values()):
+            _, values = self._evaluate(bound, None, None, None, True)
+            results = tuple(values[x] for x in self.outputs)
+            return results if len(results) > 1 else results[0]
+        pairs = {x: as_variable(value, x._dtype) for x, value in bound.items()}
+        for parameter, argument in pairs.items():
+            check_argument(parameter, argument)
+        shared = {x: x for x in outside_values(self._node, pairs)}
+        result = Function._of(clone_graph(self._node, CloneMethod.share, shared | pairs)[0])
+        result._own_name = self._own_name
+        if len(args) == 1 and not kwargs and isinstance(args[0], Function):
+            result._signature = args[0]._signature
+        return result
+
+    @entry_point
+    def __rshift__(self, other: Any) -> Any:
+        """`f >> g` is the function that applies f, then g. A tuple of functions gives an output for each."""
+        outputs = self.outputs
+        if isinstance(other, tuple):
+            if len(outputs) not in (1, len(other)):
+                raise ArgumentError(f"cannot pass {len(outputs)} outputs to a tuple of {len(other)} functions")
+            parts = [part(outputs[n % len(outputs)]) for n, part in enumerate(other)]
+            result = apply(Combine(), *as_variables(parts))
+        else:
+            result = other(*outputs) if len(outputs) > 1 else other(self)
+        if isinstance(result, Function) and result is not self and self._signature is not None:
+            result._signature = self._signature
+        return result
+
+    @entry_point
+    def __lshift__(self, other: Any) -> Any:
+        """`g << f` is `g(f)`."""
+        return self(other)
+
+    @entry_point
+    def __getitem__(self, index: Any) -> Any:
+        """A slice of the only output; or of a function with several outputs, one or some of them."""
+        if len(outputs := self.outputs) > 1 and isinstance(index, int | slice):
+            return outputs[index]
+        if len(outputs) > 1:
+            raise _NoSuchOutput(f"a function with {len(outputs)} outputs takes one index, not {index!r}")
+        return super().__getitem__(index)
+
+    # Evaluation
+
+    @entry_point
+    def forward(
+        self,
+        arguments: Any,
+        outputs: Iterable[Any] | None = None,
+        keep_for_backward: Iterable[Any] | None = None,
+        device: DeviceDescriptor | None = None,
+        as_numpy: bool = True,
+    ) -> tuple[BackwardState | None, dict[Variable, Any]]:
+        """Evaluate `outputs`. Returns a state for `backward`, and their values.
+
+        Naming outputs in `keep_for_backward` also switches dropout and batch normalisation to training.
+        """
+        return self._evaluate(arguments, outputs, keep_for_backward, device, as_numpy)
+
+    def _evaluate(
+        self, arguments: Any, outputs: Any, keep_for_backward: Any, device: DeviceDescriptor | None, as_numpy: bool
+    ) -> tuple[BackwardState | None, dict[Variable, Any]]:
+        wanted = self.outputs if outputs is None else as_variables(outputs)
+        self._evaluator = self._evaluator or Evaluator(self._node)
+        with running_on(device):
+            batches, state = self._evaluator.forward(arguments, wanted, as_variables(keep_for_backward or ()))
+        return state, _results(wanted, batches, as_numpy)
+
+    @entry_point
+    def backward(
+        self, state: BackwardState, root_gradients: Any, variables: Iterable[Any], as_numpy: bool = True
+    ) -> dict[Variable, Any]:
+        """The gradients for `variables`, given those for the outputs that `forward` kept."""
+        if not isinstance(state, BackwardState):
+            raise ArgumentError("backward needs the state from a forward call with keep_for_backward")
+        if not isinstance(root_gradients, Mapping):
+            root_gradients = {self.output: root_gradients}
+        wanted = as_variables(variables)
+        return _results(
+            wanted, state.gradients({as_variable(k): v for k, v in root_gradients.items()}, wanted), as_numpy
+        )
+
+    @entry_point
+    def eval(
+        self,
+        arguments: Any = None,
+        outputs: Iterable[Any] | None = None,
+        device: DeviceDescriptor | None = None,
+        as_numpy: bool = True,
+    ) -> Any:
+        """The value of the output, or a dict if there are several. A sequence output is a list of arrays."""
+        return _only_or_all(self._evaluate(arguments, outputs, None, device, as_numpy)[1])
+
+    @entry_point
+    def grad(
+        self,
+        at: Any,
+        wrt: Iterable[Any] | None = None,
+        outputs: Iterable[Any] | None = None,
+        device: DeviceDescriptor | None = None,
+        as_numpy: bool = True,
+        grad_root: Any = None,
+    ) -> Any:
+        """The gradient of the output's sum for `wrt` (default: the inputs that need one), and any `outputs`."""
+        root = as_variable(self if grad_root is None else grad_root)
+        variables = [x for x in self._whole().arguments if x.needs_gradient] if wrt is None else wrt
+        if not (variables := as_variables(variables)):
+            raise GraphError(
+                "no input needs a gradient", hint="Declare one with needs_gradient=True, or name parameters in wrt."
+            )
+        state, values = self._evaluate(at, () if outputs is None else outputs, [root], device, as_numpy)
+        assert state is not None
+        gradients = Function.backward(self, state, {root: 1.0}, variables, as_numpy)
+        return (_only_or_all(gradients), _only_or_all(values)) if values else _only_or_all(gradients)
+
+    def print_node_timing(self) -> None:
+        """Prints nothing: operations are fused, so none has a time of its own."""
+
+    def _repr_html_(self) -> str:
+        html: str = late("model.debugging.summaries").summary_html(self)
+        return html
+
+    # Files and training, which higher layers implement
+
+    @entry_point
+    def save(
+        self,
+        filename: str | os.PathLike[str],
+        format: ModelFormat = ModelFormat.CNTKv2,
+        use_external_files_to_store_parameters: bool = False,
+        *,
+        dynamic: bool = False,
+    ) -> None:
+        """Write the graph and its values to a file.
+
+        The last two arguments are for ONNX. A `dynamic` model takes batches of any size, with a length for each
+        sequence; otherwise it has the shapes that CNTK exported.
+        """
+        late("formats.models").save_model(
+            self._whole(), filename, format, use_external_files_to_store_parameters, dynamic
+        )
+
+    @entry_point
+    def restore(self, filename: str | os.PathLike[str]) -> None:
+        """Overwrite the parameters and constants with those of a saved model that has the same structure."""
+        late("formats.models").restore_model(self._whole(), filename)
+
+    @staticmethod
+    @entry_point
+    def load(model: Any, device: DeviceDescriptor | None = None, format: ModelFormat = ModelFormat.CNTKv2) -> Function:
+        """Read a model from a file, or from the bytes of one."""
+        check_device(device)
+        function: Function = late("formats.models").load_model(model, format)
+        return function
+
+    @staticmethod
+    @entry_point
+    def register_udf_deserialize_callback(op_name: str, callback: Callable[..., Any]) -> None:
+        """Have `load` rebuild the user functions with this `op_name` by `callback(inputs, name, state)`."""
+        if op_name in Function._deserializers:
+            raise ArgumentError(f"a callback for {op_name!r} is registered already")
+        Function._deserializers[op_name] = callback
+
+    @entry_point
+    def train(
+        self,
+        minibatch_source: Any,
+        minibatch_size: Any = 32,
+        streams: Sequence[Any] | None = None,
+        model_inputs_to_streams: Mapping[Any, Any] | None = None,
+        parameter_learners: Any = [],  # noqa: B006
+        callbacks: Any = [],  # noqa: B006
+        progress_frequency: Any = None,
+        max_epochs: float | None = None,
+        epoch_size: int | None = None,
+        max_samples: int | None = None,
+    ) -> Any:
+        """Train this criterion, a loss or a (loss, metric) pair, on a reader or on arrays. Returns the progress."""
+        return late("training.convenience").train(
+            self, minibatch_source, minibatch_size, streams, model_inputs_to_streams, parameter_learners, callbacks,
+            progress_frequency, max_epochs, epoch_size, max_samples,
+        )  # fmt: skip
+
+    @entry_point
+    def test(
+        self,
+        minibatch_source: Any,
+        minibatch_size: Any = 32,
+        streams: Sequence[Any] | None = None,
+        model_inputs_to_streams: Mapping[Any, Any] | None = None,
+        callbacks: Any = None,
+    ) -> Any:
+        """Average this criterion's metric over a reader or arrays. Returns a record of `metric` and `samples`."""
+        return late("training.convenience").test(
+            self, minibatch_source, minibatch_size, streams, model_inputs_to_streams, callbacks
+        )
+
+
+def _spread(argument: Any) -> Sequence[Any]:
+    if isinstance(argument, Function):
+        return argument.outputs
+    is_symbolic = isinstance(argument, tuple) and any(isinstance(x, Variable | Function) for x in argument)
+    return argument if is_symbolic else [argument]
+
+
+def _results(variables: Iterable[Variable], batches: Iterable[Batch], as_numpy: bool) -> dict[Variable, Any]:
+    return {x: batch.unpacked() if as_numpy else Value._of(batch) for x, batch in zip(variables, batches, strict=True)}
+
+
+def _only_or_all(values: dict[Variable, Any]) -> Any:
+    return next(iter(values.values())) if len(values) == 1 else values
+
+
+def _variable_pairs(substitutions: Mapping[Any, Any] | None) -> dict[Variable, Variable]:
+    if not isinstance(substitutions, Mapping | None):
+        raise ArgumentError(
+            f"the substitutions must be a dict from variables to their replacements, not {substitutions!r}"
+        )
+    pairs = {}
+    for old, new in (substitutions or {}).items():
+        if old is None or new is None:
+            raise _MissingVariable(
+                f"cannot replace {old!r} by {new!r}", hint="find_by_name gives None if nothing has the name."
+            )
+        if wrong := [x for x in (old, new) if not isinstance(x, Variable | Function)]:
+            raise ArgumentError(
+                f"a substitution pairs variables or functions, and got {wrong[0]!r}",
+                hint="To put a number or an array in a variable's place, wrap it in constant.",
+            )
+        pairs[as_variable(old)] = as_variable(new)
+    return pairs
+
+
+class _MissingVariable(ArgumentError, AttributeError):
+    """CNTK's users catch this as an `AttributeError`."""
+
+
+class _NoSuchOutput(ArgumentError, KeyError):
+    """CNTK's users catch this as a `KeyError`."""
+
+
+def as_variable(operand: Any, dtype: DType | None = None) -> Variable:
+    """A variable, a function's only output, or a new constant for a number or an array."""
+    if isinstance(operand, Function):
+        return operand.output
+    if operand is None:
+        raise ArgumentError("an operand is None", hint="A function that builds part of a network must return it.")
+    if isinstance(operand, Variable):
+        return operand
+    constant = Constant(operand, dtype=dtype)
+    constant._may_narrow = True
+    return constant
+
+
+def as_variables(operands: Any) -> tuple[Variable, ...]:
+    """Like `as_variable` for several, where a function stands for all its outputs."""
+    listed = [operands] if isinstance(operands, Variable | Function) else operands
+    return tuple(
+        x for operand in listed for x in (operand.outputs if isinstance(operand, Function) else [as_variable(operand)])
+    )
+
+
+def _dtype_for_data(operands: Sequence[Any]) -> DType | None:
+    """Numbers and arrays take the variables' element type; without any, the default option's, or the arrays' own."""
+    types = [as_variable(x)._dtype for x in operands if isinstance(x, Variable | Function)]
+    if not types and (option := resolve_default(None, "dtype", default_override_or(None))) is not None:
+        return as_dtype(option)
+    types = types or [as_dtype(x.dtype) for x in operands if isinstance(x, np.ndarray)]
+    return max((x for x in types if x is not None), key=lambda x: x.itemsize, default=None)
+
+
+def apply(operation: Operation, *operands: Any, name: str = "") -> Function:
+    """Add an operation to the graph, and check it as far as its operands are known."""
+    dtype = _dtype_for_data(operands)
+    node = Node(operation, [as_variable(x, dtype) for x in operands], name)
+    if not isinstance(operation, Combine):
+        infer_node(node)
+    return Function._of(node)

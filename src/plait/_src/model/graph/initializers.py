@@ -1,0 +1,192 @@
+"""Recipes for a parameter's first values. They are drawn once its shape is settled."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from plait._src.base.errors import ArgumentError, ShapeError, entry_point
+from plait._src.engine.ir.types import Array
+from plait._src.engine.runtime.batches import Dims
+
+UNSPECIFIED_RANK = 2147483647
+AUTOMATIC_SEED = 2**64 - 3
+
+
+class Seeds:
+    """The process's source of seeds. They count up unless they are fixed, so a script repeats exactly."""
+
+    current = 1
+    are_fixed = False
+
+
+def next_seed() -> int:
+    """The seed for something random that was given none."""
+    seed = Seeds.current
+    Seeds.current += not Seeds.are_fixed
+    return seed
+
+
+def restart_seeds(first: int, fixed: bool = False) -> None:
+    Seeds.current, Seeds.are_fixed = _checked_seed(first), fixed
+
+
+def _checked_seed(seed: Any) -> int:
+    if not isinstance(seed, numbers.Integral) or int(seed) < 0:
+        raise ArgumentError(f"a seed must be a whole number that is not negative, not {seed!r}")
+    return int(seed)
+
+
+class Initializer:
+    def seeded(self) -> Initializer:
+        """The same recipe with its seed chosen, so that a parameter and its clones draw the same values."""
+        return self
+
+    def draw(self, shape: Dims) -> Array:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class RandomInitializer(Initializer):
+    """Draws with a spread of `scale`, times sqrt(gain / fan) if there is a `gain`.
+
+    `distribution` is "uniform", "normal" or "truncated normal".
+    """
+
+    distribution: str
+    scale: float
+    seed: int | None = None
+    gain: float | None = None
+    counts_outputs: bool = False
+    output_rank: int = UNSPECIFIED_RANK
+    filter_rank: int = UNSPECIFIED_RANK
+
+    def __post_init__(self) -> None:
+        scale: Any = self.scale
+        if not isinstance(scale, numbers.Real) or not 0 < float(scale) < math.inf:
+            raise ArgumentError(
+                f"the scale of an initializer must be a positive number, not {scale!r}",
+                hint="To start from one number everywhere, pass that number as init.",
+            )
+        if self.seed is not None:
+            _checked_seed(self.seed)
+
+    def seeded(self) -> Initializer:
+        return replace(self, seed=next_seed()) if self.seed in (None, AUTOMATIC_SEED) else self
+
+    def _fans(self, shape: Dims) -> tuple[int, int]:
+        """The outputs are the last `output_rank` axes, or with a negative rank the first. The window comes last."""
+        filters = 0 if self.filter_rank == UNSPECIFIED_RANK else min(self.filter_rank, len(shape))
+        outputs = 1 if self.output_rank == UNSPECIFIED_RANK else self.output_rank
+        window, rest = math.prod(shape[len(shape) - filters :]), shape[: len(shape) - filters]
+        fan_out = math.prod(rest[:-outputs] if outputs < 0 else rest[max(len(rest) - outputs, 0) :])
+        return window * math.prod(rest) // max(fan_out, 1), window * fan_out
+
+    def draw(self, shape: Dims) -> Array:
+        rng = np.random.default_rng(self.seed)
+        values = rng.uniform(-1, 1, shape) if self.distribution == "uniform" else rng.standard_normal(shape)
+        while self.distribution == "truncated normal" and (outside := abs(values) > 2).any():
+            values[outside] = rng.standard_normal(np.count_nonzero(outside))
+        fan_in, fan_out = self._fans(shape)
+        values *= self.scale * (
+            math.sqrt(self.gain / max(fan_in + fan_out * self.counts_outputs, 1)) if self.gain else 1
+        )
+        return values
+
+
+@dataclass(frozen=True)
+class Bilinear(Initializer):
+    width: int
+    height: int
+
+    def draw(self, shape: Dims) -> Array:
+        if len(shape) != 4 or shape[0] != shape[1] or shape[2:] != (self.height, self.width):
+            raise ShapeError(
+                f"bilinear needs a kernel of shape (channels, channels, {self.height}, {self.width}), not {shape}"
+            )
+        rows, columns = (1 - abs(np.arange(n) - (n - 1) / 2) / ((n + 1) // 2) for n in shape[2:])
+        return np.multiply.outer(np.eye(shape[0]), np.outer(rows, columns))
+
+
+@entry_point
+def uniform(scale: float, seed: int | None = None) -> Initializer:
+    """Uniform between -scale and scale."""
+    return RandomInitializer("uniform", scale, seed)
+
+
+@entry_point
+def normal(
+    scale: float, output_rank: int = UNSPECIFIED_RANK, filter_rank: int = UNSPECIFIED_RANK, seed: int | None = None
+) -> Initializer:
+    """Normal, with standard deviation `scale`."""
+    return RandomInitializer("normal", scale, seed, None, False, output_rank, filter_rank)
+
+
+@entry_point
+def truncated_normal(stdev: float, seed: int | None = None) -> Initializer:
+    """Normal with standard deviation `stdev`, drawn again wherever it falls beyond twice that."""
+    return RandomInitializer("truncated normal", stdev, seed)
+
+
+@entry_point
+def xavier(
+    scale: float = 1, output_rank: int = UNSPECIFIED_RANK, filter_rank: int = UNSPECIFIED_RANK, seed: int | None = None
+) -> Initializer:
+    """Uniform within scale * sqrt(3 / fan_in)."""
+    return RandomInitializer("uniform", scale, seed, 3, False, output_rank, filter_rank)
+
+
+@entry_point
+def glorot_uniform(
+    scale: float = 1, output_rank: int = UNSPECIFIED_RANK, filter_rank: int = UNSPECIFIED_RANK, seed: int | None = None
+) -> Initializer:
+    """Uniform within scale * sqrt(6 / (fan_in + fan_out))."""
+    return RandomInitializer("uniform", scale, seed, 6, True, output_rank, filter_rank)
+
+
+@entry_point
+def glorot_normal(
+    scale: float = 1, output_rank: int = UNSPECIFIED_RANK, filter_rank: int = UNSPECIFIED_RANK, seed: int | None = None
+) -> Initializer:
+    """Normal, with standard deviation scale * sqrt(2 / (fan_in + fan_out))."""
+    return RandomInitializer("normal", scale, seed, 2, True, output_rank, filter_rank)
+
+
+@entry_point
+def he_uniform(
+    scale: float = 1, output_rank: int = UNSPECIFIED_RANK, filter_rank: int = UNSPECIFIED_RANK, seed: int | None = None
+) -> Initializer:
+    """Uniform within scale * sqrt(6 / fan_in)."""
+    return RandomInitializer("uniform", scale, seed, 6, False, output_rank, filter_rank)
+
+
+@entry_point
+def he_normal(
+    scale: float = 1, output_rank: int = UNSPECIFIED_RANK, filter_rank: int = UNSPECIFIED_RANK, seed: int | None = None
+) -> Initializer:
+    """Normal, with standard deviation scale * sqrt(2 / fan_in)."""
+    return RandomInitializer("normal", scale, seed, 2, False, output_rank, filter_rank)
+
+
+def bilinear(kernel_width: int, kernel_height: int) -> Initializer:
+    """The kernel with which a transposed convolution enlarges each channel by bilinear interpolation."""
+    return Bilinear(kernel_width, kernel_height)
+
+
+def initializer_with_rank(initializer: Any, output_rank: int | None = None, filter_rank: int | None = None) -> Any:
+    """Tell an initializer how many axes are outputs and how many are a window, unless it was told already.
+
+    The window is the last axes. The outputs come just before it, or with a negative rank first of all.
+    Numbers, arrays and initializers that need no ranks are returned as they are.
+    """
+    if not isinstance(initializer, RandomInitializer):
+        return initializer
+    if output_rank is not None and initializer.output_rank == UNSPECIFIED_RANK:
+        initializer = replace(initializer, output_rank=output_rank)
+    if filter_rank is not None and initializer.filter_rank == UNSPECIFIED_RANK:
+        initializer = replace(initializer, filter_rank=filter_rank)
+    return initializer

@@ -1,0 +1,177 @@
+"""The nodes of a graph, and walks over them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from plait._src.base.errors import GraphError
+from plait._src.base.location import user_location
+from plait._src.engine.backends import residence
+from plait._src.engine.ir.traversal import postorder
+from plait._src.engine.ir.types import INDEX, Array
+from plait._src.model.graph.operation import Combine, Operation
+from plait._src.model.graph.variable import Constant, Kind, Variable, checked_name, new_uid
+
+if TYPE_CHECKING:
+    from plait._src.model.graph.function import Function
+
+_DEEPEST_NESTING = 100
+
+
+@dataclass(frozen=True, eq=False)
+class Block(Operation):
+    """A subgraph that appears as one operation. Each block owns its body.
+
+    The node's inputs are the body's parameters and constants, then what its `placeholders` stand for.
+    """
+
+    name: str
+    body: Node
+    placeholders: tuple[Variable, ...]
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """They only describe the block: the body alone says what it computes."""
+
+    @property
+    def op_name(self) -> str:
+        return self.name
+
+    @property
+    def uid_prefix(self) -> str:
+        return "Block"
+
+    @property
+    def title(self) -> str:
+        return self.name
+
+    def attributes(self) -> dict[str, Any]:
+        return dict(self.settings)
+
+
+def draws_made(node: Node) -> Array:
+    """The count of a node's random draws, to read or write at once."""
+    if "draws" not in node.state:
+        node.state["draws"] = residence.allow(np.zeros((), INDEX))
+    return residence.at_home(node.state["draws"])
+
+
+class Node:
+    """One use of an operation. It starts with outputs of unknown type; `inference` fills them in."""
+
+    def __init__(
+        self, operation: Operation, inputs: Sequence[Variable], name: str = "", *, connected: bool = True
+    ) -> None:
+        self.operation, self.name, self.location = operation, checked_name(name), user_location()
+        self.uid = new_uid(operation.uid_prefix)
+        self.state: dict[str, Any] = {}
+        """Arrays that programs update, such as the count of random draws."""
+        self.custom_attributes: dict[str, Any] = {}
+        self._function: Function | None = None
+        self.enclosing: Node | None = None
+        """The block whose body this node is in."""
+        self.outputs: list[Variable] = []
+        self.make_outputs()
+        self.nesting = 0
+        self.is_closed = False
+        """True once it is known that no placeholder is left beneath the node. Walks in search of one stop here."""
+        if isinstance(operation, Block):
+            for inner in nodes_under(operation.body):
+                inner.enclosing, self.nesting = inner.enclosing or self, max(self.nesting, inner.nesting + 1)
+            if self.nesting > _DEEPEST_NESTING:
+                raise GraphError(f"blocks may be nested {_DEEPEST_NESTING} deep at most", at=self.location)
+        if connected:
+            self.connect(inputs)
+
+    def state_at_home(self) -> dict[str, Any]:
+        """The state, with any newer values fetched from a GPU."""
+        return {key: residence.at_home(value) for key, value in self.state.items()}
+
+    def __getstate__(self) -> object:
+        self.state_at_home()
+        return super().__getstate__()
+
+    def make_outputs(self) -> None:
+        if not isinstance(operation := self.operation, Combine):
+            count = len(operation.body.outputs) if isinstance(operation, Block) else operation.output_count
+            self.outputs = [self._new_output(n) for n in range(count)]
+
+    def _new_output(self, position: int) -> Variable:
+        output = Variable._make(Kind.OUTPUT, self.name)
+        output._node, output._uid = self, f"{self.uid}_Output_{position}"
+        return output
+
+    def connect(self, inputs: Sequence[Variable]) -> None:
+        self.inputs, self.is_closed, operation = list(inputs), False, self.operation
+        if isinstance(operation, Combine):
+            self.outputs = self.inputs
+        elif isinstance(operation, Block):
+            for variable, meaning in [*self.bindings, *zip(self.outputs, operation.body.outputs, strict=True)]:
+                variable._alias = meaning
+        for position in operation.assigns:
+            if isinstance(target := self.inputs[position], Constant):
+                target._make_changeable()
+
+    @property
+    def bindings(self) -> list[tuple[Variable, Variable]]:
+        """For a block, each of its placeholders with the input that it stands for."""
+        placeholders = self.operation.placeholders if isinstance(self.operation, Block) else ()
+        return list(zip(placeholders, self.inputs[len(self.inputs) - len(placeholders) :], strict=True))
+
+    def rename(self, name: str) -> None:
+        self.name = checked_name(name)
+        for output in self.outputs:
+            if output._node is self:
+                output._name = name
+
+    @property
+    def function(self) -> Function:
+        """This node alone, as users see it."""
+        if self._function is None:
+            self._function = self.operation.view(self)
+        return self._function
+
+
+def producers(node: Node) -> list[Node]:
+    return [x._node for x in node.inputs if x._node is not None]
+
+
+def nodes_under(root: Node) -> list[Node]:
+    """A graph's nodes, operands first. A block counts as one node."""
+    return postorder([root], producers)
+
+
+def leaves_under(root: Node, *, stored_order: bool = False, skip_closed: bool = False) -> list[Variable]:
+    """A graph's inputs, placeholders, parameters and constants, in the order of a depth-first walk."""
+
+    def children(item: Node | Variable) -> Iterable[Node | Variable]:
+        if isinstance(item, Variable) or (skip_closed and item.is_closed):
+            return ()
+        inputs = item.inputs[::-1] if stored_order and item.operation.stored_reversed else item.inputs
+        return [x._node or x for x in inputs]
+
+    start: list[Node | Variable] = [root]
+    return [item for item in postorder(start, children) if isinstance(item, Variable)]
+
+
+def placeholders_under(root: Node) -> list[Variable]:
+    return [x for x in leaves_under(root, skip_closed=True) if x.is_placeholder]
+
+
+def sources(variable: Variable) -> Sequence[Variable]:
+    """What a variable is computed from, with blocks opened up."""
+    if variable._alias is not None:
+        return (variable._alias,)
+    return variable._node.inputs if variable._node else ()
+
+
+def is_delay(variable: Variable) -> bool:
+    return variable._alias is None and variable._node is not None and variable._node.operation.delays
+
+
+def step_order(cycle: Sequence[Variable]) -> list[Variable]:
+    """The members of a cycle, each after those that it reads at the same step."""
+    inside = set(cycle)
+    return postorder(cycle, lambda member: [x for x in sources(member)[is_delay(member) :] if x in inside])

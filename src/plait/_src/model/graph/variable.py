@@ -1,0 +1,404 @@
+"""Variables: the inputs, parameters, constants, placeholders and outputs of a graph."""
+
+from __future__ import annotations
+
+import enum
+import inspect
+import itertools
+import numbers
+import reprlib
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from plait._src.base.errors import ArgumentError, AxisError, ShapeError, entry_point
+from plait._src.base.location import Location, user_location
+from plait._src.engine.backends import memos, residence
+from plait._src.engine.backends.arena import aligned_empty
+from plait._src.engine.ir.types import FLOAT32, FLOAT64, Array, DType
+from plait._src.engine.runtime.batches import Dims, fits
+from plait._src.engine.runtime.devices import DeviceDescriptor, check_device
+from plait._src.engine.runtime.views import DLPACK_CPU, foreign_array
+from plait._src.model.graph.axis import Axes, Axis
+from plait._src.model.graph.defaults import default_override_or, resolve_default
+from plait._src.model.graph.dimensions import INFERRED, UNKNOWN_SHAPE, as_dims, as_dtype
+from plait._src.model.graph.initializers import Initializer
+from plait._src.model.graph.operators import Operators, inside_numpy
+from plait._src.model.graph.records import VariableType
+
+if TYPE_CHECKING:
+    from plait._src.model.graph.function import Function
+    from plait._src.model.graph.node import Node
+
+_uids = itertools.count()
+
+
+def new_uid(prefix: str) -> str:
+    return f"{prefix}{next(_uids)}"
+
+
+def reserve_uids(number: int) -> None:
+    """Keep later identifiers above those of a loaded model."""
+    global _uids
+    _uids = itertools.count(max(next(_uids), number + 1))
+
+
+def checked_name(name: Any) -> str:
+    if not isinstance(name, str):
+        raise ArgumentError(f"a name must be a string, not {name!r}")
+    return name
+
+
+DEFAULT_DTYPE: Any = default_override_or(np.float32)
+"""The default of a `dtype` argument that `default_options` may change."""
+
+
+class Revision:
+    """Counts the changes that make compiled programs stale, such as a new value for a constant that was folded in."""
+
+    number = 0
+
+
+class Kind(enum.Enum):
+    INPUT = "Input"
+    OUTPUT = "Output"
+    PARAMETER = "Parameter"
+    CONSTANT = "Constant"
+    PLACEHOLDER = "Placeholder"
+
+
+def as_axes(axes: Axis | Sequence[Axis] | None) -> Axes | None:
+    listed = (axes,) if isinstance(axes, Axis) else None if axes is None else tuple(axes)
+    if listed is None or listed == Axis.unknown_dynamic_axes():
+        return None
+    sequences = [axis for axis in listed if not axis.is_batch_axis]
+    if len(sequences) > 1 or not all(axis.is_sequence_axis for axis in sequences):
+        raise AxisError(f"the dynamic axes must be the batch axis and at most one sequence axis, not {listed}")
+    return (Axis.default_batch_axis(), *sequences) if listed else ()
+
+
+class Variable(Operators):
+    """A value in a graph. Calling the class makes an input; `input_variable` is the usual way."""
+
+    _Type = VariableType
+    _settled_at: Location | None = None
+    """The line whose use of this variable completed its shape."""
+
+    @entry_point
+    def __init__(
+        self,
+        shape: Any = None,
+        dtype: Any = None,
+        needs_gradient: bool = False,
+        is_sparse: bool = False,
+        dynamic_axes: Sequence[Axis] = (Axis.default_batch_axis(), Axis.default_dynamic_axis()),
+        name: str = "",
+    ) -> None:
+        dims = as_dims(() if shape is None else shape)
+        dtype = resolve_default(Variable, "dtype", dtype)
+        self._describe(Kind.INPUT, name, dims, as_dtype(dtype or FLOAT32), as_axes(dynamic_axes) or ())
+        self._needs_gradient, self._is_sparse = bool(needs_gradient), bool(is_sparse)
+
+    def _describe(self, kind: Kind, name: str, shape: Dims | None, dtype: DType | None, axes: Axes | None) -> None:
+        self._kind, self._name = kind, checked_name(name)
+        self._uid, self._location = new_uid(kind.value), user_location()
+        self._shape, self._dtype, self._axes = shape, dtype, axes  # None: not known yet.
+        self._is_sparse, self._needs_gradient = False, kind is Kind.PARAMETER
+        # While a placeholder upstream is still unknown, a shape or axes may be only a guess.
+        self._shape_is_guess, self._axes_are_guess = shape is None, axes is None
+        self._node: Node | None = None
+        self._alias: Variable | None = None  # Across the boundary of a block, the variable that this one stands for.
+
+    @staticmethod
+    def _make(
+        kind: Kind, name: str = "", shape: Dims | None = None, dtype: DType | None = None, axes: Axes | None = None
+    ) -> Variable:
+        variable = Variable.__new__(Variable)
+        variable._describe(kind, name, shape, dtype, axes)
+        return variable
+
+    @staticmethod
+    def _unknown(name: str = "") -> Variable:
+        return Variable._make(Kind.PLACEHOLDER, name)
+
+    def _settle(self, shape: Dims) -> None:
+        """Give the inferred dimensions of a leaf their sizes."""
+        self._shape = shape
+
+    @property
+    def name(self) -> str:
+        """The name that the user gave, or the empty string."""
+        return self._name
+
+    @property
+    def uid(self) -> str:
+        """An identifier that is unique within a model, and survives saving."""
+        return self._uid
+
+    @property
+    def shape(self) -> Dims:
+        """The shape of one sample, without the batch and sequence axes."""
+        return UNKNOWN_SHAPE if self._shape is None else self._shape
+
+    @property
+    def dtype(self) -> Any:
+        """The type of the elements, or None while it depends on a placeholder."""
+        return None if self._dtype is None else self._dtype.type
+
+    @property
+    def dynamic_axes(self) -> Axes:
+        """The batch axis and the sequence axis, as far as the variable has them."""
+        return Axis.unknown_dynamic_axes() if self._axes is None else self._axes
+
+    def has_batch_axis(self) -> bool:
+        """Whether the variable has a value for each sample or sequence."""
+        return bool(self._axes)
+
+    def has_sequence_axis(self) -> bool:
+        """Whether the variable has a value for each step of a sequence."""
+        return len(self._axes or ()) > 1
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether the variable's data is sparse."""
+        return self._is_sparse
+
+    @property
+    def needs_gradient(self) -> bool:
+        """Whether gradients can be taken with respect to this variable, or flow through it."""
+        return self._needs_gradient
+
+    @property
+    def is_input(self) -> bool:
+        """Whether data is fed to this variable."""
+        return self._kind is Kind.INPUT
+
+    @property
+    def is_output(self) -> bool:
+        """Whether a function computes this variable."""
+        return self._kind is Kind.OUTPUT
+
+    @property
+    def is_parameter(self) -> bool:
+        """Whether this variable is learned."""
+        return self._kind is Kind.PARAMETER
+
+    @property
+    def is_constant(self) -> bool:
+        """Whether this variable holds a value that is not learned."""
+        return self._kind is Kind.CONSTANT
+
+    @property
+    def is_placeholder(self) -> bool:
+        """Whether this variable waits to be replaced."""
+        return self._kind is Kind.PLACEHOLDER
+
+    @property
+    def owner(self) -> Function | None:
+        """The operation that computes this variable, if one does."""
+        return self._node.function if self._node else None
+
+    @property
+    def _type(self) -> VariableType:
+        return VariableType(self.shape, self.dtype, self.needs_gradient, self.is_sparse, self.dynamic_axes)
+
+    @property
+    def _certain_type(self) -> VariableType:
+        shape = UNKNOWN_SHAPE if self._shape_is_guess else self.shape
+        return VariableType(shape, self.dtype, self.needs_gradient, self.is_sparse, self.dynamic_axes)
+
+    @entry_point
+    def as_parameter(self) -> Parameter:
+        """This variable, which must be a parameter."""
+        if not isinstance(self, Parameter):
+            raise ArgumentError(f"{self!r} is not a parameter")
+        return self
+
+    @entry_point
+    def as_constant(self) -> Constant:
+        """This variable, which must be a constant."""
+        if not isinstance(self, Constant):
+            raise ArgumentError(f"{self!r} is not a constant")
+        return self
+
+    def __repr__(self) -> str:
+        marks = [
+            "#" if axis.is_batch_axis else "*" if axis == Axis.default_dynamic_axis() else axis.name
+            for axis in self._axes or ()
+        ]
+        axes = "???" if self._axes is None else ", ".join(marks)
+        sizes = ("?" if size == INFERRED else "*" if size < 0 else str(size) for size in self._shape or ())
+        shape = "???" if self._shape is None else " x ".join(sizes)
+        return f"{self._kind.value}({self._name or self._uid!r}, [{axes}], [{shape}])"
+
+
+class Stored(Variable):
+    """A variable that holds its value. The array never moves, so compiled programs keep its address."""
+
+    def _store(self, kind: Kind, name: str, shape: Any, initial: Any, dtype: Any) -> None:
+        initial = initial.seeded() if isinstance(initial, Initializer) else _as_numbers(initial, kind)
+        if isinstance(shape, memoryview):  # Scripts pass an array's `data` as its shape, which CNTK overlooks.
+            shape = shape.shape
+        dims = as_dims(getattr(initial, "shape", ()) if shape is None else shape)
+        if isinstance(initial, np.ndarray) and initial.ndim:
+            if not fits(initial.shape, dims) and (initial.size != np.prod(dims) or min(dims, default=0) < 0):
+                raise ShapeError(
+                    f"a {kind.value.lower()} of shape {dims} cannot start from a value of shape {initial.shape}"
+                )
+            dims = initial.shape if fits(initial.shape, dims) else dims
+        self._describe(kind, name, dims, as_dtype(dtype or FLOAT32), ())
+        self._initial: Initializer | Array | None = initial
+        self._storage: Array | None = None
+        self._settle(dims)
+
+    def _settle(self, shape: Dims) -> None:
+        self._shape = shape
+        if min(shape, default=0) >= 0 and self._initial is not None:
+            first = self._initial.draw(shape) if isinstance(self._initial, Initializer) else self._initial
+            self._storage, self._initial = residence.allow(aligned_empty(shape, np.dtype(self.dtype))), None
+            self._storage[...] = first.reshape(shape) if np.ndim(first) else first
+
+    @property
+    def _array(self) -> Array:
+        """For use at once: after the next call of a program, the value may be on a GPU again."""
+        if self._storage is None:
+            raise ShapeError(
+                f"{self!r} has no value yet, because no use has settled its shape",
+                at=self._location,
+                hint="Apply the layer to an input first, or give the whole shape.",
+            )
+        return residence.at_home(self._storage)
+
+    def __getstate__(self) -> object:
+        residence.at_home(self._storage)
+        return super().__getstate__()
+
+    @property
+    @entry_point
+    def value(self) -> Array:
+        """A copy of the value. Assigning to this property changes the value."""
+        return self._array.copy()
+
+    @value.setter
+    def value(self, new: Any) -> None:
+        self.set_value(new)
+
+    @entry_point
+    def set_value(self, value: Any) -> None:
+        """Overwrite the value with an array of the same shape."""
+        array = _as_numbers(value, self._kind)
+        if self._storage is None and fits(array.shape, self.shape):
+            self._settle(array.shape)
+        if array.shape != self.shape and not array.size == self._array.size == 1:
+            hint = "Transpose it." if array.shape == self.shape[::-1] else ""
+            raise ShapeError(f"cannot give {self!r} a value of shape {array.shape}", hint=hint)
+        self._array[...] = array.reshape(self.shape)
+        memos.changed(self._storage)  # Another thread may have read it half written.
+
+    def asarray(self) -> Array:
+        """A copy of the value."""
+        return self.value
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if inside_numpy.get():  # Computing with today's numbers would cut the variable out of the network.
+            (element := np.empty((), object))[()] = self
+            return element
+        return np.array(self._shared() if copy is False else self._array, dtype, copy=copy is not False)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._shared().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return DLPACK_CPU
+
+    def _shared(self) -> Array:
+        """The array, for someone who may write to it."""
+        return residence.keep_at_home(self._array)
+
+
+class Parameter(Stored):
+    """A learned value. `init` is a number, an array or an initializer."""
+
+    @entry_point
+    def __init__(
+        self,
+        shape: Any = None,
+        init: Any = None,
+        dtype: Any = DEFAULT_DTYPE,
+        device: DeviceDescriptor | None = None,
+        name: str = "",
+    ) -> None:
+        check_device(device)
+        dtype = resolve_default(Parameter, "dtype", dtype)
+        self._store(Kind.PARAMETER, name, shape, 0 if init is None else init, dtype or _float_type_of(init))
+
+
+class Constant(Stored):
+    """A value that is not learned. Next to float64 operands, one of float32 is converted."""
+
+    @entry_point
+    def __init__(
+        self,
+        value: Any = None,
+        shape: Any = None,
+        dtype: Any = DEFAULT_DTYPE,
+        device: DeviceDescriptor | None = None,
+        name: str = "",
+    ) -> None:
+        check_device(device)
+        dtype = resolve_default(Constant, "dtype", dtype)
+        self._store(Kind.CONSTANT, name, shape, 0 if value is None else value, dtype or _float_type_of(value))
+        # A constant with one number everywhere is compiled into programs, until the first time that it is changed.
+        is_uniform = isinstance(value, numbers.Real) or (self._storage is not None and self._storage.size == 1)
+        self._number = (float(value) if isinstance(value, numbers.Real) else self._array.item()) if is_uniform else None
+        self._is_folded = False
+        # A table that was made in double precision on purpose is not rounded silently.
+        self._may_narrow = is_uniform or self._dtype != FLOAT64
+
+    def _make_changeable(self) -> None:
+        Revision.number += self._is_folded
+        self._number, self._is_folded = None, False
+
+    def _shared(self) -> Array:
+        self._make_changeable()
+        return super()._shared()
+
+    @entry_point
+    def set_value(self, value: Any) -> None:
+        """Overwrite the value with an array of the same shape."""
+        super().set_value(value)
+        self._make_changeable()
+
+
+def _as_numbers(value: Any, kind: Kind) -> Array:
+    if isinstance(value, VariableType):
+        raise ArgumentError(f"{value} is a type, not a value", hint=f"Write input_variable(**{value}).")
+    data, has_variables = (
+        value.asarray() if hasattr(value, "asarray") else foreign_array(value),
+        _holds_variables(value),
+    )
+    with suppress(ValueError):  # Rows of different lengths.
+        array = np.asarray(data.toarray() if hasattr(data, "toarray") else data)
+        if array.dtype.kind in "fiub" and not has_variables:
+            return array
+    hint = "Call it, as in init=glorot_uniform()." if inspect.isfunction(value) and kind is Kind.PARAMETER else ""
+    if has_variables:
+        hint = "To join variables, use splice(*parts). A list of floats given to grad is such a list: pass an array."
+    raise ArgumentError(
+        f"the value of a {kind.value.lower()} must be a number or a regular array of them, not {reprlib.repr(value)}",
+        hint=hint,
+    )
+
+
+def _holds_variables(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.dtype == object and _holds_variables(list(value.flat))
+    items = value if isinstance(value, list | tuple) else ()
+    return any(isinstance(x, Operators) or _holds_variables(x) for x in items if type(x) not in (float, int))
+
+
+def _float_type_of(value: Any) -> DType:
+    """Only an array asks for double precision. A number does not, whatever its type."""
+    return FLOAT64 if not np.isscalar(value) and getattr(foreign_array(value), "dtype", None) == np.float64 else FLOAT32

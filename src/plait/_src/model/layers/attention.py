@@ -1,0 +1,70 @@
+"""Additive attention."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from plait._src.base.errors import ArgumentError
+from plait._src.model.graph.function import Function
+from plait._src.model.layers.constructors import GLOROT, OFF, ON, constructor
+from plait._src.model.layers.delays import PastValueWindow
+from plait._src.model.layers.dense import Dense
+from plait._src.model.layers.normalization import Stabilizer
+from plait._src.model.layers.wiring import define
+from plait._src.model.ops import alias, element_select, reduce_sum, reshape, sequence, softmax, tanh
+
+_NEVER = -1e30
+"""The score of padding. Unlike minus infinity, it gives no NaN for an empty sequence."""
+_WINDOW_PENALTY = 50
+
+
+@constructor
+def AttentionModel(
+    attention_dim: int,
+    attention_span: int | None = None,
+    attention_axis: int | None = None,
+    init: Any = GLOROT,
+    go_backwards: bool = OFF,
+    enable_self_stabilization: bool = ON,
+    name: str = "",
+) -> Function:
+    """A layer of (encoder states, decoder state) that returns a weighted mean of the encoder's states.
+
+    The weights are `softmax(v · tanh(A · encoded + B · state))`, and are named `attention_weights` in the graph. With
+    `attention_span`, only that many final frames (first ones, with `go_backwards`) count, stacked on `attention_axis`.
+    """
+    if (attention_span is None) != (attention_axis is None):
+        raise ArgumentError("AttentionModel takes both attention_span and attention_axis, or neither")
+
+    def stabilizer() -> Function:
+        return Stabilizer(enable_self_stabilization=enable_self_stabilization)
+
+    def projection(size: int) -> Function:
+        return stabilizer() >> Dense(size, init=init, input_rank=1, bias=False)
+
+    to_key, to_query, to_score = projection(attention_dim), projection(attention_dim), projection(1)
+    rescale = stabilizer()
+
+    def scores(frames: Any, state: Any) -> Any:
+        return to_score(tanh(to_query(state) + sequence.broadcast_as(to_key(frames), state)))
+
+    def over_all_frames(encoded: Any, state: Any) -> Any:
+        frames, is_real = sequence.unpack(encoded, 0).outputs
+        mask = sequence.broadcast_as(reshape(is_real, (1,), 1), state)
+        weights = _weights(element_select(mask, scores(frames, state), _NEVER), 0)
+        return rescale(reshape(reduce_sum(weights * sequence.broadcast_as(frames, state), axis=0), (), 0, 1))
+
+    def over_window(encoded: Any, state: Any) -> Any:
+        assert attention_span is not None
+        frames, is_real = PastValueWindow(attention_span, attention_axis, go_backwards)(encoded).outputs
+        penalty = (sequence.broadcast_as(is_real, state) - 1) * _WINDOW_PENALTY
+        weights = _weights(scores(frames, state) + penalty, attention_axis)
+        return rescale(reduce_sum(sequence.broadcast_as(frames, state) * weights, axis=attention_axis))
+
+    if attention_span is None:
+        return define(over_all_frames, ["encoder_hidden_state", "decoder_hidden_state"], name)
+    return define(over_window, ["h_enc", "h_dec"], name)
+
+
+def _weights(scores: Any, axis: Any) -> Function:
+    return alias(softmax(scores, axis=axis), name="attention_weights")

@@ -1,0 +1,181 @@
+"""Layers that run a step function along a sequence."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from plait._src.base.errors import ArgumentError, entry_point
+from plait._src.engine.ir.traversal import postorder
+from plait._src.model.graph.function import Function, as_variable, as_variables
+from plait._src.model.graph.node import sources
+from plait._src.model.graph.variable import Constant, Variable
+from plait._src.model.layers.constructors import OFF, ZERO, constructor
+from plait._src.model.layers.wiring import as_layer, define
+from plait._src.model.ops import combine, element_max, placeholder, reconcile_dynamic_axes, sequence
+
+
+@entry_point
+def ForwardDeclaration(name: str = "forward_declaration") -> Any:
+    """A placeholder for a value that is defined later. Its `resolve_to(value)` closes the cycle."""
+    declared = placeholder(name=name)
+
+    @entry_point
+    def resolve_to(value: Any) -> None:
+        combine([value]).replace_placeholders({declared: value})
+
+    declared.resolve_to = resolve_to  # type: ignore[attr-defined]
+    return declared
+
+
+def as_initial_state(state: Any) -> Variable:
+    """A number fills a state of any shape."""
+    if state is None or np.isscalar(state):
+        return Constant(state or 0, shape=1)
+    return as_variable(state)
+
+
+def _close_cycle(
+    step: Callable[..., Sequence[Variable]], initial: Sequence[Any], time_step: int
+) -> tuple[Variable, ...]:
+    """Feed the last outputs of `step` back to it, one for each initial state. Returns all its outputs."""
+    declared = [placeholder(name="state") for _ in initial]
+    previous = [sequence.delay(state, first, time_step) for state, first in zip(declared, initial, strict=True)]
+    results = step(*previous)
+    # With `previous`, the graph holds every placeholder, even that of a state which the step never reads.
+    combine([*results, *previous]).replace_placeholders(dict(zip(declared, results[-len(declared) :], strict=True)))
+    return tuple(results)
+
+
+class _Step:
+    """A checked step function, (*states, x) -> states."""
+
+    def __init__(self, layer: str, function: Any) -> None:
+        self._layer, self._function = layer, as_layer(function, f"the step function of {layer}")
+        names, returned = [x.name or "?" for x in self._function.signature], len(self._function.outputs)
+        self.state_count = len(names) - 1
+        if returned != self.state_count:
+            raise ArgumentError(
+                f"the step function of {layer} takes ({', '.join(names)}) and returns {_count(returned, 'value')}",
+                hint="A step takes its states and then the input, and returns every new state: (h, c, x) -> (h, c).",
+            )
+
+    def initial_states(self, given: Any) -> list[Variable]:
+        listed = given if isinstance(given, tuple) else (given,)
+        states = [
+            state
+            for each in listed
+            for state in (each.outputs if isinstance(each, Function) else [as_initial_state(each)])
+        ]
+        if len(states) not in (1, self.state_count):
+            raise ArgumentError(
+                f"{self._layer} got {len(states)} initial states, "
+                f"and its step function has {_count(self.state_count, 'state')}",
+                hint="Give one value for all states, or a tuple with one for each.",
+            )
+        return states * (self.state_count // len(states))
+
+    def run(self, initial: Sequence[Any], x: Variable, go_backwards: bool, full_state: bool) -> tuple[Variable, ...]:
+        def step(*previous: Any) -> list[Variable]:
+            # A state that ignores the input, such as a counter, would have no sequence to run along.
+            return [
+                state if x in postorder([state], sources) else reconcile_dynamic_axes(state, x).output
+                for state in self._function(*previous, x).outputs
+            ]
+
+        states = _close_cycle(step, initial, -1 if go_backwards else 1)
+        return states if full_state else states[:1]
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+@constructor
+def Recurrence(
+    step_function: Any,
+    go_backwards: bool = OFF,
+    initial_state: Any = ZERO,
+    return_full_state: bool = False,
+    name: str = "",
+) -> Function:
+    """Run `step_function(*states, x) -> states` along a sequence, and return the first state at every frame.
+
+    The step is a cell such as `LSTM(n)` or a Python function. It may have any number of states, and may use values
+    from outside. `initial_state` is one value for all states or a tuple. `return_full_state` returns every state.
+    """
+    step = _Step("Recurrence", step_function)
+    initial = step.initial_states(initial_state)
+    return define(lambda x: combine(step.run(initial, x, go_backwards, return_full_state)), ["x"], name)
+
+
+@constructor
+def RecurrenceFrom(
+    step_function: Any, go_backwards: bool = OFF, return_full_state: bool = False, name: str = ""
+) -> Function:
+    """Like `Recurrence`, but the layer takes the initial states as arguments, before the sequence."""
+    step = _Step("RecurrenceFrom", step_function)
+    names = ["h", "c", *(f"state_{n}" for n in range(3, step.state_count + 1))][: step.state_count]
+    return define(
+        lambda *values: combine(step.run(values[:-1], values[-1], go_backwards, return_full_state)), [*names, "x"], name
+    )
+
+
+@constructor
+def Fold(
+    folder_function: Any,
+    go_backwards: bool = OFF,
+    initial_state: Any = ZERO,
+    return_full_state: bool = False,
+    name: str = "",
+) -> Function:
+    """Like `Recurrence`, but it returns only the final state: one value for each sequence."""
+    step = _Step("Fold", folder_function)
+    initial, final = step.initial_states(initial_state), sequence.first if go_backwards else sequence.last
+
+    def fold(x: Variable) -> Function:
+        return combine([final(state) for state in step.run(initial, x, go_backwards, return_full_state)])
+
+    return define(fold, ["x"], name)
+
+
+@constructor
+def UnfoldFrom(
+    generator_function: Any, until_predicate: Any = None, length_increase: float = 1, name: str = ""
+) -> Function:
+    """A layer of (initial_state, dynamic_axes_like) that generates a sequence from a state.
+
+    `generator_function(state)` returns the new state, which is also the output, or (output, new state). With several
+    states, the layer takes that many initial ones. A sequence is `length_increase` times as long as the one in
+    `dynamic_axes_like`, or ends with the first output for which `until_predicate` gives 1.
+    """
+    generate = as_layer(generator_function, "the generator function of UnfoldFrom")
+    until = None if until_predicate is None else as_layer(until_predicate, "until_predicate of UnfoldFrom")
+    count, returned = len(generate.signature), len(generate.outputs)
+    if not count or returned - count not in (0, 1):
+        raise ArgumentError(
+            f"the generator function of UnfoldFrom takes {_count(count, 'state')} "
+            f"and returns {_count(returned, 'value')}",
+            hint="Return the new states, after the output if that is not the first of them.",
+        )
+    if length_increase <= 0:
+        raise ArgumentError(f"length_increase of UnfoldFrom must be positive, not {length_increase}")
+
+    def unfold(*values: Variable) -> Any:
+        frames: Any = values[-1]
+        if length_increase != 1:
+            frames = sequence.where(sequence.broadcast_as(length_increase, frames))
+
+        def step(*previous: Any) -> tuple[Variable, ...]:
+            return as_variables([reconcile_dynamic_axes(each, frames) for each in generate(*previous).outputs])
+
+        output = _close_cycle(step, values[:-1], 1)[0]
+        if until is None:
+            return output
+        has_ended = Recurrence(element_max, False, 0)(sequence.past_value(until(output)))
+        return sequence.gather(output, 1 - has_ended, name="valid_output")
+
+    states = ["initial_state", *(f"initial_state_{n}" for n in range(2, count + 1))]
+    return define(unfold, [*states, "dynamic_axes_like"], name)

@@ -1,0 +1,33 @@
+"""What the public functions share: reading their arguments, and wrapping a composition as one operation."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from plait._src.engine.ir.types import FLOAT32
+from plait._src.model.graph.cloning import make_block
+from plait._src.model.graph.defaults import resolve_default
+from plait._src.model.graph.dimensions import as_dtype
+from plait._src.model.graph.function import Function, apply, as_variable
+from plait._src.model.graph.operation import Combine, Operation
+from plait._src.model.graph.variable import DEFAULT_DTYPE, Kind, Variable
+
+
+def as_operand(x: Any) -> Variable:
+    """The only operand of an operation. With no variable to take a type from, plain data gets the default one."""
+    return as_variable(x, as_dtype(resolve_default(None, "dtype", DEFAULT_DTYPE) or FLOAT32))
+
+
+def unary(operation: Operation, x: Any, name: str) -> Function:
+    return apply(operation, as_operand(x), name=name)
+
+
+def block(
+    op_name: str, body: Callable[..., Function], *operands: Any, name: str, attributes: Mapping[str, Any] | None = None
+) -> Function:
+    """`body` applied to the operands, shown and saved as one operation."""
+    values = apply(Combine(), *operands).outputs
+    placeholders = [Variable._make(Kind.PLACEHOLDER, dtype=value._dtype) for value in values]
+    arguments = list(zip(placeholders, values, strict=True))
+    return Function._of(make_block(body(*placeholders)._node, arguments, op_name, name, attributes))

@@ -1,0 +1,155 @@
+"""Operations that pass a value on, or copy only its shape."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from plait._src.base.errors import AxisError, GraphError, ShapeError, entry_point
+from plait._src.engine.ir.primitives.indices import Indicator
+from plait._src.engine.ir.primitives.maps import StopGradient
+from plait._src.engine.ir.primitives.products import Densify
+from plait._src.engine.ir.primitives.sources import RowIndex
+from plait._src.engine.ir.tables import Counting
+from plait._src.engine.ir.types import NONE, DType, Type
+from plait._src.engine.ir.value import Value
+from plait._src.engine.runtime.batches import Dims
+from plait._src.model.graph.axis import Axes
+from plait._src.model.graph.dimensions import as_dtype
+from plait._src.model.graph.function import Function, apply
+from plait._src.model.graph.lowering import Lowering
+from plait._src.model.graph.operation import Operand, Operation, source_of
+from plait._src.model.graph.variable import Variable
+from plait._src.model.ops.broadcasting import same_dims
+from plait._src.model.ops.composing import unary
+from plait._src.model.ops.elementwise import Arithmetic
+
+
+@dataclass(frozen=True)
+class Cast(Operation):
+    to: DType
+
+    def dtype(self, *operands: Variable) -> DType:
+        return self.to
+
+    def attributes(self) -> dict[str, Any]:
+        return {"newDataType": 1 if self.to == np.float32 else 2}
+
+    def lower(self, context: Lowering, *operands: Value) -> Value:
+        return operands[0].cast(self.to)
+
+
+@dataclass(frozen=True)
+class Assign(Operation):
+    assigns = (0,)
+    assigns_last = True
+
+    def shape(self, *operands: Operand) -> Dims:
+        target, value = operands
+        if (source := source_of(target.variable)).is_input or source.is_output:
+            raise GraphError("assign can overwrite only a parameter or a constant")
+        if not same_dims(target.shape, value.shape):
+            raise ShapeError(f"assign cannot put a value of shape {value.shape} into one of shape {target.shape}")
+        target.settle(value.shape)
+        return target.shape
+
+    def axes(self, *operands: Axes) -> Axes:
+        if any(operands):
+            raise AxisError(
+                "assign stores one value, not one for each sample",
+                hint="Reduce over the batch first, as in reduce_mean(x, axis=Axis.default_batch_axis()).",
+            )
+        return ()
+
+    def lower(self, context: Lowering, *operands: Value) -> Value:
+        context.assign(context.node.inputs[0], operands[1])
+        return operands[1].apply(StopGradient())
+
+
+@dataclass(frozen=True)
+class ConstantOp(Operation):
+    fill_value: float
+
+    @property
+    def title(self) -> str:
+        return "ones_like" if self.fill_value else "zeros_like"
+
+    def guess_shape(self, *shapes: Dims | None) -> Dims | None:
+        return shapes[0]
+
+    def attributes(self) -> dict[str, Any]:
+        return {"fillValue": self.fill_value}
+
+    def lower(self, context: Lowering, *operands: Value) -> Value:
+        return operands[0].full(self.fill_value)
+
+
+@dataclass(frozen=True)
+class EyeLikeOp(Operation):
+    sparse: bool
+
+    @property
+    def title(self) -> str:
+        return "eye_like"
+
+    def shape(self, *operands: Operand) -> Dims:
+        (x,) = operands
+        axes = x.variable._axes
+        if axes is not None and (len(axes) > 1 or len(axes) + len(x.shape) != 2):
+            raise ShapeError("eye_like needs a matrix, or a batch of vectors")
+        return x.shape
+
+    def is_sparse(self, *operands: Variable) -> bool:
+        return self.sparse
+
+    def attributes(self) -> dict[str, Any]:
+        return {"OutputSparse": self.sparse}
+
+    def lower(self, context: Lowering, *operands: Value) -> Value:
+        (x,), build = operands, context.build
+        if x.space == NONE:
+            rows = build.fill(0, Type(x.dtype, NONE, x.shape[:1])).iota(0)
+        else:
+            rows = build.apply(RowIndex(Counting(x.space))).cast(x.dtype)
+        return rows.apply(Indicator(x.shape[-1], None)).apply(Densify())
+
+
+@entry_point
+def cast(node_input: Any, dtype: Any, name: str = "") -> Function:
+    """The same values as float32 or float64."""
+    return apply(Cast(as_dtype(dtype)), node_input, name=name)
+
+
+@entry_point
+def stop_gradient(input: Any, name: str = "") -> Function:
+    """The same value, through which no gradient flows."""
+    return apply(Arithmetic("StopGradient"), input, name=name)
+
+
+@entry_point
+def assign(ref: Any, input: Any, name: str = "") -> Function:
+    """`input`, which also overwrites the parameter or constant `ref` once the call has finished reading it."""
+    return apply(Assign(), ref, input, name=name)
+
+
+@entry_point
+def zeros_like(x: Any, name: str = "") -> Function:
+    """Zeros with the shape and the dynamic axes of `x`."""
+    return unary(ConstantOp(0.0), x, name)
+
+
+@entry_point
+def ones_like(x: Any, name: str = "") -> Function:
+    """Ones with the shape and the dynamic axes of `x`."""
+    return unary(ConstantOp(1.0), x, name)
+
+
+@entry_point
+def eye_like(x: Any, sparse_output: bool = True, name: str = "") -> Function:
+    """Ones on the diagonal and zeros elsewhere, in the form of a matrix or a batch of vectors."""
+    return unary(EyeLikeOp(bool(sparse_output)), x, name)
+
+
+__all__ = ["assign", "cast", "eye_like", "ones_like", "stop_gradient", "zeros_like"]

@@ -1,0 +1,117 @@
+"""Derivatives as operations, whose results are ordinary nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from plait._src.base.errors import GraphError, ShapeError, entry_point
+from plait._src.engine.autodiff import jvp, vjp
+from plait._src.engine.ir.traversal import postorder
+from plait._src.engine.ir.types import NONE
+from plait._src.engine.ir.value import Value
+from plait._src.model.graph.describing import origin
+from plait._src.model.graph.function import Function, apply, as_variable, as_variables
+from plait._src.model.graph.lowering import Lowering
+from plait._src.model.graph.node import Node, sources
+from plait._src.model.graph.operation import Operation, source_of
+from plait._src.model.graph.variable import Kind, Variable
+from plait._src.model.ops.leaves import combine
+
+
+@dataclass(frozen=True)
+class _Derivative(Operation):
+    """Operands: `sources` values to differentiate at, `results` computed from them, and then the seeds."""
+
+    sources: int
+    results: int
+
+    def marks(self, operand_count: int) -> Sequence[int]:
+        return range(self.sources)
+
+    def _models(self, operands: Sequence[Variable]) -> Sequence[Variable]:
+        raise NotImplementedError
+
+    def declared_outputs(self, node: Node, is_guess: bool) -> Sequence[Variable]:
+        outputs = [Variable._make(Kind.OUTPUT, "", x._shape, x._dtype, x._axes) for x in self._models(node.inputs)]
+        for output in outputs:
+            output._needs_gradient = self.needs_gradient(*node.inputs)
+        return outputs
+
+    def dtype(self, *operands: Variable) -> None:
+        return None
+
+    def _split(
+        self, context: Lowering, operands: Sequence[Value]
+    ) -> tuple[Sequence[Value], Sequence[Value], Sequence[Value]]:
+        # The variables' own values, because constants among `operands` were converted to one element type.
+        values = [context[x] for x in context.node.inputs]
+        return values[: self.sources], values[self.sources :][: self.results], values[self.sources + self.results :]
+
+
+def _spread(seed: Value, like: Value) -> Value:
+    if len(seed.shape) > len(like.shape) or like.space == NONE != seed.space:
+        raise ShapeError("a tangent or cotangent has more axes than the value that it belongs to")
+    return seed.cast(like.dtype).broadcast_rows(like.space).broadcast_to(like.shape)
+
+
+class Pullback(_Derivative):
+    """The gradient at each source, given a cotangent for each result."""
+
+    @property
+    def output_count(self) -> int:  # type: ignore[override]
+        return self.sources
+
+    def _models(self, operands: Sequence[Variable]) -> Sequence[Variable]:
+        return operands[: self.sources]
+
+    def lower(self, context: Lowering, *operands: Value) -> Sequence[Value]:
+        wrt, results, seeds = self._split(context, operands)
+        return vjp(context.build, [(y, _spread(seed, y)) for y, seed in zip(results, seeds, strict=True)], wrt)
+
+
+class Pushforward(_Derivative):
+    """The tangent of each result, given one for each source."""
+
+    @property
+    def output_count(self) -> int:  # type: ignore[override]
+        return self.results
+
+    def _models(self, operands: Sequence[Variable]) -> Sequence[Variable]:
+        return operands[self.sources :][: self.results]
+
+    def lower(self, context: Lowering, *operands: Value) -> Sequence[Value]:
+        wrt, results, seeds = self._split(context, operands)
+        return jvp(context.build, results, [(x, _spread(seed, x)) for x, seed in zip(wrt, seeds, strict=True)])
+
+
+def pull_back(
+    results: Sequence[Variable], cotangents: Sequence[Variable], wrt: Sequence[Variable]
+) -> Sequence[Variable]:
+    return apply(Pullback(len(wrt), len(results)), *wrt, *results, *cotangents).outputs if wrt else ()
+
+
+def push_forward(
+    wrt: Sequence[Variable], tangents: Sequence[Variable], results: Sequence[Variable]
+) -> Sequence[Variable]:
+    return apply(Pushforward(len(wrt), len(results)), *wrt, *results, *tangents).outputs
+
+
+@entry_point
+def gradient(y: Any, wrt: Any, name: str = "") -> Any:
+    """The gradient of the sum of `y`, over all elements, frames and samples, as a node that can enter a loss.
+
+    `wrt` is an input, a parameter or any value that `y` is computed from, and the result has its shape and axes.
+    For a list of them the result is a list, which costs one backward pass in all.
+    """
+    result, variables = as_variable(y), as_variables(wrt)
+    upstream = set(postorder([result], sources))
+    if strangers := [x for x in variables if source_of(x) not in upstream]:
+        raise GraphError(
+            f"there is no gradient for {strangers[0]!r}: the value is not computed from it",
+            notes=[f"the value is {origin(result)}", f"the other is {origin(strangers[0])}"],
+        )
+    outputs = pull_back([result], [as_variable(1.0, result._dtype)], variables)
+    gradients: list[Function] = [combine(output, name=name) for output in outputs]
+    return gradients[0] if isinstance(wrt, Variable | Function) and len(gradients) == 1 else gradients

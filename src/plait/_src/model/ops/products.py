@@ -1,0 +1,211 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from plait._src.base.arguments import whole_number
+from plait._src.base.errors import AxisError, ShapeError, entry_point
+from plait._src.engine.ir.primitives.products import Densify
+from plait._src.engine.ir.primitives.sparse_bags import ReshapeSparse, WeightedBags
+from plait._src.engine.ir.sizes import Shape, volume
+from plait._src.engine.ir.tables import Owner
+from plait._src.engine.ir.types import NONE
+from plait._src.engine.ir.value import Value
+from plait._src.engine.runtime.batches import Dims
+from plait._src.model.graph.axis import Axes
+from plait._src.model.graph.dimensions import INFERRED
+from plait._src.model.graph.function import Function, apply
+from plait._src.model.graph.lowering import Lowering
+from plait._src.model.graph.operation import Operand, Operation, source_of
+from plait._src.model.ops.broadcasting import same_dims
+
+TIMES_NO_INFERRED_INPUT_RANK = -1
+TIMES_REDUCE_SEQUENCE_AXIS_WITHOUT_INFERRED_INPUT_RANK = -2
+
+
+def matrix_product(left: Value, right: Value) -> Value:
+    """(m, k) or (k,) times (k, n), where either operand may have rows."""
+    depth, width = right.shape
+    left.build.require(left.shape[-1], depth, "a product cannot pair {} elements with {}")
+    left = left.reshape((*left.shape[:-1], depth))
+    if right.space == NONE:
+        return left @ right
+    if left.space == NONE and len(left.shape) == 2:
+        return (right.transpose((1, 0)) @ left.transpose((1, 0))).transpose((1, 0))
+    return (left.reshape((*left.shape, 1)) * right).sum([-2]).reshape((*left.shape[:-1], width))
+
+
+def _is_sparse(x: Value) -> bool:
+    return isinstance(x.primitive, Densify)
+
+
+def _reshaped(x: Value, shape: Shape) -> Value:
+    """Like `reshape`, but a sparse value stays sparse even if its last axis changes."""
+    if _is_sparse(x) and shape[-1:] != x.shape[-1:]:
+        return x.operands[0].apply(ReshapeSparse(shape)).apply(Densify())
+    return x.reshape(shape)
+
+
+def _refuse_scalars(title: str, *operands: Operand) -> None:
+    for side, operand in zip(("left", "right"), operands, strict=True):
+        if not operand.shape:
+            number = getattr(operand.variable, "_number", None)
+            scalar = "a scalar" if number is None else f"the scalar {number:g}"
+            hint = f"To scale a tensor, write {'factor' if number is None else f'{number:g}'} * x."
+            raise ShapeError(f"{title} is a matrix product, and its {side} operand is {scalar}", hint=hint)
+
+
+@dataclass(frozen=True)
+class Times(Operation):
+    output_rank: int = 1
+    infer_input_rank_to_map: int = TIMES_NO_INFERRED_INPUT_RANK
+    stored_reversed = True
+
+    @property
+    def _sums_frames(self) -> bool:
+        return self.infer_input_rank_to_map == TIMES_REDUCE_SEQUENCE_AXIS_WITHOUT_INFERRED_INPUT_RANK
+
+    def shape(self, *operands: Operand) -> Dims:
+        left, right = operands
+        _refuse_scalars(self.title, left, right)
+        if not 0 <= self.output_rank <= len(right.shape):
+            raise ShapeError(f"times cannot keep {self.output_rank} axes of a right operand of shape {right.shape}")
+        self._settle(left, right)
+        count = len(right.shape) - self.output_rank
+        kept, ours, theirs = (
+            left.shape[: len(left.shape) - count],
+            left.shape[len(left.shape) - count :],
+            right.shape[:count],
+        )
+        if count > len(left.shape) or any(a != b and a >= 0 and b >= 0 for a, b in zip(ours, theirs, strict=True)):
+            could_transpose = len(right.shape) == 2 and left.shape[-1] == right.shape[1]
+            raise ShapeError(
+                f"times cannot multiply shape {left.shape} by shape {right.shape}: the left must end in {theirs}",
+                hint="To multiply by the transpose, use times_transpose." if could_transpose else "",
+            )
+        if (source := source_of(left.variable)).is_input and source.is_sparse and math.prod(ours[:-1]) != 1:
+            raise ShapeError(
+                f"times can sum over only the last axis of a sparse input, not over {ours}",
+                hint="Multiply by a matrix, or declare the input with these axes as one.",
+            )
+        return kept + right.shape[count:]
+
+    def axes(self, *operands: Axes) -> Axes:
+        axes = super().axes(*operands)
+        if self._sums_frames and len(axes) < 2:
+            raise AxisError("times is asked to sum over a sequence, but neither operand is one")
+        return axes[:1] if self._sums_frames else axes
+
+    def attributes(self) -> dict[str, Any]:
+        return {"outputRank": self.output_rank, "inferInputRankToMap": self.infer_input_rank_to_map}
+
+    def _settle(self, left: Operand, right: Operand) -> None:
+        count = len(right.shape) - self.output_rank
+        if right.is_unsettled and INFERRED in right.shape[:count]:
+            declared = right.shape[:count]
+            if self.infer_input_rank_to_map >= 0:
+                declared = (INFERRED,) * (len(left.shape) - self.infer_input_rank_to_map - count) + declared
+            if len(declared) <= len(left.shape):
+                pairs = zip(declared, left.shape[len(left.shape) - len(declared) :], strict=True)
+                right.settle(
+                    (*(have if want == INFERRED and have >= 0 else want for want, have in pairs), *right.shape[count:])
+                )
+        elif left.is_unsettled and 0 < count <= len(left.shape):
+            left.settle(left.shape[:-count] + right.shape[:count])
+
+    def guess_shape(self, *shapes: Dims | None) -> Dims | None:
+        right = shapes[1]
+        return None if right is None else right[len(right) - self.output_rank :]
+
+    def lower(self, context: Lowering, *operands: Value) -> Value:
+        left, right = operands
+        count = len(right.shape) - self.output_rank
+        kept, outputs = left.shape[: len(left.shape) - count], right.shape[count:]
+        if self._sums_frames and not count and _is_sparse(right) and right.space.is_sequence:
+            weights = left.broadcast_rows(right.space).reshape([volume(kept)])
+            vectors = _reshaped(right, (volume(outputs),)).operands[0]
+            return weights.apply(WeightedBags(Owner(right.space)), vectors).reshape(kept + outputs)
+        leading = kept if right.space == NONE else (volume(kept),)
+        matrix = right.reshape((volume(right.shape[:count]), volume(outputs)))
+        product = matrix_product(_reshaped(left, (*leading, volume(left.shape[len(kept) :]))), matrix)
+        if self._sums_frames:
+            product = product.reduce_rows("add", Owner(product.space))
+        return product.reshape(kept + outputs)
+
+
+@dataclass(frozen=True)
+class TransposeTimes(Operation):
+    stored_reversed = True
+
+    @property
+    def title(self) -> str:
+        return "times_transpose"
+
+    def shape(self, *operands: Operand) -> Dims:
+        left, right = operands
+        _refuse_scalars(self.title, left, right)
+        if len(right.shape) > 2:
+            raise ShapeError(f"times_transpose needs a matrix or a vector on the right, not shape {right.shape}")
+        for ours, theirs in ((right, left), (left, right)):
+            if ours.shape[-1] == INFERRED and theirs.shape[-1] >= 0:
+                ours.settle((*ours.shape[:-1], theirs.shape[-1]))
+        if not same_dims(left.shape[-1:], right.shape[-1:]):
+            raise ShapeError(
+                f"times_transpose cannot multiply shape {left.shape} by the transpose of shape {right.shape}",
+                hint="Both must end in the same size.",
+            )
+        return (*left.shape[:-1], *(right.shape[:-1] or (1,)))
+
+    def guess_shape(self, *shapes: Dims | None) -> Dims | None:
+        return None if shapes[1] is None else shapes[1][:-1] or (1,)
+
+    def attributes(self) -> dict[str, Any]:
+        return {"outputRank": 1}
+
+    def lower(self, context: Lowering, *operands: Value) -> Value:
+        left, right = operands
+        kept, depth, width = left.shape[:-1], left.shape[-1], volume(right.shape[:-1])
+        context.build.require(depth, right.shape[-1], "a product cannot pair {} elements with {}")
+        matrix = right.reshape((width, right.shape[-1]))
+        # Only the left operand of a product can be sparse, or have rows.
+        if left.space == NONE and (right.space != NONE or _is_sparse(right)):
+            flipped = matrix_product(matrix, left.reshape((volume(kept), depth)).transpose((1, 0)))
+            return flipped.transpose((1, 0)).reshape((*kept, width))
+        if right.space == NONE:
+            return matrix_product(left, matrix.transpose((1, 0)))
+        return (left.reshape((*kept, 1, depth)) * matrix).sum([-1]).reshape((*kept, width))
+
+
+@entry_point
+def times(
+    left: Any,
+    right: Any,
+    output_rank: int = 1,
+    infer_input_rank_to_map: int = TIMES_NO_INFERRED_INPUT_RANK,
+    name: str = "",
+) -> Function:
+    """The matrix product, also written `left @ right`. `left` may be sparse.
+
+    The last `output_rank` axes of `right` stay, and its others are summed against the last axes of `left`.
+    If `right` has an inferred dimension, it takes in all but `infer_input_rank_to_map` axes of `left`.
+    With `TIMES_REDUCE_SEQUENCE_AXIS_WITHOUT_INFERRED_INPUT_RANK` there, the products of a sequence's frames are summed.
+    """
+    ranks = whole_number(output_rank, "output_rank"), whole_number(infer_input_rank_to_map, "the rank to map", -2)
+    return apply(Times(*ranks), left, right, name=name)
+
+
+@entry_point
+def times_transpose(left: Any, right: Any, name: str = "") -> Function:
+    """`left` times the transpose of the matrix `right`. A vector counts as a matrix with one row."""
+    return apply(TransposeTimes(), left, right, name=name)
+
+
+__all__ = [
+    "TIMES_NO_INFERRED_INPUT_RANK",
+    "TIMES_REDUCE_SEQUENCE_AXIS_WITHOUT_INFERRED_INPUT_RANK",
+    "times",
+    "times_transpose",
+]

@@ -1,0 +1,58 @@
+"""Giving a value the dynamic axes of another."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from plait._src.base.errors import AxisError, entry_point
+from plait._src.engine.ir.selections import RESIZED_BATCH, ResizedBatch
+from plait._src.engine.ir.types import DType
+from plait._src.engine.ir.value import Value
+from plait._src.model.graph.axis import Axes
+from plait._src.model.graph.function import Function, apply
+from plait._src.model.graph.lowering import Lowering
+from plait._src.model.graph.operation import source_of
+from plait._src.model.graph.variable import Variable
+from plait._src.model.ops.sequence.rules import KeepsElements
+
+
+@dataclass(frozen=True)
+class ReconcileDynamicAxis(KeepsElements):
+    """The first operand on the dynamic axes of the second."""
+
+    @property
+    def title(self) -> str:
+        return "broadcast_as"
+
+    def axes(self, *operands: Axes) -> Axes:
+        ours, theirs = operands
+        if not theirs:
+            raise AxisError("cannot take dynamic axes from an operand that has none")
+        if len(ours) > len(theirs):
+            raise AxisError(
+                "cannot give a sequence the dynamic axes of an operand that is no sequence",
+                hint="The value to repeat comes first. To drop a sequence axis, use sequence.last or a reduction.",
+            )
+        return theirs
+
+    def dtype(self, *operands: Variable) -> DType | None:
+        return operands[source_of(operands[0]).is_constant]._dtype
+
+    def lower(self, context: Lowering, *operands: Value) -> Value:
+        x, like = operands
+        if isinstance(x.space, ResizedBatch) and x.space != like.space:
+            raise AxisError(RESIZED_BATCH)
+        return x.broadcast_rows(like.space)
+
+
+@entry_point
+def broadcast_as(operand: Any, broadcast_as_operand: Any, name: str = "") -> Function:
+    """Repeat a value of each sequence for every frame of another operand. No memory is spent on the copies."""
+    return apply(ReconcileDynamicAxis(), operand, broadcast_as_operand, name=name)
+
+
+@entry_point
+def reconcile_dynamic_axes(x: Any, dynamic_axes_as: Any, name: str = "") -> Function:
+    """`x` on the dynamic axes of another operand. If `x` is a sequence, each call checks that the lengths agree."""
+    return apply(ReconcileDynamicAxis(), x, dynamic_axes_as, name=name)

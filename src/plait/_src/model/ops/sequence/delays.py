@@ -1,0 +1,147 @@
+"""Earlier and later frames, and the ends of a sequence."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import zip_longest
+from typing import Any
+
+from plait._src.base.arguments import whole_number
+from plait._src.base.errors import ShapeError, entry_point
+from plait._src.engine.ir.selections import Adjoining
+from plait._src.engine.ir.value import Value, common_shape
+from plait._src.engine.runtime.batches import Dims
+from plait._src.model.graph.axis import Axes
+from plait._src.model.graph.function import Function, apply
+from plait._src.model.graph.lowering import Lowering
+from plait._src.model.graph.operation import Operand, Operation
+from plait._src.model.graph.variable import Variable
+from plait._src.model.ops.broadcasting import broadcast_dims
+from plait._src.model.ops.leaves import alias
+from plait._src.model.ops.sequence.rules import expect_sequence
+
+
+def has_frame(x: Value, steps: int) -> Value:
+    """1 at the frames of `x` that have another `steps` frames before them, and 0 at the rest."""
+    return x.build.fill(1, x.type.with_shape(())).shift(steps)
+
+
+@dataclass(frozen=True)
+class Delay(Operation):
+    """The first operand `steps` frames earlier (later, if negative), and the second outside the sequence."""
+
+    steps: int
+    delays = True
+
+    @property
+    def op_name(self) -> str:
+        return "PastValue" if self.steps > 0 else "FutureValue"
+
+    def attributes(self) -> dict[str, Any]:
+        return {"offset": abs(self.steps)}
+
+    def shape(self, *operands: Operand) -> Dims:
+        x, initial = operands
+        initial.settle(x.shape)
+        pairs = zip_longest(reversed(initial.shape), reversed(x.shape), fillvalue=1)
+        if any(given != needed and min(given, needed) > 1 for given, needed in pairs):
+            bridge = f", or put a Dense({x.shape[0]}) between them" if len(x.shape) == 1 else ""
+            raise ShapeError(
+                f"the initial state has shape {initial.shape}, but the state has shape {x.shape}",
+                hint=f"Make their sizes equal{bridge}.",
+            )
+        return broadcast_dims(self.title, [x.shape, initial.shape])
+
+    def seed_shape(self, *shapes: Dims | None) -> Dims | None:
+        return shapes[1]
+
+    def axes(self, *operands: Axes) -> Axes:
+        expect_sequence(f"{self.title} or a recurrence", operands[0])
+        return operands[0]
+
+    def lower(self, context: Lowering, *operands: Value) -> Value:
+        x, initial = operands
+        if initial.space.is_sequence:
+            initial = initial.gather_rows(Adjoining(x.space, initial.space, self.steps, x.build.location))
+        if carried := context.carried(x, self.steps):
+            is_continued, frame = carried
+            initial = is_continued.select(frame, initial)
+        if initial.constant == 0:
+            return x.shift(self.steps).broadcast_to(common_shape([x.shape, initial.shape]))
+        return has_frame(x, self.steps).select(x.shift(self.steps), initial)
+
+
+@dataclass(frozen=True)
+class IsBoundary(Operation):
+    first: bool
+
+    @property
+    def op_name(self) -> str:
+        return "Sequence::IsFirst" if self.first else "Sequence::IsLast"
+
+    @property
+    def title(self) -> str:
+        return "sequence.is_first" if self.first else "sequence.is_last"
+
+    def attributes(self) -> dict[str, Any]:
+        return {}
+
+    def shape(self, *operands: Operand) -> Dims:
+        return ()
+
+    def guess_shape(self, *shapes: Dims | None) -> Dims:
+        return ()
+
+    def axes(self, *operands: Axes) -> Axes:
+        expect_sequence(self.title, operands[0])
+        return operands[0]
+
+    def needs_gradient(self, *operands: Variable) -> bool:
+        return False
+
+    def lower(self, context: Lowering, *operands: Value) -> Value:
+        x, steps = operands[0], 1 if self.first else -1
+        carried = context.carried(x.build.fill(0, x.type.with_shape(())), steps)
+        return 1 - has_frame(x, steps) - (carried[0] if carried else 0)
+
+
+def _delay(x: Any, initial_state: Any, steps: int, name: str) -> Function:
+    return apply(Delay(steps), x, 0 if initial_state is None else initial_state, name=name)
+
+
+@entry_point
+def past_value(x: Any, initial_state: Any = None, time_step: int = 1, name: str = "") -> Function:
+    """`x` as it was `time_step` frames earlier, and `initial_state` (default 0) before the sequence begins.
+
+    An initial state that is itself a sequence is taken to come just before `x`, so its last frames are read.
+    """
+    return _delay(x, initial_state, whole_number(time_step, "time_step", 1), name)
+
+
+@entry_point
+def future_value(x: Any, initial_state: Any = None, time_step: int = 1, name: str = "") -> Function:
+    """`x` as it is `time_step` frames later, and `initial_state` (default 0) after the sequence ends.
+
+    An initial state that is itself a sequence is taken to come just after `x`, so its first frames are read.
+    """
+    return _delay(x, initial_state, -whole_number(time_step, "time_step", 1), name)
+
+
+@entry_point
+def delay(x: Any, initial_state: Any = None, time_step: int = 1, name: str = "") -> Any:
+    """`past_value` for a positive `time_step`, `future_value` for a negative one, and `x` itself for 0."""
+    if steps := whole_number(time_step, "time_step"):
+        return _delay(x, initial_state, steps, name)
+    return alias(x, name) if name else x
+
+
+@entry_point
+def is_first(seq: Any, name: str = "") -> Function:
+    """1 at the first frame of each sequence, and 0 at the others."""
+    return apply(IsBoundary(first=True), seq, name=name)
+
+
+@entry_point
+def is_last(seq: Any, name: str = "") -> Function:
+    """1 at the last frame of each sequence, and 0 at the others."""
+    return apply(IsBoundary(first=False), seq, name=name)

@@ -1,0 +1,237 @@
+"""Between dynamic axes and static ones: sequences as padded tensors, and the batch as one tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from plait._src.base.errors import AxisError, ShapeError, entry_point
+from plait._src.engine.ir.axis_rules import Measured, Uniform
+from plait._src.engine.ir.geometry import BATCH_SIZE
+from plait._src.engine.ir.primitives.rows import DefineAxis
+from plait._src.engine.ir.selections import RESIZED_BATCH, ResizedBatch, Unpadded
+from plait._src.engine.ir.sizes import atoms_in
+from plait._src.engine.ir.tables import Padded
+from plait._src.engine.ir.types import BATCH, NONE, Space
+from plait._src.engine.ir.value import Value
+from plait._src.engine.runtime.batches import Dims
+from plait._src.model.graph.axis import Axes, Axis
+from plait._src.model.graph.dimensions import FREE
+from plait._src.model.graph.function import Function, apply
+from plait._src.model.graph.lowering import Lowering
+from plait._src.model.graph.operation import Operand, Operation, source_of
+from plait._src.model.graph.variable import Variable
+from plait._src.model.ops.sequence.rules import KeepsElements, expect_sequence
+
+
+def padded(x: Value) -> Value:
+    """Each sequence as one row, with zeros after its end."""
+    return x.gather_rows(Padded(x.space)).regroup(BATCH, (x.space.longest, *x.shape))
+
+
+@dataclass(frozen=True)
+class UnpackSequence(Operation):
+    padding: float
+    with_mask: bool
+
+    @property
+    def op_name(self) -> str:
+        return "UnpackSequenceOp"
+
+    @property
+    def title(self) -> str:
+        return "sequence.unpack"
+
+    @property
+    def output_count(self) -> int:  # type: ignore[override]
+        return 1 + self.with_mask
+
+    def attributes(self) -> dict[str, Any]:
+        return {"sequenceUnpackPaddingValue": self.padding, "sequenceUnpackSuppressMaskOutput": not self.with_mask}
+
+    def shapes(self, *operands: Operand) -> Sequence[Dims]:
+        return [(FREE, *operands[0].shape), (FREE,)][: self.output_count]
+
+    def axes(self, *operands: Axes) -> Axes:
+        expect_sequence(self.title, operands[0])
+        return operands[0][:1]
+
+    def lower(self, context: Lowering, *operands: Value) -> Sequence[Value]:
+        (x,) = operands
+        frames, mask = (v.gather_rows(Padded(x.space)) for v in (x, x.build.fill(1, x.type.with_shape(()))))
+        if self.padding != 0:
+            frames = mask.select(frames, self.padding)
+        return [v.regroup(BATCH, (x.space.longest, *v.shape)) for v in (frames, mask)][: self.output_count]
+
+
+class _SplitsFirstAxis(KeepsElements):
+    def shape(self, *operands: Operand) -> Dims:
+        if not operands[0].shape:
+            raise ShapeError(f"{self.title} needs an operand with a static axis, and this one is a scalar")
+        return operands[0].shape[1:]
+
+    def guess_shape(self, *shapes: Dims | None) -> Dims | None:
+        return shapes[0][1:] if shapes[0] else None
+
+
+def _expect_batch(title: str, axes: Axes, role: str = "operand") -> None:
+    if len(axes) != 1:
+        problem = "is a sequence" if axes else "has no batch axis"
+        raise AxisError(f"{title} needs one tensor for each sample, and its {role} {problem}")
+
+
+def _whole_axis(x: Value) -> Space:
+    return Space(f"{x.shape[0]} steps", rule=Uniform(x.shape[0]))
+
+
+def _as_frames(x: Value, axis: Space) -> Value:
+    if x.space != BATCH:
+        raise AxisError(RESIZED_BATCH)
+    whole = _whole_axis(x)
+    return x.regroup(whole.grid, x.shape[1:]).gather_rows(Unpadded(axis, whole))
+
+
+@dataclass(frozen=True)
+class ToSequence(_SplitsFirstAxis):
+    """Of a tensor and perhaps the lengths. `new_axes` is for model files, which record the axes of the result."""
+
+    prefix: str = "toSequence_"
+    new_axes: Axes | None = None
+
+    @property
+    def op_name(self) -> str:
+        return "ToSequenceOp"
+
+    @property
+    def title(self) -> str:
+        return "to_sequence"
+
+    def attributes(self) -> dict[str, Any]:
+        return {"sequenceAxis": self.prefix}
+
+    def shape(self, *operands: Operand) -> Dims:
+        for lengths in operands[1:]:
+            if any(size >= 0 and size != 1 for size in lengths.shape):
+                raise ShapeError(f"to_sequence needs one length for each sequence, not shape {lengths.shape}")
+        return super().shape(*operands)
+
+    def dynamic_axes(self, *operands: Variable) -> Axes:
+        for x, role in zip(operands, ("operand", "argument sequence_lengths"), strict=False):
+            _expect_batch(self.title, x._axes or (), role)
+        return self.new_axes or (Axis.default_batch_axis(), Axis(self.prefix + source_of(operands[0]).uid))
+
+    def lower(self, context: Lowering, *operands: Value) -> Value:
+        x, axis = operands[0], _whole_axis(operands[0])
+        if len(operands) > 1:
+            lengths = operands[1].reshape(())
+            name = f"%{x.build.resolve(lengths.number)} of {axis}"
+            axis = Space(name, rule=Measured(x.shape[0], x.build.location))
+            lengths.apply(DefineAxis(axis))
+        return _as_frames(x, axis)
+
+
+@dataclass(frozen=True)
+class ToSequenceLike(_SplitsFirstAxis):
+    @property
+    def op_name(self) -> str:
+        return "ToSequenceLikeOp"
+
+    @property
+    def title(self) -> str:
+        return "to_sequence_like"
+
+    def axes(self, *operands: Axes) -> Axes:
+        _expect_batch(self.title, operands[0], "first operand")
+        expect_sequence(self.title, operands[1], "second operand")
+        return operands[1]
+
+    def lower(self, context: Lowering, *operands: Value) -> Value:
+        x, like = operands
+        problem = "to_sequence_like cannot take a sequence of {} frames from an axis of {} elements"
+        x.build.require(like.space.longest, x.shape[0], problem, at_most=True)
+        return _as_frames(x, like.space)
+
+
+@dataclass(frozen=True)
+class ToBatch(_SplitsFirstAxis):
+    @property
+    def op_name(self) -> str:
+        return "ToBatchAxis"
+
+    @property
+    def title(self) -> str:
+        return "to_batch"
+
+    def axes(self, *operands: Axes) -> Axes:
+        if operands[0]:
+            raise AxisError("to_batch makes a batch axis, and its operand already has one")
+        return (Axis.default_batch_axis(),)
+
+    def lower(self, context: Lowering, *operands: Value) -> Value:
+        (x,) = operands
+        if x.shape[0] != BATCH.rows and BATCH_SIZE in atoms_in(x.shape[0]):
+            return x.regroup(ResizedBatch.of(x.shape[0], x.build.location), x.shape[1:])
+        x.build.require(BATCH.rows, x.shape[0], "the batch has {} samples, so to_batch cannot make one of {}")
+        return x.regroup(BATCH, x.shape[1:])
+
+
+@dataclass(frozen=True)
+class UnpackBatch(KeepsElements):
+    @property
+    def op_name(self) -> str:
+        return "UnpackBatchAxis"
+
+    @property
+    def title(self) -> str:
+        return "unpack_batch"
+
+    def shape(self, *operands: Operand) -> Dims:
+        return (FREE, *operands[0].shape)
+
+    def guess_shape(self, *shapes: Dims | None) -> Dims | None:
+        return None if shapes[0] is None else (FREE, *shapes[0])
+
+    def axes(self, *operands: Axes) -> Axes:
+        _expect_batch(self.title, operands[0])
+        return ()
+
+    def lower(self, context: Lowering, *operands: Value) -> Value:
+        return operands[0].regroup(NONE, (operands[0].space.rows, *operands[0].shape))
+
+
+@entry_point
+def unpack(x: Any, padding_value: float, no_mask_output: bool = False, name: str = "") -> Function:
+    """Each sequence as one tensor, padded to the longest in the batch. A second output marks the real frames."""
+    return apply(UnpackSequence(float(padding_value), not no_mask_output), x, name=name)
+
+
+@entry_point
+def to_sequence(
+    x: Any, sequence_lengths: Any = None, sequence_axis_name_prefix: str = "toSequence_", name: str = ""
+) -> Function:
+    """Turn the first static axis into a new sequence axis, keeping `sequence_lengths` frames (default: all)."""
+    lengths = [] if sequence_lengths is None else [sequence_lengths]
+    return apply(ToSequence(sequence_axis_name_prefix), x, *lengths, name=name)
+
+
+@entry_point
+def to_sequence_like(x: Any, dynamic_axes_like: Any, name: str = "") -> Function:
+    """Turn the first static axis into the sequence axis of another operand, dropping what lies past its lengths."""
+    return apply(ToSequenceLike(), x, dynamic_axes_like, name=name)
+
+
+@entry_point
+def to_batch(x: Any, name: str = "") -> Function:
+    """Turn the first static axis into the batch axis.
+
+    Its size must be that of the inputs' batch, if they have one. The exception is a reshaped `unpack_batch`, which
+    gives a batch that cannot be paired with the inputs'.
+    """
+    return apply(ToBatch(), x, name=name)
+
+
+@entry_point
+def unpack_batch(x: Any, name: str = "") -> Function:
+    """Turn the batch axis into a leading static axis, whose size is free."""
+    return apply(UnpackBatch(), x, name=name)

@@ -1,0 +1,88 @@
+"""Reductions and the softmax over the frames of each sequence."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from plait._src.base.errors import entry_point
+from plait._src.engine.ir.primitives.maps import StopGradient
+from plait._src.engine.ir.tables import Owner
+from plait._src.engine.ir.value import Value
+from plait._src.engine.runtime.batches import Dims
+from plait._src.model.graph.axis import Axes
+from plait._src.model.graph.function import Function, apply
+from plait._src.model.graph.lowering import Lowering
+from plait._src.model.graph.operation import Operation
+from plait._src.model.ops.sequence.rules import expect_sequence
+
+
+def over_time(function: str, x: Value) -> Value:
+    """Combine the frames of each sequence with "add", "max" or "min"."""
+    return x.reduce_rows(function, Owner(x.space))
+
+
+@dataclass(frozen=True)
+class SequenceReduce(Operation):
+    reduction: str
+    """Sum or Max."""
+
+    @property
+    def op_name(self) -> str:
+        return "Sequence::ReduceElements"
+
+    @property
+    def title(self) -> str:
+        return f"sequence.reduce_{self.reduction.lower()}"
+
+    def guess_shape(self, *shapes: Dims | None) -> Dims | None:
+        return shapes[0]
+
+    def axes(self, *operands: Axes) -> Axes:
+        expect_sequence(self.title, operands[0])
+        return operands[0][:1]
+
+    def lower(self, context: Lowering, *operands: Value) -> Value:
+        return over_time({"Sum": "add", "Max": "max"}[self.reduction], operands[0])
+
+
+@dataclass(frozen=True)
+class SequenceSoftmax(Operation):
+    @property
+    def op_name(self) -> str:
+        return "Sequence::Softmax"
+
+    @property
+    def title(self) -> str:
+        return "sequence.softmax"
+
+    def guess_shape(self, *shapes: Dims | None) -> Dims | None:
+        return shapes[0]
+
+    def axes(self, *operands: Axes) -> Axes:
+        expect_sequence(self.title, operands[0])
+        return operands[0]
+
+    def lower(self, context: Lowering, *operands: Value) -> Value:
+        (x,) = operands
+        exponentials = (x - over_time("max", x).apply(StopGradient())).map("exp")
+        # The largest term is 1, so the floor only keeps an empty sequence from dividing by zero.
+        return exponentials * (1 / over_time("add", exponentials).map("max", 0.5))
+
+
+@entry_point
+def reduce_sum(seq: Any, name: str = "") -> Function:
+    """The sum of the frames of each sequence, and zeros for an empty one."""
+    return apply(SequenceReduce("Sum"), seq, name=name)
+
+
+@entry_point
+def reduce_max(seq: Any, name: str = "") -> Function:
+    """Each element's largest value over the frames of each sequence, and minus infinity for an empty one."""
+    return apply(SequenceReduce("Max"), seq, name=name)
+
+
+@entry_point
+def softmax(seq: Any, name: str = "") -> Function:
+    """For each element, exponentials that sum to one over the frames of each sequence."""
+    return apply(SequenceSoftmax(), seq, name=name)

@@ -1,0 +1,96 @@
+"""The cosine of the angle between two samples."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from plait._src.base.arguments import whole_number
+from plait._src.base.errors import AxisError, ShapeError, entry_point
+from plait._src.engine.ir.rotations import Rotated
+from plait._src.engine.ir.value import Value, common_space, concatenate
+from plait._src.engine.runtime.batches import Dims
+from plait._src.model.graph.axis import Axes
+from plait._src.model.graph.function import Function, apply
+from plait._src.model.graph.lowering import Lowering
+from plait._src.model.graph.operation import Operand, Operation
+from plait._src.model.ops.elementwise import safe_reciprocal, safe_sqrt
+
+
+def _expect_equal_sizes(title: str, *operands: Operand) -> None:
+    x, y = (operand.shape for operand in operands)
+    if min((*x, *y), default=0) >= 0 and math.prod(x) != math.prod(y):
+        raise ShapeError(f"{title} cannot compare {math.prod(x)} elements with {math.prod(y)}")
+
+
+def _directions(x: Value, y: Value) -> list[Value]:
+    """Both as vectors of length one. Zeros stay zeros."""
+    vectors = [each.reshape([x.type.size]) for each in (x, y)]
+    return [vector * safe_reciprocal(safe_sqrt((vector * vector).sum())) for vector in vectors]
+
+
+@dataclass(frozen=True)
+class CosDistance(Operation):
+    @property
+    def title(self) -> str:
+        return "cosine_distance"
+
+    def shape(self, *operands: Operand) -> Dims:
+        _expect_equal_sizes(self.title, *operands)
+        return ()
+
+    def guess_shape(self, *shapes: Dims | None) -> Dims | None:
+        return ()
+
+    def lower(self, context: Lowering, *operands: Value) -> Value:
+        x, y = _directions(*operands)
+        return (x * y).sum().reshape(())
+
+
+@dataclass(frozen=True)
+class CosDistanceWithNegativeSamples(Operation):
+    shift: int
+    negatives: int
+
+    def __post_init__(self) -> None:
+        whole_number(self.negatives, "the number of negative samples", 0)
+
+    @property
+    def title(self) -> str:
+        return "cosine_distance_with_negative_samples"
+
+    def shape(self, *operands: Operand) -> Dims:
+        _expect_equal_sizes(self.title, *operands)
+        return (self.negatives + 1,)
+
+    def axes(self, *operands: Axes) -> Axes:
+        if not operands[1]:
+            raise AxisError(f"{self.title} takes its negative samples from the batch, but its second operand has none")
+        return super().axes(*operands)
+
+    def attributes(self) -> dict[str, Any]:
+        return {}
+
+    def lower(self, context: Lowering, *operands: Value) -> Value:
+        x, y = (each.broadcast_rows(common_space(operands)) for each in _directions(*operands))
+        others = (y.gather_rows(Rotated(y.space, self.shift + n)) for n in range(self.negatives))
+        return concatenate([(x * each).sum() for each in (y, *others)], 0)
+
+
+@entry_point
+def cosine_distance(x: Any, y: Any, name: str = "") -> Function:
+    """The cosine of the angle between `x` and `y`: 1 for the same direction, and 0 if either is all zeros."""
+    return apply(CosDistance(), x, y, name=name)
+
+
+@entry_point
+def cosine_distance_with_negative_samples(
+    x: Any, y: Any, shift: int, num_negative_samples: int, name: str = ""
+) -> Function:
+    """The cosine of each `x` with its own `y`, and then with `num_negative_samples` others of the minibatch.
+
+    The others of sample `i` are `i + shift`, `i + shift + 1` and so on, wrapping around at the end.
+    """
+    counts = whole_number(shift, "the shift"), whole_number(num_negative_samples, "the number of negative samples")
+    return apply(CosDistanceWithNegativeSamples(*counts), x, y, name=name)

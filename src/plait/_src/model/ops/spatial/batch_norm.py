@@ -1,0 +1,171 @@
+"""Batch normalisation."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+from plait._src.base.errors import ArgumentError, ShapeError, entry_point
+from plait._src.engine.ir.primitives.maps import StopGradient
+from plait._src.engine.ir.sizes import volume
+from plait._src.engine.ir.types import NONE, Type
+from plait._src.engine.ir.value import Value
+from plait._src.engine.runtime.batches import Dims
+from plait._src.model.graph.dimensions import INFERRED
+from plait._src.model.graph.function import Function, apply
+from plait._src.model.graph.lowering import Lowering
+from plait._src.model.graph.operation import Operand, Operation, source_of
+from plait._src.model.graph.variable import Stored, Variable
+
+_STATISTICS = ("scale", "bias", "running_mean", "running_inv_std")
+
+
+@dataclass(frozen=True)
+class BatchNormalization(Operation):
+    """Operands: the data, the scale and the bias, then the running mean, variance and count of samples."""
+
+    spatial: bool
+    normalization_time_constant: float = 5000
+    blend_time_constant: float = 0
+    epsilon: float = 1e-5
+    use_cudnn_engine: bool = False
+    disable_regularization: bool = False
+    assigns = (3, 4, 5)
+
+    def __post_init__(self) -> None:
+        for name in ("epsilon", "blend_time_constant"):
+            if not getattr(self, name) >= 0:
+                raise ArgumentError(f"{name} cannot be {getattr(self, name)}")
+
+    def shape(self, *operands: Operand) -> Dims:
+        x, *statistics, count = operands
+        features = x.shape[:1] if self.spatial else x.shape
+        for name, operand in zip(_STATISTICS, statistics, strict=True):
+            if operand.variable.dynamic_axes and not operand.variable.is_placeholder:
+                raise ShapeError(f"the {name} of batch_normalization cannot have a batch axis")
+            if min(features, default=0) < 0:
+                continue
+            if operand.is_unsettled and len(operand.shape) in (1, len(features)):
+                operand.settle((math.prod(features),) if len(operand.shape) == 1 else features)
+            if INFERRED in operand.shape or math.prod(operand.shape) != math.prod(features):
+                each = "channel" if self.spatial else "element"
+                raise ShapeError(
+                    f"batch_normalization needs a {name} of {math.prod(features)} elements, one for each {each} "
+                    f"of shape {x.shape}, and it has shape {operand.shape}",
+                    hint="With spatial=True there is one for each channel, and otherwise one for each element.",
+                )
+        count.settle((1,) * len(count.shape))
+        if math.prod(count.shape) != 1:
+            raise ShapeError(f"the running_count of batch_normalization is one number, not of shape {count.shape}")
+        return x.shape
+
+    def guess_shape(self, *shapes: Dims | None) -> Dims | None:
+        return shapes[0]
+
+    def lower(self, context: Lowering, *operands: Value) -> Value:
+        data, features = operands[0], operands[1].type.size
+        have, cells = (data.shape[:1], data.shape[1:]) if self.spatial else (data.shape, ())
+        context.build.require(features, volume(have), "batch_normalization has statistics for {} features, not {}")
+        x = data.reshape((features, *cells))
+        scale, bias, mean, variance = (v.reshape((features, *[1] * len(cells))) for v in operands[1:5])
+        if not context.training:
+            return ((x - mean) * (scale * self._inverse_deviation(variance)) + bias).reshape(data.shape)
+        targets = context.node.inputs[3:]
+        running = [
+            _latest(context, *pair) for pair in zip(targets, (mean, variance, operands[5].reshape(())), strict=True)
+        ]
+        return (self._train(context, x, scale, *running) + bias).reshape(data.shape)
+
+    def _inverse_deviation(self, variance: Value) -> Value:
+        return 1 / (variance + self.epsilon).map("sqrt")
+
+    def _train(self, context: Lowering, x: Value, scale: Value, *running: Value) -> Value:
+        (old_mean, old_variance, seen), cells = running, range(1, len(x.shape))
+        samples = context.build.fill(0, Type(x.dtype, NONE, ())) + x.space.rows
+        count = (samples * volume(x.shape[1:])).map("max", 1)
+        mean = x.sum(cells).reduce_rows() / count
+        centred = x - mean
+        variance = (centred * centred).sum(cells).reduce_rows() / count
+
+        weight = samples.select(seen.select(self._weight(samples, seen), 1), 0)
+        new_mean = old_mean + weight * (mean - old_mean)
+        new_variance = old_variance + weight * (variance * (count / (count - 1).map("max", 1)) - old_variance)
+        is_frozen = self.normalization_time_constant == self.blend_time_constant == math.inf
+        new_count = seen.select(seen, samples) if is_frozen else seen + samples
+        for target, value in zip(context.node.inputs[3:], (new_mean, new_variance, new_count), strict=True):
+            context.assign(target, value)
+
+        inverse = self._inverse_deviation(variance)
+        if self.blend_time_constant:
+            blend = seen.select(1 / (1 + samples / self.blend_time_constant), 0)
+            centred = centred + blend * (mean - new_mean.apply(StopGradient()))
+            inverse = inverse + blend * (self._inverse_deviation(new_variance.apply(StopGradient())) - inverse)
+        return centred * (scale * inverse)
+
+    def _weight(self, samples: Value, seen: Value) -> Value:
+        """The minibatch's share of the new running statistics."""
+        if self.normalization_time_constant < 0:
+            return samples / (samples + seen)
+        if self.normalization_time_constant == 0:
+            return samples.full(1)
+        return -(samples / -self.normalization_time_constant).map("expm1")
+
+    def attributes(self) -> dict[str, Any]:
+        return {
+            "spatial": self.spatial,
+            "normalizationTimeConstant": self.normalization_time_constant,
+            "blendTimeConstant": self.blend_time_constant,
+            "epsilon": self.epsilon,
+            "useCuDNNEngine": self.use_cudnn_engine,
+            "disableRegularization": self.disable_regularization,
+        }
+
+
+def _latest(context: Lowering, variable: Variable, value: Value) -> Value:
+    """A running statistic as earlier uses of the same layer left it, so that each use adds its samples."""
+    if isinstance(stored := source_of(variable), Stored):
+        update = context.updates.get(context.position_of(stored._array))
+        value = value if update is None else update.cast(value.dtype).reshape(value.shape)
+    return value.apply(StopGradient())
+
+
+@entry_point
+def batch_normalization(
+    operand: Any,
+    scale: Any,
+    bias: Any,
+    running_mean: Any,
+    running_inv_std: Any,
+    spatial: bool,
+    normalization_time_constant: float = 5000,
+    blend_time_constant: float = 0,
+    epsilon: float = 0.00001,
+    use_cudnn_engine: bool = False,
+    disable_regularization: bool = False,
+    name: str = "",
+    running_count: Any = None,
+) -> Function:
+    """`(operand - mean) / sqrt(variance + epsilon) * scale + bias`, for each element or, if `spatial`, each channel.
+
+    Training uses the minibatch's mean and variance, and folds them into three constants that evaluation then uses:
+    `running_mean`, `running_inv_std` (the variance, despite its name) and `running_count`. They remember about
+    `normalization_time_constant` samples, or with -1 all samples equally. In training they count for
+    `blend_time_constant` samples beside the minibatch. With both constants infinite the statistics are frozen.
+
+    With `disable_regularization`, a trainer's L1 and L2 penalties leave out `scale` and `bias`. `use_cudnn_engine` is
+    only saved with the model.
+    """
+    if running_count is None:
+        warnings.warn("batch_normalization should be given a running_count, such as constant(0)", stacklevel=3)
+        running_count = 0
+    operation = BatchNormalization(
+        bool(spatial),
+        float(normalization_time_constant),
+        float(blend_time_constant),
+        float(epsilon),
+        bool(use_cudnn_engine),
+        bool(disable_regularization),
+    )
+    return apply(operation, operand, scale, bias, running_mean, running_inv_std, running_count, name=name)

@@ -1,0 +1,159 @@
+"""Cropping an image to the size of another."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+from plait._src.base.errors import ArgumentError, GraphError, ShapeError, UnsupportedError, entry_point
+from plait._src.engine.ir.types import DType
+from plait._src.engine.ir.value import Value
+from plait._src.engine.runtime.batches import Dims
+from plait._src.model.graph.axis import Axes
+from plait._src.model.graph.function import Function, apply
+from plait._src.model.graph.lowering import Lowering
+from plait._src.model.graph.node import sources
+from plait._src.model.graph.operation import Operand, Operation, source_of
+from plait._src.model.graph.variable import Stored, Variable
+from plait._src.model.ops.spatial.filters import Convolution, ConvolutionTranspose
+from plait._src.model.ops.spatial.pools import Pooling, Unpooling
+from plait._src.model.ops.spatial.windows import Window, whole_numbers
+
+
+@dataclass(frozen=True)
+class Crop(Operation):
+    """Operands: an image, the one whose size it takes, and perhaps an ancestor of each, which count as one.
+
+    `offset` is (x, y). Without it, the two images are lined up by their paths from a common ancestor.
+    """
+
+    offset: tuple[int, ...] = ()
+
+    def __post_init__(self) -> None:
+        if len(self.offset) not in (0, 2) or min(self.offset, default=0) < 0:
+            raise ArgumentError(f"a crop takes two offsets of at least 0, not {self.offset}")
+
+    def shape(self, *operands: Operand) -> Dims:
+        image, size = operands[0].shape, operands[1].shape
+        if min(len(image), len(size)) < 2:
+            raise ShapeError(f"crop needs two images with a height and a width, not shapes {image} and {size}")
+        for start, want, have in zip(self.offset[::-1] or (0, 0), size[-2:], image[-2:], strict=True):
+            if min(want, have) >= 0 and start + want > have:
+                raise ShapeError(f"crop cannot take {want} elements from {start} on, along an axis of {have}")
+        return image[:-2] + size[-2:]
+
+    def axes(self, *operands: Axes) -> Axes:
+        return operands[0]
+
+    def dtype(self, *operands: Variable) -> DType | None:
+        return operands[0]._dtype
+
+    def needs_gradient(self, *operands: Variable) -> bool:
+        return operands[0].needs_gradient
+
+    def lower(self, context: Lowering, *operands: Value) -> Value:
+        x = operands[0]
+        for axis, start in zip((-2, -1), self.corner(context, context.node.inputs), strict=True):
+            x = x.slice(axis, start, start + operands[1].shape[axis])
+        return x
+
+    def corner(self, context: Lowering, inputs: list[Variable]) -> tuple[int, ...]:
+        """The first row and column to keep."""
+        if self.offset:
+            return self.offset[::-1]
+        image, referent, *twins = map(source_of, inputs)
+        ours, theirs = _ancestors(context, image), _ancestors(context, referent)
+        pairs = [(x, x) for x in ours if x in theirs] + [(twins[0], twins[1]) for _ in twins[:1]]
+        for mine, other in pairs:
+            if mine in ours and other in theirs:
+                return tuple(_shift(*each) for each in zip(ours[mine], theirs[other], strict=True))
+        raise GraphError(
+            "crop_automatic cannot line up two images that have no common ancestor",
+            hint="Name two images that correspond with crop_automatic_with_ancestors, or use crop_manual.",
+        )
+
+    def attributes(self) -> dict[str, Any]:
+        return {"offset": list(self.offset)} if self.offset else {}
+
+
+@dataclass(frozen=True)
+class _Placement:
+    """Along one axis, pixel i of an image is centred on `scale * i + shift` of another."""
+
+    scale: Fraction = Fraction(1)
+    shift: Fraction = Fraction(0)
+
+    @staticmethod
+    def of(window: Window) -> _Placement:
+        if not (isinstance(window.reach, int) and isinstance(window.before, int)):
+            raise UnsupportedError(
+                "crop_automatic does not support a strided, padded window over a free dimension",
+                hint="Use crop_manual, or fix the image's size.",
+            )
+        return _Placement(Fraction(window.stride), Fraction(window.reach, 2) - window.before)
+
+    def then(self, outer: _Placement) -> _Placement:
+        return _Placement(outer.scale * self.scale, outer.scale * self.shift + outer.shift)
+
+    def inverse(self) -> _Placement:
+        return _Placement(1 / self.scale, -self.shift / self.scale)
+
+
+def _shift(image: _Placement, referent: _Placement) -> int:
+    relative = referent.then(image.inverse())
+    if relative.scale != 1:
+        raise ShapeError(f"crop_automatic cannot line up images whose resolutions differ by {relative.scale} times")
+    return math.trunc(relative.shift)
+
+
+def _parents(context: Lowering, image: Variable) -> list[tuple[Variable, list[_Placement]]]:
+    """The images that one is computed from, and where it lies on each along the last two axes."""
+    inputs, shape = [source_of(x) for x in sources(image)], context[image].shape
+    match image._node.operation if image._node else None:
+        case ConvolutionTranspose() as operation:
+            windows = operation.windows(context[inputs[0]].shape, shape)
+            return [(inputs[1], [_Placement.of(w).inverse() for w in windows[-2:]])]
+        case Convolution() as operation:
+            windows = operation.windows(context[inputs[0]].shape, context[inputs[1]].shape)
+            return [(inputs[1], [_Placement.of(w) for w in windows[-2:]])]
+        case Pooling() as operation:
+            return [(inputs[0], [_Placement.of(w) for w in operation.windows(context[inputs[0]].shape)[-2:]])]
+        case Unpooling():
+            return [(inputs[1], [_Placement()] * 2)]
+        case Crop() as operation:
+            return [(inputs[0], [_Placement(shift=Fraction(n)) for n in operation.corner(context, inputs)])]
+    size = image.shape[-2:]
+    return [(x, [_Placement()] * 2) for x in inputs if x.shape[-2:] == size and not isinstance(x, Stored)]
+
+
+def _ancestors(context: Lowering, image: Variable) -> dict[Variable, list[_Placement]]:
+    """Where an image lies on itself and on each of its ancestors, nearest first."""
+    found, pending = {image: [_Placement()] * 2}, [image]
+    for child in pending:
+        for parent, steps in _parents(context, child):
+            if parent not in found and len(steps) == 2:
+                found[parent] = [inner.then(outer) for inner, outer in zip(found[child], steps, strict=True)]
+                pending.append(parent)
+    return found
+
+
+@entry_point
+def crop_manual(node_input: Any, node_referent: Any, offset_x: int, offset_y: int, name: str = "") -> Function:
+    """The part of an image with the height and width of `node_referent`, from column `offset_x` and row `offset_y`."""
+    return apply(Crop(whole_numbers("an offset", (offset_x, offset_y))), node_input, node_referent, name=name)
+
+
+@entry_point
+def crop_automatic(node_input: Any, node_referent: Any, name: str = "") -> Function:
+    """The part of an image that lies over `node_referent`, judged by the windows that made both from one image."""
+    return apply(Crop(), node_input, node_referent, name=name)
+
+
+@entry_point
+def crop_automatic_with_ancestors(
+    node_input: Any, node_referent: Any, ancestor_input: Any, ancestor_referent: Any, name: str = ""
+) -> Function:
+    """As `crop_automatic`, for images made from two ancestors that line up, such as a photograph and its labels."""
+    return apply(Crop(), node_input, node_referent, ancestor_input, ancestor_referent, name=name)

@@ -1,0 +1,169 @@
+"""`Module`: a Plait model as a PyTorch module."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence
+
+from plait._src.base.errors import ArgumentError, ShapeError, entry_point
+from plait._src.engine.ir.geometry import Geometry
+from plait._src.engine.ir.types import INDEX, NONE
+from plait._src.engine.runtime.values import Value
+from plait._src.formats.dictionary import encode
+from plait._src.formats.models import load_model, model_dictionary
+from plait._src.model.graph.feeding import Feeder
+from plait._src.model.graph.function import Function
+from plait._src.model.graph.lowering import InputForm, Lowering
+from plait._src.model.graph.signatures import bind
+from plait._src.model.graph.variable import Constant, Revision, Stored, Variable
+from plait._src.torch.autograd import Differentiable
+from plait._src.torch.feeding import as_sequences, feed
+from plait._src.torch.tensors import TORCH_TYPES, as_array, as_tensor, calling_line, check_tensor, random_seed
+
+
+class Module(nn.Module):
+    """A Plait or CNTK `Function`, or a Kaldi network, as a trainable PyTorch module.
+
+    The module's parameters share their memory with the model's, so the model saves what PyTorch has trained. Constants,
+    such as running statistics, are its buffers. `train` and `eval` switch dropout and batch normalisation.
+    """
+
+    @entry_point
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        function = model.as_function() if hasattr(type(model), "as_function") else model
+        if not isinstance(function, Function):
+            raise ArgumentError(f"Module needs a Plait function or a Kaldi network, not {type(model).__name__}")
+        self._attach(function)
+        self._signature: list[Variable] = list(function._whole().signature)
+        self._stored: list[Stored] = [*function.parameters, *filter(_is_buffer, function.constants)]
+        self._names: list[str] = []
+        for variable in self._stored:
+            self._names.append(name := self._free_name(variable))
+            if variable.is_parameter:
+                self.register_parameter(name, nn.Parameter(as_tensor(variable._shared())))
+            else:
+                self.register_buffer(name, as_tensor(variable._shared()))
+
+    def _attach(self, model: Function) -> None:
+        self._model, self._feeder = model, Feeder(model.arguments)
+        self._plans: dict[object, _Plan] = {}
+
+    def _free_name(self, variable: Stored) -> str:
+        """The variable's own, with a number if need be, so that equal models have equal keys in their `state_dict`."""
+        name = stem = re.sub(r"\W", "_", variable.name) or variable._kind.value.lower()
+        number = 0
+        while hasattr(self, name):
+            name = f"{stem}_{(number := number + 1)}"
+        return name
+
+    @property
+    def model(self) -> Function:
+        """The model, whose values are this module's. Those of a module on a GPU are copied into it now."""
+        for variable, name in zip(self._stored, self._names, strict=True):
+            if (tensor := self._tensor(name, variable)).is_cuda:
+                variable.set_value(as_array(tensor))
+        return self._model
+
+    def __getstate__(self) -> dict[str, Any]:
+        state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
+        del state["_feeder"], state["_plans"]
+        uids = {key: [x.uid for x in state[key]] for key in ("_signature", "_stored")}
+        return {**state, **uids, "_model": b"".join(encode(model_dictionary(self._model)))}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        self._attach(model := load_model(state["_model"]))
+        by_uid: dict[str, Any] = {x.uid: x for x in (*model.arguments, *model.parameters, *model.constants)}
+        self._signature, self._stored = ([by_uid[uid] for uid in state[key]] for key in ("_signature", "_stored"))
+        for variable, name in zip(self._stored, self._names, strict=True):
+            ours, theirs = as_tensor(variable._shared()), self._parameters.get(name, self._buffers.get(name))
+            if theirs is not None and (theirs.shape, theirs.dtype, theirs.is_cpu) == (ours.shape, ours.dtype, True):
+                theirs.data = ours.copy_(theirs.detach())
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """The model's output, or a tuple of several. Its inputs are given in order or by name.
+
+        An input takes a tensor of shape (batch, ...), or with a sequence axis (steps, batch, ...) or a
+        `PackedSequence`. A sparse input also takes class numbers, as integers without the last axis.
+        """
+        if torch.compiler.is_dynamo_compiling():
+            return torch.compiler.disable(self._run)(args, kwargs)  # type: ignore[no-untyped-call]
+        return self._run(args, kwargs)
+
+    @entry_point
+    def _run(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        given, variables = bind(self._signature, args, kwargs), self._feeder.variables
+        fed = [feed(x, given[x]) for x in variables]
+        _, situation = self._feeder.feed({x: Value._of(batch) for x, (_, batch) in zip(variables, fed, strict=True)})
+        if (plan := self._plans.get(key := (id(situation.forms), self.training, Revision.number))) is None:
+            forms = dict(zip(variables, situation.forms, strict=True))
+            plan = self._plans[key] = _Plan(self._model.outputs, forms, self._stored, self.training)
+        tensors = [self._tensor(*pair) for pair in zip(self._names, self._stored, strict=True)]
+        results, geometry = plan([rows for rows, _ in fed], tensors, situation.geometry)
+        packed = any(isinstance(x, PackedSequence) for x in given.values())
+        outputs = [
+            as_sequences(x, geometry.layout(space), packed) if space.is_sequence else x[0] if space == NONE else x
+            for x, space in zip(results, plan.spaces, strict=True)
+        ]
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def _tensor(self, name: str, variable: Stored) -> Tensor:
+        tensor: Tensor = getattr(self, name)
+        check_tensor(tensor, name)
+        if tensor.shape != variable.shape or tensor.dtype is not TORCH_TYPES[variable._array.dtype]:
+            raise ShapeError(
+                f"{name} is {tuple(tensor.shape)} of {tensor.dtype}, but the model needs {variable.shape} of"
+                f" {variable._array.dtype}",
+                at=calling_line(),
+                hint="A model keeps the element type that it was built with." * (tensor.shape == variable.shape),
+            )
+        return tensor
+
+
+def _is_buffer(constant: Constant) -> bool:
+    """A plain number in a formula has no name, and is compiled in. A saved array no longer shows that it is uniform."""
+    if constant._number is not None and not constant.name and constant._array.size == 1:
+        return False
+    constant._make_changeable()
+    return True
+
+
+class _Plan:
+    """The program for one mode and one form of data.
+
+    What the model assigns comes back as further outputs. A derivative can then run the program again from the same
+    inputs, without assigning twice.
+    """
+
+    def __init__(
+        self, outputs: Sequence[Variable], forms: Mapping[Variable, InputForm], stored: Sequence[Stored], training: bool
+    ) -> None:
+        lowering = Lowering(outputs, forms, training)
+        values, positions = [lowering[x] for x in outputs], {id(x._array): n for n, x in enumerate(stored)}
+        self.spaces = [value.space for value in values]
+        self._arrays = lowering.arrays[len(forms) :]
+        self._sources = [positions.get(id(array)) for array in self._arrays]
+        # Counters of random draws are replaced by seeds from PyTorch.
+        updates = {n - len(forms): x for n, x in lowering.updates.items() if x.dtype != INDEX}
+        self._assigned = list(updates)
+        self._function = Differentiable(lowering.build.finish([*values, *updates.values()]), len(updates))
+
+    def __call__(
+        self, data: Sequence[Any], tensors: Sequence[Tensor], geometry: Geometry
+    ) -> tuple[Sequence[Tensor], Geometry]:
+        held = [
+            tensors[source] if source is not None else random_seed() if array.dtype == INDEX else as_tensor(array)
+            for source, array in zip(self._sources, self._arrays, strict=True)
+        ]
+        read = [x.clone() if n in self._assigned else x for n, x in enumerate(held)]
+        results, geometry = self._function([*data, *read], geometry)
+        with torch.no_grad():
+            for n, new in zip(self._assigned, results[len(self.spaces) :], strict=True):
+                held[n].copy_(new.view(held[n].shape))
+        return results[: len(self.spaces)], geometry

@@ -1,0 +1,115 @@
+"""What a rule knows of the operator that it lowers."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor, fx
+
+from plait._src.base.errors import UnsupportedError
+from plait._src.base.location import Location
+from plait._src.engine.ir.builder import Builder
+from plait._src.engine.ir.types import FLOAT64, NONE, DType, Space, Type
+from plait._src.engine.ir.value import Value
+from plait._src.torch.tensors import FLOAT_TYPES, for_one
+
+Rule: TypeAlias = Callable[..., Value | Sequence[Value | None]]
+"""Takes a site and the operator's own arguments. Its result is then converted and broadcast as the graph says."""
+
+
+def batch_axes(example: object) -> list[int]:
+    sizes: Sequence[Any] = example.shape if isinstance(example, Tensor) else ()
+    return [axis for axis, n in enumerate(sizes) if isinstance(n, torch.SymInt) and not n.node.expr.is_number]
+
+
+def shape_of(example: Tensor) -> tuple[int, ...]:
+    """The shape for a batch of one."""
+    sizes: Sequence[Any] = example.shape
+    return tuple(n if isinstance(n, int) else int(for_one(n.node.expr)) for n in sizes)
+
+
+def spelled(sizes: object) -> str:
+    """A size or a shape as text. Each argument of the cell has its own symbol for the batch, and all are equal."""
+    return re.sub(r"\bs\d+\b", "batch", str(sizes))
+
+
+def held_as(dtype: torch.dtype, working: DType) -> DType:
+    """Programs compute with floating-point numbers alone. Integers are exact in float64 up to 2**53."""
+    return FLOAT_TYPES.get(dtype) or (working if dtype is torch.bool else FLOAT64)
+
+
+@dataclass
+class Context:
+    """What the operators of one step share. `seed` gives the call's random seed, and `working` is the state's type."""
+
+    build: Builder
+    space: Space
+    working: DType
+    seed: Callable[[], Value]
+    draws: list[fx.Node] = field(default_factory=list)
+
+
+class Site:
+    """One node of the graph. `title` is the function that the user called."""
+
+    def __init__(self, node: fx.Node, context: Context, title: str) -> None:
+        self.node, self.context, self.title, self.build = node, context, title, context.build
+        example = node.meta.get("val")
+        self.results: list[Any] = list(example) if isinstance(example, list | tuple) else [example]
+
+    @property
+    def location(self) -> Location:
+        return self.build.location
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return shape_of(self.results[0])
+
+    @property
+    def dtype(self) -> DType:
+        return self._held_as(self.results[0].dtype)
+
+    def _held_as(self, dtype: torch.dtype) -> DType:
+        if dtype not in FLOAT_TYPES and (dtype.is_floating_point or dtype.is_complex):
+            raise self.refusal(f"a result of {dtype}")
+        return held_as(dtype, self.context.working)
+
+    def example(self, position: int = 0) -> Any:
+        """An argument as PyTorch saw it, with its symbolic shape."""
+        return fx.map_arg(self.node.args[position], lambda node: node.meta["val"])
+
+    def number(self, x: Any, dtype: DType | None = None) -> Value:
+        """A tensor or a Python number, as a value of the result's element type."""
+        dtype = dtype or self.dtype
+        return x.cast(dtype) if isinstance(x, Value) else self.build.fill(x, Type(dtype, NONE, ()))
+
+    def fitted(self, value: Value, example: Tensor) -> Value:
+        return value.cast(self._held_as(example.dtype)).broadcast_to(shape_of(example))
+
+    def axis(self, dim: int, example: Tensor | None = None) -> int:
+        """An axis that the operator works along, by default of its first argument. It must not be the batch."""
+        example = self.example() if example is None else example
+        if (axis := dim % max(example.ndim, 1)) in batch_axes(example):
+            raise self.mixing()
+        return axis
+
+    def axes(self, dims: int | Sequence[int] | None) -> list[int]:
+        """Like `axis`. No axes mean all of them."""
+        rank = self.example().ndim
+        return [self.axis(dim) for dim in ([dims] if isinstance(dims, int) else dims or range(rank))] if rank else []
+
+    def mixing(self) -> UnsupportedError:
+        return UnsupportedError(
+            f"{self.title} works across the batch here, and a cell must treat each sequence on its own",
+            at=self.location,
+            hint="The batch is the first axis of the cell's input and state.",
+        )
+
+    def refusal(self, what: str) -> UnsupportedError:
+        return UnsupportedError(
+            f"the cell uses {self.title} with {what}, and Plait cannot compile that", at=self.location
+        )

@@ -1,0 +1,93 @@
+"""Constant and random tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from plait._src.engine.ir import random
+from plait._src.engine.ir.primitives.maps import StopGradient
+from plait._src.engine.ir.primitives.sources import Iota, RowIndex
+from plait._src.engine.ir.tables import Time
+from plait._src.engine.ir.types import NONE, Type
+from plait._src.engine.ir.value import Value
+from plait._src.torch.operators.indexing import own_rows_of
+from plait._src.torch.operators.site import Rule, Site, batch_axes, spelled
+from plait._src.torch.supervision import batch_size_error
+
+
+def _full(at: Site, _: Any, value: Any, **options: Any) -> Value:
+    if not isinstance(value, Value | int | float):
+        raise batch_size_error(at.location)
+    if isinstance(value, Value) or (dtype := at.results[0].dtype).is_floating_point:
+        return at.number(value)
+    return at.number(bool(value) if dtype is torch.bool else int(value))
+
+
+def _arange(at: Site, start: float, end: float | None = None, step: float = 1, **options: Any) -> Value:
+    counts_sequences = (spelled(start), spelled(end), spelled(step)) in (("batch", "None", "1"), ("0", "batch", "1"))
+    if at.node.all_input_nodes and not (counts_sequences and all(own_rows_of(x) is at.node for x in at.node.users)):
+        raise batch_size_error(at.location)
+    return at.build.apply(Iota(at.shape, 0)).cast(at.dtype) * step + (0 if end is None else start)
+
+
+def _draw(at: Site, distribution: Callable[[Value, Type], Value], generator: object = None) -> Value:
+    """New numbers at each step. The sequences share them if the tensor has no batch axis."""
+    if generator is not None:
+        raise at.refusal("a generator of its own")
+    context = at.context
+    context.draws.append(at.node)
+    key, space = random.random_key(len(context.draws), context.seed()), context.space
+    if batch_axes(at.results[0]):
+        return distribution(key, Type(at.dtype, space, at.shape))
+    if space.is_sequence:
+        key = key.map("mix", at.build.apply(RowIndex(Time(space))))
+    return distribution(key, Type(at.dtype, NONE, at.shape))
+
+
+def _dropout(at: Site, x: Value, rate: float, train: bool | None) -> list[Value]:
+    if train is False:
+        return [x, x.full(1)]
+    kept = _draw(at, random.uniform).map("greater", rate)
+    return [x * (kept * (1 / (1 - rate) if rate < 1 else 0)), kept]
+
+
+def _bernoulli(at: Site, x: Value, p: Any = None, generator: object = None) -> Value:
+    return _draw(at, random.uniform, generator).map("less", at.number(x if p is None else p))
+
+
+def _uniform(at: Site, _: Value, low: float = 0, high: float = 1, generator: object = None) -> Value:
+    return _draw(at, random.uniform, generator) * (high - low) + low
+
+
+def _normal(at: Site, mean: Any = 0, std: Any = 1, *_: Any, generator: object = None, **options: Any) -> Value:
+    """As in PyTorch, no gradient flows to the mean or the deviation."""
+    return (_draw(at, random.normal, generator) * at.number(std) + at.number(mean)).apply(StopGradient())
+
+
+def _exponential(at: Site, _: Value, rate: float = 1, generator: object = None) -> Value:
+    return _draw(at, random.uniform, generator).map("log") / -rate
+
+
+def _standard(distribution: Callable[[Value, Type], Value]) -> Rule:
+    return lambda at, *_, generator=None, **options: _draw(at, distribution, generator)
+
+
+SIZED_BY_RESULT = ("full", "empty", "empty_strided", "empty_permuted", "rand", "randn", "arange")
+
+RULES: dict[str, Rule] = {
+    **dict.fromkeys(("full", "full_like", "fill"), _full),
+    **dict.fromkeys(("empty", "empty_like", "empty_strided", "empty_permuted"), lambda at, *_, **options: at.number(0)),
+    "scalar_tensor": lambda at, value, **options: _full(at, (), value),
+    "arange": _arange,
+    "native_dropout": _dropout,
+    "bernoulli": _bernoulli,
+    "uniform": _uniform,
+    "normal": _normal,
+    "normal_functional": lambda at, _, *args, **options: _normal(at, *args, **options),
+    "exponential": _exponential,
+    **dict.fromkeys(("rand", "rand_like"), _standard(random.uniform)),
+    **dict.fromkeys(("randn", "randn_like"), _standard(random.normal)),
+}

@@ -1,0 +1,107 @@
+"""The border between PyTorch's tensors and the arrays that programs read. Only this file knows about devices."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Sequence
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._subclasses import FakeTensor
+
+from plait._src.base.errors import ArgumentError, UnsupportedError
+from plait._src.base.location import NOWHERE, Location
+from plait._src.engine.ir.types import FLOAT32, FLOAT64, INDEX, Array, DType
+from plait._src.engine.runtime.devices import DeviceDescriptor, card_of, cpu, gpu
+from plait._src.engine.runtime.executable import on_host
+
+FLOAT_TYPES: dict[torch.dtype, DType] = {torch.float32: FLOAT32, torch.float64: FLOAT64}
+TORCH_TYPES = {ours: theirs for theirs, ours in FLOAT_TYPES.items()}
+
+_PACKAGES = tuple(os.path.dirname(path) + os.sep for path in (torch.__file__, os.path.dirname(__file__)))
+
+
+def check_tensor(tensor: Tensor, what: str) -> None:
+    """Refuse a tensor that no back end can read."""
+    if isinstance(tensor, FakeTensor) or torch.jit.is_tracing():  # type: ignore[attr-defined,no-untyped-call]
+        raise UnsupportedError(
+            "a layer of plait.torch cannot be traced, exported, or used inside the cell of a Recurrence",
+            at=calling_line(),
+        )
+    if not (tensor.is_cpu or tensor.is_cuda):
+        raise UnsupportedError(
+            f"{what} is on the device {tensor.device}, and Plait runs only on the CPU and on NVIDIA GPUs",
+            at=calling_line(),
+            hint="Move it with .cpu().",
+        )
+    if tensor.layout is not torch.strided or tensor.is_nested:
+        kind = "nested" if tensor.is_nested else "sparse"
+        raise UnsupportedError(f"{what} is a {kind} tensor, and must be a dense one", at=calling_line())
+    if tensor.dtype not in FLOAT_TYPES and (tensor.is_floating_point() or tensor.is_complex()):
+        raise UnsupportedError(
+            f"{what} is of {tensor.dtype}, and Plait computes in float32 and float64",
+            at=calling_line(),
+            hint="Convert it with .float().",
+        )
+
+
+def as_array(tensor: Tensor) -> Array:
+    """The tensor's own memory, unless it is not contiguous."""
+    return tensor.contiguous().numpy(force=True)
+
+
+def as_tensor(array: Array) -> Tensor:
+    return torch.from_numpy(array)
+
+
+def device_for(inputs: Sequence[Any]) -> DeviceDescriptor:
+    """The GPU that some of the tensors are on, and otherwise the CPU. Those on the CPU are uploaded for the call."""
+    if not (numbers := {x.get_device() for x in inputs if isinstance(x, Tensor) and x.is_cuda}):
+        return cpu()
+    if len(numbers) > 1:
+        raise ArgumentError(f"the tensors are on several GPUs: {sorted(numbers)}", at=calling_line())
+    if torch.cuda.current_stream(number := numbers.pop()) != torch.cuda.default_stream(number):
+        raise UnsupportedError("a layer of plait.torch runs only on the default CUDA stream", at=calling_line())
+    return gpu(number)
+
+
+def as_input(tensor: Tensor, shape: tuple[int, ...]) -> Any:
+    """The tensor's own memory in this shape, wherever it is."""
+    if not tensor.is_cuda:
+        return as_array(tensor).reshape(shape)
+    from plait._src.engine.backends.cuda.memory import DeviceArray
+
+    tensor, card = tensor.detach().resolve_neg().contiguous().view(shape), card_of(gpu(tensor.get_device()))
+    return DeviceArray(card, tensor.data_ptr(), shape, FLOAT_TYPES.get(tensor.dtype, INDEX), tensor)
+
+
+def as_result(result: Any, device: DeviceDescriptor) -> Tensor:
+    """A program's output as a tensor on this device, in the same memory if it is already there."""
+    if device == cpu():
+        return as_tensor(on_host(result))
+    return torch.as_tensor(result, device=f"cuda:{device.id()}")
+
+
+def for_one(formula: Any) -> Any:
+    """The value of one of PyTorch's symbolic formulas for a batch of one."""
+    return formula.subs(dict.fromkeys(formula.free_symbols, 1))
+
+
+def is_users(file: str) -> bool:
+    return not file.startswith(_PACKAGES)
+
+
+def calling_line() -> Location:
+    """The innermost line on the call stack that is neither Plait's nor PyTorch's."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and not is_users(frame.f_code.co_filename):
+        frame = frame.f_back
+    return Location(frame.f_code.co_filename, frame.f_lineno) if frame else NOWHERE
+
+
+def random_seed() -> Tensor:
+    """Drawn from PyTorch's generator, so that `torch.manual_seed` decides what a program draws."""
+    return torch.randint(-(2**31), 2**31, (), dtype=torch.int32, device="cpu")

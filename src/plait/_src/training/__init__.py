@@ -1,0 +1,1 @@
+"""Trainers, learners and sessions."""

@@ -1,0 +1,92 @@
+"""`Evaluator`: a metric's average over minibatches."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from plait._src.base.errors import entry_point
+from plait._src.engine.runtime.devices import DeviceDescriptor, running_on
+from plait._src.engine.runtime.executable import Executable
+from plait._src.engine.runtime.workers import world
+from plait._src.model.graph.evaluation import arguments_of
+from plait._src.model.graph.feeding import Feeder
+from plait._src.model.graph.function import Function
+from plait._src.model.graph.lowering import InputForm, Lowering
+from plait._src.model.graph.variable import Revision, Variable
+from plait._src.training.evaluation.criteria import as_criterion, counted_variable, total_of
+from plait._src.training.progress.writer import ProgressWriter, as_writers, average
+
+
+class _TestStep:
+    def __init__(self, metric: Variable, forms: Mapping[Variable, InputForm]) -> None:
+        lowering = Lowering([metric], forms, training=False)
+        self.samples = lowering[counted_variable(metric)].space.rows
+        self.run = Executable(lowering.build.finish([total_of(lowering, metric)], lowering.updates))
+        self.arrays = lowering.arrays[len(forms) :]
+
+
+class Evaluator:
+    """Measures `eval_function` on minibatches, with dropout off, and reports to the progress writers."""
+
+    @entry_point
+    def __init__(
+        self, eval_function: Any, progress_writers: ProgressWriter | Iterable[ProgressWriter] | None = None
+    ) -> None:
+        self._function, self._writers = as_criterion(eval_function, "metric"), as_writers(progress_writers)
+        self._accept(())
+
+    def _accept(self, others: Sequence[Variable]) -> None:
+        """Let minibatches also hold data for these inputs."""
+        self._feeder = Feeder(arguments_of(self._function.outputs), others)
+        self._steps: dict[int, _TestStep] = {}
+        self._revision = Revision.number
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_steps": {}}
+
+    @property
+    def evaluation_function(self) -> Function:
+        """The metric."""
+        return self._function
+
+    @entry_point
+    def test_minibatch(
+        self, arguments: Any, device: DeviceDescriptor | None = None, distributed: bool = False
+    ) -> float:
+        """The metric's average over the samples of one minibatch.
+
+        With `distributed`, every worker calls this with its share, which may be `{}`, and gets the average over all.
+        """
+        with running_on(device):
+            return average(*self._measure(arguments, distributed))
+
+    def _measure(self, arguments: Any, distributed: bool = False) -> tuple[float, int]:
+        """The metric's sum, and the number of samples."""
+        has_data = not isinstance(arguments, dict) or bool(arguments)
+        total, samples = self._run(arguments) if has_data else (0.0, 0)
+        if distributed:
+            rows = world().meet("test_minibatch", total if samples else 0, samples, has_data)
+            total, samples, has_data = float(rows[:, 0].sum()), int(rows[:, 1].sum()), bool(rows[:, 2].any())
+        if has_data:
+            for writer in self._writers:
+                writer._count_test(samples, total)
+        return total, samples
+
+    def _run(self, arguments: Any) -> tuple[float, int]:
+        inputs, situation = self._feeder.feed(arguments)
+        if self._revision != Revision.number:
+            self._revision, self._steps = Revision.number, {}
+        if (step := self._steps.get(id(situation.forms))) is None:
+            forms = dict(zip(self._feeder.variables, situation.forms, strict=True))
+            step = self._steps[id(situation.forms)] = _TestStep(self._function.output, forms)
+        results, geometry = step.run(inputs + step.arrays, situation.geometry)
+        return results[0].item(), geometry.size(step.samples)
+
+    def summarize_test_progress(self) -> None:
+        """Have the progress writers summarize the minibatches since the last summary."""
+        for writer in self._writers:
+            writer._summarize_test()
+
+    def print_node_timing(self) -> None:
+        """Print nothing: operations are fused, so there are no timings for single nodes."""

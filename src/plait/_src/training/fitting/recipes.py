@@ -1,0 +1,139 @@
+"""What the names and numbers passed to `fit` stand for: criteria, learners, penalties and clipping."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from plait._src.base.errors import ArgumentError, ShapeError
+from plait._src.engine.ir.value import Value, add_all
+from plait._src.engine.runtime.batches import fits
+from plait._src.model import ops
+from plait._src.model.graph.describing import origin
+from plait._src.model.graph.function import Function
+from plait._src.model.graph.variable import Parameter, Variable
+from plait._src.model.ops import criteria
+from plait._src.training import learners
+from plait._src.training.learner import Learner
+from plait._src.training.schedules import IGNORE
+
+
+def _classification_error(output: Variable, target: Any) -> Function:
+    """A single output is the probability of class 1."""
+    if math.prod(output.shape) == 1:
+        return ops.not_equal(ops.greater(output, 0.5), ops.greater(target, 0.5))
+    return criteria.classification_error(output, target)
+
+
+CRITERIA: dict[str, Callable[[Any, Any], Function]] = {
+    "squared_error": criteria.squared_error,
+    "absolute_error": lambda output, target: ops.abs(output - target),
+    "cross_entropy_with_softmax": criteria.cross_entropy_with_softmax,
+    "binary_cross_entropy": criteria.binary_cross_entropy,
+    "classification_error": _classification_error,
+}
+
+# The usual rate of each rule, and the settings under which it behaves as its paper says.
+_LEARNERS: dict[str, tuple[Callable[..., Learner], float, dict[str, Any]]] = {
+    "sgd": (learners.sgd, 0.01, {}),
+    "momentum": (learners.momentum_sgd, 0.01, {"momentum": 0.9, "unit_gain": False}),
+    "nesterov": (learners.nesterov, 0.01, {"momentum": 0.9, "unit_gain": False}),
+    "adagrad": (learners.adagrad, 0.01, {"need_ave_multiplier": False}),
+    "adadelta": (learners.adadelta, 1.0, {"epsilon": 1e-6}),
+    "rmsprop": (learners.adam, 0.001, {"momentum": 0.0, "variance_momentum": 0.9}),
+    "adam": (learners.adam, 0.001, {"momentum": 0.9, "variance_momentum": 0.999}),
+}
+
+
+def make_learner(learner: Any, learning_rate: Any, parameters: Sequence[Parameter]) -> Any:
+    if isinstance(learner, str):
+        if learner not in _LEARNERS:
+            raise ArgumentError(f"learner is {learner!r}; it may be {', '.join(_LEARNERS)}, or a Learner")
+        make, usual_rate, settings = _LEARNERS[learner]
+        rate = usual_rate if learning_rate is None else learning_rate
+        if isinstance(rate, float | int) and not rate >= 0:
+            raise ArgumentError(f"learning_rate cannot be {rate}")
+        return make(
+            parameters,
+            rate.tolist() if isinstance(rate, np.ndarray) else rate,
+            minibatch_size=IGNORE,
+            **settings,
+        )
+    if learning_rate is not None:
+        raise ArgumentError("learning_rate goes with the name of a learner; a learner of your own has its own rate")
+    return learner(parameters) if callable(learner) else learner
+
+
+def make_criterion(criterion: Any, what: str, output: Variable, target: Any) -> Function:
+    """One number for each sample or frame, whatever the rank of the output."""
+    if isinstance(criterion, str) and criterion in CRITERIA:
+        criterion = CRITERIA[criterion]
+    if not callable(criterion):
+        raise ArgumentError(
+            f"{what} is {criterion!r}; it may be {', '.join(CRITERIA)}, or a function of (output, target)"
+        )
+    return ops.reduce_sum(criterion(output, target))
+
+
+def make_target(output: Variable, column: Any) -> tuple[Variable, Any]:
+    """An input for the targets, and what to compare the output with. Integers with one axis fewer are class numbers."""
+    is_list = isinstance(column, list)
+    rows = column[0] if is_list else column
+    shape = rows.shape[len(output.dynamic_axes) - is_list :]
+    classes = output.shape[-1] if output.shape else 1
+    if rows.dtype.kind in "iub" and classes > 1 and shape == (1,) == (len(output.shape),):
+        numbers = Variable(shape, output.dtype, False, False, output.dynamic_axes, "y")
+        return numbers, ops.one_hot(ops.reshape(numbers, ()), classes)
+    if rows.dtype.kind in "iub" and classes > 1 and fits(shape, output.shape[:-1]):
+        numbers = Variable(output.shape[:-1], output.dtype, False, False, output.dynamic_axes, "y")
+        return numbers, ops.one_hot(numbers, classes)
+    if not fits(shape, output.shape) and not np.prod(shape) == np.prod(output.shape) == 1:
+        raise ShapeError(
+            f"each target in y has shape {shape}, and the model's output has shape {output.shape}",
+            notes=[f"the output is {origin(output)}"],
+            hint="Class numbers must be integers. Images have their channels first.",
+        )
+    target = Variable(output.shape, output.dtype, False, False, output.dynamic_axes, "y")
+    return target, target
+
+
+@dataclass(frozen=True)
+class Conditioning:
+    """Adds the penalties to the gradient of the mean loss, and then clips it."""
+
+    l1: float
+    l2: float
+    clip_norm: float | None
+    clip_value: float | None
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if value is not None and not (value > 0 or (value == 0 and name in ("l1", "l2"))):
+                raise ArgumentError(f"{name} must be positive, not {value!r}")
+
+    def __call__(self, parameters: Sequence[Value], gradients: Sequence[Value], samples: Value) -> Sequence[Value]:
+        """The gradients are sums over the samples, so the penalties and the limits are scaled up to match."""
+
+        def scaled(amount: float, like: Value) -> Value:
+            return (samples * amount).cast(like.dtype)
+
+        results = []
+        for w, g in zip(parameters, gradients, strict=True):
+            if self.l1:
+                g = g + (w.map("greater", 0) - w.map("less", 0)) * scaled(self.l1, g)
+            if self.l2:
+                g = g + w * scaled(2 * self.l2, g)
+            if self.clip_value:
+                g = g.map("min", scaled(self.clip_value, g)).map("max", scaled(-self.clip_value, g))
+            results.append(g)
+        if not self.clip_norm:
+            return results
+        norm, limit = (
+            add_all((g * g).total().cast(samples.dtype) for g in results).map("sqrt"),
+            samples * self.clip_norm,
+        )
+        return [g * (limit / norm.map("max", limit)).cast(g.dtype) for g in results]

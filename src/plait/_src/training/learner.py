@@ -1,0 +1,243 @@
+"""`Learner`: what all learners share, which is their parameters, their rate and their counts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from plait._src.base.errors import ArgumentError, DataError, PlaitError, ShapeError, entry_point
+from plait._src.base.location import user_location
+from plait._src.engine.backends.residence import at_home
+from plait._src.engine.ir.geometry import Geometry
+from plait._src.engine.ir.types import Array
+from plait._src.engine.ir.value import Value
+from plait._src.engine.runtime.executable import Executable
+from plait._src.model.graph.describing import origin
+from plait._src.model.graph.lowering import Lowering
+from plait._src.model.graph.variable import Parameter, Revision, Variable
+from plait._src.training.schedules import IGNORE, Schedule, Setting, as_count, as_schedule
+
+_RATE_KEY = "learnig_rate_schedule"  # CNTK's files spell it so.
+
+
+@dataclass(frozen=True)
+class _SoleUpdate:
+    """A program for a learner's update alone, and the arrays that it reads."""
+
+    run: Executable
+    arrays: list[Any]
+    gradients: list[Array]
+    samples: Array
+    revision: int
+
+
+class Learner:
+    """Updates parameters from their gradients. Make one with `sgd`, `adam` or their like."""
+
+    def __init__(
+        self,
+        parameters: Iterable[Parameter],
+        rate: Setting,
+        minibatch_size: int | None = None,
+        epoch_size: int | None = None,
+    ) -> None:
+        self._parameters, self._location = as_parameters(parameters), user_location()
+        self._minibatch_size = None if minibatch_size is None else as_count(minibatch_size, "minibatch_size")
+        self._rate = as_schedule(rate, minibatch_size, epoch_size)
+        self._samples_seen = self._sweeps_seen = self._minibatches_seen = 0
+        self._sole_update: _SoleUpdate | None = None
+        self._refresh()
+
+    @property
+    def parameters(self) -> tuple[Parameter, ...]:
+        """The parameters that this learner updates."""
+        return self._parameters
+
+    @property
+    def minibatch_size(self) -> int:
+        """The number of samples that the learner's settings are meant for, or `IGNORE`."""
+        return self._minibatch_size or IGNORE
+
+    @minibatch_size.setter
+    def minibatch_size(self, size: int) -> None:
+        self._minibatch_size = as_count(size, "minibatch_size")
+        Revision.number += 1
+
+    def is_compatible_mode(self) -> bool:
+        """Whether the rule sees the gradient's mean, as in other toolkits. `minibatch_size=IGNORE` asks for that."""
+        return self._minibatch_size == IGNORE
+
+    def total_number_of_samples_seen(self) -> int:
+        """The samples in all updates so far."""
+        return self._samples_seen
+
+    def learning_rate(self) -> float:
+        """The rate that the schedule gives for the next update."""
+        return self._now(self._rate)
+
+    @entry_point
+    def reset_learning_rate(self, learning_rate: Setting) -> None:
+        """Follow a new schedule, from its beginning."""
+        schedule = as_schedule(learning_rate, self._minibatch_size)
+        self._rate = schedule._starting_at(self._samples_seen, self._sweeps_seen)
+        self._refresh()
+
+    @entry_point
+    def update(
+        self, gradient_values: Mapping[Any, Any], training_sample_count: int, is_sweep_end: bool = False
+    ) -> bool:
+        """Update each parameter from its gradient, summed over the samples. Returns False if the rate is 0."""
+        if not (samples := as_count(training_sample_count, "training_sample_count")):
+            raise ArgumentError("an update needs at least one sample")
+        if self._sole_update is None or self._sole_update.revision != Revision.number:
+            self._sole_update = self._compile_sole_update()
+        program = self._sole_update
+        for parameter, array in zip(self._parameters, program.gradients, strict=True):
+            array[...] = _gradient_for(parameter, gradient_values)
+        if not self._is_active:
+            return False
+        program.samples[...] = samples
+        program.run(program.arrays, Geometry({}, {}))
+        self._count_update(samples, bool(is_sweep_end))
+        return True
+
+    def _compile_sole_update(self) -> _SoleUpdate:
+        context, samples = Lowering([], {}, training=True), np.zeros(())
+        gradients = [np.zeros_like(parameter._array) for parameter in self._parameters]
+        with context.build.at(self._location):
+            self._build_update(context, list(map(context.array_input, gradients)), context.array_input(samples))
+        run = Executable(context.build.finish([], context.updates))
+        return _SoleUpdate(run, context.arrays, gradients, samples, Revision.number)
+
+    def create_checkpoint(self) -> dict[str, Any]:
+        """A copy of the learner's state, with the keys that CNTK's checkpoints have."""
+        return {
+            "version": 3,
+            "type": "Learner",
+            "sample_count": self._samples_seen,
+            "sweepCount": self._sweeps_seen,
+            "minibatchCount": self._minibatches_seen,
+            _RATE_KEY: {
+                "version": 2,
+                "type": "TrainingParameterSchedule",
+                "epoch_size": self._rate.epoch_size,
+                "ref_mb_size": self._rate.minibatch_size,
+                "schedule": dict(zip(map(str, self._rate.ends), self._rate.values, strict=True)),
+            },
+            "noise_injection_seed": 0,
+            "master_parameter_updated": False,
+            **self._saved_state(),
+        }
+
+    @entry_point
+    def restore_from_checkpoint(self, checkpoint: Mapping[str, Any]) -> None:
+        """Take over a saved state. That includes the schedule of the learning rate, but not that of the momentum."""
+        self._prepare_restore(checkpoint)()
+
+    def _prepare_restore(self, checkpoint: Mapping[str, Any]) -> Callable[[], None]:
+        """Check a saved state, and return the function that takes it over, which cannot fail."""
+        with well_formed("the learner's saved state"):
+            counts = checkpoint["sample_count"], checkpoint.get("sweepCount", 0), checkpoint["minibatchCount"]
+            samples, sweeps, minibatches = map(int, counts)
+            rate, arrays = _saved_schedule(checkpoint[_RATE_KEY]), list(self._restored_arrays(checkpoint))
+
+        def restore() -> None:
+            self._samples_seen, self._sweeps_seen, self._minibatches_seen, self._rate = (
+                samples,
+                sweeps,
+                minibatches,
+                rate,
+            )
+            for array, value in arrays:
+                at_home(array)[...] = value
+            self._refresh()
+
+        return restore
+
+    def _now(self, schedule: Schedule) -> float:
+        return schedule._at(self._samples_seen, self._sweeps_seen)
+
+    def _count_update(self, samples: int, is_sweep_end: bool) -> None:
+        self._samples_seen += samples
+        self._sweeps_seen += is_sweep_end
+        self._minibatches_seen += 1
+        if self._varies:
+            self._refresh()
+
+    # For subclasses
+
+    def _adapt_to(self, loss: Variable) -> None:
+        """Take note of what the network says about how its parameters are to be updated."""
+
+    def _reset_state(self) -> None:
+        """Forget all past gradients."""
+
+    def _refresh(self) -> None:
+        """Bring what depends on the schedules up to date."""
+        self._is_active, self._varies = self._now(self._rate) != 0, len(self._rate.values) > 1
+
+    def _reported_schedules(self) -> dict[str, Schedule]:
+        return {"Learning rate": self._rate}
+
+    def _build_update(self, context: Lowering, gradients: Sequence[Value], samples: Value) -> None:
+        """Add the update to a program, by filling in `context.updates`."""
+        raise NotImplementedError
+
+    def _saved_state(self) -> dict[str, Any]:
+        return {"smoothed_gradients": [np.zeros((), parameter.dtype) for parameter in self._parameters]}
+
+    def _restored_arrays(self, checkpoint: Mapping[str, Any]) -> Iterable[tuple[Array, Any]]:
+        """Each array of the state, and its saved value."""
+        return ()
+
+
+@contextmanager
+def well_formed(what: str) -> Iterator[None]:
+    """Report a missing key, or a value of the wrong type, as a fault of the data."""
+    try:
+        yield
+    except PlaitError:
+        raise
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as cause:
+        problem = f"lacks the entry {cause}" if isinstance(cause, KeyError) else f"is malformed ({cause})"
+        raise DataError(f"{what} {problem}") from None
+
+
+def _saved_schedule(saved: Mapping[str, Any]) -> Schedule:
+    ends, values = zip(*sorted((int(end), float(value)) for end, value in saved["schedule"].items()), strict=True)
+    # Version 1 has a unit, 0 for a sample and 1 for a minibatch, in place of the size.
+    size = int(saved["ref_mb_size"]) if "ref_mb_size" in saved else 1 - int(saved["unit"])
+    return Schedule(values, ends, int(saved["epoch_size"]), size, True)
+
+
+def _gradient_for(parameter: Parameter, gradients: Mapping[Any, Any]) -> Array:
+    if (given := gradients.get(parameter)) is None:
+        raise DataError(f"no gradient was given for {parameter!r}", notes=[f"it is {origin(parameter)}"])
+    gradient = np.asarray(given.asarray() if hasattr(given, "asarray") else given)
+    if gradient.squeeze().shape != parameter._array.squeeze().shape:
+        raise ShapeError(
+            f"the gradient for {parameter!r} has shape {gradient.shape}", notes=[f"it is {origin(parameter)}"]
+        )
+    return gradient.reshape(parameter.shape)
+
+
+def as_parameters(parameters: Iterable[Parameter]) -> tuple[Parameter, ...]:
+    if not isinstance(parameters, Parameter) and hasattr(parameters, "parameters"):
+        raise ArgumentError("a learner takes a list of parameters, and got a model", hint="Pass its `parameters`.")
+    given: Any = parameters
+    listed = tuple(given) if isinstance(given, Iterable) and not isinstance(given, Variable) else (given,)
+    if not listed:
+        raise ArgumentError(
+            "a learner needs at least one parameter, and got none",
+            hint="Pass the `parameters` of the whole model. A frozen clone has none: they have become constants.",
+        )
+    if strangers := [x for x in listed if not isinstance(x, Parameter)]:
+        raise ArgumentError(f"a learner updates parameters, and {strangers[0]!r} is not one")
+    if len(set(listed)) != len(listed):
+        twice = next(x for n, x in enumerate(listed) if x in listed[:n])
+        raise ArgumentError(f"a learner was given {twice!r} twice", notes=[f"it is {origin(twice)}"])
+    return listed

@@ -1,0 +1,160 @@
+"""What a trainer with distributed learners does before and after its own share of a minibatch."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from plait._src.base.errors import ArgumentError
+from plait._src.engine.ir.types import Array
+from plait._src.engine.runtime.workers import Workers, world
+from plait._src.model.graph.variable import Parameter, Revision, Variable
+from plait._src.training.distributed import DistributedLearner
+from plait._src.training.learner import Learner
+from plait._src.training.parallel.blocks import Blocks
+from plait._src.training.parallel.gradients import GradientSum
+from plait._src.training.parallel.replicas import Replica
+from plait._src.training.parallel.statistics import RunningState
+from plait._src.training.progress.writer import ProgressWriter
+from plait._src.training.step import Condition, Outcome, UpdateStep
+
+
+def team_for(
+    learners: Sequence[Learner | DistributedLearner], roots: Sequence[Variable], writers: Sequence[ProgressWriter]
+) -> Team | None:
+    """None if the trainer has nothing to do but its own work."""
+    distributed = [x for x in learners if isinstance(x, DistributedLearner)]
+    if not distributed or (world().size == 1 and not any(isinstance(x._method, Blocks) for x in distributed)):
+        return None
+    if local := [x for x in learners if isinstance(x, Learner)]:
+        raise ArgumentError(
+            "a trainer cannot mix distributed learners with local ones, whose parameters would drift apart",
+            notes=[f"a local one was made at {local[0]._location}"],
+            hint="Wrap each, as in data_parallel_distributed_learner(learner).",
+        )
+    return Team(distributed, roots, writers, world())
+
+
+class Team:
+    """The workers meet once for each minibatch, so counts, schedules and the end of the data are the same on all.
+
+    Until `distributed_after`, each trains alone on the whole minibatch, and it is worker 0's result that counts.
+    """
+
+    def __init__(
+        self,
+        learners: Sequence[DistributedLearner],
+        roots: Sequence[Variable],
+        writers: Sequence[ProgressWriter],
+        workers: Workers,
+    ) -> None:
+        self.workers, self._learners, self._writers = workers, learners, writers
+        self._replica = Replica(roots, learners, workers)
+        self._sums = {x._learner: x._method for x in learners if isinstance(x._method, GradientSum)}
+        self._blocks = [x._method for x in learners if isinstance(x._method, Blocks)]
+        self._has_begun = self._is_alike = self._is_sharing = False
+        self._updates: dict[tuple[object, ...], UpdateStep] = {}
+        self._revision = Revision.number
+
+    @cached_property
+    def _running(self) -> RunningState:
+        learned = {x for learner in self._learners for x in learner.parameters}
+        return RunningState(self._replica.nodes, learned, self.workers)
+
+    @property
+    def is_parallel(self) -> bool:
+        seen = max(x.total_number_of_samples_seen for x in self._learners)
+        return seen >= max(x._distributed_after for x in self._learners)
+
+    @property
+    def size_factor(self) -> int:
+        """A worker that updates its own model needs a whole minibatch to itself."""
+        return self.workers.size if self._blocks and self.is_parallel else 1
+
+    def begin(self, learners: Sequence[Learner]) -> dict[Parameter, Array]:
+        """Get ready for a minibatch. Returns the arrays for those gradients that are summed before their update."""
+        self._is_sharing = self.is_parallel
+        if not self._has_begun or (self._is_sharing and not self._is_alike):
+            self.synchronize("the first call of train_minibatch")
+        if not self._is_sharing:
+            return {}
+        self._running.begin_minibatch()
+        for blocks in self._blocks:
+            blocks.begin_minibatch()
+        arrays: dict[Parameter, Array] = {}
+        for gradients in filter(None, map(self._sums.get, learners)):
+            if not gradients.arrays:
+                gradients.allocate(self._replica.tables())
+            arrays |= gradients.arrays
+        return arrays
+
+    def finish(self, own: Outcome, learners: Sequence[Learner], condition: Condition | None) -> Outcome:
+        """From this worker's outcome to that of all, making the updates that had to wait for it."""
+        figures = float(own.loss), float(own.metric), own.samples, own.ends_sweep, own.has_data, bool(own.updated)
+        rows = self.workers.meet("train_minibatch", *figures)
+        loss, metric, samples = (rows.sum(0) if self._is_sharing else rows[0]).tolist()[:3]
+        ends_sweep, has_data, has_updated = map(any, rows.T[3:].tolist())
+        if not has_data:
+            self._merge(self._blocks)
+            return own
+        if not rows[:, 4].all():
+            self._replica.align_draws()
+        waiting = [x for x in learners if x in self._sums] if self._is_sharing else []
+        updated = [x for x in learners if x not in waiting] if has_updated else []
+        if waiting:
+            updated += self._update(waiting, own.has_data, int(samples), ends_sweep, condition)
+        if self._is_sharing:
+            self._running.count(own.samples)
+            full = [blocks for blocks in self._blocks if blocks.count(own.samples, int(samples))]
+            if full or not self._blocks:
+                self._merge(full)
+        self._is_alike = self._is_sharing
+        return Outcome(loss, metric, int(samples), ends_sweep, True, updated)
+
+    def _update(
+        self, learners: list[Learner], has_data: bool, samples: int, ends_sweep: bool, condition: Condition | None
+    ) -> list[Learner]:
+        arrays: dict[Parameter, Array] = {}
+        for gradients in map(self._sums.__getitem__, learners):
+            if not has_data:
+                for array in gradients.arrays.values():
+                    array[...] = 0
+            gradients.add_up()
+            arrays |= gradients.arrays
+        if self._revision != Revision.number:
+            self._revision, self._updates = Revision.number, {}
+        if (step := self._updates.get(key := tuple(learners))) is None:
+            step = self._updates[key] = UpdateStep(learners, arrays, condition)
+        return step(samples, ends_sweep)
+
+    def _merge(self, ended: Sequence[Blocks]) -> None:
+        samples = max((blocks.samples for blocks in ended), default=0)
+        for blocks in ended:
+            if blocks.samples:
+                blocks.merge()
+        self._running.merge()
+        if samples:
+            for writer in self._writers:
+                writer._count_sync(samples)
+
+    def synchronize(self, purpose: str) -> None:
+        """Give all workers the same model, ending any block early."""
+        self.workers.meet(purpose)
+        self._merge(self._blocks)
+        if not self._is_alike:
+            self._replica.copy_main()
+        self._has_begun = self._is_alike = True
+
+    def prepare_checkpoint(self) -> None:
+        """Give all workers the same state, so that worker 0's stands for it."""
+        self.synchronize("save_checkpoint")
+        for gradients in self._sums.values():
+            gradients.settle()
+        if self._blocks:
+            self._replica.copy_main()
+        else:
+            self._replica.align_draws()
+
+    def forget_progress(self) -> None:
+        """All workers have gone back to a checkpoint."""
+        self._running.forget()

@@ -1,0 +1,250 @@
+"""Progress as lines of text. They are laid out as CNTK's are, because people's tools parse them."""
+
+from __future__ import annotations
+
+import math
+import os
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+from plait._src.base.errors import entry_point
+from plait._src.training.progress.writer import Counts, ProgressWriter, Sums, Tally, Totals, average, recent_average
+
+_TABLE_HEAD = (
+    " average      since    average      since      examples",
+    "    loss       last     metric       last              ",
+    " " + "-" * 54,
+)
+_SECONDS_BETWEEN_HEARTBEATS = 10
+
+
+class ProgressPrinter(ProgressWriter):
+    """Prints the loss and the metric every `freq` minibatches, for each of the `first` ones, and at each summary.
+
+    `freq=0` gives a table with ever wider gaps. `test_freq` and `test_first` do the same for testing. Lines go to
+    `log_to_file` if that is given, with `rank` added to its name. `tag` and `num_epochs` label the summaries.
+    """
+
+    @entry_point
+    def __init__(
+        self,
+        freq: int | None = None,
+        first: int = 0,
+        tag: str = "",
+        log_to_file: str | os.PathLike[str] | None = None,
+        rank: int | None = None,
+        gen_heartbeat: bool = False,
+        num_epochs: int | None = None,
+        test_freq: int | None = None,
+        test_first: int = 0,
+        metric_is_pct: bool = True,
+        distributed_freq: int | None = None,
+        distributed_first: int = 0,
+    ) -> None:
+        super().__init__(freq, first, test_freq, test_first, distributed_freq, distributed_first)
+        self.freq, self.test_freq = (sys.maxsize if n is None else n for n in (freq, test_freq))
+        self.num_epochs, self.metric_is_pct, self.gen_heartbeat = num_epochs, metric_is_pct, gen_heartbeat
+        self._tag, self._last_heartbeat = f"[{tag}] " if tag else "", -math.inf
+        self._by_hand = Tally(freq, first)
+        self.logfilename: str | None = None
+        if log_to_file is not None:
+            self._start_file(os.fspath(log_to_file) + ("" if rank is None else f"rank{rank}"))
+        for line in _TABLE_HEAD if freq == 0 else ():
+            self.log(line)
+
+    def _start_file(self, name: str) -> None:
+        self.logfilename, epochs = name, 300 if self.num_epochs is None else self.num_epochs
+        print("Redirecting log to file", name)
+        with open(name, "w", encoding="utf-8") as file:
+            print(name, file=file)
+            for key in ("train", "CNTKNoMoreCommands_Total"):
+                print(f"CNTKCommandTrainInfo: {key} : {epochs}", file=file)
+            print("CNTKCommandTrainBegin: train", file=file)
+
+    def log(self, message: str) -> None:
+        """Print a line, or add it to the log file."""
+        if self.logfilename is None:
+            print(message)
+        else:
+            with open(self.logfilename, "a", encoding="utf-8") as file:
+                print(message, file=file)
+
+    def write(self, key: str, value: Any) -> None:
+        """Print a setting and its value."""
+        self.log(f"{key}: {value}")
+
+    def end_progress_print(self, msg: str = "") -> None:
+        """Mark the end of training. A log file also gets `msg`."""
+        self.log("CNTKCommandTrainEnd: train")
+        if msg and self.logfilename is not None:
+            self.log(msg)
+
+    def on_training_update_end(self) -> None:
+        """With `gen_heartbeat`, print a sign of life every ten seconds."""
+        if self.gen_heartbeat and time.monotonic() > self._last_heartbeat + _SECONDS_BETWEEN_HEARTBEATS:
+            self._last_heartbeat = time.monotonic()
+            print("PROGRESS: 0.00%", flush=True)
+
+    def on_write_training_update(
+        self, samples: Counts, updates: Counts, aggregate_loss: Sums, aggregate_metric: Sums | None
+    ) -> None:
+        """Print the averages since the previous update."""
+        if self.freq == 0:
+            self.log(_table_row(samples, aggregate_loss, aggregate_metric))
+        else:
+            self.log(" " + self._update_line(samples, updates, aggregate_loss, aggregate_metric))
+
+    def on_write_test_update(self, samples: Counts, updates: Counts, aggregate_metric: Sums) -> None:
+        """Print the average since the previous update."""
+        if self.test_freq == 0:
+            self.log(_table_row(samples, None, aggregate_metric))
+        else:
+            self.log(" Evaluation " + self._update_line(samples, updates, None, aggregate_metric))
+
+    def on_write_distributed_sync_update(self, samples: Counts, updates: Counts, aggregate_metric: Sums) -> None:
+        """Print the exchanges between workers, and the samples, since the previous update."""
+        syncs, count = updates[1] - updates[0], samples[1] - samples[0]
+        self.log(f"Distributed training: #Syncs elapsed = {syncs}, #Samples elapsed = {count}")
+
+    def on_write_training_summary(
+        self,
+        samples: int,
+        updates: int,
+        summaries: int,
+        aggregate_loss: float,
+        aggregate_metric: float | None,
+        elapsed_milliseconds: float,
+    ) -> None:
+        """Print an epoch's averages and speed, unless this printer prints a table."""
+        if self.freq != 0:
+            epoch = f"{summaries}" if self.num_epochs is None else f"{summaries} of {self.num_epochs}"
+            figures, seconds = self._figures(samples, aggregate_loss, aggregate_metric), elapsed_milliseconds / 1000
+            speed = f"{seconds:.3f}s ({average(samples, seconds):5.1f} samples/s)"
+            self.log(f"Finished Epoch[{epoch}]: {self._tag}{figures} {speed};")
+
+    def on_write_test_summary(
+        self, samples: int, updates: int, summaries: int, aggregate_metric: float, elapsed_milliseconds: float
+    ) -> None:
+        """Print a test's average."""
+        figures = self._figures(samples, None, aggregate_metric)
+        self.log(f"Finished Evaluation [{summaries}]: Minibatch[1-{updates}]: {figures};")
+
+    def _update_line(self, samples: Counts, updates: Counts, *sums: Sums | None) -> str:
+        loss, metric = (None if pair is None else pair[1] - pair[0] for pair in sums)
+        figures = self._figures(samples[1] - samples[0], loss, metric)
+        return f"Minibatch[{updates[0] + 1:4d}-{updates[1]:4d}]: {figures};"
+
+    def _figures(self, samples: int, loss: float | None, metric: float | None) -> str:
+        parts = ("loss", loss, ".6f"), ("metric", metric, ".2%" if self.metric_is_pct else ".6f")
+        return ", ".join(
+            f"{name} = {average(total, samples):{form}} * {samples}" for name, total, form in parts if total is not None
+        )
+
+    # For a training loop that feeds the printer itself, instead of giving it to a trainer
+
+    def update(self, loss: float, minibatch_size: int, metric: float | None = None) -> None:
+        """Count a minibatch, given its average loss and metric, and print a report if one is due."""
+        if minibatch_size:
+            is_due = self._by_hand.add(minibatch_size, loss * minibatch_size, (metric or 0) * minibatch_size)
+            self.on_training_update_end()
+            if is_due:
+                samples, updates, losses, metrics = self._by_hand.report()
+                self.on_write_training_update(samples, updates, losses, None if metric is None else metrics)
+
+    def update_with_trainer(self, trainer: Any, with_metric: bool = False) -> None:
+        """Call `update` for a trainer's last minibatch."""
+        if trainer is not None and (samples := trainer.previous_minibatch_sample_count):
+            metric = trainer.previous_minibatch_evaluation_average if with_metric else None
+            self.update(trainer.previous_minibatch_loss_average, samples, metric)
+
+    def epoch_summary(self, with_metric: bool = False) -> tuple[float, float, int] | None:
+        """Print a summary of the calls to `update`, and return what `reset_start` does. A table just goes on."""
+        if self.freq == 0:
+            return None
+        (samples, updates, loss, metric), elapsed = self._by_hand.summarize()
+        shown = metric if with_metric else None
+        self.on_write_training_summary(samples, updates, self._by_hand.summaries, loss, shown, elapsed)
+        return average(loss, samples), average(metric, samples), samples
+
+    def avg_loss_since_start(self) -> float:
+        """The average loss that `update` has been given in this epoch."""
+        return self._averages(Totals())[0]
+
+    def avg_metric_since_start(self) -> float:
+        """The average metric that `update` has been given in this epoch."""
+        return self._averages(Totals())[1]
+
+    def avg_loss_since_last(self) -> float:
+        """The average loss that `update` has been given since the last report."""
+        return self._averages(self._by_hand.reported)[0]
+
+    def avg_metric_since_last(self) -> float:
+        """The average metric that `update` has been given since the last report."""
+        return self._averages(self._by_hand.reported)[1]
+
+    def reset_start(self) -> tuple[float, float, int]:
+        """Return the epoch's average loss, average metric and samples, and start counting them again."""
+        result = self._averages(Totals())
+        self._by_hand.start_again()
+        return result
+
+    def reset_last(self) -> tuple[float, float, int]:
+        """Like `reset_start`, for the figures since the last report."""
+        result = self._averages(self._by_hand.reported)
+        self._by_hand.report()
+        return result
+
+    def _averages(self, since: Totals) -> tuple[float, float, int]:
+        now = self._by_hand.now
+        samples = now.samples - since.samples
+        return average(now.loss - since.loss, samples), average(now.metric - since.metric, samples), samples
+
+
+def _table_row(samples: Counts, *columns: Sums | None) -> str:
+    cells = (
+        " " * 22 if sums is None else f"{average(sums[1], samples[1]):8.3g}   {recent_average(sums, samples):8.3g}   "
+        for sums in columns
+    )
+    return f" {''.join(cells)} {samples[1]:10d}"
+
+
+class TrainingSummaryProgressCallback(ProgressWriter):
+    """Calls `callback(index, total_loss, total_metric, samples)` at each training summary, counting from 0.
+
+    The trainer or the session decides when summaries happen. `epoch_size` only spaces the updates on testing.
+    """
+
+    @entry_point
+    def __init__(self, epoch_size: int, callback: Callable[[int, float, float, int], object]) -> None:
+        super().__init__(test_frequency=epoch_size)
+        self._callback = callback
+
+    def write(self, *args: Any, **kwargs: Any) -> None:
+        """Ignore a learner's setting."""
+
+    def on_write_test_update(self, *args: Any, **kwargs: Any) -> None:
+        """Ignore a report on testing."""
+
+    def on_write_training_summary(
+        self,
+        samples: int,
+        updates: int,
+        summaries: int,
+        aggregate_loss: float,
+        aggregate_metric: float,
+        elapsed_milliseconds: int,
+    ) -> None:
+        """Call the callback."""
+        self._callback(summaries - 1, aggregate_loss, aggregate_metric, samples)
+
+
+def log_number_of_parameters(model: Any, trace_level: int = 0) -> None:
+    """Print how many numbers a model learns, and with a `trace_level` above 0 each parameter's shape."""
+    shapes = [parameter.shape for parameter in model.parameters]
+    is_known = all(size >= 0 for shape in shapes for size in shape)
+    count = sum(map(math.prod, shapes)) if is_known else "so far unspecified number of"
+    print(f"Training {count} parameters in {len(shapes)} parameter tensors.")
+    if trace_level > 0:
+        print("", *(f"\t{shape}" for shape in shapes), sep="\n")

@@ -1,0 +1,178 @@
+"""`ProgressWriter`: what trainers and evaluators report to."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import time
+from collections.abc import Iterable
+from typing import Any, NamedTuple, SupportsFloat, TypeAlias
+
+from plait._src.base.errors import ArgumentError
+
+Counts: TypeAlias = tuple[int, int]
+"""A running count at the previous report, and now."""
+Sums: TypeAlias = tuple[float, float]
+"""A running sum at the previous report, and now."""
+
+_MOST_UNREAD = 4096
+
+
+class Totals(NamedTuple):
+    samples: int = 0
+    updates: int = 0
+    loss: float = 0.0
+    metric: float = 0.0
+
+
+class Tally:
+    """Running totals since the last summary, and the rule for when to report them."""
+
+    def __init__(self, frequency: int | None, first: int) -> None:
+        if frequency is not None and not (isinstance(frequency, numbers.Integral) and frequency >= 0):
+            raise ArgumentError(f"a report's frequency must be a number of minibatches, or None, not {frequency!r}")
+        self.frequency, self._first = frequency, first
+        self.updates = self.summaries = 0
+        self._totals = self.reported = Totals()
+        self._unread: list[tuple[int, SupportsFloat, SupportsFloat]] = []
+        """Minibatches that a GPU may not have finished. Only a report waits for them."""
+        self._started = time.perf_counter()
+
+    @property
+    def now(self) -> Totals:
+        for samples, loss, metric in self._unread:
+            old = self._totals
+            self._totals = Totals(
+                old.samples + samples, old.updates + 1, old.loss + float(loss), old.metric + float(metric)
+            )
+        self._unread.clear()
+        return self._totals
+
+    def add(self, samples: int, loss: SupportsFloat, metric: SupportsFloat) -> bool:
+        """Count a minibatch, and say whether a report is due."""
+        before = self._totals.updates + len(self._unread) if len(self._unread) < _MOST_UNREAD else self.now.updates
+        self._unread.append((samples, loss, metric))
+        count, self.updates = before + 1, self.updates + 1
+        if self.frequency == 0:
+            return count & (count + 1) == 0
+        return count <= self._first or (self.frequency is not None and count % self.frequency == 0)
+
+    def report(self) -> tuple[Counts, Counts, Sums, Sums]:
+        old, new, self.reported = self.reported, self.now, self.now
+        return (old.samples, new.samples), (old.updates, new.updates), (old.loss, new.loss), (old.metric, new.metric)
+
+    def start_again(self) -> None:
+        self._totals, self.reported, self._unread = Totals(), Totals(), []
+
+    def summarize(self) -> tuple[Totals, int]:
+        """The totals and the milliseconds that they took. Both start again."""
+        totals, started = self.now, self._started
+        self.start_again()
+        self.summaries, self._started = self.summaries + 1, time.perf_counter()
+        return totals, math.ceil((self._started - started) * 1000)
+
+
+def average(total: float, count: float) -> float:
+    return total / count if count > 0 else 0.0
+
+
+def recent_average(sums: Sums, counts: Counts) -> float:
+    return average(sums[1] - sums[0], counts[1] - counts[0])
+
+
+class ProgressWriter:
+    """Receives reports on training and testing. Subclasses override the `on_` methods and `write`.
+
+    An update is reported every `frequency` minibatches, and for each of the `first` ones after a summary. A frequency
+    of 0 means after 1, 3, 7, 15 and so on, and None means never. Losses and metrics are sums over the samples since
+    the last summary. An update gets each figure as a pair: at the previous update, and now.
+    """
+
+    def __init__(
+        self,
+        frequency: int | None = None,
+        first: int = 0,
+        test_frequency: int | None = None,
+        test_first: int = 0,
+        distributed_frequency: int | None = None,
+        distributed_first: int = 0,
+    ) -> None:
+        self._training_tally, self._test_tally = Tally(frequency, first), Tally(test_frequency, test_first)
+        self._sync_tally = Tally(distributed_frequency, distributed_first)
+
+    def __disown__(self) -> None:
+        """Writers made for CNTK call this to hand their memory to its C++ library. Python needs no such step."""
+
+    def total_training_updates(self) -> int:
+        """The training minibatches so far, across all summaries."""
+        return self._training_tally.updates
+
+    def total_test_updates(self) -> int:
+        """The test minibatches so far, across all summaries."""
+        return self._test_tally.updates
+
+    def write(self, key: str, value: Any) -> None:
+        """Called with a learner's setting, at first and whenever it changes."""
+
+    def on_training_update_end(self) -> None:
+        """Called after every training minibatch."""
+
+    def on_write_training_update(
+        self, samples: Counts, updates: Counts, aggregate_loss: Sums, aggregate_metric: Sums
+    ) -> None:
+        """Called when a report on training is due."""
+
+    def on_write_test_update(self, samples: Counts, updates: Counts, aggregate_metric: Sums) -> None:
+        """Called when a report on testing is due."""
+
+    def on_write_distributed_sync_update(self, samples: Counts, updates: Counts, aggregate_metric: Sums) -> None:
+        """Called, every `distributed_frequency` blocks, when workers have merged their models."""
+
+    def on_write_training_summary(
+        self,
+        samples: int,
+        updates: int,
+        summaries: int,
+        aggregate_loss: float,
+        aggregate_metric: float,
+        elapsed_milliseconds: int,
+    ) -> None:
+        """Called by `summarize_training_progress`. `summaries` counts from 1."""
+
+    def on_write_test_summary(
+        self, samples: int, updates: int, summaries: int, aggregate_metric: float, elapsed_milliseconds: int
+    ) -> None:
+        """Called by `summarize_test_progress`. `summaries` counts from 1."""
+
+    def _count_training(self, samples: int, loss: SupportsFloat, metric: SupportsFloat) -> None:
+        if self._training_tally.add(samples, loss, metric):
+            self.on_write_training_update(*self._training_tally.report())
+        self.on_training_update_end()
+
+    def _count_test(self, samples: int, metric: float) -> None:
+        if self._test_tally.add(samples, 0.0, metric):
+            counts, updates, _, sums = self._test_tally.report()
+            self.on_write_test_update(counts, updates, sums)
+
+    def _count_sync(self, samples: int) -> None:
+        if self._sync_tally.add(samples, 0.0, 0.0):
+            counts, updates, _, sums = self._sync_tally.report()
+            self.on_write_distributed_sync_update(counts, updates, sums)
+
+    def _summarize_training(self) -> None:
+        (samples, updates, loss, metric), elapsed = self._training_tally.summarize()
+        self.on_write_training_summary(samples, updates, self._training_tally.summaries, loss, metric, elapsed)
+
+    def _summarize_test(self) -> None:
+        (samples, updates, _, metric), elapsed = self._test_tally.summarize()
+        self.on_write_test_summary(samples, updates, self._test_tally.summaries, metric, elapsed)
+
+
+def as_writers(writers: ProgressWriter | Iterable[ProgressWriter] | None) -> list[ProgressWriter]:
+    listed = [] if writers is None else list(writers) if isinstance(writers, Iterable) else [writers]
+    for writer in listed:
+        if not isinstance(writer, ProgressWriter):
+            raise ArgumentError(f"{writer!r} is not a progress writer", hint="Pass one such as ProgressPrinter().")
+        if not hasattr(writer, "_training_tally"):
+            raise ArgumentError(f"{type(writer).__name__}.__init__ must call super().__init__")
+    return listed

@@ -1,0 +1,220 @@
+"""The learner behind `sgd`, `adam` and their like: a rule, with clipping, penalties and noise around it."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from plait._src.base.errors import ArgumentError, DataError
+from plait._src.engine.backends.arena import aligned_empty
+from plait._src.engine.backends.residence import allow, at_home
+from plait._src.engine.ir import random
+from plait._src.engine.ir.traversal import postorder
+from plait._src.engine.ir.types import INDEX, Array
+from plait._src.engine.ir.value import Value
+from plait._src.model.graph.describing import origin
+from plait._src.model.graph.initializers import next_seed
+from plait._src.model.graph.lowering import Lowering
+from plait._src.model.graph.node import sources
+from plait._src.model.graph.operation import source_of
+from plait._src.model.graph.variable import Parameter, Variable
+from plait._src.model.ops.spatial.batch_norm import BatchNormalization
+from plait._src.training.learner import Learner
+from plait._src.training.rules import Momentum, Rule, Settings, scaled
+from plait._src.training.schedules import IGNORE, Schedule, Setting, as_schedule
+
+_NOISE_STEPS = 2**31
+
+
+@dataclass(frozen=True)
+class Common:
+    """The arguments that every built-in learner takes."""
+
+    l1_regularization_weight: float
+    l2_regularization_weight: float
+    gaussian_noise_injection_std_dev: Setting
+    gradient_clipping_threshold_per_sample: float
+    gradient_clipping_with_truncation: bool
+    use_mean_gradient: bool | None
+    minibatch_size: int | None
+    epoch_size: int | None
+
+
+def in_range(value: Any, name: str, most: float = math.inf) -> float:
+    if not isinstance(value, numbers.Real) or not 0 <= float(value) <= most:
+        limits = "of at least 0" if most == math.inf else f"from 0 to {most}"
+        raise ArgumentError(f"{name} must be a number {limits}, not {value!r}")
+    return float(value)
+
+
+def _as_momentum(setting: Setting, name: str, minibatch_size: int | None, epoch_size: int | None) -> Schedule:
+    schedule = as_schedule(setting, minibatch_size, epoch_size)
+    if wrong := [value for value in schedule.values if not 0 <= value <= 1]:
+        raise ArgumentError(
+            f"{name} must be from 0 to 1, not {wrong[0]:g}",
+            hint="For a number of samples, use momentum_as_time_constant_schedule." if wrong[0] > 1 else "",
+        )
+    return schedule
+
+
+class RuleLearner(Learner):
+    def __init__(
+        self,
+        rule: Rule,
+        parameters: Iterable[Parameter],
+        rate: Setting,
+        common: Common,
+        momentum: Setting = 0,
+        unit_gain: bool = True,
+        variance_momentum: Setting = 0,
+    ) -> None:
+        size = IGNORE if common.use_mean_gradient and common.minibatch_size is None else common.minibatch_size
+        if common.use_mean_gradient and isinstance(rate, Schedule) and rate.minibatch_size == 1:
+            rate = replace(rate, minibatch_size=IGNORE)
+        self._rule, self._unit_gain, self._clip_elements = rule, unit_gain, common.gradient_clipping_with_truncation
+        self._l1 = in_range(common.l1_regularization_weight, "l1_regularization_weight")
+        self._l2 = in_range(common.l2_regularization_weight, "l2_regularization_weight")
+        self._clip_at = in_range(
+            common.gradient_clipping_threshold_per_sample, "gradient_clipping_threshold_per_sample"
+        )
+        self._momentum = _as_momentum(momentum, "momentum", size, common.epoch_size)
+        self._variance_momentum = _as_momentum(variance_momentum, "variance_momentum", size, common.epoch_size)
+        self._noise = as_schedule(common.gaussian_noise_injection_std_dev)
+        in_range(min(self._noise.values), "gaussian_noise_injection_std_dev")
+        # Compiled programs read these arrays, so a new rate compiles nothing.
+        self._settings, self._count = np.zeros(8), allow(np.zeros(()))
+        # The seed is spread out, or a learner would draw now what the previous one draws at its next step.
+        first_step = next_seed() * 0x9E3779B1 % _NOISE_STEPS if any(self._noise.values) else 0
+        self._noise_step = allow(np.array(first_step, INDEX))
+        self._states: dict[Parameter, list[Array]] = {}
+        self._multipliers: dict[Parameter, float] = {}
+        """Factors on the rate, for single parameters."""
+        self._unregularized: set[Variable] = set()
+        super().__init__(parameters, rate, size, common.epoch_size)
+
+    def _adapt_to(self, loss: Variable) -> None:
+        self._unregularized |= batch_norm_parameters(loss, only_unregularized=True)
+
+    def _changing_arrays(self) -> list[Array]:
+        return [at_home(x) for x in (self._count, *(state for states in self._states.values() for state in states))]
+
+    def _reset_state(self) -> None:
+        for array in self._changing_arrays():
+            array[...] = 0
+
+    def __getstate__(self) -> object:
+        self._changing_arrays(), at_home(self._noise_step)
+        return super().__getstate__()
+
+    def _reset_momentum(self, momentum: Schedule) -> None:
+        self._momentum = momentum
+        self._refresh()
+
+    def _refresh(self) -> None:
+        super()._refresh()
+        schedules = self._rate, self._momentum, self._variance_momentum, self._noise
+        self._settings[:] = [*map(self._now, schedules), *(schedule.minibatch_size for schedule in schedules)]
+        self._varies = any(len(schedule.values) > 1 for schedule in schedules)
+
+    def _reported_schedules(self) -> dict[str, Schedule]:
+        has_momentum = self._rule == Momentum(looks_ahead=False)
+        return super()._reported_schedules() | ({"Momentum": self._momentum} if has_momentum else {})
+
+    def _states_of(self, parameter: Parameter) -> list[Array]:
+        """Made on first use, because a parameter's shape may be settled after its learner is made."""
+        if parameter not in self._states:
+            like = parameter._array
+            self._states[parameter] = [allow(aligned_empty(like.shape, like.dtype)) for _ in range(self._rule.states)]
+            for state in self._states[parameter]:
+                state[...] = 0
+        return list(map(at_home, self._states[parameter]))
+
+    def _build_update(self, context: Lowering, gradients: Sequence[Value], samples: Value) -> None:
+        read, takes_mean = context.array_input, self.is_compatible_mode()
+        settings = [read(self._settings).slice(0, n, n + 1).reshape(()) for n in range(len(self._settings))]
+        rate, momentum, variance_momentum, noise = settings[:4]
+        shares = [size.select(samples / size, 1) for size in settings[4:7]]
+        weight = samples.full(1) if takes_mean else samples
+        momentum, variance_momentum = momentum.map("pow", shares[1]), variance_momentum.map("pow", shares[2])
+        count = self._rule.advance(read(self._count), samples, variance_momentum)
+        shared = Settings(rate * shares[0] / weight, momentum, variance_momentum, self._unit_gain, count)
+        changes = [(self._count, count)] if self._rule.counts else []
+        if has_noise := any(self._noise.values):
+            changes.append((self._noise_step, (read(self._noise_step) + 1).map("and", _NOISE_STEPS - 1)))
+        for number, (parameter, gradient) in enumerate(zip(self._parameters, gradients, strict=True)):
+            old, arrays = read(parameter._array), self._states_of(parameter)
+            gradient = self._clipped(scaled(gradient, 1 / samples) if takes_mean else gradient, weight)
+            is_regularized, multiplier = parameter not in self._unregularized, self._multipliers.get(parameter, 1)
+            now = shared if multiplier == 1 else replace(shared, rate=shared.rate * multiplier)
+            if self._l2 and is_regularized:
+                gradient += scaled(old, weight * self._l2)
+            step, states = self._rule.step(gradient, [read(array) for array in arrays], now)
+            new = old - step
+            if has_noise:
+                new += scaled(random.normal(random.random_key(number, read(self._noise_step)), new.type), noise)
+            if self._l1 and is_regularized:
+                new -= _within(new, (now.rate * weight * self._l1).cast(new.dtype))
+            changes += [*zip(arrays, states, strict=True), (parameter._array, new)]
+        context.updates.update((context.position_of(array), value) for array, value in changes)
+
+    def _clipped(self, gradient: Value, weight: Value) -> Value:
+        if self._clip_at == math.inf:
+            return gradient
+        limit = (weight * self._clip_at).cast(gradient.dtype)
+        if self._clip_elements:
+            return _within(gradient, limit)
+        norm = (gradient * gradient).total().map("sqrt")
+        return gradient * norm.map("greater", limit).select(limit / norm, 1)
+
+    def _saved_state(self) -> dict[str, Any]:
+        return {
+            "noise_injection_seed": int(at_home(self._noise_step)),
+            "smoothed_gradients": [_joined(self._states_of(x), x._array) for x in self._parameters],
+            **({"smoothed_count": float(at_home(self._count))} if self._rule.counts else {}),
+        }
+
+    def _restored_arrays(self, checkpoint: Mapping[str, Any]) -> Iterator[tuple[Array, Any]]:
+        saved, rule = checkpoint["smoothed_gradients"], self._rule
+        if len(saved) != len(self._parameters):
+            raise DataError(f"the saved learner has {len(saved)} parameters, and this one has {len(self._parameters)}")
+        for parameter, joined in zip(self._parameters, saved, strict=True):
+            size, flat = parameter._array.size, np.asarray(joined, parameter.dtype).reshape(-1)
+            if flat.size not in (rule.states * size or 1, (rule.states + rule.spare_states) * size):
+                raise DataError(
+                    f"the saved learner keeps {flat.size} numbers for {parameter!r},"
+                    f" and this one keeps {rule.states * size}",
+                    notes=[f"it is {origin(parameter)}"],
+                    hint="Use the same kind of learner, with the same parameters in the same order.",
+                )
+            for n, state in enumerate(self._states_of(parameter)):
+                yield state, flat[n * size : (n + 1) * size].reshape(state.shape)
+        yield self._noise_step, int(checkpoint.get("noise_injection_seed", 0)) % _NOISE_STEPS
+        if rule.counts:
+            yield self._count, float(checkpoint["smoothed_count"])
+
+
+def batch_norm_parameters(root: Variable, only_unregularized: bool = False) -> set[Variable]:
+    """The scales and biases of the batch normalisations under `root`."""
+    return {
+        source_of(operand)
+        for x in postorder([root], sources)
+        if x._node and isinstance(operation := x._node.operation, BatchNormalization)
+        if operation.disable_regularization or not only_unregularized
+        for operand in x._node.inputs[1:3]
+    }
+
+
+def _within(x: Value, limit: Value) -> Value:
+    return x.map("min", limit).map("max", -limit)
+
+
+def _joined(states: list[Array], parameter: Array) -> Array:
+    """A parameter's states as CNTK shapes them: none as a scalar, and several as one matrix."""
+    if len(states) < 2:
+        return states[0].copy() if states else np.zeros((), parameter.dtype)
+    return np.stack(states).reshape(-1, parameter.shape[-1] if parameter.ndim else 1)

@@ -1,0 +1,161 @@
+"""The update rules, as arithmetic on the IR. They fuse into one pass over each parameter."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar, TypeAlias
+
+import numpy as np
+
+from plait._src.engine.ir.value import Value
+
+Step: TypeAlias = tuple[Value, Sequence[Value]]
+"""What to subtract from the parameter, and the new states."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The scalars of one update, in float64 and already scaled for the size of the minibatch."""
+
+    rate: Value
+    momentum: Value
+    variance_momentum: Value
+    unit_gain: bool
+    count: Value
+    """The rule's own counter, after this update."""
+
+    # A momentum near 1 is rounded to the parameter's type before it is taken from 1, so that the weights sum to 1.
+
+    def with_momentum(self, mean: Value, new: Value) -> Value:
+        return scaled(mean, self.momentum) + self.gained(new)
+
+    def gained(self, new: Value) -> Value:
+        return new * (1 - self.momentum.cast(new.dtype)) if self.unit_gain else new
+
+    def next_variance(self, variance: Value, gradient: Value) -> Value:
+        kept = self.variance_momentum.cast(gradient.dtype)
+        return variance * kept + gradient * gradient * (1 - kept)
+
+
+class Rule:
+    states: ClassVar[int] = 0
+    """How many arrays like the parameter it keeps. They start at zero, and are in the order of a checkpoint."""
+    spare_states: ClassVar[int] = 0
+    """How many more a checkpoint may hold: CNTK saves its scratch space when it runs on a GPU."""
+    counts: ClassVar[bool] = False
+    """Whether it uses `Settings.count`."""
+
+    def advance(self, count: Value, samples: Value, variance_momentum: Value) -> Value:
+        return count + 1
+
+    def step(self, gradient: Value, states: Sequence[Value], now: Settings) -> Step:
+        raise NotImplementedError
+
+
+def scaled(x: Value, factor: Value) -> Value:
+    return x * factor.cast(x.dtype)
+
+
+class Descent(Rule):
+    def step(self, gradient: Value, states: Sequence[Value], now: Settings) -> Step:
+        return scaled(gradient, now.rate), ()
+
+
+@dataclass(frozen=True)
+class Momentum(Rule):
+    looks_ahead: bool
+    states = 1
+
+    def step(self, gradient: Value, states: Sequence[Value], now: Settings) -> Step:
+        push = gradient * now.gained(now.rate.cast(gradient.dtype))
+        velocity = scaled(states[0], now.momentum) + push
+        return scaled(velocity, now.momentum) + push if self.looks_ahead else velocity, [velocity]
+
+
+@dataclass(frozen=True)
+class AdaGrad(Rule):
+    normalizes: bool
+    states = spare_states = 1
+
+    def step(self, gradient: Value, states: Sequence[Value], now: Settings) -> Step:
+        squares = states[0] + gradient * gradient
+        factor, rate = 1 / (squares + 1e-16).map("sqrt"), now.rate.cast(gradient.dtype)
+        if self.normalizes:
+            # An element that has had no gradient has a factor of 1e8. In the mean, it would stop all the others.
+            total = squares.select(factor, 0).total()
+            rate = total.select(rate * squares.map("not_equal", 0).total() / total, 0)
+        return gradient * factor * rate, [squares]
+
+
+@dataclass(frozen=True)
+class RMSProp(Rule):
+    decay: float
+    increase: float
+    decrease: float
+    largest: float
+    smallest: float
+    normalizes: bool
+    states, spare_states, counts = 3, 1, True
+
+    def step(self, gradient: Value, states: Sequence[Value], now: Settings) -> Step:
+        is_first, square = now.count.map("equal", 1).cast(gradient.dtype), gradient * gradient
+        variance = is_first.select(square, states[0]) * self.decay + square * (1 - self.decay)
+        sign, size = gradient.map("greater", 0) - gradient.map("less", 0), is_first.select(0.02, states[2])
+        # Even with max=inf a step size must stay finite, and so must the sum of the factors.
+        largest = min(self.largest, float(np.finfo(gradient.dtype).max) ** 0.5)
+        grown, shrunk = (
+            (size * self.increase).map("min", largest),
+            (size * self.decrease).map("max", self.smallest),
+        )
+        size = (sign * states[1]).map("greater", 0).select(grown, shrunk)
+        factor, rate = size / (variance + 1e-6).map("sqrt"), now.rate.cast(gradient.dtype)
+        if self.normalizes:
+            rate = rate * factor.type.size / factor.total()
+        return gradient * factor * rate, [variance, sign, size]
+
+
+@dataclass(frozen=True)
+class AdaDelta(Rule):
+    decay: float
+    epsilon: float
+    states = 2
+
+    def step(self, gradient: Value, states: Sequence[Value], now: Settings) -> Step:
+        variance = states[0] * self.decay + gradient * gradient * (1 - self.decay)
+        delta = gradient * (states[1] + self.epsilon).map("sqrt") / (variance + self.epsilon).map("sqrt")
+        return scaled(delta, now.rate), [variance, states[1] * self.decay + delta * delta * (1 - self.decay)]
+
+
+@dataclass(frozen=True)
+class FSAdaGrad(Rule):
+    """Its counter is the smoothed number of samples. Gradients are scaled to a size of `target` per sample."""
+
+    target: float = 1
+    states, counts = 2, True
+
+    def advance(self, count: Value, samples: Value, variance_momentum: Value) -> Value:
+        return count * variance_momentum + samples * (1 - variance_momentum)
+
+    def step(self, gradient: Value, states: Sequence[Value], now: Settings) -> Step:
+        variance = now.next_variance(states[0], gradient)
+        factor = ((now.count.map("sqrt") * self.target).cast(gradient.dtype) / variance.map("sqrt")).map("min", 10)
+        mean = now.with_momentum(states[1], gradient * variance.select(factor, 1))
+        return scaled(mean, now.rate), [variance, mean]
+
+
+@dataclass(frozen=True)
+class Adam(Rule):
+    epsilon: float
+    adamax: bool
+    states, counts = 2, True
+
+    def step(self, gradient: Value, states: Sequence[Value], now: Settings) -> Step:
+        mean = now.with_momentum(states[1], gradient)
+        rate = now.rate / (1 - now.momentum.map("pow", now.count))
+        if self.adamax:
+            variance = spread = scaled(states[0], now.variance_momentum).map("max", gradient.map("abs"))
+        else:
+            variance = now.next_variance(states[0], gradient)
+            spread, rate = variance.map("sqrt"), rate * (1 - now.variance_momentum.map("pow", now.count)).map("sqrt")
+        return scaled(mean, rate) / (spread + self.epsilon), [variance, mean]

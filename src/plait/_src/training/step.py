@@ -1,0 +1,140 @@
+"""A training step as one program: forward, backward and every learner's update."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, SupportsFloat, TypeAlias
+
+import numpy as np
+
+from plait._src.engine.autodiff import vjp
+from plait._src.engine.ir.geometry import Geometry
+from plait._src.engine.ir.primitives.sources import SizeOf
+from plait._src.engine.ir.types import FLOAT64, Array
+from plait._src.engine.ir.value import Value, concatenate
+from plait._src.engine.runtime.executable import Executable, on_host
+from plait._src.model.graph.evaluation import observed_inputs, ready_to_differentiate
+from plait._src.model.graph.lowering import InputForm, Lowering
+from plait._src.model.graph.variable import Parameter, Variable
+from plait._src.training.custom_learners import UserLearner
+from plait._src.training.evaluation.criteria import counted_variable, total_of
+from plait._src.training.learner import Learner
+
+Condition: TypeAlias = Callable[[Sequence[Value], Sequence[Value], Value], Sequence[Value]]
+"""From all the parameters, their gradients and the number of samples, to the gradients that the learners get."""
+
+
+class Outcome(NamedTuple):
+    """What a minibatch came to. The loss and the metric are sums, which a GPU may still be computing."""
+
+    loss: SupportsFloat = 0.0
+    metric: SupportsFloat = 0.0
+    samples: int = 0
+    ends_sweep: bool = False
+    has_data: bool = False
+    updated: Sequence[Learner] = ()
+
+
+class _Updating:
+    """A program that makes the updates of some learners, and returns the gradients for those that update in Python."""
+
+    def __init__(self, learners: Sequence[Learner]) -> None:
+        self._user_learners = [learner for learner in learners if isinstance(learner, UserLearner)]
+        self._fused_learners = [learner for learner in learners if not isinstance(learner, UserLearner)]
+        self._parameters = [parameter for learner in learners for parameter in learner._parameters]
+
+    def _add_updates(
+        self, context: Lowering, gradients: Sequence[Value], samples: Value, condition: Condition | None
+    ) -> list[Value]:
+        # Where every sequence is empty, the gradients are zero. They must not be divided by zero.
+        divisor = samples.map("max", 1)
+        if condition and gradients:
+            gradients = condition([context.array_input(x._array) for x in self._parameters], gradients, divisor)
+        given = dict(zip(self._parameters, gradients, strict=True))
+        for learner in self._fused_learners:
+            with context.build.at(learner._location):
+                learner._build_update(context, [given[x] for x in learner._parameters], divisor)
+        return [given[x] for learner in self._user_learners for x in learner._parameters]
+
+    def finish(self, gradients: Sequence[Array], samples: int, ends_sweep: bool) -> list[Learner]:
+        """Run the updates in Python. Returns all the learners that have updated."""
+        if not self._user_learners:
+            return self._fused_learners
+        remaining = map(on_host, gradients)
+        return [*self._fused_learners, *(x for x in self._user_learners if x._take(remaining, samples, ends_sweep))]
+
+
+class _WorkerLowering(Lowering):
+    """Workers hold different samples at the same places, so each needs random numbers of its own for them."""
+
+    def __init__(self, roots: Sequence[Variable], forms: Mapping[Variable, InputForm], rank: int) -> None:
+        self._rank = rank
+        super().__init__(roots, forms, training=True)
+
+    def random_key(self, seed: int) -> Value:
+        key = super().random_key(seed)
+        return key.map("mix", self._rank) if self._rank and self.node.outputs[0].dynamic_axes else key
+
+
+class TrainingStep(_Updating):
+    """Its first output holds the sum of the loss and the sum of the metric (or 0), over `samples` samples.
+
+    Then come `outputs`, and then the gradients for the learners that update in Python. Any further outputs are
+    there only so that a user function's `backward` runs even with no parameter beneath it.
+    The gradients of the parameters in `sent` are written into those arrays, and their learners are left to an
+    `UpdateStep`.
+    """
+
+    def __init__(
+        self,
+        criteria: Sequence[Variable],
+        outputs: Sequence[Variable],
+        learners: Sequence[Learner],
+        forms: Mapping[Variable, InputForm],
+        condition: Condition | None = None,
+        sent: Mapping[Parameter, Array] = {},
+        rank: int = 0,
+    ) -> None:
+        super().__init__([learner for learner in learners if learner._parameters[0] not in sent])
+        context = _WorkerLowering([*criteria, *outputs], forms, rank)
+        self.samples = context[counted_variable(criteria[0])].space.rows
+        self.output_types = [context[x].type for x in outputs]
+        observed = observed_inputs(criteria[0])
+        wanted = [*(total_of(context, x) for x in criteria), *(context[x] for x in (*outputs, *observed))]
+        copy = ready_to_differentiate(context, wanted)
+        build, copies = copy.build, iter(copy.outputs)
+        totals, results = [next(copies) for _ in criteria], [next(copies) for _ in outputs]
+        # The optimized copy has the same inputs, so the context goes on to serve it.
+        context.build, context.updates = build, copy.updates
+
+        build.location = totals[0].node.location
+        weights = [context.array_input(x._array) for x in (*self._parameters, *sent)]
+        values = vjp(build, [(totals[0], totals[0].full(1))], [*weights, *copies])
+        samples, kept = build.apply(SizeOf(self.samples, FLOAT64)), len(self._parameters)
+        results += self._add_updates(context, values[:kept], samples, condition)
+        for (parameter, array), gradient in zip(sent.items(), values[kept:], strict=False):
+            context.updates.pop(context.position_of(parameter._array), None)  # A learner overrides an `assign`.
+            context.updates[context.position_of(array)] = gradient
+        figures = totals[0], totals[1] if len(totals) > 1 else samples.full(0)
+        sums = concatenate([figure.cast(FLOAT64).reshape([1]) for figure in figures], 0)
+        self.run = Executable(build.finish([sums, *results, *values[len(weights) :]], context.updates), recurring=True)
+        self.arrays: list[Any] = context.arrays[len(forms) :]
+
+
+class UpdateStep(_Updating):
+    """The learners' updates alone, from gradients in arrays that stay where they are."""
+
+    def __init__(
+        self, learners: Sequence[Learner], gradients: Mapping[Parameter, Array], condition: Condition | None
+    ) -> None:
+        super().__init__(learners)
+        context, self._samples, self._geometry = Lowering([], {}, training=True), np.zeros(()), Geometry({}, {})
+        with context.build.at(learners[0]._location):
+            given = [context.array_input(gradients[x]) for x in self._parameters]
+            results = self._add_updates(context, given, context.array_input(self._samples), condition)
+        self._run = Executable(context.build.finish(results, context.updates), recurring=True)
+        self._arrays = context.arrays
+
+    def __call__(self, samples: int, ends_sweep: bool) -> list[Learner]:
+        self._samples[...] = samples
+        return self.finish(self._run(self._arrays, self._geometry)[0], samples, ends_sweep)

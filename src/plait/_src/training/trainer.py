@@ -1,0 +1,335 @@
+"""`Trainer`: a model, its loss and its learners."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from plait._src.base.errors import ArgumentError, GraphError, UnsupportedError, entry_point
+from plait._src.engine.ir.geometry import BATCH_SIZE
+from plait._src.engine.ir.types import Array
+from plait._src.engine.runtime.devices import DeviceDescriptor, running_on
+from plait._src.engine.runtime.executable import Figure, on_host
+from plait._src.engine.runtime.values import MinibatchData
+from plait._src.engine.runtime.workers import Workers
+from plait._src.model.graph.describing import origin
+from plait._src.model.graph.evaluation import arguments_of, as_batch, leaves_of
+from plait._src.model.graph.feeding import Feeder, Situation
+from plait._src.model.graph.function import Function, as_variables
+from plait._src.model.graph.histories import Histories
+from plait._src.model.graph.node import leaves_under
+from plait._src.model.graph.variable import Parameter, Revision, Variable
+from plait._src.training.distributed import DistributedLearner, local_learner
+from plait._src.training.evaluation.criteria import as_applied, as_criterion
+from plait._src.training.evaluation.evaluator import Evaluator
+from plait._src.training.learner import Learner
+from plait._src.training.parallel.team import team_for
+from plait._src.training.progress.writer import ProgressWriter, as_writers, average
+from plait._src.training.step import Condition, Outcome, TrainingStep
+
+if TYPE_CHECKING:
+    from plait._src.base.files import FilePath
+    from plait._src.training.checkpoints import Checkpointer
+
+
+class Trainer:
+    """Trains a model. Each minibatch is one compiled program: forward, backward and the learners' updates.
+
+    `criterion` is a loss, a pair of a loss and a metric (which may be None), or a function with those outputs.
+    `model` may be None. Parameters that no learner covers stay as they are.
+    With distributed learners, every worker makes the same calls, and the figures are those of all workers together.
+    """
+
+    @entry_point
+    def __init__(
+        self,
+        model: Function | Variable | None,
+        criterion: Any,
+        parameter_learners: Learner | DistributedLearner | Sequence[Learner | DistributedLearner],
+        progress_writers: ProgressWriter | Iterable[ProgressWriter] | None = None,
+    ) -> None:
+        self._model = None if model is None else as_applied(model, "model")
+        self._loss, self._metric = _loss_and_metric(criterion)
+        self._criteria = [x.output for x in (self._loss, self._metric) if x is not None]
+        self._criterion = criterion if isinstance(criterion, Function) else self._loss
+        """The function whose arguments give the order of data in memory."""
+        given = parameter_learners
+        self._given_learners = tuple(given) if isinstance(given, Iterable) else (given,)
+        self._learners = [local_learner(learner) for learner in self._given_learners]
+        self._writers = as_writers(progress_writers)
+        parts = [x for x in (self._loss, self._metric, self._model) if x is not None]
+        leaves = dict.fromkeys(leaf for part in parts for leaf in leaves_under(part._node))
+        _check_learners(self._learners, self._loss.output, leaves)
+        for learner in self._learners:
+            learner._adapt_to(self._loss.output)
+        self._arguments = [x for x in leaves if x.is_input]
+        self._condition: Condition | None = None
+        self._histories = Histories()
+        self._feeders: dict[tuple[Variable, ...], Feeder] = {}
+        self._steps: dict[object, TrainingStep] = {}
+        self._revision = Revision.number
+        self._last = Outcome()
+        self._team = team_for(self._given_learners, [x for part in parts for x in part.outputs], self._writers)
+        self._workers = self._team.workers if self._team else Workers()
+        self._reported: dict[tuple[Learner, str], float] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self._team:
+            raise UnsupportedError("a distributed trainer cannot be copied", hint="Save a checkpoint instead.")
+        return {**vars(self), "_steps": {}}
+
+    @property
+    def model(self) -> Function | None:
+        """The model, if one was given."""
+        return self._model
+
+    @property
+    def loss_function(self) -> Function:
+        """The loss."""
+        return self._loss
+
+    @property
+    def evaluation_function(self) -> Function | None:
+        """The metric, if there is one."""
+        return self._metric
+
+    @property
+    def parameter_learners(self) -> tuple[Learner | DistributedLearner, ...]:
+        """The learners."""
+        return self._given_learners
+
+    # Training
+
+    @entry_point
+    def train_minibatch(
+        self,
+        arguments: Any,
+        outputs: Iterable[Any] | None = None,
+        device: DeviceDescriptor | None = None,
+        is_sweep_end: bool | None = None,
+    ) -> Any:
+        """Update the parameters from one minibatch. Returns False if it is empty, or if every rate is 0.
+
+        With `outputs`, returns that answer and a dict of their values before the update.
+        A reader's minibatch knows whether it ends a sweep; for other data, say so with `is_sweep_end`.
+        A worker without data passes `{}`, and gets False only if no worker has any.
+        """
+        if device is not None:
+            with running_on(device):
+                return Trainer.train_minibatch(self, arguments, outputs, None, is_sweep_end)
+        wanted = () if outputs is None else as_variables(outputs)
+        fed = (
+            None if isinstance(arguments, dict) and not arguments and self._arguments else self._feed(arguments, wanted)
+        )
+        ends_sweep = _ends_sweep(arguments) if is_sweep_end is None else bool(is_sweep_end)
+        learners = [learner for learner in self._learners if learner._is_active]
+        if self._team is None:
+            outcome, values = self._run(fed, wanted, learners, ends_sweep, {})
+        else:
+            if fed and fed[1].geometry.symbols.get(BATCH_SIZE) == 0:
+                fed = None
+            outcome, values = self._run(fed, wanted, learners, ends_sweep, self._team.begin(learners))
+            outcome = self._team.finish(outcome, learners, self._condition)
+        self._last = loss, metric, samples, ends_sweep, has_data, updated = outcome
+        for learner in updated:
+            learner._count_update(samples, ends_sweep)
+        if has_data:
+            for writer in self._writers:
+                writer._count_training(samples, loss, metric)
+        return (bool(updated), values) if wanted else bool(updated)
+
+    def _feed(self, arguments: Any, wanted: tuple[Variable, ...]) -> tuple[list[Any], Situation]:
+        if (feeder := self._feeders.get(wanted)) is None:
+            feeder = self._feeders[wanted] = Feeder(
+                arguments_of([*self._criteria, *wanted]), self._arguments, self._histories
+            )
+        return feeder.feed(arguments)
+
+    def _run(
+        self,
+        fed: tuple[list[Any], Situation] | None,
+        wanted: tuple[Variable, ...],
+        learners: list[Learner],
+        ends_sweep: bool,
+        sent: Mapping[Parameter, Array],
+    ) -> tuple[Outcome, dict[Variable, Any]]:
+        """This worker's part of a minibatch."""
+        if fed is None:
+            return Outcome(ends_sweep=ends_sweep), dict.fromkeys(wanted)
+        inputs, situation = fed
+        if self._revision != Revision.number:
+            self._revision, self._steps = Revision.number, {}
+        if (step := self._steps.get(key := (id(situation.forms), not sent, *learners))) is None:
+            forms = dict(zip(self._feeders[wanted].variables, situation.forms, strict=True))
+            step = self._steps[key] = TrainingStep(
+                self._criteria, wanted, learners, forms, self._condition, sent, self._workers.rank
+            )
+        if self._writers:
+            self._report_settings()
+        results, geometry = step.run.start(inputs + step.arrays, situation.geometry)
+        sums, samples = results[0], geometry.size(step.samples)
+        loss, metric = sums.tolist()[0] if isinstance(sums, np.ndarray) else (Figure(sums, 0), Figure(sums, 1))
+        updated = step.finish(results[1 + len(wanted) :], samples, ends_sweep)
+        values = {}
+        if wanted:
+            for variable, type, rows in zip(wanted, step.output_types, results[1:], strict=False):
+                values[variable] = as_batch(on_host(rows), type, geometry).unpacked()
+        return Outcome(loss, metric, samples, ends_sweep, True, updated), values
+
+    def _report_settings(self) -> None:
+        for learner in self._learners:
+            for name, schedule in learner._reported_schedules().items():
+                if self._reported.get((learner, name)) != (value := learner._now(schedule)):
+                    self._reported[learner, name] = value
+                    unit = f"{schedule.minibatch_size} samples" if schedule.minibatch_size else "minibatch"
+                    for writer in self._writers:
+                        writer.write(f"{name} per {unit}", value)
+
+    @property
+    def _sums(self) -> list[float]:
+        """The last minibatch's sum of the loss and, if there is one, of the metric."""
+        return [float(self._last.loss), float(self._last.metric)][: len(self._criteria)]
+
+    @property
+    def _partition(self) -> tuple[int, int]:
+        """Into how many parts a reader must divide the next minibatch, and which is this worker's."""
+        return (self._workers.size, self._workers.rank) if self._team and self._team.is_parallel else (1, 0)
+
+    def _synchronize(self) -> None:
+        """Give all workers the same model."""
+        if self._team:
+            self._team.synchronize("the merging of their models")
+
+    @property
+    def previous_minibatch_loss_average(self) -> float:
+        """The last minibatch's loss for each sample. It is 0 if there was none, or an empty one."""
+        return float(self._last.loss) / (self._last.samples or 1)
+
+    @property
+    @entry_point
+    def previous_minibatch_evaluation_average(self) -> float:
+        """The last minibatch's metric, divided by the loss's number of samples."""
+        self._require_metric()
+        return average(float(self._last.metric), self._last.samples)
+
+    @property
+    def previous_minibatch_sample_count(self) -> int:
+        """The samples in the last minibatch: frames if the loss has a sequence axis, and otherwise sequences."""
+        return self._last.samples
+
+    @property
+    def total_number_of_samples_seen(self) -> int:
+        """The samples in all updates so far, including those before a checkpoint that was restored."""
+        return self._leading_learner()._samples_seen
+
+    def _leading_learner(self) -> Learner:
+        """The one that has seen the most. A learner counts nothing while its rate is 0."""
+        return max(self._learners, key=lambda learner: learner._samples_seen)
+
+    def summarize_training_progress(self) -> None:
+        """Have the progress writers summarize the minibatches since the last summary, usually an epoch."""
+        for writer in self._writers:
+            writer._summarize_training()
+
+    def print_node_timing(self) -> None:
+        """Print nothing: operations are fused, so there are no timings for single nodes."""
+
+    # Testing
+
+    def _require_metric(self) -> None:
+        if self._metric is None:
+            raise GraphError(
+                "this trainer has no metric", hint="Give it the criterion (loss, metric), or (loss, loss)."
+            )
+
+    @cached_property
+    def _evaluator(self) -> Evaluator:
+        self._require_metric()
+        evaluator = Evaluator(self._metric, self._writers)
+        evaluator._accept(self._arguments)
+        return evaluator
+
+    @entry_point
+    def test_minibatch(self, arguments: Any, device: DeviceDescriptor | None = None) -> float:
+        """The metric's average over the samples of one minibatch, with dropout off. Nothing is updated."""
+        return self._evaluator.test_minibatch(arguments, device)
+
+    def summarize_test_progress(self) -> None:
+        """Have the progress writers summarize the test minibatches since the last summary."""
+        for writer in self._writers:
+            writer._summarize_test()
+
+    # Checkpoints. The file formats are imported on first use, which keeps `import plait` quick.
+
+    @cached_property
+    def _checkpointer(self) -> Checkpointer:
+        from plait._src.training.checkpoints import Checkpointer
+
+        return Checkpointer(self._model, self._criteria, self._given_learners, self._histories, self._workers)
+
+    def _prepare_checkpoint(self) -> None:
+        if self._team:
+            self._team.prepare_checkpoint()
+
+    @entry_point
+    def save_checkpoint(self, filename: FilePath, external_state: Mapping[str, Any] = {}) -> None:
+        """Save the model to `filename`, and the learners' state and `external_state` to `filename` + ".ckp".
+
+        If this fails or the process is killed, the previous checkpoint or the new one can still be restored.
+        Of several workers all call this, each with its own `external_state`, and worker 0 writes the files.
+        """
+        self._prepare_checkpoint()
+        self._checkpointer.save(filename, external_state)
+
+    @entry_point
+    def restore_from_checkpoint(self, filename: FilePath) -> dict[str, Any]:
+        """Go back to a checkpoint of the same network and learners, and return its `external_state`.
+
+        If the number of workers has changed, all get the `external_state` that worker 0 saved.
+        """
+        external = self._checkpointer.restore(filename)
+        if self._team:
+            self._team.forget_progress()
+        return external
+
+
+def _ends_sweep(arguments: Any) -> bool:
+    for data in arguments.values() if isinstance(arguments, dict) else (arguments,):
+        if isinstance(data, MinibatchData) and data.end_of_sweep:
+            return True
+    return False
+
+
+def _loss_and_metric(criterion: Any) -> tuple[Function, Function | None]:
+    parts = criterion if isinstance(criterion, tuple | list) else as_applied(criterion, "criterion").outputs
+    if len(parts) not in (1, 2):
+        raise ArgumentError(f"a criterion is a loss, or a loss and a metric, and this one has {len(parts)} parts")
+    has_metric = len(parts) == 2 and parts[1] is not None
+    return as_criterion(parts[0], "loss"), as_criterion(parts[1], "metric") if has_metric else None
+
+
+def _check_learners(learners: Sequence[Learner], loss: Variable, known: Container[Variable]) -> None:
+    if not learners:
+        raise ArgumentError("a trainer needs at least one learner", hint="Make one as in sgd(model.parameters, 0.1).")
+    owners: dict[Variable, int] = {}
+    for number, learner in enumerate(learners):
+        for parameter in learner._parameters:
+            notes = [f"it is {origin(parameter)}", f"the learner was made at {learner._location}"]
+            if parameter not in known:
+                raise GraphError(
+                    f"a learner updates {parameter!r}, which is not part of the model or the criterion",
+                    notes=notes,
+                    hint="A loaded or cloned model has parameters of its own: find them in its `parameters`.",
+                )
+            if (owner := owners.setdefault(parameter, number)) != number:
+                notes.append(f"the other was made at {learners[owner]._location}")
+                raise GraphError(f"two learners update {parameter!r}", notes=notes)
+    if owners.keys().isdisjoint(leaves_of([loss])):
+        raise GraphError(
+            "the loss depends on none of the learners' parameters, so training would change nothing",
+            notes=[f"the loss is {origin(loss)}"],
+            hint="Compute the loss from the model's output.",
+        )

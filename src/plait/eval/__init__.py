@@ -1,5 +1,0 @@
-"""Measuring a model on test data."""
-
-from plait.eval.evaluator import Evaluator
-
-__all__ = ["Evaluator"]

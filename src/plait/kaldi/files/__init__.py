@@ -1,5 +1,0 @@
-"""Kaldi's models, examples and tables on disk. Private."""
-
-from plait.kaldi.files.models import Acoustic, ModelFile, is_model, read_model, write_model
-
-__all__ = ["Acoustic", "ModelFile", "is_model", "read_model", "write_model"]

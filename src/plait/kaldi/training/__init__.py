@@ -1,5 +1,0 @@
-"""Training as `nnet3-train` does it. Private."""
-
-from plait.kaldi.training.trainer import Objective, Options, Trainer
-
-__all__ = ["Objective", "Options", "Trainer"]

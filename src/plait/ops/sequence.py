@@ -1,0 +1,43 @@
+"""Operations along a sequence axis."""
+
+from plait._src.model.ops.sequence import (
+    broadcast_as,
+    delay,
+    first,
+    future_value,
+    gather,
+    input,
+    input_variable,
+    is_first,
+    is_last,
+    last,
+    past_value,
+    reduce_max,
+    reduce_sum,
+    scatter,
+    slice,
+    softmax,
+    unpack,
+    where,
+)
+
+__all__ = [
+    "broadcast_as",
+    "delay",
+    "first",
+    "future_value",
+    "gather",
+    "input",
+    "input_variable",
+    "is_first",
+    "is_last",
+    "last",
+    "past_value",
+    "reduce_max",
+    "reduce_sum",
+    "scatter",
+    "slice",
+    "softmax",
+    "unpack",
+    "where",
+]
