@@ -13,7 +13,10 @@ def active_nodes(build: Builder, sources: Iterable[int], outputs: Iterable[int])
     """The nodes on a differentiable path from a source to an output, operands before their readers."""
 
     def differentiable_operands(number: int) -> list[int]:
-        primitive = build.nodes[number].primitive
+        node = build.nodes[number]
+        if node.type.dtype.kind != "f":
+            return []
+        primitive = node.primitive
         return [x for position, x in enumerate(build.operands(number)) if primitive.is_differentiable(position)]
 
     upstream = postorder(outputs, differentiable_operands)

@@ -9,7 +9,9 @@ from plait._src.engine.ir.builder import Builder
 from plait._src.engine.ir.value import Value, add_all
 
 
-def jvp(build: Builder, outputs: Sequence[Value], seeds: Sequence[tuple[Value, Value]]) -> list[Value]:
+def jvp(
+    build: Builder, outputs: Sequence[Value], seeds: Sequence[tuple[Value, Value]], *, to_transpose: bool = False
+) -> list[Value]:
     """The tangents of `outputs` when each seed's first value is perturbed along its second."""
     given: dict[int, list[Value]] = {}
     for primal, tangent in seeds:
@@ -24,6 +26,7 @@ def jvp(build: Builder, outputs: Sequence[Value], seeds: Sequence[tuple[Value, V
         with build.at(node.location.differentiated()):
             terms = list(given.get(number, ()))
             if any(tangent is not None for tangent in incoming):
-                terms.append(node.primitive.jvp(Value(build, number), [Value(build, x) for x in operands], incoming))
+                rule = node.primitive.linearize if to_transpose else node.primitive.jvp
+                terms.append(rule(Value(build, number), [Value(build, x) for x in operands], incoming))
             build.define(tangents[number], add_all(terms))
     return [tangents.get(number) or Value(build, number).full(0) for number in results]

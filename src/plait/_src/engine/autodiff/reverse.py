@@ -13,7 +13,7 @@ from plait._src.engine.ir.value import Value, add_all
 def vjp(build: Builder, seeds: Sequence[tuple[Value, Value]], wrt: Sequence[Value]) -> list[Value]:
     """The gradients for `wrt` of the sum of each seed's first value times its second, the cotangent."""
     directions = [build.declare(value.type) for value in wrt]  # Never defined: transposing removes all uses.
-    tangents = jvp(build, [output for output, _ in seeds], list(zip(wrt, directions, strict=True)))
+    tangents = jvp(build, [output for output, _ in seeds], list(zip(wrt, directions, strict=True)), to_transpose=True)
     return transpose(build, [(t, cotangent) for t, (_, cotangent) in zip(tangents, seeds, strict=True)], directions)
 
 

@@ -15,7 +15,10 @@ from plait._src.engine.compiler.passes.products import (
 )
 from plait._src.engine.compiler.passes.simplify import simplify
 from plait._src.engine.compiler.passes.window_products import multiply_before_windows
+from plait._src.engine.ir.primitives.custom import CustomDerivative
 from plait._src.engine.ir.program import Program
+from plait._src.engine.ir.rewrite import Copier, rewrite
+from plait._src.engine.ir.value import Value
 from plait._src.engine.ir.verify import verify
 
 _REWRITES: list[tuple[str, Callable[[Program], Program]]] = [
@@ -34,11 +37,11 @@ def optimize(program: Program, options: Options) -> Program:
     """Rewrite a program. Doing so before differentiating, as well as after, gives the gradient the same shape."""
     _ = program.execution_order  # Reports an impossible recurrence before any pass disguises it.
     simplified = None
-    for name, rewrite in _REWRITES:
-        if not options.runs(name) or (rewrite is simplify and program is simplified):
+    for name, run_pass in _REWRITES:
+        if not options.runs(name) or (run_pass is simplify and program is simplified):
             continue
-        program = rewrite(program)
-        if rewrite is simplify:
+        program = run_pass(program)
+        if run_pass is simplify:
             simplified = program
         if options.verify:
             try:
@@ -46,3 +49,15 @@ def optimize(program: Program, options: Options) -> Program:
             except InvalidProgram as fault:
                 raise InvalidProgram(f"after the pass {name}: {fault}") from None
     return program
+
+
+def ready_to_run(program: Program, options: Options) -> Program:
+    """Optimize a program that will not be differentiated again, and so needs no custom derivatives."""
+    if any(isinstance(node.primitive, CustomDerivative) for node in program.nodes):
+        program = rewrite(program, _plain_value)
+    return optimize(program, options)
+
+
+def _plain_value(copy: Copier, number: int) -> Value | None:
+    node = copy.program[number]
+    return copy[node.operands[0]] if isinstance(node.primitive, CustomDerivative) else None

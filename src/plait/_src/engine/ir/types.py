@@ -20,7 +20,13 @@ DType: TypeAlias = np.dtype[Any]
 
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
-INDEX: DType = np.dtype(np.int32)
+BOOL: DType = np.dtype(np.bool_)
+INT32: DType = np.dtype(np.int32)
+INT64: DType = np.dtype(np.int64)
+ELEMENT_TYPES = (BOOL, INT32, INT64, FLOAT32, FLOAT64)
+"""Integers wrap around. A bool takes one byte, which holds 0 or 1."""
+INDEX = INT32
+"""The type of positions within a row, and of random bits."""
 
 ALIGNMENT = 64
 """Bytes. Large arrays and all buffers start on a cache line."""

@@ -10,7 +10,7 @@ from plait._src.base.errors import ArgumentError
 from plait._src.engine.backends import Runner, memos, residence, timing
 from plait._src.engine.backends.reference import Interpreter
 from plait._src.engine.compiler.options import Options
-from plait._src.engine.compiler.pipeline import optimize
+from plait._src.engine.compiler.pipeline import ready_to_run
 from plait._src.engine.ir.geometry import Geometry
 from plait._src.engine.ir.primitives.convolution import Correlate, CorrelateWeights
 from plait._src.engine.ir.primitives.products import Outer, Product
@@ -107,7 +107,7 @@ class Executable:
     ) -> None:
         self.options, self._backend = options or Options.from_environment(), backend or forced_backend()
         self._host_backend = self._backend or ("cpu" if recurring else None)
-        self.program = optimize(program, self.options)
+        self.program = ready_to_run(program, self.options)
         self._stages = divide_into_stages(self.program)
         self._on_host: list[_HostRunner] = []
         self._on_cards: dict[Placement, list[Runner]] = {}

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from plait._src.engine.ir.primitives.maps import StopGradient
+from plait._src.engine.autodiff.custom import with_gradient
 from plait._src.engine.ir.value import Value, concatenate
 from plait._src.engine.runtime.batches import Dims
 from plait._src.kaldi.components.base import Setting, Term
@@ -24,31 +24,6 @@ REPAIR_CHANCE = 0.5
 """The share of minibatches that self-repair acts on."""
 
 
-@dataclass(frozen=True)
-class _Altered(StopGradient):
-    """The back ends know it as an identity of one operand, so the controls ride along after the first `dim` elements.
-
-    `use` keeps two uses apart, whose derivatives must not be added before the rule sees them.
-    """
-
-    rule: Rule = field(repr=False)
-    dim: int
-    use: object = field(repr=False)
-
-    def is_differentiable(self, position: int) -> bool:
-        return position == 0
-
-    def jvp(self, result: Value, operands: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
-        assert tangents[0] is not None
-        return tangents[0].apply(self, operands[0])
-
-    def transpose(self, cotangent: Value, operands: Sequence[Value], position: int) -> Value:
-        primal, width = operands[1], cotangent.shape[0]
-        controls = primal.slice(0, self.dim, width) if width != self.dim else primal
-        passed = self.rule(cotangent.slice(0, 0, self.dim), primal.slice(0, 0, self.dim), controls)
-        return passed.pad(0, 0, width - self.dim)
-
-
 @dataclass(frozen=True, eq=False)
 class _AlterDerivative(Operation):
     rule: Rule
@@ -60,10 +35,13 @@ class _AlterDerivative(Operation):
         return {}
 
     def lower(self, context: Lowering, *operands: Value) -> Value:
-        space, dim = context.output_space(context.node.outputs[0]), operands[0].shape[0]
-        assert isinstance(dim, int)
-        joined = concatenate([x.broadcast_rows(space) for x in operands], 0)
-        return joined.apply(_Altered(self.rule, dim, object())).slice(0, 0, dim)
+        space = context.output_space(context.node.outputs[0])
+        x, *controls = (operand.broadcast_rows(space) for operand in operands)
+        return with_gradient(x, self._gradient, [x], [concatenate(controls, 0) if controls else x])
+
+    def _gradient(self, cotangent: Value, result: Value, sources: Sequence[Value], position: int) -> Value:
+        x, controls = sources
+        return self.rule(cotangent, x, controls)
 
 
 def alter(x: Term, rule: Rule, *controls: Term) -> Term:

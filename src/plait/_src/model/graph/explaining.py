@@ -7,7 +7,7 @@ from typing import Any
 from plait._src.base.errors import entry_point
 from plait._src.engine.autodiff import vjp
 from plait._src.engine.compiler.options import Options
-from plait._src.engine.compiler.pipeline import optimize
+from plait._src.engine.compiler.pipeline import ready_to_run
 from plait._src.engine.compiler.printing import format_schedule
 from plait._src.engine.ir.program import Program
 from plait._src.engine.runtime.devices import DeviceDescriptor, card_of, running_on
@@ -38,7 +38,7 @@ def explain(function: Any, gradient: bool = False, device: DeviceDescriptor | No
     gradients = vjp(copy.build, [(y, y.full(1)) for y in outputs], wrt)
     options = Options.from_environment()
     sections = []
-    for stage in divide_into_stages(optimize(copy.build.finish([*outputs, *gradients], copy.updates), options)):
+    for stage in divide_into_stages(ready_to_run(copy.build.finish([*outputs, *gradients], copy.updates), options)):
         sections.append(_for_gpu(stage.program, options, place) if place else _for_cpu(stage.program, options))
         sections += [f"the host then finds the lengths of {axis}" for axis in stage.axes]
     return "\n\n".join(sections)

@@ -11,8 +11,9 @@ import numpy as np
 
 from plait._src.base.arguments import whole_number
 from plait._src.base.errors import ArgumentError, ShapeError, entry_point
-from plait._src.engine.ir.primitives.indices import CheckedIndices, Indicator, Leaders
+from plait._src.engine.ir.primitives.indices import CheckedIndices, Indicator
 from plait._src.engine.ir.primitives.lookups import LookUp
+from plait._src.engine.ir.primitives.ordering import Leaders
 from plait._src.engine.ir.primitives.products import Densify
 from plait._src.engine.ir.sizes import volume
 from plait._src.engine.ir.types import INDEX, NONE, DType

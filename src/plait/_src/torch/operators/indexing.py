@@ -9,9 +9,10 @@ from typing import Any
 import torch
 from torch import fx
 
-from plait._src.engine.ir.primitives.indices import CheckedIndices, Indicator, Leaders
+from plait._src.engine.ir.primitives.indices import CheckedIndices, Indicator
 from plait._src.engine.ir.primitives.lookups import LookUp, Tally
 from plait._src.engine.ir.primitives.maps import StopGradient
+from plait._src.engine.ir.primitives.ordering import Leaders
 from plait._src.engine.ir.primitives.products import Densify
 from plait._src.engine.ir.types import NONE
 from plait._src.engine.ir.value import Value, common_space

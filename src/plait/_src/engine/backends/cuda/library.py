@@ -28,8 +28,8 @@ from plait._src.engine.compiler.tasks import (
     WindowTask,
 )
 from plait._src.engine.ir.geometry import Geometry
-from plait._src.engine.ir.primitives.indices import Leaders
 from plait._src.engine.ir.primitives.lookups import LookUp, Tally
+from plait._src.engine.ir.primitives.ordering import Leaders
 from plait._src.engine.ir.sizes import Extent, typical, volume
 from plait._src.engine.ir.tables import RowMap
 from plait._src.engine.ir.types import NONE, Array
@@ -77,7 +77,10 @@ class Members:
 
 
 def runs_on_card(task: Task) -> bool:
-    return not isinstance(task, Host) or isinstance(task.node.primitive, LookUp | Tally | Leaders)
+    if not isinstance(task, Host):
+        return True
+    primitive = task.node.primitive
+    return isinstance(primitive, LookUp | Tally) or (isinstance(primitive, Leaders) and not primitive.ascending)
 
 
 def _tiles(height: int, width: int) -> int:

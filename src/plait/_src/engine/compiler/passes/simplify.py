@@ -10,14 +10,14 @@ from plait._src.engine.compiler.passes.early_products import early_product
 from plait._src.engine.ir.builder import Builder
 from plait._src.engine.ir.primitives.base import Primitive
 from plait._src.engine.ir.primitives.functions import FUNCTIONS
-from plait._src.engine.ir.primitives.maps import Cast, Map, Mark, StopGradient
+from plait._src.engine.ir.primitives.maps import Cast, Map, Mark, StopGradient, converted
 from plait._src.engine.ir.primitives.products import Densify, Outer, Product
 from plait._src.engine.ir.primitives.rows import BroadcastRows, GatherRows, Regroup
 from plait._src.engine.ir.primitives.shapes import Broadcast, Concat, Place, Reshape, Slice, Strided, Transpose
 from plait._src.engine.ir.program import Program
 from plait._src.engine.ir.rewrite import Copier
 from plait._src.engine.ir.tables import Owner
-from plait._src.engine.ir.types import BATCH, INDEX, NONE, Space
+from plait._src.engine.ir.types import BATCH, NONE, Space
 from plait._src.engine.ir.value import Value, common_shape, concatenate
 
 _KEEP_CONSTANTS = (Reshape, Transpose, Broadcast, Slice, Strided, BroadcastRows, Regroup, StopGradient)
@@ -41,6 +41,8 @@ def _simpler(primitive: Primitive, operands: tuple[Value, ...]) -> Value | None:
     match primitive, x.primitive:
         case Map(), _:
             return _simpler_map(primitive, operands) or _map_before_broadcast(primitive, operands)
+        case Cast(dtype), _ if x.constant is not None:
+            return x.build.fill(converted(np.array(x.constant, x.dtype), dtype).item(), primitive.result_type(x.type))
         case Mark(), _:
             return x
         case Reshape(shape) | Broadcast(shape), _ if shape == x.shape:
@@ -69,8 +71,6 @@ def _simpler(primitive: Primitive, operands: tuple[Value, ...]) -> Value | None:
 def _keeps_constant(primitive: Primitive, constant: float) -> bool:
     if isinstance(primitive, GatherRows):
         return constant == 0 or isinstance(primitive.rows, Owner)
-    if isinstance(primitive, Cast):
-        return primitive.dtype != INDEX
     return isinstance(primitive, _KEEP_CONSTANTS) or (isinstance(primitive, Place) and constant == 0)
 
 
@@ -79,7 +79,7 @@ def _simpler_map(primitive: Map, operands: tuple[Value, ...]) -> Value | None:
     if None not in constants:
         with np.errstate(all="ignore"):
             folded = FUNCTIONS[primitive.function].meaning(*(np.full(1, c, first.dtype) for c in constants))
-        return first.full(float(folded[0]))
+        return first.full(folded[0].item())
     match primitive.function, *constants:
         case ("add" | "sub", _, 0) | ("mul" | "div", _, 1):
             return first

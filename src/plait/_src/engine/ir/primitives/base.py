@@ -59,6 +59,10 @@ class Primitive:
         """The result's tangent. None stands for zero, and at least one tangent is not None."""
         raise NotImplementedError(f"{self} has no derivative")
 
+    def linearize(self, result: Value, operands: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
+        """Like `jvp`, for a tangent that will only be transposed."""
+        return self.jvp(result, operands, tangents)
+
     def transpose(self, cotangent: Value, operands: Sequence[Value], position: int) -> Value:
         """The transpose of this primitive as a linear function of the operand at `position`."""
         raise InvalidProgram(f"{self} is not linear in operand {position}")

@@ -1,7 +1,7 @@
 """Calling Python code that brings its own gradient.
 
-`Call` runs the code and keeps what it returned; `Results` reads that. The derivative of `Results` is a node whose only
-meaning is its transpose, `CallBackward`, so the code's gradient is applied once, to the summed cotangents.
+`Call` runs the code and keeps what it returned; `Results` reads that. The gradient of `Results` is `CallBackward`,
+which applies the code's gradient once, to the summed cotangents.
 Inside a loop the code runs once for each step, on the sequences that last that long.
 """
 
@@ -18,6 +18,7 @@ from plait._src.base.errors import GraphError, UnsupportedError
 from plait._src.engine.ir.geometry import Geometry
 from plait._src.engine.ir.layout import Layout
 from plait._src.engine.ir.primitives.base import Primitive, Site
+from plait._src.engine.ir.primitives.custom import HasGradient
 from plait._src.engine.ir.types import FLOAT32, INDEX, NONE, Array, Space, Storage, Type
 
 if TYPE_CHECKING:
@@ -148,7 +149,7 @@ class ResultSize(Primitive):
 
 
 @dataclass(frozen=True)
-class Results(Primitive):
+class Results(HasGradient):
     """Some of a call's results, flattened and side by side. They share a space and an element type.
 
     After the call come those of its operands that may take a gradient, whose positions are `sources`.
@@ -178,30 +179,16 @@ class Results(Primitive):
         return np.concatenate(columns, 1)
 
     def jvp(self, result: Value, operands: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
-        active = {n: tangent for n, tangent in zip(self.sources, tangents[1:], strict=True) if tangent is not None}
-        return operands[0].apply(_Tangent(self, tuple(active)), *active.values())
-
-
-@dataclass(frozen=True)
-class _Tangent(Primitive):
-    of: Results
-    wanted: tuple[int, ...]
-
-    def result_type(self, *operands: Type) -> Type:
-        return self.of.result_type()
-
-    def is_differentiable(self, position: int) -> bool:
-        return position > 0
-
-    def evaluate(self, at: Site, *operands: Any) -> Array:
         raise UnsupportedError(
-            f"{self.of.routine} has only a backward method, so it cannot be differentiated in forward mode",
-            at=at.location,
+            f"{self.routine} has only a backward method, so it cannot be differentiated in forward mode",
+            at=result.node.location,
         )
 
-    def transpose(self, cotangent: Value, operands: Sequence[Value], position: int) -> Value:
-        gradients = operands[0].apply(CallBackward(self.of, self.wanted), cotangent)
-        return gradients.apply(Gradient(self.of.routine, self.wanted[position - 1], operands[position].type))
+    def gradient(
+        self, cotangent: Value, result: Value, operands: Sequence[Value], position: int, wanted: Sequence[int]
+    ) -> Value:
+        gradients = operands[0].apply(CallBackward(self, tuple(self.sources[n - 1] for n in wanted)), cotangent)
+        return gradients.apply(Gradient(self.routine, self.sources[position - 1], operands[position].type))
 
 
 @dataclass(frozen=True)

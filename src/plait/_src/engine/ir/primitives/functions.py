@@ -25,11 +25,13 @@ class Function:
     """`derivatives` has an entry for each operand: None where the result is piecewise constant in it.
 
     `cost` is roughly a count of vector instructions, for choosing between storing and recomputing.
+    `kinds` are the kinds of element that it takes, in NumPy's letters.
     """
 
     meaning: Callable[..., Any]
     derivatives: tuple[Derivative | None, ...]
     cost: int = 1
+    kinds: str = "f"
 
 
 def _sigmoid(x: Array) -> Array:
@@ -42,6 +44,11 @@ def _relu(x: Array) -> Array:
 
 def _select(condition: Array, chosen: Array, otherwise: Array) -> Array:
     return np.where(condition != 0, chosen, otherwise)
+
+
+def _quotient(dividend: Array, divisor: Array) -> Array:
+    """Of integers, rounded towards zero. Dividing by 0 gives 0."""
+    return (dividend - np.fmod(dividend, divisor)) // divisor
 
 
 MIX_ROUNDS = ((16, 0x7FEB352D), (15, 0x846CA68B), (16, 1))
@@ -79,6 +86,11 @@ def _of_dividend(t: Value, y: Value, dividend: Value, divisor: Value) -> Value:
 
 def _of_divisor(t: Value, y: Value, dividend: Value, divisor: Value) -> Value:
     return t * -(y / divisor)
+
+
+def _of_modulus(t: Value, y: Value, dividend: Value, divisor: Value) -> Value:
+    # The quotient is whole but for rounding.
+    return t * -((dividend - y) / divisor + 0.5).map("floor")
 
 
 def _if_left_won(t: Value, y: Value, left: Value, right: Value) -> Value:
@@ -184,24 +196,28 @@ def _of_atanh(t: Value, y: Value, x: Value) -> Value:
 _LIBRARY_CALL = 100
 
 FUNCTIONS: dict[str, Function] = {
-    "add": Function(np.add, (_unchanged, _unchanged)),
-    "sub": Function(np.subtract, (_unchanged, _negated)),
-    "neg": Function(np.negative, (_negated,)),
-    "mul": Function(np.multiply, (_by_right, _by_left)),
+    "add": Function(np.add, (_unchanged, _unchanged), kinds="if"),
+    "sub": Function(np.subtract, (_unchanged, _negated), kinds="if"),
+    "neg": Function(np.negative, (_negated,), kinds="if"),
+    "mul": Function(np.multiply, (_by_right, _by_left), kinds="if"),
     "div": Function(np.divide, (_of_dividend, _of_divisor), 8),
-    "max": Function(np.maximum, (_if_left_won, _unless_left_won)),
-    "min": Function(np.minimum, (_if_left_won, _unless_left_won)),
-    "select": Function(_select, (None, _if_chosen, _unless_chosen)),
-    "equal": Function(np.equal, (None, None)),
-    "not_equal": Function(np.not_equal, (None, None)),
-    "less": Function(np.less, (None, None)),
-    "less_equal": Function(np.less_equal, (None, None)),
-    "greater": Function(np.greater, (None, None)),
-    "greater_equal": Function(np.greater_equal, (None, None)),
+    "max": Function(np.maximum, (_if_left_won, _unless_left_won), kinds="bif"),
+    "min": Function(np.minimum, (_if_left_won, _unless_left_won), kinds="bif"),
+    "select": Function(_select, (None, _if_chosen, _unless_chosen), kinds="bif"),
+    "equal": Function(np.equal, (None, None), kinds="bif"),
+    "not_equal": Function(np.not_equal, (None, None), kinds="bif"),
+    "less": Function(np.less, (None, None), kinds="bif"),
+    "less_equal": Function(np.less_equal, (None, None), kinds="bif"),
+    "greater": Function(np.greater, (None, None), kinds="bif"),
+    "greater_equal": Function(np.greater_equal, (None, None), kinds="bif"),
     "floor": Function(np.floor, (None,)),
-    "mix": Function(_mix, (None, None), 10),
-    "and": Function(np.bitwise_and, (None, None)),
-    "abs": Function(np.abs, (_of_abs,)),
+    "mix": Function(_mix, (None, None), 10, kinds="i"),
+    "and": Function(np.bitwise_and, (None, None), kinds="bi"),
+    "or": Function(np.bitwise_or, (None, None), kinds="bi"),
+    "xor": Function(np.bitwise_xor, (None, None), kinds="bi"),
+    "quotient": Function(_quotient, (None, None), _LIBRARY_CALL, kinds="i"),
+    "fmod": Function(np.fmod, (_unchanged, _of_modulus), _LIBRARY_CALL, kinds="if"),
+    "abs": Function(np.abs, (_of_abs,), kinds="if"),
     "relu": Function(_relu, (_of_relu,)),
     "sqrt": Function(np.sqrt, (_of_sqrt,), 10),
     "exp": Function(np.exp, (_of_exp,), 12),

@@ -12,7 +12,7 @@ import numpy as np
 
 from plait._src.engine.ir.primitives.base import Multilinear, Primitive, Site, expect
 from plait._src.engine.ir.primitives.functions import FUNCTIONS
-from plait._src.engine.ir.types import INDEX, Array, DType, Type
+from plait._src.engine.ir.types import ELEMENT_TYPES, Array, DType, Type
 
 if TYPE_CHECKING:
     from plait._src.engine.ir.value import Value
@@ -29,6 +29,7 @@ class Map(Primitive):
     def result_type(self, *operands: Type) -> Type:
         first, arity = operands[0], len(FUNCTIONS[self.function].derivatives)
         expect(len(operands) == arity and first.is_dense and all(x == first for x in operands), self, *operands)
+        expect(first.dtype.kind in FUNCTIONS[self.function].kinds, self, *operands)
         return first
 
     def evaluate(self, at: Site, *operands: Array) -> Array:
@@ -54,23 +55,31 @@ class Map(Primitive):
         return self.function
 
 
+def converted(x: Array, dtype: DType) -> Array:
+    """The meaning of `Cast`."""
+    if x.dtype.kind != "f" or dtype.kind != "i":
+        return x.astype(dtype)
+    limits, wide = np.iinfo(dtype), x.astype(np.float64)
+    too_large = wide >= 2.0 ** (limits.bits - 1)
+    fitting = np.where(too_large | np.isnan(wide), 0, wide).clip(limits.min, None)
+    return np.where(too_large, limits.max, fitting.astype(dtype))
+
+
 @dataclass(frozen=True)
 class Cast(Multilinear):
-    """Conversion to another element type. To an index it rounds towards zero, saturates, and maps NaN to 0."""
+    """Conversion to another element type. All but zero is true.
+
+    From floating point to an integer it rounds towards zero, saturates, and maps NaN to 0.
+    """
 
     dtype: DType
 
     def result_type(self, *operands: Type) -> Type:
+        expect(self.dtype in ELEMENT_TYPES, self, *operands)
         return operands[0].with_dtype(self.dtype)
 
     def evaluate(self, at: Site, *operands: Array) -> Array:
-        (x,) = operands
-        if self.dtype == INDEX:
-            x = np.nan_to_num(x.astype(np.float64)).clip(-(2**31), 2**31 - 1)
-        return x.astype(self.dtype)
-
-    def is_differentiable(self, position: int) -> bool:
-        return self.dtype != INDEX
+        return converted(operands[0], self.dtype)
 
     def transpose(self, cotangent: Value, operands: Sequence[Value], position: int) -> Value:
         return cotangent.cast(operands[0].dtype)

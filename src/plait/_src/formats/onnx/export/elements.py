@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from plait._src.base.errors import UnsupportedError
 from plait._src.engine.ir.primitives.base import Primitive
 from plait._src.engine.ir.primitives.convolution import Correlate
-from plait._src.engine.ir.primitives.indices import CheckedIndices, Indicator, Leaders
+from plait._src.engine.ir.primitives.indices import CheckedIndices, Indicator
 from plait._src.engine.ir.primitives.lookups import LookUp, Tally
 from plait._src.engine.ir.primitives.maps import Cast, Map, Mark, StopGradient
+from plait._src.engine.ir.primitives.ordering import Leaders
 from plait._src.engine.ir.primitives.products import Densify, Product
 from plait._src.engine.ir.primitives.reductions import Reduce
 from plait._src.engine.ir.primitives.rows import BroadcastRows

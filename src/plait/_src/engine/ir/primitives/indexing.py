@@ -1,0 +1,106 @@
+"""Reading and writing at computed positions.
+
+Both work on tables of shape (groups, entries, width), with indices of shape (groups, count). An index outside the
+entries means the nearest one, so neither can leave its table. `CheckedIndices` comes first where that is a mistake.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from plait._src.engine.ir.primitives.base import Multilinear, Site, expect
+from plait._src.engine.ir.primitives.reductions import UFUNCS, identity
+from plait._src.engine.ir.sizes import Extent
+from plait._src.engine.ir.types import FLOAT64, NONE, Array, Space, Type
+
+if TYPE_CHECKING:
+    from plait._src.engine.ir.value import Value
+
+
+def _fit(table: Type, indices: Type) -> bool:
+    has_ranks = len(table.shape) == 3 and len(indices.shape) == 2
+    return has_ranks and table.is_dense and indices.dtype.kind == "i" and table.shape[0] == indices.shape[0]
+
+
+def _places(indices: Array, table_rows: int, entries: int) -> tuple[Array, Array, Array]:
+    """An index for NumPy, into a table that has a row for each row of `indices`, or one for all."""
+    rows = np.arange(table_rows)[:, None, None]
+    groups = np.arange(indices.shape[1])[:, None]
+    return rows, groups, indices.clip(0, entries - 1)
+
+
+@dataclass(frozen=True)
+class Gather(Multilinear):
+    """result[g, i] = table[g, indices[g, i]]. The table has the rows of the indices, or is shared by them all.
+
+    A table without entries gives zeros.
+    """
+
+    def result_type(self, *operands: Type) -> Type:
+        table, indices = operands
+        expect(_fit(table, indices) and table.space in (NONE, indices.space), self, *operands)
+        return Type(table.dtype, indices.space, (*indices.shape, table.shape[2]))
+
+    def evaluate(self, at: Site, *operands: Array) -> Array:
+        table, indices = operands
+        if not table.size:
+            return np.zeros(at.shape, at.type.dtype)
+        return table[_places(indices, len(table), table.shape[2])]
+
+    def is_differentiable(self, position: int) -> bool:
+        return position == 0
+
+    def transpose(self, cotangent: Value, operands: Sequence[Value], position: int) -> Value:
+        table, indices = operands
+        is_shared = table.space != indices.space
+        return cotangent.apply((ScatterShared if is_shared else Scatter)(table.shape[1]), indices)
+
+
+@dataclass(frozen=True)
+class Scatter(Multilinear):
+    """A table of `entries`, each of which combines the updates that name it, in their order.
+
+    `function` is "add", "max" or "min". Only a sum has a derivative.
+    """
+
+    entries: Extent = field(repr=False)
+    function: str = "add"
+
+    def table_space(self, indices: Type) -> Space:
+        return indices.space
+
+    def result_type(self, *operands: Type) -> Type:
+        updates, indices = operands
+        expect(_fit(updates, indices) and updates.space == indices.space, self, *operands)
+        expect(updates.shape[1] == indices.shape[1], self, *operands)
+        groups, _, width = updates.shape
+        return Type(updates.dtype, self.table_space(indices), (groups, self.entries, width))
+
+    def evaluate(self, at: Site, *operands: Array) -> Array:
+        updates, indices = operands
+        dtype = at.type.dtype
+        table = np.full(at.shape, identity(self.function, dtype), FLOAT64 if dtype.kind == "f" else dtype)
+        if table.size:
+            places = _places(indices, len(table), table.shape[2])
+            UFUNCS[self.function].at(table, places, updates.astype(table.dtype))
+        return table.astype(dtype)
+
+    def is_differentiable(self, position: int) -> bool:
+        return position == 0 and self.function == "add"
+
+    def transpose(self, cotangent: Value, operands: Sequence[Value], position: int) -> Value:
+        return cotangent.apply(Gather(), operands[1])
+
+
+@dataclass(frozen=True)
+class ScatterShared(Scatter):
+    """The updates of all rows go into one table: the gradient of a table that all rows read."""
+
+    is_row_local = False
+
+    def table_space(self, indices: Type) -> Space:
+        return NONE
