@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from plait._src.engine.compiler.options import Options
+from plait._src.engine.compiler.stacks import stack_task_type
 from plait._src.engine.ir.primitives.functions import FUNCTIONS
 from plait._src.engine.ir.primitives.maps import Cast, Map, Mark, StopGradient
 from plait._src.engine.ir.primitives.products import Outer, Product
@@ -103,6 +104,8 @@ class Materialization:
             views = SAME_ROW_ORDER if merges else None
         elif isinstance(primitive, Product | Outer):
             views = (*SAME_MEMORY, Slice, Transpose)
+        elif task := stack_task_type(self.program, number):
+            views = VIEWS if task.reads_views else SAME_MEMORY
         elif isinstance(primitive, Regroup) or not isinstance(primitive, (*ARITHMETIC, *VIEWS, *ACCUMULATING)):
             views = SAME_MEMORY
         for operand in node.operands if views is not None else ():

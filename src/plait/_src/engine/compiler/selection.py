@@ -11,6 +11,7 @@ from plait._src.engine.compiler.inlining import Inliner
 from plait._src.engine.compiler.materialize import ARITHMETIC, GENERATED, SAME_MEMORY, VIEWS, Materialization
 from plait._src.engine.compiler.options import Options
 from plait._src.engine.compiler.schedule import Schedule
+from plait._src.engine.compiler.stacks import select_stack_task, stack_task_type
 from plait._src.engine.compiler.tasks import (
     ApplyFilter,
     Clear,
@@ -113,6 +114,8 @@ class _Selector:
             self._filter(node, buffer)
         elif isinstance(primitive, Correlate | CorrelateWeights):
             self._convolve(node, primitive, buffer)
+        elif stack_task_type(self.program, number):
+            self.schedule.steps.append(select_stack_task(self.program, number, buffer, self._view, self._shared_copy))
         elif not isinstance(primitive, Input):
             operands, types = (
                 [self._contiguous(x) for x in node.operands],
@@ -194,9 +197,21 @@ class _Selector:
             row = _even_spacing([(1, access.pitch)] * (type.space != NONE) + leading)
             if row is not None and (column == 1 or (may_be_transposed and row == 1)):
                 return access.with_strides((row, column))
+        return _result_matrix(self._shared_copy(number))
+
+    def _view(self, number: int) -> Access | None:
+        """Where a node lies, if it is only a view of a buffer. An axis of one element has a stride of 1."""
+        shape = self.program[number].type.shape
+        at = self._inliner(shape)
+        if not isinstance(found := at.read(number, at.index), Load):
+            return None
+        strides = iter(found.access.strides)
+        return found.access.with_strides(tuple(1 if extent == 1 else next(strides) for extent in shape))
+
+    def _shared_copy(self, number: int) -> Buffer:
         if number not in self._copies:
             self._copies[number] = self._copy(number)
-        return _result_matrix(self._copies[number])
+        return self._copies[number]
 
 
 def _result_matrix(buffer: Buffer) -> Access:
