@@ -25,14 +25,18 @@ from plait._src.model.graph.node import sources
 from plait._src.model.graph.operation import source_of
 from plait._src.model.graph.variable import Constant, Parameter, Stored, Variable
 from plait._src.training.learner import Learner, as_parameters
+from plait._src.training.rules import scaled
 from plait._src.training.schedules import Setting
 
 _STATE_KEY = "plait_assigned_values"
 
 
 class _GraphLearner(Learner):
-    def __init__(self, parameters: Sequence[Parameter], gradients: Sequence[Constant], update: Any) -> None:
+    def __init__(
+        self, parameters: Sequence[Parameter], gradients: Sequence[Constant], update: Any, is_plain: bool
+    ) -> None:
         super().__init__(parameters, 1)
+        self._was_made_plain = self._is_plain = is_plain
         listed = update if isinstance(update, list | tuple) else [update]
         if not all(isinstance(x, Function | Variable) for x in listed):
             raise ArgumentError(
@@ -49,6 +53,8 @@ class _GraphLearner(Learner):
         self._states = [x._array for x in targets if isinstance(x, Stored) and x not in parameters]
 
     def _build_update(self, context: Lowering, gradients: Sequence[Value], samples: Value) -> None:
+        if self._is_plain:
+            gradients = [scaled(gradient, 1 / samples) for gradient in gradients]
         own = Lowering(self._outputs, {}, training=False)
         program = own.build.finish([], own.updates)
         given = {id(stand_in._array): value for stand_in, value in zip(self._gradients, gradients, strict=True)}
@@ -78,8 +84,12 @@ class _GraphLearner(Learner):
 def universal(update_func: Callable[[Any, Any], Any], parameters: Iterable[Parameter]) -> Learner:
     """A learner whose update is the graph `update_func(parameters, gradients)`, a combination of `assign`s.
 
-    The gradients are sums over the minibatch. Constants that the graph assigns are its state, and go into checkpoints.
+    The gradients are those of the mean loss. Constants that the graph assigns are its state, and go into checkpoints.
     """
+    return graph_learner(update_func, parameters, is_plain=True)
+
+
+def graph_learner(update_func: Callable[[Any, Any], Any], parameters: Iterable[Parameter], is_plain: bool) -> Learner:
     listed = as_parameters(parameters)
     try:
         inspect.signature(update_func).bind(None, None)
@@ -88,7 +98,7 @@ def universal(update_func: Callable[[Any, Any], Any], parameters: Iterable[Param
     gradients = [Constant(np.zeros_like(x._array), dtype=x.dtype, name="gradient") for x in listed]
     for gradient in gradients:
         gradient._make_changeable()
-    return _GraphLearner(listed, gradients, update_func(listed, gradients))
+    return _GraphLearner(listed, gradients, update_func(listed, gradients), is_plain)
 
 
 class _Parameters(tuple[Parameter, ...]):
@@ -126,6 +136,9 @@ class UserLearner(Learner):
     ) -> bool:
         """Change the parameters, given their gradients' sums as arrays or views. Return False to stop training."""
         raise NotImplementedError(f"{type(self).__name__} must define update")
+
+    def _can_continue_plain_run(self) -> bool:
+        return True
 
     def _refresh(self) -> None:
         self._is_active, self._varies = True, False

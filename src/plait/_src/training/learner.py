@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from plait._src.base.errors import ArgumentError, DataError, PlaitError, ShapeError, entry_point
-from plait._src.base.location import user_location
+from plait._src.base.location import Location, user_location
 from plait._src.engine.backends.residence import at_home
 from plait._src.engine.ir.geometry import Geometry
 from plait._src.engine.ir.types import Array
@@ -19,9 +20,11 @@ from plait._src.engine.runtime.executable import Executable
 from plait._src.model.graph.describing import origin
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.variable import Parameter, Revision, Variable
-from plait._src.training.schedules import IGNORE, Schedule, Setting, as_count, as_schedule
+from plait._src.training.schedules import IGNORE, Schedule, Setting, as_count, as_schedule, states_unit
 
 _RATE_KEY = "learnig_rate_schedule"  # CNTK's files spell it so.
+_PLAIN_KEY = "plait_plain_rate"
+"""Only a plain learner saves this. It is false if its rate is for sums."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,11 @@ class _SoleUpdate:
 
 class Learner:
     """Updates parameters from their gradients. Make one with `sgd`, `adam` or their like."""
+
+    _was_made_plain = False
+    """Whether a function of `plait` made it from settings that state no unit."""
+    _is_plain = False
+    """Whether it follows the papers, and not CNTK. It does if it was made plain, until a checkpoint says otherwise."""
 
     def __init__(
         self,
@@ -68,7 +76,7 @@ class Learner:
         Revision.number += 1
 
     def is_compatible_mode(self) -> bool:
-        """Whether the rule sees the gradient's mean, as in other toolkits. `minibatch_size=IGNORE` asks for that."""
+        """Whether the learner was given `minibatch_size=IGNORE`, with which CNTK's rules see the gradient's mean."""
         return self._minibatch_size == IGNORE
 
     def total_number_of_samples_seen(self) -> int:
@@ -115,6 +123,7 @@ class Learner:
 
     def create_checkpoint(self) -> dict[str, Any]:
         """A copy of the learner's state, with the keys that CNTK's checkpoints have."""
+        mark = {_PLAIN_KEY: not self._rate_is_for_sums} if self._is_plain else {}
         return {
             "version": 3,
             "type": "Learner",
@@ -130,6 +139,7 @@ class Learner:
             },
             "noise_injection_seed": 0,
             "master_parameter_updated": False,
+            **mark,
             **self._saved_state(),
         }
 
@@ -144,6 +154,9 @@ class Learner:
             counts = checkpoint["sample_count"], checkpoint.get("sweepCount", 0), checkpoint["minibatchCount"]
             samples, sweeps, minibatches = map(int, counts)
             rate, arrays = _saved_schedule(checkpoint[_RATE_KEY]), list(self._restored_arrays(checkpoint))
+            is_plain = self._is_plain_after(checkpoint)
+            if is_plain and checkpoint.get(_PLAIN_KEY, rate.minibatch_size == IGNORE):
+                rate = replace(rate, is_minibatch_size_explicitly_specified=False)
 
         def restore() -> None:
             self._samples_seen, self._sweeps_seen, self._minibatches_seen, self._rate = (
@@ -154,9 +167,31 @@ class Learner:
             )
             for array, value in arrays:
                 at_home(array)[...] = value
+            was_plain, self._is_plain = self._is_plain, is_plain
             self._refresh()
+            if is_plain != was_plain:
+                Revision.number += 1
+            if was_plain and not is_plain:
+                _warn_of_cntk_conventions(self._location)
 
         return restore
+
+    def _is_plain_after(self, checkpoint: Mapping[str, Any]) -> bool:
+        """A saved run goes on by its own conventions: they give its rate and its state their scale."""
+        if _PLAIN_KEY not in checkpoint:
+            return self._was_made_plain and self._can_continue_cntk_run()
+        if not self._was_made_plain and not self._can_continue_plain_run():
+            raise DataError(
+                "the saved learner had a plain rate, on the mean gradient, and this one follows CNTK's conventions",
+                notes=[f"it was made at {self._location}"],
+                hint="Make it with the function in plait, from a rate that states no unit, and without minibatch_size.",
+            )
+        return self._was_made_plain
+
+    @property
+    def _rate_is_for_sums(self) -> bool:
+        """Of a plain learner: whether its rate has been replaced by one that states its unit, as CNTK's rates do."""
+        return states_unit(self._rate) and not self.is_compatible_mode()
 
     def _now(self, schedule: Schedule) -> float:
         return schedule._at(self._samples_seen, self._sweeps_seen)
@@ -172,6 +207,14 @@ class Learner:
 
     def _adapt_to(self, loss: Variable) -> None:
         """Take note of what the network says about how its parameters are to be updated."""
+
+    def _can_continue_cntk_run(self) -> bool:
+        """Whether the papers' conventions would carry on a run that was saved under CNTK's."""
+        return False
+
+    def _can_continue_plain_run(self) -> bool:
+        """Whether CNTK's conventions would carry on a run that was saved under the papers'."""
+        return False
 
     def _reset_state(self) -> None:
         """Forget all past gradients."""
@@ -205,6 +248,16 @@ def well_formed(what: str) -> Iterator[None]:
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as cause:
         problem = f"lacks the entry {cause}" if isinstance(cause, KeyError) else f"is malformed ({cause})"
         raise DataError(f"{what} {problem}") from None
+
+
+def _warn_of_cntk_conventions(learner: Location) -> None:
+    # Such a checkpoint does not say whether its state is of sums or of means, so the user must be told of the choice.
+    message = (
+        f"this checkpoint was saved under CNTK's conventions, so the learner made at {learner} goes on with them,"
+        " as if cntk had made it. If the saved learner was given minibatch_size=IGNORE, this one must be too"
+    )
+    place = user_location()
+    warnings.warn_explicit(message, RuntimeWarning, place.file, place.line)
 
 
 def _saved_schedule(saved: Mapping[str, Any]) -> Schedule:

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import math
-import numbers
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from plait._src.base.errors import ArgumentError, DataError
+from plait._src.base.errors import DataError
 from plait._src.engine.backends.arena import aligned_empty
 from plait._src.engine.backends.residence import allow, at_home
 from plait._src.engine.ir import random
 from plait._src.engine.ir.traversal import postorder
 from plait._src.engine.ir.types import INDEX, Array
-from plait._src.engine.ir.value import Value
+from plait._src.engine.ir.value import Value, add_all
 from plait._src.model.graph.describing import origin
 from plait._src.model.graph.initializers import next_seed
 from plait._src.model.graph.lowering import Lowering
@@ -25,69 +24,57 @@ from plait._src.model.graph.operation import source_of
 from plait._src.model.graph.variable import Parameter, Variable
 from plait._src.model.ops.spatial.batch_norm import BatchNormalization
 from plait._src.training.learner import Learner
-from plait._src.training.rules import Momentum, Rule, Settings, scaled
+from plait._src.training.learner_options import Common, Method, as_momentum, in_range
+from plait._src.training.rules import Descent, Momentum, Rule, Settings, scaled, sign_of
 from plait._src.training.schedules import IGNORE, Schedule, Setting, as_schedule
 
 _NOISE_STEPS = 2**31
 
 
-@dataclass(frozen=True)
-class Common:
-    """The arguments that every built-in learner takes."""
+@dataclass
+class _Scheduled:
+    """A `Method` whose settings have been checked and made into schedules."""
 
-    l1_regularization_weight: float
-    l2_regularization_weight: float
-    gaussian_noise_injection_std_dev: Setting
-    gradient_clipping_threshold_per_sample: float
-    gradient_clipping_with_truncation: bool
-    use_mean_gradient: bool | None
-    minibatch_size: int | None
-    epoch_size: int | None
+    rule: Rule
+    momentum: Schedule
+    unit_gain: bool
+    variance_momentum: Schedule
 
-
-def in_range(value: Any, name: str, most: float = math.inf) -> float:
-    if not isinstance(value, numbers.Real) or not 0 <= float(value) <= most:
-        limits = "of at least 0" if most == math.inf else f"from 0 to {most}"
-        raise ArgumentError(f"{name} must be a number {limits}, not {value!r}")
-    return float(value)
-
-
-def _as_momentum(setting: Setting, name: str, minibatch_size: int | None, epoch_size: int | None) -> Schedule:
-    schedule = as_schedule(setting, minibatch_size, epoch_size)
-    if wrong := [value for value in schedule.values if not 0 <= value <= 1]:
-        raise ArgumentError(
-            f"{name} must be from 0 to 1, not {wrong[0]:g}",
-            hint="For a number of samples, use momentum_as_time_constant_schedule." if wrong[0] > 1 else "",
-        )
-    return schedule
+    @classmethod
+    def of(cls, method: Method, minibatch_size: int | None, epoch_size: int | None) -> _Scheduled:
+        momentum = as_momentum(method.momentum, "momentum", minibatch_size, epoch_size)
+        variance_momentum = as_momentum(method.variance_momentum, "variance_momentum", minibatch_size, epoch_size)
+        return cls(method.rule, momentum, method.unit_gain, variance_momentum)
 
 
 class RuleLearner(Learner):
+    """It follows `method` under CNTK's conventions, unless it is also given the `plain` method of a paper."""
+
     def __init__(
         self,
-        rule: Rule,
+        method: Method,
         parameters: Iterable[Parameter],
         rate: Setting,
         common: Common,
-        momentum: Setting = 0,
-        unit_gain: bool = True,
-        variance_momentum: Setting = 0,
+        plain: Method | None = None,
     ) -> None:
         size = IGNORE if common.use_mean_gradient and common.minibatch_size is None else common.minibatch_size
         if common.use_mean_gradient and isinstance(rate, Schedule) and rate.minibatch_size == 1:
             rate = replace(rate, minibatch_size=IGNORE)
-        self._rule, self._unit_gain, self._clip_elements = rule, unit_gain, common.gradient_clipping_with_truncation
+        self._clip_elements = common.gradient_clipping_with_truncation
         self._l1 = in_range(common.l1_regularization_weight, "l1_regularization_weight")
         self._l2 = in_range(common.l2_regularization_weight, "l2_regularization_weight")
         self._clip_at = in_range(
             common.gradient_clipping_threshold_per_sample, "gradient_clipping_threshold_per_sample"
         )
-        self._momentum = _as_momentum(momentum, "momentum", size, common.epoch_size)
-        self._variance_momentum = _as_momentum(variance_momentum, "variance_momentum", size, common.epoch_size)
+        self._was_made_plain = self._is_plain = plain is not None
+        self._cntk_method = _Scheduled.of(method, size, common.epoch_size)
+        self._plain_method = _Scheduled.of(plain or method, size, common.epoch_size)
         self._noise = as_schedule(common.gaussian_noise_injection_std_dev)
         in_range(min(self._noise.values), "gaussian_noise_injection_std_dev")
         # Compiled programs read these arrays, so a new rate compiles nothing.
         self._settings, self._count = np.zeros(8), allow(np.zeros(()))
+        self._sums_flag = np.zeros(())
         # The seed is spread out, or a learner would draw now what the previous one draws at its next step.
         first_step = next_seed() * 0x9E3779B1 % _NOISE_STEPS if any(self._noise.values) else 0
         self._noise_step = allow(np.array(first_step, INDEX))
@@ -96,6 +83,32 @@ class RuleLearner(Learner):
         """Factors on the rate, for single parameters."""
         self._unregularized: set[Variable] = set()
         super().__init__(parameters, rate, size, common.epoch_size)
+
+    @property
+    def _method(self) -> _Scheduled:
+        return self._plain_method if self._is_plain else self._cntk_method
+
+    @property
+    def _rule(self) -> Rule:
+        return self._method.rule
+
+    @property
+    def _clips_norm(self) -> bool:
+        return self._clip_at != math.inf and not self._clip_elements
+
+    @property
+    def _l1_is_a_gradient(self) -> bool:
+        """Shrinking the weights minimises the penalised loss only if the step is the rate times the gradient."""
+        return bool(self._l1) and not isinstance(self._rule, Descent)
+
+    def _can_continue_cntk_run(self) -> bool:
+        if self.is_compatible_mode():
+            return True
+        is_same = self._plain_method == self._cntk_method and not self._clips_norm and not self._l1_is_a_gradient
+        return self._rule.is_linear and is_same
+
+    def _can_continue_plain_run(self) -> bool:
+        return self._rule.is_linear
 
     def _adapt_to(self, loss: Variable) -> None:
         self._unregularized |= batch_norm_parameters(loss, only_unregularized=True)
@@ -112,18 +125,19 @@ class RuleLearner(Learner):
         return super().__getstate__()
 
     def _reset_momentum(self, momentum: Schedule) -> None:
-        self._momentum = momentum
+        self._method.momentum = momentum
         self._refresh()
 
     def _refresh(self) -> None:
         super()._refresh()
-        schedules = self._rate, self._momentum, self._variance_momentum, self._noise
+        schedules = self._rate, self._method.momentum, self._method.variance_momentum, self._noise
         self._settings[:] = [*map(self._now, schedules), *(schedule.minibatch_size for schedule in schedules)]
+        self._sums_flag[...] = self._rate_is_for_sums
         self._varies = any(len(schedule.values) > 1 for schedule in schedules)
 
     def _reported_schedules(self) -> dict[str, Schedule]:
         has_momentum = self._rule == Momentum(looks_ahead=False)
-        return super()._reported_schedules() | ({"Momentum": self._momentum} if has_momentum else {})
+        return super()._reported_schedules() | ({"Momentum": self._method.momentum} if has_momentum else {})
 
     def _states_of(self, parameter: Parameter) -> list[Array]:
         """Made on first use, because a parameter's shape may be settled after its learner is made."""
@@ -135,41 +149,58 @@ class RuleLearner(Learner):
         return list(map(at_home, self._states[parameter]))
 
     def _build_update(self, context: Lowering, gradients: Sequence[Value], samples: Value) -> None:
-        read, takes_mean = context.array_input, self.is_compatible_mode()
-        settings = [read(self._settings).slice(0, n, n + 1).reshape(()) for n in range(len(self._settings))]
-        rate, momentum, variance_momentum, noise = settings[:4]
-        shares = [size.select(samples / size, 1) for size in settings[4:7]]
+        read = context.array_input
+        # A linear rule may keep the sums and divide its rate, which spares a multiplication for each element.
+        takes_mean = self.is_compatible_mode() or (self._is_plain and not self._rule.is_linear)
         weight = samples.full(1) if takes_mean else samples
-        momentum, variance_momentum = momentum.map("pow", shares[1]), variance_momentum.map("pow", shares[2])
-        count = self._rule.advance(read(self._count), samples, variance_momentum)
-        shared = Settings(rate * shares[0] / weight, momentum, variance_momentum, self._unit_gain, count)
-        changes = [(self._count, count)] if self._rule.counts else []
+        shared, noise = self._settings_for(context, samples, weight)
+        changes = [(self._count, shared.count)] if self._rule.counts else []
         if has_noise := any(self._noise.values):
             changes.append((self._noise_step, (read(self._noise_step) + 1).map("and", _NOISE_STEPS - 1)))
+        if takes_mean:
+            gradients = [scaled(gradient, 1 / samples) for gradient in gradients]
+        gradients = self._clipped(gradients, weight)
+        adds_l1 = self._is_plain and self._l1_is_a_gradient
         for number, (parameter, gradient) in enumerate(zip(self._parameters, gradients, strict=True)):
             old, arrays = read(parameter._array), self._states_of(parameter)
-            gradient = self._clipped(scaled(gradient, 1 / samples) if takes_mean else gradient, weight)
             is_regularized, multiplier = parameter not in self._unregularized, self._multipliers.get(parameter, 1)
             now = shared if multiplier == 1 else replace(shared, rate=shared.rate * multiplier)
             if self._l2 and is_regularized:
                 gradient += scaled(old, weight * self._l2)
+            if adds_l1 and is_regularized:
+                gradient += scaled(sign_of(old), weight * self._l1)
             step, states = self._rule.step(gradient, [read(array) for array in arrays], now)
             new = old - step
             if has_noise:
                 new += scaled(random.normal(random.random_key(number, read(self._noise_step)), new.type), noise)
-            if self._l1 and is_regularized:
+            if self._l1 and is_regularized and not adds_l1:
                 new -= _within(new, (now.rate * weight * self._l1).cast(new.dtype))
             changes += [*zip(arrays, states, strict=True), (parameter._array, new)]
         context.updates.update((context.position_of(array), value) for array, value in changes)
 
-    def _clipped(self, gradient: Value, weight: Value) -> Value:
+    def _settings_for(self, context: Lowering, samples: Value, weight: Value) -> tuple[Settings, Value]:
+        """The rule's scalars and the size of the noise. Each gradient is `weight` times the mean one."""
+        read = context.array_input
+        settings = [read(self._settings).slice(0, n, n + 1).reshape(()) for n in range(len(self._settings))]
+        rate, momentum, variance_momentum, noise = settings[:4]
+        shares = [size.select(samples / size, 1) for size in settings[4:7]]
+        momentum, variance_momentum = momentum.map("pow", shares[1]), variance_momentum.map("pow", shares[2])
+        count = self._rule.advance(read(self._count), weight if self._is_plain else samples, variance_momentum)
+        rate = rate * shares[0] / weight
+        if self._is_plain and self._rule.growth != 1 and not self.is_compatible_mode():
+            # A later rate that states its unit gives steps of the size that it would give with summed gradients.
+            rate = read(self._sums_flag).select(rate * samples.map("pow", self._rule.growth - 1), rate)
+        return Settings(rate, momentum, variance_momentum, self._method.unit_gain, count), noise
+
+    def _clipped(self, gradients: Sequence[Value], weight: Value) -> Sequence[Value]:
         if self._clip_at == math.inf:
-            return gradient
-        limit = (weight * self._clip_at).cast(gradient.dtype)
+            return gradients
+        limit = weight * self._clip_at
         if self._clip_elements:
-            return _within(gradient, limit)
-        norm = (gradient * gradient).total().map("sqrt")
-        return gradient * norm.map("greater", limit).select(limit / norm, 1)
+            return [_within(gradient, limit.cast(gradient.dtype)) for gradient in gradients]
+        if self._is_plain:
+            return within_norm(gradients, limit)
+        return [within_norm([gradient], limit.cast(gradient.dtype))[0] for gradient in gradients]
 
     def _saved_state(self) -> dict[str, Any]:
         return {
@@ -207,6 +238,13 @@ def batch_norm_parameters(root: Variable, only_unregularized: bool = False) -> s
         if operation.disable_regularization or not only_unregularized
         for operand in x._node.inputs[1:3]
     }
+
+
+def within_norm(gradients: Sequence[Value], limit: Value) -> list[Value]:
+    """Scaled down by one factor, if their norm, all taken together, exceeds the limit."""
+    norm = add_all((x * x).total().cast(limit.dtype) for x in gradients).map("sqrt")
+    factor = norm.map("greater", limit).select(limit / norm, 1)
+    return [scaled(x, factor) for x in gradients]
 
 
 def _within(x: Value, limit: Value) -> Value:

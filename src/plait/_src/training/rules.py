@@ -45,6 +45,13 @@ class Rule:
     """How many more a checkpoint may hold: CNTK saves its scratch space when it runs on a GPU."""
     counts: ClassVar[bool] = False
     """Whether it uses `Settings.count`."""
+    is_linear: ClassVar[bool] = False
+    """Whether its step and its states depend only on the products of rates and gradients."""
+
+    @property
+    def growth(self) -> float:
+        """On the sum of n gradients, its step is about n to this power times its step on their mean."""
+        return 1 if self.is_linear else 0
 
     def advance(self, count: Value, samples: Value, variance_momentum: Value) -> Value:
         return count + 1
@@ -57,7 +64,14 @@ def scaled(x: Value, factor: Value) -> Value:
     return x * factor.cast(x.dtype)
 
 
+def sign_of(x: Value) -> Value:
+    return x.map("greater", 0) - x.map("less", 0)
+
+
+@dataclass(frozen=True)
 class Descent(Rule):
+    is_linear = True
+
     def step(self, gradient: Value, states: Sequence[Value], now: Settings) -> Step:
         return scaled(gradient, now.rate), ()
 
@@ -65,7 +79,7 @@ class Descent(Rule):
 @dataclass(frozen=True)
 class Momentum(Rule):
     looks_ahead: bool
-    states = 1
+    states, is_linear = 1, True
 
     def step(self, gradient: Value, states: Sequence[Value], now: Settings) -> Step:
         push = gradient * now.gained(now.rate.cast(gradient.dtype))
@@ -78,6 +92,10 @@ class AdaGrad(Rule):
     normalizes: bool
     states = spare_states = 1
 
+    @property
+    def growth(self) -> float:
+        return 1 if self.normalizes else 0
+
     def step(self, gradient: Value, states: Sequence[Value], now: Settings) -> Step:
         squares = states[0] + gradient * gradient
         factor, rate = 1 / (squares + 1e-16).map("sqrt"), now.rate.cast(gradient.dtype)
@@ -89,7 +107,21 @@ class AdaGrad(Rule):
 
 
 @dataclass(frozen=True)
+class BasicRMSProp(Rule):
+    """As Tieleman and Hinton gave it, with PyTorch's epsilon."""
+
+    decay: float
+    states = 1
+
+    def step(self, gradient: Value, states: Sequence[Value], now: Settings) -> Step:
+        variance = states[0] * self.decay + gradient * gradient * (1 - self.decay)
+        return scaled(gradient, now.rate) / (variance.map("sqrt") + 1e-8), [variance]
+
+
+@dataclass(frozen=True)
 class RMSProp(Rule):
+    """CNTK's, in which each element also has a step size."""
+
     decay: float
     increase: float
     decrease: float
@@ -98,10 +130,14 @@ class RMSProp(Rule):
     normalizes: bool
     states, spare_states, counts = 3, 1, True
 
+    @property
+    def growth(self) -> float:
+        return 1 if self.normalizes else 0
+
     def step(self, gradient: Value, states: Sequence[Value], now: Settings) -> Step:
         is_first, square = now.count.map("equal", 1).cast(gradient.dtype), gradient * gradient
         variance = is_first.select(square, states[0]) * self.decay + square * (1 - self.decay)
-        sign, size = gradient.map("greater", 0) - gradient.map("less", 0), is_first.select(0.02, states[2])
+        sign, size = sign_of(gradient), is_first.select(0.02, states[2])
         # Even with max=inf a step size must stay finite, and so must the sum of the factors.
         largest = min(self.largest, float(np.finfo(gradient.dtype).max) ** 0.5)
         grown, shrunk = (
@@ -134,6 +170,10 @@ class FSAdaGrad(Rule):
     target: float = 1
     states, counts = 2, True
 
+    @property
+    def growth(self) -> float:
+        return 0.5
+
     def advance(self, count: Value, samples: Value, variance_momentum: Value) -> Value:
         return count * variance_momentum + samples * (1 - variance_momentum)
 
@@ -146,6 +186,8 @@ class FSAdaGrad(Rule):
 
 @dataclass(frozen=True)
 class Adam(Rule):
+    """CNTK's, which adds epsilon before it corrects the variance's bias."""
+
     epsilon: float
     adamax: bool
     states, counts = 2, True
@@ -159,3 +201,22 @@ class Adam(Rule):
             variance = now.next_variance(states[0], gradient)
             spread, rate = variance.map("sqrt"), rate * (1 - now.variance_momentum.map("pow", now.count)).map("sqrt")
         return scaled(mean, rate) / (spread + self.epsilon), [variance, mean]
+
+
+@dataclass(frozen=True)
+class PaperAdam(Rule):
+    """Algorithm 1 of Kingma and Ba, 2015."""
+
+    epsilon: float
+    states, counts = 2, True
+
+    def step(self, gradient: Value, states: Sequence[Value], now: Settings) -> Step:
+        def weight_so_far(momentum: Value) -> Value:
+            rounded = momentum.cast(gradient.dtype).cast(momentum.dtype)
+            return 1 - rounded.map("pow", now.count)
+
+        mean, variance = now.with_momentum(states[1], gradient), now.next_variance(states[0], gradient)
+        # The corrections go into the scalars, which leaves one division for each element.
+        root = weight_so_far(now.variance_momentum).map("sqrt")
+        rate, epsilon = now.rate * root / weight_so_far(now.momentum), root * self.epsilon
+        return scaled(mean, rate) / (variance.map("sqrt") + epsilon.cast(gradient.dtype)), [variance, mean]

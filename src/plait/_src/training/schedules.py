@@ -89,6 +89,11 @@ def as_schedule(setting: Setting, minibatch_size: int | None = None, epoch_size:
     return Schedule(tuple(float(pair[1]) for pair in pairs), tuple(ends), epoch, size, is_explicit)
 
 
+def states_unit(setting: Setting | None) -> bool:
+    """Whether a setting says how many samples it is meant for. A number or a list does not."""
+    return isinstance(setting, Schedule) and setting.is_minibatch_size_explicitly_specified
+
+
 def _made_by_user(setting: Setting, minibatch_size: int | None, epoch_size: int | None) -> Schedule:
     if isinstance(setting, Schedule):
         return setting

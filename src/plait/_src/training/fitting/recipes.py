@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from plait._src.base.errors import ArgumentError, ShapeError
-from plait._src.engine.ir.value import Value, add_all
+from plait._src.engine.ir.value import Value
 from plait._src.engine.runtime.batches import fits
 from plait._src.model import ops
 from plait._src.model.graph.describing import origin
@@ -19,6 +20,8 @@ from plait._src.model.graph.variable import Parameter, Variable
 from plait._src.model.ops import criteria
 from plait._src.training import learners
 from plait._src.training.learner import Learner
+from plait._src.training.rule_learner import within_norm
+from plait._src.training.rules import sign_of
 from plait._src.training.schedules import IGNORE
 
 
@@ -37,15 +40,15 @@ CRITERIA: dict[str, Callable[[Any, Any], Function]] = {
     "classification_error": _classification_error,
 }
 
-# The usual rate of each rule, and the settings under which it behaves as its paper says.
-_LEARNERS: dict[str, tuple[Callable[..., Learner], float, dict[str, Any]]] = {
-    "sgd": (learners.sgd, 0.01, {}),
-    "momentum": (learners.momentum_sgd, 0.01, {"momentum": 0.9, "unit_gain": False}),
-    "nesterov": (learners.nesterov, 0.01, {"momentum": 0.9, "unit_gain": False}),
-    "adagrad": (learners.adagrad, 0.01, {"need_ave_multiplier": False}),
-    "adadelta": (learners.adadelta, 1.0, {"epsilon": 1e-6}),
-    "rmsprop": (learners.adam, 0.001, {"momentum": 0.0, "variance_momentum": 0.9}),
-    "adam": (learners.adam, 0.001, {"momentum": 0.9, "variance_momentum": 0.999}),
+# Each learner, and its usual rate.
+_LEARNERS: dict[str, tuple[Callable[..., Learner], float]] = {
+    "sgd": (learners.sgd, 0.01),
+    "momentum": (learners.momentum_sgd, 0.01),
+    "nesterov": (learners.nesterov, 0.01),
+    "adagrad": (learners.adagrad, 0.01),
+    "adadelta": (learners.adadelta, 1.0),
+    "rmsprop": (partial(learners.adam, momentum=0.0, variance_momentum=0.9), 0.001),
+    "adam": (learners.adam, 0.001),
 }
 
 
@@ -53,16 +56,15 @@ def make_learner(learner: Any, learning_rate: Any, parameters: Sequence[Paramete
     if isinstance(learner, str):
         if learner not in _LEARNERS:
             raise ArgumentError(f"learner is {learner!r}; it may be {', '.join(_LEARNERS)}, or a Learner")
-        make, usual_rate, settings = _LEARNERS[learner]
+        make, usual_rate = _LEARNERS[learner]
         rate = usual_rate if learning_rate is None else learning_rate
         if isinstance(rate, float | int) and not rate >= 0:
             raise ArgumentError(f"learning_rate cannot be {rate}")
-        return make(
-            parameters,
-            rate.tolist() if isinstance(rate, np.ndarray) else rate,
-            minibatch_size=IGNORE,
-            **settings,
-        )
+        made = make(parameters, usual_rate)
+        # Here even a rate with a unit applies to the mean gradient, and every checkpoint holds a state of means.
+        made.minibatch_size = IGNORE
+        made.reset_learning_rate(rate)
+        return made
     if learning_rate is not None:
         raise ArgumentError("learning_rate goes with the name of a learner; a learner of your own has its own rate")
     return learner(parameters) if callable(learner) else learner
@@ -124,16 +126,10 @@ class Conditioning:
         results = []
         for w, g in zip(parameters, gradients, strict=True):
             if self.l1:
-                g = g + (w.map("greater", 0) - w.map("less", 0)) * scaled(self.l1, g)
+                g = g + sign_of(w) * scaled(self.l1, g)
             if self.l2:
                 g = g + w * scaled(2 * self.l2, g)
             if self.clip_value:
                 g = g.map("min", scaled(self.clip_value, g)).map("max", scaled(-self.clip_value, g))
             results.append(g)
-        if not self.clip_norm:
-            return results
-        norm, limit = (
-            add_all((g * g).total().cast(samples.dtype) for g in results).map("sqrt"),
-            samples * self.clip_norm,
-        )
-        return [g * (limit / norm.map("max", limit)).cast(g.dtype) for g in results]
+        return within_norm(results, samples * self.clip_norm) if self.clip_norm else results

@@ -10,7 +10,7 @@ from functools import partial
 from plait._src.cntk.brainscript.config import Block, Schedule, Value
 from plait._src.cntk.brainscript.running.figures import Pace
 from plait._src.training import rules
-from plait._src.training.rule_learner import Common
+from plait._src.training.learner_options import Common
 
 MAX_EPOCHS = 10**8
 

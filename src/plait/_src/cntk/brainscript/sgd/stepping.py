@@ -25,6 +25,7 @@ from plait._src.model.graph.node import draws_made, sources
 from plait._src.model.graph.variable import Parameter, Stored, Variable
 from plait._src.training.distributed import DistributedLearner, local_state
 from plait._src.training.learner import Learner
+from plait._src.training.learner_options import Method
 from plait._src.training.rule_learner import RuleLearner, batch_norm_parameters
 from plait._src.training.schedules import (
     learning_parameter_schedule_per_sample,
@@ -45,7 +46,7 @@ def learned_parameters(network: Network, loss: Variable) -> list[Parameter]:
 def _learner(network: Network, loss: Variable, settings: Settings) -> RuleLearner:
     parameters = learned_parameters(network, loss)
     variance_momentum = momentum_as_time_constant_schedule(settings.variance_time_constant)
-    learner = RuleLearner(settings.rule, parameters, 0, settings.common, variance_momentum=variance_momentum)
+    learner = RuleLearner(Method(settings.rule, variance_momentum=variance_momentum), parameters, 0, settings.common)
     learner._multipliers = {x: network.multiplier(x) for x in parameters}
     learner._unregularized = batch_norm_parameters(loss, only_unregularized=settings.regularizes_batch_norm)
     return learner
