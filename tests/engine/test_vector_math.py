@@ -6,7 +6,7 @@ from plait._src.engine.ir.primitives.functions import FUNCTIONS
 from plait._src.engine.ir.types import INDEX
 from support.programs import compute
 
-ON_FLOATS = [name for name in FUNCTIONS if name not in ("mix", "and")]
+ON_FLOATS = [name for name, function in FUNCTIONS.items() if "f" in function.kinds]
 SPECIAL = [0, 1, -1, 0.5, np.inf, -np.inf, np.nan, 1e-30, -1e-30, 88, 89, -87, -110, 709, 711, -750, 1e30, -1e30]
 
 

@@ -12,6 +12,7 @@ from plait._src.base.location import Location
 from plait._src.engine.ir.geometry import Geometry
 from plait._src.engine.ir.primitives.base import Primitive
 from plait._src.engine.ir.primitives.convolution import Correlate, CorrelateWeights
+from plait._src.engine.ir.primitives.ordering import Leaders
 from plait._src.engine.ir.primitives.rows import Regroup
 from plait._src.engine.ir.primitives.shapes import Lattice, Place, Reshape, Slice, Strided
 from plait._src.engine.ir.program import Node, Program
@@ -63,6 +64,8 @@ def _limits(node: Node, operands: list[Type]) -> Iterator[_Limit]:
         case Regroup():
             have, want = (type.space.rows * type.size for type in (operands[0], node.type))
             yield from (have - want, want - have)
+        case Leaders(count):
+            yield operands[0].shape[-1] - count
         case Strided(lattice):
             yield lattice, operands[0].size
         case Place(lattice):

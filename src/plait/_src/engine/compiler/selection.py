@@ -27,7 +27,7 @@ from plait._src.engine.compiler.tasks import (
 )
 from plait._src.engine.ir.primitives.convolution import Correlate, CorrelateWeights
 from plait._src.engine.ir.primitives.products import Densify, Outer, Product
-from plait._src.engine.ir.primitives.reductions import IDENTITIES, Reduce, ReduceRows
+from plait._src.engine.ir.primitives.reductions import Reduce, ReduceRows, identity
 from plait._src.engine.ir.primitives.shapes import Concat, Place
 from plait._src.engine.ir.primitives.sources import Input
 from plait._src.engine.ir.primitives.sparse_filters import Filter, FilterWeights
@@ -151,7 +151,8 @@ class _Selector:
         """Without groups, each thread accumulates a row of its own, and a second statement combines those."""
         over, at = replace(node, type=self.program[node.operands[0]].type), self._inliner(node.type.shape)
         partial = buffer if primitive.groups else Buffer(f"{buffer}.parts", node.type, per_thread=True)
-        self.schedule.steps.append(Clear(NONE, node.location, partial.whole(), [], IDENTITIES[primitive.function]))
+        start = identity(primitive.function, node.type.dtype)
+        self.schedule.steps.append(Clear(NONE, node.location, partial.whole(), [], start))
         target = at.access(partial, node.type, at.index, (primitive.groups,) if primitive.groups else ())
         self._emit(over, at, Store(target, at.read(node.operands[0], at.index), primitive.function))
         if not primitive.groups:

@@ -17,11 +17,13 @@ from plait._src.engine.ir.types import DType
 UNIQUE = "__UNIQUE__"
 """Stands in exported names for the module's hash."""
 INT, POINTER = "i64", "ptr"
+TRUTH = "i8"
+"""The element type of a bool, which holds 0 or 1."""
 
 Operand: TypeAlias = "Term | float"
 Integer: TypeAlias = "Term | int"
 
-_ELEMENTS = {"float32": "float", "float64": "double", "int32": "i32"}
+_ELEMENTS = {"bool": TRUTH, "int32": "i32", "int64": INT, "float32": "float", "float64": "double"}
 _MANGLED = {"float": "f32", "double": "f64"}
 _FLOAT_TESTS = {"==": "oeq", "!=": "une", "<": "olt", "<=": "ole", ">": "ogt", ">=": "oge"}
 _INTEGER_TESTS = {"==": "eq", "!=": "ne", "<": "slt", "<=": "sle", ">": "sgt", ">=": "sge"}
@@ -130,12 +132,15 @@ class Term:
         return self.code.call(f"llvm.{name}.{mangled(self.type)}", self.type, self, *map(self.like, others))
 
     def times_plus(self, factor: Operand, addend: Operand) -> Term:
-        return self.intrinsic("fmuladd", factor, addend)
+        return self.intrinsic("fmuladd", factor, addend) if self.is_float else self * factor + addend
 
     def splat(self, lanes: int) -> Term:
         type = vector_type(self.element, lanes)
         first = self.code.emit(type, f"insertelement {type} poison, {self}, i64 0")
         return first.shuffle(first, [0] * lanes)
+
+    def lane(self, number: Integer) -> Term:
+        return self.code.emit(self.element, f"extractelement {self}, {self.code.term(number)}")
 
     def shuffle(self, other: Term, picks: Sequence[int]) -> Term:
         mask = self.code.vector("i32", picks)
@@ -143,6 +148,9 @@ class Term:
 
     def fold_lanes(self, function: str) -> Term:
         """The sum, maximum or minimum of a vector's lanes."""
+        if not self.is_float:
+            signed = "add" if function == "add" else f"s{function}"
+            return self.code.call(f"llvm.vector.reduce.{signed}.{mangled(self.type)}", self.element, self)
         if function == "add":
             name, zero = f"llvm.vector.reduce.fadd.{mangled(self.type)}", self.code.term(-0.0, self.element)
             return self.code.call(name, self.element, zero, self, flags="reassoc")
@@ -174,23 +182,27 @@ class Pointer:
     def is_set(self) -> Term:
         return self.code.emit("i1", f"icmp ne {self.address}, null")
 
+    @property
+    def _alignment(self) -> int:
+        return 1 if self.element == TRUTH else 4
+
     def load(self, lanes: int = 0, mask: Term | None = None) -> Term:
         """Lanes that are masked off read no memory, and give zero."""
         type = vector_type(self.element, lanes)
         if mask is None and not self.address.lanes:
-            return self.code.emit(type, f"load {type}, {self.address}, align 4")
+            return self.code.emit(type, f"load {type}, {self.address}, align {self._alignment}")
         return self._masked("gather" if self.address.lanes else "load", type, mask, None)
 
     def store(self, value: Term, mask: Term | None = None) -> None:
         if mask is None and not self.address.lanes:
-            self.code.line(f"store {value}, {self.address}, align 4")
+            self.code.line(f"store {value}, {self.address}, align {self._alignment}")
         else:
             self._masked("scatter" if self.address.lanes else "store", value.type, mask, value)
 
     def _masked(self, kind: str, type: str, mask: Term | None, value: Term | None) -> Term:
         code, lanes = self.code, _split_type(type)[1]
         name = f"llvm.masked.{kind}.{mangled(type)}.{f'v{lanes}' if self.address.lanes else ''}p0"
-        where = self.address, code.term(4, "i32"), mask or code.term(1, vector_type("i1", lanes))
+        where = self.address, code.term(self._alignment, "i32"), mask or code.term(1, vector_type("i1", lanes))
         return code.call(name, "void", value, *where) if value else code.call(name, type, *where, code.term(0, type))
 
     def prefetch(self, locality: int, writing: bool = False) -> None:

@@ -131,7 +131,7 @@ def _native_call(task: Task, threads: int) -> tuple[int, list[Argument]]:
             module, arguments = write_kernel(task, host_target())
             return jit.link(module)["kernel"], arguments
         case Clear():
-            bits = int(np.full(2, task.value, dtype).view(np.int64)[0])
+            bits = int(np.full(8, task.value, dtype).view(np.int64)[0])
             size = task.result.buffer.elements(threads) * dtype.itemsize
             return driver_addresses()["clear"], [task.result.buffer, size, bits]
         case Pack():

@@ -15,7 +15,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from plait._src.engine.backends.cpu.assembly import INT, POINTER, Code, Integer, Module, Pointer, Term, Variable
+from plait._src.engine.backends.cpu.assembly import INT, POINTER, TRUTH, Code, Integer, Module, Pointer, Term, Variable
 from plait._src.engine.backends.cpu.nests import vector_loop
 from plait._src.engine.backends.cpu.routine import Routine
 from plait._src.engine.backends.cpu.target import Target
@@ -220,3 +220,5 @@ def _write_clear(module: Module) -> None:
     pattern = routine.code.emit("<16 x i32>", f"bitcast {bits.splat(8)} to <16 x i32>")
     for index, mask in vector_loop(routine.code, *routine.share(size // 4, 32), 16):
         (memory + index).store(pattern, mask)
+    with routine.code.when(routine.part.test("==", 0)), routine.code.loop(size - size % 4, size) as index:
+        Pointer(memory.address, TRUTH)[index] = bits.convert("trunc", TRUTH)

@@ -12,9 +12,10 @@ from plait._src.engine.backends.cpu.vector_math import apply_function, cast
 from plait._src.engine.compiler.buffers import Access
 from plait._src.engine.compiler.expressions import Apply, Entry, Expression, Literal, Load, Position
 from plait._src.engine.compiler.tasks import Nest, Store
-from plait._src.engine.ir.primitives.reductions import IDENTITIES
+from plait._src.engine.ir.primitives.reductions import identity
 from plait._src.engine.ir.sizes import Extent, Shape, typical
 from plait._src.engine.ir.tables import RowMap, RowTable
+from plait._src.engine.ir.types import FLOAT32, FLOAT64
 
 _GATHER_COST = 8
 _SHARE_UNIT = 64
@@ -56,7 +57,9 @@ class NestWriter:
         self.nest, self.rows, self.code = nest, rows, rows.code
         self.items = nest.expressions
         accesses = [*nest.reads, *(store.target for store in nest.stores)]
-        self.lanes = min(target.lanes(item.dtype) for item in self.items)
+        # LLVM gives wider elements two registers, so a few of them need not halve the speed of the rest.
+        dtypes = {item.dtype for item in self.items}
+        self.lanes = target.lanes(FLOAT64 if FLOAT64 in dtypes and FLOAT32 not in dtypes else FLOAT32)
         self.axes = self._order_axes(accesses)
         length = nest.domain[self.axes[-1]] if self.axes else 1
         while isinstance(length, int) and self.lanes // 2 >= max(length, 1):
@@ -90,13 +93,16 @@ class NestWriter:
         outer = self.axes[: self._register_level(store)]
         return not store.combine or (store.fresh and store.covers and all(store.target.strides[a] != 0 for a in outer))
 
+    def _identity(self, store: Store) -> Term:
+        dtype = store.value.dtype
+        return self.code.term(identity(store.combine or "", dtype), vector_type(element_type(dtype), self.lanes))
+
     def write(self, share: Share | None) -> None:
         for store in self.nest.stores:
             if store.combine and store.fresh and not self._writes_once(store):
                 row = self.starts[store.target]
-                identity = self.code.term(IDENTITIES[store.combine], vector_type(row.element, self.lanes))
                 for index, mask in vector_loop(self.code, 0, self.rows.size(store.target.buffer.type.size), self.lanes):
-                    (row + index).store(identity, mask)
+                    (row + index).store(self._identity(store), mask)
         if self.axes:
             self._write_level(0, share)
         else:
@@ -120,8 +126,7 @@ class NestWriter:
     def _accumulating(self, level: int) -> Iterator[None]:
         mine = {n: store for n, store in enumerate(self.nest.stores) if self._register_level(store) == level}
         for n, store in mine.items():
-            type = vector_type(element_type(store.value.dtype), self.lanes)
-            self.sums[n] = Variable(self.code.term(IDENTITIES[store.combine or ""], type))
+            self.sums[n] = Variable(self._identity(store))
         yield
         for n, store in mine.items():
             total, place = self.sums[n].get().fold_lanes(store.combine or ""), self._address(store.target)
@@ -200,7 +205,7 @@ class NestWriter:
             case Position(offset, strides):
                 first = self.code.term(self._offset(offset, strides)).splat(self.lanes)
                 positions = first + self._lane_steps(self._inner_stride(strides))
-                return positions.convert("trunc" if element == "i32" else "sitofp", element)
+                return cast(positions, element)
             case Entry():
                 return self.entries[item].convert("trunc", "i32").splat(self.lanes)
             case Apply("if_found", (row, found)):

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from numpy.polynomial import Chebyshev, Polynomial
 
-from plait._src.engine.backends.cpu.assembly import Term, Variable, mangled, vector_type
+from plait._src.engine.backends.cpu.assembly import TRUTH, Term, Variable, mangled, vector_type
 from plait._src.engine.ir.primitives.functions import MIX_ROUNDS, MIX_STRIDE
 
 
@@ -77,6 +77,14 @@ def _exp(x: Term) -> Term:
     return p.times_plus(first, first) * second
 
 
+def _expm1(x: Term) -> Term:
+    """It finds half the result, whose power of two is finite even where the result overflows."""
+    limit = (_FORMATS[x.element].bias + 1.25) * math.log(2)
+    biased, p = _reduce_exponent(x.at_least(-40).at_most(limit))
+    half_scale = _power_of_two(biased - 1, x.element)
+    return x.test("==", 0).choose(x, p.times_plus(half_scale, half_scale - 0.5) * 2)
+
+
 def _sigmoid(x: Term) -> Term:
     limit = (_FORMATS[x.element].bias - 1) * math.log(2)
     biased, p = _reduce_exponent((-x).at_least(-limit).at_most(limit))
@@ -113,10 +121,30 @@ def _log1p(x: Term) -> Term:
 
 
 def _mix(key: Term, counter: Term) -> Term:
-    bits = key.binary("xor", (counter + 1) * MIX_STRIDE)
+    bits = cast(key, "i32").binary("xor", (cast(counter, "i32") + 1) * MIX_STRIDE)
     for shift, multiplier in MIX_ROUNDS:
         bits = bits.binary("xor", bits.binary("lshr", shift)) * multiplier
-    return bits
+    return cast(bits, key.element)
+
+
+def _abs(x: Term) -> Term:
+    return x.intrinsic("fabs") if x.is_float else x.test("<", 0).choose(-x, x)
+
+
+def _would_trap(divisor: Term) -> Term:
+    """The processor refuses to divide by 0, and to divide the least integer by -1."""
+    return divisor.test("==", 0) | divisor.test("==", -1)
+
+
+def _quotient(dividend: Term, divisor: Term) -> Term:
+    would_trap = _would_trap(divisor)
+    return would_trap.choose(dividend * divisor, dividend // would_trap.choose(1, divisor))
+
+
+def _fmod(dividend: Term, divisor: Term) -> Term:
+    if dividend.is_float:
+        return _from_c_library("fmod", dividend, divisor)
+    return dividend % _would_trap(divisor).choose(1, divisor)
 
 
 def _extreme(relation: str) -> Callable[[Term, Term], Term]:
@@ -138,7 +166,7 @@ def _from_c_library(name: str, *arguments: Term) -> Term:
     x = arguments[0]
     result = Variable(x)
     with x.code.loop(0, x.lanes) as lane:
-        scalars = [x.code.emit(x.element, f"extractelement {argument}, {lane}") for argument in arguments]
+        scalars = [argument.lane(lane) for argument in arguments]
         value = x.code.call(name + "f" * (x.element == "float"), x.element, *scalars)
         result.set(x.code.emit(x.type, f"insertelement {result.get()}, {value}, {lane}"))
     return result.get()
@@ -160,12 +188,17 @@ _INLINE: dict[str, Callable[..., Term]] = {
     "greater": _comparison(">"),
     "greater_equal": _comparison(">="),
     "floor": lambda x: x.intrinsic("floor"),
-    "abs": lambda x: x.intrinsic("fabs"),
+    "abs": _abs,
     "sqrt": lambda x: x.intrinsic("sqrt"),
     "relu": lambda x: x.at_least(0),
     "mix": _mix,
     "and": Term.__and__,
+    "or": Term.__or__,
+    "xor": lambda left, right: left.binary("xor", right),
+    "quotient": _quotient,
+    "fmod": _fmod,
     "exp": _exp,
+    "expm1": _expm1,
     "log": _log,
     "log1p": _log1p,
     "sigmoid": _sigmoid,
@@ -178,7 +211,16 @@ def apply_function(function: str, *arguments: Term) -> Term:
 
 
 def cast(x: Term, element: str) -> Term:
-    if element == "i32":
+    """To another element type, as `Cast` means it."""
+    if element == x.element:
+        return x
+    if element == TRUTH:
+        return x.test("!=", 0).convert("zext", TRUTH)
+    if x.element == TRUTH:
+        return x.test("!=", 0).choose(x.code.term(1, vector_type(element, x.lanes)), 0)
+    if element in _FORMATS:
+        return x.convert("sitofp" if not x.is_float else "fpext" if element == "double" else "fptrunc", element)
+    if x.is_float:
         type = vector_type(element, x.lanes)
         return x.code.call(f"llvm.fptosi.sat.{mangled(type)}.{mangled(x.type)}", type, x)
-    return x.convert("sitofp" if not x.is_float else "fpext" if element == "double" else "fptrunc", element)
+    return x.convert("trunc" if element == "i32" else "sext", element)

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from plait._src.engine.compiler.passes.casts import map_before_cast, shorter_cast
 from plait._src.engine.compiler.passes.early_products import early_product
 from plait._src.engine.ir.builder import Builder
 from plait._src.engine.ir.primitives.base import Primitive
@@ -40,9 +41,15 @@ def _simpler(primitive: Primitive, operands: tuple[Value, ...]) -> Value | None:
         return x.build.fill(x.constant, primitive.result_type(x.type))
     match primitive, x.primitive:
         case Map(), _:
-            return _simpler_map(primitive, operands) or _map_before_broadcast(primitive, operands)
+            return (
+                _simpler_map(primitive, operands)
+                or _map_before_broadcast(primitive, operands)
+                or map_before_cast(primitive, operands)
+            )
         case Cast(dtype), _ if x.constant is not None:
             return x.build.fill(converted(np.array(x.constant, x.dtype), dtype).item(), primitive.result_type(x.type))
+        case Cast(dtype), _ if shorter := shorter_cast(x, dtype):
+            return shorter
         case Mark(), _:
             return x
         case Reshape(shape) | Broadcast(shape), _ if shape == x.shape:

@@ -224,7 +224,7 @@ FUNCTIONS: dict[str, Function] = {
     "log": Function(np.log, (_of_log,), 20),
     "sigmoid": Function(_sigmoid, (_of_sigmoid,), 16),
     "tanh": Function(np.tanh, (_of_tanh,), 16),
-    "expm1": Function(np.expm1, (_of_expm1,), _LIBRARY_CALL),
+    "expm1": Function(np.expm1, (_of_expm1,), 14),
     "log1p": Function(np.log1p, (_of_log1p,), 32),
     "pow": Function(np.power, (_of_base, _of_exponent), _LIBRARY_CALL),
     "sin": Function(np.sin, (_of_sin,), _LIBRARY_CALL),
