@@ -3,7 +3,6 @@
 import numpy as np
 import scipy.sparse
 
-from plait._src.engine.backends import memos
 from plait._src.engine.compiler.options import Options
 from plait._src.engine.compiler.pipeline import optimize
 from plait._src.engine.ir.builder import Builder
@@ -28,7 +27,7 @@ def program_of(model, options):
 
 def copies_of(parameter):
     """The packed copies that the CPU keeps of a parameter."""
-    return [x for x in memos.current.get(id(parameter._storage), {}).values() if isinstance(x, np.ndarray)]
+    return [x for x in (parameter._store.packed() or {}).values() if isinstance(x, np.ndarray)]
 
 
 def compute(function, *arrays, spaces=None, backend="cpu", geometry=None):

@@ -110,7 +110,7 @@ class _Builder:
         node.uid, node.custom_attributes = call.uid, dict(call.attributes.get(CUSTOM_ATTRIBUTES, {}))
         node.location = self._place(call.uid)
         if "rngOffset" in call.attributes:
-            draws_made(node)[...] = draws_of(call)
+            draws_made(node).write(draws_of(call))
         for position, output in enumerate([] if call.op is Op.Combine else node.outputs):
             output._uid = output_uid(call.uid, position)
             # A cycle with no sequence among its inputs has only this to say which axis it runs along.

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections import Counter
 from collections.abc import Hashable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -15,7 +13,7 @@ from plait._src.formats.loading import draws_of
 from plait._src.formats.records import Call, Leaf, StoredModel, interpreting
 from plait._src.formats.saving import Recorder
 from plait._src.model.graph.node import Node, draws_made
-from plait._src.model.graph.variable import Kind, Revision, Stored
+from plait._src.model.graph.variable import Kind, Stored
 
 _OVERWRITTEN = {Op.BatchNormalization: slice(3, None), Op.Assign: slice(1)}
 
@@ -28,7 +26,7 @@ def restore(root: Node, stored: StoredModel) -> None:
         theirs = stored.walk()
         pairs = [*_parameter_pairs(ours, theirs), *_constant_pairs(ours, theirs)]
         generators = [
-            (node, _reseeded(node, int(call.attributes["rngSeed"])), draws_of(call))
+            (node, int(call.attributes["rngSeed"]), draws_of(call))
             for own, call in _paired(_random(ours), _random(theirs))
             if isinstance(node := recorder.origins[own.uid], Node)
         ]
@@ -37,15 +35,9 @@ def restore(root: Node, stored: StoredModel) -> None:
         is_right = own.kind is Kind.CONSTANT and np.all(np.asarray(own.value, own.dtype) == leaf.value)
         if isinstance(own.variable, Stored) and not is_right:
             own.variable.set_value(leaf.value)
-    for node, operation, draws in generators:
-        Revision.number += operation != node.operation
-        node.operation = operation
-        draws_made(node)[...] = draws
-
-
-def _reseeded(node: Node, seed: int) -> Any:
-    operation: Any = node.operation
-    return dataclasses.replace(operation, **{operation.settable["rngSeed"]: seed})
+    for node, seed, draws in generators:
+        node.change_settings(**{node.operation.settable["rngSeed"]: seed})
+        draws_made(node).write(draws)
 
 
 def _paired(ours: Sequence[Call], theirs: Sequence[Call]) -> list[tuple[Call, Call]]:

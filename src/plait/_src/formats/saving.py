@@ -71,7 +71,7 @@ class Recorder:
         if uid not in self.model.leaves:
             if variable._node is None:
                 self.model.leaves[uid] = self._describe(variable, uid, variable._kind)
-                self.model.leaves[uid].value = variable._array if isinstance(variable, Stored) else None
+                self.model.leaves[uid].value = variable._store.read() if isinstance(variable, Stored) else None
             elif self._uid(variable._node) not in self.model.calls:
                 self.model.leaves[uid] = self._describe(variable, uid)
         return uid
@@ -86,7 +86,7 @@ class Recorder:
             if node.custom_attributes:
                 call.attributes[CUSTOM_ATTRIBUTES] = dict(node.custom_attributes)
             if "rngSeed" in call.attributes:
-                call.attributes["rngOffset"] = int(draws_made(node))
+                call.attributes["rngOffset"] = int(draws_made(node).read())
             self.model.calls[call.uid] = call
         return self._uid(root)
 

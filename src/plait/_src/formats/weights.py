@@ -51,7 +51,7 @@ def save_weights(function: Function, path: FilePath) -> None:
     """
     import safetensors.numpy
 
-    data = safetensors.numpy.save({name: weight._array for name, weight in named_weights(function).items()})
+    data = safetensors.numpy.save({name: weight._store.read() for name, weight in named_weights(function).items()})
     with replacing(path) as file:
         file.write(data)
 
@@ -77,7 +77,7 @@ def load_weights(function: Function, path: FilePath) -> None:
             notes = [f"only in the network: {missing}"] * bool(missing) + [f"only in the file: {unused}"] * bool(unused)
             raise DataError("its tensors do not have the names of this network's weights", notes=notes)
         for name, weight in weights.items():
-            if (tensor := tensors[name]).shape != weight._array.shape:
+            if (tensor := tensors[name]).shape != weight._store.shape:
                 raise DataError(
                     f"its tensor {name!r} has shape {tensor.shape}, and the network's has {weight.shape}",
                     at=weight._location,

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from plait._src.base.errors import UnsupportedError
-from plait._src.engine.backends import memos
 from plait._src.engine.ir.types import FLOAT32, Array
 from plait._src.kaldi.components.base import Component
+from plait._src.kaldi.learned import store_of
 from plait._src.model import ops
 from plait._src.model.graph.function import as_variable
 from plait._src.model.graph.variable import Constant, Parameter, Variable
@@ -25,16 +25,13 @@ def named_arrays(components: Mapping[str, Component]) -> dict[str, Array]:
 
 
 class Weights:
-    """A `Parameter` for each learned array. It is the array itself, so either side sees the other's changes.
-
-    Whoever writes to such an array directly must then call `memos.changed`.
-    """
+    """A `Parameter` for each learned array. It is the array itself, so either side sees the other's changes."""
 
     def __init__(self, components: Mapping[str, Component]) -> None:
         self.parameters: dict[int, Parameter] = {}
         for name, array in named_arrays(components).items():
             parameter = self.parameters[id(array)] = Parameter((), dtype=FLOAT32, name=name)
-            parameter._shape, parameter._storage = array.shape, memos.watch(array)
+            parameter._shape, parameter._storage = array.shape, store_of(array)
 
 
 class TestMode:

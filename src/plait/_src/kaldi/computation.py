@@ -10,6 +10,7 @@ import numpy as np
 from plait._src.base.errors import ArgumentError, DataError, GraphError, entry_point
 from plait._src.engine.ir.geometry import Geometry
 from plait._src.engine.ir.types import FLOAT32, Array
+from plait._src.engine.runtime.gradient_plans import Tape
 from plait._src.kaldi.components.base import Component
 from plait._src.kaldi.programs import Programs, RowMaker, space_of
 from plait._src.kaldi.wiring import Plan
@@ -68,7 +69,7 @@ def _matrices(given: Any, shapes: Shapes, role: str) -> dict[str, Array]:
 class Computation:
     """What `Network.compile` returns. Matrices have a row for each index of the request, in its order.
 
-    It reads the network's parameters anew in each forward pass.
+    It reads the network's parameters anew in each forward pass. The backward pass is taken at those same values.
     """
 
     def __init__(
@@ -79,8 +80,8 @@ class Computation:
         self._geometry = Geometry({}, layouts, None, {table: plan.tables[table.number] for table in programs.tables})
         self._masks = [plan.masks[number][1].astype(FLOAT32) for number in programs.arguments.masks]
         self._indexes = {step: plan.indexes(step) for step, _, _ in programs.arguments.made}
-        self._arguments: list[Any] | None = None
-        self._results: list[Array] = []
+        self._tape: Tape | None = None
+        self._recorded_values: list[Array] = []
         self._recorded_derivatives: list[Array] = []
 
     @entry_point
@@ -90,11 +91,10 @@ class Computation:
         if missing := [name for name in self._inputs if name not in given]:
             raise DataError(f"no matrix was given for the input {missing[0]!r}")
         made = (self._per_row(*each) for each in arguments.made)
-        # Copies, since the backward pass reads them again.
-        self._arguments = [given[name].copy() for name in arguments.given]
-        self._arguments += [*self._masks, *made, *[None] * len(arguments.unread), *self._programs.arrays]
-        self._results, _ = self._programs.forward([*self._arguments, *[None] * len(self._outputs)], self._geometry)
-        return {name: rows.copy() for name, rows in zip(self._outputs, self._results, strict=False)}
+        data = [*(given[name] for name in arguments.given), *self._masks, *made, *[None] * len(arguments.unread)]
+        results, self._tape = self._programs.passes.forward(data + self._programs.arrays, self._geometry)
+        self._recorded_values = results[len(self._outputs) :]
+        return dict(zip(self._outputs, results, strict=False))
 
     def _per_row(self, step: str, make: RowMaker, variable: Variable) -> Array:
         indexes, used = self._indexes[step], self._plan.used_rows(step)
@@ -108,12 +108,10 @@ class Computation:
 
         The objective is the sum of each output times its derivative. An output that is left out counts as zero.
         """
-        if self._arguments is None:
+        if self._tape is None:
             raise GraphError("backward needs a forward pass before it")
         given, programs = _matrices(output_derivatives, self._outputs, "output"), self._programs
-        seeds = [given[name] if name in given else np.zeros(shape, FLOAT32) for name, shape in self._outputs.items()]
-        saved = self._results[len(self._outputs) + len(programs.recorded) :]
-        found, _ = programs.backward([*self._arguments, *seeds, *saved], self._geometry)
+        found = self._tape.gradients([given.get(name) for name in self._outputs])
         by_input = dict(zip(programs.arguments.given, found, strict=False))
         end = len(found) - len(programs.recorded)
         self._recorded_derivatives = found[end:]
@@ -122,7 +120,7 @@ class Computation:
 
     def _recorded(self, component: Component, key: str) -> list[tuple[Array, Array]]:
         """After a backward pass: a value that the component recorded and its derivative, for each node that uses it."""
-        found, values = [], self._results[len(self._outputs) :]
+        found, values = [], self._recorded_values
         for each, value, derivative in zip(self._programs.recorded, values, self._recorded_derivatives, strict=False):
             if each.component is component and each.key == key:
                 used = self._plan.used_rows(each.step)

@@ -14,7 +14,6 @@ import numpy as np
 from plait._src.base.arguments import real_number, whole_number
 from plait._src.base.errors import ArgumentError, DataError, GraphError, UnsupportedError, entry_point
 from plait._src.base.messages import similar_names
-from plait._src.engine.backends import memos
 from plait._src.engine.ir.types import FLOAT32, Array
 from plait._src.kaldi import components as component_types
 from plait._src.kaldi import files
@@ -34,6 +33,7 @@ from plait._src.kaldi.computation import Computation, as_matrix, checked_indexes
 from plait._src.kaldi.config_lines import ConfigLine, parse_lines
 from plait._src.kaldi.context import measure_context
 from plait._src.kaldi.descriptor_syntax import beyond_kaldi, modulus_of
+from plait._src.kaldi.learned import store_of
 from plait._src.kaldi.nodes import (
     ComponentNode,
     InputNode,
@@ -173,8 +173,7 @@ class Network:
         if values.shape != (ends[-1],) or values.dtype.kind not in "fiu":
             raise DataError(f"the network has {ends[-1]} parameters, and got {values.dtype} of shape {values.shape}")
         for array, begin, end in zip(arrays, ends, ends[1:], strict=False):
-            array[...] = values[begin:end].reshape(array.shape)
-            memos.changed(array)
+            store_of(array).write(values[begin:end].reshape(array.shape))
 
     @entry_point
     def update_from(self, model: Function) -> None:
@@ -187,8 +186,7 @@ class Network:
             if parameter.shape != array.shape:
                 raise GraphError(f"{parameter!r} does not have the shape {array.shape} that it has in this network")
         for parameter, array in found:
-            array[...] = parameter.value
-            memos.changed(array)
+            store_of(array).write(parameter.value)
 
     @entry_point
     def save(self, path: str | os.PathLike[str], binary: bool = True) -> None:

@@ -4,20 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from plait._src.base.errors import UnsupportedError
-from plait._src.engine.autodiff import vjp
-from plait._src.engine.compiler.splitting import cut
 from plait._src.engine.ir.rewrite import reopen
 from plait._src.engine.ir.tables import Supplied
 from plait._src.engine.ir.types import FLOAT32, Array, Space
 from plait._src.engine.ir.value import Value
 from plait._src.engine.runtime.batches import Dims
-from plait._src.engine.runtime.executable import Executable
+from plait._src.engine.runtime.gradient_plans import GradientPlan, SplitGradient
 from plait._src.kaldi.building import Cycles, TestMode, Weights, chosen, filled, scaled, side_by_side, total
 from plait._src.kaldi.components.base import Component
 from plait._src.kaldi.descriptor_syntax import dim_of
@@ -197,7 +194,7 @@ class _Graph:
 
 
 class Programs:
-    """The forward program returns the outputs, the recorded values, and then what the backward one needs.
+    """The forward pass returns the outputs, and then the recorded values.
 
     The backward one returns the derivatives of the inputs, of the parameters and of the recorded values.
     """
@@ -216,12 +213,5 @@ class Programs:
         # Optimising first gives a better gradient, but merges the values that are being watched.
         copy = reopen(lowering.build.finish(values)) if watched else ready_to_differentiate(lowering, values)
         returned, sources = copy.outputs[: len(results)], copy.outputs[len(results) :]
-        seeds = [(value, copy.build.input(value.type)) for value in returned]
-        returned = [*returned, *sources[len(sources) - len(watched) :]]
-        program = copy.build.finish([*returned, *vjp(copy.build, seeds, sources)])
-        self._parts = cut(program, program.outputs[: len(returned)], program.outputs[len(returned) :])
-        self.forward = Executable(self._parts.head)
-
-    @cached_property
-    def backward(self) -> Executable:
-        return Executable(self._parts.tail)
+        recorded = sources[len(sources) - len(watched) :]
+        self.passes = GradientPlan(SplitGradient(copy, [*returned, *recorded], returned, sources))

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,19 +20,18 @@ from plait._src.base.errors import UnsupportedError
 from plait._src.engine.autodiff import jvp, vjp
 from plait._src.engine.compiler.options import Options
 from plait._src.engine.compiler.pipeline import optimize
-from plait._src.engine.compiler.splitting import cut
 from plait._src.engine.ir.builder import Builder
 from plait._src.engine.ir.geometry import Geometry
 from plait._src.engine.ir.primitives.sources import Input
 from plait._src.engine.ir.program import Program
-from plait._src.engine.ir.rewrite import Copier, reopen, rewrite
+from plait._src.engine.ir.rewrite import reopen
 from plait._src.engine.ir.value import Value
 from plait._src.engine.runtime import watching
 from plait._src.engine.runtime.devices import running_on
 from plait._src.engine.runtime.executable import Executable, forced_backend
+from plait._src.engine.runtime.gradient_plans import Positions, SplitGradient, inputs_read
 from plait._src.torch.tensors import as_input, as_result, device_for
 
-Positions: TypeAlias = tuple[int, ...]
 _SAVED = "plait_saved"
 
 
@@ -44,7 +43,7 @@ class _Runner:
 
     def __init__(self, program: Program, tensors: int | None = None) -> None:
         self._program, self._tensors = program, len(program.outputs) if tensors is None else tensors
-        read = {node.primitive.position for node in program.nodes if isinstance(node.primitive, Input)}
+        read = inputs_read(program)
         self._extents = [(x.space.rows, *x.shape) if n in read else None for n, x in enumerate(program.inputs)]
         self._executables: dict[tuple[int, str | None], Executable] = {}
         self._shapes: tuple[Geometry | None, list[Any]] = None, []
@@ -75,26 +74,16 @@ def _inputs_at(build: Builder, positions: Positions) -> list[Value]:
     return [build.apply(Input(n, build.inputs[n])) for n in positions]
 
 
-class _SplitGradient:
-    """`forward` returns the outputs and then the saved values."""
+class _Passes:
+    """The runners of a split gradient. PyTorch keeps what lies between them."""
 
-    def __init__(self, gradient: Program, inputs: int, outputs: int, seeds: int) -> None:
-        parts = cut(gradient, gradient.outputs[:outputs], gradient.outputs[outputs:], effects_early=True)
-        self.forward = _Runner(replace(parts.head, inputs=parts.head.inputs[:inputs]), outputs)
-        self._tail, self._seeds = parts.tail, range(inputs, inputs + seeds)
+    def __init__(self, programs: SplitGradient) -> None:
+        self._programs, self.forward = programs, _Runner(programs.forward, programs.result_count)
         self._backward: dict[Positions, _Runner] = {}
 
     def backward(self, seeded: Positions) -> _Runner:
-        """Takes the inputs, a cotangent for each differentiable output, and the saved values."""
         if seeded not in self._backward:
-            zeros = {position for n, position in enumerate(self._seeds) if n not in seeded}
-
-            def fill_in(copy: Copier, number: int) -> Value | None:
-                source = self._tail[number].primitive
-                is_zero = isinstance(source, Input) and source.position in zeros
-                return copy.build.fill(0, self._tail[number].type) if is_zero else None
-
-            self._backward[seeded] = _Runner(rewrite(self._tail, fill_in))
+            self._backward[seeded] = _Runner(self._programs.backward(seeded))
         return self._backward[seeded]
 
 
@@ -104,7 +93,7 @@ class Differentiable:
     def __init__(self, program: Program, constant: int = 0) -> None:
         self.program, self.varying = program, len(program.outputs) - constant
         self.run = _Runner(program)
-        self._splits: dict[Positions, _SplitGradient] = {}
+        self._splits: dict[Positions, _Passes] = {}
         self._gradients: dict[tuple[Positions, Positions], Differentiable] = {}
         self._tangents: dict[Positions, Differentiable] = {}
 
@@ -123,22 +112,19 @@ class Differentiable:
     def _optimized(self) -> Program:
         return optimize(self.program, Options.from_environment())
 
-    def _with_gradients(self, wanted: Positions, seeded: Sequence[int]) -> tuple[Copier, list[Value]]:
-        copy = reopen(self._optimized)
-        seeds = [(copy.outputs[n], copy.build.input(copy.outputs[n].type)) for n in seeded]
-        return copy, vjp(copy.build, seeds, _inputs_at(copy.build, wanted))
-
-    def split(self, wanted: Positions) -> _SplitGradient:
+    def split(self, wanted: Positions) -> _Passes:
         if wanted not in self._splits:
-            copy, gradients = self._with_gradients(wanted, range(self.varying))
-            both, program = copy.build.finish([*copy.outputs, *gradients]), self.program
-            self._splits[wanted] = _SplitGradient(both, len(program.inputs), len(program.outputs), self.varying)
+            copy = reopen(self._optimized)
+            roots, wrt = copy.outputs[: self.varying], _inputs_at(copy.build, wanted)
+            self._splits[wanted] = _Passes(SplitGradient(copy, copy.outputs, roots, wrt))
         return self._splits[wanted]
 
     def gradient(self, wanted: Positions, seeded: Positions) -> Differentiable:
         """From the inputs and the cotangents of the outputs `seeded`, to the gradients of the inputs `wanted`."""
         if (wanted, seeded) not in self._gradients:
-            copy, gradients = self._with_gradients(wanted, seeded)
+            copy = reopen(self._optimized)
+            seeds = [(copy.outputs[n], copy.build.input(copy.outputs[n].type)) for n in seeded]
+            gradients = vjp(copy.build, seeds, _inputs_at(copy.build, wanted))
             self._gradients[wanted, seeded] = Differentiable(copy.build.finish(gradients))
         return self._gradients[wanted, seeded]
 

@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-from plait._src.base.errors import ArgumentError, ShapeError, entry_point
+from plait._src.base.errors import ArgumentError, GraphError, ShapeError, entry_point
+from plait._src.engine.backends.stores import array_of
 from plait._src.engine.ir.geometry import Geometry
 from plait._src.engine.ir.types import INDEX, NONE
+from plait._src.engine.runtime.program_cache import ProgramCache
 from plait._src.engine.runtime.values import Value
 from plait._src.formats.dictionary import encode
 from plait._src.formats.models import load_model, model_dictionary
-from plait._src.model.graph.feeding import Feeder
+from plait._src.model.graph.feeding import Feeder, Situation
 from plait._src.model.graph.function import Function
 from plait._src.model.graph.lowering import InputForm, Lowering
 from plait._src.model.graph.signatures import bind
-from plait._src.model.graph.variable import Constant, Revision, Stored, Variable
+from plait._src.model.graph.variable import Constant, Stored, Variable
 from plait._src.torch.autograd import Differentiable
 from plait._src.torch.feeding import as_sequences, feed
 from plait._src.torch.tensors import TORCH_TYPES, as_array, as_tensor, calling_line, check_tensor, random_seed
@@ -52,7 +54,7 @@ class Module(nn.Module):
 
     def _attach(self, model: Function) -> None:
         self._model, self._feeder = model, Feeder(model.arguments)
-        self._plans: dict[object, _Plan] = {}
+        self._plans: ProgramCache[_Plan] = ProgramCache()
 
     def _free_name(self, variable: Stored) -> str:
         """The variable's own, with a number if need be, so that equal models have equal keys in their `state_dict`."""
@@ -101,11 +103,11 @@ class Module(nn.Module):
         given, variables = bind(self._signature, args, kwargs), self._feeder.variables
         fed = [feed(x, given[x]) for x in variables]
         _, situation = self._feeder.feed({x: Value._of(batch) for x, (_, batch) in zip(variables, fed, strict=True)})
-        if (plan := self._plans.get(key := (id(situation.forms), self.training, Revision.number))) is None:
-            forms = dict(zip(variables, situation.forms, strict=True))
-            plan = self._plans[key] = _Plan(self._model.outputs, forms, self._stored, self.training)
+        plan = self._plans.get((id(situation.forms), self.training), self._compile, situation)
         tensors = [self._tensor(*pair) for pair in zip(self._names, self._stored, strict=True)]
         results, geometry = plan([rows for rows, _ in fed], tensors, situation.geometry)
+        if results[0].grad_fn is not None:
+            results[0].grad_fn.register_prehook(_check_unchanged_from_now(self._stored))
         packed = any(isinstance(x, PackedSequence) for x in given.values())
         outputs = [
             as_sequences(x, geometry.layout(space), packed) if space.is_sequence else x[0] if space == NONE else x
@@ -113,22 +115,41 @@ class Module(nn.Module):
         ]
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
+    def _compile(self, situation: Situation) -> _Plan:
+        return _Plan(self._model.outputs, self._feeder.forms(situation), self._stored, self.training)
+
     def _tensor(self, name: str, variable: Stored) -> Tensor:
         tensor: Tensor = getattr(self, name)
         check_tensor(tensor, name)
-        if tensor.shape != variable.shape or tensor.dtype is not TORCH_TYPES[variable._array.dtype]:
+        if tensor.shape != variable.shape or tensor.dtype is not TORCH_TYPES[variable._store.dtype]:
             raise ShapeError(
                 f"{name} is {tuple(tensor.shape)} of {tensor.dtype}, but the model needs {variable.shape} of"
-                f" {variable._array.dtype}",
+                f" {variable._store.dtype}",
                 at=calling_line(),
                 hint="A model keeps the element type that it was built with." * (tensor.shape == variable.shape),
             )
         return tensor
 
 
+def _check_unchanged_from_now(stored: Sequence[Stored]) -> Callable[[object], None]:
+    """PyTorch notices its own writes between a forward and a backward pass, but not Plait's."""
+    counts = [x._store.changes for x in stored]
+
+    def check(_: object) -> None:
+        for variable, count in zip(stored, counts, strict=True):
+            if variable._store.changes != count:
+                raise GraphError(
+                    f"{variable!r} was changed between the module's forward pass and its backward pass",
+                    at=calling_line(),
+                    hint="Call backward first, or run the module again.",
+                )
+
+    return check
+
+
 def _is_buffer(constant: Constant) -> bool:
     """A plain number in a formula has no name, and is compiled in. A saved array no longer shows that it is uniform."""
-    if constant._number is not None and not constant.name and constant._array.size == 1:
+    if constant._number is not None and not constant.name and constant._store.size == 1:
         return False
     constant._make_changeable()
     return True
@@ -145,7 +166,7 @@ class _Plan:
         self, outputs: Sequence[Variable], forms: Mapping[Variable, InputForm], stored: Sequence[Stored], training: bool
     ) -> None:
         lowering = Lowering(outputs, forms, training)
-        values, positions = [lowering[x] for x in outputs], {id(x._array): n for n, x in enumerate(stored)}
+        values, positions = [lowering[x] for x in outputs], {id(x._store): n for n, x in enumerate(stored)}
         self.spaces = [value.space for value in values]
         self._arrays = lowering.arrays[len(forms) :]
         self._sources = [positions.get(id(array)) for array in self._arrays]
@@ -158,7 +179,11 @@ class _Plan:
         self, data: Sequence[Any], tensors: Sequence[Tensor], geometry: Geometry
     ) -> tuple[Sequence[Tensor], Geometry]:
         held = [
-            tensors[source] if source is not None else random_seed() if array.dtype == INDEX else as_tensor(array)
+            tensors[source]
+            if source is not None
+            else random_seed()
+            if array.dtype == INDEX
+            else as_tensor(array_of(array))
             for source, array in zip(self._sources, self._arrays, strict=True)
         ]
         read = [x.clone() if n in self._assigned else x for n, x in enumerate(held)]

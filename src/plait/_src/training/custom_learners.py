@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from plait._src.base.errors import ArgumentError, DataError, GraphError, entry_point
-from plait._src.engine.backends.residence import at_home
+from plait._src.engine.backends.stores import Store
 from plait._src.engine.ir.primitives.sources import Input
 from plait._src.engine.ir.rewrite import Copier
 from plait._src.engine.ir.traversal import postorder
@@ -50,14 +50,14 @@ class _GraphLearner(Learner):
         targets = dict.fromkeys(source_of(node.inputs[n]) for node in nodes for n in node.operation.assigns)
         if not targets:
             raise GraphError("the update function assigns nothing", hint="Change a parameter with assign(p, ...).")
-        self._states = [x._array for x in targets if isinstance(x, Stored) and x not in parameters]
+        self._states = [x._store for x in targets if isinstance(x, Stored) and x not in parameters]
 
     def _build_update(self, context: Lowering, gradients: Sequence[Value], samples: Value) -> None:
         if self._is_plain:
             gradients = [scaled(gradient, 1 / samples) for gradient in gradients]
         own = Lowering(self._outputs, {}, training=False)
         program = own.build.finish([], own.updates)
-        given = {id(stand_in._array): value for stand_in, value in zip(self._gradients, gradients, strict=True)}
+        given = {id(stand_in._store): value for stand_in, value in zip(self._gradients, gradients, strict=True)}
 
         def connect(copier: Copier, number: int) -> Value | None:
             if not isinstance(primitive := program[number].primitive, Input):
@@ -69,11 +69,11 @@ class _GraphLearner(Learner):
             context.updates[context.position_of(own.arrays[position])] = value
 
     def _saved_state(self) -> dict[str, Any]:
-        return super()._saved_state() | {_STATE_KEY: [at_home(state).copy() for state in self._states]}
+        return super()._saved_state() | {_STATE_KEY: [state.read().copy() for state in self._states]}
 
-    def _restored_arrays(self, checkpoint: Mapping[str, Any]) -> Iterator[tuple[Array, Any]]:
+    def _restored_arrays(self, checkpoint: Mapping[str, Any]) -> Iterator[tuple[Store, Any]]:
         # CNTK saves none.
-        saved = [np.asarray(value, float) for value in checkpoint.get(_STATE_KEY, map(at_home, self._states))]
+        saved = [np.asarray(value, float) for value in checkpoint.get(_STATE_KEY, map(Store.read, self._states))]
         theirs, ours = ([array.shape for array in arrays] for arrays in (saved, self._states))
         if theirs != ours:
             raise DataError(f"the saved learner keeps values of shapes {theirs}, and this one {ours}")
@@ -95,7 +95,7 @@ def graph_learner(update_func: Callable[[Any, Any], Any], parameters: Iterable[P
         inspect.signature(update_func).bind(None, None)
     except TypeError:
         raise ArgumentError("the update function must take two arguments: parameters and gradients") from None
-    gradients = [Constant(np.zeros_like(x._array), dtype=x.dtype, name="gradient") for x in listed]
+    gradients = [Constant(np.zeros(x._store.shape, x.dtype), dtype=x.dtype, name="gradient") for x in listed]
     for gradient in gradients:
         gradient._make_changeable()
     return _GraphLearner(listed, gradients, update_func(listed, gradients), is_plain)

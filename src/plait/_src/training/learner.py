@@ -12,14 +12,15 @@ import numpy as np
 
 from plait._src.base.errors import ArgumentError, DataError, PlaitError, ShapeError, entry_point
 from plait._src.base.location import Location, user_location
-from plait._src.engine.backends.residence import at_home
+from plait._src.engine.backends.stores import Store
 from plait._src.engine.ir.geometry import Geometry
 from plait._src.engine.ir.types import Array
 from plait._src.engine.ir.value import Value
 from plait._src.engine.runtime.executable import Executable
+from plait._src.engine.runtime.program_cache import ProgramCache, outdate_programs
 from plait._src.model.graph.describing import origin
 from plait._src.model.graph.lowering import Lowering
-from plait._src.model.graph.variable import Parameter, Revision, Variable
+from plait._src.model.graph.variable import Parameter, Variable
 from plait._src.training.schedules import IGNORE, Schedule, Setting, as_count, as_schedule, states_unit
 
 _RATE_KEY = "learnig_rate_schedule"  # CNTK's files spell it so.
@@ -35,7 +36,6 @@ class _SoleUpdate:
     arrays: list[Any]
     gradients: list[Array]
     samples: Array
-    revision: int
 
 
 class Learner:
@@ -57,7 +57,7 @@ class Learner:
         self._minibatch_size = None if minibatch_size is None else as_count(minibatch_size, "minibatch_size")
         self._rate = as_schedule(rate, minibatch_size, epoch_size)
         self._samples_seen = self._sweeps_seen = self._minibatches_seen = 0
-        self._sole_update: _SoleUpdate | None = None
+        self._sole_update: ProgramCache[_SoleUpdate] = ProgramCache()
         self._refresh()
 
     @property
@@ -73,7 +73,7 @@ class Learner:
     @minibatch_size.setter
     def minibatch_size(self, size: int) -> None:
         self._minibatch_size = as_count(size, "minibatch_size")
-        Revision.number += 1
+        outdate_programs()
 
     def is_compatible_mode(self) -> bool:
         """Whether the learner was given `minibatch_size=IGNORE`, with which CNTK's rules see the gradient's mean."""
@@ -101,9 +101,7 @@ class Learner:
         """Update each parameter from its gradient, summed over the samples. Returns False if the rate is 0."""
         if not (samples := as_count(training_sample_count, "training_sample_count")):
             raise ArgumentError("an update needs at least one sample")
-        if self._sole_update is None or self._sole_update.revision != Revision.number:
-            self._sole_update = self._compile_sole_update()
-        program = self._sole_update
+        program = self._sole_update.get((), self._compile_sole_update)
         for parameter, array in zip(self._parameters, program.gradients, strict=True):
             array[...] = _gradient_for(parameter, gradient_values)
         if not self._is_active:
@@ -115,11 +113,11 @@ class Learner:
 
     def _compile_sole_update(self) -> _SoleUpdate:
         context, samples = Lowering([], {}, training=True), np.zeros(())
-        gradients = [np.zeros_like(parameter._array) for parameter in self._parameters]
+        gradients = [np.zeros(parameter._store.shape, parameter.dtype) for parameter in self._parameters]
         with context.build.at(self._location):
             self._build_update(context, list(map(context.array_input, gradients)), context.array_input(samples))
         run = Executable(context.build.finish([], context.updates))
-        return _SoleUpdate(run, context.arrays, gradients, samples, Revision.number)
+        return _SoleUpdate(run, context.arrays, gradients, samples)
 
     def create_checkpoint(self) -> dict[str, Any]:
         """A copy of the learner's state, with the keys that CNTK's checkpoints have."""
@@ -165,12 +163,12 @@ class Learner:
                 minibatches,
                 rate,
             )
-            for array, value in arrays:
-                at_home(array)[...] = value
+            for store, value in arrays:
+                store.write(value)
             was_plain, self._is_plain = self._is_plain, is_plain
             self._refresh()
             if is_plain != was_plain:
-                Revision.number += 1
+                outdate_programs()
             if was_plain and not is_plain:
                 _warn_of_cntk_conventions(self._location)
 
@@ -233,8 +231,8 @@ class Learner:
     def _saved_state(self) -> dict[str, Any]:
         return {"smoothed_gradients": [np.zeros((), parameter.dtype) for parameter in self._parameters]}
 
-    def _restored_arrays(self, checkpoint: Mapping[str, Any]) -> Iterable[tuple[Array, Any]]:
-        """Each array of the state, and its saved value."""
+    def _restored_arrays(self, checkpoint: Mapping[str, Any]) -> Iterable[tuple[Store, Any]]:
+        """Each store of the state, and its saved value."""
         return ()
 
 
@@ -271,7 +269,7 @@ def _gradient_for(parameter: Parameter, gradients: Mapping[Any, Any]) -> Array:
     if (given := gradients.get(parameter)) is None:
         raise DataError(f"no gradient was given for {parameter!r}", notes=[f"it is {origin(parameter)}"])
     gradient = np.asarray(given.asarray() if hasattr(given, "asarray") else given)
-    if gradient.squeeze().shape != parameter._array.squeeze().shape:
+    if gradient.squeeze().shape != tuple(size for size in parameter._store.shape if size != 1):
         raise ShapeError(
             f"the gradient for {parameter!r} has shape {gradient.shape}", notes=[f"it is {origin(parameter)}"]
         )

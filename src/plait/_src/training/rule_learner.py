@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from plait._src.base.errors import DataError
-from plait._src.engine.backends.arena import aligned_empty
-from plait._src.engine.backends.residence import allow, at_home
+from plait._src.engine.backends.stores import Store
 from plait._src.engine.ir import random
 from plait._src.engine.ir.traversal import postorder
 from plait._src.engine.ir.types import INDEX, Array
@@ -73,12 +72,12 @@ class RuleLearner(Learner):
         self._noise = as_schedule(common.gaussian_noise_injection_std_dev)
         in_range(min(self._noise.values), "gaussian_noise_injection_std_dev")
         # Compiled programs read these arrays, so a new rate compiles nothing.
-        self._settings, self._count = np.zeros(8), allow(np.zeros(()))
+        self._settings, self._count = np.zeros(8), Store.filled((), np.float64)
         self._sums_flag = np.zeros(())
         # The seed is spread out, or a learner would draw now what the previous one draws at its next step.
         first_step = next_seed() * 0x9E3779B1 % _NOISE_STEPS if any(self._noise.values) else 0
-        self._noise_step = allow(np.array(first_step, INDEX))
-        self._states: dict[Parameter, list[Array]] = {}
+        self._noise_step = Store.filled((), INDEX, first_step)
+        self._states: dict[Parameter, list[Store]] = {}
         self._multipliers: dict[Parameter, float] = {}
         """Factors on the rate, for single parameters."""
         self._unregularized: set[Variable] = set()
@@ -113,16 +112,11 @@ class RuleLearner(Learner):
     def _adapt_to(self, loss: Variable) -> None:
         self._unregularized |= batch_norm_parameters(loss, only_unregularized=True)
 
-    def _changing_arrays(self) -> list[Array]:
-        return [at_home(x) for x in (self._count, *(state for states in self._states.values() for state in states))]
-
     def _reset_state(self) -> None:
-        for array in self._changing_arrays():
-            array[...] = 0
-
-    def __getstate__(self) -> object:
-        self._changing_arrays(), at_home(self._noise_step)
-        return super().__getstate__()
+        self._count.write(0)
+        for states in self._states.values():
+            for state in states:
+                state.write(0)
 
     def _reset_momentum(self, momentum: Schedule) -> None:
         self._method.momentum = momentum
@@ -139,14 +133,12 @@ class RuleLearner(Learner):
         has_momentum = self._rule == Momentum(looks_ahead=False)
         return super()._reported_schedules() | ({"Momentum": self._method.momentum} if has_momentum else {})
 
-    def _states_of(self, parameter: Parameter) -> list[Array]:
+    def _states_of(self, parameter: Parameter) -> list[Store]:
         """Made on first use, because a parameter's shape may be settled after its learner is made."""
         if parameter not in self._states:
-            like = parameter._array
-            self._states[parameter] = [allow(aligned_empty(like.shape, like.dtype)) for _ in range(self._rule.states)]
-            for state in self._states[parameter]:
-                state[...] = 0
-        return list(map(at_home, self._states[parameter]))
+            like = parameter._store
+            self._states[parameter] = [Store.filled(like.shape, like.dtype) for _ in range(self._rule.states)]
+        return self._states[parameter]
 
     def _build_update(self, context: Lowering, gradients: Sequence[Value], samples: Value) -> None:
         read = context.array_input
@@ -162,7 +154,7 @@ class RuleLearner(Learner):
         gradients = self._clipped(gradients, weight)
         adds_l1 = self._is_plain and self._l1_is_a_gradient
         for number, (parameter, gradient) in enumerate(zip(self._parameters, gradients, strict=True)):
-            old, arrays = read(parameter._array), self._states_of(parameter)
+            old, arrays = read(parameter._store), self._states_of(parameter)
             is_regularized, multiplier = parameter not in self._unregularized, self._multipliers.get(parameter, 1)
             now = shared if multiplier == 1 else replace(shared, rate=shared.rate * multiplier)
             if self._l2 and is_regularized:
@@ -175,7 +167,7 @@ class RuleLearner(Learner):
                 new += scaled(random.normal(random.random_key(number, read(self._noise_step)), new.type), noise)
             if self._l1 and is_regularized and not adds_l1:
                 new -= _within(new, (now.rate * weight * self._l1).cast(new.dtype))
-            changes += [*zip(arrays, states, strict=True), (parameter._array, new)]
+            changes += [*zip(arrays, states, strict=True), (parameter._store, new)]
         context.updates.update((context.position_of(array), value) for array, value in changes)
 
     def _settings_for(self, context: Lowering, samples: Value, weight: Value) -> tuple[Settings, Value]:
@@ -204,17 +196,17 @@ class RuleLearner(Learner):
 
     def _saved_state(self) -> dict[str, Any]:
         return {
-            "noise_injection_seed": int(at_home(self._noise_step)),
-            "smoothed_gradients": [_joined(self._states_of(x), x._array) for x in self._parameters],
-            **({"smoothed_count": float(at_home(self._count))} if self._rule.counts else {}),
+            "noise_injection_seed": int(self._noise_step.read()),
+            "smoothed_gradients": [_joined(self._states_of(x), x._store) for x in self._parameters],
+            **({"smoothed_count": float(self._count.read())} if self._rule.counts else {}),
         }
 
-    def _restored_arrays(self, checkpoint: Mapping[str, Any]) -> Iterator[tuple[Array, Any]]:
+    def _restored_arrays(self, checkpoint: Mapping[str, Any]) -> Iterator[tuple[Store, Any]]:
         saved, rule = checkpoint["smoothed_gradients"], self._rule
         if len(saved) != len(self._parameters):
             raise DataError(f"the saved learner has {len(saved)} parameters, and this one has {len(self._parameters)}")
         for parameter, joined in zip(self._parameters, saved, strict=True):
-            size, flat = parameter._array.size, np.asarray(joined, parameter.dtype).reshape(-1)
+            size, flat = parameter._store.size, np.asarray(joined, parameter.dtype).reshape(-1)
             if flat.size not in (rule.states * size or 1, (rule.states + rule.spare_states) * size):
                 raise DataError(
                     f"the saved learner keeps {flat.size} numbers for {parameter!r},"
@@ -251,8 +243,8 @@ def _within(x: Value, limit: Value) -> Value:
     return x.map("min", limit).map("max", -limit)
 
 
-def _joined(states: list[Array], parameter: Array) -> Array:
+def _joined(states: list[Store], parameter: Store) -> Array:
     """A parameter's states as CNTK shapes them: none as a scalar, and several as one matrix."""
     if len(states) < 2:
-        return states[0].copy() if states else np.zeros((), parameter.dtype)
-    return np.stack(states).reshape(-1, parameter.shape[-1] if parameter.ndim else 1)
+        return states[0].read().copy() if states else np.zeros((), parameter.dtype)
+    return np.stack([x.read() for x in states]).reshape(-1, parameter.shape[-1] if parameter.shape else 1)

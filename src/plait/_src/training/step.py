@@ -49,7 +49,7 @@ class _Updating:
         # Where every sequence is empty, the gradients are zero. They must not be divided by zero.
         divisor = samples.map("max", 1)
         if condition and gradients:
-            gradients = condition([context.array_input(x._array) for x in self._parameters], gradients, divisor)
+            gradients = condition([context.array_input(x._store) for x in self._parameters], gradients, divisor)
         given = dict(zip(self._parameters, gradients, strict=True))
         for learner in self._fused_learners:
             with context.build.at(learner._location):
@@ -108,12 +108,12 @@ class TrainingStep(_Updating):
         context.build, context.updates = build, copy.updates
 
         build.location = totals[0].node.location
-        weights = [context.array_input(x._array) for x in (*self._parameters, *sent)]
+        weights = [context.array_input(x._store) for x in (*self._parameters, *sent)]
         values = vjp(build, [(totals[0], totals[0].full(1))], [*weights, *copies])
         samples, kept = build.apply(SizeOf(self.samples, FLOAT64)), len(self._parameters)
         results += self._add_updates(context, values[:kept], samples, condition)
         for (parameter, array), gradient in zip(sent.items(), values[kept:], strict=False):
-            context.updates.pop(context.position_of(parameter._array), None)  # A learner overrides an `assign`.
+            context.updates.pop(context.position_of(parameter._store), None)  # A learner overrides an `assign`.
             context.updates[context.position_of(array)] = gradient
         figures = totals[0], totals[1] if len(totals) > 1 else samples.full(0)
         sums = concatenate([figure.cast(FLOAT64).reshape([1]) for figure in figures], 0)

@@ -13,6 +13,7 @@ from plait._src.engine.ir.geometry import BATCH_SIZE
 from plait._src.engine.ir.types import Array
 from plait._src.engine.runtime.devices import DeviceDescriptor, running_on
 from plait._src.engine.runtime.executable import Figure, on_host
+from plait._src.engine.runtime.program_cache import ProgramCache
 from plait._src.engine.runtime.values import MinibatchData
 from plait._src.engine.runtime.workers import Workers
 from plait._src.model.graph.describing import origin
@@ -21,7 +22,7 @@ from plait._src.model.graph.feeding import Feeder, Situation
 from plait._src.model.graph.function import Function, as_variables
 from plait._src.model.graph.histories import Histories
 from plait._src.model.graph.node import leaves_under
-from plait._src.model.graph.variable import Parameter, Revision, Variable
+from plait._src.model.graph.variable import Parameter, Variable
 from plait._src.training.distributed import DistributedLearner, local_learner
 from plait._src.training.evaluation.criteria import as_applied, as_criterion
 from plait._src.training.evaluation.evaluator import Evaluator
@@ -69,8 +70,7 @@ class Trainer:
         self._condition: Condition | None = None
         self._histories = Histories()
         self._feeders: dict[tuple[Variable, ...], Feeder] = {}
-        self._steps: dict[object, TrainingStep] = {}
-        self._revision = Revision.number
+        self._steps: ProgramCache[TrainingStep] = ProgramCache()
         self._last = Outcome()
         self._team = team_for(self._given_learners, [x for part in parts for x in part.outputs], self._writers)
         self._workers = self._team.workers if self._team else Workers()
@@ -79,7 +79,7 @@ class Trainer:
     def __getstate__(self) -> dict[str, Any]:
         if self._team:
             raise UnsupportedError("a distributed trainer cannot be copied", hint="Save a checkpoint instead.")
-        return {**vars(self), "_steps": {}}
+        return vars(self)
 
     @property
     def model(self) -> Function | None:
@@ -160,13 +160,8 @@ class Trainer:
         if fed is None:
             return Outcome(ends_sweep=ends_sweep), dict.fromkeys(wanted)
         inputs, situation = fed
-        if self._revision != Revision.number:
-            self._revision, self._steps = Revision.number, {}
-        if (step := self._steps.get(key := (id(situation.forms), not sent, *learners))) is None:
-            forms = dict(zip(self._feeders[wanted].variables, situation.forms, strict=True))
-            step = self._steps[key] = TrainingStep(
-                self._criteria, wanted, learners, forms, self._condition, sent, self._workers.rank
-            )
+        key = id(situation.forms), not sent, *learners
+        step = self._steps.get(key, self._compile, situation, wanted, learners, sent)
         if self._writers:
             self._report_settings()
         results, geometry = step.run.start(inputs + step.arrays, situation.geometry)
@@ -178,6 +173,16 @@ class Trainer:
             for variable, type, rows in zip(wanted, step.output_types, results[1:], strict=False):
                 values[variable] = as_batch(on_host(rows), type, geometry).unpacked()
         return Outcome(loss, metric, samples, ends_sweep, True, updated), values
+
+    def _compile(
+        self,
+        situation: Situation,
+        wanted: tuple[Variable, ...],
+        learners: list[Learner],
+        sent: Mapping[Parameter, Array],
+    ) -> TrainingStep:
+        forms = self._feeders[wanted].forms(situation)
+        return TrainingStep(self._criteria, wanted, learners, forms, self._condition, sent, self._workers.rank)
 
     def _report_settings(self) -> None:
         for learner in self._learners:

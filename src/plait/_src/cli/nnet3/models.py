@@ -12,12 +12,12 @@ import numpy as np
 from plait._src.base.errors import DataError
 from plait._src.cli.nnet3.edits import apply_edits
 from plait._src.cli.nnet3.options import KaldiCommand, binary_option, log, option, read_text
-from plait._src.engine.backends import memos
 from plait._src.kaldi import files
 from plait._src.kaldi.components import BatchNorm, Component, Composite, Updatable
 from plait._src.kaldi.components.blocks import RepeatedAffine
 from plait._src.kaldi.components.dropout import Masking
 from plait._src.kaldi.config_lines import parse_lines
+from plait._src.kaldi.learned import store_of
 from plait._src.kaldi.network import Network, network_of
 
 
@@ -56,8 +56,7 @@ def _scale(network: Network, scale: float) -> None:
     for leaf in _leaves(network) if scale != 1 else ():
         leaf.scale_statistics(scale)
         for parameter in leaf.parameters():
-            parameter[...] = parameter * scale if scale else 0
-            memos.changed(parameter)
+            store_of(parameter).write(parameter * scale if scale else 0)
 
 
 def _set_test_mode(network: Network, kind: type[BatchNorm | Masking], mode: bool) -> None:

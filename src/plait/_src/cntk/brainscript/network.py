@@ -24,7 +24,7 @@ from plait._src.formats.models import load_model
 from plait._src.model.graph.function import Function, apply
 from plait._src.model.graph.node import sources
 from plait._src.model.graph.operation import Combine
-from plait._src.model.graph.variable import Constant, Revision, Variable
+from plait._src.model.graph.variable import Constant, Variable
 from plait._src.model.ops.spatial.batch_norm import BatchNormalization
 from plait._src.model.ops.stochastic import Dropout
 
@@ -189,10 +189,7 @@ def _written_operands(variable: Variable) -> Sequence[Variable]:
 
 def change_operation(variable: Variable, **settings: Any) -> None:
     assert variable._node is not None
-    operation: Any = variable._node.operation
-    if (changed := dataclasses.replace(operation, **settings)) != operation:
-        variable._node.operation = changed
-        Revision.number += 1
+    variable._node.change_settings(**settings)
 
 
 def _is_frozen(batch_norm: Variable) -> bool:

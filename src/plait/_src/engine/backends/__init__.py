@@ -13,6 +13,6 @@ class Runner(Protocol):
         """Compute the outputs, as fresh arrays with a leading axis of rows, then commit the updates in place.
 
         Dense inputs are C-contiguous and have exactly their declared type. Sparse ones are valid CSR matrices.
-        A GPU's back end returns `Remote` arrays, and takes them too.
+        A dense one may be a `Store`. A GPU's back end returns `Remote` arrays, and takes them too.
         """
         ...

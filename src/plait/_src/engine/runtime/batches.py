@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from plait._src.base.errors import DataError
+from plait._src.engine.backends.stores import Store
 from plait._src.engine.ir.layout import Layout
 from plait._src.engine.ir.types import Array, DType
 from plait._src.engine.runtime.sparse_rows import csr, offsets, take_rows, with_width
@@ -47,6 +48,17 @@ class Batch:
     dynamic_axes: int
     layout: Layout | None = None
     continues: tuple[int, ...] | None = None
+    store: Store | None = field(default=None, init=False)
+    """The owner of `rows`, if they may stay on a card from call to call."""
+
+    def stored(self) -> Batch:
+        """A copy of a dense batch, which a card needs to upload only once."""
+        batch = replace(self, rows=self.rows.copy())
+        object.__setattr__(batch, "store", Store(batch.rows))
+        return batch
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "store": None}
 
     @staticmethod
     def of_output(rows: Any, shape: Dims, dynamic_axes: int, layout: Layout | None = None) -> Batch:

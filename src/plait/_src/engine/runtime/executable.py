@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from plait._src.base.errors import ArgumentError
-from plait._src.engine.backends import Runner, memos, residence, timing
+from plait._src.engine.backends import Runner, timing
 from plait._src.engine.backends.reference import Interpreter
+from plait._src.engine.backends.stores import Remote, Store, array_of
 from plait._src.engine.compiler.options import Options
 from plait._src.engine.compiler.pipeline import ready_to_run
 from plait._src.engine.ir.geometry import Geometry
@@ -54,8 +55,15 @@ def placement(backend: str | None) -> Placement | None:
 
 
 def on_host(value: Any) -> Any:
-    """An input or a result as the host can read it. One that a card is still computing is waited for."""
-    return value.fetch() if isinstance(value, residence.Remote) else residence.at_home(value)
+    """A result as the host can read it. One that a card is still computing is waited for."""
+    return value.fetch() if isinstance(value, Remote) else value
+
+
+def _brought_home(given: Any) -> Any:
+    """A store stays a store, since the CPU looks there for packed weights."""
+    if isinstance(given, Store):
+        given.at_home()
+    return on_host(given)
 
 
 def _compile_for_card(program: Program, options: Options, place: Placement) -> Runner:
@@ -81,12 +89,16 @@ def _interpreting_cost(program: Program) -> Extent:
     return cost
 
 
+def _on_arrays(interpret: Interpreter) -> Runner:
+    return lambda inputs, geometry: interpret(list(map(array_of, inputs)), geometry)
+
+
 class _HostRunner:
     """Unless a back end is named, interprets until that has cost as much as compiling would, and then compiles."""
 
     def __init__(self, program: Program, options: Options, backend: str | None) -> None:
         self.program, self._options = program, options
-        self.run: Runner = _compile(program, options) if backend == "cpu" else Interpreter(program)
+        self.run: Runner = _compile(program, options) if backend == "cpu" else _on_arrays(Interpreter(program))
         if backend is None:
             self._interpret, self.run = self.run, self._interpret_or_compile
             self._cost, self._spent = _interpreting_cost(program), 0
@@ -119,7 +131,7 @@ class Executable:
 
     def _runners(self, place: Placement | None) -> list[Runner]:
         if watching.is_enabled:
-            return [watching.Watcher(stage.program) for stage in self._stages]
+            return [_on_arrays(watching.Watcher(stage.program)) for stage in self._stages]
         if place is None:
             if not self._on_host:
                 self._on_host = [_HostRunner(x.program, self.options, self._host_backend) for x in self._stages]
@@ -136,16 +148,22 @@ class Executable:
     def start(self, inputs: Sequence[Any], geometry: Geometry) -> tuple[list[Any], Geometry]:
         """The same, but a GPU's outputs stay there, and may not be ready. `on_host` reads one."""
         place = None if watching.is_enabled else placement(self._backend)
-        if place is None and residence.Remote.exists:
-            inputs = list(map(on_host, inputs))
+        is_on_host = place is None
+        if is_on_host and Remote.exists:
+            inputs = list(map(_brought_home, inputs))
         for stage, run in zip(self._stages, self._runners(place), strict=True):
             for requirement in stage.program.requirements:
                 geometry = requirement.enforce(geometry)
+            changing = []
+            for position, _ in stage.program.updates:
+                if isinstance(store := inputs[position], Store):
+                    store.begin_change(is_on_host)
+                    changing.append(store)
             try:
                 outputs = run(inputs, geometry)
             finally:
-                for position, _ in stage.program.updates if memos.current else ():
-                    memos.changed(inputs[position])
+                for store in changing:
+                    store.end_change()
             if stage.axes:
                 for axis, data in zip(stage.axes, outputs, strict=False):
                     geometry = geometry.with_axis(axis, on_host(data))
@@ -156,8 +174,8 @@ class Executable:
 class Figure:
     """One number of a result that is on a GPU. Only `float` waits for it."""
 
-    def __init__(self, result: residence.Remote, position: int) -> None:
-        self._result: residence.Remote | Array = result
+    def __init__(self, result: Remote, position: int) -> None:
+        self._result: Remote | Array = result
         self._position = position
 
     def __float__(self) -> float:

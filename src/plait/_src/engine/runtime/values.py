@@ -10,7 +10,6 @@ from typing import Any, Protocol
 import numpy as np
 
 from plait._src.base.errors import ArgumentError, DataError, entry_point
-from plait._src.engine.backends import residence
 from plait._src.engine.ir.types import Array
 from plait._src.engine.runtime.batches import Batch, Dims, continuing, rectangular
 from plait._src.engine.runtime.devices import DeviceDescriptor, DeviceKind, check_device, current_device
@@ -92,8 +91,7 @@ class Value(ArrayLike):
             value._receiver, value._given_shape = var, _given_shape(value._batch, data)
         value._read_only = read_only
         if (device or current_device()).type() is DeviceKind.GPU and not value.is_sparse:
-            # Nobody else can change a copy, so it is uploaded only once.
-            value._batch = replace(value._batch, rows=residence.allow(value._batch.rows.copy()))
+            value._batch = value._batch.stored()
         return value
 
     @staticmethod
@@ -171,7 +169,8 @@ class Value(ArrayLike):
         return self.shape[0] if self.shape else 1
 
     def _view(self) -> NDArrayView:
-        residence.keep_at_home(self._batch.rows)
+        if self._batch.store is not None:
+            self._batch.store.share()
         return NDArrayView._of(self._batch.padded(), self.shape, self._read_only)
 
 

@@ -9,8 +9,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from plait._src.engine.backends import memos
 from plait._src.kaldi.components import Updatable
+from plait._src.kaldi.learned import store_of
 from plait._src.kaldi.tokens import Array
 
 
@@ -45,8 +45,8 @@ class Changes:
         self.times_limited_globally += overall < 1
         for name, component in self._components.items():
             for change, parameter in zip(self.pending[name], component.parameters(), strict=True):
-                parameter += scale * factors[name] * overall * change
-                memos.changed(parameter)
+                with store_of(parameter).editing() as array:
+                    array += scale * factors[name] * overall * change
         self._decay(momentum)
 
     def _decay(self, momentum: float) -> None:
@@ -72,5 +72,6 @@ def approach_orthonormal(weights: Array, length: float) -> None:
         squared_length = float(np.square(gram, dtype=np.float64).sum()) / trace
         unevenness = squared_length * len(gram) / trace
         speed /= 2 ** ((unevenness > 1.02) + (unevenness > 1.1))
-    matrix -= speed * (gram @ matrix / squared_length - matrix)
-    memos.changed(weights)
+    step = speed * (gram @ matrix / squared_length - matrix)
+    with store_of(weights).editing() as array:
+        array -= step if matrix is weights else step.T

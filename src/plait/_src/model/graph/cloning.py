@@ -99,7 +99,7 @@ class _Cloner:
         twin = Node(operation, [], node.name, connected=False)
         twin.location, twin.state, twin.custom_attributes = (
             node.location,
-            copy.deepcopy(node.state_at_home()),
+            copy.deepcopy(node.state),
             copy.deepcopy(node.custom_attributes),
         )
         for output, new in zip(node.outputs, twin.outputs, strict=False):
@@ -119,7 +119,7 @@ class _Cloner:
             return twin
         if self._method is CloneMethod.share:
             return variable
-        initial: Any = variable._initial if variable._storage is None else variable._array
+        initial: Any = variable._initial if variable._storage is None else variable._store.read()
         if variable.is_parameter and self._method is CloneMethod.clone:
             twin = Parameter(variable.shape, initial, variable.dtype, name=variable.name)
         else:

@@ -9,27 +9,26 @@ from typing import Any
 import numpy as np
 
 from plait._src.base.errors import DataError, GraphError
-from plait._src.engine.autodiff import vjp
+from plait._src.engine.backends.stores import Store
 from plait._src.engine.compiler.options import Options
 from plait._src.engine.compiler.pipeline import optimize
-from plait._src.engine.compiler.splitting import cut
 from plait._src.engine.ir.geometry import Geometry
 from plait._src.engine.ir.primitives.products import Densify
-from plait._src.engine.ir.program import Program
 from plait._src.engine.ir.rewrite import Copier, reopen
 from plait._src.engine.ir.traversal import postorder
-from plait._src.engine.ir.types import NONE, Type
+from plait._src.engine.ir.types import NONE, Array, Type
 from plait._src.engine.ir.value import Value
 from plait._src.engine.runtime.batches import Batch
-from plait._src.engine.runtime.devices import DeviceDescriptor, current_device, running_on
-from plait._src.engine.runtime.executable import Executable, on_host
+from plait._src.engine.runtime.executable import Executable
+from plait._src.engine.runtime.gradient_plans import GradientPlan, SplitGradient, Tape
+from plait._src.engine.runtime.program_cache import ProgramCache
 from plait._src.engine.runtime.values import batch_for
 from plait._src.model.graph.describing import origin
-from plait._src.model.graph.feeding import Feeder
+from plait._src.model.graph.feeding import Feeder, Situation
 from plait._src.model.graph.histories import Histories
 from plait._src.model.graph.lowering import InputForm, Lowering, unbound_placeholder
 from plait._src.model.graph.node import Node, leaves_under, sources
-from plait._src.model.graph.variable import Revision, Variable
+from plait._src.model.graph.variable import Variable
 
 
 def leaves_of(roots: Sequence[Variable]) -> list[Variable]:
@@ -61,65 +60,73 @@ def ready_to_differentiate(lowering: Lowering, values: Sequence[Value]) -> Copie
     return reopen(optimize(lowering.build.finish(values, lowering.updates), Options.from_environment()))
 
 
-class _Plan:
-    """The programs for one choice of outputs, of roots to differentiate, and of input forms."""
+class _Evaluation:
+    """The program for some outputs, and one form of the inputs."""
+
+    def __init__(self, outputs: Sequence[Variable], forms: Mapping[Variable, InputForm]) -> None:
+        lowering = Lowering(outputs, forms, training=False)
+        returned = [_stored_as_declared(x, lowering[x]) for x in outputs]
+        self._types, self._arrays = [value.type for value in returned], lowering.arrays[len(forms) :]
+        self._run = Executable(lowering.build.finish(returned, lowering.updates))
+
+    def __call__(self, data: list[Any], geometry: Geometry) -> tuple[list[Batch], None]:
+        results, geometry = self._run(data + self._arrays, geometry)
+        return [as_batch(rows, type, geometry) for rows, type in zip(results, self._types, strict=True)], None
+
+
+class _Differentiation:
+    """The programs for some outputs, the gradients of some roots, and one form of the inputs.
+
+    `leaves` are those of the whole graph, which may have parameters that the roots do not depend on.
+    """
 
     def __init__(
-        self, outputs: Sequence[Variable], roots: Sequence[Variable], forms: Mapping[Variable, InputForm]
+        self,
+        outputs: Sequence[Variable],
+        roots: Sequence[Variable],
+        forms: Mapping[Variable, InputForm],
+        leaves: Collection[Variable],
     ) -> None:
-        self.outputs, self.roots = outputs, roots
-        # A gradient with respect to sparse data is dense, so that data is too.
-        self.densified = [
-            n for n, (x, form) in enumerate(forms.items()) if roots and form.is_sparse and x.needs_gradient
-        ]
-        forms = {
-            x: replace(form, is_sparse=False) if n in self.densified else form
-            for n, (x, form) in enumerate(forms.items())
-        }
-        lowering = Lowering([*outputs, *roots], forms, training=bool(roots))
-        self.arrays = lowering.arrays[len(forms) :]
-        returned = [_stored_as_declared(x, lowering[x]) for x in outputs]
-        self.types = [value.type for value in returned]
-        if not roots:
-            self.forward = Executable(lowering.build.finish(returned, lowering.updates))
-            return
+        self.roots, self.leaves = roots, leaves
         self.wrt = {x: n for n, x in enumerate(x for x in leaves_of([*roots, *outputs]) if x.needs_gradient)}
+        # A gradient with respect to sparse data is dense, so that data is too.
+        dense = {x: replace(form, is_sparse=False) for x, form in forms.items() if form.is_sparse and x.needs_gradient}
+        self._densified = [n for n, x in enumerate(forms) if x in dense]
+        lowering = Lowering([*outputs, *roots], {**forms, **dense}, training=True)
+        returned = [_stored_as_declared(x, lowering[x]) for x in outputs]
+        self._types, self._arrays = [value.type for value in returned], lowering.arrays[len(forms) :]
         # These are returned, after the outputs, for `BackwardState` to assign.
-        self.assigned_last = [lowering.arrays[position] for position in sorted(lowering.last_updates)]
+        self._assigned_last = [lowering.arrays[position] for position in sorted(lowering.last_updates)]
         returned += [lowering.updates.pop(position) for position in sorted(lowering.last_updates)]
         copy = ready_to_differentiate(lowering, [*returned, *(lowering[x] for x in (*roots, *self.wrt))])
-        values, build = copy.outputs, copy.build
-        results, wrt = values[: len(returned)], values[len(returned) + len(roots) :]
-        seeds = [(value, build.input(value.type)) for value in values[len(returned) :][: len(roots)]]
-        program = build.finish([*results, *vjp(build, seeds, wrt)], copy.updates)
-        parts = cut(program, program.outputs[: len(returned)], program.outputs[len(returned) :], effects_early=True)
-        self.root_types, self.wrt_types = [value.type for value, _ in seeds], [value.type for value in wrt]
-        self.forward, self._tail = Executable(parts.head), parts.tail
-        self._backward: dict[tuple[int, ...], Executable] = {}
+        results, others = copy.outputs[: len(returned)], copy.outputs[len(returned) :]
+        seeded, wrt = others[: len(roots)], others[len(roots) :]
+        self.root_types, self.wrt_types = [value.type for value in seeded], [value.type for value in wrt]
+        self._plan = GradientPlan(SplitGradient(copy, results, seeded, wrt))
 
-    def backward(self, wanted: tuple[int, ...]) -> Executable:
-        if wanted not in self._backward:
-            program: Program = replace(self._tail, outputs=tuple(self._tail.outputs[n] for n in wanted))
-            self._backward[wanted] = Executable(program)
-        return self._backward[wanted]
+    def __call__(self, data: list[Any], geometry: Geometry) -> tuple[list[Batch], BackwardState]:
+        for position in self._densified:
+            data[position] = data[position].toarray()
+        results, tape = self._plan.forward(data + self._arrays, geometry)
+        batches = [as_batch(rows, type, tape.geometry) for rows, type in zip(results, self._types, strict=False)]
+        assignments = list(zip(self._assigned_last, results[len(batches) :], strict=True))
+        return batches, BackwardState(self, tape, assignments)
 
 
 @dataclass(frozen=True)
 class BackwardState:
     """What `Function.forward` keeps for `Function.backward`."""
 
-    _plan: _Plan
-    _inputs: list[Any]
-    _saved: list[Any]
-    _geometry: Geometry
-    _leaves: Collection[Variable]
-    _device: DeviceDescriptor
+    _plan: _Differentiation
+    _tape: Tape
+    _assignments: list[tuple[Store, Array]]
+    """Those that wait for the gradient."""
 
     def gradients(self, root_gradients: Mapping[Variable, Any], variables: Sequence[Variable]) -> list[Batch]:
-        plan, geometry = self._plan, self._geometry
+        plan, geometry = self._plan, self._tape.geometry
         unrelated = [x for x in variables if x not in plan.wrt]
         for variable in unrelated:
-            if not (variable.is_parameter and variable in self._leaves):
+            if not (variable.is_parameter and variable in plan.leaves):
                 raise GraphError(
                     f"there is no gradient for {variable!r}: {_why_no_gradient(variable)}",
                     notes=[f"it is {origin(variable)}"],
@@ -131,11 +138,9 @@ class BackwardState:
             for root, type in zip(plan.roots, plan.root_types, strict=True)
         ]
         wanted = {x: plan.wrt[x] for x in variables if x in plan.wrt}
-        saved = self._saved[len(plan.assigned_last) :]
-        with running_on(self._device):
-            results, _ = plan.backward(tuple(wanted.values()))([*self._inputs, *seeds, *saved], geometry)
-        for array, value in zip(plan.assigned_last, self._saved, strict=False):
-            on_host(array)[...] = on_host(value).reshape(array.shape)
+        results = self._tape.gradients(seeds, tuple(wanted.values()))
+        for store, value in self._assignments:
+            store.write(value.reshape(store.shape))
         found = {
             x: as_batch(rows, plan.wrt_types[wanted[x]], geometry) for x, rows in zip(wanted, results, strict=True)
         }
@@ -143,12 +148,14 @@ class BackwardState:
         return [found[x] for x in variables]
 
     def _seed(self, root: Variable, type: Type, data: Any) -> Any:
-        shape = self._geometry.array_shape(type)
-        if data is None or np.isscalar(data):
-            return np.full(shape, data or 0, type.dtype)
+        shape = self._tape.geometry.array_shape(type)
+        if data is None:
+            return None
+        if np.isscalar(data):
+            return np.full(shape, data, type.dtype)
         batch = batch_for(root, data)
         rows = batch.rows.toarray().reshape(-1, *batch.shape) if batch.is_sparse else batch.rows
-        if rows.shape != shape or (batch.layout is not None and batch.layout != self._geometry.layout(type.space)):
+        if rows.shape != shape or (batch.layout is not None and batch.layout != self._tape.geometry.layout(type.space)):
             raise DataError(f"the gradient for {root!r} does not have the sizes that forward gave it")
         return rows
 
@@ -165,17 +172,14 @@ class Evaluator:
     def __init__(self, root: Node) -> None:
         self._root, leaves = root, leaves_under(root)
         self._leaves, self._arguments = set(leaves), [x for x in leaves if x.is_input]
-        self._revision = Revision.number
         self._histories = Histories()
         self._feeders: dict[tuple[Variable, ...], Feeder] = {}
-        self._plans: dict[object, _Plan] = {}
+        self._plans: ProgramCache[_Evaluation | _Differentiation] = ProgramCache()
 
     def forward(
         self, arguments: Any, outputs: tuple[Variable, ...], roots: tuple[Variable, ...]
     ) -> tuple[list[Batch], BackwardState | None]:
         """With `roots`, evaluate in training mode and keep what their gradients need."""
-        if self._revision != Revision.number:
-            self._revision, self._plans = Revision.number, {}
         if (feeder := self._feeders.get(needed := outputs + roots)) is None:
             self._check_belong(needed)
             variables = arguments_of(needed)
@@ -183,16 +187,14 @@ class Evaluator:
                 raise unbound_placeholder(placeholders[0], needed)
             feeder = self._feeders[needed] = Feeder(variables, self._arguments, self._histories)
         inputs, situation = feeder.feed(arguments)
-        if (plan := self._plans.get(key := (outputs, roots, id(situation.forms)))) is None:
-            plan = self._plans[key] = _Plan(outputs, roots, dict(zip(feeder.variables, situation.forms, strict=True)))
-        for position in plan.densified:
-            inputs[position] = inputs[position].toarray()
-        inputs += plan.arrays
-        results, geometry = plan.forward.start([*inputs, *[None] * len(roots)], situation.geometry)
-        batches = [as_batch(on_host(rows), type, geometry) for rows, type in zip(results, plan.types, strict=False)]
-        if not roots:
-            return batches, None
-        return batches, BackwardState(plan, inputs, results[len(outputs) :], geometry, self._leaves, current_device())
+        plan = self._plans.get((outputs, roots, id(situation.forms)), self._compile, outputs, roots, situation)
+        return plan(inputs, situation.geometry)
+
+    def _compile(
+        self, outputs: tuple[Variable, ...], roots: tuple[Variable, ...], situation: Situation
+    ) -> _Evaluation | _Differentiation:
+        forms = self._feeders[outputs + roots].forms(situation)
+        return _Differentiation(outputs, roots, forms, self._leaves) if roots else _Evaluation(outputs, forms)
 
     def _check_belong(self, outputs: Sequence[Variable]) -> None:
         reached = set(postorder([*self._root.outputs, *self._root.inputs], _with_siblings))

@@ -55,7 +55,7 @@ class Feeder:
                 data = (given := self._by_variable(arguments))[variable]
             batch = data._batch if type(data) is Value and data._receiver is variable else _convert(variable, data)
             batches.append(batch)
-            rows.append(batch.rows)
+            rows.append(batch.store or batch.rows)
             key.append(batch.outline)
             has_flags = has_flags or batch.continues is not None
         continues = self._continues(batches) if has_flags else None
@@ -67,6 +67,9 @@ class Feeder:
         if continues or self._histories.continues:
             self._histories.begin_call(continues or {})
         return rows, situation
+
+    def forms(self, situation: Situation) -> dict[Variable, InputForm]:
+        return dict(zip(self.variables, situation.forms, strict=True))
 
     def _continues(self, batches: list[Batch]) -> dict[Space, tuple[int, ...]]:
         continues: dict[Space, tuple[int, ...]] = {}

@@ -10,6 +10,7 @@ import numpy as np
 
 from plait._src.base.errors import GraphError, ShapeError
 from plait._src.base.location import Location
+from plait._src.engine.backends.stores import Store
 from plait._src.engine.ir import random
 from plait._src.engine.ir.builder import Builder
 from plait._src.engine.ir.primitives.maps import Mark
@@ -124,8 +125,8 @@ class Lowering:
         self.updates[self.position_of(receipt)] = x.apply(Keep(delay))
         return self.build.apply(Recall(delay, is_mask=True)), self.build.apply(Recall(delay, is_mask=False))
 
-    def array_input(self, array: Array) -> Value:
-        """An input without rows that reads an array, which must stay where it is."""
+    def array_input(self, array: Store | Array) -> Value:
+        """An input without rows that reads a store, or an array that the host fills before each call."""
         if id(array) not in self._positions:
             self._positions[id(array)] = len(self.arrays)
             self.arrays.append(array)
@@ -133,7 +134,7 @@ class Lowering:
         position = self._positions[id(array)]
         return self.build.apply(Input(position, self.build.inputs[position]))
 
-    def position_of(self, array: Array) -> int:
+    def position_of(self, array: Store | Array) -> int:
         self.array_input(array)
         return self._positions[id(array)]
 
@@ -142,9 +143,9 @@ class Lowering:
         stored = source_of(target)
         if not isinstance(stored, Stored):
             raise GraphError(f"only a parameter or a constant can be overwritten, not {stored!r}")
-        self.updates[self.position_of(stored._array)] = value.cast(stored._array.dtype).reshape(stored.shape)
+        self.updates[self.position_of(stored._store)] = value.cast(stored._store.dtype).reshape(stored.shape)
         if self.node.operation.assigns_last:
-            self.last_updates.add(self.position_of(stored._array))
+            self.last_updates.add(self.position_of(stored._store))
 
     def random_key(self, seed: int) -> Value:
         """A key for `plait.ir.random` that is new on each call."""
@@ -177,7 +178,7 @@ class Lowering:
             self._lower_node(variable._node)
         elif isinstance(variable, Stored):
             with self.build.at(variable._location):
-                self._record(variable, self._stored(variable, variable._array.dtype))
+                self._record(variable, self._stored(variable, variable._store.dtype))
         else:
             raise unbound_placeholder(variable)
 
@@ -185,7 +186,7 @@ class Lowering:
         if isinstance(variable, Constant) and variable._number is not None:
             variable._is_folded = True
             return self.build.fill(variable._number, Type(dtype, NONE, variable.shape))
-        return self.array_input(variable._array).cast(dtype)
+        return self.array_input(variable._store).cast(dtype)
 
     def lower_operation(self, operation: Operation, operands: Sequence[Value]) -> Value | Sequence[Value]:
         """A subclass may keep some operations whole."""

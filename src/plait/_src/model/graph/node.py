@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from plait._src.base.errors import GraphError
 from plait._src.base.location import user_location
-from plait._src.engine.backends import residence
+from plait._src.engine.backends.stores import Store
 from plait._src.engine.ir.traversal import postorder
-from plait._src.engine.ir.types import INDEX, Array
+from plait._src.engine.ir.types import INDEX
+from plait._src.engine.runtime.program_cache import outdate_programs
 from plait._src.model.graph.operation import Combine, Operation
 from plait._src.model.graph.variable import Constant, Kind, Variable, checked_name, new_uid
 
@@ -51,11 +50,11 @@ class Block(Operation):
         return dict(self.settings)
 
 
-def draws_made(node: Node) -> Array:
-    """The count of a node's random draws, to read or write at once."""
+def draws_made(node: Node) -> Store:
+    """The count of a node's random draws."""
     if "draws" not in node.state:
-        node.state["draws"] = residence.allow(np.zeros((), INDEX))
-    return residence.at_home(node.state["draws"])
+        node.state["draws"] = Store.filled((), INDEX)
+    return node.state["draws"]
 
 
 class Node:
@@ -66,8 +65,8 @@ class Node:
     ) -> None:
         self.operation, self.name, self.location = operation, checked_name(name), user_location()
         self.uid = new_uid(operation.uid_prefix)
-        self.state: dict[str, Any] = {}
-        """Arrays that programs update, such as the count of random draws."""
+        self.state: dict[str, Store] = {}
+        """What programs update, such as the count of random draws."""
         self.custom_attributes: dict[str, Any] = {}
         self._function: Function | None = None
         self.enclosing: Node | None = None
@@ -85,13 +84,12 @@ class Node:
         if connected:
             self.connect(inputs)
 
-    def state_at_home(self) -> dict[str, Any]:
-        """The state, with any newer values fetched from a GPU."""
-        return {key: residence.at_home(value) for key, value in self.state.items()}
-
-    def __getstate__(self) -> object:
-        self.state_at_home()
-        return super().__getstate__()
+    def change_settings(self, **settings: Any) -> None:
+        """Give some of the operation's fields new values."""
+        operation: Any = self.operation
+        if any(getattr(operation, name) != value for name, value in settings.items()):
+            self.operation = replace(operation, **settings)
+            outdate_programs()
 
     def make_outputs(self) -> None:
         if not isinstance(operation := self.operation, Combine):

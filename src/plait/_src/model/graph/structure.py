@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -10,12 +9,12 @@ from plait._src.base.errors import ArgumentError, GraphError, entry_point
 from plait._src.base.messages import similar_names
 from plait._src.model.graph import search
 from plait._src.model.graph.defaults import get_global_option
-from plait._src.model.graph.node import Block, Node, leaves_under, placeholders_under
+from plait._src.model.graph.node import Block, Node, draws_made, leaves_under, placeholders_under
 from plait._src.model.graph.operators import Operators
 from plait._src.model.graph.records import VariableType
 from plait._src.model.graph.signatures import Signature
 from plait._src.model.graph.tracing import being_traced
-from plait._src.model.graph.variable import Constant, Parameter, Revision, Variable
+from plait._src.model.graph.variable import Constant, Parameter, Variable
 
 if TYPE_CHECKING:
     from plait._src.model.graph.function import Function
@@ -168,10 +167,9 @@ class Structure(Operators):
         operation: Any = self._node.operation
         if (field := operation.settable.get(name)) is None:
             raise GraphError(f"{operation.title} has no attribute {name!r} that can be changed")
-        self._node.operation = dataclasses.replace(operation, **{field: value})
+        self._node.change_settings(**{field: value})
         if name == "rngSeed":
-            self._node.state.pop("draws", None)
-        Revision.number += 1
+            draws_made(self._node).write(0)
 
     @property
     def custom_attributes(self) -> dict[str, Any]:

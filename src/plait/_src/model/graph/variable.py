@@ -15,11 +15,11 @@ import numpy as np
 
 from plait._src.base.errors import ArgumentError, AxisError, ShapeError, entry_point
 from plait._src.base.location import Location, user_location
-from plait._src.engine.backends import memos, residence
-from plait._src.engine.backends.arena import aligned_empty
+from plait._src.engine.backends.stores import Store
 from plait._src.engine.ir.types import FLOAT32, FLOAT64, Array, DType
 from plait._src.engine.runtime.batches import Dims, fits
 from plait._src.engine.runtime.devices import DeviceDescriptor, check_device
+from plait._src.engine.runtime.program_cache import outdate_programs
 from plait._src.engine.runtime.views import DLPACK_CPU, foreign_array
 from plait._src.model.graph.axis import Axes, Axis
 from plait._src.model.graph.defaults import default_override_or, resolve_default
@@ -53,12 +53,6 @@ def checked_name(name: Any) -> str:
 
 DEFAULT_DTYPE: Any = default_override_or(np.float32)
 """The default of a `dtype` argument that `default_options` may change."""
-
-
-class Revision:
-    """Counts the changes that make compiled programs stale, such as a new value for a constant that was folded in."""
-
-    number = 0
 
 
 class Kind(enum.Enum):
@@ -235,9 +229,9 @@ class Variable(Operators):
 
 
 class Stored(Variable):
-    """A variable that holds its value. The array never moves, so compiled programs keep its address."""
+    """A variable that holds its value."""
 
-    def _store(self, kind: Kind, name: str, shape: Any, initial: Any, dtype: Any) -> None:
+    def _hold(self, kind: Kind, name: str, shape: Any, initial: Any, dtype: Any) -> None:
         initial = initial.seeded() if isinstance(initial, Initializer) else _as_numbers(initial, kind)
         if isinstance(shape, memoryview):  # Scripts pass an array's `data` as its shape, which CNTK overlooks.
             shape = shape.shape
@@ -250,36 +244,31 @@ class Stored(Variable):
             dims = initial.shape if fits(initial.shape, dims) else dims
         self._describe(kind, name, dims, as_dtype(dtype or FLOAT32), ())
         self._initial: Initializer | Array | None = initial
-        self._storage: Array | None = None
+        self._storage: Store | None = None
         self._settle(dims)
 
     def _settle(self, shape: Dims) -> None:
         self._shape = shape
         if min(shape, default=0) >= 0 and self._initial is not None:
             first = self._initial.draw(shape) if isinstance(self._initial, Initializer) else self._initial
-            self._storage, self._initial = residence.allow(aligned_empty(shape, np.dtype(self.dtype))), None
-            self._storage[...] = first.reshape(shape) if np.ndim(first) else first
+            self._storage = Store.filled(shape, self.dtype, first.reshape(shape) if np.ndim(first) else first)
+            self._initial = None
 
     @property
-    def _array(self) -> Array:
-        """For use at once: after the next call of a program, the value may be on a GPU again."""
+    def _store(self) -> Store:
         if self._storage is None:
             raise ShapeError(
                 f"{self!r} has no value yet, because no use has settled its shape",
                 at=self._location,
                 hint="Apply the layer to an input first, or give the whole shape.",
             )
-        return residence.at_home(self._storage)
-
-    def __getstate__(self) -> object:
-        residence.at_home(self._storage)
-        return super().__getstate__()
+        return self._storage
 
     @property
     @entry_point
     def value(self) -> Array:
         """A copy of the value. Assigning to this property changes the value."""
-        return self._array.copy()
+        return self._store.read().copy()
 
     @value.setter
     def value(self, new: Any) -> None:
@@ -291,11 +280,10 @@ class Stored(Variable):
         array = _as_numbers(value, self._kind)
         if self._storage is None and fits(array.shape, self.shape):
             self._settle(array.shape)
-        if array.shape != self.shape and not array.size == self._array.size == 1:
+        if array.shape != self.shape and not array.size == self._store.size == 1:
             hint = "Transpose it." if array.shape == self.shape[::-1] else ""
             raise ShapeError(f"cannot give {self!r} a value of shape {array.shape}", hint=hint)
-        self._array[...] = array.reshape(self.shape)
-        memos.changed(self._storage)  # Another thread may have read it half written.
+        self._store.write(array.reshape(self.shape))
 
     def asarray(self) -> Array:
         """A copy of the value."""
@@ -305,7 +293,7 @@ class Stored(Variable):
         if inside_numpy.get():  # Computing with today's numbers would cut the variable out of the network.
             (element := np.empty((), object))[()] = self
             return element
-        return np.array(self._shared() if copy is False else self._array, dtype, copy=copy is not False)
+        return np.array(self._shared() if copy is False else self._store.read(), dtype, copy=copy is not False)
 
     def __dlpack__(self, **options: Any) -> Any:
         return self._shared().__dlpack__(**options)
@@ -315,7 +303,7 @@ class Stored(Variable):
 
     def _shared(self) -> Array:
         """The array, for someone who may write to it."""
-        return residence.keep_at_home(self._array)
+        return self._store.share()
 
 
 class Parameter(Stored):
@@ -332,7 +320,7 @@ class Parameter(Stored):
     ) -> None:
         check_device(device)
         dtype = resolve_default(Parameter, "dtype", dtype)
-        self._store(Kind.PARAMETER, name, shape, 0 if init is None else init, dtype or _float_type_of(init))
+        self._hold(Kind.PARAMETER, name, shape, 0 if init is None else init, dtype or _float_type_of(init))
 
 
 class Constant(Stored):
@@ -349,16 +337,17 @@ class Constant(Stored):
     ) -> None:
         check_device(device)
         dtype = resolve_default(Constant, "dtype", dtype)
-        self._store(Kind.CONSTANT, name, shape, 0 if value is None else value, dtype or _float_type_of(value))
+        self._hold(Kind.CONSTANT, name, shape, 0 if value is None else value, dtype or _float_type_of(value))
         # A constant with one number everywhere is compiled into programs, until the first time that it is changed.
         is_uniform = isinstance(value, numbers.Real) or (self._storage is not None and self._storage.size == 1)
-        self._number = (float(value) if isinstance(value, numbers.Real) else self._array.item()) if is_uniform else None
+        self._number = (float(value) if isinstance(value, numbers.Real) else self.value.item()) if is_uniform else None
         self._is_folded = False
         # A table that was made in double precision on purpose is not rounded silently.
         self._may_narrow = is_uniform or self._dtype != FLOAT64
 
     def _make_changeable(self) -> None:
-        Revision.number += self._is_folded
+        if self._is_folded:
+            outdate_programs()
         self._number, self._is_folded = None, False
 
     def _shared(self) -> Array:

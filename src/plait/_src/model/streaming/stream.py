@@ -7,12 +7,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from plait._src.base.errors import ArgumentError, AxisError, DataError, GraphError, UnsupportedError, entry_point
+from plait._src.engine.backends.stores import Store
 from plait._src.engine.ir.types import Array
+from plait._src.engine.runtime.program_cache import ProgramCache
 from plait._src.model.graph.evaluation import arguments_of
 from plait._src.model.graph.feeding import Feeder, Situation
 from plait._src.model.graph.function import Function, as_variables
 from plait._src.model.graph.lowering import InputForm, Lowering
-from plait._src.model.graph.variable import Revision, Variable
+from plait._src.model.graph.variable import Variable
 from plait._src.model.streaming.progress import Advancer, Progress
 
 
@@ -35,7 +37,7 @@ class Stream:
             raise AxisError(
                 "a Stream needs a model with a sequence input", hint="Declare it with sequence.input_variable."
             )
-        self._programs: dict[object, tuple[int, tuple[Advancer, list[Array]]]] = {}
+        self._programs: ProgramCache[tuple[Advancer, list[Store]]] = ProgramCache()
         self._program_for(tuple(InputForm.declared(n, x) for n, x in enumerate(self._feeder.variables)))
         self.reset()
 
@@ -43,7 +45,7 @@ class Stream:
         """Abandon the sequence, so that the next `feed` begins another."""
         self._progress = Progress()
         self._standing: dict[Variable, Any] = {}
-        self._last: tuple[list[Any], Situation, tuple[Advancer, list[Array]]] | None = None
+        self._last: tuple[list[Any], Situation, tuple[Advancer, list[Store]]] | None = None
 
     def copy(self) -> Stream:
         """An independent stream in the same state. It shares the compiled program, so it costs next to nothing."""
@@ -85,16 +87,14 @@ class Stream:
             raise ArgumentError(f"the model has {len(self._sequences)} sequence inputs, so a chunk must be a dict")
         return self._sequences[0]
 
-    def _program_for(self, forms: tuple[InputForm, ...]) -> tuple[Advancer, list[Array]]:
-        revision, found = self._programs.get(forms, (None, None))
-        if found is None or revision != Revision.number:
-            lowering = Lowering(self._outputs, dict(zip(self._feeder.variables, forms, strict=True)), training=False)
-            if lowering.updates:
-                raise UnsupportedError("a model that draws random numbers or assigns values cannot be streamed")
-            program = lowering.build.finish([lowering[x] for x in self._outputs])
-            found = Advancer(program), lowering.arrays[len(forms) :]
-            self._programs[forms] = Revision.number, found
-        return found
+    def _program_for(self, forms: tuple[InputForm, ...]) -> tuple[Advancer, list[Store]]:
+        return self._programs.get(forms, self._compile, forms)
+
+    def _compile(self, forms: tuple[InputForm, ...]) -> tuple[Advancer, list[Store]]:
+        lowering = Lowering(self._outputs, dict(zip(self._feeder.variables, forms, strict=True)), training=False)
+        if lowering.updates:
+            raise UnsupportedError("a model that draws random numbers or assigns values cannot be streamed")
+        return Advancer(lowering.build.finish([lowering[x] for x in self._outputs])), lowering.arrays[len(forms) :]
 
     def _returned(self, frames: list[Array]) -> Any:
         return frames[0] if len(frames) == 1 else dict(zip(self._outputs, frames, strict=True))

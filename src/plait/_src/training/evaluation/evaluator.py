@@ -8,12 +8,13 @@ from typing import Any
 from plait._src.base.errors import entry_point
 from plait._src.engine.runtime.devices import DeviceDescriptor, running_on
 from plait._src.engine.runtime.executable import Executable
+from plait._src.engine.runtime.program_cache import ProgramCache
 from plait._src.engine.runtime.workers import world
 from plait._src.model.graph.evaluation import arguments_of
 from plait._src.model.graph.feeding import Feeder
 from plait._src.model.graph.function import Function
 from plait._src.model.graph.lowering import InputForm, Lowering
-from plait._src.model.graph.variable import Revision, Variable
+from plait._src.model.graph.variable import Variable
 from plait._src.training.evaluation.criteria import as_criterion, counted_variable, total_of
 from plait._src.training.progress.writer import ProgressWriter, as_writers, average
 
@@ -39,11 +40,7 @@ class Evaluator:
     def _accept(self, others: Sequence[Variable]) -> None:
         """Let minibatches also hold data for these inputs."""
         self._feeder = Feeder(arguments_of(self._function.outputs), others)
-        self._steps: dict[int, _TestStep] = {}
-        self._revision = Revision.number
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_steps": {}}
+        self._steps: ProgramCache[_TestStep] = ProgramCache()
 
     @property
     def evaluation_function(self) -> Function:
@@ -75,11 +72,9 @@ class Evaluator:
 
     def _run(self, arguments: Any) -> tuple[float, int]:
         inputs, situation = self._feeder.feed(arguments)
-        if self._revision != Revision.number:
-            self._revision, self._steps = Revision.number, {}
-        if (step := self._steps.get(id(situation.forms))) is None:
-            forms = dict(zip(self._feeder.variables, situation.forms, strict=True))
-            step = self._steps[id(situation.forms)] = _TestStep(self._function.output, forms)
+        step = self._steps.get(
+            id(situation.forms), lambda: _TestStep(self._function.output, self._feeder.forms(situation))
+        )
         results, geometry = step.run(inputs + step.arrays, situation.geometry)
         return results[0].item(), geometry.size(step.samples)
 

@@ -63,7 +63,7 @@ class Blocks:
     def begin_minibatch(self) -> None:
         if not self.samples:
             for parameter, start in self._starts.views.items():
-                start[...] = parameter._array
+                start[...] = parameter._store.read()
 
     def count(self, own_samples: int, samples: int) -> bool:
         """Whether the block is full."""
@@ -72,7 +72,7 @@ class Blocks:
 
     def merge(self) -> None:
         for parameter, change in self._changes.views.items():
-            np.subtract(parameter._array, self._starts.views[parameter], out=change)
+            np.subtract(parameter._store.read(), self._starts.views[parameter], out=change)
             if self._momentum is None:
                 change *= self._own_samples / max(self.samples, 1)
         self._workers.add_up(self._changes.flat)
@@ -81,7 +81,8 @@ class Blocks:
                 if parameter not in self._withheld:
                     self._withheld[parameter] = np.zeros_like(change)
                 self._momentum.filter(change, self._withheld[parameter], self.samples)
-            np.add(self._starts.views[parameter], change, out=parameter._array)
+            with parameter._store.editing() as array:
+                np.add(self._starts.views[parameter], change, out=array)
         if self._momentum is not None and self._momentum.resets_learner:
             self._learner._reset_state()
         self.samples = self._own_samples = 0

@@ -27,13 +27,13 @@ class Buffers:
         self.flat: list[Array] = []
         self.views: dict[Parameter, Array] = {}
         self._gaps: list[Array] = []
-        for dtype in dict.fromkeys(x._array.dtype for x in parameters):
-            members = [x for x in parameters if x._array.dtype == dtype]
-            starts = np.cumsum([0, *(_rounded_up(x._array.size, unit) for x in members)]).tolist()
+        for dtype in dict.fromkeys(x._store.dtype for x in parameters):
+            members = [x for x in parameters if x._store.dtype == dtype]
+            starts = np.cumsum([0, *(_rounded_up(x._store.size, unit) for x in members)]).tolist()
             self.flat.append(flat := aligned_empty((_rounded_up(starts[-1], unit * multiple),), dtype))
             flat[...] = 0
             for parameter, start, following in zip(members, starts, [*starts[1:-1], len(flat)], strict=False):
-                end = start + parameter._array.size
+                end = start + parameter._store.size
                 self.views[parameter] = flat[start:end].reshape(parameter.shape)
                 self._gaps.append(flat[end:following])
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
 from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from plait._src.engine.ir.traversal import postorder
 from plait._src.engine.runtime.workers import Workers
 from plait._src.model.graph.node import draws_made, sources
 from plait._src.model.graph.operation import source_of
-from plait._src.model.graph.variable import Constant, Parameter, Revision, Stored, Variable
+from plait._src.model.graph.variable import Constant, Parameter, Stored, Variable
 from plait._src.model.ops.indexing import Gather
 from plait._src.model.ops.products import Times
 from plait._src.training.distributed import DistributedLearner
@@ -45,12 +45,12 @@ class Replica:
         workers = self._workers
         values = [x for x in self._stored if not (isinstance(x, Constant) and x._number is not None)]
         self._require_alike(values)
-        workers.copy_main([x._array for x in values if x._storage is not None])
+        with ExitStack() as edits:
+            workers.copy_main([edits.enter_context(x._store.editing()) for x in values if x._storage is not None])
         operations: list[Any] = [node.operation for node in self._random]
         seeds = [{(field := x.settable["rngSeed"]): getattr(x, field)} for x in operations]
-        for node, operation, seed in zip(self._random, operations, workers.from_main(seeds), strict=True):
-            node.operation = dataclasses.replace(operation, **seed)
-            Revision.number += node.operation != operation
+        for node, seed in zip(self._random, workers.from_main(seeds), strict=True):
+            node.change_settings(**seed)
         for learner in self._learners:
             state = workers.from_main(None if workers.rank else learner.create_checkpoint())
             if workers.rank:
@@ -61,8 +61,8 @@ class Replica:
         """A worker without data draws no random numbers, and so falls behind the others."""
         if self._random:
             draws = [draws_made(node) for node in self._random]
-            for own, most in zip(draws, self._workers.stack(np.array(draws)).max(0), strict=True):
-                own[...] = most
+            for own, most in zip(draws, self._workers.stack(np.array([x.read() for x in draws])).max(0), strict=True):
+                own.write(most)
 
     def _require_alike(self, values: Sequence[Stored]) -> None:
         places = {x: place for place, x in enumerate(values)}

@@ -22,14 +22,14 @@ class _Assigned:
         self._targets = targets
 
     def remember(self) -> None:
-        self._old = [x._array.astype(float).reshape(-1) for x in self._targets]
+        self._old = [x._store.read().astype(float).reshape(-1) for x in self._targets]
 
     def _changes(self) -> list[Array]:
-        return [x._array.reshape(-1) - old for x, old in zip(self._targets, self._old, strict=True)]
+        return [x._store.read().reshape(-1) - old for x, old in zip(self._targets, self._old, strict=True)]
 
     def _store(self, *values: Array) -> None:
         for target, value in zip(self._targets, values, strict=True):
-            target._array.reshape(-1)[...] = value
+            target._store.write(value.reshape(target.shape))
 
     def terms(self, samples: int) -> Array:
         """This worker's part of the sums that `take` gets."""

@@ -7,8 +7,9 @@ from functools import cached_property
 
 from plait._src.base.errors import ArgumentError
 from plait._src.engine.ir.types import Array
+from plait._src.engine.runtime.program_cache import ProgramCache
 from plait._src.engine.runtime.workers import Workers, world
-from plait._src.model.graph.variable import Parameter, Revision, Variable
+from plait._src.model.graph.variable import Parameter, Variable
 from plait._src.training.distributed import DistributedLearner
 from plait._src.training.learner import Learner
 from plait._src.training.parallel.blocks import Blocks
@@ -53,8 +54,7 @@ class Team:
         self._sums = {x._learner: x._method for x in learners if isinstance(x._method, GradientSum)}
         self._blocks = [x._method for x in learners if isinstance(x._method, Blocks)]
         self._has_begun = self._is_alike = self._is_sharing = False
-        self._updates: dict[tuple[object, ...], UpdateStep] = {}
-        self._revision = Revision.number
+        self._updates: ProgramCache[UpdateStep] = ProgramCache()
 
     @cached_property
     def _running(self) -> RunningState:
@@ -121,10 +121,7 @@ class Team:
                     array[...] = 0
             gradients.add_up()
             arrays |= gradients.arrays
-        if self._revision != Revision.number:
-            self._revision, self._updates = Revision.number, {}
-        if (step := self._updates.get(key := tuple(learners))) is None:
-            step = self._updates[key] = UpdateStep(learners, arrays, condition)
+        step = self._updates.get(tuple(learners), UpdateStep, learners, arrays, condition)
         return step(samples, ends_sweep)
 
     def _merge(self, ended: Sequence[Blocks]) -> None:

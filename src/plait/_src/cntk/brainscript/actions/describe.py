@@ -58,7 +58,7 @@ class DumpNode(Action):
             yield from ("", line)
         if self._has_values and isinstance(node, Stored):
             # A line for each index of the first axis, which is the last in Python's order.
-            for row in node._array.reshape(-1, column_major(node.shape)[0]).T:
+            for row in node._store.read().reshape(-1, column_major(node.shape)[0]).T:
                 yield " ".join(f"{value:.9g}" if 0 < abs(value) < 1e-4 else f"{value:.9f}" for value in row.tolist())
             if self._has_metadata:
                 yield _RULE

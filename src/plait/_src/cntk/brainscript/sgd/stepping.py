@@ -18,7 +18,6 @@ from plait._src.cntk.brainscript.running.log import log
 from plait._src.cntk.brainscript.running.traces import Tracer
 from plait._src.cntk.brainscript.sgd.parallel import Parallelism
 from plait._src.cntk.brainscript.sgd.settings import EpochSettings, Settings
-from plait._src.engine.backends.residence import at_home
 from plait._src.engine.ir.traversal import postorder
 from plait._src.model.graph.evaluation import leaves_of
 from plait._src.model.graph.node import draws_made, sources
@@ -102,7 +101,7 @@ class Stepper:
         self._learner._reset_momentum(momentum_schedule_per_sample(now.momentum))
         # Random numbers depend on the epoch alone, so a resumed run draws the same ones.
         for node in self._random_nodes:
-            draws_made(node)[...] = self._epoch * _GOLDEN_STRIDE % _DRAWS
+            draws_made(node).write(self._epoch * _GOLDEN_STRIDE % _DRAWS)
 
         meter, trainer, is_trial = self._meter, self._trainer, most_samples < math.inf
         outputs, sums, samples = [meter.sums, *self._tracer.nodes], meter.zeros(), 0
@@ -158,11 +157,11 @@ class Stepper:
     @contextmanager
     def undone(self) -> Iterator[None]:
         """Take back whatever training the block does."""
-        arrays = [x._array for x in leaves_of(self._meter.nodes) if isinstance(x, Stored) and x._array.flags.writeable]
-        copies, state = [array.copy() for array in arrays], self.state()
+        stores = [x._store for x in leaves_of(self._meter.nodes) if isinstance(x, Stored)]
+        versions, state = [store.version() for store in stores], self.state()
         yield
-        for array, copy in zip(arrays, copies, strict=True):
-            at_home(array)[...] = copy
+        for store, version in zip(stores, versions, strict=True):
+            store.write(version.store.read())
         self.restore(state)
 
 

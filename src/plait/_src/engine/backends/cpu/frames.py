@@ -17,6 +17,7 @@ from plait._src.engine.backends.arguments import (
     checked_parts,
     checked_table,
 )
+from plait._src.engine.backends.stores import array_of
 from plait._src.engine.compiler.buffers import Buffer
 from plait._src.engine.ir.geometry import Geometry
 
@@ -41,7 +42,7 @@ class Frame:
         # Only for the dense inputs that native code reads: the others may be on axes that do not exist yet.
         self._input_sizes = [math.prod(geometry.array_shape(x.type)) if x in layout.slots else None for x in inputs]
         self.bound: list[Any] = [_unbound] * len(inputs)
-        """Weak references to the arrays whose addresses are in the frame."""
+        """Weak references to the arrays and stores whose addresses are in the frame."""
         self._held: dict[Buffer, Any] = {}
 
     def use_arena(self, address: int) -> None:
@@ -52,7 +53,7 @@ class Frame:
         buffer, size = self._inputs[position], self._input_sizes[position]
         if is_array := size is not None and value is not None:
             check_dense(buffer, value, size or 0)
-        self.bind(buffer, value)
+        self.bind(buffer, array_of(value))
         self.bound[position] = weakref.ref(value) if is_array else _unbound
 
     def bind(self, buffer: Buffer, value: Any, first_line: int | None = None) -> None:

@@ -6,11 +6,11 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
-from plait._src.engine.backends import memos
 from plait._src.engine.backends.arena import address_of, aligned_empty
 from plait._src.engine.backends.arguments import FrameLayout, Word
 from plait._src.engine.backends.cpu.preparation import Pack
 from plait._src.engine.backends.cpu.target import Target
+from plait._src.engine.backends.stores import Store
 from plait._src.engine.compiler.buffers import Buffer
 from plait._src.engine.compiler.schedule import Schedule
 from plait._src.engine.compiler.tasks import Multiply
@@ -82,7 +82,8 @@ def lend(candidates: Sequence[Candidate], inputs: Sequence[Any], words: Array) -
     loans = []
     for pack, position, key, size, _, (address_slot, filled_slot) in candidates:
         words[address_slot] = words[filled_slot] = 0
-        if (memo := memos.memo_of(inputs[position])) is None:
+        weights = inputs[position]
+        if not isinstance(weights, Store) or (memo := weights.packed()) is None:
             continue
         if not isinstance(found := memo.get(key, 0), int):
             words[filled_slot] = 1

@@ -20,6 +20,7 @@ from plait._src.engine.backends.cpu.stopwatch import Stopwatch
 from plait._src.engine.backends.cpu.target import Target, host_target
 from plait._src.engine.backends.cpu.threads import borrowed_team, driver_entry, team, thread_count
 from plait._src.engine.backends.parts import Parts
+from plait._src.engine.backends.stores import array_of
 from plait._src.engine.compiler.bounds import Bounds
 from plait._src.engine.compiler.checking import check_schedule
 from plait._src.engine.compiler.memory import MemoryPlan
@@ -102,7 +103,8 @@ class CompiledProgram:
             if arena.address != frame.arena_address:
                 frame.use_arena(arena.address)
             if self._needs_host:
-                external = dict(zip([*self.schedule.outputs, *self.schedule.inputs], [*outputs, *inputs], strict=True))
+                arrays = [*outputs, *map(array_of, inputs)]
+                external = dict(zip([*self.schedule.outputs, *self.schedule.inputs], arrays, strict=True))
                 self._run_with_host(HostView(frame, arena, self._plan, external), work, stopwatch)
                 outputs = [external[buffer] for buffer in self.schedule.outputs]
             else:

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from plait._src.engine.backends import residence
 from plait._src.engine.backends.arena import address_of
 from plait._src.engine.backends.arguments import (
     SPARSE_PARTS,
@@ -23,6 +22,7 @@ from plait._src.engine.backends.cuda.cards import Card
 from plait._src.engine.backends.cuda.hosted import HostSide
 from plait._src.engine.backends.cuda.library import BY_COLUMN
 from plait._src.engine.backends.cuda.memory import DeviceArray, Packing, Parcel, borrow_arena, resident_copy
+from plait._src.engine.backends.stores import Store, array_of
 from plait._src.engine.compiler.buffers import Buffer
 from plait._src.engine.compiler.schedule import Schedule
 from plait._src.engine.ir.geometry import Geometry
@@ -68,9 +68,14 @@ class Call:
         for buffer, shape in zip(schedule.outputs, sizes.output_shapes, strict=True):
             if buffer.type.is_dense:
                 self._bind(buffer, DeviceArray.empty(card, shape, buffer.type.dtype))
-        self._inputs = dict(zip(schedule.inputs, inputs, strict=False))
+        self._inputs = {x: self._usable(x, value) for x, value in zip(schedule.inputs, inputs, strict=False)}
         for buffer, value in self._inputs.items():
             self._take_input(buffer, value)
+
+    def _usable(self, buffer: Buffer, value: Any) -> Any:
+        """A store counts as its array, unless kernels use it and it may stay on the card."""
+        stays = isinstance(value, Store) and value.may_stay_on_card and buffer in self.sizes.input_shapes
+        return value if stays else array_of(value)
 
     def _bind(self, buffer: Buffer, value: DeviceArray) -> None:
         self.values[buffer] = value
@@ -104,7 +109,7 @@ class Call:
             value = self.values[buffer] = value.fetch()
         if isinstance(value, DeviceArray):
             self._bind(buffer, value)
-        elif value.size and residence.is_allowed(value):
+        elif isinstance(value, Store):
             self._bind(buffer, resident_copy(self.card, value))
         else:  # A missing row is read as row 0, so there is always one.
             self._pack(buffer, value, max(math.prod(shape[1:]), 1) * value.itemsize)
@@ -149,8 +154,8 @@ class Call:
         leaving = []
         for buffer in self._schedule.updates.values():
             given, used = self._inputs[buffer], self.values[buffer]
-            if isinstance(given, np.ndarray) and used is not given and residence.is_allowed(given):
-                residence.mirrors[id(given)] = residence.Mirror(used, is_newer=True)
+            if isinstance(given, Store):
+                given.keep_card_copy(used, is_newer=True)
             elif isinstance(given, np.ndarray) and given.size:
                 leaving.append((given, self.address(buffer)))
         for array, address in leaving:

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from plait._src.engine.backends import residence
 from plait._src.engine.backends.arena import address_of, aligned_empty
 from plait._src.engine.backends.cuda.cards import Card
+from plait._src.engine.backends.stores import Remote, Store
 from plait._src.engine.ir.types import Array, DType
 
 _ALIGNMENT = 256
@@ -20,7 +20,7 @@ _CALLS_IN_FLIGHT = 3
 
 
 @dataclass(eq=False)
-class DeviceArray(residence.Remote):
+class DeviceArray(Remote):
     """A contiguous array on a card. Launched work may still be writing it. `owner` keeps its memory alive."""
 
     card: Card
@@ -30,7 +30,7 @@ class DeviceArray(residence.Remote):
     owner: object
 
     def __post_init__(self) -> None:
-        residence.Remote.exists = True
+        Remote.exists = True
 
     @staticmethod
     def empty(card: Card, shape: tuple[int, ...], dtype: DType) -> DeviceArray:
@@ -68,13 +68,12 @@ class DeviceArray(residence.Remote):
         return array
 
 
-def resident_copy(card: Card, array: Array) -> DeviceArray:
-    """The card's copy of an array that is allowed to stay there."""
-    mirror = residence.mirrors.get(id(array))
-    if mirror is not None and isinstance(mirror.copy, DeviceArray) and mirror.copy.card is card:
-        return mirror.copy
-    copy = DeviceArray.holding(card, residence.at_home(array))
-    residence.mirrors[id(array)] = residence.Mirror(copy, is_newer=False)
+def resident_copy(card: Card, store: Store) -> DeviceArray:
+    """The card's copy of a store that may stay there."""
+    copy = store.card_copy
+    if not isinstance(copy, DeviceArray) or copy.card is not card:
+        copy = DeviceArray.holding(card, store.at_home())
+        store.keep_card_copy(copy, is_newer=False)
     return copy
 
 

@@ -7,6 +7,7 @@ own (`natives`). Sequences become padded tensors (`axes`, `rows`), and each cycl
 from __future__ import annotations
 
 from plait._src.base.files import FilePath
+from plait._src.engine.backends.stores import array_of
 from plait._src.engine.ir.traversal import postorder
 from plait._src.formats.onnx import origin
 from plait._src.formats.onnx.export.interface import Interface
@@ -54,7 +55,7 @@ def export_model(
     def input_at(position: int) -> Tensor:
         if position < len(inputs):
             return inputs[position]
-        array = lowering.arrays[position]
+        array = array_of(lowering.arrays[position])
         if (weight := lowering.weights.get(position)) is None:
             return translation.graph.constant(array, stored_as(array.dtype))
         weights[name := names.claim(weight.name or weight.uid)] = weight

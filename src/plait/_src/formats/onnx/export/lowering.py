@@ -68,7 +68,7 @@ class ExportLowering(Lowering):
         if isinstance(variable, Constant) and variable._number is not None and not variable.name:
             return super()._stored(variable, dtype)
         if (variable, dtype) not in self._converted:
-            self._converted[variable, dtype] = variable._array.astype(dtype, copy=False)
+            self._converted[variable, dtype] = variable._store.read().astype(dtype, copy=False)
         array = self._converted[variable, dtype]
         self.weights[self.position_of(array)] = variable
         return self.array_input(array)

@@ -126,7 +126,7 @@ class BatchNormalization(Operation):
 def _latest(context: Lowering, variable: Variable, value: Value) -> Value:
     """A running statistic as earlier uses of the same layer left it, so that each use adds its samples."""
     if isinstance(stored := source_of(variable), Stored):
-        update = context.updates.get(context.position_of(stored._array))
+        update = context.updates.get(context.position_of(stored._store))
         value = value if update is None else update.cast(value.dtype).reshape(value.shape)
     return value.apply(StopGradient())
 

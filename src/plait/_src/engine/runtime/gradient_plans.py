@@ -1,0 +1,105 @@
+"""A forward pass now and its backward pass later, for graphs, Kaldi's computations and PyTorch alike."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+from plait._src.engine.autodiff import vjp
+from plait._src.engine.backends.stores import Store, Version
+from plait._src.engine.compiler.splitting import cut
+from plait._src.engine.ir.geometry import Geometry
+from plait._src.engine.ir.primitives.sources import Input
+from plait._src.engine.ir.program import Program
+from plait._src.engine.ir.rewrite import Copier, rewrite
+from plait._src.engine.ir.value import Value
+from plait._src.engine.runtime.devices import DeviceDescriptor, current_device, running_on
+from plait._src.engine.runtime.executable import Executable, on_host
+
+Positions: TypeAlias = tuple[int, ...]
+
+
+def inputs_read(program: Program) -> set[int]:
+    return {node.primitive.position for node in program.nodes if isinstance(node.primitive, Input)}
+
+
+class SplitGradient:
+    """The two programs for the gradient of `roots` with respect to `wrt`. All the values are those of `copy`.
+
+    `forward` takes the original inputs and makes the updates. It returns `results`, and then the values that it saves.
+    """
+
+    def __init__(self, copy: Copier, results: Sequence[Value], roots: Sequence[Value], wrt: Sequence[Value]) -> None:
+        build, inputs = copy.build, tuple(copy.build.inputs)
+        self.result_count = len(results)
+        self._seed_positions = range(len(inputs), len(inputs) + len(roots))
+        seeds = [(root, build.input(root.type)) for root in roots]
+        whole = build.finish([*results, *vjp(build, seeds, wrt)], copy.updates)
+        parts = cut(whole, whole.outputs[: len(results)], whole.outputs[len(results) :], effects_early=True)
+        self.forward, self._tail = replace(parts.head, inputs=inputs), parts.tail
+        self.read_again = inputs_read(parts.tail)
+        """The inputs that a backward pass may read."""
+
+    def backward(self, seeded: Positions, wanted: Positions | None = None) -> Program:
+        """From the inputs, a seed for each root and the saved values, to the gradients `wanted`, or to all.
+
+        The seeds of roots that are not `seeded` count as zero, and are not read.
+        """
+        tail = self._tail
+        if wanted is not None:
+            tail = replace(tail, outputs=tuple(tail.outputs[n] for n in wanted))
+        zeros = {position for n, position in enumerate(self._seed_positions) if n not in seeded}
+
+        def fill_in(copy: Copier, number: int) -> Value | None:
+            source = tail[number].primitive
+            is_zero = isinstance(source, Input) and source.position in zeros
+            return copy.build.fill(0, tail[number].type) if is_zero else None
+
+        return rewrite(tail, fill_in) if zeros else tail
+
+
+class GradientPlan:
+    """Runs a split gradient, and keeps what lies between its passes."""
+
+    def __init__(self, programs: SplitGradient) -> None:
+        self._programs, self._forward = programs, Executable(programs.forward)
+        self._backward: dict[tuple[Positions, Positions | None], Executable] = {}
+
+    def forward(self, inputs: Sequence[Any], geometry: Geometry) -> tuple[list[Any], Tape]:
+        """The results, on the host, and the tape for their backward passes."""
+        programs = self._programs
+        kept = [_as_it_is_now(x) if n in programs.read_again else None for n, x in enumerate(inputs)]
+        outputs, geometry = self._forward.start(inputs, geometry)
+        results, saved = outputs[: programs.result_count], outputs[programs.result_count :]
+        return list(map(on_host, results)), Tape(self, kept, saved, geometry, current_device())
+
+    def backward(self, seeded: Positions, wanted: Positions | None) -> Executable:
+        if (seeded, wanted) not in self._backward:
+            self._backward[seeded, wanted] = Executable(self._programs.backward(seeded, wanted))
+        return self._backward[seeded, wanted]
+
+
+def _as_it_is_now(given: Any) -> Any:
+    if isinstance(given, Store):
+        return given.version()
+    return None if given is None else given.copy()
+
+
+@dataclass(frozen=True)
+class Tape:
+    """One forward pass. Whatever changes afterwards, its gradients are those at the inputs that it had."""
+
+    plan: GradientPlan
+    inputs: list[Any]
+    saved: list[Any]
+    geometry: Geometry
+    device: DeviceDescriptor
+
+    def gradients(self, seeds: Sequence[Any], wanted: Positions | None = None) -> list[Any]:
+        """There is a seed for each root, in which None stands for zeros."""
+        inputs = [x.store if isinstance(x, Version) else x for x in self.inputs]
+        seeded = tuple(n for n, seed in enumerate(seeds) if seed is not None)
+        with running_on(self.device):
+            gradients, _ = self.plan.backward(seeded, wanted)([*inputs, *seeds, *self.saved], self.geometry)
+        return gradients

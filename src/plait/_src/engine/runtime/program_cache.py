@@ -1,0 +1,35 @@
+"""Remembering compiled programs for as long as they are right."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from typing import Any, Generic, TypeVar
+
+_Compiled = TypeVar("_Compiled")
+_revision = 0
+
+
+def outdate_programs() -> None:
+    """Something that programs have compiled in has changed, such as a folded constant or the rate of a dropout."""
+    global _revision
+    _revision += 1
+
+
+class ProgramCache(Generic[_Compiled]):
+    """What one owner has compiled, by key. `outdate_programs` empties every cache, and a copy starts empty."""
+
+    def __init__(self) -> None:
+        self._revision = _revision
+        self._compiled: dict[Hashable, _Compiled] = {}
+
+    def get(self, key: Hashable, compile: Callable[..., _Compiled], *arguments: Any) -> _Compiled:
+        """What `compile(*arguments)` gives. It is called only if nothing is remembered for the key."""
+        if self._revision != _revision:
+            self._revision, self._compiled = _revision, {}
+        compiled = self._compiled
+        if (found := compiled.get(key)) is None:
+            found = compiled[key] = compile(*arguments)
+        return found
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ProgramCache, ()
