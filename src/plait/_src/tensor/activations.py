@@ -1,0 +1,125 @@
+"""Activations, and the normalisations that turn scores into distributions."""
+
+from __future__ import annotations
+
+import math
+from typing import Literal, TypeAlias
+
+from plait._src.engine.ir.value import Operand, Value
+from plait._src.tensor.arithmetic import clip
+from plait._src.tensor.elementary import erfc, exp, expm1, log, logaddexp, rsqrt, tanh
+from plait._src.tensor.logic import equal, stop_gradient
+from plait._src.tensor.operands import Axes, axes_of, axis_of, one_of, positions, real, reals
+from plait._src.tensor.reductions import argmax, mean, var
+from plait._src.tensor.traits import elementwise, public
+
+Kink: TypeAlias = Literal["left", "right"]
+"""The side whose derivative a function has at 0."""
+
+
+def _is_left(x: Value, kink: Kink) -> Value:
+    return x.map("less_equal" if one_of(kink, "kink", "left", "right") == "left" else "less", 0)
+
+
+@elementwise
+def relu(x: Value) -> Value:
+    return x.map("relu") if x.dtype.kind == "f" else x.map("max", 0)
+
+
+@elementwise
+def leaky_relu(x: Value, slope: Operand = 0.01, kink: Kink = "left") -> Value:
+    x, slope = reals(x, slope)
+    return _is_left(x, kink).select(x * slope, x)
+
+
+@elementwise
+def elu(x: Value, alpha: float = 1.0, input_scale: float = 1.0, kink: Kink = "left") -> Value:
+    """`x`, or on the left `alpha * expm1(input_scale * x)`."""
+    x = real(x)
+    is_left = _is_left(x, kink)
+    return is_left.select(expm1(is_left.select(x, 0) * input_scale) * alpha, x)
+
+
+@elementwise
+def sigmoid(x: Value) -> Value:
+    return real(x).map("sigmoid")
+
+
+@elementwise
+def softplus(x: Value) -> Value:
+    return logaddexp(x, 0)
+
+
+@elementwise
+def softsign(x: Value) -> Value:
+    return real(x) / (real(x).map("abs") + 1)
+
+
+@elementwise
+def hard_sigmoid(x: Value, slope: float = 1 / 6, offset: float = 0.5) -> Value:
+    return clip(real(x) * slope + offset, 0, 1, ties="last")
+
+
+@public
+@elementwise
+def hard_swish(x: Value) -> Value:
+    """`x * clip(x + 3, 0, 6) / 6`."""
+    return real(x) * (clip(real(x) + 3, 0, 6, ties="last") / 6)
+
+
+@public
+@elementwise
+def log_sigmoid(x: Value) -> Value:
+    """`log(sigmoid(x))`, exact even where that underflows."""
+    return -softplus(-real(x))
+
+
+@public
+@elementwise
+def silu(x: Value) -> Value:
+    """`x * sigmoid(x)`, also called swish."""
+    return real(x) * sigmoid(x)
+
+
+@public
+@elementwise
+def mish(x: Value) -> Value:
+    """`x * tanh(softplus(x))`."""
+    return real(x) * tanh(softplus(x))
+
+
+@public
+@elementwise
+def gelu(x: Value, approximate: bool = False) -> Value:
+    """`x` times the chance that a standard normal number is below it. With `approximate`, the usual form in tanh."""
+    x = real(x)
+    if one_of(approximate, "approximate", False, True):
+        return x * sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * (x * x * x)))
+    return 0.5 * x * erfc(x * -math.sqrt(0.5))
+
+
+def _below_largest(x: Value, axes: list[int]) -> Value:
+    return x - stop_gradient(x.reduce("max", axes))
+
+
+def softmax(x: Value, axis: Axes = -1) -> Value:
+    axes = axes_of(x.shape, axis)
+    exponentials = exp(_below_largest(real(x), axes))
+    return exponentials * (1 / exponentials.sum(axes))
+
+
+def log_softmax(x: Value, axis: Axes = -1) -> Value:
+    axes = axes_of(x.shape, axis)
+    shifted = _below_largest(real(x), axes)
+    return shifted - log(exp(shifted).sum(axes))
+
+
+def hardmax(x: Value, axis: int = -1) -> Value:
+    """1 at the first largest element along an axis."""
+    axis = axis_of(x.shape, axis)
+    return equal(positions(x, axis), argmax(x, axis, keepdims=True)).cast(x.dtype)
+
+
+def standardize(x: Value, axis: Axes = -1, epsilon: float = 0.0) -> Value:
+    """With a mean of 0 and a variance of 1. `epsilon` is added to the variance."""
+    return (real(x) - mean(x, axis, keepdims=True)) * rsqrt(var(x, axis, keepdims=True) + epsilon)

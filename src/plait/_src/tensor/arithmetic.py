@@ -1,0 +1,229 @@
+"""Arithmetic, rounding and extremes, element by element."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from plait._src.base.errors import ArgumentError
+from plait._src.engine.autodiff.custom import with_tangent
+from plait._src.engine.ir.types import BOOL
+from plait._src.engine.ir.value import Operand, Value, add_all
+from plait._src.tensor.logic import isnan, signbit, stop_gradient, where
+from plait._src.tensor.operands import Ties, number, numbers, one_of, real, reals, together
+from plait._src.tensor.traits import elementwise, public
+
+_EXPONENT_BITS = 6
+"""A larger power of any integer but -1, 0 and 1 overflows."""
+
+
+@elementwise
+def add(x: Operand, y: Operand) -> Value:
+    x, y = together(x, y)
+    return x.map("or", y) if x.dtype == BOOL else x + y
+
+
+@elementwise
+def subtract(x: Operand, y: Operand) -> Value:
+    x, y = together(x, y)
+    if x.dtype == BOOL:
+        raise ArgumentError("bools cannot be subtracted", hint="Convert one to a number, or use an exclusive or.")
+    return x - y
+
+
+@elementwise
+def multiply(x: Operand, y: Operand) -> Value:
+    x, y = together(x, y)
+    return x.map("and", y) if x.dtype == BOOL else x * y
+
+
+@elementwise
+def divide(x: Operand, y: Operand) -> Value:
+    x, y = reals(x, y)
+    return x / y
+
+
+@elementwise
+def negative(x: Value) -> Value:
+    if x.dtype == BOOL:
+        raise ArgumentError("a bool has no negative", hint="Convert it to a number, or use a logical not.")
+    return -x
+
+
+@elementwise
+def reciprocal(x: Value) -> Value:
+    return 1 / real(x)
+
+
+@elementwise
+def square(x: Value) -> Value:
+    return number(x) * number(x)
+
+
+@elementwise
+def absolute(x: Value) -> Value:
+    return x if x.dtype == BOOL else x.map("abs")
+
+
+@public
+@elementwise
+def sign(x: Value) -> Value:
+    """-1 for a negative number, 1 for a positive one, and otherwise the element itself."""
+    x = number(x)
+    return x.map("greater", 0).select(1, x.map("less", 0).select(-1, stop_gradient(x)))
+
+
+@elementwise
+def copysign(x: Operand, y: Operand) -> Value:
+    x, y = reals(x, y)
+    return where(signbit(y), -x.map("abs"), x.map("abs"))
+
+
+@elementwise
+def floor(x: Value) -> Value:
+    return x.map("floor") if x.dtype.kind == "f" else x
+
+
+@elementwise
+def ceil(x: Value) -> Value:
+    return -floor(-x) if x.dtype.kind == "f" else x
+
+
+@public
+@elementwise
+def trunc(x: Value) -> Value:
+    """The nearest whole number towards zero."""
+    return x.map("less", 0).select(ceil(x), floor(x))
+
+
+@elementwise
+def rint(x: Value, decimals: int = 0) -> Value:
+    """Halves go to the even neighbour."""
+    if decimals:
+        scale = 10.0 ** abs(decimals)
+        return rint(real(x) * scale) / scale if decimals > 0 else rint(real(x) / scale) * scale
+    if x.dtype.kind != "f":
+        return x
+    below = floor(x)
+    is_odd = (below * 0.5).map("not_equal", floor(below * 0.5))
+    excess = x - below
+    return below + excess.map("equal", 0.5).select(is_odd, excess.map("greater", 0.5))
+
+
+@elementwise
+def fmod(x: Operand, y: Operand) -> Value:
+    """The remainder with the sign of `x`."""
+    x, y = numbers(x, y)
+    return x.map("fmod", y)
+
+
+def _overshoots(rest: Value, divisor: Value) -> Value:
+    """Whether the quotient that leaves `rest` was rounded up."""
+    return rest.select(rest.map("less", 0).map("not_equal", divisor.map("less", 0)), 0)
+
+
+@elementwise
+def remainder(x: Operand, y: Operand) -> Value:
+    """The remainder with the sign of `y`."""
+    x, y = numbers(x, y)
+    rest = fmod(x, y)
+    return _overshoots(rest, y).select(rest + y, rest)
+
+
+@elementwise
+def trunc_divide(x: Operand, y: Operand) -> Value:
+    x, y = numbers(x, y)
+    return trunc(x / y) if x.dtype.kind == "f" else x.map("quotient", y)
+
+
+@elementwise
+def floor_divide(x: Operand, y: Operand) -> Value:
+    """The quotient that goes with `remainder`. The floor of `x / y` may be one more, since that is rounded."""
+    x, y = numbers(x, y)
+    rest = fmod(x, y)
+    if x.dtype.kind != "f":
+        return x.map("quotient", y) - _overshoots(rest, y)
+    return y.select(rint((x - rest) / y) - _overshoots(rest, y), floor(x / y))
+
+
+@elementwise
+def power(x: Operand, y: Operand) -> Value:
+    x, y = numbers(x, y)
+    match y.constant:
+        case 1:
+            return x
+        case 2:
+            return x * x
+        case 3:
+            return x * x * x
+        case 4:
+            return square(x * x)
+    if x.dtype.kind != "f":
+        return _integer_power(x, y)
+    match y.constant:
+        case 0.5:
+            return x.map("sqrt")
+        case -0.5 | -1 | -2 as exponent:
+            return 1 / power(x, -exponent)
+    return x.map("pow", y)
+
+
+def _integer_power(base: Value, exponent: Value) -> Value:
+    """A negative power is rounded towards zero."""
+    highest = 2**_EXPONENT_BITS - 1
+    size = exponent.map("abs")
+    bits = size.map("greater", highest).select(highest - 1 + size.map("and", 1), size)
+    result, factor = base.full(1), base
+    for bit in range(_EXPONENT_BITS):
+        result = bits.map("and", 2**bit).select(result * factor, result)
+        factor = factor * factor
+    is_fraction = exponent.map("less", 0) * base.map("abs").map("not_equal", 1)
+    return is_fraction.select(0, result)
+
+
+def _shared_tie(result: Value, sources: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
+    is_tie = sources[0].map("equal", sources[1])
+    is_nan = result.map("not_equal", result)
+    terms = [
+        x.map("equal", result).map("max", is_nan).select(is_tie.select(0.5 * tangent, tangent), 0)
+        for x, tangent in zip(sources, tangents, strict=True)
+        if tangent is not None
+    ]
+    return add_all(terms)
+
+
+def _extreme(function: str, x: Operand, y: Operand, ties: Ties) -> Value:
+    x, y = together(x, y)
+    if one_of(ties, "ties", "shared", "first", "last") == "last":
+        return y.map(function, x)
+    if ties == "first" or x.dtype.kind != "f":
+        return x.map(function, y)
+    return with_tangent(x.map(function, y), _shared_tie, x, y)
+
+
+@elementwise
+def maximum(x: Operand, y: Operand, ties: Ties = "shared") -> Value:
+    return _extreme("max", x, y, ties)
+
+
+@elementwise
+def minimum(x: Operand, y: Operand, ties: Ties = "shared") -> Value:
+    return _extreme("min", x, y, ties)
+
+
+@elementwise
+def fmax(x: Operand, y: Operand) -> Value:
+    x, y = together(x, y)
+    return maximum(where(isnan(x), y, x), where(isnan(y), x, y))
+
+
+@elementwise
+def fmin(x: Operand, y: Operand) -> Value:
+    x, y = together(x, y)
+    return minimum(where(isnan(x), y, x), where(isnan(y), x, y))
+
+
+@elementwise
+def clip(x: Value, low: Operand | None = None, high: Operand | None = None, ties: Ties = "shared") -> Value:
+    """On a bound, `x` is the first of the tied and the bound is the last."""
+    raised = x if low is None else maximum(x, low, ties)
+    return raised if high is None else minimum(raised, high, ties)

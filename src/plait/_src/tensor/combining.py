@@ -1,0 +1,40 @@
+"""Reductions in terms of any way of summing, so that they also serve across rows and for scatters."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+from plait._src.engine.ir.primitives.maps import StopGradient
+from plait._src.engine.ir.types import FLOAT64
+from plait._src.engine.ir.value import Value
+from plait._src.tensor.operands import finite
+
+Reduction: TypeAlias = Callable[[Value], Value]
+
+
+def product_by_sums(x: Value, total: Reduction) -> Value:
+    """Through logarithms, in double precision. Zeros are multiplied in apart, which keeps two derivatives right."""
+    wide = x.cast(FLOAT64)
+    magnitude = total(wide.select(wide.map("abs"), 1).map("log")).map("exp")
+    if x.dtype.kind != "f":
+        magnitude = (magnitude + 0.5).map("floor")
+    half = total(wide.map("less", 0)) * 0.5
+    sign = half.map("equal", half.map("floor")).select(1, -1)
+    count, zeros = total(wide.map("equal", 0)), wide.select(0, wide)
+    one = total(zeros)
+    two = (one * one - total(zeros * zeros)) * 0.5
+    of_zeros = count.select(count.map("equal", 1).select(one, count.map("equal", 2).select(two, 0)), 1)
+    return (count.select(of_zeros * sign + 0, sign) * magnitude).cast(x.dtype)
+
+
+def log_sum_exp(x: Value, largest: Reduction, total: Reduction) -> Value:
+    """The results of both reductions must broadcast against `x`."""
+    shift = finite(largest(x)).apply(StopGradient())
+    return total((x - shift).map("exp")).map("log") + shift
+
+
+def mean_at_extreme(x: Value, extreme: Value, tangent: Value, total: Reduction) -> Value:
+    """The tangent of an extreme whose ties share its derivative."""
+    is_tied = x.map("equal", extreme)
+    return total(is_tied.select(tangent, 0)) / total(is_tied).map("max", 1)

@@ -1,0 +1,273 @@
+"""Exponentials, logarithms, roots, angles and the error function."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from plait._src.engine.autodiff.custom import with_tangent
+from plait._src.engine.ir.types import FLOAT32, Array
+from plait._src.engine.ir.value import Operand, Value, add_all
+from plait._src.tensor.arithmetic import copysign
+from plait._src.tensor.logic import signbit, where
+from plait._src.tensor.operands import finite, real, reals
+from plait._src.tensor.traits import elementwise, public
+
+
+@elementwise
+def exp(x: Value) -> Value:
+    return real(x).map("exp")
+
+
+@elementwise
+def log(x: Value) -> Value:
+    return real(x).map("log")
+
+
+@elementwise
+def sqrt(x: Value) -> Value:
+    return real(x).map("sqrt")
+
+
+@elementwise
+def sin(x: Value) -> Value:
+    return real(x).map("sin")
+
+
+@elementwise
+def cos(x: Value) -> Value:
+    return real(x).map("cos")
+
+
+@elementwise
+def tan(x: Value) -> Value:
+    return real(x).map("tan")
+
+
+@elementwise
+def arcsin(x: Value) -> Value:
+    return real(x).map("asin")
+
+
+@elementwise
+def arccos(x: Value) -> Value:
+    return real(x).map("acos")
+
+
+@elementwise
+def arctan(x: Value) -> Value:
+    return real(x).map("atan")
+
+
+@elementwise
+def sinh(x: Value) -> Value:
+    return real(x).map("sinh")
+
+
+@elementwise
+def cosh(x: Value) -> Value:
+    return real(x).map("cosh")
+
+
+@elementwise
+def tanh(x: Value) -> Value:
+    return real(x).map("tanh")
+
+
+@elementwise
+def arcsinh(x: Value) -> Value:
+    return real(x).map("asinh")
+
+
+@elementwise
+def arctanh(x: Value) -> Value:
+    return real(x).map("atanh")
+
+
+@public
+@elementwise
+def expm1(x: Value) -> Value:
+    """`exp(x) - 1`, with all its digits for a small `x`."""
+    return real(x).map("expm1")
+
+
+@public
+@elementwise
+def log1p(x: Value) -> Value:
+    """`log(1 + x)`, with all its digits for a small `x`."""
+    return real(x).map("log1p")
+
+
+@elementwise
+def exp2(x: Value) -> Value:
+    """As a power, so that whole exponents give exact results."""
+    return real(x).full(2).map("pow", real(x))
+
+
+def _snapped(logarithm: Value, base: float, x: Value) -> Value:
+    """Exact where `x` is a whole power of the base, since such logarithms are often rounded down."""
+    nearest = (logarithm + 0.5).map("floor")
+    exact = x.full(base).map("pow", nearest).map("equal", x).select(nearest, logarithm)
+    return with_tangent(exact, _same_tangent, logarithm)
+
+
+def _same_tangent(result: Value, sources: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
+    assert tangents[0] is not None
+    return tangents[0]
+
+
+@public
+@elementwise
+def log2(x: Value) -> Value:
+    """The logarithm to base 2."""
+    return _snapped(log(x) / math.log(2), 2, real(x))
+
+
+@public
+@elementwise
+def log10(x: Value) -> Value:
+    """The logarithm to base 10."""
+    return _snapped(log(x) / math.log(10), 10, real(x))
+
+
+@elementwise
+def logaddexp(x: Operand, y: Operand) -> Value:
+    x, y = reals(x, y)
+    # In a tie the larger is `x` and the smaller is `y`, so the derivatives are right there too.
+    larger, smaller = x.map("max", y), y.map("min", x)
+    return larger + log1p(exp(smaller - finite(larger)))
+
+
+@public
+@elementwise
+def rsqrt(x: Value) -> Value:
+    """`1 / sqrt(x)`."""
+    return 1 / sqrt(x)
+
+
+@elementwise
+def cbrt(x: Value) -> Value:
+    return copysign(real(x).map("abs").map("pow", 1 / 3), x)
+
+
+@elementwise
+def hypot(x: Operand, y: Operand) -> Value:
+    """Without overflow. Its derivative at the origin is 0."""
+    x, y = reals(x, y)
+    larger, ratio = _larger_and_ratio(x, y)
+    return with_tangent(larger * sqrt(1 + ratio * ratio), _of_hypot, x, y)
+
+
+def _larger_and_ratio(x: Value, y: Value) -> tuple[Value, Value]:
+    """Of the magnitudes: the larger, and the smaller over it."""
+    larger, smaller = x.map("abs").map("max", y.map("abs")), x.map("abs").map("min", y.map("abs"))
+    return larger, smaller.map("equal", larger).select(larger.map("greater", 0), smaller / larger)
+
+
+def _of_hypot(length: Value, sides: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
+    divisor = length.select(length, 1)
+    return add_all(t * (side / divisor) for side, t in zip(sides, tangents, strict=True) if t is not None)
+
+
+@public
+@elementwise
+def arctan2(y: Operand, x: Operand) -> Value:
+    """The angle of the point (x, y), from -pi to pi."""
+    y, x = reals(y, x)
+    angle = arctan(_larger_and_ratio(x, y)[1])
+    angle = y.map("abs").map("greater", x.map("abs")).select(math.pi / 2 - angle, angle)
+    angle = where(signbit(x), math.pi - angle, angle)
+    return with_tangent(copysign(angle, y), _of_arctan2, y, x)
+
+
+def _of_arctan2(angle: Value, sides: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
+    y, x = sides
+    length = hypot(x, y)
+    divisor = length.select(length, 1)
+    return add_all(t * (side / divisor / divisor) for side, t in zip((x, -y), tangents, strict=True) if t is not None)
+
+
+@elementwise
+def arccosh(x: Value) -> Value:
+    excess = real(x) - 1
+    return log1p(excess + sqrt(excess) * sqrt(excess + 2))
+
+
+@elementwise
+def sinc(x: Value) -> Value:
+    """sin(pi x) / (pi x). Near 0 it is a series, since the quotient's derivatives cancel there."""
+    angle = real(x) * math.pi
+    is_small = angle.map("abs").map("less", 0.5)
+    near, far = is_small.select(angle, 0), is_small.select(1, angle)
+    series = angle.full(1)
+    for n in range(16, 0, -2):
+        series = 1 - series * (near * near) / (n * (n + 1))
+    return is_small.select(series, sin(far) / far)
+
+
+def _chebyshev(coefficients: Sequence[float], place: Value) -> Value:
+    """The sum of a Chebyshev series, by Clenshaw's recurrence."""
+    last = earlier = place.full(0)
+    twice = place * 2
+    for coefficient in reversed(coefficients[1:]):
+        last, earlier = twice * last - earlier + coefficient, last
+    return place * last - earlier + coefficients[0]
+
+
+@functools.cache
+def _fitted(function: Callable[[Any], Any], degree: int) -> list[float]:
+    return np.polynomial.chebyshev.chebinterpolate(function, degree).tolist()
+
+
+_SATURATED = 6
+"""From here on, the error function is 1 in double precision."""
+_PIVOT, _VANISHED = 3.75, 30
+"""The tail's series is centred on the first. From the second on, the tail is 0 in double precision."""
+
+
+def _slope_of_erf(place: Array) -> Array:
+    """atanh(erf(x)) / x, which is nearly a straight line."""
+    from scipy import special
+
+    x = (place + 1) * _SATURATED / 2
+    return np.log1p(2 * special.erf(x) / special.erfc(x)) / (2 * x)
+
+
+def _scaled_tail(place: Array) -> Array:
+    """erfc(x) * exp(x**2) * (1 + 2 * x), which stays between 1 and 1.3."""
+    from scipy import special
+
+    x = _PIVOT * (1 + place) / (1 - place)
+    return special.erfcx(x) * (1 + 2 * x)
+
+
+def _of_erf(result: Value, sources: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
+    (x,), (tangent,) = sources, tangents
+    assert tangent is not None
+    return tangent * (exp(-(x * x)) * (2 / math.sqrt(math.pi)))
+
+
+@public
+@elementwise
+def erf(x: Value) -> Value:
+    """The error function."""
+    x = real(x)
+    bounded = x.map("min", _SATURATED).map("max", -_SATURATED)
+    coefficients = _fitted(_slope_of_erf, 17 if x.dtype == FLOAT32 else 44)
+    slope = _chebyshev(coefficients, bounded.map("abs") * (2 / _SATURATED) - 1)
+    return with_tangent(tanh(bounded * slope), _of_erf, x)
+
+
+@public
+@elementwise
+def erfc(x: Value) -> Value:
+    """`1 - erf(x)`, with all its digits for a large `x`."""
+    x = real(x)
+    size = x.map("abs").map("min", _VANISHED)
+    coefficients = _fitted(_scaled_tail, 11 if x.dtype == FLOAT32 else 24)
+    tail = _chebyshev(coefficients, (size - _PIVOT) / (size + _PIVOT)) / (1 + 2 * size) * exp(-(size * size))
+    return with_tangent(x.map("less", 0).select(2 - tail, tail), _of_erf, -x)

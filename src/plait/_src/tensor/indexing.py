@@ -1,0 +1,229 @@
+"""Reading and writing at indices. One that is out of range is an error, which the program reports when it runs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from types import EllipsisType
+from typing import Literal, NamedTuple, TypeAlias
+
+from plait._src.base.errors import ArgumentError, ShapeError
+from plait._src.engine.autodiff.custom import with_tangent
+from plait._src.engine.ir.primitives.indexing import Gather, Scatter
+from plait._src.engine.ir.primitives.indices import CheckedIndices
+from plait._src.engine.ir.sizes import Extent, Shape, volume
+from plait._src.engine.ir.types import BOOL, INDEX, NONE
+from plait._src.engine.ir.value import Operand, Value, common_space
+from plait._src.tensor import shapes
+from plait._src.tensor.arithmetic import add, maximum, minimum, multiply
+from plait._src.tensor.combining import product_by_sums
+from plait._src.tensor.logic import equal, greater_equal, where
+from plait._src.tensor.operands import (
+    around,
+    axis_of,
+    broadcast_shapes,
+    counting,
+    known_size,
+    number,
+    on_same_rows,
+    one_of,
+    together,
+    with_extent,
+)
+from plait._src.tensor.traits import public
+
+Index: TypeAlias = "int | slice | EllipsisType | Value | None"
+Combine: TypeAlias = Literal["set", "add", "multiply", "max", "min"]
+"""What an update does to its place. Of several that set one place, the last wins."""
+
+_OUT_OF_RANGE = "the index {} is out of range for an axis of {} elements"
+
+
+def checked_indices(indices: Value, count: Extent, from_end: bool = True, complaint: str = _OUT_OF_RANGE) -> Value:
+    """As positions from 0 to `count` - 1. With `from_end`, a negative index counts from there."""
+    if indices.dtype == BOOL:
+        raise ArgumentError("indices must be integers, and these are bools", hint="To apply a mask, use where.")
+    return indices.apply(CheckedIndices(count, complaint, from_end))
+
+
+def look_up(table: Value, indices: Value) -> Value:
+    """`Gather`, for operands in any spaces and indices that are already checked."""
+    space = common_space([table, indices])
+    table = table if table.space == NONE else table.broadcast_rows(space)
+    return table.apply(Gather(), indices.broadcast_rows(space).broadcast_to((table.shape[0], indices.shape[-1])))
+
+
+def _take(x: Value, places: Value, axis: int) -> Value:
+    return look_up(around(x, axis), shapes.ravel(places)).reshape(with_extent(x.shape, axis, *places.shape))
+
+
+@public
+def take(x: Value, indices: Value, axis: int | None = None) -> Value:
+    """The entries at `indices`, whose shape takes the place of `axis`. A negative index counts from the end."""
+    if axis is None:
+        return take(shapes.ravel(x), indices, 0)
+    axis = axis_of(x.shape, axis)
+    return _take(x, checked_indices(indices, x.shape[axis]), axis)
+
+
+def _lines(x: Value, axis: int, others: Shape) -> Value:
+    """With two axes: `others`, which the rest are broadcast to, and `axis`."""
+    return shapes.moveaxis(x, axis, -1).broadcast_to((*others, x.shape[axis])).reshape((volume(others), x.shape[axis]))
+
+
+def _from_lines(lines: Value, axis: int, others: Shape) -> Value:
+    return shapes.moveaxis(lines.reshape((*others, lines.shape[1])), -1, axis)
+
+
+def _other_axes(x: Value, indices: Value, axis: int) -> Shape:
+    if len(x.shape) != len(indices.shape):
+        raise ShapeError(f"indices of shape {indices.shape} need as many axes as shape {x.shape} has")
+    return broadcast_shapes(with_extent(x.shape, axis), with_extent(indices.shape, axis))
+
+
+@public
+def take_along_axis(x: Value, indices: Value, axis: int = -1) -> Value:
+    """For each of `indices`, the element of `x` whose position differs from the index's own only along `axis`."""
+    axis = axis_of(x.shape, axis)
+    others = _other_axes(x, indices, axis)
+    places = _lines(checked_indices(indices, x.shape[axis]), axis, others)
+    return _from_lines(look_up(shapes.expand_dims(_lines(x, axis, others), -1), places), axis, others)
+
+
+def _of_scattered_extreme(result: Value, sources: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
+    table, updates, places = sources
+    scatter = Scatter(table.shape[1])
+    stays, wins = table.map("equal", result), updates.map("equal", result.apply(Gather(), places))
+    total = result.full(0) if tangents[0] is None else stays.select(tangents[0], 0)
+    if tangents[1] is not None:
+        total = total + wins.select(tangents[1], 0).apply(scatter, places)
+    return total / (stays + wins.apply(scatter, places)).map("max", 1)
+
+
+def _put(table: Value, places: Value, updates: Value, combine: Combine) -> Value:
+    """With the shapes of `Scatter`."""
+    table, places, updates = on_same_rows(table, places, updates)
+    entries = table.shape[1]
+    match one_of(combine, "combine", "set", "add", "multiply", "max", "min"):
+        case "set":
+            last = shapes.expand_dims(places.iota(1), -1).apply(Scatter(entries, "max"), places)
+            return where(greater_equal(last, 0), updates.apply(Gather(), last.reshape(table.shape[:2])), table)
+        case "add":
+            return add(table, number(updates).apply(Scatter(entries), places).cast(table.dtype))
+        case "multiply":
+            return multiply(table, product_by_sums(updates, lambda terms: terms.apply(Scatter(entries), places)))
+    extreme = (maximum if combine == "max" else minimum)(table, updates.apply(Scatter(entries, combine), places))
+    return with_tangent(extreme, _of_scattered_extreme, table, updates, places)
+
+
+def _like(x: Value, values: Operand, shape: Shape) -> Value:
+    """New elements for `x`. As in NumPy, they may have leading axes of one element to spare."""
+    values = together(values, counting(x, 1).reshape(()), dtype=x.dtype)[0]
+    while len(values.shape) > len(shape) and values.shape[0] == 1:
+        values = values.reshape(values.shape[1:])
+    return shapes.broadcast_to(values, shape)
+
+
+@public
+def put_along_axis(x: Value, indices: Value, values: Operand, axis: int = -1, combine: Combine = "set") -> Value:
+    """A copy of `x` with `values` where `take_along_axis` would read.
+
+    `combine` is "set", where the last of several values for one place wins, "add", "multiply", "max" or "min".
+    """
+    axis = axis_of(x.shape, axis)
+    others = with_extent(x.shape, axis)
+    _other_axes(x, indices, axis)
+    places = _lines(checked_indices(indices, x.shape[axis]), axis, others)
+    updates = _lines(_like(x, values, with_extent(x.shape, axis, indices.shape[axis])), axis, others)
+    table = shapes.expand_dims(_lines(x, axis, others), -1)
+    return _from_lines(_put(table, places, shapes.expand_dims(updates, -1), combine), axis, others)
+
+
+def one_hot(ids: Value, classes: Extent, complaint: str = _OUT_OF_RANGE) -> Value:
+    """Bools along a new last axis."""
+    return equal(shapes.expand_dims(checked_indices(ids, classes, False, complaint), -1), counting(ids, classes))
+
+
+class _Span(NamedTuple):
+    """The arguments of `narrow`."""
+
+    begin: Extent
+    length: Extent
+    step: int = 1
+
+
+def _span(index: int | slice, size: Extent) -> _Span:
+    if isinstance(index, int):
+        if isinstance(size, int) and not -size <= index < size:
+            raise ShapeError(_OUT_OF_RANGE.format(index, size))
+        return _Span(index if index >= 0 else size + index, 1)
+    if index.step == 0:
+        raise ArgumentError("the step of a slice cannot be 0")
+    if isinstance(size, int) or index.step not in (None, 1):
+        chosen = range(known_size(size, "a slice with a step"))[index]
+        return _Span(chosen.start, len(chosen), chosen.step)
+    # Along a free dimension, bounds outside the axis are an error where NumPy would move them in.
+    begin, end = index.start or 0, index.stop
+    begin = size + begin if begin < 0 else begin
+    end = size if end is None else size + end if end < 0 else end
+    return _Span(begin, end - begin)
+
+
+def _spelled_out(key: Sequence[Index], shape: Shape) -> list[int | slice | Value | None]:
+    """With an entry for every axis, and None for a new one."""
+    named = sum(index is not None and index is not Ellipsis for index in key)
+    ellipses = sum(index is Ellipsis for index in key)
+    if named > len(shape) or ellipses > 1:
+        raise ShapeError(f"there are too many indices for shape {shape}")
+    spelled: list[int | slice | Value | None] = []
+    for index in key if ellipses else (*key, Ellipsis):
+        if isinstance(index, bool) or not isinstance(index, int | slice | EllipsisType | Value | None):
+            raise ArgumentError(f"an index must be an integer, a slice, ..., None or integers, not {index!r}")
+        spelled += [slice(None)] * (len(shape) - named) if isinstance(index, EllipsisType) else [index]
+    return spelled
+
+
+def getitem(x: Value, key: Sequence[Index]) -> Value:
+    """`x[key]`, for all that NumPy takes but masks, whose results have no fixed shape."""
+    indices = _spelled_out(key, x.shape)
+    for axis, index in enumerate(indices):
+        if index is None:
+            x = shapes.expand_dims(x, axis)
+        elif not isinstance(index, Value):
+            x = shapes.narrow(x, axis, *_span(index, x.shape[axis]))
+    picked = [axis for axis, index in enumerate(indices) if isinstance(index, int | Value)]
+    arrays = {axis: index for axis, index in enumerate(indices) if isinstance(index, Value)}
+    if not arrays:
+        return shapes.squeeze(x, picked)
+    places: Operand = 0
+    for axis, index in arrays.items():
+        checked = checked_indices(index, x.shape[axis])
+        places = add(multiply(places, x.shape[axis]), checked) if isinstance(places, Value) else checked
+    assert isinstance(places, Value)
+    # The picked axes become one: in their own place if nothing stands between them in the key, and otherwise first.
+    written = [n for n, index in enumerate(key) if isinstance(index, int | Value)]
+    first = picked[0] if written[-1] - written[0] < len(written) else 0
+    x = shapes.moveaxis(x, picked, range(first, first + len(picked)))
+    merged = (*x.shape[:first], volume(x.shape[first:][: len(picked)]), *x.shape[first + len(picked) :])
+    return _take(x.reshape(merged), places, first)
+
+
+def setitem(x: Value, key: Sequence[Index], values: Operand, combine: Combine = "set") -> Value:
+    """A copy of `x` after `x[key] = values`, or with another `combine` after the likes of `np.add.at`."""
+    indices = [index for index in _spelled_out(key, x.shape) if index is not None]
+    values = _like(x, values, getitem(x, key).shape)
+    plain = [index for index in indices if not isinstance(index, Value)]
+    if combine == "set" and len(plain) == len(indices):
+        spans = [_span(index, size) for index, size in zip(plain, x.shape, strict=True)]
+        return _overwritten(x, values.reshape(span.length for span in spans), spans, 0)
+    places = getitem(counting(x, x.type.size).reshape(x.shape), key).cast(INDEX)
+    count = places.type.size
+    table = x.reshape((1, x.type.size, 1))
+    return _put(table, places.reshape((1, count)), values.reshape((1, count, 1)), combine).reshape(x.shape)
+
+
+def _overwritten(x: Value, values: Value, spans: Sequence[_Span], axis: int) -> Value:
+    if axis == len(spans):
+        return values.broadcast_rows(common_space([x, values]))
+    span = spans[axis]
+    part = _overwritten(shapes.narrow(x, axis, *span), values, spans, axis + 1)
+    return shapes.put_slice(x, part, axis, span.begin, span.step)

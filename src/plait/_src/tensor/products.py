@@ -1,0 +1,194 @@
+"""Matrix products and their generalisations."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from plait._src.base.errors import ArgumentError, ShapeError
+from plait._src.engine.ir.primitives.matrices import RowProduct
+from plait._src.engine.ir.sizes import Extent, typical, volume
+from plait._src.engine.ir.types import NONE
+from plait._src.engine.ir.value import Value
+from plait._src.tensor import reductions, shapes
+from plait._src.tensor.arithmetic import multiply
+from plait._src.tensor.operands import axes_of, broadcast_shapes, common_type, on_same_rows
+from plait._src.tensor.traits import public
+
+_MOST_BLOCKS = 16
+"""Up to so many matrices that all rows share are multiplied one by one, each over all the rows at once."""
+_MOST_OPERANDS = 64
+
+
+@public
+def matmul(left: Value, right: Value) -> Value:
+    """NumPy's matrix product: of the last two axes, for each pair in stacks that broadcast. Either may be a vector."""
+    if not left.shape or not right.shape:
+        raise ShapeError("a matrix product cannot take a scalar", hint="To scale a tensor, use *.")
+    depth = right.shape[-2:][0]
+    message = f"cannot multiply shape {left.shape} by shape {right.shape}: {{}} is not {{}}"
+    left.build.require(left.shape[-1], depth, message)
+    dtype = common_type(left, right)
+    left, right = left.cast(dtype).reshape((*left.shape[:-1], depth)), right.cast(dtype)
+    if len(right.shape) == 1:
+        return matmul(left, right.reshape((depth, 1))).reshape(left.shape[:-1])
+    if len(right.shape) == 2 and right.space == NONE and dtype.kind == "f":
+        return left @ right
+    if len(left.shape) == 1:
+        return shapes.squeeze(matmul(left.reshape((1, depth)), right), -2)
+    stack = broadcast_shapes(left.shape[:-2], right.shape[:-2])
+    return _stacked_product(left, right, stack).reshape((*stack, left.shape[-2], right.shape[-1]))
+
+
+def _stacked_product(left: Value, right: Value, stack: Sequence[Extent]) -> Value:
+    """The elements of the result, in any shape."""
+    (height, depth), width = left.shape[-2:], right.shape[-1]
+    if left.dtype.kind != "f":
+        terms = multiply(shapes.expand_dims(left, -1), shapes.expand_dims(right, -3))
+        return reductions.sum(terms, -2).cast(left.dtype)
+    is_one_left, is_one_right = (volume(x.shape[:-2]) == 1 for x in (left, right))
+    if is_one_right and right.space == NONE:
+        return left @ right.reshape((depth, width))
+    if is_one_left and left.space == NONE:
+        return shapes.swapaxes(shapes.swapaxes(right) @ shapes.swapaxes(left.reshape((height, depth))))
+    if is_one_right:
+        left, right = left.reshape((1, volume(left.shape[:-1]), depth)), right.reshape((1, depth, width))
+    else:
+        left, right = (
+            x.broadcast_to((*stack, *x.shape[-2:])).reshape((volume(stack), *x.shape[-2:])) for x in (left, right)
+        )
+    groups = left.shape[0]
+    is_one_shared = (left.space == NONE) != (right.space == NONE)
+    if is_one_shared and isinstance(groups, int) and 0 < groups <= _MOST_BLOCKS:
+        return shapes.concatenate([matmul(left.slice(0, n, n + 1), right.slice(0, n, n + 1)) for n in range(groups)])
+    left, right = on_same_rows(left, right)
+    return left.apply(RowProduct(), right)
+
+
+def tensordot(left: Value, right: Value, left_axes: Sequence[int], right_axes: Sequence[int]) -> Value:
+    """Sums the products along each pair of axes. The other axes of `left` come first."""
+    ours, theirs = axes_of(left.shape, left_axes), axes_of(right.shape, right_axes)
+    if len(ours) != len(theirs):
+        raise ShapeError(f"cannot pair the axes {left_axes} with the axes {right_axes}")
+    message = f"cannot sum shape {left.shape} against shape {right.shape}: {{}} is not {{}}"
+    for our, their in zip(ours, theirs, strict=True):
+        left.build.require(left.shape[our], right.shape[their], message)
+    left = shapes.moveaxis(left, ours, range(-len(ours), 0))
+    right = shapes.moveaxis(right, theirs, range(len(theirs)))
+    heights, widths = left.shape[: len(left.shape) - len(ours)], right.shape[len(theirs) :]
+    depth = volume(right.shape[: len(theirs)])
+    return matmul(left.reshape((*heights, depth)), right.reshape((depth, volume(widths)))).reshape((*heights, *widths))
+
+
+def dot(left: Value, right: Value) -> Value:
+    if not left.shape or not right.shape:
+        return multiply(left, right)
+    return tensordot(left, right, [-1], [-min(len(right.shape), 2)])
+
+
+@public
+def outer(left: Value, right: Value) -> Value:
+    """The matrix of the products of each element of `left` with each of `right`."""
+    return multiply(left.reshape((left.type.size, 1)), shapes.ravel(right))
+
+
+@public
+def trace(x: Value, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Value:
+    """The sum of what `diagonal` gives."""
+    return reductions.sum(shapes.diagonal(x, offset, axis1, axis2), -1)
+
+
+class _Labelled(NamedTuple):
+    value: Value
+    labels: list[str]
+
+    def ordered(self, labels: Sequence[str]) -> Value:
+        return shapes.transpose(self.value, [self.labels.index(label) for label in labels])
+
+    def summed_to(self, wanted: Sequence[str]) -> _Labelled:
+        dropped = [axis for axis, label in enumerate(self.labels) if label not in wanted]
+        total = reductions.sum(self.value, dropped).cast(self.value.dtype)
+        return _Labelled(total, [label for label in self.labels if label in wanted])
+
+
+def _labels(term: str, spread: int) -> list[str]:
+    """An ellipsis stands for `spread` axes, which are labelled by their distance from its end."""
+    before, ellipsis, after = term.partition("...")
+    return [*before, *(str(n) for n in range(spread, 0, -1) if ellipsis), *after]
+
+
+def parse_einsum(equation: str, ranks: Sequence[int]) -> tuple[list[list[str]], list[str]]:
+    """The label of each axis of each operand, and of the result."""
+    given, arrow, result = equation.replace(" ", "").partition("->")
+    terms = given.split(",")
+    if not all(re.fullmatch(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*", term) for term in [*terms, result]):
+        raise ArgumentError(f"{equation!r} is not an equation for einsum", hint="One is written like 'ij,jk->ik'.")
+    if len(terms) != len(ranks) or len(ranks) > _MOST_OPERANDS:
+        raise ArgumentError(f"the equation {equation!r} cannot take {len(ranks)} operands")
+    spreads = [rank - len(term.replace("...", "")) for term, rank in zip(terms, ranks, strict=True)]
+    for term, rank, spread in zip(terms, ranks, spreads, strict=True):
+        if spread < 0 or (spread and "..." not in term):
+            raise ShapeError(f"in the equation {equation!r}, {term!r} does not fit an operand with {rank} axes")
+    once = sorted(label for label, count in Counter(given).items() if count == 1 and label.isalpha())
+    wanted = _labels(result if arrow else "..." + "".join(once), max(spreads))
+    if len(set(wanted)) < len(wanted) or any(label.isalpha() and label not in given for label in wanted):
+        raise ArgumentError(f"the result of {equation!r} has a label twice, or one that no operand has")
+    return [_labels(term, spread) for term, spread in zip(terms, spreads, strict=True)], wanted
+
+
+def _distinct(x: Value, labels: list[str], sizes: dict[str, Extent]) -> _Labelled:
+    """With each label once, at its full size. A label that repeats takes the diagonal."""
+    broadcast = [axis for axis, label in enumerate(labels) if x.shape[axis] == 1 and sizes[label] != 1]
+    x, labels = shapes.squeeze(x, broadcast), [label for axis, label in enumerate(labels) if axis not in broadcast]
+    for size, label in zip(x.shape, labels, strict=True):
+        x.build.require(size, sizes[label], f"einsum is given axes of {{}} and of {{}} elements for {label!r}")
+    x = x.reshape(sizes[label] for label in labels)
+    while repeated := [label for label in labels if labels.count(label) > 1]:
+        first = labels.index(repeated[0])
+        second = labels.index(repeated[0], first + 1)
+        x = shapes.diagonal(x, 0, first, second)
+        labels = [*labels[:first], *labels[first + 1 : second], *labels[second + 1 :], repeated[0]]
+    return _Labelled(x, labels)
+
+
+def _contracted(left: _Labelled, right: _Labelled, wanted: list[str], sizes: dict[str, Extent]) -> _Labelled:
+    left, right = left.summed_to(wanted + right.labels), right.summed_to(wanted + left.labels)
+    both = [label for label in left.labels if label in right.labels]
+    stack, inner = [label for label in both if label in wanted], [label for label in both if label not in wanted]
+    rows, columns = ([label for label in x.labels if label not in both] for x in (left, right))
+    groups, height, depth, width = (volume(sizes[n] for n in part) for part in (stack, rows, inner, columns))
+    first = left.ordered(stack + rows + inner).reshape((groups, height, depth))
+    second = right.ordered(stack + inner + columns).reshape((groups, depth, width))
+    product = matmul(first, second) if inner else multiply(first, second)
+    labels = stack + rows + columns
+    return _Labelled(product.reshape(sizes[label] for label in labels), labels)
+
+
+@public
+def einsum(equation: str, *operands: Value) -> Value:
+    """Sums of products in Einstein's notation, as in `einsum("ij,j->i", matrix, vector)`.
+
+    The labels name the axes of one sample, and never the batch or a sequence.
+    """
+    given, wanted = parse_einsum(equation, [len(x.shape) for x in operands])
+    sizes: dict[str, Extent] = {}
+    for x, labels in zip(operands, given, strict=True):
+        sizes.update((label, size) for label, size in zip(labels, x.shape, strict=True) if sizes.get(label, 1) == 1)
+    dtype = common_type(*operands)
+    waiting = [_distinct(x.cast(dtype), labels, sizes) for x, labels in zip(operands, given, strict=True)]
+
+    def needed_after(pair: tuple[int, int]) -> list[str]:
+        return wanted + [label for n, x in enumerate(waiting) if n not in pair for label in x.labels]
+
+    def size_of_product(pair: tuple[int, int]) -> int:
+        labels = {label for n in pair for label in waiting[n].labels}.intersection(needed_after(pair))
+        return typical(volume(sizes[label] for label in labels))
+
+    while len(waiting) > 1:
+        pair = min(((m, n) for n in range(len(waiting)) for m in range(n)), key=size_of_product)
+        first, second = pair
+        waiting[first] = _contracted(waiting[first], waiting[second], needed_after(pair), sizes)
+        del waiting[second]
+    return waiting[0].summed_to(wanted).ordered(wanted)

@@ -1,0 +1,51 @@
+"""Ranking elements, and drawing one at random."""
+
+from __future__ import annotations
+
+from plait._src.engine.ir import random
+from plait._src.engine.ir.primitives.ordering import Leaders
+from plait._src.engine.ir.sizes import Extent
+from plait._src.engine.ir.types import INT64
+from plait._src.engine.ir.value import Value
+from plait._src.tensor import reductions, shapes
+from plait._src.tensor.indexing import checked_indices, take_along_axis
+from plait._src.tensor.logic import isfinite, where
+from plait._src.tensor.operands import axis_of, number, real
+from plait._src.tensor.traits import public
+
+
+def _leaders(x: Value, count: Extent, axis: int, ascending: bool) -> Value:
+    lines = shapes.moveaxis(number(x), axis, -1)
+    return shapes.moveaxis(lines.apply(Leaders(count, ascending)), -1, axis)
+
+
+@public
+def argsort(x: Value, axis: int = -1, descending: bool = False) -> Value:
+    """The indices that sort an axis. Equal elements keep their order, and NaN is larger than any number."""
+    return _leaders(x, x.shape[axis_of(x.shape, axis)], axis, not descending).cast(INT64)
+
+
+@public
+def sort(x: Value, axis: int = -1, descending: bool = False) -> Value:
+    """The elements of an axis in the order that `argsort` gives."""
+    return take_along_axis(x, _leaders(x, x.shape[axis_of(x.shape, axis)], axis, not descending), axis)
+
+
+def top_k(x: Value, k: Extent, axis: int = -1, largest: bool = True) -> tuple[Value, Value]:
+    """The first `k` elements in sorted order, and their indices."""
+    size = x.shape[axis_of(x.shape, axis)]
+    x.build.require(0, k, "top_k cannot take {1} elements", at_most=True)
+    x.build.require(k, size, "top_k cannot take {} elements from an axis of {}", at_most=True)
+    indices = _leaders(x, k, axis, not largest)
+    return take_along_axis(x, indices, axis), indices.cast(INT64)
+
+
+def categorical(key: Value, logits: Value, axis: int = -1) -> Value:
+    """An index along `axis`, drawn with the chances `softmax(logits)`. Each row of `logits` gets a draw of its own."""
+    logits = real(logits)
+    gumbel = -(-random.uniform(key, logits.type).map("log")).map("log")
+    drawn = reductions.argmax(logits + gumbel, axis)
+    is_distribution = isfinite(reductions.max(logits, axis))
+    complaint = "cannot draw a class from scores that hold NaN or infinity, or are all minus infinity"
+    count = logits.shape[axis_of(logits.shape, axis)]
+    return checked_indices(where(is_distribution, drawn, -1), count, False, complaint).cast(INT64)

@@ -1,0 +1,33 @@
+"""What a function of the library says about itself."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def public(function: _Function) -> _Function:
+    """Users get the function under this name, on graphs. Its docstring is written for them."""
+    vars(function)["is_public"] = True
+    return function
+
+
+def elementwise(function: _Function) -> _Function:
+    """The result has the shape of its operands, which lets a recurrence infer the shape of its state through it."""
+    vars(function)["is_elementwise"] = True
+    return function
+
+
+def is_public(function: Callable[..., Any]) -> bool:
+    return "is_public" in vars(function)
+
+
+def is_elementwise(function: Callable[..., Any]) -> bool:
+    return "is_elementwise" in vars(function)
+
+
+def result_count(function: Callable[..., Any]) -> int:
+    """How many values it returns. A graph must know that before it knows any shape."""
+    return {"Value": 1, "tuple[Value, Value]": 2}.get(function.__annotations__["return"], 0)
