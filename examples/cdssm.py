@@ -22,7 +22,7 @@ import plait as P
 
 TRIGRAMS, WORDS, FILTERS, MEANING, NEGATIVES = 49_292, 10, 300, 128, 5
 SHARPNESS = 10
-BATCH, RATE = 1024, 0.02
+BATCH, RATE = 1024, 2e-5
 PARTS_OF_SPEECH = ("noun", "verb", "adj", "adv")
 FILLERS = {"a", "an", "the", "of", "or", "and", "to", "in", "that", "with", "for", "by", "as", "is", "on"}
 
@@ -72,7 +72,7 @@ class Matcher:
         first = np.eye(1, 1 + NEGATIVES, dtype=np.float32)
         loss = P.cross_entropy_with_softmax(SHARPNESS * scores, first)
         mistakes = P.classification_error(scores, first)
-        self.trainer = P.Trainer(scores, (loss, mistakes), P.adam(scores.parameters, RATE, momentum=0.9))
+        self.trainer = P.Trainer(scores, (loss, mistakes), P.adam(scores.parameters, RATE))
 
     def train(self, words, definitions):
         self.trainer.train_minibatch({self.words: words, self.definitions: definitions})

@@ -266,7 +266,7 @@ def test_fine_tuning_the_function_changes_the_saved_network(tmp_path):
     network, rng = kaldi.from_config(TDNN), np.random.default_rng(0)
     model, untouched = network.as_function(), copy.deepcopy(network)
     target = P.sequence.input_variable(2)
-    trainer = P.Trainer(model, P.squared_error(model, target), P.adam(model.parameters, 0.1, 0.9))
+    trainer = P.Trainer(model, P.squared_error(model, target), P.adam(model.parameters, 0.005))
     frames = [rng.normal(size=(n, 3)).astype("f") for n in (12, 7)]
     for _ in range(400):
         trainer.train_minibatch({model.arguments[0]: frames, target: [x[:, :2] for x in frames]})

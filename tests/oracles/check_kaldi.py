@@ -112,7 +112,8 @@ def check_fine_tuning(path, period):
     data = {x: [features if x.name == "input" else ivector] for x in model.arguments}
     before = model.eval(data)[0]
     labels = P.sequence.input_variable(before.shape[1], sequence_axis=model.dynamic_axes[1])
-    trainer = P.Trainer(model, P.cross_entropy_with_softmax(model, labels), P.adam(model.parameters, 0.03, 0.9))
+    learner = P.adam(model.parameters, 0.03 / len(before))
+    trainer = P.Trainer(model, P.cross_entropy_with_softmax(model, labels), learner)
     for _ in range(4):
         trainer.train_minibatch(data | {labels: [np.eye(*before.shape, dtype="f")]})
     tuned = model.eval(data)[0]

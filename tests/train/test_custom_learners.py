@@ -6,7 +6,7 @@ import plait as P
 
 
 def built_in(parameters):
-    return P.momentum_sgd(parameters, P.learning_parameter_schedule_per_sample(0.02), 0.5, unit_gain=False)
+    return P.momentum_sgd(parameters, 0.02, 0.5)
 
 
 def as_graph(parameters):
@@ -26,7 +26,8 @@ class InPython(P.UserLearner):
     def update(self, gradient_values, training_sample_count, sweep_end):
         for n, p in enumerate(self.parameters):
             assert isinstance(gradient_values[p], np.ndarray if self.as_numpy else P.NDArrayView)
-            self.velocities[n] = 0.5 * self.velocities[n] + self.learning_rate() * gradient_values[p].asarray()
+            mean = gradient_values[p].asarray() / training_sample_count
+            self.velocities[n] = 0.5 * self.velocities[n] + self.learning_rate() * mean
             p.value = p.value - self.velocities[n]
         self.calls.append((training_sample_count, sweep_end))
         return True

@@ -6,6 +6,7 @@ import pytest
 import scipy.sparse
 from train.record import IN_SINGLE_PRECISION, LEARNERS, OPTIONS, Regression, numbers
 
+import cntk as C
 import plait as P
 
 RECORDED = json.loads((Path(__file__).parent / "data" / "learners.json").read_text())
@@ -50,7 +51,7 @@ def test_sparse_input_trains_as_dense_does(name, backend):
 
 def test_adagrad_is_not_frozen_by_an_element_without_gradient(backend):
     w = P.parameter(3)
-    learner = P.adagrad([w], 1)
+    learner = C.adagrad([w], 1)
     learner.update({w: np.zeros(3)}, 1)
     learner.update({w: [1, 0, 3]}, 1)
     np.testing.assert_allclose(w.value, [-1.5, 0, -1.5], rtol=1e-6)
@@ -58,7 +59,7 @@ def test_adagrad_is_not_frozen_by_an_element_without_gradient(backend):
 
 def test_rmsprop_stays_finite_without_a_largest_step():
     w = P.parameter(2)
-    learner = P.rmsprop([w], 1, gamma=0.5, inc=1000, dec=0.5, max=np.inf, min=0.1)
+    learner = C.rmsprop([w], 1, gamma=0.5, inc=1000, dec=0.5, max=np.inf, min=0.1)
     for _ in range(20):
         learner.update({w: [1, 1]}, 1)
     np.testing.assert_allclose(w.value, -20, rtol=1e-6)
@@ -66,7 +67,7 @@ def test_rmsprop_stays_finite_without_a_largest_step():
 
 def test_a_slow_variance_is_rounded_as_cntk_rounds_it():
     w = P.parameter(1)
-    P.adam([w], 1, 0, variance_momentum=0.999999, epsilon=0).update({w: [1]}, 1)
+    C.adam([w], 1, 0, variance_momentum=0.999999, epsilon=0).update({w: [1]}, 1)
     assert w.value == pytest.approx(-np.sqrt(1e-6 / (1 - float(np.float32(0.999999)))), rel=1e-5)
 
 
@@ -100,7 +101,7 @@ def test_changing_the_minibatch_size_changes_the_mode():
     learner = P.sgd([w], P.learning_parameter_schedule_per_sample(1))
     learner.update({w: [8]}, 4)
     assert (learner.minibatch_size, learner.is_compatible_mode(), w.value) == (P.IGNORE, False, -8)
-    adagrad = P.adagrad([w], 1, need_ave_multiplier=False)
+    adagrad = C.adagrad([w], 1, need_ave_multiplier=False)
     adagrad.update({w: [0]}, 4)
     adagrad.minibatch_size = P.IGNORE
     adagrad.update({w: [8]}, 4)

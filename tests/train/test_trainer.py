@@ -50,7 +50,7 @@ def test_samples_are_counted_along_the_axes_of_the_loss(reduce, samples):
 
 def test_empty_data_changes_nothing(backend):
     x, w = P.sequence.input_variable(1), P.parameter(1, init=1)
-    trainer = P.Trainer(None, x * w, P.adam([w], 1, 0.9, minibatch_size=P.IGNORE))
+    trainer = P.Trainer(None, x * w, P.adam([w], 1))
     assert trainer.train_minibatch({}) is False
     trainer.train_minibatch({x: [np.ones((0, 1))]})
     assert (w.value, trainer.previous_minibatch_loss_average, trainer.total_number_of_samples_seen) == (1, 0, 0)
@@ -116,13 +116,13 @@ def test_dropout_is_on_only_in_training():
 
 def test_one_worker_trains_as_its_learner_does(tmp_path, capsys):
     def distributed(parameters):
-        return P.data_parallel_distributed_learner(P.adam(parameters, [0.1], [0.9]))
+        return P.data_parallel_distributed_learner(P.adam(parameters, 0.1))
 
     run, resumed = Regression(distributed), Regression(distributed)
     run.train(range(2))
     run.trainer.save_checkpoint(tmp_path / "saved")
     resumed.trainer.restore_from_checkpoint(tmp_path / "saved")
-    assert resumed.train([2]) == Regression("adam").train(range(3))
+    assert resumed.train([2]) == Regression(lambda p: P.adam(p, 0.1)).train(range(3))
     learner = resumed.learner
     learner.reset_learning_rate(0.5)
     assert isinstance(learner, P.DistributedLearner) and learner.parameters == (resumed.weights, resumed.bias)
