@@ -58,7 +58,7 @@ def encode(texts, trigrams):
 
 
 class Matcher:
-    def __init__(self, trigrams=TRIGRAMS, filters=FILTERS):
+    def __init__(self, trigrams=TRIGRAMS, filters=FILTERS, rate=RATE):
         self.words, self.definitions = (P.input_variable((trigrams, 1, WORDS), is_sparse=True) for _ in range(2))
         meaning = P.layers.Sequential(
             [
@@ -72,7 +72,7 @@ class Matcher:
         first = np.eye(1, 1 + NEGATIVES, dtype=np.float32)
         loss = P.cross_entropy_with_softmax(SHARPNESS * scores, first)
         mistakes = P.classification_error(scores, first)
-        self.trainer = P.Trainer(scores, (loss, mistakes), P.adam(scores.parameters, RATE))
+        self.trainer = P.Trainer(scores, (loss, mistakes), P.adam(scores.parameters, rate))
 
     def train(self, words, definitions):
         self.trainer.train_minibatch({self.words: words, self.definitions: definitions})
@@ -81,12 +81,12 @@ class Matcher:
         return 1 - self.trainer.test_minibatch({self.words: words, self.definitions: definitions})
 
 
-def learn(pairs, epochs, trigrams=TRIGRAMS, filters=FILTERS, batch=BATCH):
+def learn(pairs, epochs, trigrams=TRIGRAMS, filters=FILTERS, batch=BATCH, rate=RATE):
     """Train on nineteen pairs in twenty, and return the accuracy on the others."""
     words, definitions = (encode(texts, trigrams) for texts in zip(*pairs, strict=True))
     random = np.random.default_rng(0)
     unseen, seen = np.split(random.permutation(len(pairs)), [len(pairs) // 20])
-    matcher = Matcher(trigrams, filters)
+    matcher = Matcher(trigrams, filters, rate)
     for epoch in range(1, epochs + 1):
         start, batches = time.perf_counter(), np.array_split(random.permutation(seen), -(-len(seen) // batch))
         for rows in tqdm(batches, leave=False, disable=None):

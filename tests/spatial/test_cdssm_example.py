@@ -27,4 +27,4 @@ def test_it_learns_to_match_unseen_pairs():
     pairs = [
         (f"{words[a]} {words[b]}", f"the {meanings[b]} of {meanings[a]}") for a, b in rng.integers(0, 30, (2000, 2))
     ]
-    assert EXAMPLE["learn"](pairs, epochs=3, trigrams=500, filters=32, batch=100) > 0.8
+    assert EXAMPLE["learn"](pairs, epochs=3, trigrams=500, filters=32, batch=100, rate=2e-4) > 0.8
