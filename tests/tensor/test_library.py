@@ -165,7 +165,13 @@ CASES = {
             lambda a, b, i, name=name: T.put_along_axis(a, i, a * b, 1, name),
             lambda a, b, i, at=at: written(a, along(i), a * b, at),
         )
-        for name, at in dict(set=None, add=np.add, multiply=np.multiply, max=np.maximum, min=np.minimum).items()
+        for name, at in {
+            "set": None,
+            "add": np.add,
+            "multiply": np.multiply,
+            "max": np.maximum,
+            "min": np.minimum,
+        }.items()
     },
     "index slices": indexed(S(None, None, -1), None, -1, S(1, 9, 2)),
     "index nothing": indexed(S(2, 1), ..., None),
@@ -290,7 +296,19 @@ def test_edges(name, backend):
 
 
 @pytest.mark.parametrize(
-    "name", ["add", "multiply", "fmod", "remainder", "floor_divide", "maximum", "less", "bitwise_and", "bitwise_or", "bitwise_xor"]
+    "name",
+    [
+        "add",
+        "multiply",
+        "fmod",
+        "remainder",
+        "floor_divide",
+        "maximum",
+        "less",
+        "bitwise_and",
+        "bitwise_or",
+        "bitwise_xor",
+    ],
 )
 def test_integers_are_exact(name):
     operands = np.meshgrid(*[np.array([0, 1, -1, 7, -7, 2**53 + 1, -(2**62) - 3])] * 2)

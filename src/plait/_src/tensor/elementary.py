@@ -13,7 +13,7 @@ from plait._src.engine.autodiff.custom import with_tangent
 from plait._src.engine.ir.types import FLOAT32, Array
 from plait._src.engine.ir.value import Operand, Value, add_all
 from plait._src.tensor.arithmetic import copysign
-from plait._src.tensor.logic import signbit, where
+from plait._src.tensor.logic import isinf, logical_or, signbit, where
 from plait._src.tensor.operands import finite, real, reals
 from plait._src.tensor.traits import elementwise, public
 
@@ -159,7 +159,8 @@ def hypot(x: Operand, y: Operand) -> Value:
     """Without overflow. Its derivative at the origin is 0."""
     x, y = reals(x, y)
     larger, ratio = _larger_and_ratio(x, y)
-    return with_tangent(larger * sqrt(1 + ratio * ratio), _of_hypot, x, y)
+    length = where(logical_or(isinf(x), isinf(y)), math.inf, larger * sqrt(1 + ratio * ratio))
+    return with_tangent(length, _of_hypot, x, y)
 
 
 def _larger_and_ratio(x: Value, y: Value) -> tuple[Value, Value]:

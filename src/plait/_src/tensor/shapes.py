@@ -12,7 +12,7 @@ from plait._src.engine.ir.primitives.indexing import Gather
 from plait._src.engine.ir.primitives.shapes import Lattice, Place, Strided
 from plait._src.engine.ir.sizes import Extent, row_major_strides, volume
 from plait._src.engine.ir.value import Operand, Value
-from plait._src.tensor.arithmetic import clip, minimum, remainder
+from plait._src.tensor.arithmetic import clip, minimum, remainder, subtract
 from plait._src.tensor.logic import equal, greater_equal, less_equal, where
 from plait._src.tensor.operands import (
     Axes,
@@ -249,9 +249,9 @@ def _folded_in(places: Value, size: Extent, mode: str) -> Value:
         return remainder(places, size)
     if mode == "reflect":
         within = remainder(places, 2 * size - 2)
-        return minimum(within, 2 * size - 2 - within)
+        return minimum(within, subtract(2 * size - 2, within))
     within = remainder(places, 2 * size)
-    return minimum(within, 2 * size - 1 - within)
+    return minimum(within, subtract(2 * size - 1, within))
 
 
 @public
