@@ -62,6 +62,7 @@ def _variable(leaf: Leaf) -> Variable:
         variable = Constant(leaf.value, leaf.shape, leaf.dtype, name=leaf.name)
     elif leaf.kind is Kind.INPUT:
         variable = Variable(leaf.shape, leaf.dtype, leaf.needs_gradient, leaf.is_sparse, leaf.axes or (), leaf.name)
+        variable._declaration = None
     else:
         shape = None if leaf.shape is None else as_dims(leaf.shape)
         variable = Variable._make(Kind.PLACEHOLDER, leaf.name, shape, leaf.dtype, as_axes(leaf.axes))

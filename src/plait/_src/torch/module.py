@@ -21,6 +21,7 @@ from plait._src.formats.models import load_model, model_dictionary
 from plait._src.model.graph.feeding import Feeder, Situation
 from plait._src.model.graph.function import Function
 from plait._src.model.graph.lowering import InputForm, Lowering
+from plait._src.model.graph.positions import check_positions
 from plait._src.model.graph.signatures import bind
 from plait._src.model.graph.variable import Constant, Stored, Variable
 from plait._src.torch.autograd import Differentiable
@@ -101,6 +102,7 @@ class Module(nn.Module):
     @entry_point
     def _run(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         given, variables = bind(self._signature, args, kwargs), self._feeder.variables
+        check_positions(self._model, dict(zip(self._signature, args, strict=False)), feed)
         fed = [feed(x, given[x]) for x in variables]
         _, situation = self._feeder.feed({x: Value._of(batch) for x, (_, batch) in zip(variables, fed, strict=True)})
         plan = self._plans.get((id(situation.forms), self.training), self._compile, situation)

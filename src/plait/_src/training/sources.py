@@ -8,6 +8,7 @@ from typing import Any
 from plait._src.base.errors import ArgumentError, DataError
 from plait._src.engine.runtime.workers import Workers
 from plait._src.model.graph.function import Function, as_variable
+from plait._src.model.graph.positions import check_fit_of_data_set, check_positions
 from plait._src.training.evaluation.evaluator import Evaluator
 from plait._src.training.schedules import Schedule
 
@@ -96,6 +97,7 @@ def _source_in_memory(
             f"the criterion has {len(arguments)} arguments ({names}), and data was given for {len(data)}",
             hint="Pass a tuple with an array, or a list of sequences, for each.",
         )
+    check_positions(criterion, dict(zip(arguments, data, strict=True)), check_fit_of_data_set)
     are_named = len({x.name for x in arguments} - {""}) == len(arguments)
     inputs = {x.name if are_named else f"stream_{n}": x for n, x in enumerate(arguments)}
     source = MinibatchSourceFromData({name: (each, x) for (name, x), each in zip(inputs.items(), data, strict=True)})

@@ -17,6 +17,7 @@ from plait._src.model.functional.staging import is_symbolic
 from plait._src.model.functional.trees import flatten
 from plait._src.model.graph.axis import Axis
 from plait._src.model.graph.function import Function
+from plait._src.model.graph.positions import check_positions
 from plait._src.model.graph.variable import Parameter, Variable
 
 
@@ -56,6 +57,7 @@ def apply_with_vector(model: Function, vector: Any, *arguments: Any) -> Function
     parameters, inputs = model.parameters, model.arguments
     if len(arguments) != len(inputs):
         raise ArgumentError(f"the model takes {len(inputs)} arguments, and got {len(arguments)}")
+    check_positions(model, dict(zip(inputs, arguments, strict=True)))
     pieces = _pieces(vector if is_symbolic(vector) else ops.constant(vector), [p.shape for p in parameters])
     substitutions: dict[Variable, Any] = {p: ops.cast(x, p.dtype) for p, x in zip(parameters, pieces, strict=True)}
     sequences: dict[Axis, Function] = {}

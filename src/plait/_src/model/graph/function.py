@@ -22,6 +22,7 @@ from plait._src.model.graph.evaluation import BackwardState, Evaluator, argument
 from plait._src.model.graph.inference import infer_node
 from plait._src.model.graph.node import Node, placeholders_under
 from plait._src.model.graph.operation import Combine, Operation
+from plait._src.model.graph.positions import check_positions
 from plait._src.model.graph.signatures import bind, check_argument, input_for
 from plait._src.model.graph.structure import Structure
 from plait._src.model.graph.tracing import trace
@@ -124,7 +125,7 @@ class Function(Structure):
     @entry_point
     def update_signature(self, *arg_types: Any, **kwarg_types: Any) -> None:
         """Turn the placeholders into inputs, in place. Each takes a shape, a type such as `Tensor[3]`, or None."""
-        self._declare(self.argument_map(*arg_types, **kwarg_types))
+        self._declare(bind(self.signature, arg_types, kwarg_types))
 
     @entry_point
     def declare_args(self, *arg_types: Any) -> None:
@@ -142,7 +143,14 @@ class Function(Structure):
     @entry_point
     def argument_map(self, *args: Any, **kwargs: Any) -> dict[Variable, Any]:
         """Match positional and keyword arguments to the variables in `signature`."""
-        return bind(self.signature, args, kwargs)
+        return self._bind(self.signature, args, kwargs)
+
+    def _bind(
+        self, parameters: Sequence[Variable], args: Sequence[Any], kwargs: Mapping[str, Any], hint: str = ""
+    ) -> dict[Variable, Any]:
+        bound = bind(parameters, args, kwargs, hint)
+        check_positions(self, dict(zip(parameters, args, strict=False)))
+        return bound
 
     @entry_point
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -152,7 +160,7 @@ class Function(Structure):
         """
         parameters, given = self._whole().signature, [x for arg in args for x in _spread(arg)]
         is_step = len(given) == 1 and not kwargs and len(parameters) == len(self.outputs) + 1
-        bound = bind(parameters, given, kwargs, _STEP_HINT * is_step)
+        bound = self._bind(parameters, given, kwargs, _STEP_HINT * is_step)
         if not any(isinstance(x, Variable | Function) for x in bound.values()):
             _, values = self._evaluate(bound, None, None, None, True)
             results = tuple(values[x] for x in self.outputs)

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from plait._src.model.graph.node import Node
 
 _uids = itertools.count()
+_declarations = itertools.count()
 
 
 def new_uid(prefix: str) -> str:
@@ -79,6 +80,8 @@ class Variable(Operators):
     _Type = VariableType
     _settled_at: Location | None = None
     """The line whose use of this variable completed its shape."""
+    _declaration: int | None = None
+    """For an input that the user declared, a number that grows in the order of declaration. Clones keep it."""
 
     @entry_point
     def __init__(
@@ -94,6 +97,7 @@ class Variable(Operators):
         dtype = resolve_default(Variable, "dtype", dtype)
         self._describe(Kind.INPUT, name, dims, as_dtype(dtype or FLOAT32), as_axes(dynamic_axes) or ())
         self._needs_gradient, self._is_sparse = bool(needs_gradient), bool(is_sparse)
+        self._declaration = next(_declarations)
 
     def _describe(self, kind: Kind, name: str, shape: Dims | None, dtype: DType | None, axes: Axes | None) -> None:
         self._kind, self._name = kind, checked_name(name)

@@ -16,6 +16,7 @@ from plait._src.engine.runtime.sparse_rows import is_sparse_matrix
 from plait._src.model.graph.axis import Axis
 from plait._src.model.graph.describing import origin
 from plait._src.model.graph.function import Function
+from plait._src.model.graph.positions import check_fit_of_data_set, check_positions
 from plait._src.model.graph.search import depth_first_search
 from plait._src.model.graph.variable import Variable
 
@@ -40,7 +41,7 @@ def as_column(data: Any, what: str) -> Any:
 def input_columns(x: Any, model: Function) -> list[Any]:
     """In the order of the model's arguments. Several come as a tuple, or a dict by variable or by name."""
     arguments = model.arguments
-    if isinstance(x, Mapping):
+    if is_by_name := isinstance(x, Mapping):
         if missing := [a for a in arguments if a not in x and a.name not in x]:
             raise DataError(f"x has no data for {missing[0]!r}", notes=[f"it is {origin(missing[0])}"])
         x = tuple(x[a] if a in x else x[a.name] for a in arguments)
@@ -48,7 +49,10 @@ def input_columns(x: Any, model: Function) -> list[Any]:
         x = (x,)
     if not isinstance(x, tuple | list) or len(x) != len(arguments):
         raise ArgumentError(f"the model has {len(arguments)} inputs, so x must be a dict or a tuple with data for each")
-    return [as_column(data, "x") for data in x]
+    columns = [as_column(data, "x") for data in x]
+    if not is_by_name:
+        check_positions(model, dict(zip(arguments, columns, strict=True)), check_fit_of_data_set)
+    return columns
 
 
 def applied(model: Function, columns: Sequence[Any]) -> Function:
