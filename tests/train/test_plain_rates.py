@@ -140,18 +140,16 @@ PEERS = {
 def test_matches_pytorch(name, clipping):
     torch = pytest.importorskip("torch")
     make, settings = PEERS[name]
-    l1, l2 = (0.05 if clipping and name != "SGD" else 0), (0.1 if clipping else 0)
+    l2 = 0.1 if clipping else 0
     w, b = (torch.tensor(x, requires_grad=True) for x in START)
     optimizer = getattr(torch.optim, name.split()[0])([w, b], weight_decay=l2, **settings)
     for sequences in MINIBATCHES:
         optimizer.zero_grad()
         (torch.tensor(np.concatenate(sequences)) @ w + b - 1).square().sum(1).mean().backward()
-        if clipping:
-            getattr(torch.nn.utils, f"clip_grad_{clipping}_")([w, b], 1.5)
-        (l1 * (w.abs().sum() + b.abs().sum())).backward()
+        for parameter in (w, b) if clipping else ():
+            getattr(torch.nn.utils, f"clip_grad_{clipping}_")(parameter, 1.5)
         optimizer.step()
     options = {
-        "l1_regularization_weight": l1,
         "l2_regularization_weight": l2,
         "gradient_clipping_threshold_per_sample": 1.5 if clipping else np.inf,
         "gradient_clipping_with_truncation": clipping != "norm",

@@ -65,7 +65,7 @@ def sgd(
 
     `lr` is a number, a list or a schedule, and applies to the gradient of the mean loss. A list advances every
     `epoch_size` samples, or else each sweep. The penalties add `l1 * abs(w) + l2 * w * w / 2` to the mean loss.
-    Clipping limits each element of the gradient or, without truncation, its norm over all the parameters.
+    Clipping limits each element of the gradient or, without truncation, each parameter's norm.
     Noise is added to the parameters after each update.
 
     If `lr` states its unit, or `minibatch_size` or `use_mean_gradient` is given, the learner is that of `cntk`.

@@ -24,7 +24,7 @@ from plait._src.model.graph.variable import Parameter, Variable
 from plait._src.model.ops.spatial.batch_norm import BatchNormalization
 from plait._src.training.learner import Learner
 from plait._src.training.learner_options import Common, Method, as_momentum, in_range
-from plait._src.training.rules import Descent, Momentum, Rule, Settings, scaled, sign_of
+from plait._src.training.rules import Momentum, Rule, Settings, scaled
 from plait._src.training.schedules import IGNORE, Schedule, Setting, as_schedule
 
 _NOISE_STEPS = 2**31
@@ -91,20 +91,10 @@ class RuleLearner(Learner):
     def _rule(self) -> Rule:
         return self._method.rule
 
-    @property
-    def _clips_norm(self) -> bool:
-        return self._clip_at != math.inf and not self._clip_elements
-
-    @property
-    def _l1_is_a_gradient(self) -> bool:
-        """Shrinking the weights minimises the penalised loss only if the step is the rate times the gradient."""
-        return bool(self._l1) and not isinstance(self._rule, Descent)
-
     def _can_continue_cntk_run(self) -> bool:
         if self.is_compatible_mode():
             return True
-        is_same = self._plain_method == self._cntk_method and not self._clips_norm and not self._l1_is_a_gradient
-        return self._rule.is_linear and is_same
+        return self._rule.is_linear and self._plain_method == self._cntk_method
 
     def _can_continue_plain_run(self) -> bool:
         return self._rule.is_linear
@@ -152,20 +142,17 @@ class RuleLearner(Learner):
         if takes_mean:
             gradients = [scaled(gradient, 1 / samples) for gradient in gradients]
         gradients = self._clipped(gradients, weight)
-        adds_l1 = self._is_plain and self._l1_is_a_gradient
         for number, (parameter, gradient) in enumerate(zip(self._parameters, gradients, strict=True)):
             old, arrays = read(parameter._store), self._states_of(parameter)
             is_regularized, multiplier = parameter not in self._unregularized, self._multipliers.get(parameter, 1)
             now = shared if multiplier == 1 else replace(shared, rate=shared.rate * multiplier)
             if self._l2 and is_regularized:
                 gradient += scaled(old, weight * self._l2)
-            if adds_l1 and is_regularized:
-                gradient += scaled(sign_of(old), weight * self._l1)
             step, states = self._rule.step(gradient, [read(array) for array in arrays], now)
             new = old - step
             if has_noise:
                 new += scaled(random.normal(random.random_key(number, read(self._noise_step)), new.type), noise)
-            if self._l1 and is_regularized and not adds_l1:
+            if self._l1 and is_regularized:
                 new -= _within(new, (now.rate * weight * self._l1).cast(new.dtype))
             changes += [*zip(arrays, states, strict=True), (parameter._store, new)]
         context.updates.update((context.position_of(array), value) for array, value in changes)
@@ -190,8 +177,6 @@ class RuleLearner(Learner):
         limit = weight * self._clip_at
         if self._clip_elements:
             return [_within(gradient, limit.cast(gradient.dtype)) for gradient in gradients]
-        if self._is_plain:
-            return within_norm(gradients, limit)
         return [within_norm([gradient], limit.cast(gradient.dtype))[0] for gradient in gradients]
 
     def _saved_state(self) -> dict[str, Any]:
