@@ -65,6 +65,11 @@ def products_in_a_loop_with_two_gates():
     return products(in_loops(explain(model)))
 
 
+def python_in_a_loop_that_looks_up_its_state():
+    model = recurrence(lambda h, x: P.reshape(P.one_hot(P.reduce_max(h + x, 0), 8, True) @ weights(8, 8), 8))
+    return in_loops(explain(model)).count("host(")
+
+
 def kernels_for_a_bias():
     return kernels(explain(P.input_variable(8) @ weights(8, 8) + weights(8)))
 
@@ -124,6 +129,7 @@ EFFECTS = {
     "hoist": (parameters_that_a_loop_adds, 0, 1),
     "thin-products": (products_for_a_single_column, [], ["8 x 1"]),
     "merge-products": (products_in_a_loop_with_two_gates, ["8 x 16"], ["8 x 8", "8 x 8"]),
+    "native-indexing": (python_in_a_loop_that_looks_up_its_state, 0, 1),
     "epilogue": (kernels_for_a_bias, 0, 1),
     "inline": (stored_copies_of_an_outer_product_that_is_read_twice, 0, 1),
     "widen-loops": (kernels_around_a_loop, 0, 1),

@@ -61,6 +61,17 @@ class Slot(RowTable):
 
 
 @dataclass(frozen=True)
+class Lookup:
+    """An axis along which a computed index moves an access. An index outside it means the nearest entry.
+
+    Without entries, a load gives zero and a store does nothing.
+    """
+
+    entries: Extent
+    stride: Extent
+
+
+@dataclass(frozen=True)
 class Access:
     """The element `row * pitch + offset + index . strides` of a buffer that is read as rows of `space`.
 
@@ -73,6 +84,7 @@ class Access:
     pitch: Extent
     offset: Extent
     strides: Shape
+    lookup: Lookup | None = None
 
     @staticmethod
     def to(buffer: Buffer, type: Type) -> Access:
@@ -95,5 +107,9 @@ class Access:
 
     def __str__(self) -> str:
         terms = [f"i{n}" if stride == 1 else f"{stride}*i{n}" for n, stride in enumerate(self.strides) if stride != 0]
-        element = " + ".join([str(self.offset)] * (self.offset != 0) + terms) or "0"
+        if self.offset != 0:
+            terms.insert(0, str(self.offset))
+        if self.lookup:
+            terms.append(f"{self.lookup.stride}*entry")
+        element = " + ".join(terms) or "0"
         return f"{self.buffer}[{''.join(f'{rows}, ' for rows in self.path)}{element}]"

@@ -16,7 +16,10 @@ from plait._src.engine.ir.types import INDEX, DType
 
 @dataclass(frozen=True)
 class Load:
+    """It has an `index`, of integers, if its access has a lookup."""
+
     access: Access
+    index: Expression | None = None
 
     @property
     def dtype(self) -> DType:
@@ -77,7 +80,16 @@ Expression: TypeAlias = Load | Literal | Position | Entry | Apply
 
 
 def arguments_of(expression: Expression) -> tuple[Expression, ...]:
+    if isinstance(expression, Load) and expression.index is not None:
+        return (expression.index,)
     return expression.arguments if isinstance(expression, Apply) else ()
+
+
+def strides_of(expression: Expression) -> Shape:
+    """How it moves along each axis of the domain, apart from its arguments. Empty if it does not."""
+    if isinstance(expression, Load):
+        return expression.access.strides
+    return expression.strides if isinstance(expression, Position) else ()
 
 
 def subexpressions(roots: Iterable[Expression]) -> list[Expression]:

@@ -34,6 +34,8 @@ class KernelDraft:
         first = self._first
         if statement.space != first.space or self._count >= _MOST_STATEMENTS:
             return False
+        if first.store.is_shared_scatter or statement.store.is_shared_scatter:
+            return False
         if not self._in_loop and statement.groups != first.groups:
             return False
         earliest = 0
@@ -82,7 +84,7 @@ def _fuse(statements: list[Statement]) -> Nest:
     stores: list[Store] = []
     for statement in statements:
         store = statement.store
-        for item in subexpressions([store.value]):
+        for item in subexpressions(store.roots):
             if item in new:
                 continue
             if isinstance(item, Apply):
@@ -92,9 +94,12 @@ def _fuse(statements: list[Statement]) -> Nest:
                 )
             elif isinstance(item, Position):
                 new[item] = replace(item, strides=tuple(item.strides[axis] for axis in kept))
+            elif isinstance(item, Load):
+                new[item] = Load(narrow(item.access), item.index and new[item.index])
             else:
-                new[item] = Load(narrow(item.access)) if isinstance(item, Load) else item
-        stores.append(replace(store, target=narrow(store.target), value=new[store.value]))
+                new[item] = item
+        index = store.index and new[store.index]
+        stores.append(replace(store, target=narrow(store.target), value=new[store.value], index=index))
         if store.combine is None:
             new[Load(store.target)] = new[store.value]
     return Nest(domain, stores)
@@ -106,7 +111,7 @@ def _merge_axes(statements: list[Statement]) -> tuple[Shape, list[int]]:
     if len(domain) < 2:
         return domain, list(range(len(domain)))
     patterns = {access.strides for statement in statements for access in (*statement.reads, *statement.writes)}
-    items = subexpressions(statement.store.value for statement in statements)
+    items = subexpressions(root for statement in statements for root in statement.store.roots)
     patterns |= {item.strides for item in items if isinstance(item, Position)}
     extents, kept = [domain[0]], [0]
     for axis in range(1, len(domain)):

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
-from plait._src.engine.compiler.buffers import Access, Buffer
+from plait._src.engine.compiler.buffers import Access, Buffer, Lookup
 from plait._src.engine.compiler.expressions import Apply, Entry, Expression, Literal, Load, Position
-from plait._src.engine.compiler.materialize import SAME_MEMORY, SAME_ROW_ORDER, Materialization, split_axes
+from plait._src.engine.compiler.materialize import Materialization
+from plait._src.engine.ir.primitives.base import Trait
+from plait._src.engine.ir.primitives.indexing import Gather
+from plait._src.engine.ir.primitives.indices import CheckedIndices
 from plait._src.engine.ir.primitives.maps import Cast, Map, Mark, StopGradient
 from plait._src.engine.ir.primitives.rows import BroadcastRows, GatherRows, Regroup
-from plait._src.engine.ir.primitives.shapes import Broadcast, Reshape, Slice, Strided, Transpose
+from plait._src.engine.ir.primitives.shapes import Broadcast, Reshape, Slice, Strided, Transpose, split_axes
 from plait._src.engine.ir.primitives.sources import Fill, Iota, RowIndex, SizeOf
 from plait._src.engine.ir.sizes import Extent, Shape, row_major_strides
 from plait._src.engine.ir.tables import RowMap
-from plait._src.engine.ir.types import INDEX, NONE, Type
+from plait._src.engine.ir.types import INDEX, NONE, DType, Type
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,9 @@ class Inliner:
         """An index that reaches `position` in a contiguous row, by overrunning the last axis."""
         return (*[self._zero] * (len(shape) - 1), position) if shape else ()
 
+    def size(self, extent: Extent, dtype: DType) -> Expression:
+        return Position(extent, self._zero.strides, dtype)
+
     def read(self, number: int, index: Index, path: Path = ()) -> Expression:
         if number in self._choice.stored:
             return Load(self.access(self._buffers[number], self._program[number].type, index, path))
@@ -77,15 +83,19 @@ class Inliner:
             case Iota(_, axis):
                 return Position(index[axis].offset, index[axis].strides, INDEX)
             case SizeOf(extent):
-                return Position(extent, self._zero.strides, dtype)
+                return self.size(extent, dtype)
             case RowIndex(table):
                 return Entry(path, table)
             case Map(function):
                 return Apply(function, tuple(self.read(x, index, path) for x in node.operands), dtype)
             case Cast():
                 return Apply("cast", (self.read(node.operands[0], index, path),), dtype)
+            case Gather():
+                return self._gather(*node.operands, index=index, path=path)
+            case CheckedIndices(count, _, from_end):
+                return self._as_index(self.read(node.operands[0], index, path), count, from_end)
             case Regroup():
-                source = self._buffers[self._choice.beneath(node.operands[0], SAME_MEMORY)]
+                source = self._buffers[self._choice.beneath(node.operands[0], Trait.KEEPS_MEMORY)]
                 return Load(self.access(source, node.type, index, path))
             case BroadcastRows():
                 return self.read(node.operands[0], index)
@@ -93,6 +103,21 @@ class Inliner:
                 found = self.read(node.operands[0], index, (*path, rows))
                 return found if rows.is_total else Apply("if_found", (Entry(path, rows), found), dtype)
         return self.read(node.operands[0], self._operand_index(number, index), path)
+
+    def _gather(self, table: int, indices: int, *, index: Index, path: Path) -> Expression:
+        """The table is a view of memory, so its entries are evenly spaced, and its first two show by how much."""
+        group, position, element = index
+        first, second = (self.read(table, (group, replace(self._zero, offset=n), element), path) for n in (0, 1))
+        chosen = self.read(indices, (group, position), path)
+        return _at_entry(first, second, chosen, self._program[table].type.shape[1])
+
+    def _as_index(self, ids: Expression, count: Extent, from_end: bool) -> Expression:
+        """Whatever this gives for an id out of range, a `Verify` keeps it from the caller."""
+        index = Apply("cast", (ids,), INDEX)
+        if not from_end:
+            return index
+        is_negative = Apply("less", (index, self.size(0, INDEX)), INDEX)
+        return Apply("select", (is_negative, Apply("add", (index, self.size(count, INDEX)), INDEX), index), INDEX)
 
     def _operand_index(self, number: int, index: Index) -> Index:
         node = self._program[number]
@@ -121,4 +146,14 @@ class Inliner:
         raise AssertionError(f"{node.primitive} is not a view")
 
     def _is_contiguous(self, number: int) -> bool:
-        return self._choice.beneath(number, (*SAME_ROW_ORDER, Regroup)) in self._choice.stored
+        return self._choice.beneath(number, Trait.KEEPS_ELEMENTS | Trait.KEEPS_MEMORY) in self._choice.stored
+
+
+def _at_entry(first: Expression, second: Expression, index: Expression, entries: Extent) -> Expression:
+    """From the reads of a table's first and second entries, the read of the entry at `index`."""
+    if isinstance(first, Load) and isinstance(second, Load):
+        lookup = Lookup(entries, second.access.offset - first.access.offset)
+        return Load(replace(first.access, lookup=lookup), index)
+    assert isinstance(first, Apply) and isinstance(second, Apply)  # The table's row may be missing.
+    row, found = first.arguments
+    return replace(first, arguments=(row, _at_entry(found, second.arguments[1], index, entries)))

@@ -4,24 +4,16 @@ from __future__ import annotations
 
 from plait._src.engine.compiler.options import Options
 from plait._src.engine.compiler.stacks import stack_task_type
-from plait._src.engine.ir.primitives.functions import FUNCTIONS
-from plait._src.engine.ir.primitives.maps import Cast, Map, Mark, StopGradient
-from plait._src.engine.ir.primitives.products import Outer, Product
-from plait._src.engine.ir.primitives.reductions import Reduce, ReduceRows
-from plait._src.engine.ir.primitives.rows import BroadcastRows, GatherRows, Regroup, shift_of
-from plait._src.engine.ir.primitives.shapes import Broadcast, Concat, Place, Reshape, Slice, Strided, Transpose
-from plait._src.engine.ir.primitives.sources import Fill, Input, Iota, RowIndex, SizeOf
+from plait._src.engine.ir.primitives.base import Trait
+from plait._src.engine.ir.primitives.indexing import Gather, Scatter
+from plait._src.engine.ir.primitives.maps import Map
+from plait._src.engine.ir.primitives.products import Product
+from plait._src.engine.ir.primitives.rows import BroadcastRows, GatherRows, shift_of
+from plait._src.engine.ir.primitives.shapes import Broadcast, Slice
+from plait._src.engine.ir.primitives.sources import Fill, Input
 from plait._src.engine.ir.program import Program
-from plait._src.engine.ir.sizes import Extent, Shape, typical
+from plait._src.engine.ir.sizes import typical
 from plait._src.engine.ir.tables import Owner
-
-_IDENTITIES = (StopGradient, Mark)
-ARITHMETIC = (Map, Cast)
-VIEWS = (Reshape, Transpose, Broadcast, Slice, Strided, BroadcastRows, GatherRows, Regroup, *_IDENTITIES)
-GENERATED = (Fill, Iota, RowIndex, SizeOf)
-ACCUMULATING = (Reduce, ReduceRows, Concat, Place)
-SAME_MEMORY = (Reshape, *_IDENTITIES, Regroup)
-SAME_ROW_ORDER = (Reshape, *_IDENTITIES, GatherRows, BroadcastRows)
 
 _LARGEST_COST = 200
 _DEEPEST = 48
@@ -29,21 +21,6 @@ _TRIVIAL_COST = 2
 """A value this cheap to compute from one stored value is recomputed by each reader."""
 _EXPANDING_COST = 48
 """So is one this cheap that reads only smaller values, such as attention's tanh(keys + query)."""
-
-
-def split_axes(before: Shape, after: Shape) -> list[list[int]] | None:
-    """For each axis before a reshape, the axes after it that it was split into; None if any axes merge."""
-    groups: list[list[int]] = []
-    remaining = [axis for axis, extent in enumerate(after) if extent != 1][::-1]
-    for extent in before:
-        groups.append([])
-        covered: Extent = 1
-        while covered != extent:
-            if not remaining:
-                return None
-            groups[-1].append(remaining.pop())
-            covered = covered * after[groups[-1][-1]]
-    return None if remaining else groups
 
 
 class Materialization:
@@ -56,14 +33,14 @@ class Materialization:
         if options.runs("epilogue"):
             self._find_epilogues()
         for number in program.roots:
-            self.stored.add(self.beneath(number, SAME_MEMORY))
+            self.stored.add(self.beneath(number, Trait.KEEPS_MEMORY))
         for number in range(len(program.nodes)):
             self._store_what_is_required(number)
         self._store_what_is_worthwhile(inline=options.runs("inline"))
 
-    def beneath(self, number: int, views: tuple[type, ...]) -> int:
+    def beneath(self, number: int, views: Trait) -> int:
         """The first node at or below `number` that is stored, or is none of these views."""
-        while number not in self.stored and isinstance(self.program[number].primitive, views):
+        while number not in self.stored and self.program[number].primitive.has(views):
             if shift_of(self.program[number].primitive):  # Its operand is stored, and may close a cycle.
                 return self.program.operands(number)[0]
             number = self.program.operands(number)[0]
@@ -91,26 +68,17 @@ class Materialization:
 
     def _store_what_is_required(self, number: int) -> None:
         node = self.program[number]
-        primitive = node.primitive
-        views: tuple[type, ...] | None = None  # Those that may stand between the node and its operands' memory.
-        if not isinstance(primitive, (*ARITHMETIC, *VIEWS, *GENERATED)):
+        if not node.primitive.has(Trait.INLINED):
             self.stored.add(number)
-        if shift_of(primitive):
-            views = ()
-        elif isinstance(primitive, Strided):
-            views = SAME_ROW_ORDER
-        elif isinstance(primitive, Reshape):
-            merges = split_axes(self.program[node.operands[0]].type.shape, primitive.shape) is None
-            views = SAME_ROW_ORDER if merges else None
-        elif isinstance(primitive, Product | Outer):
-            views = (*SAME_MEMORY, Slice, Transpose)
-        elif task := stack_task_type(self.program, number):
-            views = VIEWS if task.reads_views else SAME_MEMORY
-        elif isinstance(primitive, Regroup) or not isinstance(primitive, (*ARITHMETIC, *VIEWS, *ACCUMULATING)):
-            views = SAME_MEMORY
-        for operand in node.operands if views is not None else ():
-            source = self.beneath(operand, views or ())
-            if not (isinstance(primitive, GatherRows) and isinstance(self.program[source].primitive, Fill)):
+        task = stack_task_type(self.program, number)
+        for position, operand in enumerate(node.operands):
+            views = node.primitive.reads_through(position, self.program[operand].type)
+            if task and task.reads_views:
+                views = Trait.VIEW
+            if views is None:
+                continue
+            source = self.beneath(operand, views)
+            if not (shift_of(node.primitive) and isinstance(self.program[source].primitive, Fill)):
                 self.stored.add(source)
 
     def _evaluations(self) -> list[float]:
@@ -119,11 +87,13 @@ class Materialization:
         counts = [0.0] * len(program.nodes)
         for number in reversed(range(len(program.nodes))):
             node = program[number]
-            count = counts[number] if isinstance(node.primitive, VIEWS) and number not in self.stored else 1.0
+            count = counts[number] if node.primitive.has(Trait.VIEW) and number not in self.stored else 1.0
             if isinstance(node.primitive, Slice):
                 count *= typical(node.type.size) / max(typical(program[node.operands[0]].type.size), 1)
-            elif isinstance(node.primitive, Broadcast | BroadcastRows | GatherRows | Transpose):
+            elif node.primitive.has(Trait.REREADS):
                 count = float("inf")
+            elif isinstance(node.primitive, Gather | Scatter) and node.type.shape[2] != 1:
+                counts[node.operands[1]] = float("inf")  # An index serves a whole entry.
             for operand in set(node.operands):
                 counts[operand] += count
         return counts
@@ -137,13 +107,13 @@ class Materialization:
             operands = set() if shift_of(primitive) else set(node.operands)
             cost, depth = sum(costs[x] for x in operands), 1 + max((depths[x] for x in operands), default=0)
             read = frozenset().union(*(leaves[x] for x in operands))
-            if isinstance(primitive, ARITHMETIC):
-                cost += FUNCTIONS[primitive.function].cost if isinstance(primitive, Map) else 1
+            if primitive.has(Trait.ARITHMETIC):
+                cost += primitive.cost
                 cheap = cost <= (_EXPANDING_COST if not read else _TRIVIAL_COST if len(read) == 1 else 0)
                 repeated = evaluations[number] > 1.001 and (not cheap or evaluations[number] == float("inf"))
                 if repeated or cost > _LARGEST_COST or not inline:
                     self.stored.add(number)
-            elif isinstance(primitive, (Broadcast, BroadcastRows, *GENERATED)):
+            elif isinstance(primitive, Broadcast | BroadcastRows) or primitive.has(Trait.GENERATED):
                 read = frozenset()
             elif isinstance(primitive, GatherRows):
                 read = frozenset() if isinstance(primitive.rows, Owner) else frozenset([number])

@@ -138,6 +138,8 @@ class _Orderer:
         """Take into a loop a statement that reads its results at the same step, while they are in the cache."""
         if not isinstance(step, Statement) or step.space != loop.space or self._is_update(step):
             return None
+        if step.store.is_shared_scatter:
+            return None
         # The rows of one step belong to different sequences, so they can accumulate by sequence without a race.
         if step.groups is not None and not isinstance(step.groups, Owner):
             return None

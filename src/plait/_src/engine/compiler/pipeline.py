@@ -6,7 +6,9 @@ from collections.abc import Callable
 
 from plait._src.base.errors import InvalidProgram
 from plait._src.engine.compiler.options import Options
+from plait._src.engine.compiler.passes.boxes import search_boxes_in_loops
 from plait._src.engine.compiler.passes.hoist import hoist_sums
+from plait._src.engine.compiler.passes.indicators import replace_indicators
 from plait._src.engine.compiler.passes.products import (
     expand_thin_products,
     merge_outer_products,
@@ -29,6 +31,9 @@ _REWRITES: list[tuple[str, Callable[[Program], Program]]] = [
     ("merge-products", merge_products),
     ("merge-products", merge_outer_products),
     ("thin-products", expand_thin_products),
+    ("simplify", simplify),
+    ("native-indexing", replace_indicators),
+    ("native-indexing", search_boxes_in_loops),
     ("simplify", simplify),
 ]
 

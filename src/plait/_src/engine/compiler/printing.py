@@ -63,12 +63,14 @@ def _task_lines(task: Task, lag: int) -> Iterator[str]:
 
 def _nest_lines(nest: Nest) -> Iterator[str]:
     items = nest.expressions
-    uses = Counter([*(x for item in items for x in arguments_of(item)), *(store.value for store in nest.stores)])
+    uses = Counter(
+        [*(x for item in items for x in arguments_of(item)), *(x for store in nest.stores for x in store.roots)]
+    )
     text: dict[Expression, str] = {}
     named = 0
     for item in items:
         if not isinstance(item, Apply):
-            text[item] = str(item)
+            text[item] = str(item) + "".join(f".at({text[index]})" for index in arguments_of(item))
             continue
         arguments = [text[argument] for argument in item.arguments]
         infix = _INFIX.get(item.function)
@@ -78,4 +80,5 @@ def _nest_lines(nest: Nest) -> Iterator[str]:
             text[item], named = f"r{named}", named + 1
     for store in nest.stores:
         operator = f"{_INFIX.get(store.combine, store.combine)}=" if store.combine else "="
-        yield f"{store.target} {operator} {text[store.value]}"
+        entry = f".at({text[store.index]})" if store.index else ""
+        yield f"{store.target}{entry} {operator} {text[store.value]}"

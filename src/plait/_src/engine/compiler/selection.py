@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import pairwise
 
-from plait._src.engine.compiler.buffers import Access, Buffer
+from plait._src.engine.compiler.buffers import Access, Buffer, Lookup
 from plait._src.engine.compiler.expressions import Load
 from plait._src.engine.compiler.inlining import Inliner
-from plait._src.engine.compiler.materialize import ARITHMETIC, GENERATED, SAME_MEMORY, VIEWS, Materialization
+from plait._src.engine.compiler.materialize import Materialization
 from plait._src.engine.compiler.options import Options
 from plait._src.engine.compiler.schedule import Schedule
 from plait._src.engine.compiler.stacks import select_stack_task, stack_task_type
@@ -19,13 +20,18 @@ from plait._src.engine.compiler.tasks import (
     ConvolveWeights,
     Expand,
     Host,
+    MatrixTask,
     Multiply,
     MultiplyTransposed,
     Statement,
     Store,
     SumFilterWeights,
 )
+from plait._src.engine.compiler.verifying import verify_indices
+from plait._src.engine.ir.primitives.base import Primitive, Trait
 from plait._src.engine.ir.primitives.convolution import Correlate, CorrelateWeights
+from plait._src.engine.ir.primitives.indexing import Scatter, ScatterShared
+from plait._src.engine.ir.primitives.indices import CheckedIndices
 from plait._src.engine.ir.primitives.products import Densify, Outer, Product
 from plait._src.engine.ir.primitives.reductions import Reduce, ReduceRows, identity
 from plait._src.engine.ir.primitives.shapes import Concat, Place
@@ -57,6 +63,9 @@ class _Selector:
     def run(self) -> Schedule:
         for number, buffer in self.buffers.items():
             self._select(number, self.program[number], buffer)
+        for number, node in enumerate(self.program.nodes):
+            if isinstance(node.primitive, CheckedIndices):
+                self.schedule.steps += verify_indices(self.program, number, self._contiguous(node.operands[0]))
         for position, number in enumerate(self.program.outputs):
             self.schedule.outputs.append(output := self._unclaimed(number, f"out{position}"))
             output.external = True
@@ -87,43 +96,57 @@ class _Selector:
         self.schedule.steps.append(Statement(over.type.space, over.location, at.domain, store))
 
     def _select(self, number: int, node: Node, buffer: Buffer) -> None:
-        primitive = node.primitive
         if number in self.choice.epilogues:
             product, addend = self.choice.epilogues[number]
-            self._multiply(self.program[product], buffer, [self._matrix(addend)])
-        elif isinstance(primitive, (*ARITHMETIC, *VIEWS, *GENERATED)):
+            self._multiply(self.program[product], buffer, self._matrix(addend))
+        elif node.primitive.has(Trait.INLINED):
             at = self._inliner(node.type.shape)
             self._emit(node, at, Store(at.access(buffer, node.type, at.index), at.compute(number, at.index)))
-        elif isinstance(primitive, Concat):
-            self._concatenate(node, primitive, buffer)
-        elif isinstance(primitive, Reduce | Place):
-            self._accumulate_within_row(node, primitive, buffer)
-        elif isinstance(primitive, ReduceRows):
-            self._accumulate_across_rows(node, primitive, buffer)
-        elif isinstance(primitive, Product):
-            self._multiply(node, buffer, [])
-        elif isinstance(primitive, Outer | Densify):
-            x, task = (
-                self.program[node.operands[0]].type,
-                MultiplyTransposed if isinstance(primitive, Outer) else Expand,
-            )
-            sizes = volume(x.shape[:-1]), volume(x.shape[-1:]), volume(node.type.shape[-1:])
-            operands = [self._matrix(operand) for operand in node.operands]
-            self.schedule.steps.append(task(x.space, node.location, _result_matrix(buffer), operands, *sizes))
-        elif isinstance(primitive, Filter | FilterWeights):
-            self._filter(node, buffer)
-        elif isinstance(primitive, Correlate | CorrelateWeights):
-            self._convolve(node, primitive, buffer)
         elif stack_task_type(self.program, number):
             self.schedule.steps.append(select_stack_task(self.program, number, buffer, self._view, self._shared_copy))
-        elif not isinstance(primitive, Input):
-            operands, types = (
-                [self._contiguous(x) for x in node.operands],
-                [self.program[x].type for x in node.operands],
-            )
-            self.schedule.steps.append(Host(node.type.space, node.location, buffer.whole(), operands, node, types))
+        elif not isinstance(node.primitive, Input):
+            _SELECTORS.get(type(node.primitive), _Selector._on_host)(self, node, buffer)
 
-    def _concatenate(self, node: Node, joint: Concat, buffer: Buffer) -> None:
+    def _on_host(self, node: Node, buffer: Buffer) -> None:
+        operands = [self._contiguous(x) for x in node.operands]
+        types = [self.program[x].type for x in node.operands]
+        self.schedule.steps.append(Host(node.type.space, node.location, buffer.whole(), operands, node, types))
+
+    def _scatter(self, node: Node, buffer: Buffer) -> None:
+        scatter = node.primitive
+        assert isinstance(scatter, Scatter)
+        updates, indices = node.operands
+        over = replace(node, type=self.program[updates].type)
+        at = self._inliner(over.type.shape)
+        group, position, element = at.index
+        _, entries, width = node.type.shape
+        target = replace(
+            at.access(buffer, node.type, (group, at.combine([], []), element)), lookup=Lookup(entries, width)
+        )
+        is_own_table = over.type.space == node.type.space
+        if not is_own_table:
+            self._clear(buffer, node, scatter.function)
+        value, index = at.read(updates, at.index), at.read(indices, (group, position))
+        self._emit(over, at, Store(target, value, scatter.function, fresh=is_own_table, covers=False, index=index))
+
+    def _clear(self, buffer: Buffer, node: Node, function: str) -> None:
+        self.schedule.steps.append(Clear(NONE, node.location, buffer.whole(), [], identity(function, node.type.dtype)))
+
+    def _multiply_transposed(self, node: Node, buffer: Buffer) -> None:
+        self._on_matrices(MultiplyTransposed, node, buffer)
+
+    def _expand(self, node: Node, buffer: Buffer) -> None:
+        self._on_matrices(Expand, node, buffer)
+
+    def _on_matrices(self, task: type[MatrixTask], node: Node, buffer: Buffer) -> None:
+        x = self.program[node.operands[0]].type
+        sizes = volume(x.shape[:-1]), volume(x.shape[-1:]), volume(node.type.shape[-1:])
+        operands = [self._matrix(operand) for operand in node.operands]
+        self.schedule.steps.append(task(x.space, node.location, _result_matrix(buffer), operands, *sizes))
+
+    def _concatenate(self, node: Node, buffer: Buffer) -> None:
+        joint = node.primitive
+        assert isinstance(joint, Concat)
         shapes = [self.program[piece].type.shape for piece in node.operands]
         for piece, shape, (begin, _) in zip(node.operands, shapes, joint.bounds(shapes), strict=True):
             at = self._inliner(shape)
@@ -134,7 +157,9 @@ class _Selector:
             )
             self._emit(node, at, Store(at.access(buffer, node.type, moved), at.read(piece, at.index)))
 
-    def _accumulate_within_row(self, node: Node, primitive: Reduce | Place, buffer: Buffer) -> None:
+    def _accumulate_within_row(self, node: Node, buffer: Buffer) -> None:
+        primitive = node.primitive
+        assert isinstance(primitive, Reduce | Place)
         at = self._inliner(self.program[node.operands[0]].type.shape)
         if isinstance(primitive, Reduce):
             target = tuple(at.combine([], []) if axis in primitive.axes else term for axis, term in enumerate(at.index))
@@ -147,12 +172,13 @@ class _Selector:
             node, at, Store(at.access(buffer, node.type, target), value, combine, True, isinstance(primitive, Reduce))
         )
 
-    def _accumulate_across_rows(self, node: Node, primitive: ReduceRows, buffer: Buffer) -> None:
+    def _accumulate_across_rows(self, node: Node, buffer: Buffer) -> None:
         """Without groups, each thread accumulates a row of its own, and a second statement combines those."""
+        primitive = node.primitive
+        assert isinstance(primitive, ReduceRows)
         over, at = replace(node, type=self.program[node.operands[0]].type), self._inliner(node.type.shape)
         partial = buffer if primitive.groups else Buffer(f"{buffer}.parts", node.type, per_thread=True)
-        start = identity(primitive.function, node.type.dtype)
-        self.schedule.steps.append(Clear(NONE, node.location, partial.whole(), [], start))
+        self._clear(partial, node, primitive.function)
         target = at.access(partial, node.type, at.index, (primitive.groups,) if primitive.groups else ())
         self._emit(over, at, Store(target, at.read(node.operands[0], at.index), primitive.function))
         if not primitive.groups:
@@ -160,7 +186,7 @@ class _Selector:
             store = Store(replace(target, buffer=buffer, strides=(0, *target.strides)), parts, primitive.function, True)
             self.schedule.steps.append(Statement(NONE, node.location, (self.threads, *at.domain), store))
 
-    def _multiply(self, product: Node, buffer: Buffer, addend: list[Access]) -> None:
+    def _multiply(self, product: Node, buffer: Buffer, *addend: Access) -> None:
         left, weights = product.operands
         x = self.program[left].type
         operands = [self._matrix(left), self._matrix(weights, may_be_transposed=x.is_dense), *addend]
@@ -172,7 +198,9 @@ class _Selector:
         operands, sizes = [self._contiguous(n) for n in node.operands], (x.shape[0], x.shape[1], node.type.shape[0])
         self.schedule.steps.append(task(x.space, node.location, buffer.whole(), operands, *sizes))
 
-    def _convolve(self, node: Node, primitive: Correlate | CorrelateWeights, buffer: Buffer) -> None:
+    def _convolve(self, node: Node, buffer: Buffer) -> None:
+        primitive = node.primitive
+        assert isinstance(primitive, Correlate | CorrelateWeights)
         image = self.program[node.operands[0]].type
         task, result = (
             (Convolve, node) if isinstance(primitive, Correlate) else (ConvolveWeights, self.program[node.operands[1]])
@@ -183,7 +211,7 @@ class _Selector:
         self.schedule.steps.append(task(image.space, node.location, buffer.whole(), operands, *sizes))
 
     def _contiguous(self, number: int) -> Access:
-        return Access.to(self.buffers[self.choice.beneath(number, SAME_MEMORY)], self.program[number].type)
+        return Access.to(self.buffers[self.choice.beneath(number, Trait.KEEPS_MEMORY)], self.program[number].type)
 
     def _matrix(self, number: int, may_be_transposed: bool = False) -> Access:
         """A node as a matrix with evenly spaced rows: in place if its views allow that, and otherwise copied."""
@@ -213,6 +241,24 @@ class _Selector:
         if number not in self._copies:
             self._copies[number] = self._copy(number)
         return self._copies[number]
+
+
+_SELECTORS: dict[type[Primitive], Callable[[_Selector, Node, Buffer], None]] = {
+    Concat: _Selector._concatenate,
+    Reduce: _Selector._accumulate_within_row,
+    Place: _Selector._accumulate_within_row,
+    ReduceRows: _Selector._accumulate_across_rows,
+    Scatter: _Selector._scatter,
+    ScatterShared: _Selector._scatter,
+    Product: _Selector._multiply,
+    Outer: _Selector._multiply_transposed,
+    Densify: _Selector._expand,
+    Filter: _Selector._filter,
+    FilterWeights: _Selector._filter,
+    Correlate: _Selector._convolve,
+    CorrelateWeights: _Selector._convolve,
+}
+"""What makes the tasks of a primitive that is not inlined. Any other runs on the host."""
 
 
 def _result_matrix(buffer: Buffer) -> Access:

@@ -6,37 +6,22 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from plait._src.engine.ir.builder import Builder
-from plait._src.engine.ir.primitives.maps import Map, StopGradient
-from plait._src.engine.ir.primitives.products import Densify
-from plait._src.engine.ir.primitives.rows import BroadcastRows, GatherRows, shift_of
-from plait._src.engine.ir.primitives.shapes import Broadcast, Reshape, Slice, Transpose
-from plait._src.engine.ir.primitives.sources import Fill, Input, Iota, RowIndex, SizeOf
+from plait._src.engine.ir.primitives.base import Trait
+from plait._src.engine.ir.primitives.maps import Map
+from plait._src.engine.ir.primitives.rows import GatherRows, shift_of
+from plait._src.engine.ir.primitives.sources import Input
 from plait._src.engine.ir.program import Node, Program
 from plait._src.engine.ir.rewrite import Copier
 from plait._src.engine.ir.tables import Owner
 from plait._src.engine.ir.traversal import postorder
 from plait._src.engine.ir.value import Value
 
-_REPEATED = (
-    Input,
-    Fill,
-    Iota,
-    RowIndex,
-    SizeOf,
-    Densify,
-    Broadcast,
-    BroadcastRows,
-    Reshape,
-    Slice,
-    Transpose,
-    StopGradient,
-)
 _CHEAP = tuple(map(Map, ("add", "sub", "mul", "neg")))
 
 
 def _is_free_to_repeat(node: Node) -> bool:
     primitive = node.primitive
-    return isinstance(primitive, _REPEATED) or (isinstance(primitive, GatherRows) and isinstance(primitive.rows, Owner))
+    return primitive.has(Trait.FREE) or (isinstance(primitive, GatherRows) and isinstance(primitive.rows, Owner))
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from plait._src.base.location import Location
-from plait._src.engine.compiler.buffers import Access, Buffer
+from plait._src.engine.compiler.buffers import Access, Buffer, Lookup
 from plait._src.engine.compiler.expressions import Expression, Load, subexpressions
 from plait._src.engine.ir.program import Node
 from plait._src.engine.ir.sizes import Extent, Shape, volume
@@ -41,6 +41,7 @@ class Store:
 
     A `fresh` store starts its target's row from the identity; one that `covers` it touches all of that row.
     Other combining stores accumulate across rows, after a `Clear`.
+    One whose target has a lookup has an `index`. It always combines, in the order of its domain, and covers nothing.
     """
 
     target: Access
@@ -48,6 +49,16 @@ class Store:
     combine: str | None = None
     fresh: bool = False
     covers: bool = True
+    index: Expression | None = None
+
+    @property
+    def roots(self) -> tuple[Expression, ...]:
+        return (self.value,) if self.index is None else (self.value, self.index)
+
+    @property
+    def is_shared_scatter(self) -> bool:
+        """Whether all rows add to one table. Threads must divide its entries, so it has a kernel to itself."""
+        return self.index is not None and not self.fresh
 
 
 @dataclass(eq=False)
@@ -59,7 +70,7 @@ class Statement(Task):
 
     @cached_property
     def reads(self) -> list[Access]:
-        return [item.access for item in subexpressions([self.store.value]) if isinstance(item, Load)]
+        return [item.access for item in subexpressions(self.store.roots) if isinstance(item, Load)]
 
     @property
     def writes(self) -> list[Access]:
@@ -79,7 +90,7 @@ class Nest:
 
     @property
     def expressions(self) -> list[Expression]:
-        return subexpressions(store.value for store in self.stores)
+        return subexpressions(root for store in self.stores for root in store.roots)
 
     @property
     def reads(self) -> list[Access]:
@@ -97,6 +108,11 @@ class Kernel(Task):
     groups: RowMap | None = None
     lines: list[tuple[Location, Extent]] = field(default_factory=list)
     """Where each of its statements came from, with its size."""
+
+    @property
+    def shared_table(self) -> Lookup | None:
+        """The entries that threads must divide, if it is a scatter from all rows into one table."""
+        return next((x.target.lookup for nest in self.nests for x in nest.stores if x.is_shared_scatter), None)
 
     @property
     def reads(self) -> list[Access]:
@@ -230,6 +246,17 @@ class Host(Call):
     @property
     def details(self) -> str:
         return str(self.node.primitive)
+
+
+@dataclass(eq=False)
+class Verify(Host):
+    """Reports an index out of range. Its operands are the ids of a `CheckedIndices`, and an error word.
+
+    If a kernel has set that word to 1, Python evaluates the node, which raises. No input changes before it.
+    """
+
+    backwards: bool = False
+    """Whether a loop made the ids from the last step to the first. Those after the first bad one mean nothing."""
 
 
 @dataclass(eq=False)

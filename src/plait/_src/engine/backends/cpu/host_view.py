@@ -12,7 +12,7 @@ from plait._src.engine.backends.arena import Arena
 from plait._src.engine.backends.cpu.frames import Frame
 from plait._src.engine.compiler.buffers import Buffer
 from plait._src.engine.compiler.memory import MemoryPlan
-from plait._src.engine.compiler.tasks import Host
+from plait._src.engine.compiler.tasks import Host, Verify
 from plait._src.engine.ir.hosting import Steps, evaluate_rows
 from plait._src.engine.ir.sizes import volume
 from plait._src.engine.ir.types import Type
@@ -46,6 +46,15 @@ class HostView:
             self._set(buffer, result)
         else:
             self._external[buffer][rows.start] = result
+
+    def verify(self, task: Verify) -> None:
+        if self._value(task.operands[1].buffer, task.types[1])[0] != 1:
+            return
+        if task.backwards:
+            layout = self.frame.geometry.layout(task.space)
+            for time in reversed(range(layout.longest)):
+                self.evaluate(task, layout.step(time))
+        self.evaluate(task, None)
 
     @contextmanager
     def stepping(self, results: Iterable[Buffer]) -> Iterator[None]:

@@ -42,6 +42,10 @@ class _KernelWriter:
             if not divided:
                 code.return_if(routine.part.test("!=", 0))
             self._write_nests(divided)
+        elif lookup := kernel.shared_table:
+            own_entries = routine.share(self.size(lookup.entries))
+            with code.loop(routine.begin, routine.end) as self._row:
+                NestWriter(kernel.nests[0], self, self.target).write_shared_scatter(own_entries)
         elif kernel.groups is None:
             with code.loop(*routine.own_rows()) as self._row:
                 self._write_nests(divided=False)

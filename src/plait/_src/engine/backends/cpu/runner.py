@@ -27,7 +27,7 @@ from plait._src.engine.compiler.memory import MemoryPlan
 from plait._src.engine.compiler.options import Options
 from plait._src.engine.compiler.schedule import Schedule, tasks_of
 from plait._src.engine.compiler.scheduling import make_schedule
-from plait._src.engine.compiler.tasks import Host, Loop, MatrixTask, Task
+from plait._src.engine.compiler.tasks import Host, Loop, MatrixTask, Task, Verify
 from plait._src.engine.ir.geometry import Geometry
 from plait._src.engine.ir.loops import LoopPlan
 from plait._src.engine.ir.program import Program
@@ -51,6 +51,25 @@ class _Prepared(NamedTuple):
     candidates: list[Candidate]
 
 
+class _Pause(NamedTuple):
+    """A step that needs Python, with the positions of the commands at which it begins and after which it ends."""
+
+    step: Host | Loop
+    reached: int
+    resumed: int
+
+
+def _pauses(schedule: Schedule) -> list[_Pause]:
+    pauses, reached = [], 0
+    for step in schedule.steps:
+        native = [task for task in tasks_of(step) if not isinstance(task, Host)]
+        resumed = reached + len(native) + isinstance(step, Loop)
+        if isinstance(step, Host | Loop) and len(native) < len(tasks_of(step)):
+            pauses.append(_Pause(step, reached, resumed))
+        reached = resumed
+    return pauses
+
+
 class CompiledProgram:
     def __init__(self, program: Program, options: Options) -> None:
         self._threads, self._openmp = thread_count(options.threads), options.openmp
@@ -64,9 +83,8 @@ class CompiledProgram:
         self._kept = KeptWeights(schedule, self._layout, host_target()) if options.runs("keep-weights") else None
         self._output_types = [program[number].type for number in program.outputs]
         self._work = sum(task.space.rows * task.work for task in schedule.tasks())
-        self._needs_host = any(isinstance(task, Host) for task in schedule.tasks()) or not all(
-            type.is_dense for type in self._output_types
-        )
+        self._pauses = _pauses(schedule)
+        self._needs_host = bool(self._pauses) or not all(type.is_dense for type in self._output_types)
         self._run_alone = driver_entry("run_alone", 3)
         self._frames: dict[Geometry, _Prepared] = {}
 
@@ -136,23 +154,20 @@ class CompiledProgram:
 
     def _run_with_host(self, view: HostView, work: int, stopwatch: Stopwatch | None) -> None:
         """Run each stretch of native commands in one call. A loop that holds a host task is stepped from here."""
-        commands, frame = self._commands, view.frame
         timed = stopwatch.timing if stopwatch else nullcontext
-        first = reached = 0
-        for step in self.schedule.steps:
-            native = [task for task in tasks_of(step) if not isinstance(task, Host)]
-            if len(native) == len(tasks_of(step)):
-                reached = commands.position[native[-1]] + 1
-                continue
-            self._run(first, reached - first, frame, work)
+        first = 0
+        for step, reached, resumed in self._pauses:
+            self._run(first, reached - first, view.frame, work)
+            first = resumed
             if isinstance(step, Loop):
                 self._step_through(step, view, timed)
-                reached += 1 + len(native)
-            elif isinstance(step, Host):
-                with timed(step):
+                continue
+            with timed(step):
+                if isinstance(step, Verify):
+                    view.verify(step)
+                else:
                     view.evaluate(step, None)
-            first = reached
-        self._run(first, reached - first, frame, work)
+        self._run(first, self._commands.count - first, view.frame, work)
 
     def _step_through(self, loop: Loop, view: HostView, timed: Callable[[Task], AbstractContextManager[Any]]) -> None:
         commands, run_rows = self._commands, driver_entry("run_rows", 4)

@@ -9,19 +9,17 @@ import numpy as np
 from plait._src.engine.compiler.passes.casts import map_before_cast, shorter_cast
 from plait._src.engine.compiler.passes.early_products import early_product
 from plait._src.engine.ir.builder import Builder
-from plait._src.engine.ir.primitives.base import Primitive
+from plait._src.engine.ir.primitives.base import Primitive, Trait
 from plait._src.engine.ir.primitives.functions import FUNCTIONS
-from plait._src.engine.ir.primitives.maps import Cast, Map, Mark, StopGradient, converted
+from plait._src.engine.ir.primitives.maps import Cast, Map, Mark, converted
 from plait._src.engine.ir.primitives.products import Densify, Outer, Product
-from plait._src.engine.ir.primitives.rows import BroadcastRows, GatherRows, Regroup
-from plait._src.engine.ir.primitives.shapes import Broadcast, Concat, Place, Reshape, Slice, Strided, Transpose
+from plait._src.engine.ir.primitives.rows import BroadcastRows, GatherRows
+from plait._src.engine.ir.primitives.shapes import Broadcast, Concat, Place, Reshape, Slice, Transpose
 from plait._src.engine.ir.program import Program
 from plait._src.engine.ir.rewrite import Copier
 from plait._src.engine.ir.tables import Owner
 from plait._src.engine.ir.types import BATCH, NONE, Space
 from plait._src.engine.ir.value import Value, common_shape, concatenate
-
-_KEEP_CONSTANTS = (Reshape, Transpose, Broadcast, Slice, Strided, BroadcastRows, Regroup, StopGradient)
 
 
 def simplify(program: Program) -> Program:
@@ -37,6 +35,8 @@ class _Simplifier(Builder):
 
 def _simpler(primitive: Primitive, operands: tuple[Value, ...]) -> Value | None:
     x = operands[0]
+    if isinstance(primitive, Mark):
+        return x
     if x.constant is not None and _keeps_constant(primitive, x.constant):
         return x.build.fill(x.constant, primitive.result_type(x.type))
     match primitive, x.primitive:
@@ -50,8 +50,6 @@ def _simpler(primitive: Primitive, operands: tuple[Value, ...]) -> Value | None:
             return x.build.fill(converted(np.array(x.constant, x.dtype), dtype).item(), primitive.result_type(x.type))
         case Cast(dtype), _ if shorter := shorter_cast(x, dtype):
             return shorter
-        case Mark(), _:
-            return x
         case Reshape(shape) | Broadcast(shape), _ if shape == x.shape:
             return x
         case (Reshape(), Reshape()) | (Broadcast(), Broadcast()):
@@ -78,7 +76,7 @@ def _simpler(primitive: Primitive, operands: tuple[Value, ...]) -> Value | None:
 def _keeps_constant(primitive: Primitive, constant: float) -> bool:
     if isinstance(primitive, GatherRows):
         return constant == 0 or isinstance(primitive.rows, Owner)
-    return isinstance(primitive, _KEEP_CONSTANTS) or (isinstance(primitive, Place) and constant == 0)
+    return primitive.has(Trait.KEEPS_CONSTANTS) or (isinstance(primitive, Place) and constant == 0)
 
 
 def _simpler_map(primitive: Map, operands: tuple[Value, ...]) -> Value | None:

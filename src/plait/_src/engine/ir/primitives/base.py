@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 import operator
 import re
@@ -33,6 +34,36 @@ class Site:
         return (self.rows.stop - self.rows.start, *self.geometry.sizes(self.type.shape))
 
 
+class Trait(enum.Flag):
+    """What the compiler may assume of a primitive. One that is not `FUSED` needs a routine, or else the host."""
+
+    NONE = 0
+    ARITHMETIC = enum.auto()
+    """Each element is computed from a few of the operands', wherever it is wanted."""
+    GENERATED = enum.auto()
+    """Each element follows from its position."""
+    VIEW = enum.auto()
+    """Each element is one of the operand's."""
+    ACCUMULATES = enum.auto()
+    """Each element of the operands is written or combined into the result's memory."""
+    KEEPS_MEMORY = enum.auto()
+    """A view whose elements lie just as the operand's do."""
+    KEEPS_ELEMENTS = enum.auto()
+    """A view each of whose rows is one of the operand's, in the same order."""
+    KEEPS_ROWS = enum.auto()
+    """A view that a matrix product can read through strides."""
+    REREADS = enum.auto()
+    """A view that reads elements repeatedly or out of order, so that its operand is worth storing."""
+    KEEPS_CONSTANTS = enum.auto()
+    """A view that gives a constant for a constant."""
+    FREE = enum.auto()
+    """Computing it again costs no more than saving it."""
+
+    INLINED = ARITHMETIC | GENERATED | VIEW
+    FUSED = INLINED | ACCUMULATES
+    IDENTITY = VIEW | KEEPS_MEMORY | KEEPS_ELEMENTS | KEEPS_ROWS | KEEPS_CONSTANTS | FREE
+
+
 class Primitive:
     """Subclasses are frozen dataclasses, so equal primitives on equal operands are the same value.
 
@@ -41,6 +72,20 @@ class Primitive:
 
     is_row_local: ClassVar[bool] = True
     """Whether a row of the result needs only the same row of the operands that are in its space."""
+    traits: ClassVar[Trait] = Trait.NONE
+
+    @property
+    def cost(self) -> int:
+        """Of arithmetic: roughly the vector instructions for one vector of results."""
+        return 1
+
+    def has(self, traits: Trait) -> bool:
+        """Whether it has any of these."""
+        return bool(self.traits & traits)
+
+    def reads_through(self, position: int, operand: Type) -> Trait | None:
+        """The views that may stand between it and an operand's memory, or None if the operand needs no memory."""
+        return None if self.has(Trait.FUSED) else Trait.KEEPS_MEMORY
 
     def result_type(self, *operands: Type) -> Type:
         raise NotImplementedError

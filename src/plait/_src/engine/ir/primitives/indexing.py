@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from plait._src.engine.ir.primitives.base import Multilinear, Site, expect
+from plait._src.engine.ir.primitives.base import Multilinear, Site, Trait, expect
 from plait._src.engine.ir.primitives.reductions import UFUNCS, identity
 from plait._src.engine.ir.sizes import Extent
 from plait._src.engine.ir.types import FLOAT64, NONE, Array, Space, Type
@@ -39,6 +39,15 @@ class Gather(Multilinear):
 
     A table without entries gives zeros.
     """
+
+    traits = Trait.ARITHMETIC
+
+    @property
+    def cost(self) -> int:
+        return 8
+
+    def reads_through(self, position: int, operand: Type) -> Trait | None:
+        return Trait.VIEW if position == 0 else None
 
     def result_type(self, *operands: Type) -> Type:
         table, indices = operands
@@ -69,6 +78,7 @@ class Scatter(Multilinear):
 
     entries: Extent = field(repr=False)
     function: str = "add"
+    traits = Trait.ACCUMULATES
 
     def table_space(self, indices: Type) -> Space:
         return indices.space

@@ -1,4 +1,4 @@
-"""Host primitives that find indices in the data, and check them."""
+"""Primitives that take numbers in the data as indices, and check them."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from plait._src.base.errors import DataError
-from plait._src.engine.ir.primitives.base import Primitive, Site, expect
+from plait._src.engine.ir.primitives.base import Primitive, Site, Trait, expect
 from plait._src.engine.ir.sizes import Extent
 from plait._src.engine.ir.types import INDEX, Array, DType, Storage, Type
 
@@ -19,7 +19,8 @@ def _checked(at: Site, ids: Array, count: int, complaint: str, from_end: bool = 
     if not (inside := (ids >= lowest) & (ids < count)).all():
         stray = ids[~inside][0]
         found = np.format_float_positional(stray, trim="-") if ids.dtype.kind == "f" else stray
-        raise DataError(complaint.format(found, count), at=at.location, hint=f"They run from {lowest} to {count - 1}.")
+        hint = f"They run from {lowest} to {count - 1}." if "{" in complaint else ""
+        raise DataError(complaint.format(found, count), at=at.location, hint=hint)
     indices = ids.astype(INDEX)
     return np.where(indices < 0, indices + count, indices) if from_end else indices
 
@@ -71,6 +72,10 @@ class CheckedIndices(Primitive):
     count: Extent
     complaint: str = field(default=NO_SUCH_ENTRY, repr=False)
     from_end: bool = False
+    traits = Trait.ARITHMETIC
+
+    def reads_through(self, position: int, operand: Type) -> Trait | None:
+        return Trait.KEEPS_MEMORY
 
     def result_type(self, *operands: Type) -> Type:
         return operands[0].with_dtype(INDEX)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from plait._src.engine.ir.primitives.base import Multilinear, Primitive, Site, expect
+from plait._src.engine.ir.primitives.base import Multilinear, Primitive, Site, Trait, expect
 from plait._src.engine.ir.primitives.functions import FUNCTIONS
 from plait._src.engine.ir.types import ELEMENT_TYPES, Array, DType, Type
 
@@ -25,6 +25,11 @@ class Map(Primitive):
     """One of `FUNCTIONS`, on operands that all have the result's type."""
 
     function: str
+    traits = Trait.ARITHMETIC
+
+    @property
+    def cost(self) -> int:
+        return FUNCTIONS[self.function].cost
 
     def result_type(self, *operands: Type) -> Type:
         first, arity = operands[0], len(FUNCTIONS[self.function].derivatives)
@@ -73,6 +78,7 @@ class Cast(Multilinear):
     """
 
     dtype: DType
+    traits = Trait.ARITHMETIC
 
     def result_type(self, *operands: Type) -> Type:
         expect(self.dtype in ELEMENT_TYPES, self, *operands)
@@ -88,6 +94,8 @@ class Cast(Multilinear):
 @dataclass(frozen=True)
 class StopGradient(Primitive):
     """The operand's value, with no derivative."""
+
+    traits = Trait.IDENTITY
 
     def result_type(self, *operands: Type) -> Type:
         return operands[0]
@@ -107,6 +115,7 @@ class Mark(Primitive):
     """
 
     name: str
+    traits = Trait.IDENTITY
 
     def result_type(self, *operands: Type) -> Type:
         return operands[0]

@@ -9,11 +9,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from plait._src.engine.ir.primitives.base import Multilinear, Primitive, Site, expect
-from plait._src.engine.ir.types import NONE, Array, Storage, Type
+from plait._src.engine.ir.primitives.base import Multilinear, Primitive, Site, Trait, expect
+from plait._src.engine.ir.types import FLOAT64, NONE, Array, Storage, Type
 
 if TYPE_CHECKING:
     from plait._src.engine.ir.value import Value
+
+
+_MOST_SPARSE_TERMS = 1 << 15
+"""SciPy adds one term after another, so more than these would drift in float32."""
 
 
 def _as_matrix(x: Any) -> Any:
@@ -23,6 +27,9 @@ def _as_matrix(x: Any) -> Any:
 @dataclass(frozen=True)
 class Product(Multilinear):
     """Rows of shape (..., k) times one matrix (k, n)."""
+
+    def reads_through(self, position: int, operand: Type) -> Trait | None:
+        return Trait.KEEPS_ROWS
 
     def result_type(self, *operands: Type) -> Type:
         x, weights = operands
@@ -45,14 +52,19 @@ class Outer(Multilinear):
 
     is_row_local = False
 
+    def reads_through(self, position: int, operand: Type) -> Trait | None:
+        return Trait.KEEPS_ROWS
+
     def result_type(self, *operands: Type) -> Type:
         x, y = operands
         expect((x.dtype, x.space, x.shape[:-1]) == (y.dtype, y.space, y.shape[:-1]) and y.is_dense, self, x, y)
         return Type(x.dtype, NONE, (x.shape[-1], y.shape[-1]))
 
     def evaluate(self, at: Site, *operands: Any) -> Array:
-        x, y = operands
-        return np.asarray(_as_matrix(x).T @ _as_matrix(y))[None]
+        x, y = map(_as_matrix, operands)
+        if not isinstance(x, np.ndarray) and len(y) > _MOST_SPARSE_TERMS:
+            x, y = x.astype(FLOAT64), y.astype(FLOAT64)
+        return np.asarray(x.T @ y, at.type.dtype)[None]
 
     def transpose(self, cotangent: Value, operands: Sequence[Value], position: int) -> Value:
         x, y = operands
@@ -62,6 +74,8 @@ class Outer(Multilinear):
 @dataclass(frozen=True)
 class Densify(Primitive):
     """A sparse value with its zeros written out. A derivative with respect to it is taken at this node."""
+
+    traits = Trait.FREE
 
     def result_type(self, *operands: Type) -> Type:
         (x,) = operands

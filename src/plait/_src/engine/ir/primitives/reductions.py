@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from plait._src.engine.ir.primitives.base import Primitive, Site, expect
+from plait._src.engine.ir.primitives.base import Primitive, Site, Trait, expect
 from plait._src.engine.ir.tables import RowMap
 from plait._src.engine.ir.types import BOOL, FLOAT64, NONE, Array, DType, Type
 
@@ -42,6 +42,7 @@ class Reduce(Primitive):
 
     function: str
     axes: tuple[int, ...]
+    traits = Trait.ACCUMULATES
 
     def result_type(self, *operands: Type) -> Type:
         (x,) = operands
@@ -77,6 +78,7 @@ class ReduceRows(Primitive):
     function: str
     groups: RowMap | None
     is_row_local = False
+    traits = Trait.ACCUMULATES
 
     def result_type(self, *operands: Type) -> Type:
         (x,) = operands

@@ -11,6 +11,8 @@ from plait._src.base.errors import DataError
 from plait._src.engine.ir.primitives.base import Primitive, Site, expect
 from plait._src.engine.ir.types import INDEX, Array, Type
 
+NOT_FINITE = "a region of interest has a corner that is NaN or infinite"
+
 
 def _bins(first: int, last: int, count: int, length: int) -> list[tuple[int, int]]:
     """`count` ranges that cover `first` to `last` inclusive, each cut to the image."""
@@ -38,7 +40,7 @@ class LargestInBoxes(Primitive):
     def evaluate(self, at: Site, *operands: Array) -> Array:
         images, boxes = operands
         if not np.isfinite(boxes).all():
-            raise DataError("a region of interest has a corner that is NaN or infinite", at=at.location)
+            raise DataError(NOT_FINITE, at=at.location)
         channels, height, width = images.shape[1:]
         corners, planes = np.floor(boxes.astype(np.float64) * self.scale + 0.5), np.arange(channels) * (height * width)
         result = np.full(at.shape, channels * height * width, INDEX)

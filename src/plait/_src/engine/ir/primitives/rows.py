@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from plait._src.engine.ir.primitives.base import Multilinear, Primitive, Site, expect
+from plait._src.engine.ir.primitives.base import Multilinear, Primitive, Site, Trait, expect
 from plait._src.engine.ir.sizes import Shape
 from plait._src.engine.ir.tables import RowMap, Shifted
 from plait._src.engine.ir.types import NONE, Array, Space, Type
@@ -22,6 +22,7 @@ class BroadcastRows(Multilinear):
     """The operand's only row, for every row of a space."""
 
     space: Space = field(repr=False)
+    traits = Trait.VIEW | Trait.KEEPS_ELEMENTS | Trait.REREADS | Trait.KEEPS_CONSTANTS | Trait.FREE
 
     def result_type(self, *operands: Type) -> Type:
         (x,) = operands
@@ -45,6 +46,10 @@ class GatherRows(Multilinear):
 
     rows: RowMap
     is_row_local = False
+    traits = Trait.VIEW | Trait.KEEPS_ELEMENTS | Trait.REREADS
+
+    def reads_through(self, position: int, operand: Type) -> Trait | None:
+        return Trait.NONE if shift_of(self) else None
 
     def result_type(self, *operands: Type) -> Type:
         (x,) = operands
@@ -79,6 +84,10 @@ class Regroup(Multilinear):
     space: Space = field(repr=False)
     shape: Shape = field(repr=False)
     is_row_local = False
+    traits = Trait.VIEW | Trait.KEEPS_MEMORY | Trait.KEEPS_ROWS | Trait.KEEPS_CONSTANTS
+
+    def reads_through(self, position: int, operand: Type) -> Trait | None:
+        return Trait.KEEPS_MEMORY
 
     def result_type(self, *operands: Type) -> Type:
         expect(operands[0].is_dense, self, *operands)

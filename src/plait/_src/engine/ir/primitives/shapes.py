@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from plait._src.engine.ir.geometry import Geometry
-from plait._src.engine.ir.primitives.base import Multilinear, Primitive, Site, expect
+from plait._src.engine.ir.primitives.base import Multilinear, Primitive, Site, Trait, expect
 from plait._src.engine.ir.sizes import Extent, Shape, volume
 from plait._src.engine.ir.types import Array, Type
 
@@ -22,9 +22,28 @@ def _with_axis(shape: Shape, axis: int, extent: Extent) -> Shape:
     return (*shape[:axis], extent, *shape[axis + 1 :])
 
 
+def split_axes(before: Shape, after: Shape) -> list[list[int]] | None:
+    """For each axis before a reshape, the axes after it that it was split into; None if any axes merge."""
+    groups: list[list[int]] = []
+    remaining = [axis for axis, extent in enumerate(after) if extent != 1][::-1]
+    for extent in before:
+        groups.append([])
+        covered: Extent = 1
+        while covered != extent:
+            if not remaining:
+                return None
+            groups[-1].append(remaining.pop())
+            covered = covered * after[groups[-1][-1]]
+    return None if remaining else groups
+
+
 @dataclass(frozen=True)
 class Reshape(Multilinear):
     shape: Shape = field(repr=False)
+    traits = Trait.IDENTITY
+
+    def reads_through(self, position: int, operand: Type) -> Trait | None:
+        return Trait.KEEPS_ELEMENTS if split_axes(operand.shape, self.shape) is None else None
 
     def result_type(self, *operands: Type) -> Type:
         (x,) = operands
@@ -45,6 +64,7 @@ class Transpose(Multilinear):
     """Axis i of the result is axis `order[i]` of the operand."""
 
     order: tuple[int, ...]
+    traits = Trait.VIEW | Trait.KEEPS_ROWS | Trait.REREADS | Trait.KEEPS_CONSTANTS | Trait.FREE
 
     def result_type(self, *operands: Type) -> Type:
         (x,) = operands
@@ -63,6 +83,7 @@ class Broadcast(Multilinear):
     """Repeats axes of one element. The rank stays."""
 
     shape: Shape = field(repr=False)
+    traits = Trait.VIEW | Trait.REREADS | Trait.KEEPS_CONSTANTS | Trait.FREE
 
     def result_type(self, *operands: Type) -> Type:
         (x,) = operands
@@ -82,6 +103,7 @@ class Slice(Multilinear):
     axis: int
     begin: Extent
     end: Extent
+    traits = Trait.VIEW | Trait.KEEPS_ROWS | Trait.KEEPS_CONSTANTS | Trait.FREE
 
     def result_type(self, *operands: Type) -> Type:
         (x,) = operands
@@ -100,6 +122,7 @@ class Slice(Multilinear):
 @dataclass(frozen=True)
 class Concat(Primitive):
     axis: int
+    traits = Trait.ACCUMULATES
 
     def bounds(self, shapes: Sequence[Shape]) -> list[tuple[Extent, Extent]]:
         """Where each operand begins and ends along the axis."""
@@ -151,6 +174,10 @@ class Strided(Multilinear):
     """Reads a lattice."""
 
     lattice: Lattice
+    traits = Trait.VIEW | Trait.KEEPS_CONSTANTS
+
+    def reads_through(self, position: int, operand: Type) -> Trait | None:
+        return Trait.KEEPS_ELEMENTS
 
     def result_type(self, *operands: Type) -> Type:
         expect(operands[0].is_dense, self, *operands)
@@ -170,6 +197,7 @@ class Place(Multilinear):
 
     lattice: Lattice
     shape: Shape = field(repr=False)
+    traits = Trait.ACCUMULATES
 
     def result_type(self, *operands: Type) -> Type:
         (x,) = operands

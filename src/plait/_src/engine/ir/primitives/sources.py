@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from plait._src.engine.ir.primitives.base import Primitive, Site
+from plait._src.engine.ir.primitives.base import Primitive, Site, Trait
 from plait._src.engine.ir.sizes import Extent, Shape
 from plait._src.engine.ir.tables import RowTable
 from plait._src.engine.ir.types import INDEX, NONE, Array, DType, Type
@@ -20,6 +20,7 @@ class Input(Primitive):
 
     position: int
     type: Type = field(repr=False)
+    traits = Trait.FREE
 
     def result_type(self, *operands: Type) -> Type:
         return self.type
@@ -39,6 +40,7 @@ class Fill(Primitive):
     value: float
     type: Type = field(repr=False)
     sign: float = field(repr=False)  # Keeps 0.0 and -0.0 apart, which compare equal.
+    traits = Trait.GENERATED | Trait.FREE
 
     @staticmethod
     def of(value: float, type: Type) -> Fill:
@@ -59,6 +61,7 @@ class Iota(Primitive):
 
     shape: Shape = field(repr=False)
     axis: int
+    traits = Trait.GENERATED | Trait.FREE
 
     def result_type(self, *operands: Type) -> Type:
         return Type(INDEX, NONE, self.shape)
@@ -73,6 +76,7 @@ class RowIndex(Primitive):
     """Each row's entry in a table, such as its step."""
 
     table: RowTable
+    traits = Trait.GENERATED | Trait.FREE
 
     def result_type(self, *operands: Type) -> Type:
         return Type(INDEX, self.table.target, ())
@@ -87,6 +91,7 @@ class SizeOf(Primitive):
 
     extent: Extent
     dtype: DType = field(repr=False)
+    traits = Trait.GENERATED | Trait.FREE
 
     def result_type(self, *operands: Type) -> Type:
         return Type(self.dtype, NONE, ())

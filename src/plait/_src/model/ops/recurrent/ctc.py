@@ -10,7 +10,7 @@ from typing import Any
 
 from plait._src.base.arguments import whole_number
 from plait._src.base.errors import ShapeError, entry_point
-from plait._src.engine.ir.primitives.lookups import LookUp
+from plait._src.engine.ir.primitives.indexing import Gather
 from plait._src.engine.ir.primitives.maps import StopGradient
 from plait._src.engine.ir.primitives.sources import RowIndex
 from plait._src.engine.ir.selections import repeat_frames
@@ -117,7 +117,8 @@ class ForwardBackward(MinibatchScalar):
             labels = labels.broadcast_rows(scores.space)
         transcript, normaliser = _Transcript(labels), log_sum_exp(scores, None)
         tokens = transcript.tokens
-        token_scores = scores.apply(LookUp(), tokens.cast(INDEX).broadcast_rows(scores.space))
+        places = tokens.cast(INDEX).reshape((1, *tokens.shape)).broadcast_rows(scores.space)
+        token_scores = scores.reshape((1, *scores.shape, 1)).apply(Gather(), places).reshape(tokens.shape)
         at_blank, at_token = (
             (x - normaliser).map("max", _NEVER) for x in (scores.slice(0, self.blank, self.blank + 1), token_scores)
         )

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from plait._src.base.errors import ArgumentError, ShapeError, entry_point
-from plait._src.engine.ir.primitives.lookups import LookUp
+from plait._src.engine.ir.primitives.indexing import Gather
 from plait._src.engine.ir.primitives.regions import LargestInBoxes
 from plait._src.engine.ir.value import Value, common_space
 from plait._src.engine.runtime.batches import Dims
@@ -53,8 +53,8 @@ class ROIPooling(Operation):
         context.build.require(4, boxes.shape[1], "a region of interest has {} coordinates, not {}")
         height, width = self.roi_output_shape
         positions = image.apply(LargestInBoxes((height, width), self.spatial_scale), boxes.reshape((boxes.shape[0], 4)))
-        cells = image.reshape([image.type.size]).pad(0, 0, 1)
-        return cells.apply(LookUp(), positions.reshape([positions.type.size])).reshape(positions.shape)
+        cells = image.reshape((1, image.type.size, 1)).pad(1, 0, 1)
+        return cells.apply(Gather(), positions.reshape((1, positions.type.size))).reshape(positions.shape)
 
     def attributes(self) -> dict[str, Any]:
         return {
