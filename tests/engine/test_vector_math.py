@@ -46,6 +46,11 @@ def test_each_derivative_matches_finite_differences(name):
     )
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_sigmoid_reaches_zero(dtype, backend):
+    assert compute(lambda x: x.map("sigmoid"), np.array([-1e30, -np.inf], dtype), backend=backend).tolist() == [0, 0]
+
+
 def test_a_cast_to_an_index_saturates(backend):
     x = np.array([2.9, -2.9, np.nan, 1e20, -np.inf], np.float32)
     assert compute(lambda x: x.cast(INDEX), x, backend=backend).tolist() == [2, -2, 0, 2**31 - 1, -(2**31)]

@@ -86,10 +86,10 @@ def _expm1(x: Term) -> Term:
 
 
 def _sigmoid(x: Term) -> Term:
-    limit = (_FORMATS[x.element].bias - 1) * math.log(2)
-    biased, p = _reduce_exponent((-x).at_least(-limit).at_most(limit))
-    scale = _power_of_two(biased, x.element)
-    return 1 / p.times_plus(scale, scale + 1)
+    """At the upper limit the power of two is infinite, so that the result is exactly 0."""
+    bias = _FORMATS[x.element].bias
+    biased, p = _reduce_exponent((-x).at_least((1 - bias) * math.log(2)).at_most((bias + 1) * math.log(2)))
+    return 1 / (p + 1).times_plus(_power_of_two(biased, x.element), 1)
 
 
 def _tanh(x: Term) -> Term:
