@@ -12,7 +12,7 @@ from export.agreement import assert_same, onnx, operators, session
 import plait as C
 from plait import kaldi
 from plait._src.cli import main
-from plait._src.formats.onnx.export import elements
+from plait._src.formats.onnx.export import functions
 
 TDNN_LSTM = """
 input-node name=input dim=3
@@ -142,7 +142,7 @@ def test_a_refusal_leaves_no_file(arguments, message):
 
 
 def test_a_wrong_result_is_reported(monkeypatch):
-    monkeypatch.setitem(elements._RENAMED, "tanh", "Sigmoid")
+    monkeypatch.setitem(functions._RENAMED, "tanh", "Sigmoid")
     assert "the models differ" in convert("tagger out.onnx", status=1)
 
 

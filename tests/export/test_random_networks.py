@@ -4,14 +4,10 @@ import os
 
 import numpy as np
 import pytest
-from export.agreement import RUNS_FLOAT64, onnx, session
+from export.agreement import RUNS_FLOAT64, session
+from export.programs import export
 
 from plait._src.engine.ir.types import FLOAT64, NONE, Type
-from plait._src.formats.onnx.export.interface import Interface
-from plait._src.formats.onnx.export.lowering import prepared
-from plait._src.formats.onnx.export.tensors import Names
-from plait._src.formats.onnx.export.translation import Translation
-from plait._src.formats.onnx.export.writing import assemble, write
 from support.differential import gradient, projected, run
 from support.random_networks import SOURCE, TARGET, random_network
 from support.random_tensors import FREE, random_tensor_program
@@ -21,18 +17,6 @@ pytestmark = pytest.mark.skipif(not RUNS_FLOAT64, reason="needs a later ONNX Run
 AXES = [Type(FLOAT64, axis, ()) for axis in (SOURCE, TARGET)]
 """More inputs, since these programs may use an axis that none of their own has."""
 SEEDS = range(*map(int, os.environ.get("PLAIT_TEST_SEEDS", "0:24").split(":")))
-
-
-def export(program, path, free):
-    translation = Translation(Names())
-    translation.axes.sizes[FREE] = translation.graph.constant([free])
-    interface = Interface(translation.axes, is_ragged=True, is_batched=True)
-    types = [*program.inputs, *AXES]
-    inputs = interface.add_inputs([f"x{n}" for n in range(len(types))], types, [type.dtype for type in types])
-    for n, (x, number) in enumerate(zip(translation.run(program, inputs.__getitem__), program.outputs, strict=True)):
-        interface.add_output(f"y{n}", x, program[number].type.space)
-    write(assemble(translation.graph, interface, {}, "random"), {}, path)
-    onnx.checker.check_model(path, full_check=True)
 
 
 def padded(rows, type, geometry, padding):
@@ -48,7 +32,7 @@ def padded(rows, type, geometry, padding):
 
 def assert_agrees(network, path):
     program, geometry, feed = network.program, network.geometry, {}
-    export(prepared(program), path, geometry.symbols.get(FREE, 0))
+    export(program, path, AXES, {FREE: geometry.symbols.get(FREE, 0)})
     data = [*network.inputs, *(np.zeros(geometry.array_shape(type)) for type in AXES)]
     for n, (type, rows) in enumerate(zip([*program.inputs, *AXES], data, strict=True)):
         feed[f"x{n}"] = padded(rows, type, geometry, np.nan)

@@ -9,10 +9,11 @@ from __future__ import annotations
 from plait._src.base.files import FilePath
 from plait._src.engine.backends.stores import array_of
 from plait._src.engine.ir.traversal import postorder
+from plait._src.engine.ir.types import INT64
 from plait._src.formats.onnx import origin
 from plait._src.formats.onnx.export.interface import Interface
 from plait._src.formats.onnx.export.lowering import ExportLowering, prepared
-from plait._src.formats.onnx.export.tensors import INTEGER, Names, Tensor, stored_as
+from plait._src.formats.onnx.export.tensors import Names, Tensor, stored_as
 from plait._src.formats.onnx.export.translation import Translation
 from plait._src.formats.onnx.export.writing import assemble, write
 from plait._src.model.graph.function import Function
@@ -46,7 +47,7 @@ def export_model(
     )
     types = program.inputs[: len(arguments)]
     dtypes = [
-        type.dtype if len(type.shape) == len(x.shape) else INTEGER for x, type in zip(arguments, types, strict=True)
+        type.dtype if len(type.shape) == len(x.shape) else INT64 for x, type in zip(arguments, types, strict=True)
     ]
     inputs = interface.add_inputs(input_names, types, dtypes)
     interface.meet(program.requirements)

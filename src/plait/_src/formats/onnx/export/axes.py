@@ -18,8 +18,8 @@ from plait._src.engine.ir.selections import Adjoining, Formula, OnlyOrigin, Patt
 from plait._src.engine.ir.sizes import Atom, Extent, Shape, Symbol
 from plait._src.engine.ir.striding import Centred
 from plait._src.engine.ir.tables import Aligned, Counting, Frame, Origin, Owner, Padded, RowMap, RowTable, Shifted, Time
-from plait._src.engine.ir.types import BATCH, FLOAT64, NONE, Longest, RowCount, Space, SpaceKind
-from plait._src.formats.onnx.export.tensors import BOOLEAN, INTEGER, Graph, Names, Scope, Tensor
+from plait._src.engine.ir.types import BATCH, BOOL, FLOAT64, INT64, NONE, Longest, RowCount, Space, SpaceKind
+from plait._src.formats.onnx.export.tensors import Graph, Names, Scope, Tensor
 from plait._src.model.ops.sized import Excess
 
 
@@ -74,7 +74,7 @@ class Axes:
                 raise UnsupportedError(f"a size that no input gives, {atom}")
             sequences, is_total = self[atom.space], isinstance(atom, RowCount)
             if sequences.is_ragged:
-                self.sizes[atom] = sequences.lengths.reduce("Sum" if is_total else "Max", [0], keep=True)
+                self.sizes[atom] = sequences.lengths.reduce("add" if is_total else "max", [0], keep=True)
             else:
                 self.sizes[atom] = sequences.width * (BATCH.rows if is_total else 1)
         return self.sizes[atom]
@@ -84,7 +84,7 @@ class Axes:
 
     def has_frame(self, space: Space, steps: int = 0) -> Tensor:
         """Whether a row's sequence has a frame `steps` before it."""
-        always = self.graph.constant(True, BOOLEAN)
+        always = self.graph.constant(True, BOOL)
         if not space.is_sequence:
             return always
         time, sequences = self.time(space), self[space]
@@ -109,7 +109,7 @@ class Axes:
 
     def steps(self, rows: RowMap) -> tuple[Tensor, Tensor]:
         """For each row of a map's target, a step of the same sequence in its source, and whether there is one."""
-        always = self.graph.constant(True, BOOLEAN)
+        always = self.graph.constant(True, BOOL)
         match rows:
             case Shifted(axis, steps):
                 return self.time(axis) - steps, self.has_frame(axis, steps)
@@ -149,7 +149,7 @@ class Axes:
             case Uniform(length):
                 self.declare(space, length)
             case Measured(limit):
-                self.declare(space, limit, self.data[space].cast(INTEGER))
+                self.declare(space, limit, self.data[space].cast(INT64))
             case _:
                 assert space.parent is not None, f"no input gives the axis {space}"
                 self._derive_from(space.parent, space)
@@ -178,7 +178,7 @@ class Axes:
 
     def _fit(self, space: Space, lengths: Tensor, is_ragged: bool) -> None:
         if is_ragged:
-            self.declare_measured(space, lengths.reduce("Max", [0], keep=True).map("Max", 1), lengths)
+            self.declare_measured(space, lengths.reduce("max", [0], keep=True).map("Max", 1), lengths)
         else:
             self.declare_measured(space, lengths)
 
@@ -190,11 +190,11 @@ class Axes:
         wanted = counts.cast(FLOAT64).where(self.has_frame(parent), 0).expand(self.lead(parent))
         running = wanted.running_sum()
         rounding = (running * float(np.finfo(counts.dtype).eps)).map("Min", 0.5)
-        so_far = _running_maximum((running - rounding).map("Ceil").cast(INTEGER))
-        self._fit(space, so_far.reduce("Max", [0]), is_ragged=True)
+        so_far = _running_maximum((running - rounding).map("Ceil").cast(INT64))
+        self._fit(space, so_far.reduce("max", [0]), is_ragged=True)
         # New frame j comes from the step after all those that made j frames or fewer.
         width = self[space].width
-        ending_at = so_far.like(1).expand(so_far.shape).add_into(0, so_far, width + 1)
+        ending_at = so_far.like(1).expand(so_far.shape).scatter(0, so_far, width + 1)
         self._origins[space] = ending_at.running_sum().slice(0, 0, width)
 
 

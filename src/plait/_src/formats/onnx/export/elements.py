@@ -7,25 +7,24 @@ from collections.abc import Sequence
 from plait._src.base.errors import UnsupportedError
 from plait._src.engine.ir.primitives.base import Primitive
 from plait._src.engine.ir.primitives.convolution import Correlate
+from plait._src.engine.ir.primitives.indexing import Gather, Scatter
 from plait._src.engine.ir.primitives.indices import CheckedIndices, Indicator
 from plait._src.engine.ir.primitives.lookups import LookUp, Tally
 from plait._src.engine.ir.primitives.maps import Cast, Map, Mark, StopGradient
-from plait._src.engine.ir.primitives.ordering import Leaders
+from plait._src.engine.ir.primitives.matrices import Cholesky, Determinant, RowProduct, Solve
+from plait._src.engine.ir.primitives.ordering import Leaders, RunningSum
 from plait._src.engine.ir.primitives.products import Densify, Product
 from plait._src.engine.ir.primitives.reductions import Reduce
 from plait._src.engine.ir.primitives.rows import BroadcastRows
 from plait._src.engine.ir.primitives.shapes import Broadcast, Concat, Lattice, Place, Reshape, Slice, Strided, Transpose
 from plait._src.engine.ir.primitives.sparse_bags import ReshapeSparse
 from plait._src.engine.ir.sizes import Extent, Shape, volume
-from plait._src.engine.ir.types import FLOAT32, Type
+from plait._src.engine.ir.types import FLOAT64, INT64, Type
 from plait._src.engine.ir.value import common_shape
+from plait._src.formats.onnx.export import indexing, matrices
+from plait._src.formats.onnx.export.functions import mapped
 from plait._src.formats.onnx.export.operators import Named, Operator, Take
-from plait._src.formats.onnx.export.rows import REDUCTIONS
-from plait._src.formats.onnx.export.tensors import INTEGER, Graph, Tensor, concatenate, stored_as
-
-_RENAMED = {"less_equal": "LessOrEqual", "greater_equal": "GreaterOrEqual", "and": "BitwiseAnd"}
-_ONLY_FLOAT32 = {"tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "atanh"}
-"""ONNX Runtime has no other kernels for these."""
+from plait._src.formats.onnx.export.tensors import Graph, Tensor, concatenate, stored_as
 
 
 def lead_of(x: Tensor, type: Type) -> Shape:
@@ -39,31 +38,17 @@ def within_rows(primitive: Primitive, operands: Sequence[Tensor], types: Sequenc
             return x
         case Named(name):
             return x.graph.label(x, name)
-        case Cast() | CheckedIndices():
-            return x.cast(stored_as(result.dtype))
+        case Cast(dtype):
+            return x.cast(dtype)
+        case CheckedIndices():
+            return indexing.checked(x, primitive)
         case Reshape(shape) | ReshapeSparse(shape):
             return x.expand(types[0].shape).reshape((*lead_of(x, types[0]), *shape)) if x.shape else x
-        case Map("select"):
-            chosen, otherwise = (y.cast(stored_as(result.dtype)) for y in operands[1:])
-            return chosen.where(x, otherwise)
         case Map(function):
-            return _map(function, *(y.cast(stored_as(result.dtype)) for y in operands))
+            return mapped(function, operands, result.dtype)
     lead = common_shape([lead_of(*pair) for pair in zip(operands, types, strict=True)])
     rows = [y.cast(stored_as(type.dtype)).expand(type.shape) for y, type in zip(operands, types, strict=True)]
     return _on_whole_rows(primitive, rows, types, lead, result)
-
-
-def _map(function: str, x: Tensor, *others: Tensor) -> Tensor:
-    match function:
-        case "not_equal":
-            return ~x.map("Equal", *others)
-        case "log1p":
-            return (x + 1).map("Log")
-        case "expm1":
-            return x.map("Exp") - 1
-        case _ if function in _ONLY_FLOAT32:
-            return x.cast(FLOAT32).map(function.capitalize()).cast(x.dtype)
-    return x.map(_RENAMED.get(function, function.capitalize()), *others)
 
 
 def _on_whole_rows(
@@ -78,36 +63,53 @@ def _on_whole_rows(
         case Concat(axis):
             pieces = [y.expand((*lead, *type.shape)) for y, type in zip(operands, types, strict=True)]
             return concatenate(pieces, first + axis)
+        case Reduce("add", axes) if x.dtype == INT64:
+            # ONNX Runtime's ReduceSum would go through double precision.
+            for axis in axes:
+                x = x.pad(first + axis, 0, 1).running_sum(first + axis, backwards=True).slice(first + axis, 0, 1)
+            return x
         case Reduce(function, axes):
-            return x.reduce(REDUCTIONS[function], [first + axis for axis in axes], keep=True)
+            return x.reduce(function, [first + axis for axis in axes], keep=True)
         case Strided(lattice):
             return x.reshape((*lead, types[0].size)).take(first, _positions(x.graph, lattice))
         case Place(lattice):
             places = _positions(x.graph, lattice).reshape((types[0].size,))
-            return x.reshape((*lead, types[0].size)).add_into(first, places, result.size).reshape(shape)
-        case Product():
+            return x.reshape((*lead, types[0].size)).scatter(first, places, result.size).reshape(shape)
+        case Product() | RowProduct():
             return x @ operands[1]
         case Correlate(offsets, length):
             groups, outputs, channels, taps = operands[1].shape
             return operands[1].reshape((groups, outputs, channels * taps)) @ windows(x, offsets, length)
         case Take():
-            return operands[1].take(0, x.cast(INTEGER))
+            return x.take(0, operands[1].cast(INT64))
         case Indicator(count):
-            return x.cast(INTEGER).reshape((*x.shape, 1)).map("Equal", x.graph.count(count))
-        case Leaders(count):
-            return x.graph.emit("TopK", [x, x.graph.size(count)], [(x.dtype, shape), (INTEGER, shape)])[1]
+            return x.cast(INT64).reshape((*x.shape, 1)).map("Equal", x.graph.count(count))
+        case Leaders():
+            return indexing.leaders(x, primitive)
+        case Gather():
+            return indexing.gather(*operands)
+        case Scatter():
+            return indexing.scatter(x, operands[1], primitive)
+        case RunningSum(backwards):
+            return (x.cast(FLOAT64) if x.dtype.kind == "f" else x).running_sum(-2, backwards).cast(x.dtype)
+        case Solve():
+            return matrices.solve(x.expand((*lead, *types[0].shape)), operands[1].expand(shape))
+        case Determinant():
+            return matrices.determinant(x)
+        case Cholesky():
+            return matrices.cholesky(x)
         case LookUp():
             size = types[0].size
             return x.expand((*lead, size)).take_along(first, operands[1].clip(0, size - 1).expand(shape))
         case Tally(size):
-            return x.expand((*lead, *types[0].shape)).add_into(first, operands[1].clip(0, size - 1), size)
+            return x.expand((*lead, *types[0].shape)).scatter(first, operands[1].clip(0, size - 1), size)
         case Operator(name, _, attributes, of_images):
             settings = dict(attributes)
             if of_images:
                 x, shape = x.reshape((volume(lead), *types[0].shape)), (volume(lead), *result.shape)
             if name == "MaxRoiPool":
                 return _pool_regions(x, operands[1], lead, primitive)
-            dtype = INTEGER if name in ("ArgMax", "ArgMin") else None
+            dtype = INT64 if name in ("ArgMax", "ArgMin") else None
             return x.apply(name, *operands[1:], shape=shape, dtype=dtype, **settings).reshape((*lead, *result.shape))
     raise UnsupportedError(f"the computation {primitive}")
 

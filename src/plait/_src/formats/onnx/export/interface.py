@@ -8,10 +8,10 @@ from onnx import ValueInfoProto, helper
 
 from plait._src.engine.ir.geometry import BATCH_SIZE, Requirement
 from plait._src.engine.ir.sizes import Extent, atoms_in
-from plait._src.engine.ir.types import BATCH, NONE, DType, Space, Type
+from plait._src.engine.ir.types import BATCH, INT64, NONE, DType, Space, Type
 from plait._src.formats.onnx import LENGTHS
 from plait._src.formats.onnx.export.axes import Axes
-from plait._src.formats.onnx.export.tensors import INTEGER, Tensor, element_type
+from plait._src.formats.onnx.export.tensors import Tensor, element_type
 
 
 class Interface:
@@ -40,7 +40,7 @@ class Interface:
         if space.is_sequence and space not in self._spaces:
             lengths = None
             if self._is_ragged:
-                lengths = Tensor(graph, graph.main, graph.names.claim(name + LENGTHS), INTEGER, (BATCH.rows,))
+                lengths = Tensor(graph, graph.main, graph.names.claim(name + LENGTHS), INT64, (BATCH.rows,))
                 self._lengths.append(self._describe(lengths.name, lengths))
             self._axes.declare_measured(space, unmeasured.measure(0), lengths)
             self._name_steps(space, name)

@@ -8,13 +8,16 @@ from typing import Any
 from plait._src.engine.compiler.passes.hoist import hoist_sums
 from plait._src.engine.compiler.passes.products import split_products
 from plait._src.engine.compiler.passes.simplify import simplify
-from plait._src.engine.ir.primitives.indices import Indicator
+from plait._src.engine.ir.primitives.custom import CustomDerivative
+from plait._src.engine.ir.primitives.indexing import Gather
+from plait._src.engine.ir.primitives.indices import CheckedIndices, Indicator
 from plait._src.engine.ir.primitives.maps import Mark
 from plait._src.engine.ir.primitives.products import Densify, Product
+from plait._src.engine.ir.primitives.shapes import Reshape
 from plait._src.engine.ir.program import Program
 from plait._src.engine.ir.rewrite import Copier, rewrite
 from plait._src.engine.ir.tables import Shifted
-from plait._src.engine.ir.types import Array
+from plait._src.engine.ir.types import NONE, Array
 from plait._src.engine.ir.value import Value
 from plait._src.formats.onnx.export.natives import lower_natively
 from plait._src.formats.onnx.export.operators import Named, Take
@@ -77,22 +80,43 @@ class ExportLowering(Lowering):
 def prepared(program: Program) -> Program:
     """The compiler's passes that take work out of loops, and embeddings as look-ups."""
     _ = program.execution_order  # Reports an impossible recurrence before any pass disguises it.
-    return rewrite(simplify(hoist_sums(split_products(simplify(program)))), _look_up)
+    program = simplify(rewrite(program, _plain_value))
+    return rewrite(simplify(hoist_sums(split_products(program))), _with_ids)
+
+
+def _plain_value(copier: Copier, number: int) -> Value | None:
+    node = copier.program[number]
+    return copier[node.operands[0]] if isinstance(node.primitive, CustomDerivative) else None
 
 
 def _is_sparse(x: Value) -> bool:
     return any(not operand.type.is_dense for operand in x.operands)
 
 
-def _look_up(copier: Copier, number: int) -> Value | None:
-    """Before: one_hot(ids) @ matrix.  After: matrix[ids], where the ids of padding are 0."""
-    node = copier.program[number]
-    if not isinstance(node.primitive, Product):
-        return None
-    marks = copier.program[node.operands[0]]
-    if not isinstance(marks.primitive, Indicator) or marks.primitive.complaint is None:
-        return None
-    ids = copier[marks.operands[0]]
-    if ids.space.is_sequence:
-        ids = ids.build.fill(1, ids.type.with_shape(())).gather_rows(Shifted(ids.space, 0)).select(ids, 0)
-    return ids.apply(Take(), copier[node.operands[1]])
+def _with_ids(copier: Copier, number: int) -> Value | None:
+    """Before: one_hot(ids) @ matrix, or gather(matrix, checked(ids)).  After: matrix[ids]."""
+    program, node = copier.program, copier.program[number]
+    match node.primitive:
+        case CheckedIndices():
+            return _zero_in_padding(copier[node.operands[0]]).apply(node.primitive)
+        case Product():
+            marks, matrix = program[node.operands[0]], copier[node.operands[1]]
+            if isinstance(marks.primitive, Indicator) and marks.primitive.complaint is not None:
+                return matrix.apply(Take(), _zero_in_padding(copier[marks.operands[0]]))
+        case Gather():
+            table, indices = copier[node.operands[0]], program[node.operands[1]]
+            groups, entries, width = table.shape
+            while isinstance(indices.primitive, Reshape):
+                indices = program[indices.operands[0]]
+            is_checked = isinstance(indices.primitive, CheckedIndices) and indices.primitive.count == entries
+            if is_checked and table.space == NONE and groups == 1:
+                ids = _zero_in_padding(copier[indices.operands[0]])
+                return table.reshape((entries, width)).apply(Take(), ids).reshape(node.type.shape)
+    return None
+
+
+def _zero_in_padding(ids: Value) -> Value:
+    """Where any other number might be out of range."""
+    if not ids.space.is_sequence:
+        return ids
+    return ids.build.fill(1, ids.type.with_shape(())).gather_rows(Shifted(ids.space, 0)).select(ids, 0)

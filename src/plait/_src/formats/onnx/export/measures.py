@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from plait._src.engine.ir.primitives.edits import Comparison, EditRate
 from plait._src.engine.ir.primitives.ranking import RankingLoss, TopGain
-from plait._src.engine.ir.types import FLOAT32, Space
+from plait._src.engine.ir.types import FLOAT32, INT64, Space
 from plait._src.formats.onnx.export.axes import Axes
-from plait._src.formats.onnx.export.tensors import INTEGER, Scope, Tensor
+from plait._src.formats.onnx.export.tensors import Scope, Tensor
 
 
 def _frames(axes: Axes, space: Space, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -26,8 +26,8 @@ def _tokens(axes: Axes, space: Space, x: Tensor, rules: Comparison) -> tuple[Ten
         kept = kept & ~x.map("Equal", token)
     if rules.squash:
         kept = kept & ~(x.map("Equal", _previous(x)) & (x.graph.count(x.shape[0], 2) > 0))
-    places = kept.cast(INTEGER).running_sum().where(kept, 0)
-    return x.add_into(0, places, x.shape[0] + 1), kept.cast(INTEGER).reduce("Sum", [0])
+    places = kept.cast(INT64).running_sum().where(kept, 0)
+    return x.scatter(0, places, x.shape[0] + 1), kept.cast(INT64).reduce("add", [0])
 
 
 def edit_rate(axes: Axes, primitive: EditRate, *operands: Tensor) -> Tensor:
@@ -40,9 +40,7 @@ def edit_rate(axes: Axes, primitive: EditRate, *operands: Tensor) -> Tensor:
         _tokens(axes, space, x, rules) for space, x in zip(primitive.spaces, operands, strict=True)
     )
     cells, shape = graph.count(source.shape[0]), (*source.shape, 2)
-    older, old, diagonal = (
-        graph.parameter(body, *each) for each in ((FLOAT32, shape), (FLOAT32, shape), (INTEGER, ()))
-    )
+    older, old, diagonal = (graph.parameter(body, *each) for each in ((FLOAT32, shape), (FLOAT32, shape), (INT64, ())))
     substitution, deletion, insertion = (
         graph.constant([penalty, 1], FLOAT32) for penalty in (rules.substitution, rules.deletion, rules.insertion)
     )
@@ -54,12 +52,12 @@ def edit_rate(axes: Axes, primitive: EditRate, *operands: Tensor) -> Tensor:
     new = kept.where(matches.trailed(1), best).where((cells > 0).trailed(2), diagonal.cast(FLOAT32) * insertion)
     new = new.where((cells < diagonal).trailed(2), diagonal.cast(FLOAT32) * deletion)
     edits = new.take(2, graph.constant(1)).take_along(0, source_lengths.reshape((1, source.shape[1])))
-    finished = edits.where(diagonal.map("Equal", source_lengths + target_lengths), 0).reduce("Sum", [0, 1])
+    finished = edits.where(diagonal.map("Equal", source_lengths + target_lengths), 0).reduce("add", [0, 1])
 
     zeros, diagonals = graph.constant(0, FLOAT32).expand(shape), graph.count(source.shape[0] + target.shape[0])
     (counts,) = graph.scan(body, [(zeros, older, old), (zeros, old, new)], [(diagonals, diagonal)], [finished])
-    tokens = target_lengths.reduce("Sum", [0]).map("Max", 1).cast(primitive.dtype)
-    return (counts.reduce("Sum", [0]).cast(primitive.dtype) / tokens * primitive.spaces[1].rows).reshape(())
+    tokens = target_lengths.reduce("add", [0]).map("Max", 1).cast(primitive.dtype)
+    return (counts.reduce("add", [0]).cast(primitive.dtype) / tokens * primitive.spaces[1].rows).reshape(())
 
 
 def ranking(axes: Axes, primitive: TopGain | RankingLoss, *operands: Tensor) -> Tensor:
@@ -68,20 +66,20 @@ def ranking(axes: Axes, primitive: TopGain | RankingLoss, *operands: Tensor) -> 
     scores, gains, numbers = (_end_to_end(axes, primitive.space, x) for x in operands)
     order = graph.count(rows)
     is_start = ~(numbers.map("Equal", _previous(numbers)) & (order > 0))
-    group = is_start.cast(INTEGER).running_sum() - 1
+    group = is_start.cast(INT64).running_sum() - 1
 
     def discounted_gain(*keys: Tensor) -> Tensor:
         """For each group, when it is sorted by the first key, and ties by the next."""
         is_ahead = order < order.trailed(1)
         for key in reversed(keys):
             is_ahead = (key < key.trailed(1)) | (key.map("Equal", key.trailed(1)) & is_ahead)
-        ranks = (is_ahead & group.map("Equal", group.trailed(1))).cast(gains.dtype).reduce("Sum", [1])
+        ranks = (is_ahead & group.map("Equal", group.trailed(1))).cast(gains.dtype).reduce("add", [1])
         terms = gains / (ranks + 2).map("Log")
-        return (terms.where(ranks < 1, 0) if isinstance(primitive, TopGain) else terms).add_into(0, group, rows)
+        return (terms.where(ranks < 1, 0) if isinstance(primitive, TopGain) else terms).scatter(0, group, rows)
 
-    found, ideal = discounted_gain(scores.map("Neg"), gains), discounted_gain(gains.map("Neg"))
-    groups = is_start.cast(gains.dtype).reduce("Sum", [0]).map("Max", 1)
-    mean = (found / ideal).where(ideal, 0).reduce("Sum", [0]) / groups
+    found, ideal = discounted_gain(-scores, gains), discounted_gain(-gains)
+    groups = is_start.cast(gains.dtype).reduce("add", [0]).map("Max", 1)
+    mean = (found / ideal).where(ideal, 0).reduce("add", [0]) / groups
     return ((mean if isinstance(primitive, TopGain) else mean.like(1) - mean) * (100 * rows)).reshape(())
 
 

@@ -46,5 +46,5 @@ class Take(Primitive):
     """For each id, that row of a matrix."""
 
     def result_type(self, *operands: Type) -> Type:
-        ids, matrix = operands
-        return ids.with_shape((*ids.shape, matrix.shape[1]))
+        matrix, ids = operands
+        return Type(matrix.dtype, ids.space, (*ids.shape, matrix.shape[1]))

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from plait._src.base.errors import UnsupportedError
 from plait._src.engine.ir.axis_rules import Sliced
-from plait._src.engine.ir.primitives.reductions import IDENTITIES
+from plait._src.engine.ir.primitives.reductions import identity
 from plait._src.engine.ir.rotations import Rotated
 from plait._src.engine.ir.selections import Unpadded
 from plait._src.engine.ir.tables import Frame, Inverse, Origin, Owner, Padded, RowMap, Shifted
 from plait._src.engine.ir.types import BATCH, SpaceKind, Type
 from plait._src.formats.onnx.export.axes import Axes
 from plait._src.formats.onnx.export.tensors import FAR, Tensor
-
-REDUCTIONS = {"add": "Sum", "max": "Max", "min": "Min"}
 
 
 def whole(axes: Axes, x: Tensor, type: Type) -> Tensor:
@@ -69,12 +67,12 @@ def _at_steps(x: Tensor, steps: Tensor) -> Tensor:
 def reduce_rows(axes: Axes, x: Tensor, type: Type, function: str, groups: RowMap | None) -> Tensor:
     if groups is None or isinstance(groups, Owner):
         over = [0] if groups else range(len(axes.lead(type.space)))
-        return masked(axes, x, type, IDENTITIES[function]).reduce(REDUCTIONS[function], over)
+        return masked(axes, x, type, identity(function, x.dtype)).reduce(function, over)
     assert function == "add", "only sums are taken over other groups than sequences"
     (steps, exists), width, x = axes.steps(groups), axes[groups.source].width, whole(axes, x, type)
     # Rows that belong nowhere go to one more step, which is dropped.
     places = steps.where(exists & axes.has_frame(type.space), width).trailed(len(type.shape))
-    return (x.reshape((1, *x.shape)) if type.space == BATCH else x).add_into(0, places, width + 1).slice(0, 0, width)
+    return (x.reshape((1, *x.shape)) if type.space == BATCH else x).scatter(0, places, width + 1).slice(0, 0, width)
 
 
 def regroup(axes: Axes, x: Tensor, type: Type, result: Type) -> Tensor:

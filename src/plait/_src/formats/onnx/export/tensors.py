@@ -17,22 +17,23 @@ from typing import Any, TypeAlias
 import numpy as np
 from onnx import GraphProto, NodeProto, ValueInfoProto, helper
 
+from plait._src.engine.ir.primitives.reductions import identity
 from plait._src.engine.ir.sizes import Atom, Extent, Quotient, Shape, Size, terms_of
-from plait._src.engine.ir.types import INDEX, Array, DType
+from plait._src.engine.ir.types import BOOL, INT32, INT64, Array, DType
 from plait._src.engine.ir.value import common_shape
 from plait._src.formats.onnx import UNNAMED
 
-INTEGER: DType = np.dtype(np.int64)
-BOOLEAN: DType = np.dtype(np.bool_)
 FAR = 2**63 - 1
 """The end of any axis, for a slice."""
 
 Operand: TypeAlias = "Tensor | float | Size"
-_PREDICATES = {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "And", "Or", "Not"}
+_PREDICATES = {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "And", "Or", "Xor", "Not"}
+_REDUCTIONS = {"add": "ReduceSum", "max": "ReduceMax", "min": "ReduceMin"}
 
 
 def stored_as(dtype: DType) -> DType:
-    return INTEGER if dtype == INDEX else dtype
+    """ONNX Runtime can neither select, order nor reduce bools. They stay bools only until one of those reads them."""
+    return INT32 if dtype == BOOL else dtype
 
 
 def element_type(dtype: DType) -> int:
@@ -84,7 +85,7 @@ class Graph:
         self.arrays[name] = array
         return Tensor(self, self.main, name, array.dtype, array.shape)
 
-    def constant(self, value: Any, dtype: DType = INTEGER) -> Tensor:
+    def constant(self, value: Any, dtype: DType = INT64) -> Tensor:
         array = np.asarray(value, dtype)
         if (key := (dtype, array.shape, array.tobytes())) not in self._known:
             self._known[key] = [self.initializer(self._fresh("_k"), array)]
@@ -223,10 +224,12 @@ class Tensor:
 
     # Element by element
 
-    def map(self, operator: str, *others: Operand) -> Tensor:
+    def map(self, operator: str, *others: Operand, **attributes: Any) -> Tensor:
         operands = [*map(self.like, others)]
         shape = common_shape([x.shape for x in (self, *operands)])
-        return self.apply(operator, *operands, shape=shape, dtype=BOOLEAN if operator in _PREDICATES else None)
+        return self.apply(
+            operator, *operands, shape=shape, dtype=BOOL if operator in _PREDICATES else None, **attributes
+        )
 
     def cast(self, dtype: DType) -> Tensor:
         if dtype == self.dtype:
@@ -237,7 +240,7 @@ class Tensor:
 
     def where(self, condition: Tensor, otherwise: Operand) -> Tensor:
         """This tensor where the condition holds."""
-        condition, other = condition.cast(BOOLEAN), self.like(otherwise)
+        condition, other = condition.cast(BOOL), self.like(otherwise)
         if condition.number is not None:
             return self if condition.number else other
         if (self.number, other.number) == (1, 0):
@@ -272,6 +275,9 @@ class Tensor:
 
     def __gt__(self, other: Operand) -> Tensor:
         return self.map("Greater", other)
+
+    def __neg__(self) -> Tensor:
+        return self.map("Neg")
 
     def __ge__(self, other: Operand) -> Tensor:
         return self.map("GreaterOrEqual", other)
@@ -341,24 +347,23 @@ class Tensor:
     def take_along(self, axis: int, indices: Tensor) -> Tensor:
         return self.apply("GatherElements", indices, shape=indices.shape, axis=axis)
 
-    def add_into(self, axis: int, indices: Tensor, size: Extent) -> Tensor:
-        """For each of `size` indices along the axis, the sum of the elements that have it."""
-        zeros = self.like(0).expand(self._resized(axis, size))
-        return zeros.apply("ScatterElements", indices.expand(self.shape), self, axis=axis, reduction="add")
+    def scatter(self, axis: int, indices: Tensor, size: Extent, function: str = "add") -> Tensor:
+        """For each of `size` indices along the axis, the sum or an extreme of the elements that have it."""
+        empty = self.like(identity(function, self.dtype)).expand(self._resized(axis, size))
+        return empty.apply("ScatterElements", indices.expand(self.shape), self, axis=axis, reduction=function)
 
     def reduce(self, function: str, axes: Iterable[int], keep: bool = False) -> Tensor:
-        """`function` is Sum, Max or Min."""
+        """With "add", "max" or "min"."""
         if not (chosen := [axis % len(self.shape) for axis in axes]):
             return self
         shape = tuple(1 if axis in chosen else n for axis, n in enumerate(self.shape) if keep or axis not in chosen)
-        return self.apply(f"Reduce{function}", self.graph.constant(chosen), shape=shape, keepdims=int(keep))
+        return self.apply(_REDUCTIONS[function], self.graph.constant(chosen), shape=shape, keepdims=int(keep))
 
-    def running_sum(self) -> Tensor:
-        """Along the first axis."""
-        return self.apply("CumSum", self.graph.constant(0))
+    def running_sum(self, axis: int = 0, backwards: bool = False) -> Tensor:
+        return self.apply("CumSum", self.graph.constant(axis), reverse=int(backwards))
 
     def measure(self, axis: int) -> Tensor:
-        return self.apply("Shape", shape=(1,), dtype=INTEGER, start=axis, end=axis + 1)
+        return self.apply("Shape", shape=(1,), dtype=INT64, start=axis, end=axis + 1)
 
     def __matmul__(self, other: Tensor) -> Tensor:
         stacks = common_shape([self.shape[:-2], other.shape[:-2]])

@@ -8,23 +8,25 @@ from plait._src.base.errors import UnsupportedError
 from plait._src.engine.ir.primitives.base import Primitive
 from plait._src.engine.ir.primitives.convolution import CorrelateWeights
 from plait._src.engine.ir.primitives.edits import EditRate
+from plait._src.engine.ir.primitives.indexing import ScatterShared
 from plait._src.engine.ir.primitives.maps import Map
 from plait._src.engine.ir.primitives.products import Outer
 from plait._src.engine.ir.primitives.ranking import RankingLoss, TopGain
-from plait._src.engine.ir.primitives.reductions import ReduceRows
+from plait._src.engine.ir.primitives.reductions import ReduceRows, identity
 from plait._src.engine.ir.primitives.rows import DefineAxis, GatherRows, Regroup
 from plait._src.engine.ir.primitives.sources import Fill, Input, Iota, RowIndex, SizeOf
 from plait._src.engine.ir.program import Program
 from plait._src.engine.ir.selections import Formula
 from plait._src.engine.ir.sizes import volume
-from plait._src.engine.ir.types import FLOAT64, Type
+from plait._src.engine.ir.types import FLOAT64, INT64, Type
 from plait._src.formats.onnx.export import measures
 from plait._src.formats.onnx.export.axes import Axes
 from plait._src.formats.onnx.export.elements import windows, within_rows
+from plait._src.formats.onnx.export.indexing import scatter_shared
 from plait._src.formats.onnx.export.loops import Loop
 from plait._src.formats.onnx.export.refusals import refusing
 from plait._src.formats.onnx.export.rows import gather_rows, masked, reduce_rows, regroup, whole
-from plait._src.formats.onnx.export.tensors import INTEGER, Names, Tensor, element_type, stored_as
+from plait._src.formats.onnx.export.tensors import Names, Tensor, element_type, stored_as
 
 
 class Translation:
@@ -47,7 +49,7 @@ class Translation:
                 with refusing(node.location):
                     values[step] = self._translate(node.primitive, operands, types, node.type)
         outputs = [(values[number], program[number].type) for number in program.outputs]
-        return [masked(self.axes, x.cast(type.dtype), type) for x, type in outputs]
+        return [masked(self.axes, x.cast(stored_as(type.dtype)), type).cast(type.dtype) for x, type in outputs]
 
     def _evaluate(self, formula: Formula) -> Tensor:
         values: list[Tensor] = []
@@ -79,7 +81,7 @@ class Translation:
         like = whole(self.axes, self.graph.constant(0, FLOAT64), type)
         settings = {"dtype": element_type(FLOAT64), "low": -(2.0**31), "high": 2.0**31}
         (numbers,) = self.graph.emit("RandomUniformLike", [like], [(FLOAT64, like.shape)], self.graph.main, **settings)
-        return numbers.cast(INTEGER)
+        return numbers.cast(INT64)
 
     def _across_rows(self, primitive: Primitive, operands: list[Tensor], types: Sequence[Type], result: Type) -> Tensor:
         axes = self.axes
@@ -93,6 +95,9 @@ class Translation:
             case DefineAxis(axis):
                 axes.data[axis] = whole(axes, operands[0], types[0])
                 return operands[0]
+            case ScatterShared(_, function):
+                updates = masked(axes, operands[0], types[0], identity(function, operands[0].dtype))
+                return scatter_shared(updates, whole(axes, operands[1], types[1]), primitive)
             case Outer():
                 x, y = (masked(axes, *pair) for pair in zip(operands, types, strict=True))
                 rows_in_all = volume(x.shape[:-1])
@@ -100,7 +105,7 @@ class Translation:
             case CorrelateWeights(offsets):
                 x, y = (masked(axes, *pair) for pair in zip(operands, types, strict=True))
                 products = y @ windows(x, offsets, y.shape[-1]).swap(-1, -2)
-                return products.reduce("Sum", range(len(y.shape) - 3)).reshape(result.shape)
+                return products.reduce("add", range(len(y.shape) - 3)).reshape(result.shape)
             case EditRate():
                 return measures.edit_rate(axes, primitive, *operands)
             case TopGain() | RankingLoss():
