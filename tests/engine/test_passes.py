@@ -70,6 +70,12 @@ def python_in_a_loop_that_looks_up_its_state():
     return in_loops(explain(model)).count("host(")
 
 
+def whether_a_mean_of_a_million_is_right():
+    x = P.input_variable(1)
+    mean = P.reduce_mean(x, P.Axis.all_axes()).eval({x: np.full((10**6, 1), 0.1, np.float32)})
+    return abs(mean - 0.1) < 1e-7
+
+
 def kernels_for_a_bias():
     return kernels(explain(P.input_variable(8) @ weights(8, 8) + weights(8)))
 
@@ -130,6 +136,7 @@ EFFECTS = {
     "thin-products": (products_for_a_single_column, [], ["8 x 1"]),
     "merge-products": (products_in_a_loop_with_two_gates, ["8 x 16"], ["8 x 8", "8 x 8"]),
     "native-indexing": (python_in_a_loop_that_looks_up_its_state, 0, 1),
+    "wide-sums": (whether_a_mean_of_a_million_is_right, True, False),
     "epilogue": (kernels_for_a_bias, 0, 1),
     "inline": (stored_copies_of_an_outer_product_that_is_read_twice, 0, 1),
     "widen-loops": (kernels_around_a_loop, 0, 1),
