@@ -11,8 +11,9 @@ from plait._src.base.arguments import whole_number
 from plait._src.base.errors import ArgumentError, DataError, entry_point
 from plait._src.base.location import Location, user_location
 from plait._src.engine.runtime.batches import Dims
+from plait._src.engine.runtime.elements import element_type, sparse_element_type
 from plait._src.engine.runtime.sparse_rows import LARGEST_INDEX
-from plait._src.engine.runtime.views import element_type, sizes
+from plait._src.engine.runtime.views import sizes
 from plait._src.model.graph.records import Record
 
 LONGEST_UTTERANCE = 65535
@@ -44,7 +45,7 @@ class StreamInformation:
             raise ArgumentError(f"storage_format must be 'dense' or 'sparse', not {storage_format!r}")
         self.m_name, self.m_id, self.m_defines_mb_size = name, stream_id, bool(defines_mb_size)
         self.storage_format, self.m_storage_format = storage_format, int(storage_format == "sparse")
-        self.m_element_type = element_type(dtype).type
+        self.m_element_type = (sparse_element_type if storage_format == "sparse" else element_type)(dtype).type
         self.sample_shape: Dims = tuple(shape) if isinstance(shape, Sequence) else sizes(shape)
         self.m_sample_layout = _SampleLayout(self.sample_shape)
 

@@ -13,9 +13,10 @@ from plait._src.data.shares import owners
 from plait._src.data.source import FULL_DATA_SWEEP, INFINITELY_REPEAT
 from plait._src.data.streams import StreamInformation, check_partition, stream_named
 from plait._src.engine.ir.layout import Layout
-from plait._src.engine.ir.types import FLOAT32, FLOAT64, Array
+from plait._src.engine.ir.types import FLOAT32, FLOAT64, Array, DType
 from plait._src.engine.runtime.batches import Batch, Dims
 from plait._src.engine.runtime.devices import DeviceDescriptor, check_device
+from plait._src.engine.runtime.elements import type_that_holds
 from plait._src.engine.runtime.packing import pack
 from plait._src.engine.runtime.sparse_rows import checked_copy, is_sparse_matrix, offsets
 from plait._src.engine.runtime.values import MinibatchData, Value
@@ -125,6 +126,15 @@ class MinibatchSourceFromData(UserMinibatchSource):
         self._cursor, self._samples_given = int(checkpoint["cursor"]), int(checkpoint["total_num_samples"])
 
 
+def _stream_type(items: Sequence[Any], declared: Any) -> DType:
+    """Whole numbers stay as they are, unless they are sparse or are declared to be floats."""
+    types = {x.dtype for x in items if x.size} or {items[0].dtype}
+    is_for_floats = is_sparse_matrix(items[0]) or (declared is not None and np.dtype(declared).kind == "f")
+    if is_for_floats or any(x.kind not in "biu" for x in types):
+        return FLOAT64 if items[0].dtype == FLOAT64 else FLOAT32
+    return type_that_holds(np.result_type(*types))
+
+
 class _HeldStream:
     """Arrays are not copied, so they may be mapped from a file."""
 
@@ -143,7 +153,7 @@ class _HeldStream:
             raise ArgumentError(f"the data for {name!r} is empty")
         axes = getattr(kind, "dynamic_axes", None)
         self._axes = 2 if (len(axes) > 1 if axes else isinstance(data, list)) else 1
-        sparse, self._dtype = is_sparse_matrix(items[0]), FLOAT64 if items[0].dtype == FLOAT64 else FLOAT32
+        sparse, self._dtype = is_sparse_matrix(items[0]), _stream_type(items, getattr(kind, "dtype", None))
         self._data = checked_copy([data], self._dtype) if is_sparse_matrix(data) else data
         if self._axes == 2:
             self.totals = offsets(np.array([x.shape[0] if x.ndim else 1 for x in self._data]))

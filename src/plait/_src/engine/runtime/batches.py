@@ -13,6 +13,7 @@ from plait._src.base.errors import DataError
 from plait._src.engine.backends.stores import Store
 from plait._src.engine.ir.layout import Layout
 from plait._src.engine.ir.types import Array, DType
+from plait._src.engine.runtime.elements import converted
 from plait._src.engine.runtime.sparse_rows import csr, offsets, take_rows, with_width
 
 Dims = tuple[int, ...]
@@ -139,7 +140,7 @@ class Batch:
 
     def refitted(self, shape: Dims, dynamic_axes: int, dtype: DType) -> Batch:
         """The batch as an input of that shape, those axes and that type takes it."""
-        batch = self if self.dtype == dtype else replace(self, rows=self.rows.astype(dtype))
+        batch = self if self.dtype == dtype else replace(self, rows=self._rows_as(dtype))
         if self.dynamic_axes == dynamic_axes and fits(self.shape, shape):
             return batch
         if self.dynamic_axes and dynamic_axes and (found := _same_sample(self.shape, shape)) is not None:
@@ -156,6 +157,14 @@ class Batch:
         if self.is_ragged:
             raise misfit(shape, self.shape, "samples")
         return rectangular(batch.frames(), self.padded_shape, shape, dynamic_axes)
+
+    def _rows_as(self, dtype: DType) -> Any:
+        """Only floats are ever sparse."""
+        if not self.is_sparse:
+            return converted(self.rows, dtype)
+        if dtype.kind == "f":
+            return self.rows.astype(dtype)
+        return converted(self.rows.toarray().reshape(self.rows.shape[0], *self.shape), dtype)
 
 
 def misfit(shape: Dims, dims: Dims, what: str) -> DataError:

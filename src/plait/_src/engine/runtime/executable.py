@@ -20,7 +20,7 @@ from plait._src.engine.ir.sizes import Extent
 from plait._src.engine.ir.types import Array
 from plait._src.engine.runtime import devices, watching
 from plait._src.engine.runtime.devices import DeviceDescriptor, DeviceKind
-from plait._src.engine.runtime.stages import divide_into_stages
+from plait._src.engine.runtime.stages import Stage, divide_into_stages
 
 BACKENDS = ("reference", "cpu", "cuda")
 
@@ -93,22 +93,22 @@ def _on_arrays(interpret: Interpreter) -> Runner:
     return lambda inputs, geometry: interpret(list(map(array_of, inputs)), geometry)
 
 
-class _HostRunner:
-    """Unless a back end is named, interprets until that has cost as much as compiling would, and then compiles."""
+class _Patient:
+    """Interprets until that has cost as much as compiling would, and then compiles."""
 
-    def __init__(self, program: Program, options: Options, backend: str | None) -> None:
-        self.program, self._options = program, options
-        self.run: Runner = _compile(program, options) if backend == "cpu" else _on_arrays(Interpreter(program))
-        if backend is None:
-            self._interpret, self.run = self.run, self._interpret_or_compile
-            self._cost, self._spent = _interpreting_cost(program), 0
+    def __init__(self, program: Program, options: Options) -> None:
+        self._program, self._options = program, options
+        self._interpret = _on_arrays(Interpreter(program))
+        self._cost, self._spent = _interpreting_cost(program), 0
+        self._compiled: Runner | None = None
 
-    def _interpret_or_compile(self, inputs: Sequence[Any], geometry: Geometry) -> list[Any]:
-        self._spent += geometry.size(self._cost)
-        if self._spent < _COMPILING and not timing.listeners:
-            return self._interpret(inputs, geometry)
-        self.run = _compile(self.program, self._options)
-        return self.run(inputs, geometry)
+    def __call__(self, inputs: Sequence[Any], geometry: Geometry) -> list[Any]:
+        if self._compiled is None:
+            self._spent += geometry.size(self._cost)
+            if self._spent < _COMPILING and not timing.listeners:
+                return self._interpret(inputs, geometry)
+            self._compiled = _compile(self._program, self._options)
+        return self._compiled(inputs, geometry)
 
 
 class Executable:
@@ -121,29 +121,31 @@ class Executable:
         self._host_backend = self._backend or ("cpu" if recurring else None)
         self.program = ready_to_run(program, self.options)
         self._stages = divide_into_stages(self.program)
-        self._on_host: list[_HostRunner] = []
-        self._on_cards: dict[Placement, list[Runner]] = {}
-        self._runners(placement(self._backend))  # A program that cannot be compiled is refused before any call.
+        self._runners: dict[Placement | None, list[tuple[Stage, Runner]]] = {}
+        self._runners_for(placement(self._backend))  # A program that cannot be compiled is refused before any call.
 
     def __getstate__(self) -> dict[str, Any]:
         """Compiled code holds addresses, so a copy compiles its own."""
-        return {**vars(self), "_on_host": [], "_on_cards": {}}
+        return {**vars(self), "_runners": {}}
 
-    def _runners(self, place: Placement | None) -> list[Runner]:
+    def _runners_for(self, place: Placement | None) -> list[tuple[Stage, Runner]]:
         if watching.is_enabled:
-            return [_on_arrays(watching.Watcher(stage.program)) for stage in self._stages]
-        if place is None:
-            if not self._on_host:
-                self._on_host = [_HostRunner(x.program, self.options, self._host_backend) for x in self._stages]
-            return [runner.run for runner in self._on_host]
-        if place not in self._on_cards:
-            self._on_cards[place] = [_compile_for_card(x.program, self.options, place) for x in self._stages]
-        return self._on_cards[place]
+            return [(stage, _on_arrays(watching.Watcher(stage.program))) for stage in self._stages]
+        if place not in self._runners:
+            self._runners[place] = [(stage, self._new_runner(stage.program, place)) for stage in self._stages]
+        return self._runners[place]
+
+    def _new_runner(self, program: Program, place: Placement | None) -> Runner:
+        if place is not None:
+            return _compile_for_card(program, self.options, place)
+        if self._host_backend is None:
+            return _Patient(program, self.options)
+        return _compile(program, self.options) if self._host_backend == "cpu" else _on_arrays(Interpreter(program))
 
     def __call__(self, inputs: Sequence[Any], geometry: Geometry) -> tuple[list[Any], Geometry]:
         """The outputs, and the geometry extended by the axes that the program defined."""
         outputs, geometry = self.start(inputs, geometry)
-        return list(map(on_host, outputs)) if self._on_cards else outputs, geometry
+        return list(map(on_host, outputs)) if Remote.exists else outputs, geometry
 
     def start(self, inputs: Sequence[Any], geometry: Geometry) -> tuple[list[Any], Geometry]:
         """The same, but a GPU's outputs stay there, and may not be ready. `on_host` reads one."""
@@ -151,7 +153,7 @@ class Executable:
         is_on_host = place is None
         if is_on_host and Remote.exists:
             inputs = list(map(_brought_home, inputs))
-        for stage, run in zip(self._stages, self._runners(place), strict=True):
+        for stage, run in self._runners_for(place):
             for requirement in stage.program.requirements:
                 geometry = requirement.enforce(geometry)
             changing = []

@@ -11,8 +11,9 @@ import numpy as np
 from plait._src.base.errors import ArgumentError, DataError
 from plait._src.engine.backends.arena import aligned_empty
 from plait._src.engine.ir.layout import Layout
-from plait._src.engine.ir.types import Array, DType
+from plait._src.engine.ir.types import FLOAT64, Array, DType
 from plait._src.engine.runtime.batches import Batch, Dims, fits, in_layout, misfit, rectangular
+from plait._src.engine.runtime.elements import check_convertible, converted
 from plait._src.engine.runtime.sparse_rows import checked_copy, csr, is_sparse_matrix, offsets, with_width
 from plait._src.engine.runtime.views import NDArrayView, foreign_array
 
@@ -23,6 +24,9 @@ def pack(data: Any, shape: Dims, dynamic_axes: int, dtype: DType) -> Batch:
     """Convert the data for one input. One sample or sequence may stand for a batch of one."""
     if isinstance(data, np.ndarray) and data.dtype.kind == "O" and data.ndim:
         data = list(data)
+    if dtype.kind != "f" and _holds_sparse(data):
+        batch = pack(data, shape, dynamic_axes, FLOAT64)
+        return batch.refitted(batch.shape, dynamic_axes, dtype)
     if isinstance(data, list | tuple):
         if dynamic_axes == 2:
             return _pack_sequences(data, shape, dtype)
@@ -38,6 +42,7 @@ def pack(data: Any, shape: Dims, dynamic_axes: int, dtype: DType) -> Batch:
         dims = _flat_dims(array, shape) or dims
     elif array.ndim == 0 and math.prod(shape) == 1:
         dims = shape
+    check_convertible(array, dtype)
     copy = aligned_empty(dims, dtype)
     copy[...] = array.reshape(dims)
     return rectangular(copy, dims, shape, dynamic_axes)
@@ -51,6 +56,8 @@ def numbers(data: Any) -> Array:
     except ValueError:
         hint = "To feed sequences, declare the input with sequence.input_variable."
         raise DataError("the rows differ in length", hint=hint) from None
+    if array.dtype.kind == "O" and (huge := [x for x in array.flat if isinstance(x, int) and abs(x) >= 2**63]):
+        raise DataError(f"{huge[0]} is out of the range of int64")
     if array.dtype.kind not in "biuf":
         found = type(array.flat[0]).__name__ if array.size and array.dtype.kind == "O" else array.dtype.type.__name__
         hint = "Map words to numbers first." if array.dtype.kind in "SU" else ""
@@ -69,6 +76,10 @@ def _flat_dims(array: Array, shape: Dims) -> Dims | None:
 
 def _is_sparse(data: object) -> bool:
     return data.is_sparse if isinstance(data, NDArrayView) else is_sparse_matrix(data)
+
+
+def _holds_sparse(data: Any) -> bool:
+    return _is_sparse(data[0] if isinstance(data, list | tuple) and data else data)
 
 
 def _matrix(data: Any) -> Any:
@@ -92,8 +103,8 @@ def _sequence_dims(dims: Dims, shape: Dims, number: int) -> Dims:
     raise misfit(shape, dims, f"as item {number} an array")
 
 
-def _dense_sequence(data: Any, shape: Dims, number: int) -> Array:
-    array = numbers(data)
+def _dense_sequence(data: Any, shape: Dims, dtype: DType, number: int) -> Array:
+    array = numbers(data) if dtype.kind == "f" else converted(numbers(data), dtype)
     if array.ndim <= 1 and not fits(array.shape, shape) and (dims := _flat_dims(array, shape)):
         return array.reshape(dims)
     return array.reshape(_sequence_dims(array.shape, shape, number))
@@ -107,7 +118,7 @@ def _pack_sequences(data: Any, shape: Dims, dtype: DType) -> Batch:
     parts = [
         x
         if type(x) is np.ndarray and x.ndim and x.shape[1:] == shape and x.dtype == dtype
-        else _dense_sequence(x, shape, n)
+        else _dense_sequence(x, shape, dtype, n)
         for n, x in enumerate(data)
     ]
     layout = Layout.of([len(part) for part in parts])

@@ -10,12 +10,13 @@ from typing import Any, Protocol
 import numpy as np
 
 from plait._src.base.errors import ArgumentError, DataError, entry_point
-from plait._src.engine.ir.types import Array
+from plait._src.engine.ir.types import BOOL, Array, DType
 from plait._src.engine.runtime.batches import Batch, Dims, continuing, rectangular
 from plait._src.engine.runtime.devices import DeviceDescriptor, DeviceKind, check_device, current_device
+from plait._src.engine.runtime.elements import sparse_element_type
 from plait._src.engine.runtime.packing import ONE_HOT_SKIP, numbers, pack, pack_one_hot
 from plait._src.engine.runtime.sparse_rows import is_sparse_matrix
-from plait._src.engine.runtime.views import ArrayLike, NDArrayView, clone_is_read_only, element_type, sizes
+from plait._src.engine.runtime.views import ArrayLike, NDArrayView, clone_is_read_only, sizes
 
 
 class Receiver(Protocol):
@@ -109,7 +110,7 @@ class Value(ArrayLike):
         check_device(device)
         if not (shape := sizes(num_classes)) or 0 in shape:
             raise ArgumentError(f"num_classes must be positive, not {num_classes}")
-        return Value._of(pack_one_hot(batch, shape, element_type(dtype)))
+        return Value._of(pack_one_hot(batch, shape, sparse_element_type(dtype)))
 
     @property
     def shape(self) -> Dims:
@@ -258,7 +259,7 @@ class MinibatchData:
 def batch_for(variable: Receiver, data: Any, seq_starts: Sequence[bool] | None = None) -> Batch:
     """`data` as the variable takes it. A `Value` that fits is used as it is. A pair may be (data, seq_starts)."""
     shape, axes, dtype = variable.shape, len(variable.dynamic_axes), np.dtype(variable.dtype)
-    if type(data) is tuple and len(data) == 2 and (data[1] is None or (axes == 2 and _are_flags(data[1]))):
+    if type(data) is tuple and len(data) == 2 and _has_flags(data, axes, dtype):
         data, seq_starts = data
     flagged = seq_starts is not None and len(seq_starts) > 0
     if isinstance(data, MinibatchData):
@@ -270,6 +271,15 @@ def batch_for(variable: Receiver, data: Any, seq_starts: Sequence[bool] | None =
         by_sequence = flagged and isinstance(data, np.ndarray) and data.shape[:1] == np.asarray(seq_starts).shape
         batch = pack(list(data) if by_sequence else data, shape, axes, dtype)
     return continuing(batch, seq_starts) if flagged else batch
+
+
+def _has_flags(pair: tuple[Any, Any], dynamic_axes: int, dtype: DType) -> bool:
+    """Whether this is (data, seq_starts), and not two items of data."""
+    data, flags = pair
+    if flags is None:
+        return True
+    are_both_sequences = dtype == BOOL and (_are_flags(data) or getattr(data, "ndim", None) == 1)
+    return dynamic_axes == 2 and _are_flags(flags) and not are_both_sequences
 
 
 def _are_flags(flags: object) -> bool:

@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from plait._src.base.errors import ArgumentError, DataError, ShapeError, UnsupportedError, entry_point
-from plait._src.engine.ir.types import Array, DType
+from plait._src.base.errors import ArgumentError, DataError, ShapeError, entry_point
+from plait._src.engine.ir.types import Array
 from plait._src.engine.runtime.batches import Dims
 from plait._src.engine.runtime.devices import DeviceDescriptor, check_device, cpu
+from plait._src.engine.runtime.elements import check_convertible, element_type, sparse_element_type, type_that_holds
 from plait._src.engine.runtime.sparse_rows import checked_copy, is_sparse_matrix, take_rows, with_width
 
 DLPACK_CPU = 1, 0
@@ -30,19 +31,6 @@ def foreign_array(data: Any) -> Any:
         )
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise DataError(f"this {type(data).__name__} cannot be read as an array: {error}") from None
-
-
-def element_type(dtype: Any) -> DType:
-    """float32 or float64 from any of their names; float32 from None."""
-    try:
-        found: DType = np.dtype(np.float32 if dtype is None or (isinstance(dtype, str) and dtype == "float") else dtype)
-    except TypeError:
-        raise ArgumentError(f"{dtype!r} is not a type of number", hint="Use np.float32 or np.float64.") from None
-    if found == np.float16:
-        raise UnsupportedError("float16 is not supported", hint="Use np.float32 or np.float64.")
-    if found not in (np.float32, np.float64):
-        raise ArgumentError(f"the elements must be float32 or float64, not {found}")
-    return found
 
 
 def sizes(shape: Any) -> Dims:
@@ -146,13 +134,18 @@ class NDArrayView(ArrayLike):
     def from_dense(
         np_array: Array, device: DeviceDescriptor | None = None, read_only: bool = False, borrow: bool = False
     ) -> NDArrayView:
-        """A copy of a NumPy array or another library's tensor. With `borrow`, contiguous floats are shared instead."""
+        """A copy of a NumPy array or another library's tensor. With `borrow`, a contiguous one is shared instead.
+
+        Bools, floats and integers of 32 bits or more keep their numbers exactly. Shorter integers become float32.
+        """
         check_device(device)
         np_array = foreign_array(np_array)
         if not isinstance(np_array, np.ndarray) or np_array.dtype.kind not in "biuf":
             found = f"an array of {np_array.dtype}" if isinstance(np_array, np.ndarray) else type(np_array).__name__
             raise ArgumentError(f"from_dense takes a NumPy array of real numbers, not {found}")
-        elements = np.array(np_array, _type_for(np_array), copy=None if borrow else True, order="C")
+        dtype = type_that_holds(np_array.dtype)
+        check_convertible(np_array, dtype)
+        elements = np.array(np_array, dtype, copy=None if borrow else True, order="C")
         return NDArrayView._of(elements, np_array.shape, read_only or not elements.flags.writeable)
 
     @staticmethod
@@ -171,7 +164,8 @@ class NDArrayView(ArrayLike):
         dims = sizes(csr_array.shape if shape is None else shape)
         if dims[-1:] != csr_array.shape[-1:] or math.prod(dims) != math.prod(csr_array.shape):
             raise ShapeError(f"the rows of a matrix of shape {csr_array.shape} do not make up the shape {dims}")
-        return NDArrayView._of(checked_copy([csr_array], _type_for(csr_array)), dims, read_only)
+        dtype = sparse_element_type(csr_array.dtype.type if csr_array.dtype.kind == "f" else None)
+        return NDArrayView._of(checked_copy([csr_array], dtype), dims, read_only)
 
     @staticmethod
     @entry_point
@@ -239,6 +233,7 @@ class NDArrayView(ArrayLike):
             raise DataError(f"{self!r} cannot be changed: it is {'read-only' if self._read_only else 'sparse'}")
         if np.shape(value := foreign_array(value)) not in ((), self._shape):
             raise ShapeError(f"a view of shape {self._shape} cannot be set to data of shape {np.shape(value)}")
+        check_convertible(np.asarray(value), self._elements.dtype)
         self._elements[...] = value
 
     def _view(self) -> NDArrayView:
@@ -246,10 +241,6 @@ class NDArrayView(ArrayLike):
 
     def _dense(self) -> Array:
         return self._elements.toarray().reshape(self._shape) if self.is_sparse else self._elements
-
-
-def _type_for(data: Any) -> DType:
-    return element_type(data.dtype.type if data.dtype.kind == "f" else None)
 
 
 def clone_is_read_only(original: ArrayLike, device: DeviceDescriptor | bool | None, read_only: bool | None) -> bool:

@@ -33,9 +33,8 @@ def check_fit(variable: Variable, given: Any) -> None:
         check_argument(variable, given.outputs[0] if isinstance(given, Structure) else given)
     elif not hasattr(given, "sample_shape"):
         batch_for(variable, given)
-    elif min((*variable.shape, *given.sample_shape), default=0) >= 0:
-        if math.prod(variable.shape) != math.prod(given.sample_shape):
-            raise DataError(f"{variable!r} cannot take the samples of {given!r}")
+    elif min(variable.shape, default=0) >= 0 and math.prod(variable.shape) != math.prod(given.sample_shape):
+        raise DataError(f"{variable!r} cannot take the samples of {given!r}")
 
 
 def check_fit_of_data_set(variable: Variable, data: Any) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from plait._src.base.errors import ArgumentError, GraphError
+from plait._src.engine.ir.types import FLOAT64
 from plait._src.engine.ir.value import Value
 from plait._src.model.graph.function import Function, apply
 from plait._src.model.graph.lowering import Lowering
@@ -53,4 +54,5 @@ def counted_variable(criterion: Variable, operands: Callable[[Variable], Sequenc
 
 def total_of(lowering: Lowering, criterion: Variable) -> Value:
     with lowering.build.at(criterion._node.location if criterion._node else criterion._location):
-        return lowering[criterion].total()
+        value = lowering[criterion]
+        return (value if value.dtype.kind == "f" else value.cast(FLOAT64)).total()
