@@ -9,9 +9,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from plait._src.base.errors import DataError, InvalidProgram
-from plait._src.engine.compiler.buffers import Access, Buffer, Slot
+from plait._src.engine.compiler.buffers import Buffer
 from plait._src.engine.compiler.memory import MemoryPlan
-from plait._src.engine.compiler.tasks import MatrixTask, WindowTask
 from plait._src.engine.ir.geometry import Geometry, Table
 from plait._src.engine.ir.sizes import Extent, Shape, Size
 from plait._src.engine.ir.tables import RowMap
@@ -61,23 +60,6 @@ class Taps:
     def build(self, geometry: Geometry) -> Array:
         channels = np.arange(geometry.size(self.channels)) * geometry.size(self.span)
         return np.add.outer(channels, geometry.sizes(self.offsets)).reshape(-1)
-
-
-def matrices(*accesses: Access) -> list[Argument]:
-    arguments: list[Argument] = []
-    for access in accesses:
-        slots = Slot(access.space, access.buffer.depth) if access.buffer.depth else 0
-        arguments += [access.buffer, access.offset, access.pitch, slots, access.strides[0]]
-    return arguments
-
-
-def sparse_operand(task: MatrixTask) -> list[Argument]:
-    return [*(SparsePart(task.operands[0].buffer, part) for part in SPARSE_PARTS), task.inner, task.depth, task.width]
-
-
-def windows(task: WindowTask, result: Buffer) -> list[Argument]:
-    sizes = task.groups, task.outputs, task.channels * len(task.offsets), task.channels * task.span, task.length
-    return [result, *(access.buffer for access in task.operands), Taps(task.offsets, task.channels, task.span), *sizes]
 
 
 def checked_table(recipe: Table, geometry: Geometry) -> Array:

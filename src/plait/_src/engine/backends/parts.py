@@ -9,6 +9,7 @@ from plait._src.engine.backends import timing
 from plait._src.engine.compiler.expressions import Apply
 from plait._src.engine.compiler.printing import headline
 from plait._src.engine.compiler.schedule import Schedule, tasks_of
+from plait._src.engine.compiler.stacks import MultiplyStacks
 from plait._src.engine.compiler.tasks import Kernel, Loop, MatrixTask, Task, WindowTask
 from plait._src.engine.ir.sizes import Extent, typical, volume
 
@@ -21,7 +22,8 @@ def _operations(task: Task) -> Extent:
             * (sum(isinstance(x, Apply) for x in nest.expressions) + sum(x.combine is not None for x in nest.stores))
             for nest in task.nests
         )
-    return 2 * task.work if isinstance(task, WindowTask) or (isinstance(task, MatrixTask) and not task.is_sparse) else 0
+    is_dense = isinstance(task, WindowTask | MultiplyStacks) or (isinstance(task, MatrixTask) and not task.is_sparse)
+    return 2 * task.work if is_dense else 0
 
 
 def _lines(task: Task) -> tuple[tuple[Location, float], ...]:

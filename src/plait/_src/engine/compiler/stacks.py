@@ -8,9 +8,13 @@ from typing import ClassVar, TypeAlias
 
 from plait._src.engine.compiler.buffers import Access, Buffer
 from plait._src.engine.compiler.tasks import Call
-from plait._src.engine.ir.primitives.base import Primitive
+from plait._src.engine.ir.primitives.matrices import Cholesky, Determinant, RowProduct, Solve
+from plait._src.engine.ir.primitives.ordering import Leaders, RunningSum
 from plait._src.engine.ir.program import Program
-from plait._src.engine.ir.sizes import Extent, Shape, row_major_strides, volume
+from plait._src.engine.ir.sizes import Extent, Shape, volume
+
+_LARGEST_FACTORED = 96
+"""Outside loops, a larger matrix is left to LAPACK on the host, which works in blocks."""
 
 
 @dataclass(eq=False)
@@ -20,7 +24,6 @@ class StackTask(Call):
     A row has `groups` matrices. Those of the first operand are `height` by `depth`, and the result's are `width` wide.
     """
 
-    primitive: Primitive
     groups: Extent
     height: Extent
     depth: Extent
@@ -34,11 +37,79 @@ class StackTask(Call):
         return True
 
     @property
+    def details(self) -> str:
+        return f"{self.groups} of {self.height} x {self.depth} x {self.width}"
+
+
+class MultiplyStacks(StackTask):
+    """`RowProduct`."""
+
+    @staticmethod
+    def can_read(position: int, strides: Shape) -> bool:
+        return position == 0 or 1 in strides[1:]
+
+    @property
     def work(self) -> Extent:
         return self.groups * self.height * self.depth * self.width
 
 
-_TASKS: dict[type[Primitive], type[StackTask]] = {}
+class Factoring(StackTask):
+    """Takes a copy of each square matrix apart."""
+
+    @property
+    def work(self) -> Extent:
+        return 4 * self.groups * self.height * self.depth * (self.depth + self.width + 32)
+
+
+class SolveSystems(Factoring):
+    """`Solve`."""
+
+
+class FindDeterminants(Factoring):
+    """`Determinant`."""
+
+
+class FindCholeskyFactors(Factoring):
+    """`Cholesky`."""
+
+
+class FindLeaders(StackTask):
+    """`Leaders`. Each line is a matrix of one row."""
+
+    reads_views = False
+
+    @property
+    def work(self) -> Extent:
+        return self.groups * (16 * self.depth + 1024 * self.width)
+
+
+class FindLargest(FindLeaders):
+    """From the largest down."""
+
+
+class FindSmallest(FindLeaders):
+    """From the smallest up."""
+
+
+class SumSoFar(StackTask):
+    """`RunningSum`."""
+
+    reads_views = False
+
+    @property
+    def work(self) -> Extent:
+        return 16 * self.groups * self.height * (self.width + 4)
+
+
+class SumForwards(SumSoFar):
+    """From the first row of each matrix."""
+
+
+class SumBackwards(SumSoFar):
+    """From the last row of each matrix."""
+
+
+_FACTORINGS = {Solve(): SolveSystems, Determinant(): FindDeterminants, Cholesky(): FindCholeskyFactors}
 
 Finder: TypeAlias = Callable[[int], Access | None]
 """Where a node's elements lie, with a stride for each axis, if it is only a view of a buffer."""
@@ -46,7 +117,19 @@ Finder: TypeAlias = Callable[[int], Access | None]
 
 def stack_task_type(program: Program, number: int) -> type[StackTask] | None:
     """None if the node is not for a task of this kind."""
-    return _TASKS.get(type(program[number].primitive))
+    node = program[number]
+    match node.primitive:
+        case RowProduct():
+            return MultiplyStacks
+        case Leaders(ascending=ascending):
+            return FindSmallest if ascending else FindLargest
+        case RunningSum(backwards):
+            return SumBackwards if backwards else SumForwards
+        case Solve() | Determinant() | Cholesky():
+            size = program[node.operands[0]].type.shape[-1]
+            is_small = isinstance(size, int) and size <= _LARGEST_FACTORED
+            return _FACTORINGS[node.primitive] if is_small or program.cycle_of[number] is not None else None
+    return None
 
 
 def select_stack_task(
@@ -59,15 +142,10 @@ def select_stack_task(
         found = find(operand)
         if found is None or len(found.path) > 1 or not task.can_read(position, found.strides):
             found = copy(operand).whole()
-        operands.append(found if task.reads_views else _as_stack(found, program[operand].type.shape))
-    sizes = *_stack_shape(program[node.operands[0]].type.shape), node.type.shape[-1]
-    written = _as_stack(result.whole(), node.type.shape)
-    return task(node.type.space, node.location, written, operands, node.primitive, *sizes)
-
-
-def _stack_shape(shape: Shape) -> Shape:
-    return shape if len(shape) == 3 else (volume(shape[:-1]), 1, shape[-1])
-
-
-def _as_stack(contiguous: Access, shape: Shape) -> Access:
-    return contiguous.with_strides(row_major_strides(_stack_shape(shape)))
+        operands.append(found)
+    shape, width = program[node.operands[0]].type.shape, node.type.shape[-1]
+    groups, height, depth = (volume(shape[:-1]), 1, shape[-1]) if issubclass(task, FindLeaders) else shape
+    if not task.reads_views:
+        operands = [operands[0].with_strides((height * depth, depth, 1))]
+    written = result.whole().with_strides((width if task is FindDeterminants else height * width, width, 1))
+    return task(node.type.space, node.location, written, operands, groups, height, depth, width)

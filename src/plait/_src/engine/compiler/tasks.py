@@ -134,6 +134,8 @@ class Call(Task):
     result: Access
     operands: list[Access]
     scratch: Buffer | None = field(default=None, kw_only=True)
+    totals: Buffer | None = field(default=None, kw_only=True)
+    """More scratch memory, which keeps long sums accurate."""
 
     @property
     def reads(self) -> list[Access]:
@@ -141,7 +143,7 @@ class Call(Task):
 
     @property
     def writes(self) -> list[Access]:
-        return [self.result, self.scratch.whole()] if self.scratch else [self.result]
+        return [self.result, *(buffer.whole() for buffer in (self.scratch, self.totals) if buffer)]
 
     @property
     def details(self) -> str:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from plait._src.engine.backends.cpu.assembly import INT, POINTER, Integer, Module, Pointer, Term, Variable
+from plait._src.engine.backends.cpu.long_sums import STRETCH, Totals, write_carry
 from plait._src.engine.backends.cpu.packing import (
     panel_width,
     write_pack_panels,
@@ -14,18 +16,64 @@ from plait._src.engine.backends.cpu.packing import (
 from plait._src.engine.backends.cpu.routine import Routine
 from plait._src.engine.backends.cpu.target import Target
 from plait._src.engine.backends.cpu.tiles import Tiles, either, null
+from plait._src.engine.backends.records import Elements, Float64s, Number, Record
+from plait._src.engine.backends.signatures import DenseProduct, MatrixPlace
 from plait._src.engine.ir.types import ALIGNMENT, DType
 
 DEPTH_BLOCK = 512
 """The rows of a panel that tiles share before moving on."""
 LEFT_BLOCK_BYTES = 384 * 1024
 """The part of the left operand that stays in the second-level cache while all panels pass by."""
+TALLEST_BLOCK = 192
+"""The rows of that part, at most. A product that packs its weights late may have twice as many."""
 OUTER_DEPTH, OUTER_WIDTH, OUTER_HEIGHT = 384, 1024, 192
 """The blocks that `multiply_transposed` packs."""
 _WIDEST_FETCHED = 1024
 """In bytes."""
 _STREAMS = 16
 """The rows of unpacked weights that are read side by side: few enough for the processor to prefetch."""
+
+
+@dataclass(frozen=True)
+class Packing(Record):
+    """Where packed weights go: to `kept` unless that is null, in which they may be already, and else to `packed`.
+
+    `only_height` is the height of the only product that reads them, or else more than any. If it is small, packing all
+    the weights first would cost as much as the product. Each thread then packs a panel at a time, and uses it at once.
+    """
+
+    packed: Elements
+    kept: Elements
+    is_filled: Number
+    only_height: Number
+
+
+@dataclass(frozen=True)
+class PackArguments(Record):
+    packing: Packing
+    weights: MatrixPlace
+    depth: Number
+    width: Number
+
+
+@dataclass(frozen=True)
+class MultiplyArguments(Record):
+    """If the sums are long, each thread has `totals` for one panel of a block."""
+
+    product: DenseProduct
+    packing: Packing
+    totals: Float64s
+    totals_pitch: Number
+
+
+@dataclass(frozen=True)
+class OuterArguments(Record):
+    """Each thread has `scratch` for packed blocks. If the sums are long, `totals` is as large as the result."""
+
+    product: DenseProduct
+    scratch: Elements
+    scratch_pitch: Number
+    totals: Float64s
 
 
 class _Region(NamedTuple):
@@ -43,29 +91,14 @@ class _Region(NamedTuple):
 
 def dense_library(target: Target, dtype: DType) -> Module:
     tiles = Tiles(Module(), target, dtype, windowed=False)
-    for write in (write_pack_panels, write_pack_transposed, write_pack_strips, _write_block):
+    for write in (write_pack_panels, write_pack_transposed, write_pack_strips, write_carry, _write_block):
         write(tiles)
     for write in (_write_pack, _write_multiply, _write_multiply_transposed):
         write(tiles)
     return tiles.module
 
 
-def first_row(routine: Routine, element: str) -> tuple[Pointer, Term]:
-    """Take a matrix's arguments (buffer, offset, pitch, slots, stride). Returns its row `begin`, and the stride."""
-    code = routine.code
-    memory, (offset, pitch), slots, stride = (
-        routine.pointer(element),
-        routine.integers(2),
-        routine.pointer(INT),
-        routine.integer(),
-    )
-    row = Variable(routine.begin)
-    with code.when(slots.is_set):
-        row.set(slots[routine.begin])
-    return memory + (offset + row.get() * pitch), stride
-
-
-def _even_block(count: Term, most: Integer, unit: int = 1) -> Term:
+def even_block(count: Term, most: Integer, unit: int = 1) -> Term:
     """The size, in whole units, that divides `count` evenly into blocks of about `most`."""
     return count.divided_up(count.divided_up(most).at_least(1)).divided_up(unit).at_least(1) * unit
 
@@ -77,14 +110,30 @@ def _write_block(tiles: Tiles) -> None:
     """
     code = tiles.module.function(
         "block",
-        [INT, INT, INT, POINTER, INT, POINTER, POINTER, INT, POINTER, INT, "i1", "i1", *[POINTER, INT, INT] * 2],
+        [
+            INT,
+            INT,
+            INT,
+            POINTER,
+            INT,
+            POINTER,
+            POINTER,
+            INT,
+            POINTER,
+            INT,
+            "i1",
+            "i1",
+            *[POINTER, INT, INT] * 2,
+            POINTER,
+        ],
     )
     height, width, depth, _, a_stride, _, _, c_row, _, addend_row, strips, backwards = code.parameters[:12]
     upcoming = [_Region(Pointer(code.parameters[n], "i8"), *code.parameters[n + 1 : n + 3]) for n in (12, 15)]
     a, packed, c, addend = (Pointer(code.parameters[n], tiles.element) for n in (3, 5, 6, 8))
+    totals = Totals(Pointer(code.parameters[-1], "double"), tiles.panel, depth)
     panels, count = width.divided_up(tiles.panel), height.divided_up(tiles.rows)
     a_row, a_step = strips.choose(1, a_stride), strips.choose(tiles.rows, 1)
-    block = _even_block(depth, DEPTH_BLOCK)
+    block = even_block(depth, DEPTH_BLOCK)
     # Each tile fetches its share of the next block of weights, at most two cache lines for each step.
     ahead_step = (code.term(tiles.panel * tiles.itemsize).divided_up(count.at_least(1))).at_most(128)
 
@@ -97,12 +146,13 @@ def _write_block(tiles: Tiles) -> None:
         with code.loop(0, depth.at_least(1), block) as k:
             steps, weights = (depth - k).at_most(block), packed + j * depth + k * stored_width
             following = either((k + block).test("<", depth), weights + steps * stored_width, packed + next_j * depth)
-            started, i = k.test(">", 0), Variable(code.term(0))
+            started, i = totals.continues(k, block), Variable(code.term(0))
+            first_addend = either(k.test("==", 0), addend, null(code, tiles.element))
             with code.loop(0, count) as tile:
                 top = i.get()
                 rows = strips.choose((height - top).at_most(tiles.rows), tiles.even_rows(height - top))
                 out = c + top * c_row + j
-                given = either(addend.is_set, addend + top * addend_row + j, addend)
+                given = either(first_addend.is_set, addend + top * addend_row + j, first_addend)
                 left = a + top * a_stride + k * a_step
                 ahead, stride, line = (
                     Pointer(following.address, "i8") + tile * steps * ahead_step,
@@ -131,24 +181,22 @@ def _write_block(tiles: Tiles) -> None:
                     b_row=stored_width,
                 )
                 i.set(top + rows)
+            totals.after_block(k, block, height, columns, c + j, c_row)
 
 
 class _Weights:
-    """Arguments: packed; a kept copy to use instead or null, and whether that is filled; the weights' buffer, offset,
-    row stride and column stride; depth, width, and `only_height`.
-
-    That is the height of the only product that reads them, or else more than any. If it is small, packing all the
-    weights first would cost as much as the product. Each thread then packs a panel at a time, and uses it at once.
-    """
-
-    def __init__(self, routine: Routine, tiles: Tiles) -> None:
+    def __init__(self, routine: Routine, tiles: Tiles, given: PackArguments) -> None:
         self._routine, self._tiles, code = routine, tiles, routine.code
-        packed, kept = routine.pointer(tiles.element), routine.pointer(tiles.element)
-        self.packed, self.is_filled = either(kept.is_set, kept, packed), routine.integer().test("!=", 0)
-        source = routine.pointer(tiles.element)
-        offset, self.row, self._column, self.depth, self.width, only_height = routine.integers(6)
-        self.source, self.has_contiguous_rows = source + offset, self._column.test("==", 1)
-        self.block = (code.term(LEFT_BLOCK_BYTES // tiles.itemsize) // self.depth.at_least(1)).at_least(72).at_most(192)
+        kept, only_height, weights = given.packing.kept, given.packing.only_height, given.weights
+        self.packed = either(kept.is_set, kept, given.packing.packed)
+        self.depth, self.width = given.depth, given.width
+        self.source, self.row, self._column = weights.memory + weights.offset, weights.row_stride, weights.column_stride
+        self.has_contiguous_rows = self._column.test("==", 1)
+        self.block = (
+            (code.term(LEFT_BLOCK_BYTES // tiles.itemsize) // self.depth.at_least(1))
+            .at_least(72)
+            .at_most(TALLEST_BLOCK)
+        )
         panels = self.width.divided_up(tiles.panel)
         self.divides_evenly = (panels % routine.parts).test("==", 0) | panels.test(">=", routine.parts * 4)
         self.is_packed_late = only_height.test("<", kept.is_set.choose(0, self.block * 2)) & self.divides_evenly
@@ -168,10 +216,10 @@ class _Weights:
 
 
 def _write_pack(tiles: Tiles) -> None:
-    """Arguments: the weights."""
     routine = Routine(tiles.module, "pack")
-    weights = _Weights(routine, tiles)
-    routine.code.return_if(weights.is_packed_late | weights.is_filled)
+    given = routine.take(PackArguments, tiles.element)
+    weights = _Weights(routine, tiles, given)
+    routine.code.return_if(weights.is_packed_late | given.packing.is_filled.test("!=", 0))
     low, high = routine.share(weights.width, tiles.panel)
     weights.pack(low, high - low, weights.packed + low * weights.depth)
 
@@ -185,6 +233,7 @@ class _Matrices(NamedTuple):
     a_row: Term
     addend: Pointer
     addend_row: Term
+    totals: Pointer
 
     def at(self, i: Integer, j: Term) -> _Matrices:
         addend = either(self.addend.is_set, self.addend + self.addend_row * i + j, self.addend)
@@ -192,17 +241,21 @@ class _Matrices(NamedTuple):
 
     def multiply(self, sizes: tuple[Term, Term, Term], packed: Pointer, backwards: Term, upcoming: _Region) -> None:
         code, operands = backwards.code, (self.a, self.a_row, packed, self.c, self.c_row, self.addend, self.addend_row)
-        code.call("block", "void", *sizes, *operands, code.term(0, "i1"), backwards, *upcoming, packed, 0, 0)
+        code.call(
+            "block", "void", *sizes, *operands, code.term(0, "i1"), backwards, *upcoming, packed, 0, 0, self.totals
+        )
 
 
 def _write_multiply(tiles: Tiles) -> None:
-    """Arguments: the matrices result, left and addend; the weights; inner."""
     routine = Routine(tiles.module, "multiply")
     code = routine.code
     code.return_if(routine.end.test("<=", routine.begin))
-    result, left, addend = (first_row(routine, tiles.element) for _ in range(3))
-    matrices, weights = _Matrices(*result, *left, *addend), _Weights(routine, tiles)
-    height, depth, width = (routine.end - routine.begin) * routine.integer(), weights.depth, weights.width
+    given = routine.take(MultiplyArguments, tiles.element)
+    product, depth, width = given.product, given.product.depth, given.product.width
+    result, left, addend = map(routine.first_row, (product.result, product.left, product.addend))
+    matrices = _Matrices(*result, *left, *addend, given.totals + routine.thread * given.totals_pitch)
+    weights = _Weights(routine, tiles, PackArguments(given.packing, product.right, depth, width))
+    height = (routine.end - routine.begin) * product.inner
     (row_low, row_high), (column_low, column_high) = routine.share(height), routine.share(width, tiles.panel)
     with code.when(weights.is_packed_late):
         _multiply_unpacked(tiles, matrices, weights, height, column_low, column_high)
@@ -211,7 +264,7 @@ def _write_multiply(tiles: Tiles) -> None:
     by_columns = height.test("<", weights.block * routine.parts) & weights.divides_evenly
     top, bottom = by_columns.choose(0, row_low), by_columns.choose(height, row_high)
     j, columns = by_columns.choose(column_low, 0), by_columns.choose(column_high - column_low, width)
-    block, nothing = _even_block(bottom - top, weights.block, tiles.rows), weights.panel_at(j, j)
+    block, nothing = even_block(bottom - top, weights.block, tiles.rows), weights.panel_at(j, j)
     with code.loop(top, bottom, block) as i:
         # Alternating the order of panels starts each pass with the weights that are still in the cache.
         backwards = ((routine.step + (i - top) // block) & 1).test("==", 1)
@@ -226,9 +279,9 @@ def _multiply_unpacked(
     code, depth = height.code, weights.depth
     # One tile's rows would read each packed weight just once, so they read whole panels where they lie.
     is_direct = weights.has_contiguous_rows & height.test("<=", tiles.rows) & (height * depth).test(">", 0)
-    direct_end = is_direct.choose(high - (high - low) % tiles.panel, low)
+    direct_end = (is_direct & depth.test("<=", STRETCH)).choose(high - (high - low) % tiles.panel, low)
     with code.when(is_direct), code.loop(0, depth, _STREAMS) as k, code.loop(low, direct_end, tiles.panel) as j:
-        (c, c_row, a, a_row, addend, addend_row), start = matrices.at(0, j), weights.source + k * weights.row + j
+        (c, c_row, a, a_row, addend, addend_row, _), start = matrices.at(0, j), weights.source + k * weights.row + j
         sums = either(k.test(">", 0), c, addend), k.test(">", 0).choose(c_row, addend_row)
         arguments = (depth - k).at_most(_STREAMS), a + k, a_row, 1, start, c, c_row, *sums, start, 0
         tiles.call(code, height, code.term(tiles.panel), *arguments, b_row=weights.row)
@@ -240,13 +293,12 @@ def _multiply_unpacked(
 
 
 def _write_multiply_transposed(tiles: Tiles) -> None:
-    """Arguments: the matrices left and right; result; scratch and its pitch; inner, height, width."""
     routine = Routine(tiles.module, "multiply_transposed")
-    code = routine.code
-    (x, x_row), (y, y_row) = (first_row(routine, tiles.element) for _ in range(2))
-    c, scratch = routine.pointer(tiles.element), routine.pointer(tiles.element)
-    pitch, inner, height, width = routine.integers(4)
-    depth = (routine.end - routine.begin) * inner
+    code, given = routine.code, routine.take(OuterArguments, tiles.element)
+    x, x_row = routine.first_row(given.product.left)
+    y, y_row = routine.first_row(given.product.right)
+    c, height, width = given.product.result.memory, given.product.depth, given.product.width
+    depth = (routine.end - routine.begin) * given.product.inner
     by_columns = width.test(">=", height) & width.test(">=", routine.parts * tiles.panel)
     (row_low, row_high), (column_low, column_high) = (
         routine.share(height, tiles.rows),
@@ -254,17 +306,18 @@ def _write_multiply_transposed(tiles: Tiles) -> None:
     )
     top, bottom = by_columns.choose(0, row_low), by_columns.choose(height, row_high)
     left, right = by_columns.choose(column_low, 0), by_columns.choose(column_high, width)
-    panels = scratch + routine.thread * pitch
+    panels = given.scratch + routine.thread * given.scratch_pitch
     strips = panels + width.divided_up(tiles.lanes).at_most(OUTER_WIDTH // tiles.lanes) * (tiles.lanes * OUTER_DEPTH)
-    block = _even_block(depth, OUTER_DEPTH)
-    strips_height = _even_block(bottom - top, OUTER_HEIGHT, tiles.rows)
+    block = even_block(depth, OUTER_DEPTH)
+    strips_height = even_block(bottom - top, OUTER_HEIGHT, tiles.rows)
     with code.loop(left, right, OUTER_WIDTH) as j, code.loop(0, depth.at_least(1), block) as k:
         columns, steps = (right - j).at_most(OUTER_WIDTH), (depth - k).at_most(block)
         code.call("pack_panels", "void", steps, columns, y + k * y_row + j, y_row, panels)
         with code.loop(top, bottom, strips_height) as i:
             rows, out = (bottom - i).at_most(strips_height), c + i * width + j
             code.call("pack_strips", "void", steps, rows, x + k * x_row + i, x_row, strips)
-            so_far = either(k.test(">", 0), out, null(code, tiles.element))
+            totals = Totals(given.totals + i * width + j, width, depth)
+            so_far = either(totals.continues(k, block), out, null(code, tiles.element))
             flags = code.term(1, "i1"), code.term(0, "i1")
             # The next block of the right operand is fetched only if the cache has room for it beside this one.
             has_next, is_last = (k + block).test("<", depth), (i + rows).test("==", bottom)
@@ -273,4 +326,5 @@ def _write_multiply_transposed(tiles: Tiles) -> None:
             next_strips = x + is_last.choose((k + block) * x_row + top, k * x_row + i + rows)
             next_left = _Region.of(tiles, next_strips, x_row, strips_height, has_next | (i + rows).test("<", bottom))
             operands = strips, steps, panels, out, width, so_far, width
-            code.call("block", "void", rows, columns, steps, *operands, *flags, *next_left, *next_right)
+            code.call("block", "void", rows, columns, steps, *operands, *flags, *next_left, *next_right, totals.memory)
+            totals.after_block(k, block, rows, columns, out, width)

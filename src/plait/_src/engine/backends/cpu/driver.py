@@ -1,26 +1,45 @@
-"""The native loop that runs a table of commands on every thread, and the barrier between commands.
-
-A command is `COMMAND_WORDS` integers:
-
-    routine, slots, slot of the row count, lag
-    0, commands in the body, slots of: step starts, steps, shares; direction, largest lag, counters      (a loop)
-
-Its last word is its position in the table. A loop runs only its range of `counters`. Its `shares` divide the sequences
-among the threads, which then need no barrier until it ends. If the first share is -1, all threads work on each command
-together.
-"""
+"""The native loop that runs a table of commands on every thread, and the barrier between commands."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from plait._src.engine.backends.cpu.assembly import INT, POINTER, TRUTH, Code, Integer, Module, Pointer, Term, Variable
 from plait._src.engine.backends.cpu.nests import vector_loop
 from plait._src.engine.backends.cpu.routine import Routine
 from plait._src.engine.backends.cpu.target import Target
+from plait._src.engine.backends.signatures import Filling
 
-COMMAND_WORDS, COUNTERS, POSITION = 10, 7, 9
+
+class Command(NamedTuple):
+    """One row of the table: the call of a routine or, if there is none, a loop over the `body` commands that follow.
+
+    A loop's shares divide the sequences among the threads, which then need no barrier until it ends. If the first
+    share is -1, all threads work on each command together. A slot is a place in the frame.
+    """
+
+    position: int
+    routine: int = 0
+    argument_slots: int = 0
+    """The address of a list of them."""
+    rows_slot: int = 0
+    lag: int = 0
+    """Of a loop, the largest in its body."""
+    body: int = 0
+    starts_slot: int = 0
+    steps_slot: int = 0
+    shares_slot: int = 0
+    direction: int = 0
+    first_counter: int = 0
+    end_counter: int = 1 << 62
+    """A loop runs only this range of its iterations."""
+
+
+COMMAND_WORDS = len(Command._fields)
+WORD = Command(*range(COMMAND_WORDS))
+"""The place of each field in a command."""
 STOPWATCH = 0
 """The word of a frame that may point to a count of ticks for each position in the table."""
 
@@ -104,14 +123,16 @@ def _write_barrier(module: Module, target: Target) -> None:
 
 
 def _call(code: Code, command: Pointer, frame: Pointer, *arguments: Integer) -> None:
-    code.call(_as_pointer(command[0]).address, "void", frame, _as_pointer(command[1]), *arguments)
+    code.call(
+        _as_pointer(command[WORD.routine]).address, "void", frame, _as_pointer(command[WORD.argument_slots]), *arguments
+    )
 
 
 @contextmanager
 def _timed(code: Code, command: Pointer, frame: Pointer, thread: Term) -> Iterator[None]:
     def add_counter(sign: int) -> None:
         with code.when(frame[STOPWATCH].test("!=", 0) & thread.test("==", 0)):
-            ticks = _as_pointer(frame[STOPWATCH]) + command[POSITION]
+            ticks = _as_pointer(frame[STOPWATCH]) + command[WORD.position]
             ticks[0] = ticks[0] + code.call("llvm.readcyclecounter", INT) * sign
 
     add_counter(-1)
@@ -122,16 +143,17 @@ def _timed(code: Code, command: Pointer, frame: Pointer, thread: Term) -> Iterat
 def _write_loop(module: Module) -> None:
     code = module.function("loop", [POINTER, POINTER, POINTER, INT, INT])
     (state, header, frame), (thread, threads) = (Pointer(p, INT) for p in code.parameters[:3]), code.parameters[3:]
-    starts, steps, shares = _as_pointer(frame[header[2]]), frame[header[3]], _as_pointer(frame[header[4]])
+    starts, shares = _as_pointer(frame[header[WORD.starts_slot]]), _as_pointer(frame[header[WORD.shares_slot]])
+    steps = frame[header[WORD.steps_slot]]
     apart = threads.test(">", 1) & shares[0].test(">=", 0)
     low, high = apart.choose(shares[thread], 0), apart.choose(shares[thread + 1], 1 << 60)
     part, parts = apart.choose(0, thread), apart.choose(1, threads)
-    end = (steps + header[6]).at_most(header[COUNTERS + 1])
-    with code.loop(header[COUNTERS], end) as counter, code.loop(0, header[1]) as n:
+    end = (steps + header[WORD.lag]).at_most(header[WORD.end_counter])
+    with code.loop(header[WORD.first_counter], end) as counter, code.loop(0, header[WORD.body]) as n:
         command = header + (n + 1) * COMMAND_WORDS
-        done = counter - command[3]
+        done = counter - command[WORD.lag]
         with code.when(done.test(">=", 0) & done.test("<", steps)):
-            time = header[5].test(">", 0).choose(done, steps - 1 - done)
+            time = header[WORD.direction].test(">", 0).choose(done, steps - 1 - done)
             begin, stop = starts[time] + low, starts[time + 1].at_most(starts[time] + high)
             with _timed(code, command, frame, thread):
                 with code.when(begin.test("<", stop)):
@@ -147,11 +169,11 @@ def _write_run(module: Module) -> None:
         code.return_if(position.get().test(">=", count))
         command = Pointer(commands, INT) + position.get() * COMMAND_WORDS
         with _timed(code, command, words, thread):
-            with code.when(command[0].test("==", 0)):
+            with code.when(command[WORD.routine].test("==", 0)):
                 code.call("loop", "void", state, command, frame, thread, threads)
-                position.set(position.get() + command[1])
-            with code.when(command[0].test("!=", 0)):
-                _call(code, command, words, 0, words[command[2]], thread, threads, thread, 0)
+                position.set(position.get() + command[WORD.body])
+            with code.when(command[WORD.routine].test("!=", 0)):
+                _call(code, command, words, 0, words[command[WORD.rows_slot]], thread, threads, thread, 0)
             code.call("barrier", "void", state, thread, threads, _SPINS)
         position.set(position.get() + 1)
 
@@ -214,9 +236,10 @@ def _write_entries(module: Module, target: Target) -> None:
 
 
 def _write_clear(module: Module) -> None:
-    """Arguments: memory, its size in bytes, and eight bytes to repeat. Serves every element type."""
+    """Serves every element type."""
     routine = Routine(module, "clear")
-    memory, (size, bits) = routine.pointer("i32"), routine.integers(2)
+    given = routine.take(Filling, "i32")
+    memory, size, bits = given.memory, given.bytes, given.pattern
     pattern = routine.code.emit("<16 x i32>", f"bitcast {bits.splat(8)} to <16 x i32>")
     for index, mask in vector_loop(routine.code, *routine.share(size // 4, 32), 16):
         (memory + index).store(pattern, mask)

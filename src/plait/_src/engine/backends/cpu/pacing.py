@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from plait._src.engine.backends.arena import address_of
 from plait._src.engine.backends.cpu.commands import Commands
-from plait._src.engine.backends.cpu.driver import COUNTERS
+from plait._src.engine.backends.cpu.driver import WORD
 from plait._src.engine.compiler.schedule import Schedule, Step, tasks_of
 from plait._src.engine.compiler.tasks import Loop
 from plait._src.engine.ir.geometry import Geometry
@@ -50,5 +50,6 @@ def _some_steps_at_a_time(loop: Loop, commands: Commands, geometry: Geometry, wo
     counters = geometry.size(loop.space.longest) + max(loop.body.values())
     at_once = max(counters * PORTION // work, 1)
     for counter in range(0, counters, at_once):
-        table[0, COUNTERS : COUNTERS + 2] = counter, counter + at_once
+        table[0, WORD.first_counter] = counter
+        table[0, WORD.end_counter] = counter + at_once
         yield address_of(table), len(table)

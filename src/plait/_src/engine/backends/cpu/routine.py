@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
-from plait._src.engine.backends.cpu.assembly import INT, POINTER, Code, Integer, Module, Pointer, Term
+from plait._src.engine.backends.cpu.assembly import INT, POINTER, Code, Integer, Module, Pointer, Term, Variable
+from plait._src.engine.backends.records import Kind, SomeRecord, filled
+from plait._src.engine.backends.signatures import MatrixPlace
+
+_POINTEES = {Kind.INT32S: "i32", Kind.INT64S: INT, Kind.FLOAT64S: "double"}
 
 
 class Routine:
@@ -23,13 +27,30 @@ class Routine:
         with self.code.entry():
             return self._frame[self._slots[self._taken - 1]]
 
-    def integers(self, count: int) -> list[Term]:
-        return [self.integer() for _ in range(count)]
-
     def pointer(self, element: str) -> Pointer:
         """The next argument, as an address."""
         address = self.integer()
         return Pointer(self.code.at_entry(POINTER, f"inttoptr {address} to ptr"), element)
+
+    def take(self, record: type[SomeRecord], element: str) -> SomeRecord:
+        """The next arguments, by name."""
+
+        def next_word(kind: Kind) -> Term | Pointer:
+            return self.integer() if kind is Kind.NUMBER else self.pointer(_POINTEES.get(kind, element))
+
+        return filled(record, next_word)
+
+    def start_of(self, matrix: MatrixPlace, row: Term) -> Pointer:
+        """Where the matrix of one row of the space starts."""
+        place = Variable(row)
+        with self.code.when(matrix.table.is_set):
+            place.set(matrix.table[row])
+        start: Pointer = matrix.memory + (matrix.offset + place.get() * matrix.pitch)
+        return start
+
+    def first_row(self, matrix: MatrixPlace) -> tuple[Pointer, Term]:
+        """Where the matrix of row `begin` starts, and the stride between its rows."""
+        return self.start_of(matrix, self.begin), matrix.row_stride
 
     def share(self, count: Integer, unit: int = 1) -> tuple[Term, Term]:
         """This call's part of `range(count)`, cut at multiples of `unit`."""

@@ -4,31 +4,53 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 
-from plait._src.engine.backends.cpu.assembly import Integer, Module, Pointer, Term, Variable, element_type, vector_type
-from plait._src.engine.backends.cpu.dense import first_row
+from plait._src.engine.backends.cpu.assembly import (
+    INT,
+    Integer,
+    Module,
+    Pointer,
+    Term,
+    Variable,
+    element_type,
+    vector_type,
+)
+from plait._src.engine.backends.cpu.long_sums import STRETCH, narrowed, widened
 from plait._src.engine.backends.cpu.nests import vector_loop
 from plait._src.engine.backends.cpu.routine import Routine
 from plait._src.engine.backends.cpu.target import Target
+from plait._src.engine.backends.records import Float64s, Record
+from plait._src.engine.backends.signatures import SparseProduct
 from plait._src.engine.ir.types import DType
+
+_TERMS_IN_A_ROW = 256
+"""In a long sum, the terms that a row of the result collects before it hands them to its totals."""
+
+
+@dataclass(frozen=True)
+class SparseArguments(Record):
+    """`totals`, for a long sum over rows, has a count for each row of the result and then room for the result."""
+
+    product: SparseProduct
+    totals: Float64s
 
 
 class _SparseRoutine(Routine):
-    """Its first arguments are the CSR matrix's three arrays, then inner, depth and width."""
-
     def __init__(self, module: Module, name: str, target: Target, dtype: DType) -> None:
         super().__init__(module, name)
         self.element, self.lanes = element_type(dtype), target.lanes(dtype)
-        self._starts, self._columns, self._values = self.pointer("i32"), self.pointer("i32"), self.pointer(self.element)
-        self.inner, self.depth, self.width = self.integers(3)
+        arguments = self.take(SparseArguments, self.element)
+        self.given, self.totals = arguments.product, arguments.totals
+        self.inner, self.depth, self.width = self.given.inner, self.given.depth, self.given.width
         self._first, self.height = self.begin * self.inner, (self.end - self.begin) * self.inner
 
     @contextmanager
     def entries(self, row: Term) -> Iterator[tuple[Term, Term]]:
         """Loop over the (column, value) pairs of one row, counted from the first of this call."""
-        low, high = (self._starts[self._first + row + n].convert("sext", "i64") for n in (0, 1))
+        low, high = (self.given.starts[self._first + row + n].convert("sext", "i64") for n in (0, 1))
         with self.code.loop(low, high) as n:
-            yield self._columns[n].convert("sext", "i64"), self._values[n]
+            yield self.given.columns[n].convert("sext", "i64"), self.given.values[n]
 
     def clear(self, memory: Pointer, count: Integer) -> None:
         for index, mask in vector_loop(self.code, 0, count, self.lanes):
@@ -53,8 +75,8 @@ def sparse_library(target: Target, dtype: DType) -> Module:
 
 
 def _write_multiply(routine: _SparseRoutine) -> None:
-    """Further arguments: the matrices result and weights."""
-    (c, c_row), (weights, weights_row) = (first_row(routine, routine.element) for _ in range(2))
+    c, c_row = routine.first_row(routine.given.result)
+    weights, weights_row = routine.first_row(routine.given.right)
     with routine.code.loop(*routine.share(routine.height)) as i:
         routine.clear(c + i * c_row, routine.width)
         with routine.entries(i) as (column, value):
@@ -62,19 +84,41 @@ def _write_multiply(routine: _SparseRoutine) -> None:
 
 
 def _write_multiply_transposed(routine: _SparseRoutine) -> None:
-    """Further arguments: the matrices result and right. Each thread owns some rows of the result."""
-    (c, c_row), (y, y_row) = (first_row(routine, routine.element) for _ in range(2))
+    """Each thread owns some rows of the result. In a long sum, only the rows with many terms touch their totals."""
+    code, width = routine.code, routine.width
+    c, c_row = routine.first_row(routine.given.result)
+    y, y_row = routine.first_row(routine.given.right)
+    counts, totals = Pointer(routine.totals.address, INT), routine.totals + routine.depth
     low, high = routine.share(routine.depth)
+    is_long = routine.height.test(">", STRETCH)
     routine.clear(c + low * c_row, (high - low) * c_row)
-    with routine.code.loop(0, routine.height) as i, routine.entries(i) as (column, value):  # noqa: SIM117
-        with routine.code.when(column.test(">=", low) & column.test("<", high)):
-            routine.add_scaled(c + column * c_row, value, y + i * y_row)
+    with code.when(is_long), code.loop(low, high) as column:
+        counts[column] = 0
+    with code.loop(0, routine.height) as i, routine.entries(i) as (column, value):  # noqa: SIM117
+        with code.when(column.test(">=", low) & column.test("<", high)):
+            sums = c + column * c_row
+            routine.add_scaled(sums, value, y + i * y_row)
+            with code.when(is_long):
+                count = counts[column] + 1
+                counts[column] = count
+                with code.when((count % _TERMS_IN_A_ROW).test("==", 0)):
+                    _hand_over(routine, sums, totals + column * width, count.test("==", _TERMS_IN_A_ROW))
+    with code.when(is_long), code.loop(low, high) as column:  # noqa: SIM117
+        with code.when(counts[column].test(">=", _TERMS_IN_A_ROW)), code.loop(0, width) as j:
+            place = c + column * c_row + j
+            place.store(narrowed(totals[column * width + j] + widened(place.load()), routine.element))
+
+
+def _hand_over(routine: _SparseRoutine, sums: Pointer, totals: Pointer, is_first: Term) -> None:
+    with routine.code.loop(0, routine.width) as j:
+        totals[j] = is_first.choose(0, totals[j]) + widened(sums[j])
+        sums[j] = 0
 
 
 def _write_filter(routine: _SparseRoutine) -> None:
-    """Further arguments: the result and the weights. A few rows of weights at a time share the reading of indices."""
+    """A few rows of weights at a time share the reading of indices."""
     code, inner, width, few = routine.code, routine.inner, routine.width, 4
-    result, weights = routine.pointer(routine.element), routine.pointer(routine.element)
+    result, weights = routine.given.result.memory, routine.given.right.memory
     low, high = routine.share(width)
     with code.loop(low, high, few) as o, code.loop(routine.begin, routine.end) as row, code.loop(0, inner) as p:
         sums = [((o + n).at_most(high - 1), Variable(code.term(0, routine.element))) for n in range(few)]
@@ -86,9 +130,9 @@ def _write_filter(routine: _SparseRoutine) -> None:
 
 
 def _write_filter_weights(routine: _SparseRoutine) -> None:
-    """Further arguments: the result and y. A row of the result is still in the cache after it is cleared."""
+    """A row of the result is still in the cache after it is cleared."""
     code, inner, width = routine.code, routine.inner, routine.width
-    result, y = routine.pointer(routine.element), routine.pointer(routine.element)
+    result, y = routine.given.result.memory, routine.given.right.memory
     with code.loop(*routine.share(width)) as output:
         sums = result + output * routine.depth
         routine.clear(sums, routine.depth)
@@ -99,8 +143,7 @@ def _write_filter_weights(routine: _SparseRoutine) -> None:
 
 
 def _write_expand(routine: _SparseRoutine) -> None:
-    """Further argument: the matrix result."""
-    c, c_row = first_row(routine, routine.element)
+    c, c_row = routine.first_row(routine.given.result)
     with routine.code.loop(*routine.share(routine.height)) as i:
         row = c + i * c_row
         routine.clear(row, routine.width)

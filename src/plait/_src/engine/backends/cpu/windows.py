@@ -4,25 +4,16 @@ from __future__ import annotations
 
 from itertools import product
 
-from plait._src.engine.backends.cpu.assembly import INT, Module, Variable, vector_type
+from plait._src.engine.backends.cpu.assembly import Module, Variable, vector_type
 from plait._src.engine.backends.cpu.nests import vector_loop
 from plait._src.engine.backends.cpu.routine import Routine
 from plait._src.engine.backends.cpu.target import Target
 from plait._src.engine.backends.cpu.tiles import Tiles, null
+from plait._src.engine.backends.signatures import Convolution
 from plait._src.engine.ir.types import DType
 
 _PIXELS_PER_SUM = 2048
 """A weight's gradient stays in a vector over about this many pixels, to spread the cost of adding its lanes."""
-
-
-class _WindowRoutine(Routine):
-    """Arguments: result, image, other operand, taps; then groups, outputs, depth, a group's size, length."""
-
-    def __init__(self, tiles: Tiles, name: str) -> None:
-        super().__init__(tiles.module, name)
-        self.result, self.image, self.other = (self.pointer(tiles.element) for _ in range(3))
-        self.taps = self.pointer(INT)
-        self.groups, self.outputs, self.depth, self.group_size, self.length = self.integers(5)
 
 
 def window_library(target: Target, dtype: DType) -> Module:
@@ -33,19 +24,20 @@ def window_library(target: Target, dtype: DType) -> Module:
 
 
 def _write_convolve(tiles: Tiles) -> None:
-    routine = _WindowRoutine(tiles, "convolve")
-    code, outputs, depth, length = routine.code, routine.outputs, routine.depth, routine.length
+    routine = Routine(tiles.module, "convolve")
+    given = routine.take(Convolution, tiles.element)
+    code, outputs, depth, length = routine.code, given.outputs, given.depth, given.length
     panels = length.divided_up(tiles.panel)
-    with code.loop(*routine.share((routine.end - routine.begin) * routine.groups * panels)) as item:
-        plane, j = routine.begin * routine.groups + item // panels, item % panels * tiles.panel
+    with code.loop(*routine.share((routine.end - routine.begin) * given.groups * panels)) as item:
+        plane, j = routine.begin * given.groups + item // panels, item % panels * tiles.panel
         image, weights = (
-            routine.image + plane * routine.group_size + j,
-            routine.other + plane % routine.groups * outputs * depth,
+            given.images + plane * given.image_size + j,
+            given.other + plane % given.groups * outputs * depth,
         )
         o = Variable(code.term(0))
         with code.loop(0, outputs, tiles.rows):
             top = o.get()
-            rows, out = tiles.even_rows(outputs - top), routine.result + (plane * outputs + top) * length + j
+            rows, out = tiles.even_rows(outputs - top), given.result + (plane * outputs + top) * length + j
             operands = (
                 depth,
                 weights + top * depth,
@@ -56,7 +48,7 @@ def _write_convolve(tiles: Tiles) -> None:
                 length,
                 null(code, tiles.element),
                 0,
-                routine.taps,
+                given.taps,
                 0,
             )
             tiles.call(code, rows, (length - j).at_most(tiles.panel), *operands)
@@ -65,8 +57,9 @@ def _write_convolve(tiles: Tiles) -> None:
 
 def _write_convolve_weights(tiles: Tiles, high: int, wide: int) -> None:
     """Both operands are contiguous along the summed axis, so this tile is `high` by `wide` dot products."""
-    routine = _WindowRoutine(tiles, "convolve_weights")
-    code, groups, outputs, depth, length = routine.code, routine.groups, routine.outputs, routine.depth, routine.length
+    routine = Routine(tiles.module, "convolve_weights")
+    given = routine.take(Convolution, tiles.element)
+    code, groups, outputs, depth, length = routine.code, given.groups, given.outputs, given.depth, given.length
     across, down = depth.divided_up(wide), outputs.divided_up(high)
     first, last = routine.share(groups * across * down)
     images = code.term(_PIXELS_PER_SUM).divided_up(length.at_least(1))
@@ -78,12 +71,12 @@ def _write_convolve_weights(tiles: Tiles, high: int, wide: int) -> None:
         group, o, q = item // (across * down), item // across % down * high, item % across * wide
         # At the edges a tile repeats its last row or column, and leaves those sums unstored.
         y_offsets = [(o + n).at_most(outputs - 1) * length for n in range(high)]
-        x_offsets = [routine.taps[(q + n).at_most(depth - 1)] for n in range(wide)]
+        x_offsets = [given.taps[(q + n).at_most(depth - 1)] for n in range(wide)]
         sums = {cell: Variable(code.term(0, vector_type(tiles.element, tiles.lanes))) for cell in cells}
         with code.loop(row, (row + images).at_most(routine.end)) as image:
             plane = image * groups + group
-            ys = [routine.other + plane * outputs * length + offset for offset in y_offsets]
-            xs = [routine.image + plane * routine.group_size + offset for offset in x_offsets]
+            ys = [given.other + plane * outputs * length + offset for offset in y_offsets]
+            xs = [given.images + plane * given.image_size + offset for offset in x_offsets]
             for j, mask in vector_loop(code, 0, length, tiles.lanes):
                 y_values = [(y + j).load(tiles.lanes, mask) for y in ys]
                 for n, x in enumerate(xs):
@@ -93,5 +86,5 @@ def _write_convolve_weights(tiles: Tiles, high: int, wide: int) -> None:
         totals = {cell: sums[cell].get().fold_lanes("add") for cell in cells}
         for m, n in cells:
             with code.when((o + m).test("<", outputs) & (q + n).test("<", depth)):
-                place = routine.result + (group * outputs + o + m) * depth + q + n
+                place = given.result + (group * outputs + o + m) * depth + q + n
                 place.store(row.test(">", routine.begin).choose(place.load(), 0) + totals[m, n])

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from plait._src.engine.backends.arguments import Argument, SparsePart, checked_table, matrices, sparse_operand, windows
+from plait._src.engine.backends.arguments import Argument, SparsePart, checked_table
 from plait._src.engine.backends.cuda.cards import BLOCK
 from plait._src.engine.backends.cuda.kernels import C_TYPES, write_row_function
-from plait._src.engine.backends.cuda.passes import WARP, power_of_two_from
+from plait._src.engine.backends.cuda.passes import power_of_two_from
+from plait._src.engine.backends.cuda.stacks import STACK_SHARED_BYTES, stack_kernel
+from plait._src.engine.backends.cuda.structs import ColumnSums, Lookups, SplitConvolution
 from plait._src.engine.backends.cuda.target import Target
+from plait._src.engine.backends.records import Record, flattened
+from plait._src.engine.backends.signatures import Convolution, DenseProduct, Filling, SparseProduct, Stacks
+from plait._src.engine.compiler.stacks import MultiplyStacks, StackTask
 from plait._src.engine.compiler.tasks import (
     ApplyFilter,
     Clear,
@@ -29,7 +33,6 @@ from plait._src.engine.compiler.tasks import (
 )
 from plait._src.engine.ir.geometry import Geometry
 from plait._src.engine.ir.primitives.lookups import LookUp, Tally
-from plait._src.engine.ir.primitives.ordering import Leaders
 from plait._src.engine.ir.sizes import Extent, typical, volume
 from plait._src.engine.ir.tables import RowMap
 from plait._src.engine.ir.types import NONE, Array
@@ -46,6 +49,8 @@ _SPARSE_ROUTINES: dict[type, str] = {
     Multiply: "sparse_multiply",
     MultiplyTransposed: "sparse_multiply_transposed",
     Expand: "expand",
+    ApplyFilter: "filter",
+    SumFilterWeights: "filter_weights",
 }
 
 Grid = Callable[[int, Geometry], tuple[int, int]]
@@ -77,10 +82,7 @@ class Members:
 
 
 def runs_on_card(task: Task) -> bool:
-    if not isinstance(task, Host):
-        return True
-    primitive = task.node.primitive
-    return isinstance(primitive, LookUp | Tally) or (isinstance(primitive, Leaders) and not primitive.ascending)
+    return not isinstance(task, Host) or isinstance(task.node.primitive, LookUp | Tally)
 
 
 def _tiles(height: int, width: int) -> int:
@@ -92,65 +94,63 @@ def weight_tiles(task: WindowTask, size: Callable[[Extent], int]) -> int:
 
 
 def product_arguments(task: Multiply) -> list[Argument]:
-    left, weights, *addend = task.operands
-    operands = matrices(task.result, left, *addend) + [0] * 5 * (not addend)
-    return [*operands, weights.buffer, weights.offset, *weights.strides, task.inner, task.depth, task.width]
+    return flattened(DenseProduct.of(task))
 
 
 def routine_for(task: Task, target: Target) -> Routine:
     if isinstance(task, Kernel):
         return _fused(task, target)
-    if isinstance(task, WindowTask) or (isinstance(task, MatrixTask) and not task.is_sparse):
+    if isinstance(task, WindowTask | MultiplyStacks) or (isinstance(task, MatrixTask) and not task.is_sparse):
         return _tiled(task, target)
     element = C_TYPES[task.writes[0].buffer.type.dtype]
     match task:
-        case Clear(result=result):
-            count, bits = result.buffer.elements(SLOTS), struct.unpack("q", struct.pack("d", task.value))[0]
-            return _spread(f"fill<{element}>", [result.buffer, count, bits], count, target)
-        case ApplyFilter() | SumFilterWeights():
-            name = "filter" if isinstance(task, ApplyFilter) else "filter_weights"
-            arguments = [*sparse_operand(task), task.result.buffer, task.operands[1].buffer]
-            return _spread(f"{name}<{element}>", [*arguments, *_by_column(task)], task.inner * task.width, target)
+        case Clear():
+            return _spread(f"fill<{element}>", Filling.of(task, SLOTS), task.result.buffer.elements(SLOTS), target)
         case MatrixTask():
-            arguments = [*sparse_operand(task), *matrices(task.result, *task.operands[1:]), *_by_column(task)]
             threads = task.inner * (BLOCK if isinstance(task, Expand) else task.width)
-            return _spread(f"{_SPARSE_ROUTINES[type(task)]}<{element}>", arguments, threads, target)
+            return _spread(f"{_SPARSE_ROUTINES[type(task)]}<{element}>", _sparse_arguments(task), threads, target)
+        case StackTask():
+            kernel = stack_kernel(task)
+            routine = _spread(kernel.function, Stacks.of(task), kernel.threads, target, "stacks.cuh")
+            return replace(routine, shared_bytes=STACK_SHARED_BYTES)
     assert isinstance(task, Host)
-    buffers, operand = [task.result.buffer, *(access.buffer for access in task.operands)], task.types[0]
-    if isinstance(primitive := task.node.primitive, Leaders):
-        sizes = volume(operand.shape[:-1]), operand.shape[-1], primitive.count
-        return _spread(f"leaders<{C_TYPES[operand.dtype]}>", [*buffers, *sizes], sizes[0] * WARP, target)
-    if isinstance(primitive, Tally):
-        return _spread(f"tally<{element}>", [*buffers, operand.size, primitive.size], BLOCK, target)
-    return _spread(f"look_up<{element}>", [*buffers, task.node.type.size, operand.size], task.node.type.size, target)
+    result, operand = task.result.buffer, task.types[0]
+    values, indices = (access.buffer for access in task.operands)
+    if isinstance(primitive := task.node.primitive, Tally):
+        return _spread(
+            f"tally<{element}>", Lookups(result, values, indices, operand.size, primitive.size), BLOCK, target
+        )
+    count = task.node.type.size
+    return _spread(f"look_up<{element}>", Lookups(result, values, indices, count, operand.size), count, target)
 
 
-def _by_column(task: MatrixTask) -> list[Argument]:
-    sums_columns = isinstance(task, MultiplyTransposed | SumFilterWeights)
-    return [SparsePart(task.operands[0].buffer, BY_COLUMN)] * sums_columns
+def _sparse_arguments(task: MatrixTask) -> Record:
+    if isinstance(task, MultiplyTransposed | SumFilterWeights):
+        return ColumnSums(SparseProduct.of(task), SparsePart(task.operands[0].buffer, BY_COLUMN))
+    return SparseProduct.of(task)
 
 
 def addend_routine(task: Multiply, target: Target) -> Routine:
     name = f"copy_addend<{C_TYPES[task.result.buffer.type.dtype]}>"
-    return _spread(name, product_arguments(task), task.inner * task.width, target, "dense.cuh")
+    return _spread(name, DenseProduct.of(task), task.inner * task.width, target, "dense.cuh")
 
 
-def _spread(
-    function: str, arguments: list[Argument], threads: Extent, target: Target, header: str = "indexed.cuh"
-) -> Routine:
+def _spread(function: str, arguments: Record, threads: Extent, target: Target, header: str = "indexed.cuh") -> Routine:
     """`threads` is how many one row can use."""
 
     def grid(rows: int, geometry: Geometry) -> tuple[int, int]:
         return target.blocks(-(-rows * geometry.size(threads) // BLOCK)), 1
 
-    return Routine(f"{function}({{words}}, *rows);", arguments, grid, header=header)
+    return Routine(f"{function}({{words}}, *rows);", flattened(arguments), grid, header=header)
 
 
-def _tiled(task: MatrixTask | WindowTask, target: Target) -> Routine:
+def _tiled(task: MatrixTask | WindowTask | MultiplyStacks, target: Target) -> Routine:
     def grid(rows: int, geometry: Geometry) -> tuple[int, int]:
         size = geometry.size
         if isinstance(task, Convolve):
             tiles = rows * size(task.groups) * _tiles(size(task.outputs), size(task.length))
+        elif isinstance(task, MultiplyStacks):
+            tiles = rows * size(task.groups) * _tiles(size(task.height), size(task.width))
         elif isinstance(task, WindowTask):
             tiles = size(task.result.buffer.type.shape[0] * task.groups) * weight_tiles(task, size)
         else:
@@ -160,18 +160,22 @@ def _tiled(task: MatrixTask | WindowTask, target: Target) -> Routine:
         return target.blocks(tiles), 1
 
     unit, result = target.unit_of(task), task.result.buffer
+    arguments: Record
     if isinstance(task, Multiply):
         is_deep = "false" if task.operands[1].strides[1] == 1 else "true"
-        function, arguments = f"multiply<{unit}, {is_deep}>", product_arguments(task)
+        function, arguments = f"multiply<{unit}, {is_deep}>", DenseProduct.of(task)
+    elif isinstance(task, MultiplyStacks):
+        left, right = task.operands
+        are_deep = f"{left.strides[2] == 1}, {right.strides[2] != 1}".lower()
+        function, arguments = f"multiply_stacks<{unit}, {are_deep}>", Stacks.of(task)
     elif isinstance(task, MatrixTask):
-        function = f"multiply_transposed<{unit}>"
-        arguments = [*matrices(task.result, *task.operands), task.inner, task.depth, task.width]
+        function, arguments = f"multiply_transposed<{unit}>", DenseProduct.of(task)
     elif isinstance(task, Convolve):
-        function, arguments = f"convolve<{unit}>", windows(task, result)
+        function, arguments = f"convolve<{unit}>", Convolution.of(task)
     else:
-        function, arguments = f"convolve_weights<{unit}>", [*windows(task, result), result.type.shape[0]]
+        function, arguments = f"convolve_weights<{unit}>", SplitConvolution(Convolution.of(task), result.type.shape[0])
     shared_bytes = 2 * _TILE * _TILE_PITCH * result.type.dtype.itemsize
-    return Routine(f"{function}({{words}}, *rows);", arguments, grid, shared_bytes, "dense.cuh")
+    return Routine(f"{function}({{words}}, *rows);", flattened(arguments), grid, shared_bytes, "dense.cuh")
 
 
 def largest_nest(kernel: Kernel) -> int:

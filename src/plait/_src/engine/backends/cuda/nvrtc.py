@@ -9,6 +9,7 @@ from importlib import resources
 
 from plait._src.base.errors import DeviceError, InvalidProgram
 from plait._src.engine.backends import cache
+from plait._src.engine.backends.cuda.structs import arguments_header
 
 statistics: Counter[str] = Counter()
 """How many modules this process has `compiled`, and how many it has `loaded` from the disk cache."""
@@ -20,7 +21,8 @@ _OPTIONS = ("--std=c++17", "--fmad=false")
 @functools.cache
 def _headers() -> dict[bytes, bytes]:
     files = (resources.files(__package__) / "headers").iterdir()
-    return dict(sorted((file.name.encode(), file.read_bytes()) for file in files))
+    written = dict(sorted((file.name.encode(), file.read_bytes()) for file in files))
+    return {**written, b"arguments.cuh": arguments_header().encode()}
 
 
 def machine_code(source: str, architecture: int) -> bytes:

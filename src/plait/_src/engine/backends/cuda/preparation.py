@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from plait._src.engine.backends.cuda.library import weight_tiles
+from plait._src.engine.backends.cuda.stacks import stack_scratch
 from plait._src.engine.backends.cuda.target import Target
 from plait._src.engine.compiler.buffers import Access, Buffer
 from plait._src.engine.compiler.expressions import Load
-from plait._src.engine.compiler.schedule import Schedule, Step
+from plait._src.engine.compiler.schedule import Schedule, Step, tasks_of
+from plait._src.engine.compiler.stacks import StackTask
 from plait._src.engine.compiler.tasks import (
     Clear,
     ConvolveWeights,
@@ -21,9 +23,12 @@ from plait._src.engine.ir.types import NONE, Type
 
 
 def prepare(schedule: Schedule, target: Target) -> None:
-    """Add the steps that the library's sums over all rows need around them."""
+    """Add the library's scratch memory, and the steps that its sums over all rows need around them."""
     steps: list[Step] = []
     for step in schedule.steps:
+        for task in tasks_of(step):
+            if isinstance(task, StackTask):
+                task.scratch = stack_scratch(task, in_loop=task is not step)
         if isinstance(step, MultiplyTransposed | SumFilterWeights) and step.is_sparse:
             steps.append(Clear(NONE, step.location, step.result, [], 0))
         steps.append(step)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from plait._src.engine.backends.cuda.cards import Properties
+from plait._src.engine.compiler.stacks import MultiplyStacks
 from plait._src.engine.compiler.tasks import MatrixTask, WindowTask
 from plait._src.engine.ir.sizes import typical
 from plait._src.engine.ir.types import FLOAT64
@@ -21,18 +22,17 @@ class Target:
     precision: str
     """Of large float32 products."""
 
-    def precision_of(self, task: MatrixTask | WindowTask) -> str:
+    def precision_of(self, task: MatrixTask | WindowTask | MultiplyStacks) -> str:
         if task.result.buffer.type.dtype == FLOAT64:
             return "float64"
-        weights = (
-            task.depth * task.width
-            if isinstance(task, MatrixTask)
-            else task.outputs * task.channels * len(task.offsets)
-        )
+        if isinstance(task, WindowTask):
+            weights = task.outputs * task.channels * len(task.offsets)
+        else:
+            weights = task.depth * task.width
         rounds = self.card.architecture >= 80 and typical(weights) >= _WEIGHTS_WORTH_ROUNDING
         return self.precision if rounds else "float32"
 
-    def unit_of(self, task: MatrixTask | WindowTask) -> str:
+    def unit_of(self, task: MatrixTask | WindowTask | MultiplyStacks) -> str:
         return _UNITS[self.precision_of(task)]
 
     def blocks(self, wanted: int) -> int:

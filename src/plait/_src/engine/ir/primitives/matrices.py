@@ -15,7 +15,7 @@ from plait._src.engine.ir.types import Array, Type
 if TYPE_CHECKING:
     from plait._src.engine.ir.value import Value
 
-_MIRRORED = (0, 2, 1)
+MIRRORED = (0, 2, 1)
 
 
 def _is_stack(x: Type) -> bool:
@@ -47,8 +47,8 @@ class RowProduct(Multilinear):
     def transpose(self, cotangent: Value, operands: Sequence[Value], position: int) -> Value:
         left, right = operands
         if position == 0:
-            return cotangent.apply(RowProduct(), right.transpose(_MIRRORED))
-        return left.transpose(_MIRRORED).apply(RowProduct(), cotangent)
+            return cotangent.apply(RowProduct(), right.transpose(MIRRORED))
+        return left.transpose(MIRRORED).apply(RowProduct(), cotangent)
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,8 @@ class Solve(Primitive):
 
     def evaluate(self, at: Site, *operands: Array) -> Array:
         matrices, rights = operands
+        with suppress(np.linalg.LinAlgError):
+            return np.linalg.solve(matrices, rights)
         is_singular = (np.linalg.slogdet(matrices).sign == 0)[..., None, None]
         regular = np.where(is_singular, np.eye(matrices.shape[-1], dtype=matrices.dtype), matrices)
         return np.where(is_singular, np.nan, np.linalg.solve(regular, rights))
@@ -76,12 +78,12 @@ class Solve(Primitive):
 
     def transpose(self, cotangent: Value, operands: Sequence[Value], position: int) -> Value:
         expect(position == 1, self, cotangent.type)
-        return operands[0].transpose(_MIRRORED).apply(self, cotangent)
+        return operands[0].transpose(MIRRORED).apply(self, cotangent)
 
 
 @dataclass(frozen=True)
 class Determinant(Primitive):
-    """Of shape (groups, 2): the determinant's sign, and the logarithm of its magnitude."""
+    """Of shape (groups, 2): the determinant's sign, and the logarithm of its magnitude. If that is NaN, both are."""
 
     def result_type(self, *operands: Type) -> Type:
         (matrix,) = operands
@@ -89,14 +91,22 @@ class Determinant(Primitive):
         return matrix.with_shape((matrix.shape[0], 2))
 
     def evaluate(self, at: Site, *operands: Array) -> Array:
-        return np.stack(np.linalg.slogdet(operands[0]), -1)
+        sign, logarithm = np.linalg.slogdet(operands[0])
+        return np.stack([np.where(np.isnan(logarithm), logarithm, sign), logarithm], -1)
 
     def jvp(self, result: Value, operands: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
         (matrix,), (tangent,) = operands, tangents
         assert tangent is not None
         inverse = matrix.apply(Solve(), matrix.iota(1).map("equal", matrix.iota(2)))
-        trace = (tangent * inverse.transpose(_MIRRORED)).sum([1, 2])
+        trace = (tangent * inverse.transpose(MIRRORED)).sum([1, 2])
         return trace.reshape((matrix.shape[0], 1)).pad(1, 1, 0)
+
+
+def _factors(matrices: Array) -> Array:
+    """NumPy refuses a whole stack for the sake of one matrix."""
+    with suppress(np.linalg.LinAlgError):
+        return np.linalg.cholesky(matrices)
+    return np.full_like(matrices, np.nan) if matrices.ndim == 2 else np.stack([_factors(x) for x in matrices])
 
 
 @dataclass(frozen=True)
@@ -112,22 +122,16 @@ class Cholesky(Primitive):
         return matrix
 
     def evaluate(self, at: Site, *operands: Array) -> Array:
-        (matrices,) = operands
-        factors = np.full(at.shape, np.nan, at.type.dtype)
-        for index in np.ndindex(*at.shape[:2]):
-            with suppress(np.linalg.LinAlgError):
-                factor = np.linalg.cholesky(matrices[index])
-                if not np.isnan(factor).any():
-                    factors[index] = factor
-        return factors
+        factors = _factors(operands[0])
+        return np.where(np.isnan(factors).any((-2, -1), keepdims=True), np.nan, factors)
 
     def jvp(self, result: Value, operands: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
         (tangent,) = tangents
         assert tangent is not None
         is_below = result.iota(1).map("greater", result.iota(2))
         on_diagonal = result.iota(1).map("equal", result.iota(2))
-        symmetric = (is_below + on_diagonal).select(tangent, tangent.transpose(_MIRRORED))
+        symmetric = (is_below + on_diagonal).select(tangent, tangent.transpose(MIRRORED))
         halfway = result.apply(Solve(), symmetric)
-        whitened = result.apply(Solve(), halfway.transpose(_MIRRORED))
+        whitened = result.apply(Solve(), halfway.transpose(MIRRORED))
         lower = is_below.select(whitened, on_diagonal.select(0.5 * whitened, 0))
         return result.apply(RowProduct(), lower)

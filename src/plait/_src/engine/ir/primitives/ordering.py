@@ -15,6 +15,9 @@ from plait._src.engine.ir.types import FLOAT64, INDEX, Array, Type
 if TYPE_CHECKING:
     from plait._src.engine.ir.value import Value
 
+_FEW = 4
+"""With a count of at most this part of the axis, selecting before sorting pays."""
+
 
 @dataclass(frozen=True)
 class Leaders(Primitive):
@@ -33,11 +36,29 @@ class Leaders(Primitive):
 
     def evaluate(self, at: Site, *operands: Array) -> Array:
         (x,) = operands
+        count = at.shape[-1]
+        if not 0 < _FEW * count <= x.shape[-1]:
+            return self._order(x)[..., :count].astype(INDEX)
+        winners = np.nonzero(self._is_winner(x, count))[-1].reshape(at.shape)
+        order = self._order(np.take_along_axis(x, winners, -1))
+        return np.take_along_axis(winners, order, -1).astype(INDEX)
+
+    def _order(self, x: Array) -> Array:
         if self.ascending:
-            order = np.argsort(x, kind="stable")
-        else:
-            order = x.shape[-1] - 1 - np.argsort(x[..., ::-1], kind="stable")[..., ::-1]
-        return order[..., : at.shape[-1]].astype(INDEX)
+            return np.argsort(x, kind="stable")
+        order: Array = x.shape[-1] - 1 - np.argsort(x[..., ::-1], kind="stable")[..., ::-1]
+        return order
+
+    def _is_winner(self, x: Array, count: int) -> Array:
+        """Finding the last leader's value takes linear time, and leaves only the winners to be sorted."""
+        place = count - 1 if self.ascending else x.shape[-1] - count
+        cutoff = np.partition(x, place)[..., place, None]
+        is_tied = (x == cutoff) | (np.isnan(x) & np.isnan(cutoff))
+        is_beyond = (x < cutoff) | np.isnan(cutoff) if self.ascending else (x > cutoff) | np.isnan(x)
+        is_ahead = is_beyond & ~is_tied
+        places_left = count - is_ahead.sum(-1, keepdims=True)
+        is_winner: Array = is_ahead | (is_tied & (is_tied.cumsum(-1) <= places_left))
+        return is_winner
 
     def is_differentiable(self, position: int) -> bool:
         return False

@@ -4,6 +4,9 @@
 
 constexpr int TILE = 64, TILE_DEPTH = 32, TILE_PITCH = pitch_for(TILE_DEPTH);
 
+// Terms are summed in stretches of this many, so that a long sum does not round each one away.
+constexpr int STRETCH = 512;
+
 // A thread's share of one operand's next terms, on its way from global to shared memory.
 // DEEP says that terms are neighbours in memory; otherwise rows or columns are.
 template <class T, bool DEEP>
@@ -49,6 +52,7 @@ struct Tile {
     template <bool LEFT_DEEP, bool RIGHT_DEEP, class Left, class Right>
     DEVICE void add(Left left, Right right, i64 depth) {
         T *const rows = (T*)shared_memory(), *const columns = rows + TILE * TILE_PITCH;
+        T recent[4][4] = {};
         Passing<T, LEFT_DEEP> of_left;
         Passing<T, RIGHT_DEEP> of_right;
         of_left.fetch(left, top, height, 0, depth);
@@ -66,7 +70,14 @@ struct Tile {
                     unit.load([&](int row, int term) { return rows[(warp_row() + row) * TILE_PITCH + k + term]; });
 #pragma unroll
                     for (int n = 0; n < 4; ++n)
-                        unit.add(sums[n], columns + (warp_column() + 8 * n) * TILE_PITCH + k, TILE_PITCH);
+                        unit.add(recent[n], columns + (warp_column() + 8 * n) * TILE_PITCH + k, TILE_PITCH);
+                }
+            }
+            if ((done + TILE_DEPTH) % STRETCH == 0 || done + TILE_DEPTH >= depth) {
+#pragma unroll
+                for (int n = 0; n < 16; ++n) {
+                    sums[n / 4][n % 4] += recent[n / 4][n % 4];
+                    recent[n / 4][n % 4] = 0;
                 }
             }
             __syncthreads();
@@ -84,64 +95,50 @@ struct Tile {
     }
 };
 
-template <class Unit, bool WEIGHTS_DEEP>
-DEVICE void multiply(Words words, Rows rows) {
-    using T = typename Unit::T;
+template <class Unit, bool WEIGHTS_DEEP, class T = typename Unit::T>
+DEVICE void multiply(const DenseProduct<typename Unit::T> given, Rows rows) {
     if (!rows.count()) return;
-    const Matrix<T> result = words.matrix<T>(rows), left = words.matrix<T>(rows), addend = words.matrix<T>(rows);
-    const Matrix<const T> weights = words.weights<T>();
-    const i64 height = rows.count() * words.next(), depth = words.next(), width = words.next();
-    for (i64 number = blockIdx.x; number < Tile<Unit>::count(height, width); number += gridDim.x) {
-        Tile<Unit> tile(number, height, width);
-        tile.template add<true, WEIGHTS_DEEP>(left, [&](i64 j, i64 k) { return weights(k, j); }, depth);
-        tile.finish([&](i64 i, i64 j, T sum) { result(i, j) = addend.first ? sum + addend(i, j) : sum; });
+    const Operands<T> of(given, rows);
+    for (i64 number = blockIdx.x; number < Tile<Unit>::count(of.height, given.width); number += gridDim.x) {
+        Tile<Unit> tile(number, of.height, given.width);
+        tile.template add<true, WEIGHTS_DEEP>(of.left, [&](i64 j, i64 k) { return of.right(k, j); }, given.depth);
+        tile.finish([&](i64 i, i64 j, T sum) { of.result(i, j) = of.addend.first ? sum + of.addend(i, j) : sum; });
     }
 }
 
-// Starts a result from its addend, for cuBLAS to add to. It takes the arguments of `multiply`.
+// Starts a result from its addend, for cuBLAS to add to.
 template <class T>
-DEVICE void copy_addend(Words words, Rows rows) {
-    const Matrix<T> result = words.matrix<T>(rows);
-    words.matrix<T>(rows);
-    const Matrix<T> addend = words.matrix<T>(rows);
-    words.weights<T>();
-    const i64 height = rows.count() * words.next();
-    words.next();
-    const i64 width = words.next();
-    for_each(height * width, [&](i64 n) { result(n / width, n % width) = addend(n / width, n % width); });
+DEVICE void copy_addend(const DenseProduct<T> given, Rows rows) {
+    const Operands<T> of(given, rows);
+    const i64 width = given.width;
+    for_each(of.height * width, [&](i64 n) { of.result(n / width, n % width) = of.addend(n / width, n % width); });
 }
 
-template <class Unit>
-DEVICE void multiply_transposed(Words words, Rows rows) {
-    using T = typename Unit::T;
-    const Matrix<T> result = words.matrix<T>(rows), x = words.matrix<T>(rows), y = words.matrix<T>(rows);
-    const i64 terms = rows.count() * words.next(), height = words.next(), width = words.next();
-    for (i64 number = blockIdx.x; number < Tile<Unit>::count(height, width); number += gridDim.x) {
-        Tile<Unit> tile(number, height, width);
+template <class Unit, class T = typename Unit::T>
+DEVICE void multiply_transposed(const DenseProduct<typename Unit::T> given, Rows rows) {
+    const Operands<T> of(given, rows);
+    for (i64 number = blockIdx.x; number < Tile<Unit>::count(given.depth, given.width); number += gridDim.x) {
+        Tile<Unit> tile(number, given.depth, given.width);
         tile.template add<false, false>(
-            [&](i64 i, i64 k) { return x(k, i); }, [&](i64 j, i64 k) { return y(k, j); }, terms);
+            [&](i64 i, i64 k) { return of.left(k, i); }, [&](i64 j, i64 k) { return of.right(k, j); }, of.height);
+        tile.finish([&](i64 i, i64 j, T sum) { of.result(i, j) = sum; });
+    }
+}
+
+template <class Unit, bool LEFT_DEEP, bool RIGHT_DEEP, class T = typename Unit::T>
+DEVICE void multiply_stacks(const Stacks<typename Unit::T> given, Rows rows) {
+    const i64 tiles = Tile<Unit>::count(given.height, given.width);
+    for (i64 number = blockIdx.x; number < rows.count() * given.groups * tiles; number += gridDim.x) {
+        const auto own = [&](const StackPlace<T>& stack) { return matrix_of(stack, given.groups, rows, number / tiles); };
+        const Matrix<T> result = own(given.result), left = own(given.left), right = own(given.right);
+        Tile<Unit> tile(number % tiles, given.height, given.width);
+        tile.template add<LEFT_DEEP, RIGHT_DEEP>(left, [&](i64 j, i64 k) { return right(k, j); }, given.depth);
         tile.finish([&](i64 i, i64 j, T sum) { result(i, j) = sum; });
     }
 }
 
-// The operands of a convolution. Term k of a group's image starts at `taps[k]`.
-template <class T>
-struct Windows {
-    T* result;
-    const T *images, *other;
-    const i64* taps;
-    i64 groups, outputs, depth, image_size, length;
-
-    DEVICE explicit Windows(Words& words)
-        : result(words.pointer<T>()), images(words.pointer<const T>()), other(words.pointer<const T>()),
-          taps(words.pointer<const i64>()), groups(words.next()), outputs(words.next()), depth(words.next()),
-          image_size(words.next()), length(words.next()) {}
-};
-
-template <class Unit>
-DEVICE void convolve(Words words, Rows rows) {
-    using T = typename Unit::T;
-    const Windows<T> w(words);
+template <class Unit, class T = typename Unit::T>
+DEVICE void convolve(const Convolution<typename Unit::T> w, Rows rows) {
     const i64 tiles = Tile<Unit>::count(w.outputs, w.length);
     for (i64 number = blockIdx.x; number < rows.count() * w.groups * tiles; number += gridDim.x) {
         const i64 plane = rows.begin * w.groups + number / tiles;
@@ -155,12 +152,10 @@ DEVICE void convolve(Words words, Rows rows) {
 }
 
 // The result has few tiles and long sums, so each of `parts` copies of it takes some stretches of the images.
-template <class Unit>
-DEVICE void convolve_weights(Words words, Rows rows) {
-    using T = typename Unit::T;
-    constexpr int STRETCH = 512;
-    const Windows<T> w(words);
-    const i64 parts = words.next(), tiles = Tile<Unit>::count(w.outputs, w.depth);
+template <class Unit, class T = typename Unit::T>
+DEVICE void convolve_weights(const SplitConvolution<typename Unit::T> given, Rows rows) {
+    const Convolution<T>& w = given.convolution;
+    const i64 parts = given.parts, tiles = Tile<Unit>::count(w.outputs, w.depth);
     const i64 stretches = divided_up(w.length, STRETCH);
     for (i64 number = blockIdx.x; number < parts * w.groups * tiles; number += gridDim.x) {
         const i64 group = number / tiles % w.groups, part = number / tiles / w.groups;

@@ -1,6 +1,6 @@
 // What every kernel is given: the words of its arguments, and a range of rows. Any size of grid gives the same result.
 #pragma once
-#include "hardware.cuh"
+#include "arguments.cuh"  // Written by structs.py.
 
 using i64 = long long;
 
@@ -25,7 +25,37 @@ struct Matrix {
     DEVICE T& operator()(i64 row, i64 column) const { return first[row * row_stride + column * column_stride]; }
 };
 
-// Reads a routine's arguments in order.
+// The matrix of one row of a space. Its elements are of the routine's type, unless `Element` says otherwise.
+template <class T, class Element = T>
+DEVICE Matrix<Element> matrix_at(const MatrixPlace<T>& place, i64 row) {
+    const i64 start = place.offset + (place.table ? place.table[row] : row) * place.pitch;
+    return {(Element*)place.memory + start, place.row_stride, place.column_stride};
+}
+
+// One of the matrices that these rows have, `groups` each.
+template <class T, class Element = T>
+DEVICE Matrix<Element> matrix_of(const StackPlace<T>& stack, i64 groups, Rows rows, i64 number) {
+    Matrix<Element> matrix = matrix_at<T, Element>(stack.first, rows.begin + number / groups);
+    matrix.first += number % groups * stack.stride;
+    return matrix;
+}
+
+// The operands of a dense product for some rows, of which there must be at least one if they are in a loop.
+template <class T>
+struct Operands {
+    Matrix<T> result, left, right, addend;
+    i64 height;
+
+    // The compiler can use what it knows here: only the right operand may have its columns apart.
+    DEVICE static Matrix<T> with_whole_rows(Matrix<T> matrix) { return {matrix.first, matrix.row_stride, 1}; }
+
+    DEVICE Operands(const DenseProduct<T>& given, Rows rows)
+        : result(with_whole_rows(matrix_at(given.result, rows.begin))), left(with_whole_rows(matrix_at(given.left, rows.begin))),
+          right(matrix_at(given.right, rows.begin)), addend(with_whole_rows(matrix_at(given.addend, rows.begin))),
+          height(rows.count() * given.inner) {}
+};
+
+// Reads a loop's words in order.
 struct Words {
     const i64* at;
 
@@ -34,21 +64,6 @@ struct Words {
     template <class T>
     DEVICE T* pointer() {
         return (T*)next();
-    }
-
-    // The part of a buffer that belongs to these rows, of which there must be some. It is null if the buffer is.
-    template <class T>
-    DEVICE Matrix<T> matrix(Rows rows) {
-        T* const memory = pointer<T>();
-        const i64 offset = next(), pitch = next();
-        const i64* const slots = pointer<const i64>();
-        return {memory ? memory + offset + (slots ? slots[rows.begin] : rows.begin) * pitch : nullptr, next(), 1};
-    }
-
-    template <class T>
-    DEVICE Matrix<const T> weights() {
-        const T* const memory = pointer<const T>();
-        return {memory + next(), next(), next()};
     }
 };
 
@@ -59,9 +74,8 @@ DEVICE void for_each(i64 count, Work work) {
 }
 
 template <class T>
-DEVICE void fill(Words words, Rows) {
-    T* const memory = words.pointer<T>();
-    const i64 count = words.next();
-    const T value = (T)__longlong_as_double(words.next());
-    for_each(count, [&](i64 n) { memory[n] = value; });
+DEVICE void fill(const Filling<T> given, Rows) {
+    T value;
+    memcpy(&value, &given.pattern, sizeof value);
+    for_each(given.bytes / sizeof value, [&](i64 n) { given.memory[n] = value; });
 }

@@ -74,16 +74,15 @@ DEVICE void run_ensembles(Words words, Step step) {
     }
 }
 
-// A block's columns of one product, in TILES of 8. It takes the arguments of `multiply`.
+// A block's columns of one product, in TILES of 8.
 template <class Unit, int DEPTH, int WIDTH, int TILES>
 struct KeptProduct {
     using T = typename Unit::T;
     static constexpr int PITCH = pitch_for(DEPTH), AT_ONCE = TILES < 8 ? TILES : 8, SUMS_PITCH = 8 * AT_ONCE + 8;
     static constexpr int SPANS = (int)divided_up(DEPTH, Unit::DEPTH);
 
-    DEVICE static void load(Words words, T* kept) {
-        words.at += 15;  // Three matrices.
-        const Matrix<const T> weights = words.weights<T>();
+    DEVICE static void load(const DenseProduct<T> given, T* kept) {
+        const Matrix<T> weights = matrix_at(given.right, 0);
         const bool is_deep = weights.row_stride == 1;
         for (int n = threadIdx.x; n < 8 * TILES * PITCH; n += BLOCK) {
             const int own = is_deep ? n / PITCH : n % (8 * TILES), k = is_deep ? n % PITCH : n / (8 * TILES);
@@ -93,11 +92,11 @@ struct KeptProduct {
     }
 
     // The warps divide the depth, so that all of them are busy however few columns the block has.
-    DEVICE static void multiply(Words words, Rows rows, const T* kept, T* partial) {
+    DEVICE static void multiply(const DenseProduct<T> given, Rows rows, const T* kept, T* partial) {
         if (!rows.count()) return;
-        const Matrix<T> result = words.matrix<T>(rows), left = words.matrix<T>(rows), addend = words.matrix<T>(rows);
-        words.weights<T>();
-        const i64 height = rows.count() * words.next();
+        const Operands<T> operands(given, rows);
+        const Matrix<T> result = operands.result, left = operands.left, addend = operands.addend;
+        const i64 height = operands.height;
         const int warp = threadIdx.x / WARP, first_column = blockIdx.x * 8 * TILES;
         for (i64 top = 0; top < height; top += 16)
             for (int tile = 0; tile < TILES && first_column + 8 * tile < WIDTH; tile += AT_ONCE) {

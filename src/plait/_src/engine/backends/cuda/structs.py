@@ -1,0 +1,71 @@
+"""The header that lets the library's kernels read their arguments by name. It is written from the records."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from plait._src.engine.backends.records import Elements, Int32s, Kind, Number, Record, fields_of
+from plait._src.engine.backends.signatures import Convolution, DenseProduct, Filling, SparseProduct, Stacks
+
+_C_TYPES = {
+    Kind.NUMBER: "long long",
+    Kind.ELEMENTS: "T*",
+    Kind.INT32S: "const int*",
+    Kind.INT64S: "const long long*",
+    Kind.FLOAT64S: "double*",
+}
+
+
+@dataclass(frozen=True)
+class ColumnSums(Record):
+    """`by_column` holds the numbers of the sparse matrix's entries, sorted by column, and then their lines."""
+
+    product: SparseProduct
+    by_column: Int32s
+
+
+@dataclass(frozen=True)
+class SplitConvolution(Record):
+    """Its result has `parts` copies, each for a part of the sums."""
+
+    convolution: Convolution
+    parts: Number
+
+
+@dataclass(frozen=True)
+class Lookups(Record):
+    """Each row has `count` indices into `size` elements."""
+
+    result: Elements
+    values: Elements
+    indices: Int32s
+    count: Number
+    size: Number
+
+
+_RECORDS = (Filling, DenseProduct, ColumnSums, SplitConvolution, Lookups, Stacks)
+
+
+def arguments_header() -> str:
+    """A struct for each record, for elements of type T. Making one loads only the words that are then used."""
+    structs: dict[type[Record], str] = {}
+    for record in _RECORDS:
+        _declare(record, structs)
+    return "\n\n".join(['#pragma once\n#include "hardware.cuh"', *structs.values()])
+
+
+def _declare(record: type[Record], structs: dict[type[Record], str]) -> int:
+    """Add a record's struct after those that it holds. Returns the number of its words."""
+    members, values, position = [], [], 0
+    for name, field in fields_of(record).items():
+        if isinstance(field, Kind):
+            members.append(f"    {_C_TYPES[field]} {name};")
+            values.append(f"{name}(({_C_TYPES[field]})words[{position}])")
+            position += 1
+        else:
+            members.append(f"    {field.__name__}<T> {name};")
+            values.append(f"{name}(words + {position})")
+            position += _declare(field, structs)
+    constructor = f"    DEVICE {record.__name__}(const long long* words) : {', '.join(values)} {{}}"
+    structs[record] = "\n".join(["template <class T>", f"struct {record.__name__} {{", *members, constructor, "};"])
+    return position

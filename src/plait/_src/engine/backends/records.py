@@ -1,0 +1,59 @@
+"""Named arguments for native routines. A record is a dataclass whose fields are words, or other records.
+
+Python fills one with what to pass, and native code reads the same class, with each word's value in its place.
+The words travel in the order of the fields, so the names cost nothing when a routine is called.
+"""
+
+from __future__ import annotations
+
+import enum
+import functools
+from collections.abc import Callable
+from typing import Annotated, Any, TypeAlias, TypeVar, get_args, get_type_hints
+
+
+class Kind(enum.Enum):
+    """What native code takes a word for. All but a number are addresses, and may be null."""
+
+    NUMBER = enum.auto()
+    ELEMENTS = enum.auto()
+    """Of the type that the routine was compiled for."""
+    INT32S = enum.auto()
+    INT64S = enum.auto()
+    FLOAT64S = enum.auto()
+
+
+Number: TypeAlias = Annotated[Any, Kind.NUMBER]
+Elements: TypeAlias = Annotated[Any, Kind.ELEMENTS]
+Int32s: TypeAlias = Annotated[Any, Kind.INT32S]
+Int64s: TypeAlias = Annotated[Any, Kind.INT64S]
+Float64s: TypeAlias = Annotated[Any, Kind.FLOAT64S]
+
+
+class Record:
+    """The base of the records."""
+
+
+SomeRecord = TypeVar("SomeRecord", bound=Record)
+
+
+@functools.cache
+def fields_of(record: type) -> dict[str, Kind | type[Record]]:
+    hints = get_type_hints(record, include_extras=True)
+    return {name: get_args(hint)[1] if get_args(hint) else hint for name, hint in hints.items()}
+
+
+def flattened(record: Record) -> list[Any]:
+    words = []
+    for name in fields_of(type(record)):
+        value = getattr(record, name)
+        words += flattened(value) if isinstance(value, Record) else [value]
+    return words
+
+
+def filled(record: type[SomeRecord], next_word: Callable[[Kind], Any]) -> SomeRecord:
+    """The reverse of `flattened`."""
+    values = {}
+    for name, field in fields_of(record).items():
+        values[name] = next_word(field) if isinstance(field, Kind) else filled(field, next_word)
+    return record(**values)
