@@ -118,6 +118,10 @@ class Computation:
         gradient = np.concatenate([np.zeros(0, FLOAT32), *(part.reshape(-1) for part in found[len(by_input) : end])])
         return {name: by_input.get(name, np.zeros(shape, FLOAT32)) for name, shape in self._inputs.items()}, gradient
 
+    def _forget_forward_pass(self) -> None:
+        """Otherwise a change to the parameters first copies them, for another backward pass."""
+        self._tape = None
+
     def _recorded(self, component: Component, key: str) -> list[tuple[Array, Array]]:
         """After a backward pass: a value that the component recorded and its derivative, for each node that uses it."""
         found, values = [], self._recorded_values

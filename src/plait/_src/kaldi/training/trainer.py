@@ -169,6 +169,7 @@ class Trainer:
                 slopes[name] = target
                 objectives[name] = Objective(_inner(output, target), float(target.sum(dtype=np.float64)))
         _, gradient = run.backward(slopes)
+        run._forget_forward_pass()
         for name, component in self._updatable.items():
             gradients = []
             for parameter in component.parameters():
