@@ -5,8 +5,9 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 from types import TracebackType
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from plait._src.base.location import NOWHERE, Location, is_internal
 
@@ -71,13 +72,19 @@ class InvalidProgram(AssertionError):
     """A broken invariant of the IR or a schedule: a fault in Plait, not in the user's code."""
 
 
+Adapter = Callable[[Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
+adapter: ContextVar[Adapter | None] = ContextVar("adapter", default=None)
+"""If set, it makes each call of an entry point. That is how operations take and give arrays inside `grad`."""
+
+
 def entry_point(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
     """Mark a public function: its errors show only the user's frames, unless PLAIT_TRACEBACK=full."""
 
     @functools.wraps(function)
     def call(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
         try:
-            return function(*args, **kwargs)
+            adapt = adapter.get()
+            return function(*args, **kwargs) if adapt is None else adapt(function, args, kwargs)
         except PlaitError as error:
             if os.environ.get("PLAIT_TRACEBACK") != "full":
                 error.__traceback__ = _user_frames(error.__traceback__)

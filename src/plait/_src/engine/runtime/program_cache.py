@@ -16,10 +16,13 @@ def outdate_programs() -> None:
 
 
 class ProgramCache(Generic[_Compiled]):
-    """What one owner has compiled, by key. `outdate_programs` empties every cache, and a copy starts empty."""
+    """What one owner has compiled, by key. `outdate_programs` empties every cache, and a copy starts empty.
 
-    def __init__(self) -> None:
-        self._revision = _revision
+    An owner that may meet any number of keys sets a `limit`. The program that was used longest ago then makes room.
+    """
+
+    def __init__(self, limit: int | None = None) -> None:
+        self._revision, self._limit = _revision, limit
         self._compiled: dict[Hashable, _Compiled] = {}
 
     def get(self, key: Hashable, compile: Callable[..., _Compiled], *arguments: Any) -> _Compiled:
@@ -29,7 +32,12 @@ class ProgramCache(Generic[_Compiled]):
         compiled = self._compiled
         if (found := compiled.get(key)) is None:
             found = compiled[key] = compile(*arguments)
+        if self._limit is not None:
+            compiled.pop(key, None)
+            compiled[key] = found
+            if len(compiled) > self._limit:
+                compiled.pop(next(iter(compiled.copy())), None)  # A copy, because other threads may be adding.
         return found
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ProgramCache, ()
+        return ProgramCache, (self._limit,)
