@@ -16,7 +16,7 @@
     float name(float x, Rest... rest) { return __builtin_##name##f(x, rest...); }       \
     template <class... Rest>                                                            \
     double name(double x, Rest... rest) { return __builtin_##name(x, rest...); }
-FROM_C(fma) FROM_C(fabs) FROM_C(floor) FROM_C(sqrt) FROM_C(pow) FROM_C(exp) FROM_C(expm1) FROM_C(log) FROM_C(log1p)
+FROM_C(fma) FROM_C(fmod) FROM_C(fabs) FROM_C(floor) FROM_C(sqrt) FROM_C(pow) FROM_C(exp) FROM_C(expm1) FROM_C(log) FROM_C(log1p)
 FROM_C(sin) FROM_C(cos) FROM_C(tan) FROM_C(asin) FROM_C(acos) FROM_C(atan)
 FROM_C(sinh) FROM_C(cosh) FROM_C(tanh) FROM_C(asinh) FROM_C(atanh)
 
@@ -32,10 +32,20 @@ inline double __longlong_as_double(long long bits) { return same_bits<double>(bi
 inline int __syncthreads_or(int vote) { return meet_block(vote); }
 inline void __syncthreads() { meet_block(0); }
 inline char* shared_memory() { return running->shared; }
+inline int __ffs(int bits) { return __builtin_ffs(bits); }
 
-template <class T>
-void atomicAdd(T* place, T value) {
-    *place += value;
+// A card has it for just these types.
+inline void atomicAdd(int* place, int value) { *place = (unsigned)*place + value; }
+inline void atomicAdd(unsigned long long* place, unsigned long long value) { *place += value; }
+inline void atomicAdd(float* place, float value) { *place += value; }
+inline void atomicAdd(double* place, double value) { *place += value; }
+
+inline unsigned lanes_where(bool vote) {
+    *(unsigned*)running->post() = vote;
+    const Post* const lanes = meet_warp();
+    unsigned votes = 0;
+    for (int lane = 0; lane < 32; ++lane) votes |= lanes[lane].words[0] << lane;
+    return votes;
 }
 
 template <class T>

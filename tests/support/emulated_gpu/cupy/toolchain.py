@@ -17,7 +17,11 @@ HERE = Path(__file__).parent
 COMPILER = shutil.which("c++")
 _FLAGS = ["-std=c++17", "-shared", "-fPIC", "-ffp-contract=off", "-fno-strict-aliasing", "-w", f"-I{HERE}"]
 _FLAGS += ["-D_XOPEN_SOURCE", "-D_DARWIN_C_SOURCE", "-undefined", "dynamic_lookup"] if sys.platform == "darwin" else []
-_DIGEST = hashlib.sha256(b"".join((HERE / x).read_bytes() for x in ("hardware.cuh", "threads.h", "threads.cpp")))
+# The host forgives these, but a card faults on a misaligned access, and its compiler assumes that the rest never happen.
+_TRAPS = "alignment,signed-integer-overflow,integer-divide-by-zero,float-cast-overflow,shift"
+_KERNEL_FLAGS = ["-fvisibility=hidden", f"-fsanitize={_TRAPS}", "-fsanitize-undefined-trap-on-error"]
+_SOURCES = "hardware.cuh", "threads.h", "threads.cpp", "toolchain.py"
+_DIGEST = hashlib.sha256(b"".join((HERE / name).read_bytes() for name in _SOURCES))
 
 
 class NVRTCError(RuntimeError):
@@ -67,7 +71,7 @@ def createProgram(src, name, headers, include_names):
 def compileProgram(prog, options):
     architecture = options[-1].removeprefix("--gpu-architecture=sm_")
     try:
-        prog.code = _compile(prog.files, [f"-DARCHITECTURE={architecture}", "-fvisibility=hidden"])
+        prog.code = _compile(prog.files, [f"-DARCHITECTURE={architecture}", *_KERNEL_FLAGS])
     except NVRTCError as error:
         prog.log = str(error)
         raise

@@ -117,17 +117,17 @@ class Call:
     def __enter__(self) -> Call:
         card, sizes = self.card, self.sizes
         self._arena = borrow_arena(card, sizes.arena_bytes)
-        self._parcel = Parcel.borrow(card, self._packing.size)
-        self.words_address = self._parcel.address
+        self.parcel = Parcel.borrow(card, self._packing.size)
+        self.words_address = self.parcel.address
         self.frame[self._layout.arena_slots] = self._arena[0].ptr + sizes.arena_offsets
-        self.frame[sizes.table_slots] = self._parcel.address + self._tables + sizes.table_offsets
-        self.frame[self._packed] += self._parcel.address
+        self.frame[sizes.table_slots] = self.parcel.address + self._tables + sizes.table_offsets
+        self.frame[self._packed] += self.parcel.address
         self._words[:] = self.frame[self._slots]
-        self._parcel.send(self._packing.pieces, self._packing.size)
+        self.parcel.send(self._packing.pieces, self._packing.size)
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._parcel.give_back()
+        self.parcel.give_back()
         self.card.idle_arenas.append(self._arena)
         vars(self).pop("host", None)  # It refers back to the call, whose memory must not wait for the collector.
 

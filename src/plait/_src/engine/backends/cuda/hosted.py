@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from plait._src.engine.backends.arena import address_of
-from plait._src.engine.backends.cuda.memory import DeviceArray
+from plait._src.engine.backends.cuda.memory import DeviceArray, ReturningWord
 from plait._src.engine.compiler.buffers import Buffer
-from plait._src.engine.compiler.tasks import Host, Loop
+from plait._src.engine.compiler.tasks import Host, Loop, Verify
 from plait._src.engine.ir.hosting import Steps, evaluate_rows
 from plait._src.engine.ir.sizes import volume
 from plait._src.engine.ir.types import Array, Type
@@ -26,6 +26,7 @@ class HostSide:
         self._changing: set[Buffer] = set()
         self._copies: dict[tuple[Buffer, Type], Array] = {}
         """For the loop that is running, so that each step fetches only what is new."""
+        self._error_words: dict[Verify, ReturningWord] = {}
 
     def _operand(self, buffer: Buffer, type: Type, rows: slice | None) -> Any:
         """A whole value, of which `rows`, if given, are all that will be read."""
@@ -72,6 +73,22 @@ class HostSide:
             self._set(buffer, result)
         else:
             self._call.values[buffer][rows.start] = result
+
+    def ask_for_error_word(self, task: Verify) -> None:
+        """Unless the host has supplied the ids, and so can check them without waiting."""
+        ids, word = task.operands
+        if not isinstance(self._call.values.get(ids.buffer), np.ndarray):
+            self._error_words[task] = self._call.parcel.bring_back(self._call.address(word.buffer))
+
+    def verify(self, task: Verify) -> None:
+        if task in self._error_words and self._error_words[task].read() != 1:
+            return
+        ids = [(task.types[0], self._operand(task.operands[0].buffer, task.types[0], None))]
+        if task.backwards:
+            layout = self._geometry.layout(task.space)
+            for time in reversed(range(layout.longest)):
+                evaluate_rows(task.node, ids, self._geometry, layout.step(time))
+        evaluate_rows(task.node, ids, self._geometry, None)
 
     def _set(self, buffer: Buffer, value: Any) -> None:
         self._call.values[buffer] = value

@@ -5,64 +5,35 @@ Nothing that a user wrote, not even a name, appears in the code. Kernels that di
 
 from __future__ import annotations
 
-import math
-import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import numpy as np
-
 from plait._src.engine.backends.arguments import Argument
-from plait._src.engine.backends.cuda.passes import Pass, passes_of, reduces, scatters
+from plait._src.engine.backends.cuda.formulas import C_TYPES, MIX, applied, converted, literal
+from plait._src.engine.backends.cuda.passes import Pass, passes_of, reduces, scatters, still_axes
 from plait._src.engine.compiler.buffers import Access, Buffer, Slot
-from plait._src.engine.compiler.expressions import Apply, Entry, Expression, Literal, Load, Position
-from plait._src.engine.compiler.tasks import Kernel, Store
-from plait._src.engine.ir.primitives.functions import MIX_ROUNDS, MIX_STRIDE
-from plait._src.engine.ir.primitives.reductions import IDENTITIES
-from plait._src.engine.ir.sizes import Extent, Shape, typical
+from plait._src.engine.compiler.expressions import (
+    Apply,
+    Entry,
+    Expression,
+    Literal,
+    Load,
+    Position,
+    strides_of,
+    subexpressions,
+)
+from plait._src.engine.compiler.tasks import Kernel, Nest, Store
+from plait._src.engine.ir.primitives.reductions import identity
+from plait._src.engine.ir.sizes import Extent, Shape, typical, volume
 from plait._src.engine.ir.tables import RowMap, RowTable
-from plait._src.engine.ir.types import FLOAT32, FLOAT64, INDEX, NONE, DType
-
-C_TYPES = {FLOAT32: "float", FLOAT64: "double", INDEX: "int"}
+from plait._src.engine.ir.types import FLOAT32, FLOAT64, NONE, DType
 
 _NARROW = 1 << 30
 """Below this, positions are worked out in 32 bits, which is several times as fast."""
+_SHORT_SUM = 64
+"""One thread may add this many terms in single precision."""
 
-_FORMULAS = {
-    "add": "{} + {}",
-    "sub": "{} - {}",
-    "neg": "-{}",
-    "mul": "{} * {}",
-    "div": "{} / {}",
-    "max": "larger({}, {})",
-    "min": "smaller({}, {})",
-    "select": "{} != 0 ? {} : {}",
-    "if_found": "{} >= 0 ? {} : 0",
-    "equal": "{} == {}",
-    "not_equal": "{} != {}",
-    "less": "{} < {}",
-    "less_equal": "{} <= {}",
-    "greater": "{} > {}",
-    "greater_equal": "{} >= {}",
-    "and": "{} & {}",
-    "abs": "fabs({})",
-    "relu": "{0} < 0 ? 0 : {0}",
-    "sigmoid": "1 / (1 + exp(-{}))",
-    "cast": "{}",
-}
-"""The IR's other functions have the same names in C."""
-_WRAPPING = {"add": "(unsigned){} + {}", "sub": "(unsigned){} - {}", "mul": "(unsigned){} * {}", "cast": "to_index({})"}
-
-PREAMBLE = "\n".join(
-    [
-        '#include "loops.cuh"',
-        "DEVICE int mix(int key, int counter) {",
-        f"    unsigned bits = (unsigned)key ^ ((unsigned)counter + 1u) * {MIX_STRIDE}u;",
-        *(f"    bits = (bits ^ bits >> {shift}) * {multiplier}u;" for shift, multiplier in MIX_ROUNDS),
-        "    return (int)bits;",
-        "}",
-    ]
-)
+PREAMBLE = f'#include "loops.cuh"\n{MIX}'
 
 
 @dataclass(frozen=True)
@@ -83,23 +54,42 @@ def write_row_function(kernel: Kernel, team: int) -> RowFunction:
     waits = any(each.waits for each in passes)
     # The next row will overwrite this one's temporary values.
     lines = [*writer.opening, *body, *["__syncthreads();"] * (waits and writer.has_slots)]
-    text = "\n".join(["[&](Team team) {", *indented(lines), "}"])
     width = max((each.count(each.kept) * each.lanes(team) for each in passes), key=typical, default=0)
-    return RowFunction(text, writer.arguments, writer.has_slots, 0 if waits else width)
+    return RowFunction(_lambda("Team team", lines), writer.arguments, writer.has_slots, 0 if waits else width)
+
+
+@dataclass(frozen=True)
+class SharedScatter:
+    """`text` is a kernel's body. A row has so many `updates`, each of so many `columns`, for one of so many `keys`."""
+
+    text: str
+    arguments: list[Argument]
+    updates: Extent
+    columns: Extent
+    keys: Extent
+
+
+def write_shared_scatter(kernel: Kernel) -> SharedScatter:
+    (nest,) = kernel.nests
+    return _Writer(kernel, team=1).write_shared_scatter(nest)
+
+
+def _lambda(parameters: str, lines: list[str]) -> str:
+    return "\n".join([f"[&]({parameters}) {{", *indented(lines), "}"])
 
 
 def indented(lines: list[str]) -> Iterator[str]:
     return (f"    {line}" for text in lines for line in text.split("\n"))
 
 
-def _literal(value: float, dtype: DType) -> str:
-    if dtype == INDEX:
-        return f"(int){int(value)}LL"
-    if math.isfinite(value):
-        return repr(float(value)) + "f" * (dtype == FLOAT32)
-    if dtype == FLOAT32:
-        return f"__int_as_float({int(np.float32(value).view(np.int32))})"
-    return f"__longlong_as_double({struct.unpack('q', struct.pack('d', value))[0]}LL)"
+def _identity(store: Store, dtype: DType) -> str:
+    assert store.combine
+    return literal(identity(store.combine, dtype), dtype)
+
+
+def _combined(store: Store, before: str, value: str) -> str:
+    assert store.combine
+    return applied(store.combine, store.value.dtype, before, value)
 
 
 class _Writer:
@@ -161,14 +151,61 @@ class _Writer:
             return lines
         counts = count, each.count(each.reduced)
         index = "int" if all(isinstance(x, int) and x < _NARROW for x in counts) else "i64"
-        if each.reduced:
-            return lines + self._reduction(each, index)
         if each.clears:
-            body = [f"{self._row_start(nest.stores[0].target)}[n] = 0;"]
+            (store,) = nest.stores
+            body = [f"{self._row_start(store.target)}[n] = {_identity(store, store.value.dtype)};"]
+        elif each.is_indexed:
+            body = [*self._indices("n", each.kept, nest.domain, index), *self._updates_in_order(each, index)]
+        elif each.reduced:
+            return lines + self._reduction(each, index)
         else:
             body = [*self._indices("n", each.kept, nest.domain, index), *self._element(each)]
         head = f"for ({index} n = team.member; team.active && n < {self._size(count)}; n += team.members) {{"
         return [*lines, head, *indented(body), "}"]
+
+    def _updates_in_order(self, each: Pass, index: str) -> list[str]:
+        """One thread takes all the updates that could meet, so they need no atomics and repeat exactly."""
+        if (count := each.count(each.reduced)) == 0:
+            return []
+        element = [*self._indices("k", each.reduced, each.nest.domain, index), *self._element(each)]
+        return [f"for ({index} k = 0; k < {self._size(count)}; ++k) {{", *indented(element), "}"]
+
+    def write_shared_scatter(self, nest: Nest) -> SharedScatter:
+        """Its columns are the axes along which the target moves and the index does not. Along groups, both do."""
+        (store,), domain = nest.stores, nest.domain
+        assert store.index is not None and store.target.lookup
+        entries, for_index = store.target.lookup.entries, subexpressions([store.index])
+        moving = {axis for item in for_index for axis, stride in enumerate(strides_of(item)) if stride != 0}
+        groups = sorted(moving.difference(still_axes(store)))
+        each = Pass(nest, tuple(sorted(moving.union(still_axes(store)))))
+        updates, columns = each.count(each.reduced), each.count(each.kept)
+        if updates * columns == 0:
+            return SharedScatter("", [], 0, 0, 0)
+        position = self._indices("k", each.reduced, domain, "i64")
+        update = [*position, *self._indices("n", each.kept, domain, "i64"), *self._element(each)]
+        lines, names = self._values(for_index, domain)
+        size = self._size(entries)
+        key = " + ".join([f"nearest_entry({names[store.index]}, {size})", *(f"i{axis} * {size}" for axis in groups)])
+        arguments = [
+            *("*rows", self._outside_rows(updates), self._outside_rows(columns)),
+            _lambda("Team team, i64 k", [*self.opening, *position, *lines, f"return {key};"]),
+            _lambda("Team team, i64 k, i64 n", [*self.opening, *update]),
+        ]
+        keys = entries * volume(tuple(domain[axis] for axis in groups))
+        return SharedScatter(f"scatter_rows({', '.join(arguments)});", self.arguments, updates, columns, keys)
+
+    def _outside_rows(self, extent: Extent) -> str:
+        """A size, for code that comes before the opening."""
+        if isinstance(extent, int):
+            return str(extent)
+        self.arguments.append(extent)
+        return f"words[{len(self.arguments) - 1}]"
+
+    def _accumulator(self, store: Store, each: Pass) -> DType:
+        terms = each.count(each.reduced)
+        is_short = isinstance(terms, int) and terms <= _SHORT_SUM * each.lanes(self._team)
+        is_rounded = store.combine == "add" and store.value.dtype == FLOAT32
+        return FLOAT64 if is_rounded and not is_short else store.value.dtype
 
     def _reduction(self, each: Pass, index: str) -> list[str]:
         """Every thread of the block goes round the outer loop equally often, since `across` needs them all."""
@@ -180,14 +217,14 @@ class _Writer:
             *self._indices("n", each.kept, domain, index),
         ]
         for name, store in sums.items():
-            dtype = store.value.dtype
-            body.append(f"{C_TYPES[dtype]} {name} = {_literal(IDENTITIES[store.combine or ''], dtype)};")
+            dtype = self._accumulator(store, each)
+            body.append(f"{C_TYPES[dtype]} {name} = {_identity(store, dtype)};")
         if (terms := each.count(each.reduced)) != 0:
             element = [*self._indices("k", each.reduced, domain, index), *self._element(each)]
             head = f"for ({index} k = team.member % {lanes}; inside && k < {self._size(terms)}; k += {lanes}) {{"
             body += [head, *indented(element), "}"]
         for name, store in sums.items():
-            type = C_TYPES[store.value.dtype]
+            type = C_TYPES[self._accumulator(store, each)]
             body.append(
                 f"{name} = across<{lanes}>({name}, []({type} a, {type} b) {{ return {_combined(store, 'a', 'b')}; }});"
             )
@@ -212,41 +249,57 @@ class _Writer:
         ]
         return " + ".join([self._size(offset, is_wide)] * (offset != 0) + terms) or "0"
 
-    def _place(self, access: Access, domain: Shape) -> str:
-        return f"{self._row_start(access)}[{self._offset(access.offset, access.strides, domain)}]"
+    def _place(self, access: Access, domain: Shape, index: str | None = None) -> str:
+        offset = self._offset(access.offset, access.strides, domain)
+        if lookup := access.lookup:
+            offset += f" + nearest_entry({index}, {self._size(lookup.entries)}) * {self._size(lookup.stride)}"
+        return f"{self._row_start(access)}[{offset}]"
+
+    def _has_entries(self, access: Access) -> str:
+        assert access.lookup
+        return f"{self._size(access.lookup.entries)} > 0"
 
     def _element(self, each: Pass) -> list[str]:
-        lines: list[str] = []
-        names: dict[Expression, str] = {}
-        for item in each.nest.expressions:
-            names[item] = f"v{len(names)}"
-            lines.append(f"const {C_TYPES[item.dtype]} {names[item]} = {self._value(item, names, each.nest.domain)};")
+        domain = each.nest.domain
+        lines, names = self._values(each.nest.expressions, domain)
         for n, store in enumerate(each.nest.stores):
-            is_sum, value = reduces(store) and each.reduced, names[store.value]
-            place = f"sum{n}" if is_sum else self._place(store.target, each.nest.domain)
-            if scatters(store):
-                lines.append(f"atomicAdd(&{place}, {value});")
-            elif is_sum or (store.combine and not store.fresh):
+            value = names[store.value]
+            if reduces(store) and each.reduced:
+                lines.append(f"sum{n} = {_combined(store, f'sum{n}', value)};")
+                continue
+            place = self._place(store.target, domain, store.index and names[store.index])
+            if store.index is not None:
+                lines.append(f"if ({self._has_entries(store.target)}) {place} = {_combined(store, place, value)};")
+            elif scatters(store):
+                lines.append(f"add_atomically({place}, {value});")
+            elif store.combine and not store.fresh:
                 lines.append(f"{place} = {_combined(store, place, value)};")
             else:
                 lines.append(f"{place} = {value};")
         return lines
 
+    def _values(self, items: list[Expression], domain: Shape) -> tuple[list[str], dict[Expression, str]]:
+        """The lines that compute some expressions, and the names that they give them."""
+        lines: list[str] = []
+        names: dict[Expression, str] = {}
+        for item in items:
+            names[item] = f"v{len(names)}"
+            lines.append(f"const {C_TYPES[item.dtype]} {names[item]} = {self._value(item, names, domain)};")
+        return lines, names
+
     def _value(self, item: Expression, names: dict[Expression, str], domain: Shape) -> str:
         match item:
-            case Load(access):
+            case Load(access, None):
                 return self._place(access, domain)
+            case Load(access, index) if index is not None:
+                return f"{self._has_entries(access)} ? {self._place(access, domain, names[index])} : 0"
             case Literal(fill):
-                return _literal(fill.value, item.dtype)
+                return literal(fill.value, item.dtype)
             case Position(offset, strides):
                 return self._offset(offset, strides, domain)
             case Entry(path, table):
                 return self._entry(path, table)
+            case Apply("cast", (operand,)):
+                return converted(names[operand], operand.dtype, item.dtype)
         assert isinstance(item, Apply)
-        arguments = [names[argument] for argument in item.arguments]
-        formula = (item.dtype == INDEX and _WRAPPING.get(item.function)) or _FORMULAS.get(item.function)
-        return formula.format(*arguments) if formula else f"{item.function}({', '.join(arguments)})"
-
-
-def _combined(store: Store, before: str, value: str) -> str:
-    return _FORMULAS[store.combine or ""].format(before, value)
+        return applied(item.function, item.dtype, *(names[argument] for argument in item.arguments))

@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING, TypeAlias
 from plait._src.base.errors import DeviceError
 from plait._src.engine.backends.arguments import Argument, FrameLayout, StepStarts
 from plait._src.engine.backends.cuda.cards import Card, Operand
+from plait._src.engine.backends.cuda.checks import SendErrorWord
 from plait._src.engine.backends.cuda.kernels import PREAMBLE, indented
-from plait._src.engine.backends.cuda.library import PARAMETERS, Routine, addend_routine, routine_for, runs_on_card
+from plait._src.engine.backends.cuda.library import PARAMETERS, addend_routine, routine_for, runs_on_card
 from plait._src.engine.backends.cuda.loops import SEQUENCES, Graph, Resident, Stepped
+from plait._src.engine.backends.cuda.routine import Routine
 from plait._src.engine.backends.cuda.target import Target
 from plait._src.engine.compiler.buffers import Access
-from plait._src.engine.compiler.tasks import Host, Loop, MatrixTask, Multiply, MultiplyTransposed, Task
+from plait._src.engine.compiler.tasks import Host, Loop, MatrixTask, Multiply, MultiplyTransposed, Task, Verify
 from plait._src.engine.ir.loops import LoopPlan
 
 if TYPE_CHECKING:
@@ -214,6 +216,11 @@ def _reserve(task: Host, linker: Linker) -> Host:
 
 
 def launch_for_task(task: Task, linker: Linker) -> Launch:
+    if isinstance(task, SendErrorWord):
+        return lambda call: call.host.ask_for_error_word(task.check)
+    if isinstance(task, Verify):
+        _reserve(task, linker)
+        return lambda call: call.host.verify(task)
     if isinstance(task, Host) and not runs_on_card(task):
         hosted = _reserve(task, linker)
         return lambda call: call.host.evaluate(hosted, None)

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-import numpy as np
-
-from plait._src.engine.backends.arguments import Argument, SparsePart, checked_table
+from plait._src.engine.backends.arguments import Argument, SparsePart
 from plait._src.engine.backends.cuda.cards import BLOCK
-from plait._src.engine.backends.cuda.kernels import C_TYPES, write_row_function
-from plait._src.engine.backends.cuda.passes import power_of_two_from
+from plait._src.engine.backends.cuda.formulas import C_TYPES
+from plait._src.engine.backends.cuda.fused import fused_routine
+from plait._src.engine.backends.cuda.routine import SLOTS, Routine
 from plait._src.engine.backends.cuda.stacks import STACK_SHARED_BYTES, stack_kernel
 from plait._src.engine.backends.cuda.structs import ColumnSums, Lookups, SplitConvolution
 from plait._src.engine.backends.cuda.target import Target
@@ -33,13 +32,8 @@ from plait._src.engine.compiler.tasks import (
 )
 from plait._src.engine.ir.geometry import Geometry
 from plait._src.engine.ir.primitives.lookups import LookUp, Tally
-from plait._src.engine.ir.sizes import Extent, typical, volume
-from plait._src.engine.ir.tables import RowMap
-from plait._src.engine.ir.types import NONE, Array
+from plait._src.engine.ir.sizes import Extent
 
-SLOTS = 256
-"""The teams that can have rows of their own in a buffer, as the CPU's threads do."""
-EXCHANGE_BYTES = 64
 BY_COLUMN = "by column"
 """One more part of a sparse matrix: the numbers of its entries, sorted by column, and then their lines."""
 PARAMETERS = "(const i64* words, const Rows* rows)"
@@ -52,33 +46,6 @@ _SPARSE_ROUTINES: dict[type, str] = {
     ApplyFilter: "filter",
     SumFilterWeights: "filter_weights",
 }
-
-Grid = Callable[[int, Geometry], tuple[int, int]]
-"""From the number of rows to the blocks along each axis."""
-
-
-@dataclass(frozen=True)
-class Routine:
-    """`body` is a kernel's. One that needs a `header` is the library's, and is compiled apart from any program."""
-
-    body: str
-    arguments: list[Argument]
-    grid: Grid
-    shared_bytes: int = EXCHANGE_BYTES
-    header: str | None = None
-
-
-@dataclass(frozen=True)
-class Members:
-    """For a map of rows to groups: where in this table each group's rows start, the last one's end, and those rows."""
-
-    groups: RowMap
-
-    def build(self, geometry: Geometry) -> Array:
-        count = geometry.size(self.groups.source.rows)
-        owners = checked_table(self.groups, geometry)[: geometry.size(self.groups.target.rows)]
-        order = np.argsort(owners, kind="stable")
-        return np.concatenate([np.searchsorted(owners[order], np.arange(count + 1)) + count + 1, order])
 
 
 def runs_on_card(task: Task) -> bool:
@@ -99,7 +66,7 @@ def product_arguments(task: Multiply) -> list[Argument]:
 
 def routine_for(task: Task, target: Target) -> Routine:
     if isinstance(task, Kernel):
-        return _fused(task, target)
+        return fused_routine(task, target)
     if isinstance(task, WindowTask | MultiplyStacks) or (isinstance(task, MatrixTask) and not task.is_sparse):
         return _tiled(task, target)
     element = C_TYPES[task.writes[0].buffer.type.dtype]
@@ -176,24 +143,3 @@ def _tiled(task: MatrixTask | WindowTask | MultiplyStacks, target: Target) -> Ro
         function, arguments = f"convolve_weights<{unit}>", SplitConvolution(Convolution.of(task), result.type.shape[0])
     shared_bytes = 2 * _TILE * _TILE_PITCH * result.type.dtype.itemsize
     return Routine(f"{function}({{words}}, *rows);", flattened(arguments), grid, shared_bytes, "dense.cuh")
-
-
-def largest_nest(kernel: Kernel) -> int:
-    return max((typical(volume(nest.domain)) for nest in kernel.nests), default=1)
-
-
-def _fused(kernel: Kernel, target: Target) -> Routine:
-    team = BLOCK if kernel.space == NONE else min(power_of_two_from(largest_nest(kernel) // 2), BLOCK)
-    function, groups, teams_in_block = write_row_function(kernel, team), kernel.groups, BLOCK // team
-
-    def grid(rows: int, geometry: Geometry) -> tuple[int, int]:
-        teams = rows if groups is None else geometry.size(groups.source.rows)
-        blocks = target.blocks(-(-(min(teams, SLOTS) if function.has_slots else teams) // teams_in_block))
-        wanted = -(-geometry.size(function.width) // (2 * BLOCK)) if team == BLOCK else 1
-        return blocks, max(target.blocks(blocks * wanted) // blocks, 1)
-
-    if groups is None:
-        return Routine(f"for_each_row<{team}>(*rows, {function.text});", function.arguments, grid)
-    last = len(function.arguments)
-    body = f"for_each_group<{team}>((const i64*)words[{last}], words[{last + 1}], {function.text});"
-    return Routine(body, [*function.arguments, Members(groups), groups.source.rows], grid)

@@ -8,9 +8,12 @@ import numpy as np
 
 from plait._src.engine.backends.arguments import Argument, StepStarts
 from plait._src.engine.backends.cuda.cards import BLOCK
-from plait._src.engine.backends.cuda.kernels import C_TYPES, indented, write_row_function
-from plait._src.engine.backends.cuda.library import EXCHANGE_BYTES, SLOTS, largest_nest, product_arguments, runs_on_card
+from plait._src.engine.backends.cuda.formulas import C_TYPES
+from plait._src.engine.backends.cuda.fused import largest_nest
+from plait._src.engine.backends.cuda.kernels import indented, write_row_function
+from plait._src.engine.backends.cuda.library import product_arguments, runs_on_card
 from plait._src.engine.backends.cuda.passes import WARP
+from plait._src.engine.backends.cuda.routine import EXCHANGE_BYTES, SLOTS
 from plait._src.engine.backends.cuda.target import Target
 from plait._src.engine.compiler.options import Options
 from plait._src.engine.compiler.printing import headline

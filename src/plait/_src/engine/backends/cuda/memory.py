@@ -12,7 +12,7 @@ import numpy as np
 from plait._src.engine.backends.arena import address_of, aligned_empty
 from plait._src.engine.backends.cuda.cards import Card
 from plait._src.engine.backends.stores import Remote, Store
-from plait._src.engine.ir.types import Array, DType
+from plait._src.engine.ir.types import INT32, Array, DType
 
 _ALIGNMENT = 256
 _CALLS_IN_FLIGHT = 3
@@ -77,6 +77,18 @@ def resident_copy(card: Card, store: Store) -> DeviceArray:
     return copy
 
 
+@dataclass(frozen=True)
+class ReturningWord:
+    """An int32 on its way from the card. Reading it waits only for the work that was launched before it was sent."""
+
+    pinned: Array
+    arrival: Any
+
+    def read(self) -> int:
+        self.arrival.synchronize()
+        return int(self.pinned.view(INT32)[0])
+
+
 class Parcel:
     """Everything that one call uploads. It travels in one copy, while earlier calls are still running."""
 
@@ -85,12 +97,15 @@ class Parcel:
         self._host, self._memory = card.allocate_pinned(size), card.allocate(size)
         # The memory may have been in use until now, by work that the upload does not otherwise wait for.
         self._free = card.mark()
+        self._returns: list[Array] = []
+        """Pinned memory, which a call that has failed must not drop while the card may still write to it."""
 
     @staticmethod
     def borrow(card: Card, size: int) -> Parcel:
         if len(card.parcels) >= _CALLS_IN_FLIGHT:
             parcel: Parcel = card.parcels.popleft()
             parcel._free.synchronize()
+            parcel._returns.clear()
             if parcel.size >= size:
                 return parcel
             del parcel
@@ -109,6 +124,11 @@ class Parcel:
         for offset, array in pieces:
             self._host[offset : offset + array.nbytes] = array.reshape(-1).view(np.uint8)
         self._card.upload_beside_work(self.address, address_of(self._host), size, after=self._free)
+
+    def bring_back(self, address: int) -> ReturningWord:
+        self._returns.append(pinned := self._card.allocate_pinned(INT32.itemsize))
+        self._card.copy(address_of(pinned), address, pinned.nbytes)
+        return ReturningWord(pinned, self._card.mark())
 
 
 class Packing:

@@ -18,12 +18,15 @@ def power_of_two_from(count: int) -> int:
 
 @dataclass(eq=False)
 class Pass:
-    """Some stores of a nest, of which those that reduce do so along the same axes."""
+    """Some stores of a nest, of which those that reduce do so along the same axes.
+
+    A store at computed positions has a pass to itself. Its `reduced` axes are those along which its updates may meet.
+    """
 
     nest: Nest
     reduced: tuple[int, ...] = ()
     clears: bool = False
-    """Whether it sets the targets' rows to zero, for a later pass to scatter into."""
+    """Whether it sets the targets' rows to the identity, for a later pass to scatter into."""
     waits: bool = False
     """Whether the team must first finish the passes before it."""
 
@@ -31,11 +34,17 @@ class Pass:
     def kept(self) -> tuple[int, ...]:
         return tuple(axis for axis in range(len(self.nest.domain)) if axis not in self.reduced)
 
+    @property
+    def is_indexed(self) -> bool:
+        return any(store.index is not None for store in self.nest.stores)
+
     def count(self, axes: tuple[int, ...]) -> Extent:
         return volume(tuple(self.nest.domain[axis] for axis in axes))
 
     def lanes(self, team: int) -> int:
         """How many neighbouring threads share one result."""
+        if self.is_indexed:
+            return 1
         spare = max(team // power_of_two_from(typical(self.count(self.kept))), 1)
         # Neighbours should read neighbouring elements, even if there are results enough for all.
         along_memory = WARP if len(self.nest.domain) - 1 in self.reduced else 1
@@ -48,6 +57,11 @@ def reduces(store: Store) -> bool:
 
 def scatters(store: Store) -> bool:
     return store.combine is not None and not store.covers
+
+
+def still_axes(store: Store) -> tuple[int, ...]:
+    """Those along which its target does not move, unless by its index."""
+    return tuple(axis for axis, stride in enumerate(store.target.strides) if stride == 0)
 
 
 def passes_of(kernel: Kernel) -> list[Pass]:
@@ -71,11 +85,11 @@ def _memory(accesses: list[Access]) -> set[Buffer]:
 
 def _divided(nest: Nest) -> list[Pass]:
     """Plain stores come last, since one may overwrite what the others read."""
+    clearing = [Pass(Nest((x.target.buffer.type.size,), [x]), clears=True) for x in nest.stores if scatters(x)]
+    indexed = [Pass(Nest(nest.domain, [x]), still_axes(x)) for x in nest.stores if x.index is not None]
     by_axes: dict[tuple[int, ...], list[Store]] = {}
     for store in filter(reduces, nest.stores):
-        by_axes.setdefault(tuple(n for n, stride in enumerate(store.target.strides) if stride == 0), []).append(store)
-    if others := [store for store in nest.stores if not reduces(store)]:
+        by_axes.setdefault(still_axes(store), []).append(store)
+    if others := [store for store in nest.stores if not reduces(store) and store.index is None]:
         by_axes.setdefault(next(reversed(by_axes), ()), []).extend(others)
-    scattering = list(filter(scatters, nest.stores))
-    clearing = [Pass(Nest((x.target.buffer.type.size,), [x]), clears=True) for x in scattering]
-    return [*clearing, *(Pass(Nest(nest.domain, stores), axes) for axes, stores in by_axes.items())]
+    return [*clearing, *indexed, *(Pass(Nest(nest.domain, stores), axes) for axes, stores in by_axes.items())]

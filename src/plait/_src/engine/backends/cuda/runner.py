@@ -16,10 +16,11 @@ import numpy as np
 from plait._src.engine.backends import timing
 from plait._src.engine.backends.cuda.calls import Call, Sizes
 from plait._src.engine.backends.cuda.cards import Card
+from plait._src.engine.backends.cuda.checks import changes_an_input, postpone_checks
 from plait._src.engine.backends.cuda.launches import Launch, Linker, launch_for_loop, launch_for_task
-from plait._src.engine.backends.cuda.library import SLOTS
 from plait._src.engine.backends.cuda.loops import Graph, Resident, Stepped, strategy_for
 from plait._src.engine.backends.cuda.preparation import prepare
+from plait._src.engine.backends.cuda.routine import SLOTS
 from plait._src.engine.backends.cuda.target import Target
 from plait._src.engine.backends.parts import Parts
 from plait._src.engine.compiler.bounds import Bounds
@@ -39,6 +40,7 @@ def cuda_schedule(
 ) -> tuple[Schedule, dict[Loop, Resident | Graph | Stepped]]:
     schedule = make_schedule(program, options, SLOTS)
     prepare(schedule, target)
+    postpone_checks(schedule)
     return schedule, {step: strategy_for(step, target, options) for step in schedule.steps if isinstance(step, Loop)}
 
 
@@ -57,11 +59,7 @@ class CardProgram:
         self._layout, self._slots = linker.layout, np.array(linker.slots, np.intp)
         self._layout.close(plan)
         self._output_types = [program[number].type for number in program.outputs]
-        overwritten = set(schedule.updates.values())
-        overwrites = [
-            any((x.buffer.alias or x.buffer) in overwritten for task in tasks_of(step) for x in task.writes)
-            for step in schedule.steps
-        ]
+        overwrites = [changes_an_input(step, schedule) for step in schedule.steps]
         self._first_update = [*overwrites, True].index(True)
         self._sizes: dict[Geometry, Sizes] = {}
 

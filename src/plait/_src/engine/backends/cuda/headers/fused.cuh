@@ -1,7 +1,7 @@
 // Support for generated kernels. A team of threads works on one row. Control flow is the same throughout a block, so
 // teams of any size can use the block's barrier; one that has no row goes along without touching memory.
 #pragma once
-#include "launch.cuh"
+#include "arithmetic.cuh"
 
 constexpr int EXCHANGE_BYTES = WARPS * sizeof(double);
 
@@ -12,20 +12,16 @@ struct Team {
     bool active;
 };
 
-// Like NumPy's, these pass a NaN on.
+// For windows that may overlap. The order of the terms varies.
 template <class T>
-DEVICE T larger(T a, T b) {
-    return a > b || a != a ? a : b;
+DEVICE void add_atomically(T& place, T value) {
+    atomicAdd(&place, value);
 }
 
-template <class T>
-DEVICE T smaller(T a, T b) {
-    return a < b || a != a ? a : b;
-}
+DEVICE void add_atomically(i64& place, i64 value) { atomicAdd((unsigned long long*)&place, wrapping(value)); }
 
-template <class T>
-DEVICE int to_index(T x) {
-    return x != x ? 0 : x >= (T)2147483647 ? 2147483647 : x <= (T)-2147483648LL ? (int)-2147483648LL : (int)x;
+DEVICE void add_atomically(u8& place, u8 value) {
+    if (value) place = 1;
 }
 
 // Combines the values of each LANES neighbouring threads. The first of them gets the result.
@@ -75,4 +71,22 @@ DEVICE void for_each_group(const i64* members, i64 groups, Body body) {
             body(team);
         }
     });
+}
+
+// A scatter from all rows into one table. Each row has `count` updates, and each update has `columns` elements.
+// Updates that may meet have equal keys. A key belongs to one warp along the grid's first axis, and a column to one lane
+// along its second. So one thread combines all of an element's terms, in their order, and the result repeats exactly.
+template <class Key, class Update>
+DEVICE void scatter_rows(Rows rows, i64 count, i64 columns, Key key, Update update) {
+    const unsigned owner = blockIdx.x * WARPS + threadIdx.x / WARP, owners = gridDim.x * WARPS;
+    const int lane = threadIdx.x % WARP;
+    for (i64 first = rows.begin * count; first < rows.end * count; first += WARP) {
+        const i64 own = first + lane;
+        const bool is_ours = own < rows.end * count && (unsigned)key(Team{own / count}, own % count) % owners == owner;
+        for (unsigned lanes = lanes_where(is_ours); lanes; lanes &= lanes - 1) {
+            const i64 found = first + __ffs(lanes) - 1;
+            for (i64 column = blockIdx.y * WARP + lane; column < columns; column += gridDim.y * WARP)
+                update(Team{found / count}, found % count, column);
+        }
+    }
 }

@@ -15,6 +15,9 @@ DEVICE T from_lane(T value, int bits) {
     return __shfl_xor_sync(0xffffffffu, value, bits);
 }
 
+// A bit for each lane that passes true. The whole warp must call it.
+DEVICE unsigned lanes_where(bool vote) { return __ballot_sync(0xffffffffu, vote); }
+
 // For one thread of each block. With a barrier on both sides, the fences pass the whole block's writes to the others.
 DEVICE void arrive_and_wait(unsigned long long* counter, unsigned long long target) {
     __threadfence();

@@ -3,6 +3,7 @@
 #include "arguments.cuh"  // Written by structs.py.
 
 using i64 = long long;
+using u8 = unsigned char;
 
 constexpr int BLOCK = 256, WARP = 32, WARPS = BLOCK / WARP;
 

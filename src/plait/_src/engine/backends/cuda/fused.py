@@ -1,0 +1,76 @@
+"""How the threads of a launch divide a fused kernel."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from plait._src.engine.backends.arguments import checked_table
+from plait._src.engine.backends.cuda.cards import BLOCK
+from plait._src.engine.backends.cuda.kernels import write_row_function, write_shared_scatter
+from plait._src.engine.backends.cuda.passes import WARP, power_of_two_from
+from plait._src.engine.backends.cuda.routine import SLOTS, Routine
+from plait._src.engine.backends.cuda.target import Target
+from plait._src.engine.compiler.tasks import Kernel
+from plait._src.engine.ir.geometry import Geometry
+from plait._src.engine.ir.sizes import typical, volume
+from plait._src.engine.ir.tables import RowMap
+from plait._src.engine.ir.types import NONE, Array
+
+_SCATTERING_BLOCKS = 2
+"""For each multiprocessor. Every warp reads all the indices, so more would mostly repeat that."""
+
+
+@dataclass(frozen=True)
+class Members:
+    """For a map of rows to groups: where in this table each group's rows start, the last one's end, and those rows."""
+
+    groups: RowMap
+
+    def build(self, geometry: Geometry) -> Array:
+        count = geometry.size(self.groups.source.rows)
+        owners = checked_table(self.groups, geometry)[: geometry.size(self.groups.target.rows)]
+        order = np.argsort(owners, kind="stable")
+        return np.concatenate([np.searchsorted(owners[order], np.arange(count + 1)) + count + 1, order])
+
+
+def largest_nest(kernel: Kernel) -> int:
+    return max((typical(volume(nest.domain)) for nest in kernel.nests), default=1)
+
+
+def fused_routine(kernel: Kernel, target: Target) -> Routine:
+    return _by_entries(kernel, target) if kernel.shared_table else _by_rows(kernel, target)
+
+
+def _by_rows(kernel: Kernel, target: Target) -> Routine:
+    team = BLOCK if kernel.space == NONE else min(power_of_two_from(largest_nest(kernel) // 2), BLOCK)
+    function, groups, teams_in_block = write_row_function(kernel, team), kernel.groups, BLOCK // team
+
+    def grid(rows: int, geometry: Geometry) -> tuple[int, int]:
+        teams = rows if groups is None else geometry.size(groups.source.rows)
+        blocks = target.blocks(-(-(min(teams, SLOTS) if function.has_slots else teams) // teams_in_block))
+        wanted = -(-geometry.size(function.width) // (2 * BLOCK)) if team == BLOCK else 1
+        return blocks, max(target.blocks(blocks * wanted) // blocks, 1)
+
+    if groups is None:
+        return Routine(f"for_each_row<{team}>(*rows, {function.text});", function.arguments, grid)
+    last = len(function.arguments)
+    body = f"for_each_group<{team}>((const i64*)words[{last}], words[{last + 1}], {function.text});"
+    return Routine(body, [*function.arguments, Members(groups), groups.source.rows], grid)
+
+
+def _by_entries(kernel: Kernel, target: Target) -> Routine:
+    scatter = write_shared_scatter(kernel)
+    most = _SCATTERING_BLOCKS * target.card.multiprocessors
+
+    def grid(rows: int, geometry: Geometry) -> tuple[int, int]:
+        across = _between_one_and(most, -(-geometry.size(scatter.columns) // WARP))
+        owners = min(geometry.size(scatter.keys), rows * geometry.size(scatter.updates))
+        return _between_one_and(most // across, -(-owners * WARP // BLOCK)), across
+
+    return Routine(scatter.text, scatter.arguments, grid)
+
+
+def _between_one_and(most: int, wanted: int) -> int:
+    return max(min(wanted, most), 1)

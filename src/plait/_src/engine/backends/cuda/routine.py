@@ -1,0 +1,27 @@
+"""A kernel, with its arguments and the grid that suits it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from plait._src.engine.backends.arguments import Argument
+from plait._src.engine.ir.geometry import Geometry
+
+SLOTS = 256
+"""The teams that can have rows of their own in a buffer, as the CPU's threads do."""
+EXCHANGE_BYTES = 64
+
+Grid = Callable[[int, Geometry], tuple[int, int]]
+"""From the number of rows to the blocks along each axis."""
+
+
+@dataclass(frozen=True)
+class Routine:
+    """`body` is a kernel's. One that needs a `header` is the library's, and is compiled apart from any program."""
+
+    body: str
+    arguments: list[Argument]
+    grid: Grid
+    shared_bytes: int = EXCHANGE_BYTES
+    header: str | None = None
