@@ -35,3 +35,10 @@ def gpu(request):
     elif not (found := cards.count_cards())[0]:
         pytest.skip(f"no GPU: {found[1]}")
     return P.gpu(0)
+
+
+@pytest.fixture
+def backend(gpu, no_forced_backend, monkeypatch):
+    """For the tests that are taken over from the engine's."""
+    monkeypatch.setenv("PLAIT_BACKEND", "cuda")
+    return "cuda"

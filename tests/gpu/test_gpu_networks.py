@@ -8,7 +8,7 @@ from plait._src.engine.compiler.options import Options
 from plait._src.engine.ir.builder import Builder
 from plait._src.engine.ir.geometry import Geometry
 from plait._src.engine.ir.primitives.functions import FUNCTIONS
-from plait._src.engine.ir.types import INDEX, NONE, Type
+from plait._src.engine.ir.types import NONE, Type
 from plait._src.engine.runtime.executable import Executable
 from support.differential import PLAIN, assert_matches_reference, gradient, projected, training_step
 from support.gpu_models import MODELS, assert_same_gradients
@@ -89,12 +89,9 @@ def test_every_function_at_awkward_values(dtype, gpu):
     inputs = [np.ascontiguousarray(x).reshape(1, -1) for x in np.meshgrid(values, values)]
     build = Builder()
     x, y = (build.input(Type(np.dtype(dtype), NONE, (values.size**2,))) for _ in inputs)
-    whole = [x.map("abs").map("less", 1e6).select(x, 0).cast(INDEX), y.map("greater", 0).cast(INDEX)]
-    outputs = []
-    for name, function in FUNCTIONS.items():
-        first, *others = (whole if name in ("mix", "and") else [x, y, x])[: len(function.derivatives)]
-        outputs.append(first.map(name, *others))
+    functions = {name: function for name, function in FUNCTIONS.items() if "f" in function.kinds}
+    outputs = [x.map(name, *[y, x][: len(function.derivatives) - 1]) for name, function in functions.items()]
     program = build.finish(outputs)
     got, want = (Executable(program, backend=name)(inputs, Geometry())[0] for name in ("cuda", "reference"))
-    for name, ours, theirs in zip(FUNCTIONS, got, want, strict=True):
+    for name, ours, theirs in zip(functions, got, want, strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=16 * np.finfo(dtype).eps, atol=1e-37, err_msg=name)

@@ -1,0 +1,127 @@
+"""Gathers, scatters and checks of indices on a GPU."""
+
+import numpy as np
+import pytest
+from engine.test_indexing import (  # noqa: F401
+    STEPS,
+    test_a_bad_index_in_a_loop_is_reported_and_changes_nothing,
+    test_a_gather_reads_through_views_and_missing_rows,
+    test_a_table_whose_size_is_free_may_be_empty,
+    test_indicators_become_comparisons_gathers_and_scatters,
+    wild_indices,
+)
+
+import plait as P
+from plait._src.engine.backends.cuda import launches
+from plait._src.engine.ir.builder import Builder
+from plait._src.engine.ir.primitives.indexing import Gather, Scatter, ScatterShared
+from plait._src.engine.ir.types import BATCH, FLOAT64, INT64, NONE, Type
+from plait._src.engine.runtime.executable import Executable
+from support.gpu_models import assert_same_gradients
+from support.programs import TIME, compute, over_time
+
+# Groups, entries, count and width.
+SIZES = [(1, 5, 1, 1), (1, 70, 37, 1), (1, 9, 3, 300), (19, 4, 2, 1), (2, 1, 20, 3), (3, 0, 2, 40), (2, 3, 0, 2)]
+
+
+@pytest.mark.parametrize("sizes", SIZES, ids=str)
+def test_gathers_and_scatters_of_any_shape(sizes, gpu):
+    (groups, entries, count, width), rng, build = sizes, np.random.default_rng(0), Builder()
+    arrays = [rng.normal(size=(7, groups, count, width)), wild_indices(rng, entries, (7, groups, count))]
+    updates, indices = (
+        build.input(Type(FLOAT64, TIME, arrays[0].shape[1:])),
+        build.input(Type(INT64, TIME, (groups, count))),
+    )
+    tables = [
+        updates.apply(scatter(entries, function), indices)
+        for scatter in (Scatter, ScatterShared)
+        for function in ("add", "max")
+    ]
+    program = build.finish([*tables, *(table.apply(Gather(), indices.shift(1)) for table in tables)])
+    actual, expected = (
+        Executable(program, backend=name)(arrays, over_time([4, 0, 2, 1]))[0] for name in ("cuda", "reference")
+    )
+    for got, want in zip(actual, expected, strict=True):
+        np.testing.assert_allclose(got, want, rtol=0, atol=1e-12, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("scatter", "space", "shape"),
+    [(ScatterShared, BATCH, (100, 1, 7, 40)), (Scatter, BATCH, (1, 1, 700, 3)), (Scatter, NONE, (1, 9000, 1))],
+    ids=["shared", "in a row", "large"],
+)
+def test_a_scatter_adds_in_the_order_of_its_updates(scatter, space, shape, gpu):
+    rng = np.random.default_rng(0)
+    updates, indices = rng.normal(size=shape) * 10.0 ** rng.integers(-9, 9, shape), rng.integers(0, 11, shape[:-1])
+    expected = np.zeros((11, shape[-1]))
+    np.add.at(expected, indices, updates)
+    actual = compute(lambda x, at: x.apply(scatter(11), at), updates, indices, spaces=[space] * 2, backend="cuda")
+    np.testing.assert_array_equal(actual.reshape(expected.shape), expected)
+
+
+def recurrence_through(operation):
+    x = P.sequence.input_variable(4)
+    step = P.layers.Recurrence(lambda h, x: P.tanh(x + P.reshape(operation(h), 4)), initial_state=np.zeros(4, "f"))
+    data = np.random.default_rng(0).normal(size=(3, 4, 4)).astype(np.float32)
+    return P.reduce_sum(P.square(step(x * P.parameter(4, init=1)))), {x: [data[0], data[1, :1], data[2, :3]]}
+
+
+@pytest.mark.parametrize("name", STEPS)
+def test_no_operation_on_a_state_makes_python_step_the_loop(name, gpu, monkeypatch):
+    monkeypatch.setattr(launches, "_SteppedLoop", lambda *_: pytest.fail("Python steps the loop"))
+    assert_same_gradients(*recurrence_through(STEPS[name]), gpu, 2e-5)
+
+
+@pytest.mark.parametrize(("disabled", "way"), [("", "cooperative launches"), ("resident-loops", "graph launches")])
+def test_a_loop_with_a_gather_is_resident_or_a_graph(disabled, way, emulator, monkeypatch):
+    monkeypatch.setenv("PLAIT_DISABLE", disabled)
+    assert_same_gradients(*recurrence_through(STEPS["gather"]), P.gpu(0), 2e-5)
+    assert emulator.counts[way] == 2
+
+
+class Embedded:
+    """Trains a table, on ids that the host supplies or that the card computes."""
+
+    def __init__(self, is_computed):
+        self.ids, self.table = P.input_variable(()), P.parameter((3, 2), init=1)
+        found = P.gather(self.table, P.abs(self.ids) if is_computed else self.ids)
+        self.trainer = P.Trainer(None, P.reduce_sum(P.square(found)), P.sgd([self.table], 0.125))
+
+    def train(self, ids, device):
+        self.trainer.train_minibatch({self.ids: np.float32(ids)}, device=device)
+
+
+@pytest.mark.parametrize("is_computed", [False, True])
+def test_a_bad_index_stops_its_own_training_step(is_computed, gpu):
+    task = Embedded(is_computed)
+    task.train([0], gpu)
+    with pytest.raises(P.DataError, match=r"(?s)index 5, but there are only 3.*test_gpu_indexing\.py:\d+"):
+        task.train([1, 5, 7], gpu)
+    task.train([2], gpu)
+    assert task.table.value[:, 0].tolist() == [0.75, 1, 0.75] and task.trainer.total_number_of_samples_seen == 2
+
+
+@pytest.mark.parametrize("is_computed", [False, True])
+def test_the_card_has_work_while_the_host_waits_for_a_check(is_computed, emulator, monkeypatch):
+    task, queued, synchronize = Embedded(is_computed), [], emulator.Event.synchronize
+
+    def note_what_is_left(event):
+        synchronize(event)
+        queued.append(len(emulator.Stream.null._queue))
+
+    monkeypatch.setattr(emulator.Event, "synchronize", note_what_is_left)
+    task.train([0, 1], P.gpu(0))
+    assert len(queued) == is_computed and all(queued) and not emulator.counts["waits"]
+
+
+def test_a_user_function_never_sees_what_a_bad_index_found(gpu):
+    class Watcher(P.UserFunction):
+        def infer_outputs(self):
+            return [P.output_variable(x.shape, x.dtype, x.dynamic_axes) for x in self.inputs]
+
+        def forward(self, *_, **__):
+            pytest.fail("it was called")
+
+    ids = P.input_variable(())
+    with pytest.raises(P.DataError, match="index 4"):
+        P.user_function(Watcher([P.gather(P.parameter((3, 2)), 2 * ids)])).eval([2.0], device=gpu)
