@@ -76,7 +76,7 @@ def test_no_operation_on_a_state_makes_python_step_the_loop(name, gpu, monkeypat
 def test_a_loop_with_a_gather_is_resident_or_a_graph(disabled, way, emulator, monkeypatch):
     monkeypatch.setenv("PLAIT_DISABLE", disabled)
     assert_same_gradients(*recurrence_through(STEPS["gather"]), P.gpu(0), 2e-5)
-    assert emulator.counts[way] == 2
+    assert emulator.counts[way] == 1
 
 
 class Embedded:
