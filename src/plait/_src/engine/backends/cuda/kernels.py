@@ -26,12 +26,10 @@ from plait._src.engine.compiler.tasks import Kernel, Nest, Store
 from plait._src.engine.ir.primitives.reductions import identity
 from plait._src.engine.ir.sizes import Extent, Shape, typical, volume
 from plait._src.engine.ir.tables import RowMap, RowTable
-from plait._src.engine.ir.types import FLOAT32, FLOAT64, NONE, DType
+from plait._src.engine.ir.types import NONE
 
 _NARROW = 1 << 30
 """Below this, positions are worked out in 32 bits, which is several times as fast."""
-_SHORT_SUM = 64
-"""One thread may add this many terms in single precision."""
 
 PREAMBLE = f'#include "loops.cuh"\n{MIX}'
 
@@ -82,9 +80,9 @@ def indented(lines: list[str]) -> Iterator[str]:
     return (f"    {line}" for text in lines for line in text.split("\n"))
 
 
-def _identity(store: Store, dtype: DType) -> str:
+def _identity(store: Store) -> str:
     assert store.combine
-    return literal(identity(store.combine, dtype), dtype)
+    return literal(identity(store.combine, store.value.dtype), store.value.dtype)
 
 
 def _combined(store: Store, before: str, value: str) -> str:
@@ -153,7 +151,7 @@ class _Writer:
         index = "int" if all(isinstance(x, int) and x < _NARROW for x in counts) else "i64"
         if each.clears:
             (store,) = nest.stores
-            body = [f"{self._row_start(store.target)}[n] = {_identity(store, store.value.dtype)};"]
+            body = [f"{self._row_start(store.target)}[n] = {_identity(store)};"]
         elif each.is_indexed:
             body = [*self._indices("n", each.kept, nest.domain, index), *self._updates_in_order(each, index)]
         elif each.reduced:
@@ -201,12 +199,6 @@ class _Writer:
         self.arguments.append(extent)
         return f"words[{len(self.arguments) - 1}]"
 
-    def _accumulator(self, store: Store, each: Pass) -> DType:
-        terms = each.count(each.reduced)
-        is_short = isinstance(terms, int) and terms <= _SHORT_SUM * each.lanes(self._team)
-        is_rounded = store.combine == "add" and store.value.dtype == FLOAT32
-        return FLOAT64 if is_rounded and not is_short else store.value.dtype
-
     def _reduction(self, each: Pass, index: str) -> list[str]:
         """Every thread of the block goes round the outer loop equally often, since `across` needs them all."""
         domain, lanes, count = each.nest.domain, each.lanes(self._team), self._size(each.count(each.kept))
@@ -217,14 +209,13 @@ class _Writer:
             *self._indices("n", each.kept, domain, index),
         ]
         for name, store in sums.items():
-            dtype = self._accumulator(store, each)
-            body.append(f"{C_TYPES[dtype]} {name} = {_identity(store, dtype)};")
+            body.append(f"{C_TYPES[store.value.dtype]} {name} = {_identity(store)};")
         if (terms := each.count(each.reduced)) != 0:
             element = [*self._indices("k", each.reduced, domain, index), *self._element(each)]
             head = f"for ({index} k = team.member % {lanes}; inside && k < {self._size(terms)}; k += {lanes}) {{"
             body += [head, *indented(element), "}"]
         for name, store in sums.items():
-            type = C_TYPES[self._accumulator(store, each)]
+            type = C_TYPES[store.value.dtype]
             body.append(
                 f"{name} = across<{lanes}>({name}, []({type} a, {type} b) {{ return {_combined(store, 'a', 'b')}; }});"
             )

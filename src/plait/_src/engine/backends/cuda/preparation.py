@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from plait._src.engine.backends.cuda.library import weight_tiles
 from plait._src.engine.backends.cuda.stacks import stack_scratch
 from plait._src.engine.backends.cuda.target import Target
 from plait._src.engine.compiler.buffers import Access, Buffer
 from plait._src.engine.compiler.expressions import Load
+from plait._src.engine.compiler.fusion import is_small
 from plait._src.engine.compiler.schedule import Schedule, Step, tasks_of
 from plait._src.engine.compiler.stacks import StackTask
 from plait._src.engine.compiler.tasks import (
@@ -18,6 +21,7 @@ from plait._src.engine.compiler.tasks import (
     Store,
     SumFilterWeights,
 )
+from plait._src.engine.ir.primitives.reductions import identity
 from plait._src.engine.ir.sizes import typical
 from plait._src.engine.ir.types import NONE, Type
 
@@ -31,10 +35,30 @@ def prepare(schedule: Schedule, target: Target) -> None:
                 task.scratch = stack_scratch(task, in_loop=task is not step)
         if isinstance(step, MultiplyTransposed | SumFilterWeights) and step.is_sparse:
             steps.append(Clear(NONE, step.location, step.result, [], 0))
+        if isinstance(step, Kernel) and _is_one_large_scatter(step):
+            steps += _as_shared_scatter(step)
+            continue
         steps.append(step)
         if isinstance(step, ConvolveWeights):
             steps.append(_sum_of_parts(step, target))
     schedule.steps = steps
+
+
+def _is_one_large_scatter(kernel: Kernel) -> bool:
+    stores = [store for nest in kernel.nests for store in nest.stores]
+    if kernel.space != NONE or len(stores) != 1 or stores[0].index is None:
+        return False
+    return not any(is_small(nest.domain) for nest in kernel.nests if nest.stores)
+
+
+def _as_shared_scatter(kernel: Kernel) -> list[Step]:
+    """With only one row, it is as good as a scatter from all rows, for which many blocks divide the entries."""
+    (nest,) = (nest for nest in kernel.nests if nest.stores)
+    (store,) = nest.stores
+    assert store.combine
+    start = identity(store.combine, store.value.dtype)
+    shared = replace(kernel, nests=[Nest(nest.domain, [replace(store, fresh=False)])])
+    return [Clear(NONE, kernel.location, store.target.buffer.whole(), [], start), shared]
 
 
 def _sum_of_parts(task: ConvolveWeights, target: Target) -> Kernel:

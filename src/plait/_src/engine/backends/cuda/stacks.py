@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from plait._src.engine.backends.cuda.cards import BLOCK
-from plait._src.engine.backends.cuda.kernels import C_TYPES
+from plait._src.engine.backends.cuda.formulas import C_TYPES
 from plait._src.engine.backends.cuda.passes import WARP
 from plait._src.engine.compiler import stacks
 from plait._src.engine.compiler.buffers import Buffer
