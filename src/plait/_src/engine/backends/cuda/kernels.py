@@ -258,7 +258,7 @@ class _Writer:
             if reduces(store) and each.reduced:
                 lines.append(f"sum{n} = {_combined(store, f'sum{n}', value)};")
                 continue
-            place = self._place(store.target, domain, store.index and names[store.index])
+            place = self._place(store.target, domain, None if store.index is None else names[store.index])
             if store.index is not None:
                 lines.append(f"if ({self._has_entries(store.target)}) {place} = {_combined(store, place, value)};")
             elif scatters(store):
