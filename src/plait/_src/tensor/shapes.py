@@ -29,7 +29,7 @@ from plait._src.tensor.operands import (
     together,
     with_extent,
 )
-from plait._src.tensor.traits import public
+from plait._src.tensor.traits import elementwise, public
 
 
 def reshape(x: Value, shape: Sequence[Extent]) -> Value:
@@ -232,7 +232,7 @@ def pad(
         if mode != "constant":
             x.build.require(1, x.shape[axis], "an empty axis has no elements to pad itself with", at_most=True)
             places = counting(x, before + x.shape[axis] + after) - before
-            x = _entries(x, axis, _folded_in(places, x.shape[axis], mode))
+            x = _entries(x, axis, folded_in(places, x.shape[axis], mode))
         elif isinstance(value, int | float):
             x = x.pad(axis, before, after, value)
         else:
@@ -242,7 +242,9 @@ def pad(
     return x
 
 
-def _folded_in(places: Value, size: Extent, mode: str) -> Value:
+@elementwise
+def folded_in(places: Value, size: Operand, mode: Literal["edge", "wrap", "reflect", "symmetric"]) -> Value:
+    """For places beyond the ends of an axis too, the index of the element that `pad` puts there."""
     if mode == "edge":
         return clip(places, 0, size - 1)
     if mode == "wrap":
@@ -285,12 +287,12 @@ def diag_embed(x: Value, offset: int = 0) -> Value:
 
 
 @public
-def tril(x: Value, offset: int = 0) -> Value:
+def tril(x: Value, offset: Operand = 0) -> Value:
     """With zeros above a diagonal of the last two axes, which lies `offset` above the main one."""
     return where(less_equal(_above_diagonal(x), offset), x, x.full(0))
 
 
 @public
-def triu(x: Value, offset: int = 0) -> Value:
+def triu(x: Value, offset: Operand = 0) -> Value:
     """With zeros below a diagonal of the last two axes, which lies `offset` above the main one."""
     return where(greater_equal(_above_diagonal(x), offset), x, x.full(0))
