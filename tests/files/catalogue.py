@@ -12,6 +12,7 @@ from plait import sequence as S
 from plait._src.engine.ir.retiming import Pace, Ticks
 from plait._src.model.graph.function import apply
 from plait._src.model.ops.exact import Exact
+from plait._src.model.ops.library import call
 from plait._src.model.ops.sequence.retiming import Resample, Retime
 from plait._src.model.ops.sized import BroadcastTo, Positions, ReshapeTo, Sizes, SliceFrom
 
@@ -263,6 +264,10 @@ LOADABLE = {
 OWN = {
     "derivatives": lambda d: [P.gradient(P.tanh(d.v * d.w), d.v), P.jvp(P.sin, (d.v,), (d.w,))[1]],
     "retiming": lambda d: apply(Retime(Pace(2, -1, 3, holds=False)), d.s, apply(Resample(Ticks(-2, 2, 3, 1)), d.s)),
+    "library": lambda d: [
+        call("getitem", d.x, (..., slice(None, None, -2), None)),
+        call("top_k", P.cast(d.v * 9, np.int32), 2),
+    ],
     "from_onnx": lambda d: [
         apply(Exact("div"), d.v, apply(Exact("erf"), d.v)),
         apply(ReshapeTo(("0.2", "0.0 0.1 *")), d.x),

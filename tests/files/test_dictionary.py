@@ -54,11 +54,9 @@ def test_any_damaged_byte_and_any_truncation_is_noticed(layout):
             D.read_dictionary(data[:at])
 
 
-def test_a_later_format_version_is_refused(monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(D, "FORMAT_VERSION", 2)
-        data = encoded({})
-    with pytest.raises(P.UnsupportedError, match="format version 2"):
+def test_a_later_format_version_is_refused():
+    data = encoded({D.VERSION_KEY: 3})
+    with pytest.raises(P.UnsupportedError, match="format version 3"):
         D.read_dictionary(data)
 
 

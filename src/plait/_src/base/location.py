@@ -33,12 +33,17 @@ def is_internal(frame: FrameType) -> bool:
     return str(frame.f_globals.get("__file__", "")).startswith(_PACKAGE)
 
 
-def user_location() -> Location:
-    """The innermost line on the call stack that is not Plait's.
+def user_frame() -> FrameType | None:
+    """The innermost frame on the call stack that is not Plait's.
 
     Every node asks for this, so it walks the frames itself: `traceback` and `inspect` read the source files.
     """
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and is_internal(frame):
         frame = frame.f_back
+    return frame
+
+
+def user_location() -> Location:
+    frame = user_frame()
     return Location(frame.f_code.co_filename, frame.f_lineno) if frame else NOWHERE

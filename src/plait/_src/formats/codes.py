@@ -114,3 +114,4 @@ class Op(enum.IntEnum):
     SliceFrom = 1153
     Positions = 1154
     Sizes = 1155
+    LibraryCall = 1200

@@ -22,7 +22,8 @@ from plait._src.engine.ir.types import Array
 from plait._src.formats.schema import dictionary_message
 from plait._src.model.graph.axis import Axis
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""The newest that any file has. A dictionary gives its own under `VERSION_KEY`, unless that is 1."""
 MOST_NESTING = 30
 """Levels of dictionaries and lists. The protobuf library reads 100 nested messages, and a level takes up to three."""
 LARGEST_MESSAGE = 2**31 - 2**24
@@ -30,7 +31,7 @@ LARGEST_MESSAGE = 2**31 - 2**24
 MOST_AXES, MOST_ELEMENTS = 32, 2**56
 """Of one tensor. Below these, NumPy can hold its shape, and its size in bytes is a 64-bit number."""
 
-_VERSION_KEY, _CHECKSUM_KEY = "plait_format", "plait_checksum"
+VERSION_KEY, _CHECKSUM_KEY = "plait_format", "plait_checksum"
 _FRAME, _FRAME_MAGIC = struct.Struct("<4sI"), b"ktnc"
 _PAYLOADS = (
     None,
@@ -108,7 +109,7 @@ def decode(data: bytes) -> dict[str, Any]:
         ) from None
     dictionary = _Decoder(tail).dictionary(message)
     dictionary.pop(_CHECKSUM_KEY, None)
-    version = dictionary.pop(_VERSION_KEY, FORMAT_VERSION)
+    version = dictionary.pop(VERSION_KEY, 1)
     if not isinstance(version, int) or not 1 <= version <= FORMAT_VERSION:
         raise UnsupportedError(
             f"it has format version {version}, and this Plait reads up to {FORMAT_VERSION}", hint="Upgrade Plait."
@@ -119,7 +120,7 @@ def decode(data: bytes) -> dict[str, Any]:
 def encode(dictionary: Mapping[str, Any]) -> list[bytes | memoryview]:
     """A file's bytes, in pieces."""
     message, encoder = dictionary_message()(), _Encoder()
-    encoder.dictionary(message, dictionary, 1)
+    encoder.dictionary(message, {key: item for key, item in dictionary.items() if key != VERSION_KEY}, 1)
     tail: list[bytes | memoryview] = []
     is_framed = message.ByteSize() + sum(array.nbytes + 32 for _, array in encoder.arrays) > LARGEST_MESSAGE
     for slot, array in encoder.arrays:
@@ -127,7 +128,7 @@ def encode(dictionary: Mapping[str, Any]) -> list[bytes | memoryview]:
             tail.append(array.reshape(-1).view(np.uint8).data)
         else:
             slot.data = array.tobytes()
-    body = [_entry(_VERSION_KEY, FORMAT_VERSION), message.SerializeToString()]
+    body = [_entry(VERSION_KEY, dictionary.get(VERSION_KEY, 1)), message.SerializeToString()]
     seal = _seal([*body, *tail])
     frame = [_FRAME.pack(_FRAME_MAGIC, sum(map(len, body)) + len(seal))] if is_framed else []
     return [*frame, *body, seal, *tail]
@@ -149,7 +150,7 @@ def _seal(pieces: list[bytes | memoryview]) -> bytes:
 
 def _check_seal(body: memoryview, tail: memoryview | None) -> None:
     size = len(_seal([]))
-    is_ours = _VERSION_KEY.encode() in bytes(body[:size]) or _CHECKSUM_KEY.encode() in bytes(body[-size:])
+    is_ours = VERSION_KEY.encode() in bytes(body[:size]) or _CHECKSUM_KEY.encode() in bytes(body[-size:])
     if is_ours and body[-size:] != _seal([body[:-size], tail or b""]):
         raise damaged("its checksum is wrong or missing")
 

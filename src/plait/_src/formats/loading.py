@@ -31,6 +31,7 @@ from plait._src.formats.records import (
     output_uid,
 )
 from plait._src.formats.terms import Expansion, is_block_of
+from plait._src.model.graph.dialects import Dialect, speaking
 from plait._src.model.graph.dimensions import as_dims
 from plait._src.model.graph.inference import infer_graph
 from plait._src.model.graph.node import Block, Node, draws_made, leaves_under
@@ -55,18 +56,27 @@ def draws_of(call: Call) -> int:
 
 
 def _variable(leaf: Leaf) -> Variable:
+    with speaking(Dialect.PLAIT):  # Which leaves the element type as it is.
+        variable = _new_variable(leaf)
+    variable._uid = leaf.uid
+    variable._dialect = Dialect.UNSTATED if variable.is_placeholder else leaf.dialect
+    return variable
+
+
+def _new_variable(leaf: Leaf) -> Variable:
     variable: Variable
     if leaf.kind is Kind.PARAMETER:
         variable = Parameter(leaf.shape, leaf.value, leaf.dtype, name=leaf.name)
     elif leaf.kind is Kind.CONSTANT:
         variable = Constant(leaf.value, leaf.shape, leaf.dtype, name=leaf.name)
+        variable._is_literal, variable._is_whole = bool(leaf.literal), leaf.literal == "whole"
+        variable._may_narrow = variable._may_narrow or variable._is_literal
     elif leaf.kind is Kind.INPUT:
         variable = Variable(leaf.shape, leaf.dtype, leaf.needs_gradient, leaf.is_sparse, leaf.axes or (), leaf.name)
         variable._declaration = None
     else:
         shape = None if leaf.shape is None else as_dims(leaf.shape)
         variable = Variable._make(Kind.PLACEHOLDER, leaf.name, shape, leaf.dtype, as_axes(leaf.axes))
-    variable._uid = leaf.uid
     return variable
 
 
@@ -109,7 +119,7 @@ class _Builder:
 
     def _label(self, node: Node, call: Call) -> None:
         node.uid, node.custom_attributes = call.uid, dict(call.attributes.get(CUSTOM_ATTRIBUTES, {}))
-        node.location = self._place(call.uid)
+        node.location, node.dialect = self._place(call.uid), call.dialect
         if "rngOffset" in call.attributes:
             draws_made(node).write(draws_of(call))
         for position, output in enumerate([] if call.op is Op.Combine else node.outputs):

@@ -12,11 +12,12 @@ import numpy as np
 from plait._src.base.errors import DataError, PlaitError, UnsupportedError
 from plait._src.base.files import damaged
 from plait._src.engine.ir.traversal import postorder
-from plait._src.engine.ir.types import FLOAT32, FLOAT64, Array, DType
+from plait._src.engine.ir.types import BOOL, FLOAT32, FLOAT64, INT32, INT64, Array, DType
 from plait._src.engine.runtime.batches import Dims
 from plait._src.formats.codes import Op
-from plait._src.formats.dictionary import Shape
+from plait._src.formats.dictionary import VERSION_KEY, Shape
 from plait._src.model.graph.axis import Axes, Axis
+from plait._src.model.graph.dialects import Dialect
 from plait._src.model.graph.dimensions import UNKNOWN_SHAPE
 from plait._src.model.graph.variable import Kind, Variable
 
@@ -29,6 +30,12 @@ _COMPOSITE, _PRIMITIVE, _USER_DEFINED = "CompositeFunction", "PrimitiveFunction"
 _ARGUMENTS = "block_function_composite_arguments_map"
 _UNREAD = "plait_unread_arguments"
 _OUTPUT = "_Output_"
+_MODEL_VERSION = 2
+# Version 2 adds these keys, which CNTK ignores. It takes integers and bools for float32.
+_DIALECT, _DTYPE, _EXACT_VALUE, _LITERAL = "plait_dialect", "plait_dtype", "plait_exact_value", "plait_literal"
+_DISCRETE = {dtype.name: dtype for dtype in (BOOL, INT32, INT64)}
+_HALF = 2**32
+"""An integer is stored as its quotient and remainder by this, which double precision holds exactly."""
 CUSTOM_ATTRIBUTES = "customAttributes"
 MOST_BLOCK_NESTING = 100
 _Entry = TypeVar("_Entry")
@@ -61,6 +68,9 @@ class Leaf:
     value: Array | None = None
     variable: Variable | None = None
     """While a graph is being saved, what this describes."""
+    dialect: Dialect = Dialect.CNTK
+    literal: str = ""
+    """For a constant that was a plain number or array: "whole" or "real"."""
 
 
 @dataclass
@@ -84,6 +94,7 @@ class Call:
     attributes: dict[str, Any] = field(default_factory=dict)
     name: str = ""
     body: Body | None = None
+    dialect: Dialect = Dialect.CNTK
 
     @property
     def arguments(self) -> list[str]:
@@ -170,23 +181,32 @@ def _name(entry: Mapping[str, Any]) -> str:
 def _read_leaf(entry: Mapping[str, Any]) -> Leaf:
     kind, shape, axes = _KINDS[entry["kind"]], tuple(entry["shape"]), tuple(reversed(entry["dynamic_axis"]))
     value = entry["value"] if kind in (Kind.PARAMETER, Kind.CONSTANT) else None
+    if value is not None and _EXACT_VALUE in entry:
+        quotients, remainders = entry[_EXACT_VALUE].astype(INT64)
+        value = np.asarray(quotients * _HALF + remainders)
     if value is not None and value.shape != shape:
         raise damaged(f"a {kind.value.lower()} of shape {shape} holds a value of shape {value.shape}")
     return Leaf(
         entry["uid"],
         kind,
         None if shape == UNKNOWN_SHAPE else shape,
-        dtype_of(entry["data_type"]),
+        _DISCRETE[entry[_DTYPE]] if _DTYPE in entry else dtype_of(entry["data_type"]),
         None if _UNKNOWN_AXES in axes else axes,
         _name(entry),
         bool(entry["is_sparse"]),
         bool(entry["needs_gradient"]),
         value,
+        dialect=_dialect(entry),
+        literal=typed(entry.get(_LITERAL, ""), str),
     )
 
 
+def _dialect(entry: Mapping[str, Any]) -> Dialect:
+    return Dialect(entry.get(_DIALECT, Dialect.CNTK))
+
+
 def _read_call(entry: Mapping[str, Any]) -> Call:
-    call = Call(entry["uid"], None, list(entry["inputs"]), name=_name(entry))
+    call = Call(entry["uid"], None, list(entry["inputs"]), name=_name(entry), dialect=_dialect(entry))
     if entry["type"] == _USER_DEFINED:
         if entry.get("native"):
             raise UnsupportedError(f"{call.uid} comes from a native plug-in, and those are not supported")
@@ -208,6 +228,7 @@ def _read_call(entry: Mapping[str, Any]) -> Call:
 
 def to_dictionary(model: StoredModel) -> dict[str, Any]:
     return {
+        VERSION_KEY: _MODEL_VERSION,
         **_composite(model.root, model.name),
         "inputs": [_write_leaf(leaf) for leaf in model.leaves.values()],
         "primitive_functions": [_write_call(call) for call in model.calls.values()],
@@ -223,16 +244,27 @@ def _composite(root: str, name: str = "") -> dict[str, Any]:
 
 
 def _write_leaf(leaf: Leaf) -> dict[str, Any]:
-    return {
+    is_discrete = leaf.dtype is not None and leaf.dtype.kind != "f"
+    dtype = FLOAT32 if is_discrete else leaf.dtype
+    entry = {
         **_header("Variable", 1, leaf.uid, leaf.name),
         "kind": _KIND_CODES[leaf.kind],
-        "data_type": DTYPE_CODES[leaf.dtype],
+        "data_type": DTYPE_CODES[dtype],
         "shape": Shape(UNKNOWN_SHAPE if leaf.shape is None else leaf.shape),
         "dynamic_axis": [_UNKNOWN_AXES] if leaf.axes is None else leaf.axes[::-1],
         "is_sparse": leaf.is_sparse,
         "needs_gradient": leaf.needs_gradient,
-        **({} if leaf.value is None else {"value": np.asarray(leaf.value, leaf.dtype)}),
+        _DIALECT: int(leaf.dialect),
     }
+    if is_discrete:
+        entry[_DTYPE] = str(leaf.dtype)
+    if leaf.literal:
+        entry[_LITERAL] = leaf.literal
+    if leaf.value is not None:
+        entry["value"] = np.asarray(leaf.value, dtype)
+        if is_discrete and np.any(np.abs(entry["value"]) >= 2**24):
+            entry[_EXACT_VALUE] = np.array(np.divmod(leaf.value.astype(INT64), _HALF), FLOAT64)
+    return entry
 
 
 def _write_call(call: Call) -> dict[str, Any]:
@@ -240,7 +272,7 @@ def _write_call(call: Call) -> dict[str, Any]:
         entry = _header(_USER_DEFINED, 0, call.uid, call.name)
         return {**entry, "inputs": call.inputs, "native": False, "user_defined_state": call.attributes}
     entry = _header(_PRIMITIVE, 24, call.uid, call.name)
-    entry |= {"op": int(call.op), "inputs": call.inputs, "attributes": call.attributes}
+    entry |= {"op": int(call.op), "inputs": call.inputs, "attributes": call.attributes, _DIALECT: int(call.dialect)}
     if (body := call.body) is not None:
         bindings = [(n, *pair) for n, pair in enumerate(zip(body.placeholders, call.arguments, strict=True))]
         keys, values = ([x[part] for x in bindings if x[1] not in body.unread] for part in (1, 2))

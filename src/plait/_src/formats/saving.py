@@ -17,8 +17,10 @@ from plait._src.formats.operations import WRITERS
 from plait._src.formats.records import CUSTOM_ATTRIBUTES, MOST_BLOCK_NESTING, Body, Call, Leaf, StoredModel, output_uid
 from plait._src.formats.terms import Expansion, Input, SecondOutput, Term
 from plait._src.model.graph.describing import blaming
+from plait._src.model.graph.dialects import Dialect
 from plait._src.model.graph.node import Block, Node, draws_made, nodes_under, sources
 from plait._src.model.graph.operation import Combine, source_of
+from plait._src.model.graph.promotion import is_literal, is_whole_literal
 from plait._src.model.graph.user_operation import UserDefined
 from plait._src.model.graph.variable import Kind, Stored, Variable
 
@@ -31,6 +33,8 @@ class Recorder:
         self.origins: dict[str, Node | Variable] = {}
         self._uids: dict[Node | Variable, str] = {}
         self._numbers = itertools.count()
+        self._dialect = Dialect.CNTK
+        """That of the node which is being written, for the terms that it is written as."""
         self._read_as: dict[Variable, set[DType | None]] = {}
         self.model.root = self._scope(root, 0)
         # A constant adapts to the operation that reads it. CNTK can widen one to do so, but not narrow it.
@@ -64,7 +68,10 @@ class Recorder:
         axes = None if variable._axes_are_guess else variable._axes
         needs_gradient = variable.needs_gradient and kind is not Kind.PLACEHOLDER
         facts = shape, variable._dtype, axes, variable.name, variable.is_sparse, needs_gradient
-        return Leaf(uid, kind, *facts, variable=variable)
+        leaf = Leaf(uid, kind, *facts, variable=variable, dialect=variable._dialect)
+        if is_literal(variable):
+            leaf.literal = "whole" if is_whole_literal(variable) else "real"
+        return leaf
 
     def _input(self, variable: Variable) -> str:
         uid = self._uid(variable)
@@ -82,7 +89,7 @@ class Recorder:
         anchors = anchors_under(root)
         for node in nodes_under(root):
             call = self._call(node, anchors[node], depth)
-            call.name = node.name
+            call.name, call.dialect = node.name, node.dialect
             if node.custom_attributes:
                 call.attributes[CUSTOM_ATTRIBUTES] = dict(node.custom_attributes)
             if "rngSeed" in call.attributes:
@@ -97,9 +104,10 @@ class Recorder:
         inputs = [self._input(x) for x in node.inputs]
         if isinstance(operation, Combine):
             return Call(uid, Op.Combine, inputs)
-        for source in map(source_of, node.inputs):
+        read_as = operation.operand_dtypes(node.outputs[0]._dtype, *node.inputs)
+        for source, dtype in zip(map(source_of, node.inputs), read_as, strict=True):
             if source.is_constant and source._dtype == FLOAT64:
-                self._read_as.setdefault(source, set()).add(node.outputs[0]._dtype)
+                self._read_as.setdefault(source, set()).add(dtype)
         with blaming(node):
             if isinstance(operation, UserDefined):
                 return Call(uid, None, inputs, user_functions.describe(node))
@@ -111,7 +119,7 @@ class Recorder:
                 self.model.calls[call.uid] = call
                 operands[position].uid, operands[position].axes = output_uid(call.uid), like._axes
             written = WRITERS[type(operation)](operation, *operands)
-        dtype = node.outputs[0]._dtype or FLOAT32
+        dtype, self._dialect = node.outputs[0]._dtype or FLOAT32, node.dialect
         if isinstance(written, Expansion):
             return self._expansion(uid, written, operands, dtype)
         return self._term(uid, written, dtype, {}, [])
@@ -148,8 +156,9 @@ class Recorder:
                 return output_uid(self._inner(x.of, dtype, done, constants), 1)
             value = np.asarray(x, dtype)
             constant = Leaf(self._new_uid("Constant"), Kind.CONSTANT, value.shape, dtype, value=value)
+            constant.dialect = Dialect.UNSTATED
             self.model.leaves[constant.uid] = constant
             constants.append(constant.uid)
             return constant.uid
 
-        return Call(uid, term.op, [stored(x) for x in term.inputs], dict(term.attributes))
+        return Call(uid, term.op, [stored(x) for x in term.inputs], dict(term.attributes), dialect=self._dialect)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Literal
 
+from plait._src import tensor
 from plait._src.base.errors import UnsupportedError
 from plait._src.formats.codes import Op
 from plait._src.formats.dictionary import Int32, Shape
@@ -17,6 +18,8 @@ from plait._src.model.graph.operation import NoOp, Operation
 from plait._src.model.ops.copies import Assign, Cast, ConstantOp, EyeLikeOp
 from plait._src.model.ops.elementwise import Arithmetic
 from plait._src.model.ops.leaves import CustomProxyOp
+from plait._src.model.ops.library import LibraryCall
+from plait._src.model.ops.library_arguments import write_arguments
 from plait._src.model.ops.products import TIMES_NO_INFERRED_INPUT_RANK, Times, TransposeTimes
 from plait._src.model.ops.reductions import ReduceElements
 from plait._src.model.ops.softmaxes import Hardmax, LogSoftmax, Softmax
@@ -42,6 +45,17 @@ def _write_arithmetic(operation: Arithmetic, *operands: Leaf) -> Term | Expansio
     if operation.kind == _DIVIDE:
         return Expansion(_DIVIDE, divided(*operands))
     return term(Op[operation.kind], *operands)
+
+
+def _write_library_call(operation: LibraryCall, *operands: Leaf) -> Term:
+    return term(Op.LibraryCall, *operands, **operation.attributes())
+
+
+def _write_cast(operation: Cast, x: Leaf) -> Term:
+    if operation.to.kind == "f":
+        return term(Op.Cast, x, newDataType=Int32(DTYPE_CODES[operation.to]))
+    arguments, _ = write_arguments(tensor.astype, (x, operation.to), {})
+    return _write_library_call(LibraryCall("astype", arguments), x)
 
 
 def _read_times(stored: Stored) -> Times:
@@ -121,6 +135,7 @@ def _write_proxy(operation: CustomProxyOp, *operands: Leaf) -> Term:
 TABLE = Table(
     readers={
         **{Op[kind]: _elementwise_reader(kind) for kind in _ELEMENTWISE.split()},
+        Op.LibraryCall: lambda stored: LibraryCall(stored.text("function"), stored.text("arguments")),
         Op.NoOp: lambda _: NoOp(),
         Op.Times: _read_times,
         Op.TransposeTimes: _read_transpose_times,
@@ -137,6 +152,7 @@ TABLE = Table(
     },
     writers={
         Arithmetic: _write_arithmetic,
+        LibraryCall: _write_library_call,
         NoOp: primitive(Op.NoOp),
         Times: _write_times,
         TransposeTimes: lambda _, left, right: transpose_times(left, right),
@@ -145,7 +161,7 @@ TABLE = Table(
         LogSoftmax: _write_softmax,
         Hardmax: primitive(Op.Hardmax),
         Assign: primitive(Op.Assign),
-        Cast: lambda op, x: term(Op.Cast, x, newDataType=Int32(DTYPE_CODES[op.to])),
+        Cast: _write_cast,
         ConstantOp: lambda op, x: term(Op.ConstantOp, x, fillValue=float(op.fill_value)),
         EyeLikeOp: lambda op, x: term(Op.EyeLikeOp, x, OutputSparse=op.sparse),
         CustomProxyOp: _write_proxy,

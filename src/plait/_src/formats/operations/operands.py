@@ -24,7 +24,7 @@ _NAMES: dict[Container[int], str] = {
     (3,): "Clip LambdaRank NDCG ScatterPacked Select",
     (4,): "CosDistanceWithNegativeSamples",
     (6,): "BatchNormalization",
-    _SEVERAL: "BroadcastTo Combine Positions Pullback Pushforward ReshapeTo Sizes SliceFrom Splice",
+    _SEVERAL: "BroadcastTo Combine LibraryCall Positions Pullback Pushforward ReshapeTo Sizes SliceFrom Splice",
     range(sys.maxsize): "Block CustomProxyOp LatticeSequenceWithSoftmax",
 }
 _COUNTS = {Op[name]: counts for counts, names in _NAMES.items() for name in names.split()}

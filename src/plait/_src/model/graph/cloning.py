@@ -10,6 +10,7 @@ from typing import Any
 from plait._src.base.errors import GraphError, ShapeError
 from plait._src.engine.ir.traversal import postorder
 from plait._src.model.graph.describing import origin, signature
+from plait._src.model.graph.dialects import Dialect, speaking
 from plait._src.model.graph.inference import infer_graph
 from plait._src.model.graph.node import Block, Node, leaves_under, nodes_under, producers
 from plait._src.model.graph.operation import Combine
@@ -102,6 +103,7 @@ class _Cloner:
             copy.deepcopy(node.state),
             copy.deepcopy(node.custom_attributes),
         )
+        twin.dialect = node.dialect
         for output, new in zip(node.outputs, twin.outputs, strict=False):
             new._axes = output._axes if not output._axes_are_guess else None
             self.new.setdefault(output, new)
@@ -120,13 +122,17 @@ class _Cloner:
         if self._method is CloneMethod.share:
             return variable
         initial: Any = variable._initial if variable._storage is None else variable._store.read()
-        if variable.is_parameter and self._method is CloneMethod.clone:
-            twin = Parameter(variable.shape, initial, variable.dtype, name=variable.name)
-        else:
-            number = variable._number if isinstance(variable, Constant) else None
-            twin = Constant(initial if number is None else number, variable.shape, variable.dtype, name=variable.name)
-            twin._may_narrow = variable._may_narrow if isinstance(variable, Constant) else twin._may_narrow
-        twin._location = variable._location
+        if isinstance(variable, Constant) and variable._number is not None:
+            initial = variable._number
+        with speaking(Dialect.PLAIT):  # Which leaves the element type as it is.
+            if variable.is_parameter and self._method is CloneMethod.clone:
+                twin = Parameter(variable.shape, initial, variable.dtype, name=variable.name)
+            else:
+                twin = Constant(initial, variable.shape, variable.dtype, name=variable.name)
+        if isinstance(variable, Constant) and isinstance(twin, Constant):
+            twin._may_narrow = variable._may_narrow
+            twin._is_literal, twin._is_whole = variable._is_literal, variable._is_whole
+        twin._location, twin._dialect = variable._location, variable._dialect
         return twin
 
 

@@ -68,14 +68,18 @@ def _layer_note(node: Node) -> list[str]:
     return [f"in {titled(block)}" + (f", made at {block.location}" if block.location != node.location else "")]
 
 
+def blame(node: Node, error: PlaitError) -> None:
+    """Complete an error from a node's rules with the node's line and its operands."""
+    # An error that names another line, as a derivative's may, is not about this node's operands.
+    if not error.notes and error.at in (None, node.location):
+        error.notes = _layer_note(node) + _operand_notes(node, error)
+    error.at = error.at or node.location
+
+
 @contextmanager
 def blaming(node: Node) -> Iterator[None]:
-    """Complete an error from a node's rules with the node's line and its operands."""
     try:
         yield
     except PlaitError as error:
-        # An error that names another line, as a derivative's may, is not about this node's operands.
-        if not error.notes and error.at in (None, node.location):
-            error.notes = _layer_note(node) + _operand_notes(node, error)
-        error.at = error.at or node.location
+        blame(node, error)
         raise

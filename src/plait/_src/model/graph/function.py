@@ -17,7 +17,7 @@ from plait._src.engine.runtime.values import Value
 from plait._src.model.graph.cloning import CloneMethod, clone_graph, outside_values, replace_placeholders
 from plait._src.model.graph.defaults import default_override_or, resolve_default
 from plait._src.model.graph.describing import origin
-from plait._src.model.graph.dimensions import as_dtype
+from plait._src.model.graph.dimensions import as_real_dtype
 from plait._src.model.graph.evaluation import BackwardState, Evaluator, arguments_of
 from plait._src.model.graph.inference import infer_node
 from plait._src.model.graph.node import Node, placeholders_under
@@ -409,11 +409,7 @@ def as_variable(operand: Any, dtype: DType | None = None) -> Variable:
         return operand.output
     if operand is None:
         raise ArgumentError("an operand is None", hint="A function that builds part of a network must return it.")
-    if isinstance(operand, Variable):
-        return operand
-    constant = Constant(operand, dtype=dtype)
-    constant._may_narrow = True
-    return constant
+    return operand if isinstance(operand, Variable) else Constant._literal(operand, dtype)
 
 
 def as_variables(operands: Any) -> tuple[Variable, ...]:
@@ -425,18 +421,29 @@ def as_variables(operands: Any) -> tuple[Variable, ...]:
 
 
 def _dtype_for_data(operands: Sequence[Any]) -> DType | None:
-    """Numbers and arrays take the variables' element type; without any, the default option's, or the arrays' own."""
+    """Numbers and arrays take the variables' floating type; without any, the default option's, or the arrays' own."""
     types = [as_variable(x)._dtype for x in operands if isinstance(x, Variable | Function)]
     if not types and (option := resolve_default(None, "dtype", default_override_or(None))) is not None:
-        return as_dtype(option)
-    types = types or [as_dtype(x.dtype) for x in operands if isinstance(x, np.ndarray)]
-    return max((x for x in types if x is not None), key=lambda x: x.itemsize, default=None)
+        return as_real_dtype(option)
+    types = types or [as_real_dtype(x.dtype) for x in operands if isinstance(x, np.ndarray)]
+    return max((x for x in types if x is not None and x.kind == "f"), key=lambda x: x.itemsize, default=None)
+
+
+def _as_operands(operands: Sequence[Any]) -> list[Variable]:
+    is_data = [not isinstance(x, Variable | Function | None) for x in operands]
+    if not any(is_data):
+        return list(map(as_variable, operands))
+    dtype = _dtype_for_data(operands)
+    may_meet_integers = dtype is None and not all(is_data)
+    return [
+        Constant._literal(x, dtype, may_meet_integers=may_meet_integers) if is_literal else as_variable(x)
+        for x, is_literal in zip(operands, is_data, strict=True)
+    ]
 
 
 def apply(operation: Operation, *operands: Any, name: str = "") -> Function:
     """Add an operation to the graph, and check it as far as its operands are known."""
-    dtype = _dtype_for_data(operands)
-    node = Node(operation, [as_variable(x, dtype) for x in operands], name)
+    node = Node(operation, _as_operands(operands), name)
     if not isinstance(operation, Combine):
         infer_node(node)
     return Function._of(node)

@@ -7,14 +7,17 @@ guesses until it is stable, and only then checked.
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from typing import Any
 
 from plait._src.base.errors import PlaitError, ShapeError
 from plait._src.engine.ir.traversal import components, is_cycle
 from plait._src.engine.runtime.batches import Dims
-from plait._src.model.graph.describing import blaming, origin
+from plait._src.model.graph.axis import Axes
+from plait._src.model.graph.describing import blame, origin
+from plait._src.model.graph.dialects import Dialect
 from plait._src.model.graph.node import Node, is_delay, sources, step_order
 from plait._src.model.graph.operation import Operand, source_of
+from plait._src.model.graph.promotion import is_discrete, is_real
 from plait._src.model.graph.variable import Variable
 
 _SPARE_ROUNDS = 16
@@ -44,6 +47,7 @@ def _refresh(variable: Variable, guessing: tuple[bool, bool] | None) -> None:
     if (meaning := variable._alias) is not None:
         variable._shape, variable._dtype, variable._axes = meaning._shape, meaning._dtype, meaning._axes
         variable._is_sparse, variable._needs_gradient = meaning._is_sparse, meaning._needs_gradient
+        variable._dialect = meaning._dialect
         variable._shape_is_guess, variable._axes_are_guess = guessing or (
             meaning._shape_is_guess,
             meaning._axes_are_guess,
@@ -54,6 +58,9 @@ def _refresh(variable: Variable, guessing: tuple[bool, bool] | None) -> None:
 
 def _apply_rules(node: Node, shapes_are_guesses: bool, axes_are_guesses: bool) -> None:
     operation, inputs = node.operation, node.inputs
+    dialect = max([x._dialect for x in inputs], default=node.dialect)
+    for output in node.outputs:
+        output._dialect = dialect
     if (declared := operation.declared_outputs(node, shapes_are_guesses or axes_are_guesses)) is not None:
         for output, model in zip(node.outputs, declared, strict=True):
             output._shape, output._dtype, output._axes = model._shape, model._dtype, model._axes
@@ -61,25 +68,40 @@ def _apply_rules(node: Node, shapes_are_guesses: bool, axes_are_guesses: bool) -
             output._shape_is_guess = shapes_are_guesses or model._shape is None
             output._axes_are_guess = axes_are_guesses or model._axes is None
         return
-    with blaming(node):
-        dtype = operation.dtype(*inputs)
-        shapes: Sequence[Dims | None] = ()
-        if all(x._shape is not None for x in inputs):
-            with suppress(*[PlaitError] * shapes_are_guesses):
-                shapes = operation.shapes(*(Operand(x, not shapes_are_guesses) for x in inputs))
-        shapes = shapes or [operation.guess_shape(*(x._shape for x in inputs))] * len(node.outputs)
-        axes = None
-        with suppress(*[PlaitError] * axes_are_guesses):
-            axes = operation.dynamic_axes(*inputs)
-        if not axes and any(x._axes is None for x in inputs):
-            axes = None
-    for output, shape in zip(node.outputs, shapes, strict=True):
+    try:
+        dtypes = operation.dtypes(*inputs)
+        shapes, axes = _shapes(node, shapes_are_guesses), _axes(node, axes_are_guesses)
+    except PlaitError as error:
+        blame(node, error)
+        raise
+    is_sparse, needs_gradient = operation.is_sparse(*inputs), operation.needs_gradient(*inputs)
+    for output, shape, dtype in zip(node.outputs, shapes, dtypes, strict=True):
         output._shape, output._dtype, output._axes = shape, dtype, axes
-        output._is_sparse, output._needs_gradient = operation.is_sparse(*inputs), operation.needs_gradient(*inputs)
+        output._is_sparse, output._needs_gradient = is_sparse, needs_gradient and not is_discrete(output)
         output._shape_is_guess, output._axes_are_guess = (
             shapes_are_guesses or shape is None,
             axes_are_guesses or axes is None,
         )
+
+
+def _shapes(node: Node, are_guesses: bool) -> Sequence[Dims | None]:
+    if None not in (known := [x._shape for x in node.inputs]):
+        try:
+            return node.operation.shapes(*[Operand(x, not are_guesses) for x in node.inputs])
+        except PlaitError:
+            if not are_guesses:
+                raise
+    return [node.operation.guess_shape(*known)] * len(node.outputs)
+
+
+def _axes(node: Node, are_guesses: bool) -> Axes | None:
+    try:
+        axes = node.operation.dynamic_axes(*node.inputs)
+    except PlaitError:
+        if not are_guesses:
+            raise
+        return None
+    return axes if axes or None not in [x._axes for x in node.inputs] else None
 
 
 def _infer_cycle(members: list[Variable]) -> None:
@@ -109,28 +131,38 @@ def _guess_cycle(members: list[Variable], outside: list[Variable], rounds: int) 
     declared_axes = max((member._axes or () for member in members), key=len)
     for member in members:
         member._shape = member._axes = member._dtype = None
+        member._dialect = Dialect.UNSTATED
     _iterate(members, (True, True), rounds)
-    known = sorted((x for x in outside if x._dtype is not None), key=lambda x: source_of(x).is_constant)
     for member in members:
         if member._shape is None and member._alias is None and member._node is not None:
             member._shape = member._node.operation.seed_shape(*(x._shape for x in member._node.inputs))
         # A generator has no sequence among its inputs: only its placeholder says which axis it runs along.
         if len(member._axes or ()) < len(declared_axes):
             member._axes = declared_axes
-        if member._dtype is None and known:
-            member._dtype = known[0]._dtype
     _iterate(members, (True, True), rounds)
+    # Integers have spread by now to every state that holds them, so what is left is real, as a counter is.
+    reals = sorted(filter(is_real, outside), key=lambda x: source_of(x).is_constant)
+    untyped = [member for member in members if member._dtype is None]
+    if reals and untyped:
+        for member in untyped:
+            member._dtype = reals[0]._dtype
+        _iterate(members, (True, True), rounds)
 
 
 def _iterate(members: list[Variable], guessing: tuple[bool, bool], rounds: int) -> bool:
     """Apply the rules until nothing changes, and say whether that happened. What is known is never forgotten."""
     for _ in range(rounds):
-        before = [(x._shape, x._axes, x._dtype, x._needs_gradient) for x in members]
-        for member, (shape, axes, dtype, _) in zip(members, before, strict=True):
+        before = list(map(_facts, members))
+        for member, (shape, axes, dtype, *_) in zip(members, before, strict=True):
             _refresh(member, guessing)
             member._shape = shape if member._shape is None else member._shape
             member._axes = axes if member._axes is None else member._axes
             member._dtype = dtype if member._dtype is None else member._dtype
-        if before == [(x._shape, x._axes, x._dtype, x._needs_gradient) for x in members]:
+        if before == list(map(_facts, members)):
             return True
     return False
+
+
+def _facts(x: Variable) -> tuple[Any, ...]:
+    # NumPy reads None as float64, even in a comparison.
+    return x._shape, x._axes, x._dtype, x._dtype is None, x._needs_gradient, x._dialect

@@ -185,7 +185,9 @@ class Lowering:
     def _stored(self, variable: Stored, dtype: Any) -> Value:
         if isinstance(variable, Constant) and variable._number is not None:
             variable._is_folded = True
-            return self.build.fill(variable._number, Type(dtype, NONE, variable.shape))
+            # A cast says what becomes of a number that the type cannot hold.
+            own = dtype if dtype.kind == "f" else variable._store.dtype
+            return self.build.fill(variable._number, Type(own, NONE, variable.shape)).cast(dtype)
         return self.array_input(variable._store).cast(dtype)
 
     def lower_operation(self, operation: Operation, operands: Sequence[Value]) -> Value | Sequence[Value]:
@@ -193,9 +195,9 @@ class Lowering:
         return operation.lower(self, *operands)
 
     def _lower_node(self, node: Node) -> None:
-        self.node, dtype = node, node.outputs[0]._dtype
+        self.node, dtypes = node, node.operation.operand_dtypes(node.outputs[0]._dtype, *node.inputs)
         with self.build.at(node.location), blaming(node):
-            operands = [self._operand(x, dtype) for x in node.inputs]
+            operands = [self._operand(x, dtype) for x, dtype in zip(node.inputs, dtypes, strict=True)]
             results = self.lower_operation(node.operation, operands)
             for output, value in zip(node.outputs, [results] if isinstance(results, Value) else results, strict=True):
                 # A result that happens not to vary along the output's axes still needs their rows.
@@ -204,7 +206,7 @@ class Lowering:
                 self._record(output, value)
 
     def _operand(self, variable: Variable, dtype: DType | None = None) -> Value:
-        """Constants take the operation's element type. What a loop reads along its own axis is moved to its space."""
+        """The one place where operands are converted. What a loop reads along its own axis is moved to its space."""
         value = self._values[variable]
         if dtype is not None and isinstance(source := source_of(variable), Constant):
             if not source._may_narrow and dtype == FLOAT32 and self._is_mixed_with_float32():
@@ -213,6 +215,8 @@ class Lowering:
                     hint="Make the constant with dtype=np.float32.",
                 )
             return value.cast(dtype) if source in self._marked else self._stored(source, dtype)
+        if dtype is not None:
+            value = value.cast(dtype)
         if self.cycle_space is not None and variable._axes == self._cycle_axes:
             return value.broadcast_rows(self.cycle_space)
         return value

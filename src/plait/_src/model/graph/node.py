@@ -12,6 +12,7 @@ from plait._src.engine.backends.stores import Store
 from plait._src.engine.ir.traversal import postorder
 from plait._src.engine.ir.types import INDEX
 from plait._src.engine.runtime.program_cache import outdate_programs
+from plait._src.model.graph.dialects import spoken_dialect
 from plait._src.model.graph.operation import Combine, Operation
 from plait._src.model.graph.variable import Constant, Kind, Variable, checked_name, new_uid
 
@@ -65,6 +66,8 @@ class Node:
     ) -> None:
         self.operation, self.name, self.location = operation, checked_name(name), user_location()
         self.uid = new_uid(operation.uid_prefix)
+        self.dialect = spoken_dialect()
+        """Unstated, it is that of the operands."""
         self.state: dict[str, Store] = {}
         """What programs update, such as the count of random draws."""
         self.custom_attributes: dict[str, Any] = {}
@@ -111,6 +114,11 @@ class Node:
         for position in operation.assigns:
             if isinstance(target := self.inputs[position], Constant):
                 target._make_changeable()
+
+    @property
+    def is_cntk(self) -> bool:
+        """Whether it computes CNTK's numbers."""
+        return (self.dialect or self.outputs[0]._dialect).is_cntk
 
     @property
     def bindings(self) -> list[tuple[Variable, Variable]]:

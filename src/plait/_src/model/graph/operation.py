@@ -7,15 +7,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from plait._src.base.errors import AxisError, GraphError, ShapeError
+from plait._src.base.errors import AxisError, GraphError
 from plait._src.base.location import user_location
 from plait._src.engine.ir.types import DType
 from plait._src.engine.ir.value import Value
 from plait._src.engine.runtime.batches import Dims
 from plait._src.model.graph.axis import Axes
 from plait._src.model.graph.dimensions import INFERRED
+from plait._src.model.graph.promotion import Keeps, is_discrete, promoted
 from plait._src.model.graph.upward import late
 from plait._src.model.graph.variable import Variable
+from plait._src.model.graph.variable import source_of as source_of
 
 if TYPE_CHECKING:
     from plait._src.model.graph.function import Function
@@ -45,13 +47,6 @@ class Operand:
                 variable = variable._alias
 
 
-def source_of(variable: Variable) -> Variable:
-    """What a variable stands for, across the boundaries of blocks."""
-    while variable._alias is not None:
-        variable = variable._alias
-    return variable
-
-
 class Operation:
     """An operation's shape rule, errors and lowering. Subclasses are frozen dataclasses of its attributes.
 
@@ -60,6 +55,8 @@ class Operation:
     """
 
     output_count: ClassVar[int] = 1
+    keeps: ClassVar[Keeps] = Keeps.NOTHING
+    """By default integers and bools are converted, and `lower` sees only floating point."""
     assigns: ClassVar[tuple[int, ...]] = ()
     """The positions of the parameters or constants that it overwrites."""
     delays: ClassVar[bool] = False
@@ -116,15 +113,15 @@ class Operation:
         return self.axes(*(x._axes or () for x in operands))
 
     def dtype(self, *operands: Variable) -> DType | None:
-        """The element type of every output. Constants adapt to the other operands."""
-        fixed = [x for x in operands if not source_of(x).is_constant] or operands[:1]
-        types = list(dict.fromkeys(x._dtype for x in fixed if x._dtype is not None))
-        if len(types) > 1:
-            raise ShapeError(
-                f"{self.title} cannot mix {types[0]} and {types[1]}",
-                hint="Declare both with one dtype, or convert one with cast.",
-            )
-        return types[0] if types else None
+        """The element type of every output."""
+        return promoted(self, operands, self.keeps)
+
+    def dtypes(self, *operands: Variable) -> Sequence[DType | None]:
+        return [self.dtype(*operands)] * self.output_count
+
+    def operand_dtypes(self, result: DType | None, *operands: Variable) -> Sequence[DType | None]:
+        """What each operand is converted to before `lower` sees it, given the type of the first output."""
+        return [result if is_discrete(x) or source_of(x).is_constant else None for x in operands]
 
     def is_sparse(self, *operands: Variable) -> bool:
         return False
@@ -167,6 +164,8 @@ class Combine(Operation):
 @dataclass(frozen=True)
 class NoOp(Operation):
     """Its operand, under another name."""
+
+    keeps = Keeps.ELEMENTS
 
     @property
     def title(self) -> str:

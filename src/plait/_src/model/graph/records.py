@@ -10,6 +10,7 @@ import numpy as np
 
 from plait._src.base.errors import ArgumentError
 from plait._src.model.graph.axis import Axis
+from plait._src.model.graph.dialects import Dialect
 from plait._src.model.graph.dimensions import UNKNOWN_SHAPE
 
 
@@ -37,6 +38,8 @@ class Record(dict[str, Any]):
 class VariableType(Record):
     """The arguments of `input_variable` that an annotation such as `Sequence[Tensor[3]]` stands for."""
 
+    dialect = Dialect.UNSTATED
+
     def __init__(
         self,
         shape: Any = None,
@@ -47,6 +50,12 @@ class VariableType(Record):
     ) -> None:
         given = {"shape": shape, "dtype": dtype, "needs_gradient": needs_gradient, "is_sparse": is_sparse}
         super().__init__(**{k: v for k, v in (given | {"dynamic_axes": dynamic_axes}).items() if v is not None})
+
+    def in_dialect(self, dialect: Dialect) -> VariableType:
+        """It is no entry, since `input_variable` has no such argument."""
+        type = VariableType(**self)
+        vars(type)["dialect"] = dialect
+        return type
 
     @staticmethod
     def of(annotation: Any) -> VariableType | None:

@@ -17,14 +17,15 @@ from plait._src.engine.ir.primitives.maps import StopGradient
 from plait._src.engine.ir.primitives.products import Densify
 from plait._src.engine.ir.primitives.rows import DefineAxis
 from plait._src.engine.ir.sizes import Extent
-from plait._src.engine.ir.types import BATCH, INDEX, NONE, Space, Type
+from plait._src.engine.ir.types import BATCH, INDEX, NONE, DType, Space, Type
 from plait._src.engine.ir.value import Value, common_space
 from plait._src.engine.runtime import values
 from plait._src.engine.runtime.batches import Batch
 from plait._src.engine.runtime.devices import cpu
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.node import Node
-from plait._src.model.graph.operation import Operation
+from plait._src.model.graph.operation import Operation, source_of
+from plait._src.model.graph.promotion import is_real
 from plait._src.model.graph.variable import Variable
 
 if TYPE_CHECKING:
@@ -69,6 +70,10 @@ class UserDefined(Operation):
 
     def attributes(self) -> dict[str, Any]:
         return self.function._attributes
+
+    def operand_dtypes(self, result: DType | None, *operands: Variable) -> Sequence[DType | None]:
+        is_real_result = result is not None and result.kind == "f"
+        return [result if is_real_result and is_real(x) and source_of(x).is_constant else None for x in operands]
 
     def for_clone(self) -> Operation:
         return UserDefined(self.function, self.outputs)

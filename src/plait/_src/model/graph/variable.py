@@ -16,14 +16,16 @@ import numpy as np
 from plait._src.base.errors import ArgumentError, AxisError, ShapeError, entry_point
 from plait._src.base.location import Location, user_location
 from plait._src.engine.backends.stores import Store
-from plait._src.engine.ir.types import FLOAT32, FLOAT64, Array, DType
+from plait._src.engine.ir.types import FLOAT32, FLOAT64, INT64, Array, DType
 from plait._src.engine.runtime.batches import Dims, fits
 from plait._src.engine.runtime.devices import DeviceDescriptor, check_device
+from plait._src.engine.runtime.elements import check_convertible
 from plait._src.engine.runtime.program_cache import outdate_programs
 from plait._src.engine.runtime.views import DLPACK_CPU, foreign_array
 from plait._src.model.graph.axis import Axes, Axis
 from plait._src.model.graph.defaults import default_override_or, resolve_default
-from plait._src.model.graph.dimensions import INFERRED, UNKNOWN_SHAPE, as_dims, as_dtype
+from plait._src.model.graph.dialects import Dialect, dialect_of_new_leaf, speaking
+from plait._src.model.graph.dimensions import INFERRED, UNKNOWN_SHAPE, as_dims, as_dtype_in, as_real_dtype
 from plait._src.model.graph.initializers import Initializer
 from plait._src.model.graph.operators import Operators, inside_numpy
 from plait._src.model.graph.records import VariableType
@@ -32,6 +34,7 @@ if TYPE_CHECKING:
     from plait._src.model.graph.function import Function
     from plait._src.model.graph.node import Node
 
+_EXACT_IN_FLOAT32 = 2**24
 _uids = itertools.count()
 _declarations = itertools.count()
 
@@ -78,6 +81,7 @@ class Variable(Operators):
     """A value in a graph. Calling the class makes an input; `input_variable` is the usual way."""
 
     _Type = VariableType
+    _dialect = Dialect.UNSTATED
     _settled_at: Location | None = None
     """The line whose use of this variable completed its shape."""
     _declaration: int | None = None
@@ -94,8 +98,13 @@ class Variable(Operators):
         name: str = "",
     ) -> None:
         dims = as_dims(() if shape is None else shape)
-        dtype = resolve_default(Variable, "dtype", dtype)
-        self._describe(Kind.INPUT, name, dims, as_dtype(dtype or FLOAT32), as_axes(dynamic_axes) or ())
+        self._dialect = dialect_of_new_leaf()
+        dtype = as_dtype_in(self._dialect, resolve_default(Variable, "dtype", dtype) or FLOAT32)
+        if is_sparse:
+            dtype = as_real_dtype(dtype)
+        if needs_gradient and dtype.kind != "f":
+            raise ArgumentError(f"an input of {dtype} has no gradient", hint="Declare it with dtype=np.float32.")
+        self._describe(Kind.INPUT, name, dims, dtype, as_axes(dynamic_axes) or ())
         self._needs_gradient, self._is_sparse = bool(needs_gradient), bool(is_sparse)
         self._declaration = next(_declarations)
 
@@ -232,6 +241,13 @@ class Variable(Operators):
         return f"{self._kind.value}({self._name or self._uid!r}, [{axes}], [{shape}])"
 
 
+def source_of(variable: Variable) -> Variable:
+    """What a variable stands for, across the boundaries of blocks."""
+    while variable._alias is not None:
+        variable = variable._alias
+    return variable
+
+
 class Stored(Variable):
     """A variable that holds its value."""
 
@@ -246,7 +262,11 @@ class Stored(Variable):
                     f"a {kind.value.lower()} of shape {dims} cannot start from a value of shape {initial.shape}"
                 )
             dims = initial.shape if fits(initial.shape, dims) else dims
-        self._describe(kind, name, dims, as_dtype(dtype or FLOAT32), ())
+        self._dialect = dialect_of_new_leaf()
+        dtype = as_real_dtype(dtype) if kind is Kind.PARAMETER else as_dtype_in(self._dialect, dtype)
+        if isinstance(initial, np.ndarray):
+            check_convertible(initial, dtype)
+        self._describe(kind, name, dims, dtype, ())
         self._initial: Initializer | Array | None = initial
         self._storage: Store | None = None
         self._settle(dims)
@@ -287,6 +307,7 @@ class Stored(Variable):
         if array.shape != self.shape and not array.size == self._store.size == 1:
             hint = "Transpose it." if array.shape == self.shape[::-1] else ""
             raise ShapeError(f"cannot give {self!r} a value of shape {array.shape}", hint=hint)
+        check_convertible(array, self._store.dtype)
         self._store.write(array.reshape(self.shape))
 
     def asarray(self) -> Array:
@@ -330,6 +351,11 @@ class Parameter(Stored):
 class Constant(Stored):
     """A value that is not learned. Next to float64 operands, one of float32 is converted."""
 
+    _is_literal = False
+    """Whether it was given to an operation as a plain number or array."""
+    _is_whole = False
+    """Whether it is a literal of integers, which stay that beside other integers, whatever type it is stored in."""
+
     @entry_point
     def __init__(
         self,
@@ -344,10 +370,36 @@ class Constant(Stored):
         self._hold(Kind.CONSTANT, name, shape, 0 if value is None else value, dtype or _float_type_of(value))
         # A constant with one number everywhere is compiled into programs, until the first time that it is changed.
         is_uniform = isinstance(value, numbers.Real) or (self._storage is not None and self._storage.size == 1)
-        self._number = (float(value) if isinstance(value, numbers.Real) else self.value.item()) if is_uniform else None
+        self._number: float | None = None
+        if isinstance(value, numbers.Real):
+            self._number = float(value) if np.dtype(self.dtype).kind == "f" else self.dtype(value).item()
+        elif is_uniform:
+            self._number = self.value.item()
         self._is_folded = False
         # A table that was made in double precision on purpose is not rounded silently.
         self._may_narrow = is_uniform or self._dtype != FLOAT64
+
+    @staticmethod
+    def _literal(value: Any, dtype: DType | None, shape: Any = None, *, may_meet_integers: bool = False) -> Constant:
+        if isinstance(value, Initializer):
+            return Constant(value, shape, dtype)
+        array = _as_numbers(value, Kind.CONSTANT)
+        is_whole = array.dtype.kind != "f"
+        is_exact = is_whole and bool(np.all((array >= -_EXACT_IN_FLOAT32) & (array <= _EXACT_IN_FLOAT32)))
+        constant = Constant(value, shape, INT64 if is_whole and may_meet_integers and not is_exact else dtype)
+        constant._may_narrow = constant._is_literal = True
+        constant._is_whole = is_exact or constant._dtype == INT64
+        return constant
+
+    @staticmethod
+    def _literal_of_own_kind(value: Any, needs_digits: bool) -> Constant:
+        dtype = _as_numbers(value, Kind.CONSTANT).dtype
+        if dtype.kind == "f":
+            dtype = FLOAT64 if needs_digits else FLOAT32
+        with speaking(Dialect.PLAIT):
+            constant = Constant._literal(value, dtype)
+        constant._dialect = Dialect.UNSTATED
+        return constant
 
     def _make_changeable(self) -> None:
         if self._is_folded:

@@ -8,7 +8,7 @@ from typing import Any
 from plait._src.engine.ir.types import FLOAT32
 from plait._src.model.graph.cloning import make_block
 from plait._src.model.graph.defaults import resolve_default
-from plait._src.model.graph.dimensions import as_dtype
+from plait._src.model.graph.dimensions import as_real_dtype
 from plait._src.model.graph.function import Function, apply, as_variable
 from plait._src.model.graph.operation import Combine, Operation
 from plait._src.model.graph.variable import DEFAULT_DTYPE, Kind, Variable
@@ -16,7 +16,7 @@ from plait._src.model.graph.variable import DEFAULT_DTYPE, Kind, Variable
 
 def as_operand(x: Any) -> Variable:
     """The only operand of an operation. With no variable to take a type from, plain data gets the default one."""
-    return as_variable(x, as_dtype(resolve_default(None, "dtype", DEFAULT_DTYPE) or FLOAT32))
+    return as_variable(x, as_real_dtype(resolve_default(None, "dtype", DEFAULT_DTYPE) or FLOAT32))
 
 
 def unary(operation: Operation, x: Any, name: str) -> Function:

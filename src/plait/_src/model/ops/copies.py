@@ -5,8 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from plait._src.base.errors import AxisError, GraphError, ShapeError, entry_point
 from plait._src.engine.ir.primitives.indices import Indicator
 from plait._src.engine.ir.primitives.maps import StopGradient
@@ -17,10 +15,12 @@ from plait._src.engine.ir.types import NONE, DType, Type
 from plait._src.engine.ir.value import Value
 from plait._src.engine.runtime.batches import Dims
 from plait._src.model.graph.axis import Axes
-from plait._src.model.graph.dimensions import as_dtype
+from plait._src.model.graph.dialects import spoken_dialect
+from plait._src.model.graph.dimensions import as_dtype_in
 from plait._src.model.graph.function import Function, apply
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Operand, Operation, source_of
+from plait._src.model.graph.promotion import Keeps
 from plait._src.model.graph.variable import Variable
 from plait._src.model.ops.broadcasting import same_dims
 from plait._src.model.ops.composing import unary
@@ -35,7 +35,7 @@ class Cast(Operation):
         return self.to
 
     def attributes(self) -> dict[str, Any]:
-        return {"newDataType": 1 if self.to == np.float32 else 2}
+        return {"newDataType": {"float32": 1, "float64": 2}.get(self.to.name, self.to.name)}
 
     def lower(self, context: Lowering, *operands: Value) -> Value:
         return operands[0].cast(self.to)
@@ -45,6 +45,8 @@ class Cast(Operation):
 class Assign(Operation):
     assigns = (0,)
     assigns_last = True
+
+    keeps = Keeps.ELEMENTS
 
     def shape(self, *operands: Operand) -> Dims:
         target, value = operands
@@ -71,6 +73,8 @@ class Assign(Operation):
 @dataclass(frozen=True)
 class ConstantOp(Operation):
     fill_value: float
+
+    keeps = Keeps.ELEMENTS
 
     @property
     def title(self) -> str:
@@ -118,8 +122,8 @@ class EyeLikeOp(Operation):
 
 @entry_point
 def cast(node_input: Any, dtype: Any, name: str = "") -> Function:
-    """The same values as float32 or float64."""
-    return apply(Cast(as_dtype(dtype)), node_input, name=name)
+    """The same values in another element type. To an integer they are rounded towards zero."""
+    return apply(Cast(as_dtype_in(spoken_dialect(), dtype)), node_input, name=name)
 
 
 @entry_point

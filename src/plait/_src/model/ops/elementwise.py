@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from plait._src.engine.ir.primitives.maps import StopGradient
+from plait._src.engine.ir.types import BOOL, DType
 from plait._src.engine.ir.value import Operand, Value
 from plait._src.model.graph.lowering import Lowering
+from plait._src.model.graph.promotion import Keeps, is_discrete, promoted
+from plait._src.model.graph.variable import Variable
 from plait._src.model.ops.broadcasting import Elementwise
 
 _SMALLEST_LOGGED, _LOWEST_LOGARITHM = 1e-37, -85.1
@@ -131,6 +134,25 @@ _MEANINGS: dict[str, str | Callable[..., Value]] = {
 }
 """By operation name: one of the IR's functions, or how to build it."""
 
+_KEEPS = dict.fromkeys(
+    [
+        "Plus",
+        "Minus",
+        "ElementTimes",
+        "Negate",
+        "Abs",
+        "Floor",
+        "Equal",
+        "NotEqual",
+        "Less",
+        "LessEqual",
+        "Greater",
+        "GreaterEqual",
+        "Clip",
+    ],
+    Keeps.INTEGERS,
+) | dict.fromkeys(["Select", "StopGradient", "Pass"], Keeps.ELEMENTS)
+
 _TITLES = {
     "LogPlus": "log_add_exp",
     "StableSigmoid": "sigmoid",
@@ -155,6 +177,19 @@ class Arithmetic(Elementwise):
     def attributes(self) -> dict[str, Any]:
         return {}
 
+    def dtype(self, *operands: Variable) -> DType | None:
+        if self.kind == "Select" and any(map(is_discrete, operands[1:])):
+            return promoted(self, operands[1:], Keeps.ELEMENTS)
+        return promoted(self, operands, _KEEPS.get(self.kind, Keeps.NOTHING))
+
+    def operand_dtypes(self, result: DType | None, *operands: Variable) -> Sequence[DType | None]:
+        dtypes = super().operand_dtypes(result, *operands)
+        return [BOOL, *dtypes[1:]] if self.kind == "Select" and result is not None and result.kind != "f" else dtypes
+
     def lower(self, context: Lowering, *operands: Value) -> Value:
         meaning = _MEANINGS[self.kind]
+        if self.kind == "Select":
+            operands = operands[0].cast(operands[1].dtype), *operands[1:]
+        if self.kind == "Floor" and operands[0].dtype.kind != "f":
+            return operands[0]
         return operands[0].map(meaning, *operands[1:]) if isinstance(meaning, str) else meaning(*operands)

@@ -1,48 +1,30 @@
-"""Operations that take or give the positions of elements. Like all values, positions are floating-point numbers."""
+"""Operations that take or give the positions of elements. Positions may be integers or floating-point numbers."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from plait._src import tensor
 from plait._src.base.arguments import whole_number
 from plait._src.base.errors import ArgumentError, ShapeError, entry_point
-from plait._src.engine.ir.primitives.indices import CheckedIndices, Indicator
-from plait._src.engine.ir.primitives.lookups import LookUp
-from plait._src.engine.ir.primitives.ordering import Leaders
+from plait._src.engine.ir.primitives.indices import NO_SUCH_ENTRY, Indicator
 from plait._src.engine.ir.primitives.products import Densify
-from plait._src.engine.ir.sizes import volume
-from plait._src.engine.ir.types import INDEX, NONE, DType
-from plait._src.engine.ir.value import Value, common_space
+from plait._src.engine.ir.types import BOOL, INDEX, INT64, DType
+from plait._src.engine.ir.value import Value
 from plait._src.engine.runtime.batches import Dims
 from plait._src.model.graph.axis import Axis
 from plait._src.model.graph.function import Function, apply
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Operand, Operation, source_of
+from plait._src.model.graph.promotion import Keeps, is_discrete, is_real, is_whole_literal
 from plait._src.model.graph.variable import Variable
 from plait._src.model.ops.broadcasting import axis_within, static_axis
 from plait._src.model.ops.composing import unary
-from plait._src.model.ops.reductions import ReduceElements
-
-
-def _move_axis(x: Value, source: int, target: int) -> Value:
-    order = list(range(len(x.shape)))
-    order.insert(target % len(order), order.pop(source))
-    return x.transpose(order)
-
-
-def _take(entries: Value, indices: Value) -> Value:
-    """From entries (a, n, b) and indices (a, m, 1) or (m, 1), the chosen entries (a, m, b)."""
-    (groups, count, width), chosen = entries.shape, indices.shape[-2]
-    shape, space = (groups, chosen, width), common_space([entries, indices])
-    indices = indices.broadcast_rows(space).broadcast_to(shape)
-    places = (indices.iota(0) * count + indices) * width + indices.iota(2)
-    flat = entries.broadcast_rows(space).reshape([entries.type.size])
-    return flat.apply(LookUp(), places.reshape([volume(shape)])).reshape(shape)
+from plait._src.tensor.operands import around, number, with_extent
 
 
 @dataclass(frozen=True)
@@ -72,6 +54,9 @@ class OneHot(Operation):
         axis = self.axis % (len(shape) + 1)
         return (*shape[:axis], self.classes, *shape[axis:])
 
+    def operand_dtypes(self, result: DType | None, *operands: Variable) -> Sequence[DType | None]:
+        return [result if operands[0]._dtype == BOOL else None]
+
     def is_sparse(self, *operands: Variable) -> bool:
         return self.sparse
 
@@ -82,23 +67,9 @@ class OneHot(Operation):
         return {"numClass": self.classes, "oneHotOutputSparse": self.sparse}
 
     def lower(self, context: Lowering, *operands: Value) -> Value:
-        (ids,) = operands
-        if not self.sparse and self._cannot_miss(context.node.inputs[0]):
-            # With nothing to check on the host, a decoder that feeds back its best guess stays one native loop.
-            spread = ids.reshape((*ids.shape, 1)).broadcast_to((*ids.shape, self.classes))
-            marks = spread.map("equal", spread.iota(len(ids.shape)))
-        else:
-            complaint = "one_hot is given the id {}, but there are only {} classes"
-            marks = ids.apply(Indicator(self.classes, complaint)).apply(Densify())
-        return _move_axis(marks, -1, self.axis)
-
-    def _cannot_miss(self, ids: Variable) -> bool:
-        node = source_of(ids)._node
-        if node is None or not isinstance(search := node.operation, ReduceElements) or not search.finds_index:
-            return False
-        shape = node.inputs[0].shape
-        searched = shape if search.over is None else [shape[axis] for axis in search.over]
-        return min(searched, default=1) > 0 and math.prod(searched) <= self.classes
+        (ids,), dtype = operands, np.dtype(context.node.outputs[0].dtype)
+        complaint = "one_hot is given the id {}, but there are only {} classes"
+        return tensor.moveaxis(ids.apply(Indicator(self.classes, complaint, dtype)).apply(Densify()), -1, self.axis)
 
 
 @dataclass(frozen=True)
@@ -114,24 +85,27 @@ class Gather(Operation):
         return (*table[:axis], *indices, *table[axis + 1 :])
 
     def dtype(self, *operands: Variable) -> DType | None:
-        return super().dtype(*operands) if source_of(operands[0]).is_constant else operands[0]._dtype
+        table, indices = operands
+        if is_discrete(indices) and is_whole_literal(table):
+            return INT64
+        adapts = source_of(table).is_constant and is_real(table) and not is_discrete(indices)
+        return super().dtype(*operands) if adapts else table._dtype
+
+    def operand_dtypes(self, result: DType | None, *operands: Variable) -> Sequence[DType | None]:
+        return [*super().operand_dtypes(result, operands[0]), None]
 
     def attributes(self) -> dict[str, Any]:
         return {"axis": ("ordered", "static", -1 - self.axis)} if self.axis else {}
 
     def lower(self, context: Lowering, *operands: Value) -> Value:
-        table, indices = operands[0], operands[1].cast(operands[0].dtype)
-        axis = self.axis % len(table.shape)
-        before, count, after = table.shape[:axis], table.shape[axis], table.shape[axis + 1 :]
-        entries, ids = table.reshape((volume(before), count, volume(after))), indices.reshape([indices.type.size])
-        if table.space == NONE:
-            # A shared table is an embedding: a sparse product reads, and its gradient adds to, only the chosen entries.
-            matrix = entries.transpose((1, 0, 2)).reshape((count, volume((*before, *after))))
-            found = ids.apply(Indicator(count)).apply(Densify()) @ matrix
-            chosen = found.reshape((*ids.shape, volume(before), volume(after))).transpose((1, 0, 2))
-        else:
-            chosen = _take(entries, ids.apply(CheckedIndices(count)).reshape((*ids.shape, 1)))
-        return chosen.reshape((*before, *indices.shape, *after))
+        table, indices = operands
+        return entries_at(table, indices, self.axis % len(table.shape), NO_SUCH_ENTRY)
+
+
+def entries_at(table: Value, ids: Value, axis: int, complaint: str) -> Value:
+    """Unlike an index of `take`, a negative id is an error."""
+    places = tensor.checked_indices(number(ids), table.shape[axis], False, complaint)
+    return tensor.look_up(around(table, axis), tensor.ravel(places)).reshape(with_extent(table.shape, axis, *ids.shape))
 
 
 @dataclass(frozen=True)
@@ -139,6 +113,8 @@ class TopK(Operation):
     count: int
     axis: int = -1
     output_count = 2
+
+    keeps = Keeps.INTEGERS
 
     def __post_init__(self) -> None:
         whole_number(self.count, "k", 1)
@@ -154,12 +130,8 @@ class TopK(Operation):
         return {"numItems": self.count, "axis": ("ordered", "static", -1 - self.axis)}
 
     def lower(self, context: Lowering, *operands: Value) -> Sequence[Value]:
-        x = _move_axis(operands[0], self.axis, -1)
-        *others, size = x.shape
-        context.build.require(self.count, size, "top_k cannot take {} elements from an axis of {}", at_most=True)
-        indices = x.reshape((volume(others), size)).apply(Leaders(self.count))
-        found = _take(x.reshape((volume(others), size, 1)), indices.reshape((*indices.shape, 1))), indices.cast(x.dtype)
-        return [_move_axis(each.reshape((*others, self.count)), -1, self.axis) for each in found]
+        values, indices = tensor.top_k(operands[0], self.count, self.axis)
+        return values, indices.cast(values.dtype)
 
 
 @entry_point

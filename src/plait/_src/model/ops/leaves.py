@@ -16,7 +16,8 @@ from plait._src.engine.runtime.devices import DeviceDescriptor
 from plait._src.model.graph.axis import Axis
 from plait._src.model.graph.cloning import make_block
 from plait._src.model.graph.defaults import resolve_default
-from plait._src.model.graph.dimensions import UNKNOWN_SHAPE, as_dims, as_dtype
+from plait._src.model.graph.dialects import speaking, spoken_dialect
+from plait._src.model.graph.dimensions import UNKNOWN_SHAPE, as_dims, as_dtype_in, as_real_dtype
 from plait._src.model.graph.function import Function, apply, as_variable, as_variables
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Combine, NoOp, Operand, Operation
@@ -32,9 +33,10 @@ def input_variable(
     dynamic_axes: Sequence[Axis] = (Axis.default_batch_axis(),),
     name: str = "",
 ) -> Variable:
-    """An input that takes a batch of samples, each of this shape."""
+    """An input that takes a batch of samples, each of this shape. For ids, give it `dtype=np.int64`."""
     dtype = resolve_default(input_variable, "dtype", dtype)
-    return Variable(shape, dtype, needs_gradient, is_sparse, dynamic_axes, name)
+    with speaking(spoken_dialect()):
+        return Variable(shape, dtype, needs_gradient, is_sparse, dynamic_axes, name)
 
 
 input = input_variable
@@ -49,7 +51,7 @@ def output_variable(
     shape: Any, dtype: Any, dynamic_axes: Sequence[Axis], needs_gradient: bool = True, name: str = ""
 ) -> Variable:
     """The description of an output, for `UserFunction.infer_outputs` to return."""
-    element_type = None if dtype is None else as_dtype(dtype)
+    element_type = None if dtype is None else as_dtype_in(spoken_dialect(), dtype)
     output = Variable._make(Kind.OUTPUT, name, _known_dims(shape), element_type, as_axes(dynamic_axes))
     output._needs_gradient = bool(needs_gradient)
     return output
@@ -68,7 +70,8 @@ def parameter(
     shape: Any = None, init: Any = None, dtype: Any = None, device: DeviceDescriptor | None = None, name: str = ""
 ) -> Parameter:
     """A learned value. `init` is a number, an array or an initializer."""
-    return Parameter(shape, init, dtype, device, name)
+    with speaking(spoken_dialect()):
+        return Parameter(shape, init, dtype, device, name)
 
 
 @entry_point
@@ -76,7 +79,8 @@ def constant(
     value: Any = None, shape: Any = None, dtype: Any = None, device: DeviceDescriptor | None = None, name: str = ""
 ) -> Constant:
     """A value that is not learned."""
-    return Constant(value, shape, dtype, device, name)
+    with speaking(spoken_dialect()):
+        return Constant(value, shape, dtype, device, name)
 
 
 def _listed(operands: Sequence[Any]) -> tuple[Variable, ...]:
@@ -145,7 +149,7 @@ def custom_proxy_op(
     custom_op: str, output_shape: Any, output_data_type: Any, *operands: Any, **kw_name: str
 ) -> Function:
     """A stand-in for an operation that another runtime implements. It can be saved, and not evaluated."""
-    operation = CustomProxyOp(custom_op, as_dims(output_shape), as_dtype(output_data_type))
+    operation = CustomProxyOp(custom_op, as_dims(output_shape), as_real_dtype(output_data_type))
     return apply(operation, *_listed(operands), **kw_name)
 
 

@@ -8,7 +8,7 @@ from plait._src.base.arguments import real_number
 from plait._src.base.errors import entry_point
 from plait._src.engine.ir.types import FLOAT32
 from plait._src.model.graph.defaults import resolve_default
-from plait._src.model.graph.dimensions import as_dims, as_dtype
+from plait._src.model.graph.dimensions import as_dims, as_real_dtype
 from plait._src.model.graph.function import Function, apply
 from plait._src.model.graph.variable import DEFAULT_DTYPE
 from plait._src.model.ops.composing import unary
@@ -21,7 +21,7 @@ def _numbers(settings: dict[str, float]) -> tuple[float, ...]:
 
 
 def _draw(kind: str, shape: Any, dtype: Any, seed: int | None, name: str, **settings: float) -> Function:
-    element = as_dtype(resolve_default(None, "dtype", dtype) or FLOAT32)
+    element = as_real_dtype(resolve_default(None, "dtype", dtype) or FLOAT32)
     return apply(RandomDistribution(kind, _numbers(settings), chosen_seed(seed), as_dims(shape), element), name=name)
 
 

@@ -9,13 +9,15 @@ from typing import Any, Literal
 from plait._src.base.errors import ArgumentError, AxisError, entry_point
 from plait._src.engine.ir.primitives.maps import StopGradient
 from plait._src.engine.ir.sizes import Extent, volume
-from plait._src.engine.ir.types import FLOAT64
+from plait._src.engine.ir.types import FLOAT64, INT32, INT64, DType
 from plait._src.engine.ir.value import Value
 from plait._src.engine.runtime.batches import Dims
 from plait._src.model.graph.axis import Axes, Axis
 from plait._src.model.graph.function import Function
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Operand, Operation
+from plait._src.model.graph.promotion import Keeps, promoted
+from plait._src.model.graph.variable import Variable
 from plait._src.model.ops.arithmetic import abs, sqrt, square
 from plait._src.model.ops.broadcasting import axis_within, listed, static_axis
 from plait._src.model.ops.comparisons import element_select
@@ -92,6 +94,10 @@ class ReduceElements(Operation):
 
     def shape(self, *operands: Operand) -> Dims:
         return self._result(operands[0].shape)
+
+    def dtype(self, *operands: Variable) -> DType | None:
+        dtype = promoted(self, operands, Keeps.NOTHING if self.reduction in ("Mean", "LogSum") else Keeps.INTEGERS)
+        return INT64 if dtype == INT32 and self.reduction in ("Sum", "Prod") else dtype
 
     def guess_shape(self, *shapes: Dims | None) -> Dims | None:
         return () if self.over is None else None

@@ -18,6 +18,7 @@ from plait._src.model.graph.dimensions import FREE, INFERRED, as_dims
 from plait._src.model.graph.function import Function
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Operand, Operation
+from plait._src.model.graph.promotion import Keeps
 from plait._src.model.ops.broadcasting import axis_within, listed, static_axis
 from plait._src.model.ops.composing import as_operand, block, unary
 
@@ -35,6 +36,8 @@ class Reshape(Operation):
     new_shape: Dims
     begin: int | None = None
     end: int | None = None
+
+    keeps = Keeps.ELEMENTS
 
     def span(self, rank: int) -> tuple[int, int]:
         begin, end = (
@@ -87,6 +90,8 @@ class Squeeze(Operation):
 
     over: tuple[int, ...] | None = None
 
+    keeps = Keeps.ELEMENTS
+
     def _kept(self, shape: Dims) -> list[int]:
         if self.over is None:
             return [axis for axis, size in enumerate(shape) if size != 1]
@@ -104,6 +109,8 @@ class Squeeze(Operation):
 
 
 class _Transposition(Operation):
+    keeps = Keeps.ELEMENTS
+
     @property
     def op_name(self) -> str:
         return "TransposeAxes"

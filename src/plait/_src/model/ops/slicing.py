@@ -11,6 +11,7 @@ from plait._src.base.arguments import real_number, whole_number
 from plait._src.base.errors import ArgumentError, ShapeError, entry_point
 from plait._src.engine.ir.primitives.shapes import Lattice, Strided
 from plait._src.engine.ir.sizes import Extent, row_major_strides
+from plait._src.engine.ir.types import DType
 from plait._src.engine.ir.value import Value, common_shape, common_space, concatenate
 from plait._src.engine.runtime.batches import Dims
 from plait._src.model.graph.axis import Axis
@@ -20,6 +21,7 @@ from plait._src.model.graph.function import Function, apply
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Combine, Operand, Operation
 from plait._src.model.graph.operators import written_for_arrays
+from plait._src.model.graph.promotion import Keeps, keeps_beside, promoted
 from plait._src.model.graph.variable import Variable
 from plait._src.model.ops.broadcasting import axis_within, listed, shown_axis, static_axis
 from plait._src.model.ops.composing import unary
@@ -53,6 +55,8 @@ class Slice(Operation):
     begins: tuple[int, ...]
     ends: tuple[int, ...]
     strides: tuple[int, ...]
+
+    keeps = Keeps.ELEMENTS
 
     def __post_init__(self) -> None:
         if not len(self.slice_axes) == len(self.begins) == len(self.ends) == len(self.strides) or 0 in self.strides:
@@ -94,6 +98,8 @@ class Splice(Operation):
     """The other axes broadcast. An axis before the first adds leading axes, and None adds just one."""
 
     axis: int | None
+
+    keeps = Keeps.ELEMENTS
 
     def position(self, shapes: Sequence[Sequence[object]]) -> int:
         """The axis, counted from the end."""
@@ -155,6 +161,9 @@ class Pad(Operation):
             if self.mode != CONSTANT_PAD and 0 <= size < max(head, foot) + (self.mode == REFLECT_PAD):
                 raise ShapeError(f"pad cannot mirror {max(head, foot)} elements of an axis that has {size}")
         return tuple(size if size < 0 else head + size + foot for size, head, foot in margins)
+
+    def dtype(self, *operands: Variable) -> DType | None:
+        return promoted(self, operands, keeps_beside(self.value))
 
     def attributes(self) -> dict[str, Any]:
         counts = {"paddingHead": list(self.heads[::-1]), "paddingFoot": list(self.feet[::-1])}

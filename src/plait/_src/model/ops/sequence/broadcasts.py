@@ -13,6 +13,7 @@ from plait._src.model.graph.axis import Axes
 from plait._src.model.graph.function import Function, apply
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import source_of
+from plait._src.model.graph.promotion import is_discrete, is_real
 from plait._src.model.graph.variable import Variable
 from plait._src.model.ops.sequence.rules import KeepsElements
 
@@ -37,7 +38,9 @@ class ReconcileDynamicAxis(KeepsElements):
         return theirs
 
     def dtype(self, *operands: Variable) -> DType | None:
-        return operands[source_of(operands[0]).is_constant]._dtype
+        x, like = operands
+        adapts = source_of(x).is_constant and is_real(x) and not is_discrete(like)
+        return like._dtype if adapts else x._dtype
 
     def lower(self, context: Lowering, *operands: Value) -> Value:
         x, like = operands

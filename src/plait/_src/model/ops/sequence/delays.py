@@ -15,6 +15,7 @@ from plait._src.model.graph.axis import Axes
 from plait._src.model.graph.function import Function, apply
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Operand, Operation
+from plait._src.model.graph.promotion import Keeps
 from plait._src.model.graph.variable import Variable
 from plait._src.model.ops.broadcasting import broadcast_dims
 from plait._src.model.ops.leaves import alias
@@ -32,6 +33,8 @@ class Delay(Operation):
 
     steps: int
     delays = True
+
+    keeps = Keeps.ELEMENTS
 
     @property
     def op_name(self) -> str:

@@ -13,7 +13,7 @@ from plait._src.engine.ir.primitives.rows import DefineAxis
 from plait._src.engine.ir.selections import RESIZED_BATCH, ResizedBatch, Unpadded
 from plait._src.engine.ir.sizes import atoms_in
 from plait._src.engine.ir.tables import Padded
-from plait._src.engine.ir.types import BATCH, NONE, Space
+from plait._src.engine.ir.types import BATCH, NONE, DType, Space
 from plait._src.engine.ir.value import Value
 from plait._src.engine.runtime.batches import Dims
 from plait._src.model.graph.axis import Axes, Axis
@@ -21,6 +21,7 @@ from plait._src.model.graph.dimensions import FREE
 from plait._src.model.graph.function import Function, apply
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Operand, Operation, source_of
+from plait._src.model.graph.promotion import keeps_beside, promoted
 from plait._src.model.graph.variable import Variable
 from plait._src.model.ops.sequence.rules import KeepsElements, expect_sequence
 
@@ -49,6 +50,9 @@ class UnpackSequence(Operation):
 
     def attributes(self) -> dict[str, Any]:
         return {"sequenceUnpackPaddingValue": self.padding, "sequenceUnpackSuppressMaskOutput": not self.with_mask}
+
+    def dtype(self, *operands: Variable) -> DType | None:
+        return promoted(self, operands, keeps_beside(self.padding))
 
     def shapes(self, *operands: Operand) -> Sequence[Dims]:
         return [(FREE, *operands[0].shape), (FREE,)][: self.output_count]

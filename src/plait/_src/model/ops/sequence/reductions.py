@@ -14,6 +14,7 @@ from plait._src.model.graph.axis import Axes
 from plait._src.model.graph.function import Function, apply
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Operation
+from plait._src.model.graph.promotion import Keeps
 from plait._src.model.ops.sequence.rules import expect_sequence
 
 
@@ -26,6 +27,8 @@ def over_time(function: str, x: Value) -> Value:
 class SequenceReduce(Operation):
     reduction: str
     """Sum or Max."""
+
+    keeps = Keeps.INTEGERS
 
     @property
     def op_name(self) -> str:

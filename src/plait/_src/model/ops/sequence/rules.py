@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from plait._src.base.errors import AxisError
-from plait._src.engine.ir.types import DType
+from plait._src.engine.ir.types import FLOAT32, DType
 from plait._src.engine.runtime.batches import Dims
 from plait._src.model.graph.axis import Axes, Axis
 from plait._src.model.graph.operation import Operation
@@ -18,6 +20,10 @@ class KeepsElements(Operation):
 
     def dtype(self, *operands: Variable) -> DType | None:
         return operands[0]._dtype
+
+    def operand_dtypes(self, result: DType | None, *operands: Variable) -> Sequence[DType | None]:
+        real = result if result is not None and result.kind == "f" else FLOAT32
+        return [*super().operand_dtypes(result, operands[0]), *super().operand_dtypes(real, *operands[1:])]
 
     def needs_gradient(self, *operands: Variable) -> bool:
         return operands[0].needs_gradient
