@@ -17,6 +17,7 @@ from plait._src.engine.ir.primitives.rows import BroadcastRows, GatherRows, Regr
 from plait._src.engine.ir.primitives.shapes import Broadcast, Reshape, Slice, Strided, Transpose, split_axes
 from plait._src.engine.ir.primitives.sources import Fill, Iota, RowIndex, SizeOf
 from plait._src.engine.ir.sizes import Extent, Shape, row_major_strides
+from plait._src.engine.ir.stopping import Going
 from plait._src.engine.ir.tables import RowMap
 from plait._src.engine.ir.types import INDEX, NONE, DType, Type
 
@@ -123,7 +124,7 @@ class Inliner:
         node = self._program[number]
         before = self._program[node.operands[0]].type.shape
         match node.primitive:
-            case StopGradient() | Mark():
+            case StopGradient() | Mark() | Going():
                 return index
             case Transpose(order):
                 return tuple(index[order.index(axis)] for axis in range(len(order)))

@@ -13,6 +13,7 @@ from plait._src.engine.ir.primitives.shapes import Broadcast, Slice
 from plait._src.engine.ir.primitives.sources import Fill, Input
 from plait._src.engine.ir.program import Program
 from plait._src.engine.ir.sizes import typical
+from plait._src.engine.ir.stopping import Going
 from plait._src.engine.ir.tables import Owner
 
 _LARGEST_COST = 200
@@ -68,7 +69,7 @@ class Materialization:
 
     def _store_what_is_required(self, number: int) -> None:
         node = self.program[number]
-        if not node.primitive.has(Trait.INLINED):
+        if not node.primitive.has(Trait.INLINED) or isinstance(node.primitive, Going):
             self.stored.add(number)
         task = stack_task_type(self.program, number)
         for position, operand in enumerate(node.operands):

@@ -15,6 +15,7 @@ PASSES = {
     "thin-products": "turn products with one row or column into fused arithmetic",
     "merge-products": "join products that share their left operand",
     "native-indexing": "look up the rows that one-hot vectors would multiply, and keep Python out of loops",
+    "stop-loops": "end a loop when none of its later frames will be kept",
     "wide-sums": "on the CPU, keep in float64 the sums of float32 that may be long",
     "epilogue": "add a bias or another product while a product's tile is in registers",
     "inline": "compute a value where it is used, again if that is cheaper than storing it",

@@ -103,7 +103,10 @@ class _Orderer:
         for unit in agenda:
             released = agenda.done(unit)
             if isinstance(unit, Loop):
-                if self.options.runs("widen-loops"):
+                written = {task.writes[0].buffer for task in unit.body}
+                unit.going = next((buffer for buffer in self.schedule.going if buffer in written), None)
+                # What follows a loop that may stop must still run for every frame.
+                if self.options.runs("widen-loops") and unit.going is None:
                     agenda.grow(released, lambda other, loop=unit: self._absorb(loop, other))  # type: ignore[misc]
                 self._order_body(unit)
             steps.append(self._kernel(unit, released, agenda) if isinstance(unit, Statement) else unit)

@@ -16,6 +16,7 @@ from plait._src.engine.compiler.passes.products import (
     split_products,
 )
 from plait._src.engine.compiler.passes.simplify import simplify
+from plait._src.engine.compiler.passes.stopping import stop_loops
 from plait._src.engine.compiler.passes.window_products import multiply_before_windows
 from plait._src.engine.ir.primitives.custom import CustomDerivative
 from plait._src.engine.ir.program import Program
@@ -34,6 +35,7 @@ _REWRITES: list[tuple[str, Callable[[Program], Program]]] = [
     ("simplify", simplify),
     ("native-indexing", replace_indicators),
     ("native-indexing", search_boxes_in_loops),
+    ("stop-loops", stop_loops),
     ("simplify", simplify),
 ]
 
@@ -58,9 +60,13 @@ def optimize(program: Program, options: Options) -> Program:
 
 def ready_to_run(program: Program, options: Options) -> Program:
     """Optimize a program that will not be differentiated again, and so needs no custom derivatives."""
-    if any(isinstance(node.primitive, CustomDerivative) for node in program.nodes):
-        program = rewrite(program, _plain_value)
-    return optimize(program, options)
+    program = optimize(_without_custom_derivatives(program), options)
+    return _without_custom_derivatives(program)  # Stopping a loop makes some.
+
+
+def _without_custom_derivatives(program: Program) -> Program:
+    has_any = any(isinstance(node.primitive, CustomDerivative) for node in program.nodes)
+    return rewrite(program, _plain_value) if has_any else program
 
 
 def _plain_value(copy: Copier, number: int) -> Value | None:

@@ -21,6 +21,7 @@ def format_schedule(schedule: Schedule, remarks: Mapping[Loop, str] = {}) -> str
     for step in schedule.steps:
         if isinstance(step, Loop):
             lines.append(f"loop {'forwards' if step.direction > 0 else 'backwards'} over {step.space}")
+            lines += [f"  (while {step.going})"] if step.going else []
             lines += [f"  ({remarks[step]})"] if step in remarks else []
             lines += (f"  {line}" for task, lag in step.body.items() for line in _task_lines(task, lag))
         else:

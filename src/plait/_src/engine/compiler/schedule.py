@@ -14,11 +14,15 @@ Step: TypeAlias = Task | Loop
 
 @dataclass(eq=False)
 class Schedule:
-    """`updates` maps the buffer of each new value to the input that it must overwrite."""
+    """`updates` maps the buffer of each new value to the input that it must overwrite.
+
+    `going` holds the buffer of each `Going`, until the tasks are ordered and its loop has it.
+    """
 
     inputs: list[Buffer]
     outputs: list[Buffer] = field(default_factory=list)
     updates: dict[Buffer, Buffer] = field(default_factory=dict)
+    going: list[Buffer] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
 
     def tasks(self) -> Iterator[Task]:

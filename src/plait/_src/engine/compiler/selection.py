@@ -39,6 +39,7 @@ from plait._src.engine.ir.primitives.sources import Input
 from plait._src.engine.ir.primitives.sparse_filters import Filter, FilterWeights
 from plait._src.engine.ir.program import Node, Program
 from plait._src.engine.ir.sizes import Extent, Shape, volume
+from plait._src.engine.ir.stopping import Going
 from plait._src.engine.ir.types import NONE
 
 
@@ -66,12 +67,27 @@ class _Selector:
         for number, node in enumerate(self.program.nodes):
             if isinstance(node.primitive, CheckedIndices):
                 self.schedule.steps += verify_indices(self.program, number, self._contiguous(node.operands[0]))
+            elif isinstance(node.primitive, Going):
+                self._prepare_to_stop(number)
         for position, number in enumerate(self.program.outputs):
             self.schedule.outputs.append(output := self._unclaimed(number, f"out{position}"))
             output.external = True
         for position, number in self.program.updates:
             self.schedule.updates[self._unclaimed(number, f"new{position}")] = self.schedule.inputs[position]
         return self.schedule
+
+    def _prepare_to_stop(self, going: int) -> None:
+        """Clear what is read even at the frames that a loop skips: whether it goes on, and the ids that it checks."""
+        program = self.program
+        self.schedule.going.append(self.buffers[going])
+        loop = [
+            node
+            for node, cycle in zip(program.nodes, program.cycle_of, strict=True)
+            if cycle == program.cycle_of[going]
+        ]
+        ids = [node.operands[0] for node in loop if isinstance(node.primitive, CheckedIndices)]
+        for number in dict.fromkeys([going, *ids]):
+            self.schedule.steps.append(Clear(NONE, program[going].location, self._contiguous(number), [], 0))
 
     def _unclaimed(self, number: int, name: str) -> Buffer:
         """A buffer that holds a node and is not already an input, an output or an update."""

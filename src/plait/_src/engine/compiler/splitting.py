@@ -12,6 +12,7 @@ from plait._src.engine.ir.primitives.rows import GatherRows, shift_of
 from plait._src.engine.ir.primitives.sources import Input
 from plait._src.engine.ir.program import Node, Program
 from plait._src.engine.ir.rewrite import Copier
+from plait._src.engine.ir.stopping import Going
 from plait._src.engine.ir.tables import Owner
 from plait._src.engine.ir.traversal import postorder
 from plait._src.engine.ir.value import Value
@@ -73,7 +74,10 @@ def cut(
 def _cheaper_to_remake(program: Program, saved: set[int]) -> set[int]:
     """The values that are one cheap step from others that are saved anyway, such as `1 - gate` or a shifted state."""
     at_hand, remade = set(saved), set()
+    stopping = {program.cycle_of[n] for n, node in enumerate(program.nodes) if isinstance(node.primitive, Going)}
     for number, node in enumerate(program.nodes):
+        if program.cycle_of[number] in stopping:  # It would be remade for the skipped frames too.
+            continue
         if number not in saved:
             if _is_free_to_repeat(node) and at_hand.issuperset(node.operands):
                 at_hand.add(number)

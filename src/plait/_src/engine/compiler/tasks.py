@@ -263,11 +263,15 @@ class Verify(Host):
 
 @dataclass(eq=False)
 class Loop:
-    """Runs its body for each step of an axis. A task with a lag runs that many steps behind."""
+    """Runs its body for each step of an axis. A task with a lag runs that many steps behind.
+
+    It may end after a step at all of whose rows the bools of `going` are false. So may a share of its sequences.
+    """
 
     space: Space
     direction: int
     body: dict[Task, int] = field(default_factory=dict)
+    going: Buffer | None = None
 
 
 def buffers_of(task: Task) -> list[Buffer]:

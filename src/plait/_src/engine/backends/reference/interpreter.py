@@ -12,6 +12,7 @@ from plait._src.engine.ir.hosting import Steps, evaluate_rows
 from plait._src.engine.ir.loops import LoopPlan
 from plait._src.engine.ir.primitives.sources import Input
 from plait._src.engine.ir.program import Program
+from plait._src.engine.ir.stopping import Going
 
 
 class Interpreter:
@@ -59,13 +60,17 @@ class Interpreter:
         """For subclasses: the last chance to raise before any input is updated."""
 
     def _run_loop(self, loop: LoopPlan[int], values: dict[int, Any], geometry: Geometry) -> None:
+        going = next((number for number in loop.lags if isinstance(self.program[number].primitive, Going)), None)
         for number in loop.lags:
             type = self.program[number].type
-            # NaN makes a read before its write visible.
-            blank = np.nan if type.dtype.kind == "f" else 0
+            # NaN makes a read before its write visible. In a skipped step it would alarm the check for NaNs.
+            blank = np.nan if type.dtype.kind == "f" and going is None else 0
             values[number] = np.full(geometry.array_shape(type), blank, type.dtype) if type.is_dense else Steps()
         layout = geometry.layout(type.space)
+        first = next(iter(loop.lags))
         for number, time in loop.steps(layout.longest):
+            if going is not None and number == first and time and not values[going][layout.step(time - 1)].any():
+                break
             rows = layout.step(time)
             key = rows if self.program[number].type.is_dense else rows.start
             values[number][key] = self._evaluate(number, values, geometry, rows)

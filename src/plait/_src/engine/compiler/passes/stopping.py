@@ -1,0 +1,135 @@
+"""Ending a loop once no later frame of it will be kept."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from plait._src.engine.autodiff.custom import with_tangent
+from plait._src.engine.compiler.passes.lasting_masks import lasting_mask
+from plait._src.engine.ir.axis_rules import Repeated
+from plait._src.engine.ir.builder import Builder
+from plait._src.engine.ir.primitives.base import Trait
+from plait._src.engine.ir.primitives.indices import CheckedIndices
+from plait._src.engine.ir.primitives.rows import BroadcastRows, DefineAxis, GatherRows, shift_of
+from plait._src.engine.ir.primitives.sources import Fill
+from plait._src.engine.ir.program import Program
+from plait._src.engine.ir.rewrite import Copier
+from plait._src.engine.ir.stopping import Among, Going, WhileGoing
+from plait._src.engine.ir.tables import Origin, Owner
+from plait._src.engine.ir.traversal import postorder
+from plait._src.engine.ir.types import BOOL, Space, Type
+from plait._src.engine.ir.value import Value
+
+
+def stop_loops(program: Program) -> Program:
+    """Before: where(mask, y), with y from a loop, and a mask that stays 0 from some frame on.
+
+    After: a search, in which the loop and the mask run together until the mask is 0 for every sequence; and a copy of
+    the loop on a short axis, of the frames before that. The copy takes its values from the search, and is there to be
+    differentiated. So derivatives, and all that follows the loop, never meet a skipped frame and cost nothing for it.
+    """
+    for definition in program.definitions:
+        define, (counts,) = program[definition].primitive, program.operands(definition)
+        assert isinstance(define, DefineAxis)
+        if not isinstance(define.axis.rule, Repeated) or (limit := lasting_mask(program, counts)) is None:
+            continue
+        skippable = _skippable(program, definition, define.axis)
+        if counts in skippable:
+            return stop_loops(_Stopper(program, definition, define.axis, skippable, limit).run())
+    return program
+
+
+def _skippable(program: Program, definition: int, kept: Space) -> set[int]:
+    """The nodes that do not look ahead, and whose only use is for the mask or at the frames that it keeps."""
+
+    def is_causal(number: int) -> bool:
+        node, operands = program[number], [program[x].type for x in program.operands(number)]
+        if node.type.space != kept.parent or not all(x.is_dense for x in (node.type, *operands)):
+            return False
+        looks_back = node.primitive.is_row_local or shift_of(node.primitive) > 0
+        return looks_back and any(x.space == kept.parent for x in operands)
+
+    def is_other_use(number: int) -> bool:
+        return not (is_causal(number) or number == definition or program[number].primitive == GatherRows(Origin(kept)))
+
+    others = [x for number in range(len(program.nodes)) if is_other_use(number) for x in program.operands(number)]
+    needed_whole = postorder([*program.roots, *others], lambda x: program.operands(x) if is_causal(x) else ())
+    return set(filter(is_causal, range(len(program.nodes)))).difference(needed_whole)
+
+
+def _same_tangent(result: Value, sources: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
+    assert tangents[0] is not None
+    return tangents[0]
+
+
+class _Stopper:
+    def __init__(self, program: Program, definition: int, kept: Space, skippable: set[int], limit: float) -> None:
+        assert kept.parent is not None
+        self.program, self.definition, self.kept = program, definition, kept
+        self.skippable, self.limit = skippable, limit
+        self.short = Space(f"{kept} so far", parent=kept.parent, rule=WhileGoing())
+        self.build = Builder(program.inputs)
+        self.search = Copier(program, self.build)
+        self.searched = set(postorder(program.operands(definition), lambda x: self._inside(program.operands(x))))
+        on_cycles = [x for x in self.searched if program.cycle_of[x] is not None]
+        self.in_loop = self.searched.intersection(postorder(on_cycles, lambda x: self._inside(program.readers[x])))
+        self.copies = {x: self.build.declare(program[x].type.with_space(self.short)) for x in skippable}
+        self.going = self.build.declare(Type(BOOL, kept.parent, ()))
+        self.was_going = self.going.full(1).shift(1).select(self.going.shift(1), 1)
+
+    def _inside(self, numbers: Sequence[int]) -> list[int]:
+        return [number for number in numbers if number in self.skippable]
+
+    def run(self) -> Program:
+        self.search.run(self._search_rule)
+        for number in sorted(self.skippable):
+            with self.build.at(self.program[number].location):
+                self.build.define(self.copies[number], self._copy(number))
+        return self.search.finish()
+
+    def _search_rule(self, search: Copier, number: int) -> Value | None:
+        node = self.program[number]
+        if number == self.definition:
+            return self._define_axes(search[node.operands[0]])
+        if node.primitive == GatherRows(Origin(self.kept)) and node.operands[0] in self.skippable:
+            return self.copies[node.operands[0]].gather_rows(Among(self.kept, self.short))
+        if number not in self.in_loop:
+            return None
+        if isinstance(node.primitive, CheckedIndices):
+            return self._while_going(search[node.operands[0]]).apply(node.primitive)
+        if shift_of(node.primitive) and self.program.cycle_of[number] is not None:
+            # Reading the mask puts every cycle that leads to it into one loop with it.
+            return self._while_going(search[node.operands[0]].apply(node.primitive))
+        return None
+
+    def _while_going(self, x: Value) -> Value:
+        return self.was_going.cast(x.dtype).select(x, 0)
+
+    def _define_axes(self, counts: Value) -> Value:
+        count = counts.reshape(())
+        has_ended = count.map("less_equal", 0) * count.map("greater_equal", self.limit)
+        self.build.define(self.going, self.was_going.select((1 - has_ended).cast(BOOL), 0).apply(Going()))
+        self.going.apply(DefineAxis(self.short))
+        return self.going.cast(counts.dtype).select(counts, 0).apply(DefineAxis(self.kept))
+
+    def _copy(self, number: int) -> Value:
+        node = self.program[number]
+        operands = [self._operand(x) for x in node.operands]
+        steps = shift_of(node.primitive)
+        again = operands[0].shift(steps) if steps else self.build.apply(node.primitive, *operands)
+        if number not in self.searched or node.primitive.has(Trait.VIEW):
+            return again
+        return with_tangent(self.search[number].gather_rows(Origin(self.short)), _same_tangent, again)
+
+    def _operand(self, number: int) -> Value:
+        if number in self.skippable:
+            return self.copies[number]
+        value = self.search[number]
+        if value.space != self.kept.parent:
+            return value
+        primitive = value.primitive
+        if isinstance(primitive, Fill):
+            return self.build.fill(primitive.value, value.type.with_space(self.short))
+        if isinstance(primitive, BroadcastRows) or primitive == GatherRows(Owner(value.space)):
+            return value.operands[0].broadcast_rows(self.short)
+        return value.gather_rows(Origin(self.short))
