@@ -76,6 +76,11 @@ def whether_a_mean_of_a_million_is_right():
     return abs(mean - 0.1) < 1e-7
 
 
+def loops_that_end_with_their_sequences():
+    unfold = P.layers.UnfoldFrom(lambda h: P.tanh(h + 1), lambda h: P.greater(h, 0.9))
+    return explain(unfold(P.input_variable(1), P.sequence.input_variable(1))).count("(while ")
+
+
 def kernels_for_a_bias():
     return kernels(explain(P.input_variable(8) @ weights(8, 8) + weights(8)))
 
@@ -136,6 +141,7 @@ EFFECTS = {
     "thin-products": (products_for_a_single_column, [], ["8 x 1"]),
     "merge-products": (products_in_a_loop_with_two_gates, ["8 x 16"], ["8 x 8", "8 x 8"]),
     "native-indexing": (python_in_a_loop_that_looks_up_its_state, 0, 1),
+    "stop-loops": (loops_that_end_with_their_sequences, 1, 0),
     "wide-sums": (whether_a_mean_of_a_million_is_right, True, False),
     "epilogue": (kernels_for_a_bias, 0, 1),
     "inline": (stored_copies_of_an_outer_product_that_is_read_twice, 0, 1),

@@ -69,6 +69,7 @@ class _Stopper:
         self.skippable, self.limit = skippable, limit
         self.short = Space(f"{kept} so far", parent=kept.parent, rule=WhileGoing())
         self.build = Builder(program.inputs)
+        self.build.location = program[definition].location
         self.search = Copier(program, self.build)
         self.searched = set(postorder(program.operands(definition), lambda x: self._inside(program.operands(x))))
         on_cycles = [x for x in self.searched if program.cycle_of[x] is not None]
