@@ -8,8 +8,14 @@ import pytest
 
 from plait._src.engine.backends.cpu import runner
 from plait._src.engine.compiler.options import PASSES, Options
-from support import differential
-from support.differential import PLAIN, assert_matches_reference, gradient, projected, run, tangent, training_step
+from support.differential import (
+    PLAIN,
+    assert_derivatives_match_finite_differences,
+    assert_matches_reference,
+    gradient,
+    projected,
+    training_step,
+)
 from support.random_networks import random_network
 from support.random_tensors import random_tensor_program
 from support.seeds import seeds
@@ -76,15 +82,7 @@ def test_each_pass_can_be_switched_off(seed, name):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_derivatives_match_finite_differences(seed):
-    network = projected(random_network(seed))
-    for order in range(1, 4 if seed % 8 == 0 else 3):
-        forward, backward = tangent(network), gradient(network)
-        directions = forward.inputs[len(network.inputs) :]
-        expected = differential.finite_difference(network, directions)
-        by_reverse = sum((g * d).sum() for g, d in zip(run(backward), directions, strict=True))
-        assert run(forward)[0].item() == pytest.approx(by_reverse, rel=1e-9, abs=1e-9), f"order {order}, {network}"
-        assert by_reverse == pytest.approx(expected, rel=1e-6, abs=1e-6), f"order {order}, {network}"
-        network = projected(backward)
+    assert_derivatives_match_finite_differences(projected(random_network(seed)), orders=3 if seed % 8 == 0 else 2)
 
 
 def test_a_failure_names_its_seed_and_the_faulty_pass(monkeypatch):

@@ -95,3 +95,15 @@ def finite_difference(network, directions, step=2e-5):
         return run(replace(network, inputs=inputs))[0].item()
 
     return (8 * (moved(step) - moved(-step)) - (moved(2 * step) - moved(-2 * step))) / (12 * step)
+
+
+def assert_derivatives_match_finite_differences(network, orders):
+    """Of a scalar network, in both modes."""
+    for order in range(1, orders + 1):
+        forward, backward = tangent(network), gradient(network)
+        directions = forward.inputs[len(network.inputs) :]
+        expected = finite_difference(network, directions)
+        by_reverse = sum((g * d).sum() for g, d in zip(run(backward), directions, strict=True))
+        assert run(forward)[0].item() == pytest.approx(by_reverse, rel=1e-9, abs=1e-9), f"order {order}, {network}"
+        assert by_reverse == pytest.approx(expected, rel=1e-6, abs=1e-6), f"order {order}, {network}"
+        network = projected(backward)

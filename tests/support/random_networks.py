@@ -33,9 +33,9 @@ class Network:
         return f"seed {self.seed}, with {', '.join(sorted(self.features))} and lengths {lengths}\n{self.program}"
 
 
-def random_network(seed, dtype=FLOAT64):
+def random_network(seed, dtype=FLOAT64, maker_type=None):
     rng = np.random.default_rng(seed)
-    maker = _Maker(rng, np.dtype(dtype))
+    maker = (maker_type or Maker)(rng, np.dtype(dtype))
     program = maker.build.finish(maker.outputs())
     batch = int(rng.choice([1, 2, 3, 7]))
     # Attention needs a source frame; a target may be empty.
@@ -56,7 +56,7 @@ def random_value(rng, type, geometry):
     return scipy.sparse.csr_matrix((values * (rng.random(shape) < 0.3)).reshape(-1, shape[-1]).astype(type.dtype))
 
 
-class _Maker:
+class Maker:
     def __init__(self, rng, dtype):
         self.rng, self.dtype, self.build, self.features = rng, dtype, Builder(), set()
 
