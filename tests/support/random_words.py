@@ -57,7 +57,13 @@ class _WordMaker(Maker):
         super().__init__(rng, dtype)
         self.words, self.stops = [first_word], stops
 
+    def sometimes(self, feature, probability=0.5):
+        """Less often, since third derivatives of a large network take seconds."""
+        return super().sometimes(feature, probability / 3 if feature == "several states" else probability)
+
     def squash(self, x):
+        if not self.words and self.rng.random() < 0.7:
+            return x.map("tanh")
         word = self.words.pop() if self.words else self.pick(WORDS)
         self.features.add(word)
         return getattr(self, word)(x).reshape(x.shape).map("tanh")
