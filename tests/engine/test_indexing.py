@@ -140,6 +140,20 @@ def test_a_bad_index_is_reported_at_the_line_that_used_it(backend):
         model.eval({ids: np.array([[0, 1], [np.nan, 9]], np.float32)})
 
 
+def test_a_function_of_the_user_is_not_called_after_a_bad_index(backend):
+    class Unreached(P.ops.functions.UserFunction):
+        def infer_outputs(self):
+            return [P.output_variable(self.inputs[0].shape, np.float32, self.inputs[0].dynamic_axes)]
+
+        def forward(self, argument, device=None, outputs_to_retain=None):
+            pytest.fail("it was called")
+
+    ids = P.input_variable(1)
+    model = P.user_function(Unreached([P.gather(P.parameter((4, 3), init=1), 2 * ids)]))
+    with pytest.raises(DataError, match="the index 6"):
+        model.eval({ids: np.array([[3]], np.float32)})
+
+
 def weights(*shape):
     return P.parameter(shape, init=np.random.default_rng(0).normal(size=shape).astype(np.float32))
 

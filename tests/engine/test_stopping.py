@@ -6,6 +6,7 @@ import pytest
 import plait as P
 from plait._src.base.errors import DataError
 from plait._src.engine.backends.cpu import runner
+from plait._src.engine.backends.reference import Interpreter
 from plait._src.model.graph.explaining import explain
 
 STARTS = np.array([[3, 0.5], [0, -1], [6, 2], [-20, 0.1]], np.float32)
@@ -106,6 +107,31 @@ def test_a_mask_of_fractions_keeps_its_frames(backend):
     first = model.eval(data)[1]
     assert stops(model)
     assert first[:, 0].tolist() == [1, 2, 3, 4, 6]
+
+
+@pytest.mark.parametrize("together", [False, True])
+def test_no_step_runs_after_the_end(together, backend, monkeypatch):
+    """The first stage returns the states of all frames, in memory that starts as zeros."""
+    if together:
+        monkeypatch.setattr("plait._src.engine.backends.cpu.commands._CACHED_WEIGHTS", -1)
+    stages = []
+    monkeypatch.setattr(runner, "aligned_empty", np.zeros)
+    for kind in (Interpreter, runner.CompiledProgram):
+        monkeypatch.setattr(kind, "__call__", recording(kind.__call__, stages))
+    model, data = decoder()
+    start, frames = data
+    model.eval({start: STARTS[:3], frames: [np.zeros((1000, 1), np.float32)] * 3})
+    states = [x for x in stages[0] if x.shape == (3000, 2)]
+    assert states
+    assert all(x[:12].any() and not x[24:].any() for x in states)
+
+
+def recording(function, results):
+    def call(*arguments):
+        results.append(function(*arguments))
+        return results[-1]
+
+    return call
 
 
 def test_a_saved_model_still_stops(tmp_path):

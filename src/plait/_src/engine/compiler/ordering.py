@@ -12,7 +12,7 @@ from plait._src.engine.compiler.buffers import Buffer
 from plait._src.engine.compiler.fusion import KernelDraft, is_small
 from plait._src.engine.compiler.options import Options
 from plait._src.engine.compiler.schedule import Schedule, Step, tasks_of
-from plait._src.engine.compiler.tasks import Clear, Loop, Statement, Task
+from plait._src.engine.compiler.tasks import Clear, Loop, Statement, Task, Verify
 from plait._src.engine.ir.loops import plan_loop
 from plait._src.engine.ir.tables import Owner
 from plait._src.engine.ir.traversal import components, is_cycle
@@ -74,6 +74,7 @@ class _Orderer:
         self.schedule, self.options = schedule, options
         self.tasks = list(schedule.tasks())
         self.position = {task: position for position, task in enumerate(self.tasks)}
+        self.error_words = {task.operands[1].buffer for task in self.tasks if isinstance(task, Verify)}
         self.writers: defaultdict[Buffer, list[Task]] = defaultdict(list)
         self.readers: defaultdict[Buffer, list[Task]] = defaultdict(list)
         for task in self.tasks:
@@ -90,8 +91,17 @@ class _Orderer:
         return isinstance(step, Statement) and step.store.target.buffer in self.schedule.updates
 
     def _priority(self, step: Step) -> int:
-        """Statements wait for products, so that more of them are ready to fuse. Updates wait for every read."""
-        return 3 if self._is_update(step) else 2 if isinstance(step, Loop) else int(isinstance(step, Statement))
+        """Indices are checked first, so that no function of the user's is called with what a bad one fetched.
+
+        Statements wait for products, so that more of them are ready to fuse. Updates wait for every read.
+        """
+        if isinstance(step, Loop):
+            return 3
+        if isinstance(step, Verify) or step.writes[0].buffer in self.error_words:
+            return 0
+        if isinstance(step, Statement):
+            return 4 if self._is_update(step) else 2
+        return 1
 
     def run(self) -> list[Step]:
         unit_of = self._find_loops()

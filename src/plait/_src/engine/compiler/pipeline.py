@@ -15,6 +15,7 @@ from plait._src.engine.compiler.passes.products import (
     merge_products,
     split_products,
 )
+from plait._src.engine.compiler.passes.row_products import rewrite_row_products
 from plait._src.engine.compiler.passes.simplify import simplify
 from plait._src.engine.compiler.passes.stopping import stop_loops
 from plait._src.engine.compiler.passes.window_products import multiply_before_windows
@@ -26,6 +27,7 @@ from plait._src.engine.ir.verify import verify
 
 _REWRITES: list[tuple[str, Callable[[Program], Program]]] = [
     ("simplify", simplify),
+    ("thin-products", rewrite_row_products),
     ("split-products", split_products),
     ("window-products", multiply_before_windows),
     ("hoist", hoist_sums),

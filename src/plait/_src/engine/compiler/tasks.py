@@ -96,6 +96,10 @@ class Nest:
     def reads(self) -> list[Access]:
         return [item.access for item in self.expressions if isinstance(item, Load)]
 
+    @property
+    def accesses(self) -> list[Access]:
+        return [*self.reads, *(store.target for store in self.stores)]
+
 
 @dataclass(eq=False)
 class Kernel(Task):

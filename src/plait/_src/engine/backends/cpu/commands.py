@@ -97,6 +97,7 @@ class Commands:
             steps_slot=self._layout.slot(loop.space.longest),
             shares_slot=self._layout.slot(Shares(loop.space, self._threads, weight_bytes, divisible_work)),
             direction=loop.direction,
+            going_slot=self._layout.slot(loop.going) if loop.going else 0,
         )
         self._rows.append(header)
         for task, lag in loop.body.items():

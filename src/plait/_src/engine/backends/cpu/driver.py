@@ -32,6 +32,8 @@ class Command(NamedTuple):
     steps_slot: int = 0
     shares_slot: int = 0
     direction: int = 0
+    going_slot: int = 0
+    """Of a loop that may end early: a bool for each frame, which says whether its sequence goes on."""
     first_counter: int = 0
     end_counter: int = 1 << 62
     """A loop runs only this range of its iterations."""
@@ -149,16 +151,30 @@ def _write_loop(module: Module) -> None:
     low, high = apart.choose(shares[thread], 0), apart.choose(shares[thread + 1], 1 << 60)
     part, parts = apart.choose(0, thread), apart.choose(1, threads)
     end = (steps + header[WORD.lag]).at_most(header[WORD.end_counter])
-    with code.loop(header[WORD.first_counter], end) as counter, code.loop(0, header[WORD.body]) as n:
-        command = header + (n + 1) * COMMAND_WORDS
-        done = counter - command[WORD.lag]
-        with code.when(done.test(">=", 0) & done.test("<", steps)):
-            time = header[WORD.direction].test(">", 0).choose(done, steps - 1 - done)
-            begin, stop = starts[time] + low, starts[time + 1].at_most(starts[time] + high)
-            with _timed(code, command, frame, thread):
-                with code.when(begin.test("<", stop)):
-                    _call(code, command, frame, begin, stop, part, parts, thread, counter)
-                code.call("barrier", "void", state, thread, parts, _SPINS)
+
+    def own_rows(time: Term) -> tuple[Term, Term]:
+        return starts[time] + low, starts[time + 1].at_most(starts[time] + high)
+
+    with code.loop(header[WORD.first_counter], end) as counter:
+        with code.when(header[WORD.going_slot].test("!=", 0) & counter.test(">", 0)):
+            going = Pointer(_as_pointer(frame[header[WORD.going_slot]]).address, TRUTH)
+            code.return_if(_are_all_false(going, *own_rows(counter - 1)))
+        with code.loop(0, header[WORD.body]) as n:
+            command = header + (n + 1) * COMMAND_WORDS
+            done = counter - command[WORD.lag]
+            with code.when(done.test(">=", 0) & done.test("<", steps)):
+                begin, stop = own_rows(header[WORD.direction].test(">", 0).choose(done, steps - 1 - done))
+                with _timed(code, command, frame, thread):
+                    with code.when(begin.test("<", stop)):
+                        _call(code, command, frame, begin, stop, part, parts, thread, counter)
+                    code.call("barrier", "void", state, thread, parts, _SPINS)
+
+
+def _are_all_false(truths: Pointer, begin: Term, end: Term) -> Term:
+    found = Variable(truths.code.term(0, TRUTH))
+    with truths.code.loop(begin, end) as n:
+        found.set(found.get() | truths[n])
+    return found.get().test("==", 0)
 
 
 def _write_run(module: Module) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from itertools import groupby
 
-from plait._src.engine.compiler.passes.row_products import rewrite_row_products
 from plait._src.engine.ir.primitives.products import Densify, Outer, Product
 from plait._src.engine.ir.primitives.shapes import Concat, Slice
 from plait._src.engine.ir.program import Program
@@ -115,7 +114,6 @@ def merge_outer_products(program: Program) -> Program:
 
 def expand_thin_products(program: Program) -> Program:
     """A product with one row or one column would waste a tile. As arithmetic it also fuses with its neighbours."""
-    program = rewrite_row_products(program)
 
     def is_thin(number: int) -> bool:
         node = program[number]
