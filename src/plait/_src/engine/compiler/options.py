@@ -16,7 +16,7 @@ PASSES = {
     "merge-products": "join products that share their left operand",
     "native-indexing": "look up the rows that one-hot vectors would multiply, and keep Python out of loops",
     "stop-loops": "end a loop when none of its later frames will be kept",
-    "wide-sums": "on the CPU, keep in float64 the sums of float32 that may be long",
+    "wide-sums": "keep in float64 the sums of float32 that may be long",
     "epilogue": "add a bias or another product while a product's tile is in registers",
     "inline": "compute a value where it is used, again if that is cheaper than storing it",
     "widen-loops": "move arithmetic into the loop that feeds or needs it",

@@ -5,6 +5,7 @@ from __future__ import annotations
 from plait._src.engine.compiler.in_place import commit_updates
 from plait._src.engine.compiler.options import Options
 from plait._src.engine.compiler.ordering import order_tasks
+from plait._src.engine.compiler.passes.wide_sums import widen_sums
 from plait._src.engine.compiler.schedule import Schedule
 from plait._src.engine.compiler.selection import select_tasks
 from plait._src.engine.compiler.storage import drop_unread_stores, shrink_buffers
@@ -13,6 +14,8 @@ from plait._src.engine.ir.program import Program
 
 def make_schedule(program: Program, options: Options, threads: int) -> Schedule:
     """Turn an optimized program into loops, kernels and products over buffers."""
+    if options.runs("wide-sums"):
+        program = widen_sums(program)
     schedule = select_tasks(program, options, threads)
     schedule.steps = order_tasks(schedule, options)
     drop_unread_stores(schedule)

@@ -25,7 +25,6 @@ from plait._src.engine.compiler.bounds import Bounds
 from plait._src.engine.compiler.checking import check_schedule
 from plait._src.engine.compiler.memory import MemoryPlan
 from plait._src.engine.compiler.options import Options
-from plait._src.engine.compiler.passes.wide_sums import widen_sums
 from plait._src.engine.compiler.schedule import Schedule, tasks_of
 from plait._src.engine.compiler.scheduling import make_schedule
 from plait._src.engine.compiler.tasks import Host, Loop, MatrixTask, Task, Verify
@@ -38,8 +37,6 @@ WORK_WORTH_THREADS = 1_000_000
 
 
 def cpu_schedule(program: Program, options: Options, threads: int, target: Target) -> Schedule:
-    if options.runs("wide-sums"):
-        program = widen_sums(program)
     schedule = make_schedule(program, options, threads)
     prepare_products(schedule, target)
     return schedule

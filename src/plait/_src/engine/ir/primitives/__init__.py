@@ -1,29 +1,40 @@
-"""The primitives. Each has its type rule, NumPy meaning and derivative in one class.
+"""The primitives. Each has its type rule, NumPy meaning, derivative and traits in one class.
 
-These have native code:
+These fuse into kernels:
 
-| Module           | Primitives                                                             |
-|------------------|------------------------------------------------------------------------|
-| `sources`        | Input, Fill, Iota, RowIndex, SizeOf                                    |
-| `maps`           | Map (the functions of `functions`), Cast, StopGradient, Mark           |
-| `shapes`         | Reshape, Transpose, Broadcast, Slice, Concat, Strided, Place           |
-| `reductions`     | Reduce, ReduceRows                                                     |
-| `rows`           | BroadcastRows, GatherRows (which includes shifts), Regroup, DefineAxis |
-| `products`       | Product, Outer, Densify                                                |
-| `convolution`    | Correlate, CorrelateWeights                                            |
-| `sparse_filters` | Filter, FilterWeights                                                  |
+| Module           | Primitives                                                   |
+|------------------|--------------------------------------------------------------|
+| `sources`        | Fill, Iota, RowIndex, SizeOf                                 |
+| `maps`           | Map (the functions of `functions`), Cast, StopGradient, Mark |
+| `shapes`         | Reshape, Transpose, Broadcast, Slice, Concat, Strided, Place |
+| `reductions`     | Reduce, ReduceRows                                           |
+| `rows`           | BroadcastRows, GatherRows (which includes shifts), Regroup   |
+| `indexing`       | Gather, Scatter, ScatterShared                               |
+| `indices`        | CheckedIndices                                               |
+| `ir.stopping`    | Going                                                        |
 
-These run on the host:
+These have routines:
+
+| Module           | Primitives                               |
+|------------------|------------------------------------------|
+| `products`       | Product, Outer, Densify                  |
+| `matrices`       | RowProduct, Solve, Determinant, Cholesky |
+| `ordering`       | Leaders, RunningSum                      |
+| `convolution`    | Correlate, CorrelateWeights              |
+| `sparse_filters` | Filter, FilterWeights                    |
+
+These run on the host. On a cycle, the compiler replaces all but a user's own by others:
 
 | Module           | Primitives                                              |
 |------------------|---------------------------------------------------------|
 | `calls`          | Call and its companions, for functions written by users |
-| `indices`        | Indicator, CheckedIndices, Leaders                      |
-| `lookups`        | LookUp, Tally                                           |
+| `indices`        | Indicator                                               |
 | `sparse_bags`    | ReshapeSparse, WeightedBags, BagScores                  |
 | `sparse_windows` | SparsePatches                                           |
 | `sampling`       | DrawClasses, ExpectedCounts                             |
 | `regions`        | LargestInBoxes                                          |
 | `edits`          | EditRate                                                |
 | `ranking`        | TopGain, RankingLoss, Lambdas                           |
+
+Input, DefineAxis and the custom derivatives of `custom` compute nothing.
 """
