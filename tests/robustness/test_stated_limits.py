@@ -35,7 +35,7 @@ CONSTANTS = """
     kaldi.tokens.LONGEST_TOKEN ..files.transitions._LARGEST_PHONE
     formats.onnx.importing.tensors.MOST_AXES .MOST_ELEMENTS
     formats.onnx.importing.graphs._DEEPEST_NESTING
-    formats.onnx.importing.graphs._MOST_REPEATED_NODES
+    formats.onnx.importing.shared._MOST_REPEATED_NODES
     formats.onnx.importing.operators.shapes._MOST_PIECES ..lists._LONGEST ...calls._LONGEST_LIST
     formats.onnx.importing.operators.windows._MOST_TRANSPOSED_GROUPS
     formats.onnx.importing.messages._MOST_REREADS

@@ -9,9 +9,11 @@ from onnx import ModelProto
 from plait._src.base.errors import entry_point
 from plait._src.base.files import Source, damaged, existing_file, read_bytes, reading
 from plait._src.formats.onnx.importing.boundary import make_function, make_inputs
-from plait._src.formats.onnx.importing.graphs import Model, Scope, blaming, standard_opset
+from plait._src.formats.onnx.importing.graphs import Scope, blaming, standard_opset
 from plait._src.formats.onnx.importing.messages import ArrayReader, parse
+from plait._src.formats.onnx.importing.shared import Model
 from plait._src.formats.onnx.importing.tensors import BatchConflict
+from plait._src.model.graph.dialects import Dialect, speaking
 from plait._src.model.graph.function import Function
 
 
@@ -20,7 +22,7 @@ def import_model(source: Source) -> Function:
     """Read an ONNX model from a file, or from the bytes of one. It takes and gives arrays of ONNX's shapes."""
     data = read_bytes(source)
     arrays = ArrayReader(None if isinstance(source, bytes | bytearray | memoryview) else existing_file(source).parent)
-    with reading(source, "load"), blaming(""):
+    with reading(source, "load"), blaming(""), speaking(Dialect.PLAIT):
         model = parse(data)
         # The first choice of a batch axis that suits all the model's recurrences.
         with suppress(BatchConflict):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -10,40 +11,32 @@ import numpy as np
 
 from plait._src.base.errors import ShapeError
 from plait._src.engine.ir.sizes import Extent, Shape, volume
-from plait._src.engine.ir.types import FLOAT32, FLOAT64, DType
+from plait._src.engine.ir.types import BOOL, FLOAT64, INT64, DType
 from plait._src.formats.onnx.importing import sizes
+from plait._src.formats.onnx.importing.nodes import output, permuted, sized, with_shape
 from plait._src.formats.onnx.importing.tensors import (
-    BOOL,
-    INT64,
     Tensor,
     aligned,
+    applied,
     batched,
     check_shape,
     constant,
     derived,
     elements,
+    is_known,
     may_fold,
-    output,
-    permuted,
     replaced,
+    results_of,
     retyped,
     sample_of,
     samples,
-    sized,
     storage_type,
     unbatched,
-    with_shape,
     with_static,
     without,
 )
-from plait._src.model.ops.copies import Cast
-from plait._src.model.ops.indexing import Gather
-from plait._src.model.ops.products import Times
-from plait._src.model.ops.reductions import ReduceElements
 from plait._src.model.ops.sized import BroadcastTo, Positions, SliceFrom, bounded
 from plait._src.model.ops.slicing import Pad, Slice, Splice
-
-_EXACT_IN_FLOAT32 = 2**24
 
 
 def reshape(x: Tensor, new_shape: Iterable[Extent]) -> Tensor:
@@ -104,7 +97,7 @@ def full(shape: Shape, value: Any, dtype: DType) -> Tensor:
 def arange(count: Extent, dtype: DType = INT64) -> Tensor:
     if may_fold((count,)):
         return constant(np.arange(*sizes.declared([count])), dtype)
-    return retyped(derived(sized(Positions, [count]), (count,), INT64, None), dtype)
+    return retyped(derived(sized(Positions, [count]), (count,), FLOAT64, None), dtype)
 
 
 def narrow(x: Tensor, axis: int, begin: Extent, count: Extent, step: int = 1) -> Tensor:
@@ -147,7 +140,7 @@ def concatenate(pieces: Sequence[Tensor], axis: int) -> Tensor:
         return constant(np.concatenate([elements(x) for x in pieces], axis), dtype)
     batch = next((x.batch for x in pieces if x.batch not in (None, axis) and x.shape[x.batch] == shape[x.batch]), None)
     pieces = [unbatched(x) if batch is None else batched(x, batch, shape[batch]) for x in pieces]
-    joined = output(Splice(pieces[0].static_axis(axis)), *(x.stored_as(storage_type(dtype)) for x in pieces))
+    joined = output(Splice(pieces[0].static_axis(axis)), *(x.variable for x in pieces))
     return derived(joined, shape, dtype, batch, *pieces)
 
 
@@ -163,18 +156,18 @@ def pad(x: Tensor, axis: int, before: Extent, after: Extent, value: Tensor | flo
     if before == 0 == after:
         return x
     x = with_static(x, axis)
-    if isinstance(before, int) and isinstance(after, int) and not isinstance(value, Tensor) and not x.is_folded:
+    if isinstance(before, int) and isinstance(after, int) and not isinstance(value, Tensor) and x.is_real:
         heads, feet = (tuple(n * (each == axis) for each in range(x.rank) if each != x.batch) for n in (before, after))
         shape = replaced(x.shape, axis, before + x.shape[axis] + after)
         return derived(output(Pad(heads, feet, value=value), x.variable), shape, x.dtype, x.batch, x)
     filler = value if isinstance(value, Tensor) else constant(value, x.dtype)
     sample, place = sample_of(x), x.static_axis(axis)
     first, last = (broadcast_to(filler, replaced(sample.shape, place, n)) for n in (before, after))
-    return samples(concatenate([first, sample, last], place), x.batch, x.shape[x.batch or 0])
+    return samples(concatenate([first, sample, last], place), x.batch, x.shape)
 
 
 def take(x: Tensor, indices: Tensor, axis: int) -> Tensor:
-    """The entries at `indices`, whose shape takes the place of the axis. None may be negative."""
+    """The entries at `indices`, whose shape takes the place of the axis."""
     shape = replaced(x.shape, axis, *indices.shape)
     if may_fold(shape, x, indices) and not indices.work:
         return constant(np.array(elements(x).take(elements(indices), axis), elements(x).dtype), x.dtype)
@@ -183,53 +176,65 @@ def take(x: Tensor, indices: Tensor, axis: int) -> Tensor:
         batch = None if indices.batch is None else axis + indices.batch
     else:
         batch, indices = x.batch + (indices.rank - 1) * (x.batch > axis), unbatched(indices)
-    # The indices take the table's element type, which must tell them all apart.
-    count = x.shape[axis]
-    stored = storage_type(x.dtype) if isinstance(count, int) and count <= _EXACT_IN_FLOAT32 else FLOAT64
-    found = output(Gather(x.static_axis(axis)), x.stored_as(stored), indices.stored_as(stored))
-    found = found if stored == storage_type(x.dtype) else output(Cast(storage_type(x.dtype)), found)
-    return derived(found, shape, x.dtype, batch, x, indices)
+    found = applied("take", sample_of(x), sample_of(indices), axis=x.static_axis(axis))
+    return replace(samples(found, batch, shape), dtype=x.dtype)
 
 
-_FOLDS: dict[str, Callable[[Extent, Extent], Extent]] = {
-    "Sum": lambda a, b: a + b,
-    "Prod": lambda a, b: a * b,
-    "Max": sizes.larger,
-    "Min": sizes.smaller,
-}
+def along_axes(function: str, *operands: Tensor, axis: int | Sequence[int], **settings: Any) -> list[Tensor]:
+    """One of the library's functions that work along some axes, and leave the others where they are.
+
+    The operands have the same sizes along those others.
+    """
+    axes = [axis] if isinstance(axis, int) else axis
+    tensors = [with_static(x, *axes) for x in operands]
+    batch = next((x.batch for x in tensors if x.batch is not None), None)
+    shape = tensors[0].shape
+    if batch is not None:
+        tensors = [batched(x, batch, shape[batch]) for x in tensors]
+    static = tensors[0].static_axis(axis) if isinstance(axis, int) else tuple(map(tensors[0].static_axis, axis))
+    results = results_of(function, *map(sample_of, tensors), axis=static, **settings)
+    return [samples(result, batch, shape) for result in results]
 
 
-def reduced(x: Tensor, reduction: str, axes: Sequence[int], keep: bool = True) -> Tensor:
-    """With one of the reductions of `ReduceElements`."""
-    if not axes:
+def along_axis(function: str, *operands: Tensor, axis: int | Sequence[int], **settings: Any) -> Tensor:
+    """Like `along_axes`, for one result with the first operand's type."""
+    (result,) = along_axes(function, *operands, axis=axis, **settings)
+    return retyped(result, operands[0].dtype)
+
+
+_FOLDS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
+
+
+def reduced(x: Tensor, function: str, axes: Sequence[int], **settings: Any) -> Tensor:
+    """With one of the library's reductions. The axes stay, with one element."""
+    if function in _FOLDS and may_fold(x.shape, x) and len(axes) == x.rank and x.dtype != BOOL and 0 not in x.shape:
+        total = reduce(lambda a, b: bounded(sizes.FUNCTIONS[_FOLDS[function]](a, b)), elements(x).ravel().tolist())
+        return reshape(constant(np.array(total, object), x.dtype), [1] * x.rank)
+    return along_axis(function, x, axis=axes, keepdims=True, **settings)
+
+
+def squeeze(x: Tensor, axes: Sequence[int]) -> Tensor:
+    return reshape(x, (size for axis, size in enumerate(x.shape) if axis not in axes))
+
+
+def wrapped(x: Tensor) -> Tensor:
+    """Integers that are held in a wider type, brought back into the range of their own."""
+    if x.is_folded or x.dtype.itemsize == storage_type(x.dtype).itemsize:
         return x
-    shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape) if keep or axis not in axes)
-    dtype = INT64 if reduction.startswith("Arg") else x.dtype
-    if reduction in _FOLDS and may_fold(x.shape, x) and len(axes) == x.rank and dtype != BOOL and 0 not in x.shape:
-        total = reduce(lambda a, b: bounded(_FOLDS[reduction](a, b)), elements(x).ravel().tolist())
-        return reshape(constant(np.array(total, object), dtype), shape)
-    x = with_static(x, *axes)
-    batch = x.batch if keep or x.batch is None else x.batch - sum(axis < x.batch for axis in axes)
-    variable = output(ReduceElements(reduction, tuple(map(x.static_axis, axes)), keep), x.variable)
-    return derived(variable, shape, dtype, batch, x)
+    limits, wide = np.iinfo(x.dtype), retyped(x, storage_type(x.dtype))
+    return retyped((wide - limits.min).map("bitwise_and", 2**limits.bits - 1) + limits.min, x.dtype)
 
 
-def matmul(left: Tensor, right: Tensor) -> Tensor:
-    if not left.rank or not right.rank:
-        raise ShapeError("a matrix product cannot take a scalar")
-    if right.rank == 1:
-        return reshape(matmul(left, unsqueeze(right, 1)), left.shape[:-1])
-    if left.rank == 1:
-        return reshape(matmul(unsqueeze(left, 0), right), without(right.shape, right.rank - 2))
-    sizes.simplest([left.shape[-1], right.shape[-2]])
-    if right.rank > 2 and all(size == 1 for size in right.shape[:-2]):
-        return unsqueeze(matmul(left, reshape(right, right.shape[-2:])), 0, right.rank - left.rank)
-    if right.rank > 2 and left.rank == 2 and left.batch is None:
-        return move_axis(matmul(move_axis(right, -1, -2), transpose(left, [1, 0])), -1, -2)
-    if right.rank > 2:
-        products = unsqueeze(left, left.rank) * unsqueeze(right, right.rank - 2)
-        return reduced(products, "Sum", [products.rank - 2], keep=False)
-    left, right = with_static(left, left.rank - 1), unbatched(right)
-    stored = FLOAT32 if left.dtype == FLOAT32 else FLOAT64
-    product = output(Times(), left.stored_as(stored), right.stored_as(stored))
-    return derived(product, (*left.shape[:-1], right.shape[1]), left.dtype, left.batch, left, right)
+def cast(x: Tensor, dtype: DType) -> Tensor:
+    if dtype == BOOL and x.dtype != BOOL:
+        return x.map("not_equal", 0)
+    if dtype.kind not in "iu" or np.can_cast(x.dtype, dtype):
+        return retyped(x, dtype)
+    if x.is_real and is_known(x) and may_fold(x.shape):
+        return constant(elements(x), dtype)
+    return wrapped(retyped(x, dtype))
+
+
+def as_real(x: Tensor) -> Tensor:
+    """The library would give integers single precision."""
+    return x if x.is_real else retyped(x, FLOAT64)

@@ -17,7 +17,6 @@ from plait._src.formats.onnx.importing.tensors import Tensor, batched, check_sha
 from plait._src.model.graph.axis import Axis
 from plait._src.model.graph.dimensions import FREE
 from plait._src.model.graph.function import Function, apply
-from plait._src.model.graph.node import leaves_under
 from plait._src.model.graph.operation import Combine, NoOp
 from plait._src.model.graph.variable import Variable
 from plait._src.model.ops.sized import ReshapeTo
@@ -87,10 +86,10 @@ def make_function(
 ) -> Function:
     """Its arguments are all the inputs, in their order."""
     results = [_result(info.name, item, batch) for info, item in outputs]
-    variables, arguments = [x.stored_as(storage_type(x.dtype)) for x in results], [x.variable for x in inputs]
+    variables, arguments = [x.variable for x in results], [x.variable for x in inputs]
     if not arguments:
         variables = [_freed_as_declared(x, info) for x, (info, _) in zip(variables, outputs, strict=True)]
-    elif [x for x in leaves_under(apply(Combine(), *variables)._node) if x.is_input] != arguments:
+    elif list(apply(Combine(), *variables).arguments) != arguments:
         # Arguments are listed as a walk meets them, so the first operation that it visits measures them all.
         formulas = (f"{len(arguments)}.{axis}" if n < 0 else str(n) for axis, n in enumerate(variables[0].shape))
         variables[0] = apply(ReshapeTo(tuple(formulas)), *arguments, variables[0]).output

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
-from onnx import AttributeProto, helper
+from onnx import AttributeProto, GraphProto, helper
 
 from plait._src.base.errors import DataError, UnsupportedError
 from plait._src.engine.ir.sizes import Extent
+from plait._src.formats.onnx.importing.shared import Model
 from plait._src.formats.onnx.importing.tensors import Tensor, elements
-
-if TYPE_CHECKING:
-    from plait._src.formats.onnx.importing.graphs import Scope
 
 Item: TypeAlias = Tensor | tuple[Tensor, ...]
 """What a name in a graph stands for: a tensor, or one of ONNX's sequences of them."""
@@ -32,7 +30,9 @@ class Call:
     attributes: Mapping[str, AttributeProto]
     wanted: Sequence[bool]
     """For each output, whether it has a name."""
-    scope: Scope
+    model: Model
+    run: Callable[[GraphProto, Sequence[Item]], list[Item]]
+    """Gives the outputs of one of the node's subgraphs."""
     asked: set[str] = field(default_factory=set)
 
     def optional(self, position: int) -> Tensor | None:
@@ -56,7 +56,7 @@ class Call:
                 raise DataError(f"it lacks the attribute {name!r}")
             return default
         if attribute.type == AttributeProto.TENSOR:
-            return self.scope.model.arrays.read(attribute.t)
+            return self.model.arrays.read(attribute.t)
         value = helper.get_attribute_value(attribute)
         if attribute.type == AttributeProto.STRINGS:
             return [text.decode() for text in value]

@@ -10,79 +10,29 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto, TensorProto
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto
 
 from plait._src.base.errors import DataError, PlaitError, UnsupportedError
 from plait._src.base.files import damaged
 from plait._src.engine.ir.traversal import postorder
-from plait._src.engine.ir.types import Array
 from plait._src.formats.onnx import UNNAMED
 from plait._src.formats.onnx.importing.calls import Call, Item
 from plait._src.formats.onnx.importing.definitions import definition
-from plait._src.formats.onnx.importing.messages import ArrayReader
 from plait._src.formats.onnx.importing.operators import CONVERTERS
-from plait._src.formats.onnx.importing.steps import BatchAxis
-from plait._src.formats.onnx.importing.tensors import Tensor, elements
+from plait._src.formats.onnx.importing.shared import Model
+from plait._src.formats.onnx.importing.tensors import Tensor
 from plait._src.model.graph.function import apply
 from plait._src.model.graph.operation import NoOp
-from plait._src.model.graph.variable import Constant, Parameter, Variable
+from plait._src.model.graph.variable import Variable
 
 _DEEPEST_NESTING = 24
 """Of subgraphs and functions."""
-_MOST_REPEATED_NODES = 20_000
-"""Those that a function or an unrolled loop adds each time it is used again."""
-_LISTED_IN_A_NODE = 32
 _STANDARD_DOMAINS = ("", "ai.onnx")
 _MALFORMED = (
     *(ArithmeticError, AttributeError, LookupError, TypeError, ValueError),
     *(onnx.checker.ValidationError, onnx.defs.SchemaError, onnx.shape_inference.InferenceError),
 )
 """What a converter may meet on a node that breaks its operator's specification."""
-
-
-@dataclass
-class Model:
-    """What all the graphs of a file share."""
-
-    arrays: ArrayReader
-    functions: Mapping[tuple[str, str, str], FunctionProto]
-    batch: BatchAxis
-    repeats_left: int = _MOST_REPEATED_NODES
-    _seen: dict[int, object] = field(default_factory=dict)
-    _stored: dict[int, Tensor] = field(default_factory=dict)
-
-    def spend(self, nodes: int) -> None:
-        self.repeats_left -= nodes
-        if self.repeats_left < 0:
-            raise DataError(f"its loops and functions repeat more than {_MOST_REPEATED_NODES} nodes, the limit")
-
-    def count(self, part: NodeProto | GraphProto | FunctionProto, listed: int) -> None:
-        """A part of the file is free the first time. `listed` is the number of names and settings in it."""
-        if id(part) in self._seen:
-            self.spend(1 + listed // _LISTED_IN_A_NODE)
-        self._seen[id(part)] = part
-
-    def stored(self, tensor: TensorProto) -> Tensor:
-        """An initializer."""
-        if id(tensor) not in self._stored:
-            x = self.arrays.read(tensor)
-            if x.is_real and 0 not in x.shape:
-                array, name = elements(x), tensor.name
-                if _is_learned(tensor, array):
-                    x = replace(x, source=Parameter(init=array, dtype=x.dtype, name=name))
-                else:
-                    x = replace(x, source=Constant(array, dtype=x.dtype, name=name))
-            self._stored[id(tensor)] = x
-        return self._stored[id(tensor)]
-
-
-def _is_learned(tensor: TensorProto, array: Array) -> bool:
-    """Only Plait's files say. Its literals begin with `_k`, and CNTK names its constants by their kind."""
-    if tensor.doc_string in ("parameter", "constant"):
-        return bool(tensor.doc_string == "parameter")
-    if array.size == 1:
-        return any(word in tensor.name.lower() for word in ("weight", "bias", "parameter"))
-    return not tensor.name.startswith(("_k", "Constant")) and bool(np.isfinite(array).all())
 
 
 def standard_opset(imports: Iterable[OperatorSetIdProto], default: int = 1) -> int:
@@ -140,7 +90,7 @@ class Scope:
             if not each.ref_attr_name or each.ref_attr_name in self.arguments
         }
         items, wanted = [self._find(name) for name in node.input], [bool(name) for name in node.output]
-        call = Call(node.op_type, self.opset, items, attributes, wanted, self)
+        call = Call(node.op_type, self.opset, items, attributes, wanted, self.model, self.run)
         if (function := self.model.functions.get((node.domain, node.op_type, node.overload))) is not None:
             results = self._expand(function, call)
         elif node.domain not in _STANDARD_DOMAINS:
@@ -208,9 +158,9 @@ def _needed(nodes: Sequence[NodeProto], outputs: Iterable[str]) -> list[NodeProt
 def _named(item: Item, name: str, given: set[Variable | None]) -> Item:
     if isinstance(item, tuple) or item.source is None:
         return item
-    if (node := item.source._node) is None or item.source in given or node.name:
+    if (owner := item.source.owner) is None or item.source in given or owner.name:
         return replace(item, source=apply(NoOp(), item.source, name=name).output)
-    node.rename(name)
+    owner.name = name
     return item
 
 

@@ -65,9 +65,12 @@ class ArrayReader:
             data = self._external(tensor, math.prod(tensor.dims) * width)
             tensor = TensorProto(name=tensor.name, dims=tensor.dims, data_type=tensor.data_type, raw_data=data)
         try:
-            return onnx.numpy_helper.to_array(tensor).astype(dtype, copy=False)
+            array = onnx.numpy_helper.to_array(tensor).astype(dtype, copy=False)
         except (ValueError, TypeError):
             raise damaged(f"the data of {tensor.name!r} does not fill its shape {tuple(tensor.dims)}") from None
+        if dtype == np.uint64 and array.max(initial=0) >= 2**63:
+            raise UnsupportedError(f"{tensor.name!r} holds an integer of 2**63 or more, which Plait cannot")
+        return array
 
     def _external(self, tensor: TensorProto, size: int) -> bytes:
         entries = {entry.key: entry.value for entry in tensor.external_data}

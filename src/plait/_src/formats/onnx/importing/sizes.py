@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+import operator
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from plait._src.base.errors import ShapeError
@@ -118,3 +119,32 @@ def broadcast_shape(shapes: Sequence[Shape]) -> Shape:
     rank = max(map(len, shapes))
     axes = zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True)
     return tuple(simplest([size for size in sizes if size != 1] or [1]) for sizes in axes)
+
+
+FUNCTIONS: dict[str, Callable[..., Extent]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "negative": operator.neg,
+    "absolute": lambda a: excess(a) + excess(-a),
+    "trunc_divide": truncated,
+    "floor_divide": rounded_down,
+    "fmod": lambda a, b: a - b * truncated(a, b),
+    "remainder": lambda a, b: a - b * rounded_down(a, b),
+    "maximum": larger,
+    "minimum": smaller,
+    "where": lambda flag, a, b: b + flag * (a - b),
+}
+PREDICATES: dict[str, Callable[..., Extent]] = {
+    "equal": is_equal,
+    "not_equal": lambda a, b: 1 - is_equal(a, b),
+    "greater": is_greater,
+    "less": lambda a, b: is_greater(b, a),
+    "greater_equal": lambda a, b: 1 - is_greater(b, a),
+    "less_equal": lambda a, b: 1 - is_greater(a, b),
+    "logical_and": smaller,
+    "logical_or": larger,
+    "logical_xor": lambda a, b: 1 - is_equal(a, b),
+    "logical_not": lambda a: 1 - a,
+}
+"""With `FUNCTIONS`, those of the tensor library that can be computed on sizes. These give 1 or 0."""

@@ -11,13 +11,12 @@ from plait._src.engine.ir.sizes import Extent
 from plait._src.engine.ir.types import FLOAT32
 from plait._src.formats.onnx.importing import sizes
 from plait._src.formats.onnx.importing.arrays import arange, full, move_axis, narrow, pick
+from plait._src.formats.onnx.importing.nodes import output, sized
 from plait._src.formats.onnx.importing.tensors import (
     BatchConflict,
     Tensor,
     batched,
     constant,
-    output,
-    sized,
     storage_type,
     unbatched,
     with_static,
@@ -104,7 +103,7 @@ class Steps:
         initial, dtype = self._placed(initial, batch), storage_type(initial.dtype)
         dims = sizes.declared(initial.static_shape)
         new = Variable._make(Kind.PLACEHOLDER, "", dims, dtype, self._clock.dynamic_axes)
-        earlier = output(Delay(-1 if self._backwards else 1), new, initial.stored_as(dtype))
+        earlier = output(Delay(-1 if self._backwards else 1), new, initial.variable)
         state = Tensor(initial.shape, initial.dtype, earlier, initial.batch, work=math.inf)
         self._states[state] = new
         self._initials.append(initial if self._batch.is_of_inputs else unbatched(initial))

@@ -8,26 +8,26 @@ depend only on shapes are *folded*: they are computed here, as polynomials, and 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from plait._src import tensor as library
 from plait._src.base.errors import DataError, ShapeError, UnsupportedError
+from plait._src.engine.ir.builder import Builder
 from plait._src.engine.ir.sizes import Extent, Shape, Size
-from plait._src.engine.ir.types import FLOAT32, FLOAT64, Array, DType
+from plait._src.engine.ir.types import BOOL, ELEMENT_TYPES, INT32, INT64, NONE, Array, DType, Type
+from plait._src.engine.ir.value import Value
 from plait._src.formats.onnx.importing import sizes
+from plait._src.formats.onnx.importing.nodes import converted, library_call, output, permuted, sized, with_shape
 from plait._src.model.graph.function import Function, apply
-from plait._src.model.graph.operation import Combine, Operation
+from plait._src.model.graph.operation import Combine
 from plait._src.model.graph.variable import Constant, Variable
-from plait._src.model.ops.copies import Cast
-from plait._src.model.ops.elementwise import Arithmetic
-from plait._src.model.ops.exact import EXACT_FUNCTIONS, Exact
 from plait._src.model.ops.sequence.padding import ToBatch, UnpackBatch
-from plait._src.model.ops.shapes import Reshape, Transpose
-from plait._src.model.ops.sized import ReshapeTo, Sized, Sizes, bounded, bounded_volume
+from plait._src.model.ops.sized import Sizes, bounded, bounded_volume
 
 MOST_AXES = 16
 MOST_ELEMENTS = 2**31 - 1
@@ -37,7 +37,6 @@ _MOST_FOLDED, _MOST_SYMBOLIC = 1024, 64
 _MOST_WORK, _WORK_OF_A_NODE = 200_000, 1000
 """For evaluating, while importing, a setting that is computed from real numbers. The unit is an element."""
 
-BOOL, INT64 = np.dtype(np.bool_), np.dtype(np.int64)
 Operand: TypeAlias = "Tensor | float | Size"
 
 
@@ -105,50 +104,45 @@ class Tensor:
         assert self.value is not None
         if self.value.dtype != object:
             return Constant(self.value, dtype=storage_type(self.dtype))
-        return with_shape(sized(Sizes, list(self.value.flat)), self.shape)
-
-    def stored_as(self, dtype: DType) -> Variable:
-        if self.is_small_constant and dtype != storage_type(self.dtype):
-            return Constant(self.value, dtype=dtype)
-        return self.variable if self.variable._dtype == dtype else output(Cast(dtype), self.variable)
+        return converted(with_shape(sized(Sizes, list(self.value.flat)), self.shape), storage_type(self.dtype))
 
     def __add__(self, other: Operand) -> Tensor:
-        return compute("Plus", self, other)
+        return compute("add", self, other)
 
     def __sub__(self, other: Operand) -> Tensor:
-        return compute("Minus", self, other)
+        return compute("subtract", self, other)
 
     def __rsub__(self, other: Operand) -> Tensor:
-        return compute("Minus", other, self)
+        return compute("subtract", other, self)
 
     def __mul__(self, other: Operand) -> Tensor:
-        return compute("ElementTimes", self, other)
+        return compute("multiply", self, other)
 
     def __truediv__(self, other: Operand) -> Tensor:
-        return compute("div", self, other)
+        return compute("divide", self, other)
 
     def __rtruediv__(self, other: Operand) -> Tensor:
-        return compute("div", other, self)
+        return compute("divide", other, self)
 
     def __neg__(self) -> Tensor:
-        return compute("Negate", self)
+        return compute("negative", self)
 
     def __lt__(self, other: Operand) -> Tensor:
-        return compute("Less", self, other)
+        return compute("less", self, other)
 
     def __gt__(self, other: Operand) -> Tensor:
-        return compute("Greater", self, other)
+        return compute("greater", self, other)
 
     __radd__, __rmul__ = __add__, __mul__
 
-    def map(self, function: str, *others: Operand) -> Tensor:
-        return compute(function, self, *others)
+    def map(self, function: str, *others: Operand, **settings: Any) -> Tensor:
+        return compute(function, self, *others, **settings)
 
     def select(self, chosen: Operand, otherwise: Operand) -> Tensor:
-        return compute("Select", self, chosen, otherwise)
+        return compute("where", self, chosen, otherwise)
 
     def clip(self, low: Operand, high: Operand) -> Tensor:
-        return self.map("max", low).map("min", high)
+        return self.map("maximum", low).map("minimum", high)
 
 
 def check_shape(shape: Shape) -> None:
@@ -162,8 +156,10 @@ def check_shape(shape: Shape) -> None:
 
 
 def storage_type(dtype: DType) -> DType:
-    """Integers are held in double precision, which is exact up to 2**53."""
-    return FLOAT32 if dtype in (FLOAT32, BOOL) else FLOAT64
+    """Integers of a type that Plait lacks are held in a wider one, but for uint64."""
+    if dtype in ELEMENT_TYPES:
+        return dtype
+    return INT32 if dtype.itemsize < INT32.itemsize else INT64
 
 
 def without(shape: Shape, axis: int | None) -> Shape:
@@ -172,23 +168,6 @@ def without(shape: Shape, axis: int | None) -> Shape:
 
 def replaced(shape: Shape, axis: int, *new: Extent) -> Shape:
     return (*shape[:axis], *new, *shape[axis + 1 :])
-
-
-def output(operation: Operation, *operands: Variable) -> Variable:
-    return apply(operation, *operands).output
-
-
-def sized(kind: type[Sized], extents: Sequence[Extent], *operand: Variable, **settings: int) -> Variable:
-    formulas, sources = sizes.formulas_for(extents)
-    # A node needs an operand, even if its sizes are numbers.
-    return output(kind(formulas, **settings), *([*sources, *operand] or [Constant(0.0)]))
-
-
-def with_shape(variable: Variable, shape: Shape) -> Variable:
-    """The same elements. Each call checks that the free dimensions allow it."""
-    if min(dims := sizes.declared(shape), default=1) > 0 and min(variable.shape, default=1) > 0:
-        return variable if variable.shape == dims else output(Reshape(dims), variable)
-    return sized(ReshapeTo, shape, variable)
 
 
 def constant(value: Any, dtype: DType = INT64) -> Tensor:
@@ -203,14 +182,22 @@ def constant(value: Any, dtype: DType = INT64) -> Tensor:
     return Tensor(array.shape, dtype, value=array, work=math.inf)
 
 
-def derived(variable: Variable, shape: Shape, dtype: DType, batch: int | None, *operands: Tensor) -> Tensor:
-    """The result of a node."""
-    touched = (math.prod(map(abs, sizes.declared(each))) for each in (shape, *(x.shape for x in operands)))
-    work = sum(x.work for x in operands) + _WORK_OF_A_NODE + sum(touched)
+def _work(shapes: Iterable[Shape], operands: Iterable[Tensor]) -> float:
+    """Of a node that touches values of these shapes."""
+    touched = sum(math.prod(map(abs, sizes.declared(shape))) for shape in shapes)
+    return sum(x.work for x in operands) + _WORK_OF_A_NODE + touched
+
+
+def _made(variable: Variable, shape: Shape, dtype: DType, batch: int | None, work: float) -> Tensor:
     result = Tensor(shape, dtype, variable, batch, work=work if sizes.declared(shape) == shape else math.inf)
     if variable.shape == sizes.declared(result.static_shape):
         return result
     return replace(result, source=with_shape(variable, result.static_shape))
+
+
+def derived(variable: Variable, shape: Shape, dtype: DType, batch: int | None, *operands: Tensor) -> Tensor:
+    """The result of a node."""
+    return _made(variable, shape, dtype, batch, _work([shape, *(x.shape for x in operands)], operands))
 
 
 def may_fold(shape: Shape, *operands: Tensor) -> bool:
@@ -238,10 +225,6 @@ def elements(x: Tensor) -> Array:
 
 
 # The batch axis
-
-
-def permuted(variable: Variable, order: Sequence[int]) -> Variable:
-    return variable if list(order) == sorted(order) else output(Transpose(tuple(order)), variable)
 
 
 def _expect_no_steps(x: Tensor) -> None:
@@ -278,11 +261,19 @@ def sample_of(x: Tensor) -> Tensor:
     return x if x.batch is None else replace(x, shape=x.static_shape, batch=None)
 
 
-def samples(sample: Tensor, axis: int | None, size: Extent) -> Tensor:
-    """The inverse of `sample_of`."""
+def samples(sample: Tensor, axis: int | None, whole: Shape) -> Tensor:
+    """The inverse of `sample_of`. `whole` is any shape that has the batch's size at `axis`."""
     if axis is None:
         return sample
-    return replace(sample, shape=(*sample.shape[:axis], size, *sample.shape[axis:]), batch=axis)
+    return replace(sample, shape=(*sample.shape[:axis], whole[axis], *sample.shape[axis:]), batch=axis, work=math.inf)
+
+
+def sample_along(x: Tensor, axis: int, size: Extent) -> Tensor:
+    """Without `axis`, which becomes the batch axis of `size` samples, unless it has one element that they share."""
+    if x.batch == axis or x.shape[axis] != 1:
+        return sample_of(batched(x, axis, size))
+    x, rest = unbatched(x), without(x.shape, axis)
+    return derived(with_shape(x.variable, rest), rest, x.dtype, None, x)
 
 
 def aligned(operands: Sequence[Tensor], shape: Shape) -> tuple[list[Tensor], int | None]:
@@ -291,61 +282,67 @@ def aligned(operands: Sequence[Tensor], shape: Shape) -> tuple[list[Tensor], int
     axis = next((axis for axis, size in places if shape[axis] == size), None)
     if axis is None:
         return [unbatched(x) for x in operands], None
-
-    def sample(x: Tensor, own: int) -> Tensor:
-        if own >= 0 and (x.batch == own or x.shape[own] != 1):
-            return sample_of(batched(x, own, shape[axis]))
-        x = unbatched(x)
-        rest = without(x.shape, own)
-        return x if own < 0 else derived(with_shape(x.variable, rest), rest, x.dtype, None, x)
-
-    return [sample(x, axis - len(shape) + x.rank) for x in operands], axis
+    owns = [(x, axis - len(shape) + x.rank) for x in operands]
+    return [unbatched(x) if own < 0 else sample_along(x, own, shape[axis]) for x, own in owns], axis
 
 
-# Element by element
-
-_ON_SIZES: dict[str, Callable[..., Extent]] = {
-    "Plus": lambda a, b: a + b,
-    "Minus": lambda a, b: a - b,
-    "ElementTimes": lambda a, b: a * b,
-    "Negate": lambda a: -a,
-    "Abs": lambda a: sizes.excess(a) + sizes.excess(-a),
-    "max": sizes.larger,
-    "min": sizes.smaller,
-    "Equal": sizes.is_equal,
-    "NotEqual": lambda a, b: 1 - sizes.is_equal(a, b),
-    "Greater": sizes.is_greater,
-    "Less": lambda a, b: sizes.is_greater(b, a),
-    "GreaterEqual": lambda a, b: 1 - sizes.is_greater(b, a),
-    "LessEqual": lambda a, b: 1 - sizes.is_greater(a, b),
-    "Select": lambda flag, a, b: b + flag * (a - b),
-}
-_COMPARISONS = ("Equal", "NotEqual", "Greater", "Less", "GreaterEqual", "LessEqual")
+# The tensor library
 
 
-def folded(function: Callable[..., Extent], dtype: DType, *operands: Tensor) -> Tensor:
+def _with_each(argument: Any, convert: Callable[[Tensor], Any]) -> Any:
+    if isinstance(argument, list | tuple):
+        return tuple(_with_each(item, convert) for item in argument)
+    return convert(argument) if isinstance(argument, Tensor) else argument
+
+
+def results_of(function: str, *arguments: Any, **settings: Any) -> list[Tensor]:
+    """One of the library's functions, on tensors that show no batch axis.
+
+    It is tried on stand-ins first, since only that tells how the free sizes of its results follow from the operands'.
+    """
+    build, operands = Builder(), list[Tensor]()
+
+    def stand_in(x: Tensor) -> Value:
+        operands.append(x)
+        return build.input(Type(storage_type(x.dtype), NONE, x.shape))
+
+    found = library.BY_NAME[function](*_with_each(arguments, stand_in), **settings)
+    values = [found] if isinstance(found, Value) else found
+    for value in values:
+        check_shape(value.shape)
+    work = _work([node.type.shape for node in build.nodes], operands)
+    variables = library_call(function, *_with_each(arguments, lambda x: x.variable), **settings)
+    return [_made(x, value.shape, value.dtype, None, work) for x, value in zip(variables, values, strict=True)]
+
+
+def applied(function: str, *arguments: Any, **settings: Any) -> Tensor:
+    (result,) = results_of(function, *arguments, **settings)
+    return result
+
+
+def _folded(function: Callable[..., Extent], dtype: DType, *operands: Tensor) -> Tensor:
     """A function of whole numbers or sizes, applied element by element."""
     arrays = (elements(x).astype(INT64 if elements(x).dtype == BOOL else object).astype(object) for x in operands)
     return constant(np.array(np.frompyfunc(function, len(operands), 1)(*arrays), object), dtype)
 
 
-def compute(function: str, *operands: Operand) -> Tensor:
-    """One of the functions of `Arithmetic` or `Exact`. Operands broadcast, and numbers take the tensors' type."""
-    typed = [x for x in operands[function == "Select" :] if isinstance(x, Tensor)]
-    dtype = next((x.dtype for x in typed if x.dtype != BOOL), BOOL if typed else INT64)
+def compute(function: str, *operands: Operand, **settings: Any) -> Tensor:
+    """One of the library's element-wise functions. Operands broadcast, and numbers take the tensors' type."""
+    typed = operands[1:] if function == "where" else operands
+    dtype = next((x.dtype for x in typed if isinstance(x, Tensor)), INT64)
     tensors = [x if isinstance(x, Tensor) else constant(x, dtype) for x in operands]
     shape = sizes.broadcast_shape([x.shape for x in tensors])
-    result_type = BOOL if function in _COMPARISONS else dtype
-    if function in _ON_SIZES and may_fold(shape, *tensors):
-        return folded(_ON_SIZES[function], result_type, *tensors)
+    if function in sizes.FUNCTIONS and may_fold(shape, *tensors):
+        return _folded(sizes.FUNCTIONS[function], dtype, *tensors)
+    if function in sizes.PREDICATES and may_fold(shape, *tensors):
+        return _folded(sizes.PREDICATES[function], BOOL, *tensors)
     parts, batch = aligned(tensors, shape)
-    stored = np.dtype(parts[0].variable.dtype) if dtype == BOOL else storage_type(dtype)
-    operation = Exact(function) if function in EXACT_FUNCTIONS else Arithmetic(function)
-    variable = output(operation, *(x.stored_as(stored) for x in parts))
+    sample = applied(function, *parts, **settings)
+    variable = sample.variable
     if any(have not in (1, want) for x in tensors for have, want in zip(x.shape[::-1], shape[::-1], strict=False)):
         # Two free dimensions were taken to be equal. If the one chosen is 1 and the other is not, the call must fail.
         variable = with_shape(variable, without(shape, batch))
-    return derived(variable, shape, result_type, batch, *parts)
+    return _made(variable, shape, dtype if sample.dtype == storage_type(dtype) else sample.dtype, batch, sample.work)
 
 
 def retyped(x: Tensor, dtype: DType) -> Tensor:
@@ -355,5 +352,5 @@ def retyped(x: Tensor, dtype: DType) -> Tensor:
     if x.is_small_constant:
         return constant(x.value, dtype)
     if x.source is None and x.work:  # Sizes stay known, even as real numbers.
-        return replace(x, dtype=dtype, source=x.stored_as(dtype) if dtype.kind == "f" else None)
-    return derived(x.stored_as(storage_type(dtype)), x.shape, dtype, x.batch, x)
+        return replace(x, dtype=dtype, source=converted(x.variable, dtype) if dtype.kind == "f" else None)
+    return derived(converted(x.variable, storage_type(dtype)), x.shape, dtype, x.batch, x)

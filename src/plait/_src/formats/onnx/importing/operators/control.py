@@ -8,12 +8,13 @@ from onnx import GraphProto
 
 from plait._src.base.errors import UnsupportedError
 from plait._src.engine.ir.sizes import Extent
+from plait._src.engine.ir.types import BOOL
 from plait._src.formats.onnx.importing import sizes
 from plait._src.formats.onnx.importing.arrays import flip, move_axis, pick, reshape, stack
 from plait._src.formats.onnx.importing.calls import Call, Converter, Item
 from plait._src.formats.onnx.importing.operators.lists import Growing, appended_to, continued
 from plait._src.formats.onnx.importing.steps import Steps
-from plait._src.formats.onnx.importing.tensors import BOOL, Tensor, constant, elements, is_known
+from plait._src.formats.onnx.importing.tensors import Tensor, constant, elements, is_known
 
 _LONGEST_UNROLLED = 16
 """A loop with more steps becomes a recurrence if it can. Written out, its steps may differ in their shapes."""
@@ -33,7 +34,7 @@ def _truth(item: Item) -> bool | None:
 
 def _batch_size(call: Call, operands: Sequence[Tensor]) -> Extent:
     """The model's, if the operands have such an axis. Otherwise the first state's first axis is the likeliest."""
-    size = call.scope.model.batch.size
+    size = call.model.batch.size
     if size is not None and any(size in x.shape for x in operands):
         return size
     return next((x.shape[0] for x in operands if x.rank > 1), 1)
@@ -45,7 +46,7 @@ def _unrolled_scan(
     """For one within a recurrence."""
     collected, order = [], -1 if backwards else 1
     for step in range(length)[::order]:
-        outputs = _tensors(call.scope.run(call.get("body"), states + [pick(x, axis, step) for x, axis in scanned]))
+        outputs = _tensors(call.run(call.get("body"), states + [pick(x, axis, step) for x, axis in scanned]))
         states = outputs[: len(states)]
         collected.append(outputs[len(states) :])
     return states, [stack(each[::order], 0) for each in zip(*collected, strict=True)]
@@ -60,14 +61,14 @@ def _scan(call: Call) -> list[Tensor]:
     directions = call.get("scan_input_directions", [0] * len(scanned))
     length, backwards = sizes.simplest(x.shape[n] for x, n in zip(scanned, axes, strict=True)), all(directions)
     scanned = [flip(x, n) if way != backwards else x for x, n, way in zip(scanned, axes, directions, strict=True)]
-    batch = call.scope.model.batch
+    batch = call.model.batch
     if batch.steps and isinstance(length, int):
         finals, stacked = _unrolled_scan(call, initials, list(zip(scanned, axes, strict=True)), length, backwards)
     else:
         frames = [pick(x, n, 0) if length != 0 else x for x, n in zip(scanned, axes, strict=True)]
         with Steps(batch, length, _batch_size(call, initials + frames), backwards) as steps:
             inputs = [*map(steps.state, initials), *(steps.frames(x, n) for x, n in zip(scanned, axes, strict=True))]
-            outputs = _tensors(call.scope.run(body, inputs))
+            outputs = _tensors(call.run(body, inputs))
             finals, stacked = steps.close(outputs[:count], outputs[count:])
     layouts = call.get("scan_output_axes", [0] * results), call.get("scan_output_directions", [0] * results)
     return finals + [
@@ -86,7 +87,7 @@ def _undecided() -> UnsupportedError:
 def _unrolled(call: Call, body: GraphProto, carried: list[Item], limit: int | None) -> list[Item]:
     collected: list[list[Tensor]] = []
     while limit is None or len(collected) < limit:
-        condition, *outputs = call.scope.run(body, [constant(len(collected)), constant(True, BOOL), *carried])
+        condition, *outputs = call.run(body, [constant(len(collected)), constant(True, BOOL), *carried])
         carried = outputs[: len(carried)]
         collected.append(_tensors(outputs[len(carried) :]))
         if call.optional(1) is not None and len(collected) != limit and not (goes_on := _truth(condition)):
@@ -103,7 +104,7 @@ def _loop(call: Call) -> Sequence[Item]:
             raise _undecided()
         return carried
     length = sizes.excess(call.extents(0)[0]) if call.optional(0) is not None else None
-    may_recur = not call.scope.model.batch.steps and all(isinstance(x, Tensor) for x in carried)
+    may_recur = not call.model.batch.steps and all(isinstance(x, Tensor) for x in carried)
     if length is None or (isinstance(length, int) and not (may_recur and _LONGEST_UNROLLED < length < 2**31 - 1)):
         return _unrolled(call, body, carried, length)
     return _recurring(call, body, carried, length)
@@ -112,9 +113,9 @@ def _loop(call: Call) -> Sequence[Item]:
 def _recurring(call: Call, body: GraphProto, carried: list[Item], length: Extent) -> list[Item]:
     """A sequence that the body only appends to is collected like a scan output."""
     initials = [x for x in carried if isinstance(x, Tensor)]
-    with Steps(call.scope.model.batch, length, _batch_size(call, initials)) as steps:
+    with Steps(call.model.batch, length, _batch_size(call, initials)) as steps:
         states = [steps.state(x) if isinstance(x, Tensor) else Growing(n) for n, x in enumerate(carried)]
-        condition, *outputs = call.scope.run(body, [steps.counter, constant(True, BOOL), *states])
+        condition, *outputs = call.run(body, [steps.counter, constant(True, BOOL), *states])
         if call.optional(1) is not None and not _truth(condition):
             raise _undecided()
         pairs = list(zip(states, outputs[: len(carried)], strict=True))
@@ -129,8 +130,8 @@ def _branch(call: Call) -> Sequence[Item]:
     """If the data decides, both branches are computed."""
     branches = call.get("else_branch"), call.get("then_branch")
     if (truth := _truth(call[0])) is not None:
-        return call.scope.run(branches[truth], [])
-    pairs = list(zip(*(_tensors(call.scope.run(branch, [])) for branch in branches), strict=True))
+        return call.run(branches[truth], [])
+    pairs = list(zip(*(_tensors(call.run(branch, [])) for branch in branches), strict=True))
     if differing := [(a.shape, b.shape) for a, b in pairs if a.shape != b.shape]:
         otherwise, chosen = differing[0]
         raise UnsupportedError(f"its branches give shapes {chosen} and {otherwise}, and are chosen when the model runs")

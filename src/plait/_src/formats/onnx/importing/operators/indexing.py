@@ -2,180 +2,131 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from plait._src.base.errors import ShapeError
-from plait._src.engine.ir.sizes import Extent, Shape, row_major_strides, volume
+from plait._src.engine.ir.sizes import Extent, Shape, volume
+from plait._src.engine.ir.types import INT64
 from plait._src.formats.onnx.importing import sizes
 from plait._src.formats.onnx.importing.arrays import (
     along,
+    along_axes,
+    along_axis,
     arange,
     broadcast_to,
+    cast,
     move_axis,
     narrow,
-    pad,
     pick,
-    reduced,
     reshape,
     take,
     unsqueeze,
+    wrapped,
 )
-from plait._src.formats.onnx.importing.calls import Call, Converter
-from plait._src.formats.onnx.importing.operators.elementwise import cast
+from plait._src.formats.onnx.importing.calls import Call, Converter, fixed
 from plait._src.formats.onnx.importing.tensors import (
-    INT64,
+    MOST_AXES,
     Tensor,
-    batched,
+    aligned,
+    applied,
     constant,
-    derived,
     elements,
-    replaced,
-    sample_of,
+    retyped,
     samples,
     unbatched,
-    with_static,
+    without,
 )
-from plait._src.model.graph.function import apply
-from plait._src.model.ops.indexing import TopK
 
 
 def _from_front(indices: Tensor, size: Extent) -> Tensor:
     indices = cast(indices, INT64)
-    if indices.is_folded and not indices.work and elements(indices).min(initial=0) >= 0:
-        return indices
     return (indices < 0).select(indices + size, indices)
-
-
-def _checked(indices: Tensor, size: Extent) -> Tensor:
-    """For one term of a flat index, where an index past its axis would find a neighbour instead of failing."""
-    indices = _from_front(indices, size)
-    return indices.map("Equal", indices.clip(0, size - 1)).select(indices, -(2**52))
 
 
 def _gather(call: Call) -> Tensor:
     x, axis = call[0], call[0].axis(call.get("axis", 0))
-    if (steps := call.scope.model.batch.steps) and (frames := steps.at_current_step(x, call[1], axis)):
+    if (steps := call.model.batch.steps) and (frames := steps.at_current_step(x, call[1], axis)):
         return frames
-    indices = _from_front(call[1], x.shape[axis])
-    if indices.is_folded and indices.shape in ((), (1,)):
-        index = elements(indices).item()
-        if isinstance(spare := x.shape[axis] - index, int) and (spare < 1 or sizes.lowest(-index) > 0):
-            raise ShapeError(f"it is given the index {index}, but there are only {x.shape[axis]} entries")
-        return narrow(x, axis, index, 1) if indices.rank else pick(x, axis, index)
-    return take(x, indices, axis)
+    if not call[1].is_folded or call[1].shape not in ((), (1,)):
+        return take(x, call[1], axis)
+    index = elements(_from_front(call[1], x.shape[axis])).item()
+    if isinstance(spare := x.shape[axis] - index, int) and (spare < 1 or sizes.lowest(-index) > 0):
+        raise ShapeError(f"it is given the index {index}, but there are only {x.shape[axis]} entries")
+    return narrow(x, axis, index, 1) if call[1].rank else pick(x, axis, index)
 
 
-def _flat_indices(shape: Shape, indices: Tensor, axis: int) -> Tensor:
-    """Where, in a flattened tensor, lies each element whose index along `axis` is given."""
-    if len(shape) != indices.rank:
-        raise ShapeError(f"indices of shape {indices.shape} do not fit a tensor of shape {shape}")
-    strides = row_major_strides(shape)
-    places = _checked(indices, shape[axis]) * strides[axis]
-    for other, size in enumerate(indices.shape):
-        if other != axis and size != 1:
-            places = places + along(narrow(arange(shape[other]), 0, 0, size), other, indices.rank) * strides[other]
-    return places
+def _gather_elements(call: Call) -> Tensor:
+    """Along the other axes the indices may be shorter than the data."""
+    x, indices, axis = call[0], call[1], call[0].axis(call.get("axis", 0))
+    for other, size in zip(range(x.rank), indices.shape, strict=True):
+        x = x if other == axis else narrow(x, other, 0, size)
+    return along_axis("take_along_axis", x, indices, axis=axis)
 
 
-def take_along(x: Tensor, indices: Tensor, axis: int) -> Tensor:
-    x, indices = with_static(x, axis), with_static(indices, axis)
-    batch = indices.batch if x.batch is None else x.batch
-    if batch is None or x.shape[batch] != indices.shape[batch]:
-        x = unbatched(x)
-        return take(reshape(x, [volume(x.shape)]), _flat_indices(x.shape, indices, axis), 0)
-    size = x.shape[batch]
-    x, indices = batched(x, batch, size), batched(indices, batch, size)
-    return samples(take_along(sample_of(x), sample_of(indices), x.static_axis(axis)), batch, size)
+def _counters(shape: Shape, count: int) -> list[Tensor]:
+    """The positions along each of the first axes, which broadcast against the shape."""
+    return [along(arange(size), axis, len(shape)) for axis, size in enumerate(shape[:count])]
 
 
-def _flat_tuples(shape: Shape, indices: Tensor, shared: int = 0) -> tuple[Tensor, Shape]:
-    """For tuples of indices along the last axis: where each entry lies, and the shape that it lies in."""
-    (depth,) = sizes.declared(indices.shape[-1:])
-    if not 0 < depth <= len(shape) - shared:
-        raise ShapeError(f"indices of shape {indices.shape} do not fit a tensor of shape {shape}")
-    places = reshape(arange(volume(shape[:shared])), (*shape[:shared], *[1] * (indices.rank - 1 - shared)))
-    for position, size in enumerate(shape[shared : shared + depth]):
-        places = places * size + _checked(pick(indices, indices.rank - 1, position), size)
-    return places, (volume(shape[: shared + depth]), *shape[shared + depth :])
+def _key(indices: Tensor, shared: int = 0) -> list[Tensor]:
+    """From tuples along the last axis, an index for each axis. The first `shared` axes are paired with the data's."""
+    (depth,) = fixed(indices.shape[-1:], "the length of its indices")
+    if not 0 < depth <= MOST_AXES:
+        raise ShapeError(f"it cannot take indices of shape {indices.shape}")
+    return [*_counters(indices.shape[:-1], shared), *(pick(indices, indices.rank - 1, n) for n in range(depth))]
 
 
 def _gather_tuples(call: Call) -> Tensor:
-    places, shape = _flat_tuples(call[0].shape, call[1], call.get("batch_dims", 0))
-    return take(reshape(call[0], shape), places, 0)
+    shape = call[1].shape[:-1]
+    key, batch = aligned(_key(call[1], call.get("batch_dims", 0)), shape)
+    return retyped(samples(applied("getitem", unbatched(call[0]), key), batch, shape), call[0].dtype)
 
 
-def _scattered(call: Call, entries: Tensor, places: Tensor, updates: Tensor) -> Tensor:
-    """Compares each entry with each index, so the time is their product."""
-    count, rest = volume(places.shape), entries.shape[1:]
-    updates, reduction = reshape(updates, (count, *rest)), call.choice("reduction", "none", *_SCATTERINGS)
-    hits = reshape(places, (count,)).map("Equal", along(arange(entries.shape[0]), 0, 2))
-    if reduction == "none":
-        # An entry that nothing hits reads a row of zeros, which is there even if there are no updates.
-        last = reduced(pad(hits.select(arange(count) + 1, 0), 1, 1, 0), "Max", [1], keep=False)
-        result = along(last > 0, 0, entries.rank).select(take(pad(updates, 0, 1, 0), last, 0), entries)
-    else:
-        total, function, neutral = _SCATTERINGS[reduction]
-        neutral = neutral if updates.is_real or math.isfinite(neutral) else math.copysign(2**62, neutral)
-        terms = unsqueeze(hits, 2, len(rest)).select(updates, constant(neutral, updates.dtype))
-        result = entries.map(function, reduced(terms, total, [1], keep=False))
-    return result
+_COMBINATIONS = {"none": "set", "add": "add", "mul": "multiply", "max": "max", "min": "min"}
 
 
-_SCATTERINGS = {
-    "add": ("Sum", "Plus", 0.0),
-    "mul": ("Prod", "ElementTimes", 1.0),
-    "max": ("Max", "max", -math.inf),
-    "min": ("Min", "min", math.inf),
-}
+def _combination(call: Call) -> str:
+    return _COMBINATIONS[call.choice("reduction", *_COMBINATIONS)]
+
+
+def _written(call: Call, key: list[Tensor]) -> Tensor:
+    x, updates = unbatched(call[0]), unbatched(call[2])
+    return wrapped(retyped(applied("setitem", x, [*map(unbatched, key)], updates, combine=_combination(call)), x.dtype))
 
 
 def _scatter_elements(call: Call) -> Tensor:
-    x = call[0]
-    places = _flat_indices(x.shape, call[1], x.axis(call.get("axis", 0)))
-    return reshape(_scattered(call, reshape(x, [volume(x.shape)]), places, call[2]), x.shape)
-
-
-def _scatter_tuples(call: Call) -> Tensor:
-    places, shape = _flat_tuples(call[0].shape, call[1])
-    return reshape(_scattered(call, reshape(call[0], shape), places, call[2]), call[0].shape)
+    x, indices, axis = call[0], call[1], call[0].axis(call.get("axis", 0))
+    if without(x.shape, axis) == without(indices.shape, axis):
+        return wrapped(along_axis("put_along_axis", x, indices, call[2], axis=axis, combine=_combination(call)))
+    key = _counters(indices.shape, x.rank)
+    key[axis] = indices
+    return _written(call, key)
 
 
 def _one_hot(call: Call) -> Tensor:
     (depth,), values = call.extents(1), call[2].frozen
     indices = _from_front(call[0], depth) if call.opset >= 11 else cast(call[0], INT64)
-    marks = unsqueeze(indices, indices.rank).map("Equal", arange(depth))
+    marks = unsqueeze(indices, indices.rank).map("equal", arange(depth))
     return move_axis(marks.select(pick(values, 0, 1), pick(values, 0, 0)), -1, call.get("axis", -1))
-
-
-def _descending_order(x: Tensor, axis: int) -> Tensor:
-    """By comparing all pairs, for a count that depends on a free dimension."""
-    x, positions = move_axis(x, axis, -1), arange(x.shape[axis])
-    own, others = unsqueeze(x, x.rank), unsqueeze(x, x.rank - 1)
-    is_ahead = others.map("Equal", own).select(positions < along(positions, 0, 2), others > own)
-    ranks = reduced(is_ahead.select(1, 0), "Sum", [x.rank], keep=False)
-    is_there = unsqueeze(ranks, x.rank - 1).map("Equal", along(positions, 0, 2))
-    return move_axis(reduced(is_there.select(positions, 0), "Sum", [x.rank], keep=False), -1, axis)
 
 
 def _top(call: Call) -> list[Tensor]:
     call.ignore("sorted")
-    axis, (count,), is_largest = call[0].axis(call.get("axis", -1)), call.extents(1, "k"), call.get("largest", 1)
-    x = with_static(call[0] if is_largest else -call[0], axis)
-    if not isinstance(count, int) or not count:
-        order = narrow(_descending_order(x, axis), axis, 0, count)
-        return [take_along(call[0], order, axis), order]
-    best, places = apply(TopK(count, x.static_axis(axis)), x.variable).outputs
-    shape = replaced(x.shape, axis, count)
-    values = derived(best, shape, x.dtype, x.batch, x)
-    return [values if is_largest else -values, derived(places, shape, INT64, x.batch, x)]
+    x, axis, (count,) = call[0], call[0].axis(call.get("axis", -1)), call.extents(1, "k")
+    is_largest = bool(call.get("largest", 1))
+    if isinstance(count, int):
+        values, places = along_axes("top_k", x, axis=axis, k=count, largest=is_largest)
+        return [retyped(values, x.dtype), places]
+    (order,) = along_axes("argsort", x, axis=axis, descending=is_largest)
+    places = narrow(order, axis, 0, count)
+    return [along_axis("take_along_axis", x, places, axis=axis), places]
 
 
 def _reverse_sequences(call: Call) -> Tensor:
     x, time, batch = call[0], call[0].axis(call.get("time_axis", 0)), call[0].axis(call.get("batch_axis", 1))
     steps, lengths = along(arange(x.shape[time]), time, x.rank), along(cast(call[1], INT64), batch, x.rank)
-    return take_along(x, broadcast_to((steps < lengths).select(lengths - 1 - steps, steps), x.shape), time)
+    places = broadcast_to((steps < lengths).select(lengths - 1 - steps, steps), x.shape)
+    return along_axis("take_along_axis", x, places, axis=time)
 
 
 def _compress(call: Call) -> Tensor:
@@ -186,11 +137,11 @@ def _compress(call: Call) -> Tensor:
 
 CONVERTERS: dict[str, Converter] = {
     "Gather": _gather,
-    "GatherElements": lambda call: take_along(call[0], call[1], call[0].axis(call.get("axis", 0))),
+    "GatherElements": _gather_elements,
     "GatherND": _gather_tuples,
     "Scatter": _scatter_elements,
     "ScatterElements": _scatter_elements,
-    "ScatterND": _scatter_tuples,
+    "ScatterND": lambda call: _written(call, _key(call[1])),
     "OneHot": _one_hot,
     "TopK": _top,
     "ReverseSequence": _reverse_sequences,

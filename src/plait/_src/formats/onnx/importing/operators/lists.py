@@ -73,7 +73,7 @@ def _join(call: Call) -> Tensor:
         axis = items[0].axis(axis, is_new - 1)
         x = move_axis(items[0], 0, axis)
         return x if is_new else reshape(x, (*x.shape[:axis], x.shape[axis] * x.shape[axis + 1], *x.shape[axis + 2 :]))
-    call.scope.model.spend(len(tensors := _plain(items)) // 8)
+    call.model.spend(len(tensors := _plain(items)) // 8)
     return (stack if is_new else concatenate)(tensors, tensors[0].axis(axis, is_new))
 
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 import numpy as np
 
 from plait._src.engine.ir.sizes import volume
-from plait._src.formats.onnx.importing.arrays import along, arange, matmul, reshape, take
+from plait._src.engine.ir.types import INT32
+from plait._src.formats.onnx.importing.arrays import along, arange, as_real, cast, reshape, take
 from plait._src.formats.onnx.importing.calls import Call, Converter
 from plait._src.formats.onnx.importing.messages import element_type
-from plait._src.formats.onnx.importing.operators.elementwise import cast, round_to_even
-from plait._src.formats.onnx.importing.tensors import INT64, Tensor, retyped
+from plait._src.formats.onnx.importing.products import matmul
+from plait._src.formats.onnx.importing.tensors import Tensor, retyped
 
-_INT32, _UINT8 = np.dtype(np.int32), np.dtype(np.uint8)
+_UINT8 = np.dtype(np.uint8)
 
 
 def _spread(call: Call, position: int) -> Tensor:
@@ -24,7 +25,7 @@ def _spread(call: Call, position: int) -> Tensor:
     axis = x.axis(axis)
     if not block:
         return along(setting, axis, x.rank)
-    return take(setting, retyped((arange(x.shape[axis]) / block).map("Floor"), INT64), axis)
+    return take(setting, arange(x.shape[axis]).map("floor_divide", block), axis)
 
 
 def _quantize(call: Call) -> Tensor:
@@ -32,7 +33,7 @@ def _quantize(call: Call) -> Tensor:
     zero, code = call.optional(2), call.get("output_dtype", 0)
     dtype = zero.dtype if zero else element_type(code) if code else _UINT8
     scale, limits = _spread(call, 1), np.iinfo(dtype)
-    steps = round_to_even(retyped(call[0], scale.dtype) / scale)
+    steps = (retyped(call[0], scale.dtype) / scale).map("rint")
     return retyped(
         (steps + retyped(_spread(call, 2), scale.dtype) if zero else steps).clip(limits.min, limits.max), dtype
     )
@@ -46,10 +47,13 @@ def _dequantize(call: Call) -> Tensor:
 
 
 def _integer_product(call: Call) -> Tensor:
-    left, right = retyped(call[0], _INT32), retyped(call[1], _INT32)
+    """Double precision holds these sums exactly, and has the fast product."""
+    left, right = as_real(call[0]), as_real(call[1])
     if zero := call.optional(2):
-        left = left - retyped(along(zero, 0, 2) if zero.rank == 1 and left.rank > 1 else zero, _INT32)
-    return matmul(left, right - retyped(zero, _INT32) if (zero := call.optional(3)) else right)
+        left = left - as_real(along(zero, 0, 2) if zero.rank == 1 and left.rank > 1 else zero)
+    if zero := call.optional(3):
+        right = right - as_real(zero)
+    return retyped(matmul(left, right), INT32)
 
 
 CONVERTERS: dict[str, Converter] = {

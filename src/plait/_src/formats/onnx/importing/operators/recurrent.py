@@ -7,11 +7,12 @@ from dataclasses import dataclass
 
 from plait._src.base.errors import UnsupportedError
 from plait._src.engine.ir.sizes import Extent
+from plait._src.engine.ir.types import INT64
 from plait._src.formats.onnx.importing.arrays import (
     arange,
     broadcast_to,
+    cast,
     full,
-    matmul,
     move_axis,
     narrow,
     pick,
@@ -20,9 +21,10 @@ from plait._src.formats.onnx.importing.arrays import (
     transpose,
 )
 from plait._src.formats.onnx.importing.calls import Call, Converter
-from plait._src.formats.onnx.importing.operators.elementwise import ACTIVATIONS, cast
+from plait._src.formats.onnx.importing.operators.elementwise import ACTIVATIONS
+from plait._src.formats.onnx.importing.products import matmul
 from plait._src.formats.onnx.importing.steps import Steps
-from plait._src.formats.onnx.importing.tensors import INT64, Tensor
+from plait._src.formats.onnx.importing.tensors import Tensor
 
 _Activation = Callable[[Tensor], Tensor]
 
@@ -108,7 +110,7 @@ def _activations(call: Call, default: list[str]) -> list[_Activation]:
 def _run(cell: _Cell, x: Tensor, initials: list[Tensor], backwards: bool) -> list[Tensor]:
     """The output at each step, then the final states."""
     (length, count, _), lengths = x.shape, cell.call.optional(4)
-    with Steps(cell.call.scope.model.batch, length, count, backwards) as steps:
+    with Steps(cell.call.model.batch, length, count, backwards) as steps:
         states = [steps.state(initial, 0) for initial in initials]
         given = cell.biased(matmul(steps.frames(x, 0, 1), cell.weights(1)), 0)
         new = _KINDS[cell.call.operator][0](cell, given, *states)

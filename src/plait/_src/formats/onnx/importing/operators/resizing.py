@@ -8,11 +8,10 @@ from functools import reduce
 
 from plait._src.base.errors import UnsupportedError
 from plait._src.engine.ir.sizes import Extent
-from plait._src.engine.ir.types import FLOAT32, FLOAT64
-from plait._src.formats.onnx.importing.arrays import along, arange, take
+from plait._src.engine.ir.types import FLOAT32, FLOAT64, INT64
+from plait._src.formats.onnx.importing.arrays import along, arange, as_real, cast, take
 from plait._src.formats.onnx.importing.calls import Call, Converter, fixed
-from plait._src.formats.onnx.importing.operators.elementwise import cast, ceil
-from plait._src.formats.onnx.importing.tensors import INT64, Tensor, constant, retyped
+from plait._src.formats.onnx.importing.tensors import Tensor, constant, retyped
 
 _TRANSFORMATIONS = "half_pixel asymmetric align_corners pytorch_half_pixel half_pixel_symmetric tf_half_pixel_for_nn"
 
@@ -43,7 +42,7 @@ def _coordinates(transformation: str, old: Extent, new: Extent, scale: float | N
         case "tf_half_pixel_for_nn":
             return shrunk(positions + 0.5)
         case "align_corners":
-            return positions * _real(old - 1) / _real(new - 1).map("max", 1)
+            return positions * _real(old - 1) / _real(new - 1).map("maximum", 1)
         case "pytorch_half_pixel":
             return (_real(new) > 1).select(shrunk(positions + 0.5) - 0.5, 0)
         case "half_pixel_symmetric":
@@ -64,17 +63,17 @@ def _interpolated(call: Call, x: Tensor, axis: int, places: Tensor, mode: str) -
 
     if mode == "nearest":
         roundings = {
-            "round_prefer_floor": lambda: ceil(places - 0.5),
-            "round_prefer_ceil": lambda: (places + 0.5).map("Floor"),
-            "floor": lambda: places.map("Floor"),
-            "ceil": lambda: ceil(places),
+            "round_prefer_floor": lambda: (places - 0.5).map("ceil"),
+            "round_prefer_ceil": lambda: (places + 0.5).map("floor"),
+            "floor": lambda: places.map("floor"),
+            "ceil": lambda: places.map("ceil"),
         }
         return cells(roundings[call.choice("nearest_mode", *roundings) if call.opset > 10 else "floor"]())
-    taps = [places.map("Floor") + offset for offset in ((-1, 0, 1, 2) if mode == "cubic" else (0, 1))]
-    distances = [(tap - places).map("Abs") for tap in taps]
+    taps = [places.map("floor") + offset for offset in ((-1, 0, 1, 2) if mode == "cubic" else (0, 1))]
+    distances = [(tap - places).map("absolute") for tap in taps]
     weights = [_cubic(each, call.get("cubic_coeff_a", -0.75)) if mode == "cubic" else 1 - each for each in distances]
     if call.get("exclude_outside", 0):
-        weights = [tap.map("Equal", tap.clip(0, last)).select(w, 0) for tap, w in zip(taps, weights, strict=True)]
+        weights = [tap.map("equal", tap.clip(0, last)).select(w, 0) for tap, w in zip(taps, weights, strict=True)]
         total = reduce(Tensor.__add__, weights)
         weights = [weight / total for weight in weights]
     terms = (cells(tap) * along(retyped(w, x.dtype), axis, x.rank) for tap, w in zip(taps, weights, strict=True))
@@ -89,7 +88,7 @@ def _resize(call: Call) -> Tensor:
     transformation = (
         "asymmetric" if is_old else call.choice("coordinate_transformation_mode", *_TRANSFORMATIONS.split())
     )
-    x = call[0] if call[0].is_real or mode == "nearest" else retyped(call[0], FLOAT64)
+    x = call[0] if mode == "nearest" else as_real(call[0])
     axes, policy = (
         call.axes(4, "axes", range(x.rank)),
         call.choice("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller"),

@@ -8,12 +8,22 @@ import numpy as np
 
 from plait._src.base.errors import ShapeError, UnsupportedError
 from plait._src.engine.ir.sizes import Extent, volume
-from plait._src.engine.ir.types import FLOAT32
+from plait._src.engine.ir.types import FLOAT32, INT64
 from plait._src.formats.onnx.importing import arrays, sizes
 from plait._src.formats.onnx.importing.arrays import arange, broadcast_to, concatenate, narrow, reshape, transpose
 from plait._src.formats.onnx.importing.calls import Call, Converter, Item, fixed
 from plait._src.formats.onnx.importing.messages import element_type
-from plait._src.formats.onnx.importing.tensors import INT64, Tensor, check_shape, constant, retyped
+from plait._src.formats.onnx.importing.tensors import (
+    Tensor,
+    applied,
+    check_shape,
+    constant,
+    retyped,
+    sample_of,
+    samples,
+    unbatched,
+    with_static,
+)
 
 _ANY_SIZE = 2**31 - 1
 """No axis is longer, so a bound beyond it means the end."""
@@ -43,7 +53,7 @@ def _constant_like(call: Call) -> Tensor:
 def _eye_like(call: Call) -> Tensor:
     rows, columns = call[0].shape
     dtype = element_type(call.get("dtype")) if "dtype" in call.attributes else call[0].dtype
-    return retyped((reshape(arange(rows), (rows, 1)) + call.get("k", 0)).map("Equal", arange(columns)), dtype)
+    return retyped((reshape(arange(rows), (rows, 1)) + call.get("k", 0)).map("equal", arange(columns)), dtype)
 
 
 def _range(call: Call) -> Tensor:
@@ -83,8 +93,8 @@ def _flatten(call: Call) -> Tensor:
 def _squeeze(call: Call) -> Tensor:
     """Without axes, it leaves those that are free, whose size might be 1 at some calls only."""
     x = call[0]
-    axes = {x.axis(axis) for axis in call.integers(1, "axes", [])} or {n for n in range(x.rank) if x.shape[n] == 1}
-    return reshape(x, (size for axis, size in enumerate(x.shape) if axis not in axes))
+    axes = [x.axis(axis) for axis in call.integers(1, "axes", [])]
+    return arrays.squeeze(x, axes or [n for n in range(x.rank) if x.shape[n] == 1])
 
 
 def _unsqueeze(call: Call) -> Tensor:
@@ -118,7 +128,7 @@ def _pieces(call: Call, axis: int, lengths: list[Extent]) -> tuple[Tensor, ...]:
     x = call[0]
     if len(lengths) > _MOST_PIECES:
         raise UnsupportedError(f"it makes {len(lengths)} tensors, and the limit is {_MOST_PIECES}")
-    call.scope.model.spend(max(len(lengths) - len(call.wanted), 0))
+    call.model.spend(max(len(lengths) - len(call.wanted), 0))
     sizes.simplest([sum(lengths), x.shape[axis]])
     pieces: list[Tensor] = []
     begin: Extent = 0
@@ -175,11 +185,7 @@ def _extended(x: Tensor, axis: int, before: Extent, after: Extent, mode: str) ->
     if (size := x.shape[axis]) and before == 0 == after:
         return x
     places = arange(before + size + after) - before
-    if mode == "edge" or size == 1:
-        return arrays.take(x, places.clip(0, size - 1), axis)
-    period = size if mode == "wrap" else sizes.larger(2 * size - 2, 1)
-    places = places - (places / period).map("Floor") * period
-    return arrays.take(x, places if mode == "wrap" else places.map("min", -places + period), axis)
+    return arrays.take(x, places.map("folded_in", size, mode=mode), axis)
 
 
 def _depth_to_space(call: Call) -> Tensor:
@@ -201,10 +207,9 @@ def _space_to_depth(call: Call) -> Tensor:
 
 
 def _triangle(call: Call) -> Tensor:
-    x, (diagonal,) = call[0], call.extents(1, default=0)
-    rows, columns = x.shape[-2:]
-    above = arange(columns) - reshape(arange(rows), (rows, 1))
-    return above.map("GreaterEqual" if call.get("upper", 1) else "LessEqual", diagonal).select(x, 0)
+    x, offset = with_static(call[0], call[0].rank - 2, call[0].rank - 1), reshape(call.optional(1) or constant(0), ())
+    kept = applied("triu" if call.get("upper", 1) else "tril", sample_of(x), unbatched(offset))
+    return retyped(samples(kept, x.batch, x.shape), x.dtype)
 
 
 def _crop(call: Call) -> Tensor:

@@ -7,10 +7,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from plait._src.base.errors import ShapeError, UnsupportedError
+from plait._src.engine.ir.primitives.reductions import identity
 from plait._src.engine.ir.sizes import Extent, Shape, volume
+from plait._src.engine.ir.types import INT64
 from plait._src.formats.onnx.importing import sizes
 from plait._src.formats.onnx.importing.arrays import (
     along,
+    along_axis,
     arange,
     concatenate,
     full,
@@ -19,18 +22,20 @@ from plait._src.formats.onnx.importing.arrays import (
     pad,
     reduced,
     reshape,
+    squeeze,
     take,
     transpose,
     unsqueeze,
 )
 from plait._src.formats.onnx.importing.calls import Call, Converter, fixed
-from plait._src.formats.onnx.importing.operators.reductions import norm
+from plait._src.formats.onnx.importing.nodes import output
 from plait._src.formats.onnx.importing.tensors import (
+    MOST_ELEMENTS,
     Tensor,
     check_shape,
     derived,
-    output,
     replaced,
+    retyped,
     sample_of,
     samples,
     unbatched,
@@ -42,6 +47,7 @@ from plait._src.model.ops.spatial.pools import AVG_POOLING, MAX_POOLING, Pooling
 from plait._src.model.ops.spatial.windows import Sliding
 
 _MOST_TRANSPOSED_GROUPS = 2048
+_POOLINGS = {"max": MAX_POOLING, "mean": AVG_POOLING}
 
 
 @dataclass(frozen=True)
@@ -114,7 +120,7 @@ def _filtered(
     operation = kind(sliding, groups, sizes.declared(kernel.shape[1:]))
     check_shape(tuple(n + w.before + w.after for w, n in zip(axes, image.shape, strict=True)))
     result = _never_folded(output(operation, kernel.variable, image.variable), shape, x, None)
-    return move_axis(result, 1, 0) if x.batch is None else samples(result, 0, x.shape[0])
+    return move_axis(result, 1, 0) if x.batch is None else samples(result, 0, x.shape)
 
 
 def _biased(call: Call, x: Tensor) -> Tensor:
@@ -139,7 +145,7 @@ def _transposed_convolution(call: Call) -> Tensor:
     x, kernel, groups, mode = call[0], call[1], call.get("group", 1), _padding_mode(call)
     if not 0 < groups <= _MOST_TRANSPOSED_GROUPS:
         raise UnsupportedError(f"it has {groups} groups, and the limit is {_MOST_TRANSPOSED_GROUPS}")
-    call.scope.model.spend(groups - 1)
+    call.model.spend(groups - 1)
     windows, share = _windows(call, kernel.shape[2:]), kernel.shape[0] // groups
     sizes.simplest([x.shape[1], kernel.shape[0], share * groups])
     whole = [(n - 1) * w.stride + w.span for w, n in zip(windows, x.shape[2:], strict=True)]
@@ -158,20 +164,22 @@ def _transposed_convolution(call: Call) -> Tensor:
     return _biased(call, result)
 
 
-def pooled(
-    x: Tensor, reduction: str, window: Sequence[int], strides: Sequence[int], dilations: Sequence[int]
-) -> Tensor:
-    """The "Max" or the "Mean" of windows along the last axes, without padding."""
-    windows = [_Window(*each) for each in zip(window, strides, dilations, strict=True)]
-    first = x.rank - len(windows)
-    shape = (*x.shape[:first], *(w.count(n) for w, n in zip(windows, x.shape[first:], strict=True)))
-    if any(w.dilation != 1 for w in windows):
-        for axis, w in enumerate(windows, first):
-            cells = along(arange(shape[axis]) * w.stride, 0, 2) + arange(w.size) * w.dilation
-            x = reduced(take(x, cells, axis), reduction, [axis + 1], keep=False)
-        return x
-    x = with_static(x, *range(first, x.rank))
-    operation = Pooling(MAX_POOLING if reduction == "Max" else AVG_POOLING, tuple(window), Sliding(tuple(strides)))
+def _cells(x: Tensor, windows: Sequence[_Window]) -> Tensor:
+    """What each window covers, along as many new axes at the end."""
+    for axis, w in enumerate(windows, 2):
+        runs = along_axis("windows", x, axis=axis, size=w.span, step=w.stride)
+        x = narrow(runs, x.rank, 0, w.size, w.dilation)
+    return x
+
+
+def _pooled(x: Tensor, reduction: str, windows: Sequence[_Window], **settings: float) -> Tensor:
+    """Of an image that is already padded."""
+    shape = (*x.shape[:2], *((n - w.span + w.stride) // w.stride for w, n in zip(windows, x.shape[2:], strict=True)))
+    if reduction not in _POOLINGS or not x.is_real or any(w.dilation != 1 for w in windows):
+        cells = _cells(x, windows)
+        return reshape(reduced(cells, reduction, range(x.rank, cells.rank), **settings), shape)
+    x = with_static(x, *range(2, x.rank))
+    operation = Pooling(_POOLINGS[reduction], tuple(w.size for w in windows), Sliding(tuple(w.stride for w in windows)))
     return _never_folded(output(operation, x.variable), shape, x, x.batch)
 
 
@@ -185,58 +193,51 @@ def _pool(call: Call) -> Tensor | list[Tensor]:
             count = sizes.smaller(w.count(length + w.stride - 1), sizes.rounded_up(length + w.before, w.stride))
             overhangs[n] = sizes.excess((count - 1) * w.stride + w.span - length - w.before - w.after)
 
-    def over_windows(cells: Tensor, reduction: str, padding: float = 0, beyond: float = 0) -> Tensor:
+    def padded(cells: Tensor, padding: float = 0, beyond: float = 0) -> Tensor:
         for axis, (w, overhang) in enumerate(zip(windows, overhangs, strict=True), 2):
             cells = pad(pad(cells, axis, w.before, w.after, padding), axis, 0, overhang, beyond)
-        return pooled(cells, reduction, *zip(*((w.size, w.stride, w.dilation) for w in windows), strict=True))
+        return cells
 
-    if call.operator == "MaxPool":
-        lowest = -math.inf if x.is_real else -(2.0**62)
-        largest = over_windows(x, "Max", lowest, lowest)
-        return [largest, _places_of(call, largest, windows)] if any(call.wanted[1:]) else largest
     if call.operator == "LpPool":
-        return norm(x, call.get("p", 2), lambda terms: over_windows(terms, "Mean") * math.prod(w.size for w in windows))
-    counts_padding, mean = call.get("count_include_pad", 0), over_windows(x, "Mean")
+        return _pooled(padded(x), "vector_norm", windows, order=call.get("p", 2))
+    if call.operator == "MaxPool":
+        lowest = identity("max", x.dtype)
+        image = padded(x, lowest, lowest)
+        largest = _pooled(image, "max", windows)
+        if not any(call.wanted[1:]):
+            return largest
+        places = padded(reshape(arange(volume(x.shape)), x.shape), MOST_ELEMENTS, MOST_ELEMENTS)
+        is_largest = _cells(image, windows).map("equal", unsqueeze(largest, x.rank, len(windows)))
+        candidates = is_largest.select(_cells(places, windows), MOST_ELEMENTS)
+        first = reshape(reduced(candidates, "min", range(x.rank, candidates.rank)), largest.shape)
+        return [largest, _by_columns(first, x.shape) if call.get("storage_order", 0) else first]
+    counts_padding, mean = call.get("count_include_pad", 0), _pooled(padded(x), "mean", windows)
     if not any(overhangs) and (counts_padding or not any(w.before or w.after for w in windows)):
         return mean
-    return mean / over_windows(full((1, 1, *x.shape[2:]), 1, x.dtype), "Mean", counts_padding)
+    return mean / _pooled(padded(full((1, 1, *x.shape[2:]), 1, x.dtype), counts_padding), "mean", windows)
 
 
-def _places_of(call: Call, largest: Tensor, windows: list[_Window]) -> Tensor:
-    """The flat index of each window's first largest element."""
-    x = cells = call[0]
-    lengths, places = x.shape[2:], reshape(arange(volume(x.shape)), x.shape)
-    for axis, w in reversed(list(enumerate(windows, 2))):
-        taps = along(arange(largest.shape[axis]) * w.stride - w.before, 0, 2) + arange(w.size) * w.dilation
-        inside = taps.clip(0, x.shape[axis] - 1)
-        cells, places = (move_axis(take(each, inside, axis), axis + 1, -1) for each in (cells, places))
-        is_real = unsqueeze(taps.map("Equal", inside), 1, cells.rank - axis - 2)
-        cells = is_real.select(cells, -math.inf if x.is_real else -(2**62))
-    is_largest = cells.map("Equal", unsqueeze(largest, x.rank, len(windows)))
-    first = reduced(is_largest.select(places, volume(x.shape)), "Min", range(x.rank, cells.rank), keep=False)
-    if not call.get("storage_order", 0):
-        return first
-    planes = reshape(arange(volume(x.shape)), (*x.shape[:2], *lengths[::-1]))
-    return take(reshape(transpose(planes, [0, 1, *range(x.rank - 1, 1, -1)]), [volume(x.shape)]), first, 0)
+def _by_columns(places: Tensor, shape: Shape) -> Tensor:
+    """Flat indices as they would be if each plane had its axes in reverse order."""
+    planes = reshape(arange(volume(shape)), (*shape[:2], *shape[:1:-1]))
+    return take(reshape(transpose(planes, [0, 1, *range(len(shape) - 1, 1, -1)]), [volume(shape)]), places, 0)
 
 
 def _pool_regions(call: Call) -> Tensor:
     """Rows, and then columns, are masked for each cell of each region."""
     x, regions, scale = call[0], reshape(call[1], (call[1].shape[0], 5)), call.get("spatial_scale", 1)
     images, left, top, right, bottom = (narrow(regions, 1, n, 1) for n in range(5))
-    result, is_filled = take(x, reshape(images, regions.shape[:1]), 0), []
+    result, is_filled = take(x, retyped(reshape(images, regions.shape[:1]), INT64), 0), []
     for axis, count, ends in zip((2, 3), call.get("pooled_shape"), ((top, bottom), (left, right)), strict=True):
-        begin, end = ((each * scale + 0.5).map("Floor") for each in ends)
-        step, cells = (end - begin + 1).map("max", 1) / count, arange(count, x.dtype)
-        low, high = (
-            unsqueeze(n + begin, 2) for n in ((cells * step).map("Floor"), -((-1 - cells) * step).map("Floor"))
-        )
+        begin, end = ((each * scale + 0.5).map("floor") for each in ends)
+        step, cells = (end - begin + 1).map("maximum", 1) / count, arange(count, x.dtype)
+        low, high = (unsqueeze(n + begin, 2) for n in ((cells * step).map("floor"), ((cells + 1) * step).map("ceil")))
         places = arange(x.shape[axis], x.dtype)
-        inside = places.map("GreaterEqual", low).map("min", places < high)
+        inside = places.map("greater_equal", low).map("logical_and", places < high)
         inside = reshape(inside, (regions.shape[0], *[1] * (axis - 1), count, x.shape[axis], *[1] * (3 - axis)))
-        result = reduced(inside.select(unsqueeze(result, axis), -math.inf), "Max", [axis + 1], keep=False)
-        is_filled.append(reduced(inside, "Max", [axis + 1], keep=False))
-    return is_filled[0].map("min", is_filled[1]).select(result, 0)
+        result = squeeze(reduced(inside.select(unsqueeze(result, axis), -math.inf), "max", [axis + 1]), [axis + 1])
+        is_filled.append(squeeze(reduced(inside, "max", [axis + 1]), [axis + 1]))
+    return is_filled[0].map("logical_and", is_filled[1]).select(result, 0)
 
 
 CONVERTERS: dict[str, Converter] = {
