@@ -8,6 +8,7 @@ from export.agreement import RUNS_FLOAT64, assert_agrees, exported, operators, r
 from operations import images, sequences, tensors
 
 import plait as C
+from plait._src.model.ops.library import call
 
 CASES = {**tensors.CASES, **sequences.CASES, **images.CASES}
 REFUSED = {
@@ -97,6 +98,22 @@ def test_edge_values_are_cntks(tmp_path):
     x = C.input_variable(4)
     model = C.combine(C.log(x), C.sqrt(x), C.reciprocal(x), 3 / x, C.argmax(x), C.hardmax(x))
     assert_agrees(model, tmp_path, {x: np.array([[0, -1, 4, 4]], np.float32)})
+
+
+def test_ids_keep_their_type_and_their_padding_is_not_read(tmp_path):
+    ids = C.sequence.input_variable((), np.int64)
+    states = C.layers.Recurrence(lambda h, i: C.gather(h + weights(5), i), initial_state=0)(ids)
+    model = C.combine(C.gather(weights(5, 3), ids), states, ids * 2**55 + 1)
+    path = assert_agrees(model, tmp_path, {ids: [np.array([4, 0, 2]), np.array([1])]})
+    assert [x.type for x in session(path).get_inputs()] == ["tensor(int64)"] * 2
+
+
+@pytest.mark.parametrize(
+    ("function", "options", "name"), [("erf", {}, "Erf"), ("gelu", {}, "Gelu"), ("gelu", {"approximate": True}, "Gelu")]
+)
+def test_the_error_function_is_onnxs_own(function, options, name, tmp_path):
+    model = call(function, C.input_variable(50), **options)
+    assert operators(assert_agrees(model, tmp_path)) == [name, "Identity"]
 
 
 def test_random_numbers_come_from_the_runtime(tmp_path):

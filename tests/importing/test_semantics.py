@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import plait as C
-from support.onnx_models import assert_agrees, evaluated, imported, parsed, random_feed
+from support.onnx_models import assert_agrees, evaluated, imported, in_runtime, onnx, parsed, random_feed
 
 
 def normal(*shape, seed=0):
@@ -47,6 +47,42 @@ def test_integers_are_exact_and_truncate_and_wrap():
     assert [result.tolist() for result in evaluated(imported(model), feed)] == expected
 
 
+def test_large_integers_stay_integers_in_both_formats(tmp_path):
+    model = parsed(
+        """g (int64[n, 2] a, int32[n, 2] i, bool[n, 2] m) => (int64[n, 2] y, bool[n, 2] z)
+        { s = Add(a, large) p = GatherElements<axis=1>(s, i) y = Where(m, p, a) e = Equal(s, large) z = Or(e, m) }""",
+        large=np.array(2**60 + 1),
+    )
+    feed = {"a": np.array([[0, 2**53 + 1]]), "i": np.int32([[-1, 0]]), "m": np.array([[True, False]])}
+    function = imported(model)
+    function.save(tmp_path / "saved.model")
+    function.save(tmp_path / "again.onnx", C.ModelFormat.ONNX, dynamic=True)
+    for y, z in (
+        evaluated(function, feed),
+        evaluated(C.load_model(tmp_path / "saved.model"), feed),
+        in_runtime(onnx.load(tmp_path / "again.onnx"), feed),
+    ):
+        np.testing.assert_array_equal(y, np.array([[2**60 + 2**53 + 2, 2**53 + 1]]), strict=True)
+        np.testing.assert_array_equal(z, np.array([[True, False]]), strict=True)
+
+
+@pytest.mark.parametrize("kind", ["int8", "uint8", "int16", "uint16", "int32", "uint32"])
+def test_narrow_integers_wrap(kind):
+    model = parsed(
+        f"""g ({kind}[3] a) => ({kind}[3] s, {kind}[3] p, {kind}[3] d, {kind}[3] n)
+        {{ s = Add(a, a) p = Mul(a, a) d = Sub(s, p) n = BitwiseNot(a) }}"""
+    )
+    a = np.array([np.iinfo(kind).min, 100, np.iinfo(kind).max], kind)
+    found = evaluated(imported(model), {"a": a})
+    assert [x.tolist() for x in found] == [x.tolist() for x in (a + a, a * a, a + a - a * a, ~a)]
+
+
+def test_tied_extremes_share_their_gradient():
+    function = imported(parsed("g (float[n, 3] x) => (float[n, 1] y) { y = ReduceMax(x, axes) }", axes=np.array([1])))
+    x = C.input_variable(3, needs_gradient=True)
+    assert function(x).grad({x: np.float32([[2, 1, 2]])}).tolist() == [[0.5, 0, 0.5]]
+
+
 FREE_SIZES = {
     "ends that pass the axis": "y = Slice(x, minus_five, seven, one)",
     "backward steps": "y = Slice(x, minus_one, minus_five, one, minus_two)",
@@ -55,6 +91,13 @@ FREE_SIZES = {
     "padding to a multiple": """s = Shape<start=1, end=2>(x) n = Neg(s) m = Mod(n, seven)
         p = Concat<axis=0>(one, m) y = Pad(x, p, , one)""",
     "wrapping": 'p = Concat<axis=0>(one, one) y = Pad<mode="wrap">(x, p, , one)',
+    "reflecting to a multiple": """s = Shape<start=2>(x) m = Mod(s, two) p = Concat<axis=0>(one, m)
+        y = Pad<mode="reflect">(x, p, , two)""",
+    "a triangle below a size": "s = Shape<end=1>(x) n = Neg(s) k = Squeeze(n) y = Trilu(x, k)",
+    "a product for each sample": "t = Transpose<perm=[0, 2, 1]>(x) y = MatMul(x, t)",
+    "a product over the batch": 'y = Einsum<equation="btw,buw->tuw">(x, x)',
+    "sums before each step": "a = Squeeze(one) y = CumSum<exclusive=1, reverse=1>(x, a)",
+    "scattering": 'i = ArgMax<axis=1>(x) u = ReduceMin(x, one) y = ScatterElements<axis=1, reduction="add">(x, i, u)',
     "samples against each other": """t = Transpose<perm=[1, 0, 2]>(x) m = ReduceMean(t, one) u = Sub(t, m)
         y = Softmax<axis=1>(u)""",
     "joined batches": "y = Concat<axis=0>(x, x)",
@@ -76,6 +119,11 @@ def test_free_sizes(body):
         assert_agrees(model, random_feed(model, rng, b=b, t=t, w=w), function)
 
 
+def test_the_largest_of_nothing_is_minus_infinity_for_each_sample():
+    model = parsed("g (float[n, 0] x) => (float[n, 1] y) { y = ReduceMax(x, axes) }", axes=np.array([1]))
+    assert_agrees(model, {"x": normal(2, 0)})
+
+
 def test_sizes_that_were_taken_to_be_equal_are_checked():
     function = imported(
         parsed("g (float[1, a] x, float[1, b] z) => (int64[2] s, float[1, ?] y) { y = Add(x, z) s = Shape(y) }")
@@ -88,7 +136,7 @@ def test_an_index_past_its_axis_is_an_error():
     function = imported(
         parsed("g (float[2, 3] x, int64[2, 1] i) => (float[2, 1] y) { y = GatherElements<axis=1>(x, i) }")
     )
-    with pytest.raises(ValueError, match="gather is given the index"):
+    with pytest.raises(ValueError, match="the index 3 is out of range"):
         evaluated(function, {"x": normal(2, 3), "i": [[3], [0]]})
 
 

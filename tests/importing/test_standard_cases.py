@@ -54,6 +54,8 @@ def test_no_case_is_wrong_and_most_are_imported(monkeypatch):
             tolerances = (2e-2, 2e-3) if is_half else (case.rtol, max(case.atol, 1e-6))
             if got.shape != want.shape or not np.allclose(got, want.astype(np.float64), *tolerances, equal_nan=True):
                 wrong.append(case.name)
+            if want.dtype.kind in "bi" and got.dtype.kind != want.dtype.kind:
+                wrong.append(case.name)
         passed += 1
     assert not wrong
     assert passed > 0.7 * len(cases)

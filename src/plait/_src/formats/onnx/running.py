@@ -46,7 +46,7 @@ class Runner:
             sizes, value = self._inputs[name].shape, data[x]
             if x.has_sequence_axis():
                 lengths[sizes[0]] = feed[name + LENGTHS] = np.array([len(each) for each in value], np.int64)
-                value = _padded(value, padding)
+                value = _padded(value, padding, x.dtype)
             are_ids = x.is_sparse and len(sizes) < np.ndim(value)
             feed[name] = np.asarray(np.argmax(value, -1) if are_ids else value, self.dtype(x))
         outputs = self._session.get_outputs()
@@ -69,9 +69,12 @@ def _reporting(path: FilePath) -> Iterator[None]:
         raise DataError(f"ONNX Runtime cannot run {os.fspath(path)!r}: {error}") from None
 
 
-def _padded(sequences: Sequence[Array], padding: float) -> Array:
+def _padded(sequences: Sequence[Array], padding: float, dtype: DType) -> Array:
+    """Integers cannot hold a NaN, so they get one that is no valid index."""
+    if np.isnan(padding) and np.issubdtype(dtype, np.integer):
+        padding = np.iinfo(dtype).min
     first = np.asarray(sequences[0])
-    padded = np.full((max(1, *map(len, sequences)), len(sequences), *first.shape[1:]), padding, np.float64)
+    padded = np.full((max(1, *map(len, sequences)), len(sequences), *first.shape[1:]), padding, dtype)
     for n, frames in enumerate(sequences):
         padded[: len(frames), n] = frames
     return padded

@@ -81,4 +81,4 @@ def export_model(
 
 
 def _is_batched_in_cntk(x: Variable) -> bool:
-    return x._node is not None and x._node.operation.op_name in _BATCHED_IN_CNTK
+    return x.owner is not None and x.owner.op_name in _BATCHED_IN_CNTK

@@ -64,8 +64,8 @@ class ExportLowering(Lowering):
 
     def _lower(self, variable: Variable) -> None:
         super()._lower(variable)
-        if (node := variable._node) is not None and node.name and not self._is_differentiated:
-            self._values[variable] = self._values[variable].apply(Named(node.name))
+        if (owner := variable.owner) is not None and owner.name and not self._is_differentiated:
+            self._values[variable] = self._values[variable].apply(Named(owner.name))
 
     def _stored(self, variable: Stored, dtype: Any) -> Value:
         if isinstance(variable, Constant) and variable._number is not None and not variable.name:

@@ -6,7 +6,7 @@ Each rule gives None for a case that the operator, or ONNX Runtime's kernel for 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
 from plait._src.engine.ir.sizes import Extent, volume
@@ -15,7 +15,8 @@ from plait._src.engine.ir.value import Value, common_space
 from plait._src.formats.onnx.export.operators import operator
 from plait._src.model.graph.operation import Operation
 from plait._src.model.ops.elementwise import Arithmetic, safe_log
-from plait._src.model.ops.exact import Exact
+from plait._src.model.ops.library import LibraryCall
+from plait._src.model.ops.library_arguments import read_arguments
 from plait._src.model.ops.products import TIMES_REDUCE_SEQUENCE_AXIS_WITHOUT_INFERRED_INPUT_RANK, Times, TransposeTimes
 from plait._src.model.ops.reductions import ReduceElements
 from plait._src.model.ops.softmaxes import Hardmax, LogSoftmax, Softmax
@@ -24,6 +25,7 @@ from plait._src.model.ops.spatial.filters import Convolution, ConvolutionTranspo
 from plait._src.model.ops.spatial.pools import MAX_POOLING, Pooling
 from plait._src.model.ops.spatial.regions import ROIPooling
 from plait._src.model.ops.spatial.windows import Window
+from plait._src.tensor import BY_NAME
 
 _MOST_WINDOW_AXES = 3
 
@@ -35,8 +37,8 @@ def lower_natively(operation: Operation, operands: Sequence[Value]) -> Value | N
     match operation:
         case Arithmetic(kind):
             return _arithmetic(kind, *operands)
-        case Exact("erf") if is_float32:
-            return operator("Erf", x.shape, x)
+        case LibraryCall(function, arguments) if is_float32:
+            return _library_call(function, read_arguments(BY_NAME[function], arguments).arguments, x)
         case Softmax(axis) | LogSoftmax(axis):
             return _along(type(operation).__name__, x, axis).reshape(x.shape)
         case Hardmax() if is_float32:
@@ -78,6 +80,15 @@ def _arithmetic(kind: str, x: Value, *others: Value) -> Value | None:
             return others[0].select(x / others[0], 0)
         case "ELU" if x.dtype == FLOAT32:
             return operator("Elu", x.shape, x)
+    return None
+
+
+def _library_call(function: str, settings: Mapping[str, Any], x: Value) -> Value | None:
+    match function:
+        case "erf":
+            return operator("Erf", x.shape, x)
+        case "gelu":
+            return operator("Gelu", x.shape, x, approximate="tanh" if settings.get("approximate") else "none")
     return None
 
 

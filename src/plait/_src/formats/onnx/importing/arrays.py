@@ -161,6 +161,8 @@ def pad(x: Tensor, axis: int, before: Extent, after: Extent, value: Tensor | flo
         shape = replaced(x.shape, axis, before + x.shape[axis] + after)
         return derived(output(Pad(heads, feet, value=value), x.variable), shape, x.dtype, x.batch, x)
     filler = value if isinstance(value, Tensor) else constant(value, x.dtype)
+    if x.shape[axis] == 0:
+        return broadcast_to(filler, replaced(x.shape, axis, before + after))
     sample, place = sample_of(x), x.static_axis(axis)
     first, last = (broadcast_to(filler, replaced(sample.shape, place, n)) for n in (before, after))
     return samples(concatenate([first, sample, last], place), x.batch, x.shape)
