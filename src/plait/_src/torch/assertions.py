@@ -18,7 +18,7 @@ _aten = torch.ops.aten
 
 
 class Assertion(NamedTuple):
-    """`failures` counts, for each row, the elements that break it."""
+    """`failures` says, for each row, whether it is broken there."""
 
     failures: Value
     message: str
@@ -48,15 +48,37 @@ class _Absent(Primitive):
         return False
 
 
-def subject_of(assertion: fx.Node) -> tuple[fx.Node, bool]:
-    """The tensor that an assertion is about, and whether all its elements must be true, or else all false.
+class Claim(NamedTuple):
+    """That the elements of `subject` are all true, or unless `truth` all false."""
+
+    subject: fx.Node
+    truth: bool
+    message: str
+
+
+def claim_of(node: fx.Node) -> Claim | None:
+    """What a node asserts, if it is an assertion about data.
 
     This looks through `all`, which PyTorch writes with `any`: what holds for the batch holds for each sequence.
     """
-    node: Any = assertion.args[0]
-    wanted = True
-    while (operator := getattr(node.target, "overloadpacket", None)) is _aten.logical_not or (
-        not wanted and operator is _aten.any
-    ):
-        node, wanted = node.args[0], operator is _aten.logical_not and not wanted
-    return node, wanted
+    arguments: Any = node.args
+    if node.target is torch.ops.higher_order.with_effects and arguments[1] is _aten._linalg_check_errors.default:
+        return Claim(arguments[2], False, bad_matrix(arguments[3]))
+    if node.target is _aten._linalg_check_errors.default:
+        return Claim(arguments[0], False, bad_matrix(arguments[1]))
+    if _packet(node) is not _aten._assert_async:
+        return None
+    subject, truth = arguments[0], True
+    while _packet(subject) is _aten.logical_not or (not truth and _packet(subject) is _aten.any):
+        if _packet(subject) is _aten.logical_not:
+            truth = not truth
+        subject = subject.args[0]
+    return Claim(subject, truth, arguments[1] if arguments[1:] else "it is false")
+
+
+def bad_matrix(function: str) -> str:
+    return f"{function} is given a matrix that is {'not positive definite' if 'cholesky' in function else 'singular'}"
+
+
+def _packet(node: fx.Node) -> object:
+    return getattr(node.target, "overloadpacket", None)

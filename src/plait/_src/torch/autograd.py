@@ -204,7 +204,8 @@ class _Node(torch.autograd.Function):
     def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> tuple[Tensor | None, ...]:
         function, moved = ctx.call.function, tuple(n for n, tangent in enumerate(tangents) if tangent is not None)
         found, _geometry = function.tangent(moved)([*_kept(ctx)[0], *(tangents[n] for n in moved)], ctx.call.geometry)
-        return *found, *[None] * (len(function.program.outputs) - len(found))
+        real = [x if x.is_floating_point() else None for x in found]
+        return *real, *[None] * (len(function.program.outputs) - len(real))
 
     @staticmethod
     def vmap(info: Any, axes: Sequence[Any], call: _Call, *inputs: Any) -> tuple[tuple[Tensor, ...], int]:

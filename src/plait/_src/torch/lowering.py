@@ -14,14 +14,15 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
+from plait._src import tensor
 from plait._src.base.errors import UnsupportedError
 from plait._src.base.location import Location
 from plait._src.engine.ir.traversal import postorder
 from plait._src.engine.ir.value import Value
-from plait._src.torch.assertions import Assertion, subject_of
+from plait._src.torch.assertions import Assertion, claim_of
 from plait._src.torch.capture import Step
 from plait._src.torch.operators import RULES, SIZED_BY_RESULT
-from plait._src.torch.operators.site import Context, Site, batch_axes, shape_of
+from plait._src.torch.operators.site import Context, Site, batch_axes, operator_of, shape_of
 from plait._src.torch.supervision import ORIGIN, batch_size_error
 
 _SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
@@ -34,19 +35,16 @@ def lower_step(
     """The new state and what the cell asserts, from values for the placeholders that the graph uses."""
     values: dict[fx.Node, Any] = dict(arguments)
     strides: dict[fx.Node, int] = {}
-    assertions: list[Assertion] = []
-    subjects = {node: subject_of(node) for node in step.graph.nodes if _operator_of(node) == "_assert_async"}
-    needed = set(postorder([*step.results, *(x for x, _ in subjects.values())], lambda node: node.all_input_nodes))
+    claims = {node: claim for node in step.graph.nodes if (claim := claim_of(node))}
+    needed = set(postorder([*step.results, *(x.subject for x in claims.values())], lambda node: node.all_input_nodes))
     for node in step.graph.nodes:
-        if not (name := _operator_of(node)) or not (node in needed or name in ("_assert_async", "_assert_scalar")):
+        if not (name := operator_of(node)) or not (node in needed or node in claims or name == "_assert_scalar"):
             continue
         file, line, called = node.meta.get("custom", {}).get(ORIGIN, (caller.file, caller.line, ""))
         at, example = Location(file, line), node.meta.get("val")
-        if node in subjects:
-            subject, wanted = subjects[node]
-            broken = values[subject].map("equal" if wanted else "not_equal", 0)
-            failures = broken.sum(range(len(broken.shape))).reshape(()).broadcast_rows(context.space)
-            assertions.append(Assertion(failures, node.args[1] if node.args[1:] else "it is false", at))
+        if node in claims:
+            subject, truth, message = claims[node]
+            context.forbid(tensor.logical_not(values[subject]) if truth else values[subject], message, at)
         elif node.target is operator.getitem:
             values[node], strides[node] = values[node.args[0]][node.args[1]], strides[node.args[0]]
         elif isinstance(example, (*_SYMBOLS, int)) and name != "_local_scalar_dense":
@@ -58,12 +56,7 @@ def lower_step(
             with context.build.at(at):
                 values[node] = _lower_node(site, name, values)
                 strides[node] = _interleaving(site, name, strides)
-    return [values[node].broadcast_rows(context.space) for node in step.results], assertions
-
-
-def _operator_of(node: fx.Node) -> str:
-    target: Any = getattr(node.target, "overloadpacket", node.target)
-    return target.__name__ if node.op == "call_function" else ""
+    return [values[node].broadcast_rows(context.space) for node in step.results], context.assertions
 
 
 def _lower_node(site: Site, name: str, values: Mapping[fx.Node, Any]) -> Any:
@@ -104,5 +97,5 @@ def _interleaving(site: Site, name: str, strides: Mapping[fx.Node, int]) -> int:
     return passes
 
 
-def _leading(tensor: Tensor) -> int:
-    return math.prod(shape_of(tensor)[: batch_axes(tensor)[0]])
+def _leading(example: Tensor) -> int:
+    return math.prod(shape_of(example)[: batch_axes(example)[0]])

@@ -14,12 +14,14 @@ from torch._subclasses import FakeTensor
 
 from plait._src.base.errors import ArgumentError, UnsupportedError
 from plait._src.base.location import NOWHERE, Location
-from plait._src.engine.ir.types import FLOAT32, FLOAT64, INDEX, Array, DType
+from plait._src.engine.ir.types import BOOL, FLOAT32, FLOAT64, INT32, INT64, Array, DType
 from plait._src.engine.runtime.devices import DeviceDescriptor, card_of, cpu, gpu
 from plait._src.engine.runtime.executable import on_host
 
-FLOAT_TYPES: dict[torch.dtype, DType] = {torch.float32: FLOAT32, torch.float64: FLOAT64}
-TORCH_TYPES = {ours: theirs for theirs, ours in FLOAT_TYPES.items()}
+TORCH_TYPES = {BOOL: torch.bool, INT32: torch.int32, INT64: torch.int64, FLOAT32: torch.float32, FLOAT64: torch.float64}
+NARROW_TYPES = {torch.int8: INT32, torch.uint8: INT32, torch.int16: INT32, torch.uint16: INT32, torch.uint32: INT64}
+"""The integers that programs keep in a wider type."""
+ELEMENT_TYPES: dict[torch.dtype, DType] = {theirs: ours for ours, theirs in TORCH_TYPES.items()} | NARROW_TYPES
 
 _PACKAGES = tuple(os.path.dirname(path) + os.sep for path in (torch.__file__, os.path.dirname(__file__)))
 
@@ -40,11 +42,11 @@ def check_tensor(tensor: Tensor, what: str) -> None:
     if tensor.layout is not torch.strided or tensor.is_nested:
         kind = "nested" if tensor.is_nested else "sparse"
         raise UnsupportedError(f"{what} is a {kind} tensor, and must be a dense one", at=calling_line())
-    if tensor.dtype not in FLOAT_TYPES and (tensor.is_floating_point() or tensor.is_complex()):
+    if tensor.dtype not in ELEMENT_TYPES:
         raise UnsupportedError(
-            f"{what} is of {tensor.dtype}, and Plait computes in float32 and float64",
+            f"{what} is of {tensor.dtype}, and Plait computes in float32, float64, bool and integers that fit int64",
             at=calling_line(),
-            hint="Convert it with .float().",
+            hint="Convert it with .float() or .long().",
         )
 
 
@@ -75,7 +77,7 @@ def as_input(tensor: Tensor, shape: tuple[int, ...]) -> Any:
     from plait._src.engine.backends.cuda.memory import DeviceArray
 
     tensor, card = tensor.detach().resolve_neg().contiguous().view(shape), card_of(gpu(tensor.get_device()))
-    return DeviceArray(card, tensor.data_ptr(), shape, FLOAT_TYPES.get(tensor.dtype, INDEX), tensor)
+    return DeviceArray(card, tensor.data_ptr(), shape, ELEMENT_TYPES[tensor.dtype], tensor)
 
 
 def as_result(result: Any, device: DeviceDescriptor) -> Tensor:

@@ -10,20 +10,21 @@ import torch
 from torch import Tensor, fx
 from torch.utils._pytree import TreeSpec
 
+from plait._src.base.errors import UnsupportedError
 from plait._src.base.location import Location
 from plait._src.engine.ir.builder import Builder
 from plait._src.engine.ir.geometry import Geometry
 from plait._src.engine.ir.layout import Layout
 from plait._src.engine.ir.tables import Frame
-from plait._src.engine.ir.types import BATCH, FLOAT32, INDEX, NONE, Space, Type
+from plait._src.engine.ir.types import BATCH, INDEX, NONE, Space, Type
 from plait._src.engine.ir.value import Value
 from plait._src.torch.assertions import Assertion
 from plait._src.torch.autograd import Differentiable
 from plait._src.torch.capture import Form, Row, Step, capture
 from plait._src.torch.guards import Guard
 from plait._src.torch.lowering import lower_step
-from plait._src.torch.operators.site import Context, held_as
-from plait._src.torch.tensors import FLOAT_TYPES, TORCH_TYPES, check_tensor, random_seed
+from plait._src.torch.operators.site import Context
+from plait._src.torch.tensors import ELEMENT_TYPES, TORCH_TYPES, check_tensor, random_seed
 
 _TIME = Space("time")
 
@@ -48,8 +49,6 @@ class CompiledCell:
         step = capture(cell, self.guard, inputs, first.form if first else state, batch, caller)
         self.form = step.form
         self.output_structure = _first_item(step.form.structure)
-        floats = (FLOAT_TYPES[row.dtype] for row in (*step.form.rows, *inputs.rows) if row.dtype in FLOAT_TYPES)
-        self._working = next(floats, FLOAT32)
         self._sources: list[Callable[[], Tensor]] = []
         """What to pass for the program's inputs after the frames and the state."""
         self._owned: dict[int, Value] = {}
@@ -65,7 +64,7 @@ class CompiledCell:
         ]
         checks = [assertion.checked() for assertion in assertions]
         self._function = Differentiable(self._build.finish([*outputs, *finals, *checks]), constant=len(checks))
-        self._dtypes = [TORCH_TYPES.get(type.dtype, torch.int32) for type in self._build.inputs]
+        self._dtypes = [TORCH_TYPES[type.dtype] for type in self._build.inputs]
 
     def gather(self, frames: Sequence[Tensor], initial: Sequence[Tensor]) -> list[Tensor]:
         """The program's inputs, with the cell's tensors as they are now."""
@@ -85,7 +84,11 @@ class CompiledCell:
         return outputs, finals
 
     def _type(self, row: Row, space: Space) -> Type:
-        return Type(held_as(row.dtype, self._working), space, (1, *row.shape))
+        if row.dtype not in ELEMENT_TYPES:
+            raise UnsupportedError(
+                f"the cell's state is of {row.dtype}, and Plait cannot compile that", at=self._caller
+            )
+        return Type(ELEMENT_TYPES[row.dtype], space, (1, *row.shape))
 
     def _unroll(
         self, step: Step, first: Step | None, frames: list[Value], initial: list[Value], direction: int
@@ -135,7 +138,7 @@ class CompiledCell:
                 arguments[node] = self._tensor_input(
                     id(tensor), functools.partial(_same, tensor), "a tensor of the cell"
                 )
-        context = Context(self._build, space, self._working, lambda: self._seed)
+        context = Context(self._build, space, lambda: self._seed)
         return lower_step(step, arguments, context, self._caller)
 
     def _tensor_input(self, identity: int, fetch: Callable[[], Any], name: str) -> Value:
@@ -146,7 +149,7 @@ class CompiledCell:
         if identity not in self._owned:
             self._sources.append(checked)
             tensor = checked()
-            type = Type(held_as(tensor.dtype, self._working), NONE, tuple(tensor.shape))
+            type = Type(ELEMENT_TYPES[tensor.dtype], NONE, tuple(tensor.shape))
             self._owned[identity] = self._build.input(type)
         return self._owned[identity]
 

@@ -1,65 +1,49 @@
-"""Reading and writing at indices that are tensors. Most of these run on the host, which checks the indices."""
+"""Reading and writing at indices that are tensors, and sorting."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import torch
-from torch import fx
+from torch import Tensor
 
-from plait._src.engine.ir.primitives.indices import CheckedIndices, Indicator
-from plait._src.engine.ir.primitives.lookups import LookUp, Tally
-from plait._src.engine.ir.primitives.maps import StopGradient
-from plait._src.engine.ir.primitives.ordering import Leaders
-from plait._src.engine.ir.primitives.products import Densify
-from plait._src.engine.ir.types import NONE
-from plait._src.engine.ir.value import Value, common_space
-from plait._src.torch.operators.elementwise import truth
-from plait._src.torch.operators.shapes import permuted, sizes
-from plait._src.torch.operators.site import Rule, Site, batch_axes, spelled
+from plait._src import tensor
+from plait._src.engine.ir.primitives.reductions import identity
+from plait._src.engine.ir.value import Value
+from plait._src.tensor.indexing import Combine, Index
+from plait._src.torch.operators.own_rows import counts_sequences
+from plait._src.torch.operators.site import Rule, Site, batch_axes
 
 _NO_SUCH_ROW = "the cell looks up the index {}, but its table has only {} rows"
+_COMBINATIONS: dict[str, Combine] = {
+    **dict.fromkeys(("add", "sum", "mean"), "add"),
+    **dict.fromkeys(("multiply", "prod"), "multiply"),
+    "amax": "max",
+    "amin": "min",
+}
 
 
-def _places(x: Value, axis: int, indices: Value) -> Value:
-    """For each of `indices`, the position in the flattened `x` that differs from its own along `axis` alone."""
-    places = indices.apply(CheckedIndices(x.shape[axis])) * math.prod(sizes(x)[axis + 1 :])
-    for other in range(len(x.shape)):
-        if other != axis and indices.shape[other] != 1:
-            places += places.iota(other) * math.prod(sizes(x)[other + 1 :])
-    return places.reshape([places.type.size])
+def _from_start(indices: Value, x: Value, axis: int) -> Value:
+    """Only between square brackets may an index be negative."""
+    return tensor.checked_indices(indices, x.shape[axis], from_end=False)
 
 
-def _taken(x: Value, axis: int, indices: Value) -> Value:
-    space = common_space([x, indices])
-    flat = x.broadcast_rows(space).reshape([x.type.size])
-    return flat.apply(LookUp(), _places(x, axis, indices.broadcast_rows(space))).reshape(indices.shape)
-
-
-def _paired_axis(at: Site, dim: int) -> int:
-    """The axis of `gather` or `scatter`, whose indices must have the batch wherever the tensor has."""
-    if batch_axes(at.example()) not in ([], batch_axes(at.example(2))) or batch_axes(at.example(2)) == [at.axis(dim)]:
-        raise at.mixing()
-    return at.axis(dim)
+def _corner(x: Value, shape: Sequence[Any], but: int | None = None) -> tuple[Index, ...]:
+    """The part of a tensor that indices of this shape are paired with."""
+    return tuple(slice(None if axis == but else shape[axis]) for axis in range(len(x.shape)))
 
 
 def _gather(at: Site, x: Value, dim: int, indices: Value, sparse_grad: bool = False) -> Value:
     if batch_axes(at.example()) not in ([], batch_axes(at.example(2))):
         raise at.mixing()
-    return _taken(x, at.axis(dim), indices)
+    axis = at.axis(dim)
+    return tensor.take_along_axis(
+        tensor.getitem(x, _corner(x, indices.shape, axis)), _from_start(indices, x, axis), axis
+    )
 
 
-def _entries(x: Value, axis: int, indices: Value) -> Value:
-    """The slices of `x` along `axis`, which the axes of `indices` replace."""
-    shape, count = sizes(x), indices.type.size
-    if axis == 0 and x.space == NONE and indices.space != NONE:
-        chosen = indices.cast(x.dtype).apply(Indicator(shape[0], _NO_SUCH_ROW)).apply(Densify())
-        return (chosen @ x.reshape((shape[0], math.prod(shape[1:])))).reshape((*indices.shape, *shape[1:]))
-    spread = indices.reshape((count, *[1] * len(shape[axis + 1 :])))
-    taken = _taken(x, axis, spread.broadcast_to((*shape[:axis], count, *shape[axis + 1 :])))
-    return taken.reshape((*shape[:axis], *indices.shape, *shape[axis + 1 :]))
+def _index_select(at: Site, x: Value, dim: int, indices: Value) -> Value:
+    return tensor.take(x, _from_start(indices, x, dim), at.axis(dim)).reshape(at.shape)
 
 
 def _embedding(
@@ -67,82 +51,104 @@ def _embedding(
 ) -> Value:
     if scale_by_frequency or sparse:
         raise at.refusal("sparse gradients" if sparse else "scale_grad_by_freq")
-    if padding >= 0:
-        table = table.iota(0).map("equal", padding).select(table.apply(StopGradient()), table)
-    return _entries(table, at.axis(0), indices)
+    rows = tensor.take(table, tensor.checked_indices(indices, table.shape[0], False, _NO_SUCH_ROW), at.axis(0))
+    if padding < 0:
+        return rows
+    return tensor.where(tensor.equal(tensor.expand_dims(indices, -1), padding), tensor.stop_gradient(rows), rows)
 
 
-def own_rows_of(node: fx.Node) -> fx.Node | None:
-    """The range in `x[torch.arange(x.size(0)), index]`, where each sequence takes an entry of its own row."""
-    arguments: Any = node.args
-    if node.target is not torch.ops.aten.index.Tensor or len(arguments[1]) != 2 or None in arguments[1]:
-        return None
-    x, (rows, index) = arguments
-    is_range = getattr(rows.target, "overloadpacket", None) is torch.ops.aten.arange
-    shapes = {
-        spelled(tuple(shape)) for shape in (x.meta["val"].shape[:1], rows.meta["val"].shape, index.meta["val"].shape)
-    }
-    return rows if is_range and rows is not index and shapes == {"(batch,)"} else None
+def _is_mask(example: Tensor | None) -> bool:
+    return example is not None and not example.dtype.is_signed
 
 
-def _index(at: Site, x: Value, indices: Sequence[Value | None]) -> Value:
-    if own_rows_of(at.node):
-        indices = [None, indices[1]]
-    given = [(axis, index) for axis, index in enumerate(indices) if index is not None]
-    if len(given) != 1:
-        raise at.refusal("several tensors of indices")
-    ((axis, index),) = given
-    if not at.example(1)[axis].dtype.is_signed:
+def _key(at: Site, indices: Sequence[Value | None]) -> list[Index]:
+    """What stands between square brackets."""
+    if any(map(_is_mask, at.example(1))):
         raise at.refusal("a mask")
-    return _entries(x, at.axis(axis), index.map("less", 0).select(index + x.shape[axis], index)).reshape(at.shape)
+    nodes: Any = at.node.args[1]
+    for axis, node in enumerate(nodes):
+        if node is not None and not counts_sequences(node):
+            at.axis(axis)
+    return [slice(None) if index is None else index for index in indices]
 
 
 def _index_put(at: Site, x: Value, indices: Sequence[Value | None], new: Value, accumulate: bool = False) -> Value:
-    """Only `x[mask] = number`."""
-    mask, example = indices[0], at.example(1)[0]
-    if len(indices) != 1 or mask is None or example.dtype.is_signed or at.example(2).ndim or accumulate:
-        raise at.refusal("indices that are tensors")
-    mask = mask.reshape((*mask.shape, *[1] * (len(x.shape) - len(mask.shape))))
-    return at.number(mask).select(at.number(new), x)
+    given = [(axis, example) for axis, example in enumerate(at.example(1)) if example is not None]
+    first, mask = given[0]
+    trailing = len(x.shape) - first - mask.ndim
+    if len(given) == 1 and _is_mask(mask) and len(new.shape) <= trailing:
+        chosen = indices[first]
+        assert chosen is not None
+        written = tensor.add(x, at.number(new)) if accumulate else at.number(new)
+        return tensor.where(chosen.reshape((*chosen.shape, *[1] * trailing)), written, x)
+    key = _key(at, indices)
+    # The batch may run through what is written only once: along a slice, or along one axis of all the indices.
+    passes = {axis - example.ndim for _, example in given for axis in batch_axes(example)}
+    sliced = set(batch_axes(at.example())) - {axis for axis, _ in given}
+    if len(passes) + len(sliced) > 1:
+        raise at.mixing()
+    return tensor.setitem(x, key, new, "add" if accumulate else "set")
 
 
-def _tallied(x: Value, axis: int, indices: Value, source: Value) -> Value:
-    for other, size in enumerate(indices.shape if source.shape else ()):
-        source = source.slice(other, 0, size)
-    space = common_space([indices, source])
-    flat = source.broadcast_rows(space).broadcast_to(indices.shape).reshape([indices.type.size])
-    return flat.apply(Tally(x.type.size), _places(x, axis, indices.broadcast_rows(space))).reshape(x.shape)
+def _reduce_into(
+    at: Site, x: Value, put: Callable[[Value, Any, Combine], Value], source: Any, reduce: str | None, include_self: bool
+) -> Value:
+    """`put` writes values into a tensor like `x`."""
+    if reduce is None:
+        return put(x, source, "set")
+    combine = _COMBINATIONS[reduce]
+    if combine == "multiply" and at.dtype.kind != "f":
+        raise at.refusal("a product of integers")
+    if not include_self:
+        x = put(x, 1 if combine == "multiply" else identity(combine, x.dtype), "set")
+    result = put(x, source, combine)
+    if reduce != "mean":
+        return result
+    count = tensor.maximum(put(x.full(include_self), 1, "add"), 1)
+    return result / count if at.dtype.kind == "f" else tensor.floor_divide(at.number(result), count)
 
 
-def _scatter(at: Site, x: Value, dim: int, indices: Value, source: Any, reduce: str | None = None) -> Value:
-    """Where PyTorch leaves open which of several values for one place wins, this takes their mean."""
-    if reduce is not None:
-        raise at.refusal("reduce")
-    axis = _paired_axis(at, dim)
-    hits = _tallied(x, axis, indices, at.number(1))
-    written = _tallied(x, axis, indices, source) / hits.map("max", 1) if isinstance(source, Value) else source
-    return truth(hits).select(written, x)
+def _scatter(
+    at: Site, x: Value, dim: int, indices: Value, source: Any, reduce: str | None = None, include_self: bool = True
+) -> Value:
+    axis = at.axis(dim)
+    if batch_axes(at.example()) not in ([], batch_axes(at.example(2))) or batch_axes(at.example(2)) == [axis]:
+        raise at.mixing()
+    corner, places, source = _corner(x, indices.shape, axis), _from_start(indices, x, axis), at.number(source)
+
+    def put(table: Value, values: Any, combine: Combine) -> Value:
+        return tensor.put_along_axis(table, places, values, axis, combine)
+
+    source = tensor.getitem(source, _corner(source, indices.shape))
+    return tensor.setitem(x, corner, _reduce_into(at, tensor.getitem(x, corner), put, source, reduce, include_self))
 
 
-def _topk(at: Site, x: Value, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> list[Value]:
-    axis, order = at.axis(dim), list(range(len(x.shape)))
-    order[axis], order[-1] = order[-1], order[axis]
-    indices = permuted(permuted(x if largest else -x, order).apply(Leaders(k)), order).cast(x.dtype)
-    return [_taken(x, axis, indices), indices]
+def _index_reduce(
+    at: Site, x: Value, dim: int, indices: Value, source: Value, reduce: str, include_self: bool = True
+) -> Value:
+    at.axis(0, at.example(2))
+    key = [*[slice(None)] * at.axis(dim), _from_start(tensor.ravel(indices), x, dim)]
+    return _reduce_into(at, x, lambda table, *update: tensor.setitem(table, key, *update), source, reduce, include_self)
 
 
-def _sort(at: Site, x: Value, dim: int = -1, descending: bool = False, stable: bool | None = None) -> list[Value]:
-    return _topk(at, x, sizes(x)[dim], dim, descending)
+def _topk(at: Site, x: Value, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Sequence[Value]:
+    return tensor.top_k(x, k, at.axis(dim), largest)
+
+
+def _sort(at: Site, x: Value, dim: int = -1, descending: bool = False, stable: bool | None = None) -> Sequence[Value]:
+    return tensor.top_k(x, x.shape[dim], at.axis(dim), descending)
 
 
 RULES: dict[str, Rule] = {
     "gather": _gather,
     "embedding": _embedding,
-    "index_select": lambda at, x, dim, indices: _entries(x, at.axis(dim), indices).reshape(at.shape),
-    "index": _index,
+    "index_select": _index_select,
+    "index": lambda at, x, indices: tensor.getitem(x, _key(at, indices)),
     "index_put": _index_put,
+    "index_reduce": _index_reduce,
     "scatter": _scatter,
-    "scatter_add": lambda at, x, dim, indices, source: x + _tallied(x, _paired_axis(at, dim), indices, source),
+    "scatter_add": lambda at, *arguments: _scatter(at, *arguments, reduce="add"),
+    "scatter_reduce": _scatter,
     "topk": _topk,
     "sort": _sort,
 }

@@ -3,40 +3,12 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
-from plait._src.engine.ir.primitives.shapes import Lattice, Place, Strided
-from plait._src.engine.ir.value import Value, common_space, concatenate
-from plait._src.torch.operators.site import Rule, Site, batch_axes, spelled
-
-
-def sizes(x: Value) -> tuple[int, ...]:
-    """No size within a captured cell is symbolic."""
-    return cast("tuple[int, ...]", x.shape)
-
-
-def permuted(x: Value, order: Sequence[int]) -> Value:
-    """Moving axes of one element, such as the batch's, moves no data."""
-    moved = [axis for axis in order if x.shape[axis] != 1]
-    return x.reshape(x.shape[axis] for axis in order) if moved == sorted(moved) else x.transpose(order)
-
-
-def joined(pieces: Sequence[Value], axis: int) -> Value:
-    space = common_space(pieces)
-    return concatenate([piece.broadcast_rows(space) for piece in pieces], axis)
-
-
-def _strides(x: Value) -> list[int]:
-    return [math.prod(sizes(x)[axis + 1 :]) for axis in range(len(x.shape))]
-
-
-def _lattice(x: Value, axis: int, indices: range) -> Lattice:
-    shape, strides = list(x.shape), _strides(x)
-    offset = indices.start * strides[axis]
-    shape[axis], strides[axis] = len(indices), strides[axis] * indices.step
-    return Lattice(tuple(shape), tuple(strides), offset)
+from plait._src import tensor
+from plait._src.engine.ir.value import Value
+from plait._src.torch.operators.site import Rule, Site, batch_axes, sizes, spelled
 
 
 def _range(at: Site, x: Value, dim: int, start: Any, end: Any, step: int) -> range:
@@ -50,34 +22,21 @@ def _range(at: Site, x: Value, dim: int, start: Any, end: Any, step: int) -> ran
 
 def _slice(at: Site, x: Value, dim: int = 0, start: Any = None, end: Any = None, step: int = 1) -> Value:
     indices = _range(at, x, dim, start, end, step)
-    if step == 1 or not indices:
-        return x.slice(dim, indices.start, indices.start + len(indices))
-    return x.apply(Strided(_lattice(x, at.axis(dim), indices)))
-
-
-def _overwritten(x: Value, part: Value, axis: int, indices: range) -> Value:
-    if indices.step == 1 or not indices:
-        after = x.slice(axis, indices.start + len(indices), x.shape[axis])
-        return joined([x.slice(axis, 0, indices.start), part, after], axis)
-    place = Place(_lattice(x, axis, indices), x.shape)
-    return part.full(1).apply(place).select(part.apply(place), x)
+    return tensor.narrow(x, dim, indices.start, len(indices), step)
 
 
 def _slice_scatter(
     at: Site, x: Value, part: Value, dim: int = 0, start: Any = None, end: Any = None, step: int = 1
 ) -> Value:
-    return _overwritten(x, at.number(part), dim % len(x.shape), _range(at, x, dim, start, end, step))
+    return tensor.put_slice(x, part, dim, _range(at, x, dim, start, end, step).start, step)
 
 
 def _select(at: Site, x: Value, dim: int, index: int) -> Value:
-    index %= sizes(x)[axis := at.axis(dim)]
-    return x.slice(axis, index, index + 1).reshape(at.shape)
+    return tensor.narrow(x, at.axis(dim), index % sizes(x)[dim], 1).reshape(at.shape)
 
 
 def _select_scatter(at: Site, x: Value, part: Value, dim: int, index: int) -> Value:
-    index %= sizes(x)[axis := at.axis(dim)]
-    slab = at.number(part).reshape(x.slice(axis, 0, 1).shape)
-    return _overwritten(x, slab, axis, range(index, index + 1))
+    return tensor.put_slice(x, tensor.expand_dims(part, dim), at.axis(dim), index % sizes(x)[dim])
 
 
 def _split(at: Site, x: Value, lengths: Sequence[int], dim: int = 0) -> list[Value]:
@@ -89,7 +48,7 @@ def _cat(at: Site, pieces: Sequence[Value], dim: int = 0) -> Value:
     """Equal pieces may be joined along the batch, which is how `stack` begins."""
     if len({spelled(example.shape) for example in at.example()}) > 1:
         at.axis(dim, at.results[0])
-    return joined([at.number(x) for x in pieces if x.shape != (0,)] or pieces, dim % len(at.shape))
+    return tensor.concatenate([at.number(x) for x in pieces if x.shape != (0,)] or pieces, dim)
 
 
 def _repeat(at: Site, x: Value, repeats: Sequence[Any]) -> Value:
@@ -97,39 +56,14 @@ def _repeat(at: Site, x: Value, repeats: Sequence[Any]) -> Value:
     if any(str(repeats[added + axis]) != "1" for axis in batch_axes(at.example())):
         raise at.mixing()
     shape = (1,) * added + sizes(x)
-    pairs = [(total // (size or 1), size) for total, size in zip(at.shape, shape, strict=True)]
-    spread = x.reshape(n for _, size in pairs for n in (1, size)).broadcast_to(tuple(itertools.chain(*pairs)))
-    return spread.reshape(at.shape)
-
-
-def _flip(at: Site, x: Value, dims: Sequence[int]) -> Value:
-    for axis in at.axes(dims) if dims else ():
-        x = x.apply(Strided(_lattice(x, axis, range(sizes(x)[axis])[::-1])))
-    return x
+    return tensor.tile(x, [total // (size or 1) for total, size in zip(at.shape, shape, strict=True)])
 
 
 def _roll(at: Site, x: Value, shifts: Sequence[int], dims: Sequence[int] = ()) -> Value:
     axes = at.axes(dims)
-    if not dims:
-        x, axes = x.reshape([x.type.size]), [0]
-    for shift, axis in zip(shifts, axes, strict=True):
-        cut = -shift % (sizes(x)[axis] or 1)
-        x = concatenate([x.slice(axis, cut, x.shape[axis]), x.slice(axis, 0, cut)], axis)
-    return x.reshape(at.shape)
-
-
-def _diagonal(at: Site, x: Value, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Value:
-    first, second, strides = at.axis(dim1), at.axis(dim2), _strides(x)
-    kept = [stride for axis, stride in enumerate(strides) if axis not in (first, second)]
-    start = offset * strides[second] if offset >= 0 else -offset * strides[first]
-    return x.apply(Strided(Lattice(at.shape, (*kept, strides[first] + strides[second]), start)))
-
-
-def _unfold(at: Site, x: Value, dimension: int, size: int, step: int) -> Value:
-    axis, strides = at.axis(dimension), _strides(x)
-    return x.apply(
-        Strided(Lattice(at.shape, (*strides[:axis], strides[axis] * step, *strides[axis + 1 :], strides[axis])))
-    )
+    for shift, axis in zip(shifts, axes if dims else [None], strict=True):
+        x = tensor.roll(x, shift, axis)
+    return x
 
 
 def _pad(at: Site, x: Value, widths: Sequence[int], value: float = 0) -> Value:
@@ -156,8 +90,9 @@ SIZED_BY_RESULT = ("view", "_unsafe_view", "expand", "repeat", "slice", "slice_s
 
 RULES: dict[str, Rule] = {
     **dict.fromkeys(("view", "_unsafe_view", "squeeze", "unsqueeze"), _reshaped),
-    **dict.fromkeys(("alias", "clone", "expand", "lift_fresh_copy"), _unchanged),
-    "permute": lambda at, x, dims: permuted(x, [dim % len(dims) for dim in dims]),
+    **dict.fromkeys(("alias", "clone", "expand", "lift_fresh_copy", "_to_copy"), _unchanged),
+    "copy": lambda at, _, x, non_blocking=False: x,
+    "permute": lambda at, x, dims: tensor.transpose(x, dims),
     "slice": _slice,
     "slice_scatter": _slice_scatter,
     "select": _select,
@@ -165,9 +100,9 @@ RULES: dict[str, Rule] = {
     "split_with_sizes": _split,
     "cat": _cat,
     "repeat": _repeat,
-    "flip": _flip,
+    "flip": lambda at, x, dims: tensor.flip(x, at.axes(dims) if dims else []),
     "roll": _roll,
-    "diagonal": _diagonal,
-    "unfold": _unfold,
+    "diagonal": lambda at, x, offset=0, dim1=0, dim2=1: tensor.diagonal(x, offset, at.axis(dim1), at.axis(dim2)),
+    "unfold": lambda at, x, dimension, size, step: tensor.windows(x, at.axis(dimension), size, step),
     "constant_pad_nd": _pad,
 }

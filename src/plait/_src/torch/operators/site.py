@@ -5,17 +5,19 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import torch
 from torch import Tensor, fx
 
+from plait._src import tensor
 from plait._src.base.errors import UnsupportedError
 from plait._src.base.location import Location
 from plait._src.engine.ir.builder import Builder
-from plait._src.engine.ir.types import FLOAT64, NONE, DType, Space, Type
+from plait._src.engine.ir.types import NONE, DType, Space, Type
 from plait._src.engine.ir.value import Value
-from plait._src.torch.tensors import FLOAT_TYPES, for_one
+from plait._src.torch.assertions import Assertion
+from plait._src.torch.tensors import ELEMENT_TYPES, NARROW_TYPES, for_one
 
 Rule: TypeAlias = Callable[..., Value | Sequence[Value | None]]
 """Takes a site and the operator's own arguments. Its result is then converted and broadcast as the graph says."""
@@ -37,20 +39,29 @@ def spelled(sizes: object) -> str:
     return re.sub(r"\bs\d+\b", "batch", str(sizes))
 
 
-def held_as(dtype: torch.dtype, working: DType) -> DType:
-    """Programs compute with floating-point numbers alone. Integers are exact in float64 up to 2**53."""
-    return FLOAT_TYPES.get(dtype) or (working if dtype is torch.bool else FLOAT64)
+def sizes(x: Value) -> tuple[int, ...]:
+    """No size within a captured cell is symbolic."""
+    return cast("tuple[int, ...]", x.shape)
+
+
+def operator_of(node: fx.Node) -> str:
+    target: Any = getattr(node.target, "overloadpacket", node.target)
+    return target.__name__ if node.op == "call_function" else ""
 
 
 @dataclass
 class Context:
-    """What the operators of one step share. `seed` gives the call's random seed, and `working` is the state's type."""
+    """What the operators of one step share. `seed` gives the call's random seed."""
 
     build: Builder
     space: Space
-    working: DType
     seed: Callable[[], Value]
     draws: list[fx.Node] = field(default_factory=list)
+    assertions: list[Assertion] = field(default_factory=list)
+
+    def forbid(self, faults: Value, message: str, at: Location) -> None:
+        """Make it an error for any element to be true."""
+        self.assertions.append(Assertion(tensor.any(faults).broadcast_rows(self.space), message, at))
 
 
 class Site:
@@ -71,24 +82,33 @@ class Site:
 
     @property
     def dtype(self) -> DType:
-        return self._held_as(self.results[0].dtype)
+        return self._element_type(self.results[0].dtype)
 
-    def _held_as(self, dtype: torch.dtype) -> DType:
-        if dtype not in FLOAT_TYPES and (dtype.is_floating_point or dtype.is_complex):
+    def _element_type(self, dtype: torch.dtype) -> DType:
+        if dtype not in ELEMENT_TYPES:
             raise self.refusal(f"a result of {dtype}")
-        return held_as(dtype, self.context.working)
+        return ELEMENT_TYPES[dtype]
 
     def example(self, position: int = 0) -> Any:
         """An argument as PyTorch saw it, with its symbolic shape."""
         return fx.map_arg(self.node.args[position], lambda node: node.meta["val"])
 
-    def number(self, x: Any, dtype: DType | None = None) -> Value:
-        """A tensor or a Python number, as a value of the result's element type."""
-        dtype = dtype or self.dtype
-        return x.cast(dtype) if isinstance(x, Value) else self.build.fill(x, Type(dtype, NONE, ()))
+    def number(self, x: Any, dtype: torch.dtype | None = None) -> Value:
+        """A tensor or a Python number, converted as PyTorch converts it: by default, to the result's element type."""
+        dtype = dtype or self.results[0].dtype
+        ours = self._element_type(dtype)
+        if not isinstance(x, Value):
+            exact = torch.tensor(
+                x, dtype=torch.float64 if ours.kind == "f" or isinstance(x, float) else None, device="cpu"
+            )
+            return self.build.fill(exact.to(dtype).item(), Type(ours, NONE, ()))
+        if dtype not in NARROW_TYPES:
+            return x.cast(ours)
+        limits = torch.iinfo(dtype)
+        return tensor.bitwise_and(x.cast(ours) - limits.min, limits.max - limits.min) + limits.min
 
     def fitted(self, value: Value, example: Tensor) -> Value:
-        return value.cast(self._held_as(example.dtype)).broadcast_to(shape_of(example))
+        return self.number(value, example.dtype).broadcast_to(shape_of(example))
 
     def axis(self, dim: int, example: Tensor | None = None) -> int:
         """An axis that the operator works along, by default of its first argument. It must not be the batch."""

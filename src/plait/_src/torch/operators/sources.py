@@ -5,30 +5,26 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import torch
-
+from plait._src import tensor
 from plait._src.engine.ir import random
-from plait._src.engine.ir.primitives.maps import StopGradient
 from plait._src.engine.ir.primitives.sources import Iota, RowIndex
 from plait._src.engine.ir.tables import Time
 from plait._src.engine.ir.types import NONE, Type
 from plait._src.engine.ir.value import Value
-from plait._src.torch.operators.indexing import own_rows_of
-from plait._src.torch.operators.site import Rule, Site, batch_axes, spelled
+from plait._src.tensor.operands import real_type
+from plait._src.torch.operators.own_rows import names_own_rows
+from plait._src.torch.operators.site import Rule, Site, batch_axes
 from plait._src.torch.supervision import batch_size_error
 
 
 def _full(at: Site, _: Any, value: Any, **options: Any) -> Value:
     if not isinstance(value, Value | int | float):
         raise batch_size_error(at.location)
-    if isinstance(value, Value) or (dtype := at.results[0].dtype).is_floating_point:
-        return at.number(value)
-    return at.number(bool(value) if dtype is torch.bool else int(value))
+    return at.number(value)
 
 
 def _arange(at: Site, start: float, end: float | None = None, step: float = 1, **options: Any) -> Value:
-    counts_sequences = (spelled(start), spelled(end), spelled(step)) in (("batch", "None", "1"), ("0", "batch", "1"))
-    if at.node.all_input_nodes and not (counts_sequences and all(own_rows_of(x) is at.node for x in at.node.users)):
+    if at.node.all_input_nodes and not names_own_rows(at.node):
         raise batch_size_error(at.location)
     return at.build.apply(Iota(at.shape, 0)).cast(at.dtype) * step + (0 if end is None else start)
 
@@ -55,7 +51,19 @@ def _dropout(at: Site, x: Value, rate: float, train: bool | None) -> list[Value]
 
 
 def _bernoulli(at: Site, x: Value, p: Any = None, generator: object = None) -> Value:
-    return _draw(at, random.uniform, generator).map("less", at.number(x if p is None else p))
+    chance = x if p is None else p
+    dtype = real_type(chance)
+    return tensor.less(_draw(at, lambda key, type: random.uniform(key, type.with_dtype(dtype)), generator), chance)
+
+
+def _multinomial(at: Site, weights: Value, count: int, replacement: bool = False, generator: object = None) -> Value:
+    if count != 1 and not replacement:
+        raise at.refusal("several draws without replacement")
+    if weights.space != NONE and not batch_axes(at.example()):
+        raise at.refusal("random weights that all sequences share")
+    classes = weights.shape[at.axis(-1)]
+    logits = tensor.expand_dims(tensor.log(weights), -2).broadcast_to((*at.shape, classes))
+    return _draw(at, lambda key, type: tensor.categorical(key, logits.broadcast_rows(type.space)), generator)
 
 
 def _uniform(at: Site, _: Value, low: float = 0, high: float = 1, generator: object = None) -> Value:
@@ -64,11 +72,11 @@ def _uniform(at: Site, _: Value, low: float = 0, high: float = 1, generator: obj
 
 def _normal(at: Site, mean: Any = 0, std: Any = 1, *_: Any, generator: object = None, **options: Any) -> Value:
     """As in PyTorch, no gradient flows to the mean or the deviation."""
-    return (_draw(at, random.normal, generator) * at.number(std) + at.number(mean)).apply(StopGradient())
+    return tensor.stop_gradient(_draw(at, random.normal, generator) * at.number(std) + at.number(mean))
 
 
 def _exponential(at: Site, _: Value, rate: float = 1, generator: object = None) -> Value:
-    return _draw(at, random.uniform, generator).map("log") / -rate
+    return tensor.log(_draw(at, random.uniform, generator)) / -rate
 
 
 def _standard(distribution: Callable[[Value, Type], Value]) -> Rule:
@@ -84,6 +92,7 @@ RULES: dict[str, Rule] = {
     "arange": _arange,
     "native_dropout": _dropout,
     "bernoulli": _bernoulli,
+    "multinomial": _multinomial,
     "uniform": _uniform,
     "normal": _normal,
     "normal_functional": lambda at, _, *args, **options: _normal(at, *args, **options),

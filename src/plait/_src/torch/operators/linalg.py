@@ -1,0 +1,90 @@
+"""Solving and factoring matrices. Where PyTorch has a code for a failure, it is 1 here, and the result is NaN."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from plait._src import tensor
+from plait._src.engine.autodiff.custom import with_tangent
+from plait._src.engine.ir.value import Value
+from plait._src.tensor.operands import positions
+from plait._src.torch.assertions import bad_matrix
+from plait._src.torch.operators.site import Rule, Site, spelled
+
+
+def _matrix(at: Site, x: Value) -> Value:
+    """The first argument, whose last two axes must not be the batch."""
+    at.axes([-2, -1])
+    return x
+
+
+def _transposed_if(is_wanted: bool, x: Value) -> Value:
+    return tensor.swapaxes(x) if is_wanted else x
+
+
+def _code(at: Site, has_failed: Value, check_errors: bool) -> Value:
+    if check_errors:
+        at.context.forbid(has_failed, bad_matrix(at.title), at.location)
+    return has_failed
+
+
+def _is_singular(matrix: Value) -> Value:
+    return tensor.equal(tensor.slogdet(tensor.stop_gradient(matrix))[0], 0)
+
+
+def _solved(matrix: Value, right: Value, left: bool) -> Value:
+    """The x for which `matrix @ x` is `right`, or unless `left`, `x @ matrix`."""
+    return _transposed_if(not left, tensor.solve(_transposed_if(not left, matrix), _transposed_if(not left, right)))
+
+
+def _solve(at: Site, matrix: Value, right: Value, left: bool = True, check_errors: bool = False) -> list[Value | None]:
+    are_vectors = len(right.shape) == 1 or spelled(at.example(1).shape) == spelled(at.example().shape[:-1])
+    if are_vectors:
+        right = tensor.expand_dims(right, -1 if left else -2)
+    solution = _solved(_matrix(at, matrix), right, left).reshape(at.shape)
+    return [solution, None, None, _code(at, _is_singular(matrix), check_errors)]
+
+
+def _solve_triangular(
+    at: Site, matrix: Value, right: Value, upper: bool, left: bool = True, unitriangular: bool = False
+) -> Value:
+    triangle = (tensor.triu if upper else tensor.tril)(_matrix(at, matrix))
+    if unitriangular:
+        rank = len(matrix.shape)
+        triangle = tensor.where(tensor.equal(positions(matrix, rank - 2), positions(matrix, rank - 1)), 1, triangle)
+    return _solved(triangle, right, left)
+
+
+def _inverse(at: Site, matrix: Value, check_errors: bool = False) -> list[Value]:
+    return [tensor.inv(_matrix(at, matrix)), _code(at, _is_singular(matrix), check_errors)]
+
+
+def _symmetric_tangent(result: Value, sources: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
+    assert tangents[0] is not None
+    return (tangents[0] + tensor.swapaxes(tangents[0])) * 0.5
+
+
+def _cholesky(at: Site, matrix: Value, upper: bool = False, check_errors: bool = False) -> list[Value]:
+    """PyTorch reads one triangle, but shares the gradient between both."""
+    matrix = _transposed_if(upper, _matrix(at, matrix))
+    factor = tensor.cholesky(with_tangent(matrix, _symmetric_tangent, matrix))
+    return [_transposed_if(upper, factor), _code(at, tensor.any(tensor.isnan(factor), [-2, -1]), check_errors)]
+
+
+def _cholesky_solve(at: Site, right: Value, factor: Value, upper: bool = False) -> Value:
+    """The triangle that PyTorch does not read has a gradient all the same."""
+    at.axis(-2)
+    factor = _transposed_if(upper, factor)
+    lower = factor - tensor.stop_gradient(tensor.triu(factor, 1))
+    return tensor.solve(tensor.swapaxes(lower), tensor.solve(lower, right))
+
+
+RULES: dict[str, Rule] = {
+    "_linalg_solve_ex": _solve,
+    "linalg_solve_triangular": _solve_triangular,
+    "linalg_inv_ex": _inverse,
+    "linalg_cholesky_ex": _cholesky,
+    "cholesky_solve": _cholesky_solve,
+    "_linalg_slogdet": lambda at, matrix: [*tensor.slogdet(_matrix(at, matrix)), None, None],
+    "_linalg_det": lambda at, matrix: [tensor.det(_matrix(at, matrix)), None, None],
+}
