@@ -1,9 +1,12 @@
 """Each family of operators is one cell, whose state holds the result of every case."""
 
+import functools
+import itertools
+
 import pytest
 import torch
 from pytorch.loops import randn, score
-from torch.distributions import Categorical, Normal
+from torch.distributions import Categorical, MultivariateNormal, Normal
 from torch.nn import functional as F
 
 from plait.torch import Recurrence
@@ -41,6 +44,37 @@ def in_inference_mode(x, w):
     return scale.clone() * x
 
 
+def written_at_indices(x, w):
+    y, rows = cube(x * 2), torch.arange(x.size(0))
+    y[rows, (x[:, 0] > 0).long()] = x[:, :3]
+    y[rows[:, None], 1, x[:, :3].argsort(stable=True)[:, :2]] += w[0, :2]
+    y[:, [0, 1], [2, -3]] = x[:, 4:]
+    y[x[:, 1] > 0] = w[:2, :3]
+    return y.index_add(2, ORDER % 3, w[:2, :4].expand(x.size(0), 2, 4)).index_fill(2, ORDER[1:2], 3)
+
+
+def scatter_reductions(x, w):
+    places, source = ORDER.expand(x.size(0), 4), x[:, 1:] * w[0, 1:] + w[1, 1:]
+    ways = itertools.product(["sum", "prod", "mean", "amax", "amin"], [True, False])
+    results = [x.scatter_reduce(1, places, source, way, include_self=own) for way, own in ways]
+    results += [x.index_reduce(1, ORDER, source[:, :4], way, include_self=False) for way in ("mean", "amax")]
+    return torch.stack([*results, x.scatter_reduce(1, places, x, "amax")], 1)
+
+
+def square(x, w):
+    return x[:, :3, None] * x[:, None, 3:] + w[:3, :3] + 2 * torch.eye(3)
+
+
+def positive(x, w):
+    return square(x, w) @ square(x, w).mT + torch.eye(3)
+
+
+def triangular_solves(x, w):
+    ways = itertools.product([True, False], repeat=3)
+    solve = functools.partial(torch.linalg.solve_triangular, positive(x, w) + w[3:, :3].tanh(), square(x, w))
+    return torch.stack([solve(upper=upper, left=left, unitriangular=unit) for upper, left, unit in ways], 1)
+
+
 def unary(*functions):
     return {f.__name__: (lambda x, w, f=f: f(x)) for f in functions}
 
@@ -64,6 +98,11 @@ FAMILIES = {
         "tensor bounds": clamped_by_tensors,
         "division": lambda x, w: x % 0.7 + x.fmod(0.7) + x.div(0.7, rounding_mode="floor") + 1 / (x + 9),
         "atan2": lambda x, w: torch.atan2(x, w[0]),
+        "tails": lambda x, w: (x.abs() + 6).erfc().log() + x.sinc(),
+        "xlogy": lambda x, w: (
+            x.xlogy(x * x + 1) + torch.special.xlog1py(x.relu(), x.abs()) + x.relu().xlogy(w[0].exp())
+        ),
+        "signs": lambda x, w: x.copysign(w[0]) + x.signbit() + x.fmax(w[1]) + x.fmin(x.flip(1)) + x.ldexp(ORDER[0]),
         "alpha": lambda x, w: x.add(w[0], alpha=2).sub(w[1], alpha=3).addcmul(x, x, value=0.5),
         "logic": lambda x, w: torch.where((x > 0) & ~(x >= 1) | (x == -1), x, 2.0) + x.masked_fill(x < w[0], 3),
         "types": lambda x, w: (x * 3).long() * x.float() + x.bool() + (x > 0).sum(1, keepdim=True),
@@ -91,6 +130,28 @@ FAMILIES = {
         "embedded": lambda x, w: F.embedding(x.argmax(1), w, padding_idx=2) + F.one_hot(x.argmin(1), 6),
         "scattered": lambda x, w: x.scatter(1, i := x.argmax(1, True), 2.0) + x.scatter_add(1, i, x[:, :1]),
         "sorted": lambda x, w: (x + w[0]).topk(2).values + (x + w[1]).sort().values[:, :2],
+    },
+    "indices": {
+        "several": lambda x, w: cube(x)[:, ORDER % 2, ORDER % 3] + w[x.argmax(1, True), ORDER],
+        "apart": lambda x, w: x.view(-1, 2, 1, 3)[:, ORDER % 2, :, ORDER % 3].transpose(0, 1),
+        "own rows": lambda x, w: cube(x)[torch.arange(x.size(0))[:, None], :, x[:, :3].argsort(stable=True)],
+        "written": written_at_indices,
+        "reduced": scatter_reductions,
+        "corner": lambda x, w: cube(x).scatter(2, i := cube(x)[:, :1].argmax(2, True), cube(x)) + cube(x).gather(2, i),
+    },
+    "matrices": {
+        "solve": lambda x, w: torch.linalg.solve_ex(square(x, w), cube(x).mT)[0],
+        "vectors": lambda x, w: (
+            torch.linalg.solve_ex(square(x, w), x[:, :3])[0] + torch.linalg.solve_ex(w, x.T)[0].T[:, :3]
+        ),
+        "from the right": lambda x, w: torch.linalg.solve_ex(square(x, w), cube(x), left=False)[0],
+        "inverse": lambda x, w: torch.linalg.inv_ex(square(x, w))[0],
+        "determinants": lambda x, w: square(x, w).det() + positive(x, w).logdet() + square(x, w).slogdet()[0],
+        "cholesky": lambda x, w: torch.linalg.cholesky_ex(square(x, w).tril() + 20 * torch.eye(3))[0],
+        "upper": lambda x, w: torch.linalg.cholesky_ex(positive(x, w), upper=True)[0],
+        "by a factor": lambda x, w: torch.cholesky_solve(cube(x).mT, positive(x, w).tril()),
+        "triangular": triangular_solves,
+        "density": lambda x, w: MultivariateNormal(w[0, :3], scale_tril=positive(x, w).tril()).log_prob(x[:, 3:]),
     },
     "reductions": {
         "extremes": lambda x, w: x.amax(1) + x.min(1).values + x.max(1).indices + (x > 1).any(1) + (x > -2).all(1),
@@ -140,3 +201,16 @@ def test_random_numbers_have_their_distributions_and_differ_by_step_and_sequence
     torch.testing.assert_close(torch.stack([drawn.mean((0, 1, 3)), drawn.std((0, 1, 3))]), expected, atol=0.03, rtol=0)
     assert (drawn[0] != drawn[1]).any(-1).all()
     assert (drawn[:, 0] != drawn[:, 1]).any(-1).tolist() == [[True] * 4 + [False]] * 2
+
+
+def test_classes_are_drawn_with_their_chances_and_differ_by_step_and_sequence():
+    weights = torch.tensor([1.0, 0, 3, 4])
+
+    def cell(x, state):
+        shared = weights.multinomial(1) + torch.zeros_like(state[:, :1])
+        return torch.cat([x.multinomial(1), Categorical(x).sample([2]).T, shared], 1)
+
+    drawn, _ = Recurrence(cell)(weights.expand(3000, 2, 4), torch.zeros(2, 4, dtype=torch.int64))
+    torch.testing.assert_close(F.one_hot(drawn).float().mean(0), (weights / 8).expand(2, 4, 4), atol=0.04, rtol=0)
+    assert (drawn != 1).all() and (drawn[..., 1] != drawn[..., 2]).any()
+    assert (drawn[:, 0] != drawn[:, 1]).any(0).tolist() == [True, True, True, False]

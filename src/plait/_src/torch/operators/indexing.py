@@ -9,6 +9,7 @@ from torch import Tensor
 
 from plait._src import tensor
 from plait._src.engine.ir.primitives.reductions import identity
+from plait._src.engine.ir.sizes import Shape
 from plait._src.engine.ir.value import Value
 from plait._src.tensor.indexing import Combine, Index
 from plait._src.torch.operators.own_rows import counts_sequences
@@ -28,7 +29,7 @@ def _from_start(indices: Value, x: Value, axis: int) -> Value:
     return tensor.checked_indices(indices, x.shape[axis], from_end=False)
 
 
-def _corner(x: Value, shape: Sequence[Any], but: int | None = None) -> tuple[Index, ...]:
+def _corner(x: Value, shape: Shape, but: int | None = None) -> tuple[Index, ...]:
     """The part of a tensor that indices of this shape are paired with."""
     return tuple(slice(None if axis == but else shape[axis]) for axis in range(len(x.shape)))
 
