@@ -38,6 +38,7 @@ def test_arithmetic_wraps_as_pytorchs_does(dtype):
     torch.testing.assert_close(found, expected, rtol=1e-6, atol=0)
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
 def test_derivatives_pass_beside_integers_and_bools():
     steps, weights = torch.tensor([2, 0, 1], dtype=torch.int16), randn(3)
 

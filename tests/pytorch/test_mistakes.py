@@ -79,6 +79,7 @@ torch.library.register_fake("plait_tests::fire", torch.empty_like, lib=LIBRARY)
         (lambda x, h: h + x[torch.arange(x.size(0)) - 1], "size of the batch"),
         (lambda x, h: torch.ops.aten.index_put(h, [None, x[:, 0].long()], FIXED[0, 0]), "works across the batch"),
         (lambda x, h: torch.linalg.inv_ex(h.view(-1, 2, 2), check_errors=True)[0].flatten(1), "singular"),
+        (lambda x, h: torch.linalg.cholesky(h.view(-1, 2, 2)).flatten(1), "not positive definite"),
         (lambda x, h: h * FIXED, "size of the batch"),
         (lambda x, h: h @ x, "the cell failed"),
         (lambda x, h: h.data.clamp_(0, 1), "autograd does not see it"),

@@ -140,18 +140,16 @@ FAMILIES = {
         "corner": lambda x, w: cube(x).scatter(2, i := cube(x)[:, :1].argmax(2, True), cube(x)) + cube(x).gather(2, i),
     },
     "matrices": {
-        "solve": lambda x, w: torch.linalg.solve_ex(square(x, w), cube(x).mT)[0],
-        "vectors": lambda x, w: (
-            torch.linalg.solve_ex(square(x, w), x[:, :3])[0] + torch.linalg.solve_ex(w, x.T)[0].T[:, :3]
-        ),
+        "solve": lambda x, w: torch.linalg.solve(square(x, w), cube(x).mT),
+        "vectors": lambda x, w: torch.linalg.solve(square(x, w), x[:, :3]) + torch.linalg.solve(w, x.T).T[:, :3],
         "from the right": lambda x, w: torch.linalg.solve_ex(square(x, w), cube(x), left=False)[0],
-        "inverse": lambda x, w: torch.linalg.inv_ex(square(x, w))[0],
+        "inverse": lambda x, w: torch.linalg.inv(square(x, w)),
         "determinants": lambda x, w: square(x, w).det() + positive(x, w).logdet() + square(x, w).slogdet()[0],
         "cholesky": lambda x, w: torch.linalg.cholesky_ex(square(x, w).tril() + 20 * torch.eye(3))[0],
-        "upper": lambda x, w: torch.linalg.cholesky_ex(positive(x, w), upper=True)[0],
+        "upper": lambda x, w: torch.linalg.cholesky(positive(x, w), upper=True),
         "by a factor": lambda x, w: torch.cholesky_solve(cube(x).mT, positive(x, w).tril()),
         "triangular": triangular_solves,
-        "density": lambda x, w: MultivariateNormal(w[0, :3], scale_tril=positive(x, w).tril()).log_prob(x[:, 3:]),
+        "density": lambda x, w: MultivariateNormal(w[0, :3], positive(x, w)).log_prob(x[:, 3:]),
     },
     "reductions": {
         "extremes": lambda x, w: x.amax(1) + x.min(1).values + x.max(1).indices + (x > 1).any(1) + (x > -2).all(1),
@@ -174,6 +172,7 @@ FAMILIES = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:index_reduce.. is in beta")
 @pytest.mark.parametrize("family", FAMILIES)
 def test_values_and_gradients_are_pytorchs(family):
     cases, w = FAMILIES[family], randn(6, 6)

@@ -100,6 +100,8 @@ def cube(m, a, b):
 S = slice
 CASES = {
     "where": alike(lambda m, a, b, i: m.where(m.greater(i, 0), a * a, 2)),
+    "xlogy": (lambda a, b, i: T.xlogy(T.multiply(a, i), T.absolute(i)), lambda a, b, i: special.xlogy(a * i, abs(i))),
+    "xlog1py": (lambda a, b, i: T.xlog1py(b, a * a), lambda a, b, i: special.xlog1py(b, a * a)),
     "clip": alike(lambda m, a, b, i: m.clip(a, -0.5, b)),
     "sum": alike(lambda m, a, b, i: m.sum(a * a, 1)),
     "sum of bools": alike(lambda m, a, b, i: m.sum(m.greater(a, 0), 0, keepdims=True)),
@@ -308,10 +310,12 @@ def test_edges(name, backend):
         "bitwise_and",
         "bitwise_or",
         "bitwise_xor",
+        "left_shift",
+        "right_shift",
     ],
 )
 def test_integers_are_exact(name):
-    operands = np.meshgrid(*[np.array([0, 1, -1, 7, -7, 2**53 + 1, -(2**62) - 3])] * 2)
+    operands = np.meshgrid(*[np.array([0, 1, -1, 7, -7, 62, 63, 64, 2**53 + 1, -(2**62) - 3])] * 2)
     with np.errstate(all="ignore"):
         wanted = getattr(np, name)(*operands)
     np.testing.assert_array_equal(compute(T.BY_NAME[name], *operands), wanted, strict=True)
@@ -320,6 +324,8 @@ def test_integers_are_exact(name):
 def test_powers_of_integers():
     base, exponent = np.array([3, -3, 0, 2, -1, -1, 1, 5]), np.array([39, 5, 0, 62, 1001, -2, -7, -1])
     assert compute(T.power, base, exponent).tolist() == [3**39, -243, 1, 2**62, -1, 1, 1, 0]
+    base, exponent = np.array([2, 3, -7]), np.array([64, 100, 2**40 + 1])
+    np.testing.assert_array_equal(compute(T.power, base, exponent), base**exponent)
 
 
 def test_tails_keep_their_digits_in_float32():
@@ -328,8 +334,10 @@ def test_tails_keep_their_digits_in_float32():
     np.testing.assert_allclose(compute(T.gelu, x), x * special.ndtr(x.astype(float)), rtol=2e-5)
 
 
-def test_logarithms_of_whole_powers_are_whole():
-    exponents = np.arange(-20.0, 21)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_logarithms_of_whole_powers_are_whole(dtype):
+    exponents = np.arange(-20, 21, dtype=dtype)
+    assert (compute(T.exp2, exponents) == 2**exponents).all()
     assert (compute(T.log2, 2**exponents) == exponents).all()
     assert (compute(T.log10, 10 ** exponents[20:]) == exponents[20:]).all()
 

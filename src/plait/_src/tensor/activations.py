@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
+from plait._src.engine.autodiff.custom import with_tangent
 from plait._src.engine.ir.value import Operand, Value
 from plait._src.tensor.arithmetic import clip
-from plait._src.tensor.elementary import erfc, exp, expm1, log, logaddexp, rsqrt, tanh
+from plait._src.tensor.elementary import erfc, exp, expm1, log, log1p, rsqrt, tanh
 from plait._src.tensor.logic import equal, stop_gradient
 from plait._src.tensor.operands import Axes, axes_of, axis_of, one_of, positions, real, reals
 from plait._src.tensor.reductions import argmax, mean, var
@@ -45,9 +47,16 @@ def sigmoid(x: Value) -> Value:
     return real(x).map("sigmoid")
 
 
+def _of_softplus(result: Value, sources: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
+    """The sigmoid, from the result alone, which is then all that a loop stores."""
+    assert tangents[0] is not None
+    return tangents[0] * -expm1(-result)
+
+
 @elementwise
 def softplus(x: Value) -> Value:
-    return logaddexp(x, 0)
+    x = real(x)
+    return with_tangent(relu(x) + log1p(exp(-x.map("abs"))), _of_softplus, x)
 
 
 @elementwise

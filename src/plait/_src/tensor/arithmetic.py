@@ -12,9 +12,6 @@ from plait._src.tensor.logic import isnan, signbit, stop_gradient, where
 from plait._src.tensor.operands import Ties, number, numbers, one_of, real, reals, together
 from plait._src.tensor.traits import elementwise, public
 
-_EXPONENT_BITS = 6
-"""A larger power of any integer but -1, 0 and 1 overflows."""
-
 
 @elementwise
 def add(x: Operand, y: Operand) -> Value:
@@ -167,27 +164,57 @@ def power(x: Operand, y: Operand) -> Value:
     return x.map("pow", y)
 
 
+def _width(x: Value) -> int:
+    return 8 * x.dtype.itemsize
+
+
+def _by_squaring(base: Value, exponent: Value, bits: int) -> Value:
+    """Only so many of the exponent's lowest bits count."""
+    result, factor = base.full(1), base
+    for bit in range(bits):
+        result = exponent.map("and", 2**bit).select(result * factor, result)
+        factor = factor * factor
+    return result
+
+
 def _integer_power(base: Value, exponent: Value) -> Value:
     """A negative power is rounded towards zero."""
-    highest = 2**_EXPONENT_BITS - 1
-    size = exponent.map("abs")
-    bits = size.map("greater", highest).select(highest - 1 + size.map("and", 1), size)
-    result, factor = base.full(1), base
-    for bit in range(_EXPONENT_BITS):
-        result = bits.map("and", 2**bit).select(result * factor, result)
-        factor = factor * factor
     is_fraction = exponent.map("less", 0) * base.map("abs").map("not_equal", 1)
-    return is_fraction.select(0, result)
+    return is_fraction.select(0, _by_squaring(base, exponent, _width(base) - 1))
+
+
+def _shifting(x: Operand, count: Operand) -> tuple[Value, Value, Value]:
+    """With 2 to the power of the count."""
+    x, count = numbers(x, count)
+    if x.dtype.kind == "f":
+        raise ArgumentError(f"a shift needs integers, and is given {x.dtype}")
+    return x, count, _by_squaring(x.full(2), count, (_width(x) - 1).bit_length())
+
+
+@elementwise
+def left_shift(x: Operand, count: Operand) -> Value:
+    """A count that is negative or too large shifts all the bits out."""
+    x, count, factor = _shifting(x, count)
+    return clip(count, 0, _width(x) - 1).map("equal", count).select(x * factor, 0)
+
+
+@elementwise
+def right_shift(x: Operand, count: Operand) -> Value:
+    """The sign stays. A count that is negative or too large leaves nothing else."""
+    x, count, factor = _shifting(x, count)
+    return clip(count, 0, _width(x) - 2).map("equal", count).select(floor_divide(x, factor), clip(x, -1, 0))
 
 
 def _shared_tie(result: Value, sources: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
-    is_tie = sources[0].map("equal", sources[1])
-    is_nan = result.map("not_equal", result)
-    terms = [
-        x.map("equal", result).map("max", is_nan).select(is_tie.select(0.5 * tangent, tangent), 0)
-        for x, tangent in zip(sources, tangents, strict=True)
-        if tangent is not None
-    ]
+    """Both get the derivative of a NaN. The second operand is not read, so a loop need not store it."""
+    x, _, is_tie = sources
+    of_x, of_y, _ = tangents
+    is_x = result.map("equal", x)
+    terms = []
+    if of_x is not None:
+        terms.append(is_x.map("max", result.map("not_equal", result)).select(is_tie.select(0.5 * of_x, of_x), 0))
+    if of_y is not None:
+        terms.append(is_tie.select(0.5 * of_y, is_x.select(0, of_y)))
     return add_all(terms)
 
 
@@ -197,7 +224,7 @@ def _extreme(function: str, x: Operand, y: Operand, ties: Ties) -> Value:
         return y.map(function, x)
     if ties == "first" or x.dtype.kind != "f":
         return x.map(function, y)
-    return with_tangent(x.map(function, y), _shared_tie, x, y)
+    return with_tangent(x.map(function, y), _shared_tie, x, y, x.map("equal", y))
 
 
 @elementwise
@@ -211,15 +238,15 @@ def minimum(x: Operand, y: Operand, ties: Ties = "shared") -> Value:
 
 
 @elementwise
-def fmax(x: Operand, y: Operand) -> Value:
+def fmax(x: Operand, y: Operand, ties: Ties = "shared") -> Value:
     x, y = together(x, y)
-    return maximum(where(isnan(x), y, x), where(isnan(y), x, y))
+    return maximum(where(isnan(x), y, x), where(isnan(y), x, y), ties)
 
 
 @elementwise
-def fmin(x: Operand, y: Operand) -> Value:
+def fmin(x: Operand, y: Operand, ties: Ties = "shared") -> Value:
     x, y = together(x, y)
-    return minimum(where(isnan(x), y, x), where(isnan(y), x, y))
+    return minimum(where(isnan(x), y, x), where(isnan(y), x, y), ties)
 
 
 @elementwise

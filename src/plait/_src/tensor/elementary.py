@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from plait._src.engine.autodiff.custom import with_tangent
-from plait._src.engine.ir.types import FLOAT32, Array
+from plait._src.engine.ir.types import FLOAT32, FLOAT64, Array
 from plait._src.engine.ir.value import Operand, Value, add_all
 from plait._src.tensor.arithmetic import copysign
-from plait._src.tensor.logic import isinf, logical_or, signbit, where
+from plait._src.tensor.logic import equal, isfinite, isinf, isnan, logical_and, logical_not, logical_or, signbit, where
 from plait._src.tensor.operands import finite, real, reals
 from plait._src.tensor.traits import elementwise, public
 
@@ -104,12 +104,16 @@ def log1p(x: Value) -> Value:
 
 @elementwise
 def exp2(x: Value) -> Value:
-    """As a power, so that whole exponents give exact results."""
-    return real(x).full(2).map("pow", real(x))
+    """Whole exponents give exact results. For float32, twice the digits see to that, and faster than a power."""
+    x = real(x)
+    return exp(x.cast(FLOAT64) * math.log(2)).cast(FLOAT32) if x.dtype == FLOAT32 else x.full(2).map("pow", x)
 
 
-def _snapped(logarithm: Value, base: float, x: Value) -> Value:
+def _logarithm(x: Value, base: float) -> Value:
     """Exact where `x` is a whole power of the base, since such logarithms are often rounded down."""
+    logarithm = log(x.cast(FLOAT64)) / math.log(base)
+    if x.dtype == FLOAT32:
+        return logarithm.cast(FLOAT32)
     nearest = (logarithm + 0.5).map("floor")
     exact = x.full(base).map("pow", nearest).map("equal", x).select(nearest, logarithm)
     return with_tangent(exact, _same_tangent, logarithm)
@@ -124,14 +128,32 @@ def _same_tangent(result: Value, sources: Sequence[Value], tangents: Sequence[Va
 @elementwise
 def log2(x: Value) -> Value:
     """The logarithm to base 2."""
-    return _snapped(log(x) / math.log(2), 2, real(x))
+    return _logarithm(real(x), 2)
 
 
 @public
 @elementwise
 def log10(x: Value) -> Value:
     """The logarithm to base 10."""
-    return _snapped(log(x) / math.log(10), 10, real(x))
+    return _logarithm(real(x), 10)
+
+
+def _times_logarithm(logarithm: Callable[[Value], Value], x: Operand, y: Operand) -> Value:
+    x, y = reals(x, y)
+    has_no_logarithm = logical_not(logical_or(isfinite(logarithm(y)), isnan(y)))
+    is_zero = logical_and(equal(x, 0), has_no_logarithm)
+    return where(is_zero, 0, x * logarithm(where(is_zero, 1, y)))
+
+
+@elementwise
+def xlogy(x: Operand, y: Operand) -> Value:
+    """`x * log(y)`. Where `x` is 0 and `y` is a number without a finite logarithm, it and its derivatives are 0."""
+    return _times_logarithm(log, x, y)
+
+
+@elementwise
+def xlog1py(x: Operand, y: Operand) -> Value:
+    return _times_logarithm(log1p, x, y)
 
 
 @elementwise

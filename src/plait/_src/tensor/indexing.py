@@ -42,6 +42,8 @@ def checked_indices(indices: Value, count: Extent, from_end: bool = True, compla
     """As positions from 0 to `count` - 1. With `from_end`, a negative index counts from there."""
     if indices.dtype == BOOL:
         raise ArgumentError("indices must be integers, and these are bools", hint="To apply a mask, use where.")
+    if isinstance(earlier := indices.primitive, CheckedIndices) and earlier.count == count:
+        return indices
     return indices.apply(CheckedIndices(count, complaint, from_end))
 
 

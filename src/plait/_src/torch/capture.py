@@ -202,17 +202,16 @@ def _step(program: torch.export.ExportedProgram, traced: _Traced, inputs: int, s
     for node, role in zip(graph.find_nodes(op="placeholder"), signature.input_specs, strict=True):
         if role.kind is InputKind.USER_INPUT:
             given.append(node)
-        else:
+        elif role.kind is not InputKind.TOKEN:  # It only keeps checks, such as those of linalg, in their order.
             constants[node] = program.constants[role.target or ""]
     owned, places = given[inputs + states :], traced.guard.tensors
     names = {node.name: place.name for node, place in zip(owned, places, strict=True)}
-    changed = [
-        names.get(x.target or "", "a tensor") for x in signature.output_specs if x.kind != OutputKind.USER_OUTPUT
-    ]
+    harmless = OutputKind.USER_OUTPUT, OutputKind.TOKEN
+    changed = [names.get(x.target or "", "a tensor") for x in signature.output_specs if x.kind not in harmless]
     # Weight normalisation assigns a tensor anew at each step, which is harmless if the old one was not read.
     if changed := changed + [places[n].name for n in traced.reassigned if owned[n].users]:
         raise traced.side_effect(changed[0])
-    results = list(graph.output_node().args[0])
+    results = list(graph.output_node().args[0][len(signature.output_tokens) :])
     return Step(
         graph, given[:inputs], given[inputs : inputs + states], owned, constants, results, traced.form, traced.unchanged
     )

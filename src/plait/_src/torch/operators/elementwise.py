@@ -77,25 +77,8 @@ def _nan_to_num(at: Site, x: Value, nan: float | None = None, *infinities: float
     return tensor.nan_to_num(x, nan or 0.0, *infinities)
 
 
-def _times_logarithm(logarithm: Callable[[Value], Value], x: Value, y: Value) -> Value:
-    """Where `x` is 0, so is the result, and the derivatives are finite."""
-    has_no_logarithm = tensor.logical_not(tensor.logical_or(tensor.isfinite(logarithm(y)), tensor.isnan(y)))
-    is_zero = tensor.logical_and(tensor.equal(x, 0), has_no_logarithm)
-    return tensor.where(is_zero, 0, x * logarithm(tensor.where(is_zero, 1, y)))
-
-
-def _shift_left(x: Value, count: Value) -> Value:
-    fits = tensor.equal(tensor.clip(count, 0, 8 * x.dtype.itemsize - 1), count)
-    return tensor.where(fits, x * tensor.power(2, count), 0)
-
-
-def _shift_right(x: Value, count: Value) -> Value:
-    fits = tensor.equal(tensor.clip(count, 0, 8 * x.dtype.itemsize - 2), count)
-    return tensor.where(fits, tensor.floor_divide(x, tensor.power(2, count)), tensor.clip(x, -1, 0))
-
-
 _SAME_NAMES = (
-    *("floor", "ceil", "trunc", "reciprocal", "copysign", "hypot", "maximum", "minimum", "fmax", "fmin"),
+    *("floor", "ceil", "trunc", "reciprocal", "copysign", "hypot", "maximum", "minimum", "xlogy"),
     *("sqrt", "rsqrt", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "logaddexp", "erf", "erfc"),
     *("sin", "cos", "tan", "sinh", "cosh", "tanh", "sinc", "relu", "sigmoid", "silu", "mish", "leaky_relu"),
     *("logical_and", "logical_or", "logical_xor", "logical_not", "bitwise_and", "bitwise_or", "bitwise_xor"),
@@ -117,12 +100,13 @@ _OTHER_NAMES: dict[str, Callable[..., Value]] = {
     "hardswish": tensor.hard_swish,
     "hardtanh": lambda x, low=-1, high=1: tensor.clip(x, low, high, ties="last"),
     "sign": lambda x: tensor.where(tensor.isnan(x), 0, tensor.sign(x)),
-    "xlogy": partial(_times_logarithm, tensor.log),
-    "special_xlog1py": partial(_times_logarithm, tensor.log1p),
+    "fmax": partial(tensor.fmax, ties="first"),
+    "fmin": partial(tensor.fmin, ties="first"),
+    "special_xlog1py": tensor.xlog1py,
     "ldexp": lambda x, exponent: x * tensor.power(2, exponent),
     "bitwise_not": tensor.invert,
-    **dict.fromkeys(("bitwise_left_shift", "__lshift__"), _shift_left),
-    **dict.fromkeys(("bitwise_right_shift", "__rshift__"), _shift_right),
+    **dict.fromkeys(("bitwise_left_shift", "__lshift__"), tensor.left_shift),
+    **dict.fromkeys(("bitwise_right_shift", "__rshift__"), tensor.right_shift),
 }
 
 RULES: dict[str, Rule] = {
