@@ -149,7 +149,7 @@ FAMILIES = {
         "upper": lambda x, w: torch.linalg.cholesky(positive(x, w), upper=True),
         "by a factor": lambda x, w: torch.cholesky_solve(cube(x).mT, positive(x, w).tril()),
         "triangular": triangular_solves,
-        "density": lambda x, w: MultivariateNormal(w[0, :3], positive(x, w)).log_prob(x[:, 3:]),
+        "density": lambda x, w: MultivariateNormal(w[0, :3], positive(x, w), validate_args=False).log_prob(x[:, 3:]),
     },
     "reductions": {
         "extremes": lambda x, w: x.amax(1) + x.min(1).values + x.max(1).indices + (x > 1).any(1) + (x > -2).all(1),
