@@ -14,7 +14,6 @@ import numpy as np
 from plait._src.engine.backends.cpu.assembly import (
     INT,
     POINTER,
-    Integer,
     Module,
     Pointer,
     Term,
@@ -145,23 +144,20 @@ def _sort_run(source: _List, into: _List, first: Term, count: Term) -> None:
         places.set(places.get() + is_behind.convert("zext", "i32"))
     for lane in range(_RUN):
         with code.when(count.test(">", lane)):
-            place = first + _lane(places.get(), lane).convert("sext", INT)
-            into.put(place, _lane(keys, lane), _lane(indices, lane))
-
-
-def _lane(vector: Term, lane: Integer) -> Term:
-    return vector.code.emit(vector.element, f"extractelement {vector}, {vector.code.term(lane)}")
+            place = first + places.get().lane(lane).convert("sext", INT)
+            into.put(place, keys.lane(lane), indices.lane(lane))
 
 
 def _merge(source: _List, into: _List, first: Term, middle: Term, end: Term) -> None:
-    """Which side is next cannot be predicted, so it is worked out with arithmetic and no branch."""
+    """Which side is next cannot be predicted. LLVM is told so, or it would turn the choice into a branch."""
     code = first.code
     left, right = Variable(first), Variable(middle)
     with code.loop(first, end) as place:
         i, j = left.get(), right.get()
         is_ahead = source.keys[j].test("<", source.keys[i])
-        takes_right = (i.test("==", middle) | (j.test("<", end) & is_ahead)).convert("zext", INT)
-        taken = i + ((j - i) & -takes_right)
+        takes_right = i.test("==", middle) | (j.test("<", end) & is_ahead)
+        taken = code.emit(INT, f"select {takes_right}, {j}, {i}, !unpredictable !{{}}")
         into.put(place, source.keys[taken], source.indices[taken])
-        left.set(i + (1 - takes_right))
-        right.set(j + takes_right)
+        moved = takes_right.convert("zext", INT)
+        left.set(i + 1 - moved)
+        right.set(j + moved)

@@ -9,15 +9,17 @@ from plait._src.engine.backends.cpu.dense import TALLEST_BLOCK, even_block
 from plait._src.engine.backends.cpu.long_sums import Totals, write_carry
 from plait._src.engine.backends.cpu.packing import panel_width, write_pack_panels, write_pack_transposed
 from plait._src.engine.backends.cpu.routine import Routine
-from plait._src.engine.backends.cpu.stacks import Matrix, each_matrix, matrix_count, own_scratch
+from plait._src.engine.backends.cpu.stacks import Matrices, Matrix, each_matrix, matrix_count, own_scratch
 from plait._src.engine.backends.cpu.target import Target
 from plait._src.engine.backends.cpu.tiles import Tiles, either, null
 from plait._src.engine.backends.records import Float64s, Number, Record
-from plait._src.engine.backends.signatures import Stacks
+from plait._src.engine.backends.signatures import StackPlace, Stacks
 from plait._src.engine.ir.types import DType
 
 PANEL_DEPTH = 256
 """The rows of the right operand that are packed at a time, one panel wide."""
+_MOST_FETCHED, _FASTEST_PACE = 256 * 1024, 128
+"""In bytes: of the next operands, and for each step of a tile."""
 _MATRICES_WORTH_DEALING = 8
 """For each thread. With fewer, one matrix more or less would matter, so all threads share each."""
 
@@ -46,23 +48,54 @@ def _write_multiply(tiles: Tiles) -> None:
     scratch = own_scratch(routine, given, tiles.element)
     totals = Totals(arguments.totals + routine.thread * arguments.totals_pitch, tiles.panel, depth)
     block_height, block = even_block(bottom - top, TALLEST_BLOCK, tiles.rows), even_block(depth, PANEL_DEPTH)
-    with (
-        each_matrix(routine, given, span) as (c, a, b),
-        code.loop(top, bottom, block_height) as i,
-        code.loop(first, last, tiles.panel) as j,
-        code.loop(0, depth.at_least(1), block) as k,
-    ):
-        height, columns = (bottom - i).at_most(block_height), (last - j).at_most(tiles.panel)
-        steps = (depth - k).at_most(block)
-        panel, panel_row = _panel(tiles, b._replace(start=b.at(k, j)), height, steps, columns, scratch)
-        done = Variable(code.term(0))
-        with code.loop(0, height, tiles.rows):
-            row, rows = i + done.get(), tiles.even_rows(height - done.get())
-            so_far = either(totals.continues(k, block), c.at(row, j), null(code, tiles.element))
-            left, out = (a.at(row, k), a.row_stride, a.column_stride), (c.at(row, j), given.width)
-            tiles.call(code, rows, columns, steps, *left, panel, *out, so_far, given.width, panel, 0, b_row=panel_row)
-            done.set(done.get() + rows)
-        totals.after_block(k, block, height, columns, c.at(i, j), given.width)
+    pace = _pace(tiles, given, bottom - top, last - first)
+    with each_matrix(routine, given, span) as matrices:
+        c, a, b = matrices
+        upcoming = _Upcoming(tiles, given, matrices, pace)
+        with (
+            code.loop(top, bottom, block_height) as i,
+            code.loop(first, last, tiles.panel) as j,
+            code.loop(0, depth.at_least(1), block) as k,
+        ):
+            height, columns = (bottom - i).at_most(block_height), (last - j).at_most(tiles.panel)
+            steps = (depth - k).at_most(block)
+            panel, b_row = _panel(tiles, b._replace(start=b.at(k, j)), height, steps, columns, scratch)
+            done = Variable(code.term(0))
+            with code.loop(0, height, tiles.rows):
+                row, rows = i + done.get(), tiles.even_rows(height - done.get())
+                left, out = (a.at(row, k), a.row_stride, a.column_stride), (c.at(row, j), given.width)
+                so_far = either(totals.continues(k, block), c.at(row, j), null(code, tiles.element)), given.width
+                tiles.call(code, rows, columns, steps, *left, panel, *out, *so_far, *upcoming.share(steps), b_row=b_row)
+                done.set(done.get() + rows)
+            totals.after_block(k, block, height, columns, c.at(i, j), given.width)
+
+
+def _pace(tiles: Tiles, given: Stacks, height: Term, width: Term) -> Term:
+    """The bytes to fetch in each step of a tile, so that the next operands have arrived when these are used up."""
+    steps = height.divided_up(tiles.rows) * width.divided_up(tiles.panel) * given.depth
+    operand_bytes: Term = (given.height + given.width) * given.depth * tiles.itemsize
+    pace = operand_bytes.divided_up(steps.at_least(1)).at_most(_FASTEST_PACE)
+    return operand_bytes.test("<=", _MOST_FETCHED).choose(pace, 0)
+
+
+class _Upcoming:
+    """The next two operands, supposing that each is in one piece. If not, the fetches are wasted but harmless."""
+
+    def __init__(self, tiles: Tiles, given: Stacks, current: Matrices, pace: Term) -> None:
+        def following(matrix: Matrix, stack: StackPlace) -> Pointer:
+            distance = given.groups.test("==", 1).choose(stack.first.pitch, stack.stride)
+            return Pointer((matrix.start + distance).address, "i8")
+
+        self._left, self._right = following(current.left, given.left), following(current.right, given.right)
+        self._right_bytes = given.depth * given.width * tiles.itemsize
+        self._pace, self._fetched = pace, Variable(pace.like(0))
+
+    def share(self, steps: Term) -> tuple[Pointer, Term]:
+        """Where a tile starts to fetch, and how many bytes it moves on with each step."""
+        done = self._fetched.get()
+        self._fetched.set(done + steps * self._pace)
+        is_right = done.test("<", self._right_bytes)
+        return either(is_right, self._right + done, self._left + (done - self._right_bytes)), self._pace
 
 
 def _own_part(routine: Routine, tiles: Tiles, given: Stacks) -> list[tuple[Term, Term]]:

@@ -61,8 +61,9 @@ def _shared_matrices(x: Value) -> Value | None:
 def _without_rows(x: Value) -> Value | None:
     if isinstance(x.primitive, BroadcastRows):
         return _without_rows(x.operands[0])
-    if isinstance(x.primitive, Broadcast | Reshape | Transpose) and (inner := _without_rows(x.operands[0])):
-        return _view_of(inner, x.primitive)
+    if isinstance(x.primitive, Broadcast | Reshape | Transpose):
+        inner = _without_rows(x.operands[0])
+        return None if inner is None else _view_of(inner, x.primitive)
     return x if x.space == NONE else None
 
 
