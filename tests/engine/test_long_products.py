@@ -6,6 +6,7 @@ import scipy.sparse
 
 from plait._src.engine.backends.cpu import runner
 from plait._src.engine.backends.cpu.long_sums import STRETCH
+from plait._src.engine.ir.primitives.convolution import CorrelateWeights
 from plait._src.engine.ir.primitives.matrices import MIRRORED
 from plait._src.engine.ir.primitives.products import Densify
 from plait._src.engine.ir.types import BATCH, NONE
@@ -52,3 +53,10 @@ def test_every_term_counts_once(name, terms, height, width, threads, dtype, monk
     x = (rng.random((terms, height), "f") < np.geomspace(1, 1e-3, height)).astype(dtype)
     y = rng.integers(-3, 4, (terms, width), np.int8).astype(dtype)
     assert np.array_equal(SUMS[name](x, y), x.T @ y)
+
+
+def test_the_weight_gradient_of_one_long_signal_does_not_drift():
+    length = 3_000_001
+    x, y = np.ones((1, 1, 1, length + 1), "f"), np.full((1, 1, 1, length), 0.1, "f")
+    found = compute(lambda x, y: x.apply(CorrelateWeights((0, 1)), y), x, y, spaces=[BATCH, BATCH])
+    np.testing.assert_allclose(found, length / 10, rtol=5e-5)

@@ -59,6 +59,35 @@ def test_row_products_without_rows(threads, shapes):
     assert np.array_equal(compute(lambda a, b: times(a.broadcast_to((b.shape[0], *a.shape[1:])), b), a, b), a @ b)
 
 
+def random_view(rng, values, arrays, shape):
+    """A value of this shape, as some view of one of the inputs, and the same in NumPy."""
+    number = rng.integers(len(values))
+    x, array = values[number], arrays[number]
+    order = tuple(int(axis) for axis in rng.permutation(3))
+    x, array = x.transpose(order), array.transpose(0, *(axis + 1 for axis in order))
+    for axis, extent in enumerate(shape):
+        begin = int(rng.integers(3))
+        end = begin + (1 if rng.random() < 0.2 else extent)
+        x, array = x.slice(axis, begin, end), array.take(range(begin, end), axis + 1)
+    return x.broadcast_rows(BATCH).broadcast_to(shape), np.broadcast_to(array, (3, *shape))
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_row_products_of_any_views(seed):
+    rng, expected = np.random.default_rng(seed), []
+    own, shared = rng.integers(-3, 4, (3, 35, 35, 35)).astype("f"), rng.integers(-3, 4, (35, 35, 35)).astype("f")
+    groups, (height, depth, width) = int(rng.integers(1, 4)), rng.choice([1, 3, 7, 16, 32], 3).tolist()
+    order = rng.permutation(3)
+
+    def product(*inputs):
+        left, a = random_view(rng, inputs, (own, shared[None]), (groups, height, depth))
+        right, b = random_view(rng, inputs, (own, shared[None]), (groups, depth, width))
+        expected.append((a @ b).transpose(0, *(order + 1)))
+        return times(left, right).transpose(order.tolist())
+
+    assert np.array_equal(compute(product, own, shared, spaces=[BATCH, NONE]), *expected)
+
+
 def test_a_right_operand_whose_groups_are_neighbours_is_copied():
     a, b = (np.random.default_rng(0).integers(-3, 4, (2, 5, 5, 5)).astype("f") for _ in range(2))
     found = stacks.by_rows(lambda a, b: times(a.transpose((2, 0, 1)), b.transpose((2, 1, 0))), a, b, backend="cpu")

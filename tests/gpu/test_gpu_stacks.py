@@ -1,9 +1,17 @@
 """Row products, factorings, leaders, running sums and long sums on a card."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import scipy.sparse
 
+from plait._src.engine.backends.cuda.cards import Properties
+from plait._src.engine.backends.cuda.launches import Linker
+from plait._src.engine.backends.cuda.nvrtc import machine_code
+from plait._src.engine.backends.cuda.runner import CardProgram
+from plait._src.engine.compiler.options import Options
+from plait._src.engine.compiler.pipeline import optimize
 from plait._src.engine.ir.primitives.products import Densify
 from plait._src.engine.ir.types import BATCH
 from support import stacks
@@ -41,6 +49,18 @@ def test_running_sums(gpu, dtype, sizes):
 @pytest.mark.parametrize("name", stacks.CELLS)
 def test_recurrences(gpu, name):
     assert_matches_reference(gradient(projected(stacks.recurrence(name, (3, 0, 4, 1)))), "cuda")
+
+
+@pytest.mark.parametrize("name", ["filter", "ranking"])
+def test_the_real_compiler_accepts_them(name, monkeypatch):
+    pytest.importorskip("cupy", reason="CuPy is not installed")
+    finders, kernel = [], Linker.kernel
+    monkeypatch.setattr(Linker, "kernel", lambda *arguments: finders.append(kernel(*arguments)) or finders[-1])
+    card = SimpleNamespace(
+        properties=Properties("A100", 80, 108, 163 << 10, 40 << 30, True), function=lambda text, *_: text
+    )
+    CardProgram(optimize(stacks.recurrence(name, (2,), dtype=np.float32).program, Options()), Options(), card, "tf32")
+    assert all(machine_code(source, 80).startswith(b"\x7fELF") for source in {find() for find in finders})
 
 
 def test_long_sums_do_not_drift(gpu):

@@ -14,6 +14,8 @@ from plait._src.engine.ir.types import DType
 
 _PIXELS_PER_SUM = 2048
 """A weight's gradient stays in a vector over about this many pixels, to spread the cost of adding its lanes."""
+_LONGEST_STRETCH = 16384
+"""A longer image is summed in stretches, so that its later pixels are not rounded away."""
 
 
 def window_library(target: Target, dtype: DType) -> Module:
@@ -66,6 +68,7 @@ def _write_convolve_weights(tiles: Tiles, high: int, wide: int) -> None:
     cells = list(product(range(high), range(wide)))
     with (
         code.loop(routine.begin, routine.end.at_least(routine.begin + 1), images) as row,
+        code.loop(0, length.at_least(1), _LONGEST_STRETCH) as start,
         code.loop(first, last) as item,
     ):
         group, o, q = item // (across * down), item // across % down * high, item % across * wide
@@ -77,14 +80,15 @@ def _write_convolve_weights(tiles: Tiles, high: int, wide: int) -> None:
             plane = image * groups + group
             ys = [given.other + plane * outputs * length + offset for offset in y_offsets]
             xs = [given.images + plane * given.image_size + offset for offset in x_offsets]
-            for j, mask in vector_loop(code, 0, length, tiles.lanes):
+            for j, mask in vector_loop(code, start, (start + _LONGEST_STRETCH).at_most(length), tiles.lanes):
                 y_values = [(y + j).load(tiles.lanes, mask) for y in ys]
                 for n, x in enumerate(xs):
                     x_value = (x + j).load(tiles.lanes, mask)
                     for m, y_value in enumerate(y_values):
                         sums[m, n].set(x_value.times_plus(y_value, sums[m, n].get()))
         totals = {cell: sums[cell].get().fold_lanes("add") for cell in cells}
+        has_begun = row.test(">", routine.begin) | start.test(">", 0)
         for m, n in cells:
             with code.when((o + m).test("<", outputs) & (q + n).test("<", depth)):
                 place = given.result + (group * outputs + o + m) * depth + q + n
-                place.store(row.test(">", routine.begin).choose(place.load(), 0) + totals[m, n])
+                place.store(has_begun.choose(place.load(), 0) + totals[m, n])
