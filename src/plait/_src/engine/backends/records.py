@@ -7,9 +7,9 @@ The words travel in the order of the fields, so the names cost nothing when a ro
 from __future__ import annotations
 
 import enum
-import functools
+import inspect
 from collections.abc import Callable
-from typing import Annotated, Any, TypeAlias, TypeVar, get_args, get_type_hints
+from typing import Annotated, Any, ClassVar, TypeAlias, TypeVar, get_args
 
 
 class Kind(enum.Enum):
@@ -31,21 +31,19 @@ Float64s: TypeAlias = Annotated[Any, Kind.FLOAT64S]
 
 
 class Record:
-    """The base of the records."""
+    fields: ClassVar[dict[str, Kind | type[Record]]]
+
+    def __init_subclass__(cls) -> None:
+        hints = inspect.get_annotations(cls, eval_str=True)
+        cls.fields = {name: get_args(hint)[1] if get_args(hint) else hint for name, hint in hints.items()}
 
 
 SomeRecord = TypeVar("SomeRecord", bound=Record)
 
 
-@functools.cache
-def fields_of(record: type) -> dict[str, Kind | type[Record]]:
-    hints = get_type_hints(record, include_extras=True)
-    return {name: get_args(hint)[1] if get_args(hint) else hint for name, hint in hints.items()}
-
-
 def flattened(record: Record) -> list[Any]:
     words = []
-    for name in fields_of(type(record)):
+    for name in record.fields:
         value = getattr(record, name)
         words += flattened(value) if isinstance(value, Record) else [value]
     return words
@@ -54,6 +52,6 @@ def flattened(record: Record) -> list[Any]:
 def filled(record: type[SomeRecord], next_word: Callable[[Kind], Any]) -> SomeRecord:
     """The reverse of `flattened`."""
     values = {}
-    for name, field in fields_of(record).items():
+    for name, field in record.fields.items():
         values[name] = next_word(field) if isinstance(field, Kind) else filled(field, next_word)
     return record(**values)

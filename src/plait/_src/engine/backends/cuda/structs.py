@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from plait._src.engine.backends.records import Elements, Int32s, Kind, Number, Record, fields_of
+from plait._src.engine.backends.records import Elements, Int32s, Kind, Number, Record
 from plait._src.engine.backends.signatures import Convolution, DenseProduct, Filling, SparseProduct, Stacks
 
 _C_TYPES = {
@@ -57,7 +57,7 @@ def arguments_header() -> str:
 def _declare(record: type[Record], structs: dict[type[Record], str]) -> int:
     """Add a record's struct after those that it holds. Returns the number of its words."""
     members, values, position = [], [], 0
-    for name, field in fields_of(record).items():
+    for name, field in record.fields.items():
         if isinstance(field, Kind):
             members.append(f"    {_C_TYPES[field]} {name};")
             values.append(f"{name}(({_C_TYPES[field]})words[{position}])")
