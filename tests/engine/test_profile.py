@@ -10,6 +10,18 @@ import plait as P
 FRAMES, STEPS = 70, 3
 
 
+class OnHost(P.ops.functions.UserFunction):
+    def infer_outputs(self):
+        x = self.inputs[0]
+        return [P.output_variable(x.shape, x.dtype, x.dynamic_axes)]
+
+    def forward(self, x, device=None, outputs_to_retain=None):
+        return None, x
+
+    def backward(self, state, root_gradients):
+        return root_gradients
+
+
 @pytest.fixture(scope="module")
 def profiled():
     x, w, r = P.sequence.input_variable(16), P.parameter((16, 96), 0.01), P.parameter((96, 96), 0.01)
@@ -20,7 +32,7 @@ def profiled():
         return P.tanh(projected * recurrent + projected)
 
     model = P.layers.Recurrence(cell)(x)
-    loss = P.reduce_sum(P.top_k(model, 2)[0])
+    loss = P.reduce_sum(P.user_function(OnHost([model])))
     trainer = P.Trainer(model, loss, P.sgd(model.parameters, 0.1))
     data = {x: [np.ones((n, 16), "f") for n in (40, 30)]}
     trainer.train_minibatch(data)

@@ -35,8 +35,8 @@ def threads(request, monkeypatch):
 @pytest.mark.parametrize(
     "sizes",
     [
-        (0, 2, 5, 6, 7),
-        (2, 0, 5, 6, 7),
+        (0, 2, 5, 7, 9),
+        (2, 0, 5, 7, 9),
         (2, 2, 9, 0, 7),
         (3, 2, 1, 9, 7),
         (3, 2, 9, 7, 1),
@@ -89,7 +89,7 @@ def test_row_products_of_any_views(seed):
 
 
 def test_a_right_operand_whose_groups_are_neighbours_is_copied():
-    a, b = (np.random.default_rng(0).integers(-3, 4, (2, 5, 5, 5)).astype("f") for _ in range(2))
+    a, b = (np.random.default_rng(0).integers(-3, 4, (2, 7, 7, 7)).astype("f") for _ in range(2))
     found = stacks.by_rows(lambda a, b: times(a.transpose((2, 0, 1)), b.transpose((2, 1, 0))), a, b, backend="cpu")
     assert np.array_equal(found, a.transpose(0, 3, 1, 2) @ b.transpose(0, 3, 2, 1))
 

@@ -19,7 +19,7 @@ from support.differential import assert_matches_reference, gradient, projected
 from support.programs import compute
 
 
-@pytest.mark.parametrize("sizes", [(0, 2, 5, 6, 7), (3, 2, 5, 6, 7), (1, 2, 70, 37, 65)], ids=str)
+@pytest.mark.parametrize("sizes", [(0, 2, 5, 7, 9), (3, 2, 5, 7, 9), (1, 2, 70, 37, 65)], ids=str)
 def test_row_products(gpu, sizes):
     stacks.check_row_products("cuda", np.float64, *sizes)
 

@@ -98,7 +98,7 @@ def check_running_sums(backend, dtype, rows, groups, length, width):
 
 def _filter(new, delay):
     """Much like a Kalman filter."""
-    covariance, observed, motion = new.state(2, 5, 5), new.frames(2, 5, 3), new.shared(2, 5, 5)
+    covariance, observed, motion = new.state(2, 7, 7), new.frames(2, 7, 3), new.shared(2, 7, 7)
     identity = covariance.iota(1).map("equal", covariance.iota(2))
     moved = times(motion, covariance.shift(delay))
     predicted = times(moved, moved.transpose(MIRRORED)) + identity
@@ -113,13 +113,13 @@ def _fast_weights(new, delay):
     before = memory.shift(delay)
     error = (value - times(before, key)).map("tanh")
     new.build.define(memory, 0.9 * before + times(error, key.transpose(MIRRORED)))
-    return [times(memory, new.frames(2, 6, 4))]
+    return [times(memory, new.frames(2, 6, 7))]
 
 
 def _attention(new, delay):
     """Several queries for each head, against keys that belong to the sequence, with the heads side by side."""
-    queries, keys = new.state(3, 2, 7), new.of_sequence(9, 2, 7)
-    own = (queries.shift(delay) + new.frames(3, 2, 7)).transpose((1, 0, 2))
+    queries, keys = new.state(4, 2, 7), new.of_sequence(9, 2, 7)
+    own = (queries.shift(delay) + new.frames(4, 2, 7)).transpose((1, 0, 2))
     weights = times(own, keys.transpose((1, 2, 0))).map("tanh")
     new.build.define(queries, 0.3 * times(weights, keys.transpose((1, 0, 2))).transpose((1, 0, 2)))
     return [queries]

@@ -11,8 +11,8 @@ from plait._src.engine.ir.sizes import typical, volume
 from plait._src.engine.ir.types import NONE
 from plait._src.engine.ir.value import Value, concatenate
 
-_TINY = 64
-"""In multiplications. A product with no more is over before a tile could be called."""
+_TINY = 6 * 6 * 6
+"""In multiplications. With no more, calling a tile would cost more than it saves."""
 _MOST_GROUPS = 32
 _ELEMENTS_WORTH_A_PRODUCT = 256
 """Each group of shared matrices becomes a task of its own, so they must be few, and not small."""
