@@ -91,9 +91,11 @@ def check_leaders(backend, dtype, size, count):
 
 def check_running_sums(backend, dtype, rows, groups, length, width):
     x = np.random.default_rng(0).integers(-99, 100, (rows, groups, length, width)).astype(dtype)
-    assert np.array_equal(by_rows(lambda x: x.apply(RunningSum()), x, backend=backend), x.cumsum(2))
+    if x.dtype.kind == "i":
+        x *= np.iinfo(dtype).max // 100  # The sums wrap around.
+    assert np.array_equal(by_rows(lambda x: x.apply(RunningSum()), x, backend=backend), x.cumsum(2, dtype))
     backwards = by_rows(lambda x: x.apply(RunningSum(backwards=True)), x, backend=backend)
-    assert np.array_equal(backwards, x[:, :, ::-1].cumsum(2)[:, :, ::-1])
+    assert np.array_equal(backwards, x[:, :, ::-1].cumsum(2, dtype)[:, :, ::-1])
 
 
 def _filter(new, delay):

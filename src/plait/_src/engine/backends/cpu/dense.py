@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
-from plait._src.engine.backends.cpu.assembly import INT, POINTER, Integer, Module, Pointer, Term, Variable
+from plait._src.engine.backends.cpu.assembly import Code, Integer, Module, Pointer, Term, Variable
 from plait._src.engine.backends.cpu.long_sums import STRETCH, Totals, write_carry
 from plait._src.engine.backends.cpu.packing import (
     panel_width,
@@ -13,10 +12,10 @@ from plait._src.engine.backends.cpu.packing import (
     write_pack_strips,
     write_pack_transposed,
 )
-from plait._src.engine.backends.cpu.routine import Routine
+from plait._src.engine.backends.cpu.routine import Routine, inner_function
 from plait._src.engine.backends.cpu.target import Target
 from plait._src.engine.backends.cpu.tiles import Tiles, either, null
-from plait._src.engine.backends.records import Elements, Float64s, Number, Record
+from plait._src.engine.backends.records import Elements, Float64s, Number, Record, flattened
 from plait._src.engine.backends.signatures import DenseProduct, MatrixPlace
 from plait._src.engine.ir.types import ALIGNMENT, DType
 
@@ -76,17 +75,56 @@ class OuterArguments(Record):
     totals: Float64s
 
 
-class _Region(NamedTuple):
+@dataclass(frozen=True)
+class _Region(Record):
     """Rows of memory, each some cache lines long."""
 
-    start: Pointer
-    row_bytes: Term
-    lines: Term
+    start: Elements
+    row_bytes: Number
+    lines: Number
 
     @staticmethod
     def of(tiles: Tiles, start: Pointer, stride: Term, width: Integer, is_wanted: Term) -> _Region:
         lines = (is_wanted.code.term(width) * tiles.itemsize).divided_up(ALIGNMENT)
         return _Region(start, stride * tiles.itemsize, is_wanted.choose(lines, 0))
+
+
+@dataclass(frozen=True)
+class _Matrices(Record):
+    """Of a product: each with the stride between its rows. The addend may be null."""
+
+    c: Elements
+    c_row: Number
+    a: Elements
+    a_row: Number
+    addend: Elements
+    addend_row: Number
+    totals: Float64s
+
+    def at(self, i: Integer, j: Term) -> _Matrices:
+        addend = either(self.addend.is_set, self.addend + self.addend_row * i + j, self.addend)
+        return replace(self, c=self.c + self.c_row * i + j, a=self.a + self.a_row * i, addend=addend)
+
+
+@dataclass(frozen=True)
+class _Block(Record):
+    """c = a @ packed (+ addend) for one block of rows. If it `has_strips`, a is packed too.
+
+    The first tiles fetch two regions that are to be packed next. Each tile takes one cache line in every row.
+    """
+
+    matrices: _Matrices
+    packed: Elements
+    height: Number
+    width: Number
+    depth: Number
+    first_upcoming: _Region
+    second_upcoming: _Region
+    has_strips: Number = 0
+    starts_from_last_panel: Number = 0
+
+    def multiply(self, code: Code) -> None:
+        code.call("block", "void", *flattened(self))
 
 
 def dense_library(target: Target, dtype: DType) -> Module:
@@ -104,41 +142,19 @@ def even_block(count: Term, most: Integer, unit: int = 1) -> Term:
 
 
 def _write_block(tiles: Tiles) -> None:
-    """c = a @ packed (+ addend) for one block of rows. `strips`: a is packed too. `backwards`: the last panel first.
-
-    The first tiles fetch two regions that are to be packed next. Each tile takes one cache line in every row.
-    """
-    code = tiles.module.function(
-        "block",
-        [
-            INT,
-            INT,
-            INT,
-            POINTER,
-            INT,
-            POINTER,
-            POINTER,
-            INT,
-            POINTER,
-            INT,
-            "i1",
-            "i1",
-            *[POINTER, INT, INT] * 2,
-            POINTER,
-        ],
-    )
-    height, width, depth, _, a_stride, _, _, c_row, _, addend_row, strips, backwards = code.parameters[:12]
-    upcoming = [_Region(Pointer(code.parameters[n], "i8"), *code.parameters[n + 1 : n + 3]) for n in (12, 15)]
-    a, packed, c, addend = (Pointer(code.parameters[n], tiles.element) for n in (3, 5, 6, 8))
-    totals = Totals(Pointer(code.parameters[-1], "double"), tiles.panel, depth)
+    code, given = inner_function(tiles.module, "block", _Block, tiles.element)
+    height, width, depth, packed, matrices = given.height, given.width, given.depth, given.packed, given.matrices
+    strips, backwards = given.has_strips.test("!=", 0), given.starts_from_last_panel.test("!=", 0)
+    totals = Totals(matrices.totals, tiles.panel, depth)
     panels, count = width.divided_up(tiles.panel), height.divided_up(tiles.rows)
-    a_row, a_step = strips.choose(1, a_stride), strips.choose(tiles.rows, 1)
+    a_row, a_step = strips.choose(1, matrices.a_row), strips.choose(tiles.rows, 1)
     block = even_block(depth, DEPTH_BLOCK)
     # Each tile fetches its share of the next block of weights, at most two cache lines for each step.
     ahead_step = (code.term(tiles.panel * tiles.itemsize).divided_up(count.at_least(1))).at_most(128)
 
     def column_of(n: Term) -> Term:
-        return backwards.choose(panels - 1 - n, n) * tiles.panel
+        panel: Term = backwards.choose(panels - 1 - n, n)
+        return panel * tiles.panel
 
     with code.loop(0, panels) as n:
         j, next_j = column_of(n), column_of((n + 1) % panels)
@@ -147,41 +163,23 @@ def _write_block(tiles: Tiles) -> None:
             steps, weights = (depth - k).at_most(block), packed + j * depth + k * stored_width
             following = either((k + block).test("<", depth), weights + steps * stored_width, packed + next_j * depth)
             started, i = totals.continues(k, block), Variable(code.term(0))
-            first_addend = either(k.test("==", 0), addend, null(code, tiles.element))
             with code.loop(0, count) as tile:
                 top = i.get()
                 rows = strips.choose((height - top).at_most(tiles.rows), tiles.even_rows(height - top))
-                out = c + top * c_row + j
-                given = either(first_addend.is_set, addend + top * addend_row + j, first_addend)
-                left = a + top * a_stride + k * a_step
-                ahead, stride, line = (
-                    Pointer(following.address, "i8") + tile * steps * ahead_step,
-                    ahead_step,
-                    n * count + tile,
-                )
-                for region in upcoming:
+                own = matrices.at(top, j)
+                ahead = Pointer(following.address, "i8") + tile * steps * ahead_step
+                stride, line = ahead_step, n * count + tile
+                for region in (given.first_upcoming, given.second_upcoming):
                     is_turn = line.test(">=", 0) & line.test("<", region.lines)
-                    ahead = either(is_turn, region.start + k * region.row_bytes + line * ALIGNMENT, ahead)
+                    wanted = Pointer(region.start.address, "i8") + k * region.row_bytes + line * ALIGNMENT
+                    ahead = either(is_turn, wanted, ahead)
                     stride, line = is_turn.choose(region.row_bytes, stride), line - region.lines
-                sums = either(started, out, given), started.choose(c_row, addend_row)
-                tiles.call(
-                    code,
-                    rows,
-                    columns,
-                    steps,
-                    left,
-                    a_row,
-                    a_step,
-                    weights,
-                    out,
-                    c_row,
-                    *sums,
-                    ahead,
-                    stride,
-                    b_row=stored_width,
-                )
+                addend = either(k.test("==", 0), own.addend, null(code, tiles.element))
+                sums = either(started, own.c, addend), started.choose(own.c_row, own.addend_row)
+                operands = own.a + k * a_step, a_row, a_step, weights, own.c, own.c_row
+                tiles.call(code, rows, columns, steps, *operands, *sums, ahead, stride, b_row=stored_width)
                 i.set(top + rows)
-            totals.after_block(k, block, height, columns, c + j, c_row)
+            totals.after_block(k, block, height, columns, matrices.c + j, matrices.c_row)
 
 
 class _Weights:
@@ -192,11 +190,8 @@ class _Weights:
         self.depth, self.width = given.depth, given.width
         self.source, self.row, self._column = weights.memory + weights.offset, weights.row_stride, weights.column_stride
         self.has_contiguous_rows = self._column.test("==", 1)
-        self.block = (
-            (code.term(LEFT_BLOCK_BYTES // tiles.itemsize) // self.depth.at_least(1))
-            .at_least(72)
-            .at_most(TALLEST_BLOCK)
-        )
+        cached_rows = code.term(LEFT_BLOCK_BYTES // tiles.itemsize) // self.depth.at_least(1)
+        self.block = cached_rows.at_least(72).at_most(TALLEST_BLOCK)
         panels = self.width.divided_up(tiles.panel)
         self.divides_evenly = (panels % routine.parts).test("==", 0) | panels.test(">=", routine.parts * 4)
         self.is_packed_late = only_height.test("<", kept.is_set.choose(0, self.block * 2)) & self.divides_evenly
@@ -224,28 +219,6 @@ def _write_pack(tiles: Tiles) -> None:
     weights.pack(low, high - low, weights.packed + low * weights.depth)
 
 
-class _Matrices(NamedTuple):
-    """Of a product: each with the stride between its rows. The addend may be null."""
-
-    c: Pointer
-    c_row: Term
-    a: Pointer
-    a_row: Term
-    addend: Pointer
-    addend_row: Term
-    totals: Pointer
-
-    def at(self, i: Integer, j: Term) -> _Matrices:
-        addend = either(self.addend.is_set, self.addend + self.addend_row * i + j, self.addend)
-        return self._replace(c=self.c + self.c_row * i + j, a=self.a + self.a_row * i, addend=addend)
-
-    def multiply(self, sizes: tuple[Term, Term, Term], packed: Pointer, backwards: Term, upcoming: _Region) -> None:
-        code, operands = backwards.code, (self.a, self.a_row, packed, self.c, self.c_row, self.addend, self.addend_row)
-        code.call(
-            "block", "void", *sizes, *operands, code.term(0, "i1"), backwards, *upcoming, packed, 0, 0, self.totals
-        )
-
-
 def _write_multiply(tiles: Tiles) -> None:
     routine = Routine(tiles.module, "multiply")
     code = routine.code
@@ -267,9 +240,11 @@ def _write_multiply(tiles: Tiles) -> None:
     block, nothing = even_block(bottom - top, weights.block, tiles.rows), weights.panel_at(j, j)
     with code.loop(top, bottom, block) as i:
         # Alternating the order of panels starts each pass with the weights that are still in the cache.
-        backwards = ((routine.step + (i - top) // block) & 1).test("==", 1)
-        sizes = (bottom - i).at_most(block), columns, depth
-        matrices.at(i, j).multiply(sizes, weights.packed + j * depth, backwards, nothing)
+        turn = (routine.step + (i - top) // block) & 1
+        rows, packed = (bottom - i).at_most(block), weights.packed + j * depth
+        _Block(matrices.at(i, j), packed, rows, columns, depth, nothing, nothing, starts_from_last_panel=turn).multiply(
+            code
+        )
 
 
 def _multiply_unpacked(
@@ -281,15 +256,15 @@ def _multiply_unpacked(
     is_direct = weights.has_contiguous_rows & height.test("<=", tiles.rows) & (height * depth).test(">", 0)
     direct_end = (is_direct & depth.test("<=", STRETCH)).choose(high - (high - low) % tiles.panel, low)
     with code.when(is_direct), code.loop(0, depth, _STREAMS) as k, code.loop(low, direct_end, tiles.panel) as j:
-        (c, c_row, a, a_row, addend, addend_row, _), start = matrices.at(0, j), weights.source + k * weights.row + j
-        sums = either(k.test(">", 0), c, addend), k.test(">", 0).choose(c_row, addend_row)
-        arguments = (depth - k).at_most(_STREAMS), a + k, a_row, 1, start, c, c_row, *sums, start, 0
+        own, start = matrices.at(0, j), weights.source + k * weights.row + j
+        sums = either(k.test(">", 0), own.c, own.addend), k.test(">", 0).choose(own.c_row, own.addend_row)
+        arguments = (depth - k).at_most(_STREAMS), own.a + k, own.a_row, 1, start, own.c, own.c_row, *sums, start, 0
         tiles.call(code, height, code.term(tiles.panel), *arguments, b_row=weights.row)
     with code.loop(direct_end, high, tiles.panel) as j:
         columns, panel = (high - j).at_most(tiles.panel), weights.packed + low * depth
         weights.pack(j, columns, panel)
-        upcoming = weights.panel_at(j + columns, high)
-        matrices.at(0, j).multiply((height, columns, depth), panel, code.term(0, "i1"), upcoming)
+        upcoming, nothing = weights.panel_at(j + columns, high), _Region(panel, 0, 0)
+        _Block(matrices.at(0, j), panel, height, columns, depth, upcoming, nothing).multiply(code)
 
 
 def _write_multiply_transposed(tiles: Tiles) -> None:
@@ -318,13 +293,12 @@ def _write_multiply_transposed(tiles: Tiles) -> None:
             code.call("pack_strips", "void", steps, rows, x + k * x_row + i, x_row, strips)
             totals = Totals(given.totals + i * width + j, width, depth)
             so_far = either(totals.continues(k, block), out, null(code, tiles.element))
-            flags = code.term(1, "i1"), code.term(0, "i1")
             # The next block of the right operand is fetched only if the cache has room for it beside this one.
             has_next, is_last = (k + block).test("<", depth), (i + rows).test("==", bottom)
             is_narrow = (columns * tiles.itemsize).test("<=", _WIDEST_FETCHED)
             next_right = _Region.of(tiles, y + (k + block) * y_row + j, y_row, columns, has_next & is_last & is_narrow)
             next_strips = x + is_last.choose((k + block) * x_row + top, k * x_row + i + rows)
             next_left = _Region.of(tiles, next_strips, x_row, strips_height, has_next | (i + rows).test("<", bottom))
-            operands = strips, steps, panels, out, width, so_far, width
-            code.call("block", "void", rows, columns, steps, *operands, *flags, *next_left, *next_right, totals.memory)
+            matrices = _Matrices(out, width, strips, steps, so_far, width, totals.memory)
+            _Block(matrices, panels, rows, columns, steps, next_left, next_right, has_strips=1).multiply(code)
             totals.after_block(k, block, rows, columns, out, width)

@@ -3,10 +3,22 @@
 from __future__ import annotations
 
 from plait._src.engine.backends.cpu.assembly import INT, POINTER, Code, Integer, Module, Pointer, Term, Variable
-from plait._src.engine.backends.records import Kind, SomeRecord, filled
+from plait._src.engine.backends.records import Kind, SomeRecord, filled, flattened
 from plait._src.engine.backends.signatures import MatrixPlace
 
 _POINTEES = {Kind.INT32S: "i32", Kind.INT64S: INT, Kind.FLOAT64S: "double"}
+
+
+def inner_function(module: Module, name: str, record: type[SomeRecord], element: str) -> tuple[Code, SomeRecord]:
+    """A function that only routines call, with a record's words as its parameters."""
+    types = flattened(filled(record, lambda kind: INT if kind is Kind.NUMBER else POINTER))
+    code = module.function(name, types)
+    parameters = iter(code.parameters)
+
+    def next_word(kind: Kind) -> Term | Pointer:
+        return next(parameters) if kind is Kind.NUMBER else Pointer(next(parameters), _POINTEES.get(kind, element))
+
+    return code, filled(record, next_word)
 
 
 class Routine:

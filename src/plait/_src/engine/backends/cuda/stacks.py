@@ -40,7 +40,8 @@ def stack_kernel(task: StackTask) -> StackKernel:
         name, crew = ("few_leaders", WARP) if _wants_few(task) else ("sorted_leaders", BLOCK)
         return StackKernel(f"{name}<{element}, {ascending}>", task.groups * crew)
     if isinstance(task, stacks.SumSoFar):
-        total = "double" if task.result.buffer.type.dtype.kind == "f" else element
+        # Only unsigned integers may wrap around.
+        total = "double" if task.result.buffer.type.dtype.kind == "f" else "unsigned long long"
         backwards = str(isinstance(task, stacks.SumBackwards)).lower()
         is_long = typical(task.height) >= _LENGTH_WORTH_A_BLOCK and typical(task.width) < BLOCK
         crew = BLOCK if is_long else 1
