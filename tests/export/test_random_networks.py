@@ -7,10 +7,12 @@ import pytest
 from export.agreement import RUNS_FLOAT64, session
 from export.programs import export
 
+from plait._src.engine.ir.primitives.maps import Map
 from plait._src.engine.ir.types import FLOAT64, NONE, Type
 from support.differential import gradient, projected, run
 from support.random_networks import SOURCE, TARGET, random_network
 from support.random_tensors import FREE, random_tensor_program
+from support.random_words import random_word_network
 
 pytestmark = pytest.mark.skipif(not RUNS_FLOAT64, reason="needs a later ONNX Runtime")
 
@@ -54,6 +56,16 @@ def test_recurrent_networks(seed, tmp_path):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_views_and_reductions(seed, tmp_path):
     assert_agrees(random_tensor_program(seed), tmp_path / "model.onnx")
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_cells_that_index_sort_solve_and_stop(seed, tmp_path):
+    network = random_word_network(seed)
+    if any(node.primitive == Map("mix") for node in network.program.nodes):
+        pytest.skip("the runtime draws other numbers")
+    assert_agrees(network, tmp_path / "model.onnx")
+    if seed % 2:
+        assert_agrees(gradient(projected(network)), tmp_path / "model.onnx")
 
 
 @pytest.mark.parametrize("seed", SEEDS[::4])

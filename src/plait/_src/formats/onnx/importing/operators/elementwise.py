@@ -62,6 +62,7 @@ _BINARY = {
     **{name: f"logical_{name.lower()}" for name in ("And", "Or", "Xor")},
     **{f"Bitwise{name}": f"bitwise_{name.lower()}" for name in ("And", "Or", "Xor")},
 }
+_SHIFTS = {"LEFT": "left_shift", "RIGHT": "right_shift"}
 _VARIADIC = {"Sum": "add", "Max": "maximum", "Min": "minimum"}
 
 ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], dict[str, float]]] = {
@@ -154,6 +155,7 @@ CONVERTERS: dict[str, Converter] = {
     **dict.fromkeys(ACTIVATIONS, _activation),
     "Div": _binary(_divide),
     "Pow": _binary(_power),
+    "BitShift": lambda call: wrapped(call[0].map(_SHIFTS[call.choice("direction", *_SHIFTS)], call[1])),
     "Mod": lambda call: call[0].map("fmod" if call.get("fmod", 0) else "remainder", call[1]),
     "Mean": lambda call: _variadic("add", call) / len(call.items),
     "IsInf": _is_infinite,
