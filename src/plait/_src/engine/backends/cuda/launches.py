@@ -13,8 +13,12 @@ from plait._src.engine.backends.cuda.checks import SendErrorWord
 from plait._src.engine.backends.cuda.kernels import PREAMBLE, indented
 from plait._src.engine.backends.cuda.library import PARAMETERS, addend_routine, routine_for, runs_on_card
 from plait._src.engine.backends.cuda.loops import SEQUENCES, Graph, Resident, Stepped
+from plait._src.engine.backends.cuda.memory import ReturningWord
 from plait._src.engine.backends.cuda.routine import Routine
+from plait._src.engine.backends.cuda.structs import ReplayedSteps
 from plait._src.engine.backends.cuda.target import Target
+from plait._src.engine.backends.records import flattened
+from plait._src.engine.backends.signatures import NULL
 from plait._src.engine.compiler.buffers import Access
 from plait._src.engine.compiler.tasks import Host, Loop, MatrixTask, Multiply, MultiplyTransposed, Task, Verify
 from plait._src.engine.ir.loops import LoopPlan
@@ -155,10 +159,22 @@ class _GraphLoop:
     def __init__(self, loop: Loop, linker: Linker) -> None:
         self._loop, self._card = loop, linker.card
         self._kernels = [_Kernel(routine_for(task, linker.target), task, linker) for task in loop.body]
-        self._advance = linker.kernel("advance({words}, {});", 0, "loops.cuh")
-        words: list[Argument] = [0, StepStarts(loop.space), loop.space.longest, loop.direction, len(loop.body)]
-        self._rows = [8 * (len(words) + 3 * n + 1) for n in range(len(loop.body))]
-        words += [word for lag in loop.body.values() for word in (lag, 0, 0)]
+        self._advance = linker.kernel("advance({words}, (Progress*)rows);", 0, "loops.cuh")
+        steps = ReplayedSteps(
+            starts=StepStarts(loop.space),
+            longest=loop.space.longest,
+            direction=loop.direction,
+            tasks=len(loop.body),
+            longest_lag=max(loop.body.values()),
+            going=loop.going or NULL,
+        )
+        words: list[Argument] = flattened(steps)
+        # A `Progress` and the `Turn`s of loops.cuh follow. These are offsets in bytes.
+        self._progress, self._has_stopped, self._rows = 8 * len(words), 8 * (len(words) + 1), []
+        words += [0, 0]
+        for lag in loop.body.values():
+            self._rows.append(8 * (len(words) + 1))
+            words += [lag, 0, 0]
         self._starts = []
         for kernel in self._kernels:
             self._starts.append(8 * len(words))
@@ -174,7 +190,7 @@ class _GraphLoop:
 
         def launch_on(stream: int) -> None:
             for _ in range(_STEPS_IN_GRAPH):
-                self._card.launch(advance, (1, 1), 0, state, 0, stream)
+                self._card.launch(advance, (1, 1), 0, state, state + self._progress, stream)
                 for kernel, rows, words in zip(self._kernels, self._rows, self._starts, strict=True):
                     kernel.launch_step(call, _ROWS_OF_A_STEP, state + rows, state + words, stream)
 
@@ -184,8 +200,15 @@ class _GraphLoop:
         self._replay = self._replay or self._record(call)
         self._card.copy(self._state.ptr, call.words_address + self._words, self._size)
         steps = call.geometry.layout(self._loop.space).longest + max(self._loop.body.values())
+        news: ReturningWord | None = None
         for _ in range(0, steps, _STEPS_IN_GRAPH):
             self._replay()
+            if self._loop.going is None:
+                continue
+            # The news is of the replay before, so that the card has this one to run while the host waits for it.
+            if news is not None and news.read():
+                break
+            news = call.parcel.bring_back(self._state.ptr + self._has_stopped)
 
 
 class _SteppedLoop:

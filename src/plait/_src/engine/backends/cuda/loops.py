@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
 
@@ -14,7 +14,10 @@ from plait._src.engine.backends.cuda.kernels import indented, write_row_function
 from plait._src.engine.backends.cuda.library import product_arguments, runs_on_card
 from plait._src.engine.backends.cuda.passes import WARP
 from plait._src.engine.backends.cuda.routine import EXCHANGE_BYTES, SLOTS
+from plait._src.engine.backends.cuda.structs import ResidentSteps
 from plait._src.engine.backends.cuda.target import Target
+from plait._src.engine.backends.records import flattened
+from plait._src.engine.backends.signatures import NULL
 from plait._src.engine.compiler.options import Options
 from plait._src.engine.compiler.printing import headline
 from plait._src.engine.compiler.tasks import Kernel, Loop, Multiply, Task
@@ -26,7 +29,7 @@ SEQUENCES = 16
 """Those that an ensemble of blocks takes at a time: the height of a tensor core's tile."""
 
 _COUNTER_SPACING, _MOST_ENSEMBLES = 16, 256
-_OWN_WORDS = 4
+_OWN_WORDS = len(fields(ResidentSteps))
 _LONE_BLOCK_WEIGHTS, _LONE_BLOCK_ELEMENTS = 96 << 10, 128
 """A smaller loop is not worth a barrier between blocks."""
 
@@ -138,9 +141,9 @@ class _ResidentWriter:
             since_meeting.append(task)
             rows = f"ensemble.rows(counter, {loop.body[task]})"
             step.append(self._kernel(task, rows) if isinstance(task, Kernel) else self._product(task, rows, number))
-        step.append(
-            "__syncthreads();" if isinstance(tasks[0], Kernel) and isinstance(tasks[-1], Kernel) else "ensemble.meet();"
-        )
+        may_stop = loop.going is not None
+        stays_in_blocks = isinstance(tasks[0], Kernel) and isinstance(tasks[-1], Kernel) and not may_stop
+        step.append("__syncthreads();" if stays_in_blocks else "ensemble.meet();")
         count = _OWN_WORDS + len(self._arguments)
         partial = EXCHANGE_BYTES + -(-8 * count // 16) * 16
         kept, lag = partial + self._partial_bytes, max(loop.body.values())
@@ -151,21 +154,20 @@ class _ResidentWriter:
             "__syncthreads();",
             *self._opening,
             "__syncthreads();",
-            f"run_ensembles<{loop.direction}, {lag}>({{own}}, [&](Ensemble& ensemble, i64 counter) {{",
+            f"run_ensembles<{loop.direction}, {lag}, {int(may_stop)}>({{own}}, [&](Ensemble& ensemble, i64 counter) {{",
             *indented(step),
             "});",
         ]
         ensembles = SLOTS // SEQUENCES if self._has_slots else _MOST_ENSEMBLES
-        own: list[Argument] = [
-            StepStarts(loop.space),
-            _SortedLengths(loop.space),
-            BATCH.rows,
-            _Counters(loop, ensembles),
-        ]
-        shared_bytes = kept + self._kept_bytes
-        return Resident(
-            "\n".join(lines), [*own, *self._arguments], self._blocks, ensembles, shared_bytes, self._reason()
+        own = ResidentSteps(
+            starts=StepStarts(loop.space),
+            lengths=_SortedLengths(loop.space),
+            batch=BATCH.rows,
+            barriers=_Counters(loop, ensembles),
+            going=loop.going or NULL,
         )
+        arguments, shared_bytes = [*flattened(own), *self._arguments], kept + self._kept_bytes
+        return Resident("\n".join(lines), arguments, self._blocks, ensembles, shared_bytes, self._reason())
 
     def _reason(self) -> str:
         precisions = sorted({self._target.precision_of(x) for x in self._loop.body if isinstance(x, Multiply)})

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from plait._src.engine.backends.records import Elements, Int32s, Kind, Number, Record
+from plait._src.engine.backends.records import Elements, Int32s, Int64s, Kind, Number, Record
 from plait._src.engine.backends.signatures import Convolution, DenseProduct, Filling, SparseProduct, Stacks
 
 _C_TYPES = {
@@ -43,7 +43,30 @@ class Lookups(Record):
     size: Number
 
 
-_RECORDS = (Filling, DenseProduct, ColumnSums, SplitConvolution, Lookups, Stacks)
+@dataclass(frozen=True)
+class ResidentSteps(Record):
+    """`lengths` are those of the `batch` sequences, from the longest down. `going` is null unless the loop may stop."""
+
+    starts: Int64s
+    lengths: Int64s
+    batch: Number
+    barriers: Int64s
+    going: Elements
+
+
+@dataclass(frozen=True)
+class ReplayedSteps(Record):
+    """Of a loop that is a graph, with so many `tasks`. `going` is null unless it may stop."""
+
+    starts: Int64s
+    longest: Number
+    direction: Number
+    tasks: Number
+    longest_lag: Number
+    going: Elements
+
+
+_RECORDS = (Filling, DenseProduct, ColumnSums, SplitConvolution, Lookups, Stacks, ResidentSteps, ReplayedSteps)
 
 
 def arguments_header() -> str:

@@ -56,18 +56,6 @@ struct Operands {
           height(rows.count() * given.inner) {}
 };
 
-// Reads a loop's words in order.
-struct Words {
-    const i64* at;
-
-    DEVICE i64 next() { return *at++; }
-
-    template <class T>
-    DEVICE T* pointer() {
-        return (T*)next();
-    }
-};
-
 // Calls `work` for each number below `count`, spread over all threads of the grid.
 template <class Work>
 DEVICE void for_each(i64 count, Work work) {

@@ -18,17 +18,34 @@ struct Steps {
     }
 };
 
-// Starts one step of a loop that is a graph. The words are the counter and the axis, then each task's lag and rows.
-DEVICE void advance(Words words, Rows) {
-    i64* const state = (i64*)words.at;
-    const Steps steps{(const i64*)state[1], state[2], (int)state[3]};
-    for (i64 task = threadIdx.x; task < state[4]; task += BLOCK) {
-        i64* const own = state + 5 + 3 * task;
-        const Rows rows = steps.rows(state[0], own[0]);
-        own[1] = rows.begin, own[2] = rows.end;
-    }
+// Whether there are rows, and none of their sequences goes on. The whole block must call it.
+DEVICE bool have_all_ended(const u8* going, Rows rows) {
+    bool is_going = false;
+    for (i64 row = rows.begin + threadIdx.x; row < rows.end; row += BLOCK) is_going |= going[row] != 0;
+    return !__syncthreads_or(is_going) && rows.count() > 0;
+}
+
+// Where a loop that is a graph has got to. A turn for each of its tasks follows.
+struct Progress {
+    i64 counter;
+    int has_stopped;
+};
+
+struct Turn {
+    i64 lag;
+    Rows rows;
+};
+
+// Starts one step of a loop that is a graph. A skipped step leaves `going` false, so a loop that has stopped stays so.
+DEVICE void advance(const ReplayedSteps<u8> given, Progress* progress) {
+    const Steps steps{given.starts, given.longest, (int)given.direction};
+    const i64 counter = progress->counter;
+    const bool stops = given.going && have_all_ended(given.going, steps.rows(counter - 1, given.longest_lag));
+    Turn* const turns = (Turn*)(progress + 1);
+    for (i64 task = threadIdx.x; task < given.tasks; task += BLOCK)
+        turns[task].rows = stops ? Rows{0, 0} : steps.rows(counter, turns[task].lag);
     __syncthreads();
-    if (threadIdx.x == 0) ++state[0];
+    if (threadIdx.x == 0) *progress = {counter + 1, stops};
 }
 
 struct Ensemble {
@@ -62,15 +79,17 @@ struct Ensemble {
     }
 };
 
-// The words are the steps' starts, the lengths from the longest down, their number, and the ensembles' counters.
-template <int DIRECTION, int LONGEST_LAG, class Step>
-DEVICE void run_ensembles(Words words, Step step) {
-    const i64 *const starts = words.pointer<const i64>(), *const lengths = words.pointer<const i64>();
-    const i64 batch = words.next();
-    Ensemble ensemble{words.pointer<unsigned long long>() + blockIdx.y * COUNTER_SPACING, 0, {starts, 0, DIRECTION}, 0};
-    for (i64 first = blockIdx.y * SEQUENCES; first < batch; first += gridDim.y * SEQUENCES) {
-        ensemble.first_rank = first, ensemble.steps.count = lengths[first];
-        for (i64 counter = 0; counter < ensemble.steps.count + LONGEST_LAG; ++counter) step(ensemble, counter);
+// If the loop may stop, a step must end with a meeting. All of an ensemble's blocks then see the same, and stop together.
+template <int DIRECTION, int LONGEST_LAG, bool MAY_STOP, class Step>
+DEVICE void run_ensembles(const ResidentSteps<u8> given, Step step) {
+    unsigned long long* const barrier = (unsigned long long*)given.barriers + blockIdx.y * COUNTER_SPACING;
+    Ensemble ensemble{barrier, 0, {given.starts, 0, DIRECTION}, 0};
+    for (i64 first = blockIdx.y * SEQUENCES; first < given.batch; first += gridDim.y * SEQUENCES) {
+        ensemble.first_rank = first, ensemble.steps.count = given.lengths[first];
+        for (i64 counter = 0; counter < ensemble.steps.count + LONGEST_LAG; ++counter) {
+            step(ensemble, counter);
+            if (MAY_STOP && have_all_ended(given.going, ensemble.rows(counter, LONGEST_LAG))) break;
+        }
     }
 }
 
