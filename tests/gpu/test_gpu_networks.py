@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import plait as P
+from plait._src.engine.backends.cuda import launches
 from plait._src.engine.compiler.options import Options
 from plait._src.engine.ir.builder import Builder
 from plait._src.engine.ir.geometry import Geometry
@@ -14,6 +15,7 @@ from support.differential import PLAIN, assert_matches_reference, gradient, proj
 from support.gpu_models import MODELS, assert_same_gradients
 from support.random_networks import random_network
 from support.random_tensors import random_tensor_program
+from support.random_words import WORDS, random_word_network
 from support.seeds import seeds
 
 SEEDS = seeds(12)
@@ -30,6 +32,12 @@ def test_random_training_steps(seed, gpu):
 def test_random_loops_as_graphs(seed, gpu):
     options = Options(frozenset(["resident-loops"]), verify=True)
     assert_matches_reference(training_step(projected(random_network(seed))), "cuda", options)
+
+
+@pytest.mark.parametrize("seed", seeds(len(WORDS)))
+def test_random_networks_that_index_sort_solve_and_stop(seed, gpu, monkeypatch):
+    monkeypatch.setattr(launches, "_SteppedLoop", lambda *_: pytest.fail("Python steps the loop"))
+    assert_matches_reference(training_step(projected(random_word_network(seed))), "cuda")
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -14,11 +14,18 @@ from plait._src.engine.backends.cuda.loops import Resident
 from plait._src.engine.backends.cuda.nvrtc import machine_code
 from plait._src.engine.backends.cuda.runner import CardProgram
 from plait._src.engine.compiler.options import Options
+from plait._src.engine.ir.builder import Builder
+from plait._src.engine.ir.primitives.functions import FUNCTIONS
+from plait._src.engine.ir.primitives.indexing import Scatter, ScatterShared
+from plait._src.engine.ir.primitives.shapes import Lattice, Place
+from plait._src.engine.ir.types import BATCH, ELEMENT_TYPES, INT64, Type
 from plait._src.engine.runtime.executable import Executable
+from plait._src.engine.runtime.stages import divide_into_stages
 from support.differential import projected, training_step
 from support.emulated_gpu.cupy import cuda as emulated
 from support.gpu_models import MODELS
 from support.random_networks import random_network
+from support.random_words import random_word_network
 
 cupy = pytest.importorskip("cupy", reason="CuPy is not installed")
 
@@ -73,6 +80,27 @@ def test_random_networks_compile(seed, monkeypatch):
         training_step(projected(random_network(seed, np.float64 if seed < 2 else np.float32))).program
     ).program
     compile_for(CARDS[seed % 2], program, monkeypatch, options=Options(frozenset(["resident-loops"] * (seed == 1))))
+
+
+@pytest.mark.parametrize("seed", [0, 3, 5, 6])
+def test_random_networks_that_index_and_stop_compile(seed, monkeypatch):
+    program = Executable(training_step(projected(random_word_network(seed, np.float32))).program).program
+    for stage in divide_into_stages(program):
+        options = Options(frozenset(["resident-loops"] if seed == 6 else []))
+        compile_for(CARDS[seed % 2], stage.program, monkeypatch, options=options)
+
+
+def test_every_function_cast_reduction_and_scatter_compiles_for_every_type(monkeypatch):
+    build, outputs = Builder(), []
+    indices = build.input(Type(INT64, BATCH, (2, 70)))
+    for dtype in ELEMENT_TYPES:
+        x = build.input(Type(dtype, BATCH, (2, 70, 3)))
+        functions = {name: function for name, function in FUNCTIONS.items() if dtype.kind in function.kinds}
+        outputs += [x.map(name, *[x] * (len(function.derivatives) - 1)) for name, function in functions.items()]
+        outputs += [x.cast(other) for other in ELEMENT_TYPES]
+        outputs += [x.reduce("max"), x.reduce_rows("min"), x.apply(Place(Lattice(x.shape, (1, 1, 1)), (80,)))]
+        outputs += [x.apply(scatter(5, "max"), indices) for scatter in (Scatter, ScatterShared)]
+    compile_for(CARDS[1], build.finish(outputs), monkeypatch)
 
 
 @pytest.mark.parametrize("name", ["lstm", "convolution", "sparse", "ranks", "ctc"])

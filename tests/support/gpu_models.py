@@ -91,7 +91,7 @@ def ranks():
 
 
 def greedy_feedback():
-    """The host checks each step's choice."""
+    """Each step's choice is an index, which must be checked."""
     x, data = _sequences(6, [4, 2, 3])
     table = _weights(6, 6)
     return _squares(Recurrence(lambda h, x: x + 0.5 * h + P.reshape(P.gather(table, P.argmax(h + x)), 6))(x)), data
