@@ -27,7 +27,6 @@ from plait._src.engine.compiler.bounds import Bounds
 from plait._src.engine.compiler.checking import check_schedule
 from plait._src.engine.compiler.memory import MemoryPlan
 from plait._src.engine.compiler.options import Options
-from plait._src.engine.compiler.passes.wide_sums import widen_sums
 from plait._src.engine.compiler.schedule import Schedule, tasks_of
 from plait._src.engine.compiler.scheduling import make_schedule
 from plait._src.engine.compiler.tasks import Loop
@@ -39,8 +38,6 @@ from plait._src.engine.ir.sizes import typical
 def cuda_schedule(
     program: Program, options: Options, target: Target
 ) -> tuple[Schedule, dict[Loop, Resident | Graph | Stepped]]:
-    if options.runs("wide-sums"):
-        program = widen_sums(program)
     schedule = make_schedule(program, options, SLOTS)
     prepare(schedule, target)
     postpone_checks(schedule)
