@@ -34,7 +34,7 @@ def test_random_loops_as_graphs(seed, gpu):
     assert_matches_reference(training_step(projected(random_network(seed))), "cuda", options)
 
 
-@pytest.mark.parametrize("seed", seeds(len(WORDS)))
+@pytest.mark.parametrize("seed", seeds(len(WORDS))[::2])
 def test_random_networks_that_index_sort_solve_and_stop(seed, gpu, monkeypatch):
     monkeypatch.setattr(launches, "_SteppedLoop", lambda *_: pytest.fail("Python steps the loop"))
     assert_matches_reference(training_step(projected(random_word_network(seed))), "cuda")

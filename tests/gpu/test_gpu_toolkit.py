@@ -82,12 +82,12 @@ def test_random_networks_compile(seed, monkeypatch):
     compile_for(CARDS[seed % 2], program, monkeypatch, options=Options(frozenset(["resident-loops"] * (seed == 1))))
 
 
-@pytest.mark.parametrize("seed", [0, 3, 5, 6])
-def test_random_networks_that_index_and_stop_compile(seed, monkeypatch):
-    program = Executable(training_step(projected(random_word_network(seed, np.float32))).program).program
-    for stage in divide_into_stages(program):
-        options = Options(frozenset(["resident-loops"] if seed == 6 else []))
-        compile_for(CARDS[seed % 2], stage.program, monkeypatch, options=options)
+@pytest.mark.parametrize("disabled", [[], ["resident-loops"]], ids=["resident", "graph"])
+def test_a_loop_that_gathers_and_stops_compiles(disabled, monkeypatch):
+    search = divide_into_stages(Executable(random_word_network(3, np.float32).program).program)[0].program
+    strategies = compile_for(CARDS[0], search, monkeypatch, options=Options(frozenset(disabled))).strategies
+    (stopping,) = (strategy for loop, strategy in strategies.items() if loop.going)
+    assert isinstance(stopping, Resident) == (not disabled)
 
 
 def test_every_function_cast_reduction_and_scatter_compiles_for_every_type(monkeypatch):
