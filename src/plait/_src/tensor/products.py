@@ -17,8 +17,6 @@ from plait._src.tensor.arithmetic import multiply
 from plait._src.tensor.operands import axes_of, broadcast_shapes, common_type, on_same_rows
 from plait._src.tensor.traits import public
 
-_MOST_BLOCKS = 16
-"""Up to so many matrices that all rows share are multiplied one by one, each over all the rows at once."""
 _MOST_OPERANDS = 64
 
 
@@ -59,10 +57,6 @@ def _stacked_product(left: Value, right: Value, stack: Sequence[Extent]) -> Valu
         left, right = (
             x.broadcast_to((*stack, *x.shape[-2:])).reshape((volume(stack), *x.shape[-2:])) for x in (left, right)
         )
-    groups = left.shape[0]
-    is_one_shared = (left.space == NONE) != (right.space == NONE)
-    if is_one_shared and isinstance(groups, int) and 0 < groups <= _MOST_BLOCKS:
-        return shapes.concatenate([matmul(left.slice(0, n, n + 1), right.slice(0, n, n + 1)) for n in range(groups)])
     left, right = on_same_rows(left, right)
     return left.apply(RowProduct(), right)
 
