@@ -10,9 +10,17 @@ from engine.test_indexing import (  # noqa: F401
     test_indicators_become_comparisons_gathers_and_scatters,
     wild_indices,
 )
+from tensor.test_library import CASES
 
 import plait as P
+from plait._src.engine.autodiff import vjp
 from plait._src.engine.backends.cuda import launches
+from plait._src.engine.backends.cuda.cards import Properties
+from plait._src.engine.backends.cuda.loops import Stepped
+from plait._src.engine.backends.cuda.runner import cuda_schedule
+from plait._src.engine.backends.cuda.target import Target
+from plait._src.engine.compiler.options import Options
+from plait._src.engine.compiler.pipeline import ready_to_run
 from plait._src.engine.ir.builder import Builder
 from plait._src.engine.ir.primitives.indexing import Gather, Scatter, ScatterShared
 from plait._src.engine.ir.types import BATCH, FLOAT64, INT64, NONE, Type
@@ -70,6 +78,25 @@ def recurrence_through(operation):
 def test_no_operation_on_a_state_makes_python_step_the_loop(name, gpu, monkeypatch):
     monkeypatch.setattr(launches, "_SteppedLoop", lambda *_: pytest.fail("Python steps the loop"))
     assert_same_gradients(*recurrence_through(STEPS[name]), gpu, 2e-5)
+
+
+def ways_of_looping_over(function):
+    """Those of a recurrence that applies a function of the tensor library to its state, and of its gradient."""
+    build, options = Builder(), Options()
+    x = build.input(Type(FLOAT64, TIME, (3, 4)))
+    state = build.declare(x.type)
+    before = state.shift(1) + x
+    build.define(state, x * function(before, before * before, before.cast(INT64)).cast(FLOAT64).sum().reshape(()))
+    loss = state.total()
+    program = ready_to_run(build.finish([loss, *vjp(build, [(loss, loss.full(1))], [x])]), options)
+    card = Properties("H100", 90, 132, 227 << 10, 80 << 30, True)
+    return list(cuda_schedule(program, options, Target(card, "tf32"))[1].values())
+
+
+def test_no_function_of_the_tensor_library_makes_python_step_a_loop():
+    ways = {name: ways_of_looping_over(function) for name, (function, _) in CASES.items()}
+    assert [name for name in CASES if any(isinstance(way, Stepped) for way in ways[name])] == []
+    assert all(ways[name] for name in ("sort", "cumsum", "matmul", "solve"))
 
 
 @pytest.mark.parametrize(("disabled", "way"), [("", "cooperative launches"), ("resident-loops", "graph launches")])

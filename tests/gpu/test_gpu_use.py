@@ -199,8 +199,8 @@ def test_a_lock_lasts_until_the_next_choice(emulator, monkeypatch, tmp_path):
 def test_sparse_gradients_are_summed_in_the_order_of_the_data(gpu):
     x = P.input_variable(3, is_sparse=True)
     scale, table = P.input_variable(()), P.parameter((3, 40))
-    data = {x: P.Value.one_hot([1] * 700, 3), scale: np.float32([2**24] + [1] * 699)}
-    assert ((x @ table * scale).grad(data, [table], device=gpu) == np.float32([[0], [2**24], [0]])).all()
+    data = {x: P.Value.one_hot([1] * 700, 3), scale: np.float32([2**60] + [1] * 697 + [-(2**60), 5])}
+    assert ((x @ table * scale).grad(data, [table], device=gpu) == np.float32([[0], [5], [0]])).all()
 
 
 def test_exhausted_memory_is_reported_and_survived(emulator):
