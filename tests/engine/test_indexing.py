@@ -164,6 +164,8 @@ def one_hot_image(h):
 
 STEPS = {
     "gather": lambda h: P.gather(weights(4, 4), P.argmax(h, 0)),
+    "gather from the state": lambda h: P.gather(h, P.floor(P.sigmoid(h) * 3.9)),
+    "top_k": lambda h: P.splice(*P.top_k(h, 2).outputs),
     "one_hot": lambda h: P.one_hot(P.floor(P.sigmoid(h[0]) * 3.9), 4),
     "sparse product": lambda h: P.times(P.one_hot(P.floor(P.sigmoid(h) * 4.9), 5, True), weights(4, 5, 4)),
     "sparse convolution": lambda h: P.convolution(

@@ -149,7 +149,8 @@ def UnfoldFrom(
 
     `generator_function(state)` returns the new state, which is also the output, or (output, new state). With several
     states, the layer takes that many initial ones. A sequence is `length_increase` times as long as the one in
-    `dynamic_axes_like`, or ends with the first output for which `until_predicate` gives 1.
+    `dynamic_axes_like`, or ends with the first output for which `until_predicate` gives 1. The loop then stops
+    as soon as every sequence has ended.
     """
     generate = as_layer(generator_function, "the generator function of UnfoldFrom")
     until = None if until_predicate is None else as_layer(until_predicate, "until_predicate of UnfoldFrom")
@@ -174,6 +175,7 @@ def UnfoldFrom(
         output = _close_cycle(step, values[:-1], 1)[0]
         if until is None:
             return output
+        # CNTK can load this form, and the compiler finds in it where the loop may stop.
         has_ended = Recurrence(element_max, False, 0)(sequence.past_value(until(output)))
         return sequence.gather(output, 1 - has_ended, name="valid_output")
 
