@@ -70,7 +70,7 @@ def test_a_gather_reads_through_views_and_missing_rows(backend):
             view.apply(Gather(), indices.shift(-1)).map("tanh") + table.full(2).shift(2).apply(Gather(), indices).sum()
         )
 
-    arrays = rng.normal(size=(7, 2, 3, 6)), wild_indices(rng, 4, (7, 2, 5))
+    arrays = rng.normal(size=(7, 2, 19, 6)), wild_indices(rng, 4, (7, 2, 5))
     assert_as_on_the_reference(backend, look_up, *arrays, spaces=[TIME, TIME])
 
 

@@ -1,14 +1,15 @@
-"""Random chains of views, reductions and products, over shapes that are empty, odd, large or known only at run time."""
+"""Random chains of views, reductions, gathers and products, over shapes that are empty, odd, large or free."""
 
 import numpy as np
 
 from plait._src.engine.ir.builder import Builder
 from plait._src.engine.ir.geometry import Geometry
 from plait._src.engine.ir.layout import Layout
+from plait._src.engine.ir.primitives.indexing import Gather, Scatter, ScatterShared
 from plait._src.engine.ir.primitives.shapes import Lattice, Strided
 from plait._src.engine.ir.sizes import Symbol, row_major_strides, typical, volume
 from plait._src.engine.ir.tables import Frame, Owner, Padded
-from plait._src.engine.ir.types import BATCH, FLOAT64, NONE, Type
+from plait._src.engine.ir.types import BATCH, BOOL, FLOAT64, INT32, INT64, NONE, Type
 from plait._src.engine.ir.value import concatenate
 from support.random_networks import SOURCE, TARGET, Network, random_value
 
@@ -40,6 +41,7 @@ class _Maker:
         self.steps = [
             *(self.merge, self.split, self.transpose, self.slice, self.join, self.reverse, self.windows),
             *(self.reduce, self.combine, self.reuse, self.index, self.multiply, self.cross_rows, self.widen),
+            *(self.gather, self.gather, self.scatter, self.whole_numbers),
         ]
 
     def pick(self, choices):
@@ -109,6 +111,29 @@ class _Maker:
 
     def index(self, x):
         return x + x.iota(self.axis(x)) * 0.25 if x.shape else None
+
+    def as_table(self, x):
+        """Three axes in any order, by way of views that a gather must read through."""
+        begin, end = sorted(self.rng.integers(len(x.shape) + 1, size=2))
+        parts = x.shape[:begin], x.shape[begin:end], x.shape[end:]
+        return self.transpose(x.reshape(map(volume, parts)))
+
+    def indices(self, space, groups, count):
+        shape = [extent if self.rng.random() < 0.8 else 1 for extent in (groups, count)]
+        return (self.input(space, shape) * 6 + 2).cast(self.pick([INT32, INT64])).broadcast_to((groups, count))
+
+    def gather(self, x):
+        table, space = self.as_table(x), self.pick([NONE, BATCH, SOURCE]) if x.space == NONE else x.space
+        return table.apply(Gather(), self.indices(space, table.shape[0], self.extent()))
+
+    def scatter(self, x):
+        updates = self.as_table(x)
+        scatter = self.pick([Scatter, ScatterShared])(self.extent())
+        return updates.apply(scatter, self.indices(x.space, *updates.shape[:2]))
+
+    def whole_numbers(self, x):
+        rounded = (x * 3 + 0.123).cast(self.pick([BOOL, INT32, INT64]))
+        return x + self.transpose(rounded.map("xor", rounded.full(1))).reduce("max").cast(BOOL).cast(x.dtype)
 
     def widen(self, x):
         return x * self.input(NONE, (self.pick([2, 17, 9000]), *[1] * len(x.shape)))

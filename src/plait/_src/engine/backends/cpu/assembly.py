@@ -169,7 +169,7 @@ class Pointer:
         if offset == 0:
             return self
         step = offset if isinstance(offset, Term) else self.code.term(offset)
-        type = vector_type(POINTER, step.lanes)
+        type = vector_type(POINTER, step.lanes or self.address.lanes)
         return Pointer(self.code.emit(type, f"getelementptr {self.element}, {self.address}, {step}"), self.element)
 
     def __getitem__(self, offset: Integer) -> Term:
