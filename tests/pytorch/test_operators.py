@@ -54,11 +54,11 @@ def written_at_indices(x, w):
 
 
 def scatter_reductions(x, w):
-    places, source = ORDER.expand(x.size(0), 4), x[:, 1:] * w[0, 1:] + w[1, 1:]
+    places, source = ORDER.expand(x.size(0), 4), x[:, 2:] * w[0, 2:] + w[1, 2:]
     ways = itertools.product(["sum", "prod", "mean", "amax", "amin"], [True, False])
     results = [x.scatter_reduce(1, places, source, way, include_self=own) for way, own in ways]
-    results += [x.index_reduce(1, ORDER, source[:, :4], way, include_self=False) for way in ("mean", "amax")]
-    return torch.stack([*results, x.scatter_reduce(1, places, x, "amax")], 1)
+    results += [x.index_reduce(1, ORDER, source, way, include_self=False) for way in ("mean", "amax")]
+    return torch.stack([*results, x.scatter_reduce(1, places, x[:, :4], "amax")], 1)
 
 
 def square(x, w):
@@ -137,7 +137,9 @@ FAMILIES = {
         "own rows": lambda x, w: cube(x)[torch.arange(x.size(0))[:, None], :, x[:, :3].argsort(stable=True)],
         "written": written_at_indices,
         "reduced": scatter_reductions,
-        "corner": lambda x, w: cube(x).scatter(2, i := cube(x)[:, :1].argmax(2, True), cube(x)) + cube(x).gather(2, i),
+        "corner": lambda x, w: (
+            cube(x).scatter(2, i := cube(x)[:, :1].argmax(2, True), cube(x)[:, 1:, :1]) + cube(x).gather(2, i)
+        ),
     },
     "matrices": {
         "solve": lambda x, w: torch.linalg.solve(square(x, w), cube(x).mT),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from torch import Tensor
@@ -128,7 +129,8 @@ def _index_reduce(
     at: Site, x: Value, dim: int, indices: Value, source: Value, reduce: str, include_self: bool = True
 ) -> Value:
     at.axis(0, at.example(2))
-    key = [*[slice(None)] * at.axis(dim), _from_start(tensor.ravel(indices), x, dim)]
+    key: list[Index] = [slice(None)] * at.axis(dim)
+    key.append(_from_start(tensor.ravel(indices), x, dim))
     return _reduce_into(at, x, lambda table, *update: tensor.setitem(table, key, *update), source, reduce, include_self)
 
 
@@ -148,7 +150,7 @@ RULES: dict[str, Rule] = {
     "index_put": _index_put,
     "index_reduce": _index_reduce,
     "scatter": _scatter,
-    "scatter_add": lambda at, *arguments: _scatter(at, *arguments, reduce="add"),
+    "scatter_add": partial(_scatter, reduce="add"),
     "scatter_reduce": _scatter,
     "topk": _topk,
     "sort": _sort,
