@@ -158,3 +158,41 @@ def test_conjugate_gradients_stay_conjugate_with_backtracking(method):
 def test_nested_lists_and_a_lone_extra_argument_are_read_as_scipy_reads_them():
     found = P.minimize(lambda x, a: P.reduce_sum((x - a) ** 2), [[0, 0], [1, 1]], args=np.array([2.0, 3.0]))
     assert_allclose(found.x, [[2, 3], [2, 3]])
+
+
+@pytest.mark.parametrize("line_search", ["wolfe", "backtracking"])
+@pytest.mark.parametrize("method", METHODS)
+def test_searches_back_off_from_outside_the_domain(method, line_search):
+    noise = np.array([0.001, -0.002, 0.003])
+    found = P.minimize(lambda s: np.sum(np.log(s) + noise**2 / (2 * s * s)), 1.0, method, line_search=line_search)
+    assert found.x == pytest.approx(np.sqrt(np.mean(noise**2)), rel=1e-5)
+
+
+@pytest.mark.parametrize("function", [lambda x: np.log(x - 2), lambda x: x * 0 + np.inf, lambda x: np.log(x * x)])
+def test_no_success_is_reported_without_a_finite_minimum(function):
+    assert not P.minimize(function, 1.0, max_iterations=50).success
+
+
+def test_a_function_is_traced_once_unless_python_looks_at_its_values():
+    calls = []
+    for run in (lambda f: P.minimize(f, np.ones(6), "newton-cg"), lambda f: P.hmc(f, np.ones(6), 3, warmup=0)):
+        run(lambda x: calls.append(1) or quadratic(x))
+    assert len(calls) == 2
+    assert P.minimize(lambda x: (x - 1) ** 2 if x < 2 else 2 * x - 3, 9.0, "newton").x == pytest.approx(1)
+
+
+def test_descent_draws_a_minibatch_for_each_step():
+    rng = np.random.default_rng(0)
+    found = P.minimize(lambda x: x * rng.random(), 0.0, "gd", learning_rate=1, max_iterations=4)
+    assert found.x == pytest.approx(-np.random.default_rng(0).random(4).sum())
+
+
+def test_what_a_callback_changes_is_seen():
+    target = [1.0]
+    found = P.minimize(lambda x: (x - target[0]) ** 2, 0.0, callback=lambda x, value: target.__setitem__(0, 2.0))
+    assert found.success and found.x == pytest.approx(2)
+
+
+def test_sampling_stays_inside_the_domain():
+    drawn = P.hmc(lambda x: x - 2 * np.log(x), 1.0, 300, warmup=50, leapfrog_steps=4)
+    assert drawn.x.min() > 0 and drawn.x.mean() == pytest.approx(3, abs=0.6)

@@ -6,6 +6,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import plait as P
+from plait._src.engine.runtime.program_cache import ProgramCache
+from plait._src.model.functional.tracing import closed
 
 X = np.array([0.3, -1.2, 2.0])
 A = np.array([[2.0, 1, 0], [1, 3, -1], [0, -1, 4]])
@@ -17,7 +19,7 @@ def quadratic(x):
 
 def test_a_gradient_keeps_the_precision_of_its_argument(backend):
     for dtype in (np.float32, np.float64):
-        value, gradient = P.value_and_grad(quadratic)(X.astype(dtype))
+        value, gradient = P.value_and_grad(lambda x, a: x @ a @ x / 2)(X.astype(dtype), A.astype(dtype))
         assert value.dtype == gradient.dtype == dtype
         assert_allclose([value, *gradient], [X @ A @ X / 2, *(A @ X)], rtol=8 * np.finfo(dtype).eps)
 
@@ -103,16 +105,76 @@ def test_second_derivatives_through_a_recurrence(backend):
     assert_allclose(P.hvp(loss, r, v), (gradient(r + 1e-6 * v) - gradient(r - 1e-6 * v)) / 2e-6, rtol=1e-6)
 
 
-def test_a_function_is_traced_once_for_each_signature():
-    traces = []
+@pytest.fixture
+def programs(monkeypatch):
+    """Each program that is made from now on."""
+    made, make = [], closed.Executable
+    monkeypatch.setattr(closed, "Executable", lambda program: made.append(program) or make(program))
+    return made
 
-    def function(x, power):
-        traces.append((x.shape, power))
-        return P.reduce_sum(P.pow(x, power))
 
-    for x, power in [(X, 2), (X + 1, 2), (A, 2), (X, 3), (X, 2), (A, 2)]:
-        assert_allclose(P.grad(function)(x, power), power * x ** (power - 1))
-    assert traces == [((3,), 2), ((3, 3), 2), ((3,), 3)]
+def test_one_program_serves_whatever_numbers_a_function_reads(programs):
+    def function(x, step):
+        noise = P.reduce_sum(P.random.normal((2,)))
+        return np.sum(x**2 * data) / step + P.reduce_sum(P.plus(x, 0.1 * step)) * scale + noise
+
+    for step in range(1, 6):
+        data, scale = X * step**2, 0.5**step
+        assert_allclose(P.grad(function)(X + step, step), 2 * (X + step) * X * step + scale)
+    assert len(programs) == 1
+
+
+def test_a_recurrence_is_compiled_once(programs):
+    def loss(r):
+        h = P.layers.Recurrence(lambda h, x: P.tanh(x + h @ r * scale))(P.to_sequence(P.to_batch(A[None])))
+        return P.reduce_sum(h, axis=P.Axis.all_axes())
+
+    for scale in 0.1, 0.2:
+        states = [np.zeros(3)]
+        for x in A:
+            states.append(np.tanh(x + states[-1] @ A * scale))
+        assert P.value_and_grad(loss)(A)[0] == pytest.approx(np.sum(states))
+    assert len(programs) == 1
+
+
+def test_programs_are_not_kept_without_bound(monkeypatch, programs):
+    monkeypatch.setattr(closed, "_programs", ProgramCache(limit=2))
+    for size in 1, 2, 1, 3, 1, 2:
+        P.grad(np.sum)(np.ones(size))
+    assert len(programs) == 4
+
+
+def test_all_rows_of_a_hessian_come_from_one_trace():
+    calls = []
+    assert_allclose(P.hessian(lambda x: calls.append(1) or quadratic(x))(X), A)
+    assert len(calls) == 1
+
+
+@pytest.mark.parametrize("seed", [None, 7])
+def test_a_pullback_belongs_to_its_own_value(seed):
+    w, rng, outside = P.parameter(init=X), np.random.default_rng(0), P.random.normal((3,), np.float64)
+
+    def function(x):
+        return x * w * rng.normal(size=3), x * P.random.normal((3,), seed=seed), x * outside
+
+    calls = [P.vjp(function, np.ones(3)) for _ in range(2)]
+    w.value = A[0]
+    for value, pullback in calls:
+        assert_allclose(pullback((np.ones(3),) * 3)[0], sum(value))
+    assert not np.isclose(calls[0][0], calls[1][0]).any()
+
+
+def test_a_pullback_can_be_differentiated():
+    pullback = P.vjp(lambda x: np.sin(x) @ A, X)[1]
+    assert_allclose(P.jacobian(lambda seed: pullback(seed)[0])(X), np.cos(X)[:, None] * A)
+
+
+def test_a_look_at_a_random_value_sees_the_draw_that_counts():
+    def function(x):
+        noise = P.random.normal(())
+        return x * noise if noise > 0 else -x * noise
+
+    assert all(P.grad(function)(1.0) > 0 for _ in range(10))
 
 
 def test_a_change_to_what_a_function_reads_is_noticed():
@@ -209,25 +271,3 @@ def test_ranges_are_pythons(part):
 
 def test_python_can_loop_over_an_argument():
     assert_allclose(P.grad(lambda x: sum(+element * element for element in x))(X), 2 * X)
-
-
-@pytest.mark.parametrize(
-    ("function", "complaint"),
-    [
-        (lambda x: x if P.greater(x, 0) else -x, "element_select"),
-        (lambda x: x * (x == 1), "equal"),
-        (lambda x: x * (x != 1), "equal"),
-        (lambda x: np.mean(x), "plait.reduce_mean"),
-        (lambda x: np.dot(x, X), "NumPy's dot"),
-        (lambda x: float(x[0]), "Python number"),
-        (lambda x: P.times(x, x)[[0, 1], [1, 2]], "several lists"),
-        (lambda x: P.reduce_sum([x[0], x[1]]), "splice"),
-        (lambda x: x[:0], "empty"),
-        (lambda x: x[[True, False, True]], "mask"),
-        (lambda x: x @ np.ones((3, 3, 3)), "stack of matrices"),
-        (lambda x: list(P.placeholder()), "no known size"),
-    ],
-)
-def test_what_would_silently_differ_from_numpy_is_refused(function, complaint):
-    with pytest.raises(P.PlaitError, match=complaint):
-        P.jacobian(function)(X)

@@ -20,6 +20,7 @@ from plait._src.tensor import (
     logic,
     products,
     reductions,
+    scientific,
     shapes,
     sorting,
 )
@@ -31,13 +32,26 @@ from plait._src.tensor.linalg import *
 from plait._src.tensor.logic import *
 from plait._src.tensor.products import *
 from plait._src.tensor.reductions import *
+from plait._src.tensor.scientific import *
 from plait._src.tensor.shapes import *
 from plait._src.tensor.sorting import *
 from plait._src.tensor.traits import result_count
 
 BY_NAME = {
     name: function
-    for module in (activations, arithmetic, elementary, indexing, linalg, logic, products, reductions, shapes, sorting)
+    for module in (
+        activations,
+        arithmetic,
+        elementary,
+        indexing,
+        linalg,
+        logic,
+        products,
+        reductions,
+        scientific,
+        shapes,
+        sorting,
+    )
     for name, function in _inspect.getmembers(module, _inspect.isfunction)
     if function.__module__ == module.__name__ and not name.startswith("_") and result_count(function)
 }

@@ -30,4 +30,6 @@ def is_elementwise(function: Callable[..., Any]) -> bool:
 
 def result_count(function: Callable[..., Any]) -> int:
     """How many values it returns. A graph must know that before it knows any shape."""
-    return {"Value": 1, "tuple[Value, Value]": 2}.get(function.__annotations__["return"], 0)
+    return {"Value": 1, "tuple[Value, Value]": 2, "tuple[Value, Value, Value]": 3}.get(
+        function.__annotations__["return"], 0
+    )

@@ -12,10 +12,11 @@ from plait._src.base.errors import ArgumentError, GradientError, ShapeError, ent
 from plait._src.engine.ir.traversal import postorder
 from plait._src.engine.ir.types import FLOAT64
 from plait._src.model import ops
-from plait._src.model.functional.staging import call_as_array_code
+from plait._src.model.functional.points import Point
+from plait._src.model.functional.staging import tracing
+from plait._src.model.functional.tracing.trace import Argument
 from plait._src.model.functional.trees import flatten
 from plait._src.model.graph.axis import Axis
-from plait._src.model.graph.defaults import default_options
 from plait._src.model.graph.describing import origin
 from plait._src.model.graph.evaluation import leaves_of
 from plait._src.model.graph.function import Function, as_variables
@@ -133,16 +134,18 @@ def _culprit(
     return None
 
 
-def _as_graph(function: Any, arguments: Any) -> tuple[Sequence[Variable], Data]:
+def _as_graph(function: Any, arguments: Any) -> tuple[Sequence[Variable], Data, list[Variable]]:
+    """With the data of all inputs, and those inputs that stand for the arguments."""
     leaves, structure = flatten(tuple(arguments) if isinstance(arguments, tuple | list) else (arguments,))
-    inputs = {
-        n: Variable(np.shape(leaf), FLOAT64, True, False, ())
-        for n, leaf in enumerate(leaves)
-        if np.asarray(leaf).dtype.kind == "f"
-    }
-    with default_options(dtype=np.float64):
-        result = call_as_array_code(function, *structure.fill(inputs.get(n, leaf) for n, leaf in enumerate(leaves)))
-    return as_variables(flatten(result)[0]), {x: leaves[n] for n, x in inputs.items()}
+    reals = {n: np.asarray(leaf, FLOAT64) for n, leaf in enumerate(leaves) if np.asarray(leaf).dtype.kind == "f"}
+
+    def of_reals(arrays: list[Any]) -> Any:
+        given = dict(zip(reals, arrays, strict=True))
+        return function(*structure.fill(given.get(n, leaf) for n, leaf in enumerate(leaves)))
+
+    with tracing(function, list(reals.values())):
+        at = Point(of_reals, [list(reals.values())], {}, 0, has_aux=False)
+    return at.outputs, {x: x.array for x in leaves_of(at.outputs) if isinstance(x, Argument)}, at.arguments
 
 
 @entry_point
@@ -159,10 +162,12 @@ def check_gradients(
         raise ArgumentError(f"the order must be 1 or 2, not {order!r}")
     if isinstance(function, Function | Variable):
         outputs: Sequence[Variable] = as_variables(function)
+        given: list[Variable] = []
     else:
-        outputs, arguments = _as_graph(function, arguments)
+        outputs, arguments, given = _as_graph(function, arguments)
     leaves = [x for x in leaves_of(outputs) if not x.is_constant]
-    trainable = [x for x in leaves if x.needs_gradient] or [x for x in leaves if not x.is_sparse]
+    trainable = [x for x in leaves if x.needs_gradient or x in given]
+    trainable = trainable or [x for x in leaves if not x.is_sparse and np.dtype(x.dtype).kind == "f"]
     variables = trainable if wrt is None else as_variables(wrt)
     if not variables or any(x not in leaves for x in variables):
         raise ArgumentError(

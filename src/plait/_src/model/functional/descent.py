@@ -10,6 +10,7 @@ import numpy as np
 
 from plait._src.base.errors import ArgumentError
 from plait._src.model import ops
+from plait._src.model.functional.arrays.operands import is_graph_value
 from plait._src.model.functional.staging import is_symbolic
 
 ADAPTIVE_RULES = ("adagrad", "rmsprop", "adam")
@@ -60,12 +61,12 @@ class Descent:
         square = self._squares[leaf] = old + new if self.adaptive == "adagrad" else decay * old + (1 - decay) * new
         if self.adaptive == "adam":
             move, square = move * (1 - momentum) / (1 - self._unfilled[0]), square / (1 - self._unfilled[1])
-        root: Callable[[Any], Any] = ops.sqrt if is_symbolic(square) else np.sqrt
+        root: Callable[[Any], Any] = ops.sqrt if is_graph_value(square) else np.sqrt
         return move / root(square + _EPSILON)
 
 
 def _at(setting: Any, step: int) -> Any:
-    if is_symbolic(setting):
+    if is_graph_value(setting):
         return ops.reshape(setting[step], ()) if setting.shape else setting
     value = setting(step) if callable(setting) else setting[step] if np.ndim(setting) else setting
     return value if is_symbolic(value) else float(value)

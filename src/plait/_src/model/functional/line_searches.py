@@ -18,7 +18,7 @@ def backtracking(objective: Objective, x: Array, direction: Array, curvature_con
     value, gradient = objective(x)
     slope, length = float(gradient @ direction), 1.0
     for _ in range(_MOST_HALVINGS):
-        found, found_gradient = objective(x + length * direction)
+        found, found_gradient = objective.value(x + length * direction), objective.gradient(x + length * direction)
         if found < value + _SUFFICIENT_DECREASE * length * slope:
             return length if curvature_condition > 0.5 else _refined(objective, x, direction, length, slope)
         # Close to a minimum the values differ only by rounding, while the slopes still show progress.

@@ -42,8 +42,9 @@ class Minimum:
 def _searching(objective: Objective, x: Array, method: str, line_search: str) -> Iterator[Array]:
     """The iterates after `x`, for as long as the value can be lowered."""
     chooser, search = METHODS[method](objective), LINE_SEARCHES[line_search]
-    gradient, decrease = objective(x)[1], None
+    decrease = None
     while True:
+        gradient = objective.gradient(x)
         for direction in (chooser.direction(x, gradient), -gradient):
             if not (slope := -(gradient @ direction)) > 0:
                 continue
@@ -54,9 +55,8 @@ def _searching(objective: Objective, x: Array, method: str, line_search: str) ->
         else:
             return
         step = length * trial
-        x, before = x + step, gradient
-        gradient, decrease = objective(x)[1], -(before @ step)
-        chooser.record(direction, step, before, gradient)
+        x, decrease = x + step, -(gradient @ step)
+        chooser.record(direction, step, gradient, objective.gradient(x))
         yield x
 
 
@@ -65,6 +65,7 @@ def _descending(objective: Objective, x: Array, descent: Descent) -> Iterator[Ar
     while True:
         (x,) = descent.step(number, [x], [objective(x)[1]])
         number += 1
+        objective.forget_trace()  # The function may draw a minibatch for each step.
         yield x
 
 
@@ -150,11 +151,14 @@ def _follow(
         return Minimum(objective.raveler.unravel(x), history[-1], history, success, message, objective.evaluations)
 
     while True:
+        interrupted: object = False
+        if callback is not None and history and objective.is_finite(x):
+            interrupted = callback(objective.raveler.unravel(x), objective.value(x))
+            objective.forget_trace()
         value, gradient = objective(x)
         history.append(value)
-        if not (np.isfinite(value) and np.isfinite(gradient).all()):
+        if not objective.is_finite(x):
             return result(False, "the value or the gradient is not finite")
-        interrupted = callback is not None and len(history) > 1 and callback(objective.raveler.unravel(x), value)
         if np.abs(gradient).max() <= tolerance:
             return result(True, "the gradient is within the tolerance")
         if interrupted or len(history) > steps:

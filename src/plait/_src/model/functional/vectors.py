@@ -13,6 +13,7 @@ from plait._src.base.errors import ArgumentError, ShapeError, entry_point
 from plait._src.engine.ir.types import Array
 from plait._src.engine.runtime.values import batch_for
 from plait._src.model import ops
+from plait._src.model.functional.arrays.operands import is_graph_value
 from plait._src.model.functional.staging import is_symbolic
 from plait._src.model.functional.trees import flatten
 from plait._src.model.graph.axis import Axis
@@ -27,7 +28,7 @@ def _pieces(vector: Any, shapes: Sequence[tuple[int, ...]]) -> Iterator[Any]:
     end = 0
     for shape in shapes:
         begin, end = end, end + math.prod(shape)
-        yield ops.reshape(vector[begin:end], shape) if is_symbolic(vector) else np.reshape(vector[begin:end], shape)
+        yield ops.reshape(vector[begin:end], shape) if is_graph_value(vector) else np.reshape(vector[begin:end], shape)
 
 
 def _parameters(model: Function | Sequence[Parameter]) -> Sequence[Parameter]:

@@ -35,6 +35,7 @@ These run on the host. On a cycle, the compiler replaces all but a user's own by
 | `regions`        | LargestInBoxes                                          |
 | `edits`          | EditRate                                                |
 | `ranking`        | TopGain, RankingLoss, Lambdas                           |
+| `scientific`     | Factors, LogGamma                                       |
 
 Input, DefineAxis and the custom derivatives of `custom` compute nothing.
 """

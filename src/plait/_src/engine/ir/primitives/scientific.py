@@ -1,0 +1,72 @@
+"""What LAPACK and SciPy compute on the host: factors of matrices, and the logarithm of the gamma function."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from plait._src.engine.ir.primitives.base import Primitive, Site, expect
+from plait._src.engine.ir.sizes import Shape, volume
+from plait._src.engine.ir.types import Array, Type
+
+if TYPE_CHECKING:
+    from plait._src.engine.ir.value import Value
+
+_FACTORINGS = {
+    "eigh": np.linalg.eigh,
+    "qr": np.linalg.qr,
+    "svd": lambda matrices: np.linalg.svd(matrices, full_matrices=False),
+}
+
+
+@dataclass(frozen=True)
+class Factors(Primitive):
+    """NumPy's factors of each matrix in the last two axes, flat and end to end. Any NaN or infinity makes all NaN.
+
+    It has no derivative. Whoever takes the factors apart gives each its own.
+    """
+
+    kind: str
+    shapes: tuple[Shape, ...]
+    """Of the factors of one matrix."""
+
+    def result_type(self, *operands: Type) -> Type:
+        (matrices,) = operands
+        expect(matrices.is_dense and matrices.dtype.kind == "f" and len(matrices.shape) >= 2, self, matrices)
+        return matrices.with_shape((*matrices.shape[:-2], sum(map(volume, self.shapes))))
+
+    def evaluate(self, at: Site, *operands: Array) -> Array:
+        (matrices,) = operands
+        is_finite = np.isfinite(matrices).all((-2, -1))
+        factors = _FACTORINGS[self.kind](np.where(is_finite[..., None, None], matrices, 0))
+        sizes = [at.geometry.size(volume(shape)) for shape in self.shapes]
+        flat = [factor.reshape(*is_finite.shape, size) for factor, size in zip(factors, sizes, strict=True)]
+        return np.where(is_finite[..., None], np.concatenate(flat, -1), np.nan)
+
+    def is_differentiable(self, position: int) -> bool:
+        return False
+
+
+@dataclass(frozen=True)
+class LogGamma(Primitive):
+    """The logarithm of the gamma function's magnitude, differentiated `order` times."""
+
+    order: int = 0
+
+    def result_type(self, *operands: Type) -> Type:
+        (x,) = operands
+        expect(x.is_dense and x.dtype.kind == "f" and self.order >= 0, self, x)
+        return x
+
+    def evaluate(self, at: Site, *operands: Array) -> Array:
+        from scipy import special
+
+        (x,) = operands
+        return np.asarray(special.polygamma(self.order - 1, x) if self.order else special.gammaln(x), at.type.dtype)
+
+    def jvp(self, result: Value, operands: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
+        assert tangents[0] is not None
+        return tangents[0] * operands[0].apply(LogGamma(self.order + 1))

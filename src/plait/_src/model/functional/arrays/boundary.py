@@ -1,0 +1,96 @@
+"""Plait's own operations and layers inside `grad`: they are given variables, and what they return becomes an array.
+
+So no code of theirs ever meets a traced array, whose operators mean other things than a graph's.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from plait._src.base.location import is_internal
+from plait._src.engine.ir.types import DType
+from plait._src.model.functional.arrays.operands import array_variable, holds_traced, operand, variable_of
+from plait._src.model.functional.arrays.traced import Traced
+from plait._src.model.functional.tracing.trace import running
+from plait._src.model.graph.function import Function, as_variable
+from plait._src.model.graph.variable import Variable
+
+_TAKE_ARRAYS = tuple(f"plait._src.model.functional.{name}" for name in ("transformations", "minimizing", "checking"))
+_ARRAY_OPERATORS = frozenset(vars(Traced)) - {"__init__", "__getattr__", "__repr__", "__str__"}
+
+
+def as_array(x: Any) -> Any:
+    """A graph value as a traced array, if it is one array. Anything else stays."""
+    variable = array_variable(x) if isinstance(x, Variable | Function) else None
+    return x if variable is None else Traced(variable)
+
+
+def _traced_in(items: Iterable[Any]) -> list[Traced]:
+    found = []
+    for x in items:
+        if type(x) is Traced:
+            found.append(x)
+        elif type(x) in (list, tuple, dict) and x:
+            found += _traced_in(x.values() if type(x) is dict else x)
+    return found
+
+
+def _precision(arrays: list[Traced], args: tuple[Any, ...]) -> DType | None:
+    """Operations do not promote. Arrays take the precision of a graph that they meet, or else the widest among them."""
+    graphs = [x if isinstance(x, Variable) else x.outputs[0] for x in args if isinstance(x, Variable | Function)]
+    of_graphs = [x._dtype for x in graphs if not x.is_constant and x._dtype is not None and x._dtype.kind == "f"]
+    if reals := of_graphs or [x.dtype for x in arrays if not x.is_weak and x.dtype.kind == "f"]:
+        return max(reals)
+    trace = running.get()
+    return None if trace is None else trace.dtype
+
+
+def _unwrapped(x: Any, precision: DType | None) -> Any:
+    if type(x) is Traced:
+        return x.variable if precision is None or x.dtype.kind != "f" else variable_of(x, precision)
+    if type(x) in (list, tuple):
+        return type(x)(_unwrapped(item, precision) for item in x)
+    if type(x) is dict:
+        return {key: _unwrapped(item, precision) for key, item in x.items()}
+    return x
+
+
+def _as_operand(x: Any) -> Any:
+    return operand(x) if type(x) is np.ndarray and holds_traced(x) else x
+
+
+def _applied_to_arrays(layer: Function, *args: Any) -> tuple[Any, ...]:
+    """Elsewhere, calling a function on arrays evaluates it on a batch."""
+    trace = running.get()
+    given = {id(leaf) for leaf in (trace.given if trace else ())}
+    return layer, *(
+        as_variable(x, layer.outputs[0]._dtype)
+        if isinstance(x, np.ndarray) and (id(x) in given or layer.placeholders)
+        else x
+        for x in args
+    )
+
+
+def adapt(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Call an entry point. Its caller is two frames up."""
+    arrays = _traced_in((*args, *kwargs.values()))
+    if function.__module__ in _TAKE_ARRAYS or (not arrays and is_internal(sys._getframe(2))):
+        return function(*args, **kwargs)
+    name = function.__name__
+    is_array_operator = name.startswith("__") and name in _ARRAY_OPERATORS and type(own := as_array(args[0])) is Traced
+    if is_array_operator and (result := getattr(own, name)(*args[1:], **kwargs)) is not NotImplemented:
+        return result
+    args = tuple(
+        map(_as_operand, _applied_to_arrays(*args) if name == "__call__" and isinstance(args[0], Function) else args)
+    )
+    if arrays := _traced_in((*args, *kwargs.values())):
+        precision = _precision(arrays, args)
+        args, kwargs = _unwrapped(args, precision), _unwrapped(kwargs, precision)
+    result = function(*args, **kwargs)
+    if type(result) in (list, tuple):
+        return type(result)(as_array(x) if type(x) is Function else x for x in result)
+    return as_array(result) if type(result) is Function else result

@@ -1,0 +1,201 @@
+"""Running a graph that holds all its data, on the program of any earlier graph with the same structure.
+
+No number is part of that structure. Arrays, parameters and Python's numbers are all inputs of the program.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from plait._src.base.errors import AxisError, GraphError
+from plait._src.engine.backends.stores import Store
+from plait._src.engine.ir.geometry import Geometry
+from plait._src.engine.ir.traversal import postorder
+from plait._src.engine.ir.types import INDEX, Array
+from plait._src.engine.ir.value import Value
+from plait._src.engine.runtime.executable import Executable, forced_backend
+from plait._src.engine.runtime.gradient_plans import GradientPlan, SplitGradient, Tape
+from plait._src.engine.runtime.program_cache import ProgramCache
+from plait._src.model.functional.tracing.trace import Argument, Trace
+from plait._src.model.graph.describing import origin
+from plait._src.model.graph.evaluation import ready_to_differentiate
+from plait._src.model.graph.lowering import InputForm, Lowering
+from plait._src.model.graph.node import Node, draws_made, sources
+from plait._src.model.graph.operation import Operation, source_of
+from plait._src.model.graph.variable import Constant, Stored, Variable
+
+_programs: ProgramCache[Any] = ProgramCache(limit=256)
+_NO_SIZES = Geometry()
+_POWERS = ("pow", "power")
+_EXPONENTS_COMPILED_IN = (-2, -1, -0.5, 0.5, 1, 2, 3, 4)
+"""These powers are far cheaper than a general one, and too few to cause many compilations."""
+_FIRST_DRAWS = 2**30
+
+
+class _Structure:
+    """A key whose hash is worked out once."""
+
+    def __init__(self, parts: tuple[Hashable, ...]) -> None:
+        self._parts, self._hash = parts, hash(parts)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Structure) and self._parts == other._parts
+
+
+def _is_random(operation: Operation) -> bool:
+    return "rngSeed" in operation.settable
+
+
+def _unseeded(operation: Any) -> Any:
+    """Each trace has new seeds. They reach the program through the count of draws, which is an input."""
+    return replace(operation, seed=0) if _is_random(operation) else operation
+
+
+class _Lowering(Lowering):
+    def __init__(self, outputs: Sequence[Variable], arguments: Sequence[Variable], numbers: dict[Variable, Array]):
+        self._numbers = numbers
+        super().__init__(outputs, {x: InputForm(x.shape) for x in arguments}, training=False)
+
+    def _stored(self, variable: Stored, dtype: Any) -> Value:
+        if variable in self._numbers:
+            return self.array_input(self._numbers[variable]).cast(dtype).broadcast_to(variable.shape)
+        return super()._stored(variable, dtype)
+
+    def lower_operation(self, operation: Operation, operands: Sequence[Value]) -> Value | Sequence[Value]:
+        return super().lower_operation(_unseeded(operation), operands)
+
+
+class ClosedGraph:
+    """The graph of `outputs`. It may be run again after its arguments have been given other arrays."""
+
+    def __init__(self, outputs: Sequence[Variable], trace: Trace) -> None:
+        self._outputs, self._trace = outputs, trace
+        self._arguments: list[Argument] = []
+        self._numbers: dict[Variable, Array] = {}
+        self._random: dict[int, Node] = {}
+        self._data: list[Store | Array] = []
+        """What a program may read besides the arguments."""
+        self._executable: tuple[Executable, list[int]] | None = None
+        order = postorder(outputs, sources)
+        self._places = {x: n for n, x in enumerate(order)}
+        self._exponents = {
+            source_of(x._node.inputs[-1]) for x in order if x._node and x._node.operation.op_name.lower() in _POWERS
+        }
+        self._first_outputs: dict[Node, int] = {}
+        self._parts = (*map(self._describe, order), tuple(self._places[x] for x in outputs), forced_backend())
+        if dynamic := [x for x in outputs if x.dynamic_axes]:
+            raise AxisError(
+                "the function's result has a batch or sequence axis",
+                notes=[f"it is {origin(dynamic[0])}"],
+                hint="Sum over axis=Axis.all_axes(), or make the axes static with sequence.unpack and unpack_batch.",
+            )
+
+    def _describe(self, variable: Variable) -> Hashable:
+        places, node = self._places, variable._node
+        if variable._alias is not None:
+            return places[variable._alias]
+        if node is None:
+            return self._describe_leaf(variable)
+        first = self._first_outputs.setdefault(node, places[variable])
+        if first != places[variable]:
+            return first, node.outputs.index(variable)
+        operation = node.operation
+        if _is_random(operation):
+            self._random[len(self._data)] = node
+            self._data.append(draws_made(node))
+            operation = _unseeded(operation)
+        # The line is there for the errors that a program reports while it runs.
+        line = node.location.file, node.location.line, node.is_cntk
+        operands = [places[x] for x in node.inputs]
+        return (
+            type(operation),
+            *vars(operation).values(),
+            line,
+            node.outputs.index(variable),
+            variable._dtype,
+            *operands,
+        )
+
+    def _describe_leaf(self, variable: Variable) -> Hashable:
+        number = variable._number if isinstance(variable, Constant) else None
+        if isinstance(variable, Argument) and variable.trace is self._trace:
+            self._arguments.append(variable)
+            role: Hashable = "argument"
+        elif not isinstance(variable, Stored):
+            raise GraphError(
+                "the function uses a graph value that is not computed from its arguments",
+                notes=[f"it comes from {origin(variable)}"],
+                hint="A value kept from an earlier call is stale. For a graph with its own inputs, use gradient.",
+            )
+        elif number is None:
+            self._data.append(variable._store)
+            role = "constant" if variable.is_constant else "parameter"
+        elif variable in self._exponents and number in _EXPONENTS_COMPILED_IN:
+            role = number
+        else:
+            self._numbers[variable] = np.array(number)
+            self._data.append(self._numbers[variable])
+            role = self._data[-1].dtype.char
+        adapts = isinstance(variable, Constant) and (variable._is_literal, variable._is_whole, variable._may_narrow)
+        return role, adapts, variable._shape, variable._dtype
+
+    def _program(self, purpose: Hashable, compile: Any, *settings: Any) -> Any:
+        try:
+            key = _Structure((*self._parts, purpose))
+        except TypeError:  # An operation has a setting that cannot be compared.
+            return compile(*settings)
+        return _programs.get(key, compile, *settings)
+
+    def _lower(self) -> tuple[Lowering, list[int]]:
+        """With the place in `_data` of each input after the arguments."""
+        lowering = _Lowering(self._outputs, self._arguments, self._numbers)
+        places = {id(data): n for n, data in enumerate(self._data)}
+        return lowering, [places[id(data)] for data in lowering.arrays[len(self._arguments) :]]
+
+    def _compile(self) -> tuple[Executable, list[int]]:
+        lowering, places = self._lower()
+        return Executable(lowering.build.finish([lowering[x] for x in self._outputs], lowering.updates)), places
+
+    def _plan(self, roots: int, wrt: int) -> tuple[GradientPlan, list[int]]:
+        lowering, places = self._lower()
+        copy = ready_to_differentiate(lowering, [lowering[x] for x in self._outputs])
+        results = copy.outputs[: len(self._outputs) - wrt]
+        return GradientPlan(SplitGradient(copy, results, results[:roots], copy.outputs[len(results) :])), places
+
+    def _inputs(self, places: list[int], is_look: bool = False) -> list[Any]:
+        data = list(self._data)
+        for place, node in self._random.items():
+            operation: Any = node.operation
+            draws = draws_made(node)
+            count = int(draws.read())
+            data[place] = Store.filled(
+                (), INDEX, hash((operation.seed, count, self._trace.earlier_calls)) % _FIRST_DRAWS
+            )
+            if not is_look:
+                draws.write(count + 1)
+        return [x.array[None] for x in self._arguments] + [data[place] for place in places]
+
+    def run(self, is_look: bool = False) -> list[Array]:
+        """The values of the outputs. After a mere look, the next run draws the same random numbers."""
+        if self._executable is None:
+            self._executable = self._program("values", self._compile)
+        executable, places = self._executable
+        return without_rows(executable(self._inputs(places, is_look), _NO_SIZES)[0])
+
+    def run_forward(self, roots: int, wrt: int) -> tuple[list[Array], Tape]:
+        """The outputs but the last `wrt`, and a tape for the gradients of the first `roots` at those last."""
+        plan, places = self._program((roots, wrt), self._plan, roots, wrt)
+        results, tape = plan.forward(self._inputs(places), _NO_SIZES)
+        return without_rows(results), tape
+
+
+def without_rows(results: Sequence[Array]) -> list[Array]:
+    """A program's results as arrays that share their memory with nothing."""
+    return [np.array(rows[0]) for rows in results]

@@ -1,0 +1,70 @@
+"""What is known about the call that is being recorded."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import weakref
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from plait._src.base.errors import UnsupportedError
+from plait._src.base.location import Location
+from plait._src.engine.ir.types import Array, DType
+from plait._src.model.graph.variable import Constant, Variable
+
+running: ContextVar[Trace | None] = ContextVar("running", default=None)
+_random_calls: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+
+
+class Trace:
+    """One call of a transformation, with all those that are nested in it."""
+
+    def __init__(self, function: Callable[..., Any], given: list[Any], dtype: DType | None) -> None:
+        """`given` holds the leaves of the arguments. Without a `dtype`, the call is part of a larger graph."""
+        self.function, self.given, self.dtype = function, given, dtype
+        self.perturbed: set[Variable] = set()
+        """What the functions that are running now are being differentiated for."""
+        self.has_looked = False
+        """Whether Python has seen numbers that came from the arguments, so that the graph may fit no others."""
+        self.captured: dict[Hashable, Constant] = {}
+        """The constants made for large arrays, by the arrays' memory."""
+        self.replaced: list[tuple[weakref.ref[Array], Location]] = []
+        """NumPy's own arrays that were the target of an operator such as `+=`, which gave a traced array instead."""
+
+    @property
+    def has_numbers(self) -> bool:
+        return self.dtype is not None
+
+    @functools.cached_property
+    def earlier_calls(self) -> int:
+        """How many traces of this function have asked. It keeps an operation with a fixed seed drawing anew."""
+        function = self.function.__func__ if inspect.ismethod(self.function) else self.function
+        count = 0
+        with suppress(TypeError):  # Not everything that can be called can be a key.
+            count = _random_calls.get(function, 0)
+            _random_calls[function] = count + 1
+        return count
+
+    def check_replaced(self) -> None:
+        """An array that has outlived its replacement has another name, under which it would show the old numbers."""
+        replaced, self.replaced = self.replaced, []
+        for array, location in replaced:
+            if array() is not None:
+                raise UnsupportedError(
+                    "a plain NumPy array cannot be overwritten with values that are being differentiated",
+                    at=location,
+                    hint="Write a = a + b, or make the array with np.zeros_like(x) or np.zeros(shape, like=x).",
+                )
+
+
+class Argument(Variable):
+    """An input that carries its data. A constant would not do, since a layer that is applied copies what it reads."""
+
+    def __init__(self, array: Array, trace: Trace) -> None:
+        super().__init__(array.shape, array.dtype, dynamic_axes=())
+        self.array, self.trace = np.array(array, order="C"), trace

@@ -1,0 +1,141 @@
+"""Factors of the matrices in the last two axes, and the gamma function. They run on the host.
+
+Where two eigenvalues or singular values are equal, their vectors have no derivative, and it is NaN.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+
+from plait._src.base.errors import ArgumentError, ShapeError
+from plait._src.engine.autodiff.custom import with_tangent
+from plait._src.engine.ir.primitives.scientific import Factors, LogGamma
+from plait._src.engine.ir.sizes import Shape, volume
+from plait._src.engine.ir.value import Value
+from plait._src.tensor.linalg import solve
+from plait._src.tensor.logic import equal, greater, stop_gradient, where
+from plait._src.tensor.operands import known_size, positions, real
+from plait._src.tensor.products import matmul
+from plait._src.tensor.shapes import diagonal, expand_dims, swapaxes, tril, triu
+from plait._src.tensor.traits import elementwise
+
+_Tangents = Callable[[Value, Value], Sequence[Value]]
+"""From a matrix and its tangent, to the tangent of each of its factors."""
+
+
+@elementwise
+def gammaln(x: Value) -> Value:
+    return real(x).apply(LogGamma())
+
+
+@elementwise
+def polygamma(x: Value, order: int = 0) -> Value:
+    if order < 0:
+        raise ArgumentError(f"the order of polygamma cannot be {order}")
+    return real(x).apply(LogGamma(order + 1))
+
+
+def _sides(matrix: Value, operation: str) -> tuple[int, int]:
+    if len(matrix.shape) < 2:
+        raise ShapeError(f"{operation} needs a matrix, and is given shape {matrix.shape}")
+    return known_size(matrix.shape[-2], operation), known_size(matrix.shape[-1], operation)
+
+
+@functools.cache
+def _rule(tangents_of: _Tangents, position: int) -> Callable[..., Value]:
+    def rule(factor: Value, sources: Sequence[Value], tangents: Sequence[Value]) -> Value:
+        return tangents_of(sources[0], tangents[0])[position]
+
+    return rule
+
+
+def _factors(kind: str, matrix: Value, shapes: tuple[Shape, ...], tangents_of: _Tangents) -> list[Value]:
+    flat, factors = matrix.apply(Factors(kind, shapes)), []
+    for position, shape in enumerate(shapes):
+        begin = sum(map(volume, shapes[:position]))
+        factor = flat.slice(-1, begin, begin + volume(shape)).reshape((*matrix.shape[:-2], *shape))
+        factors.append(with_tangent(factor, _rule(tangents_of, position), matrix))
+    return factors
+
+
+def _over_gaps(matrix: Value, values: Value) -> Value:
+    """Each element over its column's value less its row's, and 0 on the diagonal."""
+    last = len(matrix.shape) - 1
+    on_diagonal = equal(positions(matrix, last - 1), positions(matrix, last))
+    gaps = where(on_diagonal, 1, expand_dims(values, -2) - expand_dims(values, -1))
+    return matrix * where(on_diagonal, 0, 1 / gaps)
+
+
+def _of_eigh(matrix: Value, tangent: Value) -> Sequence[Value]:
+    values, vectors = eigh(matrix)
+    rotated = matmul(swapaxes(vectors), matmul(tril(tangent) + swapaxes(tril(tangent, -1)), vectors))
+    return diagonal(rotated, 0, -2, -1), matmul(vectors, _over_gaps(rotated, values))
+
+
+def eigh(matrix: Value) -> tuple[Value, Value]:
+    """The rising eigenvalues, and the eigenvectors as columns, of the symmetric matrix with this lower triangle."""
+    height, width = _sides(matrix, "eigh")
+    if height != width:
+        raise ShapeError(f"a square matrix is needed, and this one is {height} by {width}")
+    values, vectors = _factors("eigh", real(matrix), ((width,), (width, width)), _of_eigh)
+    return values, vectors
+
+
+def _of_qr(matrix: Value, tangent: Value) -> Sequence[Value]:
+    q, r = qr(matrix)
+    scaled = swapaxes(solve(swapaxes(r), swapaxes(tangent)))
+    within = matmul(swapaxes(q), scaled)
+    turn = tril(within, -1) - swapaxes(tril(within, -1))
+    return scaled + matmul(q, turn - within), matmul(within - turn, r)
+
+
+def qr(matrix: Value) -> tuple[Value, Value]:
+    """Orthonormal columns and an upper triangle, as NumPy's reduced form has them."""
+    height, width = _sides(matrix, "qr")
+    if height < width:
+        q = qr(matrix.slice(-1, 0, height))[0]
+        return q, triu(matmul(swapaxes(q), matrix))
+    q, r = _factors("qr", real(matrix), ((height, width), (width, width)), _of_qr)
+    return q, r
+
+
+def _of_svd(matrix: Value, tangent: Value) -> Sequence[Value]:
+    u, values, vh = svd(matrix)
+    height, width = _sides(matrix, "svd")
+    by_row, by_column = expand_dims(values, -1), expand_dims(values, -2)
+    from_right, from_left = matmul(tangent, swapaxes(vh)), matmul(swapaxes(u), tangent)
+    rotated = matmul(swapaxes(u), from_right)
+    left, right = (_over_gaps(x + swapaxes(x), values * values) for x in (rotated * by_column, rotated * by_row))
+    of_u, of_vh = matmul(u, left), matmul(swapaxes(right), vh)
+    if height > width:
+        of_u = of_u + (from_right - matmul(u, rotated)) / by_column
+    if height < width:
+        of_vh = of_vh + (from_left - matmul(rotated, vh)) / by_row
+    return of_u, diagonal(rotated, 0, -2, -1), of_vh
+
+
+def svd(matrix: Value) -> tuple[Value, Value, Value]:
+    """As NumPy's without `full_matrices`."""
+    height, width = _sides(matrix, "svd")
+    count = min(height, width)
+    u, values, vh = _factors("svd", real(matrix), ((height, count), (count,), (count, width)), _of_svd)
+    return u, values, vh
+
+
+def _of_pinv(inverse: Value, sources: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
+    (matrix,), (tangent,) = sources, tangents
+    assert tangent is not None
+    turned = swapaxes(tangent)
+    outside_range = matmul(matmul(inverse, swapaxes(inverse)), turned - matmul(matmul(turned, matrix), inverse))
+    spread = matmul(turned, swapaxes(inverse))
+    in_kernel = spread - matmul(inverse, matmul(matrix, spread))
+    return matmul(in_kernel - matmul(inverse, tangent), inverse) + outside_range
+
+
+def pinv(matrix: Value, cutoff: float = 1e-15) -> Value:
+    """The pseudo-inverse, without singular values up to `cutoff` times the largest. Its derivative keeps the rank."""
+    matrix = real(matrix)
+    u, values, vh = svd(stop_gradient(matrix))
+    reciprocals = where(greater(values, cutoff * values.reduce("max", [-1])), 1 / values, 0)
+    return with_tangent(matmul(swapaxes(vh) * expand_dims(reciprocals, -2), swapaxes(u)), _of_pinv, matrix)
