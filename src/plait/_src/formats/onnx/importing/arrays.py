@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -165,7 +164,7 @@ def pad(x: Tensor, axis: int, before: Extent, after: Extent, value: Tensor | flo
         return broadcast_to(filler, replaced(x.shape, axis, before + after))
     sample, place = sample_of(x), x.static_axis(axis)
     first, last = (broadcast_to(filler, replaced(sample.shape, place, n)) for n in (before, after))
-    return samples(concatenate([first, sample, last], place), x.batch, x.shape)
+    return samples(concatenate([first, sample, last], place), x.batch, x.batch_size)
 
 
 def take(x: Tensor, indices: Tensor, axis: int) -> Tensor:
@@ -178,11 +177,12 @@ def take(x: Tensor, indices: Tensor, axis: int) -> Tensor:
         batch = None if indices.batch is None else axis + indices.batch
     else:
         batch, indices = x.batch + (indices.rank - 1) * (x.batch > axis), unbatched(indices)
+    size = indices.batch_size if x.batch is None else x.batch_size
     found = applied("take", sample_of(x), sample_of(indices), axis=x.static_axis(axis))
-    return replace(samples(found, batch, shape), dtype=x.dtype)
+    return retyped(samples(found, batch, size), x.dtype)
 
 
-def along_axes(function: str, *operands: Tensor, axis: int | Sequence[int], **settings: Any) -> list[Tensor]:
+def results_along(function: str, *operands: Tensor, axis: int | Sequence[int], **settings: Any) -> list[Tensor]:
     """One of the library's functions that work along some axes, and leave the others where they are.
 
     The operands have the same sizes along those others.
@@ -190,17 +190,17 @@ def along_axes(function: str, *operands: Tensor, axis: int | Sequence[int], **se
     axes = [axis] if isinstance(axis, int) else axis
     tensors = [with_static(x, *axes) for x in operands]
     batch = next((x.batch for x in tensors if x.batch is not None), None)
-    shape = tensors[0].shape
     if batch is not None:
-        tensors = [batched(x, batch, shape[batch]) for x in tensors]
-    static = tensors[0].static_axis(axis) if isinstance(axis, int) else tuple(map(tensors[0].static_axis, axis))
+        tensors = [batched(x, batch, tensors[0].shape[batch]) for x in tensors]
+    first = tensors[0]
+    static = first.static_axis(axis) if isinstance(axis, int) else tuple(map(first.static_axis, axis))
     results = results_of(function, *map(sample_of, tensors), axis=static, **settings)
-    return [samples(result, batch, shape) for result in results]
+    return [samples(result, batch, first.batch_size) for result in results]
 
 
-def along_axis(function: str, *operands: Tensor, axis: int | Sequence[int], **settings: Any) -> Tensor:
-    """Like `along_axes`, for one result with the first operand's type."""
-    (result,) = along_axes(function, *operands, axis=axis, **settings)
+def applied_along(function: str, *operands: Tensor, axis: int | Sequence[int], **settings: Any) -> Tensor:
+    """Like `results_along`, for one result with the first operand's type."""
+    (result,) = results_along(function, *operands, axis=axis, **settings)
     return retyped(result, operands[0].dtype)
 
 
@@ -212,7 +212,7 @@ def reduced(x: Tensor, function: str, axes: Sequence[int], **settings: Any) -> T
     if function in _FOLDS and may_fold(x.shape, x) and len(axes) == x.rank and x.dtype != BOOL and 0 not in x.shape:
         total = reduce(lambda a, b: bounded(sizes.FUNCTIONS[_FOLDS[function]](a, b)), elements(x).ravel().tolist())
         return reshape(constant(np.array(total, object), x.dtype), [1] * x.rank)
-    return along_axis(function, x, axis=axes, keepdims=True, **settings)
+    return applied_along(function, x, axis=axes, keepdims=True, **settings)
 
 
 def squeeze(x: Tensor, axes: Sequence[int]) -> Tensor:

@@ -24,13 +24,20 @@ from plait._src.model.ops.products import Times
 def contracted(operands: Sequence[Tensor], given: Sequence[list[str]], wanted: list[str]) -> Tensor:
     """Einstein's sum, with a label for each axis of each operand and of the result."""
     pairs = list(zip(operands, given, strict=True))
-    letters = dict(zip(dict.fromkeys(label for labels in given for label in labels), ascii_letters, strict=False))
     batch = _batch_label(pairs, wanted)
-    size = sizes.broadcast_shape([(), *((x.shape[labels.index(batch)],) for x, labels in pairs if batch in labels)])
-    parts = [sample_along(x, labels.index(batch), *size) if batch in labels else unbatched(x) for x, labels in pairs]
-    *terms, result = ("".join(letters[label] for label in labels if label != batch) for labels in (*given, wanted))
-    product = retyped(applied("einsum", f"{','.join(terms)}->{result}", *parts), operands[0].dtype)
-    return product if batch is None else samples(product, wanted.index(batch), size * len(wanted))
+    equation = _equation(given, wanted, batch)
+    if batch is None:
+        return retyped(applied("einsum", equation, *map(unbatched, operands)), operands[0].dtype)
+    (size,) = sizes.broadcast_shape([(x.shape[labels.index(batch)],) for x, labels in pairs if batch in labels])
+    parts = [sample_along(x, labels.index(batch), size) if batch in labels else unbatched(x) for x, labels in pairs]
+    return samples(retyped(applied("einsum", equation, *parts), operands[0].dtype), wanted.index(batch), size)
+
+
+def _equation(given: Sequence[list[str]], wanted: list[str], omitted: str | None) -> str:
+    distinct = dict.fromkeys(label for labels in given for label in labels)
+    letters = dict(zip(distinct, ascii_letters, strict=False))
+    *terms, result = ("".join(letters[label] for label in labels if label != omitted) for labels in (*given, wanted))
+    return f"{','.join(terms)}->{result}"
 
 
 def _batch_label(pairs: Sequence[tuple[Tensor, list[str]]], wanted: list[str]) -> str | None:

@@ -88,6 +88,10 @@ class Tensor:
     def static_shape(self) -> Shape:
         return without(self.shape, self.batch)
 
+    @property
+    def batch_size(self) -> Extent:
+        return 1 if self.batch is None else self.shape[self.batch]
+
     def axis(self, axis: int, added: int = 0) -> int:
         """An axis counted from the front, once `added` more have joined them."""
         if not -self.rank - added <= axis < self.rank + added:
@@ -261,11 +265,11 @@ def sample_of(x: Tensor) -> Tensor:
     return x if x.batch is None else replace(x, shape=x.static_shape, batch=None)
 
 
-def samples(sample: Tensor, axis: int | None, whole: Shape) -> Tensor:
-    """The inverse of `sample_of`. `whole` is any shape that has the batch's size at `axis`."""
+def samples(sample: Tensor, axis: int | None, size: Extent) -> Tensor:
+    """The inverse of `sample_of`."""
     if axis is None:
         return sample
-    return replace(sample, shape=(*sample.shape[:axis], whole[axis], *sample.shape[axis:]), batch=axis, work=math.inf)
+    return replace(sample, shape=(*sample.shape[:axis], size, *sample.shape[axis:]), batch=axis, work=math.inf)
 
 
 def sample_along(x: Tensor, axis: int, size: Extent) -> Tensor:

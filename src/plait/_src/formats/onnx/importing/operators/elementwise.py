@@ -113,7 +113,9 @@ def _divide(left: Tensor, right: Tensor) -> Tensor:
 
 
 def _power(base: Tensor, exponent: Tensor) -> Tensor:
-    if base.is_real and exponent.shape == () and exponent.value is not None and not exponent.work:
+    """The library has faster forms for some exponents, if it is given them as numbers."""
+    is_fixed = not exponent.work and (exponent.source is None or exponent.source.is_constant)
+    if base.is_real and is_fixed and exponent.shape == () and exponent.value is not None:
         return base.map("power", y=float(exponent.value))
     wide = as_real(base) if base.is_real or exponent.is_real else retyped(base, INT64)
     return cast(wide.map("power", retyped(exponent, wide.dtype)), base.dtype)

@@ -10,8 +10,7 @@ from plait._src.engine.ir.types import INT64
 from plait._src.formats.onnx.importing import sizes
 from plait._src.formats.onnx.importing.arrays import (
     along,
-    along_axes,
-    along_axis,
+    applied_along,
     arange,
     broadcast_to,
     cast,
@@ -19,6 +18,7 @@ from plait._src.formats.onnx.importing.arrays import (
     narrow,
     pick,
     reshape,
+    results_along,
     take,
     unsqueeze,
     wrapped,
@@ -60,7 +60,7 @@ def _gather_elements(call: Call) -> Tensor:
     x, indices, axis = call[0], call[1], call[0].axis(call.get("axis", 0))
     for other, size in zip(range(x.rank), indices.shape, strict=True):
         x = x if other == axis else narrow(x, other, 0, size)
-    return along_axis("take_along_axis", x, indices, axis=axis)
+    return applied_along("take_along_axis", x, indices, axis=axis)
 
 
 def _counters(shape: Shape, count: int) -> list[Tensor]:
@@ -79,7 +79,8 @@ def _key(indices: Tensor, shared: int = 0) -> list[Tensor]:
 def _gather_tuples(call: Call) -> Tensor:
     shape = call[1].shape[:-1]
     key, batch = aligned(_key(call[1], call.get("batch_dims", 0)), shape)
-    return retyped(samples(applied("getitem", unbatched(call[0]), key), batch, shape), call[0].dtype)
+    found = retyped(applied("getitem", unbatched(call[0]), key), call[0].dtype)
+    return found if batch is None else samples(found, batch, shape[batch])
 
 
 _COMBINATIONS = {"none": "set", "add": "add", "mul": "multiply", "max": "max", "min": "min"}
@@ -97,7 +98,7 @@ def _written(call: Call, key: list[Tensor]) -> Tensor:
 def _scatter_elements(call: Call) -> Tensor:
     x, indices, axis = call[0], call[1], call[0].axis(call.get("axis", 0))
     if without(x.shape, axis) == without(indices.shape, axis):
-        return wrapped(along_axis("put_along_axis", x, indices, call[2], axis=axis, combine=_combination(call)))
+        return wrapped(applied_along("put_along_axis", x, indices, call[2], axis=axis, combine=_combination(call)))
     key = _counters(indices.shape, x.rank)
     key[axis] = indices
     return _written(call, key)
@@ -115,18 +116,18 @@ def _top(call: Call) -> list[Tensor]:
     x, axis, (count,) = call[0], call[0].axis(call.get("axis", -1)), call.extents(1, "k")
     is_largest = bool(call.get("largest", 1))
     if isinstance(count, int):
-        values, places = along_axes("top_k", x, axis=axis, k=count, largest=is_largest)
+        values, places = results_along("top_k", x, axis=axis, k=count, largest=is_largest)
         return [retyped(values, x.dtype), places]
-    (order,) = along_axes("argsort", x, axis=axis, descending=is_largest)
+    (order,) = results_along("argsort", x, axis=axis, descending=is_largest)
     places = narrow(order, axis, 0, count)
-    return [along_axis("take_along_axis", x, places, axis=axis), places]
+    return [applied_along("take_along_axis", x, places, axis=axis), places]
 
 
 def _reverse_sequences(call: Call) -> Tensor:
     x, time, batch = call[0], call[0].axis(call.get("time_axis", 0)), call[0].axis(call.get("batch_axis", 1))
     steps, lengths = along(arange(x.shape[time]), time, x.rank), along(cast(call[1], INT64), batch, x.rank)
     places = broadcast_to((steps < lengths).select(lengths - 1 - steps, steps), x.shape)
-    return along_axis("take_along_axis", x, places, axis=time)
+    return applied_along("take_along_axis", x, places, axis=time)
 
 
 def _compress(call: Call) -> Tensor:

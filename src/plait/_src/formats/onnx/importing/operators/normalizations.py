@@ -5,7 +5,7 @@ from __future__ import annotations
 from plait._src.engine.ir.sizes import volume
 from plait._src.engine.ir.types import FLOAT32
 from plait._src.formats.onnx.importing import sizes
-from plait._src.formats.onnx.importing.arrays import along, along_axis, pad, reduced, reshape, unsqueeze
+from plait._src.formats.onnx.importing.arrays import along, applied_along, pad, reduced, reshape, unsqueeze
 from plait._src.formats.onnx.importing.calls import Call, Converter
 from plait._src.formats.onnx.importing.tensors import Tensor, constant
 
@@ -41,7 +41,7 @@ def _batch(call: Call) -> list[Tensor]:
 def _layer(call: Call) -> list[Tensor]:
     x = call[0]
     axes = range(x.axis(call.get("axis", -1)), x.rank)
-    scaled, bias = along_axis("standardize", x, axis=axes, epsilon=_epsilon(call)) * call[1], call.optional(2)
+    scaled, bias = applied_along("standardize", x, axis=axes, epsilon=_epsilon(call)) * call[1], call.optional(2)
     result = scaled if bias is None else scaled + bias
     if not any(call.wanted[1:]):
         return [result]
@@ -52,7 +52,7 @@ def _group(call: Call) -> Tensor:
     x = call[0]
     groups = call.get("num_groups") if call.operator == "GroupNormalization" else x.shape[1]
     grouped = reshape(x, (x.shape[0], groups, sizes.rounded_down(x.shape[1], groups), *x.shape[2:]))
-    result = along_axis("standardize", grouped, axis=range(2, grouped.rank), epsilon=_epsilon(call))
+    result = applied_along("standardize", grouped, axis=range(2, grouped.rank), epsilon=_epsilon(call))
     # Opset 18 has a scale and a bias for each group.
     result = result if call[1].shape == (groups,) else reshape(result, x.shape)
     return reshape(result * along(call[1], 1, result.rank) + along(call[2], 1, result.rank), x.shape)
@@ -76,7 +76,7 @@ def _unit_norm(call: Call) -> Tensor:
 
 def _local_response(call: Call) -> Tensor:
     x, size = call[0], call.get("size")
-    squares = along_axis("windows", pad(x * x, 1, (size - 1) // 2, size // 2), axis=1, size=size)
+    squares = applied_along("windows", pad(x * x, 1, (size - 1) // 2, size // 2), axis=1, size=size)
     mean = reshape(reduced(squares, "mean", [x.rank]), x.shape)
     return x / (mean * call.get("alpha", 1e-4) + call.get("bias", 1)).map("power", y=call.get("beta", 0.75))
 

@@ -29,7 +29,7 @@ def _einstein_sum(call: Call) -> Tensor:
 
 def _determinant(call: Call) -> Tensor:
     x = with_static(call[0], call[0].rank - 2, call[0].rank - 1)
-    return samples(applied("det", sample_of(x)), x.batch, x.shape)
+    return samples(applied("det", sample_of(x)), x.batch, x.batch_size)
 
 
 CONVERTERS: dict[str, Converter] = {

@@ -7,14 +7,14 @@ from collections.abc import Callable, Sequence
 from plait._src.engine.ir.primitives.reductions import identity
 from plait._src.engine.ir.sizes import volume
 from plait._src.formats.onnx.importing.arrays import (
-    along_axes,
-    along_axis,
+    applied_along,
     as_real,
     cast,
     flip,
     pad,
     reduced,
     reshape,
+    results_along,
     squeeze,
 )
 from plait._src.formats.onnx.importing.calls import Call, Converter
@@ -56,7 +56,7 @@ def _reduce(call: Call) -> Tensor:
 
 def _extreme_index(call: Call) -> Tensor:
     x, axis, from_end = call[0], call[0].axis(call.get("axis", 0)), call.get("select_last_index", 0)
-    (index,) = along_axes(call.operator.lower(), flip(x, axis) if from_end else x, axis=axis, keepdims=True)
+    (index,) = results_along(call.operator.lower(), flip(x, axis) if from_end else x, axis=axis, keepdims=True)
     return _kept(call, -index + (x.shape[axis] - 1) if from_end else index, [axis])
 
 
@@ -65,14 +65,14 @@ def _running(call: Call) -> Tensor:
     if call.get("exclusive", 0):
         step = -1 if backwards else 1
         x = pad(x, axis, step, -step, 0 if call.operator == "CumSum" else 1)
-    return along_axis(call.operator.lower(), x, axis=axis, reverse=backwards)
+    return applied_along(call.operator.lower(), x, axis=axis, reverse=backwards)
 
 
 def _distribution(call: Call) -> Tensor:
     """Before opset 13, all the axes from `axis` on count as one."""
     x, axis = call[0], call[0].axis(call.get("axis", -1 if call.opset >= 13 else min(1, call[0].rank - 1)))
     x = x if call.opset >= 13 else reshape(x, (*x.shape[:axis], volume(x.shape[axis:])))
-    return reshape(along_axis(_DISTRIBUTIONS[call.operator], x, axis=axis), call[0].shape)
+    return reshape(applied_along(_DISTRIBUTIONS[call.operator], x, axis=axis), call[0].shape)
 
 
 def _global_pool(call: Call) -> Tensor:

@@ -209,7 +209,7 @@ def _space_to_depth(call: Call) -> Tensor:
 def _triangle(call: Call) -> Tensor:
     x, offset = with_static(call[0], call[0].rank - 2, call[0].rank - 1), reshape(call.optional(1) or constant(0), ())
     kept = applied("triu" if call.get("upper", 1) else "tril", sample_of(x), unbatched(offset))
-    return retyped(samples(kept, x.batch, x.shape), x.dtype)
+    return retyped(samples(kept, x.batch, x.batch_size), x.dtype)
 
 
 def _crop(call: Call) -> Tensor:

@@ -13,7 +13,7 @@ from plait._src.engine.ir.types import INT64
 from plait._src.formats.onnx.importing import sizes
 from plait._src.formats.onnx.importing.arrays import (
     along,
-    along_axis,
+    applied_along,
     arange,
     concatenate,
     full,
@@ -120,7 +120,7 @@ def _filtered(
     operation = kind(sliding, groups, sizes.declared(kernel.shape[1:]))
     check_shape(tuple(n + w.before + w.after for w, n in zip(axes, image.shape, strict=True)))
     result = _never_folded(output(operation, kernel.variable, image.variable), shape, x, None)
-    return move_axis(result, 1, 0) if x.batch is None else samples(result, 0, x.shape)
+    return move_axis(result, 1, 0) if x.batch is None else samples(result, 0, x.batch_size)
 
 
 def _biased(call: Call, x: Tensor) -> Tensor:
@@ -167,7 +167,7 @@ def _transposed_convolution(call: Call) -> Tensor:
 def _cells(x: Tensor, windows: Sequence[_Window]) -> Tensor:
     """What each window covers, along as many new axes at the end."""
     for axis, w in enumerate(windows, 2):
-        runs = along_axis("windows", x, axis=axis, size=w.span, step=w.stride)
+        runs = applied_along("windows", x, axis=axis, size=w.span, step=w.stride)
         x = narrow(runs, x.rank, 0, w.size, w.dilation)
     return x
 
