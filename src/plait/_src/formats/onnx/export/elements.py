@@ -9,7 +9,6 @@ from plait._src.engine.ir.primitives.base import Primitive
 from plait._src.engine.ir.primitives.convolution import Correlate
 from plait._src.engine.ir.primitives.indexing import Gather, Scatter
 from plait._src.engine.ir.primitives.indices import CheckedIndices, Indicator
-from plait._src.engine.ir.primitives.lookups import LookUp, Tally
 from plait._src.engine.ir.primitives.maps import Cast, Map, Mark, StopGradient
 from plait._src.engine.ir.primitives.matrices import Cholesky, Determinant, RowProduct, Solve
 from plait._src.engine.ir.primitives.ordering import Leaders, RunningSum
@@ -98,11 +97,6 @@ def _on_whole_rows(
             return matrices.determinant(x)
         case Cholesky():
             return matrices.cholesky(x)
-        case LookUp():
-            size = types[0].size
-            return x.expand((*lead, size)).take_along(first, operands[1].clip(0, size - 1).expand(shape))
-        case Tally(size):
-            return x.expand((*lead, *types[0].shape)).scatter(first, operands[1].clip(0, size - 1), size)
         case Operator(name, _, attributes, of_images):
             settings = dict(attributes)
             if of_images:
