@@ -14,7 +14,7 @@ from plait._src.engine.ir.types import FLOAT32, FLOAT64, Array
 from plait._src.engine.ir.value import Operand, Value, add_all
 from plait._src.tensor.arithmetic import copysign
 from plait._src.tensor.logic import equal, isfinite, isinf, isnan, logical_and, logical_not, logical_or, signbit, where
-from plait._src.tensor.operands import finite, real, reals
+from plait._src.tensor.operands import real, reals
 from plait._src.tensor.traits import elementwise, public
 
 
@@ -159,9 +159,13 @@ def xlog1py(x: Operand, y: Operand) -> Value:
 @elementwise
 def logaddexp(x: Operand, y: Operand) -> Value:
     x, y = reals(x, y)
-    # In a tie the larger is `x` and the smaller is `y`, so the derivatives are right there too.
-    larger, smaller = x.map("max", y), y.map("min", x)
-    return larger + log1p(exp(smaller - finite(larger)))
+    lead = where(isnan(x - y), 0, x - y)  # Equal infinities tie.
+    return with_tangent(x.map("max", y) + log1p(exp(-lead.map("abs"))), _of_logaddexp, x, y, lead)
+
+
+def _of_logaddexp(result: Value, sources: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
+    lead = sources[2]
+    return add_all(t * d.map("sigmoid") for d, t in zip((lead, -lead), tangents[:2], strict=True) if t is not None)
 
 
 @public
@@ -217,7 +221,13 @@ def _of_arctan2(angle: Value, sides: Sequence[Value], tangents: Sequence[Value |
 @elementwise
 def arccosh(x: Value) -> Value:
     excess = real(x) - 1
-    return log1p(excess + sqrt(excess) * sqrt(excess + 2))
+    return with_tangent(log1p(excess + sqrt(excess) * sqrt(excess + 2)), _of_arccosh, excess)
+
+
+def _of_arccosh(result: Value, sources: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
+    (excess,), (tangent,) = sources, tangents
+    assert tangent is not None
+    return tangent * rsqrt(excess * (excess + 2))
 
 
 @elementwise
