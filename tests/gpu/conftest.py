@@ -19,8 +19,9 @@ def emulator(monkeypatch):
         pytest.skip("the emulated GPU needs a C++ compiler and POSIX")
     monkeypatch.setitem(sys.modules, "cupy", cupy)
     monkeypatch.setitem(sys.modules, "cupy.cuda", cupy.cuda)
-    # The real CuPy loads this on any access, as by `inspect`, and it would then import the emulator.
-    monkeypatch.delitem(sys.modules, "cupy.testing", raising=False)
+    # The real CuPy loads these on any access, as by `inspect`, and they would then import the emulator.
+    for name in ("cupy.testing", "cupyx"):
+        monkeypatch.delitem(sys.modules, name, raising=False)
     monkeypatch.setattr(cupy.cuda, "card", dict(cupy.cuda.card))
     cards.card_numbered.cache_clear()
     cupy.cuda.counts.clear()
