@@ -106,6 +106,13 @@ def test_a_loop_with_a_gather_is_resident_or_a_graph(disabled, way, emulator, mo
     assert emulator.counts[way] == 1
 
 
+def test_python_steps_a_loop_in_which_the_host_makes_sparse_values(gpu, monkeypatch):
+    monkeypatch.setenv("PLAIT_DISABLE", "native-indexing")
+    loss, data = recurrence_through(STEPS["sparse product"])
+    assert "stepped from Python" in P.debugging.explain(loss, device=gpu)
+    assert_same_gradients(loss, data, gpu, 2e-5)
+
+
 class Embedded:
     """Trains a table, on ids that the host supplies or that the card computes."""
 

@@ -8,9 +8,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from plait._src.engine.backends.cuda.library import runs_on_card
 from plait._src.engine.compiler.schedule import Schedule, Step, tasks_of
-from plait._src.engine.compiler.tasks import Call, Verify
+from plait._src.engine.compiler.tasks import Call, Host, Verify
 from plait._src.engine.ir.types import NONE
 
 
@@ -29,7 +28,7 @@ def postpone_checks(schedule: Schedule) -> None:
             steps.append(SendErrorWord(NONE, step.location, word, [word], step))
             postponed.append(step)
             continue
-        if changes_an_input(step, schedule) or not all(map(runs_on_card, tasks_of(step))):
+        if changes_an_input(step, schedule) or any(isinstance(task, Host) for task in tasks_of(step)):
             steps += postponed
             postponed = []
         steps.append(step)

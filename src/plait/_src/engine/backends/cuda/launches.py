@@ -11,7 +11,7 @@ from plait._src.engine.backends.arguments import Argument, FrameLayout, StepStar
 from plait._src.engine.backends.cuda.cards import Card, Operand
 from plait._src.engine.backends.cuda.checks import SendErrorWord
 from plait._src.engine.backends.cuda.kernels import PREAMBLE, indented
-from plait._src.engine.backends.cuda.library import PARAMETERS, addend_routine, routine_for, runs_on_card
+from plait._src.engine.backends.cuda.library import PARAMETERS, addend_routine, routine_for
 from plait._src.engine.backends.cuda.loops import SEQUENCES, Graph, Resident, Stepped
 from plait._src.engine.backends.cuda.memory import ReturningWord
 from plait._src.engine.backends.cuda.routine import Routine
@@ -214,16 +214,17 @@ class _GraphLoop:
 class _SteppedLoop:
     def __init__(self, loop: Loop, linker: Linker) -> None:
         self._loop, self._starts = loop, linker.layout.slot(StepStarts(loop.space))
-        self._kernels = {x: _Kernel(routine_for(x, linker.target), x, linker) for x in loop.body if runs_on_card(x)}
-        self._hosted = [_reserve(x, linker) for x in loop.body if isinstance(x, Host) and x not in self._kernels]
+        self._hosted = [_reserve(x, linker) for x in loop.body if isinstance(x, Host)]
+        native = [x for x in loop.body if not isinstance(x, Host)]
+        self._kernels = {x: _Kernel(routine_for(x, linker.target), x, linker) for x in native}
 
     def __call__(self, call: Call) -> None:
         loop, layout = self._loop, call.geometry.layout(self._loop.space)
         with call.host.stepping(loop, self._hosted):
             for task, time in LoopPlan(loop.direction, loop.body).steps(layout.longest):
                 rows = layout.step(time)
-                if task not in self._kernels:
-                    call.host.evaluate(task, rows)  # type: ignore[arg-type]
+                if isinstance(task, Host):
+                    call.host.evaluate(task, rows)
                     continue
                 if isinstance(task, MatrixTask) and task.is_sparse:
                     call.host.show_step(task.operands[0].buffer, rows)
@@ -244,7 +245,7 @@ def launch_for_task(task: Task, linker: Linker) -> Launch:
     if isinstance(task, Verify):
         _reserve(task, linker)
         return lambda call: call.host.verify(task)
-    if isinstance(task, Host) and not runs_on_card(task):
+    if isinstance(task, Host):
         hosted = _reserve(task, linker)
         return lambda call: call.host.evaluate(hosted, None)
     if isinstance(task, Multiply | MultiplyTransposed) and not task.is_sparse:

@@ -11,7 +11,7 @@ from plait._src.engine.backends.cuda.formulas import C_TYPES
 from plait._src.engine.backends.cuda.fused import fused_routine
 from plait._src.engine.backends.cuda.routine import SLOTS, Routine
 from plait._src.engine.backends.cuda.stacks import STACK_SHARED_BYTES, stack_kernel
-from plait._src.engine.backends.cuda.structs import ColumnSums, Lookups, SplitConvolution
+from plait._src.engine.backends.cuda.structs import ColumnSums, SplitConvolution
 from plait._src.engine.backends.cuda.target import Target
 from plait._src.engine.backends.records import Record, flattened
 from plait._src.engine.backends.signatures import Convolution, DenseProduct, Filling, SparseProduct, Stacks
@@ -21,7 +21,6 @@ from plait._src.engine.compiler.tasks import (
     Clear,
     Convolve,
     Expand,
-    Host,
     Kernel,
     MatrixTask,
     Multiply,
@@ -31,7 +30,6 @@ from plait._src.engine.compiler.tasks import (
     WindowTask,
 )
 from plait._src.engine.ir.geometry import Geometry
-from plait._src.engine.ir.primitives.lookups import LookUp, Tally
 from plait._src.engine.ir.sizes import Extent
 
 BY_COLUMN = "by column"
@@ -46,10 +44,6 @@ _SPARSE_ROUTINES: dict[type, str] = {
     ApplyFilter: "filter",
     SumFilterWeights: "filter_weights",
 }
-
-
-def runs_on_card(task: Task) -> bool:
-    return not isinstance(task, Host) or isinstance(task.node.primitive, LookUp | Tally)
 
 
 def _tiles(height: int, width: int) -> int:
@@ -80,15 +74,7 @@ def routine_for(task: Task, target: Target) -> Routine:
             kernel = stack_kernel(task)
             routine = _spread(kernel.function, Stacks.of(task), kernel.threads, target, "stacks.cuh")
             return replace(routine, shared_bytes=STACK_SHARED_BYTES)
-    assert isinstance(task, Host)
-    result, operand = task.result.buffer, task.types[0]
-    values, indices = (access.buffer for access in task.operands)
-    if isinstance(primitive := task.node.primitive, Tally):
-        return _spread(
-            f"tally<{element}>", Lookups(result, values, indices, operand.size, primitive.size), BLOCK, target
-        )
-    count = task.node.type.size
-    return _spread(f"look_up<{element}>", Lookups(result, values, indices, count, operand.size), count, target)
+    raise AssertionError(f"a GPU has no routine for {type(task).__name__}")
 
 
 def _sparse_arguments(task: MatrixTask) -> Record:

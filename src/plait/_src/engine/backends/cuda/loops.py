@@ -11,7 +11,7 @@ from plait._src.engine.backends.cuda.cards import BLOCK
 from plait._src.engine.backends.cuda.formulas import C_TYPES
 from plait._src.engine.backends.cuda.fused import largest_nest
 from plait._src.engine.backends.cuda.kernels import indented, write_row_function
-from plait._src.engine.backends.cuda.library import product_arguments, runs_on_card
+from plait._src.engine.backends.cuda.library import product_arguments
 from plait._src.engine.backends.cuda.passes import WARP
 from plait._src.engine.backends.cuda.routine import EXCHANGE_BYTES, SLOTS
 from plait._src.engine.backends.cuda.structs import ResidentSteps
@@ -20,7 +20,7 @@ from plait._src.engine.backends.records import flattened
 from plait._src.engine.backends.signatures import NULL
 from plait._src.engine.compiler.options import Options
 from plait._src.engine.compiler.printing import headline
-from plait._src.engine.compiler.tasks import Kernel, Loop, Multiply, Task
+from plait._src.engine.compiler.tasks import Host, Kernel, Loop, Multiply, Task
 from plait._src.engine.ir.geometry import Geometry
 from plait._src.engine.ir.sizes import typical
 from plait._src.engine.ir.types import BATCH, Array, Space
@@ -85,7 +85,7 @@ def strategy_for(loop: Loop, target: Target, options: Options) -> Resident | Gra
         return Graph(f"a CUDA graph with {len(loop.body)} launches a step, because {cause}")
 
     for task in loop.body:
-        if not runs_on_card(task):
+        if isinstance(task, Host):
             return Stepped(f"stepped from Python, because the host computes {headline(task)}")
     for task in loop.body:
         if not isinstance(task, Kernel) and not (isinstance(task, Multiply) and not task.is_sparse):

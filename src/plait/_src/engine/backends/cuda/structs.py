@@ -33,17 +33,6 @@ class SplitConvolution(Record):
 
 
 @dataclass(frozen=True)
-class Lookups(Record):
-    """Each row has `count` indices into `size` elements."""
-
-    result: Elements
-    values: Elements
-    indices: Int32s
-    count: Number
-    size: Number
-
-
-@dataclass(frozen=True)
 class ResidentSteps(Record):
     """`lengths` are those of the `batch` sequences, from the longest down. `going` is null unless the loop may stop."""
 
@@ -66,7 +55,7 @@ class ReplayedSteps(Record):
     going: Elements
 
 
-_RECORDS = (Filling, DenseProduct, ColumnSums, SplitConvolution, Lookups, Stacks, ResidentSteps, ReplayedSteps)
+_RECORDS = (Filling, DenseProduct, ColumnSums, SplitConvolution, Stacks, ResidentSteps, ReplayedSteps)
 
 
 def arguments_header() -> str:

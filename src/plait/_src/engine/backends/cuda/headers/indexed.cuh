@@ -92,26 +92,3 @@ DEVICE void filter_weights(const ColumnSums<T> given, Rows rows) {
         [&](i64 line, i64 output) { return y[(line / x.inner * x.width + output) * x.inner + line % x.inner]; },
         [&](i64 k, i64 output, T sum) { result[output * x.depth + k] = sum; });
 }
-
-// An index out of range means the nearest end.
-template <class T>
-DEVICE i64 place_of(const Lookups<T>& x, i64 n) {
-    return n / x.count * x.size + least<i64>(larger(x.indices[n], 0), x.size - 1);
-}
-
-template <class T>
-DEVICE void look_up(const Lookups<T> x, Rows rows) {
-    for_each(rows.count() * x.count, [&](i64 n) {
-        n += rows.begin * x.count;
-        x.result[n] = x.size ? x.values[place_of(x, n)] : 0;
-    });
-}
-
-template <class T>
-DEVICE void tally(const Lookups<T> x, Rows rows) {
-    for (i64 row = rows.begin + blockIdx.x; row < rows.end && x.size; row += gridDim.x) {
-        for (i64 j = threadIdx.x; j < x.size; j += BLOCK) x.result[row * x.size + j] = 0;
-        for (i64 n = row * x.count; n < (row + 1) * x.count; ++n)
-            if ((place_of(x, n) - row * x.size) % BLOCK == threadIdx.x) x.result[place_of(x, n)] += x.values[n];
-    }
-}
