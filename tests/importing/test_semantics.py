@@ -121,7 +121,7 @@ def test_free_sizes(body):
 
 def test_the_largest_of_nothing_is_minus_infinity_for_each_sample():
     model = parsed("g (float[n, 0] x) => (float[n, 1] y) { y = ReduceMax(x, axes) }", axes=np.array([1]))
-    assert_agrees(model, {"x": normal(2, 0)})
+    assert imported(model).eval(normal(2, 0)).tolist() == [[-np.inf], [-np.inf]]
 
 
 def test_sizes_that_were_taken_to_be_equal_are_checked():
