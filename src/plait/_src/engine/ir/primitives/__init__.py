@@ -23,7 +23,7 @@ These have routines:
 | `convolution`    | Correlate, CorrelateWeights              |
 | `sparse_filters` | Filter, FilterWeights                    |
 
-These run on the host. On a cycle, the compiler replaces all but a user's own by others:
+These run on the host. Only those of `calls` and `scientific` can make Python step a loop:
 
 | Module           | Primitives                                              |
 |------------------|---------------------------------------------------------|
