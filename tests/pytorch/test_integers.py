@@ -26,6 +26,7 @@ def arithmetic(x, y):
         *(x < y, x + y > 100, x == -1, x > 0.5, x.maximum(y), x.clamp(3, 90), x.to(torch.int8), x.bool()),
         *(x.sum(1), x.sum(1, dtype=x.dtype), x.cumsum(1), x.prod(1), x.amax(1), x.argmin(1), x.sort().values),
         x[:, :, None] @ y[:, None],
+        torch.conv1d(x.long()[:, None], torch.tensor([[[3, -1, 2]]]), padding=1),
     )
 
 

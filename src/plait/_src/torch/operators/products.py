@@ -47,7 +47,8 @@ def _convolution(
     if transposed:
         raise at.refusal("a transposed kernel")
     if at.dtype.kind != "f":
-        raise at.refusal("integers")
+        # Only with a kernel for each row is a convolution plain arithmetic, which integers have too.
+        kernel = kernel.broadcast_rows(at.context.space)
     rank = len(at.axes(range(1, len(x.shape)))) - 1
     for axis in range(len(kernel.shape)):
         at.axis(axis, at.example(1))
