@@ -321,6 +321,15 @@ def test_integers_are_exact(name):
     np.testing.assert_array_equal(compute(T.BY_NAME[name], *operands), wanted, strict=True)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_remainders_are_exact_next_to_multiples(dtype):
+    rng = np.random.default_rng(0)
+    divisors = rng.normal(size=3000).astype(dtype)
+    multiples = divisors * np.logspace(0, 18, 3000).round().astype(dtype)
+    dividends = np.nextafter(multiples, multiples * rng.integers(3, size=3000).astype(dtype))
+    np.testing.assert_array_equal(compute(T.fmod, dividends, divisors, backend="cpu"), np.fmod(dividends, divisors))
+
+
 def test_powers_of_integers():
     base, exponent = np.array([3, -3, 0, 2, -1, -1, 1, 5]), np.array([39, 5, 0, 62, 1001, -2, -7, -1])
     assert compute(T.power, base, exponent).tolist() == [3**39, -243, 1, 2**62, -1, 1, 1, 0]

@@ -141,9 +141,21 @@ def _quotient(dividend: Term, divisor: Term) -> Term:
     return would_trap.choose(dividend * divisor, dividend // would_trap.choose(1, divisor))
 
 
+def _real_fmod(dividend: Term, divisor: Term) -> Term:
+    """A small quotient is at most one too large, and then a fused multiply-add leaves the remainder exactly."""
+    x, y = _abs(dividend), _abs(divisor)
+    quotient = (x / y).intrinsic("floor")
+    rest = (-quotient).intrinsic("fma", y, x)
+    result = Variable(rest.test("<", 0).choose(rest + y, rest).intrinsic("copysign", dividend))
+    is_hard = quotient.test(">", 2.0 ** _FORMATS[x.element].mantissa) | y.test("==", math.inf)
+    with x.code.when(is_hard.convert("zext", "i32").fold_lanes("max").test("!=", 0)):
+        result.set(_from_c_library("fmod", dividend, divisor))
+    return result.get()
+
+
 def _fmod(dividend: Term, divisor: Term) -> Term:
     if dividend.is_float:
-        return _from_c_library("fmod", dividend, divisor)
+        return _real_fmod(dividend, divisor)
     return dividend % _would_trap(divisor).choose(1, divisor)
 
 
