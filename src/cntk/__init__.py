@@ -32,7 +32,9 @@ from cntk.ops import *
 from cntk.train import *
 from cntk.train import distributed, trainer
 from cntk.variables import *
-from plait import __all__ as __all__
+
+# What Plait has gained since stays out, so that `from cntk import *` hides none of NumPy's names.
+__all__ = sorted(set(_plait.__all__).difference(_plait.ops.__all__, ["linalg"]).union(ops.__all__))  # noqa: PLE0605
 
 if TYPE_CHECKING:
     from cntk import debugging, io, layers, misc

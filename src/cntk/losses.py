@@ -1,4 +1,31 @@
 """CNTK's module of this name."""
 
-from plait.losses import *
-from plait.losses import __all__ as __all__
+from plait._src.cntk.dialect.losses import (
+    binary_cross_entropy,
+    cross_entropy_with_softmax,
+    fmeasure,
+    hierarchical_softmax_layer,
+    squared_error,
+    weighted_binary_cross_entropy,
+)
+from plait.losses import (
+    cosine_distance,
+    cosine_distance_with_negative_samples,
+    lambda_rank,
+    lattice_sequence_with_softmax,
+    nce_loss,
+)
+
+__all__ = [
+    "binary_cross_entropy",
+    "cosine_distance",
+    "cosine_distance_with_negative_samples",
+    "cross_entropy_with_softmax",
+    "fmeasure",
+    "hierarchical_softmax_layer",
+    "lambda_rank",
+    "lattice_sequence_with_softmax",
+    "nce_loss",
+    "squared_error",
+    "weighted_binary_cross_entropy",
+]

@@ -1,4 +1,6 @@
 """CNTK's module of this name."""
 
-from plait.metrics import *
-from plait.metrics import __all__ as __all__
+from plait._src.cntk.dialect.losses import classification_error
+from plait.metrics import edit_distance_error, ndcg_at_1
+
+__all__ = ["classification_error", "edit_distance_error", "ndcg_at_1"]

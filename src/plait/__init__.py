@@ -15,6 +15,7 @@ from plait import (
     eval,
     initializer,
     learners,
+    linalg,
     logging,
     losses,
     metrics,
@@ -61,6 +62,8 @@ from plait.train import distributed, trainer
 from plait.variables import *
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from plait import datasets as datasets
     from plait import debugging, io, layers, misc
     from plait import decoding as decoding
@@ -73,10 +76,15 @@ if TYPE_CHECKING:
     from plait._src.model.functional.sampling import Samples, hmc
     from plait._src.model.functional.transformations import grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp
     from plait._src.model.functional.vectors import apply_with_vector, parameters_to_vector, vector_to_parameters
+    from plait._src.model.graph.function import Function
     from plait._src.model.streaming.stream import Stream
     from plait._src.training.fitting.fit import fit
     from plait._src.training.fitting.history import History
     from plait.io import INFINITELY_REPEAT, MinibatchData
+
+    # The operations of the tensor library, which no list names.
+    def __getattr__(name: str) -> Callable[..., Function]: ...
+
 else:
     # What a training script may never need is imported on first use, which keeps `import plait` quick.
     _LATE = {
@@ -154,6 +162,7 @@ __all__ = [
     "jvp",
     "layers",
     "learners",
+    "linalg",
     "load_weights",
     "logging",
     "losses",

@@ -3,6 +3,7 @@
 from plait._src.model.ops.random import (
     bernoulli,
     bernoulli_like,
+    categorical,
     gumbel,
     gumbel_like,
     normal,
@@ -11,4 +12,14 @@ from plait._src.model.ops.random import (
     uniform_like,
 )
 
-__all__ = ["bernoulli", "bernoulli_like", "gumbel", "gumbel_like", "normal", "normal_like", "uniform", "uniform_like"]
+__all__ = [
+    "bernoulli",
+    "bernoulli_like",
+    "categorical",
+    "gumbel",
+    "gumbel_like",
+    "normal",
+    "normal_like",
+    "uniform",
+    "uniform_like",
+]

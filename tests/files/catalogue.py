@@ -6,12 +6,12 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse
 
+import cntk
 import plait as P
 from plait import layers as L
 from plait import sequence as S
 from plait._src.engine.ir.retiming import Pace, Ticks
 from plait._src.model.graph.function import apply
-from plait._src.model.ops.exact import Exact
 from plait._src.model.ops.library import call
 from plait._src.model.ops.sequence.retiming import Resample, Retime
 from plait._src.model.ops.sized import BroadcastTo, Positions, ReshapeTo, Sizes, SliceFrom
@@ -25,15 +25,15 @@ class Inputs:
     def __init__(self, name):
         self.rng, self.data = np.random.default_rng(zlib.crc32(name.encode())), {}
 
-    def given(self, name, rows, lengths=None, shape=None, axis=None, sparse=False, dtype=np.float32):
+    def given(self, name, rows, lengths=None, shape=None, axis=None, sparse=False, dtype=np.float32, module=P):
         rows = np.asarray(rows, dtype)
         options = {"shape": shape or rows.shape[1:], "dtype": dtype, "is_sparse": sparse, "name": name}
         convert = scipy.sparse.csr_matrix if sparse else np.asarray
         if lengths is None:
             self.data[name] = convert(rows)
-            return P.input_variable(**options)
+            return module.input_variable(**options)
         self.data[name] = [convert(part) for part in np.split(rows, np.cumsum(lengths)[:-1])]
-        return S.input_variable(**options, sequence_axis=axis and P.Axis(axis))
+        return module.sequence.input_variable(**options, sequence_axis=axis and P.Axis(axis))
 
     def dense(self, name, *sizes, lengths=None, **options):
         return self.given(name, self.rng.uniform(-0.9, 0.9, (sum(lengths or [3]), *sizes)), lengths, **options)
@@ -52,6 +52,7 @@ class Inputs:
     ids = cached_property(lambda self: self.given("ids", self.rng.integers(4, size=(3, 2))))
     image = cached_property(lambda self: self.dense("image", 4, 8, 8))
     s = cached_property(lambda self: self.dense("s", 3, lengths=LENGTHS))
+    of_cntk = cached_property(lambda self: self.dense("of_cntk", 3, lengths=LENGTHS, module=cntk))
     keep = cached_property(lambda self: self.given("keep", [1, 0, 1, 1, 0, 0, 1, 0, 1, 1, 0, 1], LENGTHS))
     words = cached_property(lambda self: self.classes("words", 7, LENGTHS, sparse=True))
 
@@ -130,7 +131,8 @@ def crops(d):
 BATCH, ALL = P.Axis.default_batch_axis(), P.Axis.all_axes()
 PORTABLE = {
     "unary": lambda d: each("negate abs exp sin cos tan asin acos atan sinh cosh tanh asinh atanh floor", d.v),
-    "composed": lambda d: each("ceil round square reciprocal sqrt log alias stop_gradient element_not", d.v),
+    "composed": lambda d: each("ceil round square reciprocal alias stop_gradient element_not", d.v),
+    "domains": lambda d: [*each("sqrt log", P.abs(d.v)), cntk.sqrt(d.v), cntk.log(d.v)],
     "activations": lambda d: each("sigmoid relu elu selu leaky_relu softplus softsign straight_through_impl", d.v),
     "more_activations": lambda d: [P.elu(d.v, 0.5), P.param_relu(d.weights(5), d.v), P.hard_sigmoid(d.v, 2, 0.4)],
     "binary": lambda d: each("plus minus element_times element_divide log_add_exp element_max element_min", d.v, d.w),
@@ -176,6 +178,15 @@ PORTABLE = {
     "sparse_labels": lambda d: each("cross_entropy_with_softmax classification_error", d.s @ d.weights(3, 7), d.words),
     "losses_along": lambda d: each("cross_entropy_with_softmax classification_error", d.x, P.hardmax(d.y), axis=0),
     "losses_of_rows": lambda d: each("cross_entropy_with_softmax classification_error", d.x, P.abs(d.y)),
+    "integer_labels": lambda d: [
+        *each("cross_entropy_with_softmax classification_error", d.v, d.given("id", [4, 0, 2], dtype=np.int64)),
+        P.classification_error(d.w, d.given("column", [[1], [3], [2]], dtype=np.int32), topN=2),
+    ],
+    "integer_ids": lambda d: [
+        L.Embedding(3, num_ids=5)(d.given("id", [[4], [0], [2]], dtype=np.int64)),
+        L.Embedding(3, num_ids=5)(d.given("several", [[4, 1], [0, 0], [2, 3]], dtype=np.int64) * 1),
+    ],
+    "nested_recurrence": lambda d: L.Recurrence(lambda h, x: h * 0.5 + L.Recurrence(P.plus)(x))(d.of_cntk),
     "top_errors": lambda d: P.classification_error(d.v, d.label, topN=2),
     "log_losses": lambda d: [
         P.binary_cross_entropy(P.sigmoid(d.v), d.label),
@@ -267,9 +278,9 @@ OWN = {
     "library": lambda d: [
         call("getitem", d.x, (..., slice(None, None, -2), None)),
         call("top_k", P.cast(d.v * 9, np.int32), 2),
+        P.random.categorical(d.v),
     ],
     "from_onnx": lambda d: [
-        apply(Exact("div"), d.v, apply(Exact("erf"), d.v)),
         apply(ReshapeTo(("0.2", "0.0 0.1 *")), d.x),
         apply(BroadcastTo(("0.1 2 / 1 +", "1.0")), d.x, d.v),
         apply(SliceFrom(("1", "0.2 -2 + ^"), 2), d.x),

@@ -1,4 +1,4 @@
-"""Files that must keep opening. Every expected output was computed by CNTK 2.7."""
+"""Files that must keep opening. Every recorded output was computed by CNTK 2.7."""
 
 from pathlib import Path
 
@@ -46,3 +46,15 @@ def test_a_legacy_node_keeps_its_name():
     model = P.load_model(FIXTURES / "legacy_revision_7.model")
     assert [x.name for x in model.outputs] == ["ce", "col", "err", "h", "inv", "mean", "red", "se", "tot"]
     assert model.find_by_name("K").shape == (3, 2, 3, 3)
+
+
+def test_format_2_keeps_integers_dialects_and_the_library():
+    model = P.load_model(FIXTURES / "plait_format_2.model")
+    found = {y.name: value.tolist() for y, value in model.eval([[2, 0]]).items()}
+    assert found == {
+        "exact": [[2**60 + 3, 2**60 + 1]],
+        "ieee": [[0.5, np.inf]],
+        "cntk": [[0.5, 0]],
+        "sorted": [[0, 2]],
+        "embedded": [[[4, 5], [0, 1]]],
+    }

@@ -19,10 +19,18 @@ from plait._src.model.ops.leaves import CustomProxyOp
 
 STRUCTURAL = {Block, Combine, UserDefined}
 FROM_FILES_ONLY = {"PackedIndex", "GatherPacked", "ScatterPacked", "ConvolutionSequenceShape"}
-LOADED_AS_PARTS = {"library", "selections", "top_k", "reduced_axes", "batch_reductions"}
+LOADED_AS_PARTS = {
+    "integer_labels",
+    "library",
+    "nested_recurrence",
+    "selections",
+    "top_k",
+    "reduced_axes",
+    "batch_reductions",
+}
 NOT_IN_LEGACY_FORMAT = {
     *("automatic_crops", "cast", "derivatives", "distributions", "free_dimensions", "groups", "likes", "one_hot"),
-    *("from_onnx", "library", "pads", "random_likes", "retiming", "top_k"),
+    *("from_onnx", "integer_labels", "library", "pads", "random_likes", "retiming", "top_k"),
 }
 
 

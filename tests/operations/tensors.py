@@ -31,7 +31,7 @@ def f_measure(x, y, axis, beta):
 
 def cross_entropy(x, y, axis):
     keep = axis is not None
-    return special.logsumexp(x, axis, keepdims=keep) - (x * y).sum(axis, keepdims=keep)
+    return -(y * special.log_softmax(x, axis)).sum(axis, keepdims=keep)
 
 
 def either_half(x):
@@ -173,9 +173,14 @@ CASES = {
         low=0.1,
         high=0.9,
     ),
-    "fmeasure": Case(C.fmeasure, lambda a, b: f_measure(a, b, None, 1), (M, M), low=0, deferred=False),
+    "fmeasure": Case(C.fmeasure, lambda a, b: f_measure(a, b, None, 1), (M, M), low=0.1, high=0.9, deferred=False),
     "fmeasure image": Case(
-        lambda a, b: C.fmeasure(a, b, 2), lambda a, b: f_measure(a, b, (1, 2), 2), (T, T), low=0, deferred=False
+        lambda a, b: C.fmeasure(a, b, 2),
+        lambda a, b: f_measure(a, b, (1, 2), 2),
+        (T, T),
+        low=0.1,
+        high=0.9,
+        deferred=False,
     ),
     "cosine_distance": Case(C.cosine_distance, lambda a, b: cosine(a.ravel(), b.ravel()), (M, M)),
     "cosine_distance_with_negative_samples": Case(
@@ -223,6 +228,9 @@ CASES = {
     "random.normal_like": Case(lambda a: a * C.random.normal_like(a, 3, 0), lambda a: 3 * a),
     "random.gumbel_like": Case(lambda a: a * C.random.gumbel_like(a, 3, 0), lambda a: 3 * a),
     "random.bernoulli_like": Case(lambda a: a * C.random.bernoulli_like(a, 1), lambda a: a),
+    "random.categorical": Case(
+        lambda a: a * C.expand_dims(C.random.categorical(a + np.array([0, 0, 1000])), -1), lambda a: 2 * a
+    ),
     "stop_gradient": Case(C.stop_gradient, lambda a: a, values_only="it exists to have none"),
     "straight_through_impl": Case(C.straight_through_impl, np.sign, values_only="its gradient is a stand-in"),
     "assign": Case(
@@ -239,7 +247,6 @@ CASES = {
         low=0.1,
         high=0.9,
         whole=True,
-        values_only="only its value is divided by the mean weight",
     ),
     "weighted_binary_cross_entropy with weights of one": Case(
         lambda p, y: C.weighted_binary_cross_entropy(p, y, 1),

@@ -12,6 +12,7 @@ from operations.case import flat, moved
 
 import plait as C
 from plait._src.model.ops.derivatives import pull_back, push_forward
+from plait._src.model.ops.public import OPERATIONS
 
 CASES = {**tensors.CASES, **sequences.CASES, **images.CASES}
 DIFFERENTIABLE = [name for name, case in CASES.items() if not case.values_only]
@@ -37,7 +38,10 @@ def test_every_public_operation_is_in_the_table():
         for name in module.__all__
         if inspect.isfunction(getattr(module, name))
     }
-    assert public - NOT_OPERATIONS - NEVER_EVALUATED | {"gradient"} == {name.split()[0] for name in CASES}
+    # tests/tensor/test_library.py has a table of its own for the library's functions.
+    assert public - set(OPERATIONS) - NOT_OPERATIONS - NEVER_EVALUATED | {"gradient"} == {
+        name.split()[0] for name in CASES
+    }
 
 
 class Trial:

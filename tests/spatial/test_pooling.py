@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import cntk
 import plait as P
 from plait._src.base.errors import ArgumentError, DataError, ShapeError
 from support.windows import assert_gradients, double_input, window_cells
@@ -45,13 +46,19 @@ def test_unpooling_matches_its_definition(backend, seed):
     pooled = double_input(tuple(counts))
     y, data = P.unpooling(pooled, x, P.MAX_UNPOOLING, sizes, strides, pads), {pooled: values[None], x: image[None]}
     np.testing.assert_array_equal(y.eval(data)[0], expected)
-    np.testing.assert_allclose((y * x).grad(data, [pooled])[0], gradient)
+    assert_gradients(y * 0.1, data)
+    as_cntk = cntk.unpooling(pooled, x, P.MAX_UNPOOLING, sizes, strides, pads)
+    np.testing.assert_allclose((as_cntk * x).grad(data, [pooled])[0], gradient)
 
 
-def test_the_first_of_equal_elements_gets_the_gradient(backend):
-    x = double_input((1, 2, 4))
-    gradient = P.pooling(x, P.MAX_POOLING, (2, 2), 2).grad({x: [[[[0.0, 1, 5, 5], [1, 1, 5, 5]]]]})
-    np.testing.assert_array_equal(gradient, [[[[0, 1, 1, 0], [0, 0, 0, 0]]]])
+@pytest.mark.parametrize(
+    ("module", "expected"),
+    [(cntk, [[0, 1, 1, 0], [0, 0, 0, 0]]), (P, [[0, 1 / 3, 1 / 4, 1 / 4], [1 / 3, 1 / 3, 1 / 4, 1 / 4]])],
+)
+def test_who_of_equal_elements_gets_the_gradient(backend, module, expected):
+    x = module.input_variable((1, 2, 4), np.float64, needs_gradient=True)
+    for y in module.pooling(x, P.MAX_POOLING, (2, 2), 2), P.layers.MaxPooling((2, 2), 2)(x):
+        np.testing.assert_allclose(y.grad({x: [[[[0.0, 1, 5, 5], [1, 1, 5, 5]]]]}), [[expected]])
 
 
 def test_max_pooling_does_not_hide_nan(backend):

@@ -1,11 +1,11 @@
-"""Edge values, ties, and the operations whose gradients are not derivatives."""
+"""In CNTK's dialect: edge values, ties, and the operations whose gradients are not derivatives."""
 
 import math
 
 import numpy as np
 import pytest
 
-import plait as C
+import cntk as C
 
 INF = math.inf
 

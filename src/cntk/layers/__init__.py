@@ -10,3 +10,4 @@ import cntk.layers.layers as layers
 import cntk.layers.models as models
 import cntk.layers.sequence as sequence
 import cntk.layers.typing as typing
+from cntk.layers.typing import *

@@ -2,4 +2,6 @@
 
 from plait.layers.sequence import *
 from plait.layers.sequence import __all__ as __all__
-from plait.ops.sequence import *
+
+# isort: split
+from cntk.ops.sequence import *

@@ -13,7 +13,7 @@ from plait._src.model import ops
 from plait._src.model.graph.defaults import default_options
 from plait._src.model.graph.function import Function
 from plait._src.model.graph.operation import source_of
-from plait._src.model.graph.variable import Stored
+from plait._src.model.graph.variable import Parameter, Stored
 from plait._src.model.layers.cells import LSTM, RNNStep
 from plait._src.model.layers.recurrence import Recurrence
 from plait._src.model.ops.recurrent.stacks import CellWeights, OptimizedRNNStack
@@ -80,7 +80,7 @@ def _step(stack: OptimizedRNNStack, cell: CellWeights[Array], name: str) -> Any:
 def _gru_step(cell: CellWeights[Array], size: int, name: str) -> Any:
     """The GRU layer will not do: it applies the reset gate before the product."""
     arrays = {"W": cell.input.T, "b": cell.input_bias, "H": cell.recurrent.T, "bH": cell.recurrent_bias}
-    W, b, H, bH = (ops.parameter(init=array, name=label) for label, array in arrays.items())
+    W, b, H, bH = (Parameter(init=array, dtype=None, name=label) for label, array in arrays.items())
 
     def step(previous: Any, x: Any) -> Any:
         inputs, states = x @ W + b, previous @ H + bH

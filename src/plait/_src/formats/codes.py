@@ -115,3 +115,4 @@ class Op(enum.IntEnum):
     Positions = 1154
     Sizes = 1155
     LibraryCall = 1200
+    Categorical = 1201

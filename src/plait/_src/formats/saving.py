@@ -18,6 +18,7 @@ from plait._src.formats.records import CUSTOM_ATTRIBUTES, MOST_BLOCK_NESTING, Bo
 from plait._src.formats.terms import Expansion, Input, SecondOutput, Term
 from plait._src.model.graph.describing import blaming
 from plait._src.model.graph.dialects import Dialect
+from plait._src.model.graph.dimensions import as_real_dtype
 from plait._src.model.graph.node import Block, Node, draws_made, nodes_under, sources
 from plait._src.model.graph.operation import Combine, source_of
 from plait._src.model.graph.promotion import is_literal, is_whole_literal
@@ -119,7 +120,7 @@ class Recorder:
                 self.model.calls[call.uid] = call
                 operands[position].uid, operands[position].axes = output_uid(call.uid), like._axes
             written = WRITERS[type(operation)](operation, *operands)
-        dtype, self._dialect = node.outputs[0]._dtype or FLOAT32, node.dialect
+        dtype, self._dialect = as_real_dtype(node.outputs[0]._dtype or FLOAT32), node.dialect
         if isinstance(written, Expansion):
             return self._expansion(uid, written, operands, dtype)
         return self._term(uid, written, dtype, {}, [])

@@ -295,6 +295,12 @@ def erf(x: Value) -> Value:
     return with_tangent(tanh(bounded * slope), _of_erf, x)
 
 
+@elementwise
+def saturated_erf(x: Value) -> Value:
+    """As files of version 1 have it: with a gradient of 0 where it has reached 1, and at NaN."""
+    return erf(real(x).map("min", _SATURATED).map("max", -_SATURATED))
+
+
 @public
 @elementwise
 def erfc(x: Value) -> Value:

@@ -148,13 +148,13 @@ def var(x: Value, axis: Axes = None, ddof: float = 0, keepdims: bool = False) ->
     return squares / freedom.map("max", 0)
 
 
-def _root(x: Value, degree: float) -> Value:
+def root(x: Value, degree: float = 2) -> Value:
     """With a derivative of 0 at 0, where that of a norm is not defined."""
     return x.select(power(x.select(x, 1), 1 / degree), 0)
 
 
 def std(x: Value, axis: Axes = None, ddof: float = 0, keepdims: bool = False) -> Value:
-    return _root(var(x, axis, ddof, keepdims), 2)
+    return root(var(x, axis, ddof, keepdims), 2)
 
 
 def vector_norm(x: Value, order: float = 2, axis: Axes = None, keepdims: bool = False) -> Value:
@@ -164,7 +164,7 @@ def vector_norm(x: Value, order: float = 2, axis: Axes = None, keepdims: bool = 
     if order == 0:
         return sum(not_equal(x, 0).cast(x.dtype), axis, keepdims)
     total = sum(x * x if order == 2 else power(x.map("abs"), order), axis, keepdims)
-    return total if order == 1 else _root(total, order)
+    return total if order == 1 else root(total, order)
 
 
 @public

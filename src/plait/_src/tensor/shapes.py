@@ -198,8 +198,9 @@ def _entries(x: Value, axis: int, indices: Value) -> Value:
 
 
 @public
-def tile(x: Value, repeats: Sequence[int]) -> Value:
+def tile(x: Value, repeats: int | Sequence[int]) -> Value:
     """The whole of `x`, so many times along each of its last axes."""
+    repeats = [repeats] if isinstance(repeats, int) else repeats
     rank = max(len(repeats), len(x.shape))
     counts = (1,) * (rank - len(repeats)) + tuple(repeats)
     shape = (1,) * (rank - len(x.shape)) + x.shape

@@ -7,11 +7,13 @@ from plait._src.cntk.brainscript.library import evaluate_network
 from plait._src.cntk.brainscript.network import Network
 from plait._src.cntk.brainscript.simple_builder import simple_network
 from plait._src.engine.ir.types import FLOAT32, FLOAT64
+from plait._src.model.graph.dialects import Dialect, speaking
 
 _SIMPLE, _NDL = "SimpleNetworkBuilder", "NDLNetworkBuilder"
 BUILDERS = ("BrainScriptNetworkBuilder", "ExperimentalNetworkBuilder", _SIMPLE, _NDL)
 
 
+@speaking(Dialect.CNTK)
 def build_network(block: Block) -> Network:
     """The network of the nearest builder."""
     builder = block.find(*BUILDERS) or block.value(BUILDERS[0], _SIMPLE)

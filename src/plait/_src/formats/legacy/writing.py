@@ -116,7 +116,7 @@ class _Flattener:
         outputs = [self._opened(uid) for uid in self._outputs(root)]
         order = postorder(outputs, self._inputs)
         dtypes = [leaf.dtype for leaf in map(model.leaves.get, order) if leaf and leaf.kind is not Kind.CONSTANT]
-        dtype = next((dtype for dtype in dtypes if dtype is not None), FLOAT32)
+        dtype = next((dtype for dtype in dtypes if dtype is not None and dtype.kind == "f"), FLOAT32)
         nodes = {uid: self._node(uid, dtype) for uid in order}
         for uid, node in nodes.items():
             node.inputs = [nodes[x].name for x in self._inputs(uid)]

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Literal
 
-from plait._src import tensor
 from plait._src.base.errors import UnsupportedError
 from plait._src.formats.codes import Op
 from plait._src.formats.dictionary import Int32, Shape
@@ -17,19 +16,24 @@ from plait._src.model.graph.dimensions import as_dims, as_dtype
 from plait._src.model.graph.operation import NoOp, Operation
 from plait._src.model.ops.copies import Assign, Cast, ConstantOp, EyeLikeOp
 from plait._src.model.ops.elementwise import Arithmetic
+from plait._src.model.ops.embedding import Embed
 from plait._src.model.ops.leaves import CustomProxyOp
-from plait._src.model.ops.library import LibraryCall
-from plait._src.model.ops.library_arguments import write_arguments
-from plait._src.model.ops.products import TIMES_NO_INFERRED_INPUT_RANK, Times, TransposeTimes
+from plait._src.model.ops.library import LibraryCall, operation_of
+from plait._src.model.ops.pairing import Probabilities
+from plait._src.model.ops.products import MATMUL, TIMES_NO_INFERRED_INPUT_RANK, Times, TransposeTimes
 from plait._src.model.ops.reductions import ReduceElements
+from plait._src.model.ops.sequence.delays import NestedRecurrence
 from plait._src.model.ops.softmaxes import Hardmax, LogSoftmax, Softmax
 
 _ELEMENTWISE = """
     Abs Acos Asin Asinh Atan Atanh Clip Cos Cosh ElementTimes ELU Equal Exp Floor Greater GreaterEqual Less LessEqual
-    Log LogPlus Minus Negate NotEqual Pass Plus Pow Reciprocal ReLU Select Sigmoid Sin Sinh Sqrt StableSigmoid
+    Log LogPlus Minus Negate NotEqual Plus Pow Reciprocal ReLU Select Sigmoid Sin Sinh StableSigmoid
     StopGradient StraightThrough Tan Tanh
 """
-_DIVIDE = "ElementDivide"
+_LOOK_UP = "LookUp"
+# Attributes that CNTK ignores.
+_OF_SQUARES, _CHECKED_FOR = "plaitOfSquares", "plaitCheckedFor"
+_COUNTS_IDS, _MAY_PAIR_STACKS = "plaitCountsIds", "plaitMayPairStacks"
 _BATCH, _EVERYTHING, _WHOLE_SHAPE = Axis.default_batch_axis(), Axis.all_axes(), Axis.all_static_axes()
 
 
@@ -41,10 +45,33 @@ def divided(left: Input, right: Input) -> Term:
     return term(Op.ElementTimes, left, term(Op.Reciprocal, right))
 
 
+_COMPOSED: dict[str, Callable[..., Term]] = {
+    "ElementDivide": divided,
+    "ElementMax": lambda a, b: term(Op.Select, term(Op.Greater, a, b), a, b),
+    "ElementMin": lambda a, b: term(Op.Select, term(Op.Less, a, b), a, b),
+    "Round": lambda x: term(Op.Floor, term(Op.Plus, x, 0.5)),
+}
+"""The kinds of `Arithmetic` that CNTK has no primitive for."""
+
+
 def _write_arithmetic(operation: Arithmetic, *operands: Leaf) -> Term | Expansion:
-    if operation.kind == _DIVIDE:
-        return Expansion(_DIVIDE, divided(*operands))
+    if operation.kind in _COMPOSED:
+        return Expansion(operation.kind, _COMPOSED[operation.kind](*operands))
+    if operation.kind == "RootOfSquares":
+        return term(Op.Sqrt, *operands, **{_OF_SQUARES: True})
     return term(Op[operation.kind], *operands)
+
+
+def _read_sqrt(stored: Stored) -> Arithmetic:
+    return Arithmetic("RootOfSquares" if stored.get(_OF_SQUARES) else "Sqrt")
+
+
+def _read_pass(stored: Stored) -> Operation:
+    return Probabilities(stored.text(_CHECKED_FOR)) if stored.get(_CHECKED_FOR) else Arithmetic("Pass")
+
+
+def _composed_reader(kind: str) -> Callable[[Stored], list[Operation]]:
+    return lambda _: [Arithmetic(kind)]
 
 
 def _write_library_call(operation: LibraryCall, *operands: Leaf) -> Term:
@@ -54,17 +81,31 @@ def _write_library_call(operation: LibraryCall, *operands: Leaf) -> Term:
 def _write_cast(operation: Cast, x: Leaf) -> Term:
     if operation.to.kind == "f":
         return term(Op.Cast, x, newDataType=Int32(DTYPE_CODES[operation.to]))
-    arguments, _ = write_arguments(tensor.astype, (x, operation.to), {})
-    return _write_library_call(LibraryCall("astype", arguments), x)
+    return _write_library_call(operation_of("astype", None, operation.to), x)
 
 
 def _read_times(stored: Stored) -> Times:
-    return Times(int(stored["outputRank"]), int(stored.get("inferInputRankToMap", TIMES_NO_INFERRED_INPUT_RANK)))
+    ranks = int(stored["outputRank"]), int(stored.get("inferInputRankToMap", TIMES_NO_INFERRED_INPUT_RANK))
+    if (counts_ids := stored.get(_COUNTS_IDS)) is not None:
+        return Embed(*ranks, counts_ids=bool(counts_ids))
+    return Times(*ranks, may_pair_stacks=bool(stored.get(_MAY_PAIR_STACKS)))
 
 
-def _write_times(operation: Times, left: Leaf, right: Leaf) -> Term:
+def _write_times(operation: Times, left: Leaf, right: Leaf, **marks: bool) -> Term:
+    if operation.pairs_stacks(left.shape, right.shape):
+        return _write_library_call(MATMUL, left, right)
+    if operation.may_pair_stacks:
+        marks[_MAY_PAIR_STACKS] = True
     mapped = Int32(operation.infer_input_rank_to_map)
-    return term(Op.Times, right, left, outputRank=operation.output_rank, inferInputRankToMap=mapped)
+    return term(Op.Times, right, left, outputRank=operation.output_rank, inferInputRankToMap=mapped, **marks)
+
+
+def _write_embedding(operation: Embed, x: Leaf, table: Leaf) -> Term | Expansion:
+    if not operation.takes_ids(x.shape, x.dtype, table.shape):
+        return _write_times(operation, x, table, **{_COUNTS_IDS: operation.counts_ids})
+    ids = term(Op.Reshape, x, newShape=Shape(())) if x.shape == (1,) else x
+    settings = {"outputRank": operation.output_rank, _COUNTS_IDS: operation.counts_ids}
+    return Expansion(_LOOK_UP, term(Op.Gather, ids, table), settings)
 
 
 def _read_transpose_times(stored: Stored) -> TransposeTimes:
@@ -136,6 +177,8 @@ TABLE = Table(
     readers={
         **{Op[kind]: _elementwise_reader(kind) for kind in _ELEMENTWISE.split()},
         Op.LibraryCall: lambda stored: LibraryCall(stored.text("function"), stored.text("arguments")),
+        Op.Sqrt: _read_sqrt,
+        Op.Pass: _read_pass,
         Op.NoOp: lambda _: NoOp(),
         Op.Times: _read_times,
         Op.TransposeTimes: _read_transpose_times,
@@ -154,7 +197,10 @@ TABLE = Table(
         Arithmetic: _write_arithmetic,
         LibraryCall: _write_library_call,
         NoOp: primitive(Op.NoOp),
+        NestedRecurrence: primitive(Op.NoOp),
+        Probabilities: lambda op, x, *_: term(Op.Pass, x, **{_CHECKED_FOR: op.of}),
         Times: _write_times,
+        Embed: _write_embedding,
         TransposeTimes: lambda _, left, right: transpose_times(left, right),
         ReduceElements: _write_reduction,
         Softmax: _write_softmax,
@@ -167,7 +213,8 @@ TABLE = Table(
         CustomProxyOp: _write_proxy,
     },
     blocks={
-        _DIVIDE: lambda _: [Arithmetic(_DIVIDE)],
+        **{kind: _composed_reader(kind) for kind in _COMPOSED},
+        _LOOK_UP: lambda block: [_read_times(block)],
         "Softmax": lambda block: [Softmax(index_of(block["axis"]))],
         "LogSoftmax": lambda block: [LogSoftmax(index_of(block["axis"]))],
     },

@@ -10,7 +10,7 @@ import numpy as np
 
 from plait._src.base.errors import GraphError
 from plait._src.formats.codes import Op
-from plait._src.formats.dictionary import Float32, Int32
+from plait._src.formats.dictionary import Float32, Int32, Shape
 from plait._src.formats.operations.arithmetic import reduced, transpose_times
 from plait._src.formats.operations.table import Rewired, Stored, Table, from_end, index_of, primitive
 from plait._src.formats.records import Call, Leaf, StoredModel, output_uid
@@ -29,6 +29,7 @@ from plait._src.model.ops.recurrent.edit_distance import EditDistanceError
 from plait._src.model.ops.recurrent.ranking import NDCG, LambdaRank
 from plait._src.model.ops.similarities import CosDistance, CosDistanceWithNegativeSamples
 
+_OfClasses = CrossEntropyWithSoftmax | ClassificationError | TopNError
 _PENALTIES = "SubstitutionPenalty", "DeletionPenalty", "InsertionPenalty"
 
 
@@ -46,16 +47,36 @@ def _class_axis(axis: int | None, scores: Leaf) -> Axis:
     return Axis.all_static_axes() if axis is None else from_end(axis, scores)
 
 
-def _of_targets(x: Term | Leaf, scores: Leaf, targets: Leaf, axis: int | None) -> Term:
+def _distribution(operation: _OfClasses, scores: Leaf, targets: Leaf) -> Term | Leaf:
+    """CNTK takes no ids as targets."""
+    are_whole = (targets.dtype is not None and targets.dtype.kind == "i") or (
+        targets.literal == "whole" and not targets.dialect.is_cntk
+    )
+    if (axis := operation.axis_of_ids(scores.shape, targets.shape, are_whole)) is None or scores.shape is None:
+        return targets
+    if min(scores.shape) < 0:
+        return targets  # Plait reads them as ids again.
+    ids = term(Op.Reshape, targets, newShape=Shape((*scores.shape[:axis], *scores.shape[axis + 1 :])))
+    return term(
+        Op.OneHot, ids, numClass=scores.shape[axis], oneHotOutputSparse=False, onehotAxis=from_end(axis, scores)
+    )
+
+
+def _of_targets(x: Term | Leaf, scores: Leaf, targets: Term | Leaf, axis: int | None) -> Term:
     """The sum of `x * targets` over the classes. CNTK takes sparse targets only in the form of a product."""
-    ranks = [1 if each.shape is None else len(each.shape) for each in (scores, targets)]
+    shapes = scores.shape, targets.shape if isinstance(targets, Leaf) else scores.shape
+    ranks = [1 if shape is None else len(shape) for shape in shapes]
     if axis == -1 and min(ranks) == 1 and ranks[1] <= 2:
         return transpose_times(x, targets)
     return reduced("Sum", term(Op.ElementTimes, targets, x), _class_axis(axis, scores))
 
 
-def _write_cross_entropy(operation: CrossEntropyWithSoftmax, scores: Leaf, targets: Leaf) -> Expansion:
+def _write_cross_entropy(operation: CrossEntropyWithSoftmax, scores: Leaf, labels: Leaf) -> Expansion:
+    targets = _distribution(operation, scores, labels)
     normaliser = reduced("LogSum", scores, _class_axis(operation.axis, scores))
+    if not operation.as_cntk:
+        surprises = term(Op.Minus, normaliser, scores)
+        return Expansion(operation.op_name, _of_targets(surprises, scores, targets, operation.axis))
     return Expansion(
         operation.op_name, term(Op.Minus, normaliser, _of_targets(scores, scores, targets, operation.axis))
     )
@@ -73,6 +94,7 @@ def _guess_cross_entropy(block: Stored) -> Iterator[Operation]:
     for axis in _stored_axes(block):
         if shape is None or (math.prod(shape) if axis is None else shape[axis]) != 1:
             yield CrossEntropyWithSoftmax(axis)
+            yield CrossEntropyWithSoftmax(axis, as_cntk=False)
 
 
 def _best_class(scores: Leaf) -> Term:
@@ -83,7 +105,8 @@ def _best_class(scores: Leaf) -> Term:
     return term(Op.Equal, reduced("Argmax", scores, Axis(-1)), np.arange(scores.shape[-1]))
 
 
-def _write_classification_error(operation: ClassificationError, scores: Leaf, targets: Leaf) -> Expansion:
+def _write_classification_error(operation: ClassificationError, scores: Leaf, labels: Leaf) -> Expansion:
+    targets = _distribution(operation, scores, labels)
     if operation.axis == -1:
         return Expansion(operation.op_name, term(Op.Minus, 1.0, _of_targets(_best_class(scores), scores, targets, -1)))
     axis = _class_axis(operation.axis, scores)
@@ -142,7 +165,9 @@ TABLE = Table(
         SquaredError: _write_squared_error,
         CrossEntropyWithSoftmax: _write_cross_entropy,
         ClassificationError: _write_classification_error,
-        TopNError: lambda op, *operands: term(Op.ClassificationError, *operands, op.count),
+        TopNError: lambda op, scores, labels: term(
+            Op.ClassificationError, scores, _distribution(op, scores, labels), op.count
+        ),
         Logistic: primitive(Op.Logistic),
         CosDistance: primitive(Op.CosDistance),
         CosDistanceWithNegativeSamples: lambda op, *operands: term(

@@ -8,7 +8,7 @@ from plait._src.formats.operations.table import Stored, Table
 from plait._src.formats.records import DTYPE_CODES, Leaf, dtype_of
 from plait._src.formats.terms import Term, term
 from plait._src.model.graph.dimensions import as_dims, as_dtype
-from plait._src.model.ops.distributions import RandomDistribution
+from plait._src.model.ops.distributions import Categorical, RandomDistribution
 from plait._src.model.ops.stochastic import Dropout, RandomSample, RandomSampleInclusionFrequency
 
 
@@ -41,11 +41,13 @@ TABLE = Table(
         Op.RandomSample: lambda stored: RandomSample(*_sampling(stored)),
         Op.RandomSampleInclusionFrequency: lambda stored: RandomSampleInclusionFrequency(*_sampling(stored)),
         Op.RandomDistribution: _read_distribution,
+        Op.Categorical: lambda stored: Categorical(_seed(stored), int(stored["axis"])),
     },
     writers={
         Dropout: lambda op, x: term(Op.Dropout, x, dropoutRate=float(op.rate), rngSeed=op.seed),
         RandomSample: _write_sampling,
         RandomSampleInclusionFrequency: _write_sampling,
         RandomDistribution: _write_distribution,
+        Categorical: lambda op, logits: term(Op.Categorical, logits, **op.attributes()),
     },
 )

@@ -41,6 +41,7 @@ from plait._src.kaldi.config_lines import ConfigLine
 from plait._src.kaldi.tokens import Array, Reader
 from plait._src.model import ops
 from plait._src.model.graph.axis import Axis
+from plait._src.model.graph.dialects import Dialect, speaking
 
 _PAIR = r"\s*([+-]?[0-9]{1,9})\s*,\s*([+-]?[0-9]{1,9})\s*"
 
@@ -304,7 +305,8 @@ class Maxpooling(_OverVolume):
         for axis, (extent, window, step) in enumerate(self._windows()):
             y, *rivals = [every(y, axis, n, _positions(extent, window, step), step) for n in range(window)]
             if rivals:
-                y = ops.reduce_max(ops.splice(y, *rivals, axis=Axis.new_leading_axis()), axis=0, keepdims=False)
+                with speaking(Dialect.CNTK):  # Kaldi too gives each tied element the whole derivative.
+                    y = ops.reduce_max(ops.splice(y, *rivals, axis=Axis.new_leading_axis()), axis=0, keepdims=False)
         return ops.reshape(y, (self.output_dim,))
 
     def details(self) -> list[str]:

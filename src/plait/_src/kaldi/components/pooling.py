@@ -10,6 +10,7 @@ from plait._src.kaldi.components.groups import Reducing
 from plait._src.kaldi.components.rows import at_least, joined, pieces
 from plait._src.kaldi.config_lines import ConfigLine
 from plait._src.model import ops
+from plait._src.model.graph.dialects import Dialect, speaking
 from plait._src.model.graph.function import as_variable
 from plait._src.model.graph.variable import Variable
 
@@ -85,6 +86,7 @@ class StatisticsPooling(SameDim):
     def before_sum(self, x: Variable, setting: Setting) -> Variable:
         return x
 
+    @speaking(Dialect.CNTK)  # Rows that are not computable have a count of 0, and must stay finite.
     def compute(self, setting: Setting, total: Term) -> Term:
         count, sums = pieces(total, 1, self.dim - 1)
         count = ops.stop_gradient(count)

@@ -71,9 +71,14 @@ def resolve_default(owner: Any, key: str, value: Any) -> Any:
     return next(_overrides(owner, key), value.value) if isinstance(value, default_override_or) else value
 
 
+def _is_among(owner: Any, functions: tuple[Any, ...]) -> bool:
+    """A function of `cntk` may wrap one of Plait's."""
+    return any(inspect.unwrap(function) is inspect.unwrap(owner) for function in functions)
+
+
 def _overrides(owner: Any, key: str) -> Iterator[Any]:
     for scope in _open_scopes.get():
-        if key in scope.options and (scope.functions is None or owner is None or owner in scope.functions):
+        if key in scope.options and (scope.functions is None or owner is None or _is_among(owner, scope.functions)):
             yield scope.options[key]
 
 

@@ -7,13 +7,17 @@ that of its operands. A value has the dialect of the leaves that it is computed 
 from __future__ import annotations
 
 import enum
+import functools
 import sys
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable
 from contextvars import ContextVar
 from types import FunctionType, ModuleType
+from typing import ParamSpec, TypeVar
 
 from plait._src.base.location import user_frame
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 
 
 class Dialect(enum.IntEnum):
@@ -34,19 +38,34 @@ _spoken: ContextVar[Dialect | None] = ContextVar("dialect", default=None)
 """Set only while one of the library's own functions runs, and never around the user's code."""
 
 
-@contextmanager
-def speaking(dialect: Dialect) -> Iterator[None]:
-    """What is built within has this dialect."""
-    token = _spoken.set(dialect)
-    try:
-        yield
-    finally:
-        _spoken.reset(token)
+class speaking:
+    """What is built within this `with` block, or by the function that it decorates, has the dialect.
+
+    It is no `contextmanager`, whose frame would be taken for the user's line.
+    """
+
+    def __init__(self, dialect: Dialect) -> None:
+        self._dialect = dialect
+
+    def __enter__(self) -> None:
+        stays_cntk = self._dialect is Dialect.UNSTATED and _spoken.get() is Dialect.CNTK
+        self._token = _spoken.set(Dialect.CNTK if stays_cntk else self._dialect)
+
+    def __exit__(self, *_: object) -> None:
+        _spoken.reset(self._token)
+
+    def __call__(self, function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+        @functools.wraps(function)
+        def in_dialect(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+            with speaking(self._dialect):
+                return function(*args, **kwargs)
+
+        return in_dialect
 
 
-def following_operands() -> AbstractContextManager[None]:
+def following_operands() -> speaking:
     """For operators and layers, which belong to neither module. Inside a function of `cntk` they are CNTK's."""
-    return speaking(Dialect.CNTK if _spoken.get() is Dialect.CNTK else Dialect.UNSTATED)
+    return speaking(Dialect.UNSTATED)
 
 
 def spoken_dialect() -> Dialect:

@@ -71,6 +71,8 @@ def _apply_rules(node: Node, shapes_are_guesses: bool, axes_are_guesses: bool) -
     try:
         dtypes = operation.dtypes(*inputs)
         shapes, axes = _shapes(node, shapes_are_guesses), _axes(node, axes_are_guesses)
+        if not shapes_are_guesses and not node.is_cntk:
+            operation.refuse_mistakes(*inputs)
     except PlaitError as error:
         blame(node, error)
         raise

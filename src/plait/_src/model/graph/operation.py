@@ -90,6 +90,9 @@ class Operation:
     def shapes(self, *operands: Operand) -> Sequence[Dims]:
         return [self.shape(*operands)]
 
+    def refuse_mistakes(self, *operands: Variable) -> None:
+        """Raise for what would run, but is never meant. It is called once the shapes are known, and not for CNTK."""
+
     def guess_shape(self, *shapes: Dims | None) -> Dims | None:
         """The likely shape when some operands' are unknown. A guess is what gets a cycle's inference started."""
         return None

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from plait._src.base.errors import ArgumentError, ShapeError, entry_point
+from plait._src.base.errors import ArgumentError, entry_point
 from plait._src.base.location import is_internal
+from plait._src.model.graph.dialects import following_operands
 from plait._src.model.graph.upward import late
 
 if TYPE_CHECKING:
@@ -29,26 +30,24 @@ _NUMPY_OPERATORS = {
     "add": "plus",
     "subtract": "minus",
     "multiply": "element_times",
-    "divide": "element_divide",
     "power": "pow",
 }
 _QUESTIONS_OF_SHAPE = ("shape", "ndim", "size")
 
 
 def _matrix_product(left: Any, right: Any) -> Function:
-    """`times` keeps the last axis of its right operand, so with a vector there it is an outer product."""
-    shape: tuple[int, ...] = getattr(right, "shape", None) or ()
-    if written_for_arrays.get() and len(shape) > 2:
-        raise ShapeError(
-            f"@ cannot multiply by a stack of matrices, of shape {shape}",
-            hint="Multiply elements and use reduce_sum. To sum over several axes at once, use times.",
-        )
-    sums_last_axis = written_for_arrays.get() and len(shape) == 1 and shape[0] > 0
-    return _operation("times", left, right, 0 if sums_last_axis else 1)
+    result: Function = late("model.ops.products").matrix_product(left, right)
+    return result
+
+
+def _quotient(left: Any, right: Any) -> Function:
+    with following_operands():
+        return _operation("element_divide", left, right)
 
 
 def _refuse_numpy(name: str) -> NoReturn:
-    own = next((n for n in (f"reduce_{name}", name) if hasattr(late("model.ops"), n)), None)
+    public = {*late("model.ops").__all__, *late("model.ops.public").OPERATIONS}
+    own = next((n for n in (f"reduce_{name}", name) if n in public), None)
     advice = f"plait.{own}" if own else "Plait's own operations"
     raise ArgumentError(
         f"NumPy's {name} cannot take a variable, which has no value while the network is being written",
@@ -76,6 +75,8 @@ class Operators:
             return _operation(_NUMPY_OPERATORS[ufunc.__name__], *operands)
         if method == "__call__" and not options and ufunc.__name__ == "matmul":
             return _matrix_product(*operands)
+        if method == "__call__" and not options and ufunc.__name__ == "divide":
+            return _quotient(*operands)
         _refuse_numpy(ufunc.__name__)
 
     @entry_point
@@ -162,11 +163,11 @@ class Operators:
 
     @entry_point
     def __truediv__(self, other: Any) -> Function:
-        return _operation("element_divide", self, other)
+        return _quotient(self, other)
 
     @entry_point
     def __rtruediv__(self, other: Any) -> Function:
-        return _operation("element_divide", other, self)
+        return _quotient(other, self)
 
     @entry_point
     def __matmul__(self, other: Any) -> Function:

@@ -19,8 +19,8 @@ _SAMPLES_TRIED = 2
 
 
 def has_a_declared_place(variable: Variable) -> bool:
-    """Whether its user may expect it to come in the order of declaration. A loaded model has no such order."""
-    return variable.is_input and variable._declaration is not None
+    """Whether its user may expect it to come in the order of declaration. A loaded model has none, nor has CNTK."""
+    return variable.is_input and variable._declaration is not None and not variable._dialect.is_cntk
 
 
 def _has_a_signature(function: Structure) -> bool:

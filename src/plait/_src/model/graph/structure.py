@@ -19,6 +19,9 @@ from plait._src.model.graph.variable import Constant, Parameter, Variable
 if TYPE_CHECKING:
     from plait._src.model.graph.function import Function
 
+_METHODS_THAT_YIELD = ("T", "reshape")
+"""These attributes of a variable give way to a part with the same name."""
+
 
 class Structure(Operators):
     """A view of a node: either as the whole graph under it (a composite), or as that one operation."""
@@ -199,7 +202,8 @@ class Structure(Operators):
         if name.startswith("_") or hasattr(type(self), name):
             raise AttributeError(f"this function has no attribute {name!r}")
         scope = self.block_root if self.is_block else self
-        if not hasattr(Variable, name) and (part := search.find_by_name(scope, name, depth=1)) is not None:
+        may_be_part = name in _METHODS_THAT_YIELD or not hasattr(Variable, name)
+        if may_be_part and (part := search.find_by_name(scope, name, depth=1)) is not None:
             return part
         if len(outputs := self._node.outputs) == 1 and hasattr(outputs[0], name):
             return getattr(outputs[0], name)

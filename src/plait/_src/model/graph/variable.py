@@ -29,6 +29,7 @@ from plait._src.model.graph.dimensions import INFERRED, UNKNOWN_SHAPE, as_dims, 
 from plait._src.model.graph.initializers import Initializer
 from plait._src.model.graph.operators import Operators, inside_numpy
 from plait._src.model.graph.records import VariableType
+from plait._src.model.graph.upward import late
 
 if TYPE_CHECKING:
     from plait._src.model.graph.function import Function
@@ -215,6 +216,19 @@ class Variable(Operators):
     def _certain_type(self) -> VariableType:
         shape = UNKNOWN_SHAPE if self._shape_is_guess else self.shape
         return VariableType(shape, self.dtype, self.needs_gradient, self.is_sparse, self.dynamic_axes)
+
+    @property
+    @entry_point
+    def T(self) -> Function:
+        """With the axes of each sample in reverse order."""
+        result: Function = late("model.ops.shapes").reversed_axes(self)
+        return result
+
+    @entry_point
+    def reshape(self, *shape: Any) -> Function:
+        """Each sample in another shape, given as a tuple or size by size. One size may be -1."""
+        result: Function = late("model.ops").reshape(self, shape[0] if len(shape) == 1 else shape)
+        return result
 
     @entry_point
     def as_parameter(self) -> Parameter:

@@ -6,15 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from plait._src.base.arguments import whole_number
 from plait._src.base.errors import ArgumentError
 from plait._src.model.graph.defaults import get_default_override
 from plait._src.model.graph.dimensions import INFERRED, as_dims
-from plait._src.model.graph.function import Function
+from plait._src.model.graph.function import Function, apply
 from plait._src.model.graph.initializers import AUTOMATIC_SEED, initializer_with_rank
 from plait._src.model.graph.variable import Constant, Parameter
 from plait._src.model.layers.constructors import GLOROT, ON, ZERO, constructor
 from plait._src.model.layers.wiring import LINEAR, activate, block, define
 from plait._src.model.ops import alias, dropout, times
+from plait._src.model.ops.embedding import Embed
 
 
 @constructor
@@ -48,17 +50,21 @@ def Dense(
 
 
 @constructor
-def Embedding(shape: Any = None, init: Any = GLOROT, weights: Any = None, name: str = "") -> Function:
-    """The rows of a table `E` that one-hot vectors select. The input may be sparse.
+def Embedding(
+    shape: Any = None, init: Any = GLOROT, weights: Any = None, name: str = "", *, num_ids: int | None = None
+) -> Function:
+    """The rows of a table `E` that integer ids select, or one-hot vectors, which may be sparse.
 
-    Give `shape`, the shape of a row, to learn the table, or `weights` to keep it fixed.
+    Give `shape`, the shape of a row, to learn the table, or `weights` to keep it fixed. For ids, a learned table
+    needs `num_ids`, its number of rows. One id, of shape () or (1,), gives one row, and several give a row each.
     """
     table: Constant | Parameter
+    rows = INFERRED if num_ids is None else whole_number(num_ids, "num_ids", 1)
     if weights is None:
         if shape is None:
             raise ArgumentError("Embedding needs a shape, or fixed weights")
         row = as_dims(shape)
-        table = Parameter((INFERRED, *row), initializer_with_rank(init, output_rank=len(row)), name="E")
+        table = Parameter((rows, *row), initializer_with_rank(init, output_rank=len(row)), name="E")
     elif shape is not None or init is not get_default_override(Embedding, init=GLOROT):
         raise ArgumentError(
             "an Embedding with fixed weights takes neither shape nor init",
@@ -66,7 +72,10 @@ def Embedding(shape: Any = None, init: Any = GLOROT, weights: Any = None, name: 
         )
     else:
         table = Constant(np.asarray(weights), name="E")
-    return block("Embedding", name, lambda x: times(x, table, len(table.shape) - 1))
+    if num_ids is not None and table.shape[:1] != (rows,):
+        raise ArgumentError(f"Embedding is given num_ids={rows}, and weights of shape {table.shape}")
+    embed = Embed(len(table.shape) - 1, counts_ids=num_ids is not None)
+    return block("Embedding", name, lambda x: apply(embed, x, table))
 
 
 @constructor

@@ -7,12 +7,14 @@ from typing import Any
 
 from plait._src.base.errors import ArgumentError
 from plait._src.model.graph.defaults import default_override_or
+from plait._src.model.graph.dialects import following_operands
 from plait._src.model.graph.dimensions import INFERRED
 from plait._src.model.graph.function import Function
 from plait._src.model.graph.variable import Constant, Parameter
 from plait._src.model.layers.constructors import OFF, ON, constructor
 from plait._src.model.layers.wiring import block, identity
-from plait._src.model.ops import batch_normalization, reduce_mean, softplus, sqrt
+from plait._src.model.ops import batch_normalization, reduce_mean, softplus
+from plait._src.model.ops.arithmetic import root_of_squares
 
 _EPSILON: Any = default_override_or(1e-5)
 _NO_MAP_RANK: Any = default_override_or(None)
@@ -43,6 +45,7 @@ def BatchNormalization(
         for what, shape in (("mean", INFERRED), ("variance", INFERRED), ("count", ()))
     )
 
+    @following_operands()
     def normalize(x: Any) -> Function:
         return batch_normalization(
             x,
@@ -69,9 +72,10 @@ def LayerNormalization(
     """`(x - mean) / (deviation + epsilon) * scale + bias`, with the mean and deviation of each sample's elements."""
     scale, bias = Parameter(INFERRED, initial_scale, name="scale"), Parameter(INFERRED, initial_bias, name="bias")
 
+    @following_operands()
     def normalize(x: Any) -> Function:
         centred = x - reduce_mean(x)
-        return centred / (sqrt(reduce_mean(centred * centred)) + epsilon) * scale + bias
+        return centred / (root_of_squares(reduce_mean(centred * centred)) + epsilon) * scale + bias
 
     return block("LayerNormalization", name, normalize)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from plait._src.model.graph.dialects import following_operands
 from plait._src.model.graph.dimensions import UNKNOWN_SHAPE, as_dims
 from plait._src.model.graph.function import Function
 from plait._src.model.layers.constructors import OFF, constructor, per_window_axis
@@ -17,6 +18,7 @@ def _geometry(filter_shape: Any, strides: Any, pad: Any) -> tuple[tuple[Any, ...
 
 
 @constructor
+@following_operands()
 def MaxPooling(filter_shape: Any, strides: Any = 1, pad: Any = OFF, name: str = "") -> Function:
     """The largest value in each window of `filter_shape`, which slides over the last axes."""
     window, steps, padded = _geometry(filter_shape, strides, pad)
@@ -31,6 +33,7 @@ def AveragePooling(filter_shape: Any, strides: Any = 1, pad: Any = OFF, name: st
 
 
 @constructor
+@following_operands()
 def GlobalMaxPooling(name: str = "") -> Function:
     """The largest value of each channel. The pooled axes stay, with size 1."""
     return block("GlobalMaxPooling", name, lambda x: pooling(x, MAX_POOLING, UNKNOWN_SHAPE))
@@ -43,6 +46,7 @@ def GlobalAveragePooling(name: str = "") -> Function:
 
 
 @constructor
+@following_operands()
 def MaxUnpooling(filter_shape: Any, strides: Any = 1, pad: Any = False, name: str = "") -> Function:
     """A layer of (x, y) that puts each value of `x` where `MaxPooling` found its maximum in `y`; the rest is 0."""
     window, steps, padded = _geometry(filter_shape, strides, pad)

@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 
 from plait._src.base.errors import ArgumentError, entry_point
-from plait._src.engine.ir.traversal import postorder
-from plait._src.model.graph.function import Function, as_variable, as_variables
+from plait._src.engine.ir.traversal import components, is_cycle, postorder
+from plait._src.model.graph.dialects import following_operands
+from plait._src.model.graph.function import Function, apply, as_variable, as_variables
 from plait._src.model.graph.node import sources
 from plait._src.model.graph.variable import Constant, Variable
 from plait._src.model.layers.constructors import OFF, ZERO, constructor
 from plait._src.model.layers.wiring import as_layer, define
 from plait._src.model.ops import combine, element_max, placeholder, reconcile_dynamic_axes, sequence
+from plait._src.model.ops.sequence.delays import NestedRecurrence
 
 
 @entry_point
@@ -33,7 +35,7 @@ def ForwardDeclaration(name: str = "forward_declaration") -> Any:
 def as_initial_state(state: Any) -> Variable:
     """A number fills a state of any shape."""
     if state is None or np.isscalar(state):
-        return Constant(state or 0, shape=1)
+        return Constant._literal(state or 0, None, shape=1, may_meet_integers=True)
     return as_variable(state)
 
 
@@ -77,7 +79,21 @@ class _Step:
             )
         return states * (self.state_count // len(states))
 
+    def _has_recurrence(self) -> bool:
+        """One that only reads values from outside, such as an encoder's, is no part of the step."""
+        varying = set(self._function.signature)
+        for members in components(self._function.outputs, sources):
+            if any(x in varying for member in members for x in sources(member)):
+                if is_cycle(members, sources):
+                    return True
+                varying.update(members)
+        return False
+
     def run(self, initial: Sequence[Any], x: Variable, go_backwards: bool, full_state: bool) -> tuple[Variable, ...]:
+        if self._has_recurrence():
+            with following_operands():
+                x = apply(NestedRecurrence(self._layer), x).output
+
         def step(*previous: Any) -> list[Variable]:
             # A state that ignores the input, such as a counter, would have no sequence to run along.
             return [

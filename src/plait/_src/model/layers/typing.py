@@ -14,6 +14,7 @@ import numpy as np
 
 from plait._src.base.errors import ArgumentError, entry_point
 from plait._src.model.graph.axis import Axis
+from plait._src.model.graph.dialects import Dialect
 from plait._src.model.graph.dimensions import UNKNOWN_SHAPE, as_dims
 from plait._src.model.graph.records import VariableType
 
@@ -25,6 +26,7 @@ _BATCH = Axis.default_batch_axis()
 class _TensorKind:
     is_sparse: bool
     axes: tuple[Axis, ...]
+    dialect: Dialect = Dialect.PLAIT
 
     @entry_point
     def __getitem__(self, sizes: Any) -> VariableType:
@@ -33,12 +35,13 @@ class _TensorKind:
         dtype, shape = (listed[0], listed[1:]) if has_dtype else (None, listed)
         return VariableType(
             shape if shape == UNKNOWN_SHAPE else as_dims(shape), dtype, None, self.is_sparse, [*self.axes]
-        )
+        ).in_dialect(self.dialect)
 
 
 @dataclass(frozen=True)
 class _SequenceKind:
     axis: Axis
+    dialect: Dialect = Dialect.PLAIT
 
     @entry_point
     def __getitem__(self, frame: Any) -> VariableType:
@@ -46,15 +49,19 @@ class _SequenceKind:
             raise ArgumentError(f"a Sequence holds a type, not {frame!r}", hint="For example, Sequence[Tensor[13]].")
         if len(frame_type.get("dynamic_axes", ())) > 1:
             raise ArgumentError(f"a Sequence cannot hold {frame_type}: a value has at most one sequence axis")
-        return VariableType(**frame_type.updated_with(dynamic_axes=[_BATCH, self.axis]))
+        type = VariableType(**frame_type.updated_with(dynamic_axes=[_BATCH, self.axis]))
+        return type.in_dialect(max(self.dialect, frame_type.dialect))
 
 
+@dataclass(frozen=True)
 class _SequenceOverKind:
+    dialect: Dialect = Dialect.PLAIT
+
     @entry_point
     def __getitem__(self, axis: Axis) -> _SequenceKind:
         if not isinstance(axis, Axis) or not axis.is_sequence_axis:
             raise ArgumentError(f"SequenceOver needs a sequence axis, such as Axis('words'), not {axis!r}")
-        return _SequenceKind(axis)
+        return _SequenceKind(axis, self.dialect)
 
 
 Tensor = _TensorKind(False, (_BATCH,))

@@ -7,7 +7,7 @@ from typing import Any
 from plait._src.base.arguments import real_number
 from plait._src.base.errors import ArgumentError, UnsupportedError, entry_point
 from plait._src.model.graph.function import Function
-from plait._src.model.ops.arithmetic import log_add_exp
+from plait._src.model.ops.arithmetic import element_divide, log_add_exp
 from plait._src.model.ops.comparisons import element_max, element_min, element_select, less
 from plait._src.model.ops.composing import as_operand, block, unary
 from plait._src.model.ops.elementwise import Arithmetic
@@ -78,7 +78,7 @@ def softsign(x: Any, steepness: float = 1, name: str = "") -> Function:
     """`x / (1 + abs(x))`. The steepness must be 1."""
     if steepness != 1:
         raise UnsupportedError("softsign has no steepness other than 1", hint="Scale its operand instead.")
-    return block("Softsign", lambda a: a / (abs(a) + 1), as_operand(x), name=name)
+    return block("Softsign", lambda a: element_divide(a, abs(a) + 1), as_operand(x), name=name)
 
 
 @entry_point

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from plait._src.base.errors import ArgumentError, entry_point
+from plait._src.model.graph.dialects import spoken_dialect
 from plait._src.model.graph.function import Function, apply, as_variable
 from plait._src.model.ops.composing import as_operand, block, unary
 from plait._src.model.ops.elementwise import Arithmetic
@@ -32,7 +33,7 @@ def element_times(left: Any, right: Any, name: str = "") -> Function:
 
 @entry_point
 def element_divide(left: Any, right: Any, name: str = "") -> Function:
-    """The quotient, also written `left / right`. Dividing by zero gives zero."""
+    """The quotient, also written `left / right`."""
     return apply(Arithmetic("ElementDivide"), left, right, name=name)
 
 
@@ -86,7 +87,9 @@ def ceil(arg: Any, name: str = "") -> Function:
 @entry_point
 def round(arg: Any, name: str = "") -> Function:
     """The nearest whole number. Halves go upward."""
-    return floor(as_variable(arg) + 0.5, name)
+    if spoken_dialect().is_cntk:
+        return floor(as_variable(arg) + 0.5, name)
+    return apply(Arithmetic("Round"), arg, name=name)
 
 
 @entry_point
@@ -110,14 +113,19 @@ def abs(x: Any, name: str = "") -> Function:
 
 @entry_point
 def reciprocal(x: Any, name: str = "") -> Function:
-    """`1 / x`, and zero for zero."""
+    """`1 / x`."""
     return unary(Arithmetic("Reciprocal"), x, name)
 
 
 @entry_point
 def sqrt(x: Any, name: str = "") -> Function:
-    """The square root, and zero for a negative number."""
+    """The square root. That of a negative number is NaN."""
     return unary(Arithmetic("Sqrt"), x, name)
+
+
+def root_of_squares(x: Any) -> Function:
+    """`sqrt` for a norm or a deviation, whose derivative at the origin is taken to be 0."""
+    return unary(Arithmetic("RootOfSquares"), x, "")
 
 
 @entry_point
@@ -128,7 +136,7 @@ def exp(x: Any, name: str = "") -> Function:
 
 @entry_point
 def log(x: Any, name: str = "") -> Function:
-    """The natural logarithm, and -85.1 for anything below 1e-37."""
+    """The natural logarithm. That of 0 is minus infinity, and that of a negative number is NaN."""
     return unary(Arithmetic("Log"), x, name)
 
 

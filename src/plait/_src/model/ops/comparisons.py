@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from plait._src.base.errors import entry_point
+from plait._src.model.graph.dialects import spoken_dialect
 from plait._src.model.graph.function import Function, apply
 from plait._src.model.ops.composing import as_operand, block
 from plait._src.model.ops.elementwise import Arithmetic
@@ -50,7 +51,9 @@ def greater_equal(left: Any, right: Any, name: str = "") -> Function:
 @entry_point
 def element_not(x: Any, name: str = "") -> Function:
     """1 where `x` is not positive, and 0 elsewhere."""
-    return block("Not", lambda a: less_equal(a, 0), as_operand(x), name=name)
+    if spoken_dialect().is_cntk:  # It differs for NaN.
+        return block("Not", lambda a: less_equal(a, 0), as_operand(x), name=name)
+    return block("Not", lambda a: 1 - greater(a, 0), as_operand(x), name=name)
 
 
 @entry_point
@@ -62,7 +65,9 @@ def element_and(x: Any, y: Any, name: str = "") -> Function:
 @entry_point
 def element_or(x: Any, y: Any, name: str = "") -> Function:
     """1 where either is positive, and 0 elsewhere."""
-    return block("Or", lambda a, b: greater(element_max(a, b), 0), x, y, name=name)
+    if spoken_dialect().is_cntk:  # It differs for NaN.
+        return block("Or", lambda a, b: greater(element_max(a, b), 0), x, y, name=name)
+    return block("Or", lambda a, b: element_max(greater(a, 0), greater(b, 0)), x, y, name=name)
 
 
 @entry_point
@@ -79,19 +84,19 @@ def element_select(flag: Any, value_if_true: Any, value_if_false: Any, name: str
 
 @associative_multi_arg
 def element_max(left: Any, right: Any, name: str = "") -> Function:
-    """The largest of two or more operands. In a tie the last gets the gradient."""
-    return block("ElementMax", lambda a, b: element_select(greater(a, b), a, b), left, right, name=name)
+    """The largest of two or more operands, or NaN if any is. In a tie they share the derivative."""
+    return apply(Arithmetic("ElementMax"), left, right, name=name)
 
 
 @associative_multi_arg
 def element_min(left: Any, right: Any, name: str = "") -> Function:
-    """The smallest of two or more operands. In a tie the last gets the gradient."""
-    return block("ElementMin", lambda a, b: element_select(less(a, b), a, b), left, right, name=name)
+    """The smallest of two or more operands, or NaN if any is. In a tie they share the derivative."""
+    return apply(Arithmetic("ElementMin"), left, right, name=name)
 
 
 @entry_point
 def clip(x: Any, min_value: Any, max_value: Any, name: str = "") -> Function:
-    """`x`, raised to `min_value` or lowered to `max_value` where it lies outside them."""
+    """`x`, raised to `min_value` or lowered to `max_value`. On a bound, the two share the derivative."""
     return apply(Arithmetic("Clip"), x, min_value, max_value, name=name)
 
 

@@ -2,48 +2,44 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from plait._src import tensor
 from plait._src.base.arguments import whole_number
-from plait._src.base.errors import ArgumentError, AxisError, ShapeError, entry_point
-from plait._src.engine.ir.primitives.maps import StopGradient
+from plait._src.base.errors import ArgumentError, ShapeError, entry_point
+from plait._src.engine.autodiff.custom import with_tangent
 from plait._src.engine.ir.sizes import volume
-from plait._src.engine.ir.value import Value, align
+from plait._src.engine.ir.types import DType
+from plait._src.engine.ir.value import Value, add_all, align
 from plait._src.engine.runtime.batches import Dims
 from plait._src.model.graph.axis import Axes, Axis
+from plait._src.model.graph.dialects import spoken_dialect
 from plait._src.model.graph.function import Function, apply
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Combine, Operand
+from plait._src.model.graph.promotion import is_whole_literal
 from plait._src.model.graph.variable import Variable
-from plait._src.model.ops.arithmetic import log
-from plait._src.model.ops.broadcasting import Elementwise, axis_within, same_dims, static_axis_or_all
+from plait._src.model.ops.arithmetic import element_divide, log
+from plait._src.model.ops.broadcasting import axis_within, same_dims, static_axis_or_all
+from plait._src.model.ops.cntk_values import cross_entropy, floored_log, reciprocal_or_zero, zero_with_slope
+from plait._src.model.ops.comparisons import element_select
 from plait._src.model.ops.composing import block
-from plait._src.model.ops.elementwise import safe_log, safe_reciprocal, zero_with_slope
-from plait._src.model.ops.reductions import log_sum_exp, reduce_sum
-from plait._src.model.ops.softmaxes import mark_largest
-
-_MARGIN = 1e-6
-"""Keeps `binary_cross_entropy` and its gradient finite when an output is exactly 0 or 1."""
-
-
-class _Criterion(Elementwise):
-    """Unlike arithmetic, it does not repeat a sequence's one value for each step: here that is a mistake."""
-
-    def guess_shape(self, *shapes: Dims | None) -> Dims | None:
-        return None
-
-    def axes(self, *operands: Axes) -> Axes:
-        if {1, 2} <= {len(axes) for axes in operands}:
-            raise AxisError(
-                f"{self.title} cannot compare one value for each sequence with one for each step",
-                hint="Declare a label for a whole sequence with input_variable, not sequence.input_variable; "
-                "or repeat the one value with sequence.broadcast_as.",
-            )
-        return super().axes(*operands)
+from plait._src.model.ops.pairing import (
+    MARGIN,
+    Criterion,
+    are_ids,
+    as_probabilities,
+    checked_probabilities,
+    marks_of_ids,
+)
+from plait._src.model.ops.reductions import reduce_sum
+from plait._src.model.ops.softmaxes import best_class
+from plait._src.tensor.operands import finite
 
 
-class _BinaryCrossEntropy(_Criterion):
+class _BinaryCrossEntropy(Criterion):
     """Only checks the operands, so that a mistake is not blamed on the arithmetic inside the block."""
 
     @property
@@ -51,14 +47,49 @@ class _BinaryCrossEntropy(_Criterion):
         return "binary_cross_entropy"
 
 
-@dataclass(frozen=True)
-class _OverClasses(_Criterion):
-    """The operands are scores and targets. The classes lie along an axis of the scores, or with None along all."""
+class _Labelled(Criterion):
+    """The operands are scores and targets, which may be ids of the classes along `axis` of the scores."""
 
     axis: int | None = -1
 
+    def axis_of_ids(self, scores: Dims | None, labels: Dims | None, are_whole: bool) -> int | None:
+        """Counted from the front. It is None unless the targets are ids."""
+        if not (are_whole and scores) or labels is None or (self.axis is None and len(scores) > 1):
+            return None
+        axis = axis_within(self.title, self.axis or 0, scores)
+        return axis if scores[axis] != 1 and are_ids(labels, scores, axis) else None
+
+    def _ids_along(self, scores: Variable, targets: Variable) -> int | None:
+        is_integer = targets._dtype is not None and targets._dtype.kind == "i"
+        are_whole = is_integer or (is_whole_literal(targets) and not targets._dialect.is_cntk)
+        return self.axis_of_ids(scores._shape, targets._shape, are_whole)
+
+    def operand_dtypes(self, result: DType | None, *operands: Variable) -> Sequence[DType | None]:
+        dtypes = super().operand_dtypes(result, *operands)
+        return dtypes if self._ids_along(*operands) is None else [dtypes[0], None]
+
+    def refuse_mistakes(self, *operands: Variable) -> None:
+        if self._ids_along(*operands) is None:
+            super().refuse_mistakes(*operands)
+
+    def _marks(self, context: Lowering, scores: Value, targets: Value) -> Value | None:
+        """For ids, bools in the shape of the scores."""
+        axis = self._ids_along(*context.node.inputs)
+        return None if axis is None else marks_of_ids(self.title, targets, scores, axis)
+
+    def _distribution(self, context: Lowering, scores: Value, targets: Value) -> Value:
+        marks = self._marks(context, scores, targets)
+        return targets if marks is None else marks.cast(scores.dtype)
+
     def attributes(self) -> dict[str, Any]:
         return {}
+
+
+@dataclass(frozen=True)
+class _OverClasses(_Labelled):
+    """The classes lie along an axis of the scores, or with None along all."""
+
+    axis: int | None = -1
 
     def _class_axes(self, scores: tuple[Any, ...]) -> list[int]:
         """Counted from the end."""
@@ -68,12 +99,14 @@ class _OverClasses(_Criterion):
 
     def _paired(self, *operands: Operand) -> Dims:
         scores, targets = (x.shape for x in operands)
+        if self._ids_along(*(x.variable for x in operands)) is not None:
+            return scores
         for axis in self._class_axes(scores):
             ours, theirs = scores[axis], targets[axis] if -axis <= len(targets) else 1
             if not same_dims((ours,), (theirs,)):
                 raise ShapeError(
                     f"{self.title} is given scores for {ours} classes, but targets for {theirs}",
-                    hint="If the targets are class numbers, expand them with one_hot."
+                    hint="If the targets are class numbers, give them dtype=np.int64, or use one_hot."
                     if theirs == 1
                     else f"Give the last layer {theirs} outputs.",
                 )
@@ -88,8 +121,23 @@ class _OverClasses(_Criterion):
         return tuple(1 if n - len(paired) == axis else size for n, size in enumerate(paired))
 
 
+def _weighted(scores: Value, weights: Value) -> Value:
+    """Their product, in which a score of minus infinity without any weight counts as 0."""
+    scores, weights = align(scores, weights)
+    return with_tangent(weights.select(weights * scores, 0), _of_weighted, scores, weights)
+
+
+def _of_weighted(result: Value, sources: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
+    scores, weights = sources
+    factors = weights, finite(scores)
+    return add_all(tangent * factor for tangent, factor in zip(tangents, factors, strict=True) if tangent is not None)
+
+
 @dataclass(frozen=True)
 class CrossEntropyWithSoftmax(_OverClasses):
+    as_cntk: bool = True
+    """The dialects' formulas differ, and so do the primitives that a file has for them."""
+
     def shape(self, *operands: Operand) -> Dims:
         scores = operands[0].shape
         if not scores or all(scores[axis] == 1 for axis in self._class_axes(scores)):
@@ -102,7 +150,13 @@ class CrossEntropyWithSoftmax(_OverClasses):
     def lower(self, context: Lowering, *operands: Value) -> Value:
         scores, targets = operands
         axes = None if self.axis is None else self._class_axes(scores.shape)
-        losses = log_sum_exp(scores, axes) - (targets * scores).sum(axes)
+        if (marks := self._marks(context, scores, targets)) is not None:
+            losses = tensor.logsumexp(scores, axes, keepdims=True) - tensor.where(marks, scores, 0).sum(axes)
+        elif self.as_cntk:
+            losses = cross_entropy(scores, targets, axes)
+        else:
+            normaliser, targets = tensor.logsumexp(scores, axes, keepdims=True), align(targets, scores)[0]
+            losses = normaliser * targets.sum(axes) - _weighted(scores, targets).sum(axes)
         return losses.reshape(self._result(losses.shape, scores.shape))
 
 
@@ -115,9 +169,9 @@ class ClassificationError(_OverClasses):
         return self._result(paired, operands[0].shape) if self.axis == -1 else ()
 
     def lower(self, context: Lowering, *operands: Value) -> Value:
-        scores, targets = operands
+        scores, targets = operands[0], self._distribution(context, *operands)
         if self.axis == -1:
-            errors = 1 - (mark_largest(scores, -1) * targets).sum([-1])
+            errors = 1 - (best_class(context, scores) * targets).sum([-1])
             return errors.reshape(self._result(errors.shape, scores.shape))
         axes = self._class_axes(scores.shape)
         wrong = scores.map("equal", scores.reduce("max", axes)).map("not_equal", targets).reduce("max", axes)
@@ -125,7 +179,7 @@ class ClassificationError(_OverClasses):
 
 
 @dataclass(frozen=True)
-class TopNError(_Criterion):
+class TopNError(_Labelled):
     """The number of samples in the minibatch whose target class is not among the `count` best."""
 
     count: int
@@ -138,7 +192,11 @@ class TopNError(_Criterion):
         return "ClassificationError"
 
     def shape(self, *operands: Operand) -> Dims:
-        super().shape(*operands)
+        scores, targets = (x.variable for x in operands)
+        if self._ids_along(scores, targets) is None:
+            super().shape(*operands)
+        elif any(size != 1 for size in scores.shape[:-1]):
+            raise ShapeError(f"with topN, classification_error takes one vector of scores, not shape {scores.shape}")
         return ()
 
     def axes(self, *operands: Axes) -> Axes:
@@ -148,19 +206,16 @@ class TopNError(_Criterion):
     def needs_gradient(self, *operands: Variable) -> bool:
         return False
 
-    def attributes(self) -> dict[str, Any]:
-        return {}
-
     def lower(self, context: Lowering, *operands: Value) -> Value:
-        scores, targets = (x.reshape([x.type.size]) for x in align(*operands))
-        is_target, classes = mark_largest(targets, 0), scores.iota(0)
+        scores, targets = (x.reshape([x.type.size]) for x in align(operands[0], self._distribution(context, *operands)))
+        is_target, classes = best_class(context, targets), scores.iota(0)
         score, label = (is_target.select(x, 0).sum() for x in (scores, classes))
         ahead = scores.map("equal", score).select(classes.map("less", label), 1 - scores.map("less", score))
         return ahead.sum().map("greater_equal", self.count).total()
 
 
 @dataclass(frozen=True)
-class SquaredError(_Criterion):
+class SquaredError(Criterion):
     def shape(self, *operands: Operand) -> Dims:
         super().shape(*operands)
         return ()
@@ -174,7 +229,7 @@ class SquaredError(_Criterion):
 
 
 @dataclass(frozen=True)
-class Logistic(_Criterion):
+class Logistic(Criterion):
     """Of outputs, targets and optional weights: the log loss of the whole minibatch."""
 
     @property
@@ -190,29 +245,36 @@ class Logistic(_Criterion):
         return ()
 
     def lower(self, context: Lowering, *operands: Value) -> Value:
-        outputs, targets, *weighting = align(*operands)
-        losses = -safe_log(targets * outputs + (1 - targets) * (1 - outputs))
+        is_cntk = context.node.is_cntk
+        outputs = operands[0] if is_cntk else checked_probabilities(self.title, operands[0])
+        outputs, targets, *weighting = align(outputs, *operands[1:])
+        losses = -floored_log(targets * outputs + (1 - targets) * (1 - outputs))
         if not weighting:
             return losses.total()
         (weights,), count = weighting, volume((losses.space.rows, *losses.shape))
         total = (weights * losses).total()
-        # The gradient is that of the plain weighted sum, as in CNTK: users' learning rates are tuned to it.
-        return (total * safe_reciprocal(weights.total()) * count).apply(StopGradient()) + zero_with_slope(total)
+        loss = total * reciprocal_or_zero(weights.total()) * count
+        # CNTK's gradient is that of the plain weighted sum, and its users' learning rates are tuned to it.
+        return tensor.stop_gradient(loss) + zero_with_slope(total) if is_cntk else loss
 
 
 @entry_point
 def cross_entropy_with_softmax(
     output_vector: Any, target_vector: Any, axis: int | Axis | None = -1, name: str = ""
 ) -> Function:
-    """The cross-entropy between a distribution, usually one-hot, and the softmax of unnormalised scores."""
-    return apply(CrossEntropyWithSoftmax(static_axis_or_all(axis)), output_vector, target_vector, name=name)
+    """`-sum(target * log_softmax(scores))`. The target is an integer id, or a distribution such as a one-hot vector.
+
+    Ids have the shape of the scores without `axis`, or with 1 there. A score of minus infinity rules its class out.
+    """
+    operation = CrossEntropyWithSoftmax(static_axis_or_all(axis), spoken_dialect().is_cntk)
+    return apply(operation, output_vector, target_vector, name=name)
 
 
 @entry_point
 def classification_error(
     output_vector: Any, target_vector: Any, axis: int | Axis | None = -1, topN: int = 1, name: str = ""
 ) -> Function:
-    """1 for each sample whose highest score is not at its one-hot target, and 0 for the others.
+    """1 for each sample whose highest score is not at its target, an id or a one-hot vector, and 0 for the others.
 
     Along an axis other than -1, a sample's error is the share of its positions that are wrong. With `topN` above 1,
     the result is one number: how many samples of the minibatch miss their target with their `topN` highest scores.
@@ -231,10 +293,14 @@ def squared_error(output: Any, target: Any, name: str = "") -> Function:
 
 @entry_point
 def binary_cross_entropy(output: Any, target: Any, name: str = "") -> Function:
-    """`-target * log(output) - (1 - target) * log(1 - output)` for each element. Each logarithm gets 1e-6 added."""
+    """`-target * log(output) - (1 - target) * log(1 - output)` for each element. Each logarithm gets 1e-6 added.
+
+    `output` holds probabilities: a number outside 0 to 1 is an error.
+    """
 
     def losses(p: Variable, y: Variable) -> Function:
-        return -(y * log(p + _MARGIN) + (1 - y) * log((1 + _MARGIN) - p))
+        p = as_probabilities("binary_cross_entropy", p, y)
+        return -(y * log(p + MARGIN) + (1 - y) * log((1 + MARGIN) - p))
 
     apply(_BinaryCrossEntropy(), output, target)
     return block("BinaryCrossEntropy", losses, output, target, name=name)
@@ -244,7 +310,7 @@ def binary_cross_entropy(output: Any, target: Any, name: str = "") -> Function:
 def weighted_binary_cross_entropy(output: Any, target: Any, weight: Any, name: str = "") -> Function:
     """The log loss for targets of 0 or 1, weighted and summed over the minibatch.
 
-    The value is divided by the mean weight, but the gradient is not.
+    It is divided by the mean weight. `output` holds probabilities: a number outside 0 to 1 is an error.
     """
     return apply(Logistic(), output, target, weight, name=name)
 
@@ -259,5 +325,8 @@ def fmeasure(output: Any, target: Any, beta: float = 1) -> Function:
     if len(output.shape) != len(target.shape):
         raise ShapeError(f"fmeasure cannot compare an output of shape {output.shape} with a target of {target.shape}")
     axes = (1, 2) if len(output.shape) == 3 else None
+    output = as_probabilities("fmeasure", output, target)
     hits, predicted, wanted = (reduce_sum(x, axes) for x in (output * target, output, target))
-    return 1 - (1 + beta**2) * hits / (beta**2 * wanted + predicted)
+    total = beta**2 * wanted + predicted
+    divisor = total if spoken_dialect().is_cntk else element_select(total, total, 1)
+    return 1 - element_divide((1 + beta**2) * hits, divisor)

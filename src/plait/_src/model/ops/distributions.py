@@ -1,21 +1,24 @@
-"""The operation behind `plait.random`."""
+"""The operations behind `plait.random`."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from plait._src import tensor
 from plait._src.base.errors import ArgumentError, ShapeError
 from plait._src.engine.ir import random
 from plait._src.engine.ir.primitives.sources import Iota
-from plait._src.engine.ir.types import FLOAT32, FLOAT64, INDEX, DType
+from plait._src.engine.ir.types import FLOAT32, FLOAT64, INDEX, INT64, DType
 from plait._src.engine.ir.value import Value
 from plait._src.engine.runtime.batches import Dims
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.node import draws_made
 from plait._src.model.graph.operation import Operand, Operation
 from plait._src.model.graph.variable import Variable
+from plait._src.model.ops.broadcasting import axis_within
 
 _ARITY = {"uniform": 2, "normal": 2, "gumbel": 2, "bernoulli": 1}
 _WORD, _STEPS = 2**31, 2**23
@@ -92,3 +95,31 @@ class RandomDistribution(Operation):
         key = random.random_key(self.seed, calls.full(stream)).map("mix", high.cast(INDEX))
         bits = key.map("mix", (places - high * _WORD).cast(INDEX))
         return ((bits.map("and", _STEPS - 1).cast(self.new_dtype) + 0.5) * (1 / _STEPS)).reshape(self.new_shape)
+
+
+@dataclass(frozen=True)
+class Categorical(Operation):
+    seed: int
+    axis: int = -1
+    settable: ClassVar = {"rngSeed": "seed"}
+
+    @property
+    def title(self) -> str:
+        return "random.categorical"
+
+    def shape(self, *operands: Operand) -> Dims:
+        shape = operands[0].shape
+        axis = axis_within(self.title, self.axis, shape)
+        return (*shape[:axis], *shape[axis + 1 :])
+
+    def dtype(self, *operands: Variable) -> DType:
+        return INT64
+
+    def operand_dtypes(self, result: DType | None, *operands: Variable) -> Sequence[DType | None]:
+        return [None]
+
+    def attributes(self) -> dict[str, Any]:
+        return {"axis": self.axis, "rngSeed": self.seed, "rngOffset": 0}
+
+    def lower(self, context: Lowering, *operands: Value) -> Value:
+        return tensor.categorical(context.random_key(self.seed), operands[0], self.axis)

@@ -1,164 +1,86 @@
-"""The primitive operations that work element by element, and their values at the edges of their domains."""
+"""The operations of CNTK's vocabulary that work element by element, as a table over the tensor library."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from plait._src.engine.ir.primitives.maps import StopGradient
-from plait._src.engine.ir.types import BOOL, DType
-from plait._src.engine.ir.value import Operand, Value
+from plait._src import tensor
+from plait._src.engine.ir.types import DType
+from plait._src.engine.ir.value import Value
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.promotion import Keeps, is_discrete, promoted
 from plait._src.model.graph.variable import Variable
 from plait._src.model.ops.broadcasting import Elementwise
-
-_SMALLEST_LOGGED, _LOWEST_LOGARITHM = 1e-37, -85.1
-"""Smaller numbers, zero and negative ones included, all have this logarithm."""
+from plait._src.model.ops.cntk_values import CNTK_MEANINGS, clip_keeping_slope, zero_with_slope
 
 
-def safe_reciprocal(x: Value) -> Value:
-    """1 / x, and 0 for 0. The inner select keeps an infinity out of the derivative."""
-    return x.select(1 / x.select(x, 1), 0)
+def _as_numbers(compare: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
+    """Truth is 1 and falsehood is 0, in the type of the operands."""
+    return lambda left, right: compare(left, right).cast(left.dtype)
 
 
-def safe_log(x: Value, edge: Operand = _LOWEST_LOGARITHM) -> Value:
-    too_small = x.map("less", _SMALLEST_LOGGED)
-    return too_small.select(edge, too_small.select(1, x).map("log"))
-
-
-def safe_sqrt(x: Value, edge: Operand = 0) -> Value:
-    """`edge` is the result where `x` is not positive."""
-    not_positive = x.map("less_equal", 0)
-    return not_positive.select(edge, not_positive.select(1, x).map("sqrt"))
-
-
-def finite(x: Value) -> Value:
-    """Infinities become the largest numbers, which can be subtracted from themselves."""
-    largest = float(np.finfo(x.dtype).max)
-    return x.map("max", -largest).map("min", largest)
-
-
-def zero_with_slope(x: Value) -> Value:
-    """Zero, with the derivative of `x`."""
-    bounded = finite(x)
-    return bounded - _stop_gradient(bounded)
-
-
-def _log(x: Value) -> Value:
-    return safe_log(x, zero_with_slope(x) * math.exp(-_LOWEST_LOGARITHM) + _LOWEST_LOGARITHM)
-
-
-def _sqrt(x: Value) -> Value:
-    # The slope at 0 is infinite. Overflowing to it in two steps leaves a gradient of 0 as 0, where inf * 0 is NaN.
-    largest = float(np.finfo(x.dtype).max)
-    return safe_sqrt(x, zero_with_slope(x) * largest * largest)
-
-
-def _divide(left: Value, right: Value) -> Value:
-    return left * safe_reciprocal(right)
-
-
-def _log_add_exp(left: Value, right: Value) -> Value:
-    # In a tie the larger is `left` and the smaller is `right`, so the derivatives are right there too.
-    larger, smaller = left.map("max", right), right.map("min", left)
-    return larger + (smaller - finite(larger)).map("exp").map("log1p")
-
-
-def _clip(x: Value, low: Value, high: Value) -> Value:
-    return x.map("less", low).select(low, x.map("greater", high).select(high, x))
-
-
-def _elu(x: Value) -> Value:
-    negative = x.map("less", 0)
-    return negative.select(negative.select(x, 0).map("exp") - 1, x)
+def _round(x: Value) -> Value:
+    """Halves go upward. Adding a half first would itself be rounded."""
+    below = tensor.floor(x)
+    return tensor.add(below, tensor.greater_equal(x - below, 0.5))
 
 
 def _straight_through(x: Value) -> Value:
-    clipped = _clip(x, x.full(-1), x.full(1))
-    return x.map("greater", 0).select(1, -1) + zero_with_slope(clipped)
+    return x.map("greater", 0).select(1, -1) + zero_with_slope(clip_keeping_slope(x, -1, 1))
 
 
-def _stop_gradient(x: Value) -> Value:
-    return x.apply(StopGradient())
+class _Kind(NamedTuple):
+    meaning: Callable[..., Value]
+    keeps: Keeps = Keeps.NOTHING
+    title: str = ""
 
 
-def _unchanged(x: Value) -> Value:
-    return x
-
-
-_MEANINGS: dict[str, str | Callable[..., Value]] = {
-    "Plus": "add",
-    "Minus": "sub",
-    "ElementTimes": "mul",
-    "ElementDivide": _divide,
-    "Pow": "pow",
-    "LogPlus": _log_add_exp,
-    "Negate": "neg",
-    "Abs": "abs",
-    "Floor": "floor",
-    "Reciprocal": safe_reciprocal,
-    "Sqrt": _sqrt,
-    "Exp": "exp",
-    "Log": _log,
-    "Sin": "sin",
-    "Cos": "cos",
-    "Tan": "tan",
-    "Asin": "asin",
-    "Acos": "acos",
-    "Atan": "atan",
-    "Sinh": "sinh",
-    "Cosh": "cosh",
-    "Tanh": "tanh",
-    "Asinh": "asinh",
-    "Atanh": "atanh",
-    "Sigmoid": "sigmoid",
-    "StableSigmoid": "sigmoid",
-    "ReLU": "relu",
-    "ELU": _elu,
-    "StraightThrough": _straight_through,
-    "Equal": "equal",
-    "NotEqual": "not_equal",
-    "Less": "less",
-    "LessEqual": "less_equal",
-    "Greater": "greater",
-    "GreaterEqual": "greater_equal",
-    "Select": "select",
-    "Clip": _clip,
-    "StopGradient": _stop_gradient,
-    "Pass": _unchanged,
-}
-"""By operation name: one of the IR's functions, or how to build it."""
-
-_KEEPS = dict.fromkeys(
-    [
-        "Plus",
-        "Minus",
-        "ElementTimes",
-        "Negate",
-        "Abs",
-        "Floor",
-        "Equal",
-        "NotEqual",
-        "Less",
-        "LessEqual",
-        "Greater",
-        "GreaterEqual",
-        "Clip",
-    ],
-    Keeps.INTEGERS,
-) | dict.fromkeys(["Select", "StopGradient", "Pass"], Keeps.ELEMENTS)
-
-_TITLES = {
-    "LogPlus": "log_add_exp",
-    "StableSigmoid": "sigmoid",
-    "ReLU": "relu",
-    "ELU": "elu",
-    "Select": "element_select",
+_KINDS = {
+    "Plus": _Kind(tensor.add, Keeps.INTEGERS),
+    "Minus": _Kind(tensor.subtract, Keeps.INTEGERS),
+    "ElementTimes": _Kind(tensor.multiply, Keeps.INTEGERS),
+    "ElementDivide": _Kind(tensor.divide),
+    "Pow": _Kind(tensor.power),
+    "LogPlus": _Kind(tensor.logaddexp, title="log_add_exp"),
+    "Negate": _Kind(tensor.negative, Keeps.INTEGERS),
+    "Abs": _Kind(tensor.absolute, Keeps.INTEGERS),
+    "Floor": _Kind(tensor.floor, Keeps.INTEGERS),
+    "Round": _Kind(_round, Keeps.INTEGERS),
+    "Reciprocal": _Kind(tensor.reciprocal),
+    "Sqrt": _Kind(tensor.sqrt),
+    "RootOfSquares": _Kind(tensor.root, title="sqrt"),
+    "Exp": _Kind(tensor.exp),
+    "Log": _Kind(tensor.log),
+    "Sin": _Kind(tensor.sin),
+    "Cos": _Kind(tensor.cos),
+    "Tan": _Kind(tensor.tan),
+    "Asin": _Kind(tensor.arcsin),
+    "Acos": _Kind(tensor.arccos),
+    "Atan": _Kind(tensor.arctan),
+    "Sinh": _Kind(tensor.sinh),
+    "Cosh": _Kind(tensor.cosh),
+    "Tanh": _Kind(tensor.tanh),
+    "Asinh": _Kind(tensor.arcsinh),
+    "Atanh": _Kind(tensor.arctanh),
+    "Sigmoid": _Kind(tensor.sigmoid),
+    "StableSigmoid": _Kind(tensor.sigmoid, title="sigmoid"),
+    "ReLU": _Kind(tensor.relu, Keeps.INTEGERS, "relu"),
+    "ELU": _Kind(tensor.elu, title="elu"),
+    "StraightThrough": _Kind(_straight_through),
+    "Equal": _Kind(_as_numbers(tensor.equal), Keeps.INTEGERS),
+    "NotEqual": _Kind(_as_numbers(tensor.not_equal), Keeps.INTEGERS),
+    "Less": _Kind(_as_numbers(tensor.less), Keeps.INTEGERS),
+    "LessEqual": _Kind(_as_numbers(tensor.less_equal), Keeps.INTEGERS),
+    "Greater": _Kind(_as_numbers(tensor.greater), Keeps.INTEGERS),
+    "GreaterEqual": _Kind(_as_numbers(tensor.greater_equal), Keeps.INTEGERS),
+    "ElementMax": _Kind(tensor.maximum, Keeps.ELEMENTS),
+    "ElementMin": _Kind(tensor.minimum, Keeps.ELEMENTS),
+    "Clip": _Kind(tensor.clip, Keeps.INTEGERS),
+    "Select": _Kind(tensor.where, Keeps.ELEMENTS, "element_select"),
+    "StopGradient": _Kind(tensor.stop_gradient, Keeps.ELEMENTS),
+    "Pass": _Kind(lambda x: x, Keeps.ELEMENTS),
 }
 
 
@@ -168,28 +90,24 @@ class Arithmetic(Elementwise):
 
     @property
     def op_name(self) -> str:
-        return self.kind
+        return "Sqrt" if self.kind == "RootOfSquares" else self.kind
 
     @property
     def title(self) -> str:
-        return _TITLES.get(self.kind) or super().title
+        return _KINDS[self.kind].title or super().title
 
     def attributes(self) -> dict[str, Any]:
         return {}
 
     def dtype(self, *operands: Variable) -> DType | None:
-        if self.kind == "Select" and any(map(is_discrete, operands[1:])):
-            return promoted(self, operands[1:], Keeps.ELEMENTS)
-        return promoted(self, operands, _KEEPS.get(self.kind, Keeps.NOTHING))
+        chooses_integers = self.kind == "Select" and any(map(is_discrete, operands[1:]))
+        return promoted(self, operands[1:] if chooses_integers else operands, _KINDS[self.kind].keeps)
 
     def operand_dtypes(self, result: DType | None, *operands: Variable) -> Sequence[DType | None]:
         dtypes = super().operand_dtypes(result, *operands)
-        return [BOOL, *dtypes[1:]] if self.kind == "Select" and result is not None and result.kind != "f" else dtypes
+        return [None, *dtypes[1:]] if self.kind == "Select" else dtypes
 
     def lower(self, context: Lowering, *operands: Value) -> Value:
-        meaning = _MEANINGS[self.kind]
-        if self.kind == "Select":
-            operands = operands[0].cast(operands[1].dtype), *operands[1:]
-        if self.kind == "Floor" and operands[0].dtype.kind != "f":
-            return operands[0]
-        return operands[0].map(meaning, *operands[1:]) if isinstance(meaning, str) else meaning(*operands)
+        if context.node.is_cntk and self.kind in CNTK_MEANINGS:
+            return CNTK_MEANINGS[self.kind](*operands)
+        return _KINDS[self.kind].meaning(*operands)

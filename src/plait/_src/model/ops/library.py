@@ -158,6 +158,11 @@ def _trial(name: str, arguments: str, types: _Types) -> _Types:
 _operation = functools.lru_cache(_REMEMBERED)(LibraryCall)
 
 
+def operation_of(function: str, /, *arguments: Any, **options: Any) -> LibraryCall:
+    """The operation alone. None stands for each argument that can only be an operand."""
+    return _operation(function, write_arguments(_function(function), arguments, options)[0])
+
+
 def call(function: str, /, *arguments: Any, name: str = "", **options: Any) -> Function:
     """A function of the library on variables, as in `call("take", x, ids, axis=1)`.
 

@@ -152,6 +152,8 @@ def _conforms(argument: Any, hint: Any) -> bool:
         return isinstance(argument, np.dtype | str)
     if isinstance(argument, int) and hint in (int, float):
         return -(2**63) <= argument < 2**63
+    if hint is str:  # It may be the format of a message, which gets two numbers.
+        return isinstance(argument, str) and set("{}").isdisjoint(argument.replace("{}", "", 2))
     if hint is bool:
         return isinstance(argument, int)
     return isinstance(argument, Slot if hint is Value else hint)

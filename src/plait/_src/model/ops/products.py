@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+from plait._src import tensor
 from plait._src.base.arguments import whole_number
 from plait._src.base.errors import AxisError, ShapeError, entry_point
 from plait._src.engine.ir.primitives.products import Densify
@@ -20,22 +21,14 @@ from plait._src.model.graph.dimensions import INFERRED
 from plait._src.model.graph.function import Function, apply
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Operand, Operation, source_of
+from plait._src.model.graph.operators import written_for_arrays
+from plait._src.model.graph.promotion import Keeps
 from plait._src.model.ops.broadcasting import same_dims
+from plait._src.model.ops.library import call, operation_of
 
 TIMES_NO_INFERRED_INPUT_RANK = -1
 TIMES_REDUCE_SEQUENCE_AXIS_WITHOUT_INFERRED_INPUT_RANK = -2
-
-
-def matrix_product(left: Value, right: Value) -> Value:
-    """(m, k) or (k,) times (k, n), where either operand may have rows."""
-    depth, width = right.shape
-    left.build.require(left.shape[-1], depth, "a product cannot pair {} elements with {}")
-    left = left.reshape((*left.shape[:-1], depth))
-    if right.space == NONE:
-        return left @ right
-    if left.space == NONE and len(left.shape) == 2:
-        return (right.transpose((1, 0)) @ left.transpose((1, 0))).transpose((1, 0))
-    return (left.reshape((*left.shape, 1)) * right).sum([-2]).reshape((*left.shape[:-1], width))
+MATMUL = operation_of("matmul", None, None)
 
 
 def _is_sparse(x: Value) -> bool:
@@ -62,7 +55,16 @@ def _refuse_scalars(title: str, *operands: Operand) -> None:
 class Times(Operation):
     output_rank: int = 1
     infer_input_rank_to_map: int = TIMES_NO_INFERRED_INPUT_RANK
+    may_pair_stacks: bool = False
+    """For `@`: where the operands suit only `matmul`, it is that."""
+
     stored_reversed = True
+    keeps = Keeps.INTEGERS
+
+    def pairs_stacks(self, left: Dims | None, right: Dims | None) -> bool:
+        if not self.may_pair_stacks or not left or right is None or len(right) < 3:
+            return False
+        return not same_dims(left[1 - len(right) :], right[:-1])
 
     @property
     def _sums_frames(self) -> bool:
@@ -71,6 +73,8 @@ class Times(Operation):
     def shape(self, *operands: Operand) -> Dims:
         left, right = operands
         _refuse_scalars(self.title, left, right)
+        if self.pairs_stacks(left.shape, right.shape):
+            return MATMUL.shapes(left, right)[0]
         if not 0 <= self.output_rank <= len(right.shape):
             raise ShapeError(f"times cannot keep {self.output_rank} axes of a right operand of shape {right.shape}")
         self._settle(left, right)
@@ -81,10 +85,11 @@ class Times(Operation):
             right.shape[:count],
         )
         if count > len(left.shape) or any(a != b and a >= 0 and b >= 0 for a, b in zip(ours, theirs, strict=True)):
+            of_stacks = "To multiply stacks of matrices pair by pair, use matmul." if len(right.shape) > 2 else ""
             could_transpose = len(right.shape) == 2 and left.shape[-1] == right.shape[1]
             raise ShapeError(
                 f"times cannot multiply shape {left.shape} by shape {right.shape}: the left must end in {theirs}",
-                hint="To multiply by the transpose, use times_transpose." if could_transpose else "",
+                hint="To multiply by the transpose, use times_transpose." if could_transpose else of_stacks,
             )
         if (source := source_of(left.variable)).is_input and source.is_sparse and math.prod(ours[:-1]) != 1:
             raise ShapeError(
@@ -122,6 +127,8 @@ class Times(Operation):
 
     def lower(self, context: Lowering, *operands: Value) -> Value:
         left, right = operands
+        if self.pairs_stacks(*(x.shape for x in context.node.inputs)):
+            return tensor.matmul(left, right)
         count = len(right.shape) - self.output_rank
         kept, outputs = left.shape[: len(left.shape) - count], right.shape[count:]
         if self._sums_frames and not count and _is_sparse(right) and right.space.is_sequence:
@@ -130,7 +137,7 @@ class Times(Operation):
             return weights.apply(WeightedBags(Owner(right.space)), vectors).reshape(kept + outputs)
         leading = kept if right.space == NONE else (volume(kept),)
         matrix = right.reshape((volume(right.shape[:count]), volume(outputs)))
-        product = matrix_product(_reshaped(left, (*leading, volume(left.shape[len(kept) :]))), matrix)
+        product = tensor.matmul(_reshaped(left, (*leading, volume(left.shape[len(kept) :]))), matrix)
         if self._sums_frames:
             product = product.reduce_rows("add", Owner(product.space))
         return product.reshape(kept + outputs)
@@ -139,6 +146,7 @@ class Times(Operation):
 @dataclass(frozen=True)
 class TransposeTimes(Operation):
     stored_reversed = True
+    keeps = Keeps.INTEGERS
 
     @property
     def title(self) -> str:
@@ -172,11 +180,9 @@ class TransposeTimes(Operation):
         matrix = right.reshape((width, right.shape[-1]))
         # Only the left operand of a product can be sparse, or have rows.
         if left.space == NONE and (right.space != NONE or _is_sparse(right)):
-            flipped = matrix_product(matrix, left.reshape((volume(kept), depth)).transpose((1, 0)))
+            flipped = tensor.matmul(matrix, left.reshape((volume(kept), depth)).transpose((1, 0)))
             return flipped.transpose((1, 0)).reshape((*kept, width))
-        if right.space == NONE:
-            return matrix_product(left, matrix.transpose((1, 0)))
-        return (left.reshape((*kept, 1, depth)) * matrix).sum([-1]).reshape((*kept, width))
+        return tensor.matmul(left, matrix.transpose((1, 0)))
 
 
 @entry_point
@@ -195,6 +201,15 @@ def times(
     """
     ranks = whole_number(output_rank, "output_rank"), whole_number(infer_input_rank_to_map, "the rank to map", -2)
     return apply(Times(*ranks), left, right, name=name)
+
+
+def matrix_product(left: Any, right: Any) -> Function:
+    """`left @ right`. As in `times`, the right operand keeps its last axis, so a vector gives an outer product."""
+    shape: Dims = getattr(right, "shape", None) or ()
+    if written_for_arrays.get() and len(shape) > 2:
+        return call("matmul", left, right)
+    sums_last_axis = written_for_arrays.get() and len(shape) == 1 and shape[0] > 0
+    return apply(Times(0 if sums_last_axis else 1, may_pair_stacks=True), left, right)
 
 
 @entry_point

@@ -11,8 +11,9 @@ from plait._src.model.graph.defaults import resolve_default
 from plait._src.model.graph.dimensions import as_dims, as_real_dtype
 from plait._src.model.graph.function import Function, apply
 from plait._src.model.graph.variable import DEFAULT_DTYPE
+from plait._src.model.ops.broadcasting import static_axis
 from plait._src.model.ops.composing import unary
-from plait._src.model.ops.distributions import RandomDistribution
+from plait._src.model.ops.distributions import Categorical, RandomDistribution
 from plait._src.model.ops.stochastic import chosen_seed
 
 
@@ -93,3 +94,9 @@ def bernoulli(
 def bernoulli_like(x: Any, mean: float = 0.5, seed: int | None = None, name: str = "") -> Function:
     """Like `bernoulli`, with the shape, type and dynamic axes of `x`, so each sample gets draws of its own."""
     return _draw_like("bernoulli", x, seed, name, mean=mean)
+
+
+@entry_point
+def categorical(logits: Any, axis: int = -1, seed: int | None = None, name: str = "") -> Function:
+    """An int64 id along `axis`, drawn with the chances `softmax(logits)`. Each sample and frame gets its own draw."""
+    return unary(Categorical(chosen_seed(seed), static_axis(axis)), logits, name)

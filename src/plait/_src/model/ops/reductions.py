@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from plait._src import tensor
 from plait._src.base.errors import ArgumentError, AxisError, entry_point
-from plait._src.engine.ir.primitives.maps import StopGradient
-from plait._src.engine.ir.sizes import Extent, volume
-from plait._src.engine.ir.types import FLOAT64, INT32, INT64, DType
+from plait._src.engine.autodiff.custom import with_tangent
+from plait._src.engine.ir.sizes import volume
+from plait._src.engine.ir.types import INT32, INT64, DType
 from plait._src.engine.ir.value import Value
 from plait._src.engine.runtime.batches import Dims
 from plait._src.model.graph.axis import Axes, Axis
@@ -18,37 +19,19 @@ from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Operand, Operation
 from plait._src.model.graph.promotion import Keeps, promoted
 from plait._src.model.graph.variable import Variable
-from plait._src.model.ops.arithmetic import abs, sqrt, square
+from plait._src.model.ops.arithmetic import abs, root_of_squares, square
 from plait._src.model.ops.broadcasting import axis_within, listed, static_axis
+from plait._src.model.ops.cntk_values import first_extreme
 from plait._src.model.ops.comparisons import element_select
 from plait._src.model.ops.composing import as_operand, block, unary
-from plait._src.model.ops.elementwise import finite
+from plait._src.tensor.combining import Reduction, log_sum_exp, mean_at_extreme, product_by_sums
 
-
-def log_sum_exp(x: Value, axes: Sequence[int] | None) -> Value:
-    largest = x.reduce("max", axes).apply(StopGradient())
-    return (x - largest).map("exp").sum(axes).map("log") + largest
-
-
-def first_extreme(x: Value, function: str, axis: int) -> Value:
-    """The index of the first "max" or "min" along an axis."""
-    is_extreme = x.map("equal", x.reduce(function, [axis]))
-    return is_extreme.select(x.iota(axis % len(x.shape)), x.shape[axis] - 1).reduce("min", [axis])
-
-
-def _product(x: Value, total: Callable[[Value], Value]) -> Value:
-    """Through logarithms, in double precision. Zeros are multiplied in apart, which keeps their derivatives."""
-    wide = x.cast(FLOAT64)
-    magnitude = total(wide.select(wide.map("abs"), 1).map("log")).map("exp")
-    half = total(wide.map("less", 0)) * 0.5
-    sign = half.map("equal", half.map("floor")).select(1, -1)
-    count, zeros = total(wide.map("equal", 0)), wide.select(0, wide)
-    one = total(zeros)
-    two = (one * one - total(zeros * zeros)) * 0.5
-    of_zeros = count.select(count.map("equal", 1).select(one, count.map("equal", 2).select(two, 0)), 1)
-    return (count.select(of_zeros * sign + 0, sign) * magnitude).cast(x.dtype)
-
-
+_TOTALS: dict[str, Callable[..., Value]] = {
+    "Sum": tensor.sum,
+    "Mean": tensor.mean,
+    "Prod": tensor.prod,
+    "LogSum": tensor.logsumexp,
+}
 _TITLES = {
     "Sum": "reduce_sum",
     "Mean": "reduce_mean",
@@ -116,34 +99,60 @@ class ReduceElements(Operation):
         return {"reductionOpName": self.reduction, "reductionKeepDimensions": self.keep_dimensions}
 
     def lower(self, context: Lowering, *operands: Value) -> Value:
-        (x,) = operands
-        return self._reduced(x).reshape(self._result(x.shape))
+        (x,), is_cntk = operands, context.node.is_cntk
+        reduced = self._across_rows(x, is_cntk) if self.across else self._within_rows(x, is_cntk)
+        return reduced.reshape(self._result(x.shape))
 
-    def _combine(self, x: Value, function: str = "add") -> Value:
-        within = x.reduce(function, self.over)
-        return within.reduce_rows(function) if self.across else within
+    def _static_axes(self, x: Value) -> list[int]:
+        return sorted({axis % len(x.shape) for axis in (range(len(x.shape)) if self.over is None else self.over)})
 
-    def _reduced(self, x: Value) -> Value:
+    def _within_rows(self, x: Value, is_cntk: bool) -> Value:
+        axes = self._static_axes(x)
+        match self.reduction:
+            case "Max" | "Min":
+                extreme = tensor.max if self.reduction == "Max" else tensor.min
+                return extreme(x, axes, keepdims=True, ties="all" if is_cntk else "shared")
+            case "Argmax" | "Argmin" if is_cntk:
+                function = self.reduction.removeprefix("Arg")
+                return (
+                    first_extreme(tensor.ravel(x), function, 0)
+                    if self.over is None
+                    else first_extreme(x, function, axes[0])
+                )
+            case "Argmax" | "Argmin":
+                search = tensor.argmax if self.reduction == "Argmax" else tensor.argmin
+                return search(x, None if self.over is None else axes[0], keepdims=True).cast(x.dtype)
+            case "Prod" if is_cntk:
+                return product_by_sums(x, lambda terms: terms.sum(axes))
+        return _TOTALS[self.reduction](x, axes, keepdims=True)
+
+    def _across_rows(self, x: Value, is_cntk: bool) -> Value:
+        axes = self._static_axes(x)
+
+        def combined(terms: Value, function: str = "add") -> Value:
+            return terms.reduce(function, axes).reduce_rows(function)
+
         match self.reduction:
             case "Sum":
-                return self._combine(x)
-            case "Max" | "Min":
-                return self._combine(x, self.reduction.lower())
+                return combined(x)
             case "Mean":
-                count: Extent = volume(x.shape if self.over is None else (x.shape[n] for n in self._distinct(x)))
-                return self._combine(x) / (count * x.space.rows if self.across else count)
+                return combined(x) / (volume(x.shape[axis] for axis in axes) * x.space.rows)
             case "Prod":
-                return _product(x, self._combine)
+                return product_by_sums(x, combined)
             case "LogSum":
-                largest = finite(self._combine(x, "max")).apply(StopGradient())
-                return self._combine((x - largest).map("exp")).map("log") + largest
-        function = self.reduction.removeprefix("Arg")
-        if self.over is None:
-            return first_extreme(x.reshape([x.type.size]), function, 0)
-        return first_extreme(x, function, self.over[0])
+                return log_sum_exp(x, lambda terms: combined(terms, "max"), combined)
+        extreme = combined(x, self.reduction.lower())
+        return extreme if is_cntk else sharing_ties(extreme, x, combined)
 
-    def _distinct(self, x: Value) -> set[int]:
-        return {axis % len(x.shape) for axis in self.over or ()}
+
+def sharing_ties(extreme: Value, x: Value, total: Reduction) -> Value:
+    """An extreme across rows, whose derivative is the mean of those of the elements that reach it."""
+
+    def tangent(result: Value, sources: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
+        assert tangents[0] is not None
+        return mean_at_extreme(sources[0], result, tangents[0], total)
+
+    return with_tangent(extreme, tangent, x) if x.dtype.kind == "f" else extreme
 
 
 def _reduce(reduction: str, x: Any, axis: Any, keepdims: bool, name: str) -> Function:
@@ -179,13 +188,13 @@ def reduce_mean(x: Any, axis: Any = None, keepdims: bool = True, name: str = "")
 
 @entry_point
 def reduce_max(x: Any, axis: Any = None, keepdims: bool = True, name: str = "") -> Function:
-    """The largest element, with axes as for `reduce_sum`. Each tied element gets the whole gradient."""
+    """The largest element, with axes as for `reduce_sum`. Tied elements share the derivative."""
     return _reduce("Max", x, axis, keepdims, name)
 
 
 @entry_point
 def reduce_min(x: Any, axis: Any = None, keepdims: bool = True, name: str = "") -> Function:
-    """The smallest element, with axes as for `reduce_sum`. Each tied element gets the whole gradient."""
+    """The smallest element, with axes as for `reduce_sum`. Tied elements share the derivative."""
     return _reduce("Min", x, axis, keepdims, name)
 
 
@@ -208,8 +217,8 @@ def reduce_l1(x: Any, axis: Any = None, keepdims: bool = True, name: str = "") -
 
 
 def _root(x: Function) -> Function:
-    """With a gradient of 0 at 0, where that of `sqrt` is infinite."""
-    return element_select(x, sqrt(x), 0)
+    """With a gradient of 0 at 0 in CNTK's dialect too."""
+    return element_select(x, root_of_squares(x), 0)
 
 
 @entry_point

@@ -19,8 +19,10 @@ from plait._src.model.graph.function import Function
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Operand, Operation
 from plait._src.model.graph.promotion import Keeps
+from plait._src.model.graph.variable import Variable
 from plait._src.model.ops.broadcasting import axis_within, listed, static_axis
 from plait._src.model.ops.composing import as_operand, block, unary
+from plait._src.model.ops.library import call
 
 PAST_LAST = 2**31 - 1
 """As a bound of `Reshape`, the place after the last axis."""
@@ -210,6 +212,13 @@ def transpose(x: Any, perm: Any, name: str = "") -> Function:
         raise ArgumentError("transpose needs the whole new order of the axes", hint="To exchange two, use swapaxes.")
     order = [static_axis(axis) for axis in perm]
     return unary(Transpose(tuple(axis + len(order) * (axis < 0) for axis in order)), x, name)
+
+
+def reversed_axes(x: Variable) -> Function:
+    """`x.T`. Where the rank is known, it is an operation that CNTK has too."""
+    if x._shape_is_guess or not x.shape:
+        return call("transpose", x)
+    return transpose(x, range(len(x.shape))[::-1])
 
 
 @entry_point

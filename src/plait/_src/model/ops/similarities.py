@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+from plait._src import tensor
 from plait._src.base.arguments import whole_number
 from plait._src.base.errors import AxisError, ShapeError, entry_point
 from plait._src.engine.ir.rotations import Rotated
@@ -15,7 +16,7 @@ from plait._src.model.graph.axis import Axes
 from plait._src.model.graph.function import Function, apply
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Operand, Operation
-from plait._src.model.ops.elementwise import safe_reciprocal, safe_sqrt
+from plait._src.model.ops.cntk_values import reciprocal_or_zero
 
 
 def _expect_equal_sizes(title: str, *operands: Operand) -> None:
@@ -27,7 +28,7 @@ def _expect_equal_sizes(title: str, *operands: Operand) -> None:
 def _directions(x: Value, y: Value) -> list[Value]:
     """Both as vectors of length one. Zeros stay zeros."""
     vectors = [each.reshape([x.type.size]) for each in (x, y)]
-    return [vector * safe_reciprocal(safe_sqrt((vector * vector).sum())) for vector in vectors]
+    return [vector * reciprocal_or_zero(tensor.vector_norm(vector, keepdims=True)) for vector in vectors]
 
 
 @dataclass(frozen=True)

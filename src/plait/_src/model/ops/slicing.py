@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from plait._src import tensor
 from plait._src.base.arguments import real_number, whole_number
 from plait._src.base.errors import ArgumentError, ShapeError, entry_point
-from plait._src.engine.ir.primitives.shapes import Lattice, Strided
-from plait._src.engine.ir.sizes import Extent, row_major_strides
+from plait._src.engine.ir.sizes import Extent
 from plait._src.engine.ir.types import DType
-from plait._src.engine.ir.value import Value, common_shape, common_space, concatenate
+from plait._src.engine.ir.value import Value, common_shape, common_space
 from plait._src.engine.runtime.batches import Dims
 from plait._src.model.graph.axis import Axis
 from plait._src.model.graph.defaults import default_override_or, get_global_option, resolve_default
@@ -27,6 +27,7 @@ from plait._src.model.ops.broadcasting import axis_within, listed, shown_axis, s
 from plait._src.model.ops.composing import unary
 
 CONSTANT_PAD, REFLECT_PAD, SYMMETRIC_PAD = 0, 1, 2
+_MODES: tuple[Any, ...] = "constant", "reflect", "symmetric"
 
 
 class SubscriptError(ArgumentError, IndexError):
@@ -35,12 +36,8 @@ class SubscriptError(ArgumentError, IndexError):
 
 def _every(x: Value, axis: int, stride: int) -> Value:
     """Every so many elements along an axis, from the last one backwards if the stride is negative."""
-    if stride == 1:
-        return x
-    shape, strides = list(x.shape), list(row_major_strides(x.shape))
-    offset = (shape[axis] - 1) * strides[axis] if stride < 0 else 0
-    shape[axis], strides[axis] = (shape[axis] + abs(stride) - 1) // abs(stride), strides[axis] * stride
-    return x.apply(Strided(Lattice(tuple(shape), tuple(strides), offset)))
+    size = x.shape[axis]
+    return tensor.narrow(x, axis, size - 1 if stride < 0 else 0, (size + abs(stride) - 1) // abs(stride), stride)
 
 
 def _bounds(begin: int, end: int, size: Extent) -> tuple[Extent, Extent]:
@@ -134,7 +131,7 @@ class Splice(Operation):
             x.reshape(shape).broadcast_rows(space).broadcast_to((*common[:axis], shape[axis], *common[axis + 1 :]))
             for x, shape in zip(operands, shapes, strict=True)
         ]
-        return concatenate(pieces, axis)
+        return tensor.concatenate(pieces, axis)
 
 
 @dataclass(frozen=True)
@@ -170,15 +167,7 @@ class Pad(Operation):
         return {**counts, "paddingMode": self.mode, "paddingConstantValue": self.value}
 
     def lower(self, context: Lowering, *operands: Value) -> Value:
-        (x,), edge = operands, int(self.mode == REFLECT_PAD)
-        for axis, (head, foot) in enumerate(zip(self.heads, self.feet, strict=True)):
-            if self.mode == CONSTANT_PAD:
-                x = x.pad(axis, head, foot, self.value)
-            elif head or foot:
-                end = x.shape[axis] - edge
-                before, after = x.slice(axis, edge, edge + head), x.slice(axis, end - foot, end)
-                x = concatenate([_every(before, axis, -1), x, _every(after, axis, -1)], axis)
-        return x
+        return tensor.pad(operands[0], list(zip(self.heads, self.feet, strict=True)), _MODES[self.mode], self.value)
 
 
 @entry_point

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from plait._src import tensor
 from plait._src.base.errors import entry_point
-from plait._src.engine.ir.primitives.maps import StopGradient
 from plait._src.engine.ir.value import Value
 from plait._src.engine.runtime.batches import Dims
 from plait._src.model.graph.axis import Axis
@@ -14,8 +14,8 @@ from plait._src.model.graph.function import Function
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Operand, Operation
 from plait._src.model.ops.broadcasting import axis_within, static_axis_or_all
+from plait._src.model.ops.cntk_values import mark_largest
 from plait._src.model.ops.composing import unary
-from plait._src.model.ops.reductions import first_extreme
 
 
 @dataclass(frozen=True)
@@ -32,38 +32,29 @@ class _Normalizing(Operation):
     def attributes(self) -> dict[str, Any]:
         return {} if self.axis is None else {"axis": ("ordered", "static", -1 - self.axis)}
 
-    @property
-    def _over(self) -> list[int] | None:
-        return None if self.axis is None else [self.axis]
-
-    def _below_largest(self, x: Value) -> Value:
-        return x - x.reduce("max", self._over).apply(StopGradient())
-
 
 @dataclass(frozen=True)
 class Softmax(_Normalizing):
     def lower(self, context: Lowering, *operands: Value) -> Value:
-        exponentials = self._below_largest(operands[0]).map("exp")
-        return exponentials * (1 / exponentials.sum(self._over))
+        return tensor.softmax(operands[0], self.axis)
 
 
 @dataclass(frozen=True)
 class LogSoftmax(_Normalizing):
     def lower(self, context: Lowering, *operands: Value) -> Value:
-        shifted = self._below_largest(operands[0])
-        return shifted - shifted.map("exp").sum(self._over).map("log")
+        return tensor.log_softmax(operands[0], self.axis)
 
 
-def mark_largest(x: Value, axis: int) -> Value:
-    """1 at the first largest element along an axis."""
-    return x.iota(axis % len(x.shape)).map("equal", first_extreme(x, "max", axis))
+def best_class(context: Lowering, scores: Value) -> Value:
+    """1 at the first largest element along the last axis."""
+    return mark_largest(scores) if context.node.is_cntk else tensor.hardmax(scores)
 
 
 @dataclass(frozen=True)
 class Hardmax(Operation):
     def lower(self, context: Lowering, *operands: Value) -> Value:
         (x,) = operands
-        return mark_largest(x.reshape([x.type.size]), 0).reshape(x.shape)
+        return best_class(context, tensor.ravel(x)).reshape(x.shape)
 
 
 @entry_point

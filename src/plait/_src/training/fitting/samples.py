@@ -11,14 +11,18 @@ import numpy as np
 
 from plait._src.base.arguments import entry_count
 from plait._src.base.errors import ArgumentError, AxisError, DataError
-from plait._src.engine.ir.types import Array
+from plait._src.engine.ir.traversal import postorder
+from plait._src.engine.ir.types import INT64, Array
+from plait._src.engine.runtime.batches import Dims
 from plait._src.engine.runtime.sparse_rows import is_sparse_matrix
 from plait._src.model.graph.axis import Axis
 from plait._src.model.graph.describing import origin
 from plait._src.model.graph.function import Function
+from plait._src.model.graph.node import sources
 from plait._src.model.graph.positions import check_fit_of_data_set, check_positions
 from plait._src.model.graph.search import depth_first_search
 from plait._src.model.graph.variable import Variable
+from plait._src.model.ops.embedding import Embed
 
 
 def as_column(data: Any, what: str) -> Any:
@@ -72,7 +76,7 @@ def applied(model: Function, columns: Sequence[Any]) -> Function:
             raise DataError(
                 "an Embedding takes one-hot vectors, and here it would get single numbers",
                 notes=[f"it is {origin(layer.output)}"],
-                hint="For ids, start the model with lambda x: one_hot(x, size_of_vocabulary).",
+                hint="For ids, write Embedding(shape, num_ids=...), or start the model with one_hot.",
             )
     return model.replace_placeholders(inputs)
 
@@ -86,11 +90,24 @@ def _could_be_sequences(column: Any) -> bool:
     return isinstance(column, list) or (column.ndim > 1 and not is_sparse_matrix(column))
 
 
+def _is_embedded(placeholder: Variable, shape: Dims, model: Function) -> bool:
+    """Whether an `Embedding` would take integers of this shape as ids, in the placeholder's place."""
+    nodes = {x._node for x in postorder(model.outputs, sources) if x._node is not None}
+    return any(
+        node.operation.takes_ids(shape, INT64, node.inputs[1].shape)
+        for node in nodes
+        if isinstance(node.operation, Embed) and node.inputs[1].shape[0] > 0
+        if placeholder in postorder(node.inputs[:1], sources)
+    )
+
+
 def _input_for(placeholder: Variable, column: Any, as_sequences: bool, model: Function) -> Variable:
     first = column[0] if isinstance(column, list) else column
     shape = first.shape[(not isinstance(column, list)) + as_sequences :]
     axes = Axis.default_input_variable_dynamic_axes()[: 1 + as_sequences]
     dtype = next((p.dtype for p in model.parameters), np.float32)
+    if first.dtype.kind in "iu" and _is_embedded(placeholder, shape, model):
+        dtype = np.int64
     name = placeholder.name if len(model.arguments) > 1 else "x"
     return Variable(shape or 1, dtype, False, is_sparse_matrix(first), axes, name)
 

@@ -15,6 +15,7 @@ from plait._src.engine.runtime.workers import Workers
 from plait._src.model.graph.node import draws_made, sources
 from plait._src.model.graph.operation import source_of
 from plait._src.model.graph.variable import Constant, Parameter, Stored, Variable
+from plait._src.model.ops.embedding import Embed
 from plait._src.model.ops.indexing import Gather
 from plait._src.model.ops.products import Times
 from plait._src.training.distributed import DistributedLearner
@@ -37,6 +38,7 @@ class Replica:
             for node in self.nodes
             if isinstance(node.operation, Gather)
             or (isinstance(node.operation, Times) and source_of(node.inputs[0]).is_sparse)
+            or (isinstance(node.operation, Embed) and node.operation.reads_ids(*node.inputs))
         ]
         return {x for x in map(source_of, picked) if isinstance(x, Parameter)}
 

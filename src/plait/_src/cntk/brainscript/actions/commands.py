@@ -20,6 +20,7 @@ from plait._src.cntk.brainscript.running.log import log, warn
 from plait._src.engine.backends.processors import usable_processors
 from plait._src.engine.runtime.devices import DeviceDescriptor, all_devices, cpu, gpu, running_on
 from plait._src.engine.runtime.workers import world
+from plait._src.model.graph.dialects import Dialect, speaking
 
 _ACTIONS: dict[str, Callable[[Block, Context], Action]] = {
     "train": Train,
@@ -93,6 +94,7 @@ def _device_for(block: Block, warned: set[str]) -> DeviceDescriptor | None:
     return cpu()
 
 
+@speaking(Dialect.CNTK)
 def _prepared(block: Block, action: str, context: Context, warned: set[str]) -> Action:
     _device_for(block, warned)
     block.choice("precision", ("float", "double"), "float")
@@ -104,6 +106,7 @@ def _prepared(block: Block, action: str, context: Context, warned: set[str]) -> 
     return prepared
 
 
+@speaking(Dialect.CNTK)
 def run_commands(root: Block, arguments: Sequence[str], allows_shell: bool) -> None:
     log(f"Running on {socket.gethostname()} at {time.strftime('%Y/%m/%d %H:%M:%S')}")
     log(f"Command line: \ncntk  {'  '.join(arguments)}")

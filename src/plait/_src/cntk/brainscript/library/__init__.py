@@ -19,6 +19,7 @@ from plait._src.cntk.brainscript.library.plain import REFUSED
 from plait._src.cntk.brainscript.network import Network
 from plait._src.engine.ir.types import FLOAT32, DType
 from plait._src.model.graph.defaults import default_options
+from plait._src.model.graph.dialects import Dialect, speaking
 
 _FILES = ("layers.bs", "namespaces.bs", "recurrent.bs")
 
@@ -36,6 +37,7 @@ def library_scope(dtype: DType) -> Scope:
     return Scope(builtins | REFUSED).with_members(_definitions())
 
 
+@speaking(Dialect.CNTK)
 def evaluate_network(
     text: Text,
     *,

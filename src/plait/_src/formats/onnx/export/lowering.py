@@ -50,7 +50,8 @@ class ExportLowering(Lowering):
 
     def lower_operation(self, operation: Operation, operands: Sequence[Value]) -> Value | Sequence[Value]:
         check_exportable(operation)
-        if not self._is_differentiated and (native := lower_natively(operation, operands)) is not None:
+        native = None if self._is_differentiated else lower_natively(operation, operands, self.node.is_cntk)
+        if native is not None:
             return native
         result = operation.lower(self, *operands)
         return result.apply(_DENSE) if isinstance(result, Value) and _is_sparse(result) else result

@@ -14,7 +14,8 @@ from plait._src.engine.ir.types import FLOAT32, NONE
 from plait._src.engine.ir.value import Value, common_space
 from plait._src.formats.onnx.export.operators import operator
 from plait._src.model.graph.operation import Operation
-from plait._src.model.ops.elementwise import Arithmetic, safe_log
+from plait._src.model.ops.cntk_values import floored_log
+from plait._src.model.ops.elementwise import Arithmetic
 from plait._src.model.ops.library import LibraryCall
 from plait._src.model.ops.library_arguments import read_arguments
 from plait._src.model.ops.products import TIMES_REDUCE_SEQUENCE_AXIS_WITHOUT_INFERRED_INPUT_RANK, Times, TransposeTimes
@@ -30,13 +31,17 @@ from plait._src.tensor import BY_NAME
 _MOST_WINDOW_AXES = 3
 
 
-def lower_natively(operation: Operation, operands: Sequence[Value]) -> Value | None:
+def lower_natively(operation: Operation, operands: Sequence[Value], is_cntk: bool) -> Value | None:
     if not operands:
         return None
     x, is_float32 = operands[0], operands[0].dtype == FLOAT32
     match operation:
-        case Arithmetic(kind):
-            return _arithmetic(kind, *operands)
+        case Arithmetic("ELU") if is_float32:
+            return operator("Elu", x.shape, x)
+        case Arithmetic(kind) if is_cntk:
+            return _cntk_arithmetic(kind, *operands)
+        case Arithmetic("RootOfSquares"):
+            return x.map("sqrt")
         case LibraryCall(function, arguments) if is_float32:
             return _library_call(function, read_arguments(BY_NAME[function], arguments).arguments, x)
         case Softmax(axis) | LogSoftmax(axis):
@@ -67,25 +72,23 @@ def lower_natively(operation: Operation, operands: Sequence[Value]) -> Value | N
     return None
 
 
-def _arithmetic(kind: str, x: Value, *others: Value) -> Value | None:
+def _cntk_arithmetic(kind: str, x: Value, *others: Value) -> Value | None:
     """The same values at the edges of their domains, without what only keeps the derivatives finite."""
     match kind:
-        case "Sqrt":
+        case "Sqrt" | "RootOfSquares":
             return x.map("relu").map("sqrt")
         case "Log":
-            return safe_log(x)
+            return floored_log(x)
         case "Reciprocal":
             return x.select(1 / x, 0)
         case "ElementDivide":
             return others[0].select(x / others[0], 0)
-        case "ELU" if x.dtype == FLOAT32:
-            return operator("Elu", x.shape, x)
     return None
 
 
 def _library_call(function: str, settings: Mapping[str, Any], x: Value) -> Value | None:
     match function:
-        case "erf":
+        case "erf" | "saturated_erf":
             return operator("Erf", x.shape, x)
         case "gelu":
             return operator("Gelu", x.shape, x, approximate="tanh" if settings.get("approximate") else "none")

@@ -8,6 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from plait._src import tensor
 from plait._src.base.arguments import whole_number
 from plait._src.base.errors import ShapeError, entry_point
 from plait._src.engine.ir.primitives.indexing import Gather
@@ -24,7 +25,6 @@ from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Operand, Operation
 from plait._src.model.graph.variable import Variable
 from plait._src.model.ops.recurrent.rules import MinibatchScalar, as_vectors, count_classes, likeliest
-from plait._src.model.ops.reductions import log_sum_exp
 from plait._src.model.ops.sequence.delays import has_frame
 from plait._src.model.ops.sequence.padding import padded
 from plait._src.model.ops.sequence.reductions import over_time
@@ -115,7 +115,7 @@ class ForwardBackward(MinibatchScalar):
         labels, scores = as_vectors(*operands)
         if self.delay_constraint >= 0:
             labels = labels.broadcast_rows(scores.space)
-        transcript, normaliser = _Transcript(labels), log_sum_exp(scores, None)
+        transcript, normaliser = _Transcript(labels), tensor.logsumexp(scores, keepdims=True)
         tokens = transcript.tokens
         places = tokens.cast(INDEX).reshape((1, *tokens.shape)).broadcast_rows(scores.space)
         token_scores = scores.reshape((1, *scores.shape, 1)).apply(Gather(), places).reshape(tokens.shape)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from plait._src import tensor
 from plait._src.base.errors import AxisError, ShapeError
 from plait._src.engine.ir.value import Value
 from plait._src.engine.runtime.batches import Dims
 from plait._src.model.graph.axis import Axes
 from plait._src.model.graph.operation import Operand, Operation
-from plait._src.model.ops.reductions import first_extreme
 
 
 class MinibatchScalar(Operation):
@@ -40,4 +40,4 @@ def as_vectors(left: Value, right: Value) -> tuple[Value, Value]:
 
 def likeliest(scores: Value) -> Value:
     """The index of a vector's first largest element, as a scalar."""
-    return first_extreme(scores, "max", 0).reshape(())
+    return tensor.argmax(scores).cast(scores.dtype)

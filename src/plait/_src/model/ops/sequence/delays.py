@@ -7,14 +7,14 @@ from itertools import zip_longest
 from typing import Any
 
 from plait._src.base.arguments import whole_number
-from plait._src.base.errors import ShapeError, entry_point
+from plait._src.base.errors import GraphError, ShapeError, entry_point
 from plait._src.engine.ir.selections import Adjoining
 from plait._src.engine.ir.value import Value, common_shape
 from plait._src.engine.runtime.batches import Dims
 from plait._src.model.graph.axis import Axes
 from plait._src.model.graph.function import Function, apply
 from plait._src.model.graph.lowering import Lowering
-from plait._src.model.graph.operation import Operand, Operation
+from plait._src.model.graph.operation import NoOp, Operand, Operation
 from plait._src.model.graph.promotion import Keeps
 from plait._src.model.graph.variable import Variable
 from plait._src.model.ops.broadcasting import broadcast_dims
@@ -106,6 +106,20 @@ class IsBoundary(Operation):
         x, steps = operands[0], 1 if self.first else -1
         carried = context.carried(x.build.fill(0, x.type.with_shape(())), steps)
         return 1 - has_frame(x, steps) - (carried[0] if carried else 0)
+
+
+@dataclass(frozen=True)
+class NestedRecurrence(NoOp):
+    """The input of a layer whose step holds a recurrence of its own. Only CNTK's dialect allows that."""
+
+    layer: str
+
+    def refuse_mistakes(self, *operands: Variable) -> None:
+        raise GraphError(
+            f"the step function of {self.layer} holds a recurrence, and recurrences do not nest",
+            hint="The inner one would run along the outer sequence: to stack the two, apply one after the other."
+            " Within a frame, use a Python loop or cumsum.",
+        )
 
 
 def _delay(x: Any, initial_state: Any, steps: int, name: str) -> Function:

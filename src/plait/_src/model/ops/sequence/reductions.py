@@ -8,6 +8,7 @@ from typing import Any
 from plait._src.base.errors import entry_point
 from plait._src.engine.ir.primitives.maps import StopGradient
 from plait._src.engine.ir.tables import Owner
+from plait._src.engine.ir.types import INT32, INT64, DType
 from plait._src.engine.ir.value import Value
 from plait._src.engine.runtime.batches import Dims
 from plait._src.model.graph.axis import Axes
@@ -15,6 +16,8 @@ from plait._src.model.graph.function import Function, apply
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Operation
 from plait._src.model.graph.promotion import Keeps
+from plait._src.model.graph.variable import Variable
+from plait._src.model.ops.reductions import sharing_ties
 from plait._src.model.ops.sequence.rules import expect_sequence
 
 
@@ -41,12 +44,20 @@ class SequenceReduce(Operation):
     def guess_shape(self, *shapes: Dims | None) -> Dims | None:
         return shapes[0]
 
+    def dtype(self, *operands: Variable) -> DType | None:
+        dtype = super().dtype(*operands)
+        return INT64 if dtype == INT32 and self.reduction == "Sum" else dtype
+
     def axes(self, *operands: Axes) -> Axes:
         expect_sequence(self.title, operands[0])
         return operands[0][:1]
 
     def lower(self, context: Lowering, *operands: Value) -> Value:
-        return over_time({"Sum": "add", "Max": "max"}[self.reduction], operands[0])
+        (x,) = operands
+        if self.reduction == "Sum":
+            return over_time("add", x)
+        largest = over_time("max", x)
+        return largest if context.node.is_cntk else sharing_ties(largest, x, lambda terms: over_time("add", terms))
 
 
 @dataclass(frozen=True)

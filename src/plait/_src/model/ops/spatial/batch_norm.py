@@ -100,8 +100,10 @@ class BatchNormalization(Operation):
         inverse = self._inverse_deviation(variance)
         if self.blend_time_constant:
             blend = seen.select(1 / (1 + samples / self.blend_time_constant), 0)
-            centred = centred + blend * (mean - new_mean.apply(StopGradient()))
-            inverse = inverse + blend * (self._inverse_deviation(new_variance.apply(StopGradient())) - inverse)
+            if context.node.is_cntk:  # It overlooks the minibatch's share in the running statistics.
+                new_mean, new_variance = new_mean.apply(StopGradient()), new_variance.apply(StopGradient())
+            centred = centred + blend * (mean - new_mean)
+            inverse = inverse + blend * (self._inverse_deviation(new_variance) - inverse)
         return centred * (scale * inverse)
 
     def _weight(self, samples: Value, seen: Value) -> Value:

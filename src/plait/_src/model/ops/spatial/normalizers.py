@@ -9,7 +9,7 @@ import numpy as np
 from plait._src.base.arguments import whole_number
 from plait._src.base.errors import ArgumentError, ShapeError, entry_point
 from plait._src.model.graph.function import Function
-from plait._src.model.ops.arithmetic import exp, log, sqrt
+from plait._src.model.ops.arithmetic import element_divide, exp, log, root_of_squares
 from plait._src.model.ops.composing import block
 from plait._src.model.ops.reductions import reduce_mean
 from plait._src.model.ops.spatial.operands import image_shape, known_shape
@@ -52,7 +52,9 @@ def mean_variance_normalization(
 
     def body(x: Any) -> Function:
         centred: Function = x - reduce_mean(x, axes)
-        return centred / (sqrt(reduce_mean(centred * centred, axes)) + epsilon) if do_variance_scaling else centred
+        if not do_variance_scaling:
+            return centred
+        return element_divide(centred, root_of_squares(reduce_mean(centred * centred, axes)) + epsilon)
 
     settings = {
         "epsilon": float(epsilon),

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from plait._src import tensor
 from plait._src.base.errors import ArgumentError, ShapeError, entry_point
 from plait._src.engine.ir.primitives.maps import StopGradient
 from plait._src.engine.ir.sizes import Shape, volume
@@ -108,7 +109,10 @@ class Pooling(_Windowed):
         else:
             cells = _taps(x, windows, outside)
         if self.pooling_type == MAX_POOLING:
-            largest = _is_first_largest(cells, axis).select(cells, 0).sum([axis]).reshape(counts)
+            if context.node.is_cntk:
+                largest = _is_first_largest(cells, axis).select(cells, 0).sum([axis]).reshape(counts)
+            else:
+                largest = tensor.max(cells, axis).reshape(counts)
             may_miss = self.ceil_out_dim or any(self.sliding.lower_pad + self.sliding.upper_pad)
             return _real_cells(x, windows).select(largest, 0) if may_miss else largest
         total = cells.sum([axis]).reshape(counts)
@@ -168,8 +172,9 @@ class Unpooling(_Windowed):
         summed = overlay(cells, windows, image.shape)
         if all(w.count == 1 or (isinstance(w.size, int) and w.size <= w.stride) for w in windows):
             return summed
-        # Where windows choose one cell, the last supplies its value, but each of them receives its derivative.
-        return _overwritten(cells, chosen, windows, image.shape).apply(StopGradient()) + _only_derivative(summed)
+        # Where windows choose one cell, the last supplies its value. In CNTK each of them receives its derivative.
+        last = _overwritten(cells, chosen, windows, image.shape)
+        return tensor.stop_gradient(last) + _only_derivative(summed) if context.node.is_cntk else last
 
     def attributes(self) -> dict[str, Any]:
         return self.sliding.attributes() | {"poolingType": self.pooling_type, "unpoolingWindowShape": self.window}

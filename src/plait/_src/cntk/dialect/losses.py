@@ -1,0 +1,30 @@
+"""CNTK's losses and metrics."""
+
+from plait._src.cntk.dialect.wrapping import as_cntk
+from plait._src.model.ops import criteria, vocabularies
+
+binary_cross_entropy = as_cntk(criteria.binary_cross_entropy, __name__)
+classification_error = as_cntk(criteria.classification_error, __name__)
+cross_entropy_with_softmax = as_cntk(
+    criteria.cross_entropy_with_softmax,
+    __name__,
+    "The cross-entropy between a distribution, usually one-hot, and the softmax of unnormalised scores.",
+)
+fmeasure = as_cntk(criteria.fmeasure, __name__)
+squared_error = as_cntk(criteria.squared_error, __name__)
+weighted_binary_cross_entropy = as_cntk(
+    criteria.weighted_binary_cross_entropy,
+    __name__,
+    "The weighted log loss of the minibatch. The value is divided by the mean weight, but the gradient is not.",
+)
+hierarchical_softmax_layer = as_cntk(vocabularies.hierarchical_softmax_layer, __name__)
+
+__all__ = [
+    "binary_cross_entropy",
+    "classification_error",
+    "cross_entropy_with_softmax",
+    "fmeasure",
+    "hierarchical_softmax_layer",
+    "squared_error",
+    "weighted_binary_cross_entropy",
+]
