@@ -43,7 +43,7 @@ def main():
         times = milliseconds(lambda function=function: P.grad(function)(x), 300)
         early, late = statistics.median(times[1:6]), statistics.median(times[100:])
         print(
-            f"{function.__name__:9}first {times[0]:4.0f} ms, next five {early:.2f} ms (interpreted), "
+            f"{function.__name__:9}first {times[0]:4.0f} ms, next five {early:.2f} ms, "
             f"later {late:.2f} ms (fastest {min(times):.2f})"
         )
 

@@ -108,8 +108,8 @@ def test_second_derivatives_through_a_recurrence(backend):
 @pytest.fixture
 def programs(monkeypatch):
     """Each program that is made from now on."""
-    made, make = [], closed.Executable
-    monkeypatch.setattr(closed, "Executable", lambda program: made.append(program) or make(program))
+    made, make = [], closed._Evaluation
+    monkeypatch.setattr(closed, "_Evaluation", lambda *parts: made.append(parts) or make(*parts))
     return made
 
 

@@ -14,6 +14,7 @@ from plait._src.model.functional.arrays.boundary import adapt, as_array
 from plait._src.model.functional.arrays.operands import element_type, holds_traced, is_graph_value, operand, variable_of
 from plait._src.model.functional.arrays.traced import Traced
 from plait._src.model.functional.tracing.closed import ClosedGraph
+from plait._src.model.functional.tracing.garbage import collect_if_due
 from plait._src.model.functional.tracing.trace import Argument, Trace, running
 from plait._src.model.functional.trees import flatten, map_leaves
 from plait._src.model.graph.defaults import default_options
@@ -42,6 +43,7 @@ def _precision(leaves: Sequence[Any]) -> DType:
 @contextmanager
 def tracing(function: Callable[..., Any], *arguments: Any) -> Iterator[Trace]:
     """Begin an outermost trace."""
+    collect_if_due()
     leaves = flatten(arguments)[0]
     trace = Trace(function, leaves, None if any(map(is_symbolic, leaves)) else _precision(leaves))
     outer = running.set(trace)

@@ -15,11 +15,13 @@ from plait._src.base.location import is_internal
 from plait._src.engine.ir.types import DType
 from plait._src.model.functional.arrays.operands import array_variable, holds_traced, operand, variable_of
 from plait._src.model.functional.arrays.traced import Traced
+from plait._src.model.functional.tracing.patterns import repeated
 from plait._src.model.functional.tracing.trace import running
 from plait._src.model.graph.function import Function, as_variable
 from plait._src.model.graph.variable import Variable
 
 _TAKE_ARRAYS = tuple(f"plait._src.model.functional.{name}" for name in ("transformations", "minimizing", "checking"))
+_OPERATIONS = "plait._src.model.ops."
 _ARRAY_OPERATORS = frozenset(vars(Traced)) - {"__init__", "__getattr__", "__repr__", "__str__"}
 
 
@@ -75,11 +77,28 @@ def _applied_to_arrays(layer: Function, *args: Any) -> tuple[Any, ...]:
     )
 
 
+def _by_pattern(function: Callable[..., Any], arrays: list[Traced], args: Any, kwargs: dict[str, Any]) -> Traced | None:
+    """The quick way, for an operation on arrays alone. Large arguments must be operands, and not part of a key."""
+    trace = running.get()
+    if trace is None or not trace.has_numbers or not function.__module__.startswith(_OPERATIONS):
+        return None
+    precision = _precision(arrays, args)
+    is_real = precision is not None and all(x.dtype.kind == "f" for x in arrays)
+    given = [
+        variable_of(x, precision) if is_real and type(x) is np.ndarray and x.dtype.kind == "f" else _unwrapped(x, precision)
+        for x in args
+    ]
+    outputs = repeated(function, given, _unwrapped(kwargs, precision) if kwargs else kwargs)
+    return Traced(outputs[0]) if outputs and len(outputs) == 1 else None
+
+
 def adapt(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Call an entry point. Its caller is two frames up."""
     arrays = _traced_in((*args, *kwargs.values()))
     if function.__module__ in _TAKE_ARRAYS or (not arrays and is_internal(sys._getframe(2))):
         return function(*args, **kwargs)
+    if arrays and (array := _by_pattern(function, arrays, args, kwargs)) is not None:
+        return array
     name = function.__name__
     is_array_operator = name.startswith("__") and name in _ARRAY_OPERATORS and type(own := as_array(args[0])) is Traced
     if is_array_operator and (result := getattr(own, name)(*args[1:], **kwargs)) is not NotImplemented:

@@ -14,6 +14,7 @@ from plait._src.base.location import user_location
 from plait._src.engine.ir.types import ELEMENT_TYPES, FLOAT32, FLOAT64, INT32, INT64, Array, DType
 from plait._src.model.functional.arrays.traced import Traced, refuse
 from plait._src.model.functional.tracing.looking import look_at
+from plait._src.model.functional.tracing.patterns import is_array
 from plait._src.model.functional.tracing.recording import constant, record
 from plait._src.model.graph.function import Function
 from plait._src.model.graph.variable import Variable
@@ -26,13 +27,12 @@ def is_graph_value(x: object) -> bool:
 
 
 def array_variable(x: Variable | Function) -> Variable | None:
-    """The variable of a graph value that is one array: of a known shape, and without a batch or a sequence axis."""
+    """The variable of a graph value that is one array."""
     if isinstance(x, Function):
         if len(outputs := x.outputs) != 1:
             return None
         x = outputs[0]
-    is_known = not (x._shape_is_guess or x._axes_are_guess or x._dtype is None)
-    return x if is_known and not x._axes and min(x.shape, default=0) >= 0 else None
+    return x if is_array(x) else None
 
 
 def holds_traced(x: Any) -> bool:

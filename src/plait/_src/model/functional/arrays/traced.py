@@ -94,7 +94,8 @@ class Traced:
 
     def __init__(self, variable: Variable, is_weak: bool = False) -> None:
         self._variable: Variable | None = variable
-        self._shape, self._dtype, self.is_weak = variable.shape, np.dtype(variable.dtype), is_weak
+        assert variable._shape is not None and variable._dtype is not None
+        self._shape, self._dtype, self.is_weak = variable._shape, variable._dtype, is_weak
         self._memory: _Memory | None = None
         self._view: _View | None = None
         self._writes_seen = 0

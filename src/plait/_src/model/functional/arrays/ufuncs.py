@@ -94,7 +94,8 @@ def apply(ufunc: np.ufunc, operands: Sequence[Any], dtype: Any = None) -> Any:
         raise ArgumentError(str(error), at=user_location()) from None
     variables = list(map(variable_of, operands, types))
     if name not in _COMPOSED:
-        return Traced(variable_of(Traced(record(name, *variables)[0]), types[-1]))
+        result = Traced(record(name, *variables)[0])
+        return result if result.dtype == types[-1] else traced(result, types[-1])
     result = _COMPOSED[name](*map(Traced, variables))
     return result if ufunc.nout > 1 else traced(result, types[-1])
 

@@ -14,12 +14,14 @@ import numpy as np
 from plait._src.base.errors import AxisError, GraphError
 from plait._src.engine.backends.stores import Store
 from plait._src.engine.ir.geometry import Geometry
+from plait._src.engine.ir.program import Program
 from plait._src.engine.ir.traversal import postorder
 from plait._src.engine.ir.types import INDEX, Array
 from plait._src.engine.ir.value import Value
 from plait._src.engine.runtime.executable import Executable, forced_backend
 from plait._src.engine.runtime.gradient_plans import GradientPlan, SplitGradient, Tape
 from plait._src.engine.runtime.program_cache import ProgramCache
+from plait._src.model.functional.tracing.garbage import note_copies
 from plait._src.model.functional.tracing.trace import Argument, Trace
 from plait._src.model.graph.describing import origin
 from plait._src.model.graph.evaluation import ready_to_differentiate
@@ -34,6 +36,8 @@ _POWERS = ("pow", "power")
 _EXPONENTS_COMPILED_IN = (-2, -1, -0.5, 0.5, 1, 2, 3, 4)
 """These powers are far cheaper than a general one, and too few to cause many compilations."""
 _FIRST_DRAWS = 2**30
+_QUICKLY_INTERPRETED = 100
+"""A program of so many nodes is interpreted in about the time that its function takes to trace."""
 
 
 class _Structure:
@@ -72,6 +76,20 @@ class _Lowering(Lowering):
         return super().lower_operation(_unseeded(operation), operands)
 
 
+class _Evaluation:
+    """A program, with the place among a graph's data of each of its inputs after the arguments."""
+
+    def __init__(self, program: Program, places: list[int]) -> None:
+        self._program, self.places, self._uses = program, places, 0
+        self.run = Executable(program)
+
+    def note_use(self) -> None:
+        """A function that is called twice is in a loop, so its later calls should all be quick."""
+        self._uses += 1
+        if self._uses == 2 and len(self.run.program.nodes) > _QUICKLY_INTERPRETED:
+            self.run = Executable(self._program, recurring=True)
+
+
 class ClosedGraph:
     """The graph of `outputs`. It may be run again after its arguments have been given other arrays."""
 
@@ -82,7 +100,7 @@ class ClosedGraph:
         self._random: dict[int, Node] = {}
         self._data: list[Store | Array] = []
         """What a program may read besides the arguments."""
-        self._executable: tuple[Executable, list[int]] | None = None
+        self._evaluation: _Evaluation | None = None
         order = postorder(outputs, sources)
         self._places = {x: n for n, x in enumerate(order)}
         self._exponents = {
@@ -136,6 +154,8 @@ class ClosedGraph:
             )
         elif number is None:
             self._data.append(variable._store)
+            if isinstance(variable, Constant) and variable._is_literal:
+                note_copies(variable._store.size * variable._store.dtype.itemsize)
             role = "constant" if variable.is_constant else "parameter"
         elif variable in self._exponents and number in _EXPONENTS_COMPILED_IN:
             role = number
@@ -144,7 +164,7 @@ class ClosedGraph:
             self._data.append(self._numbers[variable])
             role = self._data[-1].dtype.char
         adapts = isinstance(variable, Constant) and (variable._is_literal, variable._is_whole, variable._may_narrow)
-        return role, adapts, variable._shape, variable._dtype
+        return role, adapts, variable._dialect, variable._shape, variable._dtype
 
     def _program(self, purpose: Hashable, compile: Any, *settings: Any) -> Any:
         try:
@@ -159,9 +179,9 @@ class ClosedGraph:
         places = {id(data): n for n, data in enumerate(self._data)}
         return lowering, [places[id(data)] for data in lowering.arrays[len(self._arguments) :]]
 
-    def _compile(self) -> tuple[Executable, list[int]]:
+    def _compile(self) -> _Evaluation:
         lowering, places = self._lower()
-        return Executable(lowering.build.finish([lowering[x] for x in self._outputs], lowering.updates)), places
+        return _Evaluation(lowering.build.finish([lowering[x] for x in self._outputs], lowering.updates), places)
 
     def _plan(self, roots: int, wrt: int) -> tuple[GradientPlan, list[int]]:
         lowering, places = self._lower()
@@ -184,10 +204,11 @@ class ClosedGraph:
 
     def run(self, is_look: bool = False) -> list[Array]:
         """The values of the outputs. After a mere look, the next run draws the same random numbers."""
-        if self._executable is None:
-            self._executable = self._program("values", self._compile)
-        executable, places = self._executable
-        return without_rows(executable(self._inputs(places, is_look), _NO_SIZES)[0])
+        if self._evaluation is None:
+            self._evaluation = self._program("values", self._compile)
+            if not is_look:
+                self._evaluation.note_use()
+        return without_rows(self._evaluation.run(self._inputs(self._evaluation.places, is_look), _NO_SIZES)[0])
 
     def run_forward(self, roots: int, wrt: int) -> tuple[list[Array], Tape]:
         """The outputs but the last `wrt`, and a tape for the gradients of the first `roots` at those last."""

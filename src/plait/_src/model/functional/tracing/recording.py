@@ -1,43 +1,62 @@
-"""Adding NumPy's operations and operands to the graph. Every call of a function does it anew, so it must be quick."""
+"""Adding NumPy's operations and operands to the graph."""
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from plait._src.engine.ir.types import DType
+from plait._src.base.location import user_location
+from plait._src.engine.backends.stores import Store
+from plait._src.engine.ir.types import Array, DType
+from plait._src.model.functional.tracing.garbage import note_copies
+from plait._src.model.functional.tracing.patterns import copy_of, repeated
 from plait._src.model.functional.tracing.trace import running
 from plait._src.model.graph.dialects import Dialect, speaking
 from plait._src.model.graph.variable import Constant, Variable
 from plait._src.model.ops.library import call
 
-_LARGE = 1024
+_LARGE = 32
 """From this many elements on, an array that is read again and again is kept only once."""
 
 
-def record(name: str, *arguments: Any) -> Any:
+def record(name: str, *arguments: Any) -> Sequence[Variable]:
     """The outputs of a function of the tensor library."""
-    if (trace := running.get()) is not None and trace.replaced:
+    trace = running.get()
+    if trace is not None and trace.replaced:
         trace.check_replaced()
+    if trace is not None and trace.has_numbers and (outputs := repeated(call, (name, *arguments), {})):
+        return outputs
     return call(name, *arguments).outputs
 
 
 def constant(value: Any, dtype: DType) -> Variable:
     """A copy of a number or an array, as it is now."""
-    array = np.asarray(value).astype(dtype, copy=False) if isinstance(value, np.ndarray) else np.array(value, dtype)
+    if not isinstance(value, np.ndarray):
+        return _holding(np.array(value, dtype))
     trace = running.get()
-    if trace is None or array.size < _LARGE:
-        return _constant(array)
-    memory = value.ctypes.data, value.shape, value.strides, dtype
+    if trace is None or value.size < _LARGE:
+        return _holding(value.astype(dtype, "C"))
+    # A view such as `a.T` is a new object each time, so the array is known by the owner of its memory.
+    memory = id(value if value.base is None else value.base), value.shape, value.strides, dtype
     known = trace.captured.get(memory)
-    if known is None or not np.array_equal(known._store.read(), array):
-        known = trace.captured[memory] = _constant(array)
+    if known is None or not (known._store.read() == value).all():
+        known = trace.captured[memory] = _holding(Store.filled(value.shape, dtype, value).at_home())
+        note_copies(value.size * dtype.itemsize)
     return known
 
 
-def _constant(array: Any) -> Constant:
+@functools.cache
+def _example(dtype: DType) -> Constant:
     with speaking(Dialect.PLAIT):
-        result = Constant(array, dtype=array.dtype)
-    result._may_narrow = True
+        return Constant(0, dtype=dtype)
+
+
+def _holding(array: Array) -> Constant:
+    """A constant that takes over an array, which needs none of the checks that a user's does."""
+    result: Constant = copy_of(_example(array.dtype), user_location())
+    result._shape, result._storage = array.shape, Store(array)
+    result._number = array.item() if array.size == 1 else None
     return result

@@ -15,6 +15,7 @@ import numpy as np
 from plait._src.base.errors import UnsupportedError
 from plait._src.base.location import Location
 from plait._src.engine.ir.types import Array, DType
+from plait._src.model.functional.tracing.garbage import note_copies
 from plait._src.model.graph.variable import Constant, Variable
 
 running: ContextVar[Trace | None] = ContextVar("running", default=None)
@@ -68,3 +69,4 @@ class Argument(Variable):
     def __init__(self, array: Array, trace: Trace) -> None:
         super().__init__(array.shape, array.dtype, dynamic_axes=())
         self.array, self.trace = np.array(array, order="C"), trace
+        note_copies(array.nbytes)
