@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from plait._src.base.errors import ArgumentError, adapter
+from plait._src.base.errors import ArgumentError, PlaitError, adapter
 from plait._src.engine.ir.types import FLOAT32, FLOAT64, DType
 from plait._src.model.functional.arrays.boundary import adapt, as_array
+from plait._src.model.functional.arrays.escapes import explained
 from plait._src.model.functional.arrays.operands import element_type, holds_traced, is_graph_value, operand, variable_of
 from plait._src.model.functional.arrays.traced import Traced
 from plait._src.model.functional.tracing.closed import ClosedGraph
@@ -68,14 +69,19 @@ def transformed(function: Callable[..., Any], arguments: Any, build: Callable[[]
 
 
 def call_as_array_code(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    trace = running.get()
+    assert trace is not None
     outer_adapter, outer_switch = adapter.set(adapt), written_for_arrays.set(True)
     try:
         result = function(*args, **kwargs)
+    except (TypeError, ValueError) as error:
+        if isinstance(error, PlaitError) or (explanation := explained(error, trace.has_made_objects)) is None:
+            raise
+        raise explanation from None
     finally:
         adapter.reset(outer_adapter)
         written_for_arrays.reset(outer_switch)
-    if (trace := running.get()) is not None:
-        trace.check_replaced()
+    trace.check_replaced()
     return result
 
 

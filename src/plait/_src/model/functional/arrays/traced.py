@@ -16,6 +16,7 @@ from plait._src.base.location import user_location
 from plait._src.engine.ir.types import Array, DType
 from plait._src.model import ops
 from plait._src.model.functional.tracing.looking import has_derivative, look_at
+from plait._src.model.functional.tracing.trace import running
 from plait._src.model.graph.function import Function
 from plait._src.model.graph.upward import late
 from plait._src.model.graph.variable import Variable
@@ -177,6 +178,11 @@ class Traced:
     real = property(np.real)
     imag = property(np.imag)
 
+    @property
+    def flat(self) -> Traced:
+        flattened: Traced = self.flatten()
+        return flattened.as_view_of(self, np.ravel)
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "dtype":
             raise AttributeError(name)
@@ -319,6 +325,8 @@ class Traced:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         """No protocol covers `np.array`, so it gets traced scalars in an array of objects, which keeps derivatives."""
+        if (trace := running.get()) is not None:
+            trace.has_made_objects = True
         wants_objects = dtype is None or np.dtype(dtype).kind == "O"
         is_scalar = not self._shape and self._dtype.kind == "f"
         # SciPy's sparse matrices leave a product to the other operand if that converts to a single object.

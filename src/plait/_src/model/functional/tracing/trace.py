@@ -32,6 +32,8 @@ class Trace:
         """What the functions that are running now are being differentiated for."""
         self.has_looked = False
         """Whether Python has seen numbers that came from the arguments, so that the graph may fit no others."""
+        self.has_made_objects = False
+        """Whether NumPy has put traced scalars into an array of objects."""
         self.captured: dict[Hashable, Constant] = {}
         """The constants made for large arrays, by the arrays' memory."""
         self.replaced: list[tuple[weakref.ref[Array], Location]] = []
