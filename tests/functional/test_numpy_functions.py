@@ -47,6 +47,7 @@ def through_views(x):
     turned[0, ::2] = x[0, :2] ** 2
     y[2:][0][1] += x[3, 0]
     alias += 1
+    y.flat[::4] *= x[0]
     first, second = np.split(y, 2)
     first -= second
     np.einsum("ii->i", y[:3])[:] *= 2
@@ -87,8 +88,8 @@ def square_root(x):
     return root
 
 
-UFUNCS = """sin cos tan arcsin arccos arctan sinh cosh tanh arcsinh arctanh exp exp2 expm1 log log2 log10 log1p sqrt cbrt
-    square reciprocal negative positive fabs sign floor ceil trunc rint deg2rad degrees isnan signbit conjugate modf
+UFUNCS = """sin cos tan arcsin arccos arctan sinh cosh tanh arcsinh arctanh exp exp2 expm1 log log2 log10 log1p sqrt
+    cbrt square reciprocal negative positive fabs sign floor ceil trunc rint deg2rad degrees isnan signbit conjugate modf
     add subtract multiply divide floor_divide remainder fmod divmod power float_power maximum minimum fmax fmin hypot
     arctan2 logaddexp logaddexp2 copysign heaviside less equal logical_and vecdot"""
 SPECIAL = """erf erfc expit logit log_expit xlogy xlog1py ndtr log_ndtr entr rel_entr kl_div exp10 cosm1 huber
@@ -139,6 +140,7 @@ PROGRAMS = {
         ]
     ),
     "like": after(lambda y, x: y.__setitem__(1, x[0, 0]), lambda x: np.zeros(3, like=x)),
+    "indexing plain arrays": lambda x: np.eye(3)[np.argmax(x, 1)] * x,
     "control flow": lambda x: [
         square_root(x),
         x if x.sum() > 0 else -x,
@@ -213,6 +215,8 @@ PROGRAMS = {
         np.pad(x, (1, 2), "reflect"),
         np.pad(x, [(1, 0), (2, 1)], constant_values=(1, 2)),
     ],
+    "computed padding": lambda x: [np.pad(x, (1, 2), "mean"), np.pad(x, (2, 1), "linear_ramp", end_values=(1, 2))],
+    "indices of triangles": lambda x: [x[np.triu_indices_from(x, 1)], x[np.tril_indices_from(x)], x.flat[::5]],
     "diagonals": lambda x: [
         np.diag(x, 1),
         np.diag(x[0], -1),
@@ -271,7 +275,9 @@ PROGRAMS = {
         np.ediff1d(x, 1),
         np.cumulative_sum(x, axis=1, include_initial=True),
     ],
-    "gaps": lambda x: [f(x + GAPS, 0) for f in (np.nansum, np.nanmean, np.nanvar, np.nanmax, np.nancumsum, np.nanprod)],
+    "gaps": lambda x: [
+        f(x + GAPS, 0) for f in (np.nansum, np.nanmean, np.nanvar, np.nanmax, np.nancumsum, np.nanmedian, np.nanprod)
+    ],
     "means": lambda x: [
         x.mean(0, where=DATA < 1),
         (x > 0).mean(),
@@ -312,6 +318,7 @@ PROGRAMS = {
         np.interp(x, [-1, 0, 0.5], x[0]),
         np.interp(DATA, np.sort(x[:, 0]), LABELS, 5, x[0, 0]),
     ],
+    "periodic": lambda x: np.interp(x, [0.2, 1.5, -0.1], x[0], period=1),
     "calculus": lambda x: [
         np.trapezoid(x, x[0] ** 2),
         np.trapezoid(x, dx=0.1, axis=0),
@@ -325,6 +332,7 @@ PROGRAMS = {
         np.polyval([1, 2], x),
         np.polysub(x[0], [1]),
         np.polyder(x[0]),
+        np.polymul(np.poly(x[0]), x[1]),
         np.polyint(x[0]),
         np.polyfit(x[:, 0], x[:, 1:], 1, w=unit(DATA[:, 0])),
         np.polynomial.polynomial.polyval(x, [1, 2, 3]),
@@ -332,6 +340,8 @@ PROGRAMS = {
     "solving": lambda x: [
         la.solve(spd(x), x[0]),
         la.inv(x[:3]),
+        la.tensorinv(x[:3, None]),
+        la.tensorsolve(x[:3, None], x[3][:, None]),
         la.det(x[1:]),
         la.slogdet(x[1:]).logabsdet,
         la.cholesky(spd(x) + np.tril(x[1:], -1), upper=True),

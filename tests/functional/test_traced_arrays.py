@@ -34,6 +34,31 @@ def test_a_layer_takes_arrays_in_its_own_precision():
     assert_allclose(seen(lambda x, data: layer(data) * x[0, 0], SINGLE, SINGLE[0]), X @ X[0] * 0.3, rtol=1e-6)
 
 
+def test_a_user_function_takes_arrays():
+    class Scaled(P.functions.UserFunction):
+        def __init__(self, x, factor):
+            super().__init__([x])
+            self.factor = factor
+
+        def infer_outputs(self):
+            return [P.output_variable(x.shape, x.dtype, x.dynamic_axes) for x in self.inputs]
+
+        def forward(self, argument, device=None, outputs_to_retain=None):
+            return None, self.factor * argument
+
+        def backward(self, state, root_gradients):
+            return self.factor * root_gradients
+
+    assert_allclose(P.grad(lambda x: np.sin(P.user_function(Scaled(x, 2))).sum())(X), 2 * np.cos(2 * X))
+    P.check_gradients(lambda x: P.user_function(Scaled(np.sin(x), 2)), (X,))
+
+
+def test_numpy_code_can_be_checked():
+    P.check_gradients(lambda x, labels: np.log(np.exp(x).sum(1)) - x[[0, 1], labels], (X, np.array([2, 0])), order=2)
+    with pytest.raises(P.GradientError, match="stop_gradient"):
+        P.check_gradients(lambda x: np.sort(x) * P.stop_gradient(x), (X,))
+
+
 def test_operations_take_arguments_of_mixed_precision():
     da, db, dc = P.grad(lambda a, b, c: P.reduce_sum(P.element_times(a, b) + P.plus(a, c)), (0, 1, 2))(SINGLE, X, 1.0)
     assert (da.dtype, db.dtype, dc) == (np.float32, np.float64, 6)
@@ -124,8 +149,11 @@ def written_after_asarray(x):
         (lambda x: np.fft.fft(x), "numpy.fft.fft is not supported"),
         (lambda x: np.linalg.eig(x[:, 1:]), "use eigh"),
         (lambda x: special.j0(x), "ufunc j0"),
-        (lambda x: np.pad(x, 1, "mean"), "mode='mean'"),
-        (lambda x: np.interp(x, [0, 1], [0, 1], period=2), "keyword period of numpy.interp"),
+        (lambda x: np.pad(x, 1, "empty"), "mode='empty'"),
+        (lambda x: special.logsumexp(x), r"(?s)logsumexp cannot take.*logaddexp.reduce"),
+        (lambda x: np.linalg.det(np.array([[x[0, 0]]])), r"(?s)det cannot take.*like=x"),
+        (lambda x: np.zeros(3).__setitem__(0, x[0, 0]), "zeros_like"),
+        (lambda x: np.quantile(x, 0.5, weights=X), "keyword weights of numpy.quantile"),
         (lambda x: np.sum(x, 0, None, None, True), "positional"),
         (lambda x: np.exp(x, casting="no"), "keyword casting of exp"),
         (lambda x: np.subtract.accumulate(x), "subtract.accumulate"),

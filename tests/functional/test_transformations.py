@@ -124,6 +124,15 @@ def test_one_program_serves_whatever_numbers_a_function_reads(programs):
     assert len(programs) == 1
 
 
+def test_the_program_does_not_depend_on_which_arrays_happen_to_be_equal(programs):
+    def function(x, rows):
+        return sum(np.sum(x * row * np.ones(40)) for row in rows)
+
+    for labels in [0, 0, 1], [0, 1, 1], [2, 1, 0]:
+        assert P.grad(function)(1.0, np.eye(40)[labels]) == 3
+    assert len(programs) == 1
+
+
 def test_a_recurrence_is_compiled_once(programs):
     def loss(r):
         h = P.layers.Recurrence(lambda h, x: P.tanh(x + h @ r * scale))(P.to_sequence(P.to_batch(A[None])))

@@ -22,6 +22,7 @@ from plait._src.model.graph.evaluation import leaves_of
 from plait._src.model.graph.function import Function, as_variables
 from plait._src.model.graph.node import Node, sources
 from plait._src.model.graph.operation import source_of
+from plait._src.model.graph.promotion import is_real
 from plait._src.model.graph.variable import Variable
 from plait._src.model.ops.derivatives import gradient
 
@@ -52,7 +53,8 @@ class _Problem:
         self.wrt = {self._inputs[x]: x for x in wrt}
 
     def _copy(self, outputs: Sequence[Variable], data: Data, wrt: Sequence[Variable], dtype: Any) -> None:
-        self._inputs = {x: Variable(x.shape, dtype or x.dtype, x in wrt, False, x.dynamic_axes, x.name) for x in data}
+        types = {x: dtype if dtype is not None and is_real(x) else x.dtype for x in data}
+        self._inputs = {x: Variable(x.shape, types[x], x in wrt, False, x.dynamic_axes, x.name) for x in data}
         self.outputs = ops.combine(outputs).clone("share", self._inputs).outputs
         self.data = {self._inputs[x]: value for x, value in data.items()}
 
@@ -167,7 +169,7 @@ def check_gradients(
         outputs, arguments, given = _as_graph(function, arguments)
     leaves = [x for x in leaves_of(outputs) if not x.is_constant]
     trainable = [x for x in leaves if x.needs_gradient or x in given]
-    trainable = trainable or [x for x in leaves if not x.is_sparse and np.dtype(x.dtype).kind == "f"]
+    trainable = trainable or [x for x in leaves if not x.is_sparse and is_real(x)]
     variables = trainable if wrt is None else as_variables(wrt)
     if not variables or any(x not in leaves for x in variables):
         raise ArgumentError(

@@ -27,6 +27,7 @@ class UserFunction(Function):
     _has_outputs = False
     _made_from: tuple[tuple[Any, ...], dict[str, Any]]
 
+    @entry_point
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         function = super().__new__(cls)
         function._made_from = args, kwargs

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -15,7 +15,7 @@ from plait._src.engine.ir.types import Array, Type
 if TYPE_CHECKING:
     from plait._src.engine.ir.value import Value
 
-_FACTORINGS = {
+_FACTORINGS: dict[str, Callable[[Array], Sequence[Array]]] = {
     "eigh": np.linalg.eigh,
     "qr": np.linalg.qr,
     "svd": lambda matrices: np.linalg.svd(matrices, full_matrices=False),
@@ -40,7 +40,7 @@ class Factors(Primitive):
 
     def evaluate(self, at: Site, *operands: Array) -> Array:
         (matrices,) = operands
-        is_finite = np.isfinite(matrices).all((-2, -1))
+        is_finite = np.asarray(np.isfinite(matrices).all((-2, -1)))
         factors = _FACTORINGS[self.kind](np.where(is_finite[..., None, None], matrices, 0))
         sizes = [at.geometry.size(volume(shape)) for shape in self.shapes]
         flat = [factor.reshape(*is_finite.shape, size) for factor, size in zip(factors, sizes, strict=True)]

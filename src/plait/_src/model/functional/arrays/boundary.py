@@ -78,16 +78,15 @@ def _applied_to_arrays(layer: Function, *args: Any) -> tuple[Any, ...]:
 
 
 def _by_pattern(function: Callable[..., Any], arrays: list[Traced], args: Any, kwargs: dict[str, Any]) -> Traced | None:
-    """The quick way, for an operation on arrays alone. Large arguments must be operands, and not part of a key."""
+    """The quick way, for an operation on arrays alone. Real arrays become constants first, and so operands."""
     trace = running.get()
     if trace is None or not trace.has_numbers or not function.__module__.startswith(_OPERATIONS):
         return None
+    trace.check_replaced()
     precision = _precision(arrays, args)
-    is_real = precision is not None and all(x.dtype.kind == "f" for x in arrays)
-    given = [
-        variable_of(x, precision) if is_real and type(x) is np.ndarray and x.dtype.kind == "f" else _unwrapped(x, precision)
-        for x in args
-    ]
+    given = [_unwrapped(x, precision) for x in args]
+    if precision is not None and all(x.dtype.kind == "f" for x in arrays):
+        given = [variable_of(x, precision) if type(x) is np.ndarray and x.dtype.kind == "f" else x for x in given]
     outputs = repeated(function, given, _unwrapped(kwargs, precision) if kwargs else kwargs)
     return Traced(outputs[0]) if outputs and len(outputs) == 1 else None
 
@@ -107,7 +106,7 @@ def adapt(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str,
         map(_as_operand, _applied_to_arrays(*args) if name == "__call__" and isinstance(args[0], Function) else args)
     )
     if arrays := _traced_in((*args, *kwargs.values())):
-        precision = _precision(arrays, args)
+        precision = _precision(arrays, args[1:] if name == "__init__" else args)
         args, kwargs = _unwrapped(args, precision), _unwrapped(kwargs, precision)
     result = function(*args, **kwargs)
     if type(result) in (list, tuple):

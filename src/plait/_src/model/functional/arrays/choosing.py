@@ -128,7 +128,7 @@ def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Any:
     if weights is None:
         return counts
     totals = traced(np.zeros(len(counts)))
-    np.add.at(totals, x, weights)  # type: ignore[arg-type]
+    np.add.at(totals, x, weights)
     return totals
 
 

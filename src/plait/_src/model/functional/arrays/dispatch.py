@@ -39,6 +39,7 @@ from plait._src.model.functional.arrays.operands import (
     traced,
 )
 from plait._src.model.functional.arrays.traced import Traced, refuse
+from plait._src.model.functional.tracing.recording import owner_of
 from plait._src.model.functional.tracing.trace import running
 
 __all__ = ["call_function", "call_ufunc", "getitem", "operate", "setitem", "with_elements", "written_to"]
@@ -109,8 +110,7 @@ def written_to(target: Any, result: Traced) -> Any:
     # The operator's result takes over the name. That is all that NumPy would have changed, if the array then dies.
     result = traced(np.broadcast_to(result, target.shape), result.dtype if target.dtype == object else target.dtype)
     if (trace := running.get()) is not None:
-        owner = target.base if isinstance(target.base, np.ndarray) else target
-        trace.replaced.append((weakref.ref(owner), user_location()))
+        trace.replaced.append((weakref.ref(owner_of(target)), user_location()))
     return result
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from plait._src.model.functional.arrays.operands import (
+    along,
     array,
     call,
     expect_choice,
@@ -97,15 +98,29 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     return a
 
 
-def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Any:
-    expect_choice("pad", "mode", mode, "constant", "edge", "wrap", "reflect", "symmetric")
+_PADDING_STATISTICS: dict[str, Any] = {"maximum": np.max, "minimum": np.min, "mean": np.mean, "median": np.median}
+
+
+def _margin(x: Any, axis: int, side: int, width: int, mode: str, value: Any) -> Any:
+    """What goes before an axis (side 0) or after it, in a mode that does not copy elements."""
+    edge = x[along(axis, slice(-1, None) if side else slice(1))]
+    if mode == "linear_ramp":
+        ramp = np.linspace(value, np.squeeze(edge, axis), width, endpoint=False, axis=axis)
+        return np.flip(ramp, axis) if side else ramp
+    level = value if mode == "constant" else _PADDING_STATISTICS[mode](x, axis, keepdims=True)
+    return np.broadcast_to(level, (*x.shape[:axis], width, *x.shape[axis + 1 :]))
+
+
+def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0, end_values: Any = 0) -> Any:
     widths = np.broadcast_to(pad_width, (array.ndim, 2)).tolist()
-    values = traced(constant_values, array.dtype)
-    if not values.ndim:
+    values = traced(end_values if mode == "linear_ramp" else constant_values, array.dtype)
+    if mode in ("edge", "wrap", "reflect", "symmetric") or (mode == "constant" and not values.ndim):
         return call("pad", array, widths, mode, values)
+    expect_choice(
+        "pad", "mode", mode, "constant", *(("linear_ramp", *_PADDING_STATISTICS) if array.dtype.kind == "f" else ())
+    )
     values = np.broadcast_to(values, (array.ndim, 2))
-    for axis, side in np.ndindex(array.ndim, 2):
-        one_side = np.zeros((array.ndim, 2), int)
-        one_side[axis, side] = widths[axis][side]
-        array = call("pad", array, one_side.tolist(), mode, values[axis, side])
+    for axis in range(array.ndim):
+        before, after = (_margin(array, axis, side, widths[axis][side], mode, values[axis, side]) for side in (0, 1))
+        array = concatenate([before, array, after], axis)
     return array

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,6 +49,15 @@ def solve(a: Any, b: Any) -> Any:
 
 def inv(a: Any) -> Any:
     return call("inv", real(a))
+
+
+def tensorsolve(a: Any, b: Any) -> Any:
+    a, b = array(a), array(b)
+    return solve(a.reshape(b.size, -1), b.ravel()).reshape(a.shape[b.ndim :])
+
+
+def tensorinv(a: Any, ind: int = 2) -> Any:
+    return inv(a.reshape(math.prod(a.shape[:ind]), -1)).reshape(a.shape[ind:] + a.shape[:ind])
 
 
 def det(a: Any) -> Any:

@@ -26,6 +26,18 @@ def result_type(*arrays_and_dtypes: Any) -> Any:
     return operands.result_type(*arrays_and_dtypes)
 
 
+def diag_indices_from(arr: Any) -> Any:
+    return np.diag_indices_from(np.broadcast_to(0, arr.shape))
+
+
+def tril_indices_from(arr: Any, k: int = 0) -> Any:
+    return np.tril_indices_from(np.broadcast_to(0, arr.shape), k)
+
+
+def triu_indices_from(arr: Any, k: int = 0) -> Any:
+    return np.triu_indices_from(np.broadcast_to(0, arr.shape), k)
+
+
 def iscomplexobj(x: Any) -> bool:
     return False
 
@@ -46,7 +58,7 @@ def imag(val: Any) -> Any:
     return zeros_like(val)
 
 
-def copy(a: Any) -> Any:
+def copy(a: Any, order: str = "K") -> Any:
     return traced(a)
 
 

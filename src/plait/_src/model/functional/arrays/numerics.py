@@ -53,8 +53,12 @@ def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.
     return p - period * np.cumsum(turns if discont is None else np.where(abs(steps) < discont, 0, turns), axis)
 
 
-def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
+def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Any:
     x, xp, fp = (traced(each, np.float64) for each in (x, xp, fp))
+    if period is not None:
+        order = np.argsort(xp % abs(period))
+        x, xp, fp = x % abs(period), xp[order] % abs(period), np.pad(fp[order], 1, "wrap")
+        xp = np.concatenate([xp[-1:] - abs(period), xp, xp[:1] + abs(period)])
     after = np.clip(np.searchsorted(xp, x, "right"), min(1, len(xp) - 1), len(xp) - 1)
     before = np.maximum(after - 1, 0)
     width = xp[after] - xp[before]
@@ -120,6 +124,18 @@ def polyadd(a1: Any, a2: Any) -> Any:
 
 def polysub(a1: Any, a2: Any) -> Any:
     return polyadd(a1, -array(a2))
+
+
+def polymul(a1: Any, a2: Any) -> Any:
+    return np.convolve(a1, a2)
+
+
+def poly(seq_of_zeros: Any) -> Any:
+    expect_choice("poly", "seq_of_zeros.ndim", seq_of_zeros.ndim, 1)
+    coefficients = np.ones(1, seq_of_zeros.dtype)
+    for root in seq_of_zeros:
+        coefficients = np.pad(coefficients, (0, 1)) - root * np.pad(coefficients, (1, 0))
+    return coefficients
 
 
 def polyder(p: Any, m: int = 1) -> Any:

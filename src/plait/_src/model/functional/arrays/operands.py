@@ -103,20 +103,20 @@ def variable_of(x: Any, dtype: DType) -> Variable:
     return variable if variable._dtype == dtype else record("astype", variable, dtype.name)[0]
 
 
-def traced(x: Any, dtype: Any = None) -> Traced:
+def traced(x: Any, dtype: Any = None) -> Any:
     """A new traced array, which is no view."""
     x = operand(x)
     return Traced(variable_of(x, element_type(result_type(x)) if dtype is None else requested_type(dtype)))
 
 
-def unified(*operands: Any) -> list[Traced]:
+def unified(*operands: Any) -> list[Any]:
     """In the type that NumPy promotes them to."""
     given = [operand(x) for x in operands]
     dtype = element_type(result_type(*given))
     return [Traced(variable_of(x, dtype)) for x in given]
 
 
-def real(x: Any, dtype: Any = None) -> Traced:
+def real(x: Any, dtype: Any = None) -> Any:
     """Integers and bools become float64."""
     x = traced(x, dtype)
     return x if x.dtype.kind == "f" else traced(x, FLOAT64)

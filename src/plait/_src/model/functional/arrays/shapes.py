@@ -143,6 +143,10 @@ def real(val: Any) -> Any:
     return val
 
 
+def real_if_close(a: Any, tol: float = 100) -> Any:
+    return a
+
+
 def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
     cuts = whole(indices_or_sections)
     if isinstance(cuts, int):

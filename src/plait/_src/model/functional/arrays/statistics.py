@@ -122,6 +122,13 @@ def median(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     return np.expand_dims(result, axes_of(a, axis)) if keepdims else result
 
 
+def nanmedian(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    ordered = np.sort(merged_last(real(a), axes_of(a, axis)))
+    count = np.sum(~np.isnan(ordered), -1, keepdims=True)
+    result = np.mean(np.take_along_axis(ordered, np.concatenate([count - 1, count], -1) // 2, -1), -1)
+    return np.expand_dims(result, axes_of(a, axis)) if keepdims else result
+
+
 def cov(
     m: Any,
     y: Any = None,

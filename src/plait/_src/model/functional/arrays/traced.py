@@ -334,7 +334,9 @@ class Traced:
             (element := np.empty((), object))[()] = self
             return element
         if not wants_objects or not has_derivative(self.variable):
-            return np.asarray(self.numbers("a conversion to an array"), dtype)
+            numbers = np.asarray(self.numbers("a conversion to an array"), dtype)
+            numbers.flags.writeable = bool(copy)  # NumPy would have given a view.
+            return numbers
         if self.size > _MOST_OBJECTS:
             refuse(f"np.array or np.asarray of over {_MOST_OBJECTS} elements", hint="Leave it out, or use np.stack.")
         elements: Array = np.fromiter(self.flatten(), object, self.size).reshape(self._shape)

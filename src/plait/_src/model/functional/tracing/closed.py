@@ -107,6 +107,7 @@ class ClosedGraph:
             source_of(x._node.inputs[-1]) for x in order if x._node and x._node.operation.op_name.lower() in _POWERS
         }
         self._first_outputs: dict[Node, int] = {}
+        self._has_user_code = False
         self._parts = (*map(self._describe, order), tuple(self._places[x] for x in outputs), forced_backend())
         if dynamic := [x for x in outputs if x.dynamic_axes]:
             raise AxisError(
@@ -115,7 +116,7 @@ class ClosedGraph:
                 hint="Sum over axis=Axis.all_axes(), or make the axes static with sequence.unpack and unpack_batch.",
             )
 
-    def _describe(self, variable: Variable) -> Hashable:
+    def _describe(self, variable: Variable) -> Any:
         places, node = self._places, variable._node
         if variable._alias is not None:
             return places[variable._alias]
@@ -129,17 +130,11 @@ class ClosedGraph:
             self._random[len(self._data)] = node
             self._data.append(draws_made(node))
             operation = _unseeded(operation)
+        self._has_user_code = self._has_user_code or operation.observes_gradients
+        what = type(operation), node.is_cntk, *vars(operation).values()
         # The line is there for the errors that a program reports while it runs.
-        line = node.location.file, node.location.line, node.is_cntk
-        operands = [places[x] for x in node.inputs]
-        return (
-            type(operation),
-            *vars(operation).values(),
-            line,
-            node.outputs.index(variable),
-            variable._dtype,
-            *operands,
-        )
+        line = node.location.file, node.location.line
+        return what, line, node.outputs.index(variable), variable._dtype, *[places[x] for x in node.inputs]
 
     def _describe_leaf(self, variable: Variable) -> Hashable:
         number = variable._number if isinstance(variable, Constant) else None
@@ -167,6 +162,8 @@ class ClosedGraph:
         return role, adapts, variable._dialect, variable._shape, variable._dtype
 
     def _program(self, purpose: Hashable, compile: Any, *settings: Any) -> Any:
+        if self._has_user_code:  # Such an operation equals no other, and its program would keep the graph alive.
+            return compile(*settings)
         try:
             key = _Structure((*self._parts, purpose))
         except TypeError:  # An operation has a setting that cannot be compared.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,7 +26,7 @@ _LARGE = 32
 def record(name: str, *arguments: Any) -> Sequence[Variable]:
     """The outputs of a function of the tensor library."""
     trace = running.get()
-    if trace is not None and trace.replaced:
+    if trace is not None:
         trace.check_replaced()
     if trace is not None and trace.has_numbers and (outputs := repeated(call, (name, *arguments), {})):
         return outputs
@@ -39,13 +40,21 @@ def constant(value: Any, dtype: DType) -> Variable:
     trace = running.get()
     if trace is None or value.size < _LARGE:
         return _holding(value.astype(dtype, "C"))
-    # A view such as `a.T` is a new object each time, so the array is known by the owner of its memory.
-    memory = id(value if value.base is None else value.base), value.shape, value.strides, dtype
-    known = trace.captured.get(memory)
-    if known is None or not (known._store.read() == value).all():
-        known = trace.captured[memory] = _holding(Store.filled(value.shape, dtype, value).at_home())
-        note_copies(value.size * dtype.itemsize)
+    # A view such as `a.T` is a new object each time. A new array may get the memory of one that has died.
+    memory, owner = (value.ctypes.data, value.shape, value.strides, dtype), owner_of(value)
+    if memory in trace.captured:
+        earlier_owner, known = trace.captured[memory]
+        if earlier_owner() is owner and (known._store.read() == value).all():
+            return known
+    known = _holding(Store.filled(value.shape, dtype, value).at_home())
+    trace.captured[memory] = weakref.ref(owner), known
+    note_copies(value.size * dtype.itemsize)
     return known
+
+
+def owner_of(array: Array) -> Array:
+    """The array whose memory it shows."""
+    return array.base if isinstance(array.base, np.ndarray) else array
 
 
 @functools.cache

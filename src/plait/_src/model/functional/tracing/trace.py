@@ -34,8 +34,8 @@ class Trace:
         """Whether Python has seen numbers that came from the arguments, so that the graph may fit no others."""
         self.has_made_objects = False
         """Whether NumPy has put traced scalars into an array of objects."""
-        self.captured: dict[Hashable, Constant] = {}
-        """The constants made for large arrays, by the arrays' memory."""
+        self.captured: dict[Hashable, tuple[weakref.ref[Array], Constant]] = {}
+        """The constants made for large arrays, by the arrays' memory, each after the owner of that memory."""
         self.replaced: list[tuple[weakref.ref[Array], Location]] = []
         """NumPy's own arrays that were the target of an operator such as `+=`, which gave a traced array instead."""
 
@@ -55,8 +55,8 @@ class Trace:
 
     def check_replaced(self) -> None:
         """An array that has outlived its replacement has another name, under which it would show the old numbers."""
-        replaced, self.replaced = self.replaced, []
-        for array, location in replaced:
+        while self.replaced:
+            array, location = self.replaced.pop()
             if array() is not None:
                 raise UnsupportedError(
                     "a plain NumPy array cannot be overwritten with values that are being differentiated",
