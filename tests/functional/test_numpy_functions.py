@@ -89,9 +89,9 @@ def square_root(x):
 
 
 UFUNCS = """sin cos tan arcsin arccos arctan sinh cosh tanh arcsinh arctanh exp exp2 expm1 log log2 log10 log1p sqrt
-    cbrt square reciprocal negative positive fabs sign floor ceil trunc rint deg2rad degrees isnan signbit conjugate modf
+    cbrt square reciprocal negative positive fabs sign floor ceil trunc rint deg2rad degrees isnan signbit modf
     add subtract multiply divide floor_divide remainder fmod divmod power float_power maximum minimum fmax fmin hypot
-    arctan2 logaddexp logaddexp2 copysign heaviside less equal logical_and vecdot"""
+    arctan2 logaddexp logaddexp2 copysign heaviside less equal logical_and vecdot conjugate"""
 SPECIAL = """erf erfc expit logit log_expit xlogy xlog1py ndtr log_ndtr entr rel_entr kl_div exp10 cosm1 huber
     pseudo_huber boxcox boxcox1p gammaln digamma gamma betaln beta"""
 
