@@ -7,10 +7,10 @@ import scipy.sparse
 import plait as P
 from plait._src.base.errors import ArgumentError, AxisError, ShapeError, UnsupportedError
 from plait._src.model.graph.function import apply
-from plait._src.model.ops.spatial import correlation
 from plait._src.model.ops.spatial.filters import Convolution
 from plait._src.model.ops.spatial.sequential import ConvolutionSequenceShape
 from plait._src.model.ops.spatial.windows import Sliding
+from plait._src.tensor import convolution
 from support.windows import assert_gradients, double_input, window_cells
 
 
@@ -35,7 +35,7 @@ def random_case(seed):
 
 @pytest.fixture(params=["patches", "offsets"])
 def method(request, monkeypatch):
-    monkeypatch.setattr(correlation, "_suits_patches", lambda windows: request.param == "patches")
+    monkeypatch.setattr(convolution, "_suits_patches", lambda windows: request.param == "patches")
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -143,7 +143,7 @@ def never_dense(monkeypatch):
 @pytest.mark.parametrize("largest_transposed", [0, 1 << 20])
 @pytest.mark.parametrize("seed", range(4))
 def test_a_sparse_image_stays_sparse(backend, monkeypatch, never_dense, seed, largest_transposed):
-    monkeypatch.setattr(correlation, "_LARGEST_TRANSPOSED", largest_transposed)
+    monkeypatch.setattr(convolution, "_LARGEST_TRANSPOSED", largest_transposed)
     image, kernel, strides, pads, dilation, groups = random_case(seed)
     image[np.abs(image) < 1] = 0
     x, rows = (

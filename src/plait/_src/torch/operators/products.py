@@ -7,8 +7,8 @@ from typing import Any
 
 from plait._src import tensor
 from plait._src.engine.ir.value import Value
-from plait._src.model.ops.spatial.correlation import convolve
-from plait._src.model.ops.spatial.windows import Window
+from plait._src.tensor.convolution import convolve
+from plait._src.tensor.patches import Window
 from plait._src.torch.operators.site import Rule, Site, sizes
 
 

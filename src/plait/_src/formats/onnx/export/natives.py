@@ -25,8 +25,8 @@ from plait._src.model.ops.spatial.batch_norm import BatchNormalization
 from plait._src.model.ops.spatial.filters import Convolution, ConvolutionTranspose
 from plait._src.model.ops.spatial.pools import MAX_POOLING, Pooling
 from plait._src.model.ops.spatial.regions import ROIPooling
-from plait._src.model.ops.spatial.windows import Window
 from plait._src.tensor import BY_NAME
+from plait._src.tensor.patches import Window
 
 _MOST_WINDOW_AXES = 3
 

@@ -19,7 +19,8 @@ from plait._src.model.graph.operation import Operand, Operation, source_of
 from plait._src.model.graph.variable import Stored, Variable
 from plait._src.model.ops.spatial.filters import Convolution, ConvolutionTranspose
 from plait._src.model.ops.spatial.pools import Pooling, Unpooling
-from plait._src.model.ops.spatial.windows import Window, whole_numbers
+from plait._src.model.ops.spatial.windows import whole_numbers
+from plait._src.tensor.patches import Window
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,9 @@ from plait._src.engine.runtime.batches import Dims
 from plait._src.model.graph.dimensions import INFERRED
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Operand, Operation
-from plait._src.model.ops.spatial.correlation import convolve
-from plait._src.model.ops.spatial.windows import Sliding, Window, declared, expect_fit, require_fit, symbolic
+from plait._src.model.ops.spatial.windows import Sliding, declared, expect_fit, require_fit, symbolic
+from plait._src.tensor.convolution import convolve
+from plait._src.tensor.patches import Window
 
 UNSPECIFIED: Dims = (0,)
 

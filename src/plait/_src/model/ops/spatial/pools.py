@@ -20,16 +20,14 @@ from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Operand, Operation
 from plait._src.model.ops.spatial.windows import (
     Sliding,
-    Window,
     declared,
     expect_fit,
     flags,
-    overlay,
-    patches,
     require_fit,
     symbolic,
     whole_numbers,
 )
+from plait._src.tensor.patches import Window, overlay, patches
 
 MAX_POOLING = 0
 """Keeps the largest element of each window."""

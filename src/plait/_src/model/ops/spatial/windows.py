@@ -1,4 +1,4 @@
-"""The geometry of a window that slides over an image, which convolution and pooling share."""
+"""From the strides and padding that users give, to the windows of convolution and pooling."""
 
 from __future__ import annotations
 
@@ -11,35 +11,13 @@ import numpy as np
 
 from plait._src.base.errors import ArgumentError, ShapeError
 from plait._src.engine.ir.builder import Builder
-from plait._src.engine.ir.primitives.shapes import Lattice, Place, Strided
-from plait._src.engine.ir.sizes import Extent, Shape, Symbol, atoms_in, row_major_strides, volume
-from plait._src.engine.ir.value import Value
+from plait._src.engine.ir.sizes import Extent, Shape, Symbol, atoms_in
 from plait._src.engine.runtime.batches import Dims
 from plait._src.model.graph.dimensions import FREE, INFERRED
+from plait._src.tensor.patches import Window
 
 LONGEST_OVERHANG = 1 << 16
 _Setting = TypeVar("_Setting")
-
-
-@dataclass(frozen=True)
-class Window:
-    """How a window slides along one axis: `count` positions, the first starting `before` cells ahead of the data.
-
-    `before` may be negative, by less than a stride. Whatever the length, the windows overhang the two ends of the
-    data by no more than `overhang`.
-    """
-
-    size: Extent
-    stride: int
-    dilation: int
-    before: Extent
-    count: Extent
-    overhang: tuple[int, int]
-
-    @property
-    def reach(self) -> Extent:
-        """The distance from the first tap to the last."""
-        return (self.size - 1) * self.dilation
 
 
 @dataclass(frozen=True)
@@ -164,40 +142,3 @@ def require_fit(build: Builder, windows: Sequence[Window], image: Shape) -> None
             padded = length + sum(window.overhang)
             build.require(window.reach + 1, padded, "a window of {} does not fit an axis of {} elements", at_most=True)
         build.require(1, window.count, "the window does not fit the image", at_most=True)
-
-
-def dot(left: Sequence[Extent], right: Sequence[Extent]) -> Extent:
-    return sum(a * b for a, b in zip(left, right, strict=True))
-
-
-def _padded_shape(image: Shape, windows: Sequence[Window]) -> Shape:
-    return tuple(length + sum(w.overhang) for length, w in zip(image, windows, strict=True))
-
-
-def _lattice(image: Shape, windows: Sequence[Window], taps_last: bool) -> Lattice:
-    steps = row_major_strides(_padded_shape(image, windows))
-    taps = [(w.size, w.dilation * step) for w, step in zip(windows, steps, strict=True)]
-    positions = [(w.count, w.stride * step) for w, step in zip(windows, steps, strict=True)]
-    axes = [axis for axis in (positions + taps if taps_last else taps + positions) if axis[0] != 1]
-    offset = dot([w.overhang[0] - w.before for w in windows], steps)
-    return Lattice(tuple(extent for extent, _ in axes), tuple(step for _, step in axes), offset)
-
-
-def patches(x: Value, windows: Sequence[Window], outside: float = 0, *, taps_last: bool = False) -> Value:
-    """The cells of every window, with shape (*sizes, *counts), or the other way round."""
-    lattice = _lattice(x.shape, windows, taps_last)
-    for axis, window in enumerate(windows):
-        x = x.pad(axis, *window.overhang, outside)
-    if lattice != Lattice(lattice.shape, row_major_strides(lattice.shape)) or x.type.size != volume(lattice.shape):
-        x = x.apply(Strided(lattice))
-    sizes, counts = [w.size for w in windows], [w.count for w in windows]
-    return x.reshape(counts + sizes if taps_last else sizes + counts)
-
-
-def overlay(cells: Value, windows: Sequence[Window], image: Shape) -> Value:
-    """The transpose of `patches`: adds the cells of every window onto an image of zeros."""
-    lattice = _lattice(image, windows, taps_last=False)
-    x = cells.reshape(lattice.shape).apply(Place(lattice, _padded_shape(image, windows)))
-    for axis, (window, length) in enumerate(zip(windows, image, strict=True)):
-        x = x.slice(axis, window.overhang[0], window.overhang[0] + length)
-    return x

@@ -16,7 +16,7 @@ from plait._src.engine.ir.primitives.sparse_windows import SparsePatches
 from plait._src.engine.ir.sizes import Shape, round_up, row_major_strides, typical, volume
 from plait._src.engine.ir.types import NONE
 from plait._src.engine.ir.value import Value
-from plait._src.model.ops.spatial.windows import Window, dot, patches
+from plait._src.tensor.patches import Window, dot, patches
 
 _MOST_WASTE = 3
 """`Correlate` also computes the positions between the end of one line of results and the start of the next."""
