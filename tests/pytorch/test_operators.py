@@ -149,6 +149,7 @@ FAMILIES = {
         "determinants": lambda x, w: square(x, w).det() + positive(x, w).logdet() + square(x, w).slogdet()[0],
         "cholesky": lambda x, w: torch.linalg.cholesky_ex(square(x, w).tril() + 20 * torch.eye(3))[0],
         "upper": lambda x, w: torch.linalg.cholesky(positive(x, w), upper=True),
+        "failed": lambda x, w: x + torch.linalg.cholesky_ex(positive(x, w) * x[:, :1, None]).info.bool()[:, None],
         "by a factor": lambda x, w: torch.cholesky_solve(cube(x).mT, positive(x, w).tril()),
         "triangular": triangular_solves,
         "density": lambda x, w: MultivariateNormal(w[0, :3], positive(x, w), validate_args=False).log_prob(x[:, 3:]),

@@ -62,10 +62,6 @@ def claim_of(node: fx.Node) -> Claim | None:
     This looks through `all`, which PyTorch writes with `any`: what holds for the batch holds for each sequence.
     """
     arguments: Any = node.args
-    if node.target is torch.ops.higher_order.with_effects and arguments[1] is _aten._linalg_check_errors.default:
-        return Claim(arguments[2], False, bad_matrix(arguments[3]))
-    if node.target is _aten._linalg_check_errors.default:
-        return Claim(arguments[0], False, bad_matrix(arguments[1]))
     if _packet(node) is not _aten._assert_async:
         return None
     subject, truth = arguments[0], True
@@ -74,10 +70,6 @@ def claim_of(node: fx.Node) -> Claim | None:
             truth = not truth
         subject = subject.args[0]
     return Claim(subject, truth, arguments[1] if arguments[1:] else "it is false")
-
-
-def bad_matrix(function: str) -> str:
-    return f"{function} is given a matrix that is {'not positive definite' if 'cholesky' in function else 'singular'}"
 
 
 def _packet(node: fx.Node) -> object:

@@ -10,6 +10,7 @@ import torch
 
 from plait._src import tensor
 from plait._src.engine.ir.value import Value
+from plait._src.tensor.operands import Ties
 from plait._src.torch.operators.site import Rule, Site
 
 
@@ -77,6 +78,8 @@ def _nan_to_num(at: Site, x: Value, nan: float | None = None, *infinities: float
     return tensor.nan_to_num(x, nan or 0.0, *infinities)
 
 
+_FMAX_TIES: Ties = "first" if torch.__version__ < "2.14" else "shared"
+
 _SAME_NAMES = (
     *("floor", "ceil", "trunc", "reciprocal", "copysign", "hypot", "maximum", "minimum", "xlogy"),
     *("sqrt", "rsqrt", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "logaddexp", "erf", "erfc"),
@@ -100,8 +103,8 @@ _OTHER_NAMES: dict[str, Callable[..., Value]] = {
     "hardswish": tensor.hard_swish,
     "hardtanh": lambda x, low=-1, high=1: tensor.clip(x, low, high, ties="last"),
     "sign": lambda x: tensor.where(tensor.isnan(x), 0, tensor.sign(x)),
-    "fmax": partial(tensor.fmax, ties="first"),
-    "fmin": partial(tensor.fmin, ties="first"),
+    "fmax": partial(tensor.fmax, ties=_FMAX_TIES),
+    "fmin": partial(tensor.fmin, ties=_FMAX_TIES),
     "special_xlog1py": tensor.xlog1py,
     "ldexp": lambda x, exponent: x * tensor.power(2, exponent),
     "bitwise_not": tensor.invert,

@@ -8,7 +8,6 @@ from plait._src import tensor
 from plait._src.engine.autodiff.custom import with_tangent
 from plait._src.engine.ir.value import Value
 from plait._src.tensor.operands import positions
-from plait._src.torch.assertions import bad_matrix
 from plait._src.torch.operators.site import Rule, Site, spelled
 
 
@@ -22,9 +21,10 @@ def _transposed_if(is_wanted: bool, x: Value) -> Value:
     return tensor.swapaxes(x) if is_wanted else x
 
 
-def _code(at: Site, has_failed: Value, check_errors: bool) -> Value:
-    if check_errors:
-        at.context.forbid(has_failed, bad_matrix(at.title), at.location)
+def _code(at: Site, has_failed: Value, fault: str, check_errors: bool) -> Value:
+    """Only functions such as `inv_ex` leave the check to their caller. PyTorch 2.11 drops it from the graph."""
+    if check_errors or "_ex" not in at.title:
+        at.context.forbid(has_failed, f"{at.title} is given a matrix that is {fault}", at.location)
     return has_failed
 
 
@@ -42,7 +42,7 @@ def _solve(at: Site, matrix: Value, right: Value, left: bool = True, check_error
     if are_vectors:
         right = tensor.expand_dims(right, -1 if left else -2)
     solution = _solved(_matrix(at, matrix), right, left).reshape(at.shape)
-    return [solution, None, None, _code(at, _is_singular(matrix), check_errors)]
+    return [solution, None, None, _code(at, _is_singular(matrix), "singular", check_errors)]
 
 
 def _solve_triangular(
@@ -56,7 +56,7 @@ def _solve_triangular(
 
 
 def _inverse(at: Site, matrix: Value, check_errors: bool = False) -> list[Value]:
-    return [tensor.inv(_matrix(at, matrix)), _code(at, _is_singular(matrix), check_errors)]
+    return [tensor.inv(_matrix(at, matrix)), _code(at, _is_singular(matrix), "singular", check_errors)]
 
 
 def _symmetric_tangent(result: Value, sources: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
@@ -68,7 +68,8 @@ def _cholesky(at: Site, matrix: Value, upper: bool = False, check_errors: bool =
     """PyTorch reads one triangle, but shares the gradient between both."""
     matrix = _transposed_if(upper, _matrix(at, matrix))
     factor = tensor.cholesky(with_tangent(matrix, _symmetric_tangent, matrix))
-    return [_transposed_if(upper, factor), _code(at, tensor.any(tensor.isnan(factor), [-2, -1]), check_errors)]
+    has_failed = tensor.any(tensor.isnan(factor), [-2, -1])
+    return [_transposed_if(upper, factor), _code(at, has_failed, "not positive definite", check_errors)]
 
 
 def _cholesky_solve(at: Site, right: Value, factor: Value, upper: bool = False) -> Value:
