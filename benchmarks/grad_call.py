@@ -8,6 +8,7 @@ import numpy as np
 import plait as P
 
 WEIGHTS = np.random.default_rng(0).normal(0, 0.3, (8, 8))
+LAYERS = [P.layers.Dense(8, P.tanh) for _ in range(16)]
 
 
 def in_numpy(x):
@@ -28,6 +29,12 @@ def mixed(x):
     return P.reduce_sum(x * x)
 
 
+def in_layers(x):
+    for layer in LAYERS:
+        x = layer(x)
+    return P.reduce_sum(x)
+
+
 def milliseconds(call, count):
     times = []
     for _ in range(count):
@@ -39,11 +46,11 @@ def milliseconds(call, count):
 
 def main():
     x = np.linspace(-1, 1, 8)
-    for function in in_numpy, in_plait, mixed:
+    for function in in_numpy, in_plait, mixed, in_layers:
         times = milliseconds(lambda function=function: P.grad(function)(x), 300)
         early, late = statistics.median(times[1:6]), statistics.median(times[100:])
         print(
-            f"{function.__name__:9}first {times[0]:4.0f} ms, next five {early:.2f} ms, "
+            f"{function.__name__:10}first {times[0]:4.0f} ms, next five {early:.2f} ms, "
             f"later {late:.2f} ms (fastest {min(times):.2f})"
         )
 

@@ -1,12 +1,15 @@
 """Where traced arrays meet Plait's operations and Python, and what they refuse."""
 
+import gc
 import math
+import weakref
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import special
 
+import cntk as C
 import plait as P
 
 X = np.array([[0.3, -1.2, 2.0], [1.0, 0.5, -0.7]])
@@ -28,10 +31,28 @@ def test_results_of_operations_are_arrays():
     assert_allclose(seen(lambda x: P.tanh(np.array([x[0, 0], 1])), X), np.tanh([0.3, 1]))
 
 
+def test_an_operation_keeps_its_dialect():
+    assert_allclose(seen(lambda x: [P.log(x), C.log(x), P.log(x), np.log(x)], -1.0), [np.nan, -85.1, np.nan, np.nan])
+
+
 def test_a_layer_takes_arrays_in_its_own_precision():
     layer = P.layers.Dense(2, input_rank=None, init=SINGLE.T.copy())
     assert_allclose(seen(lambda x: layer(x[0] * X[1])[1], SINGLE), X[0] * X[1] @ X[1], rtol=1e-6)
     assert_allclose(seen(lambda x, data: layer(data) * x[0, 0], SINGLE, SINGLE[0]), X @ X[0] * 0.3, rtol=1e-6)
+
+
+def test_a_layer_is_read_on_every_call_and_not_kept():
+    scale = P.constant(1.0)
+    layer = P.layers.Sequential([P.layers.Dense(1, init=1), lambda x: x * scale])
+    assert P.grad(layer)(SINGLE[0]).tolist() == [1, 1, 1]
+    scale.value = 2
+    layer.W.value = np.full((3, 1), 3)
+    assert P.grad(layer)(SINGLE[0]).tolist() == [6, 6, 6]
+    weights = weakref.ref(layer.W)
+    del layer
+    for _ in range(2):
+        gc.collect()
+    assert weights() is None
 
 
 def test_a_user_function_takes_arrays():

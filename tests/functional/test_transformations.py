@@ -115,7 +115,7 @@ def programs(monkeypatch):
 
 def test_one_program_serves_whatever_numbers_a_function_reads(programs):
     def function(x, step):
-        noise = P.reduce_sum(P.random.normal((2,)))
+        noise = P.reduce_sum(P.random.normal((2,))) + P.where(x > 0, 0.1 * step, 0.0).sum()
         return np.sum(x**2 * data) / step + P.reduce_sum(P.plus(x, 0.1 * step)) * scale + noise
 
     for step in range(1, 6):

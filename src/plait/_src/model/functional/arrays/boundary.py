@@ -22,6 +22,7 @@ from plait._src.model.graph.variable import Variable
 
 _TAKE_ARRAYS = tuple(f"plait._src.model.functional.{name}" for name in ("transformations", "minimizing", "checking"))
 _OPERATIONS = "plait._src.model.ops."
+_LIBRARY = "plait._src.model.ops.public"
 _ARRAY_OPERATORS = frozenset(vars(Traced)) - {"__init__", "__getattr__", "__repr__", "__str__"}
 
 
@@ -78,15 +79,21 @@ def _applied_to_arrays(layer: Function, *args: Any) -> tuple[Any, ...]:
 
 
 def _by_pattern(function: Callable[..., Any], arrays: list[Traced], args: Any, kwargs: dict[str, Any]) -> Traced | None:
-    """The quick way, for an operation on arrays alone. Real arrays become constants first, and so operands."""
+    """The quick way, for an operation or a layer on arrays alone. Real arrays become constants first, and so operands."""
     trace = running.get()
-    if trace is None or not trace.has_numbers or not function.__module__.startswith(_OPERATIONS):
+    module = getattr(function, "__globals__", {}).get("__name__", "")
+    is_layer = function.__name__ == "__call__" and type(args[0]) is Function
+    if trace is None or not trace.has_numbers or not (is_layer or module.startswith(_OPERATIONS)):
         return None
     trace.check_replaced()
     precision = _precision(arrays, args)
     given = [_unwrapped(x, precision) for x in args]
     if precision is not None and all(x.dtype.kind == "f" for x in arrays):
         given = [variable_of(x, precision) if type(x) is np.ndarray and x.dtype.kind == "f" else x for x in given]
+    if precision is not None and module == _LIBRARY:  # It would compile a float in, anew for each value.
+        given = [variable_of(x, precision) if type(x) is float else x for x in given]
+    if is_layer:
+        function, *given = given
     outputs = repeated(function, given, _unwrapped(kwargs, precision) if kwargs else kwargs)
     return Traced(outputs[0]) if outputs and len(outputs) == 1 else None
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import weakref
 from collections.abc import Callable, Hashable, Sequence
 from types import EllipsisType, NoneType
 from typing import Any, NamedTuple, TypeVar
@@ -17,13 +18,15 @@ import numpy as np
 from plait._src.base.location import Location, user_location
 from plait._src.engine.ir.traversal import postorder
 from plait._src.model.graph.axis import Axis
+from plait._src.model.graph.dialects import Dialect, spoken_dialect
 from plait._src.model.graph.function import Function
 from plait._src.model.graph.node import Node, sources
 from plait._src.model.graph.operation import source_of
-from plait._src.model.graph.variable import Constant, Kind, Variable
+from plait._src.model.graph.variable import Constant, Kind, Stored, Variable
 
 _Copied = TypeVar("_Copied", Variable, Constant, Node)
 _PLAIN = frozenset((int, str, NoneType, EllipsisType, Axis))
+_MOST_PATTERNS = 4096
 _copies = itertools.count()
 
 
@@ -49,16 +52,19 @@ def copy_of(original: Any, location: Location) -> Any:
 class _Step(NamedTuple):
     made: Node | Constant
     operands: list[int]
-    """Their places among the pattern's operands and all that it has made so far."""
+    """Their places among the pattern's operands, what it shares, and all that it has made so far."""
 
 
 class _Pattern:
     """The nodes and constants between some operands and some results. The boundaries of blocks are left out."""
 
-    def __init__(self, operands: Sequence[Variable], results: Sequence[Variable]) -> None:
-        places = {x: n for n, x in enumerate(operands)}
+    def __init__(self, operands: Sequence[Variable], results: Sequence[Variable], shares_stored: bool) -> None:
+        """A layer's parameters and constants are shared by all its uses. An operation makes new constants."""
+        order = postorder(results, sources)
+        self._shared = [x for x in order if shares_stored and isinstance(x, Stored)]
+        places = {x: n for n, x in enumerate([*operands, *self._shared])}
         self._steps: list[_Step] = []
-        for x in postorder(results, sources):
+        for x in order:
             if x in places or x._alias is not None:
                 continue
             if isinstance(x, Constant):
@@ -72,7 +78,7 @@ class _Pattern:
         self._results = [places[source_of(x)] for x in results]
 
     def copy_onto(self, operands: Sequence[Variable]) -> list[Variable]:
-        values, location = list(operands), user_location()
+        values, location = [*operands, *self._shared], user_location()
         for made, places in self._steps:
             if not isinstance(made, Node):
                 values.append(copy_of(made, location))
@@ -131,27 +137,46 @@ def _decoded(code: Any, stand_ins: list[Variable]) -> Any:
     return slice(*parts) if kind is slice else float.fromhex(parts[0]) if kind is float else parts[1]
 
 
-@functools.lru_cache(4096)
-def _pattern(function: Callable[..., Any], names: tuple[str, ...], *codes: Hashable) -> _Pattern | None:
+def _new_pattern(
+    function: Callable[..., Any], dialect: Dialect, names: tuple[str, ...], *codes: Hashable
+) -> _Pattern | None:
+    """`dialect` is the one being spoken, which new nodes take."""
     stand_ins: list[Variable] = []
     arguments = [_decoded(code, stand_ins) for code in codes]
     unnamed = len(arguments) - len(names)
     try:
         result = function(*arguments[:unnamed], **dict(zip(names, arguments[unnamed:], strict=True)))
-        return _Pattern(stand_ins, result.outputs) if type(result) is Function else None
+        if type(result) is not Function:
+            return None
+        return _Pattern(stand_ins, result.outputs, shares_stored=isinstance(function, Function))
     except Exception:  # The real call reports a mistake, in terms of the real operands.
         return None
 
 
-def repeated(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> list[Variable] | None:
-    """The outputs of an operation on variables that are arrays, or None if it must really be called.
+_pattern_of_operation = functools.lru_cache(_MOST_PATTERNS)(_new_pattern)
+_of_layers: weakref.WeakKeyDictionary[Function, dict[Hashable, _Pattern | None]] = weakref.WeakKeyDictionary()
 
-    What the operation builds must depend on nothing but these arguments.
+
+def _pattern_of_layer(layer: Any, *key: Any) -> _Pattern | None:
+    """It holds the layer's parameters, so it is kept no longer than the layer is."""
+    known = _of_layers.setdefault(layer, {})
+    if key not in known:
+        if len(known) > _MOST_PATTERNS:
+            known.clear()
+        known[key] = _new_pattern(layer, *key)
+    return known.get(key)
+
+
+def repeated(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> list[Variable] | None:
+    """The outputs of an operation or a layer on variables that are arrays, or None if it must really be called.
+
+    What it builds must depend on nothing but these arguments.
     """
     operands: list[Variable] = []
     try:
         codes = [_encoded(argument, operands) for argument in (*args, *kwargs.values())]
     except _NoPattern:
         return None
-    pattern = _pattern(function, tuple(kwargs), *codes)
+    find = _pattern_of_layer if isinstance(function, Function) else _pattern_of_operation
+    pattern = find(function, spoken_dialect(), tuple(kwargs), *codes)
     return None if pattern is None else pattern.copy_onto(operands)
