@@ -66,20 +66,17 @@ def _as_operand(x: Any) -> Any:
     return operand(x) if type(x) is np.ndarray and holds_traced(x) else x
 
 
-def _applied_to_arrays(layer: Function, *args: Any) -> tuple[Any, ...]:
-    """Elsewhere, calling a function on arrays evaluates it on a batch."""
+def _layer_operand(layer: Function, x: Any) -> Any:
+    """A model that has inputs is evaluated on a plain array, as elsewhere, unless that is an argument of the trace."""
     trace = running.get()
-    given = {id(leaf) for leaf in (trace.given if trace else ())}
-    return layer, *(
-        as_variable(x, layer.outputs[0]._dtype)
-        if isinstance(x, np.ndarray) and (id(x) in given or layer.placeholders)
-        else x
-        for x in args
-    )
+    if trace is None or not isinstance(x, np.ndarray):
+        return x
+    is_applied = layer.placeholders or any(x is leaf for leaf in trace.given)
+    return as_variable(x, layer.outputs[0]._dtype) if is_applied else x
 
 
 def _by_pattern(function: Callable[..., Any], arrays: list[Traced], args: Any, kwargs: dict[str, Any]) -> Traced | None:
-    """The quick way, for an operation or a layer on arrays alone. Real arrays become constants first, and so operands."""
+    """The quick way, for an operation or a layer on arrays alone. NumPy's real arrays first become constants."""
     trace = running.get()
     module = getattr(function, "__globals__", {}).get("__name__", "")
     is_layer = function.__name__ == "__call__" and type(args[0]) is Function
@@ -106,12 +103,14 @@ def adapt(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str,
     if arrays and (array := _by_pattern(function, arrays, args, kwargs)) is not None:
         return array
     name = function.__name__
-    is_array_operator = name.startswith("__") and name in _ARRAY_OPERATORS and type(own := as_array(args[0])) is Traced
-    if is_array_operator and (result := getattr(own, name)(*args[1:], **kwargs)) is not NotImplemented:
-        return result
-    args = tuple(
-        map(_as_operand, _applied_to_arrays(*args) if name == "__call__" and isinstance(args[0], Function) else args)
-    )
+    if name.startswith("__") and name in _ARRAY_OPERATORS:
+        own = as_array(args[0])
+        result = getattr(own, name)(*args[1:], **kwargs) if type(own) is Traced else NotImplemented
+        if result is not NotImplemented:
+            return result
+    args = tuple(map(_as_operand, args))
+    if name == "__call__" and isinstance(args[0], Function):
+        args = tuple(_layer_operand(args[0], x) for x in args)
     if arrays := _traced_in((*args, *kwargs.values())):
         precision = _precision(arrays, args[1:] if name == "__init__" else args)
         args, kwargs = _unwrapped(args, precision), _unwrapped(kwargs, precision)
