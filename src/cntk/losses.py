@@ -2,19 +2,15 @@
 
 from plait._src.cntk.dialect.losses import (
     binary_cross_entropy,
+    cosine_distance,
+    cosine_distance_with_negative_samples,
     cross_entropy_with_softmax,
     fmeasure,
     hierarchical_softmax_layer,
     squared_error,
     weighted_binary_cross_entropy,
 )
-from plait.losses import (
-    cosine_distance,
-    cosine_distance_with_negative_samples,
-    lambda_rank,
-    lattice_sequence_with_softmax,
-    nce_loss,
-)
+from plait.losses import lambda_rank, lattice_sequence_with_softmax, nce_loss
 
 __all__ = [
     "binary_cross_entropy",

@@ -180,7 +180,7 @@ PORTABLE = {
     "losses_of_rows": lambda d: each("cross_entropy_with_softmax classification_error", d.x, P.abs(d.y)),
     "integer_labels": lambda d: [
         *each("cross_entropy_with_softmax classification_error", d.v, d.given("id", [4, 0, 2], dtype=np.int64)),
-        P.classification_error(d.w, d.given("column", [[1], [3], [2]], dtype=np.int32), topN=2),
+        P.classification_error(d.w, d.given("column", [[1], [3], [2]], dtype=np.int64), topN=2),
     ],
     "integer_ids": lambda d: [
         L.Embedding(3, num_ids=5)(d.given("id", [[4], [0], [2]], dtype=np.int64)),

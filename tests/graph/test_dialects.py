@@ -46,6 +46,7 @@ def value_and_gradient(y, values):
         (P.reduce_l2, [0, 0], [0], [0, 0]),
         (lambda x: P.layers.LayerNormalization(epsilon=0.5)(x)[0], [0, 0], [0], [1, -1]),
         (lambda x: P.mean_variance_normalization(x, 0.5)[0], [0, 0], [0], [1, -1]),
+        (lambda x: P.cosine_distance(x * 1e30, [1e-30, 0]), [3, 4], [0.6], [0.128, -0.096]),
         (lambda x: P.fmeasure(x, [0, 0]), [0, 0], [1], [0, 0]),
         (lambda x: P.cross_entropy_with_softmax(x, [0, 1, 0]), [0, 0, -INF], [math.log(2)], [0.5, -0.5, 0]),
         (lambda x: P.cross_entropy_with_softmax(x, [0, 0]), [1, 2], [0], [0, 0]),

@@ -79,3 +79,24 @@ def test_fit_takes_ids(are_sequences):
     model = P.layers.Sequential([P.layers.Embedding(4, num_ids=4), P.layers.Dense(4)])
     options = {"metric": "classification_error", "learning_rate": 0.1, "epochs": 30, "progress": False}
     assert P.fit(model, ids, ids, loss="cross_entropy_with_softmax", **options).metric[-1] == 0
+
+
+@pytest.mark.parametrize("shape", [(), (1,)])
+def test_criteria_of_sequences_and_of_large_vocabularies(shape):
+    text = P.Axis("text")
+    ids = P.sequence.input_variable(shape, np.int64, sequence_axis=text)
+    marks, scores = P.sequence.input_variable(4, sequence_axis=text), P.sequence.input_variable(4)
+    data = {ids: [[1, 1, 2]], marks: [np.eye(4)[[1, 1, 2]]], scores: [RNG.normal(size=(7, 4))]}
+    weights, biases = P.parameter((4, 4), P.normal(1)), P.parameter((4, 1))
+    for criterion, one_hot in [
+        (lambda y: P.forward_backward(P.labels_to_graph(y), scores, 3), 2 * marks),
+        (lambda y: P.edit_distance_error(scores, y), marks),
+        (lambda y: P.nce_loss(weights, biases, marks, y, np.ones(4), seed=1), marks),
+    ]:
+        np.testing.assert_allclose(criterion(ids).eval(data), criterion(one_hot).eval(data), rtol=1e-6)
+
+
+def test_ids_have_no_gradient():
+    ids = P.input_variable(1, np.int64)
+    with pytest.raises(P.GraphError, match="holds int64"):
+        P.gradient(P.tanh(ids), ids)

@@ -21,7 +21,7 @@ import scipy.sparse
 import plait as P
 
 HERE = Path(__file__).resolve().parent
-catalogue = runpy.run_path(str(HERE.parent / "tests" / "files" / "catalogue.py"))
+catalogue = runpy.run_path(str(HERE.parent / "files" / "catalogue.py"))
 shared, parts = Path(sys.argv[1]).resolve(), sys.argv[2:]
 recorded, runner = shared / "conformance" / "cntk-models" / "models", shared / "conformance" / "cntk-models" / "run"
 oracle, suite = [shared / "oracles" / "oracle", "cntk"], runpy.run_path(str(runner))

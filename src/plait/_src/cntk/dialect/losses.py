@@ -1,7 +1,7 @@
 """CNTK's losses and metrics."""
 
 from plait._src.cntk.dialect.wrapping import as_cntk
-from plait._src.model.ops import criteria, vocabularies
+from plait._src.model.ops import criteria, similarities, vocabularies
 
 binary_cross_entropy = as_cntk(criteria.binary_cross_entropy, __name__)
 classification_error = as_cntk(criteria.classification_error, __name__)
@@ -17,11 +17,15 @@ weighted_binary_cross_entropy = as_cntk(
     __name__,
     "The weighted log loss of the minibatch. The value is divided by the mean weight, but the gradient is not.",
 )
+cosine_distance = as_cntk(similarities.cosine_distance, __name__)
+cosine_distance_with_negative_samples = as_cntk(similarities.cosine_distance_with_negative_samples, __name__)
 hierarchical_softmax_layer = as_cntk(vocabularies.hierarchical_softmax_layer, __name__)
 
 __all__ = [
     "binary_cross_entropy",
     "classification_error",
+    "cosine_distance",
+    "cosine_distance_with_negative_samples",
     "cross_entropy_with_softmax",
     "fmeasure",
     "hierarchical_softmax_layer",

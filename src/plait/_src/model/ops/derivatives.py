@@ -16,6 +16,7 @@ from plait._src.model.graph.function import Function, apply, as_variable, as_var
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.node import Node, sources
 from plait._src.model.graph.operation import Operation, source_of
+from plait._src.model.graph.promotion import is_discrete
 from plait._src.model.graph.variable import Kind, Variable
 from plait._src.model.ops.leaves import combine
 
@@ -111,6 +112,12 @@ def gradient(y: Any, wrt: Any, name: str = "") -> Any:
         raise GraphError(
             f"there is no gradient for {strangers[0]!r}: the value is not computed from it",
             notes=[f"the value is {origin(result)}", f"the other is {origin(strangers[0])}"],
+        )
+    if discrete := [x for x in (result, *variables) if is_discrete(x)]:
+        raise GraphError(
+            f"a gradient needs floating-point values, and {discrete[0]!r} holds {discrete[0]._dtype}",
+            notes=[f"it is {origin(discrete[0])}"],
+            hint="Declare it with dtype=np.float32.",
         )
     outputs = pull_back([result], [as_variable(1.0, result._dtype)], variables)
     gradients: list[Function] = [combine(output, name=name) for output in outputs]

@@ -25,9 +25,16 @@ def _expect_equal_sizes(title: str, *operands: Operand) -> None:
         raise ShapeError(f"{title} cannot compare {math.prod(x)} elements with {math.prod(y)}")
 
 
-def _directions(x: Value, y: Value) -> list[Value]:
+def _near_one(vector: Value) -> Value:
+    """In the same direction, with squares that neither overflow nor vanish."""
+    return vector * tensor.stop_gradient(reciprocal_or_zero(tensor.absolute(vector).reduce("max")))
+
+
+def _directions(context: Lowering, x: Value, y: Value) -> list[Value]:
     """Both as vectors of length one. Zeros stay zeros."""
     vectors = [each.reshape([x.type.size]) for each in (x, y)]
+    if not context.node.is_cntk:
+        vectors = list(map(_near_one, vectors))
     return [vector * reciprocal_or_zero(tensor.vector_norm(vector, keepdims=True)) for vector in vectors]
 
 
@@ -45,7 +52,7 @@ class CosDistance(Operation):
         return ()
 
     def lower(self, context: Lowering, *operands: Value) -> Value:
-        x, y = _directions(*operands)
+        x, y = _directions(context, *operands)
         return (x * y).sum().reshape(())
 
 
@@ -74,7 +81,7 @@ class CosDistanceWithNegativeSamples(Operation):
         return {}
 
     def lower(self, context: Lowering, *operands: Value) -> Value:
-        x, y = (each.broadcast_rows(common_space(operands)) for each in _directions(*operands))
+        x, y = (each.broadcast_rows(common_space(operands)) for each in _directions(context, *operands))
         others = (y.gather_rows(Rotated(y.space, self.shift + n)) for n in range(self.negatives))
         return concatenate([(x * each).sum() for each in (y, *others)], 0)
 

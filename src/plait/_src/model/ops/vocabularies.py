@@ -17,6 +17,7 @@ from plait._src.model.ops.arithmetic import floor, log_add_exp
 from plait._src.model.ops.arithmetic import round as rounded
 from plait._src.model.ops.composing import block
 from plait._src.model.ops.indexing import gather, one_hot
+from plait._src.model.ops.pairing import as_one_hot
 from plait._src.model.ops.products import times, times_transpose
 from plait._src.model.ops.reductions import reduce_sum
 from plait._src.model.ops.shapes import reshape
@@ -41,7 +42,7 @@ def nce_loss(
 ) -> Function:
     """Noise-contrastive estimation: the loss of telling each true class from classes drawn at random.
 
-    `weights` is (classes, inputs), `biases` is (classes, 1) and `labels` is one-hot. `noise_distribution` has a
+    `weights` is (classes, inputs), `biases` is (classes, 1) and `labels` an id or one-hot. `noise_distribution` has a
     constant weight for each class, and is read once. A minibatch shares its `num_samples` draws. After training, the
     scores are `times_transpose(inputs, weights) + reshape(biases, -1)`.
     """
@@ -69,7 +70,7 @@ def nce_loss(
         on_false = log_add_exp(false, reshape(times(drawn, priors), draws)) * reshape(times(drawn, shares), draws)
         return on_true + (reduce_sum(on_false) - draws * float(chances @ log_priors))
 
-    return block("NCE", loss, weights, biases, inputs, labels, name=name)
+    return block("NCE", loss, weights, biases, inputs, as_one_hot(labels, classes, weights.dtype), name=name)
 
 
 @entry_point

@@ -5,6 +5,7 @@ The sum over alignments is an ordinary recurrence on logarithms, so it runs as a
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,10 +21,12 @@ from plait._src.engine.ir.types import INDEX
 from plait._src.engine.ir.value import Value
 from plait._src.engine.runtime.batches import Dims
 from plait._src.model.graph.axis import Axes
-from plait._src.model.graph.function import Function, apply
+from plait._src.model.graph.function import Function, apply, as_variable
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Operand, Operation
+from plait._src.model.graph.promotion import Keeps
 from plait._src.model.graph.variable import Variable
+from plait._src.model.ops.pairing import as_one_hot
 from plait._src.model.ops.recurrent.rules import MinibatchScalar, as_vectors, count_classes, likeliest
 from plait._src.model.ops.sequence.delays import has_frame
 from plait._src.model.ops.sequence.padding import padded
@@ -144,6 +147,8 @@ class ForwardBackward(MinibatchScalar):
 
 @dataclass(frozen=True)
 class LabelsToGraph(Operation):
+    keeps = Keeps.ELEMENTS
+
     def guess_shape(self, *shapes: Dims | None) -> Dims | None:
         return shapes[0]
 
@@ -164,11 +169,14 @@ def forward_backward(
     """The CTC loss of the minibatch: minus the log-probability of each transcript, summed over the sequences.
 
     `features` are scores before the softmax. `graph` is `labels_to_graph` of one-hot rows, where a 2 begins a token
-    and a 1 continues it; it may have an axis of its own, with one row for each token. A transcript that cannot fit
-    its frames has an infinite loss and no gradient.
+    and a 1 continues it; it may have an axis of its own, with one row for each token. It may also be integer
+    ids, one for each token. A transcript that cannot fit its frames has an infinite loss and no gradient.
 
     A `delayConstraint` of 0 or more needs a label for each frame. A token must then end within that many frames of
     where the labels begin the next. With 1 or more, a single blank at most may follow the last token, as in CNTK.
     """
     blank, delay = whole_number(blankTokenId, "blankTokenId"), whole_number(delayConstraint, "delayConstraint")
+    scores = as_variable(features)
+    if (marks := as_one_hot(graph, math.prod(scores.shape), scores.dtype)) is not graph:
+        graph = labels_to_graph(2 * marks)
     return apply(ForwardBackward(blank, delay), graph, features, name=name)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from plait._src import tensor
 from plait._src.base.arguments import whole_number
 from plait._src.base.errors import ArgumentError, entry_point
 from plait._src.engine.ir.primitives.edits import Comparison, EditRate
@@ -16,6 +17,7 @@ from plait._src.model.graph.function import Function, apply
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Operand
 from plait._src.model.graph.variable import Variable
+from plait._src.model.ops.pairing import is_one_id
 from plait._src.model.ops.recurrent.rules import MinibatchScalar, as_vectors, count_classes, likeliest
 
 
@@ -35,14 +37,18 @@ class EditDistanceError(Comparison, MinibatchScalar):
         }
 
     def shape(self, *operands: Operand) -> Dims:
-        count_classes(self.title, *operands)
+        count_classes(self.title, *(x for x in operands if not is_one_id(x.variable)))
         return ()
 
     def needs_gradient(self, *operands: Variable) -> bool:
         return False
 
     def lower(self, context: Lowering, *operands: Value) -> Value:
-        source, target = (likeliest(x).cast(INDEX) for x in as_vectors(*operands))
+        are_ids = [is_one_id(x) for x in context.node.inputs]
+        vectors = map(tensor.ravel, operands) if any(are_ids) else as_vectors(*operands)
+        source, target = (
+            (x.reshape(()) if is_id else likeliest(x)).cast(INDEX) for x, is_id in zip(vectors, are_ids, strict=True)
+        )
         return source.apply(EditRate((source.space, target.space), self, operands[0].dtype), target)
 
 
@@ -59,9 +65,9 @@ def edit_distance_error(
 ) -> Function:
     """The edits that turn `input_a` into `input_b`, for each token of `input_b`, times its frames in the minibatch.
 
-    A frame's token is its largest element. `squashInputs` merges runs of one token, and then `tokensToIgnore` are
-    dropped. The penalties choose the alignment, in which each substitution, deletion and insertion counts as one edit.
-    The two operands may have different sequence axes.
+    A frame's token is its integer id, or its largest element. `squashInputs` merges runs of one token, and then
+    `tokensToIgnore` are dropped. The penalties choose the alignment, in which each substitution, deletion and insertion
+    counts as one edit. The two operands may have different sequence axes.
     """
     ignored = tuple(whole_number(token, "a token to ignore", 0) for token in tokensToIgnore)
     operation = EditDistanceError(float(subPen), float(delPen), float(insPen), bool(squashInputs), ignored)

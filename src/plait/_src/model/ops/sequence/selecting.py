@@ -19,6 +19,7 @@ from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Operand, Operation, source_of
 from plait._src.model.graph.variable import Variable
 from plait._src.model.ops.sequence.rules import KeepsElements, expect_sequence, scaled_axes
+from plait._src.tensor.operands import number
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ def _gathered(x: Value, frames: RowMap) -> Value:
 
 def _scattered(x: Value, frames: RowMap) -> Value:
     x, inverse = x.broadcast_rows(frames.target), frames.inverse()
-    return x.gather_rows(inverse) if inverse else x.reduce_rows("add", frames)
+    return x.gather_rows(inverse) if inverse else number(x).reduce_rows("add", frames).cast(x.dtype)
 
 
 @dataclass(frozen=True)
