@@ -83,3 +83,10 @@ def test_a_call_of_the_library_takes_its_types_from_a_trial(tmp_path):
     assert (values.shape, values.dtype, places.dtype) == ((P.FreeDimension, 2, 1), np.float32, np.int64)
     data = np.float32([[[3, 1, 4, 2]]])
     assert saved(P.combine(places), tmp_path).eval(data).ravel().tolist() == [1, 3]
+
+
+def test_integers_in_a_stream():
+    x = P.sequence.input_variable((), np.int64)
+    stream = P.Stream(P.sequence.reduce_max(x + 1))
+    stream.feed(np.array([2**60, 5]))
+    assert np.ravel(stream.finish()).tolist() == [2**60 + 1]

@@ -11,7 +11,9 @@ import pytest
 
 import plait as P
 from plait._src.formats.dictionary import read_dictionary, write_dictionary
+from plait._src.model.ops.library import call
 from plait._src.model.ops.public import LINEAR_ALGEBRA, OPERATIONS
+from plait._src.tensor import BY_NAME
 
 RNG = np.random.default_rng(0)
 MATRIX = RNG.normal(size=(3, 3)) + 3 * np.eye(3)
@@ -42,6 +44,12 @@ def test_each_has_a_signature_a_docstring_and_a_name():
         assert function.__doc__
         assert list(inspect.signature(function).parameters)[-1] == "name"
     assert P.gelu(P.input_variable(1), approximate=True, name="hidden").name == "hidden"
+
+
+@pytest.mark.parametrize("name", BY_NAME)
+def test_the_annotations_of_every_function_can_be_read(name):
+    with pytest.raises(P.ArgumentError, match="missing a required argument"):
+        call(name)
 
 
 def test_a_new_operation_touches_one_file(tmp_path):
@@ -80,7 +88,7 @@ def test_a_part_named_t_hides_the_transpose():
 
 
 @pytest.mark.parametrize(
-    ("call", "words"),
+    ("mistake", "words"),
     [
         (lambda x: P.cumsum(x, axis=3), "no axis 3"),
         (lambda x: P.cumsum(x, axis="last"), "cannot take 'last' as its axis"),
@@ -91,9 +99,9 @@ def test_a_part_named_t_hides_the_transpose():
         (lambda x: P.linalg.inv(x), "square matrix"),
     ],
 )
-def test_mistakes(call, words):
+def test_mistakes(mistake, words):
     with pytest.raises(P.PlaitError, match=words):
-        call(P.input_variable(2))
+        mistake(P.input_variable(2))
 
 
 @pytest.mark.parametrize(

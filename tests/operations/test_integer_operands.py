@@ -22,7 +22,7 @@ def evaluated(case, data, dtype):
 def whole(data, dtype):
     if isinstance(data, list):
         return [whole(each, dtype) for each in data]
-    return np.round(data).astype(dtype)
+    return np.trunc(data).astype(dtype)
 
 
 @pytest.mark.parametrize("dtype", [np.int32, np.bool_])
@@ -30,8 +30,4 @@ def whole(data, dtype):
 def test_values(name, dtype):
     case = CASES[name]
     data = whole(case.data(np.random.default_rng(0)), dtype)
-    try:
-        expected = evaluated(case, data, np.float64)
-    except P.DataError:
-        pytest.skip("rounding has spoilt its data")
-    np.testing.assert_allclose(evaluated(case, data, dtype), expected, rtol=1e-4, atol=1e-5)
+    np.testing.assert_allclose(evaluated(case, data, dtype), evaluated(case, data, np.float64), rtol=1e-4, atol=1e-5)

@@ -8,6 +8,7 @@ from support.processes import ROOT
 CONSTANTS = """
     formats.records.MOST_BLOCK_NESTING
     formats.dictionary.MOST_AXES .MOST_ELEMENTS
+    model.ops.library_arguments.LONGEST_TEXT .LONGEST_LIST
     model.ops.recurrent.stacks.MOST_LAYERS
     model.ops.spatial.windows.LONGEST_OVERHANG
     formats.dictionary.MOST_NESTING

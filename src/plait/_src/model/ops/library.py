@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from plait._src import tensor
-from plait._src.base.errors import ArgumentError, PlaitError, ShapeError, UnsupportedError
+from plait._src.base.errors import ArgumentError, InvalidProgram, PlaitError, ShapeError, UnsupportedError
 from plait._src.engine.ir.builder import Builder
 from plait._src.engine.ir.sizes import Extent, Symbol, atoms_in
 from plait._src.engine.ir.types import BATCH, FLOAT32, INT32, DType, Type
@@ -124,7 +124,7 @@ def _results(name: str, arguments: str, operands: Sequence[Value]) -> Sequence[V
         results = tensor.BY_NAME[name](*filled(bound.args, operands), **options)
     except PlaitError:
         raise
-    except (ArithmeticError, TypeError, ValueError) as error:
+    except (ArithmeticError, IndexError, InvalidProgram, TypeError, ValueError) as error:
         raise ArgumentError(f"{name} cannot take these arguments: {error}") from None
     return [results] if isinstance(results, Value) else results
 

@@ -30,6 +30,8 @@ LONGEST_LIST = 64
 """For any list but one of operands. It has an entry for each axis, or for each part of an index."""
 
 _DTYPES = {dtype.name: dtype for dtype in ELEMENT_TYPES}
+_NAMES = {"Value": Value, "Operand": Value | float | Size, "EllipsisType": EllipsisType}
+"""For annotations that the library's modules spell as strings."""
 _PLAIN = (int, float, bool, str, NoneType)
 
 
@@ -40,7 +42,7 @@ class Slot:
 
 @functools.cache
 def _hints(function: Callable[..., Any]) -> dict[str, Any]:
-    return typing.get_type_hints(function, localns={"Value": Value, "Size": Size, "EllipsisType": EllipsisType})
+    return typing.get_type_hints(function, localns=_NAMES)
 
 
 @functools.cache

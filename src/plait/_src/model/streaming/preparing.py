@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from plait._src.engine.ir.builder import Builder
-from plait._src.engine.ir.primitives.reductions import IDENTITIES, ReduceRows
+from plait._src.engine.ir.primitives.custom import CustomDerivative
+from plait._src.engine.ir.primitives.reductions import ReduceRows, identity
 from plait._src.engine.ir.primitives.rows import DefineAxis
 from plait._src.engine.ir.primitives.sources import RowIndex
 from plait._src.engine.ir.program import Program
@@ -42,6 +43,8 @@ def _pattern(build: Builder, rule: Patterned) -> Value:
 def _running(copy: Copier, number: int) -> Value | None:
     node, build = copy.program[number], copy.build
     match node.primitive:
+        case CustomDerivative():  # What only a derivative would read must not be kept waiting.
+            return copy[node.operands[0]]
         case DefineAxis(axis) if is_chosen(axis):
             return copy[node.operands[0]]
         case RowIndex(Time(axis)):
@@ -52,7 +55,7 @@ def _running(copy: Copier, number: int) -> Value | None:
             x, last = copy[node.operands[0]], Frame(axis, -1)
             ones = build.fill(1, x.type.with_shape(()))
             so_far = _accumulated(function, x, ones.shift(1))
-            return ones.gather_rows(last).select(so_far.gather_rows(last), IDENTITIES[function])
+            return ones.gather_rows(last).select(so_far.gather_rows(last), identity(function, x.dtype))
         case ReduceRows("add", Origin(axis) as origin) if is_chosen(axis):
             x, steps = copy[node.operands[0]], _steps(build, origin.source).gather_rows(origin)
             is_repeat = steps.map("equal", steps.shift(1)).cast(x.dtype)
@@ -62,7 +65,7 @@ def _running(copy: Copier, number: int) -> Value | None:
 
 def _accumulated(function: str, x: Value, continues: Value) -> Value:
     so_far = x.build.declare(x.type)
-    x.build.define(so_far, x.map(function, continues.select(so_far.shift(1), IDENTITIES[function])))
+    x.build.define(so_far, x.map(function, continues.select(so_far.shift(1), identity(function, x.dtype))))
     return so_far
 
 
