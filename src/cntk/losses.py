@@ -7,10 +7,11 @@ from plait._src.cntk.dialect.losses import (
     cross_entropy_with_softmax,
     fmeasure,
     hierarchical_softmax_layer,
+    nce_loss,
     squared_error,
     weighted_binary_cross_entropy,
 )
-from plait.losses import lambda_rank, lattice_sequence_with_softmax, nce_loss
+from plait.losses import lambda_rank, lattice_sequence_with_softmax
 
 __all__ = [
     "binary_cross_entropy",

@@ -1,7 +1,10 @@
 """Plait's arithmetic beside CNTK's, and which of the two a graph gets."""
 
+import importlib
+import inspect
 import math
 import pickle
+import pkgutil
 
 import numpy as np
 import pytest
@@ -137,6 +140,15 @@ def test_the_modules_share_their_classes_but_not_the_new_names():
     assert (cntk.Function, cntk.Variable, cntk.layers.Dense) == (P.Function, P.Variable, P.layers.Dense)
     assert {"where", "sort", "stack", "linalg"}.isdisjoint(cntk.__all__)
     assert pickle.loads(pickle.dumps(cntk.log)) is cntk.log
+
+
+def test_no_module_of_cntk_exports_plaits_version_of_a_function():
+    own = [x for module in (cntk, cntk.sequence, cntk.random) for x in vars(module).values() if inspect.isfunction(x)]
+    own = {inspect.unwrap(x): x for x in own if x.__module__.startswith("plait._src.cntk.dialect")}
+    for found in pkgutil.walk_packages(cntk.__path__, "cntk."):
+        for name, x in vars(importlib.import_module(found.name)).items():
+            if inspect.isfunction(x):
+                assert own.get(inspect.unwrap(x), x).__module__ == x.__module__, f"{found.name}.{name}"
 
 
 def nested(M):

@@ -11,6 +11,7 @@ cross_entropy_with_softmax = as_cntk(
     "The cross-entropy between a distribution, usually one-hot, and the softmax of unnormalised scores.",
 )
 fmeasure = as_cntk(criteria.fmeasure, __name__)
+nce_loss = as_cntk(vocabularies.nce_loss, __name__)
 squared_error = as_cntk(criteria.squared_error, __name__)
 weighted_binary_cross_entropy = as_cntk(
     criteria.weighted_binary_cross_entropy,
@@ -29,6 +30,7 @@ __all__ = [
     "cross_entropy_with_softmax",
     "fmeasure",
     "hierarchical_softmax_layer",
+    "nce_loss",
     "squared_error",
     "weighted_binary_cross_entropy",
 ]

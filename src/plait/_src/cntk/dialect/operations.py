@@ -28,6 +28,7 @@ input = as_cntk(ops.input, __name__, "The older name of `input_variable`.")
 input_variable = as_cntk(ops.input_variable, __name__, "An input that takes a batch of samples, each of this shape.")
 local_response_normalization = as_cntk(ops.local_response_normalization, __name__)
 log = as_cntk(ops.log, __name__, "The natural logarithm, and -85.1 for anything below 1e-37.")
+log_add_exp = as_cntk(ops.log_add_exp, __name__)
 mean_variance_normalization = as_cntk(ops.mean_variance_normalization, __name__)
 output_variable = as_cntk(ops.output_variable, __name__)
 parameter = as_cntk(ops.parameter, __name__)
@@ -47,6 +48,7 @@ reduce_min = as_cntk(
 reduce_prod = as_cntk(ops.reduce_prod, __name__)
 round = as_cntk(ops.round, __name__, "`floor(arg + 0.5)`.")
 selu = as_cntk(ops.selu, __name__)
+softplus = as_cntk(ops.softplus, __name__)
 softsign = as_cntk(ops.softsign, __name__)
 sqrt = as_cntk(ops.sqrt, __name__, "The square root, and zero for a negative number.")
 unpooling = as_cntk(ops.unpooling, __name__)
@@ -71,6 +73,7 @@ __all__ = [
     "input_variable",
     "local_response_normalization",
     "log",
+    "log_add_exp",
     "mean_variance_normalization",
     "output_variable",
     "parameter",
@@ -82,6 +85,7 @@ __all__ = [
     "reduce_prod",
     "round",
     "selu",
+    "softplus",
     "softsign",
     "sqrt",
     "unpooling",

@@ -81,6 +81,7 @@ def LayerNormalization(
 
 
 @constructor
+@following_operands()
 def Stabilizer(steepness: float = 4, enable_self_stabilization: bool = ON, name: str = "") -> Function:
     """Multiply by a learned positive number, `softplus(alpha, steepness)`, which starts at 1."""
     if not enable_self_stabilization:

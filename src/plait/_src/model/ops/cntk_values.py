@@ -46,6 +46,12 @@ def _divide(left: Value, right: Value) -> Value:
     return left * reciprocal_or_zero(right)
 
 
+def _log_add_exp(left: Value, right: Value) -> Value:
+    """Its gradients at infinities and NaN are not the library's."""
+    larger, smaller = left.map("max", right), right.map("min", left)
+    return larger + tensor.log1p(tensor.exp(smaller - finite(larger)))
+
+
 def clip_keeping_slope(x: Value, low: Operand, high: Operand) -> Value:
     """On a bound, `x` has the whole derivative."""
     return x.map("less", low).select(low, x.map("greater", high).select(high, x))
@@ -87,6 +93,7 @@ CNTK_MEANINGS: dict[str, Callable[..., Value]] = {
     "Sqrt": _sqrt,
     "RootOfSquares": _sqrt,
     "Log": _log,
+    "LogPlus": _log_add_exp,
     "ELU": _elu,
     "Clip": clip_keeping_slope,
     "ElementMax": _larger,
