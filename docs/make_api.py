@@ -9,7 +9,19 @@ from pathlib import Path
 PAGE = Path(__file__).with_name("api.md")
 MODULES = [
     *("ops", "ops.functions", "ops.sequence", "variables", "axis", "core", "layers", "initializer", "losses"),
-    *("metrics", "random", "learners", "train", "eval", "io", "io.transforms", "datasets", "logging", "debugging"),
+    *(
+        "metrics",
+        "linalg",
+        "random",
+        "learners",
+        "train",
+        "eval",
+        "io",
+        "io.transforms",
+        "datasets",
+        "logging",
+        "debugging",
+    ),
     *("device", "misc", "cntk_py", "decoding", "kaldi", "torch", "cli", "cli.cntk"),
 ]
 INTRODUCTION = """\
