@@ -78,6 +78,12 @@ def breaks(old, new):
     return [name for name in old if name not in new or not accepts_every_call(old[name], new[name])]
 
 
+def is_named(name, changelog):
+    """In full or, for a module's name that is also at the top level, as it is there."""
+    at_top = f"plait.{name.rpartition('.')[2]}"
+    return f"`{name}`" in changelog or (at_top in recorded() and f"`{at_top}`" in changelog)
+
+
 def test_the_surface_is_the_recorded_one():
     pytest.importorskip("torch")
     old, new = recorded(), surface()
@@ -106,6 +112,6 @@ def test_what_counts_as_a_break(old, new, accepts):
 if __name__ == "__main__":
     current = surface()
     changelog = CHANGELOG.read_text(encoding="utf-8")
-    if broken := [name for name in breaks(recorded(), current) if f"`{name}`" not in changelog]:
+    if broken := [name for name in breaks(recorded(), current) if not is_named(name, changelog)]:
         raise SystemExit(f"these breaks need an upgrade step in CHANGELOG.md: {', '.join(broken)}")
     RECORD.write_text("".join(f"{name} {json.dumps(texts)}\n" for name, texts in current.items()), encoding="utf-8")

@@ -60,6 +60,25 @@ def test_stored_checkpoints_resume(file, name):
     np.testing.assert_allclose(run.train(range(3, 6)), RECORDED[f"{name}, plain"], rtol=1e-7)
 
 
+def plain_adam_run():
+    x, w = P.input_variable(2), P.parameter(2, init=1)
+    trainer = P.Trainer(None, P.squared_error(x * w, x * x), P.adam([w], 0.1))
+
+    def train(steps):
+        for step in steps:
+            trainer.train_minibatch({x: np.arange(2 * step + 2).reshape(-1, 2)})
+        return w.value
+
+    return trainer, train
+
+
+def test_a_stored_checkpoint_of_a_plain_rate_resumes():
+    """The file has the first three steps."""
+    trainer, train = plain_adam_run()
+    trainer.restore_from_checkpoint(DATA / "format_2_adam")
+    np.testing.assert_allclose(train(range(3, 6)), plain_adam_run()[1](range(6)), rtol=1e-6)
+
+
 @pytest.mark.parametrize("name", ["adam", "rmsprop"])
 def test_writes_what_cntk_writes(name, tmp_path):
     run = Regression(name)
