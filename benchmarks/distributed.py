@@ -20,7 +20,8 @@ import on_cntk
 import workloads
 
 import plait as P
-from plait._src.engine.runtime.workers import BUCKET, world
+from plait._src.engine.runtime.workers import BUCKET
+from plait._src.engine.runtime.world import world
 
 LOCAL = "-launcher", "fork", "-hosts", "127.0.0.1", "-iface", "lo0" if sys.platform == "darwin" else "lo"
 ENVIRONMENT = {"PLAIT_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "UCX_TLS": "self,sm", "FI_PROVIDER": "shm"}

@@ -29,7 +29,7 @@ SGD = "maxEpochs=12; minibatchSize=3; momentumPerMB=0.5; keepCheckPointFiles=tru
 WORKER = f"""
 import shutil, sys
 from plait.cli.cntk import main
-from plait._src.engine.runtime.workers import world
+from plait._src.engine.runtime.world import world
 
 def copy_epoch(name):
     shutil.copytree(name, name + "-resumed", ignore=lambda _, files: [x for x in files if ".3" not in x])

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import plait as P
-from plait._src.engine.runtime.workers import world
+from plait._src.engine.runtime.world import world
 
 SCENARIOS = {}
 METHODS = {

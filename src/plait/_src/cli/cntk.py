@@ -15,7 +15,7 @@ from plait._src.cli.summary import printable
 from plait._src.cntk.brainscript.actions.commands import command_names, run_commands
 from plait._src.cntk.brainscript.config import load
 from plait._src.cntk.brainscript.running.log import alert, logging_as_configured, warn
-from plait._src.engine.runtime.workers import world
+from plait._src.engine.runtime.world import world
 
 _USAGE = """\
 Usage: cntk [--allow-shell] configFile=FILE[+FILE...] [key=value ...]

@@ -12,10 +12,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from plait._src.base.errors import PlaitError
-from plait._src.engine.ir.traversal import postorder
 from plait._src.engine.ir.types import Array
+from plait._src.model.graph.facts import nodes_behind
 from plait._src.model.graph.function import Function
-from plait._src.model.graph.node import sources
 from plait._src.model.graph.variable import Variable
 
 if TYPE_CHECKING:
@@ -79,7 +78,7 @@ def _draw(x: Variable, free_size: int, as_ids: bool, rng: np.random.Generator) -
 
 
 def _is_random(function: Function) -> bool:
-    nodes = {x._node for x in postorder(function.outputs, sources) if x._node}
+    nodes = nodes_behind(function.outputs)
     return any(node.operation.op_name == "RandomDistribution" for node in nodes)
 
 

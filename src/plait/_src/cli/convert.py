@@ -76,13 +76,14 @@ def _check_options(given: dict[str, Any], kind: ModelKind, wanted: ModelKind) ->
 
 def _copy_kaldi(source: Path, kind: ModelKind, target: Path, binary: bool) -> None:
     from plait._src import kaldi
+    from plait._src.kaldi.parts import parts_of, set_acoustic
 
     if kind is not ModelKind.KALDI:
         raise UnsupportedError(f"cannot convert from {kind.value} to Kaldi", hint="Write .onnx or .model instead.")
     network = kaldi.load(source)
     if target.suffix.lower() == ".raw":
-        network._acoustic = None
-    elif network._acoustic is None:
+        set_acoustic(network, None)
+    elif parts_of(network).acoustic is None:
         raise UnsupportedError("a .mdl file needs a transition model, and a raw model has none", hint="Write .raw.")
     network.save(target, binary=binary)
     click.echo(f"wrote {printable(str(target))}")

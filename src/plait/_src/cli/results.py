@@ -16,6 +16,7 @@ from plait._src.base.errors import ArgumentError
 from plait._src.base.files import replacing
 from plait._src.cli.summary import printable
 from plait._src.engine.ir.types import Array
+from plait._src.model.graph.facts import node_of
 from plait._src.model.graph.function import Function
 from plait._src.model.graph.node import nodes_under
 from plait._src.model.graph.variable import Variable
@@ -27,7 +28,7 @@ def chosen_outputs(model: Function, nodes: Sequence[str]) -> dict[str, Variable]
     """By names that are distinct, and can be fields of a CTF file."""
     variables = [] if nodes else list(model.outputs)
     for name in nodes:
-        everything = [(node, y) for node in nodes_under(model._node) for y in node.outputs if y._node is node]
+        everything = [(node, y) for node in nodes_under(node_of(model)) for y in node.outputs if node_of(y) is node]
         if not (found := [y for node, y in everything if name in (node.name, node.uid, y.uid)]):
             raise ArgumentError(f"the model has no node {name!r}", hint="`plait info` lists them.")
         variables += found

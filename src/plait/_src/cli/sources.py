@@ -54,6 +54,7 @@ def read_function(path: FilePath, nodes: Sequence[str] = (), **kaldi_options: An
 
 def _kaldi_function(path: FilePath, nodes: Sequence[str], use_priors: bool = False, **framing: int) -> Function:
     from plait._src import kaldi
+    from plait._src.kaldi.parts import parts_of
 
     if len(nodes) > 1:
         raise ArgumentError("only one node of a Kaldi model can be chosen")
@@ -61,7 +62,8 @@ def _kaldi_function(path: FilePath, nodes: Sequence[str], use_priors: bool = Fal
     scores = network.as_function(output=output, **framing)
     if not use_priors:
         return scores
-    if network._acoustic is None or network._acoustic.priors.shape != scores.shape:
+    acoustic = parts_of(network).acoustic
+    if acoustic is None or acoustic.priors.shape != scores.shape:
         raise DataError(f"{os.fspath(path)!r} has no priors for the node {output!r}")
-    log_priors = constant(np.log(network._acoustic.priors, dtype=scores.dtype), name="log_priors")
+    log_priors = constant(np.log(acoustic.priors, dtype=scores.dtype), name="log_priors")
     return minus(scores, log_priors, name=output)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from plait._src.model.debugging.summaries import summary_text
 from plait._src.model.graph.describing import signature
+from plait._src.model.graph.facts import known_dtype
 from plait._src.model.graph.function import Function
 from plait._src.model.graph.variable import Variable
 
@@ -17,7 +18,7 @@ def printable(text: str) -> str:
 
 def _listing(title: str, variables: Sequence[Variable]) -> str:
     rows = [
-        [printable(cell) for cell in (x.name, x.uid, signature(x), f"{'sparse ' * x.is_sparse}{x._dtype or ''}")]
+        [printable(cell) for cell in (x.name, x.uid, signature(x), f"{'sparse ' * x.is_sparse}{known_dtype(x) or ''}")]
         for x in variables
     ]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

@@ -9,7 +9,8 @@ from typing import Any
 from plait._src.base.errors import GraphError, entry_point
 from plait._src.engine.ir.traversal import postorder
 from plait._src.model.graph.cloning import CloneMethod, clone_graph, make_block
-from plait._src.model.graph.function import Function, as_variables
+from plait._src.model.graph.facts import node_of
+from plait._src.model.graph.function import Function, as_variables, function_of
 from plait._src.model.graph.inference import infer_graph
 from plait._src.model.graph.node import Block, Node, leaves_under, nodes_under, producers
 from plait._src.model.graph.operation import Combine
@@ -24,15 +25,15 @@ def convert(root_func: Function, filter: Callable[[Any], Any], converter: Callab
     Blocks are searched too. The copy has the model's own inputs and parameters. If nothing matches, the result is
     the model itself.
     """
-    found = [x._node for x in depth_first_search(root_func, filter, -1) if isinstance(x, Function)]
+    found = [node_of(x) for x in depth_first_search(root_func, filter, -1) if isinstance(x, Function)]
     chosen = [node for node in found if not isinstance(node.operation, Combine)]
     if not chosen:
         return root_func
-    shared = {x: x for x in leaves_under(root_func._node) if x.is_input}
-    root, copies = clone_graph(root_func._node, CloneMethod.share, shared)
-    root = _Conversion(root, {copies[node.outputs[0]]._node for node in chosen}, converter).run()
+    shared = {x: x for x in leaves_under(node_of(root_func)) if x.is_input}
+    root, copies = clone_graph(node_of(root_func), CloneMethod.share, shared)
+    root = _Conversion(root, {node_of(copies[node.outputs[0]]) for node in chosen}, converter).run()
     infer_graph(root.outputs)
-    return Function._of(root)
+    return function_of(root)
 
 
 class _Conversion:
@@ -57,7 +58,7 @@ class _Conversion:
             if original in self._chosen:
                 self._replace(node, as_variables(self._converter(node.function)))
         outputs = self._ends.outputs
-        last = self._root if isinstance(self._root.operation, Combine) else outputs[0]._node
+        last = self._root if isinstance(self._root.operation, Combine) else node_of(outputs[0])
         return last if last is not None and last.outputs == outputs else self._ends
 
     def _replace(self, node: Node, results: tuple[Variable, ...]) -> None:
@@ -73,8 +74,8 @@ class _Conversion:
             for result in results:
                 self._readers[result].append(reader)
         for result in results:
-            if result._node is not None:
-                self._adopt(result._node)
+            if (maker := node_of(result)) is not None:
+                self._adopt(maker)
 
     def _adopt(self, root: Node) -> None:
         for node in postorder([root], lambda node: [x for x in producers(node) if x not in self._known]):

@@ -11,6 +11,7 @@ from plait._src.cntk.converter import convert
 from plait._src.engine.ir.types import Array
 from plait._src.model import ops
 from plait._src.model.graph.defaults import default_options
+from plait._src.model.graph.facts import node_of
 from plait._src.model.graph.function import Function
 from plait._src.model.graph.operation import source_of
 from plait._src.model.graph.variable import Parameter, Stored
@@ -28,7 +29,7 @@ def convert_optimized_rnnstack(cudnn_model: Function) -> Function:
     converted: dict[tuple[Stored, OptimizedRNNStack], Function] = {}
 
     def as_layers(stack: Function) -> Any:
-        node = stack._node
+        node = node_of(stack)
         operation, x, weights = node.operation, node.inputs[0], source_of(node.inputs[1])
         assert isinstance(operation, OptimizedRNNStack)
         if not isinstance(weights, Stored) or min(x.shape) < 0:
@@ -40,7 +41,9 @@ def convert_optimized_rnnstack(cudnn_model: Function) -> Function:
         return converted[weights, operation](x)
 
     return convert(
-        cudnn_model, lambda x: isinstance(x, Function) and isinstance(x._node.operation, OptimizedRNNStack), as_layers
+        cudnn_model,
+        lambda x: isinstance(x, Function) and isinstance(node_of(x).operation, OptimizedRNNStack),
+        as_layers,
     )
 
 

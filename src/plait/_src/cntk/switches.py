@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from plait._src.engine.runtime.devices import DeviceKind as _DeviceKind
-from plait._src.engine.runtime.workers import world as _world
+from plait._src.engine.runtime.world import world as _world
 from plait._src.model.graph import defaults as _defaults
 from plait._src.model.graph import initializers as _initializers
 

@@ -186,3 +186,7 @@ class Deserializer:
     """Describes data for a `MinibatchSource`, which opens it."""
 
     _open: Callable[[Settings], Sequence[Reader]]
+
+
+def readers_of(deserializer: Deserializer, settings: Settings) -> Sequence[Reader]:
+    return deserializer._open(settings)

@@ -20,7 +20,7 @@ from plait._src.data.timeline import Shuffling, Timeline
 from plait._src.data.user_deserializer import UserDeserializer, UserReader
 from plait._src.engine.runtime.batches import Batch
 from plait._src.engine.runtime.devices import DeviceDescriptor, check_device
-from plait._src.engine.runtime.values import MinibatchData, Value
+from plait._src.engine.runtime.values import MinibatchData, value_of
 from plait._src.model.graph.records import Record
 
 INFINITELY_REPEAT = 2**64 - 1
@@ -135,7 +135,7 @@ class MinibatchSource:
             return {}
         if self._works_ahead:
             self._prefetcher.start(self._read, self._cursor, *request)
-        data = [MinibatchData(Value._of(x), x.count, x.rows.shape[0], ends_sweep) for x in batches]
+        data = [MinibatchData(value_of(x), x.count, x.rows.shape[0], ends_sweep) for x in batches]
         return {key: data[number] for key, number in numbers}
 
     def get_checkpoint_state(self) -> dict[str, Any]:

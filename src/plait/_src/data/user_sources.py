@@ -19,7 +19,7 @@ from plait._src.engine.runtime.devices import DeviceDescriptor, check_device
 from plait._src.engine.runtime.elements import type_that_holds
 from plait._src.engine.runtime.packing import pack
 from plait._src.engine.runtime.sparse_rows import checked_copy, is_sparse_matrix, offsets
-from plait._src.engine.runtime.values import MinibatchData, Value
+from plait._src.engine.runtime.values import MinibatchData, Value, batch_of, value_of
 from plait._src.model.graph.records import Record
 
 
@@ -112,7 +112,7 @@ class MinibatchSourceFromData(UserMinibatchSource):
         self._samples_given += max(1, *(int(x.totals[end] - x.totals[first]) for x in self._held))
         self._cursor = end % self._count
         ends_sweep = not self._cursor or self._samples_given >= self._max_samples
-        return {info: MinibatchData(Value._of(x), x.count, x.rows.shape[0], ends_sweep) for info, x in parts.items()}
+        return {info: MinibatchData(value_of(x), x.count, x.rows.shape[0], ends_sweep) for info, x in parts.items()}
 
     def get_checkpoint_state(self) -> dict[str, Any]:
         """How far the source has got, for `restore_from_checkpoint`."""
@@ -142,7 +142,7 @@ class _HeldStream:
         data, kind = given if isinstance(given, tuple) and len(given) == 2 else (given, None)
         shape: Dims | None = None
         if isinstance(data, Value):
-            batch = data._batch
+            batch = batch_of(data)
             data = batch.rows if batch.is_sparse and not batch.layout else batch.unpacked()
             shape = batch.shape if batch.is_sparse else None
         items = data if isinstance(data, list) else [data]

@@ -13,6 +13,7 @@ from dataclasses import replace
 from plait._src.engine.ir.traversal import components, is_cycle
 from plait._src.formats.codes import Op
 from plait._src.formats.records import Call, StoredModel
+from plait._src.model.graph.facts import known_axes, node_of
 from plait._src.model.graph.node import Block, Node, leaves_under, producers
 from plait._src.model.graph.operation import Combine
 from plait._src.model.graph.user_operation import UserDefined
@@ -28,14 +29,19 @@ _TAKE_MIXED_AXES = Block, Combine, Delay, KeepsElements, PackedIndex, Pullback, 
 
 def anchors_under(root: Node) -> dict[Node, dict[int, Variable]]:
     """By node and position, the operands that need the axes of another variable."""
-    inputs = {x._axes: x for x in leaves_under(root) if x.has_sequence_axis()}
+    inputs = {known_axes(x): x for x in leaves_under(root) if x.has_sequence_axis()}
     anchors = {}
     for members in components([root], producers):
         inside, recurs = set(members), is_cycle(members, producers)
-        read = {x._axes for node in members for x in node.inputs if x._node not in inside}
+        read = {known_axes(x) for node in members for x in node.inputs if node_of(x) not in inside}
         for node in members:
             anchors[node] = dict(_repeated_operands(node))
-            if recurs and node.operation.delays and (axes := node.outputs[0]._axes) in inputs and axes not in read:
+            if (
+                recurs
+                and node.operation.delays
+                and (axes := known_axes(node.outputs[0])) in inputs
+                and axes not in read
+            ):
                 anchors[node][0] = inputs[axes]
     return anchors
 
@@ -43,7 +49,7 @@ def anchors_under(root: Node) -> dict[Node, dict[int, Variable]]:
 def _repeated_operands(node: Node) -> Iterator[tuple[int, Variable]]:
     sequences = [x for x in node.inputs if x.has_sequence_axis()]
     if sequences and not isinstance(node.operation, _TAKE_MIXED_AXES):
-        yield from ((n, sequences[0]) for n, x in enumerate(node.inputs) if len(x._axes or ()) == 1)
+        yield from ((n, sequences[0]) for n, x in enumerate(node.inputs) if len(known_axes(x) or ()) == 1)
 
 
 def anchor(uid: str, operand: str, like: str) -> Call:

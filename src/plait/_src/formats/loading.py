@@ -33,10 +33,12 @@ from plait._src.formats.records import (
 from plait._src.formats.terms import Expansion, is_block_of
 from plait._src.model.graph.dialects import Dialect, speaking
 from plait._src.model.graph.dimensions import as_dims
+from plait._src.model.graph.editing import relocate, restore_leaf, restore_output
+from plait._src.model.graph.facts import known_axes, known_shape
 from plait._src.model.graph.inference import infer_graph
 from plait._src.model.graph.node import Block, Node, draws_made, leaves_under
 from plait._src.model.graph.operation import Combine, Operation
-from plait._src.model.graph.variable import Constant, Kind, Parameter, Variable, as_axes, reserve_uids
+from plait._src.model.graph.variable import Constant, Kind, Parameter, Variable, as_axes, new_variable, reserve_uids
 
 
 def build_graph(model: StoredModel, file: str) -> Node:
@@ -57,26 +59,22 @@ def draws_of(call: Call) -> int:
 
 def _variable(leaf: Leaf) -> Variable:
     with speaking(Dialect.PLAIT):  # Which leaves the element type as it is.
-        variable = _new_variable(leaf)
-    variable._uid = leaf.uid
-    variable._dialect = Dialect.UNSTATED if variable.is_placeholder else leaf.dialect
+        variable = _declared(leaf)
+    restore_leaf(variable, leaf.uid, leaf.dialect, is_literal=bool(leaf.literal), is_whole=leaf.literal == "whole")
     return variable
 
 
-def _new_variable(leaf: Leaf) -> Variable:
+def _declared(leaf: Leaf) -> Variable:
     variable: Variable
     if leaf.kind is Kind.PARAMETER:
         variable = Parameter(leaf.shape, leaf.value, leaf.dtype, name=leaf.name)
     elif leaf.kind is Kind.CONSTANT:
         variable = Constant(leaf.value, leaf.shape, leaf.dtype, name=leaf.name)
-        variable._is_literal, variable._is_whole = bool(leaf.literal), leaf.literal == "whole"
-        variable._may_narrow = variable._may_narrow or variable._is_literal
     elif leaf.kind is Kind.INPUT:
         variable = Variable(leaf.shape, leaf.dtype, leaf.needs_gradient, leaf.is_sparse, leaf.axes or (), leaf.name)
-        variable._declaration = None
     else:
         shape = None if leaf.shape is None else as_dims(leaf.shape)
-        variable = Variable._make(Kind.PLACEHOLDER, leaf.name, shape, leaf.dtype, as_axes(leaf.axes))
+        variable = new_variable(Kind.PLACEHOLDER, leaf.name, shape, leaf.dtype, as_axes(leaf.axes))
     return variable
 
 
@@ -106,7 +104,7 @@ class _Builder:
 
     def check_shapes(self) -> None:
         for x in (x for node in self._nodes.values() for x in (*node.inputs, *node.outputs)):
-            if not is_possible(x._shape or ()):
+            if not is_possible(known_shape(x) or ()):
                 raise damaged(f"{x.uid} has the impossible shape {x.shape[:MOST_AXES]}")
 
     def _place(self, uid: str) -> Location:
@@ -123,10 +121,10 @@ class _Builder:
         if "rngOffset" in call.attributes:
             draws_made(node).write(draws_of(call))
         for position, output in enumerate([] if call.op is Op.Combine else node.outputs):
-            output._uid = output_uid(call.uid, position)
+            uid = output_uid(call.uid, position)
             # A cycle with no sequence among its inputs has only this to say which axis it runs along.
-            if declared := self._model.leaves.get(output.uid):
-                output._axes = as_axes(declared.axes)
+            declared = self._model.leaves.get(uid)
+            restore_output(output, uid, as_axes(declared.axes) if declared else known_axes(output))
 
     def _input(self, uid: str) -> Variable:
         call, position = self._model.source(uid) or (None, 0)
@@ -134,7 +132,7 @@ class _Builder:
             return self._nodes[call.uid].outputs[position]
         if uid not in self._leaves and call is None:
             self._leaves[uid] = _variable(self._model.leaves[uid])
-            self._leaves[uid]._location = self._place(uid)
+            relocate(self._leaves[uid], self._place(uid))
         elif uid not in self._leaves:
             self._leaves[uid] = _variable(self._model.leaves.get(uid) or Leaf(uid, Kind.PLACEHOLDER, axes=None))
             self._pending.add(self._leaves[uid])
@@ -162,7 +160,7 @@ class _Builder:
 
         def input_shape(position: int) -> Dims | None:
             self._infer([inputs[position]])
-            return inputs[position]._shape
+            return known_shape(inputs[position])
 
         read = READERS[call.op](Stored(call, self._model, input_shape))
         if isinstance(read, Rewired):

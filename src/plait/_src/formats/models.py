@@ -13,7 +13,8 @@ from plait._src.formats.loading import build_graph
 from plait._src.formats.records import StoredModel, from_dictionary, to_dictionary
 from plait._src.formats.restoring import restore
 from plait._src.formats.saving import Recorder
-from plait._src.model.graph.function import Function, ModelFormat
+from plait._src.model.graph.facts import node_of
+from plait._src.model.graph.function import Function, ModelFormat, function_of
 
 
 def _check_format(format: Any) -> None:
@@ -31,13 +32,13 @@ def _parse(data: bytes) -> StoredModel:
 
 def model_dictionary(function: Function) -> dict[str, Any]:
     """What a model's file holds. The arrays are the live ones."""
-    model = Recorder(function._node).model
+    model = Recorder(node_of(function)).model
     model.name = function.name
     return to_dictionary(model)
 
 
 def restore_from_dictionary(function: Function, dictionary: Mapping[str, Any]) -> None:
-    restore(function._node, from_dictionary(dictionary))
+    restore(node_of(function), from_dictionary(dictionary))
 
 
 @entry_point
@@ -63,7 +64,7 @@ def save_model(
 @entry_point
 def save_legacy_model(function: Function, path: FilePath) -> None:
     """Write a version 1 model, which has no blocks, and lacks some operations."""
-    recorder = Recorder(function._node)
+    recorder = Recorder(node_of(function))
     pieces = legacy.serialize(recorder.model, recorder.shape_of)
     with replacing(path) as file:
         file.writelines(pieces)
@@ -81,10 +82,8 @@ def load_model(source: Source, format: ModelFormat = ModelFormat.CNTKv2) -> Func
 
 
 def _build(model: StoredModel, source: Source) -> Function:
-    function = Function._of(build_graph(model, source_name(source)))
-    if model.name != function.name:
-        function._own_name = model.name
-    return function
+    root = build_graph(model, source_name(source))
+    return function_of(root, name=None if model.name == root.name else model.name)
 
 
 def _load_onnx(source: Source) -> Function:
@@ -104,4 +103,4 @@ def restore_model(function: Function, source: Source) -> None:
     """Give a network the parameters, constants and random state that were saved from one like it."""
     data = read_bytes(source)
     with reading(source, "restore from"):
-        restore(function._node, _parse(data))
+        restore(node_of(function), _parse(data))

@@ -12,6 +12,7 @@ from plait._src.formats.codes import Op
 from plait._src.formats.loading import draws_of
 from plait._src.formats.records import Call, Leaf, StoredModel, interpreting
 from plait._src.formats.saving import Recorder
+from plait._src.model.graph.facts import location_of
 from plait._src.model.graph.node import Node, draws_made
 from plait._src.model.graph.variable import Kind, Stored
 
@@ -74,7 +75,7 @@ def _parameter_pairs(ours: Sequence[Call | Leaf], theirs: Sequence[Call | Leaf])
             raise DataError(
                 f"its parameter {leaf.name or leaf.uid!r} has shape {leaf.shape}, "
                 f"where this network's {own.name or own.uid!r} has {own.shape}",
-                at=own.variable._location if own.variable else None,
+                at=location_of(own.variable) if own.variable else None,
                 hint=hint,
             )
     return list(zip(wanted, found, strict=True))

@@ -19,6 +19,17 @@ from plait._src.formats.terms import Expansion, Input, SecondOutput, Term
 from plait._src.model.graph.describing import blaming
 from plait._src.model.graph.dialects import Dialect
 from plait._src.model.graph.dimensions import as_real_dtype
+from plait._src.model.graph.facts import (
+    axes_are_guess,
+    dialect_of,
+    kind_of,
+    known_axes,
+    known_dtype,
+    known_shape,
+    node_of,
+    shape_is_guess,
+    store_of,
+)
 from plait._src.model.graph.node import Block, Node, draws_made, nodes_under, sources
 from plait._src.model.graph.operation import Combine, source_of
 from plait._src.model.graph.promotion import is_literal, is_whole_literal
@@ -47,12 +58,12 @@ class Recorder:
         call, position = self.model.source(uid) or (None, 0)
         origin = self.origins.get(call.uid if call else uid)
         variable = origin.outputs[position] if isinstance(origin, Node) else origin
-        return None if variable is None else variable._shape
+        return None if variable is None else known_shape(variable)
 
     def _uid(self, item: Node | Variable) -> str:
         """An item's own uid, unless another has it, as when one file was loaded twice."""
-        if isinstance(item, Variable) and item._node is not None:
-            return output_uid(self._uid(item._node), item._node.outputs.index(item))
+        if isinstance(item, Variable) and (node := node_of(item)) is not None:
+            return output_uid(self._uid(node), node.outputs.index(item))
         if item not in self._uids:
             uid = item.uid
             while uid in self.origins or uid in self.model.leaves or uid in self.model.calls:
@@ -65,11 +76,11 @@ class Recorder:
         return next(uid for n in self._numbers if (uid := f"{stem}_{n}") and not any(uid in uids for uids in taken))
 
     def _describe(self, variable: Variable, uid: str, kind: Kind = Kind.PLACEHOLDER) -> Leaf:
-        shape = None if variable._shape_is_guess else variable._shape
-        axes = None if variable._axes_are_guess else variable._axes
+        shape = None if shape_is_guess(variable) else known_shape(variable)
+        axes = None if axes_are_guess(variable) else known_axes(variable)
         needs_gradient = variable.needs_gradient and kind is not Kind.PLACEHOLDER
-        facts = shape, variable._dtype, axes, variable.name, variable.is_sparse, needs_gradient
-        leaf = Leaf(uid, kind, *facts, variable=variable, dialect=variable._dialect)
+        facts = shape, known_dtype(variable), axes, variable.name, variable.is_sparse, needs_gradient
+        leaf = Leaf(uid, kind, *facts, variable=variable, dialect=dialect_of(variable))
         if is_literal(variable):
             leaf.literal = "whole" if is_whole_literal(variable) else "real"
         return leaf
@@ -77,10 +88,10 @@ class Recorder:
     def _input(self, variable: Variable) -> str:
         uid = self._uid(variable)
         if uid not in self.model.leaves:
-            if variable._node is None:
-                self.model.leaves[uid] = self._describe(variable, uid, variable._kind)
-                self.model.leaves[uid].value = variable._store.read() if isinstance(variable, Stored) else None
-            elif self._uid(variable._node) not in self.model.calls:
+            if (node := node_of(variable)) is None:
+                self.model.leaves[uid] = self._describe(variable, uid, kind_of(variable))
+                self.model.leaves[uid].value = store_of(variable).read() if isinstance(variable, Stored) else None
+            elif self._uid(node) not in self.model.calls:
                 self.model.leaves[uid] = self._describe(variable, uid)
         return uid
 
@@ -105,9 +116,9 @@ class Recorder:
         inputs = [self._input(x) for x in node.inputs]
         if isinstance(operation, Combine):
             return Call(uid, Op.Combine, inputs)
-        read_as = operation.operand_dtypes(node.outputs[0]._dtype, *node.inputs)
+        read_as = operation.operand_dtypes(known_dtype(node.outputs[0]), *node.inputs)
         for source, dtype in zip(map(source_of, node.inputs), read_as, strict=True):
-            if source.is_constant and source._dtype == FLOAT64:
+            if source.is_constant and known_dtype(source) == FLOAT64:
                 self._read_as.setdefault(source, set()).add(dtype)
         with blaming(node):
             if isinstance(operation, UserDefined):
@@ -118,9 +129,9 @@ class Recorder:
             for position, like in anchors.items():
                 call = anchor(self._new_uid("Anchor"), inputs[position], self._input(like))
                 self.model.calls[call.uid] = call
-                operands[position].uid, operands[position].axes = output_uid(call.uid), like._axes
+                operands[position].uid, operands[position].axes = output_uid(call.uid), known_axes(like)
             written = WRITERS[type(operation)](operation, *operands)
-        dtype, self._dialect = as_real_dtype(node.outputs[0]._dtype or FLOAT32), node.dialect
+        dtype, self._dialect = as_real_dtype(known_dtype(node.outputs[0]) or FLOAT32), node.dialect
         if isinstance(written, Expansion):
             return self._expansion(uid, written, operands, dtype)
         return self._term(uid, written, dtype, {}, [])

@@ -9,7 +9,8 @@ from plait._src.base.errors import GraphError
 from plait._src.engine.ir.traversal import postorder
 from plait._src.formats.dictionary import Int32
 from plait._src.formats.records import Call
-from plait._src.model.graph.function import Function
+from plait._src.model.graph.facts import node_of
+from plait._src.model.graph.function import Function, registered_deserializer
 from plait._src.model.graph.node import Node
 from plait._src.model.graph.user_function import UserFunction
 from plait._src.model.graph.user_operation import UserDefined
@@ -21,8 +22,8 @@ def describe(node: Node) -> dict[str, Any]:
 
 
 def _factory(module: str, name: str, op_name: str) -> Callable[..., Any]:
-    if op_name in Function._deserializers:
-        return Function._deserializers[op_name]
+    if (registered := registered_deserializer(op_name)) is not None:
+        return registered
     classes: list[type[UserFunction]] = postorder([UserFunction], lambda kind: kind.__subclasses__())
     if matching := [kind for kind in classes if (kind.__module__, kind.__name__) == (module, name)]:
         return matching[-1].deserialize  # Of several definitions, as in a notebook, the latest.
@@ -37,7 +38,7 @@ def rebuild(call: Call, inputs: Sequence[Variable]) -> Node:
     factory = _factory(module, name, op_name)
     try:
         made = factory(list(inputs), call.name, _plain(state))
-        node = made._node if isinstance(made, Function) else None
+        node = node_of(made) if isinstance(made, Function) else None
     except Exception as cause:
         raise GraphError(f"rebuilding the user function {name} raised {type(cause).__name__}: {cause}") from cause
     if node is None or not isinstance(node.operation, UserDefined):

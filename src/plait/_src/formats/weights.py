@@ -6,6 +6,7 @@ from collections import Counter
 
 from plait._src.base.errors import ArgumentError, DataError, UnsupportedError, entry_point
 from plait._src.base.files import FilePath, damaged, existing_file, reading, replacing
+from plait._src.model.graph.facts import kind_of, location_of, node_of, store_of
 from plait._src.model.graph.function import Function
 from plait._src.model.graph.node import Block, Node, nodes_under
 from plait._src.model.graph.operation import source_of
@@ -21,7 +22,7 @@ def named_weights(function: Function) -> dict[str, Stored]:
     function = function._whole()
     prefixes: dict[Variable, str] = {}
     assigned: set[Variable] = set()
-    scopes: list[tuple[Node, str]] = [(function._node, "")]
+    scopes: list[tuple[Node, str]] = [(node_of(function), "")]
     for root, prefix in scopes:
         for node in nodes_under(root):
             assigned.update(source_of(node.inputs[position]) for position in node.operation.assigns)
@@ -30,7 +31,7 @@ def named_weights(function: Function) -> dict[str, Stored]:
             else:
                 prefixes |= {x: prefix for x in node.inputs if x not in prefixes}
     weights = [*function.parameters, *(x for x in function.constants if x in assigned)]
-    names = [prefixes.get(x, "") + (x.name or x._kind.value.lower()) for x in weights]
+    names = [prefixes.get(x, "") + (x.name or kind_of(x).value.lower()) for x in weights]
     totals, named = Counter(names), dict[str, Stored]()
     counts = Counter[str]()
     for name, weight in zip(names, weights, strict=True):
@@ -51,7 +52,7 @@ def save_weights(function: Function, path: FilePath) -> None:
     """
     import safetensors.numpy
 
-    data = safetensors.numpy.save({name: weight._store.read() for name, weight in named_weights(function).items()})
+    data = safetensors.numpy.save({name: store_of(weight).read() for name, weight in named_weights(function).items()})
     with replacing(path) as file:
         file.write(data)
 
@@ -77,10 +78,10 @@ def load_weights(function: Function, path: FilePath) -> None:
             notes = [f"only in the network: {missing}"] * bool(missing) + [f"only in the file: {unused}"] * bool(unused)
             raise DataError("its tensors do not have the names of this network's weights", notes=notes)
         for name, weight in weights.items():
-            if (tensor := tensors[name]).shape != weight._store.shape:
+            if (tensor := tensors[name]).shape != store_of(weight).shape:
                 raise DataError(
                     f"its tensor {name!r} has shape {tensor.shape}, and the network's has {weight.shape}",
-                    at=weight._location,
+                    at=location_of(weight),
                     hint="Transpose it: a weight here is (inputs, outputs)." * (tensor.shape == weight.shape[::-1]),
                 )
     for name, weight in weights.items():

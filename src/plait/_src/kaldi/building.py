@@ -14,6 +14,7 @@ from plait._src.engine.ir.types import FLOAT32, Array
 from plait._src.kaldi.components.base import Component
 from plait._src.kaldi.learned import store_of
 from plait._src.model import ops
+from plait._src.model.graph.editing import hold
 from plait._src.model.graph.function import as_variable
 from plait._src.model.graph.variable import Constant, Parameter, Variable
 from plait._src.model.ops.sequence.broadcasts import broadcast_as
@@ -31,7 +32,7 @@ class Weights:
         self.parameters: dict[int, Parameter] = {}
         for name, array in named_arrays(components).items():
             parameter = self.parameters[id(array)] = Parameter((), dtype=FLOAT32, name=name)
-            parameter._shape, parameter._storage = array.shape, store_of(array)
+            hold(parameter, store_of(array))
 
 
 class TestMode:

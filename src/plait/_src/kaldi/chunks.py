@@ -19,6 +19,7 @@ from plait._src.kaldi.steps import Step, groups_for
 from plait._src.kaldi.utterances import Framing, UtteranceGraph
 from plait._src.model import ops
 from plait._src.model.graph.evaluation import Evaluator
+from plait._src.model.graph.facts import node_of
 
 FRAMES_AT_ONCE = 1200
 """The input frames of one call: enough to make their margins cheap, and few enough for a layer to stay in the cache."""
@@ -111,7 +112,7 @@ class ChunkEvaluator:
     def __init__(self, graph: UtteranceGraph) -> None:
         self._inputs = graph.inputs
         self._wanted = (graph.output,) if graph.mask is None else (graph.output, graph.mask)
-        self._evaluator = Evaluator(ops.combine(self._wanted)._node)
+        self._evaluator = Evaluator(node_of(ops.combine(self._wanted)))
 
     def __call__(self, features: Array, chunks: list[Chunk], ivector_for: IvectorSource | None, out: Array) -> None:
         times = (np.arange(chunk.first - chunk.left, chunk.last + chunk.right + 1) for chunk in chunks)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, TypeVar
@@ -107,7 +107,12 @@ class Network:
     def _weights(self) -> Weights:
         return Weights(self._components)
 
-    def _read_lines(self, lines: Sequence[ConfigLine], source: str) -> None:
+    @entry_point
+    def read_config(self, text: str, source: str = "config") -> None:
+        """Add or replace nodes and components. After an error, which cites `source`, the network is as it was."""
+        if not isinstance(text, str) or (text and "=" not in text and os.path.isfile(text)):
+            raise ArgumentError(f"a config is passed as text, not as {text!r}", hint="Read the file first.")
+        lines = parse_lines(text, source)
         new: dict[str, Component] = {}
         for line in (line for line in lines if line.kind == "component"):
             if (name := name_on(line)) in new:
@@ -116,13 +121,6 @@ class Network:
         nodes = parse_nodes(line for line in lines if line.kind != "component")
         kept = {name: node for name, node in self._nodes.items() if name not in nodes}
         self._replace(kept | nodes, self._components | new, source)
-
-    @entry_point
-    def read_config(self, text: str, source: str = "config") -> None:
-        """Add or replace nodes and components. After an error, which cites `source`, the network is as it was."""
-        if not isinstance(text, str) or (text and "=" not in text and os.path.isfile(text)):
-            raise ArgumentError(f"a config is passed as text, not as {text!r}", hint="Read the file first.")
-        self._read_lines(parse_lines(text, source), source)
 
     def _node_lines(self, with_dims: bool = False) -> list[str]:
         return [node_line(node, self._dims if with_dims else None) for node in self._nodes.values()]

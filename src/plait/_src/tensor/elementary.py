@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from plait._src.engine.autodiff.custom import with_tangent
+from plait._src.engine.autodiff.custom import same_tangent, with_tangent
 from plait._src.engine.ir.types import FLOAT32, FLOAT64, Array
 from plait._src.engine.ir.value import Operand, Value, add_all
 from plait._src.tensor.arithmetic import copysign
@@ -116,12 +116,7 @@ def _logarithm(x: Value, base: float) -> Value:
         return logarithm.cast(FLOAT32)
     nearest = (logarithm + 0.5).map("floor")
     exact = x.full(base).map("pow", nearest).map("equal", x).select(nearest, logarithm)
-    return with_tangent(exact, _same_tangent, logarithm)
-
-
-def _same_tangent(result: Value, sources: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
-    assert tangents[0] is not None
-    return tangents[0]
+    return with_tangent(exact, same_tangent, logarithm)
 
 
 @public

@@ -15,11 +15,13 @@ from plait._src.engine.backends.stores import array_of
 from plait._src.engine.ir.geometry import Geometry
 from plait._src.engine.ir.types import INDEX, NONE
 from plait._src.engine.runtime.program_cache import ProgramCache
-from plait._src.engine.runtime.values import Value
+from plait._src.engine.runtime.values import value_of
 from plait._src.formats.dictionary import encode
 from plait._src.formats.models import load_model, model_dictionary
+from plait._src.model.graph.editing import make_changeable, share
+from plait._src.model.graph.facts import kind_of, number_of, store_of
 from plait._src.model.graph.feeding import Feeder, Situation
-from plait._src.model.graph.function import Function
+from plait._src.model.graph.function import Function, whole_graph
 from plait._src.model.graph.lowering import InputForm, Lowering
 from plait._src.model.graph.positions import check_positions
 from plait._src.model.graph.signatures import bind
@@ -43,15 +45,15 @@ class Module(nn.Module):
         if not isinstance(function, Function):
             raise ArgumentError(f"Module needs a Plait function or a Kaldi network, not {type(model).__name__}")
         self._attach(function)
-        self._signature: list[Variable] = list(function._whole().signature)
+        self._signature: list[Variable] = list(whole_graph(function).signature)
         self._stored: list[Stored] = [*function.parameters, *filter(_is_buffer, function.constants)]
         self._names: list[str] = []
         for variable in self._stored:
             self._names.append(name := self._free_name(variable))
             if variable.is_parameter:
-                self.register_parameter(name, nn.Parameter(as_tensor(variable._shared())))
+                self.register_parameter(name, nn.Parameter(as_tensor(share(variable))))
             else:
-                self.register_buffer(name, as_tensor(variable._shared()))
+                self.register_buffer(name, as_tensor(share(variable)))
 
     def _attach(self, model: Function) -> None:
         self._model, self._feeder = model, Feeder(model.arguments)
@@ -59,7 +61,7 @@ class Module(nn.Module):
 
     def _free_name(self, variable: Stored) -> str:
         """The variable's own, with a number if need be, so that equal models have equal keys in their `state_dict`."""
-        name = stem = re.sub(r"\W", "_", variable.name) or variable._kind.value.lower()
+        name = stem = re.sub(r"\W", "_", variable.name) or kind_of(variable).value.lower()
         number = 0
         while hasattr(self, name):
             name = f"{stem}_{(number := number + 1)}"
@@ -85,7 +87,7 @@ class Module(nn.Module):
         by_uid: dict[str, Any] = {x.uid: x for x in (*model.arguments, *model.parameters, *model.constants)}
         self._signature, self._stored = ([by_uid[uid] for uid in state[key]] for key in ("_signature", "_stored"))
         for variable, name in zip(self._stored, self._names, strict=True):
-            ours, theirs = as_tensor(variable._shared()), self._parameters.get(name, self._buffers.get(name))
+            ours, theirs = as_tensor(share(variable)), self._parameters.get(name, self._buffers.get(name))
             if theirs is not None and (theirs.shape, theirs.dtype, theirs.is_cpu) == (ours.shape, ours.dtype, True):
                 theirs.data = ours.copy_(theirs.detach())
 
@@ -104,7 +106,7 @@ class Module(nn.Module):
         given, variables = bind(self._signature, args, kwargs), self._feeder.variables
         check_positions(self._model, dict(zip(self._signature, args, strict=False)), feed)
         fed = [feed(x, given[x]) for x in variables]
-        _, situation = self._feeder.feed({x: Value._of(batch) for x, (_, batch) in zip(variables, fed, strict=True)})
+        _, situation = self._feeder.feed({x: value_of(batch) for x, (_, batch) in zip(variables, fed, strict=True)})
         plan = self._plans.get((id(situation.forms), self.training), self._compile, situation)
         tensors = [self._tensor(*pair) for pair in zip(self._names, self._stored, strict=True)]
         results, geometry = plan([rows for rows, _ in fed], tensors, situation.geometry)
@@ -123,10 +125,10 @@ class Module(nn.Module):
     def _tensor(self, name: str, variable: Stored) -> Tensor:
         tensor: Tensor = getattr(self, name)
         check_tensor(tensor, name)
-        if tensor.shape != variable.shape or tensor.dtype is not TORCH_TYPES[variable._store.dtype]:
+        if tensor.shape != variable.shape or tensor.dtype is not TORCH_TYPES[store_of(variable).dtype]:
             raise ShapeError(
                 f"{name} is {tuple(tensor.shape)} of {tensor.dtype}, but the model needs {variable.shape} of"
-                f" {variable._store.dtype}",
+                f" {store_of(variable).dtype}",
                 at=calling_line(),
                 hint="A model keeps the element type that it was built with." * (tensor.shape == variable.shape),
             )
@@ -135,11 +137,11 @@ class Module(nn.Module):
 
 def _check_unchanged_from_now(stored: Sequence[Stored]) -> Callable[[object], None]:
     """PyTorch notices its own writes between a forward and a backward pass, but not Plait's."""
-    counts = [x._store.changes for x in stored]
+    counts = [store_of(x).changes for x in stored]
 
     def check(_: object) -> None:
         for variable, count in zip(stored, counts, strict=True):
-            if variable._store.changes != count:
+            if store_of(variable).changes != count:
                 raise GraphError(
                     f"{variable!r} was changed between the module's forward pass and its backward pass",
                     at=calling_line(),
@@ -151,9 +153,9 @@ def _check_unchanged_from_now(stored: Sequence[Stored]) -> Callable[[object], No
 
 def _is_buffer(constant: Constant) -> bool:
     """A plain number in a formula has no name, and is compiled in. A saved array no longer shows that it is uniform."""
-    if constant._number is not None and not constant.name and constant._store.size == 1:
+    if number_of(constant) is not None and not constant.name and store_of(constant).size == 1:
         return False
-    constant._make_changeable()
+    make_changeable(constant)
     return True
 
 
@@ -168,7 +170,7 @@ class _Plan:
         self, outputs: Sequence[Variable], forms: Mapping[Variable, InputForm], stored: Sequence[Stored], training: bool
     ) -> None:
         lowering = Lowering(outputs, forms, training)
-        values, positions = [lowering[x] for x in outputs], {id(x._store): n for n, x in enumerate(stored)}
+        values, positions = [lowering[x] for x in outputs], {id(store_of(x)): n for n, x in enumerate(stored)}
         self.spaces = [value.space for value in values]
         self._arrays = lowering.arrays[len(forms) :]
         self._sources = [positions.get(id(array)) for array in self._arrays]

@@ -23,6 +23,7 @@ from plait._src.formats.dictionary import decode, encode
 from plait._src.formats.models import model_dictionary, restore_from_dictionary
 from plait._src.model import ops
 from plait._src.model.graph.axis import Axis
+from plait._src.model.graph.facts import node_of, operands_of
 from plait._src.model.graph.function import Function
 from plait._src.model.graph.histories import Histories
 from plait._src.model.graph.node import is_delay, sources
@@ -51,7 +52,7 @@ def checkpoint_graph(model: Function | None, criteria: Sequence[Variable]) -> Fu
 
 
 def _counted_in_file(criterion: Variable) -> Variable:
-    return counted_variable(criterion, lambda x: x._node.inputs if x._node else ())
+    return counted_variable(criterion, operands_of)
 
 
 class _Files:
@@ -118,7 +119,7 @@ class Checkpointer:
         workers: Workers,
     ) -> None:
         self._graph, self._learners = checkpoint_graph(model, criteria), learners
-        self._delays = [x._node for x in postorder(self._graph.outputs, sources) if is_delay(x)]
+        self._delays = [node_of(x) for x in postorder(self._graph.outputs, sources) if is_delay(x)]
         self._histories, self._workers = histories, workers
         self._user_learners = [x for x in map(local_learner, learners) if isinstance(x, UserLearner)]
 

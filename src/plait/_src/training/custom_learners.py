@@ -13,15 +13,15 @@ from plait._src.base.errors import ArgumentError, DataError, GraphError, entry_p
 from plait._src.engine.backends.stores import Store
 from plait._src.engine.ir.primitives.sources import Input
 from plait._src.engine.ir.rewrite import Copier
-from plait._src.engine.ir.traversal import postorder
 from plait._src.engine.ir.types import Array
 from plait._src.engine.ir.value import Value
 from plait._src.engine.runtime.views import NDArrayView
 from plait._src.model.graph.describing import origin
+from plait._src.model.graph.editing import make_changeable
 from plait._src.model.graph.evaluation import leaves_of
+from plait._src.model.graph.facts import nodes_behind, store_of
 from plait._src.model.graph.function import Function, as_variables
 from plait._src.model.graph.lowering import Lowering
-from plait._src.model.graph.node import sources
 from plait._src.model.graph.operation import source_of
 from plait._src.model.graph.variable import Constant, Parameter, Stored, Variable
 from plait._src.training.learner import Learner, as_parameters
@@ -46,18 +46,18 @@ class _GraphLearner(Learner):
         self._gradients, self._outputs = gradients, as_variables(listed)
         if inputs := [x for x in leaves_of(self._outputs) if not isinstance(x, Stored)]:
             raise GraphError(f"an update gets no data, and this one reads {origin(inputs[0])}")
-        nodes = dict.fromkeys(x._node for x in postorder(self._outputs, sources) if x._node is not None)
+        nodes = nodes_behind(self._outputs)
         targets = dict.fromkeys(source_of(node.inputs[n]) for node in nodes for n in node.operation.assigns)
         if not targets:
             raise GraphError("the update function assigns nothing", hint="Change a parameter with assign(p, ...).")
-        self._states = [x._store for x in targets if isinstance(x, Stored) and x not in parameters]
+        self._states = [store_of(x) for x in targets if isinstance(x, Stored) and x not in parameters]
 
     def _build_update(self, context: Lowering, gradients: Sequence[Value], samples: Value) -> None:
         if self._is_plain:
             gradients = [scaled(gradient, 1 / samples) for gradient in gradients]
         own = Lowering(self._outputs, {}, training=False)
         program = own.build.finish([], own.updates)
-        given = {id(stand_in._store): value for stand_in, value in zip(self._gradients, gradients, strict=True)}
+        given = {id(store_of(stand_in)): value for stand_in, value in zip(self._gradients, gradients, strict=True)}
 
         def connect(copier: Copier, number: int) -> Value | None:
             if not isinstance(primitive := program[number].primitive, Input):
@@ -95,9 +95,9 @@ def graph_learner(update_func: Callable[[Any, Any], Any], parameters: Iterable[P
         inspect.signature(update_func).bind(None, None)
     except TypeError:
         raise ArgumentError("the update function must take two arguments: parameters and gradients") from None
-    gradients = [Constant(np.zeros(x._store.shape, x.dtype), dtype=x.dtype, name="gradient") for x in listed]
+    gradients = [Constant(np.zeros(store_of(x).shape, x.dtype), dtype=x.dtype, name="gradient") for x in listed]
     for gradient in gradients:
-        gradient._make_changeable()
+        make_changeable(gradient)
     return _GraphLearner(listed, gradients, update_func(listed, gradients), is_plain)
 
 

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from plait._src.base.errors import ArgumentError, UnsupportedError, entry_point
-from plait._src.engine.runtime.workers import WorkerError, world
+from plait._src.engine.runtime.workers import WorkerError
+from plait._src.engine.runtime.world import world
 from plait._src.model.graph.variable import Parameter
 from plait._src.training.learner import Learner, well_formed
 from plait._src.training.parallel.blocks import BlockMomentum, Blocks
@@ -244,3 +245,8 @@ def _finite(value: Any, name: str) -> float:
     if not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf:
         raise ArgumentError(f"{name} must be a finite number that is not negative, not {value!r}")
     return float(value)
+
+
+def distribute_after(learner: DistributedLearner, samples: int) -> None:
+    """Move the point from which the workers share the data."""
+    learner._distributed_after = samples

@@ -19,6 +19,7 @@ from plait._src.engine.ir.value import Value
 from plait._src.engine.runtime.executable import Executable
 from plait._src.engine.runtime.program_cache import ProgramCache, outdate_programs
 from plait._src.model.graph.describing import origin
+from plait._src.model.graph.facts import store_of
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.variable import Parameter, Variable
 from plait._src.training.schedules import IGNORE, Schedule, Setting, as_count, as_schedule, states_unit
@@ -53,7 +54,7 @@ class Learner:
         minibatch_size: int | None = None,
         epoch_size: int | None = None,
     ) -> None:
-        self._parameters, self._location = as_parameters(parameters), user_location()
+        self._parameters, self._made_at = as_parameters(parameters), user_location()
         self._minibatch_size = None if minibatch_size is None else as_count(minibatch_size, "minibatch_size")
         self._rate = as_schedule(rate, minibatch_size, epoch_size)
         self._samples_seen = self._sweeps_seen = self._minibatches_seen = 0
@@ -113,8 +114,8 @@ class Learner:
 
     def _compile_sole_update(self) -> _SoleUpdate:
         context, samples = Lowering([], {}, training=True), np.zeros(())
-        gradients = [np.zeros(parameter._store.shape, parameter.dtype) for parameter in self._parameters]
-        with context.build.at(self._location):
+        gradients = [np.zeros(store_of(parameter).shape, parameter.dtype) for parameter in self._parameters]
+        with context.build.at(self._made_at):
             self._build_update(context, list(map(context.array_input, gradients)), context.array_input(samples))
         run = Executable(context.build.finish([], context.updates))
         return _SoleUpdate(run, context.arrays, gradients, samples)
@@ -170,7 +171,7 @@ class Learner:
             if is_plain != was_plain:
                 outdate_programs()
             if was_plain and not is_plain:
-                _warn_of_cntk_conventions(self._location)
+                _warn_of_cntk_conventions(self._made_at)
 
         return restore
 
@@ -181,7 +182,7 @@ class Learner:
         if not self._was_made_plain and not self._can_continue_plain_run():
             raise DataError(
                 "the saved learner had a plain rate, on the mean gradient, and this one follows CNTK's conventions",
-                notes=[f"it was made at {self._location}"],
+                notes=[f"it was made at {self._made_at}"],
                 hint="Make it with the function in plait, from a rate that states no unit, and without minibatch_size.",
             )
         return self._was_made_plain
@@ -269,7 +270,7 @@ def _gradient_for(parameter: Parameter, gradients: Mapping[Any, Any]) -> Array:
     if (given := gradients.get(parameter)) is None:
         raise DataError(f"no gradient was given for {parameter!r}", notes=[f"it is {origin(parameter)}"])
     gradient = np.asarray(given.asarray() if hasattr(given, "asarray") else given)
-    if gradient.squeeze().shape != tuple(size for size in parameter._store.shape if size != 1):
+    if gradient.squeeze().shape != tuple(size for size in store_of(parameter).shape if size != 1):
         raise ShapeError(
             f"the gradient for {parameter!r} has shape {gradient.shape}", notes=[f"it is {origin(parameter)}"]
         )

@@ -16,6 +16,7 @@ from plait._src.engine.ir.traversal import postorder
 from plait._src.engine.ir.types import INDEX, Array
 from plait._src.engine.ir.value import Value, add_all
 from plait._src.model.graph.describing import origin
+from plait._src.model.graph.facts import operands_of, operation_behind, store_of
 from plait._src.model.graph.initializers import next_seed
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.node import sources
@@ -108,10 +109,6 @@ class RuleLearner(Learner):
             for state in states:
                 state.write(0)
 
-    def _reset_momentum(self, momentum: Schedule) -> None:
-        self._method.momentum = momentum
-        self._refresh()
-
     def _refresh(self) -> None:
         super()._refresh()
         schedules = self._rate, self._method.momentum, self._method.variance_momentum, self._noise
@@ -126,7 +123,7 @@ class RuleLearner(Learner):
     def _states_of(self, parameter: Parameter) -> list[Store]:
         """Made on first use, because a parameter's shape may be settled after its learner is made."""
         if parameter not in self._states:
-            like = parameter._store
+            like = store_of(parameter)
             self._states[parameter] = [Store.filled(like.shape, like.dtype) for _ in range(self._rule.states)]
         return self._states[parameter]
 
@@ -143,7 +140,7 @@ class RuleLearner(Learner):
             gradients = [scaled(gradient, 1 / samples) for gradient in gradients]
         gradients = self._clipped(gradients, weight)
         for number, (parameter, gradient) in enumerate(zip(self._parameters, gradients, strict=True)):
-            old, arrays = read(parameter._store), self._states_of(parameter)
+            old, arrays = read(store_of(parameter)), self._states_of(parameter)
             is_regularized, multiplier = parameter not in self._unregularized, self._multipliers.get(parameter, 1)
             now = shared if multiplier == 1 else replace(shared, rate=shared.rate * multiplier)
             if self._l2 and is_regularized:
@@ -154,7 +151,7 @@ class RuleLearner(Learner):
                 new += scaled(random.normal(random.random_key(number, read(self._noise_step)), new.type), noise)
             if self._l1 and is_regularized:
                 new -= _within(new, (now.rate * weight * self._l1).cast(new.dtype))
-            changes += [*zip(arrays, states, strict=True), (parameter._store, new)]
+            changes += [*zip(arrays, states, strict=True), (store_of(parameter), new)]
         context.updates.update((context.position_of(array), value) for array, value in changes)
 
     def _settings_for(self, context: Lowering, samples: Value, weight: Value) -> tuple[Settings, Value]:
@@ -182,7 +179,7 @@ class RuleLearner(Learner):
     def _saved_state(self) -> dict[str, Any]:
         return {
             "noise_injection_seed": int(self._noise_step.read()),
-            "smoothed_gradients": [_joined(self._states_of(x), x._store) for x in self._parameters],
+            "smoothed_gradients": [_joined(self._states_of(x), store_of(x)) for x in self._parameters],
             **({"smoothed_count": float(self._count.read())} if self._rule.counts else {}),
         }
 
@@ -191,7 +188,7 @@ class RuleLearner(Learner):
         if len(saved) != len(self._parameters):
             raise DataError(f"the saved learner has {len(saved)} parameters, and this one has {len(self._parameters)}")
         for parameter, joined in zip(self._parameters, saved, strict=True):
-            size, flat = parameter._store.size, np.asarray(joined, parameter.dtype).reshape(-1)
+            size, flat = store_of(parameter).size, np.asarray(joined, parameter.dtype).reshape(-1)
             if flat.size not in (rule.states * size or 1, (rule.states + rule.spare_states) * size):
                 raise DataError(
                     f"the saved learner keeps {flat.size} numbers for {parameter!r},"
@@ -211,9 +208,9 @@ def batch_norm_parameters(root: Variable, only_unregularized: bool = False) -> s
     return {
         source_of(operand)
         for x in postorder([root], sources)
-        if x._node and isinstance(operation := x._node.operation, BatchNormalization)
+        if isinstance(operation := operation_behind(x), BatchNormalization)
         if operation.disable_regularization or not only_unregularized
-        for operand in x._node.inputs[1:3]
+        for operand in operands_of(x)[1:3]
     }
 
 

@@ -14,6 +14,7 @@ from plait._src.engine.ir.types import FLOAT64, Array
 from plait._src.engine.ir.value import Value, concatenate
 from plait._src.engine.runtime.executable import Executable, on_host
 from plait._src.model.graph.evaluation import observed_inputs, ready_to_differentiate
+from plait._src.model.graph.facts import store_of
 from plait._src.model.graph.lowering import InputForm, Lowering
 from plait._src.model.graph.variable import Parameter, Variable
 from plait._src.training.custom_learners import UserLearner
@@ -49,10 +50,10 @@ class _Updating:
         # Where every sequence is empty, the gradients are zero. They must not be divided by zero.
         divisor = samples.map("max", 1)
         if condition and gradients:
-            gradients = condition([context.array_input(x._store) for x in self._parameters], gradients, divisor)
+            gradients = condition([context.array_input(store_of(x)) for x in self._parameters], gradients, divisor)
         given = dict(zip(self._parameters, gradients, strict=True))
         for learner in self._fused_learners:
-            with context.build.at(learner._location):
+            with context.build.at(learner._made_at):
                 learner._build_update(context, [given[x] for x in learner._parameters], divisor)
         return [given[x] for learner in self._user_learners for x in learner._parameters]
 
@@ -108,12 +109,12 @@ class TrainingStep(_Updating):
         context.build, context.updates = build, copy.updates
 
         build.location = totals[0].node.location
-        weights = [context.array_input(x._store) for x in (*self._parameters, *sent)]
+        weights = [context.array_input(store_of(x)) for x in (*self._parameters, *sent)]
         values = vjp(build, [(totals[0], totals[0].full(1))], [*weights, *copies])
         samples, kept = build.apply(SizeOf(self.samples, FLOAT64)), len(self._parameters)
         results += self._add_updates(context, values[:kept], samples, condition)
         for (parameter, array), gradient in zip(sent.items(), values[kept:], strict=False):
-            context.updates.pop(context.position_of(parameter._store), None)  # A learner overrides an `assign`.
+            context.updates.pop(context.position_of(store_of(parameter)), None)  # A learner overrides an `assign`.
             context.updates[context.position_of(array)] = gradient
         figures = totals[0], totals[1] if len(totals) > 1 else samples.full(0)
         sums = concatenate([figure.cast(FLOAT64).reshape([1]) for figure in figures], 0)
@@ -129,7 +130,7 @@ class UpdateStep(_Updating):
     ) -> None:
         super().__init__(learners)
         context, self._samples, self._geometry = Lowering([], {}, training=True), np.zeros(()), Geometry({}, {})
-        with context.build.at(learners[0]._location):
+        with context.build.at(learners[0]._made_at):
             given = [context.array_input(gradients[x]) for x in self._parameters]
             results = self._add_updates(context, given, context.array_input(self._samples), condition)
         self._run = Executable(context.build.finish(results, context.updates), recurring=True)

@@ -18,6 +18,7 @@ from plait._src.engine.runtime.values import MinibatchData
 from plait._src.engine.runtime.workers import Workers
 from plait._src.model.graph.describing import origin
 from plait._src.model.graph.evaluation import arguments_of, as_batch, leaves_of
+from plait._src.model.graph.facts import node_of
 from plait._src.model.graph.feeding import Feeder, Situation
 from plait._src.model.graph.function import Function, as_variables
 from plait._src.model.graph.histories import Histories
@@ -62,7 +63,7 @@ class Trainer:
         self._learners = [local_learner(learner) for learner in self._given_learners]
         self._writers = as_writers(progress_writers)
         parts = [x for x in (self._loss, self._metric, self._model) if x is not None]
-        leaves = dict.fromkeys(leaf for part in parts for leaf in leaves_under(part._node))
+        leaves = dict.fromkeys(leaf for part in parts for leaf in leaves_under(node_of(part)))
         _check_learners(self._learners, self._loss.output, leaves)
         for learner in self._learners:
             learner._adapt_to(self._loss.output)
@@ -322,7 +323,7 @@ def _check_learners(learners: Sequence[Learner], loss: Variable, known: Containe
     owners: dict[Variable, int] = {}
     for number, learner in enumerate(learners):
         for parameter in learner._parameters:
-            notes = [f"it is {origin(parameter)}", f"the learner was made at {learner._location}"]
+            notes = [f"it is {origin(parameter)}", f"the learner was made at {learner._made_at}"]
             if parameter not in known:
                 raise GraphError(
                     f"a learner updates {parameter!r}, which is not part of the model or the criterion",
@@ -330,7 +331,7 @@ def _check_learners(learners: Sequence[Learner], loss: Variable, known: Containe
                     hint="A loaded or cloned model has parameters of its own: find them in its `parameters`.",
                 )
             if (owner := owners.setdefault(parameter, number)) != number:
-                notes.append(f"the other was made at {learners[owner]._location}")
+                notes.append(f"the other was made at {learners[owner]._made_at}")
                 raise GraphError(f"two learners update {parameter!r}", notes=notes)
     if owners.keys().isdisjoint(leaves_of([loss])):
         raise GraphError(

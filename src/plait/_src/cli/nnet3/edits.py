@@ -19,6 +19,7 @@ from plait._src.kaldi.config_lines import NAME, ConfigLine, parse_lines
 from plait._src.kaldi.descriptors import Descriptor, Name, Several, Unary
 from plait._src.kaldi.network import Network
 from plait._src.kaldi.nodes import ComponentNode, DimRangeNode, InputNode, Node, OutputNode
+from plait._src.kaldi.parts import parts_of, rewire
 from plait._src.kaldi.tokens import Array
 
 _Kind = TypeVar("_Kind")
@@ -177,10 +178,11 @@ _DIRECTIVES: dict[str, Callable[[_Editor, ConfigLine], None]] = {
 
 
 def apply_edits(network: Network, text: str, source: str) -> None:
-    editor = _Editor(dict(network._nodes), dict(network._components))
+    parts = parts_of(network)
+    editor = _Editor(parts.nodes, parts.components)
     for line in parse_lines(text, source):
         if line.kind not in _DIRECTIVES:
             raise line.error(f"there is no edit called {excerpt(line.kind)}", f"There are {', '.join(_DIRECTIVES)}.")
         _DIRECTIVES[line.kind](editor, line)
         line.finish()
-    network._replace(editor.nodes, editor.components, source)
+    rewire(network, editor.nodes, editor.components, source)

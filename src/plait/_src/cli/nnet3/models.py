@@ -16,9 +16,9 @@ from plait._src.kaldi import files
 from plait._src.kaldi.components import BatchNorm, Component, Composite, Updatable
 from plait._src.kaldi.components.blocks import RepeatedAffine
 from plait._src.kaldi.components.dropout import Masking
-from plait._src.kaldi.config_lines import parse_lines
 from plait._src.kaldi.learned import store_of
 from plait._src.kaldi.network import Network, network_of
+from plait._src.kaldi.parts import described_nodes, model_file_of, parts_of, rewire, set_acoustic
 
 
 def read_network(location: str, seed: int = 0, is_acoustic: bool = False) -> Network:
@@ -30,20 +30,20 @@ def read_network(location: str, seed: int = 0, is_acoustic: bool = False) -> Net
 
 
 def write_network(network: Network, location: str, binary: bool) -> None:
-    files.write_model(network._model_file(), location, binary, may_run=True)
+    files.write_model(model_file_of(network), location, binary, may_run=True)
     log(f"Wrote the model to {location}")
 
 
 def _read_config(network: Network, location: str) -> None:
-    network._read_lines(parse_lines(read_text(location), location), location)
+    network.read_config(read_text(location), location)
 
 
 def _leaves(network: Network) -> list[Component]:
-    return [leaf for component in network._components.values() for leaf in component.leaves()]
+    return [leaf for component in parts_of(network).components.values() for leaf in component.leaves()]
 
 
 def _adjust(network: Network, learning_rate: float, edits_config: str, edits: str, scale: float = 1) -> None:
-    for component in network._components.values():
+    for component in parts_of(network).components.values():
         if learning_rate >= 0 and isinstance(component, Updatable) and component.is_updatable:
             component.set_learning_rate(learning_rate)
     _scale(network, scale)
@@ -80,9 +80,9 @@ def info(model: str) -> None:
         left, right = network.context
         click.echo(f"left-context: {left}\nright-context: {right}")
     count = sum(parameter.size for leaf in _leaves(network) for parameter in leaf.parameters())
-    click.echo("\n".join([f"num-parameters: {count}", f"modulus: {network.modulus}", *network._node_lines(True)]))
+    click.echo("\n".join([f"num-parameters: {count}", f"modulus: {network.modulus}", *described_nodes(network)]))
     with np.errstate(all="ignore"):
-        for name, component in network._components.items():
+        for name, component in parts_of(network).components.items():
             click.echo(f"component name={name} type={component.info()}")
 
 
@@ -168,7 +168,7 @@ def am_copy(
 ) -> None:
     """Copy a Kaldi acoustic model (.mdl), and convert or edit it on the way."""
     network = read_network(model_in, is_acoustic=True)
-    acoustic = network._acoustic
+    acoustic = parts_of(network).acoustic
     assert acoustic
     if set_raw_nnet:
         network = read_network(set_raw_nnet)
@@ -178,10 +178,11 @@ def am_copy(
     if nnet_config:
         _read_config(network, nnet_config)
     if convert_repeated_to_block:
-        network._replace(network._nodes, {name: _as_blocks(x) for name, x in network._components.items()}, model_in)
+        nodes, components, _ = parts_of(network)
+        rewire(network, nodes, {name: _as_blocks(x) for name, x in components.items()}, model_in)
     _adjust(network, learning_rate, edits_config, edits)
     _scale(network, scale)
     for kind in (BatchNorm, Masking) if prepare_for_test else ():
         _set_test_mode(network, kind, True)
-    network._acoustic = None if raw else acoustic
+    set_acoustic(network, None if raw else acoustic)
     write_network(network, model_out, binary)

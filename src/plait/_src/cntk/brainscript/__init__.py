@@ -2,5 +2,3 @@
 
 The `cntk` command and `plait check` are the public interface. Every name here is private.
 """
-
-__all__: list[str] = []

@@ -14,6 +14,7 @@ from plait._src.formats.legacy.network import read_network
 from plait._src.formats.records import interpreting
 from plait._src.model import ops
 from plait._src.model.graph.axis import Axis
+from plait._src.model.graph.facts import operation_behind
 from plait._src.model.graph.function import Function
 from plait._src.model.graph.variable import Stored, Variable
 
@@ -64,8 +65,8 @@ def minibatch_total(x: Variable | Function) -> Variable:
 
 def describe(variable: Variable) -> Description:
     """For a variable that BrainScript did not make."""
-    if variable._node is not None:
-        name = variable._node.operation.op_name
+    if (operation := operation_behind(variable)) is not None:
+        name = operation.op_name
         return Description(_OLD_NAMES.get(name, name))
     if isinstance(variable, Stored):
         return Description("LearnableParameter")

@@ -21,6 +21,8 @@ from plait._src.cntk.brainscript.running.epoch_files import existing_epochs
 from plait._src.engine.ir.traversal import components, postorder
 from plait._src.engine.ir.types import Array
 from plait._src.formats.models import load_model
+from plait._src.model.graph.editing import rename
+from plait._src.model.graph.facts import node_of, operands_of, operation_behind
 from plait._src.model.graph.function import Function, apply
 from plait._src.model.graph.node import sources
 from plait._src.model.graph.operation import Combine
@@ -70,9 +72,9 @@ class Network:
             if about.source is not None
         ]
         self.traces = [(x, about.trace) for x, about in self.descriptions.items() if about.trace is not None]
-        inner = [x for x in postorder(variables, sources) if x._node is not None]
-        self.dropouts = [x for x in inner if x._node and isinstance(x._node.operation, Dropout)]
-        self.batch_norms = [x for x in inner if x._node and isinstance(x._node.operation, BatchNormalization)]
+        inner = postorder(variables, sources)
+        self.dropouts = [x for x in inner if isinstance(operation_behind(x), Dropout)]
+        self.batch_norms = [x for x in inner if isinstance(operation_behind(x), BatchNormalization)]
         self._frozen = set(filter(_is_frozen, self.batch_norms))
         self.roots = list(dict.fromkeys([*results, *_unread(variables)]))
         self.function: Function = apply(Combine(), *self.roots)
@@ -165,10 +167,6 @@ class Network:
         return Network(function.outputs, roles, descriptions)
 
 
-def operands_of(variable: Variable) -> Sequence[Variable]:
-    return variable._node.inputs if variable._node else ()
-
-
 def _with_statistics(descriptions: Mapping[Variable, Description], variable: Variable) -> Sequence[Variable]:
     """Like `operands_of`, but a statistic reads what it is taken of."""
     about = descriptions.get(variable)
@@ -184,27 +182,23 @@ def _unread(variables: Sequence[Variable]) -> list[Variable]:
 
 
 def _written_operands(variable: Variable) -> Sequence[Variable]:
-    return operands_of(variable)[:: -1 if variable._node and variable._node.operation.stored_reversed else 1]
+    operation = operation_behind(variable)
+    return operands_of(variable)[:: -1 if operation and operation.stored_reversed else 1]
 
 
 def change_operation(variable: Variable, **settings: Any) -> None:
-    assert variable._node is not None
-    variable._node.change_settings(**settings)
+    node = node_of(variable)
+    assert node is not None
+    node.change_settings(**settings)
 
 
 def _is_frozen(batch_norm: Variable) -> bool:
-    operation: Any = batch_norm._node and batch_norm._node.operation
+    operation: Any = operation_behind(batch_norm)
     return bool(operation.normalization_time_constant == operation.blend_time_constant == math.inf)
 
 
 def freeze_batch_norm(variable: Variable) -> None:
     change_operation(variable, normalization_time_constant=math.inf, blend_time_constant=math.inf)
-
-
-def rename(variable: Variable, name: str) -> None:
-    if variable._node is not None and len(variable._node.outputs) == 1:
-        variable._node.rename(name)
-    variable._name = name
 
 
 def _named_uniquely(variables: Mapping[Variable, Description], first: Sequence[Variable]) -> dict[str, Variable]:

@@ -7,5 +7,3 @@ bernoulli = as_cntk(random.bernoulli, __name__)
 gumbel = as_cntk(random.gumbel, __name__)
 normal = as_cntk(random.normal, __name__)
 uniform = as_cntk(random.uniform, __name__)
-
-__all__ = ["bernoulli", "gumbel", "normal", "uniform"]

@@ -21,16 +21,3 @@ weighted_binary_cross_entropy = as_cntk(
 cosine_distance = as_cntk(similarities.cosine_distance, __name__)
 cosine_distance_with_negative_samples = as_cntk(similarities.cosine_distance_with_negative_samples, __name__)
 hierarchical_softmax_layer = as_cntk(vocabularies.hierarchical_softmax_layer, __name__)
-
-__all__ = [
-    "binary_cross_entropy",
-    "classification_error",
-    "cosine_distance",
-    "cosine_distance_with_negative_samples",
-    "cross_entropy_with_softmax",
-    "fmeasure",
-    "hierarchical_softmax_layer",
-    "nce_loss",
-    "squared_error",
-    "weighted_binary_cross_entropy",
-]

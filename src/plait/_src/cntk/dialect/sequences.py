@@ -6,5 +6,3 @@ from plait._src.model.ops import sequence
 input = as_cntk(sequence.input, __name__)
 input_variable = as_cntk(sequence.input_variable, __name__)
 reduce_max = as_cntk(sequence.reduce_max, __name__)
-
-__all__ = ["input", "input_variable", "reduce_max"]

@@ -67,3 +67,9 @@ def with_tangent(value: Value, rule: TangentRule, *sources: Value) -> Value:
 def with_gradient(value: Value, rule: GradientRule, sources: Sequence[Value], saved: Sequence[Value] = ()) -> Value:
     """`value`, as a function of `sources` whose gradients `rule` gives. The rule finds `saved` after the sources."""
     return value.apply(_WithGradient(rule, len(sources), object()), *sources, *saved)
+
+
+def same_tangent(result: Value, sources: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
+    """The rule for a result that varies as its first source does."""
+    assert tangents[0] is not None
+    return tangents[0]

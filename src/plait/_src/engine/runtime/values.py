@@ -59,12 +59,6 @@ class Value(ArrayLike):
         if flagged:
             self._batch = continuing(self._batch, seq_starts)
 
-    @classmethod
-    def _of(cls, batch: Batch) -> Value:
-        value = cls.__new__(cls)
-        value._batch = batch
-        return value
-
     @staticmethod
     @entry_point
     def create(
@@ -82,12 +76,12 @@ class Value(ArrayLike):
         if not hasattr(var, "dynamic_axes"):
             raise ArgumentError(f"Value.create takes the variable first and then its data, not {type(var).__name__}")
         try:
-            value = Value._of(batch_for(var, data, seq_starts))
+            value = value_of(batch_for(var, data, seq_starts))
         except DataError as error:
             if seq_starts is not None or (batch := _with_more_axes(var, data)) is None:
                 error.message = f"{getattr(var, 'name', '') or var!r} cannot take this data: {error.message}"
                 raise
-            value = Value._of(batch)
+            value = value_of(batch)
         else:
             value._receiver, value._given_shape = var, _given_shape(value._batch, data)
         value._read_only = read_only
@@ -110,7 +104,7 @@ class Value(ArrayLike):
         check_device(device)
         if not (shape := sizes(num_classes)) or 0 in shape:
             raise ArgumentError(f"num_classes must be positive, not {num_classes}")
-        return Value._of(pack_one_hot(batch, shape, sparse_element_type(dtype)))
+        return value_of(pack_one_hot(batch, shape, sparse_element_type(dtype)))
 
     @property
     def shape(self) -> Dims:
@@ -161,7 +155,7 @@ class Value(ArrayLike):
     @entry_point
     def deep_clone(self, read_only: bool | None = None) -> Value:
         """A copy that shares nothing."""
-        clone = Value._of(replace(self._batch, rows=self._batch.rows.copy()))
+        clone = value_of(replace(self._batch, rows=self._batch.rows.copy()))
         clone._receiver, clone._given_shape = self._receiver, self._given_shape
         clone._read_only = clone_is_read_only(self, None, read_only)
         return clone
@@ -173,6 +167,21 @@ class Value(ArrayLike):
         if self._batch.store is not None:
             self._batch.store.share()
         return NDArrayView._of(self._batch.padded(), self.shape, self._read_only)
+
+
+def value_of(batch: Batch) -> Value:
+    value = Value.__new__(Value)
+    value._batch = batch
+    return value
+
+
+def batch_of(value: Value) -> Batch:
+    return value._batch
+
+
+def ready_batch(variable: Receiver, data: Any) -> Batch | None:
+    """The batch of a `Value` that was made for this very variable, which needs no check."""
+    return data._batch if type(data) is Value and data._receiver is variable else None
 
 
 def _given_shape(batch: Batch, data: Any) -> Dims | None:

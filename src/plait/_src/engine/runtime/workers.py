@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import faulthandler
-import functools
 import io
 import math
 import os
@@ -18,8 +16,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from plait._src.base.errors import ArgumentError, PlaitError, UnsupportedError
-from plait._src.base.messages import how_to_install
+from plait._src.base.errors import ArgumentError, PlaitError
 from plait._src.engine.backends.processors import usable_processors
 from plait._src.engine.ir.types import Array
 from plait._src.engine.runtime import devices
@@ -86,46 +83,7 @@ class Workers:
         """Wait for the others, and tell them that this worker will not come again."""
 
 
-@functools.cache
-def world() -> Workers:
-    """All the processes of this job. If there are several, the first call starts MPI and waits for them."""
-    expected = _launched()
-    if expected == 1 and "PMIX_RANK" not in os.environ and "mpi4py.MPI" not in sys.modules:
-        return Workers()
-    workers = _join_within_the_timeout(expected)
-    if workers.size < expected:
-        raise WorkerError(
-            f"this is one of {expected} processes, but its MPI library sees {workers.size}",
-            hint="Use the mpiexec that belongs to the library that mpi4py loads.",
-        )
-    return workers
-
-
-def _join_within_the_timeout(expected: int) -> Workers:
-    # MPI holds the interpreter's lock while it waits for the others to start, so no Python thread could end the wait.
-    if is_limited := expected > 1 and patience() < math.inf:
-        faulthandler.dump_traceback_later(patience(), exit=True, file=2)
-    try:
-        try:
-            from plait._src.engine.runtime.mpi import join
-        except (ImportError, RuntimeError) as cause:  # The second is mpi4py's, when it finds no MPI library.
-            raise UnsupportedError(
-                f"this process was started by an MPI launcher, and MPI cannot be loaded: {cause}",
-                hint=f"{how_to_install('mpi')}, and install an MPI library, {_an_mpi_library()}.",
-            ) from None
-        return join()
-    finally:
-        if is_limited:
-            faulthandler.cancel_dump_traceback_later()
-
-
-def _an_mpi_library() -> str:
-    if platform.system() == "Windows":
-        return "such as Microsoft MPI"
-    return "as with pip install mpich"
-
-
-def _launched() -> int:
+def launched() -> int:
     sizes = [os.environ.get(name, "") for name in _SIZE_VARIABLES]
     return max([1, *(int(size) for size in sizes if size.isdecimal())])
 
@@ -185,5 +143,5 @@ def _die() -> None:
     signal.raise_signal(signal.SIGTERM)
 
 
-if _launched() > 1:
+if launched() > 1:
     end_job_on_failure("A worker", _die)

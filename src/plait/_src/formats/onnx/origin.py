@@ -18,6 +18,7 @@ from plait._src.formats.dictionary import decode, encode
 from plait._src.formats.onnx.importing.messages import ArrayReader, parse
 from plait._src.formats.records import StoredModel, from_dictionary, interpreting, to_dictionary
 from plait._src.formats.saving import Recorder
+from plait._src.model.graph.facts import node_of
 from plait._src.model.graph.function import Function
 from plait._src.model.graph.variable import Variable
 
@@ -40,7 +41,7 @@ def _digest(model: ModelProto) -> str:
 def record(model: ModelProto, function: Function, weights: Mapping[str, Variable]) -> None:
     """`weights` are by the names of their initializers."""
     try:
-        stored = Recorder(function._node).model
+        stored = Recorder(node_of(function)).model
     except UnsupportedError:  # Then the file is read as any other.
         return
     stored.name, places = function.name, {}

@@ -8,7 +8,7 @@ from plait._src.formats.codes import Op
 from plait._src.formats.operations.table import Stored, Table
 from plait._src.formats.records import Leaf
 from plait._src.formats.terms import Term, term
-from plait._src.model.graph.variable import Variable
+from plait._src.model.graph.variable import Kind, new_variable
 from plait._src.model.ops.library import LibraryCall, operation_of
 from plait._src.model.ops.sized import BroadcastTo, Positions, ReshapeTo, Sized, Sizes, SliceFrom
 
@@ -24,7 +24,7 @@ _EXACT = {"div": "divide", "max": "maximum", "min": "minimum", "erf": "saturated
 def _read_exact(stored: Stored) -> LibraryCall:
     function = _EXACT[stored.text("function")]
     options = {"ties": "first"} if function in ("maximum", "minimum") else {}
-    return operation_of(function, *[Variable._unknown() for _ in stored.call.inputs], **options)
+    return operation_of(function, *[new_variable(Kind.PLACEHOLDER) for _ in stored.call.inputs], **options)
 
 
 def _formulas(stored: Stored) -> tuple[str, ...]:

@@ -94,7 +94,7 @@ def _write_sequence_convolution(operation: SequenceConvolution, kernel: Leaf, x:
     image = term(Op.TransposeAxes, unpack(x, 0), **swap)
     convolved = term(Op.Convolution, kernel, image, **_convolution_attributes(operation.whole, kernel, rank))
     frames, axes = term(Op.TransposeAxes, convolved, **swap), x.axes and operation.axes((), x.axes)
-    if operation._rule() is None:
+    if operation.axis_rule() is None:
         return Expansion(_SEQUENCE_CONVOLUTION, term(Op.ToSequenceLike, frames, x))
     lengths = term(Op.StopGradient, _new_lengths(operation.whole, kernel, x))
     return Expansion(_SEQUENCE_CONVOLUTION, to_sequence("ConvOverSequenceAxisPrefix", axes, frames, lengths))

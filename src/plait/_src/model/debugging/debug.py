@@ -14,14 +14,6 @@ from plait._src.model.graph.function import Function
 from plait._src.model.graph.search import depth_first_search
 from plait._src.model.graph.upward import late
 
-__all__ = [
-    "debug_model",
-    "save_as_legacy_model",
-    "set_checked_mode",
-    "set_computation_network_trace_level",
-    "set_node_timing",
-]
-
 
 @entry_point
 def debug_model(

@@ -8,6 +8,7 @@ from typing import Any
 from plait._src.base.errors import ArgumentError, UnsupportedError
 from plait._src.base.messages import how_to_install
 from plait._src.model.graph.describing import signature
+from plait._src.model.graph.facts import kind_of, node_of
 from plait._src.model.graph.node import Block, Node, nodes_under
 from plait._src.model.graph.variable import Variable
 
@@ -53,12 +54,12 @@ def _drawing(root: Node, graphviz: Any) -> Any:
                 drawing.node(identifiers[item], text(item.operation.op_name, item.name), shape="box", style="rounded")
             else:
                 colour = "palegreen" if item.is_parameter else "white" if item.is_constant else "lightyellow"
-                drawing.node(identifiers[item], text(item._kind.value, item.name), style="filled", fillcolor=colour)
+                drawing.node(identifiers[item], text(kind_of(item).value, item.name), style="filled", fillcolor=colour)
         return identifiers[item]
 
     for node in nodes_under(root):
         for x in shown_inputs(node):
-            drawing.edge(vertex(x._node or x), vertex(node), text(signature(x)))
+            drawing.edge(vertex(node_of(x) or x), vertex(node), text(signature(x)))
     for position, output in enumerate(root.outputs):
         drawing.node(f"output{position}", text("Output", output.name), style="filled", fillcolor="lightblue")
         drawing.edge(vertex(root), f"output{position}", text(signature(output)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from plait._src.model.graph.describing import signature
+from plait._src.model.graph.facts import kind_of, location_of, node_of
 from plait._src.model.graph.function import Function
 from plait._src.model.graph.search import depth_first_search
 from plait._src.model.graph.variable import Variable
@@ -19,9 +20,9 @@ def dump_function(root: Function, tag: str | None = None) -> None:
     for item in depth_first_search(root, lambda item: True, depth=-1):
         if isinstance(item, Function):
             operands, results = (", ".join(map(_typed, each)) for each in (item.inputs, item.outputs))
-            print(f"  {item.op_name:20} ({operands}) -> {results}  # {item._node.location}")
+            print(f"  {item.op_name:20} ({operands}) -> {results}  # {node_of(item).location}")
         else:
-            print(f"  {item._kind.value:20} {_typed(item)}  # {item._location}")
+            print(f"  {kind_of(item).value:20} {_typed(item)}  # {location_of(item)}")
 
 
 def _typed(variable: Variable) -> str:

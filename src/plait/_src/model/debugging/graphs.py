@@ -7,6 +7,7 @@ from pathlib import Path
 
 from plait._src.base.errors import entry_point
 from plait._src.model.debugging.drawing import draw, shown_inputs
+from plait._src.model.graph.facts import node_of
 from plait._src.model.graph.function import Function
 from plait._src.model.graph.search import depth_first_search, find_all_with_name, find_by_name, find_by_uid
 from plait._src.model.graph.variable import Variable
@@ -31,9 +32,9 @@ def plot(root: Function, filename: str | os.PathLike[str] | None = None) -> str:
     Drawing needs the extra `plait[plots]`, and for pictures Graphviz's program `dot`.
     """
     if filename:
-        draw(root._node, Path(filename))
+        draw(node_of(root), Path(filename))
     return "\n".join(
-        f"{operation.op_name}({', '.join(x.uid for x in shown_inputs(operation._node))}) -> {output.uid};\n"
+        f"{operation.op_name}({', '.join(x.uid for x in shown_inputs(node_of(operation)))}) -> {output.uid};\n"
         for operation in reversed(_operations(root))
         for output in operation.outputs
     )

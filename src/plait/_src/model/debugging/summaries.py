@@ -8,6 +8,7 @@ from collections.abc import Iterable
 
 from plait._src.base.errors import ArgumentError, entry_point
 from plait._src.model.graph.describing import signature
+from plait._src.model.graph.facts import kind_of, location_of, node_of
 from plait._src.model.graph.function import Function
 from plait._src.model.graph.node import leaves_under, nodes_under
 from plait._src.model.graph.operation import Combine
@@ -25,12 +26,14 @@ def _count(parameters: Iterable[Variable]) -> str:
 
 def _rows(model: Function) -> list[tuple[str, ...]]:
     """The inputs, then each layer or operation. A shared parameter counts where it is first used."""
-    leaves = leaves_under(model._node)
+    leaves = leaves_under(node_of(model))
     rows = [
-        (x._kind.value, x.name, signature(x), "", str(x._location)) for x in leaves if x.is_input or x.is_placeholder
+        (kind_of(x).value, x.name, signature(x), "", str(location_of(x)))
+        for x in leaves
+        if x.is_input or x.is_placeholder
     ]
     uncounted = {x for x in leaves if x.is_parameter}
-    for node in nodes_under(model._node):
+    for node in nodes_under(node_of(model)):
         if not isinstance(node.operation, Combine):
             own = uncounted.intersection(node.inputs)
             uncounted -= own

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from plait._src.model.debugging.console import Console
+from plait._src.model.graph.facts import node_of
 from plait._src.model.graph.function import Function
 from plait._src.model.graph.inference import infer_graph
 from plait._src.model.graph.node import Block, Node, nodes_under
@@ -59,7 +60,7 @@ def with_taps(model: Function, console: Console) -> Function:
 
     rewired = [
         (node, [tap(x) if position in _tappable(node) else x for position, x in enumerate(node.inputs)])
-        for node in nodes_under(copy._node)
+        for node in nodes_under(node_of(copy))
         if not isinstance(node.operation, Combine)
     ]
     outputs = [tap(x) for x in copy.outputs]

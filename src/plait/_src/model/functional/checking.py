@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from plait._src.base.errors import ArgumentError, GradientError, ShapeError, entry_point
-from plait._src.engine.ir.traversal import postorder
 from plait._src.engine.ir.types import FLOAT64
 from plait._src.model import ops
 from plait._src.model.functional.points import Point
@@ -19,8 +18,9 @@ from plait._src.model.functional.trees import flatten
 from plait._src.model.graph.axis import Axis
 from plait._src.model.graph.describing import origin
 from plait._src.model.graph.evaluation import leaves_of
+from plait._src.model.graph.facts import nodes_behind
 from plait._src.model.graph.function import Function, as_variables
-from plait._src.model.graph.node import Node, sources
+from plait._src.model.graph.node import Block, Node
 from plait._src.model.graph.operation import source_of
 from plait._src.model.graph.promotion import is_real
 from plait._src.model.graph.variable import Variable
@@ -125,7 +125,7 @@ def _culprit(
     outputs: Sequence[Variable], data: Data, order: int, tolerance: float, rng: np.random.Generator
 ) -> tuple[Node, int, _Mismatch] | None:
     """The first operation that fails the check by itself, on the values that it gets in the network."""
-    nodes = list(dict.fromkeys(x._node for x in postorder(outputs, sources) if x._node and x._alias is None))
+    nodes = [node for node in nodes_behind(outputs) if not isinstance(node.operation, Block)]
     operands = list(dict.fromkeys(x for node in nodes for x in node.inputs if not source_of(x).is_constant))
     values = _values_of(operands, data)
     for node in nodes:

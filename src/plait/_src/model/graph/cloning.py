@@ -14,7 +14,7 @@ from plait._src.model.graph.dialects import Dialect, speaking
 from plait._src.model.graph.inference import infer_graph
 from plait._src.model.graph.node import Block, Node, leaves_under, nodes_under, producers
 from plait._src.model.graph.operation import Combine
-from plait._src.model.graph.variable import Constant, Parameter, Stored, Variable, new_uid
+from plait._src.model.graph.variable import Constant, Kind, Parameter, Stored, Variable, new_uid, new_variable
 
 
 class CloneMethod(enum.Enum):
@@ -87,7 +87,7 @@ class _Cloner:
 
     def _block(self, node: Node, block: Block) -> Block:
         outer = {x: self.new[x] for x in self._passed_into(node)}
-        inner = {x: Variable._unknown(x.name) for x in (*block.placeholders, *outer)}
+        inner = {x: new_variable(Kind.PLACEHOLDER, x.name) for x in (*block.placeholders, *outer)}
         self.new.update(inner)
         is_replaced = any(x in outer for x in block.body.outputs)
         body = self.clone(Node(Combine(), block.body.outputs) if is_replaced else block.body)
@@ -205,7 +205,7 @@ def make_block(
     if wrong := [x for x in placeholders if not x.is_placeholder]:
         raise GraphError(f"the arguments of the block {op_name} must be placeholders, and {wrong[0]!r} is not")
     if any(x._alias is not None for x in placeholders):  # Another block owns this body.
-        fresh = {x: Variable._unknown(x.name) for x in placeholders}
+        fresh = {x: new_variable(Kind.PLACEHOLDER, x.name) for x in placeholders}
         others = {x: x for x in leaves_under(body)}
         body, placeholders = clone_graph(body, CloneMethod.share, others | fresh)[0], tuple(fresh.values())
     held = _held_by(body, placeholders)

@@ -12,7 +12,7 @@ from plait._src.engine.ir.layout import Layout
 from plait._src.engine.ir.sizes import Atom
 from plait._src.engine.ir.types import Space
 from plait._src.engine.runtime.batches import Batch, fits
-from plait._src.engine.runtime.values import MinibatchData, Value, batch_for
+from plait._src.engine.runtime.values import MinibatchData, Value, batch_for, ready_batch, value_of
 from plait._src.model.graph.axis import Axis
 from plait._src.model.graph.describing import origin
 from plait._src.model.graph.dimensions import INFERRED
@@ -53,7 +53,8 @@ class Feeder:
         for variable in self.variables:
             if (data := given.get(variable)) is None:
                 data = (given := self._by_variable(arguments))[variable]
-            batch = data._batch if type(data) is Value and data._receiver is variable else _convert(variable, data)
+            if (batch := ready_batch(variable, data)) is None:
+                batch = _convert(variable, data)
             batches.append(batch)
             rows.append(batch.store or batch.rows)
             key.append(batch.outline)
@@ -154,7 +155,7 @@ def _with_starts(variable: Any, data: Any, seq_starts: Any) -> Any:
             f"seq_starts were given for the whole call, but the data for {variable!r} brings its own",
             hint="A Value takes them in Value.create.",
         )
-    return Value._of(_convert(variable, data, seq_starts))
+    return value_of(_convert(variable, data, seq_starts))
 
 
 def _settle(variable: Variable, batch: Batch) -> None:

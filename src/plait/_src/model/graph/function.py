@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from plait._src.base.errors import ArgumentError, GraphError, entry_point
 from plait._src.engine.ir.types import DType
 from plait._src.engine.runtime.batches import Batch
 from plait._src.engine.runtime.devices import DeviceDescriptor, check_device, running_on
-from plait._src.engine.runtime.values import Value
+from plait._src.engine.runtime.values import value_of
 from plait._src.model.graph.cloning import CloneMethod, clone_graph, outside_values, replace_placeholders
 from plait._src.model.graph.defaults import default_override_or, resolve_default
 from plait._src.model.graph.describing import origin
@@ -27,9 +27,10 @@ from plait._src.model.graph.signatures import bind, check_argument, input_for
 from plait._src.model.graph.structure import Structure
 from plait._src.model.graph.tracing import trace
 from plait._src.model.graph.upward import late
-from plait._src.model.graph.variable import Constant, Variable, new_uid
+from plait._src.model.graph.variable import Variable, new_literal, new_uid
 
 _STEP_HINT = "To run a step along a sequence, write Recurrence(step)(x)."
+_deserializers: dict[str, Callable[..., Any]] = {}
 
 
 class ModelFormat(enum.Enum):
@@ -43,11 +44,10 @@ class Function(Structure):
     """A graph of operations. Where a variable is expected, a function with one output stands for that output.
 
     `Function(f)`, or `@Function`, makes one from a Python function by calling it once. A parameter that is annotated
-    with a type from `layers.typing` becomes an input, any other a placeholder. One with a default keeps it.
+    with a type such as `Tensor[3]` becomes an input, any other a placeholder. One with a default keeps it.
     """
 
     _evaluator: Evaluator | None = None
-    _deserializers: ClassVar[dict[str, Callable[..., Any]]] = {}
 
     @entry_point
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -62,18 +62,8 @@ class Function(Structure):
             raise ArgumentError(f"Function makes a graph from a Python function, not from {f!r}")
         self._is_composite, self._own_uid = True, new_uid("CompositeFunction")
 
-    @staticmethod
-    def _of(node: Node, composite: bool = True) -> Function:
-        function = object.__new__(Function)
-        function._node, function._is_composite = node, composite
-        function._own_uid = new_uid("CompositeFunction") if composite else None
-        return function
-
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_evaluator": None}
-
-    def _whole(self) -> Function:
-        return self if self._is_composite else Function._of(self._node)
 
     @staticmethod
     def with_signature(*args: Any, **kwargs: Any) -> Callable[[Callable[..., Any]], Function]:
@@ -91,7 +81,7 @@ class Function(Structure):
         # An input that a replacement is computed from stays one input, wherever else the graph reads it.
         shared = {x: x for x in arguments_of(list(pairs.values()))}
         node, new = clone_graph(self._node, CloneMethod(method), shared | pairs)
-        result = Function._of(node)
+        result = function_of(node)
         result._own_name, result._signature = self._own_name, self._signature and self._signature.renamed(new)
         return result
 
@@ -116,7 +106,7 @@ class Function(Structure):
     @entry_point
     def replace_placeholder(self, substitution: Any) -> Function:
         """Replace the only placeholder in this very graph, and return it."""
-        if len(placeholders := self._whole().placeholders) != 1:
+        if len(placeholders := whole_graph(self).placeholders) != 1:
             raise GraphError(
                 f"replace_placeholder needs a function with one placeholder, and this has {len(placeholders)}"
             )
@@ -158,7 +148,7 @@ class Function(Structure):
 
         A function with several outputs, or a tuple of variables, counts as that many arguments.
         """
-        parameters, given = self._whole().signature, [x for arg in args for x in _spread(arg)]
+        parameters, given = whole_graph(self).signature, [x for arg in args for x in _spread(arg)]
         is_step = len(given) == 1 and not kwargs and len(parameters) == len(self.outputs) + 1
         bound = self._bind(parameters, given, kwargs, _STEP_HINT * is_step)
         if not any(isinstance(x, Variable | Function) for x in bound.values()):
@@ -169,7 +159,7 @@ class Function(Structure):
         for parameter, argument in pairs.items():
             check_argument(parameter, argument)
         shared = {x: x for x in outside_values(self._node, pairs)}
-        result = Function._of(clone_graph(self._node, CloneMethod.share, shared | pairs)[0])
+        result = function_of(clone_graph(self._node, CloneMethod.share, shared | pairs)[0])
         result._own_name = self._own_name
         if len(args) == 1 and not kwargs and isinstance(args[0], Function):
             result._signature = args[0]._signature
@@ -267,7 +257,7 @@ class Function(Structure):
     ) -> Any:
         """The gradient of the output's sum for `wrt` (default: the inputs that need one), and any `outputs`."""
         root = as_variable(self if grad_root is None else grad_root)
-        variables = [x for x in self._whole().arguments if x.needs_gradient] if wrt is None else wrt
+        variables = [x for x in whole_graph(self).arguments if x.needs_gradient] if wrt is None else wrt
         if not (variables := as_variables(variables)):
             raise GraphError(
                 "no input needs a gradient", hint="Declare one with needs_gradient=True, or name parameters in wrt."
@@ -301,13 +291,13 @@ class Function(Structure):
         sequence; otherwise it has the shapes that CNTK exported.
         """
         late("formats.models").save_model(
-            self._whole(), filename, format, use_external_files_to_store_parameters, dynamic
+            whole_graph(self), filename, format, use_external_files_to_store_parameters, dynamic
         )
 
     @entry_point
     def restore(self, filename: str | os.PathLike[str]) -> None:
         """Overwrite the parameters and constants with those of a saved model that has the same structure."""
-        late("formats.models").restore_model(self._whole(), filename)
+        late("formats.models").restore_model(whole_graph(self), filename)
 
     @staticmethod
     @entry_point
@@ -321,9 +311,9 @@ class Function(Structure):
     @entry_point
     def register_udf_deserialize_callback(op_name: str, callback: Callable[..., Any]) -> None:
         """Have `load` rebuild the user functions with this `op_name` by `callback(inputs, name, state)`."""
-        if op_name in Function._deserializers:
+        if op_name in _deserializers:
             raise ArgumentError(f"a callback for {op_name!r} is registered already")
-        Function._deserializers[op_name] = callback
+        _deserializers[op_name] = callback
 
     @entry_point
     def train(
@@ -360,6 +350,26 @@ class Function(Structure):
         )
 
 
+def function_of(node: Node, composite: bool = True, name: str | None = None) -> Function:
+    """The graph under a node, or else that one operation. Without a name of its own it shows the node's."""
+    function = object.__new__(Function)
+    function._node, function._is_composite = node, composite
+    function._own_uid = new_uid("CompositeFunction") if composite else None
+    if name is not None:
+        function._own_name = name
+    return function
+
+
+def whole_graph(function: Function) -> Function:
+    """The graph under a function, even if it stands for one operation."""
+    return function if function._is_composite else function_of(function._node)
+
+
+def registered_deserializer(op_name: str) -> Callable[..., Any] | None:
+    """The callback that rebuilds the user functions with this `op_name` from a file."""
+    return _deserializers.get(op_name)
+
+
 def _spread(argument: Any) -> Sequence[Any]:
     if isinstance(argument, Function):
         return argument.outputs
@@ -368,7 +378,7 @@ def _spread(argument: Any) -> Sequence[Any]:
 
 
 def _results(variables: Iterable[Variable], batches: Iterable[Batch], as_numpy: bool) -> dict[Variable, Any]:
-    return {x: batch.unpacked() if as_numpy else Value._of(batch) for x, batch in zip(variables, batches, strict=True)}
+    return {x: batch.unpacked() if as_numpy else value_of(batch) for x, batch in zip(variables, batches, strict=True)}
 
 
 def _only_or_all(values: dict[Variable, Any]) -> Any:
@@ -409,7 +419,7 @@ def as_variable(operand: Any, dtype: DType | None = None) -> Variable:
         return operand.output
     if operand is None:
         raise ArgumentError("an operand is None", hint="A function that builds part of a network must return it.")
-    return operand if isinstance(operand, Variable) else Constant._literal(operand, dtype)
+    return operand if isinstance(operand, Variable) else new_literal(operand, dtype)
 
 
 def as_variables(operands: Any) -> tuple[Variable, ...]:
@@ -436,7 +446,7 @@ def _as_operands(operands: Sequence[Any]) -> list[Variable]:
     dtype = _dtype_for_data(operands)
     may_meet_integers = dtype is None and not all(is_data)
     return [
-        Constant._literal(x, dtype, may_meet_integers=may_meet_integers) if is_literal else as_variable(x)
+        new_literal(x, dtype, may_meet_integers=may_meet_integers) if is_literal else as_variable(x)
         for x, is_literal in zip(operands, is_data, strict=True)
     ]
 
@@ -446,4 +456,4 @@ def apply(operation: Operation, *operands: Any, name: str = "") -> Function:
     node = Node(operation, _as_operands(operands), name)
     if not isinstance(operation, Combine):
         infer_node(node)
-    return Function._of(node)
+    return function_of(node)

@@ -14,7 +14,7 @@ from plait._src.engine.ir.types import INDEX
 from plait._src.engine.runtime.program_cache import outdate_programs
 from plait._src.model.graph.dialects import spoken_dialect
 from plait._src.model.graph.operation import Combine, Operation
-from plait._src.model.graph.variable import Constant, Kind, Variable, checked_name, new_uid
+from plait._src.model.graph.variable import Constant, Kind, Variable, checked_name, new_uid, new_variable
 
 if TYPE_CHECKING:
     from plait._src.model.graph.function import Function
@@ -100,7 +100,7 @@ class Node:
             self.outputs = [self._new_output(n) for n in range(count)]
 
     def _new_output(self, position: int) -> Variable:
-        output = Variable._make(Kind.OUTPUT, self.name)
+        output = new_variable(Kind.OUTPUT, self.name)
         output._node, output._uid = self, f"{self.uid}_Output_{position}"
         return output
 

@@ -148,7 +148,7 @@ class Operation:
 
     def view(self, node: Node) -> Function:
         """What users see of a node with this operation."""
-        function: Function = late("model.graph.function").Function._of(node, composite=False)
+        function: Function = late("model.graph.function").function_of(node, composite=False)
         return function
 
     def attributes(self) -> dict[str, Any]:

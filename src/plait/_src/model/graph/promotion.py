@@ -39,6 +39,10 @@ def is_discrete(variable: Variable) -> bool:
     return variable._dtype is not None and variable._dtype.kind != "f"
 
 
+def is_of_integers(variable: Variable) -> bool:
+    return variable._dtype is not None and variable._dtype.kind == "i"
+
+
 def is_literal(variable: Variable) -> bool:
     """Whether it was given to an operation as a plain number or array."""
     return isinstance(source := source_of(variable), Constant) and source._is_literal

@@ -64,7 +64,7 @@ class VariableType(Record):
             return annotation
         if typing.get_origin(annotation) is Sequence:
             raise ArgumentError(
-                "Python's typing.Sequence is not the type of a variable", hint="Import Sequence from layers.typing."
+                "Python's typing.Sequence is not the type of a variable", hint="Import Sequence from plait.layers."
             )
         if any(annotation is scalar for scalar in (float, np.float16, np.float32, np.float64)):
             return VariableType(

@@ -14,7 +14,7 @@ from plait._src.model.graph.describing import origin
 from plait._src.model.graph.dialects import dialect_of_new_leaf, speaking
 from plait._src.model.graph.dimensions import UNKNOWN_SHAPE
 from plait._src.model.graph.records import VariableType
-from plait._src.model.graph.variable import DEFAULT_DTYPE, Kind, Variable, as_axes
+from plait._src.model.graph.variable import DEFAULT_DTYPE, Kind, Variable, as_axes, new_variable
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def declare(annotation: Any, name: str) -> Variable:
     type = VariableType.of(annotation)
     if type is None or type.get("shape", UNKNOWN_SHAPE) == UNKNOWN_SHAPE:
         axes = None if type is None else as_axes(type.get("dynamic_axes"))
-        return Variable._make(Kind.PLACEHOLDER, name, axes=axes if axes and len(axes) > 1 else None)
+        return new_variable(Kind.PLACEHOLDER, name, axes=axes if axes and len(axes) > 1 else None)
     with speaking(type.dialect or dialect_of_new_leaf()):
         return Variable(name=name, **({"dtype": DEFAULT_DTYPE, "dynamic_axes": Axis.default_batch_axis()} | type))
 

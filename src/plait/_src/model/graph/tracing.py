@@ -12,7 +12,7 @@ from plait._src.model.graph.cloning import make_block, outside_values, rewire
 from plait._src.model.graph.node import Node, leaves_under
 from plait._src.model.graph.operation import Combine
 from plait._src.model.graph.signatures import Signature, declare
-from plait._src.model.graph.variable import Variable
+from plait._src.model.graph.variable import Kind, Variable, new_variable
 
 being_traced: ContextVar[frozenset[Variable]] = ContextVar("being_traced", default=frozenset())
 """The parameters of the Python functions that are running. To what is built inside, they are values from outside."""
@@ -66,7 +66,7 @@ def _as_node(result: Any, function: Callable[..., Any]) -> Node:
 def _enclose(body: Node, inner: list[Variable], outer: list[Variable], op_name: str, name: str) -> Node:
     """What the body takes from outside becomes further arguments of the block."""
     captured = outside_values(body, inner)
-    stand_ins = {x: Variable._unknown(x.name) for x in [*(x for x in inner if x.is_input), *captured]}
+    stand_ins = {x: new_variable(Kind.PLACEHOLDER, x.name) for x in [*(x for x in inner if x.is_input), *captured]}
     if body.outputs[0] in captured and not isinstance(body.operation, Combine):
         body = Node(Combine(), body.outputs)
     rewire(body, stand_ins)
@@ -76,6 +76,6 @@ def _enclose(body: Node, inner: list[Variable], outer: list[Variable], op_name: 
 
 def _fix_order(root: Node, parameters: Sequence[Variable]) -> None:
     """Pass the parameters through one block. A walk then meets them in order, in clones and saved files too."""
-    inner = [Variable._unknown(x.name) for x in parameters]
+    inner = [new_variable(Kind.PLACEHOLDER, x.name) for x in parameters]
     gate = make_block(Node(Combine(), inner), list(zip(inner, parameters, strict=True)), "Tuple")
     rewire(root, dict(zip(parameters, gate.outputs, strict=True)))

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from plait._src.base.errors import GraphError, UnsupportedError, entry_point
 from plait._src.base.location import NOWHERE, Location, is_internal
-from plait._src.model.graph.function import Function, as_variable
+from plait._src.model.graph.function import Function, as_variable, function_of
 from plait._src.model.graph.inference import infer_node
 from plait._src.model.graph.node import Node
 from plait._src.model.graph.user_operation import UserDefined, running
@@ -213,4 +213,4 @@ class _Found(Function):
 @entry_point
 def user_function(user_func: Function) -> Function:
     """The whole graph that ends in a `UserFunction`, to evaluate, train or save like any other."""
-    return Function._of(user_func._node)
+    return function_of(user_func._node)

@@ -26,7 +26,7 @@ from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.node import Node
 from plait._src.model.graph.operation import Operation, source_of
 from plait._src.model.graph.promotion import is_real
-from plait._src.model.graph.variable import Variable
+from plait._src.model.graph.variable import Kind, Variable, new_variable
 
 if TYPE_CHECKING:
     from plait._src.model.graph.function import Function
@@ -84,7 +84,7 @@ class UserDefined(Operation):
     def declared_outputs(self, node: Node, is_guess: bool) -> Sequence[Variable]:
         if self.function._own_node is not node:
             self.function = self.function._clone_for(node)
-        declared = self.function._declare_outputs(is_guess) or [Variable._unknown()] * self.outputs
+        declared = self.function._declare_outputs(is_guess) or [new_variable(Kind.PLACEHOLDER)] * self.outputs
         if len(declared) != self.outputs:
             raise GraphError(
                 f"{self.title}.infer_outputs gave {self.outputs} outputs at first, and {len(declared)} now"
@@ -185,7 +185,7 @@ class _Routine:
 
     def _for_user(self, variable: Variable, piece: Piece) -> Any:
         batch = Batch(piece.rows, piece.shape, len(variable.dynamic_axes), piece.layout)
-        return batch.unpacked() if self._function.as_numpy else values.Value._of(batch)
+        return batch.unpacked() if self._function.as_numpy else values.value_of(batch)
 
     def _from_user(self, variable: Variable, data: Any, position: int, is_gradient: bool) -> Piece:
         try:

@@ -119,18 +119,6 @@ class Variable(Operators):
         self._node: Node | None = None
         self._alias: Variable | None = None  # Across the boundary of a block, the variable that this one stands for.
 
-    @staticmethod
-    def _make(
-        kind: Kind, name: str = "", shape: Dims | None = None, dtype: DType | None = None, axes: Axes | None = None
-    ) -> Variable:
-        variable = Variable.__new__(Variable)
-        variable._describe(kind, name, shape, dtype, axes)
-        return variable
-
-    @staticmethod
-    def _unknown(name: str = "") -> Variable:
-        return Variable._make(Kind.PLACEHOLDER, name)
-
     def _settle(self, shape: Dims) -> None:
         """Give the inferred dimensions of a leaf their sizes."""
         self._shape = shape
@@ -253,6 +241,22 @@ class Variable(Operators):
         sizes = ("?" if size == INFERRED else "*" if size < 0 else str(size) for size in self._shape or ())
         shape = "???" if self._shape is None else " x ".join(sizes)
         return f"{self._kind.value}({self._name or self._uid!r}, [{axes}], [{shape}])"
+
+
+def new_variable(
+    kind: Kind,
+    name: str = "",
+    shape: Dims | None = None,
+    dtype: DType | None = None,
+    axes: Axes | None = None,
+    *,
+    needs_gradient: bool = False,
+) -> Variable:
+    """An input, an output or a placeholder, without the checks of a user's arguments. None is not known yet."""
+    variable = Variable.__new__(Variable)
+    variable._describe(kind, name, shape, dtype, axes)
+    variable._needs_gradient = needs_gradient
+    return variable
 
 
 def source_of(variable: Variable) -> Variable:
@@ -393,28 +397,6 @@ class Constant(Stored):
         # A table that was made in double precision on purpose is not rounded silently.
         self._may_narrow = is_uniform or self._dtype != FLOAT64
 
-    @staticmethod
-    def _literal(value: Any, dtype: DType | None, shape: Any = None, *, may_meet_integers: bool = False) -> Constant:
-        if isinstance(value, Initializer):
-            return Constant(value, shape, dtype)
-        array = _as_numbers(value, Kind.CONSTANT)
-        is_whole = array.dtype.kind != "f"
-        is_exact = is_whole and bool(np.all((array >= -_EXACT_IN_FLOAT32) & (array <= _EXACT_IN_FLOAT32)))
-        constant = Constant(value, shape, INT64 if is_whole and may_meet_integers and not is_exact else dtype)
-        constant._may_narrow = constant._is_literal = True
-        constant._is_whole = is_exact or constant._dtype == INT64
-        return constant
-
-    @staticmethod
-    def _literal_of_own_kind(value: Any, needs_digits: bool) -> Constant:
-        dtype = _as_numbers(value, Kind.CONSTANT).dtype
-        if dtype.kind == "f":
-            dtype = FLOAT64 if needs_digits else FLOAT32
-        with speaking(Dialect.PLAIT):
-            constant = Constant._literal(value, dtype)
-        constant._dialect = Dialect.UNSTATED
-        return constant
-
     def _make_changeable(self) -> None:
         if self._is_folded:
             outdate_programs()
@@ -429,6 +411,28 @@ class Constant(Stored):
         """Overwrite the value with an array of the same shape."""
         super().set_value(value)
         self._make_changeable()
+
+
+def new_literal(value: Any, dtype: DType | None, shape: Any = None, *, may_meet_integers: bool = False) -> Constant:
+    if isinstance(value, Initializer):
+        return Constant(value, shape, dtype)
+    array = _as_numbers(value, Kind.CONSTANT)
+    is_whole = array.dtype.kind != "f"
+    is_exact = is_whole and bool(np.all((array >= -_EXACT_IN_FLOAT32) & (array <= _EXACT_IN_FLOAT32)))
+    constant = Constant(value, shape, INT64 if is_whole and may_meet_integers and not is_exact else dtype)
+    constant._may_narrow = constant._is_literal = True
+    constant._is_whole = is_exact or constant._dtype == INT64
+    return constant
+
+
+def literal_of_own_kind(value: Any, needs_digits: bool) -> Constant:
+    dtype = _as_numbers(value, Kind.CONSTANT).dtype
+    if dtype.kind == "f":
+        dtype = FLOAT64 if needs_digits else FLOAT32
+    with speaking(Dialect.PLAIT):
+        constant = new_literal(value, dtype)
+    constant._dialect = Dialect.UNSTATED
+    return constant
 
 
 def _as_numbers(value: Any, kind: Kind) -> Array:

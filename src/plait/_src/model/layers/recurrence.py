@@ -12,7 +12,7 @@ from plait._src.engine.ir.traversal import components, is_cycle, postorder
 from plait._src.model.graph.dialects import following_operands
 from plait._src.model.graph.function import Function, apply, as_variable, as_variables
 from plait._src.model.graph.node import sources
-from plait._src.model.graph.variable import Constant, Variable
+from plait._src.model.graph.variable import Variable, new_literal
 from plait._src.model.layers.constructors import OFF, ZERO, constructor
 from plait._src.model.layers.wiring import as_layer, define
 from plait._src.model.ops import combine, element_max, placeholder, reconcile_dynamic_axes, sequence
@@ -35,7 +35,7 @@ def ForwardDeclaration(name: str = "forward_declaration") -> Any:
 def as_initial_state(state: Any) -> Variable:
     """A number fills a state of any shape."""
     if state is None or np.isscalar(state):
-        return Constant._literal(state or 0, None, shape=1, may_meet_integers=True)
+        return new_literal(state or 0, None, shape=1, may_meet_integers=True)
     return as_variable(state)
 
 

@@ -12,6 +12,7 @@ from plait._src.base.errors import ArgumentError, AxisError, ShapeError
 from plait._src.engine.runtime.batches import Dims
 from plait._src.model.graph.axis import Axis
 from plait._src.model.graph.dimensions import FREE, INFERRED
+from plait._src.model.graph.facts import known_shape
 from plait._src.model.graph.operation import Operand, Operation
 from plait._src.model.graph.variable import Variable
 
@@ -77,7 +78,7 @@ def static_axis_or_all(axis: Any) -> int | None:
 
 def shown_axis(axis: int, operand: Variable) -> tuple[str, str, int]:
     """A static axis as `Function.attributes` shows it: counted from the last, which is 0."""
-    return "ordered", "static", -1 - axis + (len(operand._shape or ()) if axis >= 0 else 0)
+    return "ordered", "static", -1 - axis + (len(known_shape(operand) or ()) if axis >= 0 else 0)
 
 
 def axis_within(title: str, axis: int, shape: Sequence[object]) -> int:

@@ -9,9 +9,10 @@ from plait._src.engine.ir.types import FLOAT32
 from plait._src.model.graph.cloning import make_block
 from plait._src.model.graph.defaults import resolve_default
 from plait._src.model.graph.dimensions import as_real_dtype
-from plait._src.model.graph.function import Function, apply, as_variable
+from plait._src.model.graph.facts import known_dtype, node_of
+from plait._src.model.graph.function import Function, apply, as_variable, function_of
 from plait._src.model.graph.operation import Combine, Operation
-from plait._src.model.graph.variable import DEFAULT_DTYPE, Kind, Variable
+from plait._src.model.graph.variable import DEFAULT_DTYPE, Kind, Variable, new_variable
 
 
 def as_operand(x: Any) -> Variable:
@@ -28,6 +29,6 @@ def block(
 ) -> Function:
     """`body` applied to the operands, shown and saved as one operation."""
     values = apply(Combine(), *operands).outputs
-    placeholders = [Variable._make(Kind.PLACEHOLDER, dtype=value._dtype) for value in values]
+    placeholders = [new_variable(Kind.PLACEHOLDER, dtype=known_dtype(value)) for value in values]
     arguments = list(zip(placeholders, values, strict=True))
-    return Function._of(make_block(body(*placeholders)._node, arguments, op_name, name, attributes))
+    return function_of(make_block(node_of(body(*placeholders)), arguments, op_name, name, attributes))

@@ -17,6 +17,7 @@ from plait._src.engine.runtime.batches import Dims
 from plait._src.model.graph.axis import Axes
 from plait._src.model.graph.dialects import spoken_dialect
 from plait._src.model.graph.dimensions import as_dtype_in
+from plait._src.model.graph.facts import known_axes
 from plait._src.model.graph.function import Function, apply
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Operand, Operation, source_of
@@ -100,7 +101,7 @@ class EyeLikeOp(Operation):
 
     def shape(self, *operands: Operand) -> Dims:
         (x,) = operands
-        axes = x.variable._axes
+        axes = known_axes(x.variable)
         if axes is not None and (len(axes) > 1 or len(axes) + len(x.shape) != 2):
             raise ShapeError("eye_like needs a matrix, or a batch of vectors")
         return x.shape

@@ -16,10 +16,11 @@ from plait._src.engine.ir.value import Value, add_all, align
 from plait._src.engine.runtime.batches import Dims
 from plait._src.model.graph.axis import Axes, Axis
 from plait._src.model.graph.dialects import spoken_dialect
+from plait._src.model.graph.facts import dialect_of, known_shape
 from plait._src.model.graph.function import Function, apply
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Combine, Operand
-from plait._src.model.graph.promotion import is_whole_literal
+from plait._src.model.graph.promotion import is_of_integers, is_whole_literal
 from plait._src.model.graph.variable import Variable
 from plait._src.model.ops.arithmetic import element_divide, log
 from plait._src.model.ops.broadcasting import axis_within, same_dims, static_axis_or_all
@@ -60,9 +61,9 @@ class _Labelled(Criterion):
         return axis if scores[axis] != 1 and are_ids(labels, scores, axis) else None
 
     def _ids_along(self, scores: Variable, targets: Variable) -> int | None:
-        is_integer = targets._dtype is not None and targets._dtype.kind == "i"
-        are_whole = is_integer or (is_whole_literal(targets) and not targets._dialect.is_cntk)
-        return self.axis_of_ids(scores._shape, targets._shape, are_whole)
+        is_integer = is_of_integers(targets)
+        are_whole = is_integer or (is_whole_literal(targets) and not dialect_of(targets).is_cntk)
+        return self.axis_of_ids(known_shape(scores), known_shape(targets), are_whole)
 
     def operand_dtypes(self, result: DType | None, *operands: Variable) -> Sequence[DType | None]:
         dtypes = super().operand_dtypes(result, *operands)

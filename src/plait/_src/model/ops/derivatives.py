@@ -12,12 +12,13 @@ from plait._src.engine.ir.traversal import postorder
 from plait._src.engine.ir.types import NONE
 from plait._src.engine.ir.value import Value
 from plait._src.model.graph.describing import origin
+from plait._src.model.graph.facts import known_axes, known_dtype, known_shape
 from plait._src.model.graph.function import Function, apply, as_variable, as_variables
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.node import Node, sources
 from plait._src.model.graph.operation import Operation, source_of
 from plait._src.model.graph.promotion import is_discrete
-from plait._src.model.graph.variable import Kind, Variable
+from plait._src.model.graph.variable import Kind, Variable, new_variable
 from plait._src.model.ops.leaves import combine
 
 
@@ -35,10 +36,11 @@ class _Derivative(Operation):
         raise NotImplementedError
 
     def declared_outputs(self, node: Node, is_guess: bool) -> Sequence[Variable]:
-        outputs = [Variable._make(Kind.OUTPUT, "", x._shape, x._dtype, x._axes) for x in self._models(node.inputs)]
-        for output in outputs:
-            output._needs_gradient = self.needs_gradient(*node.inputs)
-        return outputs
+        needed = self.needs_gradient(*node.inputs)
+        return [
+            new_variable(Kind.OUTPUT, "", known_shape(x), known_dtype(x), known_axes(x), needs_gradient=needed)
+            for x in self._models(node.inputs)
+        ]
 
     def dtype(self, *operands: Variable) -> None:
         return None
@@ -115,10 +117,10 @@ def gradient(y: Any, wrt: Any, name: str = "") -> Any:
         )
     if discrete := [x for x in (result, *variables) if is_discrete(x)]:
         raise GraphError(
-            f"a gradient needs floating-point values, and {discrete[0]!r} holds {discrete[0]._dtype}",
+            f"a gradient needs floating-point values, and {discrete[0]!r} holds {known_dtype(discrete[0])}",
             notes=[f"it is {origin(discrete[0])}"],
             hint="Declare it with dtype=np.float32.",
         )
-    outputs = pull_back([result], [as_variable(1.0, result._dtype)], variables)
+    outputs = pull_back([result], [as_variable(1.0, known_dtype(result))], variables)
     gradients: list[Function] = [combine(output, name=name) for output in outputs]
     return gradients[0] if isinstance(wrt, Variable | Function) and len(gradients) == 1 else gradients

@@ -11,6 +11,7 @@ from plait._src.engine.ir.types import DType
 from plait._src.engine.ir.value import Value
 from plait._src.engine.runtime.batches import Dims
 from plait._src.model.graph.dimensions import INFERRED
+from plait._src.model.graph.facts import known_dtype, known_shape
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Operand
 from plait._src.model.graph.variable import Variable
@@ -41,7 +42,7 @@ class Embed(Times):
         return is_integer and (shape in _SINGLE or table[0] not in (INFERRED, shape[-1]))
 
     def reads_ids(self, x: Variable, table: Variable) -> bool:
-        return self.takes_ids(x._shape, x._dtype, table._shape)
+        return self.takes_ids(known_shape(x), known_dtype(x), known_shape(table))
 
     def shape(self, *operands: Operand) -> Dims:
         x, table = operands
@@ -55,7 +56,7 @@ class Embed(Times):
         return (*(() if x.shape in _SINGLE else x.shape), *table.shape[1:])
 
     def dtype(self, *operands: Variable) -> DType | None:
-        return operands[1]._dtype if self.reads_ids(*operands) else super().dtype(*operands)
+        return known_dtype(operands[1]) if self.reads_ids(*operands) else super().dtype(*operands)
 
     def operand_dtypes(self, result: DType | None, *operands: Variable) -> Sequence[DType | None]:
         return [None, None] if self.reads_ids(*operands) else super().operand_dtypes(result, *operands)

@@ -17,6 +17,7 @@ from plait._src.engine.ir.types import BOOL, INDEX, INT64, DType
 from plait._src.engine.ir.value import Value
 from plait._src.engine.runtime.batches import Dims
 from plait._src.model.graph.axis import Axis
+from plait._src.model.graph.facts import known_dtype
 from plait._src.model.graph.function import Function, apply
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Operand, Operation, source_of
@@ -55,7 +56,7 @@ class OneHot(Operation):
         return (*shape[:axis], self.classes, *shape[axis:])
 
     def operand_dtypes(self, result: DType | None, *operands: Variable) -> Sequence[DType | None]:
-        return [result if operands[0]._dtype == BOOL else None]
+        return [result if known_dtype(operands[0]) == BOOL else None]
 
     def is_sparse(self, *operands: Variable) -> bool:
         return self.sparse
@@ -89,7 +90,7 @@ class Gather(Operation):
         if is_discrete(indices) and is_whole_literal(table):
             return INT64
         adapts = source_of(table).is_constant and is_real(table) and not is_discrete(indices)
-        return super().dtype(*operands) if adapts else table._dtype
+        return super().dtype(*operands) if adapts else known_dtype(table)
 
     def operand_dtypes(self, result: DType | None, *operands: Variable) -> Sequence[DType | None]:
         return [*super().operand_dtypes(result, operands[0]), None]

@@ -18,10 +18,20 @@ from plait._src.model.graph.cloning import make_block
 from plait._src.model.graph.defaults import resolve_default
 from plait._src.model.graph.dialects import speaking, spoken_dialect
 from plait._src.model.graph.dimensions import UNKNOWN_SHAPE, as_dims, as_dtype_in, as_real_dtype
-from plait._src.model.graph.function import Function, apply, as_variable, as_variables
+from plait._src.model.graph.facts import node_of
+from plait._src.model.graph.function import Function, apply, as_variable, as_variables, function_of
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Combine, NoOp, Operand, Operation
-from plait._src.model.graph.variable import DEFAULT_DTYPE, Constant, Kind, Parameter, Variable, as_axes, checked_name
+from plait._src.model.graph.variable import (
+    DEFAULT_DTYPE,
+    Constant,
+    Kind,
+    Parameter,
+    Variable,
+    as_axes,
+    checked_name,
+    new_variable,
+)
 
 
 @entry_point
@@ -52,9 +62,8 @@ def output_variable(
 ) -> Variable:
     """The description of an output, for `UserFunction.infer_outputs` to return."""
     element_type = None if dtype is None else as_dtype_in(spoken_dialect(), dtype)
-    output = Variable._make(Kind.OUTPUT, name, _known_dims(shape), element_type, as_axes(dynamic_axes))
-    output._needs_gradient = bool(needs_gradient)
-    return output
+    dims, axes = _known_dims(shape), as_axes(dynamic_axes)
+    return new_variable(Kind.OUTPUT, name, dims, element_type, axes, needs_gradient=bool(needs_gradient))
 
 
 @entry_point
@@ -62,7 +71,7 @@ def placeholder(shape: Any = None, dynamic_axes: Sequence[Axis] | None = None, n
     """A stand-in for a value that is supplied later, by `Function.replace_placeholders` or by a call."""
     if isinstance(shape, str) and not name:
         shape, name = None, shape
-    return Variable._make(Kind.PLACEHOLDER, name, _known_dims(shape), None, as_axes(dynamic_axes))
+    return new_variable(Kind.PLACEHOLDER, name, _known_dims(shape), None, as_axes(dynamic_axes))
 
 
 @entry_point
@@ -102,9 +111,7 @@ def alias(x: Any, name: str = "") -> Function:
 @entry_point
 def as_composite(root_function: Function, name: str = "") -> Function:
     """The whole graph under one operation, such as one that a search found."""
-    composite = Function._of(root_function._node)
-    composite._own_name = checked_name(name)
-    return composite
+    return function_of(node_of(root_function), name=checked_name(name))
 
 
 @entry_point
@@ -116,7 +123,7 @@ def as_block(
 ) -> Function:
     """Wrap a graph as one operation. The map pairs each of its placeholders with the value that it stands for."""
     arguments = [(placeholder, as_variable(value)) for placeholder, value in block_arguments_map]
-    return Function._of(make_block(composite._node, arguments, block_op_name, block_instance_name))
+    return function_of(make_block(node_of(composite), arguments, block_op_name, block_instance_name))
 
 
 @dataclass(frozen=True)

@@ -16,14 +16,15 @@ from plait._src.engine.ir.types import BATCH, FLOAT32, INT32, DType, Type
 from plait._src.engine.ir.value import Value
 from plait._src.engine.runtime.batches import Dims
 from plait._src.model.graph.dimensions import FREE, INFERRED
-from plait._src.model.graph.function import Function, as_variable
+from plait._src.model.graph.facts import known_dtype, known_shape, shape_is_guess
+from plait._src.model.graph.function import Function, as_variable, function_of
 from plait._src.model.graph.inference import infer_node
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.node import Node
 from plait._src.model.graph.operation import Operand
 from plait._src.model.graph.operators import Operators
 from plait._src.model.graph.promotion import is_literal, is_real
-from plait._src.model.graph.variable import Constant, Variable
+from plait._src.model.graph.variable import Variable, literal_of_own_kind
 from plait._src.model.ops.broadcasting import Elementwise
 from plait._src.model.ops.library_arguments import filled, read_arguments, slots_in, write_arguments
 from plait._src.tensor.traits import is_elementwise, result_count
@@ -73,15 +74,15 @@ class LibraryCall(Elementwise):
 
     def dtypes(self, *operands: Variable) -> Sequence[DType | None]:
         unknown = [None] * self.output_count
-        if all(x._dtype is None for x in operands):
+        if all(known_dtype(x) is None for x in operands):
             return unknown
-        if not self.is_elementwise and any(x._shape is None for x in operands):
+        if not self.is_elementwise and any(known_shape(x) is None for x in operands):
             return unknown
         try:
             shapes = [() if self.is_elementwise else x.shape for x in operands]
             return [dtype for dtype, _ in self._tried(operands, shapes)]
         except PlaitError:
-            if any(x._shape_is_guess or x._dtype is None for x in operands):
+            if any(shape_is_guess(x) or known_dtype(x) is None for x in operands):
                 return unknown
             raise
 
@@ -89,14 +90,14 @@ class LibraryCall(Elementwise):
         """A real number or array takes the precision of the variables beside it. All else is left to the function."""
         if not any(map(is_literal, operands)):
             return [None] * len(operands)
-        reals = [x._dtype or FLOAT32 for x in operands if is_real(x) and not is_literal(x)]
+        reals = [known_dtype(x) or FLOAT32 for x in operands if is_real(x) and not is_literal(x)]
         widest = max(reals, key=lambda dtype: dtype.itemsize, default=None)
         return [widest if is_literal(x) and is_real(x) else None for x in operands]
 
     def _tried(self, operands: Sequence[Variable], shapes: Sequence[Dims]) -> _Types:
         # An unknown type stands in as the narrowest number, which any other operand outranks.
         converted = self.operand_dtypes(None, *operands)
-        dtypes = [new or x._dtype or INT32 for x, new in zip(operands, converted, strict=True)]
+        dtypes = [new or known_dtype(x) or INT32 for x, new in zip(operands, converted, strict=True)]
         return _trial(self.function, self.arguments, tuple(zip(dtypes, shapes, strict=True)))
 
     def lower(self, context: Lowering, *operands: Value) -> Sequence[Value]:
@@ -173,13 +174,13 @@ def call(function: str, /, *arguments: Any, name: str = "", **options: Any) -> F
         return call(function, _as_operand(arguments[0], []), *arguments[1:], name=name, **options)
     node = Node(_operation(function, text), [_as_operand(x, given) for x in given], name)
     infer_node(node)
-    return Function._of(node)
+    return function_of(node)
 
 
 def _as_operand(operand: Any, everything: Sequence[Any]) -> Variable:
     if isinstance(operand, Operators) or operand is None:
         return as_variable(operand)
-    dtypes = [as_variable(x)._dtype for x in everything if isinstance(x, Operators)]
+    dtypes = [known_dtype(as_variable(x)) for x in everything if isinstance(x, Operators)]
     # Beside a placeholder it keeps all its digits, until it is known how many are needed.
     needs_digits = any(dtype is None or (dtype.kind == "f" and dtype != FLOAT32) for dtype in dtypes)
-    return Constant._literal_of_own_kind(operand, needs_digits)
+    return literal_of_own_kind(operand, needs_digits)

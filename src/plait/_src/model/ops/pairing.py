@@ -13,9 +13,11 @@ from plait._src.engine.ir.value import Value
 from plait._src.engine.runtime.batches import Dims
 from plait._src.model.graph.axis import Axes
 from plait._src.model.graph.dialects import spoken_dialect
+from plait._src.model.graph.facts import known_shape
 from plait._src.model.graph.function import Function, apply, as_variable
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Operand
+from plait._src.model.graph.promotion import is_of_integers
 from plait._src.model.graph.variable import Variable
 from plait._src.model.ops.broadcasting import Elementwise
 from plait._src.model.ops.copies import cast
@@ -98,7 +100,7 @@ def as_probabilities(title: str, output: Variable, target: Variable) -> Any:
 
 
 def is_one_id(x: Variable) -> bool:
-    return x._dtype is not None and x._dtype.kind == "i" and x._shape in ((), (1,))
+    return is_of_integers(x) and known_shape(x) in ((), (1,))
 
 
 def as_one_hot(labels: Any, classes: int, dtype: Any) -> Any:

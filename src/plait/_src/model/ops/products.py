@@ -18,6 +18,7 @@ from plait._src.engine.ir.value import Value
 from plait._src.engine.runtime.batches import Dims
 from plait._src.model.graph.axis import Axes
 from plait._src.model.graph.dimensions import INFERRED
+from plait._src.model.graph.facts import number_of
 from plait._src.model.graph.function import Function, apply
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Operand, Operation, source_of
@@ -45,7 +46,7 @@ def _reshaped(x: Value, shape: Shape) -> Value:
 def _refuse_scalars(title: str, *operands: Operand) -> None:
     for side, operand in zip(("left", "right"), operands, strict=True):
         if not operand.shape:
-            number = getattr(operand.variable, "_number", None)
+            number = number_of(operand.variable)
             scalar = "a scalar" if number is None else f"the scalar {number:g}"
             hint = f"To scale a tensor, write {'factor' if number is None else f'{number:g}'} * x."
             raise ShapeError(f"{title} is a matrix product, and its {side} operand is {scalar}", hint=hint)

@@ -67,7 +67,7 @@ class ReduceElements(Operation):
     def finds_index(self) -> bool:
         return self.reduction in ("Argmax", "Argmin")
 
-    def _result(self, shape: tuple[Any, ...]) -> tuple[Any, ...]:
+    def reduced_shape(self, shape: tuple[Any, ...]) -> tuple[Any, ...]:
         if self.over is None:
             return ()
         axes = {axis_within(self.title, axis, shape) for axis in self.over}
@@ -76,7 +76,7 @@ class ReduceElements(Operation):
         )
 
     def shape(self, *operands: Operand) -> Dims:
-        return self._result(operands[0].shape)
+        return self.reduced_shape(operands[0].shape)
 
     def dtype(self, *operands: Variable) -> DType | None:
         dtype = promoted(self, operands, Keeps.NOTHING if self.reduction in ("Mean", "LogSum") else Keeps.INTEGERS)
@@ -101,7 +101,7 @@ class ReduceElements(Operation):
     def lower(self, context: Lowering, *operands: Value) -> Value:
         (x,), is_cntk = operands, context.node.is_cntk
         reduced = self._across_rows(x, is_cntk) if self.across else self._within_rows(x, is_cntk)
-        return reduced.reshape(self._result(x.shape))
+        return reduced.reshape(self.reduced_shape(x.shape))
 
     def _static_axes(self, x: Value) -> list[int]:
         return sorted({axis % len(x.shape) for axis in (range(len(x.shape)) if self.over is None else self.over)})

@@ -15,6 +15,7 @@ from plait._src.engine.ir.value import Value
 from plait._src.engine.runtime.batches import Dims
 from plait._src.model.graph.axis import Axis
 from plait._src.model.graph.dimensions import FREE, INFERRED, as_dims
+from plait._src.model.graph.facts import shape_is_guess
 from plait._src.model.graph.function import Function
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Operand, Operation
@@ -216,7 +217,7 @@ def transpose(x: Any, perm: Any, name: str = "") -> Function:
 
 def reversed_axes(x: Variable) -> Function:
     """`x.T`. Where the rank is known, it is an operation that CNTK has too."""
-    if x._shape_is_guess or not x.shape:
+    if shape_is_guess(x) or not x.shape:
         return call("transpose", x)
     return transpose(x, range(len(x.shape))[::-1])
 

@@ -21,6 +21,7 @@ from plait._src.engine.ir.value import Value
 from plait._src.engine.runtime.batches import Dims
 from plait._src.model.graph.axis import Axes
 from plait._src.model.graph.dimensions import FREE
+from plait._src.model.graph.facts import known_dtype
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Operand, Operation
 from plait._src.model.graph.variable import Variable
@@ -146,7 +147,7 @@ class Sized(Operation):
         return operands[-1]
 
     def dtype(self, *operands: Variable) -> DType | None:
-        return operands[-1]._dtype
+        return known_dtype(operands[-1])
 
     def needs_gradient(self, *operands: Variable) -> bool:
         return operands[-1].needs_gradient

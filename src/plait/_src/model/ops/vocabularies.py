@@ -10,6 +10,7 @@ import numpy as np
 from plait._src.base.arguments import whole_number
 from plait._src.base.errors import ArgumentError, ShapeError, entry_point
 from plait._src.engine.ir.primitives.sampling import expected_counts, probabilities
+from plait._src.model.graph.facts import known_dtype
 from plait._src.model.graph.function import Function, as_variable
 from plait._src.model.graph.initializers import glorot_normal
 from plait._src.model.graph.variable import Constant, Parameter, Variable
@@ -94,7 +95,7 @@ def hierarchical_softmax_layer(
         return softmax(reshape(gather(b2s, group), members) + times(x, reshape(gather(w2s, group), (width, members))))
 
     of_groups = softmax(b1 + times(x, w1))
-    group = floor((as_variable(label_index, x._dtype) + 0.5) / members)
+    group = floor((as_variable(label_index, known_dtype(x)) + 0.5) / members)
     member = rounded(label_index - group * members)
     of_member = times_transpose(one_hot(member, members), within(group))
     of_label = of_member * times_transpose(one_hot(group, groups), of_groups)

@@ -8,6 +8,7 @@ from typing import Any
 from plait._src.base.errors import ArgumentError, GraphError
 from plait._src.engine.ir.types import FLOAT64
 from plait._src.engine.ir.value import Value
+from plait._src.model.graph.facts import location_of, node_of
 from plait._src.model.graph.function import Function, apply
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.node import leaves_under, sources
@@ -23,10 +24,10 @@ def as_applied(given: Any, role: str) -> Function:
             hint="Call it on the model's inputs, and pass the result." if callable(given) else "",
         )
     function = given if isinstance(given, Function) else apply(Combine(), given, name=given.name)
-    if placeholders := [x for x in leaves_under(function._node) if x.is_placeholder]:
+    if placeholders := [x for x in leaves_under(node_of(function)) if x.is_placeholder]:
         raise GraphError(
             f"the {role} has not been applied to an input: it still has an unbound placeholder",
-            notes=[f"the placeholder was made at {placeholders[0]._location}"],
+            notes=[f"the placeholder was made at {location_of(placeholders[0])}"],
             hint=f"Apply it first, as in z = {role}(x), and pass z.",
         )
     return function
@@ -53,6 +54,7 @@ def counted_variable(criterion: Variable, operands: Callable[[Variable], Sequenc
 
 
 def total_of(lowering: Lowering, criterion: Variable) -> Value:
-    with lowering.build.at(criterion._node.location if criterion._node else criterion._location):
+    node = node_of(criterion)
+    with lowering.build.at(node.location if node else location_of(criterion)):
         value = lowering[criterion]
         return (value if value.dtype.kind == "f" else value.cast(FLOAT64)).total()

@@ -9,7 +9,7 @@ from plait._src.base.errors import entry_point
 from plait._src.engine.runtime.devices import DeviceDescriptor, running_on
 from plait._src.engine.runtime.executable import Executable
 from plait._src.engine.runtime.program_cache import ProgramCache
-from plait._src.engine.runtime.workers import world
+from plait._src.engine.runtime.world import world
 from plait._src.model.graph.evaluation import arguments_of
 from plait._src.model.graph.feeding import Feeder
 from plait._src.model.graph.function import Function

@@ -14,6 +14,7 @@ import numpy as np
 from plait._src.base.errors import ArgumentError, NumericError, UnsupportedError, entry_point
 from plait._src.model import ops
 from plait._src.model.graph.axis import Axis
+from plait._src.model.graph.facts import number_of
 from plait._src.model.graph.function import Function
 from plait._src.model.graph.variable import Variable
 from plait._src.training.fitting.history import SERIES, History
@@ -118,7 +119,7 @@ class _Run:
             [ops.reduce_sum(x, Axis.all_axes()) for x in (*criteria, ops.ones_like(criteria[0]))]
         )
         # Running statistics are constants, and belong to an epoch as much as the parameters do.
-        self._state = [*criteria[0].parameters, *(x for x in criteria[0].constants if x._number is None)]
+        self._state = [*criteria[0].parameters, *(x for x in criteria[0].constants if number_of(x) is None)]
         self._best: list[Any] = []
 
     def train(self, batches: Batches, count: int, label: str | None) -> None:

@@ -17,6 +17,7 @@ from plait._src.engine.runtime.batches import Dims
 from plait._src.engine.runtime.sparse_rows import is_sparse_matrix
 from plait._src.model.graph.axis import Axis
 from plait._src.model.graph.describing import origin
+from plait._src.model.graph.facts import nodes_behind
 from plait._src.model.graph.function import Function
 from plait._src.model.graph.node import sources
 from plait._src.model.graph.positions import check_fit_of_data_set, check_positions
@@ -92,7 +93,7 @@ def _could_be_sequences(column: Any) -> bool:
 
 def _is_embedded(placeholder: Variable, shape: Dims, model: Function) -> bool:
     """Whether an `Embedding` would take integers of this shape as ids, in the placeholder's place."""
-    nodes = {x._node for x in postorder(model.outputs, sources) if x._node is not None}
+    nodes = nodes_behind(model.outputs)
     return any(
         node.operation.takes_ids(shape, INT64, node.inputs[1].shape)
         for node in nodes

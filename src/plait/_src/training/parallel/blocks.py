@@ -16,6 +16,7 @@ import numpy as np
 
 from plait._src.engine.ir.types import Array
 from plait._src.engine.runtime.workers import Workers
+from plait._src.model.graph.facts import store_of
 from plait._src.model.graph.variable import Parameter
 from plait._src.training.learner import Learner
 from plait._src.training.parallel.buffers import Buffers, restored_arrays, saved_arrays
@@ -63,7 +64,7 @@ class Blocks:
     def begin_minibatch(self) -> None:
         if not self.samples:
             for parameter, start in self._starts.views.items():
-                start[...] = parameter._store.read()
+                start[...] = store_of(parameter).read()
 
     def count(self, own_samples: int, samples: int) -> bool:
         """Whether the block is full."""
@@ -72,7 +73,7 @@ class Blocks:
 
     def merge(self) -> None:
         for parameter, change in self._changes.views.items():
-            np.subtract(parameter._store.read(), self._starts.views[parameter], out=change)
+            np.subtract(store_of(parameter).read(), self._starts.views[parameter], out=change)
             if self._momentum is None:
                 change *= self._own_samples / max(self.samples, 1)
         self._workers.add_up(self._changes.flat)
@@ -81,7 +82,7 @@ class Blocks:
                 if parameter not in self._withheld:
                     self._withheld[parameter] = np.zeros_like(change)
                 self._momentum.filter(change, self._withheld[parameter], self.samples)
-            with parameter._store.editing() as array:
+            with store_of(parameter).editing() as array:
                 np.add(self._starts.views[parameter], change, out=array)
         if self._momentum is not None and self._momentum.resets_learner:
             self._learner._reset_state()

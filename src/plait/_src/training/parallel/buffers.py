@@ -10,6 +10,7 @@ import numpy as np
 from plait._src.base.errors import DataError
 from plait._src.engine.backends.arena import aligned_empty
 from plait._src.engine.ir.types import ALIGNMENT, Array
+from plait._src.model.graph.facts import store_of
 from plait._src.model.graph.variable import Parameter
 
 
@@ -27,13 +28,13 @@ class Buffers:
         self.flat: list[Array] = []
         self.views: dict[Parameter, Array] = {}
         self._gaps: list[Array] = []
-        for dtype in dict.fromkeys(x._store.dtype for x in parameters):
-            members = [x for x in parameters if x._store.dtype == dtype]
-            starts = np.cumsum([0, *(_rounded_up(x._store.size, unit) for x in members)]).tolist()
+        for dtype in dict.fromkeys(store_of(x).dtype for x in parameters):
+            members = [x for x in parameters if store_of(x).dtype == dtype]
+            starts = np.cumsum([0, *(_rounded_up(store_of(x).size, unit) for x in members)]).tolist()
             self.flat.append(flat := aligned_empty((_rounded_up(starts[-1], unit * multiple),), dtype))
             flat[...] = 0
             for parameter, start, following in zip(members, starts, [*starts[1:-1], len(flat)], strict=False):
-                end = start + parameter._store.size
+                end = start + store_of(parameter).size
                 self.views[parameter] = flat[start:end].reshape(parameter.shape)
                 self._gaps.append(flat[end:following])
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from plait._src.engine.ir.types import Array
 from plait._src.engine.runtime.workers import Workers
+from plait._src.model.graph.facts import store_of
 from plait._src.model.graph.variable import Parameter
 from plait._src.training.parallel.buffers import Buffers, restored_arrays, saved_arrays
 from plait._src.training.parallel.quantizing import RUN, QuantizedSum
@@ -32,9 +33,9 @@ class GradientSum:
         """`tables` are the parameters of which a minibatch reads only some rows."""
         if self.arrays:
             return
-        self._tables = Buffers([x for x in self._parameters if x in tables and x._store.size >= _SMALLEST_TABLE])
+        self._tables = Buffers([x for x in self._parameters if x in tables and store_of(x).size >= _SMALLEST_TABLE])
         dense = [x for x in self._parameters if x not in self._tables.views]
-        self._rounded = Buffers([x for x in dense if self._bits and x._store.size >= RUN], RUN, self._workers.size)
+        self._rounded = Buffers([x for x in dense if self._bits and store_of(x).size >= RUN], RUN, self._workers.size)
         self._exact = Buffers([x for x in dense if x not in self._rounded.views])
         self._quantized = [QuantizedSum(flat, self._bits or 0, self._workers) for flat in self._rounded.flat]
         self.arrays = self._exact.views | self._rounded.views | self._tables.views

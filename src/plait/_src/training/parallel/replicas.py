@@ -12,9 +12,10 @@ import numpy as np
 from plait._src.base.errors import GraphError
 from plait._src.engine.ir.traversal import postorder
 from plait._src.engine.runtime.workers import Workers
+from plait._src.model.graph.facts import has_value, kind_of, node_of, number_of, store_of
 from plait._src.model.graph.node import draws_made, sources
 from plait._src.model.graph.operation import source_of
-from plait._src.model.graph.variable import Constant, Parameter, Stored, Variable
+from plait._src.model.graph.variable import Parameter, Stored, Variable
 from plait._src.model.ops.embedding import Embed
 from plait._src.model.ops.indexing import Gather
 from plait._src.model.ops.products import Times
@@ -26,7 +27,7 @@ class Replica:
 
     def __init__(self, roots: Sequence[Variable], learners: Sequence[DistributedLearner], workers: Workers) -> None:
         self._learners, self._workers, variables = learners, workers, postorder(roots, sources)
-        self.nodes = list(dict.fromkeys(x._node for x in variables if x._node is not None))
+        self.nodes = list(dict.fromkeys(filter(None, map(node_of, variables))))
         learned = [x for learner in learners for x in learner.parameters]
         self._stored = list(dict.fromkeys([*(x for x in variables if isinstance(x, Stored)), *learned]))
         self._random = [node for node in self.nodes if "rngSeed" in getattr(node.operation, "settable", ())]
@@ -45,10 +46,10 @@ class Replica:
     def copy_main(self) -> None:
         """Take over worker 0's values, seeds and learners' state."""
         workers = self._workers
-        values = [x for x in self._stored if not (isinstance(x, Constant) and x._number is not None)]
+        values = [x for x in self._stored if number_of(x) is None]
         self._require_alike(values)
         with ExitStack() as edits:
-            workers.copy_main([edits.enter_context(x._store.editing()) for x in values if x._storage is not None])
+            workers.copy_main([edits.enter_context(store_of(x).editing()) for x in values if has_value(x)])
         operations: list[Any] = [node.operation for node in self._random]
         seeds = [{(field := x.settable["rngSeed"]): getattr(x, field)} for x in operations]
         for node, seed in zip(self._random, workers.from_main(seeds), strict=True):
@@ -68,7 +69,7 @@ class Replica:
 
     def _require_alike(self, values: Sequence[Stored]) -> None:
         places = {x: place for place, x in enumerate(values)}
-        facts = [f"a {x._kind.value.lower()} of shape {x.shape} and type {np.dtype(x.dtype)}" for x in values]
+        facts = [f"a {kind_of(x).value.lower()} of shape {x.shape} and type {np.dtype(x.dtype)}" for x in values]
         facts.append(f"{len(self._random)} random operations")
         for learner in self._learners:
             facts.append(f"a learner for {learner._description}")

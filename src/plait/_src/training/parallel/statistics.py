@@ -9,6 +9,7 @@ import numpy as np
 
 from plait._src.engine.ir.types import Array
 from plait._src.engine.runtime.workers import Workers
+from plait._src.model.graph.facts import store_of
 from plait._src.model.graph.node import Node
 from plait._src.model.graph.operation import source_of
 from plait._src.model.graph.variable import Stored, Variable
@@ -22,14 +23,14 @@ class _Assigned:
         self._targets = targets
 
     def remember(self) -> None:
-        self._old = [x._store.read().astype(float).reshape(-1) for x in self._targets]
+        self._old = [store_of(x).read().astype(float).reshape(-1) for x in self._targets]
 
     def _changes(self) -> list[Array]:
-        return [x._store.read().reshape(-1) - old for x, old in zip(self._targets, self._old, strict=True)]
+        return [store_of(x).read().reshape(-1) - old for x, old in zip(self._targets, self._old, strict=True)]
 
     def _store(self, *values: Array) -> None:
         for target, value in zip(self._targets, values, strict=True):
-            target._store.write(value.reshape(target.shape))
+            store_of(target).write(value.reshape(target.shape))
 
     def terms(self, samples: int) -> Array:
         """This worker's part of the sums that `take` gets."""

@@ -8,7 +8,8 @@ from functools import cached_property
 from plait._src.base.errors import ArgumentError
 from plait._src.engine.ir.types import Array
 from plait._src.engine.runtime.program_cache import ProgramCache
-from plait._src.engine.runtime.workers import Workers, world
+from plait._src.engine.runtime.workers import Workers
+from plait._src.engine.runtime.world import world
 from plait._src.model.graph.variable import Parameter, Variable
 from plait._src.training.distributed import DistributedLearner
 from plait._src.training.learner import Learner
@@ -30,7 +31,7 @@ def team_for(
     if local := [x for x in learners if isinstance(x, Learner)]:
         raise ArgumentError(
             "a trainer cannot mix distributed learners with local ones, whose parameters would drift apart",
-            notes=[f"a local one was made at {local[0]._location}"],
+            notes=[f"a local one was made at {local[0]._made_at}"],
             hint="Wrap each, as in data_parallel_distributed_learner(learner).",
         )
     return Team(distributed, roots, writers, world())

@@ -13,6 +13,7 @@ import numpy as np
 from plait._src.base.errors import DataError, GraphError, UnsupportedError, entry_point
 from plait._src.base.messages import how_to_install
 from plait._src.engine.runtime.values import batch_for
+from plait._src.model.graph.facts import kind_of, node_of
 from plait._src.model.graph.function import Function
 from plait._src.model.graph.node import leaves_under, nodes_under
 from plait._src.model.graph.variable import Variable
@@ -131,13 +132,13 @@ def _graph_definition(model: Function) -> Any:
     from tensorboardX.proto.graph_pb2 import GraphDef
 
     def label(variable: Variable) -> str:
-        maker: Any = variable._node or variable
+        maker: Any = node_of(variable) or variable
         return f"{maker.name}_{maker.uid}" if maker.name else maker.uid
 
     graph = GraphDef()
-    for leaf in leaves_under(model._node):
-        graph.node.add(name=label(leaf), op=leaf._kind.value)
-    for node in nodes_under(model._node):
-        if node.outputs[0]._node is node:
+    for leaf in leaves_under(node_of(model)):
+        graph.node.add(name=label(leaf), op=kind_of(leaf).value)
+    for node in nodes_under(node_of(model)):
+        if node_of(node.outputs[0]) is node:
             graph.node.add(name=label(node.outputs[0]), op=node.operation.op_name, input=map(label, node.inputs))
     return graph

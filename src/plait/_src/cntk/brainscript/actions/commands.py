@@ -19,7 +19,7 @@ from plait._src.cntk.brainscript.config.values import nearest
 from plait._src.cntk.brainscript.running.log import log, warn
 from plait._src.engine.backends.processors import usable_processors
 from plait._src.engine.runtime.devices import DeviceDescriptor, all_devices, cpu, gpu, running_on
-from plait._src.engine.runtime.workers import world
+from plait._src.engine.runtime.world import world
 from plait._src.model.graph.dialects import Dialect, speaking
 
 _ACTIONS: dict[str, Callable[[Block, Context], Action]] = {

@@ -14,7 +14,8 @@ from plait._src.cntk.brainscript.config import Block
 from plait._src.cntk.brainscript.network import Network
 from plait._src.cntk.brainscript.running.formatting import column_major
 from plait._src.cntk.brainscript.running.log import log, warn
-from plait._src.engine.runtime.workers import world
+from plait._src.engine.runtime.world import world
+from plait._src.model.graph.facts import store_of
 from plait._src.model.graph.variable import Stored, Variable
 
 _ALL_NODES = "__AllNodes__"
@@ -58,7 +59,7 @@ class DumpNode(Action):
             yield from ("", line)
         if self._has_values and isinstance(node, Stored):
             # A line for each index of the first axis, which is the last in Python's order.
-            for row in node._store.read().reshape(-1, column_major(node.shape)[0]).T:
+            for row in store_of(node).read().reshape(-1, column_major(node.shape)[0]).T:
                 yield " ".join(f"{value:.9g}" if 0 < abs(value) < 1e-4 else f"{value:.9f}" for value in row.tolist())
             if self._has_metadata:
                 yield _RULE

@@ -16,9 +16,9 @@ from plait._src.cntk.brainscript.readers import Minibatch
 from plait._src.cntk.brainscript.running.log import log
 from plait._src.cntk.brainscript.running.moments import moments_of
 from plait._src.cntk.brainscript.running.nodes import named_nodes
-from plait._src.engine.ir.traversal import postorder
-from plait._src.engine.runtime.workers import world
-from plait._src.model.graph.node import Node, sources
+from plait._src.engine.runtime.world import world
+from plait._src.model.graph.facts import nodes_behind
+from plait._src.model.graph.node import Node
 from plait._src.model.graph.operation import source_of
 from plait._src.model.graph.variable import Stored
 from plait._src.model.ops.spatial.batch_norm import BatchNormalization
@@ -53,9 +53,7 @@ class BatchNormStatistics(Action):
         self._count = block.integer("itersPerNode", 30, minimum=1, maximum=2**31)
         block.ignore("enableDistributedMBReading", "distributedMBReading")
         roots = named_nodes(network, block, "evalNodeNames") or network.function.outputs
-        self._nodes = [
-            x._node for x in postorder(roots, sources) if x._node and isinstance(x._node.operation, BatchNormalization)
-        ]
+        self._nodes = [node for node in nodes_behind(roots) if isinstance(node.operation, BatchNormalization)]
         if not self._nodes:
             raise block.error("the network has no batch normalisation")
         self._reader = self.open("reader", network, [node.inputs[0] for node in self._nodes], training=True)

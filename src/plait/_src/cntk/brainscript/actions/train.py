@@ -14,7 +14,7 @@ from plait._src.cntk.brainscript.sgd.reporting import parameter_summary
 from plait._src.cntk.brainscript.sgd.settings import Settings
 from plait._src.cntk.brainscript.sgd.stepping import learned_parameters
 from plait._src.cntk.brainscript.sgd.training import Training
-from plait._src.engine.runtime.workers import world
+from plait._src.engine.runtime.world import world
 from plait._src.model.graph.variable import Variable
 from plait._src.training.learner import well_formed
 

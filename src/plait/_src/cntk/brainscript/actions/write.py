@@ -19,7 +19,7 @@ from plait._src.cntk.brainscript.running.log import log, warn
 from plait._src.cntk.brainscript.running.nodes import in_file_name, names_in, unknown_node
 from plait._src.cntk.brainscript.running.traces import Tracer
 from plait._src.engine.ir.types import Array
-from plait._src.engine.runtime.workers import world
+from plait._src.engine.runtime.world import world
 from plait._src.model import ops
 from plait._src.model.graph.variable import Variable
 

@@ -14,14 +14,16 @@ from plait._src.cntk.brainscript.language.builtins import convert
 from plait._src.cntk.brainscript.language.values import Steps, Thunk
 from plait._src.cntk.brainscript.library.nodes import Node
 from plait._src.cntk.brainscript.library.shapes import Misfit, written
-from plait._src.cntk.brainscript.network import Network, operands_of, rename
+from plait._src.cntk.brainscript.network import Network
 from plait._src.engine.ir.traversal import components, is_cycle, postorder
 from plait._src.engine.ir.types import DType
 from plait._src.engine.runtime.batches import Dims
 from plait._src.model.graph.axis import Axes, Axis
+from plait._src.model.graph.editing import relocate, rename
+from plait._src.model.graph.facts import location_of, node_of, operands_of
 from plait._src.model.graph.function import as_variable
 from plait._src.model.graph.inference import infer_graph
-from plait._src.model.graph.variable import Constant, Kind, Variable
+from plait._src.model.graph.variable import Constant, Kind, Variable, new_variable
 from plait._src.model.ops import alias
 
 _SPARE_ROUNDS = 8
@@ -89,9 +91,7 @@ class Assembly:
         location, given = node.site.user_place.position.location, set(operands)
         for part in postorder([result], lambda x: () if x in given else operands_of(x)):
             if part not in given:
-                part._location = location
-                if part._node is not None:
-                    part._node.location = location
+                relocate(part, location)
         rename(result, node.name)
         if node.description.operation in _STATISTICS:
             node.description.source = operands[0]
@@ -108,17 +108,18 @@ class Assembly:
         outside = [x.variable for node in order for x in node.operands if isinstance(x, Node) and x.variable]
         delays = [node for node in order if node.is_delay and node.operands[0] in inside]
         shapes = self._shapes_of_cycle(order, delays)
-        states = {node: Variable._make(Kind.PLACEHOLDER, "", shapes[node], self.dtype) for node in delays}
+        states = {node: new_variable(Kind.PLACEHOLDER, "", shapes[node], self.dtype) for node in delays}
         for node in order:
             later = [states[node]] if node in states else []
             self._build(node, [*later, *map(self._operand, node.operands[len(later) :])])
         for node in delays:
-            assert node.variable and node.variable._node
-            node.variable._node.connect([self._variable(node.operands[0]), *node.variable._node.inputs[1:]])
+            delay = node.variable and node_of(node.variable)
+            assert delay
+            delay.connect([self._variable(node.operands[0]), *delay.inputs[1:]])
         try:
             infer_graph([self._variable(node) for node in order], until=outside)
         except PlaitError as error:
-            culprit = next((x for x in order if self._variable(x)._location is error.at), delays[0])
+            culprit = next((x for x in order if location_of(self._variable(x)) is error.at), delays[0])
             raise _reworded(error, culprit, [self._variable(x) for x in culprit.operands]) from None
 
     def _shapes_of_cycle(self, order: list[Node], delays: list[Node]) -> dict[Node, Dims]:
@@ -150,7 +151,7 @@ class Assembly:
             axes.append(Axis.default_input_variable_dynamic_axes() if varies else ())
         if None not in known and node.build is not None:
             stand_ins = [
-                Variable._make(Kind.PLACEHOLDER, "", shape, self.dtype, each)
+                new_variable(Kind.PLACEHOLDER, "", shape, self.dtype, each)
                 for shape, each in zip(known, axes, strict=True)
             ]
             with suppress(PlaitError):

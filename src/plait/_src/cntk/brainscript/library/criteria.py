@@ -11,6 +11,7 @@ from plait._src.cntk.brainscript.language.builtins import Size
 from plait._src.cntk.brainscript.library.nodes import operation
 from plait._src.cntk.brainscript.library.shapes import Misfit, along, flat, on_one_axis, reshaped, with_rank, written
 from plait._src.model import ops
+from plait._src.model.graph.facts import known_axes, number_of
 from plait._src.model.graph.variable import Constant, Variable
 from plait._src.model.ops import criteria, sequence, similarities
 from plait._src.model.ops.recurrent import edit_distance, ranking
@@ -20,7 +21,7 @@ def _per_step(*operands: Variable) -> list[Any]:
     """On one axis. The single step that First or Last gives is paired with each of a sequence's."""
     like = next((x for x in operands if x.has_sequence_axis()), None)
     return on_one_axis(
-        *(sequence.broadcast_as(x, like).output if like and len(x._axes or ()) == 1 else x for x in operands)
+        *(sequence.broadcast_as(x, like).output if like and len(known_axes(x) or ()) == 1 else x for x in operands)
     )
 
 
@@ -105,9 +106,10 @@ def cosine_distance(a: Variable, b: Variable) -> Any:
 
 
 def _count(x: Variable, name: str) -> int:
-    if not isinstance(x, Constant) or x._number is None or not x._number.is_integer():
+    number = number_of(x)
+    if number is None or not number.is_integer():
         raise Misfit(f"{name} must be a whole number, or a Constant of one")
-    return int(x._number)
+    return int(number)
 
 
 @operation("CosDistanceWithNegativeSamples")

@@ -15,11 +15,12 @@ from plait._src.cntk.brainscript.language.builtins import Size
 from plait._src.cntk.brainscript.library.editing import copy_graph, relink
 from plait._src.cntk.brainscript.library.models import Model, as_model, edited
 from plait._src.cntk.brainscript.library.nodes import Call, function
-from plait._src.cntk.brainscript.network import Network, operands_of
+from plait._src.cntk.brainscript.network import Network
 from plait._src.engine.ir.traversal import postorder
 from plait._src.model import ops
 from plait._src.model.graph.cloning import CloneMethod
-from plait._src.model.graph.variable import Constant, Kind, Variable
+from plait._src.model.graph.facts import known_axes, known_dtype, operands_of, operation_behind
+from plait._src.model.graph.variable import Constant, Kind, Variable, new_variable
 from plait._src.model.ops import sequence
 from plait._src.model.ops.softmaxes import Hardmax
 
@@ -91,7 +92,7 @@ def beam_decoder(call: Call, model: Any, beamDepth: Size, *, endToken: Size | No
 
 
 def _unknown(shape: tuple[int, ...], like: Variable) -> Variable:
-    return Variable._make(Kind.PLACEHOLDER, "", shape, like._dtype, like._axes)
+    return new_variable(Kind.PLACEHOLDER, "", shape, known_dtype(like), known_axes(like))
 
 
 def _best_extensions(totals: Any, count: int) -> tuple[Variable, Variable, Variable]:
@@ -111,7 +112,7 @@ def _feedback(network: Network, history: Variable, tokens: Variable) -> dict[Var
     """The links that pass the chosen tokens to the next step, through the embedding if the network has one."""
     z, greedy = network["z"], network.find("decoderHistoryFromOutput")
     for x in postorder([greedy] if greedy else [], lambda x: () if x is z else operands_of(x)):
-        if greedy and x._node and isinstance(x._node.operation, Hardmax):
+        if greedy and isinstance(operation_behind(x), Hardmax):
             return {x: tokens, history: tokens if x is greedy else greedy}
     if history.shape[-1] != z.shape[-1]:
         raise GraphError(

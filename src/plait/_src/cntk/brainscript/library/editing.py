@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 
 from plait._src.base.errors import GraphError, UnsupportedError
-from plait._src.cntk.brainscript.network import operands_of
 from plait._src.engine.ir.traversal import components, is_cycle, postorder
 from plait._src.model.graph.cloning import CloneMethod, clone_graph
+from plait._src.model.graph.facts import node_of, operands_of
 from plait._src.model.graph.inference import infer_graph
 from plait._src.model.graph.node import Block, Node, is_delay, sources
 from plait._src.model.graph.operation import Combine
@@ -24,7 +24,7 @@ def copy_graph(
 
 def relink(readers: Iterable[Variable], replacements: Mapping[Variable, Variable], roots: Sequence[Variable]) -> None:
     """Make the operations of `readers` read the replacements, which may close cycles, and check all under `roots`."""
-    for node in dict.fromkeys(x._node for x in readers):
+    for node in dict.fromkeys(node_of(x) for x in readers):
         if node is not None and any(x in replacements for x in node.inputs):
             held = node.inputs[: len(node.inputs) - len(node.bindings)] if isinstance(node.operation, Block) else []
             if inner := [x for x in held if x in replacements]:

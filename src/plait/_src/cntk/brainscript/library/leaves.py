@@ -19,6 +19,7 @@ from plait._src.engine.ir.types import Array
 from plait._src.engine.runtime.batches import Dims
 from plait._src.model.graph.axis import Axis
 from plait._src.model.graph.dimensions import INFERRED
+from plait._src.model.graph.editing import make_changeable
 from plait._src.model.graph.initializers import Bilinear, RandomInitializer
 from plait._src.model.graph.variable import Constant, Parameter, Variable
 from plait._src.model.ops import sequence
@@ -211,5 +212,5 @@ def _statistic(x: Variable, meanwhile: float) -> Variable:
     if not x.dynamic_axes:
         raise Misfit("a statistic is taken over the data, and this operand does not depend on any input")
     constant = Constant(meanwhile, x.shape)
-    constant._make_changeable()
+    make_changeable(constant)
     return constant

@@ -27,9 +27,11 @@ from plait._src.cntk.brainscript.language.values import (
 from plait._src.cntk.brainscript.library.assembly import Assembly
 from plait._src.cntk.brainscript.library.editing import copy_graph, relink
 from plait._src.cntk.brainscript.library.nodes import REGISTRY, Call, Node, builtin, function
-from plait._src.cntk.brainscript.network import Network, freeze_batch_norm, operands_of, rename
+from plait._src.cntk.brainscript.network import Network, freeze_batch_norm
 from plait._src.engine.ir.traversal import postorder
 from plait._src.model.graph.cloning import CloneMethod
+from plait._src.model.graph.editing import rename
+from plait._src.model.graph.facts import operands_of, operation_behind
 from plait._src.model.graph.variable import Variable
 from plait._src.model.ops.spatial.batch_norm import BatchNormalization
 
@@ -189,7 +191,7 @@ class _Cloned(Procedure):
             if old in self.assembly.descriptions:
                 rename(new, extend(path, old.name))
                 self.assembly.descriptions[new].aliases = []
-            if self.method is CloneMethod.freeze and new._node and isinstance(new._node.operation, BatchNormalization):
+            if self.method is CloneMethod.freeze and isinstance(operation_behind(new), BatchNormalization):
                 freeze_batch_norm(new)
         return copies
 

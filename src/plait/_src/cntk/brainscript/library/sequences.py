@@ -10,6 +10,7 @@ from plait._src.cntk.brainscript.library.nodes import Late, operation
 from plait._src.cntk.brainscript.library.shapes import Misfit, along, flat, like_first, like_last
 from plait._src.engine.runtime.batches import Dims
 from plait._src.model import ops
+from plait._src.model.graph.facts import known_axes
 from plait._src.model.graph.function import apply
 from plait._src.model.graph.variable import Constant, Variable
 from plait._src.model.ops import sequence
@@ -45,7 +46,7 @@ _register_delay(["FutureValue"], sequence.future_value)
 
 @operation("ReconcileDynamicAxis", "ReconcileMBLayout", guess=like_first)
 def reconcile(data: Variable, layout: Variable) -> Any:
-    if data.has_sequence_axis() and len(layout._axes or ()) == 1:
+    if data.has_sequence_axis() and len(known_axes(layout) or ()) == 1:
         return sequence.first(data)  # What First and Last return is a sequence of one step to BrainScript.
     return ops.reconcile_dynamic_axes(data, layout)
 

@@ -9,6 +9,7 @@ from typing import Any
 from plait._src.base.errors import ShapeError
 from plait._src.engine.runtime.batches import Dims
 from plait._src.model.graph.dimensions import INFERRED
+from plait._src.model.graph.facts import known_axes
 from plait._src.model.graph.function import as_variable
 from plait._src.model.graph.variable import Variable
 from plait._src.model.ops import reconcile_dynamic_axes, reshape
@@ -59,7 +60,9 @@ def on_one_axis(*operands: Variable) -> list[Any]:
     """CNTK pairs the steps of any two sequences, and checks at each call that their lengths agree."""
     like = next((x for x in operands if x.has_sequence_axis()), None)
     return [
-        reconcile_dynamic_axes(x, like).output if like and x.has_sequence_axis() and x._axes != like._axes else x
+        reconcile_dynamic_axes(x, like).output
+        if like and x.has_sequence_axis() and known_axes(x) != known_axes(like)
+        else x
         for x in operands
     ]
 

@@ -21,6 +21,7 @@ from plait._src.cntk.brainscript.library.shapes import (
 )
 from plait._src.model import ops
 from plait._src.model.graph.dimensions import INFERRED
+from plait._src.model.graph.editing import settle
 from plait._src.model.graph.function import apply
 from plait._src.model.graph.variable import Constant, Variable
 from plait._src.model.ops.spatial.filters import UNSPECIFIED, Convolution, ConvolutionTranspose
@@ -89,7 +90,7 @@ def _kernel(W: Variable, window: list[int], maps: int) -> Variable:
         return W
     if W.shape.count(INFERRED) == 1 and not W.is_output and (maps or len(W.shape) == 2):
         size = math.prod(window) * (maps or W.shape[-1]) // -math.prod(W.shape)
-        W._settle(tuple(size if n == INFERRED else n for n in W.shape))
+        settle(W, tuple(size if n == INFERRED else n for n in W.shape))
     maps = maps or math.prod(W.shape) // math.prod(window)
     if math.prod(W.shape) != maps * math.prod(window):
         raise Misfit(f"weights of {written(W.shape)} do not hold {maps} kernels of {written(shape[1:])}")
@@ -144,7 +145,7 @@ def convolution(
 
 def _each_image(kernel: Variable, x: Variable, window: list[int], sliding: Sliding) -> Any:
     if INFERRED in kernel.shape:
-        kernel._settle((kernel.shape[0], *window[::-1]))
+        settle(kernel, (kernel.shape[0], *window[::-1]))
     maps, images = kernel.shape[0], x.shape[: -len(window)]
     cells = (*[1] * len(images), *window[::-1])
     result = apply(Convolution(sliding, 1, cells), reshaped(kernel, (maps, *cells)), x).output
@@ -308,7 +309,7 @@ def batch_normalization(
     count = math.prod(x.shape[:1] if spatial else x.shape)
     for tensor in (scale, bias, runMean, runVariance):
         if tensor.shape.count(INFERRED) == 1 and not tensor.is_output:
-            tensor._settle(tuple(count // -math.prod(tensor.shape) if n == INFERRED else n for n in tensor.shape))
+            settle(tensor, tuple(count // -math.prod(tensor.shape) if n == INFERRED else n for n in tensor.shape))
     return ops.batch_normalization(
         x, scale, bias, runMean, runVariance, spatial, normalizationTimeConstant, blendTimeConstant, epsilon,
         not useCntkEngine, disableRegularization, running_count=Constant(0) if runCount is None else runCount,

@@ -18,7 +18,7 @@ from plait._src.data.minibatches import Choice, Cursor, Piece, pack_streams
 from plait._src.data.positions import POSITION
 from plait._src.data.timeline import Place
 from plait._src.engine.runtime.batches import Batch
-from plait._src.engine.runtime.values import Value
+from plait._src.engine.runtime.values import Value, value_of
 from plait._src.model.graph.variable import Variable
 
 _WIDEST_MADE_DENSE = 256
@@ -147,7 +147,7 @@ def _value_for(variable: Variable, batch: Batch) -> Value:
     if isinstance(rows, np.ndarray):
         rows = rows.reshape(len(rows), *shape)
     flat = Batch(rows, shape, 2, batch.layout, batch.continues)
-    return Value._of(flat.refitted(shape, len(variable.dynamic_axes), np.dtype(variable.dtype)))
+    return value_of(flat.refitted(shape, len(variable.dynamic_axes), np.dtype(variable.dtype)))
 
 
 def describe(shape: Sequence[int]) -> str:

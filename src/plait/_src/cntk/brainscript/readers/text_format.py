@@ -13,7 +13,7 @@ from plait._src.cntk.brainscript.readers.request import Request, data_file, decl
 from plait._src.data.cbf import BinaryReader
 from plait._src.data.ctf import text_deserializer
 from plait._src.data.files import DataFile
-from plait._src.data.reader import Reader
+from plait._src.data.reader import Reader, readers_of
 from plait._src.data.streams import Declaration
 
 _BYTES_SURVEYED, _FIELDS_SHOWN = 1 << 20, 20
@@ -34,7 +34,7 @@ def open_text(block: Block, request: Request) -> Sequence[Reader]:
     ]
     if not declared:
         return []
-    (reader,) = text_deserializer(file, declared, skips_ids=skips_ids)._open(request.settings)
+    (reader,) = readers_of(text_deserializer(file, declared, skips_ids=skips_ids), request.settings)
     if fault := _fatal_fault(reader):
         fault.notes += _comparison(file, declared)
         raise fault

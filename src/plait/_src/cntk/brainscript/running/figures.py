@@ -11,7 +11,7 @@ import numpy as np
 from plait._src.cntk.brainscript.descriptions import minibatch_total
 from plait._src.cntk.brainscript.network import Network
 from plait._src.engine.ir.types import Array
-from plait._src.engine.runtime.workers import world
+from plait._src.engine.runtime.world import world
 from plait._src.model import ops
 from plait._src.model.graph.variable import Variable
 from plait._src.training.evaluation.criteria import counted_variable

@@ -10,7 +10,7 @@ from plait._src.cntk.brainscript.readers import DataReader
 from plait._src.cntk.brainscript.running.figures import Figure, Meter, Pace, over_workers
 from plait._src.cntk.brainscript.running.log import log
 from plait._src.cntk.brainscript.running.traces import Tracer
-from plait._src.engine.runtime.workers import world
+from plait._src.engine.runtime.world import world
 from plait._src.model import ops
 from plait._src.model.graph.variable import Variable
 

@@ -10,6 +10,7 @@ from plait._src.cntk.brainscript.readers import Minibatch
 from plait._src.engine.ir.types import Array
 from plait._src.model import ops
 from plait._src.model.graph.evaluation import Evaluator
+from plait._src.model.graph.facts import node_of
 from plait._src.model.graph.variable import Variable
 
 
@@ -34,7 +35,7 @@ class Moments:
 def moments_of(nodes: Sequence[Variable], minibatches: Iterable[Minibatch], by_channel: bool = False) -> list[Moments]:
     """For each element of each node or, `by_channel`, for each index of its slowest axis."""
     function = ops.combine(list(dict.fromkeys(nodes)))
-    evaluator, outputs = Evaluator(function._node), tuple(function.outputs)
+    evaluator, outputs = Evaluator(node_of(function)), tuple(function.outputs)
     moments = {node: Moments() for node in dict.fromkeys(nodes)}
     for minibatch in minibatches:
         for each, batch in zip(moments.values(), evaluator.forward(minibatch.data, outputs, ())[0], strict=True):

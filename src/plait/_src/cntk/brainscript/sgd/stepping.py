@@ -18,20 +18,20 @@ from plait._src.cntk.brainscript.running.log import log
 from plait._src.cntk.brainscript.running.traces import Tracer
 from plait._src.cntk.brainscript.sgd.parallel import Parallelism
 from plait._src.cntk.brainscript.sgd.settings import EpochSettings, Settings
-from plait._src.engine.ir.traversal import postorder
 from plait._src.model.graph.evaluation import leaves_of
-from plait._src.model.graph.node import draws_made, sources
+from plait._src.model.graph.facts import nodes_behind, store_of
+from plait._src.model.graph.node import draws_made
 from plait._src.model.graph.variable import Parameter, Stored, Variable
-from plait._src.training.distributed import DistributedLearner, local_state
+from plait._src.training.distributed import DistributedLearner, distribute_after, local_state
 from plait._src.training.learner import Learner
 from plait._src.training.learner_options import Method
-from plait._src.training.rule_learner import RuleLearner, batch_norm_parameters
+from plait._src.training.rule_learner import batch_norm_parameters
 from plait._src.training.schedules import (
     learning_parameter_schedule_per_sample,
     momentum_as_time_constant_schedule,
     momentum_schedule_per_sample,
 )
-from plait._src.training.trainer import Trainer
+from plait._src.training.steering import SteeredLearner, SteeredTrainer
 
 _NEVER = 2**62
 _DRAWS, _GOLDEN_STRIDE = 2**30, 0x9E3779B1
@@ -42,12 +42,12 @@ def learned_parameters(network: Network, loss: Variable) -> list[Parameter]:
     return sorted((x for x in leaves_of([loss]) if isinstance(x, Parameter)), key=lambda x: network.names_of(x)[0])
 
 
-def _learner(network: Network, loss: Variable, settings: Settings) -> RuleLearner:
+def _learner(network: Network, loss: Variable, settings: Settings) -> SteeredLearner:
     parameters = learned_parameters(network, loss)
     variance_momentum = momentum_as_time_constant_schedule(settings.variance_time_constant)
-    learner = RuleLearner(Method(settings.rule, variance_momentum=variance_momentum), parameters, 0, settings.common)
-    learner._multipliers = {x: network.multiplier(x) for x in parameters}
-    learner._unregularized = batch_norm_parameters(loss, only_unregularized=settings.regularizes_batch_norm)
+    learner = SteeredLearner(Method(settings.rule, variance_momentum=variance_momentum), parameters, 0, settings.common)
+    unregularized = batch_norm_parameters(loss, only_unregularized=settings.regularizes_batch_norm)
+    learner.single_out({x: network.multiplier(x) for x in parameters}, unregularized)
     return learner
 
 
@@ -66,9 +66,7 @@ class Stepper:
         self._parallelism = parallelism
         self._meter, self._tracer = Meter(network, criteria), Tracer(network, criteria, settings.block)
         self._learner = _learner(network, self._loss, settings)
-        self._random_nodes = [
-            x._node for x in postorder(criteria, sources) if x._node and hasattr(x._node.operation, "seed")
-        ]
+        self._random_nodes = [node for node in nodes_behind(criteria) if hasattr(node.operation, "seed")]
         self._epoch, self._epoch_samples = 0, settings.epoch_size
         self._make_trainer()
 
@@ -76,7 +74,7 @@ class Stepper:
         self._outer_learner: Learner | DistributedLearner = (
             self._parallelism.distribute(self._learner, self._epoch) if self._parallelism else self._learner
         )
-        self._trainer = Trainer(None, (self._loss, None), self._outer_learner)
+        self._trainer = SteeredTrainer(None, (self._loss, None), self._outer_learner)
 
     def enter(self, epoch: int) -> None:
         """Apply the schedules of the network and of the workers. Epochs count from 0."""
@@ -88,7 +86,7 @@ class Stepper:
         if parallelism and parallelism.bits[epoch] != parallelism.bits[previous]:
             self._make_trainer()
         if parallelism and isinstance(self._outer_learner, DistributedLearner):
-            self._outer_learner._distributed_after = 0 if epoch >= parallelism.first_epoch else _NEVER
+            distribute_after(self._outer_learner, 0 if epoch >= parallelism.first_epoch else _NEVER)
 
     def train(
         self, now: EpochSettings, most_samples: float = math.inf, plot: Callable[[list[Figure]], None] | None = None
@@ -98,14 +96,14 @@ class Stepper:
         `plot` is given the figures of every `tensorBoardNumMBsToLogResult` minibatches.
         """
         self._learner.reset_learning_rate(learning_parameter_schedule_per_sample(now.rate))
-        self._learner._reset_momentum(momentum_schedule_per_sample(now.momentum))
+        self._learner.reset_momentum(momentum_schedule_per_sample(now.momentum))
         # Random numbers depend on the epoch alone, so a resumed run draws the same ones.
         for node in self._random_nodes:
             draws_made(node).write(self._epoch * _GOLDEN_STRIDE % _DRAWS)
 
         meter, trainer, is_trial = self._meter, self._trainer, most_samples < math.inf
         outputs, sums, samples = [meter.sums, *self._tracer.nodes], meter.zeros(), 0
-        parts, part = trainer._partition
+        parts, part = trainer.partition
         total = over_workers if parts > 1 else np.copy
         shown, sums_shown, shown_at = 0, meter.zeros(), time.perf_counter()
         sums_plotted = meter.zeros()
@@ -128,7 +126,7 @@ class Stepper:
                 break
         else:
             self._epoch_samples = samples
-        trainer._synchronize()
+        trainer.synchronize()
         return meter.figures(total(sums))
 
     def _show_progress(self, first: int, last: int, samples: int, figures: list[Figure], seconds: float) -> None:
@@ -140,7 +138,7 @@ class Stepper:
 
     def state(self) -> dict[str, Any]:
         """All but the network's values."""
-        self._trainer._prepare_checkpoint()
+        self._trainer.prepare_checkpoint()
         return {"learner": self._outer_learner.create_checkpoint(), "reader": json.dumps(self._reader.position)}
 
     def restore(self, state: Mapping[str, Any]) -> None:
@@ -150,14 +148,14 @@ class Stepper:
 
     def start_afresh(self, epoch: int) -> None:
         """Go to the start of an epoch for which no state was saved."""
-        self._learner._reset_state()
+        self._learner.forget_gradients()
         self._reader.rewind()
         self._reader.skip_epochs(epoch, self._settings.epoch_size)
 
     @contextmanager
     def undone(self) -> Iterator[None]:
         """Take back whatever training the block does."""
-        stores = [x._store for x in leaves_of(self._meter.nodes) if isinstance(x, Stored)]
+        stores = [store_of(x) for x in leaves_of(self._meter.nodes) if isinstance(x, Stored)]
         versions, state = [store.version() for store in stores], self.state()
         yield
         for store, version in zip(stores, versions, strict=True):

@@ -25,7 +25,7 @@ from plait._src.cntk.brainscript.sgd.reporting import Reporter
 from plait._src.cntk.brainscript.sgd.searching import search_rate, search_size
 from plait._src.cntk.brainscript.sgd.settings import EpochSettings, Settings
 from plait._src.cntk.brainscript.sgd.stepping import Stepper
-from plait._src.engine.runtime.workers import world
+from plait._src.engine.runtime.world import world
 from plait._src.model.graph.variable import Variable
 from plait._src.training.learner import well_formed
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from plait._src.engine.autodiff.custom import with_tangent
+from plait._src.engine.autodiff.custom import same_tangent, with_tangent
 from plait._src.engine.compiler.passes.lasting_masks import lasting_mask
 from plait._src.engine.ir.axis_rules import Repeated
 from plait._src.engine.ir.builder import Builder
@@ -55,11 +55,6 @@ def _skippable(program: Program, definition: int, kept: Space) -> set[int]:
     others = [x for number in range(len(program.nodes)) if is_other_use(number) for x in program.operands(number)]
     needed_whole = postorder([*program.roots, *others], lambda x: program.operands(x) if is_causal(x) else ())
     return set(filter(is_causal, range(len(program.nodes)))).difference(needed_whole)
-
-
-def _same_tangent(result: Value, sources: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
-    assert tangents[0] is not None
-    return tangents[0]
 
 
 class _Stopper:
@@ -120,7 +115,7 @@ class _Stopper:
         again = operands[0].shift(steps) if steps else self.build.apply(node.primitive, *operands)
         if number not in self.searched or node.primitive.has(Trait.VIEW):
             return again
-        return with_tangent(self.search[number].gather_rows(Origin(self.short)), _same_tangent, again)
+        return with_tangent(self.search[number].gather_rows(Origin(self.short)), same_tangent, again)
 
     def _operand(self, number: int) -> Value:
         if number in self.skippable:

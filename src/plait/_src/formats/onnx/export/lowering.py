@@ -22,6 +22,7 @@ from plait._src.engine.ir.value import Value
 from plait._src.formats.onnx.export.natives import lower_natively
 from plait._src.formats.onnx.export.operators import Named, Take
 from plait._src.formats.onnx.export.refusals import check_exportable
+from plait._src.model.graph.facts import number_of, store_of
 from plait._src.model.graph.lowering import InputForm, Lowering
 from plait._src.model.graph.operation import Operation
 from plait._src.model.graph.variable import Constant, Stored, Variable
@@ -69,10 +70,10 @@ class ExportLowering(Lowering):
             self._values[variable] = self._values[variable].apply(Named(owner.name))
 
     def _stored(self, variable: Stored, dtype: Any) -> Value:
-        if isinstance(variable, Constant) and variable._number is not None and not variable.name:
+        if isinstance(variable, Constant) and number_of(variable) is not None and not variable.name:
             return super()._stored(variable, dtype)
         if (variable, dtype) not in self._converted:
-            self._converted[variable, dtype] = variable._store.read().astype(dtype, copy=False)
+            self._converted[variable, dtype] = store_of(variable).read().astype(dtype, copy=False)
         array = self._converted[variable, dtype]
         self.weights[self.position_of(array)] = variable
         return self.array_input(array)

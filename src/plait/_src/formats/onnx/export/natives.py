@@ -50,7 +50,7 @@ def lower_natively(operation: Operation, operands: Sequence[Value], is_cntk: boo
             return _along("Hardmax", x, None).reshape(x.shape)
         case ReduceElements(reduction, over) if operation.finds_index:
             name = {"Argmax": "ArgMax", "Argmin": "ArgMin"}[reduction]
-            return _along(name, x, over[0] if over else None, reduces=True).reshape(operation._result(x.shape))
+            return _along(name, x, over[0] if over else None, reduces=True).reshape(operation.reduced_shape(x.shape))
         case Times() | TransposeTimes() if operands[1].space != NONE:
             return _product(operation, *operands)
         case BatchNormalization(spatial=True) if x.shape:
@@ -175,7 +175,7 @@ def _convolution(operation: Convolution, kernel: Value, image: Value) -> Value |
 
 
 def _transposed_convolution(operation: ConvolutionTranspose, kernel: Value, image: Value) -> Value | None:
-    result = operation._result(kernel.shape, image.shape)
+    result = operation.symbolic_shape(kernel.shape, image.shape)
     kernel = kernel.reshape((1, *kernel.shape)[-len(image.shape) - 1 :])
     channels, *windows = operation.windows(kernel.shape, result)
     # How far the windows overhang each end of the result. Where they fall short of it, it is zero.

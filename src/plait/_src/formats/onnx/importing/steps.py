@@ -23,7 +23,7 @@ from plait._src.formats.onnx.importing.tensors import (
 )
 from plait._src.model.graph.function import apply
 from plait._src.model.graph.operation import Combine
-from plait._src.model.graph.variable import Kind, Variable
+from plait._src.model.graph.variable import Kind, Variable, new_variable
 from plait._src.model.ops.copies import Cast
 from plait._src.model.ops.sequence.broadcasts import ReconcileDynamicAxis
 from plait._src.model.ops.sequence.delays import Delay
@@ -102,7 +102,7 @@ class Steps:
         """What the step before left."""
         initial, dtype = self._placed(initial, batch), storage_type(initial.dtype)
         dims = sizes.declared(initial.static_shape)
-        new = Variable._make(Kind.PLACEHOLDER, "", dims, dtype, self._clock.dynamic_axes)
+        new = new_variable(Kind.PLACEHOLDER, "", dims, dtype, self._clock.dynamic_axes)
         earlier = output(Delay(-1 if self._backwards else 1), new, initial.variable)
         state = Tensor(initial.shape, initial.dtype, earlier, initial.batch, work=math.inf)
         self._states[state] = new

@@ -15,9 +15,11 @@ from plait._src.base.location import is_internal
 from plait._src.engine.ir.types import DType
 from plait._src.model.functional.arrays.operands import array_variable, holds_traced, operand, variable_of
 from plait._src.model.functional.arrays.traced import Traced
-from plait._src.model.functional.tracing.patterns import repeated
 from plait._src.model.functional.tracing.trace import running
+from plait._src.model.graph.facts import known_dtype
 from plait._src.model.graph.function import Function, as_variable
+from plait._src.model.graph.patterns import repeated
+from plait._src.model.graph.promotion import is_real
 from plait._src.model.graph.variable import Variable
 
 _TAKE_ARRAYS = tuple(f"plait._src.model.functional.{name}" for name in ("transformations", "minimizing", "checking"))
@@ -45,7 +47,7 @@ def _traced_in(items: Iterable[Any]) -> list[Traced]:
 def _precision(arrays: list[Traced], args: tuple[Any, ...]) -> DType | None:
     """Operations do not promote. Arrays take the precision of a graph that they meet, or else the widest among them."""
     graphs = [x if isinstance(x, Variable) else x.outputs[0] for x in args if isinstance(x, Variable | Function)]
-    of_graphs = [x._dtype for x in graphs if not x.is_constant and x._dtype is not None and x._dtype.kind == "f"]
+    of_graphs = [np.dtype(x.dtype) for x in graphs if not x.is_constant and is_real(x)]
     if reals := of_graphs or [x.dtype for x in arrays if not x.is_weak and x.dtype.kind == "f"]:
         return max(reals)
     trace = running.get()
@@ -72,7 +74,7 @@ def _layer_operand(layer: Function, x: Any) -> Any:
     if trace is None or not isinstance(x, np.ndarray):
         return x
     is_applied = layer.placeholders or any(x is leaf for leaf in trace.given)
-    return as_variable(x, layer.outputs[0]._dtype) if is_applied else x
+    return as_variable(x, known_dtype(layer.outputs[0])) if is_applied else x
 
 
 def _by_pattern(function: Callable[..., Any], arrays: list[Traced], args: Any, kwargs: dict[str, Any]) -> Traced | None:

@@ -14,9 +14,10 @@ from plait._src.base.location import user_location
 from plait._src.engine.ir.types import ELEMENT_TYPES, FLOAT32, FLOAT64, INT32, INT64, Array, DType
 from plait._src.model.functional.arrays.traced import Traced, refuse
 from plait._src.model.functional.tracing.looking import look_at
-from plait._src.model.functional.tracing.patterns import is_array
 from plait._src.model.functional.tracing.recording import constant, record
+from plait._src.model.graph.facts import known_dtype
 from plait._src.model.graph.function import Function
+from plait._src.model.graph.patterns import is_array
 from plait._src.model.graph.variable import Variable
 
 PYTHON_NUMBERS = (float, int, bool)
@@ -100,7 +101,7 @@ def variable_of(x: Any, dtype: DType) -> Variable:
     if not isinstance(x, Traced):
         return constant(x, dtype)
     variable = x.variable
-    return variable if variable._dtype == dtype else record("astype", variable, dtype.name)[0]
+    return variable if known_dtype(variable) == dtype else record("astype", variable, dtype.name)[0]
 
 
 def traced(x: Any, dtype: Any = None) -> Any:

@@ -17,6 +17,7 @@ from plait._src.engine.ir.types import Array, DType
 from plait._src.model import ops
 from plait._src.model.functional.tracing.looking import has_derivative, look_at
 from plait._src.model.functional.tracing.trace import running
+from plait._src.model.graph.facts import known_dtype, known_shape
 from plait._src.model.graph.function import Function
 from plait._src.model.graph.upward import late
 from plait._src.model.graph.variable import Variable
@@ -95,8 +96,9 @@ class Traced:
 
     def __init__(self, variable: Variable, is_weak: bool = False) -> None:
         self._variable: Variable | None = variable
-        assert variable._shape is not None and variable._dtype is not None
-        self._shape, self._dtype, self.is_weak = variable._shape, variable._dtype, is_weak
+        shape, dtype = known_shape(variable), known_dtype(variable)
+        assert shape is not None and dtype is not None
+        self._shape, self._dtype, self.is_weak = shape, dtype, is_weak
         self._memory: _Memory | None = None
         self._view: _View | None = None
         self._writes_seen = 0

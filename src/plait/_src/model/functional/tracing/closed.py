@@ -25,10 +25,13 @@ from plait._src.model.functional.tracing.garbage import note_copies
 from plait._src.model.functional.tracing.trace import Argument, Trace
 from plait._src.model.graph.describing import origin
 from plait._src.model.graph.evaluation import ready_to_differentiate
+from plait._src.model.graph.facts import known_dtype, node_of, number_of, store_of
 from plait._src.model.graph.lowering import InputForm, Lowering
 from plait._src.model.graph.node import Node, draws_made, sources
 from plait._src.model.graph.operation import Operation, source_of
-from plait._src.model.graph.variable import Constant, Stored, Variable
+from plait._src.model.graph.patterns import leaf_traits
+from plait._src.model.graph.promotion import is_literal
+from plait._src.model.graph.variable import Stored, Variable
 
 _programs: ProgramCache[Any] = ProgramCache(limit=256)
 _NO_SIZES = Geometry()
@@ -104,7 +107,9 @@ class ClosedGraph:
         order = postorder(outputs, sources)
         self._places = {x: n for n, x in enumerate(order)}
         self._exponents = {
-            source_of(x._node.inputs[-1]) for x in order if x._node and x._node.operation.op_name.lower() in _POWERS
+            source_of(node.inputs[-1])
+            for node in map(node_of, order)
+            if node and node.operation.op_name.lower() in _POWERS
         }
         self._first_outputs: dict[Node, int] = {}
         self._has_user_code = False
@@ -117,9 +122,9 @@ class ClosedGraph:
             )
 
     def _describe(self, variable: Variable) -> Any:
-        places, node = self._places, variable._node
-        if variable._alias is not None:
-            return places[variable._alias]
+        places, node = self._places, node_of(variable)
+        if (source := source_of(variable)) is not variable:
+            return places[source]
         if node is None:
             return self._describe_leaf(variable)
         first = self._first_outputs.setdefault(node, places[variable])
@@ -134,10 +139,10 @@ class ClosedGraph:
         what = type(operation), node.is_cntk, *vars(operation).values()
         # The line is there for the errors that a program reports while it runs.
         line = node.location.file, node.location.line
-        return what, line, node.outputs.index(variable), variable._dtype, *[places[x] for x in node.inputs]
+        return what, line, node.outputs.index(variable), known_dtype(variable), *[places[x] for x in node.inputs]
 
     def _describe_leaf(self, variable: Variable) -> Hashable:
-        number = variable._number if isinstance(variable, Constant) else None
+        number = number_of(variable)
         if isinstance(variable, Argument) and variable.trace is self._trace:
             self._arguments.append(variable)
             role: Hashable = "argument"
@@ -148,9 +153,10 @@ class ClosedGraph:
                 hint="A value kept from an earlier call is stale. For a graph with its own inputs, use gradient.",
             )
         elif number is None:
-            self._data.append(variable._store)
-            if isinstance(variable, Constant) and variable._is_literal:
-                note_copies(variable._store.size * variable._store.dtype.itemsize)
+            store = store_of(variable)
+            self._data.append(store)
+            if is_literal(variable):
+                note_copies(store.size * store.dtype.itemsize)
             role = "constant" if variable.is_constant else "parameter"
         elif variable in self._exponents and number in _EXPONENTS_COMPILED_IN:
             role = number
@@ -158,8 +164,7 @@ class ClosedGraph:
             self._numbers[variable] = np.array(number)
             self._data.append(self._numbers[variable])
             role = self._data[-1].dtype.char
-        adapts = isinstance(variable, Constant) and (variable._is_literal, variable._is_whole, variable._may_narrow)
-        return role, adapts, variable._dialect, variable._shape, variable._dtype
+        return role, leaf_traits(variable)
 
     def _program(self, purpose: Hashable, compile: Any, *settings: Any) -> Any:
         if self._has_user_code:  # Such an operation equals no other, and its program would keep the graph alive.

@@ -7,7 +7,9 @@ from plait._src.base.location import user_location
 from plait._src.engine.ir.types import Array
 from plait._src.model.functional.tracing.closed import ClosedGraph
 from plait._src.model.functional.tracing.trace import running
+from plait._src.model.graph.facts import operation_behind
 from plait._src.model.graph.node import sources
+from plait._src.model.graph.promotion import is_real
 from plait._src.model.graph.variable import Variable
 
 
@@ -39,8 +41,9 @@ def has_derivative(variable: Variable) -> bool:
         x = pending.pop()
         if x in trace.perturbed:
             return True
-        is_stopped = x._node is not None and x._node.operation.title == "stop_gradient"
-        if x._dtype is not None and x._dtype.kind == "f" and not is_stopped:
+        operation = operation_behind(x)
+        is_stopped = operation is not None and operation.title == "stop_gradient"
+        if is_real(x) and not is_stopped:
             new = [source for source in sources(x) if source not in seen]
             seen.update(new)
             pending += new

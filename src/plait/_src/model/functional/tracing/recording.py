@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import functools
 import weakref
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from plait._src.base.location import user_location
 from plait._src.engine.backends.stores import Store
 from plait._src.engine.ir.types import Array, DType
 from plait._src.model.functional.tracing.garbage import note_copies
-from plait._src.model.functional.tracing.patterns import copy_of, repeated
 from plait._src.model.functional.tracing.trace import running
-from plait._src.model.graph.dialects import Dialect, speaking
-from plait._src.model.graph.variable import Constant, Variable
+from plait._src.model.graph.facts import store_of
+from plait._src.model.graph.patterns import constant_holding, repeated
+from plait._src.model.graph.variable import Variable
 from plait._src.model.ops.library import call
 
 _LARGE = 32
@@ -36,17 +34,17 @@ def record(name: str, *arguments: Any) -> Sequence[Variable]:
 def constant(value: Any, dtype: DType) -> Variable:
     """A copy of a number or an array, as it is now."""
     if not isinstance(value, np.ndarray):
-        return _holding(np.array(value, dtype))
+        return constant_holding(np.array(value, dtype))
     trace = running.get()
     if trace is None or value.size < _LARGE:
-        return _holding(value.astype(dtype, "C"))
+        return constant_holding(value.astype(dtype, "C"))
     # A view such as `a.T` is a new object each time. A new array may get the memory of one that has died.
     memory, owner = (value.ctypes.data, value.shape, value.strides, dtype), owner_of(value)
     if memory in trace.captured:
         earlier_owner, known = trace.captured[memory]
-        if earlier_owner() is owner and (known._store.read() == value).all():
+        if earlier_owner() is owner and (store_of(known).read() == value).all():
             return known
-    known = _holding(Store.filled(value.shape, dtype, value).at_home())
+    known = constant_holding(Store.filled(value.shape, dtype, value).at_home())
     trace.captured[memory] = weakref.ref(owner), known
     note_copies(value.size * dtype.itemsize)
     return known
@@ -55,17 +53,3 @@ def constant(value: Any, dtype: DType) -> Variable:
 def owner_of(array: Array) -> Array:
     """The array whose memory it shows."""
     return array.base if isinstance(array.base, np.ndarray) else array
-
-
-@functools.cache
-def _example(dtype: DType) -> Constant:
-    with speaking(Dialect.PLAIT):
-        return Constant(0, dtype=dtype)
-
-
-def _holding(array: Array) -> Constant:
-    """A constant that takes over an array, which needs none of the checks that a user's does."""
-    result: Constant = copy_of(_example(array.dtype), user_location())
-    result._shape, result._storage = array.shape, Store(array)
-    result._number = array.item() if array.size == 1 else None
-    return result

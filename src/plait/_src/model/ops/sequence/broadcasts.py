@@ -10,6 +10,7 @@ from plait._src.engine.ir.selections import RESIZED_BATCH, ResizedBatch
 from plait._src.engine.ir.types import DType
 from plait._src.engine.ir.value import Value
 from plait._src.model.graph.axis import Axes
+from plait._src.model.graph.facts import known_dtype
 from plait._src.model.graph.function import Function, apply
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import source_of
@@ -40,7 +41,7 @@ class ReconcileDynamicAxis(KeepsElements):
     def dtype(self, *operands: Variable) -> DType | None:
         x, like = operands
         adapts = source_of(x).is_constant and is_real(x) and not is_discrete(like)
-        return like._dtype if adapts else x._dtype
+        return known_dtype(like) if adapts else known_dtype(x)
 
     def lower(self, context: Lowering, *operands: Value) -> Value:
         x, like = operands

@@ -18,6 +18,7 @@ from plait._src.engine.ir.value import Value
 from plait._src.engine.runtime.batches import Dims
 from plait._src.model.graph.axis import Axes, Axis
 from plait._src.model.graph.dimensions import FREE
+from plait._src.model.graph.facts import known_axes
 from plait._src.model.graph.function import Function, apply
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Operand, Operation, source_of
@@ -122,7 +123,7 @@ class ToSequence(_SplitsFirstAxis):
 
     def dynamic_axes(self, *operands: Variable) -> Axes:
         for x, role in zip(operands, ("operand", "argument sequence_lengths"), strict=False):
-            _expect_batch(self.title, x._axes or (), role)
+            _expect_batch(self.title, known_axes(x) or (), role)
         return self.new_axes or (Axis.default_batch_axis(), Axis(self.prefix + source_of(operands[0]).uid))
 
     def lower(self, context: Lowering, *operands: Value) -> Value:

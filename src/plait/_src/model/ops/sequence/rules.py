@@ -8,6 +8,7 @@ from plait._src.base.errors import AxisError
 from plait._src.engine.ir.types import FLOAT32, DType
 from plait._src.engine.runtime.batches import Dims
 from plait._src.model.graph.axis import Axes, Axis
+from plait._src.model.graph.facts import known_dtype
 from plait._src.model.graph.operation import Operation
 from plait._src.model.graph.variable import Variable
 
@@ -19,7 +20,7 @@ class KeepsElements(Operation):
         return shapes[0]
 
     def dtype(self, *operands: Variable) -> DType | None:
-        return operands[0]._dtype
+        return known_dtype(operands[0])
 
     def operand_dtypes(self, result: DType | None, *operands: Variable) -> Sequence[DType | None]:
         real = result if result is not None and result.kind == "f" else FLOAT32

@@ -14,6 +14,7 @@ from plait._src.engine.ir.tables import Origin, RowMap
 from plait._src.engine.ir.value import Value
 from plait._src.engine.runtime.batches import Dims
 from plait._src.model.graph.axis import Axes, Axis
+from plait._src.model.graph.facts import known_axes, known_dtype
 from plait._src.model.graph.function import Function, apply
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Operand, Operation, source_of
@@ -40,7 +41,7 @@ class _Conditioned(Operation):
         return operands[0].shape
 
     def kept_axes(self, condition: Variable) -> Axes:
-        axes = condition._axes or ()
+        axes = known_axes(condition) or ()
         expect_sequence(self.title, axes, "condition")
         if self.scaling is not None:
             return scaled_axes(axes, *self.scaling)
@@ -150,7 +151,7 @@ class PackedIndex(Operation):
         return operands[1]
 
     def dtype(self, *operands: Variable) -> Any:
-        return operands[1]._dtype
+        return known_dtype(operands[1])
 
     def needs_gradient(self, *operands: Variable) -> bool:
         return False

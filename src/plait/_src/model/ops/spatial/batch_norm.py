@@ -14,6 +14,7 @@ from plait._src.engine.ir.types import NONE, Type
 from plait._src.engine.ir.value import Value
 from plait._src.engine.runtime.batches import Dims
 from plait._src.model.graph.dimensions import INFERRED
+from plait._src.model.graph.facts import store_of
 from plait._src.model.graph.function import Function, apply
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Operand, Operation, source_of
@@ -128,7 +129,7 @@ class BatchNormalization(Operation):
 def _latest(context: Lowering, variable: Variable, value: Value) -> Value:
     """A running statistic as earlier uses of the same layer left it, so that each use adds its samples."""
     if isinstance(stored := source_of(variable), Stored):
-        update = context.updates.get(context.position_of(stored._store))
+        update = context.updates.get(context.position_of(store_of(stored)))
         value = value if update is None else update.cast(value.dtype).reshape(value.shape)
     return value.apply(StopGradient())
 

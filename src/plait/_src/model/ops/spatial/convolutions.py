@@ -15,7 +15,7 @@ from plait._src.model.graph.operation import Operation
 from plait._src.model.ops.composing import block
 from plait._src.model.ops.shapes import reshape
 from plait._src.model.ops.spatial.filters import UNSPECIFIED, Convolution, ConvolutionTranspose
-from plait._src.model.ops.spatial.operands import known_shape
+from plait._src.model.ops.spatial.operands import shape_if_known
 from plait._src.model.ops.spatial.sequential import SequenceConvolution
 from plait._src.model.ops.spatial.windows import Sliding, flags, whole_numbers
 
@@ -78,7 +78,7 @@ def convolution(
     never made dense. `max_temp_mem_size_in_samples` is ignored.
     """
     sliding = _settings(strides, sharing, auto_padding, dilation, reduction_rank)
-    kernel, image = known_shape(convolution_map), known_shape(operand)
+    kernel, image = shape_if_known(convolution_map), shape_if_known(operand)
     groups, rank = whole_number(groups, "groups", 1), _rank(kernel, image, reduction_rank, sequential)
     if kernel is None or rank is None:
         if sequential or not reduction_rank:
@@ -115,7 +115,7 @@ def convolution_transpose(
     `output_shape` may ask for any other shape that the same convolution would shrink to the operand's.
     """
     sliding = _settings(strides, sharing, auto_padding, dilation, reduction_rank)
-    kernel, image = known_shape(convolution_map), known_shape(operand)
+    kernel, image = shape_if_known(convolution_map), shape_if_known(operand)
     result = UNSPECIFIED if output_shape is None else whole_numbers("output_shape", output_shape)
     if (rank := _rank(kernel, image, reduction_rank)) is None or kernel is None:
         raise _unrelated("convolution_transpose", kernel, image)

@@ -12,6 +12,7 @@ from plait._src.engine.ir.types import DType
 from plait._src.engine.ir.value import Value
 from plait._src.engine.runtime.batches import Dims
 from plait._src.model.graph.axis import Axes
+from plait._src.model.graph.facts import known_dtype, operation_behind
 from plait._src.model.graph.function import Function, apply
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.node import sources
@@ -49,7 +50,7 @@ class Crop(Operation):
         return operands[0]
 
     def dtype(self, *operands: Variable) -> DType | None:
-        return operands[0]._dtype
+        return known_dtype(operands[0])
 
     def needs_gradient(self, *operands: Variable) -> bool:
         return operands[0].needs_gradient
@@ -112,7 +113,7 @@ def _shift(image: _Placement, referent: _Placement) -> int:
 def _parents(context: Lowering, image: Variable) -> list[tuple[Variable, list[_Placement]]]:
     """The images that one is computed from, and where it lies on each along the last two axes."""
     inputs, shape = [source_of(x) for x in sources(image)], context[image].shape
-    match image._node.operation if image._node else None:
+    match operation_behind(image):
         case ConvolutionTranspose() as operation:
             windows = operation.windows(context[inputs[0]].shape, shape)
             return [(inputs[1], [_Placement.of(w).inverse() for w in windows[-2:]])]

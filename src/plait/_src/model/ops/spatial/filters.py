@@ -134,7 +134,7 @@ class ConvolutionTranspose(Convolution):
     def title(self) -> str:
         return "convolution_transpose"
 
-    def _result(self, kernel: Shape, image: Shape) -> Shape:
+    def symbolic_shape(self, kernel: Shape, image: Shape) -> Shape:
         if self.output_shape != UNSPECIFIED:
             return self.output_shape
         settings, result = self.sliding.spread(len(image), len(image)), []
@@ -157,7 +157,7 @@ class ConvolutionTranspose(Convolution):
                 f"{self.title} has a kernel for {channels} channels, but the image has {image[0]}",
                 hint="Its kernel's shape is (channels, filters, height, width).",
             )
-        result = self._result(kernel.shape, symbolic(image))
+        result = self.symbolic_shape(kernel.shape, symbolic(image))
         if len(result) != len(image) or any(isinstance(n, int) and n < 1 for n in result):
             raise ShapeError(f"{self.title} cannot turn an image of shape {image} into one of {declared(result)}")
         first, *others = (w.count for w in self.windows(kernel.shape, result))
@@ -173,7 +173,7 @@ class ConvolutionTranspose(Convolution):
     def lower(self, context: Lowering, *operands: Value) -> Value:
         kernel, image = operands
         space = common_space(operands)
-        result = context.build.declare(Type(image.dtype, space, self._result(kernel.shape, image.shape)))
+        result = context.build.declare(Type(image.dtype, space, self.symbolic_shape(kernel.shape, image.shape)))
         source = super().lower(context, kernel, result)
         for have, want in zip(image.shape, source.shape, strict=True):
             context.build.require(have, want, "the image has {} elements along an axis where the result takes {}")

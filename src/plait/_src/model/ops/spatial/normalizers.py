@@ -12,7 +12,7 @@ from plait._src.model.graph.function import Function
 from plait._src.model.ops.arithmetic import element_divide, exp, log, root_of_squares
 from plait._src.model.ops.composing import block
 from plait._src.model.ops.reductions import reduce_mean
-from plait._src.model.ops.spatial.operands import image_shape, known_shape
+from plait._src.model.ops.spatial.operands import image_shape, shape_if_known
 from plait._src.model.ops.spatial.pools import AVG_POOLING, pooling
 
 
@@ -21,7 +21,7 @@ def local_response_normalization(
     operand: Any, depth_radius: int, bias: float, alpha: float, beta: float, name: str = ""
 ) -> Function:
     """`x / (bias + alpha * m) ** beta`, where m is the mean square over `2 * depth_radius + 1` adjacent channels."""
-    radius, shape = whole_number(depth_radius, "depth_radius", 0), known_shape(operand)
+    radius, shape = whole_number(depth_radius, "depth_radius", 0), shape_if_known(operand)
     window = (2 * radius + 1, *[1] * (2 if shape is None else len(shape) - 1))
 
     def body(x: Any) -> Function:
@@ -44,7 +44,7 @@ def mean_variance_normalization(
     """`(x - mean) / (deviation + epsilon)`, within each channel of an image or across all of them."""
     if epsilon < 0:
         raise ArgumentError(f"epsilon cannot be {epsilon}")
-    shape, axes = known_shape(operand), None
+    shape, axes = shape_if_known(operand), None
     if shape is None and not use_stats_across_channels:
         raise ShapeError("mean_variance_normalization needs its operand's shape", hint="Give the placeholder a shape.")
     if shape is not None and len(shape) > 1 and not use_stats_across_channels:

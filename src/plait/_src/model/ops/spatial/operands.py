@@ -10,14 +10,14 @@ from plait._src.model.graph.dimensions import FREE, UNKNOWN_SHAPE
 from plait._src.model.graph.function import as_variable
 
 
-def known_shape(operand: Any) -> Dims | None:
+def shape_if_known(operand: Any) -> Dims | None:
     shape = as_variable(operand).shape
     return None if shape == UNKNOWN_SHAPE else shape
 
 
 def image_shape(title: str, operand: Any) -> Dims:
     """Channels, height and width, which are free if the operand has no shape yet."""
-    shape = known_shape(operand)
+    shape = shape_if_known(operand)
     if shape is not None and len(shape) != 3:
         raise ShapeError(f"{title} needs an image of shape (channels, height, width), not {shape}")
     return shape or (FREE,) * 3

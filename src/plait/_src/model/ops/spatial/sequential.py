@@ -52,7 +52,7 @@ class SequenceConvolution(Operation):
     def op_name(self) -> str:
         return "Convolution"
 
-    def _rule(self) -> tuple[AxisRule, str] | None:
+    def axis_rule(self) -> tuple[AxisRule, str] | None:
         """Which frames have a result, and a suffix for the name of their axis. None means all of them."""
         sliding = self.whole.sliding
         stride, reach = sliding.strides[1], (self.steps - 1) * sliding.dilation[1]
@@ -69,11 +69,11 @@ class SequenceConvolution(Operation):
 
     def axes(self, *operands: Axes) -> Axes:
         _expect_sequence(*operands)
-        (batch, time), rule = operands[1], self._rule()
+        (batch, time), rule = operands[1], self.axis_rule()
         return (batch, Axis(time.name + rule[1]) if rule else time)
 
     def lower(self, context: Lowering, *operands: Value) -> Value:
-        (kernel, x), sliding, rule = operands, self.whole.sliding, self._rule()
+        (kernel, x), sliding, rule = operands, self.whole.sliding, self.axis_rule()
         time = len(kernel.shape) - len(x.shape)
         each_step = Convolution(Sliding(*((each[0], *each[2:]) for each in vars(sliding).values())), self.whole.groups)
         before = (self.steps - 1) * sliding.dilation[1] // 2 if sliding.auto_padding[1] else 0

@@ -16,13 +16,15 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from plait._src.base.location import Location, user_location
+from plait._src.engine.backends.stores import Store
 from plait._src.engine.ir.traversal import postorder
+from plait._src.engine.ir.types import Array, DType
 from plait._src.model.graph.axis import Axis
-from plait._src.model.graph.dialects import Dialect, spoken_dialect
+from plait._src.model.graph.dialects import Dialect, speaking, spoken_dialect
 from plait._src.model.graph.function import Function
 from plait._src.model.graph.node import Node, sources
 from plait._src.model.graph.operation import source_of
-from plait._src.model.graph.variable import Constant, Kind, Stored, Variable
+from plait._src.model.graph.variable import Constant, Kind, Stored, Variable, new_variable
 
 _Copied = TypeVar("_Copied", Variable, Constant, Node)
 _PLAIN = frozenset((int, str, NoneType, EllipsisType, Axis))
@@ -47,6 +49,26 @@ def copy_of(original: Any, location: Location) -> Any:
     twin = _copy(original)
     twin._uid, twin._location = f"Traced{next(_copies)}", location
     return twin
+
+
+@functools.cache
+def _example(dtype: DType) -> Constant:
+    with speaking(Dialect.PLAIT):
+        return Constant(0, dtype=dtype)
+
+
+def constant_holding(array: Array) -> Constant:
+    """A constant that takes over an array, which needs none of the checks that a user's does."""
+    result: Constant = copy_of(_example(array.dtype), user_location())
+    result._shape, result._storage = array.shape, Store(array)
+    result._number = array.item() if array.size == 1 else None
+    return result
+
+
+def leaf_traits(x: Variable) -> Hashable:
+    """All that operations can tell about a leaf without axes, but for its value."""
+    adapts = isinstance(x, Constant) and (x._is_literal, x._is_whole, x._may_narrow)
+    return adapts, x._dialect, x._shape, x._dtype
 
 
 class _Step(NamedTuple):
@@ -130,7 +152,7 @@ def _decoded(code: Any, stand_ins: list[Variable]) -> Any:
         return code
     kind, *parts = code
     if kind is Variable:
-        stand_ins.append(Variable._make(Kind.INPUT, "", parts[0], parts[1], ()))
+        stand_ins.append(new_variable(Kind.INPUT, "", parts[0], parts[1], ()))
         return stand_ins[-1]
     if kind is tuple or kind is list:
         return kind(_decoded(part, stand_ins) for part in parts)
