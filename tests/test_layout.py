@@ -14,10 +14,10 @@ PATHS = {
 NODES = {module: list(ast.walk(ast.parse(path.read_text(encoding="utf-8")))) for module, path in PATHS.items()}
 PUBLIC = [module for module in PATHS if not module.startswith("plait._src")]
 
-GRAPH_CLASSES = ["plait._src.model.graph.variable", "plait._src.model.graph.structure"]
+GRAPH_CLASSES = [f"plait._src.model.graph.{name}" for name in ("variable", "structure", "function")]
 OF_NAMED_TUPLES = {"_asdict", "_fields", "_make", "_replace"}
-OF_TORCH = {"_version"}
-"""Private names of PyTorch's that Plait happens to use too."""
+NAMESAKES = {"torch": {"_version"}, "training": {"_bind", "_evaluator"}}
+"""What a package reads of PyTorch's objects or its own, under a name that another package happens to use too."""
 
 
 def package_of(module):
@@ -90,7 +90,7 @@ def test_no_package_uses_the_private_attributes_of_another():
         for module in PATHS
         for name, line in private_attributes_used(module)
         if name in owners and package_of(module) not in owners[name]
-        if name not in defined[module] | OF_NAMED_TUPLES | OF_TORCH
+        if name not in defined[module] | OF_NAMED_TUPLES | NAMESAKES.get(package_of(module), set())
     ]
     assert not trespasses, "\n".join(trespasses)
 

@@ -7,7 +7,7 @@ from collections import Counter
 from plait._src.base.errors import ArgumentError, DataError, UnsupportedError, entry_point
 from plait._src.base.files import FilePath, damaged, existing_file, reading, replacing
 from plait._src.model.graph.facts import kind_of, location_of, node_of, store_of
-from plait._src.model.graph.function import Function
+from plait._src.model.graph.function import Function, whole_graph
 from plait._src.model.graph.node import Block, Node, nodes_under
 from plait._src.model.graph.operation import source_of
 from plait._src.model.graph.variable import Stored, Variable
@@ -19,7 +19,7 @@ def named_weights(function: Function) -> dict[str, Stored]:
     """The parameters, and the constants that training changes, each under a name that is the same in every run."""
     if not isinstance(function, Function):
         raise ArgumentError(f"weights belong to a Function, not to {type(function).__name__}")
-    function = function._whole()
+    function = whole_graph(function)
     prefixes: dict[Variable, str] = {}
     assigned: set[Variable] = set()
     scopes: list[tuple[Node, str]] = [(node_of(function), "")]

@@ -17,7 +17,7 @@ HERE = Path(__file__).parent
 COMPILER = shutil.which("c++")
 _FLAGS = ["-std=c++17", "-shared", "-fPIC", "-ffp-contract=off", "-fno-strict-aliasing", "-w", f"-I{HERE}"]
 _FLAGS += ["-D_XOPEN_SOURCE", "-D_DARWIN_C_SOURCE", "-undefined", "dynamic_lookup"] if sys.platform == "darwin" else []
-# The host forgives these, but a card faults on a misaligned access, and its compiler assumes that the rest never happen.
+# The host forgives these, but a card faults on a misaligned access, and its compiler assumes the rest never happen.
 _TRAPS = "alignment,signed-integer-overflow,integer-divide-by-zero,float-cast-overflow,shift"
 _KERNEL_FLAGS = ["-fvisibility=hidden", f"-fsanitize={_TRAPS}", "-fsanitize-undefined-trap-on-error"]
 _SOURCES = "hardware.cuh", "threads.h", "threads.cpp", "toolchain.py"
