@@ -83,6 +83,15 @@ def test_what_happens_after_the_end_does_no_harm(backend):
     assert np.isfinite(model.grad(data, model.parameters)).all()
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int32, np.int64, bool])
+def test_any_predicate_stops_a_loop_whose_last_state_is_no_index(dtype, backend):
+    frames, following = P.sequence.input_variable(1), P.constant([1, 2, 7], dtype=np.int64)
+    walk = P.layers.UnfoldFrom(lambda i: P.take(following, i, 0), lambda i: P.cast(P.equal(i, 7), dtype))
+    model = walk(P.constant(0, dtype=np.int64), frames)
+    assert stops(model)
+    assert [x.tolist() for x in model.eval([FRAMES[0], FRAMES[0][:2]])] == [[1, 2, 7], [1, 2]]
+
+
 def test_a_bad_index_before_the_end_is_still_reported(backend):
     model, data = decoder(step=lambda weights: lambda h: h + 1 + 0 * P.reshape(P.gather(weights, h[0]), 2))
     with pytest.raises(DataError, match="the index 3, but there are only 2"):

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from plait._src.engine.ir.primitives.custom import CustomDerivative
-from plait._src.engine.ir.primitives.maps import Map, StopGradient
+from plait._src.engine.ir.primitives.maps import Cast, Map, StopGradient
 from plait._src.engine.ir.primitives.rows import shift_of
 from plait._src.engine.ir.primitives.shapes import Reshape
 from plait._src.engine.ir.primitives.sources import Fill
@@ -27,9 +29,18 @@ def lasting_mask(program: Program, counts: int) -> float | None:
 
 
 def _plain(program: Program, number: int) -> int:
-    while isinstance(program[number].primitive, Reshape | StopGradient | CustomDerivative):
+    while _keeps_numbers(program, number):
         number = program.operands(number)[0]
     return number
+
+
+def _keeps_numbers(program: Program, number: int) -> bool:
+    """A predicate on ids is an integer or a bool, which becomes a real count only later."""
+    node = program[number]
+    if isinstance(node.primitive, Cast):
+        source, target = program[node.operands[0]].type.dtype, node.type.dtype
+        return np.can_cast(source, target) or (source.kind == "i" and target.kind == "f")
+    return isinstance(node.primitive, Reshape | StopGradient | CustomDerivative)
 
 
 def _constant(program: Program, number: int) -> float | None:

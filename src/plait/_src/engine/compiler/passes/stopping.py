@@ -57,6 +57,10 @@ def _skippable(program: Program, definition: int, kept: Space) -> set[int]:
     return set(filter(is_causal, range(len(program.nodes)))).difference(needed_whole)
 
 
+def _zero_unless(condition: Value, x: Value) -> Value:
+    return condition.cast(x.dtype).select(x, 0)
+
+
 class _Stopper:
     def __init__(self, program: Program, definition: int, kept: Space, skippable: set[int], limit: float) -> None:
         assert kept.parent is not None
@@ -69,12 +73,16 @@ class _Stopper:
         self.searched = set(postorder(program.operands(definition), lambda x: self._inside(program.operands(x))))
         on_cycles = [x for x in self.searched if program.cycle_of[x] is not None]
         self.in_loop = self.searched.intersection(postorder(on_cycles, lambda x: self._inside(program.readers[x])))
+        self.before_mask = set(postorder(program.operands(definition), self._at_same_step))
         self.copies = {x: self.build.declare(program[x].type.with_space(self.short)) for x in skippable}
         self.going = self.build.declare(Type(BOOL, kept.parent, ()))
         self.was_going = self.going.full(1).shift(1).select(self.going.shift(1), 1)
 
     def _inside(self, numbers: Sequence[int]) -> list[int]:
         return [number for number in numbers if number in self.skippable]
+
+    def _at_same_step(self, number: int) -> list[int]:
+        return [] if shift_of(self.program[number].primitive) else self._inside(self.program.operands(number))
 
     def run(self) -> Program:
         self.search.run(self._search_rule)
@@ -92,14 +100,13 @@ class _Stopper:
         if number not in self.in_loop:
             return None
         if isinstance(node.primitive, CheckedIndices):
-            return self._while_going(search[node.operands[0]]).apply(node.primitive)
+            # The first frame that is not kept still runs. Its indices matter only if they decide that.
+            matters = self.was_going if number in self.before_mask else self.going
+            return _zero_unless(matters, search[node.operands[0]]).apply(node.primitive)
         if shift_of(node.primitive) and self.program.cycle_of[number] is not None:
             # Reading the mask puts every cycle that leads to it into one loop with it.
-            return self._while_going(search[node.operands[0]].apply(node.primitive))
+            return _zero_unless(self.was_going, search[node.operands[0]].apply(node.primitive))
         return None
-
-    def _while_going(self, x: Value) -> Value:
-        return self.was_going.cast(x.dtype).select(x, 0)
 
     def _define_axes(self, counts: Value) -> Value:
         count = counts.reshape(())
