@@ -167,8 +167,10 @@ class NestWriter:
 
     def _if_wanted(self) -> AbstractContextManager[None]:
         """Skips a whole vector loop that would add to another thread's entry."""
+        if self.own_entries is None:
+            return nullcontext()
         store = self.nest.stores[0]
-        if self.own_entries is None or store.index not in self.at.invariant:
+        if store.index not in self.at.invariant:
             return nullcontext()
         return self.code.when(self._is_writable(store, self.at.entry(store.target, store.index, self.at.invariant)))
 
