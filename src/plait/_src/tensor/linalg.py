@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from plait._src.base.errors import ShapeError
+from plait._src.engine.autodiff.custom import same_tangent, with_tangent
 from plait._src.engine.ir.primitives.matrices import Cholesky, Determinant, Solve
 from plait._src.engine.ir.sizes import Extent, volume
-from plait._src.engine.ir.value import Value
+from plait._src.engine.ir.value import Value, add_all
 from plait._src.tensor.logic import equal
 from plait._src.tensor.operands import broadcast_shapes, on_same_rows, positions, real, real_type
 from plait._src.tensor.traits import public
@@ -69,6 +70,23 @@ def slogdet(matrix: Value) -> tuple[Value, Value]:
 
 @public
 def det(matrix: Value) -> Value:
-    """The determinant. Its derivative at a singular matrix is NaN."""
+    """The determinant. Its derivative at a singular matrix of over three rows is NaN."""
     sign, logarithm = slogdet(matrix)
-    return sign * logarithm.map("exp")
+    value = sign * logarithm.map("exp")
+    size = matrix.shape[-2]
+    if not isinstance(size, int) or not 1 <= size <= 3:
+        return value
+    expanded = _minor(_square(matrix), 0, list(range(size)))
+    return with_tangent(value, same_tangent, expanded.reshape(value.shape))
+
+
+def _minor(matrix: Value, row: int, columns: list[int]) -> Value:
+    """The determinant of these columns, from `row` down, by an expansion in which nothing divides."""
+    last = len(matrix.shape) - 1
+    terms = []
+    for place, column in enumerate(columns):
+        term = matrix.slice(last - 1, row, row + 1).slice(last, column, column + 1)
+        if others := [x for x in columns if x != column]:
+            term = term * _minor(matrix, row + 1, others)
+        terms.append(-term if place % 2 else term)
+    return add_all(terms)
