@@ -110,6 +110,15 @@ def test_the_callers_array_is_never_changed():
     assert np.array_equal(x, X)
 
 
+def test_a_view_without_axes_is_written_in_place():
+    def function(x):
+        corner = x[0, 0, ...]
+        corner += 1
+        return x[0]
+
+    assert_allclose(seen(function, X), function(X.copy()))
+
+
 def test_a_large_array_that_changes_during_the_call_is_read_each_time():
     def function(x):
         table = np.ones(2000)
@@ -150,6 +159,12 @@ def aliased_plain_array(x):
     total = other = np.zeros(3)
     total += x[0]
     return total + other
+
+
+def plain_array_read_after_out(x):
+    total = np.zeros(3)
+    np.add(x[0], 1, out=total)
+    return total.sum()
 
 
 def written_through_a_reshape(x):
@@ -194,6 +209,10 @@ def written_after_asarray(x):
         (lambda x: x + x.T, r"\(2, 3\)"),
         (lambda x: np.argmax(x, 0).__iadd__(x[0]), "cannot be written"),
         (aliased_plain_array, "cannot be overwritten"),
+        (plain_array_read_after_out, "cannot be overwritten"),
+        (lambda x: np.cumsum(x[0], out=np.zeros(3)), "into a plain NumPy array"),
+        (lambda x: x * np.ma.masked_array(X, X > 0), "MaskedArray"),
+        (lambda x: x * X.view(np.matrix), "NumPy's matrix"),
         (written_through_a_reshape, "may or may not share"),
         (written_after_asarray, "np.asarray"),
     ],

@@ -280,3 +280,65 @@ def test_ranges_are_pythons(part):
 
 def test_python_can_loop_over_an_argument():
     assert_allclose(P.grad(lambda x: sum(+element * element for element in x))(X), 2 * X)
+
+
+def test_equal_lists_and_different_ones_do_not_share_a_program(backend):
+    def slopes(a, b):
+        return P.grad(lambda x: np.sum(P.element_times(x, a) + P.element_times(x, b)))(np.ones(2)).tolist()
+
+    assert slopes([1.0, 2.0], [1.0, 2.0]) == [2, 4]
+    assert slopes([1.0, 2.0], [30.0, 40.0]) == [31, 42]
+
+
+def test_the_sign_of_zero_is_never_stale():
+    def padded(zero):
+        return P.jvp(lambda x: 1 / P.pad(x, [(1, 0)], constant_value=zero), (X,), (X,))[0][0]
+
+    def flipped_midway(x):
+        zeros = np.zeros(64)
+        first = np.copysign(x, zeros).sum()
+        zeros *= -1
+        return first + np.copysign(x, zeros).sum()
+
+    assert [padded(0.0), padded(-0.0)] == [np.inf, -np.inf]
+    assert P.grad(flipped_midway)(1.0) == 0
+
+
+def test_a_parameter_may_change_only_before_its_first_use():
+    w = P.parameter(3, dtype=np.float64)
+
+    def set_first(x):
+        w.value = X
+        return np.sum(x * w)
+
+    def set_later(x):
+        total = np.sum(x * w)
+        P.vector_to_parameters(np.zeros(3), [w])
+        return total
+
+    assert_allclose(P.grad(set_first)(X), X)
+    with pytest.raises(P.UnsupportedError, match="has already used it"):
+        P.grad(set_later)(X)
+    assert_allclose(w.value, X)
+
+
+def test_a_small_singular_matrix_has_its_cofactors_as_the_gradient(backend):
+    singular = np.array([[1.0, 2, 3], [1, 2, 3], [0, -1, 4]])
+    cofactors = np.cross(np.roll(singular, -1, 0), np.roll(singular, -2, 0))
+    assert_allclose(P.grad(np.linalg.det)(singular), cofactors)
+    assert_allclose(P.hessian(np.linalg.det)(np.zeros((2, 2))).reshape(4, 4), np.diag([1, -1, -1, 1])[::-1])
+
+
+def test_a_kernel_may_be_left_with_a_nest_that_stores_nothing(backend):
+    def function(x):
+        return np.sum(np.cumulative_sum(x, axis=0, include_initial=True) ** 3)
+
+    sums = np.cumsum(A, 0)
+    assert_allclose(P.hvp(function, A, A), np.cumsum(6 * sums[::-1] ** 2, 0)[::-1])
+
+
+def test_an_operation_follows_the_precision_of_each_call():
+    def mixed(x):
+        return x, P.plus(np.argmax(x), 0.1, 0.7)
+
+    assert [P.grad(mixed, has_aux=True)(kind(1))[1].dtype for kind in (np.float32, np.float64)] == ["f4", "f8"]

@@ -20,11 +20,12 @@ from plait._src.engine.backends.stores import Store
 from plait._src.engine.ir.traversal import postorder
 from plait._src.engine.ir.types import Array, DType
 from plait._src.model.graph.axis import Axis
+from plait._src.model.graph.defaults import resolve_default
 from plait._src.model.graph.dialects import Dialect, speaking, spoken_dialect
 from plait._src.model.graph.function import Function
 from plait._src.model.graph.node import Node, sources
 from plait._src.model.graph.operation import source_of
-from plait._src.model.graph.variable import Constant, Kind, Stored, Variable, new_variable
+from plait._src.model.graph.variable import DEFAULT_DTYPE, Constant, Kind, Stored, Variable, new_variable
 
 _Copied = TypeVar("_Copied", Variable, Constant, Node)
 _PLAIN = frozenset((int, str, NoneType, EllipsisType, Axis))
@@ -160,9 +161,9 @@ def _decoded(code: Any, stand_ins: list[Variable]) -> Any:
 
 
 def _new_pattern(
-    function: Callable[..., Any], dialect: Dialect, names: tuple[str, ...], *codes: Hashable
+    function: Callable[..., Any], defaults: Hashable, names: tuple[str, ...], *codes: Hashable
 ) -> _Pattern | None:
-    """`dialect` is the one being spoken, which new nodes take."""
+    """`defaults` are the dialect and the element type in force, which new nodes and constants take."""
     stand_ins: list[Variable] = []
     arguments = [_decoded(code, stand_ins) for code in codes]
     unnamed = len(arguments) - len(names)
@@ -200,5 +201,6 @@ def repeated(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str
     except _NoPattern:
         return None
     find = _pattern_of_layer if isinstance(function, Function) else _pattern_of_operation
-    pattern = find(function, spoken_dialect(), tuple(kwargs), *codes)
+    defaults = spoken_dialect(), resolve_default(Constant, "dtype", DEFAULT_DTYPE)
+    pattern = find(function, defaults, tuple(kwargs), *codes)
     return None if pattern is None else pattern.copy_onto(operands)

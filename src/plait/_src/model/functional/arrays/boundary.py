@@ -5,6 +5,7 @@ So no code of theirs ever meets a traced array, whose operators mean other thing
 
 from __future__ import annotations
 
+import inspect
 import sys
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -20,11 +21,12 @@ from plait._src.model.graph.facts import known_dtype
 from plait._src.model.graph.function import Function, as_variable
 from plait._src.model.graph.patterns import repeated
 from plait._src.model.graph.promotion import is_real
-from plait._src.model.graph.variable import Variable
+from plait._src.model.graph.variable import Stored, Variable
 
 _TAKE_ARRAYS = tuple(f"plait._src.model.functional.{name}" for name in ("transformations", "minimizing", "checking"))
 _OPERATIONS = "plait._src.model.ops."
 _LIBRARY = "plait._src.model.ops.public"
+_SET_VALUE = inspect.unwrap(Stored.set_value)
 _ARRAY_OPERATORS = frozenset(vars(Traced)) - {"__init__", "__getattr__", "__repr__", "__str__"}
 
 
@@ -99,6 +101,8 @@ def _by_pattern(function: Callable[..., Any], arrays: list[Traced], args: Any, k
 
 def adapt(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Call an entry point. Its caller is two frames up."""
+    if function is _SET_VALUE and (trace := running.get()) is not None:
+        trace.check_may_change(args[0])
     arrays = _traced_in((*args, *kwargs.values()))
     if function.__module__ in _TAKE_ARRAYS or (not arrays and is_internal(sys._getframe(2))):
         return function(*args, **kwargs)

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import weakref
 from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
@@ -110,7 +109,7 @@ def written_to(target: Any, result: Traced) -> Any:
     # The operator's result takes over the name. That is all that NumPy would have changed, if the array then dies.
     result = traced(np.broadcast_to(result, target.shape), result.dtype if target.dtype == object else target.dtype)
     if (trace := running.get()) is not None:
-        trace.replaced.append((weakref.ref(owner_of(target)), user_location()))
+        trace.note_replaced(owner_of(target))
     return result
 
 
@@ -176,6 +175,8 @@ def call_function(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) ->
     args = list(map(_as_array_if_symbolic, args))
     kwargs = {key: _as_array_if_symbolic(value) for key, value in kwargs.items()}
     out = kwargs.pop("out", None)
+    if isinstance(out, np.ndarray):
+        refuse(f"{title} into a plain NumPy array", hint="Make it with np.zeros(shape, like=x).")
     if (entry := _TABLES.get(function.__module__, {}).get(name)) is None:
         convert = looked_at if name in _WITHOUT_DERIVATIVE else _without_derivative
         result = function(*convert(args, title), **{key: convert(value, title) for key, value in kwargs.items()})

@@ -58,6 +58,8 @@ def operand(x: Any) -> Any:
         return Traced(variable)
     if isinstance(x, list | tuple) and holds_traced(x):
         return call("stack", unified(*map(array, x)), 0)
+    if type(x) is not np.ndarray and isinstance(x, np.matrix | np.ma.MaskedArray):
+        refuse(f"arithmetic with NumPy's {type(x).__name__}", hint="Use plain arrays, with @ and np.where.")
     values = np.asarray(x.toarray() if hasattr(x, "toarray") else x)
     if values.dtype.kind == "O" and values.size:
         elements = list(values.flat)

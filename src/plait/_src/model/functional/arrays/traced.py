@@ -82,7 +82,8 @@ def _operators(ufunc: np.ufunc) -> tuple[Callable[..., Any], ...]:
     def in_place(self: Traced, other: Any) -> Any:
         result = _table().operate(ufunc, (self, other))
         # A scalar cannot change. Where NumPy would refuse a result, it becomes a new array, as on graphs.
-        if not self.shape or not isinstance(result, Traced) or result.shape != self.shape:
+        is_scalar = not self.shape and self._view is None
+        if is_scalar or not isinstance(result, Traced) or result.shape != self.shape:
             return result
         return _table().written_to(self, result)
 
@@ -102,6 +103,8 @@ class Traced:
         self._memory: _Memory | None = None
         self._view: _View | None = None
         self._writes_seen = 0
+        if (trace := running.get()) is not None:
+            trace.made.append(variable)
 
     # Views and writing
 

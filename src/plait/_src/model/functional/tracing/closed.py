@@ -112,6 +112,7 @@ class ClosedGraph:
             if node and node.operation.op_name.lower() in _POWERS
         }
         self._first_outputs: dict[Node, int] = {}
+        self._first_holders: dict[Store, int] = {}
         self._has_user_code = False
         self._parts = (*map(self._describe, order), tuple(self._places[x] for x in outputs), forced_backend())
         if dynamic := [x for x in outputs if x.dynamic_axes]:
@@ -136,7 +137,8 @@ class ClosedGraph:
             self._data.append(draws_made(node))
             operation = _unseeded(operation)
         self._has_user_code = self._has_user_code or operation.observes_gradients
-        what = type(operation), node.is_cntk, *vars(operation).values()
+        settings = [x.hex() if isinstance(x, float) else x for x in vars(operation).values()]  # -0.0 equals 0.0.
+        what = type(operation), node.is_cntk, *settings
         # The line is there for the errors that a program reports while it runs.
         line = node.location.file, node.location.line
         return what, line, node.outputs.index(variable), known_dtype(variable), *[places[x] for x in node.inputs]
@@ -157,7 +159,8 @@ class ClosedGraph:
             self._data.append(store)
             if is_literal(variable):
                 note_copies(store.size * store.dtype.itemsize)
-            role = "constant" if variable.is_constant else "parameter"
+            # Copies of a constant share its store, for which the program has only one input.
+            role = variable.is_constant, self._first_holders.setdefault(store, self._places[variable])
         elif variable in self._exponents and number in _EXPONENTS_COMPILED_IN:
             role = number
         else:

@@ -42,12 +42,18 @@ def constant(value: Any, dtype: DType) -> Variable:
     memory, owner = (value.ctypes.data, value.shape, value.strides, dtype), owner_of(value)
     if memory in trace.captured:
         earlier_owner, known = trace.captured[memory]
-        if earlier_owner() is owner and (store_of(known).read() == value).all():
+        if earlier_owner() is owner and _has_same_bits(store_of(known).read(), value):
             return known
     known = constant_holding(Store.filled(value.shape, dtype, value).at_home())
     trace.captured[memory] = weakref.ref(owner), known
     note_copies(value.size * dtype.itemsize)
     return known
+
+
+def _has_same_bits(kept: Array, now: Array) -> bool:
+    """Unlike equality, this tells -0.0 from 0.0, and finds NaN unchanged."""
+    bits = f"u{kept.itemsize}"
+    return np.array_equal(kept.view(bits), np.asarray(now, kept.dtype).view(bits))
 
 
 def owner_of(array: Array) -> Array:

@@ -13,9 +13,11 @@ from typing import Any
 import numpy as np
 
 from plait._src.base.errors import UnsupportedError
-from plait._src.base.location import Location
+from plait._src.base.location import Location, user_location
+from plait._src.engine.ir.traversal import postorder
 from plait._src.engine.ir.types import Array, DType
 from plait._src.model.functional.tracing.garbage import note_copies
+from plait._src.model.graph.node import sources
 from plait._src.model.graph.variable import Constant, Variable
 
 running: ContextVar[Trace | None] = ContextVar("running", default=None)
@@ -36,8 +38,9 @@ class Trace:
         """Whether NumPy has put traced scalars into an array of objects."""
         self.captured: dict[Hashable, tuple[weakref.ref[Array], Constant]] = {}
         """The constants made for large arrays, by the arrays' memory, each after the owner of that memory."""
-        self.replaced: list[tuple[weakref.ref[Array], Location]] = []
-        """NumPy's own arrays that were the target of an operator such as `+=`, which gave a traced array instead."""
+        self.made: list[Variable] = []
+        """What the traced arrays have been given so far."""
+        self._replaced: list[tuple[weakref.ref[Array], Location]] = []
 
     @property
     def has_numbers(self) -> bool:
@@ -53,16 +56,34 @@ class Trace:
             _random_calls[function] = count + 1
         return count
 
+    def note_replaced(self, array: Array) -> None:
+        """One of NumPy's own arrays was the target of an operator such as `+=`, which gave a traced array instead."""
+        replaced, written_at = self._replaced, user_location()
+
+        def forget_if_in_time(dead: weakref.ref[Array]) -> None:
+            if user_location() == written_at:
+                replaced[:] = [entry for entry in replaced if entry[0] is not dead]
+
+        replaced.append((weakref.ref(array, forget_if_in_time), written_at))
+
     def check_replaced(self) -> None:
-        """An array that has outlived its replacement has another name, under which it would show the old numbers."""
-        while self.replaced:
-            array, location = self.replaced.pop()
-            if array() is not None:
-                raise UnsupportedError(
-                    "a plain NumPy array cannot be overwritten with values that are being differentiated",
-                    at=location,
-                    hint="Write a = a + b, or make the array with np.zeros_like(x) or np.zeros(shape, like=x).",
-                )
+        """An array that has outlived that line has another name, under which it would show the old numbers."""
+        if self._replaced:
+            _, written_at = self._replaced[0]
+            raise UnsupportedError(
+                "a plain NumPy array cannot be overwritten with values that are being differentiated",
+                at=written_at,
+                hint="Write a = a + b, or make the array with np.zeros_like(x) or np.zeros(shape, like=x).",
+            )
+
+    def check_may_change(self, stored: Variable) -> None:
+        """The graph reads a parameter only when the function has returned, so earlier uses would see the change."""
+        if self.has_numbers and stored in set(postorder(self.made, sources)):
+            raise UnsupportedError(
+                f"{stored!r} cannot be changed by a function that is being differentiated and has already used it",
+                at=user_location(),
+                hint="Change it before its first use or after the call, or compute with plait.apply_with_vector.",
+            )
 
 
 class Argument(Variable):
