@@ -69,7 +69,8 @@ def build_model():
 
     def choose(last_phone, h, c, context):
         h, c, context = advance(h, c, context, last_phone)
-        return P.argmax(score(P.splice(h, context))), h, c, context
+        likeliest = P.argmax(score(P.splice(h, context)))
+        return P.cast(likeliest, np.int64), h, c, context
 
     zeros = np.zeros(HIDDEN)
     h, _, context = Recurrence(advance, initial_state=zeros, return_full_state=True)(P.sequence.past_value(phones, END))
@@ -94,7 +95,7 @@ def pronounce(decoder, words):
     said = []
     for start in range(0, len(words), BATCH):
         said += decoder.eval(ids(words[start : start + BATCH], LETTERS))
-    return [" ".join(PHONES[int(phone)] for phone in phones if phone != END) for phones in said]
+    return [" ".join(PHONES[phone] for phone in phones if phone != END) for phones in said]
 
 
 def batches(pairs, rng):
