@@ -110,3 +110,12 @@ def test_a_mistake_is_one_paragraph(command, complaint):
 def test_it_runs_as_a_program():
     result = subprocess.run([sys.executable, "-m", "plait", "--version"], capture_output=True, text=True, check=True)
     assert result.stdout == f"plait {P.__version__}\n"
+
+
+def test_eval_keeps_integers_and_writes_bools_as_numbers():
+    ids = P.input_variable(1, np.int64)
+    P.combine(P.alias(ids, "same"), P.isfinite(ids, name="is_finite")).save("ids.model")
+    np.save("ids.npy", [[2**60 + 1]])
+    assert run("eval ids.model ids.npy") == f"0 |same {2**60 + 1} |is_finite 1\n"
+    np.save("ids.npy", [[0.5]])
+    assert "0.5 is not a whole number" in run("eval ids.model ids.npy", status=1)

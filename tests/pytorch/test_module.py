@@ -96,3 +96,11 @@ def test_a_saved_model_has_the_same_state_dict(tmp_path):
     loaded = Module(P.load_model(tmp_path / "model"))
     loaded.load_state_dict(Module(model).state_dict())
     assert loaded(torch.ones(1, 3)).tolist() == [[8, 9, 10]]
+
+
+@pytest.mark.parametrize(("dtype", "number"), [(np.int64, 0.5), (np.int32, 2**40), (bool, 2)], ids=str)
+def test_an_input_of_integers_refuses_what_it_cannot_hold(dtype, number):
+    module = Module(P.input_variable((), dtype) + 1)
+    assert module(torch.tensor([1.0])).tolist() == [2]
+    with pytest.raises(P.DataError, match=str(number)):
+        module(torch.tensor([number]))

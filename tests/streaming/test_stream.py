@@ -164,3 +164,8 @@ def test_unbounded_models_are_refused_at_the_users_line(build, reason):
     with pytest.raises(P.UnsupportedError, match=reason) as refusal:
         P.Stream(build(S.input_variable(3)))
     assert "test_stream.py" in str(refusal.value)
+
+
+def test_bools_wait_for_later_frames(backend):
+    stream = P.Stream(S.past_value(S.input_variable((), bool)))
+    assert [stream.feed(frames).tolist() for frames in ([True, True], [False, True])] == [[False, True], [True, False]]

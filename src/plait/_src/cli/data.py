@@ -81,7 +81,7 @@ def _from_arrays(inputs: Sequence[Variable], files: Sequence[str], size: int) ->
     step = max(size // max(longest, 1), 1)
     for start in range(0, max(counts, default=1), step):
         chunks = {x: array[start : start + step] if x in batched else array for x, array in arrays.items()}
-        yield {x: np.array(chunk, x.dtype) for x, chunk in chunks.items()}
+        yield {x: np.array(chunk) for x, chunk in chunks.items()}
 
 
 def _array_for(variable: Variable, path: str) -> Array:

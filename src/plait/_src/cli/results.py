@@ -53,6 +53,12 @@ def _items(variable: Variable, value: Any) -> list[Array]:
     return list(_dense(value)[:, None]) if variable.has_batch_axis() else [_dense(value)[None]]
 
 
+def _as_text(frame: Array) -> str:
+    """CTF has only numbers."""
+    numbers = frame.astype(np.int32) if frame.dtype.kind == "b" else frame
+    return " ".join(map(str, np.ravel(numbers)))
+
+
 def print_results(outputs: Mapping[str, Variable], results: _Results) -> None:
     """A value for the whole minibatch goes with its first sequence."""
     numbers = itertools.count()
@@ -63,7 +69,7 @@ def print_results(outputs: Mapping[str, Variable], results: _Results) -> None:
             number = next(numbers)
             for frames in itertools.zip_longest(*sequences):
                 pairs = zip(outputs, frames, strict=True)
-                fields = (f"|{name} {' '.join(map(str, np.ravel(x)))}" for name, x in pairs if x is not None)
+                fields = (f"|{name} {_as_text(x)}" for name, x in pairs if x is not None)
                 lines.append(f"{number} {' '.join(fields)}\n")
         click.echo("".join(lines), nl=False)
 

@@ -13,7 +13,9 @@ from torch.nn.utils.rnn import PackedSequence
 
 from plait._src.base.errors import ArgumentError, DataError, ShapeError
 from plait._src.engine.ir.layout import Layout
+from plait._src.engine.ir.types import DType
 from plait._src.engine.runtime.batches import Batch, fits
+from plait._src.engine.runtime.elements import check_convertible
 from plait._src.engine.runtime.packing import pack_one_hot
 from plait._src.model.graph.variable import Variable
 from plait._src.torch.sequences import even_layout, sorted_layout
@@ -48,8 +50,18 @@ def feed(variable: Variable, data: object) -> tuple[Any, Batch]:
     if are_classes:
         batch = pack_one_hot(as_array(rows).reshape(-1), variable.shape, np.dtype(variable.dtype))
         return batch.rows, replace(batch, dynamic_axes=axes, layout=layout)
-    stand_in = np.broadcast_to(np.zeros((), variable.dtype), rows.shape)
-    return rows.to(TORCH_TYPES[stand_in.dtype]), Batch(stand_in, shape, axes, layout)
+    dtype = np.dtype(variable.dtype)
+    if dtype.kind != "f" and rows.dtype != TORCH_TYPES[dtype]:
+        _check_numbers(title, rows, dtype)
+    stand_in = np.broadcast_to(np.zeros((), dtype), rows.shape)
+    return rows.to(TORCH_TYPES[dtype]), Batch(stand_in, shape, axes, layout)
+
+
+def _check_numbers(title: str, rows: Tensor, dtype: DType) -> None:
+    try:
+        check_convertible(as_array(rows), dtype)
+    except DataError as error:
+        raise DataError(f"{title} cannot take this data: {error.message}", at=calling_line()) from None
 
 
 def _in_users_order(packed: PackedSequence) -> tuple[Tensor, Layout]:

@@ -53,7 +53,7 @@ def check_convertible(array: Array, dtype: DType) -> None:
         if is_float and abs(number) >= 2 ** (np.finfo(array.dtype).nmant + 1):
             raise DataError(
                 f"the elements are {dtype}, and {number} came as {array.dtype}, which may have rounded it",
-                hint="Pass integers. For a reader, ask for double precision.",
+                hint="Pass an array of integers. Readers give float32, which is exact below 2**24.",
             )
 
 

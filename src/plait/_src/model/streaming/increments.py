@@ -15,7 +15,7 @@ from plait._src.engine.ir.primitives.sources import Fill, Input
 from plait._src.engine.ir.program import Program
 from plait._src.engine.ir.retiming import Pace
 from plait._src.engine.ir.tables import Supplied
-from plait._src.engine.ir.types import Space, Type
+from plait._src.engine.ir.types import BOOL, Space, Type
 from plait._src.engine.ir.value import Value
 from plait._src.model.streaming.clocks import SAME_FRAME, Clock, Reading, Timing, reading_of, refusal
 
@@ -120,8 +120,13 @@ class Increment:
         tables = Supplied(clock.space, history_space(source), number), Supplied(clock.space, new.space, number)
         self.links.append(Link(*key, tables[0], None if is_shift else tables[1]))
         recent = new.shift(-reading.pace.addend) if is_shift else new.gather_rows(tables[1])
-        self._reads[key] = recent + self._histories[source].gather_rows(tables[0])
+        self._reads[key] = _either(recent, self._histories[source].gather_rows(tables[0]))
         return self._reads[key]
+
+
+def _either(left: Value, right: Value) -> Value:
+    """Each row is zero in at least one of the two."""
+    return left.select(left, right) if left.dtype == BOOL else left + right
 
 
 def _on_first_clock(type: Type) -> Type:
