@@ -138,6 +138,17 @@ def _write_edit_distance(operation: EditDistanceError, *operands: Leaf) -> Term:
     return term(Op.EditDistanceError, *operands, **attributes | {key: Float32(attributes[key]) for key in _PENALTIES})
 
 
+def _write_forward_backward(operation: ForwardBackward, labels: Leaf, scores: Leaf) -> Term | Expansion:
+    settings = {"BlankTokenId": operation.blank, "DelayConstraint": Int32(operation.delay_constraint)}
+    are_ids = labels.dtype is not None and labels.dtype.kind == "i" and labels.shape in ((), (1,))
+    if not are_ids or scores.shape is None or min(scores.shape, default=0) < 0:
+        return term(Op.ForwardBackward, labels, scores, **settings)
+    ids = term(Op.Reshape, labels, newShape=Shape(()))
+    marks = term(Op.OneHot, ids, numClass=math.prod(scores.shape), oneHotOutputSparse=False, onehotAxis=Axis(-1))
+    graph = term(Op.LabelsToGraph, term(Op.ElementTimes, marks, 2.0))
+    return Expansion(operation.op_name, term(Op.ForwardBackward, graph, scores, **settings))
+
+
 def _read_forward_backward(stored: Stored) -> ForwardBackward:
     delay = int(stored["DelayConstraint"])
     return ForwardBackward(int(stored["BlankTokenId"]), -1 if delay >= 2**31 else delay)
@@ -174,9 +185,7 @@ TABLE = Table(
             Op.CosDistanceWithNegativeSamples, *operands, op.shift, op.negatives
         ),
         LabelsToGraph: primitive(Op.LabelsToGraph),
-        ForwardBackward: lambda op, *operands: term(
-            Op.ForwardBackward, *operands, BlankTokenId=op.blank, DelayConstraint=Int32(op.delay_constraint)
-        ),
+        ForwardBackward: _write_forward_backward,
         EditDistanceError: _write_edit_distance,
         LambdaRank: primitive(Op.LambdaRank),
         NDCG: primitive(Op.NDCG),
@@ -184,6 +193,7 @@ TABLE = Table(
     blocks={
         "SquaredError": lambda _: [SquaredError()],
         "CrossEntropyWithSoftmax": _guess_cross_entropy,
+        "ForwardBackward": lambda block: map(_read_forward_backward, block.inner(Op.ForwardBackward)),
         "ClassificationError": _guess_classification_error,
     },
 )

@@ -14,15 +14,12 @@ from plait._src.engine.runtime.batches import Dims
 from plait._src.model.graph.axis import Axes
 from plait._src.model.graph.dialects import spoken_dialect
 from plait._src.model.graph.facts import known_shape
-from plait._src.model.graph.function import Function, apply, as_variable
+from plait._src.model.graph.function import apply
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Operand
 from plait._src.model.graph.promotion import is_of_integers
 from plait._src.model.graph.variable import Variable
 from plait._src.model.ops.broadcasting import Elementwise
-from plait._src.model.ops.copies import cast
-from plait._src.model.ops.indexing import one_hot
-from plait._src.model.ops.shapes import reshape
 
 MARGIN = 1e-6
 """How far rounding may take a probability past 0 or 1."""
@@ -101,13 +98,6 @@ def as_probabilities(title: str, output: Variable, target: Variable) -> Any:
 
 def is_one_id(x: Variable) -> bool:
     return is_of_integers(x) and known_shape(x) in ((), (1,))
-
-
-def as_one_hot(labels: Any, classes: int, dtype: Any) -> Any:
-    """For a loss that is written for one-hot labels. Those pass unchanged."""
-    if not isinstance(labels, Variable | Function) or not is_one_id(as_variable(labels)) or classes < 2:
-        return labels
-    return cast(one_hot(reshape(labels, ()), classes), dtype)
 
 
 def are_ids(labels: Sequence[Any], scores: Sequence[Any], axis: int) -> bool:

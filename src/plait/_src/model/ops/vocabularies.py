@@ -11,14 +11,14 @@ from plait._src.base.arguments import whole_number
 from plait._src.base.errors import ArgumentError, ShapeError, entry_point
 from plait._src.engine.ir.primitives.sampling import expected_counts, probabilities
 from plait._src.model.graph.facts import known_dtype
-from plait._src.model.graph.function import Function, as_variable
+from plait._src.model.graph.function import Function, apply, as_variable
 from plait._src.model.graph.initializers import glorot_normal
 from plait._src.model.graph.variable import Constant, Parameter, Variable
 from plait._src.model.ops.arithmetic import floor, log_add_exp
 from plait._src.model.ops.arithmetic import round as rounded
 from plait._src.model.ops.composing import block
+from plait._src.model.ops.embedding import Embed
 from plait._src.model.ops.indexing import gather, one_hot
-from plait._src.model.ops.pairing import as_one_hot
 from plait._src.model.ops.products import times, times_transpose
 from plait._src.model.ops.reductions import reduce_sum
 from plait._src.model.ops.shapes import reshape
@@ -27,6 +27,11 @@ from plait._src.model.ops.stochastic import random_sample
 
 _TINY = 1e-30
 """Stands for the chance of a class that is never drawn, whose logarithm must stay finite."""
+
+
+def _row(label: Variable, table: Variable) -> Function:
+    """For an id or a one-hot vector."""
+    return apply(Embed(), label, table)
 
 
 @entry_point
@@ -65,13 +70,13 @@ def nce_loss(
         drawn = random_sample(Constant(chances, dtype=w.dtype, name="noise"), draws, allow_duplicates, seed)
         priors = Constant(log_priors[:, None], dtype=w.dtype, name="logNoisePrior")
         shares = Constant(importance[:, None], dtype=w.dtype, name="importanceWeights")
-        true = reduce_sum(x * times(y, w)) + reshape(times(y, b), ())
+        true = reduce_sum(x * _row(y, w)) + reshape(_row(y, b), ())
         false = times_transpose(x, times(drawn, w)) + reshape(times(drawn, b), draws)
-        on_true = log_add_exp(true, reshape(times(y, priors), ())) - true
+        on_true = log_add_exp(true, reshape(_row(y, priors), ())) - true
         on_false = log_add_exp(false, reshape(times(drawn, priors), draws)) * reshape(times(drawn, shares), draws)
         return on_true + (reduce_sum(on_false) - draws * float(chances @ log_priors))
 
-    return block("NCE", loss, weights, biases, inputs, as_one_hot(labels, classes, weights.dtype), name=name)
+    return block("NCE", loss, weights, biases, inputs, labels, name=name)
 
 
 @entry_point

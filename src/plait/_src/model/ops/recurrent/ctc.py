@@ -5,7 +5,6 @@ The sum over alignments is an ordinary recurrence on logarithms, so it runs as a
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,12 +20,12 @@ from plait._src.engine.ir.types import INDEX
 from plait._src.engine.ir.value import Value
 from plait._src.engine.runtime.batches import Dims
 from plait._src.model.graph.axis import Axes
-from plait._src.model.graph.function import Function, apply, as_variable
+from plait._src.model.graph.function import Function, apply
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Operand, Operation
 from plait._src.model.graph.promotion import Keeps
 from plait._src.model.graph.variable import Variable
-from plait._src.model.ops.pairing import as_one_hot
+from plait._src.model.ops.pairing import is_one_id, marks_of_ids
 from plait._src.model.ops.recurrent.rules import MinibatchScalar, as_vectors, count_classes, likeliest
 from plait._src.model.ops.sequence.delays import has_frame
 from plait._src.model.ops.sequence.padding import padded
@@ -99,7 +98,8 @@ class ForwardBackward(MinibatchScalar):
         return {"BlankTokenId": self.blank, "DelayConstraint": self.delay_constraint}
 
     def shape(self, *operands: Operand) -> Dims:
-        if (classes := count_classes(self.title, *operands)) is not None and self.blank >= classes:
+        vectors = operands[1:] if is_one_id(operands[0].variable) else operands
+        if (classes := count_classes(self.title, *vectors)) is not None and self.blank >= classes:
             raise ShapeError(
                 f"the blank is token {self.blank}, but there are only {classes} classes",
                 hint="The scores and the labels both need an element for the blank.",
@@ -115,7 +115,10 @@ class ForwardBackward(MinibatchScalar):
         return operands[1].needs_gradient
 
     def lower(self, context: Lowering, *operands: Value) -> Value:
-        labels, scores = as_vectors(*operands)
+        labels, scores = operands
+        if is_one_id(context.node.inputs[0]):
+            labels = 2 * marks_of_ids(self.title, labels, tensor.ravel(scores), 0).cast(scores.dtype)
+        labels, scores = as_vectors(labels, scores)
         if self.delay_constraint >= 0:
             labels = labels.broadcast_rows(scores.space)
         transcript, normaliser = _Transcript(labels), tensor.logsumexp(scores, keepdims=True)
@@ -176,7 +179,4 @@ def forward_backward(
     where the labels begin the next. With 1 or more, a single blank at most may follow the last token, as in CNTK.
     """
     blank, delay = whole_number(blankTokenId, "blankTokenId"), whole_number(delayConstraint, "delayConstraint")
-    scores = as_variable(features)
-    if (marks := as_one_hot(graph, math.prod(scores.shape), scores.dtype)) is not graph:
-        graph = labels_to_graph(2 * marks)
     return apply(ForwardBackward(blank, delay), graph, features, name=name)
