@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from plait._src.base.errors import ArgumentError, entry_point
 from plait._src.base.location import is_internal
 from plait._src.model.graph.dialects import following_operands
+from plait._src.model.graph.identities import Identity
 from plait._src.model.graph.upward import late
 
 if TYPE_CHECKING:
@@ -36,7 +37,8 @@ _QUESTIONS_OF_SHAPE = ("shape", "ndim", "size")
 
 
 def _matrix_product(left: Any, right: Any) -> Function:
-    result: Function = late("model.ops.products").matrix_product(left, right)
+    with following_operands():
+        result: Function = late("model.ops.products").matrix_product(left, right)
     return result
 
 
@@ -58,6 +60,13 @@ def _refuse_numpy(name: str) -> NoReturn:
 def _asked_by_array_code() -> bool:
     """For an operator's own method. Elsewhere a variable is an object like any other: true, and equal to itself."""
     return written_for_arrays.get() and not is_internal(sys._getframe(2))
+
+
+def _may_mean_elements(left: Any, right: object) -> bool:
+    """For the methods of `==` and `!=`. CNTK's scripts get plain bools."""
+    if is_internal(sys._getframe(2)) or not isinstance(right, int | float | Operators):
+        return False
+    return not any(x._dialect.is_cntk for x in getattr(left, "outputs", [left]))
 
 
 def _refuse_comparison(symbol: str, name: str) -> NoReturn:
@@ -105,10 +114,19 @@ class Operators:
             hint="Compute with Plait's operations, not with math or float. To get numbers, call eval.",
         )
 
-    def __eq__(self, other: object) -> bool:
+    def __eq__(self, other: object) -> Any:
         if isinstance(other, int | float) and _asked_by_array_code():
             _refuse_comparison("==", "equal")
-        return self is other or NotImplemented
+        if self is other:
+            return True
+        return Identity(False) if _may_mean_elements(self, other) else NotImplemented
+
+    def __ne__(self, other: object) -> Any:
+        if isinstance(other, int | float) and _asked_by_array_code():
+            _refuse_comparison("!=", "not_equal")
+        if self is other:
+            return False
+        return Identity(True) if _may_mean_elements(self, other) else NotImplemented
 
     __hash__ = object.__hash__
 

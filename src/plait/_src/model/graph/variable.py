@@ -26,6 +26,7 @@ from plait._src.model.graph.axis import Axes, Axis
 from plait._src.model.graph.defaults import default_override_or, resolve_default
 from plait._src.model.graph.dialects import Dialect, dialect_of_new_leaf, speaking
 from plait._src.model.graph.dimensions import INFERRED, UNKNOWN_SHAPE, as_dims, as_dtype_in, as_real_dtype
+from plait._src.model.graph.identities import Identity
 from plait._src.model.graph.initializers import Initializer
 from plait._src.model.graph.operators import Operators, inside_numpy
 from plait._src.model.graph.records import VariableType
@@ -436,6 +437,8 @@ def literal_of_own_kind(value: Any, needs_digits: bool) -> Constant:
 
 
 def _as_numbers(value: Any, kind: Kind) -> Array:
+    if isinstance(value, Identity):
+        value.refuse_as_operand()
     if isinstance(value, VariableType):
         raise ArgumentError(f"{value} is a type, not a value", hint=f"Write input_variable(**{value}).")
     data, has_variables = (

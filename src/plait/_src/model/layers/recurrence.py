@@ -10,12 +10,14 @@ import numpy as np
 from plait._src.base.errors import ArgumentError, entry_point
 from plait._src.engine.ir.traversal import components, is_cycle, postorder
 from plait._src.model.graph.dialects import following_operands
+from plait._src.model.graph.facts import operation_behind
 from plait._src.model.graph.function import Function, apply, as_variable, as_variables
 from plait._src.model.graph.node import sources
 from plait._src.model.graph.variable import Variable, new_literal
 from plait._src.model.layers.constructors import OFF, ZERO, constructor
 from plait._src.model.layers.wiring import as_layer, define
 from plait._src.model.ops import combine, element_max, placeholder, reconcile_dynamic_axes, sequence
+from plait._src.model.ops.recurrent.stacks import OptimizedRNNStack
 from plait._src.model.ops.sequence.delays import NestedRecurrence
 
 
@@ -36,7 +38,9 @@ def as_initial_state(state: Any) -> Variable:
     """A number fills a state of any shape."""
     if state is None or np.isscalar(state):
         return new_literal(state or 0, None, shape=1, may_meet_integers=True)
-    return as_variable(state)
+    if isinstance(state, Variable | Function):
+        return as_variable(state)
+    return new_literal(state, None, may_meet_integers=True)
 
 
 def _close_cycle(
@@ -84,7 +88,7 @@ class _Step:
         varying = set(self._function.signature)
         for members in components(self._function.outputs, sources):
             if any(x in varying for member in members for x in sources(member)):
-                if is_cycle(members, sources):
+                if is_cycle(members, sources) or isinstance(operation_behind(members[0]), OptimizedRNNStack):
                     return True
                 varying.update(members)
         return False
@@ -166,7 +170,7 @@ def UnfoldFrom(
     `generator_function(state)` returns the new state, which is also the output, or (output, new state). With several
     states, the layer takes that many initial ones. A sequence is `length_increase` times as long as the one in
     `dynamic_axes_like`, or ends with the first output for which `until_predicate` gives 1. The loop then stops
-    as soon as every sequence has ended.
+    as soon as every sequence has ended. A `Recurrence` inside the generator runs along the generated sequence.
     """
     generate = as_layer(generator_function, "the generator function of UnfoldFrom")
     until = None if until_predicate is None else as_layer(until_predicate, "until_predicate of UnfoldFrom")

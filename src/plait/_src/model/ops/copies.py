@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from plait._src.base.errors import AxisError, GraphError, ShapeError, entry_point
 from plait._src.engine.ir.primitives.indices import Indicator
 from plait._src.engine.ir.primitives.maps import StopGradient
@@ -21,7 +23,7 @@ from plait._src.model.graph.facts import known_axes
 from plait._src.model.graph.function import Function, apply
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Operand, Operation, source_of
-from plait._src.model.graph.promotion import Keeps
+from plait._src.model.graph.promotion import Keeps, is_discrete, is_whole_literal
 from plait._src.model.graph.variable import Variable
 from plait._src.model.ops.broadcasting import same_dims
 from plait._src.model.ops.composing import unary
@@ -65,6 +67,14 @@ class Assign(Operation):
                 hint="Reduce over the batch first, as in reduce_mean(x, axis=Axis.default_batch_axis()).",
             )
         return ()
+
+    def refuse_mistakes(self, *operands: Variable) -> None:
+        target, value = operands
+        if is_discrete(target) and not is_whole_literal(value) and not np.can_cast(value.dtype, target.dtype):
+            raise ShapeError(
+                f"assign cannot put {np.dtype(value.dtype)} into a constant of {np.dtype(target.dtype)}",
+                hint="Convert the value with cast.",
+            )
 
     def lower(self, context: Lowering, *operands: Value) -> Value:
         context.assign(context.node.inputs[0], operands[1])

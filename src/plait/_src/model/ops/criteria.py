@@ -122,6 +122,12 @@ class _OverClasses(_Labelled):
         return tuple(1 if n - len(paired) == axis else size for n, size in enumerate(paired))
 
 
+def _lowered(scores: Value, axes: list[int] | None) -> tuple[Value, Value]:
+    """The scores less the largest, and their normaliser. Adding that back to both would round the loss away."""
+    lowered = scores - tensor.stop_gradient(finite(scores.reduce("max", axes)))
+    return lowered, lowered.map("exp").sum(axes).map("log")
+
+
 def _weighted(scores: Value, weights: Value) -> Value:
     """Their product, in which a score of minus infinity without any weight counts as 0."""
     scores, weights = align(scores, weights)
@@ -152,11 +158,13 @@ class CrossEntropyWithSoftmax(_OverClasses):
         scores, targets = operands
         axes = None if self.axis is None else self._class_axes(scores.shape)
         if (marks := self._marks(context, scores, targets)) is not None:
-            losses = tensor.logsumexp(scores, axes, keepdims=True) - tensor.where(marks, scores, 0).sum(axes)
+            scores, normaliser = _lowered(scores, axes)
+            losses = normaliser - tensor.where(marks, scores, 0).sum(axes)
         elif self.as_cntk:
             losses = cross_entropy(scores, targets, axes)
         else:
-            normaliser, targets = tensor.logsumexp(scores, axes, keepdims=True), align(targets, scores)[0]
+            scores, normaliser = _lowered(scores, axes)
+            targets = align(targets, scores)[0]
             losses = normaliser * targets.sum(axes) - _weighted(scores, targets).sum(axes)
         return losses.reshape(self._result(losses.shape, scores.shape))
 

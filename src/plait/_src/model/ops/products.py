@@ -24,6 +24,7 @@ from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Operand, Operation, source_of
 from plait._src.model.graph.operators import written_for_arrays
 from plait._src.model.graph.promotion import Keeps
+from plait._src.model.graph.variable import Variable
 from plait._src.model.ops.broadcasting import same_dims
 from plait._src.model.ops.library import call, operation_of
 
@@ -41,6 +42,12 @@ def _reshaped(x: Value, shape: Shape) -> Value:
     if _is_sparse(x) and shape[-1:] != x.shape[-1:]:
         return x.operands[0].apply(ReshapeSparse(shape)).apply(Densify())
     return x.reshape(shape)
+
+
+def _are_stacks_of_matrices(left: Dims, right: Dims) -> bool:
+    """Whether `matmul` could take them."""
+    stacks = zip(reversed(left[:-2]), reversed(right[:-2]), strict=False)
+    return same_dims(left[-1:], right[-2:-1]) and all(1 in (a, b) or same_dims((a,), (b,)) for a, b in stacks)
 
 
 def _refuse_scalars(title: str, *operands: Operand) -> None:
@@ -66,6 +73,17 @@ class Times(Operation):
         if not self.may_pair_stacks or not left or right is None or len(right) < 3:
             return False
         return not same_dims(left[1 - len(right) :], right[:-1])
+
+    def refuse_mistakes(self, *operands: Variable) -> None:
+        left, right = (x.shape for x in operands)
+        if not self.may_pair_stacks or min(len(left), len(right)) < 3 or self.pairs_stacks(left, right):
+            return
+        if _are_stacks_of_matrices(left, right):
+            raise ShapeError(
+                f"@ has two meanings for shapes {left} and {right}",
+                hint="To multiply the stacks pair by pair, write matmul(a, b)."
+                " To sum over all but the last axis of the right operand, write times(a, b).",
+            )
 
     @property
     def _sums_frames(self) -> bool:
