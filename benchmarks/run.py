@@ -19,6 +19,7 @@ def benchmarks(options):
         "conditions": [],
         "torch_cells": [],
         "hvp": [],
+        "grad_call": [],
         "distributed": [],
         "ctf": cntk,
         "cdssm": cntk and [options.cntk],

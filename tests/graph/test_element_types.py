@@ -90,3 +90,11 @@ def test_integers_in_a_stream():
     stream = P.Stream(P.sequence.reduce_max(x + 1))
     stream.feed(np.array([2**60, 5]))
     assert np.ravel(stream.finish()).tolist() == [2**60 + 1]
+
+
+def test_a_positive_whole_power_keeps_integers(tmp_path):
+    ids = P.input_variable((), np.int64)
+    P.combine([ids**2, ids**5, ids**-1]).save(tmp_path / "powers.model")
+    powers = P.load_model(tmp_path / "powers.model")
+    results = powers.eval([4097])
+    assert [results[x].item() for x in powers.outputs] == [4097**2, 4097**5, pytest.approx(1 / 4097)]

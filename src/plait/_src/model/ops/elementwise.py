@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 from plait._src import tensor
 from plait._src.engine.ir.types import DType
 from plait._src.engine.ir.value import Value
+from plait._src.model.graph.facts import number_of
 from plait._src.model.graph.lowering import Lowering
-from plait._src.model.graph.promotion import Keeps, is_discrete, promoted
-from plait._src.model.graph.variable import Variable
+from plait._src.model.graph.promotion import Keeps, is_discrete, is_whole_literal, promoted
+from plait._src.model.graph.variable import Variable, source_of
 from plait._src.model.ops.broadcasting import Elementwise
 from plait._src.model.ops.cntk_values import CNTK_MEANINGS, clip_keeping_slope, zero_with_slope
 
@@ -100,6 +101,8 @@ class Arithmetic(Elementwise):
         return {}
 
     def dtype(self, *operands: Variable) -> DType | None:
+        if self.kind == "Pow" and is_whole_literal(operands[1]) and (number_of(source_of(operands[1])) or 0) > 0:
+            return promoted(self, operands, Keeps.INTEGERS)
         chooses_integers = self.kind == "Select" and any(map(is_discrete, operands[1:]))
         return promoted(self, operands[1:] if chooses_integers else operands, _KINDS[self.kind].keeps)
 
