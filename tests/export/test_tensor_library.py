@@ -6,6 +6,7 @@ from export.agreement import RUNS_FLOAT64, session
 from export.programs import export
 from tensor.test_library import CASES, INDICES, ROWS, A, B, run
 
+import plait as P
 from plait import UnsupportedError
 from plait._src import tensor as T
 from plait._src.engine.autodiff import vjp
@@ -88,6 +89,12 @@ def test_bools(call, tmp_path):
 def test_small_values_keep_their_digits(function, tmp_path):
     x = np.float32([[1e-30, 1e-8, 1e-5, 0.01, 1, 30, 0, np.inf]]) * np.float32([[1], [-1]])
     np.testing.assert_allclose(*in_both(function, tmp_path, x), rtol=1e-6)
+
+
+def test_elu_keeps_its_digits(tmp_path):
+    P.elu(P.input_variable(1, name="x")).save(tmp_path / "elu.onnx", P.ModelFormat.ONNX, dynamic=True)
+    (found,) = session(tmp_path / "elu.onnx").run(None, {"x": np.float32([[-1e-8]])})
+    np.testing.assert_allclose(found, -1e-8, rtol=1e-6)
 
 
 @pytest.mark.parametrize("function", [T.inv, T.det, T.cholesky])

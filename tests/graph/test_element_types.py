@@ -98,3 +98,10 @@ def test_a_positive_whole_power_keeps_integers(tmp_path):
     powers = P.load_model(tmp_path / "powers.model")
     results = powers.eval([4097])
     assert [results[x].item() for x in powers.outputs] == [4097**2, 4097**5, pytest.approx(1 / 4097)]
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.float64])
+def test_floor_division_and_remainder_are_numpys(dtype):
+    x, data = P.input_variable(3, dtype), np.array([[7, -7, 2**60 + 1]]).astype(dtype)
+    for operation in lambda a: a // 3, lambda a: a % -3, lambda a: 20 // a, lambda a: np.array([5, 6, 7]) % a:
+        np.testing.assert_array_equal(operation(x).eval(data), operation(data), strict=True)

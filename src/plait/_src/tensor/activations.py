@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Literal, TypeAlias
 
 from plait._src.engine.autodiff.custom import with_tangent
 from plait._src.engine.ir.value import Operand, Value
@@ -15,13 +14,6 @@ from plait._src.tensor.operands import Axes, axes_of, axis_of, one_of, positions
 from plait._src.tensor.reductions import argmax, mean, var
 from plait._src.tensor.traits import elementwise, public
 
-Kink: TypeAlias = Literal["left", "right"]
-"""The side whose derivative a function has at 0."""
-
-
-def _is_left(x: Value, kink: Kink) -> Value:
-    return x.map("less_equal" if one_of(kink, "kink", "left", "right") == "left" else "less", 0)
-
 
 @elementwise
 def relu(x: Value) -> Value:
@@ -29,16 +21,16 @@ def relu(x: Value) -> Value:
 
 
 @elementwise
-def leaky_relu(x: Value, slope: Operand = 0.01, kink: Kink = "left") -> Value:
+def leaky_relu(x: Value, slope: Operand = 0.01) -> Value:
     x, slope = reals(x, slope)
-    return _is_left(x, kink).select(x * slope, x)
+    return x.map("less_equal", 0).select(x * slope, x)
 
 
 @elementwise
-def elu(x: Value, alpha: float = 1.0, input_scale: float = 1.0, kink: Kink = "left") -> Value:
+def elu(x: Value, alpha: float = 1.0, input_scale: float = 1.0) -> Value:
     """`x`, or on the left `alpha * expm1(input_scale * x)`."""
     x = real(x)
-    is_left = _is_left(x, kink)
+    is_left = x.map("less_equal", 0)
     return is_left.select(expm1(is_left.select(x, 0) * input_scale) * alpha, x)
 
 

@@ -47,6 +47,11 @@ def _quotient(left: Any, right: Any) -> Function:
         return _operation("element_divide", left, right)
 
 
+def _from_library(name: str, left: Any, right: Any) -> Function:
+    result: Function = late("model.ops.library").call(name, left, right)
+    return result
+
+
 def _refuse_numpy(name: str) -> NoReturn:
     public = {*late("model.ops").__all__, *late("model.ops.public").OPERATIONS}
     own = next((n for n in (f"reduce_{name}", name) if n in public), None)
@@ -86,6 +91,8 @@ class Operators:
             return _matrix_product(*operands)
         if method == "__call__" and not options and ufunc.__name__ == "divide":
             return _quotient(*operands)
+        if method == "__call__" and not options and ufunc.__name__ in ("floor_divide", "remainder"):
+            return _from_library(ufunc.__name__, *operands)
         _refuse_numpy(ufunc.__name__)
 
     @entry_point
@@ -186,6 +193,22 @@ class Operators:
     @entry_point
     def __rtruediv__(self, other: Any) -> Function:
         return _quotient(other, self)
+
+    @entry_point
+    def __floordiv__(self, other: Any) -> Function:
+        return _from_library("floor_divide", self, other)
+
+    @entry_point
+    def __rfloordiv__(self, other: Any) -> Function:
+        return _from_library("floor_divide", other, self)
+
+    @entry_point
+    def __mod__(self, other: Any) -> Function:
+        return _from_library("remainder", self, other)
+
+    @entry_point
+    def __rmod__(self, other: Any) -> Function:
+        return _from_library("remainder", other, self)
 
     @entry_point
     def __matmul__(self, other: Any) -> Function:

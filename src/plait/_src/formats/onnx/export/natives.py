@@ -36,7 +36,7 @@ def lower_natively(operation: Operation, operands: Sequence[Value], is_cntk: boo
         return None
     x, is_float32 = operands[0], operands[0].dtype == FLOAT32
     match operation:
-        case Arithmetic("ELU") if is_float32:
+        case Arithmetic("ELU") if is_float32 and is_cntk:  # Like CNTK's, ONNX Runtime's loses its digits near 0.
             return operator("Elu", x.shape, x)
         case Arithmetic(kind) if is_cntk:
             return _cntk_arithmetic(kind, *operands)
