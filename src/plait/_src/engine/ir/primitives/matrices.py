@@ -91,8 +91,11 @@ class Determinant(Primitive):
         return matrix.with_shape((matrix.shape[0], 2))
 
     def evaluate(self, at: Site, *operands: Array) -> Array:
-        sign, logarithm = np.linalg.slogdet(operands[0])
-        return np.stack([np.where(np.isnan(logarithm), logarithm, sign), logarithm], -1)
+        (matrices,) = operands
+        sign, logarithm = np.linalg.slogdet(matrices)
+        # Some builds of LAPACK take a NaN for a pivot of 0.
+        is_nan = np.isnan(logarithm) | np.isnan(matrices).any((-2, -1))
+        return np.where(is_nan[..., None], np.nan, np.stack([sign, logarithm], -1))
 
     def jvp(self, result: Value, operands: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
         (matrix,), (tangent,) = operands, tangents
