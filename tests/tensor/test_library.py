@@ -197,7 +197,7 @@ CASES = {
     "matmul by a stack": alike(lambda m, a, b, i: m.matmul(m.transpose(b), cube(m, a, a * a))),
     "matmul of vectors": alike(lambda m, a, b, i: m.matmul(m.matmul(m.sum(a, 1), b), m.sum(a, 0))),
     "matmul of integers": alike(lambda m, a, b, i: m.matmul(i, m.transpose(i))),
-    "dot": alike(lambda m, a, b, i: m.dot(m.transpose(a), cube(m, a, b))),
+    "dot": alike(lambda m, a, b, i: m.dot(m.sum(a, 1), cube(m, a, b))),
     "tensordot": (
         lambda a, b, i: T.tensordot(cube(T, a, b), b, (2, 1), (1, 0)),
         lambda a, b, i: np.tensordot(cube(np, a, b), b, ((2, 1), (1, 0))),

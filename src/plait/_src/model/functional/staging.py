@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from plait._src.base.errors import ArgumentError, PlaitError, adapter
+from plait._src.base.errors import ArgumentError, UnsupportedError, adapter
 from plait._src.engine.ir.types import FLOAT32, FLOAT64, DType
 from plait._src.model.functional.arrays.boundary import adapt, as_array
 from plait._src.model.functional.arrays.escapes import explained
@@ -74,8 +74,8 @@ def call_as_array_code(function: Callable[..., Any], /, *args: Any, **kwargs: An
     outer_adapter, outer_switch = adapter.set(adapt), written_for_arrays.set(True)
     try:
         result = function(*args, **kwargs)
-    except (TypeError, ValueError) as error:
-        if isinstance(error, PlaitError) or (explanation := explained(error, trace.has_made_objects)) is None:
+    except (TypeError, ValueError, UnsupportedError) as error:
+        if (explanation := explained(error, trace.has_made_objects)) is None:
             raise
         raise explanation from None
     finally:

@@ -18,16 +18,20 @@ def explained(error: Exception, has_made_objects: bool) -> PlaitError | None:
     """The error to report in place of one of theirs, if traced values are its cause."""
     if isinstance(error.__cause__, PlaitError) and "setting an array element" in str(error):
         return error.__cause__
-    if not has_made_objects:
+    is_ours = isinstance(error, PlaitError)
+    if not has_made_objects and not is_ours:
         return None
     frames = [(frame, line) for frame, line in traceback.walk_tb(error.__traceback__) if not is_internal(frame)]
+    # One of Plait's own errors is clear as it is, unless it is about a line inside SciPy.
+    libraries = ("scipy",) if is_ours else ("numpy", "scipy")
     called = ""
-    while frames and frames[-1][0].f_globals.get("__name__", "").partition(".")[0] in ("numpy", "scipy"):
+    while frames and frames[-1][0].f_globals.get("__name__", "").partition(".")[0] in libraries:
         called = frames.pop()[0].f_code.co_name
-    if not called and "ufunc" not in str(error):
+    if not called and (is_ours or "ufunc" not in str(error)):
         return None
+    complaint = error.message if isinstance(error, PlaitError) else error
     return UnsupportedError(
-        f"{called or 'this ufunc'} cannot take values that are being differentiated, and says: {error}",
+        f"{called or 'this ufunc'} cannot take values that are being differentiated, and says: {complaint}",
         at=Location(frames[-1][0].f_code.co_filename, frames[-1][1]) if frames else None,
         hint=_OTHER_HINTS.get(called, _HINT),
     )
