@@ -85,7 +85,7 @@ def unary(d):
         "1 / x": 1 / x,
         "x / 0": x / 0,
         "pow 2": P.pow(x, 2),
-        "pow 1.5": P.pow(x, 1.5),
+        "pow 1.25": P.pow(x, 1.25),  # Not 1.5: versions of NumPy disagree on (-inf) ** 0.5, which is in its gradient.
     }
 
 
