@@ -38,6 +38,12 @@ def test_over_the_frames_of_each_sequence():
     assert_right(totals[1], 7)
 
 
+def test_over_very_wide_rows():
+    samples, frames = P.input_variable(70_000), P.sequence.input_variable(70_000)
+    assert_right(P.reduce_sum(samples, P.Axis.default_batch_axis()).eval(tenths(300, 70_000)), 300)
+    assert_right(P.sequence.reduce_sum(frames).eval([tenths(300, 70_000)]), 300)
+
+
 def test_gradients_of_a_bias_and_of_a_single_column():
     x, bias, column = P.input_variable(4), P.parameter(4), P.parameter((4, 1))
     gradients = (P.reduce_sum(0.1 * (x + bias)) + x @ column).grad({x: tenths(COUNT, 4)}, [bias, column])

@@ -15,8 +15,6 @@ _FEW_TERMS = 256
 """So many drift by a few parts in a million at worst."""
 _LANES = 16
 """A sum along the last axis is about this many separate sums."""
-_LARGEST_ROW = 1 << 16
-"""Wider sums would leave the cache, and memory cannot hold very many such rows."""
 _LARGEST_TABLE = 1 << 10
 """A larger table shares the terms among many entries, and converting it would cost more than the scatter."""
 
@@ -46,9 +44,9 @@ def _may_be_long(node: Node, terms: Type) -> bool:
             limit = _FEW_TERMS * _LANES if is_along_vectors else _FEW_TERMS
             return _may_exceed(count, limit) and not _pairs_frames(terms, count)
         case ReduceRows("add", None):
-            return typical(terms.size) <= _LARGEST_ROW
+            return True
         case ReduceRows("add", Owner()):
-            return typical(terms.size) <= _LARGEST_ROW and not _pairs_frames(terms, terms.size)
+            return not _pairs_frames(terms, terms.size)
         case Scatter(_, "add"):
             count = terms.shape[1] if terms.space == node.type.space else terms.shape[1] * terms.space.rows
             return _may_exceed(count, _FEW_TERMS) and typical(node.type.size) <= _LARGEST_TABLE
