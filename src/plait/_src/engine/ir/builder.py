@@ -38,6 +38,10 @@ class Builder:
         finally:
             self.location = outer
 
+    @property
+    def defines_axes(self) -> bool:
+        return bool(self._definitions)
+
     def apply(self, primitive: Primitive, *operands: Value) -> Value:
         key = primitive, tuple(self.resolve(operand.number) for operand in operands)
         if (known := self._known.get(key)) is not None:

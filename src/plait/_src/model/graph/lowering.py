@@ -11,12 +11,15 @@ import numpy as np
 from plait._src.base.errors import GraphError, ShapeError
 from plait._src.base.location import Location
 from plait._src.engine.backends.stores import Store
+from plait._src.engine.compiler.options import Options
+from plait._src.engine.compiler.passes.stopping import stop_loops
 from plait._src.engine.ir import random
 from plait._src.engine.ir.builder import Builder
 from plait._src.engine.ir.primitives.maps import Mark
 from plait._src.engine.ir.primitives.products import Densify
 from plait._src.engine.ir.primitives.sources import Input
 from plait._src.engine.ir.primitives.sparse_bags import ReshapeSparse
+from plait._src.engine.ir.rewrite import Copier
 from plait._src.engine.ir.sizes import Shape, Symbol, volume
 from plait._src.engine.ir.traversal import components, is_cycle, postorder
 from plait._src.engine.ir.types import BATCH, FLOAT32, NONE, Array, DType, Space, Storage, Type
@@ -59,9 +62,12 @@ class Lowering:
     """Builds the IR for a graph. It is also the context that operations lower in.
 
     The program's first inputs are the graph's `arguments`. `arrays` holds what to pass for the others.
+    Streams and ONNX files have no loops that end early, so they turn `may_stop` off.
     """
 
-    def __init__(self, roots: Sequence[Variable], arguments: Mapping[Variable, InputForm], training: bool) -> None:
+    def __init__(
+        self, roots: Sequence[Variable], arguments: Mapping[Variable, InputForm], training: bool, may_stop: bool = True
+    ) -> None:
         self.build, self.training = Builder(), training
         self.arrays: list[Any] = []
         self.updates: dict[int, Value] = {}
@@ -77,6 +83,8 @@ class Lowering:
         self._values: dict[Variable, Value] = {}
         self._spaces: dict[Axis, Space] = {}
         self._positions: dict[int, int] = {}
+        self._roots = roots
+        self._may_stop = may_stop and Options.from_environment().runs("stop-loops")
         infer_graph(roots)
         groups = components(roots, sources)
         nodes = dict.fromkeys(x._node for members in groups for x in members if x._node is not None)
@@ -153,6 +161,26 @@ class Lowering:
         step = self.array_input(draws)
         self.updates[self.position_of(draws)] = step + 1
         return random.random_key(seed, step)
+
+    def stop_loops(self) -> None:
+        """Before a derivative: let the loops so far end early, so that it meets no frame after a sequence's end.
+
+        The compiler would come too late, since the derivative reads every frame. Variables may get new values.
+        """
+        if not self._may_stop or not self.build.defines_axes or self.cycle_space is not None:
+            return
+        needed = self._still_needed()
+        running = self.build.finish([self._values[x] for x in needed], self.updates)
+        stopping = stop_loops(running)
+        if stopping is not running:
+            copy = Copier(stopping, self.build).run()
+            self._values.update(zip(needed, copy.outputs, strict=True))
+            self.updates.update(copy.updates)
+
+    def _still_needed(self) -> list[Variable]:
+        """The variables lowered so far that are roots, or that the rest of the graph reads."""
+        reached = postorder(self._roots, lambda x: () if x in self._values else sources(x))
+        return [x for x in reached if x in self._values]
 
     # The walk
 

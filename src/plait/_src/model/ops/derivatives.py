@@ -45,10 +45,9 @@ class _Derivative(Operation):
     def dtype(self, *operands: Variable) -> None:
         return None
 
-    def _split(
-        self, context: Lowering, operands: Sequence[Value]
-    ) -> tuple[Sequence[Value], Sequence[Value], Sequence[Value]]:
-        # The variables' own values, because constants among `operands` were converted to one element type.
+    def _operands(self, context: Lowering) -> tuple[Sequence[Value], Sequence[Value], Sequence[Value]]:
+        """The variables' own values, because constants among those that `lower` gets were converted to one type."""
+        context.stop_loops()
         values = [context[x] for x in context.node.inputs]
         return values[: self.sources], values[self.sources :][: self.results], values[self.sources + self.results :]
 
@@ -70,7 +69,7 @@ class Pullback(_Derivative):
         return operands[: self.sources]
 
     def lower(self, context: Lowering, *operands: Value) -> Sequence[Value]:
-        wrt, results, seeds = self._split(context, operands)
+        wrt, results, seeds = self._operands(context)
         return vjp(context.build, [(y, _spread(seed, y)) for y, seed in zip(results, seeds, strict=True)], wrt)
 
 
@@ -85,7 +84,7 @@ class Pushforward(_Derivative):
         return operands[self.sources :][: self.results]
 
     def lower(self, context: Lowering, *operands: Value) -> Sequence[Value]:
-        wrt, results, seeds = self._split(context, operands)
+        wrt, results, seeds = self._operands(context)
         return jvp(context.build, results, [(x, _spread(seed, x)) for x, seed in zip(wrt, seeds, strict=True)])
 
 

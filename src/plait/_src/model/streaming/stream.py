@@ -91,7 +91,8 @@ class Stream:
         return self._programs.get(forms, self._compile, forms)
 
     def _compile(self, forms: tuple[InputForm, ...]) -> tuple[Advancer, list[Store]]:
-        lowering = Lowering(self._outputs, dict(zip(self._feeder.variables, forms, strict=True)), training=False)
+        arguments = dict(zip(self._feeder.variables, forms, strict=True))
+        lowering = Lowering(self._outputs, arguments, training=False, may_stop=False)
         if lowering.updates:
             raise UnsupportedError("a model that draws random numbers or assigns values cannot be streamed")
         return Advancer(lowering.build.finish([lowering[x] for x in self._outputs])), lowering.arrays[len(forms) :]

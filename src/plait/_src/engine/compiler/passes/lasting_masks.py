@@ -6,8 +6,8 @@ import numpy as np
 
 from plait._src.engine.ir.primitives.custom import CustomDerivative
 from plait._src.engine.ir.primitives.maps import Cast, Map, StopGradient
-from plait._src.engine.ir.primitives.rows import shift_of
-from plait._src.engine.ir.primitives.shapes import Reshape
+from plait._src.engine.ir.primitives.rows import BroadcastRows, shift_of
+from plait._src.engine.ir.primitives.shapes import Broadcast, Reshape
 from plait._src.engine.ir.primitives.sources import Fill
 from plait._src.engine.ir.program import Program
 
@@ -21,7 +21,7 @@ def lasting_mask(program: Program, counts: int) -> float | None:
     primitive, operands = program[counts].primitive, program.operands(counts)
     if primitive == Map("mul") and any(_is_previous(program, factor, counts) for factor in operands):
         return 0
-    if primitive == Map("sub") and _constant(program, operands[0]) is not None:
+    if primitive == Map("sub") and _is_same_in_all_rows(program, operands[0]):
         ended = _plain(program, operands[1])
         if any(_is_previous(program, rival, ended) for rival in _rivals(program, ended)):
             return float("-inf")
@@ -41,6 +41,13 @@ def _keeps_numbers(program: Program, number: int) -> bool:
         source, target = program[node.operands[0]].type.dtype, node.type.dtype
         return np.can_cast(source, target) or (source.kind == "i" and target.kind == "f")
     return isinstance(node.primitive, Reshape | StopGradient | CustomDerivative)
+
+
+def _is_same_in_all_rows(program: Program, number: int) -> bool:
+    """Inside `grad`, the program is not yet simplified, and even a plain number is an input."""
+    while isinstance(program[number].primitive, Broadcast | Reshape):
+        number = program.operands(number)[0]
+    return isinstance(program[number].primitive, Fill | BroadcastRows)
 
 
 def _constant(program: Program, number: int) -> float | None:

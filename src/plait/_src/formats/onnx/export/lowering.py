@@ -42,7 +42,7 @@ class ExportLowering(Lowering):
         self.weights: dict[int, Stored] = {}
         self._converted: dict[tuple[Stored, Any], Array] = {}
         forms = {x: InputForm(InputForm.declared(n, x).shape) for n, x in enumerate(arguments)}
-        super().__init__(outputs, forms, training=False)
+        super().__init__(outputs, forms, training=False, may_stop=False)
 
     @property
     def _is_differentiated(self) -> bool:
