@@ -93,7 +93,7 @@ UFUNCS = """sin cos tan arcsin arccos arctan sinh cosh tanh arcsinh arctanh exp 
     add subtract multiply divide floor_divide remainder fmod divmod power float_power maximum minimum fmax fmin hypot
     arctan2 logaddexp logaddexp2 copysign heaviside less equal logical_and vecdot conjugate"""
 SPECIAL = """erf erfc expit logit log_expit xlogy xlog1py ndtr log_ndtr entr rel_entr kl_div exp10 cosm1 huber
-    pseudo_huber boxcox boxcox1p gammaln digamma gamma betaln beta"""
+    pseudo_huber boxcox boxcox1p gammaln digamma gamma betaln beta erfcx erfinv ndtri i0 i0e i1 i1e"""
 
 
 def of_ufunc(ufunc):

@@ -14,7 +14,10 @@ import inspect as _inspect
 from plait._src.tensor import (
     activations,
     arithmetic,
+    bessel,
     elementary,
+    error_function,
+    gamma_function,
     indexing,
     linalg,
     logic,
@@ -26,7 +29,10 @@ from plait._src.tensor import (
 )
 from plait._src.tensor.activations import *
 from plait._src.tensor.arithmetic import *
+from plait._src.tensor.bessel import *
 from plait._src.tensor.elementary import *
+from plait._src.tensor.error_function import *
+from plait._src.tensor.gamma_function import *
 from plait._src.tensor.indexing import *
 from plait._src.tensor.linalg import *
 from plait._src.tensor.logic import *
@@ -42,7 +48,10 @@ BY_NAME = {
     for module in (
         activations,
         arithmetic,
+        bessel,
         elementary,
+        error_function,
+        gamma_function,
         indexing,
         linalg,
         logic,

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from plait._src.engine.autodiff.custom import with_tangent
 from plait._src.engine.ir.value import Operand, Value
 from plait._src.tensor.arithmetic import clip
-from plait._src.tensor.elementary import erfc, exp, expm1, log, log1p, rsqrt, tanh
+from plait._src.tensor.elementary import exp, expm1, log, log1p, rsqrt, tanh
+from plait._src.tensor.error_function import erfc
 from plait._src.tensor.logic import equal, stop_gradient
 from plait._src.tensor.operands import Axes, axes_of, axis_of, one_of, positions, real, reals
 from plait._src.tensor.reductions import argmax, mean, var

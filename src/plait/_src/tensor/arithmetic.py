@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from typing import Literal
 
 from plait._src.base.errors import ArgumentError
-from plait._src.engine.autodiff.custom import with_tangent
-from plait._src.engine.ir.types import BOOL
+from plait._src.engine.autodiff.custom import same_tangent, with_tangent
+from plait._src.engine.ir.types import BOOL, FLOAT32, FLOAT64
 from plait._src.engine.ir.value import Operand, Value, add_all
 from plait._src.tensor.logic import isnan, signbit, stop_gradient, where
 from plait._src.tensor.operands import Ties, number, numbers, one_of, real, reals, together
@@ -104,6 +106,26 @@ def rint(x: Value, decimals: int = 0) -> Value:
     is_odd = (below * 0.5).map("not_equal", floor(below * 0.5))
     excess = x - below
     return below + excess.map("equal", 0.5).select(is_odd, excess.map("greater", 0.5))
+
+
+_HALF_PRECISIONS = {"float16": (11, -14, 16), "bfloat16": (8, -126, 128)}
+"""Significant bits, and the exponents of the least normal number and of the first power of two that overflows."""
+
+
+@elementwise
+def round_to_half(x: Value, format: Literal["float16", "bfloat16"] = "float16") -> Value:
+    """The nearest number that a 16-bit format holds, as float32. The derivative is 1, as that of a conversion is."""
+    one_of(format, "the format", *_HALF_PRECISIONS)
+    bits, least, limit = _HALF_PRECISIONS[format]
+    x = x.cast(FLOAT32)
+    wide = x.cast(FLOAT64)
+    # Veltkamp's splitting: the product's own rounding drops the lower bits, with ties going to the even side.
+    spread = wide * (2.0 ** (53 - bits) + 1)
+    spacing = 2.0 ** (least - bits + 1)
+    size = wide.map("abs")
+    nearest = size.map("less", 2.0**least).select(rint(size / spacing) * spacing, (spread - (spread - wide)).map("abs"))
+    overflows = size.map("greater_equal", 2.0**limit * (1 - 2.0 ** -(bits + 1)))
+    return with_tangent(copysign(overflows.select(math.inf, nearest), wide).cast(FLOAT32), same_tangent, x)
 
 
 @elementwise

@@ -1,16 +1,12 @@
-"""Exponentials, logarithms, roots, angles and the error function."""
+"""Exponentials, logarithms, roots and angles."""
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
-
-import numpy as np
 
 from plait._src.engine.autodiff.custom import same_tangent, with_tangent
-from plait._src.engine.ir.types import FLOAT32, FLOAT64, Array
+from plait._src.engine.ir.types import FLOAT32, FLOAT64
 from plait._src.engine.ir.value import Operand, Value, add_all
 from plait._src.tensor.arithmetic import copysign
 from plait._src.tensor.logic import equal, isfinite, isinf, isnan, logical_and, logical_not, logical_or, signbit, where
@@ -235,73 +231,3 @@ def sinc(x: Value) -> Value:
     for n in range(16, 0, -2):
         series = 1 - series * (near * near) / (n * (n + 1))
     return is_small.select(series, sin(far) / far)
-
-
-def _chebyshev(coefficients: Sequence[float], place: Value) -> Value:
-    """The sum of a Chebyshev series, by Clenshaw's recurrence."""
-    last = earlier = place.full(0)
-    twice = place * 2
-    for coefficient in reversed(coefficients[1:]):
-        last, earlier = twice * last - earlier + coefficient, last
-    return place * last - earlier + coefficients[0]
-
-
-@functools.cache
-def _fitted(function: Callable[[Any], Any], degree: int) -> list[float]:
-    return np.polynomial.chebyshev.chebinterpolate(function, degree).tolist()
-
-
-_SATURATED = 6
-"""From here on, the error function is 1 in double precision."""
-_PIVOT, _VANISHED = 3.75, 30
-"""The tail's series is centred on the first. From the second on, the tail is 0 in double precision."""
-
-
-def _slope_of_erf(place: Array) -> Array:
-    """atanh(erf(x)) / x, which is nearly a straight line."""
-    from scipy import special
-
-    x = (place + 1) * _SATURATED / 2
-    return np.log1p(2 * special.erf(x) / special.erfc(x)) / (2 * x)
-
-
-def _scaled_tail(place: Array) -> Array:
-    """erfc(x) * exp(x**2) * (1 + 2 * x), which stays between 1 and 1.3."""
-    from scipy import special
-
-    x = _PIVOT * (1 + place) / (1 - place)
-    return special.erfcx(x) * (1 + 2 * x)
-
-
-def _of_erf(result: Value, sources: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
-    (x,), (tangent,) = sources, tangents
-    assert tangent is not None
-    return tangent * (exp(-(x * x)) * (2 / math.sqrt(math.pi)))
-
-
-@public
-@elementwise
-def erf(x: Value) -> Value:
-    """The error function."""
-    x = real(x)
-    bounded = x.map("min", _SATURATED).map("max", -_SATURATED)
-    coefficients = _fitted(_slope_of_erf, 17 if x.dtype == FLOAT32 else 44)
-    slope = _chebyshev(coefficients, bounded.map("abs") * (2 / _SATURATED) - 1)
-    return with_tangent(tanh(bounded * slope), _of_erf, x)
-
-
-@elementwise
-def saturated_erf(x: Value) -> Value:
-    """As files of version 1 have it: with a gradient of 0 where it has reached 1, and at NaN."""
-    return erf(real(x).map("min", _SATURATED).map("max", -_SATURATED))
-
-
-@public
-@elementwise
-def erfc(x: Value) -> Value:
-    """`1 - erf(x)`, with all its digits for a large `x`."""
-    x = real(x)
-    size = x.map("abs").map("min", _VANISHED)
-    coefficients = _fitted(_scaled_tail, 11 if x.dtype == FLOAT32 else 24)
-    tail = _chebyshev(coefficients, (size - _PIVOT) / (size + _PIVOT)) / (1 + 2 * size) * exp(-(size * size))
-    return with_tangent(x.map("less", 0).select(2 - tail, tail), _of_erf, -x)

@@ -1,16 +1,19 @@
-"""Solving and factoring the square matrices in the last two axes."""
+"""Solutions, factors, determinants and exponentials of the square matrices in the last two axes."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from plait._src.base.errors import ShapeError
 from plait._src.engine.autodiff.custom import same_tangent, with_tangent
 from plait._src.engine.ir.primitives.matrices import Cholesky, Determinant, Solve
 from plait._src.engine.ir.sizes import Extent, volume
+from plait._src.engine.ir.types import FLOAT64
 from plait._src.engine.ir.value import Value, add_all
-from plait._src.tensor.logic import equal
+from plait._src.tensor.logic import equal, stop_gradient, where
 from plait._src.tensor.operands import broadcast_shapes, on_same_rows, positions, real, real_type
+from plait._src.tensor.products import matmul
 from plait._src.tensor.traits import public
 
 
@@ -70,14 +73,31 @@ def slogdet(matrix: Value) -> tuple[Value, Value]:
 
 @public
 def det(matrix: Value) -> Value:
-    """The determinant. Its derivative at a singular matrix of over three rows is NaN."""
-    sign, logarithm = slogdet(matrix)
-    value = sign * logarithm.map("exp")
-    size = matrix.shape[-2]
-    if not isinstance(size, int) or not 1 <= size <= 3:
+    """The determinant. It has derivatives at singular matrices too."""
+    value, size = _by_elimination(matrix), matrix.shape[-2]
+    if size == 0:
         return value
-    expanded = _minor(_square(matrix), 0, list(range(size)))
-    return with_tangent(value, same_tangent, expanded.reshape(value.shape))
+    if isinstance(size, int) and size <= 3:
+        return with_tangent(value, same_tangent, _minor(_square(matrix), 0, list(range(size))).reshape(value.shape))
+    # Elimination's derivative divides by the pivots. The mean of two neighbours is off by the square of their distance.
+    wide = _square(matrix).cast(FLOAT64)
+    is_singular = equal(slogdet(stop_gradient(wide))[0], 0).reshape((*value.shape, 1, 1))
+    nudge = where(is_singular, _nudge(stop_gradient(wide)), 0)
+    mean = (_by_elimination(wide + nudge) + _by_elimination(wide - nudge)) * 0.5
+    return with_tangent(value, same_tangent, mean.cast(value.dtype))
+
+
+def _by_elimination(matrix: Value) -> Value:
+    sign, logarithm = slogdet(matrix)
+    return sign * logarithm.map("exp")
+
+
+def _nudge(matrix: Value) -> Value:
+    """A matrix without any pattern, whose rows are much smaller than those of this one."""
+    last = len(matrix.shape) - 1
+    scatter = (positions(matrix, last - 1) + 1).map("mix", positions(matrix, last)).cast(FLOAT64) * 2.0**-31
+    of_row, of_all = (matrix.map("abs").reduce("max", axes) for axes in ([-1], [-2, -1]))
+    return scatter * (1e-7 * of_row.select(of_row, of_all.select(of_all, 1)))
 
 
 def _minor(matrix: Value, row: int, columns: list[int]) -> Value:
@@ -90,3 +110,39 @@ def _minor(matrix: Value, row: int, columns: list[int]) -> Value:
             term = term * _minor(matrix, row + 1, others)
         terms.append(-term if place % 2 else term)
     return add_all(terms)
+
+
+_PADE_DEGREE, _PADE_REACH, _MOST_SQUARINGS = 13, 5.37, 20
+"""Up to a norm of the second, the approximant of that degree is exact in double precision (Higham, 2005)."""
+LARGEST_EXPONENT = _PADE_REACH * 2**_MOST_SQUARINGS
+
+
+def _pade(matrix: Value) -> Value:
+    """Padé's approximant of the exponential: (even + odd) / (even - odd), for the two parts of one polynomial."""
+    degree, last = _PADE_DEGREE, len(matrix.shape) - 1
+    coefficients = [math.comb(degree, k) / math.perm(2 * degree, k) for k in range(degree + 1)]
+    powers = [equal(positions(matrix, last - 1), positions(matrix, last)).cast(FLOAT64), matmul(matrix, matrix)]
+    while len(powers) <= degree // 2:
+        powers.append(matmul(powers[-1], powers[1]))
+    even, odd = (add_all(p * c for p, c in zip(powers, coefficients[first::2], strict=True)) for first in (0, 1))
+    odd = matmul(matrix, odd)
+    return solve(even - odd, even + odd)
+
+
+def expm(matrix: Value) -> Value:
+    """The exponential, by scaling and squaring. It is NaN if a column's magnitudes add up to over `LARGEST_EXPONENT`.
+
+    Every matrix pays for the most squarings that any could need, so this suits small ones.
+    """
+    matrix = _square(matrix)
+    wide = matrix.cast(FLOAT64)
+    norm = stop_gradient(wide).map("abs").sum([-2]).reduce("max", [-1])
+    are_needed = [norm.map("greater", _PADE_REACH * 2**n) for n in range(_MOST_SQUARINGS)]
+    scale = norm.map("less_equal", LARGEST_EXPONENT).select(1, math.nan)
+    for is_needed in are_needed:
+        scale = is_needed.select(scale * 0.5, scale)
+    result = _pade(wide * scale)
+    for is_needed in are_needed:
+        factor = is_needed.select(result, 0)  # A square that is not used must not overflow into the derivative.
+        result = is_needed.select(matmul(factor, factor), result)
+    return result.cast(matrix.dtype)

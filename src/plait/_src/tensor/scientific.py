@@ -1,4 +1,4 @@
-"""Factors of the matrices in the last two axes, and the gamma function. They run on the host.
+"""Factors of the matrices in the last two axes. They run on the host.
 
 Where two eigenvalues or singular values are equal, their vectors have no derivative, and it is NaN.
 """
@@ -8,9 +8,9 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 
-from plait._src.base.errors import ArgumentError, ShapeError
+from plait._src.base.errors import ShapeError
 from plait._src.engine.autodiff.custom import with_tangent
-from plait._src.engine.ir.primitives.scientific import Factors, LogGamma
+from plait._src.engine.ir.primitives.scientific import Factors
 from plait._src.engine.ir.sizes import Shape, volume
 from plait._src.engine.ir.value import Value
 from plait._src.tensor.linalg import solve
@@ -18,22 +18,9 @@ from plait._src.tensor.logic import equal, greater, stop_gradient, where
 from plait._src.tensor.operands import known_size, positions, real
 from plait._src.tensor.products import matmul
 from plait._src.tensor.shapes import diagonal, expand_dims, swapaxes, tril, triu
-from plait._src.tensor.traits import elementwise
 
 _Tangents = Callable[[Value, Value], Sequence[Value]]
 """From a matrix and its tangent, to the tangent of each of its factors."""
-
-
-@elementwise
-def gammaln(x: Value) -> Value:
-    return real(x).apply(LogGamma())
-
-
-@elementwise
-def polygamma(x: Value, order: int = 0) -> Value:
-    if order < 0:
-        raise ArgumentError(f"the order of polygamma cannot be {order}")
-    return real(x).apply(LogGamma(order + 1))
 
 
 def _sides(matrix: Value, operation: str) -> tuple[int, int]:

@@ -35,7 +35,7 @@ These run on the host. Only those of `calls` and `scientific` can make Python st
 | `regions`        | LargestInBoxes                                          |
 | `edits`          | EditRate                                                |
 | `ranking`        | TopGain, RankingLoss, Lambdas                           |
-| `scientific`     | Factors, LogGamma                                       |
+| `scientific`     | Factors                                                 |
 
 Input, DefineAxis and the custom derivatives of `custom` compute nothing.
 """

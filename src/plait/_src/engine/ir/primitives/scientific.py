@@ -1,19 +1,15 @@
-"""What LAPACK and SciPy compute on the host: factors of matrices, and the logarithm of the gamma function."""
+"""What LAPACK computes on the host: factors of matrices."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from plait._src.engine.ir.primitives.base import Primitive, Site, expect
 from plait._src.engine.ir.sizes import Shape, volume
 from plait._src.engine.ir.types import Array, Type
-
-if TYPE_CHECKING:
-    from plait._src.engine.ir.value import Value
 
 _FACTORINGS: dict[str, Callable[[Array], Sequence[Array]]] = {
     "eigh": np.linalg.eigh,
@@ -48,25 +44,3 @@ class Factors(Primitive):
 
     def is_differentiable(self, position: int) -> bool:
         return False
-
-
-@dataclass(frozen=True)
-class LogGamma(Primitive):
-    """The logarithm of the gamma function's magnitude, differentiated `order` times."""
-
-    order: int = 0
-
-    def result_type(self, *operands: Type) -> Type:
-        (x,) = operands
-        expect(x.is_dense and x.dtype.kind == "f" and self.order >= 0, self, x)
-        return x
-
-    def evaluate(self, at: Site, *operands: Array) -> Array:
-        from scipy import special
-
-        (x,) = operands
-        return np.asarray(special.polygamma(self.order - 1, x) if self.order else special.gammaln(x), at.type.dtype)
-
-    def jvp(self, result: Value, operands: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
-        assert tangents[0] is not None
-        return tangents[0] * operands[0].apply(LogGamma(self.order + 1))

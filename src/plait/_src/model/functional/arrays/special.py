@@ -2,32 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from plait._src.model.functional.arrays.operands import call
-
-_ROOT_HALF = math.sqrt(0.5)
-_FAR_TAIL = -10.0
-"""Below this, the normal distribution's tail follows from a series, which does not underflow."""
-
-
-def _ndtr(x: Any) -> Any:
-    return 0.5 * call("erfc", x * -_ROOT_HALF)
-
-
-def _log_ndtr(x: Any) -> Any:
-    far = np.where(x < _FAR_TAIL, x, _FAR_TAIL)
-    series: Any = 1.0
-    for odd in range(39, 0, -2):
-        series = 1 - series * odd / (far * far)
-    tail = np.log(series / -far) - 0.5 * far * far - 0.5 * math.log(2 * math.pi)
-    left = np.log(_ndtr(np.where(x < _FAR_TAIL, _FAR_TAIL, x)))
-    right = np.log1p(-_ndtr(-np.where(x > 0, x, 0)))
-    return np.where(x < _FAR_TAIL, tail, np.where(x > 0, right, left))
 
 
 def _rel_entr(x: Any, y: Any) -> Any:
@@ -62,8 +42,6 @@ UFUNCS: dict[str, Callable[..., Any]] = {
     "entr": lambda x: np.where(x < 0, -np.inf, -call("xlogy", x, x)),
     "rel_entr": _rel_entr,
     "kl_div": lambda x, y: _rel_entr(x, y) - x + y,
-    "ndtr": _ndtr,
-    "log_ndtr": _log_ndtr,
     "exp10": lambda x: 10.0**x,
     "cosm1": lambda x: -2 * np.sin(x / 2) ** 2,
     "huber": _huber,
