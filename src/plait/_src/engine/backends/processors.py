@@ -1,4 +1,4 @@
-"""How many processors this process can keep busy."""
+"""How many processors this process can keep busy, and whether it still has the threads that it started with."""
 
 from __future__ import annotations
 
@@ -7,6 +7,13 @@ import math
 import os
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
+
+_FIRST_PROCESS = os.getpid()
+
+
+def is_forked() -> bool:
+    """Whether this is a child of the process that imported Plait. If so, it has none of its parent's threads."""
+    return os.getpid() != _FIRST_PROCESS
 
 
 def usable_processors(root: Path = Path("/")) -> int:

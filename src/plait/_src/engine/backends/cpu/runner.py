@@ -72,7 +72,9 @@ def _pauses(schedule: Schedule) -> list[_Pause]:
 
 class CompiledProgram:
     def __init__(self, program: Program, options: Options) -> None:
-        self._threads, self._openmp = thread_count(options.threads), options.openmp
+        self._threads = thread_count(options.threads)
+        # A library that is kept to one thread has none that spin, and may be in a child that cannot use its pool.
+        self._openmp = None if options.threads == 1 else options.openmp
         self._bounds = Bounds(program)
         self.schedule = schedule = cpu_schedule(program, options, self._threads, host_target())
         self._plan = MemoryPlan(schedule, self._threads, options)

@@ -14,7 +14,7 @@ import numpy as np
 from plait._src.base.errors import ArgumentError
 from plait._src.engine.backends.cpu import driver, jit
 from plait._src.engine.backends.cpu.target import host_target
-from plait._src.engine.backends.processors import usable_processors
+from plait._src.engine.backends.processors import is_forked, usable_processors
 from plait._src.engine.ir.types import Array
 
 _MOST_THREADS = 1024
@@ -101,6 +101,8 @@ class BorrowedTeam:
 
 @functools.cache
 def borrowed_team(size: int, library: str) -> BorrowedTeam | None:
+    if is_forked():  # OpenMP would wait for ever for its parent's threads.
+        return None
     loaded = ctypes.CDLL(library)
     return BorrowedTeam(size, loaded) if hasattr(loaded, "GOMP_parallel") else None
 
