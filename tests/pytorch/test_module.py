@@ -104,3 +104,16 @@ def test_an_input_of_integers_refuses_what_it_cannot_hold(dtype, number):
     assert module(torch.tensor([1.0])).tolist() == [2]
     with pytest.raises(P.DataError, match=str(number)):
         module(torch.tensor([number]))
+
+
+@pytest.mark.parametrize("half", [torch.bfloat16, torch.float16], ids=str)
+def test_half_precision_is_computed_in_float32(half):
+    module = Module(P.sequence.last(P.layers.Dense(3)(P.sequence.input_variable(2))))
+    before, packed = torch.nn.Linear(2, 2), rnn.pack_sequence([torch.randn(n, 2) for n in (3, 1)])
+    with torch.autocast("cpu", half):
+        rows = before(packed.data)
+        output = module(packed._replace(data=rows))
+    expected = rows[[3, 1]].float() @ module.W + module.b
+    assert rows.dtype is half
+    assert_agree(output, expected, [before.weight, module.W], tolerance=1e-5)
+    torch.testing.assert_close(module(rows[None, [3, 1]]), expected)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -19,7 +20,14 @@ class _Learned(Store):
 
 
 def store_of(array: Array) -> Store:
-    """The one store of a learned array, which all graphs of its network use. The array itself is always current."""
+    """The one store of a learned array, which all graphs of its network use. The array never stays on a card."""
     if (store := _stores.get(id(array))) is None:
         store = _stores[id(array)] = _Learned(array, may_stay_on_card=False)
     return store
+
+
+def bring_home(arrays: Iterable[Array]) -> None:
+    """Make the arrays current, before they are read directly. A PyTorch module may have trained them elsewhere."""
+    for array in arrays:
+        if (store := _stores.get(id(array))) is not None:
+            store.at_home()

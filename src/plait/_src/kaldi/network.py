@@ -33,7 +33,7 @@ from plait._src.kaldi.computation import Computation, as_matrix, checked_indexes
 from plait._src.kaldi.config_lines import ConfigLine, parse_lines
 from plait._src.kaldi.context import measure_context
 from plait._src.kaldi.descriptor_syntax import beyond_kaldi, modulus_of
-from plait._src.kaldi.learned import store_of
+from plait._src.kaldi.learned import bring_home, store_of
 from plait._src.kaldi.nodes import (
     ComponentNode,
     InputNode,
@@ -73,6 +73,7 @@ class Network:
         return f"<nnet3 network: {self.inputs} -> {self.outputs}, {len(self._components)} components>"
 
     def __getstate__(self) -> dict[str, Any]:
+        self._bring_home()
         return {key: value for key, value in vars(self).items() if key not in _DERIVED} | {"_results": {}}
 
     # Structure
@@ -88,6 +89,8 @@ class Network:
 
     def _changed(self) -> None:
         """Forget what was derived from the nodes and components. Changing only parameters needs no such call."""
+        if "_weights" in vars(self):
+            self._bring_home()
         self._results = {}
         for name in _DERIVED:
             vars(self).pop(name, None)
@@ -159,8 +162,12 @@ class Network:
 
     # Parameters and files
 
+    def _bring_home(self) -> None:
+        bring_home(named_arrays(self._components).values())
+
     def parameter_vector(self) -> Array:
         """A copy of all learned numbers, in Kaldi's order: by component, with each matrix by rows and then its bias."""
+        self._bring_home()
         return np.concatenate([np.zeros(0, FLOAT32), *(x.reshape(-1) for x in named_arrays(self._components).values())])
 
     @entry_point
@@ -195,6 +202,7 @@ class Network:
         for node in self._nodes.values():
             if isinstance(node, ComponentNode | OutputNode) and (reason := beyond_kaldi(node.input)):
                 raise UnsupportedError(f"Kaldi could not compute the node {node.name!r}: {reason}")
+        self._bring_home()
         acoustic = self._acoustic
         if acoustic is not None:
             left, right = self.context

@@ -31,9 +31,9 @@ def feed(variable: Variable, data: object) -> tuple[Any, Batch]:
     if not isinstance(tensor, Tensor):
         kinds = "a tensor or a PackedSequence" if axes == 2 else "a tensor"
         raise ArgumentError(f"{title} takes {kinds}, not {type(data).__name__}", at=calling_line())
-    check_tensor(tensor, title)
+    check_tensor(tensor := widened(tensor), title)
     are_classes = variable.is_sparse and not tensor.is_floating_point()
-    names = ["rows"] if tensor is not data else [[], ["batch"], ["steps", "batch"]][axes]
+    names = ["rows"] if isinstance(data, PackedSequence) else [[], ["batch"], ["steps", "batch"]][axes]
     wanted, shape = variable.shape[:-1] if are_classes else variable.shape, tuple(tensor.shape[len(names) :])
     if tensor.ndim < len(names) or not fits(shape, wanted):
         described = ", ".join([*names, *(str(n) if n >= 0 else "any" for n in wanted)])
@@ -44,7 +44,7 @@ def feed(variable: Variable, data: object) -> tuple[Any, Batch]:
         )
     rows = tensor.reshape(math.prod(tensor.shape[: len(names)]), *shape)
     if isinstance(data, PackedSequence):
-        rows, layout = _in_users_order(data)
+        rows, layout = _in_users_order(data._replace(data=tensor))
     elif axes == 2:
         layout = even_layout(*tensor.shape[:2])
     if are_classes:
@@ -55,6 +55,11 @@ def feed(variable: Variable, data: object) -> tuple[Any, Batch]:
         _check_numbers(title, rows, dtype)
     stand_in = np.broadcast_to(np.zeros((), dtype), rows.shape)
     return rows.to(TORCH_TYPES[dtype]), Batch(stand_in, shape, axes, layout)
+
+
+def widened(tensor: Tensor) -> Tensor:
+    """Half precision is computed in float32."""
+    return tensor.float() if tensor.dtype in (torch.float16, torch.bfloat16) else tensor
 
 
 def _check_numbers(title: str, rows: Tensor, dtype: DType) -> None:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils import parametrize
 from torch.nn.utils.rnn import PackedSequence
 
 from plait._src.base.errors import ArgumentError, GraphError, ShapeError, entry_point
@@ -18,7 +20,7 @@ from plait._src.engine.runtime.program_cache import ProgramCache
 from plait._src.engine.runtime.values import value_of
 from plait._src.formats.dictionary import encode
 from plait._src.formats.models import load_model, model_dictionary
-from plait._src.model.graph.editing import make_changeable, share
+from plait._src.model.graph.editing import make_changeable
 from plait._src.model.graph.facts import kind_of, number_of, store_of
 from plait._src.model.graph.feeding import Feeder, Situation
 from plait._src.model.graph.function import Function, whole_graph
@@ -27,15 +29,17 @@ from plait._src.model.graph.positions import check_positions
 from plait._src.model.graph.signatures import bind
 from plait._src.model.graph.variable import Constant, Stored, Variable
 from plait._src.torch.autograd import Differentiable
-from plait._src.torch.feeding import as_sequences, feed
-from plait._src.torch.tensors import TORCH_TYPES, as_array, as_tensor, calling_line, check_tensor, random_seed
+from plait._src.torch.feeding import as_sequences, feed, widened
+from plait._src.torch.tensors import TORCH_TYPES, as_tensor, calling_line, check_tensor, random_seed
+from plait._src.torch.weights import lend, reconcile_modules
 
 
 class Module(nn.Module):
     """A Plait or CNTK `Function`, or a Kaldi network, as a trainable PyTorch module.
 
-    The module's parameters share their memory with the model's, so the model saves what PyTorch has trained. Constants,
-    such as running statistics, are its buffers. `train` and `eval` switch dropout and batch normalisation.
+    The model always has the values of the module's parameters, even of those that were moved, replaced or parametrized,
+    so it saves what PyTorch has trained. Constants, such as running statistics, are the module's buffers. `train` and
+    `eval` switch dropout and batch normalisation.
     """
 
     @entry_point
@@ -51,9 +55,9 @@ class Module(nn.Module):
         for variable in self._stored:
             self._names.append(name := self._free_name(variable))
             if variable.is_parameter:
-                self.register_parameter(name, nn.Parameter(as_tensor(share(variable))))
+                self.register_parameter(name, nn.Parameter(lend(variable, self, name)))
             else:
-                self.register_buffer(name, as_tensor(share(variable)))
+                self.register_buffer(name, lend(variable, self, name))
 
     def _attach(self, model: Function) -> None:
         self._model, self._feeder = model, Feeder(model.arguments)
@@ -69,10 +73,7 @@ class Module(nn.Module):
 
     @property
     def model(self) -> Function:
-        """The model, whose values are this module's. Those of a module on a GPU are copied into it now."""
-        for variable, name in zip(self._stored, self._names, strict=True):
-            if (tensor := self._tensor(name, variable)).is_cuda:
-                variable.set_value(as_array(tensor))
+        """The model, whose values are this module's."""
         return self._model
 
     def __getstate__(self) -> dict[str, Any]:
@@ -87,9 +88,17 @@ class Module(nn.Module):
         by_uid: dict[str, Any] = {x.uid: x for x in (*model.arguments, *model.parameters, *model.constants)}
         self._signature, self._stored = ([by_uid[uid] for uid in state[key]] for key in ("_signature", "_stored"))
         for variable, name in zip(self._stored, self._names, strict=True):
-            ours, theirs = as_tensor(share(variable)), self._parameters.get(name, self._buffers.get(name))
-            if theirs is not None and (theirs.shape, theirs.dtype, theirs.is_cpu) == (ours.shape, ours.dtype, True):
+            ours, theirs = lend(variable, self, name), self._parameters.get(name, self._buffers.get(name))
+            # Other processes may be training a tensor in shared memory, so it stays there.
+            if theirs is not None and theirs.is_cpu and theirs.dtype is ours.dtype and not theirs.is_shared():
                 theirs.data = ours.copy_(theirs.detach())
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Module:
+        """A parametrization gives the module a class that would copy it without `__getstate__`."""
+        twin = memo[id(self)] = type(self).__new__(type(self))
+        pickled_class: Any = parametrize.type_before_parametrizations(self)
+        twin.__setstate__(copy.deepcopy(pickled_class.__getstate__(self), memo))
+        return twin
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """The model's output, or a tuple of several. Its inputs are given in order or by name.
@@ -123,14 +132,18 @@ class Module(nn.Module):
         return _Plan(self._model.outputs, self._feeder.forms(situation), self._stored, self.training)
 
     def _tensor(self, name: str, variable: Stored) -> Tensor:
+        reconcile_modules(variable)
         tensor: Tensor = getattr(self, name)
+        if not isinstance(tensor, nn.Parameter) and name not in self._buffers:
+            tensor = widened(tensor)  # Under autocast, a parametrization may compute in half precision.
         check_tensor(tensor, name)
         if tensor.shape != variable.shape or tensor.dtype is not TORCH_TYPES[store_of(variable).dtype]:
+            has_shape = tensor.shape == variable.shape
             raise ShapeError(
                 f"{name} is {tuple(tensor.shape)} of {tensor.dtype}, but the model needs {variable.shape} of"
                 f" {store_of(variable).dtype}",
                 at=calling_line(),
-                hint="A model keeps the element type that it was built with." * (tensor.shape == variable.shape),
+                hint="A model keeps the element type that it was built with." if has_shape else "",
             )
         return tensor
 

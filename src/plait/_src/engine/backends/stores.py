@@ -27,6 +27,24 @@ class Remote:
         raise NotImplementedError
 
 
+class Mirrors:
+    """What other code holds in place of a shared array, and may move elsewhere without notice."""
+
+    exists = False
+    """Whether there have been any, so that a process without them need not look."""
+
+    def __init__(self) -> None:
+        Mirrors.exists = True
+
+    def reconcile(self) -> None:
+        """Give the array and its mirrors the newest of their values."""
+        raise NotImplementedError
+
+    def check_writable(self) -> None:
+        """Raise if a mirror could not follow a change of the array."""
+        raise NotImplementedError
+
+
 class Version:
     """What a store held at one moment. `store` is the store itself until that changes, and from then on a copy."""
 
@@ -49,6 +67,7 @@ class Store:
         self.size: int = array.size
         self.changes = 0
         """How often Plait has written to it."""
+        self.mirrors: Mirrors | None = None
         self._packed: dict[Hashable, Any] | None = None
         self._card_copy: Remote | None = None
         self._is_card_newer = False
@@ -88,7 +107,8 @@ class Store:
     def share(self) -> Array:
         """The array, for other code to read and write at any time. From now on no copy outlasts a call."""
         self._is_shared, self._may_stay_on_card = True, False
-        self.begin_change(is_on_host=True)
+        self.at_home()
+        self._drop_copies(is_on_host=True)
         self._packed = None
         return self._array
 
@@ -109,9 +129,17 @@ class Store:
         if self._is_card_newer and self._card_copy is not None:
             self._card_copy.read_into(self._array)
             self._is_card_newer = False
+        if self.mirrors is not None:
+            self.mirrors.reconcile()
         return self._array
 
     def begin_change(self, is_on_host: bool) -> None:
+        if self.mirrors is not None:
+            self.mirrors.reconcile()
+            self.mirrors.check_writable()
+        self._drop_copies(is_on_host)
+
+    def _drop_copies(self, is_on_host: bool) -> None:
         if self._version is not None:
             if (version := self._version()) is not None:
                 version.store = self.copy()
@@ -124,6 +152,8 @@ class Store:
         """Not earlier, because another thread may pack the contents while they are half written."""
         self._packed = None
         self.changes += 1
+        if self.mirrors is not None:
+            self.mirrors.reconcile()
 
     def packed(self) -> dict[Hashable, Any] | None:
         """Where the CPU may keep packed copies of the present contents, if anywhere.

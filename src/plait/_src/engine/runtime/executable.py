@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from plait._src.base.errors import ArgumentError
 from plait._src.engine.backends import Runner, timing
 from plait._src.engine.backends.reference import Interpreter
-from plait._src.engine.backends.stores import Remote, Store, array_of
+from plait._src.engine.backends.stores import Mirrors, Remote, Store, array_of
 from plait._src.engine.compiler.options import Options
 from plait._src.engine.compiler.pipeline import ready_to_run
 from plait._src.engine.ir.geometry import Geometry
@@ -151,7 +151,7 @@ class Executable:
         """The same, but a GPU's outputs stay there, and may not be ready. `on_host` reads one."""
         place = None if watching.is_enabled else placement(self._backend)
         is_on_host = place is None
-        if is_on_host and Remote.exists:
+        if is_on_host and (Remote.exists or Mirrors.exists):
             inputs = list(map(_brought_home, inputs))
         for stage, run in self._runners_for(place):
             for requirement in stage.program.requirements:
