@@ -1,0 +1,129 @@
+"""`Stack`: layers of cells, in one direction or both."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence
+from torch.utils._pytree import tree_map
+
+from plait._src.base.errors import ArgumentError, entry_point
+from plait._src.torch.recurrence import Recurrence
+from plait._src.torch.tensors import calling_line
+
+
+class Stack(nn.Module):
+    """Layers of cells, each of which reads the output of the one before.
+
+    An item of `layers` is a cell, as for `Recurrence`, or a pair of cells, of which the second reads each sequence from
+    its end. A pair's outputs are joined along their first axis of features. In training, `dropout` is the chance that a
+    number is zeroed between two layers. With `batch_first`, tensors are (batch, steps, ...).
+
+        Stack([(nn.GRUCell(8, 16), nn.GRUCell(8, 16)), nn.LSTMCell(32, 16)], dropout=0.1)
+    """
+
+    @entry_point
+    def __init__(self, layers: Iterable[Any], dropout: float = 0.0, batch_first: bool = False) -> None:
+        super().__init__()
+        if not isinstance(layers, Iterable) or not (items := list(layers)):
+            raise ArgumentError(f"Stack needs a list with a cell or a pair of cells for each layer, and got {layers!r}")
+        if isinstance(dropout, bool) or not 0 <= dropout <= 1:
+            raise ArgumentError(f"dropout must be a number from 0 to 1, not {dropout!r}")
+        self.layers: Any = nn.ModuleList(map(_directions, items))
+        self.dropout, self.batch_first = float(dropout), bool(batch_first)
+
+    def extra_repr(self) -> str:
+        return f"dropout={self.dropout}, batch_first={self.batch_first}"
+
+    def forward(self, input: Any, states: Sequence[Any] | None = None) -> tuple[Any, list[Any]]:
+        """The last layer's output at every step, and a list of the final states.
+
+        `input` is as for `Recurrence`. `states` has an item for each layer: its cell's state, or a pair of states for a
+        pair of cells. None, for an item or for all, leaves the first state to the cells.
+        """
+        if states is None:
+            states = [None] * len(self.layers)
+        _check_count(states, len(self.layers), "the states must be a list with an item for each layer")
+        initial = [_for_each_direction(state, len(layer)) for state, layer in zip(states, self.layers, strict=True)]
+        dropout = self.dropout if self.training else 0.0
+        output, finals = run_layers(self.layers, input, initial, dropout, self.batch_first)
+        return output, [final[0] if len(final) == 1 else tuple(final) for final in finals]
+
+
+def _directions(layer: Any) -> nn.ModuleList:
+    if not isinstance(layer, tuple | list | nn.ModuleList):
+        return nn.ModuleList([Recurrence(layer)])
+    if len(layer) != 2:
+        raise ArgumentError(f"a layer of a Stack is a cell or a pair of cells, and this one has {len(layer)}")
+    return nn.ModuleList([Recurrence(layer[0]), Recurrence(layer[1], reverse=True)])
+
+
+def _for_each_direction(state: Any, directions: int) -> Sequence[Any]:
+    if state is None or directions == 1:
+        return [state] * directions
+    _check_count(state, directions, "a pair of cells takes a pair of states")
+    return list(state)
+
+
+def _check_count(states: Any, count: int, rule: str) -> None:
+    if not isinstance(states, tuple | list):
+        raise ArgumentError(f"{rule}, not {type(states).__name__}", at=calling_line())
+    if len(states) != count:
+        raise ArgumentError(f"{rule}: {count} states, not {len(states)}", at=calling_line())
+
+
+def run_layers(
+    layers: Sequence[Sequence[Recurrence]],
+    input: Any,
+    states: Sequence[Sequence[Any]],
+    dropout: float,
+    batch_first: bool,
+) -> tuple[Any, list[list[Any]]]:
+    """The last layer's output, and the final states. These go by layer and then by direction, as `states` do."""
+    sequences = _transposed(input) if batch_first else input
+    finals: list[list[Any]] = []
+    for layer, initial in zip(layers, states, strict=True):
+        if finals and dropout:
+            sequences = _map_rows(functools.partial(_dropped, dropout), sequences)
+        results = [direction(sequences, state) for direction, state in zip(layer, initial, strict=True)]
+        outputs = [output for output, _ in results]
+        sequences = outputs[0] if len(outputs) == 1 else _map_rows(_joined, *outputs)
+        finals.append([final for _, final in results])
+    return _transposed(sequences) if batch_first else sequences, finals
+
+
+def _dropped(chance: float, rows: Tensor) -> Tensor:
+    return nn.functional.dropout(rows, chance) if rows.is_floating_point() else rows
+
+
+def _joined(forwards: Tensor, backwards: Tensor) -> Tensor:
+    return torch.cat([forwards, backwards], 1)
+
+
+def _is_packed(x: Any) -> bool:
+    return isinstance(x, PackedSequence)
+
+
+def _map_rows(function: Callable[..., Tensor], *outputs: Any) -> Any:
+    """Apply a function of tensors with one row for each step of each sequence, to each part of the outputs."""
+
+    def apply(*parts: Any) -> Any:
+        first = parts[0]
+        if _is_packed(first):
+            rows = function(*[x.data for x in parts])
+            return PackedSequence(rows, first.batch_sizes, first.sorted_indices, first.unsorted_indices)
+        rows = function(*[x.flatten(0, 1) for x in parts])
+        return torch.unflatten(rows, 0, first.shape[:2])
+
+    return tree_map(apply, *outputs, is_leaf=_is_packed)
+
+
+def _transposed(sequences: Any) -> Any:
+    """What has no two axes to exchange is packed, or left for `Recurrence` to refuse."""
+    return tree_map(
+        lambda x: x.transpose(0, 1) if isinstance(x, Tensor) and x.ndim > 1 else x, sequences, is_leaf=_is_packed
+    )
