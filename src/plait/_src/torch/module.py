@@ -88,7 +88,8 @@ class Module(nn.Module):
         by_uid: dict[str, Any] = {x.uid: x for x in (*model.arguments, *model.parameters, *model.constants)}
         self._signature, self._stored = ([by_uid[uid] for uid in state[key]] for key in ("_signature", "_stored"))
         for variable, name in zip(self._stored, self._names, strict=True):
-            ours, theirs = lend(variable, self, name), self._parameters.get(name, self._buffers.get(name))
+            ours = lend(variable, self, name)
+            theirs: Any = self._parameters.get(name, self._buffers.get(name))
             # Other processes may be training a tensor in shared memory, so it stays there.
             if theirs is not None and theirs.is_cpu and theirs.dtype is ours.dtype and not theirs.is_shared():
                 theirs.data = ours.copy_(theirs.detach())
