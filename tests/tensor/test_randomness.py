@@ -3,6 +3,9 @@ import pytest
 from scipy import special, stats
 
 import plait as C
+from plait._src.engine.ir import random
+from plait._src.tensor import drawing
+from support.programs import compute
 
 DISTRIBUTIONS = {
     "uniform": ({"low": -1, "high": 3}, stats.uniform(-1, 4)),
@@ -119,3 +122,21 @@ def test_sampling_weights_with_a_batch_axis_must_be_replaced_before_use(operatio
         drawn.eval(np.ones((1, 3), "f"))
     fixed = drawn.clone("share", {weights: C.constant([0, 1, 0])})
     assert C.reduce_sum(fixed * C.constant([1, 10, 100])).eval() == 20
+
+
+def drawn_by(function, parameter):
+    def draw(parameters, step):
+        return function(random.random_key(3, step), parameters)
+
+    return compute(draw, np.full(100_000, float(parameter)), np.array(0, np.int32))
+
+
+@pytest.mark.parametrize("shape", [0.01, 0.7, 1, 3.5, 1e4])
+def test_gamma_numbers_have_their_distribution(shape):
+    assert stats.kstest(drawn_by(drawing.log_of_gamma, shape), stats.loggamma(shape).cdf).pvalue > 1e-3
+
+
+@pytest.mark.parametrize("rate", [0, 0.3, 9.9, 10, 77, 1e6])
+def test_poisson_numbers_have_their_distribution(rate):
+    counts, frequencies = np.unique(drawn_by(drawing.poisson, rate), return_counts=True)
+    np.testing.assert_allclose(frequencies.cumsum() / frequencies.sum(), stats.poisson(rate).cdf(counts), atol=0.005)

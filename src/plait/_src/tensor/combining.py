@@ -7,8 +7,8 @@ from typing import TypeAlias
 
 from plait._src.engine.ir.primitives.maps import StopGradient
 from plait._src.engine.ir.types import FLOAT64
-from plait._src.engine.ir.value import Value
-from plait._src.tensor.operands import finite
+from plait._src.engine.ir.value import Value, concatenate
+from plait._src.tensor.operands import finite, known_size
 
 Reduction: TypeAlias = Callable[[Value], Value]
 
@@ -38,3 +38,13 @@ def mean_at_extreme(x: Value, extreme: Value, tangent: Value, total: Reduction) 
     """The tangent of an extreme whose ties share its derivative."""
     is_tied = x.map("equal", extreme)
     return total(is_tied.select(tangent, 0)) / total(is_tied).map("max", 1)
+
+
+def doubling_scan(x: Value, axis: int, combine: Callable[[Value, Value], Value]) -> Value:
+    """Each element combined with all before it. `combine` takes the earlier and the later, and must be associative."""
+    size, reach = known_size(x.shape[axis], "a running result"), 1
+    while reach < size:
+        combined = combine(x.slice(axis, 0, size - reach), x.slice(axis, reach, size))
+        x = concatenate([x.slice(axis, 0, reach), combined], axis)
+        reach *= 2
+    return x

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import builtins
 import math
 from collections.abc import Sequence
 from typing import Literal
@@ -15,7 +14,7 @@ from plait._src.engine.ir.types import BOOL, INT64
 from plait._src.engine.ir.value import Value
 from plait._src.tensor import shapes
 from plait._src.tensor.arithmetic import power
-from plait._src.tensor.combining import log_sum_exp, mean_at_extreme, product_by_sums
+from plait._src.tensor.combining import doubling_scan, log_sum_exp, mean_at_extreme, product_by_sums
 from plait._src.tensor.logic import equal, isnan, logical_or, not_equal, where
 from plait._src.tensor.operands import Axes, around, axes_of, axis_of, one_of, positions, real
 from plait._src.tensor.traits import public
@@ -181,11 +180,8 @@ def cumprod(x: Value, axis: int | None = None, reverse: bool = False) -> Value:
     if axis is None:
         return cumprod(shapes.ravel(x), 0, reverse)
     axis, x = axis_of(x.shape, axis), _widened(x)
-    if not isinstance(size := x.shape[axis], int):
+    if not isinstance(x.shape[axis], int):
         return product_by_sums(x, lambda terms: cumsum(terms, axis, reverse))
-    for reach in (2**n for n in range(builtins.max(size - 1, 0).bit_length())):
-        if reverse:
-            x = x * x.slice(axis, reach, size).pad(axis, 0, reach, 1)
-        else:
-            x = x * x.slice(axis, 0, size - reach).pad(axis, reach, 0, 1)
-    return x
+    if reverse:
+        return shapes.flip(doubling_scan(shapes.flip(x, axis), axis, Value.__mul__), axis)
+    return doubling_scan(x, axis, Value.__mul__)

@@ -12,7 +12,7 @@ from plait._src.base.errors import ShapeError
 from plait._src.engine.autodiff.custom import with_tangent
 from plait._src.engine.ir.primitives.scientific import Factors
 from plait._src.engine.ir.sizes import Shape, volume
-from plait._src.engine.ir.value import Value
+from plait._src.engine.ir.value import Operand, Value
 from plait._src.tensor.linalg import solve
 from plait._src.tensor.logic import equal, greater, stop_gradient, where
 from plait._src.tensor.operands import known_size, positions, real
@@ -120,9 +120,12 @@ def _of_pinv(inverse: Value, sources: Sequence[Value], tangents: Sequence[Value 
     return matmul(in_kernel - matmul(inverse, tangent), inverse) + outside_range
 
 
-def pinv(matrix: Value, cutoff: float = 1e-15) -> Value:
-    """The pseudo-inverse, without singular values up to `cutoff` times the largest. Its derivative keeps the rank."""
+def pinv(matrix: Value, cutoff: Operand = 1e-15, floor: Operand = 0) -> Value:
+    """The pseudo-inverse, without singular values up to `cutoff` times the largest, or up to `floor`.
+
+    Its derivative keeps the rank.
+    """
     matrix = real(matrix)
     u, values, vh = svd(stop_gradient(matrix))
-    reciprocals = where(greater(values, cutoff * values.reduce("max", [-1])), 1 / values, 0)
+    reciprocals = where(greater(values, (values.reduce("max", [-1]) * cutoff).map("max", floor)), 1 / values, 0)
     return with_tangent(matmul(swapaxes(vh) * expand_dims(reciprocals, -2), swapaxes(u)), _of_pinv, matrix)
