@@ -10,7 +10,7 @@ if _find_spec("torch") is None:
 
 from plait._src.torch.layers import GRU, LSTM, RNN
 from plait._src.torch.module import Module
-from plait._src.torch.recurrence import Recurrence
+from plait._src.torch.recurrence import Recurrence, scan
 from plait._src.torch.stack import Stack
 
-__all__ = ["GRU", "LSTM", "RNN", "Module", "Recurrence", "Stack"]
+__all__ = ["GRU", "LSTM", "RNN", "Module", "Recurrence", "Stack", "scan"]

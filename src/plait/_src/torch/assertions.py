@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import torch
 from torch import fx
 
 from plait._src.base.errors import DataError
@@ -13,8 +12,7 @@ from plait._src.base.location import Location
 from plait._src.engine.ir.primitives.base import Primitive, Site
 from plait._src.engine.ir.types import Array, Type
 from plait._src.engine.ir.value import Value
-
-_aten = torch.ops.aten
+from plait._src.torch.traces import operator_of
 
 
 class Assertion(NamedTuple):
@@ -56,21 +54,18 @@ class Claim(NamedTuple):
     message: str
 
 
-def claim_of(node: fx.Node) -> Claim | None:
-    """What a node asserts, if it is an assertion about data.
+def claim_of(node: fx.Node) -> Claim:
+    """What an assertion about data says.
 
     This looks through `all`, which PyTorch writes with `any`: what holds for the batch holds for each sequence.
     """
     arguments: Any = node.args
-    if _packet(node) is not _aten._assert_async:
-        return None
+    if operator_of(node) == "_linalg_check_errors":
+        fault = "not positive definite" if "cholesky" in arguments[1] else "singular"
+        return Claim(arguments[0], False, f"{arguments[1]} is given a matrix that is {fault}")
     subject, truth = arguments[0], True
-    while _packet(subject) is _aten.logical_not or (not truth and _packet(subject) is _aten.any):
-        if _packet(subject) is _aten.logical_not:
+    while operator_of(subject) == "logical_not" or (not truth and operator_of(subject) == "any"):
+        if operator_of(subject) == "logical_not":
             truth = not truth
         subject = subject.args[0]
     return Claim(subject, truth, arguments[1] if arguments[1:] else "it is false")
-
-
-def _packet(node: fx.Node) -> object:
-    return getattr(node.target, "overloadpacket", None)

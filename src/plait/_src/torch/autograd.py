@@ -6,7 +6,7 @@ are no constants, so a derivative that is itself differentiated is another progr
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from plait._src.base.errors import UnsupportedError
 from plait._src.engine.autodiff import jvp, vjp
@@ -30,7 +29,7 @@ from plait._src.engine.runtime import watching
 from plait._src.engine.runtime.devices import running_on
 from plait._src.engine.runtime.executable import Executable, forced_backend
 from plait._src.engine.runtime.gradient_plans import Positions, SplitGradient, inputs_read
-from plait._src.torch.tensors import as_input, as_result, device_for
+from plait._src.torch.tensors import as_input, as_result, device_for, is_transformed
 
 _SAVED = "plait_saved"
 
@@ -88,10 +87,16 @@ class _Passes:
 
 
 class Differentiable:
-    """A program without updates, as a function of tensors. Its last `constant` outputs have no derivative."""
+    """A program without updates, as a function of tensors. Its last `constant` outputs have no derivative.
 
-    def __init__(self, program: Program, constant: int = 0) -> None:
+    For each other one, `sources` may list the inputs that autograd would reach from it. The rest get no gradient,
+    which to an optimiser is not the same as zeros.
+    """
+
+    def __init__(self, program: Program, constant: int = 0, sources: Sequence[Set[int]] | None = None) -> None:
         self.program, self.varying = program, len(program.outputs) - constant
+        self.sources = [set(range(len(program.inputs)))] * self.varying if sources is None else sources
+        self._reached = sorted(set[int]().union(*self.sources))
         self.run = _Runner(program)
         self._splits: dict[Positions, _Passes] = {}
         self._gradients: dict[tuple[Positions, Positions], Differentiable] = {}
@@ -100,9 +105,9 @@ class Differentiable:
     def __call__(self, inputs: Sequence[Any], geometry: Geometry) -> tuple[Sequence[Tensor], Geometry]:
         """The outputs, each with an axis for its rows, and the geometry with the axes that the program defined."""
         wanted: Positions = ()
-        if not _is_transformed():
+        if not is_transformed():
             if torch.is_grad_enabled():
-                wanted = tuple(n for n, x in enumerate(inputs) if isinstance(x, Tensor) and x.requires_grad)
+                wanted = tuple(n for n in self._reached if isinstance(inputs[n], Tensor) and inputs[n].requires_grad)
             if not wanted:
                 return self.run(inputs, geometry)
         call = _Call(self, geometry, wanted)
@@ -138,11 +143,6 @@ class Differentiable:
         return self._tangents[moved]
 
 
-def _is_transformed() -> bool:
-    """Whether `torch.func` or forward mode is at work, so that tensors may carry more than their numbers."""
-    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
-
-
 @dataclass
 class _Call:
     """`wanted` lists the inputs for whose gradients values are saved."""
@@ -174,7 +174,11 @@ class _Node(torch.autograd.Function):
         else:
             ctx.save_for_forward(*tensors)
         ctx.save_for_backward(*tensors)
-        ctx.mark_non_differentiable(*output[call.function.varying :])
+        varying = call.function.varying
+        unreached = [
+            x for x, sources in zip(output, call.function.sources, strict=False) if sources.isdisjoint(call.wanted)
+        ]
+        ctx.mark_non_differentiable(*output[varying:], *(unreached if call.wanted else ()))
         ctx.set_materialize_grads(False)
 
     @staticmethod
@@ -190,14 +194,15 @@ class _Node(torch.autograd.Function):
                 "a layer of plait.torch cannot take is_grads_batched or vectorize=True", hint="Use torch.func.jacrev."
             )
         found: Sequence[Tensor]
-        if saved is not None and not (torch.is_grad_enabled() or _is_transformed()):
+        if saved is not None and not (torch.is_grad_enabled() or is_transformed()):
             wanted = call.wanted
             found, _ = function.split(wanted).backward(seeded)([*inputs, *seeds, *saved], call.geometry)
         else:
             wanted = tuple(n for n, is_needed in enumerate(ctx.needs_input_grad[1:]) if is_needed)
             found, _ = function.gradient(wanted, seeded)([*inputs, *(seeds[n] for n in seeded)], call.geometry)
         for position, gradient in zip(wanted, found, strict=True):
-            gradients[position] = gradient.view(inputs[position].shape)
+            if any(position in function.sources[n] for n in seeded):
+                gradients[position] = gradient.view(inputs[position].shape)
         return None, *gradients
 
     @staticmethod

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
+from torch.utils._pytree import TreeSpec, tree_flatten, tree_unflatten
 
-from plait._src.base.errors import DataError
+from plait._src.base.errors import ArgumentError, DataError, ShapeError
 from plait._src.engine.ir.layout import Layout
-from plait._src.torch.tensors import calling_line
+from plait._src.torch.tensors import calling_line, check_tensor
 
 
 @functools.lru_cache(maxsize=16)
@@ -36,3 +41,102 @@ def _layout_for_counts(batch_sizes: tuple[int, ...]) -> Layout | None:
     if not batch_sizes or counts[-1] < 1 or (counts[1:] > counts[:-1]).any():
         return None
     return Layout.of(np.searchsorted(-counts, -np.arange(counts[0])))
+
+
+class Sequences:
+    """The input of a loop: tensors whose first axis is time, or packed sequences, in nested containers."""
+
+    def __init__(self, parts: Sequence[Any], structure: TreeSpec) -> None:
+        self.structure = structure
+        self.tensors = [_data_of(x) for x in parts]
+        self.packed: PackedSequence | None = parts[0] if isinstance(parts[0], PackedSequence) else None
+        if any(_outline(x) != _outline(parts[0]) for x in parts[1:]):
+            raise ShapeError(
+                "the parts of the input must have the same lengths, and be packed alike or not at all",
+                at=calling_line(),
+                hint="To pack a list of sequences, use torch.nn.utils.rnn.pack_sequence.",
+            )
+        self.batch: int | None
+        """None if the frames have no first axis in common."""
+        if self.packed:
+            layout = sorted_layout(self.packed)
+            self.steps, self.batch = layout.longest, len(layout.key)
+        else:
+            sizes = {x.shape[1] if x.ndim > 1 else None for x in self.tensors}
+            self.steps, self.batch = len(self.tensors[0]), sizes.pop() if len(sizes) == 1 else None
+
+    @classmethod
+    def of(cls, input: Any) -> Sequences:
+        parts, structure = tree_flatten(input, _is_packed)
+        return cls(parts or [input], structure)
+
+    @property
+    def frame_shapes(self) -> list[tuple[int, ...]]:
+        leading = (self.batch,) if self.packed and self.batch else ()
+        return [(*leading, *x.shape[1:]) for x in self.tensors]
+
+    def frame(self, tensors: Sequence[Tensor]) -> Any:
+        """These in the place of one step's input."""
+        return tree_unflatten(tensors, self.structure)
+
+    def layout(self) -> Layout:
+        return sorted_layout(self.packed) if self.packed else even_layout(self.steps, self.batch or 0)
+
+    def like(self, rows: Tensor) -> Tensor | PackedSequence:
+        """An output of the same kind."""
+        return self.packed._replace(data=rows) if self.packed else rows
+
+    def split(self, reverse: bool) -> Split:
+        """The frames that a loop begins with, and the sequences without them."""
+        if self.packed is None:
+            first, later = (-1, slice(-1)) if reverse else (0, slice(1, None))
+            rest = [x[later] for x in self.tensors]
+
+            def join(head: Tensor, tail: Tensor) -> Tensor:
+                return torch.cat([tail, head[None]] if reverse else [head[None], tail])
+
+            return Split(self.frame([x[first] for x in self.tensors]), self._unless_empty(rest), join)
+        layout, device = self.layout(), self.tensors[0].device
+        sequences = np.arange(len(layout.key))
+        starts = layout.row(sequences, layout.lengths - 1 if reverse else 0 * sequences)
+        goes_on = np.flatnonzero(layout.time + 1 < layout.lengths[layout.owner] if reverse else layout.time > 0)
+        heads, tails, order = (
+            torch.from_numpy(rows).to(device) for rows in (starts, goes_on, np.argsort(np.append(starts, goes_on)))
+        )
+        packed = [PackedSequence(x[tails], self.packed.batch_sizes[1:]) for x in self.tensors]
+        first_frame = self.frame([x[heads] for x in self.tensors])
+        return Split(first_frame, self._unless_empty(packed), lambda head, tail: torch.cat([head, tail])[order])
+
+    def _unless_empty(self, rest: Sequence[Any]) -> Sequences | None:
+        return Sequences(rest, self.structure) if self.steps > 1 else None
+
+
+class Split(NamedTuple):
+    """`join` puts an output for the first frames together with one for the rest."""
+
+    first: Any
+    rest: Sequences | None
+    join: Callable[[Tensor, Tensor], Tensor]
+
+
+def _is_packed(x: object) -> bool:
+    return isinstance(x, PackedSequence)
+
+
+def _data_of(x: object) -> Tensor:
+    if not isinstance(data := x.data if isinstance(x, PackedSequence) else x, Tensor):
+        raise ArgumentError(
+            f"the input must be a tensor or a PackedSequence, not {type(x).__name__}", at=calling_line()
+        )
+    check_tensor(data, "the input")
+    if not data.ndim or not len(data):
+        raise ShapeError(
+            f"the input must have at least one step, and has the shape {tuple(data.shape)}", at=calling_line()
+        )
+    return data
+
+
+def _outline(x: Tensor | PackedSequence) -> object:
+    if isinstance(x, Tensor):
+        return len(x)
+    return sorted_layout(x), x.sorted_indices is not None and x.sorted_indices.tolist()

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from types import FrameType
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 from torch._subclasses import FakeTensor
+from torch.autograd import forward_ad
 
 from plait._src.base.errors import ArgumentError, UnsupportedError
 from plait._src.base.location import NOWHERE, Location
@@ -21,9 +24,15 @@ from plait._src.engine.runtime.executable import on_host
 TORCH_TYPES = {BOOL: torch.bool, INT32: torch.int32, INT64: torch.int64, FLOAT32: torch.float32, FLOAT64: torch.float64}
 NARROW_TYPES = {torch.int8: INT32, torch.uint8: INT32, torch.int16: INT32, torch.uint16: INT32, torch.uint32: INT64}
 """The integers that programs keep in a wider type."""
-ELEMENT_TYPES: dict[torch.dtype, DType] = {theirs: ours for ours, theirs in TORCH_TYPES.items()} | NARROW_TYPES
+HALF_TYPES = {torch.float16: FLOAT32, torch.bfloat16: FLOAT32}
+ELEMENT_TYPES: dict[torch.dtype, DType] = {
+    **{theirs: ours for ours, theirs in TORCH_TYPES.items()},
+    **NARROW_TYPES,
+    **HALF_TYPES,
+}
 
 _PACKAGES = tuple(os.path.dirname(path) + os.sep for path in (torch.__file__, os.path.dirname(__file__)))
+_PLUMBING = (contextlib.__file__, "<frozen ", "<eval_with_key>")
 
 
 def check_tensor(tensor: Tensor, what: str) -> None:
@@ -42,7 +51,7 @@ def check_tensor(tensor: Tensor, what: str) -> None:
     if tensor.layout is not torch.strided or tensor.is_nested:
         kind = "nested" if tensor.is_nested else "sparse"
         raise UnsupportedError(f"{what} is a {kind} tensor, and must be a dense one", at=calling_line())
-    if tensor.dtype not in ELEMENT_TYPES:
+    if tensor.dtype.to_real() not in ELEMENT_TYPES:
         raise UnsupportedError(
             f"{what} is of {tensor.dtype}, and Plait computes in float32, float64, bool and integers that fit int64",
             at=calling_line(),
@@ -87,13 +96,24 @@ def as_result(result: Any, device: DeviceDescriptor) -> Tensor:
     return torch.as_tensor(result, device=f"cuda:{device.id()}")
 
 
-def for_one(formula: Any) -> Any:
-    """The value of one of PyTorch's symbolic formulas for a batch of one."""
-    return formula.subs(dict.fromkeys(formula.free_symbols, 1))
+def is_transformed() -> bool:
+    """Whether `torch.func` or forward mode is at work, so that tensors may carry more than their numbers."""
+    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
+def outside_transforms() -> contextlib.AbstractContextManager[Any]:
+    """Where new tensors are plain ones, and no tensor has a tangent."""
+    return _transforms_suspended() if is_transformed() else contextlib.nullcontext()
+
+
+@contextlib.contextmanager
+def _transforms_suspended() -> Iterator[None]:
+    with temporarily_clear_interpreter_stack(), forward_ad._set_fwd_grad_enabled(False):
+        yield
 
 
 def is_users(file: str) -> bool:
-    return not file.startswith(_PACKAGES)
+    return not file.startswith((*_PACKAGES, *_PLUMBING))
 
 
 def calling_line() -> Location:

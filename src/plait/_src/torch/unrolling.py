@@ -1,172 +1,193 @@
-"""The program that runs a captured cell over whole sequences."""
+"""The program that runs a captured step over whole sequences."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, fx
-from torch.utils._pytree import TreeSpec
 
 from plait._src.base.errors import UnsupportedError
-from plait._src.base.location import Location
 from plait._src.engine.ir.builder import Builder
 from plait._src.engine.ir.geometry import Geometry
 from plait._src.engine.ir.layout import Layout
+from plait._src.engine.ir.sizes import Atom
 from plait._src.engine.ir.tables import Frame
+from plait._src.engine.ir.traversal import postorder
 from plait._src.engine.ir.types import BATCH, INDEX, NONE, Space, Type
 from plait._src.engine.ir.value import Value
-from plait._src.torch.assertions import Assertion
 from plait._src.torch.autograd import Differentiable
-from plait._src.torch.capture import Form, Row, Step, capture
-from plait._src.torch.guards import Guard
-from plait._src.torch.lowering import lower_step
+from plait._src.torch.lowering import lower
+from plait._src.torch.operators.complex_numbers import Pair, parts_of
 from plait._src.torch.operators.site import Context
-from plait._src.torch.tensors import ELEMENT_TYPES, TORCH_TYPES, check_tensor, random_seed
+from plait._src.torch.refusals import batch_size_error, mixing_error
+from plait._src.torch.sizes import Sizes
+from plait._src.torch.tensors import ELEMENT_TYPES, TORCH_TYPES, random_seed
+from plait._src.torch.traces import BACKWARD, CUSTOM_GRADIENT, ORIGIN, Trace, ancestors, is_assertion, operator_of
 
 _TIME = Space("time")
 
 
+class Wiring(NamedTuple):
+    """How a step's graph is joined into a loop, by the positions of its inputs and outputs."""
+
+    frames: list[int]
+    feedback: dict[int, int]
+    """For each input that is a state, the output that the next step finds there."""
+    every_step: list[int]
+    last_step: list[int]
+
+
 @functools.lru_cache(maxsize=16)
-def _geometry(layout: Layout) -> Geometry:
-    return Geometry({}, {_TIME: layout})
+def _geometry(layout: Layout, symbols: tuple[tuple[Atom, int], ...]) -> Geometry:
+    return Geometry(dict(symbols), {_TIME: layout})
 
 
-class CompiledCell:
-    """A cell for one form of input and state. It is valid while `guard` sees no change."""
+def type_of(node: fx.Node, space: Space, sizes: Sizes) -> Type:
+    example = node.meta["val"]
+    if example.dtype not in ELEMENT_TYPES:
+        message = f"the cell has a tensor of {example.dtype}, and Plait cannot compile that"
+        raise UnsupportedError(message, at=node.meta[ORIGIN].location)
+    return Type(ELEMENT_TYPES[example.dtype], space, sizes.shape_of(example))
 
-    def __init__(
-        self, cell: Callable[..., Any], inputs: Form, state: Form | None, reverse: bool, batch: int, caller: Location
-    ) -> None:
-        self.cell, self.guard, self._caller, self._build = cell, Guard(cell), caller, Builder()
-        self._build.location = caller
-        for tensor, place in zip(self.guard.fetch(), self.guard.tensors, strict=True):
-            if isinstance(tensor, torch.nn.Parameter):
-                check_tensor(tensor, place.name)
-        first = None if state else capture(cell, self.guard, inputs, None, batch, caller)
-        step = capture(cell, self.guard, inputs, first.form if first else state, batch, caller)
-        self.form = step.form
-        self.output_structure = _first_item(step.form.structure)
-        self._sources: list[Callable[[], Tensor]] = []
-        """What to pass for the program's inputs after the frames and the state."""
-        self._owned: dict[int, Value] = {}
-        frames = [self._build.input(self._type(row, _TIME)) for row in inputs.rows]
-        initial = [self._build.input(self._type(row, BATCH)) for row in (state.rows if state else ())]
-        states, assertions = self._unroll(step, first, frames, initial, -1 if reverse else 1)
-        outputs = states[: self.output_structure.num_leaves]
-        self._handed_on = [is_same and bool(state) for is_same in step.unchanged]
-        finals = [
-            x.gather_rows(Frame(_TIME, 0 if reverse else -1))
-            for x, is_same in zip(states, self._handed_on, strict=True)
-            if not is_same
-        ]
-        checks = [assertion.checked() for assertion in assertions]
-        self._function = Differentiable(self._build.finish([*outputs, *finals, *checks]), constant=len(checks))
+
+class Loop:
+    """A step's trace around a shift. It takes the trace's inputs: whole sequences for frames, and the first states."""
+
+    def __init__(self, trace: Trace, wiring: Wiring, sizes: Sizes, reverse: bool, mixed_precision: bool) -> None:
+        self._trace, self._wiring, self._sizes, self._build = trace, wiring, sizes, Builder()
+        self._inputs: list[tuple[int, fx.Node]] = []
+        self._draws = False
+        feedback = {n: result for n, result in wiring.feedback.items() if trace.outputs[result] != trace.inputs[n]}
+        self._handed_on = {result: n for n, result in wiring.feedback.items() if n not in feedback}
+        every_step = [node for n in wiring.every_step for node in parts_of(trace.outputs[n])]
+        last_step = [node for n in wiring.last_step if n not in self._handed_on for node in parts_of(trace.outputs[n])]
+        successors = {
+            old: new
+            for n, result in feedback.items()
+            for old, new in zip(parts_of(trace.inputs[n]), parts_of(trace.outputs[result]), strict=True)
+        }
+        roots = [*every_step, *last_step, *successors.values()]
+        needed = ancestors([roots, list(filter(is_assertion, trace.graph.nodes))])
+        self._check_rows([*every_step, *successors.values()])
+        context = Context(self._build, _TIME, sizes, lambda: self._seed, mixed_precision)
+        values = dict(zip(roots, self._unroll(needed, successors, roots, context, -1 if reverse else 1), strict=True))
+        outputs = [values[node].broadcast_rows(_TIME) for node in every_step]
+        finals = [self._final(node, values[node], 0 if reverse else -1) for node in last_step]
+        checks = [assertion.checked() for assertion in context.assertions]
+        sources = _sources([node for _, node in self._inputs], successors, [*every_step, *last_step])
+        self._function = Differentiable(self._build.finish([*outputs, *finals, *checks]), len(checks), sources)
+        self._with_rows = set(filter(self._has_rows, roots))
         self._dtypes = [TORCH_TYPES[type.dtype] for type in self._build.inputs]
 
-    def gather(self, frames: Sequence[Tensor], initial: Sequence[Tensor]) -> list[Tensor]:
-        """The program's inputs, with the cell's tensors as they are now."""
-        given = (*frames, *initial, *(source() for source in self._sources))
-        return [x if x.dtype is dtype else x.to(dtype) for x, dtype in zip(given, self._dtypes, strict=True)]
+    def _has_rows(self, node: fx.Node) -> bool:
+        example = node.meta["val"]
+        return self._sizes.batch_axes(example) == [0] and self._sizes.is_batch(example.shape[0])
 
-    def __call__(
-        self, inputs: Sequence[Tensor], initial: Sequence[Tensor], layout: Layout, leading: Sequence[int]
-    ) -> tuple[list[Tensor], list[Tensor]]:
-        """The outputs, whose first axes are `leading`, and the final state."""
-        results, rows = iter(self._function(inputs, _geometry(layout))[0]), self.form.rows
-        outputs = [_shaped(next(results), leading, row) for row in rows[: self.output_structure.num_leaves]]
-        finals = [
-            initial[n] if self._handed_on[n] else _shaped(next(results), [len(layout.key)], row)
-            for n, row in enumerate(rows)
-        ]
-        return outputs, finals
-
-    def _type(self, row: Row, space: Space) -> Type:
-        if row.dtype not in ELEMENT_TYPES:
-            raise UnsupportedError(
-                f"the cell's state is of {row.dtype}, and Plait cannot compile that", at=self._caller
-            )
-        return Type(ELEMENT_TYPES[row.dtype], space, (1, *row.shape))
+    def _check_rows(self, nodes: Sequence[fx.Node]) -> None:
+        for node in nodes:
+            if self._sizes.batch is not None and not self._has_rows(node):
+                raise mixing_error(node.meta[ORIGIN].title, node.meta[ORIGIN].location)
 
     def _unroll(
-        self, step: Step, first: Step | None, frames: list[Value], initial: list[Value], direction: int
-    ) -> tuple[list[Value], list[Assertion]]:
-        """The state after each frame, and the assertions. `first` is what the cell does when it is given no state."""
-        build, types = self._build, [self._type(row, _TIME) for row in step.form.rows]
-        opening: list[Value] = []
-        asserted_first: list[Assertion] = []
-        if first is not None:
-            initial = [build.fill(0, type.with_space(NONE)) for type in types]
-            # Equal nodes are made only once, so this shows whether None means zeros, as it does to most cells.
-            ends = [x.gather_rows(Frame(_TIME, 0 if direction > 0 else -1)) for x in frames]
-            opening, asserted_first = self._lower(first, ends, [], BATCH)
-            from_zeros, _ = self._lower(step, ends, initial, BATCH)
-            if [x.number for x in opening] == [x.number for x in from_zeros]:
-                opening = []
-            else:
-                initial = opening  # The first frame's ordinary step is discarded, but its derivative must be finite.
+        self,
+        needed: set[fx.Node],
+        successors: Mapping[fx.Node, fx.Node],
+        roots: Sequence[fx.Node],
+        context: Context,
+        direction: int,
+    ) -> list[Value]:
+        build, arguments, declared = self._build, {}, {}
+        for position, given in enumerate(self._trace.inputs):
+            for node in filter(needed.__contains__, parts_of(given)):
+                build.location = node.meta[ORIGIN].location
+                arguments[node] = self._input(position, node)
+                if node in successors:
+                    declared[node] = build.declare(arguments[node].type.with_space(_TIME))
+                    is_later = build.fill(1, declared[node].type.with_shape(())).shift(direction)
+                    arguments[node] = is_later.select(declared[node].shift(direction), arguments[node])
+        found = lower(self._trace.graph, arguments, roots, context, asserting=True)
+        values = dict(zip(roots, found, strict=True))
+        for node, declaration in declared.items():
+            build.define(declaration, values[successors[node]].broadcast_rows(_TIME))
+        return found
 
-        def unless_first(later: Value, start: Value) -> Value:
-            return build.fill(1, later.type.with_shape(())).shift(direction).select(later, start)
-
-        declared = [build.declare(type) for type in types]
-        previous = [
-            start if is_same else x.shift(direction) if start.constant == 0 else unless_first(x.shift(direction), start)
-            for x, start, is_same in zip(declared, initial, step.unchanged, strict=True)
-        ]
-        states, assertions = self._lower(step, frames, [x.broadcast_rows(_TIME) for x in previous], _TIME)
-        if opening:
-            states = list(map(unless_first, states, opening))
-        if first is not None:
-            assertions = [x._replace(failures=unless_first(x.failures, x.failures.full(0))) for x in assertions]
-        for declaration, value in zip(declared, states, strict=True):
-            build.define(declaration, value)
-        return states, asserted_first + assertions
-
-    def _lower(
-        self, step: Step, frames: list[Value], states: list[Value], space: Space
-    ) -> tuple[list[Value], list[Assertion]]:
-        arguments: dict[fx.Node, Value] = dict(zip([*step.inputs, *step.states], [*frames, *states], strict=True))
-        for node, place in zip(step.owned, self.guard.tensors, strict=True):
-            if node.users:
-                fetch = functools.partial(place.holder.get, place.key, None)
-                arguments[node] = self._tensor_input(id(place), fetch, place.name)
-        for node, tensor in step.constants.items():
-            if node.users:
-                arguments[node] = self._tensor_input(
-                    id(tensor), functools.partial(_same, tensor), "a tensor of the cell"
-                )
-        context = Context(self._build, space, lambda: self._seed)
-        return lower_step(step, arguments, context, self._caller)
-
-    def _tensor_input(self, identity: int, fetch: Callable[[], Any], name: str) -> Value:
-        def checked() -> Tensor:
-            check_tensor(tensor := fetch(), name)
-            return tensor
-
-        if identity not in self._owned:
-            self._sources.append(checked)
-            tensor = checked()
-            type = Type(ELEMENT_TYPES[tensor.dtype], NONE, tuple(tensor.shape))
-            self._owned[identity] = self._build.input(type)
-        return self._owned[identity]
+    def _input(self, position: int, node: fx.Node) -> Value:
+        if position in self._wiring.frames or position in self._wiring.feedback:
+            self._check_rows([node])
+            space = _TIME if position in self._wiring.frames else BATCH
+        elif self._sizes.batch_axes(node.meta["val"]):  # Its rows are in the user's order, and packed ones are not.
+            raise batch_size_error(next(iter(node.users), node).meta[ORIGIN].location)
+        else:
+            space = NONE
+        self._inputs.append((position, node))
+        return self._build.input(type_of(node, space, self._sizes))
 
     @functools.cached_property
     def _seed(self) -> Value:
-        self._sources.append(random_seed)
+        self._draws = True
         return self._build.input(Type(INDEX, NONE, ()))
 
+    def _final(self, node: fx.Node, value: Value, step: int) -> Value:
+        if value.space == NONE and not self._sizes.batch_axes(node.meta["val"]):
+            return value
+        self._check_rows([node])
+        return value.broadcast_rows(_TIME).gather_rows(Frame(_TIME, step))
 
-def _same(tensor: Tensor) -> Tensor:
-    return tensor
+    def __call__(
+        self, tensors: Sequence[Tensor], layout: Layout, leading: Sequence[int], symbols: tuple[tuple[Atom, int], ...]
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        """The outputs of every step, whose first axes are `leading` in place of the rows, and those of the last."""
+        trace, wiring = self._trace, self._wiring
+        given = [_part(tensors[position], trace.inputs[position], node) for position, node in self._inputs]
+        if self._draws:
+            given.append(random_seed())
+        inputs = [x if x.dtype is dtype else x.to(dtype) for x, dtype in zip(given, self._dtypes, strict=True)]
+        results = iter(self._function(inputs, _geometry(layout, symbols))[0])
+
+        def take(output: Any, leading: Sequence[int] | None) -> Tensor:
+            parts = [self._shaped(next(results), node, leading) for node in parts_of(output)]
+            return torch.complex(*parts) if isinstance(output, Pair) else parts[0]
+
+        outputs = [take(trace.outputs[n], leading) for n in wiring.every_step]
+        finals = [
+            tensors[self._handed_on[n]] if n in self._handed_on else take(trace.outputs[n], None)
+            for n in wiring.last_step
+        ]
+        return outputs, finals
+
+    def _shaped(self, rows: Tensor, node: fx.Node, leading: Sequence[int] | None) -> Tensor:
+        if node in self._with_rows:
+            shaped = rows.view(*(rows.shape[:1] if leading is None else leading), *rows.shape[2:])
+        else:
+            shaped = rows.view(rows.shape[1:] if leading is None else rows.shape)
+        dtype = node.meta["val"].dtype
+        return shaped if shaped.dtype is dtype else shaped.to(dtype)
 
 
-def _first_item(structure: TreeSpec) -> TreeSpec:
-    return structure if structure.is_leaf() else structure.child(0)
+def _part(x: Tensor, given: Any, node: fx.Node) -> Tensor:
+    if not isinstance(given, Pair):
+        return x
+    return x.real if node is given.real else x.imag
 
 
-def _shaped(rows: Tensor, leading: Sequence[int], row: Row) -> Tensor:
-    shaped = rows.view(*leading, *row.shape)
-    return shaped if shaped.dtype is row.dtype else shaped.to(row.dtype)
+def _sources(
+    inputs: Sequence[fx.Node], successors: Mapping[fx.Node, fx.Node], outputs: Sequence[fx.Node]
+) -> list[set[int]]:
+    """For each output, the positions of the inputs that autograd would reach from it."""
+
+    def operands(node: fx.Node) -> list[fx.Node]:
+        arguments: Any = node.args
+        if node in successors:
+            return [successors[node]]
+        if node.target is CUSTOM_GRADIENT:
+            gradients = node.meta[BACKWARD].gradients(arguments[0])
+            return [source for source, gradient in zip(arguments[2], gradients, strict=True) if gradient is not None]
+        is_whole = isinstance(node.meta["val"], Tensor) and not node.meta["val"].is_floating_point()
+        return [] if is_whole or operator_of(node) == "detach" else node.all_input_nodes
+
+    reached = [set(postorder([node], operands)) if node.meta["val"].is_floating_point() else set() for node in outputs]
+    real = [(n, node) for n, node in enumerate(inputs) if node.meta["val"].is_floating_point()]
+    return [{n for n, node in real if node in nodes} for nodes in reached]

@@ -1,8 +1,8 @@
 """The rules that lower PyTorch's operators, by the operators' names. PyTorch decomposes all others into these.
 
 Each names a function of `tensor`, with PyTorch's conventions for types, axes, ties and kinks, and refuses to work
-across the batch. Some operators that have a decomposition are here all the same, because its derivative differs from
-theirs at such points.
+across the batch where the sequences are rows. An extent may be a size that varies between calls: a rule that then
+raises a TypeError is tried again with numbers.
 """
 
 from plait._src.torch.operators import elementwise, indexing, linalg, products, reductions, shapes, sources
@@ -17,6 +17,9 @@ RULES: dict[str, Rule] = {
     **shapes.RULES,
     **sources.RULES,
 }
+
+TAKING_FORMULAS: set[str] = set()
+"""The operators whose rules give only values. Like decompositions, they take PyTorch's formulas for gradients."""
 
 SIZED_BY_RESULT = {*shapes.SIZED_BY_RESULT, *sources.SIZED_BY_RESULT, *reductions.SIZED_BY_RESULT}
 """The operators whose arguments may hold the size of the batch."""

@@ -9,8 +9,9 @@ from typing import Any
 import torch
 
 from plait._src import tensor
+from plait._src.engine.autodiff.custom import same_tangent, with_tangent
 from plait._src.engine.ir.value import Value
-from plait._src.tensor.operands import Ties
+from plait._src.tensor.operands import Ties, together
 from plait._src.torch.operators.site import Rule, Site
 
 
@@ -118,6 +119,7 @@ RULES: dict[str, Rule] = {
     **{name: _unconverted(tensor.BY_NAME[name]) for name in ("isnan", "isinf", "signbit")},
     "round": _unconverted(tensor.rint),
     "detach": _unconverted(tensor.stop_gradient),
+    "plait::straight_through": lambda at, new, old: with_tangent(together(new, old)[0], same_tangent, old),
     "add": _with_alpha(tensor.add),
     "sub": _with_alpha(tensor.subtract),
     "div": _divide,

@@ -14,7 +14,7 @@ from plait._src.engine.ir.sizes import Shape
 from plait._src.engine.ir.value import Value
 from plait._src.tensor.indexing import Combine, Index
 from plait._src.torch.operators.own_rows import counts_sequences
-from plait._src.torch.operators.site import Rule, Site, batch_axes
+from plait._src.torch.operators.site import Rule, Site
 
 _NO_SUCH_ROW = "the cell looks up the index {}, but its table has only {} rows"
 _COMBINATIONS: dict[str, Combine] = {
@@ -36,7 +36,7 @@ def _corner(x: Value, shape: Shape, but: int | None = None) -> tuple[Index, ...]
 
 
 def _gather(at: Site, x: Value, dim: int, indices: Value, sparse_grad: bool = False) -> Value:
-    if batch_axes(at.example()) not in ([], batch_axes(at.example(2))):
+    if at.batch_axes(at.example()) not in ([], at.batch_axes(at.example(2))):
         raise at.mixing()
     axis = at.axis(dim)
     return tensor.take_along_axis(
@@ -69,7 +69,7 @@ def _key(at: Site, indices: Sequence[Value | None]) -> list[Index]:
         raise at.refusal("a mask")
     nodes: Any = at.node.args[1]
     for axis, node in enumerate(nodes):
-        if node is not None and not counts_sequences(node):
+        if node is not None and not counts_sequences(node, at.context.sizes):
             at.axis(axis)
     return [slice(None) if index is None else index for index in indices]
 
@@ -85,8 +85,8 @@ def _index_put(at: Site, x: Value, indices: Sequence[Value | None], new: Value, 
         return tensor.where(chosen.reshape((*chosen.shape, *[1] * trailing)), written, x)
     key = _key(at, indices)
     # The batch may run through what is written only once: along a slice, or along one axis of all the indices.
-    passes = {axis - example.ndim for _, example in given for axis in batch_axes(example)}
-    sliced = set(batch_axes(at.example())) - {axis for axis, _ in given}
+    passes = {axis - example.ndim for _, example in given for axis in at.batch_axes(example)}
+    sliced = set(at.batch_axes(at.example())) - {axis for axis, _ in given}
     if len(passes) + len(sliced) > 1:
         raise at.mixing()
     return tensor.setitem(x, key, new, "add" if accumulate else "set")
@@ -114,7 +114,7 @@ def _scatter(
     at: Site, x: Value, dim: int, indices: Value, source: Any, reduce: str | None = None, include_self: bool = True
 ) -> Value:
     axis = at.axis(dim)
-    if batch_axes(at.example()) not in ([], batch_axes(at.example(2))) or batch_axes(at.example(2)) == [axis]:
+    if at.batch_axes(at.example()) not in ([], at.batch_axes(at.example(2))) or at.batch_axes(at.example(2)) == [axis]:
         raise at.mixing()
     corner, places, source = _corner(x, indices.shape, axis), _from_start(indices, x, axis), at.number(source)
 

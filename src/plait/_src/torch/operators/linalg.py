@@ -8,7 +8,7 @@ from plait._src import tensor
 from plait._src.engine.autodiff.custom import with_tangent
 from plait._src.engine.ir.value import Value
 from plait._src.tensor.operands import positions
-from plait._src.torch.operators.site import Rule, Site, spelled
+from plait._src.torch.operators.site import Rule, Site, are_equal
 
 
 def _matrix(at: Site, x: Value) -> Value:
@@ -22,8 +22,7 @@ def _transposed_if(is_wanted: bool, x: Value) -> Value:
 
 
 def _code(at: Site, has_failed: Value, fault: str, check_errors: bool) -> Value:
-    """Only functions such as `inv_ex` leave the check to their caller. PyTorch 2.11 drops it from the graph."""
-    if check_errors or "_ex" not in at.title:
+    if check_errors:
         at.context.forbid(has_failed, f"{at.title} is given a matrix that is {fault}", at.location)
     return has_failed
 
@@ -38,7 +37,7 @@ def _solved(matrix: Value, right: Value, left: bool) -> Value:
 
 
 def _solve(at: Site, matrix: Value, right: Value, left: bool = True, check_errors: bool = False) -> list[Value | None]:
-    are_vectors = len(right.shape) == 1 or spelled(at.example(1).shape) == spelled(at.example().shape[:-1])
+    are_vectors = len(right.shape) == 1 or are_equal(at.example(1).shape, at.example().shape[:-1])
     if are_vectors:
         right = tensor.expand_dims(right, -1 if left else -2)
     solution = _solved(_matrix(at, matrix), right, left).reshape(at.shape)

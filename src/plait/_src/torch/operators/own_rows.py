@@ -9,33 +9,35 @@ from typing import Any
 
 from torch import fx
 
-from plait._src.torch.operators.site import operator_of, spelled
+from plait._src.torch.sizes import Sizes
+from plait._src.torch.traces import operator_of
 
-_VIEWS = ("alias", "clone", "expand", "slice", "unsqueeze", "view")
+_VIEWS = ("expand", "slice", "unsqueeze", "view")
 _INDEXING = ("index", "index_put")
-_READING_NO_DATA = ("sym_size", "_assert_tensor_metadata")
 
 
-def counts_sequences(node: fx.Node) -> bool:
+def counts_sequences(node: fx.Node, sizes: Sizes) -> bool:
     """Whether this is `torch.arange(batch)`, or a view of it."""
     source: Any = node
     while operator_of(source) in _VIEWS:
         source = source.args[0]
-    bounds = [spelled(x.meta["val"] if isinstance(x, fx.Node) else x) for x in source.args]
-    return operator_of(source) == "arange" and bounds in (["batch"], ["0", "batch"], ["0", "batch", "1"])
+    if operator_of(source) != "arange":
+        return False
+    bounds = ["batch" if sizes.is_batch(x) else str(x) for x in source.args]
+    return bounds in (["batch"], ["0", "batch"], ["0", "batch", "1"])
 
 
-def names_own_rows(node: fx.Node) -> bool:
+def names_own_rows(node: fx.Node, sizes: Sizes) -> bool:
     """Whether this counts the sequences, and serves only as an index along batch axes."""
-    return counts_sequences(node) and all(_is_safe_use(node, user) for user in node.users)
+    return counts_sequences(node, sizes) and all(_is_safe_use(node, user, sizes) for user in node.users)
 
 
-def _is_safe_use(node: fx.Node, user: fx.Node) -> bool:
+def _is_safe_use(node: fx.Node, user: fx.Node, sizes: Sizes) -> bool:
     if operator_of(user) in _VIEWS:
-        return names_own_rows(user)
+        return names_own_rows(user, sizes)
     if operator_of(user) not in _INDEXING:
-        return operator_of(user) in _READING_NO_DATA
+        return False
     arguments: Any = user.args
     x, indices, *others = arguments
-    sizes = [size for size, index in zip(x.meta["val"].shape, indices, strict=False) if index is node]
-    return node not in (x, *others) and all(spelled(size) == "batch" for size in sizes)
+    indexed = [size for size, index in zip(x.meta["val"].shape, indices, strict=False) if index is node]
+    return node not in (x, *others) and all(map(sizes.is_batch, indexed))

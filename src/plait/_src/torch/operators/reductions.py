@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from plait._src import tensor
 from plait._src.engine.ir.value import Value
-from plait._src.torch.operators.site import Rule, Site, shape_of, sizes
+from plait._src.torch.operators.site import Rule, Site, sizes
 
 Dims: TypeAlias = int | Sequence[int] | None
 _Function: TypeAlias = Callable[..., Value]
@@ -80,7 +80,7 @@ def _group_norm(at: Site, x: Value, weight: Any, bias: Any, *settings: Any) -> l
     grouped = x.reshape((x.shape[0], groups, math.prod(sizes(x)[1:]) // groups))
     standard, *statistics = _standardized(grouped, [2], epsilon)
     result = _affine(standard.reshape(x.shape), weight, bias, len(x.shape) - 2)
-    return [result, *(each.reshape(shape_of(at.results[1])) for each in statistics)]
+    return [result, *(each.reshape(at.shape_of(at.results[1])) for each in statistics)]
 
 
 def _batch_norm_in_evaluation(

@@ -7,36 +7,54 @@ from collections.abc import Sequence
 from typing import Any
 
 from plait._src import tensor
+from plait._src.engine.ir.sizes import Extent
 from plait._src.engine.ir.value import Value
-from plait._src.torch.operators.site import Rule, Site, batch_axes, sizes, spelled
+from plait._src.torch.operators.site import Rule, Site, are_equal
+from plait._src.torch.sizes import NeedsNumbers
+from plait._src.torch.tensors import HALF_TYPES
+from plait._src.torch.traces import symbolic_arguments
+
+_NO_END = 2**63 - 1
 
 
-def _range(at: Site, x: Value, dim: int, start: Any, end: Any, step: int) -> range:
-    whole = at.example().shape[dim]
-    if start in (0, None) and step == 1 and (end is None or spelled(end) in (spelled(whole), str(2**63 - 1))):
-        return range(sizes(x)[dim])
-    if not all(isinstance(bound, int | None) for bound in (start, end)):
+def _range(at: Site, x: Value, dim: int, start: Any, end: Any, step: int) -> tuple[Extent, Extent]:
+    """Where a slice begins, and how many elements it has."""
+    whole = x.shape[dim]
+    stated = [bound for bound in symbolic_arguments(at.node) if at.context.sizes.has_batch(bound)]
+    is_to_end = end in (None, _NO_END) or (end == whole and not at.batch_axes(at.example()))
+    if stated and end == whole and all(are_equal(bound, at.example().shape[dim]) for bound in stated):
+        is_to_end = True
+    elif stated:
         raise at.mixing()
-    return range(sizes(x)[at.axis(dim)])[start:end:step]
+    if start in (0, None) and step == 1 and is_to_end:
+        return 0, whole
+    at.axis(dim)
+    if not isinstance(whole, int):
+        raise NeedsNumbers(str(whole))
+    indices = range(whole)[start:end:step]
+    return indices.start, len(indices)
 
 
 def _slice(at: Site, x: Value, dim: int = 0, start: Any = None, end: Any = None, step: int = 1) -> Value:
-    indices = _range(at, x, dim, start, end, step)
-    return tensor.narrow(x, dim, indices.start, len(indices), step)
+    return tensor.narrow(x, dim, *_range(at, x, dim, start, end, step), step)
 
 
 def _slice_scatter(
     at: Site, x: Value, part: Value, dim: int = 0, start: Any = None, end: Any = None, step: int = 1
 ) -> Value:
-    return tensor.put_slice(x, part, dim, _range(at, x, dim, start, end, step).start, step)
+    return tensor.put_slice(x, part, dim, _range(at, x, dim, start, end, step)[0], step)
+
+
+def _from_start(x: Value, dim: int, index: int) -> Extent:
+    return x.shape[dim] + index if index < 0 else index
 
 
 def _select(at: Site, x: Value, dim: int, index: int) -> Value:
-    return tensor.narrow(x, at.axis(dim), index % sizes(x)[dim], 1).reshape(at.shape)
+    return tensor.narrow(x, at.axis(dim), _from_start(x, dim, index), 1).reshape(at.shape)
 
 
 def _select_scatter(at: Site, x: Value, part: Value, dim: int, index: int) -> Value:
-    return tensor.put_slice(x, tensor.expand_dims(part, dim), at.axis(dim), index % sizes(x)[dim])
+    return tensor.put_slice(x, tensor.expand_dims(part, dim), at.axis(dim), _from_start(x, dim, index))
 
 
 def _split(at: Site, x: Value, lengths: Sequence[int], dim: int = 0) -> list[Value]:
@@ -46,17 +64,17 @@ def _split(at: Site, x: Value, lengths: Sequence[int], dim: int = 0) -> list[Val
 
 def _cat(at: Site, pieces: Sequence[Value], dim: int = 0) -> Value:
     """Equal pieces may be joined along the batch, which is how `stack` begins."""
-    if len({spelled(example.shape) for example in at.example()}) > 1:
+    if not all(are_equal(example.shape, at.example()[0].shape) for example in at.example()):
         at.axis(dim, at.results[0])
     return tensor.concatenate([at.number(x) for x in pieces if x.shape != (0,)] or pieces, dim)
 
 
 def _repeat(at: Site, x: Value, repeats: Sequence[Any]) -> Value:
     added = len(repeats) - len(x.shape)
-    if any(str(repeats[added + axis]) != "1" for axis in batch_axes(at.example())):
+    stated: Any = at.node.args[1]
+    if not all(are_equal(stated[added + axis], 1) for axis in at.batch_axes(at.example())):
         raise at.mixing()
-    shape = (1,) * added + sizes(x)
-    return tensor.tile(x, [total // (size or 1) for total, size in zip(at.shape, shape, strict=True)])
+    return tensor.tile(x, repeats)
 
 
 def _roll(at: Site, x: Value, shifts: Sequence[int], dims: Sequence[int] = ()) -> Value:
@@ -86,12 +104,22 @@ def _unchanged(at: Site, x: Value, *_: Any, **options: Any) -> Value:
     return x
 
 
+def _converted(at: Site, x: Value, **options: Any) -> Value:
+    old, new = at.example().dtype, at.results[0].dtype
+    if new in HALF_TYPES and new != old and not at.context.mixed_precision:
+        raise at.refusal(f"a result of {new}")
+    return x
+
+
 SIZED_BY_RESULT = ("view", "_unsafe_view", "expand", "repeat", "slice", "slice_scatter")
 
 RULES: dict[str, Rule] = {
     **dict.fromkeys(("view", "_unsafe_view", "squeeze", "unsqueeze"), _reshaped),
-    **dict.fromkeys(("alias", "clone", "expand", "lift_fresh_copy", "_to_copy"), _unchanged),
+    **dict.fromkeys(("alias", "clone", "expand"), _unchanged),
+    "_to_copy": _converted,
     "copy": lambda at, _, x, non_blocking=False: x,
+    "t": lambda at, x: tensor.transpose(x),
+    "transpose": lambda at, x, first, second: tensor.swapaxes(x, first, second) if x.shape else x,
     "permute": lambda at, x, dims: tensor.transpose(x, dims),
     "slice": _slice,
     "slice_scatter": _slice_scatter,

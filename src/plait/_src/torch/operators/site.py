@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias, cast
@@ -14,48 +13,43 @@ from plait._src import tensor
 from plait._src.base.errors import UnsupportedError
 from plait._src.base.location import Location
 from plait._src.engine.ir.builder import Builder
-from plait._src.engine.ir.types import NONE, DType, Space, Type
+from plait._src.engine.ir.primitives.sources import SizeOf
+from plait._src.engine.ir.sizes import Shape, Size
+from plait._src.engine.ir.types import FLOAT32, NONE, DType, Space, Type
 from plait._src.engine.ir.value import Value
 from plait._src.torch.assertions import Assertion
-from plait._src.torch.tensors import ELEMENT_TYPES, NARROW_TYPES, for_one
+from plait._src.torch.refusals import NeedsWholeBatch, mixing_error
+from plait._src.torch.sizes import NeedsNumbers, Sizes
+from plait._src.torch.tensors import ELEMENT_TYPES, NARROW_TYPES
 
 Rule: TypeAlias = Callable[..., Value | Sequence[Value | None]]
 """Takes a site and the operator's own arguments. Its result is then converted and broadcast as the graph says."""
 
 
-def batch_axes(example: object) -> list[int]:
-    sizes: Sequence[Any] = example.shape if isinstance(example, Tensor) else ()
-    return [axis for axis, n in enumerate(sizes) if isinstance(n, torch.SymInt) and not n.node.expr.is_number]
-
-
-def shape_of(example: Tensor) -> tuple[int, ...]:
-    """The shape for a batch of one."""
-    sizes: Sequence[Any] = example.shape
-    return tuple(n if isinstance(n, int) else int(for_one(n.node.expr)) for n in sizes)
-
-
-def spelled(sizes: object) -> str:
-    """A size or a shape as text. Each argument of the cell has its own symbol for the batch, and all are equal."""
-    return re.sub(r"\bs\d+\b", "batch", str(sizes))
-
-
 def sizes(x: Value) -> tuple[int, ...]:
-    """No size within a captured cell is symbolic."""
+    """For a rule that needs numbers. A cell that uses it on a size that varies is compiled for each such size."""
+    if not all(isinstance(extent, int) for extent in x.shape):
+        raise NeedsNumbers(str(x.shape))
     return cast("tuple[int, ...]", x.shape)
 
 
-def operator_of(node: fx.Node) -> str:
-    target: Any = getattr(node.target, "overloadpacket", node.target)
-    return target.__name__ if node.op == "call_function" else ""
+def are_equal(left: object, right: object) -> bool:
+    """Whether two sizes, or shapes, are the same formula. Comparing them would compare their present values."""
+    return str(left) == str(right)
 
 
 @dataclass
 class Context:
-    """What the operators of one step share. `seed` gives the call's random seed."""
+    """What the operators of one step share. `seed` gives the call's random seed.
+
+    With `mixed_precision`, half types stand for float32. Without it, a cell that converts to one means to round.
+    """
 
     build: Builder
     space: Space
+    sizes: Sizes
     seed: Callable[[], Value]
+    mixed_precision: bool = False
     draws: list[fx.Node] = field(default_factory=list)
     assertions: list[Assertion] = field(default_factory=list)
 
@@ -77,8 +71,20 @@ class Site:
         return self.build.location
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        return shape_of(self.results[0])
+    def shape(self) -> Shape:
+        return self.shape_of(self.results[0])
+
+    def shape_of(self, example: Tensor) -> Shape:
+        """The shape of one row: for a batch of one, unless the whole batch is one row."""
+        return self.context.sizes.shape_of(example)
+
+    def batch_axes(self, example: object) -> list[int]:
+        """There are none where the whole batch is one row."""
+        return self.context.sizes.batch_axes(example)
+
+    def is_shared(self, example: Tensor) -> bool:
+        """Whether several rows must agree on this tensor."""
+        return self.context.sizes.batch is not None and not self.batch_axes(example)
 
     @property
     def dtype(self) -> DType:
@@ -97,7 +103,10 @@ class Site:
         """A tensor or a Python number, converted as PyTorch converts it: by default, to the result's element type."""
         dtype = dtype or self.results[0].dtype
         ours = self._element_type(dtype)
+        if isinstance(x, Size):
+            return self.build.apply(SizeOf(x, ours))
         if not isinstance(x, Value):
+            dtype = torch.float32 if ours == FLOAT32 else dtype
             exact = torch.tensor(
                 x, dtype=torch.float64 if ours.kind == "f" or isinstance(x, float) else None, device="cpu"
             )
@@ -108,12 +117,12 @@ class Site:
         return tensor.bitwise_and(x.cast(ours) - limits.min, limits.max - limits.min) + limits.min
 
     def fitted(self, value: Value, example: Tensor) -> Value:
-        return self.number(value, example.dtype).broadcast_to(shape_of(example))
+        return self.number(value, example.dtype).broadcast_to(self.shape_of(example))
 
     def axis(self, dim: int, example: Tensor | None = None) -> int:
         """An axis that the operator works along, by default of its first argument. It must not be the batch."""
         example = self.example() if example is None else example
-        if (axis := dim % max(example.ndim, 1)) in batch_axes(example):
+        if (axis := dim % max(example.ndim, 1)) in self.batch_axes(example):
             raise self.mixing()
         return axis
 
@@ -122,12 +131,8 @@ class Site:
         rank = self.example().ndim
         return [self.axis(dim) for dim in ([dims] if isinstance(dims, int) else dims or range(rank))] if rank else []
 
-    def mixing(self) -> UnsupportedError:
-        return UnsupportedError(
-            f"{self.title} works across the batch here, and a cell must treat each sequence on its own",
-            at=self.location,
-            hint="The batch is the first axis of the cell's input and state.",
-        )
+    def mixing(self) -> NeedsWholeBatch:
+        return mixing_error(self.title, self.location)
 
     def refusal(self, what: str) -> UnsupportedError:
         return UnsupportedError(

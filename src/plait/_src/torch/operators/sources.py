@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from torch import SymFloat, SymInt, Tensor
+
 from plait._src import tensor
 from plait._src.engine.ir import random
 from plait._src.engine.ir.primitives.sources import Iota, RowIndex
@@ -13,18 +15,30 @@ from plait._src.engine.ir.types import NONE, Type
 from plait._src.engine.ir.value import Value
 from plait._src.tensor.operands import real_type
 from plait._src.torch.operators.own_rows import names_own_rows
-from plait._src.torch.operators.site import Rule, Site, batch_axes
-from plait._src.torch.supervision import batch_size_error
+from plait._src.torch.operators.site import Rule, Site
+from plait._src.torch.refusals import batch_size_error
+from plait._src.torch.traces import symbolic_arguments
+
+_LARGEST_CONSTANT = 256
 
 
 def _full(at: Site, _: Any, value: Any, **options: Any) -> Value:
-    if not isinstance(value, Value | int | float):
+    if isinstance(stated := at.node.args[-1], SymInt | SymFloat) and at.context.sizes.has_batch(stated):
         raise batch_size_error(at.location)
     return at.number(value)
 
 
+def _constant(at: Site, data: Tensor) -> Value:
+    """Only a gradient or a decomposition has one of several elements. The prologue makes those of the cell itself."""
+    if data.numel() > _LARGEST_CONSTANT:
+        raise at.refusal(f"a constant of over {_LARGEST_CONSTANT} elements")
+    elements = [at.number(x).reshape([1]) for x in data.flatten().tolist()]
+    return tensor.concatenate(elements).reshape(at.shape) if elements else at.number(0)
+
+
 def _arange(at: Site, start: float, end: float | None = None, step: float = 1, **options: Any) -> Value:
-    if at.node.all_input_nodes and not names_own_rows(at.node):
+    sizes = at.context.sizes
+    if any(map(sizes.has_batch, symbolic_arguments(at.node))) and not names_own_rows(at.node, sizes):
         raise batch_size_error(at.location)
     return at.build.apply(Iota(at.shape, 0)).cast(at.dtype) * step + (0 if end is None else start)
 
@@ -36,7 +50,7 @@ def _draw(at: Site, distribution: Callable[[Value, Type], Value], generator: obj
     context = at.context
     context.draws.append(at.node)
     key, space = random.random_key(len(context.draws), context.seed()), context.space
-    if batch_axes(at.results[0]):
+    if not at.is_shared(at.results[0]):
         return distribution(key, Type(at.dtype, space, at.shape))
     if space.is_sequence:
         key = key.map("mix", at.build.apply(RowIndex(Time(space))))
@@ -59,8 +73,8 @@ def _bernoulli(at: Site, x: Value, p: Any = None, generator: object = None) -> V
 def _multinomial(at: Site, weights: Value, count: int, replacement: bool = False, generator: object = None) -> Value:
     if count != 1 and not replacement:
         raise at.refusal("several draws without replacement")
-    if weights.space != NONE and not batch_axes(at.example()):
-        raise at.refusal("random weights that all sequences share")
+    if weights.space != NONE and at.is_shared(at.example()):
+        raise at.mixing()
     classes = weights.shape[at.axis(-1)]
     logits = tensor.expand_dims(tensor.log(weights), -2).broadcast_to((*at.shape, classes))
     return _draw(at, lambda key, type: tensor.categorical(key, logits.broadcast_rows(type.space)), generator)
@@ -89,6 +103,7 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(("full", "full_like", "fill"), _full),
     **dict.fromkeys(("empty", "empty_like", "empty_strided", "empty_permuted"), lambda at, *_, **options: at.number(0)),
     "scalar_tensor": lambda at, value, **options: _full(at, (), value),
+    "lift_fresh_copy": _constant,
     "arange": _arange,
     "native_dropout": _dropout,
     "bernoulli": _bernoulli,

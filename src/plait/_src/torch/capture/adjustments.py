@@ -1,0 +1,129 @@
+"""How Dynamo is set up while it captures a cell. Nothing here outlasts the capture."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import sys
+import warnings
+from collections.abc import Iterator
+from typing import Any
+from unittest import mock
+
+import torch
+import torch._dynamo
+from torch import Tensor
+from torch._dynamo.symbolic_convert import InliningInstructionTranslator, _import_module
+from torch._dynamo.variables.builder import VariableBuilder
+from torch._dynamo.variables import UserDefinedObjectVariable, UserFunctionVariable
+from torch._subclasses import FakeTensorMode
+from torch.distributions import Distribution, constraints
+from torch.distributions.utils import lazy_property
+
+_SETTINGS = {
+    # By default Dynamo saves time by assuming that these never change.
+    "skip_nnmodule_hook_guards": False,
+    "skip_tensor_guards_with_matching_dict_tags": False,
+    "skip_guards_on_constant_func_defaults": False,
+    "use_recursive_dict_tags_for_guards": False,
+    # Every Python number that the cell reads is guarded, so that a count of the steps is noticed.
+    "specialize_int": True,
+    "specialize_float": True,
+    "computed_lazy_constant_max_nodes": 0,
+    # NumPy's random numbers are refused, and not replaced by PyTorch's.
+    "use_numpy_random_stream": True,
+    # What it would otherwise leave to Python.
+    "allow_rnn": True,
+    "trace_autograd_ops": True,
+    "ignore_logging_functions": {
+        print,
+        warnings.warn,
+        *(getattr(owner, name) for owner in (logging, logging.Logger) for name in ("debug", "info", "warning")),
+    },
+    # Whatever the user has set for `torch.compile`.
+    "replay_side_effects": True,
+    "suppress_errors": False,
+    "automatic_dynamic_local_pgo": False,
+    "recompile_limit": 256,
+}
+
+
+@contextlib.contextmanager
+def adjusted_dynamo(is_transformed: bool) -> Iterator[None]:
+    settings = {name: value for name, value in _SETTINGS.items() if hasattr(torch._dynamo.config, name)}
+    validates = Distribution._validate_args
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(warnings.catch_warnings(action="ignore"))
+        stack.enter_context(torch._dynamo.config.patch(settings))
+        # On its first use Dynamo switches the checks of distributions off for the whole process.
+        torch._dynamo.eval_frame.TorchPatcher.patch()
+        Distribution.set_default_validate_args(validates)
+        stack.enter_context(_following_distributions())
+        if is_transformed:
+            stack.enter_context(_seeing_plain_tensors())
+        stack.enter_context(_finding_globals_by_identity())
+        yield
+
+
+def _asserted(valid: Tensor) -> bool:
+    """torch.distributions branches on its arguments only to raise an error, which an assertion does as well."""
+    torch._assert_async(valid.all(), "a distribution is given a value that does not satisfy its constraint")
+    return True
+
+
+def _is_dependent(constraint: object) -> bool:
+    return isinstance(constraint, constraints._Dependent)
+
+
+def _following_distributions() -> contextlib.AbstractContextManager[Any]:
+    """Dynamo cannot follow their checks, and before PyTorch 2.16 it fails to guard their lazy properties."""
+    wrap = VariableBuilder.__call__
+
+    def wrap_traceable(builder: Any, value: Any) -> Any:
+        if value is torch._is_all_true:
+            return UserFunctionVariable(_asserted)
+        if value is constraints.is_dependent:
+            return UserFunctionVariable(_is_dependent)
+        if isinstance(value, lazy_property):
+            return UserDefinedObjectVariable(value)
+        return wrap(builder, value)
+
+    return mock.patch.object(VariableBuilder, "__call__", wrap_traceable)
+
+
+def _seeing_plain_tensors() -> contextlib.AbstractContextManager[Any]:
+    """Dynamo cannot make its stand-ins from the tensors of `torch.func`. It needs only their shapes."""
+    convert, twins = FakeTensorMode.from_tensor, dict[int, Tensor]()
+
+    def convert_twin(mode: FakeTensorMode, x: Tensor, **options: Any) -> Tensor:
+        if torch._C._functorch.is_functorch_wrapped_tensor(x):
+            if id(x) not in twins:
+                twin = torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device)
+                twins[id(x)] = twin.requires_grad_(x.is_floating_point() or x.is_complex())
+            x = twins[id(x)]
+        return convert(mode, x, **options)
+
+    return mock.patch.object(FakeTensorMode, "from_tensor", convert_twin)
+
+
+def _is_its_modules(scope: dict[str, Any]) -> bool:
+    """Dynamo remembers the first module that it found under a name."""
+    name = scope["__name__"]
+    return getattr(sys.modules.get(name), "__dict__", None) is scope and vars(_import_module(name)) is scope
+
+
+def _finding_globals_by_identity() -> contextlib.AbstractContextManager[Any]:
+    """Before PyTorch 2.16, it guards the module that a function's globals name, which after `exec` is another one."""
+    find = InliningInstructionTranslator.get_globals_source_and_value
+
+    def find_own(translator: Any, name: str) -> Any:
+        scope = translator.f_globals
+        if "__name__" not in scope or _is_its_modules(scope):
+            return find(translator, name)
+        module_name = scope.pop("__name__")
+        try:
+            return find(translator, name)
+        finally:
+            scope["__name__"] = module_name
+
+    return mock.patch.object(InliningInstructionTranslator, "get_globals_source_and_value", find_own)

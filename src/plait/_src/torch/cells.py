@@ -1,0 +1,162 @@
+"""A cell with its arguments, and the capture of it that can be repeated at every step."""
+
+from __future__ import annotations
+
+import functools
+import types
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from plait._src.torch.capture.watching import Sighting, Watcher
+from plait._src.torch.forms import Form, are_alike, described, readings, taken_apart
+from plait._src.torch.planning import Planner
+from plait._src.torch.refusals import Unlike, side_effect_error
+from plait._src.torch.sequences import Sequences
+from plait._src.torch.tensors import HALF_TYPES, calling_line, check_tensor, is_transformed, outside_transforms
+from plait._src.torch.unrolling import Wiring
+
+
+class Repeatable(NamedTuple):
+    """A capture whose new state is like the old one. `states` are the graph's results that make up that state."""
+
+    planner: Planner
+    wiring: Wiring
+    output_form: Form
+    states: list[int]
+    is_pair: bool
+
+
+@functools.lru_cache(maxsize=256)
+def _watcher(*key: Hashable) -> Watcher:
+    return Watcher()
+
+
+def _code_of(cell: Any) -> Hashable:
+    """Closures and modules that are made anew have the same code, and Dynamo's guards tell the others apart."""
+    while isinstance(cell, functools.partial):
+        cell = cell.func
+    if isinstance(cell, types.FunctionType) and hasattr(cell, "__wrapped__"):
+        return cell.__code__, _code_of(cell.__wrapped__)
+    return getattr(cell, "__code__", None) or type(cell)
+
+
+class CellCall:
+    """Dynamo is shown stand-ins for the frames and the state, which have only their shapes."""
+
+    def __init__(self, cell: Callable[..., Any], sequences: Sequences, state: Any, only_pairs: bool) -> None:
+        self._cell, self._sequences, self._only_pairs = cell, sequences, only_pairs
+        self._form, self._states = taken_apart(state, "the state")
+        for x in self._states:
+            check_tensor(x, "the state")
+        self._given = [*sequences.tensors, *self._states]
+        shapes = [*sequences.frame_shapes, *(x.shape for x in self._states)]
+        if sequences.batch == 0:
+            shapes = [(2, *shape[1:]) if shape[:1] == (0,) else shape for shape in shapes]
+        with outside_transforms():
+            self._stand_ins = list(map(_stand_in, shapes, self._given))
+        count = len(sequences.tensors)
+        self._arguments = sequences.frame(self._stand_ins[:count]), self._form.filled(self._stand_ins[count:])
+        self.watcher = _watcher(_code_of(cell), sequences.structure, self._form, only_pairs, is_transformed())
+
+    def look(self) -> Sighting | None:
+        return self.watcher.look(self._cell, *self._arguments)
+
+    def capture(self) -> Sighting:
+        batch = self._stand_ins[0].shape[:1] if self._sequences.batch is not None else None
+        batched = [x for x in self._stand_ins if x.shape[:1] == batch]
+        for x in batched:
+            torch._dynamo.maybe_mark_dynamic(x, 0)  # type: ignore[no-untyped-call]
+        return self.watcher.capture(self._cell, *self._arguments, batched)
+
+    def returned_for_zeros(self, sighting: Sighting) -> tuple[Any, list[Tensor]]:
+        """What the cell returns if its graph gives zeros, and those zeros. Its assignments are carried out."""
+        sizes, device = sighting.sizes, self._given[0].device
+        with outside_transforms():
+            zeros = [_zeros(example, sizes, device) for example in sighting.capture.results]
+        return self.watcher.finish(self._cell, *self._arguments, zeros), zeros
+
+    def can_repeat(self, sighting: Sighting) -> bool:
+        if Unlike not in sighting.capture.notes:
+            try:
+                self.repeatable(sighting)
+            except Unlike:
+                sighting.capture.notes[Unlike] = True
+        return Unlike not in sighting.capture.notes
+
+    def repeatable(self, sighting: Sighting) -> Repeatable:
+        """Raises an error unless the capture is right for the next step too. The first time, it assigns zeros."""
+        capture = sighting.capture
+        if Repeatable in capture.notes:
+            return capture.notes[Repeatable]
+        returned, zeros = self.returned_for_zeros(sighting)
+        state = self._arguments[1]
+        reading = next((x for x in readings(returned, self._only_pairs) if are_alike(state, x.state)), None)
+        if reading is None:
+            raise Unlike(
+                "the cell's new state is not like the one that it was given",
+                at=calling_line(),
+                notes=[f"it was given: {described(state)}", f"it returned: {described(returned)}"],
+                hint="A cell returns its state, whose first item is the output, or else (output, state).",
+            )
+        numbers = {id(x): n for n, x in enumerate(zeros)}
+        output_form, outputs = taken_apart(reading.output, "the cell's output")
+        states = [numbers[id(x)] for x in taken_apart(reading.state, "the state")[1]]
+        count, step = len(self._sequences.tensors), capture.step
+        feedback = dict(zip(capture.own[count:], states, strict=True))
+        feedback |= {position: len(zeros) + n for n, position in enumerate(step.written)}
+        last_step = list(feedback.values())
+        if capture.assigned:
+            feedback |= self._carried(sighting, numbers)
+            last_step = list(range(len(step.trace.outputs)))
+        wiring = Wiring(capture.own[:count], feedback, [numbers[id(x)] for x in outputs], last_step)
+        is_mixed = torch.is_autocast_enabled(self._given[0].device.type) or any(
+            x.dtype in HALF_TYPES for x in sighting.tensors
+        )
+        planner = Planner(step.trace, wiring, is_mixed)
+        capture.notes[Repeatable] = found = Repeatable(planner, wiring, output_form, states, reading.is_pair)
+        return found
+
+    def _carried(self, sighting: Sighting, numbers: dict[int, int]) -> dict[int, int]:
+        """The inputs at which the next step finds what this one has assigned. All else must be as it was."""
+        error = side_effect_error(" or ".join(sighting.capture.assigned), calling_line())
+        following = self.look()
+        if following is None or following.capture is not sighting.capture or following.sizes != sighting.sizes:
+            raise error
+        carried = {}
+        for position, (old, new) in enumerate(zip(sighting.tensors, following.tensors, strict=True)):
+            if id(new) in numbers:
+                carried[position] = numbers[id(new)]
+            elif new is not old and not new.is_set_to(old):
+                raise error
+        return carried
+
+    def run(self, sighting: Sighting, loop: Repeatable, reverse: bool) -> tuple[Any, Any]:
+        """The outputs, with the rows of packed ones, and the final state."""
+        capture, tensors = sighting.capture, sighting.tensors
+        for position, x in zip(capture.own, self._given, strict=True):
+            tensors[position] = x
+        targets = [tensors[position] for position in capture.step.written]
+        for position in capture.step.written:  # The backward pass needs the values from before the writes.
+            tensors[position] = tensors[position].clone()
+        tensors += capture.step.prologue(tensors, self._given[0].device)
+        outputs, found = loop.planner.run(tensors, sighting.sizes, self._sequences, reverse)
+        finals, count = dict(zip(loop.wiring.last_step, found, strict=True)), len(capture.results)
+        if capture.assigned:
+            self.watcher.finish(self._cell, *self._arguments, found[:count])
+        for n, target in enumerate(targets):
+            with torch.set_grad_enabled(torch.is_grad_enabled() and not (target.is_leaf and target.requires_grad)):
+                target.copy_(finals[count + n])
+        return loop.output_form.filled(outputs), self._form.filled([finals[n] for n in loop.states])
+
+
+def _stand_in(shape: Sequence[int], x: Tensor) -> Tensor:
+    is_learned = torch.is_grad_enabled() and (x.is_floating_point() or x.is_complex())
+    return torch.empty_strided(shape, [0] * len(shape), dtype=x.dtype, device=x.device, requires_grad=is_learned)
+
+
+def _zeros(example: Any, sizes: dict[Any, int], device: torch.device) -> Tensor:
+    shape = [size if isinstance(size, int) else int(size.node.expr.xreplace(sizes)) for size in example.shape]
+    return torch.zeros(shape, dtype=example.dtype, device=device, requires_grad=example.requires_grad)
