@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import logging
 import sys
+import types
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -13,6 +14,8 @@ from unittest import mock
 import torch
 import torch._dynamo
 from torch import Tensor
+from torch._dynamo import trace_rules
+from torch._dynamo.guards import GuardBuilder
 from torch._dynamo.symbolic_convert import InliningInstructionTranslator, _import_module
 from torch._dynamo.variables.builder import VariableBuilder
 from torch._dynamo.variables import UserDefinedObjectVariable, UserFunctionVariable
@@ -59,6 +62,7 @@ def adjusted_dynamo(is_transformed: bool) -> Iterator[None]:
         torch._dynamo.eval_frame.TorchPatcher.patch()
         Distribution.set_default_validate_args(validates)
         stack.enter_context(_following_distributions())
+        stack.enter_context(_guarding_opaque_functions())
         if is_transformed:
             stack.enter_context(_seeing_plain_tensors())
         stack.enter_context(_finding_globals_by_identity())
@@ -89,6 +93,19 @@ def _following_distributions() -> contextlib.AbstractContextManager[Any]:
         return wrap(builder, value)
 
     return mock.patch.object(VariableBuilder, "__call__", wrap_traceable)
+
+
+def _guarding_opaque_functions() -> contextlib.AbstractContextManager[Any]:
+    """Dynamo has no guard for a method such as `Tensor.__rmul__`, and for `allow_in_graph` only one on the code."""
+    wrap = VariableBuilder.__call__
+
+    def wrap_guarded(builder: Any, value: Any) -> Any:
+        is_method = isinstance(value, types.MethodDescriptorType | types.WrapperDescriptorType)
+        if is_method or (isinstance(value, types.FunctionType) and trace_rules.is_callable_allowed(value)):
+            builder.install_guards(GuardBuilder.ID_MATCH)
+        return wrap(builder, value)
+
+    return mock.patch.object(VariableBuilder, "__call__", wrap_guarded)
 
 
 def _seeing_plain_tensors() -> contextlib.AbstractContextManager[Any]:
