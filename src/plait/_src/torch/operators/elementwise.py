@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -15,7 +16,7 @@ from plait._src.tensor.operands import Ties, together
 from plait._src.torch.operators.site import Rule, Site
 
 
-def _promoting(function: Callable[..., Value]) -> Rule:
+def promoting(function: Callable[..., Value]) -> Rule:
     """The rule for a function of operands that all take the result's element type."""
     return lambda at, *operands: function(*map(at.number, operands))
 
@@ -59,7 +60,12 @@ def _clamp(at: Site, x: Value, min: Any = None, max: Any = None) -> Value:
     low, high = (None if bound is None else at.number(bound) for bound in (min, max))
     clip = partial(tensor.clip, at.number(x), low, high)
     if torch.__version__ < "2.14":
-        return clip(ties="first")
+        if low is None or high is None:
+            return clip(ties="first")
+        # Where the bounds are equal and x is below them, nothing has the derivative.
+        is_lost = tensor.logical_and(tensor.equal(low, high), tensor.less(at.number(x), low))
+        result = clip(ties="first")
+        return tensor.where(is_lost, tensor.stop_gradient(result), result) if isinstance(min, Value) else result
     if not isinstance(min, Value) and not isinstance(max, Value):
         return clip(ties="last")
     if low is None or high is None:
@@ -104,6 +110,7 @@ _OTHER_NAMES: dict[str, Callable[..., Value]] = {
     "hardswish": tensor.hard_swish,
     "hardtanh": lambda x, low=-1, high=1: tensor.clip(x, low, high, ties="last"),
     "sign": lambda x: tensor.where(tensor.isnan(x), 0, tensor.sign(x)),
+    "angle": lambda x: tensor.where(tensor.isnan(x), x, tensor.less(x, 0).cast(x.dtype) * math.pi),
     "fmax": partial(tensor.fmax, ties=_FMAX_TIES),
     "fmin": partial(tensor.fmin, ties=_FMAX_TIES),
     "special_xlog1py": tensor.xlog1py,
@@ -114,8 +121,8 @@ _OTHER_NAMES: dict[str, Callable[..., Value]] = {
 }
 
 RULES: dict[str, Rule] = {
-    **{name: _promoting(tensor.BY_NAME[name]) for name in _SAME_NAMES},
-    **{name: _promoting(function) for name, function in _OTHER_NAMES.items()},
+    **{name: promoting(tensor.BY_NAME[name]) for name in _SAME_NAMES},
+    **{name: promoting(function) for name, function in _OTHER_NAMES.items()},
     **{name: _unconverted(tensor.BY_NAME[name]) for name in ("isnan", "isinf", "signbit")},
     "round": _unconverted(tensor.rint),
     "detach": _unconverted(tensor.stop_gradient),

@@ -1,4 +1,4 @@
-"""Reading and writing at indices that are tensors, and sorting."""
+"""Reading and writing at indices that are tensors."""
 
 from __future__ import annotations
 
@@ -30,6 +30,11 @@ def _from_start(indices: Value, x: Value, axis: int) -> Value:
     return tensor.checked_indices(indices, x.shape[axis], from_end=False)
 
 
+def with_an_axis(x: Value) -> Value:
+    """PyTorch takes a scalar for a vector of one element."""
+    return x.reshape(x.shape or (1,))
+
+
 def _corner(x: Value, shape: Shape, but: int | None = None) -> tuple[Index, ...]:
     """The part of a tensor that indices of this shape are paired with."""
     return tuple(slice(None if axis == but else shape[axis]) for axis in range(len(x.shape)))
@@ -38,13 +43,13 @@ def _corner(x: Value, shape: Shape, but: int | None = None) -> tuple[Index, ...]
 def _gather(at: Site, x: Value, dim: int, indices: Value, sparse_grad: bool = False) -> Value:
     if at.batch_axes(at.example()) not in ([], at.batch_axes(at.example(2))):
         raise at.mixing()
-    axis = at.axis(dim)
-    return tensor.take_along_axis(
-        tensor.getitem(x, _corner(x, indices.shape, axis)), _from_start(indices, x, axis), axis
-    )
+    axis, x, indices = at.axis(dim), with_an_axis(x), with_an_axis(indices)
+    corner = tensor.getitem(x, _corner(x, indices.shape, axis))
+    return tensor.take_along_axis(corner, _from_start(indices, x, axis), axis).reshape(at.shape)
 
 
 def _index_select(at: Site, x: Value, dim: int, indices: Value) -> Value:
+    x = with_an_axis(x)
     return tensor.take(x, _from_start(indices, x, dim), at.axis(dim)).reshape(at.shape)
 
 
@@ -116,30 +121,38 @@ def _scatter(
     axis = at.axis(dim)
     if at.batch_axes(at.example()) not in ([], at.batch_axes(at.example(2))) or at.batch_axes(at.example(2)) == [axis]:
         raise at.mixing()
+    x, indices = with_an_axis(x), with_an_axis(indices)
     corner, places, source = _corner(x, indices.shape, axis), _from_start(indices, x, axis), at.number(source)
 
     def put(table: Value, values: Any, combine: Combine) -> Value:
         return tensor.put_along_axis(table, places, values, axis, combine)
 
     source = tensor.getitem(source, _corner(source, indices.shape))
-    return tensor.setitem(x, corner, _reduce_into(at, tensor.getitem(x, corner), put, source, reduce, include_self))
+    written = _reduce_into(at, tensor.getitem(x, corner), put, source, reduce, include_self)
+    return tensor.setitem(x, corner, written).reshape(at.shape)
 
 
 def _index_reduce(
     at: Site, x: Value, dim: int, indices: Value, source: Value, reduce: str, include_self: bool = True
 ) -> Value:
     at.axis(0, at.example(2))
+    x = with_an_axis(x)
     key: list[Index] = [slice(None)] * at.axis(dim)
     key.append(_from_start(tensor.ravel(indices), x, dim))
-    return _reduce_into(at, x, lambda table, *update: tensor.setitem(table, key, *update), source, reduce, include_self)
+    written = _reduce_into(at, x, lambda table, *new: tensor.setitem(table, key, *new), source, reduce, include_self)
+    return written.reshape(at.shape)
 
 
-def _topk(at: Site, x: Value, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Sequence[Value]:
-    return tensor.top_k(x, k, at.axis(dim), largest)
-
-
-def _sort(at: Site, x: Value, dim: int = -1, descending: bool = False, stable: bool | None = None) -> Sequence[Value]:
-    return tensor.top_k(x, x.shape[dim], at.axis(dim), descending)
+def _masked_scatter(at: Site, x: Value, mask: Value, source: Value) -> Value:
+    """The source is used up in order, so where a sequence's part of it starts depends on the others."""
+    if at.batch_axes(at.results[0]) or at.batch_axes(at.example(2)):
+        raise at.mixing()
+    mask = mask.broadcast_to(at.shape)
+    places = tensor.where(mask, tensor.cumsum(mask).reshape(at.shape) - 1, 0)
+    if source.type.size == 0:
+        at.context.forbid(mask, "masked_scatter is given an empty source", at.location)
+        return x
+    return tensor.where(mask, tensor.take(source, places), x)
 
 
 RULES: dict[str, Rule] = {
@@ -152,6 +165,5 @@ RULES: dict[str, Rule] = {
     "scatter": _scatter,
     "scatter_add": partial(_scatter, reduce="add"),
     "scatter_reduce": _scatter,
-    "topk": _topk,
-    "sort": _sort,
+    "masked_scatter": _masked_scatter,
 }

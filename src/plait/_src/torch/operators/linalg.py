@@ -7,17 +7,18 @@ from collections.abc import Sequence
 from plait._src import tensor
 from plait._src.engine.autodiff.custom import with_tangent
 from plait._src.engine.ir.value import Value
+from plait._src.tensor.linalg import LARGEST_EXPONENT
 from plait._src.tensor.operands import positions
 from plait._src.torch.operators.site import Rule, Site, are_equal
 
 
-def _matrix(at: Site, x: Value) -> Value:
+def matrix_of(at: Site, x: Value) -> Value:
     """The first argument, whose last two axes must not be the batch."""
     at.axes([-2, -1])
     return x
 
 
-def _transposed_if(is_wanted: bool, x: Value) -> Value:
+def transposed_if(is_wanted: bool, x: Value) -> Value:
     return tensor.swapaxes(x) if is_wanted else x
 
 
@@ -33,21 +34,21 @@ def _is_singular(matrix: Value) -> Value:
 
 def _solved(matrix: Value, right: Value, left: bool) -> Value:
     """The x for which `matrix @ x` is `right`, or unless `left`, `x @ matrix`."""
-    return _transposed_if(not left, tensor.solve(_transposed_if(not left, matrix), _transposed_if(not left, right)))
+    return transposed_if(not left, tensor.solve(transposed_if(not left, matrix), transposed_if(not left, right)))
 
 
 def _solve(at: Site, matrix: Value, right: Value, left: bool = True, check_errors: bool = False) -> list[Value | None]:
     are_vectors = len(right.shape) == 1 or are_equal(at.example(1).shape, at.example().shape[:-1])
     if are_vectors:
         right = tensor.expand_dims(right, -1 if left else -2)
-    solution = _solved(_matrix(at, matrix), right, left).reshape(at.shape)
+    solution = _solved(matrix_of(at, matrix), right, left).reshape(at.shape)
     return [solution, None, None, _code(at, _is_singular(matrix), "singular", check_errors)]
 
 
 def _solve_triangular(
     at: Site, matrix: Value, right: Value, upper: bool, left: bool = True, unitriangular: bool = False
 ) -> Value:
-    triangle = (tensor.triu if upper else tensor.tril)(_matrix(at, matrix))
+    triangle = (tensor.triu if upper else tensor.tril)(matrix_of(at, matrix))
     if unitriangular:
         rank = len(matrix.shape)
         triangle = tensor.where(tensor.equal(positions(matrix, rank - 2), positions(matrix, rank - 1)), 1, triangle)
@@ -55,7 +56,7 @@ def _solve_triangular(
 
 
 def _inverse(at: Site, matrix: Value, check_errors: bool = False) -> list[Value]:
-    return [tensor.inv(_matrix(at, matrix)), _code(at, _is_singular(matrix), "singular", check_errors)]
+    return [tensor.inv(matrix_of(at, matrix)), _code(at, _is_singular(matrix), "singular", check_errors)]
 
 
 def _symmetric_tangent(result: Value, sources: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
@@ -63,20 +64,46 @@ def _symmetric_tangent(result: Value, sources: Sequence[Value], tangents: Sequen
     return (tangents[0] + tensor.swapaxes(tangents[0])) * 0.5
 
 
+def sharing_its_gradient(matrix: Value) -> Value:
+    """PyTorch reads one triangle of a symmetric matrix, but shares the gradient between both."""
+    return with_tangent(matrix, _symmetric_tangent, matrix)
+
+
 def _cholesky(at: Site, matrix: Value, upper: bool = False, check_errors: bool = False) -> list[Value]:
-    """PyTorch reads one triangle, but shares the gradient between both."""
-    matrix = _transposed_if(upper, _matrix(at, matrix))
-    factor = tensor.cholesky(with_tangent(matrix, _symmetric_tangent, matrix))
+    factor = tensor.cholesky(sharing_its_gradient(transposed_if(upper, matrix_of(at, matrix))))
     has_failed = tensor.any(tensor.isnan(factor), [-2, -1])
-    return [_transposed_if(upper, factor), _code(at, has_failed, "not positive definite", check_errors)]
+    return [transposed_if(upper, factor), _code(at, has_failed, "not positive definite", check_errors)]
 
 
 def _cholesky_solve(at: Site, right: Value, factor: Value, upper: bool = False) -> Value:
     """The triangle that PyTorch does not read has a gradient all the same."""
     at.axis(-2)
-    factor = _transposed_if(upper, factor)
+    factor = transposed_if(upper, factor)
     lower = factor - tensor.stop_gradient(tensor.triu(factor, 1))
     return tensor.solve(tensor.swapaxes(lower), tensor.solve(lower, right))
+
+
+def _cholesky_inverse(at: Site, factor: Value, upper: bool = False) -> Value:
+    identity = tensor.diag_embed(at.number(1).broadcast_to(factor.shape[-1:]))
+    return _cholesky_solve(at, identity, matrix_of(at, factor), upper)
+
+
+def _triangular_solve(
+    at: Site, right: Value, matrix: Value, upper: bool = True, transpose: bool = False, unitriangular: bool = False
+) -> list[Value]:
+    at.axis(-2)
+    return [
+        _solve_triangular(at, transposed_if(transpose, matrix), right, upper != transpose, True, unitriangular),
+        matrix,
+    ]
+
+
+def _matrix_exp(at: Site, matrix: Value) -> Value:
+    norm = tensor.sum(tensor.absolute(matrix_of(at, matrix)), -2)
+    is_too_large = tensor.logical_and(tensor.greater(norm, LARGEST_EXPONENT), tensor.isfinite(norm))
+    complaint = f"{at.title} is given a matrix with a norm over {LARGEST_EXPONENT:.0f}, which is Plait's limit"
+    at.context.forbid(is_too_large, complaint, at.location)
+    return tensor.expm(matrix)
 
 
 RULES: dict[str, Rule] = {
@@ -84,7 +111,11 @@ RULES: dict[str, Rule] = {
     "linalg_solve_triangular": _solve_triangular,
     "linalg_inv_ex": _inverse,
     "linalg_cholesky_ex": _cholesky,
+    "cholesky": lambda at, matrix, upper=False: _cholesky(at, matrix, upper, check_errors=True)[0],
     "cholesky_solve": _cholesky_solve,
-    "_linalg_slogdet": lambda at, matrix: [*tensor.slogdet(_matrix(at, matrix)), None, None],
-    "_linalg_det": lambda at, matrix: [tensor.det(_matrix(at, matrix)), None, None],
+    "cholesky_inverse": _cholesky_inverse,
+    "triangular_solve": _triangular_solve,
+    "linalg_matrix_exp": _matrix_exp,
+    "_linalg_slogdet": lambda at, matrix: [*tensor.slogdet(matrix_of(at, matrix)), None, None],
+    "_linalg_det": lambda at, matrix: [tensor.det(matrix_of(at, matrix)), None, None],
 }

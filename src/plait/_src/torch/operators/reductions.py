@@ -55,6 +55,26 @@ def _norm(at: Site, x: Value, order: float = 2, dim: Dims = None, keepdim: bool 
     return _reduce(partial(tensor.vector_norm, order=order), at, x, dim)
 
 
+def _lengths(differences: Value, order: float) -> Value:
+    """Unlike in a norm, each of several largest elements has the whole derivative."""
+    if order == math.inf:
+        return tensor.max(tensor.absolute(differences), -1, ties="all")
+    return tensor.vector_norm(differences, order, -1)
+
+
+def _distances(at: Site, left: Value, right: Value, order: float, compute_mode: int | None = None) -> Value:
+    """Between each row of one and each row of the other."""
+    at.axis(-1)
+    return _lengths(tensor.expand_dims(left, -2) - tensor.expand_dims(right, -3), order)
+
+
+def _distances_within(at: Site, x: Value, order: float = 2) -> Value:
+    """Between each row and those after it."""
+    count = sizes(x)[at.axes(None)[0]]
+    differences = [x.slice(0, row, row + 1) - x.slice(0, row + 1, count) for row in range(count)]
+    return _lengths(tensor.concatenate(differences), order)
+
+
 def _standardized(x: Value, axes: Sequence[int], epsilon: float) -> tuple[Value, Value, Value]:
     """With the mean, and the reciprocal of the deviation."""
     scale = tensor.rsqrt(tensor.var(x, axes, keepdims=True) + epsilon)
@@ -117,6 +137,8 @@ RULES: dict[str, Rule] = {
     "var_mean": partial(_spread_and_mean, tensor.var),
     "std_mean": partial(_spread_and_mean, tensor.std),
     "linalg_vector_norm": _norm,
+    "_cdist_forward": _distances,
+    "_pdist_forward": _distances_within,
     "_softmax": lambda at, x, dim, half_to_float: tensor.softmax(x, at.axes(dim)),
     "_log_softmax": lambda at, x, dim, half_to_float: tensor.log_softmax(x, at.axes(dim)),
     "native_layer_norm": _layer_norm,

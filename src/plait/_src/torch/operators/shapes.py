@@ -6,9 +6,12 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+import torch
+
 from plait._src import tensor
 from plait._src.engine.ir.sizes import Extent
 from plait._src.engine.ir.value import Value
+from plait._src.tensor.operands import positions
 from plait._src.torch.operators.site import Rule, Site, are_equal
 from plait._src.torch.sizes import NeedsNumbers
 from plait._src.torch.tensors import HALF_TYPES
@@ -55,6 +58,21 @@ def _select(at: Site, x: Value, dim: int, index: int) -> Value:
 
 def _select_scatter(at: Site, x: Value, part: Value, dim: int, index: int) -> Value:
     return tensor.put_slice(x, tensor.expand_dims(part, dim), at.axis(dim), _from_start(x, dim, index))
+
+
+def _diagonal(at: Site, x: Value, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Value:
+    return tensor.diagonal(x, offset, at.axis(dim1), at.axis(dim2))
+
+
+def _diagonal_scatter(at: Site, x: Value, part: Value, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Value:
+    axes = at.axis(dim1), at.axis(dim2)
+    x = tensor.moveaxis(x, axes, (-2, -1))
+    row, column = positions(x, len(x.shape) - 2), positions(x, len(x.shape) - 1)
+    before = max(offset, 0)
+    if part.shape[-1] != 0:
+        spread = tensor.expand_dims(part.pad(-1, before, x.shape[-1] - part.shape[-1] - before), -2)
+        x = tensor.where(tensor.equal(column - row, offset), at.number(spread), x)
+    return tensor.moveaxis(x, (-2, -1), axes)
 
 
 def _split(at: Site, x: Value, lengths: Sequence[int], dim: int = 0) -> list[Value]:
@@ -107,7 +125,7 @@ def _unchanged(at: Site, x: Value, *_: Any, **options: Any) -> Value:
 def _converted(at: Site, x: Value, **options: Any) -> Value:
     old, new = at.example().dtype, at.results[0].dtype
     if new in HALF_TYPES and new != old and not at.context.mixed_precision:
-        raise at.refusal(f"a result of {new}")
+        return tensor.round_to_half(x, "float16" if new is torch.float16 else "bfloat16")
     return x
 
 
@@ -130,7 +148,8 @@ RULES: dict[str, Rule] = {
     "repeat": _repeat,
     "flip": lambda at, x, dims: tensor.flip(x, at.axes(dims) if dims else []),
     "roll": _roll,
-    "diagonal": lambda at, x, offset=0, dim1=0, dim2=1: tensor.diagonal(x, offset, at.axis(dim1), at.axis(dim2)),
+    "diagonal": _diagonal,
+    "diagonal_scatter": _diagonal_scatter,
     "unfold": lambda at, x, dimension, size, step: tensor.windows(x, at.axis(dimension), size, step),
     "constant_pad_nd": _pad,
 }
