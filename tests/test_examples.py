@@ -58,3 +58,10 @@ def test_the_classifier_tells_bright_tops_from_bright_bottoms(tmp_path):
 def test_a_tuned_schedule_beats_the_constant_one(tmp_path):
     constant, tuned = last_numbers("tune_schedule.py", tmp_path, "--steps", 6, "--rounds", 30)
     assert tuned < 0.8 * constant
+
+
+def test_the_spiking_network_learns_as_it_does_in_a_python_loop(tmp_path):
+    pytest.importorskip("torch")
+    _, agreeing, ours, theirs, _ = last_numbers("spiking.py", tmp_path, "--batches", 40)
+    assert agreeing >= 2 and ours == pytest.approx(theirs, rel=0.05)
+    assert ours < 1.6  # An untrained network's loss is 2.
