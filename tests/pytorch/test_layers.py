@@ -69,6 +69,16 @@ def test_options_on_every_form_of_input(interpreted, kind, options):
     assert_same(ours.eval(), theirs.eval(), batch, None)
 
 
+def test_half_precision_is_computed_in_float32(interpreted):
+    ours, theirs = twins("GRU", dtype=torch.float32)
+    sequence = torch.randn(5, 2, 3).bfloat16()
+    with torch.autocast("cpu", torch.bfloat16):
+        found = ours(sequence)
+    torch.testing.assert_close(found, theirs(sequence.float()))
+    output, _ = ours.bfloat16()(sequence)
+    torch.testing.assert_close(output, theirs.bfloat16().float()(sequence.float())[0].bfloat16())
+
+
 def drop_weights(layer, name):
     layer.raw = getattr(layer, name)
     delattr(layer, name)

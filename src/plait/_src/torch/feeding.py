@@ -19,7 +19,7 @@ from plait._src.engine.runtime.elements import check_convertible
 from plait._src.engine.runtime.packing import pack_one_hot
 from plait._src.model.graph.variable import Variable
 from plait._src.torch.sequences import even_layout, sorted_layout
-from plait._src.torch.tensors import TORCH_TYPES, as_array, as_tensor, calling_line, check_tensor
+from plait._src.torch.tensors import HALF_TYPES, TORCH_TYPES, as_array, as_tensor, calling_line, check_tensor
 
 
 def feed(variable: Variable, data: object) -> tuple[Any, Batch]:
@@ -59,7 +59,7 @@ def feed(variable: Variable, data: object) -> tuple[Any, Batch]:
 
 def widened(tensor: Tensor) -> Tensor:
     """Half precision is computed in float32."""
-    return tensor.float() if tensor.dtype in (torch.float16, torch.bfloat16) else tensor
+    return tensor.float() if tensor.dtype in HALF_TYPES else tensor
 
 
 def _check_numbers(title: str, rows: Tensor, dtype: DType) -> None:

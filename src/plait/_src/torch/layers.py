@@ -14,9 +14,7 @@ from torch.nn.utils.rnn import PackedSequence
 from plait._src.base.errors import ShapeError
 from plait._src.torch.recurrence import Recurrence
 from plait._src.torch.stack import run_layers
-from plait._src.torch.tensors import calling_line
-
-_HALF_TYPES = (torch.float16, torch.bfloat16)
+from plait._src.torch.tensors import HALF_TYPES, calling_line
 
 _State = tuple[Tensor, ...]
 
@@ -145,7 +143,7 @@ class _Layers(nn.RNNBase):
 
 def _goes_with(tensor: Tensor, dtype: torch.dtype) -> bool:
     """Half precision is computed in float32, so the two mix."""
-    return tensor.dtype == dtype or all(x in (*_HALF_TYPES, torch.float32) for x in (tensor.dtype, dtype))
+    return tensor.dtype == dtype or all(x in (*HALF_TYPES, torch.float32) for x in (tensor.dtype, dtype))
 
 
 class LSTM(_Layers, nn.LSTM):
