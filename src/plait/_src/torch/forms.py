@@ -42,7 +42,16 @@ def taken_apart(value: Any, what: str) -> tuple[Form, list[Tensor]]:
 def are_alike(left: Any, right: Any) -> bool:
     """Whether two states have the same structure, constants, shapes and element types."""
     (form, tensors), (other, others) = taken_apart(left, "the state"), taken_apart(right, "the cell's result")
-    return form == other and list(map(_type_of, tensors)) == list(map(_type_of, others))
+    if form.leaves != other.leaves or not _are_nested_alike(form.structure, other.structure):
+        return False
+    return list(map(_type_of, tensors)) == list(map(_type_of, others))
+
+
+def _are_nested_alike(left: TreeSpec, right: TreeSpec) -> bool:
+    """The Dynamo of PyTorch 2.11 cannot trace `left == right`."""
+    if left.type is not right.type or left.context != right.context or left.num_children != right.num_children:
+        return False
+    return all(_are_nested_alike(x, y) for x, y in zip(left.children(), right.children(), strict=True))
 
 
 def _type_of(x: Tensor) -> object:
@@ -62,6 +71,10 @@ def fits(given: Any, new: Any) -> bool:
 
 
 def _items(container: Any) -> list[Any]:
+    if isinstance(container, tuple | list):  # Dynamo cannot compare these by identity.
+        return list(container)
+    if isinstance(container, dict):
+        return list(container.values())
     return tree_leaves(container, lambda x: x is not container)
 
 

@@ -40,7 +40,7 @@ def run_loop(
     packed = sequences.packed
     if packed and packed.sorted_indices is not None:
         state = _rows_at(state, packed.sorted_indices)
-    with _mixed_precision([*sequences.tensors, *tree_leaves(state)]):
+    with mixed_precision([*sequences.tensors, *tree_leaves(state)]):
         outputs, state = _Run(cell, reverse, only_pairs).over(sequences, state)
     if packed and packed.unsorted_indices is not None:
         state = _rows_at(state, packed.unsorted_indices)
@@ -51,7 +51,7 @@ def _rows_at(state: Any, indices: Tensor) -> Any:
     return tree_map_only(Tensor, lambda x: x.index_select(0, indices), state)
 
 
-def _mixed_precision(leaves: list[Any]) -> contextlib.AbstractContextManager[Any]:
+def mixed_precision(leaves: list[Any]) -> contextlib.AbstractContextManager[Any]:
     """Under autocast, half-precision inputs can meet weights of either precision."""
     device = leaves[0].device.type
     halves = [x.dtype for x in leaves if isinstance(x, Tensor) and x.dtype in HALF_TYPES]

@@ -18,6 +18,7 @@ from plait._src.base.errors import PlaitError, UnsupportedError
 from plait._src.base.location import Location
 from plait._src.torch.capture.expanding import Expansion
 from plait._src.torch.capture.gradients import GradientRecorder
+from plait._src.torch.capture.inner_graphs import GRAPHS, call_graph
 from plait._src.torch.capture.prologue import Prologue
 from plait._src.torch.capture.recording import blank_like, without_writes
 from plait._src.torch.refusals import branching_error
@@ -118,6 +119,13 @@ class _Interpreter(fx.Interpreter):
         if n.op == "call_function" and title in _CHECKPOINTS:  # Plait decides for itself what to compute again.
             (body, *args), _ = self.fetch_args_kwargs_from_env(n)
             return _Interpreter(body, self._recorder).run(*args)
+        if title == "dynamo_bypassing_wrapper":
+            raise UnsupportedError("the cell has a loop of plait.torch inside it, and loops cannot be nested", at=at)
+        if n.target is call_graph:
+            (number, *args), _ = self.fetch_args_kwargs_from_env(n)
+            return _Interpreter(GRAPHS[number], self._recorder).run(*args)
+        if is_function:
+            _make_differentiable(self.fetch_args_kwargs_from_env(n)[0][1])
         try:
             result = super().run_node(n)
         except PlaitError:
