@@ -10,9 +10,10 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from plait._src.base.errors import ArgumentError, ShapeError, UnsupportedError, entry_point
+from plait._src.base.errors import ArgumentError, ShapeError, UnsupportedError
 from plait._src.torch.looping import run_loop
-from plait._src.torch.tensors import calling_line
+from plait._src.torch.outer import is_traced, run_traced
+from plait._src.torch.tensors import calling_line, is_jit_tracing
 
 
 class Recurrence(nn.Module):
@@ -24,15 +25,17 @@ class Recurrence(nn.Module):
     (batch, steps, ...).
     """
 
-    @entry_point
     def __init__(self, cell: Callable[..., Any], reverse: bool = False, batch_first: bool = False) -> None:
         super().__init__()
         if not callable(cell) or isinstance(cell, type | nn.RNNBase):
             raise ArgumentError(
-                f"Recurrence needs a cell that computes one step, such as nn.LSTMCell(3, 5), and got {cell!r}"
+                f"Recurrence needs a cell that computes one step, such as nn.LSTMCell(3, 5), and got {cell!r}",
+                at=calling_line(),
             )
         if isinstance(cell, torch.jit.ScriptModule):
-            raise UnsupportedError("Recurrence cannot capture a TorchScript module", hint="Pass the plain nn.Module.")
+            raise UnsupportedError(
+                "Recurrence cannot capture a TorchScript module", at=calling_line(), hint="Pass the plain nn.Module."
+            )
         self.cell, self.reverse, self.batch_first = cell, bool(reverse), bool(batch_first)
 
     def extra_repr(self) -> str:
@@ -44,6 +47,11 @@ class Recurrence(nn.Module):
         `input` is a tensor of shape (steps, batch, ...), a `PackedSequence`, or a tuple of either kind. The output is
         of the same kind. Without an initial `state`, the cell is given None at the first step.
         """
+        if torch.compiler.is_dynamo_compiling() and any(map(_is_packed, tree_leaves(input, _is_packed))):
+            return _uncompiled(self._forward, input, state)
+        return self._forward(input, state)
+
+    def _forward(self, input: Any, state: Any) -> tuple[Any, Any]:
         batch = self._batch_size(input)
         if batch is not None:
             state = tree_map_only(Tensor, lambda x: _with_rows(x, batch), state)
@@ -61,7 +69,7 @@ class Recurrence(nn.Module):
                     message = f"the input must have the shape ({axes}, ...), not {tuple(x.shape)}"
                     raise ShapeError(message, at=calling_line())
                 sizes.append(x.shape[0 if self.batch_first else 1])
-        if any(size != sizes[0] for size in sizes):
+        if not is_jit_tracing() and any(size != sizes[0] for size in sizes):
             raise ShapeError("the parts of the input must have the same number of sequences", at=calling_line())
         return sizes[0] if sizes else None
 
@@ -82,7 +90,7 @@ def scan(
     leaves = [x for x in tree_leaves(xs) if isinstance(x, Tensor) and x.ndim]
     if xs is None and length is None:
         raise ArgumentError("scan needs xs, or a length", at=calling_line())
-    if length is not None and any(len(x) != length for x in leaves):
+    if length is not None and not is_jit_tracing() and any(x.size(0) != length for x in leaves):
         raise ShapeError(f"scan is given the length {length}, and {len(leaves[0])} steps", at=calling_line())
     is_counted = xs is None
 
@@ -99,9 +107,14 @@ def scan(
 
 
 def _run(cell: Callable[..., Any], input: Any, state: Any, reverse: bool, only_pairs: bool) -> tuple[Any, Any]:
-    if torch.compiler.is_dynamo_compiling():
-        return torch.compiler.disable(run_loop)(cell, input, state, reverse, only_pairs)  # type: ignore[no-untyped-call]
+    if is_traced():
+        return run_traced(cell, input, state, reverse, only_pairs)
     return run_loop(cell, input, state, reverse, only_pairs)
+
+
+@torch.compiler.disable(reason="the sizes of a PackedSequence are data. Pass the padded tensor.")  # type: ignore[untyped-decorator,no-untyped-call]
+def _uncompiled(forward: Callable[..., tuple[Any, Any]], input: Any, state: Any) -> tuple[Any, Any]:
+    return forward(input, state)
 
 
 def _is_packed(x: object) -> bool:
@@ -110,7 +123,9 @@ def _is_packed(x: object) -> bool:
 
 def _with_rows(x: Tensor, batch: int) -> Tensor:
     """A tensor with one row serves every sequence."""
-    if not x.ndim or x.shape[0] not in (1, batch):
+    if is_jit_tracing():
+        return x.expand(batch, *x.shape[1:])
+    if not x.ndim or (x.shape[0] != 1 and x.shape[0] != batch):
         raise ShapeError(
             f"the input has {batch} sequences, but a tensor of the state has the shape {tuple(x.shape)}",
             at=calling_line(),

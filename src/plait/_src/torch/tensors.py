@@ -35,11 +35,16 @@ _PACKAGES = tuple(os.path.dirname(path) + os.sep for path in (torch.__file__, os
 _PLUMBING = (contextlib.__file__, "<frozen ", "<eval_with_key>")
 
 
+def is_jit_tracing() -> bool:
+    """Under `torch.jit.trace` a size is a tensor, and a choice that is made by it holds only for the example."""
+    return torch.jit.is_tracing()  # type: ignore[attr-defined,no-untyped-call]
+
+
 def check_tensor(tensor: Tensor, what: str) -> None:
     """Refuse a tensor that no back end can read."""
-    if isinstance(tensor, FakeTensor) or torch.jit.is_tracing():  # type: ignore[attr-defined,no-untyped-call]
+    if isinstance(tensor, FakeTensor) or is_jit_tracing():
         raise UnsupportedError(
-            "a layer of plait.torch cannot be traced, exported, or used inside the cell of a Recurrence",
+            "a plait.torch.Module cannot be traced, exported, or used inside the cell of a Recurrence",
             at=calling_line(),
         )
     if not (tensor.is_cpu or tensor.is_cuda):
