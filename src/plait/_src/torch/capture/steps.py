@@ -124,8 +124,6 @@ class _Interpreter(fx.Interpreter):
         if n.target is call_graph:
             (number, *args), _ = self.fetch_args_kwargs_from_env(n)
             return _Interpreter(GRAPHS[number], self._recorder).run(*args)
-        if is_function:
-            _make_differentiable(self.fetch_args_kwargs_from_env(n)[0][1])
         try:
             result = super().run_node(n)
         except PlaitError:
