@@ -111,7 +111,8 @@ class _Run:
         possible = [x for x in possible if fits(state, x.state)] or possible
         if rest is None:
             reading = self._chosen(possible, sequences, lambda state: state, True)[0]
-            return tree_map_only(Tensor, lambda x: x if sequences.packed else x[None], reading.output), reading.state
+            output = tree_map_only(Tensor, torch.clone, reading.output)  # It may be a part of the state too.
+            return tree_map_only(Tensor, lambda x: x if sequences.packed else x[None], output), reading.state
         going_on = rest.batch if rest.batch != sequences.batch else None
 
         def of_the_rest(state: Any) -> Any:
