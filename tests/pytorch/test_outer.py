@@ -194,18 +194,18 @@ def test_what_one_traced_step_would_get_wrong_is_refused(tracer, make_cell, word
 
 
 class Decoder(nn.Module):
-    """It has no initial state, a context in a closure, and integers in its state."""
+    """It has no initial state, a context and a size in a closure, and integers in its state."""
 
     def __init__(self, layer=Recurrence):
         super().__init__()
         self.cell, self.layer = nn.GRUCell(4, 4), layer
 
     def forward(self, x):
-        context = x.mean(0)
+        context, batch = x.mean(0), x.size(1)
 
         def step(x, state):
             h, count = (None, 2**60 + 1) if state is None else state
-            h = self.cell(x + context, h)
+            h = self.cell(x.view(batch, 4) + context, h)
             return h, count - h.argmax(1)
 
         return tree_leaves(self.layer(step, reverse=True)(x))

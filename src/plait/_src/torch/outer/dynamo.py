@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import types
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor
 from torch._dynamo.comptime import ComptimeContext, comptime
 from torch._dynamo.variables import ConstantVariable
+from torch._dynamo.variables.builder import VariableBuilder
 
 _stand_ins = types.ModuleType("stand_ins")
 """A module, because Dynamo sees attributes that one gains during a trace."""
@@ -84,6 +87,19 @@ def _refuse_effects(context: ComptimeContext) -> None:
         context.graph_break("the cell reads a tensor's data into Python, or makes a tensor whose size depends on it")
     if output.current_tracer.has_input_mutation().has_mutation:
         context.graph_break("the cell changes a tensor that is no part of its state")
+
+
+def taking_integers_for_numbers(found: list[Tensor]) -> AbstractContextManager[Any]:
+    """Have Dynamo see a Python number in each tensor of one integer, and add that tensor to `found`."""
+    wrap = VariableBuilder.__call__
+
+    def wrap_number(builder: Any, value: Any) -> Any:
+        if type(value) is not Tensor or value.ndim or value.dtype != torch.int64:
+            return wrap(builder, value)
+        found.append(value)
+        return ConstantVariable.create(value.item())
+
+    return mock.patch.object(VariableBuilder, "__call__", wrap_number)
 
 
 def _translator(context: ComptimeContext) -> Any:

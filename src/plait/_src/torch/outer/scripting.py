@@ -12,7 +12,9 @@ from torch import Tensor
 from torch.jit._trace import trace
 
 from plait._src.base.errors import UnsupportedError
+from plait._src.torch.capture.watching import Watcher
 from plait._src.torch.cells import CellCall
+from plait._src.torch.outer import dynamo
 from plait._src.torch.outer.stepping import frames_of, like, manner_of, map_tensors, take_step, tensors_in
 from plait._src.torch.sequences import Sequences
 from plait._src.torch.tensors import calling_line
@@ -60,7 +62,14 @@ def run_scripted(cell: Callable[..., Any], input: Any, state: Any, reverse: bool
 def _tensors_read(cell: Callable[..., Any], sequences: Sequences, state: Any) -> list[Tensor]:
     """Besides its arguments. A capture also refuses what a trace would silently leave out, such as a branch."""
     call = CellCall(cell, sequences, state, only_pairs=False)
-    sighting = call.look() or call.capture()
+    call.watcher = Watcher()  # No other loop must find a capture that took tensors for numbers.
+    sizes: list[Tensor] = []
+    try:
+        sighting = call.capture()
+    except UnsupportedError:
+        # The cell may use a size that it has from outside, which the tracer has made a tensor.
+        with dynamo.taking_integers_for_numbers(sizes):
+            sighting = call.capture()
     capture = sighting.capture
     if capture.assigned or capture.step.written:
         raise UnsupportedError(
@@ -68,7 +77,7 @@ def _tensors_read(cell: Callable[..., Any], sequences: Sequences, state: Any) ->
             at=calling_line(),
             hint="Return what changes as a part of the state.",
         )
-    return [x for position, x in enumerate(sighting.tensors) if position not in capture.own]
+    return [x for position, x in enumerate(sighting.tensors) if position not in capture.own] + sizes
 
 
 def _succeeds(attempt: Callable[[], Any]) -> bool:
