@@ -119,6 +119,15 @@ def test_a_random_cell_draws_the_same_when_it_is_run_again_for_its_gradient():
     assert not torch.equal(y[0] == 0, y[1] == 0) and not torch.equal(y, fast(x))
 
 
+def test_the_first_call_may_be_inside_a_checkpoint():
+    weight, x = randn(4, 4), randn(3, 2, 4)
+
+    def model(x, layer=Recurrence):
+        return layer(lambda x, h: (h @ weight + x).tanh())(x, x[0])[0].cos()
+
+    assert_agree(checkpoint(compiled(model), x, use_reentrant=False), model(x, python_loop), [x, weight])
+
+
 def test_autocast_is_kept():
     linear, x = nn.Linear(4, 4), torch.randn(3, 2, 4)
 

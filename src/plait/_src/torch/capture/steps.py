@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 from torch._dispatch.python import enable_python_dispatcher
+from torch._dynamo.utils import _disable_saved_tensors_hooks_during_tracing
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._pytree import tree_leaves
 
@@ -55,7 +56,8 @@ def make_step(
     """`examples` are the graph's arguments. Of its tensors, those at `own` are frames and states."""
     origin = Origin(caller, "the cell")
     mode = next(x.fake_mode for x in examples if isinstance(x, Tensor))  # type: ignore[attr-defined]
-    with mode, _portable_operators():
+    # A checkpoint around the first call would count what the recording saves, and miss it the second time.
+    with mode, _portable_operators(), _disable_saved_tensors_hooks_during_tracing():
         with _as_autocast_would(device):
             recorded = _record(module, examples, origin)
         with torch.autocast("cpu", enabled=False):
