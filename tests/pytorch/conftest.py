@@ -1,3 +1,4 @@
+from collections import Counter
 from importlib.util import find_spec
 
 import pytest
@@ -25,3 +26,26 @@ def without_structured_traces():
 
     trace_log.propagate = True
     trace_log.handlers.clear()
+
+
+@pytest.fixture
+def work(monkeypatch):
+    """Counts the captures that are made, and the loops that are built."""
+    from plait._src.torch.capture.watching import Watcher
+    from plait._src.torch.unrolling import Loop
+
+    counts = Counter()
+
+    def counted(owner, name, key):
+        original = getattr(owner, name)
+
+        def call(*args, **kwargs):
+            result = original(*args, **kwargs)
+            counts[key] += 1
+            return result
+
+        monkeypatch.setattr(owner, name, call)
+
+    counted(Watcher, "capture", "captures")
+    counted(Loop, "__init__", "loops")
+    return counts

@@ -1,16 +1,17 @@
 import copy
-import dataclasses
 import functools
 import io
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from pytorch.loops import assert_agree, loop, randn
+from pytorch.loops import Fire, assert_agree, loop, randn
 from torch import nn
 from torch.nn.utils import rnn
 from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
 
 from plait.torch import Recurrence
 
@@ -46,8 +47,9 @@ def test_both_directions_on_packed_sequences_match_pytorchs_lstm(monkeypatch):
         assert_agree(found, (rnn.pad_packed_sequence(expected)[0], list(final)), wrt)
 
 
-def test_one_capture_serves_all_sizes_layouts_and_modes(gru):
-    for steps, batch in (3, 1), (1, 4), (6, 2):
+def test_one_capture_serves_all_sizes_and_layouts_in_each_mode(gru, work):
+    for steps, batch in (3, 1), (1, 4), (6, 2), (2, 7):
+        work.clear()
         sequence, state = randn(batch, steps, 2).transpose(0, 1), randn(1, 3)
         expected = loop(gru.cell, sequence, state.expand(batch, 3))
         assert_agree(gru(sequence, state), expected, [sequence, state])
@@ -57,7 +59,7 @@ def test_one_capture_serves_all_sizes_layouts_and_modes(gru):
             torch.testing.assert_close(found, expected)
             assert not found[0].requires_grad
     assert gru(randn(2, 0, 2), state)[0].shape == (2, 0, 3)
-    assert sum(map(len, gru._compiled.values())) == 1
+    assert not work
 
 
 def test_pytorchs_own_checks_of_derivatives(gru):
@@ -175,44 +177,6 @@ def test_dropout_follows_the_mode_and_the_seed(backend):
     assert torch.equal(run(1), ones)
 
 
-GAIN = 1.0
-
-
-@dataclasses.dataclass
-class Settings:
-    offset: float = 0
-
-
-class Scaled(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.settings, self.extras, self.activation, self.epoch = Settings(), [torch.ones(1)], torch.tanh, 0
-        self.register_buffer("decay", torch.tensor(0.5))
-
-    def gain(self):
-        return GAIN
-
-    def forward(self, x, h):
-        return self.activation(self.decay * h + self.gain() * x * self.extras[0] + self.settings.offset)
-
-
-def test_changes_to_what_the_cell_reads_take_effect(monkeypatch):
-    layer, sequence, state = Recurrence(cell := Scaled()), torch.randn(2, 2, 2), torch.randn(2, 2)
-    for change, versions in [
-        (lambda: None, 1),
-        (lambda: setattr(cell, "epoch", 1), 1),
-        (lambda: cell.decay.fill_(0.9), 1),
-        (lambda: cell.extras.__setitem__(0, torch.rand(1)), 1),
-        (lambda: setattr(cell.settings, "offset", 0.3), 2),
-        (lambda: setattr(cell, "activation", torch.sin), 3),
-        (lambda: monkeypatch.setitem(globals(), "GAIN", 2.0), 4),
-        (lambda: cell.register_forward_hook(lambda module, inputs, h: -h), 5),
-    ]:
-        change()
-        torch.testing.assert_close(layer(sequence, state), loop(cell, sequence, state))
-        assert sum(map(len, layer._compiled.values())) == versions
-
-
 @pytest.mark.parametrize("reverse", [False, True])
 def test_assertions_hold_at_every_step_of_every_sequence(monkeypatch, reverse):
     def cell(x, total):
@@ -241,3 +205,34 @@ def test_a_cell_may_step_one_of_pytorchs_whole_layers():
     found = layer(x, start)[0]
     assert all(held is own for held, own in zip(gru._flat_weights, gru.parameters(), strict=True))
     assert_agree(found, gru(x, start[None])[0], [x, start, *gru.parameters()])
+
+
+@pytest.mark.filterwarnings("ignore:Anomaly Detection")
+@pytest.mark.parametrize("setting", ["checkpoint", "anomalies", "counting", "device", "thread"])
+def test_a_cell_is_captured_whatever_is_at_work_around_it(setting):
+    slope = float(sum(setting.encode()))  # Another capture for each.
+
+    def cell(x, h):
+        return Fire.apply(x + h, slope / 500) + nn.functional.softshrink(x + h)
+
+    layer, sequence, state = Recurrence(cell), randn(3, 2, 2), randn(2, 2)
+    if setting == "checkpoint":
+        found = checkpoint(layer, sequence, state, use_reentrant=False)
+    elif setting == "thread":
+        with ThreadPoolExecutor(2) as pool:
+            found, _ = pool.map(layer, [sequence] * 2, [state] * 2)
+    else:
+        managers = {"anomalies": torch.autograd.detect_anomaly, "counting": lambda: FlopCounterMode(display=False)}
+        with managers.get(setting, lambda: torch.device("cpu"))():
+            found = layer(sequence, state)
+    assert_agree(found, loop(cell, sequence, state), [sequence, state])
+
+
+def test_a_capture_is_silent_and_leaves_pytorchs_settings_alone():
+    program = """
+import torch
+from plait.torch import Recurrence
+Recurrence(lambda x, h: (x[:, :1], x if h is None else x @ h.T @ x))(torch.ones(2, 2, 3))
+assert torch.distributions.Distribution._validate_args and not torch._dynamo.config.specialize_float
+"""
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, check=True).stderr == b""

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from plait._src.torch.capture.watching import Sighting, Watcher
+from plait._src.torch.capture.watching import Capture, Sighting, Watcher
 from plait._src.torch.forms import Form, are_alike, described, readings, taken_apart
 from plait._src.torch.planning import Planner
 from plait._src.torch.refusals import Unlike, side_effect_error
@@ -34,7 +34,7 @@ def _watcher(*key: Hashable) -> Watcher:
     return Watcher()
 
 
-def _code_of(cell: Any) -> Hashable:
+def _code_of(cell: Any) -> Any:
     """Closures and modules that are made anew have the same code, and Dynamo's guards tell the others apart."""
     while isinstance(cell, functools.partial):
         cell = cell.func
@@ -68,8 +68,17 @@ class CellCall:
         batch = self._stand_ins[0].shape[:1] if self._sequences.batch is not None else None
         batched = [x for x in self._stand_ins if x.shape[:1] == batch]
         for x in batched:
-            torch._dynamo.maybe_mark_dynamic(x, 0)  # type: ignore[no-untyped-call]
-        return self.watcher.capture(self._cell, *self._arguments, batched)
+            torch._dynamo.maybe_mark_dynamic(x, 0)
+        # A mask or a record of attention may have a context's length too. Dynamo fixes the sizes that weights need.
+        lengths = {size for n in self.watcher.contexts for size in self._stand_ins[n].shape[1:]}
+        for x in self._stand_ins:
+            torch._dynamo.maybe_mark_dynamic(x, [axis for axis, size in enumerate(x.shape) if size in lengths])
+        sighting = self.watcher.capture(self._cell, *self._arguments, batched)
+        contexts = {n for n in _handed_on(sighting.capture) if self._stand_ins[n].ndim > 1}
+        if contexts <= self.watcher.contexts:
+            return sighting
+        self.watcher.start_afresh(self.watcher.contexts | contexts)
+        return self.capture()
 
     def returned_for_zeros(self, sighting: Sighting) -> tuple[Any, list[Tensor]]:
         """What the cell returns if its graph gives zeros, and those zeros. Its assignments are carried out."""
@@ -91,6 +100,8 @@ class CellCall:
         capture = sighting.capture
         if Repeatable in capture.notes:
             return capture.notes[Repeatable]
+        if capture.step.starts_a_gradient:
+            raise Unlike("at each step the cell gives a gradient to another tensor that it keeps", at=calling_line())
         returned, zeros = self.returned_for_zeros(sighting)
         state = self._arguments[1]
         reading = next((x for x in readings(returned, self._only_pairs) if are_alike(state, x.state)), None)
@@ -138,7 +149,7 @@ class CellCall:
         capture, tensors = sighting.capture, sighting.tensors
         for position, x in zip(capture.own, self._given, strict=True):
             tensors[position] = x
-        targets = [tensors[position] for position in capture.step.written]
+        targets = [tensors[n].data if n in capture.step.statistics else tensors[n] for n in capture.step.written]
         for position in capture.step.written:  # The backward pass needs the values from before the writes.
             tensors[position] = tensors[position].clone()
         tensors += capture.step.prologue(tensors, self._given[0].device)
@@ -150,6 +161,12 @@ class CellCall:
             with torch.set_grad_enabled(torch.is_grad_enabled() and not (target.is_leaf and target.requires_grad)):
                 target.copy_(finals[count + n])
         return loop.output_form.filled(outputs), self._form.filled([finals[n] for n in loop.states])
+
+
+def _handed_on(capture: Capture) -> list[int]:
+    """Which of the cell's arguments are parts of the state that it returns unchanged."""
+    trace = capture.step.trace
+    return [n for n, at in enumerate(capture.own) if n >= capture.frame_count and trace.inputs[at] in trace.outputs]
 
 
 def _stand_in(shape: Sequence[int], x: Tensor) -> Tensor:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
@@ -23,11 +23,7 @@ Lower: TypeAlias = Callable[[fx.Graph, Mapping[fx.Node, Any], Sequence[fx.Node],
 def without_gradient(at: Site, result: Value, sources: Sequence[Value]) -> Value:
     """A result that is an error to differentiate."""
     error = UnsupportedError(f"Plait cannot compile the gradient of {at.title}", at=at.location)
-
-    def refuse(*_: object) -> Value:
-        raise error
-
-    return with_gradient(result, refuse, sources)
+    return with_gradient(result, _raising(error), sources)
 
 
 def with_backward(
@@ -43,6 +39,7 @@ def with_backward(
         return without_gradient(at, results[index], sources)
     gradients = [x for x in backward.gradients(index) if x is not None]
     space = common_space([results[index], *sources, *kept.values()])
+    second_order = None
     if not backward.is_formula and not all(is_linear(x, [inputs[index]]) for x in gradients):
         # Cotangents cannot be added up before it sees them, be they of different results, steps or sequences.
         if count > 1:
@@ -50,17 +47,18 @@ def with_backward(
         if at.is_shared(at.results[0]):
             raise at.mixing()
         space = at.context.space
-    rule = _Rule(lower, backward, index, tuple(kept), replace(at.context, seed=_refuse_to_draw(at)))
+        # PyTorch would give it the sum of two cotangents that belong to different programs here.
+        second_order = at.refusal("a backward that is not linear in its gradient, and differentiates that again")
+    drawing = _raising(at.refusal("random numbers in its backward"))
+    rule = _Rule(lower, backward, index, tuple(kept), replace(at.context, seed=drawing), second_order)
     operands = [x.broadcast_rows(space) for x in sources], list(kept.values())
     result = results[index].broadcast_rows(space)
     rule.try_out(at, result, [*operands[0], *operands[1]])
     return with_gradient(result, rule, *operands)
 
 
-def _refuse_to_draw(at: Site) -> Callable[[], Value]:
-    error = at.refusal("random numbers in its backward")
-
-    def refuse() -> Value:
+def _raising(error: Exception) -> Callable[..., Value]:
+    def refuse(*_: object) -> Value:
         raise error
 
     return refuse
@@ -75,6 +73,8 @@ class _Rule:
     index: int
     kept: tuple[fx.Node, ...]
     context: Context
+    second_order: UnsupportedError | None
+    """Why the gradients cannot be differentiated."""
 
     def __call__(self, cotangent: Value, result: Value, operands: Sequence[Value], position: int) -> Value:
         source = operands[position]
@@ -85,7 +85,10 @@ class _Rule:
         context = replace(self.context, build=cotangent.build, space=cotangent.space, sizes=sizes, assertions=[])
         arguments = self._arguments(cotangent, result, operands)
         (found,) = self.lower(self.backward.trace.graph, arguments, [gradient], context)
-        return found.cast(source.dtype).broadcast_rows(source.space)
+        found = found.cast(source.dtype).broadcast_rows(source.space)
+        if self.second_order is None:
+            return found
+        return with_gradient(found, _raising(self.second_order), [cotangent, *operands])
 
     def _arguments(self, cotangent: Value, result: Value, operands: Sequence[Value]) -> dict[fx.Node, Value]:
         """The results have their gradients here too, so that the rule can be differentiated again."""
@@ -130,7 +133,7 @@ class _Rule:
 
 
 @contextlib.contextmanager
-def _unless_unsupported() -> Any:
+def _unless_unsupported() -> Iterator[None]:
     try:
         yield
     except NeedsWholeBatch:

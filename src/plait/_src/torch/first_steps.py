@@ -52,7 +52,8 @@ def _results(sighting: Sighting, keys: Sequence[object], build: Builder, inputs:
             type = type_of(node, NONE, sizes)
             if key is not None and (key, part) not in inputs:
                 inputs[key, part] = build.input(type)
-            arguments[node] = build.fill(0, type) if key is None else inputs[key, part]
+            zeros = build.fill(0, type.with_shape(())).broadcast_to(type.shape)  # As the rule for `full` makes them.
+            arguments[node] = zeros if key is None else inputs[key, part]
     context = Context(build, BATCH, sizes, lambda: build.fill(0, Type(INDEX, NONE, ())), mixed_precision=True)
     roots = [node for output in step.trace.outputs for node in parts_of(output)]
     return [value.number for value in lower(step.trace.graph, arguments, roots, context)]

@@ -88,7 +88,9 @@ class Reading(NamedTuple):
 
 def readings(returned: Any, only_pairs: bool) -> list[Reading]:
     """A cell returns its state, whose first item is the output, or else its output and its state."""
-    found = []
+    found: list[Reading] = []
+    if isinstance(returned, _CONSTANTS):
+        return found
     if not only_pairs and (items := _items(returned) if not isinstance(returned, Tensor) else [returned]):
         found.append(Reading(items[0], returned, is_pair=False))
     if isinstance(returned, tuple | list) and len(returned) == 2:

@@ -12,6 +12,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from torch import Tensor, fx
+from torch.utils._pytree import tree_leaves
 
 from plait._src import tensor
 from plait._src.base.errors import UnsupportedError
@@ -20,6 +21,7 @@ from plait._src.engine.ir.value import Value
 from plait._src.torch.assertions import claim_of
 from plait._src.torch.custom_gradients import with_backward, without_gradient
 from plait._src.torch.operators import RULES, SIZED_BY_RESULT
+from plait._src.torch.operators.complex_numbers import Pair
 from plait._src.torch.operators.site import Context, Site
 from plait._src.torch.refusals import batch_size_error, mixing_error
 from plait._src.torch.traces import (
@@ -102,7 +104,8 @@ def _lower_node(site: Site, values: Mapping[fx.Node, Any], strides: Mapping[fx.N
 
 
 def _has_complex_numbers(site: Site) -> bool:
-    return any(x is not None and x.is_complex() for x in site.results)
+    has_pairs = any(isinstance(x, Pair) for x in tree_leaves(site.node.args, lambda x: isinstance(x, Pair)))
+    return has_pairs or any(x is not None and x.is_complex() for x in site.results)
 
 
 def _interleaving(site: Site, name: str, strides: Mapping[fx.Node, Extent]) -> Extent:

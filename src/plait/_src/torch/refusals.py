@@ -52,3 +52,17 @@ def side_effect_error(name: str, at: Location) -> UnsupportedError:
         at=at,
         hint="Keep what changes in a tensor, and return it as a part of the state or of the output.",
     )
+
+
+def python_randomness_error(at: Location) -> UnsupportedError:
+    return UnsupportedError(
+        "the cell draws random numbers from Python or NumPy, which would be the same at every step",
+        at=at,
+        hint="Use PyTorch's, such as torch.rand_like.",
+    )
+
+
+def hook_error(at: Location) -> UnsupportedError:
+    return UnsupportedError(
+        "the cell has a backward hook, which cannot be captured", at=at, hint="Use a torch.autograd.Function."
+    )

@@ -14,6 +14,7 @@ from torch import Tensor
 from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 from torch._subclasses import FakeTensor
 from torch.autograd import forward_ad
+from torch.utils._python_dispatch import _disable_current_modes, is_in_torch_dispatch_mode
 
 from plait._src.base.errors import ArgumentError, UnsupportedError
 from plait._src.base.location import NOWHERE, Location
@@ -107,13 +108,14 @@ def is_transformed() -> bool:
 
 
 def outside_transforms() -> contextlib.AbstractContextManager[Any]:
-    """Where new tensors are plain ones, and no tensor has a tangent."""
-    return _transforms_suspended() if is_transformed() else contextlib.nullcontext()
+    """Where new tensors are plain ones, no tensor has a tangent, and no mode sees the operators."""
+    is_watched = is_transformed() or is_in_torch_dispatch_mode()
+    return _transforms_suspended() if is_watched else contextlib.nullcontext()
 
 
 @contextlib.contextmanager
 def _transforms_suspended() -> Iterator[None]:
-    with temporarily_clear_interpreter_stack(), forward_ad._set_fwd_grad_enabled(False):
+    with temporarily_clear_interpreter_stack(), forward_ad._set_fwd_grad_enabled(False), _disable_current_modes():
         yield
 
 

@@ -18,10 +18,10 @@ from torch._dynamo import trace_rules
 from torch._dynamo.guards import GuardBuilder
 from torch._dynamo.symbolic_convert import InliningInstructionTranslator, _import_module
 from torch._dynamo.variables.builder import VariableBuilder
-from torch._dynamo.variables import UserDefinedObjectVariable, UserFunctionVariable
 from torch._subclasses import FakeTensorMode
-from torch.distributions import Distribution, constraints
-from torch.distributions.utils import lazy_property
+from torch.distributions import Distribution
+
+from plait._src.torch.capture.idioms import following_idioms
 
 _SETTINGS = {
     # By default Dynamo saves time by assuming that these never change.
@@ -57,11 +57,12 @@ def adjusted_dynamo(is_transformed: bool) -> Iterator[None]:
     validates = Distribution._validate_args
     with contextlib.ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings(action="ignore"))
+        stack.enter_context(_without_complaints())
         stack.enter_context(torch._dynamo.config.patch(settings))
         # On its first use Dynamo switches the checks of distributions off for the whole process.
         torch._dynamo.eval_frame.TorchPatcher.patch()
         Distribution.set_default_validate_args(validates)
-        stack.enter_context(_following_distributions())
+        stack.enter_context(following_idioms())
         stack.enter_context(_guarding_opaque_functions())
         if is_transformed:
             stack.enter_context(_seeing_plain_tensors())
@@ -69,30 +70,22 @@ def adjusted_dynamo(is_transformed: bool) -> Iterator[None]:
         yield
 
 
-def _asserted(valid: Tensor) -> bool:
-    """torch.distributions branches on its arguments only to raise an error, which an assertion does as well."""
-    torch._assert_async(valid.all(), "a distribution is given a value that does not satisfy its constraint")
-    return True
+@contextlib.contextmanager
+def _without_complaints() -> Iterator[None]:
+    """PyTorch logs the failures that it then raises, and some are expected: a state may be tried in two ways."""
+    known = list(logging.root.manager.loggerDict.items())
+    loggers = [x for name, x in known if name.startswith("torch.") and isinstance(x, logging.Logger)]
 
+    def is_wanted(record: logging.LogRecord) -> bool:
+        return record.levelno < logging.WARNING
 
-def _is_dependent(constraint: object) -> bool:
-    return isinstance(constraint, constraints._Dependent)
-
-
-def _following_distributions() -> contextlib.AbstractContextManager[Any]:
-    """Dynamo cannot follow their checks, and before PyTorch 2.16 it fails to guard their lazy properties."""
-    wrap = VariableBuilder.__call__
-
-    def wrap_traceable(builder: Any, value: Any) -> Any:
-        if value is torch._is_all_true:
-            return UserFunctionVariable(_asserted)
-        if value is constraints.is_dependent:
-            return UserFunctionVariable(_is_dependent)
-        if isinstance(value, lazy_property):
-            return UserDefinedObjectVariable(value)
-        return wrap(builder, value)
-
-    return mock.patch.object(VariableBuilder, "__call__", wrap_traceable)
+    for logger in loggers:
+        logger.addFilter(is_wanted)
+    try:
+        yield
+    finally:
+        for logger in loggers:
+            logger.removeFilter(is_wanted)
 
 
 def _guarding_opaque_functions() -> contextlib.AbstractContextManager[Any]:

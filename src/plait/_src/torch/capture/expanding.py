@@ -49,17 +49,21 @@ _WITHOUT_KINKS = {
 class Expansion:
     """The graph under construction. The value of a node is a node, a `Pair` of them, or a list of either."""
 
-    def __init__(self, with_formulas: bool) -> None:
-        self.graph, self._with_formulas = fx.Graph(), with_formulas
+    def __init__(self) -> None:
+        self.graph = fx.Graph()
+        self._varying: set[fx.Node] = set()
+        """The nodes that may have a derivative."""
         self._in_progress: list[Any] = []
         """The operators that are being decomposed."""
 
-    def add_input(self, original: fx.Node) -> Any:
+    def add_input(self, original: fx.Node, varies: bool = False) -> Any:
         example, origin = original.meta["val"], original.meta[ORIGIN]
         parts = [example.real, example.imag] if example.is_complex() else [example]
         nodes = [self.graph.placeholder("x") for _ in parts]
         for node, part in zip(nodes, parts, strict=True):
             node.meta.update({ORIGIN: origin, "val": part})
+        if varies and parts[0].is_floating_point():
+            self._varying.update(nodes)
         return Pair(*nodes) if example.is_complex() else nodes[0]
 
     def inline(self, graph: fx.Graph, known: Mapping[fx.Node, Any], outputs: Sequence[Any]) -> list[Any]:
@@ -88,21 +92,32 @@ class Expansion:
             args = self._add(aten.empty.memory_format, [example.shape], {}, example, node.meta[ORIGIN]), *args[1:]
         last = next(iter(reversed(self.graph.nodes)), None)
         value = self._copy(node, args, kwargs) if name in RULES else self._decomposed(node, args, kwargs)
-        if self._with_formulas and not self._in_progress and self._needs_formula(node, last):
+        varies = not self._varying.isdisjoint(x for x in tree_leaves((args, kwargs)) if isinstance(x, fx.Node))
+        if varies and not self._in_progress and self._needs_formula(node, last):
             return self._with_formula(node, args, kwargs, value)
         return value
 
     def _add(self, target: Any, args: Any, kwargs: Any, example: Any, origin: Origin) -> fx.Node:
         node = self.graph.call_function(target, tuple(args), dict(kwargs))
         node.meta.update({ORIGIN: origin, "val": example})
+        is_real = not isinstance(example, Tensor) or example.is_floating_point()
+        if is_real and target is not aten.detach.default and not self._varying.isdisjoint(node.all_input_nodes):
+            self._varying.add(node)
         return node
 
     def _copy(self, node: fx.Node, args: Any, kwargs: Any) -> Any:
         example, origin = node.meta["val"], node.meta[ORIGIN]
         copy = self._add(node.target, args, kwargs, example, origin)
         if not isinstance(example, list | tuple):
-            return copy
-        return [self._add(operator.getitem, [copy, n], {}, x, origin) for n, x in enumerate(example)]
+            return self._in_parts(copy)
+        return [self._in_parts(self._add(operator.getitem, [copy, n], {}, x, origin)) for n, x in enumerate(example)]
+
+    def _in_parts(self, node: fx.Node) -> Any:
+        """A node that is still complex will be refused. What reads it expects a pair all the same."""
+        example, origin = node.meta["val"], node.meta[ORIGIN]
+        if example is None or not example.is_complex():
+            return node
+        return Pair(*(self._add(operator.getitem, [node, n], {}, example.real, origin) for n in range(2)))
 
     def _on_complex_numbers(self, node: fx.Node, args: Any, kwargs: Any) -> Any:
         if (rule := COMPLEX_RULES.get(operator_of(node))) is None:
@@ -132,7 +147,7 @@ class Expansion:
 
     def _needs_formula(self, node: fx.Node, last: fx.Node | None) -> bool:
         """The nodes after `last` compute its value."""
-        if "::" in operator_of(node) or not any(map(_varies, node.all_input_nodes)):
+        if "::" in operator_of(node):
             return False
         if not any(x is not None and x.is_floating_point() for x in tree_leaves(node.meta["val"])):
             return False
@@ -149,7 +164,7 @@ class Expansion:
         call, operands = _on_operands(node.target, args, kwargs)
         origin = node.meta[ORIGIN]
         try:
-            trace = record_formula(call, list(map(_example, operands)), list(map(_varies, operands)), origin)
+            trace = record_formula(call, list(map(_example, operands)), [x in self._varying for x in operands], origin)
         except (PlaitError, RuntimeError):
             results = [self._without_gradient(x, operands, origin) for x in tree_leaves(value)]
         else:
@@ -165,7 +180,7 @@ class Expansion:
 
 
 def _expanded(backward: Backward) -> Backward:
-    expansion, trace = Expansion(with_formulas=False), backward.trace
+    expansion, trace = Expansion(), backward.trace
     inputs = list(map(expansion.add_input, trace.inputs))
     outputs = expansion.inline(trace.graph, dict(zip(trace.inputs, inputs, strict=True)), trace.outputs)
     return backward._replace(trace=Trace(expansion.graph, inputs, outputs))
@@ -182,10 +197,6 @@ def _is_complex(node: fx.Node, args: Any, kwargs: Any) -> bool:
 
 def _example(operand: Any) -> Tensor:
     return torch.complex(*map(_example, operand)) if _is_pair(operand) else operand.meta["val"]
-
-
-def _varies(node: fx.Node) -> bool:
-    return node.meta["val"].is_floating_point() and operator_of(node) != "detach"
 
 
 def _on_operands(

@@ -32,7 +32,7 @@ class _Application:
     marks: dict[int, fx.Node] = field(default_factory=dict)
 
 
-class GradientRecorder(Recorder):
+class GradientRecorder(Recorder):  # type: ignore[no-untyped-call]
     """Marks each result of a Function when it is first used, and gives the marks their `Backward` in the end."""
 
     def __init__(self, origin: Origin) -> None:
@@ -105,7 +105,7 @@ class _Finished(Exception):
     """Stops autograd after one node."""
 
 
-class _BackwardRecorder(GradientRecorder):
+class _BackwardRecorder(GradientRecorder):  # type: ignore[no-untyped-call]
     """Records one application's backward passes. The tensors that these take from the forward pass are borrowed."""
 
     def __init__(self, application: _Application, earlier: set[Any]) -> None:

@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from plait._src.base.errors import UnsupportedError
 from plait._src.torch.refusals import branching_error
-from plait._src.torch.traces import ORIGIN, STRAIGHT_THROUGH, Origin, Trace, name_of, operator_of
+from plait._src.torch.traces import CUSTOM_GRADIENT, ORIGIN, STRAIGHT_THROUGH, Origin, Trace, name_of, operator_of
 
 aten = torch.ops.aten
 
@@ -95,8 +95,11 @@ class Recorder(TorchDispatchMode):
                 hint="Keep the size, and mask with torch.where.",
             )
         if op is aten.detach.default:
-            self._detached.add(id(result))
-            node = self.add(aten.alias.default, [self.node_of(args[0])], result)
+            source = self.node_of(args[0])
+            # Functions such as `zeros` detach their results too, and those may be given a gradient by a write.
+            if source.op == "placeholder" or source.target is CUSTOM_GRADIENT or source.all_input_nodes:
+                self._detached.add(id(result))
+            node = self.add(aten.alias.default, [source], result)
         elif name in ("lift_fresh", "lift_fresh_copy") and not isinstance(args[0], FakeTensor):
             node = self.add(aten.lift_fresh_copy.default, args, result)
         else:
@@ -153,7 +156,7 @@ def record(function: Callable[..., Sequence[Any]], examples: Sequence[Tensor], o
 def without_writes(trace: Trace, origin: Origin) -> tuple[Trace, dict[int, fx.Node]]:
     """The same with no operator that works in place, and the new values of the inputs that it wrote to."""
     calls = [node for node in trace.graph.nodes if node.op == "call_function"]
-    if not any(node.target._schema.is_mutable for node in calls if node.target is not operator.getitem):
+    if not any(map(_writes, calls)):
         return trace, {}
     recorder = Recorder(origin)
 
@@ -162,7 +165,10 @@ def without_writes(trace: Trace, origin: Origin) -> tuple[Trace, dict[int, fx.No
         for node in calls:
             recorder.meta = node.meta
             args, kwargs = fx.map_arg((node.args, node.kwargs), values.__getitem__)
-            values[node] = node.target(*args, **kwargs)
+            try:
+                values[node] = node.target(*args, **kwargs)
+            except RuntimeError as error:  # PyTorch has no pure form of this operator.
+                raise _write_error(node) from error
         recorder.meta = {ORIGIN: recorder.meta[ORIGIN]}
         return list(fx.map_arg(trace.outputs, values.__getitem__))
 
@@ -172,7 +178,17 @@ def without_writes(trace: Trace, origin: Origin) -> tuple[Trace, dict[int, fx.No
     with recorder:
         outputs = torch.func.functionalize(replay)(*inputs)
     pure, updates = recorder.finish(outputs), {}
-    for node in list(pure.graph.nodes):
-        if operator_of(node) == "copy_" and node.args[0] in pure.inputs:
-            updates[pure.inputs.index(node.args[0])] = node.args[1]
+    for node in filter(_writes, pure.graph.nodes):
+        if operator_of(node) != "copy_" or node.args[0] not in pure.inputs:
+            raise _write_error(node)
+        updates[pure.inputs.index(node.args[0])] = node.args[1]
     return pure, updates
+
+
+def _write_error(node: fx.Node) -> UnsupportedError:
+    at, title = node.meta[ORIGIN]
+    return UnsupportedError(f"the cell uses {title} to write in place, which cannot be captured", at=at)
+
+
+def _writes(node: fx.Node) -> bool:
+    return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable

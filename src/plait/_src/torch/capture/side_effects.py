@@ -13,9 +13,8 @@ from typing import Any
 from torch import Tensor
 from torch._dynamo.symbolic_convert import InstructionTranslator
 
-from plait._src.base.errors import UnsupportedError
 from plait._src.base.location import Location
-from plait._src.torch.refusals import side_effect_error
+from plait._src.torch.refusals import hook_error, python_randomness_error, side_effect_error
 
 _KEY = re.compile(r"\w+")
 _OF_THE_PATH = {"L", "G", "__dict__", "_modules", "_parameters", "_buffers", "__closure__", "cell_contents", "__self__"}
@@ -43,20 +42,6 @@ def assigned_places(caller: Location) -> list[str]:
         if not stays and any(keys.intersection(_KEY.findall(source)) for source in _sources_in(value)):
             raise side_effect_error(name, caller)
     return [name for name, _, _ in assignments]
-
-
-def python_randomness_error(at: Location) -> UnsupportedError:
-    return UnsupportedError(
-        "the cell draws random numbers from Python or NumPy, which would be the same at every step",
-        at=at,
-        hint="Use PyTorch's, such as torch.rand_like.",
-    )
-
-
-def hook_error(at: Location) -> UnsupportedError:
-    return UnsupportedError(
-        "the cell has a backward hook, which cannot be captured", at=at, hint="Use a torch.autograd.Function."
-    )
 
 
 def _assignments(changed: Any, original: Any, effects: Any, caller: Location) -> Iterator[tuple[str, Any]]:

@@ -22,9 +22,9 @@ from plait._src.torch.capture.gradients import GradientRecorder
 from plait._src.torch.capture.inner_graphs import GRAPHS, call_graph
 from plait._src.torch.capture.prologue import Prologue
 from plait._src.torch.capture.recording import blank_like, without_writes
-from plait._src.torch.refusals import branching_error
+from plait._src.torch.refusals import branching_error, hook_error
 from plait._src.torch.tensors import is_users
-from plait._src.torch.traces import ORIGIN, Origin, Trace, is_assertion
+from plait._src.torch.traces import ORIGIN, Origin, Trace, ancestors, is_assertion, operator_of
 
 _FRAME = re.compile(r'^ *File "(.*)", line (\d+)', re.MULTILINE)
 _CHOOSING_BY_DATA = ("cond", "while_loop")
@@ -42,6 +42,10 @@ class Step:
     trace: Trace
     prologue: Prologue
     written: list[int]
+    statistics: set[int]
+    """Those written by batch normalisation, which does not count that as a change that would spoil a backward pass."""
+    starts_a_gradient: bool
+    """Whether it gives one to a tensor that it writes to. Autograd would then treat the next step differently."""
 
 
 def make_step(
@@ -49,11 +53,15 @@ def make_step(
     examples: Sequence[Any],
     own: Collection[int],
     weights: Collection[int],
+    varying: Collection[int],
     device: torch.device,
-    is_differentiated: bool,
     caller: Location,
 ) -> Step:
-    """`examples` are the graph's arguments. Of its tensors, those at `own` are frames and states."""
+    """`examples` are the graph's arguments.
+
+    Of its tensors, those at `own` are frames and states, the `weights`
+    are the same at every step unless they are written to, and those that are `varying` may have a derivative.
+    """
     origin = Origin(caller, "the cell")
     mode = next(x.fake_mode for x in examples if isinstance(x, Tensor))  # type: ignore[attr-defined]
     # A checkpoint around the first call would count what the recording saves, and miss it the second time.
@@ -66,22 +74,32 @@ def make_step(
             outputs = [*trace.outputs, *updates.values()]
             fixed = [trace.inputs[position] for position in weights if position not in updates]
             prologue = Prologue(trace, fixed, [*outputs, *filter(is_assertion, trace.graph.nodes)])
-            expansion = Expansion(with_formulas=is_differentiated)
-            known = {node: expansion.add_input(node) for node in (*trace.inputs, *prologue.results)}
+            expansion, moving = Expansion(), {trace.inputs[position] for position in varying}
+            known = {
+                node: expansion.add_input(node, varies=not moving.isdisjoint(ancestors([node])))
+                for node in (*trace.inputs, *prologue.results)
+            }
             outputs = expansion.inline(trace.graph, known, outputs)
-    return Step(Trace(expansion.graph, list(known.values()), outputs), prologue, list(updates))
+    statistics = {n for n, new in updates.items() if any("batch_norm" in operator_of(x) for x in new.all_input_nodes)}
+    gained = [n for n in updates if recorded.inputs[n].meta["val"].requires_grad and n not in varying]
+    starts_a_gradient = bool(gained and varying)
+    return Step(
+        Trace(expansion.graph, list(known.values()), outputs), prologue, list(updates), statistics, starts_a_gradient
+    )
 
 
 @contextlib.contextmanager
 def _portable_operators() -> Iterator[None]:
     """Have PyTorch keep sizes symbolic, and choose no fused kernels, which cannot be decomposed."""
-    was_enabled = torch.backends.mkldnn.enabled
-    torch.backends.mkldnn.enabled = False
-    try:
-        with torch.inference_mode(False), torch.enable_grad(), enable_python_dispatcher(), sdpa_kernel(SDPBackend.MATH):
-            yield
-    finally:
-        torch.backends.mkldnn.enabled = was_enabled
+    with (
+        torch.backends.mkldnn.flags(enabled=False, deterministic=None, allow_tf32=None, fp32_precision=None),
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        torch.autograd.set_detect_anomaly(False),
+        enable_python_dispatcher(),
+        sdpa_kernel(SDPBackend.MATH),
+    ):
+        yield
 
 
 def _as_autocast_would(device: torch.device) -> torch.autocast:
@@ -99,8 +117,30 @@ def _record(module: fx.GraphModule, examples: Sequence[Any], origin: Origin) -> 
         arguments.append(x)
     with recorder:
         outputs = _Interpreter(module, recorder).run(*arguments)
+    if any(x._backward_hooks for x in recorder.tensors):
+        raise hook_error(origin.location)
     with torch.enable_grad():
         return recorder.finish(outputs)
+
+
+def _make_differentiable(backward: Any) -> None:
+    """Dynamo runs a Function's backward under `no_grad`, where autograd would follow it for a second derivative."""
+    for node in backward.graph.find_nodes(op="call_function", target=torch._C._set_grad_enabled):
+        backward.graph.erase_node(node)
+
+
+class _Hooked(torch.autograd.Function):
+    """A tensor whose gradient passes through a hook."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, hook: Any, *others: Any) -> Tensor:
+        ctx.hook, ctx.others = hook, others
+        return x.clone()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        found = tree_leaves(ctx.hook(gradient, *ctx.others))
+        return gradient if not found or found[0] is None else found[0], None, *[None] * len(ctx.others)
 
 
 class _Interpreter(fx.Interpreter):
@@ -126,6 +166,12 @@ class _Interpreter(fx.Interpreter):
         if n.target is call_graph:
             (number, *args), _ = self.fetch_args_kwargs_from_env(n)
             return _Interpreter(GRAPHS[number], self._recorder).run(*args)
+        if n.op == "call_function" and title == "register_hook":
+            if len(n.all_input_nodes[0].users) > 1:  # It would have to see their gradients too.
+                raise hook_error(at)
+            return _Hooked.apply(*self.fetch_args_kwargs_from_env(n)[0])  # type: ignore[no-untyped-call,unused-ignore]
+        if is_function:
+            _make_differentiable(self.fetch_args_kwargs_from_env(n)[0][1])
         try:
             result = super().run_node(n)
         except PlaitError:

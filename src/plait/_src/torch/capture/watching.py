@@ -25,9 +25,9 @@ from torch.utils._pytree import tree_leaves, tree_map
 from plait._src.base.errors import PlaitError, UnsupportedError
 from plait._src.base.location import Location
 from plait._src.torch.capture.adjustments import adjusted_dynamo
-from plait._src.torch.capture.side_effects import assigned_places, hook_error, python_randomness_error
+from plait._src.torch.capture.side_effects import assigned_places
 from plait._src.torch.capture.steps import Step, make_step
-from plait._src.torch.refusals import CellFailed, Untraceable, branching_error
+from plait._src.torch.refusals import CellFailed, Untraceable, branching_error, hook_error, python_randomness_error
 from plait._src.torch.tensors import calling_line, check_tensor, is_transformed, is_users, outside_transforms
 
 _CAPTURES_KEPT = 64
@@ -49,8 +49,8 @@ class Capture:
     frame_count: int
     tensors: list[int]
     """Where the tensors are among all the arguments."""
-    sizes: dict[int, torch.SymInt]
-    """The other arguments."""
+    symbols: dict[Any, int]
+    """Where the value of each symbolic size is among them."""
     results: list[Tensor]
     """Without data."""
     assigned: list[str]
@@ -76,8 +76,7 @@ class Sighting(NamedTuple):
     @property
     def sizes(self) -> dict[Any, int]:
         """The value of each symbol."""
-        given = ((size.node.expr, self.arguments[n]) for n, size in self.capture.sizes.items())
-        return {symbol: value for symbol, value in given if symbol.is_Symbol}
+        return {symbol: self.arguments[n] for symbol, n in self.capture.symbols.items()}
 
 
 class _Chosen(Exception):
@@ -88,11 +87,15 @@ def _copy(x: Any) -> Any:
     return x.clone() if isinstance(x, Tensor) else x
 
 
+def _copied(tree: Any) -> Any:
+    return tree if isinstance(tree, int | float | str) else tree_map(_copy, tree)
+
+
 def _one_step(cell: Callable[..., Any], x: Any, state: Any) -> Any:
     """With copies, the cell may change its arguments, and whatever it returns or stores is a result of the graph."""
     if not torch.compiler.is_dynamo_compiling():
         return None  # No capture is valid.
-    return tree_map(_copy, cell(tree_map(_copy, x), tree_map(_copy, state)))
+    return _copied(cell(_copied(x), _copied(state)))
 
 
 class Watcher:
@@ -101,13 +104,15 @@ class Watcher:
     def __init__(self) -> None:
         self.skips_first_steps = False
         """Whether a cell has been untraceable at its first step alone."""
-        self._start_afresh()
+        self.start_afresh(set())
 
-    def _start_afresh(self) -> None:
+    def start_afresh(self, contexts: set[int]) -> None:
+        """Forget all captures. `contexts` are the arguments whose every size should be free from now on."""
+        self.contexts = contexts
         # Dynamo keeps its captures on the code object, and its record of the sizes that vary under the code's name.
         code = _one_step.__code__.replace(co_name=f"one_step_{next(_numbers)}")
         self._function = types.FunctionType(code, dict(globals()))
-        self._known = torch._dynamo.run(self._function)  # type: ignore[no-untyped-call]
+        self._known = torch._dynamo.run(self._function)
         self._counts: Counter[object] = Counter()
 
     def look(self, cell: Callable[..., Any], x: Any, state: Any) -> Sighting | None:
@@ -130,37 +135,40 @@ class Watcher:
 
     def capture(self, cell: Callable[..., Any], x: Any, state: Any, batched: Sequence[Tensor]) -> Sighting:
         """Capture the cell anew. The first axes of the tensors `batched` are the batch."""
-        caller = calling_line()
+        caller, sighting = calling_line(), None
         own = [leaf for leaf in tree_leaves((x, state)) if isinstance(leaf, Tensor)]
 
-        is_differentiated = torch.is_grad_enabled() or is_transformed()
+        has_tangents = is_transformed()
 
         def backend(module: fx.GraphModule, arguments: Sequence[Any]) -> Capture:
-            return _make_capture(module, arguments, own, len(tree_leaves(x)), batched, is_differentiated, caller)
+            return _make_capture(module, arguments, own, len(tree_leaves(x)), batched, has_tangents, caller)
 
         with _capturing:
             if self._counts.total() >= _CAPTURES_KEPT:
-                self._start_afresh()
+                self.start_afresh(self.contexts)
             try:
-                with adjusted_dynamo(is_transformed()), outside_transforms():
+                with adjusted_dynamo(has_tangents), outside_transforms():
                     torch.compile(self._function, backend=backend, fullgraph=True)(cell, x, state)
             except _Chosen as chosen:
-                self._count(chosen.args[0], caller)
-                return chosen.args[0]
+                sighting = chosen.args[0]
             except Exception as error:
                 raise _translated(error, caller) from error
             finally:
                 own.clear()
-        raise UnsupportedError(
-            "Recurrence captures its cell with TorchDynamo, which is switched off",
-            at=caller,
-            hint="Unset TORCHDYNAMO_DISABLE and TORCH_COMPILE_DISABLE, and leave torch.compiler's stance as it was.",
-        )
+        if sighting is None:
+            raise UnsupportedError(
+                "plait.torch captures a cell with TorchDynamo, which is switched off",
+                at=caller,
+                hint="Unset TORCHDYNAMO_DISABLE and TORCH_COMPILE_DISABLE, and leave torch.compiler's default stance.",
+            )
+        self._count(sighting, caller)
+        return sighting
 
     def _count(self, sighting: Sighting, caller: Location) -> None:
         shapes = torch.is_grad_enabled(), *((x.shape, x.dtype, x.requires_grad) for x in sighting.tensors)
-        self._counts[shapes, caller] += 1
-        if self._counts[shapes, caller] > _CAPTURES_BEFORE_WARNING:
+        owner = tuple(id(x) for x in sighting.tensors if isinstance(x, nn.Parameter))
+        self._counts[shapes, owner, caller] += 1
+        if self._counts[shapes, owner, caller] > _CAPTURES_BEFORE_WARNING:
             warnings.warn_explicit(
                 "the cell keeps being compiled anew, since a Python value that it reads keeps changing. Keep such a"
                 " number in a tensor, such as a buffer. TORCH_LOGS=recompiles_verbose shows which it is.",
@@ -176,7 +184,7 @@ def _make_capture(
     own: Sequence[Tensor],
     frame_count: int,
     batched: Sequence[Tensor],
-    is_differentiated: bool,
+    has_tangents: bool,
     caller: Location,
 ) -> Capture:
     assigned = assigned_places(caller)
@@ -187,7 +195,7 @@ def _make_capture(
         check_tensor(arguments[n], "a tensor that the cell reads")
     batch_sizes = [examples[places[positions[id(x)]]].shape[0] for x in batched]
     for size in batch_sizes[1:]:
-        torch._check(size == batch_sizes[0])
+        bool(size == batch_sizes[0])  # It holds, so the two become one symbol, under a guard.
     ours = [positions[id(x)] for x in own]
     # A cell that assigns may read what an earlier step assigned, but it cannot assign to a parameter.
     weights = [
@@ -195,12 +203,17 @@ def _make_capture(
         for position, n in enumerate(places)
         if position not in ours and (not assigned or isinstance(arguments[n], nn.Parameter))
     ]
-    results = [node.meta["example_value"] for node in module.graph.output_node().args[0]]
+    results = [node.meta["example_value"] for node in tree_leaves(module.graph.output_node().args)]
     if not all(isinstance(x, Tensor) for x in results):
         raise UnsupportedError("the cell returns or stores a size, and may hand on only tensors", at=caller)
-    step = make_step(module, examples, ours, weights, own[0].device, is_differentiated, caller)
-    sizes = {n: x for n, x in enumerate(examples) if isinstance(x, torch.SymInt)}
-    return Capture(step, ours, frame_count, places, sizes, results, assigned)
+    varying = [
+        position
+        for position, n in enumerate(places)
+        if has_tangents or (torch.is_grad_enabled() and examples[n].requires_grad)
+    ]
+    step = make_step(module, examples, ours, weights, varying, own[0].device, caller)
+    symbols = {x.node.expr: n for n, x in enumerate(examples) if isinstance(x, torch.SymInt) and x.node.expr.is_Symbol}
+    return Capture(step, ours, frame_count, places, symbols, results, assigned)
 
 
 def _translated(error: Exception, caller: Location) -> PlaitError:
@@ -209,12 +222,12 @@ def _translated(error: Exception, caller: Location) -> PlaitError:
     frames = getattr(error, "real_stack", None) or ()
     lines = [Location(frame.filename, frame.lineno) for frame in frames if is_users(frame.filename)]
     at, text = lines[-1] if lines else caller, str(error).split("from user code:")[0].strip()
-    words = text.lower()
+    words = " ".join(text.splitlines()[:2]).lower()
     if "data-dependent" in words or "data dependent" in words or "tensor.item" in words:
         known: PlaitError = branching_error(at)
     elif "random" in words:
         known = python_randomness_error(at)
-    elif "hook" in words:
+    elif any(phrase in words for phrase in ("backward hook", "backwards hook", "register_hook")):
         known = hook_error(at)
     else:
         notes = [
@@ -222,5 +235,6 @@ def _translated(error: Exception, caller: Location) -> PlaitError:
         ]
         if isinstance(error, exc.TorchRuntimeError) or "observed exception" in words or "fake tensor call" in words:
             return CellFailed(f"the cell fails at its second step: {text.splitlines()[0]}", at=at, notes=notes)
-        return Untraceable(f"TorchDynamo cannot follow the cell: {text.splitlines()[0]}", at=at, notes=notes)
+        kind = CellFailed if isinstance(error, exc.InternalTorchDynamoError) else Untraceable
+        return kind(f"TorchDynamo cannot follow the cell: {text.splitlines()[0]}", at=at, notes=notes)
     return Untraceable(known.message, at=at, hint=known.hint)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_map
 
 
@@ -52,7 +53,7 @@ def _on_each_part(*positions: int) -> Callable[..., Any]:
         parts = []
         for part in range(2):
             chosen = [
-                tree_map(lambda x, part=part: _pair(x)[part], x, _is_complex) if n in positions else x
+                tree_map(lambda x, part=part: _pair(x)[part], x, is_leaf=_is_complex) if n in positions else x
                 for n, x in enumerate(args)
             ]
             parts.append(op(*chosen, **options))
@@ -107,6 +108,12 @@ def _angle(x: Pair) -> Tensor:
 
 def _polar(size: Tensor, angle: Tensor) -> Pair:
     return Pair(size * angle.cos(), size * angle.sin())
+
+
+def _polar_of_any_size(size: Tensor, angle: Tensor) -> Pair:
+    """PyTorch's gradient is that of the size's magnitude, so it turns round for a negative size, and is 0 at 0."""
+    constant = size.detach()
+    return _polar(torch.where(size > 0, size, torch.where(size < 0, 2 * constant - size, constant)), angle)
 
 
 def _exp(x: Pair) -> Pair:
@@ -173,7 +180,7 @@ def _filled(op: Any, example: Tensor, *args: Any, **options: Any) -> Any:
 
 
 def _constant(op: Any, example: Tensor, data: Tensor) -> Pair:
-    with torch.utils._python_dispatch._disable_current_modes():  # type: ignore[no-untyped-call]
+    with _disable_current_modes():
         value = complex(data.item()) if data.numel() == 1 else None
     if value is None:
         raise NotImplementedError
@@ -214,7 +221,7 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "abs": _abs,
     "angle": _angle,
     "sgn": _sign,
-    "polar": _polar,
+    "polar": _polar_of_any_size,
     "complex": Pair,
     **dict.fromkeys(("_conj", "_conj_physical", "conj_physical"), lambda x: Pair(x.real, -x.imag)),
     "copy": lambda _, x, non_blocking=False: _pair(x),
