@@ -6,9 +6,10 @@ import itertools
 import pytest
 import torch
 from pytorch.loops import randn, score
-from torch.distributions import Categorical, MultivariateNormal, Normal
+from torch.distributions import Categorical, Gamma, MultivariateNormal, Normal
 from torch.nn import functional as F
 
+from plait import DataError, UnsupportedError
 from plait.torch import Recurrence
 
 pytestmark = pytest.mark.usefixtures("interpreted")
@@ -136,6 +137,9 @@ FAMILIES = {
         "apart": lambda x, w: x.view(-1, 2, 1, 3)[:, ORDER % 2, :, ORDER % 3].transpose(0, 1),
         "own rows": lambda x, w: cube(x)[torch.arange(x.size(0))[:, None], :, x[:, :3].argsort(stable=True)],
         "written": written_at_indices,
+        "written twice": lambda x, w: (
+            x.scatter(1, ORDER.expand(x.size(0), 4), x[:, :4]) + x.index_copy(1, ORDER, x[:, 2:])
+        ),
         "reduced": scatter_reductions,
         "corner": lambda x, w: (
             cube(x).scatter(2, i := cube(x)[:, :1].argmax(2, True), cube(x)[:, 1:, :1]) + cube(x).gather(2, i)
@@ -153,6 +157,20 @@ FAMILIES = {
         "by a factor": lambda x, w: torch.cholesky_solve(cube(x).mT, positive(x, w).tril()),
         "triangular": triangular_solves,
         "density": lambda x, w: MultivariateNormal(w[0, :3], positive(x, w), validate_args=False).log_prob(x[:, 3:]),
+    },
+    "rarer": {
+        "gamma": lambda x, w: (y := x + 0.3).lgamma() + y.digamma() + y.polygamma(2) + torch.special.zeta(3, y),
+        "normal": lambda x, w: x.tanh().erfinv() + torch.special.log_ndtr(x * 20) + torch.special.i1e(x),
+        "polynomials": lambda x, w: torch.special.hermite_polynomial_he(x, 4) * x,
+        "half": lambda x, w: x.float().bfloat16().double().detach() + x.float().half().double().detach() + x,
+        "equal bounds": lambda x, w: x.clamp(w[0], w[0]),
+        "small norm": lambda x, w: (x + (x[:, :1] == 0)).relu().norm(0.5, 1),
+        "ranks": lambda x, w: x.median(1).values + x.logcumsumexp(1)[:, 3] + torch.bucketize(x[:, 0] * 2, ORDER[1:]),
+        "padded": lambda x, w: F.pad(cube(x), (2, -1), "reflect") + F.pad(cube(x), (0, 1), "replicate"),
+        "pooled": lambda x, w: F.avg_pool1d(x, 3, 2, 1, count_include_pad=False) + F.adaptive_max_pool1d(x, 4)[:, 1:],
+        "warped": lambda x, w: F.grid_sample(cube(x)[:, None], x.view(-1, 1, 3, 2), "bilinear", "border", True),
+        "exponential": lambda x, w: torch.linalg.matrix_exp(square(x, w) - square(x, w).mT),
+        "factors": lambda x, w: torch.linalg.svd(cube(x) + w[:2, :3]).S + torch.linalg.pinv(square(x, w))[:, 0, :2],
     },
     "reductions": {
         "extremes": lambda x, w: x.amax(1) + x.min(1).values + x.max(1).indices + (x > 1).any(1) + (x > -2).all(1),
@@ -216,3 +234,51 @@ def test_classes_are_drawn_with_their_chances_and_differ_by_step_and_sequence():
     torch.testing.assert_close(F.one_hot(drawn).float().mean(0), (weights / 8).expand(2, 4, 4), atol=0.04, rtol=0)
     assert (drawn != 1).all() and (drawn[..., 1] != drawn[..., 2]).any()
     assert (drawn[:, 0] != drawn[:, 1]).any(0).tolist() == [True, True, True, False]
+
+
+def test_integers_counts_and_gamma_numbers_have_their_distributions():
+    def cell(x, state):
+        integers = torch.randint(-2, 5, x.shape) + torch.randint_like(x, 2**40, dtype=torch.int64) / 2**40
+        return torch.stack([integers, torch.poisson(x), Gamma(x, 2.0).sample()], 1)
+
+    drawn, _ = Recurrence(cell)(torch.full((2, 2, 8000), 2.0), torch.zeros(2, 3, 8000))
+    expected = torch.tensor([[1.5, 2, 1], [7 / 12**0.5, 2**0.5, 0.5**0.5]])
+    torch.testing.assert_close(torch.stack([drawn.mean((0, 1, 3)), drawn.std((0, 1, 3))]), expected, atol=0, rtol=0.03)
+    assert (drawn[0] != drawn[1]).any(-1).all() and (drawn[:, 0] != drawn[:, 1]).any(-1).all()
+
+
+def test_draws_without_replacement():
+    def cell(x, state):
+        return torch.cat([x.multinomial(2), torch.randperm(3).expand(x.size(0), 3)], 1)
+
+    drawn, _ = Recurrence(cell)(torch.tensor([1.0, 0, 3, 4]).expand(3000, 2, 4), torch.zeros(2, 5, dtype=torch.int64))
+    chances = F.one_hot(drawn).float().mean((0, 1))
+    second = [1 / 8 * (3 / 5 + 4 / 4), 0, 3 / 8 * (1 / 7 + 4 / 4), 4 / 8 * (1 / 7 + 3 / 5)]
+    expected = torch.tensor([[1 / 8, 0, 3 / 8, 4 / 8], second, *[[1 / 3, 1 / 3, 1 / 3, 0]] * 3])
+    torch.testing.assert_close(chances, expected, atol=0.04, rtol=0)
+    assert (drawn[..., 0] != drawn[..., 1]).all() and (drawn[..., 2:].sort().values == torch.arange(3)).all()
+
+
+@pytest.mark.parametrize(
+    ("cell", "error", "words"),
+    [
+        (lambda x, h: torch.linalg.matrix_exp(x * 1e7), DataError, "norm over"),
+        (lambda x, h: torch.special.legendre_polynomial_p(x, x * 65), DataError, "degrees over 64"),
+        (lambda x, h: Gamma(x, 1.0).rsample(), UnsupportedError, "gradient|_standard_gamma_grad"),
+        (lambda x, h: (x * 2).polygamma_(1), UnsupportedError, "in place"),
+    ],
+    ids=["norm", "degree", "gradient of a draw", "in place"],
+)
+def test_limits_are_errors(cell, error, words):
+    with pytest.raises(error, match=words):
+        Recurrence(cell)(torch.ones(1, 2, 2, 2, requires_grad=True), torch.zeros(2, 2, 2))[0].sum().backward()
+
+
+def test_a_capture_serves_only_its_own_methods_and_opaque_functions():
+    def opaque(function):
+        return torch.compiler.allow_in_graph(lambda x, y: function(x, y))
+
+    x = torch.tensor([[3.0], [4.0]])
+    for function in torch.Tensor.__radd__, torch.Tensor.__rmul__, opaque(torch.sub), opaque(torch.hypot):
+        _, found = Recurrence(lambda x, h, function=function: function(x, h))(x[None], x + 2)
+        torch.testing.assert_close(found, function(x, x + 2))

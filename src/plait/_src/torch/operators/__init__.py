@@ -16,6 +16,7 @@ from plait._src.torch.operators import (
     pooling,
     products,
     reductions,
+    resampling,
     shapes,
     sources,
     special,
@@ -33,12 +34,13 @@ RULES: dict[str, Rule] = {
     **pooling.RULES,
     **products.RULES,
     **reductions.RULES,
+    **resampling.RULES,
     **shapes.RULES,
     **sources.RULES,
     **special.RULES,
 }
 
-TAKING_FORMULAS: set[str] = {*draws.TAKING_FORMULAS}
+TAKING_FORMULAS: set[str] = {*draws.TAKING_FORMULAS, *factors.TAKING_FORMULAS, *linalg.TAKING_FORMULAS}
 """The operators whose rules give only values. Like decompositions, they take PyTorch's formulas for gradients."""
 
 SIZED_BY_RESULT = {

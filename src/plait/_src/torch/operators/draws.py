@@ -116,18 +116,10 @@ def _poisson(at: Site, rate: Value, generator: object = None) -> Value:
     return _draw_for(at, drawing.poisson, rate, generator)
 
 
-def _positive(at: Site, x: Value) -> Value:
-    """As in PyTorch, a draw that would underflow is the least normal number."""
-    return x.map("max", float(np.finfo(at.dtype).tiny))
-
-
 def _gamma(at: Site, shape: Value, generator: object = None) -> Value:
-    return _positive(at, tensor.exp(_draw_for(at, drawing.log_of_gamma, shape, generator)))
-
-
-def _dirichlet(at: Site, concentration: Value, generator: object = None) -> Value:
-    shares = tensor.softmax(_draw_for(at, drawing.log_of_gamma, concentration, generator), at.axis(-1))
-    return _positive(at, shares).map("min", 1 - float(np.finfo(at.dtype).epsneg))
+    """As in PyTorch, a draw that would underflow is the least normal number."""
+    drawn = tensor.exp(_draw_for(at, drawing.log_of_gamma, shape, generator))
+    return drawn.map("max", float(np.finfo(at.dtype).tiny))
 
 
 TAKING_FORMULAS = ("_standard_gamma",)
@@ -148,5 +140,4 @@ RULES: dict[str, Rule] = {
     "randperm": _randperm,
     "poisson": _poisson,
     "_standard_gamma": _gamma,
-    "_sample_dirichlet": _dirichlet,
 }

@@ -85,6 +85,15 @@ def _nan_to_num(at: Site, x: Value, nan: float | None = None, *infinities: float
     return tensor.nan_to_num(x, nan or 0.0, *infinities)
 
 
+_IS_MINUS_ZERO_NEGATIVE = bool(torch.tensor(-0.0, device="cpu").angle())
+"""For `angle`, where the versions of PyTorch differ."""
+
+
+def _angle(x: Value) -> Value:
+    is_negative = tensor.signbit(x) if _IS_MINUS_ZERO_NEGATIVE else tensor.less(x, 0)
+    return tensor.where(tensor.isnan(x), x, is_negative.cast(x.dtype) * math.pi)
+
+
 _FMAX_TIES: Ties = "first" if torch.__version__ < "2.14" else "shared"
 
 _SAME_NAMES = (
@@ -96,7 +105,7 @@ _SAME_NAMES = (
 
 _OTHER_NAMES: dict[str, Callable[..., Value]] = {
     "abs": tensor.absolute,
-    "neg": tensor.negative,
+    **dict.fromkeys(("neg", "_neg_view"), tensor.negative),
     "mul": tensor.multiply,
     "pow": tensor.power,
     "asin": tensor.arcsin,
@@ -110,7 +119,7 @@ _OTHER_NAMES: dict[str, Callable[..., Value]] = {
     "hardswish": tensor.hard_swish,
     "hardtanh": lambda x, low=-1, high=1: tensor.clip(x, low, high, ties="last"),
     "sign": lambda x: tensor.where(tensor.isnan(x), 0, tensor.sign(x)),
-    "angle": lambda x: tensor.where(tensor.isnan(x), x, tensor.less(x, 0).cast(x.dtype) * math.pi),
+    "angle": _angle,
     "fmax": partial(tensor.fmax, ties=_FMAX_TIES),
     "fmin": partial(tensor.fmin, ties=_FMAX_TIES),
     "special_xlog1py": tensor.xlog1py,

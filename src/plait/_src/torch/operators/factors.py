@@ -8,7 +8,6 @@ from __future__ import annotations
 import numpy as np
 
 from plait._src import tensor
-from plait._src.engine.autodiff.custom import same_tangent, with_tangent
 from plait._src.engine.ir.value import Value
 from plait._src.torch.operators.linalg import matrix_of, sharing_its_gradient, transposed_if
 from plait._src.torch.operators.site import Rule, Site, sizes
@@ -19,14 +18,22 @@ def _eigh(at: Site, matrix: Value, UPLO: str = "L", compute_v: bool = True) -> l
     return [values, vectors if compute_v else None]
 
 
+def _completed(columns: Value) -> Value:
+    """Orthonormal columns, with as many more as make a square. As in PyTorch, those are arbitrary and constant."""
+    height, width = sizes(columns)[-2:]
+    projection = tensor.stop_gradient(tensor.matmul(columns, tensor.swapaxes(columns)))
+    return tensor.concatenate([columns, tensor.eigh(projection)[1].slice(-1, 0, height - width)], -1)
+
+
 def _svd(
     at: Site, matrix: Value, full_matrices: bool = False, compute_uv: bool = True, driver: str | None = None
 ) -> list[Value | None]:
-    height, width = sizes(matrix_of(at, matrix))[-2:]
-    if compute_uv and full_matrices and height != width:
-        raise at.refusal("full matrices for one that is not square")
-    u, values, vh = tensor.svd(matrix)
-    return [u, values, vh] if compute_uv else [None, values, None]
+    u, values, vh = tensor.svd(matrix_of(at, matrix))
+    if not compute_uv:
+        return [None, values, None]
+    return (
+        [_completed(u), values, tensor.swapaxes(_completed(tensor.swapaxes(vh)))] if full_matrices else [u, values, vh]
+    )
 
 
 def _qr(at: Site, matrix: Value, mode: str = "reduced") -> list[Value | None]:
@@ -48,9 +55,10 @@ def _pinv(
     else:
         cutoff = tensor.expand_dims(at.number(rtol), -1)
     if hermitian:
-        mirrored = tensor.tril(matrix) + tensor.swapaxes(tensor.tril(matrix, -1))
-        matrix = with_tangent(mirrored, same_tangent, matrix)
+        matrix = tensor.tril(matrix) + tensor.swapaxes(tensor.tril(matrix, -1))
     return tensor.pinv(matrix, cutoff, floor)
 
+
+TAKING_FORMULAS = ("linalg_pinv",)
 
 RULES: dict[str, Rule] = {"_linalg_eigh": _eigh, "_linalg_svd": _svd, "linalg_qr": _qr, "linalg_pinv": _pinv}

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 from torch import Tensor
 
 from plait._src import tensor
+from plait._src.engine.autodiff.custom import same_tangent, with_tangent
 from plait._src.engine.ir.primitives.reductions import identity
 from plait._src.engine.ir.sizes import Shape
 from plait._src.engine.ir.value import Value
 from plait._src.tensor.indexing import Combine, Index
 from plait._src.torch.operators.own_rows import counts_sequences
 from plait._src.torch.operators.site import Rule, Site
+
+_Put: TypeAlias = Callable[[Value, Any, Combine], Value]
+"""Writes values into a tensor, at places that it knows."""
 
 _NO_SUCH_ROW = "the cell looks up the index {}, but its table has only {} rows"
 _COMBINATIONS: dict[str, Combine] = {
@@ -79,6 +83,21 @@ def _key(at: Site, indices: Sequence[Value | None]) -> list[Index]:
     return [slice(None) if index is None else index for index in indices]
 
 
+def _overwritten(x: Value, put: _Put, source: Any) -> Value:
+    """Of several values for one place the last stays, but as in PyTorch they all have its gradient."""
+    result = put(x, source, "set")
+    if x.dtype.kind != "f":
+        return result
+    return with_tangent(result, same_tangent, put(put(x, 0, "set"), source, "add"))
+
+
+def _written(x: Value, key: Sequence[Index], new: Value, accumulate: bool) -> Value:
+    def put(table: Value, values: Any, combine: Combine) -> Value:
+        return tensor.setitem(table, key, values, combine)
+
+    return put(x, new, "add") if accumulate else _overwritten(x, put, new)
+
+
 def _index_put(at: Site, x: Value, indices: Sequence[Value | None], new: Value, accumulate: bool = False) -> Value:
     given = [(axis, example) for axis, example in enumerate(at.example(1)) if example is not None]
     first, mask = given[0]
@@ -94,21 +113,21 @@ def _index_put(at: Site, x: Value, indices: Sequence[Value | None], new: Value, 
     sliced = set(at.batch_axes(at.example())) - {axis for axis, _ in given}
     if len(passes) + len(sliced) > 1:
         raise at.mixing()
-    return tensor.setitem(x, key, new, "add" if accumulate else "set")
+    return _written(x, key, new, accumulate)
 
 
-def _reduce_into(
-    at: Site, x: Value, put: Callable[[Value, Any, Combine], Value], source: Any, reduce: str | None, include_self: bool
-) -> Value:
-    """`put` writes values into a tensor like `x`."""
+def _reduce_into(at: Site, x: Value, put: _Put, source: Any, reduce: str | None, include_self: bool) -> Value:
     if reduce is None:
-        return put(x, source, "set")
+        return _overwritten(x, put, source)
     combine = _COMBINATIONS[reduce]
     if combine == "multiply" and at.dtype.kind != "f":
         raise at.refusal("a product of integers")
-    if not include_self:
-        x = put(x, 1 if combine == "multiply" else identity(combine, x.dtype), "set")
-    result = put(x, source, combine)
+    start = x if include_self else put(x, 1 if combine == "multiply" else identity(combine, x.dtype), "set")
+    result = put(start, source, combine)
+    if combine in ("max", "min") and not include_self and at.dtype.kind == "f":
+        # An element that is left out takes its share of the derivative all the same, if it ties.
+        is_tied = tensor.logical_and(tensor.equal(x, result), tensor.not_equal(x, start))
+        return put(tensor.where(is_tied, tensor.stop_gradient(x), start), source, combine)
     if reduce != "mean":
         return result
     count = tensor.maximum(put(x.full(include_self), 1, "add"), 1)
@@ -143,6 +162,17 @@ def _index_reduce(
     return written.reshape(at.shape)
 
 
+def _take(at: Site, x: Value, indices: Value) -> Value:
+    at.axes(None)
+    return tensor.take(x, indices)
+
+
+def _put(at: Site, x: Value, indices: Value, source: Value, accumulate: bool = False) -> Value:
+    if any(at.batch_axes(at.example(position)) for position in range(3)):
+        raise at.mixing()
+    return _written(tensor.ravel(x), [tensor.ravel(indices)], tensor.ravel(source), accumulate).reshape(at.shape)
+
+
 def _masked_scatter(at: Site, x: Value, mask: Value, source: Value) -> Value:
     """The source is used up in order, so where a sequence's part of it starts depends on the others."""
     if at.batch_axes(at.results[0]) or at.batch_axes(at.example(2)):
@@ -165,5 +195,7 @@ RULES: dict[str, Rule] = {
     "scatter": _scatter,
     "scatter_add": partial(_scatter, reduce="add"),
     "scatter_reduce": _scatter,
+    "take": _take,
+    "put": _put,
     "masked_scatter": _masked_scatter,
 }

@@ -76,10 +76,8 @@ def _cholesky(at: Site, matrix: Value, upper: bool = False, check_errors: bool =
 
 
 def _cholesky_solve(at: Site, right: Value, factor: Value, upper: bool = False) -> Value:
-    """The triangle that PyTorch does not read has a gradient all the same."""
     at.axis(-2)
-    factor = transposed_if(upper, factor)
-    lower = factor - tensor.stop_gradient(tensor.triu(factor, 1))
+    lower = tensor.tril(transposed_if(upper, factor))
     return tensor.solve(tensor.swapaxes(lower), tensor.solve(lower, right))
 
 
@@ -105,6 +103,9 @@ def _matrix_exp(at: Site, matrix: Value) -> Value:
     at.context.forbid(is_too_large, complaint, at.location)
     return tensor.expm(matrix)
 
+
+TAKING_FORMULAS = ("cholesky_solve", "cholesky_inverse")
+"""Whether the triangle that they do not read has a gradient depends on the version of PyTorch."""
 
 RULES: dict[str, Rule] = {
     "_linalg_solve_ex": _solve,

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import torch
 
 from plait._src import tensor
 from plait._src.engine.autodiff.custom import same_tangent, with_tangent
+from plait._src.engine.ir.sizes import Extent
 from plait._src.engine.ir.value import Value
 from plait._src.tensor.combining import doubling_scan
 from plait._src.tensor.operands import positions
@@ -24,7 +26,7 @@ def _with_indices(at: Site, x: Value, indices: Value, axis: int) -> list[Value]:
     return [tensor.take_along_axis(x, indices, axis).reshape(at.shape), indices.reshape(at.shape)]
 
 
-def _topk(at: Site, x: Value, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Sequence[Value]:
+def _topk(at: Site, x: Value, k: Extent, dim: int = -1, largest: bool = True, sorted: bool = True) -> Sequence[Value]:
     x, axis = _lines(at, x, dim)
     return [each.reshape(at.shape) for each in tensor.top_k(x, k, axis, largest)]
 
@@ -76,6 +78,17 @@ def _logcumsumexp(at: Site, x: Value, dim: int) -> Value:
     return doubling_scan(*_lines(at, x, dim), tensor.logaddexp).reshape(at.shape)
 
 
+def _edges_before(at: Site, edges: Any, x: Any, position: int, right: bool) -> Value:
+    """Counting needs no order among the edges, which are the argument at this position."""
+    at.axis(-1, at.example(position))
+    dtype = torch.result_type(at.example(0), at.example(1))
+    edges, x = at.number(edges, dtype), tensor.expand_dims(at.number(x, dtype), -1)
+    if len(edges.shape) > 1:
+        edges = tensor.expand_dims(edges, -2)
+    is_after = (tensor.greater if right else tensor.greater_equal)(edges, x)
+    return tensor.sum(tensor.logical_not(is_after), -1)
+
+
 def _searchsorted(
     at: Site,
     edges: Value,
@@ -85,14 +98,11 @@ def _searchsorted(
     side: str | None = None,
     sorter: Value | None = None,
 ) -> Value:
-    """Counting the edges before each element needs no order among them."""
-    at.axis(-1)
-    dtype = torch.result_type(at.example(0), at.example(1))
-    edges, x = at.number(edges, dtype), tensor.expand_dims(at.number(x, dtype), -1)
-    if len(edges.shape) > 1:
-        edges = tensor.expand_dims(edges, -2)
-    is_after = (tensor.greater if right or side == "right" else tensor.greater_equal)(edges, x)
-    return tensor.sum(tensor.logical_not(is_after), -1)
+    return _edges_before(at, edges, x, 0, right or side == "right")
+
+
+def _bucketize(at: Site, x: Value | float, edges: Value, out_int32: bool = False, right: bool = False) -> Value:
+    return _edges_before(at, edges, x, 1, right)
 
 
 RULES: dict[str, Rule] = {
@@ -104,5 +114,6 @@ RULES: dict[str, Rule] = {
     "cummax": partial(_running_extreme, "max"),
     "cummin": partial(_running_extreme, "min"),
     "logcumsumexp": _logcumsumexp,
+    "bucketize": _bucketize,
     "searchsorted": _searchsorted,
 }

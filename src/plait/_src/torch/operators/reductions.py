@@ -76,9 +76,9 @@ def _distances_within(at: Site, x: Value, order: float = 2) -> Value:
 
 
 def _standardized(x: Value, axes: Sequence[int], epsilon: float) -> tuple[Value, Value, Value]:
-    """With the mean, and the reciprocal of the deviation."""
-    scale = tensor.rsqrt(tensor.var(x, axes, keepdims=True) + epsilon)
-    return tensor.standardize(x, axes, epsilon), tensor.mean(x, axes, keepdims=True), scale
+    """With the mean, and the reciprocal of the deviation, which PyTorch takes for constants."""
+    mean, scale = tensor.mean(x, axes, keepdims=True), tensor.rsqrt(tensor.var(x, axes, keepdims=True) + epsilon)
+    return tensor.standardize(x, axes, epsilon), tensor.stop_gradient(mean), tensor.stop_gradient(scale)
 
 
 def _affine(x: Value, weight: Value | None, bias: Value | None, trailing: int = 0) -> Value:
@@ -145,5 +145,4 @@ RULES: dict[str, Rule] = {
     "native_group_norm": _group_norm,
     "_native_batch_norm_legit_no_training": _batch_norm_in_evaluation,
     "_native_batch_norm_legit": _batch_norm_in_training,
-    "_native_batch_norm_legit_functional": _batch_norm_in_training,
 }

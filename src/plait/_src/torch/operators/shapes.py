@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
+from typing import Any, Literal
 
 import torch
 
@@ -102,13 +103,24 @@ def _roll(at: Site, x: Value, shifts: Sequence[int], dims: Sequence[int] = ()) -
     return x
 
 
+def _cropped(x: Value, axis: int, before: int, after: int) -> Value:
+    """By the widths of a padding that are negative."""
+    return x.slice(axis, max(-before, 0), x.shape[axis] - max(-after, 0))
+
+
 def _pad(at: Site, x: Value, widths: Sequence[int], value: float = 0) -> Value:
-    """A negative width crops."""
     for n, (before, after) in enumerate(zip(widths[::2], widths[1::2], strict=True)):
         if before or after:
             axis = at.axis(-1 - n)
-            x = x.pad(axis, max(before, 0), max(after, 0), value)
-            x = x.slice(axis, max(-before, 0), x.shape[axis] - max(-after, 0))
+            x = _cropped(x.pad(axis, max(before, 0), max(after, 0), value), axis, before, after)
+    return x
+
+
+def _pad_with_own(mode: Literal["edge", "reflect"], at: Site, x: Value, widths: Sequence[int]) -> Value:
+    for n, (before, after) in enumerate(zip(widths[::2], widths[1::2], strict=True)):
+        axis = at.axis(-1 - n)
+        margins = [(max(before, 0), max(after, 0)) if each == axis else (0, 0) for each in range(len(x.shape))]
+        x = _cropped(tensor.pad(x, margins, mode), axis, before, after)
     return x
 
 
@@ -152,4 +164,6 @@ RULES: dict[str, Rule] = {
     "diagonal_scatter": _diagonal_scatter,
     "unfold": lambda at, x, dimension, size, step: tensor.windows(x, at.axis(dimension), size, step),
     "constant_pad_nd": _pad,
+    **{f"reflection_pad{rank}d": partial(_pad_with_own, "reflect") for rank in (1, 2, 3)},
+    **{f"replication_pad{rank}d": partial(_pad_with_own, "edge") for rank in (1, 2, 3)},
 }
