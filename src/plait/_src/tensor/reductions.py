@@ -162,11 +162,10 @@ def vector_norm(x: Value, order: float = 2, axis: Axes = None, keepdims: bool = 
         return (max if order > 0 else min)(x.map("abs"), axis, keepdims)
     if order == 0:
         return sum(not_equal(x, 0).cast(x.dtype), axis, keepdims)
-    if order < 1:  # The power has no derivative at 0.
-        terms = x.select(power(x.select(x, 1).map("abs"), order), 0 if order > 0 else math.inf)
-    else:
-        terms = x * x if order == 2 else power(x.map("abs"), order)
-    total = sum(terms, axis, keepdims)
+    if order < 1:  # The power has no derivative at 0. Where the order is negative, one 0 makes the norm 0.
+        norm = root(sum(x.select(power(x.select(x, 1).map("abs"), order), 0), axis, keepdims), order)
+        return norm if order > 0 else where(all(x, axis, keepdims), norm, 0)
+    total = sum(x * x if order == 2 else power(x.map("abs"), order), axis, keepdims)
     return total if order == 1 else root(total, order)
 
 
