@@ -155,7 +155,8 @@ def matrix_lstm():
 
     cell = mLSTMCell(mLSTMCellConfig(context_length=STEPS, embedding_dim=64, num_heads=4))
     inputs = tuple(randn(STEPS, BATCH, 1, 64) for _ in "qkv")
-    return Case("xlstm", lambda x, state: cell.step(*x, state), cell, inputs, None)
+    # The step changes its arguments in place, which a Python loop cannot allow on the frames of one tensor.
+    return Case("xlstm", lambda x, state: cell.step(*map(torch.clone, x), state), cell, inputs, None)
 
 
 def state_space_model():
