@@ -40,7 +40,12 @@ RULES: dict[str, Rule] = {
     **special.RULES,
 }
 
-TAKING_FORMULAS: set[str] = {*draws.TAKING_FORMULAS, *factors.TAKING_FORMULAS, *linalg.TAKING_FORMULAS}
+TAKING_FORMULAS: set[str] = {
+    *draws.TAKING_FORMULAS,
+    *factors.TAKING_FORMULAS,
+    *linalg.TAKING_FORMULAS,
+    *special.TAKING_FORMULAS,
+}
 """The operators whose rules give only values. Like decompositions, they take PyTorch's formulas for gradients."""
 
 SIZED_BY_RESULT = {

@@ -13,21 +13,12 @@ from plait._src.engine.ir.value import Value
 from plait._src.torch.operators.elementwise import promoting
 from plait._src.torch.operators.site import Rule, Site
 
-
-def _without_gradient(function: Callable[[Value], Value]) -> Callable[[Value], Value]:
-    """PyTorch takes the result for a constant."""
-    return lambda x: function(tensor.stop_gradient(x))
-
-
 _FUNCTIONS: dict[str, Callable[..., Value]] = {
     "lgamma": tensor.gammaln,
     "digamma": partial(tensor.polygamma, order=0),
     "erfinv": tensor.erfinv,
     "i0": tensor.i0,
     **{f"special_{name}": tensor.BY_NAME[name] for name in ("erfcx", "log_ndtr", "ndtri", "i0e", "i1", "i1e", "zeta")},
-    "special_modified_bessel_i0": _without_gradient(tensor.i0),
-    "special_modified_bessel_i1": _without_gradient(tensor.i1),
-    "special_spherical_bessel_j0": _without_gradient(lambda x: tensor.sinc(x.cast(FLOAT64) / math.pi)),
 }
 
 _Next: TypeAlias = Callable[[Value, int, Value, Value], Value]
@@ -54,10 +45,10 @@ _POLYNOMIALS: dict[str, tuple[tuple[int, int], _Next]] = {
 
 
 def _polynomial(name: str, is_shifted: bool, at: Site, x: Value | float, degree: Value | float) -> Value:
-    """PyTorch has no gradient for these. It rounds the degree towards zero, and a negative one gives 0."""
+    """PyTorch rounds the degree towards zero, and a negative one gives 0."""
     (slope, offset), following = _POLYNOMIALS[name]
     highest = _HIGHEST_DEGREE if isinstance(degree, Value) else int(degree)
-    x, degree = tensor.stop_gradient(at.number(x)).cast(FLOAT64), tensor.trunc(at.number(degree))
+    x, degree = at.number(x).cast(FLOAT64), tensor.trunc(at.number(degree))
     complaint = f"{at.title} is given a tensor of degrees over {highest}, which is Plait's limit"
     at.context.forbid(tensor.greater(degree, highest), complaint, at.location)
     x = 2 * x - 1 if is_shifted else x
@@ -69,9 +60,19 @@ def _polynomial(name: str, is_shifted: bool, at: Site, x: Value | float, degree:
     return result
 
 
-RULES: dict[str, Rule] = {
-    **{name: promoting(function) for name, function in _FUNCTIONS.items()},
+_OF_VALUES: dict[str, Rule] = {
+    "special_modified_bessel_i0": promoting(tensor.i0),
+    "special_modified_bessel_i1": promoting(tensor.i1),
+    "special_spherical_bessel_j0": promoting(lambda x: tensor.sinc(x.cast(FLOAT64) / math.pi)),
     **{f"special_{name}": partial(_polynomial, name, False) for name in _POLYNOMIALS},
     **{f"special_shifted_{name}": partial(_polynomial, name, True) for name in _POLYNOMIALS if "chebyshev" in name},
+}
+
+TAKING_FORMULAS = tuple(_OF_VALUES)
+"""Whether these have a gradient at all depends on the version of PyTorch."""
+
+RULES: dict[str, Rule] = {
+    **{name: promoting(function) for name, function in _FUNCTIONS.items()},
+    **_OF_VALUES,
     "polygamma": lambda at, order, x: tensor.polygamma(at.number(x), order),
 }
