@@ -89,9 +89,7 @@ class _Run:
         """The loop's results, if the cell takes None to mean zeros, as most do."""
         if sighting.capture.notes.get(starts_from_zeros) is False or not sequences.batch:
             return None
-        returned, zeros = first.returned_for_zeros(sighting)
-        for x in zeros:
-            x.requires_grad_(False)
+        returned = tree_map_only(Tensor, Tensor.detach, first.returned_for_zeros(sighting)[0])
         try:
             _, call, later = self._chosen(readings(returned, self._only_pairs), sequences, lambda state: state, True)
         except PlaitError:
