@@ -96,6 +96,21 @@ def test_a_pair_is_told_from_a_state_without_an_initial_one():
     assert_agree(found, ({"y": readout(hidden)}, final), [x, *lstm.parameters(), readout.weight], order=2)
 
 
+def test_a_compiler_may_write_into_the_state_after_a_single_step():
+    def overwriting(graph, inputs):
+        def run(*arguments):
+            results = graph(*arguments)
+            results[0].data.zero_()
+            return results
+
+        return make_boxed_func(run)
+
+    x, layer = randn(1, 2, 4), Recurrence(lambda x, h: x.tanh() if h is None else x * h)
+    backend = aot_autograd(fw_compiler=overwriting, bw_compiler=lambda graph, _: make_boxed_func(graph))
+    (found,) = torch.autograd.grad(compiled(lambda x: layer(x)[1], backend)(x).sum(), x)
+    torch.testing.assert_close(found, 1 - x.tanh() ** 2)
+
+
 def test_numbers_and_weights_stay_current():
     linear, x = nn.Linear(4, 4).double(), randn(3, 2, 4)
 
@@ -164,6 +179,14 @@ def test_a_cell_with_side_effects_is_a_graph_break(kind):
     torch.testing.assert_close(compiled(lambda x: layer(x, x[0]), fullgraph=False)(x), loop(theirs, x, x[0]))
     name = "count" if kind is Counting else "last"
     torch.testing.assert_close(getattr(ours, name), getattr(theirs, name))
+
+
+def test_a_transform_around_the_loop_is_a_graph_break():
+    def gradient(layer):
+        return torch.func.grad(lambda x: layer(lambda x, h: x if h is None else (h * x).sin())(x)[0].sum())
+
+    x = torch.randn(3, 2, 4)
+    torch.testing.assert_close(compiled(gradient(Recurrence), fullgraph=False)(x), gradient(python_loop)(x))
 
 
 def test_packed_input_is_a_graph_break():

@@ -15,6 +15,9 @@ from plait._src.torch.looping import run_loop
 from plait._src.torch.outer import is_traced, run_traced
 from plait._src.torch.tensors import calling_line, is_jit_tracing
 
+_run_unwatched = torch.compiler.disable(run_loop)  # type: ignore[no-untyped-call]
+"""Where Dynamo has given up on a function, it still tries to compile each one that this calls."""
+
 
 class Recurrence(nn.Module):
     """Runs `cell` over sequences as one compiled loop.
@@ -109,7 +112,7 @@ def scan(
 def _run(cell: Callable[..., Any], input: Any, state: Any, reverse: bool, only_pairs: bool) -> tuple[Any, Any]:
     if is_traced():
         return run_traced(cell, input, state, reverse, only_pairs)
-    return run_loop(cell, input, state, reverse, only_pairs)
+    return _run_unwatched(cell, input, state, reverse, only_pairs)
 
 
 @torch.compiler.disable(reason="the sizes of a PackedSequence are data. Pass the padded tensor.")  # type: ignore[untyped-decorator,no-untyped-call]

@@ -33,5 +33,8 @@ def run_traced(cell: Callable[..., Any], input: Any, state: Any, reverse: bool, 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _is_exporting() -> bool:
-    """Asked directly, the Dynamo of PyTorch 2.11 always says yes."""
-    return torch.compiler.is_exporting()
+    """Wherever the Dynamo of PyTorch 2.11 traces the question, it says yes."""
+    return _ask_untraced()
+
+
+_ask_untraced = torch.compiler.disable(torch.compiler.is_exporting)  # type: ignore[no-untyped-call]

@@ -31,6 +31,7 @@ def _in_place_of(sketch: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _sketch(cell: Callable[..., Any], input: Any, state: Any, reverse: bool, only_pairs: bool) -> tuple[Any, Any]:
+    dynamo.refuse_transforms()
     frames, initial = frames_of(input), tensors_in(state)
     x, state = like((input, state), marks.stand_ins([x[0] for x in frames] + initial))
     with mixed_precision(frames + initial):

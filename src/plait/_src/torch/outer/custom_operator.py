@@ -51,9 +51,9 @@ def call_loop(sketch: fx.GraphModule, *operands: Any) -> tuple[Tensor, ...]:
     wanted = [n for n, x in enumerate(tensors) if x is not None and x.requires_grad and torch.is_grad_enabled()]
     device = _device_type(operands)
     autocast = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
-    # With its seed as an argument the operator is a pure function, which a compiler may repeat, move or merge.
-    with disable_proxy_modes_tracing(), torch.no_grad():
+    with disable_proxy_modes_tracing(), torch.no_grad():  # This fills `_drawing`.
         _forward(name, tensors, numbers, wanted, autocast, None)
+    # With its seed as an argument the operator is a pure function, which a compiler may repeat, move or merge.
     seed = random_seed() if name in _drawing else None
     return _Node.apply(name, numbers, wanted, autocast, seed, *tensors)  # type: ignore[no-untyped-call]
 
@@ -156,7 +156,7 @@ def _unshared(results: Sequence[Tensor], others: Sequence[Tensor | None]) -> lis
     return own
 
 
-@torch.library.custom_op("plait::loop", mutates_args=())
+@torch.library.custom_op("plait::loop", mutates_args=(), tags=[torch.Tag.cudagraph_unsafe])
 def _forward(
     name: str,
     tensors: Sequence[Tensor | None],
@@ -180,7 +180,7 @@ def _forward_without_data(name: str, tensors: Any, numbers: Any, wanted: Any, au
     return [*results, torch.empty(1, dtype=torch.int64, device="cpu")]
 
 
-@torch.library.custom_op("plait::loop_backward", mutates_args=())
+@torch.library.custom_op("plait::loop_backward", mutates_args=(), tags=[torch.Tag.cudagraph_unsafe])
 def _backward(
     name: str,
     tensors: Sequence[Tensor | None],

@@ -14,6 +14,8 @@ from torch._dynamo.comptime import ComptimeContext, comptime
 from torch._dynamo.variables import ConstantVariable
 from torch._dynamo.variables.builder import VariableBuilder
 
+from plait._src.torch.tensors import is_transformed
+
 _stand_ins = types.ModuleType("stand_ins")
 """A module, because Dynamo sees attributes that one gains during a trace."""
 
@@ -61,6 +63,16 @@ def _try_attempt(context: ComptimeContext) -> None:
             graph.erase_node(last)
     else:
         _assign(context, "has_succeeded", True)
+
+
+def refuse_transforms() -> None:
+    """Break the graph inside `torch.func` and forward mode, for which the compiled operator has no rules."""
+    comptime(_refuse_transforms)
+
+
+def _refuse_transforms(context: ComptimeContext) -> None:
+    if is_transformed():
+        context.graph_break("a loop of plait.torch cannot be compiled inside torch.func or forward mode")
 
 
 def count_python_draws() -> int:

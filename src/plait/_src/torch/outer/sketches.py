@@ -37,6 +37,8 @@ class SketchedLoop:
         cell = _cell_of(first.number, [*initial, *for_first], later.number, for_later)
         cell = types.FunctionType(self._cell_code, globals(), closure=cell.__closure__)
         outputs, state = run_loop(cell, frames, initial if len(self._steps) == 1 else None, self._reverse, True)
+        if len(frames[0]) == 1:  # PyTorch may have taken that step, and saved its results where a compiler will write.
+            state = [x.clone() for x in state]
         return [x.to(dtype) for x, dtype in zip([*outputs, *state], self._dtypes, strict=True)]
 
     def outline(self, operands: Sequence[Any]) -> list[Tensor]:
