@@ -1,4 +1,4 @@
-"""Cells from published packages in `Recurrence`, beside a Python loop: values, gradients and the time of a training step.
+"""Cells from published packages in `Recurrence`, beside a Python loop: values, gradients and times.
 
     pip install snntorch norse spikingjelly ncps mambapy torch-kf LRU-pytorch xlstm torchrl
     python benchmarks/published_cells.py [NAME...]

@@ -3,13 +3,17 @@
 import dataclasses
 import functools
 import gc
+import math
+import os
 import sysconfig
 import types
+import warnings
 import weakref
 from collections import namedtuple
 
 import numpy as np
 import pytest
+import scipy.special
 import torch
 from pytorch.loops import assert_agree, loop, randn
 from torch import nn
@@ -87,6 +91,28 @@ def test_the_globals_of_installed_and_executed_code_are_followed(name):
     sequence, state = randn(3, 2, 2), randn(2, 2)
     for scope["GAIN"] in 1.0, 0.1:
         assert_agree(Recurrence(scope["cell"])(sequence, state), loop(scope["cell"], sequence, state), [sequence])
+
+
+@pytest.mark.parametrize(
+    ("use", "values"),
+    [
+        (lambda f, x: f(x), [torch.sin, torch.cos, torch.ops.aten.tanh, torch.Tensor.exp, torch.Tensor.neg]),
+        (lambda f, x: f(x), [nn.LeakyReLU(0.1), nn.LeakyReLU(0.4), functools.partial(torch.mul, other=2)]),
+        (lambda f, x: x * f(2.0), [math.sqrt, math.exp, np.log, np.sin, scipy.special.erf, scipy.special.gamma]),
+        (lambda number, x: x * number, [np.float64(1), np.float64(2), np.int64(3)]),
+        (lambda name, x: x * float(os.getenv("PLAIT_TEST_GAIN")), ["1", "2"]),
+    ],
+)
+def test_a_value_that_takes_anothers_place_is_noticed(use, values, monkeypatch):
+    sequence, state = randn(2, 2, 2), randn(2, 2)
+    for value in values:
+        monkeypatch.setenv("PLAIT_TEST_GAIN", str(value))
+
+        def cell(x, h, value=value):
+            return use(value, x + h).tanh()
+
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+            torch.testing.assert_close(Recurrence(cell)(sequence, state), loop(cell, sequence, state))
 
 
 def test_tensors_get_gradients_wherever_they_are_kept():

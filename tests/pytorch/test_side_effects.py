@@ -123,16 +123,31 @@ def test_assignments_and_writes_are_carried_out(kind, work):
     assert not work
 
 
+def test_what_a_cell_stores_need_not_have_a_gradient():
+    first, second, gain = Mirrored(), Mirrored(), randn(2)
+
+    def cell(x, state):
+        level = first(x, state[1])
+        return second(level * gain, state[0]), level
+
+    sequence, state = randn(3, 2, 2).detach(), (torch.zeros(2, 2).double(),) * 2
+    for _ in range(3):
+        assert_agree(Recurrence(cell)(sequence, state), loop(cell, sequence, state), [gain])
+
+
 def test_a_cell_that_mirrors_its_state_takes_packed_sequences():
     sequences, state = [randn(n, 2) for n in (2, 4, 1)], randn(3, 2)
     found = packed_together(Recurrence(Mirrored()), sequences, state)
     assert_agree(found, each_alone(loop, Mirrored(), sequences, state), [*sequences, state])
 
 
-def test_a_cell_may_keep_all_its_state_on_itself():
-    ours, theirs, sequence = Remembering(), Remembering(), randn(3, 2, 2)
-    found = Recurrence(lambda x, _: (ours(x, x), ()))(sequence, ())
-    assert_agree(found, pair_loop(lambda x, _: (theirs(x, x), ()), sequence, ()), [sequence])
+@pytest.mark.parametrize("has_gradient", [True, False])
+def test_a_cell_may_keep_all_its_state_on_itself(has_gradient):
+    ours, theirs, gain = Remembering(), Remembering(), randn(2)
+    sequence = randn(3, 2, 2).detach().requires_grad_(has_gradient)
+    found = Recurrence(lambda x, _: (gain * ours(x, x), ()))(sequence, ())
+    assert_agree(found, pair_loop(lambda x, _: (gain * theirs(x, x), ()), sequence, ()), [gain])
+    assert ours.memories["v"].requires_grad == has_gradient
 
 
 def test_a_lazy_module_is_set_up():

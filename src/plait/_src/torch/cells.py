@@ -12,10 +12,12 @@ from torch import Tensor
 
 from plait._src.torch.capture.watching import Capture, Sighting, Watcher
 from plait._src.torch.forms import Form, are_alike, described, readings, taken_apart
+from plait._src.torch.operators.complex_numbers import parts_of
 from plait._src.torch.planning import Planner
 from plait._src.torch.refusals import Unlike, side_effect_error
 from plait._src.torch.sequences import Sequences
 from plait._src.torch.tensors import HALF_TYPES, calling_line, check_tensor, is_transformed, outside_transforms
+from plait._src.torch.traces import ancestors
 from plait._src.torch.unrolling import Wiring
 
 
@@ -55,8 +57,10 @@ class CellCall:
         shapes = [*sequences.frame_shapes, *(x.shape for x in self._states)]
         if sequences.batch == 0:
             shapes = [(2, *shape[1:]) if shape[:1] == (0,) else shape for shape in shapes]
+        # A state that has no gradient yet is usually given one by the first step.
+        learned = [x.requires_grad or is_transformed() for x in sequences.tensors] + [True] * len(self._states)
         with outside_transforms():
-            self._stand_ins = list(map(_stand_in, shapes, self._given))
+            self._stand_ins = list(map(_stand_in, shapes, self._given, learned))
         count = len(sequences.tensors)
         self._arguments = sequences.frame(self._stand_ins[:count]), self._form.filled(self._stand_ins[count:])
         self.watcher = _watcher(_code_of(cell), sequences.structure, self._form, only_pairs, is_transformed())
@@ -120,7 +124,7 @@ class CellCall:
         feedback |= {position: len(zeros) + n for n, position in enumerate(step.written)}
         last_step = list(feedback.values())
         if capture.assigned:
-            feedback |= self._carried(sighting, numbers)
+            feedback |= self._carried(sighting, zeros)
             last_step = list(range(len(step.trace.outputs)))
         wiring = Wiring(capture.own[:count], feedback, [numbers[id(x)] for x in outputs], last_step)
         is_mixed = torch.is_autocast_enabled(self._given[0].device.type) or any(
@@ -130,10 +134,16 @@ class CellCall:
         capture.notes[Repeatable] = found = Repeatable(planner, wiring, output_form, states, reading.is_pair)
         return found
 
-    def _carried(self, sighting: Sighting, numbers: dict[int, int]) -> dict[int, int]:
+    def _carried(self, sighting: Sighting, zeros: list[Tensor]) -> dict[int, int]:
         """The inputs at which the next step finds what this one has assigned. All else must be as it was."""
         error = side_effect_error(" or ".join(sighting.capture.assigned), calling_line())
-        following = self.look()
+        numbers, following = {id(x): n for n, x in enumerate(zeros)}, self.look()
+        if following is None or following.capture is not sighting.capture:
+            # The state's stand-ins have gradients, and the state may not. What is never read need not be told so.
+            for n in self._without_gradient(sighting):
+                zeros[n].requires_grad_(False)
+                del numbers[id(zeros[n])]
+            following = self.look()
         if following is None or following.capture is not sighting.capture or following.sizes != sighting.sizes:
             raise error
         carried = {}
@@ -144,22 +154,36 @@ class CellCall:
                 raise error
         return carried
 
-    def run(self, sighting: Sighting, loop: Repeatable, reverse: bool) -> tuple[Any, Any]:
-        """The outputs, with the rows of packed ones, and the final state."""
+    def _without_gradient(self, sighting: Sighting) -> list[int]:
+        """The results that have a gradient only because of the stand-ins."""
+        trace, inputs = sighting.capture.step.trace, self._inputs(sighting)
+        learned = {
+            node for given, x in zip(trace.inputs, inputs, strict=True) if x.requires_grad for node in parts_of(given)
+        }
+        results = enumerate(sighting.capture.results)
+        return [n for n, x in results if x.requires_grad and learned.isdisjoint(ancestors([trace.outputs[n]]))]
+
+    def _inputs(self, sighting: Sighting) -> list[Tensor]:
+        """Those of the step's trace, with whole sequences in the place of frames."""
         capture, tensors = sighting.capture, sighting.tensors
         for position, x in zip(capture.own, self._given, strict=True):
             tensors[position] = x
-        targets = [tensors[n].data if n in capture.step.statistics else tensors[n] for n in capture.step.written]
         for position in capture.step.written:  # The backward pass needs the values from before the writes.
             tensors[position] = tensors[position].clone()
-        tensors += capture.step.prologue(tensors, self._given[0].device)
-        outputs, found = loop.planner.run(tensors, sighting.sizes, self._sequences, reverse)
+        return [*tensors, *capture.step.prologue(tensors, self._given[0].device)]
+
+    def run(self, sighting: Sighting, loop: Repeatable, reverse: bool) -> tuple[Any, Any]:
+        """The outputs, with the rows of packed ones, and the final state."""
+        capture = sighting.capture
+        outputs, found = loop.planner.run(self._inputs(sighting), sighting.sizes, self._sequences, reverse)
         finals, count = dict(zip(loop.wiring.last_step, found, strict=True)), len(capture.results)
         if capture.assigned:
             self.watcher.finish(self._cell, *self._arguments, found[:count])
-        for n, target in enumerate(targets):
-            with torch.set_grad_enabled(torch.is_grad_enabled() and not (target.is_leaf and target.requires_grad)):
-                target.copy_(finals[count + n])
+        for n, position in enumerate(capture.step.written):
+            target = sighting.tensors[position]
+            is_weight = target.is_leaf and target.requires_grad
+            with torch.set_grad_enabled(torch.is_grad_enabled() and not is_weight):
+                (target.data if position in capture.step.statistics else target).copy_(finals[count + n])
         return loop.output_form.filled(outputs), self._form.filled([finals[n] for n in loop.states])
 
 
@@ -169,8 +193,8 @@ def _handed_on(capture: Capture) -> list[int]:
     return [n for n, at in enumerate(capture.own) if n >= capture.frame_count and trace.inputs[at] in trace.outputs]
 
 
-def _stand_in(shape: Sequence[int], x: Tensor) -> Tensor:
-    is_learned = torch.is_grad_enabled() and (x.is_floating_point() or x.is_complex())
+def _stand_in(shape: Sequence[int], x: Tensor, may_be_learned: bool) -> Tensor:
+    is_learned = may_be_learned and torch.is_grad_enabled() and (x.is_floating_point() or x.is_complex())
     return torch.empty_strided(shape, [0] * len(shape), dtype=x.dtype, device=x.device, requires_grad=is_learned)
 
 

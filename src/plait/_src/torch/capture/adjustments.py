@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 from unittest import mock
 
+import numpy as np
 import torch
 import torch._dynamo
 from torch import Tensor
@@ -89,12 +90,12 @@ def _without_complaints() -> Iterator[None]:
 
 
 def _guarding_opaque_functions() -> contextlib.AbstractContextManager[Any]:
-    """Dynamo has no guard for a method such as `Tensor.__rmul__`, and for `allow_in_graph` only one on the code."""
+    """Dynamo has no guard for `Tensor.__rmul__` or SciPy's functions, and for `allow_in_graph` only one on code."""
     wrap = VariableBuilder.__call__
 
     def wrap_guarded(builder: Any, value: Any) -> Any:
-        is_method = isinstance(value, types.MethodDescriptorType | types.WrapperDescriptorType)
-        if is_method or (isinstance(value, types.FunctionType) and trace_rules.is_callable_allowed(value)):
+        is_native = isinstance(value, types.MethodDescriptorType | types.WrapperDescriptorType | np.ufunc)
+        if is_native or (isinstance(value, types.FunctionType) and trace_rules.is_callable_allowed(value)):
             builder.install_guards(GuardBuilder.ID_MATCH)
         return wrap(builder, value)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import os
 from collections.abc import Iterator
 from typing import Any
 from unittest import mock
@@ -36,6 +37,11 @@ def _no_fast_path() -> bool:
     return False
 
 
+def _getenv(key: str, default: object = None) -> object:
+    """Dynamo does not guard what the standard library's own code reads."""
+    return os.environ.get(key, default)
+
+
 def _variable(data: Tensor, requires_grad: bool = False) -> Tensor:
     return data.detach().requires_grad_() if requires_grad else data.detach()
 
@@ -50,6 +56,7 @@ _SUBSTITUTES: dict[int, Any] = {
     id(constraints.is_dependent): _is_dependent,
     id(constraints._PositiveDefinite.check): _is_positive_definite,
     id(torch.backends.mha.get_fastpath_enabled): _no_fast_path,
+    id(os.getenv): _getenv,
     id(Variable): _variable,
 }
 _OTHER_PURE_FUNCTIONS = set(map(id, (np.prod, np.sum, np.round, np.float32, np.float64)))

@@ -49,8 +49,9 @@ def _assignments(changed: Any, original: Any, effects: Any, caller: Location) ->
     sets_attributes = changed in effects.store_attr_mutations
     if isinstance(original, dict) and hasattr(changed, "original_items") and not sets_attributes:
         for key, value in changed.items.items():
-            if changed.original_items.get(key.vt.as_python_constant()) is not value:
-                yield str(key.vt.as_python_constant()), value
+            name = key.vt.as_python_constant()
+            if value.source is None or value.source.name != f"{changed.source.name}[{name!r}]":
+                yield str(name), value
     elif type(original) is list and len(original) == len(changed.items):
         for position, value in enumerate(changed.items):
             if value.source is None or value.source.name != f"{changed.source.name}[{position}]":
