@@ -252,7 +252,7 @@ def test_gamma_numbers_have_their_distribution_and_no_gradient():
     shapes = torch.full((2, 2, 8000), 2.0, requires_grad=True)
     drawn, _ = Recurrence(lambda x, h: Gamma(x, 2.0).sample())(shapes, torch.zeros(2, 8000))
     torch.testing.assert_close([drawn.mean().item(), drawn.var().item()], [1.0, 0.5], atol=0.03, rtol=0)
-    with pytest.raises(UnsupportedError, match="_standard_gamma_grad"):
+    with pytest.raises(UnsupportedError, match="gradient of standard_gamma"):
         Recurrence(lambda x, h: torch._standard_gamma(x))(shapes, torch.zeros(2, 8000))[0].sum().backward()
 
 
