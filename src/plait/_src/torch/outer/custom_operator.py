@@ -55,7 +55,7 @@ def call_loop(sketch: fx.GraphModule, *operands: Any) -> tuple[Tensor, ...]:
         _forward(name, tensors, numbers, wanted, autocast, None)
     # With its seed as an argument the operator is a pure function, which a compiler may repeat, move or merge.
     seed = random_seed() if name in _drawing else None
-    return _Node.apply(name, numbers, wanted, autocast, seed, *tensors)  # type: ignore[no-untyped-call]
+    return _Node.apply(name, numbers, wanted, autocast, seed, *tensors)
 
 
 class _DrawFinder(TorchDispatchMode):  # type: ignore[no-untyped-call]

@@ -127,7 +127,7 @@ class _Step:
             return self._add_input(example)
         if node.target == "item" and (source := node.all_input_nodes[0]).op == "placeholder":
             self.operands.append(self._operands.index(source))
-            self.floats[len(self.operands) - 1] = example.node.hint if isinstance(example, torch.SymFloat) else example
+            self.floats[len(self.operands) - 1] = example.node.hint if isinstance(example, torch.SymFloat) else example  # type: ignore[assignment]
             return self._add_input(example)
         copy = self._graph.node_copy(node, self._copy)
         copy.meta = {"stack_trace": node.stack_trace}
