@@ -28,7 +28,6 @@ class Repeatable(NamedTuple):
     wiring: Wiring
     output_form: Form
     states: list[int]
-    is_pair: bool
 
 
 @functools.lru_cache(maxsize=256)
@@ -131,7 +130,7 @@ class CellCall:
             x.dtype in HALF_TYPES for x in sighting.tensors
         )
         planner = Planner(step.trace, wiring, is_mixed)
-        capture.notes[Repeatable] = found = Repeatable(planner, wiring, output_form, states, reading.is_pair)
+        capture.notes[Repeatable] = found = Repeatable(planner, wiring, output_form, states)
         return found
 
     def _carried(self, sighting: Sighting, zeros: list[Tensor]) -> dict[int, int]:

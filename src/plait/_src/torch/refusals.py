@@ -38,8 +38,8 @@ def batch_size_error(at: Location) -> NeedsWholeBatch:
     )
 
 
-def branching_error(at: Location) -> UnsupportedError:
-    return UnsupportedError(
+def branching_error(at: Location) -> Untraceable:
+    return Untraceable(
         "the cell branches on a tensor's data, or reads it into Python, so no one graph serves all steps",
         at=at,
         hint="Choose between tensors with torch.where.",
@@ -54,15 +54,15 @@ def side_effect_error(name: str, at: Location) -> UnsupportedError:
     )
 
 
-def python_randomness_error(at: Location) -> UnsupportedError:
-    return UnsupportedError(
+def python_randomness_error(at: Location) -> Untraceable:
+    return Untraceable(
         "the cell draws random numbers from Python or NumPy, which would be the same at every step",
         at=at,
         hint="Use PyTorch's, such as torch.rand_like.",
     )
 
 
-def hook_error(at: Location) -> UnsupportedError:
-    return UnsupportedError(
+def hook_error(at: Location) -> Untraceable:
+    return Untraceable(
         "the cell has a backward hook, which cannot be captured", at=at, hint="Use a torch.autograd.Function."
     )

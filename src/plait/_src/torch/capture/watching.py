@@ -27,7 +27,13 @@ from plait._src.base.location import Location
 from plait._src.torch.capture.adjustments import adjusted_dynamo
 from plait._src.torch.capture.side_effects import assigned_places
 from plait._src.torch.capture.steps import Step, make_step
-from plait._src.torch.refusals import CellFailed, Untraceable, branching_error, hook_error, python_randomness_error
+from plait._src.torch.refusals import (
+    CellFailed,
+    Untraceable,
+    branching_error,
+    hook_error,
+    python_randomness_error,
+)
 from plait._src.torch.tensors import calling_line, check_tensor, is_transformed, is_users, outside_transforms
 
 _CAPTURES_KEPT = 64
@@ -224,17 +230,14 @@ def _translated(error: Exception, caller: Location) -> PlaitError:
     at, text = lines[-1] if lines else caller, str(error).split("from user code:")[0].strip()
     words = " ".join(text.splitlines()[:2]).lower()
     if "data-dependent" in words or "data dependent" in words or "tensor.item" in words:
-        known: PlaitError = branching_error(at)
-    elif "random" in words:
-        known = python_randomness_error(at)
-    elif any(phrase in words for phrase in ("backward hook", "backwards hook", "register_hook")):
-        known = hook_error(at)
-    else:
-        notes = [
-            line.strip() for line in text.splitlines()[1:] if line.strip().startswith(("Explanation", "Developer"))
-        ]
-        if isinstance(error, exc.TorchRuntimeError) or "observed exception" in words or "fake tensor call" in words:
-            return CellFailed(f"the cell fails at its second step: {text.splitlines()[0]}", at=at, notes=notes)
-        kind = CellFailed if isinstance(error, exc.InternalTorchDynamoError) else Untraceable
-        return kind(f"TorchDynamo cannot follow the cell: {text.splitlines()[0]}", at=at, notes=notes)
-    return Untraceable(known.message, at=at, hint=known.hint)
+        return branching_error(at)
+    if "random" in words:
+        return python_randomness_error(at)
+    if any(phrase in words for phrase in ("backward hook", "backwards hook", "register_hook")):
+        return hook_error(at)
+    headline, *others = (line.strip() for line in text.splitlines() or [type(error).__name__])
+    notes = [line for line in others if line.startswith(("Explanation", "Developer"))]
+    if isinstance(error, exc.TorchRuntimeError) or "observed exception" in words or "fake tensor call" in words:
+        return CellFailed(f"the cell fails at its second step: {headline}", at=at, notes=notes)
+    kind = CellFailed if isinstance(error, exc.InternalTorchDynamoError) else Untraceable
+    return kind(f"TorchDynamo cannot follow the cell: {headline}", at=at, notes=notes)
