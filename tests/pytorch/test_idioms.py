@@ -48,6 +48,7 @@ def test_python_and_numpy():
             lambda x: (x / SCALE if SCALE > 1 else x).view(-1, WIDTH),
             lambda x: x * torch.tensor(ARRAY) + torch.from_numpy(np.linspace(0, 1, 4)),
             lambda x: x * Mode.DOUBLE.value + ramp(4),
+            lambda x: x.sin() if x != None and not x == None else x,  # noqa: E711, SIM201
             lambda x: LOG.debug("%s", x.shape) or x,
             lambda x: x + Variable(x.data.new(x.size()).fill_(1)) if isinstance(x, Variable) else x,
         ]

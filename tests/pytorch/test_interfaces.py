@@ -88,6 +88,17 @@ def test_a_context_of_any_length_is_compiled_once(work, backend):
         work["loops"] = 1
 
 
+def test_a_state_whose_size_has_varied_may_get_that_of_a_weight():
+    weight, sequence = nn.Parameter(randn(2, 4)), randn(3, 2, 2)
+
+    def cell(x, scores):
+        return (x + scores.mean(1, keepdim=True)) @ weight
+
+    for width in 3, 5, 4, 6, 4:
+        state = randn(2, width)
+        assert_agree(Recurrence(cell)(sequence, state), loop(cell, sequence, state), [sequence, state, weight])
+
+
 def test_a_context_in_a_closure_is_compiled_until_its_sizes_have_varied(work):
     for batch, length in (3, 4), (2, 5), (4, 7), (5, 2):
         work.clear()

@@ -91,6 +91,8 @@ class CellCall:
         return self.watcher.finish(self._cell, *self._arguments, zeros), zeros
 
     def can_repeat(self, sighting: Sighting) -> bool:
+        if Repeatable in sighting.capture.notes:
+            return sighting.capture.notes[Repeatable].planner.keeps_shapes(sighting.sizes)
         if Unlike not in sighting.capture.notes:
             try:
                 self.repeatable(sighting)
@@ -102,6 +104,8 @@ class CellCall:
         """Raises an error unless the capture is right for the next step too. The first time, it assigns zeros."""
         capture = sighting.capture
         if Repeatable in capture.notes:
+            if not self.can_repeat(sighting):
+                raise Unlike("the cell's new state has other shapes than the one that it was given", at=calling_line())
             return capture.notes[Repeatable]
         if capture.step.starts_a_gradient:
             raise Unlike("at each step the cell gives a gradient to another tensor that it keeps", at=calling_line())

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -31,10 +31,34 @@ class _Plan(NamedTuple):
     free: dict[Any, Symbol]
 
 
+def _symbols_in(size: Any) -> set[Any]:
+    return set() if isinstance(size, int) else size.free_symbols
+
+
+def _value(size: Any, sizes: Mapping[Any, int]) -> int:
+    return size if isinstance(size, int) else int(size.xreplace(sizes))
+
+
+def _equations(trace: Trace, wiring: Wiring) -> Iterator[tuple[Any, Any]]:
+    """The sizes of old and new states that are different formulas, and so are equal only for some calls."""
+    for position, result in wiring.feedback.items():
+        shapes = (parts_of(x)[0].meta["val"].shape for x in (trace.inputs[position], trace.outputs[result]))
+        for sizes in zip(*shapes, strict=True):
+            old, new = (size if isinstance(size, int) else size.node.expr for size in sizes)
+            if old != new:
+                yield old, new
+
+
 class Planner:
     def __init__(self, trace: Trace, wiring: Wiring, mixed_precision: bool) -> None:
         self._trace, self._wiring, self._mixed_precision = trace, wiring, mixed_precision
         self._plans: list[_Plan] = []
+        self._equations = list(_equations(trace, wiring))
+        self._pinned = {symbol for pair in self._equations for size in pair for symbol in _symbols_in(size)}
+
+    def keeps_shapes(self, sizes: Mapping[Any, int]) -> bool:
+        """Whether, at these sizes, each new state has the shape of the old one."""
+        return all(_value(old, sizes) == _value(new, sizes) for old, new in self._equations)
 
     def run(
         self, tensors: Sequence[Tensor], sizes: Mapping[Any, int], sequences: Sequences, reverse: bool
@@ -70,6 +94,7 @@ class Planner:
         return self._first_that_works(sizes, list(sizes) if has_varied else others, None, reverse)
 
     def _first_that_works(self, sizes: Mapping[Any, int], free: Sequence[Any], batch: Any, reverse: bool) -> _Plan:
+        free = [symbol for symbol in free if symbol not in self._pinned]
         if free:
             try:
                 return self._plan(sizes, free, batch, reverse)

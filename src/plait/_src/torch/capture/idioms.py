@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 import os
 from collections.abc import Iterator
@@ -12,7 +13,7 @@ from unittest import mock
 import numpy as np
 import torch
 from torch import Tensor
-from torch._dynamo import variables
+from torch._dynamo import symbolic_convert, variables
 from torch._dynamo.guards import GuardBuilder
 from torch._dynamo.source import AttrSource
 from torch._dynamo.symbolic_convert import InstructionTranslatorBase
@@ -64,7 +65,7 @@ _OTHER_PURE_FUNCTIONS = set(map(id, (np.prod, np.sum, np.round, np.float32, np.f
 
 @contextlib.contextmanager
 def following_idioms() -> Iterator[None]:
-    with _seeing_plain_values(), _making_other_calls(), _reading_attributes_of_functions():
+    with _seeing_plain_values(), _making_other_calls(), _reading_attributes_of_functions(), _comparing_with_none():
         yield
 
 
@@ -109,6 +110,22 @@ def _making_other_calls() -> contextlib.AbstractContextManager[Any]:
         call(translator, function, args, kwargs)
 
     return mock.patch.object(InstructionTranslatorBase, "call_function", call_other)
+
+
+def _comparing_with_none() -> contextlib.AbstractContextManager[Any]:
+    """snnTorch asks whether a tensor `== None`, which the Dynamo of PyTorch 2.11 cannot answer."""
+    if torch.__version__ >= "2.13":
+        return contextlib.nullcontext()
+    handlers = dict(symbolic_convert.compare_op_handlers)
+
+    def compare(symbol: str, translator: Any, args: Any, kwargs: Any) -> Any:
+        has_none = any(x.is_python_constant() and x.as_python_constant() is None for x in args)
+        if has_none and any(x.is_tensor() for x in args):
+            return variables.ConstantVariable.create(symbol == "!=")
+        return handlers[symbol](translator, args, kwargs)
+
+    ours = {symbol: functools.partial(compare, symbol) for symbol in ("==", "!=")}
+    return mock.patch.dict(symbolic_convert.compare_op_handlers, ours)
 
 
 def _reading_attributes_of_functions() -> contextlib.AbstractContextManager[Any]:
