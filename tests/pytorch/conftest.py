@@ -49,3 +49,12 @@ def work(monkeypatch):
     counted(Watcher, "capture", "captures")
     counted(Loop, "__init__", "loops")
     return counts
+
+
+@pytest.fixture(autouse=True)
+def without_hooks_left_by_an_export():
+    """An export that fails in PyTorch 2.11 leaves one behind, on the buffers of all modules."""
+    from torch.nn.modules.module import _global_buffer_registration_hooks
+
+    yield
+    _global_buffer_registration_hooks.clear()
