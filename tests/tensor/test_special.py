@@ -127,7 +127,8 @@ def test_exponentials_of_matrices():
     np.testing.assert_allclose(compute(T.expm, matrices), scipy.linalg.expm(matrices), rtol=1e-9, atol=1e-10)
     assert np.isnan(compute(T.expm, np.eye(2) * -1e7, backend="reference")).all()
     found = compute(derivative(T.expm, 1), matrices[:10], backend="reference")
-    wanted = [scipy.linalg.expm_frechet(x.T, np.ones((4, 4)))[1] for x in matrices[:10]]
+    # The exponential of [[A, E], [0, A]] holds the derivative at A along E.
+    wanted = [scipy.linalg.expm(np.block([[x.T, np.ones((4, 4))], [0 * x, x.T]]))[:4, 4:] for x in matrices[:10]]
     np.testing.assert_allclose(found, wanted, rtol=1e-9)
 
 
