@@ -19,7 +19,7 @@ from plait._src.engine.runtime.elements import check_convertible
 from plait._src.engine.runtime.packing import pack_one_hot
 from plait._src.model.graph.variable import Variable
 from plait._src.torch.sequences import even_layout, sorted_layout
-from plait._src.torch.tensors import HALF_TYPES, TORCH_TYPES, as_array, as_tensor, calling_line, check_tensor
+from plait._src.torch.tensors import TORCH_TYPES, as_array, as_tensor, calling_line, check_tensor, widened
 
 
 def feed(variable: Variable, data: object) -> tuple[Any, Batch]:
@@ -55,11 +55,6 @@ def feed(variable: Variable, data: object) -> tuple[Any, Batch]:
         _check_numbers(title, rows, dtype)
     stand_in = np.broadcast_to(np.zeros((), dtype), rows.shape)
     return rows.to(TORCH_TYPES[dtype]), Batch(stand_in, shape, axes, layout)
-
-
-def widened(tensor: Tensor) -> Tensor:
-    """Half precision is computed in float32."""
-    return tensor.float() if tensor.dtype in HALF_TYPES else tensor
 
 
 def _check_numbers(title: str, rows: Tensor, dtype: DType) -> None:

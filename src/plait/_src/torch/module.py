@@ -29,8 +29,8 @@ from plait._src.model.graph.positions import check_positions
 from plait._src.model.graph.signatures import bind
 from plait._src.model.graph.variable import Constant, Stored, Variable
 from plait._src.torch.autograd import Differentiable
-from plait._src.torch.feeding import as_sequences, feed, widened
-from plait._src.torch.tensors import TORCH_TYPES, as_tensor, calling_line, check_tensor, random_seed
+from plait._src.torch.feeding import as_sequences, feed
+from plait._src.torch.tensors import TORCH_TYPES, as_tensor, calling_line, check_tensor, random_seed, widened
 from plait._src.torch.weights import lend, reconcile_modules
 
 

@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from plait._src.base.errors import ArgumentError, ShapeError, UnsupportedError
 from plait._src.torch.looping import run_loop
 from plait._src.torch.outer import is_traced, run_traced
+from plait._src.torch.sequences import is_packed
 from plait._src.torch.tensors import calling_line, is_jit_tracing
 
 _run_unwatched = torch.compiler.disable(run_loop)  # type: ignore[no-untyped-call]
@@ -50,7 +51,7 @@ class Recurrence(nn.Module):
         `input` is a tensor of shape (steps, batch, ...), a `PackedSequence`, or a tuple of either kind. The output is
         of the same kind. Without an initial `state`, the cell is given None at the first step.
         """
-        if torch.compiler.is_dynamo_compiling() and any(map(_is_packed, tree_leaves(input, _is_packed))):
+        if torch.compiler.is_dynamo_compiling() and any(map(is_packed, tree_leaves(input, is_packed))):
             return _uncompiled(self._forward, input, state)
         return self._forward(input, state)
 
@@ -63,7 +64,7 @@ class Recurrence(nn.Module):
 
     def _batch_size(self, input: Any) -> int | None:
         sizes = []
-        for x in tree_leaves(input, _is_packed):
+        for x in tree_leaves(input, is_packed):
             if isinstance(x, PackedSequence):
                 sizes.append(int(x.batch_sizes[0]))
             elif isinstance(x, Tensor):
@@ -79,7 +80,7 @@ class Recurrence(nn.Module):
     def _swapped(self, sequences: Any) -> Any:
         if not self.batch_first:
             return sequences
-        return tree_map_only(Tensor, lambda x: x.transpose(0, 1), sequences, _is_packed)
+        return tree_map_only(Tensor, lambda x: x.transpose(0, 1), sequences, is_packed)
 
 
 def scan(
@@ -118,10 +119,6 @@ def _run(cell: Callable[..., Any], input: Any, state: Any, reverse: bool, only_p
 @torch.compiler.disable(reason="the sizes of a PackedSequence are data. Pass the padded tensor.")  # type: ignore[untyped-decorator,no-untyped-call]
 def _uncompiled(forward: Callable[..., tuple[Any, Any]], input: Any, state: Any) -> tuple[Any, Any]:
     return forward(input, state)
-
-
-def _is_packed(x: object) -> bool:
-    return isinstance(x, PackedSequence)
 
 
 def _with_rows(x: Tensor, batch: int) -> Tensor:

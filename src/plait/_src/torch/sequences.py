@@ -67,7 +67,7 @@ class Sequences:
 
     @classmethod
     def of(cls, input: Any) -> Sequences:
-        parts, structure = tree_flatten(input, _is_packed)
+        parts, structure = tree_flatten(input, is_packed)
         return cls(parts or [input], structure)
 
     @property
@@ -119,7 +119,7 @@ class Split(NamedTuple):
     join: Callable[[Tensor, Tensor], Tensor]
 
 
-def _is_packed(x: object) -> bool:
+def is_packed(x: object) -> bool:
     return isinstance(x, PackedSequence)
 
 

@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_map
 
 from plait._src.base.errors import ArgumentError, entry_point
 from plait._src.torch.recurrence import Recurrence
+from plait._src.torch.sequences import is_packed
 from plait._src.torch.tensors import calling_line
 
 
@@ -104,26 +105,22 @@ def _joined(forwards: Tensor, backwards: Tensor) -> Tensor:
     return torch.cat([forwards, backwards], 1)
 
 
-def _is_packed(x: Any) -> bool:
-    return isinstance(x, PackedSequence)
-
-
 def _map_rows(function: Callable[..., Tensor], *outputs: Any) -> Any:
     """Apply a function of tensors with one row for each step of each sequence, to each part of the outputs."""
 
     def apply(*parts: Any) -> Any:
         first = parts[0]
-        if _is_packed(first):
+        if is_packed(first):
             rows = function(*[x.data for x in parts])
             return PackedSequence(rows, first.batch_sizes, first.sorted_indices, first.unsorted_indices)
         rows = function(*[x.flatten(0, 1) for x in parts])
         return torch.unflatten(rows, 0, first.shape[:2])
 
-    return tree_map(apply, *outputs, is_leaf=_is_packed)
+    return tree_map(apply, *outputs, is_leaf=is_packed)
 
 
 def _transposed(sequences: Any) -> Any:
     """What has no two axes to exchange is packed, or left for `Recurrence` to refuse."""
     return tree_map(
-        lambda x: x.transpose(0, 1) if isinstance(x, Tensor) and x.ndim > 1 else x, sequences, is_leaf=_is_packed
+        lambda x: x.transpose(0, 1) if isinstance(x, Tensor) and x.ndim > 1 else x, sequences, is_leaf=is_packed
     )

@@ -65,6 +65,11 @@ def check_tensor(tensor: Tensor, what: str) -> None:
         )
 
 
+def widened(tensor: Tensor) -> Tensor:
+    """Half precision is computed in float32."""
+    return tensor.float() if tensor.dtype in HALF_TYPES else tensor
+
+
 def as_array(tensor: Tensor) -> Array:
     """The tensor's own memory, unless it is not contiguous."""
     return tensor.contiguous().numpy(force=True)

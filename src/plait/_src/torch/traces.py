@@ -16,6 +16,10 @@ BACKWARD = "plait backward"
 """Keys of a node's `meta`."""
 
 
+ASSERTIONS = ("_assert_async", "_linalg_check_errors")
+"""The operators that check data, and have no result."""
+
+
 class Origin(NamedTuple):
     """The user's line, and the name of the function that it called."""
 
@@ -91,7 +95,7 @@ def ancestors(roots: Any, ends: Container[fx.Node] = ()) -> set[fx.Node]:
 
 
 def is_assertion(node: fx.Node) -> bool:
-    return operator_of(node) in ("_assert_async", "_linalg_check_errors")
+    return operator_of(node) in ASSERTIONS
 
 
 def is_symbolic(x: object) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from plait._src.torch.tensors import HALF_TYPES
+from plait._src.torch.tensors import HALF_TYPES, widened
 from plait._src.torch.traces import (
     CUSTOM_GRADIENT,
     STRAIGHT_THROUGH,
@@ -64,7 +64,7 @@ class Prologue:
             return device if isinstance(x, torch.device) else x
 
         for position, node in self._inputs:
-            values[node] = x.float() if (x := inputs[position]).dtype in HALF_TYPES else x
+            values[node] = widened(inputs[position])
         with torch.autocast(device.type, enabled=False):
             for node in self._calls:
                 # The recorded tensors were contiguous, and these need not be.

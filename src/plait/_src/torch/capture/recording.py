@@ -15,12 +15,20 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from plait._src.base.errors import UnsupportedError
 from plait._src.torch.refusals import branching_error
-from plait._src.torch.traces import CUSTOM_GRADIENT, ORIGIN, STRAIGHT_THROUGH, Origin, Trace, name_of, operator_of
+from plait._src.torch.traces import (
+    ASSERTIONS,
+    CUSTOM_GRADIENT,
+    ORIGIN,
+    STRAIGHT_THROUGH,
+    Origin,
+    Trace,
+    name_of,
+    operator_of,
+)
 
 aten = torch.ops.aten
 
 _READING_DATA = ("_local_scalar_dense", "item", "is_nonzero", "equal", "allclose")
-_ASSERTING = ("_assert_async", "_linalg_check_errors")
 
 
 def blank_like(example: Tensor) -> Tensor:
@@ -86,7 +94,7 @@ class Recorder(TorchDispatchMode):
             kwargs["device"] = torch.device("cpu")
         result = op(*args, **kwargs)
         results = [x for x in tree_leaves(result) if isinstance(x, Tensor)]
-        if not (results or op._schema.is_mutable or name in _ASSERTING):
+        if not (results or op._schema.is_mutable or name in ASSERTIONS):
             return result
         if any(free_unbacked_symbols(x.shape) for x in results):
             raise UnsupportedError(

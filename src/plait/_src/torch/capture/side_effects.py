@@ -1,7 +1,7 @@
 """Which changes to Python's objects a cell may make. This reads Dynamo's private record of them.
 
 Dynamo carries them out once for each call, with the values of the last step. That is what a loop would leave if each is
-an assignment, and if the next step finds the same Python values as this one did. `looping` checks the latter.
+an assignment, and if the next step finds the same Python values as this one did. `cells` checks the latter.
 """
 
 from __future__ import annotations

@@ -145,7 +145,7 @@ SIZED_BY_RESULT = ("view", "_unsafe_view", "expand", "repeat", "slice", "slice_s
 
 RULES: dict[str, Rule] = {
     **dict.fromkeys(("view", "_unsafe_view", "squeeze", "unsqueeze"), _reshaped),
-    **dict.fromkeys(("alias", "clone", "expand"), _unchanged),
+    "expand": _unchanged,
     "_to_copy": _converted,
     "copy": lambda at, _, x, non_blocking=False: x,
     "t": lambda at, x: tensor.transpose(x),
