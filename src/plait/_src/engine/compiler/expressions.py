@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -76,7 +76,17 @@ class Apply:
     dtype: DType
 
 
-Expression: TypeAlias = Load | Literal | Position | Entry | Apply
+@dataclass(frozen=True)
+class Active:
+    """Whether a lane of a sweep's vectors is in use."""
+
+    dtype = INDEX
+
+    def __str__(self) -> str:
+        return "active"
+
+
+Expression: TypeAlias = Load | Literal | Position | Entry | Active | Apply
 
 
 def arguments_of(expression: Expression) -> tuple[Expression, ...]:
@@ -94,3 +104,14 @@ def strides_of(expression: Expression) -> Shape:
 
 def subexpressions(roots: Iterable[Expression]) -> list[Expression]:
     return postorder(roots, arguments_of)
+
+
+def substituted(root: Expression, rule: Callable[[Expression], Expression | None]) -> Expression:
+    """An expression without lookups, with what `rule` gives in place of each part. None keeps the part."""
+    new: dict[Expression, Expression] = {}
+    for item in subexpressions([root]):
+        found = rule(item)
+        if found is None and isinstance(item, Apply):
+            found = Apply(item.function, tuple(new[argument] for argument in item.arguments), item.dtype)
+        new[item] = found or item
+    return new[root]

@@ -45,7 +45,7 @@ class KernelDraft:
                     if self._in_loop:  # It reads an earlier step, which is complete.
                         continue
                     return False
-                earliest = max(earliest, position + (not _is_forwarded(writer, statement, access)))
+                earliest = max(earliest, position + (not is_forwarded(writer, statement, access)))
         fitting = (n for n in range(earliest, len(self._nests)) if self._nests[n][0].domain == statement.domain)
         position = next(fitting, len(self._nests))
         # Threads share a large value without rows by dividing one nest, so there can be no second.
@@ -65,16 +65,17 @@ class KernelDraft:
         first = self._first
         lines = [(x.location, volume(x.domain) * (len(x.reads) + 1)) for nest in self._nests for x in nest]
         groups = None if self._in_loop else first.groups
-        return Kernel(first.space, first.location, [_fuse(nest) for nest in self._nests], groups, lines)
+        return Kernel(first.space, first.location, [fused(nest) for nest in self._nests], groups, lines)
 
 
-def _is_forwarded(writer: Statement, reader: Statement, access: Access) -> bool:
+def is_forwarded(writer: Statement, reader: Statement, access: Access) -> bool:
     return writer.domain == reader.domain and writer.store.combine is None and writer.store.target == access
 
 
-def _fuse(statements: list[Statement]) -> Nest:
+def fused(statements: list[Statement], merges_axes: bool = True) -> Nest:
     """Replace loads of what the nest has just stored, share equal expressions, and merge contiguous axes."""
-    domain, kept = _merge_axes(statements)
+    domain = statements[0].domain
+    domain, kept = _merge_axes(statements) if merges_axes else (domain, list(range(len(domain))))
 
     def narrow(access: Access) -> Access:
         return access.with_strides(tuple(access.strides[axis] for axis in kept))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from plait._src.engine.compiler.carries import carried_rows
 from plait._src.engine.compiler.options import Options
 from plait._src.engine.compiler.stacks import stack_task_type
 from plait._src.engine.ir.primitives.base import Trait
@@ -27,7 +28,7 @@ _EXPANDING_COST = 48
 class Materialization:
     """`stored` holds the nodes with a buffer. `epilogues` maps a sum to the (product, addend) that compute it."""
 
-    def __init__(self, program: Program, options: Options) -> None:
+    def __init__(self, program: Program, options: Options, stores_carries: bool) -> None:
         self.program = program
         self.stored: set[int] = set()
         self.epilogues: dict[int, tuple[int, int]] = {}
@@ -37,6 +38,8 @@ class Materialization:
             self.stored.add(self.beneath(number, Trait.KEEPS_MEMORY))
         for number in range(len(program.nodes)):
             self._store_what_is_required(number)
+        if stores_carries:
+            self._store_carries()
         self._store_what_is_worthwhile(inline=options.runs("inline"))
 
     def beneath(self, number: int, views: Trait) -> int:
@@ -81,6 +84,14 @@ class Materialization:
             source = self.beneath(operand, views)
             if not (shift_of(node.primitive) and isinstance(self.program[source].primitive, Fill)):
                 self.stored.add(source)
+
+    def _store_carries(self) -> None:
+        """A sweep finds its initial states by these statements."""
+        program = self.program
+        with_calls = {cycle for node, cycle in zip(program.nodes, program.cycle_of, strict=True) if not node.primitive.has(Trait.FUSED)}
+        for number, cycle in enumerate(program.cycle_of):
+            if cycle is not None and cycle not in with_calls and carried_rows(program, number):
+                self.stored.add(number)
 
     def _evaluations(self) -> list[float]:
         """How often each node's elements would be computed, if it were not stored but its arithmetic readers were."""

@@ -12,6 +12,7 @@ from plait._src.engine.compiler.buffers import Buffer
 from plait._src.engine.compiler.fusion import KernelDraft, is_small
 from plait._src.engine.compiler.options import Options
 from plait._src.engine.compiler.schedule import Schedule, Step, tasks_of
+from plait._src.engine.compiler.sweeps.sweep import Sweep
 from plait._src.engine.compiler.tasks import Clear, Loop, Statement, Task, Verify
 from plait._src.engine.ir.loops import plan_loop
 from plait._src.engine.ir.tables import Owner
@@ -85,7 +86,8 @@ class _Orderer:
 
     def _needs(self, task: Task) -> list[Task]:
         needed = [writer for access in task.reads for writer in self.writers[access.buffer]]
-        return needed + [x for x in self.writers[task.writes[0].buffer] if isinstance(x, Clear) and x is not task]
+        fellows = [writer for access in task.writes for writer in self.writers[access.buffer]]
+        return needed + [x for x in fellows if isinstance(x, Clear) and x is not task]
 
     def _is_update(self, step: Step) -> bool:
         return isinstance(step, Statement) and step.store.target.buffer in self.schedule.updates
@@ -95,7 +97,7 @@ class _Orderer:
 
         Statements wait for products, so that more of them are ready to fuse. Updates wait for every read.
         """
-        if isinstance(step, Loop):
+        if isinstance(step, Loop | Sweep):
             return 3
         if isinstance(step, Verify) or step.writes[0].buffer in self.error_words:
             return 0

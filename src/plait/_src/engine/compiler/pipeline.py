@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from plait._src.base.errors import InvalidProgram
 from plait._src.engine.compiler.options import Options
+from plait._src.engine.compiler.passes.boundaries import simplify_boundaries
 from plait._src.engine.compiler.passes.boxes import search_boxes_in_loops
 from plait._src.engine.compiler.passes.hoist import hoist_sums
 from plait._src.engine.compiler.passes.indicators import replace_indicators
@@ -15,6 +16,7 @@ from plait._src.engine.compiler.passes.products import (
     merge_products,
     split_products,
 )
+from plait._src.engine.compiler.passes.recomputation import recompute_states
 from plait._src.engine.compiler.passes.row_products import rewrite_row_products
 from plait._src.engine.compiler.passes.simplify import simplify
 from plait._src.engine.compiler.passes.stopping import stop_loops
@@ -27,6 +29,7 @@ from plait._src.engine.ir.verify import verify
 
 _REWRITES: list[tuple[str, Callable[[Program], Program]]] = [
     ("simplify", simplify),
+    ("simplify", simplify_boundaries),
     ("thin-products", rewrite_row_products),
     ("split-products", split_products),
     ("window-products", multiply_before_windows),
@@ -64,6 +67,15 @@ def ready_to_run(program: Program, options: Options) -> Program:
     """Optimize a program that will not be differentiated again, and so needs no custom derivatives."""
     program = optimize(_without_custom_derivatives(program), options)
     return _without_custom_derivatives(program)  # Stopping a loop makes some.
+
+
+def ready_to_cut(program: Program, late_inputs: Collection[int], options: Options) -> Program:
+    """Choose what the second half of a program computes again. It alone reads the inputs at these positions."""
+    if not options.runs("recompute"):
+        return program
+    simplified = simplify(_without_custom_derivatives(program))
+    recomputing = recompute_states(simplified, late_inputs)
+    return program if recomputing is simplified else recomputing
 
 
 def _without_custom_derivatives(program: Program) -> Program:

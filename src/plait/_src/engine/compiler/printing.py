@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from plait._src.engine.compiler.buffers import Buffer
 from plait._src.engine.compiler.expressions import Apply, Expression, arguments_of
 from plait._src.engine.compiler.schedule import Schedule
+from plait._src.engine.compiler.sweeps.sweep import Sweep
 from plait._src.engine.compiler.tasks import Call, Kernel, Loop, Nest, Task
 from plait._src.engine.ir.types import NONE
 
@@ -20,7 +21,7 @@ def format_schedule(schedule: Schedule, remarks: Mapping[Loop, str] = {}) -> str
     lines = ["buffers", *(f"  {buffer}: {buffer.type}{_kept(buffer)}" for buffer in schedule.buffers())]
     for step in schedule.steps:
         if isinstance(step, Loop):
-            lines.append(f"loop {'forwards' if step.direction > 0 else 'backwards'} over {step.space}")
+            lines.append(f"loop {_way(step.direction)} over {step.space}")
             lines += [f"  (while {step.going})"] if step.going else []
             lines += [f"  ({remarks[step]})"] if step in remarks else []
             lines += (f"  {line}" for task, lag in step.body.items() for line in _task_lines(task, lag))
@@ -45,7 +46,7 @@ def headline(task: Task) -> str:
     if isinstance(task, Call):
         return f"{task.result.buffer} = {_name(task)} {task.details}".rstrip()
     written = list(dict.fromkeys(str(access.buffer) for access in task.writes))
-    return f"{', '.join(written[:3])}{', ...' * (len(written) > 3)} = fused kernel"
+    return f"{', '.join(written[:3])}{', ...' * (len(written) > 3)} = {'sweep' if isinstance(task, Sweep) else 'fused kernel'}"
 
 
 def _task_lines(task: Task, lag: int) -> Iterator[str]:
@@ -57,9 +58,39 @@ def _task_lines(task: Task, lag: int) -> Iterator[str]:
         yield f"{task.result.buffer} = {_name(task)}({operands}) {task.details}{rows}{ending}"
     elif isinstance(task, Kernel):
         yield f"kernel{rows}{ending}"
-        for nest in task.nests:
-            yield f"  for {', '.join(f'i{n} < {extent}' for n, extent in enumerate(nest.domain)) or 'one element'}"
-            yield from (f"    {line}" for line in _nest_lines(nest))
+        yield from _indented(_nests_lines(task.nests))
+    elif isinstance(task, Sweep):
+        yield f"sweep {_way(task.direction)}{rows}, with {task.lanes.value}{ending}"
+        yield from _indented(_sweep_lines(task))
+
+
+def _way(direction: int) -> str:
+    return "forwards" if direction > 0 else "backwards"
+
+
+def _indented(lines: Iterable[str]) -> Iterator[str]:
+    return (f"  {line}" for line in lines)
+
+
+def _sweep_lines(sweep: Sweep) -> Iterator[str]:
+    for axis, (count, is_summed) in enumerate(sweep.slices):
+        yield f"(i{axis} counts {count} slices{', with sums across them' if is_summed else ''})"
+    sections = [("first", sweep.before)]
+    for each in sweep.passes:
+        is_again = each is not sweep.passes[-1]
+        sections.append(("on entering a stretch", each.entering))
+        sections.append((f"{'recomputing ' if is_again else ''}each step of a stretch, {_way(each.direction)}", each.step))
+    for title, nests in [*sections, ("on leaving a stretch", sweep.leaving), ("last", sweep.after)]:
+        if nests:
+            yield title
+            yield from _indented(_nests_lines(nests, len(sweep.slices)))
+
+
+def _nests_lines(nests: Iterable[Nest], first_axis: int = 0) -> Iterator[str]:
+    for nest in nests:
+        ranges = [f"i{n} < {extent}" for n, extent in enumerate(nest.domain)]
+        yield f"for {', '.join(ranges[first_axis:]) or 'one element'}"
+        yield from _indented(_nest_lines(nest))
 
 
 def _nest_lines(nest: Nest) -> Iterator[str]:

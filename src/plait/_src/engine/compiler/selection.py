@@ -43,13 +43,13 @@ from plait._src.engine.ir.stopping import Going
 from plait._src.engine.ir.types import NONE
 
 
-def select_tasks(program: Program, options: Options, threads: int) -> Schedule:
-    return _Selector(program, options, threads).run()
+def select_tasks(program: Program, options: Options, threads: int, stores_carries: bool) -> Schedule:
+    return _Selector(program, Materialization(program, options, stores_carries), threads).run()
 
 
 class _Selector:
-    def __init__(self, program: Program, options: Options, threads: int) -> None:
-        self.program, self.choice, self.threads = program, Materialization(program, options), threads
+    def __init__(self, program: Program, choice: Materialization, threads: int) -> None:
+        self.program, self.choice, self.threads = program, choice, threads
         self.schedule = Schedule([Buffer(f"in{n}", type, external=True) for n, type in enumerate(program.inputs)])
         self.buffers: dict[int, Buffer] = {}
         self._copies: dict[int, Buffer] = {}

@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+from plait._src.engine.compiler.carries import tested_rows
 from plait._src.engine.ir.builder import Builder
 from plait._src.engine.ir.primitives.base import Trait
 from plait._src.engine.ir.primitives.maps import Map
 from plait._src.engine.ir.primitives.rows import GatherRows, shift_of
 from plait._src.engine.ir.primitives.sources import Input
-from plait._src.engine.ir.program import Node, Program
+from plait._src.engine.ir.program import Program
 from plait._src.engine.ir.rewrite import Copier
 from plait._src.engine.ir.stopping import Going
+from plait._src.engine.ir.stretches import Entrance
 from plait._src.engine.ir.tables import Owner
 from plait._src.engine.ir.traversal import postorder
 from plait._src.engine.ir.value import Value
@@ -20,9 +22,11 @@ from plait._src.engine.ir.value import Value
 _CHEAP = tuple(map(Map, ("add", "sub", "mul", "neg")))
 
 
-def _is_free_to_repeat(node: Node) -> bool:
-    primitive = node.primitive
-    return primitive.has(Trait.FREE) or (isinstance(primitive, GatherRows) and isinstance(primitive.rows, Owner))
+def _is_free_to_repeat(program: Program, number: int) -> bool:
+    primitive = program[number].primitive
+    if isinstance(primitive, GatherRows):
+        return isinstance(primitive.rows, Owner) or tested_rows(program, number) is not None
+    return primitive.has(Trait.FREE)
 
 
 @dataclass(frozen=True)
@@ -47,13 +51,14 @@ def cut(
     """
     effects = [*(n for n in program.definitions if n not in defined), *(n for _, n in program.updates)]
     in_head = set(postorder([*early, *effects] if effects_early else early, program.operands))
+    in_head.update(_checkpoints(program, in_head))
 
     overwritten = {Input(n, program.inputs[n]) for n, _ in program.updates if effects_early}
     in_head.update(number for number, node in enumerate(program.nodes) if node.primitive in overwritten)
 
     def is_saved(number: int) -> bool:
         node = program[number]
-        return number in in_head and (node.primitive in overwritten or not _is_free_to_repeat(node))
+        return number in in_head and (node.primitive in overwritten or not _is_free_to_repeat(program, number))
 
     in_tail = postorder(
         late if effects_early else [*late, *effects], lambda n: () if is_saved(n) else program.operands(n)
@@ -71,6 +76,17 @@ def cut(
     )
 
 
+def _checkpoints(program: Program, in_head: set[int]) -> list[int]:
+    """The head does not need them, but must make them, or else the tail would take all the states."""
+    return [
+        number
+        for number, node in enumerate(program.nodes)
+        if isinstance(node.primitive, GatherRows)
+        and isinstance(node.primitive.rows, Entrance)
+        and node.operands[0] in in_head
+    ]
+
+
 def _cheaper_to_remake(program: Program, saved: set[int]) -> set[int]:
     """The values that are one cheap step from others that are saved anyway, such as `1 - gate` or a shifted state."""
     at_hand, remade = set(saved), set()
@@ -79,7 +95,7 @@ def _cheaper_to_remake(program: Program, saved: set[int]) -> set[int]:
         if program.cycle_of[number] in stopping:  # It would be remade for the skipped frames too.
             continue
         if number not in saved:
-            if _is_free_to_repeat(node) and at_hand.issuperset(node.operands):
+            if _is_free_to_repeat(program, number) and at_hand.issuperset(node.operands):
                 at_hand.add(number)
         elif node.primitive in _CHEAP and at_hand.issuperset(node.operands):
             remade.add(number)

@@ -8,6 +8,8 @@ from typing import Any, TypeAlias
 
 from plait._src.engine.autodiff import vjp
 from plait._src.engine.backends.stores import Store, Version
+from plait._src.engine.compiler.options import Options
+from plait._src.engine.compiler.pipeline import ready_to_cut
 from plait._src.engine.compiler.splitting import cut
 from plait._src.engine.ir.geometry import Geometry
 from plait._src.engine.ir.primitives.sources import Input
@@ -36,6 +38,7 @@ class SplitGradient:
         self._seed_positions = range(len(inputs), len(inputs) + len(roots))
         seeds = [(root, build.input(root.type)) for root in roots]
         whole = build.finish([*results, *vjp(build, seeds, wrt)], copy.updates)
+        whole = ready_to_cut(whole, self._seed_positions, Options.from_environment())
         parts = cut(whole, whole.outputs[: len(results)], whole.outputs[len(results) :], effects_early=True)
         self.forward, self._tail = replace(parts.head, inputs=inputs), parts.tail
         self.read_again = inputs_read(parts.tail)

@@ -142,6 +142,9 @@ class Term:
     def lane(self, number: Integer) -> Term:
         return self.code.emit(self.element, f"extractelement {self}, {self.code.term(number)}")
 
+    def with_lane(self, number: Integer, value: Term) -> Term:
+        return self.code.emit(self.type, f"insertelement {self}, {value}, {self.code.term(number)}")
+
     def shuffle(self, other: Term, picks: Sequence[int]) -> Term:
         mask = self.code.vector("i32", picks)
         return self.code.emit(vector_type(self.element, len(picks)), f"shufflevector {self}, {other}, {mask}")

@@ -12,12 +12,14 @@ from plait._src.engine.backends.cpu import jit
 from plait._src.engine.backends.cpu.driver import COMMAND_WORDS, WORD, Command
 from plait._src.engine.backends.cpu.kernels import write_kernel
 from plait._src.engine.backends.cpu.library import library_call
+from plait._src.engine.backends.cpu.sweeps.walking import write_sweep
 from plait._src.engine.backends.cpu.target import host_target
 from plait._src.engine.backends.cpu.threads import driver_addresses
 from plait._src.engine.backends.records import flattened
 from plait._src.engine.backends.signatures import Filling
 from plait._src.engine.compiler.schedule import Schedule
 from plait._src.engine.compiler.stacks import MultiplyStacks
+from plait._src.engine.compiler.sweeps.sweep import Sweep
 from plait._src.engine.compiler.tasks import Clear, Host, Kernel, Loop, Multiply, Task
 from plait._src.engine.ir.geometry import Geometry
 from plait._src.engine.ir.sizes import Extent
@@ -122,6 +124,9 @@ def _native_call(task: Task, threads: int) -> tuple[int, list[Argument]]:
     match task:
         case Kernel():
             module, arguments = write_kernel(task, host_target())
+            return jit.link(module)["kernel"], arguments
+        case Sweep():
+            module, arguments = write_sweep(task, host_target())
             return jit.link(module)["kernel"], arguments
         case Clear():
             return driver_addresses()["clear"], flattened(Filling.of(task, threads))

@@ -13,7 +13,7 @@ from plait._src.engine.backends.cpu.assembly import (
     element_type,
     vector_type,
 )
-from plait._src.engine.backends.cpu.vector_math import apply_function, cast
+from plait._src.engine.backends.cpu.vector_math import apply_operation, cast
 from plait._src.engine.compiler.buffers import Access
 from plait._src.engine.compiler.expressions import (
     Apply,
@@ -89,12 +89,8 @@ class Cursor:
                 return cast(positions, element)
             case Entry():
                 return self.entries[item].convert("trunc", "i32").splat(self.lanes)
-            case Apply("if_found", (row, found)):
-                return values[row].test(">=", 0).choose(values[found], 0)
-            case Apply("cast", (argument,)):
-                return cast(values[argument], element)
         assert isinstance(item, Apply)
-        return apply_function(item.function, *(values[argument] for argument in item.arguments))
+        return apply_operation(item.function, element, [values[argument] for argument in item.arguments])
 
     def _gather(self, access: Access, index: Expression, values: dict[Expression, Term], mask: Term | None) -> Term:
         assert access.lookup is not None

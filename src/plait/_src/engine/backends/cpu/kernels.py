@@ -5,7 +5,7 @@ from __future__ import annotations
 from plait._src.engine.backends.arguments import Argument
 from plait._src.engine.backends.cpu.assembly import INT, Integer, Module, Pointer, Term, element_type
 from plait._src.engine.backends.cpu.nests import NestWriter, can_be_divided
-from plait._src.engine.backends.cpu.routine import Routine
+from plait._src.engine.backends.cpu.routine import KernelRoutine
 from plait._src.engine.backends.cpu.target import Target
 from plait._src.engine.compiler.buffers import Access, Buffer, Slot
 from plait._src.engine.compiler.fusion import is_small
@@ -19,17 +19,14 @@ def write_kernel(kernel: Kernel, target: Target) -> tuple[Module, list[Argument]
     """The kernel's code, and what to pass it. Kernels that differ only in their buffers get the same code."""
     writer = _KernelWriter(kernel, target)
     writer.write()
-    return writer.routine.code.module, writer.arguments
+    return writer.routine.code.module, writer.routine.arguments
 
 
 class _KernelWriter:
     def __init__(self, kernel: Kernel, target: Target) -> None:
         self.kernel, self.target = kernel, target
-        self.routine = Routine(Module(), "kernel")
+        self.routine = KernelRoutine()
         self.code = self.routine.code
-        self.arguments: list[Argument] = []
-        self._sizes: dict[Extent, Term] = {}
-        self._pointers: dict[Buffer | RowTable, Pointer] = {}
         self._row = self.code.term(0)
         self._entries: dict[tuple[tuple[RowMap, ...], RowTable], Term] = {}
 
@@ -61,24 +58,11 @@ class _KernelWriter:
             NestWriter(nest, self, self.target).write(self.routine.share if divided else None)
 
     def size(self, extent: Extent) -> Integer:
-        if isinstance(extent, int):
-            return extent
-        if extent not in self._sizes:
-            self.arguments.append(extent)
-            self._sizes[extent] = self.routine.integer()
-        return self._sizes[extent]
-
-    def _pointer(self, memory: Buffer | RowTable) -> Pointer:
-        if memory not in self._pointers:
-            self.arguments.append(memory)
-            self._pointers[memory] = self.routine.pointer(
-                element_type(memory.type.dtype) if isinstance(memory, Buffer) else INT
-            )
-        return self._pointers[memory]
+        return self.routine.size(extent)
 
     def entry(self, path: tuple[RowMap, ...], table: RowTable) -> Term:
         if (path, table) not in self._entries:
-            self._entries[path, table] = self._pointer(table)[self._follow(path)]
+            self._entries[path, table] = self.routine.memory(table)[self._follow(path)]
         return self._entries[path, table]
 
     def _follow(self, path: tuple[RowMap, ...]) -> Term:
@@ -90,7 +74,7 @@ class _KernelWriter:
 
     def row_start(self, access: Access) -> Pointer:
         buffer = access.buffer
-        memory = self._pointer(buffer)
+        memory = self.routine.memory(buffer)
         if buffer.per_thread and self.kernel.space != NONE:
             return memory + self.routine.thread * self.size(buffer.pitch)
         if access.pitch == 0:

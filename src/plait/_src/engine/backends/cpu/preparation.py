@@ -10,14 +10,16 @@ from plait._src.engine.backends.cpu.long_sums import STRETCH
 from plait._src.engine.backends.cpu.running_sums import COLUMNS_AT_ONCE
 from plait._src.engine.backends.cpu.sorting import sorting_room
 from plait._src.engine.backends.cpu.stack_products import PANEL_DEPTH
+from plait._src.engine.backends.cpu.sweeps.place import scratch_offsets
 from plait._src.engine.backends.cpu.target import Target
 from plait._src.engine.compiler import stacks
 from plait._src.engine.compiler.buffers import Access, Buffer
 from plait._src.engine.compiler.schedule import Schedule, Step, tasks_of
+from plait._src.engine.compiler.sweeps.sweep import Sweep
 from plait._src.engine.compiler.tasks import Call, Multiply, MultiplyTransposed
 from plait._src.engine.ir.geometry import Geometry
 from plait._src.engine.ir.sizes import Atom, Extent, round_up
-from plait._src.engine.ir.types import FLOAT64, INT64, NONE, DType, Type
+from plait._src.engine.ir.types import BOOL, FLOAT64, INT64, NONE, DType, Type
 
 ANY_HEIGHT = 1 << 62
 
@@ -53,6 +55,9 @@ def prepare_products(schedule: Schedule, target: Target) -> None:
     for task in schedule.tasks():
         if isinstance(task, Call):
             task.scratch, task.totals = _scratch(task, target), _totals(task, target)
+        elif isinstance(task, Sweep):
+            name, size = f"{task.writes[0].buffer}.private", scratch_offsets(task)[1]
+            task.scratch = Buffer(name, Type(BOOL, NONE, (size,)), per_thread=True)
     _add_packs(schedule, target)
 
 

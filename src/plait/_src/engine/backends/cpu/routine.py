@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
-from plait._src.engine.backends.cpu.assembly import INT, POINTER, Code, Integer, Module, Pointer, Term, Variable
+from plait._src.engine.backends.arguments import Argument
+from plait._src.engine.backends.cpu.assembly import INT, POINTER, Code, Integer, Module, Pointer, Term, Variable, element_type
 from plait._src.engine.backends.records import Kind, SomeRecord, filled, flattened
 from plait._src.engine.backends.signatures import MatrixPlace
+from plait._src.engine.compiler.buffers import Buffer
+from plait._src.engine.ir.geometry import Table
+from plait._src.engine.ir.sizes import Extent
 
 _POINTEES = {Kind.INT32S: "i32", Kind.INT64S: INT, Kind.FLOAT64S: "double"}
 
@@ -73,3 +77,28 @@ class Routine:
     def own_rows(self) -> tuple[Term, Term]:
         low, high = self.share(self.end - self.begin)
         return self.begin + low, self.begin + high
+
+
+class KernelRoutine(Routine):
+    """One that is written for a single task. It takes each size, buffer or table as an argument when it first needs it."""
+
+    def __init__(self) -> None:
+        super().__init__(Module(), "kernel")
+        self.arguments: list[Argument] = []
+        self._sizes: dict[Extent, Term] = {}
+        self._pointers: dict[Buffer | Table, Pointer] = {}
+
+    def size(self, extent: Extent) -> Integer:
+        if isinstance(extent, int):
+            return extent
+        if extent not in self._sizes:
+            self.arguments.append(extent)
+            self._sizes[extent] = self.integer()
+        return self._sizes[extent]
+
+    def memory(self, memory: Buffer | Table) -> Pointer:
+        if memory not in self._pointers:
+            self.arguments.append(memory)
+            element = element_type(memory.type.dtype) if isinstance(memory, Buffer) else INT
+            self._pointers[memory] = self.pointer(element)
+        return self._pointers[memory]

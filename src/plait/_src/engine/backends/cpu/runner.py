@@ -27,6 +27,7 @@ from plait._src.engine.compiler.memory import MemoryPlan
 from plait._src.engine.compiler.options import Options
 from plait._src.engine.compiler.schedule import Schedule, tasks_of
 from plait._src.engine.compiler.scheduling import make_schedule
+from plait._src.engine.compiler.sweeps.grouping import Machine
 from plait._src.engine.compiler.tasks import Host, Loop, MatrixTask, Task, Verify
 from plait._src.engine.ir.geometry import Geometry
 from plait._src.engine.ir.loops import LoopPlan
@@ -37,7 +38,7 @@ WORK_WORTH_THREADS = 1_000_000
 
 
 def cpu_schedule(program: Program, options: Options, threads: int, target: Target) -> Schedule:
-    schedule = make_schedule(program, options, threads)
+    schedule = make_schedule(program, options, threads, Machine(target.vector_bytes))
     prepare_products(schedule, target)
     return schedule
 

@@ -30,6 +30,11 @@ class Target:
     def is_arm(self) -> bool:
         return self.triple.startswith(("aarch64", "arm64"))
 
+    @property
+    def has_fast_masks(self) -> bool:
+        """Whether a store of some lanes costs no more than one of all."""
+        return self.vector_bytes >= 64
+
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // dtype.itemsize
 

@@ -180,7 +180,7 @@ def _from_c_library(name: str, *arguments: Term) -> Term:
     with x.code.loop(0, x.lanes) as lane:
         scalars = [argument.lane(lane) for argument in arguments]
         value = x.code.call(name + "f" * (x.element == "float"), x.element, *scalars)
-        result.set(x.code.emit(x.type, f"insertelement {result.get()}, {value}, {lane}"))
+        result.set(result.get().with_lane(lane, value))
     return result.get()
 
 
@@ -220,6 +220,13 @@ _INLINE: dict[str, Callable[..., Term]] = {
 
 def apply_function(function: str, *arguments: Term) -> Term:
     return _INLINE[function](*arguments) if function in _INLINE else _from_c_library(function, *arguments)
+
+
+def apply_operation(function: str, element: str, arguments: Sequence[Term]) -> Term:
+    """What an expression's `Apply` means."""
+    if function == "if_found":
+        return arguments[0].test(">=", 0).choose(arguments[1], 0)
+    return cast(arguments[0], element) if function == "cast" else apply_function(function, *arguments)
 
 
 def cast(x: Term, element: str) -> Term:

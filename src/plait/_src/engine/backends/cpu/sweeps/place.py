@@ -1,0 +1,174 @@
+"""The sequence, slice and step that a sweep has reached, and the addresses there."""
+
+from __future__ import annotations
+
+from plait._src.engine.backends.arguments import StepStarts
+from plait._src.engine.backends.cpu.assembly import INT, POINTER, Integer, Pointer, Term, element_type, vector_type
+from plait._src.engine.backends.cpu.routine import KernelRoutine
+from plait._src.engine.backends.cpu.sweeps.tables import RowsByStretch, StretchStepStarts
+from plait._src.engine.backends.cpu.target import Target
+from plait._src.engine.compiler.buffers import Access, Buffer, Slot
+from plait._src.engine.compiler.sweeps.slicing import numbers
+from plait._src.engine.compiler.sweeps.sweep import Lanes, Sweep
+from plait._src.engine.ir.sizes import Extent, round_up
+from plait._src.engine.ir.tables import RowMap, RowTable, Shifted
+from plait._src.engine.ir.types import ALIGNMENT
+
+_VECTORS_IN_REGISTERS = 16
+_LARGEST_IN_REGISTERS = 4
+
+
+def _bytes(buffer: Buffer) -> int:
+    return numbers(buffer.type.shape)[0] * buffer.type.dtype.itemsize
+
+
+def scratch_offsets(sweep: Sweep) -> tuple[dict[Buffer, int], int]:
+    """Where each private buffer lies that is not kept in registers, and the bytes of them all."""
+    offsets, end, room = {}, 0, _VECTORS_IN_REGISTERS
+    for buffer in sorted(sweep.private, key=_bytes):
+        vectors = numbers(buffer.type.shape)[0] // sweep.width
+        if sweep.lanes is not Lanes.ANY and not buffer.depth and vectors <= min(room, _LARGEST_IN_REGISTERS):
+            room -= vectors
+        else:
+            offsets[buffer] = end
+            end += _step_bytes(buffer) * max(buffer.depth, 1)
+    return offsets, end
+
+
+def _step_bytes(buffer: Buffer) -> int:
+    """One line more, so that buffers whose sizes are powers of two do not compete for the same cache sets."""
+    return numbers((round_up(_bytes(buffer), ALIGNMENT),))[0] + ALIGNMENT
+
+
+class Place:
+    """Its user sets `rank`, `length`, `slices` and `share`, and calls `move_to`.
+
+    Where lanes are rows, `rank` and `length` are those of the first lane, whose sequence is the longest.
+    """
+
+    def __init__(self, sweep: Sweep, routine: KernelRoutine, target: Target) -> None:
+        self.sweep, self.routine, self.code, self.target = sweep, routine, routine.code, target
+        self.size = routine.size
+        self.group = sweep.width if sweep.lanes.are_rows else 1
+        self.rank = self.length = self.share = self._time = self._slot = self.code.term(0)
+        self.slices: list[Integer] = []
+        by_stretch = sweep.lanes is Lanes.STRETCHES
+        self._starts = routine.memory(StretchStepStarts(sweep.space) if by_stretch else StepStarts(sweep.space))
+        self._private = self._private_memory()
+        self._steps: dict[int, tuple[Term, Integer]] = {}
+        self._rows: dict[tuple[tuple[RowMap, ...], int], Term] = {}
+
+    def _private_memory(self) -> dict[Buffer, Pointer]:
+        offsets, _ = scratch_offsets(self.sweep)
+        assert self.sweep.scratch is not None
+        with self.code.entry():
+            start = self.routine.memory(self.sweep.scratch) + self.routine.thread * self.size(self.sweep.scratch.pitch)
+            found = {}
+            for buffer in self.sweep.private:
+                element = element_type(buffer.type.dtype)
+                if buffer in offsets:
+                    found[buffer] = Pointer((start + offsets[buffer]).address, element)
+                else:
+                    vectors = numbers(buffer.type.shape)[0] // self.sweep.width
+                    room = f"alloca [{vectors} x {vector_type(element, self.sweep.width)}]"
+                    found[buffer] = Pointer(self.code.emit(POINTER, room), element)
+        return found
+
+    def move_to(self, time: Integer, slot: Integer = 0) -> None:
+        """`slot` is the step's place in the private buffers that keep a stretch."""
+        self._time, self._slot = self.code.term(time), self.code.term(slot)
+        self._steps.clear()
+        self._rows.clear()
+
+    def is_private(self, access: Access) -> bool:
+        return access.buffer in self._private
+
+    def _step(self, back: int) -> tuple[Term, Integer]:
+        """The first row of the step that is so many earlier, and how many lanes have one. Without any, it is row 0."""
+        if back not in self._steps:
+            time = self._time if back == 0 else (self._time - back).at_least(0).at_most(self.length - 1)
+            first = self._starts[time] + self.rank
+            count: Integer = 1 if self.group == 1 else (self._starts[time + 1] - first).at_most(self.group)
+            if back:
+                exists = time.test("==", self._time - back)
+                first, count = exists.choose(first, 0), exists.choose(count, 0)
+            self._steps[back] = first, count
+        return self._steps[back]
+
+    def _steps_back(self, path: tuple[RowTable, ...]) -> int | None:
+        """Of a path that can be followed without its table."""
+        if not path:
+            return 0
+        is_shift = len(path) == 1 and isinstance(path[0], Shifted) and self.sweep.lanes is not Lanes.STRETCHES
+        return path[0].steps if is_shift else None  # type: ignore[attr-defined]
+
+    def row(self, path: tuple[RowMap, ...], lane: int = 0) -> Term:
+        """A lane that is not in use gets the row of the last that is, and a missing row is read as row 0."""
+        if (path, lane) not in self._rows:
+            back = self._steps_back(path)
+            if back is None:
+                row = self.routine.memory(path[-1])[self.row(path[:-1], lane)].at_least(0)
+            else:
+                row, count = self._step(back)
+                if lane:
+                    row = row + (self.code.term(count) - 1).at_least(0).at_most(lane)
+                if self.sweep.lanes is Lanes.STRETCHES:
+                    row = self.routine.memory(RowsByStretch(self.sweep.space))[row]
+            self._rows[path, lane] = row
+        return self._rows[path, lane]
+
+    def entry(self, path: tuple[RowMap, ...], table: RowTable) -> Term:
+        """A vector, if lanes are rows. Of a shift's entry only the sign is right, which is all that is asked."""
+        if back := self._steps_back((*path, table)):
+            count = self.code.term(self._step(back)[1])
+            if self.group == 1:
+                return count - 1
+            return (count - 1).splat(self.group) - self.code.vector(INT, range(self.group))
+        entries = [self.routine.memory(table)[self.row(path, lane)] for lane in range(self.group)]
+        if self.group == 1:
+            return entries[0]
+        vector = entries[0].splat(self.group)
+        for lane, entry in enumerate(entries[1:], 1):
+            vector = vector.with_lane(lane, entry)
+        return vector
+
+    def row_start(self, access: Access, lane: int = 0) -> Pointer:
+        buffer = access.buffer
+        if buffer in self._private:
+            back = sum(rows.steps for rows in access.path if isinstance(rows, Shifted))
+            step = _step_bytes(buffer) // buffer.type.dtype.itemsize
+            return self._private[buffer] + ((self._slot - back) * step if buffer.depth else 0)
+        memory = self.routine.memory(buffer)
+        if buffer.per_thread:
+            return memory + self.routine.thread * self.size(buffer.pitch)
+        if access.pitch == 0:
+            return memory
+        row = self.row(access.path, lane)
+        if buffer.depth:
+            row = self.routine.memory(Slot(access.space, buffer.depth))[row]
+        start = memory + row * self.size(access.pitch)
+        if copies := self.sweep.copies.get(buffer):
+            number = row * self.size(self.sweep.extra_shares) + self.share - 1
+            other = self.routine.memory(copies) + number * self.size(access.pitch)
+            return Pointer(self.share.test("==", 0).choose(start.address, other.address), start.element)
+        return start
+
+    def slice_offset(self, offset: Extent, strides: tuple[int, ...]) -> Integer:
+        total = self.size(offset)
+        for index, stride in zip(self.slices, strides, strict=False):
+            if stride:
+                total = total + index * stride
+        return total
+
+    def start(self, access: Access, lane: int = 0) -> Pointer:
+        """Of what an access reaches in this slice."""
+        return self.row_start(access, lane) + self.slice_offset(access.offset, numbers(access.strides))
+
+    def lanes_in_use(self, path: tuple[RowMap, ...], block: Integer, blocks: int) -> Integer:
+        sweep = self.sweep
+        if sweep.lanes.are_rows:
+            return self._step(self._steps_back(path) or 0)[1]
+        if sweep.extent % sweep.width == 0:
+            return sweep.width
+        left = sweep.extent - (self.slices[0] * blocks + block) * sweep.width
+        return min(left, sweep.width) if isinstance(left, int) else left.at_most(sweep.width)

@@ -1,0 +1,153 @@
+"""Moving between a vector for each element and a run of memory for each lane, a square at a time, by shuffles."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
+
+from plait._src.engine.backends.cpu.assembly import Integer, Pointer, Term
+from plait._src.engine.backends.cpu.sweeps.place import Place
+from plait._src.engine.backends.cpu.vector_math import apply_function, cast
+from plait._src.engine.compiler.buffers import Access
+from plait._src.engine.compiler.sweeps.slicing import numbers
+from plait._src.engine.compiler.sweeps.sweep import Lanes
+from plait._src.engine.compiler.tasks import Nest, Store
+
+
+class _Square(NamedTuple):
+    """`count` neighbours of the whole buffer, from `offset`. `vectors` has the private place of each."""
+
+    offset: Integer
+    vectors: list[Pointer]
+    block: Integer
+
+    @property
+    def count(self) -> int:  # type: ignore[override]
+        return len(self.vectors)
+
+    @property
+    def padded(self) -> int:
+        return 1 << (self.count - 1).bit_length()
+
+
+def _accesses(nest: Nest, place: Place) -> tuple[Access, Access]:
+    """The private one, and the other."""
+    (source,), target = nest.reads, nest.stores[0].target
+    return (source, target) if place.is_private(source) else (target, source)
+
+
+@contextmanager
+def _runs(nest: Nest, place: Place) -> Iterator[Iterator[_Square]]:
+    """Loops over all but the last two axes, and then gives the squares that cover those, each in its own loop."""
+    code, width, domain = place.code, place.sweep.width, numbers(nest.domain)
+    private, whole = _accesses(nest, place)
+    start, offset, block = place.start(private), code.term(0), 0
+
+    def square(first: Integer, count: int) -> _Square:
+        step = numbers(private.strides)[-2]
+        corner = start + first * step
+        return _Square(offset + first, [corner + n * step for n in range(count)], block)
+
+    def squares() -> Iterator[_Square]:
+        whole_squares, rest = divmod(domain[-2], width)
+        if whole_squares:
+            with code.loop(0, whole_squares * width, width) as first:
+                yield square(first, width)
+        if rest:
+            yield square(whole_squares * width, rest)
+
+    with ExitStack() as loops:
+        for axis in range(len(place.slices), len(domain) - 2):
+            if domain[axis] > 1:
+                index = loops.enter_context(code.loop(0, domain[axis]))
+                start, offset = start + index * numbers(private.strides)[axis], offset + index * numbers(whole.strides)[axis]
+                block = index if axis == len(place.slices) else block  # type: ignore[assignment]
+        yield squares()
+
+
+def _lane_finder(nest: Nest, place: Place, whole: Access) -> Callable[[_Square], list[Pointer]]:
+    """Where each lane's run of a square starts. A lane that is not in use gets that of the last that is."""
+    width = place.sweep.width
+    if place.sweep.lanes is not Lanes.SLICES:
+        starts = [place.start(whole, lane) for lane in range(width)]
+        return lambda square: [start + square.offset for start in starts]
+    start, stride, blocks = place.start(whole), numbers(whole.strides)[-1], numbers(nest.domain)[len(place.slices)]
+
+    def lanes(square: _Square) -> list[Pointer]:
+        corner, last = start + square.offset, place.lanes_in_use((), square.block, blocks) - 1
+        return [corner + (min(last, n) if isinstance(last, int) else last.at_most(n)) * stride for n in range(width)]
+
+    return lanes
+
+
+def write_transposition(nest: Nest, place: Place) -> None:
+    store, (_, whole) = nest.stores[0], _accesses(nest, place)
+    lanes_of = _lane_finder(nest, place, whole)
+    with _runs(nest, place) as squares:
+        for square in squares:
+            if whole is store.target:
+                _copy_out(store, square, lanes_of(square))
+            else:
+                _copy_in(square, lanes_of(square))
+
+
+def _mask(square: _Square, run: Pointer) -> Term | None:
+    return run.code.first_lanes(square.count, square.padded) if square.count < square.padded else None
+
+
+def _copy_in(square: _Square, runs: list[Pointer]) -> None:
+    vectors = [run.load(square.padded, _mask(square, run)) for run in runs]
+    while len(vectors) > square.padded:
+        vectors = [a.shuffle(b, range(2 * a.lanes)) for a, b in _pairs(vectors)]
+    for _ in range(square.padded.bit_length() - 1):
+        vectors = [_every_other(a, b, start) for start in (0, 1) for a, b in _pairs(vectors)]
+    for address, vector in zip(square.vectors, vectors, strict=False):
+        address.store(vector)
+
+
+def _copy_out(store: Store, square: _Square, runs: list[Pointer]) -> None:
+    width, padded = len(runs), square.padded
+    vectors = [address.load(width) for address in square.vectors]
+    vectors += vectors[-1:] * (padded - square.count)
+    for _ in range(padded.bit_length() - 1):
+        pairs = zip(vectors[: padded // 2], vectors[padded // 2 :], strict=True)
+        vectors = [_interleaved(a, b, start) for a, b in pairs for start in (0, width // 2)]
+    pieces = [x.shuffle(x, range(start, start + padded)) for x in vectors for start in range(0, width, padded)]
+    pieces = [_combined(store, piece, square, run) for piece, run in zip(pieces, runs, strict=True)]
+    # From the last lane down, so that one in use overwrites those that share its place.
+    for piece, run in reversed(list(zip(pieces, runs, strict=True))):
+        run.store(piece, _mask(square, run))
+
+
+def write_fold(nest: Nest, place: Place) -> None:
+    store, width = nest.stores[0], place.sweep.width
+    start = place.start(store.target)
+    with _runs(nest, place) as squares:
+        for square in squares:
+            vectors = [address.load(width) for address in square.vectors]
+            for _ in range(width.bit_length() - 1):
+                vectors += vectors[-1:] * (len(vectors) % 2)
+                halves = [(_every_other(a, b, 0), _every_other(a, b, 1)) for a, b in _pairs(vectors)]
+                vectors = [apply_function(store.combine or "", *both) for both in halves]
+            totals, run = vectors[0].shuffle(vectors[0], range(square.padded)), start + square.offset
+            run.store(_combined(store, totals, square, run), _mask(square, run))
+
+
+def _combined(store: Store, piece: Term, square: _Square, run: Pointer) -> Term:
+    piece = cast(piece, run.element)
+    if not store.combine or store.fresh:
+        return piece
+    return apply_function(store.combine, run.load(square.padded, _mask(square, run)), piece)
+
+
+def _pairs(vectors: list[Term]) -> list[tuple[Term, Term]]:
+    return list(zip(vectors[::2], vectors[1::2], strict=True))
+
+
+def _every_other(a: Term, b: Term, start: int) -> Term:
+    return a.shuffle(b, range(start, 2 * a.lanes, 2))
+
+
+def _interleaved(a: Term, b: Term, start: int) -> Term:
+    return a.shuffle(b, [start + n // 2 + n % 2 * a.lanes for n in range(a.lanes)])

@@ -1,0 +1,96 @@
+"""Choosing the block of a nest that becomes straight code, by an estimate of its cycles for each element."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from typing import NamedTuple
+
+from plait._src.engine.compiler.expressions import Active, Apply, Expression, Load, arguments_of, strides_of
+from plait._src.engine.compiler.tasks import Nest, Store
+from plait._src.engine.ir.primitives.functions import FUNCTIONS
+from plait._src.engine.ir.sizes import Shape
+
+_MOST_INSTRUCTIONS = 160
+_LATENCY = 4
+_SUMS_IN_FLIGHT = 8
+"""So many independent sums keep two multipliers busy."""
+_SPARE_REGISTERS = 4
+
+
+class Blocking(NamedTuple):
+    """`loops` lists the axes that still need one, outermost first."""
+
+    factors: dict[int, int]
+    loops: list[int]
+
+
+def moving_axes(strides: Shape, axes: dict[int, int]) -> frozenset[int]:
+    return frozenset(axis for axis in axes if strides and strides[axis] != 0)
+
+
+def dependence(nest: Nest, axes: dict[int, int]) -> dict[Expression, frozenset[int]]:
+    """Along which of these axes each expression varies."""
+    found: dict[Expression, frozenset[int]] = {}
+    for item in nest.expressions:
+        own = frozenset(axes) if isinstance(item, Active) else moving_axes(strides_of(item), axes)
+        found[item] = own.union(*(found[argument] for argument in arguments_of(item)))
+    return found
+
+
+def copies_of_sum(terms: int, sums: int) -> int:
+    """Into how many parts each of a block's sums is divided, so that no addition waits for the one before."""
+    return max(min(terms // sums, _SUMS_IN_FLIGHT // sums), 1)
+
+
+def is_product(store: Store) -> bool:
+    return store.combine == "add" and isinstance(store.value, Apply) and store.value.function == "mul"
+
+
+def choose_blocking(nest: Nest, axes: dict[int, int], registers: int) -> Blocking:
+    """`axes` has the extent of each axis that needs a loop or unrolling."""
+    varies = dependence(nest, axes)
+    costs = [(varies[x], FUNCTIONS[x.function].cost if x.function in FUNCTIONS else 1) for x in varies if isinstance(x, Apply)]
+    loads = [varies[x] for x in varies if isinstance(x, Load)]
+    targets = [(moving_axes(store.target.strides, axes), store) for store in nest.stores]
+
+    def cycles(blocking: Blocking) -> float:
+        def count(along: frozenset[int]) -> int:
+            return math.prod(blocking.factors[axis] for axis in along)
+
+        block, inner = count(frozenset(axes)), blocking.loops[-1] if blocking.loops else None
+        arithmetic = sum(count(along) * cost for along, cost in costs)
+        memory: float = sum(map(count, loads))
+        waiting = held = 0
+        for along, store in targets:
+            sums = count(along)
+            arithmetic += block * (store.combine is not None and not is_product(store))
+            if store.combine and inner is not None and inner not in along:
+                parts = copies_of_sum(block, sums)
+                held, waiting = held + sums * parts, max(waiting, _LATENCY * block // (sums * parts))
+                memory += (2 + parts) * sums * blocking.factors[inner] / axes[inner]
+            else:
+                is_revisited = any(axis not in along for axis in blocking.loops)
+                memory += sums * (3 if is_revisited else 2)
+                held += sums * (sums < block)
+        shared = sorted(count(along) for along in loads if count(along) < block)
+        if block > 1 and (arithmetic + memory > _MOST_INSTRUCTIONS or held + sum(shared[:-1]) > registers - _SPARE_REGISTERS):
+            return math.inf
+        return (max(arithmetic / 2, memory / 2, waiting) + bool(blocking.loops)) / block * (1 + block / 500)
+
+    return min(_blockings(axes, [along for along, _ in targets]), key=cycles)
+
+
+def _blockings(axes: dict[int, int], targets: list[frozenset[int]]) -> list[Blocking]:
+    found, unrolled = [], list(axes)[-3:]
+    options = [[n for n in range(1, 17) if extent % n == 0] if axis in unrolled else [1] for axis, extent in axes.items()]
+    for chosen in itertools.product(*options):
+        if math.prod(chosen) > 64:
+            continue
+        factors = dict(zip(axes, chosen, strict=True))
+        # An axis that is summed over goes inside, where its sums can stay in registers.
+        loops = sorted((x for x in axes if factors[x] < axes[x]), key=lambda x: sum(x not in t for t in targets))
+        found += [Blocking(factors, [*(x for x in loops if x != inner), inner]) for inner in reversed(loops)]
+        if not loops:
+            found.append(Blocking(factors, []))
+    return found

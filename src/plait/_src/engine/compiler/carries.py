@@ -1,0 +1,32 @@
+"""Recognising how a loop hands on its state: `select(there is a step before, shift(state), initial state)`."""
+
+from __future__ import annotations
+
+from plait._src.engine.ir.primitives.maps import Map, Mark
+from plait._src.engine.ir.primitives.rows import GatherRows, shift_of
+from plait._src.engine.ir.primitives.shapes import Broadcast, Reshape
+from plait._src.engine.ir.primitives.sources import Fill
+from plait._src.engine.ir.program import Program
+from plait._src.engine.ir.stretches import Within
+from plait._src.engine.ir.tables import RowMap, Shifted
+
+
+def tested_rows(program: Program, number: int) -> RowMap | None:
+    """If a node is true just where a map of rows finds one, that map."""
+    while isinstance(program[number].primitive, Broadcast | Reshape | Mark):
+        number = program.operands(number)[0]
+    gather = program[number].primitive
+    if not isinstance(gather, GatherRows):
+        return None
+    source = program[program.operands(number)[0]].primitive
+    return gather.rows if isinstance(source, Fill) and source.value != 0 else None
+
+
+def carried_rows(program: Program, number: int) -> Shifted | Within | None:
+    """If a node chooses between a shifted state and an initial one, the rows at which it takes the former."""
+    node = program[number]
+    if node.primitive != Map("select"):
+        return None
+    rows = tested_rows(program, node.operands[0])
+    steps = shift_of(program[node.operands[1]].primitive)
+    return rows if isinstance(rows, Shifted | Within) and rows.steps == steps else None

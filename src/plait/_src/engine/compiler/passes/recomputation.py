@@ -1,0 +1,188 @@
+"""Keeping one large state for each stretch, and computing the others again for whatever needs them later."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from plait._src.engine.compiler.carries import carried_rows
+from plait._src.engine.ir.builder import Builder
+from plait._src.engine.ir.primitives.base import Trait
+from plait._src.engine.ir.primitives.indexing import Gather, Scatter
+from plait._src.engine.ir.primitives.maps import Mark
+from plait._src.engine.ir.primitives.reductions import ReduceRows
+from plait._src.engine.ir.primitives.rows import BroadcastRows, GatherRows, shift_of
+from plait._src.engine.ir.primitives.shapes import Place
+from plait._src.engine.ir.primitives.sources import Input
+from plait._src.engine.ir.program import Program
+from plait._src.engine.ir.rewrite import Copier
+from plait._src.engine.ir.stopping import Going
+from plait._src.engine.ir.stretches import Entrance, Within, restarted
+from plait._src.engine.ir.tables import Frame, Owner
+from plait._src.engine.ir.traversal import postorder
+from plait._src.engine.ir.value import Value
+
+_FEWEST_ELEMENTS = 128
+_LEAST_EXPANSION = 4
+"""A value is large if it has that many elements, and this many times as many as all that enters or leaves its loop."""
+
+
+def recompute_states(program: Program, late_inputs: Collection[int] = ()) -> Program:
+    """Give each later reader of a loop's large values a copy of the loop, which restarts at every stretch.
+
+    Before: h = f(shift(h), x);  dx = g(dy, h).
+    After:  the same h;  h' = f(h at the start of a stretch, or else shift(h'), x);  dx = g(dy, h').
+
+    Back ends that run the copy a stretch at a time then store neither. `late_inputs` are the positions of inputs that
+    arrive only in a later call.
+    """
+    stages: dict[int, int] = {}
+    late_reads: dict[tuple[int, int], int] = {}
+    for region in _regions(program):
+        found = _stages(program, region, late_inputs)
+        stages.update({number: found[number] for number in region})
+        own = {found[number] for number in region}
+        for number in region:
+            for reader in program.readers[number]:
+                if found[reader] != found[number] and found[reader] in own and _is_arithmetic(program, reader):
+                    late_reads[reader, number] = found[reader]
+    if not any(program.cycle_of[number] is not None for _, number in late_reads):
+        return program
+    return _Recomputer(program, stages, late_reads).run()
+
+
+def _size(program: Program, number: int) -> int:
+    size = program[number].type.size
+    return size if isinstance(size, int) else 1 << 62
+
+
+def _is_arithmetic(program: Program, number: int) -> bool:
+    """Whether a node can be part of a kernel that takes a sequence through all its steps."""
+    node = program[number]
+    if not isinstance(node.type.size, int) or isinstance(node.primitive, Going | Gather | Scatter | Place):
+        return False
+    if isinstance(node.primitive, GatherRows):
+        return isinstance(node.primitive.rows, Owner) or abs(shift_of(node.primitive)) == 1
+    return node.primitive.has(Trait.FUSED) and node.primitive.is_row_local
+
+
+def _regions(program: Program) -> list[set[int]]:
+    cycles = {members[0]: members for members in program.components if program.cycle_of[members[0]] is not None}
+    regions: list[set[int]] = []
+    seen: set[int] = set()
+    for first, members in cycles.items():
+        large = max(_size(program, member) for member in members)
+        if first in seen or large < _FEWEST_ELEMENTS or not all(_is_arithmetic(program, n) for n in members):
+            continue
+        region = _region_around(program, first, large, cycles)
+        if seen.isdisjoint(region) and _is_worth_recomputing(program, region, large):
+            regions.append(region)
+            seen |= region
+    return regions
+
+
+def _region_around(program: Program, first: int, large: int, cycles: dict[int, list[int]]) -> set[int]:
+    """The large values that are connected to a cycle, and the whole of each cycle that holds one."""
+    space = program[first].type.space
+
+    def is_large(number: int) -> bool:
+        return program[number].type.space == space and _size(program, number) * 2 > large
+
+    def neighbours(number: int) -> list[int]:
+        found = [x for x in (*program.operands(number), *program.readers[number]) if is_large(x)]
+        found = [x for x in found if not _is_same_at_every_step(program, x)] if is_large(number) else []
+        label = program.cycle_of[number]
+        return found if label is None else [*found, *(cycles[label] if number == label else [label])]
+
+    return set(postorder([first], neighbours))
+
+
+def _is_same_at_every_step(program: Program, number: int) -> bool:
+    """Or at all but one, as the cotangent of a final state is."""
+    primitive = program[number].primitive
+    if isinstance(primitive, GatherRows):
+        return not primitive.rows.source.is_sequence
+    return isinstance(primitive, BroadcastRows) or primitive.has(Trait.GENERATED)
+
+
+def _is_worth_recomputing(program: Program, region: set[int], large: int) -> bool:
+    """Whether all that crosses the region's edge at each step is small."""
+    if not all(_is_arithmetic(program, number) for number in region):
+        return False
+    if any(isinstance(carried_rows(program, number), Within) for number in region):
+        return False
+    crossing = set(program.roots) & region
+    for number in region:
+        outside = [x for x in program.operands(number) if x not in region]
+        crossing.update(x for x in outside if program[x].type.space.is_sequence and not _is_same_at_every_step(program, x))
+        for reader in program.readers[number]:
+            if reader not in region and not _leaves_once(program, reader):
+                crossing.add(reader if _is_arithmetic(program, reader) else number)
+    return all(_size(program, number) * _LEAST_EXPANSION <= large for number in crossing)
+
+
+def _leaves_once(program: Program, reader: int) -> bool:
+    primitive = program[reader].primitive
+    return isinstance(primitive, ReduceRows) or (isinstance(primitive, GatherRows) and isinstance(primitive.rows, Frame))
+
+
+def _stages(program: Program, region: set[int], late_inputs: Collection[int]) -> list[int]:
+    """Number the nodes, so that those of the region with one number can run in one loop, after the lower ones."""
+    stages = [0] * len(program.nodes)
+    is_downstream = [False] * len(program.nodes)
+    directions: dict[int, int] = {}
+    for members in program.components:
+        inside = members[0] in region
+        operands = {x for member in members for x in program.operands(member)}.difference(members)
+        # What has left the region may have been summed across slices, and so is complete only when its loop ends.
+        stage = max((stages[x] + (inside and x not in region and is_downstream[x]) for x in operands), default=0)
+        source = program[members[0]].primitive
+        if isinstance(source, Input) and source.position in late_inputs:
+            stage = len(program.nodes)
+        if inside and program.cycle_of[members[0]] is not None:
+            direction = next(filter(None, (shift_of(program[member].primitive) for member in members)))
+            while directions.setdefault(stage, direction) != direction:
+                stage += 1
+        downstream = (inside and program.cycle_of[members[0]] is not None) or any(is_downstream[x] for x in operands)
+        for member in members:
+            stages[member], is_downstream[member] = stage, downstream
+    return stages
+
+
+class _Recomputer:
+    def __init__(self, program: Program, stages: dict[int, int], late_reads: dict[tuple[int, int], int]) -> None:
+        """`late_reads` gives the stage at which a node reads one of an earlier stage."""
+        self._program, self._stages, self._late_reads = program, stages, late_reads
+        self._copy = Copier(program, Builder(program.inputs))
+        self._again: dict[tuple[int, int], Value] = {}
+        self._pending: list[tuple[int, int]] = []
+
+    def run(self) -> Program:
+        program, build = self._program, self._copy.build
+        self._copy.run(self._with_own_operands)
+        for number, stage in self._pending:  # It grows meanwhile.
+            with build.at(program[number].location):
+                build.define(self._again[number, stage], self._computed_again(number, stage))
+        return self._copy.finish()
+
+    def _with_own_operands(self, copy: Copier, number: int) -> Value | None:
+        node, late = self._program[number], self._late_reads
+        operands = [self._at_stage(x, late[number, x]) if (number, x) in late else copy[x] for x in node.operands]
+        return copy.build.apply(node.primitive, *operands)
+
+    def _at_stage(self, number: int, stage: int) -> Value:
+        if (number, stage) not in self._again:
+            self._again[number, stage] = self._copy.build.declare(self._program[number].type)
+            self._pending.append((number, stage))
+        return self._again[number, stage]
+
+    def _computed_again(self, number: int, stage: int) -> Value:
+        program, node = self._program, self._program[number]
+        is_carry = carried_rows(program, number) is not None and node.operands[1] in self._stages
+        shift = node.operands[1] if is_carry else number
+        if direction := shift_of(program[shift].primitive):
+            checkpoints = self._copy[number].gather_rows(Entrance(node.type.space, direction))
+            return restarted(self._at_stage(program.operands(shift)[0], stage), direction, checkpoints)
+        # The mark keeps the copy from being merged with the original.
+        mark = Mark(f"stage {stage}")
+        operands = [self._at_stage(x, stage) if x in self._stages else self._copy[x].apply(mark) for x in node.operands]
+        return self._copy.build.apply(node.primitive, *operands)
