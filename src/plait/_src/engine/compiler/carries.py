@@ -1,14 +1,17 @@
-"""Recognising how a loop hands on its state: `select(there is a step before, shift(state), initial state)`."""
+"""Recognising the parts of a loop. A *carry* is `select(there is a step before, shift(state), initial state)`."""
 
 from __future__ import annotations
 
 from plait._src.engine.ir.primitives.maps import Map, Mark
 from plait._src.engine.ir.primitives.rows import GatherRows, shift_of
-from plait._src.engine.ir.primitives.shapes import Broadcast, Reshape
+from plait._src.engine.ir.primitives.shapes import Broadcast, Place, Reshape
+from plait._src.engine.ir.primitives.base import Trait
+from plait._src.engine.ir.primitives.indexing import Gather, Scatter
+from plait._src.engine.ir.stopping import Going
 from plait._src.engine.ir.primitives.sources import Fill
 from plait._src.engine.ir.program import Program
 from plait._src.engine.ir.stretches import Within
-from plait._src.engine.ir.tables import RowMap, Shifted
+from plait._src.engine.ir.tables import Owner, RowMap, Shifted
 
 
 def tested_rows(program: Program, number: int) -> RowMap | None:
@@ -30,3 +33,13 @@ def carried_rows(program: Program, number: int) -> Shifted | Within | None:
     rows = tested_rows(program, node.operands[0])
     steps = shift_of(program[node.operands[1]].primitive)
     return rows if isinstance(rows, Shifted | Within) and rows.steps == steps else None
+
+
+def is_arithmetic(program: Program, number: int) -> bool:
+    """Whether a node can be part of a kernel that takes a sequence through all its steps."""
+    node = program[number]
+    if not isinstance(node.type.size, int) or isinstance(node.primitive, Going | Gather | Scatter | Place):
+        return False
+    if isinstance(node.primitive, GatherRows):
+        return isinstance(node.primitive.rows, Owner) or abs(shift_of(node.primitive)) == 1
+    return node.primitive.has(Trait.FUSED) and node.primitive.is_row_local

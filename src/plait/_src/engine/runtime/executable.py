@@ -73,9 +73,9 @@ def _compile_for_card(program: Program, options: Options, place: Placement) -> R
 
 
 def _compile(program: Program, options: Options) -> Runner:
-    from plait._src.engine.backends.cpu.runner import CompiledProgram  # Loading LLVM takes a tenth of a second.
+    from plait._src.engine.backends.cpu.choosing import compile_for_cpu  # Loading LLVM takes a tenth of a second.
 
-    return CompiledProgram(program, options)
+    return compile_for_cpu(program, options)
 
 
 def _interpreting_cost(program: Program) -> Extent:

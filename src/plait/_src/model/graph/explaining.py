@@ -9,6 +9,7 @@ from plait._src.engine.autodiff import vjp
 from plait._src.engine.compiler.options import Options
 from plait._src.engine.compiler.pipeline import ready_to_run
 from plait._src.engine.compiler.printing import format_schedule
+from plait._src.engine.compiler.variants import variants_of
 from plait._src.engine.ir.program import Program
 from plait._src.engine.runtime.devices import DeviceDescriptor, card_of, running_on
 from plait._src.engine.runtime.executable import Placement, forced_backend, placement
@@ -49,7 +50,12 @@ def _for_cpu(program: Program, options: Options) -> str:
     from plait._src.engine.backends.cpu.target import host_target
     from plait._src.engine.backends.cpu.threads import thread_count
 
-    return format_schedule(cpu_schedule(program, options, thread_count(), host_target()))
+    threads, target = thread_count(), host_target()
+    sections = [format_schedule(cpu_schedule(program, options, threads, target))]
+    for variant in variants_of(program, options, threads, target.vector_bytes):
+        schedule = cpu_schedule(variant.program(), options, threads, target, fills_lanes=True)
+        sections.append(f"or, for {variant.use}\n{format_schedule(schedule)}")
+    return "\n\n".join(sections)
 
 
 def _for_gpu(program: Program, options: Options, place: Placement) -> str:

@@ -37,8 +37,8 @@ WORK_WORTH_THREADS = 1_000_000
 """In multiplications or their like: about as long as waking and joining the other threads takes."""
 
 
-def cpu_schedule(program: Program, options: Options, threads: int, target: Target) -> Schedule:
-    schedule = make_schedule(program, options, threads, Machine(target.vector_bytes))
+def cpu_schedule(program: Program, options: Options, threads: int, target: Target, fills_lanes: bool = False) -> Schedule:
+    schedule = make_schedule(program, options, threads, Machine(target.vector_bytes, fills_lanes))
     prepare_products(schedule, target)
     return schedule
 
@@ -72,12 +72,12 @@ def _pauses(schedule: Schedule) -> list[_Pause]:
 
 
 class CompiledProgram:
-    def __init__(self, program: Program, options: Options) -> None:
+    def __init__(self, program: Program, options: Options, fills_lanes: bool = False) -> None:
         self._threads = thread_count(options.threads)
         # A library that is kept to one thread has none that spin, and may be in a child that cannot use its pool.
         self._openmp = None if options.threads == 1 else options.openmp
         self._bounds = Bounds(program)
-        self.schedule = schedule = cpu_schedule(program, options, self._threads, host_target())
+        self.schedule = schedule = cpu_schedule(program, options, self._threads, host_target(), fills_lanes)
         self._plan = MemoryPlan(schedule, self._threads, options)
         check_schedule(schedule, self._plan)
         self._layout = FrameLayout()

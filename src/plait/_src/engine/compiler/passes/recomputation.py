@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from plait._src.engine.compiler.carries import carried_rows
+from plait._src.engine.compiler.carries import carried_rows, is_arithmetic
 from plait._src.engine.ir.builder import Builder
 from plait._src.engine.ir.primitives.base import Trait
 from plait._src.engine.ir.primitives.indexing import Gather, Scatter
@@ -43,7 +43,7 @@ def recompute_states(program: Program, late_inputs: Collection[int] = ()) -> Pro
         own = {found[number] for number in region}
         for number in region:
             for reader in program.readers[number]:
-                if found[reader] != found[number] and found[reader] in own and _is_arithmetic(program, reader):
+                if found[reader] != found[number] and found[reader] in own and is_arithmetic(program, reader):
                     late_reads[reader, number] = found[reader]
     if not any(program.cycle_of[number] is not None for _, number in late_reads):
         return program
@@ -55,23 +55,13 @@ def _size(program: Program, number: int) -> int:
     return size if isinstance(size, int) else 1 << 62
 
 
-def _is_arithmetic(program: Program, number: int) -> bool:
-    """Whether a node can be part of a kernel that takes a sequence through all its steps."""
-    node = program[number]
-    if not isinstance(node.type.size, int) or isinstance(node.primitive, Going | Gather | Scatter | Place):
-        return False
-    if isinstance(node.primitive, GatherRows):
-        return isinstance(node.primitive.rows, Owner) or abs(shift_of(node.primitive)) == 1
-    return node.primitive.has(Trait.FUSED) and node.primitive.is_row_local
-
-
 def _regions(program: Program) -> list[set[int]]:
     cycles = {members[0]: members for members in program.components if program.cycle_of[members[0]] is not None}
     regions: list[set[int]] = []
     seen: set[int] = set()
     for first, members in cycles.items():
         large = max(_size(program, member) for member in members)
-        if first in seen or large < _FEWEST_ELEMENTS or not all(_is_arithmetic(program, n) for n in members):
+        if first in seen or large < _FEWEST_ELEMENTS or not all(is_arithmetic(program, n) for n in members):
             continue
         region = _region_around(program, first, large, cycles)
         if seen.isdisjoint(region) and _is_worth_recomputing(program, region, large):
@@ -106,7 +96,7 @@ def _is_same_at_every_step(program: Program, number: int) -> bool:
 
 def _is_worth_recomputing(program: Program, region: set[int], large: int) -> bool:
     """Whether all that crosses the region's edge at each step is small."""
-    if not all(_is_arithmetic(program, number) for number in region):
+    if not all(is_arithmetic(program, number) for number in region):
         return False
     if any(isinstance(carried_rows(program, number), Within) for number in region):
         return False
@@ -116,7 +106,7 @@ def _is_worth_recomputing(program: Program, region: set[int], large: int) -> boo
         crossing.update(x for x in outside if program[x].type.space.is_sequence and not _is_same_at_every_step(program, x))
         for reader in program.readers[number]:
             if reader not in region and not _leaves_once(program, reader):
-                crossing.add(reader if _is_arithmetic(program, reader) else number)
+                crossing.add(reader if is_arithmetic(program, reader) else number)
     return all(_size(program, number) * _LEAST_EXPANSION <= large for number in crossing)
 
 

@@ -28,7 +28,7 @@ def _faster_form(copy: Copier, number: int) -> Value | None:
     program, node = copy.program, copy.program[number]
     if isinstance(node.primitive, RowProduct):
         left, right = (copy[x] for x in node.operands)
-        return _with_shared_operand(left, right) or _as_arithmetic(left, right)
+        return _with_shared_operand(left, right) or _if_thin(left, right)
     if isinstance(node.primitive, Transpose) and program.use_counts[node.operands[0]] == 1:
         return _transposed_at_source(copy[node.operands[0]], node.primitive)
     return None
@@ -88,12 +88,17 @@ def _multiplied(x: Value, weights: Value) -> Value:
     return concatenate(products, 0)
 
 
-def _as_arithmetic(left: Value, right: Value) -> Value | None:
+def _if_thin(left: Value, right: Value) -> Value | None:
     """A thin or tiny product would waste a tile. As a sum of products it also fuses with its neighbours."""
-    (groups, height, depth), width = left.shape, right.shape[2]
+    (_, height, depth), width = left.shape, right.shape[2]
     work = height * depth * width
     if 1 not in (height, depth, width) and not (isinstance(work, int) and work <= _TINY):
         return None
+    return as_arithmetic(left, right)
+
+
+def as_arithmetic(left: Value, right: Value) -> Value:
+    (groups, height, depth), width = left.shape, right.shape[2]
     terms = left.reshape((groups, height, depth, 1)) * right.reshape((groups, 1, depth, width))
     return terms.sum([2]).reshape((groups, height, width))
 

@@ -209,14 +209,17 @@ class _Assembler:
         target, buffer = statement.store.target, statement.store.target.buffer
         readers = self.group.outside[buffer]
         is_whole = buffer in self.group.results
-        if is_state and self.group.lanes in (Lanes.ANY, Lanes.SLICES):
-            entrance = Entrance(statement.space, stage.direction)
-            copies = [x for x in self.group.checkpoints if x in readers and x.reads[0].path == (entrance,)]
-            readers = [x for x in readers if x not in copies]
-            self.checkpoints += copies
-            for copy in copies:
-                kept = replace(copy.store.target, path=(StretchOf(statement.space),), strides=target.strides)
+        for copy in [x for x in self.group.checkpoints if x in readers]:
+            kept = replace(copy.store.target, path=(StretchOf(statement.space),), strides=target.strides)
+            is_on_entering = copy.reads[0].path == (Entrance(statement.space, stage.direction),)
+            if is_on_entering and is_state:
                 stage.entering.append(self._copy_out(statement.domain, private, kept, None))
+            elif not is_on_entering and stage is self.stages[-1] and len(self.writers[buffer]) == 1 and private.buffer in self.states:
+                self.leaving.append(self._copy_out(statement.domain, replace(private, buffer=self.states[private.buffer]), kept, None))
+            else:
+                continue
+            readers = [x for x in readers if x is not copy]
+            self.checkpoints.append(copy)
         paths = {access.path for x in readers for access in x.reads if access.buffer is buffer}
         last = Frame(statement.space, -1 if stage.direction > 0 else 0)
         may_wait = self.order.carries_on and stage is self.stages[-1] and self.options.runs("step-memory")

@@ -36,10 +36,10 @@ _USE_WITHOUT_SLICES = 0.4
 
 @dataclass(frozen=True)
 class Machine:
-    """`many_sequences` promises enough of them to fill most lanes of a vector."""
+    """`fills_lanes` promises enough sequences, or stretches of them, for most lanes of a vector."""
 
     vector_bytes: int
-    many_sequences: bool = False
+    fills_lanes: bool = False
 
 
 class _Choice(NamedTuple):
@@ -91,6 +91,7 @@ class _Grouper:
         self.components = components(self.tasks, self._needs)
         self.free: dict[Task, list[Statement]] = {}
         """For each statement that may still join a sweep, those that would have to come with it."""
+        self.restarting: set[Task] = set()
         self.bits: dict[Task, int] = {}
         self.ancestors: dict[Task, int] = {}
 
@@ -109,8 +110,9 @@ class _Grouper:
                 self.bits[member], self.ancestors[member] = 1 << position, above
                 if can_join:
                     self.free[member] = statements
+        self.restarting = {task for loop in loops if _restarts(loop) for task in loop}
         # A loop that restarts exists only for its readers, so it has the first claim on them.
-        for loop in sorted(loops, key=lambda members: not _restarts(members)):
+        for loop in sorted(loops, key=lambda members: members[0] not in self.restarting):
             if loop[0] in self.free and (choice := self._choose(self.free[loop[0]])):
                 self._replace(choice)
 
@@ -132,14 +134,14 @@ class _Grouper:
             return None
         width = self._width(loop)
         choices = self._sliced(loop, width) if self.options.runs("slices") else []
-        is_tiny = sum(map(_volume, loop)) <= _TINY or (self.machine.many_sequences and _are_narrow(loop))
+        is_tiny = sum(map(_volume, loop)) <= _TINY or (self.machine.fills_lanes and _are_narrow(loop))
         if not choices and is_tiny and self.options.runs("tiny-states"):
             statements = self._grown(loop, _are_narrow)
             order = order_statements(statements)
             assert order is not None
             needs_whole_sequences = order.carries_on or any(x.groups for x in statements)
             return _Choice(Lanes.SEQUENCES if needs_whole_sequences else Lanes.STRETCHES, statements)
-        if _restarts(loop) or self._checkpoints(loop):
+        if loop[0] in self.restarting or self._checkpoints(loop):
             choices.append(_Choice(Lanes.ANY, self._grown(loop, lambda _: True)))
         return min(choices, key=lambda choice: self._cost(choice, loop, width), default=None)
 
@@ -195,10 +197,12 @@ class _Grouper:
 
     def _neighbours(self, members: list[Statement]) -> dict[Task, int]:
         """With the size of the largest buffer that each shares."""
-        inside, found = set(members), dict[Task, int]()
+        inside, found, restarts = set(members), dict[Task, int](), not self.restarting.isdisjoint(members)
         for member in members:
             links = [(x.buffer, self.writers[x.buffer]) for x in member.reads]
             links += [(x.buffer, self.readers[x.buffer]) for x in member.writes]
+            if restarts:  # Loops that restart side by side share the moving of their inputs.
+                links += [(x.buffer, [y for y in self.readers[x.buffer] if y in self.restarting]) for x in member.reads]
             for buffer, others in links:
                 for other in others:
                     if other in self.free and other not in inside and other.space == member.space:

@@ -1,0 +1,123 @@
+"""Writing a tiny loop's products and solves as arithmetic, so that its vectors can run across sequences."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from plait._src.engine.compiler.carries import is_arithmetic
+from plait._src.engine.compiler.passes.row_products import as_arithmetic
+from plait._src.engine.ir.primitives.base import Trait
+from plait._src.engine.ir.primitives.matrices import RowProduct, Solve
+from plait._src.engine.ir.primitives.products import Product
+from plait._src.engine.ir.primitives.reductions import Reduce
+from plait._src.engine.ir.primitives.rows import shift_of
+from plait._src.engine.ir.program import Program
+from plait._src.engine.ir.rewrite import Copier, rewrite
+from plait._src.engine.ir.sizes import typical
+from plait._src.engine.ir.types import FLOAT64, Space
+from plait._src.engine.ir.value import Value, concatenate
+
+_LARGEST_VALUE = 1024
+_LARGEST_SYSTEM = 8
+_MOST_NODES = 400
+
+# In cycles, measured on a Zen 5. They only need to be right where the two ways differ by much.
+_PRODUCT_ROW, _OWN_PRODUCT, _SOLVE, _SUM = 50, 200, 600, 80
+_MOVE = 2
+
+
+class StepCost(NamedTuple):
+    """Roughly the cycles of one step: of one sequence by itself, and of as many as a vector has lanes."""
+
+    alone: float
+    across: float
+
+
+def tiny_loops(program: Program, vector_bytes: int) -> dict[int, tuple[Space, StepCost]]:
+    """By their labels, the cycles that would be faster with a sequence in each lane, if there were enough of them."""
+    found = {}
+    for members in program.components:
+        first = program[members[0]].type
+        if program.cycle_of[members[0]] is None or len(members) > _MOST_NODES:
+            continue
+        if all(_can_be_arithmetic(program, number) for number in members):
+            lanes = vector_bytes // max(first.dtype.itemsize, 4)
+            costs = [_cost(program, number, lanes) for number in members]
+            total = StepCost(sum(x.alone for x in costs), sum(x.across for x in costs))
+            if total.across < 0.8 * lanes * total.alone:
+                found[members[0]] = first.space, total
+    return found
+
+
+def _can_be_arithmetic(program: Program, number: int) -> bool:
+    node = program[number]
+    types = [program[x].type for x in (number, *node.operands) if program[x].type.space == node.type.space]
+    if not all(x.is_dense and isinstance(x.size, int) and 0 < x.size <= _LARGEST_VALUE for x in types):
+        return False
+    if isinstance(node.primitive, Solve):
+        return typical(node.type.shape[1]) <= _LARGEST_SYSTEM
+    return isinstance(node.primitive, Product | RowProduct) or is_arithmetic(program, number)
+
+
+def _cost(program: Program, number: int, lanes: int) -> StepCost:
+    node = program[number]
+    size, width = typical(node.type.size), typical(node.type.shape[-1]) if node.type.shape else 1
+    first = program[node.operands[0]].type
+    depth, terms = typical(first.shape[-1]) if first.shape else 1, typical(first.size)
+    vectors = size // width * math.ceil(width / lanes)
+    match node.primitive:
+        case Product():
+            return StepCost(vectors * depth / 2 + _PRODUCT_ROW * math.sqrt(size // width), size * (depth / 2 + 2 * _MOVE))
+        case RowProduct():
+            return StepCost(vectors * depth + _OWN_PRODUCT, size * (depth / 2 + 2 * _MOVE))
+        case Solve():
+            return StepCost(_SOLVE + vectors * depth * 4, (size + terms) * depth * 2)
+        case Reduce():
+            return StepCost(_SUM + terms / lanes, terms / 2 + size * _MOVE)
+    if node.primitive.has(Trait.ARITHMETIC):
+        return StepCost(math.ceil(size / lanes) * node.primitive.cost / 2 + 1, size * node.primitive.cost / 2)
+    return StepCost(0, size * _MOVE * (shift_of(node.primitive) != 0))
+
+
+def write_as_arithmetic(program: Program, cycles: set[int]) -> Program:
+    def expanded(copy: Copier, number: int) -> Value | None:
+        if program.cycle_of[number] not in cycles:
+            return None
+        node = program[number]
+        operands = [copy[x] for x in node.operands]
+        match node.primitive:
+            case Product():
+                left, right = operands[0], operands[1].broadcast_rows(node.type.space)
+                return (left.reshape((*left.shape, 1)) * right).sum([-2]).reshape(node.type.shape)
+            case RowProduct():
+                return as_arithmetic(*operands)
+            case Solve():
+                return _solved(*operands)
+        return None
+
+    return rewrite(program, expanded)
+
+
+def _solved(matrix: Value, right: Value) -> Value:
+    """Elimination with partial pivoting, in float64. Masks choose the pivots, since each lane has its own."""
+    size = typical(matrix.shape[1])
+    rest = concatenate([matrix.cast(FLOAT64), right.cast(FLOAT64)], 2)
+    rows, pivots = [], []
+    for left in range(size, 0, -1):
+        magnitude = rest.slice(2, 0, 1).map("abs")
+        is_largest = magnitude.map("equal", magnitude.reduce("max", [1]))
+        place = magnitude.iota(1)
+        is_pivot = place.map("equal", is_largest.select(place, left).reduce("min", [1]))
+        row = is_pivot.select(rest, 0).sum([1])
+        pivots.append(row.slice(2, 0, 1))
+        rows.append(row.slice(2, 1, row.shape[2]) * (1 / pivots[-1]))
+        if left > 1:
+            others = is_pivot.slice(1, 1, left).select(rest.slice(1, 0, 1), rest.slice(1, 1, left))
+            rest = others.slice(2, 1, others.shape[2]) - others.slice(2, 0, 1) * rows[-1]
+    solution = rows.pop()
+    for known, row in enumerate(reversed(rows), 1):
+        factors = row.slice(2, 0, known).transpose((0, 2, 1))
+        solution = concatenate([row.slice(2, known, row.shape[2]) - (factors * solution).sum([1]), solution], 1)
+    is_regular = concatenate(pivots, 1).map("not_equal", 0).reduce("min", [1])
+    return is_regular.select(solution, math.nan).cast(right.dtype)
