@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection
 
 from plait._src.engine.compiler.carries import carried_rows, is_arithmetic
@@ -9,9 +10,9 @@ from plait._src.engine.ir.builder import Builder
 from plait._src.engine.ir.primitives.base import Trait
 from plait._src.engine.ir.primitives.indexing import Gather, Scatter
 from plait._src.engine.ir.primitives.maps import Mark
-from plait._src.engine.ir.primitives.reductions import ReduceRows
+from plait._src.engine.ir.primitives.reductions import Reduce, ReduceRows
 from plait._src.engine.ir.primitives.rows import BroadcastRows, GatherRows, shift_of
-from plait._src.engine.ir.primitives.shapes import Place
+from plait._src.engine.ir.primitives.shapes import Broadcast
 from plait._src.engine.ir.primitives.sources import Input
 from plait._src.engine.ir.program import Program
 from plait._src.engine.ir.rewrite import Copier
@@ -71,17 +72,30 @@ def _regions(program: Program) -> list[set[int]]:
 
 
 def _region_around(program: Program, first: int, large: int, cycles: dict[int, list[int]]) -> set[int]:
-    """The large values that are connected to a cycle, and the whole of each cycle that holds one."""
+    """The large values and loops that are connected to a cycle, and the small values that follow without a sum."""
     space = program[first].type.space
 
     def is_large(number: int) -> bool:
-        return program[number].type.space == space and _size(program, number) * 2 > large
+        return _size(program, number) * 2 > large
+
+    @functools.cache
+    def is_large_loop(label: int) -> bool:
+        return any(map(is_large, cycles[label])) and all(is_arithmetic(program, x) for x in cycles[label])
+
+    def follows(reader: int, number: int) -> bool:
+        primitive = program[reader].primitive
+        if (label := program.cycle_of[reader]) is not None:
+            return is_large_loop(label) or is_large(number)
+        if is_large(reader):
+            return is_large(number) or isinstance(primitive, Broadcast)
+        return is_arithmetic(program, reader) and not is_large(number) and not isinstance(primitive, Reduce)
 
     def neighbours(number: int) -> list[int]:
-        found = [x for x in (*program.operands(number), *program.readers[number]) if is_large(x)]
-        found = [x for x in found if not _is_same_at_every_step(program, x)] if is_large(number) else []
-        label = program.cycle_of[number]
-        return found if label is None else [*found, *(cycles[label] if number == label else [label])]
+        found = [x for x in program.readers[number] if follows(x, number)]
+        found += [x for x in program.operands(number) if is_large(x) and not _is_same_at_every_step(program, x)]
+        if (label := program.cycle_of[number]) is not None:
+            found += cycles[label] if number == label else [label]
+        return [x for x in found if program[x].type.space == space]
 
     return set(postorder([first], neighbours))
 
@@ -106,7 +120,8 @@ def _is_worth_recomputing(program: Program, region: set[int], large: int) -> boo
         crossing.update(x for x in outside if program[x].type.space.is_sequence and not _is_same_at_every_step(program, x))
         for reader in program.readers[number]:
             if reader not in region and not _leaves_once(program, reader):
-                crossing.add(reader if is_arithmetic(program, reader) else number)
+                is_smaller = is_arithmetic(program, reader) and _size(program, reader) < _size(program, number)
+                crossing.add(reader if is_smaller else number)
     return all(_size(program, number) * _LEAST_EXPANSION <= large for number in crossing)
 
 

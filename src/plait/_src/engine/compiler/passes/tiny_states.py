@@ -8,13 +8,14 @@ from typing import NamedTuple
 from plait._src.engine.compiler.carries import is_arithmetic
 from plait._src.engine.compiler.passes.row_products import as_arithmetic
 from plait._src.engine.ir.primitives.base import Trait
+from plait._src.engine.ir.primitives.maps import Map
 from plait._src.engine.ir.primitives.matrices import RowProduct, Solve
-from plait._src.engine.ir.primitives.products import Product
-from plait._src.engine.ir.primitives.reductions import Reduce
+from plait._src.engine.ir.primitives.products import Outer, Product
+from plait._src.engine.ir.primitives.reductions import Reduce, ReduceRows
 from plait._src.engine.ir.primitives.rows import shift_of
 from plait._src.engine.ir.program import Program
 from plait._src.engine.ir.rewrite import Copier, rewrite
-from plait._src.engine.ir.sizes import typical
+from plait._src.engine.ir.sizes import typical, volume
 from plait._src.engine.ir.types import FLOAT64, Space
 from plait._src.engine.ir.value import Value, concatenate
 
@@ -81,11 +82,23 @@ def _cost(program: Program, number: int, lanes: int) -> StepCost:
 
 
 def write_as_arithmetic(program: Program, cycles: set[int]) -> Program:
+    """The gradients of their weights become sums over rows, so that they too can stay within the loop."""
+    is_from_loop = [False] * len(program.nodes)
+    for number, node in enumerate(program.nodes):
+        is_near = node.primitive.has(Trait.INLINED) and any(is_from_loop[x] for x in node.operands)
+        is_from_loop[number] = is_near or program.cycle_of[number] in cycles
+
     def expanded(copy: Copier, number: int) -> Value | None:
-        if program.cycle_of[number] not in cycles:
-            return None
         node = program[number]
         operands = [copy[x] for x in node.operands]
+        if isinstance(node.primitive, Outer) and all(is_from_loop[x] for x in node.operands):
+            return _outer_product(*operands)
+        if node.primitive == Map("add") and all(x.primitive == ReduceRows("add", None) for x in operands):
+            left, right = (x.operands[0] for x in operands)
+            are_single = all(program.use_counts[x] == 1 for x in node.operands)
+            return (left + right).reduce_rows() if are_single and left.type == right.type else None
+        if program.cycle_of[number] not in cycles:
+            return None
         match node.primitive:
             case Product():
                 left, right = operands[0], operands[1].broadcast_rows(node.type.space)
@@ -97,6 +110,14 @@ def write_as_arithmetic(program: Program, cycles: set[int]) -> Program:
         return None
 
     return rewrite(program, expanded)
+
+
+def _outer_product(left: Value, right: Value) -> Value | None:
+    shape = left.shape[-1], right.shape[-1]
+    if not isinstance(size := volume(shape), int) or size > _LARGEST_VALUE:
+        return None
+    terms = left.reshape((*left.shape, 1)) * right.reshape((*right.shape[:-1], 1, shape[1]))
+    return terms.sum(range(len(left.shape) - 1)).reshape(shape).reduce_rows()
 
 
 def _solved(matrix: Value, right: Value) -> Value:

@@ -5,12 +5,13 @@ from __future__ import annotations
 from plait._src.engine.backends.arguments import StepStarts
 from plait._src.engine.backends.cpu.assembly import INT, POINTER, Integer, Pointer, Term, element_type, vector_type
 from plait._src.engine.backends.cpu.routine import KernelRoutine
-from plait._src.engine.backends.cpu.sweeps.tables import RowsByStretch, StretchStepStarts
+from plait._src.engine.backends.cpu.sweeps.tables import Fact, RankedStretches, StretchStepStarts
 from plait._src.engine.backends.cpu.target import Target
 from plait._src.engine.compiler.buffers import Access, Buffer, Slot
 from plait._src.engine.compiler.sweeps.slicing import numbers
 from plait._src.engine.compiler.sweeps.sweep import Lanes, Sweep
 from plait._src.engine.ir.sizes import Extent, round_up
+from plait._src.engine.ir.stretches import StretchOf
 from plait._src.engine.ir.tables import RowMap, RowTable, Shifted
 from plait._src.engine.ir.types import ALIGNMENT
 
@@ -105,17 +106,21 @@ class Place:
     def row(self, path: tuple[RowMap, ...], lane: int = 0) -> Term:
         """A lane that is not in use gets the row of the last that is, and a missing row is read as row 0."""
         if (path, lane) not in self._rows:
-            back = self._steps_back(path)
-            if back is None:
-                row = self.routine.memory(path[-1])[self.row(path[:-1], lane)].at_least(0)
-            else:
-                row, count = self._step(back)
-                if lane:
-                    row = row + (self.code.term(count) - 1).at_least(0).at_most(lane)
-                if self.sweep.lanes is Lanes.STRETCHES:
-                    row = self.routine.memory(RowsByStretch(self.sweep.space))[row]
-            self._rows[path, lane] = row
+            self._rows[path, lane] = self._find_row(path, lane)
         return self._rows[path, lane]
+
+    def _find_row(self, path: tuple[RowMap, ...], lane: int) -> Term:
+        memory, axis, back = self.routine.memory, self.sweep.space, self._steps_back(path)
+        if self.sweep.lanes is Lanes.STRETCHES and path in ((), (StretchOf(axis),)):
+            row, time, rank = (memory(RankedStretches(axis, fact)) for fact in (Fact.ROW, Fact.TIME, Fact.RANK))
+            stretch = self.rank + self._lane_in_use(lane, 0)
+            return row[stretch] if path else memory(StepStarts(axis))[time[stretch] + self._time] + rank[stretch]
+        if back is None:
+            return memory(path[-1])[self.row(path[:-1], lane)].at_least(0)
+        return self._step(back)[0] + self._lane_in_use(lane, back)
+
+    def _lane_in_use(self, lane: int, back: int) -> Integer:
+        return (self.code.term(self._step(back)[1]) - 1).at_least(0).at_most(lane) if lane else 0
 
     def entry(self, path: tuple[RowMap, ...], table: RowTable) -> Term:
         """A vector, if lanes are rows. Of a shift's entry only the sign is right, which is all that is asked."""

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import enum
 from dataclasses import dataclass
 
 import numpy as np
 
 from plait._src.engine.ir.geometry import Geometry
-from plait._src.engine.ir.stretches import STRETCH, StretchOf, stretches_of
+from plait._src.engine.ir.stretches import STRETCH, stretches_of
 from plait._src.engine.ir.types import Array, Space
 
 
@@ -20,34 +21,38 @@ class RankedLengths:
         return layout.lengths[layout.order]
 
 
-def _stretch_lengths(axis: Space, geometry: Geometry) -> Array:
-    return np.bincount(geometry.table(StretchOf(axis)), minlength=geometry.size(stretches_of(axis).rows))
+class Fact(enum.Enum):
+    ROW = "its row among the stretches"
+    LENGTH = "its number of steps"
+    TIME = "its first step"
+    RANK = "the rank of its sequence"
 
 
 @dataclass(frozen=True)
-class RankedStretchLengths:
+class RankedStretches:
+    """One fact about each stretch of an axis, the longest first."""
+
     axis: Space
+    fact: Fact
 
     def build(self, geometry: Geometry) -> Array:
-        return np.sort(_stretch_lengths(self.axis, geometry))[::-1]
+        layout, stretches = geometry.layout(self.axis), geometry.layout(stretches_of(self.axis))
+        time = stretches.time * STRETCH
+        lengths = np.minimum(layout.lengths[stretches.owner] - time, STRETCH)
+        if self.fact is Fact.ROW:
+            return np.argsort(-lengths, kind="stable")
+        facts = {Fact.LENGTH: lengths, Fact.TIME: time, Fact.RANK: np.argsort(layout.order)[stretches.owner]}
+        ranked: Array = facts[self.fact][geometry.table(RankedStretches(self.axis, Fact.ROW))]
+        return ranked
 
 
 @dataclass(frozen=True)
 class StretchStepStarts:
+    """Where each step would start, if the stretches were packed as sequences are."""
+
     axis: Space
 
     def build(self, geometry: Geometry) -> Array:
-        counts = np.bincount(geometry.layout(self.axis).time % STRETCH, minlength=STRETCH)
+        lengths = geometry.table(RankedStretches(self.axis, Fact.LENGTH))
+        counts = len(lengths) - np.bincount(lengths, minlength=STRETCH + 1).cumsum()
         return np.append(0, counts.cumsum())
-
-
-@dataclass(frozen=True)
-class RowsByStretch:
-    """The frames as they would be packed if each stretch were a sequence."""
-
-    axis: Space
-
-    def build(self, geometry: Geometry) -> Array:
-        stretch = geometry.table(StretchOf(self.axis))
-        length = _stretch_lengths(self.axis, geometry)[stretch]
-        return np.lexsort((stretch, -length, geometry.layout(self.axis).time % STRETCH))

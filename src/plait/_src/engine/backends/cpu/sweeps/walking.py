@@ -13,7 +13,7 @@ from plait._src.engine.backends.cpu.nests import NestWriter
 from plait._src.engine.backends.cpu.routine import KernelRoutine
 from plait._src.engine.backends.cpu.sweeps.lane_nests import write_lane_nest
 from plait._src.engine.backends.cpu.sweeps.place import Place
-from plait._src.engine.backends.cpu.sweeps.tables import RankedLengths, RankedStretchLengths
+from plait._src.engine.backends.cpu.sweeps.tables import Fact, RankedLengths, RankedStretches
 from plait._src.engine.backends.cpu.sweeps.transposing import write_fold, write_transposition
 from plait._src.engine.backends.cpu.target import Target
 from plait._src.engine.compiler.buffers import Access
@@ -59,7 +59,7 @@ class _Walker:
         """Loops over this thread's slices. All the work is laid end to end, and each thread takes an equal piece."""
         sweep, place, code, routine = self.sweep, self.place, self.code, self.routine
         if sweep.lanes is Lanes.STRETCHES:
-            count, lengths = routine.size(stretches_of(sweep.space).rows), routine.memory(RankedStretchLengths(sweep.space))
+            count, lengths = routine.size(stretches_of(sweep.space).rows), routine.memory(RankedStretches(sweep.space, Fact.LENGTH))
         else:
             count, lengths = routine.size(BATCH.rows), routine.memory(RankedLengths(sweep.space))
         shares = code.term(routine.size(sweep.extra_shares + 1))
