@@ -1,7 +1,7 @@
 """CNTK's module of this name."""
 
+from plait import layers as _ours
 from plait.layers import *
-from plait.layers import __all__ as __all__
 
 # isort: split
 import cntk.layers.blocks as blocks
@@ -16,3 +16,7 @@ from cntk.ops import pooling as pooling
 from cntk.ops import softplus as softplus
 from cntk.ops import sqrt as sqrt
 from cntk.ops import unpooling as unpooling
+
+# What Plait has gained since stays out, so that `from cntk.layers import *` hides none of a script's own layers.
+__all__ = sorted(set(_ours.__all__) - {"CRF", "DeltaNet", "MinGRU", "SelectiveScan"})  # noqa: PLE0605
+del CRF, DeltaNet, MinGRU, SelectiveScan  # noqa: F821

@@ -7,7 +7,7 @@ from plait._src.model.graph.initializers import glorot_uniform
 from plait._src.model.graph.records import Record
 from plait._src.model.graph.variable import Constant, Parameter, Variable
 from plait._src.model.layers.attention import AttentionModel
-from plait._src.model.layers.cells import GRU, LSTM, RNNStep, RNNUnit
+from plait._src.model.layers.cells import GRU, LSTM, MinGRU, RNNStep, RNNUnit
 from plait._src.model.layers.compositions import For, ResNetBlock, Sequential, SequentialClique
 from plait._src.model.layers.convolution import (
     Convolution,
@@ -16,8 +16,10 @@ from plait._src.model.layers.convolution import (
     Convolution3D,
     SequentialConvolution,
 )
+from plait._src.model.layers.crf import CRF
 from plait._src.model.layers.delays import Delay, PastValueWindow
 from plait._src.model.layers.dense import Activation, Dense, Dropout, Embedding, Label
+from plait._src.model.layers.matrix_states import DeltaNet, SelectiveScan
 from plait._src.model.layers.normalization import BatchNormalization, LayerNormalization, Stabilizer
 from plait._src.model.layers.pooling import (
     AveragePooling,
@@ -68,6 +70,7 @@ from plait.layers import sequence
 
 # The operations, variables and initializer among these are here because CNTK's scripts take them from this module.
 __all__ = [
+    "CRF",
     "GRU",
     "LSTM",
     "Activation",
@@ -86,6 +89,7 @@ __all__ = [
     "ConvolutionTranspose2D",
     "ConvolutionTranspose3D",
     "Delay",
+    "DeltaNet",
     "Dense",
     "Dropout",
     "Embedding",
@@ -99,6 +103,7 @@ __all__ = [
     "LayerNormalization",
     "MaxPooling",
     "MaxUnpooling",
+    "MinGRU",
     "Parameter",
     "ParameterTensor",
     "PastValueWindow",
@@ -108,6 +113,7 @@ __all__ = [
     "Recurrence",
     "RecurrenceFrom",
     "ResNetBlock",
+    "SelectiveScan",
     "Sequence",
     "SequenceOver",
     "Sequential",

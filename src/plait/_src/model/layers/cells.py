@@ -16,7 +16,7 @@ from plait._src.model.graph.function import Function
 from plait._src.model.graph.variable import Parameter
 from plait._src.model.layers.constructors import GLOROT, OFF, ZERO, constructor
 from plait._src.model.layers.normalization import Stabilizer
-from plait._src.model.layers.wiring import activate, block
+from plait._src.model.layers.wiring import LINEAR, activate, block
 from plait._src.model.ops import sigmoid, slice, tanh, times
 
 _TANH: Any = default_override_or(tanh)
@@ -27,8 +27,8 @@ class _Cell:
     """The sizes of a cell, and the parts that all cells make alike."""
 
     def __init__(self, kind: str, shape: Any, cell_shape: Any, init: Any, stabilized: bool) -> None:
-        self.size = _width(kind, "shape", shape)
-        self.inner_size = self.size if cell_shape is None else _width(kind, "cell_shape", cell_shape)
+        self.size = one_size(kind, "shape", shape)
+        self.inner_size = self.size if cell_shape is None else one_size(kind, "cell_shape", cell_shape)
         self._init, self._stabilized, self._projects = init, stabilized, cell_shape is not None
 
     def weights(self, name: str, *shape: int) -> Parameter:
@@ -47,7 +47,7 @@ class _Cell:
         return [slice(stacked, -1, n * self.inner_size, (n + 1) * self.inner_size) for n in range(count)]
 
 
-def _width(kind: str, what: str, shape: Any) -> int:
+def one_size(kind: str, what: str, shape: Any) -> int:
     sizes = as_dims(shape)
     if len(sizes) != 1 or sizes[0] < 1:
         raise ArgumentError(f"{what} of {kind} must be one positive number, not {shape!r}")
@@ -123,6 +123,23 @@ def GRU(
         return project((1 - update) * candidate + update * h)
 
     return block("GRU", name, gru)
+
+
+@constructor
+def MinGRU(shape: Any, activation: Any = LINEAR, init: Any = GLOROT, init_bias: Any = ZERO, name: str = "") -> Function:
+    """The minimal GRU of Feng et al. (2024), (h, x) -> (1 - z) * h + z * candidate, for `Recurrence` or `Fold`.
+
+    `W` and `b` hold the gate z and the candidate, which read only `x`. An `activation` applies to the candidate.
+    """
+    cell = _Cell("MinGRU", shape, None, init, stabilized=False)
+    b, W = Parameter(2 * cell.size, init_bias, name="b"), cell.weights("W", INFERRED, 2 * cell.size)
+
+    def min_gru(h: Any, x: Any) -> Any:
+        gate, candidate = cell.split(b + times(x, W), 2)
+        z = sigmoid(gate)
+        return (1 - z) * h + z * activate(activation, candidate)
+
+    return block("MinGRU", name, min_gru)
 
 
 @constructor

@@ -9,7 +9,7 @@ from plait._src.model.graph.function import Function
 from plait._src.model.graph.variable import Constant
 from plait._src.model.layers.constructors import OFF, ZERO, constructor
 from plait._src.model.layers.recurrence import as_initial_state
-from plait._src.model.layers.wiring import block, define
+from plait._src.model.layers.wiring import block, block_if_stored
 from plait._src.model.ops import sequence, splice
 
 
@@ -21,8 +21,7 @@ def Delay(T: int = 1, initial_state: Any = ZERO, name: str = "") -> Function:
     def delay(x: Any) -> Function:
         return sequence.delay(x, initial, T)
 
-    # A block holds only stored values.
-    return block("Delay", name, delay) if initial.is_constant or initial.is_parameter else define(delay, ["x"], name)
+    return block_if_stored("Delay", name, delay, initial)
 
 
 @constructor

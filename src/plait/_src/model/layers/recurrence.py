@@ -43,7 +43,7 @@ def as_initial_state(state: Any) -> Variable:
     return new_literal(state, None, may_meet_integers=True)
 
 
-def _close_cycle(
+def close_cycle(
     step: Callable[..., Sequence[Variable]], initial: Sequence[Any], time_step: int
 ) -> tuple[Variable, ...]:
     """Feed the last outputs of `step` back to it, one for each initial state. Returns all its outputs."""
@@ -105,7 +105,7 @@ class _Step:
                 for state in self._function(*previous, x).outputs
             ]
 
-        states = _close_cycle(step, initial, -1 if go_backwards else 1)
+        states = close_cycle(step, initial, -1 if go_backwards else 1)
         return states if full_state else states[:1]
 
 
@@ -192,7 +192,7 @@ def UnfoldFrom(
         def step(*previous: Any) -> tuple[Variable, ...]:
             return as_variables([reconcile_dynamic_axes(each, frames) for each in generate(*previous).outputs])
 
-        output = _close_cycle(step, values[:-1], 1)[0]
+        output = close_cycle(step, values[:-1], 1)[0]
         if until is None:
             return output
         # CNTK can load this form, and the compiler finds in it where the loop may stop.

@@ -8,6 +8,7 @@ from typing import Any
 
 from plait._src.model.graph.defaults import default_override_or
 from plait._src.model.graph.function import Function, as_variables
+from plait._src.model.graph.variable import Variable
 from plait._src.model.layers.constructors import expect_function
 from plait._src.model.ops import alias, combine
 from plait._src.model.ops.functions import BlockFunction
@@ -31,6 +32,12 @@ def define(body: Callable[..., Any], argument_names: Iterable[str], name: str = 
     parameters = [inspect.Parameter(each, inspect.Parameter.POSITIONAL_OR_KEYWORD) for each in argument_names]
     named_body.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     return Function(named_body)
+
+
+def block_if_stored(op_name: str, name: str, body: Callable[[Any], Any], initial_state: Variable) -> Function:
+    """A block holds only stored values. With a computed initial state, the layer's operations stay visible."""
+    is_stored = initial_state.is_constant or initial_state.is_parameter
+    return block(op_name, name, body) if is_stored else define(body, ["x"], name)
 
 
 def argument_names(layer: Function) -> list[str]:

@@ -1,0 +1,80 @@
+"""A linear-chain conditional random field.
+
+A backward recurrence scores each tag together with all that may follow it. Given the tag before, a frame is then an
+ordinary choice among classes: the loss is a sum of cross-entropies, and the best path is chosen from the front. Unlike
+the difference between a path's score and the normaliser, this keeps its digits on long sequences.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from plait._src.base.arguments import whole_number
+from plait._src.base.errors import entry_point
+from plait._src.model.graph.function import Function, apply
+from plait._src.model.graph.variable import Constant, Parameter
+from plait._src.model.layers.recurrence import Recurrence
+from plait._src.model.layers.wiring import block
+from plait._src.model.ops import element_max, reduce_log_sum_exp, reduce_max, reshape, sequence
+from plait._src.model.ops.criteria import cross_entropy_with_softmax
+from plait._src.model.ops.embedding import Embed
+from plait._src.model.ops.library import call
+
+_NEVER = -1e30
+"""Unlike minus infinity, it leaves the gradient finite at a tag that nothing may follow."""
+
+
+class CRF:
+    """A linear-chain conditional random field over sequences whose frames have a score for each of `num_tags` tags.
+
+    A path of tags scores the sum of those, of `transitions[earlier, later]` for each pair of neighbours, and of
+    `start[first]` and `end[last]`. These three parameters begin at `init`, `init_start` and `init_end`. A score of
+    minus infinity forbids its choice, and stays so in training.
+    """
+
+    @entry_point
+    def __init__(self, num_tags: int, init: Any = 0, init_start: Any = 0, init_end: Any = 0) -> None:
+        self._count = whole_number(num_tags, "num_tags", 2)
+        self.transitions = Parameter((self._count, self._count), init, name="transitions")
+        self.start = Parameter(self._count, init_start, name="start")
+        self.end = Parameter(self._count, init_end, name="end")
+
+    @entry_point
+    def loss(self, scores: Any, tags: Any, name: str = "") -> Function:
+        """The negative log-likelihood of each sequence of `tags`, which are integer ids or one-hot vectors."""
+        cross_entropy_with_softmax(scores, tags)  # Explains tags that do not fit the scores.
+        return block("CRFLoss", name, self._loss)(scores, tags)
+
+    @entry_point
+    def decode(self, scores: Any, name: str = "") -> Function:
+        """The best path, by Viterbi's algorithm: an int64 id for each frame."""
+        return block("CRFDecode", name, self._decode)(scores)
+
+    def _loss(self, scores: Any, tags: Any) -> Function:
+        # A one-hot vector times the transitions would be NaN wherever one is forbidden.
+        marks = apply(Embed(), tags, Constant(np.eye(self._count, dtype=np.float32)))
+        from_before = sequence.past_value(self._leaving(marks), self.start)
+        losses = cross_entropy_with_softmax(self._looking_ahead(scores, reduce_log_sum_exp) + from_before, tags)
+        return reshape(sequence.reduce_sum(losses), ())
+
+    def _decode(self, scores: Any) -> Function:
+        ahead = self._looking_ahead(scores, reduce_max)
+        leaving = Recurrence(lambda before, frame: self._leaving(frame + before), False, self.start)(ahead)
+        return call("argmax", ahead + sequence.past_value(leaving, self.start))
+
+    def _leaving(self, choices: Any) -> Function:
+        """The transitions from the tag that ranks first among `choices`."""
+        return call("take", self.transitions, call("argmax", choices), axis=0)
+
+    def _looking_ahead(self, scores: Any, combine: Callable[..., Function]) -> Function:
+        """Each tag's score plus that of the paths after it, which `combine` joins, up to a constant for each frame."""
+        scores = reshape(scores, self._count)  # A single score would broadcast.
+
+        def step(later: Any, frame: Any) -> Function:
+            totals = frame + later
+            return combine(element_max(self.transitions, _NEVER) + (totals - reduce_max(totals)), -1, keepdims=False)
+
+        return scores + sequence.future_value(Recurrence(step, True, self.end)(scores), self.end)
