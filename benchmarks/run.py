@@ -18,6 +18,8 @@ def benchmarks(options):
         "training": ["--compile", *(cntk or [])],
         "conditions": [],
         "torch_cells": [],
+        "cells": [],
+        "streams": [],
         "hvp": [],
         "grad_call": [],
         "distributed": [],
