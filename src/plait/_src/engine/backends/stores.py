@@ -27,18 +27,6 @@ class Remote:
         raise NotImplementedError
 
 
-class Foreign:
-    """Another library's contiguous memory on the host. Its address is quicker to find than an array is to make."""
-
-    address: int
-    size: int
-    shape: tuple[int, ...]
-    dtype: DType
-
-    def at_home(self) -> Array:
-        raise NotImplementedError
-
-
 class Mirrors:
     """What other code holds in place of a shared array, and may move elsewhere without notice."""
 
@@ -193,4 +181,4 @@ class Store:
 
 def array_of(given: Any) -> Any:
     """A program's input as code on the host takes it."""
-    return given.at_home() if isinstance(given, (Store, Foreign)) else given
+    return given.at_home() if isinstance(given, Store) else given
