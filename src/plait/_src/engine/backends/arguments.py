@@ -33,9 +33,13 @@ class Word:
     meaning: str
 
 
+class OwnTable:
+    """A table that only its back end can build."""
+
+
 SPARSE_PARTS = ("indptr", "indices", "data")
 
-Argument: TypeAlias = Extent | Buffer | SparsePart | Word | Table
+Argument: TypeAlias = Extent | Buffer | SparsePart | Word | Table | OwnTable
 
 _NO_ROWS = np.zeros(1, np.int64)
 """Stands in for an empty table, whose row 0 may be read and discarded."""
@@ -115,7 +119,7 @@ class FrameLayout:
         self.tables = [
             (slot, x)
             for x, slot in self.slots.items()
-            if not isinstance(x, int | Size | Buffer | SparsePart | Word | None)
+            if not isinstance(x, int | Size | Buffer | SparsePart | Word | OwnTable | None)
         ]
         in_arena = [
             (slot, plan.slot_of[x]) for x, slot in self.slots.items() if isinstance(x, Buffer) and x in plan.slot_of

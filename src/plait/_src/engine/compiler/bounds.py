@@ -43,6 +43,15 @@ class Bounds:
         self.check(Geometry())
         self._limits = {limit: found for limit, found in limits.items() if not _is_known(limit)}
         self._sizes = {size: at for size, at in sizes.items() if not isinstance(size, int)}
+        self._lattices = [limit for limit in self._limits if isinstance(limit, tuple)]
+        self.margins = [limit for limit in self._limits if not isinstance(limit, tuple)]
+        """If none of these is negative, `check_lattices` is all that remains of `check`."""
+        self.margins += [MOST_ELEMENTS - size for size in self._sizes]
+
+    def check_lattices(self, geometry: Geometry) -> None:
+        for lattice, size in self._lattices:
+            if not _is_inside(lattice, size, geometry):
+                self.check(geometry)
 
     def check(self, geometry: Geometry) -> None:
         for limit, (primitive, location) in self._limits.items():

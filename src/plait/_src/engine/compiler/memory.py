@@ -15,7 +15,7 @@ from plait._src.engine.compiler.tasks import buffers_of
 from plait._src.engine.ir.sizes import Extent, terms_of, typical
 from plait._src.engine.ir.types import ALIGNMENT, Array, RowCount
 
-_GAP = 3 * ALIGNMENT
+GAP = 3 * ALIGNMENT
 """Keeps buffers whose sizes are powers of two from competing for the same cache sets."""
 
 
@@ -36,6 +36,7 @@ class MemoryPlan:
         spans = lifetimes(schedule)
         # A missing row is read as row 0 and then discarded, so even an empty buffer needs one row.
         sizes = {buffer: (buffer.elements(threads) + _spare(buffer)) * buffer.type.dtype.itemsize for buffer in spans}
+        self.sizes = sizes
         self.slot_of = (
             _share_slots(spans, sizes) if options.runs("reuse-memory") else {b: n for n, b in enumerate(spans)}
         )
@@ -50,7 +51,7 @@ class MemoryPlan:
         if not self._extents:
             return np.zeros(0, np.int64), 0
         sizes = np.array([size(extent) for extent in self._extents], np.int64)[self._extent_of]
-        slots = np.maximum.reduceat(sizes, self._slot_starts) // ALIGNMENT * ALIGNMENT + _GAP
+        slots = np.maximum.reduceat(sizes, self._slot_starts) // ALIGNMENT * ALIGNMENT + GAP
         ends = np.cumsum(slots)
         return ends - slots, int(ends[-1])
 

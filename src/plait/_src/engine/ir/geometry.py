@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Protocol
@@ -16,6 +15,7 @@ from plait._src.engine.ir.sizes import Atom, Extent, Size, atoms_in
 from plait._src.engine.ir.types import BATCH, Array, RowCount, Space, Type
 
 BATCH_SIZE = RowCount(BATCH)
+_UNEVEN = "the axes of one call differ in their number of sequences"
 
 
 class Table(Protocol):
@@ -39,7 +39,7 @@ class Geometry:
         self._layouts, self._origins = dict(layouts or {}), dict(origins or {})
         for layout in self._layouts.values():
             if self.symbols.setdefault(BATCH_SIZE, len(layout.key)) != len(layout.key):
-                raise InvalidProgram("the axes of one call differ in their number of sequences")
+                raise InvalidProgram(_UNEVEN)
         self._sizes: dict[Size, int] = {}
         self._tables = {table: np.ascontiguousarray(rows, np.int64) for table, rows in (tables or {}).items()}
 
@@ -56,7 +56,11 @@ class Geometry:
         if isinstance(extent, int):
             return extent
         if (known := self._sizes.get(extent)) is None:
-            known = sum(n * math.prod(atom.value(self) for atom in atoms) for atoms, n in extent.terms)
+            known = 0
+            for atoms, term in extent.terms:
+                for atom in atoms:
+                    term *= atom.value(self)
+                known += term
             self._sizes[extent] = known
         return known
 
@@ -72,9 +76,7 @@ class Geometry:
         return known
 
     def layout(self, space: Space) -> Layout:
-        if space not in self._layouts:
-            self._derive(space, None)
-        return self._layouts[space]
+        return self._layouts.get(space) or self._derive(space, None)
 
     def origin(self, space: Space) -> Array:
         """For each row of a derived axis, the step of its parent that it came from."""
@@ -90,12 +92,15 @@ class Geometry:
     def with_symbol(self, atom: Atom, value: int) -> Geometry:
         return Geometry({**self.symbols, atom: value}, self._layouts, self._origins, self._tables)
 
-    def _derive(self, space: Space, data: Array | None) -> None:
+    def _derive(self, space: Space, data: Array | None) -> Layout:
         assert space.rule is not None, f"no lengths were given for axis {space}"
         lengths, steps = space.rule.derive(self, space, data)
         layout = Layout.of(lengths)
+        if len(layout.key) != self.batch:
+            raise InvalidProgram(_UNEVEN)
         self._origins[space] = layout.time if steps is None else steps[layout.position]
         self._layouts[space] = layout
+        return layout
 
 
 @dataclass(frozen=True)
@@ -117,7 +122,7 @@ class Requirement:
     def enforce(self, geometry: Geometry) -> Geometry:
         """Check the relation. If no input has a batch axis, equating the batch size to something sets it."""
         right = geometry.size(self.right)
-        if self.left == BATCH.rows and BATCH_SIZE not in geometry.symbols:
+        if BATCH_SIZE not in geometry.symbols and self.left == BATCH.rows:
             return geometry.with_symbol(BATCH_SIZE, right)
         left = geometry.size(self.left)
         if left > right or (left < right and not self.at_most):

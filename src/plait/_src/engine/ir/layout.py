@@ -7,7 +7,10 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
+from plait._src.base.errors import InvalidProgram
 from plait._src.engine.ir.types import Array
+
+_MOST_PADDING = 4
 
 
 class Layout:
@@ -18,25 +21,42 @@ class Layout:
     """
 
     def __init__(self, lengths: tuple[int, ...]) -> None:
-        self.key = lengths
-        self.lengths: Array = np.array(lengths, np.int64)
-        self.rows, self.longest = sum(lengths), max(lengths, default=0)
-        # A reader makes a layout for every minibatch, so these are methods: NumPy's functions cost twice as much.
-        self.order: Array = (-self.lengths).argsort(kind="stable")
-        self._counts = len(lengths) - np.bincount(self.lengths, minlength=1)[: self.longest].cumsum()
-        self.starts: Array = np.zeros(self.longest + 1, np.int64)
-        self._counts.cumsum(out=self.starts[1:])
+        # Real batches need a layout for every call, so it makes only the arrays that are asked for, and by their
+        # methods: NumPy's functions cost twice as much.
+        self.key, self.rows = lengths, sum(lengths)
+        self.longest, self._hash = max(lengths) if lengths else 0, hash(lengths)
+        if lengths and min(lengths) < 0:
+            raise InvalidProgram(f"a sequence cannot have {min(lengths)} frames")
 
     @staticmethod
     def of(lengths: Sequence[int] | Array) -> Layout:
         """The layout for these lengths. Inputs that share lengths share its tables."""
-        return _recent_layout(tuple(np.asarray(lengths, np.int64).tolist()))
+        return _recent_layout(tuple(lengths.astype(np.int64).tolist() if isinstance(lengths, np.ndarray) else lengths))
 
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, Layout) and self.key == other.key)
 
     def __hash__(self) -> int:
-        return hash((self.rows, self.longest, len(self.key)))
+        return self._hash
+
+    @cached_property
+    def lengths(self) -> Array:
+        return np.array(self.key, np.int64)
+
+    @cached_property
+    def order(self) -> Array:
+        """For each rank, its sequence's position in the user's batch."""
+        return (-self.lengths).argsort(kind="stable")
+
+    @cached_property
+    def _counts(self) -> Array:
+        return len(self.key) - np.bincount(self.lengths, minlength=1)[: self.longest].cumsum()
+
+    @cached_property
+    def starts(self) -> Array:
+        starts = np.zeros(self.longest + 1, np.int64)
+        self._counts.cumsum(out=starts[1:])
+        return starts
 
     @cached_property
     def time(self) -> Array:
@@ -56,7 +76,14 @@ class Layout:
     @cached_property
     def position(self) -> Array:
         """For each row, its position when the user's sequences are laid end to end."""
-        return (self.lengths.cumsum() - self.lengths)[self.owner] + self.time
+        if len(self.key) * self.longest > _MOST_PADDING * self.rows:
+            return (self.lengths.cumsum() - self.lengths)[self.owner] + self.time
+        # Cutting the padding out of a grid takes a third as many of NumPy's calls.
+        lengths = np.array(self.key, np.int64)
+        order, ends = (-lengths).argsort(kind="stable"), np.add.accumulate(lengths)
+        grid = np.arange(self.longest)[:, None] + (ends - lengths)[order]
+        positions: Array = grid[grid < ends[order]]
+        return positions
 
     @cached_property
     def _rank_of_sequence(self) -> Array:

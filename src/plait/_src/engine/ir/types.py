@@ -82,12 +82,15 @@ BATCH = Space("batch", SpaceKind.BATCH)
 class RowCount(Atom):
     space: Space
 
+    def __hash__(self) -> int:
+        return hash(self.space.name)
+
     @property
     def typical(self) -> int:
         return 1024 if self.space.is_sequence else 32
 
     def value(self, geometry: Geometry) -> int:
-        return geometry.layout(self.space).rows if self.space.is_sequence else geometry.symbols[self]
+        return geometry.layout(self.space).rows if self.space.is_sequence else geometry.batch
 
     def __str__(self) -> str:
         return f"rows({self.space})"

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from plait._src.engine.backends.arena import address_of
@@ -12,6 +10,7 @@ from plait._src.engine.backends.cpu import jit
 from plait._src.engine.backends.cpu.driver import COMMAND_WORDS, WORD, Command
 from plait._src.engine.backends.cpu.kernels import write_kernel
 from plait._src.engine.backends.cpu.library import library_call
+from plait._src.engine.backends.cpu.shares import Shares
 from plait._src.engine.backends.cpu.target import host_target
 from plait._src.engine.backends.cpu.threads import driver_addresses
 from plait._src.engine.backends.records import flattened
@@ -19,44 +18,7 @@ from plait._src.engine.backends.signatures import Filling
 from plait._src.engine.compiler.schedule import Schedule
 from plait._src.engine.compiler.stacks import MultiplyStacks
 from plait._src.engine.compiler.tasks import Clear, Host, Kernel, Loop, Multiply, Task
-from plait._src.engine.ir.geometry import Geometry
-from plait._src.engine.ir.sizes import Extent
-from plait._src.engine.ir.types import Array, Space
-
-_CACHED_WEIGHTS = 1 << 20
-"""Bytes of weights that one core's second-level cache can hold from step to step."""
-_WEIGHTS_WORTH_A_BARRIER = 1 << 18
-_WORK_WORTH_A_BARRIER = 1 << 20
-_STEP_OVERHEAD = 2
-"""Reading the weights for a step costs about as much as this many more rows."""
-
-
-@dataclass(frozen=True)
-class Shares:
-    """The ranks at which a loop's sequences are divided among threads, or -1s if threads divide each step instead."""
-
-    axis: Space
-    threads: int
-    weight_bytes: Extent
-    divisible_work: Extent
-    """Of one row's own products in a step."""
-
-    def build(self, geometry: Geometry) -> Array:
-        layout, weights = geometry.layout(self.axis), geometry.size(self.weight_bytes)
-        has_idle_threads = geometry.batch < self.threads
-        is_worth_dividing = (
-            weights > _WEIGHTS_WORTH_A_BARRIER or geometry.size(self.divisible_work) > _WORK_WORTH_A_BARRIER
-        )
-        if weights > _CACHED_WEIGHTS or (has_idle_threads and is_worth_dividing):
-            return np.full(self.threads + 1, -1)
-        lengths = np.append(layout.lengths[layout.order], 0)
-        before = np.concatenate([[0], np.cumsum(lengths[:-1])])
-        cuts = [0]
-        for others in range(self.threads - 1, 0, -1):
-            mine = before - before[cuts[-1]] + _STEP_OVERHEAD * lengths[cuts[-1]]
-            theirs = (before[-1] - before) / others + _STEP_OVERHEAD * lengths
-            cuts.append(cuts[-1] + int(np.maximum(mine, theirs)[cuts[-1] :].argmin()))
-        return np.array([*cuts, geometry.batch])
+from plait._src.engine.ir.types import Array
 
 
 class Commands:

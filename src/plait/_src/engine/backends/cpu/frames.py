@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import math
 import weakref
+from itertools import accumulate, chain, pairwise
 from typing import Any
 
 import numpy as np
 
-from plait._src.engine.backends.arena import address_of
+from plait._src.engine.backends.arena import Arena, address_of
 from plait._src.engine.backends.arguments import (
     SPARSE_PARTS,
     FrameLayout,
@@ -17,42 +17,72 @@ from plait._src.engine.backends.arguments import (
     checked_parts,
     checked_table,
 )
+from plait._src.engine.backends.cpu.frame_plans import FramePlan
 from plait._src.engine.backends.stores import array_of
+from plait._src.engine.compiler.bounds import Bounds
 from plait._src.engine.compiler.buffers import Buffer
 from plait._src.engine.ir.geometry import Geometry
+from plait._src.engine.ir.sizes import Extent
+from plait._src.engine.ir.types import Type
 
 
 def _unbound() -> None:
     """Like a dead weak reference."""
 
 
-class Frame:
-    """The frame for one geometry. Calls with the same sizes reuse it, and rewrite only what has moved."""
+class Framing:
+    """What the frames of one program have in common."""
 
-    def __init__(self, layout: FrameLayout, geometry: Geometry, inputs: list[Buffer]) -> None:
-        self._layout, self.geometry = layout, geometry
-        self.words = layout.constants.copy()
-        self.address = address_of(self.words)
-        for slot, size in layout.sizes:
-            self.words[slot] = geometry.size(size)
-        for slot, recipe in layout.tables:
-            self.words[slot] = address_of(checked_table(recipe, geometry))
-        self.offsets, self.arena_bytes = layout.plan.offsets(geometry.size)
-        self.arena_address, self._inputs = 0, inputs
+    def __init__(
+        self, layout: FrameLayout, bounds: Bounds, inputs: list[Buffer], outputs: list[Type], work: Extent
+    ) -> None:
+        self.layout, self.inputs = layout, inputs
         # Only for the dense inputs that native code reads: the others may be on axes that do not exist yet.
-        self._input_sizes = [math.prod(geometry.array_shape(x.type)) if x in layout.slots else None for x in inputs]
-        self.bound: list[Any] = [_unbound] * len(inputs)
+        sizes = [x.type.space.rows * x.type.size if x in layout.slots else 0 for x in inputs]
+        self.varying_inputs = [position for position, size in enumerate(sizes) if not isinstance(size, int)]
+        shapes = [(type.space.rows, *type.shape) for type in outputs]
+        self.plan = FramePlan(layout, bounds, [*sizes, *chain.from_iterable(shapes), work])
+        self.shapes = [slice(*ends) for ends in pairwise(accumulate(map(len, shapes), initial=len(sizes)))]
+        """Where each output's shape is among the sizes that the plan reports."""
+
+
+class Frame:
+    """Calls with the same geometry reuse it, and rewrite only what has moved."""
+
+    geometry: Geometry
+
+    def __init__(self, framing: Framing) -> None:
+        self._framing, self._layout, self._inputs = framing, framing.layout, framing.inputs
+        self.words = framing.plan.new_words()
+        self._words = self.words.data  # Single numbers are quicker to reach this way.
+        self.offsets = self.words[framing.plan.offsets]
+        self.address, self.arena_address, self._tables = address_of(self.words), 0, Arena(0)
+        self.bound: list[Any] = [_unbound] * len(self._inputs)
         """Weak references to the arrays and stores whose addresses are in the frame."""
-        self._held: dict[Buffer, Any] = {}
+        self._held: dict[object, Any] = {}
+
+    def resize(self, geometry: Geometry) -> None:
+        """Turn to another geometry. Inputs of a fixed size, such as parameters, stay bound."""
+        plan, words = self._framing.plan, self._words
+        self.geometry = geometry
+        self._tables = plan.fill(geometry, words, self._tables, self.arena_address)
+        for slot, recipe in plan.other_tables:
+            table = self._held[slot] = checked_table(recipe, geometry)
+            words[slot] = address_of(table)
+        for position in self._framing.varying_inputs:
+            self.bound[position] = _unbound
+        self._sizes = sizes = tuple(words[plan.reported])
+        self.output_shapes = [sizes[shape] for shape in self._framing.shapes]
+        self.work, self.arena_bytes = sizes[-1], words[plan.offsets.stop - 1]
 
     def use_arena(self, address: int) -> None:
         self.words[self._layout.arena_slots] = address + self.offsets[self._layout.arena_places]
         self.arena_address = address
 
     def bind_input(self, position: int, value: Any) -> None:
-        buffer, size = self._inputs[position], self._input_sizes[position]
-        if is_array := size is not None and value is not None:
-            check_dense(buffer, value, size or 0)
+        buffer = self._inputs[position]
+        if is_array := buffer in self._layout.slots and value is not None:
+            check_dense(buffer, value, self._sizes[position])
         self.bind(buffer, array_of(value))
         self.bound[position] = weakref.ref(value) if is_array else _unbound
 

@@ -12,7 +12,7 @@ from plait._src.engine.backends.arena import aligned_empty, borrow_arena, return
 from plait._src.engine.backends.arguments import FrameLayout
 from plait._src.engine.backends.cpu import pacing
 from plait._src.engine.backends.cpu.commands import Commands
-from plait._src.engine.backends.cpu.frames import Frame
+from plait._src.engine.backends.cpu.frames import Frame, Framing
 from plait._src.engine.backends.cpu.host_view import HostView
 from plait._src.engine.backends.cpu.kept_weights import Candidate, KeptWeights, lend
 from plait._src.engine.backends.cpu.preparation import prepare_products
@@ -75,7 +75,7 @@ class CompiledProgram:
         self._threads = thread_count(options.threads)
         # A library that is kept to one thread has none that spin, and may be in a child that cannot use its pool.
         self._openmp = None if options.threads == 1 else options.openmp
-        self._bounds = Bounds(program)
+        bounds = Bounds(program)
         self.schedule = schedule = cpu_schedule(program, options, self._threads, host_target())
         self._plan = MemoryPlan(schedule, self._threads, options)
         check_schedule(schedule, self._plan)
@@ -84,7 +84,8 @@ class CompiledProgram:
         self._layout.close(self._plan)
         self._kept = KeptWeights(schedule, self._layout, host_target()) if options.runs("keep-weights") else None
         self._output_types = [program[number].type for number in program.outputs]
-        self._work = sum(task.space.rows * task.work for task in schedule.tasks())
+        work = sum(task.space.rows * task.work for task in schedule.tasks())
+        self._framing = Framing(self._layout, bounds, schedule.inputs, self._output_types, work)
         self._pauses = _pauses(schedule)
         self._needs_host = bool(self._pauses) or not all(type.is_dense for type in self._output_types)
         self._run_alone = driver_entry("run_alone", 3)
@@ -95,14 +96,13 @@ class CompiledProgram:
         return Parts(self.schedule)
 
     def _prepare(self, geometry: Geometry) -> _Prepared:
+        retired = None
         for old in list(self._frames)[: 1 - geometry.worth_keeping]:
-            self._frames.pop(old, None)
-        self._bounds.check(geometry)
-        shapes = [geometry.array_shape(type) for type in self._output_types]
+            retired = self._frames.pop(old, None)
+        frame = retired.frame if retired else Frame(self._framing)
+        frame.resize(geometry)
         candidates = self._kept.wanted_for(geometry) if self._kept else []
-        return _Prepared(
-            Frame(self._layout, geometry, self.schedule.inputs), geometry.size(self._work), shapes, candidates
-        )
+        return _Prepared(frame, frame.work, frame.output_shapes, candidates)
 
     def __call__(self, inputs: Sequence[Any], geometry: Geometry) -> list[Any]:
         # A call takes its frame out of the cache, so that simultaneous calls never share one.

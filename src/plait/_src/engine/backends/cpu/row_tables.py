@@ -1,0 +1,211 @@
+"""Native routines for the tables that most programs need, since each batch of new lengths needs them all anew.
+
+`Table.build` defines what they hold, and builds every other table.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from plait._src.engine.backends.arguments import OwnTable, StepStarts
+from plait._src.engine.backends.cpu.assembly import INT, Integer, Module, Term, Variable
+from plait._src.engine.backends.cpu.nests import vector_loop
+from plait._src.engine.backends.cpu.routine import Routine
+from plait._src.engine.backends.cpu.shares import Shares, divides_steps, write_cuts
+from plait._src.engine.backends.records import Int64s, Number, Record
+from plait._src.engine.compiler.buffers import Slot
+from plait._src.engine.ir.geometry import Table
+from plait._src.engine.ir.sizes import Extent
+from plait._src.engine.ir.tables import Frame, Inverse, Owner, Padded, Shifted, Time
+from plait._src.engine.ir.types import BATCH, Space
+
+_LARGEST_STEP = 2**62
+_LANES = 4
+
+
+class NativeTable(NamedTuple):
+    routine: str
+    axis: Space
+    size: Extent
+    numbers: tuple[Extent, ...] = ()
+
+
+def native_table(table: Table | OwnTable) -> NativeTable | None:
+    match table:
+        case Time(axis):
+            return NativeTable("time", axis, axis.rows)
+        case Owner(axis):
+            return NativeTable("owner", axis, axis.rows)
+        case Shifted(axis, steps) if abs(steps) < _LARGEST_STEP:
+            return NativeTable("shifted", axis, axis.rows, (steps,))
+        case Slot(axis, depth):
+            return NativeTable("slot", axis, axis.rows, (depth,))
+        case Frame(axis, step) if abs(step) < _LARGEST_STEP:
+            return NativeTable("frame", axis, BATCH.rows, (step,))
+        case Inverse(Frame(axis, step)) if abs(step) < _LARGEST_STEP:
+            return NativeTable("inverse_frame", axis, axis.rows, (step,))
+        case Padded(axis):
+            return NativeTable("padded", axis, axis.grid.rows)
+        case Inverse(Padded(axis)):
+            return NativeTable("inverse_padded", axis, axis.rows)
+        case StepStarts(axis):
+            return NativeTable("step_starts", axis, axis.longest + 1)
+        case Shares(axis, threads, weight_bytes, work):
+            return NativeTable("shares", axis, threads + 1, (threads, weight_bytes, work))
+    return None
+
+
+@dataclass(frozen=True)
+class NativeLayout(Record):
+    """As in a `Layout`, but `lengths` are in the order of their ranks, and end with a 0."""
+
+    batch: Number
+    longest: Number
+    lengths: Int64s
+    order: Int64s
+    starts: Int64s
+
+
+def write_sort(module: Module) -> None:
+    """Fills in a layout from the user's lengths, by a counting sort that keeps its counts in `starts`."""
+    routine = Routine(module, "sort")
+    code, layout, given = routine.code, routine.take(NativeLayout, INT), routine.pointer(INT)
+    counts = layout.starts
+    with code.loop(0, layout.longest + 1) as length:
+        counts[length] = 0
+    with code.loop(0, layout.batch) as sequence:
+        counts[given[sequence]] += 1
+    longer = Variable(layout.batch)
+    with code.loop(0, layout.longest + 1) as length:
+        longer.set(longer.get() - counts[length])
+        counts[length] = longer.get()
+    with code.loop(0, layout.batch) as sequence:
+        length = given[sequence]
+        rank = counts[length]
+        layout.order[rank], layout.lengths[rank], counts[length] = sequence, length, rank + 1
+    # Each count has grown to the number of sequences with at least that length, which is the size of the step before.
+    layout.lengths[layout.batch] = layout.starts[0] = 0
+    with code.loop(0, layout.longest) as time:
+        layout.starts[time + 1] += layout.starts[time]
+
+
+class _TableRoutine(Routine):
+    """Takes a layout, a word to set if a row is out of range, the table with a spare entry, and then its numbers."""
+
+    def __init__(self, module: Module, name: str) -> None:
+        super().__init__(module, name)
+        self.layout, self._fault, self.table = self.take(NativeLayout, INT), self.pointer(INT), self.pointer(INT)
+        self.rows = self.layout.starts[self.layout.longest]
+        self.table[0] = 0  # Row 0 of an empty table may be read and discarded.
+
+    @contextmanager
+    def steps(self) -> Iterator[tuple[Term, Term, Term]]:
+        """Loop over each step's time, its first row and its number of rows."""
+        with self.code.loop(0, self.layout.longest) as time:
+            first = self.layout.starts[time]
+            yield time, first, self.layout.starts[time + 1] - first
+
+    def for_each_frame(self, entry: Callable[[Term, Term], Term]) -> None:
+        """Fill the table with a function of the rank and the time."""
+        with self.steps() as (time, first, count), self.code.loop(0, count) as rank:
+            self.table[first + rank] = entry(rank, time)
+
+    def count_up(self, first: Integer, count: Term, start: Integer, stride: int = 1) -> None:
+        """Fill `count` entries from the entry `first` on."""
+        ramp = self.code.vector(INT, [stride * lane for lane in range(_LANES)])
+        for n, mask in vector_loop(self.code, 0, count, _LANES):
+            (self.table + first + n).store(self.code.term(start + n * stride).splat(_LANES) + ramp, mask)
+
+    def checked(self, row: Term, rows: Term) -> Term:
+        with self.code.when(row.test("<", 0) | row.test(">=", rows)):
+            self._fault[0] = 1
+        return row
+
+    def row(self, rank: Term, time: Term) -> Term:
+        """Or -1 for a frame outside its sequence."""
+        row = Variable(self.code.term(-1))
+        with self.code.when(time.test(">=", 0) & time.test("<", self.layout.lengths[rank])):
+            row.set(self.checked(self.layout.starts[time] + rank, self.rows))
+        return row.get()
+
+    def owner(self, rank: Term) -> Term:
+        return self.checked(self.layout.order[rank], self.layout.batch)
+
+    def time_of(self, rank: Term, step: Term) -> Term:
+        """A negative step counts from the end."""
+        return step.test("<", 0).choose(step + self.layout.lengths[rank], step)
+
+
+def _time(at: _TableRoutine) -> None:
+    with at.steps() as (time, first, count):
+        at.count_up(first, count, time, stride=0)
+
+
+def _owner(at: _TableRoutine) -> None:
+    at.for_each_frame(lambda rank, time: at.owner(rank))
+
+
+def _shifted(at: _TableRoutine) -> None:
+    steps, starts = at.integer(), at.layout.starts
+    at.count_up(0, at.rows, -1, stride=0)
+    with at.steps() as (time, first, count):
+        source = time - steps
+        with at.code.when(source.test(">=", 0) & source.test("<", at.layout.longest)):
+            in_both = count.at_most(starts[source + 1] - starts[source])
+            at.checked(starts[source] + in_both - 1, at.rows)
+            at.count_up(first, in_both, at.checked(starts[source], at.rows))
+
+
+def _slot(at: _TableRoutine) -> None:
+    depth, place = at.integer(), Variable(at.code.term(0))
+    with at.steps() as (_, first, count):
+        at.count_up(first, count, place.get() * at.layout.batch)
+        following = place.get() + 1
+        place.set(following.test("<", depth).choose(following, 0))
+
+
+def _frame(at: _TableRoutine) -> None:
+    step = at.integer()
+    with at.code.loop(0, at.layout.batch) as rank:
+        at.table[at.owner(rank)] = at.row(rank, at.time_of(rank, step))
+
+
+def _inverse_frame(at: _TableRoutine) -> None:
+    step = at.integer()
+    at.count_up(0, at.rows, -1, stride=0)
+    with at.code.loop(0, at.layout.batch) as rank:
+        row = at.row(rank, at.time_of(rank, step))
+        with at.code.when(row.test(">=", 0)):
+            at.table[row] = at.owner(rank)
+
+
+def _padded(at: _TableRoutine) -> None:
+    with at.code.loop(0, at.layout.batch) as rank, at.code.loop(0, at.layout.longest) as time:
+        at.table[at.owner(rank) * at.layout.longest + time] = at.row(rank, time)
+
+
+def _inverse_padded(at: _TableRoutine) -> None:
+    at.for_each_frame(lambda rank, time: at.owner(rank) * at.layout.longest + time)
+
+
+def _step_starts(at: _TableRoutine) -> None:
+    with at.code.loop(0, at.layout.longest + 1) as time:
+        at.table[time] = at.layout.starts[time]
+
+
+def _shares(at: _TableRoutine) -> None:
+    threads, weight_bytes, work = at.integer(), at.integer(), at.integer()
+    write_cuts(at.code, at.table, threads, at.layout.lengths, at.layout.batch, at.rows)
+    with at.code.when(divides_steps(at.layout.batch, threads, weight_bytes, work)), at.code.loop(0, threads + 1) as n:
+        at.table[n] = -1
+
+
+_WRITERS = _time, _owner, _shifted, _slot, _frame, _inverse_frame, _padded, _inverse_padded, _step_starts, _shares
+
+
+def write_tables(module: Module) -> None:
+    for write in _WRITERS:
+        write(_TableRoutine(module, write.__name__.lstrip("_")))
