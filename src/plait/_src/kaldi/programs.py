@@ -14,7 +14,7 @@ from plait._src.engine.ir.tables import Supplied
 from plait._src.engine.ir.types import FLOAT32, Array, Space
 from plait._src.engine.ir.value import Value
 from plait._src.engine.runtime.batches import Dims
-from plait._src.engine.runtime.gradient_plans import GradientPlan, SplitGradient
+from plait._src.engine.runtime.gradient_plans import GradientPlan
 from plait._src.kaldi.building import Cycles, TestMode, Weights, chosen, filled, scaled, side_by_side, total
 from plait._src.kaldi.components.base import Component
 from plait._src.kaldi.descriptor_syntax import dim_of
@@ -214,4 +214,4 @@ class Programs:
         copy = reopen(lowering.build.finish(values)) if watched else ready_to_differentiate(lowering, values)
         returned, sources = copy.outputs[: len(results)], copy.outputs[len(results) :]
         recorded = sources[len(sources) - len(watched) :]
-        self.passes = GradientPlan(SplitGradient(copy, [*returned, *recorded], returned, sources))
+        self.passes = GradientPlan(copy, [*returned, *recorded], returned, sources)

@@ -19,6 +19,7 @@ from plait._src.base.errors import UnsupportedError
 from plait._src.engine.autodiff import jvp, vjp
 from plait._src.engine.compiler.options import Options
 from plait._src.engine.compiler.pipeline import optimize
+from plait._src.engine.compiler.variants import Chooser
 from plait._src.engine.ir.builder import Builder
 from plait._src.engine.ir.geometry import Geometry
 from plait._src.engine.ir.primitives.sources import Input
@@ -28,7 +29,7 @@ from plait._src.engine.ir.value import Value
 from plait._src.engine.runtime import watching
 from plait._src.engine.runtime.devices import running_on
 from plait._src.engine.runtime.executable import Executable, forced_backend
-from plait._src.engine.runtime.gradient_plans import Positions, SplitGradient, inputs_read
+from plait._src.engine.runtime.gradient_plans import Positions, SplitGradient, inputs_read, split_gradient
 from plait._src.torch.tensors import as_input, as_result, device_for, is_transformed
 
 _SAVED = "plait_saved"
@@ -98,7 +99,7 @@ class Differentiable:
         self.sources = [set(range(len(program.inputs)))] * self.varying if sources is None else sources
         self._reached = sorted(set[int]().union(*self.sources))
         self.run = _Runner(program)
-        self._splits: dict[Positions, _Passes] = {}
+        self._splits: dict[Positions, Chooser[_Passes]] = {}
         self._gradients: dict[tuple[Positions, Positions], Differentiable] = {}
         self._tangents: dict[Positions, Differentiable] = {}
 
@@ -117,11 +118,11 @@ class Differentiable:
     def _optimized(self) -> Program:
         return optimize(self.program, Options.from_environment())
 
-    def split(self, wanted: Positions) -> _Passes:
+    def split(self, wanted: Positions) -> Chooser[_Passes]:
         if wanted not in self._splits:
             copy = reopen(self._optimized)
             roots, wrt = copy.outputs[: self.varying], _inputs_at(copy.build, wanted)
-            self._splits[wanted] = _Passes(SplitGradient(copy, copy.outputs, roots, wrt))
+            self._splits[wanted] = split_gradient(copy, copy.outputs, roots, wrt, _Passes)
         return self._splits[wanted]
 
     def gradient(self, wanted: Positions, seeded: Positions) -> Differentiable:
@@ -157,7 +158,7 @@ class _Node(torch.autograd.Function):
     @staticmethod
     def forward(call: _Call, *inputs: Any) -> tuple[Tensor, ...]:
         function, count = call.function, len(call.function.program.outputs)
-        run = function.split(call.wanted).forward if call.wanted else function.run
+        run = function.split(call.wanted)[call.geometry].forward if call.wanted else function.run
         results, call.geometry = run(inputs, call.geometry)
         call.saved = results[count:]
         return tuple(results[:count])
@@ -196,7 +197,7 @@ class _Node(torch.autograd.Function):
         found: Sequence[Tensor]
         if saved is not None and not (torch.is_grad_enabled() or is_transformed()):
             wanted = call.wanted
-            found, _ = function.split(wanted).backward(seeded)([*inputs, *seeds, *saved], call.geometry)
+            found, _ = function.split(wanted)[call.geometry].backward(seeded)([*inputs, *seeds, *saved], call.geometry)
         else:
             wanted = tuple(n for n, is_needed in enumerate(ctx.needs_input_grad[1:]) if is_needed)
             found, _ = function.gradient(wanted, seeded)([*inputs, *(seeds[n] for n in seeded)], call.geometry)

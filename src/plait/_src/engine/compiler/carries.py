@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+from plait._src.engine.ir.primitives.base import Trait
+from plait._src.engine.ir.primitives.indexing import Gather, Scatter
 from plait._src.engine.ir.primitives.maps import Map, Mark
 from plait._src.engine.ir.primitives.rows import GatherRows, shift_of
 from plait._src.engine.ir.primitives.shapes import Broadcast, Place, Reshape
-from plait._src.engine.ir.primitives.base import Trait
-from plait._src.engine.ir.primitives.indexing import Gather, Scatter
-from plait._src.engine.ir.stopping import Going
 from plait._src.engine.ir.primitives.sources import Fill
 from plait._src.engine.ir.program import Program
+from plait._src.engine.ir.stopping import Going
 from plait._src.engine.ir.stretches import Within
 from plait._src.engine.ir.tables import Owner, RowMap, Shifted
 

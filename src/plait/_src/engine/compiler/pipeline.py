@@ -48,13 +48,13 @@ _REWRITES: list[tuple[str, Callable[[Program], Program]]] = [
 def optimize(program: Program, options: Options) -> Program:
     """Rewrite a program. Doing so before differentiating, as well as after, gives the gradient the same shape."""
     _ = program.execution_order  # Reports an impossible recurrence before any pass disguises it.
-    simplified = None
+    last_simplified = None
     for name, run_pass in _REWRITES:
-        if not options.runs(name) or (run_pass is simplify and program is simplified):
+        if not options.runs(name) or (run_pass is simplify and program is last_simplified):
             continue
         program = run_pass(program)
         if run_pass is simplify:
-            simplified = program
+            last_simplified = program
         if options.verify:
             try:
                 verify(program)
@@ -71,11 +71,16 @@ def ready_to_run(program: Program, options: Options) -> Program:
 
 def ready_to_cut(program: Program, late_inputs: Collection[int], options: Options) -> Program:
     """Choose what the second half of a program computes again. It alone reads the inputs at these positions."""
-    if not options.runs("recompute"):
+    if not options.runs("recompute") or all(cycle is None for cycle in program.cycle_of):
         return program
-    simplified = simplify(_without_custom_derivatives(program))
-    recomputing = recompute_states(simplified, late_inputs)
-    return program if recomputing is simplified else recomputing
+    plain = simplified(program)
+    recomputing = recompute_states(plain, late_inputs)
+    return program if recomputing is plain else recomputing
+
+
+def simplified(program: Program) -> Program:
+    """For one that will not be differentiated again. No pass is run that could join its two halves."""
+    return simplify(_without_custom_derivatives(program))
 
 
 def _without_custom_derivatives(program: Program) -> Program:

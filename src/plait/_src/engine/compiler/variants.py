@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Generic, NamedTuple, TypeVar
 
 from plait._src.engine.compiler.options import Options
 from plait._src.engine.compiler.passes.parallel_time import cut_into_stretches, linear_loops
@@ -17,51 +17,68 @@ LEAST_SAVING = 200_000
 """In cycles for each call. Less is not worth compiling for."""
 
 # In cycles. A step of a chain waits for the one before; side by side, each frame's values are moved one by one.
-_STEP_OF_A_CHAIN, _FRAME_OF_A_STRETCH = 12, 12
+_STEP_OF_A_CHAIN, _FRAME_OF_A_STRETCH = 14, 12
+
+_Made = TypeVar("_Made")
 
 
 class Variant(NamedTuple):
-    """Its tiny loops have rows enough to fill the lanes of vectors. `saving` estimates the cycles that it gains on a call."""
+    """Its tiny loops have rows enough to fill the lanes of vectors. `saving` estimates the cycles gained on a call."""
 
     use: str
     program: Callable[[], Program]
     saving: Callable[[Geometry], float]
 
 
+class Chooser(Generic[_Made]):
+    """Holds what was made of a program, and makes the like of a variant when a call first needs it."""
+
+    def __init__(self, plain: _Made, variants: Sequence[Variant], make: Callable[[Program], _Made]) -> None:
+        self._plain, self._variants, self._make = plain, variants, make
+        self._made: dict[str, _Made] = {}
+        self._last: tuple[Geometry | None, _Made] = None, plain
+
+    def __getitem__(self, geometry: Geometry) -> _Made:
+        known, chosen = self._last
+        if self._variants and known is not geometry:
+            chosen = self._choose(geometry)
+            self._last = geometry, chosen
+        return chosen
+
+    def _choose(self, geometry: Geometry) -> _Made:
+        savings = [variant.saving(geometry) for variant in self._variants]
+        if max(savings) < LEAST_SAVING:
+            return self._plain
+        best = self._variants[savings.index(max(savings))]
+        if best.use not in self._made:
+            self._made[best.use] = self._make(best.program())
+        return self._made[best.use]
+
+
 def variants_of(program: Program, options: Options, threads: int, vector_bytes: int) -> list[Variant]:
-    if not options.runs("tiny-states"):
-        return []
-    found = [_across_sequences(program, threads, vector_bytes)]
-    if options.runs("parallel-time"):
-        found.append(_across_time(program, threads, vector_bytes))
-    return [variant for variant in found if variant]
+    return [*across_sequences(program, options, threads, vector_bytes), *across_time(program, options, threads, vector_bytes)]
 
 
-def _across_sequences(program: Program, threads: int, vector_bytes: int) -> Variant | None:
-    loops = tiny_loops(program, vector_bytes)
-    if not loops:
-        return None
+def across_sequences(program: Program, options: Options, threads: int, vector_bytes: int) -> list[Variant]:
+    loops = tiny_loops(program, vector_bytes) if options.runs("tiny-states") else {}
 
     def saving(geometry: Geometry) -> float:
         total = 0.0
-        for label, (axis, cost) in loops.items():
-            layout, lanes = geometry.layout(axis), vector_bytes // max(program[label].type.dtype.itemsize, 4)
-            groups = math.ceil(geometry.batch / lanes)
-            steps_alone = max(layout.rows / threads, layout.longest)
-            steps_across = max((layout.longest + layout.rows / geometry.batch * (groups - 1)) / threads, layout.longest) if groups else 0
-            total += cost.alone * steps_alone - cost.across * steps_across
+        for loop in loops.values():
+            layout, batch = geometry.layout(loop.axis), max(geometry.batch, 1)
+            steps_of_groups = layout.longest + (math.ceil(batch / loop.lanes) - 1) * layout.rows / batch
+            total += loop.cost.alone * max(layout.rows / threads, layout.longest)
+            total -= loop.cost.across * max(steps_of_groups / threads, layout.longest)
         return total
 
     def rewritten() -> Program:
         return simplify(write_as_arithmetic(program, set(loops)))
 
-    return Variant("many sequences", rewritten, saving)
+    return [Variant("many sequences", rewritten, saving)] if loops else []
 
 
-def _across_time(program: Program, threads: int, vector_bytes: int) -> Variant | None:
-    loops = linear_loops(program)
-    if not loops:
-        return None
+def across_time(program: Program, options: Options, threads: int, vector_bytes: int) -> list[Variant]:
+    loops = linear_loops(program) if options.runs("parallel-time") and options.runs("tiny-states") else []
     lanes = vector_bytes // 4
     costs = [(loop.space, _FRAME_OF_A_STRETCH + loop.work * (2 * loop.bases + 3) / lanes) for loop in loops]
 
@@ -72,4 +89,4 @@ def _across_time(program: Program, threads: int, vector_bytes: int) -> Variant |
     def rewritten() -> Program:
         return simplify(cut_into_stretches(program, loops))
 
-    return Variant("a few long sequences", rewritten, saving)
+    return [Variant("a few long sequences", rewritten, saving)] if loops else []

@@ -2,45 +2,72 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from plait._src.engine.autodiff import vjp
 from plait._src.engine.backends.stores import Store, Version
 from plait._src.engine.compiler.options import Options
-from plait._src.engine.compiler.pipeline import ready_to_cut
+from plait._src.engine.compiler.pipeline import ready_to_cut, simplified
 from plait._src.engine.compiler.splitting import cut
+from plait._src.engine.compiler.variants import Chooser, Variant, across_sequences
 from plait._src.engine.ir.geometry import Geometry
 from plait._src.engine.ir.primitives.sources import Input
 from plait._src.engine.ir.program import Program
 from plait._src.engine.ir.rewrite import Copier, rewrite
 from plait._src.engine.ir.value import Value
 from plait._src.engine.runtime.devices import DeviceDescriptor, current_device, running_on
-from plait._src.engine.runtime.executable import Executable, on_host
+from plait._src.engine.runtime.executable import Executable, forced_backend, on_host, placement
 
 Positions: TypeAlias = tuple[int, ...]
+_Made = TypeVar("_Made")
 
 
 def inputs_read(program: Program) -> set[int]:
     return {node.primitive.position for node in program.nodes if isinstance(node.primitive, Input)}
 
 
-class SplitGradient:
-    """The two programs for the gradient of `roots` with respect to `wrt`. All the values are those of `copy`.
+def split_gradient(
+    copy: Copier, results: Sequence[Value], roots: Sequence[Value], wrt: Sequence[Value], wrap: Callable[[SplitGradient], _Made]
+) -> Chooser[_Made]:
+    """For each geometry, what `wrap` makes of the programs for the gradient of `roots` with respect to `wrt`.
 
-    `forward` takes the original inputs and makes the updates. It returns `results`, and then the values that it saves.
+    All the values are those of `copy`. The geometry matters as tiny loops save far less when they run across sequences.
+    """
+    build, inputs, options = copy.build, tuple(copy.build.inputs), Options.from_environment()
+    seeds = [(root, build.input(root.type)) for root in roots]
+    whole = build.finish([*results, *vjp(build, seeds, wrt)], copy.updates)
+
+    def split(program: Program) -> _Made:
+        return wrap(SplitGradient(program, len(inputs), len(results), options))
+
+    return Chooser(split(whole), _variants(whole, options), split)
+
+
+def _variants(whole: Program, options: Options) -> list[Variant]:
+    """None for a GPU, nor where the lengths are not known before the call."""
+    axes = {node.type.space for node, cycle in zip(whole.nodes, whole.cycle_of, strict=True) if cycle is not None}
+    if not axes or any(axis.rule for axis in axes) or placement(forced_backend()):
+        return []
+    from plait._src.engine.backends.cpu.target import host_target  # Loading LLVM takes a tenth of a second.
+    from plait._src.engine.backends.cpu.threads import thread_count
+
+    return across_sequences(simplified(whole), options, thread_count(), host_target().vector_bytes)
+
+
+class SplitGradient:
+    """A program that takes inputs and then seeds, and gives results and then gradients, as two programs.
+
+    `forward` takes the inputs and makes the updates. It returns the results, and then the values that it saves.
     """
 
-    def __init__(self, copy: Copier, results: Sequence[Value], roots: Sequence[Value], wrt: Sequence[Value]) -> None:
-        build, inputs = copy.build, tuple(copy.build.inputs)
-        self.result_count = len(results)
-        self._seed_positions = range(len(inputs), len(inputs) + len(roots))
-        seeds = [(root, build.input(root.type)) for root in roots]
-        whole = build.finish([*results, *vjp(build, seeds, wrt)], copy.updates)
-        whole = ready_to_cut(whole, self._seed_positions, Options.from_environment())
-        parts = cut(whole, whole.outputs[: len(results)], whole.outputs[len(results) :], effects_early=True)
-        self.forward, self._tail = replace(parts.head, inputs=inputs), parts.tail
+    def __init__(self, whole: Program, input_count: int, result_count: int, options: Options) -> None:
+        self.result_count = result_count
+        self._seed_positions = range(input_count, len(whole.inputs))
+        whole = ready_to_cut(whole, self._seed_positions, options)
+        parts = cut(whole, whole.outputs[:result_count], whole.outputs[result_count:], effects_early=True)
+        self.forward, self._tail = replace(parts.head, inputs=whole.inputs[:input_count]), parts.tail
         self.read_again = inputs_read(parts.tail)
         """The inputs that a backward pass may read."""
 
@@ -63,14 +90,22 @@ class SplitGradient:
 
 
 class GradientPlan:
-    """Runs a split gradient, and keeps what lies between its passes."""
+    """Runs the gradient of `roots` with respect to `wrt` in two passes, and keeps what lies between them."""
 
+    def __init__(self, copy: Copier, results: Sequence[Value], roots: Sequence[Value], wrt: Sequence[Value]) -> None:
+        self._passes = split_gradient(copy, results, roots, wrt, _Passes)
+
+    def forward(self, inputs: Sequence[Any], geometry: Geometry) -> tuple[list[Any], Tape]:
+        """The results, on the host, and the tape for their backward passes."""
+        return self._passes[geometry].forward(inputs, geometry)
+
+
+class _Passes:
     def __init__(self, programs: SplitGradient) -> None:
         self._programs, self._forward = programs, Executable(programs.forward)
         self._backward: dict[tuple[Positions, Positions | None], Executable] = {}
 
     def forward(self, inputs: Sequence[Any], geometry: Geometry) -> tuple[list[Any], Tape]:
-        """The results, on the host, and the tape for their backward passes."""
         programs = self._programs
         kept = [_as_it_is_now(x) if n in programs.read_again else None for n, x in enumerate(inputs)]
         outputs, geometry = self._forward.start(inputs, geometry)
@@ -93,7 +128,7 @@ def _as_it_is_now(given: Any) -> Any:
 class Tape:
     """One forward pass. Whatever changes afterwards, its gradients are those at the inputs that it had."""
 
-    plan: GradientPlan
+    passes: _Passes
     inputs: list[Any]
     saved: list[Any]
     geometry: Geometry
@@ -104,5 +139,5 @@ class Tape:
         inputs = [x.store if isinstance(x, Version) else x for x in self.inputs]
         seeded = tuple(n for n, seed in enumerate(seeds) if seed is not None)
         with running_on(self.device):
-            gradients, _ = self.plan.backward(seeded, wanted)([*inputs, *seeds, *self.saved], self.geometry)
+            gradients, _ = self.passes.backward(seeded, wanted)([*inputs, *seeds, *self.saved], self.geometry)
         return gradients

@@ -20,7 +20,7 @@ from plait._src.engine.ir.types import NONE, Array, Type
 from plait._src.engine.ir.value import Value
 from plait._src.engine.runtime.batches import Batch
 from plait._src.engine.runtime.executable import Executable
-from plait._src.engine.runtime.gradient_plans import GradientPlan, SplitGradient, Tape
+from plait._src.engine.runtime.gradient_plans import GradientPlan, Tape
 from plait._src.engine.runtime.program_cache import ProgramCache
 from plait._src.engine.runtime.values import batch_for
 from plait._src.model.graph.describing import origin
@@ -102,7 +102,7 @@ class _Differentiation:
         results, others = copy.outputs[: len(returned)], copy.outputs[len(returned) :]
         seeded, wrt = others[: len(roots)], others[len(roots) :]
         self.root_types, self.wrt_types = [value.type for value in seeded], [value.type for value in wrt]
-        self._plan = GradientPlan(SplitGradient(copy, results, seeded, wrt))
+        self._plan = GradientPlan(copy, results, seeded, wrt)
 
     def __call__(self, data: list[Any], geometry: Geometry) -> tuple[list[Batch], BackwardState]:
         for position in self._densified:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from plait._src.engine.backends.arguments import Argument
-from plait._src.engine.backends.cpu.assembly import INT, Integer, Module, Pointer, Term, element_type
+from plait._src.engine.backends.cpu.assembly import Integer, Module, Pointer, Term
 from plait._src.engine.backends.cpu.nests import NestWriter, can_be_divided
 from plait._src.engine.backends.cpu.routine import KernelRoutine
 from plait._src.engine.backends.cpu.target import Target
-from plait._src.engine.compiler.buffers import Access, Buffer, Slot
+from plait._src.engine.compiler.buffers import Access, Slot
 from plait._src.engine.compiler.fusion import is_small
 from plait._src.engine.compiler.tasks import Kernel
 from plait._src.engine.ir.sizes import Extent

@@ -3,7 +3,17 @@
 from __future__ import annotations
 
 from plait._src.engine.backends.arguments import Argument
-from plait._src.engine.backends.cpu.assembly import INT, POINTER, Code, Integer, Module, Pointer, Term, Variable, element_type
+from plait._src.engine.backends.cpu.assembly import (
+    INT,
+    POINTER,
+    Code,
+    Integer,
+    Module,
+    Pointer,
+    Term,
+    Variable,
+    element_type,
+)
 from plait._src.engine.backends.records import Kind, SomeRecord, filled, flattened
 from plait._src.engine.backends.signatures import MatrixPlace
 from plait._src.engine.compiler.buffers import Buffer

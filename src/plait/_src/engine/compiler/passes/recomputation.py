@@ -8,7 +8,6 @@ from collections.abc import Collection
 from plait._src.engine.compiler.carries import carried_rows, is_arithmetic
 from plait._src.engine.ir.builder import Builder
 from plait._src.engine.ir.primitives.base import Trait
-from plait._src.engine.ir.primitives.indexing import Gather, Scatter
 from plait._src.engine.ir.primitives.maps import Mark
 from plait._src.engine.ir.primitives.reductions import Reduce, ReduceRows
 from plait._src.engine.ir.primitives.rows import BroadcastRows, GatherRows, shift_of
@@ -16,9 +15,8 @@ from plait._src.engine.ir.primitives.shapes import Broadcast
 from plait._src.engine.ir.primitives.sources import Input
 from plait._src.engine.ir.program import Program
 from plait._src.engine.ir.rewrite import Copier
-from plait._src.engine.ir.stopping import Going
 from plait._src.engine.ir.stretches import Entrance, Within, restarted
-from plait._src.engine.ir.tables import Frame, Owner
+from plait._src.engine.ir.tables import Frame
 from plait._src.engine.ir.traversal import postorder
 from plait._src.engine.ir.value import Value
 

@@ -35,7 +35,13 @@ class StepCost(NamedTuple):
     across: float
 
 
-def tiny_loops(program: Program, vector_bytes: int) -> dict[int, tuple[Space, StepCost]]:
+class TinyLoop(NamedTuple):
+    axis: Space
+    lanes: int
+    cost: StepCost
+
+
+def tiny_loops(program: Program, vector_bytes: int) -> dict[int, TinyLoop]:
     """By their labels, the cycles that would be faster with a sequence in each lane, if there were enough of them."""
     found = {}
     for members in program.components:
@@ -47,7 +53,7 @@ def tiny_loops(program: Program, vector_bytes: int) -> dict[int, tuple[Space, St
             costs = [_cost(program, number, lanes) for number in members]
             total = StepCost(sum(x.alone for x in costs), sum(x.across for x in costs))
             if total.across < 0.8 * lanes * total.alone:
-                found[members[0]] = first.space, total
+                found[members[0]] = TinyLoop(first.space, lanes, total)
     return found
 
 

@@ -19,7 +19,7 @@ from plait._src.engine.ir.traversal import postorder
 from plait._src.engine.ir.types import INDEX, Array
 from plait._src.engine.ir.value import Value
 from plait._src.engine.runtime.executable import Executable, forced_backend
-from plait._src.engine.runtime.gradient_plans import GradientPlan, SplitGradient, Tape
+from plait._src.engine.runtime.gradient_plans import GradientPlan, Tape
 from plait._src.engine.runtime.program_cache import ProgramCache
 from plait._src.model.functional.tracing.garbage import note_copies
 from plait._src.model.functional.tracing.trace import Argument, Trace
@@ -192,7 +192,7 @@ class ClosedGraph:
         lowering, places = self._lower()
         copy = ready_to_differentiate(lowering, [lowering[x] for x in self._outputs])
         results = copy.outputs[: len(self._outputs) - wrt]
-        return GradientPlan(SplitGradient(copy, results, results[:roots], copy.outputs[len(results) :])), places
+        return GradientPlan(copy, results, results[:roots], copy.outputs[len(results) :]), places
 
     def _inputs(self, places: list[int], is_look: bool = False) -> list[Any]:
         data = list(self._data)
