@@ -56,7 +56,7 @@ def test_every_call_gives_the_same_bits(rows, is_transposed, dtype):
     parameter = P.parameter(init=weights.T.copy() if is_transposed else weights)
     model = P.times(P.input_variable(600, dtype), P.swapaxes(parameter) if is_transposed else parameter)
     first, *later = (model(data) for _ in range(CALLS))
-    assert len(copies_of(parameter)) == (is_transposed or rows > 6)
+    assert len(copies_of(parameter)) == 1
     np.testing.assert_allclose(first, data @ weights, atol=1e-3)
     np.testing.assert_array_equal(later, [first] * len(later))
 

@@ -27,7 +27,7 @@ def program_of(model, options):
 
 def copies_of(parameter):
     """The packed copies that the CPU keeps of a parameter."""
-    return [x for x in (parameter._store.packed() or {}).values() if isinstance(x, np.ndarray)]
+    return [x.array for x in (parameter._store.packed() or {}).values() if getattr(x, "is_filled", False)]
 
 
 def compute(function, *arrays, spaces=None, backend="cpu", geometry=None):

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from plait._src.base.errors import ArgumentError
+from plait._src.base.memos import Memo
 from plait._src.engine.backends import Runner, timing
 from plait._src.engine.backends.reference import Interpreter
 from plait._src.engine.backends.stores import Mirrors, Remote, Store, array_of
@@ -100,15 +101,15 @@ class _Patient:
         self._program, self._options = program, options
         self._interpret = _on_arrays(Interpreter(program))
         self._cost, self._spent = _interpreting_cost(program), 0
-        self._compiled: Runner | None = None
+        self.compiled: Runner | None = None
 
     def __call__(self, inputs: Sequence[Any], geometry: Geometry) -> list[Any]:
-        if self._compiled is None:
+        if self.compiled is None:
             self._spent += geometry.size(self._cost)
             if self._spent < _COMPILING and not timing.listeners:
                 return self._interpret(inputs, geometry)
-            self._compiled = _compile(self._program, self._options)
-        return self._compiled(inputs, geometry)
+            self.compiled = _compile(self._program, self._options)
+        return self.compiled(inputs, geometry)
 
 
 class Executable:
@@ -117,12 +118,13 @@ class Executable:
     def __init__(
         self, program: Program, *, recurring: bool = False, backend: str | None = None, options: Options | None = None
     ) -> None:
-        self.options, self._backend = options or Options.from_environment(), backend or forced_backend()
-        self._host_backend = self._backend or ("cpu" if recurring else None)
+        self.options, self.backend = options or Options.from_environment(), backend or forced_backend()
+        self._host_backend = self.backend or ("cpu" if recurring else None)
         self.program = ready_to_run(program, self.options)
         self._stages = divide_into_stages(self.program)
         self._runners: dict[Placement | None, list[tuple[Stage, Runner]]] = {}
-        self._runners_for(placement(self._backend))  # A program that cannot be compiled is refused before any call.
+        self._completed: Memo[Geometry, Geometry] = Memo(8)
+        self._runners_for(placement(self.backend))  # A program that cannot be compiled is refused before any call.
 
     def __getstate__(self) -> dict[str, Any]:
         """Compiled code holds addresses, so a copy compiles its own."""
@@ -149,13 +151,13 @@ class Executable:
 
     def start(self, inputs: Sequence[Any], geometry: Geometry) -> tuple[list[Any], Geometry]:
         """The same, but a GPU's outputs stay there, and may not be ready. `on_host` reads one."""
-        place = None if watching.is_enabled else placement(self._backend)
+        place = None if watching.is_enabled else placement(self.backend)
         is_on_host = place is None
         if is_on_host and (Remote.exists or Mirrors.exists):
             inputs = list(map(_brought_home, inputs))
         for stage, run in self._runners_for(place):
-            for requirement in stage.program.requirements:
-                geometry = requirement.enforce(geometry)
+            if stage.program.requirements:
+                geometry = self._completed.get(geometry) or self._enforce(stage, geometry)
             changing = []
             for position, _ in stage.program.updates:
                 if isinstance(store := inputs[position], Store):
@@ -171,6 +173,20 @@ class Executable:
                     geometry = geometry.with_axis(axis, on_host(data))
                 inputs = [*inputs, *outputs[len(stage.axes) :]]
         return outputs, geometry
+
+    def _enforce(self, stage: Stage, given: Geometry) -> Geometry:
+        """A requirement may set the batch size. That is remembered, as back ends know a geometry by identity."""
+        geometry = given
+        for requirement in stage.program.requirements:
+            geometry = requirement.enforce(geometry)
+        return given if geometry is given else self._completed.keep(given, geometry)
+
+    def replay(self, inputs: Sequence[Any], geometry: Geometry) -> Callable[[Sequence[Any]], list[Any]] | None:
+        """A quicker way to repeat a call that has just run on the host and given `geometry`, if there is one."""
+        (_, runner), *later_stages = self._runners_for(None)
+        compiled = runner.compiled if isinstance(runner, _Patient) else runner
+        make = getattr(compiled, "replay", None)
+        return None if make is None or later_stages else make(inputs, geometry)
 
 
 class Figure:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from plait._src.base.errors import DataError, GraphError
+from plait._src.base.memos import Memo
 from plait._src.engine.backends.stores import Store
 from plait._src.engine.compiler.options import Options
 from plait._src.engine.compiler.pipeline import optimize
@@ -16,18 +17,20 @@ from plait._src.engine.ir.geometry import Geometry
 from plait._src.engine.ir.primitives.products import Densify
 from plait._src.engine.ir.rewrite import Copier, reopen
 from plait._src.engine.ir.traversal import postorder
-from plait._src.engine.ir.types import NONE, Array, Type
+from plait._src.engine.ir.types import NONE, Array, SpaceKind, Type
 from plait._src.engine.ir.value import Value
 from plait._src.engine.runtime.batches import Batch
 from plait._src.engine.runtime.executable import Executable
 from plait._src.engine.runtime.gradient_plans import GradientPlan, SplitGradient, Tape
 from plait._src.engine.runtime.program_cache import ProgramCache
+from plait._src.engine.runtime.repeating import Repeated
 from plait._src.engine.runtime.values import batch_for
 from plait._src.model.graph.describing import origin
 from plait._src.model.graph.feeding import Feeder, Situation
 from plait._src.model.graph.histories import Histories
 from plait._src.model.graph.lowering import InputForm, Lowering, unbound_placeholder
 from plait._src.model.graph.node import Node, leaves_under, sources
+from plait._src.model.graph.plain_data import Recipe, outline_of, recipes_for
 from plait._src.model.graph.variable import Variable
 
 
@@ -66,12 +69,32 @@ class _Evaluation:
     def __init__(self, outputs: Sequence[Variable], forms: Mapping[Variable, InputForm]) -> None:
         lowering = Lowering(outputs, forms, training=False)
         returned = [_stored_as_declared(x, lowering[x]) for x in outputs]
-        self._types, self._arrays = [value.type for value in returned], lowering.arrays[len(forms) :]
-        self._run = Executable(lowering.build.finish(returned, lowering.updates))
+        self.types, self.arrays = [value.type for value in returned], lowering.arrays[len(forms) :]
+        self.run = Executable(lowering.build.finish(returned, lowering.updates))
 
     def __call__(self, data: list[Any], geometry: Geometry) -> tuple[list[Batch], None]:
-        results, geometry = self._run(data + self._arrays, geometry)
-        return [as_batch(rows, type, geometry) for rows, type in zip(results, self._types, strict=True)], None
+        results, geometry = self.run(data + self.arrays, geometry)
+        return [as_batch(rows, type, geometry) for rows, type in zip(results, self.types, strict=True)], None
+
+
+class _Shortcut:
+    """From plain data of one outline to arrays, with all that the outline decides done once."""
+
+    def __init__(self, plan: _Evaluation, recipes: list[Recipe], geometry: Geometry) -> None:
+        self._recipes, self._types = recipes, plan.types
+        self._run = Repeated(plan.run, [*[None] * len(recipes), *plan.arrays], geometry)
+        self._spaces = [type.space.kind if type.is_dense else None for type in plan.types]
+
+    def __call__(self, arguments: Any) -> list[Any]:
+        results, geometry = self._run([recipe.rows(arguments) for recipe in self._recipes])
+        for n, space in enumerate(self._spaces):
+            if space is SpaceKind.NONE:
+                results[n] = results[n][0, ...]
+            elif space is SpaceKind.SEQUENCE and geometry.batch == 1:
+                results[n] = [results[n]]
+            elif space is not SpaceKind.BATCH:
+                results[n] = as_batch(results[n], self._types[n], geometry).unpacked()
+        return results
 
 
 class _Differentiation:
@@ -175,11 +198,30 @@ class Evaluator:
         self._histories = Histories()
         self._feeders: dict[tuple[Variable, ...], Feeder] = {}
         self._plans: ProgramCache[_Evaluation | _Differentiation] = ProgramCache()
+        self._shortcuts: ProgramCache[Memo[Hashable, _Shortcut]] = ProgramCache()
+
+    def values(self, arguments: Any, outputs: tuple[Variable, ...]) -> list[Any]:
+        """The outputs as arrays, or as lists of them."""
+        shortcuts, outline = self._shortcuts.get(outputs, Memo, 64), outline_of(arguments)
+        if (shortcut := shortcuts.get(outline)) and not self._histories.continues:
+            return shortcut(arguments)
+        plan, inputs, situation = self._fed(arguments, outputs, ())
+        batches, _ = plan(inputs, situation.geometry)
+        if outline and (recipes := recipes_for(self._feeders[outputs], arguments, inputs, situation)):
+            assert isinstance(plan, _Evaluation)
+            shortcuts.keep(outline, _Shortcut(plan, recipes, situation.geometry))
+        return [batch.unpacked() for batch in batches]
 
     def forward(
         self, arguments: Any, outputs: tuple[Variable, ...], roots: tuple[Variable, ...]
     ) -> tuple[list[Batch], BackwardState | None]:
         """With `roots`, evaluate in training mode and keep what their gradients need."""
+        plan, inputs, situation = self._fed(arguments, outputs, roots)
+        return plan(inputs, situation.geometry)
+
+    def _fed(
+        self, arguments: Any, outputs: tuple[Variable, ...], roots: tuple[Variable, ...]
+    ) -> tuple[_Evaluation | _Differentiation, list[Any], Situation]:
         if (feeder := self._feeders.get(needed := outputs + roots)) is None:
             self._check_belong(needed)
             variables = arguments_of(needed)
@@ -188,7 +230,7 @@ class Evaluator:
             feeder = self._feeders[needed] = Feeder(variables, self._arguments, self._histories)
         inputs, situation = feeder.feed(arguments)
         plan = self._plans.get((outputs, roots, id(situation.forms)), self._compile, outputs, roots, situation)
-        return plan(inputs, situation.geometry)
+        return plan, inputs, situation
 
     def _compile(
         self, outputs: tuple[Variable, ...], roots: tuple[Variable, ...], situation: Situation

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, TypeAlias
 
 from plait._src.base.errors import ArgumentError, DataError
+from plait._src.base.memos import Memo
 from plait._src.engine.ir.geometry import BATCH_SIZE, Geometry
 from plait._src.engine.ir.layout import Layout
 from plait._src.engine.ir.sizes import Atom
@@ -19,6 +21,9 @@ from plait._src.model.graph.dimensions import INFERRED
 from plait._src.model.graph.histories import Histories
 from plait._src.model.graph.lowering import InputForm, free_symbol, input_space, unbound_placeholder
 from plait._src.model.graph.variable import Variable
+
+_Samples: TypeAlias = tuple[tuple[InputForm, ...], dict[Atom, int]]
+"""What the samples' shapes decide, whatever their number: the forms, and the sizes of the free dimensions."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +50,7 @@ class Feeder:
         self.variables, self._others = list(variables), [x for x in others if x not in variables]
         self._situations: dict[tuple[object, ...], Situation] = {}
         self._forms: dict[tuple[InputForm, ...], tuple[InputForm, ...]] = {}
+        self._samples: Memo[tuple[object, ...], _Samples] = Memo(64)
 
     def feed(self, arguments: Any) -> tuple[list[Any], Situation]:
         """What to pass to the program for each input, and the sizes."""
@@ -54,7 +60,7 @@ class Feeder:
             if (data := given.get(variable)) is None:
                 data = (given := self._by_variable(arguments))[variable]
             if (batch := ready_batch(variable, data)) is None:
-                batch = _convert(variable, data)
+                batch = convert(variable, data)
             batches.append(batch)
             rows.append(batch.store or batch.rows)
             key.append(batch.outline)
@@ -120,19 +126,30 @@ class Feeder:
         return given
 
     def _situation(self, batches: list[Batch], continued: Collection[Space]) -> Situation:
-        symbols: dict[Atom, int] = {}
+        key = *[(batch.shape, batch.is_sparse) for batch in batches], *continued
+        forms, symbols = self._samples.get(key) or self._samples.keep(key, self._describe_samples(batches, continued))
         layouts: dict[Space, Layout] = {}
-        first: dict[object, tuple[Variable, Batch]] = {}
+        leader = None
+        for pair, space in zip(zip(self.variables, batches, strict=True), self._spaces, strict=True):
+            _, batch = pair
+            if batch.dynamic_axes and leader:
+                _check_same_count(leader, pair)
+            elif batch.dynamic_axes:
+                leader, symbols = pair, {**symbols, BATCH_SIZE: batch.count}
+            if batch.layout is not None and layouts.setdefault(space, batch.layout) is not batch.layout:
+                first = self._spaces.index(space)
+                _check_same_lengths((self.variables[first], batches[first]), pair)
+        return Situation(Geometry(symbols, layouts), forms)
+
+    @cached_property
+    def _spaces(self) -> list[Space]:
+        return [input_space(x.dynamic_axes) for x in self.variables]
+
+    def _describe_samples(self, batches: list[Batch], continued: Collection[Space]) -> _Samples:
+        symbols: dict[Atom, int] = {}
         forms = []
         for position, (variable, batch) in enumerate(zip(self.variables, batches, strict=True)):
             _settle(variable, batch)
-            if batch.dynamic_axes:
-                _check_same_count(first.setdefault(BATCH_SIZE, (variable, batch)), (variable, batch))
-                symbols[BATCH_SIZE] = batch.count
-            if batch.layout is not None:
-                space = input_space(variable.dynamic_axes)
-                _check_same_lengths(first.setdefault(space, (variable, batch)), (variable, batch))
-                layouts[space] = batch.layout
             # A free dimension of one element broadcasts, and so needs a program of its own.
             free = {
                 axis: free_symbol(position, axis)
@@ -143,7 +160,7 @@ class Feeder:
             shape = tuple(free[n].size if n in free else size for n, size in enumerate(batch.shape))
             histories = self._histories if input_space(variable.dynamic_axes) in continued else None
             forms.append(InputForm(shape, batch.is_sparse, histories))
-        return Situation(Geometry(symbols, layouts), self._forms.setdefault(tuple(forms), tuple(forms)))
+        return self._forms.setdefault(tuple(forms), tuple(forms)), symbols
 
 
 def _with_starts(variable: Any, data: Any, seq_starts: Any) -> Any:
@@ -155,7 +172,7 @@ def _with_starts(variable: Any, data: Any, seq_starts: Any) -> Any:
             f"seq_starts were given for the whole call, but the data for {variable!r} brings its own",
             hint="A Value takes them in Value.create.",
         )
-    return value_of(_convert(variable, data, seq_starts))
+    return value_of(convert(variable, data, seq_starts))
 
 
 def _settle(variable: Variable, batch: Batch) -> None:
@@ -171,7 +188,7 @@ def _input(variable: Variable) -> str:
     return f"the input {variable.name!r}" if variable.name else f"an input of shape {variable.shape}"
 
 
-def _convert(variable: Variable, data: Any, seq_starts: Any = None) -> Batch:
+def convert(variable: Variable, data: Any, seq_starts: Any = None) -> Batch:
     try:
         return batch_for(variable, data, seq_starts)
     except DataError as error:

@@ -216,6 +216,8 @@ class Function(Structure):
     ) -> tuple[BackwardState | None, dict[Variable, Any]]:
         wanted = self.outputs if outputs is None else as_variables(outputs)
         self._evaluator = self._evaluator or Evaluator(self._node)
+        if as_numpy and device is None and keep_for_backward is None:
+            return None, dict(zip(wanted, self._evaluator.values(arguments, wanted), strict=True))
         with running_on(device):
             batches, state = self._evaluator.forward(arguments, wanted, as_variables(keep_for_backward or ()))
         return state, _results(wanted, batches, as_numpy)

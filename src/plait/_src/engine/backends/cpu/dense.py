@@ -128,7 +128,7 @@ class _Block(Record):
 
 
 def dense_library(target: Target, dtype: DType) -> Module:
-    tiles = Tiles(Module(), target, dtype, windowed=False)
+    tiles = Tiles(Module(), target, dtype, windowed=False, reads_panels=True)
     for write in (write_pack_panels, write_pack_transposed, write_pack_strips, write_carry, _write_block):
         write(tiles)
     for write in (_write_pack, _write_multiply, _write_multiply_transposed):
@@ -186,7 +186,8 @@ class _Weights:
     def __init__(self, routine: Routine, tiles: Tiles, given: PackArguments) -> None:
         self._routine, self._tiles, code = routine, tiles, routine.code
         kept, only_height, weights = given.packing.kept, given.packing.only_height, given.weights
-        self.packed = either(kept.is_set, kept, given.packing.packed)
+        self.kept, self.scratch = kept, given.packing.packed
+        self.packed = either(kept.is_set, kept, self.scratch)
         self.depth, self.width = given.depth, given.width
         self.source, self.row, self._column = weights.memory + weights.offset, weights.row_stride, weights.column_stride
         self.has_contiguous_rows = self._column.test("==", 1)
@@ -195,6 +196,9 @@ class _Weights:
         panels = self.width.divided_up(tiles.panel)
         self.divides_evenly = (panels % routine.parts).test("==", 0) | panels.test(">=", routine.parts * 4)
         self.is_packed_late = only_height.test("<", kept.is_set.choose(0, self.block * 2)) & self.divides_evenly
+        # One tile's rows would read each packed weight just once, so they need no packing.
+        is_one_tile = only_height.test("<=", tiles.rows) & self.depth.test(">", 0) & self.depth.test("<=", STRETCH)
+        self.is_direct = is_one_tile & self.has_contiguous_rows & self.divides_evenly
 
     def pack(self, first: Term, count: Term, into: Pointer) -> None:
         code, start = self._routine.code, self.source + first * self._column
@@ -230,9 +234,13 @@ def _write_multiply(tiles: Tiles) -> None:
     weights = _Weights(routine, tiles, PackArguments(given.packing, product.right, depth, width))
     height = (routine.end - routine.begin) * product.inner
     (row_low, row_high), (column_low, column_high) = routine.share(height), routine.share(width, tiles.panel)
-    with code.when(weights.is_packed_late):
-        _multiply_unpacked(tiles, matrices, weights, height, column_low, column_high)
-    code.return_if(weights.is_packed_late)
+    code.return_if(height.test("==", 0))
+    whole_end = weights.is_direct.choose(column_high - (column_high - column_low) % tiles.panel, column_low)
+    with code.when(weights.is_direct):
+        _multiply_directly(tiles, matrices, weights, height, column_low, whole_end)
+    with code.when(weights.is_packed_late | weights.is_direct):
+        _multiply_unpacked(tiles, matrices, weights, height, whole_end, column_high)
+    code.return_if(weights.is_packed_late | weights.is_direct)
     # With few rows each thread takes some of the columns, and so reads only its own part of the weights.
     by_columns = height.test("<", weights.block * routine.parts) & weights.divides_evenly
     top, bottom = by_columns.choose(0, row_low), by_columns.choose(height, row_high)
@@ -247,21 +255,32 @@ def _write_multiply(tiles: Tiles) -> None:
         )
 
 
+def _multiply_directly(
+    tiles: Tiles, matrices: _Matrices, weights: _Weights, height: Term, low: Term, high: Term
+) -> None:
+    """Whole panels, from weights where they lie. A kept copy is quicker to read, and is summed in the same order."""
+    code, depth = height.code, weights.depth
+
+    def add_rows(k: Term, j: Term, start: Pointer, stride: Integer) -> None:
+        own = matrices.at(0, j)
+        sums = either(k.test(">", 0), own.c, own.addend), k.test(">", 0).choose(own.c_row, own.addend_row)
+        arguments = (depth - k).at_most(_STREAMS), own.a + k, own.a_row, 1, start, own.c, own.c_row, *sums, start, 0
+        tiles.call(code, height, code.term(tiles.panel), *arguments, b_row=stride)
+
+    unkept_end = weights.kept.is_set.choose(low, high)
+    with code.loop(unkept_end, high, tiles.panel) as j, code.loop(0, depth, _STREAMS) as k:
+        add_rows(k, j, weights.kept + j * depth + k * tiles.panel, tiles.panel)
+    with code.loop(0, depth, _STREAMS) as k, code.loop(low, unkept_end, tiles.panel) as j:
+        add_rows(k, j, weights.source + k * weights.row + j, weights.row)
+
+
 def _multiply_unpacked(
     tiles: Tiles, matrices: _Matrices, weights: _Weights, height: Term, low: Term, high: Term
 ) -> None:
     """The columns from `low` to `high`."""
     code, depth = height.code, weights.depth
-    # One tile's rows would read each packed weight just once, so they read whole panels where they lie.
-    is_direct = weights.has_contiguous_rows & height.test("<=", tiles.rows) & (height * depth).test(">", 0)
-    direct_end = (is_direct & depth.test("<=", STRETCH)).choose(high - (high - low) % tiles.panel, low)
-    with code.when(is_direct), code.loop(0, depth, _STREAMS) as k, code.loop(low, direct_end, tiles.panel) as j:
-        own, start = matrices.at(0, j), weights.source + k * weights.row + j
-        sums = either(k.test(">", 0), own.c, own.addend), k.test(">", 0).choose(own.c_row, own.addend_row)
-        arguments = (depth - k).at_most(_STREAMS), own.a + k, own.a_row, 1, start, own.c, own.c_row, *sums, start, 0
-        tiles.call(code, height, code.term(tiles.panel), *arguments, b_row=weights.row)
-    with code.loop(direct_end, high, tiles.panel) as j:
-        columns, panel = (high - j).at_most(tiles.panel), weights.packed + low * depth
+    with code.loop(low, high, tiles.panel) as j:
+        columns, panel = (high - j).at_most(tiles.panel), weights.scratch + low * depth
         weights.pack(j, columns, panel)
         upcoming, nothing = weights.panel_at(j + columns, high), _Region(panel, 0, 0)
         _Block(matrices.at(0, j), panel, height, columns, depth, upcoming, nothing).multiply(code)

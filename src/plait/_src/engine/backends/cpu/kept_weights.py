@@ -9,14 +9,13 @@ from typing import Any, NamedTuple
 from plait._src.engine.backends.arena import address_of, aligned_empty
 from plait._src.engine.backends.arguments import FrameLayout, Word
 from plait._src.engine.backends.cpu.preparation import Pack
-from plait._src.engine.backends.cpu.target import Target
 from plait._src.engine.backends.stores import Store
 from plait._src.engine.compiler.buffers import Buffer
 from plait._src.engine.compiler.schedule import Schedule
 from plait._src.engine.compiler.tasks import Multiply
 from plait._src.engine.ir.geometry import Geometry
 from plait._src.engine.ir.sizes import Extent
-from plait._src.engine.ir.types import Array
+from plait._src.engine.ir.types import DType
 
 _SMALLEST = 1 << 14
 """In elements. Fewer are packed in about the time that Python takes to find a copy."""
@@ -44,8 +43,8 @@ class Candidate(NamedTuple):
 class KeptWeights:
     """The packs of one schedule that read an input which it does not overwrite."""
 
-    def __init__(self, schedule: Schedule, layout: FrameLayout, target: Target) -> None:
-        self._target, self._candidates = target, []
+    def __init__(self, schedule: Schedule, layout: FrameLayout) -> None:
+        self._candidates = []
         rows: defaultdict[Buffer, Extent] = defaultdict(int)
         for task in schedule.tasks():
             if isinstance(task, Multiply):
@@ -61,37 +60,38 @@ class KeptWeights:
                 self._candidates.append(Candidate(pack, steady[source.buffer], key, size, rows[packed], slots))
 
     def wanted_for(self, geometry: Geometry) -> list[Candidate]:
-        return [x for x in self._candidates if geometry.size(x.rows) <= _MOST_ROWS and not self._is_direct(x, geometry)]
-
-    def _is_direct(self, candidate: Candidate, geometry: Geometry) -> bool:
-        """A single tile's rows read weights where they lie. Reading a copy instead would round the sums otherwise."""
-        pack = candidate.pack
-        return pack.operands[0].strides[1] == 1 and geometry.size(pack.only_height) <= self._target.tile_rows
+        return [x for x in self._candidates if geometry.size(x.rows) <= _MOST_ROWS]
 
 
-class Loan(NamedTuple):
-    """A packed copy that a call reads. If it is new, the call fills it, and only then does it go into the memo."""
+class PackedCopy:
+    """The call that first reads it also fills it. Until that has ended, another call makes its own."""
 
-    copy: Array
-    memo: dict[Hashable, Any]
-    key: Hashable
+    def __init__(self, size: int, dtype: DType) -> None:
+        self.array = aligned_empty((size,), dtype)
+        self.address, self.is_filled = address_of(self.array), False
 
 
-def lend(candidates: Sequence[Candidate], inputs: Sequence[Any], words: Array) -> list[Loan]:
-    """Point a frame's words at the copies that exist or are now due. A memo holds a copy, or else a count of calls."""
+def lend(candidates: Sequence[Candidate], inputs: Sequence[Any], words: Any) -> list[PackedCopy]:
+    """Point a frame's words at the copies that exist or are now due. A memo holds a copy, or else a count of calls.
+
+    The caller holds the copies while it runs, and then marks them as filled.
+    """
     loans = []
     for pack, position, key, size, _, (address_slot, filled_slot) in candidates:
-        words[address_slot] = words[filled_slot] = 0
         weights = inputs[position]
-        if not isinstance(weights, Store) or (memo := weights.packed()) is None:
+        memo = weights.packed() if isinstance(weights, Store) else None
+        found = None if memo is None else memo.get(key, 0)
+        if isinstance(found, PackedCopy) and found.is_filled:
+            words[address_slot], words[filled_slot] = found.address, 1
+            loans.append(found)
             continue
-        if not isinstance(found := memo.get(key, 0), int):
-            words[filled_slot] = 1
-        elif found < _PATIENCE:
+        words[address_slot] = words[filled_slot] = 0
+        if memo is None:
+            continue
+        if isinstance(found, int) and found < _PATIENCE:
             memo[key] = found + 1
-            continue
         else:
-            found = aligned_empty((size,), pack.result.buffer.type.dtype)
-        words[address_slot] = address_of(found)
-        loans.append(Loan(found, memo, key))
+            memo[key] = found = PackedCopy(size, pack.result.buffer.type.dtype)
+            words[address_slot] = found.address
+            loans.append(found)
     return loans

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from plait._src.engine.backends import timing
@@ -15,7 +16,8 @@ from plait._src.engine.backends.cpu.commands import Commands
 from plait._src.engine.backends.cpu.frames import Frame, Framing
 from plait._src.engine.backends.cpu.host_view import HostView
 from plait._src.engine.backends.cpu.kept_weights import Candidate, KeptWeights, lend
-from plait._src.engine.backends.cpu.preparation import prepare_products
+from plait._src.engine.backends.cpu.preparation import Pack, prepare_products
+from plait._src.engine.backends.cpu.replays import Replay
 from plait._src.engine.backends.cpu.stopwatch import Stopwatch
 from plait._src.engine.backends.cpu.target import Target, host_target
 from plait._src.engine.backends.cpu.threads import borrowed_team, driver_entry, team, thread_count
@@ -34,6 +36,10 @@ from plait._src.engine.ir.program import Program
 
 WORK_WORTH_THREADS = 1_000_000
 """In multiplications or their like: about as long as waking and joining the other threads takes."""
+_WEIGHT_COST = 2
+"""What reading a weight adds to that work. With few rows it is most of a call, and threads bring their own caches."""
+_MOST_REPLAYED = 1 << 16
+"""The elements of a call's data and results. Copying more would take longer than binding them."""
 
 
 def cpu_schedule(program: Program, options: Options, threads: int, target: Target) -> Schedule:
@@ -82,9 +88,10 @@ class CompiledProgram:
         self._layout = FrameLayout()
         self._commands = Commands(schedule, self._layout, self._threads)
         self._layout.close(self._plan)
-        self._kept = KeptWeights(schedule, self._layout, host_target()) if options.runs("keep-weights") else None
+        self._kept = KeptWeights(schedule, self._layout) if options.runs("keep-weights") else None
         self._output_types = [program[number].type for number in program.outputs]
         work = sum(task.space.rows * task.work for task in schedule.tasks())
+        work += _WEIGHT_COST * sum(task.work for task in schedule.tasks() if isinstance(task, Pack))
         self._framing = Framing(self._layout, bounds, schedule.inputs, self._output_types, work)
         self._pauses = _pauses(schedule)
         self._needs_host = bool(self._pauses) or not all(type.is_dense for type in self._output_types)
@@ -131,12 +138,23 @@ class CompiledProgram:
                 self._run(0, self._commands.count, frame, work)
         finally:
             return_arena(arena)
-        for copy, memo, key in loans:
-            memo[key] = copy
+        for copy in loans:
+            copy.is_filled = True
         if stopwatch:
             stopwatch.stop(self.schedule)
         self._frames[geometry] = prepared
         return outputs
+
+    def replay(self, inputs: Sequence[Any], geometry: Geometry) -> Replay | None:
+        """For a small call that is all native and changes nothing. `inputs` has None in the places of its data."""
+        schedule = self.schedule
+        data = [buffer for buffer, given in zip(schedule.inputs, inputs, strict=True) if given is None]
+        if self._needs_host or schedule.updates or not all(buffer.type.is_dense for buffer in data):
+            return None
+        if sum(math.prod(geometry.array_shape(x.type)) for x in (*data, *schedule.outputs)) > _MOST_REPLAYED:
+            return None
+        frame, work, _, candidates = self._prepare(geometry)
+        return Replay(schedule, frame, candidates, inputs, partial(self._run, 0, self._commands.count, frame, work))
 
     def _run(self, first: int, count: int, frame: Frame, work: int) -> None:
         """Run some commands of a call that has this much work in all."""

@@ -20,6 +20,8 @@ from plait._src.engine.backends.cpu.target import Target
 from plait._src.engine.ir.types import ALIGNMENT, DType
 
 _KEEP_IN_L2, _KEEP_IN_L1 = 2, 3
+_FEW_ROWS, _AHEAD = 4, 4096
+"""A tile of so few rows waits for its weights. It fetches those that lie this many bytes on, in place of `extra`."""
 _TILE_PARAMETERS = [INT, POINTER, INT, INT, POINTER, POINTER, INT, POINTER, INT, INT, POINTER, INT, INT]
 
 
@@ -28,10 +30,13 @@ class Tiles:
 
     A tile computes c = a @ b (+ addend) in registers. If `windowed`, row k of b starts at `b + table[k]`.
     Otherwise its rows are whole vectors, `b_row` apart, and the tile meanwhile fetches `extra` into the cache.
+    If it `reads_panels`, what follows b in memory is what will be read next.
     """
 
-    def __init__(self, module: Module, target: Target, dtype: DType, windowed: bool) -> None:
-        self.module, self.windowed = module, windowed
+    def __init__(
+        self, module: Module, target: Target, dtype: DType, windowed: bool, reads_panels: bool = False
+    ) -> None:
+        self.module, self.windowed, self._reads_panels = module, windowed, reads_panels
         self.element, self.itemsize = element_type(dtype), dtype.itemsize
         self.lanes, self.rows, self.vectors = target.lanes(dtype), target.tile_rows, target.tile_vectors
         self.panel = self.lanes * self.vectors
@@ -62,8 +67,7 @@ class Tiles:
                 weights = [(start + v * lanes).load(lanes, masks[v]) for v in range(vectors)]
             else:
                 weights = [(b + k * b_row + v * lanes).load(lanes) for v in range(vectors)]
-                for line in range(1 + (self.panel * self.itemsize > ALIGNMENT)):
-                    (Pointer(extra, "i8") + k * extra_step + line * ALIGNMENT).prefetch(_KEEP_IN_L2)
+                self._prefetch(rows, b + k * b_row, Pointer(extra, "i8") + k * extra_step)
             along = k * a_step
             for r in range(rows):
                 x = a_rows[r][along].splat(lanes)
@@ -78,6 +82,15 @@ class Tiles:
                 for r, v in cells:
                     (c_rows[r] + v * lanes).store(sums[r, v].get(), masks[v] and stored)
         return code.name
+
+    def _prefetch(self, rows: int, weights: Pointer, extra: Pointer) -> None:
+        row_bytes = self.panel * self.itemsize
+        if self._reads_panels and rows <= _FEW_ROWS:
+            for offset in range(0, row_bytes, ALIGNMENT):
+                (weights + (_AHEAD + offset) // self.itemsize).prefetch(_KEEP_IN_L1)
+            return
+        for line in range(1 + (row_bytes > ALIGNMENT)):
+            (extra + line * ALIGNMENT).prefetch(_KEEP_IN_L2)
 
     def call(self, code: Code, rows: Term, columns: Term, *arguments: Integer | Pointer, b_row: Integer = 0) -> None:
         """`arguments`: depth, a, a_row, a_step, b, c, c_row, addend, addend_row, extra, extra_step."""

@@ -1,0 +1,58 @@
+"""A small call that is set up once, and then made again and again with other numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from plait._src.engine.backends.arena import aligned_empty, borrow_arena, return_arena
+from plait._src.engine.backends.cpu.frames import Frame
+from plait._src.engine.backends.cpu.kept_weights import Candidate, lend
+from plait._src.engine.compiler.schedule import Schedule
+from plait._src.engine.ir.types import Array
+
+
+class Replay:
+    """It has its own frame, inputs and outputs, since copying a small array is quicker than checking and binding it.
+
+    `inputs` has None in the places that each call fills. One thread may use it at a time.
+    """
+
+    def __init__(
+        self,
+        schedule: Schedule,
+        frame: Frame,
+        candidates: list[Candidate],
+        inputs: Sequence[Any],
+        run: Callable[[], None],
+    ) -> None:
+        self._frame, self._candidates, self._run = frame, candidates, run
+        self._words = frame.words.data
+        self._inputs, self._data = list(inputs), []
+        for position, buffer in enumerate(schedule.inputs):
+            if inputs[position] is None:
+                self._inputs[position] = aligned_empty(frame.geometry.array_shape(buffer.type), buffer.type.dtype)
+                self._data.append(self._inputs[position])
+            frame.bind_input(position, self._inputs[position])
+        self._outputs = []
+        for buffer, shape in zip(schedule.outputs, frame.output_shapes, strict=True):
+            self._outputs.append(aligned_empty(shape, buffer.type.dtype))
+            frame.bind(buffer, self._outputs[-1])
+
+    def __call__(self, data: Sequence[Array]) -> list[Array]:
+        for position, own in enumerate(self._data):
+            own[...] = data[position]
+        frame = self._frame
+        loans = lend(self._candidates, self._inputs, self._words)
+        arena = borrow_arena(frame.arena_bytes)
+        try:
+            if arena.address != frame.arena_address:
+                frame.use_arena(arena.address)
+            self._run()
+        finally:
+            return_arena(arena)
+        for copy in loans:
+            copy.is_filled = True
+        return list(map(np.ndarray.copy, self._outputs))
