@@ -10,64 +10,7 @@ import plait as P
 from plait import layers as L
 from plait import sequence as S
 from plait._src.engine.ir.primitives.maps import Map
-
-
-def residual_lookahead(x):
-    h = L.Dense(3, activation=P.tanh)(x)
-    for steps in (1, 3):
-        h = h + L.Dense(3, activation=P.tanh)(P.splice(S.past_value(h, 0.5), S.future_value(h, -1, steps)))
-    return h
-
-
-def strided_then_recurrent(x):
-    h = L.SequentialConvolution(3, 4, strides=2, reduction_rank=1)(x)
-    return L.Recurrence(L.GRU(3))(h)
-
-
-def long_delay(x):
-    state = P.placeholder(3, x.dynamic_axes)
-    new = P.tanh(x + L.Dense(3)(S.past_value(state, 0.3, 4)))
-    return new.replace_placeholders({state: new})
-
-
-def every_third(x):
-    return L.Recurrence(L.GRU(2))(S.gather(x, S.broadcast_as(P.constant(1 / 3, 1), x)))
-
-
-def slower_and_back(x):
-    """The condition looks further ahead than what it chooses, and repeats some frames."""
-    counts = P.round(P.abs(S.future_value(x, 1, 2)[0]))
-    slow = S.future_value(L.Recurrence(L.GRU(3))(S.gather(x, counts)))
-    return S.scatter(slow, counts) + S.future_value(x)
-
-
-def chosen_twice(x):
-    h = S.gather(x, P.greater(x[0], -0.5))
-    return S.gather(S.future_value(h), P.less(S.future_value(h)[1], 0.5))
-
-
-MODELS = {
-    "every third frame": every_third,
-    "slower and back": slower_and_back,
-    "chosen twice": chosen_twice,
-    "chosen at the end": lambda x: S.gather(x, S.is_last(x)),
-    "where": lambda x: S.where(P.greater(x[0], 0)),
-    "summary of chosen frames": lambda x: S.reduce_sum(chosen_twice(x)) + S.last(x),
-    "window": lambda x: P.combine(L.PastValueWindow(3, axis=-2)(x).outputs[0]),
-    "row by row": lambda x: L.Dense(2)(x),
-    "lstm": lambda x: L.Recurrence(L.LSTM(4), initial_state=0.1)(L.Recurrence(L.GRU(5))(x)),
-    "long delay": long_delay,
-    "lookahead": residual_lookahead,
-    "lookahead into a recurrence": lambda x: L.Recurrence(L.LSTM(2))(residual_lookahead(x)),
-    "padded convolution": lambda x: L.SequentialConvolution(5, 2, pad=True)(x),
-    "strided convolution": strided_then_recurrent,
-    "boundaries": lambda x: x * S.is_first(x) + S.is_last(x),
-    "slices": lambda x: S.slice(x, 2, 0) * S.slice(x, 0, -2),
-    "head": lambda x: S.slice(x, 1, 4),
-    "first frame": lambda x: x - S.broadcast_as(L.Dense(3)(S.first(x)), x),
-    "fold": lambda x: L.Dense(2)(L.Fold(L.LSTM(4))(x)),
-    "reductions": lambda x: S.reduce_sum(residual_lookahead(x)) * S.reduce_max(x) + S.slice(x, -3, -2),
-}
+from support.streamed_models import MODELS, residual_lookahead, slower_and_back
 
 
 def streamed(stream, chunks):
@@ -98,7 +41,8 @@ def test_the_state_does_not_grow(name):
     stream, sizes = P.Stream(MODELS[name](S.input_variable(3))), []
     for _ in range(6):
         stream.feed(np.ones((10, 3)))
-        kept = [*stream._progress.histories.values(), *(x.starts for x in stream._progress.choices.values())]
+        _, position, histories, _ = stream._state
+        kept = [*histories, *(x.starts for x in position.choices.values())]
         sizes.append(sum(rows.size for rows in kept))
     assert max(sizes[3:]) <= max(sizes[:3])
 
@@ -169,3 +113,25 @@ def test_unbounded_models_are_refused_at_the_users_line(build, reason):
 def test_bools_wait_for_later_frames(backend):
     stream = P.Stream(S.past_value(S.input_variable((), bool)))
     assert [stream.feed(frames).tolist() for frames in ([True, True], [False, True])] == [[False, True], [True, False]]
+
+
+def gates_with_matrices_of_their_own(x):
+    def cell(h, x):
+        return P.tanh(L.Dense(3)(h) + x) * P.sigmoid(L.Dense(3)(h))
+
+    return L.Recurrence(cell)(x)
+
+
+@pytest.mark.parametrize("build", [MODELS["padded convolution"], gates_with_matrices_of_their_own])
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_matrices_made_of_weights_are_remade_when_those_change(build, is_shared):
+    rng, model = np.random.default_rng(0), build(S.input_variable(3))
+    stream, frames = P.Stream(model), rng.normal(size=(12, 3)).astype("f")
+    weights = max(model.parameters, key=lambda x: len(x.shape))
+    shared = weights._store.share() if is_shared else None
+    for _ in range(2):
+        values = rng.normal(size=weights.shape).astype("f")
+        np.copyto(shared, values) if is_shared else weights.set_value(values)
+        np.testing.assert_allclose(streamed(stream, frames[:, None]), model.eval([frames])[0], atol=1e-5)
+    stream.feed(frames)
+    assert {store.changes for store in stream._state[0].advancer.program.weights.stores} == {27 if is_shared else 2}

@@ -1,12 +1,13 @@
 """The program that advances every clock by some frames.
 
-Each clock's new frames are an axis. A value that is read at other frames, or on another clock, is returned, and its
-recent frames come back as an input. Tables say which of the old and the new frames each reader takes.
+Each clock's new frames are an axis. A value that is read at other frames, or on another clock, has a *history*: its
+recent frames are returned, and come back as an input. Tables say which of the old and the new frames each reader takes.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from plait._src.engine.ir.builder import Builder
@@ -16,36 +17,42 @@ from plait._src.engine.ir.program import Program
 from plait._src.engine.ir.retiming import Pace
 from plait._src.engine.ir.tables import Supplied
 from plait._src.engine.ir.types import BOOL, Space, Type
-from plait._src.engine.ir.value import Value
+from plait._src.engine.ir.value import Value, concatenate
 from plait._src.model.streaming.clocks import SAME_FRAME, Clock, Reading, Timing, reading_of, refusal
 
 
 class Link(NamedTuple):
-    """Frames of the node `source`, read on the clock `reader`. Without `new`, a shift reads the new ones."""
+    """Frames of a history's values, which are on the clock `source`. Without `new`, a shift reads the new ones."""
 
-    source: int
+    history: int
+    source: Clock
     reading: Reading
     reader: Clock
     old: Supplied
     new: Supplied | None
 
 
-def history_space(source: int) -> Space:
-    return Space(f"before %{source}")
+class History(NamedTuple):
+    """Values that are read alike lie side by side in one, so the host's work does not grow with their number."""
+
+    clock: Clock
+    type: Type
+    before: Space
+    after: Space
 
 
 class Increment:
-    """`program` takes the original inputs and a history for each of `kept`, and returns the outputs and `kept`."""
+    """`program` takes the original inputs and the histories, and returns the outputs and the next histories."""
 
     def __init__(self, original: Program, conditions: dict[Space, int]) -> None:
         self._timing = timing = Timing(original, conditions)
         self._original, self.clocks = original, timing.clocks
         self.links: list[Link] = []
+        self.histories: list[History] = []
         self._build = build = Builder(map(_on_first_clock, original.inputs))
         build.requirements.update(dict.fromkeys(original.requirements))
         self._values: dict[tuple[int, Clock | None], Value] = {}
-        self._reads: dict[tuple[int, Reading, Clock], Value] = {}
-        self._histories: dict[int, Value] = {}
+        self._reads: dict[int, dict[tuple[Reading, Clock], Value]] = defaultdict(dict)
         for number, clocks in sorted(self._demands().items()):
             with build.at(original[number].location):
                 for clock in clocks:
@@ -53,9 +60,15 @@ class Increment:
                     if (number, clock) in self._values:
                         build.define(self._values[number, clock], value)
                     self._values[number, clock] = value
-        self.kept = list(self._histories)
+        alike = defaultdict(list)
+        for source, reads in self._reads.items():
+            alike[self.clocks[source], original[source].type.dtype, frozenset(reads)].append(source)
+        self._keeping: list[Supplied] = []
+        next_histories = [self._add_history(sources) for sources in alike.values()]
+        self.tables = [x for link in self.links for x in (link.old, link.new) if x] + self._keeping
+        """To the old frames and then to the new: for each link, and then for each next history."""
         self.output_clocks = [self.clocks.get(number) for number in original.outputs]
-        self.program = build.finish([self._own(number) for number in (*original.outputs, *self.kept)])
+        self.program = build.finish([*map(self._own, original.outputs), *next_histories])
 
     def _moves(self, number: int) -> bool:
         """Whether it costs nothing to make on its reader's clock."""
@@ -108,20 +121,36 @@ class Increment:
         return self._own(number) if self.clocks[number] == clock else self._read(number, SAME_FRAME, clock)
 
     def _read(self, source: int, reading: Reading, clock: Clock) -> Value:
-        if (key := (source, reading, clock)) in self._reads:
-            return self._reads[key]
-        new = self._own(source)
-        if not new.type.is_dense:
+        """It is defined with its history, once all the reads are known."""
+        type, reads = self._original[source].type, self._reads[source]
+        if not type.is_dense:
             raise refusal(self._original[source], "a value that is not dense would have to wait for later frames")
-        if source not in self._histories:
-            self._histories[source] = self._build.input(new.type.with_space(history_space(source)))
-        number = len(self.links)
-        is_shift = self.clocks[source] == clock and reading == Reading(Pace(1, reading.pace.addend))
-        tables = Supplied(clock.space, history_space(source), number), Supplied(clock.space, new.space, number)
-        self.links.append(Link(*key, tables[0], None if is_shift else tables[1]))
-        recent = new.shift(-reading.pace.addend) if is_shift else new.gather_rows(tables[1])
-        self._reads[key] = _either(recent, self._histories[source].gather_rows(tables[0]))
-        return self._reads[key]
+        if (reading, clock) not in reads:
+            reads[reading, clock] = self._build.declare(type.with_space(clock.space))
+        return reads[reading, clock]
+
+    def _add_history(self, sources: list[int]) -> Value:
+        """Define the reads of values that are read alike, and return their next history."""
+        build, number, clock = self._build, len(self.histories), self.clocks[sources[0]]
+        values, before, after = list(map(self._own, sources)), Space(f"before {number}"), Space(f"after {number}")
+        edges = list(accumulate((x.type.size for x in values), initial=0))
+        with build.at(self._original[sources[0]].location):
+            history = build.input(Type(values[0].dtype, before, (edges[-1],)))
+            self.histories.append(History(clock, history.type, before, after))
+            old, new = Supplied(after, before, number), Supplied(after, clock.space, number)
+            self._keeping += old, new
+            recent = concatenate([x.gather_rows(new).reshape([x.type.size]) for x in values], 0)
+            next_history = _either(recent, history.gather_rows(old))
+        for reading, reader in self._reads[sources[0]]:
+            is_shift = clock == reader and reading == Reading(Pace(1, reading.pace.addend))
+            old, new = (Supplied(reader.space, space, len(self.links)) for space in (before, clock.space))
+            self.links.append(Link(number, clock, reading, reader, old, None if is_shift else new))
+            for source, x, (begin, end) in zip(sources, values, pairwise(edges), strict=True):
+                with build.at(self._original[source].location):
+                    recent = x.shift(-reading.pace.addend) if is_shift else x.gather_rows(new)
+                    earlier = history.slice(0, begin, end).reshape(x.shape).gather_rows(old)
+                    build.define(self._reads[source][reading, reader], _either(recent, earlier))
+        return next_history
 
 
 def _either(left: Value, right: Value) -> Value:

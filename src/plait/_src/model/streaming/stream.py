@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from plait._src.base.errors import ArgumentError, AxisError, DataError, GraphError, UnsupportedError, entry_point
-from plait._src.engine.backends.stores import Store
-from plait._src.engine.ir.types import Array
-from plait._src.engine.runtime.program_cache import ProgramCache
-from plait._src.model.graph.evaluation import arguments_of
-from plait._src.model.graph.feeding import Feeder, Situation
+import numpy as np
+
+from plait._src.base.errors import ArgumentError, GraphError, PlaitError, entry_point
 from plait._src.model.graph.function import Function, as_variables
-from plait._src.model.graph.lowering import InputForm, Lowering
 from plait._src.model.graph.variable import Variable
-from plait._src.model.streaming.progress import Advancer, Progress
+from plait._src.model.streaming.advancing import Arrays
+from plait._src.model.streaming.intake import Request, State, intake_for
 
 
 class Stream:
@@ -30,22 +28,12 @@ class Stream:
         if not isinstance(model, Function | Variable):
             hint = "Pass network.as_function()." if hasattr(model, "as_function") else ""
             raise ArgumentError(f"a Stream takes a Function, not {type(model).__name__}", hint=hint)
-        self._outputs = as_variables(model)
-        self._feeder = Feeder(arguments_of(self._outputs))
-        self._sequences = [x for x in self._feeder.variables if x.has_sequence_axis()]
-        if not self._sequences:
-            raise AxisError(
-                "a Stream needs a model with a sequence input", hint="Declare it with sequence.input_variable."
-            )
-        self._programs: ProgramCache[tuple[Advancer, list[Store]]] = ProgramCache()
-        self._program_for(tuple(InputForm.declared(n, x) for n, x in enumerate(self._feeder.variables)))
+        self._intake = intake_for(as_variables(model))
         self.reset()
 
     def reset(self) -> None:
         """Abandon the sequence, so that the next `feed` begins another."""
-        self._progress = Progress()
-        self._standing: dict[Variable, Any] = {}
-        self._last: tuple[list[Any], Situation, tuple[Advancer, list[Store]]] | None = None
+        self._state: State | None = None
 
     def copy(self) -> Stream:
         """An independent stream in the same state. It shares the compiled program, so it costs next to nothing."""
@@ -59,47 +47,74 @@ class Stream:
         a sequence axis keeps its value until it is given again. Several outputs are returned in a dict. An output
         without a sequence axis counts as one frame.
         """
-        given = self._feeder.named(chunk if isinstance(chunk, Mapping) else {self._only_sequence(): chunk})
-        data = self._standing | {x: [each] if x.dynamic_axes else each for x, each in given.items()}
-        inputs, situation = self._feeder.feed(data)
-        if self._last and _outline(situation) != _outline(self._last[1]):
-            raise DataError(
-                "the chunks of one sequence must have the same free dimensions, and be all dense or all sparse"
-            )
-        program = self._last[2] if self._last else self._program_for(situation.forms)
-        results, self._progress = program[0](self._progress, [*inputs, *program[1]], situation.geometry, is_last=False)
-        self._standing = {x: copy.deepcopy(each) for x, each in data.items() if not x.has_sequence_axis()}
-        self._last = inputs, situation, program
-        return self._returned(results)
+        form, position, histories, inputs, counts = self._intake.read(chunk, self._state)
+        frames, position, histories = form.advancer.advance(position, histories, inputs, counts)
+        self._state = form, position, histories, inputs
+        return self._returned(frames)
+
+    @staticmethod
+    @entry_point
+    def feed_many(streams: Iterable[Stream], chunks: Iterable[Any]) -> list[Any]:
+        """Feed each stream its chunk, and return a list of what `feed` would have returned for each.
+
+        Streams of one model advance as one batch, which reads the weights once. They may be at any positions, and
+        their chunks of any lengths, including 0. If any chunk is refused, no stream advances.
+
+            first, second = Stream.feed_many([stream, other], [frames[:3], other_frames[:1]])
+        """
+        streams, chunks = _checked_lists(streams, chunks)
+        requests: list[Request] = []
+        try:
+            for stream, chunk in zip(streams, chunks, strict=True):
+                requests.append(stream._intake.read(chunk, stream._state))
+        except PlaitError as error:
+            error.notes.append(f"this is the chunk for stream {len(requests)}; no stream has advanced")
+            raise
+        outputs, states = _advanced(requests)
+        for stream, state in zip(streams, states, strict=True):
+            stream._state = state
+        return list(map(Stream._returned, streams, outputs))
 
     @entry_point
     def finish(self) -> Any:
         """End the sequence, and return the frames that were waiting for its end. The next `feed` begins another."""
-        if self._last is None:
+        if self._state is None:
             raise GraphError("there is no sequence to finish: nothing has been fed")
-        inputs, situation, (advance, arrays) = self._last
-        results, _ = advance(self._progress, [*inputs, *arrays], situation.geometry, is_last=True)
+        form, position, histories, inputs = self._state
+        frames = form.advancer.finish(position, histories, inputs)
         self.reset()
-        return self._returned(results)
+        return self._returned(frames)
 
-    def _only_sequence(self) -> Variable:
-        if len(self._sequences) > 1:
-            raise ArgumentError(f"the model has {len(self._sequences)} sequence inputs, so a chunk must be a dict")
-        return self._sequences[0]
-
-    def _program_for(self, forms: tuple[InputForm, ...]) -> tuple[Advancer, list[Store]]:
-        return self._programs.get(forms, self._compile, forms)
-
-    def _compile(self, forms: tuple[InputForm, ...]) -> tuple[Advancer, list[Store]]:
-        arguments = dict(zip(self._feeder.variables, forms, strict=True))
-        lowering = Lowering(self._outputs, arguments, training=False, may_stop=False)
-        if lowering.updates:
-            raise UnsupportedError("a model that draws random numbers or assigns values cannot be streamed")
-        return Advancer(lowering.build.finish([lowering[x] for x in self._outputs])), lowering.arrays[len(forms) :]
-
-    def _returned(self, frames: list[Array]) -> Any:
-        return frames[0] if len(frames) == 1 else dict(zip(self._outputs, frames, strict=True))
+    def _returned(self, frames: Arrays) -> Any:
+        return frames[0] if len(frames) == 1 else dict(zip(self._intake.outputs, frames, strict=True))
 
 
-def _outline(situation: Situation) -> object:
-    return situation.forms, situation.geometry.symbols
+def _advanced(requests: list[Request]) -> tuple[Sequence[Arrays], Iterable[State]]:
+    """The outputs and the next state of each. Those of one form go as a batch, if their program allows."""
+    if not requests:
+        return [], []
+    forms, positions, histories, inputs, counts = zip(*requests, strict=True)
+    if len(forms) == 1 or (forms.count(forms[0]) == len(forms) and forms[0].advancer.program.takes_batches):
+        outputs, positions, histories = forms[0].advancer.advance_together(positions, histories, inputs, counts)
+        return outputs, zip(forms, positions, histories, inputs, strict=True)
+    batches = defaultdict(list)
+    for number, form in enumerate(forms):
+        batches[form if form.advancer.program.takes_batches else number].append(number)
+    outcomes: dict[int, tuple[Arrays, State]] = {}
+    for numbers in batches.values():
+        outcomes.update(zip(numbers, zip(*_advanced([requests[n] for n in numbers]), strict=True), strict=True))
+    return [outcomes[n][0] for n in range(len(forms))], [outcomes[n][1] for n in range(len(forms))]
+
+
+def _checked_lists(streams: Any, chunks: Any) -> tuple[list[Stream], list[Any]]:
+    if not (np.iterable(streams) and np.iterable(chunks)) or isinstance(chunks, dict):
+        raise ArgumentError("feed_many takes a list of streams, and a list with a chunk for each")
+    streams, chunks = list(streams), list(chunks)
+    for kind in set(map(type, streams)):
+        if not issubclass(kind, Stream):
+            raise ArgumentError(f"feed_many takes streams, not {kind.__name__}")
+    if len(streams) != len(chunks):
+        raise ArgumentError(f"feed_many got {len(streams)} streams and {len(chunks)} chunks")
+    if len(set(streams)) < len(streams):
+        raise ArgumentError("feed_many got the same stream twice", hint="Make one for each sequence with copy().")
+    return streams, chunks
