@@ -19,6 +19,9 @@ from plait._src.torch.traces import ORIGIN, Trace, is_symbolic
 from plait._src.torch.unrolling import Loop, Wiring
 
 _LOOPS_KEPT = 32
+_MOST_WIDTHS = 16
+"""Layers of one class share a capture, and known sizes make much faster loops. Past so many, the sizes just vary."""
+_MOST_SINGLE_NUMBERS = 256
 
 
 class _Plan(NamedTuple):
@@ -70,7 +73,7 @@ class Planner:
                 break
         else:
             plan = self._make(sizes, sequences, reverse, needs_rows)
-            self._plans = [plan, *self._plans[: _LOOPS_KEPT - 1]]
+            self._plans = [*self._plans[1 - _LOOPS_KEPT :], plan]
         symbols = tuple((ours, sizes[theirs]) for theirs, ours in plan.free.items())
         if not plan.has_rows:
             outputs, finals = plan.loop(tensors, even_layout(sequences.steps, 1), [sequences.steps], symbols)
@@ -80,18 +83,19 @@ class Planner:
 
     def _make(self, sizes: Mapping[Any, int], sequences: Sequences, reverse: bool, needs_rows: bool) -> _Plan:
         batch = self._batch_symbol() if sequences.batch is not None else None
-        others = [symbol for symbol in sizes if symbol != batch]
+        widths = self._widths() if len(self._plans) < _MOST_WIDTHS else set()
+        others = [symbol for symbol in sizes if symbol != batch and symbol not in widths]
         if needs_rows and batch is None:
             raise batch_size_error(self._fixing_line(sequences.batch))
-        if needs_rows or (batch is not None and not self._has_only_vectors()):
+        if needs_rows or (batch is not None and not self._is_one_long_vector(sizes[batch])):
             try:
                 return self._first_that_works(sizes, others, batch, reverse)
             except NeedsWholeBatch:
                 if needs_rows:
                     raise
         # Sizes that are known make faster code, so the size of the batch is free only once it has varied.
-        has_varied = any(plan.reverse == reverse for plan in self._plans)
-        return self._first_that_works(sizes, list(sizes) if has_varied else others, None, reverse)
+        has_varied = batch is not None and any(plan.reverse == reverse for plan in self._plans)
+        return self._first_that_works(sizes, [*others, batch] if has_varied else others, None, reverse)
 
     def _first_that_works(self, sizes: Mapping[Any, int], free: Sequence[Any], batch: Any, reverse: bool) -> _Plan:
         free = [symbol for symbol in free if symbol not in self._pinned]
@@ -118,9 +122,20 @@ class Planner:
         size: Any = self._examples(self._wiring.frames)[0].shape[0]
         return size.node.expr if is_symbolic(size) and size.node.expr.is_Symbol else None
 
-    def _has_only_vectors(self) -> bool:
-        """Rows of one number would leave the processor's vectors empty."""
-        return all(x.ndim < 2 for x in self._examples([*self._wiring.frames, *self._wiring.feedback]))
+    def _widths(self) -> set[Any]:
+        """The sizes of frames and states, but for those of a context, which the cell hands on unchanged."""
+        trace, feedback = self._trace, self._wiring.feedback
+        contexts = [n for n, result in feedback.items() if trace.outputs[result] == trace.inputs[n]]
+
+        def symbols(positions: Any) -> set[Any]:
+            sizes = (size for example in self._examples(positions) for size in example.shape if is_symbolic(size))
+            return {symbol for size in sizes for symbol in size.node.expr.free_symbols}
+
+        return symbols([*self._wiring.frames, *feedback]) - symbols(contexts)
+
+    def _is_one_long_vector(self, batch: int) -> bool:
+        """So many sequences of single numbers are best read a whole step at a time."""
+        return batch > _MOST_SINGLE_NUMBERS and all(x.ndim < 2 for x in self._examples([*self._wiring.frames, *self._wiring.feedback]))
 
     def _fixing_line(self, batch: int | None) -> Location:
         """Where the cell likely fixed the size of the batch: at its first use of another tensor of that size."""

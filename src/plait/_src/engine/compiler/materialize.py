@@ -15,6 +15,7 @@ from plait._src.engine.ir.primitives.sources import Fill, Input
 from plait._src.engine.ir.program import Program
 from plait._src.engine.ir.sizes import typical
 from plait._src.engine.ir.stopping import Going
+from plait._src.engine.ir.stretches import Within
 from plait._src.engine.ir.tables import Owner
 
 _LARGEST_COST = 200
@@ -86,11 +87,19 @@ class Materialization:
                 self.stored.add(source)
 
     def _store_carries(self) -> None:
-        """A sweep finds its initial states by these statements."""
+        """A sweep finds its initial states by these statements. What it recomputes at some cost, it keeps for a stretch."""
         program = self.program
         with_calls = {cycle for node, cycle in zip(program.nodes, program.cycle_of, strict=True) if not node.primitive.has(Trait.FUSED)}
+        restarting = set()
         for number, cycle in enumerate(program.cycle_of):
             if cycle is not None and cycle not in with_calls and carried_rows(program, number):
+                self.stored.add(number)
+                if isinstance(carried_rows(program, number), Within):
+                    restarting.add(cycle)
+        for number, node in enumerate(program.nodes):
+            is_dear = node.primitive.has(Trait.ARITHMETIC) and node.primitive.cost > _TRIVIAL_COST
+            readers = {program.cycle_of[reader] for reader in program.readers[number]}
+            if is_dear and program.cycle_of[number] is None and len(readers) > 1 and readers & restarting:
                 self.stored.add(number)
 
     def _evaluations(self) -> list[float]:

@@ -50,12 +50,12 @@ def _horner(x: Term, coefficients: Sequence[float]) -> Term:
     return total
 
 
-def _reduce_exponent(x: Term) -> tuple[Term, Term]:
-    """An integer n, plus the format's bias, and p, such that exp(x) = 2**n * (1 + p)."""
+def _reduce_exponent(x: Term, biases: int = 1) -> tuple[Term, Term]:
+    """An integer n, plus so many times the format's bias, and p, such that exp(x) = 2**n * (1 + p)."""
     format = _FORMATS[x.element]
     magic = 1.5 * 2.0**format.mantissa  # Adding it rounds to an integer, which then stands in the lowest bits.
-    shifted = x.times_plus(math.log2(math.e), magic + format.bias)
-    n = shifted - (magic + format.bias)
+    shifted = x.times_plus(math.log2(math.e), magic + biases * format.bias)
+    n = shifted - (magic + biases * format.bias)
     r = n.times_plus(-format.ln2[1], n.times_plus(-format.ln2[0], x))
     return shifted.convert("bitcast", format.bits), (r * r).times_plus(
         _horner(r, _exp_coefficients(format.exp_degree)), r
@@ -69,11 +69,10 @@ def _power_of_two(biased: Term, element: str) -> Term:
 def _exp(x: Term) -> Term:
     format = _FORMATS[x.element]
     limit = (format.bias + format.mantissa + 4) * math.log(2)
-    biased, p = _reduce_exponent(x.at_least(-limit).at_most(limit))
+    biased, p = _reduce_exponent(x.at_least(-limit).at_most(limit), biases=2)
     # Scaling in two halves lets the result overflow to infinity and underflow to zero.
-    n = biased - x.like(1.5 * 2.0**format.mantissa + format.bias).convert("bitcast", format.bits)
-    half = n.binary("ashr", 1)
-    first, second = (_power_of_two(part + format.bias, x.element) for part in (half, n - half))
+    half = biased.binary("lshr", 1)
+    first, second = (_power_of_two(part, x.element) for part in (half, biased - half))
     return p.times_plus(first, first) * second
 
 

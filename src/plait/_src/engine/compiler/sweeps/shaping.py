@@ -22,8 +22,11 @@ from plait._src.engine.compiler.tasks import Statement
 from plait._src.engine.ir.sizes import Shape
 from plait._src.engine.ir.types import NONE, DType, Type
 
-_SLICE_BYTES = int(__import__("os").environ.get("SB", 8192))
-"""Of a slice's largest value. A few of that size fit the first-level cache, and a stretch of them the second."""
+_SMALL_SLICE, _LARGEST_SLICE = 64, 256
+"""In vectors, of a slice's largest value. Several small ones fit the first-level cache, and a stretch of the largest
+fits the second."""
+_ENOUGH_BLOCKS = 4
+"""So many vectors side by side share the loads of scalars, and the folding of sums across lanes."""
 
 
 @dataclass
@@ -134,16 +137,16 @@ def shape_statements(statements: list[Statement], lanes: Lanes, slicing: Slicing
 
 
 def _slice(shaped: Shaped, lanes: Slicing, joining: list[Buffer]) -> None:
-    def vector_bytes() -> int:
-        """Of the largest value, for a slice that is one vector wide."""
-        sizes = (without_axes(numbers((x.type.size,))[0], shaped.taken_out[x]) * x.type.dtype.itemsize for x in joining)
-        return max(sizes) * shaped.width
+    def height() -> int:
+        """The elements of the largest value in one lane."""
+        return max(without_axes(numbers((x.type.size,))[0], shaped.taken_out[x]) for x in joining)
 
     _take_out(shaped, lanes)
     vectors = -(-lanes.extent // shaped.width)
-    while vector_bytes() * min(vectors, 2) > _SLICE_BYTES and (another := _another_axis(shaped)):
+    while height() * min(vectors, _ENOUGH_BLOCKS) > _SMALL_SLICE and (another := _another_axis(shaped)):
         _take_out(shaped, another)
-    fitting = [n for n in range(1, vectors + 1) if vectors % n == 0 and n * vector_bytes() <= _SLICE_BYTES]
+    most = max(_SMALL_SLICE // height(), min(_ENOUGH_BLOCKS, _LARGEST_SLICE // height()))
+    fitting = [n for n in range(1, most + 1) if vectors % n == 0]
     shaped.blocks, shaped.has_idle_lanes = max(fitting, default=1), lanes.extent % shaped.width != 0
     shaped.slices[0] = shaped.slices[0]._replace(count=vectors // shaped.blocks)
 
