@@ -31,28 +31,22 @@ class Variant(NamedTuple):
 
 
 class Chooser(Generic[_Made]):
-    """Holds what was made of a program, and makes the like of a variant when a call first needs it."""
+    """For a geometry, what `make` gives for the best form of a program. Each is made when a call first needs it."""
 
-    def __init__(self, plain: _Made, variants: Sequence[Variant], make: Callable[[Program], _Made]) -> None:
-        self._plain, self._variants, self._make = plain, variants, make
-        self._made: dict[str, _Made] = {}
-        self._last: tuple[Geometry | None, _Made] = None, plain
+    def __init__(self, program: Program, variants: Sequence[Variant], make: Callable[[Program], _Made]) -> None:
+        self._program, self._variants, self._make = program, variants, make
+        self._made: dict[Variant | None, _Made] = {} if variants else {None: make(program)}
+        self._last: tuple[Geometry | None, Variant | None] = None, None
 
     def __getitem__(self, geometry: Geometry) -> _Made:
-        known, chosen = self._last
+        known, best = self._last
         if self._variants and known is not geometry:
-            chosen = self._choose(geometry)
-            self._last = geometry, chosen
-        return chosen
-
-    def _choose(self, geometry: Geometry) -> _Made:
-        savings = [variant.saving(geometry) for variant in self._variants]
-        if max(savings) < LEAST_SAVING:
-            return self._plain
-        best = self._variants[savings.index(max(savings))]
-        if best.use not in self._made:
-            self._made[best.use] = self._make(best.program())
-        return self._made[best.use]
+            savings = [variant.saving(geometry) for variant in self._variants]
+            best = self._variants[savings.index(max(savings))] if max(savings) >= LEAST_SAVING else None
+            self._last = geometry, best
+        if best not in self._made:
+            self._made[best] = self._make(best.program() if best else self._program)
+        return self._made[best]
 
 
 def variants_of(program: Program, options: Options, threads: int, vector_bytes: int) -> list[Variant]:

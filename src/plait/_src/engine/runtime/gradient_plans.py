@@ -42,7 +42,7 @@ def split_gradient(
     def split(program: Program) -> _Made:
         return wrap(SplitGradient(program, len(inputs), len(results), options))
 
-    return Chooser(split(whole), _variants(whole, options), split)
+    return Chooser(whole, _variants(whole, options), split)
 
 
 def _variants(whole: Program, options: Options) -> list[Variant]:

@@ -59,7 +59,8 @@ def tiny_loops(program: Program, vector_bytes: int) -> dict[int, TinyLoop]:
 
 def _can_be_arithmetic(program: Program, number: int) -> bool:
     node = program[number]
-    types = [program[x].type for x in (number, *node.operands) if program[x].type.space == node.type.space]
+    operands = node.operands if not node.primitive.has(Trait.VIEW) else ()
+    types = [program[x].type for x in (number, *operands)]
     if not all(x.is_dense and isinstance(x.size, int) and 0 < x.size <= _LARGEST_VALUE for x in types):
         return False
     if isinstance(node.primitive, Solve):

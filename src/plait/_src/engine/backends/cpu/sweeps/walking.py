@@ -23,7 +23,7 @@ from plait._src.engine.compiler.tasks import Nest
 from plait._src.engine.ir.stretches import STRETCH, stretches_of
 from plait._src.engine.ir.types import ALIGNMENT, BATCH
 
-_STEPS_AHEAD = int(__import__("os").environ.get("SA", 4))
+_STEPS_AHEAD = 4
 _MOST_LINES_AHEAD = 64
 _KEEP_IN_L2 = 2
 
