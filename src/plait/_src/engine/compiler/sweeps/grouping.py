@@ -91,6 +91,7 @@ class _Grouper:
         self.components = components(self.tasks, self._needs)
         self.free: dict[Task, list[Statement]] = {}
         """For each statement that may still join a sweep, those that would have to come with it."""
+        self.in_loops: set[Task] = set()
         self.restarting: set[Task] = set()
         self.bits: dict[Task, int] = {}
         self.ancestors: dict[Task, int] = {}
@@ -110,10 +111,12 @@ class _Grouper:
                 self.bits[member], self.ancestors[member] = 1 << position, above
                 if can_join:
                     self.free[member] = statements
+        self.in_loops = {task for loop in loops for task in loop}
         self.restarting = {task for loop in loops if _restarts(loop) for task in loop}
         # A loop that restarts exists only for its readers, so it has the first claim on them.
         for loop in sorted(loops, key=lambda members: members[0] not in self.restarting):
-            if loop[0] in self.free and (choice := self._choose(self.free[loop[0]])):
+            whole = self._with([], loop[0]) if loop[0] in self.free else None
+            if whole and (choice := self._choose(whole)):
                 self._replace(choice)
 
     def _can_all_join(self, tasks: list[Task]) -> bool:
@@ -130,8 +133,6 @@ class _Grouper:
         return sum({self.bits[task] for task in tasks})
 
     def _choose(self, loop: list[Statement]) -> _Choice | None:
-        if order_statements(loop) is None:
-            return None
         width = self._width(loop)
         choices = self._sliced(loop, width) if self.options.runs("slices") else []
         is_tiny = sum(map(_volume, loop)) <= _TINY or (self.machine.fills_lanes and _are_narrow(loop))
@@ -227,7 +228,10 @@ class _Grouper:
         return [x for buffer in joining for x in self.writers[buffer] if x not in members]
 
     def _gains(self, newcomers: list[Statement], members: list[Statement], shared: int) -> bool:
-        """A statement that shares more with another loop is left for that one."""
+        """A statement that shares more with another loop, or writes a part of its buffer, is left for that one."""
+        fellows = {writer for x in newcomers for writer in self.writers[x.store.target.buffer]}
+        if not self.in_loops.isdisjoint(fellows.difference(members)):
+            return False
         own = {x.store.target.buffer for x in members}
         others = {access.buffer for x in newcomers for access in x.reads if access.buffer not in own}
         computed = [buffer for buffer in others if any(x in self.free for x in self.writers[buffer])]
