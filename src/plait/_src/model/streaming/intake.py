@@ -18,7 +18,9 @@ from plait._src.model.graph.feeding import Feeder, Situation
 from plait._src.model.graph.lowering import InputForm, Lowering
 from plait._src.model.graph.plain_data import Recipe, outline_of, recipes_for
 from plait._src.model.graph.variable import Variable
-from plait._src.model.streaming.advancing import Advancer, Arrays, StreamProgram
+from plait._src.model.streaming.advancing import Advancer
+from plait._src.model.streaming.calls import Histories
+from plait._src.model.streaming.compiling import StreamProgram
 from plait._src.model.streaming.positions import Counts, Position
 
 
@@ -33,9 +35,9 @@ class Form:
         """By outline, how to make each of a chunk's inputs and whether that is kept, and its frames on each axis."""
 
 
-State: TypeAlias = tuple[Form, Position, Arrays, list[Any]]
+State: TypeAlias = tuple[Form, Position, Histories, list[Any]]
 """Of a sequence: with its histories, and its last inputs, of which those without a sequence axis still hold."""
-Request: TypeAlias = tuple[Form, Position, Arrays, list[Any], Counts]
+Request: TypeAlias = tuple[Form, Position, Histories, list[Any], Counts]
 """A state with the inputs of its next chunk. Both are plain tuples, which are the quickest to make."""
 
 

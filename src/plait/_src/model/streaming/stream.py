@@ -12,7 +12,7 @@ import numpy as np
 from plait._src.base.errors import ArgumentError, GraphError, PlaitError, entry_point
 from plait._src.model.graph.function import Function, as_variables
 from plait._src.model.graph.variable import Variable
-from plait._src.model.streaming.advancing import Arrays
+from plait._src.model.streaming.calls import Arrays
 from plait._src.model.streaming.intake import Request, State, intake_for
 
 
