@@ -11,6 +11,7 @@ import plait as P  # noqa: E402
 from plait._src.engine.backends.cuda.memory import DeviceArray  # noqa: E402
 from plait._src.engine.runtime.devices import card_of  # noqa: E402
 from plait._src.torch import autograd as _autograd  # noqa: E402
+from plait._src.torch.tensors import as_result  # noqa: E402
 from plait.torch import Module, Recurrence  # noqa: E402
 
 needs_card = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch has no GPU")
@@ -30,7 +31,7 @@ def test_a_cell_whose_values_stay_on_the_card(emulator, monkeypatch):
 
     monkeypatch.setattr(_autograd, "device_for", lambda _: P.gpu(0))
     monkeypatch.setattr(_autograd, "as_input", upload)
-    monkeypatch.setattr(_autograd, "as_result", lambda result, _: torch.from_numpy(result.fetch()))
+    monkeypatch.setattr(_autograd, "as_result", lambda result, shape, _: as_result(result, shape, P.cpu()))
     check_cell("cpu")
     assert emulator.counts["cooperative launches"] >= 4
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -31,42 +31,46 @@ from plait._src.engine.runtime.executable import Executable, forced_backend
 from plait._src.engine.runtime.gradient_plans import Positions, SplitGradient, inputs_read
 from plait._src.torch.tensors import as_input, as_result, device_for, is_transformed
 
+Shapes: TypeAlias = Sequence[Sequence[int] | None]
+"""One for each tensor that a program returns. None leaves it with an axis for its rows."""
+
 _SAVED = "plait_saved"
 
 
 class _Runner:
     """A program that takes tensors in any shape of the right size, and runs on PyTorch's threads.
 
-    Its first `tensors` results are returned as tensors, and the others as it made them.
+    The results that it has `shapes` for are returned as tensors, and the others as it made them.
     """
 
-    def __init__(self, program: Program, tensors: int | None = None) -> None:
-        self._program, self._tensors = program, len(program.outputs) if tensors is None else tensors
-        read = inputs_read(program)
+    def __init__(self, program: Program) -> None:
+        self._program, read = program, inputs_read(program)
         self._extents = [(x.space.rows, *x.shape) if n in read else None for n, x in enumerate(program.inputs)]
         self._executables: dict[tuple[int, str | None], Executable] = {}
-        self._shapes: tuple[Geometry | None, list[Any]] = None, []
+        self._input_shapes: tuple[Geometry | None, list[Any]] = None, []
 
-    def __call__(self, inputs: Sequence[Any], geometry: Geometry) -> tuple[list[Any], Geometry]:
+    def __call__(self, inputs: Sequence[Any], geometry: Geometry, shapes: Shapes) -> tuple[list[Any], Geometry]:
         threads, backend = key = torch.get_num_threads(), forced_backend()
         device = device_for(inputs)
         if (executable := self._executables.get(key)) is None:
             options = replace(Options.from_environment(), threads=threads, openmp=torch._C.__file__)
             with running_on(device):
                 executable = self._executables[key] = Executable(self._program, recurring=True, options=options)
-        known, shapes = self._shapes
+        known, input_shapes = self._input_shapes
         if known is not geometry:
-            shapes = [extents and geometry.sizes(extents) for extents in self._extents]
-            self._shapes = geometry, shapes
+            input_shapes = [extents and geometry.sizes(extents) for extents in self._extents]
+            self._input_shapes = geometry, input_shapes
         arrays = [
             shape and (as_input(x, shape) if isinstance(x, Tensor) else x)
-            for x, shape in zip(inputs, shapes, strict=True)
+            for x, shape in zip(inputs, input_shapes, strict=True)
         ]
         with running_on(device):
             results, geometry = executable.start(arrays, geometry)
         if backend == "reference" or watching.is_enabled:  # An interpreter's results may be views of its inputs.
             results = [np.array(x, order="C") if isinstance(x, np.ndarray) else x for x in results]
-        return [*(as_result(x, device) for x in results[: self._tensors]), *results[self._tensors :]], geometry
+        for n, shape in enumerate(shapes):
+            results[n] = as_result(results[n], shape, device)
+        return results, geometry
 
 
 def _inputs_at(build: Builder, positions: Positions) -> list[Value]:
@@ -77,7 +81,7 @@ class _Passes:
     """The runners of a split gradient. PyTorch keeps what lies between them."""
 
     def __init__(self, programs: SplitGradient) -> None:
-        self._programs, self.forward = programs, _Runner(programs.forward, programs.result_count)
+        self._programs, self.forward = programs, _Runner(programs.forward)
         self._backward: dict[Positions, _Runner] = {}
 
     def backward(self, seeded: Positions) -> _Runner:
@@ -102,16 +106,21 @@ class Differentiable:
         self._gradients: dict[tuple[Positions, Positions], Differentiable] = {}
         self._tangents: dict[Positions, Differentiable] = {}
 
-    def __call__(self, inputs: Sequence[Any], geometry: Geometry) -> tuple[Sequence[Tensor], Geometry]:
-        """The outputs, each with an axis for its rows, and the geometry with the axes that the program defined."""
+    def __call__(
+        self, inputs: Sequence[Any], geometry: Geometry, shapes: Shapes | None = None
+    ) -> tuple[Sequence[Tensor], Geometry]:
+        """The outputs, and the geometry with the axes that the program defined."""
+        shapes = shapes or [None] * len(self.program.outputs)
         wanted: Positions = ()
+        node: Any = _TransformedNode
         if not is_transformed():
             if torch.is_grad_enabled():
-                wanted = tuple(n for n in self._reached if isinstance(inputs[n], Tensor) and inputs[n].requires_grad)
+                wanted = tuple([n for n in self._reached if isinstance(inputs[n], Tensor) and inputs[n].requires_grad])
             if not wanted:
-                return self.run(inputs, geometry)
-        call = _Call(self, geometry, wanted)
-        return _Node.apply(call, *inputs), call.geometry  # type: ignore[no-untyped-call,unused-ignore]
+                return self.run(inputs, geometry, shapes)
+            node = _Node
+        call = _Call(self, geometry, shapes, wanted)
+        return node.apply(call, *inputs), call.geometry
 
     @cached_property
     def _optimized(self) -> Program:
@@ -149,66 +158,74 @@ class _Call:
 
     function: Differentiable
     geometry: Geometry
+    shapes: Shapes
     wanted: Positions
-    saved: Sequence[Any] = ()
 
 
 class _Node(torch.autograd.Function):
-    @staticmethod
-    def forward(call: _Call, *inputs: Any) -> tuple[Tensor, ...]:
-        function, count = call.function, len(call.function.program.outputs)
-        run = function.split(call.wanted).forward if call.wanted else function.run
-        results, call.geometry = run(inputs, call.geometry)
-        call.saved = results[count:]
-        return tuple(results[:count])
+    """It has no `setup_context`, for which PyTorch would inspect the signature of `forward` in every call."""
 
     @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-        # PyTorch is given the tensors: it frees them after the backward pass, and notices changes in place.
-        ctx.call = call = inputs[0]
-        ctx.others = [None if isinstance(x, Tensor) else x for x in inputs[1:]]
+    def forward(ctx: Any, call: _Call, *inputs: Any) -> tuple[Tensor, ...]:
+        function, count = call.function, len(call.shapes)
+        results, call.geometry = function.split(call.wanted).forward(inputs, call.geometry, call.shapes)
+        outputs = tuple(results[:count])
         # The saved values ride on one empty tensor. If a hook of PyTorch's drops them, they are computed again.
-        tensors = [*(x if isinstance(x, Tensor) else None for x in inputs[1:]), carrier := output[0].new_empty(0)]
-        if call.wanted:
-            vars(carrier)[_SAVED], call.saved = call.saved, ()
-        else:
-            ctx.save_for_forward(*tensors)
-        ctx.save_for_backward(*tensors)
-        varying = call.function.varying
-        unreached = [
-            x for x, sources in zip(output, call.function.sources, strict=False) if sources.isdisjoint(call.wanted)
-        ]
-        ctx.mark_non_differentiable(*output[varying:], *(unreached if call.wanted else ()))
-        ctx.set_materialize_grads(False)
+        carrier = outputs[0].new_empty(0)
+        vars(carrier)[_SAVED] = results[count:]
+        _keep(ctx, call, inputs, carrier)
+        unreached = [x for x, found in zip(outputs, function.sources, strict=False) if found.isdisjoint(call.wanted)]
+        ctx.mark_non_differentiable(*outputs[function.varying :], *unreached)
+        return outputs
 
     @staticmethod
-    def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, *cotangents: Any) -> tuple[Tensor | None, ...]:
         call, function, (inputs, saved) = ctx.call, ctx.call.function, _kept(ctx)
         seeds = cotangents[: function.varying]
-        seeded = tuple(n for n, seed in enumerate(seeds) if seed is not None)
+        seeded = tuple([n for n, seed in enumerate(seeds) if seed is not None])
         gradients: list[Tensor | None] = [None] * len(inputs)
         if not seeded:
             return None, *gradients
-        if torch._C._functorch.is_legacy_batchedtensor(next(x for x in seeds if x is not None)):
+        if torch._C._functorch.is_legacy_batchedtensor(seeds[seeded[0]]):
             raise UnsupportedError(
                 "a layer of plait.torch cannot take is_grads_batched or vectorize=True", hint="Use torch.func.jacrev."
             )
-        found: Sequence[Tensor]
+        run: _Runner | Differentiable
         if saved is not None and not (torch.is_grad_enabled() or is_transformed()):
             wanted = call.wanted
-            found, _ = function.split(wanted).backward(seeded)([*inputs, *seeds, *saved], call.geometry)
+            run, given = function.split(wanted).backward(seeded), [*inputs, *seeds, *saved]
         else:
             wanted = tuple(n for n, is_needed in enumerate(ctx.needs_input_grad[1:]) if is_needed)
-            found, _ = function.gradient(wanted, seeded)([*inputs, *(seeds[n] for n in seeded)], call.geometry)
+            run, given = function.gradient(wanted, seeded), [*inputs, *(seeds[n] for n in seeded)]
+        found, _ = run(given, call.geometry, [inputs[n].shape for n in wanted])
+        reached = set().union(*[function.sources[n] for n in seeded])
         for position, gradient in zip(wanted, found, strict=True):
-            if any(position in function.sources[n] for n in seeded):
-                gradients[position] = gradient.view(inputs[position].shape)
+            if position in reached:
+                gradients[position] = gradient
         return None, *gradients
+
+
+class _TransformedNode(torch.autograd.Function):
+    """The same under `torch.func` or in forward mode. It saves only its inputs."""
+
+    @staticmethod
+    def forward(call: _Call, *inputs: Any) -> tuple[Tensor, ...]:
+        results, call.geometry = call.function.run(inputs, call.geometry, call.shapes)
+        return tuple(results)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+        ctx.save_for_forward(*_keep(ctx, inputs[0], inputs[1:], None))
+        ctx.mark_non_differentiable(*output[inputs[0].function.varying :])
+
+    backward = staticmethod(_Node.backward)
 
     @staticmethod
     def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> tuple[Tensor | None, ...]:
-        function, moved = ctx.call.function, tuple(n for n, tangent in enumerate(tangents) if tangent is not None)
-        found, _geometry = function.tangent(moved)([*_kept(ctx)[0], *(tangents[n] for n in moved)], ctx.call.geometry)
+        call, function = ctx.call, ctx.call.function
+        moved = tuple(n for n, tangent in enumerate(tangents) if tangent is not None)
+        given = [*_kept(ctx)[0], *(tangents[n] for n in moved)]
+        found, _geometry = function.tangent(moved)(given, call.geometry, call.shapes[: function.varying])
         real = [x if x.is_floating_point() else None for x in found]
         return *real, *[None] * (len(function.program.outputs) - len(real))
 
@@ -217,12 +234,25 @@ class _Node(torch.autograd.Function):
         runs = []
         for n in range(info.batch_size):
             chosen = [x if axis is None else x.select(axis, n) for x, axis in zip(inputs, axes[1:], strict=True)]
-            outputs, call.geometry = call.function(chosen, call.geometry)
+            outputs, call.geometry = call.function(chosen, call.geometry, call.shapes)
             runs.append(outputs)
         return tuple(map(torch.stack, zip(*runs, strict=True))), 0
 
 
+def _keep(ctx: Any, call: _Call, inputs: Sequence[Any], carrier: Tensor | None) -> list[Tensor | None]:
+    """PyTorch is given the tensors: it frees them after the backward pass, and notices changes in place."""
+    tensors = [*inputs, carrier]
+    ctx.call, ctx.others = call, {n: x for n, x in enumerate(inputs) if not isinstance(x, Tensor)}
+    for n in ctx.others:
+        tensors[n] = None
+    ctx.save_for_backward(*tensors)
+    ctx.set_materialize_grads(False)
+    return tensors
+
+
 def _kept(ctx: Any) -> tuple[list[Any], Sequence[Any] | None]:
     """The inputs, and the saved values if there are any."""
-    *tensors, carrier = ctx.saved_tensors
-    return [other if x is None else x for x, other in zip(tensors, ctx.others, strict=True)], vars(carrier).get(_SAVED)
+    *inputs, carrier = ctx.saved_tensors
+    for n, other in ctx.others.items():
+        inputs[n] = other
+    return inputs, None if carrier is None else vars(carrier).get(_SAVED)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import types
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
@@ -19,6 +19,9 @@ from plait._src.torch.sequences import Sequences
 from plait._src.torch.tensors import HALF_TYPES, calling_line, check_tensor, is_transformed, outside_transforms
 from plait._src.torch.traces import ancestors
 from plait._src.torch.unrolling import Wiring
+
+_Kind: TypeAlias = tuple[Sequence[int], torch.dtype, torch.device, bool]
+"""What a stand-in is made from."""
 
 
 class Repeatable(NamedTuple):
@@ -53,21 +56,33 @@ class CellCall:
         for x in self._states:
             check_tensor(x, "the state")
         self._given = [*sequences.tensors, *self._states]
-        shapes = [*sequences.frame_shapes, *(x.shape for x in self._states)]
-        if sequences.batch == 0:
-            shapes = [(2, *shape[1:]) if shape[:1] == (0,) else shape for shape in shapes]
-        # A state that has no gradient yet is usually given one by the first step.
-        learned = [x.requires_grad or is_transformed() for x in sequences.tensors] + [True] * len(self._states)
+        self._transformed = transformed = is_transformed()
         with outside_transforms():
-            self._stand_ins = list(map(_stand_in, shapes, self._given, learned))
-        count = len(sequences.tensors)
-        self._arguments = sequences.frame(self._stand_ins[:count]), self._form.filled(self._stand_ins[count:])
-        self.watcher = _watcher(_code_of(cell), sequences.structure, self._form, only_pairs, is_transformed())
+            self._show(_shared_stand_ins(self._kinds(), torch.is_inference_mode_enabled()))
+        self.watcher = _watcher(_code_of(cell), sequences.structure, self._form, only_pairs, transformed)
+
+    def _kinds(self) -> tuple[_Kind, ...]:
+        sequences, learns = self._sequences, torch.is_grad_enabled()
+        kinds = []
+        for x, shape in zip(sequences.tensors, sequences.frame_shapes, strict=True):
+            kinds.append((shape, x.dtype, x.device, learns and (x.requires_grad or self._transformed)))
+        for x in self._states:  # One that has no gradient yet is usually given one by the first step.
+            kinds.append((x.shape, x.dtype, x.device, learns))
+        if sequences.batch == 0:
+            kinds = [((2, *kind[0][1:]), *kind[1:]) if kind[0][:1] == (0,) else kind for kind in kinds]
+        return tuple(kinds)
+
+    def _show(self, stand_ins: list[Tensor]) -> None:
+        count = len(self._sequences.tensors)
+        self._stand_ins = stand_ins
+        self._arguments = self._sequences.frame(stand_ins[:count]), self._form.filled(stand_ins[count:])
 
     def look(self) -> Sighting | None:
         return self.watcher.look(self._cell, *self._arguments)
 
     def capture(self) -> Sighting:
+        with outside_transforms():  # They will be marked, so they must be this call's own.
+            self._show([_stand_in(*kind) for kind in self._kinds()])
         batch = self._stand_ins[0].shape[:1] if self._sequences.batch is not None else None
         batched = [x for x in self._stand_ins if x.shape[:1] == batch]
         for x in batched:
@@ -90,21 +105,22 @@ class CellCall:
             zeros = [_zeros(example, sizes, device) for example in sighting.capture.results]
         return self.watcher.finish(self._cell, *self._arguments, zeros), zeros
 
-    def can_repeat(self, sighting: Sighting) -> bool:
-        if Repeatable in sighting.capture.notes:
-            return sighting.capture.notes[Repeatable].planner.keeps_shapes(sighting.sizes)
-        if Unlike not in sighting.capture.notes:
+    def if_repeatable(self, sighting: Sighting) -> Repeatable | None:
+        notes = sighting.capture.notes
+        if (loop := notes.get(Repeatable)) is not None:
+            return loop if loop.planner.keeps_shapes(sighting.sizes) else None
+        if Unlike not in notes:
             try:
-                self.repeatable(sighting)
+                return self.repeatable(sighting)
             except Unlike:
-                sighting.capture.notes[Unlike] = True
-        return Unlike not in sighting.capture.notes
+                notes[Unlike] = True
+        return None
 
     def repeatable(self, sighting: Sighting) -> Repeatable:
         """Raises an error unless the capture is right for the next step too. The first time, it assigns zeros."""
         capture = sighting.capture
         if Repeatable in capture.notes:
-            if not self.can_repeat(sighting):
+            if self.if_repeatable(sighting) is None:
                 raise Unlike("the cell's new state has other shapes than the one that it was given", at=calling_line())
             return capture.notes[Repeatable]
         if capture.step.starts_a_gradient:
@@ -168,7 +184,7 @@ class CellCall:
 
     def _inputs(self, sighting: Sighting) -> list[Tensor]:
         """Those of the step's trace, with whole sequences in the place of frames."""
-        capture, tensors = sighting.capture, sighting.tensors
+        capture, tensors = sighting.capture, list(sighting.tensors)
         for position, x in zip(capture.own, self._given, strict=True):
             tensors[position] = x
         for position in capture.step.written:  # The backward pass needs the values from before the writes.
@@ -196,9 +212,15 @@ def _handed_on(capture: Capture) -> list[int]:
     return [n for n, at in enumerate(capture.own) if n >= capture.frame_count and trace.inputs[at] in trace.outputs]
 
 
-def _stand_in(shape: Sequence[int], x: Tensor, may_be_learned: bool) -> Tensor:
-    is_learned = may_be_learned and torch.is_grad_enabled() and (x.is_floating_point() or x.is_complex())
-    return torch.empty_strided(shape, [0] * len(shape), dtype=x.dtype, device=x.device, requires_grad=is_learned)
+@functools.lru_cache(maxsize=256)
+def _shared_stand_ins(kinds: tuple[_Kind, ...], is_inference: bool) -> list[Tensor]:
+    """Dynamo's guards can tell a tensor that was made in inference mode."""
+    return [_stand_in(*kind) for kind in kinds]
+
+
+def _stand_in(shape: Sequence[int], dtype: torch.dtype, device: torch.device, may_be_learned: bool) -> Tensor:
+    is_learned = may_be_learned and (dtype.is_floating_point or dtype.is_complex)
+    return torch.empty_strided(shape, [0] * len(shape), dtype=dtype, device=device, requires_grad=is_learned)
 
 
 def _zeros(example: Any, sizes: dict[Any, int], device: torch.device) -> Tensor:

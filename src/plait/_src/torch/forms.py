@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
@@ -14,20 +14,49 @@ from plait._src.torch.tensors import HALF_TYPES, calling_line
 
 _CONSTANTS = (type(None), bool, int, float, str)
 
+Structure: TypeAlias = TreeSpec | int | None
+"""None for a lone leaf, and its length for a plain tuple of tensors. These are the usual ones, and pytrees are slow."""
+
+
+def flattened(value: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[Sequence[Any], Structure]:
+    if type(value) is tuple:
+        for x in value:
+            if not isinstance(x, Tensor):
+                return tree_flatten(value, is_leaf)
+        return value, len(value)
+    if value is None or isinstance(value, Tensor) or (is_leaf is not None and is_leaf(value)):
+        return [value], None
+    return tree_flatten(value, is_leaf)
+
+
+def nested(leaves: Sequence[Any], structure: Structure) -> Any:
+    if structure is None:
+        return leaves[0]
+    return tuple(leaves) if isinstance(structure, int) else tree_unflatten(leaves, structure)
+
+
+def map_tensors(function: Callable[[Tensor], Any], value: Any, is_leaf: Callable[[Any], bool] | None = None) -> Any:
+    leaves, structure = flattened(value, is_leaf)
+    return nested([function(x) if isinstance(x, Tensor) else x for x in leaves], structure)
+
 
 class Form(NamedTuple):
     """What is left without the tensors. In `leaves`, their class stands for them."""
 
-    structure: TreeSpec
+    structure: Structure
     leaves: tuple[object, ...]
 
     def filled(self, tensors: Sequence[Any]) -> Any:
+        if len(tensors) == len(self.leaves):
+            return nested(tensors, self.structure)
         remaining = iter(tensors)
-        return tree_unflatten([next(remaining) if x is Tensor else x for x in self.leaves], self.structure)
+        return nested([next(remaining) if x is Tensor else x for x in self.leaves], self.structure)
 
 
 def taken_apart(value: Any, what: str) -> tuple[Form, list[Tensor]]:
-    leaves, structure = tree_flatten(value)
+    leaves, structure = flattened(value)
+    if isinstance(structure, int):
+        return Form(structure, (Tensor,) * structure), list(leaves)
     for x in leaves:
         if not isinstance(x, (Tensor, *_CONSTANTS)):
             raise ArgumentError(
@@ -47,8 +76,10 @@ def are_alike(left: Any, right: Any) -> bool:
     return list(map(_type_of, tensors)) == list(map(_type_of, others))
 
 
-def _are_nested_alike(left: TreeSpec, right: TreeSpec) -> bool:
+def _are_nested_alike(left: Structure, right: Structure) -> bool:
     """The Dynamo of PyTorch 2.11 cannot trace `left == right`."""
+    if not isinstance(left, TreeSpec) or not isinstance(right, TreeSpec):
+        return not isinstance(left, TreeSpec) and not isinstance(right, TreeSpec) and left == right
     if left.type is not right.type or left.context != right.context or left.num_children != right.num_children:
         return False
     return all(_are_nested_alike(x, y) for x, y in zip(left.children(), right.children(), strict=True))

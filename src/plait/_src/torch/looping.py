@@ -13,17 +13,17 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
+from torch.utils._pytree import tree_map
 
 from plait._src.base.errors import ArgumentError, GraphError, PlaitError, ShapeError, entry_point
 from plait._src.base.location import Location
 from plait._src.torch.capture.watching import Sighting
 from plait._src.torch.cells import CellCall, Repeatable
 from plait._src.torch.first_steps import starts_from_zeros
-from plait._src.torch.forms import Reading, described, fits, readings
+from plait._src.torch.forms import Reading, described, fits, flattened, map_tensors, readings
 from plait._src.torch.refusals import CellFailed, Unlike, Untraceable
 from plait._src.torch.sequences import Sequences
-from plait._src.torch.tensors import HALF_TYPES, calling_line, is_users
+from plait._src.torch.tensors import HALF_TYPES, NO_CHANGE, calling_line, is_users
 
 _AFTER_A_PAIR = "follows a first step whose result was a pair"
 
@@ -40,24 +40,23 @@ def run_loop(
     packed = sequences.packed
     if packed and packed.sorted_indices is not None:
         state = _rows_at(state, packed.sorted_indices)
-    with mixed_precision([*sequences.tensors, *tree_leaves(state)]):
+    with mixed_precision([*sequences.tensors, *flattened(state)[0]]):
         outputs, state = _Run(cell, reverse, only_pairs).over(sequences, state)
     if packed and packed.unsorted_indices is not None:
         state = _rows_at(state, packed.unsorted_indices)
-    return tree_map_only(Tensor, sequences.like, outputs) if packed else outputs, state
+    return map_tensors(sequences.like, outputs) if packed else outputs, state
 
 
 def _rows_at(state: Any, indices: Tensor) -> Any:
-    return tree_map_only(Tensor, lambda x: x.index_select(0, indices), state)
+    return map_tensors(lambda x: x.index_select(0, indices), state)
 
 
 def mixed_precision(leaves: list[Any]) -> contextlib.AbstractContextManager[Any]:
     """Under autocast, half-precision inputs can meet weights of either precision."""
-    device = leaves[0].device.type
     halves = [x.dtype for x in leaves if isinstance(x, Tensor) and x.dtype in HALF_TYPES]
-    if not halves or torch.is_autocast_enabled(device):
-        return contextlib.nullcontext()
-    return torch.autocast(device, halves[0])
+    if not halves or torch.is_autocast_enabled(leaves[0].device.type):
+        return NO_CHANGE
+    return torch.autocast(leaves[0].device.type, halves[0])
 
 
 class _Run:
@@ -77,8 +76,8 @@ class _Run:
                 has_failed = True
         # Whether assignments can be repeated is found out by making them, which would spoil those of a first step.
         if sighting is not None and (not sighting.capture.assigned or Repeatable in sighting.capture.notes):
-            if call.can_repeat(sighting):
-                return call.run(sighting, call.repeatable(sighting), self._reverse)
+            if (loop := call.if_repeatable(sighting)) is not None:
+                return call.run(sighting, loop, self._reverse)
             if state is None and (found := self._from_zeros(call, sighting, sequences)) is not None:
                 return found
         found = self._after_first_step(sequences, state)
@@ -89,7 +88,7 @@ class _Run:
         """The loop's results, if the cell takes None to mean zeros, as most do."""
         if sighting.capture.notes.get(starts_from_zeros) is False or not sequences.batch:
             return None
-        returned = tree_map_only(Tensor, Tensor.detach, first.returned_for_zeros(sighting)[0])
+        returned = map_tensors(Tensor.detach, first.returned_for_zeros(sighting)[0])
         try:
             _, call, later = self._chosen(readings(returned, self._only_pairs), sequences, lambda state: state, True)
         except PlaitError:
@@ -109,12 +108,12 @@ class _Run:
         possible = [x for x in possible if fits(state, x.state)] or possible
         if rest is None:
             reading = self._chosen(possible, sequences, lambda state: state, True)[0]
-            output = tree_map_only(Tensor, torch.clone, reading.output)  # It may be a part of the state too.
-            return tree_map_only(Tensor, lambda x: x if sequences.packed else x[None], output), reading.state
+            output = map_tensors(torch.clone, reading.output)  # It may be a part of the state too.
+            return map_tensors(lambda x: x if sequences.packed else x[None], output), reading.state
         going_on = rest.batch if rest.batch != sequences.batch else None
 
         def of_the_rest(state: Any) -> Any:
-            return state if going_on is None else tree_map_only(Tensor, lambda x: x[:going_on], state)
+            return state if going_on is None else map_tensors(lambda x: x[:going_on], state)
 
         reading, call, sighting = self._chosen(possible, rest, of_the_rest, False)
         outputs, final = call.run(sighting, call.repeatable(sighting), self._reverse)
@@ -153,7 +152,7 @@ class _Run:
 
     def _step_by_pytorch(self, frame: Any, state: Any) -> Any:
         try:
-            return self._cell(*tree_map_only(Tensor, torch.clone, (frame, state)))
+            return self._cell(*map_tensors(torch.clone, (frame, state)))
         except PlaitError:
             raise
         except Exception as error:

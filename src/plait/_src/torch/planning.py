@@ -58,7 +58,7 @@ class Planner:
 
     def keeps_shapes(self, sizes: Mapping[Any, int]) -> bool:
         """Whether, at these sizes, each new state has the shape of the old one."""
-        return all(_value(old, sizes) == _value(new, sizes) for old, new in self._equations)
+        return not self._equations or all(_value(old, sizes) == _value(new, sizes) for old, new in self._equations)
 
     def run(
         self, tensors: Sequence[Tensor], sizes: Mapping[Any, int], sequences: Sequences, reverse: bool
@@ -71,9 +71,9 @@ class Planner:
         else:
             plan = self._make(sizes, sequences, reverse, needs_rows)
             self._plans = [plan, *self._plans[: _LOOPS_KEPT - 1]]
-        symbols = tuple((ours, sizes[theirs]) for theirs, ours in plan.free.items())
+        symbols = tuple([(ours, sizes[theirs]) for theirs, ours in plan.free.items()])
         if not plan.has_rows:
-            outputs, finals = plan.loop(tensors, even_layout(sequences.steps, 1), [sequences.steps], symbols)
+            outputs, finals = plan.loop(tensors, even_layout(sequences.steps, 1), (sequences.steps,), symbols)
             return [x.flatten(0, 1) for x in outputs] if sequences.packed else outputs, finals
         leading = sequences.tensors[0].shape[: 1 if sequences.packed else 2]
         return plan.loop(tensors, sequences.layout(), leading, symbols)

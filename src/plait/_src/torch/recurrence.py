@@ -8,9 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_leaves
 
 from plait._src.base.errors import ArgumentError, ShapeError, UnsupportedError
+from plait._src.torch.forms import flattened, map_tensors
 from plait._src.torch.looping import run_loop
 from plait._src.torch.outer import is_traced, run_traced
 from plait._src.torch.sequences import is_packed
@@ -58,13 +59,13 @@ class Recurrence(nn.Module):
     def _forward(self, input: Any, state: Any) -> tuple[Any, Any]:
         batch = self._batch_size(input)
         if batch is not None:
-            state = tree_map_only(Tensor, lambda x: _with_rows(x, batch), state)
+            state = _with_rows(state, batch)
         output, state = _run(self.cell, self._swapped(input), state, self.reverse, False)
         return self._swapped(output), state
 
     def _batch_size(self, input: Any) -> int | None:
         sizes = []
-        for x in tree_leaves(input, is_packed):
+        for x in flattened(input, is_packed)[0]:
             if isinstance(x, PackedSequence):
                 sizes.append(int(x.batch_sizes[0]))
             elif isinstance(x, Tensor):
@@ -73,14 +74,14 @@ class Recurrence(nn.Module):
                     message = f"the input must have the shape ({axes}, ...), not {tuple(x.shape)}"
                     raise ShapeError(message, at=calling_line())
                 sizes.append(x.shape[0 if self.batch_first else 1])
-        if not is_jit_tracing() and any(size != sizes[0] for size in sizes):
+        if len(sizes) > 1 and not is_jit_tracing() and any(size != sizes[0] for size in sizes):
             raise ShapeError("the parts of the input must have the same number of sequences", at=calling_line())
         return sizes[0] if sizes else None
 
     def _swapped(self, sequences: Any) -> Any:
         if not self.batch_first:
             return sequences
-        return tree_map_only(Tensor, lambda x: x.transpose(0, 1), sequences, is_packed)
+        return map_tensors(lambda x: x.transpose(0, 1), sequences, is_packed)
 
 
 def scan(
@@ -91,7 +92,7 @@ def scan(
     `init`, `xs` and `y` are tensors of any shapes, in tuples, lists and dicts. If `xs` is None, `f` is given None
     `length` times. With `reverse`, it goes from the last step to the first, and the outputs keep the order of `xs`.
     """
-    leaves = [x for x in tree_leaves(xs) if isinstance(x, Tensor) and x.ndim]
+    leaves = [x for x in flattened(xs)[0] if isinstance(x, Tensor) and x.ndim]
     if xs is None and length is None:
         raise ArgumentError("scan needs xs, or a length", at=calling_line())
     if length is not None and not is_jit_tracing() and any(x.size(0) != length for x in leaves):
@@ -121,10 +122,17 @@ def _uncompiled(forward: Callable[..., tuple[Any, Any]], input: Any, state: Any)
     return forward(input, state)
 
 
-def _with_rows(x: Tensor, batch: int) -> Tensor:
+def _with_rows(state: Any, batch: int) -> Any:
     """A tensor with one row serves every sequence."""
     if is_jit_tracing():
-        return x.expand(batch, *x.shape[1:])
+        return map_tensors(lambda x: x.expand(batch, *x.shape[1:]), state)
+    for x in flattened(state)[0]:
+        if isinstance(x, Tensor) and (not x.ndim or x.shape[0] != batch):
+            return map_tensors(lambda x: _repeated(x, batch), state)
+    return state
+
+
+def _repeated(x: Tensor, batch: int) -> Tensor:
     if not x.ndim or (x.shape[0] != 1 and x.shape[0] != batch):
         raise ShapeError(
             f"the input has {batch} sequences, but a tensor of the state has the shape {tuple(x.shape)}",

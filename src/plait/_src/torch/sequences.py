@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
-from torch.utils._pytree import TreeSpec, tree_flatten, tree_unflatten
 
 from plait._src.base.errors import ArgumentError, DataError, ShapeError
 from plait._src.engine.ir.layout import Layout
+from plait._src.torch.forms import Structure, flattened, nested
 from plait._src.torch.tensors import calling_line, check_tensor
 
 
@@ -46,11 +46,11 @@ def _layout_for_counts(batch_sizes: tuple[int, ...]) -> Layout | None:
 class Sequences:
     """The input of a loop: tensors whose first axis is time, or packed sequences, in nested containers."""
 
-    def __init__(self, parts: Sequence[Any], structure: TreeSpec) -> None:
+    def __init__(self, parts: Sequence[Any], structure: Structure) -> None:
         self.structure = structure
-        self.tensors = [_data_of(x) for x in parts]
+        self.tensors = list(map(_data_of, parts))
         self.packed: PackedSequence | None = parts[0] if isinstance(parts[0], PackedSequence) else None
-        if any(_outline(x) != _outline(parts[0]) for x in parts[1:]):
+        if len(parts) > 1 and len(set(map(_outline, parts))) > 1:
             raise ShapeError(
                 "the parts of the input must have the same lengths, and be packed alike or not at all",
                 at=calling_line(),
@@ -59,28 +59,25 @@ class Sequences:
         self.batch: int | None
         """None if the frames have no first axis in common."""
         if self.packed:
-            layout = sorted_layout(self.packed)
+            self._layout = layout = sorted_layout(self.packed)
             self.steps, self.batch = layout.longest, len(layout.key)
+            self.frame_shapes = [(self.batch, *x.shape[1:]) for x in self.tensors]
         else:
-            sizes = {x.shape[1] if x.ndim > 1 else None for x in self.tensors}
-            self.steps, self.batch = len(self.tensors[0]), sizes.pop() if len(sizes) == 1 else None
+            self.frame_shapes = [x.shape[1:] for x in self.tensors]
+            sizes = {shape[0] if shape else None for shape in self.frame_shapes}
+            self.steps, self.batch = self.tensors[0].shape[0], sizes.pop() if len(sizes) == 1 else None
 
     @classmethod
     def of(cls, input: Any) -> Sequences:
-        parts, structure = tree_flatten(input, is_packed)
+        parts, structure = flattened(input, is_packed)
         return cls(parts or [input], structure)
-
-    @property
-    def frame_shapes(self) -> list[tuple[int, ...]]:
-        leading = (self.batch,) if self.packed and self.batch else ()
-        return [(*leading, *x.shape[1:]) for x in self.tensors]
 
     def frame(self, tensors: Sequence[Tensor]) -> Any:
         """These in the place of one step's input."""
-        return tree_unflatten(tensors, self.structure)
+        return nested(tensors, self.structure)
 
     def layout(self) -> Layout:
-        return sorted_layout(self.packed) if self.packed else even_layout(self.steps, self.batch or 0)
+        return self._layout if self.packed else even_layout(self.steps, self.batch or 0)
 
     def like(self, rows: Tensor) -> Tensor | PackedSequence:
         """An output of the same kind."""
@@ -129,7 +126,7 @@ def _data_of(x: object) -> Tensor:
             f"the input must be a tensor or a PackedSequence, not {type(x).__name__}", at=calling_line()
         )
     check_tensor(data, "the input")
-    if not data.ndim or not len(data):
+    if not data.ndim or not data.shape[0]:
         raise ShapeError(
             f"the input must have at least one step, and has the shape {tuple(data.shape)}", at=calling_line()
         )
@@ -138,5 +135,5 @@ def _data_of(x: object) -> Tensor:
 
 def _outline(x: Tensor | PackedSequence) -> object:
     if isinstance(x, Tensor):
-        return len(x)
-    return sorted_layout(x), x.sorted_indices is not None and x.sorted_indices.tolist()
+        return x.shape[0]
+    return sorted_layout(x), x.sorted_indices is not None and tuple(x.sorted_indices.tolist())

@@ -32,6 +32,8 @@ ELEMENT_TYPES: dict[torch.dtype, DType] = {
     **HALF_TYPES,
 }
 
+NO_CHANGE = contextlib.nullcontext()
+
 _PACKAGES = tuple(os.path.dirname(path) + os.sep for path in (torch.__file__, os.path.dirname(__file__)))
 _PLUMBING = (contextlib.__file__, "<frozen ", "<eval_with_key>")
 
@@ -43,7 +45,7 @@ def is_jit_tracing() -> bool:
 
 def check_tensor(tensor: Tensor, what: str) -> None:
     """Refuse a tensor that no back end can read."""
-    if isinstance(tensor, FakeTensor) or is_jit_tracing():
+    if isinstance(tensor, FakeTensor) or torch._C._is_tracing():
         raise UnsupportedError(
             "a plait.torch.Module cannot be traced, exported, or used inside the cell of a Recurrence",
             at=calling_line(),
@@ -100,11 +102,13 @@ def as_input(tensor: Tensor, shape: tuple[int, ...]) -> Any:
     return DeviceArray(card, tensor.data_ptr(), shape, ELEMENT_TYPES[tensor.dtype], tensor)
 
 
-def as_result(result: Any, device: DeviceDescriptor) -> Tensor:
+def as_result(result: Any, shape: Sequence[int] | None, device: DeviceDescriptor) -> Tensor:
     """A program's output as a tensor on this device, in the same memory if it is already there."""
-    if device == cpu():
-        return as_tensor(on_host(result))
-    return torch.as_tensor(result, device=f"cuda:{device.id()}")
+    if device is cpu():
+        array = on_host(result)
+        return torch.from_numpy(array if shape is None else array.reshape(shape))
+    tensor = torch.as_tensor(result, device=f"cuda:{device.id()}")
+    return tensor if shape is None else tensor.view(shape).detach()
 
 
 def is_transformed() -> bool:
@@ -115,7 +119,7 @@ def is_transformed() -> bool:
 def outside_transforms() -> contextlib.AbstractContextManager[Any]:
     """Where new tensors are plain ones, no tensor has a tangent, and no mode sees the operators."""
     is_watched = is_transformed() or is_in_torch_dispatch_mode()
-    return _transforms_suspended() if is_watched else contextlib.nullcontext()
+    return _transforms_suspended() if is_watched else NO_CHANGE
 
 
 @contextlib.contextmanager

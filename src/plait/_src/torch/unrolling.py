@@ -18,7 +18,7 @@ from plait._src.engine.ir.tables import Frame
 from plait._src.engine.ir.traversal import postorder
 from plait._src.engine.ir.types import BATCH, INDEX, NONE, Space, Type
 from plait._src.engine.ir.value import Value
-from plait._src.torch.autograd import Differentiable
+from plait._src.torch.autograd import Differentiable, Shapes
 from plait._src.torch.lowering import lower
 from plait._src.torch.operators.complex_numbers import Pair, parts_of
 from plait._src.torch.operators.site import Context
@@ -79,8 +79,11 @@ class Loop:
         checks = [assertion.checked() for assertion in context.assertions]
         sources = _sources([node for _, node in self._inputs], successors, [*every_step, *last_step])
         self._function = Differentiable(self._build.finish([*outputs, *finals, *checks]), len(checks), sources)
-        self._with_rows = set(filter(self._has_rows, roots))
         self._dtypes = [TORCH_TYPES[type.dtype] for type in self._build.inputs]
+        self._result_dtypes = [node.meta["val"].dtype for node in (*every_step, *last_step)]
+        self._with_rows = list(map(self._has_rows, (*every_step, *last_step)))
+        self._stacked = len(every_step)
+        self._latest: tuple[object, Shapes] = None, ()
 
     def _has_rows(self, node: fx.Node) -> bool:
         example = node.meta["val"]
@@ -136,41 +139,43 @@ class Loop:
         self._check_rows([node])
         return value.broadcast_rows(_TIME).gather_rows(Frame(_TIME, step))
 
+    def _shapes(self, geometry: Geometry, leading: tuple[int, ...]) -> Shapes:
+        """Those in which PyTorch is given the program's results. A view would be one more node for its autograd."""
+        key, known = self._latest
+        if key == (geometry, leading):
+            return known
+        program = self._function.program
+        shapes: list[tuple[int, ...] | None] = [None] * len(program.outputs)
+        for n, has_rows in enumerate(self._with_rows):
+            rows, *shape = geometry.array_shape(program[program.outputs[n]].type)
+            if has_rows:
+                shapes[n] = (*leading, *shape[1:]) if n < self._stacked else (rows, *shape[1:])
+            elif n >= self._stacked:
+                shapes[n] = tuple(shape)
+        self._latest = (geometry, leading), shapes
+        return shapes
+
     def __call__(
-        self, tensors: Sequence[Tensor], layout: Layout, leading: Sequence[int], symbols: tuple[tuple[Atom, int], ...]
+        self, tensors: Sequence[Tensor], layout: Layout, leading: tuple[int, ...], symbols: tuple[tuple[Atom, int], ...]
     ) -> tuple[list[Tensor], list[Tensor]]:
         """The outputs of every step, whose first axes are `leading` in place of the rows, and those of the last."""
-        trace, wiring = self._trace, self._wiring
-        given = [_part(tensors[position], trace.inputs[position], node) for position, node in self._inputs]
+        trace, wiring, geometry = self._trace, self._wiring, _geometry(layout, symbols)
+        inputs = []
+        for (position, node), dtype in zip(self._inputs, self._dtypes, strict=False):
+            x, given = tensors[position], trace.inputs[position]
+            if given is not node:
+                x = x.real if node is given.real else x.imag
+            inputs.append(x if x.dtype is dtype else x.to(dtype))
         if self._draws:
-            given.append(random_seed())
-        inputs = [x if x.dtype is dtype else x.to(dtype) for x, dtype in zip(given, self._dtypes, strict=True)]
-        results = iter(self._function(inputs, _geometry(layout, symbols))[0])
+            inputs.append(random_seed())
+        found, _ = self._function(inputs, geometry, self._shapes(geometry, leading))
+        parts = iter([x if x.dtype is to else x.to(to) for x, to in zip(found, self._result_dtypes, strict=False)])
 
-        def take(output: Any, leading: Sequence[int] | None) -> Tensor:
-            parts = [self._shaped(next(results), node, leading) for node in parts_of(output)]
-            return torch.complex(*parts) if isinstance(output, Pair) else parts[0]
+        def take(n: int) -> Tensor:
+            return torch.complex(next(parts), next(parts)) if isinstance(trace.outputs[n], Pair) else next(parts)
 
-        outputs = [take(trace.outputs[n], leading) for n in wiring.every_step]
-        finals = [
-            tensors[self._handed_on[n]] if n in self._handed_on else take(trace.outputs[n], None)
-            for n in wiring.last_step
-        ]
-        return outputs, finals
-
-    def _shaped(self, rows: Tensor, node: fx.Node, leading: Sequence[int] | None) -> Tensor:
-        if node in self._with_rows:
-            shaped = rows.view(*(rows.shape[:1] if leading is None else leading), *rows.shape[2:])
-        else:
-            shaped = rows.view(rows.shape[1:] if leading is None else rows.shape)
-        dtype = node.meta["val"].dtype
-        return shaped if shaped.dtype is dtype else shaped.to(dtype)
-
-
-def _part(x: Tensor, given: Any, node: fx.Node) -> Tensor:
-    if not isinstance(given, Pair):
-        return x
-    return x.real if node is given.real else x.imag
+        outputs = list(map(take, wiring.every_step))
+        return outputs, [tensors[self._handed_on[n]] if n in self._handed_on else take(n) for n in wiring.last_step]
 
 
 def _sources(

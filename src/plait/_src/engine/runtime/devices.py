@@ -5,8 +5,8 @@ from __future__ import annotations
 import enum
 import numbers
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -209,14 +209,16 @@ def current_device() -> DeviceDescriptor:
 
 def running_on(device: DeviceDescriptor | None) -> AbstractContextManager[None]:
     """Within it, programs run on this device. None changes nothing."""
-    return _NO_CHANGE if device is None else _running_on(device)
+    return _NO_CHANGE if device is None else _RunningOn(device)
 
 
-@contextmanager
-def _running_on(device: DeviceDescriptor) -> Iterator[None]:
-    check_device(device)
-    token = _of_this_call.set(device)
-    try:
-        yield
-    finally:
-        _of_this_call.reset(token)
+class _RunningOn:
+    def __init__(self, device: DeviceDescriptor) -> None:
+        check_device(device)
+        self._device = device
+
+    def __enter__(self) -> None:
+        self._token = _of_this_call.set(self._device)
+
+    def __exit__(self, *error: object) -> None:
+        _of_this_call.reset(self._token)

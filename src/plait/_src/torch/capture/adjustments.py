@@ -44,6 +44,8 @@ _SETTINGS = {
         warnings.warn,
         *(getattr(owner, name) for owner in (logging, logging.Logger) for name in ("debug", "info", "warning")),
     },
+    # Notes for PyTorch's profiler would cost time in every call.
+    "record_runtime_overhead": False,
     # Whatever the user has set for `torch.compile`.
     "replay_side_effects": True,
     "suppress_errors": False,

@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 import torch
 import torch._dynamo
 from torch import Tensor, fx, nn
+from torch._C._dynamo.eval_frame import set_eval_frame
 from torch._dynamo import exc
 from torch.utils._pytree import tree_leaves, tree_map
 
@@ -65,7 +66,8 @@ class Capture:
 
     def __call__(self, *arguments: Any) -> Sequence[Tensor]:
         if (answers := _answers.get()) is None:
-            raise _Chosen(Sighting(self, arguments))
+            sizes = {symbol: arguments[n] for symbol, n in self.symbols.items()}
+            raise _Chosen(Sighting(self, [arguments[n] for n in self.tensors], sizes))
         return answers
 
 
@@ -73,16 +75,9 @@ class Sighting(NamedTuple):
     """The capture that is valid now, with its arguments."""
 
     capture: Capture
-    arguments: Sequence[Any]
-
-    @property
-    def tensors(self) -> list[Tensor]:
-        return [self.arguments[n] for n in self.capture.tensors]
-
-    @property
-    def sizes(self) -> dict[Any, int]:
-        """The value of each symbol."""
-        return {symbol: self.arguments[n] for symbol, n in self.capture.symbols.items()}
+    tensors: Sequence[Tensor]
+    sizes: dict[Any, int]
+    """The value of each symbol."""
 
 
 class _Chosen(Exception):
@@ -118,14 +113,12 @@ class Watcher:
         # Dynamo keeps its captures on the code object, and its record of the sizes that vary under the code's name.
         code = _one_step.__code__.replace(co_name=f"one_step_{next(_numbers)}")
         self._function = types.FunctionType(code, dict(globals()))
-        self._known = torch._dynamo.run(self._function)
         self._counts: Counter[object] = Counter()
 
     def look(self, cell: Callable[..., Any], x: Any, state: Any) -> Sighting | None:
         """The capture that is valid for these arguments, if there is one."""
         try:
-            with outside_transforms():
-                self._known(cell, x, state)
+            self._run_known(cell, x, state)
         except _Chosen as chosen:
             return chosen.args[0]
         return None
@@ -134,10 +127,18 @@ class Watcher:
         """What the cell returns if its valid graph gives these results. Its assignments are carried out."""
         token = _answers.set(results)
         try:
-            with outside_transforms():
-                return self._known(cell, x, state)
+            return self._run_known(cell, x, state)
         finally:
             _answers.reset(token)
+
+    def _run_known(self, cell: Callable[..., Any], x: Any, state: Any) -> Any:
+        """As `torch._dynamo.run` would, whose preparations take longer than the guards."""
+        with outside_transforms():
+            earlier = set_eval_frame(False)
+            try:
+                return self._function(cell, x, state)
+            finally:
+                set_eval_frame(earlier)
 
     def capture(self, cell: Callable[..., Any], x: Any, state: Any, batched: Sequence[Tensor]) -> Sighting:
         """Capture the cell anew. The first axes of the tensors `batched` are the batch."""

@@ -13,10 +13,11 @@ from typing import Any
 from torch import Tensor, fx
 from torch._higher_order_ops.wrap import dynamo_bypassing_wrapper
 
+from plait._src.torch.forms import map_tensors
 from plait._src.torch.looping import mixed_precision, run_loop
 from plait._src.torch.outer import dynamo, marks
 from plait._src.torch.outer.custom_operator import call_loop
-from plait._src.torch.outer.stepping import frames_of, like, manner_of, map_tensors, take_step, tensors_in
+from plait._src.torch.outer.stepping import frames_of, like, manner_of, take_step, tensors_in
 
 
 def run_compiled(cell: Callable[..., Any], input: Any, state: Any, reverse: bool, only_pairs: bool) -> tuple[Any, Any]:

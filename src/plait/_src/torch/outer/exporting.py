@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 from torch._higher_order_ops import scan
 
+from plait._src.torch.forms import map_tensors
 from plait._src.torch.outer import dynamo
-from plait._src.torch.outer.stepping import frames_of, like, manner_of, map_tensors, take_step, tensors_in
+from plait._src.torch.outer.stepping import frames_of, like, manner_of, take_step, tensors_in
 
 _LOSES_GRADIENTS = torch.__version__ < "2.13"
 """Whether the operator passes no gradient from step to step through a state whose first value needs none."""

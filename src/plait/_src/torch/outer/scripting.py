@@ -14,8 +14,9 @@ from torch.jit._trace import trace
 from plait._src.base.errors import UnsupportedError
 from plait._src.torch.capture.watching import Watcher
 from plait._src.torch.cells import CellCall
+from plait._src.torch.forms import map_tensors
 from plait._src.torch.outer import dynamo
-from plait._src.torch.outer.stepping import frames_of, like, manner_of, map_tensors, take_step, tensors_in
+from plait._src.torch.outer.stepping import frames_of, like, manner_of, take_step, tensors_in
 from plait._src.torch.sequences import Sequences
 from plait._src.torch.tensors import calling_line
 

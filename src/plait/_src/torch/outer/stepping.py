@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, NoReturn
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_leaves
 
 from plait._src.base.errors import ArgumentError, PlaitError, ShapeError, UnsupportedError
-from plait._src.torch.forms import Reading, are_alike, fits, readings, taken_apart
+from plait._src.torch.forms import Reading, are_alike, fits, map_tensors, readings, taken_apart
 from plait._src.torch.tensors import calling_line
 
 
@@ -76,10 +76,6 @@ def tensors_in(value: Any) -> list[Tensor]:
 def like(pattern: Any, tensors: Sequence[Tensor]) -> Any:
     """The pattern, with these in the places of its tensors."""
     return taken_apart(pattern, "the cell's result")[0].filled(tensors)
-
-
-def map_tensors(function: Callable[[Tensor], Tensor], value: Any) -> Any:
-    return tree_map(lambda x: function(x) if isinstance(x, Tensor) else x, value)
 
 
 def _refuse(kind: type[PlaitError], message: str) -> NoReturn:
