@@ -109,6 +109,15 @@ def updates_written_over_their_parameter():
     return explain(P.assign(total, total + 1), gradient=True).count("written over")
 
 
+def megabytes_of_gradient_for_three_rows_of_a_table():
+    ids, table = P.input_variable(()), weights(1 << 16, 8)
+    trainer = P.Trainer(None, P.reduce_sum(P.gather(table, ids)), P.sgd([table], 0.1))
+    trainer.train_minibatch([1, 2, 3])
+    (step,) = trainer._steps._compiled.values()
+    plan = CompiledProgram(step.run.program, step.run.options)._plan
+    return plan.offsets(Geometry({BATCH_SIZE: 3}).size)[1] >> 20
+
+
 def layers_of_scratch_memory_for_ten():
     model = P.layers.For(range(10), lambda: P.layers.Dense(64, bias=False))(P.input_variable(64))
     rows = 10_000
@@ -149,6 +158,7 @@ EFFECTS = {
     "fuse": (kernels_of_a_softmax, 1, 5),
     "step-memory": (values_of_an_lstm_that_are_kept_for_every_frame, 1, 3),
     "in-place": (updates_written_over_their_parameter, 1, 0),
+    "sparse-updates": (megabytes_of_gradient_for_three_rows_of_a_table, 0, 2),
     "reuse-memory": (layers_of_scratch_memory_for_ten, 2, 9),
     "keep-weights": (packed_copies_after_some_calls, 1, 0),
     "resident-loops": (how_a_card_runs_a_loop, ["Resident"], ["Graph"]),

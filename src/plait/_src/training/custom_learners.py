@@ -27,6 +27,7 @@ from plait._src.model.graph.variable import Constant, Parameter, Stored, Variabl
 from plait._src.training.learner import Learner, as_parameters
 from plait._src.training.rules import scaled
 from plait._src.training.schedules import Setting
+from plait._src.training.touched_rows import Touched
 
 _STATE_KEY = "plait_assigned_values"
 
@@ -52,7 +53,7 @@ class _GraphLearner(Learner):
             raise GraphError("the update function assigns nothing", hint="Change a parameter with assign(p, ...).")
         self._states = [store_of(x) for x in targets if isinstance(x, Stored) and x not in parameters]
 
-    def _build_update(self, context: Lowering, gradients: Sequence[Value], samples: Value) -> None:
+    def _build_update(self, context: Lowering, gradients: Sequence[Value], samples: Value, touched: Touched) -> None:
         if self._is_plain:
             gradients = [scaled(gradient, 1 / samples) for gradient in gradients]
         own = Lowering(self._outputs, {}, training=False)

@@ -23,6 +23,7 @@ from plait._src.model.graph.facts import store_of
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.variable import Parameter, Variable
 from plait._src.training.schedules import IGNORE, Schedule, Setting, as_count, as_schedule, states_unit
+from plait._src.training.touched_rows import Touched
 
 _RATE_KEY = "learnig_rate_schedule"  # CNTK's files spell it so.
 _PLAIN_KEY = "plait_plain_rate"
@@ -116,7 +117,7 @@ class Learner:
         context, samples = Lowering([], {}, training=True), np.zeros(())
         gradients = [np.zeros(store_of(parameter).shape, parameter.dtype) for parameter in self._parameters]
         with context.build.at(self._made_at):
-            self._build_update(context, list(map(context.array_input, gradients)), context.array_input(samples))
+            self._build_update(context, list(map(context.array_input, gradients)), context.array_input(samples), {})
         run = Executable(context.build.finish([], context.updates))
         return _SoleUpdate(run, context.arrays, gradients, samples)
 
@@ -225,8 +226,12 @@ class Learner:
     def _reported_schedules(self) -> dict[str, Schedule]:
         return {"Learning rate": self._rate}
 
-    def _build_update(self, context: Lowering, gradients: Sequence[Value], samples: Value) -> None:
-        """Add the update to a program, by filling in `context.updates`."""
+    def _skips_zeros(self, parameter: Parameter) -> bool:
+        """Whether it can update some rows of a parameter alone, when the others have no gradient."""
+        return False
+
+    def _build_update(self, context: Lowering, gradients: Sequence[Value], samples: Value, touched: Touched) -> None:
+        """Add the update to a program, by filling in `context.updates`. The `touched` get only some rows' gradients."""
         raise NotImplementedError
 
     def _saved_state(self) -> dict[str, Any]:

@@ -27,6 +27,7 @@ from plait._src.training.learner import Learner
 from plait._src.training.learner_options import Common, Method, as_momentum, in_range
 from plait._src.training.rules import Momentum, Rule, Settings, scaled
 from plait._src.training.schedules import IGNORE, Schedule, Setting, as_schedule
+from plait._src.training.touched_rows import Touched
 
 _NOISE_STEPS = 2**31
 
@@ -127,7 +128,11 @@ class RuleLearner(Learner):
             self._states[parameter] = [Store.filled(like.shape, like.dtype) for _ in range(self._rule.states)]
         return self._states[parameter]
 
-    def _build_update(self, context: Lowering, gradients: Sequence[Value], samples: Value) -> None:
+    def _skips_zeros(self, parameter: Parameter) -> bool:
+        decays = (self._l1 or self._l2) and parameter not in self._unregularized
+        return self._rule.skips_zeros and not decays and not any(self._noise.values)
+
+    def _build_update(self, context: Lowering, gradients: Sequence[Value], samples: Value, touched: Touched) -> None:
         read = context.array_input
         # A linear rule may keep the sums and divide its rate, which spares a multiplication for each element.
         takes_mean = self.is_compatible_mode() or (self._is_plain and not self._rule.is_linear)
@@ -143,6 +148,11 @@ class RuleLearner(Learner):
             old, arrays = read(store_of(parameter)), self._states_of(parameter)
             is_regularized, multiplier = parameter not in self._unregularized, self._multipliers.get(parameter, 1)
             now = shared if multiplier == 1 else replace(shared, rate=shared.rate * multiplier)
+            if rows := touched.get(parameter):
+                step, _ = self._rule.step(gradient, [rows.of(read(array)) for array in arrays], now)
+                amounts = zip([*arrays, store_of(parameter)], [*self._rule.increments(gradient), -step], strict=True)
+                changes += [(array, rows.added_to(read(array), amount)) for array, amount in amounts]
+                continue
             if self._l2 and is_regularized:
                 gradient += scaled(old, weight * self._l2)
             step, states = self._rule.step(gradient, [read(array) for array in arrays], now)

@@ -53,6 +53,15 @@ class Rule:
         """On the sum of n gradients, its step is about n to this power times its step on their mean."""
         return 1 if self.is_linear else 0
 
+    @property
+    def skips_zeros(self) -> bool:
+        """Whether an element without a gradient keeps its value and its states, and affects no other's step."""
+        return False
+
+    def increments(self, gradient: Value) -> Sequence[Value]:
+        """Of a rule that skips zeros: what a step adds to each state."""
+        raise NotImplementedError
+
     def advance(self, count: Value, samples: Value, variance_momentum: Value) -> Value:
         return count + 1
 
@@ -71,6 +80,13 @@ def sign_of(x: Value) -> Value:
 @dataclass(frozen=True)
 class Descent(Rule):
     is_linear = True
+
+    @property
+    def skips_zeros(self) -> bool:
+        return True
+
+    def increments(self, gradient: Value) -> Sequence[Value]:
+        return ()
 
     def step(self, gradient: Value, states: Sequence[Value], now: Settings) -> Step:
         return scaled(gradient, now.rate), ()
@@ -95,6 +111,13 @@ class AdaGrad(Rule):
     @property
     def growth(self) -> float:
         return 1 if self.normalizes else 0
+
+    @property
+    def skips_zeros(self) -> bool:
+        return not self.normalizes
+
+    def increments(self, gradient: Value) -> Sequence[Value]:
+        return [gradient * gradient]
 
     def step(self, gradient: Value, states: Sequence[Value], now: Settings) -> Step:
         squares = states[0] + gradient * gradient

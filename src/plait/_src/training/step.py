@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, SupportsFloat, TypeAlias
+from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol, SupportsFloat
 
 import numpy as np
 
+from plait._src.base.memos import Memo
 from plait._src.engine.autodiff import vjp
-from plait._src.engine.ir.geometry import Geometry
+from plait._src.engine.ir.geometry import BATCH_SIZE, Geometry
 from plait._src.engine.ir.primitives.sources import SizeOf
 from plait._src.engine.ir.types import FLOAT64, Array
 from plait._src.engine.ir.value import Value, concatenate
@@ -20,9 +22,17 @@ from plait._src.model.graph.variable import Parameter, Variable
 from plait._src.training.custom_learners import UserLearner
 from plait._src.training.evaluation.criteria import counted_variable, total_of
 from plait._src.training.learner import Learner
+from plait._src.training.touched_rows import TouchedRows, touched_rows
 
-Condition: TypeAlias = Callable[[Sequence[Value], Sequence[Value], Value], Sequence[Value]]
-"""From all the parameters, their gradients and the number of samples, to the gradients that the learners get."""
+
+class Condition(Protocol):
+    """From all the parameters, their gradients and the number of samples, to the gradients that the learners get."""
+
+    @property
+    def keeps_zeros(self) -> bool:
+        """Whether it reads no parameter, and a gradient's zeros may as well be left out."""
+
+    def __call__(self, parameters: Sequence[Value], gradients: Sequence[Value], samples: Value) -> Sequence[Value]: ...
 
 
 class Outcome(NamedTuple):
@@ -39,23 +49,36 @@ class Outcome(NamedTuple):
 class _Updating:
     """A program that makes the updates of some learners, and returns the gradients for those that update in Python."""
 
-    def __init__(self, learners: Sequence[Learner]) -> None:
+    def __init__(self, learners: Sequence[Learner], whole: Collection[Parameter] = ()) -> None:
         self._user_learners = [learner for learner in learners if isinstance(learner, UserLearner)]
         self._fused_learners = [learner for learner in learners if not isinstance(learner, UserLearner)]
         self._parameters = [parameter for learner in learners for parameter in learner._parameters]
+        self._whole = set(whole)
+        self._touched: dict[Parameter, TouchedRows] = {}
 
     def _add_updates(
         self, context: Lowering, gradients: Sequence[Value], samples: Value, condition: Condition | None
     ) -> list[Value]:
         # Where every sequence is empty, the gradients are zero. They must not be divided by zero.
         divisor = samples.map("max", 1)
+        if condition is None or condition.keeps_zeros:
+            gradients = self._narrowed(gradients)
         if condition and gradients:
             gradients = condition([context.array_input(store_of(x)) for x in self._parameters], gradients, divisor)
         given = dict(zip(self._parameters, gradients, strict=True))
         for learner in self._fused_learners:
             with context.build.at(learner._made_at):
-                learner._build_update(context, [given[x] for x in learner._parameters], divisor)
+                learner._build_update(context, [given[x] for x in learner._parameters], divisor, self._touched)
         return [given[x] for learner in self._user_learners for x in learner._parameters]
+
+    def _narrowed(self, gradients: Sequence[Value]) -> list[Value]:
+        """Where a learner can leave a table's other rows alone, only the gradient of those that were looked up."""
+        given = dict(zip(self._parameters, gradients, strict=True))
+        for learner in self._fused_learners:
+            for parameter in filter(learner._skips_zeros, learner._parameters):
+                if parameter not in self._whole and (rows := touched_rows(given[parameter])):
+                    self._touched[parameter], given[parameter] = rows, rows.gradient
+        return list(given.values())
 
     def finish(self, gradients: Sequence[Array], samples: int, ends_sweep: bool) -> list[Learner]:
         """Run the updates in Python. Returns all the learners that have updated."""
@@ -83,7 +106,7 @@ class TrainingStep(_Updating):
     Then come `outputs`, and then the gradients for the learners that update in Python. Any further outputs are
     there only so that a user function's `backward` runs even with no parameter beneath it.
     The gradients of the parameters in `sent` are written into those arrays, and their learners are left to an
-    `UpdateStep`.
+    `UpdateStep`. The tables in `whole` get a dense update, even if their learners could skip rows.
     """
 
     def __init__(
@@ -95,8 +118,9 @@ class TrainingStep(_Updating):
         condition: Condition | None = None,
         sent: Mapping[Parameter, Array] = {},
         rank: int = 0,
+        whole: Collection[Parameter] = (),
     ) -> None:
-        super().__init__([learner for learner in learners if learner._parameters[0] not in sent])
+        super().__init__([learner for learner in learners if learner._parameters[0] not in sent], whole)
         context = _WorkerLowering([*criteria, *outputs], forms, rank)
         self.samples = context[counted_variable(criteria[0])].space.rows
         self.output_types = [context[x].type for x in outputs]
@@ -118,8 +142,30 @@ class TrainingStep(_Updating):
             context.updates[context.position_of(array)] = gradient
         figures = totals[0], totals[1] if len(totals) > 1 else samples.full(0)
         sums = concatenate([figure.cast(FLOAT64).reshape([1]) for figure in figures], 0)
-        self.run = Executable(build.finish([sums, *results, *values[len(weights) :]], context.updates), recurring=True)
+        self._program = build.finish([sums, *results, *values[len(weights) :]], context.updates)
         self.arrays: list[Any] = context.arrays[len(forms) :]
+        self._counted = {symbol: n for rows in self._touched.values() for symbol, n in rows.counted.items()}
+        self._geometries: Memo[tuple[object, ...], Geometry] = Memo(8)
+        # The lengths of an axis that depends on data are not known in time.
+        self._savings = {} if build.defines_axes else {table: rows.saving for table, rows in self._touched.items()}
+
+    @cached_property
+    def run(self) -> Executable:
+        """It waits for its first use, since every minibatch may turn out to be too crowded for this step."""
+        return Executable(self._program, recurring=True)
+
+    def with_entry_counts(self, geometry: Geometry, inputs: Sequence[Any]) -> Geometry:
+        if not self._counted:
+            return geometry
+        counts = {symbol: len(inputs[position].indices) for symbol, position in self._counted.items()}
+        key = geometry, *counts.values()
+        return self._geometries.get(key) or self._geometries.keep(key, geometry.with_symbols(counts))
+
+    def crowded_tables(self, geometry: Geometry) -> list[Parameter]:
+        """Those that are quicker to update whole, given how many ids this minibatch has."""
+        if not self._savings or BATCH_SIZE not in geometry.symbols:
+            return []
+        return [table for table, saving in self._savings.items() if geometry.size(saving) < 0]
 
 
 class UpdateStep(_Updating):

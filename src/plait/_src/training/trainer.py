@@ -163,9 +163,12 @@ class Trainer:
         inputs, situation = fed
         key = id(situation.forms), not sent, *learners
         step = self._steps.get(key, self._compile, situation, wanted, learners, sent)
+        geometry = step.with_entry_counts(situation.geometry, inputs)
+        if whole := step.crowded_tables(geometry):
+            step = self._steps.get((*key, *whole), self._compile, situation, wanted, learners, sent, whole)
         if self._writers:
             self._report_settings()
-        results, geometry = step.run.start(inputs + step.arrays, situation.geometry)
+        results, geometry = step.run.start(inputs + step.arrays, geometry)
         sums, samples = results[0], geometry.size(step.samples)
         loss, metric = sums.tolist()[0] if isinstance(sums, np.ndarray) else (Figure(sums, 0), Figure(sums, 1))
         updated = step.finish(results[1 + len(wanted) :], samples, ends_sweep)
@@ -181,9 +184,10 @@ class Trainer:
         wanted: tuple[Variable, ...],
         learners: list[Learner],
         sent: Mapping[Parameter, Array],
+        whole: Sequence[Parameter] = (),
     ) -> TrainingStep:
         forms = self._feeders[wanted].forms(situation)
-        return TrainingStep(self._criteria, wanted, learners, forms, self._condition, sent, self._workers.rank)
+        return TrainingStep(self._criteria, wanted, learners, forms, self._condition, sent, self._workers.rank, whole)
 
     def _report_settings(self) -> None:
         for learner in self._learners:

@@ -23,6 +23,7 @@ PASSES = {
     "fuse": "run neighbouring statements in one kernel, row by row",
     "step-memory": "keep only a row or a few steps of a value that is soon consumed",
     "in-place": "write an update straight over its input",
+    "sparse-updates": "update only the rows of a large table that a minibatch looks up, if the learner allows",
     "reuse-memory": "let values with separate lifetimes share memory",
     "keep-weights": "on the CPU, keep a packed copy of unchanging weights that multiply few rows",
     "resident-loops": "on a GPU, run a whole loop in one launch, with its weights in shared memory",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from plait._src.engine.compiler.additions import append_additions, set_additions_aside
 from plait._src.engine.compiler.in_place import commit_updates
 from plait._src.engine.compiler.options import Options
 from plait._src.engine.compiler.ordering import order_tasks
@@ -14,6 +15,7 @@ from plait._src.engine.ir.program import Program
 
 def make_schedule(program: Program, options: Options, threads: int) -> Schedule:
     """Turn an optimized program into loops, kernels and products over buffers."""
+    program, additions = set_additions_aside(program)
     if options.runs("wide-sums"):
         program = widen_sums(program)
     schedule = select_tasks(program, options, threads)
@@ -22,4 +24,5 @@ def make_schedule(program: Program, options: Options, threads: int) -> Schedule:
     if options.runs("step-memory"):
         shrink_buffers(schedule)
     commit_updates(schedule, options)
+    append_additions(schedule, additions)
     return schedule

@@ -89,8 +89,8 @@ class Geometry:
         extended._derive(space, data)
         return extended
 
-    def with_symbol(self, atom: Atom, value: int) -> Geometry:
-        return Geometry({**self.symbols, atom: value}, self._layouts, self._origins, self._tables)
+    def with_symbols(self, values: Mapping[Atom, int]) -> Geometry:
+        return Geometry({**self.symbols, **values}, self._layouts, self._origins, self._tables)
 
     def _derive(self, space: Space, data: Array | None) -> Layout:
         assert space.rule is not None, f"no lengths were given for axis {space}"
@@ -123,7 +123,7 @@ class Requirement:
         """Check the relation. If no input has a batch axis, equating the batch size to something sets it."""
         right = geometry.size(self.right)
         if BATCH_SIZE not in geometry.symbols and self.left == BATCH.rows:
-            return geometry.with_symbol(BATCH_SIZE, right)
+            return geometry.with_symbols({BATCH_SIZE: right})
         left = geometry.size(self.left)
         if left > right or (left < right and not self.at_most):
             raise ShapeError(self.message.format(left, right), at=self.location)

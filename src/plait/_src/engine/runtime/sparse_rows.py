@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,6 @@ from plait._src.base.errors import DataError
 from plait._src.engine.ir.types import Array, DType
 
 LARGEST_INDEX = 2**31 - 1
-_SHAPES_KEPT, _TALLEST_KEPT = 256, 1 << 13
 
 
 def is_sparse_matrix(data: object) -> bool:
@@ -22,23 +21,19 @@ def is_sparse_matrix(data: object) -> bool:
     return module is not None and bool(module.issparse(data))
 
 
-def _empty(height: int, width: int) -> Any:
+@cache
+def _blank() -> Any:
     import scipy.sparse
 
-    return scipy.sparse.csr_matrix((height, width))
-
-
-_recent_empty = lru_cache(_SHAPES_KEPT)(_empty)
+    return scipy.sparse.csr_matrix((1, 1))
 
 
 def csr(values: Array, columns: Array, starts: Array, width: int) -> Any:
     """A matrix from arrays that are known to be valid. SciPy's constructor takes as long as a small training step."""
     if max(width, len(values)) > LARGEST_INDEX:
         raise DataError(f"a sparse batch may have at most {LARGEST_INDEX:,} columns, and as many entries")
-    height = len(starts) - 1
-    empty = (_recent_empty if height <= _TALLEST_KEPT else _empty)(height, width)
-    matrix = object.__new__(type(empty))
-    vars(matrix).update(vars(empty))
+    matrix = object.__new__(type(_blank()))
+    vars(matrix).update(vars(_blank()), _shape=(len(starts) - 1, int(width)))
     matrix.data = np.ascontiguousarray(values)
     matrix.indices, matrix.indptr = np.ascontiguousarray(columns, np.int32), np.ascontiguousarray(starts, np.int32)
     return matrix

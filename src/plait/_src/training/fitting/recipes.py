@@ -117,6 +117,10 @@ class Conditioning:
             if value is not None and not (value > 0 or (value == 0 and name in ("l1", "l2"))):
                 raise ArgumentError(f"{name} must be positive, not {value!r}")
 
+    @property
+    def keeps_zeros(self) -> bool:
+        return not (self.l1 or self.l2)
+
     def __call__(self, parameters: Sequence[Value], gradients: Sequence[Value], samples: Value) -> Sequence[Value]:
         """The gradients are sums over the samples, so the penalties and the limits are scaled up to match."""
 

@@ -9,7 +9,7 @@ These fuse into kernels:
 | `shapes`         | Reshape, Transpose, Broadcast, Slice, Concat, Strided, Place |
 | `reductions`     | Reduce, ReduceRows                                           |
 | `rows`           | BroadcastRows, GatherRows (which includes shifts), Regroup   |
-| `indexing`       | Gather, Scatter, ScatterShared                               |
+| `indexing`       | Gather, Scatter, ScatterShared, AddToEntries (as an update)  |
 | `indices`        | CheckedIndices                                               |
 | `ir.stopping`    | Going                                                        |
 

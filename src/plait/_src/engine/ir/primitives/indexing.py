@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from plait._src.engine.ir.primitives.base import Multilinear, Site, Trait, expect
+from plait._src.engine.ir.primitives.base import Multilinear, Primitive, Site, Trait, expect
 from plait._src.engine.ir.primitives.reductions import UFUNCS, identity
-from plait._src.engine.ir.sizes import Extent
+from plait._src.engine.ir.sizes import Extent, Shape, volume
 from plait._src.engine.ir.types import FLOAT64, NONE, Array, Space, Type
 
 if TYPE_CHECKING:
@@ -114,3 +114,27 @@ class ScatterShared(Scatter):
 
     def table_space(self, indices: Type) -> Space:
         return NONE
+
+
+@dataclass(frozen=True)
+class AddToEntries(Primitive):
+    """A value without rows, seen as a table of the shape `view`, with amounts (groups, count, width) added in turn.
+
+    Every group uses the same indices (count,). As the update of that very value, it touches no other entry.
+    """
+
+    view: Shape
+
+    def result_type(self, *operands: Type) -> Type:
+        table, amounts, indices = operands
+        groups, _, width = self.view
+        expect(all(x.space == NONE and x.is_dense for x in operands) and indices.dtype.kind == "i", self, *operands)
+        expect(table.size == volume(self.view) and amounts.dtype == table.dtype, self, *operands)
+        expect(amounts.shape == (groups, *indices.shape, width) and len(indices.shape) == 1, self, *operands)
+        return table
+
+    def evaluate(self, at: Site, *operands: Array) -> Array:
+        (table,), (amounts,), (indices,) = operands
+        table = table.reshape(at.geometry.sizes(self.view)).copy()
+        np.add.at(table.swapaxes(0, 1), indices.clip(0, table.shape[1] - 1), amounts.swapaxes(0, 1))
+        return table.reshape(at.shape)
