@@ -78,10 +78,14 @@ def prepare(work, device, variant):
     trainer = C.Trainer(
         None, (loss, None), [C.sgd(loss.parameters, C.learning_parameter_schedule_per_sample(work.rate))]
     )
-    feeds = [{x: C.Value.create(x, data) for x, data in zip(inputs, batch)} for batch in work.batches]
 
-    def step(n):
-        trainer.train_minibatch(feeds[n])
-        return trainer.previous_minibatch_loss_average
+    def load(batch):
+        feed = {x: C.Value.create(x, data) for x, data in zip(inputs, batch)}
 
-    return step
+        def step():
+            trainer.train_minibatch(feed)
+            return trainer.previous_minibatch_loss_average
+
+        return step
+
+    return load

@@ -67,12 +67,20 @@ def prepare(work, device, variant):
         return loss, jax.tree.map(lambda p, g: p - work.rate * g, w, gradient)
 
     train, w = jax.jit(train, donate_argnums=0), jax.device_put(work.weights)
-    feeds = [jax.device_put([pad(d) if isinstance(d, list) else d for d in batch]) for batch in work.batches]
-    samples = [sum(map(len, batch[-1])) if work.cell else len(batch[-1]) for batch in work.batches]
+    compiled = set()
 
-    def step(n):
-        nonlocal w
-        loss, w = train(w, feeds[n])
-        return float(loss) / samples[n]
+    def load(batch):
+        feed = jax.device_put([pad(d) if isinstance(d, list) else d for d in batch])
+        samples = sum(map(len, batch[-1])) if work.cell else len(batch[-1])
+        if (shapes := tuple(x.shape for x in jax.tree.leaves(feed))) not in compiled:
+            jax.block_until_ready(train(jax.tree.map(jnp.copy, w), feed))
+            compiled.add(shapes)
 
-    return step
+        def step():
+            nonlocal w
+            loss, w = train(w, feed)
+            return float(loss) / samples
+
+        return step
+
+    return load

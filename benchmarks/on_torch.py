@@ -94,14 +94,18 @@ def prepare(work, device, variant):
 
     model = Model(work, variant).to(device)
     optimizer = torch.optim.SGD(model.parameters(), work.rate)
-    feeds = [[place(data) for data in batch] for batch in work.batches]
-    samples = [sum(map(len, batch[-1])) if work.cell else len(batch[-1]) for batch in work.batches]
 
-    def step(n):
-        optimizer.zero_grad()
-        loss = model(*feeds[n])
-        loss.backward()
-        optimizer.step()
-        return loss.item() / samples[n]
+    def load(batch):
+        feed = [place(data) for data in batch]
+        samples = sum(map(len, batch[-1])) if work.cell else len(batch[-1])
 
-    return step
+        def step():
+            optimizer.zero_grad()
+            loss = model(*feed)
+            loss.backward()
+            optimizer.step()
+            return loss.item() / samples
+
+        return step
+
+    return load

@@ -40,7 +40,8 @@ def first_call(name):
         mock.patch.object(Executable, "start", autospec=True, side_effect=Started) as start,
     ):
         try:
-            on_cntk.prepare(WORKLOADS[name](), "cpu", "")(0)
+            work = WORKLOADS[name]()
+            on_cntk.prepare(work, "cpu", "")(work.batches[0])()
         except Started:
             executable, _, geometry = start.call_args.args
     return executable, geometry

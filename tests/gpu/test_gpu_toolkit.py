@@ -68,8 +68,8 @@ def compile_for(properties, program, monkeypatch, precision="tf32", options=None
 def test_the_benchmark_compiles_and_its_loops_are_resident(name, card, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
     work = importlib.import_module("workloads").WORKLOADS[name]()
-    step = importlib.import_module("on_cntk").prepare(work, "cpu", None)
-    strategies = compile_for(card, program_of(lambda: step(0), monkeypatch), monkeypatch).strategies.values()
+    step = importlib.import_module("on_cntk").prepare(work, "cpu", None)(work.batches[0])
+    strategies = compile_for(card, program_of(step, monkeypatch), monkeypatch).strategies.values()
     assert len(strategies) == {"lstm": 4, "attention": 4, "lstm-small": 2, "custom-cell": 2}.get(name, 0)
     assert all(isinstance(strategy, Resident) for strategy in strategies)
 
