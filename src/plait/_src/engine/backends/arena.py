@@ -24,8 +24,7 @@ def aligned_empty(shape: tuple[int, ...], dtype: DType) -> Array:
     if size < 16 * ALIGNMENT:
         return np.empty(shape, dtype)
     memory = np.empty(size + ALIGNMENT, np.uint8)
-    start = -address_of(memory) % ALIGNMENT
-    return memory[start : start + size].view(dtype).reshape(shape)
+    return np.ndarray(shape, dtype, memory, -address_of(memory) % ALIGNMENT)
 
 
 class Arena:
