@@ -8,6 +8,7 @@ import pytest
 import plait as P
 from plait import layers as L
 from plait import sequence as S
+from plait._src.engine.backends.cpu.runner import CompiledProgram
 
 WARM = 6
 
@@ -82,3 +83,28 @@ def test_a_call_without_flags_still_ends_the_sequences_that_were_continued():
     model.eval(data)
     with pytest.raises(P.DataError, match="kept no state"):
         model.eval((data, [False]))
+
+
+def test_an_index_out_of_range_is_still_reported(backend):
+    table = random(5, 3)
+    model = P.gather(P.parameter(init=table), P.input_variable((), np.int64))
+    for n in range(WARM):
+        np.testing.assert_array_equal(model.eval(np.array([n % 5])), table[[n % 5]])
+    with pytest.raises(P.PlaitError, match="7"):
+        model.eval(np.array([7]))
+    np.testing.assert_array_equal(model.eval(np.array([2])), table[[2]])
+
+
+def test_an_imported_recurrence_is_laid_out_only_at_first(monkeypatch):
+    monkeypatch.setenv("PLAIT_BACKEND", "cpu")
+    helper = pytest.importorskip("onnx.helper")
+    ports = {name: helper.make_tensor_value_info(name, 1, [1, 3, 3]) for name in "xWRH"}
+    graph = helper.make_graph([helper.make_node("RNN", "xWR", ["", "H"])], "g", [ports[x] for x in "xWR"], [ports["H"]])
+    model = P.load_model(helper.make_model(graph).SerializeToString(), format=P.ModelFormat.ONNX)
+    data = {name: random(1, 3, 3, seed=n) for n, name in enumerate("xWR")}
+    for device in None, P.cpu():
+        for _ in range(WARM):
+            model.eval(data, device=device)
+        with monkeypatch.context() as patch:
+            patch.delattr(CompiledProgram, "_prepare")
+            np.testing.assert_allclose(model.eval(data, device=device), np.tanh(data["x"] @ data["W"][0].T), atol=1e-6)

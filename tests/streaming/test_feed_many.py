@@ -80,6 +80,15 @@ def test_a_refused_chunk_leaves_every_stream_as_it_was():
         np.testing.assert_allclose(np.concatenate(pieces), model.eval([frames])[0], atol=1e-5)
 
 
+def test_an_index_out_of_range_is_traced_to_its_stream():
+    model = S.past_value(P.gather(P.parameter(init=frames_of(5)), S.input_variable((), np.int64)))
+    streams = [P.Stream(model) for _ in range(3)]
+    feed_many(streams, np.array([[0], [1], [2]]))
+    with pytest.raises(P.PlaitError, match="the chunk for stream 1"):
+        feed_many(streams, np.array([[3], [9], [3]]))
+    np.testing.assert_array_equal(np.concatenate(feed_many(streams, np.zeros((3, 1), int))), frames_of(3))
+
+
 def test_mistaken_lists_are_refused():
     stream, chunk = P.Stream(MODELS["row by row"](S.input_variable(3))), frames_of(1)
     assert feed_many([], []) == []

@@ -69,10 +69,15 @@ class Taps:
 def checked_table(recipe: Table, geometry: Geometry) -> Array:
     table = geometry.table(recipe)
     if isinstance(recipe, RowMap):
-        count, sources = geometry.sizes((recipe.target.rows, recipe.source.rows))
+        count, sources = _rows_of(recipe.target, geometry), _rows_of(recipe.source, geometry)
         if len(table) != count or (count and not recipe.is_total - 1 <= table.min() <= table.max() < sources):
             raise InvalidProgram(f"the table {recipe} does not lead from {count} rows to {sources}")
     return table if table.size else _NO_ROWS
+
+
+def _rows_of(space: Space, geometry: Geometry) -> int:
+    """Asking the layout is several times as quick, and a batch of streams has dozens of tables."""
+    return geometry.layout(space).rows if space.is_sequence else geometry.size(space.rows)
 
 
 def check_dense(buffer: Buffer, value: Any, size: int) -> None:

@@ -11,8 +11,10 @@ from plait._src.engine.ir.geometry import Geometry
 from plait._src.engine.runtime import watching
 from plait._src.engine.runtime.executable import Executable, placement
 
-_PATIENCE = 2
+_FIRST_WAIT = 3
 """The calls that run as any other, so that sizes which never return cost nothing more."""
+_LATER_WAIT = 16
+"""The calls between attempts at a replay. One that failed may succeed once the program has been compiled."""
 
 
 class Repeated:
@@ -20,7 +22,7 @@ class Repeated:
 
     def __init__(self, executable: Executable, inputs: Sequence[Any], geometry: Geometry) -> None:
         self._executable, self._inputs, self._geometry = executable, inputs, geometry
-        self._calls = 0
+        self._wait = _FIRST_WAIT
         self._idle: list[Callable[[Sequence[Any]], list[Any]]] = []
         """As many replays as there have been simultaneous calls."""
 
@@ -44,10 +46,12 @@ class Repeated:
             self._idle.append(replay)
             return outputs, self._geometry
         outputs, geometry = self._run(data)
-        self._calls += 1
-        if self._calls > _PATIENCE and (made := self._executable.replay(self._inputs, geometry)):
-            self._geometry = geometry
-            self._idle.append(made)
+        self._wait -= 1
+        if self._wait <= 0:
+            self._wait = _LATER_WAIT
+            if made := self._executable.replay(self._inputs, geometry):
+                self._geometry = geometry
+                self._idle.append(made)
         return outputs, geometry
 
     def _run(self, data: Sequence[Any]) -> tuple[list[Any], Geometry]:

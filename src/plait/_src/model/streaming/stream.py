@@ -63,14 +63,11 @@ class Stream:
             first, second = Stream.feed_many([stream, other], [frames[:3], other_frames[:1]])
         """
         streams, chunks = _checked_lists(streams, chunks)
-        requests: list[Request] = []
         try:
-            for stream, chunk in zip(streams, chunks, strict=True):
-                requests.append(stream._intake.read(chunk, stream._state))
+            requests = [stream._intake.read(chunks[n], stream._state) for n, stream in enumerate(streams)]
+            outputs, states = _advanced(requests)
         except PlaitError as error:
-            error.notes.append(f"this is the chunk for stream {len(requests)}; no stream has advanced")
-            raise
-        outputs, states = _advanced(requests)
+            raise _first_refusal(streams, chunks) or error from None
         for stream, state in zip(streams, states, strict=True):
             stream._state = state
         return list(map(Stream._returned, streams, outputs))
@@ -104,6 +101,17 @@ def _advanced(requests: list[Request]) -> tuple[Sequence[Arrays], Iterable[State
     for numbers in batches.values():
         outcomes.update(zip(numbers, zip(*_advanced([requests[n] for n in numbers]), strict=True), strict=True))
     return [outcomes[n][0] for n in range(len(forms))], [outcomes[n][1] for n in range(len(forms))]
+
+
+def _first_refusal(streams: list[Stream], chunks: list[Any]) -> PlaitError | None:
+    """A batch cannot say whose index was out of range, so each stream is tried alone."""
+    for number, stream in enumerate(streams):
+        try:
+            stream.copy().feed(chunks[number])
+        except PlaitError as error:
+            error.notes.append(f"this is the chunk for stream {number}; no stream has advanced")
+            return error
+    return None
 
 
 def _checked_lists(streams: Any, chunks: Any) -> tuple[list[Stream], list[Any]]:

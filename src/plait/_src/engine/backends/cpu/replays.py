@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from plait._src.engine.backends.arena import aligned_empty, borrow_arena, return_arena
+from plait._src.engine.backends.arena import Arena, aligned_empty, borrow_arena, return_arena
 from plait._src.engine.backends.cpu.frames import Frame
 from plait._src.engine.backends.cpu.kept_weights import Candidate, lend
+from plait._src.engine.backends.stores import array_of
+from plait._src.engine.compiler.buffers import Buffer
 from plait._src.engine.compiler.schedule import Schedule
 from plait._src.engine.ir.types import Array
 
@@ -26,7 +28,7 @@ class Replay:
         frame: Frame,
         candidates: list[Candidate],
         inputs: Sequence[Any],
-        run: Callable[[], None],
+        run: Callable[[Arena, dict[Buffer, Any]], None],
     ) -> None:
         self._frame, self._candidates, self._run = frame, candidates, run
         self._words = frame.words.data
@@ -40,6 +42,8 @@ class Replay:
         for buffer, shape in zip(schedule.outputs, frame.output_shapes, strict=True):
             self._outputs.append(aligned_empty(shape, buffer.type.dtype))
             frame.bind(buffer, self._outputs[-1])
+        arrays = [*self._outputs, *map(array_of, self._inputs)]
+        self._external = dict(zip([*schedule.outputs, *schedule.inputs], arrays, strict=True))
 
     def __call__(self, data: Sequence[Array]) -> list[Array]:
         for position, own in enumerate(self._data):
@@ -50,7 +54,7 @@ class Replay:
         try:
             if arena.address != frame.arena_address:
                 frame.use_arena(arena.address)
-            self._run()
+            self._run(arena, self._external)
         finally:
             return_arena(arena)
         for copy in loans:

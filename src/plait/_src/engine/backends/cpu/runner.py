@@ -9,7 +9,7 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from plait._src.engine.backends import timing
-from plait._src.engine.backends.arena import aligned_empty, borrow_arena, return_arena
+from plait._src.engine.backends.arena import Arena, borrow_arena, return_arena
 from plait._src.engine.backends.arguments import FrameLayout
 from plait._src.engine.backends.cpu import pacing
 from plait._src.engine.backends.cpu.commands import Commands
@@ -22,8 +22,10 @@ from plait._src.engine.backends.cpu.stopwatch import Stopwatch
 from plait._src.engine.backends.cpu.target import Target, host_target
 from plait._src.engine.backends.cpu.threads import borrowed_team, driver_entry, team, thread_count
 from plait._src.engine.backends.parts import Parts
+from plait._src.engine.backends.recycling import recycled_empty
 from plait._src.engine.backends.stores import array_of
 from plait._src.engine.compiler.bounds import Bounds
+from plait._src.engine.compiler.buffers import Buffer
 from plait._src.engine.compiler.checking import check_schedule
 from plait._src.engine.compiler.memory import MemoryPlan
 from plait._src.engine.compiler.options import Options
@@ -120,9 +122,11 @@ class CompiledProgram:
                 frame.bind_input(position, inputs[position])
         outputs: list[Any] = []
         for buffer, shape in zip(self.schedule.outputs, shapes, strict=True):
-            outputs.append(aligned_empty(shape, buffer.type.dtype) if buffer.type.is_dense else None)
+            output = None
             if buffer.type.is_dense:
-                frame.bind(buffer, outputs[-1])
+                output = recycled_empty(shape, buffer.type.dtype)
+                frame.bind(buffer, output)
+            outputs.append(output)
         loans = lend(candidates, inputs, frame.words) if candidates else ()
         arena = borrow_arena(frame.arena_bytes)
         stopwatch = Stopwatch(self._parts, self._commands, frame) if timing.listeners else None
@@ -146,15 +150,22 @@ class CompiledProgram:
         return outputs
 
     def replay(self, inputs: Sequence[Any], geometry: Geometry) -> Replay | None:
-        """For a small call that is all native and changes nothing. `inputs` has None in the places of its data."""
+        """For a small call that changes nothing, and needs Python only to check. `inputs` has None in place of data."""
         schedule = self.schedule
         data = [buffer for buffer, given in zip(schedule.inputs, inputs, strict=True) if given is None]
-        if self._needs_host or schedule.updates or not all(buffer.type.is_dense for buffer in data):
+        is_dense = all(buffer.type.is_dense for buffer in (*data, *schedule.outputs))
+        if schedule.updates or not is_dense or not all(isinstance(pause.step, Verify) for pause in self._pauses):
             return None
         if sum(math.prod(geometry.array_shape(x.type)) for x in (*data, *schedule.outputs)) > _MOST_REPLAYED:
             return None
         frame, work, _, candidates = self._prepare(geometry)
-        return Replay(schedule, frame, candidates, inputs, partial(self._run, 0, self._commands.count, frame, work))
+        return Replay(schedule, frame, candidates, inputs, partial(self._run_again, frame, work))
+
+    def _run_again(self, frame: Frame, work: int, arena: Arena, external: dict[Buffer, Any]) -> None:
+        if self._pauses:
+            self._run_with_host(HostView(frame, arena, self._plan, external), work, None)
+        else:
+            self._run(0, self._commands.count, frame, work)
 
     def _run(self, first: int, count: int, frame: Frame, work: int) -> None:
         """Run some commands of a call that has this much work in all."""
