@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from plait._src.engine.compiler.additions import append_additions, set_additions_aside
 from plait._src.engine.compiler.in_place import commit_updates
 from plait._src.engine.compiler.options import Options
 from plait._src.engine.compiler.ordering import order_tasks
@@ -16,6 +17,7 @@ from plait._src.engine.ir.program import Program
 
 def make_schedule(program: Program, options: Options, threads: int, machine: Machine | None = None) -> Schedule:
     """Turn an optimized program into loops, kernels and products over buffers; with a `machine`, into sweeps too."""
+    program, additions = set_additions_aside(program)
     if machine and options.runs("recompute"):
         program = recompute_states(program)
     if options.runs("wide-sums"):
@@ -28,4 +30,5 @@ def make_schedule(program: Program, options: Options, threads: int, machine: Mac
     if options.runs("step-memory"):
         shrink_buffers(schedule)
     commit_updates(schedule, options)
+    append_additions(schedule, additions)
     return schedule

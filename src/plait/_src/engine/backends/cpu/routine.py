@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from plait._src.engine.backends.arguments import Argument
+from plait._src.engine.backends.arguments import Argument, OwnTable
 from plait._src.engine.backends.cpu.assembly import (
     INT,
     POINTER,
@@ -96,7 +96,7 @@ class KernelRoutine(Routine):
         super().__init__(Module(), "kernel")
         self.arguments: list[Argument] = []
         self._sizes: dict[Extent, Term] = {}
-        self._pointers: dict[Buffer | Table, Pointer] = {}
+        self._pointers: dict[Buffer | Table | OwnTable, Pointer] = {}
 
     def size(self, extent: Extent) -> Integer:
         if isinstance(extent, int):
@@ -106,7 +106,7 @@ class KernelRoutine(Routine):
             self._sizes[extent] = self.integer()
         return self._sizes[extent]
 
-    def memory(self, memory: Buffer | Table) -> Pointer:
+    def memory(self, memory: Buffer | Table | OwnTable) -> Pointer:
         if memory not in self._pointers:
             self.arguments.append(memory)
             element = element_type(memory.type.dtype) if isinstance(memory, Buffer) else INT

@@ -15,6 +15,7 @@ from plait._src.engine.backends.cpu.assembly import INT, Integer, Module, Term, 
 from plait._src.engine.backends.cpu.nests import vector_loop
 from plait._src.engine.backends.cpu.routine import Routine
 from plait._src.engine.backends.cpu.shares import Shares, divides_steps, write_cuts
+from plait._src.engine.backends.cpu.sweeps.tables import RankedLengths
 from plait._src.engine.backends.records import Int64s, Number, Record
 from plait._src.engine.compiler.buffers import Slot
 from plait._src.engine.ir.geometry import Table
@@ -53,6 +54,8 @@ def native_table(table: Table | OwnTable) -> NativeTable | None:
             return NativeTable("inverse_padded", axis, axis.rows)
         case StepStarts(axis):
             return NativeTable("step_starts", axis, axis.longest + 1)
+        case RankedLengths(axis):
+            return NativeTable("ranked_lengths", axis, BATCH.rows)
         case Shares(axis, threads, weight_bytes, work):
             return NativeTable("shares", axis, threads + 1, (threads, weight_bytes, work))
     return None
@@ -196,6 +199,11 @@ def _step_starts(at: _TableRoutine) -> None:
         at.table[time] = at.layout.starts[time]
 
 
+def _ranked_lengths(at: _TableRoutine) -> None:
+    with at.code.loop(0, at.layout.batch) as rank:
+        at.table[rank] = at.layout.lengths[rank]
+
+
 def _shares(at: _TableRoutine) -> None:
     threads, weight_bytes, work = at.integer(), at.integer(), at.integer()
     write_cuts(at.code, at.table, threads, at.layout.lengths, at.layout.batch, at.rows)
@@ -203,7 +211,7 @@ def _shares(at: _TableRoutine) -> None:
         at.table[n] = -1
 
 
-_WRITERS = _time, _owner, _shifted, _slot, _frame, _inverse_frame, _padded, _inverse_padded, _step_starts, _shares
+_WRITERS = _ranked_lengths, _time, _owner, _shifted, _slot, _frame, _inverse_frame, _padded, _inverse_padded, _step_starts, _shares
 
 
 def write_tables(module: Module) -> None:

@@ -7,18 +7,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from plait._src.engine.backends.arguments import OwnTable
 from plait._src.engine.ir.geometry import Geometry
 from plait._src.engine.ir.stretches import STRETCH, stretches_of
 from plait._src.engine.ir.types import Array, Space
 
 
 @dataclass(frozen=True)
-class RankedLengths:
-    axis: Space
+class RankedLengths(OwnTable):
+    """The length of each sequence, the longest first."""
 
-    def build(self, geometry: Geometry) -> Array:
-        layout = geometry.layout(self.axis)
-        return layout.lengths[layout.order]
+    axis: Space
 
 
 class Fact(enum.Enum):
