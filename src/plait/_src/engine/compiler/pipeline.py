@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 
 from plait._src.base.errors import InvalidProgram
 from plait._src.engine.compiler.options import Options
@@ -24,6 +24,7 @@ from plait._src.engine.compiler.passes.window_products import multiply_before_wi
 from plait._src.engine.ir.primitives.custom import CustomDerivative
 from plait._src.engine.ir.program import Program
 from plait._src.engine.ir.rewrite import Copier, rewrite
+from plait._src.engine.ir.traversal import postorder
 from plait._src.engine.ir.value import Value
 from plait._src.engine.ir.verify import verify
 
@@ -69,12 +70,13 @@ def ready_to_run(program: Program, options: Options) -> Program:
     return _without_custom_derivatives(program)  # Stopping a loop makes some.
 
 
-def ready_to_cut(program: Program, late_inputs: Collection[int], options: Options) -> Program:
-    """Choose what the second half of a program computes again. It alone reads the inputs at these positions."""
+def ready_to_cut(program: Program, early_outputs: int, options: Options) -> Program:
+    """Choose what the second half of a program computes again. The first gives so many of its outputs."""
     if not options.runs("recompute") or all(cycle is None for cycle in program.cycle_of):
         return program
     plain = simplified(program)
-    recomputing = recompute_states(plain, late_inputs)
+    early = postorder([*plain.outputs[:early_outputs], *plain.roots[len(plain.outputs) :]], plain.operands)
+    recomputing = recompute_states(plain, set(range(len(plain.nodes))).difference(early))
     return program if recomputing is plain else recomputing
 
 

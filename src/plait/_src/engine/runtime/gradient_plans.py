@@ -65,7 +65,7 @@ class SplitGradient:
     def __init__(self, whole: Program, input_count: int, result_count: int, options: Options) -> None:
         self.result_count = result_count
         self._seed_positions = range(input_count, len(whole.inputs))
-        whole = ready_to_cut(whole, self._seed_positions, options)
+        whole = ready_to_cut(whole, result_count, options)
         parts = cut(whole, whole.outputs[:result_count], whole.outputs[result_count:], effects_early=True)
         self.forward, self._tail = replace(parts.head, inputs=whole.inputs[:input_count]), parts.tail
         self.read_again = inputs_read(parts.tail)

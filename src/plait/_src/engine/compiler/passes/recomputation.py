@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection
+from collections.abc import Set
 
 from plait._src.engine.compiler.carries import carried_rows, is_arithmetic
 from plait._src.engine.ir.builder import Builder
@@ -25,28 +25,52 @@ _LEAST_EXPANSION = 4
 """A value is large if it has that many elements, and this many times as many as all that enters or leaves its loop."""
 
 
-def recompute_states(program: Program, late_inputs: Collection[int] = ()) -> Program:
+def recompute_states(program: Program, late: Set[int] = frozenset()) -> Program:
     """Give each later reader of a loop's large values a copy of the loop, which restarts at every stretch.
 
     Before: h = f(shift(h), x);  dx = g(dy, h).
     After:  the same h;  h' = f(h at the start of a stretch, or else shift(h'), x);  dx = g(dy, h').
 
-    Back ends that run the copy a stretch at a time then store neither. `late_inputs` are the positions of inputs that
-    arrive only in a later call.
+    Back ends that run the copy a stretch at a time then store neither. The nodes of `late` will run in a later call.
     """
     stages: dict[int, int] = {}
     late_reads: dict[tuple[int, int], int] = {}
     for region in _regions(program):
-        found = _stages(program, region, late_inputs)
+        found = _stages(program, region, late)
         stages.update({number: found[number] for number in region})
         own = {found[number] for number in region}
         for number in region:
             for reader in program.readers[number]:
                 if found[reader] != found[number] and found[reader] in own and is_arithmetic(program, reader):
                     late_reads[reader, number] = found[reader]
+    for members in program.components:
+        if stages.keys().isdisjoint(members) and (reads := _reads_worth_recomputing(program, members, late)):
+            stages.update(dict.fromkeys(members, 0))
+            late_reads.update(dict.fromkeys(reads, len(program.nodes)))
     if not any(program.cycle_of[number] is not None for _, number in late_reads):
         return program
     return _Recomputer(program, stages, late_reads).run()
+
+
+def _reads_worth_recomputing(program: Program, members: list[int], late: Set[int]) -> list[tuple[int, int]]:
+    """The late reads of a wide element-wise loop, if all that it needs will be at hand. Saving them would take longer."""
+    first = program[members[0]]
+    if program.cycle_of[members[0]] is None or members[0] in late or _size(program, members[0]) < _FEWEST_ELEMENTS:
+        return []
+    for number in members:
+        node = program[number]
+        if not (is_arithmetic(program, number) and node.type.shape == first.type.shape):
+            return []
+    operands = {x for number in members for x in program.operands(number)}.difference(members)
+    for number in operands:
+        while program[number].primitive.has(Trait.FREE) and program.operands(number):
+            number = program.operands(number)[0]
+        is_small = program[number].type.space != first.type.space or _size(program, number) * _LEAST_EXPANSION <= _size(program, members[0])
+        is_saved = isinstance(program[number].primitive, Input) or not late.isdisjoint(program.readers[number])
+        if not (is_small or is_saved or _is_same_at_every_step(program, number)):
+            return []
+    reads = [(reader, number) for number in members for reader in program.readers[number] if reader in late]
+    return reads if all(is_arithmetic(program, reader) for reader, _ in reads) else []
 
 
 def _size(program: Program, number: int) -> int:
@@ -128,7 +152,7 @@ def _leaves_once(program: Program, reader: int) -> bool:
     return isinstance(primitive, ReduceRows) or (isinstance(primitive, GatherRows) and isinstance(primitive.rows, Frame))
 
 
-def _stages(program: Program, region: set[int], late_inputs: Collection[int]) -> list[int]:
+def _stages(program: Program, region: set[int], late: Set[int]) -> list[int]:
     """Number the nodes, so that those of the region with one number can run in one loop, after the lower ones."""
     stages = [0] * len(program.nodes)
     is_downstream = [False] * len(program.nodes)
@@ -138,9 +162,8 @@ def _stages(program: Program, region: set[int], late_inputs: Collection[int]) ->
         operands = {x for member in members for x in program.operands(member)}.difference(members)
         # What has left the region may have been summed across slices, and so is complete only when its loop ends.
         stage = max((stages[x] + (inside and x not in region and is_downstream[x]) for x in operands), default=0)
-        source = program[members[0]].primitive
-        if isinstance(source, Input) and source.position in late_inputs:
-            stage = len(program.nodes)
+        if members[0] in late:
+            stage = max(stage, len(program.nodes))
         if inside and program.cycle_of[members[0]] is not None:
             direction = next(filter(None, (shift_of(program[member].primitive) for member in members)))
             while directions.setdefault(stage, direction) != direction:
