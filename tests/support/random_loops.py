@@ -105,5 +105,7 @@ class LoopMaker(Maker):
         if self.sometimes("a final state"):
             outputs.append(new.gather_rows(Frame(SOURCE, -1 if direction > 0 else 0)))
         if self.sometimes("pooling over time", 0.2):
-            outputs.append(new.reduce_rows(self.pick(["add", "add", "max"]), None if self.is_linear else Owner(SOURCE)).map("tanh"))
+            outputs.append(
+                new.reduce_rows(self.pick(["add", "add", "max"]), None if self.is_linear else Owner(SOURCE)).map("tanh")
+            )
         return outputs

@@ -128,14 +128,16 @@ class Planner:
         contexts = [n for n, result in feedback.items() if trace.outputs[result] == trace.inputs[n]]
 
         def symbols(positions: Any) -> set[Any]:
-            sizes = (size for example in self._examples(positions) for size in example.shape if is_symbolic(size))
+            sizes: Any = (size for example in self._examples(positions) for size in example.shape if is_symbolic(size))
             return {symbol for size in sizes for symbol in size.node.expr.free_symbols}
 
         return symbols([*self._wiring.frames, *feedback]) - symbols(contexts)
 
     def _is_one_long_vector(self, batch: int) -> bool:
         """So many sequences of single numbers are best read a whole step at a time."""
-        return batch > _MOST_SINGLE_NUMBERS and all(x.ndim < 2 for x in self._examples([*self._wiring.frames, *self._wiring.feedback]))
+        return batch > _MOST_SINGLE_NUMBERS and all(
+            x.ndim < 2 for x in self._examples([*self._wiring.frames, *self._wiring.feedback])
+        )
 
     def _fixing_line(self, batch: int | None) -> Location:
         """Where the cell likely fixed the size of the batch: at its first use of another tensor of that size."""

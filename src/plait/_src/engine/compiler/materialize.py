@@ -87,9 +87,13 @@ class Materialization:
                 self.stored.add(source)
 
     def _store_carries(self) -> None:
-        """A sweep finds its initial states by these statements. What it recomputes at some cost, it keeps for a stretch."""
+        """A sweep finds its initial states by these statements. What is dear to recompute, it keeps for a stretch."""
         program = self.program
-        with_calls = {cycle for node, cycle in zip(program.nodes, program.cycle_of, strict=True) if not node.primitive.has(Trait.FUSED)}
+        with_calls = {
+            cycle
+            for node, cycle in zip(program.nodes, program.cycle_of, strict=True)
+            if not node.primitive.has(Trait.FUSED)
+        }
         restarting = set()
         for number, cycle in enumerate(program.cycle_of):
             if cycle is not None and cycle not in with_calls and carried_rows(program, number):

@@ -46,7 +46,8 @@ def headline(task: Task) -> str:
     if isinstance(task, Call):
         return f"{task.result.buffer} = {_name(task)} {task.details}".rstrip()
     written = list(dict.fromkeys(str(access.buffer) for access in task.writes))
-    return f"{', '.join(written[:3])}{', ...' * (len(written) > 3)} = {'sweep' if isinstance(task, Sweep) else 'fused kernel'}"
+    kind = "sweep" if isinstance(task, Sweep) else "fused kernel"
+    return f"{', '.join(written[:3])}{', ...' * (len(written) > 3)} = {kind}"
 
 
 def _task_lines(task: Task, lag: int) -> Iterator[str]:
@@ -73,13 +74,15 @@ def _indented(lines: Iterable[str]) -> Iterator[str]:
 
 
 def _sweep_lines(sweep: Sweep) -> Iterator[str]:
-    for axis, (count, is_summed) in enumerate(sweep.slices):
-        yield f"(i{axis} counts {count} slices{', with sums across them' if is_summed else ''})"
+    for axis, slices in enumerate(sweep.slices):
+        yield f"(i{axis} counts {slices.count} slices{', with sums across them' if slices.is_summed else ''})"
     sections = [("first", sweep.before)]
     for each in sweep.passes:
         is_again = each is not sweep.passes[-1]
         sections.append(("on entering a stretch", each.entering))
-        sections.append((f"{'recomputing ' if is_again else ''}each step of a stretch, {_way(each.direction)}", each.step))
+        sections.append(
+            (f"{'recomputing ' if is_again else ''}each step of a stretch, {_way(each.direction)}", each.step)
+        )
     for title, nests in [*sections, ("on leaving a stretch", sweep.leaving), ("last", sweep.after)]:
         if nests:
             yield title

@@ -19,7 +19,9 @@ from plait._src.engine.ir.tables import Owner
 from plait._src.engine.ir.traversal import postorder
 from plait._src.engine.ir.value import Value
 
-_CHEAP = tuple(map(Map, ("add", "sub", "mul", "neg", "equal", "not_equal", "less", "less_equal", "greater", "greater_equal")))
+_CHEAP = tuple(
+    map(Map, ("add", "sub", "mul", "neg", "equal", "not_equal", "less", "less_equal", "greater", "greater_equal"))
+)
 
 
 def _is_free_to_repeat(program: Program, number: int) -> bool:

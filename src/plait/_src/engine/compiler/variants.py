@@ -50,7 +50,10 @@ class Chooser(Generic[_Made]):
 
 
 def variants_of(program: Program, options: Options, threads: int, vector_bytes: int) -> list[Variant]:
-    return [*across_sequences(program, options, threads, vector_bytes), *across_time(program, options, threads, vector_bytes)]
+    return [
+        *across_sequences(program, options, threads, vector_bytes),
+        *across_time(program, options, threads, vector_bytes),
+    ]
 
 
 def across_sequences(program: Program, options: Options, threads: int, vector_bytes: int) -> list[Variant]:

@@ -29,7 +29,11 @@ def inputs_read(program: Program) -> set[int]:
 
 
 def split_gradient(
-    copy: Copier, results: Sequence[Value], roots: Sequence[Value], wrt: Sequence[Value], wrap: Callable[[SplitGradient], _Made]
+    copy: Copier,
+    results: Sequence[Value],
+    roots: Sequence[Value],
+    wrt: Sequence[Value],
+    wrap: Callable[[SplitGradient], _Made],
 ) -> Chooser[_Made]:
     """For each geometry, what `wrap` makes of the programs for the gradient of `roots` with respect to `wrt`.
 

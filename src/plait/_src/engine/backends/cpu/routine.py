@@ -90,7 +90,7 @@ class Routine:
 
 
 class KernelRoutine(Routine):
-    """One that is written for a single task. It takes each size, buffer or table as an argument when it first needs it."""
+    """One for a single task. It takes each size, buffer or table as an argument when it first needs it."""
 
     def __init__(self) -> None:
         super().__init__(Module(), "kernel")

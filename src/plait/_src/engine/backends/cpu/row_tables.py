@@ -211,7 +211,19 @@ def _shares(at: _TableRoutine) -> None:
         at.table[n] = -1
 
 
-_WRITERS = _ranked_lengths, _time, _owner, _shifted, _slot, _frame, _inverse_frame, _padded, _inverse_padded, _step_starts, _shares
+_WRITERS = (
+    _ranked_lengths,
+    _time,
+    _owner,
+    _shifted,
+    _slot,
+    _frame,
+    _inverse_frame,
+    _padded,
+    _inverse_padded,
+    _step_starts,
+    _shares,
+)
 
 
 def write_tables(module: Module) -> None:

@@ -45,7 +45,9 @@ _MOST_REPLAYED = 1 << 16
 """The elements of a call's data and results. Copying more would take longer than binding them."""
 
 
-def cpu_schedule(program: Program, options: Options, threads: int, target: Target, fills_lanes: bool = False) -> Schedule:
+def cpu_schedule(
+    program: Program, options: Options, threads: int, target: Target, fills_lanes: bool = False
+) -> Schedule:
     schedule = make_schedule(program, options, threads, Machine(target.vector_bytes, fills_lanes))
     prepare_products(schedule, target)
     return schedule

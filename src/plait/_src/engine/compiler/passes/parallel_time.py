@@ -57,7 +57,9 @@ class LinearLoop:
                 return False
             if isinstance(carried_rows(program, state), Within):
                 return False
-        are_small = all(is_arithmetic(program, x) and typical(program[x].type.size) <= _LARGEST_VALUE for x in self.inside)
+        are_small = all(
+            is_arithmetic(program, x) and typical(program[x].type.size) <= _LARGEST_VALUE for x in self.inside
+        )
         are_real = all(program[x].type.dtype.kind == "f" for x in self.inside)
         return are_small and are_real and self.bases <= _MOST_BASES and all(map(self._is_linear, self.members))
 
@@ -141,14 +143,18 @@ def _ends_of_stretches(loop: LinearLoop, copy: Copier, starts: Sequence[Value], 
     """The states with which each stretch ends, if it begins with these."""
     build, program = copy.build, loop.program
     new = [build.declare(program[state].type.with_dtype(FLOAT64)) for state in loop.states]
-    values = {state: restarted(x, loop.direction, start) for state, x, start in zip(loop.states, new, starts, strict=True)}
+    values = {
+        state: restarted(x, loop.direction, start) for state, x, start in zip(loop.states, new, starts, strict=True)
+    }
     for number in loop.members:
         if number in values:
             continue
         node = program[number]
         keeps_others = with_inputs or node.primitive in (Map("mul"), Map("div"))
         others = {x: copy[x].cast(FLOAT64) for x in node.operands if x not in loop.inside}
-        operands = [values[x] if x in values else others[x] if keeps_others else others[x].full(0) for x in node.operands]
+        operands = [
+            values[x] if x in values else others[x] if keeps_others else others[x].full(0) for x in node.operands
+        ]
         values[number] = build.apply(node.primitive, *operands)
     for declared, shift in zip(new, loop.states.values(), strict=True):
         build.define(declared, values[program.operands(shift)[0]])

@@ -53,7 +53,7 @@ def recompute_states(program: Program, late: Set[int] = frozenset()) -> Program:
 
 
 def _reads_worth_recomputing(program: Program, members: list[int], late: Set[int]) -> list[tuple[int, int]]:
-    """The late reads of a wide element-wise loop, if all that it needs will be at hand. Saving them would take longer."""
+    """The late reads of a wide element-wise loop, if all that it needs will be at hand. Saving would be slower."""
     first = program[members[0]]
     if program.cycle_of[members[0]] is None or members[0] in late or _size(program, members[0]) < _FEWEST_ELEMENTS:
         return []
@@ -65,7 +65,9 @@ def _reads_worth_recomputing(program: Program, members: list[int], late: Set[int
     for number in operands:
         while program[number].primitive.has(Trait.FREE) and program.operands(number):
             number = program.operands(number)[0]
-        is_small = program[number].type.space != first.type.space or _size(program, number) * _LEAST_EXPANSION <= _size(program, members[0])
+        is_small = program[number].type.space != first.type.space or _size(program, number) * _LEAST_EXPANSION <= _size(
+            program, members[0]
+        )
         is_saved = isinstance(program[number].primitive, Input) or not late.isdisjoint(program.readers[number])
         if not (is_small or is_saved or _is_same_at_every_step(program, number)):
             return []
@@ -139,7 +141,9 @@ def _is_worth_recomputing(program: Program, region: set[int], large: int) -> boo
     crossing = set(program.roots) & region
     for number in region:
         outside = [x for x in program.operands(number) if x not in region]
-        crossing.update(x for x in outside if program[x].type.space.is_sequence and not _is_same_at_every_step(program, x))
+        crossing.update(
+            x for x in outside if program[x].type.space.is_sequence and not _is_same_at_every_step(program, x)
+        )
         for reader in program.readers[number]:
             if reader not in region and not _leaves_once(program, reader):
                 is_smaller = is_arithmetic(program, reader) and _size(program, reader) < _size(program, number)
@@ -149,7 +153,9 @@ def _is_worth_recomputing(program: Program, region: set[int], large: int) -> boo
 
 def _leaves_once(program: Program, reader: int) -> bool:
     primitive = program[reader].primitive
-    return isinstance(primitive, ReduceRows) or (isinstance(primitive, GatherRows) and isinstance(primitive.rows, Frame))
+    return isinstance(primitive, ReduceRows) or (
+        isinstance(primitive, GatherRows) and isinstance(primitive.rows, Frame)
+    )
 
 
 def _stages(program: Program, region: set[int], late: Set[int]) -> list[int]:

@@ -76,7 +76,9 @@ def _cost(program: Program, number: int, lanes: int) -> StepCost:
     vectors = size // width * math.ceil(width / lanes)
     match node.primitive:
         case Product():
-            return StepCost(vectors * depth / 2 + _PRODUCT_ROW * math.sqrt(size // width), size * (depth / 2 + 2 * _MOVE))
+            return StepCost(
+                vectors * depth / 2 + _PRODUCT_ROW * math.sqrt(size // width), size * (depth / 2 + 2 * _MOVE)
+            )
         case RowProduct():
             return StepCost(vectors * depth + _OWN_PRODUCT, size * (depth / 2 + 2 * _MOVE))
         case Solve():

@@ -189,7 +189,7 @@ class _Assembler:
             state = self.zero_states[buffer] = self.shaped.like(twin, f"{twin}.old")
             self.states.setdefault(twin, state)
             for writer in self.writers[buffer]:
-                domain, new = self.shaped.written(writer.domain, self.shaped.privately(writer.store.target))
+                domain, (new,) = self.shaped.written(writer.domain, self.shaped.privately(writer.store.target))
                 old = replace(new, buffer=state)
                 self.before.append(self._statement(domain, Store(old, _literal(0, twin.type.dtype))))
                 self._hand_on(domain, new, old, stage)
@@ -214,8 +214,15 @@ class _Assembler:
             is_on_entering = copy.reads[0].path == (Entrance(statement.space, stage.direction),)
             if is_on_entering and is_state:
                 stage.entering.append(self._copy_out(statement.domain, private, kept, None))
-            elif not is_on_entering and stage is self.stages[-1] and len(self.writers[buffer]) == 1 and private.buffer in self.states:
-                self.leaving.append(self._copy_out(statement.domain, replace(private, buffer=self.states[private.buffer]), kept, None))
+            elif (
+                not is_on_entering
+                and stage is self.stages[-1]
+                and len(self.writers[buffer]) == 1
+                and private.buffer in self.states
+            ):
+                self.leaving.append(
+                    self._copy_out(statement.domain, replace(private, buffer=self.states[private.buffer]), kept, None)
+                )
             else:
                 continue
             readers = [x for x in readers if x is not copy]
@@ -241,7 +248,7 @@ class _Assembler:
         kind = Fold if self.shaped.is_folded(target) else Transposition
         is_plain = kind is Transposition and not self.shaped.needs_transposing(target)
         if is_plain:
-            domain, private, target = self.shaped.written(domain, private, target)
+            domain, (private, target) = self.shaped.written(domain, private, target)
         else:
             domain, (target, private) = self.shaped.densely(domain, target, private)
         value, dtype = Load(private), target.buffer.type.dtype
@@ -258,7 +265,9 @@ class _Assembler:
             written = {x.store.target.buffer for x in (*stage.step, *stage.handing_on)}
             onwards = (Shifted(self.first.space, -stage.direction),)
 
-            def from_history(item: Expression, written: set[Buffer] = written, path: tuple[Shifted] = onwards) -> Expression | None:
+            def from_history(
+                item: Expression, written: set[Buffer] = written, path: tuple[Shifted] = onwards
+            ) -> Expression | None:
                 if isinstance(item, Load) and item.access.buffer in written and item.access.buffer in self.states:
                     return Load(replace(item.access, buffer=self.states[item.access.buffer], path=path))
                 return None
@@ -296,5 +305,8 @@ def _with_sums_across_slices(sweep: Sweep, sums: dict[Buffer, str], threads: int
             domain = sweep.extra_shares, *numbers((type.size,))
             copies = sweep.copies[buffer] = Buffer(f"{buffer}.shares", type.with_shape(domain))
             store = Store(buffer.whole().with_strides((0, 1)), Load(copies.whole()), combine)
-            tasks += [Clear(NONE, sweep.location, copies.whole(), [], start), Statement(sweep.space, sweep.location, domain, store)]
+            tasks += [
+                Clear(NONE, sweep.location, copies.whole(), [], start),
+                Statement(sweep.space, sweep.location, domain, store),
+            ]
     return [sweep, *tasks]

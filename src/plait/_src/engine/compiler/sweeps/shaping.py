@@ -25,6 +25,8 @@ from plait._src.engine.ir.types import NONE, DType, Type
 _SMALL_SLICE, _LARGEST_SLICE = 64, 256
 """In vectors, of a slice's largest value. Several small ones fit the first-level cache, and a stretch of the largest
 fits the second."""
+_MOST_BLOCKS = 8
+"""Wider slices would stream no faster, and would leave fewer for other threads."""
 _ENOUGH_BLOCKS = 4
 """So many vectors side by side share the loads of scalars, and the folding of sums across lanes."""
 
@@ -82,12 +84,12 @@ class Shaped:
     def _inner_axes(self, domain: Shape) -> range:
         return range(len(self.slices), len(domain) - (self.lanes is not Lanes.ANY))
 
-    def written(self, domain: Shape, first: Access, *others: Access) -> tuple[Shape, *tuple[Access, ...]]:
+    def written(self, domain: Shape, first: Access, *others: Access) -> tuple[Shape, list[Access]]:
         """The domain and the accesses, without the axes along which the first one is summed."""
         summed = [axis for axis in self._inner_axes(domain) if first.strides[axis] == 0 and domain[axis] != 1]
         kept = [axis for axis in range(len(domain)) if axis not in summed]
-        accesses = (x.with_strides(tuple(x.strides[axis] for axis in kept)) for x in (first, *others))
-        return tuple(domain[axis] for axis in kept), *accesses
+        accesses = [x.with_strides(tuple(x.strides[axis] for axis in kept)) for x in (first, *others)]
+        return tuple(domain[axis] for axis in kept), accesses
 
     def densely(self, domain: Shape, whole: Access, private: Access) -> tuple[Shape, list[Access]]:
         """A domain for a copy, in which the last axis before the lanes runs along the whole buffer, if any does."""
@@ -145,10 +147,10 @@ def _slice(shaped: Shaped, lanes: Slicing, joining: list[Buffer]) -> None:
     vectors = -(-lanes.extent // shaped.width)
     while height() * min(vectors, _ENOUGH_BLOCKS) > _SMALL_SLICE and (another := _another_axis(shaped)):
         _take_out(shaped, another)
-    most = max(_SMALL_SLICE // height(), min(_ENOUGH_BLOCKS, _LARGEST_SLICE // height()))
+    most = max(min(_SMALL_SLICE // height(), _MOST_BLOCKS), min(_ENOUGH_BLOCKS, _LARGEST_SLICE // height()))
     fitting = [n for n in range(1, most + 1) if vectors % n == 0]
     shaped.blocks, shaped.has_idle_lanes = max(fitting, default=1), lanes.extent % shaped.width != 0
-    shaped.slices[0] = shaped.slices[0]._replace(count=vectors // shaped.blocks)
+    shaped.slices[0] = replace(shaped.slices[0], count=vectors // shaped.blocks)
 
     def in_vectors(statement: Statement) -> Statement:
         axes = [(count, Stride(axis, 1)) for axis, count in enumerate(numbers(statement.domain))]
@@ -191,4 +193,6 @@ def _across_rows(statement: Statement, width: int) -> Statement:
         return Load(along_rows(item.access)) if isinstance(item, Load) else None
 
     store = statement.store
-    return replace(statement, store=replace(store, target=along_rows(store.target), value=substituted(store.value, on_leaf)))
+    return replace(
+        statement, store=replace(store, target=along_rows(store.target), value=substituted(store.value, on_leaf))
+    )

@@ -5,7 +5,6 @@ from __future__ import annotations
 import enum
 import math
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from plait._src.base.location import Location
 from plait._src.engine.compiler.buffers import Access, Buffer
@@ -28,7 +27,8 @@ class Lanes(enum.Enum):
         return self in (Lanes.SEQUENCES, Lanes.STRETCHES)
 
 
-class Slices(NamedTuple):
+@dataclass(frozen=True)
+class Slices:
     """An axis along which parts of the state never meet. If something `is_summed` along it, they take turns."""
 
     count: int

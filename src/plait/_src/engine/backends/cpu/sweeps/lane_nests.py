@@ -141,7 +141,9 @@ class _LaneWriter:
                 else:
                     part.set(apply_function(store.combine, part.get(), values[store.value]))
 
-    def _value(self, item: Expression, index: _Index, values: dict[Expression, Term], bases: dict[Access, Pointer]) -> Term:
+    def _value(
+        self, item: Expression, index: _Index, values: dict[Expression, Term], bases: dict[Access, Pointer]
+    ) -> Term:
         code, element = self.code, element_type(item.dtype)
         match item:
             case Load(access):
@@ -149,7 +151,9 @@ class _LaneWriter:
             case Literal(fill):
                 return code.term(fill.value, vector_type(element, self.width))
             case Position(offset, strides):
-                first = self.place.slice_offset(offset, numbers(strides)) + self._moved(strides) + _offset(strides, index)
+                first = (
+                    self.place.slice_offset(offset, numbers(strides)) + self._moved(strides) + _offset(strides, index)
+                )
                 steps = code.vector(INT, [lane * numbers(strides)[-1] for lane in range(self.width)])
                 return cast(code.term(first).splat(self.width) + steps, element)
             case Entry():

@@ -61,7 +61,10 @@ def _runs(nest: Nest, place: Place) -> Iterator[Iterator[_Square]]:
         for axis in range(len(place.slices), len(domain) - 2):
             if domain[axis] > 1:
                 index = loops.enter_context(code.loop(0, domain[axis]))
-                start, offset = start + index * numbers(private.strides)[axis], offset + index * numbers(whole.strides)[axis]
+                start, offset = (
+                    start + index * numbers(private.strides)[axis],
+                    offset + index * numbers(whole.strides)[axis],
+                )
                 block = index if axis == len(place.slices) else block  # type: ignore[assignment]
         yield squares()
 

@@ -50,7 +50,11 @@ def is_product(store: Store) -> bool:
 def choose_blocking(nest: Nest, axes: dict[int, int], registers: int) -> Blocking:
     """`axes` has the extent of each axis that needs a loop or unrolling."""
     varies = dependence(nest, axes)
-    costs = [(varies[x], FUNCTIONS[x.function].cost if x.function in FUNCTIONS else 1) for x in varies if isinstance(x, Apply)]
+    costs = [
+        (varies[x], FUNCTIONS[x.function].cost if x.function in FUNCTIONS else 1)
+        for x in varies
+        if isinstance(x, Apply)
+    ]
     loads = [varies[x] for x in varies if isinstance(x, Load)]
     targets = [(moving_axes(store.target.strides, axes), store) for store in nest.stores]
 
@@ -74,7 +78,9 @@ def choose_blocking(nest: Nest, axes: dict[int, int], registers: int) -> Blockin
                 memory += sums * (3 if is_revisited else 2)
                 held += sums * (sums < block)
         shared = sorted(count(along) for along in loads if count(along) < block)
-        if block > 1 and (arithmetic + memory > _MOST_INSTRUCTIONS or held + sum(shared[:-1]) > registers - _SPARE_REGISTERS):
+        if block > 1 and (
+            arithmetic + memory > _MOST_INSTRUCTIONS or held + sum(shared[:-1]) > registers - _SPARE_REGISTERS
+        ):
             return math.inf
         return (max(arithmetic / 2, memory / 2, waiting) + bool(blocking.loops)) / block * (1 + block / 500)
 
@@ -83,7 +89,9 @@ def choose_blocking(nest: Nest, axes: dict[int, int], registers: int) -> Blockin
 
 def _blockings(axes: dict[int, int], targets: list[frozenset[int]]) -> list[Blocking]:
     found, unrolled = [], list(axes)[-3:]
-    options = [[n for n in range(1, 17) if extent % n == 0] if axis in unrolled else [1] for axis, extent in axes.items()]
+    options = [
+        [n for n in range(1, 17) if extent % n == 0] if axis in unrolled else [1] for axis, extent in axes.items()
+    ]
     for chosen in itertools.product(*options):
         if math.prod(chosen) > 64:
             continue

@@ -23,7 +23,7 @@ from plait._src.engine.compiler.tasks import Nest
 from plait._src.engine.ir.stretches import STRETCH, stretches_of
 from plait._src.engine.ir.types import ALIGNMENT, BATCH
 
-_STEPS_AHEAD = 4
+_STEPS_AHEAD = 8
 _MOST_LINES_AHEAD = 64
 _KEEP_IN_L2 = 2
 
@@ -59,7 +59,10 @@ class _Walker:
         """Loops over this thread's slices. All the work is laid end to end, and each thread takes an equal piece."""
         sweep, place, code, routine = self.sweep, self.place, self.code, self.routine
         if sweep.lanes is Lanes.STRETCHES:
-            count, lengths = routine.size(stretches_of(sweep.space).rows), routine.memory(RankedStretches(sweep.space, Fact.LENGTH))
+            count, lengths = (
+                routine.size(stretches_of(sweep.space).rows),
+                routine.memory(RankedStretches(sweep.space, Fact.LENGTH)),
+            )
         else:
             count, lengths = routine.size(BATCH.rows), routine.memory(RankedLengths(sweep.space))
         shares = code.term(routine.size(sweep.extra_shares + 1))
@@ -80,9 +83,9 @@ class _Walker:
 
     def _slice_indices(self, free: Term, summed: Term) -> list[Integer]:
         left, indices = {False: free, True: summed}, list[Integer]()
-        for count, is_summed in self.sweep.slices:
-            indices.append(left[is_summed] % count if count > 1 else 0)
-            left[is_summed] = left[is_summed] // count
+        for axis in self.sweep.slices:
+            indices.append(left[axis.is_summed] % axis.count if axis.count > 1 else 0)
+            left[axis.is_summed] //= axis.count
         return indices
 
     def _write_pass(self, each: Pass, first: Term, steps: Term) -> None:
@@ -97,21 +100,21 @@ class _Walker:
 
     def _fetch_ahead(self, time: Term) -> None:
         """A sequence's rows lie too far apart for the processor to foresee. An earlier pass needs a whole stretch."""
-        sweep, place = self.sweep, self.place
-        distance = STRETCH if len(sweep.passes) > 1 else _STEPS_AHEAD
-        place.move_to((time + distance * sweep.direction).at_least(0).at_most(place.length - 1))
-        seen = set()
-        for nest in sweep.steps:
-            for access in nest.accesses:
-                if place.is_private(access) or not access.is_local(sweep.space):
-                    continue
-                lines = self._lines(nest, access)
-                key = access.buffer, access.offset, access.strides[: len(sweep.slices)], lines
-                if key not in seen:
-                    seen.add(key)
-                    start = place.start(access)
-                    for line in lines:
-                        (start + line).prefetch(_KEEP_IN_L2)
+        sweep, place, seen = self.sweep, self.place, set()
+        for each in sweep.passes:
+            distance = _STEPS_AHEAD if each is sweep.passes[-1] else STRETCH
+            place.move_to((time + distance * sweep.direction).at_least(0).at_most(place.length - 1))
+            for nest in each.step:
+                for access in nest.accesses:
+                    if place.is_private(access) or not access.is_local(sweep.space):
+                        continue
+                    lines = self._lines(nest, access)
+                    key = access.buffer, access.offset, access.strides[: len(sweep.slices)], lines
+                    if key not in seen:
+                        seen.add(key)
+                        start = place.start(access)
+                        for line in lines:
+                            (start + line).prefetch(_KEEP_IN_L2)
 
     def _lines(self, nest: Nest, access: Access) -> tuple[int, ...]:
         """The offsets of the first cache lines that an access reaches in one slice."""
