@@ -19,6 +19,7 @@ from plait._src.engine.compiler.memory import MemoryPlan
 from plait._src.engine.compiler.options import Options
 from plait._src.engine.compiler.schedule import Schedule
 from plait._src.engine.ir import tables
+from plait._src.engine.ir.axis_rules import Sliced
 from plait._src.engine.ir.builder import Builder
 from plait._src.engine.ir.geometry import Geometry
 from plait._src.engine.ir.layout import Layout
@@ -46,12 +47,15 @@ def table_at(frame, slot, count):
 
 def tables_of(axis):
     ends = [tables.Frame(axis, step) for step in (0, 2, -1, -3, 100)]
+    rules = Sliced(1, None), Sliced(None, -1), Sliced(-3, None), Sliced(2, 9, 3), Sliced(-20, -2, 2), Sliced(5, 2)
+    origins = [tables.Origin(Space(f"{axis} {rule}", parent=axis, rule=rule)) for rule in rules]
     return [
+        *origins,
         *(kind(axis) for kind in (tables.Time, tables.Owner, tables.Padded, StepStarts)),
         *(tables.Shifted(axis, steps) for steps in (1, -1, 3, -4, 2**40)),
         *(Slot(axis, depth) for depth in (1, 2, 5)),
         *ends,
-        *map(tables.Inverse, [*ends, tables.Padded(axis)]),
+        *map(tables.Inverse, [*ends, *origins, tables.Padded(axis)]),
     ]
 
 

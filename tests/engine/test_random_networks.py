@@ -50,7 +50,7 @@ def test_values_match(seed, backend):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_training_step_matches(seed, backend, monkeypatch):
     if seed % 4 < 2:  # Threads then divide each step, as they do for large weights.
-        monkeypatch.setattr("plait._src.engine.backends.cpu.commands._CACHED_WEIGHTS", -1)
+        monkeypatch.setattr("plait._src.engine.backends.cpu.shares._CACHED_WEIGHTS", -1)
     assert_matches_reference(
         training_step(projected(random_network(seed, np.float64 if seed % 2 else np.float32))), backend
     )

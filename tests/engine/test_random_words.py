@@ -43,7 +43,7 @@ def test_the_generator_uses_every_word():
 def test_a_training_step_matches_and_python_steps_no_loop(seed, backend, monkeypatch):
     monkeypatch.setattr(runner.CompiledProgram, "_step_through", lambda *_: pytest.fail("Python steps a loop"))
     if seed % 4 < 2:  # Threads then divide each step, as they do for large weights.
-        monkeypatch.setattr("plait._src.engine.backends.cpu.commands._CACHED_WEIGHTS", -1)
+        monkeypatch.setattr("plait._src.engine.backends.cpu.shares._CACHED_WEIGHTS", -1)
     network = random_word_network(seed, np.float64 if seed % 2 else np.float32)
     assert_matches_reference(training_step(projected(optimized(network))), backend)
 

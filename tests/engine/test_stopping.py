@@ -122,7 +122,7 @@ def test_a_mask_of_fractions_keeps_its_frames(backend):
 def test_no_step_runs_after_the_end(together, backend, monkeypatch):
     """The first stage returns the states of all frames, in memory that starts as zeros."""
     if together:
-        monkeypatch.setattr("plait._src.engine.backends.cpu.commands._CACHED_WEIGHTS", -1)
+        monkeypatch.setattr("plait._src.engine.backends.cpu.shares._CACHED_WEIGHTS", -1)
     stages = []
     monkeypatch.setattr(runner, "aligned_empty", np.zeros)
     for kind in (Interpreter, runner.CompiledProgram):

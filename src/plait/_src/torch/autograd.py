@@ -24,6 +24,7 @@ from plait._src.engine.ir.geometry import Geometry
 from plait._src.engine.ir.primitives.sources import Input
 from plait._src.engine.ir.program import Program
 from plait._src.engine.ir.rewrite import reopen
+from plait._src.engine.ir.sizes import Size
 from plait._src.engine.ir.value import Value
 from plait._src.engine.runtime import watching
 from plait._src.engine.runtime.devices import running_on
@@ -46,6 +47,7 @@ class _Runner:
     def __init__(self, program: Program) -> None:
         self._program, read = program, inputs_read(program)
         self._extents = [(x.space.rows, *x.shape) if n in read else None for n, x in enumerate(program.inputs)]
+        self._varying = [(n, x) for n, x in enumerate(self._extents) if x and any(isinstance(e, Size) for e in x)]
         self._executables: dict[tuple[int, str | None], Executable] = {}
         self._input_shapes: tuple[Geometry | None, list[Any]] = None, []
 
@@ -58,7 +60,9 @@ class _Runner:
                 executable = self._executables[key] = Executable(self._program, recurring=True, options=options)
         known, input_shapes = self._input_shapes
         if known is not geometry:
-            input_shapes = [extents and geometry.sizes(extents) for extents in self._extents]
+            input_shapes = list(self._extents)
+            for position, extents in self._varying:
+                input_shapes[position] = geometry.sizes(extents)
             self._input_shapes = geometry, input_shapes
         arrays = [
             shape and (as_input(x, shape) if isinstance(x, Tensor) else x)

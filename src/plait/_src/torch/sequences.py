@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -37,10 +38,10 @@ def sorted_layout(packed: PackedSequence) -> Layout:
 
 @functools.lru_cache(maxsize=16)
 def _layout_for_counts(batch_sizes: tuple[int, ...]) -> Layout | None:
-    counts = np.array(batch_sizes, np.int64)
-    if not batch_sizes or counts[-1] < 1 or (counts[1:] > counts[:-1]).any():
+    ascending = sorted(batch_sizes)
+    if not batch_sizes or ascending[0] < 1 or tuple(reversed(ascending)) != batch_sizes:
         return None
-    return Layout.of(np.searchsorted(-counts, -np.arange(counts[0])))
+    return Layout(tuple([len(ascending) - bisect_right(ascending, rank) for rank in range(batch_sizes[0])]))
 
 
 class Sequences:

@@ -26,6 +26,10 @@ class AxisRule:
         """The new lengths, and the parent's step for each new frame, end to end (None: the same step)."""
         raise NotImplementedError
 
+    def lengths_alone(self, geometry: Geometry, space: Space) -> list[int] | None:
+        """The new lengths, if they are much quicker to find without the steps."""
+        return None
+
 
 def steps_within(lengths: Array) -> Array:
     """0, 1, ... for each sequence in turn."""
@@ -46,6 +50,10 @@ class Sliced(AxisRule):
         lengths = np.array([len(steps) for steps in kept], np.int64)
         first = np.array([steps.start for steps in kept], np.int64)
         return lengths, np.repeat(first, lengths) + self.stride * steps_within(lengths)
+
+    def lengths_alone(self, geometry: Geometry, space: Space) -> list[int]:
+        assert space.parent is not None
+        return [len(range(n)[self.begin : self.end : self.stride]) for n in geometry.layout(space.parent).key]
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -50,11 +50,18 @@ class Geometry:
     @property
     def worth_keeping(self) -> int:
         """How many like this one a cache should hold. Only the sizes of a lone sequence often recur, and are small."""
-        return 64 if self.symbols.get(BATCH_SIZE) == 1 and all(x.rows <= 2048 for x in self._layouts.values()) else 8
+        rows = 0
+        for layout in self._layouts.values():
+            rows += layout.rows
+        if rows <= 2048 * len(self._layouts) and self.symbols.get(BATCH_SIZE) == 1:
+            return 64
+        return 8 if rows <= 1 << 15 else 2
 
     def size(self, extent: Extent) -> int:
         if isinstance(extent, int):
             return extent
+        if extent.plain_atom is not None:
+            return extent.plain_atom.value(self)
         if (known := self._sizes.get(extent)) is None:
             known = 0
             for atoms, term in extent.terms:
@@ -65,7 +72,7 @@ class Geometry:
         return known
 
     def sizes(self, extents: Iterable[Extent]) -> tuple[int, ...]:
-        return tuple(map(self.size, extents))
+        return tuple([x if isinstance(x, int) else self.size(x) for x in extents])
 
     def array_shape(self, type: Type) -> tuple[int, ...]:
         return self.sizes((type.space.rows, *type.shape))
@@ -76,11 +83,16 @@ class Geometry:
         return known
 
     def layout(self, space: Space) -> Layout:
-        return self._layouts.get(space) or self._derive(space, None)
+        if (known := self._layouts.get(space)) is not None:
+            return known
+        if space.rule is not None and (lengths := space.rule.lengths_alone(self, space)) is not None:
+            return self._add_layout(space, lengths)
+        return self._derive(space, None)
 
     def origin(self, space: Space) -> Array:
         """For each row of a derived axis, the step of its parent that it came from."""
-        self.layout(space)
+        if space not in self._origins:
+            self._derive(space, None)
         return self._origins[space]
 
     def with_axis(self, space: Space, data: Array) -> Geometry:
@@ -95,11 +107,14 @@ class Geometry:
     def _derive(self, space: Space, data: Array | None) -> Layout:
         assert space.rule is not None, f"no lengths were given for axis {space}"
         lengths, steps = space.rule.derive(self, space, data)
-        layout = Layout.of(lengths)
-        if len(layout.key) != self.batch:
-            raise InvalidProgram(_UNEVEN)
+        layout = self._add_layout(space, lengths)
         self._origins[space] = layout.time if steps is None else steps[layout.position]
-        self._layouts[space] = layout
+        return layout
+
+    def _add_layout(self, space: Space, lengths: Sequence[int] | Array) -> Layout:
+        if len(lengths) != self.batch:
+            raise InvalidProgram(_UNEVEN)
+        layout = self._layouts[space] = Layout.of(lengths)
         return layout
 
 

@@ -65,10 +65,14 @@ Terms: TypeAlias = tuple[tuple[Monomial, int], ...]
 class Size:
     """A polynomial with integer coefficients that is not a constant."""
 
-    __slots__ = ("_hash", "terms")
+    __slots__ = ("_hash", "plain_atom", "terms")
 
     def __init__(self, terms: Terms) -> None:
         self.terms, self._hash = terms, hash(terms)
+        (atoms, coefficient), *others = terms
+        is_plain = not others and coefficient == 1 and len(atoms) == 1 and not atoms[0].parts()
+        self.plain_atom = atoms[0] if is_plain else None
+        """The atom that it is, if that needs no other extent. Its value is quicker to find than to remember."""
 
     def __hash__(self) -> int:
         return self._hash

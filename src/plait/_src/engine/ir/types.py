@@ -90,7 +90,7 @@ class RowCount(Atom):
         return 1024 if self.space.is_sequence else 32
 
     def value(self, geometry: Geometry) -> int:
-        return geometry.layout(self.space).rows if self.space.is_sequence else geometry.batch
+        return geometry.batch if self.space.kind is BATCH.kind else geometry.layout(self.space).rows
 
     def __str__(self) -> str:
         return f"rows({self.space})"

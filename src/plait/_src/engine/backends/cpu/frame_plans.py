@@ -111,7 +111,7 @@ class FramePlan:
     def _layout(self, axis: Space) -> list[int]:
         if axis not in self._layouts:
             given = self._sum(8 * len(self._layouts) * BATCH.rows, _Given.LENGTHS)
-            arrays = self._memory(BATCH.rows), self._memory(BATCH.rows), self._memory(axis.longest)
+            arrays = [self._memory(size) for size in (BATCH.rows, BATCH.rows, BATCH.rows, axis.longest)]
             self._layouts[axis] = flattened(NativeLayout(self._size(BATCH.rows), self._size(axis.longest), *arrays))
             self._calls.append(("sort", [*self._layouts[axis], given]))
         return self._layouts[axis]
@@ -122,7 +122,9 @@ class FramePlan:
             self.other_tables.append((slot, table))
             return
         arguments = [*self._layout(native.axis), self._fault_address, self._memory(native.size, slot)]
-        self._calls.append((native.routine, [*arguments, *map(self._size, native.numbers)]))
+        arguments += map(self._size, native.numbers)
+        arguments += self._layout(native.parent) if native.parent else []
+        self._calls.append((native.routine, arguments))
 
     def _add_arena(self, layout: FrameLayout) -> slice:
         plan, unused = layout.plan, self._constant(0)

@@ -17,9 +17,10 @@ from plait._src.engine.backends.cpu.routine import Routine
 from plait._src.engine.backends.cpu.shares import Shares, divides_steps, write_cuts
 from plait._src.engine.backends.records import Int64s, Number, Record
 from plait._src.engine.compiler.buffers import Slot
+from plait._src.engine.ir.axis_rules import Sliced
 from plait._src.engine.ir.geometry import Table
 from plait._src.engine.ir.sizes import Extent
-from plait._src.engine.ir.tables import Frame, Inverse, Owner, Padded, Shifted, Time
+from plait._src.engine.ir.tables import Frame, Inverse, Origin, Owner, Padded, Shifted, Time
 from plait._src.engine.ir.types import BATCH, Space
 
 _LARGEST_STEP = 2**62
@@ -31,6 +32,8 @@ class NativeTable(NamedTuple):
     axis: Space
     size: Extent
     numbers: tuple[Extent, ...] = ()
+    parent: Space | None = None
+    """A second axis, whose layout follows the numbers."""
 
 
 def native_table(table: Table | OwnTable) -> NativeTable | None:
@@ -51,11 +54,23 @@ def native_table(table: Table | OwnTable) -> NativeTable | None:
             return NativeTable("padded", axis, axis.grid.rows)
         case Inverse(Padded(axis)):
             return NativeTable("inverse_padded", axis, axis.rows)
+        case Origin(axis) if numbers := _slicing(axis):
+            return NativeTable("origin", axis, axis.rows, numbers, axis.parent)
+        case Inverse(Origin(axis)) if numbers := _slicing(axis):
+            return NativeTable("inverse_origin", axis, table.target.rows, numbers, axis.parent)
         case StepStarts(axis):
             return NativeTable("step_starts", axis, axis.longest + 1)
-        case Shares(axis, threads, weight_bytes, work):
-            return NativeTable("shares", axis, threads + 1, (threads, weight_bytes, work))
+        case Shares(axis, threads):
+            return NativeTable("shares", axis, threads + 1, (threads, *table.excesses))
     return None
+
+
+def _slicing(axis: Space) -> tuple[int, int] | None:
+    """The start and stride of an axis that is a forward slice of its parent."""
+    if not isinstance(axis.rule, Sliced):
+        return None
+    begin, stride = axis.rule.begin or 0, axis.rule.stride
+    return (begin, stride) if abs(begin) < _LARGEST_STEP and 0 < stride < _LARGEST_STEP else None
 
 
 @dataclass(frozen=True)
@@ -66,6 +81,8 @@ class NativeLayout(Record):
     longest: Number
     lengths: Int64s
     order: Int64s
+    ranks: Int64s
+    """The inverse of `order`."""
     starts: Int64s
 
 
@@ -85,7 +102,9 @@ def write_sort(module: Module) -> None:
     with code.loop(0, layout.batch) as sequence:
         length = given[sequence]
         rank = counts[length]
-        layout.order[rank], layout.lengths[rank], counts[length] = sequence, length, rank + 1
+        layout.order[rank], layout.ranks[sequence] = sequence, rank
+        layout.lengths[rank] = length
+        counts[length] = rank + 1
     # Each count has grown to the number of sequences with at least that length, which is the size of the step before.
     layout.lengths[layout.batch] = layout.starts[0] = 0
     with code.loop(0, layout.longest) as time:
@@ -191,19 +210,48 @@ def _inverse_padded(at: _TableRoutine) -> None:
     at.for_each_frame(lambda rank, time: at.owner(rank) * at.layout.longest + time)
 
 
+@contextmanager
+def _sliced_frames(at: _TableRoutine, is_inverse: bool) -> Iterator[tuple[Term, Term]]:
+    """Loop over the rows of a slice, each with its parent's row. An inverse table starts as -1s."""
+    begin, stride, parent = at.integer(), at.integer(), at.take(NativeLayout, INT)
+    parent_rows = parent.starts[parent.longest]
+    if is_inverse:
+        at.count_up(0, parent_rows, -1, stride=0)
+    with at.steps() as (time, first, count), at.code.loop(0, count) as rank:
+        parent_rank = parent.ranks[at.owner(rank)]
+        length = parent.lengths[parent_rank]
+        source = begin.test("<", 0).choose((begin + length).at_least(0), begin) + time * stride
+        at.checked(source, length)
+        with at.code.when(source.test(">=", 0) & source.test("<", length)):
+            yield first + rank, parent.starts[source] + parent_rank
+
+
+def _origin(at: _TableRoutine) -> None:
+    with _sliced_frames(at, is_inverse=False) as (row, parent_row):
+        at.table[row] = parent_row
+
+
+def _inverse_origin(at: _TableRoutine) -> None:
+    with _sliced_frames(at, is_inverse=True) as (row, parent_row):
+        at.table[parent_row] = row
+
+
 def _step_starts(at: _TableRoutine) -> None:
     with at.code.loop(0, at.layout.longest + 1) as time:
         at.table[time] = at.layout.starts[time]
 
 
 def _shares(at: _TableRoutine) -> None:
-    threads, weight_bytes, work = at.integer(), at.integer(), at.integer()
+    threads, *excesses = (at.integer() for _ in range(4))
     write_cuts(at.code, at.table, threads, at.layout.lengths, at.layout.batch, at.rows)
-    with at.code.when(divides_steps(at.layout.batch, threads, weight_bytes, work)), at.code.loop(0, threads + 1) as n:
+    with at.code.when(divides_steps(at.layout.batch.test("<", threads), excesses)), at.code.loop(0, threads + 1) as n:
         at.table[n] = -1
 
 
-_WRITERS = _time, _owner, _shifted, _slot, _frame, _inverse_frame, _padded, _inverse_padded, _step_starts, _shares
+_WRITERS = (
+    *(_time, _owner, _shifted, _slot, _step_starts, _shares),
+    *(_frame, _inverse_frame, _padded, _inverse_padded, _origin, _inverse_origin),
+)
 
 
 def write_tables(module: Module) -> None:

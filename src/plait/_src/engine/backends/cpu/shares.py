@@ -27,10 +27,19 @@ class Shares(OwnTable):
     divisible_work: Extent
     """Of one row's own products in a step."""
 
+    @property
+    def excesses(self) -> tuple[Extent, Extent, Extent]:
+        """By how much the weights exceed the cache, and they and the work exceed what a barrier is worth."""
+        return (
+            self.weight_bytes - _CACHED_WEIGHTS,
+            self.weight_bytes - _WEIGHTS_WORTH_A_BARRIER,
+            self.divisible_work - _WORK_WORTH_A_BARRIER,
+        )
 
-def divides_steps(batch: Term, threads: Term, weight_bytes: Term, work: Term) -> Term:
-    is_worth_dividing = weight_bytes.test(">", _WEIGHTS_WORTH_A_BARRIER) | work.test(">", _WORK_WORTH_A_BARRIER)
-    return weight_bytes.test(">", _CACHED_WEIGHTS) | (batch.test("<", threads) & is_worth_dividing)
+
+def divides_steps(has_idle_threads: Term, excesses: list[Term]) -> Term:
+    is_uncached, has_many_weights, has_much_work = (excess.test(">", 0) for excess in excesses)
+    return is_uncached | (has_idle_threads & (has_many_weights | has_much_work))
 
 
 def write_cuts(code: Code, cuts: Pointer, threads: Term, lengths: Pointer, batch: Term, rows: Term) -> None:
