@@ -24,6 +24,7 @@ from plait._src.engine.ir.builder import Builder
 from plait._src.engine.ir.geometry import Geometry
 from plait._src.engine.ir.layout import Layout
 from plait._src.engine.ir.sizes import Symbol
+from plait._src.engine.ir.stretches import StretchOf
 from plait._src.engine.ir.types import Space
 from plait._src.model.graph.lowering import input_space
 from support.cells import tagger
@@ -51,6 +52,7 @@ def tables_of(axis):
     origins = [tables.Origin(Space(f"{axis} {rule}", parent=axis, rule=rule)) for rule in rules]
     return [
         *origins,
+        StretchOf(axis),
         *(kind(axis) for kind in (tables.Time, tables.Owner, tables.Padded, StepStarts)),
         *(tables.Shifted(axis, steps) for steps in (1, -1, 3, -4, 2**40)),
         *(Slot(axis, depth) for depth in (1, 2, 5)),

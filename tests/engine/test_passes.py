@@ -92,7 +92,7 @@ def stored_copies_of_an_outer_product_that_is_read_twice():
 
 
 def kernels_around_a_loop():
-    schedule = explain(P.exp(recurrence(lambda h, x: P.tanh(h + x))))
+    schedule = explain(P.exp(recurrence(lambda h, x: P.tanh(h @ weights(8, 40) @ weights(40, 8) + x))))
     return kernels(schedule) - kernels(in_loops(schedule))
 
 
@@ -141,6 +141,27 @@ def how_a_card_runs_a_loop():
     return [type(strategy).__name__ for strategy in strategies.values()]
 
 
+def sweeps_of(model, gradient=False):
+    return re.findall(r"^sweep .* with (.*) in each lane", explain(model, gradient), re.MULTILINE)
+
+
+def large_states_that_are_kept_for_every_frame():
+    model = P.layers.SelectiveScan(32)(P.sequence.input_variable(32))
+    return len(re.findall(r"f32\[defaultDynamicAxis\]\(32, 16\)$", explain(model, gradient=True), re.MULTILINE))
+
+
+def lanes_of_a_wide_gated_sum():
+    return sweeps_of(P.layers.Recurrence(P.layers.MinGRU(64))(P.sequence.input_variable(8)))
+
+
+def lanes_of_a_tiny_lstm():
+    return sweeps_of(recurrence(P.layers.LSTM(4)))
+
+
+def lanes_of_a_filter():
+    return set(sweeps_of(P.layers.Recurrence(lambda h, x: 0.9 * h + x)(P.sequence.input_variable(1))))
+
+
 # A figure, its value with the pass, and its value without.
 EFFECTS = {
     "simplify": (exponentials_of_constants, 0, 1),
@@ -151,6 +172,10 @@ EFFECTS = {
     "merge-products": (products_in_a_loop_with_two_gates, ["8 x 16"], ["8 x 8", "8 x 8"]),
     "native-indexing": (python_in_a_loop_that_looks_up_its_state, 0, 1),
     "stop-loops": (loops_that_end_with_their_sequences, 1, 0),
+    "recompute": (large_states_that_are_kept_for_every_frame, 0, 1),
+    "slices": (lanes_of_a_wide_gated_sum, ["a slice"], []),
+    "tiny-states": (lanes_of_a_tiny_lstm, ["a sequence"], []),
+    "parallel-time": (lanes_of_a_filter, {"a sequence", "a stretch of time"}, {"a sequence"}),
     "wide-sums": (whether_a_mean_of_a_million_is_right, True, False),
     "epilogue": (kernels_for_a_bias, 0, 1),
     "inline": (stored_copies_of_an_outer_product_that_is_read_twice, 0, 1),

@@ -8,9 +8,9 @@ from plait._src.engine.ir.primitives.maps import Map, Mark
 from plait._src.engine.ir.primitives.rows import GatherRows, shift_of
 from plait._src.engine.ir.primitives.shapes import Broadcast, Place, Reshape
 from plait._src.engine.ir.primitives.sources import Fill
-from plait._src.engine.ir.program import Program
+from plait._src.engine.ir.program import Node, Program
 from plait._src.engine.ir.stopping import Going
-from plait._src.engine.ir.stretches import Within
+from plait._src.engine.ir.stretches import Entrance, Within
 from plait._src.engine.ir.tables import Owner, RowMap, Shifted
 
 
@@ -43,3 +43,8 @@ def is_arithmetic(program: Program, number: int) -> bool:
     if isinstance(node.primitive, GatherRows):
         return isinstance(node.primitive.rows, Owner) or abs(shift_of(node.primitive)) == 1
     return node.primitive.has(Trait.FUSED) and node.primitive.is_row_local
+
+
+def is_checkpoint(node: Node) -> bool:
+    """Whether it takes one frame of each stretch."""
+    return isinstance(node.primitive, GatherRows) and isinstance(node.primitive.rows, Entrance)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from plait._src.engine.compiler.carries import carried_rows
+from plait._src.engine.compiler.carries import carried_rows, is_checkpoint
 from plait._src.engine.compiler.options import Options
 from plait._src.engine.compiler.stacks import stack_task_type
 from plait._src.engine.ir.primitives.base import Trait
@@ -29,7 +29,7 @@ _EXPANDING_COST = 48
 class Materialization:
     """`stored` holds the nodes with a buffer. `epilogues` maps a sum to the (product, addend) that compute it."""
 
-    def __init__(self, program: Program, options: Options, stores_carries: bool) -> None:
+    def __init__(self, program: Program, options: Options, for_sweeps: bool) -> None:
         self.program = program
         self.stored: set[int] = set()
         self.epilogues: dict[int, tuple[int, int]] = {}
@@ -39,8 +39,8 @@ class Materialization:
             self.stored.add(self.beneath(number, Trait.KEEPS_MEMORY))
         for number in range(len(program.nodes)):
             self._store_what_is_required(number)
-        if stores_carries:
-            self._store_carries()
+        if for_sweeps:
+            self._store_for_sweeps()
         self._store_what_is_worthwhile(inline=options.runs("inline"))
 
     def beneath(self, number: int, views: Trait) -> int:
@@ -86,24 +86,21 @@ class Materialization:
             if not (shift_of(node.primitive) and isinstance(self.program[source].primitive, Fill)):
                 self.stored.add(source)
 
-    def _store_carries(self) -> None:
-        """A sweep finds its initial states by these statements. What is dear to recompute, it keeps for a stretch."""
-        program = self.program
-        with_calls = {
-            cycle
-            for node, cycle in zip(program.nodes, program.cycle_of, strict=True)
-            if not node.primitive.has(Trait.FUSED)
-        }
-        restarting = set()
-        for number, cycle in enumerate(program.cycle_of):
-            if cycle is not None and cycle not in with_calls and carried_rows(program, number):
+    def _store_for_sweeps(self) -> None:
+        """A sweep finds its initial states and checkpoints by these statements, and keeps what is dear to recompute."""
+        program, restarting = self.program, set()
+        nodes = list(zip(program.nodes, program.cycle_of, strict=True))
+        with_calls = {cycle for node, cycle in nodes if not node.primitive.has(Trait.FUSED)}
+        for number, (node, cycle) in enumerate(nodes):
+            rows = carried_rows(program, number) if cycle is not None and cycle not in with_calls else None
+            if rows or is_checkpoint(node):
                 self.stored.add(number)
-                if isinstance(carried_rows(program, number), Within):
-                    restarting.add(cycle)
-        for number, node in enumerate(program.nodes):
+            if isinstance(rows, Within):
+                restarting.add(cycle)
+        for number, (node, cycle) in enumerate(nodes if restarting else []):
             is_dear = node.primitive.has(Trait.ARITHMETIC) and node.primitive.cost > _TRIVIAL_COST
             readers = {program.cycle_of[reader] for reader in program.readers[number]}
-            if is_dear and program.cycle_of[number] is None and len(readers) > 1 and readers & restarting:
+            if is_dear and cycle is None and len(readers) > 1 and readers & restarting:
                 self.stored.add(number)
 
     def _evaluations(self) -> list[float]:

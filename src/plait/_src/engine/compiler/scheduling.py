@@ -22,7 +22,7 @@ def make_schedule(program: Program, options: Options, threads: int, machine: Mac
         program = recompute_states(program)
     if options.runs("wide-sums"):
         program = widen_sums(program)
-    schedule = select_tasks(program, options, threads, stores_carries=machine is not None)
+    schedule = select_tasks(program, options, threads, for_sweeps=machine is not None)
     if machine:
         form_sweeps(schedule, options, threads, machine)
     schedule.steps = order_tasks(schedule, options)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from plait._src.engine.compiler.carries import tested_rows
+from plait._src.engine.compiler.carries import is_checkpoint, tested_rows
 from plait._src.engine.ir.builder import Builder
 from plait._src.engine.ir.primitives.base import Trait
 from plait._src.engine.ir.primitives.maps import Map
@@ -14,7 +14,6 @@ from plait._src.engine.ir.primitives.sources import Input
 from plait._src.engine.ir.program import Program
 from plait._src.engine.ir.rewrite import Copier
 from plait._src.engine.ir.stopping import Going
-from plait._src.engine.ir.stretches import Entrance
 from plait._src.engine.ir.tables import Owner
 from plait._src.engine.ir.traversal import postorder
 from plait._src.engine.ir.value import Value
@@ -53,7 +52,8 @@ def cut(
     """
     effects = [*(n for n in program.definitions if n not in defined), *(n for _, n in program.updates)]
     in_head = set(postorder([*early, *effects] if effects_early else early, program.operands))
-    in_head.update(_checkpoints(program, in_head))
+    # The head does not need its checkpoints, but must make them, or else the tail would take all the states.
+    in_head.update([n for n, node in enumerate(program.nodes) if is_checkpoint(node) and node.operands[0] in in_head])
 
     overwritten = {Input(n, program.inputs[n]) for n, _ in program.updates if effects_early}
     in_head.update(number for number, node in enumerate(program.nodes) if node.primitive in overwritten)
@@ -76,17 +76,6 @@ def cut(
         head.build.finish([head[number] for number in (*early, *saved)], head.updates if effects_early else None),
         build.finish([tail[number] for number in late], None if effects_early else tail.updates),
     )
-
-
-def _checkpoints(program: Program, in_head: set[int]) -> list[int]:
-    """The head does not need them, but must make them, or else the tail would take all the states."""
-    return [
-        number
-        for number, node in enumerate(program.nodes)
-        if isinstance(node.primitive, GatherRows)
-        and isinstance(node.primitive.rows, Entrance)
-        and node.operands[0] in in_head
-    ]
 
 
 def _cheaper_to_remake(program: Program, saved: set[int]) -> set[int]:

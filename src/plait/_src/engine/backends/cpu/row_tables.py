@@ -21,6 +21,7 @@ from plait._src.engine.compiler.buffers import Slot
 from plait._src.engine.ir.axis_rules import Sliced
 from plait._src.engine.ir.geometry import Table
 from plait._src.engine.ir.sizes import Extent
+from plait._src.engine.ir.stretches import STRETCH, StretchOf
 from plait._src.engine.ir.tables import Frame, Inverse, Origin, Owner, Padded, Shifted, Time
 from plait._src.engine.ir.types import BATCH, Space
 
@@ -59,6 +60,8 @@ def native_table(table: Table | OwnTable) -> NativeTable | None:
             return NativeTable("origin", axis, axis.rows, numbers, axis.parent)
         case Inverse(Origin(axis)) if numbers := _slicing(axis):
             return NativeTable("inverse_origin", axis, table.target.rows, numbers, axis.parent)
+        case StretchOf(axis):
+            return NativeTable("stretch_of", table.source, axis.rows, (), axis)
         case StepStarts(axis):
             return NativeTable("step_starts", axis, axis.longest + 1)
         case RankedLengths(axis):
@@ -239,6 +242,14 @@ def _inverse_origin(at: _TableRoutine) -> None:
         at.table[parent_row] = row
 
 
+def _stretch_of(at: _TableRoutine) -> None:
+    frames = at.take(NativeLayout, INT)
+    with at.code.loop(0, frames.longest) as time:
+        first, stretches = frames.starts[time], at.layout.starts[time // STRETCH]
+        with at.code.loop(0, frames.starts[time + 1] - first) as rank:
+            at.table[first + rank] = at.checked(stretches + at.layout.ranks[frames.order[rank]], at.rows)
+
+
 def _step_starts(at: _TableRoutine) -> None:
     with at.code.loop(0, at.layout.longest + 1) as time:
         at.table[time] = at.layout.starts[time]
@@ -258,7 +269,7 @@ def _shares(at: _TableRoutine) -> None:
 
 _WRITERS = (
     *(_time, _owner, _shifted, _slot, _step_starts, _ranked_lengths, _shares),
-    *(_frame, _inverse_frame, _padded, _inverse_padded, _origin, _inverse_origin),
+    *(_frame, _inverse_frame, _padded, _inverse_padded, _origin, _inverse_origin, _stretch_of),
 )
 
 

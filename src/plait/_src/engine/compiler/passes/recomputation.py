@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Set
+from typing import TypeAlias
 
 from plait._src.engine.compiler.carries import carried_rows, is_arithmetic
 from plait._src.engine.ir.builder import Builder
@@ -24,6 +25,9 @@ _FEWEST_ELEMENTS = 128
 _LEAST_EXPANSION = 4
 """A value is large if it has that many elements, and this many times as many as all that enters or leaves its loop."""
 
+_LateReads: TypeAlias = dict[tuple[int, int], int]
+"""For a node and its operand, the stage of the copy that it reads."""
+
 
 def recompute_states(program: Program, late: Set[int] = frozenset()) -> Program:
     """Give each later reader of a loop's large values a copy of the loop, which restarts at every stretch.
@@ -33,23 +37,34 @@ def recompute_states(program: Program, late: Set[int] = frozenset()) -> Program:
 
     Back ends that run the copy a stretch at a time then store neither. The nodes of `late` will run in a later call.
     """
-    stages: dict[int, int] = {}
-    late_reads: dict[tuple[int, int], int] = {}
-    for region in _regions(program):
-        found = _stages(program, region, late)
-        stages.update({number: found[number] for number in region})
-        own = {found[number] for number in region}
-        for number in region:
-            for reader in program.readers[number]:
-                if found[reader] != found[number] and found[reader] in own and is_arithmetic(program, reader):
-                    late_reads[reader, number] = found[reader]
+    copied: set[int] = set()
+    reads: _LateReads = {}
+    for region, large in _regions(program):
+        copied |= region
+        reads |= _late_reads(program, region, large, _stages(program, region, late))
     for members in program.components:
-        if stages.keys().isdisjoint(members) and (reads := _reads_worth_recomputing(program, members, late)):
-            stages.update(dict.fromkeys(members, 0))
-            late_reads.update(dict.fromkeys(reads, len(program.nodes)))
-    if not any(program.cycle_of[number] is not None for _, number in late_reads):
-        return program
-    return _Recomputer(program, stages, late_reads).run()
+        if copied.isdisjoint(members) and (found := _reads_worth_recomputing(program, members, late)):
+            copied.update(members)
+            reads |= dict.fromkeys(found, len(program.nodes))
+    return _Recomputer(program, copied, reads).run() if reads else program
+
+
+def _late_reads(program: Program, region: set[int], large: int, stages: list[int]) -> _LateReads:
+    """Only a large value or a loop is worth a copy. The small values that are near one then use it too."""
+    reads = {
+        (reader, number): stages[reader]
+        for number in region
+        for reader in program.readers[number]
+        if stages[reader] != stages[number] and is_arithmetic(program, reader)
+    }
+    wanted = [
+        (number, stage)
+        for (reader, number), stage in reads.items()
+        if reader in region and (_size(program, reader) * 2 > large or program.cycle_of[reader] is not None)
+    ]
+    copies = set(postorder(wanted, lambda copy: [(x, copy[1]) for x in program.operands(copy[0]) if x in region]))
+    with_loops = {stage for number, stage in copies if program.cycle_of[number] is not None}
+    return {read: stage for read, stage in reads.items() if stage in with_loops and (read[1], stage) in copies}
 
 
 def _reads_worth_recomputing(program: Program, members: list[int], late: Set[int]) -> list[tuple[int, int]]:
@@ -80,9 +95,10 @@ def _size(program: Program, number: int) -> int:
     return size if isinstance(size, int) else 1 << 62
 
 
-def _regions(program: Program) -> list[set[int]]:
+def _regions(program: Program) -> list[tuple[set[int], int]]:
+    """Each with the size of the largest value in its first loop."""
     cycles = {members[0]: members for members in program.components if program.cycle_of[members[0]] is not None}
-    regions: list[set[int]] = []
+    regions = []
     seen: set[int] = set()
     for first, members in cycles.items():
         large = max(_size(program, member) for member in members)
@@ -90,7 +106,7 @@ def _regions(program: Program) -> list[set[int]]:
             continue
         region = _region_around(program, first, large, cycles)
         if seen.isdisjoint(region) and _is_worth_recomputing(program, region, large):
-            regions.append(region)
+            regions.append((region, large))
             seen |= region
     return regions
 
@@ -181,9 +197,8 @@ def _stages(program: Program, region: set[int], late: Set[int]) -> list[int]:
 
 
 class _Recomputer:
-    def __init__(self, program: Program, stages: dict[int, int], late_reads: dict[tuple[int, int], int]) -> None:
-        """`late_reads` gives the stage at which a node reads one of an earlier stage."""
-        self._program, self._stages, self._late_reads = program, stages, late_reads
+    def __init__(self, program: Program, copied: set[int], late_reads: _LateReads) -> None:
+        self._program, self._copied, self._late_reads = program, copied, late_reads
         self._copy = Copier(program, Builder(program.inputs))
         self._again: dict[tuple[int, int], Value] = {}
         self._pending: list[tuple[int, int]] = []
@@ -199,7 +214,15 @@ class _Recomputer:
     def _with_own_operands(self, copy: Copier, number: int) -> Value | None:
         node, late = self._program[number], self._late_reads
         operands = [self._at_stage(x, late[number, x]) if (number, x) in late else copy[x] for x in node.operands]
-        return copy.build.apply(node.primitive, *operands)
+        value = copy.build.apply(node.primitive, *operands)
+        if number in self._copied and (steps := shift_of(node.primitive)) and not self._is_carried(number):
+            # As a carry the state is a value of its own, from which checkpoints can be taken.
+            return copy.build.fill(1, node.type.with_shape(())).shift(steps).select(value, 0)
+        return value
+
+    def _is_carried(self, shift: int) -> bool:
+        program = self._program
+        return any(carried_rows(program, x) and program.operands(x)[1] == shift for x in program.readers[shift])
 
     def _at_stage(self, number: int, stage: int) -> Value:
         if (number, stage) not in self._again:
@@ -209,12 +232,12 @@ class _Recomputer:
 
     def _computed_again(self, number: int, stage: int) -> Value:
         program, node = self._program, self._program[number]
-        is_carry = carried_rows(program, number) is not None and node.operands[1] in self._stages
+        is_carry = carried_rows(program, number) is not None and node.operands[1] in self._copied
         shift = node.operands[1] if is_carry else number
         if direction := shift_of(program[shift].primitive):
             checkpoints = self._copy[number].gather_rows(Entrance(node.type.space, direction))
             return restarted(self._at_stage(program.operands(shift)[0], stage), direction, checkpoints)
         # The mark keeps the copy from being merged with the original.
         mark = Mark(f"stage {stage}")
-        operands = [self._at_stage(x, stage) if x in self._stages else self._copy[x].apply(mark) for x in node.operands]
+        operands = [self._at_stage(x, stage) if x in self._copied else self._copy[x].apply(mark) for x in node.operands]
         return self._copy.build.apply(node.primitive, *operands)

@@ -233,8 +233,11 @@ class _Grouper:
         if not self.in_loops.isdisjoint(fellows.difference(members)):
             return False
         own = {x.store.target.buffer for x in members}
-        others = {access.buffer for x in newcomers for access in x.reads if access.buffer not in own}
-        computed = [buffer for buffer in others if any(x in self.free for x in self.writers[buffer])]
+        others = {access.buffer for x in newcomers for access in x.reads}
+        readers = {reader for x in newcomers for reader in self.readers[x.store.target.buffer]}
+        if own.isdisjoint(others) and not readers.issubset(members):  # Its other readers would wait for the sweep.
+            return False
+        computed = [buffer for buffer in others - own if any(x in self.free for x in self.writers[buffer])]
         return all(_size(buffer) <= 2 * shared for buffer in computed if buffer.type.space == members[0].space)
 
     def _checkpoints(self, statements: list[Statement]) -> list[Statement]:
