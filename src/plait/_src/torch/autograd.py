@@ -131,11 +131,12 @@ class Differentiable:
     def _optimized(self) -> Program:
         return optimize(self.program, Options.from_environment())
 
-    def split(self, wanted: Positions) -> Chooser[_Passes]:
+    def split(self, wanted: Positions, inputs: Sequence[Any]) -> Chooser[_Passes]:
         if wanted not in self._splits:
             copy = reopen(self._optimized)
             roots, wrt = copy.outputs[: self.varying], _inputs_at(copy.build, wanted)
-            self._splits[wanted] = split_gradient(copy, copy.outputs, roots, wrt, _Passes)
+            with running_on(device_for(inputs)):
+                self._splits[wanted] = split_gradient(copy, copy.outputs, roots, wrt, _Passes)
         return self._splits[wanted]
 
     def gradient(self, wanted: Positions, seeded: Positions) -> Differentiable:
@@ -173,7 +174,7 @@ class _Node(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: _Call, *inputs: Any) -> tuple[Tensor, ...]:
         function, count = call.function, len(call.shapes)
-        passes = function.split(call.wanted)[call.geometry]
+        passes = function.split(call.wanted, inputs)[call.geometry]
         results, call.geometry = passes.forward(inputs, call.geometry, call.shapes)
         outputs = tuple(results[:count])
         # The saved values ride on one empty tensor. If a hook of PyTorch's drops them, they are computed again.
@@ -199,7 +200,7 @@ class _Node(torch.autograd.Function):
         run: _Runner | Differentiable
         if saved is not None and not (torch.is_grad_enabled() or is_transformed()):
             wanted = call.wanted
-            run, given = function.split(wanted)[call.geometry].backward(seeded), [*inputs, *seeds, *saved]
+            run, given = function.split(wanted, inputs)[call.geometry].backward(seeded), [*inputs, *seeds, *saved]
         else:
             wanted = tuple(n for n, is_needed in enumerate(ctx.needs_input_grad[1:]) if is_needed)
             run, given = function.gradient(wanted, seeded), [*inputs, *(seeds[n] for n in seeded)]

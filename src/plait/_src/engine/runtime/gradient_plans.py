@@ -40,6 +40,8 @@ def split_gradient(
     All the values are those of `copy`. The geometry matters as tiny loops save far less when they run across sequences.
     """
     build, inputs, options = copy.build, tuple(copy.build.inputs), Options.from_environment()
+    if placement(forced_backend()):  # A GPU has no sweeps, so it would store what it recomputed.
+        options = replace(options, disabled=options.disabled | {"recompute", "tiny-states"})
     seeds = [(root, build.input(root.type)) for root in roots]
     whole = build.finish([*results, *vjp(build, seeds, wrt)], copy.updates)
 
@@ -50,9 +52,9 @@ def split_gradient(
 
 
 def _variants(whole: Program, options: Options) -> list[Variant]:
-    """None for a GPU, nor where the lengths are not known before the call."""
+    """None where the lengths are not known before the call."""
     axes = {node.type.space for node, cycle in zip(whole.nodes, whole.cycle_of, strict=True) if cycle is not None}
-    if not axes or any(axis.rule for axis in axes) or placement(forced_backend()):
+    if not axes or any(axis.rule for axis in axes) or not options.runs("tiny-states"):
         return []
     from plait._src.engine.backends.cpu.target import host_target  # Loading LLVM takes a tenth of a second.
     from plait._src.engine.backends.cpu.threads import thread_count

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,9 +13,10 @@ from plait._src.engine.compiler.options import Options
 from plait._src.engine.compiler.sweeps.nesting import Copy, nests_of, remove_unread_stores
 from plait._src.engine.compiler.sweeps.order import Carry, carry_of, is_same_throughout, order_statements
 from plait._src.engine.compiler.sweeps.shaping import Shaped, shape_statements
-from plait._src.engine.compiler.sweeps.slicing import Slicing, numbers
-from plait._src.engine.compiler.sweeps.sweep import ExtraShares, Fold, Lanes, Pass, Sweep, Transposition
-from plait._src.engine.compiler.tasks import Clear, Nest, Statement, Store, Task
+from plait._src.engine.compiler.sweeps.slicing import Slicing
+from plait._src.engine.compiler.sweeps.sums import with_sums_across_slices
+from plait._src.engine.compiler.sweeps.sweep import Fold, Lanes, Pass, Sweep, Transposition
+from plait._src.engine.compiler.tasks import Nest, Statement, Store, Task
 from plait._src.engine.ir.primitives.reductions import identity
 from plait._src.engine.ir.primitives.sources import Fill
 from plait._src.engine.ir.sizes import Shape, volume
@@ -41,15 +41,15 @@ def assemble(group: Group, threads: int, options: Options) -> tuple[list[Task], 
     """The sweep with the tasks that it needs around it, and the statements that they replace."""
     assembler = _Assembler(group, options)
     sweep = assembler.sweep()
-    return _with_sums_across_slices(sweep, assembler.sums, threads), [*group.statements, *assembler.checkpoints]
+    return with_sums_across_slices(sweep, assembler.sums, threads), [*group.statements, *assembler.checkpoints]
 
 
 def _literal(value: float, dtype: DType) -> Literal:
     return Literal(Fill.of(value, Type(dtype, NONE, ())))
 
 
-class _Stage(NamedTuple):
-    """What one pass does: on entering a stretch, at each step, and then to hand on its states."""
+class _Draft(NamedTuple):
+    """Of one pass: what it does on entering a stretch, at each step, and then to hand on its states."""
 
     direction: int
     entering: list[Statement]
@@ -67,7 +67,7 @@ class _Assembler:
         self.before: list[Statement] = []
         self.leaving: list[Statement] = []
         self.after: list[Statement] = []
-        self.stages = [_Stage(direction, [], [], []) for direction, _ in order.passes]
+        self.drafts = [_Draft(direction, [], [], []) for direction, _ in order.passes]
         self.writers: defaultdict[Buffer, list[Statement]] = defaultdict(list)
         for statement in self.shaped.statements:
             self.writers[statement.store.target.buffer].append(statement)
@@ -80,10 +80,11 @@ class _Assembler:
 
     def sweep(self) -> Sweep:
         shaped = dict(zip(self.group.statements, self.shaped.statements, strict=True))
-        for stage, (_, statements) in zip(self.stages, self.order.passes, strict=True):
+        for draft, (_, statements) in zip(self.drafts, self.order.passes, strict=True):
             for x in statements:
-                self._add(shaped[x], carry_of(shaped[x]) if x in self.order.carries else None, stage)
-        self._keep_what_later_passes_read()
+                self._add(shaped[x], carry_of(shaped[x]) if x in self.order.carries else None, draft)
+        for number, draft in enumerate(self.drafts):
+            self._keep_what_later_passes_read(draft, self.drafts[number + 1 :])
         fuses, merges = self.options.runs("fuse"), self.group.lanes is Lanes.ANY
 
         def nests(statements: Sequence[Statement]) -> list[Nest]:
@@ -92,13 +93,13 @@ class _Assembler:
         sweep = Sweep(
             self.first.space,
             self.first.location,
-            direction=self.stages[-1].direction,
+            direction=self.drafts[-1].direction,
             lanes=self.group.lanes,
             width=self.group.width,
             extent=self.group.slicing.extent if self.group.slicing else 0,
             slices=self.shaped.slices,
             before=nests(self.before),
-            passes=[Pass(x.direction, nests(x.entering), nests([*x.step, *x.handing_on])) for x in self.stages],
+            passes=[Pass(x.direction, nests(x.entering), nests([*x.step, *x.handing_on])) for x in self.drafts],
             leaving=nests(self.leaving),
             after=nests(self.after),
             private=self.shaped.private,
@@ -110,59 +111,61 @@ class _Assembler:
     def _statement(self, domain: Shape, store: Store) -> Statement:
         return Statement(self.first.space, self.first.location, domain, store)
 
-    def _add(self, statement: Statement, carry: Carry | None, stage: _Stage) -> None:
+    def _add(self, statement: Statement, carry: Carry | None, draft: _Draft) -> None:
         store = statement.store
         if store.combine and not store.fresh:
-            self._sum_over_rows(statement, stage)
+            self._sum_over_rows(statement, draft)
             return
-        joins = store.target.buffer in self.shaped.twins
-        domain, target = statement.domain, self.shaped.privately(store.target) if joins else None
-        target = target or self.shaped.temporary(domain, store.target, self._dtype_of_sum(store))
+        domain = statement.domain
+        if store.target.buffer in self.shaped.twins:
+            target = self.shaped.privately(store.target)
+        else:
+            target = self.shaped.temporary(domain, store.target, self._dtype_of_sum(store))
         if carry:
-            start = stage.entering if carry.restarts else self.before
-            start.append(self._statement(domain, Store(target, self._loading(carry.initial, domain, start, stage))))
-            self._hand_on(domain, self.shaped.privately(carry.state), target, stage)
+            start = draft.entering if carry.restarts else self.before
+            start.append(self._statement(domain, Store(target, self._loading(carry.initial, domain, start, draft))))
+            self._hand_on(domain, self.shaped.privately(carry.state), target, draft)
             if target.strides == self.shaped.privately(carry.state).strides and _is_whole(carry.state, store.target):
                 self.states[self.shaped.twins[carry.state.buffer]] = target.buffer
         else:
-            value = self._terms(statement, target.buffer.type.dtype, stage)
-            stage.step.append(self._statement(domain, replace(store, target=target, value=value)))
-        self._export(statement, target, stage, is_state=carry is not None)
+            value = self._terms(statement, target.buffer.type.dtype, draft)
+            draft.step.append(self._statement(domain, replace(store, target=target, value=value)))
+        self._export(statement, target, draft, is_state=carry is not None)
 
     def _dtype_of_sum(self, store: Store) -> DType:
         """A wide sum needs no wide terms while it is only over a stretch, or over the few vectors of a slice."""
         value = store.value
-        is_widened = isinstance(value, Apply) and value.function == "cast" and value.dtype == FLOAT64
-        is_short = not store.fresh or self.shaped.is_folded(store.target)
-        if store.combine == "add" and is_widened and is_short and value.arguments[0].dtype == FLOAT32:  # type: ignore[union-attr]
+        is_short = store.combine == "add" and (not store.fresh or self.shaped.is_folded(store.target))
+        is_widened = isinstance(value, Apply) and value.function == "cast" and value.arguments[0].dtype == FLOAT32
+        if is_short and is_widened and value.dtype == FLOAT64:
             return FLOAT32
         return value.dtype
 
-    def _terms(self, statement: Statement, dtype: DType, stage: _Stage) -> Expression:
+    def _terms(self, statement: Statement, dtype: DType, draft: _Draft) -> Expression:
         """A statement's value. Lanes that are not in use must add nothing to a sum that outlasts them."""
         store, value = statement.store, statement.store.value
         if isinstance(value, Apply) and value.dtype != dtype:
             value = value.arguments[0]
-        value = self._loading(value, statement.domain, stage.step, stage)
+        value = self._loading(value, statement.domain, draft.step, draft)
         if store.combine and self.shaped.has_idle_lanes and (not store.fresh or self.shaped.is_folded(store.target)):
             return Apply("select", (Active(), value, _literal(identity(store.combine, dtype), dtype)), dtype)
         return value
 
-    def _sum_over_rows(self, statement: Statement, stage: _Stage) -> None:
+    def _sum_over_rows(self, statement: Statement, draft: _Draft) -> None:
         store, domain, dtype = statement.store, statement.domain, self._dtype_of_sum(statement.store)
         assert store.combine
         total = self.shaped.temporary(domain, store.target, dtype)
-        stage.entering.append(self._statement(domain, Store(total, _literal(identity(store.combine, dtype), dtype))))
-        stage.step.append(self._statement(domain, Store(total, self._terms(statement, dtype, stage), store.combine)))
+        draft.entering.append(self._statement(domain, Store(total, _literal(identity(store.combine, dtype), dtype))))
+        draft.step.append(self._statement(domain, Store(total, self._terms(statement, dtype, draft), store.combine)))
         self.leaving.append(self._copy_out(domain, total, store.target, store.combine))
 
-    def _loading(self, value: Expression, domain: Shape, place: list[Statement], stage: _Stage) -> Expression:
+    def _loading(self, value: Expression, domain: Shape, place: list[Statement], draft: _Draft) -> Expression:
         """A value in terms of private buffers, and of others whose lanes are neighbours or all the same."""
 
         def loaded(item: Expression) -> Expression | None:
             match item:
                 case Apply("if_found", (_, Load(access))) if access.buffer in self.shaped.twins:
-                    return Load(replace(self.shaped.privately(access), buffer=self._zero_state(access.buffer, stage)))
+                    return Load(replace(self.shaped.privately(access), buffer=self._zero_state(access.buffer, draft)))
                 case Load(access) if access.buffer in self.shaped.twins:
                     return Load(self.shaped.privately(access))
                 case Load(access) if self.shaped.needs_transposing(access):
@@ -182,7 +185,7 @@ class _Assembler:
             place.append(Copy(self.first.space, self.first.location, copy_domain, store, Transposition))
         return replace(dense, buffer=self.staged[key])
 
-    def _zero_state(self, buffer: Buffer, stage: _Stage) -> Buffer:
+    def _zero_state(self, buffer: Buffer, draft: _Draft) -> Buffer:
         """What a shift without an initial state reads."""
         if buffer not in self.zero_states:
             twin = self.shaped.twins[buffer]
@@ -192,54 +195,57 @@ class _Assembler:
                 domain, (new,) = self.shaped.written(writer.domain, self.shaped.privately(writer.store.target))
                 old = replace(new, buffer=state)
                 self.before.append(self._statement(domain, Store(old, _literal(0, twin.type.dtype))))
-                self._hand_on(domain, new, old, stage)
+                self._hand_on(domain, new, old, draft)
         return self.zero_states[buffer]
 
-    def _hand_on(self, domain: Shape, new: Access, old: Access, stage: _Stage) -> None:
+    def _hand_on(self, domain: Shape, new: Access, old: Access, draft: _Draft) -> None:
         """The new value is copied first, as it may itself be a state that is about to change."""
         copy = replace(old, buffer=self.shaped.like(old.buffer, f"{old.buffer}.new"))
         value: Expression = Load(new)
         if self.group.lanes.are_rows:  # A sequence that has ended, or is yet to begin, keeps its state.
             value = Apply("select", (Active(), value, Load(old)), value.dtype)
-        stage.handing_on.insert(0, self._statement(domain, Store(copy, value)))
-        stage.handing_on.append(self._statement(domain, Store(old, Load(copy))))
+        draft.handing_on.insert(0, self._statement(domain, Store(copy, value)))
+        draft.handing_on.append(self._statement(domain, Store(old, Load(copy))))
 
-    def _export(self, statement: Statement, private: Access, stage: _Stage, is_state: bool) -> None:
+    def _export(self, statement: Statement, private: Access, draft: _Draft, is_state: bool) -> None:
         """Copy out as little of a value as its other readers need."""
         target, buffer = statement.store.target, statement.store.target.buffer
-        readers = self.group.outside[buffer]
-        is_whole = buffer in self.group.results
-        for copy in [x for x in self.group.checkpoints if x in readers]:
-            kept = replace(copy.store.target, path=(StretchOf(statement.space),), strides=target.strides)
-            is_on_entering = copy.reads[0].path == (Entrance(statement.space, stage.direction),)
-            if is_on_entering and is_state:
-                stage.entering.append(self._copy_out(statement.domain, private, kept, None))
-            elif (
-                not is_on_entering
-                and stage is self.stages[-1]
-                and len(self.writers[buffer]) == 1
-                and private.buffer in self.states
-            ):
-                self.leaving.append(
-                    self._copy_out(statement.domain, replace(private, buffer=self.states[private.buffer]), kept, None)
-                )
-            else:
-                continue
-            readers = [x for x in readers if x is not copy]
-            self.checkpoints.append(copy)
-        paths = {access.path for x in readers for access in x.reads if access.buffer is buffer}
-        last = Frame(statement.space, -1 if stage.direction > 0 else 0)
-        may_wait = self.order.carries_on and stage is self.stages[-1] and self.options.runs("step-memory")
-        may_wait = may_wait and all(isinstance(x, Statement) for x in readers)
-        if not is_whole and paths == {(last,)} and may_wait and buffer in self.shaped.twins:
-            state = self.states.get(private.buffer) or self._zero_state(buffer, stage)
+        for copy in self.group.checkpoints:
+            if copy.reads[0].buffer is buffer and self._takes_checkpoint(copy, statement, private, draft, is_state):
+                self.checkpoints.append(copy)
+        readers = [x for x in self.group.outside[buffer] if x not in self.checkpoints]
+        if buffer not in self.group.results and not readers:
+            return
+        if self._need_only_last_step(readers, buffer, draft):
+            state = self.states.get(private.buffer) or self._zero_state(buffer, draft)
             buffer.depth = 1
             self.after.append(self._copy_out(statement.domain, replace(private, buffer=state), target, None))
-        elif is_whole or paths:
-            combine = statement.store.combine if self.shaped.is_summed_across_slices(target) else None
-            if combine:
-                self.sums[buffer] = combine
-            stage.step.append(self._copy_out(statement.domain, private, target, combine, statement.store.combine))
+            return
+        combine = statement.store.combine if self.shaped.is_summed_across_slices(target) else None
+        if combine:
+            self.sums[buffer] = combine
+        draft.step.append(self._copy_out(statement.domain, private, target, combine, statement.store.combine))
+
+    def _takes_checkpoint(self, copy: Statement, of: Statement, private: Access, draft: _Draft, is_state: bool) -> bool:
+        """Make a copy on entering or on leaving a stretch, if a state holds the value then."""
+        target = replace(copy.store.target, path=(StretchOf(of.space),), strides=of.store.target.strides)
+        if copy.reads[0].path == (Entrance(of.space, draft.direction),):
+            if is_state:
+                draft.entering.append(self._copy_out(of.domain, private, target, None))
+            return is_state
+        state = self.states.get(private.buffer)
+        if state is None or draft is not self.drafts[-1] or len(self.writers[of.store.target.buffer]) > 1:
+            return False
+        self.leaving.append(self._copy_out(of.domain, replace(private, buffer=state), target, None))
+        return True
+
+    def _need_only_last_step(self, readers: list[Task], buffer: Buffer, draft: _Draft) -> bool:
+        if buffer in self.group.results or buffer not in self.shaped.twins or not self.options.runs("step-memory"):
+            return False
+        if not (self.order.carries_on and draft is self.drafts[-1] and all(isinstance(x, Statement) for x in readers)):
+            return False
+        last = Frame(self.first.space, -1 if draft.direction > 0 else 0)
+        return all(access.path == (last,) for x in readers for access in x.reads if access.buffer is buffer)
 
     def _copy_out(
         self, domain: Shape, private: Access, target: Access, combine: str | None, folding: str | None = None
@@ -259,28 +265,25 @@ class _Assembler:
         store = Store(target, value, combine or (folding if kind is Fold else None), fresh=combine is None)
         return Copy(self.first.space, self.first.location, domain, store, kind)
 
-    def _keep_what_later_passes_read(self) -> None:
+    def _keep_what_later_passes_read(self, draft: _Draft, later_drafts: list[_Draft]) -> None:
         """A state and its next value share one history, a step apart."""
-        for number, stage in enumerate(self.stages[:-1]):
-            written = {x.store.target.buffer for x in (*stage.step, *stage.handing_on)}
-            onwards = (Shifted(self.first.space, -stage.direction),)
+        written = {x.store.target.buffer for x in (*draft.step, *draft.handing_on)}
+        onwards = (Shifted(self.first.space, -draft.direction),)
 
-            def from_history(
-                item: Expression, written: set[Buffer] = written, path: tuple[Shifted] = onwards
-            ) -> Expression | None:
-                if isinstance(item, Load) and item.access.buffer in written and item.access.buffer in self.states:
-                    return Load(replace(item.access, buffer=self.states[item.access.buffer], path=path))
-                return None
+        def from_history(item: Expression) -> Expression | None:
+            if isinstance(item, Load) and item.access.buffer in written and item.access.buffer in self.states:
+                return Load(replace(item.access, buffer=self.states[item.access.buffer], path=onwards))
+            return None
 
-            for later in self.stages[number + 1 :]:
-                for statements in (later.step, later.handing_on):
-                    statements[:] = [_with_value(x, substituted(x.store.value, from_history)) for x in statements]
-                    for buffer in written.intersection(access.buffer for x in statements for access in x.reads):
-                        buffer.depth = STRETCH + 2
-            for n, statement in enumerate(stage.handing_on):
-                if statement.store.target.buffer.depth:
-                    target = replace(statement.store.target, path=onwards)
-                    stage.handing_on[n] = replace(statement, store=replace(statement.store, target=target))
+        for later in later_drafts:
+            for statements in (later.step, later.handing_on):
+                statements[:] = [_with_value(x, substituted(x.store.value, from_history)) for x in statements]
+                for buffer in written.intersection(access.buffer for x in statements for access in x.reads):
+                    buffer.depth = STRETCH + 2
+        for n, statement in enumerate(draft.handing_on):
+            if statement.store.target.buffer.depth:
+                target = replace(statement.store.target, path=onwards)
+                draft.handing_on[n] = replace(statement, store=replace(statement.store, target=target))
 
 
 def _with_value(statement: Statement, value: Expression) -> Statement:
@@ -289,24 +292,3 @@ def _with_value(statement: Statement, value: Expression) -> Statement:
 
 def _is_whole(source: Access, target: Access) -> bool:
     return source.offset == 0 and source.pitch == target.pitch
-
-
-def _with_sums_across_slices(sweep: Sweep, sums: dict[Buffer, str], threads: int) -> list[Task]:
-    """Slices add to memory that is cleared before. If threads share them, their copies are added up afterwards."""
-    tasks: list[Task] = []
-    free = math.prod(x.count for x in sweep.slices if not x.is_summed)
-    summed = math.prod(x.count for x in sweep.slices if x.is_summed)
-    if summed > 1 and threads > 1:
-        sweep.extra_shares = ExtraShares(free, summed, threads).size
-    for buffer, combine in sums.items():
-        start, type = identity(combine, buffer.type.dtype), buffer.type
-        tasks.append(Clear(NONE, sweep.location, buffer.whole(), [], start))
-        if sweep.extra_shares != 0:
-            domain = sweep.extra_shares, *numbers((type.size,))
-            copies = sweep.copies[buffer] = Buffer(f"{buffer}.shares", type.with_shape(domain))
-            store = Store(buffer.whole().with_strides((0, 1)), Load(copies.whole()), combine)
-            tasks += [
-                Clear(NONE, sweep.location, copies.whole(), [], start),
-                Statement(sweep.space, sweep.location, domain, store),
-            ]
-    return [sweep, *tasks]

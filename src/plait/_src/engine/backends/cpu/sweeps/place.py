@@ -100,8 +100,9 @@ class Place:
         """Of a path that can be followed without its table."""
         if not path:
             return 0
-        is_shift = len(path) == 1 and isinstance(path[0], Shifted) and self.sweep.lanes is not Lanes.STRETCHES
-        return path[0].steps if is_shift else None  # type: ignore[attr-defined]
+        if len(path) == 1 and isinstance(path[0], Shifted) and self.sweep.lanes is not Lanes.STRETCHES:
+            return path[0].steps
+        return None
 
     def row(self, path: tuple[RowMap, ...], lane: int = 0) -> Term:
         """A lane that is not in use gets the row of the last that is, and a missing row is read as row 0."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from plait._src.engine.backends.cpu.assembly import Integer, Pointer, Term
 from plait._src.engine.backends.cpu.sweeps.place import Place
@@ -15,7 +15,8 @@ from plait._src.engine.compiler.sweeps.sweep import Lanes
 from plait._src.engine.compiler.tasks import Nest, Store
 
 
-class _Square(NamedTuple):
+@dataclass(frozen=True)
+class _Square:
     """`count` neighbours of the whole buffer, from `offset`. `vectors` has the private place of each."""
 
     offset: Integer
@@ -23,7 +24,7 @@ class _Square(NamedTuple):
     block: Integer
 
     @property
-    def count(self) -> int:  # type: ignore[override]
+    def count(self) -> int:
         return len(self.vectors)
 
     @property
@@ -42,7 +43,8 @@ def _runs(nest: Nest, place: Place) -> Iterator[Iterator[_Square]]:
     """Loops over all but the last two axes, and then gives the squares that cover those, each in its own loop."""
     code, width, domain = place.code, place.sweep.width, numbers(nest.domain)
     private, whole = _accesses(nest, place)
-    start, offset, block = place.start(private), code.term(0), 0
+    start, offset = place.start(private), code.term(0)
+    block: Integer = 0
 
     def square(first: Integer, count: int) -> _Square:
         step = numbers(private.strides)[-2]
@@ -61,11 +63,9 @@ def _runs(nest: Nest, place: Place) -> Iterator[Iterator[_Square]]:
         for axis in range(len(place.slices), len(domain) - 2):
             if domain[axis] > 1:
                 index = loops.enter_context(code.loop(0, domain[axis]))
-                start, offset = (
-                    start + index * numbers(private.strides)[axis],
-                    offset + index * numbers(whole.strides)[axis],
-                )
-                block = index if axis == len(place.slices) else block  # type: ignore[assignment]
+                start = start + index * numbers(private.strides)[axis]
+                offset = offset + index * numbers(whole.strides)[axis]
+                block = index if axis == len(place.slices) else block
         yield squares()
 
 
