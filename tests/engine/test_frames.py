@@ -18,7 +18,7 @@ from plait._src.engine.compiler.buffers import Slot
 from plait._src.engine.compiler.memory import MemoryPlan
 from plait._src.engine.compiler.options import Options
 from plait._src.engine.compiler.schedule import Schedule
-from plait._src.engine.ir import tables
+from plait._src.engine.ir import stretches, tables
 from plait._src.engine.ir.axis_rules import Sliced
 from plait._src.engine.ir.builder import Builder
 from plait._src.engine.ir.geometry import Geometry
@@ -48,6 +48,7 @@ def table_at(frame, slot, count):
 
 def tables_of(axis):
     ends = [tables.Frame(axis, step) for step in (0, 2, -1, -3, 100)]
+    ends += [stretches.Entrance(axis, direction) for direction in (1, -1)]
     rules = Sliced(1, None), Sliced(None, -1), Sliced(-3, None), Sliced(2, 9, 3), Sliced(-20, -2, 2), Sliced(5, 2)
     origins = [tables.Origin(Space(f"{axis} {rule}", parent=axis, rule=rule)) for rule in rules]
     return [

@@ -21,7 +21,7 @@ from plait._src.engine.compiler.buffers import Slot
 from plait._src.engine.ir.axis_rules import Sliced
 from plait._src.engine.ir.geometry import Table
 from plait._src.engine.ir.sizes import Extent
-from plait._src.engine.ir.stretches import STRETCH, StretchOf
+from plait._src.engine.ir.stretches import STRETCH, Entrance, StretchOf
 from plait._src.engine.ir.tables import Frame, Inverse, Origin, Owner, Padded, Shifted, Time
 from plait._src.engine.ir.types import BATCH, Space
 
@@ -56,6 +56,10 @@ def native_table(table: Table | OwnTable) -> NativeTable | None:
             return NativeTable("padded", axis, axis.grid.rows)
         case Inverse(Padded(axis)):
             return NativeTable("inverse_padded", axis, axis.rows)
+        case Entrance(axis, direction):
+            return NativeTable("origin", table.target, table.target.rows, _entering(direction), axis)
+        case Inverse(Entrance(axis, direction) as entrance):
+            return NativeTable("inverse_origin", entrance.target, axis.rows, _entering(direction), axis)
         case Origin(axis) if numbers := _slicing(axis):
             return NativeTable("origin", axis, axis.rows, numbers, axis.parent)
         case Inverse(Origin(axis)) if numbers := _slicing(axis):
@@ -71,12 +75,16 @@ def native_table(table: Table | OwnTable) -> NativeTable | None:
     return None
 
 
-def _slicing(axis: Space) -> tuple[int, int] | None:
-    """The start and stride of an axis that is a forward slice of its parent."""
+def _slicing(axis: Space) -> tuple[int, int, int] | None:
+    """The numbers for `_sliced_frames`, if an axis is a forward slice of its parent."""
     if not isinstance(axis.rule, Sliced):
         return None
     begin, stride = axis.rule.begin or 0, axis.rule.stride
-    return (begin, stride) if abs(begin) < _LARGEST_STEP and 0 < stride < _LARGEST_STEP else None
+    return (begin, stride, 0) if abs(begin) < _LARGEST_STEP and 0 < stride < _LARGEST_STEP else None
+
+
+def _entering(direction: int) -> tuple[int, int, int]:
+    return 0, STRETCH, 0 if direction > 0 else STRETCH - 1
 
 
 @dataclass(frozen=True)
@@ -218,8 +226,12 @@ def _inverse_padded(at: _TableRoutine) -> None:
 
 @contextmanager
 def _sliced_frames(at: _TableRoutine, is_inverse: bool) -> Iterator[tuple[Term, Term]]:
-    """Loop over the rows of a slice, each with its parent's row. An inverse table starts as -1s."""
-    begin, stride, parent = at.integer(), at.integer(), at.take(NativeLayout, INT)
+    """Loop over the rows of a slice, each with its parent's row `later` steps on, or else its parent's last.
+
+    An inverse table starts as -1s.
+    """
+    begin, stride, later = (at.integer() for _ in range(3))
+    parent = at.take(NativeLayout, INT)
     parent_rows = parent.starts[parent.longest]
     if is_inverse:
         at.count_up(0, parent_rows, -1, stride=0)
@@ -229,7 +241,7 @@ def _sliced_frames(at: _TableRoutine, is_inverse: bool) -> Iterator[tuple[Term, 
         source = begin.test("<", 0).choose((begin + length).at_least(0), begin) + time * stride
         at.checked(source, length)
         with at.code.when(source.test(">=", 0) & source.test("<", length)):
-            yield first + rank, parent.starts[source] + parent_rank
+            yield first + rank, parent.starts[(source + later).at_most(length - 1)] + parent_rank
 
 
 def _origin(at: _TableRoutine) -> None:
