@@ -19,6 +19,8 @@ UNIQUE = "__UNIQUE__"
 INT, POINTER = "i64", "ptr"
 TRUTH = "i8"
 """The element type of a bool, which holds 0 or 1."""
+KEEP_IN_L2, KEEP_IN_L1 = 2, 3
+"""The localities of a prefetch."""
 
 Operand: TypeAlias = "Term | float"
 Integer: TypeAlias = "Term | int"

@@ -65,11 +65,11 @@ class Commands:
         )
         self._rows.append(header)
         for task, lag in loop.body.items():
-            self._add_task(task, lag)
+            self._add_task(task, lag, loop.direction)
 
-    def _add_task(self, task: Task, lag: int) -> None:
+    def _add_task(self, task: Task, lag: int, direction: int = 0) -> None:
         if not isinstance(task, Host):
-            routine, arguments = _native_call(task, self._threads)
+            routine, arguments = _native_call(task, self._threads, direction)
             self.position[task] = len(self._rows)
             command = Command(
                 position=len(self._rows),
@@ -82,10 +82,10 @@ class Commands:
             self._slots += map(self._layout.slot, arguments)
 
 
-def _native_call(task: Task, threads: int) -> tuple[int, list[Argument]]:
+def _native_call(task: Task, threads: int, direction: int) -> tuple[int, list[Argument]]:
     match task:
         case Kernel():
-            module, arguments = write_kernel(task, host_target())
+            module, arguments = write_kernel(task, host_target(), direction)
             return jit.link(module)["kernel"], arguments
         case Sweep():
             module, arguments = write_sweep(task, host_target())

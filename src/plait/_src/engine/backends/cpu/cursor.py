@@ -6,6 +6,7 @@ from typing import Protocol
 
 from plait._src.engine.backends.cpu.assembly import (
     INT,
+    KEEP_IN_L2,
     Code,
     Integer,
     Pointer,
@@ -38,6 +39,8 @@ class Rows(Protocol):
     def size(self, extent: Extent) -> Integer: ...
     def entry(self, path: tuple[RowMap, ...], table: RowTable) -> Term: ...
     def row_start(self, access: Access) -> Pointer: ...
+    def next_step(self, access: Access) -> Integer | None:
+        """How far on an access will be at the next step of a loop, if it is worth fetching now."""
 
 
 class Cursor:
@@ -49,6 +52,7 @@ class Cursor:
         self.items = nest.expressions
         # Rows and table entries are found here, outside the loops, so that they dominate every later nest too.
         self.starts = {access: rows.row_start(access) for access in nest.accesses}
+        self._ahead = {access: rows.next_step(access) for access in self.starts if not access.lookup}
         self.entries = {item: rows.entry(item.path, item.table) for item in self.items if isinstance(item, Entry)}
         self.index: dict[int, Integer] = dict.fromkeys(axes, 0)
         self.invariant: dict[Expression, Term] = {}
@@ -60,6 +64,11 @@ class Cursor:
             if item not in values:
                 values[item] = self._value(item, values, mask)
         return values
+
+    def fetch_next_step(self) -> None:
+        for access, distance in self._ahead.items():
+            if distance is not None and self.inner_stride(access.strides) == 1:
+                (self.address(access) + distance).prefetch(KEEP_IN_L2)
 
     def inner_stride(self, strides: Shape) -> Extent:
         return strides[self.axes[-1]] if self.axes else 0

@@ -10,21 +10,27 @@ from plait._src.engine.backends.cpu.target import Target
 from plait._src.engine.compiler.buffers import Access, Slot
 from plait._src.engine.compiler.fusion import is_small
 from plait._src.engine.compiler.tasks import Kernel
-from plait._src.engine.ir.sizes import Extent
+from plait._src.engine.ir.sizes import Extent, typical
 from plait._src.engine.ir.tables import RowMap, RowTable
-from plait._src.engine.ir.types import NONE
+from plait._src.engine.ir.types import BATCH, NONE
+
+_WIDEST_FETCHED = 1024
+"""In elements. A wider row is a stream that the processor foresees by itself."""
 
 
-def write_kernel(kernel: Kernel, target: Target) -> tuple[Module, list[Argument]]:
-    """The kernel's code, and what to pass it. Kernels that differ only in their buffers get the same code."""
-    writer = _KernelWriter(kernel, target)
+def write_kernel(kernel: Kernel, target: Target, direction: int = 0) -> tuple[Module, list[Argument]]:
+    """The kernel's code, and what to pass it. Kernels that differ only in their buffers get the same code.
+
+    `direction` is that of the loop that it is in, if any.
+    """
+    writer = _KernelWriter(kernel, target, direction)
     writer.write()
     return writer.routine.code.module, writer.routine.arguments
 
 
 class _KernelWriter:
-    def __init__(self, kernel: Kernel, target: Target) -> None:
-        self.kernel, self.target = kernel, target
+    def __init__(self, kernel: Kernel, target: Target, direction: int) -> None:
+        self.kernel, self.target, self._direction = kernel, target, direction
         self.routine = KernelRoutine()
         self.code = self.routine.code
         self._row = self.code.term(0)
@@ -71,6 +77,13 @@ class _KernelWriter:
             return self._row
         row = self.entry(path[:-1], path[-1])
         return row if path[-1].is_total else row.at_least(0)
+
+    def next_step(self, access: Access) -> Integer | None:
+        """It is a guess where sequences end, but only a prefetch relies on it."""
+        is_streamed = access.is_local(self.kernel.space) and not (access.buffer.depth or access.buffer.per_thread)
+        if not (self._direction and is_streamed and typical(access.pitch) <= _WIDEST_FETCHED):
+            return None
+        return self.size(self._direction * BATCH.rows * access.pitch)
 
     def row_start(self, access: Access) -> Pointer:
         buffer = access.buffer

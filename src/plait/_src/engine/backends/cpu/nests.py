@@ -200,6 +200,7 @@ class NestWriter:
         place.store(total, mask)
 
     def _write_body(self, start: Integer, mask: Term | None) -> None:
+        self.at.fetch_next_step()
         values = self.at.values(mask)
         for n, store in enumerate(self.nest.stores):
             if n in self.sums:

@@ -6,6 +6,8 @@ from itertools import product
 
 from plait._src.engine.backends.cpu.assembly import (
     INT,
+    KEEP_IN_L1,
+    KEEP_IN_L2,
     POINTER,
     Code,
     Integer,
@@ -19,7 +21,6 @@ from plait._src.engine.backends.cpu.assembly import (
 from plait._src.engine.backends.cpu.target import Target
 from plait._src.engine.ir.types import ALIGNMENT, DType
 
-_KEEP_IN_L2, _KEEP_IN_L1 = 2, 3
 _FEW_ROWS, _AHEAD = 4, 4096
 """A tile of so few rows waits for its weights. It fetches those that lie this many bytes on, in place of `extra`."""
 _TILE_PARAMETERS = [INT, POINTER, INT, INT, POINTER, POINTER, INT, POINTER, INT, INT, POINTER, INT, INT]
@@ -57,10 +58,10 @@ class Tiles:
             [base + step * r for r in range(rows)] for base, step in ((a, a_row), (c, c_row), (addend, addend_row))
         )
         for r, v in cells:
-            (c_rows[r] + v * lanes).prefetch(_KEEP_IN_L1)
+            (c_rows[r] + v * lanes).prefetch(KEEP_IN_L1)
         with code.when(addend.is_set):
             for r, v in cells:
-                (addend_rows[r] + v * lanes).prefetch(_KEEP_IN_L1)
+                (addend_rows[r] + v * lanes).prefetch(KEEP_IN_L1)
         with code.loop(0, depth) as k:
             if self.windowed:
                 start = b + Pointer(extra, INT)[k]
@@ -87,10 +88,10 @@ class Tiles:
         row_bytes = self.panel * self.itemsize
         if self._reads_panels and rows <= _FEW_ROWS:
             for offset in range(0, row_bytes, ALIGNMENT):
-                (weights + (_AHEAD + offset) // self.itemsize).prefetch(_KEEP_IN_L1)
+                (weights + (_AHEAD + offset) // self.itemsize).prefetch(KEEP_IN_L1)
             return
         for line in range(1 + (row_bytes > ALIGNMENT)):
-            (extra + line * ALIGNMENT).prefetch(_KEEP_IN_L2)
+            (extra + line * ALIGNMENT).prefetch(KEEP_IN_L2)
 
     def call(self, code: Code, rows: Term, columns: Term, *arguments: Integer | Pointer, b_row: Integer = 0) -> None:
         """`arguments`: depth, a, a_row, a_step, b, c, c_row, addend, addend_row, extra, extra_step."""

@@ -159,6 +159,9 @@ class Place:
             return Pointer(self.share.test("==", 0).choose(start.address, other.address), start.element)
         return start
 
+    def next_step(self, access: Access) -> None:
+        """A sweep fetches ahead for all its nests at once."""
+
     def slice_offset(self, offset: Extent, strides: tuple[int, ...]) -> Integer:
         total = self.size(offset)
         for index, stride in zip(self.slices, strides, strict=False):

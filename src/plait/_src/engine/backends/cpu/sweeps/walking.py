@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from plait._src.engine.backends.arguments import Argument
-from plait._src.engine.backends.cpu.assembly import Integer, Module, Term, Variable
+from plait._src.engine.backends.cpu.assembly import KEEP_IN_L2, Integer, Module, Term, Variable
 from plait._src.engine.backends.cpu.nests import NestWriter
 from plait._src.engine.backends.cpu.routine import KernelRoutine
 from plait._src.engine.backends.cpu.sweeps.lane_nests import write_lane_nest
@@ -25,7 +25,6 @@ from plait._src.engine.ir.types import ALIGNMENT, BATCH
 
 _STEPS_AHEAD = 8
 _MOST_LINES_AHEAD = 64
-_KEEP_IN_L2 = 2
 
 
 def write_sweep(sweep: Sweep, target: Target) -> tuple[Module, list[Argument]]:
@@ -114,7 +113,7 @@ class _Walker:
                         seen.add(key)
                         start = place.start(access)
                         for line in lines:
-                            (start + line).prefetch(_KEEP_IN_L2)
+                            (start + line).prefetch(KEEP_IN_L2)
 
     def _lines(self, nest: Nest, access: Access) -> tuple[int, ...]:
         """The offsets of the first cache lines that an access reaches in one slice."""
