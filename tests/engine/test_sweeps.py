@@ -12,16 +12,18 @@ from plait._src.engine.backends.cpu.target import host_target
 from plait._src.engine.compiler import variants
 from plait._src.engine.compiler.memory import MemoryPlan
 from plait._src.engine.compiler.options import Options
+from plait._src.engine.compiler.passes.recomputation import recompute_states
 from plait._src.engine.compiler.pipeline import ready_to_run
+from plait._src.engine.compiler.printing import format_schedule
 from plait._src.engine.ir.builder import Builder
 from plait._src.engine.ir.primitives.matrices import Solve
 from plait._src.engine.ir.primitives.sources import Input
 from plait._src.engine.ir.rewrite import reopen
 from plait._src.engine.ir.sizes import typical
-from plait._src.engine.ir.tables import Frame
+from plait._src.engine.ir.tables import Frame, Owner
 from plait._src.engine.ir.types import FLOAT32, NONE, Type
 from plait._src.engine.runtime.gradient_plans import split_gradient
-from support.differential import gradient, projected, run
+from support.differential import assert_matches_reference, gradient, projected, run
 from support.programs import TIME, compute, over_time
 from support.random_networks import Network
 
@@ -93,6 +95,30 @@ def test_derivatives_in_one_program_store_no_state(cell, shape, order):
     schedule = runner.cpu_schedule(ready_to_run(network.program, options), options, 2, host_target())
     at_each_frame = [x for x in schedule.buffers() if x.type.space == TIME and not x.depth and not x.per_thread]
     assert max(typical(x.type.size) for x in at_each_frame) * 16 <= math.prod(shape)
+
+
+@pytest.mark.parametrize("over", ["time", "an axis"])
+def test_a_maximum_is_never_compared_with_a_recomputed_state(over):
+    def pooled(given, old):
+        new, _ = delta_rule(given, old)
+        return new, new.reduce_rows("max", Owner(TIME)) if over == "time" else new.reduce("max", [1])
+
+    program, geometry = looped(pooled, (4, 64, 64)), over_time([40, 33])
+    inputs = [RNG.uniform(0, 0.2, geometry.array_shape(type)).astype(np.float32) for type in program.inputs]
+    network = gradient(projected(Network(0, program, geometry, inputs, set())))
+    optimized = ready_to_run(network.program, Options())
+    assert recompute_states(optimized) is optimized
+    assert_matches_reference(network, "cpu")
+
+
+def test_a_training_step_with_clipping_still_recomputes(monkeypatch):
+    monkeypatch.setenv("PLAIT_BACKEND", "cpu")
+    x, schedules, make = P.sequence.input_variable(32), [], runner.cpu_schedule
+    monkeypatch.setattr(runner, "cpu_schedule", lambda *given: schedules.append(make(*given)) or schedules[-1])
+    model = P.layers.DeltaNet(32)(P.layers.SelectiveScan(32)(x))
+    learner = P.adam(model.parameters, 0.01, 0.9, gradient_clipping_threshold_per_sample=1)
+    P.Trainer(model, P.reduce_sum(model * model), learner).train_minibatch({x: [np.ones((3, 32), np.float32)]})
+    assert format_schedule(schedules[-1]).count("recomputing") == 2
 
 
 @pytest.fixture

@@ -71,7 +71,7 @@ def test_sequences_from_ctf():
 
 def test_explain_shows_the_loop_and_the_gradient():
     forward = run("explain totals.model")
-    assert "loop" in forward and "totals.model:" in forward
+    assert "sweep forwards" in forward and "totals.model:" in forward
     assert run("explain totals.model --gradient").count("loop") > forward.count("loop")
 
 

@@ -7,7 +7,7 @@ from plait._src.engine.ir.layout import Layout
 from plait._src.engine.ir.primitives.matrices import RowProduct, Solve
 from plait._src.engine.ir.primitives.sources import RowIndex
 from plait._src.engine.ir.tables import Frame, Owner, Time
-from plait._src.engine.ir.types import BATCH, FLOAT64, NONE, Type
+from plait._src.engine.ir.types import BATCH, BOOL, FLOAT64, INT64, NONE, Type
 from plait._src.engine.ir.value import concatenate
 from support.random_networks import SOURCE, TARGET, Maker, Network, random_value
 
@@ -88,24 +88,38 @@ class LoopMaker(Maker):
         inside = self.build.fill(1, state.type.with_shape(())).shift(direction)
         return inside.select(state.shift(direction), self.input(initial, *state.shape))
 
-    def outputs(self):
+    def loop(self, below=None):
+        """Its outputs. `below` is that of another loop."""
         direction = -1 if self.sometimes("a backward loop", 0.3) else 1
         count = 2 if self.sometimes("several states", 0.4) else 1
         states = [self.build.declare(Type(self.dtype, SOURCE, self.shape)) for _ in range(count)]
         old = [self.before(state, direction) for state in states]
         new = old[0]
         for state, own in zip(states, old, strict=True):
-            new = 0.5 * (own + self.pick([new, old[-1]]))
+            if state is not states[0] and self.sometimes("a state that follows another", 0.3):
+                self.build.define(state, old[0])
+                continue
+            new = 0.5 * (own + self.pick([new, old[-1], old[-1], states[-1].shift(direction)]))
             for _ in range(self.rng.integers(1, 4)):
                 new = self.mixed(new)
-            new = 0.9 * new + self.operand() * self.operand()
+            new = 0.9 * new + (self.operand() if below is None else below.map("tanh")) * self.operand()
             self.build.define(state, new)
         seen = self.pick([new, new, old[0]]) * self.operand()
+        if not self.is_linear and self.sometimes("a state of integers", 0.15):
+            counter = self.build.declare(Type(INT64, SOURCE, self.shape))
+            self.build.define(counter, counter.shift(direction) + self.operand().map("greater", 0).cast(INT64))
+            seen = counter.map("and", 1).cast(BOOL).cast(self.dtype).select(seen, 0.5 * seen)
         outputs = [seen.sum([self.pick([-1, -2])]) if self.kind == "large" else seen]
         if self.sometimes("a final state"):
             outputs.append(new.gather_rows(Frame(SOURCE, -1 if direction > 0 else 0)))
         if self.sometimes("pooling over time", 0.2):
-            outputs.append(
-                new.reduce_rows(self.pick(["add", "add", "max"]), None if self.is_linear else Owner(SOURCE)).map("tanh")
-            )
+            groups = None if self.is_linear else Owner(SOURCE)
+            varied = new + self.input(SOURCE, *self.shape[:-1], 1)  # A state that settles would tie with itself.
+            outputs.append(varied.reduce_rows(self.pick(["add", "add", "max"]), groups).map("tanh"))
         return outputs
+
+    def outputs(self):
+        first, *others = self.loop()
+        if self.kind != "matrices" and self.sometimes("a second layer", 0.25):
+            return [*self.loop(first), *others]
+        return [first, *others]

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from plait._src.engine.compiler.carries import is_checkpoint, tested_rows
 from plait._src.engine.ir.builder import Builder
 from plait._src.engine.ir.primitives.base import Trait
+from plait._src.engine.ir.primitives.functions import COMPARISONS
 from plait._src.engine.ir.primitives.maps import Map
 from plait._src.engine.ir.primitives.rows import GatherRows, shift_of
 from plait._src.engine.ir.primitives.sources import Input
@@ -18,9 +19,7 @@ from plait._src.engine.ir.tables import Owner
 from plait._src.engine.ir.traversal import postorder
 from plait._src.engine.ir.value import Value
 
-_CHEAP = tuple(
-    map(Map, ("add", "sub", "mul", "neg", "equal", "not_equal", "less", "less_equal", "greater", "greater_equal"))
-)
+_CHEAP = tuple(map(Map, ("add", "sub", "mul", "neg", *COMPARISONS)))
 
 
 def _is_free_to_repeat(program: Program, number: int) -> bool:

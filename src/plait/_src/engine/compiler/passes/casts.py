@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
+from plait._src.engine.ir.primitives.functions import COMPARISONS
 from plait._src.engine.ir.primitives.maps import Cast, Map
 from plait._src.engine.ir.primitives.rows import BroadcastRows, GatherRows
 from plait._src.engine.ir.primitives.shapes import Broadcast, Reshape, Slice, Transpose
 from plait._src.engine.ir.types import BOOL, INT32, INT64, DType
 from plait._src.engine.ir.value import Value
 
-_COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
 _MOVES = (Reshape, Transpose, Broadcast, Slice, BroadcastRows, GatherRows)
 _FURTHEST = 6
 """How many moves back to look for a cast. The limit also ends a search around a cycle."""
@@ -24,7 +24,7 @@ def shorter_cast(x: Value, dtype: DType) -> Value | None:
 
 def map_before_cast(primitive: Map, operands: tuple[Value, ...]) -> Value | None:
     """Before: int64(i) < int64(j).  After: int64(i < j), whose vectors hold twice as many elements."""
-    if primitive.function not in _COMPARISONS or operands[0].dtype != INT64:
+    if primitive.function not in COMPARISONS or operands[0].dtype != INT64:
         return None
     sources = [_before_exact_cast(x, _FURTHEST) for x in operands]
     if not all(_fits_int32(x, source) for x, source in zip(operands, sources, strict=True)):
@@ -45,7 +45,7 @@ def _before_exact_cast(x: Value, reach: int) -> Value | None:
     if not isinstance(x.primitive, Cast):
         return None
     (source,) = x.operands
-    is_comparison = isinstance(source.primitive, Map) and source.primitive.function in _COMPARISONS
+    is_comparison = isinstance(source.primitive, Map) and source.primitive.function in COMPARISONS
     # NumPy calls it safe to make an int64 a float64, which rounds.
     loses_nothing = source.dtype != INT64 and np.can_cast(source.dtype, x.dtype)
     return source if is_comparison or loses_nothing else None

@@ -7,6 +7,7 @@ from collections.abc import Set
 from typing import TypeAlias
 
 from plait._src.engine.compiler.carries import carried_rows, is_arithmetic
+from plait._src.engine.compiler.passes.mixed_copies import compares_copies
 from plait._src.engine.ir.builder import Builder
 from plait._src.engine.ir.primitives.base import Trait
 from plait._src.engine.ir.primitives.maps import Mark
@@ -46,7 +47,10 @@ def recompute_states(program: Program, late: Set[int] = frozenset()) -> Program:
         if copied.isdisjoint(members) and (found := _reads_worth_recomputing(program, members, late)):
             copied.update(members)
             reads |= dict.fromkeys(found, len(program.nodes))
-    return _Recomputer(program, copied, reads).run() if reads else program
+    if not reads:
+        return program
+    recomputing = _Recomputer(program, copied, reads).run()
+    return program if compares_copies(recomputing) else recomputing
 
 
 def _late_reads(program: Program, region: set[int], large: int, stages: list[int]) -> _LateReads:

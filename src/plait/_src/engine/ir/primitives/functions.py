@@ -238,3 +238,5 @@ FUNCTIONS: dict[str, Function] = {
     "asinh": Function(np.arcsinh, (_of_asinh,), _LIBRARY_CALL),
     "atanh": Function(np.arctanh, (_of_atanh,), _LIBRARY_CALL),
 }
+
+COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
