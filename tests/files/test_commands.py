@@ -72,7 +72,7 @@ def test_sequences_from_ctf():
 def test_explain_shows_the_loop_and_the_gradient():
     forward = run("explain totals.model")
     assert "sweep forwards" in forward and "totals.model:" in forward
-    assert run("explain totals.model --gradient").count("loop") > forward.count("loop")
+    assert run("explain totals.model --gradient").count("sweep") > forward.count("sweep")
 
 
 @pytest.mark.parametrize(
