@@ -101,11 +101,14 @@ def timed(name, way, seconds):
     return milliseconds(run, seconds), results
 
 
-def timed_at_ten_times_the_length(name, seconds):
+def growth_at_ten_times_the_length(name, seconds):
+    """The two lengths take turns, since a shared machine's speed drifts."""
     cell = WORKLOADS[name]()
-    run = in_torch(cell._replace(inputs=[np.concatenate([a] * 10) for a in cell.inputs]), "plait")
-    run()
-    return milliseconds(run, seconds)
+    longer = cell._replace(inputs=[np.concatenate([a] * 10) for a in cell.inputs])
+    short, long = in_torch(cell, "plait"), in_torch(longer, "plait")
+    short()
+    long()
+    return statistics.median(milliseconds(long, seconds / 5) / milliseconds(short, seconds / 5) for _ in range(5))
 
 
 def extra_mib(name, training):
@@ -134,8 +137,8 @@ def compare_times(name, seconds):
             if not np.linalg.norm(found - wanted) <= 2e-3 * np.linalg.norm(wanted):
                 raise SystemExit(f"{name}: {way} computes something else than the loop")
     loop, ours = times.pop("loop"), times.pop("plait")
-    jax, longer = min(times.values()), alone(timed_at_ten_times_the_length, name, seconds)
-    return [f"{figure:.1f}" for figure in (loop, jax, ours, min(loop, jax) / ours, longer / ours)]
+    jax, growth = min(times.values()), alone(growth_at_ten_times_the_length, name, seconds)
+    return [f"{figure:.1f}" for figure in (loop, jax, ours, min(loop, jax) / ours, growth)]
 
 
 def compare_memory(name):

@@ -162,6 +162,15 @@ class Term:
         return self.code.call(f"llvm.vector.reduce.f{function}imum.{mangled(self.type)}", self.element, self)
 
 
+def interleaved(vectors: Sequence[Term]) -> list[Term]:
+    """The first lane of each vector, then the second of each, and so on. Their number is a power of two."""
+    lanes, half, mixed = vectors[0].lanes, len(vectors) // 2, list(vectors)
+    picks = [[start + lane // 2 + lanes * (lane % 2) for lane in range(lanes)] for start in (0, lanes // 2)]
+    for _ in range(len(vectors).bit_length() - 1):
+        mixed = [mixed[n].shuffle(mixed[n + half], pick) for n in range(half) for pick in picks]
+    return mixed
+
+
 class Pointer:
     """An address that counts in elements. Adding a vector of offsets gives a vector of addresses."""
 

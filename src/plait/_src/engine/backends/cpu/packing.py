@@ -6,7 +6,7 @@ The last panel is only as many vectors wide as it needs to be.
 
 from __future__ import annotations
 
-from plait._src.engine.backends.cpu.assembly import INT, POINTER, Pointer, Term
+from plait._src.engine.backends.cpu.assembly import INT, POINTER, Pointer, Term, interleaved
 from plait._src.engine.backends.cpu.tiles import Tiles
 
 
@@ -48,20 +48,10 @@ def write_pack_transposed(tiles: Tiles) -> None:
         columns = [source + (j + lane).at_most(width - 1) * stride for lane in range(lanes)]
         with code.loop(0, depth, lanes) as k:
             mask = code.first_lanes(depth - k, lanes)
-            block = _transposed([(column + k).load(lanes, mask) for column in columns])
+            block = interleaved([(column + k).load(lanes, mask) for column in columns])
             # Rows past the last land on it, and it is written after them.
             for lane in reversed(range(lanes)):
                 (into + (k + lane).at_most(depth - 1) * row_width).store(block[lane])
-
-
-def _transposed(vectors: list[Term]) -> list[Term]:
-    """Transpose a square of vectors, by interleaving its halves once for each bit of the size."""
-    size = len(vectors)
-    half = size // 2
-    picks = [[start + lane // 2 + size * (lane % 2) for lane in range(size)] for start in (0, half)]
-    for _ in range(size.bit_length() - 1):
-        vectors = [vectors[n].shuffle(vectors[n + half], pick) for n in range(half) for pick in picks]
-    return vectors
 
 
 def write_pack_strips(tiles: Tiles) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
-from plait._src.engine.backends.cpu.assembly import Integer, Pointer, Term
+from plait._src.engine.backends.cpu.assembly import Integer, Pointer, Term, interleaved
 from plait._src.engine.backends.cpu.sweeps.place import Place
 from plait._src.engine.backends.cpu.vector_math import apply_function, cast
 from plait._src.engine.compiler.buffers import Access
@@ -112,10 +112,7 @@ def _copy_in(square: _Square, runs: list[Pointer]) -> None:
 def _copy_out(store: Store, square: _Square, runs: list[Pointer]) -> None:
     width, padded = len(runs), square.padded
     vectors = [address.load(width) for address in square.vectors]
-    vectors += vectors[-1:] * (padded - square.count)
-    for _ in range(padded.bit_length() - 1):
-        pairs = zip(vectors[: padded // 2], vectors[padded // 2 :], strict=True)
-        vectors = [_interleaved(a, b, start) for a, b in pairs for start in (0, width // 2)]
+    vectors = interleaved(vectors + vectors[-1:] * (padded - square.count))
     pieces = [x.shuffle(x, range(start, start + padded)) for x in vectors for start in range(0, width, padded)]
     pieces = [_combined(store, piece, square, run) for piece, run in zip(pieces, runs, strict=True)]
     # From the last lane down, so that one in use overwrites those that share its place.
@@ -150,7 +147,3 @@ def _pairs(vectors: list[Term]) -> list[tuple[Term, Term]]:
 
 def _every_other(a: Term, b: Term, start: int) -> Term:
     return a.shuffle(b, range(start, 2 * a.lanes, 2))
-
-
-def _interleaved(a: Term, b: Term, start: int) -> Term:
-    return a.shuffle(b, [start + n // 2 + n % 2 * a.lanes for n in range(a.lanes)])
