@@ -135,9 +135,8 @@ class Planner:
 
     def _is_one_long_vector(self, batch: int) -> bool:
         """So many sequences of single numbers are best read a whole step at a time."""
-        return batch > _MOST_SINGLE_NUMBERS and all(
-            x.ndim < 2 for x in self._examples([*self._wiring.frames, *self._wiring.feedback])
-        )
+        examples = self._examples([*self._wiring.frames, *self._wiring.feedback])
+        return batch > _MOST_SINGLE_NUMBERS and all(x.ndim < 2 for x in examples)
 
     def _fixing_line(self, batch: int | None) -> Location:
         """Where the cell likely fixed the size of the batch: at its first use of another tensor of that size."""

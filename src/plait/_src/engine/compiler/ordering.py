@@ -8,10 +8,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Generic, TypeVar
 
-from plait._src.engine.compiler.buffers import Buffer
 from plait._src.engine.compiler.fusion import KernelDraft, is_small
 from plait._src.engine.compiler.options import Options
-from plait._src.engine.compiler.schedule import Schedule, Step, tasks_of
+from plait._src.engine.compiler.schedule import Schedule, Step, tasks_of, users_of_buffers
 from plait._src.engine.compiler.sweeps.sweep import Sweep
 from plait._src.engine.compiler.tasks import Clear, Loop, Statement, Task, Verify
 from plait._src.engine.ir.loops import plan_loop
@@ -76,13 +75,7 @@ class _Orderer:
         self.tasks = list(schedule.tasks())
         self.position = {task: position for position, task in enumerate(self.tasks)}
         self.error_words = {task.operands[1].buffer for task in self.tasks if isinstance(task, Verify)}
-        self.writers: defaultdict[Buffer, list[Task]] = defaultdict(list)
-        self.readers: defaultdict[Buffer, list[Task]] = defaultdict(list)
-        for task in self.tasks:
-            for access in task.writes:
-                self.writers[access.buffer].append(task)
-            for access in task.reads:
-                self.readers[access.buffer].append(task)
+        self.writers, self.readers = users_of_buffers(self.tasks)
 
     def _needs(self, task: Task) -> list[Task]:
         needed = [writer for access in task.reads for writer in self.writers[access.buffer]]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -10,6 +11,7 @@ from plait._src.engine.compiler.buffers import Buffer
 from plait._src.engine.compiler.tasks import Loop, Task, buffers_of
 
 Step: TypeAlias = Task | Loop
+Users: TypeAlias = defaultdict[Buffer, list[Task]]
 
 
 @dataclass(eq=False)
@@ -35,3 +37,15 @@ class Schedule:
 
 def tasks_of(step: Step) -> list[Task]:
     return list(step.body) if isinstance(step, Loop) else [step]
+
+
+def users_of_buffers(tasks: Iterable[Task]) -> tuple[Users, Users]:
+    """The writers and the readers."""
+    writers: Users = defaultdict(list)
+    readers: Users = defaultdict(list)
+    for task in tasks:
+        for access in task.writes:
+            writers[access.buffer].append(task)
+        for access in task.reads:
+            readers[access.buffer].append(task)
+    return writers, readers

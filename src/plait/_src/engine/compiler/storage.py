@@ -31,9 +31,8 @@ def _reads_last_step(reader: Task, access: Access, loop: Step) -> bool:
     """No later step takes the place of a sequence that has ended, so its last one is still there after the loop."""
     if not (isinstance(loop, Loop) and loop.going is None and isinstance(reader, Kernel)):
         return False
-    return access.space == access.buffer.type.space and access.path == (
-        Frame(loop.space, -1 if loop.direction > 0 else 0),
-    )
+    last = Frame(loop.space, -1 if loop.direction > 0 else 0)
+    return access.space == access.buffer.type.space and access.path == (last,)
 
 
 def shrink_buffers(schedule: Schedule) -> None:

@@ -33,9 +33,8 @@ class LinearLoop:
         self.members = [number for number in members if number not in carries]
         self.states = {carries.get(shift, shift): shift for shift in shifts}
         self.direction = shift_of(program[shifts[0]].primitive)
-        self.is_elementwise = len({program[number].type.shape for number in members}) == 1 and all(
-            isinstance(program[number].primitive, Map) for number in members if number not in shifts
-        )
+        are_maps = all(isinstance(program[x].primitive, Map) for x in members if x not in shifts)
+        self.is_elementwise = are_maps and len({program[x].type.shape for x in members}) == 1
 
     @property
     def bases(self) -> int:
@@ -57,11 +56,11 @@ class LinearLoop:
                 return False
             if isinstance(carried_rows(program, state), Within):
                 return False
-        are_small = all(
-            is_arithmetic(program, x) and typical(program[x].type.size) <= _LARGEST_VALUE for x in self.inside
-        )
-        are_real = all(program[x].type.dtype.kind == "f" for x in self.inside)
-        return are_small and are_real and self.bases <= _MOST_BASES and all(map(self._is_linear, self.members))
+        types = [program[x].type for x in self.inside]
+        if not all(typical(type.size) <= _LARGEST_VALUE and type.dtype.kind == "f" for type in types):
+            return False
+        are_arithmetic = all(is_arithmetic(program, x) for x in self.inside)
+        return are_arithmetic and self.bases <= _MOST_BASES and all(map(self._is_linear, self.members))
 
     def _is_linear(self, number: int) -> bool:
         node = self.program[number]
@@ -150,12 +149,10 @@ def _ends_of_stretches(loop: LinearLoop, copy: Copier, starts: Sequence[Value], 
         if number in values:
             continue
         node = program[number]
-        keeps_others = with_inputs or node.primitive in (Map("mul"), Map("div"))
         others = {x: copy[x].cast(FLOAT64) for x in node.operands if x not in loop.inside}
-        operands = [
-            values[x] if x in values else others[x] if keeps_others else others[x].full(0) for x in node.operands
-        ]
-        values[number] = build.apply(node.primitive, *operands)
+        if not with_inputs and node.primitive not in (Map("mul"), Map("div")):
+            others = {x: value.full(0) for x, value in others.items()}
+        values[number] = build.apply(node.primitive, *(others.get(x) or values[x] for x in node.operands))
     for declared, shift in zip(new, loop.states.values(), strict=True):
         build.define(declared, values[program.operands(shift)[0]])
     return [x.gather_rows(Entrance(loop.space, -loop.direction)) for x in new]

@@ -73,8 +73,8 @@ def _late_reads(program: Program, region: set[int], large: int, stages: list[int
 
 def _reads_worth_recomputing(program: Program, members: list[int], late: Set[int]) -> list[tuple[int, int]]:
     """The late reads of a wide element-wise loop, if all that it needs will be at hand. Saving would be slower."""
-    first = program[members[0]]
-    if program.cycle_of[members[0]] is None or members[0] in late or _size(program, members[0]) < _FEWEST_ELEMENTS:
+    first, width = program[members[0]], _size(program, members[0])
+    if program.cycle_of[members[0]] is None or members[0] in late or width < _FEWEST_ELEMENTS:
         return []
     for number in members:
         node = program[number]
@@ -84,9 +84,7 @@ def _reads_worth_recomputing(program: Program, members: list[int], late: Set[int
     for number in operands:
         while program[number].primitive.has(Trait.FREE) and program.operands(number):
             number = program.operands(number)[0]
-        is_small = program[number].type.space != first.type.space or _size(program, number) * _LEAST_EXPANSION <= _size(
-            program, members[0]
-        )
+        is_small = program[number].type.space != first.type.space or _size(program, number) * _LEAST_EXPANSION <= width
         is_saved = isinstance(program[number].primitive, Input) or not late.isdisjoint(program.readers[number])
         if not (is_small or is_saved or _is_same_at_every_step(program, number)):
             return []
@@ -160,10 +158,8 @@ def _is_worth_recomputing(program: Program, region: set[int], large: int) -> boo
         return False
     crossing = set(program.roots) & region
     for number in region:
-        outside = [x for x in program.operands(number) if x not in region]
-        crossing.update(
-            x for x in outside if program[x].type.space.is_sequence and not _is_same_at_every_step(program, x)
-        )
+        outside = [x for x in program.operands(number) if x not in region and program[x].type.space.is_sequence]
+        crossing.update(x for x in outside if not _is_same_at_every_step(program, x))
         for reader in program.readers[number]:
             if reader not in region and not _leaves_once(program, reader):
                 is_smaller = is_arithmetic(program, reader) and _size(program, reader) < _size(program, number)
@@ -172,10 +168,10 @@ def _is_worth_recomputing(program: Program, region: set[int], large: int) -> boo
 
 
 def _leaves_once(program: Program, reader: int) -> bool:
-    primitive = program[reader].primitive
-    return isinstance(primitive, ReduceRows) or (
-        isinstance(primitive, GatherRows) and isinstance(primitive.rows, Frame)
-    )
+    match program[reader].primitive:
+        case ReduceRows() | GatherRows(Frame()):
+            return True
+    return False
 
 
 def _stages(program: Program, region: set[int], late: Set[int]) -> list[int]:

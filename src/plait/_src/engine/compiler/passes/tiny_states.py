@@ -23,7 +23,7 @@ _LARGEST_VALUE = 1024
 _LARGEST_SYSTEM = 8
 _MOST_NODES = 400
 
-# In cycles, measured on a Zen 5. They only need to be right where the two ways differ by much.
+# Estimates in cycles. They only need to be right where the two ways differ by much.
 _PRODUCT_ROW, _OWN_PRODUCT, _SOLVE, _SUM = 50, 200, 600, 80
 _MOVE = 2
 
@@ -76,9 +76,8 @@ def _cost(program: Program, number: int, lanes: int) -> StepCost:
     vectors = size // width * math.ceil(width / lanes)
     match node.primitive:
         case Product():
-            return StepCost(
-                vectors * depth / 2 + _PRODUCT_ROW * math.sqrt(size // width), size * (depth / 2 + 2 * _MOVE)
-            )
+            alone = vectors * depth / 2 + _PRODUCT_ROW * math.sqrt(size // width)
+            return StepCost(alone, size * (depth / 2 + 2 * _MOVE))
         case RowProduct():
             return StepCost(vectors * depth + _OWN_PRODUCT, size * (depth / 2 + 2 * _MOVE))
         case Solve():

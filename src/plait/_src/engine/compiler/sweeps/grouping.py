@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,7 +9,7 @@ from typing import NamedTuple
 from plait._src.engine.compiler.buffers import Buffer
 from plait._src.engine.compiler.expressions import Load, Position, subexpressions
 from plait._src.engine.compiler.options import Options
-from plait._src.engine.compiler.schedule import Schedule
+from plait._src.engine.compiler.schedule import Schedule, users_of_buffers
 from plait._src.engine.compiler.sweeps.assembling import Group, assemble
 from plait._src.engine.compiler.sweeps.order import carry_of, order_statements
 from plait._src.engine.compiler.sweeps.slicing import Slicing, find_slicing, numbers
@@ -81,13 +80,7 @@ class _Grouper:
     def __init__(self, schedule: Schedule, options: Options, threads: int, machine: Machine) -> None:
         self.schedule, self.options, self.threads, self.machine = schedule, options, threads, machine
         self.tasks = list(schedule.tasks())
-        self.writers: defaultdict[Buffer, list[Task]] = defaultdict(list)
-        self.readers: defaultdict[Buffer, list[Task]] = defaultdict(list)
-        for task in self.tasks:
-            for access in task.writes:
-                self.writers[access.buffer].append(task)
-            for access in task.reads:
-                self.readers[access.buffer].append(task)
+        self.writers, self.readers = users_of_buffers(self.tasks)
         self.components = components(self.tasks, self._needs)
         self.free: dict[Task, list[Statement]] = {}
         """For each statement that may still join a sweep, those that would have to come with it."""

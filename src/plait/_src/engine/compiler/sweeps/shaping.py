@@ -192,7 +192,5 @@ def _across_rows(statement: Statement, width: int) -> Statement:
     def on_leaf(item: Expression) -> Expression | None:
         return Load(along_rows(item.access)) if isinstance(item, Load) else None
 
-    store = statement.store
-    return replace(
-        statement, store=replace(store, target=along_rows(store.target), value=substituted(store.value, on_leaf))
-    )
+    store = replace(statement.store, target=along_rows(statement.store.target))
+    return replace(statement, store=replace(store, value=substituted(store.value, on_leaf)))

@@ -151,9 +151,8 @@ class _LaneWriter:
             case Literal(fill):
                 return code.term(fill.value, vector_type(element, self.width))
             case Position(offset, strides):
-                first = (
-                    self.place.slice_offset(offset, numbers(strides)) + self._moved(strides) + _offset(strides, index)
-                )
+                first = self.place.slice_offset(offset, numbers(strides)) + self._moved(strides)
+                first = first + _offset(strides, index)
                 steps = code.vector(INT, [lane * numbers(strides)[-1] for lane in range(self.width)])
                 return cast(code.term(first).splat(self.width) + steps, element)
             case Entry():

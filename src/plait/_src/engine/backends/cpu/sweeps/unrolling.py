@@ -12,6 +12,7 @@ from plait._src.engine.ir.primitives.functions import FUNCTIONS
 from plait._src.engine.ir.sizes import Shape
 
 _MOST_INSTRUCTIONS = 160
+_LARGEST_FACTOR, _LARGEST_BLOCK = 16, 64
 _LATENCY = 4
 _SUMS_IN_FLIGHT = 8
 """So many independent sums keep two multipliers busy."""
@@ -50,11 +51,7 @@ def is_product(store: Store) -> bool:
 def choose_blocking(nest: Nest, axes: dict[int, int], registers: int) -> Blocking:
     """`axes` has the extent of each axis that needs a loop or unrolling."""
     varies = dependence(nest, axes)
-    costs = [
-        (varies[x], FUNCTIONS[x.function].cost if x.function in FUNCTIONS else 1)
-        for x in varies
-        if isinstance(x, Apply)
-    ]
+    costs = [(varies[x], _cost(x)) for x in varies if isinstance(x, Apply)]
     loads = [varies[x] for x in varies if isinstance(x, Load)]
     targets = [(moving_axes(store.target.strides, axes), store) for store in nest.stores]
 
@@ -78,22 +75,28 @@ def choose_blocking(nest: Nest, axes: dict[int, int], registers: int) -> Blockin
                 memory += sums * (3 if is_revisited else 2)
                 held += sums * (sums < block)
         shared = sorted(count(along) for along in loads if count(along) < block)
-        if block > 1 and (
-            arithmetic + memory > _MOST_INSTRUCTIONS or held + sum(shared[:-1]) > registers - _SPARE_REGISTERS
-        ):
+        spills = held + sum(shared[:-1]) > registers - _SPARE_REGISTERS
+        if block > 1 and (spills or arithmetic + memory > _MOST_INSTRUCTIONS):
             return math.inf
+        # Of two that are equally fast, the smaller compiles sooner.
         return (max(arithmetic / 2, memory / 2, waiting) + bool(blocking.loops)) / block * (1 + block / 500)
 
     return min(_blockings(axes, [along for along, _ in targets]), key=cycles)
 
 
+def _cost(item: Apply) -> int:
+    return FUNCTIONS[item.function].cost if item.function in FUNCTIONS else 1
+
+
+def _divisors(extent: int) -> list[int]:
+    return [n for n in range(1, _LARGEST_FACTOR + 1) if extent % n == 0]
+
+
 def _blockings(axes: dict[int, int], targets: list[frozenset[int]]) -> list[Blocking]:
     found, unrolled = [], list(axes)[-3:]
-    options = [
-        [n for n in range(1, 17) if extent % n == 0] if axis in unrolled else [1] for axis, extent in axes.items()
-    ]
+    options = [_divisors(extent) if axis in unrolled else [1] for axis, extent in axes.items()]
     for chosen in itertools.product(*options):
-        if math.prod(chosen) > 64:
+        if math.prod(chosen) > _LARGEST_BLOCK:
             continue
         factors = dict(zip(axes, chosen, strict=True))
         # An axis that is summed over goes inside, where its sums can stay in registers.

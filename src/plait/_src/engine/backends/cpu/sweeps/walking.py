@@ -58,10 +58,8 @@ class _Walker:
         """Loops over this thread's slices. All the work is laid end to end, and each thread takes an equal piece."""
         sweep, place, code, routine = self.sweep, self.place, self.code, self.routine
         if sweep.lanes is Lanes.STRETCHES:
-            count, lengths = (
-                routine.size(stretches_of(sweep.space).rows),
-                routine.memory(RankedStretches(sweep.space, Fact.LENGTH)),
-            )
+            count = routine.size(stretches_of(sweep.space).rows)
+            lengths = routine.memory(RankedStretches(sweep.space, Fact.LENGTH))
         else:
             count, lengths = routine.size(BATCH.rows), routine.memory(RankedLengths(sweep.space))
         shares = code.term(routine.size(sweep.extra_shares + 1))
