@@ -1,6 +1,8 @@
 """Time `plait nnet3-compute` beside Kaldi's, on one thread, with the same model and ten minutes of features.
 
-    python benchmarks/nnet3.py final.mdl --kaldi /path/to/nnet3-compute
+    python benchmarks/nnet3.py [final.mdl] --kaldi /path/to/nnet3-compute
+
+Without a model it makes a TDNN-F with random weights, in the usual sizes of a small recogniser.
 
 Each measurement is a whole process, from its start until its archive of outputs is written. Plait's kernel cache is
 warm. The outputs must agree to 1e-3 of their largest magnitude. Needs Linux or macOS, and Plait's `kaldi` extra.
@@ -22,6 +24,32 @@ CASES = {
     "utterances, online i-vectors": (500, True),
 }
 """The mean frames of an utterance, and whether the i-vector changes within it."""
+
+
+def write_model(path):
+    from plait import kaldi
+
+    lines = ["input-node name=input dim=40", "input-node name=ivector dim=100"]
+
+    def add(name, component, source):
+        lines.append(f"component name={name} type={component}")
+        lines.append(f"component-node name={name} component={name} input={source}")
+        return name
+
+    def rectified(name, source):
+        relu = add(f"{name}.relu", "RectifiedLinearComponent dim=1024", source)
+        return add(f"{name}.norm", "NormalizeComponent dim=1024", relu)
+
+    window = "Append(Offset(input, -1), input, Offset(input, 1), ReplaceIndex(ivector, t, 0))"
+    last = rectified("first", add("first", "AffineComponent input-dim=220 output-dim=1024", window))
+    for n, reach in enumerate([1] * 3 + [3] * 8):
+        down = f"TdnnComponent input-dim=1024 output-dim=128 use-bias=false time-offsets=-{reach},0"
+        up = f"TdnnComponent input-dim=128 output-dim=1024 time-offsets=0,{reach}"
+        new = rectified(f"layer{n}", add(f"layer{n}.up", up, add(f"layer{n}.down", down, last)))
+        last = add(f"layer{n}", "NoOpComponent dim=1024", f"Sum(Scale(0.66, {last}), {new})")
+    narrow = add("narrow", "LinearComponent input-dim=1024 output-dim=192", last)
+    scores = add("scores", "AffineComponent input-dim=192 output-dim=2048", narrow)
+    kaldi.from_config("\n".join([*lines, f"output-node name=output input={scores}"])).save(path)
 
 
 def write_inputs(model, folder, mean_length, is_online):
@@ -121,11 +149,19 @@ def main():
     if sys.argv[1:2] == ["--call"]:
         return globals()[sys.argv[2]](*sys.argv[3:])
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("model")
+    parser.add_argument("model", nargs="?")
     parser.add_argument("--kaldi", default="nnet3-compute", help="Kaldi's program")
     parser.add_argument("--frame-subsampling-factor", type=int, default=3)
     parser.add_argument("--repeats", type=int, default=3, help="the fastest counts")
     options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        if options.model is None:
+            options.model = f"{folder}/tdnnf.raw"
+            apart(write_model, options.model)
+        report(options)
+
+
+def report(options):
     for name, case in CASES.items():
         with tempfile.TemporaryDirectory() as folder:
             print(f"{name}: {compare(options, Path(folder), *case)}", flush=True)

@@ -25,7 +25,7 @@ def benchmarks(options):
         "distributed": [],
         "ctf": cntk,
         "cdssm": cntk and [options.cntk],
-        "nnet3": options.kaldi and [options.kaldi[1], "--kaldi", options.kaldi[0]],
+        "nnet3": options.kaldi and ["--kaldi", options.kaldi],
     }
 
 
@@ -45,7 +45,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", metavar="BENCHMARK", help="default: all")
     parser.add_argument("--cntk", metavar="PYTHON", help="a Python that has the real CNTK 2.7")
-    parser.add_argument("--kaldi", nargs=2, metavar=("NNET3_COMPUTE", "MODEL"), help="Kaldi's program, and a model")
+    parser.add_argument("--kaldi", metavar="NNET3_COMPUTE", help="Kaldi's program")
     parser.add_argument(
         "--out", type=Path, default=Path("benchmark-results"), help="a folder for outputs and the chart"
     )
