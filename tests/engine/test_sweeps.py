@@ -1,5 +1,6 @@
 """Loops with large, tiny or linear states: what they keep in memory, and their results at the edges."""
 
+import ctypes
 import math
 
 import numpy as np
@@ -7,7 +8,8 @@ import pytest
 import scipy.signal
 
 import plait as P
-from plait._src.engine.backends.cpu import runner
+from plait._src.engine.backends.cpu import jit, runner
+from plait._src.engine.backends.cpu.assembly import INT, POINTER, Module, Pointer
 from plait._src.engine.backends.cpu.target import host_target
 from plait._src.engine.compiler import variants
 from plait._src.engine.compiler.memory import MemoryPlan
@@ -200,3 +202,16 @@ def test_a_batch_without_frames_has_gradients_of_zero(cell, shape, lengths):
     network = gradient(projected(Network(0, program, geometry, inputs, set())))
     for got, want in zip(run(network, "cpu", Options()), run(network), strict=True):
         np.testing.assert_array_equal(got, want, strict=True)
+
+
+def test_a_routine_may_spill_more_than_a_page_of_its_stack():
+    """On Windows such a routine calls the system's probe, which the linker must find."""
+    code = Module().function("fill", [POINTER, INT], exported=True)
+    result, (_, count) = Pointer(code.parameters[0], INT), code.parameters
+    room = Pointer(code.at_entry(POINTER, "alloca [4096 x i64]"), INT)
+    with code.loop(0, count) as n:
+        room[n] = n * n
+    result[0] = room[count - 1]
+    found = np.zeros(1, np.int64)
+    ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(jit.link(code.module)["fill"])(found.ctypes.data, 4096)
+    assert found[0] == 4095**2
