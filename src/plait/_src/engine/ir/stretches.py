@@ -8,7 +8,7 @@ import numpy as np
 
 from plait._src.engine.ir.axis_rules import Sliced
 from plait._src.engine.ir.geometry import Geometry
-from plait._src.engine.ir.tables import RowMap
+from plait._src.engine.ir.tables import FromAxis, OverAxis, RowMap
 from plait._src.engine.ir.types import Array, Space
 from plait._src.engine.ir.value import Value
 
@@ -21,18 +21,12 @@ def stretches_of(axis: Space) -> Space:
 
 
 @dataclass(frozen=True)
-class StretchOf(RowMap):
+class StretchOf(OverAxis, RowMap):
     """The stretch that each frame is in."""
-
-    axis: Space
 
     @property
     def source(self) -> Space:
         return stretches_of(self.axis)
-
-    @property
-    def target(self) -> Space:
-        return self.axis
 
     @property
     def is_total(self) -> bool:
@@ -50,15 +44,10 @@ class StretchOf(RowMap):
 
 
 @dataclass(frozen=True)
-class Entrance(RowMap):
+class Entrance(FromAxis):
     """The frame at which a loop in this direction enters each stretch."""
 
-    axis: Space
     direction: int
-
-    @property
-    def source(self) -> Space:
-        return self.axis
 
     @property
     def target(self) -> Space:
@@ -80,18 +69,13 @@ class Entrance(RowMap):
 
 
 @dataclass(frozen=True)
-class Within(RowMap):
+class Within(OverAxis, RowMap):
     """The frame `steps` earlier in the same stretch."""
 
-    axis: Space
     steps: int
 
     @property
     def source(self) -> Space:
-        return self.axis
-
-    @property
-    def target(self) -> Space:
         return self.axis
 
     def build(self, geometry: Geometry) -> Array:

@@ -41,7 +41,7 @@ class RowMap(RowTable):
 
 
 @dataclass(frozen=True)
-class _OverAxis(RowTable):
+class OverAxis(RowTable):
     axis: Space
 
     @property
@@ -50,7 +50,7 @@ class _OverAxis(RowTable):
 
 
 @dataclass(frozen=True)
-class Time(_OverAxis):
+class Time(OverAxis):
     """Each frame's step."""
 
     def build(self, geometry: Geometry) -> Array:
@@ -61,7 +61,7 @@ class Time(_OverAxis):
 
 
 @dataclass(frozen=True)
-class Counting(_OverAxis):
+class Counting(OverAxis):
     """Each row's own number."""
 
     def build(self, geometry: Geometry) -> Array:
@@ -72,7 +72,7 @@ class Counting(_OverAxis):
 
 
 @dataclass(frozen=True)
-class Shifted(_OverAxis, RowMap):
+class Shifted(OverAxis, RowMap):
     """The frame `steps` earlier in the same sequence."""
 
     steps: int
@@ -93,7 +93,7 @@ class Shifted(_OverAxis, RowMap):
 
 
 @dataclass(frozen=True)
-class Owner(_OverAxis, RowMap):
+class Owner(OverAxis, RowMap):
     """The batch row of each frame's sequence."""
 
     @property
@@ -115,7 +115,7 @@ class Owner(_OverAxis, RowMap):
 
 
 @dataclass(frozen=True)
-class Origin(_OverAxis, RowMap):
+class Origin(OverAxis, RowMap):
     """For each frame of a derived axis, the parent's frame that it came from."""
 
     @property
@@ -139,7 +139,7 @@ class Origin(_OverAxis, RowMap):
 
 
 @dataclass(frozen=True)
-class Aligned(_OverAxis, RowMap):
+class Aligned(OverAxis, RowMap):
     """The same frame on another axis, whose lengths must turn out to be equal."""
 
     other: Space
@@ -171,7 +171,7 @@ class Aligned(_OverAxis, RowMap):
 
 
 @dataclass(frozen=True)
-class _FromAxis(RowMap):
+class FromAxis(RowMap):
     axis: Space
 
     @property
@@ -180,7 +180,7 @@ class _FromAxis(RowMap):
 
 
 @dataclass(frozen=True)
-class Frame(_FromAxis):
+class Frame(FromAxis):
     """One frame of each sequence. A negative step counts from the end."""
 
     step: int
@@ -198,7 +198,7 @@ class Frame(_FromAxis):
 
 
 @dataclass(frozen=True)
-class Padded(_FromAxis):
+class Padded(FromAxis):
     """The frames of each sequence in turn, padded to the longest."""
 
     @property
@@ -214,7 +214,7 @@ class Padded(_FromAxis):
 
 
 @dataclass(frozen=True)
-class Supplied(_OverAxis, RowMap):
+class Supplied(OverAxis, RowMap):
     """A map that follows from no lengths. Whoever makes a call's geometry gives it, and answers for its range."""
 
     other: Space

@@ -12,7 +12,7 @@ from plait._src.engine.compiler.options import Options
 from plait._src.engine.compiler.schedule import Schedule, users_of_buffers
 from plait._src.engine.compiler.sweeps.assembling import Group, assemble
 from plait._src.engine.compiler.sweeps.order import carry_of, order_statements
-from plait._src.engine.compiler.sweeps.slicing import Slicing, find_slicing, numbers
+from plait._src.engine.compiler.sweeps.slicing import Slicing, find_slicing, joining_buffers, numbers
 from plait._src.engine.compiler.sweeps.sweep import Lanes
 from plait._src.engine.compiler.tasks import Statement, Task
 from plait._src.engine.ir.sizes import typical, volume
@@ -217,8 +217,7 @@ class _Grouper:
         return list(larger)
 
     def _missing_writers(self, members: dict[Statement, None]) -> list[Task]:
-        joining = {x.store.target.buffer for x in members} & {access.buffer for x in members for access in x.reads}
-        return [x for buffer in joining for x in self.writers[buffer] if x not in members]
+        return [x for buffer in joining_buffers(members) for x in self.writers[buffer] if x not in members]
 
     def _gains(self, newcomers: list[Statement], members: list[Statement], shared: int) -> bool:
         """A statement that shares more with another loop, or writes a part of its buffer, is left for that one."""

@@ -12,6 +12,7 @@ from plait._src.engine.compiler.sweeps.slicing import (
     Slicing,
     Stride,
     find_slicing,
+    joining_buffers,
     numbers,
     on_axes,
     with_axis_at,
@@ -127,8 +128,7 @@ class Shaped:
 
 def shape_statements(statements: list[Statement], lanes: Lanes, slicing: Slicing | None, width: int) -> Shaped:
     shaped = Shaped(statements, lanes, 1 if lanes is Lanes.ANY else width, has_idle_lanes=lanes.are_rows)
-    read = {access.buffer for x in statements for access in x.reads}
-    joining = [buffer for buffer in dict.fromkeys(x.store.target.buffer for x in statements) if buffer in read]
+    joining = joining_buffers(statements)
     if slicing:
         _slice(shaped, slicing, joining)
     elif lanes.are_rows:

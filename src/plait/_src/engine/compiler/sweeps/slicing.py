@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -43,9 +43,15 @@ class Slicing:
         return [x for x, stride in self.statements.items() if stride.of(x.store.target.strides) == 0]
 
 
+def joining_buffers(statements: Collection[Statement]) -> list[Buffer]:
+    """Those that one of the statements writes and one reads."""
+    read = {access.buffer for x in statements for access in x.reads}
+    return [buffer for buffer in dict.fromkeys(x.store.target.buffer for x in statements) if buffer in read]
+
+
 def find_slicing(statements: Sequence[Statement], first: Statement, axis: int) -> Slicing | None:
     """Follow one axis of a statement through the buffers to all the others. None if it meets itself anywhere."""
-    joining = {x.store.target.buffer for x in statements} & {access.buffer for x in statements for access in x.reads}
+    joining = set(joining_buffers(statements))
     users: defaultdict[Buffer, list[tuple[Statement, Access]]] = defaultdict(list)
     for statement in statements:
         for access in (*statement.reads, *statement.writes):
