@@ -109,7 +109,7 @@ class Loop:
                 arguments[node] = self._input(position, node)
                 if node in successors:
                     declared[node] = build.declare(arguments[node].type.with_space(_TIME))
-                    is_later = build.fill(1, declared[node].type.with_shape(())).shift(direction)
+                    is_later = declared[node].has_frame(direction)
                     arguments[node] = is_later.select(declared[node].shift(direction), arguments[node])
         found = lower(self._trace.graph, arguments, roots, context, asserting=True)
         values = dict(zip(roots, found, strict=True))

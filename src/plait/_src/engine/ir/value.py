@@ -169,6 +169,10 @@ class Value:
         """The value `steps` frames earlier, and zero outside the sequence."""
         return self.gather_rows(Shifted(self.space, steps)) if steps else self
 
+    def has_frame(self, steps: int) -> Value:
+        """A scalar that is 1 where `shift(steps)` finds a frame, and 0 elsewhere."""
+        return self.build.fill(1, self.type.with_shape(())).shift(steps)
+
     def gather_rows(self, rows: RowMap) -> Value:
         return self.apply(GatherRows(rows))
 

@@ -60,7 +60,7 @@ def _with_start(copy: Copier, number: int) -> Value | None:
         if (steps := shift_of(program[shift].primitive)) == _entering_steps(program[seed].primitive):
             terms.remove(shift)
             terms.remove(seed)
-            has_frame = copy.build.fill(1, program[shift].type.with_shape(())).shift(steps)
+            has_frame = copy[shift].has_frame(steps)
             return add_all([*(copy[x] for x in terms), has_frame.select(copy[shift], copy[program.operands(seed)[0]])])
     return None
 

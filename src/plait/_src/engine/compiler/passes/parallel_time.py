@@ -116,7 +116,7 @@ def _true_starts(loop: LinearLoop, copy: Copier) -> list[Value]:
         start = end.shift(loop.direction)
         if state != shift:
             initial = copy[program.operands(state)[2]].gather_rows(Entrance(loop.space, loop.direction))
-            is_later = build.fill(1, end.type.with_shape(())).shift(loop.direction)
+            is_later = end.has_frame(loop.direction)
             start = is_later.select(start, initial.cast(FLOAT64))
         starts.append(start)
     terms = [_ends_of_stretches(loop, copy, zeros, with_inputs=True)]

@@ -217,7 +217,7 @@ class _Recomputer:
         value = copy.build.apply(node.primitive, *operands)
         if number in self._copied and (steps := shift_of(node.primitive)) and not self._is_carried(number):
             # As a carry the state is a value of its own, from which checkpoints can be taken.
-            return copy.build.fill(1, node.type.with_shape(())).shift(steps).select(value, 0)
+            return value.has_frame(steps).select(value, 0)
         return value
 
     def _is_carried(self, shift: int) -> bool:

@@ -27,7 +27,6 @@ from plait._src.model.graph.promotion import Keeps
 from plait._src.model.graph.variable import Variable
 from plait._src.model.ops.pairing import is_one_id, marks_of_ids
 from plait._src.model.ops.recurrent.rules import MinibatchScalar, as_vectors, count_classes, likeliest
-from plait._src.model.ops.sequence.delays import has_frame
 from plait._src.model.ops.sequence.padding import padded
 from plait._src.model.ops.sequence.reductions import over_time
 from plait._src.model.ops.sequence.rules import expect_sequence
@@ -70,7 +69,7 @@ class _Transcript:
 
 def _log_likelihood(transcript: _Transcript, at_blank: Value, at_token: Value, may_skip: Value) -> Value:
     """Place j has two states: in the blank before token j, and in token j. `at_*` are what a frame adds there."""
-    build, continues = at_token.build, has_frame(at_token, 1)
+    build, continues = at_token.build, at_token.has_frame(1)
     blank, token = build.declare(at_token.type), build.declare(at_token.type)
     start = transcript.places.map("equal", 0).select(0, _NEVER)
     was_blank, was_token = continues.select(blank.shift(1), start), continues.select(token.shift(1), _NEVER)
@@ -140,7 +139,7 @@ class ForwardBackward(MinibatchScalar):
         deadlines = transcript.next_starts(frames) + self.delay_constraint
         for_tokens = deadlines - transcript.tokens.map("equal", self.blank)
         # CNTK counts the closing blank's deadline from the start, but spares the last frame. Its models expect that.
-        closing = has_frame(steps, -1).select(self.delay_constraint - 1, frames) if self.delay_constraint else frames
+        closing = steps.has_frame(-1).select(self.delay_constraint - 1, frames) if self.delay_constraint else frames
         for_blanks = transcript.places.map("less", transcript.count).select(deadlines - 1, closing)
         return (
             steps.map("greater", for_blanks).select(_NEVER, at_blank),

@@ -22,11 +22,6 @@ from plait._src.model.ops.leaves import alias
 from plait._src.model.ops.sequence.rules import expect_sequence
 
 
-def has_frame(x: Value, steps: int) -> Value:
-    """1 at the frames of `x` that have another `steps` frames before them, and 0 at the rest."""
-    return x.build.fill(1, x.type.with_shape(())).shift(steps)
-
-
 @dataclass(frozen=True)
 class Delay(Operation):
     """The first operand `steps` frames earlier (later, if negative), and the second outside the sequence."""
@@ -71,7 +66,7 @@ class Delay(Operation):
             initial = is_continued.select(frame, initial)
         if initial.constant == 0:
             return x.shift(self.steps).broadcast_to(common_shape([x.shape, initial.shape]))
-        return has_frame(x, self.steps).select(x.shift(self.steps), initial)
+        return x.has_frame(self.steps).select(x.shift(self.steps), initial)
 
 
 @dataclass(frozen=True)
@@ -105,7 +100,7 @@ class IsBoundary(Operation):
     def lower(self, context: Lowering, *operands: Value) -> Value:
         x, steps = operands[0], 1 if self.first else -1
         carried = context.carried(x.build.fill(0, x.type.with_shape(())), steps)
-        return 1 - has_frame(x, steps) - (carried[0] if carried else 0)
+        return 1 - x.has_frame(steps) - (carried[0] if carried else 0)
 
 
 @dataclass(frozen=True)
