@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import plait as P
-from plait._src.base.files import replacing
+from plait._src.base.outputs import replacing
 from plait._src.formats import dictionary as D
 
 SAMPLE = {

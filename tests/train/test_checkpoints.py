@@ -9,6 +9,7 @@ from train.record import LEARNERS, Regression, numbers
 
 import plait as P
 from plait._src.formats.dictionary import read_dictionary, write_dictionary
+from support.failures import check_all_or_nothing
 
 DATA = Path(__file__).parent / "data"
 RECORDED = json.loads((DATA / "learners.json").read_text())
@@ -96,37 +97,22 @@ def test_writes_what_cntk_writes(name, tmp_path):
     assert ours == theirs
 
 
-@pytest.mark.parametrize("moment", range(5))
-def test_a_kill_at_any_write_or_rename_leaves_one_whole_checkpoint(moment, tmp_path, monkeypatch):
-    """The folder is copied as it is at that moment, because a killed process does not tidy up."""
-    run, folder, left = Regression("adam"), tmp_path / "live", tmp_path / "left"
-    after = {1: run.train([0])}
-    run.trainer.save_checkpoint(folder / "saved", {"steps": 1})
-    after[2] = run.train([1])
-    calls = iter(range(5))
+def test_a_checkpoint_is_all_or_nothing(tmp_path):
+    runs, resumed = {1: Regression("adam"), 2: Regression("adam")}, Regression("adam")
+    for steps, run in runs.items():
+        run.train(range(steps))
 
-    def after_copying(action):
-        def act(*arguments):
-            if next(calls) == moment:
-                shutil.copytree(folder, left)
-            action(*arguments)
+    def read():
+        P.load_model("saved")
+        return resumed.trainer.restore_from_checkpoint("saved")["steps"], resumed.values()
 
-        return act
+    check_all_or_nothing(tmp_path, lambda steps: runs[steps].trainer.save_checkpoint("saved", {"steps": steps}), read)
 
-    with monkeypatch.context() as patch:
-        patch.setattr(Path, "replace", after_copying(Path.replace))
-        patch.setattr(os, "fsync", after_copying(os.fsync))
-        run.trainer.save_checkpoint(folder / "saved", {"steps": 2})
-    if not left.exists():
-        shutil.copytree(folder, left)
-    for _ in range(2):
-        resumed = Regression("adam")
-        steps = resumed.trainer.restore_from_checkpoint(left / "saved")["steps"]
-        assert steps == (2 if moment >= 3 else 1)
-        assert resumed.values() == after[steps]
-        with pytest.raises(P.ArgumentError, match="cannot store"):
-            resumed.trainer.save_checkpoint(left / "saved", {"unstorable": object()})
-    assert sorted(file.name for file in left.iterdir()) == ["saved", "saved.ckp"]
+
+def test_a_state_that_cannot_be_stored_leaves_nothing(tmp_path):
+    with pytest.raises(P.ArgumentError, match="cannot store"):
+        Regression("adam").trainer.save_checkpoint(tmp_path / "saved", {"unstorable": object()})
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("file", ["saved", "saved.ckp"])

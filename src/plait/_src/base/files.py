@@ -1,14 +1,12 @@
-"""Reading whole files, replacing them atomically, and naming them in errors."""
+"""Reading whole files, and naming them in errors."""
 
 from __future__ import annotations
 
 import os
-import secrets
-import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO, TypeAlias
+from typing import TypeAlias
 
 from plait._src.base.errors import ArgumentError, DataError, PlaitError
 
@@ -55,23 +53,3 @@ def reading(source: Source, verb: str = "read") -> Iterator[None]:
 
 def damaged(reason: str) -> DataError:
     return DataError(f"the file is damaged or truncated: {reason}", hint="Copy or save it again.")
-
-
-@contextmanager
-def replacing(path: FilePath) -> Iterator[BinaryIO]:
-    """A new file that takes the place of `path` only once the block has ended and all of it is on disk."""
-    target = as_path(path).resolve()
-    if target.exists() and not target.is_file():
-        raise DataError(f"cannot save to {os.fspath(path)!r}, which is not an ordinary file")
-    target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_name(f".{target.name[:40]}.{secrets.token_hex(4)}.partial")
-    try:
-        with partial.open("xb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        with suppress(FileNotFoundError):
-            shutil.copymode(target, partial)
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)

@@ -13,7 +13,7 @@ import click
 import numpy as np
 
 from plait._src.base.errors import ArgumentError
-from plait._src.base.files import replacing
+from plait._src.base.outputs import replacing
 from plait._src.cli.summary import printable
 from plait._src.engine.ir.types import Array
 from plait._src.model.graph.facts import node_of

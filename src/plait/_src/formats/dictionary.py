@@ -17,7 +17,8 @@ from typing import Any
 import numpy as np
 
 from plait._src.base.errors import ArgumentError, DataError, UnsupportedError
-from plait._src.base.files import FilePath, Source, damaged, read_bytes, reading, replacing
+from plait._src.base.files import FilePath, Source, damaged, read_bytes, reading
+from plait._src.base.outputs import replacing
 from plait._src.engine.ir.types import Array
 from plait._src.formats.schema import dictionary_message
 from plait._src.model.graph.axis import Axis

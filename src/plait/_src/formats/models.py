@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from plait._src.base.errors import ArgumentError, DataError, UnsupportedError, entry_point
-from plait._src.base.files import FilePath, Source, as_path, read_bytes, reading, replacing, source_name
+from plait._src.base.files import FilePath, Source, as_path, read_bytes, reading, source_name
+from plait._src.base.outputs import replacing
 from plait._src.formats import legacy, onnx
 from plait._src.formats.dictionary import decode, write_dictionary
 from plait._src.formats.loading import build_graph

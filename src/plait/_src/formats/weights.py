@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import Counter
 
 from plait._src.base.errors import ArgumentError, DataError, UnsupportedError, entry_point
-from plait._src.base.files import FilePath, damaged, existing_file, reading, replacing
+from plait._src.base.files import FilePath, damaged, existing_file, reading
+from plait._src.base.outputs import replacing
 from plait._src.model.graph.facts import kind_of, location_of, node_of, store_of
 from plait._src.model.graph.function import Function, whole_graph
 from plait._src.model.graph.node import Block, Node, nodes_under

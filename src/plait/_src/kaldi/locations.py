@@ -15,8 +15,9 @@ from pathlib import Path
 from typing import IO
 
 from plait._src.base.errors import DataError, UnsupportedError
-from plait._src.base.files import FilePath, as_path, existing_file, replacing
+from plait._src.base.files import FilePath, as_path, existing_file
 from plait._src.base.messages import excerpt
+from plait._src.base.outputs import replacing
 from plait._src.kaldi.tokens import Reader
 
 STANDARD_STREAM = ("-", "")

@@ -1,15 +1,8 @@
-"""A trainer's checkpoint: a model file, and beside it a `.ckp` file with the learners' and the caller's state.
-
-Two files cannot be replaced at once. Both are first written whole under pending names, and then renamed, the model
-first. So if only the `.ckp` is still pending, it belongs to the model in place, and the older `.ckp` does not.
-"""
+"""A trainer's checkpoint: a model file, and beside it a `.ckp` file with the learners' and the caller's state."""
 
 from __future__ import annotations
 
-import os
-import shutil
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +10,7 @@ import numpy as np
 
 from plait._src.base.errors import ArgumentError, DataError
 from plait._src.base.files import FilePath, as_path, read_bytes, reading
+from plait._src.base.outputs import current_versions, replacing_together
 from plait._src.engine.ir.traversal import postorder
 from plait._src.engine.runtime.workers import Workers
 from plait._src.formats.dictionary import decode, encode
@@ -59,49 +53,22 @@ class _Files:
     def __init__(self, path: FilePath) -> None:
         self.model = as_path(path)
         self.state = Path(f"{self.model}.ckp")
-        self._targets = self.model.resolve(), self.state.resolve()
-        self.pending_model, self.pending_state = (x.with_name(f".{x.name}.pending") for x in self._targets)
 
-    @property
-    def is_half_renamed(self) -> bool:
-        return self.pending_state.exists() and not self.pending_model.exists()
+    def current(self) -> list[Path]:
+        return current_versions([self.model, self.state])
 
-    def read(self) -> tuple[bytes, bytes]:
-        return read_bytes(self.model), read_bytes(self.pending_state if self.is_half_renamed else self.state)
+    def read(self) -> list[bytes]:
+        return [read_bytes(path) for path in self.current()]
 
     def write(self, model: Mapping[str, Any], state: Mapping[str, Any]) -> None:
-        for file in self.model, self.state:
-            if file.exists() and not file.is_file():
-                raise DataError(f"cannot save to {str(file)!r}, which is not an ordinary file")
-        self.settle()
-        try:
-            _write_through(encode(model), self.pending_model, self._targets[0])
-            _write_through(encode(state), self.pending_state, self._targets[1])
-            self.pending_model.replace(self._targets[0])
-        finally:
-            self.settle()
-
-    def settle(self) -> None:
-        """Leave nothing pending: finish a save that has replaced the model, and undo any other."""
-        if self.is_half_renamed:
-            self.pending_state.replace(self._targets[1])
-        self.pending_state.unlink(missing_ok=True)
-        self.pending_model.unlink(missing_ok=True)
-
-
-def _write_through(pieces: Iterable[bytes | memoryview], path: Path, like: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("xb") as file:
-        with suppress(FileNotFoundError):
-            shutil.copymode(like, path)
-        file.writelines(pieces)
-        file.flush()
-        os.fsync(file.fileno())
+        with replacing_together() as files:
+            for path, contents in (self.model, model), (self.state, state):
+                with files.open(path) as file:
+                    file.writelines(encode(contents))
 
 
 def has_checkpoint(path: FilePath) -> bool:
-    files = _Files(path)
-    return files.model.is_file() and (files.state.is_file() or files.is_half_renamed)
+    return all(file.is_file() for file in _Files(path).current())
 
 
 class Checkpointer:

@@ -14,8 +14,8 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from plait._src.base.errors import ArgumentError, entry_point
-from plait._src.base.files import replacing
 from plait._src.base.location import Location
+from plait._src.base.outputs import replacing
 from plait._src.engine.backends import timing
 
 _MOST_EVENTS = 200_000

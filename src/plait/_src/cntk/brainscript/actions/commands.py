@@ -7,7 +7,8 @@ import socket
 import time
 from collections.abc import Callable, Iterator, Sequence
 
-from plait._src.base.files import MissingFileError, replacing
+from plait._src.base.files import MissingFileError
+from plait._src.base.outputs import replacing
 from plait._src.cntk.brainscript.actions.action import Action, Context
 from plait._src.cntk.brainscript.actions.describe import DumpNode, Plot
 from plait._src.cntk.brainscript.actions.evaluate import CrossValidate, Test

@@ -8,7 +8,7 @@ import shlex
 import subprocess
 from collections.abc import Iterable, Iterator
 
-from plait._src.base.files import replacing
+from plait._src.base.outputs import replacing
 from plait._src.cntk.brainscript.actions.action import Action, Context
 from plait._src.cntk.brainscript.config import Block
 from plait._src.cntk.brainscript.network import Network

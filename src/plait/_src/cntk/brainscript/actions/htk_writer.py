@@ -7,7 +7,7 @@ import struct
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from plait._src.base.files import replacing
+from plait._src.base.outputs import replacing
 from plait._src.cntk.brainscript.config import Block, Value
 from plait._src.engine.ir.types import Array
 from plait._src.model.graph.variable import Variable

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import BinaryIO
 
-from plait._src.base.files import replacing
+from plait._src.base.outputs import replacing
 from plait._src.cntk.brainscript.actions.action import Action, Context
 from plait._src.cntk.brainscript.actions.htk_writer import HtkWriter
 from plait._src.cntk.brainscript.config import Block

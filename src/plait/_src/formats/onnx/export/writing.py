@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Mapping, Sequence
 from importlib.metadata import version
+from pathlib import Path
 
 import numpy as np
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 
-from plait._src.base.files import FilePath, as_path, replacing
+from plait._src.base.drafts import is_stream
+from plait._src.base.errors import DataError
+from plait._src.base.files import FilePath, as_path
+from plait._src.base.outputs import replacing, replacing_indexed
 from plait._src.engine.ir.types import Array
 from plait._src.formats.onnx.export.interface import Interface
 from plait._src.formats.onnx.export.tensors import Graph, element_type, needed
@@ -44,22 +47,43 @@ def assemble(graph: Graph, interface: Interface, weights: Mapping[str, Stored], 
 
 def write(model: ModelProto, arrays: Mapping[str, Array], path: FilePath, external_weights: bool = False) -> None:
     """Weights that are external, by request or by their size, go to one file, whose name has `.data` added."""
-    target = as_path(path)
-    weights_path = target.with_name(target.name + ".data")
     tensors = [tensor for tensor in model.graph.initializer if tensor.doc_string]
     is_external = external_weights or sum(arrays[tensor.name].nbytes for tensor in tensors) > LARGEST_INLINE
-    with ExitStack() as files:
-        file, weights = files.enter_context(replacing(target)), None
+    external = []
+    for tensor in tensors:
+        if is_external and arrays[tensor.name].nbytes >= _SMALLEST_EXTERNAL:
+            external.append(tensor)
+        else:
+            tensor.raw_data = bytes(_little_endian(arrays[tensor.name]))
+    if external:
+        _write_with_data(model, external, arrays, as_path(path))
+    else:
+        with replacing(path) as file:
+            file.write(model.SerializeToString())
+
+
+def _write_with_data(
+    model: ModelProto, tensors: Sequence[TensorProto], arrays: Mapping[str, Array], target: Path
+) -> None:
+    if is_stream(target):
+        raise DataError(f"cannot save to {str(target)!r}: a model with external weights needs a file beside them")
+    locations = [tensor.external_data.add(key="location") for tensor in tensors]
+
+    def graph_for(data_path: str) -> bytes:
+        for location in locations:
+            location.value = Path(data_path).name
+        return model.SerializeToString()
+
+    # The onnx package refuses external data that has a second link.
+    with replacing_indexed(target.with_name(target.name + ".data"), target, graph_for, may_link=False) as weights:
         for tensor in tensors:
-            array = arrays[tensor.name]
-            data = np.ascontiguousarray(array, array.dtype.newbyteorder("<")).reshape(-1).view(np.uint8).data
-            if not is_external or array.nbytes < _SMALLEST_EXTERNAL:
-                tensor.raw_data = bytes(data)
-                continue
-            weights = weights or files.enter_context(replacing(weights_path))
+            data = _little_endian(arrays[tensor.name])
             weights.write(bytes(-weights.tell() % _ALIGNMENT))
             tensor.data_location = TensorProto.EXTERNAL
-            for key, value in {"location": weights_path.name, "offset": weights.tell(), "length": len(data)}.items():
-                tensor.external_data.add(key=key, value=str(value))
+            tensor.external_data.add(key="offset", value=str(weights.tell()))
+            tensor.external_data.add(key="length", value=str(len(data)))
             weights.write(data)
-        file.write(model.SerializeToString())
+
+
+def _little_endian(array: Array) -> memoryview:
+    return np.ascontiguousarray(array, array.dtype.newbyteorder("<")).reshape(-1).view(np.uint8).data
