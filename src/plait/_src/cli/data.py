@@ -11,6 +11,7 @@ import numpy as np
 
 from plait._src.base.errors import ArgumentError, DataError
 from plait._src.base.files import existing_file
+from plait._src.base.text import decoded
 from plait._src.data.ctf import CTFDeserializer
 from plait._src.data.source import MinibatchSource
 from plait._src.data.streams import StreamDef
@@ -107,7 +108,7 @@ def _fields_in(path: str) -> Mapping[str, bool]:
     found: dict[str, bool] = {}
     with existing_file(path).open("rb") as file:
         for name, values in _FIELD.findall(file.read(_PEEKED_BYTES)):
-            field = name.decode(errors="replace")
+            field = decoded(name)
             found[field] = found.get(field, False) or b":" in values or not values.strip()
     return found
 

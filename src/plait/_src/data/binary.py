@@ -6,6 +6,7 @@ import struct
 from typing import Any
 
 from plait._src.base.errors import DataError
+from plait._src.base.text import decoded
 
 
 class Bytes:
@@ -29,7 +30,7 @@ class Bytes:
 
     def text(self, size_layout: str) -> str:
         """A string that follows its size."""
-        return bytes(self.take(*self.unpack(size_layout))).decode(errors="surrogateescape")
+        return decoded(self.take(*self.unpack(size_layout)))
 
     def fault(self, text: str) -> DataError:
         return DataError(f"{self._name}, byte {self._origin + self.at:,}: {text}")

@@ -12,9 +12,10 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from plait._src.base.errors import ArgumentError, DataError, entry_point
+from plait._src.base.text import decoded, encoded, marks_as_blanks
 from plait._src.data.ctf_faults import diagnose, field_names
 from plait._src.data.ctf_scanner import NAME_ID, NO_ID, Field, Samples, Scan, scan
-from plait._src.data.files import BYTE_ORDER_MARK, DataFile, normal_key
+from plait._src.data.files import DataFile, normal_key
 from plait._src.data.reader import CHUNK_BYTES, Deserializer, Reader, Settings, Stream
 from plait._src.data.streams import Declaration, declarations, quoted
 from plait._src.data.tables import Column, Table
@@ -49,7 +50,7 @@ def text_deserializer(file: DataFile, declared: list[Declaration], *, skips_ids:
     for stream in declared:
         if not isinstance(stream.field, str) or not re.fullmatch(r"[^#|\s][^|\s]*", stream.field):
             raise stream.mistake(f"needs the name of its field, without a bar or blanks, not {stream.field!r}")
-        other = by_field.setdefault(stream.field.encode(), stream)
+        other = by_field.setdefault(encoded(stream.field), stream)
         if (other.width, other.is_sparse) != (stream.width, stream.is_sparse):
             raise stream.mistake(f"reads the field {stream.field!r} with another size or format than {other.name!r}")
     return Deserializer(lambda settings: [_TextReader(file, declared, by_field, skips_ids, settings)])
@@ -85,7 +86,7 @@ class _TextReader(Reader):
         while size <= _LONGEST_SEQUENCE:
             data.seek(start)
             block, before = data.read(size), b"" if start else b"\n"
-            if line := pattern.search(before + _without_marks(block) + b"\n" * (len(block) < size)):
+            if line := pattern.search(before + marks_as_blanks(block) + b"\n" * (len(block) < size)):
                 return start + line.start() + 1 - len(before), line[1]
             if len(block) < size:
                 return None
@@ -102,7 +103,7 @@ class _TextReader(Reader):
 
     def _text(self, chunk: int) -> bytes:
         text = self._file.between(*self._bounds[chunk : chunk + 2])
-        return _without_marks(text if text.endswith(b"\n") else text + b"\n")
+        return marks_as_blanks(text if text.endswith(b"\n") else text + b"\n")
 
     def read(self, chunk: int) -> Table:
         text = self._text(chunk)
@@ -161,7 +162,7 @@ class _TextReader(Reader):
     def _keys(self, chunk: int, text: bytes, starts: Array) -> list[str]:
         if self._has_ids:
             ids = [match[0] for start in starts.tolist() if (match := _ID.match(text, start))]
-            return [normal_key(key.decode(errors="surrogateescape")) for key in ids]
+            return [normal_key(decoded(key)) for key in ids]
         while (known := len(self._sequences_before)) <= chunk:
             count = len(scan(self._text(known - 1), self._fields, self.settings.dtype).starts)
             self._sequences_before.append(self._sequences_before[-1] + count)
@@ -197,11 +198,6 @@ class _Places:
         names = quoted(field_names(self.text(line))[:_NAMES_SHOWN])
         text = f"the sequence that starts here has no field {stream.field!r}; this line has {names}"
         return self.fault(line, text, stream, hint)
-
-
-def _without_marks(text: bytes) -> bytes:
-    """Files that were concatenated have byte order marks inside. Blanks take their place, to keep positions."""
-    return text.replace(BYTE_ORDER_MARK, b"   ") if BYTE_ORDER_MARK[0] in text else text
 
 
 def _shaped(column: Column, stream: Declaration) -> Column:

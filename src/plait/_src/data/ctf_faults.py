@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from plait._src.base.messages import excerpt
-from plait._src.data.files import NOT_TEXT
+from plait._src.base.text import NOT_TEXT, decoded
 from plait._src.data.reader import Settings
 from plait._src.data.streams import Declaration
 from plait._src.engine.ir.types import FLOAT32
@@ -26,7 +26,7 @@ class Fault(NamedTuple):
 
 
 def field_names(line: bytes) -> list[str]:
-    return [name.decode(errors="replace") for name in re.findall(rb"\|([^#| \t\r\n][^| \t\r\n]*)", line)]
+    return [decoded(name) for name in re.findall(rb"\|([^#| \t\r\n][^| \t\r\n]*)", line)]
 
 
 def diagnose(line: bytes, streams: Mapping[bytes, Declaration], settings: Settings) -> Fault:

@@ -9,9 +9,9 @@ from typing import Any, BinaryIO
 
 from plait._src.base.errors import ArgumentError, DataError
 from plait._src.base.messages import excerpt
+from plait._src.base.text import NOT_TEXT, decoded, encoded, text_stream
 
 BYTE_ORDER_MARK = b"\xef\xbb\xbf"
-NOT_TEXT = "this is not UTF-8 text; if it is UTF-16 or compressed, convert it"
 _LONGEST_LINE = 1 << 16
 
 
@@ -43,17 +43,15 @@ class DataFile:
 
     def lines(self) -> Generator[tuple[int, str]]:
         """The number and stripped text of each line that is not blank. For files of names, whose lines are short."""
-        try:
-            with open(self.path, encoding="utf-8-sig", errors="surrogateescape") as file:
-                for number, line in enumerate(iter(lambda: file.readline(_LONGEST_LINE), ""), 1):
-                    if "\0" in line:
-                        raise self.fault(number, NOT_TEXT)
-                    if len(line) == _LONGEST_LINE:
-                        raise self.fault(number, f"a line must be shorter than {_LONGEST_LINE:,} characters")
-                    if text := line.strip():
-                        yield number, text
-        except OSError as cause:
-            raise DataError(f"cannot read {self.name}: {cause.strerror or cause}") from None
+        with self.open() as data, text_stream(data) as file:
+            for number, line in enumerate(iter(lambda: file.readline(_LONGEST_LINE), ""), 1):
+                if "\0" in line:
+                    raise self.fault(number, NOT_TEXT)
+                if len(line) == _LONGEST_LINE:
+                    raise self.fault(number, f"a line must be shorter than {_LONGEST_LINE:,} characters")
+                # Where files were joined, any line may start with a byte order mark.
+                if text := decoded(encoded(line)).strip():
+                    yield number, text
 
     def resolve(self, name: str) -> str:
         """A path that is written in this file, where a leading "..." stands for its folder."""

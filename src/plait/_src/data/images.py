@@ -18,7 +18,8 @@ import numpy as np
 
 from plait._src.base.errors import ArgumentError, DataError, UnsupportedError, entry_point
 from plait._src.base.messages import excerpt, how_to_install
-from plait._src.data.files import BYTE_ORDER_MARK, NOT_TEXT, DataFile, natural_number, normal_key
+from plait._src.base.text import NOT_TEXT, decoded, marks_as_blanks
+from plait._src.data.files import DataFile, natural_number, normal_key
 from plait._src.data.image_transforms import MOST_PIXELS, VIEWS, Crop, Mean, Scale, Transform
 from plait._src.data.reader import Deserializer, RecordReader, Settings, Stream, Unreadable
 from plait._src.data.streams import Declaration, declarations
@@ -251,8 +252,8 @@ class Base64Reader(ImageReader):
                 if b"\0" in line or len(line) == _LARGEST_FILE:
                     limit = f"a line must be shorter than {_LARGEST_FILE >> 20} MiB"
                     raise self._file.fault(number, NOT_TEXT if b"\0" in line else limit)
-                if len(parts := line.removeprefix(BYTE_ORDER_MARK).split()) in (2, 3):
-                    *key, label = (part.strip(b'"').decode(errors="surrogateescape") for part in parts[:-1])
+                if len(parts := marks_as_blanks(line).split()) in (2, 3):
+                    *key, label = (decoded(part.strip(b'"')) for part in parts[:-1])
                     span = start + len(line.rstrip()) - len(parts[-1]), len(parts[-1])
                     yield _Entry(number, key[0] if key else None, label, span)
                 elif parts:

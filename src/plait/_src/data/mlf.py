@@ -88,7 +88,7 @@ class _TextLabels:
             if (first := next(lines, (1, "")))[1] != _HEADER:
                 raise self._file.fault(first[0], f"a master label file starts with {_HEADER}, not {excerpt(first[1])}")
             for number, name in lines:
-                if name.lstrip("\ufeff") == _HEADER:
+                if name == _HEADER:
                     continue
                 body = list(itertools.takewhile(lambda line: line[1] != ".", itertools.chain(lines, [(0, "")])))
                 try:
