@@ -9,6 +9,7 @@ import subprocess
 from collections.abc import Iterable, Iterator
 
 from plait._src.base.outputs import replacing
+from plait._src.base.text import encoded
 from plait._src.cntk.brainscript.actions.action import Action, Context
 from plait._src.cntk.brainscript.config import Block
 from plait._src.cntk.brainscript.network import Network
@@ -24,7 +25,7 @@ _RULE = "#" * 68
 
 def _write_lines(path: str, lines: Iterable[str]) -> None:
     with replacing(path) as file:
-        file.writelines(f"{line}\n".encode("utf-8", "backslashreplace") for line in lines)
+        file.writelines(encoded(f"{line}\n") for line in lines)
 
 
 def _dimensions(node: Variable, separator: str) -> str:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 import struct
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 
 from plait._src.base.outputs import replacing
 from plait._src.cntk.brainscript.config import Block, Value
+from plait._src.data.files import DataFile
 from plait._src.engine.ir.types import Array
 from plait._src.model.graph.variable import Variable
 
@@ -32,8 +32,7 @@ class HtkWriter:
                 raise own.error(f"{size} values for each frame are too many: HTK's format holds {_WIDEST}")
             own.choice("type", ("real",), "real", inherit=False)
             script = own.value("scpFile", "file")
-            lines = Path(script.existing_file()).read_text("utf-8-sig", "surrogateescape").split("\n")
-            self._lists[name] = script, [line.strip() for line in lines if line.strip()]
+            self._lists[name] = script, [path for _, path in DataFile(script.existing_file()).lines()]
 
     def write(self, minibatches: Iterable[Mapping[str, Sequence[Array]]]) -> None:
         unused = {name: iter(paths) for name, (_, paths) in self._lists.items()}

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import BinaryIO
 
 from plait._src.base.outputs import replacing
+from plait._src.base.text import encoded
 from plait._src.cntk.brainscript.actions.action import Action, Context
 from plait._src.cntk.brainscript.actions.htk_writer import HtkWriter
 from plait._src.cntk.brainscript.config import Block
@@ -76,7 +77,7 @@ class Write(Action):
             }
 
             def emit(name: str, parts: Sequence[str]) -> None:
-                files[name].write("".join(parts).encode("utf-8", "surrogateescape"))
+                files[name].write(encoded("".join(parts)))
                 files[name].flush()
 
             for name, place in places.items():

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from plait._src.base.text import text_stream
 from plait._src.cntk.brainscript.config import syntax
 from plait._src.cntk.brainscript.config.block import Block
 from plait._src.cntk.brainscript.config.text import COMMAND_LINE, ConfigError, Position, Text
@@ -100,7 +101,7 @@ class _Loader:
     def _read(self, name: str, at: Position) -> Text:
         try:
             # Bytes that are not UTF-8 are harmless in a comment, and in a path they name the same file.
-            with open(name, encoding="utf-8-sig", errors="surrogateescape") as file:
+            with text_stream(open(name, "rb")) as file:
                 content = file.read(MAX_CHARACTERS + 1 - self._characters)
         except (OSError, ValueError) as error:
             raise ConfigError(

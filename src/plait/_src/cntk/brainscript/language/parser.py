@@ -10,6 +10,7 @@ from typing import Any
 
 from lark import Lark, Token, Transformer, UnexpectedCharacters, UnexpectedToken, v_args
 
+from plait._src.base.text import decoded, text_stream
 from plait._src.cntk.brainscript.config.text import ConfigError, Text
 from plait._src.cntk.brainscript.language import syntax
 from plait._src.cntk.brainscript.language.sites import Place
@@ -130,7 +131,7 @@ class _Tree(Transformer[Token, Any]):
 
 @functools.cache
 def _lark() -> Lark:
-    grammar = files(__package__).joinpath("grammar.lark").read_text("utf-8")
+    grammar = decoded(files(__package__).joinpath("grammar.lark").read_bytes())
     starts = ["expression", "members"]
     return Lark(grammar, parser="lalr", lexer="basic", start=starts, transformer=_Tree(), maybe_placeholders=False)
 
@@ -155,7 +156,8 @@ def _included(name: _Word, folders: Sequence[Path]) -> tuple[Path, Text]:
             if path.is_file():
                 if path.stat().st_size > MOST_FILE_BYTES:
                     raise _error(f"{written!r} is over the limit of {MOST_FILE_BYTES:,} bytes", name.place)
-                return path.resolve(), Text.of(path.read_text("utf-8-sig", "replace"), str(path))
+                with text_stream(path.open("rb")) as file:
+                    return path.resolve(), Text.of(file.read(), str(path))
     except (OSError, ValueError) as error:
         raise _error(f"cannot include {written!r}: {error}", name.place) from None
     searched = ", ".join(dict.fromkeys(repr(str(folder)) for folder in folders))

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Mapping, Sequence
 from importlib.resources import files
 
+from plait._src.base.text import decoded
 from plait._src.cntk.brainscript.config.text import Text
 from plait._src.cntk.brainscript.language import syntax
 from plait._src.cntk.brainscript.language.evaluator import Scope, evaluate
@@ -26,7 +27,7 @@ _FILES = ("layers.bs", "namespaces.bs", "recurrent.bs")
 
 @functools.cache
 def _definitions() -> dict[str, syntax.Expression]:
-    texts = (Text.of(files(__package__).joinpath(name).read_text("utf-8"), name) for name in _FILES)
+    texts = (Text.of(decoded(files(__package__).joinpath(name).read_bytes()), name) for name in _FILES)
     return {name: definition for text in texts for name, definition in parse_library(text).items()}
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from plait._src.base.files import read_bytes
+from plait._src.base.text import decoded
 from plait._src.cntk.brainscript.config.text import ConfigError, Position
 from plait._src.cntk.brainscript.language.builtins import Size, is_none
 from plait._src.cntk.brainscript.language.sites import suggestion
@@ -141,7 +142,7 @@ def parameter_tensor(
     if (kind := next((name for name in _INITS if name.lower() == (init or "uniform").lower()), None)) is None:
         raise Misfit(f"init is {init!r}, but it must be one of {', '.join(_INITS)}", hint=suggestion(init, _INITS))
     if initFromFilePath and (kind == "fromFile" or not init):
-        initial = _from_text(read_bytes(initFromFilePath).decode("utf-8-sig", "replace"), initFromFilePath, shape)
+        initial = _from_text(decoded(read_bytes(initFromFilePath)), initFromFilePath, shape)
     elif initFromLiteral and (kind == "fromLiteral" or not init):
         initial = _from_text(initFromLiteral, "the literal", shape)
     elif initValue is not None and (kind == "fixedValue" or not init):

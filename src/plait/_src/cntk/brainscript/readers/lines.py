@@ -6,7 +6,8 @@ import os
 from collections.abc import Iterable
 
 from plait._src.base.errors import DataError
-from plait._src.data.files import BYTE_ORDER_MARK, NOT_TEXT, DataFile, read_labels
+from plait._src.base.text import NOT_TEXT, encoded, marks_as_blanks
+from plait._src.data.files import DataFile, read_labels
 from plait._src.data.reader import CHUNK_BYTES, Reader, Settings
 
 _LONGEST_LINE = 64 << 20
@@ -33,7 +34,7 @@ class LineReader(Reader):
         text = self.file.between(*self._bounds[chunk : chunk + 2])
         if b"\0" in text:
             raise DataError(f"{self.title}: {NOT_TEXT}")
-        return text.replace(BYTE_ORDER_MARK, b"")
+        return marks_as_blanks(text)
 
     def fault(self, chunk: int, line: int, text: str, *, notes: Iterable[str] = (), hint: str = "") -> DataError:
         """An error at a line of a chunk, counted from 0. Lines are only counted when there is something to report."""
@@ -44,4 +45,4 @@ class LineReader(Reader):
 
 def word_numbers(mapping: DataFile) -> dict[bytes, int]:
     """The number of each word, from a file with one on each line."""
-    return {label.encode(errors="surrogateescape"): number for label, number in read_labels(mapping).items()}
+    return {encoded(label): number for label, number in read_labels(mapping).items()}

@@ -12,6 +12,7 @@ import numpy as np
 
 from plait._src.base.errors import DataError
 from plait._src.base.messages import excerpt
+from plait._src.base.text import encoded
 from plait._src.cntk.brainscript.config import Block
 from plait._src.cntk.brainscript.readers.lines import LineReader, word_numbers
 from plait._src.cntk.brainscript.readers.request import Request, data_file, is_label_block, stream_blocks
@@ -46,7 +47,7 @@ class _WordClasses(NamedTuple):
                 raise file.fault(line, f"a number, a count, a word and a class were expected, not {excerpt(text)}")
             if whole[0] in entries:
                 raise file.fault(line, f"the number {whole[0]} is listed twice")
-            entries[whole[0]] = cells[2].encode(errors="surrogateescape"), whole[1], whole[2]
+            entries[whole[0]] = encoded(cells[2]), whole[1], whole[2]
         if not entries or max(entries) >= len(entries):
             raise DataError(f"{file.name} must number its words from 0, without gaps")
         words, counts, classes = zip(*(entries[n] for n in range(len(entries))), strict=True)
@@ -109,7 +110,7 @@ def _vocabulary(part: Block, classes: _WordClasses | None) -> _Vocabulary:
     size = part.integer("labelDim", 0, minimum=0, maximum=LARGEST_INDEX, inherit=False) or count
     if size < count:
         raise part.value("labelDim").error(f"{name} lists {count} words")
-    return _Vocabulary(name, numbers, size, numbers.get(part.text("unk", "<unk>").encode(errors="surrogateescape"), -1))
+    return _Vocabulary(name, numbers, size, numbers.get(encoded(part.text("unk", "<unk>")), -1))
 
 
 def _target_stream(

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from plait._src.base.errors import ArgumentError
-from plait._src.base.files import existing_file
 from plait._src.cntk.brainscript.config import Block
+from plait._src.data.files import DataFile
 from plait._src.engine.ir.types import Array
 from plait._src.model.graph.variable import Variable
 
@@ -125,8 +125,7 @@ class Format:
 
 
 def _labels(path: str) -> list[str]:
-    lines = existing_file(path).read_text(encoding="utf-8-sig", errors="surrogateescape").split("\n")
-    return [line.strip() for line in lines if line.strip()]
+    return [label for _, label in DataFile(path).lines()]
 
 
 def column_major(shape: Sequence[int]) -> tuple[int, ...]:
