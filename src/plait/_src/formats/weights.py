@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
+from collections.abc import Mapping, Set
+from typing import Any
 
-from plait._src.base.errors import ArgumentError, DataError, UnsupportedError, entry_point
-from plait._src.base.files import FilePath, damaged, existing_file, reading
+import numpy as np
+
+from plait._src.base.errors import ArgumentError, DataError, PlaitError, entry_point
+from plait._src.base.files import FilePath, as_path, damaged, read_bytes, reading
 from plait._src.base.outputs import replacing
+from plait._src.engine.ir.types import Array
+from plait._src.formats.stored_numbers import check_survives, decode_elements
 from plait._src.model.graph.facts import kind_of, location_of, node_of, store_of
 from plait._src.model.graph.function import Function, whole_graph
 from plait._src.model.graph.node import Block, Node, nodes_under
@@ -53,7 +60,12 @@ def save_weights(function: Function, path: FilePath) -> None:
     """
     import safetensors.numpy
 
-    data = safetensors.numpy.save({name: store_of(weight).read() for name, weight in named_weights(function).items()})
+    if not (weights := named_weights(function)) and any(math.prod(x.shape) > 1 for x in function.constants):
+        raise ArgumentError(
+            "the network has no parameters, only constants, which a file of weights leaves out",
+            hint="Keep a frozen network with its `save` method.",
+        )
+    data = safetensors.numpy.save({name: store_of(weight).read() for name, weight in weights.items()})
     with replacing(path) as file:
         file.write(data)
 
@@ -63,32 +75,45 @@ def load_weights(function: Function, path: FilePath) -> None:
     """Overwrite a network's parameters and running statistics from a safetensors file.
 
     The file must have exactly the names and shapes that `save_weights` would write. If not, nothing is changed.
+    Its elements may be floats of 8 to 64 bits, bfloat16, integers or bools.
     """
-    import safetensors.numpy
+    import safetensors
 
-    weights, file = named_weights(function), existing_file(path)
+    weights, data = named_weights(function), read_bytes(as_path(path))
     with reading(path, "load weights from"):
         try:
-            tensors = safetensors.numpy.load_file(file)
+            tensors = dict(safetensors.deserialize(data))  # type: ignore[no-untyped-call, unused-ignore]
         except safetensors.SafetensorError as error:
             raise damaged(str(error)) from None
-        except (TypeError, AttributeError) as error:
-            raise UnsupportedError(f"NumPy lacks one of its element types ({error})") from None
-        missing, unused = _listed(weights.keys() - tensors.keys()), _listed(tensors.keys() - weights.keys())
-        if missing or unused:
-            notes = [f"only in the network: {missing}"] * bool(missing) + [f"only in the file: {unused}"] * bool(unused)
-            raise DataError("its tensors do not have the names of this network's weights", notes=notes)
-        for name, weight in weights.items():
-            if (tensor := tensors[name]).shape != store_of(weight).shape:
-                raise DataError(
-                    f"its tensor {name!r} has shape {tensor.shape}, and the network's has {weight.shape}",
-                    at=location_of(weight),
-                    hint="Transpose it: a weight here is (inputs, outputs)." * (tensor.shape == weight.shape[::-1]),
-                )
+        del data  # The tensors are copies.
+        _check_names(weights.keys(), tensors.keys())
+        arrays = {name: _array_for(weight, name, tensors.pop(name)) for name, weight in weights.items()}
     for name, weight in weights.items():
-        weight.set_value(tensors[name])
+        weight.set_value(arrays[name])
 
 
-def _listed(names: set[str]) -> str:
+def _check_names(wanted: Set[str], found: Set[str]) -> None:
+    differences = {"the network": wanted - found, "the file": found - wanted}
+    if notes := [f"only in {place}: {_listed(names)}" for place, names in differences.items() if names]:
+        raise DataError("its tensors do not have the names of this network's weights", notes=notes)
+
+
+def _array_for(weight: Stored, name: str, tensor: Mapping[str, Any]) -> Array:
+    if (shape := tuple(tensor["shape"])) != store_of(weight).shape:
+        raise DataError(
+            f"its tensor {name!r} has shape {shape}, and the network's has {weight.shape}",
+            at=location_of(weight),
+            hint="Transpose it: a weight here is (inputs, outputs)." if shape == weight.shape[::-1] else "",
+        )
+    try:
+        array = decode_elements(tensor["data"], tensor["dtype"]).reshape(shape)
+        check_survives(array, np.dtype(weight.dtype))
+    except PlaitError as error:
+        error.message, error.at = f"its tensor {name!r} does not fit: {error.message}", location_of(weight)
+        raise
+    return array
+
+
+def _listed(names: Set[str]) -> str:
     more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
     return ", ".join(map(repr, sorted(names)[:_MOST_LISTED])) + more
