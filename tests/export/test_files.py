@@ -1,14 +1,18 @@
 """Names, external data, and reading exported files back."""
 
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from export.agreement import assert_agrees, assert_same, evaluate, exported, onnx, random_data, session
+from click.testing import CliRunner
+from export.agreement import assert_agrees, assert_same, evaluate, exported, onnx, onnxruntime, random_data, session
 
 import plait as C
+from plait._src.cli import main
 from plait._src.formats.onnx.export import writing
 from plait._src.formats.onnx.running import Runner
+from support.failures import check_all_or_nothing
 
 
 def tagger():
@@ -107,6 +111,36 @@ def test_external_weights(by_request, tmp_path, monkeypatch):
     (tmp_path / "model.onnx.data").unlink()
     with pytest.raises(C.DataError, match=r"model\.onnx.*no such file beside the model"):
         load(path)
+
+
+def save_filled(number):
+    model = C.layers.Dense(40, init=number, init_bias=number)(C.input_variable(40, name="x"))
+    model.save("m.onnx", C.ModelFormat.ONNX, use_external_files_to_store_parameters=True, dynamic=True)
+
+
+def test_a_graph_and_its_external_weights_are_replaced_together(tmp_path):
+    def read():
+        """The weights are external, and the biases are in the graph."""
+        rows = np.ones((1, 40), np.float32)
+        whole = onnx.load("m.onnx").SerializeToString()
+        in_onnx = onnxruntime.InferenceSession(whole).run(None, {"x": rows})[0]
+        return [y[0, 0] for y in (in_onnx, session("m.onnx").run(None, {"x": rows})[0], load("m.onnx")(rows))]
+
+    check_all_or_nothing(tmp_path, save_filled, read, lambda found, *_: found in ([41] * 3, [82] * 3))
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="not every user may make links there")
+def test_a_model_in_a_store_of_links_is_loaded_and_converted(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    save_filled(1)
+    Path("blobs").mkdir()
+    Path("snapshot").mkdir()
+    for name, blob in ("m.onnx", "aaa"), ("m.onnx.data", "bbb"):
+        Path(name).rename(f"blobs/{blob}")
+        Path("snapshot", name).symlink_to(f"../blobs/{blob}")
+    assert load("snapshot/m.onnx")(np.ones((1, 40)))[0, 0] == 41
+    CliRunner().invoke(main, ["convert", "snapshot/m.onnx", "m.model"], catch_exceptions=False)
+    assert C.load_model("m.model")(np.ones((1, 40)))[0, 0] == 41
 
 
 def test_a_model_without_inputs(tmp_path):

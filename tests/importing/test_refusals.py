@@ -1,5 +1,6 @@
 """What Plait cannot express, and files that are damaged or hostile."""
 
+import sys
 import tracemalloc
 from contextlib import suppress
 from pathlib import Path
@@ -103,6 +104,20 @@ def test_external_data_comes_from_nowhere_else(with_external_data, tmp_path):
     for message, entries in cases:
         with pytest.raises(PlaitError, match=message):
             C.load_model(with_external_data(**entries), format=C.ModelFormat.ONNX)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="not every user may make links there")
+def test_in_a_store_of_links_external_data_lies_beside_the_real_model(with_external_data, tmp_path):
+    (snapshot := tmp_path / "snapshot").mkdir()
+    (snapshot / "m.onnx").symlink_to("../model/m.onnx")
+    (snapshot / "stored").symlink_to("../model/weights")
+    (snapshot / "unrelated").symlink_to("../weights")
+    with_external_data(location="stored")
+    assert C.load_model(snapshot / "m.onnx", format=C.ModelFormat.ONNX).eval(np.float32([1, 10])).tolist() == [7, 20]
+    for location in "unrelated", "../weights", "../model/weights", str(tmp_path / "model" / "weights"):
+        with_external_data(location=location)
+        with pytest.raises(PlaitError, match="outside the model's folder"):
+            C.load_model(snapshot / "m.onnx", format=C.ModelFormat.ONNX)
 
 
 @pytest.mark.parametrize("name", ["cntk_custom", "torch_conv_dynamo", "torch_collect_opset13"])

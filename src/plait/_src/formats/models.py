@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from plait._src.base.errors import ArgumentError, DataError, UnsupportedError, entry_point
-from plait._src.base.files import FilePath, Source, as_path, read_bytes, reading, source_name
+from plait._src.base.files import FilePath, Source, read_bytes, reading, source_name
 from plait._src.base.outputs import replacing
 from plait._src.formats import legacy, onnx
 from plait._src.formats.dictionary import decode, write_dictionary
@@ -92,9 +92,8 @@ def _load_onnx(source: Source) -> Function:
     from plait._src.formats.onnx.origin import recall
 
     data = read_bytes(source)
-    folder = None if isinstance(source, bytes | bytearray | memoryview) else as_path(source).parent
     with reading(source, "load"):
-        if (model := recall(data, folder)) is not None:
+        if (model := recall(data, source)) is not None:
             return _build(model, source)
     return import_model(source)
 

@@ -9,11 +9,11 @@ from __future__ import annotations
 import base64
 import hashlib
 from collections.abc import Mapping
-from pathlib import Path
 
 from onnx import ModelProto, helper
 
 from plait._src.base.errors import UnsupportedError
+from plait._src.base.files import Source
 from plait._src.formats.dictionary import decode, encode
 from plait._src.formats.onnx.importing.messages import ArrayReader, parse
 from plait._src.formats.records import StoredModel, from_dictionary, interpreting, to_dictionary
@@ -55,11 +55,11 @@ def record(model: ModelProto, function: Function, weights: Mapping[str, Variable
     helper.set_model_props(model, {_GRAPH: base64.b64encode(graph).decode(), _DIGEST: _digest(model)})
 
 
-def recall(data: bytes, folder: Path | None) -> StoredModel | None:
-    """What a file was exported from, unless it has no such record or has been changed. External data is in `folder`."""
+def recall(data: bytes, source: Source) -> StoredModel | None:
+    """What a file was exported from, unless it has no such record or has been changed. `data` is its contents."""
     if _DIGEST.encode() not in data:
         return None
-    model, arrays = parse(data), ArrayReader(folder)
+    model, arrays = parse(data), ArrayReader(source)
     metadata = {entry.key: entry.value for entry in model.metadata_props}
     if metadata.get(_DIGEST) != _digest(model):
         return None

@@ -7,7 +7,7 @@ from contextlib import suppress
 from onnx import ModelProto
 
 from plait._src.base.errors import entry_point
-from plait._src.base.files import Source, damaged, existing_file, read_bytes, reading
+from plait._src.base.files import Source, damaged, read_bytes, reading
 from plait._src.formats.onnx.importing.boundary import make_function, make_inputs
 from plait._src.formats.onnx.importing.graphs import Scope, blaming, standard_opset
 from plait._src.formats.onnx.importing.messages import ArrayReader, parse
@@ -20,8 +20,7 @@ from plait._src.model.graph.function import Function
 @entry_point
 def import_model(source: Source) -> Function:
     """Read an ONNX model from a file, or from the bytes of one. It takes and gives arrays of ONNX's shapes."""
-    data = read_bytes(source)
-    arrays = ArrayReader(None if isinstance(source, bytes | bytearray | memoryview) else existing_file(source).parent)
+    data, arrays = read_bytes(source), ArrayReader(source)
     with reading(source, "load"), blaming(""), speaking(Dialect.PLAIT):
         model = parse(data)
         # The first choice of a batch axis that suits all the model's recurrences.

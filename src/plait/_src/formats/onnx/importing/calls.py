@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 from onnx import AttributeProto, GraphProto, helper
 
 from plait._src.base.errors import DataError, UnsupportedError
+from plait._src.base.text import decoded
 from plait._src.engine.ir.sizes import Extent
 from plait._src.formats.onnx.importing.shared import Model
 from plait._src.formats.onnx.importing.tensors import Tensor, elements
@@ -59,8 +60,8 @@ class Call:
             return self.model.arrays.read(attribute.t)
         value = helper.get_attribute_value(attribute)
         if attribute.type == AttributeProto.STRINGS:
-            return [text.decode() for text in value]
-        return value.decode() if attribute.type == AttributeProto.STRING else value
+            return [decoded(text) for text in value]
+        return decoded(value) if attribute.type == AttributeProto.STRING else value
 
     def ignore(self, *names: str) -> None:
         """For attributes that cannot affect the result."""

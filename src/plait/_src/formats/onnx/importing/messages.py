@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 from onnx import TensorProto
 
 from plait._src.base.errors import DataError, UnsupportedError
-from plait._src.base.files import damaged
+from plait._src.base.files import Source, as_path, damaged
 from plait._src.engine.ir.types import FLOAT32, Array, DType
 from plait._src.formats.onnx.importing.tensors import Tensor, check_shape, constant
 
@@ -43,10 +43,10 @@ def element_type(code: int) -> DType:
 
 
 class ArrayReader:
-    """`folder` is where the model's file is, if it has one."""
+    """`source` is the model's file, or its bytes."""
 
-    def __init__(self, folder: Path | None) -> None:
-        self._folder = folder
+    def __init__(self, source: Source) -> None:
+        self._model_file = None if isinstance(source, bytes | bytearray | memoryview) else as_path(source)
         self._unread: dict[Path, int] = {}
         self._read: dict[int, tuple[TensorProto, Tensor]] = {}
 
@@ -75,14 +75,14 @@ class ArrayReader:
     def _external(self, tensor: TensorProto, size: int) -> bytes:
         entries = {entry.key: entry.value for entry in tensor.external_data}
         name, offset = entries.get("location", ""), entries.get("offset", "0")
-        if self._folder is None:
+        if self._model_file is None:
             raise DataError(f"the data of {tensor.name!r} is in the file {name!r}", hint="Load the model by its path.")
         if not isinstance(name, str) or not name.isprintable() or len(name) > 255:
             raise damaged(f"{tensor.name!r} names no file for its data")
-        if not (path := Path(os.path.realpath(self._folder / name))).is_relative_to(self._folder.resolve()):
+        if (path := _data_file(self._model_file, name)) is None:
             raise DataError(
                 f"the data of {tensor.name!r} is in {name!r}, which leads outside the model's folder",
-                hint="Put the file itself, not a link to it, beside the model.",
+                hint="Put the file itself beside the model, and name it by a relative path.",
             )
         if not os.path.isfile(path):
             raise DataError(f"the data of {tensor.name!r} is in {name!r}, but there is no such file beside the model")
@@ -96,3 +96,17 @@ class ArrayReader:
         with path.open("rb") as file:
             file.seek(int(offset))
             return file.read(size)
+
+
+def _data_file(model_file: Path, name: str) -> Path | None:
+    """Where a name leads, if that is within the model's folder or, as in a store of links, that of its real file.
+
+    That is ONNX Runtime's rule, but that only a link, and no "..", may lead from the one folder to the other.
+    """
+    if Path(name).anchor:
+        return None
+    folders = [os.path.realpath(model_file.parent)]
+    if os.pardir not in Path(name).parts:
+        folders.append(os.path.dirname(os.path.realpath(model_file)))
+    path = Path(os.path.realpath(model_file.parent / name))
+    return path if any(map(path.is_relative_to, folders)) else None
