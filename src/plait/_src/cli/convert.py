@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from plait._src.base.drafts import is_stream
 from plait._src.base.errors import ArgumentError, UnsupportedError
 from plait._src.cli.comparison import TOLERANCE, NotCompared, Side, compare
 from plait._src.cli.sources import ModelKind, kind_of, read_function
@@ -59,8 +60,12 @@ def convert(source: Path, target: Path, node: tuple[str, ...], **options: Any) -
     if options["ids"] and not any(x.is_sparse for x in function.arguments):
         raise ArgumentError("--ids applies to sparse inputs, and the model has none")
     is_whole_onnx = kind is ModelKind.ONNX and not node and not (target.exists() and source.samefile(target))
-    result = _write(function, target, wanted, options)
+    _write(function, target, wanted, options)
     click.echo(f"wrote {printable(str(target))}")
+    if is_stream(target):
+        click.echo("not compared with the source: a pipe or a device cannot be read back")
+        return
+    result = Side(function, target) if wanted is ModelKind.ONNX else Side(Function.load(target))
     _report(Side(function, source if is_whole_onnx else None), result)
 
 
@@ -89,15 +94,16 @@ def _copy_kaldi(source: Path, kind: ModelKind, target: Path, binary: bool) -> No
     click.echo(f"wrote {printable(str(target))}")
 
 
-def _write(function: Function, target: Path, kind: ModelKind, options: dict[str, Any]) -> Side:
+def _write(function: Function, target: Path, kind: ModelKind, options: dict[str, Any]) -> None:
     if kind is ModelKind.ONNX:
         require_onnx()
         from plait._src.formats.onnx.export import export_model
 
         export_model(function, target, dynamic=True, external_weights=options["external_data"], as_ids=options["ids"])
-        return Side(function, target)
-    (save_legacy_model if options["legacy"] else Function.save)(function, target)
-    return Side(Function.load(target))
+    elif options["legacy"]:
+        save_legacy_model(function, target)
+    else:
+        function.save(target)
 
 
 def _report(source: Side, result: Side) -> None:

@@ -7,6 +7,7 @@ import re
 import zipfile
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import click
@@ -98,7 +99,8 @@ def save_results(outputs: Mapping[str, Variable], results: _Results, path: Path)
             arrays[f"{name}.lengths"] = np.array([len(x) for x in items])
     with replacing(path) as file:
         if suffix == ".npy":
-            np.save(file, next(iter(arrays.values())))
+            # Given a real file, NumPy would go around it to C's streams, which fail on a pipe and name no cause.
+            np.save(SimpleNamespace(write=file.write), next(iter(arrays.values())))
             return
         # Not np.savez, whose own parameters would capture an output named "file".
         with zipfile.ZipFile(file, "w") as archive:
