@@ -107,6 +107,27 @@ def test_a_resumed_run_equals_the_unbroken_one(tmp_path):
     assert run(checkpoint=tmp_path / "fit", resume=True) == run()
 
 
+@pytest.mark.parametrize(
+    ("options", "complaint"),
+    [({"validation": 0.5}, "without validation"), ({"metric": "absolute_error"}, "without metric")],
+)
+def test_a_run_that_measured_other_things_is_not_resumed(options, complaint, tmp_path):
+    fit(linear(), X, Y, epochs=1, checkpoint=tmp_path / "fit")
+    with pytest.raises(P.PlaitError, match=complaint):
+        fit(linear(), X, Y, epochs=2, checkpoint=tmp_path / "fit", resume=True, **options)
+
+
+def test_best_parameters_that_were_not_kept_are_not_promised(tmp_path):
+    options = {"learner": "sgd", "learning_rate": [0.01, 0.01, 5], "checkpoint": tmp_path / "fit"}
+    assert fit(linear(), X, Y, epochs=3, **options).best_epoch == 1
+    with pytest.raises(P.PlaitError, match="without keep_best"):
+        fit(linear(), X, Y, epochs=3, resume=True, keep_best=True, **options)
+
+
+def test_an_epoch_whose_loss_is_nan_is_not_the_best():
+    assert P.History(linear(), [3, 2, 1], validation_loss=[np.nan, 1, 2]).best_epoch == 1
+
+
 def test_progress_is_reported_and_the_history_plots(capsys):
     matplotlib.use("agg")
     history = P.fit(linear(), X, Y, epochs=2, validation=0.5)

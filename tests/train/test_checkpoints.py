@@ -92,6 +92,7 @@ def test_writes_what_cntk_writes(name, tmp_path):
         np.testing.assert_allclose(got, want, rtol=1e-7, strict=True)
     for saved in ours, theirs:
         del saved["Learners"][0]["noise_injection_seed"], saved["Learners"][0]["master_parameter_updated"]
+    del ours["plait_parameters_checksum"]
     assert ours == theirs
     ours, theirs = ([(x.name, x.shape) for x in P.load_model(file).outputs] for file in files)
     assert ours == theirs

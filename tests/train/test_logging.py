@@ -44,6 +44,16 @@ def test_a_printer_fed_by_hand_writes_to_its_file(tmp_path):
     ]
 
 
+def test_a_log_is_added_to_and_stays_in_its_folder(tmp_path, monkeypatch):
+    (tmp_path / "elsewhere").mkdir()
+    for line in "first", "second":
+        monkeypatch.chdir(tmp_path)
+        printer = P.logging.ProgressPrinter(log_to_file="log")
+        monkeypatch.chdir("elsewhere")
+        printer.log(line)
+    assert (tmp_path / "log").read_text().splitlines()[4::5] == ["first", "second"]
+
+
 def test_the_summary_callback_gets_totals():
     calls = []
     callback = P.logging.TrainingSummaryProgressCallback(100, lambda *arguments: calls.append(arguments))

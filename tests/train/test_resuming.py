@@ -82,9 +82,10 @@ def train(name, make=KINDS["noisy"], writer=None, stops_at=None, preserve_all=Fa
 def assert_resumes(updates=7, **options):
     with pytest.raises(Interrupted):
         train("broken", writer=Stop(updates, interrupt), **options)
-    rest = Stop(None, None)
-    assert train("broken", writer=rest, **options) == train("unbroken", writer=(whole := Stop(None, None)), **options)
-    assert rest.total_training_updates() < whole.total_training_updates()
+    # It would be interrupted again if it started from the beginning.
+    rest, whole = Stop(1, interrupt), Stop(None, None)
+    assert train("broken", writer=rest, **options) == train("unbroken", writer=whole, **options)
+    assert rest.total_training_updates() == whole.total_training_updates()
 
 
 @pytest.mark.parametrize("name", [*LEARNERS, *KINDS])
@@ -113,7 +114,7 @@ def test_a_session_that_fills_the_disk_resumes_from_its_last_checkpoint(writes, 
     room = iter(range(writes))
 
     def flush(file):
-        if next(room, None) is None:
+        if not os.path.isdir(file) and next(room, None) is None:
             raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):

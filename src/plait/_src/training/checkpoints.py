@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from plait._src.base.files import FilePath, as_path, read_bytes, reading
 from plait._src.base.outputs import current_versions, replacing_together
 from plait._src.engine.ir.traversal import postorder
 from plait._src.engine.runtime.workers import Workers
-from plait._src.formats.dictionary import decode, encode
+from plait._src.formats.dictionary import decode, encode, read_dictionary
 from plait._src.formats.models import model_dictionary, restore_from_dictionary
 from plait._src.model import ops
 from plait._src.model.graph.axis import Axis
@@ -30,6 +31,8 @@ from plait._src.training.learner import Learner, well_formed
 _DELAYS_KEY, _WORKERS_KEY = "plait_delays", "plait_other_workers"
 _COUNTS_KEY = "plait_user_learners"
 """A user learner that saves a state of its own need not include its counts and its schedule."""
+_PARAMETERS_KEY = "plait_parameters_checksum"
+_COUNTS = "sample_count", "sweepCount", "minibatchCount"
 
 
 def checkpoint_graph(model: Function | None, criteria: Sequence[Variable]) -> Function:
@@ -67,8 +70,31 @@ class _Files:
                     file.writelines(encode(contents))
 
 
-def has_checkpoint(path: FilePath) -> bool:
-    return all(file.is_file() for file in _Files(path).current())
+class SavedState(NamedTuple):
+    """Worker 0's external state, and the counts of the learner that has seen the most."""
+
+    external: dict[str, Any]
+    samples: int
+    sweeps: int
+    minibatches: int
+
+
+def saved_state(path: FilePath) -> SavedState | None:
+    """None unless both files exist."""
+    files = _Files(path).current()
+    if not all(file.is_file() for file in files):
+        return None
+    state = read_dictionary(files[1])
+    with reading(files[1]), well_formed("it"):
+        learners = [*map(local_state, state["Learners"]), *state.get(_COUNTS_KEY, ())]
+        counts = [[int(learner.get(key, 0)) for key in _COUNTS] for learner in learners]
+        return SavedState(dict(state["ExternalState"]), *max(counts))
+
+
+def _checksum_of_parameters(model: Mapping[str, Any]) -> int:
+    """It does not depend on their order or names, so the model may be saved again over the checkpoint's."""
+    arrays = [leaf["value"] for leaf in model["inputs"] if leaf["needs_gradient"] and "value" in leaf]
+    return sum(zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data) for array in arrays)
 
 
 class Checkpointer:
@@ -105,7 +131,9 @@ class Checkpointer:
                 state[_COUNTS_KEY] = list(map(Learner.create_checkpoint, self._user_learners))
             if others:
                 state[_WORKERS_KEY] = list(map(decode, others))
-            files.write(model_dictionary(self._graph), state)
+            model = model_dictionary(self._graph)
+            state[_PARAMETERS_KEY] = _checksum_of_parameters(model)
+            files.write(model, state)
 
         self._workers.on_main("the writing of a checkpoint", write, is_brief=True)
 
@@ -118,6 +146,11 @@ class Checkpointer:
         with reading(files.state):
             state = decode(contents[1])
         with reading(files.state, "restore from"), well_formed("it"):
+            if _PARAMETERS_KEY in state and state[_PARAMETERS_KEY] != _checksum_of_parameters(model):
+                raise DataError(
+                    f"it was saved with other parameters than those in {str(files.model)!r}",
+                    hint="Copy both files of one checkpoint. To change the parameters, set them after restoring.",
+                )
             parts = [state, *state.get(_WORKERS_KEY, ())]
             own = parts[self._workers.rank if len(parts) == self._workers.size else 0]
             external, delays = dict(own["ExternalState"]), list(map(_checked_frames, own.get(_DELAYS_KEY, ())))

@@ -5,8 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from plait._src.base.arguments import entry_count
 from plait._src.base.errors import ArgumentError
+from plait._src.engine.ir.types import Array
 from plait._src.model.graph.function import Function
 from plait._src.model.graph.records import Record
 from plait._src.training.configs import CheckpointConfig, CrossValidationConfig, Frequency, TestConfig
@@ -25,6 +28,15 @@ class _History(ProgressWriter):
         self.updates: list[Record] = []
         self.epochs: list[Record] = []
         self.tests: list[Record] = []
+
+    def _saved_progress(self) -> dict[str, Any]:
+        records = {"updates": self.updates, "epochs": self.epochs}
+        tables = {name: np.array([[x.loss, x.metric, x.samples] for x in each]) for name, each in records.items()}
+        return {**super()._saved_progress(), **tables}
+
+    def _restore_progress(self, saved: Mapping[str, Any]) -> None:
+        super()._restore_progress(saved)
+        self.updates, self.epochs = _records(saved["updates"]), _records(saved["epochs"])
 
     def on_write_training_update(
         self, samples: Counts, updates: Counts, aggregate_loss: Sums, aggregate_metric: Sums
@@ -48,6 +60,10 @@ class _History(ProgressWriter):
         self, samples: int, updates: int, summaries: int, aggregate_metric: float, elapsed_milliseconds: int
     ) -> None:
         self.tests.append(Record(metric=average(aggregate_metric, samples), samples=samples))
+
+
+def _records(table: Array) -> list[Record]:
+    return [Record(loss=loss, metric=metric, samples=int(samples)) for loss, metric, samples in table.tolist()]
 
 
 def train(
@@ -82,7 +98,7 @@ def train(
     training_session(
         trainer, minibatch_source, sizes, mapping, frequency, max_samples, checkpoints, validation, final_test
     ).train()
-    # A run that resumes from its final checkpoint trains nothing, and scripts still read its last epoch.
+    # CNTK's final checkpoint has no history, and scripts that resume from one still read its last epoch.
     nothing = [] if history.epochs else [Record(loss=0, metric=0, samples=0)]
     tested = {"test_summary": history.tests[-1]} if final_test and history.tests else {}
     return Record(updates=history.updates + nothing, epoch_summaries=history.epochs + nothing, **tested)

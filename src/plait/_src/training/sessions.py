@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import re
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from plait._src.base.errors import ArgumentError, DataError, entry_point
+from plait._src.base.files import reading
 from plait._src.base.trace_levels import TraceLevel, get_trace_level
 from plait._src.engine.runtime.devices import DeviceDescriptor, running_on
 from plait._src.training.configs import (
@@ -21,25 +22,27 @@ from plait._src.training.configs import (
     TestConfig,
     as_limit,
 )
-from plait._src.training.progress.writer import average
-from plait._src.training.schedules import Setting, minibatch_size_schedule
+from plait._src.training.learner import well_formed
+from plait._src.training.progress.writer import average, restore_progress
+from plait._src.training.schedules import Schedule, Setting, minibatch_size_schedule
+from plait._src.training.session_files import LABEL_KEY, SessionFiles
 from plait._src.training.sources import NO_LIMIT, BoundSource
 from plait._src.training.trainer import Trainer
 
 _SEARCH = "the search for a checkpoint"
 _SOURCE_KEY = "TrainingMinibatchSource"
 _DUE_KEY = "plait_cross_validation_due"
-"""A checkpoint comes before the cross-validation that falls with it, whose callback may change the rates, or stop."""
+"""The number of a cross-validation that falls with the checkpoint, and has yet to run."""
+_PROGRESS_KEY = "plait_session_progress"
 
 
 @dataclass
 class _Chore:
-    """`run` gets the number of the period that has ended, and returns False to stop training."""
+    """It falls due when the period of number `index` ends."""
 
     period: Period
-    run: Callable[[int], bool | None]
     index: int
-    samples_when_run: int
+    samples_when_done: int
 
 
 class TrainingSession:
@@ -65,6 +68,8 @@ class TrainingSession:
         self._trainer, self._sizes, self._max_samples = trainer, minibatch_size_schedule(mb_size), as_limit(max_samples)
         self._progress, self._checkpoints = Period.of(progress_frequency), checkpoint_config or CheckpointConfig(None)
         self._validation, self._test = cv_config or CrossValidationConfig(), test_config or TestConfig()
+        saving = self._checkpoints
+        self._files = SessionFiles(saving._filename, saving._period, saving._preserves_all)
         criterion, self._workers = trainer._criterion, trainer._workers
         self._source = BoundSource(mb_source, model_inputs_to_streams, criterion)
         self._validation_source = self._validation._bind(self._source, criterion)
@@ -87,37 +92,39 @@ class TrainingSession:
             self._train()
 
     def _train(self) -> None:
-        trainer, due = self._trainer, self._resume()
-        first = self._seen(DataUnit.sample)
-
-        def chore_for(period: Period, run: Callable[[int], bool | None]) -> _Chore:
-            return _Chore(period, run, self._index(period), first)
-
-        validating = chore_for(self._validation._period, self._cross_validate)
-        saving = chore_for(self._checkpoints._period, lambda index: self._save(index, validating))
-        chores = saving, chore_for(self._progress, lambda _: trainer.summarize_training_progress()), validating
-        goes_on = True
-        if due is not None and validating.period.length and first < self._max_samples:
-            validating.index = due
-            goes_on = self._do(validating)
-        while goes_on and (samples := self._seen(DataUnit.sample)) < self._max_samples:
-            size = int(self._sizes._at(samples, self._seen(DataUnit.sweep)))
-            size *= trainer._team.size_factor if trainer._team else 1
-            data = self._source.next_minibatch(min(size, self._max_samples - samples), *trainer._partition)
-            goes_on = trainer.train_minibatch(data)
-            for chore in chores:
-                if self._is_due(chore):
-                    goes_on &= self._do(chore)
-        trainer._synchronize()
-        for chore in chores:
-            if chore.period.length and chore.samples_when_run != self._seen(DataUnit.sample):
-                self._do(chore)
-        if saving.period.length and self._checkpoints._preserves_all:
-            exists = self._workers.on_main(_SEARCH, Path(self._checkpoints._filename).exists, is_brief=True)
-            if self._seen(DataUnit.sample) != first or not exists:
-                self._save(None, validating)
+        self._start_chores()
+        self._serial = 0
+        self._last_saved: str | None = None
+        """The digits after the name of the checkpoint that was last saved or restored."""
+        self._stopped_under: int | None = None
+        """The `max_samples` of a run that cross-validation has stopped."""
+        if self._checkpoints._filename:
+            self._find_checkpoint()
+        goes_on = self._stopped_under is None and self._do_chores(self._is_due)
+        while goes_on and self._seen(DataUnit.sample) < self._max_samples:
+            goes_on = self._train_minibatch()
+            goes_on &= self._do_chores(self._is_due)
+        self._trainer._synchronize()
+        self._do_chores(self._is_left_undone, is_end=True)
+        if self._saving.period.length and self._checkpoints._preserves_all and self._last_saved not in ("", None):
+            self._save("")
         if self._test_source:
-            self._test_source.measure(trainer._evaluator, self._test._sizes, workers=self._workers)
+            self._measure(self._test_source, self._test._sizes, NO_LIMIT, rewinds=self._test_source.is_plaits)
+
+    def _train_minibatch(self) -> bool:
+        trainer, source = self._trainer, self._source
+        samples = self._seen(DataUnit.sample)
+        size = int(self._sizes._at(samples, self._seen(DataUnit.sweep)))
+        size *= trainer._team.size_factor if trainer._team else 1
+        position = source.source.get_checkpoint_state() if source.is_plaits else None
+        try:
+            data = source.next_minibatch(min(size, self._max_samples - samples), *trainer._partition)
+            return trainer.train_minibatch(data)
+        except KeyboardInterrupt:
+            # Training that goes on in this process must not skip the minibatch.
+            if position is not None and self._seen(DataUnit.sample) == samples:
+                source.source.restore_from_checkpoint(position)
+            raise
 
     def on_cross_validation_end(
         self, index: int, average_error: float, num_samples: int, num_minibatches: int
@@ -133,41 +140,98 @@ class TrainingSession:
     def _index(self, period: Period) -> int:
         return self._seen(period.unit) // period.length if period.length else 0
 
+    # Chores
+
+    def _start_chores(self) -> None:
+        periods = self._progress, self._checkpoints._period, self._validation._period
+        self._summarizing, self._saving, self._validating = (
+            _Chore(period, self._index(period), self._seen(DataUnit.sample)) for period in periods
+        )
+
     def _is_due(self, chore: _Chore) -> bool:
         return self._index(chore.period) != chore.index
 
-    def _do(self, chore: _Chore) -> bool:
-        answer = chore.run(chore.index)
-        chore.index, chore.samples_when_run = self._index(chore.period), self._seen(DataUnit.sample)
-        return answer is None or bool(answer)
+    def _is_left_undone(self, chore: _Chore) -> bool:
+        return bool(chore.period.length) and chore.samples_when_done != self._seen(DataUnit.sample)
 
-    def _cross_validate(self, index: int) -> bool | None:
+    def _mark_done(self, chore: _Chore) -> None:
+        chore.index, chore.samples_when_done = self._index(chore.period), self._seen(DataUnit.sample)
+
+    def _do_chores(self, is_wanted: Callable[[_Chore], bool], is_end: bool = False) -> bool:
+        """Returns False to stop training.
+
+        A checkpoint comes before the cross-validation that falls with it, which may take long. It is then written
+        again, so that a resume neither repeats the cross-validation nor loses what its callback has changed.
+        """
+        goes_on, is_outdated = True, False
+        if is_wanted(self._summarizing):
+            self._trainer.summarize_training_progress()
+            self._mark_done(self._summarizing)
+            is_outdated = True
+        if is_wanted(self._saving):
+            self._save(self._digits_for(self._saving.index))
+            is_outdated = False
+        is_saved = not self._is_left_undone(self._saving)
+        if is_wanted(self._validating):
+            goes_on = self._cross_validate(self._validating.index)
+            self._mark_done(self._validating)
+            is_outdated = True
+            if not goes_on and not is_end:
+                self._stopped_under = self._max_samples
+        if is_saved and is_outdated and self._saving.period.length and self._last_saved is not None:
+            self._save(self._last_saved)
+        return goes_on
+
+    def _cross_validate(self, index: int) -> bool:
         total, samples, minibatches, config = 0.0, 0, 0, self._validation
         self._trainer._synchronize()
-        if bound := self._validation_source:
-            start, evaluator = bound.source.get_checkpoint_state(), self._trainer._evaluator
-            total, samples, minibatches = bound.measure(evaluator, config._sizes, config._max_samples, self._workers)
-            bound.source.restore_from_checkpoint(start)
+        if self._validation_source:
+            total, samples, minibatches = self._measure(self._validation_source, config._sizes, config._max_samples)
         answer = self.on_cross_validation_end(index, average(total, samples), samples, minibatches)
         return bool(self._workers.meet("the end of cross-validation", answer is None or bool(answer)).all())
 
-    def _save(self, index: int | None, validating: _Chore) -> None:
-        config = self._checkpoints
-        name = config._filename + (str(index) if config._preserves_all and index is not None else "")
-        state = {_SOURCE_KEY: self._source.source.get_checkpoint_state()}
-        if self._is_due(validating):
-            state[_DUE_KEY] = validating.index
-        self._trainer.save_checkpoint(name, state)
+    def _measure(self, bound: BoundSource, sizes: Schedule, limit: int, rewinds: bool = True) -> tuple[float, int, int]:
+        with ExitStack() as afterwards:
+            if rewinds:
+                afterwards.callback(bound.source.restore_from_checkpoint, bound.source.get_checkpoint_state())
+            return bound.measure(self._trainer._evaluator, sizes, limit, self._workers)
+
+    # Checkpoints
+
+    def _digits_for(self, number: int) -> str:
+        if not self._checkpoints._preserves_all:
+            return ""
+        return self._workers.on_main(_SEARCH, lambda: self._files.digits_for(number), is_brief=True)
+
+    def _save(self, digits: str) -> None:
+        self._serial += 1
+        state = {
+            _SOURCE_KEY: self._source.source.get_checkpoint_state(),
+            LABEL_KEY: {"digits": digits, "serial": self._serial},
+            _PROGRESS_KEY: {
+                "summarized_at": self._summarizing.samples_when_done,
+                "validated_at": self._validating.samples_when_done,
+                "stopped_under": self._stopped_under,
+                "writers": [writer._saved_progress() for writer in self._trainer._writers],
+            },
+        }
+        if self._is_due(self._validating):
+            state[_DUE_KEY] = self._validating.index
+        self._trainer.save_checkpoint(name := self._checkpoints._filename + digits, state)
+        self._last_saved = digits
+        self._mark_done(self._saving)
         _inform(f"Saved the checkpoint {name}")
 
-    def _resume(self) -> int | None:
-        """Returns the number of the cross-validation that was about to run, if one was."""
-        config = self._checkpoints
-        if not (config._filename and config._restores):
-            return None
-        path = self._workers.on_main(_SEARCH, lambda: _latest_checkpoint(Path(config._filename)), is_brief=True)
-        if path is None:
-            return None
+    def _find_checkpoint(self) -> None:
+        restores = self._checkpoints._restores
+        found, self._serial = self._workers.on_main(_SEARCH, lambda: self._files.newest(restores), is_brief=True)
+        if found and restores:
+            self._resume(found.path)
+            self._last_saved = found.path.name.removeprefix(Path(self._checkpoints._filename).name)
+            if found.was_renamed and self._saving.period.length:
+                self._save("")
+
+    def _resume(self, path: Path) -> None:
         state = self._trainer.restore_from_checkpoint(path)
         if _SOURCE_KEY not in state:
             raise DataError(
@@ -175,21 +239,33 @@ class TrainingSession:
                 hint="Call the trainer's restore_from_checkpoint yourself, and pass restore=False.",
             )
         self._source.source.restore_from_checkpoint(state[_SOURCE_KEY])
+        self._start_chores()
+        with reading(f"{path}.ckp", "resume from"), well_formed("it"):
+            if _DUE_KEY in state and self._validating.period.length:
+                self._validating.index = int(state[_DUE_KEY])
+            if _PROGRESS_KEY in state:
+                self._restore_progress(state[_PROGRESS_KEY])
         _inform(f"Restored the checkpoint {path}")
-        return due if isinstance(due := state.get(_DUE_KEY), int) else None
+        if self._stopped_under is not None:
+            _inform(
+                f"Cross-validation has stopped the run in {path}. To go on, change max_samples.", TraceLevel.Warning
+            )
+        elif not self._source.has_position and self._seen(DataUnit.sample) < self._max_samples:
+            raise DataError(
+                f"cannot resume from {str(path)!r}: {type(self._source.source).__name__} saves no position in its data",
+                hint="Define get_checkpoint_state and restore_from_checkpoint. If no position matters, return {}.",
+            )
+
+    def _restore_progress(self, saved: Mapping[str, Any]) -> None:
+        self._summarizing.samples_when_done = int(saved["summarized_at"])
+        self._validating.samples_when_done = int(saved["validated_at"])
+        restore_progress(self._trainer._writers, saved["writers"])
+        if self._validating.period.length and saved["stopped_under"] == self._max_samples:
+            self._stopped_under = self._max_samples
 
 
-def _latest_checkpoint(path: Path) -> Path | None:
-    """The checkpoint of that name, or else the one with the highest number after it."""
-    from plait._src.training.checkpoints import has_checkpoint
-
-    pattern, neighbours = re.compile(re.escape(path.name) + "([0-9]+)"), path.parent.glob("*")
-    numbered = [(int(match[1]), file) for file in neighbours if (match := pattern.fullmatch(file.name))]
-    return next(filter(has_checkpoint, [path, *(file for _, file in sorted(numbered, reverse=True))]), None)
-
-
-def _inform(message: str) -> None:
-    if get_trace_level() >= TraceLevel.Info:
+def _inform(message: str, level: TraceLevel = TraceLevel.Info) -> None:
+    if get_trace_level() >= level:
         print(message, file=sys.stderr)
 
 

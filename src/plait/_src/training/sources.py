@@ -32,7 +32,7 @@ class BoundSource:
     """Gives minibatches as dicts from inputs to data. Data in memory follows the order of the criterion's arguments."""
 
     def __init__(self, data: Any, streams: Mapping[Any, Any] | None, criterion: Function | None) -> None:
-        from plait._src.data.user_sources import UserMinibatchSource
+        from plait._src.data.user_sources import MinibatchSourceFromData, UserMinibatchSource
 
         self.is_in_memory = not is_source(data)
         if self.is_in_memory:
@@ -43,6 +43,8 @@ class BoundSource:
             )
         self.source, self.streams = data, streams
         self._is_users = isinstance(data, UserMinibatchSource)
+        self.is_plaits = not self._is_users or isinstance(data, MinibatchSourceFromData)
+        """Whether its position is known to be cheap to take, and safe to restore."""
         available = {stream.m_name: stream for stream in data.stream_infos()}
         if strangers := [x for x in streams.values() if getattr(x, "m_name", None) not in available]:
             name = getattr(strangers[0], "m_name", strangers[0])
@@ -54,6 +56,13 @@ class BoundSource:
         request = (partitions, partition, None) if self._is_users else (None, None, partitions, partition)
         data = {stream.m_name: x for stream, x in (self.source.next_minibatch(size, *request) or {}).items()}
         return {key: data[name] for key, name in self._names.items()} if data else {}
+
+    @property
+    def has_position(self) -> bool:
+        """Whether its state says how far it has got. A user's source that keeps the base class's does not."""
+        from plait._src.data.user_sources import UserMinibatchSource
+
+        return type(self.source).get_checkpoint_state is not UserMinibatchSource.get_checkpoint_state
 
     def require_end(self, purpose: str, remedy: str = "") -> None:
         if not self.is_in_memory and self.source.is_infinite():
@@ -78,6 +87,11 @@ class BoundSource:
             total, samples, minibatches = total + metric, samples + count, minibatches + 1
             if self.is_in_memory and any(x.end_of_sweep for x in data.values()):
                 break
+        if max_samples and not minibatches:
+            raise DataError(
+                "there is no data to measure the metric on: the source is empty, or has been read to its end",
+                hint="Make a new source. One of your own is rewound through its get_checkpoint_state.",
+            )
         evaluator.summarize_test_progress()
         return total, samples, minibatches
 

@@ -7,6 +7,8 @@ from typing import Any
 
 from plait._src.base.errors import ArgumentError, UnsupportedError
 from plait._src.base.messages import how_to_install
+from plait._src.base.outputs import replacing
+from plait._src.base.text import encoded
 from plait._src.model.graph.describing import signature
 from plait._src.model.graph.facts import kind_of, node_of
 from plait._src.model.graph.node import Block, Node, nodes_under
@@ -31,11 +33,13 @@ def draw(root: Node, path: Path) -> None:
         raise UnsupportedError("drawing needs the graphviz package", hint=how_to_install("plots")) from None
     drawing = _drawing(root, graphviz)
     try:
-        path.write_bytes(drawing.source.encode() if suffix == ".dot" else drawing.pipe(suffix[1:]))
+        contents = encoded(drawing.source) if suffix == ".dot" else drawing.pipe(suffix[1:])
     except graphviz.ExecutableNotFound:
         raise UnsupportedError(
             f"writing {suffix} needs the program dot", hint="Install Graphviz, or write a .dot file."
         ) from None
+    with replacing(path) as file:
+        file.write(contents)
 
 
 def _drawing(root: Node, graphviz: Any) -> Any:

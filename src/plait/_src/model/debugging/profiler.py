@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import cProfile
+import io
+import marshal
 import os
-import time
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
+
+from plait._src.base.outputs import replacing_together
+from plait._src.base.text import encoded
 
 
 @dataclass
@@ -55,7 +60,13 @@ def stop_profiler() -> None:
     if session and session.has_recorded:
         import pstats
 
-        stamp = time.strftime("%Y-%m-%d_%H-%M-%S")
-        session.profile.dump_stats(session.folder / f"{stamp}_detail.prof")
-        with (session.folder / f"{stamp}_summary.txt").open("w", encoding="utf-8") as summary:
-            pstats.Stats(session.profile, stream=summary).sort_stats("cumulative").print_stats(50)
+        summary = io.StringIO()
+        pstats.Stats(session.profile, stream=summary).sort_stats("cumulative").print_stats(50)
+        session.profile.create_stats()
+        # With the microseconds, no profile replaces another that ended in the same second, as other workers' do.
+        stamp = datetime.now().strftime("%Y-%m-%d_%H-%M-%S-%f")
+        with replacing_together() as files:
+            with files.open(session.folder / f"{stamp}_summary.txt") as file:
+                file.write(encoded(summary.getvalue()))
+            with files.open(session.folder / f"{stamp}_detail.prof") as file:
+                marshal.dump(session.profile.stats, file)

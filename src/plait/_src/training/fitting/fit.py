@@ -86,7 +86,7 @@ def fit(
     trainer._condition = Conditioning(l1, l2, clip_norm, clip_value)
     run = _Run(network, trainer, criteria)
     if checkpoint is not None and resume and os.path.exists(checkpoint):
-        run.restore(checkpoint)
+        run.restore(checkpoint, held_out is not None, keep_best)
     history = run.history
     while (epoch := len(history.loss)) < epochs and not (
         patience and epoch and epoch - 1 - history.best_epoch >= patience
@@ -96,8 +96,8 @@ def fit(
         run.train(batches, training.batch_count(batch_size), f"epoch {epoch + 1}/{epochs}" if progress else None)
         if held_out:
             run.validate(held_out.batches(batch_size and max(batch_size, 256)))
-        if keep_best and history.best_epoch == epoch:
-            run.remember_as_best()
+        if history.best_epoch == epoch:
+            run.note_best_epoch(keep_best)
         if checkpoint is not None:
             run.save(checkpoint)
         if progress:
@@ -148,8 +148,8 @@ class _Run:
         for name, total in zip(self._series, sums, strict=True):
             getattr(self.history, prefix + name).append(float(total / max(samples, 1)))
 
-    def remember_as_best(self) -> None:
-        self._best = [x.value for x in self._state]
+    def note_best_epoch(self, keeps_values: bool) -> None:
+        self._best = [x.value for x in self._state] if keeps_values else []
 
     def return_to_best(self) -> None:
         for variable, value in zip(self._state, self._best, strict=False):
@@ -159,10 +159,21 @@ class _Run:
         series = {name: getattr(self.history, name) for name in SERIES}
         self._trainer.save_checkpoint(path, {"fit": {**series, "best": self._best}})
 
-    def restore(self, path: str | os.PathLike[str]) -> None:
+    def restore(self, path: str | os.PathLike[str], validates: bool, keeps_best: bool) -> None:
         saved = self._trainer.restore_from_checkpoint(path).get("fit")
         if saved is None:
             raise ArgumentError(f"{path} is a checkpoint that fit did not write, so it has no epoch to resume from")
         self._best = list(saved["best"])
         for name in SERIES:
             setattr(self.history, name, list(saved[name]))
+        # Otherwise a series would not have an entry for each epoch, and the best epoch would be misplaced.
+        for option, series, is_given in (
+            ("validation", self.history.validation_loss, validates),
+            ("metric", self.history.metric, "metric" in self._series),
+        ):
+            if bool(series) != is_given:
+                raise ArgumentError(f"{path} is from a run {'with' if series else 'without'} {option}, unlike this one")
+        if keeps_best and not self._best:
+            if self.history.best_epoch != len(self.history.loss) - 1:
+                raise ArgumentError(f"{path} is from a run without keep_best, so its best parameters are gone")
+            self.note_best_epoch(keeps_values=True)

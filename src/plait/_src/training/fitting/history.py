@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -29,7 +30,7 @@ class History:
     def best_epoch(self) -> int:
         """The index of the lowest validation loss, or without validation of the lowest loss."""
         losses = self.validation_loss or self.loss
-        return min(range(len(losses)), key=losses.__getitem__)
+        return min(range(len(losses)), key=lambda epoch: (math.isnan(losses[epoch]), losses[epoch]))
 
     def plot(self, axes: Any = None) -> Any:
         """Draw the series against the epoch, and return the axes. This needs matplotlib, from the `plots` extra."""

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from plait._src.base.errors import entry_point
+from plait._src.base.text import encoded
 from plait._src.training.progress.writer import Counts, ProgressWriter, Sums, Tally, Totals, average, recent_average
 
 _TABLE_HEAD = (
@@ -23,8 +24,8 @@ _SECONDS_BETWEEN_HEARTBEATS = 10
 class ProgressPrinter(ProgressWriter):
     """Prints the loss and the metric every `freq` minibatches, for each of the `first` ones, and at each summary.
 
-    `freq=0` gives a table with ever wider gaps. `test_freq` and `test_first` do the same for testing. Lines go to
-    `log_to_file` if that is given, with `rank` added to its name. `tag` and `num_epochs` label the summaries.
+    `freq=0` gives a table with ever wider gaps. `test_freq` and `test_first` do the same for testing. Lines go to the
+    end of `log_to_file` if that is given, with `rank` added to its name. `tag` and `num_epochs` label the summaries.
     """
 
     @entry_point
@@ -49,27 +50,27 @@ class ProgressPrinter(ProgressWriter):
         self._tag, self._last_heartbeat = f"[{tag}] " if tag else "", -math.inf
         self._by_hand = Tally(freq, first)
         self.logfilename: str | None = None
+        self._folder = ""
         if log_to_file is not None:
             self._start_file(os.fspath(log_to_file) + ("" if rank is None else f"rank{rank}"))
         for line in _TABLE_HEAD if freq == 0 else ():
             self.log(line)
 
     def _start_file(self, name: str) -> None:
-        self.logfilename, epochs = name, 300 if self.num_epochs is None else self.num_epochs
+        self.logfilename, self._folder = name, os.getcwd()
         print("Redirecting log to file", name)
-        with open(name, "w", encoding="utf-8") as file:
-            print(name, file=file)
-            for key in ("train", "CNTKNoMoreCommands_Total"):
-                print(f"CNTKCommandTrainInfo: {key} : {epochs}", file=file)
-            print("CNTKCommandTrainBegin: train", file=file)
+        self.log(name)
+        for key in ("train", "CNTKNoMoreCommands_Total"):
+            self.log(f"CNTKCommandTrainInfo: {key} : {300 if self.num_epochs is None else self.num_epochs}")
+        self.log("CNTKCommandTrainBegin: train")
 
     def log(self, message: str) -> None:
         """Print a line, or add it to the log file."""
         if self.logfilename is None:
             print(message)
         else:
-            with open(self.logfilename, "a", encoding="utf-8") as file:
-                print(message, file=file)
+            with open(os.path.join(self._folder, self.logfilename), "ab") as file:
+                file.write(encoded(f"{message}{os.linesep}"))
 
     def write(self, key: str, value: Any) -> None:
         """Print a setting and its value."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, SupportsFloat, TypeAlias
 
 from plait._src.base.errors import ArgumentError
@@ -36,7 +36,7 @@ class Tally:
         self._totals = self.reported = Totals()
         self._unread: list[tuple[int, SupportsFloat, SupportsFloat]] = []
         """Minibatches that a GPU may not have finished. Only a report waits for them."""
-        self._started = time.perf_counter()
+        self._started, self._untimed_samples = time.perf_counter(), 0
 
     @property
     def now(self) -> Totals:
@@ -66,10 +66,24 @@ class Tally:
 
     def summarize(self) -> tuple[Totals, int]:
         """The totals and the milliseconds that they took. Both start again."""
-        totals, started = self.now, self._started
+        totals, ended = self.now, time.perf_counter()
+        seconds = ended - self._started
+        if 0 < self._untimed_samples < totals.samples:
+            # Those from before a resume are taken to have been as quick as the rest.
+            seconds *= totals.samples / (totals.samples - self._untimed_samples)
         self.start_again()
-        self.summaries, self._started = self.summaries + 1, time.perf_counter()
-        return totals, math.ceil((self._started - started) * 1000)
+        self.summaries += 1
+        self._started, self._untimed_samples = ended, 0
+        return totals, math.ceil(seconds * 1000)
+
+    def saved(self) -> dict[str, Any]:
+        return {"updates": self.updates, "summaries": self.summaries, "now": self.now, "reported": self.reported}
+
+    def restore(self, saved: Mapping[str, Any]) -> None:
+        self.start_again()
+        self.updates, self.summaries = int(saved["updates"]), int(saved["summaries"])
+        self._totals, self.reported = Totals(*saved["now"]), Totals(*saved["reported"])
+        self._started, self._untimed_samples = time.perf_counter(), self._totals.samples
 
 
 def average(total: float, count: float) -> float:
@@ -144,6 +158,16 @@ class ProgressWriter:
     ) -> None:
         """Called by `summarize_test_progress`. `summaries` counts from 1."""
 
+    def _tallies(self) -> list[Tally]:
+        return [self._training_tally, self._test_tally, self._sync_tally]
+
+    def _saved_progress(self) -> dict[str, Any]:
+        return {"class": type(self).__name__, "tallies": [tally.saved() for tally in self._tallies()]}
+
+    def _restore_progress(self, saved: Mapping[str, Any]) -> None:
+        for tally, figures in zip(self._tallies(), saved["tallies"], strict=True):
+            tally.restore(figures)
+
     def _count_training(self, samples: int, loss: SupportsFloat, metric: SupportsFloat) -> None:
         if self._training_tally.add(samples, loss, metric):
             self.on_write_training_update(*self._training_tally.report())
@@ -166,6 +190,17 @@ class ProgressWriter:
     def _summarize_test(self) -> None:
         (samples, updates, _, metric), elapsed = self._test_tally.summarize()
         self.on_write_test_summary(samples, updates, self._test_tally.summaries, metric, elapsed)
+
+
+def restore_progress(writers: Sequence[ProgressWriter], saved: Sequence[Mapping[str, Any]]) -> None:
+    """Each writer goes on counting from a saved one of its class or, if it is new to the run, from any."""
+    unused = list(saved)
+    for writer in writers:
+        if own := next((each for each in unused if each["class"] == type(writer).__name__), None):
+            unused = [each for each in unused if each is not own]
+            writer._restore_progress(own)
+        elif saved:
+            ProgressWriter._restore_progress(writer, saved[0])
 
 
 def as_writers(writers: ProgressWriter | Iterable[ProgressWriter] | None) -> list[ProgressWriter]:
