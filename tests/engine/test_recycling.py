@@ -24,8 +24,8 @@ def held(monkeypatch):
     recycling._idle.clear()
 
 
-def blocks(count):
-    return recycled_empty((count, SMALLEST), BYTE)
+def blocks(count, maker=P):
+    return recycled_empty((count, SMALLEST), BYTE, maker)
 
 
 @pytest.mark.parametrize("part", [lambda x: x[0, 5:9], lambda x: x.T[::2].T.view(np.int8), memoryview])
@@ -56,7 +56,18 @@ def test_memory_that_is_not_asked_for_is_freed(held, monkeypatch):
     blocks(4)
     later = recycling.time.monotonic() + 2000
     monkeypatch.setattr(recycling.time, "monotonic", lambda: later)
-    recycled_empty((3,), BYTE)
+    recycled_empty((3,), BYTE, P)
+    assert held() == 0
+
+
+def test_memory_goes_with_its_maker_whichever_dies_first(held):
+    maker = set()
+    kept = blocks(1, maker)
+    blocks(2, maker)
+    assert held() == 3
+    del maker
+    assert held() == 1
+    del kept
     assert held() == 0
 
 

@@ -146,8 +146,9 @@ ARM = Target("aarch64-unknown-linux-gnu", "neoverse-n1", "", 16, 32)
 
 
 def assembly(module, target):
-    machine = jit.target_machine(target)
-    return machine.emit_assembly(jit.optimized(module.text().replace(UNIQUE, "test"), machine))
+    compiler = jit.Compiler(target)
+    optimized = compiler.optimized(module.text().replace(UNIQUE, "test"), jit.llvm.get_global_context())
+    return compiler.machine.emit_assembly(optimized)
 
 
 def vector_and_scalar_counts(module, instruction):
@@ -217,7 +218,7 @@ def test_importing_and_a_small_evaluation_load_no_heavy_library():
 def test_an_evaluation_that_keeps_being_repeated_gets_compiled(monkeypatch):
     monkeypatch.delenv("PLAIT_BACKEND", raising=False)
     linked = []
-    monkeypatch.setattr(jit, "link", lambda module, link=jit.link: linked.append(module) or link(module))
+    monkeypatch.setattr(jit, "load", lambda modules, load=jit.load: linked.append(modules) or load(modules))
     x = P.input_variable(3)
     y = P.tanh(x) * 2
     y.eval({x: [1, 2, 3]})

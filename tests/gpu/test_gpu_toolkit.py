@@ -1,5 +1,6 @@
 """With the real CuPy and NVRTC, which need no card: the kernels compile, and the emulator has CuPy's interface."""
 
+import gc
 import importlib
 from pathlib import Path
 from types import SimpleNamespace
@@ -56,7 +57,7 @@ def program_of(call, monkeypatch):
 def compile_for(properties, program, monkeypatch, precision="tf32", options=None):
     finders, kernel = [], Linker.kernel
     monkeypatch.setattr(Linker, "kernel", lambda *arguments: finders.append(kernel(*arguments)) or finders[-1])
-    card = SimpleNamespace(properties=properties, function=lambda source, *_: source)
+    card = SimpleNamespace(properties=properties, module=str, library=str, function=lambda source, *_: source)
     compiled = CardProgram(program, options or Options(), card, precision)
     for source in {find() for find in finders}:
         assert machine_code(source, properties.architecture).startswith(b"\x7fELF")
@@ -124,6 +125,7 @@ def test_the_emulator_has_nothing_that_cupy_lacks():
         for name, ours in vars(getattr(emulated, module)).items():
             theirs = getattr(getattr(real, module), name)
             assert not isinstance(ours, int) or ours == theirs, name
+    assert cupy.get_default_memory_pool().free_all_blocks and cupy.get_default_pinned_memory_pool().free_all_blocks
     for name in ("Device", "Event", "Stream", "alloc", "alloc_pinned_memory", "get_elapsed_time"):
         methods = [x for x in vars(getattr(emulated, name)) if not x.startswith("_")]
         assert all(hasattr(getattr(real, name), method) for method in methods), name
@@ -156,4 +158,7 @@ def test_cupy_accepts_the_arguments_that_the_emulator_gets(emulator, monkeypatch
         check(module, name)
     loss, data = MODELS["lstm"]()
     loss.eval(data, device=P.gpu(0))
+    del loss, data
+    gc.collect()
+    cards.card_numbered(0).clean_up()
     assert called == {name for _, name in names}

@@ -7,5 +7,6 @@ of speed or of a card's caches.
 """
 
 from . import cuda
+from .cuda import get_default_memory_pool, get_default_pinned_memory_pool
 
-__all__ = ["cuda"]
+__all__ = ["cuda", "get_default_memory_pool", "get_default_pinned_memory_pool"]

@@ -25,7 +25,8 @@ card = {
     "cooperativeLaunch": 1,
 }
 counts = Counter()
-"""Of `launches`, `cooperative launches`, `graph launches`, `cublas`, `waits` for the card, and `uploaded` bytes."""
+"""Of `launches`, `cooperative launches`, `graph launches`, `cublas`, `waits` for the card, `uploaded` bytes,
+and `emptied pools`."""
 
 _running = threading.RLock()
 _streams = weakref.WeakValueDictionary()
@@ -168,6 +169,13 @@ def alloc_pinned_memory(size):
     return pointer
 
 
+def get_default_memory_pool():
+    return SimpleNamespace(free_all_blocks=lambda: counts.update(["emptied pools"]))
+
+
+get_default_pinned_memory_pool = get_default_memory_pool
+
+
 def _memcpy(dst, src, size, kind, stream):
     target, source = _kind_of(dst, size), _kind_of(src, size)
     assert "card" in (target, source), "a copy does not involve the card"
@@ -205,6 +213,13 @@ def _load(image):
     return len(_modules) - 1
 
 
+def _unload(module):
+    assert not any(stream._captured is not None for stream in _streams.values()), "a graph is being recorded"
+    assert not any(work.__name__ == "run" for work in list(Stream.null._queue)), "a kernel may still be running"
+    assert _modules[module] is not None
+    _modules[module] = None
+
+
 def _occupancy(func, blockSize, dynamicSMemSize):
     allowed = dynamicSMemSize <= _shared_limits.get(func, 48 << 10)
     return allowed * min(card["sharedMemPerBlockOptin"] // max(dynamicSMemSize, 1), 2)
@@ -237,6 +252,7 @@ driver = SimpleNamespace(
     CUDADriverError=CUDADriverError,
     CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES=8,
     moduleLoadData=_load,
+    moduleUnload=_unload,
     moduleGetFunction=lambda module, funcname: ctypes.cast(_modules[module][funcname], ctypes.c_void_p).value,
     funcSetAttribute=_set_attribute,
     occupancyMaxActiveBlocksPerMultiprocessor=_occupancy,

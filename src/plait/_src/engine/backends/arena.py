@@ -1,4 +1,4 @@
-"""Host memory: aligned arrays, and the arenas that calls borrow for their intermediate values."""
+"""Host memory: aligned arrays, and arenas of bytes."""
 
 from __future__ import annotations
 
@@ -31,21 +31,3 @@ class Arena:
     def __init__(self, size: int) -> None:
         self.memory = aligned_empty((max(size, 16 * ALIGNMENT),), np.dtype(np.uint8))
         self.size, self.address = len(self.memory), address_of(self.memory)
-
-
-_idle: list[Arena] = []
-
-
-def borrow_arena(size: int) -> Arena:
-    """All programs share the arenas, of which there are as many as there have been simultaneous calls."""
-    try:
-        arena = _idle.pop()
-    except IndexError:
-        return Arena(size)
-    if arena.size >= size:
-        return arena
-    del arena
-    return Arena(size + size // 4)  # Pages that are never touched cost nothing, and the next batch may be longer.
-
-
-return_arena = _idle.append

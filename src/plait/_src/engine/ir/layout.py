@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from plait._src.base.errors import InvalidProgram
 from plait._src.engine.ir.types import Array
 
 _MOST_PADDING = 4
+_LARGEST_KEPT = 1 << 15
+"""In frames and sequences. The tables of a larger layout last only while something uses it."""
 
 
 class Layout:
@@ -31,7 +34,10 @@ class Layout:
     @staticmethod
     def of(lengths: Sequence[int] | Array) -> Layout:
         """The layout for these lengths. Inputs that share lengths share its tables."""
-        return _recent_layout(tuple(lengths.astype(np.int64).tolist() if isinstance(lengths, np.ndarray) else lengths))
+        key = tuple(lengths.astype(np.int64).tolist() if isinstance(lengths, np.ndarray) else lengths)
+        if sum(key) + len(key) <= _LARGEST_KEPT:
+            return _recent_layout(key)
+        return _large_layouts.setdefault(key, Layout(key))
 
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, Layout) and self.key == other.key)
@@ -105,3 +111,4 @@ class Layout:
 
 
 _recent_layout = lru_cache(maxsize=16)(Layout)
+_large_layouts: WeakValueDictionary[tuple[int, ...], Layout] = WeakValueDictionary()

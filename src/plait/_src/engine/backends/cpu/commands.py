@@ -7,6 +7,7 @@ import numpy as np
 from plait._src.engine.backends.arena import address_of
 from plait._src.engine.backends.arguments import Argument, FrameLayout, StepStarts
 from plait._src.engine.backends.cpu import jit
+from plait._src.engine.backends.cpu.assembly import Module
 from plait._src.engine.backends.cpu.driver import COMMAND_WORDS, WORD, Command
 from plait._src.engine.backends.cpu.kernels import write_kernel
 from plait._src.engine.backends.cpu.library import library_call
@@ -31,16 +32,19 @@ class Commands:
         self._layout, self._threads = layout, threads
         self._rows: list[Command] = []
         self._slots: list[int] = []
+        kernels: dict[int, Module] = {}
         for step in schedule.steps:
             if isinstance(step, Loop):
-                self._add_loop(step)
+                self._add_loop(step, kernels)
             else:
-                self._add_task(step, 0)
+                self._add_task(step, kernels)
         self.count = len(self._rows)
         self._slot_table = np.array(self._slots, np.int64)
         self._table = np.array(self._rows, np.int64).reshape(-1, COMMAND_WORDS)
         self._table[:, WORD.argument_slots] += address_of(self._slot_table)
         self._address = address_of(self._table)
+        self._code = jit.load(list(kernels.values()))
+        self._table[list(kernels), WORD.routine] = [addresses["kernel"] for addresses in self._code.addresses]
 
     def address(self, position: int) -> int:
         return self._address + 8 * COMMAND_WORDS * position
@@ -48,7 +52,7 @@ class Commands:
     def copy(self, position: int, count: int) -> Array:
         return self._table[position : position + count].copy()
 
-    def _add_loop(self, loop: Loop) -> None:
+    def _add_loop(self, loop: Loop, kernels: dict[int, Module]) -> None:
         weights = {task.operands[1].buffer for task in loop.body if isinstance(task, Multiply)}
         weight_bytes = sum(buffer.type.size * buffer.type.dtype.itemsize for buffer in weights)
         divisible_work = sum(task.work for task in loop.body if isinstance(task, MultiplyStacks))
@@ -65,11 +69,15 @@ class Commands:
         )
         self._rows.append(header)
         for task, lag in loop.body.items():
-            self._add_task(task, lag, loop.direction)
+            self._add_task(task, kernels, lag, loop.direction)
 
-    def _add_task(self, task: Task, lag: int, direction: int = 0) -> None:
+    def _add_task(self, task: Task, kernels: dict[int, Module], lag: int = 0, direction: int = 0) -> None:
+        """A routine that has no address yet is noted in `kernels`, under its position."""
         if not isinstance(task, Host):
             routine, arguments = _native_call(task, self._threads, direction)
+            if isinstance(routine, Module):
+                kernels[len(self._rows)] = routine
+                routine = 0
             self.position[task] = len(self._rows)
             command = Command(
                 position=len(self._rows),
@@ -82,14 +90,12 @@ class Commands:
             self._slots += map(self._layout.slot, arguments)
 
 
-def _native_call(task: Task, threads: int, direction: int) -> tuple[int, list[Argument]]:
+def _native_call(task: Task, threads: int, direction: int) -> tuple[Module | int, list[Argument]]:
     match task:
         case Kernel():
-            module, arguments = write_kernel(task, host_target(), direction)
-            return jit.link(module)["kernel"], arguments
+            return write_kernel(task, host_target(), direction)
         case Sweep():
-            module, arguments = write_sweep(task, host_target())
-            return jit.link(module)["kernel"], arguments
+            return write_sweep(task, host_target())
         case Clear():
             return driver_addresses()["clear"], flattened(Filling.of(task, threads))
     return library_call(task)

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from plait._src.engine.backends.arena import Arena, aligned_empty, borrow_arena, return_arena
+from plait._src.engine.backends.arena import Arena, aligned_empty
 from plait._src.engine.backends.cpu.frames import Frame
 from plait._src.engine.backends.cpu.kept_weights import Candidate, lend
+from plait._src.engine.backends.scratch import Borrower, host_arenas
 from plait._src.engine.backends.stores import array_of
 from plait._src.engine.compiler.buffers import Buffer
 from plait._src.engine.compiler.schedule import Schedule
@@ -28,9 +29,10 @@ class Replay:
         frame: Frame,
         candidates: list[Candidate],
         inputs: Sequence[Any],
+        borrower: Borrower,
         run: Callable[[Arena, dict[Buffer, Any]], None],
     ) -> None:
-        self._frame, self._candidates, self._run = frame, candidates, run
+        self._frame, self._candidates, self._borrower, self._run = frame, candidates, borrower, run
         self._words = frame.words.data
         self._inputs, self._data = list(inputs), []
         for position, buffer in enumerate(schedule.inputs):
@@ -50,13 +52,14 @@ class Replay:
             own[...] = data[position]
         frame = self._frame
         loans = lend(self._candidates, self._inputs, self._words)
-        arena = borrow_arena(frame.arena_bytes)
+        lease = host_arenas.borrow(frame.arena_bytes, self._borrower)
+        arena = lease.arena
         try:
             if arena.address != frame.arena_address:
                 frame.use_arena(arena.address)
             self._run(arena, self._external)
         finally:
-            return_arena(arena)
+            host_arenas.give_back(lease)
         for copy in loans:
             copy.is_filled = True
         return list(map(np.ndarray.copy, self._outputs))

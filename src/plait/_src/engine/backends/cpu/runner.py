@@ -9,7 +9,7 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from plait._src.engine.backends import timing
-from plait._src.engine.backends.arena import Arena, borrow_arena, return_arena
+from plait._src.engine.backends.arena import Arena
 from plait._src.engine.backends.arguments import FrameLayout
 from plait._src.engine.backends.cpu import pacing
 from plait._src.engine.backends.cpu.commands import Commands
@@ -23,6 +23,7 @@ from plait._src.engine.backends.cpu.target import Target, host_target
 from plait._src.engine.backends.cpu.threads import borrowed_team, driver_entry, team, thread_count
 from plait._src.engine.backends.parts import Parts
 from plait._src.engine.backends.recycling import recycled_empty
+from plait._src.engine.backends.scratch import Borrower, host_arenas
 from plait._src.engine.backends.stores import array_of
 from plait._src.engine.compiler.bounds import Bounds
 from plait._src.engine.compiler.buffers import Buffer
@@ -102,6 +103,7 @@ class CompiledProgram:
         self._needs_host = bool(self._pauses) or not all(type.is_dense for type in self._output_types)
         self._run_alone = driver_entry("run_alone", 3)
         self._frames: dict[Geometry, _Prepared] = {}
+        self._borrower = Borrower(self._frames.clear)
 
     @cached_property
     def _parts(self) -> Parts:
@@ -127,11 +129,12 @@ class CompiledProgram:
         for buffer, shape in zip(self.schedule.outputs, shapes, strict=True):
             output = None
             if buffer.type.is_dense:
-                output = recycled_empty(shape, buffer.type.dtype)
+                output = recycled_empty(shape, buffer.type.dtype, self)
                 frame.bind(buffer, output)
             outputs.append(output)
         loans = lend(candidates, inputs, frame.words) if candidates else ()
-        arena = borrow_arena(frame.arena_bytes)
+        lease = host_arenas.borrow(frame.arena_bytes, self._borrower)
+        arena = lease.arena
         stopwatch = Stopwatch(self._parts, self._commands, frame) if timing.listeners else None
         try:
             if arena.address != frame.arena_address:
@@ -144,7 +147,7 @@ class CompiledProgram:
             else:
                 self._run(0, self._commands.count, frame, work)
         finally:
-            return_arena(arena)
+            host_arenas.give_back(lease)
         for copy in loans:
             copy.is_filled = True
         if stopwatch:
@@ -162,7 +165,7 @@ class CompiledProgram:
         if sum(math.prod(geometry.array_shape(x.type)) for x in (*data, *schedule.outputs)) > _MOST_REPLAYED:
             return None
         frame, work, _, candidates = self._prepare(geometry)
-        return Replay(schedule, frame, candidates, inputs, partial(self._run_again, frame, work))
+        return Replay(schedule, frame, candidates, inputs, self._borrower, partial(self._run_again, frame, work))
 
     def _run_again(self, frame: Frame, work: int, arena: Arena, external: dict[Buffer, Any]) -> None:
         if self._pauses:

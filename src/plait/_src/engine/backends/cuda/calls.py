@@ -21,7 +21,8 @@ from plait._src.engine.backends.arguments import (
 from plait._src.engine.backends.cuda.cards import Card
 from plait._src.engine.backends.cuda.hosted import HostSide
 from plait._src.engine.backends.cuda.library import BY_COLUMN
-from plait._src.engine.backends.cuda.memory import DeviceArray, Packing, Parcel, borrow_arena, resident_copy
+from plait._src.engine.backends.cuda.memory import DeviceArray, Packing, Parcel, resident_copy
+from plait._src.engine.backends.scratch import Borrower
 from plait._src.engine.backends.stores import Store, array_of
 from plait._src.engine.compiler.buffers import Buffer
 from plait._src.engine.compiler.schedule import Schedule
@@ -54,10 +55,17 @@ class Call:
     """
 
     def __init__(
-        self, card: Card, schedule: Schedule, layout: FrameLayout, slots: Array, sizes: Sizes, inputs: Sequence[Any]
+        self,
+        card: Card,
+        schedule: Schedule,
+        layout: FrameLayout,
+        slots: Array,
+        sizes: Sizes,
+        inputs: Sequence[Any],
+        borrower: Borrower,
     ) -> None:
         self.card, self.sizes, self.geometry, self.frame = card, sizes, sizes.geometry, sizes.frame.copy()
-        self._schedule, self._layout, self._slots = schedule, layout, slots
+        self._schedule, self._layout, self._slots, self._borrower = schedule, layout, slots, borrower
         self.values: dict[Buffer, Any] = {}
         self._packing, self._words = Packing(), np.empty(len(slots), np.int64)
         self._packing.add(self._words)
@@ -116,10 +124,11 @@ class Call:
 
     def __enter__(self) -> Call:
         card, sizes = self.card, self.sizes
-        self._arena = borrow_arena(card, sizes.arena_bytes)
+        card.clean_up()
+        self._lease = card.arenas.borrow(sizes.arena_bytes, self._borrower)
         self.parcel = Parcel.borrow(card, self._packing.size)
         self.words_address = self.parcel.address
-        self.frame[self._layout.arena_slots] = self._arena[0].ptr + sizes.arena_offsets
+        self.frame[self._layout.arena_slots] = self._lease.arena.memory.ptr + sizes.arena_offsets
         self.frame[sizes.table_slots] = self.parcel.address + self._tables + sizes.table_offsets
         self.frame[self._packed] += self.parcel.address
         self._words[:] = self.frame[self._slots]
@@ -128,7 +137,7 @@ class Call:
 
     def __exit__(self, *_: object) -> None:
         self.parcel.give_back()
-        self.card.idle_arenas.append(self._arena)
+        self.card.arenas.give_back(self._lease)  # Calls on one stream can use it one after another.
         vars(self).pop("host", None)  # It refers back to the call, whose memory must not wait for the collector.
 
     def address(self, buffer: Buffer) -> int:

@@ -9,6 +9,7 @@ import ctypes
 import functools
 import importlib
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -19,6 +20,7 @@ import numpy as np
 
 from plait._src.base.errors import DeviceError
 from plait._src.engine.backends.cuda.nvrtc import machine_code
+from plait._src.engine.backends.scratch import SMALL, ArenaPool
 from plait._src.engine.ir.types import FLOAT64, Array, DType
 
 BLOCK = 256
@@ -49,6 +51,18 @@ class Operand(NamedTuple):
     address: int
     spacing: int
     is_transposed: bool = False
+
+
+@dataclass(eq=False)
+class LoadedModule:
+    """Code on a card. Whoever keeps one of its functions must keep this too."""
+
+    handle: int
+
+
+@dataclass(eq=False)
+class CardArena:
+    memory: Any
 
 
 def _cuda() -> Any:
@@ -88,9 +102,11 @@ class Card:
             bool(found["cooperativeLaunch"]),
         )
         self.place = "-".join(str(found[key]) for key in ("pciDomainID", "pciBusID", "pciDeviceID"))
-        self.idle_arenas: list[Any] = []
+        self.arenas = ArenaPool(self._new_arena, headroom=1 / 16)
         self.parcels: deque[Any] = deque()
-        self._modules: dict[str, int] = {}
+        self._modules: weakref.WeakValueDictionary[str, LoadedModule] = weakref.WeakValueDictionary()
+        self._libraries: set[LoadedModule] = set()
+        self._clean_ups: deque[Callable[[], None]] = deque()
         self._values = (ctypes.c_int64 * 2)()
         self._parameters = (ctypes.c_void_p * 2)(*(ctypes.addressof(self._values) + 8 * n for n in range(2)))
         self._scalars = {dtype: np.array([0, 1], dtype) for dtype in (np.dtype(np.float32), FLOAT64)}
@@ -121,7 +137,30 @@ class Card:
             hint="Use a smaller minibatch or shorter sequences, or stop other programs that use the card.",
         )
 
+    def clean_up(self) -> None:
+        """Give back what has died. It cannot go at once: the collector runs even while a graph is being recorded."""
+        while self._clean_ups:
+            clean_up = self._clean_ups.popleft()
+            self.wait()
+            clean_up()
+
+    def _clean_up_after(self, owner: object, clean_up: Callable[[], None]) -> None:
+        weakref.finalize(owner, self._clean_ups.append, clean_up).atexit = False
+
     # Memory
+
+    def _new_arena(self, size: int) -> CardArena:
+        arena = CardArena(self.allocate(size))
+        if size > SMALL:
+            self._clean_up_after(arena, self._empty_pools)
+        return arena
+
+    def _empty_pools(self) -> None:
+        """CuPy keeps memory that was dropped, where neither PyTorch nor another process can have it."""
+        self.parcels.clear()
+        cupy = importlib.import_module("cupy")
+        cupy.get_default_memory_pool().free_all_blocks()
+        cupy.get_default_pinned_memory_pool().free_all_blocks()
 
     def allocate(self, size: int) -> Any:
         """Memory at `.ptr`. It may be dropped while launched work still uses it, since later work comes after that."""
@@ -158,13 +197,22 @@ class Card:
 
     # Kernels
 
-    def function(self, source: str, name: str, shared_bytes: int) -> int:
-        if source not in self._modules:
+    def module(self, source: str) -> LoadedModule:
+        if (module := self._modules.get(source)) is None:
             self._runtime.free(0)  # The driver's own calls need the context that this makes current.
             with _needing("NVRTC"):
                 code = machine_code(source, self.properties.architecture)
-            self._modules[source] = self._driver.moduleLoadData(code)
-        function: int = self._driver.moduleGetFunction(self._modules[source], name)
+            module = self._modules[source] = LoadedModule(self._driver.moduleLoadData(code))
+            self._clean_up_after(module, functools.partial(self._driver.moduleUnload, module.handle))
+        return module
+
+    def library(self, source: str) -> LoadedModule:
+        """There are only a few of these, and they stay for good."""
+        self._libraries.add(module := self.module(source))
+        return module
+
+    def function(self, module: LoadedModule, name: str, shared_bytes: int) -> int:
+        function: int = self._driver.moduleGetFunction(module.handle, name)
         if shared_bytes > _PLAIN_SHARED_BYTES:
             attribute = self._driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             self._driver.funcSetAttribute(function, attribute, shared_bytes)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from plait._src.base.errors import DeviceError
 from plait._src.engine.backends.arguments import Argument, FrameLayout, StepStarts
-from plait._src.engine.backends.cuda.cards import Card, Operand
+from plait._src.engine.backends.cuda.cards import Card, LoadedModule, Operand
 from plait._src.engine.backends.cuda.checks import SendErrorWord
 from plait._src.engine.backends.cuda.kernels import PREAMBLE, indented
 from plait._src.engine.backends.cuda.library import PARAMETERS, addend_routine, routine_for
@@ -51,15 +51,17 @@ class Linker:
         return 8 * (len(self.slots) - len(arguments))
 
     def kernel(self, body: str, shared_bytes: int, header: str | None = None) -> Callable[[], int]:
-        """A way to get the function, once the module is complete."""
+        """A way to get the function, once the module is complete. The function lasts as long as this way does."""
         if header:
-            return lambda: self.card.function(f'#include "{header}"\n{_definition("run", body)}', "run", shared_bytes)
+            source = f'#include "{header}"\n{_definition("run", body)}'
+            return lambda: self.card.function(self.card.library(source), "run", shared_bytes)
         name = self._names.setdefault(body, f"kernel{len(self._names)}")
-        return lambda: self.card.function(self.source, name, shared_bytes)
+        return lambda: self.card.function(self._module, name, shared_bytes)
 
     @cached_property
-    def source(self) -> str:
-        return "\n\n".join([PREAMBLE, *(_definition(name, body) for body, name in self._names.items())])
+    def _module(self) -> LoadedModule:
+        definitions = (_definition(name, body) for body, name in self._names.items())
+        return self.card.module("\n\n".join([PREAMBLE, *definitions]))
 
 
 def _definition(name: str, body: str) -> str:

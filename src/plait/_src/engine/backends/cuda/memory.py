@@ -142,12 +142,3 @@ class Packing:
         self.pieces.append((offset := self.size, array))
         self.size += -(-max(array.nbytes, least_bytes) // _ALIGNMENT) * _ALIGNMENT
         return offset
-
-
-def borrow_arena(card: Card, size: int) -> tuple[Any, int]:
-    """Memory for a call's intermediate values, and its size. Calls on one stream can use it one after another."""
-    if card.idle_arenas and card.idle_arenas[-1][1] >= size:
-        return card.idle_arenas.pop()
-    card.idle_arenas.clear()
-    size += size // 16  # The next batch may be a little longer.
-    return card.allocate(size), size

@@ -25,6 +25,7 @@ def _headers() -> dict[bytes, bytes]:
     return {**written, b"arguments.cuh": arguments_header().encode()}
 
 
+@functools.lru_cache(maxsize=16)  # So a model that is built again needs neither the compiler nor the disk.
 def machine_code(source: str, architecture: int) -> bytes:
     """`architecture` is the compute capability, as in 90."""
     from cupy.cuda import nvrtc

@@ -23,6 +23,7 @@ from plait._src.engine.backends.cuda.preparation import prepare
 from plait._src.engine.backends.cuda.routine import SLOTS
 from plait._src.engine.backends.cuda.target import Target
 from plait._src.engine.backends.parts import Parts
+from plait._src.engine.backends.scratch import Borrower
 from plait._src.engine.compiler.bounds import Bounds
 from plait._src.engine.compiler.checking import check_schedule
 from plait._src.engine.compiler.memory import MemoryPlan
@@ -62,20 +63,23 @@ class CardProgram:
         overwrites = [changes_an_input(step, schedule) for step in schedule.steps]
         self._first_update = [*overwrites, True].index(True)
         self._sizes: dict[Geometry, Sizes] = {}
+        self._borrower = Borrower(self._sizes.clear)
 
     def _sizes_for(self, geometry: Geometry) -> Sizes:
-        if geometry not in self._sizes:
+        if (sizes := self._sizes.get(geometry)) is None:
             for old in list(self._sizes)[: 1 - geometry.worth_keeping]:
-                del self._sizes[old]
+                self._sizes.pop(old, None)
             self._bounds.check(geometry)
-            self._sizes[geometry] = Sizes(self._layout, geometry, self.schedule, self._output_types)
-        return self._sizes[geometry]
+            sizes = self._sizes[geometry] = Sizes(self._layout, geometry, self.schedule, self._output_types)
+        return sizes
 
     def __call__(self, inputs: Sequence[Any], geometry: Geometry) -> list[Any]:
         card, began = self._card, time.perf_counter()
         with (
             card.in_use(),
-            Call(card, self.schedule, self._layout, self._slots, self._sizes_for(geometry), inputs) as call,
+            Call(
+                card, self.schedule, self._layout, self._slots, self._sizes_for(geometry), inputs, self._borrower
+            ) as call,
         ):
             marks = [card.mark(is_timed=True)] if timing.listeners else []
             self._start(self._launches[: self._first_update], call, marks)
