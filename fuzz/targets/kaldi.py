@@ -8,8 +8,9 @@ import numpy as np
 from fuzz import mutations
 from fuzz.targets import TESTS, Target, samples, saved
 from plait import PlaitError, kaldi
-from plait._src.kaldi.files.examples import read_examples
+from plait._src.kaldi.files.examples import read_example
 from plait._src.kaldi.files.tables import in_order
+from plait._src.kaldi.tokens import Reader
 
 _LARGEST_COMPUTED = 2000
 _DESCRIPTORS = [
@@ -67,7 +68,9 @@ def _file_seeds():
     first = examples[: examples.index(b"</Nnet3Eg> ") + 11]
     saved("examples.ark", first)
     seeds += [*samples("kaldi/recorded/features.ark"), b"u [\n 1 2\n 3 4 ]\n", _TEXT_EXAMPLE]
-    return [*seeds, first, b"one examples.ark:%d\ntwo other.ark:5[0:3]\n" % (first.index(b" ") + 1)]
+    saved("features.ark", b"u [\n 1 2\n 3 4 ]\n")
+    lists = [b"one examples.ark:%d\n" % (first.index(b" ") + 1), b"u features.ark:2\nv features.ark:2[0:1,1:1]\n"]
+    return [*seeds, first, *lists]
 
 
 def _file(data):
@@ -76,10 +79,9 @@ def _file(data):
         network = kaldi.load(name)
         network.save("copy", binary=len(data) % 2 == 0)
         return _run(network)
-    if b"<Nnet" in data or b".ark" in data:
-        return list(read_examples(f"{'ark' if b'<Nnet' in data else 'scp'}:{name}"))
-    # The library that reads matrices opens files out of the confinement's sight, so it is never given a list.
-    with in_order(f"ark:{name}", "FloatMatrix") as table:
+    kind = "scp" if b".ark" in data else "ark"
+    read = read_example if b"<Nnet" in data or b"examples.ark" in data else Reader.matrix
+    with in_order(f"{kind}:{name}", read) as table:
         return [key for key, _ in table]
 
 

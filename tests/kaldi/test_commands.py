@@ -7,6 +7,7 @@ from plait import kaldi
 
 tables = pytest.importorskip("kaldi_native_io")
 needs_shell = pytest.mark.skipif(sys.platform == "win32", reason="uses cat")
+needs_full_device = pytest.mark.skipif(sys.platform != "linux", reason="uses /dev/full")
 
 ADAPTED = """input-node name=input dim=1
 input-node name=ivector dim=1
@@ -23,14 +24,24 @@ def adapted(recorded):
     (recorded / "feats").write_text("a [ 1\n 2 ]\nb [ 3 ]\nempty [ ]\n")
 
 
-def test_ivectors_by_speaker_and_skipped_utterances(run, recorded, adapted):
-    (recorded / "speakers").write_text("a anna\nb nobody\n")
+@pytest.mark.parametrize(
+    ("speakers", "lack"), [("a anna\nb nobody\n", "i-vector for 'nobody'"), ("a anna\n", "speaker")]
+)
+def test_an_utterance_without_its_ivector_is_left_out_only_on_request(run, recorded, adapted, speakers, lack):
+    (recorded / "speakers").write_text(speakers)
     (recorded / "ivectors").write_bytes("\ufeffanna [ 10 ]\r\n".encode())
-    printed = run(
-        "nnet3-compute", "--ivectors=ark:ivectors", "--utt2spk=ark:speakers", "adapted.raw", "ark:feats", "ark,t:out"
-    )
-    assert matrices("out") == {"a": [[11], [12]]}
-    assert "no i-vector for 'nobody'" in printed and "Done 1 utterances, failed for 2" in printed
+    arguments = "adapted.raw", "ark:feats", "ark,t:out"
+    printed = run("nnet3-compute", "--ivectors=ark:ivectors", "--utt2spk=ark:speakers", *arguments, status=1)
+    assert f"utterance 'b': there is no {lack}" in printed and not (recorded / "out").exists()
+    printed = run("nnet3-compute", "--ivectors=p,ark:ivectors", "--utt2spk=p,ark:speakers", *arguments)
+    assert matrices("out") == {"a": [[11], [12]], "empty": []}
+    assert f"no {lack}" in printed and "Done 2 utterances, failed for 1" in printed
+
+
+def test_an_utterance_without_frames_has_no_xvector(run, recorded):
+    (recorded / "feats").write_bytes((recorded / "features.ark").read_bytes() + b"empty [ ]\n")
+    assert "'empty': it has no frames" in run("nnet3-xvector-compute", "speaker.raw", "ark:feats", "ark:out", status=1)
+    assert "failed for 1" in run("nnet3-xvector-compute", "speaker.raw", "ark,p:feats", "ark:out")
 
 
 def test_options_from_a_file_yield_to_the_command_line(run, recorded, adapted):
@@ -40,7 +51,7 @@ def test_options_from_a_file_yield_to_the_command_line(run, recorded, adapted):
     )
     flags = "--config=options", "--acoustic-scale=2", "--frames-per-chunk=1", "--use-gpu=no", "--optimization.optimize"
     run("nnet3-compute", *flags, "adapted.raw", "ark:feats", "ark:out")
-    assert matrices("out") == {"a": [[22], [44]], "b": [[66]]}
+    assert matrices("out") == {"a": [[22], [44]], "b": [[66]], "empty": []}
 
 
 @needs_shell
@@ -51,8 +62,91 @@ def test_pipes_and_standard_input(run, recorded):
     run("nnet3-copy", "-", "| cat > copy", given=(recorded / "cells.raw").read_bytes())
     assert (recorded / "copy").read_bytes() == (recorded / "cells.raw").read_bytes()
     assert "failed with status 3" in run("nnet3-info", "cat dense.raw; exit 3 |", status=1)
-    assert "cannot read" in run("nnet3-compute", "dense.raw", "ark:cat features.ark; exit 3 |", "ark:out", status=1)
-    assert "cannot write" in run("nnet3-compute", "dense.raw", "ark:features.ark", "ark:| cat > x; exit 3", status=1)
+    run("nnet3-compute", "dense.raw", "ark:(cat features.ark; yes) | head -c 449 |", "ark:headed")
+    assert matrices("headed") == matrices("plain")
+
+
+@needs_shell
+@pytest.mark.parametrize(
+    ("ivectors", "features", "outputs", "message"),
+    [
+        ("ark:ivectors", "ark:cat feats; exit 3 |", "ark:out", "failed with status 3"),
+        ("ark:ivectors", "ark:(cat feats; exit 3) | cat |", "ark,scp:out,list", "failed with status 3"),
+        ("ark:ivectors", "scp:echo a feats:2; exit 3 |", "ark:out", "failed with status 3"),
+        ("ark,s,cs:cat ivectors; exit 3 |", "ark:feats", "ark,scp:out,list", "failed with status 3"),
+        ("ark:cat ivectors; printf cut |", "ark:feats", "ark:out", "ends too early"),
+        ("ark:ivectors", "ark:true |", "ark:out", "has no utterances"),
+        ("ark:ivectors", "ark:feats", "ark:| cat > /dev/null; exit 3", "failed with status 3"),
+        ("ark:ivectors", "ark:feats", "ark:| (cat; exit 3) | cat > /dev/null", "failed with status 3"),
+        ("ark:ivectors", "ark:feats", "ark,scp:-,list", "a list cannot refer into '-'"),
+        pytest.param("ark:ivectors", "ark:feats", "ark:/dev/full", "No space", marks=needs_full_device),
+        pytest.param("ark:ivectors", "ark:feats", "ark,scp:out,/dev/full", "No space", marks=needs_full_device),
+        pytest.param("ark:ivectors", "ark:feats", "ark,scp:/dev/full,list", "No space", marks=needs_full_device),
+    ],
+)
+def test_a_failed_run_leaves_the_old_results(run, recorded, adapted, ivectors, features, outputs, message):
+    for name, text in {"ivectors": "a [ 1 ]\nb [ 2 ]\n", "out": "old", "list": "old"}.items():
+        (recorded / name).write_text(text)
+    names = set(recorded.iterdir())
+    assert message in run("nnet3-compute", f"--ivectors={ivectors}", "adapted.raw", features, outputs, status=1)
+    assert (recorded / "out").read_text() == (recorded / "list").read_text() == "old"
+    assert set(recorded.iterdir()) == names
+
+
+def test_a_table_may_be_its_own_input(run, recorded):
+    kaldi.from_config("input-node name=input dim=1\noutput-node name=output input=Scale(2, input)").save("twice")
+    (recorded / "x").write_text("a [ 1 ]\nb [ 3 ]\n")
+    run("nnet3-compute", "twice", "ark:x", "ark,scp:x,list")
+    run("nnet3-compute", "twice", "scp:list", "ark,scp,t:x,list")
+    run("nnet3-compute", "twice", "scp:list", "ark:x")
+    assert matrices("x") == {"a": [[8]], "b": [[24]]}
+
+
+def test_an_acoustic_model_that_is_changed_in_place_stays_one(run, recorded):
+    (recorded / "nothing").touch()
+    old = (recorded / "acoustic.mdl").read_bytes()
+    run("nnet3-copy", "acoustic.mdl", "./acoustic.mdl")
+    run("nnet3-init", "acoustic.mdl", "nothing", "acoustic.mdl")
+    assert (recorded / "acoustic.mdl").read_bytes() == old
+    run("nnet3-train", "acoustic.mdl", "ark:examples.ark", "acoustic.mdl")
+    assert kaldi.load("acoustic.mdl")._acoustic.priors.tolist() == [0.125, 0.25, 0.5, 0.125]
+
+
+def test_a_copy_keeps_the_mode_of_batch_normalisation_unless_told(run):
+    for options, expected in ((["--batchnorm-test-mode"], True), ([], True), (["--batchnorm-test-mode=false"], False)):
+        run("nnet3-copy", *options, "dense.trained", "dense.trained")
+        assert kaldi.load("dense.trained")._components["batchnorm"].test_mode == expected
+
+
+def test_a_huge_change_is_cut_to_size_and_one_that_is_not_finite_ends_training(run, recorded):
+    kaldi.from_config(
+        "input-node name=input dim=1\ncomponent name=c type=AffineComponent input-dim=1 output-dim=1\n"
+        "component-node name=c component=c input=input\noutput-node name=output input=c"
+    ).save("start")
+    example = "k <Nnet3Eg> <NumIo> 2 <NnetIo> input <I1V> 1 <I1> 0 0 0 [ {} ] </NnetIo>"
+    example += " <NnetIo> output <I1V> 1 <I1> 0 0 0 [ 1 ] </NnetIo> </Nnet3Eg>\n"
+    run("nnet3-train", "start", "ark:-", "end", given=example.format("1e30") * 2)
+    change = kaldi.load("end").parameter_vector() - kaldi.load("start").parameter_vector()
+    np.testing.assert_allclose(change, [4, 0], atol=1e-5)
+    printed = run("nnet3-train", "start", "ark:-", "never", given=example.format(1) + example.format("nan"), status=1)
+    assert "example 'k': the change to the parameters of 'c' is not finite" in printed
+    assert not (recorded / "never").exists()
+
+
+def test_priors_are_neither_dropped_nor_done_without(run, recorded, adapted):
+    printed = run("nnet3-am-copy", "--set-raw-nnet=adapted.raw", "acoustic.mdl", "out", status=1)
+    assert "has 4 priors, and the new network's output has 1" in printed
+    run("nnet3-am-copy", "--set-raw-nnet=adapted.raw", "--raw", "acoustic.mdl", "out")
+    (recorded / "chain").write_text((recorded / "acoustic.txt").read_text().partition("<Priors>")[0] + "<Priors> [ ]")
+    assert "has none" in run("nnet3-compute", "--use-priors", "chain", "ark:features.ark", "ark:out", status=1)
+
+
+def test_weights_that_are_not_finite_are_not_factored(run):
+    network = kaldi.load("dense.raw")
+    network.set_parameter_vector(network.parameter_vector() * np.nan)
+    network.save("broken")
+    for edit in ("reduce-rank name=natural rank=1", "apply-svd name=natural bottleneck-dim=1"):
+        assert "'natural' are not all finite" in run("nnet3-copy", f"--edits={edit}", "broken", "out", status=1)
 
 
 def test_a_permissive_table_keeps_what_is_whole(run, recorded):
@@ -85,10 +179,17 @@ def test_a_command_in_a_file_is_not_run(run, recorded, command):
     [
         ("nnet3-compute dense.raw features.ark ark:out", "'features.ark' does not specify a table"),
         ("nnet3-compute dense.raw ark:absent ark:out", "there is no file 'absent'"),
-        ("nnet3-compute dense.raw ark:cut ark:out", "cannot read 'cut' at byte 7: CM of shape (41, 6)"),
-        ("nnet3-compute dense.raw ark:words ark:out", "after the entry 'a': Failed to read matrix"),
+        (
+            "nnet3-compute dense.raw ark:cut ark:out",
+            "cannot read 'cut' at byte 74, in the entry 'long': the file ends too early",
+        ),
+        (
+            "nnet3-compute dense.raw ark:words ark:out",
+            "'words' at line 2, in the entry 'b': expected a number, found 'x'",
+        ),
         ("nnet3-compute dense.raw ark:narrow ark:out", "utterance 'a': the features must be a matrix with 6 columns"),
-        ("nnet3-compute dense.raw ark:features.ark ark:absent/out", "cannot write 'ark:absent/out'"),
+        ("nnet3-compute dense.raw ark:features.ark ark:.", "cannot save to '.', which is a folder"),
+        ("nnet3-copy --edits-config=edits dense.raw out", "edits:1: 'naturel' matches nothing that set-learning-rate"),
         ("nnet3-compute --use-priors dense.raw ark:features.ark ark:out", "is a raw network"),
         (
             "nnet3-compute --debug-computation dense.raw ark:features.ark ark:out",
@@ -108,6 +209,7 @@ def test_mistakes_are_named(run, recorded, command, message):
     (recorded / "cut").write_bytes((recorded / "features.ark").read_bytes()[:100])
     for name, text in {
         "words": "a [ 1 2 3 4 5 6 ]\nb [ 1 x ]",
+        "edits": "set-learning-rate name=naturel learning-rate=0",
         "narrow": "a [ 1 ]\n",
         "chain": "a <Nnet3ChainEg> <NumInputs>",
     }.items():

@@ -8,8 +8,15 @@ from plait import kaldi
 from plait._src.base.errors import PlaitError
 from plait._src.kaldi import components, files
 from plait._src.kaldi.config_lines import ConfigLine, parse_lines
-from plait._src.kaldi.files.examples import read_examples
+from plait._src.kaldi.files.examples import read_example
+from plait._src.kaldi.files.tables import in_order
 from plait._src.kaldi.tokens import Reader, Writer
+from support.failures import check_all_or_nothing
+
+
+def read_examples(table):
+    with in_order(table, read_example) as examples:
+        return list(examples)
 
 
 def reader(data):
@@ -159,10 +166,32 @@ def test_any_damage_is_a_plait_error(recorded, name):
         patch = [bytes([rng.integers(256)]), b"\xff\xff\xff\x7f", b"", b"-"][rng.integers(4)]
         (recorded / "bad").write_bytes(data[:place] + patch + data[place + rng.choice([len(patch), 9, len(data)]) :])
         try:
-            list(read_examples("ark:bad")) if name.endswith("ark") else kaldi.load("bad")
+            read_examples("ark:bad") if name.endswith("ark") else kaldi.load("bad")
         except PlaitError:
             refused += 1
     assert refused > 20
+
+
+def test_a_model_is_saved_all_or_nothing(tmp_path):
+    def save(version):
+        kaldi.from_config(f"input-node name=input dim={version}\noutput-node name=output input=input").save("model")
+
+    check_all_or_nothing(tmp_path, save, lambda: kaldi.load("model").inputs)
+
+
+def test_saving_runs_no_command(recorded):
+    with pytest.raises(PlaitError, match="is a command"):
+        kaldi.load("speaker.raw").save("| cat")
+
+
+def test_text_loses_no_digit_and_adds_few():
+    bits = np.random.default_rng(0).integers(2**32, size=(700, 100), dtype=np.uint32)
+    values, stream = np.where(np.isnan(bits.view("f")), np.float32(np.inf), bits.view("f")), io.BytesIO()
+    values[0, :6] = 0.1, -0.0, 1e-5, 1234567, 1 / 3, np.nan
+    values[1] = 2.0 ** np.arange(-50, 50)
+    Writer(stream, binary=False).matrix(values)
+    assert stream.getvalue().startswith(b" [\n  0.1 -0 1e-05 1234567 0.333333343 nan ")
+    np.testing.assert_array_equal(reader(stream.getvalue()).matrix(), values)
 
 
 def test_examples_in_text(tmp_path):

@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar, overload
 
 from plait._src.base.errors import DataError, PlaitError
 from plait._src.base.messages import excerpt, similar_names
+from plait._src.base.text import NOT_TEXT, decoded, encoded, marks_as_blanks
 
 _Value = TypeVar("_Value")
 _Default = TypeVar("_Default")
@@ -157,5 +158,7 @@ class ConfigLine:
 
 def parse_lines(text: str, source: str) -> list[ConfigLine]:
     """The lines of `text`, less comments and blank lines. `source` names it in errors."""
-    lines = (line.partition("#")[0] for line in re.split(r"\r\n?|\n", text.removeprefix("\ufeff")))
+    if "\0" in text:
+        raise DataError(f"{source}: {NOT_TEXT}")
+    lines = (decoded(line).partition("#")[0] for line in marks_as_blanks(encoded(text)).splitlines())
     return [ConfigLine(line, f"{source}:{number}") for number, line in enumerate(lines, 1) if line.strip()]

@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import os
 import re
+import shutil
+import stat
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -15,17 +17,29 @@ from pathlib import Path
 from typing import IO
 
 from plait._src.base.errors import DataError, UnsupportedError
-from plait._src.base.files import FilePath, as_path, existing_file
+from plait._src.base.files import FilePath, existing_file
 from plait._src.base.messages import excerpt
 from plait._src.base.outputs import replacing
 from plait._src.kaldi.tokens import Reader
 
 STANDARD_STREAM = ("-", "")
 _OFFSET = re.compile(r"(.+):([0-9]{1,18})")
+_READER_LEFT = 141
+"""A shell's status for a program that was stopped by SIGPIPE."""
 
 
 def is_command(name: str) -> bool:
     return name.strip().startswith("|") or name.strip().endswith("|")
+
+
+def is_pipe(name: str) -> bool:
+    """Whether another program may read it as it is written."""
+    return name in STANDARD_STREAM or is_command(name) or Path(name).is_fifo()
+
+
+def split_offset(name: str) -> tuple[str, int | None]:
+    match = _OFFSET.fullmatch(name)
+    return (match[1], int(match[2])) if match else (name, None)
 
 
 def refuse_command(name: str) -> UnsupportedError:
@@ -35,21 +49,46 @@ def refuse_command(name: str) -> UnsupportedError:
     )
 
 
+def _shell_for(command: str) -> list[str] | str:
+    """Without `pipefail`, a program that dies early in a pipeline would pass for the end of its data."""
+    bash = sys.platform != "win32" and shutil.which("bash")
+    return [bash, "--posix", "-o", "pipefail", "-c", command] if bash else command
+
+
+def _failed(command: str, status: int) -> DataError:
+    reason = f"failed with status {status}" if status else "ended before it had read all of its input"
+    return DataError(f"the command {command.strip()!r} {reason}")
+
+
 @contextmanager
-def _piped(command: str, writing: bool) -> Iterator[IO[bytes]]:
-    ends = (subprocess.PIPE, None) if writing else (None, subprocess.PIPE)
-    with subprocess.Popen(command, shell=True, stdin=ends[0], stdout=ends[1]) as process:
-        stream = process.stdin or process.stdout
-        assert stream is not None
-        yield stream
-        while not writing and stream.read(1 << 16):
+def _from_command(command: str) -> Iterator[IO[bytes]]:
+    words = _shell_for(command)
+    with subprocess.Popen(words, shell=isinstance(words, str), stdout=subprocess.PIPE) as process:
+        assert process.stdout
+        yield process.stdout
+        while process.stdout.read(1 << 16):
             pass
-    if process.returncode:
-        raise DataError(f"the command {command.strip()!r} failed with status {process.returncode}")
+    # All was read here, so the reader that left was one of the pipeline's own, such as `head`.
+    if process.returncode not in (0, _READER_LEFT):
+        raise _failed(command, process.returncode)
 
 
 @contextmanager
-def _plain_input(path: FilePath, offset: int = 0) -> Iterator[IO[bytes]]:
+def _to_command(command: str) -> Iterator[IO[bytes]]:
+    words = _shell_for(command)
+    process = subprocess.Popen(words, shell=isinstance(words, str), stdin=subprocess.PIPE)
+    try:
+        with process:
+            assert process.stdin
+            yield process.stdin
+    except BrokenPipeError:
+        raise _failed(command, process.wait()) from None
+    if process.returncode:
+        raise _failed(command, process.returncode)
+
+
+@contextmanager
+def _plain_input(path: FilePath, offset: int | None = None) -> Iterator[IO[bytes]]:
     try:
         stream = existing_file(path).open("rb")
     except (OSError, ValueError) as error:
@@ -70,36 +109,49 @@ def input_stream(name: FilePath, may_run: bool) -> Iterator[IO[bytes]]:
     elif is_command(name):
         if not may_run:
             raise refuse_command(name)
-        source = _piped(name.strip().removesuffix("|"), writing=False)
+        source = _from_command(name.strip().removesuffix("|"))
     elif name in STANDARD_STREAM and may_run:
         yield sys.stdin.buffer
         return
     else:
-        match = _OFFSET.fullmatch(name)
-        source = _plain_input(match[1], int(match[2])) if match else _plain_input(name)
+        source = _plain_input(*split_offset(name))
     with source as stream:
         yield stream
+
+
+def _span(stream: IO[bytes]) -> tuple[int, int] | None:
+    try:
+        status = os.fstat(stream.fileno())
+    except OSError:  # It is in memory.
+        return None
+    return (stream.tell(), status.st_size) if stat.S_ISREG(status.st_mode) else None
+
+
+@contextmanager
+def reader_at(name: FilePath, may_run: bool) -> Iterator[Reader]:
+    with input_stream(name, may_run) as stream:
+        yield Reader(stream, os.fspath(name), _span(stream))
 
 
 @contextmanager
 def reader_of(name: FilePath, may_run: bool) -> Iterator[Reader]:
     """A reader at the start of the one object that `name` holds."""
-    with input_stream(name, may_run) as stream:
-        reader = Reader(stream, os.fspath(name))
+    with reader_at(name, may_run) as reader:
         reader.begin()
         yield reader
 
 
 @contextmanager
 def output_stream(name: FilePath, may_run: bool) -> Iterator[IO[bytes]]:
-    typed = name if may_run and isinstance(name, str) else None
-    if typed in STANDARD_STREAM:
+    """A file is replaced only if the block ends without an error."""
+    if isinstance(name, str) and is_command(name):
+        if not may_run:
+            raise refuse_command(name)
+        with _to_command(name.strip().removeprefix("|")) as stream:
+            yield stream
+    elif name in STANDARD_STREAM and may_run:
         yield sys.stdout.buffer
         sys.stdout.buffer.flush()
-    elif typed and is_command(typed):
-        with _piped(typed.strip().removeprefix("|"), writing=True) as stream:
-            yield stream
     else:
-        is_device = typed and Path(typed).exists() and not (Path(typed).is_file() or Path(typed).is_dir())
-        with as_path(name).open("wb") if is_device else replacing(name) as file:
+        with replacing(name) as file:
             yield file

@@ -291,6 +291,8 @@ class Network:
             raise UnsupportedError(f"compute cannot supply the input {others[0]!r}", hint="Use compile or as_function.")
         if use_priors and self._acoustic is None:
             raise ArgumentError("use_priors needs a network that was loaded from a .mdl file, and this one is raw")
+        if use_priors and self._acoustic is not None and not self._acoustic.priors.size:
+            raise ArgumentError("use_priors needs priors, and this model has none", hint="Chain models need none.")
         size = whole_number(_DEFAULT_CHUNK if frames_per_chunk is None else frames_per_chunk, "frames_per_chunk", 1)
         unit = math.lcm(period, self.modulus)
         frames = len(features)
@@ -305,7 +307,7 @@ class Network:
             raise ArgumentError(f"out must be an array of float32 with shape {shape}")
         result = np.empty(shape, FLOAT32) if out is None else out
         evaluate(features, chunks, period, partial(self._evaluator, output), ivector_for, result)
-        if use_priors and self._acoustic is not None and self._acoustic.priors.size:
+        if use_priors and self._acoustic is not None:
             with np.errstate(divide="ignore"):
                 result -= np.log(as_matrix([self._acoustic.priors], "the priors", 1, self._dims[output]))
         if (scale := real_number(acoustic_scale, "acoustic_scale")) != 1:

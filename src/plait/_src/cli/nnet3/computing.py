@@ -11,9 +11,9 @@ from typing import Any
 import click
 import numpy as np
 
-from plait._src.base.errors import ArgumentError, PlaitError
+from plait._src.base.errors import ArgumentError, DataError, PlaitError
 from plait._src.base.messages import excerpt
-from plait._src.cli.nnet3.models import read_network
+from plait._src.cli.nnet3.models import read_acoustic_model, read_network
 from plait._src.cli.nnet3.options import (
     KaldiCommand,
     computation_options,
@@ -23,15 +23,17 @@ from plait._src.cli.nnet3.options import (
     refused,
     without_derivatives,
 )
-from plait._src.kaldi.files import tables
+from plait._src.kaldi.files.specifiers import parse_specifier
+from plait._src.kaldi.files.table_writing import Write, for_writing
+from plait._src.kaldi.files.tables import Lookup, by_key, in_order
 from plait._src.kaldi.network import Network
-from plait._src.kaldi.tokens import Array
+from plait._src.kaldi.tokens import Array, Reader, Writer
 
 _FRAMES_PER_SECOND = 100
 
 
 class _Skip(Exception):
-    """Why an utterance gets no output."""
+    """Why an utterance gets no output. It is raised only where an option has asked for that."""
 
 
 @contextmanager
@@ -44,31 +46,34 @@ def about(subject: str) -> Iterator[None]:
         raise
 
 
-def _transform(source: str, target: str, contents: tables.Contents, convert: Callable[[str, Array], Any]) -> None:
-    """Write the result for each utterance. The command fails if there is none."""
+def _transform(
+    source: str, target: str, write: Write, convert: Callable[[str, Array], Array], inputs: ExitStack
+) -> None:
+    """Write the result for each utterance. `inputs` has the other tables that are being read."""
     # Once glibc has seen a large block freed, it reuses those of each utterance and takes no fresh pages for them.
     np.empty(30 << 20, np.uint8)
     done = failed = frames = 0
     start = time.perf_counter()
-    with tables.in_order(source, "FloatMatrix") as utterances, tables.for_writing(target, contents) as results:
+    utterances = inputs.enter_context(in_order(source, Reader.matrix))
+    with for_writing(target, write) as put:
         for key, features in utterances:
             try:
-                if not len(features):
-                    raise _Skip("it has no frames")
                 with about(f"utterance {excerpt(key)}"):
-                    results.write(key, convert(key, features))
+                    put(key, convert(key, features))
             except _Skip as reason:
                 warnings.warn(f"utterance {excerpt(key)} is skipped: {reason}", stacklevel=1)
                 failed += 1
             else:
                 done, frames = done + 1, frames + len(features)
+        # An input may yet turn out to be damaged, or its command to have failed. The old results must then stay.
+        inputs.close()
+        if not done:
+            raise DataError(f"no utterance of {source!r} has a result" if failed else f"{source!r} has no utterances")
     if frames:
         elapsed = time.perf_counter() - start
         factor = elapsed * _FRAMES_PER_SECOND / frames
         log(f"Time taken {elapsed:.3g}s: real-time factor assuming {_FRAMES_PER_SECOND} frames/sec is {factor:.3g}")
     log(f"Done {done} utterances, failed for {failed}")
-    if not done:
-        raise click.exceptions.Exit(1)
 
 
 def _output_dim(network: Network, model: str) -> int:
@@ -80,9 +85,15 @@ def _output_dim(network: Network, model: str) -> int:
     return network.outputs["output"]
 
 
-def _found(table: tables.Table, key: str, what: str) -> Any:
+def _lacking(table: str, reason: str) -> Exception:
+    if parse_specifier(table).is_on("p"):
+        return _Skip(reason)
+    return DataError(reason, hint=f"To leave such utterances out, add the option p, as in {excerpt('p,' + table)}.")
+
+
+def _found(table: Lookup[Any], key: str, what: str) -> Any:
     if (value := table.get(key)) is None:
-        raise _Skip(f"there is no {what} for {excerpt(key)}")
+        raise _lacking(str(table.specifier), f"there is no {what} for {excerpt(key)} in {table.specifier.location!r}")
     return value
 
 
@@ -123,25 +134,25 @@ def compute(
         raise ArgumentError("--online-ivectors needs --online-ivector-period")
     if utt2spk and not ivectors:
         raise ArgumentError("--utt2spk serves only to look up --ivectors")
-    network = read_network(model, is_acoustic=options["use_priors"])
+    network = read_acoustic_model(model) if options["use_priors"] else read_network(model)
     if ("ivector" in network.inputs) != bool(ivectors or online_ivectors):
         needs = "needs --ivectors or --online-ivectors" if "ivector" in network.inputs else "takes no i-vectors"
         raise ArgumentError(f"the network in {model!r} {needs}")
-    dim = _output_dim(network, model)
-    with ExitStack() as stack:
-        speakers = utt2spk and stack.enter_context(tables.by_key(utt2spk, "Token"))
-        single = ivectors and stack.enter_context(tables.by_key(ivectors, "FloatVector"))
-        online = online_ivectors and stack.enter_context(tables.by_key(online_ivectors, "FloatMatrix"))
+    _output_dim(network, model)
+    with ExitStack() as inputs:
+        speakers = inputs.enter_context(by_key(utt2spk, Reader.last_word)) if utt2spk else None
+        single = inputs.enter_context(by_key(ivectors, Reader.vector)) if ivectors else None
+        online = inputs.enter_context(by_key(online_ivectors, Reader.matrix)) if online_ivectors else None
 
-        def convert(key: str, frames: Array) -> Any:
-            owner = _found(speakers, key, "speaker") if isinstance(speakers, tables.Table) else key
-            ivector = _found(single, owner, "i-vector") if isinstance(single, tables.Table) else None
-            rows = _found(online, key, "online i-vector") if isinstance(online, tables.Table) else None
-            result = tables.blank_matrix(-(-len(frames) // options["frame_subsampling_factor"]), dim)
-            network.compute(frames, ivector, rows, online_ivector_period or None, out=result.numpy(), **options)
-            return result
+        def convert(key: str, frames: Array) -> Array:
+            if not len(frames):
+                return frames
+            owner = _found(speakers, key, "speaker") if speakers else key
+            ivector = _found(single, owner, "i-vector") if single else None
+            rows = _found(online, key, "online i-vector") if online else None
+            return network.compute(frames, ivector, rows, online_ivector_period or None, **options)
 
-        _transform(features, outputs, "FloatMatrix", convert)
+        _transform(features, outputs, Writer.matrix, convert, inputs)
 
 
 def _embedding(network: Network, frames: Array) -> Array:
@@ -181,7 +192,9 @@ def xvector_compute(
     dim = _output_dim(network, model)
 
     def convert(key: str, frames: Array) -> Array:
-        step = chunk_size if chunk_size > 0 else len(frames)
+        if not len(frames) and pad_input:
+            raise _lacking(features, "it has no frames")
+        step = chunk_size if chunk_size > 0 else max(len(frames), 1)
         chunks = [frames[start : start + step] for start in range(0, len(frames), step)]
         if not (chunks := [chunk for chunk in chunks if pad_input or len(chunk) >= min_chunk_size]):
             raise _Skip(f"it has no chunk of at least {min_chunk_size} frames")
@@ -192,4 +205,5 @@ def xvector_compute(
             total += len(chunk) * _embedding(network, padded)
         return (total / sum(map(len, chunks))).astype(np.float32)
 
-    _transform(features, vectors, "FloatVector", convert)
+    with ExitStack() as inputs:
+        _transform(features, vectors, Writer.vector, convert, inputs)

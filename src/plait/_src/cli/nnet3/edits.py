@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from plait._src.base.messages import excerpt
+from plait._src.base.messages import excerpt, similar_names
 from plait._src.engine.ir.traversal import postorder
 from plait._src.kaldi.components import Component, Updatable
 from plait._src.kaldi.components.affine import Affine, Dense, FixedAffine, Linear, NaturalGradientAffine
@@ -25,10 +25,17 @@ from plait._src.kaldi.tokens import Array
 _Kind = TypeVar("_Kind")
 
 
-def _matching(named: Mapping[str, object], kind: type[_Kind], pattern: str) -> list[tuple[str, _Kind]]:
-    """The only special character of a pattern is `*`."""
+def _matching(
+    line: ConfigLine, named: Mapping[str, object], kind: type[_Kind], pattern: str
+) -> list[tuple[str, _Kind]]:
+    """The only special character of a pattern is `*`. Alone, it may match nothing, as in scripts for any network."""
     glob = re.sub(r"[?[]", r"[\g<0>]", pattern)
-    return [(name, each) for name, each in named.items() if isinstance(each, kind) and fnmatchcase(name, glob)]
+    found = [(name, each) for name, each in named.items() if isinstance(each, kind) and fnmatchcase(name, glob)]
+    if not found and pattern != "*":
+        nearest = similar_names(pattern, (name for name, each in named.items() if isinstance(each, kind)))
+        hint = f"Did you mean {nearest[0]!r}?" if nearest else ""
+        raise line.error(f"{excerpt(pattern)} matches nothing that {line.kind} applies to", hint)
+    return found
 
 
 def _sources(node: Node) -> Iterable[str]:
@@ -57,9 +64,14 @@ def _not_negative(line: ConfigLine, key: str, most: float = np.inf) -> float:
     return value
 
 
+def _expect_finite(line: ConfigLine, name: str, affine: Affine) -> None:
+    if not np.isfinite(affine.weights).all():
+        raise line.error(f"the weights of {name!r} are not all finite")
+
+
 def _factors(weights: Array, rank: int) -> tuple[Array, Array]:
     """Two matrices whose product is the nearest of this rank."""
-    left, values, right = np.linalg.svd(np.nan_to_num(weights), full_matrices=False)
+    left, values, right = np.linalg.svd(weights, full_matrices=False)
     roots = np.sqrt(values[:rank])
     return left[:, :rank] * roots, roots[:, None] * right[:rank]
 
@@ -77,7 +89,7 @@ class _Editor:
         self.nodes, self.components = nodes, components
 
     def _chosen(self, line: ConfigLine, kind: type[_Kind]) -> list[tuple[str, _Kind]]:
-        return _matching(self.components, kind, line.text("name", "*"))
+        return _matching(line, self.components, kind, line.text("name", "*"))
 
     def set_learning_rate(self, line: ConfigLine) -> None:
         rate = _not_negative(line, "learning-rate")
@@ -114,7 +126,7 @@ class _Editor:
         self.remove_orphan_components(line)
 
     def remove_output_nodes(self, line: ConfigLine) -> None:
-        for name, _ in _matching(self.nodes, OutputNode, line.text("name")):
+        for name, _ in _matching(line, self.nodes, OutputNode, line.text("name")):
             del self.nodes[name]
         if not any(isinstance(node, OutputNode) for node in self.nodes.values()):
             raise line.error("this would remove every output")
@@ -131,7 +143,8 @@ class _Editor:
     def reduce_rank(self, line: ConfigLine) -> None:
         if (rank := line.integer("rank")) <= 0:
             raise line.error("rank must be positive")
-        for _, affine in _matching(self.components, Affine, line.text("name")):
+        for name, affine in _matching(line, self.components, Affine, line.text("name")):
+            _expect_finite(line, name, affine)
             if rank < min(affine.weights.shape):
                 affine.weights = np.matmul(*_factors(affine.weights, rank))
 
@@ -141,9 +154,10 @@ class _Editor:
         if dim <= 0 and energy <= 0:
             raise line.error("apply-svd needs a positive bottleneck-dim or energy-threshold")
         for name, affine in self._chosen(line, Affine):
+            _expect_finite(line, name, affine)
             rank = dim
             if energy > 0:
-                energies = np.cumsum(np.linalg.svd(np.nan_to_num(affine.weights), compute_uv=False) ** 2)
+                energies = np.cumsum(np.linalg.svd(affine.weights, compute_uv=False) ** 2)
                 rank = min(int(np.searchsorted(energies, energy * energies[-1])) + 1, len(energies))
             if dim < min(affine.weights.shape) and rank * sum(affine.weights.shape) <= shrinkage * affine.weights.size:
                 first, second = _like(Linear(), affine), _like(NaturalGradientAffine(), affine)

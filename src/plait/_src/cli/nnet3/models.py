@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import warnings
+import os
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -21,12 +21,22 @@ from plait._src.kaldi.network import Network, network_of
 from plait._src.kaldi.parts import described_nodes, model_file_of, parts_of, rewire, set_acoustic
 
 
-def read_network(location: str, seed: int = 0, is_acoustic: bool = False) -> Network:
-    """Unless it must be an acoustic model, only the network of one is kept."""
+def read_network(location: str, seed: int = 0, keeps_acoustic: bool = False) -> Network:
+    """Of an acoustic model, only the network is kept unless `keeps_acoustic`."""
     model = files.read_model(location, may_run=True)
-    if is_acoustic and not model.acoustic:
+    return network_of(model if keeps_acoustic else replace(model, acoustic=None), location, seed % 2**32)
+
+
+def read_acoustic_model(location: str) -> Network:
+    network = read_network(location, keeps_acoustic=True)
+    if not parts_of(network).acoustic:
         raise DataError(f"{location!r} is a raw network, with no transition model or priors", hint="Use a .mdl file.")
-    return network_of(model if is_acoustic else replace(model, acoustic=None), location, seed % 2**32)
+    return network
+
+
+def is_same_file(model_in: str, model_out: str) -> bool:
+    """If so, a raw network must not be written, or an acoustic model would lose its transition model and priors."""
+    return os.path.isfile(model_in) and os.path.isfile(model_out) and os.path.samefile(model_in, model_out)
 
 
 def write_network(network: Network, location: str, binary: bool) -> None:
@@ -95,7 +105,10 @@ def init(locations: tuple[str, ...], binary: bool, srand: int) -> None:
     if len(locations) not in (2, 3):
         raise click.UsageError(f"Expected 2 or 3 arguments, and got {len(locations)}.")
     *existing, config, model_out = locations
-    network = read_network(existing[0], srand) if existing else Network(srand % 2**32)
+    if existing:
+        network = read_network(existing[0], srand, keeps_acoustic=is_same_file(existing[0], model_out))
+    else:
+        network = Network(srand % 2**32)
     _read_config(network, config)
     write_network(network, model_out, binary)
 
@@ -121,7 +134,9 @@ def _copy_options(command: Callable[..., None]) -> Callable[..., None]:
 
 @click.command("nnet3-copy", cls=KaldiCommand)
 @_copy_options
-@option("batchnorm-test-mode", False, "The mode to give batch normalisation, unless --prepare-for-test is set.")
+@click.option(
+    "--batchnorm-test-mode", type=bool, help="A mode for batch normalisation, unless --prepare-for-test is set."
+)
 def copy(
     *,
     model_in: str,
@@ -133,16 +148,17 @@ def copy(
     edits: str,
     scale: float,
     prepare_for_test: bool,
-    batchnorm_test_mode: bool,
+    batchnorm_test_mode: bool | None,
 ) -> None:
     """Copy a raw Kaldi network, and convert or edit it on the way."""
-    network = read_network(model_in)
+    network = read_network(model_in, keeps_acoustic=is_same_file(model_in, model_out))
     if nnet_config:
         _read_config(network, nnet_config)
     _adjust(network, learning_rate, edits_config, edits, scale)
-    _set_test_mode(network, BatchNorm, batchnorm_test_mode or prepare_for_test)
-    if prepare_for_test:
-        _set_test_mode(network, Masking, True)
+    if batchnorm_test_mode is not None:
+        _set_test_mode(network, BatchNorm, batchnorm_test_mode)
+    for kind in (BatchNorm, Masking) if prepare_for_test else ():
+        _set_test_mode(network, kind, True)
     write_network(network, model_out, binary)
 
 
@@ -167,14 +183,11 @@ def am_copy(
     convert_repeated_to_block: bool,
 ) -> None:
     """Copy a Kaldi acoustic model (.mdl), and convert or edit it on the way."""
-    network = read_network(model_in, is_acoustic=True)
+    network = read_acoustic_model(model_in)
     acoustic = parts_of(network).acoustic
     assert acoustic
     if set_raw_nnet:
         network = read_network(set_raw_nnet)
-        if acoustic.priors.size not in (0, network.outputs.get("output")):
-            warnings.warn("the priors do not fit the new network's output, and are dropped", stacklevel=1)
-            acoustic.priors = acoustic.priors[:0]
     if nnet_config:
         _read_config(network, nnet_config)
     if convert_repeated_to_block:
@@ -184,5 +197,10 @@ def am_copy(
     _scale(network, scale)
     for kind in (BatchNorm, Masking) if prepare_for_test else ():
         _set_test_mode(network, kind, True)
+    if not raw and acoustic.priors.size not in (0, dim := network.outputs.get("output", 0)):
+        raise DataError(
+            f"{model_in!r} has {acoustic.priors.size} priors, and the new network's output has {dim} elements",
+            hint="Make a model for the new network with Kaldi's nnet3-am-init, or write it alone with --raw.",
+        )
     set_acoustic(network, None if raw else acoustic)
     write_network(network, model_out, binary)

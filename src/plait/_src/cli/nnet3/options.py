@@ -10,6 +10,7 @@ import click
 
 from plait._src.base.errors import DataError, UnsupportedError
 from plait._src.base.messages import excerpt
+from plait._src.base.text import NOT_TEXT, decoded
 from plait._src.cli.summary import printable
 from plait._src.kaldi.locations import input_stream
 
@@ -38,7 +39,7 @@ class _Number(click.types.FloatParamType):
 def read_text(location: str) -> str:
     """A file, standard input or a command's output, named on the command line."""
     with input_stream(location, may_run=True) as stream:
-        return stream.read().decode("utf-8-sig", "replace")
+        return decoded(stream.read())
 
 
 def log(message: str) -> None:
@@ -76,9 +77,11 @@ class KaldiCommand(click.Command):
 
     def _stored(self, location: str) -> list[str]:
         with input_stream(location, may_run=False) as stream:
-            lines = stream.read().decode("utf-8-sig", "replace").splitlines()
+            lines = [decoded(line) for line in stream.read().splitlines()]
         options = []
         for number, line in enumerate(lines, 1):
+            if "\0" in line:
+                raise DataError(f"{location}:{number}: {NOT_TEXT}")
             if not (word := line.partition("#")[0].strip()):
                 continue
             if not word.startswith("--") or word.startswith("--config"):

@@ -11,9 +11,10 @@ import click
 from plait._src.base.errors import DataError
 from plait._src.base.messages import excerpt
 from plait._src.cli.nnet3.computing import about
-from plait._src.cli.nnet3.models import read_network, write_network
+from plait._src.cli.nnet3.models import is_same_file, read_network, write_network
 from plait._src.cli.nnet3.options import KaldiCommand, binary_option, computation_options, hints, log, option
-from plait._src.kaldi.files.examples import read_examples
+from plait._src.kaldi.files.examples import read_example
+from plait._src.kaldi.files.tables import in_order
 from plait._src.kaldi.training import Objective, Options, Trainer
 
 _LATEST_TIME = 2**31 - 1
@@ -82,17 +83,19 @@ def train(*, model_in: str, examples: str, model_out: str, binary: bool, print_i
     """Train a raw Kaldi network. Each entry of the table of examples is one minibatch."""
     if options["max_deriv_time_relative"] == _LATEST_TIME:
         options["max_deriv_time_relative"] = None
-    network = read_network(model_in)
+    network = read_network(model_in, keeps_acoustic=is_same_file(model_in, model_out))
     trainer = Trainer(network, Options(**options))
     totals: dict[str, Objective] = defaultdict(Objective)
     recent: dict[str, Objective] = defaultdict(Objective)
-    for count, (key, example) in enumerate(read_examples(examples), 1):
-        with about(f"example {excerpt(key)}"):
-            for name, objective in trainer.train(example).items():
-                totals[name], recent[name] = totals[name].plus(objective), recent[name].plus(objective)
-        if count % print_interval == 0:
-            _report_phase(recent, count - print_interval, count - 1)
-            recent.clear()
+    # The keys of examples mean nothing, and an archive that is given once for each epoch repeats them.
+    with in_order(examples, read_example, may_repeat_keys=True) as minibatches:
+        for count, (key, example) in enumerate(minibatches, 1):
+            with about(f"example {excerpt(key)}"):
+                for name, objective in trainer.train(example).items():
+                    totals[name], recent[name] = totals[name].plus(objective), recent[name].plus(objective)
+            if count % print_interval == 0:
+                _report_phase(recent, count - print_interval, count - 1)
+                recent.clear()
     if not totals:
         raise DataError(f"{examples!r} has no examples")
     _report_totals(totals, trainer)

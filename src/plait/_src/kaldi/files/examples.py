@@ -3,17 +3,11 @@
 from __future__ import annotations
 
 import re
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 
-from plait._src.base.errors import DataError
 from plait._src.base.messages import excerpt
-from plait._src.kaldi.files.specifiers import Specifier, parse_specifier, read_list
-from plait._src.kaldi.locations import input_stream, reader_of
 from plait._src.kaldi.tokens import Array, Reader
 
 _WHOLE_INDEX = b"\x7f"
@@ -96,7 +90,7 @@ def _read_features(reader: Reader) -> Array | Sparse:
     return Sparse((count, dim), [len(row) for _, row in rows], entries["column"], entries["value"])
 
 
-def _read_example(reader: Reader) -> Example:
+def read_example(reader: Reader) -> Example:
     if reader.peek() != "<Nnet3Eg>":
         is_chain = reader.peek() == "<Nnet3ChainEg>"
         raise reader.unexpected("<Nnet3Eg>", "Plait does not train chain (LF-MMI) models." if is_chain else "")
@@ -113,40 +107,3 @@ def _read_example(reader: Reader) -> Example:
         reader.expect("</NnetIo>")
     reader.expect("</Nnet3Eg>")
     return example
-
-
-def _from_archive(location: str) -> Iterator[tuple[str, Example]]:
-    with input_stream(location, may_run=True) as stream:
-        reader = Reader(stream, location)
-        reader.begin()
-        while reader.peek():
-            reader.context = f"in example {excerpt(key := reader.token())}"
-            reader.begin()
-            yield key, _read_example(reader)
-
-
-def _from_list(specifier: Specifier) -> Iterator[tuple[str, Example]]:
-    for key, place in read_list(specifier.location):
-        with _forgiving(specifier), reader_of(place, may_run=False) as reader:
-            yield key, _read_example(reader)
-
-
-@contextmanager
-def _forgiving(specifier: Specifier) -> Iterator[None]:
-    """The option `p` turns damage into a warning."""
-    try:
-        yield
-    except DataError as error:
-        if "p" not in specifier.options:
-            raise
-        warnings.warn(error.message, stacklevel=2)
-
-
-def read_examples(text: str) -> Iterator[tuple[str, Example]]:
-    """Each key and example of a table. kaldi-native-io does not know this kind of object."""
-    specifier = parse_specifier(text)
-    if specifier.is_list:
-        yield from _from_list(specifier)
-    else:
-        with _forgiving(specifier):
-            yield from _from_archive(specifier.location)

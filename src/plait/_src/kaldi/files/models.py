@@ -8,13 +8,14 @@ from dataclasses import dataclass
 
 from plait._src.base.files import FilePath
 from plait._src.base.messages import excerpt
+from plait._src.base.text import marks_as_blanks
 from plait._src.kaldi import components
 from plait._src.kaldi.config_lines import NAME, ConfigLine
 from plait._src.kaldi.files.transitions import TransitionModel, read_transitions, write_transitions
 from plait._src.kaldi.locations import output_stream, reader_of
 from plait._src.kaldi.tokens import Array, Reader, Writer
 
-_START = re.compile(rb"(\0B|(\xef\xbb\xbf)?\s*)<(Nnet3|TransitionModel)>")
+_START = re.compile(rb"(\0B|\s*)<(Nnet3|TransitionModel)>")
 
 
 @dataclass
@@ -38,7 +39,7 @@ class ModelFile:
 
 def is_model(head: bytes) -> bool:
     """Whether a file that starts with these bytes is one of Kaldi's models."""
-    return bool(_START.match(head))
+    return bool(_START.match(marks_as_blanks(head)))
 
 
 def _read_node_lines(reader: Reader) -> list[ConfigLine]:

@@ -1,12 +1,12 @@
-"""Specifiers of tables, such as `ark,t:-` and `scp:feats.scp`, and the lists that `scp` names."""
+"""Specifiers of tables, such as `ark,t:-` and `scp:feats.scp`."""
 
 from __future__ import annotations
 
+import warnings
 from typing import NamedTuple
 
-from plait._src.base.errors import ArgumentError, DataError
+from plait._src.base.errors import ArgumentError, PlaitError
 from plait._src.base.messages import excerpt
-from plait._src.kaldi.locations import input_stream, refuse_command
 
 _READING = {"ark", "scp", "b", "t", "o", "no", "s", "ns", "cs", "ncs", "p", "np", "bg"}
 _WRITING = {"ark", "scp", "b", "t", "f", "nf", "p"}
@@ -19,6 +19,17 @@ class Specifier(NamedTuple):
     @property
     def is_list(self) -> bool:
         return "ark" not in self.options
+
+    def is_on(self, option: str, opposite: str = "") -> bool:
+        """Of an option and its opposite, such as `s` and `ns`, the later counts."""
+        given = [each for each in self.options if each in (option, opposite or "n" + option)]
+        return given[-1:] == [option]
+
+    def forgive(self, error: PlaitError) -> None:
+        """Raise the error, unless the option `p` asks to go on without what it is about."""
+        if not self.is_on("p"):
+            raise error
+        warnings.warn(error.message, stacklevel=2)
 
     def __str__(self) -> str:
         return f"{','.join(self.options)}:{self.location}"
@@ -33,23 +44,3 @@ def parse_specifier(text: str, writing: bool = False) -> Specifier:
         examples = "ark:FILE, ark,t:- or ark,scp:FILE,LIST" if writing else "ark:FILE, scp:LIST or 'ark:COMMAND |'"
         raise ArgumentError(f"{excerpt(text)} does not specify a table", hint=f"Write, for example, {examples}.")
     return Specifier(options, location.strip())
-
-
-def read_list(location: str) -> list[tuple[str, str]]:
-    """Each key of an `scp` list, and where its object is. None of those places may be a command."""
-    with input_stream(location, may_run=True) as stream:
-        lines = stream.read().decode("utf-8-sig", "surrogateescape").splitlines()
-    entries = []
-    for number, line in enumerate(lines, 1):
-        if len(words := line.strip().split(None, 1)) == 1 or "\0" in line:
-            raise DataError(f"{location}:{number}: expected a key and a file, found {excerpt(line)}")
-        if words:
-            if "|" in words[1]:
-                error = refuse_command(words[1])
-                raise DataError(f"{location}:{number}: {error.message}", hint=error.hint)
-            entries.append((words[0], words[1]))
-    return entries
-
-
-def without_range(place: str) -> str:
-    return place.partition("[")[0] if place.endswith("]") else place

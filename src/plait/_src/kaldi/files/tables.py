@@ -1,176 +1,199 @@
-"""Archives and `scp` lists of matrices, vectors and tokens, through kaldi-native-io."""
+"""Reading tables, in order or by key. A table is an archive, which repeats a key and an object, or an `scp` list.
+
+A table is known to be whole only when its block has ended: a command may fail after its last entry.
+"""
 
 from __future__ import annotations
 
-import math
-import os
 import re
-import struct
-import sys
-import tempfile
-import warnings
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from pathlib import Path
-from typing import IO, Any, Literal
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Generic, TypeVar
 
-import numpy as np
+from plait._src.base.errors import DataError
+from plait._src.base.messages import excerpt
+from plait._src.base.text import encoded
+from plait._src.kaldi.files.lists import Line, lines_by_key, list_lines
+from plait._src.kaldi.files.specifiers import Specifier, parse_specifier
+from plait._src.kaldi.locations import reader_at, reader_of
+from plait._src.kaldi.tokens import Reader
 
-from plait._src.base.errors import DataError, UnsupportedError
-from plait._src.base.files import existing_file
-from plait._src.base.messages import excerpt, how_to_install
-from plait._src.kaldi.files.specifiers import Specifier, parse_specifier, read_list, without_range
-from plait._src.kaldi.locations import STANDARD_STREAM, input_stream, is_command
-from plait._src.kaldi.tokens import LONGEST_TOKEN
-
-Contents = Literal["FloatMatrix", "FloatVector", "Token"]
-
-_COMPLAINT = re.compile(r"^.*kaldi_native_io.*\n\[[EW]\] (?:Exception caught .*\n\[E\] )?(.*)(?:\nx: .*)?\n*", re.M)
-_HEADER = re.compile(rb"(?:\s*\S+ )??\0B(?:([FD]M) .(....).(....)|([FD]V) .(....)|(CM[23]?) .{8}(....)(....))", re.S)
-_ITEM_SIZES = {b"FM": 4, b"FV": 4, b"DM": 8, b"DV": 8, b"CM": 1, b"CM2": 2, b"CM3": 1}
+_Value = TypeVar("_Value")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 
 
-def _library() -> Any:
+def _next_key(reader: Reader) -> str:
+    """Nothing, at the end of the archive."""
+    if _CONTROL.search(word := reader.peek()):
+        hint = "It may be damaged. If it is compressed or UTF-16, convert it."
+        raise reader.error(f"expected a key, found {excerpt(word)}", hint)
+    return word and reader.token()
+
+
+def _archive_entries(
+    reader: Reader, specifier: Specifier, read: Callable[[Reader], _Value]
+) -> Iterator[tuple[str, _Value]]:
     try:
-        import kaldi_native_io
-    except ImportError:
-        raise UnsupportedError("archives and scp lists need kaldi-native-io", hint=how_to_install("kaldi")) from None
-    return kaldi_native_io
+        while key := _next_key(reader):
+            reader.context = f"in the entry {excerpt(key)}"
+            reader.begin()
+            yield key, read(reader)
+            reader.context = f"after the entry {excerpt(key)}"
+    except DataError as error:
+        specifier.forgive(error)
 
 
-def blank_matrix(rows: int, columns: int) -> Any:
-    """A matrix to fill through its `numpy()`. A table writes it without the copy that it makes of an array."""
-    return _library().FloatMatrix(np.empty((rows, columns), np.float32))
+def _unique(entries: Iterator[tuple[str, _Value]], reader: Reader) -> Iterator[tuple[str, _Value]]:
+    keys: set[str] = set()
+    for key, value in entries:
+        if key in keys:
+            raise reader.error("this key is given twice")
+        keys.add(key)
+        yield key, value
 
 
-def _skip_binary_object(file: IO[bytes]) -> bool:
-    """The library takes memory for whatever size a header claims, so those in files are checked first."""
-    start, end = file.tell(), os.fstat(file.fileno()).st_size
-    if not (header := _HEADER.match(file.read(LONGEST_TOKEN))):
-        return False
-    token, *packed = filter(None, header.groups())
-    shape = [struct.unpack("<i", size)[0] for size in packed]
-    length = math.prod(shape) * _ITEM_SIZES[token] + (8 * shape[1] if token == b"CM" else 0)
-    if min(shape) < 0 or start + header.end() + length > end:
-        raise DataError(
-            f"cannot read {file.name!r} at byte {start + header[0].index(token + b' ')}: {token.decode()} of shape"
-            f" {tuple(shape)} does not fit in the rest of the file",
-            hint="It may be damaged or only partly copied.",
-        )
-    file.seek(start + header.end() + length)
-    return True
+def _ascending(entries: Iterator[tuple[str, _Value]], reader: Reader) -> Iterator[tuple[str, _Value]]:
+    previous = ""
+    for key, value in entries:
+        if key == previous:
+            raise reader.error("this key is given twice")
+        if _precedes(key, previous):
+            raise reader.error(
+                f"the option s says that the keys are sorted, but this one follows {excerpt(previous)}",
+                "Leave the option out, or sort with LC_ALL=C.",
+            )
+        previous = key
+        yield key, value
 
 
-def _check_sizes(place: str, is_archive: bool) -> None:
-    if place in STANDARD_STREAM or is_command(place):
-        return
-    if is_archive and not re.search(r":[0-9]+$", place) and not existing_file(place).is_file():
-        return
-    with input_stream(place, may_run=False) as file:
-        while _skip_binary_object(file) and is_archive:
-            pass
-
-
-class Table:
-    """An open table. The library complains on the process's standard error, from where its words are taken."""
-
-    def __init__(self, kind: str, specifier: Specifier, verb: str, folder: Path, log: IO[bytes]) -> None:
-        self._name, self._verb, self._log, self._heard = str(specifier), verb, log, 0
-        self._is_sorted, places = not {"s", "cs"}.isdisjoint(specifier.options), [specifier.location]
-        self._is_permissive, self._is_lookup = "p" in specifier.options, kind.startswith("Random")
-        self._last_key = ""
-        if specifier.is_list:
-            entries = read_list(specifier.location)
-            places = [without_range(place) for _, place in entries]
-            text = "".join(f"{key} {place}\n" for key, place in entries)
-            (folder / "list").write_bytes(text.encode(errors="surrogateescape"))
-            specifier = specifier._replace(location=str(folder / "list"))
-        # A lookup in a long list reads few of its entries, so those are left to the library.
-        if verb == "read" and not self._is_permissive and not (specifier.is_list and self._is_lookup):
-            for place in places:
-                _check_sizes(place, not specifier.is_list)
-        # The library's finaliser fails on a table that could not be opened.
-        table_class = type(kind, (getattr(_library(), kind),), {"__del__": lambda self: None})
-        with self._listening():
-            self._table = table_class(str(specifier))
-
-    @contextmanager
-    def _listening(self, is_strict: bool = True) -> Iterator[None]:
-        """The library merely warns of a damaged entry or a full disk, and goes on as if the table had ended."""
-        sys.stderr.flush()
-        standard_error, failure = os.dup(2), None
-        os.dup2(self._log.fileno(), 2)
-        try:
-            yield
-        except (RuntimeError, UnicodeError, TypeError) as error:
-            failure = f"{error}\n"
-        finally:
-            os.dup2(standard_error, 2)
-            os.close(standard_error)
-        with Path(self._log.name).open("rb") as log:
-            log.seek(self._heard)
-            said = log.read().decode(errors="replace")
-            self._heard = log.tell()
-        sys.stderr.write(_COMPLAINT.sub("", said))  # What the commands of a pipe have printed.
-        complaints = [" ".join(text.split()) for text in _COMPLAINT.findall(said + (failure or ""))]
-        if failure or (complaints and is_strict and not self._is_permissive):
-            place = f" after the entry {excerpt(self._last_key)}" if self._last_key else ""
-            reason = complaints[0] if complaints else str(failure).strip()
-            raise DataError(f"cannot {self._verb} {self._name!r}{place}: {reason[:300]}")
-        if complaints:
-            warnings.warn(f"{self._name}: {complaints[0][:300]}", stacklevel=2)
-
-    def __iter__(self) -> Iterator[tuple[str, Any]]:
-        """Each value lies in the library's memory, and lasts until the next is asked for."""
-        while True:
-            with self._listening():
-                if self._table.done:
-                    return
-                entry = self._table.key.removeprefix("\ufeff"), self._table.value
-            yield entry
-            self._last_key = entry[0]
-            with self._listening():
-                self._table.next()
-
-    def get(self, key: str) -> Any:
-        with self._listening():
-            # The library takes a byte-order mark for part of the first key. Sorted tables allow no second look.
-            spellings = [key] if self._is_sorted else [key, "\ufeff" + key]
-            value = next((self._table[each] for each in spellings if each in self._table), None)
-            return value.copy() if isinstance(value, np.ndarray) else value
-
-    def write(self, key: str, value: Any) -> None:
-        with self._listening():
-            (self._table if isinstance(value, np.ndarray) else self._table._impl).write(key, value)
-
-    def close(self) -> None:
-        # Lookups may leave a pipe unread, and its command then fails.
-        with self._listening(is_strict=not self._is_lookup):
-            self._table.close()
+def _precedes(key: str, other: str) -> bool:
+    return encoded(key) < encoded(other)
 
 
 @contextmanager
-def _opened(kind: str, specifier: Specifier, verb: str) -> Iterator[Table]:
+def _archive_reader(specifier: Specifier) -> Iterator[Reader]:
     with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        table = Table(kind, specifier, verb, folder, stack.enter_context((folder / "log").open("ab")))
+        yield stack.enter_context(reader_at(specifier.location, may_run=True))
         try:
-            yield table
-        except BaseException:
-            with suppress(DataError), warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                table.close()
-            raise
-        table.close()
+            stack.close()
+        except DataError as error:
+            specifier.forgive(error)
 
 
-def in_order(specifier: str, contents: Contents) -> AbstractContextManager[Table]:
-    return _opened(f"Sequential{contents}Reader", parse_specifier(specifier), "read")
+class _Listed(Generic[_Value]):
+    """Fetches what a list's lines name. The last object is kept, since neighbours are often ranges of one recording."""
+
+    def __init__(self, specifier: Specifier, read: Callable[[Reader], _Value]) -> None:
+        self._specifier, self._read = specifier, read
+        self._last: tuple[str, _Value] | None = None
+
+    def fetch(self, line: Line) -> _Value | None:
+        """Nothing, if it cannot be read and the option `p` forgives that."""
+        try:
+            return line.part_of(self._whole(line))
+        except DataError as error:
+            self._specifier.forgive(error)
+            return None
+
+    def _whole(self, line: Line) -> _Value:
+        if self._last is None or self._last[0] != line.place:
+            try:
+                with reader_of(line.place, may_run=False) as reader:
+                    self._last = line.place, self._read(reader)
+            except DataError as error:
+                raise line.error(error.message, error.hint) from None
+        return self._last[1]
 
 
-def by_key(specifier: str, contents: Contents) -> AbstractContextManager[Table]:
-    return _opened(f"RandomAccess{contents}Reader", parse_specifier(specifier), "read")
+@contextmanager
+def in_order(
+    text: str, read: Callable[[Reader], _Value], may_repeat_keys: bool = False
+) -> Iterator[Iterator[tuple[str, _Value]]]:
+    """Each key and object of the table that `text` specifies. `read` is a method such as `Reader.matrix`."""
+    specifier = parse_specifier(text)
+    if specifier.is_list:
+        objects = _Listed(specifier, read)
+        with list_lines(specifier.location, may_repeat_keys) as lines:
+            yield ((line.key, value) for line in lines if (value := objects.fetch(line)) is not None)
+    else:
+        with _archive_reader(specifier) as reader:
+            entries = _archive_entries(reader, specifier, read)
+            yield entries if may_repeat_keys else _unique(entries, reader)
 
 
-def for_writing(specifier: str, contents: Contents) -> AbstractContextManager[Table]:
-    return _opened(f"{contents}Writer", parse_specifier(specifier, writing=True), "write")
+class Lookup(Generic[_Value]):
+    specifier: Specifier
+
+    def get(self, key: str) -> _Value | None:
+        raise NotImplementedError
+
+
+class _ListLookup(Lookup[_Value]):
+    def __init__(self, specifier: Specifier, read: Callable[[Reader], _Value]) -> None:
+        self.specifier, self._lines = specifier, lines_by_key(specifier.location)
+        self._objects = _Listed(specifier, read)
+
+    def get(self, key: str) -> _Value | None:
+        return self._objects.fetch(self._lines[key]) if key in self._lines else None
+
+
+class _ArchiveLookup(Lookup[_Value]):
+    """Reads on until it finds a key, and keeps what it has passed, but for what the options say will not be asked for.
+
+    With `s` the keys are sorted, with `cs` they are also asked for in that order, and with `o` each is asked for once.
+    """
+
+    def __init__(self, specifier: Specifier, reader: Reader, read: Callable[[Reader], _Value]) -> None:
+        self.specifier, self._is_sorted, self._is_once = specifier, specifier.is_on("s"), specifier.is_on("o")
+        self._is_asked_in_order = self._is_sorted and specifier.is_on("cs")
+        check = _ascending if self._is_sorted else _unique
+        self._entries = check(_archive_entries(reader, specifier, read), reader)
+        self._kept: dict[str, _Value] = {}
+        self._spent: set[str] = set()
+        self._last_asked = self._last_read = ""
+
+    def get(self, key: str) -> _Value | None:
+        if key != self._last_asked:
+            self._turn_to(key)
+        while key not in self._kept and not (self._is_sorted and _precedes(key, self._last_read)):
+            if (entry := next(self._entries, None)) is None:
+                break
+            self._last_read, value = entry
+            if not (self._is_asked_in_order and _precedes(self._last_read, key)):
+                self._kept[self._last_read] = value
+        if key not in self._kept and not self.specifier.is_on("p"):
+            self.read_to_end()  # The cause may be that the keys are not sorted after all.
+        return self._kept.get(key)
+
+    def _turn_to(self, key: str) -> None:
+        previous, self._last_asked = self._last_asked, key
+        if self._is_asked_in_order:
+            if _precedes(key, previous):
+                raise self._misused("cs", f"in order, but {excerpt(key)} follows {excerpt(previous)}")
+            self._kept = {other: value for other, value in self._kept.items() if not _precedes(other, key)}
+        elif self._is_once:
+            if key in self._spent:
+                raise self._misused("o", f"once each, but {excerpt(key)} is needed again")
+            if self._kept.pop(previous, None) is not None:
+                self._spent.add(previous)
+
+    def _misused(self, option: str, claim: str) -> DataError:
+        message = f"the option {option} says that the keys of {self.specifier.location!r} are looked up {claim}"
+        return DataError(message, hint="Leave the option out.")
+
+    def read_to_end(self) -> None:
+        """Damage, or a second entry for a key that was used, may lie in the part that no lookup has reached."""
+        for _ in self._entries:
+            pass
+
+
+@contextmanager
+def by_key(text: str, read: Callable[[Reader], _Value]) -> Iterator[Lookup[_Value]]:
+    specifier = parse_specifier(text)
+    if specifier.is_list:
+        yield _ListLookup(specifier, read)
+    else:
+        with _archive_reader(specifier) as reader:
+            lookup = _ArchiveLookup(specifier, reader, read)
+            yield lookup
+            lookup.read_to_end()

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections import Counter
 from collections.abc import Mapping
 
 import numpy as np
 
+from plait._src.base.errors import NumericError
 from plait._src.kaldi.components import Updatable
 from plait._src.kaldi.learned import store_of
 from plait._src.kaldi.tokens import Array
@@ -32,11 +32,11 @@ class Changes:
     def apply(self, scale: float, limit_scale: float, momentum: float) -> None:
         """Add `scale` times the change, cut to `limit_scale` times the limits. `momentum` of the uncut change stays."""
         self.times_applied += 1
-        sizes = {name: abs(scale) * math.hypot(*map(np.linalg.norm, arrays)) for name, arrays in self.pending.items()}
-        if not math.isfinite(sum(sizes.values())):
-            warnings.warn("a minibatch's change to the parameters is not finite, and is left out", stacklevel=2)
-            self._decay(0)
-            return
+        sizes = {name: abs(scale) * math.hypot(*map(_norm, arrays)) for name, arrays in self.pending.items()}
+        for name, size in sizes.items():
+            if not math.isfinite(size):
+                hint = "Look for NaN or infinity in the example, or lower the learning rate."
+                raise NumericError(f"the change to the parameters of {name!r} is not finite", hint=hint)
         factors = {name: _factor(sizes[name], each.max_change * limit_scale) for name, each in self._components.items()}
         overall = _factor(
             math.hypot(*(sizes[name] * factors[name] for name in sizes)), self._global_limit * limit_scale
@@ -53,6 +53,13 @@ class Changes:
         for arrays in self.pending.values():
             for change in arrays:
                 change[...] = change * momentum if momentum else 0
+
+
+def _norm(array: Array) -> float:
+    """Squares may overflow in single precision, though max-change can still cut such a change to size."""
+    with np.errstate(over="ignore"):
+        norm = float(np.linalg.norm(array))
+    return float(np.linalg.norm(array.astype(np.float64))) if math.isinf(norm) else norm
 
 
 def _factor(size: float, limit: float) -> float:
