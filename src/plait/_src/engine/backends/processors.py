@@ -8,6 +8,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
+from plait._src.base.text import decoded
+
 _FIRST_PROCESS = os.getpid()
 
 
@@ -26,7 +28,7 @@ def usable_processors(root: Path = Path("/")) -> int:
 def _quotas(root: Path) -> Iterator[float]:
     """In processors, for each of Linux's control groups around this process, of either version."""
     try:
-        memberships = (root / "proc/self/cgroup").read_text(errors="replace").splitlines()
+        memberships = decoded((root / "proc/self/cgroup").read_bytes()).splitlines()
     except OSError:
         return
     for _, controllers, group in (line.split(":", 2) for line in memberships):
@@ -36,6 +38,6 @@ def _quotas(root: Path) -> Iterator[float]:
         for folder in (PurePosixPath(group), *PurePosixPath(group).parents):
             place = root / "sys/fs/cgroup" / controllers / str(folder).lstrip("/")
             with contextlib.suppress(OSError, ValueError):  # "max" stands for no quota.
-                quota, period = map(int, " ".join((place / name).read_text() for name in files).split())
+                quota, period = map(int, b" ".join((place / name).read_bytes() for name in files).split())
                 if quota > 0:
                     yield quota / period

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from plait._src.engine.backends.arena import aligned_empty
+from plait._src.engine.backends.garbage import SMALLEST, collect_if_due, note_array
 from plait._src.engine.ir.types import Array, DType
 
 
@@ -72,10 +73,13 @@ class Store:
         self._card_copy: Remote | None = None
         self._is_card_newer = False
         self._version: weakref.ref[Version] | None = None
+        note_array(array)
 
     @staticmethod
     def filled(shape: tuple[int, ...], dtype: Any, values: Any = 0) -> Store:
         array = aligned_empty(shape, np.dtype(dtype))
+        if array.nbytes >= SMALLEST:
+            collect_if_due()
         array[...] = values
         return Store(array)
 

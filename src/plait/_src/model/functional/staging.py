@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from plait._src.base.errors import ArgumentError, UnsupportedError, adapter
+from plait._src.engine.backends.garbage import short_lived
 from plait._src.engine.ir.types import FLOAT32, FLOAT64, DType
 from plait._src.model.functional.arrays.boundary import adapt, as_array
 from plait._src.model.functional.arrays.escapes import explained
 from plait._src.model.functional.arrays.operands import element_type, holds_traced, is_graph_value, operand, variable_of
 from plait._src.model.functional.arrays.traced import Traced
 from plait._src.model.functional.tracing.closed import ClosedGraph
-from plait._src.model.functional.tracing.garbage import collect_if_due
 from plait._src.model.functional.tracing.trace import Argument, Trace, running
 from plait._src.model.functional.trees import flatten, map_leaves
 from plait._src.model.graph.defaults import default_options
@@ -44,15 +44,15 @@ def _precision(leaves: Sequence[Any]) -> DType:
 @contextmanager
 def tracing(function: Callable[..., Any], *arguments: Any) -> Iterator[Trace]:
     """Begin an outermost trace."""
-    collect_if_due()
-    leaves = flatten(arguments)[0]
-    trace = Trace(function, leaves, None if any(map(is_symbolic, leaves)) else _precision(leaves))
-    outer = running.set(trace)
-    try:
-        with default_options(**({} if trace.dtype is None else {"dtype": trace.dtype.type})):
-            yield trace
-    finally:
-        running.reset(outer)
+    with short_lived():
+        leaves = flatten(arguments)[0]
+        trace = Trace(function, leaves, None if any(map(is_symbolic, leaves)) else _precision(leaves))
+        outer = running.set(trace)
+        try:
+            with default_options(**({} if trace.dtype is None else {"dtype": trace.dtype.type})):
+                yield trace
+        finally:
+            running.reset(outer)
 
 
 def transformed(function: Callable[..., Any], arguments: Any, build: Callable[[], Any]) -> Any:

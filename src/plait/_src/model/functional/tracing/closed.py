@@ -21,7 +21,6 @@ from plait._src.engine.ir.value import Value
 from plait._src.engine.runtime.executable import Executable, forced_backend
 from plait._src.engine.runtime.gradient_plans import GradientPlan, Tape
 from plait._src.engine.runtime.program_cache import ProgramCache
-from plait._src.model.functional.tracing.garbage import note_copies
 from plait._src.model.functional.tracing.trace import Argument, Trace
 from plait._src.model.graph.describing import origin
 from plait._src.model.graph.evaluation import ready_to_differentiate
@@ -30,7 +29,6 @@ from plait._src.model.graph.lowering import InputForm, Lowering
 from plait._src.model.graph.node import Node, draws_made, sources
 from plait._src.model.graph.operation import Operation, source_of
 from plait._src.model.graph.patterns import leaf_traits
-from plait._src.model.graph.promotion import is_literal
 from plait._src.model.graph.variable import Stored, Variable
 
 _programs: ProgramCache[Any] = ProgramCache(limit=256)
@@ -157,8 +155,6 @@ class ClosedGraph:
         elif number is None:
             store = store_of(variable)
             self._data.append(store)
-            if is_literal(variable):
-                note_copies(store.size * store.dtype.itemsize)
             # Copies of a constant share its store, for which the program has only one input.
             role = variable.is_constant, self._first_holders.setdefault(store, self._places[variable])
         elif variable in self._exponents and number in _EXPONENTS_COMPILED_IN:

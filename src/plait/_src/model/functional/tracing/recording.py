@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from plait._src.engine.backends.stores import Store
+from plait._src.engine.backends.arena import aligned_empty
 from plait._src.engine.ir.types import Array, DType
-from plait._src.model.functional.tracing.garbage import note_copies
 from plait._src.model.functional.tracing.trace import running
 from plait._src.model.graph.facts import store_of
 from plait._src.model.graph.patterns import constant_holding, repeated
@@ -44,9 +43,10 @@ def constant(value: Any, dtype: DType) -> Variable:
         earlier_owner, known = trace.captured[memory]
         if earlier_owner() is owner and _has_same_bits(store_of(known).read(), value):
             return known
-    known = constant_holding(Store.filled(value.shape, dtype, value).at_home())
+    copy = aligned_empty(value.shape, dtype)
+    copy[...] = value
+    known = constant_holding(copy)
     trace.captured[memory] = weakref.ref(owner), known
-    note_copies(value.size * dtype.itemsize)
     return known
 
 

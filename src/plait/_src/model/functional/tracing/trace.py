@@ -14,9 +14,9 @@ import numpy as np
 
 from plait._src.base.errors import UnsupportedError
 from plait._src.base.location import Location, user_location
+from plait._src.engine.backends.garbage import note_array
 from plait._src.engine.ir.traversal import postorder
 from plait._src.engine.ir.types import Array, DType
-from plait._src.model.functional.tracing.garbage import note_copies
 from plait._src.model.graph.node import sources
 from plait._src.model.graph.variable import Constant, Variable
 
@@ -92,4 +92,4 @@ class Argument(Variable):
     def __init__(self, array: Array, trace: Trace) -> None:
         super().__init__(array.shape, array.dtype, dynamic_axes=())
         self.array, self.trace = np.array(array, order="C"), trace
-        note_copies(array.nbytes)
+        note_array(self.array)
