@@ -1,6 +1,7 @@
 """The reader blocks give the data that was written, in the minibatches that their keys ask for."""
 
 import base64
+import csv
 import json
 from pathlib import Path
 
@@ -236,7 +237,10 @@ def test_positions_are_restored_exactly_and_workers_share_each_minibatch(setting
     [
         ("B 1.5 2\nA -3 4e1\nC 5 6\n", ""),
         ("\ufeffB\t1.5\t2\r\n\r\n A  -3 +40 \r\nC 5. 6", ""),
-        ('"B";"1,5";2\n;;\nA;-3;40;\nC; 5; 6\n', 'customDelimiter = ";" ; customDecimalPoint = ","'),
+        ('\ufeff"B";"1,5";2\n\nA;-3;40;\nC; 5; 6\n;;\n', 'customDelimiter = ";" ; customDecimalPoint = ","'),
+        ('"B" "1.5" 2 "a b"\n"A"\t-3 40 ""\nC 5 6 7"\n', ""),
+        ("B\t1.5 2\nA\t-3 40\nC\t5 6\n", ""),
+        ("B\t\t1.5\t2\n\tA\t-3\t40\nC 5 6\n", 'customDelimiter = " "'),
     ],
 )
 def test_columns(text, settings):
@@ -262,17 +266,58 @@ def test_columns_for_regression_in_full_minibatches_that_span_sweeps():
         ("A 1 nan", "column 2 .* 'nan' is not a finite number"),
         ("A 1 2|3", "column 2 .* is not a finite number"),
         ("A 1 1e99", "a value of 'x' is too large for float32"),
-        ("A;;1;2", "a cell is empty"),
+        ("A 1 2 3", "the line has 4 columns, and others have 3"),
+        ("A\t\t1\t2", "a cell between tabs is empty"),
         ("A,1,2", '(?s:.*)set customDelimiter = ","'),
     ],
 )
 def test_a_bad_line_of_columns_is_named(line, message, small_chunks):
     save("data", "A 1 2\n" * 20 + f"\n{line}\nB 3 4\n")
-    table = f'{TABLE} ; customDelimiter = ";"'
     with pytest.raises(DataError, match=f"data:22: {message}"):
-        list(opened(table, x=2, y=3).epoch(99))
-    tolerant = opened(f"{table} ; maxErrors = 1", options={"warn": lambda message: None}, x=2, y=3)
+        list(opened(TABLE, x=2, y=3).epoch(99))
+    tolerant = opened(f"{TABLE} ; maxErrors = 1", options={"warn": lambda message: None}, x=2, y=3)
     assert numbers(tolerant.epoch(99), "y") == [[[0]] * 20 + [[1]]]
+
+
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+@pytest.mark.parametrize("delimiter", [",", ";", "\t", "|"])
+def test_any_text_in_a_cell_leaves_the_columns_in_place(delimiter, quoting, small_chunks):
+    notes = ["Room 12", "", " ", f"1{delimiter}2", '5" disk', "two\r\n" * 20, '"', "caf\xe9\xa07", "3 4"] * 3
+    with open("data", "w", encoding="utf-8-sig", newline="") as file:
+        rows = ([note, "New York" if n % 2 else "Rome", n, -n / 4, note] for n, note in enumerate(notes))
+        csv.writer(file, delimiter=delimiter, quoting=quoting).writerows(rows)
+    save("names", "Rome\nNew York\nOslo\n")
+    table = f'{TABLE} ; x = [ start = 2 ] ; y = [ start = 1 ] ; customDelimiter = "{delimiter}"'
+    (minibatch,) = opened(table, x=2, y=3).epoch(99)
+    assert np.concatenate(stream(minibatch, "x")).tolist() == [[n, -n / 4] for n in range(len(notes))]
+    assert numbers([minibatch], "y") == [[[n % 2] for n in range(len(notes))]]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("A;;2;x", "column 1 .* the cell is empty"),
+        ("A;1; ;x", "column 2 .* the cell is empty"),
+        ("A;1 2;;x", "column 1 .* '1 2' is not a finite number"),
+        (";;;", "column 1 .* the cell is empty"),
+        ("A;1.234;2;x", "column 1 .* '1.234' is not a finite number"),
+        ("A;1;2", "the line has 3 columns, and others have 4"),
+        ("A;1;2;3;x", "the line has 5 columns, and others have 4"),
+        ("A 1 2 x", "the line has 1 columns(?s:.*)blanks do not separate"),
+        ('A;1;2;"x', "the row cannot be split"),
+    ],
+)
+def test_a_row_whose_cells_are_in_doubt_is_named(line, message, small_chunks):
+    save("data", "A;1;2;x\n" * 20 + f"{line}\nB;3;4;x\n")
+    with pytest.raises(DataError, match=f"data:21: {message}"):
+        list(opened(f'{TABLE} ; customDelimiter = ";" ; customDecimalPoint = ","', x=2, y=3).epoch(99))
+
+
+def test_tabs_beside_spaces_need_a_delimiter():
+    save("data", "Room 12\t1.5\t2.5\nRoom 14\t4.5\t5.5\n")
+    with pytest.raises(DataError, match=r"(?s)data:1: a cell between tabs .*customDelimiter"):
+        opened(TABLE, x=2).check()
+    assert firsts(opened(f'{TABLE} ; x = [ dim = 1 ] ; customDelimiter = "\\t"', x=1).epoch(9)) == [[1.5, 4.5]]
 
 
 def test_sentences_of_one_length_go_together():
@@ -298,9 +343,12 @@ def test_one_block_may_hold_the_keys_of_two_readers():
 
 
 def test_unknown_words_and_short_lines():
-    save("data", "A B\nA D C\n")
-    with pytest.warns(match="data:1: lines of fewer than 3"):
-        assert numbers(opened(f"{WORDS} ; unk = B", x=3).epoch(9)) == [[[0, 1]]]
+    save("data", "A B\nC\nA D C\n")
+    assert numbers(opened(f"{WORDS} ; unk = B", x=3).epoch(9)) == [[[0]], [[0, 1]]]
+    with pytest.raises(DataError, match="data:2: the line has one word"):
+        opened(f"{WORDS} ; unk = B", options={"writing": True}, x=3).check()
+    whole = opened(f"{WORDS} ; unk = B ; y = [ labelType = none ]", options={"writing": True}, x=3)
+    assert numbers(whole.epoch(9)) == [[[0, 1]], [[2]], [[0, 1, 2]]]
     save("data", "A B C\nA D C\n")
     with pytest.raises(DataError, match="data:2: the word 'D' is not in names"):
         opened(WORDS, x=3).check()
@@ -340,11 +388,13 @@ def test_speech_by_frame_by_utterance_and_with_context():
         assert stream(next(reader.epoch(1)), "x")[0].tolist() == [expected]
 
 
-def test_speech_skips_an_utterance_whose_labels_have_another_length():
+def test_speech_whose_labels_have_another_length_is_a_fault():
     write_speech()
     save("scp", "u.mfc=all[0,2]\nv.mfc=all[2,4]\n")
+    with pytest.raises(DataError, match="'v' has 3 for 'x', 2 for 'y'"):
+        opened(f"{SPEECH} ; prefixPathInSCP = audio", x=1, y=3).check()
     with pytest.warns(match="'v' has 3 for 'x', 2 for 'y'"):
-        assert firsts(opened(f"{SPEECH} ; prefixPathInSCP = audio", x=1, y=3).epoch(9)) == [[1, 2, 3]]
+        assert firsts(opened(f"{SPEECH} ; prefixPathInSCP = audio ; maxErrors = 1", x=1, y=3).epoch(9)) == [[1, 2, 3]]
 
 
 def test_deserializers_are_joined_by_key():

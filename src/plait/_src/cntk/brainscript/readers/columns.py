@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from plait._src.base.messages import excerpt
+from plait._src.base.text import encoded
 from plait._src.cntk.brainscript.config import Block
-from plait._src.cntk.brainscript.readers.lines import LineReader, word_numbers
+from plait._src.cntk.brainscript.readers.lines import word_numbers
 from plait._src.cntk.brainscript.readers.request import Request, data_file, dimension, is_label_block, stream_blocks
+from plait._src.cntk.brainscript.readers.rows import RowReader, Rows
 from plait._src.data.ctf_faults import NUMBER
 from plait._src.data.ctf_scanner import Field, scan
 from plait._src.data.files import DataFile
@@ -19,9 +20,6 @@ from plait._src.data.reader import Reader, Settings, Stream
 from plait._src.data.tables import Column, Table
 from plait._src.engine.ir.types import Array
 from plait._src.engine.runtime.sparse_rows import csr
-
-_Rows = dict[int, list[bytes]]
-"""The cells of each line that is not blank, by its number in the chunk."""
 
 
 class _Span(NamedTuple):
@@ -40,8 +38,8 @@ def open_columns(block: Block, request: Request) -> Sequence[Reader]:
     for stream in streams:
         stream.ignore("start", "dim", "labelType", "labelDim", "labelMappingFile", "sectionType", "elementSize")
     spans = [_span(stream) for stream in streams if _holds_data(stream) and request.wants(stream)]
-    delimiter, point = (_character(block, key) for key in ("customDelimiter", "customDecimalPoint"))
-    if delimiter and delimiter == (point or b"."):
+    delimiter, point = _character(block, "customDelimiter"), _character(block, "customDecimalPoint").strip() or b"."
+    if delimiter == point:
         raise block.value("customDelimiter").error("that is also the decimal point")
     return [_ColumnReader(file, spans, delimiter, point, request.settings)] if spans else []
 
@@ -51,9 +49,10 @@ def _holds_data(stream: Block) -> bool:
 
 
 def _character(block: Block, key: str) -> bytes:
-    if len(character := block.text(key, "").replace("\\t", "\t").encode()) > 1:
-        raise block.value(key).error("it must be one ASCII character")
-    return character.strip()
+    character = encoded(block.text(key, "").replace("\\t", "\t"))
+    if len(character) > 1 or not character.isascii() or character in (b'"', b"\r", b"\n", b"\0"):
+        raise block.value(key).error("it must be one ASCII character, and not a quote")
+    return character
 
 
 def _span(stream: Block) -> _Span:
@@ -69,17 +68,18 @@ def _span(stream: Block) -> _Span:
     return _Span(stream.name, start, 1, size, classes, mapping.name)
 
 
-class _ColumnReader(LineReader):
+class _ColumnReader(RowReader):
     def __init__(
         self, file: DataFile, spans: Sequence[_Span], delimiter: bytes, point: bytes, settings: Settings
     ) -> None:
-        super().__init__(file, settings)
-        self._spans, self._delimiter, self._point = spans, delimiter, point
-        self._needed = max(span.start + span.width for span in spans)
+        super().__init__(file, delimiter, max(span.start + span.width for span in spans), settings)
+        self._spans = spans
         self.streams = [Stream(x.name, (x.size,), x.classes is not None, settings.dtype) for x in spans]
+        # "?" spoils a number. Beside another decimal point, "." may group thousands. Zero bytes stand between cells.
+        self._spelling = bytes.maketrans(b"\0| \t\v\f." + point, b" ??????.")
 
     def read(self, chunk: int) -> Table:
-        rows = self._rows(chunk)
+        rows = self.rows(chunk)
         while True:
             bad: set[int] = set()
             parts = [(self._numbers if x.classes is None else self._classes)(x, rows, chunk, bad) for x in self._spans]
@@ -87,65 +87,47 @@ class _ColumnReader(LineReader):
                 return Table([Column(part, np.ones(len(rows), np.int64)) for part in parts])
             rows = {line: cells for line, cells in rows.items() if line not in bad}
 
-    def _rows(self, chunk: int) -> _Rows:
-        content = self.text(chunk)
-        if self._delimiter:  # Spreadsheets may put every cell in quotes.
-            content = re.sub(rb'"([^"\s%b]*+)"' % re.escape(self._delimiter), rb"\1", content)
-        lines = content.splitlines()
-        spaced = [line.replace(self._delimiter, b" ") for line in lines] if self._delimiter else lines
-        rows = {number: cells for number, line in enumerate(spaced) if (cells := line.split())}
-        # An empty cell would move the later ones to the left.
-        gap = self._delimiter and re.compile(rb"%b\s*%b\s*[^\s%b]" % ((re.escape(self._delimiter),) * 3))
-        usual = len(next(iter(rows.values()), ()))
-        for number, cells in list(rows.items()):
-            if len(cells) < self._needed:
-                text = f"the line has {len(cells)} columns, but the reader needs {self._needed}"
-                mark = re.search(rb"[,;|]", spaced[number])
-                hint = (
-                    f'If {excerpt(mark[0])} separates them, set customDelimiter = "{mark[0].decode()}".' if mark else ""
-                )
-                self.settings.report(self.fault(chunk, number, text, hint=hint))
-                del rows[number]
-            elif gap and gap.search(self._delimiter + lines[number]):
-                self.settings.report(self.fault(chunk, number, "a cell is empty"))
-                del rows[number]
-            elif len(cells) != usual and usual >= self._needed:
-                text = f"the line has {len(cells)} columns, and an earlier one has {usual}"
-                self.settings.warn(("ragged", self.title), self.fault(chunk, number, text).message)
-        return rows
-
-    def _numbers(self, span: _Span, rows: _Rows, chunk: int, bad: set[int]) -> Array:
+    def _numbers(self, span: _Span, rows: Rows, chunk: int, bad: set[int]) -> Array:
         """The cells are laid out as one field of the text format, whose scanner is far faster than NumPy's."""
+        if not rows:
+            return np.zeros((0, span.width), self.settings.dtype)
         start, end = span.start, span.start + span.width
-        text = b"\n".join([b" ".join(cells[start:end]) for cells in rows.values()]).replace(b"|", b"?")
-        text = text.replace(self._point, b".") if self._point else text
-        found = scan(
-            b"|x " + text.replace(b"\n", b"\n|x ") + b"\n", [Field(b"x", span.width, False)], self.settings.dtype
-        )
+        text = b"\0\n\0".join([b"\0".join(cells[start:end]) for cells in rows.values()])
+        if b" " in text or b"\t" in text:
+            text = b"\0\n\0".join([b"\0".join(map(bytes.strip, cells[start:end])) for cells in rows.values()])
+        text = (b"\0%b\0" % text).replace(b"\0\0", b"\0?\0").translate(self._spelling)
+        found = scan(b"|x%b\n" % text.replace(b"\n", b"\n|x"), [Field(b"x", span.width, False)], self.settings.dtype)
         numbers = list(rows)
         for line in (numbers[n] for n in np.flatnonzero(found.is_bad).tolist()):
-            bad.add(line)
-            self._report_number(span, rows[line], chunk, line)
+            if line not in bad:
+                bad.add(line)
+                self._report_number(span, rows[line], chunk, line)
         return found.fields[0].values.reshape(-1, span.width)
 
     def _report_number(self, span: _Span, cells: list[bytes], chunk: int, line: int) -> None:
         text, hint = f"a value of {span.name!r} is too large for {self.settings.dtype}", ""
-        for column, cell in enumerate(cells[span.start : span.start + span.width], span.start):
-            if not NUMBER.fullmatch(cell.replace(self._point or b".", b".")):
-                text = f"column {column} (from 0) belongs to {span.name!r}, but {excerpt(cell)} is not a finite number"
-                hint = "For commas, set customDelimiter or customDecimalPoint." if b"," in cell else ""
+        for column, cell in enumerate(map(bytes.strip, cells[span.start : span.start + span.width]), span.start):
+            if not NUMBER.fullmatch(cell.translate(self._spelling)):
+                problem = f"{excerpt(cell)} is not a finite number" if cell else "the cell is empty"
+                text = f"column {column} (from 0) belongs to {span.name!r}, but {problem}"
+                if b"," in cell:
+                    hint = "For commas, set customDelimiter or customDecimalPoint."
+                elif not (chunk or line):
+                    hint = "If the line is a heading, remove it, or skip it with maxErrors = 1."
                 break
         self.settings.report(self.fault(chunk, line, text, hint=hint))
 
-    def _classes(self, span: _Span, rows: _Rows, chunk: int, bad: set[int]) -> Any:
-        known = dict(span.classes or {})
-        labels = [cells[span.start] for cells in rows.values()]
+    def _classes(self, span: _Span, rows: Rows, chunk: int, bad: set[int]) -> Any:
+        listed = span.classes or {}
+        known = {label.strip(b'"'): number for label, number in listed.items()} | dict(listed)
+        labels = [cells[span.start].strip() for cells in rows.values()]
         if others := set(labels).difference(known):  # A number is the same label however it is spelt.
             by_value = {float(label): number for label, number in known.items() if NUMBER.fullmatch(label)}
             known |= {x: by_value.get(float(x), -1) if NUMBER.fullmatch(x) else -1 for x in others}
         classes, numbers = np.array([known[label] for label in labels], np.int32), list(rows)
         for n in np.flatnonzero(classes < 0).tolist():
-            bad.add(numbers[n])
-            text = f"the label {excerpt(labels[n])} in column {span.start} (from 0) is not in {span.mapping_name}"
-            self.settings.report(self.fault(chunk, numbers[n], text))
+            if numbers[n] not in bad:
+                bad.add(numbers[n])
+                text = f"the label {excerpt(labels[n])} in column {span.start} (from 0) is not in {span.mapping_name}"
+                self.settings.report(self.fault(chunk, numbers[n], text))
         return csr(np.ones(len(labels), self.settings.dtype), classes, np.arange(len(labels) + 1), span.size)

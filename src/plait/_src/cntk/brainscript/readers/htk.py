@@ -40,7 +40,7 @@ def open_speech(block: Block, request: Request) -> Sequence[Reader]:
     if not features:
         raise block.error("HTKMLFReader needs a block of features, with scpFile and dim")
     labels = [stream for stream in streams if stream not in features]
-    request.settings.is_joined = request.settings.skips_uneven = True
+    request.settings.is_joined = True
     return [*_open(features, _features, request), *_open(labels, _labels, request)]
 
 

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
+from typing import BinaryIO
 
 from plait._src.base.errors import DataError
 from plait._src.base.text import NOT_TEXT, encoded, marks_as_blanks
 from plait._src.data.files import DataFile, read_labels
 from plait._src.data.reader import CHUNK_BYTES, Reader, Settings
 
-_LONGEST_LINE = 64 << 20
+LONGEST_LINE = 64 << 20
 
 
 class LineReader(Reader):
-    """Opening is quick: it only looks for the end of a line near the end of each chunk."""
+    """Opening only looks for the end of a line near the end of each chunk."""
 
     def __init__(self, file: DataFile, settings: Settings) -> None:
         super().__init__(file.name, settings)
@@ -24,11 +25,15 @@ class LineReader(Reader):
                 raise DataError(f"{file.name} is empty")
             while (start := self._bounds[-1] + CHUNK_BYTES) < size:
                 data.seek(start)
-                if len(rest := data.readline(_LONGEST_LINE)) == _LONGEST_LINE:
-                    raise DataError(f"{file.name}: the line at byte {start:,} is above {_LONGEST_LINE >> 20} MiB")
-                self._bounds.append(start + len(rest))
+                if len(rest := data.readline(LONGEST_LINE)) == LONGEST_LINE:
+                    raise DataError(f"{file.name}: the line at byte {start:,} is above {LONGEST_LINE >> 20} MiB")
+                self._bounds.append(self.end_of_chunk(data, self._bounds[-1], start + len(rest)))
         self._bounds += [size] * (self._bounds[-1] < size)
         self.chunks = len(self._bounds) - 1
+
+    def end_of_chunk(self, data: BinaryIO, start: int, end: int) -> int:
+        """Where the chunk from `start` ends: at `end`, which is the end of a line, or at a later one."""
+        return end
 
     def text(self, chunk: int) -> bytes:
         text = self.file.between(*self._bounds[chunk : chunk + 2])

@@ -22,7 +22,6 @@ from plait._src.data.tables import Column, Table
 from plait._src.engine.ir.types import Array, DType
 from plait._src.engine.runtime.sparse_rows import LARGEST_INDEX, csr, offsets, runs
 
-_FEWEST_WORDS = 3
 _MOST_NOISE_WORDS = 1 << 16
 _CACHE_KEYS = "sectionType", "elementSize", "mapping", "category"
 _MARK_KEYS = "beginSequence", "endSequence"
@@ -177,10 +176,11 @@ class _SentenceReader(LineReader):
     def read(self, chunk: int) -> Table:
         sentences = [line.split() for line in self.text(chunk).splitlines()]
         lengths = np.array(list(map(len, sentences)), np.int64)
-        kept, starts, words = lengths >= _FEWEST_WORDS, offsets(lengths), list(itertools.chain(*sentences))
-        for line in np.flatnonzero(~kept & (lengths > 0))[:1].tolist():
-            text = f"lines of fewer than {_FEWEST_WORDS} words, such as this one, are skipped"
-            self.settings.warn(("short", self.title), self.fault(chunk, line, text).message)
+        starts, words = offsets(lengths), list(itertools.chain(*sentences))
+        kept = lengths > max(part.first + part.last for part in self._parts)
+        # A lone word has no next one, so it is no sample. Among written results, though, the later ones would move up.
+        for line in np.flatnonzero(~kept & (lengths > 0)).tolist() if self.settings.keeps_keys else ():
+            self.settings.report(self.fault(chunk, line, "the line has one word, and so no next word to predict"))
         lines, columns = np.flatnonzero(kept), []
         for _, vocabulary, first, last in self._parts:
             counts = lengths[lines] - first - last
