@@ -70,7 +70,7 @@ def test_a_missing_epoch_lists_those_that_exist(job):
 def test_write_formats(untrained, options, expected):
     write_data("data.ctf", [[1, 0, 0], [0, 2.5, 2.5], [0, 1, 0]], Y[:3], ids=[7, 7, 9])
     Path("names").write_bytes(b"\xef\xbb\xbfa\r\nb\r\nc\r\n")
-    untrained("command=write", f"write=[outputNodeNames=(x, absent); minibatchSize=2; format=[{options}]]")
+    untrained("command=write", f"write=[outputNodeNames=(x, decoder.x); minibatchSize=2; format=[{options}]]")
     assert Path("out/values.x").read_text() == expected
 
 
@@ -90,9 +90,27 @@ def test_a_criterion_is_written_once_for_each_minibatch(untrained):
     np.testing.assert_allclose(np.loadtxt("out/values.mse"), ((INITIAL - Y) ** 2).reshape(2, -1).sum(1), atol=1e-5)
 
 
-def test_statistics_that_were_never_computed_get_a_warning(job):
+def test_statistics_that_were_never_computed_are_refused(job):
     job("features=MeanVarNorm(x)", "train=[action=edit; outputModelPath=out/model]")
-    assert "only computed by training" in job("command=test")
+    for command in "test", "write":
+        assert "has never been computed" in job(f"command={command}", status=1)
+    job("command=write", "write=[outputNodeNames=x]")
+    job("features=MeanVarNorm(x)", "makeMode=false", "command=train:write", sgd="maxEpochs=0")
+    expected = (X - X.mean(0)) / X.std(0) @ np.full((3, 2), 0.1) + 0.2
+    np.testing.assert_allclose(np.loadtxt("out/values.z"), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ("action=write; outputPath=out/new; outputNodeNames=z:msee", "Did you mean 'mse'?"),
+        ("action=dumpnode; nodeName=msee", "Did you mean 'mse'?"),
+        ("action=dumpnode; nodeNameRegex=ms", "no node's whole name matches"),
+    ],
+)
+def test_unknown_nodes_are_refused(untrained, settings, message):
+    assert message in untrained("command=it", f"it=[{settings}]", status=1)
+    assert os.listdir("out") == ["model"]
 
 
 def test_traces_are_logged(job):
@@ -108,11 +126,46 @@ def test_without_output_nodes_the_unread_results_are_written(job):
     np.testing.assert_allclose(np.loadtxt("out/values.score"), 2 * X)
 
 
-def test_an_outer_builder_is_written_with_a_warning_but_the_model_is_dumped(untrained):
-    builder = "BrainScriptNetworkBuilder={x = Input {3}; other = Pass (x, tag='output')}"
-    log = untrained(builder, "command=write:dump", "dump=[action=dumpnode; outputFile=dump]")
-    assert "write uses a new network from this builder" in log and Path("out/values.other").exists()
-    assert "W=LearnableParameter" in Path("dump").read_text()
+NETWORK = (
+    "{x=Input {3}; y=Input {2}; z=%s (LinearLayer {2} (x), tag='output'); mse=SquareError (y, z, tag='criterion')}"
+)
+BUILDER = "BrainScriptNetworkBuilder"
+FIT = "SGD=[maxEpochs=1; learningRatesPerSample=0.05]"
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        [f"{BUILDER}=$net$", f"fit=[{FIT}]"],
+        [f"{BUILDER}=$net$", "modelPath=default", f"fit=[modelPath=out/model; {FIT}]"],
+        [f"fit=[{BUILDER}=$net$; {FIT}]", *(f"{name}=[{BUILDER}=$net$]" for name in ("write", "test", "dump"))],
+        [f"fit=[{BUILDER}=$net$; {FIT}]", f"write=[{BUILDER}={NETWORK.replace('}', ' }') % 'Pass'}]"],
+        [f"fit=[{BUILDER}=$net$; {FIT}]", f"{BUILDER}={{x = Input {{3}}; other = Pass (x, tag='output')}}"],
+        [f'{BUILDER}=(BS.Network.Load ("first"))', f"fit=[{FIT}]"],
+    ],
+)
+def test_the_trained_model_comes_before_a_builder(job, layout):
+    common = f"net={NETWORK % 'Pass'}", "dump=[action=dumpnode; outputFile=dump]"
+    job(*common, "command=save", f"save=[action=edit; outputModelPath=first; {BUILDER}=$net$]")
+    for commands in "fit:write:test:dump", "write:test:dump":
+        log = job(*common, *layout, f"command={commands}")
+        expected = plait.load_model("out/model").find_by_name("z")([X])[0]
+        np.testing.assert_allclose(np.loadtxt("out/values.z"), expected, atol=1e-6)
+        assert numbers("Final Results: .* mse = ", log) == pytest.approx([((expected - Y) ** 2).sum() / 10])
+        assert all(f"{value.flat[0]:.9f}" in Path("dump").read_text() for value in weights().values())
+        assert "WARNING" not in log
+
+
+def test_an_untrained_network_is_only_written_if_that_is_asked_for(job):
+    other = "command=write", f"write=[{BUILDER}={NETWORK % 'Tanh'}]"
+    assert "there is no model 'out/model'" in job(*other, status=1)
+    job()
+    assert "makes the untrained parameter" in job(*other, status=1)
+    job(*other, "useInitialValues=true")
+    assert abs(np.loadtxt("out/values.z")).max() < 1
+    given = "{z = Pass (ParameterTensor {(1:3), initFromLiteral='1 0 0'} * x, tag='output'); x = Input {3}}"
+    job("command=write", f"write=[{BUILDER}={given}]")
+    np.testing.assert_allclose(np.loadtxt("out/values.z"), X[:, 0])
 
 
 def test_a_stream_may_have_any_name_of_its_input(job):
@@ -217,5 +270,7 @@ def test_a_run_of_cntk_itself_is_resumed(job):
     plait.debugging.save_as_legacy_model(plait.squared_error(z, y), "out/model.2")
     [loss] = Network.load("out/model.2").roots
     Path("out/model.2.ckp").write_bytes("BVersion\0".encode("utf-16-le"))
-    assert "momentum starts at 0" in job(sgd=f"minibatchSize=10; momentumPerMB=0; trainCriterionNodeName={loss.name}")
+    options = f"minibatchSize=10; momentumPerMB=0; trainCriterionNodeName={loss.name}"
+    assert "resumeWithoutCheckpoint=true" in job(sgd=options, status=1)
+    job("resumeWithoutCheckpoint=true", sgd=options)
     np.testing.assert_allclose(weights()["W"], 0.1 - 0.04 * X.T @ (INITIAL - 0.2 - Y), rtol=1e-5)

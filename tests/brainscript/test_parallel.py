@@ -26,6 +26,12 @@ METHODS = {
 }
 # The last minibatch of each epoch has one sample, so one worker's share is empty.
 SGD = "maxEpochs=12; minibatchSize=3; momentumPerMB=0.5; keepCheckPointFiles=true"
+PENALIZED = [
+    "more=total = mse + 3 * MatrixL2Reg (W)",
+    "command=train:test",
+    "test=[evalNodeNames=total]",
+    f"train=[SGD=[trainCriterionNodeName=total; ParallelTrain=[{METHODS['summed']}]]]",
+]
 WORKER = f"""
 import shutil, sys
 from plait.cli.cntk import main
@@ -41,6 +47,7 @@ for name, method in {METHODS}.items():
         assert main(["configFile=job.cntk", "command=train:test", *settings]) == 0
         if folder == name:
             world().on_main("copying", lambda: copy_epoch(name))
+assert main(["configFile=job.cntk", "parallelTrain=true", "modelPath=penalized", "stderr=log.txt", *{PENALIZED}]) == 0
 sys.exit(main(["configFile=job.cntk", "reader=[file=missing.ctf]" if world().rank else "parallelTrain=true"]))
 """
 
@@ -59,6 +66,8 @@ def test_two_workers(tmp_path, monkeypatch, capsys):
     np.testing.assert_allclose(
         numbers("mse = ", Path("summed/log.txt").read_text()), numbers("mse = ", alone), atol=1e-7
     )
+    penalized = numbers("total = ", job("modelPath=alone/penalized", *PENALIZED))
+    np.testing.assert_allclose(numbers("total = ", Path("log.txt").read_text()), penalized, atol=1e-7)
     for method in METHODS:
         losses = numbers(r"\[Training\] mse = ", Path(method, "log.txt").read_text())
         assert losses[-1] < 0.2 * losses[0], method

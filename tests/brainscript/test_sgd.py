@@ -152,7 +152,7 @@ RANDOM_RUN = (
 def test_a_run_that_is_stopped_at_any_save_resumes_bit_for_bit(job):
     options = "maxEpochs=4; epochSize=7; dropoutRate=0.2; gaussianNoiseInjectStd=0.001"
     job(*RANDOM_RUN, "modelPath=whole/model", sgd=options + "; keepCheckPointFiles=true")
-    for kept in ["model.1", "model.1.ckp"], ["model.2", "model.2.ckp", "model.3"], ["model.3", "model.3.ckp", "model"]:
+    for kept in ["model.0", "model.0.ckp"], ["model.2", "model.2.ckp", "model.3"], ["model.3", "model.3.ckp"]:
         shutil.rmtree("out", ignore_errors=True)
         Path("out").mkdir()
         for name in kept:
@@ -186,13 +186,11 @@ def test_a_checkpoint_with_an_impossible_position_is_refused(job):
     assert "count of epochs must be at least 0" in job(status=1)
 
 
-def test_a_model_without_a_checkpoint_resumes_with_a_warning(job):
-    job(sgd="momentumPerMB=0")
-    expected = weights()
-    for name in "model", "model.ckp":
-        Path("out", name).unlink()
-    assert "momentum starts at 0" in job(sgd="momentumPerMB=0")
-    assert_weights(expected)
+def test_a_warm_up_from_rate_zero_trains(job):
+    for adjustment in "none", "adjustAfterEpoch":
+        job("makeMode=false", sgd=f"learningRatesPerSample=0:1e-12:0.02; AutoAdjust=[autoAdjustLR={adjustment}]")
+        assert_weights(by_hand([0, 1e-12, 0.02], [4] * 3, default_momentum))
+    assert "nothing would be trained" in job("makeMode=false", sgd="learningRatesPerSample=0", status=1)
 
 
 def test_the_rate_is_adjusted_after_the_listed_epochs(job):

@@ -29,10 +29,12 @@ PUBLISHED_ALIASES = "cntkReaderInputDef=[rawInput=[alias=S0];rawLabels=[alias=S1
 
 def run(name, *settings, status=0):
     """What the command shows on the console, and what it adds to the log."""
+    log = Path("Out", name, "G2P")
+    earlier = log.read_text() if log.exists() else ""
     with contextlib.redirect_stderr(io.StringIO()) as console:
         found = cntk([f"configFile={CONFIG}", *SMALL, f"ExpId={name}", *settings])
     assert found == status, console.getvalue()
-    return console.getvalue(), Path("Out", name, "G2P").read_text()
+    return console.getvalue(), log.read_text().removeprefix(earlier)
 
 
 def expect(text, *patterns):

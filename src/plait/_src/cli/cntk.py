@@ -41,6 +41,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if "--version" in arguments:
         print(f"cntk (Plait {version('plait')})")
         return 0
+    try:
+        return _run(arguments)
+    except OSError as error:
+        if os.environ.get("PLAIT_TRACEBACK") == "full":
+            raise
+        print(f"The log cannot be written: {explanation(error)}", file=sys.stderr)
+        return 1
+
+
+def _run(arguments: Sequence[str]) -> int:
     with ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings())
         warnings.showwarning = _show_warning

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from plait._src.cntk.brainscript.config import Block, ConfigError
+from contextlib import suppress
+
+from plait._src.cntk.brainscript.config import Block, ConfigError, Value
 from plait._src.cntk.brainscript.library import evaluate_network
 from plait._src.cntk.brainscript.network import Network
 from plait._src.cntk.brainscript.simple_builder import simple_network
@@ -33,3 +35,22 @@ def build_network(block: Block) -> Network:
         "traceLevel": block.real("traceLevel", 0.0),
     }
     return evaluate_network(builder.source(), dtype=dtype, folders=block.folders, settings=settings)
+
+
+def models_trained_from(builder: Value, root: Block) -> list[str]:
+    """The `modelPath` of each block that trains this builder's network, whether or not it is among the commands."""
+    paths = []
+    for name in root.names():
+        # A block that is not being run may lack its variables.
+        with suppress(ConfigError):
+            block = root.glance(name)
+            if block is None or not block.text("action", "train").lower().startswith("train"):
+                continue
+            own, sgd = block.find(*BUILDERS), block.glance("SGD")
+            if own and sgd and _words(own) == _words(builder):
+                paths.append(sgd.value("modelPath").file_name())
+    return list(dict.fromkeys(paths))
+
+
+def _words(builder: Value) -> list[list[str]]:
+    return [layer.string.split() for layer in builder.layers]

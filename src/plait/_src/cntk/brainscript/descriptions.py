@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from plait._src.base.files import FilePath, read_bytes
@@ -49,6 +49,10 @@ class Description:
     source: Variable | None = None
     """For a statistic that is still to be computed, what it is a statistic of."""
     trace: dict[str, Any] | None = None
+    is_loaded: bool = False
+    """Whether it comes from a saved model."""
+    has_listed_values: bool = False
+    """Whether a file or a literal gives each of its values."""
 
     def as_read(self, variable: Variable) -> Variable:
         """What the node's readers get. CNTK's criteria add up the minibatch, and these keep a value for each sample."""
@@ -75,7 +79,13 @@ def describe(variable: Variable) -> Description:
 
 def write_descriptions(function: Function, roles: Roles, descriptions: Mapping[Variable, Description]) -> None:
     nodes = {
-        x.name: asdict(replace(about, source=None)) | {"source": about.source and about.source.name}
+        x.name: {
+            "operation": about.operation,
+            "aliases": about.aliases,
+            "multiplier": about.multiplier,
+            "source": about.source and about.source.name,
+            "trace": about.trace,
+        }
         for x, about in descriptions.items()
     }
     names = {role: [x.name for x in members] for role, members in roles.items()}

@@ -6,6 +6,7 @@ import dataclasses
 import itertools
 import math
 import os
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -20,7 +21,8 @@ from plait._src.cntk.brainscript.language.sites import suggestion
 from plait._src.cntk.brainscript.running.epoch_files import existing_epochs
 from plait._src.engine.ir.traversal import components, postorder
 from plait._src.engine.ir.types import Array
-from plait._src.formats.models import load_model
+from plait._src.formats.dictionary import write_dictionary
+from plait._src.formats.models import load_model, model_dictionary
 from plait._src.model.graph.editing import rename
 from plait._src.model.graph.facts import node_of, operands_of, operation_behind
 from plait._src.model.graph.function import Function, apply
@@ -121,7 +123,23 @@ class Network:
     def inputs_of(self, nodes: Iterable[Variable]) -> list[Variable]:
         return [x for x in postorder(nodes, operands_of) if x.is_input]
 
+    def parts(self, nodes: Iterable[Variable]) -> Counter[str]:
+        """How many nodes of each kind and shape these are made of. Names and values do not count."""
+        return Counter(
+            f"{self.operation(x)} [{':'.join(map(str, reversed(x.shape)))}] of {np.dtype(x.dtype)}"
+            for x in self.under(nodes)
+        )
+
+    @property
+    def has_loaded_nodes(self) -> bool:
+        return any(about.is_loaded for about in self.descriptions.values())
+
     # What training changes
+
+    @property
+    def untrained_parameters(self) -> list[Variable]:
+        described = self.descriptions.items()
+        return [x for x, about in described if x.is_parameter and not (about.is_loaded or about.has_listed_values)]
 
     @property
     def pending_statistics(self) -> list[Statistic]:
@@ -146,8 +164,12 @@ class Network:
 
     def save(self, path: FilePath) -> None:
         """Write an ordinary model. What Python has no use for goes into the attributes of its last operation."""
+        write_dictionary(self.stored(), path)
+
+    def stored(self) -> dict[str, Any]:
+        """What `save` writes."""
         write_descriptions(self.function, self.roles, self.descriptions)
-        self.function.save(path)
+        return model_dictionary(self.function)
 
     def restore(self, path: FilePath) -> None:
         """Take the values that were saved from this network."""
@@ -164,6 +186,8 @@ class Network:
         variables = postorder(function.outputs, operands_of)
         with reading(path, "load"):
             roles, descriptions = read_descriptions(function, variables, path)
+        for about in descriptions.values():
+            about.is_loaded = True
         return Network(function.outputs, roles, descriptions)
 
 

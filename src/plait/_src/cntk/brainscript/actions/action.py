@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from plait._src.base.files import MissingFileError
-from plait._src.cntk.brainscript.builders import BUILDERS, build_network
-from plait._src.cntk.brainscript.config import Block
+from plait._src.cntk.brainscript.builders import BUILDERS, build_network, models_trained_from
+from plait._src.cntk.brainscript.config import Block, ConfigError, Value
 from plait._src.cntk.brainscript.network import Network
 from plait._src.cntk.brainscript.readers import DataReader, open_reader
 from plait._src.cntk.brainscript.running.epoch_files import existing_epochs
@@ -48,41 +48,66 @@ class Action:
         if (planned := self.context.planned.get(os.path.abspath(path))) is not None:
             return planned
         if not os.path.exists(path):
-            raise MissingFileError(
-                f"there is no model {path!r}",
-                notes=[f"modelPath is set at {self.block.value('modelPath').position}"],
-                hint=existing_epochs(path),
-            )
+            setting = self.block.find("modelPath")
+            notes = [f"modelPath is set at {setting.position}"] if setting else []
+            raise MissingFileError(f"there is no model {path!r}", notes=notes, hint=existing_epochs(path))
         return Network.load(path)
 
-    def built_or_loaded(self) -> Network:
-        """A builder in scope comes before `modelPath`."""
-        network = self._built_or_loaded()
-        if (pending := network.pending_statistics) and not self.context.is_check:
-            warn(f"{self.block.name} uses {pending[0].node.name!r}, a statistic that is only computed by training")
-        return network
-
-    def _built_or_loaded(self) -> Network:
-        if not (builder := self.block.find(*BUILDERS)):
+    def trained_network(self) -> Network:
+        """The model, unless a builder in scope makes a network that needs no training, such as a model's decoder."""
+        block, builder = self.block, self.block.find(*BUILDERS)
+        if builder is None:
             return self.load(self.model_path())
-        if builder.owner is not self.block and self._has_model():
-            warn(
-                f"{builder.position}: {self.block.name} uses a new network from this builder, not the model "
-                f"{self.model_path()!r}. To use the model, move the builder into the block that trains."
+        if block.flag("useInitialValues", False):
+            return build_network(block)
+        if path := self._trained_from(builder):
+            return self.load(path)
+        built = build_network(block)
+        if not block.has("modelPath"):
+            return built
+        is_meant_here = builder.owner is block or built.has_loaded_nodes
+        if not built.untrained_parameters and (is_meant_here or not self._exists(self.model_path())):
+            return built
+        model = self.load(self.model_path())
+        if is_meant_here and built.parts(built.roots) != model.parts(model.roots):
+            raise ConfigError(
+                f"{builder.path} makes the untrained parameter {built.untrained_parameters[0].name!r}, and is not the "
+                f"network of the model {self.model_path()!r}",
+                builder.position,
+                hint="Remove the builder, start it from BS.Network.Load, or set useInitialValues=true.",
             )
-        return build_network(self.block)
+        return model
 
-    def loaded_or_built(self) -> Network:
-        """For looking into a model: a builder that is only inherited gives way to one that exists, or is named here."""
-        builder = self.block.find(*BUILDERS)
-        is_named = self.block.has("modelPath", inherit=False)
-        if builder and (builder.owner is self.block or not (is_named or self._has_model())):
-            return build_network(self.block)
-        return self.load(self.model_path())
+    def described_network(self) -> Network:
+        """For looking into a network, which may be done before it is trained."""
+        block, builder = self.block, self.block.find(*BUILDERS)
+        if builder is None:
+            return self.load(self.model_path())
+        path = self._trained_from(builder)
+        if not path and builder.owner is not block and block.has("modelPath"):
+            path = self.model_path()
+        if path and (self._exists(path) or block.has("modelPath", inherit=False)):
+            return self.load(path)
+        return build_network(block)
 
-    def _has_model(self) -> bool:
-        path = os.path.abspath(self.model_path()) if self.block.has("modelPath") else ""
-        return path in self.context.planned or os.path.isfile(path)
+    def _trained_from(self, builder: Value) -> str | None:
+        """The model to use, if this builder is what a block of the configuration trains."""
+        if not (paths := models_trained_from(builder, self.context.root)):
+            return None
+        return paths[0] if len(paths) == 1 and not self.block.has("modelPath") else self.model_path()
+
+    def _exists(self, path: str) -> bool:
+        return os.path.abspath(path) in self.context.planned or os.path.isfile(path)
+
+    def require_statistics(self, network: Network, nodes: Sequence[Variable]) -> None:
+        if network in self.context.planned.values():
+            return
+        needed = set(network.under(nodes))
+        if pending := [statistic.node for statistic in network.pending_statistics if statistic.node in needed]:
+            raise self.block.error(
+                f"the statistic {pending[0].name!r} is needed, but has never been computed",
+                hint="The train action computes it, even with maxEpochs = 0.",
+            )
 
     def open(
         self,

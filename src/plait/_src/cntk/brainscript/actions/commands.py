@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from plait._src.base.files import MissingFileError
 from plait._src.base.outputs import replacing
+from plait._src.base.text import encoded
 from plait._src.cntk.brainscript.actions.action import Action, Context
 from plait._src.cntk.brainscript.actions.describe import DumpNode, Plot
 from plait._src.cntk.brainscript.actions.evaluate import CrossValidate, Test
@@ -22,6 +23,7 @@ from plait._src.engine.backends.processors import usable_processors
 from plait._src.engine.runtime.devices import DeviceDescriptor, all_devices, cpu, gpu, running_on
 from plait._src.engine.runtime.world import world
 from plait._src.model.graph.dialects import Dialect, speaking
+from plait._src.model.graph.initializers import restart_seeds
 
 _ACTIONS: dict[str, Callable[[Block, Context], Action]] = {
     "train": Train,
@@ -43,6 +45,7 @@ _TUNING_HINTS = (
     "profilerBufferSize profilerSyncGpu parallelTrain progressTracing"
 )
 _BANNER_WIDTH = 78
+_SEEDS_PER_COMMAND = 1 << 20
 
 
 def command_names(root: Block) -> list[str]:
@@ -115,7 +118,9 @@ def run_commands(root: Block, arguments: Sequence[str], allows_shell: bool) -> N
     commands, context, warned = _commands(root), Context(root, allows_shell), set[str]()
     log(f"Commands: {' '.join(command_names(root))}")
     log(f'Precision = "{root.choice("precision", ("float", "double"), "float")}"')
-    for block, action in commands:
+    for number, (block, action) in enumerate(commands):
+        # Initial values must not depend on whether the earlier commands ran, were resumed or had nothing left to do.
+        restart_seeds(1 + number * _SEEDS_PER_COMMAND)
         title = f'Action "{action}"'
         frame = ["#" * _BANNER_WIDTH, f"#{'':{_BANNER_WIDTH - 2}}#"]
         log("\n".join(["", *frame, f"# {title:{_BANNER_WIDTH - 3}}#", *reversed(frame), ""]))
@@ -137,7 +142,7 @@ def run_commands(root: Block, arguments: Sequence[str], allows_shell: bool) -> N
 def _mark_done(path: str) -> None:
     with replacing(path) as file:
         file.write(
-            f"successfully finished at {time.strftime('%Y/%m/%d %H:%M:%S')} on {socket.gethostname()}\n".encode()
+            encoded(f"successfully finished at {time.strftime('%Y/%m/%d %H:%M:%S')} on {socket.gethostname()}\n")
         )
 
 

@@ -15,6 +15,7 @@ from plait._src.cntk.brainscript.config import Block
 from plait._src.cntk.brainscript.network import Network
 from plait._src.cntk.brainscript.running.formatting import column_major
 from plait._src.cntk.brainscript.running.log import log, warn
+from plait._src.cntk.brainscript.running.nodes import unknown_node
 from plait._src.engine.runtime.world import world
 from plait._src.model.graph.facts import store_of
 from plait._src.model.graph.variable import Stored, Variable
@@ -35,7 +36,7 @@ def _dimensions(node: Variable, separator: str) -> str:
 class DumpNode(Action):
     def __init__(self, block: Block, context: Context) -> None:
         super().__init__(block, context)
-        self._network, name = self.loaded_or_built(), block.text("nodeName", _ALL_NODES)
+        self._network, name = self.described_network(), block.text("nodeName", _ALL_NODES)
         output = block.find("outputFile")
         self._path = output.new_file() if output else f"{self.model_path()}.{name}.txt"
         self._has_values, self._has_metadata = block.flag("printValues", True), block.flag("printMetadata", True)
@@ -74,20 +75,19 @@ def _chosen(network: Network, block: Block, name: str) -> dict[str, Variable]:
         except (re.error, RecursionError, OverflowError) as error:
             raise pattern.error(f"that is not a regular expression: {error}") from None
         if not (found := {name: node for name, node in everything.items() if matches(name)}):
-            warn(f"{pattern.position}: no node's whole name matches {pattern.text()!r}")
+            raise pattern.error("no node's whole name matches it")
         return found
     if name == _ALL_NODES:
         return everything
     if (node := network.find(name)) is None:
-        warn(f"{block.value('nodeName').position}: there is no node {name!r}, so all nodes are dumped")
-        return everything
+        raise unknown_node(network, block.value("nodeName"), name)
     return {name: node}
 
 
 class Plot(Action):
     def __init__(self, block: Block, context: Context) -> None:
         super().__init__(block, context)
-        self._network, output = self.loaded_or_built(), block.find("outputDotFile")
+        self._network, output = self.described_network(), block.find("outputDotFile")
         self._path = output.new_file() if output else f"{self.model_path()}.dot"
         self.summary = f"Drawing {len(self._network.nodes)} nodes in {self._path}."
         self._render, picture = block.find("renderCmd"), block.find("outputFile")

@@ -8,11 +8,12 @@ from plait._src.base.files import MissingFileError
 from plait._src.cntk.brainscript.actions.action import Action, Context
 from plait._src.cntk.brainscript.config import Block
 from plait._src.cntk.brainscript.network import Network
-from plait._src.cntk.brainscript.running.epoch_files import existing_epochs, saved_epochs
+from plait._src.cntk.brainscript.running.epoch_files import existing_epochs
 from plait._src.cntk.brainscript.running.figures import Figure, Pace
 from plait._src.cntk.brainscript.running.log import log
 from plait._src.cntk.brainscript.running.measuring import Measurement
 from plait._src.cntk.brainscript.running.nodes import named_nodes
+from plait._src.cntk.brainscript.sgd.saved_models import SavedModels
 
 
 class _Measuring(Action):
@@ -24,6 +25,7 @@ class _Measuring(Action):
         self._size, self._samples = self.minibatch_size(40960), block.integer("epochSize", 0, minimum=0)
         first, period = block.integer("firstMBsToShowResult", 0), block.integer("numMBsToShowResult", 100)
         block.ignore("maxSamplesInRAM", "numSubminibatches", "distributedMBReading")
+        self.require_statistics(network, nodes)
         self._reader = self.open("reader", network, nodes)
         self._measurement = Measurement(network, nodes, block, Pace(first, period))
         self.summary = f"Measuring {', '.join(dict.fromkeys(node.name for node in nodes))}."
@@ -37,7 +39,7 @@ class _Measuring(Action):
 class Test(_Measuring):
     def __init__(self, block: Block, context: Context) -> None:
         super().__init__(block, context)
-        self._prepare(self.built_or_loaded())
+        self._prepare(self.trained_network())
 
     def run(self) -> None:
         self._measure()
@@ -54,9 +56,11 @@ class CrossValidate(_Measuring):
         first, step, last = (item.integer(minimum=n == 1, maximum=2**31) for n, item in enumerate(interval.items()))
         block.ignore("sleepTimeBetweenRuns")
         epochs = range(first, last + 1, step)
-        self._paths = [f"{base}.{epoch}" for epoch in saved_epochs(base) if epoch in epochs]
+        saved = SavedModels(base).latest_run
+        self._paths = [x.path for x in saved if not x.is_final and x.epoch in epochs]
         # The last epoch's model has no number.
-        if len(self._paths) < len(epochs) and (os.path.isfile(base) or os.path.abspath(base) in context.planned):
+        has_final = any(x.is_final for x in saved) or os.path.abspath(base) in context.planned
+        if has_final and len(self._paths) < len(epochs):
             self._paths.append(base)
         if not self._paths:
             raise MissingFileError(f"there is no model for the epochs {interval.text()}", hint=existing_epochs(base))

@@ -6,7 +6,7 @@ import math
 import struct
 from collections.abc import Iterable, Mapping, Sequence
 
-from plait._src.base.outputs import replacing
+from plait._src.base.outputs import replacing_together
 from plait._src.cntk.brainscript.config import Block, Value
 from plait._src.data.files import DataFile
 from plait._src.engine.ir.types import Array
@@ -34,14 +34,20 @@ class HtkWriter:
             script = own.value("scpFile", "file")
             self._lists[name] = script, [path for _, path in DataFile(script.existing_file()).lines()]
 
-    def write(self, minibatches: Iterable[Mapping[str, Sequence[Array]]]) -> None:
-        unused = {name: iter(paths) for name, (_, paths) in self._lists.items()}
-        for results in minibatches:
-            for name, sequences in results.items():
-                script, paths = self._lists[name]
-                for frames in sequences:
-                    if (path := next(unused[name], None)) is None:
+    def write(self, minibatches: Iterable[Mapping[str, Sequence[Array]]], is_all_data: bool) -> None:
+        """All the files or none. Were some of a list left over, the utterances might not be those that it means."""
+        counts = dict.fromkeys(self._lists, 0)
+        with replacing_together() as files:
+            for results in minibatches:
+                for name, sequences in results.items():
+                    script, paths = self._lists[name]
+                    if counts[name] + len(sequences) > len(paths):
                         raise script.error(f"it lists {len(paths)} files, and there are more utterances")
-                    with replacing(path) as file:
-                        file.write(_HEADER.pack(len(frames), _FRAME_PERIOD, 4 * frames.shape[1], _USER_KIND))
-                        file.write(frames.astype(">f4").tobytes())
+                    for number, frames in enumerate(sequences, counts[name]):
+                        with files.open(paths[number]) as file:
+                            file.write(_HEADER.pack(len(frames), _FRAME_PERIOD, 4 * frames.shape[1], _USER_KIND))
+                            file.write(frames.astype(">f4").tobytes())
+                    counts[name] += len(sequences)
+            for name, (script, paths) in self._lists.items():
+                if is_all_data and counts[name] < len(paths):
+                    raise script.error(f"it lists {len(paths)} files, and there are {counts[name]} utterances")

@@ -46,7 +46,7 @@ class BatchNormStatistics(Action):
 
     def __init__(self, block: Block, context: Context) -> None:
         super().__init__(block, context)
-        self._network = network = self.loaded_or_built()
+        self._network = network = self.trained_network()
         target = block.find("newModelPath")
         self._path = target.new_file() if target else f"{self.model_path()}.PBN"
         self._size, self._samples = self.minibatch_size(40960), block.integer("epochSize", 0, minimum=0)
@@ -56,6 +56,7 @@ class BatchNormStatistics(Action):
         self._nodes = [node for node in nodes_behind(roots) if isinstance(node.operation, BatchNormalization)]
         if not self._nodes:
             raise block.error("the network has no batch normalisation")
+        self.require_statistics(network, roots)
         self._reader = self.open("reader", network, [node.inputs[0] for node in self._nodes], training=True)
         self.products = {self._path: network}
         self.summary = f"Estimating the statistics of {len(self._nodes)} batch normalisations."

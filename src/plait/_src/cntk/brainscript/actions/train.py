@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
+from plait._src.base.files import MissingFileError
 from plait._src.cntk.brainscript.actions.action import Action, Context
 from plait._src.cntk.brainscript.builders import BUILDERS, build_network
-from plait._src.cntk.brainscript.config import Block
+from plait._src.cntk.brainscript.config import Block, ConfigError
 from plait._src.cntk.brainscript.network import Network
 from plait._src.cntk.brainscript.running.log import log, warn
 from plait._src.cntk.brainscript.running.nodes import named_nodes
 from plait._src.cntk.brainscript.sgd.checkpoints import RunFiles
 from plait._src.cntk.brainscript.sgd.parallel import parallelism_of
 from plait._src.cntk.brainscript.sgd.reporting import parameter_summary
+from plait._src.cntk.brainscript.sgd.resuming import AFRESH, Resumption
+from plait._src.cntk.brainscript.sgd.saved_models import Saved
 from plait._src.cntk.brainscript.sgd.settings import Settings
 from plait._src.cntk.brainscript.sgd.stepping import learned_parameters
 from plait._src.cntk.brainscript.sgd.training import Training
 from plait._src.engine.runtime.world import world
 from plait._src.model.graph.variable import Variable
-from plait._src.training.learner import well_formed
 
 
 class Train(Action):
@@ -24,46 +28,68 @@ class Train(Action):
         super().__init__(block, context)
         sgd, workers = block.block("SGD"), world()
         settings, parallelism = Settings(sgd), parallelism_of(sgd, context.root, workers.size)
-        self._epochs, self._files = settings.epochs, RunFiles(sgd.value("modelPath").file_name(), settings.epochs)
-        resumes = block.flag("makeMode", True)
-        self._finished = workers.on_main("looking for checkpoints", self._files.newest_epoch) if resumes else None
+        path, needs_state = sgd.value("modelPath").file_name(), not block.flag("resumeWithoutCheckpoint", False)
+        resumes, may_stop_early = block.flag("makeMode", True), settings.adjust.is_after_epoch
+        resumption = Resumption(path, settings.epochs, resumes, needs_state, may_stop_early)
+        self._start = start = workers.on_main("looking for checkpoints", resumption.start)
+        self._epochs, files = settings.epochs, RunFiles(path, settings.epochs, start)
         block.ignore(*BUILDERS, "reader", "cvReader")
         self._training: Training | None = None
-        if context.is_check and self._finished == settings.epochs:
-            warn(f"{self._files.model(self._epochs)!r} exists, so {block.name} will do nothing unless makeMode=false")
-            self._finished = None
-        if self._finished == settings.epochs:
-            sgd.ignore(*sgd.names())
-            self.summary = "No further training is necessary."
-            return
+        if start.saved and start.is_finished and start.saved.is_in_place:
+            if start.saved.checkpoint or start.saved.label.name:
+                self._loaded(start.saved, sgd)
+            if not context.is_check:
+                sgd.ignore(*sgd.names())
+                self.summary = "No further training is necessary."
+                return
+            warn(f"{path!r} exists, so {block.name} will do nothing unless makeMode=false")
+            start = replace(start, saved=None)
 
         sgd.value("modelPath").new_file()
-        network = (
-            build_network(self.block) if self._finished is None else Network.load(self._files.model(self._finished))
-        )
+        network = self._loaded(start.saved, sgd) if start.saved else build_network(block)
         criteria = _criteria(network, sgd)
         needed = [*criteria, *(statistic.source for statistic in network.pending_statistics)]
         reader = self.open("reader", network, needed, training=True, truncated=settings.is_truncated)
         validation_reader = self.open("cvReader", network, criteria) if block.has("cvReader") else None
-        self._training = Training(network, criteria, reader, validation_reader, settings, parallelism, self._files)
-        self.products = {self._files.model(epoch): network for epoch in range(min(self._epochs, 10000) + 1)}
+        self._training = Training(
+            network, criteria, reader, validation_reader, settings, parallelism, files, needs_state
+        )
+        self.products = {files.model(epoch): network for epoch in [*range(min(self._epochs, 10000)), self._epochs]}
         self.summary = f"{parameter_summary(network, criteria[0])}."
 
+    def _loaded(self, saved: Saved, sgd: Block) -> Network:
+        """A model that this command trained must be the builder's network. CNTK and Python spell theirs otherwise."""
+        network = Network.load(saved.model)
+        if not (saved.checkpoint or saved.label.name) or not (builder := self.block.find(*BUILDERS)):
+            return network
+        try:
+            built = build_network(self.block)
+        except MissingFileError:  # What the run started from need not be kept.
+            return network
+        found, wanted = (x.parts(_criteria(x, sgd)[:1]) for x in (network, built))
+        if found != wanted:
+            part = next(iter((wanted - found) or (found - wanted)))
+            raise ConfigError(
+                f"{saved.path!r} is from a run with another network than that of {builder.path}",
+                builder.position,
+                notes=[f"of the nodes {part}, the model has {found[part]} and the builder {wanted[part]}"],
+                hint=f"{AFRESH} To keep the saved network, set {builder.key}=default in {self.block.name}.",
+            )
+        return network
+
     def run(self) -> None:
+        start = self._start
         if self._training:
-            if self._finished is None:
-                log("\nCreating virgin network.")
+            if start.saved:
+                log(f"\nStarting from checkpoint. Loading network from '{start.saved.path}'.")
             else:
-                log(f"\nStarting from checkpoint. Loading network from '{self._files.model(self._finished)}'.")
-            self._training.run(self._finished)
+                log("\nCreating virgin network.")
+            self._training.run(start)
             return
         log(self.summary)
-        if self._files.has_state(self._epochs):
-            path = self._files.model(self._epochs)
-            with well_formed(f"'{path}.ckp'"):
-                trained = self._files.read_state(self._epochs)[0].epoch
-            if trained < self._epochs:
-                log(f"That model has {trained} epochs. To go on, rename it and its .ckp to {path}.{trained}[.ckp].")
+        if start.saved and start.epoch < self._epochs:
+            renamed = f"{start.saved.path}.{start.epoch}"
+            log(f"It stopped after {start.epoch} epochs. To go on, rename the model and its .ckp to {renamed}[.ckp].")
 
 
 def _criteria(network: Network, sgd: Block) -> list[Variable]:

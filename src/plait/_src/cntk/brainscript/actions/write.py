@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import BinaryIO
 
-from plait._src.base.outputs import replacing
+from plait._src.base.drafts import is_stream
+from plait._src.base.outputs import replacing_together
 from plait._src.base.text import encoded
 from plait._src.cntk.brainscript.actions.action import Action, Context
 from plait._src.cntk.brainscript.actions.htk_writer import HtkWriter
@@ -28,7 +29,7 @@ from plait._src.model.graph.variable import Variable
 class Write(Action):
     def __init__(self, block: Block, context: Context) -> None:
         super().__init__(block, context)
-        network = self.built_or_loaded()
+        network = self.trained_network()
         self._nodes = {name: network.descriptions[x].as_read(x) for name, x in _output_nodes(network, block).items()}
         self._size, self._samples = self.minibatch_size(2048), block.integer("epochSize", 0, minimum=0)
         self._writer = HtkWriter(block.block("writer"), self._nodes) if block.has("writer") else None
@@ -40,6 +41,7 @@ class Write(Action):
             self._writes_keys = block.flag("writeSequenceKey", False)
         block.refuse("nodeUnitTest")
         roots = list(dict.fromkeys(self._nodes.values()))
+        self.require_statistics(network, roots)
         self._reader = self.open("reader", network, roots, writing=True)
         self._tracer = Tracer(network, roots, block)
         self._roots = list(dict.fromkeys([*roots, *self._tracer.nodes]))
@@ -51,7 +53,7 @@ class Write(Action):
 
     def _write(self) -> None:
         if self._writer:
-            self._writer.write(results for _, results in self._results())
+            self._writer.write((results for _, results in self._results()), is_all_data=not self._samples)
         else:
             self._write_text()
             log(f"Written to {self._path}*")
@@ -65,16 +67,22 @@ class Write(Action):
             self._samples_read += minibatch.samples
             yield minibatch, {name: as_sequences(node, values[node]) for name, node in self._nodes.items()}
 
+    @contextmanager
+    def _text_files(self) -> Iterator[dict[str, BinaryIO]]:
+        """Each node's file, all to be replaced together. The console or a pipe takes every node."""
+        with replacing_together() as files, ExitStack() as stack:
+            if self._path == "-":
+                yield dict.fromkeys(self._nodes, sys.stdout.buffer)
+            elif is_stream(self._path):
+                yield dict.fromkeys(self._nodes, stack.enter_context(files.open(self._path)))
+            else:
+                paths = {name: f"{self._path}.{in_file_name(name)}" for name in self._nodes}
+                yield {name: stack.enter_context(files.open(path)) for name, path in paths.items()}
+
     def _write_text(self) -> None:
         format, started = self._format, set[str]()
         places = {name: Place(name, column_major(node.shape)) for name, node in self._nodes.items()}
-        with ExitStack() as stack:
-            files: dict[str, BinaryIO] = {
-                name: sys.stdout.buffer
-                if self._path == "-"
-                else stack.enter_context(replacing(f"{self._path}.{in_file_name(name)}"))
-                for name in self._nodes
-            }
+        with self._text_files() as files:
 
             def emit(name: str, parts: Sequence[str]) -> None:
                 files[name].write(encoded("".join(parts)))
@@ -97,16 +105,14 @@ class Write(Action):
 
 
 def _output_nodes(network: Network, block: Block) -> dict[str, Variable]:
-    """Unknown names are skipped, so that one list can serve several decoders."""
+    """One list may serve several decoders, with a node under each of its paths, as in `out:decoder.out`."""
     names = names_in(value) if (value := block.find("outputNodeNames")) else []
     if not (value and names):
         return {node.name: node for node in network.outputs or _loose_ends(network, block)}
     found = {name: node for name in names if (node := network.find(name)) is not None}
-    if not found:
-        raise unknown_node(network, value, names[0])
     for name in names:
-        if name not in found:
-            log(f"There is no node named '{name}', so it is not written.")
+        if name not in found and not any(x.endswith(f".{name}") or name.endswith(f".{x}") for x in found):
+            raise unknown_node(network, value, name)
     return found
 
 

@@ -69,10 +69,21 @@ class Block:
 
     def nested(self, value: Value) -> Block:
         """The block that one of this block's values holds."""
+        self.children.append(self._parsed(value))
+        return self.children[-1]
+
+    def glance(self, key: str) -> Block | None:
+        """A key's block, if it has one, for a look that does not count as reading it."""
+        for scope in self._scopes(inherit=True):
+            if entry := scope.entries.get(key.lower()):
+                value = scope._value_of(entry)
+                return scope._parsed(value) if value.is_block else None
+        return None
+
+    def _parsed(self, value: Value) -> Block:
         layers = [layer for layer in value.layers if syntax.is_group(layer, "[{")]
         assignments = (each for layer in layers for each in syntax.assignments(*syntax.contents(layer, ";")))
-        self.children.append(Block(assignments, name=value.key, parent=self, position=layers[0].position()))
-        return self.children[-1]
+        return Block(assignments, name=value.key, parent=self, position=layers[0].position())
 
     def names(self) -> list[str]:
         """The block's own keys, as they were spelt, in order."""

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Generic, TypeVar
 
+from plait._src.base.drafts import is_stream
 from plait._src.base.messages import similar_names
 from plait._src.cntk.brainscript.config import syntax
 from plait._src.cntk.brainscript.config.text import ConfigError, Position, Text, shortened
@@ -109,7 +110,7 @@ class Value:
         """A path to write, whose missing folders can be made. To `write`, "-" is the console."""
         name = self.file_name()
         folder = next((each for each in Path(name).parents if os.path.exists(each)), None)
-        if name != "-" and folder and not (folder.is_dir() and os.access(folder, os.W_OK)):
+        if name != "-" and not is_stream(name) and folder and not (folder.is_dir() and os.access(folder, os.W_OK)):
             raise self.error(f"{str(folder)!r} is not a folder that can be written to")
         return name
 

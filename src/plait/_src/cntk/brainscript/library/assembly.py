@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from plait._src.base.errors import AxisError, PlaitError, ShapeError
+from plait._src.base.files import MissingFileError
 from plait._src.cntk.brainscript.config.text import ConfigError
 from plait._src.cntk.brainscript.descriptions import Description
 from plait._src.cntk.brainscript.language.builtins import convert
@@ -165,6 +166,9 @@ def _blaming(node: Node, operands: Sequence[Variable]) -> Iterator[None]:
         yield
     except ConfigError as error:
         error.notes += [f"for {node.name!r}, at {node.site.user_place}", *node.site.chain()]
+        raise
+    except MissingFileError as error:
+        node.site.blame(error)
         raise
     except PlaitError as error:
         raise _reworded(error, node, operands) from None

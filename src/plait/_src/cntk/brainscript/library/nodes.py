@@ -94,6 +94,7 @@ class OperationBuiltin(Builtin):
 
         kind = _ALONG_AN_AXIS.get(signature.operation) if values.get("axis") else None
         description = Description(kind or signature.operation, multiplier=values.get("learningRateMultiplier", 1.0))
+        description.has_listed_values = bool(values.get("initFromFilePath") or values.get("initFromLiteral"))
         node = Node(call.path, description, call.site, call.context, operands, build, role=_TAGS[tag])
         node.guess, node.is_delay = lambda shapes: signature.guess(shapes, values), "Late" in kinds.values()
         return (yield Thunk.of(node))

@@ -20,9 +20,9 @@ def log(line: str = "") -> None:
 
 def alert(message: str) -> None:
     """Log a warning or an error, and show it on the console wherever the log goes."""
-    log(message)
     if isinstance(sys.stderr, _Log) and sys.stderr.console not in sys.stderr.targets:
         print(message, file=sys.stderr.console, flush=True)
+    log(message)
 
 
 def warn(message: str) -> None:
@@ -60,7 +60,10 @@ def _log_files(value: str, commands: Sequence[str], has_times: bool) -> list[str
 
 @contextmanager
 def logging_as_configured(root: Block, commands: Sequence[str], worker: int) -> Iterator[None]:
-    """Follow `stderr` and `timestamping`. Only the first worker logs to the console; others have their own files."""
+    """Follow `stderr` and `timestamping`. Only the first worker logs to the console; others have their own files.
+
+    A file keeps what earlier runs logged.
+    """
     setting, has_times = root.find("stderr"), root.flag("timestamping", False)
     with ExitStack() as stack:
         targets: list[TextIO] = [] if worker else [sys.stderr]
@@ -70,7 +73,7 @@ def logging_as_configured(root: Block, commands: Sequence[str], worker: int) -> 
                 path = Path(f"{name}rank{worker}" if worker else name)
                 try:
                     path.parent.mkdir(parents=True, exist_ok=True)
-                    targets.append(stack.enter_context(path.open("w", encoding="utf-8", errors="backslashreplace")))
+                    targets.append(stack.enter_context(path.open("a", encoding="utf-8", errors="backslashreplace")))
                 except OSError as error:
                     raise setting.error(f"the log {str(path)!r} cannot be written: {error.strerror}") from None
             log(f"Redirecting stderr to file {targets[0].name}")

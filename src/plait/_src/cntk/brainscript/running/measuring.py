@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from plait._src.cntk.brainscript.config import Block
 from plait._src.cntk.brainscript.network import Network
 from plait._src.cntk.brainscript.readers import DataReader
@@ -23,18 +25,21 @@ class Measurement:
     def run(self, reader: DataReader, minibatch_size: int, epoch_size: int) -> list[Figure]:
         meter, count, shown = self._meter, 0, 0
         sums, sums_shown = meter.zeros(), meter.zeros()
+        # A figure for a whole minibatch, such as one with a penalty on the weights, is no sum of the workers' figures.
+        is_shared = all(node.dynamic_axes for node in meter.nodes)
+        workers, worker, total = (world().size, world().rank, over_workers) if is_shared else (1, 0, np.copy)
         reader.rewind()
-        for minibatch in reader.epoch(minibatch_size, epoch_size, workers=world().size, worker=world().rank):
+        for minibatch in reader.epoch(minibatch_size, epoch_size, workers=workers, worker=worker):
             count += 1
             if minibatch.data:
                 values = self._function.forward(minibatch.data, self._function.outputs)[1]
                 sums += values[meter.sums]
                 self._tracer.show(values)
             if self._pace.is_due(count):
-                so_far = over_workers(sums)
+                so_far = total(sums)
                 log(f"Minibatch[{shown + 1}-{count}]: {_with_perplexities(meter.figures(so_far - sums_shown))}")
                 shown, sums_shown = count, so_far
-        figures = meter.figures(over_workers(sums))
+        figures = meter.figures(total(sums))
         log(f"Final Results: Minibatch[1-{count}]: {_with_perplexities(figures)}")
         return figures
 

@@ -14,14 +14,16 @@ from plait._src.base.files import reading
 from plait._src.cntk.brainscript.network import Network
 from plait._src.cntk.brainscript.readers import DataReader
 from plait._src.cntk.brainscript.running.figures import Figure, Pace, listed
-from plait._src.cntk.brainscript.running.log import log, warn
+from plait._src.cntk.brainscript.running.log import log
 from plait._src.cntk.brainscript.running.measuring import Measurement
 from plait._src.cntk.brainscript.running.nodes import in_file_name
 from plait._src.cntk.brainscript.sgd.adjusting import Progress, Verdict, adjust_rate, judge
-from plait._src.cntk.brainscript.sgd.checkpoints import RunFiles
+from plait._src.cntk.brainscript.sgd.checkpoints import RunFiles, read_state
 from plait._src.cntk.brainscript.sgd.parallel import Parallelism
 from plait._src.cntk.brainscript.sgd.precomputing import precompute
 from plait._src.cntk.brainscript.sgd.reporting import Reporter
+from plait._src.cntk.brainscript.sgd.resuming import Start, missing_state
+from plait._src.cntk.brainscript.sgd.saved_models import Saved
 from plait._src.cntk.brainscript.sgd.searching import search_rate, search_size
 from plait._src.cntk.brainscript.sgd.settings import EpochSettings, Settings
 from plait._src.cntk.brainscript.sgd.stepping import Stepper
@@ -31,7 +33,7 @@ from plait._src.training.learner import well_formed
 
 
 class Training:
-    """`criteria` are the loss and then the evaluation nodes."""
+    """`criteria` are the loss and then the evaluation nodes. Unless it `needs_state`, a `.ckp` may be missing."""
 
     def __init__(
         self,
@@ -42,50 +44,56 @@ class Training:
         settings: Settings,
         parallelism: Parallelism | None,
         files: RunFiles,
+        needs_state: bool,
     ) -> None:
         self._network, self._loss, self._settings, self._files = network, criteria[0], settings, files
         self._reader, self._validation_reader = reader, validation_reader
         self._stepper = Stepper(network, criteria, reader, settings, parallelism)
         self._validation = Measurement(network, criteria, settings.block, Pace(0, 0))
         self._reporter = Reporter(settings, is_main=world().rank == 0)
-        self._progress = Progress()
+        self._progress, self._needs_state = Progress(), needs_state
 
-    def run(self, finished_epochs: int | None) -> None:
-        """Train a network that was loaded after `finished_epochs`, or else a new one."""
+    def run(self, start: Start) -> None:
         with closing(self._reporter):
             self._reporter.start(self._network, self._loss)
-            self._begin(finished_epochs)
-            while self._progress.epoch < self._settings.epochs:
+            self._begin(start)
+            while not start.is_finished and self._progress.epoch < self._settings.epochs:
                 if not self._epoch():
                     self._save(self._settings.epochs)
                     log("Finished training and saved final model")
                     break
 
-    def _begin(self, finished_epochs: int | None) -> None:
-        settings, files, epoch = self._settings, self._files, finished_epochs or 0
-        if has_statistics := bool(self._network.pending_statistics):
+    def _begin(self, start: Start) -> None:
+        settings, files, saved = self._settings, self._files, start.saved
+        epoch = settings.epochs if start.is_finished else start.epoch
+        has_statistics = bool(self._network.pending_statistics)
+        # The first files mark those of an earlier run as stale, so they do not wait for the pass over the data.
+        if saved is None and (settings.epochs or not has_statistics):
+            self._write(0)
+            world().on_main("removing old checkpoints", partial(files.remove_checkpoints, keep=[0]))
+        if has_statistics:
             samples = 0 if settings.precomputes_on_all_data else settings.epoch_size
             precompute(self._network, self._reader, settings.minibatch_sizes[0], samples)
-        if finished_epochs is None:
-            world().on_main("removing old checkpoints", partial(files.remove_checkpoints, keep=()))
-        if finished_epochs is None or has_statistics:
-            world().on_main("saving the model", partial(self._network.save, files.model(epoch)))
-        if epoch:
-            self._restore_state(epoch)
+        if saved:
+            self._restore_state(saved, start.epoch)
+        # A kill may have left the files under hidden names, and with another maxEpochs they have another name.
+        if has_statistics or (saved and not (saved.is_in_place and saved.path == files.model(epoch))):
+            self._save(epoch)
+        if epoch < settings.epochs:
+            world().on_main("removing old checkpoints", files.remove_final_checkpoint)
 
-    def _restore_state(self, epoch: int) -> None:
-        files = self._files
-        if not (epoch and files.has_state(epoch)):
-            if epoch:
-                warn(f"there is no {str(files.checkpoint(epoch))!r} in Plait's format, so the momentum starts at 0")
+    def _restore_state(self, saved: Saved, epoch: int) -> None:
+        if saved.checkpoint is None:
+            if epoch and self._needs_state:
+                raise missing_state(saved.path)
             self._progress = Progress(epoch)
             self._stepper.start_afresh(epoch)
             return
-        with well_formed(repr(str(files.checkpoint(epoch)))):
-            progress, state = files.read_state(epoch)
+        with well_formed(repr(f"{saved.path}.ckp")):
+            progress, state = read_state(saved)
             self._progress = replace(progress, epoch=epoch)
-            self._stepper.enter(epoch - 1)
-            with reading(files.checkpoint(epoch), "resume from"):
+            self._stepper.enter(max(epoch - 1, 0))
+            with reading(f"{saved.path}.ckp", "resume from"):
                 self._stepper.restore(state)
 
     def _epoch(self) -> bool:
@@ -93,11 +101,16 @@ class Training:
         progress, settings = self._progress, self._settings
         self._stepper.enter(progress.epoch)
         now = self._plan()
-        if now.rate < settings.smallest_rate or (not now.rate and settings.adjust.is_after_epoch):
-            log(
+        if self._is_too_small(now.rate) and not self._awaits_larger_rate(now):
+            problem = (
                 f"Learn Rate Per Sample for Epoch[{progress.epoch + 1}] = {now.rate:.8g} is less than "
-                f"minLearningRatePerSample {settings.smallest_rate:.8g}. Training complete."
+                f"minLearningRatePerSample {settings.smallest_rate:.8g}."
             )
+            if not progress.epoch:
+                raise settings.block.error(
+                    f"nothing would be trained. {problem}", hint="Raise the rate, or set minLearningRatePerSample = 0."
+                )
+            log(f"{problem} Training complete.")
             return False
         self._reporter.start_epoch(progress.epoch, now, self._reader.nominal_size(now.minibatch_size))
         started = time.perf_counter()
@@ -113,6 +126,15 @@ class Training:
             figures = validated
         watched = figures[1] if settings.adjust.follows_evaluation and len(figures) > 1 else figures[0]
         return self._conclude(math.nan if math.isnan(figures[0].mean) else watched.mean)
+
+    def _is_too_small(self, rate: float) -> bool:
+        return rate < self._settings.smallest_rate or (not rate and self._settings.adjust.is_after_epoch)
+
+    def _awaits_larger_rate(self, now: EpochSettings) -> bool:
+        """Whether the list of rates is still to rise, as in a warm-up from 0."""
+        settings, progress = self._settings, self._progress
+        later, nominal = range(progress.epoch + 1, settings.listed_rates), self._reader.nominal_size(now.minibatch_size)
+        return not progress.has_rolled_back and any(not self._is_too_small(settings.rate(n, nominal)) for n in later)
 
     def _plan(self) -> EpochSettings:
         """The next epoch's settings: as listed, as adjusted, or as found by trials."""
@@ -200,8 +222,9 @@ class Training:
         failed, files, adjust = self._progress, self._files, self._settings.adjust
         epoch = (failed.epoch - 1) // adjust.interval * adjust.interval
         log(f"Loading (rolling back to) previous model with best training-criterion value: {files.model(epoch)}.")
-        self._network.restore(files.model(epoch))
-        self._restore_state(epoch)
+        saved = world().on_main("looking for the checkpoint", partial(Saved.at, files.model(epoch), epoch))
+        self._network.restore(saved.model)
+        self._restore_state(saved, epoch)
         world().on_main("removing worse models", partial(files.remove_epochs, range(epoch + 1, failed.epoch)))
         # The rate goes on from the failed attempt's. The saved one may be an earlier entry of the list.
         progress = self._progress
@@ -210,22 +233,21 @@ class Training:
         if not adjust_rate(adjust, verdict, progress):
             return False
         log(f"SGD: revoke back to and update checkpoint file for epoch {epoch}")
-        if epoch:
-            state = self._stepper.state()
-            world().on_main("saving the checkpoint", partial(files.save_state, progress, state, epoch))
+        self._write(epoch)
         return True
 
     def _save(self, epoch: int) -> None:
-        """Save as that epoch's files."""
-        settings, files, state = self._settings, self._files, self._stepper.state()
+        """Save as that epoch's files, and drop the states that are no longer needed."""
+        settings, files = self._settings, self._files
         log(f"SGD: Saving checkpoint model '{files.model(epoch)}'")
+        self._write(epoch)
+        if not settings.keeps_checkpoints:
+            keep, finished = [epoch], self._progress.epoch
+            # Even after the last epoch, since a run with a higher maxEpochs may go on, and then back.
+            if settings.adjust.rolls_back and finished == epoch:
+                keep.append(finished - finished % settings.adjust.interval)
+            world().on_main("removing old checkpoints", partial(files.remove_checkpoints, keep=keep))
 
-        def save() -> None:
-            files.save(self._network, self._progress, state, epoch)
-            if not settings.keeps_checkpoints:
-                may_return = settings.adjust.rolls_back and epoch < settings.epochs
-                files.remove_checkpoints(
-                    keep=(epoch, epoch - epoch % settings.adjust.interval if may_return else epoch)
-                )
-
-        world().on_main("saving the model", save)
+    def _write(self, epoch: int) -> None:
+        state = self._stepper.state()
+        world().on_main("saving the model", partial(self._files.save, self._network, self._progress, state, epoch))
