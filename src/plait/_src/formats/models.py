@@ -100,7 +100,7 @@ def _load_onnx(source: Source) -> Function:
 
 @entry_point
 def restore_model(function: Function, source: Source) -> None:
-    """Give a network the parameters, constants and random state that were saved from one like it."""
+    """Give a network the parameters, constants and random state that were saved from one that computes the same."""
     data = read_bytes(source)
     with reading(source, "restore from"):
         restore(node_of(function), _parse(data))

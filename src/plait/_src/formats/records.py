@@ -124,7 +124,7 @@ class StoredModel:
 
         return [self.calls[uid] for uid in postorder([root], producers)]
 
-    def walk(self) -> list[Call | Leaf]:
+    def walk(self, root: str | None = None) -> list[Call | Leaf]:
         """Everything, in an order that depends only on the graph. Parameters come as `Function.parameters` has them."""
 
         def children(uid: str) -> list[str]:
@@ -133,7 +133,7 @@ class StoredModel:
             inner = [call.body.root] if call.body else []
             return inner + [found[0].uid if (found := self.source(x)) else x for x in call.arguments]
 
-        return [self.calls.get(uid) or self.leaves[uid] for uid in postorder([self.root], children)]
+        return [self.calls.get(uid) or self.leaves[uid] for uid in postorder([root or self.root], children)]
 
 
 @contextmanager
