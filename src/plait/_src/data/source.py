@@ -9,6 +9,7 @@ from typing import Any
 
 from plait._src.base.arguments import whole_number
 from plait._src.base.errors import ArgumentError, DataError, entry_point
+from plait._src.base.location import user_location
 from plait._src.base.trace_levels import TraceLevel
 from plait._src.data.corpus import Corpus
 from plait._src.data.minibatches import Choice, Cursor, choose_truncated, choose_whole, pack_streams
@@ -21,6 +22,7 @@ from plait._src.data.user_deserializer import UserDeserializer, UserReader
 from plait._src.engine.runtime.batches import Batch
 from plait._src.engine.runtime.devices import DeviceDescriptor, check_device
 from plait._src.engine.runtime.values import MinibatchData, value_of
+from plait._src.model.graph.feeding import join_streams
 from plait._src.model.graph.records import Record
 
 INFINITELY_REPEAT = 2**64 - 1
@@ -129,14 +131,17 @@ class MinibatchSource:
             raise ArgumentError("the source never ends, so a minibatch cannot hold all of it", hint="Set max_sweeps=1.")
         request = min(size, _LARGEST_MINIBATCH), num_data_partitions or 1, partition_index or 0
         check_partition(*request[1:])
-        numbers = self._stream_numbers(input_map)
+        names = self._stream_names(input_map)
         batches, ends_sweep, self._cursor = self._prefetcher.get(self._read, self._cursor, *request)
         if not batches:
             return {}
         if self._works_ahead:
             self._prefetcher.start(self._read, self._cursor, *request)
-        data = [MinibatchData(value_of(x), x.count, x.rows.shape[0], ends_sweep) for x in batches]
-        return {key: data[number] for key, number in numbers}
+        data = {
+            info.name: MinibatchData(value_of(x), x.count, x.rows.shape[0], ends_sweep)
+            for info, x in zip(self._infos, batches, strict=True)
+        }
+        return join_streams(data, names, user_location() if input_map else None)
 
     def get_checkpoint_state(self) -> dict[str, Any]:
         """How far the source has got, for `restore_from_checkpoint`."""
@@ -161,12 +166,12 @@ class MinibatchSource:
     def current_position(self, position: Mapping[str, Any]) -> None:
         self.restore_from_checkpoint(position)
 
-    def _stream_numbers(self, input_map: Mapping[Any, StreamInformation] | None) -> list[tuple[Any, int]]:
+    def _stream_names(self, input_map: Mapping[Any, StreamInformation] | None) -> dict[Any, str]:
         if not input_map:
-            return [(info, info.m_id) for info in self._infos]
+            return {info: info.name for info in self._infos}
         if not isinstance(input_map, Mapping) or not all(isinstance(x, StreamInformation) for x in input_map.values()):
             raise ArgumentError("input_map must be a dict from inputs to streams, such as {x: source.streams.features}")
-        return [(key, stream_named(info.name, self._infos).m_id) for key, info in input_map.items()]
+        return {key: stream_named(info.name, self._infos).name for key, info in input_map.items()}
 
     def _read(self, cursor: Cursor, size: int, partitions: int, partition: int) -> tuple[list[Batch], bool, Cursor]:
         first_sweep, ends_sweep = cursor.place.sweep, False

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
+from weakref import WeakKeyDictionary
 
 from plait._src.base.errors import ArgumentError, DataError
+from plait._src.base.location import Location, user_location
 from plait._src.base.memos import Memo
 from plait._src.engine.ir.geometry import BATCH_SIZE, Geometry
 from plait._src.engine.ir.layout import Layout
@@ -32,6 +34,39 @@ class Situation:
 
     geometry: Geometry
     forms: tuple[InputForm, ...]
+
+
+class _Joined(NamedTuple):
+    """The stream that a value was read from, and the input map that it then went through."""
+
+    stream: str
+    input_map: Mapping[Any, str]
+    at: Location | None
+
+
+_joined: WeakKeyDictionary[Value, _Joined] = WeakKeyDictionary()
+
+
+def join_streams(
+    data: Mapping[str, MinibatchData], input_map: Mapping[Any, str], at: Location | None = None
+) -> dict[Any, MinibatchData]:
+    """A minibatch by the map's keys, from one by streams' names. Errors will name the stream, and the map's place."""
+    for stream in input_map.values():
+        _joined[data[stream].data] = _Joined(stream, input_map, at)
+    return {key: data[stream] for key, stream in input_map.items()}
+
+
+def _stream_notes(variable: Variable, data: Any) -> list[str]:
+    value = data.data if isinstance(data, MinibatchData) else data
+    if not isinstance(value, Value) or (joined := _joined.get(value)) is None:
+        return []
+    is_mapped = any(stream == joined.stream and _is_key_of(variable, key) for key, stream in joined.input_map.items())
+    giver = f"the input map at {joined.at}" if joined.at and is_mapped else f"the call at {user_location()}"
+    return [f"{giver} joins the stream {joined.stream!r} to {_input(variable)}"]
+
+
+def _is_key_of(variable: Variable, key: Any) -> bool:
+    return key in (variable.name, variable.uid) if isinstance(key, str) else getattr(key, "output", key) is variable
 
 
 class Feeder:
@@ -67,7 +102,11 @@ class Feeder:
             has_flags = has_flags or batch.continues is not None
         continues = self._continues(batches) if has_flags else None
         if (situation := self._situations.get(outline := (*key, *continues) if continues else tuple(key))) is None:
-            situation = self._situation(batches, continues or ())
+            try:
+                situation = self._situation(batches, continues or ())
+            except DataError as error:
+                error.notes += [note for x in self.variables for note in _stream_notes(x, given[x])]
+                raise
             if len(self._situations) >= situation.geometry.worth_keeping:
                 self._situations = {}
             self._situations[outline] = situation
@@ -193,7 +232,7 @@ def convert(variable: Variable, data: Any, seq_starts: Any = None) -> Batch:
         return batch_for(variable, data, seq_starts)
     except DataError as error:
         error.message = f"{_input(variable)} cannot take this data: {error.message}"
-        error.notes.append(f"it is {origin(variable)}")
+        error.notes += [f"it is {origin(variable)}", *_stream_notes(variable, data)]
         raise
 
 
