@@ -13,6 +13,7 @@ from plait._src.base.errors import ArgumentError, DataError
 from plait._src.data.reader import Reader, Settings, Stream
 from plait._src.data.streams import StreamInformation
 from plait._src.data.tables import Column, Table
+from plait._src.engine.runtime.foreign import foreign_array
 from plait._src.engine.runtime.packing import pack
 from plait._src.engine.runtime.sparse_rows import checked_copy
 from plait._src.model.graph.records import Record
@@ -65,7 +66,7 @@ class UserReader(Reader):
             if not isinstance(data, Mapping) or stream.name not in data:
                 raise DataError(f"{call} must return a dict with an entry for the stream {stream.name!r}")
             try:
-                columns.append(_column(data[stream.name], stream))
+                columns.append(_column(foreign_array(data[stream.name]), stream))
             except DataError as error:
                 error.message = f"{call} gave data that does not fit the stream {stream.name!r}: {error.message}"
                 raise

@@ -17,9 +17,11 @@ from plait._src.engine.ir.types import FLOAT32, FLOAT64, Array, DType
 from plait._src.engine.runtime.batches import Batch, Dims
 from plait._src.engine.runtime.devices import DeviceDescriptor, check_device
 from plait._src.engine.runtime.elements import type_that_holds
+from plait._src.engine.runtime.foreign import foreign_array
 from plait._src.engine.runtime.packing import pack
 from plait._src.engine.runtime.sparse_rows import checked_copy, is_sparse_matrix, offsets
 from plait._src.engine.runtime.values import MinibatchData, Value, batch_of, value_of
+from plait._src.model.graph.feeding import join_streams
 from plait._src.model.graph.records import Record
 
 
@@ -108,11 +110,12 @@ class MinibatchSourceFromData(UserMinibatchSource):
         if number_of_workers > 1:
             lengths = np.max([np.diff(x.totals[first : end + 1]) for x in self._held], axis=0)
             items = first + np.flatnonzero(owners(lengths, number_of_workers) == worker_rank)
-        parts = {x.info: x.take(items) for x in self._held}
+        parts = {x.info.name: x.take(items) for x in self._held}
         self._samples_given += max(1, *(int(x.totals[end] - x.totals[first]) for x in self._held))
         self._cursor = end % self._count
         ends_sweep = not self._cursor or self._samples_given >= self._max_samples
-        return {info: MinibatchData(value_of(x), x.count, x.rows.shape[0], ends_sweep) for info, x in parts.items()}
+        data = {name: MinibatchData(value_of(x), x.count, x.rows.shape[0], ends_sweep) for name, x in parts.items()}
+        return join_streams(data, {x.info: x.info.name for x in self._held})
 
     def get_checkpoint_state(self) -> dict[str, Any]:
         """How far the source has got, for `restore_from_checkpoint`."""
@@ -140,6 +143,7 @@ class _HeldStream:
 
     def __init__(self, name: str, number: int, given: Any) -> None:
         data, kind = given if isinstance(given, tuple) and len(given) == 2 else (given, None)
+        data = foreign_array(data)
         shape: Dims | None = None
         if isinstance(data, Value):
             batch = batch_of(data)
@@ -147,7 +151,7 @@ class _HeldStream:
             shape = batch.shape if batch.is_sparse else None
         items = data if isinstance(data, list) else [data]
         if not all(is_sparse_matrix(x) or (isinstance(x, np.ndarray) and (x.ndim or x is not data)) for x in items):
-            raise ArgumentError(f"the data for {name!r} must be a NumPy array, a sparse matrix or a list of them")
+            raise ArgumentError(f"the data for {name!r} must be an array, a tensor, a sparse matrix or a list of them")
         count = len(data) if isinstance(data, list) else data.shape[0]
         if not count:
             raise ArgumentError(f"the data for {name!r} is empty")
