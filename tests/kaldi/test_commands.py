@@ -78,6 +78,8 @@ def test_pipes_and_standard_input(run, recorded):
         ("ark:ivectors", "ark:true |", "ark:out", "has no utterances"),
         ("ark:ivectors", "ark:feats", "ark:| cat > /dev/null; exit 3", "failed with status 3"),
         ("ark:ivectors", "ark:feats", "ark:| (cat; exit 3) | cat > /dev/null", "failed with status 3"),
+        ("ark:ivectors", "ark:feats", "ark,scp:out,| cat > /dev/null; exit 3", "failed with status 3"),
+        ("ark:ivectors", "ark:feats", "ark,scp:new,| cat > /dev/null; exit 3", "failed with status 3"),
         ("ark:ivectors", "ark:feats", "ark,scp:-,list", "a list cannot refer into '-'"),
         pytest.param("ark:ivectors", "ark:feats", "ark:/dev/full", "No space", marks=needs_full_device),
         pytest.param("ark:ivectors", "ark:feats", "ark,scp:out,/dev/full", "No space", marks=needs_full_device),

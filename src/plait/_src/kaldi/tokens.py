@@ -96,7 +96,8 @@ class Reader:
         """What is not yet in the buffer goes straight from the stream into the result."""
         self._item = self._bytes_dropped + self._at
         if self._end is not None and self._item + count > self._end:
-            raise self._truncated()
+            message = f"the file ends too early: an array of {count} bytes does not fit in the rest of it"
+            raise self.error(message, _DAMAGE)
         data = np.empty(min(count, _FIRST_ROOM) if self._end is None else count, np.uint8)
         filled = min(count, len(self._buffer) - self._at)
         data[:filled] = np.frombuffer(self._buffer, np.uint8, filled, self._at)
@@ -305,11 +306,13 @@ class Reader:
         knots, codes = levels("<u2", columns, 4), self.array("u1", columns, rows)
         if not codes.size:
             return np.zeros((0, 0), np.float32)
-        slopes = np.diff(knots) / np.diff(_KNOTS).astype(np.float32)
         codes = codes.astype(np.float32)
         values = np.repeat(knots[:, :1], rows, axis=1)
         for piece, (low, high) in enumerate(pairwise(_KNOTS)):
-            values += slopes[:, piece, None] * (codes.clip(low, high) - low)
+            rise = codes.clip(low, high)
+            rise -= low
+            rise *= (knots[:, piece + 1, None] - knots[:, piece, None]) / (high - low)
+            values += rise
         return np.ascontiguousarray(values.T)
 
 

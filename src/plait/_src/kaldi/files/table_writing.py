@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import os
+import shutil
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
 from typing import IO, TypeAlias
 
 from plait._src.base.errors import ArgumentError, DataError
@@ -35,13 +39,35 @@ def _archive(specifier: Specifier, write: _WriteObject) -> Iterator[Put]:
 
 
 @contextmanager
+def _put_back_on_error(path: Path) -> Iterator[None]:
+    """For a file that the block replaces before its last step. Windows cannot replace one that is held open."""
+    if not path.exists():
+        try:
+            yield
+        except BaseException:
+            path.unlink(missing_ok=True)
+            raise
+    elif not path.is_file() or sys.platform == "win32":
+        yield
+    else:
+        with path.open("rb") as old:
+            try:
+                yield
+            except BaseException:
+                if not os.path.samestat(os.fstat(old.fileno()), path.stat()):
+                    with replacing(path) as file:
+                        shutil.copyfileobj(old, file)
+                raise
+
+
+@contextmanager
 def _indexed_file(archive: str, index: str, index_for: Callable[[str], bytes]) -> Iterator[IO[bytes]]:
     if not is_pipe(index):
         with replacing_indexed(archive, index, index_for) as file:
             yield file
         return
     # Whoever reads the list opens the archive at once, and must not find the old one.
-    with output_stream(index, may_run=True) as pipe:
+    with _put_back_on_error(Path(archive).resolve()), output_stream(index, may_run=True) as pipe:
         with replacing(archive) as file:
             yield file
         pipe.write(index_for(archive))
