@@ -18,6 +18,7 @@ import torch
 from pytorch.loops import assert_agree, loop, randn
 from torch import nn
 
+from plait._src.torch.capture import watching
 from plait.torch import Recurrence
 
 pytestmark = pytest.mark.usefixtures("interpreted")
@@ -177,6 +178,24 @@ def test_new_layers_closures_and_owners_share_a_capture_and_are_not_kept_alive(w
     del model, hidden, last
     gc.collect()
     assert weight() is None
+
+
+def test_captures_that_have_been_crowded_out_are_freed_with_their_symbolic_sizes(monkeypatch):
+    made, make = [], watching._make_capture
+
+    def make_and_watch(*arguments):
+        capture = make(*arguments)
+        made.append([weakref.ref(capture), weakref.ref(capture.results[0].fake_mode.shape_env)])
+        return capture
+
+    monkeypatch.setattr(watching, "_make_capture", make_and_watch)
+    monkeypatch.setattr(watching, "_CAPTURES_KEPT", 1)
+    for gain in (0.5, 0.25, 0.125):
+        layer = Recurrence(lambda x, h, gain=gain: gain * h + x)
+        assert layer(torch.ones(2, 3, 1), torch.zeros(3, 1))[1][0] == 1 + gain
+    for _ in range(3):  # What one collection frees in C++ leaves garbage for the next.
+        gc.collect()
+    assert [each() for each in made[0]] == [None, None] and made[-1][0]()
 
 
 def test_pytorch_runs_what_reads_only_weights():

@@ -10,6 +10,7 @@ import itertools
 import threading
 import types
 import warnings
+import weakref
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
@@ -21,11 +22,13 @@ import torch._dynamo
 from torch import Tensor, fx, nn
 from torch._C._dynamo.eval_frame import set_eval_frame
 from torch._dynamo import exc
+from torch._guards import TracingContext
 from torch.utils._pytree import tree_leaves, tree_map
 
 from plait._src.base.errors import PlaitError, UnsupportedError
 from plait._src.base.location import Location
 from plait._src.torch.capture.adjustments import adjusted_dynamo
+from plait._src.torch.capture.forgetting import forget_captures
 from plait._src.torch.capture.side_effects import assigned_places
 from plait._src.torch.capture.steps import Step, make_step
 from plait._src.torch.refusals import (
@@ -113,6 +116,7 @@ class Watcher:
         # Dynamo keeps its captures on the code object, and its record of the sizes that vary under the code's name.
         code = _one_step.__code__.replace(co_name=f"one_step_{next(_numbers)}")
         self._function = types.FunctionType(code, dict(globals()))
+        weakref.finalize(self._function, forget_captures, code).atexit = False
         self._counts: Counter[object] = Counter()
 
     def look(self, cell: Callable[..., Any], x: Any, state: Any) -> Sighting | None:
@@ -146,8 +150,10 @@ class Watcher:
         own = [leaf for leaf in tree_leaves((x, state)) if isinstance(leaf, Tensor)]
 
         has_tangents = is_transformed()
+        shape_envs: list[Any] = []
 
         def backend(module: fx.GraphModule, arguments: Sequence[Any]) -> Capture:
+            shape_envs.append(TracingContext.get().fake_mode.shape_env)  # type: ignore[union-attr]
             return _make_capture(module, arguments, own, len(tree_leaves(x)), batched, has_tangents, caller)
 
         with _capturing:
@@ -162,6 +168,8 @@ class Watcher:
                 raise _translated(error, caller) from error
             finally:
                 own.clear()
+                while shape_envs:  # With their tensors they form a cycle through C++, which only the guards needed.
+                    shape_envs.pop().tracked_fakes = None
         if sighting is None:
             raise UnsupportedError(
                 "plait.torch captures a cell with TorchDynamo, which is switched off",
