@@ -44,7 +44,7 @@ def _numbers_in(line):
             return None
         if name in _ENTRIES:
             entries = [_ENTRIES[name].fullmatch(word) for word in words]
-            if not all(entries) or (name == b"x" and len(words) > 3):
+            if not all(entries) or (name == b"x" and len(words) != 3):
                 return None
             with np.errstate(over="ignore"):
                 found[name] = np.array([float(entry[1]) for entry in entries], np.float32)

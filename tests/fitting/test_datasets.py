@@ -53,6 +53,9 @@ def test_both_cifar_layouts(tmp_path):
     images, labels = load_cifar(tmp_path)
     assert (images.shape, images.mean((0, 2, 3)).tolist(), labels.tolist()) == ((2, 3, 32, 32), [0, 1, 0], [1, 2])
     assert [load_cifar(tmp_path, "test", coarse).labels.tolist() for coarse in (False, True)] == [[30] * 3, [4] * 3]
-    (tmp_path / "data_batch_3.bin").write_bytes(green)
+    (tmp_path / "data_batch_4.bin").write_bytes(green)
+    with pytest.raises(FileNotFoundError, match=r"no data_batch_3\.bin"):
+        load_cifar(tmp_path)
+    (tmp_path / "data_batch_4.bin").rename(tmp_path / "data_batch_3.bin")
     with pytest.raises(P.DataError, match=r"data_batch_3\.bin has 3072 bytes"):
         load_cifar(tmp_path)

@@ -78,6 +78,32 @@ def test_whole_files_and_class_numbers():
     assert found == {"x": [[[1, 2], [3, 4]]], "y": [[[0, 0, 1], [1, 0, 0]]]}
 
 
+def test_long_utterances_are_skipped_only_on_request():
+    save("frames", writers.htk([[1]] * 70_000))
+
+    def frames_read(**options):
+        stream = StreamDef(shape=1, scp=save("script", "a=frames\nb=frames[0,1]\n"), **options)
+        source = C.io.MinibatchSource(C.io.HTKFeatureDeserializer({"x": stream}), max_sweeps=1, trace_level=0)
+        return source.next_minibatch(10**6)[source["x"]].num_samples
+
+    assert (frames_read(), frames_read(max_sequence_length=65535)) == (70_002, 2)
+
+
+def test_labels_that_are_cut_between_two_utterances_are_refused():
+    samples.speech_files()
+    text = Path("labels.mlf").read_text()
+    save("labels.mlf", text[: text.index("\n.\n") + 3])
+    with pytest.raises(C.DataError, match=r"labels\.mlf lacks the sequence"):
+        read_all(C, speech())
+
+
+def test_a_chunk_with_more_sequences_than_the_header_says_is_refused():
+    data = bytearray(writers.cbf([("x", 1, False, "f")], [[([[0]],), ([[0]],)]]))
+    data[-16] = 1
+    with pytest.raises(C.DataError, match="bytes after its 1 sequences"):
+        read_all(C, C.io.CBFDeserializer(save("data", bytes(data))))
+
+
 def test_a_text_file_is_joined_by_the_names_of_utterances():
     samples.speech_files()
     speakers = C.io.CTFDeserializer(save("speakers.ctf", "b |s 2\na |s 1\n"), {"s": StreamDef("s", 1)})

@@ -67,9 +67,16 @@ def test_a_flat_stream_feeds_any_shape_of_its_size():
         assert (x * 1).eval({x: data}).tolist() == [[[[0, 1, 2]], [[3, 4, 5]]]]
 
 
-def test_short_rows_are_padded_with_a_warning():
-    with pytest.warns(RuntimeWarning, match=r"data.ctf:2: the field 'x' has 1 values, not 2"):
-        assert read("|x 1 2 |y\n|x 3 |y\n|x |y")["x"] == [[[1, 2]], [[3, 0]], [[0, 0]]]
+def test_short_samples_are_refused_or_on_request_skipped():
+    text = "|y |x 1 2\n|y |x\n|y |x 4 5\n|y |x 3"
+    with pytest.raises(C.DataError, match=r"(?s)data.ctf:2: the field 'x' has 0 values, but its size is 2.*cut short"):
+        read(text)
+    assert read(text, max_errors=2, trace_level=0)["x"] == [[[1, 2]], [[4, 5]]]
+
+
+def test_a_name_that_would_shift_the_values_is_not_written():
+    with pytest.raises(C.ArgumentError, match="no bar or blank"):
+        C.io.sequence_to_cntk_text_format(0, {"room 12": np.ones((1, 2))})
 
 
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])

@@ -53,6 +53,18 @@ def test_base64(line):
         read_all(C, Base64ImageDeserializer(save("lines", "1\t???"), streams()))
 
 
+def test_cells_may_hold_spaces_and_quotes_and_an_empty_one_shifts_nothing():
+    Image.fromarray(RGB).save("a b.png")
+    image = base64.b64encode(Path("a b.png").read_bytes()).decode()
+    listed = ImageDeserializer(save("map", '"Room ""1""\t2"\t"a b.png"\t"1"\n'), streams())
+    encoded = Base64ImageDeserializer(save("lines", f'"Room ""1""\t2"\t2\t{image}\n'), streams(name="y"))
+    found = read_all(C, [listed, encoded])
+    assert (found["x_class"], found["y_class"]) == ([[[0, 1, 0]]], [[[0, 0, 1]]])
+    for line in f"Room 1\t\t{image}", f"1\t\t{image}", f"Room 1\t{image}":
+        with pytest.raises(C.DataError, match="lines:1: the class must be a number"):
+            read_all(C, Base64ImageDeserializer(save("lines", line), streams()))
+
+
 @pytest.mark.parametrize(
     ("interpolation", "expected"),
     [  # Recorded from OpenCV's resize, which rounds in fixed point.

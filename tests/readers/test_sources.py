@@ -140,15 +140,18 @@ def test_files_are_joined_by_key(small_chunks):
         return CTFDeserializer(save(name, text), {name: StreamDef(name, 1, **options)})
 
     pair = [deserializer("x", range(30)), deserializer("y", range(40, 0, -2), defines_mb_size=True)]
-    with pytest.warns(RuntimeWarning, match="y lacks some sequences of x, such as '0'"):
-        assert read_all(C, pair) == {"x": [[[n]] * 2 for n in range(2, 30, 2)], "y": [[[n]] for n in range(2, 30, 2)]}
-    assert len(take(MinibatchSource(pair, trace_level=0), 5)) == 5
-    with pytest.raises(C.DataError, match=r"frame_mode needs .* the sequence '2' has 2 for 'x', 1 for 'y'"):
-        read_all(C, pair, frame_mode=True, trace_level=0)
+    with pytest.raises(C.DataError, match=r"(?s)y lacks the sequence '0' of x.*set max_errors"):
+        read_all(C, pair)
+    tolerant = {"max_errors": 16, "trace_level": 0}
+    found = read_all(C, pair, **tolerant)
+    assert found == {"x": [[[n]] * 2 for n in range(2, 30, 2)], "y": [[[n]] for n in range(2, 30, 2)]}
+    assert len(take(MinibatchSource(pair, **tolerant), 5)) == 5
+    with pytest.raises(C.DataError, match=r"frame_mode needs .* the sequence '0' has 2 for 'x', 1 for 'z'"):
+        read_all(C, [pair[0], deserializer("z", range(30))], frame_mode=True)
     with pytest.raises(C.DataError, match="two sequences have the key '1'"):
         read_all(C, [pair[0], deserializer("z", [1, 2, 1])])
     with pytest.raises(C.DataError, match="no usable sequence in x and z"):
-        read_all(C, [pair[0], deserializer("z", [99])], trace_level=0)
+        read_all(C, [pair[0], deserializer("z", [99])], max_errors=30, trace_level=0)
 
 
 def test_lines_without_ids_are_joined_by_number(small_chunks):

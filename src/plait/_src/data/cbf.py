@@ -96,6 +96,8 @@ class BinaryReader(Reader):
             data, count = Bytes(file.read(end - start), self.title, start), self._counts[chunk]
         data.take(4 * count)  # The longest stream's length in each sequence, which the streams repeat.
         stored = [(_sparse if field.is_sparse else _dense)(data, field, count) for field in self._fields]
+        if data.left:
+            raise data.fault(f"the chunk has {data.left:,} bytes after its {count:,} sequences; the file is damaged")
         columns = [
             stored[n] if stream.is_sparse else Column(stored[n].rows.reshape(-1, *stream.shape), stored[n].lengths)
             for n, stream in zip(self._sources, self.streams, strict=True)

@@ -62,12 +62,11 @@ class Corpus:
         found = reader.find(list(dict.fromkeys(keys)))
         positions = {key: n for n, key in enumerate(found.keys or ())}
         matches = np.array([positions.get(key, -1) for key in keys], int)
-        if (missing := matches < 0).any():
-            self._settings.warn(
-                ("missing", reader.title),
-                f"{reader.title} lacks some sequences of {self._readers[0].title}, "
-                f"such as {keys[int(missing.argmax())]!r}; they are skipped",
-            )
+        missing = matches < 0
+        for n in np.flatnonzero(missing).tolist():
+            text = f"{reader.title} lacks the sequence {keys[n]!r} of {self._readers[0].title}"
+            hint = f"It may be cut short. To skip such sequences, set {self._settings.wording.max_errors}."
+            self._settings.report(DataError(text, hint=hint))
         table = table.where(~missing)
         return Table([*table.columns, *found.select(matches[~missing]).columns], table.keys)
 
@@ -78,10 +77,7 @@ class Corpus:
             counts = ", ".join(f"{count} for {x.name!r}" for x, count in zip(self.streams, lengths[:, n], strict=True))
             sequence = f"the sequence {table.keys[n]!r}" if table.keys else "a sequence"
             text = f"{self.title}: {self._lockstep_for} needs streams of one length, but {sequence} has {counts}"
-            if self._settings.skips_uneven:
-                self._settings.warn(("uneven", self.title), f"{text}; such sequences are skipped")
-            else:
-                self._settings.report(DataError(text))
+            self._settings.report(DataError(text))
         return table.where(~uneven)
 
 

@@ -21,13 +21,12 @@ from plait._src.data.streams import Declaration, declarations, quoted
 from plait._src.data.tables import Column, Table
 from plait._src.engine.ir.types import Array
 from plait._src.engine.runtime.packing import numbers
-from plait._src.engine.runtime.sparse_rows import csr, runs
+from plait._src.engine.runtime.sparse_rows import csr
 
 _LONGEST_SEQUENCE = 256 << 20
-_MOST_ZEROS = 1 << 26
-"""Added to the short samples of one chunk. Without a limit, a few bytes could stand for any amount of memory."""
 _FIRST_LOOK, _NAMES_SHOWN = 1 << 12, 20
 _LINE = re.compile(rb"[^\r\n]*")
+_FIELD_NAME = re.compile(r"[^#|\s][^|\s]*")
 _ID = re.compile(rb"[^ \t|\r\n]*")
 # A whole line, with its id, if it holds more than blanks and comments and meets the condition that is put in.
 _LINE_OF_DATA = rb"[\r\n][ \t]*+%b([^ \t|\r\n]*+)[^|\r\n]*+(?:\|#[^|\r\n]*+)*+\|[^\r\n]*+[\r\n]"
@@ -48,7 +47,7 @@ def text_deserializer(file: DataFile, declared: list[Declaration], *, skips_ids:
         raise ArgumentError("CTFDeserializer needs at least one stream")
     by_field: dict[bytes, Declaration] = {}
     for stream in declared:
-        if not isinstance(stream.field, str) or not re.fullmatch(r"[^#|\s][^|\s]*", stream.field):
+        if not isinstance(stream.field, str) or not _FIELD_NAME.fullmatch(stream.field):
             raise stream.mistake(f"needs the name of its field, without a bar or blanks, not {stream.field!r}")
         other = by_field.setdefault(encoded(stream.field), stream)
         if (other.width, other.is_sparse) != (stream.width, stream.is_sparse):
@@ -125,7 +124,7 @@ class _TextReader(Reader):
                 hint = "" if counts.any() else f"Check {self.settings.wording.field}."
                 self.settings.report(places.missing_field(firsts[sequence], stream, hint))
             kept &= counts > 0
-            columns[stream.field] = Column(self._rows(samples, stream, places), counts)
+            columns[stream.field] = Column(_rows(samples, stream), counts)
         keys = self._keys(chunk, text, found.starts[firsts]) if self.settings.needs_keys else None
         shaped = [_shaped(columns[stream.field], stream) for stream in self._declared]
         return Table(shaped, keys).where(kept)
@@ -138,26 +137,6 @@ class _TextReader(Reader):
         is_first[with_id[1:]] = hashes[1:] != hashes[:-1]
         is_first[:1] = True
         return is_first
-
-    def _rows(self, samples: Samples, stream: Declaration, places: _Places) -> Any:
-        if stream.is_sparse:
-            return csr(samples.values, samples.columns, samples.starts, stream.width)
-        height = len(samples.lines)
-        if len(samples.values) == height * stream.width:
-            return samples.values.reshape(height, stream.width)
-        counts = np.diff(samples.starts)
-        if height * stream.width - len(samples.values) > _MOST_ZEROS:
-            text = (
-                f"the field {stream.field!r} has {counts.min()} values, not {stream.width}; "
-                f"filling such samples would take more than {_MOST_ZEROS:,} zeros, the limit"
-            )
-            raise places.fault(samples.lines[counts.argmin()], text, stream)
-        for sample in np.flatnonzero((counts < stream.width) & ~places.found.is_bad[samples.lines])[:1]:
-            text = f"the field {stream.field!r} has {counts[sample]} values, not {stream.width}; zeros are added"
-            self.settings.warn(("short", self.title, stream.field), places.fault(samples.lines[sample], text).message)
-        rows = np.zeros((height, stream.width), samples.values.dtype)
-        rows.reshape(-1)[runs(np.arange(height) * stream.width, counts)] = samples.values
-        return rows
 
     def _keys(self, chunk: int, text: bytes, starts: Array) -> list[str]:
         if self._has_ids:
@@ -200,6 +179,12 @@ class _Places:
         return self.fault(line, text, stream, hint)
 
 
+def _rows(samples: Samples, stream: Declaration) -> Any:
+    if stream.is_sparse:
+        return csr(samples.values, samples.columns, samples.starts, stream.width)
+    return samples.values.reshape(len(samples.lines), stream.width)
+
+
 def _shaped(column: Column, stream: Declaration) -> Column:
     return column if stream.is_sparse else Column(column.rows.reshape(-1, *stream.shape), column.lengths)
 
@@ -215,6 +200,8 @@ def sequence_to_cntk_text_format(seq_idx: int, alias_tensor_map: Mapping[str, An
 
 
 def _sample_texts(name: str, steps: Any) -> list[str]:
+    if not _FIELD_NAME.fullmatch(str(name)):
+        raise ArgumentError(f"a field's name can have no bar or blank, and cannot start with '#': {name!r}")
     if all(isinstance(step, Mapping) for step in steps):
         return [" ".join(f"{index}:{value!s}" for index, value in sorted(step.items())) for step in steps]
     try:

@@ -52,10 +52,10 @@ def _faults(line: bytes, streams: Mapping[bytes, Declaration], settings: Setting
             seen.add(name)
             for value in values:
                 yield from _value_faults(value, stream, settings)
-            if not stream.is_sparse and len(values) > stream.width:
-                yield Fault(
-                    f"the field {stream.field!r} has {len(values)} values, but its size is {stream.width}", stream
-                )
+            if not stream.is_sparse and len(values) != stream.width:
+                text = f"the field {stream.field!r} has {len(values)} values, but its size is {stream.width}"
+                hint = "A dense field needs all its values, also the zeros. The line may have been cut short."
+                yield Fault(text, stream, hint if len(values) < stream.width else "")
 
 
 def _value_faults(word: bytes, stream: Declaration, settings: Settings) -> Iterator[Fault]:

@@ -213,10 +213,11 @@ class _Scanner:
             values[entry.get()] = self.write_number()
             entry.set(entry.get() + 1)
             self.write_blanks()
-        self.reject(_not(is_sparse) & (entry.get() - first).test(">", width))
-        end, sample = self.is_bad.get().choose(first, entry.get()), record[_SAMPLES]
-        owners[sample], starts[sample + 1] = self.line.get().convert("trunc", "i32"), end.convert("trunc", "i32")
-        record[_SAMPLES], record[_ENTRIES], record[_LAST_LINE] = sample + 1, end, self.line.get()
+        self.reject(_not(is_sparse) & (entry.get() - first).test("!=", width))
+        with self.code.when(_not(self.is_bad.get())):
+            end, sample = entry.get(), record[_SAMPLES]
+            owners[sample], starts[sample + 1] = self.line.get().convert("trunc", "i32"), end.convert("trunc", "i32")
+            record[_SAMPLES], record[_ENTRIES], record[_LAST_LINE] = sample + 1, end, self.line.get()
 
     def write_whole_number(self) -> Term:
         total = self.integer()

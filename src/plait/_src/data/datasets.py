@@ -95,6 +95,9 @@ def load_cifar(folder: str | os.PathLike[str], part: str = "train", coarse: bool
         raise FileNotFoundError(
             f"the folder {folder} has neither CIFAR-10's *_batch*.bin files nor CIFAR-100's {part}.bin"
         )
+    gaps = [n for n in range(1, len(paths) + 1) if not Path(folder, f"data_batch_{n}.bin").exists()]
+    if gaps and part == "train" and label_bytes == 1:
+        raise FileNotFoundError(f"the folder {folder} has {paths[-1].name}, but no data_batch_{gaps[0]}.bin")
     if coarse and label_bytes == 1:
         raise ArgumentError(f"{folder} holds CIFAR-10, which has no coarse labels")
     width, parts = label_bytes + math.prod(_CIFAR_SHAPE), []

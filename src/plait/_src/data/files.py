@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import csv
 import os
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
@@ -11,7 +12,6 @@ from plait._src.base.errors import ArgumentError, DataError
 from plait._src.base.messages import excerpt
 from plait._src.base.text import NOT_TEXT, decoded, encoded, text_stream
 
-BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 _LONGEST_LINE = 1 << 16
 
 
@@ -78,6 +78,14 @@ def read_labels(file: DataFile, notes: Iterable[str] = ()) -> dict[str, int]:
     if not classes:
         raise DataError(f"{file.name} lists no label", notes=notes)
     return classes
+
+
+def cells(line: str) -> list[str]:
+    """What stands between the tabs, without quotes. A cell may hold spaces, or be empty. An overlong one gives none."""
+    try:
+        return [cell.strip() for cell in next(csv.reader([line], delimiter="\t", skipinitialspace=True))]
+    except csv.Error:
+        return []
 
 
 def natural_number(text: str) -> int | None:

@@ -16,7 +16,7 @@ from plait._src.base.errors import ArgumentError, DataError, UnsupportedError, e
 from plait._src.base.messages import excerpt
 from plait._src.data.files import DataFile, data_files, normal_key
 from plait._src.data.reader import Deserializer, RecordReader, Settings, Stream
-from plait._src.data.streams import LONGEST_UTTERANCE, Declaration, declarations
+from plait._src.data.streams import Declaration, declarations
 from plait._src.data.tables import Column, Table
 from plait._src.engine.ir.types import Array
 
@@ -114,10 +114,8 @@ class FeatureReader(RecordReader):
         self.index(keys, [4 * self._width * count for _, _, count in self._utterances])
         shape = (self._width * (1 + sum(self._context)),) if any(context) else stream.shape
         finish = functools.partial(_with_context, self._context, shape)
-        longest, is_broadcast = stream.longest or LONGEST_UTTERANCE, "broadcast" in stream.options
-        self.streams = [
-            replace(Stream.declared(stream), shape=shape, longest=longest, is_broadcast=is_broadcast, finish=finish)
-        ]
+        is_broadcast = "broadcast" in stream.options
+        self.streams = [replace(Stream.declared(stream), shape=shape, is_broadcast=is_broadcast, finish=finish)]
 
     def _add(self, archive: _Archive, span: tuple[int, int] | None) -> None:
         if not self._utterances and not any(self._context) and self._width % (2 * archive.width) == archive.width:

@@ -19,7 +19,7 @@ import numpy as np
 from plait._src.base.errors import ArgumentError, DataError, UnsupportedError, entry_point
 from plait._src.base.messages import excerpt, how_to_install
 from plait._src.base.text import NOT_TEXT, decoded, marks_as_blanks
-from plait._src.data.files import DataFile, natural_number, normal_key
+from plait._src.data.files import DataFile, cells, natural_number, normal_key
 from plait._src.data.image_transforms import MOST_PIXELS, VIEWS, Crop, Mean, Scale, Transform
 from plait._src.data.reader import Deserializer, RecordReader, Settings, Stream, Unreadable
 from plait._src.data.streams import Declaration, declarations
@@ -215,7 +215,7 @@ class MapReader(ImageReader):
 
     def _read_entries(self) -> Iterator[_Entry | None]:
         for number, line in self._file.lines():
-            parts = [x.strip().strip('"') for x in (line.split("\t") if "\t" in line else line.rsplit(None, 1))]
+            parts = cells(line if "\t" in line else "\t".join(line.rsplit(None, 1)))
             if len(parts := list(filter(None, parts))) in (2, 3):
                 yield _Entry(number, parts[0] if len(parts) == 3 else None, parts[-1], self._file.resolve(parts[-2]))
             else:
@@ -252,15 +252,20 @@ class Base64Reader(ImageReader):
                 if b"\0" in line or len(line) == _LARGEST_FILE:
                     limit = f"a line must be shorter than {_LARGEST_FILE >> 20} MiB"
                     raise self._file.fault(number, NOT_TEXT if b"\0" in line else limit)
-                if len(parts := marks_as_blanks(line).split()) in (2, 3):
-                    *key, label = (decoded(part.strip(b'"')) for part in parts[:-1])
-                    span = start + len(line.rstrip()) - len(parts[-1]), len(parts[-1])
-                    yield _Entry(number, key[0] if key else None, label, span)
-                elif parts:
-                    self.settings.report(
-                        self._file.fault(number, f"a class and an image were expected: {excerpt(line)}")
-                    )
-                    yield None
+                if line := marks_as_blanks(line).rstrip():
+                    yield self._entry(number, line, start)
+
+    def _entry(self, number: int, line: bytes, start: int) -> _Entry | None:
+        image = line.rsplit(None, 1)[-1]
+        head = decoded(line[: -len(image)]).lstrip()
+        if "\t" not in head:
+            head = "".join(f"{word}\t" for word in head.split())
+        parts = cells(head.rstrip(" ").removesuffix("\t"))
+        if len(parts) in (1, 2):
+            span = start + len(line) - len(image), len(image)
+            return _Entry(number, parts[0] if len(parts) == 2 else None, parts[-1], span)
+        self.settings.report(self._file.fault(number, f"a class and an image were expected: {excerpt(line)}"))
+        return None
 
     def _encoded(self, source: tuple[int, int]) -> bytes:
         with self._file.open() as file:

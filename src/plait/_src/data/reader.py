@@ -46,8 +46,6 @@ class Settings:
     wording: Wording = field(default_factory=Wording)
     is_joined: bool = False
     keeps_keys: bool = False
-    skips_uneven: bool = False
-    """Whether a sequence whose streams wrongly differ in length is skipped without counting as a fault."""
     _forgiven: set[str] = field(default_factory=set, init=False)
     _topics: set[object] = field(default_factory=set, init=False)
 

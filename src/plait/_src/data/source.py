@@ -44,7 +44,7 @@ class MinibatchSource:
         randomization_window_in_chunks: how many chunks are in memory and shuffled together; 0 keeps the file's order.
         randomization_window_in_samples: instead, take chunks until they hold this many samples.
         randomization_seed: pass n is shuffled with this seed plus n.
-        trace_level: at `TraceLevel.Error`, skipped and padded data gives no warnings.
+        trace_level: at `TraceLevel.Error`, sequences that are skipped on request give no warnings.
         multithreaded_deserializer: False decodes images in one thread.
         frame_mode: treat every sample as a sequence of its own, and shuffle those.
         truncation_length: cut sequences into parts of this many steps, each continuing the state of the last.

@@ -16,8 +16,14 @@ from plait._src.engine.runtime.sparse_rows import LARGEST_INDEX
 from plait._src.engine.runtime.views import sizes
 from plait._src.model.graph.records import Record
 
-LONGEST_UTTERANCE = 65535
 _OPTIONS = ("transforms", "context", "scp", "mlf", "broadcast")
+
+
+class _Unset(int):
+    """Stands in a signature as CNTK's number, and sets no limit."""
+
+
+_ANY_LENGTH = _Unset(65535)
 
 
 class _SampleLayout(Dims):
@@ -82,7 +88,7 @@ def StreamDef(
     mlf: Any = None,
     broadcast: bool | None = None,
     defines_mb_size: bool = False,
-    max_sequence_length: int = LONGEST_UTTERANCE,
+    max_sequence_length: int = _ANY_LENGTH,
 ) -> Record:
     """Declare a stream for a deserializer.
 
@@ -96,7 +102,7 @@ def StreamDef(
         mlf: for HTK labels, the master label file or a list of them.
         broadcast: for HTK features, repeat an utterance's only frame for as long as the first stream lasts.
         defines_mb_size: count only this stream's samples towards the size of a minibatch.
-        max_sequence_length: skip longer sequences. The default holds only for HTK features.
+        max_sequence_length: if given, skip longer sequences.
     """
     given = {"dim": shape, "transforms": transforms, "context": context, "scp": scp, "mlf": mlf, "broadcast": broadcast}
     return Record(
@@ -166,14 +172,14 @@ def declarations(streams: Any, reader: str, options: Collection[str] = ()) -> li
 
 
 def _declaration(name: str, definition: Mapping[str, Any]) -> Declaration:
-    longest = whole_number(definition.get("max_sequence_length", LONGEST_UTTERANCE), "max_sequence_length", least=1)
+    longest = definition.get("max_sequence_length", _ANY_LENGTH)
     return Declaration(
         name,
         definition.get("stream_alias"),
         sizes(definition["dim"]) if "dim" in definition else None,
         bool(definition.get("is_sparse")),
         bool(definition.get("defines_mb_size")),
-        None if longest == LONGEST_UTTERANCE else longest,
+        None if isinstance(longest, _Unset) else whole_number(longest, "max_sequence_length", least=1),
         {option: definition[option] for option in _OPTIONS if definition.get(option)},
         definition.get("declared_at"),
     )
