@@ -12,7 +12,7 @@ from plait._src.engine.runtime.batches import Dims
 from plait._src.formats import spellings
 from plait._src.formats.anchors import without_anchors
 from plait._src.formats.codes import Op
-from plait._src.formats.records import Call, Leaf, StoredModel, output_uid
+from plait._src.formats.records import MOST_BLOCK_NESTING, Call, Leaf, StoredModel, output_uid
 from plait._src.formats.saving import Recorder
 from plait._src.model.graph.facts import location_of
 from plait._src.model.graph.node import Node
@@ -57,9 +57,11 @@ class Wiring:
 
     def outputs(self) -> list[Part]:
         root = self.model.calls[self.model.root]
-        while root.body and root.body.op_name not in spellings.RESPELLED_BLOCKS:
-            root = self.model.calls[root.body.root]
-        return self.operands(root) if root.op is Op.Combine else [self.part(output_uid(root.uid))]
+        innermost = root
+        for _ in range(MOST_BLOCK_NESTING):
+            innermost = self.model.calls[innermost.body.root] if innermost.body else innermost
+        count = len(innermost.inputs) if innermost.op is Op.Combine else 1
+        return [self.part(output_uid(root.uid, position)) for position in range(count)]
 
     def operands(self, call: Call) -> list[Part]:
         return list(map(self.part, call.arguments))
