@@ -76,10 +76,18 @@ def test_code_that_dies_while_other_code_is_loaded_goes_afterwards(engines, monk
     assert [engine.closed for engine in engines] == [True, False] and living.addresses[0]["living"]
 
 
-def test_a_kernel_is_the_same_whatever_was_compiled_before():
-    kernels = [empty_module(f"kernel{n}").text() for n in range(jit._RUNS_OF_A_BUILDER + 1)]
-    compiler = jit.Compiler(jit.host_target())
-    assert [*map(compiler.object_code, kernels)][-1] == jit.Compiler(jit.host_target()).object_code(kernels[-1])
+def test_a_module_whose_compilation_was_interrupted_can_still_be_freed(monkeypatch):
+    compiler, modules = jit.Compiler(jit.host_target()), []
+
+    def interrupt(module, builder):
+        modules.append(module)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(compiler._passes, "run", interrupt)
+        compiler.object_code(empty_module("first").text())
+    assert "first" in str(modules.pop())
+    assert b"second" in compiler.object_code(empty_module("second").text())
 
 
 def test_threads_can_make_and_drop_models_while_others_run():
@@ -199,9 +207,10 @@ def test_a_regular_large_call_loses_its_arena_only_once(pool, step, is_one_progr
     assert all(arena() is None or arena().size < LARGE for arena in pool.made)
 
 
-def test_a_program_forgets_its_frames_with_its_arena(pool):
+def test_a_program_forgets_its_frames_when_its_calls_have_long_been_small(pool):
     frames = {"large": None}
     pool.call(LARGE, program := Borrower(frames.clear))
+    pool.call(LARGE, Borrower(list))
     pool.call(100, program, LONG)
     assert not frames
 

@@ -1,6 +1,7 @@
 """The compile cache, threads, other processors, and the choice of back end."""
 
 import ast
+import contextlib
 import os
 from concurrent.futures import ThreadPoolExecutor
 
@@ -74,6 +75,21 @@ def test_a_cache_that_cannot_be_written_only_costs_time(tmp_path):
 
 def entry(n):
     return f"{n:040x}", bytes([n]) * 60_000
+
+
+@pytest.mark.parametrize("failure", [KeyboardInterrupt(), OSError("No space left on device")], ids=["ctrl-c", "full"])
+@pytest.mark.parametrize("step", ["fdopen", "replace"])
+def test_an_entry_that_cannot_be_finished_leaves_nothing(failure, step, tmp_path, monkeypatch):
+    def fail(*arguments):
+        if step == "fdopen":
+            os.close(arguments[0])
+        raise failure
+
+    monkeypatch.setenv("PLAIT_CACHE", str(tmp_path))
+    with monkeypatch.context() as patch, contextlib.suppress(KeyboardInterrupt):
+        patch.setattr(os, step, fail)
+        cache.store(*entry(1))
+    assert not list(tmp_path.iterdir())
 
 
 def test_the_cache_keeps_within_its_limit_by_dropping_what_was_used_longest_ago(tmp_path, monkeypatch):

@@ -29,16 +29,16 @@ class Borrower:
 
     def __init__(self, forget_sizes: Callable[[], None]) -> None:
         self.forget_sizes = forget_sizes
-        self._patience = LEAST_PATIENCE
+        self.last_call, self._patience = 0, LEAST_PATIENCE
         self._latest_calls: dict[int, int] = {}
         """For each power of two among its sizes."""
 
-    def waits_until(self, size: int, call: int) -> int:
-        """For twice as long as a size has ever taken to recur, so that a regular validation finds its memory there."""
+    def note_need(self, size: int, call: int) -> None:
+        """It waits twice as long as a size has ever taken to recur, so a regular validation finds its memory there."""
         pause = call - self._latest_calls.get(size.bit_length(), call)
         self._latest_calls[size.bit_length()] = call
         self._patience = max(self._patience, 2 * pause)
-        return call + self._patience
+        self.last_call = call + self._patience
 
 
 class _Life:
@@ -76,6 +76,7 @@ class ArenaPool(Generic[_Memory]):
     def __init__(self, allocate: Callable[[int], _Memory], headroom: float) -> None:
         self._allocate, self._headroom = allocate, headroom
         self._idle: list[Lease[_Memory]] = []
+        self._waiting: set[weakref.ref[Borrower]] = set()
         self._calls = 0
         self.give_back = self._idle.append
 
@@ -93,7 +94,9 @@ class ArenaPool(Generic[_Memory]):
         if SMALL < lease.size < _MOST_EXCESS * size:
             lease.borrower = weakref.ref(borrower, self._review)
             lease.thread = weakref.ref(_this_thread.life, self._review)
-            lease.last_call = borrower.waits_until(size, self._calls)
+            borrower.note_need(size, self._calls)
+            lease.last_call = borrower.last_call
+            self._waiting.add(lease.borrower)
         return lease
 
     def _new_lease(self, size: int) -> Lease[_Memory]:
@@ -105,8 +108,12 @@ class ArenaPool(Generic[_Memory]):
             if lease.has_ended(self._calls):
                 with contextlib.suppress(ValueError):  # Another thread has just taken it.
                     self._idle.remove(lease)
-                if borrower := lease.borrower():
-                    borrower.forget_sizes()
+        for waiting in self._waiting.copy():
+            if (borrower := waiting()) is None:
+                self._waiting.discard(waiting)
+            elif self._calls > borrower.last_call:
+                self._waiting.discard(waiting)
+                borrower.forget_sizes()
 
 
 host_arenas = ArenaPool(Arena, headroom=1 / 4)  # Pages that are never touched cost nothing.

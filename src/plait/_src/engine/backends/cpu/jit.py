@@ -65,8 +65,14 @@ class Compiler:
 
     def object_code(self, text: str) -> bytes:
         # A context keeps every constant and type that it has met, so each module gets its own.
-        with llvm.create_context() as context, self.optimized(text, context) as module:
-            code: bytes = self.machine.emit_object(module)
+        context = llvm.create_context()
+        try:
+            with self.optimized(text, context) as module:
+                code: bytes = self.machine.emit_object(module)
+        except BaseException:
+            context.detach()  # The traceback may hold the module, which would be freed a second time.
+            raise
+        context.close()
         return code
 
 
