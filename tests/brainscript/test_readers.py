@@ -112,12 +112,13 @@ def test_randomize(kind, setting, training, shuffles):
             "input = { xx = { dim = 1 ; format = dense } }",
             "no stream feeds the network's input 'x'; the streams are 'xx'",
         ),
-        ("input = [ x = [ dim = 2 ] ]", "a sample has 2 values, but the network's input 'x' takes 1"),
+        ("file = pair ; input = [ x = [ dim = 2 ] ]", "a sample has 2 values, but the network's input 'x' takes 1"),
         ("frameMode = true ; truncated = true", "frames cannot be cut"),
     ],
 )
 def test_mistakes_in_the_block(settings, message):
     write_sequences(1)
+    save("pair", "|x 1 2\n")
     with pytest.raises(ConfigError, match=message):
         opened(f"{TEXT} ; {settings}", x=1)
 

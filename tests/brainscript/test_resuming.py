@@ -137,6 +137,13 @@ def test_another_networks_run_is_refused(job, change, epochs):
     job(change, "train=[BrainScriptNetworkBuilder=default]", sgd=f"maxEpochs={epochs}")
 
 
+def test_another_network_takes_the_place_of_one_that_has_no_epoch(job):
+    job("modelPath=whole/model", "features=Tanh(x)")
+    assert "not a number" in job(sgd="learningRatesPerSample=1e200", status=1)
+    job("features=Tanh(x)")
+    assert values() == values("whole/model")
+
+
 def test_a_run_goes_on_without_the_file_that_it_started_from(job):
     Path("scale").write_text("1\n2\n3\n")
     scaled = "features=(ParameterTensor {3, initFromFilePath='scale'} .* x)"

@@ -14,8 +14,7 @@ from plait._src.cntk.brainscript.running.nodes import named_nodes
 from plait._src.cntk.brainscript.sgd.checkpoints import RunFiles
 from plait._src.cntk.brainscript.sgd.parallel import parallelism_of
 from plait._src.cntk.brainscript.sgd.reporting import parameter_summary
-from plait._src.cntk.brainscript.sgd.resuming import AFRESH, Resumption
-from plait._src.cntk.brainscript.sgd.saved_models import Saved
+from plait._src.cntk.brainscript.sgd.resuming import AFRESH, Resumption, Start
 from plait._src.cntk.brainscript.sgd.settings import Settings
 from plait._src.cntk.brainscript.sgd.stepping import learned_parameters
 from plait._src.cntk.brainscript.sgd.training import Training
@@ -32,12 +31,12 @@ class Train(Action):
         resumes, may_stop_early = block.flag("makeMode", True), settings.adjust.is_after_epoch
         resumption = Resumption(path, settings.epochs, resumes, needs_state, may_stop_early)
         self._start = start = workers.on_main("looking for checkpoints", resumption.start)
-        self._epochs, files = settings.epochs, RunFiles(path, settings.epochs, start)
+        self._epochs = settings.epochs
         block.ignore(*BUILDERS, "reader", "cvReader")
         self._training: Training | None = None
         if start.saved and start.is_finished and start.saved.is_in_place:
-            if start.saved.checkpoint or start.saved.label.name:
-                self._loaded(start.saved, sgd)
+            if start.saved.is_from_command:
+                self._network(start, sgd)
             if not context.is_check:
                 sgd.ignore(*sgd.names())
                 self.summary = "No further training is necessary."
@@ -46,8 +45,8 @@ class Train(Action):
             start = replace(start, saved=None)
 
         sgd.value("modelPath").new_file()
-        network = self._loaded(start.saved, sgd) if start.saved else build_network(block)
-        criteria = _criteria(network, sgd)
+        network, self._start = self._network(start, sgd)
+        files, criteria = RunFiles(path, settings.epochs, self._start), _criteria(network, sgd)
         needed = [*criteria, *(statistic.source for statistic in network.pending_statistics)]
         reader = self.open("reader", network, needed, training=True, truncated=settings.is_truncated)
         validation_reader = self.open("cvReader", network, criteria) if block.has("cvReader") else None
@@ -57,25 +56,29 @@ class Train(Action):
         self.products = {files.model(epoch): network for epoch in [*range(min(self._epochs, 10000)), self._epochs]}
         self.summary = f"{parameter_summary(network, criteria[0])}."
 
-    def _loaded(self, saved: Saved, sgd: Block) -> Network:
+    def _network(self, start: Start, sgd: Block) -> tuple[Network, Start]:
         """A model that this command trained must be the builder's network. CNTK and Python spell theirs otherwise."""
+        if (saved := start.saved) is None:
+            return build_network(self.block), start
         network = Network.load(saved.model)
-        if not (saved.checkpoint or saved.label.name) or not (builder := self.block.find(*BUILDERS)):
-            return network
+        if not saved.is_from_command or not (builder := self.block.find(*BUILDERS)):
+            return network, start
         try:
             built = build_network(self.block)
         except MissingFileError:  # What the run started from need not be kept.
-            return network
+            return network, start
         found, wanted = (x.parts(_criteria(x, sgd)[:1]) for x in (network, built))
-        if found != wanted:
-            part = next(iter((wanted - found) or (found - wanted)))
-            raise ConfigError(
-                f"{saved.path!r} is from a run with another network than that of {builder.path}",
-                builder.position,
-                notes=[f"of the nodes {part}, the model has {found[part]} and the builder {wanted[part]}"],
-                hint=f"{AFRESH} To keep the saved network, set {builder.key}=default in {self.block.name}.",
-            )
-        return network
+        if found == wanted:
+            return network, start
+        if saved.number == 0 and saved.checkpoint:  # The other network was never trained, so nothing is lost.
+            return built, Start(start.run + 1, start.foreign)
+        part = next(iter((wanted - found) or (found - wanted)))
+        raise ConfigError(
+            f"{saved.path!r} is from a run with another network than that of {builder.path}",
+            builder.position,
+            notes=[f"of the nodes {part}, the model has {found[part]} and the builder {wanted[part]}"],
+            hint=f"{AFRESH} To keep the saved network, set {builder.key}=default in {self.block.name}.",
+        )
 
     def run(self) -> None:
         start = self._start

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import io
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.resources import files
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any
 
 from lark import Lark, Token, Transformer, UnexpectedCharacters, UnexpectedToken, v_args
 
-from plait._src.base.text import decoded, text_stream
+from plait._src.base.text import decoded, marks_as_blanks, text_stream
 from plait._src.cntk.brainscript.config.text import ConfigError, Text
 from plait._src.cntk.brainscript.language import syntax
 from plait._src.cntk.brainscript.language.sites import Place
@@ -156,7 +157,7 @@ def _included(name: _Word, folders: Sequence[Path]) -> tuple[Path, Text]:
             if path.is_file():
                 if path.stat().st_size > MOST_FILE_BYTES:
                     raise _error(f"{written!r} is over the limit of {MOST_FILE_BYTES:,} bytes", name.place)
-                with text_stream(path.open("rb")) as file:
+                with text_stream(io.BytesIO(marks_as_blanks(path.read_bytes()))) as file:
                     return path.resolve(), Text.of(file.read(), str(path))
     except (OSError, ValueError) as error:
         raise _error(f"cannot include {written!r}: {error}", name.place) from None

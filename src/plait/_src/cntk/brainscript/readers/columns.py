@@ -112,7 +112,7 @@ class _ColumnReader(RowReader):
                 text = f"column {column} (from 0) belongs to {span.name!r}, but {problem}"
                 if b"," in cell:
                     hint = "For commas, set customDelimiter or customDecimalPoint."
-                elif not (chunk or line):
+                elif not (chunk or line or any(map(NUMBER.fullmatch, cells))):
                     hint = "If the line is a heading, remove it, or skip it with maxErrors = 1."
                 break
         self.settings.report(self.fault(chunk, line, text, hint=hint))

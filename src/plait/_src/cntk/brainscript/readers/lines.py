@@ -11,7 +11,7 @@ from plait._src.base.text import NOT_TEXT, encoded, marks_as_blanks
 from plait._src.data.files import DataFile, read_labels
 from plait._src.data.reader import CHUNK_BYTES, Reader, Settings
 
-LONGEST_LINE = 64 << 20
+_LONGEST_LINE = 64 << 20
 
 
 class LineReader(Reader):
@@ -25,8 +25,8 @@ class LineReader(Reader):
                 raise DataError(f"{file.name} is empty")
             while (start := self._bounds[-1] + CHUNK_BYTES) < size:
                 data.seek(start)
-                if len(rest := data.readline(LONGEST_LINE)) == LONGEST_LINE:
-                    raise DataError(f"{file.name}: the line at byte {start:,} is above {LONGEST_LINE >> 20} MiB")
+                if len(rest := data.readline(_LONGEST_LINE)) == _LONGEST_LINE:
+                    raise DataError(f"{file.name}: the line at byte {start:,} is above {_LONGEST_LINE >> 20} MiB")
                 self._bounds.append(self.end_of_chunk(data, self._bounds[-1], start + len(rest)))
         self._bounds += [size] * (self._bounds[-1] < size)
         self.chunks = len(self._bounds) - 1

@@ -11,11 +11,13 @@ from typing import BinaryIO
 
 from plait._src.base.messages import excerpt
 from plait._src.base.text import decoded, encoded
-from plait._src.cntk.brainscript.readers.lines import LONGEST_LINE, LineReader
+from plait._src.cntk.brainscript.readers.lines import LineReader
 from plait._src.data.ctf_faults import NUMBER
 from plait._src.data.files import DataFile
 from plait._src.data.reader import Settings
 
+_LONGEST_CELL = 1 << 20
+"""Bytes. The csv module refuses a cell before it is that long."""
 Rows = dict[int, list[bytes]]
 """The cells of each row that is not blank, by the number of its first line in the chunk."""
 
@@ -34,9 +36,9 @@ class RowReader(LineReader):
             return end
         data.seek(start)
         quotes = data.read(end - start).count(b'"')
-        while quotes % 2 and (line := data.readline(LONGEST_LINE)) and data.tell() - end < LONGEST_LINE:
+        while quotes % 2 and (line := data.readline(_LONGEST_CELL)) and data.tell() - end < _LONGEST_CELL:
             quotes += line.count(b'"')
-        return end if quotes % 2 else data.tell()
+        return end if quotes % 2 or data.tell() - end >= _LONGEST_CELL else data.tell()
 
     def rows(self, chunk: int) -> Rows:
         """Those that have the table's columns. The others are reported."""
@@ -48,7 +50,7 @@ class RowReader(LineReader):
             if not self._fits(cells):
                 del rows[line]
                 self._report_width(chunk, line, cells)
-        if self._may_be_tabbed and b"\t" in text:
+        if self._may_be_tabbed and b"\t" in text and _has_loose_blanks(text):
             lines = text.splitlines()
             for line in [line for line in rows if self._differs_by_tabs(lines[line])]:
                 del rows[line]
@@ -127,8 +129,6 @@ class RowReader(LineReader):
 
     def _differs_by_tabs(self, line: bytes) -> bool:
         """Whether the line would have other columns if only tabs separated them. Runs of numbers do not count."""
-        if b" " not in line and b"\t\t" not in line and not line.startswith(b"\t"):
-            return False
         if len(parts := line.split(b"\t", self._needed)[: self._needed]) < self._needed:
             return False
         for part in map(bytes.strip, parts):
@@ -136,3 +136,8 @@ class RowReader(LineReader):
             if not words or (len(words) > 1 and not all(map(NUMBER.fullmatch, words))):
                 return True
         return False
+
+
+def _has_loose_blanks(text: bytes) -> bool:
+    """Whether there are any but single tabs between cells."""
+    return text.startswith(b"\t") or any(blanks in text for blanks in (b" ", b"\t\t", b"\n\t", b"\r\t"))

@@ -59,7 +59,7 @@ class Resumption:
         if final.epoch is not None:
             has_stopped = self.may_stop_early if final.label.has_stopped is None else final.label.has_stopped
             return final if final.epoch == self.epochs or (has_stopped and final.epoch < self.epochs) else None
-        if any(x.checkpoint or x.label.name for x in models[:-1]):
+        if any(x.is_from_command for x in models[:-1]):
             return None
         if self.needs_state and len(models) > 1 and not os.path.exists(f"{final.path}.ckp"):
             raise DataError(

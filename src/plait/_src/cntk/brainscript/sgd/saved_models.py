@@ -46,7 +46,7 @@ class Saved:
 
     @staticmethod
     def at(path: str, number: int | None) -> Saved:
-        model, checkpoint = current_pair(path)
+        model, checkpoint = _current_pair(path)
         return Saved(path, number, model, checkpoint, _label_in(model) or _label_in(checkpoint) or Label())
 
     @property
@@ -56,6 +56,11 @@ class Saved:
     @property
     def epoch(self) -> int | None:
         return self.label.epoch if self.is_final else self.number
+
+    @property
+    def is_from_command(self) -> bool:
+        """Whether Plait's `cntk` trained it."""
+        return self.checkpoint is not None or self.label.name is not None
 
     @property
     def is_in_place(self) -> bool:
@@ -82,7 +87,7 @@ class SavedModels:
         self.latest_run = [x for x in found if not x.is_foreign and x.label.run == self.run]
 
 
-def current_pair(path: str) -> tuple[Path, Path | None]:
+def _current_pair(path: str) -> tuple[Path, Path | None]:
     """Where to read a model, and its `.ckp` unless that is missing or is CNTK's own."""
     model, checkpoint = current_versions([path, f"{path}.ckp"])
     if not checkpoint.is_file():
