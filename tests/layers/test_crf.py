@@ -146,7 +146,11 @@ def test_saving_and_export(tmp_path):
         (lambda x, y: CRF(TAGS).decode(x[0]), "3"),
         (lambda x, y: CRF(TAGS).decode(P.input_variable(TAGS)), "sequence"),
         (lambda x, y: CRF(TAGS).loss(x, P.sequence.input_variable(1)), "int64"),
-        (lambda x, y: CRF(TAGS).loss(x, y).eval({x: [np.ones((1, TAGS))], y: [[7]]}), "7"),
+        (lambda x, y: CRF(TAGS).loss(x, y).eval({x: [np.ones((1, TAGS))], y: [[7]]}), "CRF .* tag 7, .* 3 tags"),
+        (lambda x, y: CRF(TAGS).loss(x, y).eval({x: [np.ones((1, TAGS))], y: [[-1]]}), "CRF .* tag -1"),
+        (lambda x, y: CRF(TAGS).loss(x, x).eval([[[0.8, 0.1, 0.1]]]), "not a one-hot"),
+        (lambda x, y: CRF(TAGS).loss(x, x).eval([[[0, 0, 0]]]), "not a one-hot"),
+        (lambda x, y: CRF(TAGS).loss(x, x).eval([[[1, 0, 1]]]), "not a one-hot"),
     ],
 )
 def test_mistakes(mistake, words):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 
+import cntk
 import plait as P
 from plait._src.base.errors import ArgumentError, AxisError, ShapeError, UnsupportedError
 from plait._src.model.graph.function import apply
@@ -89,7 +90,31 @@ def test_a_kernel_slides_along_padded_channels(backend, groups):
     image, kernel, x = rng.normal(size=(4, 5)), rng.normal(size=(2, 4 // groups, 3)), double_input((4, 5))
     whole = kernel if groups == 1 else np.concatenate([kernel * [[[1]], [[0]]], kernel * [[[0]], [[1]]]], 1)
     expected = convolved(image[None], whole[:, None], (1, 1), (True, True)).reshape(1, 8, 5)
-    np.testing.assert_allclose(P.convolution(kernel, x, groups=groups).eval(image[None]), expected)
+    y = P.convolution(kernel, x, auto_padding=[True, True], groups=groups)
+    np.testing.assert_allclose(y.eval(image[None]), expected)
+
+
+@pytest.mark.parametrize("groups", [1, 2])
+def test_by_default_channels_are_not_padded(groups):
+    rng = np.random.default_rng(0)
+    image, kernel, x = rng.normal(size=(4, 5)), rng.normal(size=(2, 4 // groups, 3)), double_input((4, 5))
+    expected = convolved(image, kernel, (1,), (True,), groups=groups)
+    for y in P.convolution(kernel, x, groups=groups), P.Function(lambda a: P.convolution(kernel, a, groups=groups))(x):
+        np.testing.assert_allclose(y.eval(image[None])[0], expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize(("kernel", "sequential"), [((2, 4, 3), False), ((2, 4, 3, 3), True)])
+def test_cntks_default_keeps_its_shape_and_is_not_evaluated(kernel, sequential):
+    y = cntk.convolution(np.ones(kernel, "f"), cntk.sequence.input_variable((4, 5)), sequential=sequential)
+    assert y.shape == (8, 5)
+    with pytest.raises(ArgumentError, match="would pad its channels"):
+        y.eval([np.ones((3, 4, 5), "f")])
+
+
+@pytest.mark.parametrize("layer", [P.layers.Convolution, P.layers.ConvolutionTranspose])
+def test_a_vector_of_biases_has_one_for_each_filter(layer):
+    y = layer((1, 1), 2, init=0, init_bias=np.float32([5, 7]))(P.input_variable((1, 2, 2)))
+    assert y(np.ones((1, 1, 2, 2))).tolist() == [[[[5, 5], [5, 5]], [[7, 7], [7, 7]]]]
 
 
 def test_an_inferred_kernel_covers_the_channels():

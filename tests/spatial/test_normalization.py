@@ -77,8 +77,13 @@ def test_batch_normalization_explains_mistakes():
     x, (values, count) = double_input((3, 5)), statistics(5)
     with pytest.raises(ShapeError, match="scale of 3 elements, one for each channel"):
         P.batch_normalization(x, *values, True, running_count=count)
-    with pytest.warns(UserWarning, match="running_count"):
-        P.batch_normalization(double_input(5), *values, False)
+
+
+@pytest.mark.parametrize(("memory", "expected"), [(math.inf, [1, 4]), (5000, [3, 7])])
+def test_without_a_count_only_lasting_statistics_outlive_the_first_minibatch(memory, expected):
+    x, (values, _) = double_input(1), statistics()
+    in_training(P.batch_normalization(x, *values, False, memory), {x: SAMPLES})
+    assert [v.value.item() for v in values[2:]] == pytest.approx(expected)
 
 
 def test_local_response_normalization(backend):

@@ -12,6 +12,7 @@ import cntk.layers.sequence as sequence
 import cntk.layers.typing as typing
 from cntk.layers.typing import *
 from cntk.ops import batch_normalization as batch_normalization
+from cntk.ops import convolution as convolution
 from cntk.ops import pooling as pooling
 from cntk.ops import softplus as softplus
 from cntk.ops import sqrt as sqrt

@@ -13,10 +13,10 @@ from plait._src.engine.ir.primitives.indices import CheckedIndices
 from plait._src.engine.ir.sizes import Extent, Shape, volume
 from plait._src.engine.ir.types import BOOL, INDEX, NONE
 from plait._src.engine.ir.value import Operand, Value, common_space
-from plait._src.tensor import shapes
+from plait._src.tensor import reductions, shapes
 from plait._src.tensor.arithmetic import add, maximum, minimum, multiply
 from plait._src.tensor.combining import product_by_sums
-from plait._src.tensor.logic import equal, greater_equal, where
+from plait._src.tensor.logic import equal, greater_equal, not_equal, where
 from plait._src.tensor.operands import (
     around,
     axis_of,
@@ -143,6 +143,20 @@ def put_along_axis(x: Value, indices: Value, values: Operand, axis: int = -1, co
 def one_hot(ids: Value, classes: Extent, complaint: str = _OUT_OF_RANGE) -> Value:
     """Bools along a new last axis."""
     return equal(shapes.expand_dims(checked_indices(ids, classes, False, complaint), -1), counting(ids, classes))
+
+
+def tag_ids(tags: Value, count: int) -> Value:
+    """The int64 id that a CRF's tag stands for. It is one integer, or a one-hot vector of `count` elements."""
+    if volume(tags.shape) == 1 and tags.dtype.kind == "i":
+        complaint = "the CRF is given the tag {}, but it has only {} tags"
+        return checked_indices(tags.reshape(()), count, False, complaint).cast(INDEX)
+    if volume(tags.shape) != count:
+        raise ShapeError(f"a tag of the CRF is one int64 id or a one-hot vector of {count}, not of shape {tags.shape}")
+    marks = number(tags).reshape((count,))
+    ids = reductions.argmax(marks)
+    is_soft = reductions.any(not_equal(marks, equal(counting(ids, count), ids)))
+    complaint = "the CRF is given a tag that is not a one-hot vector: each frame must have exactly one tag"
+    return add(ids, checked_indices(is_soft.cast(INDEX), 1, False, complaint))
 
 
 class _Span(NamedTuple):

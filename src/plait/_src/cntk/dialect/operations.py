@@ -9,6 +9,7 @@ batch_normalization = as_cntk(ops.batch_normalization, __name__)
 cast = as_cntk(ops.cast, __name__, "The same values as float32 or float64.")
 clip = as_cntk(ops.clip, __name__)
 constant = as_cntk(ops.constant, __name__)
+convolution = as_cntk(ops.convolution, __name__)
 element_and = as_cntk(ops.element_and, __name__)
 element_divide = as_cntk(
     ops.element_divide, __name__, "The quotient, also written `left / right`. Dividing by zero gives zero."

@@ -45,8 +45,8 @@ def Convolution(
     """Slide `num_filters` kernels over the last axes of an input (channels, *lengths), add a bias, and activate.
 
     With `reduction_rank=0` the input has no channel axis, and without `num_filters` the output has none. With
-    `sequential`, the window's first axis runs along the sequence. An array for `init_bias` keeps its shape, so one
-    number for each filter of an image is (filters, 1, 1). `max_temp_mem_size_in_samples` and `op_name` have no effect.
+    `sequential`, the window's first axis runs along the sequence. `init_bias` may have a number for each filter.
+    `max_temp_mem_size_in_samples` and `op_name` have no effect.
     """
     check_supported("Convolution", sharing, reduction_rank, transpose_weight)
     sliding = Sliding.of(filter_shape, strides, pad, dilation)

@@ -10,17 +10,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from plait._src.base.arguments import whole_number
 from plait._src.base.errors import entry_point
-from plait._src.model.graph.function import Function, apply
-from plait._src.model.graph.variable import Constant, Parameter
+from plait._src.model.graph.function import Function
+from plait._src.model.graph.variable import Parameter
 from plait._src.model.layers.recurrence import Recurrence
 from plait._src.model.layers.wiring import block
 from plait._src.model.ops import element_max, reduce_log_sum_exp, reduce_max, reshape, sequence
 from plait._src.model.ops.criteria import cross_entropy_with_softmax
-from plait._src.model.ops.embedding import Embed
 from plait._src.model.ops.library import call
 
 _NEVER = -1e30
@@ -55,9 +52,9 @@ class CRF:
 
     def _loss(self, scores: Any, tags: Any) -> Function:
         # A one-hot vector times the transitions would be NaN wherever one is forbidden.
-        marks = apply(Embed(), tags, Constant(np.eye(self._count, dtype=np.float32)))
-        from_before = sequence.past_value(self._leaving(marks), self.start)
-        losses = cross_entropy_with_softmax(self._looking_ahead(scores, reduce_log_sum_exp) + from_before, tags)
+        ids = call("tag_ids", tags, self._count)
+        from_before = sequence.past_value(call("take", self.transitions, ids, axis=0), self.start)
+        losses = cross_entropy_with_softmax(self._looking_ahead(scores, reduce_log_sum_exp) + from_before, ids)
         return reshape(sequence.reduce_sum(losses), ())
 
     def _decode(self, scores: Any) -> Function:

@@ -10,6 +10,7 @@ import numpy as np
 from plait._src.base.errors import ArgumentError, ShapeError, UnsupportedError
 from plait._src.engine.runtime.batches import Dims, fits
 from plait._src.model.graph.axis import Axis
+from plait._src.model.graph.dialects import dialect_of_new_leaf
 from plait._src.model.graph.dimensions import as_dims
 from plait._src.model.graph.initializers import initializer_with_rank
 from plait._src.model.graph.variable import Parameter
@@ -81,7 +82,10 @@ def kernel_parameter(channels: Dims, window: Dims, init: Any) -> Parameter:
 
 
 def bias_parameter(filters: int, spatial_rank: int, init: Any) -> Parameter:
-    """`b`, with one number for each filter. As in CNTK, an initial array keeps its own shape and broadcasts by it."""
+    """`b`, with one number for each filter. An initial array of any other form keeps its shape."""
+    # As it is, a vector broadcasts along the image's last axis, and CNTK's own tests rely on that.
+    if isinstance(init, np.ndarray) and init.shape == (filters,) and filters > 1 and not dialect_of_new_leaf().is_cntk:
+        init = init.reshape(filters, *[1] * spatial_rank)
     shape = init.shape if isinstance(init, np.ndarray) and init.ndim else (filters,) + (1,) * spatial_rank
     return Parameter(shape, init, name="b")
 

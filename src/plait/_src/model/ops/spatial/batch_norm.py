@@ -7,14 +7,17 @@ import warnings
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from plait._src.base.errors import ArgumentError, ShapeError, entry_point
 from plait._src.engine.ir.primitives.maps import StopGradient
 from plait._src.engine.ir.sizes import volume
 from plait._src.engine.ir.types import NONE, Type
 from plait._src.engine.ir.value import Value
 from plait._src.engine.runtime.batches import Dims
+from plait._src.model.graph.dialects import spoken_dialect
 from plait._src.model.graph.dimensions import INFERRED
-from plait._src.model.graph.facts import store_of
+from plait._src.model.graph.facts import has_value, store_of
 from plait._src.model.graph.function import Function, apply
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Operand, Operation, source_of
@@ -34,6 +37,7 @@ class BatchNormalization(Operation):
     use_cudnn_engine: bool = False
     disable_regularization: bool = False
     assigns = (3, 4, 5)
+    advice_for_cells = "It trains on all frames' statistics. Use LayerNormalization, or normalise the input alone."
 
     def __post_init__(self) -> None:
         for name in ("epsilon", "blend_time_constant"):
@@ -134,6 +138,12 @@ def _latest(context: Lowering, variable: Variable, value: Value) -> Value:
     return value.apply(StopGradient())
 
 
+def _holds_statistics(variance: Any) -> bool:
+    if isinstance(variance, Stored):
+        return has_value(variance) and bool(variance.value.any())
+    return not isinstance(variance, Variable | Function) and bool(np.any(variance))
+
+
 @entry_point
 def batch_normalization(
     operand: Any,
@@ -157,12 +167,18 @@ def batch_normalization(
     `normalization_time_constant` samples, or with -1 all samples equally. In training they count for
     `blend_time_constant` samples beside the minibatch. With both constants infinite the statistics are frozen.
 
+    While the count is 0 there are no statistics yet, and a minibatch replaces them. Left out, it starts at 0; or at 1,
+    if `normalization_time_constant` is infinite and a variance is given.
+
     With `disable_regularization`, a trainer's L1 and L2 penalties leave out `scale` and `bias`. `use_cudnn_engine` is
     only saved with the model.
     """
     if running_count is None:
-        warnings.warn("batch_normalization should be given a running_count, such as constant(0)", stacklevel=3)
-        running_count = 0
+        if spoken_dialect().is_cntk:
+            warnings.warn("batch_normalization should be given a running_count, such as constant(0)", stacklevel=5)
+        # With a count of 0, the first minibatch replaces the statistics. Those that are meant to last must not be lost.
+        is_lasting = normalization_time_constant == math.inf and _holds_statistics(running_inv_std)
+        running_count = 1 if is_lasting else 0
     operation = BatchNormalization(
         bool(spatial),
         float(normalization_time_constant),

@@ -9,6 +9,7 @@ from typing import Any
 from plait._src.base.arguments import whole_number
 from plait._src.base.errors import ArgumentError, ShapeError, UnsupportedError, entry_point
 from plait._src.engine.runtime.batches import Dims
+from plait._src.model.graph.dialects import spoken_dialect
 from plait._src.model.graph.dimensions import INFERRED
 from plait._src.model.graph.function import Function, apply
 from plait._src.model.graph.operation import Operation
@@ -44,6 +45,16 @@ def _without_channel_padding(sliding: Sliding, rank: int) -> Sliding:
     return spread if len(sliding.strides) == rank else replace(spread, auto_padding=(False, *spread.auto_padding[1:]))
 
 
+def _without_unasked_padding(whole: Convolution) -> Convolution:
+    """For a kernel that spans the channels, which `auto_padding` reached only by repeating its first value."""
+    pads_channels, *others = whole.sliding.auto_padding
+    if not pads_channels or whole.sliding.strides[0] >= whole.kernel_shape[0] * whole.groups:
+        return whole
+    if spoken_dialect().is_cntk:
+        return replace(whole, pads_channels_unasked=True)
+    return replace(whole, sliding=replace(whole.sliding, auto_padding=(False, *others)))
+
+
 def _with_one_channel(
     op_name: str, operation: Operation, kernel: Any, kernel_axis: int, image: Any, name: str
 ) -> Function:
@@ -70,12 +81,11 @@ def convolution(
     """Slide a kernel (filters, channels, *window) over an image (channels, *lengths), without flipping it.
 
     `strides`, `auto_padding` and `dilation` have a value for each axis of the image; if there are too few, the first
-    repeats. The kernel slides along padded channels too, so pass `auto_padding=[False, True, True]` for an ordinary
-    padded convolution. A kernel whose number of channels is inferred needs no such care.
+    repeats. Channels that the kernel is known to span are padded only if `auto_padding` has a value for them.
 
     With `groups`, each group of filters sees its own share of the channels. With `reduction_rank=0`, neither operand
     has an axis of channels. With `sequential`, the window's first axis runs along the sequence. A sparse image is
-    never made dense. `max_temp_mem_size_in_samples` is ignored.
+    never made dense. `max_temp_mem_size_in_samples` is a tuning hint, and has no effect.
     """
     sliding = _settings(strides, sharing, auto_padding, dilation, reduction_rank)
     kernel, image = shape_if_known(convolution_map), shape_if_known(operand)
@@ -90,6 +100,9 @@ def convolution(
     if window[0] == INFERRED and image and image[0] >= 0:
         window = (image[0] // groups, *window[1:])
     whole = Convolution(sliding.spread(rank, rank), groups, window)
+    spans_channels = len(kernel) > rank and (not image or image[0] < 0 or image[0] == window[0] * groups)
+    if spans_channels and len(sliding.auto_padding) < rank:
+        whole = _without_unasked_padding(whole)
     operation = SequenceConvolution(whole, window[1]) if sequential else whole
     if reduction_rank:
         return apply(operation, convolution_map, operand, name=name)

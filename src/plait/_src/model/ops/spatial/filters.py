@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from plait._src.base.errors import ArgumentError, ShapeError, UnsupportedError
@@ -32,6 +32,8 @@ class Convolution(Operation):
     sliding: Sliding
     groups: int = 1
     kernel_shape: Dims = UNSPECIFIED
+    pads_channels_unasked: bool = field(default=False, kw_only=True, compare=False)
+    """By default CNTK gives a convolution the shape for padded channels, and then refuses to evaluate it."""
 
     def __post_init__(self) -> None:
         if self.groups < 1:
@@ -86,7 +88,15 @@ class Convolution(Operation):
         if count % self.groups:
             raise ShapeError(f"{self.title} cannot divide the {count} {what} into {self.groups} groups")
 
+    def refuse_unasked_padding(self) -> None:
+        if self.pads_channels_unasked:
+            raise ArgumentError(
+                "this convolution would pad its channels and slide along them: auto_padding has no value for them",
+                hint="Give it a value for each axis of the image, as in auto_padding=[False, True, True].",
+            )
+
     def lower(self, context: Lowering, *operands: Value) -> Value:
+        self.refuse_unasked_padding()
         kernel, image = operands
         kernel = kernel.reshape((1, *kernel.shape)[-len(image.shape) - 1 :])
         if self.groups > 1:

@@ -215,7 +215,7 @@ def pooling(
     """The largest element (`MAX_POOLING`) or the mean (`AVG_POOLING`) of a window that slides along the last axes.
 
     A mean counts padding only with `include_pad`. `ceil_out_dim` adds a last window that hangs over the edge.
-    Of equal largest elements, the first receives the derivative.
+    Equal largest elements share the derivative. In `cntk` the first receives it.
     """
     window, sliding = whole_numbers("pooling_window_shape", pooling_window_shape), _sliding(strides, auto_padding)
     return apply(Pooling(pooling_type, window, sliding, bool(ceil_out_dim), bool(include_pad)), operand, name=name)
@@ -233,7 +233,7 @@ def unpooling(
 ) -> Function:
     """Put each element where its window of `pooling_input` has its largest, and zeros elsewhere.
 
-    If overlapping windows choose the same place, the last one's element goes there, and all receive its derivative.
+    If overlapping windows choose the same place, the last one's element goes there.
     """
     window = whole_numbers("unpooling_window_shape", unpooling_window_shape)
     return apply(Unpooling(unpooling_type, window, _sliding(strides, auto_padding)), operand, pooling_input, name=name)

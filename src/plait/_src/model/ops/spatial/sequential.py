@@ -73,6 +73,7 @@ class SequenceConvolution(Operation):
         return (batch, Axis(time.name + rule[1]) if rule else time)
 
     def lower(self, context: Lowering, *operands: Value) -> Value:
+        self.whole.refuse_unasked_padding()
         (kernel, x), sliding, rule = operands, self.whole.sliding, self.axis_rule()
         time = len(kernel.shape) - len(x.shape)
         each_step = Convolution(Sliding(*((each[0], *each[2:]) for each in vars(sliding).values())), self.whole.groups)
