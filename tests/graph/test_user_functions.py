@@ -258,3 +258,20 @@ def test_native_plug_ins_are_refused_by_name():
         P.register_native_user_function("MyOp", "library", "factory")
     with pytest.raises(P.UnsupportedError, match=r"^native_user_function.*MyOp"):
         P.native_user_function("MyOp", [])
+
+
+@pytest.mark.parametrize("make", [lambda kind, x, w: kind(x, w, 3), lambda kind, x, w: kind(x, w=w, factor=3)])
+def test_a_clone_keeps_its_settings_when_an_input_was_an_array(make):
+    class Scaled(P.functions.UserFunction):
+        def __init__(self, x, w, factor=1, name=""):
+            super().__init__([x, w], name=name)
+            self.factor = factor
+
+        def infer_outputs(self):
+            return [like(self.inputs[0])]
+
+        def forward(self, operands, device=None, outputs_to_retain=None):
+            return None, operands[0] * operands[1] * self.factor
+
+    model = P.user_function(make(Scaled, P.input_variable(2), np.float32([1, 2])))
+    assert model.clone("share")([[1, 1]]).tolist() == [[3, 6]]

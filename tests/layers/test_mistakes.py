@@ -91,7 +91,7 @@ MISTAKES = {
         """,
     ),
     "second recurrence after a fold": (
-        "sequence last",
+        "sequence Fold",
         """
         model = C.layers.Sequential([
             C.layers.Fold(C.layers.LSTM(8)),  # !

@@ -4,6 +4,7 @@ A case's name starts with the operation that it tests.
 """
 
 import inspect
+import pickle
 
 import numpy as np
 import pytest
@@ -97,6 +98,13 @@ def test_values_when_written_on_placeholders(name):
     trial = Trial(name)
     slots = {C.placeholder(): x for x in trial.inputs}
     trial.check_values(trial.case.build(*slots).replace_placeholders(slots))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_values_after_pickling(name):
+    trial = Trial(name)
+    trial.inputs, y = pickle.loads(pickle.dumps((trial.inputs, trial.case.build(*trial.inputs)), 0))
+    trial.check_values(y)
 
 
 @pytest.mark.parametrize("name", DIFFERENTIABLE)

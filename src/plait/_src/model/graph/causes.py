@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from plait._src.base.errors import AxisError, PlaitError, ShapeError
 from plait._src.engine.ir.traversal import postorder
+from plait._src.engine.runtime.batches import Dims, fits
 from plait._src.model.graph.node import Node, sources
 from plait._src.model.graph.operation import source_of
 from plait._src.model.graph.variable import Stored, Variable
@@ -31,6 +32,34 @@ def causes(node: Node, error: PlaitError) -> Causes:
     if len({x._dtype for x in node.inputs if not source_of(x).is_constant}) > 1:
         return Causes("element type", {x: _declarer(x, "_dtype") for x in operands})
     return Causes("size", {x: _sizer(x, operands) for x in operands})
+
+
+def sizer(variable: Variable) -> Variable:
+    """The variable that set its shape."""
+    return _sizer(variable, [])
+
+
+def axis_maker(variable: Variable) -> Node | None:
+    """What made its sequence axis, unless an input declares that."""
+    if not variable.has_sequence_axis():
+        return None
+    upstream = postorder([variable], lambda x: [y for y in sources(x) if y._axes == variable._axes])
+    starts = [x for x in upstream if not any(y._axes == variable._axes for y in sources(x))]
+    return starts[0]._node if starts and all(x.is_output for x in starts) else None
+
+
+def resized(node: Node) -> tuple[Variable, Dims] | None:
+    """If a clone's operands changed their shapes: the value that began it, and the shape that it replaced."""
+
+    def changes(clone: Node | None) -> dict[Variable, Dims]:
+        pairs = zip(clone.inputs, clone.former_shapes, strict=False) if clone else ()
+        return {source_of(x): old for x, old in pairs if old is not None and not fits(x.shape, old)}
+
+    for clone in postorder([node], lambda clone: [x._node for x in changes(clone) if x._node]):
+        for variable, former in changes(clone).items():
+            if variable._shape is not None and not changes(variable._node):
+                return variable, former
+    return None
 
 
 def outermost(node: Node) -> Node:

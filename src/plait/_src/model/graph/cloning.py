@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import enum
 from collections.abc import Collection, Mapping, Sequence
+from itertools import zip_longest
 from typing import Any
 
 from plait._src.base.errors import GraphError, ShapeError
@@ -103,7 +104,10 @@ class _Cloner:
             copy.deepcopy(node.state),
             copy.deepcopy(node.custom_attributes),
         )
-        twin.dialect = node.dialect
+        twin.dialect, twin.layer = node.dialect, node.layer
+        if not isinstance(operation, Block):
+            pairs = zip_longest(node.inputs, node.former_shapes)
+            twin.former_shapes = [former if x._shape_is_guess else x._shape for x, former in pairs]
         for output, new in zip(node.outputs, twin.outputs, strict=False):
             new._axes = output._axes if not output._axes_are_guess else None
             self.new.setdefault(output, new)
@@ -132,7 +136,7 @@ class _Cloner:
         if isinstance(variable, Constant) and isinstance(twin, Constant):
             twin._may_narrow = variable._may_narrow
             twin._is_literal, twin._is_whole = variable._is_literal, variable._is_whole
-        twin._location, twin._dialect = variable._location, variable._dialect
+        twin._location, twin._settled_at, twin._dialect = variable._location, variable._settled_at, variable._dialect
         return twin
 
 

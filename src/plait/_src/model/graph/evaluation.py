@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from plait._src.base.errors import DataError, GraphError
+from plait._src.base.errors import ArgumentError, DataError, GraphError, PlaitError
 from plait._src.base.memos import Memo
 from plait._src.engine.backends.stores import Store
 from plait._src.engine.compiler.options import Options
@@ -29,6 +30,7 @@ from plait._src.model.graph.describing import origin
 from plait._src.model.graph.feeding import Feeder, Situation
 from plait._src.model.graph.histories import Histories
 from plait._src.model.graph.lowering import InputForm, Lowering, unbound_placeholder
+from plait._src.model.graph.needs import explain_missing, explain_too_few
 from plait._src.model.graph.node import Node, leaves_under, sources
 from plait._src.model.graph.plain_data import Recipe, outline_of, recipes_for
 from plait._src.model.graph.variable import Variable
@@ -228,9 +230,26 @@ class Evaluator:
             if placeholders := [x for x in variables if x.is_placeholder]:
                 raise unbound_placeholder(placeholders[0], needed)
             feeder = self._feeders[needed] = Feeder(variables, self._arguments, self._histories)
-        inputs, situation = feeder.feed(arguments)
+        try:
+            inputs, situation = feeder.feed(arguments)
+        except (ArgumentError, DataError) as error:
+            self._explain_what_is_missing(error, feeder, arguments, needed)
+            raise
         plan = self._plans.get((outputs, roots, id(situation.forms)), self._compile, outputs, roots, situation)
         return plan, inputs, situation
+
+    def _explain_what_is_missing(
+        self, error: PlaitError, feeder: Feeder, arguments: Any, needed: Sequence[Variable]
+    ) -> None:
+        has_starts = isinstance(arguments, tuple) and len(arguments) == 2 and isinstance(arguments[0], Mapping)
+        data = arguments[0] if has_starts else arguments
+        if not isinstance(data, Mapping):
+            explain_too_few(error, self._root, needed, 0 if data is None else 1)
+            return
+        with suppress(DataError):  # Then the error is about a name, and not about what is missing.
+            given = feeder.named(data)
+            if missing := [x for x in feeder.variables if given.get(x) is None]:
+                explain_missing(error, self._root, needed, missing[0])
 
     def _compile(
         self, outputs: tuple[Variable, ...], roots: tuple[Variable, ...], situation: Situation

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from plait._src.base.errors import ArgumentError, GraphError, entry_point
+from plait._src.base.errors import ArgumentError, GraphError, PlaitError, entry_point
 from plait._src.engine.ir.types import DType
 from plait._src.engine.runtime.batches import Batch
 from plait._src.engine.runtime.devices import DeviceDescriptor, check_device, running_on
@@ -20,8 +20,10 @@ from plait._src.model.graph.describing import origin
 from plait._src.model.graph.dimensions import as_real_dtype
 from plait._src.model.graph.evaluation import BackwardState, Evaluator, arguments_of
 from plait._src.model.graph.inference import infer_node
+from plait._src.model.graph.needs import explain_too_few
 from plait._src.model.graph.node import Node, placeholders_under
 from plait._src.model.graph.operation import Combine, Operation
+from plait._src.model.graph.parts import check_start_is_clear, explain_wiring, is_layer_with_weights
 from plait._src.model.graph.positions import check_positions
 from plait._src.model.graph.signatures import bind, check_argument, input_for
 from plait._src.model.graph.structure import Structure
@@ -136,9 +138,10 @@ class Function(Structure):
         return self._bind(self.signature, args, kwargs)
 
     def _bind(
-        self, parameters: Sequence[Variable], args: Sequence[Any], kwargs: Mapping[str, Any], hint: str = ""
+        self, parameters: Sequence[Variable], args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> dict[Variable, Any]:
-        bound = bind(parameters, args, kwargs, hint)
+        is_step = len(args) == 1 and not kwargs and len(parameters) == len(self.outputs) + 1
+        bound = bind(parameters, args, kwargs, _STEP_HINT if is_step else "")
         check_positions(self, dict(zip(parameters, args, strict=False)))
         return bound
 
@@ -147,22 +150,43 @@ class Function(Structure):
         """Apply the function to variables, sharing its parameters, or evaluate it on data.
 
         A function with several outputs, or a tuple of variables, counts as that many arguments.
+        A layer with weights that was found in a model is applied by itself. Data always goes to the model's inputs.
         """
-        parameters, given = whole_graph(self).signature, [x for arg in args for x in _spread(arg)]
-        is_step = len(given) == 1 and not kwargs and len(parameters) == len(self.outputs) + 1
-        bound = self._bind(parameters, given, kwargs, _STEP_HINT * is_step)
-        if not any(isinstance(x, Variable | Function) for x in bound.values()):
-            _, values = self._evaluate(bound, None, None, None, True)
-            results = tuple(values[x] for x in self.outputs)
-            return results if len(results) > 1 else results[0]
-        pairs = {x: as_variable(value, x._dtype) for x, value in bound.items()}
-        for parameter, argument in pairs.items():
-            check_argument(parameter, argument)
-        shared = {x: x for x in outside_values(self._node, pairs)}
-        result = function_of(clone_graph(self._node, CloneMethod.share, shared | pairs)[0])
-        result._own_name = self._own_name
+        given = [x for arg in args for x in _spread(arg)]
+        try:
+            if not any(isinstance(x, Variable | Function) for x in (*given, *kwargs.values())):
+                return self._on_data(given, kwargs)
+            result = self._on_variables(given, kwargs)
+        except PlaitError as error:
+            explain_wiring(error, self)
+            raise
         if len(args) == 1 and not kwargs and isinstance(args[0], Function):
             result._signature = args[0]._signature
+        return result
+
+    def _on_data(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        parameters = whole_graph(self).signature
+        try:
+            bound = self._bind(parameters, args, kwargs)
+        except ArgumentError as error:
+            if len(self.outputs) > 1:
+                explain_too_few(error, self._node, self.outputs, len(args) + len(kwargs))
+            raise
+        _, values = self._evaluate(bound, None, None, None, True)
+        results = tuple(values[x] for x in self.outputs)
+        return results if len(results) > 1 else results[0]
+
+    def _on_variables(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Function:
+        is_alone = not self._is_composite and is_layer_with_weights(self._node)
+        if not self._is_composite and not is_alone:
+            check_start_is_clear(self._node)
+        parameters = self.signature if is_alone else whole_graph(self).signature
+        pairs = {x: as_variable(value, x._dtype) for x, value in self._bind(parameters, args, kwargs).items()}
+        for parameter, argument in pairs.items():
+            check_argument(parameter, argument)
+        shared = {x: x for x in (self.arguments if is_alone else outside_values(self._node, pairs))}
+        result = function_of(clone_graph(self._node, CloneMethod.share, shared | pairs)[0])
+        result._own_name = self._own_name
         return result
 
     @entry_point

@@ -13,10 +13,10 @@ from plait._src.base.errors import PlaitError, ShapeError
 from plait._src.engine.ir.traversal import components, is_cycle
 from plait._src.engine.runtime.batches import Dims
 from plait._src.model.graph.axis import Axes
-from plait._src.model.graph.describing import blame, origin
+from plait._src.model.graph.describing import blame, origin, unpaired_frames
 from plait._src.model.graph.dialects import Dialect
 from plait._src.model.graph.node import Node, is_delay, sources, step_order
-from plait._src.model.graph.operation import Operand, source_of
+from plait._src.model.graph.operation import Operand, UnpairedFrames, source_of
 from plait._src.model.graph.promotion import is_discrete, is_real
 from plait._src.model.graph.variable import Variable
 
@@ -99,10 +99,12 @@ def _shapes(node: Node, are_guesses: bool) -> Sequence[Dims | None]:
 def _axes(node: Node, are_guesses: bool) -> Axes | None:
     try:
         axes = node.operation.dynamic_axes(*node.inputs)
-    except PlaitError:
-        if not are_guesses:
-            raise
-        return None
+    except PlaitError as error:
+        if are_guesses:
+            return None
+        if isinstance(error, UnpairedFrames):
+            raise unpaired_frames(node) from None
+        raise
     return axes if axes or None not in [x._axes for x in node.inputs] else None
 
 
@@ -114,6 +116,11 @@ def _infer_cycle(members: list[Variable]) -> None:
     _guess_cycle(members, outside, rounds)
     unknown_shapes = any(x._shape_is_guess for x in outside) or any(member._shape is None for member in members)
     unknown_axes = any(x._axes_are_guess for x in outside) or not any(x._axes for x in (*members, *outside))
+    if not unknown_axes:
+        # A clash leaves the axes after it unknown. It must speak first, or the delay would miss a sequence.
+        for member in members:
+            if member._axes is None and len({x._axes for x in sources(member) if x.has_sequence_axis()}) > 1:
+                _refresh(member, (True, False))
     if _iterate(members, (unknown_shapes, unknown_axes), rounds) or unknown_shapes:
         return
     _guess_cycle(members, outside, 1)  # Start again, to show the first change and not a late one.

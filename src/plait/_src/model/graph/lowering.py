@@ -30,6 +30,7 @@ from plait._src.model.graph.histories import CarriedDelay, Histories, Keep, Reca
 from plait._src.model.graph.inference import infer_graph
 from plait._src.model.graph.node import Block, Node, draws_made, is_delay, sources, step_order
 from plait._src.model.graph.operation import Operation, source_of
+from plait._src.model.graph.stepwise import check_stepwise
 from plait._src.model.graph.variable import Constant, Stored, Variable
 
 
@@ -272,8 +273,7 @@ class Lowering:
         for _ in range(len(states) + 2):
             requirements, declared = dict(self.build.requirements), [self.build.declare(type) for type in types]
             self._values.update(zip(states, declared, strict=True))
-            for member in _first_of_each_node(order):
-                self._lower(member)
+            makers = self._lower_step(order)
             found = [self._values[state].broadcast_rows(space) for state in states]
             if [value.type for value in found] == types:
                 break
@@ -282,7 +282,18 @@ class Lowering:
             raise ShapeError("the state of this recurrence changes its shape from step to step", at=_place(states[0]))
         for declaration, value in zip(declared, found, strict=True):
             self.build.define(declaration, value)
+        check_stepwise(self.build, space, makers, _place(next(filter(is_delay, order))))
         self.cycle_space = None
+
+    def _lower_step(self, order: list[Variable]) -> dict[int, Node]:
+        """Returns the number of each new value, with the node that made it."""
+        makers: dict[int, Node] = {}
+        for member in _first_of_each_node(order):
+            start = len(self.build.nodes)
+            self._lower(member)
+            if member._node is not None:
+                makers.update(dict.fromkeys(range(start, len(self.build.nodes)), member._node))
+        return makers
 
     def _space_of_cycle(self, state: Variable, outside: list[Variable]) -> Space:
         for x in outside:

@@ -11,7 +11,9 @@ from plait._src.base.location import user_location
 from plait._src.engine.backends.stores import Store
 from plait._src.engine.ir.traversal import postorder
 from plait._src.engine.ir.types import INDEX
+from plait._src.engine.runtime.batches import Dims
 from plait._src.engine.runtime.program_cache import outdate_programs
+from plait._src.model.graph.copying import CopiedFlat
 from plait._src.model.graph.dialects import spoken_dialect
 from plait._src.model.graph.operation import Combine, Operation
 from plait._src.model.graph.variable import Constant, Kind, Variable, checked_name, new_uid, new_variable
@@ -58,8 +60,13 @@ def draws_made(node: Node) -> Store:
     return node.state["draws"]
 
 
-class Node:
+class Node(CopiedFlat):
     """One use of an operation. It starts with outputs of unknown type; `inference` fills them in."""
+
+    layer = ""
+    """The library's layer that wrote it, if that is no block. Messages name it in place of the operation."""
+    former_shapes: Sequence[Dims | None] = ()
+    """For a clone, the shapes of its original's inputs, as far as they were known."""
 
     def __init__(
         self, operation: Operation, inputs: Sequence[Variable], name: str = "", *, connected: bool = True
@@ -114,6 +121,10 @@ class Node:
         for position in operation.assigns:
             if isinstance(target := self.inputs[position], Constant):
                 target._make_changeable()
+
+    def neighbours(self) -> list[Node]:
+        body = [self.operation.body] if isinstance(self.operation, Block) else []
+        return [*producers(self), *body, *filter(None, [self.enclosing])]
 
     @property
     def is_cntk(self) -> bool:

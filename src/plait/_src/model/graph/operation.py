@@ -47,6 +47,10 @@ class Operand:
                 variable = variable._alias
 
 
+class UnpairedFrames(AxisError):
+    """From a rule, for operands on two sequence axes. `inference` words it again, with what made each axis."""
+
+
 class Operation:
     """An operation's shape rule, errors and lowering. Subclasses are frozen dataclasses of its attributes.
 
@@ -69,6 +73,8 @@ class Operation:
     """Whether its gradient is code that may have effects, and so must run wherever an operand needs a gradient."""
     settable: ClassVar[Mapping[str, str]] = {}
     """The attributes that `Function.set_attribute` may change, each with the field that holds it."""
+    advice_for_cells: ClassVar[str] = "Apply it before or after the recurrence, or carry a running value as a state."
+    """For an operation that spans a sequence, and was applied to a state."""
 
     @property
     def op_name(self) -> str:
@@ -105,10 +111,7 @@ class Operation:
         """The dynamic axes of every output. By default the operands broadcast along each other's."""
         sequences = list(dict.fromkeys(axes[1] for axes in operands if len(axes) > 1))
         if len(sequences) > 1:
-            raise AxisError(
-                f"{self.title} cannot pair frames of the axes {sequences[0].name!r} and {sequences[1].name!r}",
-                hint="If their lengths always match, declare both inputs on one sequence axis.",
-            )
+            raise UnpairedFrames(f"{self.title} cannot pair frames of two axes")
         return max(operands, key=len, default=())
 
     def dynamic_axes(self, *operands: Variable) -> Axes:

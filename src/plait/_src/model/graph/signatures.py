@@ -10,7 +10,7 @@ from typing import Any
 from plait._src.base.errors import ArgumentError
 from plait._src.engine.runtime.batches import fits
 from plait._src.model.graph.axis import Axis
-from plait._src.model.graph.describing import origin
+from plait._src.model.graph.describing import origin, sized_origin
 from plait._src.model.graph.dialects import dialect_of_new_leaf, speaking
 from plait._src.model.graph.dimensions import UNKNOWN_SHAPE
 from plait._src.model.graph.records import VariableType
@@ -87,10 +87,12 @@ def check_argument(parameter: Variable, argument: Variable) -> None:
     tail = argument.shape[max(len(argument.shape) - len(parameter.shape), 0) :]
     has_axes = not argument._axes or argument._axes_are_guess or argument._axes == parameter._axes
     has_dtype = argument.is_constant or argument._dtype in (None, parameter._dtype)
-    if not (fits(tail, parameter.shape) and has_axes and has_dtype):
+    has_shape = fits(tail, parameter.shape)
+    if not (has_shape and has_axes and has_dtype):
+        cause = origin(argument) if has_shape else sized_origin(argument)
         name = f" {parameter.name!r}" if parameter.name else ""
         raise ArgumentError(
             f"the argument{name} has the type {parameter._type}, and was given a {argument._type}",
-            notes=[f"argument: {origin(parameter)}", f"value: {origin(argument)}"],
+            notes=[f"argument: {origin(parameter)}", f"value: {cause}"],
             hint="To put a value of another type in an input's place, use clone('share', {input: value}).",
         )

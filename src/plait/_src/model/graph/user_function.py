@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import operator
 import sys
 from collections.abc import Mapping, Sequence
@@ -42,6 +43,10 @@ class UserFunction(Function):
         self._first_inputs = tuple(self._own_node.inputs)
         self._own_node.location = _where_made(self)
 
+    def __getstate__(self) -> dict[str, Any]:
+        # The node comes first, since it hands over the graph without recursion, and `_made_from` leads there too.
+        return {"_own_node": self._own_node, **super().__getstate__()}
+
     # For subclasses to define
 
     def infer_outputs(self) -> Sequence[Variable]:
@@ -80,8 +85,10 @@ class UserFunction(Function):
 
         args, kwargs = self._made_from
         args, kwargs = replaced(args), {key: replaced(value) for key, value in kwargs.items()}
-        if len(found) < len(pairs):  # The constructor made some of the inputs.
-            args, kwargs = tuple(cloned_inputs), {"name": self.name}
+        if len(found) < len(pairs):  # The constructor made some of the inputs, so they go first, before the settings.
+            args = (*cloned_inputs, *args[len(cloned_inputs) :])
+            positional = list(inspect.signature(type(self).__init__).parameters)[1 : 1 + len(args)]
+            kwargs = {key: value for key, value in ({"name": self.name} | kwargs).items() if key not in positional}
         return type(self)(*args, **kwargs)
 
     def serialize(self) -> Any:

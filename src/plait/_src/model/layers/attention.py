@@ -10,7 +10,7 @@ from plait._src.model.layers.constructors import GLOROT, OFF, ON, constructor
 from plait._src.model.layers.delays import PastValueWindow
 from plait._src.model.layers.dense import Dense
 from plait._src.model.layers.normalization import Stabilizer
-from plait._src.model.layers.wiring import define
+from plait._src.model.layers.wiring import credited, define
 from plait._src.model.ops import alias, element_select, reduce_sum, reshape, sequence, softmax, tanh
 
 _NEVER = -1e30
@@ -49,14 +49,15 @@ def AttentionModel(
         return to_score(tanh(to_query(state) + sequence.broadcast_as(to_key(frames), state)))
 
     def over_all_frames(encoded: Any, state: Any) -> Any:
-        frames, is_real = sequence.unpack(encoded, 0).outputs
+        frames, is_real = credited("AttentionModel", sequence.unpack(encoded, 0)).outputs
         mask = sequence.broadcast_as(reshape(is_real, (1,), 1), state)
         weights = _weights(element_select(mask, scores(frames, state), _NEVER), 0)
         return rescale(reshape(reduce_sum(weights * sequence.broadcast_as(frames, state), axis=0), (), 0, 1))
 
     def over_window(encoded: Any, state: Any) -> Any:
         assert attention_span is not None
-        frames, is_real = PastValueWindow(attention_span, attention_axis, go_backwards)(encoded).outputs
+        window = PastValueWindow(attention_span, attention_axis, go_backwards)
+        frames, is_real = credited("AttentionModel", window(encoded)).outputs
         penalty = (sequence.broadcast_as(is_real, state) - 1) * _WINDOW_PENALTY
         weights = _weights(scores(frames, state) + penalty, attention_axis)
         return rescale(reduce_sum(sequence.broadcast_as(frames, state) * weights, axis=attention_axis))

@@ -8,6 +8,7 @@ from typing import Any
 
 from plait._src.base.errors import ArgumentError
 from plait._src.model.graph.function import Function
+from plait._src.model.graph.parts import explain_wiring
 from plait._src.model.layers.constructors import constructor as _constructor
 from plait._src.model.layers.constructors import expect_function
 from plait._src.model.layers.wiring import argument_names, define, pass_through
@@ -40,7 +41,7 @@ def Sequential(layers: Any, name: str = "") -> Any:
         if isinstance(stage, Function) and len(stage.signature) != len(model.outputs):
             if len(stages) == 1:
                 return define(stage, argument_names(stage), name)
-            raise _wrong_argument_count(position, stage, len(model.outputs))
+            raise explain_wiring(_wrong_argument_count(position, stage, len(model.outputs)), stage)
         model = model >> stage
     return define(model, ["keep"], name) if name else model
 

@@ -60,7 +60,7 @@ def SelectiveScan(
         def update(h: Any) -> Any:
             return exp(step * -exp(A_log)) * h + step * reshape(x, (width, 1)) * B
 
-        return reduce_sum(_states(update, initial, go_backwards) * C, -1, keepdims=False) + D * x
+        return reduce_sum(_states("SelectiveScan", update, initial, go_backwards) * C, -1, keepdims=False) + D * x
 
     return block_if_stored("SelectiveScan", name, selective_scan, initial)
 
@@ -118,7 +118,7 @@ def DeltaNet(
                 S = S * reshape(exp(-exp(A_log) * softplus(times(x, W_step) + b_step)), (heads, 1, 1))
             return S + call("einsum", "hk,hv->hkv", k, beta * (v - call("einsum", "hk,hkv->hv", k, S)))
 
-        read = call("einsum", "hk,hkv->hv", q * size**-0.5, _states(update, initial, go_backwards))
+        read = call("einsum", "hk,hkv->hv", q * size**-0.5, _states("DeltaNet", update, initial, go_backwards))
         joined = reshape(read * call("rsqrt", reduce_mean(read * read, -1) + 1e-5) * scale, inner)
         return times(joined * call("silu", times(x, W_gate)) if gated else joined, P)
 
@@ -129,5 +129,5 @@ def _unit(rows: Any) -> Any:
     return rows * call("rsqrt", reduce_sum(rows * rows, -1) + 1e-6)
 
 
-def _states(update: Callable[[Any], Any], initial: Any, go_backwards: bool) -> Any:
-    return close_cycle(lambda state: update(state).outputs, [initial], -1 if go_backwards else 1)[0]
+def _states(layer: str, update: Callable[[Any], Any], initial: Any, go_backwards: bool) -> Any:
+    return close_cycle(layer, lambda state: update(state).outputs, [initial], -1 if go_backwards else 1)[0]

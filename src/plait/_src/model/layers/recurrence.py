@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,13 +10,15 @@ import numpy as np
 
 from plait._src.base.errors import ArgumentError, entry_point
 from plait._src.engine.ir.traversal import components, is_cycle, postorder
+from plait._src.model.graph.describing import titled_with_blocks
 from plait._src.model.graph.dialects import following_operands
-from plait._src.model.graph.facts import operation_behind
+from plait._src.model.graph.facts import node_of, operation_behind
 from plait._src.model.graph.function import Function, apply, as_variable, as_variables
-from plait._src.model.graph.node import sources
+from plait._src.model.graph.node import Node, is_delay, sources
+from plait._src.model.graph.parts import explain_wiring
 from plait._src.model.graph.variable import Variable, new_literal
 from plait._src.model.layers.constructors import OFF, ZERO, constructor
-from plait._src.model.layers.wiring import as_layer, define
+from plait._src.model.layers.wiring import as_layer, credited, define
 from plait._src.model.ops import combine, element_max, placeholder, reconcile_dynamic_axes, sequence
 from plait._src.model.ops.recurrent.stacks import OptimizedRNNStack
 from plait._src.model.ops.sequence.delays import NestedRecurrence
@@ -25,13 +28,13 @@ from plait._src.model.ops.sequence.delays import NestedRecurrence
 def ForwardDeclaration(name: str = "forward_declaration") -> Any:
     """A placeholder for a value that is defined later. Its `resolve_to(value)` closes the cycle."""
     declared = placeholder(name=name)
-
-    @entry_point
-    def resolve_to(value: Any) -> None:
-        combine([value]).replace_placeholders({declared: value})
-
-    declared.resolve_to = resolve_to  # type: ignore[attr-defined]
+    declared.resolve_to = functools.partial(_resolve, declared)  # type: ignore[attr-defined]
     return declared
+
+
+@entry_point
+def _resolve(declared: Variable, value: Any) -> None:
+    combine([value]).replace_placeholders({declared: value})
 
 
 def as_initial_state(state: Any) -> Variable:
@@ -44,11 +47,13 @@ def as_initial_state(state: Any) -> Variable:
 
 
 def close_cycle(
-    step: Callable[..., Sequence[Variable]], initial: Sequence[Any], time_step: int
+    layer: str, step: Callable[..., Sequence[Variable]], initial: Sequence[Any], time_step: int
 ) -> tuple[Variable, ...]:
     """Feed the last outputs of `step` back to it, one for each initial state. Returns all its outputs."""
     declared = [placeholder(name="state") for _ in initial]
-    previous = [sequence.delay(state, first, time_step) for state, first in zip(declared, initial, strict=True)]
+    previous = [
+        credited(layer, sequence.delay(state, first, time_step)) for state, first in zip(declared, initial, strict=True)
+    ]
     results = step(*previous)
     # With `previous`, the graph holds every placeholder, even that of a state which the step never reads.
     combine([*results, *previous]).replace_placeholders(dict(zip(declared, results[-len(declared) :], strict=True)))
@@ -63,10 +68,11 @@ class _Step:
         names, returned = [x.name or "?" for x in self._function.signature], len(self._function.outputs)
         self.state_count = len(names) - 1
         if returned != self.state_count:
-            raise ArgumentError(
+            error = ArgumentError(
                 f"the step function of {layer} takes ({', '.join(names)}) and returns {_count(returned, 'value')}",
                 hint="A step takes its states and then the input, and returns every new state: (h, c, x) -> (h, c).",
             )
+            raise explain_wiring(error, self._function)
 
     def initial_states(self, given: Any) -> list[Variable]:
         listed = given if isinstance(given, tuple) else (given,)
@@ -83,20 +89,25 @@ class _Step:
             )
         return states * (self.state_count // len(states))
 
-    def _has_recurrence(self) -> bool:
+    def _inner_recurrence(self) -> Node | None:
         """One that only reads values from outside, such as an encoder's, is no part of the step."""
-        varying = set(self._function.signature)
-        for members in components(self._function.outputs, sources):
-            if any(x in varying for member in members for x in sources(member)):
-                if is_cycle(members, sources) or isinstance(operation_behind(members[0]), OptimizedRNNStack):
-                    return True
+        arguments = set(self._function.signature)
+
+        def within_step(x: Variable) -> Sequence[Variable]:
+            return () if x in arguments else sources(x)
+
+        varying = set(arguments)
+        for members in components(self._function.outputs, within_step):
+            if any(x in varying for member in members for x in within_step(member)):
+                if is_cycle(members, within_step) or isinstance(operation_behind(members[0]), OptimizedRNNStack):
+                    return node_of(next(filter(is_delay, members), members[0]))
                 varying.update(members)
-        return False
+        return None
 
     def run(self, initial: Sequence[Any], x: Variable, go_backwards: bool, full_state: bool) -> tuple[Variable, ...]:
-        if self._has_recurrence():
+        if (inner := self._inner_recurrence()) is not None:
             with following_operands():
-                x = apply(NestedRecurrence(self._layer), x).output
+                x = apply(NestedRecurrence(self._layer, f"{titled_with_blocks(inner)} at {inner.location}"), x).output
 
         def step(*previous: Any) -> list[Variable]:
             # A state that ignores the input, such as a counter, would have no sequence to run along.
@@ -105,7 +116,7 @@ class _Step:
                 for state in self._function(*previous, x).outputs
             ]
 
-        states = close_cycle(step, initial, -1 if go_backwards else 1)
+        states = close_cycle(self._layer, step, initial, -1 if go_backwards else 1)
         return states if full_state else states[:1]
 
 
@@ -156,7 +167,8 @@ def Fold(
     initial, final = step.initial_states(initial_state), sequence.first if go_backwards else sequence.last
 
     def fold(x: Variable) -> Function:
-        return combine([final(state) for state in step.run(initial, x, go_backwards, return_full_state)])
+        states = step.run(initial, x, go_backwards, return_full_state)
+        return combine([credited("Fold", final(state)) for state in states])
 
     return define(fold, ["x"], name)
 
@@ -187,17 +199,17 @@ def UnfoldFrom(
     def unfold(*values: Variable) -> Any:
         frames: Any = values[-1]
         if length_increase != 1:
-            frames = sequence.where(sequence.broadcast_as(length_increase, frames))
+            frames = credited("UnfoldFrom", sequence.where(sequence.broadcast_as(length_increase, frames)))
 
         def step(*previous: Any) -> tuple[Variable, ...]:
             return as_variables([reconcile_dynamic_axes(each, frames) for each in generate(*previous).outputs])
 
-        output = close_cycle(step, values[:-1], 1)[0]
+        output = close_cycle("UnfoldFrom", step, values[:-1], 1)[0]
         if until is None:
             return output
         # CNTK can load this form, and the compiler finds in it where the loop may stop.
         has_ended = Recurrence(element_max, False, 0)(sequence.past_value(until(output)))
-        return sequence.gather(output, 1 - has_ended, name="valid_output")
+        return credited("UnfoldFrom", sequence.gather(output, 1 - has_ended, name="valid_output"))
 
     states = ["initial_state", *(f"initial_state_{n}" for n in range(2, count + 1))]
     return define(unfold, [*states, "dynamic_axes_like"], name)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from plait._src.model.graph.defaults import default_override_or
+from plait._src.model.graph.facts import node_of
 from plait._src.model.graph.function import Function, as_variables
 from plait._src.model.graph.variable import Variable
 from plait._src.model.layers.constructors import expect_function
@@ -32,6 +33,12 @@ def define(body: Callable[..., Any], argument_names: Iterable[str], name: str = 
     parameters = [inspect.Parameter(each, inspect.Parameter.POSITIONAL_OR_KEYWORD) for each in argument_names]
     named_body.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     return Function(named_body)
+
+
+def credited(layer: str, operation: Function) -> Function:
+    """Have messages name a layer in place of one of its visible operations, which the user never wrote."""
+    node_of(operation).layer = layer
+    return operation
 
 
 def block_if_stored(op_name: str, name: str, body: Callable[[Any], Any], initial_state: Variable) -> Function:

@@ -108,10 +108,12 @@ class NestedRecurrence(NoOp):
     """The input of a layer whose step holds a recurrence of its own. Only CNTK's dialect allows that."""
 
     layer: str
+    inner: str
+    """What the inner one is, and where it was written."""
 
     def refuse_mistakes(self, *operands: Variable) -> None:
         raise GraphError(
-            f"the step function of {self.layer} holds a recurrence, and recurrences do not nest",
+            f"the step function of {self.layer} holds a recurrence, {self.inner}, and recurrences do not nest",
             hint="The inner one would run along the outer sequence: to stack the two, apply one after the other."
             " Within a frame, use a Python loop or cumsum.",
         )
