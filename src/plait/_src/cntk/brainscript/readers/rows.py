@@ -9,6 +9,8 @@ from collections import Counter
 from functools import cached_property
 from typing import BinaryIO
 
+import numpy as np
+
 from plait._src.base.messages import excerpt
 from plait._src.base.text import decoded, encoded
 from plait._src.cntk.brainscript.readers.lines import LineReader
@@ -140,4 +142,5 @@ class RowReader(LineReader):
 
 def _has_loose_blanks(text: bytes) -> bool:
     """Whether there are any but single tabs between cells."""
-    return text.startswith(b"\t") or any(blanks in text for blanks in (b" ", b"\t\t", b"\n\t", b"\r\t"))
+    codes = np.frombuffer(b"\n" + text, np.uint8)
+    return b" " in text or bool(((codes[1:] == ord("\t")) & (codes[:-1] <= ord("\r"))).any())
