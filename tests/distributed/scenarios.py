@@ -1,11 +1,13 @@
 """What the workers of the tests' jobs do. Without a launcher, each scenario gives one worker's answer."""
 
+import itertools
 import os
 import pickle
 import signal
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -173,6 +175,66 @@ def large_table():
     return table.value[:, ::40].ravel()
 
 
+def beyond_sums(x, w):
+    """Losses that are not sums over samples. Most have a penalty on the weights."""
+    everything, batch = P.Axis.all_axes(), P.Axis.default_batch_axis()
+    scores, penalty = x * w, P.reduce_sum(w * w)
+    errors, mean = P.reduce_sum(P.square(scores - 1)), P.reduce_mean(scores, batch)
+    total = P.reduce_sum(errors, everything)
+    extremes = [reduce(scores, everything) for reduce in (P.reduce_max, P.reduce_min, P.reduce_log_sum_exp)]
+    return {
+        "penalty": total + penalty,
+        "penalty for each sample": errors + penalty,
+        "penalty alone": penalty,
+        "mean": P.sqrt(P.reduce_mean(errors, everything)) + penalty,
+        "centred": P.reduce_sum(P.square(scores - mean)) / P.reduce_sum(P.abs(x), everything),
+        "extremes": sum(extremes) + P.reduce_prod(P.cos(scores), everything),
+        "unpacked": P.reduce_mean(P.square(P.unpack_batch(scores))) + penalty,
+        "weighted": P.weighted_binary_cross_entropy(P.sigmoid(scores), P.greater(x, 0), P.abs(x)),
+        "gradients": P.reduce_sum(P.square(P.gradient(total + penalty, w))) / 100 + P.reduce_sum(P.gradient(total, x)),
+    }
+
+
+def train_beyond_sums(names, wraps):
+    rng, x, w, found = np.random.default_rng(0), P.input_variable(2), P.parameter(2), []
+    losses = beyond_sums(x, w)
+    for name, wrap in itertools.product(names, wraps):
+        w.value = [0.5, -0.3]
+        learner = wrap(P.sgd([w], 0.01, l2_regularization_weight=0.1, minibatch_size=1))
+        trainer = P.Trainer(None, (losses[name], P.reduce_sum(w)), learner)
+        for size in 5, 1, 2:
+            share = own(rng.normal(size=(size, 2)).astype("f4"))
+            trainer.train_minibatch({x: share} if len(share) and losses[name].arguments else {})
+            found += [trainer.previous_minibatch_loss_average, trainer.previous_minibatch_evaluation_average, *w.value]
+        found.append(trainer.total_number_of_samples_seen)
+    return np.array(found)
+
+
+@scenario
+def losses_beyond_sums():
+    with mock.patch.dict(os.environ, PLAIT_BACKEND="reference"):  # It spares the time to compile them all.
+        return train_beyond_sums(beyond_sums(P.input_variable(2), P.parameter(2)), [METHODS["exact"]])
+
+
+@scenario
+def a_penalty_with_every_method():
+    """A block of one minibatch, without momentum, makes the update of one worker."""
+    wraps = METHODS["exact"], METHODS["1 bit"], lambda each: P.block_momentum_distributed_learner(each, 1, 0)
+    return train_beyond_sums(["penalty"], wraps)
+
+
+@scenario
+def averaging_after_a_rate_of_zero():
+    rng, x, w = np.random.default_rng(0), P.input_variable(2), P.parameter(2, 1)
+    learner = P.model_averaging_distributed_learner(P.sgd([w], [0, 0.1, 0, 0.2], l2_regularization_weight=0.1), 1)
+    trainer = P.Trainer(None, beyond_sums(x, w)["penalty"], learner)
+    for size in 1, 5, 4, 7:
+        share = own(rng.normal(size=(size, 2)).astype("f4"))
+        assert trainer.train_minibatch({x: share} if len(share) else {}, is_sweep_end=True)
+    assert (w.value != 1).all()
+    return w.value
+
+
 LIKE_ONE_WORKER = list(SCENARIOS)
 
 
@@ -330,13 +392,14 @@ def fail(how):
     """Worker 1 fails in the middle of a session."""
     if how == "early" and os.environ["PMI_RANK"] == "1":
         raise OSError("no data on this machine")
-    if how == "absent" and os.environ["PMI_RANK"] == "1":
-        sys.exit("worker 1 never starts")
-    if how == "absent":
-        os.environ["PLAIT_WORKER_TIMEOUT"] = "1"
+    if how == "aloof":
+        __import__("mpi4py.MPI")
+    if how in ("absent", "aloof") and os.environ["PMI_RANK"] == "1":
+        sys.exit(0)
     failure = {
         "exception": lambda: 1 / 0,
         "exit": lambda: sys.exit("worker 1 gives up"),
+        "abrupt": lambda: os._exit(0),
         "kill": lambda: os.kill(os.getpid(), signal.SIGKILL),
         "stuck": lambda: time.sleep(600),
     }.get(how)

@@ -163,8 +163,10 @@ def test_all_workers_hear_of_a_mistake(jobs):
     [
         ("exception", ["Worker 1 of 2 has failed", "ZeroDivisionError"]),
         ("exit", ["worker 1 gives up", "worker 1 has ended, while worker 0 waits for it in train_minibatch"]),
-        ("early", ["A worker has failed", "no data on this machine"]),
-        ("absent", ["worker 1 never starts", "Timeout"]),
+        ("early", ["Worker 1 of 2 has failed", "no data on this machine"]),
+        ("absent", ["worker 1 has ended before its first distributed call"]),
+        ("aloof", ["worker 1 has ended before its first distributed call"]),
+        ("abrupt", ["worker 1 has ended abruptly"]),
         ("stuck", ["has waited 1 seconds for the others"]),
     ],
 )

@@ -10,8 +10,9 @@ from support.processes import run_script
 EXCHANGES = """
 import numpy as np
 from plait._src.engine.runtime.mpi import join_through_mpi
+from plait._src.engine.runtime.witness import Witness
 
-workers, numbers = join_through_mpi(), np.arange(3.0)
+workers, numbers = join_through_mpi(Witness()), np.arange(3.0)
 workers.add_up([numbers])
 workers.copy_main([numbers])
 print(workers.meet("a test", 4).tolist(), workers.deal(numbers[None]).tolist(), workers.stack(numbers).tolist())

@@ -66,7 +66,7 @@ def test_a_learner_whose_rate_is_zero_rests():
     trainer = P.Trainer(None, run.loss, [resting, working])
     assert [trainer.train_minibatch(run.minibatch(0), is_sweep_end=n == 1) for n in range(3)] == [True, True, False]
     np.testing.assert_array_equal(run.weights.value, before)
-    assert trainer.total_number_of_samples_seen == 4
+    assert trainer.total_number_of_samples_seen == resting.total_number_of_samples_seen() == 6
     assert trainer.previous_minibatch_loss_average == pytest.approx(squared_errors(run, run.minibatch(0)).mean())
 
 

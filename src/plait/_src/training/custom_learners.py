@@ -142,7 +142,7 @@ class UserLearner(Learner):
         return True
 
     def _refresh(self) -> None:
-        self._is_active, self._varies = True, False
+        self._is_active, self._has_stopped, self._varies = True, False, False
 
     def _reported_schedules(self) -> dict[str, Any]:
         return {}

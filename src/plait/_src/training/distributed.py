@@ -116,7 +116,7 @@ class DistributedLearner:
 
     @property
     def total_number_of_samples_seen(self) -> int:
-        """The samples in all updates so far, on all workers."""
+        """The samples in all minibatches so far, on all workers."""
         return self._learner._samples_seen
 
     def is_compatible_mode(self) -> bool:

@@ -6,11 +6,12 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from plait._src.base.errors import ArgumentError, DataError, PlaitError, ShapeError, entry_point
+from plait._src.base.interrupts import holding_signals
 from plait._src.base.location import Location, user_location
 from plait._src.engine.backends.stores import Store
 from plait._src.engine.ir.geometry import Geometry
@@ -28,6 +29,9 @@ from plait._src.training.touched_rows import Touched
 _RATE_KEY = "learnig_rate_schedule"  # CNTK's files spell it so.
 _PLAIN_KEY = "plait_plain_rate"
 """Only a plain learner saves this. It is false if its rate is for sums."""
+
+Seen: TypeAlias = tuple[int, int, int]
+"""Numbers of samples, sweeps and minibatches. They are one value, so that no interrupt can come between them."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +62,7 @@ class Learner:
         self._parameters, self._made_at = as_parameters(parameters), user_location()
         self._minibatch_size = None if minibatch_size is None else as_count(minibatch_size, "minibatch_size")
         self._rate = as_schedule(rate, minibatch_size, epoch_size)
-        self._samples_seen = self._sweeps_seen = self._minibatches_seen = 0
+        self._seen: Seen = 0, 0, 0
         self._sole_update: ProgramCache[_SoleUpdate] = ProgramCache()
         self._refresh()
 
@@ -82,7 +86,7 @@ class Learner:
         return self._minibatch_size == IGNORE
 
     def total_number_of_samples_seen(self) -> int:
-        """The samples in all updates so far."""
+        """The samples in all minibatches so far, also those at a rate of 0."""
         return self._samples_seen
 
     def learning_rate(self) -> float:
@@ -93,25 +97,26 @@ class Learner:
     def reset_learning_rate(self, learning_rate: Setting) -> None:
         """Follow a new schedule, from its beginning."""
         schedule = as_schedule(learning_rate, self._minibatch_size)
-        self._rate = schedule._starting_at(self._samples_seen, self._sweeps_seen)
-        self._refresh()
+        with holding_signals():
+            self._rate = schedule._starting_at(self._samples_seen, self._sweeps_seen)
+            self._refresh()
 
     @entry_point
     def update(
         self, gradient_values: Mapping[Any, Any], training_sample_count: int, is_sweep_end: bool = False
     ) -> bool:
-        """Update each parameter from its gradient, summed over the samples. Returns False if the rate is 0."""
+        """Update each parameter from its gradient, summed over the samples. Returns False if the rate stays 0."""
         if not (samples := as_count(training_sample_count, "training_sample_count")):
             raise ArgumentError("an update needs at least one sample")
         program = self._sole_update.get((), self._compile_sole_update)
         for parameter, array in zip(self._parameters, program.gradients, strict=True):
             array[...] = _gradient_for(parameter, gradient_values)
-        if not self._is_active:
-            return False
-        program.samples[...] = samples
-        program.run(program.arrays, Geometry({}, {}))
-        self._count_update(samples, bool(is_sweep_end))
-        return True
+        program.samples[...], goes_on = samples, not self._has_stopped
+        with holding_signals():
+            if self._is_active:
+                program.run(program.arrays, Geometry({}, {}))
+            self._count_minibatch(samples, bool(is_sweep_end))
+        return goes_on
 
     def _compile_sole_update(self) -> _SoleUpdate:
         context, samples = Lowering([], {}, training=True), np.zeros(())
@@ -146,7 +151,9 @@ class Learner:
     @entry_point
     def restore_from_checkpoint(self, checkpoint: Mapping[str, Any]) -> None:
         """Take over a saved state. That includes the schedule of the learning rate, but not that of the momentum."""
-        self._prepare_restore(checkpoint)()
+        restore = self._prepare_restore(checkpoint)
+        with holding_signals():
+            restore()
 
     def _prepare_restore(self, checkpoint: Mapping[str, Any]) -> Callable[[], None]:
         """Check a saved state, and return the function that takes it over, which cannot fail."""
@@ -159,12 +166,7 @@ class Learner:
                 rate = replace(rate, is_minibatch_size_explicitly_specified=False)
 
         def restore() -> None:
-            self._samples_seen, self._sweeps_seen, self._minibatches_seen, self._rate = (
-                samples,
-                sweeps,
-                minibatches,
-                rate,
-            )
+            self._seen, self._rate = (samples, sweeps, minibatches), rate
             for store, value in arrays:
                 store.write(value)
             was_plain, self._is_plain = self._is_plain, is_plain
@@ -193,13 +195,25 @@ class Learner:
         """Of a plain learner: whether its rate has been replaced by one that states its unit, as CNTK's rates do."""
         return states_unit(self._rate) and not self.is_compatible_mode()
 
-    def _now(self, schedule: Schedule) -> float:
-        return schedule._at(self._samples_seen, self._sweeps_seen)
+    @property
+    def _samples_seen(self) -> int:
+        return self._seen[0]
 
-    def _count_update(self, samples: int, is_sweep_end: bool) -> None:
-        self._samples_seen += samples
-        self._sweeps_seen += is_sweep_end
-        self._minibatches_seen += 1
+    @property
+    def _sweeps_seen(self) -> int:
+        return self._seen[1]
+
+    @property
+    def _minibatches_seen(self) -> int:
+        return self._seen[2]
+
+    def _now(self, schedule: Schedule) -> float:
+        samples, sweeps, _ = self._seen
+        return schedule._at(samples, sweeps)
+
+    def _count_minibatch(self, samples: int, is_sweep_end: bool) -> None:
+        seen = self._seen
+        self._seen = seen[0] + samples, seen[1] + is_sweep_end, seen[2] + 1
         if self._varies:
             self._refresh()
 
@@ -221,7 +235,10 @@ class Learner:
 
     def _refresh(self) -> None:
         """Bring what depends on the schedules up to date."""
-        self._is_active, self._varies = self._now(self._rate) != 0, len(self._rate.values) > 1
+        self._is_active = self._now(self._rate) != 0
+        """Whether it takes the next minibatch's gradients."""
+        self._has_stopped = not self._is_active and self._rate._is_zero_from(self._samples_seen, self._sweeps_seen)
+        self._varies = len(self._rate.values) > 1
 
     def _reported_schedules(self) -> dict[str, Schedule]:
         return {"Learning rate": self._rate}

@@ -14,7 +14,7 @@ from plait._src.engine.backends.stores import Store
 from plait._src.engine.ir import random
 from plait._src.engine.ir.traversal import postorder
 from plait._src.engine.ir.types import INDEX, Array
-from plait._src.engine.ir.value import Value, add_all
+from plait._src.engine.ir.value import Value
 from plait._src.model.graph.describing import origin
 from plait._src.model.graph.facts import operands_of, operation_behind, store_of
 from plait._src.model.graph.initializers import next_seed
@@ -23,6 +23,7 @@ from plait._src.model.graph.node import sources
 from plait._src.model.graph.operation import source_of
 from plait._src.model.graph.variable import Parameter, Variable
 from plait._src.model.ops.spatial.batch_norm import BatchNormalization
+from plait._src.training.clipping import fit_to_square, within, within_norm
 from plait._src.training.learner import Learner
 from plait._src.training.learner_options import Common, Method, as_momentum, in_range
 from plait._src.training.rules import Momentum, Rule, Settings, scaled
@@ -113,7 +114,12 @@ class RuleLearner(Learner):
     def _refresh(self) -> None:
         super()._refresh()
         schedules = self._rate, self._method.momentum, self._method.variance_momentum, self._noise
-        self._settings[:] = [*map(self._now, schedules), *(schedule.minibatch_size for schedule in schedules)]
+        rate, momentum, variance_momentum, noise = map(self._now, schedules)
+        sizes = [schedule.minibatch_size for schedule in schedules]
+        self._settings[:] = [rate, momentum, variance_momentum, noise if rate else 0, *sizes]
+        if not self._has_stopped and not self._rule.is_linear:
+            # While the rate is 0 the parameters stand still, but the averages of the gradients do not depend on it.
+            self._is_active = True
         self._sums_flag[...] = self._rate_is_for_sums
         self._varies = any(len(schedule.values) > 1 for schedule in schedules)
 
@@ -148,19 +154,21 @@ class RuleLearner(Learner):
             old, arrays = read(store_of(parameter)), self._states_of(parameter)
             is_regularized, multiplier = parameter not in self._unregularized, self._multipliers.get(parameter, 1)
             now = shared if multiplier == 1 else replace(shared, rate=shared.rate * multiplier)
+            if self._l2 and is_regularized:
+                gradient += scaled(old, weight * self._l2)
+            if self._rule.squares:
+                gradient = fit_to_square(gradient)
             if rows := touched.get(parameter):
                 step, _ = self._rule.step(gradient, [rows.of(read(array)) for array in arrays], now)
                 amounts = zip([*arrays, store_of(parameter)], [*self._rule.increments(gradient), -step], strict=True)
                 changes += [(array, rows.added_to(read(array), amount)) for array, amount in amounts]
                 continue
-            if self._l2 and is_regularized:
-                gradient += scaled(old, weight * self._l2)
             step, states = self._rule.step(gradient, [read(array) for array in arrays], now)
             new = old - step
             if has_noise:
                 new += scaled(random.normal(random.random_key(number, read(self._noise_step)), new.type), noise)
             if self._l1 and is_regularized:
-                new -= _within(new, (now.rate * weight * self._l1).cast(new.dtype))
+                new -= within(new, (now.rate * weight * self._l1).cast(new.dtype))
             changes += [*zip(arrays, states, strict=True), (store_of(parameter), new)]
         context.updates.update((context.position_of(array), value) for array, value in changes)
 
@@ -183,8 +191,8 @@ class RuleLearner(Learner):
             return gradients
         limit = weight * self._clip_at
         if self._clip_elements:
-            return [_within(gradient, limit.cast(gradient.dtype)) for gradient in gradients]
-        return [within_norm([gradient], limit.cast(gradient.dtype))[0] for gradient in gradients]
+            return [within(gradient, limit.cast(gradient.dtype)) for gradient in gradients]
+        return [within_norm([gradient], limit)[0] for gradient in gradients]
 
     def _saved_state(self) -> dict[str, Any]:
         return {
@@ -222,17 +230,6 @@ def batch_norm_parameters(root: Variable, only_unregularized: bool = False) -> s
         if operation.disable_regularization or not only_unregularized
         for operand in operands_of(x)[1:3]
     }
-
-
-def within_norm(gradients: Sequence[Value], limit: Value) -> list[Value]:
-    """Scaled down by one factor, if their norm, all taken together, exceeds the limit."""
-    norm = add_all((x * x).total().cast(limit.dtype) for x in gradients).map("sqrt")
-    factor = norm.map("greater", limit).select(limit / norm, 1)
-    return [scaled(x, factor) for x in gradients]
-
-
-def _within(x: Value, limit: Value) -> Value:
-    return x.map("min", limit).map("max", -limit)
 
 
 def _joined(states: list[Store], parameter: Store) -> Array:

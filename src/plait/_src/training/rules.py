@@ -49,6 +49,11 @@ class Rule:
     """Whether its step and its states depend only on the products of rates and gradients."""
 
     @property
+    def squares(self) -> bool:
+        """Whether it takes the squares of gradients."""
+        return not self.is_linear
+
+    @property
     def growth(self) -> float:
         """On the sum of n gradients, its step is about n to this power times its step on their mean."""
         return 1 if self.is_linear else 0
@@ -120,7 +125,7 @@ class AdaGrad(Rule):
         return [gradient * gradient]
 
     def step(self, gradient: Value, states: Sequence[Value], now: Settings) -> Step:
-        squares = states[0] + gradient * gradient
+        squares = (states[0] + gradient * gradient).map("min", float(np.finfo(gradient.dtype).max))
         factor, rate = 1 / (squares + 1e-16).map("sqrt"), now.rate.cast(gradient.dtype)
         if self.normalizes:
             # An element that has had no gradient has a factor of 1e8. In the mean, it would stop all the others.
@@ -214,6 +219,10 @@ class Adam(Rule):
     epsilon: float
     adamax: bool
     states, counts = 2, True
+
+    @property
+    def squares(self) -> bool:
+        return not self.adamax
 
     def step(self, gradient: Value, states: Sequence[Value], now: Settings) -> Step:
         mean = now.with_momentum(states[1], gradient)

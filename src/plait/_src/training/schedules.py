@@ -55,6 +55,10 @@ class Schedule:
     def _at(self, samples: int, sweeps: int) -> float:
         return self[samples if self.epoch_size else sweeps]
 
+    def _is_zero_from(self, samples: int, sweeps: int) -> bool:
+        position = bisect.bisect_right(self.ends, samples if self.epoch_size else sweeps)
+        return not self.values[-1] and not any(self.values[position:])
+
     def _starting_at(self, samples: int, sweeps: int) -> Schedule:
         return replace(self, ends=tuple(end + (samples if self.epoch_size else sweeps) for end in self.ends))
 

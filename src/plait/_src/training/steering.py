@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import Any
 
 from plait._src.model.graph.variable import Parameter, Variable
 from plait._src.training.rule_learner import RuleLearner
@@ -24,6 +25,15 @@ class SteeredLearner(RuleLearner):
 
 
 class SteeredTrainer(Trainer):
+    def _train(self, arguments: Any, wanted: tuple[Variable, ...], ends_sweep: bool) -> Any:
+        """The front end adds up the workers' outputs, so only one keeps those that they have already pooled."""
+        result = super()._train(arguments, wanted, ends_sweep)
+        if wanted and self._team and self._team.repeats_another:
+            for variable, value in result[1].items():
+                if value is not None and not variable.dynamic_axes:
+                    value[...] = 0
+        return result
+
     @property
     def partition(self) -> tuple[int, int]:
         return self._partition

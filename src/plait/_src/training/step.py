@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol, SupportsFloat
+from typing import Any, Protocol
 
 import numpy as np
 
 from plait._src.base.memos import Memo
 from plait._src.engine.autodiff import vjp
+from plait._src.engine.backends.stores import Store
 from plait._src.engine.ir.geometry import BATCH_SIZE, Geometry
 from plait._src.engine.ir.primitives.sources import SizeOf
 from plait._src.engine.ir.types import FLOAT64, Array
 from plait._src.engine.ir.value import Value, concatenate
-from plait._src.engine.runtime.executable import Executable, on_host
+from plait._src.engine.runtime.executable import Executable, forced_backend, on_host, placement
+from plait._src.engine.runtime.workers import Workers
 from plait._src.model.graph.evaluation import observed_inputs, ready_to_differentiate
 from plait._src.model.graph.facts import store_of
 from plait._src.model.graph.lowering import InputForm, Lowering
@@ -22,7 +24,12 @@ from plait._src.model.graph.variable import Parameter, Variable
 from plait._src.training.custom_learners import UserLearner
 from plait._src.training.evaluation.criteria import counted_variable, total_of
 from plait._src.training.learner import Learner
+from plait._src.training.ledger import Receipt
+from plait._src.training.parallel.pooling import PoolingLowering
 from plait._src.training.touched_rows import TouchedRows, touched_rows
+
+MEETING = "train_minibatch"
+"""What workers meet for during a step, and after it."""
 
 
 class Condition(Protocol):
@@ -33,17 +40,6 @@ class Condition(Protocol):
         """Whether it reads no parameter, and a gradient's zeros may as well be left out."""
 
     def __call__(self, parameters: Sequence[Value], gradients: Sequence[Value], samples: Value) -> Sequence[Value]: ...
-
-
-class Outcome(NamedTuple):
-    """What a minibatch came to. The loss and the metric are sums, which a GPU may still be computing."""
-
-    loss: SupportsFloat = 0.0
-    metric: SupportsFloat = 0.0
-    samples: int = 0
-    ends_sweep: bool = False
-    has_data: bool = False
-    updated: Sequence[Learner] = ()
 
 
 class _Updating:
@@ -80,20 +76,23 @@ class _Updating:
                     self._touched[parameter], given[parameter] = rows, rows.gradient
         return list(given.values())
 
-    def finish(self, gradients: Sequence[Array], samples: int, ends_sweep: bool) -> list[Learner]:
-        """Run the updates in Python. Returns all the learners that have updated."""
+    def finish(self, gradients: Sequence[Array], samples: int, ends_sweep: bool) -> bool:
+        """Run the updates in Python. Returns whether any learner has updated."""
         if not self._user_learners:
-            return self._fused_learners
+            return bool(self._fused_learners)
         remaining = map(on_host, gradients)
-        return [*self._fused_learners, *(x for x in self._user_learners if x._take(remaining, samples, ends_sweep))]
+        answers = [learner._take(remaining, samples, ends_sweep) for learner in self._user_learners]
+        return bool(self._fused_learners) or any(answers)
 
 
-class _WorkerLowering(Lowering):
+class _WorkerLowering(PoolingLowering):
     """Workers hold different samples at the same places, so each needs random numbers of its own for them."""
 
-    def __init__(self, roots: Sequence[Variable], forms: Mapping[Variable, InputForm], rank: int) -> None:
+    def __init__(
+        self, roots: Sequence[Variable], forms: Mapping[Variable, InputForm], rank: int, pool: Workers | None
+    ) -> None:
         self._rank = rank
-        super().__init__(roots, forms, training=True)
+        super().__init__(roots, forms, True, pool, MEETING)
 
     def random_key(self, seed: int) -> Value:
         key = super().random_key(seed)
@@ -101,12 +100,14 @@ class _WorkerLowering(Lowering):
 
 
 class TrainingStep(_Updating):
-    """Its first output holds the sum of the loss and the sum of the metric (or 0), over `samples` samples.
+    """It writes the sum of the loss and the sum of the metric (or 0), over `samples` samples, into the `receipt`.
 
-    Then come `outputs`, and then the gradients for the learners that update in Python. Any further outputs are
-    there only so that a user function's `backward` runs even with no parameter beneath it.
+    It returns `outputs`, and then the gradients for the learners that update in Python. Any further results are there
+    only so that a user function's `backward` runs even with no parameter beneath it. A step that `is_for_card` returns
+    the two sums as well, last of all, so that they can be read later and nothing need wait for them.
     The gradients of the parameters in `sent` are written into those arrays, and their learners are left to an
     `UpdateStep`. The tables in `whole` get a dense update, even if their learners could skip rows.
+    With a `pool` of workers, the sums are this one's part of those for all their samples together.
     """
 
     def __init__(
@@ -115,17 +116,20 @@ class TrainingStep(_Updating):
         outputs: Sequence[Variable],
         learners: Sequence[Learner],
         forms: Mapping[Variable, InputForm],
+        receipt: Receipt,
         condition: Condition | None = None,
         sent: Mapping[Parameter, Array] = {},
         rank: int = 0,
+        pool: Workers | None = None,
         whole: Collection[Parameter] = (),
     ) -> None:
         super().__init__([learner for learner in learners if learner._parameters[0] not in sent], whole)
-        context = _WorkerLowering([*criteria, *outputs], forms, rank)
+        context = _WorkerLowering([*criteria, *outputs], forms, rank, pool)
         self.samples = context[counted_variable(criteria[0])].space.rows
         self.output_types = [context[x].type for x in outputs]
         observed = observed_inputs(criteria[0])
-        wanted = [*(total_of(context, x) for x in criteria), *(context[x] for x in (*outputs, *observed))]
+        wanted = [context.own_part(x, total_of(context, x), self.samples) for x in criteria]
+        wanted += [context[x] for x in (*outputs, *observed)]
         copy = ready_to_differentiate(context, wanted)
         build, copies = copy.build, iter(copy.outputs)
         totals, results = [next(copies) for _ in criteria], [next(copies) for _ in outputs]
@@ -140,10 +144,15 @@ class TrainingStep(_Updating):
         for (parameter, array), gradient in zip(sent.items(), values[kept:], strict=False):
             context.updates.pop(context.position_of(store_of(parameter)), None)  # A learner overrides an `assign`.
             context.updates[context.position_of(array)] = gradient
-        figures = totals[0], totals[1] if len(totals) > 1 else samples.full(0)
-        sums = concatenate([figure.cast(FLOAT64).reshape([1]) for figure in figures], 0)
-        self._program = build.finish([sums, *results, *values[len(weights) :]], context.updates)
+        loss, metric = totals[0].cast(FLOAT64), totals[1].cast(FLOAT64) if len(totals) > 1 else samples.full(0)
+        receipt.add_to(context, loss, metric, samples)
+        results += values[len(weights) :]
+        self.is_for_card = placement(forced_backend()) is not None
+        if self.is_for_card:
+            results.append(concatenate([loss.reshape([1]), metric.reshape([1])], 0))
+        self._program = build.finish(results, context.updates)
         self.arrays: list[Any] = context.arrays[len(forms) :]
+        self._updated = [context.arrays[position] for position in context.updates]
         self._counted = {symbol: n for rows in self._touched.values() for symbol, n in rows.counted.items()}
         self._geometries: Memo[tuple[object, ...], Geometry] = Memo(8)
         # The lengths of an axis that depends on data are not known in time.
@@ -153,6 +162,12 @@ class TrainingStep(_Updating):
     def run(self) -> Executable:
         """It waits for its first use, since every minibatch may turn out to be too crowded for this step."""
         return Executable(self._program, recurring=True)
+
+    def announce_changes(self) -> None:
+        """A call that was interrupted may not have told the stores that it updated, which keep packed copies."""
+        for store in self._updated:
+            if isinstance(store, Store):
+                store.end_change()
 
     def with_entry_counts(self, geometry: Geometry, inputs: Sequence[Any]) -> Geometry:
         if not self._counted:
@@ -182,6 +197,6 @@ class UpdateStep(_Updating):
         self._run = Executable(context.build.finish(results, context.updates), recurring=True)
         self._arrays = context.arrays
 
-    def __call__(self, samples: int, ends_sweep: bool) -> list[Learner]:
+    def __call__(self, samples: int, ends_sweep: bool) -> bool:
         self._samples[...] = samples
         return self.finish(self._run(self._arrays, self._geometry)[0], samples, ends_sweep)

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
+from typing import TYPE_CHECKING, Any, SupportsFloat
 
 from plait._src.base.errors import ArgumentError, GraphError, UnsupportedError, entry_point
+from plait._src.base.interrupts import holding_signals
 from plait._src.engine.ir.geometry import BATCH_SIZE
 from plait._src.engine.ir.types import Array
-from plait._src.engine.runtime.devices import DeviceDescriptor, running_on
+from plait._src.engine.runtime.devices import DeviceDescriptor, DeviceKind, current_device, running_on
 from plait._src.engine.runtime.executable import Figure, on_host
 from plait._src.engine.runtime.program_cache import ProgramCache
 from plait._src.engine.runtime.values import MinibatchData
@@ -24,13 +23,15 @@ from plait._src.model.graph.function import Function, as_variables
 from plait._src.model.graph.histories import Histories
 from plait._src.model.graph.node import leaves_under
 from plait._src.model.graph.variable import Parameter, Variable
+from plait._src.training.custom_learners import UserLearner
 from plait._src.training.distributed import DistributedLearner, local_learner
 from plait._src.training.evaluation.criteria import as_applied, as_criterion
 from plait._src.training.evaluation.evaluator import Evaluator
 from plait._src.training.learner import Learner
+from plait._src.training.ledger import Ledger, Outcome
 from plait._src.training.parallel.team import team_for
 from plait._src.training.progress.writer import ProgressWriter, as_writers, average
-from plait._src.training.step import Condition, Outcome, TrainingStep
+from plait._src.training.step import Condition, TrainingStep
 
 if TYPE_CHECKING:
     from plait._src.base.files import FilePath
@@ -72,8 +73,10 @@ class Trainer:
         self._histories = Histories()
         self._feeders: dict[tuple[Variable, ...], Feeder] = {}
         self._steps: ProgramCache[TrainingStep] = ProgramCache()
-        self._last = Outcome()
-        self._team = team_for(self._given_learners, [x for part in parts for x in part.outputs], self._writers)
+        self._ledger = Ledger(self._learners, self._writers, self._histories)
+        roots = [x for part in parts for x in part.outputs]
+        self._team = team_for(self._given_learners, self._criteria, roots, self._writers)
+        self._updates_in_python = bool(self._team) or any(isinstance(x, UserLearner) for x in self._learners)
         self._workers = self._team.workers if self._team else Workers()
         self._reported: dict[tuple[Learner, str], float] = {}
 
@@ -112,35 +115,50 @@ class Trainer:
         device: DeviceDescriptor | None = None,
         is_sweep_end: bool | None = None,
     ) -> Any:
-        """Update the parameters from one minibatch. Returns False if it is empty, or if every rate is 0.
+        """Update the parameters from one minibatch. Returns False if it is empty, or if every rate is 0 for good.
 
         With `outputs`, returns that answer and a dict of their values before the update.
         A reader's minibatch knows whether it ends a sweep; for other data, say so with `is_sweep_end`.
         A worker without data passes `{}`, and gets False only if no worker has any.
+        After Ctrl-C the minibatch has been either wholly applied and counted, or not at all.
         """
         if device is not None:
             with running_on(device):
                 return Trainer.train_minibatch(self, arguments, outputs, None, is_sweep_end)
         wanted = () if outputs is None else as_variables(outputs)
-        fed = (
-            None if isinstance(arguments, dict) and not arguments and self._arguments else self._feed(arguments, wanted)
-        )
         ends_sweep = _ends_sweep(arguments) if is_sweep_end is None else bool(is_sweep_end)
-        learners = [learner for learner in self._learners if learner._is_active]
-        if self._team is None:
-            outcome, values = self._run(fed, wanted, learners, ends_sweep, {})
-        else:
-            if fed and fed[1].geometry.symbols.get(BATCH_SIZE) == 0:
-                fed = None
-            outcome, values = self._run(fed, wanted, learners, ends_sweep, self._team.begin(learners))
-            outcome = self._team.finish(outcome, learners, self._condition)
-        self._last = loss, metric, samples, ends_sweep, has_data, updated = outcome
-        for learner in updated:
-            learner._count_update(samples, ends_sweep)
-        if has_data:
-            for writer in self._writers:
-                writer._count_training(samples, loss, metric)
-        return (bool(updated), values) if wanted else bool(updated)
+        if not self._updates_in_python:
+            return self._train(arguments, wanted, ends_sweep)
+        # No receipt could tell how far such updates had come. Holding signals would slow the smallest steps by half.
+        with holding_signals():
+            return self._train(arguments, wanted, ends_sweep)
+
+    def _train(self, arguments: Any, wanted: tuple[Variable, ...], ends_sweep: bool) -> Any:
+        mark = self._ledger.mark()
+        try:
+            is_empty = isinstance(arguments, dict) and not arguments and self._arguments
+            fed = None if is_empty else self._feed(arguments, wanted)
+            learners = [learner for learner in self._learners if learner._is_active]
+            if self._team is None:
+                outcome, values = self._run(fed, wanted, learners, ends_sweep, {}, None)
+            else:
+                if fed and fed[1].geometry.symbols.get(BATCH_SIZE) == 0:
+                    fed = None
+                sent = self._team.begin(learners)
+                outcome, values = self._run(fed, wanted, learners, ends_sweep, sent, self._team.pool)
+                outcome = self._team.finish(outcome, learners, self._condition)
+            goes_on = outcome.has_updated or (outcome.has_data and self._has_waiting_learner())
+            self._ledger.enter(outcome)
+        except BaseException:
+            try:
+                self._ledger.mend(mark, ends_sweep, is_alone=self._team is None)
+            finally:  # Again, since two signals may have come at once.
+                self._ledger.mend(mark, ends_sweep, is_alone=self._team is None)
+            raise
+        return (goes_on, values) if wanted else goes_on
+
+    def _has_waiting_learner(self) -> bool:
+        return any(not learner._is_active and not learner._has_stopped for learner in self._learners)
 
     def _feed(self, arguments: Any, wanted: tuple[Variable, ...]) -> tuple[list[Any], Situation]:
         if (feeder := self._feeders.get(wanted)) is None:
@@ -156,27 +174,37 @@ class Trainer:
         learners: list[Learner],
         ends_sweep: bool,
         sent: Mapping[Parameter, Array],
+        pool: Workers | None,
     ) -> tuple[Outcome, dict[Variable, Any]]:
         """This worker's part of a minibatch."""
         if fed is None:
             return Outcome(ends_sweep=ends_sweep), dict.fromkeys(wanted)
         inputs, situation = fed
-        key = id(situation.forms), not sent, *learners
-        step = self._steps.get(key, self._compile, situation, wanted, learners, sent)
+        key = id(situation.forms), not sent, pool, current_device().type() is DeviceKind.CPU, *learners
+        step = self._steps.get(key, self._compile, situation, wanted, learners, sent, pool)
         geometry = step.with_entry_counts(situation.geometry, inputs)
         if whole := step.crowded_tables(geometry):
-            step = self._steps.get((*key, *whole), self._compile, situation, wanted, learners, sent, whole)
+            step = self._steps.get((*key, *whole), self._compile, situation, wanted, learners, sent, pool, whole)
         if self._writers:
             self._report_settings()
-        results, geometry = step.run.start(inputs + step.arrays, geometry)
-        sums, samples = results[0], geometry.size(step.samples)
-        loss, metric = sums.tolist()[0] if isinstance(sums, np.ndarray) else (Figure(sums, 0), Figure(sums, 1))
-        updated = step.finish(results[1 + len(wanted) :], samples, ends_sweep)
+        try:
+            results, geometry = step.run.start(inputs + step.arrays, geometry)
+        except BaseException:
+            step.announce_changes()
+            raise
+        loss: SupportsFloat
+        metric: SupportsFloat
+        if step.is_for_card:
+            loss, metric, samples = Figure(results[-1], 0), Figure(results[-1], 1), geometry.size(step.samples)
+        else:
+            loss, metric, counted, _ = self._ledger.receipt.read()
+            samples = int(counted)
+        has_updated = step.finish(results[len(wanted) :], samples, ends_sweep)
         values = {}
         if wanted:
-            for variable, type, rows in zip(wanted, step.output_types, results[1:], strict=False):
+            for variable, type, rows in zip(wanted, step.output_types, results, strict=False):
                 values[variable] = as_batch(on_host(rows), type, geometry).unpacked()
-        return Outcome(loss, metric, samples, ends_sweep, True, updated), values
+        return Outcome(loss, metric, samples, ends_sweep, True, has_updated), values
 
     def _compile(
         self,
@@ -184,10 +212,12 @@ class Trainer:
         wanted: tuple[Variable, ...],
         learners: list[Learner],
         sent: Mapping[Parameter, Array],
+        pool: Workers | None,
         whole: Sequence[Parameter] = (),
     ) -> TrainingStep:
         forms = self._feeders[wanted].forms(situation)
-        return TrainingStep(self._criteria, wanted, learners, forms, self._condition, sent, self._workers.rank, whole)
+        receipt, rank = self._ledger.receipt, self._workers.rank
+        return TrainingStep(self._criteria, wanted, learners, forms, receipt, self._condition, sent, rank, pool, whole)
 
     def _report_settings(self) -> None:
         for learner in self._learners:
@@ -197,6 +227,10 @@ class Trainer:
                     unit = f"{schedule.minibatch_size} samples" if schedule.minibatch_size else "minibatch"
                     for writer in self._writers:
                         writer.write(f"{name} per {unit}", value)
+
+    @property
+    def _last(self) -> Outcome:
+        return self._ledger.last
 
     @property
     def _sums(self) -> list[float]:
@@ -216,7 +250,8 @@ class Trainer:
     @property
     def previous_minibatch_loss_average(self) -> float:
         """The last minibatch's loss for each sample. It is 0 if there was none, or an empty one."""
-        return float(self._last.loss) / (self._last.samples or 1)
+        last = self._ledger.last
+        return float(last.loss) / (last.samples or 1)
 
     @property
     @entry_point
@@ -232,11 +267,11 @@ class Trainer:
 
     @property
     def total_number_of_samples_seen(self) -> int:
-        """The samples in all updates so far, including those before a checkpoint that was restored."""
+        """The samples in all minibatches so far, including those before a checkpoint that was restored."""
         return self._leading_learner()._samples_seen
 
     def _leading_learner(self) -> Learner:
-        """The one that has seen the most. A learner counts nothing while its rate is 0."""
+        """The one that has seen the most. They differ if some have also served another trainer."""
         return max(self._learners, key=lambda learner: learner._samples_seen)
 
     def summarize_training_progress(self) -> None:
@@ -300,9 +335,10 @@ class Trainer:
 
         If the number of workers has changed, all get the `external_state` that worker 0 saved.
         """
-        external = self._checkpointer.restore(filename)
-        if self._team:
-            self._team.forget_progress()
+        with holding_signals():
+            external = self._checkpointer.restore(filename)
+            if self._team:
+                self._team.forget_progress()
         return external
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import math
 import os
 import sys
@@ -16,7 +17,16 @@ from mpi4py.util import pkl5
 
 from plait._src.base.errors import PlaitError
 from plait._src.engine.ir.types import Array
-from plait._src.engine.runtime.workers import BUCKET, WorkerError, Workers, end_job_on_failure, patience, share_machine
+from plait._src.engine.runtime.witness import Witness, launcher_socket
+from plait._src.engine.runtime.workers import (
+    BUCKET,
+    DEPARTURE,
+    WorkerError,
+    Workers,
+    end_job_on_failure,
+    patience,
+    share_machine,
+)
 
 _Result = TypeVar("_Result")
 
@@ -29,29 +39,40 @@ _SPINNING, _LONGEST_SLEEP = 0.002, 0.005
 _yield = getattr(os, "sched_yield", lambda: time.sleep(0))
 
 
-def join() -> Workers:
-    return Workers() if MPI.COMM_WORLD.size == 1 else join_through_mpi()
+def join(witness: Witness) -> Workers:
+    return Workers() if MPI.COMM_WORLD.size == 1 else join_through_mpi(witness)
 
 
-def join_through_mpi() -> MpiWorkers:
-    # Dup waits without limit, and Microsoft's MPI has no Idup.
-    if not _wait([MPI.COMM_WORLD.Ibarrier()], patience(), sleeps=True):
-        raise WorkerError("the other workers have not joined this one", hint="All must make the same calls.")
+def join_through_mpi(witness: Witness) -> MpiWorkers:
+    _wait_for_all()
     communicator = MPI.COMM_WORLD.Dup()
-    workers = MpiWorkers(communicator)
+    workers = MpiWorkers(communicator, witness)
     neighbours = communicator.Split_type(MPI.COMM_TYPE_SHARED)
     assert isinstance(neighbours, MPI.Intracomm)
     usable = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
     share_machine(neighbours.rank, neighbours.allgather(usable))
     neighbours.Free()
-    end_job_on_failure(f"Worker {workers.rank} of {workers.size}", _abort)
+    end_job_on_failure(f"Worker {workers.rank} of {workers.size}", workers.abort)
     atexit.register(workers.leave)
+    # MPI deletes this attribute first of all if the script itself finalizes it.
+    MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=lambda *_: workers.leave()), True)
     return workers
 
 
-def _abort() -> None:
-    time.sleep(0.2)  # The launcher drops any output that it has not yet passed on.
-    MPI.COMM_WORLD.Abort(1)
+def _wait_for_all() -> None:
+    """Dup waits without limit, and Microsoft's MPI has no Idup."""
+    barrier, deadline = [MPI.COMM_WORLD.Ibarrier()], time.monotonic() + patience()
+    while not _wait(barrier, 0.5, sleeps=True):
+        if absent := _departed_worker():
+            raise WorkerError(f"worker {absent} has ended before its first distributed call, while others wait for it")
+        if time.monotonic() > deadline:
+            raise WorkerError("the other workers have not joined this one", hint="All must make the same calls.")
+
+
+def _departed_worker() -> str | None:
+    with contextlib.suppress(MPI.Exception):
+        return None if launcher_socket() is None else MPI.Lookup_name(DEPARTURE)
+    return None
 
 
 def _wait(requests: list[MPI.Request], seconds: float, sleeps: bool) -> bool:
@@ -74,11 +95,12 @@ def _buckets(arrays: Sequence[Array]) -> Iterator[Array]:
 
 
 class MpiWorkers(Workers):
-    def __init__(self, communicator: MPI.Intracomm) -> None:
+    def __init__(self, communicator: MPI.Intracomm, witness: Witness) -> None:
         super().__init__(communicator.rank, communicator.allgather(MPI.Get_processor_name()))
         # Meetings have a channel of their own, where a worker that has dropped out of an exchange garbles nothing.
         self._meetings, self._arrays, self._objects = communicator.Dup(), communicator, pkl5.Intracomm(communicator)
         self._process, self._patience, self._purpose = os.getpid(), patience(), ""
+        self._witness = witness
         self._ending = ""
         """Why there can be no further meeting."""
         self._has_given_up = False
@@ -163,13 +185,19 @@ class MpiWorkers(Workers):
             raise failure or reported
         return shared if self.rank else result
 
+    def abort(self) -> None:
+        self._witness.dismiss()
+        time.sleep(0.2)  # The launcher drops any output that it has not yet passed on.
+        MPI.COMM_WORLD.Abort(1)
+
     def leave(self) -> None:
         if os.getpid() != self._process or MPI.Is_finalized():
             return
         sys.stdout.flush()
         if self._has_given_up:
-            _abort()
+            self.abort()
         if not self._ending:
             # Another worker may go on alone for as long as it likes, to test the model for instance.
             self._show(_LEAVING, (), math.inf)
             self._ending = "it has called Communicator.finalize"
+        self._witness.dismiss()

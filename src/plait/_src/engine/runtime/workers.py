@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import io
 import math
@@ -20,13 +21,17 @@ from plait._src.base.errors import ArgumentError, PlaitError
 from plait._src.engine.backends.processors import usable_processors
 from plait._src.engine.ir.types import Array
 from plait._src.engine.runtime import devices
+from plait._src.engine.runtime.witness import launcher_socket
 
 _Result = TypeVar("_Result")
 
 BUCKET = 2**20
 """The most numbers in one message. That is enough to hide its latency, and bounds the memory that MPI takes."""
+DEPARTURE = "plait-departure"
+"""Under this name the launcher holds the number of a worker that has ended."""
 _PATIENCE = 1800
 _SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
+_RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK")
 """What the launchers of Open MPI, and of MPICH and its relatives, set."""
 
 
@@ -143,5 +148,19 @@ def _die() -> None:
     signal.raise_signal(signal.SIGTERM)
 
 
+def _announce_departure(process: int) -> None:
+    """A script that started MPI itself waits in its finalization, and so seems alive to workers that wait for it.
+
+    A message would be simpler than a published name, but the script's own code might receive it.
+    """
+    mpi = sys.modules.get("mpi4py.MPI")
+    if mpi and os.getpid() == process and mpi.Is_initialized() and not mpi.Is_finalized():
+        with contextlib.suppress(mpi.Exception):  # Another has been first.
+            mpi.Publish_name(DEPARTURE, str(mpi.COMM_WORLD.rank))
+
+
 if launched() > 1:
-    end_job_on_failure("A worker", _die)
+    _rank = next((os.environ[name] for name in _RANK_VARIABLES if name in os.environ), None)
+    end_job_on_failure("A worker" if _rank is None else f"Worker {_rank} of {launched()}", _die)
+    if launcher_socket() is not None:
+        atexit.register(_announce_departure, os.getpid())

@@ -11,6 +11,7 @@ import sys
 
 from plait._src.base.errors import UnsupportedError
 from plait._src.base.messages import how_to_install
+from plait._src.engine.runtime.witness import Witness
 from plait._src.engine.runtime.workers import WorkerError, Workers, launched, patience
 
 
@@ -20,7 +21,13 @@ def world() -> Workers:
     expected = launched()
     if expected == 1 and "PMIX_RANK" not in os.environ and "mpi4py.MPI" not in sys.modules:
         return Workers()
-    workers = _join_within_the_timeout(expected)
+    witness, workers = Witness(), None
+    try:
+        workers = _join_within_the_timeout(expected, witness)
+    finally:
+        if workers is None or workers.size == 1:
+            witness.dismiss()
+    witness.note_all_joined()
     if workers.size < expected:
         raise WorkerError(
             f"this is one of {expected} processes, but its MPI library sees {workers.size}",
@@ -29,7 +36,7 @@ def world() -> Workers:
     return workers
 
 
-def _join_within_the_timeout(expected: int) -> Workers:
+def _join_within_the_timeout(expected: int, witness: Witness) -> Workers:
     # MPI holds the interpreter's lock while it waits for the others to start, so no Python thread could end the wait.
     if is_limited := expected > 1 and patience() < math.inf:
         faulthandler.dump_traceback_later(patience(), exit=True, file=2)
@@ -41,7 +48,7 @@ def _join_within_the_timeout(expected: int) -> Workers:
                 f"this process was started by an MPI launcher, and MPI cannot be loaded: {cause}",
                 hint=f"{how_to_install('mpi')}, and install an MPI library, {_an_mpi_library()}.",
             ) from None
-        return join()
+        return join(witness)
     finally:
         if is_limited:
             faulthandler.cancel_dump_traceback_later()

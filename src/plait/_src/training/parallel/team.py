@@ -10,19 +10,25 @@ from plait._src.engine.ir.types import Array
 from plait._src.engine.runtime.program_cache import ProgramCache
 from plait._src.engine.runtime.workers import Workers
 from plait._src.engine.runtime.world import world
+from plait._src.model.graph.evaluation import arguments_of
 from plait._src.model.graph.variable import Parameter, Variable
 from plait._src.training.distributed import DistributedLearner
 from plait._src.training.learner import Learner
+from plait._src.training.ledger import Outcome
 from plait._src.training.parallel.blocks import Blocks
 from plait._src.training.parallel.gradients import GradientSum
+from plait._src.training.parallel.pooling import meet_at_the_end, needs_pooling
 from plait._src.training.parallel.replicas import Replica
 from plait._src.training.parallel.statistics import RunningState
 from plait._src.training.progress.writer import ProgressWriter
-from plait._src.training.step import Condition, Outcome, UpdateStep
+from plait._src.training.step import MEETING, Condition, UpdateStep
 
 
 def team_for(
-    learners: Sequence[Learner | DistributedLearner], roots: Sequence[Variable], writers: Sequence[ProgressWriter]
+    learners: Sequence[Learner | DistributedLearner],
+    criteria: Sequence[Variable],
+    roots: Sequence[Variable],
+    writers: Sequence[ProgressWriter],
 ) -> Team | None:
     """None if the trainer has nothing to do but its own work."""
     distributed = [x for x in learners if isinstance(x, DistributedLearner)]
@@ -34,18 +40,20 @@ def team_for(
             notes=[f"a local one was made at {local[0]._made_at}"],
             hint="Wrap each, as in data_parallel_distributed_learner(learner).",
         )
-    return Team(distributed, roots, writers, world())
+    return Team(distributed, criteria, roots, writers, world())
 
 
 class Team:
     """The workers meet once for each minibatch, so counts, schedules and the end of the data are the same on all.
 
     Until `distributed_after`, each trains alone on the whole minibatch, and it is worker 0's result that counts.
+    So it is with a loss that reads no data.
     """
 
     def __init__(
         self,
         learners: Sequence[DistributedLearner],
+        criteria: Sequence[Variable],
         roots: Sequence[Variable],
         writers: Sequence[ProgressWriter],
         workers: Workers,
@@ -56,6 +64,10 @@ class Team:
         self._blocks = [x._method for x in learners if isinstance(x._method, Blocks)]
         self._has_begun = self._is_alike = self._is_sharing = False
         self._updates: ProgramCache[UpdateStep] = ProgramCache()
+        self._reads_data = bool(arguments_of(criteria[:1]))
+        self._needs_pooling = workers.size > 1 and needs_pooling(criteria)
+        self.repeats_another = False
+        """Whether a worker before this one got the same values over the batch from the last minibatch."""
 
     @cached_property
     def _running(self) -> RunningState:
@@ -65,7 +77,12 @@ class Team:
     @property
     def is_parallel(self) -> bool:
         seen = max(x.total_number_of_samples_seen for x in self._learners)
-        return seen >= max(x._distributed_after for x in self._learners)
+        return self._reads_data and seen >= max(x._distributed_after for x in self._learners)
+
+    @property
+    def pool(self) -> Workers | None:
+        """The workers, if they must combine their samples within the minibatch that has begun."""
+        return self.workers if self._needs_pooling and self._is_sharing else None
 
     @property
     def size_factor(self) -> int:
@@ -91,8 +108,9 @@ class Team:
 
     def finish(self, own: Outcome, learners: Sequence[Learner], condition: Condition | None) -> Outcome:
         """From this worker's outcome to that of all, making the updates that had to wait for it."""
-        figures = float(own.loss), float(own.metric), own.samples, own.ends_sweep, own.has_data, bool(own.updated)
-        rows = self.workers.meet("train_minibatch", *figures)
+        figures = float(own.loss), float(own.metric), own.samples, own.ends_sweep, own.has_data, own.has_updated
+        rows = meet_at_the_end(self.workers, MEETING, *figures)
+        self.repeats_another = self.pool is not None and bool(rows[: self.workers.rank, 4].any())
         loss, metric, samples = (rows.sum(0) if self._is_sharing else rows[0]).tolist()[:3]
         ends_sweep, has_data, has_updated = map(any, rows.T[3:].tolist())
         if not has_data:
@@ -101,20 +119,19 @@ class Team:
         if not rows[:, 4].all():
             self._replica.align_draws()
         waiting = [x for x in learners if x in self._sums] if self._is_sharing else []
-        updated = [x for x in learners if x not in waiting] if has_updated else []
         if waiting:
-            updated += self._update(waiting, own.has_data, int(samples), ends_sweep, condition)
+            has_updated |= self._update(waiting, own.has_data, int(samples), ends_sweep, condition)
         if self._is_sharing:
             self._running.count(own.samples)
             full = [blocks for blocks in self._blocks if blocks.count(own.samples, int(samples))]
             if full or not self._blocks:
                 self._merge(full)
         self._is_alike = self._is_sharing
-        return Outcome(loss, metric, int(samples), ends_sweep, True, updated)
+        return Outcome(loss, metric, int(samples), ends_sweep, True, has_updated)
 
     def _update(
         self, learners: list[Learner], has_data: bool, samples: int, ends_sweep: bool, condition: Condition | None
-    ) -> list[Learner]:
+    ) -> bool:
         arrays: dict[Parameter, Array] = {}
         for gradients in map(self._sums.__getitem__, learners):
             if not has_data:
