@@ -80,7 +80,10 @@ class Tagger:
 class Log(P.logging.ProgressWriter):
     def __init__(self):
         super().__init__(distributed_frequency=1)
-        self.figures, self.blocks = [], []
+        self.figures, self.blocks, self.minibatches = [], [], 0
+
+    def on_training_update_end(self):
+        self.minibatches += 1
 
     def on_write_training_summary(self, samples, updates, summaries, loss, metric, elapsed):
         self.figures += [samples, updates, loss, metric]
@@ -224,6 +227,15 @@ def a_penalty_with_every_method():
 
 
 @scenario
+def a_metric_for_each_sequence():
+    x, w = P.sequence.input_variable(1), P.parameter(1, 1)
+    trainer = P.Trainer(None, (x * w, P.sequence.last(x)), METHODS["exact"](P.sgd([w], 1)))
+    trainer.train_minibatch(own([np.full((n, 1), n, "f4") for n in (1, 2, 6)]))
+    assert trainer.previous_minibatch_evaluation_average == 3
+    return w.value
+
+
+@scenario
 def averaging_after_a_rate_of_zero():
     rng, x, w = np.random.default_rng(0), P.input_variable(2), P.parameter(2, 1)
     learner = P.model_averaging_distributed_learner(P.sgd([w], [0, 0.1, 0, 0.2], l2_regularization_weight=0.1), 1)
@@ -349,7 +361,7 @@ def other_numbers_of_workers():
 def after_the_kill():
     config = P.CheckpointConfig(f"killed {P.Communicator.num_workers()}/run", 300)
     tagger = Tagger(writers=(log := Log()))
-    return tagger.train(64, checkpoint_config=config), log.figures[0]
+    return tagger.train(64, checkpoint_config=config), log.minibatches
 
 
 @scenario

@@ -119,9 +119,9 @@ def test_samples_get_other_masks_on_each_worker_and_parameters_the_same(jobs, al
 def test_a_killed_job_resumes_with_any_number_of_workers(jobs, alone):
     two, three = map(agreed, of(jobs, "after_the_kill"))
     np.testing.assert_array_equal(two[0], jobs[2][0]["never_killed"])
-    for parameters, samples in two, three, alone("after_the_kill"):
+    for parameters, minibatches in two, three, alone("after_the_kill"):
         np.testing.assert_allclose(parameters, alone("never_killed"), atol=1e-5, equal_nan=False)
-        assert 0 < samples < 1000
+        assert 0 < minibatches < 20  # The whole run has over 25.
 
 
 def test_every_method_resumes_bit_for_bit(jobs):

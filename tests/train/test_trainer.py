@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from train.record import Regression
 
+import cntk
 import plait as P
 
 
@@ -46,6 +47,21 @@ def test_samples_are_counted_along_the_axes_of_the_loss(reduce, samples):
     trainer.train_minibatch(data)
     assert trainer.previous_minibatch_sample_count == samples
     assert w.value == 1 - 5 / samples
+
+
+@pytest.mark.parametrize("dialect, samples", [(P, 2), (cntk, 5)])
+def test_a_metric_for_each_sequence_is_averaged_over_sequences_except_in_cntk(dialect, samples):
+    x, w = dialect.sequence.input_variable(1), dialect.parameter(1, init=1)
+    trainer = dialect.Trainer(None, (x * w, dialect.sqrt(dialect.sequence.last(x))), dialect.sgd([w], 1))
+    trainer.train_minibatch({x: [np.full((3, 1), 16), np.full((2, 1), 36)]})
+    assert trainer.previous_minibatch_evaluation_average == 10 / samples
+
+
+def test_a_new_list_of_rates_keeps_the_learners_epoch_size():
+    run = Regression(lambda parameters: P.sgd(parameters, [0.2, 0.1], epoch_size=2))
+    run.learner.reset_learning_rate([0, 0.01])
+    run.train([0])
+    assert run.learner.learning_rate() == 0.01
 
 
 def test_empty_data_changes_nothing(backend):

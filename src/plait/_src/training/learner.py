@@ -61,7 +61,7 @@ class Learner:
     ) -> None:
         self._parameters, self._made_at = as_parameters(parameters), user_location()
         self._minibatch_size = None if minibatch_size is None else as_count(minibatch_size, "minibatch_size")
-        self._rate = as_schedule(rate, minibatch_size, epoch_size)
+        self._rate, self._epoch_size = as_schedule(rate, minibatch_size, epoch_size), epoch_size
         self._seen: Seen = 0, 0, 0
         self._sole_update: ProgramCache[_SoleUpdate] = ProgramCache()
         self._refresh()
@@ -96,7 +96,7 @@ class Learner:
     @entry_point
     def reset_learning_rate(self, learning_rate: Setting) -> None:
         """Follow a new schedule, from its beginning."""
-        schedule = as_schedule(learning_rate, self._minibatch_size)
+        schedule = as_schedule(learning_rate, self._minibatch_size, self._epoch_size)
         with holding_signals():
             self._rate = schedule._starting_at(self._samples_seen, self._sweeps_seen)
             self._refresh()

@@ -25,7 +25,7 @@ from plait._src.training.custom_learners import UserLearner
 from plait._src.training.evaluation.criteria import counted_variable, total_of
 from plait._src.training.learner import Learner
 from plait._src.training.ledger import Receipt
-from plait._src.training.parallel.pooling import PoolingLowering
+from plait._src.training.parallel.pooling import PoolingLowering, counts_other_samples
 from plait._src.training.touched_rows import TouchedRows, touched_rows
 
 MEETING = "train_minibatch"
@@ -129,6 +129,11 @@ class TrainingStep(_Updating):
         self.output_types = [context[x].type for x in outputs]
         observed = observed_inputs(criteria[0])
         wanted = [context.own_part(x, total_of(context, x), self.samples) for x in criteria]
+        if counts_other_samples(criteria):
+            # Everything that reports the metric divides it by the loss's count.
+            with context.build.at(wanted[1].node.location):
+                own_count = context.whole_count(context[counted_variable(criteria[1])].space.rows).map("max", 1)
+                wanted[1] = wanted[1].cast(FLOAT64) * context.whole_count(self.samples) / own_count
         wanted += [context[x] for x in (*outputs, *observed)]
         copy = ready_to_differentiate(context, wanted)
         build, copies = copy.build, iter(copy.outputs)

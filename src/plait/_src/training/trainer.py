@@ -256,7 +256,7 @@ class Trainer:
     @property
     @entry_point
     def previous_minibatch_evaluation_average(self) -> float:
-        """The last minibatch's metric, divided by the loss's number of samples."""
+        """The last minibatch's metric for each of its samples or, for a metric from `cntk`, each of the loss's."""
         self._require_metric()
         return average(float(self._last.metric), self._last.samples)
 

@@ -21,7 +21,7 @@ from plait._src.engine.ir.traversal import postorder
 from plait._src.engine.ir.types import FLOAT64, NONE, Array, RowCount, Type
 from plait._src.engine.ir.value import Value, align
 from plait._src.engine.runtime.workers import WorkerError, Workers
-from plait._src.model.graph.facts import operation_behind
+from plait._src.model.graph.facts import node_of, operation_behind
 from plait._src.model.graph.lowering import InputForm, Lowering
 from plait._src.model.graph.node import sources
 from plait._src.model.graph.operation import Operation, source_of
@@ -45,6 +45,8 @@ def needs_pooling(criteria: Sequence[Variable]) -> bool:
     """Whether any of them is more than a sum over samples."""
     if not counted_variable(criteria[0]).dynamic_axes:
         return False
+    if counts_other_samples(criteria):
+        return True
     terms: list[Variable] = []
     for criterion in map(source_of, criteria):
         is_total = _leaves_batch(criterion) and _adds_up(operation_behind(criterion), len(sources(criterion)))
@@ -52,6 +54,13 @@ def needs_pooling(criteria: Sequence[Variable]) -> bool:
         if not is_total and not criterion.dynamic_axes:
             return True
     return any(map(_leaves_batch, postorder(terms, sources)))
+
+
+def counts_other_samples(criteria: Sequence[Variable]) -> bool:
+    """Whether a metric is averaged over other samples than the loss is. CNTK always divides by the loss's count."""
+    loss_axes, metric_axes = (counted_variable(x).dynamic_axes for x in (criteria[0], criteria[-1]))
+    is_cntk = any(node.is_cntk for node in map(node_of, map(source_of, criteria)) if node)
+    return bool(loss_axes and metric_axes) and loss_axes != metric_axes and not is_cntk
 
 
 def _leaves_batch(x: Variable) -> bool:
@@ -126,6 +135,9 @@ class PoolingLowering(Lowering):
             return total
         with self.build.at(total.node.location):
             return total * self._share(self._size(samples).map("max", _ALMOST_NO_SAMPLES)).cast(total.dtype)
+
+    def whole_count(self, samples: Extent) -> Value:
+        return self._size(samples) if self._workers is None else self._pool(self._size(samples))
 
     def lower_operation(self, operation: Operation, operands: Sequence[Value]) -> Value | Sequence[Value]:
         lowered = super().lower_operation(operation, operands)
