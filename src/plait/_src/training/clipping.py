@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from functools import reduce
 
-import numpy as np
-
+from plait._src.engine.ir.types import FLOAT64
 from plait._src.engine.ir.value import Value, add_all
 from plait._src.training.rules import scaled
+
+_EDGE, _SHIFT = 2.0**256, 2.0**640
 
 
 def within(x: Value, limit: Value) -> Value:
@@ -18,31 +18,21 @@ def within(x: Value, limit: Value) -> Value:
 
 def within_norm(gradients: Sequence[Value], limit: Value) -> list[Value]:
     """Scaled down by one factor, if their norm, all taken together, exceeds the limit, which is a float64."""
-    dtype = np.result_type(*(x.dtype for x in gradients))
-    widened = [x.cast(dtype) for x in gradients]
-    unit = _safe_unit(widened)
-    norm = add_all(((x * unit) * (x * unit)).total().cast(limit.dtype) for x in widened).map("sqrt")
-    exceeds = norm.map("greater", scaled(limit, unit))
-    # The factors are applied in turn, since their product may be too small for the type.
-    for factor in unit.cast(limit.dtype), 1 / norm, limit:
-        widened = [scaled(x, exceeds.select(factor, 1)) for x in widened]
-    return [x.cast(given.dtype) for x, given in zip(widened, gradients, strict=True)]
+    widened = [x.cast(FLOAT64) for x in gradients]
+    # Squares of single precision always fit, which spares a pass over them.
+    unit = _safe_unit(widened) if any(x.dtype == FLOAT64 for x in gradients) else None
+    if unit is not None:
+        widened = [x * unit for x in widened]
+    norm = add_all((x * x).total() for x in widened).map("sqrt")
+    root = limit.map("sqrt") / norm.map("sqrt")
+    if unit is not None:
+        limit, root = limit * unit, root * unit.map("sqrt")
+    # The factor is applied in two halves, since it may be too small for the type.
+    root = norm.map("greater", limit).select(root, 1)
+    return [scaled(scaled(x, root), root) for x in gradients]
 
 
 def _safe_unit(values: Sequence[Value]) -> Value:
     """A power of two, mostly 1, after which the largest elements' squares neither overflow nor vanish."""
-    extremes = [x.map("abs").reduce("max").reshape(()) for x in values]
-    largest = reduce(lambda a, b: a.map("max", b), extremes)
-    exponent = np.finfo(largest.dtype).maxexp
-    edge, shift = 2.0 ** (exponent // 4), 2.0 ** (exponent * 5 // 8)
-    return largest.map("greater", edge).select(1 / shift, largest.map("less", 1 / edge).select(shift, 1))
-
-
-def fit_to_square(gradient: Value) -> Value:
-    """With finite elements cut to a size at which many squares can be summed.
-
-    A variance that overflowed would stop its element for good. What is not finite stays so, and shows.
-    """
-    limit = 2.0 ** (np.finfo(gradient.dtype).maxexp // 2 - 4)
-    is_finite = gradient.map("abs").map("less", math.inf)
-    return is_finite.select(gradient.map("min", limit).map("max", -limit), gradient)
+    largest = reduce(lambda a, b: a.map("max", b), (x.map("abs").reduce("max").reshape(()) for x in values))
+    return largest.map("greater", _EDGE).select(1 / _SHIFT, largest.map("less", 1 / _EDGE).select(_SHIFT, 1))

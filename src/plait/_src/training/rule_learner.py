@@ -23,7 +23,7 @@ from plait._src.model.graph.node import sources
 from plait._src.model.graph.operation import source_of
 from plait._src.model.graph.variable import Parameter, Variable
 from plait._src.model.ops.spatial.batch_norm import BatchNormalization
-from plait._src.training.clipping import fit_to_square, within, within_norm
+from plait._src.training.clipping import within, within_norm
 from plait._src.training.learner import Learner
 from plait._src.training.learner_options import Common, Method, as_momentum, in_range
 from plait._src.training.rules import Momentum, Rule, Settings, scaled
@@ -156,8 +156,6 @@ class RuleLearner(Learner):
             now = shared if multiplier == 1 else replace(shared, rate=shared.rate * multiplier)
             if self._l2 and is_regularized:
                 gradient += scaled(old, weight * self._l2)
-            if self._rule.squares:
-                gradient = fit_to_square(gradient)
             if rows := touched.get(parameter):
                 step, _ = self._rule.step(gradient, [rows.of(read(array)) for array in arrays], now)
                 amounts = zip([*arrays, store_of(parameter)], [*self._rule.increments(gradient), -step], strict=True)

@@ -35,7 +35,7 @@ class Settings:
 
     def next_variance(self, variance: Value, gradient: Value) -> Value:
         kept = self.variance_momentum.cast(gradient.dtype)
-        return variance * kept + gradient * gradient * (1 - kept)
+        return variance * kept + square_of(gradient) * (1 - kept)
 
 
 class Rule:
@@ -47,11 +47,6 @@ class Rule:
     """Whether it uses `Settings.count`."""
     is_linear: ClassVar[bool] = False
     """Whether its step and its states depend only on the products of rates and gradients."""
-
-    @property
-    def squares(self) -> bool:
-        """Whether it takes the squares of gradients."""
-        return not self.is_linear
 
     @property
     def growth(self) -> float:
@@ -76,6 +71,24 @@ class Rule:
 
 def scaled(x: Value, factor: Value) -> Value:
     return x * factor.cast(x.dtype)
+
+
+def square_of(gradient: Value) -> Value:
+    """The square of `bounded(gradient)`. Computed from that, it would cost a pass to store what both read."""
+    return (gradient * gradient).map("min", _largest_gradient(gradient) ** 2)
+
+
+def bounded(gradient: Value) -> Value:
+    """Cut to a size at which many squares can be summed, since a variance that overflowed would stop its element.
+
+    What is not finite becomes NaN, and so still shows.
+    """
+    limit = _largest_gradient(gradient)
+    return gradient.map("min", limit).map("max", -limit) + gradient * 0
+
+
+def _largest_gradient(like: Value) -> float:
+    return float(2 ** (np.finfo(like.dtype).maxexp // 2 - 4))
 
 
 def sign_of(x: Value) -> Value:
@@ -122,16 +135,16 @@ class AdaGrad(Rule):
         return not self.normalizes
 
     def increments(self, gradient: Value) -> Sequence[Value]:
-        return [gradient * gradient]
+        return [square_of(gradient)]
 
     def step(self, gradient: Value, states: Sequence[Value], now: Settings) -> Step:
-        squares = (states[0] + gradient * gradient).map("min", float(np.finfo(gradient.dtype).max))
+        squares = (states[0] + square_of(gradient)).map("min", float(np.finfo(gradient.dtype).max))
         factor, rate = 1 / (squares + 1e-16).map("sqrt"), now.rate.cast(gradient.dtype)
         if self.normalizes:
             # An element that has had no gradient has a factor of 1e8. In the mean, it would stop all the others.
             total = squares.select(factor, 0).total()
             rate = total.select(rate * squares.map("not_equal", 0).total() / total, 0)
-        return gradient * factor * rate, [squares]
+        return bounded(gradient) * factor * rate, [squares]
 
 
 @dataclass(frozen=True)
@@ -142,8 +155,8 @@ class BasicRMSProp(Rule):
     states = 1
 
     def step(self, gradient: Value, states: Sequence[Value], now: Settings) -> Step:
-        variance = states[0] * self.decay + gradient * gradient * (1 - self.decay)
-        return scaled(gradient, now.rate) / (variance.map("sqrt") + 1e-8), [variance]
+        variance = states[0] * self.decay + square_of(gradient) * (1 - self.decay)
+        return scaled(bounded(gradient), now.rate) / (variance.map("sqrt") + 1e-8), [variance]
 
 
 @dataclass(frozen=True)
@@ -163,7 +176,7 @@ class RMSProp(Rule):
         return 1 if self.normalizes else 0
 
     def step(self, gradient: Value, states: Sequence[Value], now: Settings) -> Step:
-        is_first, square = now.count.map("equal", 1).cast(gradient.dtype), gradient * gradient
+        is_first, square = now.count.map("equal", 1).cast(gradient.dtype), square_of(gradient)
         variance = is_first.select(square, states[0]) * self.decay + square * (1 - self.decay)
         sign, size = sign_of(gradient), is_first.select(0.02, states[2])
         # Even with max=inf a step size must stay finite, and so must the sum of the factors.
@@ -176,7 +189,7 @@ class RMSProp(Rule):
         factor, rate = size / (variance + 1e-6).map("sqrt"), now.rate.cast(gradient.dtype)
         if self.normalizes:
             rate = rate * factor.type.size / factor.total()
-        return gradient * factor * rate, [variance, sign, size]
+        return bounded(gradient) * factor * rate, [variance, sign, size]
 
 
 @dataclass(frozen=True)
@@ -186,8 +199,8 @@ class AdaDelta(Rule):
     states = 2
 
     def step(self, gradient: Value, states: Sequence[Value], now: Settings) -> Step:
-        variance = states[0] * self.decay + gradient * gradient * (1 - self.decay)
-        delta = gradient * (states[1] + self.epsilon).map("sqrt") / (variance + self.epsilon).map("sqrt")
+        variance = states[0] * self.decay + square_of(gradient) * (1 - self.decay)
+        delta = bounded(gradient) * (states[1] + self.epsilon).map("sqrt") / (variance + self.epsilon).map("sqrt")
         return scaled(delta, now.rate), [variance, states[1] * self.decay + delta * delta * (1 - self.decay)]
 
 
@@ -208,7 +221,7 @@ class FSAdaGrad(Rule):
     def step(self, gradient: Value, states: Sequence[Value], now: Settings) -> Step:
         variance = now.next_variance(states[0], gradient)
         factor = ((now.count.map("sqrt") * self.target).cast(gradient.dtype) / variance.map("sqrt")).map("min", 10)
-        mean = now.with_momentum(states[1], gradient * variance.select(factor, 1))
+        mean = now.with_momentum(states[1], bounded(gradient) * variance.select(factor, 1))
         return scaled(mean, now.rate), [variance, mean]
 
 
@@ -220,12 +233,8 @@ class Adam(Rule):
     adamax: bool
     states, counts = 2, True
 
-    @property
-    def squares(self) -> bool:
-        return not self.adamax
-
     def step(self, gradient: Value, states: Sequence[Value], now: Settings) -> Step:
-        mean = now.with_momentum(states[1], gradient)
+        mean = now.with_momentum(states[1], gradient if self.adamax else bounded(gradient))
         rate = now.rate / (1 - now.momentum.map("pow", now.count))
         if self.adamax:
             variance = spread = scaled(states[0], now.variance_momentum).map("max", gradient.map("abs"))
@@ -247,7 +256,7 @@ class PaperAdam(Rule):
             rounded = momentum.cast(gradient.dtype).cast(momentum.dtype)
             return 1 - rounded.map("pow", now.count)
 
-        mean, variance = now.with_momentum(states[1], gradient), now.next_variance(states[0], gradient)
+        mean, variance = now.with_momentum(states[1], bounded(gradient)), now.next_variance(states[0], gradient)
         # The corrections go into the scalars, which leaves one division for each element.
         root = weight_so_far(now.variance_momentum).map("sqrt")
         rate, epsilon = now.rate * root / weight_so_far(now.momentum), root * self.epsilon
