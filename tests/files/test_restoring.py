@@ -146,3 +146,22 @@ def test_a_loaded_model_takes_its_own_file(name):
     model.restore(path)
     for parameter, value in zip(model.parameters, stored, strict=True):
         np.testing.assert_array_equal(parameter.value, value)
+
+
+def spelled_otherwise(C):
+    """What CNTK 2.7 saved as cntk_spellings.model. It has its own insides for each of these."""
+    frames, image = C.sequence.input_variable(2, name="frames"), C.input_variable((4, 2, 2), name="image")
+    return C.combine(
+        C.selu(C.elu(C.layers.Stabilizer()(frames), 0.5)),
+        C.layers.SequentialConvolution(2, 2, pad=True)(frames),
+        C.layers.UnfoldFrom(lambda x: C.tanh(x), lambda x: x[0])(C.constant([1, 2]), frames),
+        C.reduce_l2(C.flatten(C.layers.Convolution2D(1, 2)(image), 1)),
+        C.reduce_max(C.depth_to_space(image, 2), 1, False),
+    )
+
+
+@pytest.mark.parametrize("module", [P, cntk])
+def test_cntks_own_spellings_are_recognised(module):
+    model = spelled_otherwise(module)
+    model.restore(FIXTURES / "cntk_spellings.model")
+    assert [np.unique(x.value).tolist() for x in model.parameters] == [[7]] * 5
