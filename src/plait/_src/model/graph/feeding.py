@@ -47,12 +47,11 @@ class _Joined(NamedTuple):
 _joined: WeakKeyDictionary[Value, _Joined] = WeakKeyDictionary()
 
 
-def join_streams(
-    data: Mapping[str, MinibatchData], input_map: Mapping[Any, str], at: Location | None = None
-) -> dict[Any, MinibatchData]:
+def join_streams(data: Mapping[str, Any], input_map: Mapping[Any, str], at: Location | None = None) -> dict[Any, Any]:
     """A minibatch by the map's keys, from one by streams' names. Errors will name the stream, and the map's place."""
     for stream in input_map.values():
-        _joined[data[stream].data] = _Joined(stream, input_map, at)
+        if isinstance(data[stream], MinibatchData):  # A user's source may give plain arrays.
+            _joined[data[stream].data] = _Joined(stream, input_map, at)
     return {key: data[stream] for key, stream in input_map.items()}
 
 
