@@ -209,6 +209,8 @@ def train_beyond_sums(names, wraps):
             share = own(rng.normal(size=(size, 2)).astype("f4"))
             trainer.train_minibatch({x: share} if len(share) and losses[name].arguments else {})
             found += [trainer.previous_minibatch_loss_average, trainer.previous_minibatch_evaluation_average, *w.value]
+            if losses[name].arguments:
+                found.append(P.Evaluator(losses[name]).test_minibatch({x: share} if len(share) else {}, None, True))
         found.append(trainer.total_number_of_samples_seen)
     return np.array(found)
 

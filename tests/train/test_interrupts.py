@@ -71,17 +71,17 @@ class Run:
         )
 
 
-def strike_at(moment, strike, work):
+def strike_at(moment, strike, work, containing=""):
     """Call `strike` at one of the lines, calls and returns of `work`, and say whether there were so many."""
     moments, has_struck = itertools.count(), False
 
     def trace(frame, event, argument):
         nonlocal has_struck
-        if frame.f_code.co_filename.endswith(("functools.py", "writer.py")):
+        if frame.f_code.co_filename.endswith("functools.py"):
             return None
         # The interpreter lets no signal come between the end of a `with` block and the release of its lock.
-        is_guarded = linecache.getline(frame.f_code.co_filename, frame.f_lineno).lstrip().startswith("with ")
-        if not is_guarded and next(moments) == moment:
+        line = linecache.getline(frame.f_code.co_filename, frame.f_lineno).lstrip()
+        if containing in line and not line.startswith("with ") and next(moments) == moment:
             has_struck = True
             sys.settrace(None)
             strike()
@@ -117,6 +117,17 @@ def check_every_moment(run, unbroken, strike, stride=1):
 @pytest.mark.parametrize("continues, stride", [(False, 1), (True, 7)])
 def test_an_exception_at_any_line_of_a_compiled_step(continues, stride):
     check_every_moment(Run(P.adam, continues=continues), Run(P.adam, continues=continues), alarm, stride)
+
+
+def test_a_signal_at_any_line_of_an_interpreted_update(monkeypatch):
+    monkeypatch.setenv("PLAIT_BACKEND", "reference")
+    x, weights = P.input_variable(1), [P.parameter(1, 0), P.parameter(1, 0)]
+    trainer, data = P.Trainer(None, -x * weights[0] - x * weights[1], P.sgd(weights, 1)), P.Value.create(x, [[1]])
+    trainer.train_minibatch(data)
+    strike, step = lambda: signal.raise_signal(signal.SIGINT), lambda: trainer.train_minibatch(data)
+    for moment in range(3):
+        assert strike_at(moment, strike, step, containing="inputs[position][...] =")
+        assert weights[0].value == weights[1].value == trainer.total_number_of_samples_seen, moment
 
 
 def test_a_signal_at_any_line_of_a_step_with_updates_in_python():

@@ -87,7 +87,7 @@ class TrainingSession:
 
     @entry_point
     def train(self, device: DeviceDescriptor | None = None) -> None:
-        """Train until the data or `max_samples` runs out, every rate is 0, or cross-validation says to stop."""
+        """Train until the data or `max_samples` runs out, every rate is 0 for good, or cross-validation says to stop."""
         with running_on(device):
             self._train()
 
@@ -120,8 +120,8 @@ class TrainingSession:
         try:
             data = source.next_minibatch(min(size, self._max_samples - samples), *trainer._partition)
             return trainer.train_minibatch(data)
-        except KeyboardInterrupt:
-            # Training that goes on in this process must not skip the minibatch.
+        except BaseException:
+            # Training that goes on in this process, as after Ctrl-C, must not skip the minibatch.
             if position is not None and self._seen(DataUnit.sample) == samples:
                 source.source.restore_from_checkpoint(position)
             raise

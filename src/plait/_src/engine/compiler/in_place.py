@@ -10,7 +10,7 @@ from plait._src.engine.compiler.buffers import Buffer
 from plait._src.engine.compiler.expressions import Load
 from plait._src.engine.compiler.options import Options
 from plait._src.engine.compiler.schedule import Schedule, Step, tasks_of
-from plait._src.engine.compiler.tasks import Kernel, Nest, Store, Verify
+from plait._src.engine.compiler.tasks import Host, Kernel, Nest, Store
 from plait._src.engine.ir.types import NONE
 
 
@@ -22,19 +22,24 @@ def commit_updates(schedule: Schedule, options: Options) -> None:
             last_read.update((access.buffer, position) for access in task.reads)
             for access in task.writes:
                 written[access.buffer].append(position)
-    last_check = max((n for n, step in enumerate(schedule.steps) if isinstance(step, Verify)), default=-1)
+    # Wherever Python runs, an error or an interrupt may end the call, and then nothing must have changed.
+    last_pause = max((n for n, step in enumerate(schedule.steps) if _needs_python(step)), default=-1)
     for new, old in schedule.updates.items():
         first = written[new][0]
         unseen = last_read.get(old, -1) < first or (
             last_read[old] == first and _reads_first(schedule.steps[first], old, new)
         )
-        if options.runs("in-place") and unseen and first > last_check:
+        if options.runs("in-place") and unseen and first > last_pause:
             new.alias = old
         else:
             source, target = (buffer.whole().with_strides((1,)) for buffer in (new, old))
             size = old.type.space.rows * old.type.size
             source, target = (replace(access, space=NONE, pitch=0) for access in (source, target))
             schedule.steps.append(Kernel(NONE, NOWHERE, [Nest((size,), [Store(target, Load(source))])]))
+
+
+def _needs_python(step: Step) -> bool:
+    return any(isinstance(task, Host) for task in tasks_of(step))
 
 
 def _reads_first(step: Step, old: Buffer, new: Buffer) -> bool:

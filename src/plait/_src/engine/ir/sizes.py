@@ -77,6 +77,10 @@ class Size:
     def __hash__(self) -> int:
         return self._hash
 
+    def __reduce__(self) -> tuple[type[Size], tuple[Terms]]:
+        """The hash is another in each process."""
+        return Size, (self.terms,)
+
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, Size) and self.terms == other.terms)
 

@@ -9,21 +9,26 @@ from plait._src.base.errors import entry_point
 from plait._src.engine.runtime.devices import DeviceDescriptor, running_on
 from plait._src.engine.runtime.executable import Executable
 from plait._src.engine.runtime.program_cache import ProgramCache
+from plait._src.engine.runtime.workers import Workers
 from plait._src.engine.runtime.world import world
 from plait._src.model.graph.evaluation import arguments_of
 from plait._src.model.graph.feeding import Feeder
 from plait._src.model.graph.function import Function
-from plait._src.model.graph.lowering import InputForm, Lowering
+from plait._src.model.graph.lowering import InputForm
 from plait._src.model.graph.variable import Variable
 from plait._src.training.evaluation.criteria import as_criterion, counted_variable, total_of
+from plait._src.training.parallel.pooling import PoolingLowering, meet_at_the_end, needs_pooling
 from plait._src.training.progress.writer import ProgressWriter, as_writers, average
+
+_MEETING = "test_minibatch"
 
 
 class _TestStep:
-    def __init__(self, metric: Variable, forms: Mapping[Variable, InputForm]) -> None:
-        lowering = Lowering([metric], forms, training=False)
+    def __init__(self, metric: Variable, forms: Mapping[Variable, InputForm], pool: Workers | None) -> None:
+        lowering = PoolingLowering([metric], forms, False, pool, _MEETING)
         self.samples = lowering[counted_variable(metric)].space.rows
-        self.run = Executable(lowering.build.finish([total_of(lowering, metric)], lowering.updates))
+        total = lowering.own_part(metric, total_of(lowering, metric), self.samples)
+        self.run = Executable(lowering.build.finish([total], lowering.updates))
         self.arrays = lowering.arrays[len(forms) :]
 
 
@@ -35,6 +40,7 @@ class Evaluator:
         self, eval_function: Any, progress_writers: ProgressWriter | Iterable[ProgressWriter] | None = None
     ) -> None:
         self._function, self._writers = as_criterion(eval_function, "metric"), as_writers(progress_writers)
+        self._needs_pooling = needs_pooling(self._function.outputs)
         self._accept(())
 
     def _accept(self, others: Sequence[Variable]) -> None:
@@ -61,19 +67,20 @@ class Evaluator:
     def _measure(self, arguments: Any, distributed: bool = False) -> tuple[float, int]:
         """The metric's sum, and the number of samples."""
         has_data = not isinstance(arguments, dict) or bool(arguments)
-        total, samples = self._run(arguments) if has_data else (0.0, 0)
+        pool = world() if distributed and self._needs_pooling and world().size > 1 else None
+        total, samples = self._run(arguments, pool) if has_data else (0.0, 0)
         if distributed:
-            rows = world().meet("test_minibatch", total if samples else 0, samples, has_data)
+            rows = meet_at_the_end(world(), _MEETING, total if samples else 0, samples, has_data)
             total, samples, has_data = float(rows[:, 0].sum()), int(rows[:, 1].sum()), bool(rows[:, 2].any())
         if has_data:
             for writer in self._writers:
                 writer._count_test(samples, total)
         return total, samples
 
-    def _run(self, arguments: Any) -> tuple[float, int]:
+    def _run(self, arguments: Any, pool: Workers | None) -> tuple[float, int]:
         inputs, situation = self._feeder.feed(arguments)
         step = self._steps.get(
-            id(situation.forms), lambda: _TestStep(self._function.output, self._feeder.forms(situation))
+            (id(situation.forms), pool), lambda: _TestStep(self._function.output, self._feeder.forms(situation), pool)
         )
         results, geometry = step.run(inputs + step.arrays, situation.geometry)
         return results[0].item(), geometry.size(step.samples)

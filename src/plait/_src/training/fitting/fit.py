@@ -115,9 +115,8 @@ def fit(
 class _Run:
     def __init__(self, network: Function, trainer: Trainer, criteria: list[Function]) -> None:
         self.history, self._trainer, self._series = History(network), trainer, SERIES[: len(criteria)]
-        self._totals = ops.combine(
-            [ops.reduce_sum(x, Axis.all_axes()) for x in (*criteria, ops.ones_like(criteria[0]))]
-        )
+        counted = [*criteria, *(ops.ones_like(x) for x in criteria)]
+        self._totals = ops.combine([ops.reduce_sum(x, Axis.all_axes()) for x in counted])
         # Running statistics are constants, and belong to an epoch as much as the parameters do.
         self._state = [*criteria[0].parameters, *(x for x in criteria[0].constants if number_of(x) is None)]
         self._best: list[Any] = []
@@ -137,16 +136,16 @@ class _Run:
                         " debugging.set_nan_check(True) finds the line.",
                     )
                 bar.set_postfix_str(f"loss {sums[0] / max(samples, 1):.4g}", refresh=False)
-        self._record("", sums, samples)
+        self._record("", sums / max(samples, 1))
 
     def validate(self, batches: Batches) -> None:
         totals = np.array([list(self._totals.eval(batch).values()) for batch in batches], np.float64)
-        *sums, samples = totals.sum(0)
-        self._record("validation_", sums, samples)
+        sums, counts = totals.sum(0).reshape(2, -1)
+        self._record("validation_", sums / np.maximum(counts, 1))
 
-    def _record(self, prefix: str, sums: Iterable[float], samples: float) -> None:
-        for name, total in zip(self._series, sums, strict=True):
-            getattr(self.history, prefix + name).append(float(total / max(samples, 1)))
+    def _record(self, prefix: str, averages: Iterable[float]) -> None:
+        for name, average in zip(self._series, averages, strict=True):
+            getattr(self.history, prefix + name).append(float(average))
 
     def note_best_epoch(self, keeps_values: bool) -> None:
         self._best = [x.value for x in self._state] if keeps_values else []

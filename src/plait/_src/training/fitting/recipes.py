@@ -19,8 +19,8 @@ from plait._src.model.graph.function import Function
 from plait._src.model.graph.variable import Parameter, Variable
 from plait._src.model.ops import criteria
 from plait._src.training import learners
+from plait._src.training.clipping import within_norm
 from plait._src.training.learner import Learner
-from plait._src.training.rule_learner import within_norm
 from plait._src.training.rules import sign_of
 from plait._src.training.schedules import IGNORE
 

@@ -32,27 +32,32 @@ class Tally:
         if frequency is not None and not (isinstance(frequency, numbers.Integral) and frequency >= 0):
             raise ArgumentError(f"a report's frequency must be a number of minibatches, or None, not {frequency!r}")
         self.frequency, self._first = frequency, first
-        self.updates = self.summaries = 0
+        self._read_updates = self.summaries = 0
         self._totals = self.reported = Totals()
         self._unread: list[tuple[int, SupportsFloat, SupportsFloat]] = []
         """Minibatches that a GPU may not have finished. Only a report waits for them."""
         self._started, self._untimed_samples = time.perf_counter(), 0
 
     @property
+    def updates(self) -> int:
+        return self._read_updates + len(self._unread)
+
+    @property
     def now(self) -> Totals:
+        totals = self._totals
         for samples, loss, metric in self._unread:
-            old = self._totals
-            self._totals = Totals(
-                old.samples + samples, old.updates + 1, old.loss + float(loss), old.metric + float(metric)
+            totals = Totals(
+                totals.samples + samples, totals.updates + 1, totals.loss + float(loss), totals.metric + float(metric)
             )
-        self._unread.clear()
-        return self._totals
+        # One statement, which no signal can divide.
+        self._totals, self._read_updates, self._unread = totals, self.updates, []
+        return totals
 
     def add(self, samples: int, loss: SupportsFloat, metric: SupportsFloat) -> bool:
         """Count a minibatch, and say whether a report is due."""
         before = self._totals.updates + len(self._unread) if len(self._unread) < _MOST_UNREAD else self.now.updates
         self._unread.append((samples, loss, metric))
-        count, self.updates = before + 1, self.updates + 1
+        count = before + 1
         if self.frequency == 0:
             return count & (count + 1) == 0
         return count <= self._first or (self.frequency is not None and count % self.frequency == 0)
@@ -62,7 +67,7 @@ class Tally:
         return (old.samples, new.samples), (old.updates, new.updates), (old.loss, new.loss), (old.metric, new.metric)
 
     def start_again(self) -> None:
-        self._totals, self.reported, self._unread = Totals(), Totals(), []
+        self._totals, self.reported, self._read_updates, self._unread = Totals(), Totals(), self.updates, []
 
     def summarize(self) -> tuple[Totals, int]:
         """The totals and the milliseconds that they took. Both start again."""
@@ -81,7 +86,7 @@ class Tally:
 
     def restore(self, saved: Mapping[str, Any]) -> None:
         self.start_again()
-        self.updates, self.summaries = int(saved["updates"]), int(saved["summaries"])
+        self._read_updates, self.summaries = int(saved["updates"]), int(saved["summaries"])
         self._totals, self.reported = Totals(*saved["now"]), Totals(*saved["reported"])
         self._started, self._untimed_samples = time.perf_counter(), self._totals.samples
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from plait._src.base.interrupts import holding_signals
 from plait._src.engine.ir.geometry import Geometry
 from plait._src.engine.ir.hosting import Steps, evaluate_rows
 from plait._src.engine.ir.loops import LoopPlan
@@ -43,8 +44,10 @@ class Interpreter:
         self.before_commit(geometry)
         # Copies, because a value may be a view of an input that is about to change.
         outputs = [np.array(values[n], order="C") if program[n].type.is_dense else values[n] for n in program.outputs]
-        for position, value in [(position, np.array(values[n])) for position, n in program.updates]:
-            inputs[position][...] = value.reshape(inputs[position].shape)
+        if changes := [(position, np.array(values[n])) for position, n in program.updates]:
+            with holding_signals():
+                for position, value in changes:
+                    inputs[position][...] = value.reshape(inputs[position].shape)
         return outputs
 
     def _evaluate(self, number: int, values: dict[int, Any], geometry: Geometry, rows: slice | None) -> Any:
