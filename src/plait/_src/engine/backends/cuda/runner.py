@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import signal
-import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
+from plait._src.base.interrupts import holding_signals
 from plait._src.engine.backends import timing
 from plait._src.engine.backends.cuda.calls import Call, Sizes
 from plait._src.engine.backends.cuda.cards import Card
@@ -83,7 +82,8 @@ class CardProgram:
         ):
             marks = [card.mark(is_timed=True)] if timing.listeners else []
             self._start(self._launches[: self._first_update], call, marks)
-            with _deferring_interrupts() if self.schedule.updates else nullcontext():
+            # So that Ctrl-C never leaves some parameters updated and others not.
+            with holding_signals() if self.schedule.updates else nullcontext():
                 self._start(self._launches[self._first_update :], call, marks)
                 call.commit()
             if marks:
@@ -111,19 +111,3 @@ class CardProgram:
                 timed.append(timing.Timed(part, seconds * work / sum(works.values()), geometry.size(operations)))
         for listener in timing.listeners:
             listener(began, time.perf_counter(), timed)
-
-
-@contextmanager
-def _deferring_interrupts() -> Iterator[None]:
-    """So that Ctrl-C never leaves some parameters updated and others not."""
-    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGINT) is None:
-        yield
-        return
-    received = []
-    handler = signal.signal(signal.SIGINT, lambda number, _: received.append(number))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, handler)
-        if received:
-            signal.raise_signal(signal.SIGINT)
