@@ -180,22 +180,30 @@ def test_new_layers_closures_and_owners_share_a_capture_and_are_not_kept_alive(w
     assert weight() is None
 
 
-def test_captures_that_have_been_crowded_out_are_freed_with_their_symbolic_sizes(monkeypatch):
+def test_captures_that_have_been_crowded_out_are_freed_with_their_sizes_and_guards(monkeypatch):
     made, make = [], watching._make_capture
+    functions, start = [], watching.Watcher.start_afresh
 
     def make_and_watch(*arguments):
         capture = make(*arguments)
         made.append([weakref.ref(capture), weakref.ref(capture.results[0].fake_mode.shape_env)])
         return capture
 
+    def start_and_watch(watcher, contexts):
+        start(watcher, contexts)
+        functions.append(weakref.ref(watcher._function))
+
     monkeypatch.setattr(watching, "_make_capture", make_and_watch)
+    monkeypatch.setattr(watching.Watcher, "start_afresh", start_and_watch)
     monkeypatch.setattr(watching, "_CAPTURES_KEPT", 1)
     for gain in (0.5, 0.25, 0.125):
         layer = Recurrence(lambda x, h, gain=gain: gain * h + x)
         assert layer(torch.ones(2, 3, 1), torch.zeros(3, 1))[1][0] == 1 + gain
+        (entry,) = torch._C._dynamo.eval_frame._debug_get_cache_entry_list(functions[-1]().__code__)
+        made[-1].append(weakref.ref(entry.guard_manager))
     for _ in range(3):  # What one collection frees in C++ leaves garbage for the next.
         gc.collect()
-    assert [each() for each in made[0]] == [None, None] and made[-1][0]()
+    assert [each() for each in made[0]] == [None] * 3 and made[-1][0]()
 
 
 def test_pytorch_runs_what_reads_only_weights():

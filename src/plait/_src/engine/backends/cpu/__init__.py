@@ -7,5 +7,5 @@
 | `driver`, `threads`                   | the native loop over that table, and the threads that run it |
 | `kernels`, `nests`, `vector_math`     | code for fused statements                                    |
 | `tiles`, `dense`, `sparse`, `windows` | the library of products and convolutions                     |
-| `assembly`, `jit`, `target`           | writing LLVM IR, and compiling it                            |
+| `assembly`, `jit`, `target`           | writing LLVM IR, compiling it, and freeing the code          |
 """
