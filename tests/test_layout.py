@@ -130,3 +130,23 @@ def test_the_api_reference_names_every_public_module():
 
 def test_no_file_under_src_needs_an_underscore():
     assert not [module for module in PATHS if any(map(is_private, module.split(".")[2:]))]
+
+
+def places_that_match(pattern, exempt):
+    return [
+        f"{path}:{number}"
+        for module, path in PATHS.items()
+        if not module.endswith(exempt)
+        for number, line in enumerate(path.read_text(encoding="utf-8").splitlines(), 1)
+        if re.search(pattern, line, re.IGNORECASE)
+    ]
+
+
+def test_text_is_decoded_in_one_place():
+    assert not places_that_match(r"utf.?8.sig|\\ufeff|\\xef\\xbb|BOM_UTF8|surrogateescape", ("base.text",))
+
+
+def test_files_are_replaced_in_one_place():
+    """The cache's entries need not reach the disk, and must not follow links."""
+    writing = r"""open\(.*["'][wx]b?\+?["']\)|\.write_(text|bytes)\(|os\.(replace|rename)\("""
+    assert not places_that_match(writing, ("base.drafts", "base.outputs", "backends.cache"))

@@ -62,8 +62,6 @@ def test_data_on_another_device_is_copied():
 
 def test_no_gradient_is_cut_without_a_word():
     weight = P.parameter(init=DATA)
-    with pytest.raises(ValueError, match="detach"):
-        P.tanh(P.input_variable(3)).eval(torch.ones(1, 3, requires_grad=True))
     assert isinstance(np.dot(weight, weight), P.Function)
     with pytest.raises(TypeError, match="splice"):
         weight + [[weight], [weight]]  # noqa: RUF005

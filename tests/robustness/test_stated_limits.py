@@ -13,7 +13,7 @@ CONSTANTS = """
     model.ops.spatial.windows.LONGEST_OVERHANG
     formats.dictionary.MOST_NESTING
     engine.runtime.sparse_rows.LARGEST_INDEX
-    data.ctf._LONGEST_SEQUENCE ._MOST_ZEROS
+    data.ctf._LONGEST_SEQUENCE
     data.cbf._LARGEST_HEADER
     data.images._LARGEST_FILE .MOST_PIXELS
     data.files._LONGEST_LINE

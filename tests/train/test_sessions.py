@@ -1,3 +1,5 @@
+import inspect
+
 import numpy as np
 import pytest
 from train.record import Regression, numbers
@@ -121,6 +123,17 @@ def test_an_interrupted_session_resumes_exactly(preserve_all, models, reader, tm
     finally:
         P.logging.set_trace_level(1)
     assert capsys.readouterr().err == f"Restored the checkpoint {tmp_path / 'out' / 'saved'}\n"
+
+
+def test_a_map_that_joins_the_wrong_stream_is_cited(reader):
+    run, source = Regression("sgd"), reader(max_sweeps=1)
+    swapped = {run.x: source.streams.y, run.y: source.streams.x}
+    training, line = P.training_session(run.trainer, source, 4, swapped), inspect.currentframe().f_lineno
+    with pytest.raises(P.DataError, match=rf"input map at .*test_sessions.py:{line} joins the stream 'y'"):
+        training.train()
+    test, line = P.TestConfig(reader(max_sweeps=1), 4, swapped), inspect.currentframe().f_lineno
+    with pytest.raises(P.DataError, match=rf"input map at .*test_sessions.py:{line} joins"):
+        session(run, reader(max_sweeps=1), test_config=test).train()
 
 
 def test_a_user_source_drives_a_session():

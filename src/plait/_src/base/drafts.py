@@ -29,7 +29,7 @@ def is_stream(path: FilePath) -> bool:
     place = as_path(path)
     if _DESCRIPTOR.fullmatch(os.path.abspath(place)):
         return True
-    return place.exists() and not place.is_file() and not place.is_dir()
+    return os.path.exists(place) and not place.is_file() and not place.is_dir()
 
 
 class NewFiles:

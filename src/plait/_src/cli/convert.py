@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import tempfile
 from pathlib import Path
 from typing import Any
 
 import click
 
-from plait._src.base.drafts import is_stream
 from plait._src.base.errors import ArgumentError, UnsupportedError
 from plait._src.cli.comparison import TOLERANCE, NotCompared, Side, compare
 from plait._src.cli.sources import ModelKind, kind_of, read_function
@@ -59,14 +59,15 @@ def convert(source: Path, target: Path, node: tuple[str, ...], **options: Any) -
     function = read_function(source, node, **for_kaldi)
     if options["ids"] and not any(x.is_sparse for x in function.arguments):
         raise ArgumentError("--ids applies to sparse inputs, and the model has none")
-    is_whole_onnx = kind is ModelKind.ONNX and not node and not (target.exists() and source.samefile(target))
+    original = Side(function, source if kind is ModelKind.ONNX and not node else None)
+    # A trial comes first, so that a wrong result replaces nothing.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        trial = Path(folder, target.name)
+        _write(function, trial, wanted, options)
+        verdict = _compared(original, Side(function, trial) if wanted is ModelKind.ONNX else Side(Function.load(trial)))
     _write(function, target, wanted, options)
     click.echo(f"wrote {printable(str(target))}")
-    if is_stream(target):
-        click.echo("not compared with the source: a pipe or a device cannot be read back")
-        return
-    result = Side(function, target) if wanted is ModelKind.ONNX else Side(Function.load(target))
-    _report(Side(function, source if is_whole_onnx else None), result)
+    click.echo(verdict)
 
 
 def _check_options(given: dict[str, Any], kind: ModelKind, wanted: ModelKind) -> None:
@@ -106,12 +107,14 @@ def _write(function: Function, target: Path, kind: ModelKind, options: dict[str,
         function.save(target)
 
 
-def _report(source: Side, result: Side) -> None:
+def _compared(source: Side, result: Side) -> str:
     try:
         difference = compare(source, result)
     except NotCompared as reason:
-        click.echo(f"not compared with the source: {printable(str(reason))}")
-        return
-    click.echo(f"largest difference from the source on random input: {difference.largest:.1e}")
+        return f"not compared with the source: {printable(str(reason))}"
+    verdict = f"largest difference from the source on random input: {difference.largest:.1e}"
     if not difference.is_tolerable:
-        raise click.ClickException(f"the models differ by more than {TOLERANCE:g} of their values")
+        raise click.ClickException(
+            f"the models differ by more than {TOLERANCE:g} of their values, so nothing was written; {verdict}"
+        )
+    return verdict

@@ -10,6 +10,7 @@ import numpy as np
 from plait._src.base.errors import ArgumentError, DataError, GraphError, entry_point
 from plait._src.engine.ir.geometry import Geometry
 from plait._src.engine.ir.types import FLOAT32, Array
+from plait._src.engine.runtime.foreign import dense_array
 from plait._src.engine.runtime.gradient_plans import Tape
 from plait._src.kaldi.components.base import Component
 from plait._src.kaldi.programs import Programs, RowMaker, space_of
@@ -21,7 +22,7 @@ Shapes = Mapping[str, tuple[int, int]]
 
 def as_matrix(data: Any, what: str, rows: int | None, columns: int) -> Array:
     try:
-        matrix = np.ascontiguousarray(data, FLOAT32)
+        matrix = np.ascontiguousarray(dense_array(data), FLOAT32)
     except (TypeError, ValueError):
         raise DataError(f"{what} must be a matrix of numbers, not {type(data).__name__}") from None
     if matrix.ndim != 2 or matrix.shape[1] != columns or rows not in (None, len(matrix)):

@@ -15,6 +15,7 @@ from plait._src.base.arguments import real_number, whole_number
 from plait._src.base.errors import ArgumentError, DataError, GraphError, UnsupportedError, entry_point
 from plait._src.base.messages import similar_names
 from plait._src.engine.ir.types import FLOAT32, Array
+from plait._src.engine.runtime.foreign import dense_array
 from plait._src.kaldi import components as component_types
 from plait._src.kaldi import files
 from plait._src.kaldi.building import Weights, chosen, named_arrays
@@ -173,7 +174,7 @@ class Network:
     @entry_point
     def set_parameter_vector(self, vector: Any) -> None:
         """Overwrite all learned numbers, given in the order of `parameter_vector`."""
-        arrays, values = list(named_arrays(self._components).values()), np.asarray(vector)
+        arrays, values = list(named_arrays(self._components).values()), dense_array(vector)
         ends = np.cumsum([0, *(array.size for array in arrays)])
         if values.shape != (ends[-1],) or values.dtype.kind not in "fiu":
             raise DataError(f"the network has {ends[-1]} parameters, and got {values.dtype} of shape {values.shape}")

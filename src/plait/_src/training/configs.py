@@ -91,13 +91,15 @@ class _Measuring:
         self._data = data if old[0] is None else old[0]
         self._sizes = minibatch_size_schedule(size if old[1] is None else old[1])
         self._streams, self._criterion = streams, criterion
+        self._made_at = user_location()
 
     def _bind(self, training: BoundSource, criterion: Function) -> BoundSource | None:
         """Whatever was not given is as for training."""
         if self._data is None:
             return None
         streams = self._streams or (training.streams if is_source(self._data) else None)
-        return BoundSource(self._data, streams, criterion if self._criterion is None else self._criterion)
+        at = self._made_at if self._streams else training.at
+        return BoundSource(self._data, streams, criterion if self._criterion is None else self._criterion, at)
 
 
 class CrossValidationConfig(_Measuring):

@@ -18,6 +18,7 @@ from plait._src.engine.ir.geometry import Geometry
 from plait._src.engine.ir.types import Array
 from plait._src.engine.ir.value import Value
 from plait._src.engine.runtime.executable import Executable
+from plait._src.engine.runtime.foreign import dense_array
 from plait._src.engine.runtime.program_cache import ProgramCache, outdate_programs
 from plait._src.model.graph.describing import origin
 from plait._src.model.graph.facts import store_of
@@ -291,7 +292,7 @@ def _saved_schedule(saved: Mapping[str, Any]) -> Schedule:
 def _gradient_for(parameter: Parameter, gradients: Mapping[Any, Any]) -> Array:
     if (given := gradients.get(parameter)) is None:
         raise DataError(f"no gradient was given for {parameter!r}", notes=[f"it is {origin(parameter)}"])
-    gradient = np.asarray(given.asarray() if hasattr(given, "asarray") else given)
+    gradient = dense_array(given.asarray() if hasattr(given, "asarray") else given)
     if gradient.squeeze().shape != tuple(size for size in store_of(parameter).shape if size != 1):
         raise ShapeError(
             f"the gradient for {parameter!r} has shape {gradient.shape}", notes=[f"it is {origin(parameter)}"]

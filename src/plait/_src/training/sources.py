@@ -6,7 +6,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from plait._src.base.errors import ArgumentError, DataError
+from plait._src.base.location import Location, user_location
 from plait._src.engine.runtime.workers import Workers
+from plait._src.model.graph.feeding import join_streams
 from plait._src.model.graph.function import Function, as_variable
 from plait._src.model.graph.positions import check_fit_of_data_set, check_positions
 from plait._src.training.evaluation.evaluator import Evaluator
@@ -31,7 +33,10 @@ def as_streams(data: Any) -> tuple[Any, ...]:
 class BoundSource:
     """Gives minibatches as dicts from inputs to data. Data in memory follows the order of the criterion's arguments."""
 
-    def __init__(self, data: Any, streams: Mapping[Any, Any] | None, criterion: Function | None) -> None:
+    def __init__(
+        self, data: Any, streams: Mapping[Any, Any] | None, criterion: Function | None, at: Location | None = None
+    ) -> None:
+        """`at` is where the map was given, if not in the present call."""
         from plait._src.data.user_sources import MinibatchSourceFromData, UserMinibatchSource
 
         self.is_in_memory = not is_source(data)
@@ -42,6 +47,7 @@ class BoundSource:
                 "a minibatch source needs model_inputs_to_streams", hint="Pass {x: source.streams.features, ...}."
             )
         self.source, self.streams = data, streams
+        self.at = None if self.is_in_memory else at or user_location()
         self._is_users = isinstance(data, UserMinibatchSource)
         self.is_plaits = not self._is_users or isinstance(data, MinibatchSourceFromData)
         """Whether its position is known to be cheap to take, and safe to restore."""
@@ -55,7 +61,7 @@ class BoundSource:
     def next_minibatch(self, size: int, partitions: int = 1, partition: int = 0) -> dict[Any, Any]:
         request = (partitions, partition, None) if self._is_users else (None, None, partitions, partition)
         data = {stream.m_name: x for stream, x in (self.source.next_minibatch(size, *request) or {}).items()}
-        return {key: data[name] for key, name in self._names.items()} if data else {}
+        return join_streams(data, self._names, self.at) if data else {}
 
     @property
     def has_position(self) -> bool:

@@ -14,8 +14,9 @@ from plait._src.engine.ir.layout import Layout
 from plait._src.engine.ir.types import FLOAT64, Array, DType
 from plait._src.engine.runtime.batches import Batch, Dims, fits, in_layout, misfit, rectangular
 from plait._src.engine.runtime.elements import check_convertible, converted
+from plait._src.engine.runtime.foreign import foreign_array
 from plait._src.engine.runtime.sparse_rows import checked_copy, csr, is_sparse_matrix, offsets, with_width
-from plait._src.engine.runtime.views import NDArrayView, foreign_array
+from plait._src.engine.runtime.views import NDArrayView
 
 ONE_HOT_SKIP = 2**32 - 1
 
@@ -24,6 +25,7 @@ def pack(data: Any, shape: Dims, dynamic_axes: int, dtype: DType) -> Batch:
     """Convert the data for one input. One sample or sequence may stand for a batch of one."""
     if isinstance(data, np.ndarray) and data.dtype.kind == "O" and data.ndim:
         data = list(data)
+    data = foreign_array(data)
     if dtype.kind != "f" and _holds_sparse(data):
         batch = pack(data, shape, dynamic_axes, FLOAT64)
         return batch.refitted(batch.shape, dynamic_axes, dtype)
@@ -153,7 +155,7 @@ def _common_shape(sequences: list[Dims], shape: Dims) -> Dims:
 
 def pack_one_hot(data: Any, shape: Dims, dtype: DType) -> Batch:
     """Sparse samples from class numbers, each of which fills the last axis of `shape` once."""
-    classes, lengths = _class_numbers(data)
+    classes, lengths = _class_numbers(foreign_array(data))
     width, group = shape[-1], math.prod(shape[:-1])
     if group > 1:
         if uneven := [n for n in lengths or [len(classes)] if n % group]:

@@ -14,6 +14,7 @@ from plait._src.engine.ir.types import BOOL, Array, DType
 from plait._src.engine.runtime.batches import Batch, Dims, continuing, rectangular
 from plait._src.engine.runtime.devices import DeviceDescriptor, DeviceKind, check_device, current_device
 from plait._src.engine.runtime.elements import sparse_element_type
+from plait._src.engine.runtime.foreign import foreign_array
 from plait._src.engine.runtime.packing import ONE_HOT_SKIP, numbers, pack, pack_one_hot
 from plait._src.engine.runtime.sparse_rows import is_sparse_matrix
 from plait._src.engine.runtime.views import ArrayLike, NDArrayView, clone_is_read_only, sizes
@@ -276,6 +277,7 @@ def batch_for(variable: Receiver, data: Any, seq_starts: Sequence[bool] | None =
     if isinstance(data, Value):
         batch = data._batch.refitted(shape, axes, dtype)
     else:
+        data = foreign_array(data) if flagged else data
         # The first axis of an array counts the sequences that the flags speak of.
         by_sequence = flagged and isinstance(data, np.ndarray) and data.shape[:1] == np.asarray(seq_starts).shape
         batch = pack(list(data) if by_sequence else data, shape, axes, dtype)
@@ -298,6 +300,7 @@ def _are_flags(flags: object) -> bool:
 @entry_point
 def asarray(value: Any, dtype: Any = None) -> Any:
     """A value, view, parameter, constant or nested list as a NumPy array, or as a CSR matrix if it is sparse."""
+    value = foreign_array(value)
     array = value.asarray() if hasattr(value, "asarray") else value if is_sparse_matrix(value) else numbers(value)
     return array if dtype is None else array.astype(dtype)
 

@@ -15,22 +15,8 @@ from plait._src.engine.ir.types import Array
 from plait._src.engine.runtime.batches import Dims
 from plait._src.engine.runtime.devices import DeviceDescriptor, check_device, cpu
 from plait._src.engine.runtime.elements import check_convertible, element_type, sparse_element_type, type_that_holds
+from plait._src.engine.runtime.foreign import DLPACK_CPU, dense_array, foreign_array
 from plait._src.engine.runtime.sparse_rows import checked_copy, is_sparse_matrix, take_rows, with_width
-
-DLPACK_CPU = 1, 0
-"""DLPack's code for main memory, and the device's number."""
-
-
-def foreign_array(data: Any) -> Any:
-    """A tensor of PyTorch, JAX, CuPy or the like as a NumPy array, shared if it is in main memory. Else `data`."""
-    if isinstance(data, np.ndarray) or not hasattr(data, "__dlpack__") or hasattr(data, "asarray"):
-        return data
-    try:
-        return (
-            np.from_dlpack(data) if data.__dlpack_device__()[0] == DLPACK_CPU[0] else np.from_dlpack(data, device="cpu")
-        )
-    except (BufferError, RuntimeError, TypeError, ValueError) as error:
-        raise DataError(f"this {type(data).__name__} cannot be read as an array: {error}") from None
 
 
 def sizes(shape: Any) -> Dims:
@@ -159,6 +145,7 @@ class NDArrayView(ArrayLike):
     ) -> NDArrayView:
         """A copy of a SciPy sparse matrix. `shape` may split its rows into several axes."""
         check_device(device)
+        csr_array = foreign_array(csr_array)
         if not is_sparse_matrix(csr_array):
             raise ArgumentError(f"from_csr takes a SciPy sparse matrix, not {type(csr_array).__name__}")
         dims = sizes(csr_array.shape if shape is None else shape)
@@ -175,9 +162,10 @@ class NDArrayView(ArrayLike):
         """`from_dense` or `from_csr`, whichever suits the data."""
         if isinstance(data, NDArrayView):
             return data
+        data = foreign_array(data)
         if is_sparse_matrix(data):
             return NDArrayView.from_csr(data, device, read_only, borrow)
-        if not isinstance(data := foreign_array(data), np.ndarray | np.number):
+        if not isinstance(data, np.ndarray | np.number):
             raise ArgumentError(f"the data must be a NumPy array or a SciPy sparse matrix, not {type(data).__name__}")
         return NDArrayView.from_dense(np.asarray(data), device, read_only, borrow)
 
@@ -231,9 +219,10 @@ class NDArrayView(ArrayLike):
         """Overwrite every element of a dense view, with one number or with an array of its shape."""
         if self._read_only or self.is_sparse:
             raise DataError(f"{self!r} cannot be changed: it is {'read-only' if self._read_only else 'sparse'}")
-        if np.shape(value := foreign_array(value)) not in ((), self._shape):
-            raise ShapeError(f"a view of shape {self._shape} cannot be set to data of shape {np.shape(value)}")
-        check_convertible(np.asarray(value), self._elements.dtype)
+        value = dense_array(value)
+        if value.shape not in ((), self._shape):
+            raise ShapeError(f"a view of shape {self._shape} cannot be set to data of shape {value.shape}")
+        check_convertible(value, self._elements.dtype)
         self._elements[...] = value
 
     def _view(self) -> NDArrayView:

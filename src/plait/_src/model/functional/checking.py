@@ -10,6 +10,7 @@ import numpy as np
 
 from plait._src.base.errors import ArgumentError, GradientError, ShapeError, entry_point
 from plait._src.engine.ir.types import FLOAT64
+from plait._src.engine.runtime.foreign import dense_array
 from plait._src.model import ops
 from plait._src.model.functional.points import Point
 from plait._src.model.functional.staging import tracing
@@ -139,7 +140,7 @@ def _culprit(
 def _as_graph(function: Any, arguments: Any) -> tuple[Sequence[Variable], Data, list[Variable]]:
     """With the data of all inputs, and those inputs that stand for the arguments."""
     leaves, structure = flatten(tuple(arguments) if isinstance(arguments, tuple | list) else (arguments,))
-    reals = {n: np.asarray(leaf, FLOAT64) for n, leaf in enumerate(leaves) if np.asarray(leaf).dtype.kind == "f"}
+    reals = {n: np.asarray(x, FLOAT64) for n, x in enumerate(map(dense_array, leaves)) if x.dtype.kind == "f"}
 
     def of_reals(arrays: list[Any]) -> Any:
         given = dict(zip(reals, arrays, strict=True))

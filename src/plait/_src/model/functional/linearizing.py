@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from plait._src.base.errors import ShapeError
+from plait._src.engine.runtime.foreign import dense_array
 from plait._src.model import ops
 from plait._src.model.functional.arrays.operands import traced
 from plait._src.model.functional.points import ArgNums, Point
@@ -81,7 +82,7 @@ class _OnTape(Linear):
             return list(transformed(self._function, cotangents, lambda: self._through_jacobian(cotangents)))
         seeds = []
         for cotangent, y in zip(cotangents, self._at.outputs, strict=True):
-            seed = np.asarray(cotangent, y.dtype, order="C")
+            seed = np.asarray(dense_array(cotangent), y.dtype, order="C")
             if seed.shape != y.shape and (seed.shape or math.prod(y.shape) != 1):
                 raise ShapeError(f"a cotangent of shape {seed.shape} cannot go with a value of shape {y.shape}")
             seeds.append(seed.reshape(1, *y.shape))

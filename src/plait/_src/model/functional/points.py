@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from plait._src.base.errors import ArgumentError, ShapeError
+from plait._src.engine.runtime.foreign import dense_array
 from plait._src.model import ops
 from plait._src.model.functional.arrays.boundary import as_array
 from plait._src.model.functional.arrays.operands import is_graph_value
@@ -39,7 +40,7 @@ def check_is_real(leaves: Sequence[Any]) -> None:
             is_real = leaf.dtype.kind == "f"
         else:
             is_numeric = isinstance(leaf, float) or hasattr(leaf, "__array__")
-            is_real = is_symbolic(leaf) or (is_numeric and np.asarray(leaf).dtype.kind == "f")
+            is_real = is_symbolic(leaf) or (is_numeric and dense_array(leaf).dtype.kind == "f")
         if not is_real:
             found = f"an array of {leaf.dtype}" if isinstance(leaf, np.ndarray | Traced) else repr(leaf)
             raise ArgumentError(

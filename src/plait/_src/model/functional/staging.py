@@ -11,6 +11,7 @@ import numpy as np
 from plait._src.base.errors import ArgumentError, UnsupportedError, adapter
 from plait._src.engine.backends.garbage import short_lived
 from plait._src.engine.ir.types import FLOAT32, FLOAT64, DType
+from plait._src.engine.runtime.foreign import dense_array
 from plait._src.model.functional.arrays.boundary import adapt, as_array
 from plait._src.model.functional.arrays.escapes import explained
 from plait._src.model.functional.arrays.operands import element_type, holds_traced, is_graph_value, operand, variable_of
@@ -36,7 +37,7 @@ def is_staged(*trees: Any) -> bool:
 
 def _precision(leaves: Sequence[Any]) -> DType:
     """The widest among the arrays. Python's floats adapt to that, and by themselves are float64."""
-    dtypes = [np.asarray(x).dtype for x in leaves if hasattr(x, "__array__")]
+    dtypes = [dense_array(x).dtype for x in leaves if hasattr(x, "__array__")]
     widest = max((dtype.itemsize for dtype in dtypes if dtype.kind == "f"), default=8)
     return FLOAT32 if widest <= 4 else FLOAT64
 

@@ -7,9 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from plait._src.base.errors import ArgumentError, entry_point
+from plait._src.engine.runtime.foreign import dense_array
 from plait._src.model.functional.linearizing import linearize
 from plait._src.model.functional.points import ArgNums, Point, check_is_real, chosen
 from plait._src.model.functional.staging import is_symbolic, transformed
@@ -25,7 +24,7 @@ class _Derivative:
 
 def _like(derivative: Any, primal: Any) -> Any:
     """Half precision is computed in single, and its derivative returns in half."""
-    return derivative if is_symbolic(derivative) else derivative.astype(np.asarray(primal).dtype, copy=False)
+    return derivative if is_symbolic(derivative) else derivative.astype(dense_array(primal).dtype, copy=False)
 
 
 @dataclass(frozen=True)

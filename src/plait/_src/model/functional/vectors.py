@@ -11,6 +11,7 @@ import numpy as np
 
 from plait._src.base.errors import ArgumentError, ShapeError, entry_point
 from plait._src.engine.ir.types import Array
+from plait._src.engine.runtime.foreign import dense_array
 from plait._src.engine.runtime.values import batch_for
 from plait._src.model import ops
 from plait._src.model.functional.arrays.operands import is_graph_value
@@ -109,6 +110,7 @@ def as_arguments(args: Any) -> tuple[Any, ...]:
 def as_point(x0: Any) -> Any:
     """A starting point. Plain lists of numbers are one array, as in SciPy, and integers become floats."""
     leaves, structure = flatten(x0)
+    leaves = [x if is_symbolic(x) or np.isscalar(x) else dense_array(x) for x in leaves]
     if not sum(math.prod(np.shape(x)) for x in leaves):
         raise ArgumentError("the starting point holds no numbers")
     if type(x0) in (list, tuple) and all(map(np.isscalar, leaves)):

@@ -13,6 +13,7 @@ from plait._src.base.errors import ArgumentError, GraphError, PlaitError, entry_
 from plait._src.engine.ir.types import DType
 from plait._src.engine.runtime.batches import Batch
 from plait._src.engine.runtime.devices import DeviceDescriptor, check_device, running_on
+from plait._src.engine.runtime.foreign import foreign_array
 from plait._src.engine.runtime.values import value_of
 from plait._src.model.graph.cloning import CloneMethod, clone_graph, outside_values, replace_placeholders
 from plait._src.model.graph.defaults import default_override_or, resolve_default
@@ -461,7 +462,7 @@ def _dtype_for_data(operands: Sequence[Any]) -> DType | None:
     types = [as_variable(x)._dtype for x in operands if isinstance(x, Variable | Function)]
     if not types and (option := resolve_default(None, "dtype", default_override_or(None))) is not None:
         return as_real_dtype(option)
-    types = types or [as_real_dtype(x.dtype) for x in operands if isinstance(x, np.ndarray)]
+    types = types or [as_real_dtype(x.dtype) for x in map(foreign_array, operands) if isinstance(x, np.ndarray)]
     return max((x for x in types if x is not None and x.kind == "f"), key=lambda x: x.itemsize, default=None)
 
 

@@ -20,8 +20,8 @@ from plait._src.engine.ir.types import FLOAT32, FLOAT64, INT64, Array, DType
 from plait._src.engine.runtime.batches import Dims, fits
 from plait._src.engine.runtime.devices import DeviceDescriptor, check_device
 from plait._src.engine.runtime.elements import check_convertible
+from plait._src.engine.runtime.foreign import DLPACK_CPU, foreign_array
 from plait._src.engine.runtime.program_cache import outdate_programs
-from plait._src.engine.runtime.views import DLPACK_CPU, foreign_array
 from plait._src.model.graph.axis import Axes, Axis
 from plait._src.model.graph.defaults import default_override_or, resolve_default
 from plait._src.model.graph.dialects import Dialect, dialect_of_new_leaf, speaking

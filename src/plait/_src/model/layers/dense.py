@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from plait._src.base.arguments import whole_number
 from plait._src.base.errors import ArgumentError
+from plait._src.engine.runtime.foreign import dense_array
 from plait._src.model.graph.defaults import get_default_override
 from plait._src.model.graph.dimensions import INFERRED, as_dims
 from plait._src.model.graph.function import Function, apply
@@ -71,7 +70,7 @@ def Embedding(
             hint="To start from these weights and train them, write Embedding(shape, init=weights).",
         )
     else:
-        table = Constant(np.asarray(weights), name="E")
+        table = Constant(dense_array(weights), name="E")
     if num_ids is not None and table.shape[:1] != (rows,):
         raise ArgumentError(f"Embedding is given num_ids={rows}, and weights of shape {table.shape}")
     embed = Embed(len(table.shape) - 1, counts_ids=num_ids is not None)

@@ -9,6 +9,8 @@ import numpy as np
 
 from plait._src.base.errors import ArgumentError, ShapeError, UnsupportedError
 from plait._src.engine.runtime.batches import Dims, fits
+from plait._src.engine.runtime.foreign import dense_array, foreign_array
+from plait._src.engine.runtime.sparse_rows import is_sparse_matrix
 from plait._src.model.graph.axis import Axis
 from plait._src.model.graph.dialects import dialect_of_new_leaf
 from plait._src.model.graph.dimensions import as_dims
@@ -71,8 +73,9 @@ def filter_count(num_filters: Any) -> int:
 
 def kernel_parameter(channels: Dims, window: Dims, init: Any) -> Parameter:
     """`W`, of shape (*channels, *window). An initial array may leave out the channel axes of size 1."""
-    if isinstance(init, np.ndarray | list):
-        init = np.asarray(init)
+    init = foreign_array(init)
+    if isinstance(init, np.ndarray | list) or is_sparse_matrix(init):
+        init = dense_array(init)
         for axis, size in enumerate(channels):
             if size == 1 and init.ndim < len(channels) + len(window):
                 init = np.expand_dims(init, axis)
@@ -86,6 +89,7 @@ def bias_parameter(filters: int, spatial_rank: int, init: Any) -> Parameter:
     # As it is, a vector broadcasts along the image's last axis, and CNTK's own tests rely on that.
     if isinstance(init, np.ndarray) and init.shape == (filters,) and filters > 1 and not dialect_of_new_leaf().is_cntk:
         init = init.reshape(filters, *[1] * spatial_rank)
+    init = foreign_array(init)
     shape = init.shape if isinstance(init, np.ndarray) and init.ndim else (filters,) + (1,) * spatial_rank
     return Parameter(shape, init, name="b")
 

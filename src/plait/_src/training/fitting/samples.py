@@ -14,6 +14,7 @@ from plait._src.base.errors import ArgumentError, AxisError, DataError
 from plait._src.engine.ir.traversal import postorder
 from plait._src.engine.ir.types import INT64, Array
 from plait._src.engine.runtime.batches import Dims
+from plait._src.engine.runtime.foreign import foreign_array
 from plait._src.engine.runtime.sparse_rows import is_sparse_matrix
 from plait._src.model.graph.axis import Axis
 from plait._src.model.graph.describing import origin
@@ -28,6 +29,7 @@ from plait._src.model.ops.embedding import Embed
 
 def as_column(data: Any, what: str) -> Any:
     """An array or a sparse matrix with a row for each sample, or a list with one of those for each sequence."""
+    data = foreign_array(data)
     if is_sparse_matrix(data):
         return data.tocsr()
     if isinstance(data, list | tuple) and any(hasattr(item, "shape") and item.shape for item in data):

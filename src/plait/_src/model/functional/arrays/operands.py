@@ -12,6 +12,7 @@ import numpy as np
 from plait._src.base.errors import ArgumentError
 from plait._src.base.location import user_location
 from plait._src.engine.ir.types import ELEMENT_TYPES, FLOAT32, FLOAT64, INT32, INT64, Array, DType
+from plait._src.engine.runtime.foreign import dense_array
 from plait._src.model.functional.arrays.traced import Traced, refuse
 from plait._src.model.functional.tracing.looking import look_at
 from plait._src.model.functional.tracing.recording import constant, record
@@ -60,7 +61,7 @@ def operand(x: Any) -> Any:
         return call("stack", unified(*map(array, x)), 0)
     if type(x) is not np.ndarray and isinstance(x, np.matrix | np.ma.MaskedArray):
         refuse(f"arithmetic with NumPy's {type(x).__name__}", hint="Use plain arrays, with @ and np.where.")
-    values = np.asarray(x.toarray() if hasattr(x, "toarray") else x)
+    values = dense_array(x)
     if values.dtype.kind == "O" and values.size:
         elements = list(values.flat)
         if not all(isinstance(each, Traced | int | float | np.generic) for each in elements):
