@@ -87,7 +87,7 @@ class TrainingSession:
 
     @entry_point
     def train(self, device: DeviceDescriptor | None = None) -> None:
-        """Train until the data or `max_samples` runs out, every rate is 0 for good, or cross-validation says to stop."""
+        """Train until the data or `max_samples` runs out, all rates stay 0, or cross-validation says to stop."""
         with running_on(device):
             self._train()
 
