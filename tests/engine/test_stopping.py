@@ -124,7 +124,7 @@ def test_no_step_runs_after_the_end(together, backend, monkeypatch):
     if together:
         monkeypatch.setattr("plait._src.engine.backends.cpu.shares._CACHED_WEIGHTS", -1)
     stages = []
-    monkeypatch.setattr(runner, "recycled_empty", np.zeros)
+    monkeypatch.setattr(runner, "recycled_empty", lambda shape, dtype, maker: np.zeros(shape, dtype))
     for kind in (Interpreter, runner.CompiledProgram):
         monkeypatch.setattr(kind, "__call__", recording(kind.__call__, stages))
     model, data = decoder()

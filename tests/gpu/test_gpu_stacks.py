@@ -56,9 +56,8 @@ def test_the_real_compiler_accepts_them(name, monkeypatch):
     pytest.importorskip("cupy", reason="CuPy is not installed")
     finders, kernel = [], Linker.kernel
     monkeypatch.setattr(Linker, "kernel", lambda *arguments: finders.append(kernel(*arguments)) or finders[-1])
-    card = SimpleNamespace(
-        properties=Properties("A100", 80, 108, 163 << 10, 40 << 30, True), function=lambda text, *_: text
-    )
+    properties = Properties("A100", 80, 108, 163 << 10, 40 << 30, True)
+    card = SimpleNamespace(properties=properties, module=str, library=str, function=lambda text, *_: text)
     CardProgram(optimize(stacks.recurrence(name, (2,), dtype=np.float32).program, Options()), Options(), card, "tf32")
     assert all(machine_code(source, 80).startswith(b"\x7fELF") for source in {find() for find in finders})
 

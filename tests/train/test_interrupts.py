@@ -1,5 +1,6 @@
 """Wherever Ctrl-C strikes a training step, the minibatch is applied and counted wholly or not at all."""
 
+import gc
 import itertools
 import linecache
 import signal
@@ -88,6 +89,7 @@ def strike_at(moment, strike, work, containing=""):
         return trace
 
     previous = sys.gettrace()
+    gc.disable()  # Python drops what is raised in the collector's callbacks.
     try:
         sys.settrace(trace)
         work()
@@ -95,6 +97,7 @@ def strike_at(moment, strike, work, containing=""):
         return True
     finally:
         sys.settrace(previous)
+        gc.enable()
     assert not has_struck, "the interrupt was lost"
     return False
 
