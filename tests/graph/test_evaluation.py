@@ -94,3 +94,10 @@ def test_operators():
         np.tanh(x)
     with pytest.raises(TypeError, match="element_select"):
         _ = x > 0
+
+
+def test_data_that_holds_itself_is_refused():
+    x, data = P.input_variable(1), []
+    data.append(data)
+    with pytest.raises(P.DataError, match="holds itself"):
+        (x + 1).eval({x: data})

@@ -127,6 +127,13 @@ def test_a_missing_or_damaged_state_is_not_passed_over():
         train("run", preserve_all=True)
 
 
+def test_a_checkpoint_that_a_kill_left_half_renamed_is_put_in_place():
+    train("run", last=5, preserve_all=True)
+    os.rename("run1.ckp", ".run1.ckp.pending")
+    assert train("run", preserve_all=True).minibatches[0] == 5
+    assert os.path.exists("run1.ckp") and not list(Path().glob(".*"))
+
+
 def test_files_of_two_checkpoints_are_not_restored_together():
     train("run", preserve_all=True)
     shutil.copy("run1.ckp", "run.ckp")

@@ -63,6 +63,11 @@ def current_versions(paths: Sequence[FilePath]) -> list[Path]:
     return [new if new.exists() else place for new, place in zip(_waiting(targets), places, strict=True)]
 
 
+def settle(paths: Sequence[FilePath]) -> None:
+    """Finish or undo the renames of a set whose writer was killed. Only for whoever takes that writer's place."""
+    _settle([as_path(path).resolve() for path in paths])
+
+
 # A set's drafts are renamed to "pending" names. When all are, the first is renamed to "ready", and from then on the new
 # set counts. So pending files are undone while the first's pending name is taken, and otherwise are put in place.
 

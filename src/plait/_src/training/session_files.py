@@ -12,6 +12,7 @@ from pathlib import Path
 
 from plait._src.base.errors import DataError
 from plait._src.base.files import reading
+from plait._src.base.outputs import settle
 from plait._src.training.configs import DataUnit, Period
 from plait._src.training.learner import well_formed
 
@@ -63,9 +64,10 @@ class SessionFiles:
             raise doubts[max(doubts)]
         serial = max((found.serial for found in own), default=0)
         # To go back to a numbered checkpoint, people copy it to the plain name.
-        if plain and plain.was_renamed:
-            return plain, serial
-        return max(own, key=lambda found: found.age, default=None), serial
+        newest = plain if plain and plain.was_renamed else max(own, key=lambda found: found.age, default=None)
+        if newest:
+            settle([newest.path, f"{newest.path}.ckp"])
+        return newest, serial
 
     def digits_for(self, number: int) -> str:
         """Zeros are put in front for as long as the name is that of a file which is not this session's."""

@@ -15,11 +15,13 @@ from plait._src.engine.runtime.sparse_rows import is_sparse_matrix
 DLPACK_CPU = 1, 0
 """DLPack's code for main memory, and the device's number."""
 _PLAIN = frozenset({float, int, bool})
+_DEEPEST = 64
+"""NumPy's limit on axes."""
 _ADDED_TYPE = 2
 """The `isbuiltin` of an element type that a package has added to NumPy, as JAX adds bfloat16."""
 
 
-def foreign_array(data: Any) -> Any:
+def foreign_array(data: Any, depth: int = 0) -> Any:
     """`data`, with a NumPy array for each tensor, also within lists and tuples. Memory is shared where it can be.
 
     Floats of under 32 bits become float32. A sparse matrix becomes SciPy's, and a nested tensor a list.
@@ -29,7 +31,9 @@ def foreign_array(data: Any) -> Any:
     if type(data) in (list, tuple):
         if _PLAIN.issuperset(map(type, data)):
             return data
-        items = list(map(foreign_array, data))
+        if depth > _DEEPEST:
+            raise DataError(f"the data has lists within lists to a depth of over {_DEEPEST}, or holds itself")
+        items = [foreign_array(item, depth + 1) for item in data]
         return data if all(map(operator.is_, items, data)) else type(data)(items)
     if not hasattr(type(data), "__dlpack__") or hasattr(data, "asarray"):
         return data
