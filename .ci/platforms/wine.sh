@@ -21,7 +21,7 @@ cp root/usr/x86_64-w64-mingw32/lib/zlib1.dll prefix/drive_c/windows/system32/
 micromamba create --quiet --yes --prefix "$here/py" --platform win-64 --channel conda-forge python=3.11 msmpi
 # Later releases of safetensors need bcryptprimitives.dll, which Wine 8 lacks.
 uv pip install --quiet --target py/Lib/site-packages --only-binary :all: \
-    --python-version 3.11 --python-platform x86_64-pc-windows-msvc "${wheel}[mpi,test]" safetensors==0.4.0
+    --python-version 3.11 --python-platform x86_64-pc-windows-msvc "${wheel}[mpi,test]" safetensors==0.4.1
 
 # Microsoft's C and C++ libraries replace Wine's, which lack functions that NumPy needs and crash at C++ exceptions.
 cat >python <<END
