@@ -141,9 +141,11 @@ def test_a_refusal_leaves_no_file(arguments, message):
     assert set(Path().iterdir()) == before
 
 
-def test_a_wrong_result_is_reported(monkeypatch):
+def test_a_wrong_result_is_reported_and_replaces_nothing(monkeypatch):
+    Path("out.onnx").write_text("earlier")
     monkeypatch.setitem(functions._RENAMED, "tanh", "Sigmoid")
     assert "the models differ" in convert("tagger out.onnx", status=1)
+    assert Path("out.onnx").read_text() == "earlier"
 
 
 def test_why_there_is_no_comparison(monkeypatch):
