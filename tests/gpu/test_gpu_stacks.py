@@ -1,15 +1,10 @@
 """Row products, factorings, leaders, running sums and long sums on a card."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 import scipy.sparse
 
 from plait._src.engine.backends.cuda.cards import Properties
-from plait._src.engine.backends.cuda.launches import Linker
-from plait._src.engine.backends.cuda.nvrtc import machine_code
-from plait._src.engine.backends.cuda.runner import CardProgram
 from plait._src.engine.compiler.options import Options
 from plait._src.engine.compiler.pipeline import optimize
 from plait._src.engine.ir.primitives.products import Densify
@@ -17,6 +12,7 @@ from plait._src.engine.ir.types import BATCH
 from support import stacks
 from support.differential import assert_matches_reference, gradient, projected
 from support.programs import compute
+from support.real_compiler import compile_for
 
 
 @pytest.mark.parametrize("sizes", [(0, 2, 5, 7, 9), (3, 2, 5, 7, 9), (1, 2, 70, 37, 65)], ids=str)
@@ -54,12 +50,8 @@ def test_recurrences(gpu, name):
 @pytest.mark.parametrize("name", ["filter", "ranking"])
 def test_the_real_compiler_accepts_them(name, monkeypatch):
     pytest.importorskip("cupy", reason="CuPy is not installed")
-    finders, kernel = [], Linker.kernel
-    monkeypatch.setattr(Linker, "kernel", lambda *arguments: finders.append(kernel(*arguments)) or finders[-1])
-    properties = Properties("A100", 80, 108, 163 << 10, 40 << 30, True)
-    card = SimpleNamespace(properties=properties, module=str, library=str, function=lambda text, *_: text)
-    CardProgram(optimize(stacks.recurrence(name, (2,), dtype=np.float32).program, Options()), Options(), card, "tf32")
-    assert all(machine_code(source, 80).startswith(b"\x7fELF") for source in {find() for find in finders})
+    program = optimize(stacks.recurrence(name, (2,), dtype=np.float32).program, Options())
+    compile_for(Properties("A100", 80, 108, 163 << 10, 40 << 30, True), program, monkeypatch)
 
 
 def test_long_sums_do_not_drift(gpu):

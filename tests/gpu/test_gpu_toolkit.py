@@ -3,17 +3,13 @@
 import gc
 import importlib
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import plait as P
 from plait._src.engine.backends.cuda import cards
-from plait._src.engine.backends.cuda.launches import Linker
 from plait._src.engine.backends.cuda.loops import Resident
-from plait._src.engine.backends.cuda.nvrtc import machine_code
-from plait._src.engine.backends.cuda.runner import CardProgram
 from plait._src.engine.compiler.options import Options
 from plait._src.engine.ir.builder import Builder
 from plait._src.engine.ir.primitives.functions import FUNCTIONS
@@ -27,6 +23,7 @@ from support.emulated_gpu.cupy import cuda as emulated
 from support.gpu_models import MODELS
 from support.random_networks import random_network
 from support.random_words import random_word_network
+from support.real_compiler import compile_for
 
 cupy = pytest.importorskip("cupy", reason="CuPy is not installed")
 
@@ -52,16 +49,6 @@ def program_of(call, monkeypatch):
         patch.setattr(Executable, "start", catch)
         call()
     return caught.value.args[0]
-
-
-def compile_for(properties, program, monkeypatch, precision="tf32", options=None):
-    finders, kernel = [], Linker.kernel
-    monkeypatch.setattr(Linker, "kernel", lambda *arguments: finders.append(kernel(*arguments)) or finders[-1])
-    card = SimpleNamespace(properties=properties, module=str, library=str, function=lambda source, *_: source)
-    compiled = CardProgram(program, options or Options(), card, precision)
-    for source in {find() for find in finders}:
-        assert machine_code(source, properties.architecture).startswith(b"\x7fELF")
-    return compiled
 
 
 @pytest.mark.parametrize("card", CARDS, ids=lambda card: card.name)

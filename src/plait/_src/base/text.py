@@ -17,6 +17,11 @@ def decoded(data: bytes | bytearray | memoryview) -> str:
     return str(data, _READING, _OTHER_BYTES)
 
 
+def without_mark(line: str) -> str:
+    """Where files were joined, any line may start with a byte order mark."""
+    return line.removeprefix("\ufeff")
+
+
 def encoded(text: str) -> bytes:
     return text.encode(_WRITING, _OTHER_BYTES)
 

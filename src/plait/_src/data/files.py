@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 
 from plait._src.base.errors import ArgumentError, DataError
 from plait._src.base.messages import excerpt
-from plait._src.base.text import NOT_TEXT, decoded, encoded, text_stream
+from plait._src.base.text import NOT_TEXT, text_stream, without_mark
 
 _LONGEST_LINE = 1 << 16
 
@@ -49,8 +49,7 @@ class DataFile:
                     raise self.fault(number, NOT_TEXT)
                 if len(line) == _LONGEST_LINE:
                     raise self.fault(number, f"a line must be shorter than {_LONGEST_LINE:,} characters")
-                # Where files were joined, any line may start with a byte order mark.
-                if text := decoded(encoded(line)).strip():
+                if text := without_mark(line).strip():
                     yield number, text
 
     def resolve(self, name: str) -> str:

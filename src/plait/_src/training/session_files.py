@@ -30,7 +30,7 @@ class Found:
 
     @property
     def was_renamed(self) -> bool:
-        return bool(self.digits) and not self.path.name.endswith(self.digits or "")
+        return not self.path.name.endswith(self.digits or "")
 
     @property
     def session_name(self) -> str:

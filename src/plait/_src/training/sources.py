@@ -51,6 +51,8 @@ class BoundSource:
         self._is_users = isinstance(data, UserMinibatchSource)
         self.is_plaits = not self._is_users or isinstance(data, MinibatchSourceFromData)
         """Whether its position is known to be cheap to take, and safe to restore."""
+        self.has_position = type(data).get_checkpoint_state is not UserMinibatchSource.get_checkpoint_state
+        """Whether its state says how far it has got. A user's source that keeps the base class's does not."""
         available = {stream.m_name: stream for stream in data.stream_infos()}
         if strangers := [x for x in streams.values() if getattr(x, "m_name", None) not in available]:
             name = getattr(strangers[0], "m_name", strangers[0])
@@ -62,13 +64,6 @@ class BoundSource:
         request = (partitions, partition, None) if self._is_users else (None, None, partitions, partition)
         data = {stream.m_name: x for stream, x in (self.source.next_minibatch(size, *request) or {}).items()}
         return join_streams(data, self._names, self.at) if data else {}
-
-    @property
-    def has_position(self) -> bool:
-        """Whether its state says how far it has got. A user's source that keeps the base class's does not."""
-        from plait._src.data.user_sources import UserMinibatchSource
-
-        return type(self.source).get_checkpoint_state is not UserMinibatchSource.get_checkpoint_state
 
     def require_end(self, purpose: str, remedy: str = "") -> None:
         if not self.is_in_memory and self.source.is_infinite():

@@ -229,13 +229,9 @@ class Trainer:
                         writer.write(f"{name} per {unit}", value)
 
     @property
-    def _last(self) -> Outcome:
-        return self._ledger.last
-
-    @property
     def _sums(self) -> list[float]:
         """The last minibatch's sum of the loss and, if there is one, of the metric."""
-        return [float(self._last.loss), float(self._last.metric)][: len(self._criteria)]
+        return [float(self._ledger.last.loss), float(self._ledger.last.metric)][: len(self._criteria)]
 
     @property
     def _partition(self) -> tuple[int, int]:
@@ -258,12 +254,12 @@ class Trainer:
     def previous_minibatch_evaluation_average(self) -> float:
         """The last minibatch's metric for each of its samples or, for a metric from `cntk`, each of the loss's."""
         self._require_metric()
-        return average(float(self._last.metric), self._last.samples)
+        return average(float(self._ledger.last.metric), self._ledger.last.samples)
 
     @property
     def previous_minibatch_sample_count(self) -> int:
         """The samples in the last minibatch: frames if the loss has a sequence axis, and otherwise sequences."""
-        return self._last.samples
+        return self._ledger.last.samples
 
     @property
     def total_number_of_samples_seen(self) -> int:
