@@ -122,3 +122,9 @@ def test_class_numbers_and_nested_sequences():
 def test_a_tensor_without_real_numbers_is_refused(tensor, complaint):
     with pytest.raises(P.DataError, match=complaint):
         (P.input_variable(3) + 0).eval(tensor.conj())
+
+
+def test_a_tensor_as_a_convolutions_bias_has_a_number_for_each_filter():
+    layer = P.layers.Convolution2D((1, 1), 2, init=0, init_bias=torch.tensor([1.0, 2.0]))
+    result = layer(P.input_variable((1, 2, 2)))(np.zeros((1, 1, 2, 2), np.float32))
+    assert result.tolist() == [[[[1, 1], [1, 1]], [[2, 2], [2, 2]]]]

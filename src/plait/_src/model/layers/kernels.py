@@ -86,10 +86,10 @@ def kernel_parameter(channels: Dims, window: Dims, init: Any) -> Parameter:
 
 def bias_parameter(filters: int, spatial_rank: int, init: Any) -> Parameter:
     """`b`, with one number for each filter. An initial array of any other form keeps its shape."""
+    init = foreign_array(init)
     # As it is, a vector broadcasts along the image's last axis, and CNTK's own tests rely on that.
     if isinstance(init, np.ndarray) and init.shape == (filters,) and filters > 1 and not dialect_of_new_leaf().is_cntk:
         init = init.reshape(filters, *[1] * spatial_rank)
-    init = foreign_array(init)
     shape = init.shape if isinstance(init, np.ndarray) and init.ndim else (filters,) + (1,) * spatial_rank
     return Parameter(shape, init, name="b")
 
