@@ -33,6 +33,11 @@ from cntk.train import *
 from cntk.train import distributed, trainer
 from cntk.variables import *
 
+__version__ = "2.7"
+"""The release of CNTK that this stands for, which libraries compare. Plait's own is `plait.__version__`."""
+
+_cntk_py = cntk_py
+
 # What Plait has gained since stays out, so that `from cntk import *` hides none of NumPy's names.
 __all__ = sorted(set(_plait.__all__).difference(_plait.ops.__all__, ["linalg"]).union(ops.__all__))  # noqa: PLE0605
 
@@ -44,7 +49,7 @@ else:
         """What a script may never need is imported on first use."""
         if name in ("debugging", "io", "layers", "misc"):
             return importlib.import_module(f"cntk.{name}")
-        if not hasattr(_plait, name) or (name.startswith("_") and name != "__version__"):
+        if not hasattr(_plait, name) or name.startswith("_"):
             raise AttributeError(f"module 'cntk' has no attribute {name!r}")
         return getattr(_plait, name)
 
