@@ -15,12 +15,81 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def test_keys_ignore_case_and_are_inherited_from_where_a_block_is_written():
-    root = parse("size=1; shared=[n=2]; train=[SIZE=3; sgd={rate=0.5}]; bare")
+def test_keys_ignore_case_and_are_inherited():
+    root = parse("size=1; train=[SIZE=3; sgd={rate=0.5}]; bare")
     sgd = root.block("Train").block("SGD")
     assert (sgd.integer("size"), sgd.real("RATE"), sgd.flag("bare")) == (3, 0.5, True)
-    assert sgd.block("shared").integer("size") == 1
     assert sgd.integer("size", 7, inherit=False) == 7
+
+
+def test_a_shared_block_sees_the_keys_of_whichever_block_uses_it():
+    root = parse("path=top; SGD=[n=2; inner=[m=3]]; a=[path=first]; b=[path=second]; c=[n=4]")
+    shared = [root.block(command).block("SGD") for command in "abc"]
+    assert [sgd.text("path") for sgd in shared] == ["first", "second", "top"]
+    assert [sgd.block("inner").text("path") for sgd in shared] == ["first", "second", "top"]
+    assert (shared[2].integer("n"), shared[2].path) == (2, "SGD")
+
+
+def test_a_key_of_a_shared_block_is_read_if_any_user_reads_it():
+    root = parse("SGD=[n=1; m=2; odd=3]; a=[action=x]; b=[action=x]", "f")
+    first, second = root.block("a"), root.block("b")
+    first.find("action"), first.block("SGD").find("n"), first.block("SGD").find("m")
+    second.find("action"), second.block("SGD").find("n")
+    assert unread_keys(root, second) == ["f:1:16: SGD.odd has no effect. It is not a key of this block."]
+
+
+def as_dictionary(block):
+    values = {name: block.value(name) for name in block.names()}
+    return {name: as_dictionary(value.block()) if value.is_block else value.text() for name, value in values.items()}
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "a=1; b=[c=2; d=x]",
+        "a=1, b=[c=2, d=x]",
+        "a=1,\r\nb=[c=2,\r\nd=x,],",
+        ";;a=1;;b=[;c=2;;d=x]",
+        "a=1; b=(c=2; d=x)",
+        'a=1; b="c=2; d=x"',
+        'a=1; b="[c=2; d=x]"',
+        "a=1; b=[|c=2|d=x]",
+        "a=1; b[c=2; d=x]",
+        'a"1"; b {c=2; d "x"}',
+        "b=[c=2; d=x] a=1",
+        "[a=1; b=[c=2; d=x]]",
+        "(a=1) {b=[[c=2] [d=x]]}",
+        'a=1; b=[c=2]; b="[d=x]"',
+        "a=1; b=[c=2; d=x]\n//b=[\n c=3\n]",
+        "a=1; b=[c=2;//e=[\n c=3\n]\nd=x]",
+        "a=1\nb=[\u00a0c=2\nd=x]",
+    ],
+)
+def test_every_separator_and_form_of_assignment(typed):
+    assert as_dictionary(parse(typed)) == {"a": "1", "b": {"c": "2", "d": "x"}}
+
+
+@pytest.mark.parametrize("value", [",", "0,5", "one,two.txt", "$5", "x#y"])
+def test_values_that_stay_whole(value):
+    assert as_dictionary(parse(f"a={value}\nb=1")) == {"a": value, "b": "1"}
+
+
+def test_quotes_hold_separators_and_comment_marks():
+    assert parse('a="x #y, b=1; z" # a comment').text("a") == "x #y, b=1; z"
+
+
+def test_a_variable_without_its_closing_mark_stays_text():
+    with pytest.warns(UserWarning, match=r"f:1:8: \$b lacks its closing"):
+        assert parse("b=1; a=$b/c", "f").text("a") == "$b/c"
+
+
+def test_stray_marks_are_passed_over_with_a_warning():
+    root = parse("a=[n=1]\n]\n=======\nb=2", "f")
+    assert (root.block("a").integer("n"), root.integer("b")) == (1, 2)
+    assert unread_keys(root, root) == [
+        "f:2:1: ] has no effect. It is not a setting.",
+        "f:3:1: ======= has no effect. It is not a setting.",
+    ]
 
 
 def test_default_hides_an_outer_value():
@@ -48,6 +117,9 @@ def test_variables_are_late_and_recursive():
         ("(-1:.5)", ["-1", ".5"]),
         ('"c:/x":"y"', ["c:/x", "y"]),
         ("(\n a :\n b\n)", ["a", "b"]),
+        ("(a, b:c)", ["a", "b", "c"]),
+        ("[a:b]", ["a", "b"]),
+        ('"a,b"', ["a", "b"]),
     ],
 )
 def test_arrays(typed, items):
@@ -58,6 +130,8 @@ def test_schedules_and_lists_of_blocks():
     root = parse("s=1*2:5; list=({n=1}:{n=2}); one={n=3}; side={a=[n=1] b=[n=2]}")
     assert [root.schedule("s", Value.integer)[epoch] for epoch in range(5)] == [1, 1, 5, 5, 5]
     assert [block.integer("n") for block in root.blocks("list") + root.blocks("one")] == [1, 2, 3]
+    for typed in ("[{n=1}:{n=2}]", "({n=1}, {n=2})", "(\n[n=1]\n[n=2]\n)", "([n=1] [n=2])"):
+        assert [block.integer("n") for block in parse(f"list={typed}").blocks("list")] == [1, 2]
     assert [block.name for block in root.block("side").sub_blocks()] == ["a", "b"]
 
 
@@ -98,10 +172,10 @@ def test_substituted_text_maps_back_to_its_sources():
         ("a=$b$; b=$a$", "a -> b -> a"),
         ("a=$dri$; dir=1", r"\$dri\$ is not defined"),
         ("a=$b$; b=[\n]", "spans several lines"),
-        ("a=$b/c", "lacks its closing"),
+        ("a=train,test; test=[n=1]", "test stands alone here"),
         ("a=[b=(1]", r"found '\]' where '\)'"),
         ("a=[b=1", "never closed"),
-        ('a="x #y"', "quote is never closed"),
+        ('a="x', "quote is never closed"),
         ("a=1]", "closes nothing"),
         ("=1", "no key"),
         ("a=" + "[" * 10**5, "nest more than"),
@@ -125,12 +199,19 @@ def test_layers_includes_and_files_as_saved_on_windows():
     assert [root.block("t").text(key) for key in ("n", "k", "j", "early")] == ["2", "a", "2", "2"]
 
 
+def test_a_file_is_included_once_and_from_the_last_current_directory():
+    Path("work/parts").mkdir(parents=True)
+    Path("work/a").write_text("n=1\ninclude=parts\\b\nfolder=$currentDirectory$")
+    Path("work/parts/b").write_text("n=2\ninclude=a")
+    root = load(["configFile=work/a", "currentDirectory=work"]).root
+    assert (root.integer("n"), root.text("folder")) == (2, "work")
+
+
 def test_faults_of_files():
-    Path("a").write_text("include=b")
-    Path("b").write_text("\ninclude=a")
+    Path("a").write_text("\ninclude=b")
     Path("c").write_text("n=1")
     Path("wide").write_text("n=1", encoding="utf-16")
-    faults = {"a": "a -> b -> a\n  at b:2:9", "c+./c": "named twice", "d": "cannot read", "wide": "UTF-16"}
+    faults = {"a": "cannot read(.|\n)*at a:2:9", "c+./c": "named twice", "d": "cannot read", "wide": "UTF-16"}
     for files, message in faults.items():
         with pytest.raises(ConfigError, match=message):
             load([f"configFile={files}"])
@@ -157,7 +238,7 @@ def read_everything(block):
 
 
 @settings(derandomize=True, max_examples=300, deadline=None, database=None)
-@given(st.lists(st.sampled_from([*'ab1=;:*[]{}()"#$ \n|', "a=", "b=[", "$a$", "//"])).map("".join))
+@given(st.lists(st.sampled_from([*'ab1=;,:*[]{}()"#$ \n|', "a=", "b=[", "$a$", "//"])).map("".join))
 def test_any_text_is_read_or_refused_with_a_position(typed):
     try:
         read_everything(parse(typed))

@@ -29,14 +29,15 @@ _Required = Literal[_Missing.REQUIRED]
 class Entry:
     key: Text
     layers: list[Text]
-    value: Value | None = None
-    is_read: bool = False
+    is_bare: bool = False
+    substituted: list[Text] | None = None
 
 
 class Block:
     """Settings by key. A getter without a default requires its key; `find` gives None for a missing one.
 
     A missing key is sought in the enclosing blocks, unless `inherit=False`. The value `default` counts as missing.
+    An inherited block is enclosed by the block that asked for it, so a shared `SGD` sees each command's `modelPath`.
     """
 
     def __init__(
@@ -44,31 +45,46 @@ class Block:
         assignments: Iterable[tuple[Text, Text | None]],
         *,
         name: str = "",
+        path: str = "",
         parent: Block | None = None,
         position: Position | None = None,
         folders: Sequence[str] = (),
     ) -> None:
         self.name, self.parent, self.position = name, parent, position
-        self.path: str = f"{parent.path}.{name}" if parent and parent.path else name
+        self.path = path
+        """Where the block is written, as in `train.SGD`."""
         self.folders: Sequence[str] = parent.folders if parent else folders
         """The folders of the configuration files, where BrainScript's `include` also looks."""
         self.entries: dict[str, Entry] = {}
         self.sought: dict[str, str] = {}
         """The keys that were asked for here or in a block inside, by their lower case."""
         self.children: list[Block] = []
+        self._values: dict[tuple[Block, str], Value] = {}
+        # By where they were typed, since a shared block is opened once for each of its users.
+        self._read_keys: set[Position] = parent._read_keys if parent else set()
         for key, value in assignments:
-            self._assign(key, value or Text("true", (0,), key.origins[:1]))
+            self._assign(key, value)
         self._variables = None if parent else Variables({k: e.layers for k, e in self.entries.items()}, self.names())
 
-    def _assign(self, key: Text, value: Text) -> None:
+    def _assign(self, key: Text, value: Text | None) -> None:
+        entry = Entry(key, [value or Text("true", (0,), key.origins[:1])], is_bare=value is None)
         earlier = self.entries.get(key.string.lower())
-        if earlier and value.string.startswith("[") and earlier.layers[0].string.startswith(("[", "{", "$")):
-            earlier.layers.append(value)
+        if earlier:
+            _refuse_bare_name_of_block(earlier, entry)
+            _refuse_bare_name_of_block(entry, earlier)
+        if earlier and _is_merged(entry.layers[0], earlier.layers[0]):
+            earlier.layers += entry.layers
         else:
-            self.entries[key.string.lower()] = Entry(key, [value])
+            self.entries[key.string.lower()] = entry
+
+    def is_read(self, entry: Entry) -> bool:
+        return entry.key.position() in self._read_keys
+
+    def mark_read(self, entry: Entry) -> None:
+        self._read_keys.add(entry.key.position())
 
     def nested(self, value: Value) -> Block:
-        """The block that one of this block's values holds."""
+        """The block in a value that this block asked for."""
         self.children.append(self._parsed(value))
         return self.children[-1]
 
@@ -76,26 +92,33 @@ class Block:
         """A key's block, if it has one, for a look that does not count as reading it."""
         for scope in self._scopes(inherit=True):
             if entry := scope.entries.get(key.lower()):
-                value = scope._value_of(entry)
-                return scope._parsed(value) if value.is_block else None
+                value = self._value_of(entry, scope)
+                return self._parsed(value) if value.is_block else None
         return None
 
     def _parsed(self, value: Value) -> Block:
-        layers = [layer for layer in value.layers if syntax.is_group(layer, "[{")]
+        layers = [layer for layer in value.layers if syntax.is_block(layer)]
         assignments = (each for layer in layers for each in syntax.assignments(*syntax.contents(layer, ";")))
-        return Block(assignments, name=value.key, parent=self, position=layers[0].position())
+        return Block(assignments, name=value.key, path=value.path, parent=self, position=layers[0].position())
 
     def names(self) -> list[str]:
         """The block's own keys, as they were spelt, in order."""
         return [entry.key.string for entry in self.entries.values()]
 
-    def _value_of(self, entry: Entry) -> Value:
-        if entry.value is None:
-            layers = entry.layers
-            if self._variables:
-                layers = [self._variables.substitute(layer, (entry.key.string,)).strip() for layer in layers]
-            entry.value = Value(entry.key, layers, self)
-        return entry.value
+    def _value_of(self, entry: Entry, owner: Block) -> Value:
+        place = (owner, entry.key.string)
+        if place not in self._values:
+            self._values[place] = Value(entry.key, owner._substituted(entry), owner, user=self)
+        return self._values[place]
+
+    def _substituted(self, entry: Entry) -> list[Text]:
+        """Variables are substituted in whole top-level values, so the blocks inside have none left."""
+        if self._variables is None:
+            return entry.layers
+        if entry.substituted is None:
+            within = (entry.key.string,)
+            entry.substituted = [self._variables.substitute(layer, within).strip() for layer in entry.layers]
+        return entry.substituted
 
     def find(self, *keys: str, inherit: bool = True) -> Value | None:
         """The value of a key, or of whichever of several spellings the nearest block has."""
@@ -105,8 +128,8 @@ class Block:
         for scope in scopes:
             for key in keys:
                 if entry := scope.entries.get(key.lower()):
-                    entry.is_read = True
-                    value = scope._value_of(entry)
+                    self.mark_read(entry)
+                    value = self._value_of(entry, scope)
                     return None if value.text() == "default" else value
         return None
 
@@ -123,7 +146,8 @@ class Block:
         """As `find`, for a key that is required."""
         if (value := self.find(*keys, inherit=inherit)) is not None:
             return value
-        unread = [e.key.string for scope in self._scopes(inherit) for e in scope.entries.values() if not e.is_read]
+        entries = [entry for scope in self._scopes(inherit) for entry in scope.entries.values()]
+        unread = [entry.key.string for entry in entries if not self.is_read(entry)]
         close = next(filter(None, (nearest(key, unread, 0.8) for key in keys)), None)
         hint = f"Is {close!r} a misspelling of it?" if close else ""
         raise self.error(f"the key {' or '.join(keys)} is missing", hint=hint)
@@ -138,7 +162,7 @@ class Block:
             for key in keys:
                 scope.sought.setdefault(key.lower(), key)
                 if entry := scope.entries.get(key.lower()):
-                    entry.is_read = True
+                    self.mark_read(entry)
 
     def refuse(self, key: str, *harmless: str, hint: str = "", inherit: bool = True) -> None:
         """Refuse an option that Plait lacks, unless it is absent, off, zero or one of the `harmless` words."""
@@ -214,7 +238,9 @@ class Block:
     def optional_block(self, key: str, *, inherit: bool = True) -> Block:
         """A block, or else an empty one that inherits from this."""
         value = self.find(key, inherit=inherit)
-        return value.block() if value else Block((), name=key, parent=self, position=self.position)
+        if value:
+            return value.block()
+        return Block((), name=key, path=f"{self.path}.{key}".lstrip("."), parent=self, position=self.position)
 
     def blocks(self, key: str, *, inherit: bool = True) -> list[Block]:
         """A list of blocks, `({...}:{...})`."""
@@ -222,4 +248,20 @@ class Block:
 
     def sub_blocks(self) -> list[Block]:
         """This block's own values that are blocks, in order. Each has its key as its `name`."""
-        return [self.block(e.key.string) for e in self.entries.values() if self._value_of(e).is_block]
+        return [self.block(e.key.string) for e in self.entries.values() if self._value_of(e, self).is_block]
+
+
+def _is_merged(later: Text, earlier: Text) -> bool:
+    is_override = later.string.startswith(("[", '"[')) and syntax.is_block(later)
+    return is_override and (earlier.string.startswith("$") or syntax.is_block(earlier))
+
+
+def _refuse_bare_name_of_block(name: Entry, block: Entry) -> None:
+    """CNTK reads `command=train,test` as `command=train` and `test=true`, and never runs the test."""
+    if name.is_bare and syntax.is_block(block.layers[0]):
+        raise ConfigError(
+            f"{name.key.string} stands alone here, which sets it to true, but it is also a block",
+            name.key.position(),
+            notes=[f"the block is at {block.key.position()}"],
+            hint="A comma ends a setting. The items of an array are separated by ':'.",
+        )

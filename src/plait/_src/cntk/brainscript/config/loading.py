@@ -16,10 +16,11 @@ from plait._src.cntk.brainscript.config.variables import MAX_CHARACTERS
 
 MAX_INCLUDE_DEPTH = 50
 
-_COMMENT = re.compile(r"(?<!\S)#.*")
+_STRING_OR_COMMENT = re.compile(r'"[^"\n]*"|(?<!\S)#.*')
 _INCLUDE = re.compile(r"^[ \t]*include=(.*)", re.MULTILINE)
 _SPECIAL_ARGUMENT = re.compile(r"\s*(configFile|currentDirectory)\s*=(.*)", re.IGNORECASE | re.DOTALL)
 _NEWLINE = Text.of("\n", COMMAND_LINE)
+_QUOTE = Text.of('"', COMMAND_LINE)
 
 
 @dataclass(frozen=True)
@@ -37,20 +38,24 @@ def load(arguments: Sequence[str]) -> Configuration:
         offset += len(argument) + 1
         special = _SPECIAL_ARGUMENT.fullmatch(argument)
         if special is None:
-            parts += [loader.expand(text, ()), _NEWLINE]
+            parts += [text, _NEWLINE]
             continue
         value = text.slice(special.start(2)).strip().unquoted()
         if special[1].lower() == "configfile":
             parts += [loader.layer(name, value.position()) for name in value.string.split("+")]
         else:
             _change_folder(value)
+            # It is a variable too. Quoted, a folder's name may hold any bracket.
+            parts += [text.slice(0, special.start(2)), _QUOTE, value, _QUOTE, _NEWLINE]
+    # Only now, since includes start from the last `currentDirectory`, and skip every file of the command line.
+    whole = loader.expand(Text.join(parts))
     folders = list(dict.fromkeys(str(path.parent) for path in loader.layers))
-    return Configuration(Block(syntax.assignments(Text.join(parts)), folders=folders), list(loader.layers.values()))
+    return Configuration(Block(syntax.assignments(whole), folders=folders), list(loader.layers.values()))
 
 
 def parse(content: str, file: str = "<text>") -> Block:
     """The configuration that a string holds."""
-    return Block(syntax.assignments(_Loader().expand(Text.of(content, file), ())))
+    return Block(syntax.assignments(_Loader().expand(Text.of(content, file))))
 
 
 def _change_folder(folder: Text) -> None:
@@ -59,6 +64,11 @@ def _change_folder(folder: Text) -> None:
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", error)
         raise ConfigError(f"cannot change to the folder {folder.string!r}: {reason}", folder.position()) from None
+
+
+def _blank_if_comment(found: re.Match[str]) -> str:
+    """Spaces keep every offset."""
+    return " " * len(found.group()) if found.group().startswith("#") else found.group()
 
 
 class _Loader:
@@ -72,31 +82,28 @@ class _Loader:
         if (path := Path(name).resolve()) in self.layers:
             raise ConfigError(f"the configuration file {name!r} is named twice", at)
         self.layers[path] = name
-        return self.expand(text, (name,))
+        return text
 
-    def expand(self, text: Text, within: tuple[str, ...]) -> Text:
-        """`within` names the files that are being pasted."""
-        # Comments become spaces, which keeps every offset.
-        text = replace(text, string=_COMMENT.sub(lambda comment: " " * len(comment.group()), text.string))
+    def expand(self, text: Text, depth: int = 0) -> Text:
+        text = replace(text, string=_STRING_OR_COMMENT.sub(_blank_if_comment, text.string))
         parts, offset = [], 0
         for include in _INCLUDE.finditer(text.string):
             parts.append(text.slice(offset, include.start()))
             at = text.position(include.start(1))
-            parts += [self._include(name.strip(), at, within) for name in include[1].strip().strip('"').split("+")]
+            names = include[1].strip().strip('"').replace("\\", os.sep).split("+")
+            parts += [self._include(name.strip(), at, depth) for name in names]
             offset = include.end()
         return Text.join([*parts, text.slice(offset)])
 
-    def _include(self, name: str, at: Position, within: tuple[str, ...]) -> Text:
+    def _include(self, name: str, at: Position, depth: int) -> Text:
         if "\0" not in name:
             path = Path(os.path.realpath(name))
-            if any(path == Path(outer).resolve() for outer in within):
-                raise ConfigError(f"files include each other in a cycle: {' -> '.join([*within, name])}", at)
-            if path in self._included:
+            if path in self._included or path in self.layers:
                 return _NEWLINE
             self._included.add(path)
-        if len(within) > MAX_INCLUDE_DEPTH:
+        if depth >= MAX_INCLUDE_DEPTH:
             raise ConfigError(f"files include each other more than {MAX_INCLUDE_DEPTH} deep", at)
-        return self.expand(self._read(name, at), (*within, name))
+        return self.expand(self._read(name, at), depth + 1)
 
     def _read(self, name: str, at: Position) -> Text:
         try:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 from plait._src.cntk.brainscript.config.block import Block, Entry
 from plait._src.cntk.brainscript.config.text import COMMAND_LINE
 from plait._src.cntk.brainscript.config.values import nearest
 from plait._src.cntk.brainscript.config.variables import VARIABLE
+
+_NAME = re.compile(r"[^\W\d][\w.-]*")
 
 
 def unread_keys(root: Block, command: Block) -> list[str]:
@@ -26,10 +29,10 @@ def unread_keys(root: Block, command: Block) -> list[str]:
         if command is not root and block is not command and "action" in block.sought and block.parent is root:
             continue
         for key, entry in block.entries.items():
-            if entry.is_read or (block is root and key in variables):
+            if block.is_read(entry) or (block is root and key in variables):
                 continue
             if reason := _outer_suspicion(block, entry) if block is root else _suspicion(block, entry):
-                entry.is_read = True
+                block.mark_read(entry)
                 path = f"{block.path}.{entry.key.string}".lstrip(".")
                 messages.append(f"{entry.key.position()}: {path} has no effect. {reason}")
     return messages
@@ -50,7 +53,7 @@ def _suspicion(block: Block, entry: Entry) -> str:
     if close:
         return f"Did you mean {close}?"
     # One reader's block often holds the streams of another kind of reader too.
-    is_foreign = entry.layers[0].string.startswith(("[", "{")) and not any(e.is_read for e in block.entries.values())
+    is_foreign = entry.layers[0].string.startswith(("[", "{")) and not any(map(block.is_read, block.entries.values()))
     return "" if is_foreign else "It is not a key of this block."
 
 
@@ -58,6 +61,8 @@ def _outer_suspicion(root: Block, entry: Entry) -> str:
     """The top level also holds other commands and their settings, so being unread is not enough there."""
     key, is_override = entry.key.string, entry.key.position().file == COMMAND_LINE
     if key.lower() not in root.sought:
+        if not _NAME.fullmatch(key):
+            return "It is not a setting."
         if entry.layers[0].string.startswith(("[", "{")) and not is_override:
             return ""
         close = nearest(

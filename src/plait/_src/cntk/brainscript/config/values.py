@@ -6,7 +6,7 @@ import math
 import os
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Generic, TypeVar
@@ -53,10 +53,14 @@ def nearest(word: str, candidates: Iterable[str], cutoff: float = 0.75) -> str |
 
 
 class Value:
-    """What a key was set to, with variables substituted. `layers` holds a block and the overrides merged into it."""
+    """What a key was set to, with variables substituted. `layers` holds a block and the overrides merged into it.
 
-    def __init__(self, key: Text, layers: Sequence[Text], owner: Block) -> None:
-        self._key, self.key, self.layers, self.owner = key, key.string, layers, owner
+    It is written in `owner`, and `user` asked for it. The two differ if it is inherited.
+    """
+
+    def __init__(self, key: Text, layers: Sequence[Text], owner: Block, user: Block) -> None:
+        self._key, self.key, self.layers = key, key.string, layers
+        self.owner, self.user = owner, user
         self._block: Block | None = None
         self._items: list[Value] | None = None
 
@@ -71,7 +75,7 @@ class Value:
 
     @property
     def is_block(self) -> bool:
-        return syntax.is_group(self.layers[-1], "[{")
+        return syntax.is_block(self.layers[-1])
 
     def error(self, problem: str, *, hint: str = "") -> ConfigError:
         """An error at this value, which reads "<key> is <value>, but <problem>"."""
@@ -158,31 +162,38 @@ class Value:
     def items(self) -> list[Value]:
         """The items of `a:b*2:c` or `(a:b)`, with repeats written out. A single value is an array of one."""
         if self._items is None:
-            text, separator = self.layers[-1].unquoted().strip(), ":"
-            if syntax.is_group(text, "(") or (syntax.is_group(text, "[{") and "=" not in text.string):
-                text, separator = syntax.contents(text, separator)
             found: list[Value] = []
-            for item in syntax.items(text, separator):
+            for item in self._typed_items():
                 repeat = _REPEAT.search(item.string)
                 count = int(repeat[1]) if repeat else 1
                 if len(found) + count > MAX_ITEMS:
                     raise self.error(f"an array may have at most {MAX_ITEMS} items")
-                found += [
-                    Value(self._key, [item.slice(0, repeat.start()).strip() if repeat else item], self.owner)
-                ] * count
+                text = item.slice(0, repeat.start()).strip() if repeat else item
+                found += [Value(self._key, [text], self.owner, self.user)] * count
             self._items = found
         return self._items
+
+    def _typed_items(self) -> Iterator[Text]:
+        """Commas separate items only between brackets or quotes: `0,5` may be one number."""
+        typed = self.layers[-1]
+        text = typed.unquoted().strip()
+        if syntax.is_list(text):
+            text, separator = syntax.contents(text, ":")
+            return syntax.items(text, separator + ",")
+        return syntax.items(text, ":," if typed.string.startswith('"') else ":")
 
     def block(self) -> Block:
         if self._block is None:
             if not self.is_block:
                 raise self.error("it must be a block in '[...]' or '{...}'")
-            self._block = self.owner.nested(self)
+            self._block = self.user.nested(self)
         return self._block
 
     def blocks(self) -> list[Block]:
         """The blocks of `({...}:{...})`, or a single block."""
-        return [self.block()] if self.is_block else [item.block() for item in self.items()]
+        if self.is_block and not syntax.is_list(self.layers[-1]):
+            return [self.block()]
+        return [item.block() for item in self.items()]
 
 
 def _range(minimum: float, maximum: float) -> str:

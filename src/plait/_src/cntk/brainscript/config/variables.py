@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import warnings
 from collections.abc import Mapping, Sequence
 
 from plait._src.cntk.brainscript.config.text import ConfigError, Text
@@ -28,6 +29,9 @@ class Variables:
         """`within` names the variables whose values are being worked out."""
         parts, offset = [], 0
         for use in VARIABLE.finditer(text.string):
+            if not use[2]:
+                self._warn_if_unclosed(use, text)
+                continue
             value = self._value(use, text, within)
             self._characters += len(value.string)
             self._runs += len(value.starts)
@@ -40,14 +44,18 @@ class Variables:
             offset = use.end()
         return Text.join([*parts, text.slice(offset)])
 
+    def _warn_if_unclosed(self, use: re.Match[str], text: Text) -> None:
+        if use[1].lower() in self._definitions:
+            warnings.warn(
+                f"{text.position(use.start())}: ${use[1]} lacks its closing '$', so it stays text", stacklevel=1
+            )
+
     def _value(self, use: re.Match[str], text: Text, within: tuple[str, ...]) -> Text:
         name = use[1]
 
         def error(message: str, hint: str = "") -> ConfigError:
             return ConfigError(message, text.position(use.start()), hint=hint)
 
-        if not use[2]:
-            raise error(f"the variable ${name} lacks its closing '$'")
         if name.lower() in self._values:
             return self._values[name.lower()]
         if name.lower() in map(str.lower, within):
@@ -70,6 +78,6 @@ class Variables:
 def _one_text(layers: Sequence[Text]) -> Text:
     if len(layers) == 1:
         return layers[0].unquoted()
-    # Blocks that stand in a block without a key are read as part of it.
-    first = layers[0]
-    return Text.join([first.slice(0, 1), *layers, first.slice(len(first.string) - 1)])
+    # Blocks that stand in a block without a key are read as part of it. The ';' tells this from a list of blocks.
+    origin = layers[0].origins[:1]
+    return Text.join([Text("[;", (0,), origin), *layers, Text("]", (0,), origin)])
