@@ -289,6 +289,14 @@ def test_batch_norm_schedules_and_penalties(job):
     np.testing.assert_allclose(scales[1] - scales[0], 0.02 * 0.5 * 10)
 
 
+def test_a_schedule_thaws_the_batch_norm_that_it_froze_before_a_resumption(job):
+    options = "batchNormalizationTimeConstant=1#INF:7; batchNormalizationBlendTimeConstant=1#INF:0"
+    job("features=BatchNormalizationLayer{}(x)", "modelPath=whole/model", sgd=options)
+    job("features=BatchNormalizationLayer{}(x)", sgd=f"{options}; maxEpochs=1")
+    job("features=BatchNormalizationLayer{}(x)", sgd=options)
+    assert_weights(weights("whole/model"))
+
+
 def test_python_learners_honour_disable_regularization():
     x = plait.input_variable(2)
     z = plait.layers.BatchNormalization(disable_regularization=True)(x) + (free := plait.parameter(2, init=1))

@@ -2,16 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from plait._src.engine.ir.types import Array
+from plait._src.engine.ir.value import Value
+from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.variable import Parameter, Variable
 from plait._src.training.rule_learner import RuleLearner
 from plait._src.training.schedules import Schedule
+from plait._src.training.touched_rows import Touched
 from plait._src.training.trainer import Trainer
 
 
 class SteeredLearner(RuleLearner):
+    _given_samples: Array | None = None
+
+    def count_with(self, samples: Array) -> None:
+        """Before the first step, give the scalar that will hold each minibatch's size, in place of the loss's count."""
+        self._given_samples = samples
+
+    def _build_update(self, context: Lowering, gradients: Sequence[Value], samples: Value, touched: Touched) -> None:
+        if self._given_samples is not None:
+            samples = context.array_input(self._given_samples)
+        super()._build_update(context, gradients, samples, touched)
+
     def single_out(self, multipliers: Mapping[Parameter, float], unregularized: set[Variable]) -> None:
         """Before the first step, give parameters factors on the rate, and exempt some from regularisation."""
         self._multipliers, self._unregularized = dict(multipliers), unregularized
@@ -25,10 +40,10 @@ class SteeredLearner(RuleLearner):
 
 
 class SteeredTrainer(Trainer):
-    def _train(self, arguments: Any, wanted: tuple[Variable, ...], ends_sweep: bool) -> Any:
+    def _train(self, arguments: Any, requests: Sequence[Any], ends_sweep: bool) -> Any:
         """The front end adds up the workers' outputs, so only one keeps those that they have already pooled."""
-        result = super()._train(arguments, wanted, ends_sweep)
-        if wanted and self._team and self._team.repeats_another:
+        result = super()._train(arguments, requests, ends_sweep)
+        if requests and self._team and self._team.repeats_another:
             for variable, value in result[1].items():
                 if value is not None and not variable.dynamic_axes:
                     value[...] = 0

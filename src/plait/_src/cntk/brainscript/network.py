@@ -217,8 +217,10 @@ def change_operation(variable: Variable, **settings: Any) -> None:
 
 
 def _is_frozen(batch_norm: Variable) -> bool:
+    """A schedule may have left the time constants infinite too, but then the scale is still learned."""
     operation: Any = operation_behind(batch_norm)
-    return bool(operation.normalization_time_constant == operation.blend_time_constant == math.inf)
+    keeps_statistics = operation.normalization_time_constant == operation.blend_time_constant == math.inf
+    return keeps_statistics and not operands_of(batch_norm)[1].needs_gradient
 
 
 def freeze_batch_norm(variable: Variable) -> None:

@@ -11,7 +11,7 @@ from plait._src.training.learner import Learner
 
 _METHODS = ("None", "DataParallelSGD", "ModelAveragingSGD", "BlockMomentumSGD", "DataParallelASGD")
 _QUANTIZATIONS = (1, 2, 4, 8, 16, 32, 64)
-_AVERAGING_SAMPLES_PER_WORKER, _MOMENTUM_BLOCK_SIZE = 40000, 120000
+_BLOCK_SIZES_PER_WORKER = {"ModelAveragingSGD": 40000, "BlockMomentumSGD": 120000}
 
 
 class Parallelism:
@@ -20,7 +20,8 @@ class Parallelism:
         self.first_epoch = block.integer("parallelizationStartEpoch", 1, minimum=1) - 1
         block.ignore("distributedMBReading", "syncPerfStats", *_METHODS)
         self.bits = own.schedule("gradientBits", _bits, 64)
-        if method == "DataParallelSGD":
+        self.sums_gradients = method == "DataParallelSGD"
+        if self.sums_gradients:
             own.ignore("useBufferedAsyncGradientAggregation", "useZeroThresholdFor1BitQuantization")
             if 1 in self.bits.values and not own.flag("useZeroThresholdFor1BitQuantization", True):
                 raise own.value("useZeroThresholdFor1BitQuantization").error("Plait always splits 1-bit values at 0")
@@ -33,7 +34,7 @@ class Parallelism:
             self._block_rate = own.real("blockLearningRate", 1, minimum=0)
 
     def distribute(self, learner: Learner, epoch: int) -> distributed.DistributedLearner:
-        if self._method == "DataParallelSGD":
+        if self.sums_gradients:
             return distributed.data_parallel_distributed_learner(learner, num_quantization_bits=self.bits[epoch])
         if self._method == "ModelAveragingSGD":
             return distributed.model_averaging_distributed_learner(learner, self._block_size)
@@ -66,11 +67,10 @@ def _bits(value: Value) -> int:
 
 def _block_size(block: Block, method: str, workers: int) -> int:
     """The samples of all workers between two synchronisations."""
-    if total := block.find("blockSize", "syncPeriod"):
+    if total := block.find("blockSize"):
         return total.integer(minimum=1)
-    if each := block.find("blockSizePerWorker", "syncFrequencyInFrames"):
-        return workers * each.integer(minimum=1)
-    return _MOMENTUM_BLOCK_SIZE if method == "BlockMomentumSGD" else workers * _AVERAGING_SAMPLES_PER_WORKER
+    each = block.find("blockSizePerWorker", "syncPeriod", "syncFrequencyInFrames")
+    return workers * (each.integer(minimum=1) if each else _BLOCK_SIZES_PER_WORKER[method])
 
 
 def _time_constant(block: Block, block_size: int) -> float | None:

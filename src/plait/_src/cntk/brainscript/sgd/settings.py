@@ -20,7 +20,7 @@ _amount = partial(Value.real, minimum=0, maximum=_FINITE)
 
 _TUNING_HINTS = (
     "maxSamplesInRAM numSubminibatches maxTempMemSizeInSamplesForCNN packThresholdSizeInKB numMBsToCUDAProfile "
-    "perfTraceLevel traceLevel useFP16AllReduce executionEngine"
+    "perfTraceLevel traceLevel useFP16AllReduce executionEngine unitTest"
 )
 # These only matter to gradient checks, adaptation and lattice training, which are refused.
 _DEPENDENT_KEYS = (
@@ -65,14 +65,14 @@ class AutoAdjust:
         self.decrease = block.real("learnRateDecreaseFactor", 0.618, minimum=0, maximum=1)
         self.increase = block.real("learnRateIncreaseFactor", 1.382, minimum=1, maximum=_FINITE)
         self.continues_reducing = block.flag("continueReduce", False)
-        self.interval = block.integer("learnRateAdjustInterval", 1, minimum=1)
+        self.interval = block.integer("learnRateAdjustInterval", 1, minimum=0) or 1
         self.rolls_back = block.flag("loadBestModel", True) and self.is_after_epoch
         self.follows_validation = block.flag("useCVSetControlLRIfCVExists", True)
         self.follows_evaluation = block.flag("useEvalCriterionControlLR", False)
 
         self.remembered_rates = block.integer("numPrevLearnRates", 5, minimum=1)
         self.finely_searched_epochs = block.integer("numBestSearchEpoch", 1, minimum=0)
-        key = _one_of(block, "numMiniBatch4LRSearch", "numSamples4Search") or "numMiniBatch4LRSearch"
+        key = next(filter(block.has, ("numMiniBatch4LRSearch", "numSamples4Search")), "numMiniBatch4LRSearch")
         self.trial_lengths = block.schedule(key, _size, 500)
         self.trials_count_samples = key == "numSamples4Search"
 
@@ -92,7 +92,7 @@ class EpochSettings:
 
 
 class Settings:
-    """A `nominal` size is the samples in a full minibatch, which differs from `minibatchSize` with old readers."""
+    """A `nominal` size is the samples that a rate or a momentum per minibatch is meant for."""
 
     def __init__(self, block: Block) -> None:
         self.block, self.adjust = block, AutoAdjust(block.optional_block("AutoAdjust"))
@@ -123,12 +123,11 @@ class Settings:
         self.pace = Pace(
             block.integer("firstMBsToShowResult", 0, minimum=0), block.integer("numMBsToShowResult", 10, minimum=0)
         )
-        self.plotting_pace = Pace(0, block.integer("tensorBoardNumMBsToLogResult", 0, minimum=0))
+        self.plotting_pace = Pace(0, block.integer("tensorBoardNumMBsToLogResult", self.pace.period, minimum=0))
         self.keeps_checkpoints = block.flag("keepCheckPointFiles", False)
         self.saves_best_models = block.flag("saveBestModelPerCriterion", False)
         block.refuse("gradientCheck", hint="Load the model in Python, and call plait.check_gradients.")
         block.refuse("adaptationRegType")
-        block.refuse("unitTest")
         block.ignore(*_TUNING_HINTS.split(), *_DEPENDENT_KEYS.split())
 
     @property
@@ -144,9 +143,10 @@ class Settings:
             return math.exp(-1 / value) if value else 0.0
         return value ** (1 / nominal) if self._momentum_key == "momentumPerMB" else value
 
-    def trial_samples(self, epoch: int, nominal: int) -> int:
-        """How many samples a trial of a rate or a size trains on."""
-        samples = self.adjust.trial_lengths[epoch] * (1 if self.adjust.trials_count_samples else nominal)
+    def trial_samples(self, epoch: int) -> int:
+        """A trial of a rate or a size ends with the minibatch that exceeds this many samples."""
+        unit = 1 if self.adjust.trials_count_samples else self.minibatch_sizes[epoch]
+        samples = self.adjust.trial_lengths[epoch] * unit
         return min(samples, self.epoch_size or samples)
 
 
@@ -156,6 +156,8 @@ def _rule(block: Block) -> rules.Rule:
     by_name = {
         "None": momentum,
         "Normal": momentum,
+        "Simple": momentum,
+        "": momentum,
         "AdaGrad": rules.AdaGrad(normalizes),
         "FSAdaGrad": rules.FSAdaGrad(block.real("fsAdagradTargetAvDenom", 1, minimum=0, maximum=_FINITE)),
         "RmsProp": rules.RMSProp(

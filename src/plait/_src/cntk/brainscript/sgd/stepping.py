@@ -13,9 +13,11 @@ import numpy as np
 
 from plait._src.cntk.brainscript.network import Network
 from plait._src.cntk.brainscript.readers import DataReader
+from plait._src.cntk.brainscript.readers.reader import Minibatch
 from plait._src.cntk.brainscript.running.figures import Figure, Meter, listed, over_workers
 from plait._src.cntk.brainscript.running.log import log
 from plait._src.cntk.brainscript.running.traces import Tracer
+from plait._src.cntk.brainscript.sgd.counting import padded_frames
 from plait._src.cntk.brainscript.sgd.parallel import Parallelism
 from plait._src.cntk.brainscript.sgd.settings import EpochSettings, Settings
 from plait._src.model.graph.evaluation import leaves_of
@@ -66,6 +68,11 @@ class Stepper:
         self._parallelism = parallelism
         self._meter, self._tracer = Meter(network, criteria), Tracer(network, criteria, settings.block)
         self._learner = _learner(network, self._loss, settings)
+        # Momentum, penalties and clipping count the criterion's own samples only if CNTK has a value for each.
+        self._counts_features = not network.descriptions[self._loss].as_read(self._loss).dynamic_axes
+        self._frames = np.ones(())
+        if self._counts_features:
+            self._learner.count_with(self._frames)
         self._random_nodes = [node for node in nodes_behind(criteria) if hasattr(node.operation, "seed")]
         self._epoch, self._epoch_samples = 0, settings.epoch_size
         self._make_trainer()
@@ -109,8 +116,8 @@ class Stepper:
         sums_plotted = meter.zeros()
         minibatches = self._reader.epoch(now.minibatch_size, self._settings.epoch_size, workers=parts, worker=part)
         for number, minibatch in enumerate(minibatches, 1):
+            samples += self._count(minibatch, is_shared=parts > 1)
             values = trainer.train_minibatch(minibatch.data, outputs)[1]
-            samples += trainer.previous_minibatch_sample_count
             if minibatch.data:
                 sums += values[meter.sums]
                 self._tracer.show(values)
@@ -122,12 +129,23 @@ class Stepper:
                 so_far = total(sums)
                 plot(meter.figures(so_far - sums_plotted))
                 sums_plotted = so_far
-            if samples >= most_samples or math.isnan(trainer.previous_minibatch_loss_average):
+            if samples > most_samples or math.isnan(trainer.previous_minibatch_loss_average):
                 break
         else:
             self._epoch_samples = samples
         trainer.synchronize()
         return meter.figures(total(sums))
+
+    def _count(self, minibatch: Minibatch, is_shared: bool) -> int:
+        """Tell the learner the size of its next update. Returns the samples of all workers, as epochs count them."""
+        samples = minibatch.samples
+        frames = padded_frames(minibatch.data, self._network.features) if self._counts_features else 0
+        if is_shared:
+            assert self._parallelism
+            samples, all_frames = over_workers(np.array([samples, frames], float)).tolist()
+            frames = all_frames if self._parallelism.sums_gradients else frames
+        self._frames[...] = max(frames, 1)
+        return int(samples)
 
     def _show_progress(self, first: int, last: int, samples: int, figures: list[Figure], seconds: float) -> None:
         share = f", {100 * samples / self._epoch_samples:.2f}%" if self._epoch_samples else ""
