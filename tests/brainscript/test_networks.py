@@ -253,7 +253,7 @@ def test_simple_network_builder():
         SimpleNetworkBuilder = [ layerSizes = 3:5*2:2 ; layerTypes = tanh:Sigmoid ; addDropoutNodes = true
                                  evalCriterion = ErrorPrediction ]""")
     network = build_network(block)
-    roles = [["features"], ["labels"], ["CrossEntropyWithSoftmax"], ["EvalErrorPrediction"], ["HLast"]]
+    roles = [["features"], ["labels"], ["CrossEntropyWithSoftmax"], ["EvalClassificationError"], ["HLast"]]
     assert [names(members) for members in network.roles.values()] == roles
     assert len(network.dropouts) == 2
     randomize(network)
@@ -262,7 +262,16 @@ def test_simple_network_builder():
         h = activation(h @ value(network, f"W{n}") + value(network, f"B{n}"))
     np.testing.assert_allclose(evaluate(network, "HLast", features=X)[:, 0], h)
     with pytest.raises(ConfigError, match="rnnType"):
-        build_network(parse("SimpleNetworkBuilder = [ layerSizes = 3:2 ; rnnType = LSTM ]"))
+        build_network(parse("SimpleNetworkBuilder = [ layerSizes = 3:2 ; rnnType = NCELSTM ]"))
+
+
+def test_the_simple_builder_wins_even_from_further_out(capsys):
+    root = parse("""SimpleNetworkBuilder = [ layerSizes = 3:2 ]
+        both = [ BrainScriptNetworkBuilder = { z = Input (3) } ]
+        own = [ BrainScriptNetworkBuilder = { z = Input (3) } ; SimpleNetworkBuilder = default ]""")
+    assert "HLast" in build_network(root.block("both")).nodes
+    assert "both.BrainScriptNetworkBuilder has no effect" in capsys.readouterr().err
+    assert list(build_network(root.block("own")).nodes) == ["z"]
 
 
 def test_errors_point_into_the_configuration():

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from plait._src.base.files import MissingFileError
-from plait._src.cntk.brainscript.builders import BUILDERS, build_network, models_trained_from
+from plait._src.cntk.brainscript.builders import build_network, builder_of, models_trained_from
 from plait._src.cntk.brainscript.config import Block, ConfigError, Value
 from plait._src.cntk.brainscript.network import Network
 from plait._src.cntk.brainscript.readers import DataReader, open_reader
@@ -55,7 +55,7 @@ class Action:
 
     def trained_network(self) -> Network:
         """The model, unless a builder in scope makes a network that needs no training, such as a model's decoder."""
-        block, builder = self.block, self.block.find(*BUILDERS)
+        block, builder = self.block, builder_of(self.block)
         if builder is None:
             return self.load(self.model_path())
         if block.flag("useInitialValues", False):
@@ -80,7 +80,7 @@ class Action:
 
     def described_network(self) -> Network:
         """For looking into a network, which may be done before it is trained."""
-        block, builder = self.block, self.block.find(*BUILDERS)
+        block, builder = self.block, builder_of(self.block)
         if builder is None:
             return self.load(self.model_path())
         path = self._trained_from(builder)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from plait._src.base.files import MissingFileError
 from plait._src.cntk.brainscript.actions.action import Action, Context
-from plait._src.cntk.brainscript.builders import BUILDERS, build_network
+from plait._src.cntk.brainscript.builders import BUILDERS, TRAINING_BLOCKS, build_network, builder_of
 from plait._src.cntk.brainscript.config import Block, ConfigError
 from plait._src.cntk.brainscript.network import Network
 from plait._src.cntk.brainscript.running.log import log, warn
@@ -25,7 +25,7 @@ from plait._src.model.graph.variable import Variable
 class Train(Action):
     def __init__(self, block: Block, context: Context) -> None:
         super().__init__(block, context)
-        sgd, workers = block.block("SGD"), world()
+        sgd, workers = block.block(next(filter(block.glance, TRAINING_BLOCKS), "SGD")), world()
         settings, parallelism = Settings(sgd), parallelism_of(sgd, context.root, workers.size)
         path, needs_state = sgd.value("modelPath").file_name(), not block.flag("resumeWithoutCheckpoint", False)
         resumes, may_stop_early = block.flag("makeMode", True), settings.adjust.is_after_epoch
@@ -61,7 +61,7 @@ class Train(Action):
         if (saved := start.saved) is None:
             return build_network(self.block), start
         network = Network.load(saved.model)
-        if not saved.is_from_command or not (builder := self.block.find(*BUILDERS)):
+        if not saved.is_from_command or not (builder := builder_of(self.block)):
             return network, start
         try:
             built = build_network(self.block)
