@@ -43,7 +43,15 @@ def value_of(text, folders=()):
         ("{ a[i:3..5] = i * i }.a[4]", 16),
         ("Length ((1:2):3:None:array[1..2] (i => i))", 5),
         ("Length (7) + 7[0] + Length ([| 1:2 ; 3 |]) + Length ([||])", 10),
-        ("Format (Repeat (2, 1:2.5), '')", "(1 : 2.5 : 1 : 2.5)"),
+        ("Format (Repeat (2, 1:2.5), '')", "(1 : 2.500000 : 1 : 2.500000)"),
+        ("Substr ('hello', 1, -1)", "ello"),
+        ("{ a = 1:2 ; b = 3:4 ; shapes = a : b ; r = shapes[1][0] * Length (shapes) }.r", 6),
+        ("{ a = 1:2 ; n = 3 ; sizes = a : n ; r = sizes[1] * Length (sizes) }.r", 6),
+        ("{ outer = 2 ; inner = { a = 1 } ; r = inner.outer }.r", 2),
+        ("{ times[i:1..3] (x) = i * x }.times[3] (5)", 15),
+        ("new NumericFunction { what = 'Floor' ; arg = 7 / 2 }", 3),
+        ("{ dims = 2:3 ; shape = new TensorShape {} }.shape[1]", 3),
+        ("{ z = Input (1) ; r = (z + Tanh (z)).PlusArgs[1].operation }.r", "Tanh"),
         ("Format (1/3, '.2') + Chr (65) + Substr ('hello', -3, 2) + Replace ('aba', 'a', 'cc')", "0.33Allccbcc"),
         ("Format (Mod (-7, 2) : IntDiv (-7, 2) : Sign (-3) : Min (1, 2) : Max (1, 2), 'd')", "(-1 : -3 : -1 : 1 : 2)"),
         ("Fac (4)", 24),
@@ -86,6 +94,9 @@ def test_an_argument_is_evaluated_once(capsys):
         ("if 1 then 2 else 3", ["true, false or a node", "the number 1"]),
         ("'a' * 2", ["the string 'a' and the number 2"]),
         ("{ a = b + 1 ; b = a }.a", ["'a' is defined in terms of itself", "a -> b -> a", "PastValue"]),
+        ("new ComputationNode { operation = 'Tan h' }", ["no operation 'Tan h'", "Did you mean 'Tanh'?"]),
+        ("new ComputationNode { operation = 'Plus' ; inputs = 1 }", ["Plus cannot take 1 inputs"]),
+        ("new ComputationNode { operation = 'RowRepeat' ; inputs = 1 }", ["needs the setting 'numRepeats'"]),
         ("Shift (1)", ["Shift is not supported"]),
         (
             "{ inner (x) = Fail ('bad ' + x)\n outer () = inner ('luck')\n a = outer () }.a",
@@ -120,6 +131,7 @@ def test_includes_paste_tokens(tmp_path):
     (tmp_path / "sum.bs").write_bytes(b"\xef\xbb\xbf1 +\r\n include 'two.bs' +")
     (tmp_path / "two.bs").write_text("2")
     assert value_of("include 'sum.bs' include 'two.bs'", [str(tmp_path)]) == 5
+    assert value_of("include '..\\elsewhere\\two.bs'", [str(tmp_path)]) == 2
     (tmp_path / "two.bs").write_text("\n  include 'sum.bs'")
     with pytest.raises(ConfigError, match=r"(?s)includes itself.*two\.bs:2:11.*sum\.bs -> two\.bs -> sum\.bs"):
         value_of("include 'sum.bs'", [str(tmp_path)])

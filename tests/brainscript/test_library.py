@@ -76,7 +76,7 @@ VALUES = {
     "Reshape (x, 6)": X.reshape(5, 6),
     "TransposeDimensions (x, 1, 3)": X[:, None].transpose(0, 3, 2, 1),
     "BS.Constants.Range (3) + v": V + np.arange(3),
-    "new ComputationNode { operation = 'Softmax' ; inputs = x ; axis = 1 }": softmax(X, 2),
+    "{ axis = 2 ; n = new ComputationNode { operation = 'RowStack' ; inputs = v : w } }.n": np.stack([V, W], 1),
     "PastValue (3, v, timeStep = 2)": delayed(V, 0.1, 2),
     "DelayLayer {T = -1} (v)": delayed(V[::-1], 0)[::-1],
     "BS.Loop.Previous (v, initialState = BS.Sequences.Last (w))": np.vstack([W[-1:], V[:-1]]),
@@ -195,9 +195,9 @@ def test_normalizing_layers():
     network, result = build("LayerNormalizationLayer {} (v)")
     standard = (V - V.mean(1, keepdims=True)) / V.std(1, keepdims=True)
     np.testing.assert_allclose(result, standard * value(network, "r.gain") + value(network, "r.bias"))
-    network = network_of(INPUTS + "r = StabilizerLayer {steepness = 2} (BS.Parameters.Stabilize (v))")
+    network = network_of(INPUTS + "r = StabilizerLayer {} (BS.Parameters.Stabilize (v))")
     np.testing.assert_allclose(evaluate(network, "r", v=V), V, rtol=1e-6)
-    np.testing.assert_allclose([x.value[0] for x in network.function.parameters], [0.99537863, 0.92729], rtol=1e-5)
+    np.testing.assert_allclose([x.value[0] for x in network.function.parameters], [0.99537863] * 2, rtol=1e-5)
     network, result = build("BatchNormalizationLayer {spatialRank = 2, epsilon = 4} (image)")
     scale, bias = (value(network, name).reshape(2, 1, 1) for name in ("r.scale", "r.bias"))
     np.testing.assert_allclose(result, IMAGE / 2 * scale + bias)

@@ -20,6 +20,7 @@ from plait._src.model.graph.operation import Operation
 from plait._src.model.ops.criteria import (
     ClassificationError,
     CrossEntropyWithSoftmax,
+    LegacyCrossEntropy,
     Logistic,
     SquaredError,
     TopNError,
@@ -82,6 +83,13 @@ def _write_cross_entropy(operation: CrossEntropyWithSoftmax, scores: Leaf, label
     )
 
 
+def _write_legacy_cross_entropy(operation: LegacyCrossEntropy, scores: Leaf, targets: Leaf) -> Expansion:
+    normaliser = reduced("LogSum", scores, _class_axis(operation.axis, scores))
+    fixed = term(Op.StopGradient, normaliser)
+    gains = _of_targets(term(Op.Minus, scores, fixed), scores, targets, operation.axis)
+    return Expansion(operation.op_name, term(Op.Minus, term(Op.Minus, normaliser, fixed), gains))
+
+
 def _stored_axes(block: Stored) -> Iterator[int | None]:
     for stored in block.inner(Op.ReduceElements):
         yield index_of(stored["axis"]) if stored["axis"].is_static_axis else None
@@ -95,6 +103,7 @@ def _guess_cross_entropy(block: Stored) -> Iterator[Operation]:
         if shape is None or (math.prod(shape) if axis is None else shape[axis]) != 1:
             yield CrossEntropyWithSoftmax(axis)
             yield CrossEntropyWithSoftmax(axis, as_cntk=False)
+            yield LegacyCrossEntropy(axis)
 
 
 def _best_class(scores: Leaf) -> Term:
@@ -157,7 +166,7 @@ def _read_forward_backward(stored: Stored) -> ForwardBackward:
 TABLE = Table(
     readers={
         Op.SquaredError: lambda _: SquaredError(),
-        Op.CrossEntropyWithSoftmax: lambda _: CrossEntropyWithSoftmax(None),
+        Op.CrossEntropyWithSoftmax: lambda _: LegacyCrossEntropy(None),
         Op.ClassificationError: lambda stored: Rewired(
             TopNError(int(stored.number(2)) if len(stored.call.inputs) > 2 else 1), (0, 1)
         ),
@@ -175,6 +184,7 @@ TABLE = Table(
     writers={
         SquaredError: _write_squared_error,
         CrossEntropyWithSoftmax: _write_cross_entropy,
+        LegacyCrossEntropy: _write_legacy_cross_entropy,
         ClassificationError: _write_classification_error,
         TopNError: lambda op, scores, labels: term(
             Op.ClassificationError, scores, _distribution(op, scores, labels), op.count

@@ -170,6 +170,28 @@ class CrossEntropyWithSoftmax(_OverClasses):
 
 
 @dataclass(frozen=True)
+class LegacyCrossEntropy(CrossEntropyWithSoftmax):
+    """BrainScript's and version 1's: `-sum(targets * log_softmax(scores))`, whatever the targets sum to.
+
+    Its gradient is `softmax(scores) - targets`, as if they summed to 1.
+    """
+
+    @property
+    def op_name(self) -> str:
+        return "CrossEntropyWithSoftmax"
+
+    def lower(self, context: Lowering, *operands: Value) -> Value:
+        scores, targets = operands
+        axes = None if self.axis is None else self._class_axes(scores.shape)
+        largest = tensor.stop_gradient(scores.reduce("max", axes))
+        normaliser = tensor.log(tensor.exp(scores - largest).sum(axes)) + largest
+        # Only sums meet the targets, so that sparse ones stay sparse.
+        surplus = tensor.stop_gradient(normaliser) * (targets.sum(axes) - 1)
+        losses = normaliser + surplus - (targets * scores).sum(axes)
+        return losses.reshape(self._result(losses.shape, scores.shape))
+
+
+@dataclass(frozen=True)
 class ClassificationError(_OverClasses):
     """Along the last axis, one minus the target of the best class. Along another, the share of wrong positions."""
 

@@ -7,6 +7,7 @@ checked for and converted to. A first parameter called `call` gets a `Call`. A g
 from __future__ import annotations
 
 import inspect
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,8 +22,8 @@ from plait._src.cntk.brainscript.language.values import (
     Record,
     Steps,
     Tensor,
-    as_array,
     extend,
+    flattened,
     shown,
 )
 
@@ -31,6 +32,8 @@ _LARGEST = 2**31 - 1
 
 Size: TypeAlias = int
 """A whole number that is not negative."""
+FileName: TypeAlias = str
+"""Many configurations were written on Windows, so a backslash separates folders everywhere."""
 
 
 def _is_whole(value: Any) -> bool:
@@ -45,6 +48,7 @@ _NODE = "a node or a number", _instance(Tensor, float, bool)
 _KINDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "Any": ("anything", lambda _: True),
     "bool": ("true or false", _instance(bool)),
+    "FileName": ("a string", _instance(str)),
     "float": ("a number", _instance(float)),
     "int": ("a whole number", _is_whole),
     "Node": ("a node", _instance(Tensor)),
@@ -74,14 +78,16 @@ def convert(value: Any, annotation: str, what: str, site: Site) -> Steps:
             return None
     if annotation.startswith("list["):
         items = []
-        for item in as_array(value).items:
-            items.append((yield convert((yield item), annotation[5:-1], f"each element of {what}", site)))
+        for item in (yield flattened(value, site)):
+            items.append((yield convert(item, annotation[5:-1], f"each element of {what}", site)))
         return items
     wanted, is_fit = _KINDS[annotation]
     if not is_fit(value):
         is_layer = isinstance(value, Procedure) and annotation in ("Node", "Variable")
         hint = "A layer must be applied to an input first, as in DenseLayer{10}(x)." if is_layer else ""
         raise site.error(f"{what} must be {wanted}, and this is {shown(value)}", hint)
+    if annotation == "FileName":
+        return value.replace("\\", os.sep)
     return int(value) if annotation in ("int", "Size") else value
 
 

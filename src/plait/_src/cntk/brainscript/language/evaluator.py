@@ -12,7 +12,6 @@ from plait._src.cntk.brainscript.language import syntax
 from plait._src.cntk.brainscript.language.operators import on_plain_values, operand_parts, operation_for
 from plait._src.cntk.brainscript.language.sites import Place, Site, suggestion
 from plait._src.cntk.brainscript.language.values import (
-    MOST_ELEMENTS,
     Argument,
     Array,
     HasMembers,
@@ -22,6 +21,7 @@ from plait._src.cntk.brainscript.language.values import (
     Tensor,
     Thunk,
     as_array,
+    check_length,
     extend,
     given,
     shown,
@@ -45,10 +45,15 @@ class Scope:
             yield scope
             scope = scope.outer
 
-    def find(self, name: syntax.Name) -> Thunk:
+    def get(self, name: str) -> Thunk | None:
         for scope in self._chain():
-            if name.name in scope.names:
-                return scope.names[name.name]
+            if name in scope.names:
+                return scope.names[name]
+        return None
+
+    def find(self, name: syntax.Name) -> Thunk:
+        if (thunk := self.get(name.name)) is not None:
+            return thunk
         known = [each for scope in self._chain() for each in scope.names]
         what = f"class {name.name.removeprefix('new ')!r}" if name.name.startswith("new ") else f"name {name.name!r}"
         raise self.site(name).error(f"unknown {what}", suggestion(name.name, known))
@@ -70,7 +75,11 @@ class Scope:
 
 
 class Joining(Thunk):
-    """`a:b:c`. Any part may be an array, so an index needs the parts before it, but none after it."""
+    """`a:b:c`. Any part may be an array, so an index needs the parts before it, but none after it.
+
+    CNTK's manual says that arrays are concatenated, and its executable nests them. Only a list of named arrays, such
+    as the shapes of several kernels, is written to be nested.
+    """
 
     __slots__ = ("_done", "_expression", "_items", "_parts")
 
@@ -82,12 +91,26 @@ class Joining(Thunk):
             for n, item in enumerate(expression.items)
         ]
 
+    def parts(self) -> list[Thunk]:
+        return list(self._parts)
+
+    def _lists_named_arrays(self) -> Steps:
+        if not all(isinstance(item, syntax.Name | syntax.Access) for item in self._expression.items):
+            return False
+        for part in self._parts:
+            value = yield part
+            if not isinstance(value, Array) or not value.items:
+                return False
+        return True
+
     def first(self, count: float = math.inf) -> Steps:
         """An array that has at least `count` of the elements, or else all of them."""
         assert self.site is not None
+        if not self._expression.spreads or (yield self._lists_named_arrays()):
+            return Array(self._parts)
         while len(self._items) < count and self._done < len(self._parts):
             value = yield self._parts[self._done]
-            self._items += as_array(value).items if self._expression.spreads else [Thunk.of(value)]
+            self._items += as_array(value).items
             self._done += 1
             check_length(len(self._items), self.site)
         return Array(self._items)
@@ -98,6 +121,8 @@ class Closure(Procedure):
     definition: syntax.Lambda
     scope: Scope
     name: str
+    defaults: Mapping[str, Thunk]
+    """All calls share them, so a default that is a parameter is one parameter."""
     made_at: Place | None = None
 
     def call(self, positional: Sequence[Argument], named: Mapping[str, Argument], site: Site, path: str) -> Steps:
@@ -108,7 +133,7 @@ class Closure(Procedure):
                 f"calls are nested over {MOST_NESTED_CALLS:,} deep", f"Check that the recursion of {self.name} ends."
             )
         arguments: dict[str, Argument] = {
-            **{name: partial(self.scope.thunk, default) for name, default in definition.defaults.items()},
+            **{name: given(default) for name, default in self.defaults.items()},
             **dict(zip(definition.positional, positional, strict=True)),
             **named,
         }
@@ -129,7 +154,7 @@ def _name(expression: syntax.Name, scope: Scope, path: str) -> Steps:
 
 
 def _record(expression: syntax.Members, scope: Scope, path: str) -> Steps:
-    return (yield Thunk.of(Record(scope.with_members(expression.members, path).names)))
+    return (yield Thunk.of(Record(scope.with_members(expression.members, path).names, scope.get)))
 
 
 def _lambda(expression: syntax.Lambda, scope: Scope, path: str) -> Steps:
@@ -138,7 +163,8 @@ def _lambda(expression: syntax.Lambda, scope: Scope, path: str) -> Steps:
     while maker is not None and maker.place.is_library:
         maker = maker.caller
     name, made_at = (maker.callee, maker.place) if maker else (expression.name, None)
-    return (yield Thunk.of(Closure(expression, scope, name, made_at)))
+    defaults = {key: scope.thunk(default, extend(path, key)) for key, default in expression.defaults.items()}
+    return (yield Thunk.of(Closure(expression, scope, name, defaults, made_at)))
 
 
 def _call(expression: syntax.Call, scope: Scope, path: str) -> Steps:
@@ -188,11 +214,6 @@ def _index(expression: syntax.Index, scope: Scope, path: str) -> Steps:
         problem = f"the array {bounds}" if array is value else f"this is {shown(value)}, not an array"
         raise scope.site(expression).error(f"there is no element {index:g}: {problem}")
     return (yield array.items[index - array.first])
-
-
-def check_length(count: float, site: Site) -> None:
-    if count > MOST_ELEMENTS:
-        raise site.error(f"an array may have {MOST_ELEMENTS:,} elements, and this would have {count:,.0f}")
 
 
 def _joined(expression: syntax.Joined, scope: Scope, path: str) -> Steps:

@@ -65,7 +65,9 @@ class _Tree(Transformer[Token, Any]):
         defaults = {key: default for key, default in parameters.items() if default is not None}
         return name, syntax.Lambda(name.place, name.value, required, defaults, body)
 
-    def array_member(self, name: _Word, index: _Word, first: Expression, last: Expression, body: Expression) -> _Member:
+    def array_member(self, name: _Word, index: _Word, first: Expression, last: Expression, *rest: Any) -> _Member:
+        """`rest` is the body, after the parameters if the elements are functions."""
+        body = self.function_member(name, *rest)[1] if len(rest) == 2 else rest[0]
         element = syntax.Lambda(name.place, name.value, (index.value,), {}, body)
         return name, syntax.Generated(name.place, first, last, element)
 
@@ -151,9 +153,10 @@ def _words(text: Text, is_library: bool) -> Iterator[_Word]:
 
 
 def _included(name: _Word, folders: Sequence[Path]) -> tuple[Path, Text]:
-    written = name[1:-1]
+    written = name[1:-1].replace("\\", "/")
     try:
-        for path in (folder / written for folder in folders):
+        # Where the path leads nowhere, CNTK seeks the file's bare name.
+        for path in (folder / each for each in (written, Path(written).name) for folder in folders):
             if path.is_file():
                 if path.stat().st_size > MOST_FILE_BYTES:
                     raise _error(f"{written!r} is over the limit of {MOST_FILE_BYTES:,} bytes", name.place)

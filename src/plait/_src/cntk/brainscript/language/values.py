@@ -39,6 +39,10 @@ class Thunk:
         thunk.value = value
         return thunk
 
+    def parts(self) -> list[Thunk]:
+        """What `a:b:c` is written as, with none of it evaluated. Anything else is one part."""
+        return [self]
+
 
 Argument: TypeAlias = Callable[[str], Thunk]
 """Makes an argument's thunk from its path, which depends on what the function calls the parameter."""
@@ -81,6 +85,24 @@ def as_array(value: Any) -> Array:
     return value if isinstance(value, Array) else Array.of([value])
 
 
+def flattened(value: Any, site: Site) -> Steps:
+    """The values in an array and in the arrays within it, or else the value alone."""
+    found, pending, visited = [], [Thunk.of(value)], 0
+    while pending:
+        item = yield pending.pop()
+        if isinstance(item, Array):
+            check_length(visited := visited + len(item.items), site)
+            pending += [item.items[n] for n in reversed(range(len(item.items)))]
+        else:
+            found.append(item)
+    return found
+
+
+def check_length(count: float, site: Site) -> None:
+    if count > MOST_ELEMENTS:
+        raise site.error(f"an array may have {MOST_ELEMENTS:,} elements, and this would have {count:,.0f}")
+
+
 class HasMembers(Value):
     def names(self) -> Collection[str]:
         raise NotImplementedError
@@ -88,17 +110,26 @@ class HasMembers(Value):
     def member(self, name: str) -> Thunk:
         raise NotImplementedError
 
+    def find(self, name: str) -> Thunk | None:
+        return self.member(name) if name in self.names() else None
+
     def require(self, name: str, site: Site) -> Thunk:
-        if name not in (names := self.names()):
+        if (thunk := self.find(name)) is None:
+            names = self.names()
             listed = f"It has {', '.join(names)}." if 0 < len(names) <= 12 else ""
             raise site.error(f"{self.kind} has no member {name!r}", suggestion(name, names) or listed)
-        return self.member(name)
+        return thunk
 
 
 @dataclass(eq=False, repr=False)
 class Record(HasMembers):
     kind = "a record"
     members: dict[str, Thunk]
+    around: Callable[[str], Thunk | None] = lambda _: None
+    """Finds a name in the scopes where the record was written. As in CNTK, those count as its members too."""
+
+    def find(self, name: str) -> Thunk | None:
+        return self.members.get(name) or self.around(name)
 
     def names(self) -> Collection[str]:
         return self.members

@@ -12,7 +12,16 @@ from plait._src.cntk.brainscript.language import syntax
 from plait._src.cntk.brainscript.language.evaluator import Scope, evaluate
 from plait._src.cntk.brainscript.language.parser import parse_expression, parse_library
 from plait._src.cntk.brainscript.language.values import Thunk, run
-from plait._src.cntk.brainscript.library import arithmetic, criteria, decoders, leaves, sequences, shaping, spatial  # noqa: F401
+from plait._src.cntk.brainscript.library import (  # noqa: F401
+    arithmetic,
+    classes,
+    criteria,
+    decoders,
+    leaves,
+    sequences,
+    shaping,
+    spatial,
+)
 from plait._src.cntk.brainscript.library.assembly import Assembly
 from plait._src.cntk.brainscript.library.models import as_model
 from plait._src.cntk.brainscript.library.nodes import REGISTRY, builtin

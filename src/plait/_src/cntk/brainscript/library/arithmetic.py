@@ -77,6 +77,7 @@ _REDUCTIONS = {
     "ReduceMax": ops.reduce_max,
     "ReduceMean": ops.reduce_mean,
     "ReduceMin": ops.reduce_min,
+    "ReduceProd": ops.reduce_prod,
     "ReduceSum": ops.reduce_sum,
 }
 
@@ -93,18 +94,27 @@ def _register_binary(names: list[str], function: Callable[..., Any]) -> None:
         return function(*on_one_axis(a, b))
 
 
-def _register_reduction(name: str, function: Callable[..., Any]) -> None:
+def _register_reduction(name: str) -> None:
     @operation(name, kind="ReduceElements")
     def reduction(_: Variable, *, axis: int | None = None) -> Any:
-        return function(*along(_, axis)) if axis else function(flat(_), -1)
+        return reduce_elements(_, name.removeprefix("Reduce"), axis=axis or 0)
 
 
 for _names, _function in _UNARY.items():
     _register_unary(_names.split(), _function)
 for _names, _function in _BINARY.items():
     _register_binary(_names.split(), _function)
-for _names, _function in _REDUCTIONS.items():
-    _register_reduction(_names, _function)
+for _names in _REDUCTIONS:
+    _register_reduction(_names)
+
+
+@operation("_ReduceElements", kind="ReduceElements")
+def reduce_elements(_: Variable, reductionOp: str, *, axis: int = 0) -> Any:
+    function = _REDUCTIONS.get("ReduceSum" if reductionOp == "Plus" else f"Reduce{reductionOp}")
+    if function is None:
+        kinds = ", ".join(name.removeprefix("Reduce") for name in _REDUCTIONS)
+        raise Misfit(f"reductionOp is {reductionOp!r}, but it must be one of {kinds}")
+    return function(*along(_, axis)) if axis else function(flat(_), -1)
 
 
 @operation("_If", kind="If", guess=like_largest)
@@ -160,7 +170,9 @@ def l1_norm(x: Variable) -> Any:
 
 @operation("MatrixL2Reg")
 def l2_norm(x: Variable) -> Any:
-    return ops.sqrt(minibatch_total(ops.square(x)))
+    """At 0, where a bias starts, its gradient is 0."""
+    squares = minibatch_total(ops.square(x))
+    return ops.element_select(squares, ops.sqrt(ops.element_select(squares, squares, 1)), 0)
 
 
 def _outputs_of_matrix(shapes: Sequence[Dims | None], settings: dict[str, Any]) -> Dims | None:

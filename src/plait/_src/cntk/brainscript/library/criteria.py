@@ -12,6 +12,7 @@ from plait._src.cntk.brainscript.library.nodes import operation
 from plait._src.cntk.brainscript.library.shapes import Misfit, along, flat, on_one_axis, reshaped, with_rank, written
 from plait._src.model import ops
 from plait._src.model.graph.facts import known_axes, number_of
+from plait._src.model.graph.function import apply
 from plait._src.model.graph.variable import Constant, Variable
 from plait._src.model.ops import criteria, sequence, similarities
 from plait._src.model.ops.recurrent import edit_distance, ranking
@@ -39,7 +40,7 @@ def cross_entropy_with_softmax(labels: Variable, z: Variable, *, axis: int = 0) 
     labels, z = _vectors(labels, z)
     if z.shape == (1,):
         raise Misfit("a softmax over 1 output is always 1", hint="Give each class an output, or use Logistic.")
-    return criteria.cross_entropy_with_softmax(z, labels)
+    return apply(criteria.LegacyCrossEntropy(), z, labels)
 
 
 @operation("CrossEntropy")
@@ -57,9 +58,10 @@ def classification_error(labels: Variable, z: Variable, *, topN: Size = 1, axis:
         wrong = ops.reduce_max(ops.not_equal(labels, ops.equal(z, ops.reduce_max(z, -axis))), -axis)
         return ops.reduce_mean(flat(wrong.output), -1)
     labels, z = _vectors(labels, z)
+    is_label = ops.hardmax(labels)
     if topN == 1:
-        return criteria.classification_error(z, labels)
-    is_label, classes = ops.hardmax(labels), Constant(np.arange(z.shape[0]))
+        return criteria.classification_error(z, is_label)
+    classes = Constant(np.arange(z.shape[0]))
     score, label = (ops.reduce_sum(is_label * x, -1) for x in (z, classes))
     is_ahead = ops.element_select(ops.equal(z, score), ops.less(classes, label), 1 - ops.less(z, score))
     return ops.greater_equal(ops.reduce_sum(is_ahead, -1), topN)
@@ -70,14 +72,11 @@ def square_error(a: Variable, b: Variable) -> Any:
     return reshaped(criteria.squared_error(*_vectors(a, b)), (1,))
 
 
-def _log_losses(label: Variable, probability: Variable) -> Any:
-    y, p = _vectors(label, probability)
-    return -(y * ops.log(p) + (1 - y) * ops.log(1 - p))
-
-
 @operation("Logistic")
 def logistic(label: Variable, probability: Variable) -> Any:
-    return ops.reduce_sum(_log_losses(label, probability), -1)
+    """It is the binary cross entropy only for labels of 0 and 1."""
+    y, p = _vectors(label, probability)
+    return -ops.reduce_sum(ops.log(y * p + (1 - y) * (1 - p)), -1)
 
 
 @operation("WeightedLogistic", kind="Logistic")
@@ -105,7 +104,7 @@ def cosine_distance(a: Variable, b: Variable) -> Any:
     return reshaped(similarities.cosine_distance(*_vectors(a, b)), (1,))
 
 
-def _count(x: Variable, name: str) -> int:
+def whole_number_in(x: Variable, name: str) -> int:
     number = number_of(x)
     if number is None or not number.is_integer():
         raise Misfit(f"{name} must be a whole number, or a Constant of one")
@@ -116,7 +115,7 @@ def _count(x: Variable, name: str) -> int:
 def cosine_distances(a: Variable, b: Variable, numShifts: Variable, numNegSamples: Variable) -> Any:
     a, b = _vectors(a, b)
     return similarities.cosine_distance_with_negative_samples(
-        a, b, _count(numShifts, "numShifts"), _count(numNegSamples, "numNegSamples")
+        a, b, whole_number_in(numShifts, "numShifts"), whole_number_in(numNegSamples, "numNegSamples")
     )
 
 

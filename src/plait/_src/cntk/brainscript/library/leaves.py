@@ -11,7 +11,7 @@ import numpy as np
 from plait._src.base.files import read_bytes
 from plait._src.base.text import decoded
 from plait._src.cntk.brainscript.config.text import ConfigError, Position
-from plait._src.cntk.brainscript.language.builtins import Size, is_none
+from plait._src.cntk.brainscript.language.builtins import FileName, Size, is_none
 from plait._src.cntk.brainscript.language.sites import suggestion
 from plait._src.cntk.brainscript.language.values import Value, shown
 from plait._src.cntk.brainscript.library.nodes import Call, function, operation
@@ -37,7 +37,8 @@ _RANDOM = {
     "uniform1": RandomInitializer("uniform", 1),
     "TruncNormal": RandomInitializer("truncated normal", 1),
 }
-_INITS = [*_RANDOM, "zero", "fixedValue", "bilinear", "fromFile", "fromLiteral"]
+_SOURCES = {"fromFile": "initFromFilePath", "fromLiteral": "initFromLiteral", "fromValue": "initValue"}
+_INITS = [*_RANDOM, "zero", "fixedValue", "bilinear", *_SOURCES]
 _PLANAR, _INTERLEAVED = ("CHW", "cudnn"), ("HWC", "legacy")
 
 
@@ -132,7 +133,7 @@ def parameter_tensor(
     initValue: float | None = None,
     initFilterRank: Size = 0,
     initOutputRank: int = 1,
-    initFromFilePath: str = "",
+    initFromFilePath: FileName = "",
     initFromLiteral: str = "",
     initOnCPUOnly: bool = True,
     randomSeed: int = -1,
@@ -145,7 +146,7 @@ def parameter_tensor(
         initial = _from_text(decoded(read_bytes(initFromFilePath)), initFromFilePath, shape)
     elif initFromLiteral and (kind == "fromLiteral" or not init):
         initial = _from_text(initFromLiteral, "the literal", shape)
-    elif initValue is not None and (kind == "fixedValue" or not init):
+    elif initValue is not None and (kind in ("fixedValue", "fromValue") or not init):
         initial = initValue
     elif initValue is not None:
         raise Misfit(f"it is given both init={init!r} and an initValue")
@@ -153,8 +154,8 @@ def parameter_tensor(
         recipe, seed = _RANDOM[kind], None if randomSeed < 0 else randomSeed
         ranks: dict[str, Any] = {"output_rank": initOutputRank, "filter_rank": initFilterRank}
         initial = replace(recipe, scale=recipe.scale * abs(initValueScale), seed=seed, **ranks)
-    elif kind in ("fromFile", "fromLiteral"):
-        raise Misfit(f"init={init!r} needs {'initFromFilePath' if kind == 'fromFile' else 'initFromLiteral'}")
+    elif kind in _SOURCES:
+        raise Misfit(f"init={init!r} needs {_SOURCES[kind]}")
     else:
         initial = Bilinear(*[*dims, 1, 1][:2]) if kind == "bilinear" else value * (kind == "fixedValue")
     shape = initial.shape if isinstance(initial, np.ndarray) else shape
@@ -172,7 +173,7 @@ def parameter(
     initValueScale: float = 1.0,
     value: float = 0.0,
     initValue: float | None = None,
-    initFromFilePath: str = "",
+    initFromFilePath: FileName = "",
     initFromLiteral: str = "",
     initOnCPUOnly: bool = True,
     randomSeed: int = -1,

@@ -8,9 +8,9 @@ from functools import partial
 from typing import Any
 
 from plait._src.cntk.brainscript.descriptions import ROLES, Description
-from plait._src.cntk.brainscript.language.builtins import convert
+from plait._src.cntk.brainscript.language.builtins import FileName, convert
 from plait._src.cntk.brainscript.language.evaluator import Joining
-from plait._src.cntk.brainscript.language.sites import Site, suggestion
+from plait._src.cntk.brainscript.language.sites import Site
 from plait._src.cntk.brainscript.language.values import (
     Argument,
     Array,
@@ -19,14 +19,13 @@ from plait._src.cntk.brainscript.language.values import (
     Record,
     Steps,
     Thunk,
-    as_array,
     extend,
     given,
     shown,
 )
 from plait._src.cntk.brainscript.library.assembly import Assembly
 from plait._src.cntk.brainscript.library.editing import copy_graph, relink
-from plait._src.cntk.brainscript.library.nodes import REGISTRY, Call, Node, builtin, function
+from plait._src.cntk.brainscript.library.nodes import Call, Node, function
 from plait._src.cntk.brainscript.network import Network, freeze_batch_norm
 from plait._src.engine.ir.traversal import postorder
 from plait._src.model.graph.cloning import CloneMethod
@@ -103,21 +102,8 @@ def new_network(call: Call, members: Argument) -> Steps:
     return Model(network_of(roots, listed, call.context), call)
 
 
-@function("new ComputationNode")
-def new_node(call: Call, settings: Record) -> Steps:
-    """A built-in operation, by CNTK's name. The members that are its parameters' names are passed on."""
-    name = yield convert((yield settings.require("operation", call.site)), "str", "operation", call.site)
-    inputs = as_array((yield settings.members["inputs"])).items if "inputs" in settings.members else []
-    if (key := next((x for x in (name, f"_{name}") if x in REGISTRY), None)) is None:
-        raise call.site.error(f"there is no operation {name!r}", suggestion(name, REGISTRY))
-    rest = {key: given(thunk) for key, thunk in settings.members.items() if key not in ("operation", "inputs")}
-    signature = max(REGISTRY[key], key=lambda x: len(rest.keys() & set(x.required)))
-    positional = [*map(given, inputs), *(rest.pop(x) for x in signature.required[len(inputs) :] if x in rest)]
-    return (yield builtin(key, call.context).call(positional, rest, call.site, call.path))
-
-
 @function("_Load")
-def load(call: Call, pathName: str) -> Model:
+def load(call: Call, pathName: FileName) -> Model:
     return Model(Network.load(pathName), call)
 
 

@@ -55,7 +55,7 @@ class Node(Tensor, HasMembers):
     variable: Variable | None = None
 
     def names(self) -> Collection[str]:
-        return "name", "operation", "dim", "dims", "inputs"
+        return "name", "operation", "dim", "dims", "inputs", f"{self.description.operation}Args"
 
     def member(self, name: str) -> Thunk:
         return Thunk(partial(self._member, name), self.site, f"{self.name}.{name}")
@@ -64,7 +64,7 @@ class Node(Tensor, HasMembers):
         if name in ("name", "operation"):
             return self.name if name == "name" else self.description.operation
         (variable,) = yield self.assembly.realize([self])
-        if name == "inputs":
+        if name not in ("dim", "dims"):
             return Array.of(self.operands)
         sizes = [float(max(size, 0)) for size in reversed(variable.shape)]
         return Array.of(sizes) if name == "dims" else float(math.prod(sizes))
@@ -125,7 +125,8 @@ def operation(*names: str, kind: str = "", guess: Guess = no_guess) -> Callable[
     return register
 
 
-def builtin(name: str, assembly: Assembly) -> Builtin:
-    signatures = REGISTRY[name]
+def builtin(name: str, assembly: Assembly, signatures: Sequence[Signature] = ()) -> Builtin:
+    """`signatures` narrows the choice among those that the name has."""
+    signatures = signatures or REGISTRY[name]
     kind = OperationBuiltin if isinstance(signatures[0], OperationSignature) else Builtin
     return kind(name.removeprefix("_"), signatures, assembly, OPERAND_NAMES.get(name, ()))

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from plait._src.cntk.brainscript.language.builtins import Size, is_none
-from plait._src.cntk.brainscript.language.evaluator import check_length
 from plait._src.cntk.brainscript.language.sites import Site
 from plait._src.cntk.brainscript.language.values import (
     MOST_ELEMENTS,
@@ -24,10 +23,11 @@ from plait._src.cntk.brainscript.language.values import (
     Steps,
     Thunk,
     as_array,
+    check_length,
     given,
     shown,
 )
-from plait._src.cntk.brainscript.library.nodes import REGISTRY, Call, Node, builtin, function
+from plait._src.cntk.brainscript.library.nodes import Call, Node, builtin, function
 
 _NUMBER_FORMAT = re.compile(r"[-+ 0]?\d{0,2}(\.\d{0,2})?[dfeg]?")
 _MOST_SHOWN = 1000
@@ -77,19 +77,6 @@ def quotient(call: Call, x: int, y: int) -> float:
     return float(math.trunc(x / y))
 
 
-@function("_InverseSoftplus")
-def inverse_softplus(call: Call, y: float) -> float:
-    if not y > 0:
-        raise call.site.error(f"the steepness of a stabilizer must be above 0, and this is {y:g}")
-    return y + math.log(-math.expm1(-y))
-
-
-@function("_WithBuiltins")
-def with_builtins(call: Call, record: Record) -> Record:
-    names = [name for name in REGISTRY if name[0].isupper()]
-    return Record({name: Thunk.of(builtin(name, call.context)) for name in names} | record.members)
-
-
 @function("IsArray")
 def is_array(x: Any) -> bool:
     return isinstance(x, Array)
@@ -135,8 +122,8 @@ def replace(call: Call, text: str, old: str, new: str) -> str:
 
 
 @function("Substr")
-def substring(text: str, begin: int, count: Size) -> str:
-    return text[begin:][:count]
+def substring(text: str, begin: int, count: int) -> str:
+    return text[begin:][:count] if count >= 0 else text[begin:]
 
 
 @function("Format")
@@ -151,7 +138,10 @@ def formatted(call: Call, value: Any, format: str) -> Steps:
             parts.append(shown(item) if isinstance(item, Array) else (yield formatted(call, item, format)))
         return f"({' : '.join(parts)})"
     if isinstance(value, float):
-        return f"%{format}{'f' * (not format[-1].isalpha())}" % value if format and np.isfinite(value) else f"{value:g}"
+        if not np.isfinite(value):
+            return f"{value:g}"
+        kind = "" if format[-1:].isalpha() else "d" if value.is_integer() else "f"
+        return f"%{format}{kind}" % value
     if isinstance(value, Node):
         return f"{value.name} = {value.description.operation}"
     return value if isinstance(value, str) else str(value).lower() if isinstance(value, bool) else shown(value)
@@ -202,9 +192,14 @@ class _Refused(Procedure):
 REFUSED = {
     name: Thunk.of(_Refused(name))
     for name in (
+        "CRF",
+        "Diagonal",
+        "DummyCriterion",
         "EnvironmentInput",
+        "EpochAccumulator",
         "GMMLogLikelihood",
         "LatticeSequenceWithSoftmax",
+        "NCEBasedCrossEntropyWithSoftmax",
         "QuantizedTimes",
         "SequenceWithLattice",
         "SequenceWithSoftmax",

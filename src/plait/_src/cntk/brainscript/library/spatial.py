@@ -118,14 +118,18 @@ def convolution(
     upperPad: list[Size] = _ZERO,
     dilation: list[Size] = _ONE,
     transpose: bool = False,
+    deconv: bool = False,
+    outputShape: list[Size] | None = None,
     imageLayout: str = "CHW",
     maxTempMemSizeInSamples: Size = 0,
 ) -> Any:
-    if transpose:
+    if transpose or deconv:
         return convolution_transpose(
             W, x, kernelDims, mapDims=mapDims, stride=stride, sharing=sharing, autoPadding=autoPadding,
-            lowerPad=lowerPad, upperPad=upperPad, dilation=dilation, imageLayout=imageLayout,
+            lowerPad=lowerPad, upperPad=upperPad, outputShape=outputShape, dilation=dilation, imageLayout=imageLayout,
         )  # fmt: skip
+    if outputShape and any(outputShape):
+        raise Misfit("only a transposed convolution takes an outputShape")
     _expect_planar(imageLayout)
     _expect_window(kernelDims[:-1] or kernelDims, sharing)  # The channels may be inferred.
     is_filter_only = len(W.shape) == len(kernelDims) + 2
@@ -284,6 +288,11 @@ def crop(input: Variable, referent: Variable) -> Any:
 @operation("Crop")
 def crop_at(input: Variable, referent: Variable, xOffset: Size, yOffset: Size) -> Any:
     return ops.crop_manual(input, referent, xOffset, yOffset)
+
+
+@operation("Crop")
+def crop_by_ancestors(input: Variable, referent: Variable, inputAncestor: Variable, referentAncestor: Variable) -> Any:
+    return ops.crop_automatic_with_ancestors(input, referent, inputAncestor, referentAncestor)
 
 
 @operation("BatchNormalization", guess=like_first)
