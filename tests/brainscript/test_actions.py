@@ -74,6 +74,43 @@ def test_write_formats(untrained, options, expected):
     assert Path("out/values.x").read_text() == expected
 
 
+def test_keys_are_written_only_where_the_format_asks(untrained):
+    write_data("data.ctf", X[:2], Y[:2], ids=[7, 9])
+    options = "writeSequenceKey=true; format=[type=category; sequencePrologue=k%k_]"
+    untrained("command=write", f"write=[outputNodeNames=x; {options}]")
+    assert Path("out/values.x").read_text() == f"k7_{X[0].argmax()}\nk9_{X[1].argmax()}\n"
+
+
+@pytest.mark.parametrize(("best", "expected"), [(1, "a c \nb \n"), (2, "a c b \nb \n")])
+def test_the_best_tags_are_written(untrained, best, expected):
+    write_data("data.ctf", [[1, 0, 0], [1, 2, 3], [0, 1, 0]], Y[:3], ids=[7, 7, 9])
+    Path("names").write_text("a\nb\nc\n")
+    writer = f"writerType=LUSequenceWriter; x=[file=out/tags; token=names; nbest={best}]"
+    untrained("command=write", f"write=[outputNodeNames=x; writer=[{writer}]]")
+    assert Path("out/tags").read_text() == expected
+
+
+def test_the_default_command_and_several_actions(job):
+    Path("job.cntk").write_text(Path("job.cntk").read_text().replace("command = train", ""))
+    log = job("train=[action=train:test]")
+    assert log.index("Finished Epoch[ 3 of 3]") < log.index("Final Results") and "WARNING" not in log
+
+
+def test_words_are_listed_with_their_classes(job):
+    Path("text").write_text("a a a a a b b\n</s> a a a b b c d </s>\n")
+    files = (
+        "inputFile=text; outputVocabFile=out/v; outputWord2Cls=out/w; outputCls2Index=out/c; outputMappingFile=out/m"
+    )
+    block = f"words=[action=writeWordAndClass; {files}; beginSequence=</s>; endSequence=</s>; vocabSize=3; nbrClass=3]"
+    assert "Later commands are not" in CliRunner().invoke(check, ["job.cntk", "command=words:train", block]).output
+    assert "WARNING" not in job("command=words", block, "words=[nbrClass=2]")
+    assert Path("out/v").read_text() == "     0\t     8\ta\t0\n     1\t     4\tb\t1\n     2\t     4\t<unk>\t1\n"
+    assert [Path("out", name).read_text() for name in "wcm"] == ["0\n1\n1\n", "0\n1\n", "a\nb\n<unk>\n"]
+    assert "up to date" in job("command=words", block)
+    job("command=words", block, "words=[nbrClass=0; makeMode=false]")
+    assert Path("out/m").read_text().split() == ["</s>", "a", "b", "c", "d"]
+
+
 def test_write_to_the_console_and_to_htk_files(untrained):
     untrained("command=write", "write=[outputPath=-]")
     np.testing.assert_allclose(np.loadtxt(untrained.out.splitlines()), INITIAL, atol=1e-6)

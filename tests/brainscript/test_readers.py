@@ -24,6 +24,8 @@ TABLE = """readerType = UCIFastReader ; file = data ; x = [ start = 1 ; dim = 2 
            y = [ start = 0 ; dim = 1 ; labelDim = 3 ; labelMappingFile = names ]"""
 WORDS = """readerType = LMSequenceReader ; file = data ; x = [ dim = 0 ]
            a = [ labelType = category ; labelMappingFile = names ] ; y = [ labelType = nextWord ]"""
+TAGGED = """readerType = LUSequenceReader ; file = data ; nbruttsineachrecurrentiter = 3 ; x = [ dim = 0 ]
+            a = [ labelType = category ; token = words ; endSequence = EOS ] ; y = [ labelDim = 3 ; token = names ]"""
 SPEECH = """readerType = HTKMLFReader ; x = [ dim = 1 ; scpFile = scp ]
             y = [ mlfFile = mlf ; labelDim = 3 ; labelMappingFile = names ]"""
 
@@ -324,10 +326,11 @@ def test_tabs_beside_spaces_need_a_delimiter():
 def test_sentences_of_one_length_go_together():
     save("data", "A B C\nA A A B\n\nC B A\nB B C\nC C C A\n")
     filled = f"{WORDS} ; nbruttsineachrecurrentiter = 0"
-    minibatches = list(opened(filled, x=3, y=3).epoch(5))
+    assert [len(x) for x in numbers(opened(filled, x=3).epoch(6))] == [1] * 5  # Two sentences of three words need 7.
+    minibatches = list(opened(filled, x=3, y=3).epoch(7))
     assert numbers(minibatches) == [[[0, 1], [2, 1]], [[0, 0, 0]], [[1, 1]], [[2, 2, 2]]]
     assert numbers(minibatches, "y")[0] == [[1, 2], [1, 0]]
-    assert numbers(opened(filled, y=1).epoch(5), "y")[0] == [[1, 2], [1, 0]]
+    assert numbers(opened(filled, y=1).epoch(7), "y")[0] == [[1, 2], [1, 0]]
     written = opened(f"{filled} ; y = [ labelType = none ]", options={"writing": True}, x=3)
     assert numbers(written.epoch(7))[0] == [[0, 1, 2], [0, 0, 0, 1]]
     cut = list(opened(f"{WORDS} ; nbruttsineachrecurrentiter = 2 ; randomize = none", training=True, x=3).epoch(2))
@@ -408,6 +411,60 @@ def test_deserializers_are_joined_by_key():
         { type = CNTKTextFormatDeserializer ; file = data ; input = { z = { dim = 1 ; format = dense } } })"""
     minibatches = list(opened(settings, x=1, y=3, z=1).epoch(9))
     assert [numbers(minibatches, name)[0] for name in "xyz"] == [[[1, 2, 3], [4, 5]], [[0, 1, 1], [2, 2]], [[10], [20]]]
+
+
+def test_writing_keeps_the_utterances_of_a_deserializer_whole():
+    write_speech()
+    features = "{ type = HTKFeatureDeserializer ; input = { x = { dim = 1 ; scpFile = scp } } }"
+    reader = opened(
+        f"frameMode = true ; checkData = true ; deserializers = ({features})", options={"writing": True}, x=1
+    )
+    assert numbers(reader.epoch(9)) == [[[1, 2, 3], [4, 5]]]
+
+
+def test_long_utterances_are_left_out():
+    write_speech()
+    reader = opened(f"{SPEECH} ; frameMode = false ; x = [ maxSequenceSize = 2 ]", options={"warn": print}, x=1)
+    assert numbers(reader.epoch(9)) == [[[4, 5]]]
+
+
+def write_tagged(text):
+    save("data", text)
+    save("words", "a\nb\nEOS\n<unk>\n")
+
+
+def test_tagged_words_in_their_context():
+    write_tagged("a A\r\nb z B\r\nEOS C\r\nb A\r\n \r\n\r\na B")
+    (minibatch,) = opened(f"{TAGGED} ; wordContext = -1:0 ; equalLength = false", x=8, y=3).epoch(99)
+    ones = [[np.flatnonzero(row).tolist() for row in rows] for rows in stream(minibatch, "x")]
+    assert ones == [[[0, 4], [0, 5, 7], [1, 3, 6]], [[1, 5]], [[0, 4]]]
+    assert numbers([minibatch], "y") == [[[0, 1, 2], [0], [1]]]
+    assert numbers(opened(TAGGED, y=3).epoch(99), "y") == [[[0, 1, 2]], [[0], [1]]]
+    save("map", "a b\n")
+    mapped = opened(f"{TAGGED} ; wordMap = map ; a = [ useWordMap = true ]", x=4)
+    assert numbers(mapped.epoch(99)) == [[[1, 3, 3]], [[3], [1]]]
+
+
+@pytest.mark.parametrize("equal", ["true", "false"])
+def test_an_epoch_of_tagged_words_starts_the_file_and_counts_sentences(equal, small_chunks):
+    write_tagged("".join(f"a {'ABC'[n % 3]}\nb A\nEOS A\n" for n in range(10)))
+    reader, tags = opened(f"{TAGGED} ; equalLength = {equal}", training=True, y=3), [0, 1, 2] * 3 + [0]
+
+    def epoch(size, **share):
+        minibatches = [x for x in reader.epoch(99, size, **share) if x.data]
+        return [sentence for minibatch in numbers(minibatches, "y") for sentence in minibatch]
+
+    assert epoch(1000) == epoch(0) == [[tag, 0, 0] for tag in tags]
+    some = epoch(3)
+    assert 3 < len(some) <= 6 and some == epoch(3) == epoch(0)[: len(some)]
+    assert sorted(epoch(3, workers=2, worker=0) + epoch(3, workers=2, worker=1)) == sorted(some)
+
+
+@pytest.mark.parametrize(("line", "message"), [("b", "a word and a tag"), ("b D", "'D' is not in names")])
+def test_a_bad_line_of_tagged_words_is_named(line, message):
+    write_tagged(f"a A\n\na B\n{line}\n")
+    with pytest.raises(DataError, match=f"data:4: {message}"):
+        list(opened(TAGGED, x=4, y=3).epoch(99))
 
 
 def test_the_binary_format():

@@ -15,8 +15,9 @@ from plait._src.cntk.brainscript.actions.describe import DumpNode, Plot
 from plait._src.cntk.brainscript.actions.evaluate import CrossValidate, Test
 from plait._src.cntk.brainscript.actions.modify import BatchNormStatistics, Edit
 from plait._src.cntk.brainscript.actions.train import Train
+from plait._src.cntk.brainscript.actions.vocabulary import WriteWordAndClass
 from plait._src.cntk.brainscript.actions.write import Write
-from plait._src.cntk.brainscript.config import Block, unread_keys
+from plait._src.cntk.brainscript.config import Block, Value, unread_keys
 from plait._src.cntk.brainscript.config.values import nearest
 from plait._src.cntk.brainscript.running.log import log, warn
 from plait._src.engine.backends.processors import usable_processors
@@ -37,38 +38,46 @@ _ACTIONS: dict[str, Callable[[Block, Context], Action]] = {
     "plot": Plot,
     "edit": Edit,
     "bnstat": BatchNormStatistics,
+    "writeWordAndClass": WriteWordAndClass,
 }
-_UNSUPPORTED_ACTIONS = ("adapt", "svd", "createlabelmap", "writewordandclass", "convertdbn", "exportdbn")
+_UNSUPPORTED_ACTIONS = ("adapt", "svd", "createlabelmap", "convertdbn", "exportdbn")
 _TUNING_HINTS = (
     "traceLevel shareNodeValueMatrices hyperCompressMemory optimizeGradientAccumulation forceDeterministicAlgorithms "
     "prefetch synchronizeCUDAKernelExecutions traceGPUMemoryAllocations cudnnAutotunePolicy profilerEnabled "
-    "profilerBufferSize profilerSyncGpu parallelTrain progressTracing"
+    "profilerBufferSize profilerSyncGpu parallelTrain progressTracing WorkDir appendLogFile lockGPU excludedDevices"
 )
 _BANNER_WIDTH = 78
 _SEEDS_PER_COMMAND = 1 << 20
 
 
 def command_names(root: Block) -> list[str]:
+    if not root.has("command") and root.has("train"):
+        return ["train"]
     if not (names := [item.text() for item in root.value("command").items()]):
         raise root.value("command").error("it must name at least one block")
     return names
 
 
 def _commands(root: Block) -> list[tuple[Block, str]]:
-    """Each command's block and action. All are looked up first, so that a slip does not show after days of training."""
+    """Each action with its block. All are looked up first, so that a slip does not show after days of training."""
     commands = []
-    for item in root.value("command").items():
-        if not root.has(item.text()):
+    for number, name in enumerate(command_names(root)):
+        if not root.has(name):
             blocks = [e.key.string for e in root.entries.values() if e.layers[0].string.startswith(("[", "{"))]
-            close = nearest(item.text(), blocks)
+            close = nearest(name, blocks)
             hint = f"Did you mean {close}?" if close else f"The blocks are {', '.join(blocks) or 'none'}."
-            raise item.error("there is no block of that name", hint=hint)
-        block = root.block(item.text())
-        action = block.find("action")
-        if action and action.text().lower() in _UNSUPPORTED_ACTIONS:
-            raise action.error("Plait does not support that action", hint=f"It has {', '.join(_ACTIONS)}.")
-        commands.append((block, action.choice(_ACTIONS) if action else "train"))
+            raise root.value("command").items()[number].error("there is no block of that name", hint=hint)
+        block = root.block(name)
+        if not (actions := block.array("action", _action, ["train"])):
+            raise block.value("action").error("it must name at least one action")
+        commands += [(block, action) for action in actions]
     return commands
+
+
+def _action(value: Value) -> str:
+    if value.text().lower() in _UNSUPPORTED_ACTIONS:
+        raise value.error("Plait does not support that action", hint=f"It has {', '.join(_ACTIONS)}.")
+    return value.choice(_ACTIONS)
 
 
 def _set_up(root: Block) -> None:
@@ -161,5 +170,8 @@ def check_commands(root: Block) -> Iterator[str]:
         yield f"{block.name} ({action}): {prepared.summary}"
         yield from (f"  {path}: {reader.check()}" for path, reader in prepared.readers)
         context.planned |= {os.path.abspath(path): network for path, network in prepared.products.items()}
+        if isinstance(prepared, WriteWordAndClass) and not prepared.has_written():
+            yield "Later commands are not checked, since they may need its files."
+            return
     for message in unread_keys(root, root):
         warn(message)

@@ -21,8 +21,6 @@ class HtkWriter:
     """Each node has a block, whose `scpFile` lists the files to write in the order of the utterances."""
 
     def __init__(self, block: Block, nodes: Mapping[str, Variable]) -> None:
-        block.choice("writerType", ("HTKMLFWriter", "HTKMLFReader"), "HTKMLFWriter")
-        block.ignore("wrecords", "wsize", "wfile")
         self._lists: dict[str, tuple[Value, list[str]]] = {}
         for name, node in nodes.items():
             own, size = block.block(name, inherit=False), math.prod(node.shape)

@@ -13,6 +13,7 @@ from plait._src.base.outputs import replacing_together
 from plait._src.base.text import encoded
 from plait._src.cntk.brainscript.actions.action import Action, Context
 from plait._src.cntk.brainscript.actions.htk_writer import HtkWriter
+from plait._src.cntk.brainscript.actions.tag_writer import TagWriter
 from plait._src.cntk.brainscript.config import Block
 from plait._src.cntk.brainscript.network import Network
 from plait._src.cntk.brainscript.readers import Minibatch
@@ -32,13 +33,13 @@ class Write(Action):
         network = self.trained_network()
         self._nodes = {name: network.descriptions[x].as_read(x) for name, x in _output_nodes(network, block).items()}
         self._size, self._samples = self.minibatch_size(2048), block.integer("epochSize", 0, minimum=0)
-        self._writer = HtkWriter(block.block("writer"), self._nodes) if block.has("writer") else None
+        self._writer = _writer(block.block("writer"), self._nodes) if block.has("writer") else None
         if self._writer is None:
             self._path, self._format = (
                 block.value("outputPath").new_file(),
                 Format.of_block(block.optional_block("format")),
             )
-            self._writes_keys = block.flag("writeSequenceKey", False)
+            block.flag("writeSequenceKey", False)  # CNTK needs it for %k, which always works here.
         block.refuse("nodeUnitTest")
         roots = list(dict.fromkeys(self._nodes.values()))
         self.require_statistics(network, roots)
@@ -97,11 +98,19 @@ class Write(Action):
                         place = replace(places[name], minibatch=number, sequence=id, key=key)
                         if name in started:
                             parts.append(format.mark("sequenceSeparator", place))
-                        parts += [f"{key} " * self._writes_keys, format.sequence(samples, place)]
+                        parts.append(format.sequence(samples, place))
                         started.add(name)
                     emit(name, parts)
             for name, place in places.items():
                 emit(name, [format.mark("epilogue", place)])
+
+
+def _writer(block: Block, nodes: dict[str, Variable]) -> HtkWriter | TagWriter:
+    block.ignore("wrecords", "wsize", "wfile")
+    block.refuse("unittest")
+    kinds = "HTKMLFWriter", "HTKMLFReader", "LUSequenceWriter", "LUSequenceReader"
+    kind = block.choice("writerType", kinds, "HTKMLFWriter")
+    return HtkWriter(block, nodes) if kind.startswith("HTK") else TagWriter(block, nodes)
 
 
 def _output_nodes(network: Network, block: Block) -> dict[str, Variable]:

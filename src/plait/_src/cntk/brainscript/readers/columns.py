@@ -35,6 +35,7 @@ class _Span(NamedTuple):
 
 def open_columns(block: Block, request: Request) -> Sequence[Reader]:
     file, streams = data_file(block, "file"), stream_blocks(block)
+    block.refuse("oneLinePerFile")
     for stream in streams:
         stream.ignore("start", "dim", "labelType", "labelDim", "labelMappingFile", "sectionType", "elementSize")
     spans = [_span(stream) for stream in streams if _holds_data(stream) and request.wants(stream)]

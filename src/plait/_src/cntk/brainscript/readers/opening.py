@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from plait._src.cntk.brainscript.config import Block, Value
 from plait._src.cntk.brainscript.config.values import Schedule, nearest
-from plait._src.cntk.brainscript.readers import columns, htk, images, sentences, text_format
-from plait._src.cntk.brainscript.readers.orders import Batching, Consecutive, EqualLengths
+from plait._src.cntk.brainscript.readers import columns, htk, images, sentences, tagged, text_format
+from plait._src.cntk.brainscript.readers.orders import Batching, Consecutive, EqualLengths, Order, Restarting
 from plait._src.cntk.brainscript.readers.reader import DataReader, describe
 from plait._src.cntk.brainscript.readers.request import Request
 from plait._src.data.corpus import Corpus
@@ -29,12 +29,14 @@ _HINTS = """
     traceLevel verbosity chunkSizeInBytes keepDataInMemory cacheIndex cacheBlockSize prefetch numCPUThreads
     multiThreadedDeserialization useMersenneTwisterRand minimizeReaderMemoryFootprint pageFilePath
     useNumericSequenceKeys hashSequenceKeys maxCacheSize module precision writerType wfile wsize wrecords windowSize
+    checkData localTimeline
 """
 """Keys that only tune how CNTK reads, caches and logs."""
 _OPTIONS = """
     readerType deserializers file input randomize randomizationWindow sampleBasedRandomizationWindow randomizationSeed
     seed readMethod frameMode truncated truncationLength nbruttsineachrecurrentiter miniBatchMode maxErrors
     skipSequenceIds mode wordclass unk noise_number customDelimiter customDecimalPoint
+    wordContext wordMap equalLength
 """
 KNOWN_KEYS = frozenset((_HINTS + _OPTIONS).split())
 """The keys of all readers. A block may hold those of several, so that a variable can choose among them."""
@@ -81,20 +83,23 @@ class _Kind(NamedTuple):
 
 
 _SENTENCES = _Kind(sentences.open_sentences, is_old=True)
+_TAGGED = _Kind(tagged.open_tagged, is_old=True)
 _SPEECH = _Kind(htk.open_speech, is_old=True, defaults_to_frames=True)
+_COMPOSITE = _Kind(_open_deserializers)
 _KINDS = {
     "CNTKTextFormatReader": _Kind(text_format.open_text),
     "CNTKBinaryReader": _Kind(text_format.open_binary),
-    "CompositeDataReader": _Kind(_open_deserializers),
+    "CompositeDataReader": _COMPOSITE,
     "UCIFastReader": _Kind(columns.open_columns, is_old=True, defaults_to_frames=True),
     "LMSequenceReader": _SENTENCES,
     "SequenceReader": _SENTENCES,
+    "LUSequenceReader": _TAGGED,
     "ImageReader": _Kind(images.open_images),
     "HTKMLFReader": _SPEECH,
     "HTKDeserializers": _SPEECH,
     "ExperimentalHTKMLFReader": _SPEECH,
 }
-_ABSENT = "LUSequenceReader", "DSSMReader", "LibSVMBinaryReader", "SparsePCReader", "BinaryReader", "Kaldi2Reader"
+_ABSENT = "DSSMReader", "LibSVMBinaryReader", "SparsePCReader", "BinaryReader", "Kaldi2Reader"
 
 
 def open_reader(
@@ -121,9 +126,9 @@ def open_reader(
         keeps_keys=writing,
     )
     truncated = block.flag("truncated", truncated)
-    by_frame = _is_frame_mode(block, kind, truncated) and not (writing and kind is _SPEECH)
+    by_frame = _is_frame_mode(block, kind, truncated) and not (writing and kind in (_SPEECH, _COMPOSITE))
     batching = _batching(block, kind, by_frame, truncated, training)
-    shuffling = _shuffling(block, training)
+    shuffling = _shuffling(block, training) if kind is not _TAGGED or block.has("randomize") else None
 
     request = Request(inputs, settings)
     readers = kind.open(block, request)
@@ -138,13 +143,18 @@ def open_reader(
     timeline = Timeline(
         corpus, None if writing else shuffling, by_frame, seed.integer(minimum=0) if seed else 0, math.inf, math.inf
     )
-    order = (EqualLengths if kind is _SENTENCES and not writing else Consecutive)(timeline, batching)
-    return DataReader(order, feeds, names_sequences=writing)
+    return DataReader(_order(block, kind, timeline, batching, writing), feeds, names_sequences=writing)
+
+
+def _order(block: Block, kind: _Kind, timeline: Timeline, batching: Batching, writing: bool) -> Order[Any]:
+    has_equal_lengths = kind is _SENTENCES or (kind is _TAGGED and block.flag("equalLength", True))
+    order: Order[Any] = (EqualLengths if has_equal_lengths and not writing else Consecutive)(timeline, batching)
+    return Restarting(order) if kind is _TAGGED else order
 
 
 def _kind(block: Block) -> _Kind:
     if block.has("deserializers", inherit=False) or (block.has("deserializers") and not block.has("readerType")):
-        return _KINDS["CompositeDataReader"]
+        return _COMPOSITE
     value = block.value("readerType")
     if value.text().strip().lower() in map(str.lower, _ABSENT):
         raise value.error("Plait does not have that reader", hint="Convert the data for CNTKTextFormatReader.")
@@ -153,7 +163,7 @@ def _kind(block: Block) -> _Kind:
 
 def _is_frame_mode(block: Block, kind: _Kind, truncated: bool) -> bool:
     value = block.find("frameMode")
-    if value is None or kind is _SENTENCES:
+    if value is None or kind in (_SENTENCES, _TAGGED):
         return kind.defaults_to_frames and not truncated
     if value.flag() and truncated:
         raise value.error("truncated is true as well, and frames cannot be cut into pieces")
@@ -170,7 +180,7 @@ def _batching(block: Block, kind: _Kind, by_frame: bool, truncated: bool, traini
     is_full = block.choice("miniBatchMode", ("partial", "full"), "partial") == "full"
     return Batching(
         parallel,
-        is_truncated=training and (truncated or kind is _SENTENCES),
+        is_truncated=training and kind is not _TAGGED and (truncated or kind is _SENTENCES),
         truncation_length=length,
         size_is_length=size_is_length and all(parallel.values),
         drops_short=is_full and kind.is_old and by_frame,

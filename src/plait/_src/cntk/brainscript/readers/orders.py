@@ -139,7 +139,9 @@ class EqualLengths(Order[_Progress]):
             if state.done >= length:
                 raise DataError("the checkpoint is from a reader with other data or settings")
             first = state.taken.get(length, 0)
-            items = queues[length][first : first + (parallel or max(epoch.minibatch_size // length, 1))]
+            # CNTK counts a sentence's last word too, which is no sample, and keeps below the size.
+            fitting = max((epoch.minibatch_size - 1) // (length + 1), 1)
+            items = queues[length][first : first + (parallel or fitting)]
             steps = min(
                 length - state.done, epoch.minibatch_size if parallel and self.batching.is_truncated else length
             )
@@ -178,6 +180,36 @@ class EqualLengths(Order[_Progress]):
             for numbers in (saved["place"], saved["lengths"], saved["taken"], [saved["done"]])
         )
         return _Progress(Place(*place)._replace(item=0), dict(zip(lengths, taken, strict=True)), done)
+
+
+class Restarting(Order[_State]):
+    """Each epoch starts a sweep, and ends with it, or with the minibatch that exceeds its size in sequences."""
+
+    def __init__(self, order: Order[_State]) -> None:
+        super().__init__(order.timeline, order.batching)
+        self._order = order
+
+    def choices(self, state: _State, epoch: Epoch) -> Iterator[tuple[Choice | None, _State]]:
+        self.lift_limits()
+        start, left = self.state_at(Place(sweep=epoch.number)), epoch.samples or math.inf
+        # Every worker counts the whole minibatch, so that all stop together.
+        for choice, after in self._order.choices(start, epoch._replace(samples=0, workers=1, worker=0)):
+            if choice is None:
+                continue
+            numbers = np.arange(sum(len(piece.items) for piece in choice.pieces))
+            yield choice.without(numbers[numbers % epoch.workers != epoch.worker]), after
+            left -= len(numbers)
+            if left < 0:
+                return
+
+    def state_at(self, place: Place) -> _State:
+        return self._order.state_at(place)
+
+    def save(self, state: _State) -> dict[str, Any]:
+        return self._order.save(state)
+
+    def restore(self, saved: Mapping[str, Any]) -> _State:
+        return self._order.restore(saved)
 
 
 def _part(window: Window, items: Array, first: int, steps: int, length: int) -> Choice:

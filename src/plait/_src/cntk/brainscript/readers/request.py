@@ -43,7 +43,7 @@ def declaration(
     stream: Block, size: int | None, *, source: str | None = None, is_sparse: bool = False, **options: Any
 ) -> Declaration:
     """The stream of a block, which is the field `source` of its file."""
-    longest = stream.find("maxSequenceLength", "maxUtteranceLength")
+    longest = stream.find("maxSequenceLength", "maxUtteranceLength", "maxSequenceSize")
     return Declaration(
         name=stream.name,
         field=source,
