@@ -22,6 +22,7 @@ from plait._src.model.graph.feeding import Feeder, Situation
 from plait._src.model.graph.function import Function, as_variables
 from plait._src.model.graph.histories import Histories
 from plait._src.model.graph.node import leaves_under
+from plait._src.model.graph.results import as_requests, keyed_as_asked
 from plait._src.model.graph.variable import Parameter, Variable
 from plait._src.training.custom_learners import UserLearner
 from plait._src.training.distributed import DistributedLearner, local_learner
@@ -125,15 +126,16 @@ class Trainer:
         if device is not None:
             with running_on(device):
                 return Trainer.train_minibatch(self, arguments, outputs, None, is_sweep_end)
-        wanted = () if outputs is None else as_variables(outputs)
+        requests = () if outputs is None else as_requests(outputs)
         ends_sweep = _ends_sweep(arguments) if is_sweep_end is None else bool(is_sweep_end)
         if not self._updates_in_python:
-            return self._train(arguments, wanted, ends_sweep)
+            return self._train(arguments, requests, ends_sweep)
         # No receipt could tell how far such updates had come. Holding signals would slow the smallest steps by half.
         with holding_signals():
-            return self._train(arguments, wanted, ends_sweep)
+            return self._train(arguments, requests, ends_sweep)
 
-    def _train(self, arguments: Any, wanted: tuple[Variable, ...], ends_sweep: bool) -> Any:
+    def _train(self, arguments: Any, requests: Sequence[Any], ends_sweep: bool) -> Any:
+        wanted = as_variables(requests) if requests else ()
         mark = self._ledger.mark()
         try:
             is_empty = isinstance(arguments, dict) and not arguments and self._arguments
@@ -155,7 +157,7 @@ class Trainer:
             finally:  # Again, since two signals may have come at once.
                 self._ledger.mend(mark, ends_sweep, is_alone=self._team is None)
             raise
-        return (goes_on, values) if wanted else goes_on
+        return (goes_on, keyed_as_asked(values, requests)) if wanted else goes_on
 
     def _has_waiting_learner(self) -> bool:
         return any(not learner._is_active and not learner._has_stopped for learner in self._learners)

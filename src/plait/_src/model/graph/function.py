@@ -26,6 +26,7 @@ from plait._src.model.graph.node import Node, placeholders_under
 from plait._src.model.graph.operation import Combine, Operation
 from plait._src.model.graph.parts import check_start_is_clear, explain_wiring, is_layer_with_weights
 from plait._src.model.graph.positions import check_positions
+from plait._src.model.graph.results import as_requests, keyed_as_asked
 from plait._src.model.graph.signatures import bind, check_argument, input_for
 from plait._src.model.graph.structure import Structure
 from plait._src.model.graph.tracing import trace
@@ -230,7 +231,7 @@ class Function(Structure):
         device: DeviceDescriptor | None = None,
         as_numpy: bool = True,
     ) -> tuple[BackwardState | None, dict[Variable, Any]]:
-        """Evaluate `outputs`. Returns a state for `backward`, and their values.
+        """Evaluate `outputs`. Returns a state for `backward`, and a dict from each of them to its value.
 
         Naming outputs in `keep_for_backward` also switches dropout and batch normalisation to training.
         """
@@ -239,13 +240,15 @@ class Function(Structure):
     def _evaluate(
         self, arguments: Any, outputs: Any, keep_for_backward: Any, device: DeviceDescriptor | None, as_numpy: bool
     ) -> tuple[BackwardState | None, dict[Variable, Any]]:
-        wanted = self.outputs if outputs is None else as_variables(outputs)
+        requests = () if outputs is None else as_requests(outputs)
+        wanted = self.outputs if outputs is None else as_variables(requests)
         self._evaluator = self._evaluator or Evaluator(self._node)
         if as_numpy and device is None and keep_for_backward is None:
-            return None, dict(zip(wanted, self._evaluator.values(arguments, wanted), strict=True))
+            values = dict(zip(wanted, self._evaluator.values(arguments, wanted), strict=True))
+            return None, keyed_as_asked(values, requests)
         with running_on(device):
             batches, state = self._evaluator.forward(arguments, wanted, as_variables(keep_for_backward or ()))
-        return state, _results(wanted, batches, as_numpy)
+        return state, keyed_as_asked(_results(wanted, batches, as_numpy), requests)
 
     @entry_point
     def backward(

@@ -74,6 +74,15 @@ def _may_mean_elements(left: Any, right: object) -> bool:
     return not any(x._dialect.is_cntk for x in getattr(left, "outputs", [left]))
 
 
+def _are_function_and_output(left: Any, right: object) -> bool:
+    """For the methods of `==` and `!=`. In CNTK's scripts they are equal, though they remain two keys of a dict."""
+    if not isinstance(right, Operators) or is_internal(sys._getframe(2)):
+        return False
+    function, variable = (left, right) if hasattr(type(left), "outputs") else (right, left)
+    outputs = getattr(function, "outputs", ())
+    return len(outputs) == 1 and outputs[0] is variable and outputs[0]._dialect.is_cntk
+
+
 def _refuse_comparison(symbol: str, name: str) -> NoReturn:
     raise ArgumentError(
         f"{symbol} cannot compare a variable, which has no value while the network is being written",
@@ -124,14 +133,14 @@ class Operators:
     def __eq__(self, other: object) -> Any:
         if isinstance(other, int | float) and _asked_by_array_code():
             _refuse_comparison("==", "equal")
-        if self is other:
+        if self is other or _are_function_and_output(self, other):
             return True
         return Identity(False) if _may_mean_elements(self, other) else NotImplemented
 
     def __ne__(self, other: object) -> Any:
         if isinstance(other, int | float) and _asked_by_array_code():
             _refuse_comparison("!=", "not_equal")
-        if self is other:
+        if self is other or _are_function_and_output(self, other):
             return False
         return Identity(True) if _may_mean_elements(self, other) else NotImplemented
 
