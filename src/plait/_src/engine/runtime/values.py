@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from numbers import Number
 from typing import Any, Protocol
 
 import numpy as np
 
 from plait._src.base.errors import ArgumentError, DataError, entry_point
-from plait._src.engine.ir.types import BOOL, Array, DType
+from plait._src.engine.ir.types import BOOL, Array
 from plait._src.engine.runtime.batches import Batch, Dims, continuing, rectangular
 from plait._src.engine.runtime.devices import DeviceDescriptor, DeviceKind, check_device, current_device
 from plait._src.engine.runtime.elements import sparse_element_type
@@ -269,7 +270,7 @@ class MinibatchData:
 def batch_for(variable: Receiver, data: Any, seq_starts: Sequence[bool] | None = None) -> Batch:
     """`data` as the variable takes it. A `Value` that fits is used as it is. A pair may be (data, seq_starts)."""
     shape, axes, dtype = variable.shape, len(variable.dynamic_axes), np.dtype(variable.dtype)
-    if type(data) is tuple and len(data) == 2 and _has_flags(data, axes, dtype):
+    if brings_flags(variable, data):
         data, seq_starts = data
     flagged = seq_starts is not None and len(seq_starts) > 0
     if isinstance(data, MinibatchData):
@@ -284,17 +285,24 @@ def batch_for(variable: Receiver, data: Any, seq_starts: Sequence[bool] | None =
     return continuing(batch, seq_starts) if flagged else batch
 
 
-def _has_flags(pair: tuple[Any, Any], dynamic_axes: int, dtype: DType) -> bool:
+def brings_flags(variable: Receiver, pair: Any) -> bool:
     """Whether this is (data, seq_starts), and not two items of data."""
+    if type(pair) is not tuple or len(pair) != 2:
+        return False
     data, flags = pair
     if flags is None:
         return True
-    are_both_sequences = dtype == BOOL and (_are_flags(data) or getattr(data, "ndim", None) == 1)
-    return dynamic_axes == 2 and _are_flags(flags) and not are_both_sequences
+    if len(variable.dynamic_axes) != 2 or not _is_row_of((bool, np.bool_), flags):
+        return False
+    could_be_sequence = getattr(data, "ndim", None) == 1 or _is_row_of((Number, np.bool_), data)
+    if isinstance(flags, list):
+        return not (could_be_sequence and np.dtype(variable.dtype) == BOOL)
+    return len(flags) > 0 and not could_be_sequence
 
 
-def _are_flags(flags: object) -> bool:
-    return isinstance(flags, list) and all(isinstance(flag, bool | np.bool_) for flag in flags)
+def _is_row_of(kinds: tuple[type, ...], items: Any) -> bool:
+    is_row = isinstance(items, list | tuple) or (isinstance(items, np.ndarray) and items.ndim == 1)
+    return is_row and all(isinstance(item, kinds) for item in items)
 
 
 @entry_point

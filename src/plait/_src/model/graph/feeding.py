@@ -16,7 +16,7 @@ from plait._src.engine.ir.layout import Layout
 from plait._src.engine.ir.sizes import Atom
 from plait._src.engine.ir.types import Space
 from plait._src.engine.runtime.batches import Batch, fits
-from plait._src.engine.runtime.values import MinibatchData, Value, batch_for, ready_batch, value_of
+from plait._src.engine.runtime.values import MinibatchData, Value, batch_for, brings_flags, ready_batch, value_of
 from plait._src.model.graph.axis import Axis
 from plait._src.model.graph.describing import origin
 from plait._src.model.graph.dimensions import INFERRED
@@ -88,11 +88,11 @@ class Feeder:
 
     def feed(self, arguments: Any) -> tuple[list[Any], Situation]:
         """What to pass to the program for each input, and the sizes."""
-        given = arguments if isinstance(arguments, dict) else self._by_variable(arguments)
+        given = arguments if isinstance(arguments, dict) else self.by_variable(arguments)
         rows, batches, key, has_flags = [], [], [], False
         for variable in self.variables:
             if (data := given.get(variable)) is None:
-                data = (given := self._by_variable(arguments))[variable]
+                data = (given := self.by_variable(arguments))[variable]
             if (batch := ready_batch(variable, data)) is None:
                 batch = convert(variable, data)
             batches.append(batch)
@@ -135,10 +135,10 @@ class Feeder:
             for key, data in arguments.items()
         }
 
-    def _by_variable(self, arguments: Any) -> dict[Variable, Any]:
+    def by_variable(self, arguments: Any) -> dict[Variable, Any]:
         if isinstance(arguments, tuple) and len(arguments) == 2 and isinstance(arguments[0], Mapping):
             data, seq_starts = arguments
-            return {x: _with_starts(x, each, seq_starts) for x, each in self._by_variable(data).items()}
+            return {x: _with_starts(x, each, seq_starts) for x, each in self.by_variable(data).items()}
         known = [*self.variables, *self._others]
         if not isinstance(arguments, Mapping):
             is_empty = arguments is None or (isinstance(arguments, list) and not arguments and not known)
@@ -205,7 +205,7 @@ def _with_starts(variable: Any, data: Any, seq_starts: Any) -> Any:
     """Flags for a whole call apply to each of its inputs that has a sequence axis."""
     if seq_starts is None or not (isinstance(variable, Variable) and variable.has_sequence_axis()):
         return data
-    if isinstance(data, Value | MinibatchData) or (isinstance(data, tuple) and isinstance(data[-1], list)):
+    if isinstance(data, Value | MinibatchData) or brings_flags(variable, data):
         raise DataError(
             f"seq_starts were given for the whole call, but the data for {variable!r} brings its own",
             hint="A Value takes them in Value.create.",
