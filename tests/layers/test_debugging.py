@@ -86,13 +86,13 @@ def test_force_deterministic_fixes_the_seed():
     assert first.tolist() == second.tolist()
 
 
-def test_hints_change_nothing_and_node_timing_is_refused():
+def test_hints_change_nothing_and_node_timing_warns():
     before = small_model()(ONES)
     debugging.set_checked_mode(True)
     debugging.set_computation_network_trace_level(1)
     debugging.set_node_timing(False)
     assert small_model()(ONES).tolist() == before.tolist()
-    with pytest.raises(P.UnsupportedError, match="set_node_timing"):
+    with pytest.warns(RuntimeWarning, match="set_node_timing"):
         debugging.set_node_timing(True)
 
 

@@ -27,6 +27,7 @@ from plait._src.model.graph.variable import Parameter, Variable
 from plait._src.training.schedules import IGNORE, Schedule, Setting, as_count, as_schedule, states_unit
 from plait._src.training.touched_rows import Touched
 
+MINIBATCH_SIZE_KEY = "MinibatchSize"
 _RATE_KEY = "learnig_rate_schedule"  # CNTK's files spell it so.
 _PLAIN_KEY = "plait_plain_rate"
 """Only a plain learner saves this. It is false if its rate is for sums."""
@@ -48,6 +49,8 @@ class _SoleUpdate:
 class Learner:
     """Updates parameters from their gradients. Make one with `sgd`, `adam` or their like."""
 
+    _MINIBATCH_SIZE = MINIBATCH_SIZE_KEY
+    """Where CNTK's libraries look up the key for the options of its native learners."""
     _was_made_plain = False
     """Whether a function of `plait` made it from settings that state no unit."""
     _is_plain = False

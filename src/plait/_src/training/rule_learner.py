@@ -27,7 +27,7 @@ from plait._src.training.clipping import within, within_norm
 from plait._src.training.learner import Learner
 from plait._src.training.learner_options import Common, Method, as_momentum, in_range
 from plait._src.training.rules import Momentum, Rule, Settings, scaled
-from plait._src.training.schedules import IGNORE, Schedule, Setting, as_schedule
+from plait._src.training.schedules import IGNORE, Schedule, Setting, as_schedule, for_mean_gradient
 from plait._src.training.touched_rows import Touched
 
 _NOISE_STEPS = 2**31
@@ -61,8 +61,8 @@ class RuleLearner(Learner):
         plain: Method | None = None,
     ) -> None:
         size = IGNORE if common.use_mean_gradient and common.minibatch_size is None else common.minibatch_size
-        if common.use_mean_gradient and isinstance(rate, Schedule) and rate.minibatch_size == 1:
-            rate = replace(rate, minibatch_size=IGNORE)
+        if common.use_mean_gradient and isinstance(rate, Schedule):
+            rate = for_mean_gradient(rate)
         self._clip_elements = common.gradient_clipping_with_truncation
         self._l1 = in_range(common.l1_regularization_weight, "l1_regularization_weight")
         self._l2 = in_range(common.l2_regularization_weight, "l2_regularization_weight")

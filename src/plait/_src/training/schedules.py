@@ -93,6 +93,11 @@ def as_schedule(setting: Setting, minibatch_size: int | None = None, epoch_size:
     return Schedule(tuple(float(pair[1]) for pair in pairs), tuple(ends), epoch, size, is_explicit)
 
 
+def for_mean_gradient(rate: Schedule) -> Schedule:
+    """With `use_mean_gradient`, CNTK takes a rate for each sample as one for each minibatch."""
+    return replace(rate, minibatch_size=IGNORE) if rate.minibatch_size == 1 else rate
+
+
 def states_unit(setting: Setting | None) -> bool:
     """Whether a setting says how many samples it is meant for. A number or a list does not."""
     return isinstance(setting, Schedule) and setting.is_minibatch_size_explicitly_specified

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 import sys
+import warnings
 from collections.abc import Callable
 from typing import Any, TextIO
 
-from plait._src.base.errors import UnsupportedError, entry_point
+from plait._src.base.errors import entry_point
+from plait._src.base.location import user_location
 from plait._src.model.debugging.console import Console
 from plait._src.model.debugging.taps import with_taps
 from plait._src.model.graph.function import Function
@@ -44,11 +46,9 @@ def set_computation_network_trace_level(level: int) -> None:
     """A hint with no effect. `explain` shows how a model is compiled."""
 
 
-@entry_point
 def set_node_timing(enable: bool) -> None:
-    """Switching this on is refused: operations are fused, so they have no times of their own."""
+    """Switching this on only warns: operations are fused, so they have no times of their own."""
     if enable:
-        raise UnsupportedError(
-            "set_node_timing is not supported, because operations are fused and have no times of their own",
-            hint="debugging.explain(model) shows the kernels, and start_profiler times a program.",
-        )
+        place = user_location()
+        message = "set_node_timing has no effect, since operations are fused; debugging.profile times the kernels"
+        warnings.warn_explicit(message, RuntimeWarning, place.file, place.line)

@@ -22,6 +22,7 @@ from plait._src.engine.ir.value import Value, common_space
 from plait._src.engine.runtime import values
 from plait._src.engine.runtime.batches import Batch
 from plait._src.engine.runtime.devices import cpu
+from plait._src.engine.runtime.native_values import NativeValue
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.node import Node
 from plait._src.model.graph.operation import Operation, source_of
@@ -145,6 +146,7 @@ class _Routine:
     def __init__(self, node: Node, function: UserFunction, training: bool) -> None:
         self._node, self._function, self._training = node, function, training
         self._inputs, self._outputs = list(node.inputs), list(node.outputs)
+        self._is_cntk = any(x._dialect.is_cntk for x in node.outputs)
 
     def __str__(self) -> str:
         return self._node.operation.title
@@ -185,7 +187,9 @@ class _Routine:
 
     def _for_user(self, variable: Variable, piece: Piece) -> Any:
         batch = Batch(piece.rows, piece.shape, len(variable.dynamic_axes), piece.layout)
-        return batch.unpacked() if self._function.as_numpy else values.value_of(batch)
+        if self._function.as_numpy:
+            return batch.unpacked()
+        return NativeValue(batch) if self._is_cntk else values.value_of(batch)
 
     def _from_user(self, variable: Variable, data: Any, position: int, is_gradient: bool) -> Piece:
         try:

@@ -80,7 +80,7 @@ def parameter(
 ) -> Parameter:
     """A learned value. `init` is a number, an array or an initializer."""
     with speaking(spoken_dialect()):
-        return Parameter(shape, init, dtype, device, name)
+        return Parameter(_shape_beside(init, shape), init, dtype, device, name)
 
 
 @entry_point
@@ -89,7 +89,13 @@ def constant(
 ) -> Constant:
     """A value that is not learned."""
     with speaking(spoken_dialect()):
-        return Constant(value, shape, dtype, device, name)
+        return Constant(value, _shape_beside(value, shape), dtype, device, name)
+
+
+def _shape_beside(value: Any, shape: Any) -> Any:
+    """In CNTK an array keeps its own shape, whatever is stated. Keras states () for every list."""
+    is_array = isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
+    return None if is_array and spoken_dialect().is_cntk else shape
 
 
 def _listed(operands: Sequence[Any]) -> tuple[Variable, ...]:
