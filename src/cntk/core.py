@@ -1,4 +1,9 @@
 """CNTK's module of this name."""
 
+import numbers
+import warnings
+
+import numpy as np
+
+from cntk.device import DeviceKind, cpu, use_default_device
 from plait.core import *
-from plait.core import __all__ as __all__

@@ -2,5 +2,3 @@
 
 from plait._src.cntk.dialect.losses import classification_error
 from plait.metrics import edit_distance_error, ndcg_at_1
-
-__all__ = ["classification_error", "edit_distance_error", "ndcg_at_1"]

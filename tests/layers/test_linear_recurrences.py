@@ -172,4 +172,4 @@ def test_mistakes(mistake, words):
 
 
 def test_cntk_has_none_of_them():
-    assert {"CRF", "DeltaNet", "MinGRU", "SelectiveScan"}.isdisjoint([*cntk.layers.__all__, *dir(cntk.layers)])
+    assert {"CRF", "DeltaNet", "MinGRU", "SelectiveScan"}.isdisjoint(dir(cntk.layers))

@@ -1,4 +1,8 @@
 """CNTK's module of this name."""
 
+import sys
+from collections import defaultdict
+
+from cntk.core import user_function
+from cntk.ops import CloneMethod, UserFunction, output_variable
 from plait.debugging.debug import *
-from plait.debugging.debug import __all__ as __all__

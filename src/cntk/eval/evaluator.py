@@ -1,5 +1,3 @@
 """CNTK's module of this name."""
 
 from plait._src.training.evaluation.evaluator import Evaluator
-
-__all__ = ["Evaluator"]

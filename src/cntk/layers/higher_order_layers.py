@@ -1,5 +1,6 @@
 """CNTK's module of this name."""
 
-from plait._src.model.layers.compositions import For, ResNetBlock, Sequential, SequentialClique
+from types import FunctionType
 
-__all__ = ["For", "ResNetBlock", "Sequential", "SequentialClique"]
+from cntk.layers.blocks import _inject_name, identity
+from plait._src.model.layers.compositions import For, ResNetBlock, Sequential, SequentialClique

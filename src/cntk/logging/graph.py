@@ -1,4 +1,7 @@
 """CNTK's module of this name."""
 
+import os
+import sys
+
+from cntk.variables import Variable
 from plait.logging.graph import *
-from plait.logging.graph import __all__ as __all__

@@ -1,7 +1,9 @@
 """CNTK's module of this name."""
 
+import numpy as np
+
+import cntk as C
 from plait.misc import *
-from plait.misc import __all__ as __all__
 
 # isort: split
 import cntk.misc.converter as converter

@@ -1,5 +1,3 @@
 """CNTK's module of this name."""
 
 from plait._src.cntk.converter import convert
-
-__all__ = ["convert"]

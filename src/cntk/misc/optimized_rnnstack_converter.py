@@ -1,5 +1,3 @@
 """CNTK's module of this name."""
 
 from plait._src.cntk.stack_converter import convert_optimized_rnnstack
-
-__all__ = ["convert_optimized_rnnstack"]

@@ -1,4 +1,12 @@
 """CNTK's module of this name."""
 
+import collections
+import sys
+import warnings
+from os import path
+
+from cntk.core import Value
+from cntk.device import DeviceDescriptor, cpu
+from cntk.variables import Record, Variable
+from plait._src.cntk.internal.wrappers import typemap
 from plait.ops.functions import *
-from plait.ops.functions import __all__ as __all__

@@ -1,5 +1,8 @@
 """CNTK's module of this name."""
 
+import numpy as np
+
+from cntk.axis import Axis
 from plait._src.cntk.dialect.sequences import input, input_variable, reduce_max
 from plait.ops.sequence import (
     broadcast_as,
@@ -18,24 +21,3 @@ from plait.ops.sequence import (
     unpack,
     where,
 )
-
-__all__ = [
-    "broadcast_as",
-    "delay",
-    "first",
-    "future_value",
-    "gather",
-    "input",
-    "input_variable",
-    "is_first",
-    "is_last",
-    "last",
-    "past_value",
-    "reduce_max",
-    "reduce_sum",
-    "scatter",
-    "slice",
-    "softmax",
-    "unpack",
-    "where",
-]

@@ -1,7 +1,10 @@
 """CNTK's module of this name."""
 
+import sys
+
+from cntk.device import use_default_device
+from plait._src.engine.runtime.values import MinibatchData
 from plait.train import *
-from plait.train import __all__ as __all__
 
 # isort: split
 import cntk.train.distributed as distributed

@@ -9,13 +9,3 @@ from plait.train import (
     minibatch_size_schedule,
     training_session,
 )
-
-__all__ = [
-    "CheckpointConfig",
-    "CrossValidationConfig",
-    "DataUnit",
-    "TestConfig",
-    "TrainingSession",
-    "minibatch_size_schedule",
-    "training_session",
-]

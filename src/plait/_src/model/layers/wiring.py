@@ -20,15 +20,18 @@ def block(op_name: str, name: str, body: Callable[..., Any]) -> Function:
     return BlockFunction(op_name, name)(body)
 
 
+def named(result: Any, name: str) -> Function:
+    """The same outputs, behind an operation with this name."""
+    outputs = as_variables(result)
+    return alias(outputs[0], name=name) if len(outputs) == 1 else combine(outputs, name=name)
+
+
 def define(body: Callable[..., Any], argument_names: Iterable[str], name: str = "") -> Function:
     """A layer of any number of arguments, whose operations stay visible."""
 
     def named_body(*arguments: Any) -> Any:
         result = body(*arguments)
-        if not name:
-            return result
-        outputs = as_variables(result)
-        return alias(outputs[0], name=name) if len(outputs) == 1 else combine(outputs, name=name)
+        return named(result, name) if name else result
 
     parameters = [inspect.Parameter(each, inspect.Parameter.POSITIONAL_OR_KEYWORD) for each in argument_names]
     named_body.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
