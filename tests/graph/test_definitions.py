@@ -126,6 +126,13 @@ def test_one_body_may_become_two_blocks():
     assert (first.eval(ONE), second.eval(ONE)) == (2, 11)
 
 
+def test_a_block_may_be_applied_to_its_own_placeholder():
+    p, x = P.placeholder(1), P.input_variable(1)
+    same, scaled = P.as_block(p + 1, [(p, p)], "Next"), P.as_block(p + 1, [(p, 10 * p)], "Next")
+    nested = P.as_block(same * scaled + p, [(p, p)], "Outer")
+    assert [block(x).eval(ONE) for block in (same, scaled, nested)] == [2, 11, 23]
+
+
 @pytest.mark.parametrize(
     ("method", "result", "count"), [("share", 5, 1), ("clone", 3, 1), (P.CloneMethod.freeze, 3, 0)]
 )

@@ -203,12 +203,17 @@ def make_block(
     op_name: str,
     name: str = "",
     attributes: Mapping[str, Any] | None = None,
+    *,
+    body_is_in_use: bool = False,
 ) -> Node:
-    """A node that computes `body`, with each (placeholder, value) of `arguments` bound. It takes over the body."""
+    """A node that computes `body`, with each (placeholder, value) of `arguments` bound.
+
+    It takes over the body, or a copy if the body is in use or belongs to another block.
+    """
     placeholders = tuple(placeholder for placeholder, _ in arguments)
     if wrong := [x for x in placeholders if not x.is_placeholder]:
         raise GraphError(f"the arguments of the block {op_name} must be placeholders, and {wrong[0]!r} is not")
-    if any(x._alias is not None for x in placeholders):  # Another block owns this body.
+    if body_is_in_use or any(x._alias is not None for x in placeholders):
         fresh = {x: new_variable(Kind.PLACEHOLDER, x.name) for x in placeholders}
         others = {x: x for x in leaves_under(body)}
         body, placeholders = clone_graph(body, CloneMethod.share, others | fresh)[0], tuple(fresh.values())

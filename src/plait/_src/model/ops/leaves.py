@@ -21,6 +21,7 @@ from plait._src.model.graph.dimensions import UNKNOWN_SHAPE, as_dims, as_dtype_i
 from plait._src.model.graph.facts import node_of
 from plait._src.model.graph.function import Function, apply, as_variable, as_variables, function_of
 from plait._src.model.graph.lowering import Lowering
+from plait._src.model.graph.node import Node, placeholders_under
 from plait._src.model.graph.operation import Combine, NoOp, Operand, Operation
 from plait._src.model.graph.variable import (
     DEFAULT_DTYPE,
@@ -129,7 +130,11 @@ def as_block(
 ) -> Function:
     """Wrap a graph as one operation. The map pairs each of its placeholders with the value that it stands for."""
     arguments = [(placeholder, as_variable(value)) for placeholder, value in block_arguments_map]
-    return function_of(make_block(node_of(composite), arguments, block_op_name, block_instance_name))
+    # A value may be its own placeholder, or be computed from it. Bound as it is, that would stand for itself.
+    outside = set(placeholders_under(Node(Combine(), [value for _, value in arguments])))
+    in_use = any(placeholder in outside for placeholder, _ in arguments)
+    block = make_block(node_of(composite), arguments, block_op_name, block_instance_name, body_is_in_use=in_use)
+    return function_of(block)
 
 
 @dataclass(frozen=True)
