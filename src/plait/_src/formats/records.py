@@ -30,6 +30,7 @@ _COMPOSITE, _PRIMITIVE, _USER_DEFINED = "CompositeFunction", "PrimitiveFunction"
 _ARGUMENTS = "block_function_composite_arguments_map"
 _UNREAD = "plait_unread_arguments"
 _OUTPUT = "_Output_"
+_SAMPLE_COUNT_SINCE = 4
 _MODEL_VERSION = 2
 # Version 2 adds these keys, which CNTK ignores. It takes integers and bools for float32.
 _DIALECT, _DTYPE, _EXACT_VALUE, _LITERAL = "plait_dialect", "plait_dtype", "plait_exact_value", "plait_literal"
@@ -111,6 +112,10 @@ class StoredModel:
     leaves: dict[str, Leaf] = field(default_factory=dict)
     calls: dict[str, Call] = field(default_factory=dict)
 
+    def add_constant(self, uid: str, number: float, dtype: DType) -> str:
+        self.leaves[uid] = Leaf(uid, Kind.CONSTANT, (), dtype, value=np.array(number, dtype))
+        return uid
+
     def source(self, uid: str) -> tuple[Call, int] | None:
         """The function that computes a variable, and which of its outputs that is."""
         call, _, position = uid.rpartition(_OUTPUT)
@@ -169,9 +174,18 @@ def from_dictionary(dictionary: Mapping[str, Any]) -> StoredModel:
         )
         if len(model.leaves.keys() | model.calls.keys()) != len(leaves) + len(calls):
             raise damaged("two parts of the model have one uid")
-        for uid, random_state in dictionary.get("state", {}).items():  # Early files keep this apart.
-            model.calls[uid].attributes.update(random_state)
+        _modernise(model, dictionary)
     return model
+
+
+def _modernise(model: StoredModel, dictionary: Mapping[str, Any]) -> None:
+    """Supply what the first releases of CNTK 2 left out, or kept elsewhere."""
+    for uid, state in dictionary.get("state", {}).items():
+        model.calls[uid].attributes.update(rngSeed=state["rng_seed"], rngOffset=state["rng_offset"])
+    for entry in dictionary["primitive_functions"]:
+        call = model.calls[entry["uid"]]
+        if call.op is Op.BatchNormalization and entry["version"] < _SAMPLE_COUNT_SINCE:
+            call.inputs.append(model.add_constant(f"{call.uid}_count", 0, FLOAT32))
 
 
 def _name(entry: Mapping[str, Any]) -> str:
@@ -218,8 +232,11 @@ def _read_call(entry: Mapping[str, Any]) -> Call:
     if call.op is Op.Block:
         root, placeholders = entry["block_function_composite"]["root"], list(entry[f"{_ARGUMENTS}_keys"])
         call.body = Body(typed(entry["block_function_op_name"], str), root, placeholders)
-        if call.arguments != entry[f"{_ARGUMENTS}_values"]:
+        values = entry[f"{_ARGUMENTS}_values"]
+        if sorted(call.arguments) != sorted(values):
             raise damaged("a block's inputs differ from its arguments")
+        # CNTK reorders the map when a value is given twice, so only the map says which placeholder takes which.
+        call.inputs[len(call.inputs) - len(values) :] = values
         for position, placeholder, value in entry.get(_UNREAD, ()):
             call.inputs.insert(len(call.inputs) - len(placeholders) + position, value)
             placeholders.insert(position, placeholder)

@@ -10,7 +10,6 @@ import numpy as np
 
 from plait._src.base.errors import DataError, UnsupportedError
 from plait._src.base.files import damaged
-from plait._src.engine.ir.types import DType
 from plait._src.formats.codes import Op
 from plait._src.formats.legacy.names import axes_named, axis_numbered, unmangled
 from plait._src.formats.legacy.network import INPUT_ORDERS, PLAIN, LegacyNode, Network, read_network
@@ -74,12 +73,6 @@ def _old_pooling(payload: _Payload, kind: int) -> _Payload:
     return _windowed(payload | padding | {"window": window, "strides": strides, "pooling": kind})
 
 
-def _regions(payload: _Payload) -> _Payload:
-    if payload["spatialScale"] is None:
-        raise UnsupportedError("it has an early ROIPooling, whose regions are fractions of the image")
-    return payload | {"poolingType": payload["pooling"] - 1}
-
-
 def _new_axes(payload: _Payload) -> _Payload:
     return {"newDynamicAxes": list(axes_named(payload["axis"])[::-1]), "sequenceAxis": "toSequence_"}
 
@@ -96,7 +89,7 @@ _CONVERSIONS: dict[str, tuple[Op, Callable[[_Payload], _Payload]]] = {
     "Pooling": (Op.Pooling, _windowed),
     "ReduceElements": (Op.ReduceElements, _reduction),
     "Reshape": (Op.Reshape, _reshape),
-    "ROIPooling": (Op.ROIPooling, _regions),
+    "ROIPooling": (Op.ROIPooling, lambda payload: payload | {"poolingType": payload["pooling"] - 1}),
     "RowStack": (Op.Splice, lambda payload: {"axis": axis_numbered(payload["axis"])}),
     "Slice": (Op.Slice, _slice),
     "SumColumnElements": (Op.ReduceElements, lambda _: {"axis": Axis(-1), "reductionOpName": "Sum"}),
@@ -159,10 +152,6 @@ class _Converter:
         kind = Kind.PARAMETER if payload.get("rate") else Kind.CONSTANT
         return Leaf(uid, kind, shape, node.dtype, (), name, value=value.reshape(shape))
 
-    def _constant(self, uid: str, number: float, dtype: DType) -> str:
-        self.model.leaves[uid] = Leaf(uid, Kind.CONSTANT, (), dtype, value=np.array(number, dtype))
-        return uid
-
     def _call(self, node: LegacyNode) -> Call:
         uid, inputs = self._uids[node.name], [self._variable(name) for name in node.inputs]
         if node.kind == "PerDimMeanVarNormalization":
@@ -185,7 +174,7 @@ class _Converter:
         elif call.op is Op.Times and any(leaf and leaf.shape == () for leaf in leaves):
             call.op = Op.ElementTimes
         elif call.op in (Op.PastValue, Op.FutureValue) and len(leaves) == 1:
-            call.inputs.append(self._constant(f"{call.uid}_initial", node.payload["initial"], node.dtype))
+            call.inputs.append(self.model.add_constant(f"{call.uid}_initial", node.payload["initial"], node.dtype))
         elif call.op is Op.Convolution and (kernel := leaves[0]) and kernel.value is not None:
             if kernel.value.ndim == 2 < len(window := node.payload["window"]):
                 kernel.value = kernel.value.reshape((-1, *window))
@@ -193,7 +182,7 @@ class _Converter:
         elif call.op is Op.BatchNormalization:
             if len(leaves) == 5:
                 count = node.payload["count"] * (_ASSUMED_MINIBATCH if self._network.version < _VARIANCE_SINCE else 1)
-                call.inputs.append(self._constant(f"{call.uid}_count", count, node.dtype))
+                call.inputs.append(self.model.add_constant(f"{call.uid}_count", count, node.dtype))
             for statistic in filter(None, leaves[3:]):
                 statistic.kind = Kind.CONSTANT
             if self._network.version < _VARIANCE_SINCE and (spread := leaves[4]) and spread.value is not None:

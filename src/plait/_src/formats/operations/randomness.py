@@ -8,12 +8,14 @@ from plait._src.formats.operations.table import Stored, Table
 from plait._src.formats.records import DTYPE_CODES, Leaf, dtype_of
 from plait._src.formats.terms import Term, term
 from plait._src.model.graph.dimensions import as_dims, as_dtype
+from plait._src.model.graph.initializers import next_seed
 from plait._src.model.ops.distributions import Categorical, RandomDistribution
 from plait._src.model.ops.stochastic import Dropout, RandomSample, RandomSampleInclusionFrequency
 
 
 def _seed(stored: Stored) -> int:
-    return int(stored.get("rngSeed", 0))
+    """The earliest files have none. One seed for all would make every dropout drop the same elements."""
+    return int(stored["rngSeed"]) if "rngSeed" in stored.call.attributes else next_seed()
 
 
 def _sampling(stored: Stored) -> tuple[int, bool, int]:

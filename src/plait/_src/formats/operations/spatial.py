@@ -134,6 +134,12 @@ def _write_unpooling(operation: Unpooling, pooled: Leaf, image: Leaf) -> Term:
     return term(Op.Unpooling, pooled, image, **settings, **_write_sliding(operation.sliding))
 
 
+def _read_regions(stored: Stored) -> ROIPooling:
+    if stored.get("spatialScale") is None:
+        raise UnsupportedError("it has an early ROIPooling, whose regions are fractions of the image")
+    return ROIPooling(int(stored["poolingType"]), stored.sizes("roiOutputShape"), float(stored["spatialScale"]))
+
+
 def _read_batch_normalization(stored: Stored) -> BatchNormalization:
     numbers = (float(stored[key]) for key in ("normalizationTimeConstant", "blendTimeConstant", "epsilon"))
     flags = (bool(stored.get(key)) for key in ("useCuDNNEngine", "disableRegularization"))
@@ -153,9 +159,7 @@ TABLE = Table(
         Op.Unpooling: lambda stored: Unpooling(
             int(stored["poolingType"]), stored.sizes("unpoolingWindowShape"), _read_sliding(stored)
         ),
-        Op.ROIPooling: lambda stored: ROIPooling(
-            int(stored["poolingType"]), stored.sizes("roiOutputShape"), float(stored["spatialScale"])
-        ),
+        Op.ROIPooling: _read_regions,
         Op.Crop: lambda stored: Crop(tuple(map(int, stored.get("offset", ())))),
         Op.BatchNormalization: _read_batch_normalization,
     },
