@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -45,20 +46,28 @@ class Runner:
         for x, name in self._names.items():
             sizes, value = self._inputs[name].shape, data[x]
             if x.has_sequence_axis():
-                lengths[sizes[0]] = feed[name + LENGTHS] = np.array([len(each) for each in value], np.int64)
+                lengths[sizes[0]] = np.array([len(each) for each in value], np.int64)
+                if key := _lengths_of(name, self._inputs.keys() - self._names.values()):
+                    feed[key] = lengths[sizes[0]]
                 value = _padded(value, padding, x.dtype)
             are_ids = x.is_sparse and len(sizes) < np.ndim(value)
             feed[name] = np.asarray(np.argmax(value, -1) if are_ids else value, self.dtype(x))
         outputs = self._session.get_outputs()
         with _reporting(self._path):
-            arrays = self._session.run(None, {name: feed[name] for name in self._inputs if name in feed})
-        found = {each.name: array for each, array in zip(outputs, arrays, strict=True)}
+            arrays = self._session.run(None, feed)
+        count = len(self._function.outputs)
+        added = {each.name: array for each, array in zip(outputs[count:], arrays[count:], strict=True)}
         return [
-            _unpadded(array, found.get(each.name + LENGTHS, lengths.get(each.shape[0])))
+            _unpadded(array, added.get(_lengths_of(each.name, added), lengths.get(each.shape[0])))
             if y.has_sequence_axis()
             else array
             for y, each, array in zip(self._function.outputs, outputs, arrays, strict=False)
         ]
+
+
+def _lengths_of(name: str, added: Iterable[str]) -> str:
+    """Which of the added inputs or outputs has the lengths, if any. It has a number if the user took its name."""
+    return next((each for each in added if re.fullmatch(rf"{re.escape(name + LENGTHS)}(_\d+)?", each)), "")
 
 
 @contextmanager

@@ -39,7 +39,7 @@ def export_model(
     input_names = [names.claim(x.name or ("input" if dynamic else x.uid)) for x in arguments]
     output_names = [names.claim(x.name or ("output" if dynamic else x.uid)) for x in outputs]
     lowering = ExportLowering(outputs, arguments, as_ids)
-    program = prepared(lowering.build.finish([lowering[x] for x in outputs]))
+    program = prepared(lowering.named_program())
 
     translation = Translation(names)
     interface = Interface(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from plait._src.engine.compiler.passes.hoist import hoist_sums
@@ -49,6 +50,26 @@ class ExportLowering(Lowering):
         """Neither names nor ONNX's operators have derivatives, so such a graph is exported as plain arithmetic."""
         return bool(self._marked)
 
+    def named_program(self) -> Program:
+        """Names come last, so that they hide nothing from the operations that look at how an operand was made."""
+        outputs = [self[x] for x in self._roots]
+        if self._is_differentiated:
+            return self.build.finish(outputs)
+        named = [(x.owner.name, value) for x, value in self._values.items() if x.owner is not None and x.owner.name]
+        # Finishing renumbers the nodes. As extra outputs, the named ones can be found again.
+        program = self.build.finish([*outputs, *(value for _, value in named)])
+        names: dict[int, list[str]] = {}
+        for (name, _), number in zip(named, program.outputs[len(outputs) :], strict=True):
+            names.setdefault(number, []).append(name)
+
+        def with_names(copier: Copier, number: int) -> Value:
+            value = copier.build.apply(program[number].primitive, *(copier[x] for x in program[number].operands))
+            for name in names.get(number, ()):
+                value = value.apply(Named(name))
+            return value
+
+        return rewrite(replace(program, outputs=program.outputs[: len(outputs)]), with_names)
+
     def lower_operation(self, operation: Operation, operands: Sequence[Value]) -> Value | Sequence[Value]:
         check_exportable(operation)
         native = None if self._is_differentiated else lower_natively(operation, operands, self.node.is_cntk)
@@ -63,11 +84,6 @@ class ExportLowering(Lowering):
             return
         super()._add_argument(variable, InputForm(form.shape[:-1]))
         self._record(variable, self[variable].apply(Indicator(form.shape[-1])).apply(Densify()).apply(_DENSE))
-
-    def _lower(self, variable: Variable) -> None:
-        super()._lower(variable)
-        if (owner := variable.owner) is not None and owner.name and not self._is_differentiated:
-            self._values[variable] = self._values[variable].apply(Named(owner.name))
 
     def _stored(self, variable: Stored, dtype: Any) -> Value:
         if isinstance(variable, Constant) and number_of(variable) is not None and not variable.name:
