@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from sequences.test_resized_batches import test_one_sample_gives_several_sequences  # noqa: F401
 
 import plait as P
 from plait._src.engine.backends.cuda import launches

@@ -137,6 +137,10 @@ def masked_tagger():
     return train(x, one_hot(3, 5), "categorical_crossentropy", "rmsprop", *layers)
 
 
+def hierarchical():
+    return train(reals(3, 4, 2), reals(2), "mse", "adam", L.TimeDistributed(L.LSTM(3)), L.GRU(2))
+
+
 def stateful():
     model = keras.Sequential([L.LSTM(3, stateful=True, batch_input_shape=(5, 4, 2)), L.Dense(2)])
     results = figures(model, reals(4, 2), reals(2), "mse", "sgd", batch_size=5)
@@ -186,6 +190,7 @@ CASES = {
     "recurrent, GRU": partial(recurrent, L.GRU, "rmsprop", reset_after=True, implementation=2),
     "recurrent on masked words": masked_words,
     "recurrent masked tagger": masked_tagger,
+    "recurrent and hierarchical": hierarchical,
     "recurrent and stateful": stateful,
     "recurrent encoder and decoder": encoder_and_decoder,
     "saved and loaded": saved_and_loaded,

@@ -187,7 +187,11 @@ def test_a_batch_can_be_resized_and_restored(backend):
     assert_close(rows.grad(data, [weights]), data.reshape(8, 3).T @ np.ones((8, 2)))
     restored = C.to_batch(C.reshape(C.unpack_batch(rows), (-1, 2, 2))) + x[:, :2]
     assert_close(restored.eval(data), data @ weights.value + 1 + data[..., :2])
-    for mistake in (rows + C.reduce_sum(x), C.reconcile_dynamic_axes(rows, x), C.to_sequence(rows)):
+    for mistake in (
+        rows + C.reduce_sum(x),
+        C.reconcile_dynamic_axes(rows, x),
+        C.to_sequence_like(rows, C.to_sequence(x)),
+    ):
         with pytest.raises(C.AxisError, match="changed the size of the batch"):
             mistake.eval(data)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from plait._src.engine.ir.geometry import Geometry
 from plait._src.engine.ir.sizes import Extent, Shape, round_up, row_major_strides
 from plait._src.engine.ir.tables import RowMap, RowTable, Shifted
-from plait._src.engine.ir.types import BATCH, NONE, Array, Space, Type
+from plait._src.engine.ir.types import NONE, Array, Space, Type
 
 _CACHE_LINES = 128
 """Bytes that keep two threads' rows apart, given that processors fetch lines in pairs."""
@@ -34,7 +34,8 @@ class Buffer:
         return round_up(size, _CACHE_LINES // self.type.dtype.itemsize) if self.per_thread else size
 
     def elements(self, threads: int) -> Extent:
-        rows = threads if self.per_thread else self.depth * BATCH.rows if self.depth else self.type.space.rows
+        space = self.type.space
+        rows = threads if self.per_thread else self.depth * space.batch.rows if self.depth else space.rows
         return rows * self.pitch
 
     def whole(self) -> Access:
@@ -57,7 +58,7 @@ class Slot(RowTable):
 
     def build(self, geometry: Geometry) -> Array:
         layout = geometry.layout(self.axis)
-        return layout.time % self.depth * geometry.batch + layout.rank
+        return layout.time % self.depth * len(layout.key) + layout.rank
 
 
 @dataclass(frozen=True)

@@ -62,7 +62,8 @@ def across_sequences(program: Program, options: Options, threads: int, vector_by
     def saving(geometry: Geometry) -> float:
         total = 0.0
         for loop in loops.values():
-            layout, batch = geometry.layout(loop.axis), max(geometry.batch, 1)
+            layout = geometry.layout(loop.axis)
+            batch = max(len(layout.key), 1)
             steps_of_groups = layout.longest + (math.ceil(batch / loop.lanes) - 1) * layout.rows / batch
             total += loop.cost.alone * max(layout.rows / threads, layout.longest)
             total -= loop.cost.across * max(steps_of_groups / threads, layout.longest)

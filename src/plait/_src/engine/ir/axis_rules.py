@@ -63,7 +63,7 @@ class Uniform(AxisRule):
     length: Extent
 
     def derive(self, geometry: Geometry, space: Space, data: Array | None) -> tuple[Array, None]:
-        return np.full(geometry.batch, geometry.size(self.length)), None
+        return np.full(geometry.size(space.batch.rows), geometry.size(self.length)), None
 
 
 @dataclass(frozen=True)

@@ -37,8 +37,8 @@ class Geometry:
         """`tables` holds the `Supplied` ones."""
         self.symbols = dict(symbols or {})
         self._layouts, self._origins = dict(layouts or {}), dict(origins or {})
-        for layout in self._layouts.values():
-            if self.symbols.setdefault(BATCH_SIZE, len(layout.key)) != len(layout.key):
+        for space, layout in self._layouts.items():
+            if self.symbols.setdefault(BATCH_SIZE, len(layout.key)) != len(layout.key) and space.batch is BATCH:
                 raise InvalidProgram(_UNEVEN)
         self._sizes: dict[Size, int] = {}
         self._tables = {table: np.ascontiguousarray(rows, np.int64) for table, rows in (tables or {}).items()}
@@ -112,7 +112,7 @@ class Geometry:
         return layout
 
     def _add_layout(self, space: Space, lengths: Sequence[int] | Array) -> Layout:
-        if len(lengths) != self.batch:
+        if len(lengths) != self.size(space.batch.rows):
             raise InvalidProgram(_UNEVEN)
         layout = self._layouts[space] = Layout.of(lengths)
         return layout

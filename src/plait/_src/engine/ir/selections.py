@@ -7,7 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from plait._src.base.errors import AxisError, DataError
+from plait._src.base.errors import DataError
 from plait._src.base.location import NOWHERE, Location
 from plait._src.engine.ir.axis_rules import AxisRule, Repeated
 from plait._src.engine.ir.geometry import Geometry
@@ -17,9 +17,8 @@ from plait._src.engine.ir.primitives.reductions import Reduce
 from plait._src.engine.ir.primitives.rows import BroadcastRows, DefineAxis, GatherRows
 from plait._src.engine.ir.primitives.shapes import Broadcast, Reshape
 from plait._src.engine.ir.primitives.sources import Fill, RowIndex
-from plait._src.engine.ir.sizes import Extent
 from plait._src.engine.ir.tables import Origin, RowMap, RowTable
-from plait._src.engine.ir.types import BATCH, Array, Space, SpaceKind, Type
+from plait._src.engine.ir.types import Array, Space, Type
 from plait._src.engine.ir.value import Value
 
 _FROM_LENGTHS = (Fill, RowIndex, Map, Cast, StopGradient, GatherRows, BroadcastRows, Broadcast, Reshape, Reduce)
@@ -85,7 +84,7 @@ class OnlyOrigin(RowMap):
 
     @property
     def target(self) -> Space:
-        return BATCH
+        return self.axis.batch
 
     def build(self, geometry: Geometry) -> Array:
         layout = geometry.layout(self.axis)
@@ -94,7 +93,7 @@ class OnlyOrigin(RowMap):
                 f"one frame of each sequence was to be kept, but sequence {layout.order[0]} has {layout.longest}",
                 at=self.location,
             )
-        table = np.full(geometry.batch, -1)
+        table = np.full(len(layout.key), -1)
         table[layout.owner] = geometry.table(Origin(self.axis))
         return table
 
@@ -186,30 +185,3 @@ class Unpadded(RowMap):
 
     def __str__(self) -> str:
         return "unpadded"
-
-
-@dataclass(frozen=True)
-class _NoSequences(AxisRule):
-    location: Location = field(default=NOWHERE, compare=False)
-
-    def derive(self, geometry: Geometry, space: Space, data: Array | None) -> tuple[Array, None]:
-        raise AxisError(RESIZED_BATCH, at=self.location)
-
-
-RESIZED_BATCH = "to_batch changed the size of the batch, so its result cannot be paired with values of the original"
-
-
-@dataclass(frozen=True)
-class ResizedBatch(Space):
-    """A batch of `count` samples that were cut out of the call's own. No table leads between the two."""
-
-    count: Extent = 0
-    __hash__ = Space.__hash__
-
-    @staticmethod
-    def of(count: Extent, location: Location) -> ResizedBatch:
-        return ResizedBatch(f"batch of {count}", SpaceKind.BATCH, rule=_NoSequences(location), count=count)
-
-    @property
-    def rows(self) -> Extent:
-        return self.count

@@ -40,7 +40,8 @@ class WhileGoing(AxisRule):
 
     def derive(self, geometry: Geometry, space: Space, data: Array | None) -> tuple[Array, None]:
         assert data is not None and space.parent is not None
-        return np.bincount(geometry.layout(space.parent).owner[data], minlength=geometry.batch), None
+        parent = geometry.layout(space.parent)
+        return np.bincount(parent.owner[data], minlength=len(parent.key)), None
 
 
 @dataclass(frozen=True)

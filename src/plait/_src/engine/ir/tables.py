@@ -9,7 +9,7 @@ import numpy as np
 from plait._src.base.errors import DataError
 from plait._src.base.location import NOWHERE, Location
 from plait._src.engine.ir.geometry import Geometry
-from plait._src.engine.ir.types import BATCH, Array, Space
+from plait._src.engine.ir.types import Array, Space
 
 
 class RowTable:
@@ -98,7 +98,7 @@ class Owner(OverAxis, RowMap):
 
     @property
     def source(self) -> Space:
-        return BATCH
+        return self.axis.batch
 
     @property
     def is_total(self) -> bool:
@@ -187,7 +187,7 @@ class Frame(FromAxis):
 
     @property
     def target(self) -> Space:
-        return BATCH
+        return self.axis.batch
 
     def build(self, geometry: Geometry) -> Array:
         layout = geometry.layout(self.axis)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from plait._src.base.errors import AxisError
 from plait._src.engine.ir.sizes import Atom, Extent, Shape, Size, volume
 
 if TYPE_CHECKING:
@@ -56,10 +57,15 @@ class Space:
         return self.kind is SpaceKind.SEQUENCE
 
     @property
+    def batch(self) -> Space:
+        """The space with a row for each of its sequences."""
+        return BATCH if self.parent is None else self.parent.batch
+
+    @property
     def rows(self) -> Extent:
         if self.kind is SpaceKind.GRID:
             assert self.parent is not None
-            return BATCH.rows * self.parent.longest
+            return self.batch.rows * self.parent.longest
         return 1 if self.kind is SpaceKind.NONE else RowCount(self).size
 
     @property
@@ -76,6 +82,48 @@ class Space:
 
 NONE = Space("none", SpaceKind.NONE)
 BATCH = Space("batch", SpaceKind.BATCH)
+
+
+@dataclass(frozen=True)
+class ResizedBatch(Space):
+    """A batch of `count` samples that were cut out of the call's own. No table leads between the two."""
+
+    count: Extent = 0
+    __hash__ = Space.__hash__
+
+    @staticmethod
+    def of(count: Extent) -> ResizedBatch:
+        return ResizedBatch(f"batch of {count}", SpaceKind.BATCH, count=count)
+
+    @property
+    def batch(self) -> Space:
+        return self
+
+    @property
+    def rows(self) -> Extent:
+        return self.count
+
+
+@dataclass(frozen=True)
+class _ResizedAxis(Space):
+    owners: Space = BATCH
+    __hash__ = Space.__hash__
+
+    @property
+    def batch(self) -> Space:
+        return self.owners
+
+
+def new_axis(name: str, rule: AxisRule, batch: Space) -> Space:
+    """An axis without a parent, that has a sequence for each row of `batch`."""
+    return Space(name, rule=rule) if batch == BATCH else _ResizedAxis(f"{name} in {batch}", rule=rule, owners=batch)
+
+
+def check_same_batch(first: Space, second: Space) -> None:
+    if first.batch != second.batch:
+        raise AxisError(
+            "to_batch changed the size of the batch, so its result cannot be paired with values of the original"
+        )
 
 
 @dataclass(frozen=True)

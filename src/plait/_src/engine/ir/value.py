@@ -15,7 +15,7 @@ from plait._src.engine.ir.primitives.shapes import Broadcast, Concat, Reshape, S
 from plait._src.engine.ir.primitives.sources import Fill, Iota, SizeOf
 from plait._src.engine.ir.sizes import Extent, Shape, Size, volume
 from plait._src.engine.ir.tables import Aligned, Owner, RowMap, Shifted
-from plait._src.engine.ir.types import BATCH, NONE, DType, Space, Type
+from plait._src.engine.ir.types import NONE, DType, Space, Type, check_same_batch
 
 if TYPE_CHECKING:
     from plait._src.engine.ir.builder import Builder
@@ -189,8 +189,9 @@ class Value:
             return self
         if self.space == NONE:
             return self.apply(BroadcastRows(space))
+        check_same_batch(self.space, space)
         return self.gather_rows(
-            Owner(space) if self.space == BATCH else Aligned(space, self.space, self.build.location)
+            Owner(space) if self.space == space.batch else Aligned(space, self.space, self.build.location)
         )
 
     def regroup(self, space: Space, shape: Shape) -> Value:
@@ -201,7 +202,7 @@ class Value:
 
 
 def common_space(values: Iterable[Value]) -> Space:
-    return max((value.space for value in values), key=lambda space: (space != NONE) + (space not in (NONE, BATCH)))
+    return max((value.space for value in values), key=lambda space: (space != NONE, space != space.batch))
 
 
 def common_shape(shapes: Sequence[Shape]) -> Shape:

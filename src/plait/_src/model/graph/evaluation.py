@@ -18,7 +18,7 @@ from plait._src.engine.ir.geometry import Geometry
 from plait._src.engine.ir.primitives.products import Densify
 from plait._src.engine.ir.rewrite import Copier, reopen
 from plait._src.engine.ir.traversal import postorder
-from plait._src.engine.ir.types import NONE, Array, SpaceKind, Type
+from plait._src.engine.ir.types import BATCH, NONE, Array, SpaceKind, Type
 from plait._src.engine.ir.value import Value
 from plait._src.engine.runtime.batches import Batch
 from plait._src.engine.runtime.executable import Executable
@@ -92,7 +92,7 @@ class _Shortcut:
         for n, space in enumerate(self._spaces):
             if space is SpaceKind.NONE:
                 results[n] = results[n][0, ...]
-            elif space is SpaceKind.SEQUENCE and geometry.batch == 1:
+            elif space is SpaceKind.SEQUENCE and geometry.batch == 1 and self._types[n].space.batch is BATCH:
                 results[n] = [results[n]]
             elif space is not SpaceKind.BATCH:
                 results[n] = as_batch(results[n], self._types[n], geometry).unpacked()

@@ -230,7 +230,7 @@ class Lowering:
             results = self.lower_operation(node.operation, operands)
             for output, value in zip(node.outputs, [results] if isinstance(results, Value) else results, strict=True):
                 # A result that happens not to vary along the output's axes still needs their rows.
-                if value.space in (NONE, BATCH):
+                if value.space in (NONE, BATCH) or (output.has_sequence_axis() and not value.space.is_sequence):
                     value = value.broadcast_rows(self.output_space(output))
                 self._record(output, value)
 

@@ -18,7 +18,7 @@ from plait._src.engine.backends.records import flattened
 from plait._src.engine.compiler.bounds import Bounds
 from plait._src.engine.ir.geometry import Geometry, Table
 from plait._src.engine.ir.sizes import Extent, Monomial, terms_of
-from plait._src.engine.ir.types import BATCH, Array, Space
+from plait._src.engine.ir.types import Array, Space
 
 _LARGEST_SUM = 2**62
 
@@ -110,9 +110,10 @@ class FramePlan:
 
     def _layout(self, axis: Space) -> list[int]:
         if axis not in self._layouts:
-            given = self._sum(8 * len(self._layouts) * BATCH.rows, _Given.LENGTHS)
-            arrays = [self._memory(size) for size in (BATCH.rows, BATCH.rows, BATCH.rows, axis.longest)]
-            self._layouts[axis] = flattened(NativeLayout(self._size(BATCH.rows), self._size(axis.longest), *arrays))
+            count = axis.batch.rows
+            given = self._sum(8 * sum(earlier.batch.rows for earlier in self._layouts), _Given.LENGTHS)
+            arrays = [self._memory(size) for size in (count, count, count, axis.longest)]
+            self._layouts[axis] = flattened(NativeLayout(self._size(count), self._size(axis.longest), *arrays))
             self._calls.append(("sort", [*self._layouts[axis], given]))
         return self._layouts[axis]
 

@@ -12,7 +12,7 @@ from plait._src.engine.compiler.fusion import is_small
 from plait._src.engine.compiler.tasks import Kernel
 from plait._src.engine.ir.sizes import Extent, typical
 from plait._src.engine.ir.tables import RowMap, RowTable
-from plait._src.engine.ir.types import BATCH, NONE
+from plait._src.engine.ir.types import NONE
 
 _WIDEST_FETCHED = 1024
 """In elements. A wider row is a stream that the processor foresees by itself."""
@@ -83,7 +83,7 @@ class _KernelWriter:
         is_streamed = access.is_local(self.kernel.space) and not (access.buffer.depth or access.buffer.per_thread)
         if not (self._direction and is_streamed and typical(access.pitch) <= _WIDEST_FETCHED):
             return None
-        return self.size(self._direction * BATCH.rows * access.pitch)
+        return self.size(self._direction * self.kernel.space.batch.rows * access.pitch)
 
     def row_start(self, access: Access) -> Pointer:
         buffer = access.buffer

@@ -23,7 +23,7 @@ from plait._src.engine.ir.geometry import Table
 from plait._src.engine.ir.sizes import Extent
 from plait._src.engine.ir.stretches import STRETCH, Entrance, StretchOf
 from plait._src.engine.ir.tables import Frame, Inverse, Origin, Owner, Padded, Shifted, Time
-from plait._src.engine.ir.types import BATCH, Space
+from plait._src.engine.ir.types import Space
 
 _LARGEST_STEP = 2**62
 _LANES = 4
@@ -49,7 +49,7 @@ def native_table(table: Table | OwnTable) -> NativeTable | None:
         case Slot(axis, depth):
             return NativeTable("slot", axis, axis.rows, (depth,))
         case Frame(axis, step) if abs(step) < _LARGEST_STEP:
-            return NativeTable("frame", axis, BATCH.rows, (step,))
+            return NativeTable("frame", axis, axis.batch.rows, (step,))
         case Inverse(Frame(axis, step)) if abs(step) < _LARGEST_STEP:
             return NativeTable("inverse_frame", axis, axis.rows, (step,))
         case Padded(axis):
@@ -69,7 +69,7 @@ def native_table(table: Table | OwnTable) -> NativeTable | None:
         case StepStarts(axis):
             return NativeTable("step_starts", axis, axis.longest + 1)
         case RankedLengths(axis):
-            return NativeTable("ranked_lengths", axis, BATCH.rows)
+            return NativeTable("ranked_lengths", axis, axis.batch.rows)
         case Shares(axis, threads):
             return NativeTable("shares", axis, threads + 1, (threads, *table.excesses))
     return None

@@ -149,7 +149,7 @@ class _ResidentLoop:
 
     def __call__(self, call: Call) -> None:
         (function, most), plan = self._loaded, self._plan
-        if ensembles := min(-(-call.geometry.batch // SEQUENCES), most):
+        if ensembles := min(-(-call.geometry.size(plan.sequences) // SEQUENCES), most):
             self._card.launch_together(
                 function, (plan.blocks, ensembles), plan.shared_bytes, call.words_address + self._words
             )

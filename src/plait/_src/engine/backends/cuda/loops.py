@@ -22,8 +22,8 @@ from plait._src.engine.compiler.options import Options
 from plait._src.engine.compiler.printing import headline
 from plait._src.engine.compiler.tasks import Host, Kernel, Loop, Multiply, Task
 from plait._src.engine.ir.geometry import Geometry
-from plait._src.engine.ir.sizes import typical
-from plait._src.engine.ir.types import BATCH, Array, Space
+from plait._src.engine.ir.sizes import Extent, typical
+from plait._src.engine.ir.types import Array, Space
 
 SEQUENCES = 16
 """Those that an ensemble of blocks takes at a time: the height of a tensor core's tile."""
@@ -40,6 +40,7 @@ class Resident:
 
     body: str
     arguments: list[Argument]
+    sequences: Extent
     blocks: int
     ensembles: int
     shared_bytes: int
@@ -77,7 +78,8 @@ class _Counters:
     ensembles: int
 
     def build(self, geometry: Geometry) -> Array:
-        return np.zeros(_COUNTER_SPACING * min(self.ensembles, -(-geometry.batch // SEQUENCES)), np.int64)
+        sequences = geometry.size(self.loop.space.batch.rows)
+        return np.zeros(_COUNTER_SPACING * min(self.ensembles, -(-sequences // SEQUENCES)), np.int64)
 
 
 def strategy_for(loop: Loop, target: Target, options: Options) -> Resident | Graph | Stepped:
@@ -162,12 +164,14 @@ class _ResidentWriter:
         own = ResidentSteps(
             starts=StepStarts(loop.space),
             lengths=_SortedLengths(loop.space),
-            batch=BATCH.rows,
+            batch=loop.space.batch.rows,
             barriers=_Counters(loop, ensembles),
             going=loop.going or NULL,
         )
         arguments, shared_bytes = [*flattened(own), *self._arguments], kept + self._kept_bytes
-        return Resident("\n".join(lines), arguments, self._blocks, ensembles, shared_bytes, self._reason())
+        return Resident(
+            "\n".join(lines), arguments, loop.space.batch.rows, self._blocks, ensembles, shared_bytes, self._reason()
+        )
 
     def _reason(self) -> str:
         precisions = sorted({self._target.precision_of(x) for x in self._loop.body if isinstance(x, Multiply)})

@@ -18,7 +18,7 @@ from plait._src.engine.ir.primitives.shapes import Broadcast, Concat, Place, Res
 from plait._src.engine.ir.program import Program
 from plait._src.engine.ir.rewrite import Copier
 from plait._src.engine.ir.tables import Owner
-from plait._src.engine.ir.types import BATCH, NONE, Space
+from plait._src.engine.ir.types import NONE, Space
 from plait._src.engine.ir.value import Value, common_shape, concatenate
 
 
@@ -112,7 +112,7 @@ def _map_before_broadcast(primitive: Map, operands: tuple[Value, ...]) -> Value 
                 for x in operands
             ]
             return first.build.apply(primitive, *arguments).broadcast_to(first.shape)
-    for space in (NONE, BATCH) if first.space.is_sequence else (NONE,) if first.space != NONE else ():
+    for space in (NONE, first.space.batch) if first.space.is_sequence else (NONE,) if first.space != NONE else ():
         if all(_is_repeated_from(x, space) for x in varying):
             return first.build.apply(primitive, *(_rows_in(x, space) for x in operands)).broadcast_rows(first.space)
     return None
@@ -121,7 +121,7 @@ def _map_before_broadcast(primitive: Map, operands: tuple[Value, ...]) -> Value 
 def _is_repeated_from(x: Value, space: Space) -> bool:
     primitive = (x.operands[0] if isinstance(x.primitive, Broadcast) else x).primitive
     by_owner = isinstance(primitive, GatherRows) and isinstance(primitive.rows, Owner)
-    return isinstance(primitive, BroadcastRows) or (space == BATCH and by_owner)
+    return isinstance(primitive, BroadcastRows) or (space != NONE and by_owner)
 
 
 def _rows_in(x: Value, space: Space) -> Value:

@@ -19,7 +19,7 @@ def with_sums_across_slices(sweep: Sweep, sums: dict[Buffer, str], threads: int)
     free = math.prod(x.count for x in sweep.slices if not x.is_summed)
     summed = math.prod(x.count for x in sweep.slices if x.is_summed)
     if summed > 1 and threads > 1:
-        sweep.extra_shares = ExtraShares(free, summed, threads).size
+        sweep.extra_shares = ExtraShares(sweep.space.batch, free, summed, threads).size
     for buffer, combine in sums.items():
         start, type = identity(combine, buffer.type.dtype), buffer.type
         tasks.append(Clear(NONE, sweep.location, buffer.whole(), [], start))

@@ -11,7 +11,7 @@ from plait._src.engine.compiler.buffers import Access, Buffer
 from plait._src.engine.compiler.tasks import Nest, Task
 from plait._src.engine.ir.geometry import Geometry
 from plait._src.engine.ir.sizes import Atom, Extent, volume
-from plait._src.engine.ir.types import BATCH
+from plait._src.engine.ir.types import Space
 
 
 class Lanes(enum.Enum):
@@ -39,13 +39,14 @@ class Slices:
 class ExtraShares(Atom):
     """How many more threads than one divide the `summed` slices of a sequence. Each needs its own copy of the sums."""
 
+    batch: Space
     free: int
     summed: int
     threads: int
     typical = 0
 
     def value(self, geometry: Geometry) -> int:
-        items = geometry.size(BATCH.rows) * self.free
+        items = geometry.size(self.batch.rows) * self.free
         if items >= 4 * self.threads:
             return 0
         return min(self.threads // math.gcd(items, self.threads), self.summed) - 1

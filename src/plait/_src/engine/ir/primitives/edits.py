@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from plait._src.engine.ir.primitives.base import Primitive, Site, expect
-from plait._src.engine.ir.types import BATCH, INDEX, NONE, Array, DType, Space, Type
+from plait._src.engine.ir.types import INDEX, NONE, Array, DType, Space, Type
 
 
 @dataclass(frozen=True)
@@ -47,15 +47,16 @@ class EditRate(Primitive):
 
     def _tokens(self, at: Site, space: Space, rows: Array) -> tuple[Array, Array]:
         """A padded matrix of the tokens that count, with a column for each sequence, and their numbers."""
-        owner = np.arange(at.geometry.batch)
-        if space != BATCH:
+        count = at.geometry.size(space.batch.rows)
+        owner = np.arange(count)
+        if space.is_sequence:
             layout = at.geometry.layout(space)
             rows, owner = layout.end_to_end(rows), np.repeat(owner, layout.lengths)
         kept = ~np.isin(rows, self.comparison.ignored)
         if self.comparison.squash:
             kept[1:] &= (rows[1:] != rows[:-1]) | (owner[1:] != owner[:-1])
         rows, owner = rows[kept], owner[kept]
-        lengths = np.bincount(owner, minlength=at.geometry.batch)
+        lengths = np.bincount(owner, minlength=count)
         tokens = np.zeros((lengths.max(initial=0), len(lengths)), rows.dtype)
         tokens[np.arange(len(rows)) - (np.cumsum(lengths) - lengths)[owner], owner] = rows
         return tokens, lengths

@@ -12,7 +12,7 @@ import numpy as np
 from plait._src.engine.ir.primitives.base import Multilinear, Primitive, Site
 from plait._src.engine.ir.sizes import Shape
 from plait._src.engine.ir.tables import Owner
-from plait._src.engine.ir.types import BATCH, Array, Type
+from plait._src.engine.ir.types import Array, Type
 
 if TYPE_CHECKING:
     from plait._src.engine.ir.value import Value
@@ -51,7 +51,7 @@ class WeightedBags(_OverSparseFrames):
 
     def result_type(self, *operands: Type) -> Type:
         weights, vectors = operands
-        return Type(weights.dtype, BATCH, (*weights.shape, *vectors.shape))
+        return Type(weights.dtype, self.owners.source, (*weights.shape, *vectors.shape))
 
     def evaluate(self, at: Site, *operands: Any) -> Array:
         weights, entries, bags = operands[0], operands[1].tocoo(), np.zeros(at.shape, at.type.dtype)

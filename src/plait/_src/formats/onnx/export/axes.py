@@ -145,6 +145,8 @@ class Axes:
         return self._origins[space] if space in self._origins else self.time(space)
 
     def _derive(self, space: Space) -> None:
+        if space.batch != BATCH:
+            raise UnsupportedError("sequences in a batch that to_batch resized")
         match space.rule:
             case Uniform(length):
                 self.declare(space, length)

@@ -10,7 +10,7 @@ from plait._src import tensor
 from plait._src.base.arguments import whole_number
 from plait._src.base.errors import ArgumentError, entry_point
 from plait._src.engine.ir.primitives.edits import Comparison, EditRate
-from plait._src.engine.ir.types import INDEX
+from plait._src.engine.ir.types import INDEX, check_same_batch
 from plait._src.engine.ir.value import Value
 from plait._src.engine.runtime.batches import Dims
 from plait._src.model.graph.function import Function, apply
@@ -49,6 +49,7 @@ class EditDistanceError(Comparison, MinibatchScalar):
         source, target = (
             (x.reshape(()) if is_id else likeliest(x)).cast(INDEX) for x, is_id in zip(vectors, are_ids, strict=True)
         )
+        check_same_batch(source.space, target.space)
         return source.apply(EditRate((source.space, target.space), self, operands[0].dtype), target)
 
 

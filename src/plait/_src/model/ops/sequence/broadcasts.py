@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from plait._src.base.errors import AxisError, entry_point
-from plait._src.engine.ir.selections import RESIZED_BATCH, ResizedBatch
 from plait._src.engine.ir.types import DType
 from plait._src.engine.ir.value import Value
 from plait._src.model.graph.axis import Axes
@@ -45,8 +44,6 @@ class ReconcileDynamicAxis(KeepsElements):
 
     def lower(self, context: Lowering, *operands: Value) -> Value:
         x, like = operands
-        if isinstance(x.space, ResizedBatch) and x.space != like.space:
-            raise AxisError(RESIZED_BATCH)
         return x.broadcast_rows(like.space)
 
 

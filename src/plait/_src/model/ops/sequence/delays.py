@@ -9,6 +9,7 @@ from typing import Any
 from plait._src.base.arguments import whole_number
 from plait._src.base.errors import GraphError, ShapeError, entry_point
 from plait._src.engine.ir.selections import Adjoining
+from plait._src.engine.ir.types import check_same_batch
 from plait._src.engine.ir.value import Value, common_shape
 from plait._src.engine.runtime.batches import Dims
 from plait._src.model.graph.axis import Axes
@@ -60,6 +61,7 @@ class Delay(Operation):
     def lower(self, context: Lowering, *operands: Value) -> Value:
         x, initial = operands
         if initial.space.is_sequence:
+            check_same_batch(x.space, initial.space)
             initial = initial.gather_rows(Adjoining(x.space, initial.space, self.steps, x.build.location))
         if carried := context.carried(x, self.steps):
             is_continued, frame = carried

@@ -10,10 +10,10 @@ from plait._src.base.errors import AxisError, ShapeError, entry_point
 from plait._src.engine.ir.axis_rules import Measured, Uniform
 from plait._src.engine.ir.geometry import BATCH_SIZE
 from plait._src.engine.ir.primitives.rows import DefineAxis
-from plait._src.engine.ir.selections import RESIZED_BATCH, ResizedBatch, Unpadded
+from plait._src.engine.ir.selections import Unpadded
 from plait._src.engine.ir.sizes import atoms_in
 from plait._src.engine.ir.tables import Padded
-from plait._src.engine.ir.types import BATCH, NONE, DType, Space
+from plait._src.engine.ir.types import BATCH, NONE, DType, ResizedBatch, Space, check_same_batch, new_axis
 from plait._src.engine.ir.value import Value
 from plait._src.engine.runtime.batches import Dims
 from plait._src.model.graph.axis import Axes, Axis
@@ -29,7 +29,7 @@ from plait._src.model.ops.sequence.rules import KeepsElements, expect_sequence
 
 def padded(x: Value) -> Value:
     """Each sequence as one row, with zeros after its end."""
-    return x.gather_rows(Padded(x.space)).regroup(BATCH, (x.space.longest, *x.shape))
+    return x.gather_rows(Padded(x.space)).regroup(x.space.batch, (x.space.longest, *x.shape))
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class UnpackSequence(Operation):
         frames, mask = (v.gather_rows(Padded(x.space)) for v in (x, x.build.fill(1, x.type.with_shape(()))))
         if self.padding != 0:
             frames = mask.select(frames, self.padding)
-        return [v.regroup(BATCH, (x.space.longest, *v.shape)) for v in (frames, mask)][: self.output_count]
+        return [v.regroup(x.space.batch, (x.space.longest, *v.shape)) for v in (frames, mask)][: self.output_count]
 
 
 class _SplitsFirstAxis(KeepsElements):
@@ -87,12 +87,11 @@ def _expect_batch(title: str, axes: Axes, role: str = "operand") -> None:
 
 
 def _whole_axis(x: Value) -> Space:
-    return Space(f"{x.shape[0]} steps", rule=Uniform(x.shape[0]))
+    return new_axis(f"{x.shape[0]} steps", Uniform(x.shape[0]), x.space)
 
 
 def _as_frames(x: Value, axis: Space) -> Value:
-    if x.space != BATCH:
-        raise AxisError(RESIZED_BATCH)
+    check_same_batch(x.space, axis)
     whole = _whole_axis(x)
     return x.regroup(whole.grid, x.shape[1:]).gather_rows(Unpadded(axis, whole))
 
@@ -131,7 +130,7 @@ class ToSequence(_SplitsFirstAxis):
         if len(operands) > 1:
             lengths = operands[1].reshape(())
             name = f"%{x.build.resolve(lengths.number)} of {axis}"
-            axis = Space(name, rule=Measured(x.shape[0], x.build.location))
+            axis = new_axis(name, Measured(x.shape[0], x.build.location), lengths.space)
             lengths.apply(DefineAxis(axis))
         return _as_frames(x, axis)
 
@@ -176,7 +175,7 @@ class ToBatch(_SplitsFirstAxis):
     def lower(self, context: Lowering, *operands: Value) -> Value:
         (x,) = operands
         if x.shape[0] != BATCH.rows and BATCH_SIZE in atoms_in(x.shape[0]):
-            return x.regroup(ResizedBatch.of(x.shape[0], x.build.location), x.shape[1:])
+            return x.regroup(ResizedBatch.of(x.shape[0]), x.shape[1:])
         x.build.require(BATCH.rows, x.shape[0], "the batch has {} samples, so to_batch cannot make one of {}")
         return x.regroup(BATCH, x.shape[1:])
 

@@ -21,7 +21,7 @@ from plait._src.engine.compiler.sweeps.slicing import numbers
 from plait._src.engine.compiler.sweeps.sweep import Fold, Lanes, Pass, Sweep, Transposition
 from plait._src.engine.compiler.tasks import Nest
 from plait._src.engine.ir.stretches import STRETCH, stretches_of
-from plait._src.engine.ir.types import ALIGNMENT, BATCH
+from plait._src.engine.ir.types import ALIGNMENT
 
 _STEPS_AHEAD = 8
 _MOST_LINES_AHEAD = 64
@@ -61,7 +61,7 @@ class _Walker:
             count = routine.size(stretches_of(sweep.space).rows)
             lengths = routine.memory(RankedStretches(sweep.space, Fact.LENGTH))
         else:
-            count, lengths = routine.size(BATCH.rows), routine.memory(RankedLengths(sweep.space))
+            count, lengths = routine.size(sweep.space.batch.rows), routine.memory(RankedLengths(sweep.space))
         shares = code.term(routine.size(sweep.extra_shares + 1))
         items = shares * math.prod(x.count for x in sweep.slices if not x.is_summed)
         summed = math.prod(x.count for x in sweep.slices if x.is_summed)
