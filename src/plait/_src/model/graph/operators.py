@@ -79,8 +79,8 @@ def _are_function_and_output(left: Any, right: object) -> bool:
     if not isinstance(right, Operators) or is_internal(sys._getframe(2)):
         return False
     function, variable = (left, right) if hasattr(type(left), "outputs") else (right, left)
-    outputs = getattr(function, "outputs", ())
-    return len(outputs) == 1 and outputs[0] is variable and outputs[0]._dialect.is_cntk
+    outputs: tuple[Any, ...] = getattr(function, "outputs", ())
+    return len(outputs) == 1 and outputs[0]._dialect.is_cntk and outputs[0] is variable
 
 
 def _refuse_comparison(symbol: str, name: str) -> NoReturn:
