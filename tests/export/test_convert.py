@@ -129,13 +129,13 @@ def test_a_file_from_another_tool():
         ("speech out.raw --node a", "--node does not apply from Kaldi to Kaldi"),
         ("tagger out.model --ids", "--ids does not apply from CNTK to CNTK"),
         ("tagger out.onnx --node missing", "has no node 'missing'"),
-        ("sampler out.onnx", "cannot export random_sample to ONNX"),
+        ("counter out.onnx", "cannot export assign to ONNX"),
     ],
 )
 def test_a_refusal_leaves_no_file(arguments, message):
     for name, text in {"notes": "some words", "empty": "", "nnet1": "<Nnet> \n</Nnet> "}.items():
         Path(name).write_text(text)
-    C.random_sample(C.input_variable(4, dynamic_axes=[]), 2, True).save("sampler")
+    C.assign(C.parameter(4), C.input_variable(4, dynamic_axes=[])).save("counter")
     before = set(Path().iterdir())
     assert message in convert(arguments, status=1)
     assert set(Path().iterdir()) == before
@@ -158,3 +158,10 @@ def test_why_there_is_no_comparison(monkeypatch):
 def test_the_missing_extra_is_named(monkeypatch):
     monkeypatch.setattr("plait._src.formats.onnx.find_spec", lambda name: None)
     assert "plait[onnx]" in convert("tagger out.onnx", status=1)
+
+
+@pytest.mark.parametrize("draw", [C.random.categorical, lambda x: C.random_sample(C.exp(x), 5, True)])
+def test_a_model_that_draws_is_written_without_a_comparison(draw):
+    draw(C.input_variable(50, dynamic_axes=[])).save("sampler")
+    assert "draws random numbers" in convert("sampler out.onnx")
+    assert Path("out.onnx").exists()

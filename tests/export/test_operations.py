@@ -4,22 +4,18 @@ import itertools
 
 import numpy as np
 import pytest
-from export.agreement import RUNS_FLOAT64, assert_agrees, exported, operators, random_data, session
+from export.agreement import RUNS_FLOAT64, Runner, assert_agrees, exported, operators, random_data, session
 from operations import images, sequences, tensors
 
 import plait as C
 from plait._src.model.ops.library import call
 
 CASES = {**tensors.CASES, **sequences.CASES, **images.CASES}
-REFUSED = {
-    "assign": "assign",
-    "nce_loss": "random_sample",
-    "random_sample": "random_sample",
-    "random_sample_inclusion_frequency": "random_sample_inclusion_frequency",
-}
+REFUSED = {"assign": "assign"}
+DRAWN = {"nce_loss", "random_sample"}
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if name not in REFUSED])
+@pytest.mark.parametrize("name", [name for name in CASES if name not in {*REFUSED, *DRAWN}])
 def test_the_table_of_operations(name, tmp_path):
     case = CASES[name]
     variants = [(np.float64, False), (np.float32, False), (np.float32, case.free)]
@@ -46,6 +42,37 @@ def test_what_onnx_lacks_is_named_and_leaves_no_file(name, tmp_path):
     with pytest.raises(C.UnsupportedError, match=f"cannot export {REFUSED[name]}.* to ONNX"):
         exported(model, tmp_path)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("duplicates", [True, False])
+def test_classes_are_drawn_in_proportion_to_their_weights(duplicates, tmp_path):
+    chances = np.float32([0.1, 0, 0.6, 0.3])
+    runtime = session(exported(C.random_sample(C.constant(chances * 7), 2, duplicates), tmp_path))
+    draws = np.array([runtime.run(None, {})[0] for _ in range(4000)])
+    after = [sum(p * q / (1 - p) for m, p in enumerate(chances) if m != n) for n, q in enumerate(chances)]
+    np.testing.assert_allclose(draws.mean(0), [chances, chances if duplicates else after], atol=0.05)
+    assert not draws[..., 1].any()
+    assert draws.sum(1).max() == (2 if duplicates else 1)
+
+
+@pytest.mark.parametrize(("draws", "duplicates"), [(3, True), (1, False), (2, False), (4, False)])
+def test_inclusion_frequencies(draws, duplicates, tmp_path):
+    x = C.input_variable(5, dynamic_axes=[])
+    model = C.random_sample_inclusion_frequency(x, draws, duplicates)
+    assert_agrees(model, tmp_path, {x: np.float32([1, 0, 600, 3, 0.01])})
+
+
+def test_a_sampled_criterion_runs(tmp_path):
+    model = CASES["nce_loss"].build(*CASES["nce_loss"].variables())
+    (loss,) = Runner(exported(model, tmp_path), model)(random_data(model))
+    assert np.isfinite(loss).all()
+
+
+@pytest.mark.parametrize(("lengths", "dynamic"), [((2, 5, 1, 5, 2), True), ((1, 1, 1), True), ((4,), False)])
+def test_negative_samples_from_other_sequences(lengths, dynamic, tmp_path):
+    x, y = C.sequence.input_variable(3), C.sequence.input_variable(3)
+    model = C.cosine_distance_with_negative_samples(x, y, 2, 3)
+    assert_agrees(model, tmp_path, random_data(model, lengths), dynamic)
 
 
 def weights(*shape):

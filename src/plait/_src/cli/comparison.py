@@ -24,6 +24,7 @@ TOLERANCE = 1e-3
 """Of the largest value in an output, or of 1."""
 _LENGTHS = (11, 17, 6)
 _FREE_SIZES = (8, 1, 96)
+_RANDOM = ("Categorical", "RandomDistribution", "RandomSample")
 
 
 class NotCompared(Exception):
@@ -79,7 +80,7 @@ def _draw(x: Variable, free_size: int, as_ids: bool, rng: np.random.Generator) -
 
 def _is_random(function: Function) -> bool:
     nodes = nodes_behind(function.outputs)
-    return any(node.operation.op_name == "RandomDistribution" for node in nodes)
+    return any(node.operation.op_name in _RANDOM for node in nodes)
 
 
 def _flat(value: Any) -> Array:

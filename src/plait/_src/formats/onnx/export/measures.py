@@ -1,10 +1,13 @@
-"""Edit distance and NDCG, which Plait computes on the host, in ONNX's operators."""
+"""Edit distance, NDCG and the sampling of classes, which Plait computes on the host, in ONNX's operators."""
 
 from __future__ import annotations
 
+import numpy as np
+
 from plait._src.engine.ir.primitives.edits import Comparison, EditRate
 from plait._src.engine.ir.primitives.ranking import RankingLoss, TopGain
-from plait._src.engine.ir.types import FLOAT32, INT64, Space
+from plait._src.engine.ir.primitives.sampling import DrawClasses, ExpectedCounts
+from plait._src.engine.ir.types import FLOAT32, FLOAT64, INT64, Space
 from plait._src.formats.onnx.export.axes import Axes
 from plait._src.formats.onnx.export.tensors import Scope, Tensor
 
@@ -87,3 +90,31 @@ def _end_to_end(axes: Axes, space: Space, x: Tensor) -> Tensor:
     """The real frames of each sequence in turn."""
     x, is_real = (each.swap(0, 1).reshape((each.shape[0] * each.shape[1],)) for each in _frames(axes, space, x))
     return x.apply("Compress", is_real, shape=(space.rows,), axis=0)
+
+
+def drawn_classes(primitive: DrawClasses, weights: Tensor) -> Tensor:
+    """Each class waits an exponential time, at its weight's rate. Those that come first are drawn."""
+    races, winners = (primitive.draws, 1) if primitive.with_replacement else (1, primitive.draws)
+    graph, rates = weights.graph, weights.cast(FLOAT64).expand((races, *weights.shape))
+    (uniform,) = graph.emit("RandomUniformLike", [rates], [(FLOAT64, rates.shape)], graph.main)
+    results = [(FLOAT64, (races, winners)), (INT64, (races, winners))]
+    _, ids = graph.emit("TopK", [uniform.map("Log") / rates, graph.size(winners)], results)
+    return ids.reshape((primitive.draws,)).cast(weights.dtype)
+
+
+def expected_counts(primitive: ExpectedCounts, weights: Tensor) -> Tensor:
+    """Without replacement, a bisection finds the logarithm of the tries that give `draws` different classes."""
+    graph, draws, body = weights.graph, primitive.draws, Scope(is_body=True)
+    chances = weights.cast(FLOAT64) / weights.cast(FLOAT64).reduce("add", [0])
+    if primitive.with_replacement or draws == 1:
+        return (chances * draws).cast(weights.dtype)
+    misses = (chances.like(1) - chances).map("Log")
+
+    def counts(log_tries: Tensor) -> Tensor:
+        return misses.like(1) - (misses * log_tries.map("Exp")).map("Exp")
+
+    low, step = (graph.parameter(body, FLOAT64, ()) for _ in range(2))
+    new_low = (low + step).where(counts(low + step).reduce("add", [0]) < draws, low)
+    steps = graph.constant(256 * 0.5 ** np.arange(60), FLOAT64)
+    (lows,) = graph.scan(body, [(low.like(0), low, new_low)], [(steps, step)], [new_low])
+    return counts(lows.take(0, graph.constant(-1))).cast(weights.dtype)

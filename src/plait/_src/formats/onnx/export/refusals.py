@@ -9,14 +9,11 @@ from plait._src.base.errors import UnsupportedError
 from plait._src.base.location import Location
 from plait._src.model.graph.operation import Operation
 from plait._src.model.graph.user_operation import UserDefined
-from plait._src.model.ops.stochastic import RandomSample, RandomSampleInclusionFrequency
 
 
 def check_exportable(operation: Operation) -> None:
     if isinstance(operation, UserDefined):
         reason, hint = "it is written in Python", "Compose it from Plait's operations."
-    elif isinstance(operation, RandomSample | RandomSampleInclusionFrequency):
-        reason, hint = "ONNX cannot sample classes as it does", "Export the model without its training criterion."
     elif operation.assigns_last:
         reason, hint = "an ONNX model cannot change its own weights", ""
     else:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from plait._src.base.errors import UnsupportedError
 from plait._src.engine.ir.axis_rules import Sliced
 from plait._src.engine.ir.primitives.reductions import identity
 from plait._src.engine.ir.rotations import Rotated
 from plait._src.engine.ir.selections import Unpadded
 from plait._src.engine.ir.tables import Frame, Inverse, Origin, Owner, Padded, RowMap, Shifted
-from plait._src.engine.ir.types import BATCH, SpaceKind, Type
+from plait._src.engine.ir.types import BATCH, Space, SpaceKind, Type
 from plait._src.formats.onnx.export.axes import Axes
 from plait._src.formats.onnx.export.tensors import FAR, Tensor
 
@@ -32,7 +31,7 @@ def gather_rows(axes: Axes, x: Tensor, type: Type, rows: RowMap) -> Tensor:
             return reduce_rows(axes, x, type, "add", forward)
         case Rotated(space, distance):
             if space.is_sequence:
-                raise UnsupportedError("pairing the frames of different sequences")
+                return _rotated_frames(axes, whole(axes, x, type), space, distance)
             return whole(axes, x, type).take(0, (x.graph.count(space.rows) + distance) % space.rows)
     steps, exists = axes.steps(rows)
     if len(x.shape) < rank + 2:  # It is the same at every step.
@@ -55,6 +54,20 @@ def gather_rows(axes: Axes, x: Tensor, type: Type, rows: RowMap) -> Tensor:
         return _at_steps(x, steps)
     # Reading one more step, of zeros, is several times as fast in ONNX Runtime as selecting afterwards.
     return _at_steps(x.pad(0, 0, 1), steps.where(exists, source.width))
+
+
+def _rotated_frames(axes: Axes, x: Tensor, space: Space, distance: int) -> Tensor:
+    """In the order in which Plait packs frames: step by step, and within a step the longest sequence first."""
+    width, batch, *shape = x.shape
+    lengths, sequences, time = axes[space].lengths.expand((batch,)), x.graph.count(batch), axes.time(space)
+    is_tied = lengths.map("Equal", lengths.trailed(1)) & (sequences < sequences.trailed(1))
+    ranks = ((lengths > lengths.trailed(1)) | is_tied).cast(lengths.dtype).reduce("add", [1])
+    rows = lengths.map("Min", time).reduce("add", [1], keep=True) + ranks
+    # For each row, its place in the padded tensor. Padding goes to one more row, which nothing reads.
+    real_rows = rows.where(time < lengths, space.rows).reshape((width * batch,))
+    places = x.graph.count(width * batch).scatter(0, real_rows, space.rows + 1)
+    total = x.graph.size(space.rows).map("Max", 1)
+    return x.reshape((width * batch, *shape)).take(0, places.take(0, (rows + distance) % total))
 
 
 def _at_steps(x: Tensor, steps: Tensor) -> Tensor:

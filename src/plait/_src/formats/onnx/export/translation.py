@@ -14,6 +14,7 @@ from plait._src.engine.ir.primitives.products import Outer
 from plait._src.engine.ir.primitives.ranking import RankingLoss, TopGain
 from plait._src.engine.ir.primitives.reductions import ReduceRows, identity
 from plait._src.engine.ir.primitives.rows import DefineAxis, GatherRows, Regroup
+from plait._src.engine.ir.primitives.sampling import DrawClasses, ExpectedCounts
 from plait._src.engine.ir.primitives.sources import Fill, Input, Iota, RowIndex, SizeOf
 from plait._src.engine.ir.program import Program
 from plait._src.engine.ir.selections import Formula
@@ -71,6 +72,10 @@ class Translation:
                 return graph.size(extent).reshape(()).cast(dtype)
             case Map("mix"):
                 return self._random_bits(result)
+            case DrawClasses():
+                return measures.drawn_classes(primitive, whole(self.axes, operands[0], types[0]))
+            case ExpectedCounts():
+                return measures.expected_counts(primitive, whole(self.axes, operands[0], types[0]))
         if primitive.is_row_local and operands:
             return within_rows(primitive, operands, types, result)
         operands = [x.cast(stored_as(type.dtype)) for x, type in zip(operands, types, strict=True)]
