@@ -249,7 +249,7 @@ def test_truncation_carries_the_state_and_stops_the_gradient(job):
     recurrence = 'more="h = x + 0.5 * PastValue(3, h, defaultHiddenActivation=0)"'
     job(recurrence, "features=h", "reader=[truncationLength=4]", sgd="truncated=true")
     smoothed = np.array([sum(0.5 ** (t - s) * X[s] for s in range(t + 1)) for t in range(10)])
-    assert_weights(by_hand([0.02] * 3, [4] * 3, default_momentum, x=smoothed))
+    assert_weights(by_hand([0.02] * 3, [4] * 3, lambda *_: 0.9, x=smoothed))
 
 
 def test_truncated_training_resumes_where_an_epoch_ends_inside_a_sequence(job):

@@ -13,7 +13,7 @@ import numpy as np
 
 from plait._src.base.arguments import whole_number
 from plait._src.base.errors import DataError
-from plait._src.cntk.brainscript.readers.orders import Epoch, Order
+from plait._src.cntk.brainscript.readers.orders import Consecutive, Epoch, Order
 from plait._src.data.minibatches import Choice, Cursor, Piece, pack_streams
 from plait._src.data.positions import POSITION
 from plait._src.data.timeline import Place
@@ -109,6 +109,11 @@ class DataReader:
         """The samples in a full minibatch of the coming epoch, by which rates and momenta per minibatch are divided."""
         batching = self._order.batching
         return minibatch_size * (batching.parallel[self._epochs] if batching.size_is_length else 1)
+
+    @property
+    def has_slots(self) -> bool:
+        """Whether a minibatch is a fixed number of slots, each with the next piece of a sequence."""
+        return isinstance(self._order, Consecutive) and self._order.batching.is_truncated
 
     def check(self) -> str:
         """Read the start of each file, and describe what it holds."""

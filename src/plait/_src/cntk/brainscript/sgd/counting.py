@@ -20,8 +20,7 @@ def _with_gaps(batch: Batch) -> int:
     frames = int(batch.rows.shape[0])
     if layout is None or not batch.is_ragged or frames == layout.longest * batch.count:
         return frames
-    is_truncated = batch.continues is not None
-    return layout.longest * (batch.count if is_truncated else _lanes(layout.key, layout.longest))
+    return layout.longest * _lanes(layout.key, layout.longest)
 
 
 def _lanes(lengths: Sequence[int], width: int) -> int:

@@ -92,7 +92,7 @@ class EpochSettings:
 
 
 class Settings:
-    """A `nominal` size is the samples that a rate or a momentum per minibatch is meant for."""
+    """A `nominal` size is the samples in a full minibatch, which differs from `minibatchSize` with old readers."""
 
     def __init__(self, block: Block) -> None:
         self.block, self.adjust = block, AutoAdjust(block.optional_block("AutoAdjust"))

@@ -114,9 +114,10 @@ class Stepper:
         total = over_workers if parts > 1 else np.copy
         shown, sums_shown, shown_at = 0, meter.zeros(), time.perf_counter()
         sums_plotted = meter.zeros()
+        full_size = self._reader.nominal_size(now.minibatch_size)
         minibatches = self._reader.epoch(now.minibatch_size, self._settings.epoch_size, workers=parts, worker=part)
         for number, minibatch in enumerate(minibatches, 1):
-            samples += self._count(minibatch, is_shared=parts > 1)
+            samples += self._count(minibatch, full_size, parts)
             values = trainer.train_minibatch(minibatch.data, outputs)[1]
             if minibatch.data:
                 sums += values[meter.sums]
@@ -136,11 +137,14 @@ class Stepper:
         trainer.synchronize()
         return meter.figures(total(sums))
 
-    def _count(self, minibatch: Minibatch, is_shared: bool) -> int:
+    def _count(self, minibatch: Minibatch, full_size: int, workers: int) -> int:
         """Tell the learner the size of its next update. Returns the samples of all workers, as epochs count them."""
-        samples = minibatch.samples
-        frames = padded_frames(minibatch.data, self._network.features) if self._counts_features else 0
-        if is_shared:
+        samples, frames = minibatch.samples, 0.0
+        if self._reader.has_slots:  # CNTK counts every slot in full, even an empty one.
+            frames = full_size / workers
+        elif self._counts_features:
+            frames = padded_frames(minibatch.data, self._network.features)
+        if workers > 1:
             assert self._parallelism
             samples, all_frames = over_workers(np.array([samples, frames], float)).tolist()
             frames = all_frames if self._parallelism.sums_gradients else frames

@@ -112,7 +112,7 @@ class Training:
                 )
             log(f"{problem} Training complete.")
             return False
-        self._reporter.start_epoch(progress.epoch, now, self._nominal_size(now.minibatch_size))
+        self._reporter.start_epoch(progress.epoch, now, self._reader.nominal_size(now.minibatch_size))
         started = time.perf_counter()
         figures = self._stepper.train(now, plot=self._reporter.minibatch_plotter(progress.samples))
         if not figures[0].count:
@@ -127,24 +127,20 @@ class Training:
         watched = figures[1] if settings.adjust.follows_evaluation and len(figures) > 1 else figures[0]
         return self._conclude(math.nan if math.isnan(figures[0].mean) else watched.mean)
 
-    def _nominal_size(self, minibatch_size: int) -> int:
-        """As in CNTK, the parallel sequences do not count if only the reader's block says `truncated`."""
-        return self._reader.nominal_size(minibatch_size) if self._settings.is_truncated else minibatch_size
-
     def _is_too_small(self, rate: float) -> bool:
         return rate < self._settings.smallest_rate or (not rate and self._settings.adjust.is_after_epoch)
 
     def _awaits_larger_rate(self, now: EpochSettings) -> bool:
         """Whether the list of rates is still to rise, as in a warm-up from 0."""
         settings, progress = self._settings, self._progress
-        later, nominal = range(progress.epoch + 1, settings.listed_rates), self._nominal_size(now.minibatch_size)
+        later, nominal = range(progress.epoch + 1, settings.listed_rates), self._reader.nominal_size(now.minibatch_size)
         return not progress.has_rolled_back and any(not self._is_too_small(settings.rate(n, nominal)) for n in later)
 
     def _plan(self) -> EpochSettings:
         """The next epoch's settings: as listed, as adjusted, or as found by trials."""
         progress, settings, adjust = self._progress, self._settings, self._settings.adjust
         epoch, size = progress.epoch, settings.minibatch_sizes[progress.epoch]
-        nominal = self._nominal_size(size)
+        nominal = self._reader.nominal_size(size)
         now = EpochSettings(0, settings.momentum(epoch, nominal), size)
         samples, is_past_list = settings.trial_samples(epoch), epoch >= settings.listed_rates
         if is_past_list and adjust.searches_rate:
@@ -173,7 +169,7 @@ class Training:
 
     def _listed_rate_change(self, epoch: int, nominal: int) -> float:
         settings = self._settings
-        first = settings.listed_rates and settings.rate(0, self._nominal_size(settings.minibatch_sizes[0]))
+        first = settings.listed_rates and settings.rate(0, self._reader.nominal_size(settings.minibatch_sizes[0]))
         return settings.rate(epoch, nominal) / first if first else 1
 
     def _try(self, now: EpochSettings, samples: int) -> float:
