@@ -256,7 +256,7 @@ def test_columns(text, settings):
 def test_columns_for_regression_in_full_minibatches_that_span_sweeps():
     save("data", "0\n10\n20\n")
     table = "readerType = UCIFastReader ; file = data ; x = [ start = 0 ; dim = 1 ; labelType = regression ]"
-    assert firsts(opened(table, x=1).epoch(2, 5)) == [[0, 10], [20, 0], [10]]
+    assert firsts(opened(table, x=1).epoch(2, 5)) == [[0, 10], [20], [0, 10]]
     reader = opened(f"{table} ; miniBatchMode = Full", x=1)
     assert firsts(reader.epoch(2)) == firsts(reader.epoch(2)) == [[0, 10]]
 
@@ -420,6 +420,18 @@ def test_writing_keeps_the_utterances_of_a_deserializer_whole():
         f"frameMode = true ; checkData = true ; deserializers = ({features})", options={"writing": True}, x=1
     )
     assert numbers(reader.epoch(9)) == [[[1, 2, 3], [4, 5]]]
+
+
+def test_a_minibatch_of_frames_ends_with_its_sweep():
+    write_speech()
+    assert firsts(opened(SPEECH, x=1).epoch(3, 9)) == [[1, 2, 3], [4, 5], [1, 2, 3], [4]]
+
+
+def test_the_newer_speech_reader_counts_samples_and_not_utterances():
+    write_speech()
+    settings = f"{SPEECH} ; frameMode = false ; nbruttsineachrecurrentiter = 2"
+    assert firsts(opened(settings, x=1).epoch(3)) == [[1, 4]]
+    assert firsts(opened(f"{settings} ; readerType = HTKDeserializers", x=1).epoch(3)) == [[1], [4]]
 
 
 def test_long_utterances_are_left_out():

@@ -37,7 +37,9 @@ def open_columns(block: Block, request: Request) -> Sequence[Reader]:
     file, streams = data_file(block, "file"), stream_blocks(block)
     block.refuse("oneLinePerFile")
     for stream in streams:
-        stream.ignore("start", "dim", "labelType", "labelDim", "labelMappingFile", "sectionType", "elementSize")
+        stream.ignore(
+            "start", "dim", "labelType", "labelDim", "labelMappingFile", "sectionType", "elementSize", "wrecords"
+        )
     spans = [_span(stream) for stream in streams if _holds_data(stream) and request.wants(stream)]
     delimiter, point = _character(block, "customDelimiter"), _character(block, "customDecimalPoint").strip() or b"."
     if delimiter == point:

@@ -78,13 +78,14 @@ def _open_deserializers(block: Block, request: Request) -> list[Reader]:
 class _Kind(NamedTuple):
     open: _Opener
     is_old: bool = False
-    """Old readers count sequences where the others count samples, and let a minibatch span two sweeps."""
+    """Old readers count sequences where the others count samples, and have miniBatchMode."""
     defaults_to_frames: bool = False
 
 
 _SENTENCES = _Kind(sentences.open_sentences, is_old=True)
 _TAGGED = _Kind(tagged.open_tagged, is_old=True)
 _SPEECH = _Kind(htk.open_speech, is_old=True, defaults_to_frames=True)
+_NEWER_SPEECH = _Kind(htk.open_speech, defaults_to_frames=True)
 _COMPOSITE = _Kind(_open_deserializers)
 _KINDS = {
     "CNTKTextFormatReader": _Kind(text_format.open_text),
@@ -96,8 +97,8 @@ _KINDS = {
     "LUSequenceReader": _TAGGED,
     "ImageReader": _Kind(images.open_images),
     "HTKMLFReader": _SPEECH,
-    "HTKDeserializers": _SPEECH,
-    "ExperimentalHTKMLFReader": _SPEECH,
+    "HTKDeserializers": _NEWER_SPEECH,
+    "ExperimentalHTKMLFReader": _NEWER_SPEECH,
 }
 _ABSENT = "DSSMReader", "LibSVMBinaryReader", "SparsePCReader", "BinaryReader", "Kaldi2Reader"
 
@@ -126,7 +127,8 @@ def open_reader(
         keeps_keys=writing,
     )
     truncated = block.flag("truncated", truncated)
-    by_frame = _is_frame_mode(block, kind, truncated) and not (writing and kind in (_SPEECH, _COMPOSITE))
+    is_speech = kind.open is htk.open_speech
+    by_frame = _is_frame_mode(block, kind, truncated) and not (writing and (is_speech or kind is _COMPOSITE))
     batching = _batching(block, kind, by_frame, truncated, training)
     shuffling = _shuffling(block, training) if kind is not _TAGGED or block.has("randomize") else None
 
@@ -138,7 +140,7 @@ def open_reader(
     if not readers:
         raise block.error("there is nothing to read, since the nodes that are wanted depend on no input")
     lockstep_for = "frameMode" if by_frame else "truncated" if batching.is_truncated else None
-    corpus = Corpus(readers, settings, "HTKMLFReader" if kind is _SPEECH else lockstep_for)
+    corpus = Corpus(readers, settings, "HTKMLFReader" if is_speech else lockstep_for)
     seed = block.find("randomizationSeed", "seed")
     timeline = Timeline(
         corpus, None if writing else shuffling, by_frame, seed.integer(minimum=0) if seed else 0, math.inf, math.inf
@@ -184,7 +186,6 @@ def _batching(block: Block, kind: _Kind, by_frame: bool, truncated: bool, traini
         truncation_length=length,
         size_is_length=size_is_length and all(parallel.values),
         drops_short=is_full and kind.is_old and by_frame,
-        crosses_sweeps=kind.is_old,
     )
 
 

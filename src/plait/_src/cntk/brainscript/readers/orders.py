@@ -32,7 +32,7 @@ class Batching:
     size_is_length: bool
     """Whether the configuration gives the length of the pieces as the size of a minibatch."""
     drops_short: bool
-    crosses_sweeps: bool
+    """Whether only full minibatches are wanted, which may then span two sweeps."""
 
 
 class Epoch(NamedTuple):
@@ -80,7 +80,7 @@ class Consecutive(Order[Cursor]):
         timeline, batching = self.timeline, self.batching
         sweeps, samples = epoch.limits(state.place)
         while any(state.slots) or (state.place.sweep < sweeps and state.place.position < samples):
-            crosses = batching.crosses_sweeps or batching.is_truncated
+            crosses = batching.drops_short or batching.is_truncated
             timeline.sweeps, timeline.samples = sweeps if crosses else state.place.sweep + 1, samples
             choice = self._choose(state, epoch)
             taken = choice.cursor.place.position - state.place.position

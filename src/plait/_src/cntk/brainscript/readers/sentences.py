@@ -23,7 +23,7 @@ from plait._src.engine.ir.types import Array, DType
 from plait._src.engine.runtime.sparse_rows import LARGEST_INDEX, csr, offsets, runs
 
 _MOST_NOISE_WORDS = 1 << 16
-_CACHE_KEYS = "sectionType", "elementSize", "mapping", "category"
+_CACHE_KEYS = "sectionType", "elementSize", "wrecords", "mapping", "category"
 _MARK_KEYS = "beginSequence", "endSequence"
 """CNTK's reader takes the marks from the text too, and never adds them."""
 

@@ -17,7 +17,7 @@ from plait._src.data.reader import Reader, Settings, Stream
 from plait._src.data.tables import Column, Table
 from plait._src.engine.runtime.sparse_rows import csr, offsets
 
-_UNUSED_IN_CNTK = "dim labelDim labelMappingFile beginSequence isProposal sectionType elementSize mapping category"
+_UNUSED = "dim labelDim labelMappingFile beginSequence isProposal sectionType elementSize wrecords mapping category"
 _Bags = list[list[int]]
 """The numbers of the symbols at each step of a sentence."""
 
@@ -47,7 +47,7 @@ class _Part(NamedTuple):
 def open_tagged(block: Block, request: Request) -> Sequence[Reader]:
     file, streams = data_file(block, "file"), sorted(stream_blocks(block), key=lambda stream: stream.name.lower())
     for stream in streams:
-        stream.ignore(*_UNUSED_IN_CNTK.split(), "wrecords")
+        stream.ignore(*_UNUSED.split())
     for key in ("dataMultiPass", "ignoreSentenceBeginTag"):
         block.refuse(key)
     labels = {stream.name: stream for stream in streams if is_label_block(stream)}
