@@ -60,10 +60,11 @@ def test_a_missing_epoch_lists_those_that_exist(job):
         ("precisionFormat=.0; transpose=false; elementSeparator=,", "1,0\n0,2\n0,2\n0\n1\n0\n"),
         ("type=category; transpose=false; labelMappingFile=names", "a c\nb\n"),
         ("type=sparse; transpose=false; precisionFormat=.1", "[0;0] 2.5[1;1] 2.5[2;1]\n[1]\n"),
+        ("type=sparse; precisionFormat=.1", "[0;0]\n2.5[1;1]\n2.5[2;1]\n[1]\n"),
         (
             r'type=category; prologue=%s=; sequencePrologue="%d/%n/%x\s"; sequenceSeparator=|; sampleSeparator=\t;'
             'sequenceEpilogue=""; epilogue=\\n',
-            "x=7/0/3 0\t2|9/1/3 1\n",
+            "x=7/0/3 2 0\t2|9/1/3 1 1\n",
         ),
     ],
 )

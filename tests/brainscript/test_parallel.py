@@ -47,7 +47,7 @@ for name, method in {METHODS}.items():
         assert main(["configFile=job.cntk", "command=train:test", *settings]) == 0
         if folder == name:
             world().on_main("copying", lambda: copy_epoch(name))
-assert main(["configFile=job.cntk", "parallelTrain=true", "modelPath=penalized", "stderr=log.txt", *{PENALIZED}]) == 0
+assert main(["configFile=job.cntk", "parallelTrain=true", "modelPath=penalized", "stderr=log", *{PENALIZED}]) == 0
 sys.exit(main(["configFile=job.cntk", "reader=[file=missing.ctf]" if world().rank else "parallelTrain=true"]))
 """
 
@@ -67,7 +67,8 @@ def test_two_workers(tmp_path, monkeypatch, capsys):
         numbers("mse = ", Path("summed/log.txt").read_text()), numbers("mse = ", alone), atol=1e-7
     )
     penalized = numbers("total = ", job("modelPath=alone/penalized", *PENALIZED))
-    np.testing.assert_allclose(numbers("total = ", Path("log.txt").read_text()), penalized, atol=1e-7)
+    np.testing.assert_allclose(numbers("total = ", Path("log").read_text()), penalized, atol=1e-7)
+    assert Path("log_train_test.logrank0").read_text() == Path("log").read_text()
     for method in METHODS:
         losses = numbers(r"\[Training\] mse = ", Path(method, "log.txt").read_text())
         assert losses[-1] < 0.2 * losses[0], method

@@ -59,9 +59,9 @@ def _run(arguments: Sequence[str]) -> int:
             if options := [argument for argument in settings if argument.startswith("-")]:
                 raise ArgumentError(f"there is no option {options[0]}", hint="Settings are key=value. See cntk --help.")
             # MPI starts first: its launcher only notices the exit of a process that has joined.
-            worker = world().rank
+            workers = world()
             root = load(settings).root
-            stack.enter_context(logging_as_configured(root, command_names(root), worker))
+            stack.enter_context(logging_as_configured(root, command_names(root), workers.rank, workers.size))
             run_commands(root, settings, allows_shell="--allow-shell" in arguments)
         except (PlaitError, OSError, MemoryError) as error:
             if os.environ.get("PLAIT_TRACEBACK") == "full":

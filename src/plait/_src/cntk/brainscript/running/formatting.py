@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -41,6 +41,7 @@ class Place:
     minibatch: int = 0
     sequence: int = 0
     key: str = ""
+    steps: int = 1
 
 
 @dataclass(frozen=True)
@@ -90,13 +91,14 @@ class Format:
             "%s": place.node,
             "%d": str(place.sequence),
             "%n": str(place.minibatch),
-            "%x": " ".join(map(str, place.shape)),
+            "%x": " ".join(map(str, (*place.shape, place.steps))),
             "%k": place.key,
         }
         return _ESCAPE.sub(lambda escape: meanings[escape.group()], pattern)
 
     def sequence(self, samples: Array, place: Place) -> str:
         """`samples` has a row for each step."""
+        place = replace(place, steps=len(samples))
         within, between = self.mark("elementSeparator", place), self.mark("sampleSeparator", place)
         body = between.join(within.join(row) for row in self._rows(samples, place.shape))
         return self.mark("sequencePrologue", place) + body + self.mark("sequenceEpilogue", place)
@@ -108,13 +110,13 @@ class Format:
             names = [self.labels[n] if len(self.labels) == width else str(n) for n in winners]
             yield from ([name] for name in names) if self.transpose else [names]
         elif self.type == "real":
-            yield from ([number % x for x in row] for row in (samples if self.transpose else samples.T).tolist())
+            yield from ([number % (x or 0) for x in row] for row in (samples if self.transpose else samples.T).tolist())
         else:
-            steps: list[list[str]] = [[] for _ in samples]
-            for step, index in np.argwhere(samples).tolist():
+            entries = []
+            for step, index in (np.argwhere(samples.T)[:, ::-1] if self.transpose else np.argwhere(samples)).tolist():
                 value = "" if samples[step, index] == 1 else number % samples[step, index]
-                steps[step].append(f"{value}[{self._index(index, shape)}{f';{step}' if len(samples) > 1 else ''}]")
-            yield from steps if self.transpose else [[entry for entries in steps for entry in entries]]
+                entries.append(f"{value}[{self._index(index, shape)}{f';{step}' if len(samples) > 1 else ''}]")
+            yield from ([entry] for entry in entries) if self.transpose else [entries]
 
     def _index(self, flat: int, shape: tuple[int, ...]) -> str:
         indices = map(int, np.unravel_index(flat, shape, order="F"))

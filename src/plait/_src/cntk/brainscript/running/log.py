@@ -46,20 +46,22 @@ class _Log(io.TextIOBase):
         return len(text)
 
 
-def _log_files(value: str, commands: Sequence[str], has_times: bool) -> list[str]:
+def _log_files(value: str, commands: Sequence[str], has_times: bool, worker: int, workers: int) -> list[str]:
     """Early versions add the commands' names to `stderr`, and later ones only do so with `timestamping`.
 
     A value without an extension may be meant for either, so both files are written.
     """
-    path, with_commands = Path(value), f"{'_'.join([value, *commands])}.log"
+    path, rank = Path(value), f"rank{worker}" if workers > 1 else ""
+    with_commands = f"{'_'.join([value, *commands])}.log{rank}"
     if has_times or path.is_dir() or value.endswith(("/", "\\")):
         return [with_commands]
     is_device = path.exists() and not path.is_file()
-    return [value] if path.suffix or is_device else [with_commands, value]
+    plain = value + rank if worker else value
+    return [plain] if path.suffix or is_device else [with_commands, plain]
 
 
 @contextmanager
-def logging_as_configured(root: Block, commands: Sequence[str], worker: int) -> Iterator[None]:
+def logging_as_configured(root: Block, commands: Sequence[str], worker: int, workers: int) -> Iterator[None]:
     """Follow `stderr` and `timestamping`. Only the first worker logs to the console; others have their own files.
 
     A file keeps what earlier runs logged.
@@ -69,8 +71,7 @@ def logging_as_configured(root: Block, commands: Sequence[str], worker: int) -> 
         targets: list[TextIO] = [] if worker else [sys.stderr]
         if setting and setting.text() not in ("", "-"):
             targets = []
-            for name in _log_files(setting.file_name(), commands, has_times):
-                path = Path(f"{name}rank{worker}" if worker else name)
+            for path in map(Path, _log_files(setting.file_name(), commands, has_times, worker, workers)):
                 try:
                     path.parent.mkdir(parents=True, exist_ok=True)
                     targets.append(stack.enter_context(path.open("a", encoding="utf-8", errors="backslashreplace")))
