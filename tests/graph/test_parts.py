@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+import cntk as C
 import plait as P
 from plait.layers import GRU, LSTM, Dense, MaxPooling, Recurrence, Sequential
 
@@ -41,6 +42,15 @@ def test_any_other_name_stands_for_the_graph_under_it():
     model = P.relu(Dense(5)(features), name="out")
     assert_allclose(model.features(vector())(ONES), features(ONES))
     assert_allclose(model.out(vector())(ONES), model(ONES))
+
+
+def test_a_program_of_cntks_rebuilds_a_model_layer_by_layer():
+    layers = [C.layers.Convolution2D(1, 2, name="filters"), C.layers.MaxPooling((2, 2), 2, name="pool")]
+    model = C.layers.Sequential(layers)(C.input_variable((1, 4, 4)))
+    image = np.arange(16, dtype=np.float32).reshape(1, 1, 4, 4)
+    rebuilt = model.pool(model.filters(C.input_variable((1, 4, 4))))
+    assert_allclose(rebuilt(image), model(image))
+    assert_allclose(model.pool(C.input_variable((1, 4, 4)))(image), model(image))
 
 
 def stack():

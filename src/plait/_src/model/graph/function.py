@@ -24,7 +24,7 @@ from plait._src.model.graph.inference import infer_node
 from plait._src.model.graph.needs import explain_too_few
 from plait._src.model.graph.node import Node, placeholders_under
 from plait._src.model.graph.operation import Combine, Operation
-from plait._src.model.graph.parts import check_start_is_clear, explain_wiring, is_layer_with_weights
+from plait._src.model.graph.parts import check_start_is_clear, explain_wiring, is_applied_alone
 from plait._src.model.graph.positions import check_positions
 from plait._src.model.graph.results import as_requests, keyed_as_asked
 from plait._src.model.graph.signatures import bind, check_argument, input_for
@@ -179,7 +179,7 @@ class Function(Structure):
         return results if len(results) > 1 else results[0]
 
     def _on_variables(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Function:
-        is_alone = not self._is_composite and is_layer_with_weights(self._node)
+        is_alone = not self._is_composite and is_applied_alone(self, args)
         if not self._is_composite and not is_alone:
             check_start_is_clear(self._node)
         parameters = self.signature if is_alone else whole_graph(self).signature

@@ -1,10 +1,14 @@
 """Applying one operation of a graph, as a search by name finds it, to new variables.
 
 A layer with weights is applied by itself. Any other name is taken to mark a value, since nothing records where a named
-`Recurrence` or `Sequential` began, and then the call replaces the inputs of the graph under it.
+`Recurrence` or `Sequential` began, and then the call replaces the inputs of the graph under it. CNTK's programs
+also rebuild a network layer by layer, so there a layer without weights is applied by itself to what fits its operands.
 """
 
 from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
 
 from plait._src.base.errors import GraphError, PlaitError
 from plait._src.model.graph.describing import origin, titled
@@ -21,6 +25,19 @@ _CURES = (
 
 def is_layer_with_weights(node: Node) -> bool:
     return isinstance(node.operation, Block) and any(isinstance(x, Stored) and x.shape for x in node.inputs)
+
+
+def is_applied_alone(part: Structure, values: Sequence[Any]) -> bool:
+    """Whether a call of a part replaces its own operands, and not the inputs of the graph under it."""
+    node, operands = part._node, part.arguments
+    if is_layer_with_weights(node):
+        return True
+    if not node.is_cntk or not isinstance(node.operation, Block) or len(values) != len(operands):
+        return False
+    return all(
+        isinstance(x, Variable) and x.shape == operand.shape and x.has_sequence_axis() == operand.has_sequence_axis()
+        for x, operand in zip(values, operands, strict=True)
+    )
 
 
 def check_start_is_clear(node: Node) -> None:
