@@ -309,7 +309,7 @@ def test_lstmp_with_attention(backend):
     for x, found in zip(V, result, strict=True):
         keys = gain(window) * W @ get(f"{window}.W")
         query = gain("s.auxInput.projectedH") * h @ get("s.auxInput.W")
-        scores = gain("s.auxInput.u.") * np.tanh(keys + query) @ get("s.auxInput.v")
+        scores = gain("s.auxInput.u.") * np.tanh(keys + query) @ get("s.auxInput.v.h")
         a = gain("s.auxInput.weightedAttentionAverage") * (softmax(scores, 0) * W).sum(0)
         given, memory = (x, a, gain("s.lstmState._.dhs") * h), gain("s.lstmState._.dcs") * c
         candidate = np.tanh(drive("s.lstmState._.bit.ElementTimesArgs[1].z", *given))

@@ -49,6 +49,7 @@ reduce_min = as_cntk(
 reduce_prod = as_cntk(ops.reduce_prod, __name__)
 round = as_cntk(ops.round, __name__, "`floor(arg + 0.5)`.")
 selu = as_cntk(ops.selu, __name__)
+softmax = as_cntk(ops.softmax, __name__)
 softplus = as_cntk(ops.softplus, __name__)
 softsign = as_cntk(ops.softsign, __name__)
 sqrt = as_cntk(ops.sqrt, __name__, "The square root, and zero for a negative number.")

@@ -5,17 +5,23 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from plait._src import tensor
 from plait._src.base.errors import entry_point
 from plait._src.engine.ir.value import Value
 from plait._src.engine.runtime.batches import Dims
 from plait._src.model.graph.axis import Axis
-from plait._src.model.graph.function import Function
+from plait._src.model.graph.dialects import spoken_dialect
+from plait._src.model.graph.facts import known_axes, known_shape
+from plait._src.model.graph.function import Function, as_variable
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Operand, Operation
 from plait._src.model.ops.broadcasting import axis_within, static_axis_or_all
 from plait._src.model.ops.cntk_values import mark_largest
-from plait._src.model.ops.composing import unary
+from plait._src.model.ops.comparisons import equal
+from plait._src.model.ops.composing import as_operand, unary
+from plait._src.model.ops.reductions import argmax
 
 
 @dataclass(frozen=True)
@@ -57,9 +63,19 @@ class Hardmax(Operation):
         return best_class(context, tensor.ravel(x)).reshape(x.shape)
 
 
+def is_table(x: Any) -> bool:
+    """Whether CNTK takes the rows of `x` for samples, as it does if there are no dynamic axes."""
+    if not spoken_dialect().is_cntk:
+        return False
+    variable = as_variable(as_operand(x))
+    return known_axes(variable) == () and len(known_shape(variable) or ()) > 1
+
+
 @entry_point
 def softmax(x: Any, axis: int | Axis | None = None, name: str = "") -> Function:
     """Exponentials that sum to one along `axis`, or without one over the whole shape."""
+    if axis is None and is_table(x):
+        axis = -1
     return unary(Softmax(static_axis_or_all(axis)), x, name)
 
 
@@ -72,6 +88,9 @@ def log_softmax(x: Any, axis: int | Axis | None = None, name: str = "") -> Funct
 @entry_point
 def hardmax(x: Any, name: str = "") -> Function:
     """One at the first largest element of the whole shape, and zero elsewhere."""
+    if is_table(x):
+        best = argmax(x, -1)
+        return equal(best, np.arange(as_variable(as_operand(x)).shape[-1], dtype=best.dtype), name=name)
     return unary(Hardmax(), x, name)
 
 

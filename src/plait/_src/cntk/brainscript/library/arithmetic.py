@@ -22,8 +22,11 @@ from plait._src.cntk.brainscript.library.shapes import (
 )
 from plait._src.engine.runtime.batches import Dims
 from plait._src.model import ops
+from plait._src.model.graph.axis import Axis
 from plait._src.model.graph.dimensions import INFERRED
 from plait._src.model.graph.variable import Variable
+from plait._src.model.ops import sequence
+from plait._src.model.ops.softmaxes import is_table
 
 _UNARY: dict[str, Callable[..., Any]] = {
     "Abs": ops.abs,
@@ -110,10 +113,15 @@ for _names in _REDUCTIONS:
 
 @operation("_ReduceElements", kind="ReduceElements")
 def reduce_elements(_: Variable, reductionOp: str, *, axis: int = 0) -> Any:
+    """Axis 0 is the whole of each step, -1 the whole minibatch, and -2 the steps of each sequence."""
     function = _REDUCTIONS.get("ReduceSum" if reductionOp == "Plus" else f"Reduce{reductionOp}")
     if function is None:
         kinds = ", ".join(name.removeprefix("Reduce") for name in _REDUCTIONS)
         raise Misfit(f"reductionOp is {reductionOp!r}, but it must be one of {kinds}")
+    if axis == -1:
+        return reshaped(function(_, Axis.all_axes()), (1,))
+    if axis == -2 and function is ops.reduce_sum:
+        return sequence.reduce_sum(_)
     return function(*along(_, axis)) if axis else function(flat(_), -1)
 
 
@@ -148,8 +156,8 @@ def softmax(z: Variable, *, axis: int = 0) -> Any:
 
 @operation("LogSoftmax", guess=like_first)
 def log_softmax(z: Variable, *, axis: int = 0) -> Any:
-    if axis:
-        return ops.log_softmax(*along(z, axis))
+    if axis or is_table(z):
+        return ops.log_softmax(*along(z, axis or 1))
     return reshaped(ops.log_softmax(flat(z)), z.shape)
 
 

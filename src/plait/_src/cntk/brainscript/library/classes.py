@@ -1,4 +1,4 @@
-"""CNTK's classes, which `new` makes from a record. A setting that the record lacks is sought in the scopes around it."""
+"""CNTK's classes, which `new` makes from a record. A setting that the record lacks is sought around it."""
 
 from __future__ import annotations
 

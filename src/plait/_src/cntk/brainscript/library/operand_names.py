@@ -17,6 +17,9 @@ _OPERATIONS_BY_OPERANDS = {
     "diagonalMatrixAsColumnVector matrix": "DiagTimes",
     "indexSequence sourceData": "GatherPacked",
     "input": "Negate",
+    "labelClassDescriptorVectorSequence mainInputInfo mainWeight classLogProbsBeforeSoftmax": (
+        "ClassBasedCrossEntropyWithSoftmax"
+    ),
     "labelSequence outProbVectorSequence": "CrossEntropyWithSoftmax",
     "labelSequence outVectorSequence": "ClassificationError ErrorPrediction",
     "leftInput rightInput": "EditDistanceError",
