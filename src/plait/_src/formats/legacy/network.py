@@ -10,6 +10,7 @@ from plait._src.base.errors import UnsupportedError
 from plait._src.base.files import damaged
 from plait._src.engine.ir.types import FLOAT32, FLOAT64, DType
 from plait._src.formats.codes import Op
+from plait._src.formats.legacy.formulas import FORMULAS
 from plait._src.formats.legacy.stream import Reader, Writer, encode_text
 
 MAGIC = encode_text("BCN")
@@ -96,9 +97,7 @@ _WINDOW = [
 _CONVOLUTION = [*_WINDOW, Field("is_flattened", "?"), Field("dilation", "shape", 18, (1,))]
 _OLD_POOLING = [Field("width", "I"), Field("is_planar", "I"), *(Field(x, "Q") for x in ("height", "across", "down"))]
 PAYLOADS: dict[str, Sequence[Field]] = {
-    **dict.fromkeys(
-        [*PLAIN, "DynamicAxis", "OutputMultiplexer", "PerDimMeanVarNormalization", "SumColumnElements"], ()
-    ),
+    **dict.fromkeys([*PLAIN, *FORMULAS, "DynamicAxis", "OutputMultiplexer"], ()),
     "AveragePooling": _OLD_POOLING,
     "BatchNormalization": [
         Field("spatial", "?"),
@@ -148,6 +147,7 @@ PAYLOADS: dict[str, Sequence[Field]] = {
         Field("pooling", "i", 26, 1),
         Field("spatialScale", "d", 26, None),
     ],
+    "RowRepeat": [Field("count", "Q")],
     "RowStack": [Field("axis", "i")],
     "Slice": [
         Field("ranges", [Field("begin", "q"), Field("size", "q"), Field("axis", "i"), Field("step", "i", 27, 1)], 22)

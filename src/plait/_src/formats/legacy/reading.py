@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -10,17 +11,20 @@ import numpy as np
 
 from plait._src.base.errors import DataError, UnsupportedError
 from plait._src.base.files import damaged
+from plait._src.engine.ir.traversal import postorder
 from plait._src.formats.codes import Op
+from plait._src.formats.legacy.formulas import FORMULAS, FORMULAS_OF_TABLES
 from plait._src.formats.legacy.names import axes_named, axis_numbered, unmangled
 from plait._src.formats.legacy.network import INPUT_ORDERS, PLAIN, LegacyNode, Network, read_network
 from plait._src.formats.records import Call, Leaf, StoredModel, interpreting, output_uid
-from plait._src.model.graph.axis import Axis
+from plait._src.formats.terms import Input, Term
 from plait._src.model.graph.dimensions import INFERRED
 from plait._src.model.graph.variable import Kind
 
 _Payload = dict[str, Any]
 _INPUTS, _STATISTICS = ("InputValue", "SparseInputValue"), ("Mean", "InvStdDev")
 _LEAVES = (*_INPUTS, *_STATISTICS, "LearnableParameter", "DynamicAxis")
+_SEQUENCE_AXIS = -2
 _VARIANCE_SINCE, _ASSUMED_MINIBATCH = 13, 16
 """Earlier batch normalisation kept the inverse deviation, and counted minibatches."""
 
@@ -32,6 +36,8 @@ def parse(data: bytes) -> StoredModel:
 
 def _reduction(payload: _Payload) -> _Payload:
     numbers, keeps = [item["axis"] for item in payload["axes"]], payload["reductionKeepDimensions"]
+    if _SEQUENCE_AXIS in numbers:
+        raise UnsupportedError("it has a ReduceElements node along the sequence axis, which is not supported")
     return {
         "axisVec": [axis_numbered(number) for number in numbers],
         "reductionOpName": {"Plus": "Sum"}.get(payload["reductionOpName"], payload["reductionOpName"]),
@@ -92,7 +98,6 @@ _CONVERSIONS: dict[str, tuple[Op, Callable[[_Payload], _Payload]]] = {
     "ROIPooling": (Op.ROIPooling, lambda payload: payload | {"poolingType": payload["pooling"] - 1}),
     "RowStack": (Op.Splice, lambda payload: {"axis": axis_numbered(payload["axis"])}),
     "Slice": (Op.Slice, _slice),
-    "SumColumnElements": (Op.ReduceElements, lambda _: {"axis": Axis(-1), "reductionOpName": "Sum"}),
     "ToSequence": (Op.ToSequence, _new_axes),
     "Trace": (Op.Pass, lambda _: {}),
     "TransposeDimensions": (Op.TransposeAxes, _transposition),
@@ -101,10 +106,20 @@ _CONVERSIONS: dict[str, tuple[Op, Callable[[_Payload], _Payload]]] = {
 """The remaining kinds have the name and the attributes of a primitive."""
 
 
+def _computed_from_data(network: Network) -> set[str]:
+    readers: dict[str, list[str]] = {name: [] for name in network.nodes}
+    for node in network.nodes.values():
+        if node.kind not in _STATISTICS:
+            for name in node.inputs:
+                readers[name].append(node.name)
+    return set(postorder([node.name for node in network.nodes.values() if node.kind in _INPUTS], readers.__getitem__))
+
+
 class _Converter:
     def __init__(self, network: Network) -> None:
         self.model, self._network = StoredModel(), network
         self._uids: dict[str, str] = {}
+        self._from_data = _computed_from_data(network)
         taken: set[str] = set()
         for number, node in enumerate(network.nodes.values()):
             uid = unmangled(node.name)[0]
@@ -154,17 +169,42 @@ class _Converter:
 
     def _call(self, node: LegacyNode) -> Call:
         uid, inputs = self._uids[node.name], [self._variable(name) for name in node.inputs]
-        if node.kind == "PerDimMeanVarNormalization":
-            centred = output_uid(self._add(Call(f"{uid}_centred", Op.Minus, inputs[:2])))
-            return Call(uid, Op.ElementTimes, [centred, inputs[2]], name=unmangled(node.name)[1])
+        is_exported = unmangled(node.name)[0] is not None
+        formula = FORMULAS.get(node.kind)
+        if node.kind in FORMULAS_OF_TABLES and not is_exported and node.inputs[-1] not in self._from_data:
+            formula = FORMULAS_OF_TABLES[node.kind]
+        if formula:
+            return self._spelt_out(formula(*(Leaf(x, Kind.PLACEHOLDER) for x in inputs), **node.payload), node)
         op, convert = _CONVERSIONS.get(node.kind) or (PLAIN[node.kind] if node.kind in PLAIN else Op[node.kind], dict)
         order = INPUT_ORDERS.get(op, ())
         inputs[: len(order)] = [inputs[position] for position in order]
         call = Call(uid, op, inputs, convert(node.payload), unmangled(node.name)[1])
-        if op is Op.Convolution and unmangled(node.name)[0]:
+        if op is Op.Convolution and is_exported:
             call.attributes["groups"] = None
+        if op is Op.EditDistanceError and not is_exported:
+            # BrainScript counts edits per token of the first operand, and Python per token of the second.
+            call.inputs.reverse()
+            call.attributes["DeletionPenalty"] = node.payload["InsertionPenalty"]
+            call.attributes["InsertionPenalty"] = node.payload["DeletionPenalty"]
         self._mend(call, node)
         return call
+
+    def _spelt_out(self, formula: Term, node: LegacyNode) -> Call:
+        uid, numbers = self._uids[node.name], itertools.count()
+
+        def call(part: Term, own_uid: str, name: str = "") -> Call:
+            return Call(own_uid, part.op, [stored(x) for x in part.inputs], part.attributes, name)
+
+        def stored(x: Input) -> str:
+            if isinstance(x, Leaf):
+                return x.uid
+            own_uid = f"{uid}_part{next(numbers)}"
+            if isinstance(x, Term):
+                return output_uid(self._add(call(x, own_uid)))
+            assert isinstance(x, float)
+            return self.model.add_constant(own_uid, x, node.dtype)
+
+        return call(formula, uid, unmangled(node.name)[1])
 
     def _mend(self, call: Call, node: LegacyNode) -> None:
         """Supply what version 1 left implicit."""

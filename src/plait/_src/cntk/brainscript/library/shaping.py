@@ -16,11 +16,10 @@ from plait._src.cntk.brainscript.library.shapes import (
     with_rank,
     written,
 )
+from plait._src.formats.legacy.formulas import MOST_REPEATS
 from plait._src.model import ops
 from plait._src.model.graph.variable import Variable
 from plait._src.model.ops import sequence
-
-_MOST_REPEATS = 10_000
 
 
 @operation("Slice")
@@ -54,8 +53,8 @@ def splice(inputs: list[Variable], *, axis: int = 1) -> Any:
 
 @operation("RowRepeat")
 def row_repeat(input: Variable, numRepeats: Size) -> Any:
-    if not 1 <= numRepeats <= _MOST_REPEATS:
-        raise Misfit(f"numRepeats is {numRepeats}, but it must be from 1 to {_MOST_REPEATS:,}")
+    if not 1 <= numRepeats <= MOST_REPEATS:
+        raise Misfit(f"numRepeats is {numRepeats}, but it must be from 1 to {MOST_REPEATS:,}")
     return splice([input] * numRepeats, axis=max(len(input.shape), 1))
 
 
