@@ -18,7 +18,7 @@ from plait._src.model.graph.user_operation import UserDefined
 from plait._src.model.ops.leaves import CustomProxyOp
 
 STRUCTURAL = {Block, Combine, UserDefined}
-FROM_FILES_ONLY = {"PackedIndex", "GatherPacked", "ScatterPacked", "ConvolutionSequenceShape"}
+FROM_FILES_ONLY = {"PackedIndex", "GatherPacked", "ScatterPacked", "ConvolutionSequenceShape", "LegacyCrossEntropy"}
 LOADED_AS_PARTS = {
     "integer_labels",
     "library",
