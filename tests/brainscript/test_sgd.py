@@ -86,6 +86,12 @@ def test_a_criterion_is_the_minibatchs_total_to_what_reads_it(job):
     assert_weights({"W": 0.1 - 0.02 * (X.T @ error / norm + 3), "b": 0.2 - 0.02 * error.sum(0) / norm})
 
 
+def test_the_first_tagged_criterion_by_name_is_trained(job):
+    config = Path("job.cntk").read_text().replace("criterionNodes = (mse) ;", "")
+    Path("job.cntk").write_text(config.replace("(y, z)", "(y, z, tag = 'criterion')"))
+    assert "[Training] both = " in job("more=both = Plus (mse, MatrixL2Reg (b), tag = 'criterion')")
+
+
 def test_clipping_by_norm(job):
     clipping = "clippingThresholdPerSample=0.5; gradientClippingWithTruncation=false"
     job(sgd=f"maxEpochs=1; minibatchSize=10; momentumPerMB=0; {clipping}")

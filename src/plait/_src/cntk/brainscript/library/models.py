@@ -70,9 +70,10 @@ def as_model(value: Any, site: Site) -> Model:
 
 
 def network_of(roots: Sequence[Variable], listed: Mapping[str, list[Variable]], assembly: Assembly) -> Network:
-    """The roles are those `listed`, and then those that the nodes were tagged with."""
+    """The roles are those `listed`, and then those that the nodes were tagged with, which CNTK takes by name."""
     roles = {role: list(listed.get(role, ())) for role in ROLES}
-    for variable in postorder([*roots, *(x for members in roles.values() for x in members)], operands_of):
+    below = postorder([*roots, *(x for members in roles.values() for x in members)], operands_of)
+    for variable in [*sorted(roots, key=lambda x: x.name), *below]:
         for role in assembly.roles.get(variable, ()):
             roles[role].append(variable)
     roles["feature"] = [x for x in roles["feature"] if x not in roles["label"] or x in listed.get("feature", ())]
