@@ -137,6 +137,11 @@ def test_another_networks_run_is_refused(job, change, epochs):
     job(change, "train=[BrainScriptNetworkBuilder=default]", sgd=f"maxEpochs={epochs}")
 
 
+def test_a_node_that_computes_nothing_makes_no_other_network(job):
+    job("features=Tanh(x)", sgd="maxEpochs=1")
+    assert numbers(EPOCHS, job("features=Pass(Tanh(x))")) == [2, 3]
+
+
 def test_another_network_takes_the_place_of_one_that_has_no_epoch(job):
     job("modelPath=whole/model", "features=Tanh(x)")
     assert "not a number" in job(sgd="learningRatesPerSample=1e200", status=1)

@@ -124,10 +124,11 @@ class Network:
         return [x for x in postorder(nodes, operands_of) if x.is_input]
 
     def parts(self, nodes: Iterable[Variable]) -> Counter[str]:
-        """How many nodes of each kind and shape these are made of. Names and values do not count."""
+        """How many nodes of each kind and shape these are made of. Names, values and `Pass` nodes do not count."""
         return Counter(
             f"{self.operation(x)} [{':'.join(map(str, reversed(x.shape)))}] of {np.dtype(x.dtype)}"
             for x in self.under(nodes)
+            if self.operation(x) != "Pass"
         )
 
     @property
