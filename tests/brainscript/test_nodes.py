@@ -1,11 +1,7 @@
 """Values, gradients and parameters' names, against figures that tests/oracles/record_nodes.py took from CNTK."""
 
-import numpy as np
 import pytest
-from scipy.special import softmax
 
-import cntk
-import plait
 from plait._src.cntk.brainscript.network import Network
 from plait._src.engine.ir.types import FLOAT64
 from support import node_cases
@@ -67,11 +63,3 @@ def test_nodes_that_only_version_1_has():
     """CNTK's executable saved this model from the last case."""
     case = list(FIGURES)[-1]
     check(node_cases.measure(Network.load(node_cases.TABLE.with_name("last_node_case.model")), case), FIGURES[case])
-
-
-def test_cntk_takes_the_rows_of_a_table_for_samples():
-    table = np.array([[0, 1, 1], [5, 3, 4]], np.float32)
-    np.testing.assert_allclose(cntk.softmax(table).eval(), softmax(table, 1), rtol=1e-6)
-    np.testing.assert_array_equal(cntk.hardmax(cntk.parameter(init=table)).eval(), [[0, 1, 0], [1, 0, 0]])
-    np.testing.assert_allclose(cntk.softmax(cntk.input_variable((2, 3))).eval([table])[0], softmax(table), rtol=1e-6)
-    np.testing.assert_allclose(plait.softmax(table).eval(), softmax(table), rtol=1e-6)

@@ -89,7 +89,8 @@ def is_dictionary(head: bytes) -> bool:
     return head.startswith((_FRAME_MAGIC, b"\x08", b"\x12"))
 
 
-def decode(data: bytes) -> dict[str, Any]:
+def decode(data: bytes, keeps_version: bool = False) -> dict[str, Any]:
+    """Only Plait's files have a `VERSION_KEY` to keep."""
     from google.protobuf.message import DecodeError
 
     if not data:
@@ -110,7 +111,7 @@ def decode(data: bytes) -> dict[str, Any]:
         ) from None
     dictionary = _Decoder(tail).dictionary(message)
     dictionary.pop(_CHECKSUM_KEY, None)
-    version = dictionary.pop(VERSION_KEY, 1)
+    version = dictionary.get(VERSION_KEY, 1) if keeps_version else dictionary.pop(VERSION_KEY, 1)
     if not isinstance(version, int) or not 1 <= version <= FORMAT_VERSION:
         raise UnsupportedError(
             f"it has format version {version}, and this Plait reads up to {FORMAT_VERSION}", hint="Upgrade Plait."

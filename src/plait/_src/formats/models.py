@@ -28,7 +28,7 @@ def _check_format(format: Any) -> None:
 def _parse(data: bytes) -> StoredModel:
     if onnx.is_model(data):
         raise DataError("it is an ONNX model", hint="Load it with format=ModelFormat.ONNX.")
-    return legacy.parse(data) if data.startswith(legacy.MAGIC) else from_dictionary(decode(data))
+    return legacy.parse(data) if data.startswith(legacy.MAGIC) else from_dictionary(decode(data, keeps_version=True))
 
 
 def model_dictionary(function: Function) -> dict[str, Any]:

@@ -175,6 +175,8 @@ def from_dictionary(dictionary: Mapping[str, Any]) -> StoredModel:
         if len(model.leaves.keys() | model.calls.keys()) != len(leaves) + len(calls):
             raise damaged("two parts of the model have one uid")
         _modernise(model, dictionary)
+        if dictionary.get(VERSION_KEY) == 1:
+            _keep_tables_whole(model)
     return model
 
 
@@ -186,6 +188,19 @@ def _modernise(model: StoredModel, dictionary: Mapping[str, Any]) -> None:
         call = model.calls[entry["uid"]]
         if call.op is Op.BatchNormalization and entry["version"] < _SAMPLE_COUNT_SINCE:
             call.inputs.append(model.add_constant(f"{call.uid}_count", 0, FLOAT32))
+
+
+def _keep_tables_whole(model: StoredModel) -> None:
+    """Plait 0.1 took a softmax over a whole table, as `plait` does, where CNTK takes one for each row."""
+    readers: dict[str, list[str]] = {}
+    for call in model.calls.values():
+        for uid in call.inputs:
+            readers.setdefault(found[0].uid if (found := model.source(uid)) else uid, []).append(call.uid)
+    with_axes = [leaf.uid for leaf in model.leaves.values() if leaf.axes]
+    has_samples = set(postorder(with_axes, lambda uid: readers.get(uid, [])))
+    for call in model.calls.values():
+        if call.op in (Op.Softmax, Op.LogSoftmax, Op.Hardmax) and call.uid not in has_samples:
+            call.dialect = Dialect.PLAIT
 
 
 def _name(entry: Mapping[str, Any]) -> str:

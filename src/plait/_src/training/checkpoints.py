@@ -142,7 +142,7 @@ class Checkpointer:
         files = _Files(path)
         contents = self._workers.on_main("restore_from_checkpoint", files.read, is_brief=True)
         with reading(files.model):
-            model = decode(contents[0])
+            model = decode(contents[0], keeps_version=True)
         with reading(files.state):
             state = decode(contents[1])
         with reading(files.state, "restore from"), well_formed("it"):

@@ -65,7 +65,7 @@ def recall(data: bytes, source: Source) -> StoredModel | None:
         return None
     tensors = {tensor.name: tensor for tensor in model.graph.initializer}
     with interpreting():
-        dictionary = decode(base64.b64decode(metadata[_GRAPH]))
+        dictionary = decode(base64.b64decode(metadata[_GRAPH]), keeps_version=True)
         for entry in dictionary["inputs"]:
             if name := dictionary[_INITIALIZERS].get(entry["uid"]):
                 entry["value"] = arrays.read(tensors[name]).value

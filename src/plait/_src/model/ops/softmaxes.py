@@ -5,23 +5,25 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from plait._src import tensor
 from plait._src.base.errors import entry_point
 from plait._src.engine.ir.value import Value
 from plait._src.engine.runtime.batches import Dims
 from plait._src.model.graph.axis import Axis
-from plait._src.model.graph.dialects import spoken_dialect
-from plait._src.model.graph.facts import known_axes, known_shape
-from plait._src.model.graph.function import Function, as_variable
+from plait._src.model.graph.function import Function
 from plait._src.model.graph.lowering import Lowering
+from plait._src.model.graph.node import Node
 from plait._src.model.graph.operation import Operand, Operation
 from plait._src.model.ops.broadcasting import axis_within, static_axis_or_all
 from plait._src.model.ops.cntk_values import mark_largest
-from plait._src.model.ops.comparisons import equal
-from plait._src.model.ops.composing import as_operand, unary
-from plait._src.model.ops.reductions import argmax
+from plait._src.model.ops.composing import unary
+
+
+def class_axis(node: Node, axis: int | None = None) -> int | None:
+    """None is all static axes together. CNTK takes the rows of a table without dynamic axes for samples."""
+    x = node.inputs[0]
+    is_table = node.is_cntk and not x.dynamic_axes and len(x.shape) > 1
+    return -1 if axis is None and is_table else axis
 
 
 @dataclass(frozen=True)
@@ -42,13 +44,13 @@ class _Normalizing(Operation):
 @dataclass(frozen=True)
 class Softmax(_Normalizing):
     def lower(self, context: Lowering, *operands: Value) -> Value:
-        return tensor.softmax(operands[0], self.axis)
+        return tensor.softmax(operands[0], class_axis(context.node, self.axis))
 
 
 @dataclass(frozen=True)
 class LogSoftmax(_Normalizing):
     def lower(self, context: Lowering, *operands: Value) -> Value:
-        return tensor.log_softmax(operands[0], self.axis)
+        return tensor.log_softmax(operands[0], class_axis(context.node, self.axis))
 
 
 def best_class(context: Lowering, scores: Value) -> Value:
@@ -60,22 +62,13 @@ def best_class(context: Lowering, scores: Value) -> Value:
 class Hardmax(Operation):
     def lower(self, context: Lowering, *operands: Value) -> Value:
         (x,) = operands
-        return best_class(context, tensor.ravel(x)).reshape(x.shape)
-
-
-def is_table(x: Any) -> bool:
-    """Whether CNTK takes the rows of `x` for samples, as it does if there are no dynamic axes."""
-    if not spoken_dialect().is_cntk:
-        return False
-    variable = as_variable(as_operand(x))
-    return known_axes(variable) == () and len(known_shape(variable) or ()) > 1
+        scores = tensor.ravel(x) if class_axis(context.node) is None else x
+        return best_class(context, scores).reshape(x.shape)
 
 
 @entry_point
 def softmax(x: Any, axis: int | Axis | None = None, name: str = "") -> Function:
     """Exponentials that sum to one along `axis`, or without one over the whole shape."""
-    if axis is None and is_table(x):
-        axis = -1
     return unary(Softmax(static_axis_or_all(axis)), x, name)
 
 
@@ -88,9 +81,6 @@ def log_softmax(x: Any, axis: int | Axis | None = None, name: str = "") -> Funct
 @entry_point
 def hardmax(x: Any, name: str = "") -> Function:
     """One at the first largest element of the whole shape, and zero elsewhere."""
-    if is_table(x):
-        best = argmax(x, -1)
-        return equal(best, np.arange(as_variable(as_operand(x)).shape[-1], dtype=best.dtype), name=name)
     return unary(Hardmax(), x, name)
 
 

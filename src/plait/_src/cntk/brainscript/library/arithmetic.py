@@ -24,9 +24,10 @@ from plait._src.engine.runtime.batches import Dims
 from plait._src.model import ops
 from plait._src.model.graph.axis import Axis
 from plait._src.model.graph.dimensions import INFERRED
+from plait._src.model.graph.function import apply
 from plait._src.model.graph.variable import Variable
 from plait._src.model.ops import sequence
-from plait._src.model.ops.softmaxes import is_table
+from plait._src.model.ops.softmaxes import LogSoftmax
 
 _UNARY: dict[str, Callable[..., Any]] = {
     "Abs": ops.abs,
@@ -156,9 +157,7 @@ def softmax(z: Variable, *, axis: int = 0) -> Any:
 
 @operation("LogSoftmax", guess=like_first)
 def log_softmax(z: Variable, *, axis: int = 0) -> Any:
-    if axis or is_table(z):
-        return ops.log_softmax(*along(z, axis or 1))
-    return reshaped(ops.log_softmax(flat(z)), z.shape)
+    return ops.log_softmax(*along(z, axis)) if axis else apply(LogSoftmax(), z)
 
 
 @operation("SumColumnElements")

@@ -72,7 +72,7 @@ class ExportLowering(Lowering):
 
     def lower_operation(self, operation: Operation, operands: Sequence[Value]) -> Value | Sequence[Value]:
         check_exportable(operation)
-        native = None if self._is_differentiated else lower_natively(operation, operands, self.node.is_cntk)
+        native = None if self._is_differentiated else lower_natively(operation, operands, self.node)
         if native is not None:
             return native
         result = operation.lower(self, *operands)

@@ -13,6 +13,7 @@ from plait._src.engine.ir.sizes import Extent, volume
 from plait._src.engine.ir.types import FLOAT32, NONE
 from plait._src.engine.ir.value import Value, common_space
 from plait._src.formats.onnx.export.operators import operator
+from plait._src.model.graph.node import Node
 from plait._src.model.graph.operation import Operation
 from plait._src.model.ops.cntk_values import floored_log
 from plait._src.model.ops.elementwise import Arithmetic
@@ -20,7 +21,7 @@ from plait._src.model.ops.library import LibraryCall
 from plait._src.model.ops.library_arguments import read_arguments
 from plait._src.model.ops.products import TIMES_REDUCE_SEQUENCE_AXIS_WITHOUT_INFERRED_INPUT_RANK, Times, TransposeTimes
 from plait._src.model.ops.reductions import ReduceElements
-from plait._src.model.ops.softmaxes import Hardmax, LogSoftmax, Softmax
+from plait._src.model.ops.softmaxes import Hardmax, LogSoftmax, Softmax, class_axis
 from plait._src.model.ops.spatial.batch_norm import BatchNormalization
 from plait._src.model.ops.spatial.filters import Convolution, ConvolutionTranspose
 from plait._src.model.ops.spatial.pools import MAX_POOLING, Pooling
@@ -31,23 +32,23 @@ from plait._src.tensor.patches import Window
 _MOST_WINDOW_AXES = 3
 
 
-def lower_natively(operation: Operation, operands: Sequence[Value], is_cntk: bool) -> Value | None:
+def lower_natively(operation: Operation, operands: Sequence[Value], node: Node) -> Value | None:
     if not operands:
         return None
     x, is_float32 = operands[0], operands[0].dtype == FLOAT32
     match operation:
-        case Arithmetic("ELU") if is_float32 and is_cntk:  # Like CNTK's, ONNX Runtime's loses its digits near 0.
+        case Arithmetic("ELU") if is_float32 and node.is_cntk:  # Like CNTK's, ONNX Runtime's loses its digits near 0.
             return operator("Elu", x.shape, x)
-        case Arithmetic(kind) if is_cntk:
+        case Arithmetic(kind) if node.is_cntk:
             return _cntk_arithmetic(kind, *operands)
         case Arithmetic("RootOfSquares"):
             return x.map("sqrt")
         case LibraryCall(function, arguments) if is_float32:
             return _library_call(function, read_arguments(BY_NAME[function], arguments).arguments, x)
         case Softmax(axis) | LogSoftmax(axis):
-            return _along(type(operation).__name__, x, axis).reshape(x.shape)
+            return _along(type(operation).__name__, x, class_axis(node, axis)).reshape(x.shape)
         case Hardmax() if is_float32:
-            return _along("Hardmax", x, None).reshape(x.shape)
+            return _along("Hardmax", x, class_axis(node)).reshape(x.shape)
         case ReduceElements(reduction, over) if operation.finds_index:
             name = {"Argmax": "ArgMax", "Argmin": "ArgMin"}[reduction]
             return _along(name, x, over[0] if over else None, reduces=True).reshape(operation.reduced_shape(x.shape))
