@@ -13,7 +13,7 @@ from plait._src.base.errors import DataError, UnsupportedError
 from plait._src.base.files import damaged
 from plait._src.engine.ir.traversal import postorder
 from plait._src.formats.codes import Op
-from plait._src.formats.legacy.formulas import FORMULAS, FORMULAS_OF_TABLES
+from plait._src.formats.legacy.formulas import FORMULAS, gather_from_table
 from plait._src.formats.legacy.names import axes_named, axis_numbered, unmangled
 from plait._src.formats.legacy.network import INPUT_ORDERS, PLAIN, LegacyNode, Network, read_network
 from plait._src.formats.records import Call, Leaf, StoredModel, interpreting, output_uid
@@ -24,6 +24,12 @@ from plait._src.model.graph.variable import Kind
 _Payload = dict[str, Any]
 _INPUTS, _STATISTICS = ("InputValue", "SparseInputValue"), ("Mean", "InvStdDev")
 _LEAVES = (*_INPUTS, *_STATISTICS, "LearnableParameter", "DynamicAxis")
+_KEEP_FIRST_AXIS = ("Minus", "Pass", "Plus", "Times")
+_SCALARS = """
+    ClassBasedCrossEntropyWithSoftmax ClassificationError CrossEntropy CrossEntropyWithSoftmax EditDistanceError
+    ForwardBackward LambdaRank Logistic MatrixL1Reg MatrixL2Reg NDCG1Eval SquareError SumElements
+""".split()  # noqa: SIM905
+"""Version 1 gives these an axis of size 1, so that a matrix product can scale them."""
 _SEQUENCE_AXIS = -2
 _VARIANCE_SINCE, _ASSUMED_MINIBATCH = 13, 16
 """Earlier batch normalisation kept the inverse deviation, and counted minibatches."""
@@ -171,10 +177,10 @@ class _Converter:
         uid, inputs = self._uids[node.name], [self._variable(name) for name in node.inputs]
         is_exported = unmangled(node.name)[0] is not None
         formula = FORMULAS.get(node.kind)
-        if node.kind in FORMULAS_OF_TABLES and not is_exported and node.inputs[-1] not in self._from_data:
-            formula = FORMULAS_OF_TABLES[node.kind]
+        if node.kind == "GatherPacked" and not is_exported and node.inputs[-1] not in self._from_data:
+            formula = gather_from_table
         if formula:
-            return self._spelt_out(formula(*(Leaf(x, Kind.PLACEHOLDER) for x in inputs), **node.payload), node)
+            return self._spelt_out(formula(*map(self._operand, node.inputs), **node.payload), node)
         op, convert = _CONVERSIONS.get(node.kind) or (PLAIN[node.kind] if node.kind in PLAIN else Op[node.kind], dict)
         order = INPUT_ORDERS.get(op, ())
         inputs[: len(order)] = [inputs[position] for position in order]
@@ -189,8 +195,16 @@ class _Converter:
         self._mend(call, node)
         return call
 
+    def _operand(self, name: str) -> Leaf:
+        """Files hold only the shapes of leaves. A layer is given that of its weights, which has its first axis."""
+        nodes = self._network.nodes
+        origin = postorder([name], lambda x: nodes[x].inputs[:1] if nodes[x].kind in _KEEP_FIRST_AXIS else ())[0]
+        leaf = self.model.leaves.get(self._uids[origin])
+        return Leaf(self._variable(name), Kind.PLACEHOLDER, leaf and leaf.shape)
+
     def _spelt_out(self, formula: Term, node: LegacyNode) -> Call:
         uid, numbers = self._uids[node.name], itertools.count()
+        done: dict[Term, str] = {}
 
         def call(part: Term, own_uid: str, name: str = "") -> Call:
             return Call(own_uid, part.op, [stored(x) for x in part.inputs], part.attributes, name)
@@ -200,18 +214,23 @@ class _Converter:
                 return x.uid
             own_uid = f"{uid}_part{next(numbers)}"
             if isinstance(x, Term):
-                return output_uid(self._add(call(x, own_uid)))
-            assert isinstance(x, float)
-            return self.model.add_constant(own_uid, x, node.dtype)
+                if x not in done:
+                    done[x] = output_uid(self._add(call(x, own_uid)))
+                return done[x]
+            value = np.asarray(x, node.dtype)
+            self.model.leaves[own_uid] = Leaf(own_uid, Kind.CONSTANT, value.shape, node.dtype, value=value)
+            return own_uid
 
         return call(formula, uid, unmangled(node.name)[1])
 
     def _mend(self, call: Call, node: LegacyNode) -> None:
         """Supply what version 1 left implicit."""
         leaves = [self.model.leaves.get(uid) for uid in call.inputs]
+        has_number = any(leaf and leaf.shape == () for leaf in leaves)
+        has_total = any(self._network.nodes[name].kind in _SCALARS for name in node.inputs)
         if call.op is Op.Crop:
             del call.inputs[2:]
-        elif call.op is Op.Times and any(leaf and leaf.shape == () for leaf in leaves):
+        elif call.op is Op.Times and (has_number or has_total):
             call.op = Op.ElementTimes
         elif call.op in (Op.PastValue, Op.FutureValue) and len(leaves) == 1:
             call.inputs.append(self.model.add_constant(f"{call.uid}_initial", node.payload["initial"], node.dtype))
