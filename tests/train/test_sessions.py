@@ -176,6 +176,14 @@ def test_a_criterion_trains_and_tests_itself(reader):
         assert (result.metric, result.samples) == (errors(run) / 10, 10)
 
 
+def test_the_data_of_several_arguments_may_be_in_a_list():
+    run = Regression("sgd")
+    criterion = P.combine([run.loss, run.metric])
+    history = criterion.train([X, Y], 5, parameter_learners=[run.learner])
+    assert [epoch.samples for epoch in history.epoch_summaries] == [10]
+    assert criterion.test([X, Y]).metric == errors(run) / 10
+
+
 def test_an_epoch_of_sequences_in_memory_covers_them_all():
     x, w = P.sequence.input_variable(1), P.parameter(1)
     data, loss = [np.ones((n, 1), "f") for n in (3, 1, 4)], x * w

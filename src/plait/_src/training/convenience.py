@@ -139,7 +139,7 @@ def _samples_in(function: Function, data: Any) -> int:
     """The size of data in memory as the trainer counts it: in frames if the loss has a sequence axis."""
     if is_source(data):
         raise ArgumentError("training from a minibatch source needs epoch_size or max_samples")
-    axes, streams = counted_variable(function.outputs[0]).dynamic_axes, as_streams(data)
+    axes, streams = counted_variable(function.outputs[0]).dynamic_axes, as_streams(data, function)
     for argument, stream in zip(function.arguments, streams, strict=False):
         if len(axes) > 1 and argument.dynamic_axes == axes:
             return sum(map(entry_count, stream))

@@ -25,8 +25,10 @@ def is_source(data: object) -> bool:
     return isinstance(data, MinibatchSource | UserMinibatchSource)
 
 
-def as_streams(data: Any) -> tuple[Any, ...]:
-    """Data in memory, with one entry for each argument."""
+def as_streams(data: Any, criterion: Function) -> tuple[Any, ...]:
+    """Data in memory, with one entry for each argument. For a sole argument, a list holds its samples or sequences."""
+    if isinstance(data, list) and len(data) == len(criterion.arguments) > 1:
+        return tuple(data)
     return data if isinstance(data, tuple) else (data,)
 
 
@@ -41,7 +43,7 @@ class BoundSource:
 
         self.is_in_memory = not is_source(data)
         if self.is_in_memory:
-            data, streams = _source_in_memory(as_streams(data), streams, criterion)
+            data, streams = _source_in_memory(data, streams, criterion)
         if not streams:
             raise ArgumentError(
                 "a minibatch source needs model_inputs_to_streams", hint="Pass {x: source.streams.features, ...}."
@@ -98,7 +100,7 @@ class BoundSource:
 
 
 def _source_in_memory(
-    data: tuple[Any, ...], streams: Mapping[Any, Any] | None, criterion: Function | None
+    data: Any, streams: Mapping[Any, Any] | None, criterion: Function | None
 ) -> tuple[Any, dict[Any, Any]]:
     from plait._src.data.user_sources import MinibatchSourceFromData
 
@@ -106,6 +108,7 @@ def _source_in_memory(
         raise ArgumentError("data in memory has no streams to map: it follows the order of the criterion's arguments")
     if criterion is None:
         raise ArgumentError("data in memory needs `criterion`, whose arguments give its order and types")
+    data = as_streams(data, criterion)
     if len(arguments := criterion.arguments) != len(data):
         names = ", ".join(x.name or x.uid for x in arguments)
         raise ArgumentError(
