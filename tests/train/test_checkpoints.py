@@ -24,7 +24,7 @@ def interpreted(monkeypatch):
 def test_every_learner_resumes_exactly(name, tmp_path):
     first, second = Regression(name), Regression(name)
     first.train(range(3))
-    first.learner.reset_learning_rate(P.learning_parameter_schedule([0.3, 0.2], 2, epoch_size=4))
+    first.learner.reset_learning_rate(P.learning_parameter_schedule([0.3, 0.2], epoch_size=4))
     external = {"epoch": 3, "nested": {"list": [1.5, "two"]}}
     first.trainer.save_checkpoint(tmp_path / "saved", external)
     assert second.trainer.restore_from_checkpoint(tmp_path / "saved") == external

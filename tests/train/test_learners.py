@@ -96,6 +96,27 @@ def test_a_new_rate_starts_its_schedule_from_the_beginning():
     assert w.value == -(1 + 4 + 4 + 8) / 2
 
 
+@pytest.mark.parametrize("first_size, step", [(None, 1), (2, 4), (1, 8)])
+@pytest.mark.parametrize("rate", [1, C.learning_parameter_schedule(1)])
+def test_in_cntk_a_new_rate_has_the_unit_of_the_first(first_size, step, rate):
+    w = C.parameter(1)
+    learner = C.sgd([w], C.learning_parameter_schedule(3, first_size))
+    learner.reset_learning_rate(rate)
+    learner.update({w: [8]}, 8)
+    assert w.value == -step
+
+
+def test_cntk_warns_once_of_a_unit_that_it_does_not_take():
+    w = C.parameter(1)
+    learner, rate = C.sgd([w], 3), C.learning_parameter_schedule(1, minibatch_size=2)
+    with pytest.warns(RuntimeWarning, match="is for 2 samples, .* for a minibatch of any size") as caught:
+        learner.reset_learning_rate(rate)
+    assert caught[0].filename == __file__
+    learner.reset_learning_rate(rate)
+    learner.update({w: [8]}, 8)
+    assert w.value == -1
+
+
 def test_changing_the_minibatch_size_changes_the_mode():
     w = P.parameter(1)
     learner = P.sgd([w], P.learning_parameter_schedule_per_sample(1))

@@ -3,19 +3,43 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 from plait._src.base.errors import entry_point
+from plait._src.base.location import user_location
 from plait._src.model.graph.variable import Parameter
 from plait._src.training import rules
 from plait._src.training.custom_learners import graph_learner
 from plait._src.training.learner import Learner
 from plait._src.training.learner_options import SLOW_VARIANCE, Common, Method, adadelta_rule, in_range, rmsprop_rule
 from plait._src.training.rule_learner import RuleLearner
-from plait._src.training.schedules import Setting, learning_parameter_schedule_per_sample
+from plait._src.training.schedules import Setting, as_schedule, learning_parameter_schedule_per_sample, states_unit
 
 _ONE_PER_SAMPLE = learning_parameter_schedule_per_sample(1)
+
+
+class _CntkLearner(RuleLearner):
+    _has_warned = False
+
+    @entry_point
+    def reset_learning_rate(self, learning_rate: Setting) -> None:
+        """Follow a new schedule, from its beginning. As in CNTK, its values have the unit of those that it replaces."""
+        schedule, size = as_schedule(learning_rate, None, self._epoch_size), self._rate.minibatch_size
+        if states_unit(schedule) and schedule.minibatch_size != size and not self._has_warned:
+            message = (
+                f"this rate is for {_unit(schedule.minibatch_size)}, but as in CNTK it is taken as one for"
+                f" {_unit(size)}, like the first rate of the learner made at {self._made_at}. Give both one unit"
+            )
+            self._has_warned, place = True, user_location()
+            warnings.warn_explicit(message, RuntimeWarning, place.file, place.line)
+        super().reset_learning_rate(replace(schedule, minibatch_size=size, is_minibatch_size_explicitly_specified=True))
+
+
+def _unit(size: int) -> str:
+    return {0: "a minibatch of any size", 1: "one sample"}.get(size, f"{size} samples")
 
 
 @entry_point
@@ -37,7 +61,7 @@ def sgd(
     samples. With `minibatch_size=IGNORE` or `use_mean_gradient=True`, the rule sees the mean. A setting that is meant
     for a `minibatch_size` is rescaled for the number of samples. Without truncation, each parameter's norm is clipped.
     """
-    return RuleLearner(Method(rules.Descent()), parameters, lr, Common.among(locals()))
+    return _CntkLearner(Method(rules.Descent()), parameters, lr, Common.among(locals()))
 
 
 @entry_point
@@ -56,7 +80,7 @@ def momentum_sgd(
     epoch_size: int | None = None,
 ) -> Learner:
     """Gradient descent with momentum. With `unit_gain`, each new gradient is weighted by 1 - momentum."""
-    return RuleLearner(
+    return _CntkLearner(
         Method(rules.Momentum(looks_ahead=False), momentum, unit_gain), parameters, lr, Common.among(locals())
     )
 
@@ -77,7 +101,7 @@ def nesterov(
     epoch_size: int | None = None,
 ) -> Learner:
     """Like `momentum_sgd`, with Nesterov's look ahead."""
-    return RuleLearner(
+    return _CntkLearner(
         Method(rules.Momentum(looks_ahead=True), momentum, unit_gain), parameters, lr, Common.among(locals())
     )
 
@@ -97,7 +121,7 @@ def adagrad(
     epoch_size: int | None = None,
 ) -> Learner:
     """AdaGrad. With `need_ave_multiplier`, each parameter's factors are divided by their mean."""
-    return RuleLearner(Method(rules.AdaGrad(need_ave_multiplier)), parameters, lr, Common.among(locals()))
+    return _CntkLearner(Method(rules.AdaGrad(need_ave_multiplier)), parameters, lr, Common.among(locals()))
 
 
 @entry_point
@@ -117,7 +141,7 @@ def adadelta(
 ) -> Learner:
     """AdaDelta. `rho` is the share of its two averages that survives each update."""
     rule = adadelta_rule(rho, epsilon)
-    return RuleLearner(Method(rule), parameters, lr, Common.among(locals()))
+    return _CntkLearner(Method(rule), parameters, lr, Common.among(locals()))
 
 
 @entry_point
@@ -145,7 +169,7 @@ def rmsprop(
     With `need_ave_multiplier`, each parameter's factors are divided by their mean.
     """
     rule = rmsprop_rule(gamma, inc, dec, max, min, need_ave_multiplier)
-    return RuleLearner(Method(rule), parameters, lr, Common.among(locals()))
+    return _CntkLearner(Method(rule), parameters, lr, Common.among(locals()))
 
 
 @entry_point
@@ -165,7 +189,7 @@ def fsadagrad(
     epoch_size: int | None = None,
 ) -> Learner:
     """Momentum on gradients that are divided by their running size per sample, by a factor of at most 10."""
-    return RuleLearner(
+    return _CntkLearner(
         Method(rules.FSAdaGrad(), momentum, unit_gain, variance_momentum), parameters, lr, Common.among(locals())
     )
 
@@ -190,7 +214,7 @@ def adam(
 ) -> Learner:
     """Adam, or with `adamax` its variant. Without `minibatch_size=IGNORE`, a step is about `lr` over the samples."""
     rule = rules.Adam(in_range(epsilon, "epsilon"), adamax)
-    return RuleLearner(Method(rule, momentum, unit_gain, variance_momentum), parameters, lr, Common.among(locals()))
+    return _CntkLearner(Method(rule, momentum, unit_gain, variance_momentum), parameters, lr, Common.among(locals()))
 
 
 @entry_point
