@@ -200,7 +200,7 @@ class _Converter:
         nodes = self._network.nodes
         origin = postorder([name], lambda x: nodes[x].inputs[:1] if nodes[x].kind in _KEEP_FIRST_AXIS else ())[0]
         leaf = self.model.leaves.get(self._uids[origin])
-        return Leaf(self._variable(name), Kind.PLACEHOLDER, leaf and leaf.shape)
+        return Leaf(self._variable(name), Kind.PLACEHOLDER, leaf.shape if leaf else None)
 
     def _spelt_out(self, formula: Term, node: LegacyNode) -> Call:
         uid, numbers = self._uids[node.name], itertools.count()
