@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import plait as P
+from plait._src.base.memos import cached_property
 from plait._src.engine.backends import garbage, scratch
 from plait._src.engine.backends.arena import Arena
 from plait._src.engine.backends.cpu import jit, replays, runner
@@ -98,6 +99,16 @@ def test_threads_can_make_and_drop_models_while_others_run():
 
     with ThreadPoolExecutor(4) as pool:
         assert all(pool.map(is_right, range(60)))
+
+
+def test_a_cached_property_holds_no_lock_that_a_forked_child_could_inherit():
+    both_inside = threading.Barrier(2, timeout=60)
+
+    class Waiting:
+        place = cached_property(lambda self: both_inside.wait())
+
+    with ThreadPoolExecutor(2) as pool:
+        assert set(pool.map(lambda x: x.place, [Waiting(), Waiting()])) == {0, 1}
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

@@ -1,8 +1,21 @@
-"""A cache that costs no more to read than a dict."""
+"""Caches that cost no more to read than a dict, and take no lock."""
 
 from __future__ import annotations
 
-from typing import TypeVar
+import contextlib
+import functools
+from typing import TYPE_CHECKING, TypeVar
+
+if TYPE_CHECKING:
+    from functools import cached_property as cached_property  # noqa: TID251
+else:
+
+    def cached_property(compute):
+        """Python 3.11 has one lock for all instances. A child that was forked while a thread held it would hang."""
+        descriptor = functools.cached_property(compute)  # noqa: TID251
+        descriptor.lock = contextlib.nullcontext()
+        return descriptor
+
 
 _Key = TypeVar("_Key")
 _Kept = TypeVar("_Kept")

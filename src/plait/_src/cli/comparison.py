@@ -5,13 +5,13 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from plait._src.base.errors import PlaitError
+from plait._src.base.memos import cached_property
 from plait._src.engine.ir.types import Array
 from plait._src.model.graph.facts import nodes_behind
 from plait._src.model.graph.function import Function

@@ -6,12 +6,12 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import cached_property
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from plait._src.base.errors import ArgumentError, DataError, entry_point
+from plait._src.base.memos import cached_property
 from plait._src.base.text import decoded, encoded, marks_as_blanks
 from plait._src.data.ctf_faults import diagnose, field_names
 from plait._src.data.ctf_scanner import NAME_ID, NO_ID, Field, Samples, Scan, scan

@@ -7,7 +7,6 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from random import Random
 from typing import Any
 
@@ -15,6 +14,7 @@ import numpy as np
 
 from plait._src.base.arguments import whole_number
 from plait._src.base.errors import ArgumentError, DataError, entry_point
+from plait._src.base.memos import cached_property
 from plait._src.data.files import DataFile
 from plait._src.data.resampling import INTERPOLATIONS, resize
 from plait._src.data.streams import quoted

@@ -5,12 +5,12 @@ from __future__ import annotations
 import abc
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from plait._src.base.errors import DataError
+from plait._src.base.memos import cached_property
 from plait._src.data.streams import Declaration
 from plait._src.data.tables import Column, Table, concatenate
 from plait._src.engine.ir.types import FLOAT32, Array, DType

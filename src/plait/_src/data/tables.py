@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from plait._src.base.memos import cached_property
 from plait._src.engine.ir.types import Array
 from plait._src.engine.runtime.sparse_rows import offsets, runs, stack_rows, take_rows
 

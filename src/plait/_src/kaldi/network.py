@@ -6,13 +6,14 @@ import math
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
 from plait._src.base.arguments import real_number, whole_number
 from plait._src.base.errors import ArgumentError, DataError, GraphError, UnsupportedError, entry_point
+from plait._src.base.memos import cached_property
 from plait._src.base.messages import similar_names
 from plait._src.engine.ir.types import FLOAT32, Array
 from plait._src.engine.runtime.foreign import dense_array

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,6 +15,7 @@ import torch
 from torch import Tensor
 
 from plait._src.base.errors import UnsupportedError
+from plait._src.base.memos import cached_property
 from plait._src.engine.autodiff import jvp, vjp
 from plait._src.engine.compiler.options import Options
 from plait._src.engine.compiler.pipeline import optimize

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, fx
 
 from plait._src.base.errors import UnsupportedError
+from plait._src.base.memos import cached_property
 from plait._src.engine.ir.builder import Builder
 from plait._src.engine.ir.geometry import Geometry
 from plait._src.engine.ir.layout import Layout
@@ -128,7 +129,7 @@ class Loop:
         self._inputs.append((position, node))
         return self._build.input(type_of(node, space, self._sizes))
 
-    @functools.cached_property
+    @cached_property
     def _seed(self) -> Value:
         self._draws = True
         return self._build.input(Type(INDEX, NONE, ()))

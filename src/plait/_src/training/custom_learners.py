@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from plait._src.base.errors import ArgumentError, DataError, GraphError, entry_point
+from plait._src.base.memos import cached_property
 from plait._src.engine.backends.stores import Store
 from plait._src.engine.ir.primitives.sources import Input
 from plait._src.engine.ir.rewrite import Copier

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
 
-from plait._src.base.memos import Memo
+from plait._src.base.memos import Memo, cached_property
 from plait._src.engine.autodiff import vjp
 from plait._src.engine.backends.stores import Store
 from plait._src.engine.ir.geometry import BATCH_SIZE, Geometry

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterable, Mapping, Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, SupportsFloat
 
 from plait._src.base.errors import ArgumentError, GraphError, UnsupportedError, entry_point
 from plait._src.base.interrupts import holding_signals
+from plait._src.base.memos import cached_property
 from plait._src.engine.ir.geometry import BATCH_SIZE
 from plait._src.engine.ir.types import Array
 from plait._src.engine.runtime.devices import DeviceDescriptor, DeviceKind, current_device, running_on

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from functools import cached_property
 
 from plait._src.base.location import Location
+from plait._src.base.memos import cached_property
 from plait._src.engine.compiler.buffers import Access, Buffer, Lookup
 from plait._src.engine.compiler.expressions import Expression, Load, subexpressions
 from plait._src.engine.ir.program import Node

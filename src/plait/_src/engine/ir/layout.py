@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 from plait._src.base.errors import InvalidProgram
+from plait._src.base.memos import cached_property
 from plait._src.engine.ir.types import Array
 
 _MOST_PADDING = 4

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 from plait._src.base.errors import GraphError
 from plait._src.base.location import Location
+from plait._src.base.memos import cached_property
 from plait._src.engine.ir.geometry import Requirement
 from plait._src.engine.ir.loops import LoopPlan, plan_loop
 from plait._src.engine.ir.primitives.base import Primitive

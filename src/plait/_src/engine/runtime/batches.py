@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from plait._src.base.errors import DataError
+from plait._src.base.memos import cached_property
 from plait._src.engine.backends.stores import Store
 from plait._src.engine.ir.layout import Layout
 from plait._src.engine.ir.types import Array, DType

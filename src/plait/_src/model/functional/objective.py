@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from plait._src.base.memos import cached_property
 from plait._src.engine.ir.types import Array
 from plait._src.model.functional.points import Point
 from plait._src.model.functional.staging import tracing
@@ -36,7 +36,7 @@ class _Recording:
         _set(self._at.arguments, x)
         return self._graph.run()
 
-    @functools.cached_property
+    @cached_property
     def _second_order(self) -> tuple[list[Argument], ClosedGraph]:
         tangents = [Argument(np.zeros(x.shape, x.dtype), self.trace) for x in self._at.wrt]
         return tangents, ClosedGraph(self._at.push(tangents, self._gradients), self.trace)

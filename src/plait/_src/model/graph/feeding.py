@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 from weakref import WeakKeyDictionary
 
 from plait._src.base.errors import ArgumentError, DataError
 from plait._src.base.location import Location, user_location
-from plait._src.base.memos import Memo
+from plait._src.base.memos import Memo, cached_property
 from plait._src.engine.ir.geometry import BATCH_SIZE, Geometry
 from plait._src.engine.ir.layout import Layout
 from plait._src.engine.ir.sizes import Atom

@@ -10,6 +10,7 @@ from typing import Any
 
 from plait._src import tensor
 from plait._src.base.errors import ArgumentError, InvalidProgram, PlaitError, ShapeError, UnsupportedError
+from plait._src.base.memos import cached_property
 from plait._src.engine.ir.builder import Builder
 from plait._src.engine.ir.sizes import Extent, Symbol, atoms_in
 from plait._src.engine.ir.types import BATCH, FLOAT32, INT32, DType, Type
@@ -52,11 +53,11 @@ class LibraryCall(Elementwise):
     def title(self) -> str:
         return self.function
 
-    @functools.cached_property
+    @cached_property
     def output_count(self) -> int:  # type: ignore[override]
         return result_count(tensor.BY_NAME[self.function])
 
-    @functools.cached_property
+    @cached_property
     def is_elementwise(self) -> bool:
         return is_elementwise(tensor.BY_NAME[self.function])
 

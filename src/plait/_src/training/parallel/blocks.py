@@ -9,11 +9,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from plait._src.base.memos import cached_property
 from plait._src.engine.ir.types import Array
 from plait._src.engine.runtime.workers import Workers
 from plait._src.model.graph.facts import store_of

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
 
 from plait._src.base.errors import ArgumentError
+from plait._src.base.memos import cached_property
 from plait._src.engine.ir.types import Array
 from plait._src.engine.runtime.program_cache import ProgramCache
 from plait._src.engine.runtime.workers import Workers

@@ -5,11 +5,11 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import accumulate
 
 from plait._src.base.errors import PlaitError
 from plait._src.base.location import Location
+from plait._src.base.memos import cached_property
 
 COMMAND_LINE = "<command line>"
 _LONGEST_QUOTATION = 120

@@ -10,10 +10,10 @@ import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from plait._src.base.errors import PlaitError
+from plait._src.base.memos import cached_property
 from plait._src.cntk.brainscript.language.sites import Site
 from plait._src.cntk.brainscript.language.values import (
     Argument,

@@ -6,11 +6,11 @@ import csv
 import io
 import re
 from collections import Counter
-from functools import cached_property
 from typing import BinaryIO
 
 import numpy as np
 
+from plait._src.base.memos import cached_property
 from plait._src.base.messages import excerpt
 from plait._src.base.text import decoded, encoded
 from plait._src.cntk.brainscript.readers.lines import LineReader

@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
+from plait._src.base.memos import cached_property
 from plait._src.engine.backends import timing
 from plait._src.engine.backends.arena import Arena
 from plait._src.engine.backends.arguments import FrameLayout

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from plait._src.base.memos import cached_property
 from plait._src.engine.backends.arena import address_of
 from plait._src.engine.backends.arguments import (
     SPARSE_PARTS,

@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from plait._src.base.errors import DeviceError
+from plait._src.base.memos import cached_property
 from plait._src.engine.backends.cuda.nvrtc import machine_code
 from plait._src.engine.backends.scratch import SMALL, ArenaPool
 from plait._src.engine.ir.types import FLOAT64, Array, DType
@@ -178,7 +179,7 @@ class Card:
     def wait(self) -> None:
         self._runtime.streamSynchronize(_DEFAULT_STREAM)
 
-    @functools.cached_property
+    @cached_property
     def _side_stream(self) -> Any:
         return self._cuda.Stream(non_blocking=True)
 

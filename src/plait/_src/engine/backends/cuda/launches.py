@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import TYPE_CHECKING, TypeAlias
 
 from plait._src.base.errors import DeviceError
+from plait._src.base.memos import cached_property
 from plait._src.engine.backends.arguments import Argument, FrameLayout, StepStarts
 from plait._src.engine.backends.cuda.cards import Card, LoadedModule, Operand
 from plait._src.engine.backends.cuda.checks import SendErrorWord

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 
+from plait._src.base.memos import cached_property
 from plait._src.engine.compiler.buffers import Access, Buffer
 from plait._src.engine.compiler.tasks import Kernel, Nest, Store
 from plait._src.engine.ir.sizes import Extent, typical, volume

@@ -5,13 +5,13 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 from contextlib import nullcontext
-from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from plait._src.base.interrupts import holding_signals
+from plait._src.base.memos import cached_property
 from plait._src.engine.backends import timing
 from plait._src.engine.backends.cuda.calls import Call, Sizes
 from plait._src.engine.backends.cuda.cards import Card

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 from plait._src.base.errors import UnsupportedError
+from plait._src.base.memos import cached_property
 from plait._src.engine.ir.sizes import Extent
 from plait._src.engine.ir.types import FLOAT32
 from plait._src.formats.onnx.importing import sizes

@@ -10,13 +10,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from plait._src import tensor as library
 from plait._src.base.errors import DataError, ShapeError, UnsupportedError
+from plait._src.base.memos import cached_property
 from plait._src.engine.ir.builder import Builder
 from plait._src.engine.ir.sizes import Extent, Shape, Size
 from plait._src.engine.ir.types import BOOL, ELEMENT_TYPES, INT32, INT64, NONE, Array, DType, Type

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 import weakref
 from collections.abc import Callable, Hashable
@@ -14,6 +13,7 @@ import numpy as np
 
 from plait._src.base.errors import UnsupportedError
 from plait._src.base.location import Location, user_location
+from plait._src.base.memos import cached_property
 from plait._src.engine.backends.garbage import note_array
 from plait._src.engine.ir.traversal import postorder
 from plait._src.engine.ir.types import Array, DType
@@ -46,7 +46,7 @@ class Trace:
     def has_numbers(self) -> bool:
         return self.dtype is not None
 
-    @functools.cached_property
+    @cached_property
     def earlier_calls(self) -> int:
         """How many traces of this function have asked. It keeps an operation with a fixed seed drawing anew."""
         function = self.function.__func__ if inspect.ismethod(self.function) else self.function
