@@ -71,7 +71,8 @@ def _model(data):
 
 
 def _legacy_seeds():
-    return [*samples("files/fixtures/*legacy*.model"), *_catalogue(P.debugging.save_as_legacy_model)]
+    files = samples("files/fixtures/*legacy*.model", "brainscript/fixtures/*.legacy")
+    return [*files, *_catalogue(P.debugging.save_as_legacy_model)]
 
 
 def _mutate_legacy(data, rng, seeds, havoc):

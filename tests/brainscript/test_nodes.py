@@ -62,4 +62,4 @@ def test_a_saved_criterion_keeps_its_formula(case, tmp_path):
 def test_nodes_that_only_version_1_has():
     """CNTK's executable saved this model from the last case."""
     case = list(FIGURES)[-1]
-    check(node_cases.measure(Network.load(node_cases.TABLE.with_name("last_node_case.model")), case), FIGURES[case])
+    check(node_cases.measure(Network.load(node_cases.TABLE.with_name("last_node_case.legacy")), case), FIGURES[case])

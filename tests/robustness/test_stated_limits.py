@@ -26,7 +26,7 @@ CONSTANTS = """
     cntk.brainscript.language.evaluator.MOST_NESTED_CALLS ..values.MOST_WAITING .MOST_STEPS
     cntk.brainscript.language.values.MOST_ELEMENTS
     cntk.brainscript.library.shapes.MOST_AXES .MOST_TENSOR_ELEMENTS
-    cntk.brainscript.library.decoders.MOST_HYPOTHESES ..sequences._LONGEST_WINDOW ..shaping._MOST_REPEATS
+    cntk.brainscript.library.decoders.MOST_HYPOTHESES ..sequences._LONGEST_WINDOW ..shaping.MOST_REPEATS
     kaldi.nodes.MOST_NODES
     kaldi.descriptor_syntax.MOST_WORDS .DEEPEST
     kaldi.components.base.LARGEST_DIM .LARGEST_ARRAY
