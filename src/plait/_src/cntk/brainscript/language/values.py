@@ -87,12 +87,17 @@ def as_array(value: Any) -> Array:
 
 def flattened(value: Any, site: Site) -> Steps:
     """The values in an array and in the arrays within it, or else the value alone."""
-    found, pending, visited = [], [Thunk.of(value)], 0
+    found, visited = [], 0
+    # Iterators, so that the elements of a long array are made one by one, within the limit on steps.
+    pending = [iter([Thunk.of(value)])]
     while pending:
-        item = yield pending.pop()
+        if (thunk := next(pending[-1], None)) is None:
+            pending.pop()
+            continue
+        item = yield thunk
         if isinstance(item, Array):
             check_length(visited := visited + len(item.items), site)
-            pending += [item.items[n] for n in reversed(range(len(item.items)))]
+            pending.append(iter(item.items))
         else:
             found.append(item)
     return found
