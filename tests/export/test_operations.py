@@ -62,8 +62,11 @@ def test_inclusion_frequencies(draws, duplicates, tmp_path):
     assert_agrees(model, tmp_path, {x: np.float32([1, 0, 600, 3, 0.01])})
 
 
-def test_a_sampled_criterion_runs(tmp_path):
-    model = CASES["nce_loss"].build(*CASES["nce_loss"].variables())
+@pytest.mark.parametrize("dtype", [np.float32, np.float64] if RUNS_FLOAT64 else [np.float32])
+def test_a_sampled_criterion_runs(dtype, tmp_path):
+    weights, biases = (C.input_variable(shape, dtype, dynamic_axes=[]) for shape in [(3, 2), (3, 1)])
+    label, chances = C.one_hot(C.constant(2, dtype=dtype), 3), np.array([0.25, 0.5, 0.25], dtype)
+    model = C.nce_loss(weights, biases, C.input_variable(2, dtype), label, chances, 3, False)
     (loss,) = Runner(exported(model, tmp_path), model)(random_data(model))
     assert np.isfinite(loss).all()
 
