@@ -112,8 +112,9 @@ class StoredModel:
     leaves: dict[str, Leaf] = field(default_factory=dict)
     calls: dict[str, Call] = field(default_factory=dict)
 
-    def add_constant(self, uid: str, number: float, dtype: DType) -> str:
-        self.leaves[uid] = Leaf(uid, Kind.CONSTANT, (), dtype, value=np.array(number, dtype))
+    def add_constant(self, uid: str, numbers: float | Array, dtype: DType) -> str:
+        value = np.array(numbers, dtype)
+        self.leaves[uid] = Leaf(uid, Kind.CONSTANT, value.shape, dtype, value=value)
         return uid
 
     def source(self, uid: str) -> tuple[Call, int] | None:

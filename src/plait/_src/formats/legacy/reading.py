@@ -121,11 +121,21 @@ def _computed_from_data(network: Network) -> set[str]:
     return set(postorder([node.name for node in network.nodes.values() if node.kind in _INPUTS], readers.__getitem__))
 
 
+def _origins_of_first_axes(network: Network) -> dict[str, str]:
+    """For each node, the earliest one that is known to have its first axis."""
+    sources = {name: x.inputs[:1] if x.kind in _KEEP_FIRST_AXIS else [] for name, x in network.nodes.items()}
+    origins: dict[str, str] = {}
+    for name in postorder(sources, sources.__getitem__):
+        origins[name] = origins.get(sources[name][0], name) if sources[name] else name
+    return origins
+
+
 class _Converter:
     def __init__(self, network: Network) -> None:
         self.model, self._network = StoredModel(), network
         self._uids: dict[str, str] = {}
         self._from_data = _computed_from_data(network)
+        self._origins = _origins_of_first_axes(network)
         taken: set[str] = set()
         for number, node in enumerate(network.nodes.values()):
             uid = unmangled(node.name)[0]
@@ -197,9 +207,7 @@ class _Converter:
 
     def _operand(self, name: str) -> Leaf:
         """Files hold only the shapes of leaves. A layer is given that of its weights, which has its first axis."""
-        nodes = self._network.nodes
-        origin = postorder([name], lambda x: nodes[x].inputs[:1] if nodes[x].kind in _KEEP_FIRST_AXIS else ())[0]
-        leaf = self.model.leaves.get(self._uids[origin])
+        leaf = self.model.leaves.get(self._uids[self._origins[name]])
         return Leaf(self._variable(name), Kind.PLACEHOLDER, leaf.shape if leaf else None)
 
     def _spelt_out(self, formula: Term, node: LegacyNode) -> Call:
@@ -217,9 +225,8 @@ class _Converter:
                 if x not in done:
                     done[x] = output_uid(self._add(call(x, own_uid)))
                 return done[x]
-            value = np.asarray(x, node.dtype)
-            self.model.leaves[own_uid] = Leaf(own_uid, Kind.CONSTANT, value.shape, node.dtype, value=value)
-            return own_uid
+            assert isinstance(x, float | np.ndarray)
+            return self.model.add_constant(own_uid, x, node.dtype)
 
         return call(formula, uid, unmangled(node.name)[1])
 
