@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import warnings
 from dataclasses import dataclass, replace
 from types import FrameType
 
@@ -47,3 +48,8 @@ def user_frame() -> FrameType | None:
 def user_location() -> Location:
     frame = user_frame()
     return Location(frame.f_code.co_filename, frame.f_lineno) if frame else NOWHERE
+
+
+def warn_at_user_line(message: str, category: type[Warning] = RuntimeWarning) -> None:
+    place = user_location()
+    warnings.warn_explicit(message, category, place.file, place.line)

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
 from plait._src.base.errors import entry_point
-from plait._src.base.location import user_location
+from plait._src.base.location import warn_at_user_line
 from plait._src.model.graph.variable import Parameter
 from plait._src.training import rules
 from plait._src.training.custom_learners import graph_learner
@@ -33,8 +32,8 @@ class _CntkLearner(RuleLearner):
                 f"this rate is for {_unit(schedule.minibatch_size)}, but as in CNTK it is taken as one for"
                 f" {_unit(size)}, like the first rate of the learner made at {self._made_at}. Give both one unit"
             )
-            self._has_warned, place = True, user_location()
-            warnings.warn_explicit(message, RuntimeWarning, place.file, place.line)
+            self._has_warned = True
+            warn_at_user_line(message)
         super().reset_learning_rate(replace(schedule, minibatch_size=size, is_minibatch_size_explicitly_specified=True))
 
 

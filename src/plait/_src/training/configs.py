@@ -5,13 +5,12 @@ from __future__ import annotations
 import enum
 import numbers
 import os
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from plait._src.base.errors import ArgumentError, entry_point
-from plait._src.base.location import user_location
+from plait._src.base.location import user_location, warn_at_user_line
 from plait._src.model.graph.function import Function
 from plait._src.training.schedules import Setting, as_count, minibatch_size_schedule
 from plait._src.training.sources import NO_LIMIT, BoundSource, is_source
@@ -86,8 +85,7 @@ class _Measuring:
             old, ("source", "mb_size"), ("minibatch_source", "minibatch_size"), strict=True
         ):
             if value is not None:
-                message, place = f"{name} is an older name for {successor}", user_location()
-                warnings.warn_explicit(message, DeprecationWarning, place.file, place.line)
+                warn_at_user_line(f"{name} is an older name for {successor}", DeprecationWarning)
         self._data = data if old[0] is None else old[0]
         self._sizes = minibatch_size_schedule(size if old[1] is None else old[1])
         self._streams, self._criterion = streams, criterion

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -12,7 +11,7 @@ import numpy as np
 
 from plait._src.base.errors import ArgumentError, DataError, PlaitError, ShapeError, entry_point
 from plait._src.base.interrupts import holding_signals
-from plait._src.base.location import Location, user_location
+from plait._src.base.location import Location, user_location, warn_at_user_line
 from plait._src.engine.backends.stores import Store
 from plait._src.engine.ir.geometry import Geometry
 from plait._src.engine.ir.types import Array
@@ -281,8 +280,7 @@ def _warn_of_cntk_conventions(learner: Location) -> None:
         f"this checkpoint was saved under CNTK's conventions, so the learner made at {learner} goes on with them,"
         " as if cntk had made it. If the saved learner was given minibatch_size=IGNORE, this one must be too"
     )
-    place = user_location()
-    warnings.warn_explicit(message, RuntimeWarning, place.file, place.line)
+    warn_at_user_line(message)
 
 
 def _saved_schedule(saved: Mapping[str, Any]) -> Schedule:

@@ -7,7 +7,6 @@ import enum
 import itertools
 import math
 import numbers
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
@@ -15,7 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from plait._src.base.errors import ArgumentError, entry_point
-from plait._src.base.location import user_location
+from plait._src.base.location import warn_at_user_line
 
 IGNORE = 0
 """As a `minibatch_size`: the setting applies to a minibatch of any size."""
@@ -107,8 +106,7 @@ def _made_by_user(setting: Setting, minibatch_size: int | None, epoch_size: int 
     if isinstance(setting, Schedule):
         return setting
     if isinstance(setting, numbers.Real) and epoch_size is not None:
-        message, place = "epoch_size has no effect on a schedule of one number", user_location()
-        warnings.warn_explicit(message, RuntimeWarning, place.file, place.line)
+        warn_at_user_line("epoch_size has no effect on a schedule of one number")
     return as_schedule(setting, minibatch_size, epoch_size)
 
 

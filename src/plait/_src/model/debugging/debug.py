@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import os
 import sys
-import warnings
 from collections.abc import Callable
 from typing import Any, TextIO
 
 from plait._src.base.errors import entry_point
-from plait._src.base.location import user_location
+from plait._src.base.location import warn_at_user_line
 from plait._src.model.debugging.console import Console
 from plait._src.model.debugging.taps import with_taps
 from plait._src.model.graph.function import Function
@@ -49,6 +48,5 @@ def set_computation_network_trace_level(level: int) -> None:
 def set_node_timing(enable: bool) -> None:
     """Switching this on only warns: operations are fused, so they have no times of their own."""
     if enable:
-        place = user_location()
         message = "set_node_timing has no effect, since operations are fused; debugging.profile times the kernels"
-        warnings.warn_explicit(message, RuntimeWarning, place.file, place.line)
+        warn_at_user_line(message)
