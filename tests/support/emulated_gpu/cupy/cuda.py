@@ -232,10 +232,11 @@ def _set_attribute(f, attribute, value):
 
 
 def _launch(f, x, y, z, *rest, together=False):
-    block, (shared_bytes, stream, parameters) = rest[:3], rest[3:6]
-    if (z, *block) != (1, 256, 1, 1) or not (x > 0 and 0 < y < 65536) or not _occupancy(f, 256, shared_bytes):
+    threads, height, depth, shared_bytes, stream, parameters = rest[:6]
+    assert z == height == depth == 1 and threads % 32 == 0, "only rows of whole warps are emulated"
+    if not (x > 0 and 0 < y < 65536 and 0 < threads <= 256) or not _occupancy(f, threads, shared_bytes):
         raise CUDADriverError("CUDA_ERROR_INVALID_VALUE")
-    if together and x * y > _occupancy(f, 256, shared_bytes) * card["multiProcessorCount"]:
+    if together and x * y > _occupancy(f, threads, shared_bytes) * card["multiProcessorCount"]:
         raise CUDADriverError("CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE")
     places = (ctypes.c_void_p * 2).from_address(parameters)
     values = (ctypes.c_int64 * 2)(*(ctypes.c_int64.from_address(place).value for place in places))
@@ -243,7 +244,8 @@ def _launch(f, x, y, z, *rest, together=False):
     counts["cooperative launches" if together else "launches"] += 1
 
     def run():
-        assert toolchain.launcher()(f, x, y, shared_bytes, values, together), "the kernel's threads are deadlocked"
+        has_ended = toolchain.launcher()(f, x, y, threads, shared_bytes, values, together)
+        assert has_ended, "the kernel's threads are deadlocked"
 
     _streams[stream]._add(run)
 

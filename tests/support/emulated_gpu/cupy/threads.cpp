@@ -50,6 +50,7 @@ std::vector<Coroutine*> ready, polling;
 std::minstd_rand order;
 ucontext_t scheduler;
 size_t unfinished;
+unsigned block_size;
 void (*kernel)(const void*, const void*);
 const void* const* parameters;
 
@@ -91,7 +92,7 @@ bool run_blocks(const std::vector<Index>& indices, Index grid, size_t shared_byt
     unfinished = 0, polling.clear();
     for (Index index : indices) {
         Block* const block = blocks.emplace_back(new Block(shared_bytes)).get();
-        for (unsigned n = 0; n < BLOCK; ++n) {
+        for (unsigned n = 0; n < block_size; ++n) {
             if (unfinished == pool.size()) getcontext(&pool.emplace_back(new Coroutine)->context);
             Coroutine* const thread = pool[unfinished++].get();
             static_cast<Thread&>(*thread) = {{n, 0}, index, grid, block->shared, block->posts[n / 32], 0};
@@ -106,7 +107,7 @@ bool run_blocks(const std::vector<Index>& indices, Index grid, size_t shared_byt
 }
 }  // namespace
 
-int meet_block(int vote) { return meet(current()->block->everyone, BLOCK, vote != 0); }
+int meet_block(int vote) { return meet(current()->block->everyone, block_size, vote != 0); }
 
 const Post* meet_warp() {
     meet(current()->block->warps[running->thread_index.x / 32], 32, 0);
@@ -123,8 +124,9 @@ void wait_for(const unsigned long long* counter, unsigned long long target) {
 }
 
 // Only a cooperative launch has its blocks running together. Returns false after a deadlock.
-extern "C" bool launch(void* function, unsigned x, unsigned y, size_t shared_bytes, const void* const* values, bool together) {
-    kernel = (decltype(kernel))function, parameters = values;
+extern "C" bool launch(
+    void* function, unsigned x, unsigned y, unsigned threads, size_t shared_bytes, const void* const* values, bool together) {
+    kernel = (decltype(kernel))function, parameters = values, block_size = threads;
     order.seed(x + 7 * y + shared_bytes);
     std::vector<Index> indices;
     for (unsigned n = 0; n < x * y; ++n) indices.insert(indices.begin() + order() % (n + 1), {n % x, n / x});

@@ -50,7 +50,7 @@ def launcher():
     if not (code := cache.load(key := _DIGEST.hexdigest()[:40])):
         cache.store(key, code := _compile({"threads.cpp": (HERE / "threads.cpp").read_text()}, ["-O2"]))
     launch = load(code, ctypes.RTLD_GLOBAL).launch
-    launch.argtypes = ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint, ctypes.c_size_t, ctypes.c_void_p, ctypes.c_bool
+    launch.argtypes = ctypes.c_void_p, *[ctypes.c_uint] * 3, ctypes.c_size_t, ctypes.c_void_p, ctypes.c_bool
     launch.restype = ctypes.c_bool
     return launch
 

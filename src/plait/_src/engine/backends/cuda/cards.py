@@ -25,7 +25,7 @@ from plait._src.engine.backends.scratch import SMALL, ArenaPool
 from plait._src.engine.ir.types import FLOAT64, Array, DType
 
 BLOCK = 256
-"""The threads of every block."""
+"""The threads of a block, unless its kernel asks for fewer."""
 
 _DEFAULT_STREAM = 0
 _PLAIN_SHARED_BYTES = 48 << 10
@@ -59,6 +59,14 @@ class LoadedModule:
     """Code on a card. Whoever keeps one of its functions must keep this too."""
 
     handle: int
+
+
+class Function(NamedTuple):
+    """A kernel on a card, with the size and the shared memory of its blocks."""
+
+    handle: int
+    threads: int
+    shared_bytes: int
 
 
 @dataclass(eq=False)
@@ -212,36 +220,32 @@ class Card:
         self._libraries.add(module := self.module(source))
         return module
 
-    def function(self, module: LoadedModule, name: str, shared_bytes: int) -> int:
-        function: int = self._driver.moduleGetFunction(module.handle, name)
+    def function(self, module: LoadedModule, name: str, threads: int, shared_bytes: int) -> Function:
+        handle = self._driver.moduleGetFunction(module.handle, name)
         if shared_bytes > _PLAIN_SHARED_BYTES:
             attribute = self._driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-            self._driver.funcSetAttribute(function, attribute, shared_bytes)
-        return function
+            self._driver.funcSetAttribute(handle, attribute, shared_bytes)
+        return Function(handle, threads, shared_bytes)
 
-    def resident_blocks(self, function: int, shared_bytes: int) -> int:
+    def resident_blocks(self, function: Function) -> int:
         """How many blocks of a kernel can run at once."""
-        each: int = self._driver.occupancyMaxActiveBlocksPerMultiprocessor(function, BLOCK, shared_bytes)
+        each: int = self._driver.occupancyMaxActiveBlocksPerMultiprocessor(*function)
         return each * self.properties.multiprocessors
 
     def launch(
-        self,
-        function: int,
-        grid: tuple[int, int],
-        shared_bytes: int,
-        words: int,
-        rows: int,
-        stream: int = _DEFAULT_STREAM,
+        self, function: Function, grid: tuple[int, int], words: int, rows: int, stream: int = _DEFAULT_STREAM
     ) -> None:
         self._values[:] = [words, rows]
         parameters = ctypes.addressof(self._parameters)
-        self._driver.launchKernel(function, *grid, 1, BLOCK, 1, 1, shared_bytes, stream, parameters, 0)
+        handle, threads, shared_bytes = function
+        self._driver.launchKernel(handle, *grid, 1, threads, 1, 1, shared_bytes, stream, parameters, 0)
 
-    def launch_together(self, function: int, grid: tuple[int, int], shared_bytes: int, words: int) -> None:
+    def launch_together(self, function: Function, grid: tuple[int, int], words: int) -> None:
         """The driver starts all the blocks at once, or refuses."""
         self._values[:] = [words, 0]
         parameters = ctypes.addressof(self._parameters)
-        self._driver.launchCooperativeKernel(function, *grid, 1, BLOCK, 1, 1, shared_bytes, _DEFAULT_STREAM, parameters)
+        handle, threads, shared_bytes = function
+        self._driver.launchCooperativeKernel(handle, *grid, 1, threads, 1, 1, shared_bytes, _DEFAULT_STREAM, parameters)
 
     def record_graph(self, launch_on: Callable[[int], None]) -> Callable[[], None]:
         """A function that repeats the launches that `launch_on(stream)` makes."""

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeAlias
 from plait._src.base.errors import DeviceError
 from plait._src.base.memos import cached_property
 from plait._src.engine.backends.arguments import Argument, FrameLayout, StepStarts
-from plait._src.engine.backends.cuda.cards import Card, LoadedModule, Operand
+from plait._src.engine.backends.cuda.cards import BLOCK, Card, Function, LoadedModule, Operand
 from plait._src.engine.backends.cuda.checks import SendErrorWord
 from plait._src.engine.backends.cuda.kernels import PREAMBLE, indented
 from plait._src.engine.backends.cuda.library import PARAMETERS, addend_routine, routine_for
@@ -50,13 +50,15 @@ class Linker:
         self.slots += map(self.layout.slot, arguments)
         return 8 * (len(self.slots) - len(arguments))
 
-    def kernel(self, body: str, shared_bytes: int, header: str | None = None) -> Callable[[], int]:
+    def kernel(
+        self, body: str, shared_bytes: int, header: str | None = None, threads: int = BLOCK
+    ) -> Callable[[], Function]:
         """A way to get the function, once the module is complete. The function lasts as long as this way does."""
         if header:
             source = f'#include "{header}"\n{_definition("run", body)}'
-            return lambda: self.card.function(self.card.library(source), "run", shared_bytes)
+            return lambda: self.card.function(self.card.library(source), "run", threads, shared_bytes)
         name = self._names.setdefault(body, f"kernel{len(self._names)}")
-        return lambda: self.card.function(self._module, name, shared_bytes)
+        return lambda: self.card.function(self._module, name, threads, shared_bytes)
 
     @cached_property
     def _module(self) -> LoadedModule:
@@ -75,22 +77,22 @@ class _Kernel:
         self._routine, self._rows, self._card = routine, task.space.rows, linker.card
         self.arguments = routine.arguments
         self._words, self._all_rows = linker.words(routine.arguments), linker.words([0, self._rows])
-        self._find = linker.kernel(routine.body, routine.shared_bytes, routine.header)
+        self._find = linker.kernel(routine.body, routine.shared_bytes, routine.header, routine.threads)
 
     @cached_property
-    def function(self) -> int:
+    def function(self) -> Function:
         return self._find()
 
     def __call__(self, call: Call) -> None:
         if (grid := call.sizes.grids.get(self)) is None:
             grid = call.sizes.grids[self] = self._routine.grid(call.geometry.size(self._rows), call.geometry)
         words = call.words_address
-        self._card.launch(self.function, grid, self._routine.shared_bytes, words + self._words, words + self._all_rows)
+        self._card.launch(self.function, grid, words + self._words, words + self._all_rows)
 
     def launch_step(self, call: Call, count: int, rows: int, words: int | None = None, stream: int = 0) -> None:
         """On about `count` rows, whose range the card finds at the address `rows`."""
         grid, words = self._routine.grid(count, call.geometry), words or call.words_address + self._words
-        self._card.launch(self.function, grid, self._routine.shared_bytes, words, rows, stream)
+        self._card.launch(self.function, grid, words, rows, stream)
 
 
 class _Product:
@@ -137,10 +139,10 @@ class _ResidentLoop:
         self._find = linker.kernel(plan.body, plan.shared_bytes)
 
     @cached_property
-    def _loaded(self) -> tuple[int, int]:
+    def _loaded(self) -> tuple[Function, int]:
         """The function, and how many ensembles the card can run at once. Blocks that waited for others would hang."""
         function, plan = self._find(), self._plan
-        if (room := self._card.resident_blocks(function, plan.shared_bytes)) < plan.blocks:
+        if (room := self._card.resident_blocks(function)) < plan.blocks:
             raise DeviceError(
                 f"a loop needs {plan.blocks} blocks to run at once, and GPU {self._card.number} has room for {room}",
                 hint="With PLAIT_DISABLE=resident-loops, it runs step by step.",
@@ -150,9 +152,7 @@ class _ResidentLoop:
     def __call__(self, call: Call) -> None:
         (function, most), plan = self._loaded, self._plan
         if ensembles := min(-(-call.geometry.size(plan.sequences) // SEQUENCES), most):
-            self._card.launch_together(
-                function, (plan.blocks, ensembles), plan.shared_bytes, call.words_address + self._words
-            )
+            self._card.launch_together(function, (plan.blocks, ensembles), call.words_address + self._words)
 
 
 class _GraphLoop:
@@ -192,7 +192,7 @@ class _GraphLoop:
 
         def launch_on(stream: int) -> None:
             for _ in range(_STEPS_IN_GRAPH):
-                self._card.launch(advance, (1, 1), 0, state, state + self._progress, stream)
+                self._card.launch(advance, (1, 1), state, state + self._progress, stream)
                 for kernel, rows, words in zip(self._kernels, self._rows, self._starts, strict=True):
                     kernel.launch_step(call, _ROWS_OF_A_STEP, state + rows, state + words, stream)
 

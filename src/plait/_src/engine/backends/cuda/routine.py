@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from plait._src.engine.backends.arguments import Argument
+from plait._src.engine.backends.cuda.cards import BLOCK
 from plait._src.engine.ir.geometry import Geometry
 
 SLOTS = 256
@@ -25,3 +26,4 @@ class Routine:
     grid: Grid
     shared_bytes: int = EXCHANGE_BYTES
     header: str | None = None
+    threads: int = BLOCK
