@@ -17,6 +17,7 @@ from plait._src.engine.backends.cpu.runner import CompiledProgram
 from plait._src.engine.backends.cpu.target import Target
 from plait._src.engine.compiler.options import Options
 from plait._src.engine.compiler.scheduling import make_schedule
+from plait._src.engine.compiler.sweeps.sweep import Machine
 from plait._src.engine.compiler.tasks import Kernel, Loop
 from plait._src.engine.ir.types import FLOAT32
 from support import cells
@@ -179,7 +180,7 @@ def test_the_tiles_compile_to_vector_instructions_for_arm():
 
 def test_a_cell_and_the_driver_compile_for_arm():
     _, _, loss = cells.tagger()
-    schedule = make_schedule(program_of(loss, Options()), Options(), 2)
+    schedule = make_schedule(program_of(loss, Options()), Options(), 2, Machine(32))
     (loop,) = [step for step in schedule.steps if isinstance(step, Loop)]
     counts = [vector_and_scalar_counts(write_kernel(x, ARM)[0], "fdiv") for x in loop.body if isinstance(x, Kernel)]
     assert np.sum(counts, 0).tolist() == [5, 0]  # Three sigmoids and two hyperbolic tangents.

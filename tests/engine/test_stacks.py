@@ -8,6 +8,7 @@ from plait._src.engine.compiler.options import Options
 from plait._src.engine.compiler.pipeline import optimize
 from plait._src.engine.compiler.scheduling import make_schedule
 from plait._src.engine.compiler.stacks import MultiplyStacks
+from plait._src.engine.compiler.sweeps.sweep import Machine
 from plait._src.engine.compiler.tasks import Host, Kernel, Multiply
 from plait._src.engine.ir.builder import Builder
 from plait._src.engine.ir.geometry import BATCH_SIZE, Geometry
@@ -178,7 +179,7 @@ def test_derivatives_up_to_third_order(name):
 
 
 def tasks_for(program):
-    return list(make_schedule(optimize(program, Options()), Options(), 2).tasks())
+    return list(make_schedule(optimize(program, Options()), Options(), 2, Machine(32)).tasks())
 
 
 @pytest.mark.parametrize("name", CELLS)

@@ -16,7 +16,7 @@ import plait as P
 from plait._src.engine.autodiff import vjp
 from plait._src.engine.backends.cuda import launches
 from plait._src.engine.backends.cuda.cards import Properties
-from plait._src.engine.backends.cuda.loops import Stepped
+from plait._src.engine.backends.cuda.loops.choosing import Stepped
 from plait._src.engine.backends.cuda.runner import cuda_schedule
 from plait._src.engine.backends.cuda.target import Target
 from plait._src.engine.compiler.options import Options

@@ -9,7 +9,7 @@ import pytest
 
 import plait as P
 from plait._src.engine.backends.cuda import cards
-from plait._src.engine.backends.cuda.loops import Resident
+from plait._src.engine.backends.cuda.loops.writing import Resident
 from plait._src.engine.compiler.options import Options
 from plait._src.engine.ir.builder import Builder
 from plait._src.engine.ir.primitives.functions import FUNCTIONS

@@ -131,7 +131,7 @@ def _kind_of(address, size):
 
 
 def _mapped(size, kind):
-    rounded = -(-size // 8) * 8
+    rounded = -(-size // 16) * 16
     usable = -(-rounded // mmap.PAGESIZE) * mmap.PAGESIZE
     mapping = mmap.mmap(-1, usable + mmap.PAGESIZE)
     (array := np.frombuffer(mapping, np.uint8))[:] = 0xFF

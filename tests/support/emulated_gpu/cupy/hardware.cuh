@@ -4,13 +4,16 @@
 #include "threads.h"
 
 #define DEVICE inline
-#define KERNEL extern "C" __attribute__((visibility("default"))) void
+#define INLINED
+#define KERNEL(BLOCKS) extern "C" __attribute__((visibility("default"))) void
 #define threadIdx (running->thread_index)
 #define blockIdx (running->block_index)
+#define blockDim (running->block_size)
 #define gridDim (running->grid)
 
 // Reading <math.h> would take longer than compiling a kernel.
 #define memcpy __builtin_memcpy
+#define memset __builtin_memset
 #define FROM_C(name)                                                                    \
     template <class... Rest>                                                            \
     float name(float x, Rest... rest) { return __builtin_##name##f(x, rest...); }       \
@@ -32,7 +35,27 @@ inline double __longlong_as_double(long long bits) { return same_bits<double>(bi
 inline int __syncthreads_or(int vote) { return meet_block(vote); }
 inline void __syncthreads() { meet_block(0); }
 inline char* shared_memory() { return running->shared; }
+inline void __syncwarp() { meet_warp(); }
+inline long long read_constant(const long long* place) { return *place; }
+inline float __uint_as_float(unsigned bits) { return same_bits<float>(bits); }
+inline unsigned __float_as_uint(float x) { return same_bits<unsigned>(x); }
 inline int __ffs(int bits) { return __builtin_ffs(bits); }
+
+template <class T>
+T* in_global_memory(long long address) {
+    return (T*)address;
+}
+
+// It reads at once, so that a bad address shows, and writes as late as it may.
+template <class T>
+void start_copy(T* target, const T* source) {
+    static_assert(sizeof(T) == 4 || sizeof(T) == 8);
+    const T value = *source;
+    memset(target, 0xff, sizeof value);
+    write_later(target, &value, sizeof value);
+}
+
+inline void finish_copies() { write_now(); }
 
 // A card has it for just these types.
 inline void atomicAdd(int* place, int value) { *place = (unsigned)*place + value; }
@@ -61,7 +84,17 @@ inline void arrive_and_wait(unsigned long long* counter, unsigned long long targ
 }
 
 #if ARCHITECTURE >= 80
-inline unsigned to_tf32(float x) { return x != x ? 0x7fffe000 : (same_bits<unsigned>(x) + 0x1000) & ~0x1fffu; }
+inline void publish(unsigned* place, unsigned word) { *place = word, note_progress(); }
+inline void peek(unsigned& word, const unsigned* place) { word = *place; }
+
+inline void peek(unsigned (&words)[4], const unsigned* place) {
+    struct alignas(16) Vector {
+        unsigned at[4];
+    };
+    for (int n = 0; n < 4; ++n) words[n] = ((const Vector*)place)->at[n];
+}
+
+inline unsigned to_tf32(float x) { return x != x ? 0x7fffffff : same_bits<unsigned>(x) + 0x1000; }
 
 inline unsigned to_bfloat16(float x) {
     const unsigned bits = same_bits<unsigned>(x);
@@ -78,7 +111,7 @@ void multiply_fragments(float (&sums)[4], const unsigned (&a)[4], unsigned b0, u
     const unsigned own[6] = {a[0], a[1], a[2], a[3], b0, b1};
     memcpy(running->post(), own, sizeof own);
     const Post* const lanes = meet_warp();
-    const auto term = [](unsigned bits, int k) { return same_bits<float>(PACKED == 1 ? bits : bits >> 16 * (k % 2) << 16); };
+    const auto term = [](unsigned bits, int k) { return same_bits<float>(PACKED == 1 ? bits & ~0x1fffu : bits >> 16 * (k % 2) << 16); };
     for (int n = 0; n < 4; ++n) {
         const int g = threadIdx.x % 32 / 4, column = threadIdx.x % 4 * 2 + n % 2;
         for (int k = 0; k < 8 * PACKED; ++k) {

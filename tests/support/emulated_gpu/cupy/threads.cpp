@@ -36,7 +36,14 @@ struct Block {
     ~Block() { munmap(mapping, mapped); }
 };
 
+struct Write {
+    void* target;
+    unsigned long long value;
+    unsigned size;
+};
+
 struct Coroutine : Thread {
+    std::vector<Write> pending;
     ucontext_t context;
     Block* block;
     int verdict;
@@ -46,7 +53,8 @@ struct Coroutine : Thread {
 };
 
 std::vector<std::unique_ptr<Coroutine>> pool;
-std::vector<Coroutine*> ready, polling;
+std::vector<Coroutine*> ready, polling, peeking;
+bool has_progressed;
 std::minstd_rand order;
 ucontext_t scheduler;
 size_t unfinished;
@@ -58,6 +66,10 @@ Coroutine* current() { return static_cast<Coroutine*>(running); }
 
 // The context of a random ready thread, which becomes the running one; or the scheduler's, if there is none.
 ucontext_t* next() {
+    if (has_progressed && (ready.empty() || order() % 4096 == 0)) {
+        ready.insert(ready.end(), peeking.begin(), peeking.end());
+        peeking.clear(), has_progressed = false;
+    }
     if (ready.empty()) return &scheduler;
     std::swap(ready[order() % ready.size()], ready.back());
     running = ready.back();
@@ -89,14 +101,14 @@ void run_thread() {
 
 bool run_blocks(const std::vector<Index>& indices, Index grid, size_t shared_bytes) {
     std::vector<std::unique_ptr<Block>> blocks;
-    unfinished = 0, polling.clear();
+    unfinished = 0, polling.clear(), peeking.clear();
     for (Index index : indices) {
         Block* const block = blocks.emplace_back(new Block(shared_bytes)).get();
         for (unsigned n = 0; n < block_size; ++n) {
             if (unfinished == pool.size()) getcontext(&pool.emplace_back(new Coroutine)->context);
             Coroutine* const thread = pool[unfinished++].get();
-            static_cast<Thread&>(*thread) = {{n, 0}, index, grid, block->shared, block->posts[n / 32], 0};
-            thread->block = block;
+            static_cast<Thread&>(*thread) = {{n, 0}, {block_size, 1}, index, grid, block->shared, block->posts[n / 32], 0};
+            thread->block = block, thread->pending.clear();
             thread->context.uc_stack.ss_sp = thread->stack, thread->context.uc_stack.ss_size = STACK_BYTES;
             makecontext(&thread->context, run_thread, 0);
             ready.push_back(thread);
@@ -113,6 +125,22 @@ const Post* meet_warp() {
     meet(current()->block->warps[running->thread_index.x / 32], 32, 0);
     running->turn ^= 1;
     return running->posts + 32 * (running->turn ^ 1);
+}
+
+void let_others_run() {
+    peeking.push_back(current());
+    give_way();
+}
+
+void note_progress() { has_progressed = true; }
+
+void write_later(void* target, const void* value, unsigned size) {
+    memcpy(&current()->pending.emplace_back(Write{target, 0, size}).value, value, size);
+}
+
+void write_now() {
+    for (const Write& write : current()->pending) memcpy(write.target, &write.value, write.size);
+    current()->pending.clear();
 }
 
 void wait_for(const unsigned long long* counter, unsigned long long target) {

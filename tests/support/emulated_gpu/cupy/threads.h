@@ -11,7 +11,7 @@ struct Post {
 };
 
 struct Thread {
-    Index thread_index, block_index, grid;
+    Index thread_index, block_size, block_index, grid;
     char* shared;
     Post* posts;  // Its warp's. There are two sets, so that a lane may post again while others still read.
     int turn;
@@ -23,4 +23,12 @@ extern Thread* running;
 
 int meet_block(int vote);
 const Post* meet_warp();
+// For a thread that polls memory: it goes on only after some other has noted progress.
+void let_others_run();
+void note_progress();
+
+// A thread's writes that take effect only when it asks.
+void write_later(void* target, const void* value, unsigned size);
+void write_now();
+
 void wait_for(const unsigned long long* counter, unsigned long long target);

@@ -29,7 +29,7 @@ _EXPANDING_COST = 48
 class Materialization:
     """`stored` holds the nodes with a buffer. `epilogues` maps a sum to the (product, addend) that compute it."""
 
-    def __init__(self, program: Program, options: Options, for_sweeps: bool) -> None:
+    def __init__(self, program: Program, options: Options) -> None:
         self.program = program
         self.stored: set[int] = set()
         self.epilogues: dict[int, tuple[int, int]] = {}
@@ -39,8 +39,7 @@ class Materialization:
             self.stored.add(self.beneath(number, Trait.KEEPS_MEMORY))
         for number in range(len(program.nodes)):
             self._store_what_is_required(number)
-        if for_sweeps:
-            self._store_for_sweeps()
+        self._store_for_sweeps()
         self._store_what_is_worthwhile(inline=options.runs("inline"))
 
     def beneath(self, number: int, views: Trait) -> int:

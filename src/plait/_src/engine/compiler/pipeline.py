@@ -16,11 +16,11 @@ from plait._src.engine.compiler.passes.products import (
     merge_products,
     split_products,
 )
-from plait._src.engine.compiler.passes.recomputation import recompute_states
 from plait._src.engine.compiler.passes.row_products import rewrite_row_products
 from plait._src.engine.compiler.passes.simplify import simplify
 from plait._src.engine.compiler.passes.stopping import stop_loops
 from plait._src.engine.compiler.passes.window_products import multiply_before_windows
+from plait._src.engine.compiler.scheduling import recomputing
 from plait._src.engine.ir.primitives.custom import CustomDerivative
 from plait._src.engine.ir.program import Program
 from plait._src.engine.ir.rewrite import Copier, rewrite
@@ -70,14 +70,14 @@ def ready_to_run(program: Program, options: Options) -> Program:
     return _without_custom_derivatives(program)  # Stopping a loop makes some.
 
 
-def ready_to_cut(program: Program, early_outputs: int, options: Options) -> Program:
+def ready_to_cut(program: Program, early_outputs: int, options: Options, is_for_card: bool) -> Program:
     """Choose what the second half of a program computes again. The first gives so many of its outputs."""
     if not options.runs("recompute") or all(cycle is None for cycle in program.cycle_of):
         return program
     plain = simplified(program)
     early = postorder([*plain.outputs[:early_outputs], *plain.roots[len(plain.outputs) :]], plain.operands)
-    recomputing = recompute_states(plain, set(range(len(plain.nodes))).difference(early))
-    return program if recomputing is plain else recomputing
+    rewritten = recomputing(plain, options, is_for_card, late=set(range(len(plain.nodes))).difference(early))
+    return program if rewritten is plain else rewritten
 
 
 def simplified(program: Program) -> Program:

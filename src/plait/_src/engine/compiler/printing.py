@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from plait._src.engine.compiler.buffers import Buffer
 from plait._src.engine.compiler.expressions import Apply, Expression, arguments_of
-from plait._src.engine.compiler.schedule import Schedule
+from plait._src.engine.compiler.schedule import Schedule, Step
 from plait._src.engine.compiler.sweeps.sweep import Sweep
 from plait._src.engine.compiler.tasks import Call, Kernel, Loop, Nest, Task
 from plait._src.engine.ir.types import NONE
@@ -16,8 +16,8 @@ from plait._src.engine.ir.types import NONE
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
 
 
-def format_schedule(schedule: Schedule, remarks: Mapping[Loop, str] = {}) -> str:
-    """`remarks` says how a back end runs each loop."""
+def format_schedule(schedule: Schedule, remarks: Mapping[Step, str] = {}) -> str:
+    """`remarks` says how a back end runs each loop or sweep."""
     lines = ["buffers", *(f"  {buffer}: {buffer.type}{_kept(buffer)}" for buffer in schedule.buffers())]
     for step in schedule.steps:
         if isinstance(step, Loop):
@@ -26,7 +26,8 @@ def format_schedule(schedule: Schedule, remarks: Mapping[Loop, str] = {}) -> str
             lines += [f"  ({remarks[step]})"] if step in remarks else []
             lines += (f"  {line}" for task, lag in step.body.items() for line in _task_lines(task, lag))
         else:
-            lines += _task_lines(step, 0)
+            title, *details = _task_lines(step, 0)
+            lines += [title, f"  ({remarks[step]})", *details] if step in remarks else [title, *details]
     return "\n".join(lines)
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Set
+
 from plait._src.engine.compiler.additions import append_additions, set_additions_aside
 from plait._src.engine.compiler.in_place import commit_updates
 from plait._src.engine.compiler.options import Options
@@ -11,24 +13,37 @@ from plait._src.engine.compiler.passes.wide_sums import widen_sums
 from plait._src.engine.compiler.schedule import Schedule
 from plait._src.engine.compiler.selection import select_tasks
 from plait._src.engine.compiler.storage import drop_unread_stores, shrink_buffers
-from plait._src.engine.compiler.sweeps.grouping import Machine, form_sweeps
+from plait._src.engine.compiler.sweeps.grouping import form_sweeps, restarts
+from plait._src.engine.compiler.sweeps.sweep import CARD, Machine
 from plait._src.engine.ir.program import Program
 
 
-def make_schedule(program: Program, options: Options, threads: int, machine: Machine | None = None) -> Schedule:
-    """Turn an optimized program into loops, kernels and products over buffers; with a `machine`, into sweeps too."""
+def make_schedule(program: Program, options: Options, threads: int, machine: Machine) -> Schedule:
+    """Turn an optimized program into loops, sweeps, kernels and products over buffers."""
     program, additions = set_additions_aside(program)
-    if machine and options.runs("recompute"):
-        program = recompute_states(program)
-    if options.runs("wide-sums"):
-        program = widen_sums(program)
-    schedule = select_tasks(program, options, threads, for_sweeps=machine is not None)
-    if machine:
-        form_sweeps(schedule, options, threads, machine)
+    if options.runs("recompute"):
+        program = recomputing(program, options, machine.is_card)
+    schedule = _unordered(program, options, threads, machine)
     schedule.steps = order_tasks(schedule, options)
     drop_unread_stores(schedule)
     if options.runs("step-memory"):
         shrink_buffers(schedule)
     commit_updates(schedule, options)
     append_additions(schedule, additions)
+    return schedule
+
+
+def recomputing(program: Program, options: Options, is_for_card: bool, late: Set[int] = frozenset()) -> Program:
+    """A loop that restarts stores all that it recomputes, unless it is a sweep. On a card not every one can be."""
+    rewritten = recompute_states(program, late)
+    if is_for_card and rewritten is not program and restarts(_unordered(rewritten, options, 1, CARD).tasks()):
+        return program
+    return rewritten
+
+
+def _unordered(program: Program, options: Options, threads: int, machine: Machine) -> Schedule:
+    if options.runs("wide-sums"):
+        program = widen_sums(program)
+    schedule = select_tasks(program, options, threads)
+    form_sweeps(schedule, options, threads, machine)
     return schedule

@@ -43,8 +43,8 @@ from plait._src.engine.ir.stopping import Going
 from plait._src.engine.ir.types import NONE
 
 
-def select_tasks(program: Program, options: Options, threads: int, for_sweeps: bool) -> Schedule:
-    return _Selector(program, Materialization(program, options, for_sweeps), threads).run()
+def select_tasks(program: Program, options: Options, threads: int) -> Schedule:
+    return _Selector(program, Materialization(program, options), threads).run()
 
 
 class _Selector:

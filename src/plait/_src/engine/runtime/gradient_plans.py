@@ -40,15 +40,14 @@ def split_gradient(
     All the values are those of `copy`. The geometry matters as tiny loops save far less when they run across sequences.
     """
     build, inputs, options = copy.build, tuple(copy.build.inputs), Options.from_environment()
-    if placement(forced_backend()):  # A GPU has no sweeps, so it would store what it recomputed.
-        options = replace(options, disabled=options.disabled | {"recompute", "tiny-states"})
+    is_for_card = placement(forced_backend()) is not None
     seeds = [(root, build.input(root.type)) for root in roots]
     whole = build.finish([*results, *vjp(build, seeds, wrt)], copy.updates)
 
     def split(program: Program) -> _Made:
-        return wrap(SplitGradient(program, len(inputs), len(results), options))
+        return wrap(SplitGradient(program, len(inputs), len(results), options, is_for_card))
 
-    return Chooser(whole, _variants(whole, options), split)
+    return Chooser(whole, [] if is_for_card else _variants(whole, options), split)
 
 
 def _variants(whole: Program, options: Options) -> list[Variant]:
@@ -68,10 +67,12 @@ class SplitGradient:
     `forward` takes the inputs and makes the updates. It returns the results, and then the values that it saves.
     """
 
-    def __init__(self, whole: Program, input_count: int, result_count: int, options: Options) -> None:
+    def __init__(
+        self, whole: Program, input_count: int, result_count: int, options: Options, is_for_card: bool
+    ) -> None:
         self.result_count = result_count
         self._seed_positions = range(input_count, len(whole.inputs))
-        whole = ready_to_cut(whole, result_count, options)
+        whole = ready_to_cut(whole, result_count, options, is_for_card)
         parts = cut(whole, whole.outputs[:result_count], whole.outputs[result_count:], effects_early=True)
         self.forward, self._tail = replace(parts.head, inputs=whole.inputs[:input_count]), parts.tail
         self.read_again = inputs_read(parts.tail)

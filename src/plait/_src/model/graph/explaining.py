@@ -59,8 +59,7 @@ def _for_cpu(program: Program, options: Options) -> str:
 
 
 def _for_gpu(program: Program, options: Options, place: Placement) -> str:
-    from plait._src.engine.backends.cuda.runner import cuda_schedule
+    from plait._src.engine.backends.cuda.runner import explain_for_card
     from plait._src.engine.backends.cuda.target import Target
 
-    schedule, strategies = cuda_schedule(program, options, Target(card_of(place.device).properties, place.precision))
-    return format_schedule(schedule, {loop: strategy.reason for loop, strategy in strategies.items()})
+    return explain_for_card(program, options, Target(card_of(place.device).properties, place.precision))

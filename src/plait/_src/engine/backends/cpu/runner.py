@@ -33,7 +33,7 @@ from plait._src.engine.compiler.memory import MemoryPlan
 from plait._src.engine.compiler.options import Options
 from plait._src.engine.compiler.schedule import Schedule, tasks_of
 from plait._src.engine.compiler.scheduling import make_schedule
-from plait._src.engine.compiler.sweeps.grouping import Machine
+from plait._src.engine.compiler.sweeps.sweep import Machine
 from plait._src.engine.compiler.tasks import Host, Loop, MatrixTask, Task, Verify
 from plait._src.engine.ir.geometry import Geometry
 from plait._src.engine.ir.loops import LoopPlan

@@ -8,8 +8,9 @@ import numpy as np
 
 from plait._src.engine.backends.arguments import checked_table
 from plait._src.engine.backends.cuda.cards import BLOCK
-from plait._src.engine.backends.cuda.kernels import write_row_function, write_shared_scatter
+from plait._src.engine.backends.cuda.kernels import function_of, write_row, write_shared_scatter
 from plait._src.engine.backends.cuda.passes import WARP, power_of_two_from
+from plait._src.engine.backends.cuda.places import Places, Words
 from plait._src.engine.backends.cuda.routine import SLOTS, Routine
 from plait._src.engine.backends.cuda.target import Target
 from plait._src.engine.compiler.tasks import Kernel
@@ -45,19 +46,22 @@ def fused_routine(kernel: Kernel, target: Target) -> Routine:
 
 def _by_rows(kernel: Kernel, target: Target) -> Routine:
     team = BLOCK if kernel.space == NONE else min(power_of_two_from(largest_nest(kernel) // 2), BLOCK)
-    function, groups, teams_in_block = write_row_function(kernel, team), kernel.groups, BLOCK // team
+    words, groups, teams_in_block = Words(), kernel.groups, BLOCK // team
+    code = write_row(kernel, team, Places(kernel.space, words))
+    # The next row will overwrite this one's temporary values.
+    ending = ["__syncthreads();"] if code.waits and words.has_slots else []
+    function = function_of("Team team", [*code.lines, *ending])
 
     def grid(rows: int, geometry: Geometry) -> tuple[int, int]:
         teams = rows if groups is None else geometry.size(groups.source.rows)
-        blocks = target.blocks(-(-(min(teams, SLOTS) if function.has_slots else teams) // teams_in_block))
-        wanted = -(-geometry.size(function.width) // (2 * BLOCK)) if team == BLOCK else 1
+        blocks = target.blocks(-(-(min(teams, SLOTS) if words.has_slots else teams) // teams_in_block))
+        wanted = -(-geometry.size(code.width) // (2 * BLOCK)) if team == BLOCK else 1
         return blocks, max(target.blocks(blocks * wanted) // blocks, 1)
 
     if groups is None:
-        return Routine(f"for_each_row<{team}>(*rows, {function.text});", function.arguments, grid)
-    last = len(function.arguments)
-    body = f"for_each_group<{team}>((const i64*)words[{last}], words[{last + 1}], {function.text});"
-    return Routine(body, [*function.arguments, Members(groups), groups.source.rows], grid)
+        return Routine(f"for_each_row<{team}>(*rows, {function});", words.arguments, grid)
+    members, count = words.pointer(Members(groups), "const i64"), words.number(groups.source.rows)
+    return Routine(f"for_each_group<{team}>({members}, {count}, {function});", words.arguments, grid)
 
 
 def _by_entries(kernel: Kernel, target: Target) -> Routine:

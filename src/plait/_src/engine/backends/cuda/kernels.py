@@ -1,59 +1,55 @@
-"""A fused kernel as CUDA C++: a function that a team of threads calls for one row.
-
-Nothing that a user wrote, not even a name, appears in the code. Kernels that differ only in their buffers get the same.
-"""
+"""A fused kernel as CUDA C++: the statements that a team of threads runs for one row."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from plait._src.engine.backends.arguments import Argument
-from plait._src.engine.backends.cuda.formulas import C_TYPES, MIX, applied, converted, literal
+from plait._src.engine.backends.cuda.formulas import C_TYPES, MIX
 from plait._src.engine.backends.cuda.passes import Pass, passes_of, reduces, scatters, still_axes
-from plait._src.engine.compiler.buffers import Access, Buffer, Slot
-from plait._src.engine.compiler.expressions import (
-    Apply,
-    Entry,
-    Expression,
-    Literal,
-    Load,
-    Position,
-    strides_of,
-    subexpressions,
+from plait._src.engine.backends.cuda.places import (
+    NARROW,
+    Places,
+    Words,
+    accumulation,
+    block,
+    combined,
+    identity_of,
+    with_term,
 )
-from plait._src.engine.compiler.tasks import Kernel, Nest, Store
-from plait._src.engine.ir.primitives.reductions import identity
-from plait._src.engine.ir.sizes import Extent, Shape, typical, volume
-from plait._src.engine.ir.tables import RowMap, RowTable
+from plait._src.engine.compiler.expressions import Expression, Load, strides_of, subexpressions
+from plait._src.engine.compiler.tasks import Kernel
+from plait._src.engine.ir.sizes import Extent, typical, volume
 from plait._src.engine.ir.types import NONE
 
-_NARROW = 1 << 30
-"""Below this, positions are worked out in 32 bits, which is several times as fast."""
+PREAMBLE = f'#include "kept_products.cuh"\n#include "sweeps.cuh"\n{MIX}'
 
-PREAMBLE = f'#include "loops.cuh"\n{MIX}'
+_MOST_ELEMENTS_AT_ONCE, _MOST_TERMS_AT_ONCE = 4, 8
+_MOST_EXPRESSIONS_AT_ONCE = 96
+"""More would take many registers, and long to compile."""
 
 
 @dataclass(frozen=True)
-class RowFunction:
-    """`text` is a lambda of a `Team`, which reads `arguments` from the array `words`."""
-
-    text: str
-    arguments: list[Argument]
-    has_slots: bool
-    """Whether it uses buffers with a row for each team, which limits the number of teams."""
+class RowCode:
+    lines: list[str]
+    waits: bool
+    """Whether the team meets in it."""
     width: Extent
     """How many threads one row could keep busy, in several blocks. It is 0 if they would have to meet."""
 
 
-def write_row_function(kernel: Kernel, team: int) -> RowFunction:
-    writer, passes = _Writer(kernel, team), passes_of(kernel)
-    body = [line for each in passes for line in writer.write_pass(each)]
+def write_row(kernel: Kernel, team: int, places: Places) -> RowCode:
+    passes = passes_of(kernel)
     waits = any(each.waits for each in passes)
-    # The next row will overwrite this one's temporary values.
-    lines = [*writer.opening, *body, *["__syncthreads();"] * (waits and writer.has_slots)]
-    width = max((each.count(each.kept) * each.lanes(team) for each in passes), key=typical, default=0)
-    return RowFunction(_lambda("Team team", lines), writer.arguments, writer.has_slots, 0 if waits else width)
+    writer = _PassWriter(places, team, is_spread=kernel.space == NONE and not waits)
+    body = [line for each in passes for line in writer.write(each)]
+    width = max((each.count(each.kept) * writer.lanes(each) for each in passes), key=typical, default=0)
+    return RowCode([*places.opening, *body], waits, 0 if waits else width)
+
+
+def function_of(parameters: str, lines: list[str]) -> str:
+    return "\n".join(block(f"[&]({parameters}) INLINED", lines))
 
 
 @dataclass(frozen=True)
@@ -68,229 +64,149 @@ class SharedScatter:
 
 
 def write_shared_scatter(kernel: Kernel) -> SharedScatter:
-    (nest,) = kernel.nests
-    return _Writer(kernel, team=1).write_shared_scatter(nest)
+    """Its columns are the axes along which the target moves and the index does not. Along groups, both do."""
+    (nest,), words = kernel.nests, Words()
+    (store,), domain, places = nest.stores, nest.domain, Places(kernel.space, words)
+    assert store.index is not None and store.target.lookup
+    entries, for_index = store.target.lookup.entries, subexpressions([store.index])
+    moving = {axis for item in for_index for axis, stride in enumerate(strides_of(item)) if stride != 0}
+    groups = sorted(moving.difference(still_axes(store)))
+    each = Pass(nest, tuple(sorted(moving.union(still_axes(store)))))
+    updates, columns = each.count(each.reduced), each.count(each.kept)
+    if updates * columns == 0:
+        return SharedScatter("", [], 0, 0, 0)
+    position = places.indices("k", each.reduced, domain, "i64")
+    update = [*position, *places.indices("n", each.kept, domain, "i64"), *_element(each, places, {})]
+    lines, names = places.values(for_index, domain)
+    size = places.size(entries)
+    key = " + ".join([f"nearest_entry({names[store.index]}, {size})", *(f"i{axis} * {size}" for axis in groups)])
+    arguments = [
+        *("*rows", words.number(updates), words.number(columns)),
+        function_of("Team team, i64 k", [*places.opening, *position, *lines, f"return {key};"]),
+        function_of("Team team, i64 k, i64 n", [*places.opening, *update]),
+    ]
+    keys = entries * volume(tuple(domain[axis] for axis in groups))
+    return SharedScatter(f"scatter_rows({', '.join(arguments)});", words.arguments, updates, columns, keys)
 
 
-def _lambda(parameters: str, lines: list[str]) -> str:
-    return "\n".join([f"[&]({parameters}) {{", *indented(lines), "}"])
-
-
-def indented(lines: list[str]) -> Iterator[str]:
-    return (f"    {line}" for text in lines for line in text.split("\n"))
-
-
-def _identity(store: Store) -> str:
-    assert store.combine
-    return literal(identity(store.combine, store.value.dtype), store.value.dtype)
-
-
-def _combined(store: Store, before: str, value: str) -> str:
-    assert store.combine
-    return applied(store.combine, store.value.dtype, before, value)
-
-
-class _Writer:
-    """`opening` collects what is the same throughout a row: arguments, table entries, and where rows start."""
-
-    def __init__(self, kernel: Kernel, team: int) -> None:
-        self._kernel, self._team = kernel, team
-        self.arguments: list[Argument] = []
-        self.opening: list[str] = []
-        self.has_slots = False
-        self._names: dict[object, str] = {}
-
-    # A row's constants
-
-    def _constant(self, key: object, type: str, value: str) -> str:
-        if key not in self._names:
-            self._names[key] = f"c{len(self._names)}"
-            self.opening.append(f"{type} const {self._names[key]} = {value};")
-        return self._names[key]
-
-    def _argument(self, argument: Argument, type: str) -> str:
-        if argument not in self._names:
-            self.arguments.append(argument)
-        return self._constant(argument, type, f"({type})words[{len(self.arguments) - 1}]")
-
-    def _size(self, extent: Extent, is_wide: bool = False) -> str:
-        return f"{extent}{'LL' * is_wide}" if isinstance(extent, int) else self._argument(extent, "i64")
-
-    def _entry(self, path: tuple[RowMap, ...], table: RowTable) -> str:
-        return self._constant((path, table), "i64", f"{self._argument(table, 'const i64*')}[{self._follow(path)}]")
-
-    def _follow(self, path: tuple[RowMap, ...]) -> str:
-        """The row that a path leads to. A missing row is read as row 0, and its reader discards the value."""
-        if not path:
-            return "team.row"
-        row = self._entry(path[:-1], path[-1])
-        return row if path[-1].is_total else f"larger({row}, 0LL)"
-
-    def _row_start(self, access: Access) -> str:
-        buffer: Buffer = access.buffer
-        memory = self._argument(buffer, type := f"{C_TYPES[buffer.type.dtype]}*")
-        if buffer.per_thread and self._kernel.space != NONE:
-            self.has_slots, row, pitch = True, "team.slot", buffer.pitch
-        elif access.pitch == 0:
-            return memory
-        elif buffer.depth:
-            row, pitch = self._entry(access.path, Slot(access.space, buffer.depth)), access.pitch
+def _element(each: Pass, places: Places, loaded: dict[Expression, str]) -> list[str]:
+    domain = each.nest.domain
+    lines, names = places.values(each.nest.expressions, domain, loaded)
+    for n, store in enumerate(each.nest.stores):
+        value = names[store.value]
+        if reduces(store) and each.reduced:
+            lines.append(f"sum{n} = {with_term(store, f'sum{n}', names)};")
+        elif store.index is not None:
+            place = places.element(store.target, domain, names[store.index])
+            lines.append(f"if ({places.has_entries(store.target)}) {place} = {combined(store, place, value)};")
+        elif scatters(store):
+            lines.append(f"add_atomically({places.element(store.target, domain)}, {value});")
+        elif store.combine and not store.fresh:
+            lines.append(accumulation(store, places.element(store.target, domain), value))
         else:
-            row, pitch = self._follow(access.path), access.pitch
-        start = f"{memory} + {row} * {self._size(pitch, is_wide=True)}"
-        return self._constant(start, type, start)
+            lines += places.assignments(store.target, domain, value)
+    return lines
 
-    # Passes
 
-    def write_pass(self, each: Pass) -> list[str]:
-        nest, count = each.nest, each.count(each.kept)
-        lines = ["__syncthreads();"] * each.waits
-        if count == 0:
+class _Counter(NamedTuple):
+    """While the `condition` holds, it goes from `start` through the elements along some axes, `step` at a time."""
+
+    name: str
+    type: str
+    axes: tuple[int, ...]
+    start: str
+    step: str
+    condition: str
+
+
+class _PassWriter:
+    """A team has at least `team` threads. One that `is_spread` has many blocks, and the whole card to itself."""
+
+    def __init__(self, places: Places, team: int, is_spread: bool) -> None:
+        self._places, self._team, self._is_spread = places, team, is_spread
+
+    def lanes(self, each: Pass) -> int:
+        return each.lanes(self._team, self._is_spread)
+
+    def _count(self, each: Pass, axes: tuple[int, ...]) -> Extent:
+        domain = self._places.own_domain(each.nest.domain)
+        return volume(tuple(domain[axis] for axis in axes))
+
+    def write(self, each: Pass) -> list[str]:
+        lines = ["__syncthreads();"] if each.waits else []
+        counts = each.count(each.kept), each.count(each.reduced)
+        if counts[0] == 0:
             return lines
-        counts = count, each.count(each.reduced)
-        index = "int" if all(isinstance(x, int) and x < _NARROW for x in counts) else "i64"
+        index = "unsigned" if all(isinstance(x, int) and x < NARROW for x in counts) else "i64"
+        results = _Counter("n", index, each.kept, "team.member", "team.members", "team.active")
         if each.clears:
-            (store,) = nest.stores
-            body = [f"{self._row_start(store.target)}[n] = {_identity(store)};"]
-        elif each.is_indexed:
-            body = [*self._indices("n", each.kept, nest.domain, index), *self._updates_in_order(each, index)]
-        elif each.reduced:
-            return lines + self._reduction(each, index)
-        else:
-            body = [*self._indices("n", each.kept, nest.domain, index), *self._element(each)]
-        head = f"for ({index} n = team.member; team.active && n < {self._size(count)}; n += team.members) {{"
-        return [*lines, head, *indented(body), "}"]
+            (store,) = each.nest.stores
+            body = [f"{self._places.row_start(store.target)}[n] = {identity_of(store)};"]
+            return lines + block(self._head(each, results), body)
+        if each.is_indexed:
+            return lines + block(self._head(each, results), self._updates_in_order(each, results))
+        if each.reduced:
+            return lines + self._reduction(each, results)
+        return lines + self._loop(each, results, self._team, _MOST_ELEMENTS_AT_ONCE)
 
-    def _updates_in_order(self, each: Pass, index: str) -> list[str]:
-        """One thread takes all the updates that could meet, so they need no atomics and repeat exactly."""
-        if (count := each.count(each.reduced)) == 0:
-            return []
-        element = [*self._indices("k", each.reduced, each.nest.domain, index), *self._element(each)]
-        return [f"for ({index} k = 0; k < {self._size(count)}; ++k) {{", *indented(element), "}"]
+    def _head(self, each: Pass, counter: _Counter) -> str:
+        name, type, axes, start, step, condition = counter
+        end = self._places.size(self._count(each, axes))
+        return f"for ({type} {name} = {start}; {condition} && {name} < {end}; {name} += {step})"
 
-    def write_shared_scatter(self, nest: Nest) -> SharedScatter:
-        """Its columns are the axes along which the target moves and the index does not. Along groups, both do."""
-        (store,), domain = nest.stores, nest.domain
-        assert store.index is not None and store.target.lookup
-        entries, for_index = store.target.lookup.entries, subexpressions([store.index])
-        moving = {axis for item in for_index for axis, stride in enumerate(strides_of(item)) if stride != 0}
-        groups = sorted(moving.difference(still_axes(store)))
-        each = Pass(nest, tuple(sorted(moving.union(still_axes(store)))))
-        updates, columns = each.count(each.reduced), each.count(each.kept)
-        if updates * columns == 0:
-            return SharedScatter("", [], 0, 0, 0)
-        position = self._indices("k", each.reduced, domain, "i64")
-        update = [*position, *self._indices("n", each.kept, domain, "i64"), *self._element(each)]
-        lines, names = self._values(for_index, domain)
-        size = self._size(entries)
-        key = " + ".join([f"nearest_entry({names[store.index]}, {size})", *(f"i{axis} * {size}" for axis in groups)])
-        arguments = [
-            *("*rows", self._outside_rows(updates), self._outside_rows(columns)),
-            _lambda("Team team, i64 k", [*self.opening, *position, *lines, f"return {key};"]),
-            _lambda("Team team, i64 k, i64 n", [*self.opening, *update]),
+    def _indices(self, each: Pass, counter: _Counter) -> list[str]:
+        """They are signed, since strides may be negative."""
+        type = "int" if counter.type == "unsigned" else counter.type
+        return self._places.indices(counter.name, counter.axes, each.nest.domain, type)
+
+    def _loop(self, each: Pass, counter: _Counter, threads: int, most: int) -> list[str]:
+        """A thread makes the loads of several elements before any of their stores, and so waits for memory only once."""
+        places, items, count = self._places, each.nest.expressions, self._count(each, counter.axes)
+        loads = [item for item in items if isinstance(item, Load) and item.index is None]
+        batch = min(most, -(-typical(count) // threads), _MOST_EXPRESSIONS_AT_ONCE // len(items))
+        if batch <= 1 or not loads:
+            return block(self._head(each, counter), [*self._indices(each, counter), *_element(each, places, {})])
+        loaded: dict[Expression, str] = {item: f"early{n}[turn]" for n, item in enumerate(loads)}
+        position = [
+            f"const {counter.type} {counter.name} = base + turn * {counter.step};",
+            f"if ({counter.name} >= {places.size(count)}) continue;",
+            *self._indices(each, counter),
         ]
-        keys = entries * volume(tuple(domain[axis] for axis in groups))
-        return SharedScatter(f"scatter_rows({', '.join(arguments)});", self.arguments, updates, columns, keys)
+        loading = [f"{loaded[item]} = {places.element(item.access, each.nest.domain)};" for item in loads]
+        turns = f"#pragma unroll\nfor (int turn = 0; turn < {batch}; ++turn)"
+        body = [
+            *(f"{C_TYPES[item.dtype]} early{n}[{batch}];" for n, item in enumerate(loads)),
+            *block(turns, [*position, *loading]),
+            *block(turns, [*position, *_element(each, places, loaded)]),
+        ]
+        batches = counter._replace(name="base", step=f"{batch} * {counter.step}")
+        return block(f"#pragma unroll 1\n{self._head(each, batches)}", body)
 
-    def _outside_rows(self, extent: Extent) -> str:
-        """A size, for code that comes before the opening."""
-        if isinstance(extent, int):
-            return str(extent)
-        self.arguments.append(extent)
-        return f"words[{len(self.arguments) - 1}]"
+    def _updates_in_order(self, each: Pass, results: _Counter) -> list[str]:
+        """One thread takes all the updates that could meet, so they need no atomics and repeat exactly."""
+        if each.count(each.reduced) == 0:
+            return []
+        updates = _Counter("k", results.type, each.reduced, "0", "1", "true")
+        return [*self._indices(each, results), *self._loop(each, updates, threads=1, most=1)]
 
-    def _reduction(self, each: Pass, index: str) -> list[str]:
+    def _reduction(self, each: Pass, results: _Counter) -> list[str]:
         """Every thread of the block goes round the outer loop equally often, since `across` needs them all."""
-        domain, lanes, count = each.nest.domain, each.lanes(self._team), self._size(each.count(each.kept))
+        lanes, count = self.lanes(each), self._places.size(each.count(each.kept))
         sums = {f"sum{n}": store for n, store in enumerate(each.nest.stores) if reduces(store)}
         body = [
-            f"const {index} n = first + team.member / {lanes};",
+            f"const {results.type} n = first + team.member / {lanes};",
             f"const bool inside = team.active && n < {count};",
-            *self._indices("n", each.kept, domain, index),
+            *self._indices(each, results),
         ]
         for name, store in sums.items():
-            body.append(f"{C_TYPES[store.value.dtype]} {name} = {_identity(store)};")
-        if (terms := each.count(each.reduced)) != 0:
-            element = [*self._indices("k", each.reduced, domain, index), *self._element(each)]
-            head = f"for ({index} k = team.member % {lanes}; inside && k < {self._size(terms)}; k += {lanes}) {{"
-            body += [head, *indented(element), "}"]
+            body.append(f"{C_TYPES[store.value.dtype]} {name} = {identity_of(store)};")
+        if each.count(each.reduced) != 0:
+            terms = _Counter("k", results.type, each.reduced, f"team.member % {lanes}", str(lanes), "inside")
+            body += self._loop(each, terms, lanes, _MOST_TERMS_AT_ONCE)
         for name, store in sums.items():
             type = C_TYPES[store.value.dtype]
-            body.append(
-                f"{name} = across<{lanes}>({name}, []({type} a, {type} b) {{ return {_combined(store, 'a', 'b')}; }});"
-            )
-            body.append(f"if (inside && team.member % {lanes} == 0) {self._place(store.target, domain)} = {name};")
-        return [f"for ({index} first = 0; first < {count}; first += team.members / {lanes}) {{", *indented(body), "}"]
-
-    def _indices(self, number: str, axes: tuple[int, ...], domain: Shape, type: str) -> list[str]:
-        """The index along each of some axes, from a number that counts through them."""
-        lines = []
-        below: Extent = 1
-        for axis in reversed(axes):
-            quotient = number if below == 1 else f"{number} / {self._size(below)}"
-            lines.append(f"const {type} i{axis} = {quotient}{f' % {self._size(domain[axis])}' * (axis != axes[0])};")
-            below = below * domain[axis]
-        return lines
-
-    def _offset(self, offset: Extent, strides: Shape, domain: Shape) -> str:
-        moves = [stride * extent for stride, extent in zip(strides, domain, strict=True)]
-        is_wide = sum(abs(move) if isinstance(move, int) else _NARROW for move in (offset, *moves)) >= _NARROW
-        terms = [
-            f"i{n}" + f" * {self._size(x, is_wide)}" * (x != 1 or is_wide) for n, x in enumerate(strides) if x != 0
-        ]
-        return " + ".join([self._size(offset, is_wide)] * (offset != 0) + terms) or "0"
-
-    def _place(self, access: Access, domain: Shape, index: str | None = None) -> str:
-        offset = self._offset(access.offset, access.strides, domain)
-        if lookup := access.lookup:
-            offset += f" + nearest_entry({index}, {self._size(lookup.entries)}) * {self._size(lookup.stride)}"
-        return f"{self._row_start(access)}[{offset}]"
-
-    def _has_entries(self, access: Access) -> str:
-        assert access.lookup
-        return f"{self._size(access.lookup.entries)} > 0"
-
-    def _element(self, each: Pass) -> list[str]:
-        domain = each.nest.domain
-        lines, names = self._values(each.nest.expressions, domain)
-        for n, store in enumerate(each.nest.stores):
-            value = names[store.value]
-            if reduces(store) and each.reduced:
-                lines.append(f"sum{n} = {_combined(store, f'sum{n}', value)};")
-                continue
-            place = self._place(store.target, domain, None if store.index is None else names[store.index])
-            if store.index is not None:
-                lines.append(f"if ({self._has_entries(store.target)}) {place} = {_combined(store, place, value)};")
-            elif scatters(store):
-                lines.append(f"add_atomically({place}, {value});")
-            elif store.combine and not store.fresh:
-                lines.append(f"{place} = {_combined(store, place, value)};")
-            else:
-                lines.append(f"{place} = {value};")
-        return lines
-
-    def _values(self, items: list[Expression], domain: Shape) -> tuple[list[str], dict[Expression, str]]:
-        """The lines that compute some expressions, and the names that they give them."""
-        lines: list[str] = []
-        names: dict[Expression, str] = {}
-        for item in items:
-            names[item] = f"v{len(names)}"
-            lines.append(f"const {C_TYPES[item.dtype]} {names[item]} = {self._value(item, names, domain)};")
-        return lines, names
-
-    def _value(self, item: Expression, names: dict[Expression, str], domain: Shape) -> str:
-        match item:
-            case Load(access, None):
-                return self._place(access, domain)
-            case Load(access, index) if index is not None:
-                return f"{self._has_entries(access)} ? {self._place(access, domain, names[index])} : 0"
-            case Literal(fill):
-                return literal(fill.value, item.dtype)
-            case Position(offset, strides):
-                return self._offset(offset, strides, domain)
-            case Entry(path, table):
-                return self._entry(path, table)
-            case Apply("cast", (operand,)):
-                return converted(names[operand], operand.dtype, item.dtype)
-        assert isinstance(item, Apply)
-        return applied(item.function, item.dtype, *(names[argument] for argument in item.arguments))
+            combine = f"[]({type} a, {type} b) {{ return {combined(store, 'a', 'b')}; }}"
+            body.append(f"{name} = across<{lanes}>({name}, {combine});")
+            assignments = self._places.assignments(store.target, each.nest.domain, name)
+            body += block(f"if (inside && team.member % {lanes} == 0)", assignments)
+        return block(f"for ({results.type} first = 0; first < {count}; first += team.members / {lanes})", body)

@@ -10,10 +10,12 @@ from plait._src.base.memos import cached_property
 from plait._src.engine.backends.arguments import Argument, FrameLayout, StepStarts
 from plait._src.engine.backends.cuda.cards import BLOCK, Card, Function, LoadedModule, Operand
 from plait._src.engine.backends.cuda.checks import SendErrorWord
-from plait._src.engine.backends.cuda.kernels import PREAMBLE, indented
+from plait._src.engine.backends.cuda.kernels import PREAMBLE
 from plait._src.engine.backends.cuda.library import PARAMETERS, addend_routine, routine_for
-from plait._src.engine.backends.cuda.loops import SEQUENCES, Graph, Resident, Stepped
+from plait._src.engine.backends.cuda.loops.choosing import Graph, Strategy
+from plait._src.engine.backends.cuda.loops.writing import Resident
 from plait._src.engine.backends.cuda.memory import ReturningWord
+from plait._src.engine.backends.cuda.places import block
 from plait._src.engine.backends.cuda.routine import Routine
 from plait._src.engine.backends.cuda.structs import ReplayedSteps
 from plait._src.engine.backends.cuda.target import Target
@@ -55,19 +57,20 @@ class Linker:
     ) -> Callable[[], Function]:
         """A way to get the function, once the module is complete. The function lasts as long as this way does."""
         if header:
-            source = f'#include "{header}"\n{_definition("run", body)}'
+            source = f'#include "{header}"\n{_definition("run", body, blocks=2)}'
             return lambda: self.card.function(self.card.library(source), "run", threads, shared_bytes)
         name = self._names.setdefault(body, f"kernel{len(self._names)}")
         return lambda: self.card.function(self._module, name, threads, shared_bytes)
 
     @cached_property
     def _module(self) -> LoadedModule:
-        definitions = (_definition(name, body) for body, name in self._names.items())
+        definitions = (_definition(name, body, blocks=1) for body, name in self._names.items())
         return self.card.module("\n\n".join([PREAMBLE, *definitions]))
 
 
-def _definition(name: str, body: str) -> str:
-    return "\n".join([f"KERNEL {name}{PARAMETERS} {{", *indented([body]), "}"])
+def _definition(name: str, body: str, blocks: int) -> str:
+    """Generated code may need any number of registers. The library's is known to fit half of them."""
+    return "\n".join(block(f"KERNEL({blocks}) {name}{PARAMETERS}", [body]))
 
 
 class _Kernel:
@@ -136,7 +139,7 @@ def _operand(matrix: Access, height: int, width: int, call: Call) -> Operand | N
 class _ResidentLoop:
     def __init__(self, plan: Resident, linker: Linker) -> None:
         self._plan, self._card, self._words = plan, linker.card, linker.words(plan.arguments)
-        self._find = linker.kernel(plan.body, plan.shared_bytes)
+        self._find = linker.kernel(plan.body, plan.shared_bytes, None, plan.threads)
 
     @cached_property
     def _loaded(self) -> tuple[Function, int]:
@@ -151,7 +154,7 @@ class _ResidentLoop:
 
     def __call__(self, call: Call) -> None:
         (function, most), plan = self._loaded, self._plan
-        if ensembles := min(-(-call.geometry.size(plan.sequences) // SEQUENCES), most):
+        if ensembles := min(-(-call.geometry.size(plan.sequences) // plan.height), most):
             self._card.launch_together(function, (plan.blocks, ensembles), call.words_address + self._words)
 
 
@@ -161,7 +164,7 @@ class _GraphLoop:
     def __init__(self, loop: Loop, linker: Linker) -> None:
         self._loop, self._card = loop, linker.card
         self._kernels = [_Kernel(routine_for(task, linker.target), task, linker) for task in loop.body]
-        self._advance = linker.kernel("advance({words}, (Progress*)rows);", 0, "loops.cuh")
+        self._advance = linker.kernel("advance({words}, (Progress*)rows);", 0, "replays.cuh")
         steps = ReplayedSteps(
             starts=StepStarts(loop.space),
             longest=loop.space.longest,
@@ -171,7 +174,7 @@ class _GraphLoop:
             going=loop.going or NULL,
         )
         words: list[Argument] = flattened(steps)
-        # A `Progress` and the `Turn`s of loops.cuh follow. These are offsets in bytes.
+        # A `Progress` and the `Turn`s of replays.cuh follow. These are offsets in bytes.
         self._progress, self._has_stopped, self._rows = 8 * len(words), 8 * (len(words) + 1), []
         words += [0, 0]
         for lag in loop.body.values():
@@ -255,7 +258,7 @@ def launch_for_task(task: Task, linker: Linker) -> Launch:
     return _Kernel(routine_for(task, linker.target), task, linker)
 
 
-def launch_for_loop(loop: Loop, strategy: Resident | Graph | Stepped, linker: Linker) -> Launch:
+def launch_for_loop(loop: Loop, strategy: Strategy, linker: Linker) -> Launch:
     if isinstance(strategy, Resident):
         return _ResidentLoop(strategy, linker)
     return _GraphLoop(loop, linker) if isinstance(strategy, Graph) else _SteppedLoop(loop, linker)

@@ -5,17 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from plait._src.engine.backends.arguments import Argument, SparsePart
+from plait._src.engine.backends.arguments import SparsePart
 from plait._src.engine.backends.cuda.cards import BLOCK
 from plait._src.engine.backends.cuda.formulas import C_TYPES
 from plait._src.engine.backends.cuda.fused import fused_routine
 from plait._src.engine.backends.cuda.routine import SLOTS, Routine
 from plait._src.engine.backends.cuda.stacks import STACK_SHARED_BYTES, stack_kernel
 from plait._src.engine.backends.cuda.structs import ColumnSums, SplitConvolution
+from plait._src.engine.backends.cuda.sweeps.writing import sweep_routine
 from plait._src.engine.backends.cuda.target import Target
 from plait._src.engine.backends.records import Record, flattened
 from plait._src.engine.backends.signatures import Convolution, DenseProduct, Filling, SparseProduct, Stacks
 from plait._src.engine.compiler.stacks import MultiplyStacks, StackTask
+from plait._src.engine.compiler.sweeps.sweep import Sweep
 from plait._src.engine.compiler.tasks import (
     ApplyFilter,
     Clear,
@@ -36,7 +38,7 @@ BY_COLUMN = "by column"
 """One more part of a sparse matrix: the numbers of its entries, sorted by column, and then their lines."""
 PARAMETERS = "(const i64* words, const Rows* rows)"
 
-_TILE, _TILE_PITCH = 64, 40
+_TILE, _TILE_DEPTH = 64, 32
 _SPARSE_ROUTINES: dict[type, str] = {
     Multiply: "sparse_multiply",
     MultiplyTransposed: "sparse_multiply_transposed",
@@ -54,13 +56,11 @@ def weight_tiles(task: WindowTask, size: Callable[[Extent], int]) -> int:
     return _tiles(size(task.outputs), size(task.channels) * len(task.offsets))
 
 
-def product_arguments(task: Multiply) -> list[Argument]:
-    return flattened(DenseProduct.of(task))
-
-
 def routine_for(task: Task, target: Target) -> Routine:
     if isinstance(task, Kernel):
         return fused_routine(task, target)
+    if isinstance(task, Sweep):
+        return sweep_routine(task, target)
     if isinstance(task, WindowTask | MultiplyStacks) or (isinstance(task, MatrixTask) and not task.is_sparse):
         return _tiled(task, target)
     element = C_TYPES[task.writes[0].buffer.type.dtype]
@@ -127,5 +127,5 @@ def _tiled(task: MatrixTask | WindowTask | MultiplyStacks, target: Target) -> Ro
         function, arguments = f"convolve<{unit}>", Convolution.of(task)
     else:
         function, arguments = f"convolve_weights<{unit}>", SplitConvolution(Convolution.of(task), result.type.shape[0])
-    shared_bytes = 2 * _TILE * _TILE_PITCH * result.type.dtype.itemsize
+    shared_bytes = 2 * _TILE * _TILE_DEPTH * result.type.dtype.itemsize
     return Routine(f"{function}({{words}}, *rows);", flattened(arguments), grid, shared_bytes, "dense.cuh")

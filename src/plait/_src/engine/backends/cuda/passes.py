@@ -11,6 +11,10 @@ from plait._src.engine.ir.sizes import Extent, typical, volume
 
 WARP = 32
 
+_THREADS_OF_A_CARD = 1 << 16
+_MOST_LANES_APART = 8
+"""With more lanes on the terms of one result, a warp would read too little of each line of memory."""
+
 
 def power_of_two_from(count: int) -> int:
     return 1 << max(count - 1, 0).bit_length()
@@ -41,11 +45,14 @@ class Pass:
     def count(self, axes: tuple[int, ...]) -> Extent:
         return volume(tuple(self.nest.domain[axis] for axis in axes))
 
-    def lanes(self, team: int) -> int:
-        """How many neighbouring threads share one result."""
+    def lanes(self, team: int, is_spread: bool) -> int:
+        """How many neighbouring threads share one result. A team that `is_spread` can have more blocks."""
         if self.is_indexed:
             return 1
-        spare = max(team // power_of_two_from(typical(self.count(self.kept))), 1)
+        results = power_of_two_from(typical(self.count(self.kept)))
+        spare = max(team // results, 1)
+        if is_spread:
+            spare = max(spare, min(_THREADS_OF_A_CARD // results, _MOST_LANES_APART))
         # Neighbours should read neighbouring elements, even if there are results enough for all.
         along_memory = WARP if len(self.nest.domain) - 1 in self.reduced else 1
         return min(max(spare, along_memory), team, power_of_two_from(typical(self.count(self.reduced))))

@@ -6,12 +6,14 @@ from dataclasses import replace
 
 from plait._src.engine.backends.cuda.library import weight_tiles
 from plait._src.engine.backends.cuda.stacks import stack_scratch
+from plait._src.engine.backends.cuda.sweeps.homes import sweep_scratch
 from plait._src.engine.backends.cuda.target import Target
 from plait._src.engine.compiler.buffers import Access, Buffer
 from plait._src.engine.compiler.expressions import Load
 from plait._src.engine.compiler.fusion import is_small
 from plait._src.engine.compiler.schedule import Schedule, Step, tasks_of
 from plait._src.engine.compiler.stacks import StackTask
+from plait._src.engine.compiler.sweeps.sweep import Sweep
 from plait._src.engine.compiler.tasks import (
     Clear,
     ConvolveWeights,
@@ -33,6 +35,8 @@ def prepare(schedule: Schedule, target: Target) -> None:
         for task in tasks_of(step):
             if isinstance(task, StackTask):
                 task.scratch = stack_scratch(task, in_loop=task is not step)
+        if isinstance(step, Sweep):
+            step.scratch = sweep_scratch(step, target)
         if isinstance(step, MultiplyTransposed | SumFilterWeights) and step.is_sparse:
             steps.append(Clear(NONE, step.location, step.result, [], 0))
         if isinstance(step, Kernel) and _is_one_large_scatter(step):

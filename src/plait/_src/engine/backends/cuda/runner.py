@@ -17,9 +17,10 @@ from plait._src.engine.backends.cuda.calls import Call, Sizes
 from plait._src.engine.backends.cuda.cards import Card
 from plait._src.engine.backends.cuda.checks import changes_an_input, postpone_checks
 from plait._src.engine.backends.cuda.launches import Launch, Linker, launch_for_loop, launch_for_task
-from plait._src.engine.backends.cuda.loops import Graph, Resident, Stepped, strategy_for
+from plait._src.engine.backends.cuda.loops.choosing import Strategy, choose_strategies
 from plait._src.engine.backends.cuda.preparation import prepare
 from plait._src.engine.backends.cuda.routine import SLOTS
+from plait._src.engine.backends.cuda.sweeps.writing import describe_sweep
 from plait._src.engine.backends.cuda.target import Target
 from plait._src.engine.backends.parts import Parts
 from plait._src.engine.backends.scratch import Borrower
@@ -27,21 +28,29 @@ from plait._src.engine.compiler.bounds import Bounds
 from plait._src.engine.compiler.checking import check_schedule
 from plait._src.engine.compiler.memory import MemoryPlan
 from plait._src.engine.compiler.options import Options
-from plait._src.engine.compiler.schedule import Schedule, tasks_of
+from plait._src.engine.compiler.passes.tiny_states import tiny_loops_as_arithmetic
+from plait._src.engine.compiler.printing import format_schedule
+from plait._src.engine.compiler.schedule import Schedule, Step, tasks_of
 from plait._src.engine.compiler.scheduling import make_schedule
+from plait._src.engine.compiler.sweeps.sweep import CARD, Sweep
 from plait._src.engine.compiler.tasks import Loop
 from plait._src.engine.ir.geometry import Geometry
 from plait._src.engine.ir.program import Program
 from plait._src.engine.ir.sizes import typical
 
 
-def cuda_schedule(
-    program: Program, options: Options, target: Target
-) -> tuple[Schedule, dict[Loop, Resident | Graph | Stepped]]:
-    schedule = make_schedule(program, options, SLOTS)
+def cuda_schedule(program: Program, options: Options, target: Target) -> tuple[Schedule, dict[Loop, Strategy]]:
+    schedule = make_schedule(tiny_loops_as_arithmetic(program, options), options, SLOTS, CARD)
     prepare(schedule, target)
     postpone_checks(schedule)
-    return schedule, {step: strategy_for(step, target, options) for step in schedule.steps if isinstance(step, Loop)}
+    return schedule, choose_strategies(schedule, target, options)
+
+
+def explain_for_card(program: Program, options: Options, target: Target) -> str:
+    schedule, strategies = cuda_schedule(program, options, target)
+    remarks: dict[Step, str] = {loop: strategy.reason for loop, strategy in strategies.items()}
+    remarks |= {step: describe_sweep(step, target) for step in schedule.steps if isinstance(step, Sweep)}
+    return format_schedule(schedule, remarks)
 
 
 class CardProgram:

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from plait._src.engine.backends.arguments import StepStarts
 from plait._src.engine.backends.records import Elements, Int32s, Int64s, Kind, Number, Record
 from plait._src.engine.backends.signatures import Convolution, DenseProduct, Filling, SparseProduct, Stacks
+from plait._src.engine.ir.geometry import Geometry
+from plait._src.engine.ir.types import Array, Space
 
 _C_TYPES = {
     Kind.NUMBER: "long long",
@@ -33,14 +36,34 @@ class SplitConvolution(Record):
 
 
 @dataclass(frozen=True)
-class ResidentSteps(Record):
-    """`lengths` are those of the `batch` sequences, from the longest down. `going` is null unless the loop may stop."""
+class RankedSequences(Record):
+    """The `batch` sequences of an axis, from the longest down. `owners` are their places in the user's batch."""
 
     starts: Int64s
     lengths: Int64s
+    owners: Int64s
     batch: Number
-    barriers: Int64s
-    going: Elements
+
+    @staticmethod
+    def of(axis: Space) -> RankedSequences:
+        return RankedSequences(StepStarts(axis), _RankedLengths(axis), _RankedOwners(axis), axis.batch.rows)
+
+
+@dataclass(frozen=True)
+class _RankedLengths:
+    axis: Space
+
+    def build(self, geometry: Geometry) -> Array:
+        layout = geometry.layout(self.axis)
+        return layout.lengths[layout.order]
+
+
+@dataclass(frozen=True)
+class _RankedOwners:
+    axis: Space
+
+    def build(self, geometry: Geometry) -> Array:
+        return geometry.layout(self.axis).order
 
 
 @dataclass(frozen=True)
@@ -55,7 +78,7 @@ class ReplayedSteps(Record):
     going: Elements
 
 
-_RECORDS = (Filling, DenseProduct, ColumnSums, SplitConvolution, Stacks, ResidentSteps, ReplayedSteps)
+_RECORDS = (Filling, DenseProduct, ColumnSums, SplitConvolution, Stacks, RankedSequences, ReplayedSteps)
 
 
 def arguments_header() -> str:

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from plait._src.engine.compiler.carries import is_arithmetic
+from plait._src.engine.compiler.options import Options
 from plait._src.engine.compiler.passes.row_products import as_arithmetic
+from plait._src.engine.compiler.passes.simplify import simplify
 from plait._src.engine.ir.primitives.base import Trait
 from plait._src.engine.ir.primitives.maps import Map
 from plait._src.engine.ir.primitives.matrices import RowProduct, Solve
@@ -44,17 +47,31 @@ class TinyLoop(NamedTuple):
 def tiny_loops(program: Program, vector_bytes: int) -> dict[int, TinyLoop]:
     """By their labels, the cycles that would be faster with a sequence in each lane, if there were enough of them."""
     found = {}
-    for members in program.components:
+    for members in _tiny_cycles(program):
         first = program[members[0]].type
-        if program.cycle_of[members[0]] is None or len(members) > _MOST_NODES:
-            continue
-        if all(_can_be_arithmetic(program, number) for number in members):
-            lanes = vector_bytes // max(first.dtype.itemsize, 4)
-            costs = [_cost(program, number, lanes) for number in members]
-            total = StepCost(sum(x.alone for x in costs), sum(x.across for x in costs))
-            if total.across < 0.8 * lanes * total.alone:
-                found[members[0]] = TinyLoop(first.space, lanes, total)
+        lanes = vector_bytes // max(first.dtype.itemsize, 4)
+        costs = [_cost(program, number, lanes) for number in members]
+        total = StepCost(sum(x.alone for x in costs), sum(x.across for x in costs))
+        if total.across < 0.8 * lanes * total.alone:
+            found[members[0]] = TinyLoop(first.space, lanes, total)
     return found
+
+
+def tiny_loops_as_arithmetic(program: Program, options: Options) -> Program:
+    """For a GPU, where a block can then take a sequence through its steps without waiting for another."""
+    cycles = {
+        members[0]
+        for members in _tiny_cycles(program)
+        if options.runs("tiny-states") and not all(is_arithmetic(program, number) for number in members)
+    }
+    return simplify(write_as_arithmetic(program, cycles)) if cycles else program
+
+
+def _tiny_cycles(program: Program) -> Iterator[list[int]]:
+    for members in program.components:
+        is_short = program.cycle_of[members[0]] is not None and len(members) <= _MOST_NODES
+        if is_short and all(_can_be_arithmetic(program, number) for number in members):
+            yield members
 
 
 def _can_be_arithmetic(program: Program, number: int) -> bool:

@@ -14,8 +14,8 @@ from plait._src.engine.compiler.sweeps.nesting import Copy, nests_of, remove_unr
 from plait._src.engine.compiler.sweeps.order import Carry, carry_of, is_same_throughout, order_statements
 from plait._src.engine.compiler.sweeps.shaping import Shaped, shape_statements
 from plait._src.engine.compiler.sweeps.slicing import Slicing
-from plait._src.engine.compiler.sweeps.sums import with_sums_across_slices
-from plait._src.engine.compiler.sweeps.sweep import Fold, Lanes, Pass, Sweep, Transposition
+from plait._src.engine.compiler.sweeps.sums import with_sums_across_slices, with_sums_of_all_slices
+from plait._src.engine.compiler.sweeps.sweep import Fold, Lanes, Machine, Pass, Sweep, Transposition
 from plait._src.engine.compiler.tasks import Nest, Statement, Store, Task
 from plait._src.engine.ir.primitives.reductions import identity
 from plait._src.engine.ir.primitives.sources import Fill
@@ -37,11 +37,15 @@ class Group(NamedTuple):
     checkpoints: list[Statement]
 
 
-def assemble(group: Group, threads: int, options: Options) -> tuple[list[Task], list[Statement]]:
+def assemble(group: Group, threads: int, machine: Machine, options: Options) -> tuple[list[Task], list[Statement]]:
     """The sweep with the tasks that it needs around it, and the statements that they replace."""
-    assembler = _Assembler(group, options)
+    assembler = _Assembler(group, machine, options)
     sweep = assembler.sweep()
-    return with_sums_across_slices(sweep, assembler.sums, threads), [*group.statements, *assembler.checkpoints]
+    if machine.is_card:
+        tasks = with_sums_of_all_slices(sweep, assembler.sums)
+    else:
+        tasks = with_sums_across_slices(sweep, assembler.sums, threads)
+    return tasks, [*group.statements, *assembler.checkpoints]
 
 
 def _literal(value: float, dtype: DType) -> Literal:
@@ -58,9 +62,9 @@ class _Draft(NamedTuple):
 
 
 class _Assembler:
-    def __init__(self, group: Group, options: Options) -> None:
+    def __init__(self, group: Group, machine: Machine, options: Options) -> None:
         self.group, self.options, self.first = group, options, group.statements[0]
-        self.shaped: Shaped = shape_statements(group.statements, group.lanes, group.slicing, group.width)
+        self.shaped: Shaped = shape_statements(group.statements, group.lanes, group.slicing, group.width, machine)
         order = order_statements(group.statements)
         assert order is not None
         self.order = order

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from plait._src.engine.compiler.buffers import Buffer
@@ -12,8 +11,9 @@ from plait._src.engine.compiler.options import Options
 from plait._src.engine.compiler.schedule import Schedule, users_of_buffers
 from plait._src.engine.compiler.sweeps.assembling import Group, assemble
 from plait._src.engine.compiler.sweeps.order import carry_of, order_statements
+from plait._src.engine.compiler.sweeps.shaping import shape_statements
 from plait._src.engine.compiler.sweeps.slicing import Slicing, find_slicing, joining_buffers, numbers
-from plait._src.engine.compiler.sweeps.sweep import Lanes
+from plait._src.engine.compiler.sweeps.sweep import Lanes, Machine
 from plait._src.engine.compiler.tasks import Statement, Task
 from plait._src.engine.ir.sizes import typical, volume
 from plait._src.engine.ir.stretches import Entrance
@@ -26,19 +26,13 @@ _TINY = 48
 """A step that computes so few elements runs across sequences, even if there is just one."""
 _LARGEST_ACROSS = 1024
 """Of the elements in a buffer, if each takes a whole vector."""
+_LARGEST_FOR_A_THREAD = 128
+"""Of a slice's elements in one lane of a card. A block of threads would be quicker with more."""
 
 # Costs, in vector instructions.
 _ARITHMETIC, _TRAFFIC, _FOLD = 10, 8, 4
 _USE_WITHOUT_SLICES = 0.4
 """Of the lanes, in effect, given the shuffles and short sums."""
-
-
-@dataclass(frozen=True)
-class Machine:
-    """`fills_lanes` promises enough sequences, or stretches of them, for most lanes of a vector."""
-
-    vector_bytes: int
-    fills_lanes: bool = False
 
 
 class _Choice(NamedTuple):
@@ -72,7 +66,8 @@ def _can_join(task: Task) -> bool:
     return is_static and 0 not in task.domain and not any(access.lookup for access in accesses)
 
 
-def _restarts(statements: Iterable[Task]) -> bool:
+def restarts(statements: Iterable[Task]) -> bool:
+    """Whether a loop among them begins afresh at each stretch."""
     return any((carry := carry_of(x)) and carry.restarts for x in statements if isinstance(x, Statement))
 
 
@@ -105,7 +100,7 @@ class _Grouper:
                 if can_join:
                     self.free[member] = statements
         self.in_loops = {task for loop in loops for task in loop}
-        self.restarting = {task for loop in loops if _restarts(loop) for task in loop}
+        self.restarting = {task for loop in loops if restarts(loop) for task in loop}
         # A loop that restarts exists only for its readers, so it has the first claim on them.
         for loop in sorted(loops, key=lambda members: members[0] not in self.restarting):
             whole = self._with([], loop[0]) if loop[0] in self.free else None
@@ -128,20 +123,26 @@ class _Grouper:
     def _choose(self, loop: list[Statement]) -> _Choice | None:
         width = self._width(loop)
         choices = self._sliced(loop, width) if self.options.runs("slices") else []
+        if self.machine.is_card:
+            choices = [x for x in choices if self._height(x, width) <= _LARGEST_FOR_A_THREAD]
         is_tiny = sum(map(_volume, loop)) <= _TINY or (self.machine.fills_lanes and _are_narrow(loop))
         if not choices and is_tiny and self.options.runs("tiny-states"):
             statements = self._grown(loop, _are_narrow)
             order = order_statements(statements)
             assert order is not None
-            needs_whole_sequences = order.carries_on or any(x.groups for x in statements)
+            needs_whole_sequences = self.machine.is_card or order.carries_on or any(x.groups for x in statements)
             return _Choice(Lanes.SEQUENCES if needs_whole_sequences else Lanes.STRETCHES, statements)
-        if loop[0] in self.restarting or self._checkpoints(loop):
+        if not self.machine.is_card and (loop[0] in self.restarting or self._checkpoints(loop)):
             choices.append(_Choice(Lanes.ANY, self._grown(loop, lambda _: True)))
         return min(choices, key=lambda choice: self._cost(choice, loop, width), default=None)
 
+    def _height(self, choice: _Choice, width: int) -> int:
+        return shape_statements(choice.statements, choice.lanes, choice.slicing, width, self.machine).height
+
     def _width(self, statements: list[Statement]) -> int:
         dtypes = {item.dtype for x in statements for item in subexpressions(x.store.roots)}
-        return self.machine.vector_bytes // (8 if FLOAT64 in dtypes and FLOAT32 not in dtypes else 4)
+        is_wide = FLOAT64 in dtypes and FLOAT32 not in dtypes and not self.machine.is_card
+        return self.machine.vector_bytes // (8 if is_wide else 4)
 
     def _sliced(self, loop: list[Statement], width: int) -> list[_Choice]:
         first, choices = max(loop, key=_volume), []
@@ -191,11 +192,11 @@ class _Grouper:
 
     def _neighbours(self, members: list[Statement]) -> dict[Task, int]:
         """With the size of the largest buffer that each shares."""
-        inside, found, restarts = set(members), dict[Task, int](), not self.restarting.isdisjoint(members)
+        inside, found, is_restarting = set(members), dict[Task, int](), not self.restarting.isdisjoint(members)
         for member in members:
             links = [(x.buffer, self.writers[x.buffer]) for x in member.reads]
             links += [(x.buffer, self.readers[x.buffer]) for x in member.writes]
-            if restarts:  # Loops that restart side by side share the moving of their inputs.
+            if is_restarting:  # Loops that restart side by side share the moving of their inputs.
                 links += [(x.buffer, [y for y in self.readers[x.buffer] if y in self.restarting]) for x in member.reads]
             for buffer, others in links:
                 for other in others:
@@ -247,7 +248,7 @@ class _Grouper:
         results = {buffer for buffer in outside if buffer.external or buffer in self.schedule.updates}
         width = self._width(choice.statements)
         group = Group(choice.statements, choice.lanes, choice.slicing, width, outside, results, checkpoints)
-        tasks, replaced = assemble(group, self.threads, self.options)
+        tasks, replaced = assemble(group, self.threads, self.machine, self.options)
         gone = set(replaced)
         steps = self.schedule.steps
         position = next(n for n, step in enumerate(steps) if step in gone)

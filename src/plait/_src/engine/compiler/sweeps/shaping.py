@@ -18,7 +18,7 @@ from plait._src.engine.compiler.sweeps.slicing import (
     with_axis_at,
     without_axes,
 )
-from plait._src.engine.compiler.sweeps.sweep import Lanes, Slices
+from plait._src.engine.compiler.sweeps.sweep import Lanes, Machine, Slices
 from plait._src.engine.compiler.tasks import Statement
 from plait._src.engine.ir.sizes import Shape
 from plait._src.engine.ir.types import NONE, DType, Type
@@ -48,6 +48,11 @@ class Shaped:
     taken_out: defaultdict[Buffer, list[tuple[int, int]]] = field(default_factory=lambda: defaultdict(list))
     twins: dict[Buffer, Buffer] = field(default_factory=dict)
     private: list[Buffer] = field(default_factory=list)
+
+    @property
+    def height(self) -> int:
+        """The elements of the largest value in one lane of a slice."""
+        return max(without_axes(numbers((x.type.size,))[0], axes) for x, axes in self.taken_out.items())
 
     def _new(self, name: str, dtype: DType, size: int) -> Buffer:
         self.private.append(Buffer(name, Type(dtype, NONE, (size,))))
@@ -126,11 +131,13 @@ class Shaped:
         return self.lanes is Lanes.STRETCHES or access.pitch != 1 or not is_of_one_step
 
 
-def shape_statements(statements: list[Statement], lanes: Lanes, slicing: Slicing | None, width: int) -> Shaped:
+def shape_statements(
+    statements: list[Statement], lanes: Lanes, slicing: Slicing | None, width: int, machine: Machine
+) -> Shaped:
     shaped = Shaped(statements, lanes, 1 if lanes is Lanes.ANY else width, has_idle_lanes=lanes.are_rows)
     joining = joining_buffers(statements)
     if slicing:
-        _slice(shaped, slicing, joining)
+        _slice(shaped, slicing, machine)
     elif lanes.are_rows:
         shaped.statements = [_across_rows(statement, width) for statement in statements]
     for buffer in joining:
@@ -138,17 +145,15 @@ def shape_statements(statements: list[Statement], lanes: Lanes, slicing: Slicing
     return shaped
 
 
-def _slice(shaped: Shaped, lanes: Slicing, joining: list[Buffer]) -> None:
-    def height() -> int:
-        """The elements of the largest value in one lane."""
-        return max(without_axes(numbers((x.type.size,))[0], shaped.taken_out[x]) for x in joining)
-
+def _slice(shaped: Shaped, lanes: Slicing, machine: Machine) -> None:
+    """A card wants as many slices as there can be."""
     _take_out(shaped, lanes)
     vectors = -(-lanes.extent // shaped.width)
-    while height() * min(vectors, _ENOUGH_BLOCKS) > _SMALL_SLICE and (another := _another_axis(shaped)):
+    small = 1 if machine.is_card else _SMALL_SLICE // min(vectors, _ENOUGH_BLOCKS)
+    while shaped.height > small and (another := _another_axis(shaped)):
         _take_out(shaped, another)
-    most = max(min(_SMALL_SLICE // height(), _MOST_BLOCKS), min(_ENOUGH_BLOCKS, _LARGEST_SLICE // height()))
-    fitting = [n for n in range(1, most + 1) if vectors % n == 0]
+    most = max(min(_SMALL_SLICE // shaped.height, _MOST_BLOCKS), min(_ENOUGH_BLOCKS, _LARGEST_SLICE // shaped.height))
+    fitting = [n for n in range(1, most + 1) if vectors % n == 0 and not machine.is_card]
     shaped.blocks, shaped.has_idle_lanes = max(fitting, default=1), lanes.extent % shaped.width != 0
     shaped.slices[0] = replace(shaped.slices[0], count=vectors // shaped.blocks)
 

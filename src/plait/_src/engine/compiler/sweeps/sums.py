@@ -32,3 +32,16 @@ def with_sums_across_slices(sweep: Sweep, sums: dict[Buffer, str], threads: int)
                 Statement(sweep.space, sweep.location, domain, store),
             ]
     return [sweep, *tasks]
+
+
+def with_sums_of_all_slices(sweep: Sweep, sums: dict[Buffer, str]) -> list[Task]:
+    """Where all slices run at once, each adds to a copy of its own."""
+    tasks: list[Task] = [sweep]
+    summed = math.prod(x.count for x in sweep.slices if x.is_summed)
+    for buffer, combine in sums.items():
+        domain = summed, *numbers((buffer.type.size,))
+        copies = sweep.copies[buffer] = Buffer(f"{buffer}.shares", buffer.type.with_shape(domain))
+        store = Store(buffer.whole().with_strides((0, 1)), Load(copies.whole()), combine, fresh=True)
+        tasks.append(Clear(NONE, sweep.location, copies.whole(), [], identity(combine, buffer.type.dtype)))
+        tasks.append(Statement(sweep.space, sweep.location, domain, store))
+    return tasks

@@ -14,6 +14,21 @@ from plait._src.engine.ir.sizes import Atom, Extent, volume
 from plait._src.engine.ir.types import Space
 
 
+@dataclass(frozen=True)
+class Machine:
+    """`fills_lanes` promises enough sequences, or stretches of them, for most lanes of a vector.
+
+    If it `is_card`, a vector is a warp of threads, whatever the type, and all slices run at once.
+    """
+
+    vector_bytes: int
+    fills_lanes: bool = False
+    is_card: bool = False
+
+
+CARD = Machine(vector_bytes=128, is_card=True)
+
+
 class Lanes(enum.Enum):
     """What the lanes of a vector hold."""
 
@@ -81,7 +96,7 @@ class Sweep(Task):
 
     `private` buffers hold one slice of one step or, with a `depth`, of each step of a stretch. A path into one of those
     names a neighbouring step. They lie in `scratch` or in registers. Where threads divide summed slices, all but the
-    first add to a sum's entry in `copies`.
+    first add to a sum's entry in `copies`. On a card they all do.
     """
 
     direction: int

@@ -2,33 +2,35 @@
 #pragma once
 #include "units.cuh"
 
-constexpr int TILE = 64, TILE_DEPTH = 32, TILE_PITCH = pitch_for(TILE_DEPTH);
+constexpr int TILE = 64, TILE_SPANS = 2, TILE_DEPTH = TILE_SPANS * SPAN;
 
 // Terms are summed in stretches of this many, so that a long sum does not round each one away.
 constexpr int STRETCH = 512;
 
-// A thread's share of one operand's next terms, on its way from global to shared memory.
+// A thread's share of one operand's next terms, on its way from global to shared memory: a quarter of each span.
 // DEEP says that terms are neighbours in memory; otherwise rows or columns are.
-template <class T, bool DEEP>
+template <class Unit, bool DEEP>
 struct Passing {
-    static constexpr int COUNT = TILE * TILE_DEPTH / BLOCK;
-    T values[COUNT];
+    Terms<typename Unit::T> values[TILE_SPANS];
 
-    DEVICE static int line(int n) { return DEEP ? threadIdx.x / TILE_DEPTH + n * WARPS : threadIdx.x / 4; }
-    DEVICE static int term(int n) { return DEEP ? threadIdx.x % TILE_DEPTH : threadIdx.x % 4 + n * 4; }
+    DEVICE static int line() { return DEEP ? threadIdx.x / 4 : threadIdx.x % TILE; }
+    DEVICE static int quarter() { return DEEP ? threadIdx.x % 4 : threadIdx.x / TILE; }
 
     template <class Read>
     DEVICE void fetch(Read read, i64 first_line, i64 lines, i64 first_term, i64 depth) {
+        const i64 i = first_line + line(), first = first_term + 4 * quarter();
 #pragma unroll
-        for (int n = 0; n < COUNT; ++n) {
-            const i64 i = first_line + line(n), k = first_term + term(n);
-            values[n] = i < lines && k < depth ? read(i, k) : 0;
-        }
+        for (int span = 0; span < TILE_SPANS; ++span)
+            values[span] = rounded_terms<Exact<typename Unit::T>>(
+                first + span * SPAN, i < lines ? depth : 0, [&](i64 k) { return read(i, k); });
     }
 
-    DEVICE void put(T* tile) const {
+    // To round them any earlier would wait for them.
+    DEVICE void put(Terms<typename Unit::T>* tile) const {
 #pragma unroll
-        for (int n = 0; n < COUNT; ++n) tile[line(n) * TILE_PITCH + term(n)] = values[n];
+        for (int span = 0; span < TILE_SPANS; ++span)
+            tile[4 * TILE * span + place_of(line(), quarter())] =
+                rounded_terms<Unit>(0, 4, [&](int k) { return values[span].at[k]; });
     }
 };
 
@@ -51,10 +53,10 @@ struct Tile {
     // Adds the sums over k of left(row, k) * right(column, k). The next terms are fetched while these are multiplied.
     template <bool LEFT_DEEP, bool RIGHT_DEEP, class Left, class Right>
     DEVICE void add(Left left, Right right, i64 depth) {
-        T *const rows = (T*)shared_memory(), *const columns = rows + TILE * TILE_PITCH;
+        Terms<T>*const rows = (Terms<T>*)shared_memory(), *const columns = rows + 4 * TILE * TILE_SPANS;
         T recent[4][4] = {};
-        Passing<T, LEFT_DEEP> of_left;
-        Passing<T, RIGHT_DEEP> of_right;
+        Passing<Unit, LEFT_DEEP> of_left;
+        Passing<Unit, RIGHT_DEEP> of_right;
         of_left.fetch(left, top, height, 0, depth);
         of_right.fetch(right, first_column, width, 0, depth);
         for (i64 done = 0; done < depth; done += TILE_DEPTH) {
@@ -65,12 +67,11 @@ struct Tile {
             of_right.fetch(right, first_column, width, done + TILE_DEPTH, depth);
             if (top + warp_row() < height && first_column + warp_column() < width) {
 #pragma unroll
-                for (int k = 0; k < TILE_DEPTH; k += Unit::DEPTH) {
-                    Unit unit;
-                    unit.load([&](int row, int term) { return rows[(warp_row() + row) * TILE_PITCH + k + term]; });
+                for (int span = 0; span < TILE_SPANS; ++span) {
+                    const Terms<T>* const own = rows + 4 * (TILE * span + warp_row());
+                    const Unit unit([&](int row, int quarter) { return own[place_of(row, quarter)]; });
 #pragma unroll
-                    for (int n = 0; n < 4; ++n)
-                        unit.add(recent[n], columns + (warp_column() + 8 * n) * TILE_PITCH + k, TILE_PITCH);
+                    for (int n = 0; n < 4; ++n) unit.add(recent[n], columns + 4 * (TILE * span + warp_column() + 8 * n));
                 }
             }
             if ((done + TILE_DEPTH) % STRETCH == 0 || done + TILE_DEPTH >= depth) {

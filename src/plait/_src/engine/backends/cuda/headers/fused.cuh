@@ -12,7 +12,7 @@ struct Team {
     bool active;
 };
 
-// For windows that may overlap. The order of the terms varies.
+// The thread need not wait for the old value. The terms of one thread keep their order, and those of several do not.
 template <class T>
 DEVICE void add_atomically(T& place, T value) {
     atomicAdd(&place, value);

@@ -19,6 +19,13 @@ struct Rows {
     DEVICE i64 count() const { return end - begin; }
 };
 
+// Whether there are rows, and none of their sequences goes on. The whole block must call it.
+DEVICE bool have_all_ended(const u8* going, Rows rows) {
+    bool is_going = false;
+    for (i64 row = rows.begin + threadIdx.x; row < rows.end; row += blockDim.x) is_going |= going[row] != 0;
+    return !__syncthreads_or(is_going) && rows.count() > 0;
+}
+
 template <class T>
 struct Matrix {
     T* first;

@@ -1,15 +1,32 @@
-// The ways in which a warp multiplies 16 rows by 8 columns, DEPTH terms at a time.
+// The ways in which a warp multiplies 16 rows by 8 columns, a span of 16 terms at a time.
 //
-// Lane 4 g + q holds the sums for rows g and g + 8, in columns 2 q and 2 q + 1. `load` takes the rows from a function
-// of (row, k). `add` takes the columns from shared memory, where each is contiguous and they are `pitch` apart.
+// Lane 4 g + q holds the sums for rows g and g + 8, in columns 2 q and 2 q + 1. A unit is made from a function of
+// (row, quarter), which gives four neighbouring terms. `add` takes the columns from shared memory, as `place_of` lays
+// them out. Both operands must have been `rounded`.
 #pragma once
 #include "launch.cuh"
+
+constexpr int SPAN = 16;
 
 DEVICE int quad() { return threadIdx.x % WARP / 4; }
 DEVICE int within_quad() { return threadIdx.x % 4; }
 
-// With this distance between columns, the lanes that read together use different banks.
-DEVICE constexpr int pitch_for(int depth) { return (int)divided_up(depth, 32) * 32 + 8; }
+template <class T>
+struct alignas(16) Terms {
+    T at[4];
+};
+
+// Of a quarter of one line's span. Neighbouring lanes then use different banks, whether they differ in line or in quarter.
+DEVICE int place_of(int line, int quarter) { return 4 * line + (quarter ^ line / 2 % 4); }
+
+// The terms from `first` on, as far as there are any before `end`.
+template <class Unit, class Index, class Read>
+DEVICE Terms<typename Unit::T> rounded_terms(Index first, Index end, Read read) {
+    Terms<typename Unit::T> terms;
+#pragma unroll
+    for (int n = 0; n < 4; ++n) terms.at[n] = Unit::rounded(first + n < end ? read(first + n) : 0);
+    return terms;
+}
 
 // Calls `take(row, column, sum)` for this lane's sums.
 template <class T, class Take>
@@ -21,67 +38,69 @@ DEVICE void for_each_sum(const T (&sums)[4], Take take) {
 template <class Element>
 struct Exact {
     using T = Element;
-    static constexpr int DEPTH = 8;
-    T rows[2][DEPTH];
+    static constexpr int SPANS_AT_ONCE = 1;
+    Terms<T> rows[2][4];
+
+    DEVICE static T rounded(T x) { return x; }
 
     template <class Left>
-    DEVICE void load(Left left) {
+    DEVICE explicit Exact(Left left) {
 #pragma unroll
-        for (int n = 0; n < 2 * DEPTH; ++n) rows[n / DEPTH][n % DEPTH] = left(quad() + n / DEPTH * 8, n % DEPTH);
+        for (int n = 0; n < 8; ++n) rows[n / 4][n % 4] = left(quad() + n / 4 * 8, n % 4);
     }
 
-    DEVICE void add(T (&sums)[4], const T* columns, int pitch) const {
+    DEVICE void add(T (&sums)[4], const Terms<T>* columns) const {
 #pragma unroll
-        for (int k = 0; k < DEPTH; ++k)
+        for (int n = 0; n < 8; ++n) {
+            const int quarter = n / 2, column = n % 2;
+            const Terms<T> terms = columns[place_of(2 * within_quad() + column, quarter)];
 #pragma unroll
-            for (int n = 0; n < 4; ++n)
-                sums[n] = fma(rows[n / 2][k], columns[(2 * within_quad() + n % 2) * pitch + k], sums[n]);
+            for (int k = 0; k < 4; ++k) {
+                sums[column] = fma(rows[0][quarter].at[k], terms.at[k], sums[column]);
+                sums[2 + column] = fma(rows[1][quarter].at[k], terms.at[k], sums[2 + column]);
+            }
+        }
     }
 };
 
 #ifdef HAS_TENSOR_CORES
-template <int COUNT>
-struct alignas(4 * COUNT) Floats {
-    float at[COUNT];
-};
-
 // The instructions give a lane terms that are not neighbours. A sum may take its terms in any order, so here a lane has
-// neighbouring terms of both operands, which it reads at once.
-struct Tf32 {
+// the same quarter of both operands, which it reads at once.
+struct TensorCore {
     using T = float;
-    static constexpr int DEPTH = 8;
-    unsigned rows[4];
+    static constexpr int SPANS_AT_ONCE = 8;
+    Terms<T> upper, lower;
 
     template <class Left>
-    DEVICE void load(Left left) {
-#pragma unroll
-        for (int n = 0; n < 4; ++n) rows[n] = to_tf32(left(quad() + n % 2 * 8, 2 * within_quad() + n / 2));
-    }
-
-    DEVICE void add(T (&sums)[4], const T* columns, int pitch) const {
-        const Floats<2> terms = *(const Floats<2>*)(columns + quad() * pitch + 2 * within_quad());
-        multiply_tf32(sums, rows, to_tf32(terms.at[0]), to_tf32(terms.at[1]));
-    }
+    DEVICE explicit TensorCore(Left left) : upper(left(quad(), within_quad())), lower(left(quad() + 8, within_quad())) {}
 };
 
-struct Bfloat16 {
-    using T = float;
-    static constexpr int DEPTH = 16;
-    unsigned rows[4];
+struct Tf32 : TensorCore {
+    using TensorCore::TensorCore;
 
-    template <class Left>
-    DEVICE void load(Left left) {
+    DEVICE static T rounded(T x) { return __uint_as_float(to_tf32(x) & ~0x1fffu); }
+
+    DEVICE void add(T (&sums)[4], const Terms<T>* columns) const {
+        const Terms<T> terms = columns[place_of(quad(), within_quad())];
+        const auto bits = [](const Terms<T>& of, int k) { return __float_as_uint(of.at[k]); };
 #pragma unroll
-        for (int n = 0; n < 4; ++n) {
-            const int row = quad() + n % 2 * 8, k = 4 * within_quad() + n / 2 * 2;
-            rows[n] = to_bfloat16_pair(left(row, k), left(row, k + 1));
+        for (int k = 0; k < 4; k += 2) {
+            const unsigned rows[4] = {bits(upper, k), bits(lower, k), bits(upper, k + 1), bits(lower, k + 1)};
+            multiply_tf32(sums, rows, bits(terms, k), bits(terms, k + 1));
         }
     }
+};
 
-    DEVICE void add(T (&sums)[4], const T* columns, int pitch) const {
-        const Floats<4> terms = *(const Floats<4>*)(columns + quad() * pitch + 4 * within_quad());
-        multiply_bfloat16(
-            sums, rows, to_bfloat16_pair(terms.at[0], terms.at[1]), to_bfloat16_pair(terms.at[2], terms.at[3]));
+struct Bfloat16 : TensorCore {
+    using TensorCore::TensorCore;
+
+    DEVICE static T rounded(T x) { return __uint_as_float(to_bfloat16_pair(0, x)); }
+
+    DEVICE void add(T (&sums)[4], const Terms<T>* columns) const {
+        const Terms<T> terms = columns[place_of(quad(), within_quad())];
+        const auto pair = [](const Terms<T>& of, int k) { return to_bfloat16_pair(of.at[k], of.at[k + 1]); };
+        const unsigned rows[4] = {pair(upper, 0), pair(lower, 0), pair(upper, 2), pair(lower, 2)};
+        multiply_bfloat16(sums, rows, pair(terms, 0), pair(terms, 2));
     }
 };
 #endif

@@ -1,0 +1,156 @@
+"""Where a sweep keeps its private buffers, and which of its inputs it fetches a stretch early."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from plait._src.engine.backends.cuda.passes import WARP
+from plait._src.engine.backends.cuda.routine import SLOTS
+from plait._src.engine.backends.cuda.target import Target
+from plait._src.engine.compiler.buffers import Access, Buffer
+from plait._src.engine.compiler.sweeps.slicing import numbers
+from plait._src.engine.compiler.sweeps.sweep import Fold, Sweep
+from plait._src.engine.compiler.tasks import Nest
+from plait._src.engine.ir.geometry import Geometry
+from plait._src.engine.ir.sizes import Atom
+from plait._src.engine.ir.stretches import STRETCH
+from plait._src.engine.ir.types import BOOL, NONE, Space, Type
+
+_REGISTERS, _MOST_UNROLLED = 80, 64
+"""Of a thread's registers, those for private buffers; and the elements of a nest that may be unrolled for them."""
+_SHARED_BYTES = 40 << 10
+"""For the private buffers, and as many for the streams. More would leave room for too few blocks."""
+_ALIGNMENT = 16
+
+
+def inner_axes(sweep: Sweep, nest: Nest) -> dict[int, int]:
+    """Those that one thread goes along, with their extents."""
+    domain = numbers(nest.domain)
+    return {axis: domain[axis] for axis in range(len(sweep.slices), len(domain) - 1)}
+
+
+class Stream(NamedTuple):
+    """What each step reads of a value from outside, in one slice. Its `axes` are strides with their extents.
+
+    The strides of the access are those of the slices, and then that of the lanes.
+    """
+
+    access: Access
+    axes: tuple[tuple[int, int], ...]
+
+    @property
+    def count(self) -> int:
+        return math.prod(extent for _, extent in self.axes)
+
+    @property
+    def differs_by_lane(self) -> bool:
+        return self.access.strides[-1] != 0
+
+    @property
+    def pitch(self) -> int:
+        """From one step to the next, in shared memory."""
+        return self.count * WARP if self.differs_by_lane else -(-self.count // 4) * 4
+
+
+def stream_of(sweep: Sweep, nest: Nest, access: Access) -> tuple[Stream, list[int]]:
+    """With the axes of the nest that its own stand for."""
+    strides, extents = numbers(access.strides), inner_axes(sweep, nest)
+    moving = sorted((axis for axis in extents if strides[axis] and extents[axis] > 1), key=lambda axis: -strides[axis])
+    outer = access.with_strides((*strides[: len(sweep.slices)], strides[-1]))
+    return Stream(outer, tuple((strides[axis], extents[axis]) for axis in moving)), moving
+
+
+class Homes:
+    """The offsets are in bytes. What finds no room in registers or in shared memory goes to the block's scratch."""
+
+    def __init__(self, sweep: Sweep, target: Target) -> None:
+        self._sweep = sweep
+        self.registers: list[Buffer] = []
+        self.shared: dict[Buffer | Stream, int] = {}
+        self.scratch: dict[Buffer, int] = {}
+        self.shared_bytes = self.scratch_bytes = 0
+        self._choose_registers()
+        room = min(_SHARED_BYTES, target.card.shared_bytes // 2)
+        for buffer in sorted((x for x in sweep.private if x not in self.registers), key=_bytes):
+            if not self._share(buffer, _bytes(buffer), room):
+                self.scratch[buffer] = self.scratch_bytes
+                self.scratch_bytes += _bytes(buffer)
+        room = min(self.shared_bytes + 2 * _SHARED_BYTES, target.card.shared_bytes)
+        for stream in sorted(self._streams(), key=lambda stream: stream.pitch):
+            self._share(stream, 2 * STRETCH * stream.pitch * stream.access.buffer.type.dtype.itemsize, room)
+
+    @property
+    def streams(self) -> list[Stream]:
+        return [key for key in self.shared if isinstance(key, Stream)]
+
+    def _share(self, key: Buffer | Stream, size: int, room: int) -> bool:
+        fits = self.shared_bytes + size <= room
+        if fits:
+            self.shared[key] = self.shared_bytes
+            self.shared_bytes += -(-size // _ALIGNMENT) * _ALIGNMENT
+        return fits
+
+    def _choose_registers(self) -> None:
+        """Those that the steps use come first. Other lanes read what is folded."""
+        sweep, room = self._sweep, _REGISTERS
+        folded = {access.buffer for nest in sweep.nests if isinstance(nest, Fold) for access in nest.reads}
+        in_steps = {access.buffer for nest in sweep.steps for access in nest.accesses}
+        for buffer in sorted(sweep.private, key=lambda buffer: (buffer not in in_steps, _bytes(buffer))):
+            needed = -(-_bytes(buffer) // (4 * WARP)) if buffer in in_steps else 0
+            if buffer.depth or buffer in folded or needed > room:
+                continue
+            self.registers.append(buffer)
+            if all(math.prod(self.unrolled_axes(nest).values()) <= _MOST_UNROLLED for nest in sweep.nests):
+                room -= needed
+            else:
+                self.registers.pop()
+
+    def unrolled_axes(self, nest: Nest) -> dict[int, int]:
+        """A register cannot be chosen by a variable."""
+        strides = [access.strides for access in nest.accesses if access.buffer in self.registers]
+        return {axis: n for axis, n in inner_axes(self._sweep, nest).items() if any(x[axis] != 0 for x in strides)}
+
+    def _streams(self) -> list[Stream]:
+        sweep, found = self._sweep, []
+        for nest in sweep.steps:
+            for access in nest.reads:
+                is_copyable = access.buffer.type.dtype.itemsize >= 4 and access.buffer not in sweep.private
+                if is_copyable and access.steps_back(sweep.space) is not None:
+                    found.append(stream_of(sweep, nest, access)[0])
+        return list(dict.fromkeys(found))
+
+
+def _bytes(buffer: Buffer) -> int:
+    return numbers(buffer.type.shape)[0] * buffer.type.dtype.itemsize * max(buffer.depth, 1)
+
+
+@dataclass(frozen=True)
+class Groups(Atom):
+    """How many blocks divide the sequences of a `batch`, if each takes `height` at a time."""
+
+    batch: Space
+    height: int
+    most: int
+    typical = 8
+
+    def value(self, geometry: Geometry) -> int:
+        return max(min(-(-geometry.size(self.batch.rows) // self.height), self.most), 1)
+
+    def __str__(self) -> str:
+        return "groups"
+
+
+def sweep_grid(sweep: Sweep, target: Target) -> tuple[int, Groups]:
+    """The blocks that divide the slices, and those that divide the sequences. Each of the latter has a slot."""
+    slices = target.blocks(math.prod(x.count for x in sweep.slices))
+    most = target.blocks(slices * SLOTS) // slices
+    if not any(access.buffer.per_thread for access in sweep.writes):
+        most = target.blocks(1 << 30) // slices
+    return slices, Groups(sweep.space.batch, WARP if sweep.lanes.are_rows else 1, most)
+
+
+def sweep_scratch(sweep: Sweep, target: Target) -> Buffer | None:
+    size, (slices, groups) = Homes(sweep, target).scratch_bytes, sweep_grid(sweep, target)
+    return Buffer("sweep.scratch", Type(BOOL, NONE, (groups.size, slices, size))) if size else None
