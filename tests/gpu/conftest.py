@@ -3,7 +3,7 @@ import sys
 import pytest
 
 import plait as P
-from plait._src.engine.backends.cuda import cards
+from plait._src.engine.backends.cuda import cards, nvrtc
 from support.emulated_gpu import cupy
 
 
@@ -24,10 +24,12 @@ def emulator(monkeypatch):
         monkeypatch.delitem(sys.modules, name, raising=False)
     monkeypatch.setattr(cupy.cuda, "card", dict(cupy.cuda.card))
     cards.card_numbered.cache_clear()
+    nvrtc.machine_code.cache_clear()
     cupy.cuda.counts.clear()
     yield cupy.cuda
     cupy.cuda.Stream.null._finish()
     cards.card_numbered.cache_clear()
+    nvrtc.machine_code.cache_clear()
 
 
 @pytest.fixture(params=["emulated", "real"])

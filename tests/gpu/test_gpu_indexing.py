@@ -14,8 +14,8 @@ from tensor.test_library import CASES
 
 import plait as P
 from plait._src.engine.autodiff import vjp
-from plait._src.engine.backends.cuda import launches
 from plait._src.engine.backends.cuda.cards import Properties
+from plait._src.engine.backends.cuda.loops import launches
 from plait._src.engine.backends.cuda.loops.choosing import Stepped
 from plait._src.engine.backends.cuda.runner import cuda_schedule
 from plait._src.engine.backends.cuda.target import Target
@@ -99,11 +99,11 @@ def test_no_function_of_the_tensor_library_makes_python_step_a_loop():
     assert all(ways[name] for name in ("sort", "cumsum", "matmul", "solve"))
 
 
-@pytest.mark.parametrize(("disabled", "way"), [("", "cooperative launches"), ("resident-loops", "graph launches")])
-def test_a_loop_with_a_gather_is_resident_or_a_graph(disabled, way, emulator, monkeypatch):
+@pytest.mark.parametrize(("disabled", "graphs"), [("", 0), ("resident-loops", 1)])
+def test_a_loop_with_a_gather_is_resident_or_a_graph(disabled, graphs, emulator, monkeypatch):
     monkeypatch.setenv("PLAIT_DISABLE", disabled)
     assert_same_gradients(*recurrence_through(STEPS["gather"]), P.gpu(0), 2e-5)
-    assert emulator.counts[way] == 1
+    assert emulator.counts["graph launches"] == graphs
 
 
 def test_python_steps_a_loop_in_which_the_host_makes_sparse_values(gpu, monkeypatch):

@@ -5,7 +5,7 @@ import pytest
 from sequences.test_resized_batches import test_one_sample_gives_several_sequences  # noqa: F401
 
 import plait as P
-from plait._src.engine.backends.cuda import launches
+from plait._src.engine.backends.cuda.loops import launches
 from plait._src.engine.compiler.options import Options
 from plait._src.engine.ir.builder import Builder
 from plait._src.engine.ir.geometry import Geometry
@@ -70,7 +70,8 @@ def test_tensor_cores_round_as_much_as_their_format(name, precision, least, most
 def test_loops_on_cards_of_any_size(name, multiprocessors, emulator):
     emulator.card.update(multiProcessorCount=multiprocessors, sharedMemPerBlockOptin=(1 << 20) // multiprocessors)
     assert_same_gradients(*MODELS[name](), P.gpu(0), 3e-3)
-    assert emulator.counts["cooperative launches"] == 2 and not emulator.counts["graph launches"]
+    assert emulator.counts["cooperative launches"] == (2 if multiprocessors > 1 else 0)
+    assert not emulator.counts["graph launches"]
 
 
 def test_weights_that_do_not_fit_make_a_graph(emulator):

@@ -1,5 +1,7 @@
 """PyTorch's cells on a GPU."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 
@@ -25,15 +27,16 @@ def check_cell(device):
 def test_a_cell_whose_values_stay_on_the_card(emulator, monkeypatch):
     """PyTorch knows nothing of the emulator, so each tensor is copied where one on a GPU would be shared."""
 
-    def upload(tensor, shape):
-        with (card := card_of(P.gpu(0))).in_use():
+    def upload(tensor, shape, _):
+        with card_of(P.gpu(0)) as card:
             return DeviceArray.holding(card, tensor.contiguous().numpy(force=True).reshape(shape))
 
     monkeypatch.setattr(_autograd, "device_for", lambda _: P.gpu(0))
+    monkeypatch.setattr(_autograd, "as_pytorch_would", nullcontext)
     monkeypatch.setattr(_autograd, "as_input", upload)
     monkeypatch.setattr(_autograd, "as_result", lambda result, shape, _: as_result(result, shape, P.cpu()))
     check_cell("cpu")
-    assert emulator.counts["cooperative launches"] >= 4
+    assert emulator.counts["launches"] >= 4
 
 
 def test_tensors_on_the_cpu_ignore_the_default_device(emulator):

@@ -2,7 +2,7 @@
 
 from types import SimpleNamespace
 
-from plait._src.engine.backends.cuda.launches import Linker
+from plait._src.engine.backends.cuda.linking import Linker
 from plait._src.engine.backends.cuda.nvrtc import machine_code
 from plait._src.engine.backends.cuda.runner import CardProgram
 from plait._src.engine.compiler.options import Options

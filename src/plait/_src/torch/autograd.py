@@ -31,7 +31,7 @@ from plait._src.engine.runtime import watching
 from plait._src.engine.runtime.devices import running_on
 from plait._src.engine.runtime.executable import Executable, forced_backend
 from plait._src.engine.runtime.gradient_plans import Positions, SplitGradient, inputs_read, split_gradient
-from plait._src.torch.tensors import as_input, as_result, device_for, is_transformed
+from plait._src.torch.tensors import as_input, as_pytorch_would, as_result, device_for, is_transformed
 
 Shapes: TypeAlias = Sequence[Sequence[int] | None]
 """One for each tensor that a program returns. None leaves it with an axis for its rows."""
@@ -66,10 +66,10 @@ class _Runner:
                 input_shapes[position] = geometry.sizes(extents)
             self._input_shapes = geometry, input_shapes
         arrays = [
-            shape and (as_input(x, shape) if isinstance(x, Tensor) else x)
+            shape and (as_input(x, shape, device) if isinstance(x, Tensor) else x)
             for x, shape in zip(inputs, input_shapes, strict=True)
         ]
-        with running_on(device):
+        with running_on(device), as_pytorch_would(device):
             results, geometry = executable.start(arrays, geometry)
         if backend == "reference" or watching.is_enabled:  # An interpreter's results may be views of its inputs.
             results = [np.array(x, order="C") if isinstance(x, np.ndarray) else x for x in results]

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import math
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -16,10 +18,10 @@ from torch._subclasses import FakeTensor
 from torch.autograd import forward_ad
 from torch.utils._python_dispatch import _disable_current_modes, is_in_torch_dispatch_mode
 
-from plait._src.base.errors import ArgumentError, UnsupportedError
+from plait._src.base.errors import ArgumentError, InvalidProgram, UnsupportedError
 from plait._src.base.location import NOWHERE, Location
 from plait._src.engine.ir.types import BOOL, FLOAT32, FLOAT64, INT32, INT64, Array, DType
-from plait._src.engine.runtime.devices import DeviceDescriptor, card_of, cpu, gpu
+from plait._src.engine.runtime.devices import DeviceDescriptor, DeviceKind, card_of, cpu
 from plait._src.engine.runtime.executable import on_host
 
 TORCH_TYPES = {BOOL: torch.bool, INT32: torch.int32, INT64: torch.int64, FLOAT32: torch.float32, FLOAT64: torch.float64}
@@ -87,28 +89,58 @@ def device_for(inputs: Sequence[Any]) -> DeviceDescriptor:
         return cpu()
     if len(numbers) > 1:
         raise ArgumentError(f"the tensors are on several GPUs: {sorted(numbers)}", at=calling_line())
-    if torch.cuda.current_stream(number := numbers.pop()) != torch.cuda.default_stream(number):
-        raise UnsupportedError("a layer of plait.torch runs only on the default CUDA stream", at=calling_line())
-    return gpu(number)
+    return DeviceDescriptor(DeviceKind.GPU, numbers.pop())
 
 
-def as_input(tensor: Tensor, shape: tuple[int, ...]) -> Any:
+@contextlib.contextmanager
+def _as_guest(device: DeviceDescriptor) -> Iterator[None]:
+    from plait._src.engine.backends.cuda.cards import Guest, guest
+
+    place = torch.device("cuda", device.id())
+    if torch.cuda.is_current_stream_capturing():
+        raise UnsupportedError("a layer of plait.torch cannot be captured in a CUDA graph", at=calling_line())
+
+    def allocate(shape: tuple[int, ...], dtype: DType) -> tuple[int, Tensor]:
+        tensor = torch.empty(shape, dtype=TORCH_TYPES[dtype], device=place)
+        return tensor.data_ptr(), tensor
+
+    token = guest.set(Guest(torch.cuda.current_stream(place).cuda_stream, allocate))
+    try:
+        yield
+    finally:
+        guest.reset(token)
+
+
+def as_pytorch_would(device: DeviceDescriptor) -> contextlib.AbstractContextManager[None]:
+    """Within it, programs on a GPU use PyTorch's current stream, and its memory for their results."""
+    return NO_CHANGE if device is cpu() else _as_guest(device)
+
+
+def as_input(tensor: Tensor, shape: tuple[int, ...], device: DeviceDescriptor) -> Any:
     """The tensor's own memory in this shape, wherever it is."""
     if not tensor.is_cuda:
         return as_array(tensor).reshape(shape)
+    if tensor.is_neg() or not tensor.is_contiguous():
+        tensor = tensor.detach().resolve_neg().contiguous()
+    if tensor.numel() != math.prod(shape):
+        raise InvalidProgram(f"a tensor of shape {tuple(tensor.shape)} is passed as {shape}")
+    return _device_array()(card_of(device), tensor.data_ptr(), shape, ELEMENT_TYPES[tensor.dtype], tensor)
+
+
+@functools.cache
+def _device_array() -> Any:
     from plait._src.engine.backends.cuda.memory import DeviceArray
 
-    tensor, card = tensor.detach().resolve_neg().contiguous().view(shape), card_of(gpu(tensor.get_device()))
-    return DeviceArray(card, tensor.data_ptr(), shape, ELEMENT_TYPES[tensor.dtype], tensor)
+    return DeviceArray
 
 
 def as_result(result: Any, shape: Sequence[int] | None, device: DeviceDescriptor) -> Tensor:
     """A program's output as a tensor on this device, in the same memory if it is already there."""
-    if device is cpu():
-        array = on_host(result)
-        return torch.from_numpy(array if shape is None else array.reshape(shape))
-    tensor = torch.as_tensor(result, device=f"cuda:{device.id()}")
-    return tensor if shape is None else tensor.view(shape).detach()
+    if isinstance(owner := getattr(result, "owner", None), Tensor):
+        return owner if shape is None else owner.view(shape).detach()
+    array = on_host(result)
+    tensor = torch.from_numpy(array if shape is None else array.reshape(shape))
+    return tensor if device is cpu() else tensor.cuda(device.id())
 
 
 def is_transformed() -> bool:

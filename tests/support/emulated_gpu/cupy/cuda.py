@@ -28,6 +28,7 @@ counts = Counter()
 """Of `launches`, `cooperative launches`, `graph launches`, `cublas`, `waits` for the card, `uploaded` bytes,
 and `emptied pools`."""
 
+_current = []
 _running = threading.RLock()
 _streams = weakref.WeakValueDictionary()
 
@@ -37,6 +38,10 @@ class CUDARuntimeError(RuntimeError):
 
 
 class CUDADriverError(RuntimeError):
+    pass
+
+
+class CUBLASError(RuntimeError):
     pass
 
 
@@ -70,11 +75,16 @@ class Stream:
         self.ptr, self._queue, self._captured = 0 if null else id(self), deque(), None
         _streams[self.ptr] = self
 
+    @staticmethod
+    def from_external(obj):
+        return _streams[obj.__cuda_stream__()[1]]
+
     def __enter__(self):
+        _current.append(self)
         return self
 
     def __exit__(self, *_):
-        pass
+        _current.pop()
 
     def _add(self, work):
         (self._queue if self._captured is None else self._captured).append(work)
@@ -291,11 +301,12 @@ def _gemm(handle, transa, transb, m, n, k, alpha, A, Atype, lda, B, Btype, ldb, 
         with np.errstate(all="ignore"):
             c[...] = scale * (rounded(a) @ rounded(b)) + (kept * c if kept else 0)
 
-    Stream.null._add(run)
+    _current[-1]._add(run)
 
 
 device = SimpleNamespace(get_cublas_handle=lambda: 1)
 cublas = SimpleNamespace(
+    CUBLASError=CUBLASError,
     CUBLAS_OP_N=0,
     CUBLAS_OP_T=1,
     CUBLAS_GEMM_DEFAULT=-1,

@@ -69,7 +69,7 @@ def createProgram(src, name, headers, include_names):
 
 
 def compileProgram(prog, options):
-    architecture = options[-1].removeprefix("--gpu-architecture=sm_")
+    architecture = options[-1].rpartition("_")[2]
     try:
         prog.code = _compile(prog.files, [f"-DARCHITECTURE={architecture}", *_KERNEL_FLAGS])
     except NVRTCError as error:
@@ -79,6 +79,9 @@ def compileProgram(prog, options):
 
 def getCUBIN(prog):
     return prog.code
+
+
+getPTX = getCUBIN
 
 
 def getProgramLog(prog):

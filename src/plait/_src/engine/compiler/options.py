@@ -18,7 +18,7 @@ PASSES = {
     "stop-loops": "end a loop when none of its later frames will be kept",
     "recompute": "keep one large state in 32, and compute the others again for the gradient",
     "slices": "take each independent part of a state through all its steps in one kernel",
-    "tiny-states": "run a loop with tiny states as arithmetic, with a sequence in each lane of a vector or block of a GPU",
+    "tiny-states": "run a loop with tiny states as arithmetic, with a sequence in each lane or, on a GPU, block",
     "parallel-time": "on the CPU, run the stretches of a few long sequences side by side, if the loop is linear",
     "wide-sums": "keep in float64 the sums of float32 that may be long",
     "epilogue": "add a bias or another product while a product's tile is in registers",

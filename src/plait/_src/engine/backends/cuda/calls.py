@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -29,9 +29,11 @@ from plait._src.engine.compiler.schedule import Schedule
 from plait._src.engine.ir.geometry import Geometry
 from plait._src.engine.ir.types import INDEX, Array, Type
 
+Launch: TypeAlias = Callable[["Call"], None]
+
 
 class Sizes:
-    """What calls with one geometry have in common."""
+    """What calls with one geometry have in common. `launches` is for the program to fill."""
 
     def __init__(self, layout: FrameLayout, geometry: Geometry, schedule: Schedule, outputs: list[Type]) -> None:
         self.geometry, self.frame = geometry, layout.constants.copy()
@@ -43,9 +45,23 @@ class Sizes:
         self.table_offsets = 8 * np.cumsum([0, *map(len, tables)])[:-1]
         offsets, self.arena_bytes = layout.plan.offsets(geometry.size)
         self.arena_offsets = offsets[layout.arena_places]
-        self.input_shapes = {x: geometry.array_shape(x.type) for x in schedule.inputs if x in layout.slots}
-        self.output_shapes = [geometry.array_shape(type) for type in outputs]
-        self.grids: dict[object, tuple[int, int]] = {}
+        self.inputs = [_dense(x, x.type, layout, geometry) if x in layout.slots else None for x in schedule.inputs]
+        """None for those that no kernel reads, and for sparse ones."""
+        pairs = zip(schedule.outputs, outputs, strict=True)
+        self.outputs = [_dense(buffer, type, layout, geometry) for buffer, type in pairs if type.is_dense]
+        self.launches: tuple[list[Launch], list[Launch]] | None = None
+
+
+class _Dense(NamedTuple):
+    buffer: Buffer
+    slot: int | None
+    shape: tuple[int, ...]
+    size: int
+
+
+def _dense(buffer: Buffer, type: Type, layout: FrameLayout, geometry: Geometry) -> _Dense:
+    shape = geometry.array_shape(type)
+    return _Dense(buffer, layout.slots.get(buffer), shape, math.prod(shape))
 
 
 class Call:
@@ -69,26 +85,24 @@ class Call:
         self.values: dict[Buffer, Any] = {}
         self._packing, self._words = Packing(), np.empty(len(slots), np.int64)
         self._packing.add(self._words)
-        self._tables = self._packing.add(sizes.tables)
+        self._tables = self._packing.add(sizes.tables) if sizes.tables.size else 0
         self._packed: list[int] = []
         """The slots that hold offsets within the parcel, until its address is known."""
         self._held: dict[object, Any] = {}
-        for buffer, shape in zip(schedule.outputs, sizes.output_shapes, strict=True):
-            if buffer.type.is_dense:
-                self._bind(buffer, DeviceArray.empty(card, shape, buffer.type.dtype))
-        self._inputs = {x: self._usable(x, value) for x, value in zip(schedule.inputs, inputs, strict=False)}
-        for buffer, value in self._inputs.items():
-            self._take_input(buffer, value)
+        self._stores: dict[Buffer, Store] = {}
+        """The inputs that stay on the card."""
+        for output in sizes.outputs:
+            self._bind(output, DeviceArray.for_result(card, output.shape, output.buffer.type.dtype))
+        for buffer, dense, value in zip(schedule.inputs, sizes.inputs, inputs, strict=False):
+            if dense:
+                self._take_dense(dense, value)
+            else:
+                self._take_other(buffer, array_of(value))
 
-    def _usable(self, buffer: Buffer, value: Any) -> Any:
-        """A store counts as its array, unless kernels use it and it may stay on the card."""
-        stays = isinstance(value, Store) and value.may_stay_on_card and buffer in self.sizes.input_shapes
-        return value if stays else array_of(value)
-
-    def _bind(self, buffer: Buffer, value: DeviceArray) -> None:
-        self.values[buffer] = value
-        if (slot := self._layout.slots.get(buffer)) is not None:
-            self.frame[slot] = value.address
+    def _bind(self, dense: _Dense, value: DeviceArray) -> None:
+        self.values[dense.buffer] = value
+        if dense.slot is not None:
+            self.frame[dense.slot] = value.address
 
     def _pack(self, key: Buffer | SparsePart, array: Array, least_bytes: int = 1) -> None:
         self._packed.append(slot := self._layout.slots[key])
@@ -106,21 +120,23 @@ class Call:
             parts[key] = np.concatenate([order + starts[0], lines[order]]).astype(INDEX)
         return parts
 
-    def _take_input(self, buffer: Buffer, value: Any) -> None:
+    def _take_other(self, buffer: Buffer, value: Any) -> None:
         self.values[buffer] = value
-        for key, part in self._sparse_parts(buffer, value, is_whole=True).items():
-            self._pack(key, part)
-        if (shape := self.sizes.input_shapes.get(buffer)) is None:
-            return
-        check_dense(buffer, value, math.prod(shape))
-        if isinstance(value, DeviceArray) and (value.card is not self.card or not value.size):
-            value = self.values[buffer] = value.fetch()
-        if isinstance(value, DeviceArray):
-            self._bind(buffer, value)
-        elif isinstance(value, Store):
-            self._bind(buffer, resident_copy(self.card, value))
-        else:  # A missing row is read as row 0, so there is always one.
-            self._pack(buffer, value, max(math.prod(shape[1:]), 1) * value.itemsize)
+        if not buffer.type.is_dense:
+            for key, part in self._sparse_parts(buffer, value, is_whole=True).items():
+                self._pack(key, part)
+
+    def _take_dense(self, dense: _Dense, value: Any) -> None:
+        check_dense(dense.buffer, value, dense.size)
+        if isinstance(value, Store) and value.may_stay_on_card:
+            self._stores[dense.buffer] = value
+            self._bind(dense, resident_copy(self.card, value))
+        elif isinstance(value, DeviceArray) and value.card is self.card and dense.size:
+            self._bind(dense, value)
+        else:
+            array = self.values[dense.buffer] = value.fetch() if isinstance(value, DeviceArray) else array_of(value)
+            # A missing row is read as row 0, so there is always one.
+            self._pack(dense.buffer, array, max(math.prod(dense.shape[1:]), 1) * array.itemsize)
 
     def __enter__(self) -> Call:
         card, sizes = self.card, self.sizes
@@ -129,8 +145,10 @@ class Call:
         self.parcel = Parcel.borrow(card, self._packing.size)
         self.words_address = self.parcel.address
         self.frame[self._layout.arena_slots] = self._lease.arena.memory.ptr + sizes.arena_offsets
-        self.frame[sizes.table_slots] = self.parcel.address + self._tables + sizes.table_offsets
-        self.frame[self._packed] += self.parcel.address
+        if sizes.tables.size:
+            self.frame[sizes.table_slots] = self.parcel.address + self._tables + sizes.table_offsets
+        for slot in self._packed:
+            self.frame[slot] += self.parcel.address
         self._words[:] = self.frame[self._slots]
         self.parcel.send(self._packing.pieces, self._packing.size)
         return self
@@ -162,11 +180,11 @@ class Call:
         """Record that the updates have been launched, and copy back those of arrays that may not stay on the card."""
         leaving = []
         for buffer in self._schedule.updates.values():
-            given, used = self._inputs[buffer], self.values[buffer]
-            if isinstance(given, Store):
-                given.keep_card_copy(used, is_newer=True)
-            elif isinstance(given, np.ndarray) and given.size:
-                leaving.append((given, self.address(buffer)))
+            value = self.values[buffer]
+            if buffer in self._stores:
+                self._stores[buffer].keep_card_copy(value, is_newer=True)
+            elif isinstance(value, np.ndarray) and value.size:
+                leaving.append((value, self.address(buffer)))
         for array, address in leaving:
             self.card.copy(address_of(array), address, array.nbytes)
         if leaving:

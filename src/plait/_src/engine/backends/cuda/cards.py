@@ -1,6 +1,7 @@
 """A graphics card, through CuPy: its memory, streams, kernels and cuBLAS.
 
-Work goes to CUDA's default stream, which orders it with CuPy's memory pool and with other libraries' work.
+Work goes to CUDA's default stream, or to that of a guest. A new stream first waits for the work on the one before, so
+all of Plait's work on a card is in one order, and memory may be used again as soon as it is dropped.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -27,9 +29,13 @@ from plait._src.engine.ir.types import FLOAT64, Array, DType
 BLOCK = 256
 """The threads of a block, unless its kernel asks for fewer."""
 
-_DEFAULT_STREAM = 0
 _PLAIN_SHARED_BYTES = 48 << 10
-_COMPUTE_TYPES = {"tf32": "32F_FAST_TF32", "bfloat16": "32F_FAST_16BF", "float32": "32F", "float64": "64F"}
+_COMPUTE_TYPES = {
+    "tf32": "CUBLAS_COMPUTE_32F_FAST_TF32",
+    "bfloat16": "CUBLAS_COMPUTE_32F_FAST_16BF",
+    "float32": "CUBLAS_COMPUTE_32F",
+    "float64": "CUBLAS_COMPUTE_64F",
+}
 _INSTALL = "Install Plait's cuda extra, as in pip install '.[cuda]'."
 
 
@@ -53,6 +59,9 @@ class Operand(NamedTuple):
     spacing: int
     is_transposed: bool = False
 
+    def moved(self, distance: int) -> Operand:
+        return Operand(self.address + distance, self.spacing, self.is_transposed)
+
 
 @dataclass(eq=False)
 class LoadedModule:
@@ -72,6 +81,19 @@ class Function(NamedTuple):
 @dataclass(eq=False)
 class CardArena:
     memory: Any
+
+
+class Guest(NamedTuple):
+    """A library that calls programs on a `stream` of its own. `allocate` gives memory for a result, and its owner."""
+
+    stream: int
+    allocate: Callable[[tuple[int, ...], DType], tuple[int, object]]
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.stream
+
+
+guest: ContextVar[Guest | None] = ContextVar("guest", default=None)
 
 
 def _cuda() -> Any:
@@ -96,7 +118,7 @@ def card_numbered(number: int) -> Card:
 
 
 class Card:
-    """Its methods may be called only within `in_use`."""
+    """Its methods may be called only within `with card`, where threads take turns and failures become Plait's errors."""
 
     def __init__(self, number: int) -> None:
         self.number, self._cuda, self._lock = number, _cuda(), threading.RLock()
@@ -113,30 +135,66 @@ class Card:
         self.place = "-".join(str(found[key]) for key in ("pciDomainID", "pciBusID", "pciDeviceID"))
         self.arenas = ArenaPool(self._new_arena, headroom=1 / 16)
         self.parcels: deque[Any] = deque()
+        self._device, self._stream = self._cuda.Device(number), self._cuda.Stream.null
+        self._outer_streams: list[Any] = []
+        self._left_off: Any = None
+        """An event after the last work on a guest's stream, which may not outlast its call."""
         self._modules: weakref.WeakValueDictionary[str, LoadedModule] = weakref.WeakValueDictionary()
         self._libraries: set[LoadedModule] = set()
         self._clean_ups: deque[Callable[[], None]] = deque()
         self._values = (ctypes.c_int64 * 2)()
         self._parameters = (ctypes.c_void_p * 2)(*(ctypes.addressof(self._values) + 8 * n for n in range(2)))
+        self._parameters_address = ctypes.addressof(self._parameters)
         self._scalars = {dtype: np.array([0, 1], dtype) for dtype in (np.dtype(np.float32), FLOAT64)}
+        self._scalar_addresses = {dtype: (x.ctypes.data, x[1:].ctypes.data) for dtype, x in self._scalars.items()}
 
-    @contextmanager
-    def in_use(self) -> Iterator[None]:
-        """Threads take turns, and CUDA's failures become Plait's errors."""
-        cuda = self._cuda
+    def __enter__(self) -> Card:
+        self._lock.acquire()
+        self._outer_streams.append(self._stream)
         try:
-            with self._lock, cuda.Device(self.number), cuda.Stream.null:
-                yield
-        except cuda.memory.OutOfMemoryError as error:
-            raise self._out_of_memory(str(error)) from None
-        except (self._runtime.CUDARuntimeError, self._driver.CUDADriverError) as error:
-            if "MemoryAllocation" in str(error) or "OUT_OF_MEMORY" in str(error):
-                raise self._out_of_memory(str(error)) from None
-            raise DeviceError(
-                f"GPU {self.number} ({self.properties.name}) has failed: {error}",
-                hint="A process that was forked after its parent used the GPU cannot use it."
-                * ("nitializ" in str(error)),
-            ) from None
+            self._device.__enter__()
+            self._cuda.Stream.null.__enter__()  # CuPy has a pool of memory for each stream.
+            caller = guest.get()
+            if (caller.stream if caller else 0) != self._stream.ptr:
+                is_own = caller is None or caller.stream == 0
+                self._move_to(self._cuda.Stream.null if is_own else self._cuda.Stream.from_external(caller))
+        except BaseException as error:
+            self._outer_streams.pop()
+            self._lock.release()
+            self._translate(error)
+            raise
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        try:
+            outer = self._outer_streams.pop()
+            self._cuda.Stream.null.__exit__()
+            self._left_off = self._stream.record() if self._stream.ptr else None
+            if self._outer_streams and outer is not self._stream:
+                self._move_to(outer)
+            self._device.__exit__()
+        finally:
+            self._lock.release()
+        if error is not None:
+            self._translate(error)
+
+    def _move_to(self, stream: Any) -> None:
+        is_between_calls = len(self._outer_streams) == 1 and self._left_off is not None
+        stream.wait_event(self._left_off if is_between_calls else self._stream.record())
+        self._stream, self._left_off = stream, None
+
+    def _translate(self, error: BaseException) -> None:
+        report = str(error)
+        is_failure = isinstance(error, self._runtime.CUDARuntimeError | self._driver.CUDADriverError)
+        lacks_memory = is_failure and ("MemoryAllocation" in report or "OUT_OF_MEMORY" in report)
+        if lacks_memory or isinstance(error, self._cuda.memory.OutOfMemoryError):
+            raise self._out_of_memory(report) from None
+        if is_failure:
+            raise self._failure(report) from None
+
+    def _failure(self, report: str) -> DeviceError:
+        hint = "A process that was forked after its parent used the GPU cannot use it." if "nitializ" in report else ""
+        return DeviceError(f"GPU {self.number} ({self.properties.name}) has failed: {report}", hint=hint)
 
     def _out_of_memory(self, report: str) -> DeviceError:
         card = self.properties
@@ -179,13 +237,13 @@ class Card:
         """Host memory that the card can read while the host goes on."""
         return np.frombuffer(self._cuda.alloc_pinned_memory(size), np.uint8, size)
 
-    def copy(self, target: int, source: int, size: int, stream: int = _DEFAULT_STREAM) -> None:
+    def copy(self, target: int, source: int, size: int) -> None:
         """Ordinary host memory has been read when this returns. It is written by the time `wait` does."""
         if size:
-            self._runtime.memcpyAsync(target, source, size, self._runtime.memcpyDefault, stream)
+            self._runtime.memcpyAsync(target, source, size, self._runtime.memcpyDefault, self._stream.ptr)
 
     def wait(self) -> None:
-        self._runtime.streamSynchronize(_DEFAULT_STREAM)
+        self._runtime.streamSynchronize(self._stream.ptr)
 
     @cached_property
     def _side_stream(self) -> Any:
@@ -194,12 +252,12 @@ class Card:
     def upload_beside_work(self, target: int, pinned: int, size: int, after: Any) -> None:
         """Copy once the event `after` has passed, whatever else is running. Work launched from now on waits for it."""
         self._side_stream.wait_event(after)
-        self.copy(target, pinned, size, self._side_stream.ptr)
-        self._cuda.Stream.null.wait_event(self._side_stream.record())
+        self._runtime.memcpyAsync(target, pinned, size, self._runtime.memcpyDefault, self._side_stream.ptr)
+        self._stream.wait_event(self._side_stream.record())
 
     def mark(self, is_timed: bool = False) -> Any:
         """An event that passes when the work launched so far is done."""
-        return self._cuda.Stream.null.record(self._cuda.Event(disable_timing=not is_timed))
+        return self._stream.record(self._cuda.Event(disable_timing=not is_timed))
 
     def seconds_between(self, first: Any, second: Any) -> float:
         return self._cuda.get_elapsed_time(first, second) / 1000
@@ -232,30 +290,35 @@ class Card:
         each: int = self._driver.occupancyMaxActiveBlocksPerMultiprocessor(*function)
         return each * self.properties.multiprocessors
 
-    def launch(
-        self, function: Function, grid: tuple[int, int], words: int, rows: int, stream: int = _DEFAULT_STREAM
-    ) -> None:
-        self._values[:] = [words, rows]
-        parameters = ctypes.addressof(self._parameters)
+    def launch(self, function: Function, grid: tuple[int, int], words: int, rows: int) -> None:
+        self._values[0], self._values[1] = words, rows
         handle, threads, shared_bytes = function
+        parameters, stream = self._parameters_address, self._stream.ptr
         self._driver.launchKernel(handle, *grid, 1, threads, 1, 1, shared_bytes, stream, parameters, 0)
 
     def launch_together(self, function: Function, grid: tuple[int, int], words: int) -> None:
         """The driver starts all the blocks at once, or refuses."""
-        self._values[:] = [words, 0]
-        parameters = ctypes.addressof(self._parameters)
+        self._values[0] = words
         handle, threads, shared_bytes = function
-        self._driver.launchCooperativeKernel(handle, *grid, 1, threads, 1, 1, shared_bytes, _DEFAULT_STREAM, parameters)
+        parameters, stream = self._parameters_address, self._stream.ptr
+        self._driver.launchCooperativeKernel(handle, *grid, 1, threads, 1, 1, shared_bytes, stream, parameters)
 
-    def record_graph(self, launch_on: Callable[[int], None]) -> Callable[[], None]:
-        """A function that repeats the launches that `launch_on(stream)` makes."""
-        stream = self._cuda.Stream(non_blocking=True)
-        stream.begin_capture()
+    def record_graph(self, launch: Callable[[], None]) -> Callable[[], None]:
+        """A function that repeats the launches that `launch` makes."""
+        usual, recording = self._stream, self._cuda.Stream(non_blocking=True)
+        recording.begin_capture()
         try:
-            launch_on(stream.ptr)
+            self._stream = recording
+            launch()
         finally:
-            graph = stream.end_capture()
-        return functools.partial(graph.launch, self._cuda.Stream.null)
+            self._stream = usual
+            graph = recording.end_capture()
+        return lambda: graph.launch(self._stream)
+
+    @cached_property
+    def _blas(self) -> Any:
+        with _needing("cuBLAS"):
+            return self._cuda.cublas
 
     def multiply(
         self,
@@ -268,15 +331,19 @@ class Card:
         adds: bool,
     ) -> None:
         """By cuBLAS. `sizes` are the result's rows and columns, and the depth."""
-        with _needing("cuBLAS"):
-            blas, handle = self._cuda.cublas, self._cuda.device.get_cublas_handle()
+        blas, (zero, one) = self._blas, self._scalar_addresses[dtype]
         element = self._runtime.CUDA_R_64F if dtype == FLOAT64 else self._runtime.CUDA_R_32F
-        zero = self._scalars[dtype].ctypes.data
-        one, orders = zero + dtype.itemsize, (blas.CUBLAS_OP_T if x.is_transposed else blas.CUBLAS_OP_N for x in (a, b))
+        orders = [blas.CUBLAS_OP_T if x.is_transposed else blas.CUBLAS_OP_N for x in (a, b)]
         operands = a.address, element, a.spacing, b.address, element, b.spacing
         target = one if adds else zero, result.address, element, result.spacing
-        compute = getattr(blas, f"CUBLAS_COMPUTE_{_COMPUTE_TYPES[precision]}")
-        blas.gemmEx(handle, *orders, *sizes, one, *operands, *target, compute, blas.CUBLAS_GEMM_DEFAULT)
+        compute = getattr(blas, _COMPUTE_TYPES[precision])
+        try:
+            with self._stream:
+                handle = self._cuda.device.get_cublas_handle()
+                blas.gemmEx(handle, *orders, *sizes, one, *operands, *target, compute, blas.CUBLAS_GEMM_DEFAULT)
+        except blas.CUBLASError as error:
+            lacks_memory = "ALLOC_FAILED" in str(error)
+            raise self._out_of_memory(str(error)) if lacks_memory else self._failure(f"cuBLAS says {error}") from None
 
 
 @contextmanager

@@ -160,7 +160,7 @@ class _PassWriter:
         return self._places.indices(counter.name, counter.axes, each.nest.domain, type)
 
     def _loop(self, each: Pass, counter: _Counter, threads: int, most: int) -> list[str]:
-        """A thread makes the loads of several elements before any of their stores, and so waits for memory only once."""
+        """A thread loads for several elements before it stores any, and so waits for memory only once."""
         places, items, count = self._places, each.nest.expressions, self._count(each, counter.axes)
         loads = [item for item in items if isinstance(item, Load) and item.index is None]
         batch = min(most, -(-typical(count) // threads), _MOST_EXPRESSIONS_AT_ONCE // len(items))

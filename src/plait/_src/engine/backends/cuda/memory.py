@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 
 from plait._src.engine.backends.arena import address_of, aligned_empty
-from plait._src.engine.backends.cuda.cards import Card
+from plait._src.engine.backends.cuda.cards import Card, guest
 from plait._src.engine.backends.stores import Remote, Store
 from plait._src.engine.ir.types import INT32, Array, DType
 
 _ALIGNMENT = 256
+_BYTES_WORTH_A_STREAM = 64 << 10
+"""A smaller upload is over sooner than a second stream could be told of it."""
 _CALLS_IN_FLIGHT = 3
 """The host gets no further ahead of the card than this."""
 
@@ -39,6 +41,15 @@ class DeviceArray(Remote):
         return DeviceArray(card, memory.ptr, shape, dtype, memory)
 
     @staticmethod
+    def for_result(card: Card, shape: tuple[int, ...], dtype: DType) -> DeviceArray:
+        """A guest's results are in its own memory, since only it knows on which streams it will use them."""
+        caller = guest.get()
+        if caller is None or 0 in shape:
+            return DeviceArray.empty(card, shape, dtype)
+        address, owner = caller.allocate(shape, dtype)
+        return DeviceArray(card, address, shape, dtype, owner)
+
+    @staticmethod
     def holding(card: Card, array: Array) -> DeviceArray:
         copy = DeviceArray.empty(card, array.shape, array.dtype)
         card.copy(copy.address, address_of(array), array.nbytes)
@@ -48,18 +59,8 @@ class DeviceArray(Remote):
     def size(self) -> int:
         return math.prod(self.shape)
 
-    @property
-    def __cuda_array_interface__(self) -> dict[str, Any]:
-        """For PyTorch. It names no stream, since both work on the default one."""
-        return {
-            "version": 2,
-            "shape": self.shape,
-            "typestr": self.dtype.str,
-            "data": (self.address * bool(self.size), False),
-        }
-
     def read_into(self, array: Array) -> None:
-        with self.card.in_use():
+        with self.card:
             self.card.copy(address_of(array), self.address, array.nbytes)
             self.card.wait()
 
@@ -95,6 +96,8 @@ class Parcel:
     def __init__(self, card: Card, size: int) -> None:
         self._card, self.size = card, size
         self._host, self._memory = card.allocate_pinned(size), card.allocate(size)
+        self.address: int = self._memory.ptr
+        self._host_address = address_of(self._host)
         # The memory may have been in use until now, by work that the upload does not otherwise wait for.
         self._free = card.mark()
         self._returns: list[Array] = []
@@ -115,15 +118,14 @@ class Parcel:
         self._free = self._card.mark()
         self._card.parcels.append(self)
 
-    @property
-    def address(self) -> int:
-        return self._memory.ptr
-
     def send(self, pieces: Sequence[tuple[int, Array]], size: int) -> None:
         """Each piece comes with its offset."""
         for offset, array in pieces:
             self._host[offset : offset + array.nbytes] = array.reshape(-1).view(np.uint8)
-        self._card.upload_beside_work(self.address, address_of(self._host), size, after=self._free)
+        if size < _BYTES_WORTH_A_STREAM:
+            self._card.copy(self.address, self._host_address, size)
+        else:
+            self._card.upload_beside_work(self.address, self._host_address, size, after=self._free)
 
     def bring_back(self, address: int) -> ReturningWord:
         self._returns.append(pinned := self._card.allocate_pinned(INT32.itemsize))

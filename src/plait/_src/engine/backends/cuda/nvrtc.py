@@ -27,7 +27,7 @@ def _headers() -> dict[bytes, bytes]:
 
 @functools.lru_cache(maxsize=16)  # So a model that is built again needs neither the compiler nor the disk.
 def machine_code(source: str, architecture: int) -> bytes:
-    """`architecture` is the compute capability, as in 90."""
+    """`architecture` is the compute capability, as in 90. A card that NVRTC does not know gets PTX for its driver."""
     from cupy.cuda import nvrtc
 
     version, headers = nvrtc.getVersion(), _headers()
@@ -36,15 +36,17 @@ def machine_code(source: str, architecture: int) -> bytes:
     statistics["loaded" if code else "compiled"] += 1
     if code:
         return code
-    if architecture not in nvrtc.getSupportedArchs():
+    known = max((x for x in nvrtc.getSupportedArchs() if x <= architecture), default=None)
+    if known is None:
         raise DeviceError(
-            f"CUDA {version[0]}.{version[1]} cannot compile for this GPU, of compute capability {architecture / 10}",
-            hint="Install the CuPy and the CUDA libraries that suit the card.",
+            f"this GPU, of compute capability {architecture / 10}, is too old for CUDA {version[0]}.{version[1]}",
+            hint="Install Plait's cuda12 extra in place of cuda." if version[0] > 12 else "",
         )
+    kind, result = ("sm", nvrtc.getCUBIN) if known == architecture else ("compute", nvrtc.getPTX)
     program = nvrtc.createProgram(source, "plait.cu", list(headers.values()), list(headers))
     try:
-        nvrtc.compileProgram(program, [*_OPTIONS, f"--gpu-architecture=sm_{architecture}"])
-        compiled: bytes = nvrtc.getCUBIN(program)
+        nvrtc.compileProgram(program, [*_OPTIONS, f"--gpu-architecture={kind}_{known}"])
+        compiled: bytes = result(program)
     except nvrtc.NVRTCError:
         raise InvalidProgram(f"generated code does not compile:\n{nvrtc.getProgramLog(program)}") from None
     finally:

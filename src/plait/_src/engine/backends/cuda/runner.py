@@ -13,11 +13,13 @@ import numpy as np
 from plait._src.base.interrupts import holding_signals
 from plait._src.base.memos import cached_property
 from plait._src.engine.backends import timing
-from plait._src.engine.backends.cuda.calls import Call, Sizes
+from plait._src.engine.backends.cuda.calls import Call, Launch, Sizes
 from plait._src.engine.backends.cuda.cards import Card
 from plait._src.engine.backends.cuda.checks import changes_an_input, postpone_checks
-from plait._src.engine.backends.cuda.launches import Launch, Linker, launch_for_loop, launch_for_task
+from plait._src.engine.backends.cuda.launches import launcher_for_task
+from plait._src.engine.backends.cuda.linking import Launcher, Linker, in_series
 from plait._src.engine.backends.cuda.loops.choosing import Strategy, choose_strategies
+from plait._src.engine.backends.cuda.loops.launches import launcher_for_loop
 from plait._src.engine.backends.cuda.preparation import prepare
 from plait._src.engine.backends.cuda.routine import SLOTS
 from plait._src.engine.backends.cuda.sweeps.writing import describe_sweep
@@ -61,8 +63,10 @@ class CardProgram:
         self.schedule, self.strategies = schedule, strategies = cuda_schedule(program, options, target)
         check_schedule(schedule, plan := MemoryPlan(schedule, SLOTS, options))
         linker = Linker(card, target)
-        self._launches = [
-            launch_for_loop(step, strategies[step], linker) if isinstance(step, Loop) else launch_for_task(step, linker)
+        self._launchers = [
+            launcher_for_loop(step, strategies[step], linker)
+            if isinstance(step, Loop)
+            else launcher_for_task(step, linker)
             for step in schedule.steps
         ]
         self._layout, self._slots = linker.layout, np.array(linker.slots, np.intp)
@@ -83,27 +87,35 @@ class CardProgram:
 
     def __call__(self, inputs: Sequence[Any], geometry: Geometry) -> list[Any]:
         card, began = self._card, time.perf_counter()
-        with (
-            card.in_use(),
-            Call(
-                card, self.schedule, self._layout, self._slots, self._sizes_for(geometry), inputs, self._borrower
-            ) as call,
-        ):
-            marks = [card.mark(is_timed=True)] if timing.listeners else []
-            self._start(self._launches[: self._first_update], call, marks)
-            # So that Ctrl-C never leaves some parameters updated and others not.
-            with holding_signals() if self.schedule.updates else nullcontext():
-                self._start(self._launches[self._first_update :], call, marks)
-                call.commit()
-            if marks:
-                self._report(began, marks, geometry)
+        with card:
+            sizes = self._sizes_for(geometry)
+            marks: list[Any] = []
+            before, updating = self._timed_launches(geometry, marks) if timing.listeners else self._launches(sizes)
+            with Call(card, self.schedule, self._layout, self._slots, sizes, inputs, self._borrower) as call:
+                for launch in before:
+                    launch(call)
+                # So that Ctrl-C never leaves some parameters updated and others not.
+                with holding_signals() if self.schedule.updates else nullcontext():
+                    for launch in updating:
+                        launch(call)
+                    call.commit()
+                if marks:
+                    self._report(began, marks, geometry)
         return [call.values[buffer] for buffer in self.schedule.outputs]
 
-    def _start(self, launches: list[Launch], call: Call, marks: list[Any]) -> None:
-        for launch in launches:
-            launch(call)
-            if marks:
-                marks.append(self._card.mark(is_timed=True))
+    def _launches(self, sizes: Sizes) -> tuple[list[Launch], list[Launch]]:
+        """Those before the first update, and the rest."""
+        if sizes.launches is None:
+            before, updating = self._launchers[: self._first_update], self._launchers[self._first_update :]
+            sizes.launches = in_series(_joined(before, sizes.geometry)), in_series(_joined(updating, sizes.geometry))
+        return sizes.launches
+
+    def _timed_launches(self, geometry: Geometry, marks: list[Any]) -> tuple[list[Launch], list[Launch]]:
+        def mark(call: Call) -> None:
+            marks.append(call.card.mark(is_timed=True))
+
+        before, updating = self._launchers[: self._first_update], self._launchers[self._first_update :]
+        return [mark, *_joined(before, geometry, mark)], _joined(updating, geometry, mark)
 
     @cached_property
     def _parts(self) -> Parts:
@@ -120,3 +132,7 @@ class CardProgram:
                 timed.append(timing.Timed(part, seconds * work / sum(works.values()), geometry.size(operations)))
         for listener in timing.listeners:
             listener(began, time.perf_counter(), timed)
+
+
+def _joined(launchers: list[Launcher], geometry: Geometry, *after_each: Launch) -> list[Launch]:
+    return [launch for launcher in launchers for launch in (*launcher(geometry), *after_each)]

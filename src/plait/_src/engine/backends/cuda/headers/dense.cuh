@@ -17,12 +17,11 @@ struct Passing {
     DEVICE static int quarter() { return DEEP ? threadIdx.x % 4 : threadIdx.x / TILE; }
 
     template <class Read>
-    DEVICE void fetch(Read read, i64 first_line, i64 lines, i64 first_term, i64 depth) {
-        const i64 i = first_line + line(), first = first_term + 4 * quarter();
+    DEVICE void fetch(Read read, bool has_line, int first_term, int depth) {
 #pragma unroll
         for (int span = 0; span < TILE_SPANS; ++span)
             values[span] = rounded_terms<Exact<typename Unit::T>>(
-                first + span * SPAN, i < lines ? depth : 0, [&](i64 k) { return read(i, k); });
+                first_term + span * SPAN + 4 * quarter(), has_line ? depth : 0, read);
     }
 
     // To round them any earlier would wait for them.
@@ -50,39 +49,44 @@ struct Tile {
     DEVICE static int warp_row() { return threadIdx.x / WARP / 2 * 16; }
     DEVICE static int warp_column() { return threadIdx.x / WARP % 2 * 32; }
 
-    // Adds the sums over k of left(row, k) * right(column, k). The next terms are fetched while these are multiplied.
+    // Adds the sums over k of left(row, k) * right(column, k).
     template <bool LEFT_DEEP, bool RIGHT_DEEP, class Left, class Right>
     DEVICE void add(Left left, Right right, i64 depth) {
+        const i64 i = top + Passing<Unit, LEFT_DEEP>::line(), j = first_column + Passing<Unit, RIGHT_DEEP>::line();
+        for (i64 start = 0; start < depth; start += STRETCH)
+            add_stretch<LEFT_DEEP, RIGHT_DEEP>(
+                [&](int k) { return left(i, start + k); }, i < height, [&](int k) { return right(j, start + k); },
+                j < width, (int)least<i64>(STRETCH, depth - start));
+    }
+
+    // The next terms are fetched while these are multiplied.
+    template <bool LEFT_DEEP, bool RIGHT_DEEP, class Left, class Right>
+    DEVICE void add_stretch(Left left, bool has_row, Right right, bool has_column, int depth) {
         Terms<T>*const rows = (Terms<T>*)shared_memory(), *const columns = rows + 4 * TILE * TILE_SPANS;
+        const bool is_needed = top + warp_row() < height && first_column + warp_column() < width;
         T recent[4][4] = {};
         Passing<Unit, LEFT_DEEP> of_left;
         Passing<Unit, RIGHT_DEEP> of_right;
-        of_left.fetch(left, top, height, 0, depth);
-        of_right.fetch(right, first_column, width, 0, depth);
-        for (i64 done = 0; done < depth; done += TILE_DEPTH) {
+        of_left.fetch(left, has_row, 0, depth);
+        of_right.fetch(right, has_column, 0, depth);
+#pragma unroll 1
+        for (int done = 0; done < depth; done += TILE_DEPTH) {
             of_left.put(rows);
             of_right.put(columns);
             __syncthreads();
-            of_left.fetch(left, top, height, done + TILE_DEPTH, depth);
-            of_right.fetch(right, first_column, width, done + TILE_DEPTH, depth);
-            if (top + warp_row() < height && first_column + warp_column() < width) {
+            of_left.fetch(left, has_row, done + TILE_DEPTH, depth);
+            of_right.fetch(right, has_column, done + TILE_DEPTH, depth);
+#pragma unroll 1
+            for (int span = 0; is_needed && span < TILE_SPANS; ++span) {
+                const Terms<T>* const own = rows + 4 * (TILE * span + warp_row());
+                const Unit unit([&](int row, int quarter) { return own[place_of(row, quarter)]; });
 #pragma unroll
-                for (int span = 0; span < TILE_SPANS; ++span) {
-                    const Terms<T>* const own = rows + 4 * (TILE * span + warp_row());
-                    const Unit unit([&](int row, int quarter) { return own[place_of(row, quarter)]; });
-#pragma unroll
-                    for (int n = 0; n < 4; ++n) unit.add(recent[n], columns + 4 * (TILE * span + warp_column() + 8 * n));
-                }
-            }
-            if ((done + TILE_DEPTH) % STRETCH == 0 || done + TILE_DEPTH >= depth) {
-#pragma unroll
-                for (int n = 0; n < 16; ++n) {
-                    sums[n / 4][n % 4] += recent[n / 4][n % 4];
-                    recent[n / 4][n % 4] = 0;
-                }
+                for (int n = 0; n < 4; ++n) unit.add(recent[n], columns + 4 * (TILE * span + warp_column() + 8 * n));
             }
             __syncthreads();
         }
+#pragma unroll
+        for (int n = 0; n < 16; ++n) sums[n / 4][n % 4] += recent[n / 4][n % 4];
     }
 
     template <class Write>

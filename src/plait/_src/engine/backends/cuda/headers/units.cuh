@@ -20,8 +20,8 @@ struct alignas(16) Terms {
 DEVICE int place_of(int line, int quarter) { return 4 * line + (quarter ^ line / 2 % 4); }
 
 // The terms from `first` on, as far as there are any before `end`.
-template <class Unit, class Index, class Read>
-DEVICE Terms<typename Unit::T> rounded_terms(Index first, Index end, Read read) {
+template <class Unit, class Read>
+DEVICE Terms<typename Unit::T> rounded_terms(int first, int end, Read read) {
     Terms<typename Unit::T> terms;
 #pragma unroll
     for (int n = 0; n < 4; ++n) terms.at[n] = Unit::rounded(first + n < end ? read(first + n) : 0);

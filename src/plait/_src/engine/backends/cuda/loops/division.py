@@ -152,7 +152,7 @@ class Division:
     def _paces_itself(self) -> bool:
         """Whether some product makes every block wait for the posts of every other, so that none can run ahead."""
         for buffer, products in self.posted.items():
-            if all(write.owner == self.columns for write in self.writes[buffer]):
-                if any(x.columns == self.columns and x.depth >= x.columns.period for x in products):
-                    return True
+            comes_from_all = all(write.owner == self.columns for write in self.writes[buffer])
+            if comes_from_all and any(x.columns == self.columns and x.depth >= x.columns.period for x in products):
+                return True
         return False

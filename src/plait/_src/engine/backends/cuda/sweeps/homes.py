@@ -41,7 +41,7 @@ class Stream(NamedTuple):
     axes: tuple[tuple[int, int], ...]
 
     @property
-    def count(self) -> int:
+    def elements(self) -> int:
         return math.prod(extent for _, extent in self.axes)
 
     @property
@@ -51,7 +51,7 @@ class Stream(NamedTuple):
     @property
     def pitch(self) -> int:
         """From one step to the next, in shared memory."""
-        return self.count * WARP if self.differs_by_lane else -(-self.count // 4) * 4
+        return self.elements * WARP if self.differs_by_lane else -(-self.elements // 4) * 4
 
 
 def stream_of(sweep: Sweep, nest: Nest, access: Access) -> tuple[Stream, list[int]]:

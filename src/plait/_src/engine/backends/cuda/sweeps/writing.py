@@ -177,7 +177,8 @@ class _Writer:
     def _pass(self, each: Pass) -> list[str]:
         first_step, condition, change = ("0", "< steps", "++") if each.direction > 0 else ("steps - 1", ">= 0", "--")
         work = sum(len(x.expressions) * math.prod(inner_axes(self._sweep, x).values()) for x in each.step)
-        head = f"#pragma unroll {4 if work <= _LIGHT_STEP else 1}\nfor (int step = {first_step}; step {condition}; {change}step)"
+        head = f"#pragma unroll {4 if work <= _LIGHT_STEP else 1}\n"
+        head += f"for (int step = {first_step}; step {condition}; {change}step)"
         return [
             *block("", [f"const int step = {first_step};", *self._at("first", each.entering)]),
             *block(head, self._at("first + step", each.step, has_streams=True)),
@@ -212,7 +213,7 @@ class _Writer:
             body = places.indices("n", tuple(range(first, len(domain) - 1)), domain, "int")
             body += [_last_index(domain), f"start_copy(&{target}, &{source});"]
             start, step = ("0", 1) if stream.differs_by_lane else ("lane", WARP)
-            lines += block(f"for (int n = {start}; n < {stream.count}; n += {step})", body)
+            lines += block(f"for (int n = {start}; n < {stream.elements}; n += {step})", body)
         return [*self._opening("first + step", places), *lines]
 
     def _loops(self, nest: Nest, axes: dict[int, int], body: list[str]) -> list[str]:

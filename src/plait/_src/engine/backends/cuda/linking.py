@@ -1,0 +1,136 @@
+"""Gathering a program's kernels into one module, and launching them singly or as a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from itertools import groupby
+from typing import TypeAlias
+
+from plait._src.base.memos import cached_property
+from plait._src.engine.backends.arguments import Argument, FrameLayout
+from plait._src.engine.backends.cuda.calls import Call, Launch
+from plait._src.engine.backends.cuda.cards import BLOCK, Card, Function, LoadedModule
+from plait._src.engine.backends.cuda.kernels import PREAMBLE
+from plait._src.engine.backends.cuda.library import PARAMETERS
+from plait._src.engine.backends.cuda.places import block
+from plait._src.engine.backends.cuda.routine import Routine
+from plait._src.engine.backends.cuda.target import Target
+from plait._src.engine.compiler.tasks import Host, Task
+from plait._src.engine.ir.geometry import Geometry
+
+_USES_WORTH_A_GRAPH, _LAUNCHES_WORTH_A_GRAPH = 12, 2
+_MOST_GRAPHS = 6
+
+Launcher: TypeAlias = Callable[[Geometry], list[Launch]]
+"""What one step of a schedule does in calls with some sizes."""
+
+
+class Linker:
+    """Collects a program's generated kernels into one module, and all routines' arguments into one table of words."""
+
+    def __init__(self, card: Card, target: Target) -> None:
+        self.card, self.target, self.layout = card, target, FrameLayout()
+        self.slots: list[int] = []
+        """For each word, its slot in the frame."""
+        self._names: dict[str, str] = {}
+
+    def words(self, arguments: list[Argument]) -> int:
+        """Where in the table these will be, in bytes."""
+        self.slots += map(self.layout.slot, arguments)
+        return 8 * (len(self.slots) - len(arguments))
+
+    def reserve(self, task: Host) -> Host:
+        """The host needs the addresses of its dense values, though no kernel is passed them."""
+        for access in (*task.reads, *task.writes):
+            if access.buffer.type.is_dense:
+                self.layout.slot(access.buffer)
+        return task
+
+    def kernel(
+        self, body: str, shared_bytes: int, header: str | None = None, threads: int = BLOCK
+    ) -> Callable[[], Function]:
+        """A way to get the function, once the module is complete. The function lasts as long as this way does."""
+        if header:
+            source = f'#include "{header}"\n{_definition("run", body, blocks=2)}'
+            return lambda: self.card.function(self.card.library(source), "run", threads, shared_bytes)
+        name = self._names.setdefault(body, f"kernel{len(self._names)}")
+        return lambda: self.card.function(self._module, name, threads, shared_bytes)
+
+    @cached_property
+    def _module(self) -> LoadedModule:
+        definitions = (_definition(name, body, blocks=1) for body, name in self._names.items())
+        return self.card.module("\n\n".join([PREAMBLE, *definitions]))
+
+
+def _definition(name: str, body: str, blocks: int) -> str:
+    """Generated code may need any number of registers. The library's is known to fit half of them."""
+    return "\n".join(block(f"KERNEL({blocks}) {name}{PARAMETERS}", [body]))
+
+
+@dataclass(frozen=True)
+class KernelLaunch:
+    """`words` and `rows` are offsets in a call's words."""
+
+    function: Function
+    grid: tuple[int, int]
+    words: int
+    rows: int
+
+    def __call__(self, call: Call) -> None:
+        call.card.launch(self.function, self.grid, call.words_address + self.words, call.words_address + self.rows)
+
+
+class LinkedRoutine:
+    """Its words are followed by the range of all its task's rows."""
+
+    def __init__(self, routine: Routine, task: Task, linker: Linker) -> None:
+        self._routine, self._rows, self._card = routine, task.space.rows, linker.card
+        self.arguments = routine.arguments
+        self._words, self._all_rows = linker.words(routine.arguments), linker.words([0, self._rows])
+        self._find = linker.kernel(routine.body, routine.shared_bytes, routine.header, routine.threads)
+
+    @cached_property
+    def function(self) -> Function:
+        return self._find()
+
+    def __call__(self, geometry: Geometry) -> list[Launch]:
+        grid = self._routine.grid(geometry.size(self._rows), geometry)
+        return [KernelLaunch(self.function, grid, self._words, self._all_rows)]
+
+    def launch_step(self, call: Call, count: int, rows: int, words: int | None = None) -> None:
+        """On about `count` rows, whose range the card finds at the address `rows`."""
+        grid, words = self._routine.grid(count, call.geometry), words or call.words_address + self._words
+        self._card.launch(self.function, grid, words, rows)
+
+
+class _Series:
+    """Launches that follow one another. If they recur they become a graph, for each address of the words."""
+
+    def __init__(self, launches: list[Launch]) -> None:
+        self._launches, self._uses = launches, 0
+        self._graphs: dict[int, Callable[[], None]] = {}
+
+    def __call__(self, call: Call) -> None:
+        self._uses += 1
+        replay = self._graphs.get(call.words_address)
+        if replay is None and self._uses >= _USES_WORTH_A_GRAPH:
+            if len(self._graphs) == _MOST_GRAPHS:
+                self._graphs, self._uses = {}, 0
+            replay = self._graphs[call.words_address] = call.card.record_graph(lambda: self._one_by_one(call))
+        if replay:
+            replay()
+        else:
+            self._one_by_one(call)
+
+    def _one_by_one(self, call: Call) -> None:
+        for launch in self._launches:
+            launch(call)
+
+
+def in_series(launches: Iterable[Launch]) -> list[Launch]:
+    joined: list[Launch] = []
+    for are_kernels, group in groupby(launches, lambda launch: isinstance(launch, KernelLaunch)):
+        members = list(group)
+        joined += [_Series(members)] if are_kernels and len(members) >= _LAUNCHES_WORTH_A_GRAPH else members
+    return joined
