@@ -168,14 +168,14 @@ def feedback(steps, batch, width, symbols):
 
 
 WORKLOADS = {
-    "gated-sum": lambda: gated_sum(1024, 8, 256),
-    "selective-scan": lambda: selective_scan(512, 4, 384, 16),
-    "delta-rule": lambda: delta_rule(256, 4, 4, 64),
-    "spiking": lambda: spiking(500, 16, 512),
-    "biquad": lambda: biquad(16000, 8),
-    "crf": lambda: crf(100, 32, 32),
-    "kalman": lambda: kalman(200, 32, 8, 4),
-    "slstm": lambda: slstm(128, 16, 4, 32),
-    "ode": lambda: ode(200, 32, 8, 64),
-    "feedback": lambda: feedback(40, 16, 128, 64),
+    "gated-sum": lambda scale=1: gated_sum(1024 * scale, 8, 256 * scale),
+    "selective-scan": lambda scale=1: selective_scan(512 * scale, 4, 384 * scale, 16),
+    "delta-rule": lambda scale=1: delta_rule(256 * scale, 4, 4 * scale, 64),
+    "spiking": lambda scale=1: spiking(500, 16, 512 * scale),
+    "biquad": lambda scale=1: biquad(16000 * scale, 8),
+    "crf": lambda scale=1: crf(100, 32 * scale, 32),
+    "kalman": lambda scale=1: kalman(200, 32 * scale, 8, 4),
+    "slstm": lambda scale=1: slstm(128 * scale, 16, 4, 32 * scale),
+    "ode": lambda scale=1: ode(200, 32 * scale, 8, 64),
+    "feedback": lambda scale=1: feedback(40, 16 * scale, 128, 64),
 }

@@ -17,6 +17,7 @@ from cell_workloads import WORKLOADS
 from measure import peak_mib
 
 MIB = 2**20
+GPU_SCALE = 4
 COMMON_FUNCTIONS = "exp tanh einsum where maximum swapaxes argmax linalg"
 
 
@@ -28,15 +29,18 @@ def cotangent(cell):
     return np.random.default_rng(0).standard_normal((len(cell.inputs[0]), *cell.state[0].shape), np.float32)
 
 
-def in_torch(cell, way, training=True):
+def in_torch(cell, way, training=True, device="cpu"):
     """A function that returns the outputs, and in training the gradients, on all frames or on the first `steps`."""
     import torch
 
     import plait.torch
 
     m = functions(torch, sigmoid=torch.sigmoid, logsumexp=torch.logsumexp, detach=torch.detach)
-    w, x = ([torch.tensor(a, requires_grad=training) for a in part] for part in (cell.weights, cell.inputs))
-    start, seed = tuple(map(torch.tensor, cell.state)), torch.tensor(cotangent(cell))
+    w, x = (
+        [torch.tensor(a, device=device, requires_grad=training) for a in part] for part in (cell.weights, cell.inputs)
+    )
+    start = tuple(torch.tensor(a, device=device) for a in cell.state)
+    seed = torch.tensor(cotangent(cell), device=device)
 
     def step(frame, state):
         return cell.step(m, w, frame, state)
@@ -54,16 +58,18 @@ def in_torch(cell, way, training=True):
         inputs = tuple(a[:steps] for a in x)
         outputs = layer(inputs, start)[0]
         gradients = torch.autograd.grad(outputs, [*w, *inputs], seed[:steps]) if training else ()
+        if device == "cuda":
+            torch.cuda.synchronize()
         return outputs.detach(), *gradients
 
     return run
 
 
-def in_jax(cell, way):
+def in_jax(cell, way, device):
     import jax
 
     m = functions(jax.numpy, sigmoid=jax.nn.sigmoid, logsumexp=jax.nn.logsumexp, detach=jax.lax.stop_gradient)
-    start, *arguments = jax.device_put((cell.state, cell.weights, cell.inputs, cotangent(cell)), jax.devices("cpu")[0])
+    start, *arguments = jax.device_put((cell.state, cell.weights, cell.inputs, cotangent(cell)), jax.devices(device)[0])
 
     def scan(w, x):
         def body(state, frame):
@@ -94,18 +100,22 @@ def milliseconds(run, seconds):
     return 1e3 * statistics.median(times)
 
 
-def timed(name, way, seconds):
+def workload(name, device):
+    return WORKLOADS[name](GPU_SCALE if device == "cuda" else 1)
+
+
+def timed(name, way, seconds, device):
     """The median time, and the results."""
-    run = (in_jax if way.startswith("jax") else in_torch)(WORKLOADS[name](), way)
-    results = [np.array(each.numpy() if hasattr(each, "numpy") else each) for each in run()]
+    run = (in_jax if way.startswith("jax") else in_torch)(workload(name, device), way, device=device)
+    results = [np.array(each.numpy(force=True) if hasattr(each, "numpy") else each) for each in run()]
     return milliseconds(run, seconds), results
 
 
-def growth_at_ten_times_the_length(name, seconds):
+def growth_at_ten_times_the_length(name, seconds, device):
     """The two lengths take turns, since a shared machine's speed drifts."""
-    cell = WORKLOADS[name]()
+    cell = workload(name, device)
     longer = cell._replace(inputs=[np.concatenate([a] * 10) for a in cell.inputs])
-    short, long = in_torch(cell, "plait"), in_torch(longer, "plait")
+    short, long = in_torch(cell, "plait", device=device), in_torch(longer, "plait", device=device)
     short()
     long()
     return statistics.median(milliseconds(long, seconds / 5) / milliseconds(short, seconds / 5) for _ in range(5))
@@ -128,16 +138,17 @@ def alone(function, *arguments):
         return process.submit(function, *arguments).result()
 
 
-def compare_times(name, seconds):
+def compare_times(name, seconds, device):
+    tolerance = 2e-2 if device == "cuda" else 2e-3
     ways = ["loop", "plait", "jax scan", "jax recomputing", *(["jax parallel"] if WORKLOADS[name]().linear else [])]
     times, results = {}, {}
     for way in ways:
-        times[way], results[way] = alone(timed, name, way, seconds)
+        times[way], results[way] = alone(timed, name, way, seconds, device)
         for found, wanted in zip(results[way], results["loop"], strict=True):
-            if not np.linalg.norm(found - wanted) <= 2e-3 * np.linalg.norm(wanted):
+            if not np.linalg.norm(found - wanted) <= tolerance * np.linalg.norm(wanted):
                 raise SystemExit(f"{name}: {way} computes something else than the loop")
     loop, ours = times.pop("loop"), times.pop("plait")
-    jax, growth = min(times.values()), alone(growth_at_ten_times_the_length, name, seconds)
+    jax, growth = min(times.values()), alone(growth_at_ten_times_the_length, name, seconds, device)
     return [f"{figure:.1f}" for figure in (loop, jax, ours, min(loop, jax) / ours, growth)]
 
 
@@ -160,10 +171,14 @@ def main():
     parser.add_argument("--cells", nargs="+", choices=list(WORKLOADS), default=list(WORKLOADS))
     parser.add_argument("--tables", nargs="+", choices=["time", "memory"], default=["time", "memory"])
     parser.add_argument("--seconds", type=float, default=1, help="for each contender")
+    parser.add_argument(
+        "--device", choices=["cpu", "gpu"], default="cpu", help="for the times; a GPU gets larger sizes"
+    )
     options = parser.parse_args()
+    device = "cuda" if options.device == "gpu" else "cpu"
     if "time" in options.tables:
         headings = "PyTorch loop, ms", "JAX, ms", "Plait, ms", "Speed-up", "Time at 10 times the length"
-        print_table(headings, options.cells, lambda name: compare_times(name, options.seconds))
+        print_table(headings, options.cells, lambda name: compare_times(name, options.seconds, device))
     if "memory" in options.tables:
         print_table(("All states, MiB", "Training, MiB", "Without gradients, MiB"), options.cells, compare_memory)
 

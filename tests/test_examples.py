@@ -24,8 +24,7 @@ def test_g2p_learns_saves_and_pronounces(tmp_path, monkeypatch, capsys):
     dictionary = {word: said for word, said in g2p.read_dictionary().items() if len(word) <= 4}
     assert dictionary["read"] == {"R EH D", "R IY D"}
     monkeypatch.setattr(g2p, "read_dictionary", dictionary.copy)
-    monkeypatch.setattr(g2p, "HIDDEN", 64)
-    monkeypatch.setattr(g2p, "BATCH", 32)
+    monkeypatch.setattr(g2p, "SMALL", g2p.SMALL._replace(hidden=64, batch=32))
     monkeypatch.setattr(sys, "argv", ["g2p.py", "--epochs", "2"])
     monkeypatch.chdir(tmp_path)
     g2p.main()

@@ -56,3 +56,37 @@ def test_a_module_on_a_card():
     module(data).sum().backward()
     torch.optim.SGD(module.parameters(), 0.1).step()
     np.testing.assert_allclose(module.model(np.ones((4, 3))), module(data).numpy(force=True), atol=1e-6)
+
+
+@needs_card
+def test_a_cell_on_a_card_uses_the_current_stream():
+    cell, data = torch.nn.GRUCell(40, 96).double().cuda(), torch.randn(9, 20, 40, dtype=torch.float64, device="cuda")
+    layer, expected = Recurrence(cell), loop(cell, data)[0]
+    wanted = torch.autograd.grad(expected.sum(), list(cell.parameters()))
+    layer(data)[0].sum().backward()
+    torch.cuda.synchronize()
+    found = []
+    for stream in (torch.cuda.Stream(), torch.cuda.default_stream(), torch.cuda.Stream()):
+        with torch.cuda.stream(stream):
+            late = torch.zeros_like(data)
+            torch.cuda._sleep(50_000_000)  # Any other stream would read the zeros.
+            outputs = layer(late.copy_(data))[0]
+            found.append((outputs.detach().clone(), torch.autograd.grad(outputs.sum(), list(cell.parameters()))))
+            del outputs
+    torch.cuda.synchronize()
+    torch.testing.assert_close(found, [(expected, wanted)] * 3)
+
+
+@needs_card
+def test_a_cell_on_a_card_refuses_to_be_captured():
+    layer, data = Recurrence(torch.nn.RNNCell(3, 4).cuda()), torch.ones(2, 2, 3, device="cuda")
+    layer(data)
+    with pytest.raises(P.UnsupportedError, match="CUDA graph"), torch.cuda.graph(torch.cuda.CUDAGraph()):
+        layer(data + 1)
+
+
+@needs_card
+def test_a_compiled_model_on_a_card():
+    cell, data = torch.nn.LSTMCell(3, 6).double().cuda(), randn(4, 2, 3).detach().cuda().requires_grad_()
+    compiled = torch.compile(Recurrence(cell), backend="aot_eager", fullgraph=True)
+    assert_agree(compiled(data), loop(cell, data), [data, *cell.parameters()])

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import plait as P
-from plait._src.engine.backends.cuda import cards
+from plait._src.engine.backends.cuda import cards, nvrtc
 from plait._src.engine.backends.cuda.loops.writing import Resident
 from plait._src.engine.compiler.options import Options
 from plait._src.engine.ir.builder import Builder
@@ -96,6 +96,18 @@ def test_the_rest_of_the_library_compiles(name, monkeypatch):
     loss, data = MODELS[name]()
     trainer = P.Trainer(None, loss, P.adam(loss.parameters, 0.1, 0.9))
     compile_for(CARDS[0], program_of(lambda: trainer.train_minibatch(data), monkeypatch), monkeypatch, "bfloat16")
+
+
+def test_a_card_newer_than_the_compiler_gets_ptx():
+    newest = max(cupy.cuda.nvrtc.getSupportedArchs())
+    assert f".target sm_{newest}".encode() in nvrtc.machine_code('extern "C" __global__ void run() {}', newest + 20)
+
+
+def test_a_card_too_old_for_the_compiler_is_told_of_the_other_extra():
+    if 61 in cupy.cuda.nvrtc.getSupportedArchs():
+        pytest.skip("this is CUDA 12")
+    with pytest.raises(P.DeviceError, match=r"capability 6.1, is too old for CUDA 13(.|\n)*cuda12 extra"):
+        nvrtc.machine_code("", 61)
 
 
 def test_without_a_driver_the_error_says_so():

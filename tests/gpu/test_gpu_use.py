@@ -11,7 +11,7 @@ from click.testing import CliRunner
 
 import plait as P
 from plait._src.cli.commands import main
-from plait._src.engine.backends.cuda import locks, nvrtc
+from plait._src.engine.backends.cuda import cards, linking, locks, nvrtc
 from plait._src.engine.backends.cuda.calls import Call
 from plait._src.engine.runtime.devices import card_of
 from plait._src.model.graph.initializers import restart_seeds
@@ -224,3 +224,37 @@ def test_without_cupy(monkeypatch):
     monkeypatch.setenv("PLAIT_BACKEND", "cuda")
     with pytest.raises(ValueError, match=r"no GPU 0\n  CuPy is not installed. Install Plait's cuda extra"):
         P.abs(P.input_variable(1)).eval([[1.0]])
+
+
+def test_a_guest_gets_its_results_on_its_own_stream_and_in_its_own_memory(emulator):
+    expected, task, given = Task().train(range(4)), Task().train([0], P.gpu(0)), []
+
+    def allocate(shape, dtype):
+        given.append(memory := emulator.alloc(int(np.prod(shape)) * dtype.itemsize))
+        return memory.ptr, memory
+
+    streams = [emulator.Stream(non_blocking=True) for _ in range(2)]
+    for number, stream in enumerate(streams, 1):
+        token = cards.guest.set(cards.Guest(stream.ptr, allocate))
+        task.train([number], P.gpu(0))
+        cards.guest.reset(token)
+        assert stream._queue and len(given) == number
+    task.train([3], P.gpu(0)).assert_like(expected)
+
+
+def test_launches_that_recur_are_replayed(gpu, monkeypatch):
+    graphs, record = [], cards.Card.record_graph
+    monkeypatch.setattr(cards.Card, "record_graph", lambda *given: graphs.append(record(*given)) or graphs[-1])
+    monkeypatch.setattr(linking, "_USES_WORTH_A_GRAPH", 2)
+    Task().train([0, 1] * 6, gpu).assert_like(Task().train([0, 1] * 6))
+    assert graphs
+
+
+@pytest.mark.parametrize(("status", "message"), [("ALLOC_FAILED", "out of memory"), ("NOT_SUPPORTED", "cuBLAS says")])
+def test_the_errors_of_cublas_are_device_errors(status, message, emulator, monkeypatch):
+    def fail(*_):
+        raise emulator.CUBLASError(f"CUBLAS_STATUS_{status}")
+
+    monkeypatch.setattr(emulator.cublas, "gemmEx", fail)
+    with pytest.raises(P.DeviceError, match=message):
+        P.layers.Dense(128)(P.input_variable(128)).eval(np.ones((128, 128)), device=P.gpu(0))
