@@ -30,7 +30,7 @@ class Check(NamedTuple):
     command: list
     minutes: float
     is_timing: bool = False
-    settings: dict = {}
+    settings: dict | None = None
 
 
 class Result(NamedTuple):
@@ -78,7 +78,7 @@ def all_checks(folder, cntk_suite):
 def run(name, check, most_minutes):
     if not shutil.which(check.command[0]):
         return Result(name, f"skipped, for want of {check.command[0]}", 0, "")
-    environment = os.environ | {"PYTHONUNBUFFERED": "1", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"} | check.settings
+    environment = os.environ | {"PYTHONUNBUFFERED": "1", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"} | (check.settings or {})
     began = time.perf_counter()
     with tempfile.TemporaryFile("w+", errors="replace") as output:
         child = psutil.Popen(check.command, cwd=ROOT, env=environment, stdout=output, stderr=subprocess.STDOUT)

@@ -144,7 +144,8 @@ def train(dictionary, setting, epochs):
             words, sayings = zip(*batch, strict=True)
             learner.reset_learning_rate(rate_at(done / (epochs * steps), setting.peak_rate))
             trainer.train_minibatch({letters: ids(words, LETTERS), phones: ids(sayings, PHONES)})
-            losses.append(trainer.previous_minibatch_loss_average)
+            if not losses or done % 8 == 0:  # Reading the loss waits for a GPU.
+                losses.append(trainer.previous_minibatch_loss_average)
             done += 1
         print(
             f"epoch {epoch} of {epochs}: loss {np.mean(losses):.3f}, {time.perf_counter() - started:.0f} s", flush=True

@@ -60,7 +60,9 @@ def test_models_in_exact_arithmetic(name, gpu):
 
 @pytest.mark.parametrize("name", ["lstm", "convolution", "perceptron"])
 @pytest.mark.parametrize(("precision", "least", "most"), [("tf32", 2e-5, 3e-3), ("bfloat16", 1e-3, 3e-2)])
-def test_tensor_cores_round_as_much_as_their_format(name, precision, least, most, gpu):
+def test_tensor_cores_round_as_much_as_their_format(name, precision, least, most, gpu, monkeypatch):
+    if precision == "bfloat16":  # It only allows cuBLAS to round, which may take TF32 in its place.
+        monkeypatch.setattr("plait._src.engine.backends.cuda.launches._WORK_WORTH_CUBLAS", 1 << 62)
     P.set_gpu_precision(precision)
     assert assert_same_gradients(*MODELS[name](), gpu, most) > least
 

@@ -1,7 +1,9 @@
 """With the real CuPy and NVRTC, which need no card: the kernels compile, and the emulator has CuPy's interface."""
 
+import functools
 import gc
 import importlib
+import itertools
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +13,13 @@ import plait as P
 from plait._src.engine.backends.cuda import cards, nvrtc
 from plait._src.engine.backends.cuda.loops.writing import Resident
 from plait._src.engine.compiler.options import Options
+from plait._src.engine.compiler.pipeline import ready_to_run
 from plait._src.engine.ir.builder import Builder
 from plait._src.engine.ir.primitives.functions import FUNCTIONS
 from plait._src.engine.ir.primitives.indexing import Scatter, ScatterShared
 from plait._src.engine.ir.primitives.shapes import Lattice, Place
 from plait._src.engine.ir.types import BATCH, ELEMENT_TYPES, INT64, Type
+from plait._src.engine.runtime import gradient_plans
 from plait._src.engine.runtime.executable import Executable
 from plait._src.engine.runtime.stages import divide_into_stages
 from support.differential import projected, training_step
@@ -23,7 +27,7 @@ from support.emulated_gpu.cupy import cuda as emulated
 from support.gpu_models import MODELS
 from support.random_networks import random_network
 from support.random_words import random_word_network
-from support.real_compiler import compile_for
+from support.real_compiler import compile_for, spilled_bytes
 
 cupy = pytest.importorskip("cupy", reason="CuPy is not installed")
 
@@ -33,6 +37,7 @@ CARDS = [
     cards.Properties("H100", 90, 132, 227 << 10, 80 << 30, True),
 ]
 WORKLOADS = ["lstm", "lstm-small", "custom-cell", "attention", "convolution", "perceptron", "tiny"]
+CELLS = ["gated-sum", "selective-scan", "delta-rule", "spiking", "biquad", "crf", "kalman", "slstm", "ode", "feedback"]
 
 
 class Caught(Exception):
@@ -51,15 +56,46 @@ def program_of(call, monkeypatch):
     return caught.value.args[0]
 
 
+_spills = functools.cache(spilled_bytes)
+
+
+def assert_nothing_spills(card, program, monkeypatch):
+    compiled = compile_for(card, program, monkeypatch)
+    for source in compiled.sources:
+        spills = _spills(source, card.architecture)
+        assert spills and not any(spills.values()), spills
+    return compiled
+
+
 @pytest.mark.parametrize("card", CARDS, ids=lambda card: card.name)
 @pytest.mark.parametrize("name", WORKLOADS)
-def test_the_benchmark_compiles_and_its_loops_are_resident(name, card, monkeypatch):
+def test_the_benchmark_compiles_without_spills_and_its_loops_are_resident(name, card, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
     work = importlib.import_module("workloads").WORKLOADS[name]()
     step = importlib.import_module("on_cntk").prepare(work, "cpu", None)(work.batches[0])
-    strategies = compile_for(card, program_of(step, monkeypatch), monkeypatch).strategies.values()
+    strategies = assert_nothing_spills(card, program_of(step, monkeypatch), monkeypatch).strategies.values()
     assert len(strategies) == {"lstm": 4, "attention": 4, "lstm-small": 2, "custom-cell": 2}.get(name, 0)
     assert all(isinstance(strategy, Resident) for strategy in strategies)
+
+
+@pytest.mark.parametrize("name", CELLS)
+def test_the_cells_of_the_benchmark_compile_without_spills_and_take_one_launch(name, monkeypatch):
+    pytest.importorskip("torch")
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
+    cells, split = importlib.import_module("cells"), gradient_plans.SplitGradient
+    cell = cells.workload(name, "cuda")
+
+    def catch(*given):
+        raise Caught(split(*given))
+
+    monkeypatch.setattr(gradient_plans, "placement", lambda _: "a card")
+    monkeypatch.setattr(gradient_plans, "SplitGradient", catch)
+    with pytest.raises(Caught) as caught:
+        cells.in_torch(cell, "plait")()
+    (halves,) = caught.value.args
+    for card, program in itertools.product(CARDS, [halves.forward, halves.backward((0,))]):
+        strategies = assert_nothing_spills(card, ready_to_run(program, Options()), monkeypatch).strategies.values()
+        assert all(isinstance(strategy, Resident) for strategy in strategies)
 
 
 @pytest.mark.parametrize("seed", range(4))

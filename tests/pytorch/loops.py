@@ -45,7 +45,9 @@ def score(results):
     """A number that depends on every element, each in its own way."""
     real = [torch.view_as_real(x.resolve_conj()) if x.is_complex() else x for x in tree_leaves(results)]
     floats = [x for x in real if x.is_floating_point()]
-    return sum((x.flatten() * torch.arange(n, n + x.numel()).cos()).sin().sum() for n, x in enumerate(floats))
+    return sum(
+        (x.flatten() * torch.arange(n, n + x.numel(), device=x.device).cos()).sin().sum() for n, x in enumerate(floats)
+    )
 
 
 def derivatives(results, wrt, order):

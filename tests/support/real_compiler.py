@@ -1,7 +1,9 @@
 """Compiling a program's kernels with the real NVRTC, for a card that need not be there."""
 
+import re
 from types import SimpleNamespace
 
+from plait._src.engine.backends.cuda import nvrtc
 from plait._src.engine.backends.cuda.linking import Linker
 from plait._src.engine.backends.cuda.nvrtc import machine_code
 from plait._src.engine.backends.cuda.runner import CardProgram
@@ -9,10 +11,18 @@ from plait._src.engine.compiler.options import Options
 
 
 def compile_for(properties, program, monkeypatch, precision="tf32", options=None):
+    """The result has the `sources` of its modules."""
     finders, kernel = [], Linker.kernel
-    monkeypatch.setattr(Linker, "kernel", lambda *arguments: finders.append(kernel(*arguments)) or finders[-1])
+    monkeypatch.setattr(Linker, "kernel", lambda *given, **more: finders.append(kernel(*given, **more)) or finders[-1])
     card = SimpleNamespace(properties=properties, module=str, library=str, function=lambda source, *_: source)
     compiled = CardProgram(program, options or Options(), card, precision)
-    for source in {find() for find in finders}:
+    compiled.sources = {find() for find in finders}
+    for source in compiled.sources:
         assert machine_code(source, properties.architecture).startswith(b"\x7fELF")
     return compiled
+
+
+def spilled_bytes(source, architecture):
+    """For each kernel, by the compiler's report."""
+    _, report = nvrtc.compile_source(source, architecture, "--ptxas-options=-v", "--no-cache")
+    return {name: int(size) for name, size in re.findall(r"properties for (\w+)\n.* (\d+) bytes spill stores", report)}

@@ -104,7 +104,7 @@ def _as_guest(device: DeviceDescriptor) -> Iterator[None]:
         tensor = torch.empty(shape, dtype=TORCH_TYPES[dtype], device=place)
         return tensor.data_ptr(), tensor
 
-    token = guest.set(Guest(torch.cuda.current_stream(place).cuda_stream, allocate))
+    token = guest.set(Guest(torch.cuda.current_stream(device.id()).cuda_stream, allocate))
     try:
         yield
     finally:

@@ -284,7 +284,8 @@ def _by_columns(address, dtype, rows, columns, spacing):
 
 
 def _gemm(handle, transa, transb, m, n, k, alpha, A, Atype, lda, B, Btype, ldb, beta, C, Ctype, ldc, computeType, algo):
-    dtype, dropped = np.dtype("fd"[Atype]), {68: 0, 70: 0, 75: 16, 77: 13}[computeType]
+    """A compute type only allows rounding. Where bfloat16 is allowed, an H100 takes TF32."""
+    dtype, dropped = np.dtype("fd"[Atype]), {68: 0, 70: 0, 75: 13, 77: 13}[computeType]
     assert Atype == Btype == Ctype == (computeType == 70)
     a = _by_columns(A, dtype, k, m, lda).T if transa else _by_columns(A, dtype, m, k, lda)
     b = _by_columns(B, dtype, n, k, ldb).T if transb else _by_columns(B, dtype, k, n, ldb)

@@ -49,8 +49,9 @@ T* in_global_memory(long long address) {
 // It reads at once, so that a bad address shows, and writes as late as it may.
 template <class T>
 void start_copy(T* target, const T* source) {
-    static_assert(sizeof(T) == 4 || sizeof(T) == 8);
+    static_assert(sizeof(T) == 4 || sizeof(T) == 8 || sizeof(T) == 16);
     const T value = *source;
+    *target = value;  // So that a misaligned one traps.
     memset(target, 0xff, sizeof value);
     write_later(target, &value, sizeof value);
 }

@@ -38,7 +38,7 @@ struct Block {
 
 struct Write {
     void* target;
-    unsigned long long value;
+    char value[16];
     unsigned size;
 };
 
@@ -135,11 +135,11 @@ void let_others_run() {
 void note_progress() { has_progressed = true; }
 
 void write_later(void* target, const void* value, unsigned size) {
-    memcpy(&current()->pending.emplace_back(Write{target, 0, size}).value, value, size);
+    memcpy(current()->pending.emplace_back(Write{target, {}, size}).value, value, size);
 }
 
 void write_now() {
-    for (const Write& write : current()->pending) memcpy(write.target, &write.value, write.size);
+    for (const Write& write : current()->pending) memcpy(write.target, write.value, write.size);
     current()->pending.clear();
 }
 

@@ -65,7 +65,7 @@ def getSupportedArchs():
 
 def createProgram(src, name, headers, include_names):
     files = {name: src, **{key.decode(): text.decode() for key, text in zip(include_names, headers, strict=True)}}
-    return SimpleNamespace(files={name: text for name, text in files.items() if name != "hardware.cuh"})
+    return SimpleNamespace(log="", files={name: text for name, text in files.items() if name != "hardware.cuh"})
 
 
 def compileProgram(prog, options):

@@ -20,6 +20,7 @@ from torch._dynamo.guards import GuardBuilder
 from torch._dynamo.symbolic_convert import InliningInstructionTranslator, _import_module
 from torch._dynamo.variables.builder import VariableBuilder
 from torch._subclasses import FakeTensorMode
+from torch._subclasses.fake_impls import op_implementations_dict
 from torch.distributions import Distribution
 
 from plait._src.torch.capture.idioms import following_idioms
@@ -67,6 +68,7 @@ def adjusted_dynamo(is_transformed: bool) -> Iterator[None]:
         Distribution.set_default_validate_args(validates)
         stack.enter_context(following_idioms())
         stack.enter_context(_guarding_opaque_functions())
+        stack.enter_context(_knowing_the_fused_gru_cell())
         if is_transformed:
             stack.enter_context(_seeing_plain_tensors())
         stack.enter_context(_finding_globals_by_identity())
@@ -102,6 +104,15 @@ def _guarding_opaque_functions() -> contextlib.AbstractContextManager[Any]:
         return wrap(builder, value)
 
     return mock.patch.object(VariableBuilder, "__call__", wrap_guarded)
+
+
+def _knowing_the_fused_gru_cell() -> contextlib.AbstractContextManager[Any]:
+    """On a GPU, `GRUCell` calls an operator that cannot run on Dynamo's stand-ins. Only its shapes matter here."""
+
+    def results(mode: Any, op: Any, from_input: Tensor, from_state: Tensor, state: Tensor, *biases: Any) -> Any:
+        return state.new_empty(state.shape), state.new_empty(state.shape[0], 5 * state.shape[1])
+
+    return mock.patch.dict(op_implementations_dict, {torch.ops.aten._thnn_fused_gru_cell.default: results})
 
 
 def _seeing_plain_tensors() -> contextlib.AbstractContextManager[Any]:

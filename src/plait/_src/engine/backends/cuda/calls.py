@@ -31,6 +31,8 @@ from plait._src.engine.ir.types import INDEX, Array, Type
 
 Launch: TypeAlias = Callable[["Call"], None]
 
+_TABLE_BYTES_WORTH_KEEPING = 16 << 10
+
 
 class Sizes:
     """What calls with one geometry have in common. `launches` is for the program to fill."""
@@ -49,6 +51,9 @@ class Sizes:
         """None for those that no kernel reads, and for sparse ones."""
         pairs = zip(schedule.outputs, outputs, strict=True)
         self.outputs = [_dense(buffer, type, layout, geometry) for buffer, type in pairs if type.is_dense]
+        self.was_used = False
+        self.tables_on_card: DeviceArray | None = None
+        """From the second call on, if they are large."""
         self.launches: tuple[list[Launch], list[Launch]] | None = None
 
 
@@ -85,7 +90,10 @@ class Call:
         self.values: dict[Buffer, Any] = {}
         self._packing, self._words = Packing(), np.empty(len(slots), np.int64)
         self._packing.add(self._words)
-        self._tables = self._packing.add(sizes.tables) if sizes.tables.size else 0
+        if sizes.was_used and sizes.tables_on_card is None and sizes.tables.nbytes > _TABLE_BYTES_WORTH_KEEPING:
+            sizes.tables_on_card = DeviceArray.holding(card, sizes.tables)
+        sizes.was_used = True
+        self._tables = self._packing.add(sizes.tables) if sizes.tables.size and not sizes.tables_on_card else 0
         self._packed: list[int] = []
         """The slots that hold offsets within the parcel, until its address is known."""
         self._held: dict[object, Any] = {}
@@ -146,7 +154,8 @@ class Call:
         self.words_address = self.parcel.address
         self.frame[self._layout.arena_slots] = self._lease.arena.memory.ptr + sizes.arena_offsets
         if sizes.tables.size:
-            self.frame[sizes.table_slots] = self.parcel.address + self._tables + sizes.table_offsets
+            tables = sizes.tables_on_card.address if sizes.tables_on_card else self.parcel.address + self._tables
+            self.frame[sizes.table_slots] = tables + sizes.table_offsets
         for slot in self._packed:
             self.frame[slot] += self.parcel.address
         self._words[:] = self.frame[self._slots]

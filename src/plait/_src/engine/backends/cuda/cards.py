@@ -118,7 +118,7 @@ def card_numbered(number: int) -> Card:
 
 
 class Card:
-    """Its methods may be called only within `with card`, where threads take turns and failures become Plait's errors."""
+    """Call its methods only within `with card`. Threads take turns, and failures become Plait's errors."""
 
     def __init__(self, number: int) -> None:
         self.number, self._cuda, self._lock = number, _cuda(), threading.RLock()

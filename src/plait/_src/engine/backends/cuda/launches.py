@@ -13,6 +13,8 @@ from plait._src.engine.ir.geometry import Geometry
 
 _WORK_WORTH_CUBLAS = 1 << 20
 """In multiplications. Below it, Plait's own kernel is started sooner, and adds the bias too."""
+_TERMS_WORTH_CUBLAS = 1024
+"""It divides a longer sum among blocks, as Plait's own kernel does not."""
 _LARGEST_FOR_CUBLAS = 2**31 - 1
 
 
@@ -29,10 +31,12 @@ class _Product:
     def __call__(self, geometry: Geometry) -> list[Launch]:
         task, dtype = self._task, self._task.result.buffer.type.dtype
         height, depth, width = geometry.sizes((task.space.rows * task.inner, task.depth, task.width))
-        if height * depth * width < _WORK_WORTH_CUBLAS or max(height, depth, width) > _LARGEST_FOR_CUBLAS:
+        is_gradient, work = isinstance(task, MultiplyTransposed), height * depth * width
+        is_long = work > 0 and (height if is_gradient else depth) > _TERMS_WORTH_CUBLAS
+        if (work < _WORK_WORTH_CUBLAS and not is_long) or max(height, depth, width) > _LARGEST_FOR_CUBLAS:
             return self._own(geometry)
         # cuBLAS reads by columns, so it sees each matrix transposed, and gets the operands in the other order.
-        is_gradient, left = isinstance(task, MultiplyTransposed), _operand(task.operands[0], height, depth, geometry)
+        left = _operand(task.operands[0], height, depth, geometry)
         right = _operand(task.operands[1], height if is_gradient else depth, width, geometry)
         if left is None or right is None:
             return self._own(geometry)

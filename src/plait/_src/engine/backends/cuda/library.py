@@ -128,4 +128,7 @@ def _tiled(task: MatrixTask | WindowTask | MultiplyStacks, target: Target) -> Ro
     else:
         function, arguments = f"convolve_weights<{unit}>", SplitConvolution(Convolution.of(task), result.type.shape[0])
     shared_bytes = 2 * _TILE * _TILE_DEPTH * result.type.dtype.itemsize
-    return Routine(f"{function}({{words}}, *rows);", flattened(arguments), grid, shared_bytes, "dense.cuh")
+    at_once = 2 if target.rounds(task) else 1
+    return Routine(
+        f"{function}({{words}}, *rows);", flattened(arguments), grid, shared_bytes, "dense.cuh", at_once=at_once
+    )

@@ -48,24 +48,23 @@ class Linker:
         return task
 
     def kernel(
-        self, body: str, shared_bytes: int, header: str | None = None, threads: int = BLOCK
+        self, body: str, shared_bytes: int, *, header: str | None = None, threads: int = BLOCK, at_once: int = 1
     ) -> Callable[[], Function]:
         """A way to get the function, once the module is complete. The function lasts as long as this way does."""
         if header:
-            source = f'#include "{header}"\n{_definition("run", body, blocks=2)}'
+            source = f'#include "{header}"\n{_definition("run", body, at_once)}'
             return lambda: self.card.function(self.card.library(source), "run", threads, shared_bytes)
         name = self._names.setdefault(body, f"kernel{len(self._names)}")
         return lambda: self.card.function(self._module, name, threads, shared_bytes)
 
     @cached_property
     def _module(self) -> LoadedModule:
-        definitions = (_definition(name, body, blocks=1) for body, name in self._names.items())
+        definitions = (_definition(name, body) for body, name in self._names.items())
         return self.card.module("\n\n".join([PREAMBLE, *definitions]))
 
 
-def _definition(name: str, body: str, blocks: int) -> str:
-    """Generated code may need any number of registers. The library's is known to fit half of them."""
-    return "\n".join(block(f"KERNEL({blocks}) {name}{PARAMETERS}", [body]))
+def _definition(name: str, body: str, at_once: int = 1) -> str:
+    return "\n".join(block(f"KERNEL({at_once}) {name}{PARAMETERS}", [body]))
 
 
 @dataclass(frozen=True)
@@ -88,7 +87,9 @@ class LinkedRoutine:
         self._routine, self._rows, self._card = routine, task.space.rows, linker.card
         self.arguments = routine.arguments
         self._words, self._all_rows = linker.words(routine.arguments), linker.words([0, self._rows])
-        self._find = linker.kernel(routine.body, routine.shared_bytes, routine.header, routine.threads)
+        self._find = linker.kernel(
+            routine.body, routine.shared_bytes, header=routine.header, threads=routine.threads, at_once=routine.at_once
+        )
 
     @cached_property
     def function(self) -> Function:

@@ -15,7 +15,7 @@ statistics: Counter[str] = Counter()
 """How many modules this process has `compiled`, and how many it has `loaded` from the disk cache."""
 
 # Without contraction, a value that another kernel recomputes comes out the same to the last bit.
-_OPTIONS = ("--std=c++17", "--fmad=false")
+_OPTIONS = ("--std=c++17", "--fmad=false", "--disable-warnings")
 
 
 @functools.cache
@@ -27,29 +27,36 @@ def _headers() -> dict[bytes, bytes]:
 
 @functools.lru_cache(maxsize=16)  # So a model that is built again needs neither the compiler nor the disk.
 def machine_code(source: str, architecture: int) -> bytes:
-    """`architecture` is the compute capability, as in 90. A card that NVRTC does not know gets PTX for its driver."""
+    """`architecture` is the compute capability, as in 90."""
     from cupy.cuda import nvrtc
 
-    version, headers = nvrtc.getVersion(), _headers()
-    key = hashlib.sha256(repr((version, architecture, _OPTIONS, headers, source)).encode()).hexdigest()[:40]
+    everything = nvrtc.getVersion(), architecture, _OPTIONS, _headers(), source
+    key = hashlib.sha256(repr(everything).encode()).hexdigest()[:40]
     code = cache.load(key)
     statistics["loaded" if code else "compiled"] += 1
-    if code:
-        return code
+    if not code:
+        code, _ = compile_source(source, architecture)
+        cache.store(key, code)
+    return code
+
+
+def compile_source(source: str, architecture: int, *options: str) -> tuple[bytes, str]:
+    """The code and the compiler's report. A card that NVRTC does not know gets PTX, for its driver to finish."""
+    from cupy.cuda import nvrtc
+
+    (major, minor), headers = nvrtc.getVersion(), _headers()
     known = max((x for x in nvrtc.getSupportedArchs() if x <= architecture), default=None)
     if known is None:
         raise DeviceError(
-            f"this GPU, of compute capability {architecture / 10}, is too old for CUDA {version[0]}.{version[1]}",
-            hint="Install Plait's cuda12 extra in place of cuda." if version[0] > 12 else "",
+            f"this GPU, of compute capability {architecture / 10}, is too old for CUDA {major}.{minor}",
+            hint="Install Plait's cuda12 extra in place of cuda." if major > 12 else "",
         )
     kind, result = ("sm", nvrtc.getCUBIN) if known == architecture else ("compute", nvrtc.getPTX)
     program = nvrtc.createProgram(source, "plait.cu", list(headers.values()), list(headers))
     try:
-        nvrtc.compileProgram(program, [*_OPTIONS, f"--gpu-architecture={kind}_{known}"])
-        compiled: bytes = result(program)
+        nvrtc.compileProgram(program, [*_OPTIONS, *options, f"--gpu-architecture={kind}_{known}"])
+        return result(program), nvrtc.getProgramLog(program)
     except nvrtc.NVRTCError:
         raise InvalidProgram(f"generated code does not compile:\n{nvrtc.getProgramLog(program)}") from None
     finally:
         nvrtc.destroyProgram(program)
-    cache.store(key, compiled)
-    return compiled

@@ -71,6 +71,22 @@ class Words:
         """They begin with a `RankedSequences`."""
         return Words(flattened(RankedSequences.of(axis)))
 
+    def in_shared_memory(self, first_byte: int, lines: list[str]) -> tuple[str, int]:
+        """A kernel's body, in which the `words` of some lines are in shared memory, and the byte where they end.
+
+        There the memory `kept` begins.
+        """
+        count = len(self.arguments)
+        end = first_byte + -(-8 * count // 16) * 16
+        opening = [
+            f"i64* const own_words = (i64*)(shared_memory() + {first_byte});",
+            f"char* const kept = shared_memory() + {end};",
+            f"for (int n = threadIdx.x; n < {count}; n += blockDim.x) own_words[n] = words[n];",
+            "__syncthreads();",
+        ]
+        inner = ["const i64* const words = own_words;", "const RankedSequences<u8> sequences(words);", *lines]
+        return "\n".join([*opening, *block("", inner)]), end
+
     def number(self, argument: Argument) -> str:
         if isinstance(argument, int):
             return str(argument)

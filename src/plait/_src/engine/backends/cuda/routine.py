@@ -27,3 +27,5 @@ class Routine:
     shared_bytes: int = EXCHANGE_BYTES
     header: str | None = None
     threads: int = BLOCK
+    at_once: int = 1
+    """How many blocks of a library's kernel must find registers on one multiprocessor."""

@@ -17,7 +17,7 @@ from plait._src.engine.backends.cuda.calls import Call, Launch, Sizes
 from plait._src.engine.backends.cuda.cards import Card
 from plait._src.engine.backends.cuda.checks import changes_an_input, postpone_checks
 from plait._src.engine.backends.cuda.launches import launcher_for_task
-from plait._src.engine.backends.cuda.linking import Launcher, Linker, in_series
+from plait._src.engine.backends.cuda.linking import KernelLaunch, Launcher, Linker, in_series
 from plait._src.engine.backends.cuda.loops.choosing import Strategy, choose_strategies
 from plait._src.engine.backends.cuda.loops.launches import launcher_for_loop
 from plait._src.engine.backends.cuda.preparation import prepare
@@ -106,8 +106,11 @@ class CardProgram:
     def _launches(self, sizes: Sizes) -> tuple[list[Launch], list[Launch]]:
         """Those before the first update, and the rest."""
         if sizes.launches is None:
-            before, updating = self._launchers[: self._first_update], self._launchers[self._first_update :]
-            sizes.launches = in_series(_joined(before, sizes.geometry)), in_series(_joined(updating, sizes.geometry))
+            before = _joined(self._launchers[: self._first_update], sizes.geometry)
+            updating = _joined(self._launchers[self._first_update :], sizes.geometry)
+            while before and isinstance(before[-1], KernelLaunch):  # They may then be one graph with the updates.
+                updating.insert(0, before.pop())
+            sizes.launches = in_series(before), in_series(updating)
         return sizes.launches
 
     def _timed_launches(self, geometry: Geometry, marks: list[Any]) -> tuple[list[Launch], list[Launch]]:

@@ -32,8 +32,15 @@ class Target:
         rounds = self.card.architecture >= 80 and typical(weights) >= _WEIGHTS_WORTH_ROUNDING
         return self.precision if rounds else "float32"
 
+    def rounds(self, task: MatrixTask | WindowTask | MultiplyStacks) -> bool:
+        return self.precision_of(task) in ("tf32", "bfloat16")
+
     def unit_of(self, task: MatrixTask | WindowTask | MultiplyStacks) -> str:
         return _UNITS[self.precision_of(task)]
 
+    @property
+    def most_blocks(self) -> int:
+        return _BLOCKS_PER_MULTIPROCESSOR * self.card.multiprocessors
+
     def blocks(self, wanted: int) -> int:
-        return max(min(wanted, _BLOCKS_PER_MULTIPROCESSOR * self.card.multiprocessors), 1)
+        return max(min(wanted, self.most_blocks), 1)

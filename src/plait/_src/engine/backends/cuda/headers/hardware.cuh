@@ -3,7 +3,7 @@
 
 #define DEVICE __device__ __forceinline__
 #define INLINED __attribute__((always_inline))
-// The compiler leaves registers for so many blocks on each multiprocessor.
+// The compiler leaves registers for so many blocks on each multiprocessor. Left to itself, it would spill to fit more.
 #define KERNEL(BLOCKS) extern "C" __global__ __launch_bounds__(256, BLOCKS) void
 
 DEVICE char* shared_memory() {
@@ -14,9 +14,7 @@ DEVICE char* shared_memory() {
 // The compiler can then move its accesses past those of shared memory.
 template <class T>
 DEVICE T* in_global_memory(long long address) {
-    T* const pointer = (T*)address;
-    __builtin_assume(__isGlobal(pointer));
-    return pointer;
+    return (T*)__cvta_global_to_generic(address);
 }
 
 // Of memory that nothing writes during the launch.
@@ -46,7 +44,7 @@ DEVICE void arrive_and_wait(unsigned long long* counter, unsigned long long targ
 #endif
 }
 
-// From global to shared memory, of 4 or 8 bytes. It has arrived once the same thread has called `finish_copies`.
+// From global to shared memory, of 4, 8 or 16 bytes. It has arrived once the same thread has called `finish_copies`.
 template <class T>
 DEVICE void start_copy(T* target, const T* source) {
 #if __CUDA_ARCH__ >= 800

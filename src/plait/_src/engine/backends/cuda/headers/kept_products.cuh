@@ -39,12 +39,11 @@ struct Mailbox {
     int count;
 
     DEVICE Mailbox(unsigned* memory, int counter, int count)
-        : words(memory + (2 * blockIdx.y + counter % 2) * WORDS), stamp(1 + counter / 2 % 2), count(count) {}
+        : words(memory + counter % 2 * WORDS), stamp(1 + counter / 2 % 2), count(count) {}
 
     // The ensemble must meet afterwards.
     DEVICE static void empty(unsigned* memory) {
-        for (int n = blockIdx.x * BLOCK + threadIdx.x; n < 2 * WORDS; n += gridDim.x * BLOCK)
-            memory[2 * blockIdx.y * WORDS + n] = 0;
+        for (int n = blockIdx.x * BLOCK + threadIdx.x; n < 2 * WORDS; n += gridDim.x * BLOCK) memory[n] = 0;
     }
 
     // A warp's loads are then contiguous.
@@ -56,15 +55,16 @@ struct Mailbox {
         publish(place(row, element), __float_as_uint(Unit::rounded(value)) | stamp);
     }
 
-    // Four terms from `first` on, as they are now. Those that do not exist are zeros with this step's stamp.
-    DEVICE void look(unsigned (&found)[4], int row, int first, int end) const {
+    // Four terms from `first + later` on, as they are now.
+    // `later` is whole spans. Those that do not exist are zeros with this step's stamp.
+    DEVICE void look(unsigned (&found)[4], int row, int first, int later, int end) const {
 #pragma unroll
         for (int n = 0; n < 4; ++n) found[n] = stamp;
         if (row >= count) return;
-        if (IS_ALIGNED && first < end) peek(found, place(row, first));
+        if (IS_ALIGNED && first + later < end) peek(found, place(row, first) + later * SEQUENCES);
 #pragma unroll
         for (int n = 0; n < 4 && !IS_ALIGNED; ++n)
-            if (first + n < end) peek(found[n], place(row, first + n));
+            if (first + later + n < end) peek(found[n], place(row, first + n) + later * SEQUENCES);
     }
 
     // Looks at COUNT quarters, alternately of this lane's two rows, until all have come.
@@ -73,7 +73,7 @@ struct Mailbox {
         while (true) {
             unsigned differences = 0;
 #pragma unroll
-            for (int n = 0; n < COUNT; ++n) look(found[n], quad() + n % 2 * 8, first + n / 2 * spacing, end);
+            for (int n = 0; n < COUNT; ++n) look(found[n], quad() + n % 2 * 8, first, n / 2 * spacing, end);
 #pragma unroll
             for (int n = 0; n < 4 * COUNT; ++n) differences |= found[n / 4][n % 4] ^= stamp;
             if (!(differences & STAMP_BITS)) return;
@@ -133,11 +133,11 @@ struct KeptProduct {
     // Leaves the sums of each part and line side by side, in a row of `partial` for each sequence.
     template <class Operand>
     DEVICE static void multiply(
-        Operand left, int offset, int line_stride, const Terms<T>* kept, T* partial, int partial_pitch) {
+        Operand left, int offset, int line_stride, const Terms<T>* kept, T* partial, int partial_pitch, int first_warp) {
         constexpr int CHUNKS = (int)divided_up(TILES, AT_ONCE);
         if (blockIdx.x * SHARE >= PERIOD || !left.count) return;
 #pragma unroll 1
-        for (unsigned job = threadIdx.x / WARP; job < PARTS * CHUNKS * LINES; job += WARPS) {
+        for (unsigned job = (threadIdx.x / WARP + WARPS - first_warp) % WARPS; job < PARTS * CHUNKS * LINES; job += WARPS) {
             const int part = job % PARTS, tile = job / PARTS % CHUNKS * AT_ONCE, line = job / PARTS / CHUNKS % LINES;
             const auto has = [&](int n) { return TILES % AT_ONCE == 0 || tile + n < TILES; };
             T sums[AT_ONCE][4] = {};

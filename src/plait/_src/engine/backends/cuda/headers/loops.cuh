@@ -3,7 +3,7 @@
 #pragma once
 #include "steps.cuh"
 
-constexpr int SEQUENCES = 16, COUNTER_SPACING = 16;
+constexpr int SEQUENCES = 16;
 
 // It begins one step before the first. It keeps the nearest starts in registers, and so loads each a step early.
 template <int DIRECTION>
@@ -42,7 +42,7 @@ struct StepClock : Clock {
 struct Barrier {
     unsigned long long *counter, arrivals = 0;
 
-    DEVICE explicit Barrier(const i64* counters) : counter((unsigned long long*)counters + blockIdx.y * COUNTER_SPACING) {}
+    DEVICE explicit Barrier(void* zero) : counter((unsigned long long*)zero) {}
 
     DEVICE void meet() {
         __syncthreads();

@@ -17,9 +17,10 @@ from plait._src.engine.backends.cuda.target import Target
 from plait._src.engine.compiler.buffers import Buffer
 from plait._src.engine.compiler.options import Options
 from plait._src.engine.compiler.printing import headline
-from plait._src.engine.compiler.schedule import Schedule, users_of_buffers
-from plait._src.engine.compiler.tasks import Host, Kernel, Loop, Multiply, Task
+from plait._src.engine.compiler.schedule import Schedule, Step, users_of_buffers
+from plait._src.engine.compiler.tasks import Clear, Host, Kernel, Loop, Multiply, Task
 from plait._src.engine.ir.sizes import typical
+from plait._src.engine.ir.types import NONE
 
 _LONE_BLOCK_WEIGHTS, _LONE_BLOCK_ELEMENTS = 96 << 10, 64
 """A smaller loop is not worth an exchange between blocks."""
@@ -45,15 +46,20 @@ Strategy: TypeAlias = Resident | Graph | Stepped
 
 
 def choose_strategies(schedule: Schedule, target: Target, options: Options) -> dict[Loop, Strategy]:
-    """A resident loop's tasks get the scratch memory that it needs."""
+    """The schedule gets the scratch memory that resident loops need, and the steps that clear it."""
     writers, readers = users_of_buffers(schedule.tasks())
     strategies = {}
+    steps: list[Step] = []
     for loop in schedule.steps:
         if isinstance(loop, Loop):
             buffers = {access.buffer for task in loop.body for access in task.writes}
             written = {x for x in buffers if any(task not in loop.body for task in writers[x])}
             read = {x for x in buffers if x.external or any(task not in loop.body for task in readers[x])}
-            strategies[loop] = _strategy_for(loop, target, options, written, read)
+            strategy = strategies[loop] = _strategy_for(loop, target, options, written, read)
+            if isinstance(strategy, Resident) and strategy.exchange:
+                steps.append(Clear(NONE, next(iter(loop.body)).location, strategy.exchange.whole(), [], 0))
+        steps.append(loop)
+    schedule.steps = steps
     return strategies
 
 

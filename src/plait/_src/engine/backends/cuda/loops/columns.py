@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from plait._src.engine.backends.cuda.cards import BLOCK
@@ -10,7 +11,7 @@ from plait._src.engine.backends.cuda.passes import WARP, scatters
 from plait._src.engine.compiler.buffers import Access, Buffer
 from plait._src.engine.compiler.expressions import Apply, Expression, Load
 from plait._src.engine.compiler.sweeps.slicing import numbers
-from plait._src.engine.compiler.tasks import Kernel, Multiply, Nest, Store
+from plait._src.engine.compiler.tasks import Kernel, Multiply, Nest, Store, Task
 from plait._src.engine.ir.sizes import Extent
 from plait._src.engine.ir.types import Type
 
@@ -18,6 +19,7 @@ SEQUENCES = 16
 """Those that an ensemble with products takes at a time: the height of a tensor core's tile."""
 
 _TILE, _SPAN, _MOST_TILES_AT_ONCE = 8, 16, 8
+_WARPS = BLOCK // WARP
 
 
 def is_multiple(extent: Extent, period: int) -> bool:
@@ -65,14 +67,16 @@ class KeptProduct:
     """A product whose weights stay in shared memory. The sizes are those of its namesake in `kept_products.cuh`.
 
     The warps divide the depth too, so that all are busy however few columns a block has. They leave their sums in
-    `partial`, and the kernel `finish` adds those up.
+    `partial`, and the kernel `finish` adds those up. Products that run side by side, its `fellows`, divide the warps.
     """
 
-    def __init__(self, task: Multiply, columns: Columns) -> None:
-        self.task, self.columns = task, columns
+    def __init__(self, task: Multiply, columns: Columns, fellows: Sequence[Task]) -> None:
+        self.task, self.columns, self.is_first = task, columns, task is fellows[0]
+        own_warps = max(_WARPS // len(fellows), 1)
+        self.first_warp = fellows.index(task) * own_warps % _WARPS
         self.lines, self.depth, self.width = numbers((task.inner, task.depth, task.width))
         tiles, spans = columns.own(self.width) // _TILE, math.ceil(self.depth / _SPAN)
-        warps = max(BLOCK // WARP // self.lines, 1)
+        warps = max(own_warps // self.lines, 1)
         self.at_once = min(math.ceil(tiles / max(warps // spans, 1)), _MOST_TILES_AT_ONCE)
         self.parts = max(min(warps // math.ceil(tiles / self.at_once), spans), 1)
         dtype = task.result.buffer.type.dtype

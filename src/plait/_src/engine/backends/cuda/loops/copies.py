@@ -65,9 +65,12 @@ class SharedMemory:
         self.weights = {product: self._take(product.weight_bytes) for product in division.products}
         self.copies: dict[Buffer, Copy] = {}
         self.streams: dict[Stream, Copy] = {}
-        partials = {x.partial: self._copy(x.partial, x.columns, 1) for x in division.products}
-        offset = self._take(max((_bytes(*each) for each in partials.items()), default=0))
-        self.copies.update({buffer: copy._replace(offset=offset) for buffer, copy in partials.items()})
+        start = end = self.bytes
+        for product in division.products:
+            copy = self._copy(product.partial, product.columns, 1)._replace(offset=start if product.is_first else end)
+            self.copies[product.partial] = copy
+            end = copy.offset + _bytes(product.partial, copy)
+            self.bytes = max(self.bytes, end)
         limit = min(limit, self.bytes + _MOST_BYTES)
         for buffer, copy in sorted(self._private_values(), key=lambda each: _bytes(*each)):
             if self.bytes + _bytes(buffer, copy) <= limit:

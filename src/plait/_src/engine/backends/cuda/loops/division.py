@@ -61,7 +61,7 @@ class Division:
         self.loop, self.blocks, self.columns = loop, blocks, columns
         self._target, self._written_outside = target, written_outside
         self.has_lags = any(loop.body.values())
-        self.stages = [self._stage(task, lag, task in by_columns) for task, lag in loop.body.items()]
+        self.stages = [self._stage(x, fellows, x in by_columns) for fellows in _side_by_side(loop) for x in fellows]
         self._stores: defaultdict[Buffer, list[Store]] = defaultdict(list)
         self.writes: defaultdict[Buffer, list[Use]] = defaultdict(list)
         self.reads: defaultdict[Buffer, list[Use]] = defaultdict(list)
@@ -98,14 +98,16 @@ class Division:
         is_final = all(not scatters(x) and (x.fresh or not x.combine) for x in stores)
         return bool(stores) and is_final and all(x.target.is_local(self.loop.space) for x in stores)
 
-    def _stage(self, task: Task, lag: int, is_by_columns: bool) -> Stage:
+    def _stage(self, task: Task, fellows: list[Task], is_by_columns: bool) -> Stage:
+        lag = self.loop.body[task]
         if isinstance(task, Kernel):
             return Stage(task, lag, self.columns if self.columns and is_by_columns else BY_SEQUENCES)
         assert isinstance(task, Multiply)
         (width,) = numbers((task.width,))
         fits = self.columns is not None and width % self.columns.period == 0
-        product = KeptProduct(task, self.columns if self.columns and fits else Columns.among(width, self.blocks))
-        return Stage(product.finish, lag, product.columns, product)
+        columns = self.columns if self.columns and fits else Columns.among(width, self.blocks)
+        product = KeptProduct(task, columns, fellows)
+        return Stage(product.finish, lag, columns, product)
 
     def _use(self, position: int, access: Access) -> Use:
         division = self.stages[position].division
@@ -121,9 +123,8 @@ class Division:
         if product is None:
             return
         left = product.task.operands[0]
-        has_spare_bits = self._target.precision_of(product.task) in ("tf32", "bfloat16")
         is_passed = self.is_assigned(left.buffer) and left.is_local(self.loop.space)
-        stage.has_mailbox = self.blocks > 1 and has_spare_bits and is_passed
+        stage.has_mailbox = self.blocks > 1 and self._target.rounds(product.task) and is_passed
         if not stage.has_mailbox:
             yield Use(position, left, BY_SEQUENCES if self.blocks == 1 else None)
 
@@ -156,3 +157,15 @@ class Division:
             if comes_from_all and any(x.columns == self.columns and x.depth >= x.columns.period for x in products):
                 return True
         return False
+
+
+def _side_by_side(loop: Loop) -> list[list[Task]]:
+    """The tasks in order, with those products together that follow one another and need nothing of each other."""
+    groups: list[list[Task]] = []
+    for task in loop.body:
+        earlier = groups[-1] if groups and isinstance(task, Multiply) and isinstance(groups[-1][0], Multiply) else []
+        if earlier and {x.buffer for x in task.reads}.isdisjoint(other.writes[0].buffer for other in earlier):
+            earlier.append(task)
+        else:
+            groups.append([task])
+    return groups

@@ -29,7 +29,7 @@ _ROWS_OF_A_STEP = 64
 class _ResidentLoop:
     def __init__(self, plan: Resident, linker: Linker) -> None:
         self._plan, self._card, self._words = plan, linker.card, linker.words(plan.arguments)
-        self._find = linker.kernel(plan.body, plan.shared_bytes, None, plan.threads)
+        self._find = linker.kernel(plan.body, plan.shared_bytes, threads=plan.threads)
 
     @cached_property
     def _loaded(self) -> tuple[Function, int]:
@@ -58,7 +58,7 @@ class _GraphLoop:
     def __init__(self, loop: Loop, linker: Linker) -> None:
         self._loop, self._card = loop, linker.card
         self._kernels = [LinkedRoutine(routine_for(task, linker.target), task, linker) for task in loop.body]
-        self._advance = linker.kernel("advance({words}, (Progress*)rows);", 0, "replays.cuh")
+        self._advance = linker.kernel("advance({words}, (Progress*)rows);", 0, header="replays.cuh")
         steps = ReplayedSteps(
             starts=StepStarts(loop.space),
             longest=loop.space.longest,

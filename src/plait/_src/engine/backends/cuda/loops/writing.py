@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Set
 from dataclasses import dataclass
-
-import numpy as np
+from itertools import accumulate
 
 from plait._src.engine.backends.arguments import Argument
 from plait._src.engine.backends.cuda.kernels import function_of, write_row
@@ -19,12 +18,11 @@ from plait._src.engine.backends.cuda.target import Target
 from plait._src.engine.compiler.buffers import Access, Buffer
 from plait._src.engine.compiler.expressions import Entry
 from plait._src.engine.compiler.tasks import Kernel, Loop
-from plait._src.engine.ir.geometry import Geometry
 from plait._src.engine.ir.sizes import Extent, round_up
 from plait._src.engine.ir.tables import Shifted
-from plait._src.engine.ir.types import INT32, NONE, Array, Type
+from plait._src.engine.ir.types import INT32, NONE, Type
 
-_COUNTER_SPACING = 16
+_COUNTER_WORDS = 32
 _BLOCKS_PER_MULTIPROCESSOR = 4
 """Of those that wait for each other, no more would find room."""
 
@@ -41,19 +39,9 @@ class Resident:
     ensembles: int
     threads: int
     shared_bytes: int
+    exchange: Buffer | None
+    """Holds the counters of its barriers, and its mailboxes. It must be cleared before."""
     reason: str
-
-
-@dataclass(frozen=True)
-class _Counters:
-    """Zeros, which each call uploads afresh, for the ensembles' barriers to count from."""
-
-    loop: Loop
-    ensembles: int
-
-    def build(self, geometry: Geometry) -> Array:
-        sequences = geometry.size(self.loop.space.batch.rows)
-        return np.zeros(_COUNTER_SPACING * min(self.ensembles, -(-sequences // SEQUENCES)), np.int64)
 
 
 def shared_bytes_for_words(loop: Loop) -> int:
@@ -89,6 +77,7 @@ class _Writer:
         stored = {x for x in division.writes if x in needed or not division.is_assigned(x)}
         self._homes = Homes(division, shared, mailboxes, stored)
         self._names = {product: f"Product{n}" for n, product in enumerate(division.products)}
+        self._exchange: Buffer | None = None
         self._seats: dict[tuple[Teams, bool], str] = {}
         for buffer in division.exchanged:
             if buffer.depth:  # One step more, so that a meeting in each step keeps a writer off what is being read.
@@ -99,16 +88,14 @@ class _Writer:
         fetching = [line for each in self._shared.streams.items() for line in self._fetching(*each)]
         multiprocessors = self._target.card.multiprocessors
         if division.blocks == 1:
-            ensembles = self._target.blocks(1 << 30)
+            ensembles = self._target.most_blocks
         else:
             ensembles = max(_BLOCKS_PER_MULTIPROCESSOR * multiprocessors // division.blocks, 1)
         if words.has_slots:
             ensembles = min(ensembles, SLOTS // self._height)
-        types, emptying, opening = self._mailboxes(ensembles)
+        types, emptying, opening = self._exchanges(ensembles)
         for product in division.products:
             types += self._loading(product)
-        if division.meetings or emptying:
-            types.append(f"Barrier barrier({words.pointer(_Counters(self._loop, ensembles), 'const i64')});")
         group = [
             *self._seating(),
             *emptying,
@@ -119,24 +106,11 @@ class _Writer:
             "__syncthreads();",
             *block(f"while (clock.advance({max(self._loop.body.values())}))", [*opening, *step]),
         ]
-        count = len(words.arguments)
-        kept = EXCHANGE_BYTES + -(-8 * count // 16) * 16
         groups = f"i64 first_rank = blockIdx.y * {self._height}; first_rank < sequences.batch"
-        whole = [
-            "const i64* const words = own_words;",
-            "const RankedSequences<u8> sequences(words);",
-            *types,
-            *block(f"for ({groups}; first_rank += gridDim.y * {self._height})", group),
-        ]
-        lines = [
-            f"i64* const own_words = (i64*)(shared_memory() + {EXCHANGE_BYTES});",
-            f"char* const kept = shared_memory() + {kept};",
-            f"for (int n = threadIdx.x; n < {count}; n += {self._threads}) own_words[n] = words[n];",
-            "__syncthreads();",
-            *block("", whole),
-        ]
+        lines = [*types, *block(f"for ({groups}; first_rank += gridDim.y * {self._height})", group)]
+        body, kept = words.in_shared_memory(EXCHANGE_BYTES, lines)
         return Resident(
-            body="\n".join(lines),
+            body=body,
             arguments=words.arguments,
             sequences=self._loop.space.batch.rows,
             height=self._height,
@@ -144,6 +118,7 @@ class _Writer:
             ensembles=ensembles,
             threads=self._threads,
             shared_bytes=kept + self._shared.bytes,
+            exchange=self._exchange,
             reason=self._reason(),
         )
 
@@ -165,21 +140,42 @@ class _Writer:
     def _step(self) -> list[str]:
         division, loop = self._division, self._loop
         posting = [write.position for buffer in division.posted for write in division.writes[buffer]]
-        lines = []
+        lines: list[str] = []
+        finishing: list[str] = []
         for position, stage in enumerate(division.stages):
+            follows_kernel = position > 0 and not division.stages[position - 1].product
             if position in division.meetings:
                 lines.append("barrier.meet();")
-            elif position and not (stage.has_mailbox and not division.stages[position - 1].product):
+            elif position and self._starts_group(position) and not (follows_kernel and self._needs_only_mail(position)):
                 lines.append("__syncthreads();")
-            lines += self._stage(stage)
+            if stage.product:
+                lines += self._multiplying(stage)
+            finishing += self._kernel(stage)
             if position == min(posting, default=0):  # The block would now wait for the others in any case.
-                lines.append("fetch_next_step();")
+                finishing.append("fetch_next_step();")
+            if self._starts_group(position + 1):
+                lines += ["__syncthreads();", *finishing] if stage.product else finishing
+                finishing = []
         lines.append("finish_copies();")
         lines.append("barrier.meet();" if len(division.stages) in division.meetings else "__syncthreads();")
         if loop.going:
             rows = f"clock.rows({-loop.direction * max(loop.body.values())}, first_rank, {self._height})"
             lines.append(f"if (have_all_ended({self._words.pointer(loop.going, 'const u8')}, {rows})) break;")
         return lines
+
+    def _starts_group(self, position: int) -> bool:
+        """The products of a group all run before any is finished."""
+        stages = self._division.stages
+        product = stages[position].product if position < len(stages) else None
+        return product is None or product.is_first or position in self._division.meetings
+
+    def _needs_only_mail(self, position: int) -> bool:
+        """Whether the products of a group read nothing that other threads of the block may still be writing."""
+        while self._division.stages[position].has_mailbox:
+            position += 1
+            if self._starts_group(position):
+                return True
+        return False
 
     def _teams(self, owner: Owner) -> Teams:
         return teams_of(owner, self._division.blocks, self._height, self._threads)
@@ -209,12 +205,11 @@ class _Writer:
         ]
         return block("", [*opening, *lines])
 
-    def _stage(self, stage: Stage) -> list[str]:
+    def _kernel(self, stage: Stage) -> list[str]:
         later = -self._loop.direction * stage.lag
-        lines = [*self._multiplying(stage, later), "__syncthreads();"] if stage.product else []
         places = StagePlaces(self._homes, self._words, stage.division, later)
         code = write_row(stage.kernel, self._teams(stage.division).size, places)
-        return lines + self._as_team(stage.division, later, code.lines)
+        return self._as_team(stage.division, later, code.lines)
 
     def _fetching(self, stream: Stream, copy: Copy) -> list[str]:
         space, later, domain = self._loop.space, self._loop.direction, (stream.buffer.type.size,)
@@ -239,16 +234,16 @@ class _Writer:
     def _weights(self, product: KeptProduct) -> str:
         return f"(Terms<{self._names[product]}::T>*)(kept + {self._shared.weights[product]})"
 
-    def _multiplying(self, stage: Stage, later: int) -> list[str]:
+    def _multiplying(self, stage: Stage) -> list[str]:
         assert stage.product
         product, left = stage.product, stage.product.task.operands[0]
         name, partial = self._names[product], self._shared.copies[product.partial]
         if stage.has_mailbox:
             operand, lines = self._homes.mailboxes[left.buffer], []
         else:
-            operand, lines = "left", self._plain_operand(product, later)
+            operand, lines = "left", self._plain_operand(product, -self._loop.direction * stage.lag)
         arguments = [operand, left.offset, left.strides[0], self._weights(product)]
-        arguments += [f"({name}::T*)(kept + {partial.offset})", partial.pitch]
+        arguments += [f"({name}::T*)(kept + {partial.offset})", partial.pitch, product.first_warp]
         return block("", [*lines, f"{name}::multiply({', '.join(map(str, arguments))});"])
 
     def _plain_operand(self, product: KeptProduct, later: int) -> list[str]:
@@ -264,20 +259,28 @@ class _Writer:
             f"const PlainOperand<{self._target.unit_of(product.task)}> left{{{first}, {pitch}, (int)rows.count()}};",
         ]
 
-    def _mailboxes(self, ensembles: int) -> tuple[list[str], list[str], list[str]]:
+    def _exchanges(self, ensembles: int) -> tuple[list[str], list[str], list[str]]:
         """The lines for the start of the kernel, of each group of sequences, and of each step."""
-        types, emptying, opening = [], [], []
-        for n, (buffer, products) in enumerate(self._division.posted.items()):
-            task, size = products[0].task, buffer.type.size
-            task.scratch = Buffer(f"{buffer}.mail", Type(INT32, NONE, (ensembles, 2, round_up(size, 16), SEQUENCES)))
-            memory = self._words.pointer(task.scratch, "unsigned")
-            is_aligned = str(all(map(_reads_whole_quarters, products))).lower()
-            types.append(f"using Mailbox{n} = Mailbox<{self._target.unit_of(task)}, {size}, {is_aligned}>;")
-            emptying.append(f"Mailbox{n}::empty({memory});")
+        division = self._division
+        if division.blocks == 1:
+            return [], [], []
+        sizes = [2 * round_up(buffer.type.size, 16) * SEQUENCES for buffer in division.posted]
+        *starts, pitch = accumulate(sizes, initial=_COUNTER_WORDS)
+        self._exchange = division.products[0].task.scratch = Buffer("exchange", Type(INT32, NONE, (ensembles, pitch)))
+        memory = f"{self._words.pointer(self._exchange, 'unsigned')} + (i64)blockIdx.y * {pitch}"
+        types, emptying, opening = [f"unsigned* const exchange = {memory};", "Barrier barrier(exchange);"], [], []
+        for n, ((buffer, products), start) in enumerate(zip(division.posted.items(), starts, strict=True)):
+            unit, is_aligned = self._target.unit_of(products[0].task), all(map(_reads_whole_quarters, products))
+            types.append(f"using Mailbox{n} = Mailbox<{unit}, {buffer.type.size}, {str(is_aligned).lower()}>;")
+            emptying.append(f"Mailbox{n}::empty(exchange + {start});")
             count = f"clock.rows(0, first_rank, {SEQUENCES}).count()"
-            opening.append(f"const Mailbox{n} {self._homes.mailboxes[buffer]}({memory}, clock.counter, {count});")
+            opening.append(
+                f"const Mailbox{n} {self._homes.mailboxes[buffer]}(exchange + {start}, clock.counter, {count});"
+            )
         if emptying:  # Other blocks may still be reading the posts of the sequences before.
-            emptying = [f"if (first_rank >= gridDim.y * {SEQUENCES}) barrier.meet();", *emptying, "barrier.meet();"]
+            emptying = block(
+                f"if (first_rank >= gridDim.y * {SEQUENCES})", ["barrier.meet();", *emptying, "barrier.meet();"]
+            )
         return types, emptying, opening
 
 

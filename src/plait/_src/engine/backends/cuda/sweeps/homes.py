@@ -10,6 +10,7 @@ from plait._src.engine.backends.cuda.passes import WARP
 from plait._src.engine.backends.cuda.routine import SLOTS
 from plait._src.engine.backends.cuda.target import Target
 from plait._src.engine.compiler.buffers import Access, Buffer
+from plait._src.engine.compiler.sweeps.order import is_same_throughout
 from plait._src.engine.compiler.sweeps.slicing import numbers
 from plait._src.engine.compiler.sweeps.sweep import Fold, Sweep
 from plait._src.engine.compiler.tasks import Nest
@@ -20,8 +21,11 @@ from plait._src.engine.ir.types import BOOL, NONE, Space, Type
 
 _REGISTERS, _MOST_UNROLLED = 80, 64
 """Of a thread's registers, those for private buffers; and the elements of a nest that may be unrolled for them."""
-_SHARED_BYTES = 40 << 10
+_SHARED_BYTES = 64 << 10
 """For the private buffers, and as many for the streams. More would leave room for too few blocks."""
+_LARGEST_WHOLE_HISTORY = 12 << 10
+WINDOW = 3
+"""The steps of a long history that are in shared memory: a state, its next value, and one on its way."""
 _ALIGNMENT = 16
 
 
@@ -39,6 +43,10 @@ class Stream(NamedTuple):
 
     access: Access
     axes: tuple[tuple[int, int], ...]
+
+    @property
+    def is_constant(self) -> bool:
+        return self.access.pitch == 0 or is_same_throughout(self.access.path)
 
     @property
     def elements(self) -> int:
@@ -63,7 +71,10 @@ def stream_of(sweep: Sweep, nest: Nest, access: Access) -> tuple[Stream, list[in
 
 
 class Homes:
-    """The offsets are in bytes. What finds no room in registers or in shared memory goes to the block's scratch."""
+    """The offsets are in bytes. What finds no room in registers or in shared memory goes to the block's scratch.
+
+    So does a long history, of which shared memory then holds only a window.
+    """
 
     def __init__(self, sweep: Sweep, target: Target) -> None:
         self._sweep = sweep
@@ -72,18 +83,24 @@ class Homes:
         self.scratch: dict[Buffer, int] = {}
         self.shared_bytes = self.scratch_bytes = 0
         self._choose_registers()
-        room = min(_SHARED_BYTES, target.card.shared_bytes // 2)
+        room = min(_SHARED_BYTES, target.card.shared_bytes // 3)
         for buffer in sorted((x for x in sweep.private if x not in self.registers), key=_bytes):
-            if not self._share(buffer, _bytes(buffer), room):
+            is_long = buffer.depth > 0 and _bytes(buffer) > _LARGEST_WHOLE_HISTORY
+            size = _bytes(buffer) // buffer.depth * WINDOW if is_long else _bytes(buffer)
+            if not self._share(buffer, size, room) or is_long:
                 self.scratch[buffer] = self.scratch_bytes
                 self.scratch_bytes += _bytes(buffer)
-        room = min(self.shared_bytes + 2 * _SHARED_BYTES, target.card.shared_bytes)
+        room += self.shared_bytes
         for stream in sorted(self._streams(), key=lambda stream: stream.pitch):
-            self._share(stream, 2 * STRETCH * stream.pitch * stream.access.buffer.type.dtype.itemsize, room)
+            steps = 1 if stream.is_constant else 2 * STRETCH
+            self._share(stream, steps * stream.pitch * stream.access.buffer.type.dtype.itemsize, room)
 
     @property
     def streams(self) -> list[Stream]:
         return [key for key in self.shared if isinstance(key, Stream)]
+
+    def has_window(self, buffer: Buffer) -> bool:
+        return buffer in self.shared and buffer in self.scratch
 
     def _share(self, key: Buffer | Stream, size: int, room: int) -> bool:
         fits = self.shared_bytes + size <= room
@@ -117,8 +134,9 @@ class Homes:
         for nest in sweep.steps:
             for access in nest.reads:
                 is_copyable = access.buffer.type.dtype.itemsize >= 4 and access.buffer not in sweep.private
-                if is_copyable and access.steps_back(sweep.space) is not None:
-                    found.append(stream_of(sweep, nest, access)[0])
+                stream, _ = stream_of(sweep, nest, access)
+                if is_copyable and (stream.is_constant or access.steps_back(sweep.space) is not None):
+                    found.append(stream)
         return list(dict.fromkeys(found))
 
 
@@ -147,7 +165,7 @@ def sweep_grid(sweep: Sweep, target: Target) -> tuple[int, Groups]:
     slices = target.blocks(math.prod(x.count for x in sweep.slices))
     most = target.blocks(slices * SLOTS) // slices
     if not any(access.buffer.per_thread for access in sweep.writes):
-        most = target.blocks(1 << 30) // slices
+        most = target.most_blocks // slices
     return slices, Groups(sweep.space.batch, WARP if sweep.lanes.are_rows else 1, most)
 
 
