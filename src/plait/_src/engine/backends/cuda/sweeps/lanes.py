@@ -22,10 +22,6 @@ def slot_of(access: Access) -> int:
     return 1 - sum(rows.steps for rows in access.path if isinstance(rows, Shifted))
 
 
-def last_index(domain: Shape) -> str:
-    return f"const int i{len(domain) - 1} = live_lane;"
-
-
 class LanePlaces(StepPlaces):
     """A thread is one `lane`. Within a step, `step` is its number in the stretch, and `nest` has its streams."""
 

@@ -4,26 +4,23 @@ from __future__ import annotations
 
 import math
 
-from plait._src.engine.backends.cuda.formulas import C_TYPES, applied, literal
+from plait._src.engine.backends.cuda.formulas import C_TYPES
 from plait._src.engine.backends.cuda.kernels import function_of
-from plait._src.engine.backends.cuda.passes import WARP, power_of_two_from
+from plait._src.engine.backends.cuda.passes import WARP
 from plait._src.engine.backends.cuda.places import (
     Words,
-    accumulation,
     block,
-    identity_of,
-    with_term,
 )
 from plait._src.engine.backends.cuda.routine import Routine
 from plait._src.engine.backends.cuda.sweeps.homes import Homes, inner_axes, sweep_grid
-from plait._src.engine.backends.cuda.sweeps.lanes import LanePlaces, last_index, slot_of
+from plait._src.engine.backends.cuda.sweeps.lanes import LanePlaces, slot_of
+from plait._src.engine.backends.cuda.sweeps.nests import write_nest
 from plait._src.engine.backends.cuda.target import Target
 from plait._src.engine.compiler.buffers import Buffer
 from plait._src.engine.compiler.sweeps.slicing import numbers
-from plait._src.engine.compiler.sweeps.sweep import Fold, Pass, Sweep
+from plait._src.engine.compiler.sweeps.sweep import Pass, Sweep
 from plait._src.engine.compiler.tasks import Nest
 from plait._src.engine.ir.geometry import Geometry
-from plait._src.engine.ir.primitives.reductions import identity
 from plait._src.engine.ir.stretches import STRETCH
 
 _LIGHT_STEP = 64
@@ -164,7 +161,7 @@ class _Writer:
         places, lines = LanePlaces(self._sweep, self._homes, self._words), []
         for nest in nests:
             places.nest = nest if clock == _AT_STEP else None
-            lines += block("", self._fold(nest, places) if isinstance(nest, Fold) else self._nest(nest, places))
+            lines += block("", write_nest(nest, self._sweep, self._homes, places))
         return block("", [*self._opening(clock, places), *lines]) if nests else []
 
     def _fetching(self, clock: str, is_constant: bool) -> list[str]:
@@ -183,59 +180,6 @@ class _Writer:
             name, step = ("n", 1) if stream.differs_by_lane else ("base", WARP)
             lines += block(f"for (int {name} = 0; {name} < {stream.elements}; {name} += {step})", body)
         return [*self._opening(clock, places), *lines]
-
-    def _loops(self, nest: Nest, axes: dict[int, int], body: list[str]) -> list[str]:
-        unrolled = self._homes.unrolled_axes(nest)
-        room = max(_LIGHT_STEP // math.prod(unrolled.values()), 1)
-        for axis, extent in reversed(axes.items()):
-            factor = extent if axis in unrolled else min(extent, room, 16)
-            room = room if axis in unrolled else room // factor
-            body = block(f"#pragma unroll {factor}\nfor (int i{axis} = 0; i{axis} < {extent}; ++i{axis})", body)
-        return body
-
-    def _nest(self, nest: Nest, places: LanePlaces) -> list[str]:
-        axes, domain, lines = inner_axes(self._sweep, nest), nest.domain, [last_index(nest.domain)]
-        ending: list[str] = []
-        body, names = places.values(nest.expressions, domain)
-        for store in nest.stores:
-            value, target = names[store.value], store.target
-            if target.buffer not in self._sweep.private:
-                place = places.global_element(target, domain)
-                assignment = accumulation(store, place, value) if store.combine else f"{place} = {value};"
-                body.append(f"if (team.active) {assignment}")
-                continue
-            place = places.private_element(target, domain)
-            moving = {axis: extent for axis, extent in axes.items() if target.strides[axis] != 0 or extent == 1}
-            if store.fresh and moving != axes:
-                lines += self._loops(nest, moving, [f"{place} = {identity_of(store)};"])
-            is_combined = store.combine and (moving != axes or not store.fresh)
-            body.append(f"{place} = {with_term(store, place, names) if is_combined else value};")
-            if self._homes.has_window(target.buffer):
-                saving = [f"{places.private_element(target, domain, in_scratch=True)} = {place};"]
-                if moving == axes:
-                    body += saving
-                else:
-                    ending += self._loops(nest, moving, saving)
-        return [*lines, *self._loops(nest, axes, body), *ending]
-
-    def _fold(self, nest: Nest, places: LanePlaces) -> list[str]:
-        """The lanes of one vector are few, so they are combined before any widening."""
-        (store,), (source,), axes = nest.stores, nest.reads, inner_axes(self._sweep, nest)
-        assert store.combine
-        dtype, count = source.buffer.type.dtype, math.prod(axes.values())
-        type, indices = C_TYPES[dtype], places.indices("n", tuple(axes), nest.domain, "int")
-        read = f"return &{places.private_element(source, nest.domain, lane='0')};"
-        place, total = places.global_element(store.target, nest.domain), f"({C_TYPES[store.value.dtype]})total"
-        arguments = [
-            f"({type}){literal(identity(store.combine, dtype), dtype)}",
-            function_of("int n", [*indices, read]),
-            function_of(f"{type} a, {type} b", [f"return ({type})({applied(store.combine, dtype, 'a', 'b')});"]),
-            function_of(
-                f"int n, {type} total",
-                [*indices, f"{place} = {total};" if store.fresh else accumulation(store, place, total)],
-            ),
-        ]
-        return [f"fold<{count}, {max(WARP // power_of_two_from(count), 1)}>({', '.join(arguments)});"]
 
 
 def _first_step(each: Pass) -> str:
