@@ -23,7 +23,7 @@ import plait
 
 ROOT = Path(__file__).resolve().parent.parent
 PACKAGES = "plait", "cupy-cuda13x", "cupy-cuda12x", "nvidia-cuda-nvrtc", "torch", "jax", "triton", "fla-core"
-LINES_IN_REPORT = 120
+LINES_IN_REPORT = 300
 
 
 class Check(NamedTuple):
@@ -48,6 +48,7 @@ def all_checks(folder, cntk_suite):
         "pytest",
         "-q",
         "--tb=short",
+        "--show-capture=no",
         "-p",
         "xdist",
         "-p",

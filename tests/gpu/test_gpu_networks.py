@@ -60,11 +60,17 @@ def test_models_in_exact_arithmetic(name, gpu):
 
 @pytest.mark.parametrize("name", ["lstm", "convolution", "perceptron"])
 @pytest.mark.parametrize(("precision", "least", "most"), [("tf32", 2e-5, 3e-3), ("bfloat16", 1e-3, 3e-2)])
-def test_tensor_cores_round_as_much_as_their_format(name, precision, least, most, gpu, monkeypatch):
-    if precision == "bfloat16":  # It only allows cuBLAS to round, which may take TF32 in its place.
-        monkeypatch.setattr("plait._src.engine.backends.cuda.launches._WORK_WORTH_CUBLAS", 1 << 62)
+def test_tensor_cores_round_as_much_as_their_format(name, precision, least, most, gpu):
     P.set_gpu_precision(precision)
     assert assert_same_gradients(*MODELS[name](), gpu, most) > least
+
+
+@pytest.mark.parametrize("name", ["lstm", "matrix_state", "perceptron"])
+@pytest.mark.parametrize(("precision", "most"), [("float32", 2e-5), ("tf32", 3e-3), ("bfloat16", 3e-2)])
+def test_products_by_cublas(name, precision, most, gpu, monkeypatch):
+    monkeypatch.setattr("plait._src.engine.backends.cuda.launches._WORK_WORTH_CUBLAS", 1)
+    P.set_gpu_precision(precision)
+    assert_same_gradients(*MODELS[name](), gpu, most)
 
 
 @pytest.mark.parametrize("multiprocessors", [1, 2, 16, 20])

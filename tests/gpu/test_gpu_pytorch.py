@@ -63,6 +63,7 @@ def test_a_cell_on_a_card_uses_the_current_stream():
     cell, data = torch.nn.GRUCell(40, 96).double().cuda(), torch.randn(9, 20, 40, dtype=torch.float64, device="cuda")
     layer, expected = Recurrence(cell), loop(cell, data)[0]
     wanted = torch.autograd.grad(expected.sum(), list(cell.parameters()))
+    expected = expected.detach()  # Its graph would tie the weights to this stream.
     layer(data)[0].sum().backward()
     torch.cuda.synchronize()
     found = []
@@ -89,4 +90,7 @@ def test_a_cell_on_a_card_refuses_to_be_captured():
 def test_a_compiled_model_on_a_card():
     cell, data = torch.nn.LSTMCell(3, 6).double().cuda(), randn(4, 2, 3).detach().cuda().requires_grad_()
     compiled = torch.compile(Recurrence(cell), backend="aot_eager", fullgraph=True)
-    assert_agree(compiled(data), loop(cell, data), [data, *cell.parameters()])
+    found, expected = compiled(data)[0], loop(cell, data)[0]
+    torch.testing.assert_close(
+        *((y, torch.autograd.grad(y.sum(), [data, *cell.parameters()])) for y in (found, expected))
+    )

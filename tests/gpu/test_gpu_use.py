@@ -12,7 +12,6 @@ from click.testing import CliRunner
 import plait as P
 from plait._src.cli.commands import main
 from plait._src.engine.backends.cuda import cards, linking, locks, nvrtc
-from plait._src.engine.backends.cuda.calls import Call
 from plait._src.engine.runtime.devices import card_of
 from plait._src.model.graph.initializers import restart_seeds
 from support.dlpack import needs_writable_dlpack
@@ -149,9 +148,15 @@ def test_threads_share_a_card(gpu):
 def test_an_interrupt_waits_for_the_update(emulator, monkeypatch, request):
     before = signal.signal(signal.SIGINT, signal.default_int_handler)  # A job in the background ignores it.
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
-    task, commit = Task().train([0], P.gpu(0)), Call.commit
+    task, launch = Task().train([0], P.gpu(0)), cards.Card.launch
+
+    def interrupting(*given):
+        if signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+            signal.raise_signal(signal.SIGINT)
+        launch(*given)
+
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Call, "commit", lambda call: (signal.raise_signal(signal.SIGINT), commit(call)))
+        patch.setattr(cards.Card, "launch", interrupting)
         task.model.parameters[0].value = task.model.parameters[0].value
         task.train([1], P.gpu(0))
     for ours, theirs in zip(task.model.parameters, Task().train([0, 1]).model.parameters, strict=True):
@@ -257,4 +262,4 @@ def test_the_errors_of_cublas_are_device_errors(status, message, emulator, monke
 
     monkeypatch.setattr(emulator.cublas, "gemmEx", fail)
     with pytest.raises(P.DeviceError, match=message):
-        P.layers.Dense(128)(P.input_variable(128)).eval(np.ones((128, 128)), device=P.gpu(0))
+        P.layers.Dense(2)(P.input_variable(5000)).eval(np.ones((2, 5000)), device=P.gpu(0))

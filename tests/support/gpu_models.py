@@ -52,7 +52,6 @@ def matrix_state():
 
 
 def perceptron():
-    """Large enough for cuBLAS."""
     x = P.input_variable(130)
     hidden = Dense(140, P.tanh, init_bias=0.1)(x)
     return _squares(P.times_transpose(Dropout(0.3)(hidden), _weights(101, 140))), {x: _normal(90, 130)}

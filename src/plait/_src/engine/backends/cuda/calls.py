@@ -185,16 +185,19 @@ class Call:
         words = self.frame[self._slots]
         self.card.copy(self.words_address, address_of(words), words.nbytes)
 
-    def commit(self) -> None:
-        """Record that the updates have been launched, and copy back those of arrays that may not stay on the card."""
+    def begin_updates(self) -> list[Buffer]:
+        """Record that the card's copies are the newer ones. Returns the inputs that may not stay there."""
         leaving = []
         for buffer in self._schedule.updates.values():
             value = self.values[buffer]
             if buffer in self._stores:
                 self._stores[buffer].keep_card_copy(value, is_newer=True)
             elif isinstance(value, np.ndarray) and value.size:
-                leaving.append((value, self.address(buffer)))
-        for array, address in leaving:
-            self.card.copy(address_of(array), address, array.nbytes)
-        if leaving:
+                leaving.append(buffer)
+        return leaving
+
+    def copy_back(self, inputs: list[Buffer]) -> None:
+        for buffer in inputs:
+            self.card.copy(address_of(self.values[buffer]), self.address(buffer), self.values[buffer].nbytes)
+        if inputs:
             self.card.wait()

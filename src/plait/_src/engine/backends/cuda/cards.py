@@ -28,6 +28,7 @@ from plait._src.engine.ir.types import FLOAT64, Array, DType
 
 BLOCK = 256
 """The threads of a block, unless its kernel asks for fewer."""
+SMALL_READ = 4096
 
 _PLAIN_SHARED_BYTES = 48 << 10
 _COMPUTE_TYPES = {
@@ -241,6 +242,18 @@ class Card:
         """Ordinary host memory has been read when this returns. It is written by the time `wait` does."""
         if size:
             self._runtime.memcpyAsync(target, source, size, self._runtime.memcpyDefault, self._stream.ptr)
+
+    def read_small(self, source: int, size: int) -> Array:
+        """Up to `SMALL_READ` bytes, which last until the next read. Pinned memory has them sooner."""
+        landing, address = self._landing
+        self.copy(address, source, size)
+        self.wait()
+        return landing[:size]
+
+    @cached_property
+    def _landing(self) -> tuple[Array, int]:
+        pinned = self.allocate_pinned(SMALL_READ)
+        return pinned, pinned.ctypes.data
 
     def wait(self) -> None:
         self._runtime.streamSynchronize(self._stream.ptr)

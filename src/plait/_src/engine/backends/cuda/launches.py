@@ -11,9 +11,9 @@ from plait._src.engine.compiler.buffers import Access
 from plait._src.engine.compiler.tasks import Host, MatrixTask, Multiply, MultiplyTransposed, Task, Verify
 from plait._src.engine.ir.geometry import Geometry
 
-_WORK_WORTH_CUBLAS = 1 << 20
-"""In multiplications. Below it, Plait's own kernel is started sooner, and adds the bias too."""
-_TERMS_WORTH_CUBLAS = 1024
+_WORK_WORTH_CUBLAS = 1 << 26
+"""In multiplications. Below it, Plait's own kernel is started sooner, adds the bias too, and can be part of a graph."""
+_TERMS_WORTH_CUBLAS = 4096
 """It divides a longer sum among blocks, as Plait's own kernel does not."""
 _LARGEST_FOR_CUBLAS = 2**31 - 1
 

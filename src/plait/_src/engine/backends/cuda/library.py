@@ -9,7 +9,8 @@ from plait._src.engine.backends.arguments import SparsePart
 from plait._src.engine.backends.cuda.cards import BLOCK
 from plait._src.engine.backends.cuda.formulas import C_TYPES
 from plait._src.engine.backends.cuda.fused import fused_routine
-from plait._src.engine.backends.cuda.routine import SLOTS, Routine
+from plait._src.engine.backends.cuda.passes import WARP
+from plait._src.engine.backends.cuda.routine import SLOTS, Grid, Routine
 from plait._src.engine.backends.cuda.stacks import STACK_SHARED_BYTES, stack_kernel
 from plait._src.engine.backends.cuda.structs import ColumnSums, SplitConvolution
 from plait._src.engine.backends.cuda.sweeps.writing import sweep_routine
@@ -39,6 +40,7 @@ BY_COLUMN = "by column"
 PARAMETERS = "(const i64* words, const Rows* rows)"
 
 _TILE, _TILE_DEPTH = 64, 32
+_PATCH_HEIGHT, _PATCH_WIDTH, _PATCH_PITCH = 16, 32, 40
 _SPARSE_ROUTINES: dict[type, str] = {
     Multiply: "sparse_multiply",
     MultiplyTransposed: "sparse_multiply_transposed",
@@ -61,8 +63,10 @@ def routine_for(task: Task, target: Target) -> Routine:
         return fused_routine(task, target)
     if isinstance(task, Sweep):
         return sweep_routine(task, target)
-    if isinstance(task, WindowTask | MultiplyStacks) or (isinstance(task, MatrixTask) and not task.is_sparse):
+    if isinstance(task, WindowTask | MultiplyStacks):
         return _tiled(task, target)
+    if isinstance(task, MatrixTask) and not task.is_sparse:
+        return _in_patches(task, target)
     element = C_TYPES[task.writes[0].buffer.type.dtype]
     match task:
         case Clear():
@@ -85,7 +89,7 @@ def _sparse_arguments(task: MatrixTask) -> Record:
 
 def addend_routine(task: Multiply, target: Target) -> Routine:
     name = f"copy_addend<{C_TYPES[task.result.buffer.type.dtype]}>"
-    return _spread(name, DenseProduct.of(task), task.inner * task.width, target, "dense.cuh")
+    return _spread(name, DenseProduct.of(task), task.inner * task.width, target, "products.cuh")
 
 
 def _spread(function: str, arguments: Record, threads: Extent, target: Target, header: str = "indexed.cuh") -> Routine:
@@ -97,38 +101,51 @@ def _spread(function: str, arguments: Record, threads: Extent, target: Target, h
     return Routine(f"{function}({{words}}, *rows);", flattened(arguments), grid, header=header)
 
 
-def _tiled(task: MatrixTask | WindowTask | MultiplyStacks, target: Target) -> Routine:
+def _in_patches(task: MatrixTask, target: Target) -> Routine:
+    def grid(rows: int, geometry: Geometry) -> tuple[int, int]:
+        height = rows * geometry.size(task.inner) if isinstance(task, Multiply) else geometry.size(task.depth)
+        return target.blocks(-(-height // _PATCH_HEIGHT) * -(-geometry.size(task.width) // _PATCH_WIDTH)), 1
+
+    name = "multiply" if isinstance(task, Multiply) else "multiply_transposed"
+    elements = BLOCK // WARP * _PATCH_HEIGHT * _PATCH_PITCH
+    return _on_units(
+        task, f"{name}<{target.unit_of(task)}>", DenseProduct.of(task), grid, elements, "products.cuh", target
+    )
+
+
+def _tiled(task: WindowTask | MultiplyStacks, target: Target) -> Routine:
     def grid(rows: int, geometry: Geometry) -> tuple[int, int]:
         size = geometry.size
         if isinstance(task, Convolve):
             tiles = rows * size(task.groups) * _tiles(size(task.outputs), size(task.length))
         elif isinstance(task, MultiplyStacks):
             tiles = rows * size(task.groups) * _tiles(size(task.height), size(task.width))
-        elif isinstance(task, WindowTask):
-            tiles = size(task.result.buffer.type.shape[0] * task.groups) * weight_tiles(task, size)
         else:
-            tiles = _tiles(
-                rows * size(task.inner) if isinstance(task, Multiply) else size(task.depth), size(task.width)
-            )
+            tiles = size(task.result.buffer.type.shape[0] * task.groups) * weight_tiles(task, size)
         return target.blocks(tiles), 1
 
     unit, result = target.unit_of(task), task.result.buffer
     arguments: Record
-    if isinstance(task, Multiply):
-        is_deep = "false" if task.operands[1].strides[1] == 1 else "true"
-        function, arguments = f"multiply<{unit}, {is_deep}>", DenseProduct.of(task)
-    elif isinstance(task, MultiplyStacks):
+    if isinstance(task, MultiplyStacks):
         left, right = task.operands
         are_deep = f"{left.strides[2] == 1}, {right.strides[2] != 1}".lower()
         function, arguments = f"multiply_stacks<{unit}, {are_deep}>", Stacks.of(task)
-    elif isinstance(task, MatrixTask):
-        function, arguments = f"multiply_transposed<{unit}>", DenseProduct.of(task)
     elif isinstance(task, Convolve):
         function, arguments = f"convolve<{unit}>", Convolution.of(task)
     else:
         function, arguments = f"convolve_weights<{unit}>", SplitConvolution(Convolution.of(task), result.type.shape[0])
-    shared_bytes = 2 * _TILE * _TILE_DEPTH * result.type.dtype.itemsize
-    at_once = 2 if target.rounds(task) else 1
-    return Routine(
-        f"{function}({{words}}, *rows);", flattened(arguments), grid, shared_bytes, "dense.cuh", at_once=at_once
-    )
+    return _on_units(task, function, arguments, grid, 2 * _TILE * _TILE_DEPTH, "dense.cuh", target)
+
+
+def _on_units(
+    task: MatrixTask | WindowTask | MultiplyStacks,
+    function: str,
+    arguments: Record,
+    grid: Grid,
+    shared_elements: int,
+    header: str,
+    target: Target,
+) -> Routine:
+    """Without tensor cores it needs all the registers."""
+    shared_bytes, at_once = shared_elements * task.result.buffer.type.dtype.itemsize, 2 if target.rounds(task) else 1
+    return Routine(f"{function}({{words}}, *rows);", flattened(arguments), grid, shared_bytes, header, at_once=at_once)

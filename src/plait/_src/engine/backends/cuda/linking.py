@@ -105,7 +105,7 @@ class LinkedRoutine:
         self._card.launch(self.function, grid, words, rows)
 
 
-class _Series:
+class Series:
     """Launches that follow one another. If they recur they become a graph, for each address of the words."""
 
     def __init__(self, launches: list[Launch]) -> None:
@@ -124,6 +124,9 @@ class _Series:
         else:
             self._one_by_one(call)
 
+    def is_one_launch(self, call: Call) -> bool:
+        return call.words_address in self._graphs
+
     def _one_by_one(self, call: Call) -> None:
         for launch in self._launches:
             launch(call)
@@ -133,5 +136,5 @@ def in_series(launches: Iterable[Launch]) -> list[Launch]:
     joined: list[Launch] = []
     for are_kernels, group in groupby(launches, lambda launch: isinstance(launch, KernelLaunch)):
         members = list(group)
-        joined += [_Series(members)] if are_kernels and len(members) >= _LAUNCHES_WORTH_A_GRAPH else members
+        joined += [Series(members)] if are_kernels and len(members) >= _LAUNCHES_WORTH_A_GRAPH else members
     return joined

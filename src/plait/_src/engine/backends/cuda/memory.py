@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from plait._src.engine.backends.arena import address_of, aligned_empty
-from plait._src.engine.backends.cuda.cards import Card, guest
+from plait._src.engine.backends.cuda.cards import SMALL_READ, Card, guest
 from plait._src.engine.backends.stores import Remote, Store
 from plait._src.engine.ir.types import INT32, Array, DType
 
@@ -65,6 +65,9 @@ class DeviceArray(Remote):
             self.card.wait()
 
     def fetch(self) -> Array:
+        if (size := self.size * self.dtype.itemsize) <= SMALL_READ:
+            with self.card:
+                return self.card.read_small(self.address, size).view(self.dtype).reshape(self.shape).copy()
         self.read_into(array := aligned_empty(self.shape, self.dtype))
         return array
 

@@ -17,7 +17,7 @@ from plait._src.engine.backends.cuda.calls import Call, Launch, Sizes
 from plait._src.engine.backends.cuda.cards import Card
 from plait._src.engine.backends.cuda.checks import changes_an_input, postpone_checks
 from plait._src.engine.backends.cuda.launches import launcher_for_task
-from plait._src.engine.backends.cuda.linking import KernelLaunch, Launcher, Linker, in_series
+from plait._src.engine.backends.cuda.linking import KernelLaunch, Launcher, Linker, Series, in_series
 from plait._src.engine.backends.cuda.loops.choosing import Strategy, choose_strategies
 from plait._src.engine.backends.cuda.loops.launches import launcher_for_loop
 from plait._src.engine.backends.cuda.preparation import prepare
@@ -94,14 +94,20 @@ class CardProgram:
             with Call(card, self.schedule, self._layout, self._slots, sizes, inputs, self._borrower) as call:
                 for launch in before:
                     launch(call)
-                # So that Ctrl-C never leaves some parameters updated and others not.
-                with holding_signals() if self.schedule.updates else nullcontext():
-                    for launch in updating:
-                        launch(call)
-                    call.commit()
+                self._update(updating, call)
                 if marks:
                     self._report(began, marks, geometry)
         return [call.values[buffer] for buffer in self.schedule.outputs]
+
+    def _update(self, launches: list[Launch], call: Call) -> None:
+        """Ctrl-C must never leave some parameters updated and others not. Holding signals is slow, though."""
+        copied_back = call.begin_updates()
+        is_one_launch = len(launches) == 1 and isinstance(launches[0], Series) and launches[0].is_one_launch(call)
+        is_indivisible = not self.schedule.updates or (is_one_launch and not copied_back)
+        with nullcontext() if is_indivisible else holding_signals():
+            for launch in launches:
+                launch(call)
+            call.copy_back(copied_back)
 
     def _launches(self, sizes: Sizes) -> tuple[list[Launch], list[Launch]]:
         """Those before the first update, and the rest."""

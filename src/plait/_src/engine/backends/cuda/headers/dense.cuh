@@ -1,11 +1,8 @@
-// Products in tiles of 64 x 64, one for a block at a time: those that cuBLAS does not take, and convolutions.
+// Products in tiles of 64 x 64, one for a block at a time: those of stacks of matrices, and convolutions.
 #pragma once
 #include "units.cuh"
 
 constexpr int TILE = 64, TILE_SPANS = 2, TILE_DEPTH = TILE_SPANS * SPAN;
-
-// Terms are summed in stretches of this many, so that a long sum does not round each one away.
-constexpr int STRETCH = 512;
 
 // A thread's share of one operand's next terms, on its way from global to shared memory: a quarter of each span.
 // DEEP says that terms are neighbours in memory; otherwise rows or columns are.
@@ -78,10 +75,9 @@ struct Tile {
             of_right.fetch(right, has_column, done + TILE_DEPTH, depth);
 #pragma unroll 1
             for (int span = 0; is_needed && span < TILE_SPANS; ++span) {
-                const Terms<T>* const own = rows + 4 * (TILE * span + warp_row());
-                const Unit unit([&](int row, int quarter) { return own[place_of(row, quarter)]; });
+                const Unit unit(lines_at(rows + 4 * (TILE * span + warp_row())));
 #pragma unroll
-                for (int n = 0; n < 4; ++n) unit.add(recent[n], columns + 4 * (TILE * span + warp_column() + 8 * n));
+                for (int n = 0; n < 4; ++n) unit.add(recent[n], lines_at(columns + 4 * (TILE * span + warp_column() + 8 * n)));
             }
             __syncthreads();
         }
@@ -99,36 +95,6 @@ struct Tile {
             });
     }
 };
-
-template <class Unit, bool WEIGHTS_DEEP, class T = typename Unit::T>
-DEVICE void multiply(const DenseProduct<typename Unit::T> given, Rows rows) {
-    if (!rows.count()) return;
-    const Operands<T> of(given, rows);
-    for (i64 number = blockIdx.x; number < Tile<Unit>::count(of.height, given.width); number += gridDim.x) {
-        Tile<Unit> tile(number, of.height, given.width);
-        tile.template add<true, WEIGHTS_DEEP>(of.left, [&](i64 j, i64 k) { return of.right(k, j); }, given.depth);
-        tile.finish([&](i64 i, i64 j, T sum) { of.result(i, j) = of.addend.first ? sum + of.addend(i, j) : sum; });
-    }
-}
-
-// Starts a result from its addend, for cuBLAS to add to.
-template <class T>
-DEVICE void copy_addend(const DenseProduct<T> given, Rows rows) {
-    const Operands<T> of(given, rows);
-    const i64 width = given.width;
-    for_each(of.height * width, [&](i64 n) { of.result(n / width, n % width) = of.addend(n / width, n % width); });
-}
-
-template <class Unit, class T = typename Unit::T>
-DEVICE void multiply_transposed(const DenseProduct<typename Unit::T> given, Rows rows) {
-    const Operands<T> of(given, rows);
-    for (i64 number = blockIdx.x; number < Tile<Unit>::count(given.depth, given.width); number += gridDim.x) {
-        Tile<Unit> tile(number, given.depth, given.width);
-        tile.template add<false, false>(
-            [&](i64 i, i64 k) { return of.left(k, i); }, [&](i64 j, i64 k) { return of.right(k, j); }, of.height);
-        tile.finish([&](i64 i, i64 j, T sum) { of.result(i, j) = sum; });
-    }
-}
 
 template <class Unit, bool LEFT_DEEP, bool RIGHT_DEEP, class T = typename Unit::T>
 DEVICE void multiply_stacks(const Stacks<typename Unit::T> given, Rows rows) {

@@ -144,7 +144,7 @@ struct KeptProduct {
             left.template for_each_span<DEPTH, PARTS>(offset + line * line_stride, part, [&](int span, const Unit& unit) INLINED {
 #pragma unroll
                 for (int n = 0; n < AT_ONCE; ++n)
-                    if (has(n)) unit.add(sums[n], kept + 4 * (span * COLUMNS + 8 * (tile + n)));
+                    if (has(n)) unit.add(sums[n], lines_at(kept + 4 * (span * COLUMNS + 8 * (tile + n))));
             });
 #pragma unroll
             for (int n = 0; n < AT_ONCE; ++n)

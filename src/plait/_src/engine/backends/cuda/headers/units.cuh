@@ -1,12 +1,15 @@
 // The ways in which a warp multiplies 16 rows by 8 columns, a span of 16 terms at a time.
 //
 // Lane 4 g + q holds the sums for rows g and g + 8, in columns 2 q and 2 q + 1. A unit is made from a function of
-// (row, quarter), which gives four neighbouring terms. `add` takes the columns from shared memory, as `place_of` lays
-// them out. Both operands must have been `rounded`.
+// (row, quarter), which gives four neighbouring terms. `add` takes such a function of (column, quarter).
+// Both operands must have been `rounded`.
 #pragma once
 #include "launch.cuh"
 
 constexpr int SPAN = 16;
+
+// Terms are summed in stretches of this many, so that a long sum does not round each one away.
+constexpr int STRETCH = 512;
 
 DEVICE int quad() { return threadIdx.x % WARP / 4; }
 DEVICE int within_quad() { return threadIdx.x % 4; }
@@ -16,8 +19,15 @@ struct alignas(16) Terms {
     T at[4];
 };
 
-// Of a quarter of one line's span. Neighbouring lanes then use different banks, whether they differ in line or in quarter.
+// Of a quarter of one line's span in shared memory.
+// Neighbouring lanes then use different banks, whether they differ in line or in quarter.
 DEVICE int place_of(int line, int quarter) { return 4 * line + (quarter ^ line / 2 % 4); }
+
+// The lines of a span that are laid out so.
+template <class T>
+DEVICE auto lines_at(const Terms<T>* first) {
+    return [=](int line, int quarter) { return first[place_of(line, quarter)]; };
+}
 
 // The terms from `first` on, as far as there are any before `end`.
 template <class Unit, class Read>
@@ -39,6 +49,7 @@ template <class Element>
 struct Exact {
     using T = Element;
     static constexpr int SPANS_AT_ONCE = 1;
+    static constexpr bool IS_EXACT = true;
     Terms<T> rows[2][4];
 
     DEVICE static T rounded(T x) { return x; }
@@ -49,11 +60,12 @@ struct Exact {
         for (int n = 0; n < 8; ++n) rows[n / 4][n % 4] = left(quad() + n / 4 * 8, n % 4);
     }
 
-    DEVICE void add(T (&sums)[4], const Terms<T>* columns) const {
+    template <class Right>
+    DEVICE void add(T (&sums)[4], Right right) const {
 #pragma unroll
         for (int n = 0; n < 8; ++n) {
             const int quarter = n / 2, column = n % 2;
-            const Terms<T> terms = columns[place_of(2 * within_quad() + column, quarter)];
+            const Terms<T> terms = right(2 * within_quad() + column, quarter);
 #pragma unroll
             for (int k = 0; k < 4; ++k) {
                 sums[column] = fma(rows[0][quarter].at[k], terms.at[k], sums[column]);
@@ -69,6 +81,7 @@ struct Exact {
 struct TensorCore {
     using T = float;
     static constexpr int SPANS_AT_ONCE = 8;
+    static constexpr bool IS_EXACT = false;
     Terms<T> upper, lower;
 
     template <class Left>
@@ -80,8 +93,9 @@ struct Tf32 : TensorCore {
 
     DEVICE static T rounded(T x) { return __uint_as_float(to_tf32(x) & ~0x1fffu); }
 
-    DEVICE void add(T (&sums)[4], const Terms<T>* columns) const {
-        const Terms<T> terms = columns[place_of(quad(), within_quad())];
+    template <class Right>
+    DEVICE void add(T (&sums)[4], Right right) const {
+        const Terms<T> terms = right(quad(), within_quad());
         const auto bits = [](const Terms<T>& of, int k) { return __float_as_uint(of.at[k]); };
 #pragma unroll
         for (int k = 0; k < 4; k += 2) {
@@ -96,8 +110,9 @@ struct Bfloat16 : TensorCore {
 
     DEVICE static T rounded(T x) { return __uint_as_float(to_bfloat16_pair(0, x)); }
 
-    DEVICE void add(T (&sums)[4], const Terms<T>* columns) const {
-        const Terms<T> terms = columns[place_of(quad(), within_quad())];
+    template <class Right>
+    DEVICE void add(T (&sums)[4], Right right) const {
+        const Terms<T> terms = right(quad(), within_quad());
         const auto pair = [](const Terms<T>& of, int k) { return to_bfloat16_pair(of.at[k], of.at[k + 1]); };
         const unsigned rows[4] = {pair(upper, 0), pair(lower, 0), pair(upper, 2), pair(lower, 2)};
         multiply_bfloat16(sums, rows, pair(terms, 0), pair(terms, 2));
