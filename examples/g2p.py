@@ -42,7 +42,7 @@ class Setting(NamedTuple):
 
 
 SMALL = Setting(embedding=48, hidden=256, attention=96, layers=2, dropout=0, batch=128, peak_rate=5e-3, epochs=3)
-LARGE = Setting(embedding=128, hidden=512, attention=256, layers=3, dropout=0.3, batch=256, peak_rate=3e-3, epochs=40)
+LARGE = Setting(embedding=128, hidden=512, attention=256, layers=3, dropout=0.3, batch=512, peak_rate=3e-3, epochs=60)
 
 
 def weights(*shape):
@@ -107,7 +107,7 @@ def read_dictionary():
 
 
 def ids(sequences, symbols):
-    return [[symbols.index(symbol) for symbol in sequence] for sequence in sequences]
+    return [np.array([symbols.index(symbol) for symbol in sequence], np.int64) for sequence in sequences]
 
 
 def pronounce(decoder, words):
@@ -131,6 +131,8 @@ def rate_at(progress, peak):
 
 def train(dictionary, setting, epochs):
     pairs = [(word, [*said.split(), PHONES[END]]) for word, sayings in dictionary.items() for said in sorted(sayings)]
+    words, sayings = zip(*pairs, strict=True)
+    pairs = list(zip(ids(words, LETTERS), ids(sayings, PHONES), strict=True))
     letters, phones, scores, decoder = build_model(setting)
     smoothed = P.one_hot(phones, len(PHONES)) * (1 - SMOOTHING) + SMOOTHING / len(PHONES)
     loss = P.cross_entropy_with_softmax(scores, smoothed)
@@ -143,7 +145,7 @@ def train(dictionary, setting, epochs):
         for batch in tqdm(batches(pairs, setting.batch, rng), f"epoch {epoch}", steps, leave=False, disable=None):
             words, sayings = zip(*batch, strict=True)
             learner.reset_learning_rate(rate_at(done / (epochs * steps), setting.peak_rate))
-            trainer.train_minibatch({letters: ids(words, LETTERS), phones: ids(sayings, PHONES)})
+            trainer.train_minibatch({letters: list(words), phones: list(sayings)})
             if not losses or done % 8 == 0:  # Reading the loss waits for a GPU.
                 losses.append(trainer.previous_minibatch_loss_average)
             done += 1
@@ -157,7 +159,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("words", nargs="*", help="words to pronounce; the model is trained first if there is none")
     parser.add_argument(
-        "--epochs", type=int, help="train for this many passes over the dictionary (default 3, or 40 if large)"
+        "--epochs", type=int, help="train for this many passes over the dictionary (default 3, or 60 if large)"
     )
     parser.add_argument("--large", action="store_true", help="train a larger network")
     parser.add_argument("--model", type=Path, default=Path("g2p.model"), help="the model's file (default g2p.model)")

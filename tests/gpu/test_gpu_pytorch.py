@@ -8,8 +8,10 @@ import pytest
 torch = pytest.importorskip("torch")
 
 from pytorch.loops import assert_agree, loop, randn  # noqa: E402
+from torch.nn.utils.rnn import pack_sequence  # noqa: E402
 
 import plait as P  # noqa: E402
+import plait.torch  # noqa: E402
 from plait._src.engine.backends.cuda.memory import DeviceArray  # noqa: E402
 from plait._src.engine.runtime.devices import card_of  # noqa: E402
 from plait._src.torch import autograd as _autograd  # noqa: E402
@@ -94,3 +96,42 @@ def test_a_compiled_model_on_a_card():
     torch.testing.assert_close(
         *((y, torch.autograd.grad(y.sum(), [data, *cell.parameters()])) for y in (found, expected))
     )
+
+
+@needs_card
+def test_constants_and_numbers_on_the_cpu_in_a_cell_on_a_card():
+    scale = torch.tensor(0.5, dtype=torch.float64, requires_grad=True)
+
+    def cell(x, h):
+        shift = torch.tensor([1.0, 2.0, 3.0], device=x.device)
+        return torch.distributions.Normal(scale * h + shift, 1.5, validate_args=False).log_prob(x).tanh()
+
+    data, start = (randn(*shape).detach().cuda().requires_grad_() for shape in [(4, 2, 3), (2, 3)])
+    assert_agree(Recurrence(cell)(data, start), loop(cell, data, start), [data, start, scale])
+
+
+@needs_card
+@pytest.mark.parametrize("name", ["LSTM", "GRU", "RNN"])
+def test_packed_sequences_on_a_card_agree_with_cudnn(name):
+    ours, theirs = (getattr(x, name)(5, 70, 2, bidirectional=True).double().cuda() for x in (plait.torch, torch.nn))
+    ours.load_state_dict(theirs.state_dict())
+    packed = pack_sequence([randn(n, 5).detach().cuda() for n in [3, 7, 1] * 6], enforce_sorted=False)
+    results = []
+    for layer in (ours, theirs):
+        output, last = layer(packed)
+        results.append([output.data, last, torch.autograd.grad(output.data.square().sum(), list(layer.parameters()))])
+    torch.testing.assert_close(*results)
+
+
+@needs_card
+def test_dropout_and_autocast_on_a_card():
+    dense, data = torch.nn.Linear(64, 64).cuda(), torch.randn(6, 8, 64, device="cuda")
+    layer = Recurrence(lambda x, h: torch.nn.functional.dropout(torch.tanh(x + dense(h)), 0.5))
+    outputs = []
+    for _ in range(2):
+        torch.manual_seed(0)
+        with torch.autocast("cuda", torch.bfloat16):
+            outputs.append(layer(data, torch.zeros_like(data[0]))[0])
+    outputs[0].sum().backward()
+    assert torch.equal(*outputs) and 0.4 < (outputs[0] == 0).float().mean() < 0.6
+    assert dense.weight.grad.is_cuda and dense.weight.grad.abs().sum() > 0

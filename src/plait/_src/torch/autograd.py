@@ -208,7 +208,8 @@ class _Node(torch.autograd.Function):
         reached = set().union(*[function.sources[n] for n in seeded])
         for position, gradient in zip(wanted, found, strict=True):
             if position in reached:
-                gradients[position] = gradient
+                # A tensor on the CPU may be among those of a GPU.
+                gradients[position] = gradient.cpu() if gradient.is_cuda and inputs[position].is_cpu else gradient
         return None, *gradients
 
 

@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from plait._src.base.errors import UnsupportedError
 from plait._src.torch.refusals import branching_error
+from plait._src.torch.tensors import outside_transforms
 from plait._src.torch.traces import (
     ASSERTIONS,
     CUSTOM_GRADIENT,
@@ -92,6 +93,10 @@ class Recorder(TorchDispatchMode):
             raise branching_error(at)
         if kwargs.get("device") is not None:
             kwargs["device"] = torch.device("cpu")
+        is_new_data = name in ("lift_fresh", "lift_fresh_copy") and not isinstance(args[0], FakeTensor)
+        if is_new_data and not args[0].is_cpu:  # `torch.tensor` has already put it on its device.
+            with outside_transforms():
+                args = [args[0].cpu()]
         result = op(*args, **kwargs)
         results = [x for x in tree_leaves(result) if isinstance(x, Tensor)]
         if not (results or op._schema.is_mutable or name in ASSERTIONS):
@@ -108,7 +113,7 @@ class Recorder(TorchDispatchMode):
             if source.op == "placeholder" or source.target is CUSTOM_GRADIENT or source.all_input_nodes:
                 self._detached.add(id(result))
             node = self.add(aten.alias.default, [source], result)
-        elif name in ("lift_fresh", "lift_fresh_copy") and not isinstance(args[0], FakeTensor):
+        elif is_new_data:
             node = self.add(aten.lift_fresh_copy.default, args, result)
         else:
             node = self._add_call(op, args, kwargs, result)
