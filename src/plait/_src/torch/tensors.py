@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import math
 import os
 import sys
@@ -20,6 +19,8 @@ from torch.utils._python_dispatch import _disable_current_modes, is_in_torch_dis
 
 from plait._src.base.errors import ArgumentError, InvalidProgram, UnsupportedError
 from plait._src.base.location import NOWHERE, Location
+from plait._src.engine.backends.cuda.cards import Guest, guest
+from plait._src.engine.backends.cuda.memory import DeviceArray
 from plait._src.engine.ir.types import BOOL, FLOAT32, FLOAT64, INT32, INT64, Array, DType
 from plait._src.engine.runtime.devices import DeviceDescriptor, DeviceKind, card_of, cpu
 from plait._src.engine.runtime.executable import on_host
@@ -94,8 +95,6 @@ def device_for(inputs: Sequence[Any]) -> DeviceDescriptor:
 
 @contextlib.contextmanager
 def _as_guest(device: DeviceDescriptor) -> Iterator[None]:
-    from plait._src.engine.backends.cuda.cards import Guest, guest
-
     place = torch.device("cuda", device.id())
     if torch.cuda.is_current_stream_capturing():
         raise UnsupportedError("a layer of plait.torch cannot be captured in a CUDA graph", at=calling_line())
@@ -124,20 +123,13 @@ def as_input(tensor: Tensor, shape: tuple[int, ...], device: DeviceDescriptor) -
         tensor = tensor.detach().resolve_neg().contiguous()
     if tensor.numel() != math.prod(shape):
         raise InvalidProgram(f"a tensor of shape {tuple(tensor.shape)} is passed as {shape}")
-    return _device_array()(card_of(device), tensor.data_ptr(), shape, ELEMENT_TYPES[tensor.dtype], tensor)
-
-
-@functools.cache
-def _device_array() -> Any:
-    from plait._src.engine.backends.cuda.memory import DeviceArray
-
-    return DeviceArray
+    return DeviceArray(card_of(device), tensor.data_ptr(), shape, ELEMENT_TYPES[tensor.dtype], tensor)
 
 
 def as_result(result: Any, shape: Sequence[int] | None, device: DeviceDescriptor) -> Tensor:
     """A program's output as a tensor on this device, in the same memory if it is already there."""
-    if isinstance(owner := getattr(result, "owner", None), Tensor):
-        return owner if shape is None else owner.view(shape).detach()
+    if isinstance(result, DeviceArray) and isinstance(result.owner, Tensor):
+        return result.owner if shape is None else result.owner.view(shape).detach()
     array = on_host(result)
     tensor = torch.from_numpy(array if shape is None else array.reshape(shape))
     return tensor if device is cpu() else tensor.cuda(device.id())

@@ -15,7 +15,7 @@ from plait._src.engine.ir.sizes import Shape
 
 
 @dataclass(frozen=True)
-class Homes:
+class Storage:
     """`mailboxes` has the name of each. Only the values `in_global_memory` are stored there."""
 
     division: Division
@@ -30,9 +30,9 @@ class StagePlaces(StepPlaces):
     If the stage divides columns, `own` is the last index counted through the block's columns alone.
     """
 
-    def __init__(self, homes: Homes, words: Words, division: Owner, later: int) -> None:
-        super().__init__(homes.division.loop.space, words, later)
-        self._homes, self._columns = homes, division if isinstance(division, Columns) else None
+    def __init__(self, storage: Storage, words: Words, division: Owner, later: int) -> None:
+        super().__init__(storage.division.loop.space, words, later)
+        self._storage, self._columns = storage, division if isinstance(division, Columns) else None
 
     def own_domain(self, domain: Shape) -> Shape:
         return (*domain[:-1], self._columns.own(domain[-1])) if self._columns else domain
@@ -46,22 +46,22 @@ class StagePlaces(StepPlaces):
             *super().indices(f"{number} / {count}", axes[:-1], domain, type),
             f"const {type} i{axes[-1]} = own / {share} * {period} + column;",
         ]
-        if period % share or self._columns.blocks < self._homes.division.blocks:
+        if period % share or self._columns.blocks < self._storage.division.blocks:
             lines.append(f"if (column >= {period}) continue;")
         return lines
 
     def copy_of(self, access: Access) -> Copy | None:
-        shared, back = self._homes.shared, access.steps_back(self.space)
+        shared, back = self._storage.shared, access.steps_back(self.space)
         if access.buffer in shared.copies or back is None or access.pitch != access.buffer.type.size:
             return shared.copies.get(access.buffer)
-        if self._columns is None or self._homes.division.blocks == 1:
+        if self._columns is None or self._storage.division.blocks == 1:
             return shared.streams.get(Stream(access.buffer, back, BY_SEQUENCES))
         return shared.streams.get(Stream(access.buffer, back, self._columns)) if self._columns.keep_to(access) else None
 
     def shared_row(self, access: Access, copy: Copy) -> str:
         element = C_TYPES[access.buffer.type.dtype]
         # A stream's rows are kept by the step that reads them.
-        offset = self.step_offset(access.path) if access.buffer in self._homes.shared.copies else self.later
+        offset = self.step_offset(access.path) if access.buffer in self._storage.shared.copies else self.later
         row = f"(clock.slot({offset}, {copy.depth}) * {copy.sequences} + place)" if copy.depth > 1 else "place"
         return self.constant(f"{element}*", f"({element}*)(kept + {copy.offset}) + {row} * {copy.pitch}")
 
@@ -88,12 +88,12 @@ class StagePlaces(StepPlaces):
         return f"{self.global_row(access)}[{self.offset(access.offset, access.strides, domain)}]"
 
     def assignments(self, target: Access, domain: Shape, value: str) -> list[str]:
-        homes, lines = self._homes, []
-        if mailbox := homes.mailboxes.get(target.buffer):
+        storage, lines = self._storage, []
+        if mailbox := storage.mailboxes.get(target.buffer):
             element = self.offset(target.offset, target.strides, domain)
             lines.append(f"{mailbox}.post(seat.rank - first_rank, {element}, {value});")
         if copy := self.copy_of(target):
             lines.append(f"{self.shared_element(target, copy, domain)} = {value};")
-        if target.buffer in homes.in_global_memory:
+        if target.buffer in storage.in_global_memory:
             lines.append(f"{self.global_element(target, domain)} = {value};")
         return lines

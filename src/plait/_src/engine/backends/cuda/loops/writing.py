@@ -11,7 +11,7 @@ from plait._src.engine.backends.cuda.kernels import function_of, write_row
 from plait._src.engine.backends.cuda.loops.columns import SEQUENCES, Columns, KeptProduct, is_multiple
 from plait._src.engine.backends.cuda.loops.copies import Copy, SharedMemory, Stream, Teams, teams_of
 from plait._src.engine.backends.cuda.loops.division import Division, Owner, Stage
-from plait._src.engine.backends.cuda.loops.stages import Homes, StagePlaces
+from plait._src.engine.backends.cuda.loops.stages import StagePlaces, Storage
 from plait._src.engine.backends.cuda.places import Words, block
 from plait._src.engine.backends.cuda.routine import EXCHANGE_BYTES, SLOTS
 from plait._src.engine.backends.cuda.target import Target
@@ -75,7 +75,7 @@ class _Writer:
         mailboxes = {buffer: f"mailbox{n}" for n, buffer in enumerate(division.posted)}
         needed = {*read_outside, *(x for x in division.reads if x not in shared.copies), self._loop.going}
         stored = {x for x in division.writes if x in needed or not division.is_assigned(x)}
-        self._homes = Homes(division, shared, mailboxes, stored)
+        self._storage = Storage(division, shared, mailboxes, stored)
         self._names = {product: f"Product{n}" for n, product in enumerate(division.products)}
         self._exchange: Buffer | None = None
         self._seats: dict[tuple[Teams, bool], str] = {}
@@ -207,7 +207,7 @@ class _Writer:
 
     def _kernel(self, stage: Stage) -> list[str]:
         later = -self._loop.direction * stage.lag
-        places = StagePlaces(self._homes, self._words, stage.division, later)
+        places = StagePlaces(self._storage, self._words, stage.division, later)
         code = write_row(stage.kernel, self._teams(stage.division).size, places)
         return self._as_team(stage.division, later, code.lines)
 
@@ -215,7 +215,7 @@ class _Writer:
         space, later, domain = self._loop.space, self._loop.direction, (stream.buffer.type.size,)
         path = (Shifted(space, stream.steps_back),) if stream.steps_back else ()
         access = Access(stream.buffer, space, path, domain[0], 0, (1,))
-        places = StagePlaces(self._homes, self._words, stream.owner, later)
+        places = StagePlaces(self._storage, self._words, stream.owner, later)
         target, source = places.shared_element(access, copy, domain), places.global_element(access, domain)
         body = [*places.indices("n", (0,), domain, "int"), f"start_copy(&{target}, &{source});"]
         head = f"for (unsigned n = team.member; team.active && n < {places.own_domain(domain)[0]}; n += team.members)"
@@ -239,7 +239,7 @@ class _Writer:
         product, left = stage.product, stage.product.task.operands[0]
         name, partial = self._names[product], self._shared.copies[product.partial]
         if stage.has_mailbox:
-            operand, lines = self._homes.mailboxes[left.buffer], []
+            operand, lines = self._storage.mailboxes[left.buffer], []
         else:
             operand, lines = "left", self._plain_operand(product, -self._loop.direction * stage.lag)
         arguments = [operand, left.offset, left.strides[0], self._weights(product)]
@@ -247,7 +247,7 @@ class _Writer:
         return block("", [*lines, f"{name}::multiply({', '.join(map(str, arguments))});"])
 
     def _plain_operand(self, product: KeptProduct, later: int) -> list[str]:
-        left, places = product.task.operands[0], StagePlaces(self._homes, self._words, product.columns, later)
+        left, places = product.task.operands[0], StagePlaces(self._storage, self._words, product.columns, later)
         copy = places.copy_of(left) if self._division.blocks == 1 else None
         first = places.shared_row(left, copy) if copy else places.global_row(left)
         pitch = copy.pitch if copy else places.size(left.pitch)
@@ -275,7 +275,7 @@ class _Writer:
             emptying.append(f"Mailbox{n}::empty(exchange + {start});")
             count = f"clock.rows(0, first_rank, {SEQUENCES}).count()"
             opening.append(
-                f"const Mailbox{n} {self._homes.mailboxes[buffer]}(exchange + {start}, clock.counter, {count});"
+                f"const Mailbox{n} {self._storage.mailboxes[buffer]}(exchange + {start}, clock.counter, {count});"
             )
         if emptying:  # Other blocks may still be reading the posts of the sequences before.
             emptying = block(

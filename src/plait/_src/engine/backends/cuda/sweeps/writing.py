@@ -7,10 +7,7 @@ import math
 from plait._src.engine.backends.cuda.formulas import C_TYPES
 from plait._src.engine.backends.cuda.kernels import function_of
 from plait._src.engine.backends.cuda.passes import WARP
-from plait._src.engine.backends.cuda.places import (
-    Words,
-    block,
-)
+from plait._src.engine.backends.cuda.places import Words, block
 from plait._src.engine.backends.cuda.routine import Routine
 from plait._src.engine.backends.cuda.sweeps.homes import Homes, inner_axes, sweep_grid
 from plait._src.engine.backends.cuda.sweeps.lanes import LanePlaces, slot_of
