@@ -7,7 +7,9 @@ import pytest
 from engine.test_sweeps import LARGE, looped
 
 import plait as P
+from plait._src.engine.backends.cuda import target
 from plait._src.engine.backends.cuda.cards import Properties
+from plait._src.engine.backends.cuda.loops import choosing
 from plait._src.engine.backends.cuda.runner import explain_for_card
 from plait._src.engine.backends.cuda.target import Target
 from plait._src.engine.compiler.options import Options
@@ -16,7 +18,8 @@ from support.differential import OPTIMIZED, assert_matches_reference, gradient, 
 from support.programs import over_time, program_of
 from support.random_cells import random_cell
 from support.random_loops import random_loop
-from support.random_networks import Network, random_value
+from support.random_networks import Network, random_network, random_value
+from support.random_words import random_word_network
 from support.seeds import seeds
 
 H100 = Target(Properties("H100", 90, 132, 227 << 10, 80 << 30, True), "tf32")
@@ -39,7 +42,35 @@ def test_random_cells_in_float64(seed, gpu):
 
 @pytest.mark.parametrize("seed", seeds(8))
 def test_random_cells_on_tensor_cores(seed, gpu):
-    cell = random_cell(seed)
+    assert_close_in_tf32(random_cell(seed))
+
+
+@pytest.mark.parametrize("seed", seeds(8)[::4])
+def test_random_cells_on_a_larger_card(seed, emulator):
+    emulator.card["multiProcessorCount"] = 20
+    assert_close_in_tf32(random_cell(seed))
+
+
+@pytest.mark.parametrize("seed", seeds(4))
+@pytest.mark.parametrize("make", [random_network, random_word_network])
+@pytest.mark.parametrize("way", ["one block", "barriers", "mailboxes"])
+def test_random_small_networks_run_as_large_ones_do(seed, make, way, emulator, monkeypatch):
+    """They have lags, attention, indices and loops that stop."""
+    options = Options(frozenset(["tiny-states"]), verify=True)
+    if way != "one block":
+        monkeypatch.setattr(choosing, "_LONE_BLOCK_WEIGHTS", 0)
+    if way != "mailboxes":
+        assert_matches_reference(training_step(projected(make(seed))), "cuda", options)
+        return
+    # A graph of steps rounds alike, and so makes the same choices where a value is compared.
+    monkeypatch.setattr(target, "_WEIGHTS_WORTH_ROUNDING", 1)
+    network = gradient(projected(make(seed, np.float32)))
+    as_graphs = replace(options, disabled=options.disabled | {"resident-loops"})
+    for got, want in zip(run(network, "cuda", options), run(network, "cuda", as_graphs), strict=True):
+        np.testing.assert_allclose(got, want, rtol=0, atol=2e-3 * max(np.abs(want).max(initial=0), 1))
+
+
+def assert_close_in_tf32(cell):
     for network in (cell, gradient(projected(cell))):
         for got, want in zip(run(network, "cuda", OPTIMIZED), run(network), strict=True):
             np.testing.assert_allclose(got, want, rtol=0, atol=4e-3 * np.abs(want).max(), err_msg=str(network))

@@ -34,6 +34,8 @@ class CellMaker(Maker):
         spare = self.pick([3, 8]) if self.sometimes("gates that are out of line", 0.2) else 0
         width = spare + count * self.width
         z = self.times(x, width) + self.input(SOURCE, *self.lines, width)
+        if self.sometimes("products side by side", 0.3):
+            z = z + self.times(x.map("sin"), width) * self.times(x * x, width).map("sigmoid")
         if self.sometimes("normalisation", 0.25):
             z = z - z.sum([self.axis]) / width
         return [z.slice(self.axis, start, start + self.width) for start in range(spare, width, self.width)]
