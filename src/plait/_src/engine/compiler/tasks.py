@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from plait._src.base.location import Location
 from plait._src.base.memos import cached_property
 from plait._src.engine.compiler.buffers import Access, Buffer, Lookup
-from plait._src.engine.compiler.expressions import Expression, Load, subexpressions
+from plait._src.engine.compiler.expressions import Apply, Expression, Load, subexpressions
 from plait._src.engine.ir.program import Node
 from plait._src.engine.ir.sizes import Extent, Shape, volume
 from plait._src.engine.ir.tables import RowMap
@@ -54,6 +54,13 @@ class Store:
     @property
     def roots(self) -> tuple[Expression, ...]:
         return (self.value,) if self.index is None else (self.value, self.index)
+
+    @property
+    def factors(self) -> tuple[Expression, ...]:
+        """The two of a product that it adds, which one instruction can do. Other stores have none."""
+        if self.combine == "add" and isinstance(self.value, Apply) and self.value.function == "mul":
+            return self.value.arguments
+        return ()
 
     @property
     def is_shared_scatter(self) -> bool:

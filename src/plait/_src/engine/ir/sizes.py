@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, overload
 
 if TYPE_CHECKING:
     from plait._src.engine.ir.geometry import Geometry
@@ -168,6 +168,10 @@ def row_major_strides(shape: Shape) -> Shape:
     return tuple(volume(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
+@overload
+def round_up(extent: int, multiple: int) -> int: ...
+@overload
+def round_up(extent: Extent, multiple: int) -> Extent: ...
 def round_up(extent: Extent, multiple: int) -> Extent:
     return extent if exact_quotient(extent, multiple) is not None else (extent + (multiple - 1)) // multiple * multiple
 

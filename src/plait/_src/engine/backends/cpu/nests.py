@@ -21,7 +21,6 @@ from plait._src.engine.backends.cpu.target import Target
 from plait._src.engine.backends.cpu.vector_math import apply_function
 from plait._src.engine.compiler.buffers import Access
 from plait._src.engine.compiler.expressions import (
-    Apply,
     Expression,
     Load,
     strides_of,
@@ -238,7 +237,7 @@ class NestWriter:
             place.store(apply_function(store.combine or "", place.load(), values[store.value].lane(lane)))
 
     def _combined(self, store: Store, before: Term, values: dict[Expression, Term]) -> Term:
-        value = store.value
-        if store.combine == "add" and isinstance(value, Apply) and value.function == "mul":
-            return values[value.arguments[0]].times_plus(values[value.arguments[1]], before)
-        return apply_function(store.combine or "", before, values[value])
+        if store.factors:
+            left, right = store.factors
+            return values[left].times_plus(values[right], before)
+        return apply_function(store.combine or "", before, values[store.value])

@@ -15,7 +15,7 @@ from plait._src.engine.compiler.buffers import Access, Slot
 from plait._src.engine.compiler.expressions import Active, Apply, Entry, Expression, Literal, Load, Position
 from plait._src.engine.compiler.tasks import Store
 from plait._src.engine.ir.primitives.reductions import identity
-from plait._src.engine.ir.sizes import Extent, Shape
+from plait._src.engine.ir.sizes import Extent, Shape, round_up
 from plait._src.engine.ir.tables import Owner, RowMap, RowTable, Shifted
 from plait._src.engine.ir.types import NONE, Space
 
@@ -43,11 +43,10 @@ def combined(store: Store, before: str, value: str) -> str:
 
 def with_term(store: Store, total: str, names: Mapping[Expression, str]) -> str:
     """A reduction's `total` after one more term. As on the CPU, a product is not rounded before it is added."""
-    term = store.value
-    if store.combine == "add" and term.dtype.kind == "f" and isinstance(term, Apply) and term.function == "mul":
-        left, right = term.arguments
+    if store.factors and store.value.dtype.kind == "f":
+        left, right = store.factors
         return f"fma({names[left]}, {names[right]}, {total})"
-    return combined(store, total, names[term])
+    return combined(store, total, names[store.value])
 
 
 def accumulation(store: Store, place: str, value: str) -> str:
@@ -77,7 +76,7 @@ class Words:
         There the memory `kept` begins.
         """
         count = len(self.arguments)
-        end = first_byte + -(-8 * count // 16) * 16
+        end = first_byte + round_up(8 * count, 16)
         opening = [
             f"i64* const own_words = (i64*)(shared_memory() + {first_byte});",
             f"char* const kept = shared_memory() + {end};",

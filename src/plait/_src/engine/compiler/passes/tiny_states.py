@@ -59,10 +59,10 @@ def tiny_loops(program: Program, vector_bytes: int) -> dict[int, TinyLoop]:
 
 def tiny_loops_as_arithmetic(program: Program, options: Options) -> Program:
     """For a GPU, where a block can then take a sequence through its steps without waiting for another."""
+    if not options.runs("tiny-states"):
+        return program
     cycles = {
-        members[0]
-        for members in _tiny_cycles(program)
-        if options.runs("tiny-states") and not all(is_arithmetic(program, number) for number in members)
+        members[0] for members in _tiny_cycles(program) if not all(is_arithmetic(program, number) for number in members)
     }
     return simplify(write_as_arithmetic(program, cycles)) if cycles else program
 

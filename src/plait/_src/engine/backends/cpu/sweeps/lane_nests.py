@@ -7,13 +7,7 @@ from contextlib import ExitStack
 
 from plait._src.engine.backends.cpu.assembly import INT, Integer, Pointer, Term, Variable, element_type, vector_type
 from plait._src.engine.backends.cpu.sweeps.place import Place
-from plait._src.engine.backends.cpu.sweeps.unrolling import (
-    choose_blocking,
-    copies_of_sum,
-    dependence,
-    is_product,
-    moving_axes,
-)
+from plait._src.engine.backends.cpu.sweeps.unrolling import choose_blocking, copies_of_sum, dependence, moving_axes
 from plait._src.engine.backends.cpu.vector_math import apply_function, apply_operation, cast
 from plait._src.engine.compiler.buffers import Access
 from plait._src.engine.compiler.expressions import Active, Apply, Entry, Expression, Literal, Load, Position
@@ -135,8 +129,8 @@ class _LaneWriter:
                     continue
                 parts = self.sums[store][offset]
                 parts.append(part := parts.pop(0))
-                if is_product(store) and isinstance(store.value, Apply):
-                    left, right = (values[x] for x in store.value.arguments)
+                if store.factors:
+                    left, right = (values[x] for x in store.factors)
                     part.set(left.times_plus(right, part.get()))
                 else:
                     part.set(apply_function(store.combine, part.get(), values[store.value]))

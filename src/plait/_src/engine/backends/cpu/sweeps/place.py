@@ -38,7 +38,7 @@ def scratch_offsets(sweep: Sweep) -> tuple[dict[Buffer, int], int]:
 
 def _step_bytes(buffer: Buffer) -> int:
     """One line more, so that buffers whose sizes are powers of two do not compete for the same cache sets."""
-    return numbers((round_up(_bytes(buffer), ALIGNMENT),))[0] + ALIGNMENT
+    return round_up(_bytes(buffer), ALIGNMENT) + ALIGNMENT
 
 
 class Place:

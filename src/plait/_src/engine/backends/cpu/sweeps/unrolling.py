@@ -7,7 +7,7 @@ import math
 from typing import NamedTuple
 
 from plait._src.engine.compiler.expressions import Active, Apply, Expression, Load, arguments_of, strides_of
-from plait._src.engine.compiler.tasks import Nest, Store
+from plait._src.engine.compiler.tasks import Nest
 from plait._src.engine.ir.primitives.functions import FUNCTIONS
 from plait._src.engine.ir.sizes import Shape
 
@@ -44,10 +44,6 @@ def copies_of_sum(terms: int, sums: int) -> int:
     return max(min(terms // sums, _SUMS_IN_FLIGHT // sums), 1)
 
 
-def is_product(store: Store) -> bool:
-    return store.combine == "add" and isinstance(store.value, Apply) and store.value.function == "mul"
-
-
 def choose_blocking(nest: Nest, axes: dict[int, int], registers: int) -> Blocking:
     """`axes` has the extent of each axis that needs a loop or unrolling."""
     varies = dependence(nest, axes)
@@ -65,7 +61,7 @@ def choose_blocking(nest: Nest, axes: dict[int, int], registers: int) -> Blockin
         waiting = held = 0
         for along, store in targets:
             sums = count(along)
-            arithmetic += block * (store.combine is not None and not is_product(store))
+            arithmetic += block * (store.combine is not None and not store.factors)
             if store.combine and inner is not None and inner not in along:
                 parts = copies_of_sum(block, sums)
                 held, waiting = held + sums * parts, max(waiting, _LATENCY * block // (sums * parts))

@@ -12,6 +12,7 @@ from plait._src.engine.backends.cuda.loops.division import BY_SEQUENCES, Divisio
 from plait._src.engine.backends.cuda.passes import WARP, power_of_two_from
 from plait._src.engine.compiler.buffers import Access, Buffer
 from plait._src.engine.compiler.sweeps.slicing import numbers
+from plait._src.engine.ir.sizes import round_up
 
 _LONGEST_DELAY = 8
 _MOST_BYTES = 64 << 10
@@ -82,7 +83,7 @@ class SharedMemory:
 
     def _take(self, size: int) -> int:
         offset = self.bytes
-        self.bytes += -(-size // _ALIGNMENT) * _ALIGNMENT
+        self.bytes += round_up(size, _ALIGNMENT)
         return offset
 
     def _copy(self, buffer: Buffer, owner: Owner, depth: int) -> Copy:

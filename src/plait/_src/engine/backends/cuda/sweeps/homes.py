@@ -15,7 +15,7 @@ from plait._src.engine.compiler.sweeps.slicing import numbers
 from plait._src.engine.compiler.sweeps.sweep import Fold, Sweep
 from plait._src.engine.compiler.tasks import Nest
 from plait._src.engine.ir.geometry import Geometry
-from plait._src.engine.ir.sizes import Atom
+from plait._src.engine.ir.sizes import Atom, round_up
 from plait._src.engine.ir.stretches import STRETCH
 from plait._src.engine.ir.types import BOOL, NONE, Space, Type
 
@@ -59,7 +59,7 @@ class Stream(NamedTuple):
     @property
     def pitch(self) -> int:
         """From one step to the next, in shared memory."""
-        return self.elements * WARP if self.differs_by_lane else -(-self.elements // 4) * 4
+        return self.elements * WARP if self.differs_by_lane else round_up(self.elements, 4)
 
 
 def stream_of(sweep: Sweep, nest: Nest, access: Access) -> tuple[Stream, list[int]]:
@@ -106,7 +106,7 @@ class Homes:
         fits = self.shared_bytes + size <= room
         if fits:
             self.shared[key] = self.shared_bytes
-            self.shared_bytes += -(-size // _ALIGNMENT) * _ALIGNMENT
+            self.shared_bytes += round_up(size, _ALIGNMENT)
         return fits
 
     def _choose_registers(self) -> None:
@@ -163,10 +163,9 @@ class Groups(Atom):
 def sweep_grid(sweep: Sweep, target: Target) -> tuple[int, Groups]:
     """The blocks that divide the slices, and those that divide the sequences. Each of the latter has a slot."""
     slices = target.blocks(math.prod(x.count for x in sweep.slices))
-    most = target.blocks(slices * SLOTS) // slices
-    if not any(access.buffer.per_thread for access in sweep.writes):
-        most = target.most_blocks // slices
-    return slices, Groups(sweep.space.batch, WARP if sweep.lanes.are_rows else 1, most)
+    has_slots = any(access.buffer.per_thread for access in sweep.writes)
+    blocks = target.blocks(slices * SLOTS) if has_slots else target.most_blocks
+    return slices, Groups(sweep.space.batch, WARP if sweep.lanes.are_rows else 1, blocks // slices)
 
 
 def sweep_scratch(sweep: Sweep, target: Target) -> Buffer | None:
