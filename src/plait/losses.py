@@ -9,15 +9,19 @@ from plait._src.model.ops.criteria import (
 )
 from plait._src.model.ops.lattices import lattice_sequence_with_softmax
 from plait._src.model.ops.recurrent.ranking import lambda_rank
+from plait._src.model.ops.recurrent.weighted_graphs import WeightedGraph, WeightedGraphInput, graph_log_likelihood
 from plait._src.model.ops.similarities import cosine_distance, cosine_distance_with_negative_samples
 from plait._src.model.ops.vocabularies import hierarchical_softmax_layer, nce_loss
 
 __all__ = [
+    "WeightedGraph",
+    "WeightedGraphInput",
     "binary_cross_entropy",
     "cosine_distance",
     "cosine_distance_with_negative_samples",
     "cross_entropy_with_softmax",
     "fmeasure",
+    "graph_log_likelihood",
     "hierarchical_softmax_layer",
     "lambda_rank",
     "lattice_sequence_with_softmax",

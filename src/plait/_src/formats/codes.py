@@ -108,6 +108,7 @@ class Op(enum.IntEnum):
     Pushforward = 1001
     Resample = 1120
     Retime = 1121
+    GraphLogLikelihood = 1130
     Exact = 1150
     ReshapeTo = 1151
     BroadcastTo = 1152

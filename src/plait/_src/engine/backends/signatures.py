@@ -8,9 +8,11 @@ import numpy as np
 
 from plait._src.engine.backends.arguments import SparsePart, Taps
 from plait._src.engine.backends.records import Elements, Int32s, Int64s, Number, Record
+from plait._src.engine.compiler.arcs import SumOverArcs
 from plait._src.engine.compiler.buffers import Access, Buffer, Slot
 from plait._src.engine.compiler.stacks import StackTask
 from plait._src.engine.compiler.tasks import Clear, MatrixTask, Multiply, WindowTask
+from plait._src.engine.ir.primitives.arcs import Part
 
 NULL = 0
 
@@ -173,6 +175,54 @@ class Stacks(Record):
             height=task.height,
             depth=task.depth,
             width=task.width,
+            scratch=task.scratch or NULL,
+            room=_room(task.scratch),
+        )
+
+
+@dataclass(frozen=True)
+class Arcs(Record):
+    """For `SumOverArcs`. What its primitive lacks is null. Each thread has `room` elements of `scratch`."""
+
+    result: MatrixPlace
+    ends: Int32s
+    stops: Int32s
+    weights: Elements
+    source_logarithms: MatrixPlace
+    label_logarithms: MatrixPlace
+    totals: MatrixPlace
+    source_factors: MatrixPlace
+    target_factors: MatrixPlace
+    label_factors: MatrixPlace
+    arc_factors: Elements
+    count: Number
+    states: Number
+    labels: Number
+    scratch: Elements
+    room: Number
+
+    @staticmethod
+    def of(task: SumOverArcs) -> Arcs:
+        def vectors(access: Access | None) -> MatrixPlace:
+            return MatrixPlace.of(access.with_strides((0, 1)) if access else None)
+
+        ends, stops, weights, sources, labels, *others = task.operands
+        factors = dict(zip(task.shares.factors, others[1:], strict=True)) if task.shares else {}
+        return Arcs(
+            result=vectors(task.result),
+            ends=ends.buffer,
+            stops=stops.buffer,
+            weights=weights.buffer,
+            source_logarithms=vectors(sources),
+            label_logarithms=vectors(labels),
+            totals=vectors(others[0] if others else None),
+            source_factors=vectors(factors.get(Part.SOURCE)),
+            target_factors=vectors(factors.get(Part.TARGET)),
+            label_factors=vectors(factors.get(Part.LABEL)),
+            arc_factors=factors[Part.ARC].buffer if Part.ARC in factors else NULL,
+            count=task.arcs,
+            states=task.states,
+            labels=task.labels,
             scratch=task.scratch or NULL,
             room=_room(task.scratch),
         )

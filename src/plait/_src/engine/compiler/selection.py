@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from itertools import pairwise
 
+from plait._src.engine.compiler.arcs import SumOverArcs
 from plait._src.engine.compiler.buffers import Access, Buffer, Lookup
 from plait._src.engine.compiler.expressions import Load
 from plait._src.engine.compiler.inlining import Inliner
@@ -28,6 +29,7 @@ from plait._src.engine.compiler.tasks import (
     SumFilterWeights,
 )
 from plait._src.engine.compiler.verifying import verify_indices
+from plait._src.engine.ir.primitives.arcs import LogSumOverArcs, SumOfShares
 from plait._src.engine.ir.primitives.base import Primitive, Trait
 from plait._src.engine.ir.primitives.convolution import Correlate, CorrelateWeights
 from plait._src.engine.ir.primitives.indexing import Scatter, ScatterShared
@@ -127,6 +129,11 @@ class _Selector:
         operands = [self._contiguous(x) for x in node.operands]
         types = [self.program[x].type for x in node.operands]
         self.schedule.steps.append(Host(node.type.space, node.location, buffer.whole(), operands, node, types))
+
+    def _sum_over_arcs(self, node: Node, buffer: Buffer) -> None:
+        operands = [self._contiguous(x) for x in node.operands]
+        types = [self.program[x].type for x in node.operands]
+        self.schedule.steps.append(SumOverArcs.of(node, buffer.whole(), operands, types))
 
     def _scatter(self, node: Node, buffer: Buffer) -> None:
         scatter = node.primitive
@@ -271,6 +278,8 @@ _SELECTORS: dict[type[Primitive], Callable[[_Selector, Node, Buffer], None]] = {
     Densify: _Selector._expand,
     Filter: _Selector._filter,
     FilterWeights: _Selector._filter,
+    LogSumOverArcs: _Selector._sum_over_arcs,
+    SumOfShares: _Selector._sum_over_arcs,
     Correlate: _Selector._convolve,
     CorrelateWeights: _Selector._convolve,
 }

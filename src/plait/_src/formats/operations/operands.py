@@ -24,6 +24,7 @@ _NAMES: dict[Container[int], str] = {
     (3,): "Clip LambdaRank NDCG ScatterPacked Select",
     (4,): "CosDistanceWithNegativeSamples",
     (6,): "BatchNormalization",
+    (7,): "GraphLogLikelihood",
     _SEVERAL: "BroadcastTo Combine LibraryCall Positions Pullback Pushforward ReshapeTo Sizes SliceFrom Splice",
     range(sys.maxsize): "Block CustomProxyOp LatticeSequenceWithSoftmax",
 }

@@ -7,18 +7,29 @@ from collections.abc import Callable
 
 from plait._src.engine.backends.arguments import Argument
 from plait._src.engine.backends.cpu import dense, factoring, jit, running_sums, sorting, sparse, stack_products, windows
+from plait._src.engine.backends.cpu.arcs import arc_library
 from plait._src.engine.backends.cpu.assembly import Module
 from plait._src.engine.backends.cpu.kept_weights import words_of
 from plait._src.engine.backends.cpu.preparation import ANY_HEIGHT, Pack
-from plait._src.engine.backends.cpu.target import Target, host_target
+from plait._src.engine.backends.cpu.target import host_target
 from plait._src.engine.backends.records import Record, flattened
-from plait._src.engine.backends.signatures import NULL, Convolution, DenseProduct, MatrixPlace, SparseProduct, Stacks
+from plait._src.engine.backends.signatures import (
+    NULL,
+    Arcs,
+    Convolution,
+    DenseProduct,
+    MatrixPlace,
+    SparseProduct,
+    Stacks,
+)
 from plait._src.engine.compiler import stacks, tasks
+from plait._src.engine.compiler.arcs import SumOverArcs
 from plait._src.engine.compiler.buffers import Buffer
 from plait._src.engine.ir.sizes import Extent
 from plait._src.engine.ir.types import DType
 
-_Writer = Callable[[Target, DType], Module]
+_Writer = Callable[..., Module]
+"""Takes the target, the element type and any settings of its own."""
 
 _DENSE_ROUTINES: dict[type, tuple[_Writer, str]] = {
     Pack: (dense.dense_library, "pack"),
@@ -50,13 +61,15 @@ def library_call(task: tasks.Task) -> tuple[int, list[Argument]]:
     if isinstance(task, tasks.MatrixTask) and task.is_sparse:
         arguments = sparse.SparseArguments(SparseProduct.of(task), task.totals or NULL)
         return _linked(sparse.sparse_library, dtype)[_SPARSE_ROUTINES[type(task)]], flattened(arguments)
+    if isinstance(task, SumOverArcs):
+        return _linked(arc_library, task.result.buffer.type.dtype, task.shares)["sum"], flattened(Arcs.of(task))
     write, name = _DENSE_ROUTINES[type(task)]
     return _linked(write, dtype)[name], flattened(_dense_arguments(task))
 
 
 @functools.cache
-def _linked(write: _Writer, dtype: DType) -> dict[str, int]:
-    return jit.link(write(host_target(), dtype))
+def _linked(write: _Writer, dtype: DType, *settings: object) -> dict[str, int]:
+    return jit.link(write(host_target(), dtype, *settings))
 
 
 def _dense_arguments(task: tasks.Task) -> Record:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass
 
+from plait._src.engine.backends.cpu.arcs import room_for_arcs
 from plait._src.engine.backends.cpu.dense import OUTER_DEPTH, OUTER_HEIGHT, OUTER_WIDTH, TALLEST_BLOCK
 from plait._src.engine.backends.cpu.long_sums import STRETCH
 from plait._src.engine.backends.cpu.running_sums import COLUMNS_AT_ONCE
@@ -13,6 +14,7 @@ from plait._src.engine.backends.cpu.stack_products import PANEL_DEPTH
 from plait._src.engine.backends.cpu.sweeps.place import scratch_offsets
 from plait._src.engine.backends.cpu.target import Target
 from plait._src.engine.compiler import stacks
+from plait._src.engine.compiler.arcs import SumOverArcs
 from plait._src.engine.compiler.buffers import Access, Buffer
 from plait._src.engine.compiler.schedule import Schedule, Step, tasks_of
 from plait._src.engine.compiler.sweeps.sweep import Sweep
@@ -101,6 +103,8 @@ def _scratch(task: Call, target: Target) -> Buffer | None:
             return _for_each_thread(task, "copy", FLOAT64, task.height * round_up(task.depth, lanes))
         case stacks.FindLargest() | stacks.FindSmallest():
             return _for_each_thread(task, "lists", INT64, sorting_room(task.width))
+        case SumOverArcs():
+            return _for_each_thread(task, "lanes", dtype, room_for_arcs(task, target.lanes(dtype)))
         case stacks.SumForwards() | stacks.SumBackwards():
             return _for_each_thread(task, "sums", FLOAT64, _at_most(round_up(task.width, lanes), COLUMNS_AT_ONCE))
     return None

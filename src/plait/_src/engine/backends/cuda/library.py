@@ -16,7 +16,8 @@ from plait._src.engine.backends.cuda.structs import ColumnSums, SplitConvolution
 from plait._src.engine.backends.cuda.sweeps.writing import sweep_routine
 from plait._src.engine.backends.cuda.target import Target
 from plait._src.engine.backends.records import Record, flattened
-from plait._src.engine.backends.signatures import Convolution, DenseProduct, Filling, SparseProduct, Stacks
+from plait._src.engine.backends.signatures import Arcs, Convolution, DenseProduct, Filling, SparseProduct, Stacks
+from plait._src.engine.compiler.arcs import SumOverArcs
 from plait._src.engine.compiler.stacks import MultiplyStacks, StackTask
 from plait._src.engine.compiler.sweeps.sweep import Sweep
 from plait._src.engine.compiler.tasks import (
@@ -78,6 +79,9 @@ def routine_for(task: Task, target: Target) -> Routine:
             kernel = stack_kernel(task)
             routine = _spread(kernel.function, Stacks.of(task), kernel.threads, target, "stacks.cuh")
             return replace(routine, shared_bytes=STACK_SHARED_BYTES)
+        case SumOverArcs():
+            name = f"sum_of_shares<{element}, {task.into.name}>" if task.shares else f"log_sum_over_arcs<{element}>"
+            return _spread(name, Arcs.of(task), task.result.buffer.type.size, target, "arcs.cuh")
     raise AssertionError(f"a GPU has no routine for {type(task).__name__}")
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from plait._src.engine.backends.arguments import StepStarts
 from plait._src.engine.backends.records import Elements, Int32s, Int64s, Kind, Number, Record
-from plait._src.engine.backends.signatures import Convolution, DenseProduct, Filling, SparseProduct, Stacks
+from plait._src.engine.backends.signatures import Arcs, Convolution, DenseProduct, Filling, SparseProduct, Stacks
 from plait._src.engine.ir.geometry import Geometry
 from plait._src.engine.ir.types import Array, Space
 
@@ -78,7 +78,7 @@ class ReplayedSteps(Record):
     going: Elements
 
 
-_RECORDS = (Filling, DenseProduct, ColumnSums, SplitConvolution, Stacks, RankedSequences, ReplayedSteps)
+_RECORDS = (Filling, DenseProduct, ColumnSums, SplitConvolution, Stacks, Arcs, RankedSequences, ReplayedSteps)
 
 
 def arguments_header() -> str:

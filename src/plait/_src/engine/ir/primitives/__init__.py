@@ -22,6 +22,7 @@ These have routines:
 | `ordering`       | Leaders, RunningSum                      |
 | `convolution`    | Correlate, CorrelateWeights              |
 | `sparse_filters` | Filter, FilterWeights                    |
+| `arcs`           | LogSumOverArcs, SumOfShares              |
 
 These run on the host. Only those of `calls` and `scientific` can make Python step a loop:
 

@@ -1,0 +1,128 @@
+"""Weighted graphs as users give them: one for all sequences, or one for each."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from plait._src.base.arguments import real_number
+from plait._src.base.errors import ArgumentError, DataError, entry_point
+from plait._src.engine.ir.types import FLOAT32, FLOAT64, INDEX, Array
+from plait._src.engine.runtime.foreign import dense_array
+from plait._src.model.graph.dimensions import FREE
+from plait._src.model.graph.function import Function, apply, as_variable
+from plait._src.model.graph.variable import Constant, Variable
+from plait._src.model.ops.leaves import input_variable
+from plait._src.model.ops.recurrent.paths import GraphLogLikelihood
+
+MOST_STATES = 1 << 24
+
+
+def _indices(given: Any, name: str) -> Array:
+    indices = dense_array(given)
+    if indices.ndim != 1 or (indices.size and indices.dtype.kind not in "iu"):
+        raise ArgumentError(f"the {name} must be a list of integers, not {indices.dtype} of shape {indices.shape}")
+    if (wrong := indices[(indices < 0) | (indices >= MOST_STATES)]).size:
+        raise ArgumentError(f"the {name} must be from 0 to {MOST_STATES - 1:,}, and one is {wrong[0]}")
+    return indices.astype(INDEX)
+
+
+def _logarithms(given: Any, name: str) -> Array | Variable:
+    if isinstance(given, Variable | Function):
+        return as_variable(given)
+    logarithms = dense_array(given)
+    if logarithms.ndim != 1 or logarithms.dtype.kind not in "fiu":
+        raise ArgumentError(f"{name} must be a list of numbers, not {logarithms.dtype} of shape {logarithms.shape}")
+    if not (logarithms < np.inf).all():
+        raise ArgumentError(f"{name} are logarithms, which may be -inf, but not NaN or +inf")
+    return logarithms.astype(FLOAT64)
+
+
+class WeightedGraph:
+    """States that are joined by arcs, each of which reads one frame's score for its label. For `graph_log_likelihood`.
+
+    Arc n goes from `sources[n]` to `targets[n]` and has `labels[n]`, counted from 0. The other arguments are natural
+    logarithms, which a path adds up, and -inf rules a path out. They may be arrays, or values such as parameters.
+    `weights` has one for each arc, by default 0. `initial` and `final` have one for each state. By default paths start
+    in state 0, and may end anywhere.
+    """
+
+    @entry_point
+    def __init__(
+        self, sources: Any, targets: Any, labels: Any, weights: Any = None, initial: Any = None, final: Any = None
+    ) -> None:
+        self.sources = _indices(sources, "sources")
+        self.targets = _indices(targets, "targets")
+        self.labels = _indices(labels, "labels")
+        self.weights = _logarithms(np.zeros(len(self.labels)) if weights is None else weights, "the weights")
+        shapes = [x.shape for x in (self.sources, self.targets, self.labels, self.weights)]
+        if len(set(shapes)) > 1:
+            raise ArgumentError(f"the sources, targets, labels and weights must be equally many, and have {shapes}")
+        used = 1 + int(max(self.sources.max(initial=0), self.targets.max(initial=0)))
+        named = {"the initial weights": initial, "the final weights": final}
+        given = {name: _logarithms(x, name) for name, x in named.items() if x is not None}
+        states = max([used, *(x.shape[0] for x in given.values() if x.shape)])
+        for name, logarithms in given.items():
+            if logarithms.shape != (states,):
+                raise ArgumentError(f"the graph has {states} states, and {name} have shape {logarithms.shape}")
+        self.initial = given.get("the initial weights", np.where(np.arange(states) == 0, 0, -np.inf))
+        self.final = given.get("the final weights", np.zeros(states))
+
+    def __repr__(self) -> str:
+        return f"<WeightedGraph of {self.initial.shape[0]} states and {len(self.labels)} arcs>"
+
+
+class WeightedGraphInput:
+    """Stands for a graph that each sequence has of its own, such as that of its transcript."""
+
+    @entry_point
+    def __init__(self, name: str = "graph", dtype: Any = FLOAT32) -> None:
+        def declared(part: str, element_type: Any) -> Variable:
+            return input_variable((FREE,), element_type, name=f"{name}.{part}")
+
+        self.sources, self.targets, self.labels = (declared(part, INDEX) for part in ("sources", "targets", "labels"))
+        self.weights, self.initial, self.final = (declared(part, dtype) for part in ("weights", "initial", "final"))
+
+    @entry_point
+    def data(self, graphs: Sequence[WeightedGraph]) -> dict[Variable, Array]:
+        """The entries to add to a minibatch's data, given a graph for each of its sequences."""
+        if isinstance(graphs, WeightedGraph) or not graphs or not all(isinstance(x, WeightedGraph) for x in graphs):
+            raise DataError("the data must be a list with a WeightedGraph for each sequence")
+        if any(isinstance(part, Variable) for graph in graphs for part in _parts(graph)):
+            raise DataError("a graph that is given as data must be made of arrays")
+        return {
+            variable: _padded(vectors, variable.dtype)
+            for variable, *vectors in zip(_parts(self), *map(_parts, graphs), strict=True)
+        }
+
+
+def _parts(graph: WeightedGraph | WeightedGraphInput) -> list[Any]:
+    return [graph.sources, graph.targets, graph.labels, graph.weights, graph.initial, graph.final]
+
+
+def _padded(vectors: Sequence[Array], dtype: Any) -> Array:
+    """With arcs and states that no path can take."""
+    matrix = np.full((len(vectors), max(1, *map(len, vectors))), 0 if dtype == INDEX else -np.inf, dtype)
+    for row, vector in zip(matrix, vectors, strict=True):
+        row[: len(vector)] = vector
+    return matrix
+
+
+@entry_point
+def graph_log_likelihood(
+    scores: Any, graph: WeightedGraph | WeightedGraphInput, leak: float = 0.0, name: str = ""
+) -> Function:
+    """For each sequence, the logarithm of the sum over all paths through the graph that take one arc for each frame.
+
+    A path counts as the exponential of its weights plus, at each frame, the element of `scores` for its arc's label.
+    The gradient is each label's posterior probability at each frame. Without any path, the result is -inf and the
+    gradient is zero. With a `leak`, any state may also jump to the initial ones, with that probability, between any
+    two frames and at both ends.
+    """
+    if not isinstance(graph, WeightedGraph | WeightedGraphInput):
+        raise ArgumentError(f"the graph must be a WeightedGraph or a WeightedGraphInput, not {type(graph).__name__}")
+    ends = [x if isinstance(x, Variable) else Constant(x, dtype=INDEX) for x in _parts(graph)[:3]]
+    operation = GraphLogLikelihood(real_number(leak, "leak"))
+    return apply(operation, scores, *ends, graph.weights, graph.initial, graph.final, name=name)
