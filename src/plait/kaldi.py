@@ -1,5 +1,5 @@
 """Kaldi's nnet3 networks: reading, running, differentiating and writing them."""
 
-from plait._src.kaldi import Computation, Network, from_config, load
+from plait._src.kaldi import Computation, Network, from_config, load, load_denominator
 
-__all__ = ["Computation", "Network", "from_config", "load"]
+__all__ = ["Computation", "Network", "from_config", "load", "load_denominator"]

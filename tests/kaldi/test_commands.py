@@ -200,7 +200,7 @@ def test_a_command_in_a_file_is_not_run(run, recorded, command):
         ("nnet3-xvector-compute --acoustic-scale=2 speaker.raw ark:features.ark ark:out", "--acoustic-scale is not"),
         ("nnet3-copy --edits=shrink dense.raw out", "--edits:1: there is no edit called 'shrink'"),
         ("nnet3-train speaker.raw ark:examples.ark out", "example 'batch0': 'output' has 4 columns in the example"),
-        ("nnet3-train dense.raw ark:chain out", "does not train chain"),
+        ("nnet3-train dense.raw ark:chain out", "The nnet3-chain commands"),
         (
             "nnet3-train --momentum=0.5 --backstitch-training-scale=1 dense.raw ark:examples.ark out",
             "cannot be combined",

@@ -22,10 +22,24 @@ _COMMANDS = {
     "info": ("looking", "info"),
     "check": ("check", "check"),
     "convert": ("convert", "convert"),
-    **{
-        f"nnet3-{name.replace('_', '-')}": ("nnet3", name)
-        for name in ("am_copy", "compute", "copy", "info", "init", "train", "xvector_compute")
-    },
+    "nnet3-am-adjust-priors": ("nnet3.acoustic", "am_adjust_priors"),
+    "nnet3-am-copy": ("nnet3.models", "am_copy"),
+    "nnet3-am-info": ("nnet3.acoustic", "am_info"),
+    "nnet3-am-init": ("nnet3.acoustic", "am_init"),
+    "nnet3-average": ("nnet3.combining", "average"),
+    "nnet3-chain-combine": ("nnet3.combining", "chain_combine"),
+    "nnet3-chain-compute-prob": ("nnet3.scoring", "chain_compute_prob"),
+    "nnet3-chain-train": ("nnet3.training", "chain_train"),
+    "nnet3-combine": ("nnet3.combining", "combine"),
+    "nnet3-compute": ("nnet3.computing", "compute"),
+    "nnet3-compute-from-egs": ("nnet3.scoring", "compute_from_egs"),
+    "nnet3-compute-prob": ("nnet3.scoring", "compute_prob"),
+    "nnet3-copy": ("nnet3.models", "copy"),
+    "nnet3-info": ("nnet3.models", "info"),
+    "nnet3-init": ("nnet3.models", "init"),
+    "nnet3-show-progress": ("nnet3.scoring", "show_progress"),
+    "nnet3-train": ("nnet3.training", "train"),
+    "nnet3-xvector-compute": ("nnet3.computing", "xvector_compute"),
 }
 """Each command's module, which is loaded only when it is needed, and its name there."""
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from plait._src.base.errors import UnsupportedError
 from plait._src.engine.ir.types import FLOAT32, Array
-from plait._src.kaldi.components.base import Component
+from plait._src.kaldi.components.base import Component, Kept, RowMaker
 from plait._src.kaldi.learned import store_of
 from plait._src.model import ops
 from plait._src.model.graph.editing import hold
@@ -52,11 +52,14 @@ class TestMode:
     def spread(self, value: Variable) -> Variable:
         return value if self._like is None else broadcast_as(value, self._like).output
 
-    def record(self, component: Component, key: str, value: Variable) -> None:
+    def record(self, component: Component, key: str, value: Variable, kept: Kept) -> None:
         pass
 
-    def per_row(self, dim: int, make: Callable[[Array, np.random.Generator], Array]) -> Variable:
+    def per_row(self, dim: int, make: RowMaker) -> Variable:
         raise UnsupportedError("a component asked for its rows' indexes outside a request")
+
+    def per_pass(self, dim: int, make: Callable[[np.random.Generator], Array]) -> Variable:
+        raise UnsupportedError("a component asked for random numbers outside a request")
 
     def mean_over_rows(self, x: Variable) -> Variable:
         raise UnsupportedError("a component asked for a minibatch's statistics outside a request")

@@ -8,14 +8,11 @@ from typing import Any
 import numpy as np
 
 from plait._src.base.errors import ArgumentError, DataError, GraphError, entry_point
-from plait._src.engine.ir.geometry import Geometry
 from plait._src.engine.ir.types import FLOAT32, Array
 from plait._src.engine.runtime.foreign import dense_array
 from plait._src.engine.runtime.gradient_plans import Tape
-from plait._src.kaldi.components.base import Component
-from plait._src.kaldi.programs import Programs, RowMaker, space_of
+from plait._src.kaldi.programs import Feeder, Programs
 from plait._src.kaldi.wiring import Plan
-from plait._src.model.graph.variable import Variable
 
 Shapes = Mapping[str, tuple[int, int]]
 
@@ -52,8 +49,6 @@ def checked_indexes(named: Any, known: Mapping[str, int], role: str) -> dict[str
         request[name] = rows = rows.astype(np.int64)
         if np.abs(rows).max() >= 2**31:
             raise ArgumentError(f"the indexes of {name!r} do not fit in 32 bits")
-        if role == "input" and len(np.unique(rows, axis=0)) < len(rows):
-            raise ArgumentError(f"the input {name!r} is given twice at the same index")
     return request
 
 
@@ -76,32 +71,19 @@ class Computation:
     def __init__(
         self, plan: Plan, programs: Programs, inputs: Shapes, outputs: Shapes, rng: np.random.Generator
     ) -> None:
-        self._plan, self._programs, self._inputs, self._outputs, self._rng = plan, programs, inputs, outputs, rng
-        layouts = {space_of(axis): layout for axis, layout in enumerate(plan.layouts)}
-        self._geometry = Geometry({}, layouts, None, {table: plan.tables[table.number] for table in programs.tables})
-        self._masks = [plan.masks[number][1].astype(FLOAT32) for number in programs.arguments.masks]
-        self._indexes = {step: plan.indexes(step) for step, _, _ in programs.arguments.made}
+        self._programs, self._inputs, self._outputs, self._rng = programs, inputs, outputs, rng
+        self._feeder = Feeder(plan, programs.arguments)
         self._tape: Tape | None = None
-        self._recorded_values: list[Array] = []
-        self._recorded_derivatives: list[Array] = []
 
     @entry_point
     def forward(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
         """The outputs, by name, for a matrix of each input."""
-        given, arguments = _matrices(inputs, self._inputs, "input"), self._programs.arguments
+        given = _matrices(inputs, self._inputs, "input")
         if missing := [name for name in self._inputs if name not in given]:
             raise DataError(f"no matrix was given for the input {missing[0]!r}")
-        made = (self._per_row(*each) for each in arguments.made)
-        data = [*(given[name] for name in arguments.given), *self._masks, *made, *[None] * len(arguments.unread)]
-        results, self._tape = self._programs.passes.forward(data + self._programs.arrays, self._geometry)
-        self._recorded_values = results[len(self._outputs) :]
-        return dict(zip(self._outputs, results, strict=False))
-
-    def _per_row(self, step: str, make: RowMaker, variable: Variable) -> Array:
-        indexes, used = self._indexes[step], self._plan.used_rows(step)
-        rows = np.zeros((len(indexes), *variable.shape), FLOAT32)
-        rows[used] = make(indexes[used], self._rng)
-        return rows
+        data, geometry = self._feeder.data(given, self._rng)
+        results, self._tape = self._programs.passes.forward(data + self._programs.arrays, geometry)
+        return dict(zip(self._outputs, results, strict=True))
 
     @entry_point
     def backward(self, output_derivatives: Mapping[str, Any]) -> tuple[dict[str, Array], Array]:
@@ -114,20 +96,5 @@ class Computation:
         given, programs = _matrices(output_derivatives, self._outputs, "output"), self._programs
         found = self._tape.gradients([given.get(name) for name in self._outputs])
         by_input = dict(zip(programs.arguments.given, found, strict=False))
-        end = len(found) - len(programs.recorded)
-        self._recorded_derivatives = found[end:]
-        gradient = np.concatenate([np.zeros(0, FLOAT32), *(part.reshape(-1) for part in found[len(by_input) : end])])
+        gradient = np.concatenate([np.zeros(0, FLOAT32), *(part.reshape(-1) for part in found[len(by_input) :])])
         return {name: by_input.get(name, np.zeros(shape, FLOAT32)) for name, shape in self._inputs.items()}, gradient
-
-    def _forget_forward_pass(self) -> None:
-        """Otherwise a change to the parameters first copies them, for another backward pass."""
-        self._tape = None
-
-    def _recorded(self, component: Component, key: str) -> list[tuple[Array, Array]]:
-        """After a backward pass: a value that the component recorded and its derivative, for each node that uses it."""
-        found, values = [], self._recorded_values
-        for each, value, derivative in zip(self._programs.recorded, values, self._recorded_derivatives, strict=False):
-            if each.component is component and each.key == key:
-                used = self._plan.used_rows(each.step)
-                found.append((value, derivative) if len(used) == len(value) else (value[used], derivative[used]))
-        return found

@@ -46,7 +46,7 @@ from plait._src.kaldi.nodes import (
     node_line,
     parse_nodes,
 )
-from plait._src.kaldi.programs import Mode, Programs
+from plait._src.kaldi.programs import Programs, RequestGraph
 from plait._src.kaldi.spans import IVECTOR
 from plait._src.kaldi.steps import Step, groups_for, steps_of
 from plait._src.kaldi.utterances import Framing, UtteranceGraph
@@ -126,6 +126,9 @@ class Network:
         nodes = parse_nodes(line for line in lines if line.kind != "component")
         kept = {name: node for name, node in self._nodes.items() if name not in nodes}
         self._replace(kept | nodes, self._components | new, source)
+
+    def _leaves(self) -> list[Component]:
+        return [leaf for component in self._components.values() for leaf in component.leaves()]
 
     def _node_lines(self, with_dims: bool = False) -> list[str]:
         return [node_line(node, self._dims if with_dims else None) for node in self._nodes.values()]
@@ -227,33 +230,33 @@ class Network:
         Only the frames that the outputs depend on are computed. Without `training`, batch normalisation and dropout
         are in test mode. Derivatives stop at every node's frames outside the two limits.
         """
-        return self._compile(inputs, outputs, Mode(bool(training), recording=False), min_deriv_time, max_deriv_time)
-
-    def _compile(
-        self,
-        inputs: Mapping[str, Any],
-        outputs: Mapping[str, Any],
-        mode: Mode,
-        first: int | None = None,
-        last: int | None = None,
-    ) -> Computation:
         given, wanted = checked_indexes(inputs, self.inputs, "input"), checked_indexes(outputs, self.outputs, "output")
-        if not wanted:
-            raise ArgumentError("a request needs at least one output")
         times = (
-            -math.inf if first is None else whole_number(first, "min_deriv_time"),
-            math.inf if last is None else whole_number(last, "max_deriv_time"),
+            -math.inf if min_deriv_time is None else whole_number(min_deriv_time, "min_deriv_time"),
+            math.inf if max_deriv_time is None else whole_number(max_deriv_time, "max_deriv_time"),
         )
-        request = tuple((name, rows.tobytes()) for name, rows in (*given.items(), *wanted.items()))
-        plan = self._remembered(
-            (request, times), lambda: Plan(groups_for(self._steps, list(wanted)), given, wanted, times)
-        )
+        plan = self._plan(given, wanted, times)
         programs = self._remembered(
-            (plan.wires, tuple(wanted), mode),
-            lambda: Programs(self._steps, plan.wires, list(wanted), self._weights, mode),
+            (plan.wires, tuple(wanted), bool(training)),
+            lambda: Programs(self._graph(plan, bool(training), records=False), list(wanted)),
         )
         shapes = ({name: (len(rows), self._dims[name]) for name, rows in each.items()} for each in (given, wanted))
         return Computation(plan, programs, next(shapes), next(shapes), self._rng)
+
+    def _plan(self, given: Mapping[str, Array], wanted: Mapping[str, Array], times: tuple[float, float]) -> Plan:
+        def plan() -> Plan:
+            if not wanted:
+                raise ArgumentError("a request needs at least one output")
+            for name, rows in given.items():
+                if len(np.unique(rows, axis=0)) < len(rows):
+                    raise ArgumentError(f"the input {name!r} is given twice at the same index")
+            return Plan(groups_for(self._steps, list(wanted)), given, wanted, times)
+
+        request = tuple((name, rows.tobytes()) for name, rows in (*given.items(), *wanted.items()))
+        return self._remembered((request, times), plan)
+
+    def _graph(self, plan: Plan, training: bool, records: bool) -> RequestGraph:
+        return RequestGraph(self._steps, plan.wires, self._weights, training, records)
 
     @entry_point
     def compute(

@@ -22,6 +22,11 @@ def parts_of(network: Network) -> Parts:
     return Parts(dict(network._nodes), dict(network._components), network._acoustic)
 
 
+def leaves_of(network: Network) -> list[Component]:
+    """Its components, with each composite's parts in its place."""
+    return network._leaves()
+
+
 def rewire(network: Network, nodes: dict[str, Node], components: dict[str, Component], source: str) -> None:
     """After an error, which cites `source`, the network is as it was."""
     network._replace(nodes, components, source)

@@ -25,6 +25,7 @@ _CHUNK = 1 << 16
 _FIRST_ROOM = 1 << 24
 """The bytes that an array from a pipe gets before they have arrived."""
 _LINE_END, _BRACKET = re.compile(rb"[\r\n]"), re.compile(rb"\]")
+_TAG_START = re.compile(rb"<")
 _BLANKS = re.compile(rb"\s{0,%d}" % LONGEST_TOKEN)
 _WORD = re.compile(rb"\S{0,%d}" % (LONGEST_TOKEN + 1))
 _ROW_END, _NOT_BLANK = re.compile(r"[\r\n;]"), re.compile(r"[^\s;]")
@@ -127,6 +128,12 @@ class Reader:
         self._at -= 1  # An error about it is still on this line.
         return text
 
+    def lines_before_tag(self) -> list[str]:
+        """The last is the start of the tag's own line."""
+        text = decoded(self._until(_TAG_START, "a tag"))
+        self._at -= 1
+        return re.split(r"\r\n|\r|\n", text)
+
     def _match(self, pattern: re.Pattern[bytes]) -> bytes:
         """The pattern is a run of limited length, which may be empty."""
         while True:
@@ -218,7 +225,7 @@ class Reader:
     def real(self) -> float:
         if self.binary:
             return float(self._sized({4: "f", 8: "d"}, "a number"))
-        return self._real(self.token())
+        return self.number_in(self.token())
 
     def flag(self) -> bool:
         word = decoded(self.take(1)) if self.binary else self.token()
@@ -247,7 +254,7 @@ class Reader:
             raise self.error(f"expected groups of {per_item} numbers, found {len(values)} numbers")
         return values
 
-    def _real(self, word: str, lines_back: int = 0) -> float:
+    def number_in(self, word: str, lines_back: int = 0) -> float:
         try:
             return float(word)
         except ValueError:
@@ -269,7 +276,7 @@ class Reader:
         for number, line in enumerate(lines, 1):
             back = len(lines) - number
             for words in filter(None, map(str.split, _ROW_END.split(line))):
-                rows.append([self._real(word, back) for word in words])
+                rows.append([self.number_in(word, back) for word in words])
                 if len(words) != len(rows[0]):
                     message = f"row {len(rows)} of the matrix has {len(words)} numbers, and row 1 has {len(rows[0])}"
                     raise self.error(message, lines_back=back)

@@ -29,6 +29,7 @@ class Gather(NamedTuple):
     table: int
     target: int
     repeats_rows: bool
+    keeps_rate: bool
 
 
 class Read(NamedTuple):
@@ -62,12 +63,16 @@ Term = Read | Filled | RangeSums
 
 
 class Wire(NamedTuple):
-    """`operands` has the terms to add, for each column of each operand. `limit` masks the rows with derivatives."""
+    """`operands` has the terms to add, for each column of each operand.
+
+    `limit` masks the rows with derivatives, and `used` those that are needed.
+    """
 
     step: str
     axis: int
     operands: tuple[tuple[tuple[Term, ...], ...], ...]
     limit: int | None
+    used: int | None
 
 
 @dataclass
@@ -82,6 +87,11 @@ class _Rows:
 
     def find(self, cells: Array) -> Array:
         return self._order[self.cells.searchsorted(cells, sorter=self._order)]
+
+
+def _period(times: Array) -> int:
+    """The longest step that divides all gaps between these times, or 0 if there are none."""
+    return int(np.gcd.reduce(times - times[0]))
 
 
 class Plan:
@@ -166,7 +176,9 @@ class Plan:
         within = np.flatnonzero((times >= self._times[0]) & (times <= self._times[1]))
         if step.is_by_sequence and within.size:
             within = np.arange(within[0], within[-1] + 1)
-        return Wire(step.name, rows.axis, operands, self._mask(rows, within) if step.is_node else None)
+        limit = self._mask(rows, within) if step.is_node else None
+        every_row = _Rows(rows.axis, rows.cells, np.arange(len(rows.cells)))
+        return Wire(step.name, rows.axis, operands, limit, self._mask(every_row, rows.used))
 
     def _mask(self, rows: _Rows, chosen: Array, otherwise: Array | bool = True) -> int | None:
         """A mask of the `chosen` rows, unless on the rows that are used it would equal `otherwise`."""
@@ -177,10 +189,10 @@ class Plan:
         self.masks.append((rows.axis, flags))
         return len(self.masks) - 1
 
-    def _gather(self, axis: int, rows: Array, sources: Array) -> Gather:
+    def _gather(self, axis: int, rows: Array, sources: Array, keeps_rate: bool = False) -> Gather:
         self.tables.append(table := np.full(self.layouts[axis].rows, -1))
         table[rows] = sources
-        return Gather(len(self.tables) - 1, axis, len(np.unique(sources)) < len(sources))
+        return Gather(len(self.tables) - 1, axis, len(np.unique(sources)) < len(sources), keeps_rate)
 
     def _terms(self, step: Step, column: Descriptor, inside: set[str]) -> Iterator[Term]:
         ours = self._rows[step.name]
@@ -200,7 +212,9 @@ class Plan:
                 theirs = self._rows[leaf.name]
                 sources = theirs.find(self._grid.cells(at))
                 is_same = theirs.axis == ours.axis and len(rows) == len(ours.cells) and (sources == rows).all()
-                yield Read(leaf.name, leaf.scale, None if is_same else self._gather(ours.axis, rows, sources))
+                keeps_rate = _period(at.t) in (0, _period(self._grid.indexes(theirs.cells).t))
+                gather = None if is_same else self._gather(ours.axis, rows, sources, keeps_rate)
+                yield Read(leaf.name, leaf.scale, gather)
 
     def _delayed(self, step: Step, leaf: Name, rows: Array, delays: Array) -> Iterator[Read]:
         ours = self._rows[step.name]

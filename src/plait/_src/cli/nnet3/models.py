@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
 from dataclasses import replace
 
 import click
@@ -11,14 +10,13 @@ import numpy as np
 
 from plait._src.base.errors import DataError
 from plait._src.cli.nnet3.edits import apply_edits
-from plait._src.cli.nnet3.options import KaldiCommand, binary_option, log, option, read_text
-from plait._src.kaldi import files
+from plait._src.cli.nnet3.options import KaldiCommand, binary_option, log, option, read_text, together
+from plait._src.kaldi import averaging, files
 from plait._src.kaldi.components import BatchNorm, Component, Composite, Updatable
 from plait._src.kaldi.components.blocks import RepeatedAffine
 from plait._src.kaldi.components.dropout import Masking
-from plait._src.kaldi.learned import store_of
 from plait._src.kaldi.network import Network, network_of
-from plait._src.kaldi.parts import described_nodes, model_file_of, parts_of, rewire, set_acoustic
+from plait._src.kaldi.parts import described_nodes, leaves_of, model_file_of, parts_of, rewire, set_acoustic
 
 
 def read_network(location: str, seed: int = 0, keeps_acoustic: bool = False) -> Network:
@@ -48,31 +46,28 @@ def _read_config(network: Network, location: str) -> None:
     network.read_config(read_text(location), location)
 
 
-def _leaves(network: Network) -> list[Component]:
-    return [leaf for component in parts_of(network).components.values() for leaf in component.leaves()]
-
-
 def _adjust(network: Network, learning_rate: float, edits_config: str, edits: str, scale: float = 1) -> None:
     for component in parts_of(network).components.values():
         if learning_rate >= 0 and isinstance(component, Updatable) and component.is_updatable:
             component.set_learning_rate(learning_rate)
-    _scale(network, scale)
+    averaging.scale(network, scale)
     if edits_config:
         apply_edits(network, read_text(edits_config), edits_config)
     apply_edits(network, edits.replace(";", "\n"), "--edits")
 
 
-def _scale(network: Network, scale: float) -> None:
-    for leaf in _leaves(network) if scale != 1 else ():
-        leaf.scale_statistics(scale)
-        for parameter in leaf.parameters():
-            store_of(parameter).write(parameter * scale if scale else 0)
-
-
 def _set_test_mode(network: Network, kind: type[BatchNorm | Masking], mode: bool) -> None:
-    for leaf in _leaves(network):
+    for leaf in leaves_of(network):
         if isinstance(leaf, kind):
             leaf.test_mode = mode
+
+
+def use_test_modes(network: Network, batchnorm: bool, dropout: bool) -> None:
+    """For a network that has not run yet. False leaves a mode as it is."""
+    if batchnorm:
+        _set_test_mode(network, BatchNorm, True)
+    if dropout:
+        _set_test_mode(network, Masking, True)
 
 
 def _as_blocks(component: Component) -> Component:
@@ -85,11 +80,14 @@ def _as_blocks(component: Component) -> Component:
 @click.argument("model")
 def info(model: str) -> None:
     """Describe a Kaldi network's context, nodes and components."""
-    network = read_network(model)
+    describe(read_network(model))
+
+
+def describe(network: Network) -> None:
     if "output" in network.outputs and network.inputs.keys() - {"ivector"} == {"input"}:
         left, right = network.context
         click.echo(f"left-context: {left}\nright-context: {right}")
-    count = sum(parameter.size for leaf in _leaves(network) for parameter in leaf.parameters())
+    count = sum(parameter.size for leaf in leaves_of(network) for parameter in leaf.parameters())
     click.echo("\n".join([f"num-parameters: {count}", f"modulus: {network.modulus}", *described_nodes(network)]))
     with np.errstate(all="ignore"):
         for name, component in parts_of(network).components.items():
@@ -113,7 +111,7 @@ def init(locations: tuple[str, ...], binary: bool, srand: int) -> None:
     write_network(network, model_out, binary)
 
 
-_COPY_OPTIONS = (
+_copy_options = together(
     click.argument("model_in"),
     click.argument("model_out"),
     binary_option,
@@ -124,12 +122,6 @@ _COPY_OPTIONS = (
     option("scale", 1.0, "A factor for all parameters."),
     option("prepare-for-test", False, "Put batch normalisation and dropout in test mode."),
 )
-
-
-def _copy_options(command: Callable[..., None]) -> Callable[..., None]:
-    for decorate in reversed(_COPY_OPTIONS):
-        command = decorate(command)
-    return command
 
 
 @click.command("nnet3-copy", cls=KaldiCommand)
@@ -157,8 +149,7 @@ def copy(
     _adjust(network, learning_rate, edits_config, edits, scale)
     if batchnorm_test_mode is not None:
         _set_test_mode(network, BatchNorm, batchnorm_test_mode)
-    for kind in (BatchNorm, Masking) if prepare_for_test else ():
-        _set_test_mode(network, kind, True)
+    use_test_modes(network, batchnorm=prepare_for_test, dropout=prepare_for_test)
     write_network(network, model_out, binary)
 
 
@@ -194,13 +185,12 @@ def am_copy(
         nodes, components, _ = parts_of(network)
         rewire(network, nodes, {name: _as_blocks(x) for name, x in components.items()}, model_in)
     _adjust(network, learning_rate, edits_config, edits)
-    _scale(network, scale)
-    for kind in (BatchNorm, Masking) if prepare_for_test else ():
-        _set_test_mode(network, kind, True)
+    averaging.scale(network, scale)
+    use_test_modes(network, batchnorm=prepare_for_test, dropout=prepare_for_test)
     if not raw and acoustic.priors.size not in (0, dim := network.outputs.get("output", 0)):
         raise DataError(
             f"{model_in!r} has {acoustic.priors.size} priors, and the new network's output has {dim} elements",
-            hint="Make a model for the new network with Kaldi's nnet3-am-init, or write it alone with --raw.",
+            hint="Make a model for the new network with nnet3-am-init, or write it alone with --raw.",
         )
     set_acoustic(network, None if raw else acoustic)
     write_network(network, model_out, binary)

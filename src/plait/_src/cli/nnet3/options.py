@@ -110,6 +110,17 @@ def option(name: str, default: Any, meaning: str, least: Any = None, most: Any =
     return click.option(f"--{name}", _identifier(name), type=kind, default=default, show_default=shown, help=meaning)
 
 
+def together(*decorators: Decorator[Any]) -> Decorator[Any]:
+    """Several options or arguments, in this order."""
+
+    def decorate(command: Any) -> Any:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
 def _hidden(kinds: dict[str, Any], **settings: Any) -> Decorator[Any]:
     def decorate(command: _Command) -> _Command:
         for name, kind in kinds.items():
@@ -147,4 +158,5 @@ def computation_options(command: _Command) -> _Command:
 without_derivatives = hints(
     {f"optimization.{x}": int for x in ("min-deriv-time", "max-deriv-time", "max-deriv-time-relative")}
 )
+compiler_hints = hints({"compiler.cache-capacity": int, "compiler.use-shortcut": bool})
 binary_option = option("binary", True, "Write the binary form.")

@@ -220,6 +220,8 @@ class Supplied(OverAxis, RowMap):
     other: Space
     number: int
     repeats_rows: bool = True
+    keeps_rate: bool = False
+    """Whether its frames are as close together as the source's. That only guides the compiler."""
 
     @property
     def source(self) -> Space:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from plait._src.kaldi.components.base import (
     MOST_TAPS,
     Component,
+    Kept,
     Seen,
     Setting,
     Tap,
@@ -33,6 +35,7 @@ from plait._src.kaldi.components.fields import (
     old_field,
     require,
 )
+from plait._src.kaldi.components.joined import Joined
 from plait._src.kaldi.components.rows import joined
 from plait._src.kaldi.components.summaries import attributes, norms, rms, settings, spread
 from plait._src.kaldi.config_lines import ConfigLine
@@ -103,7 +106,7 @@ class TwoSided(Updatable):
         check_natural_gradient(min(self.rank_in, self.rank_out), self.update_period, self.num_samples_history)
         require(self.alpha_in >= 0 and self.alpha_out >= 0, "alpha must not be negative")
 
-    def natural(self, gradient: Array, seen: Seen, inputs: Array, derivatives: Array) -> Array:
+    def natural(self, gradient: Array, seen: Seen, inputs: Joined, derivatives: Joined) -> Array:
         """The natural form of a gradient that equals `derivatives.T @ inputs`."""
         period, history = self.update_period, self.num_samples_history
         before = seen.preconditioner("in", self.rank_in, period, alpha=self.alpha_in, samples=history)
@@ -131,6 +134,10 @@ class Dense(TwoSided):
     def output_dim(self) -> int:
         return len(self.weights)
 
+    @property
+    def _is_natural(self) -> bool:
+        return self.use_natural_gradient
+
     def parameters(self) -> list[Array]:
         return [self.weights, self.bias] if self.bias.size else [self.weights]
 
@@ -140,25 +147,26 @@ class Dense(TwoSided):
 
     def compute(self, setting: Setting, *inputs: Term) -> Term:
         x = joined(list(inputs))
-        if self.use_natural_gradient:
-            x = recorded(setting, self, "input", x)
+        if self._is_natural:
+            x = recorded(setting, self, "input", x, Kept.VALUES)
         y = ops.times_transpose(x, setting.parameter(self.weights))
         if self.bias.size:
             y = y + setting.parameter(self.bias)
-        return recorded(setting, self, "output", y) if self.use_natural_gradient else y
+        return recorded(setting, self, "output", y, Kept.DERIVATIVES) if self._is_natural else y
 
-    def _minibatches(self, matrices: list[Array]) -> list[Array]:
+    def _minibatches(self, matrices: list[Joined]) -> list[Joined]:
         """The rows of all nodes that share the component count as one minibatch."""
-        return [np.concatenate(matrices)] if len(matrices) > 1 else matrices
+        return [Joined.of(np.concatenate([x.dense() for x in matrices]))] if len(matrices) > 1 else matrices
 
     def directions(self, gradients: list[Array], seen: Seen) -> list[Array]:
-        if not self.use_natural_gradient:
+        if not self._is_natural:
             return gradients
         whole = np.column_stack(gradients)
-        total, inputs = np.zeros_like(whole), self._minibatches(seen.values("input"))
-        for x, derivatives in zip(inputs, self._minibatches(seen.derivatives("output")), strict=True):
-            extended = np.pad(x, ((0, 0), (0, 1)), constant_values=1) if self.bias.size else x
-            total += self.natural(whole if len(inputs) == 1 else derivatives.T @ extended, seen, extended, derivatives)
+        total, inputs = np.zeros_like(whole), self._minibatches(seen.joined("input", Kept.VALUES))
+        for x, derivatives in zip(inputs, self._minibatches(seen.joined("output", Kept.DERIVATIVES)), strict=True):
+            extended = replace(x, has_ones=bool(self.bias.size))
+            gradient = whole if len(inputs) == 1 else extended.weighted_by(derivatives.dense())
+            total += self.natural(gradient, seen, extended, derivatives)
         return split_off_bias(total) if self.bias.size else [total]
 
     def _constraint(self) -> list[str]:
@@ -222,6 +230,11 @@ class Linear(Dense):
         UPDATE_PERIOD,
     )
 
+    @property
+    def _is_natural(self) -> bool:
+        """Kaldi stores this type's use-natural-gradient, and trains with the natural gradient whatever it says."""
+        return True
+
     def configure(self, line: ConfigLine, rng: np.random.Generator) -> None:
         super().configure(line, rng)
         self.weights, _ = _initial(line, rng, has_bias=False)
@@ -274,7 +287,7 @@ class Tdnn(Dense):
         self._check_offsets()
         divide(self.weights.shape[1], len(self.time_offsets), "the number of columns", "the number of time offsets")
 
-    def _minibatches(self, matrices: list[Array]) -> list[Array]:
+    def _minibatches(self, matrices: list[Joined]) -> list[Joined]:
         return matrices[::-1]
 
     def details(self) -> list[str]:

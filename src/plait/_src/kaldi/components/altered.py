@@ -64,11 +64,10 @@ def repairs(setting: Setting) -> bool:
 def occasionally(setting: Setting, dim: int, strengths: Callable[[], Array], chance: float = REPAIR_CHANCE) -> Term:
     """A control that is zero in most minibatches, and in the others is large enough to average `strengths()`."""
 
-    def make(indexes: Array, rng: np.random.Generator) -> Array:
-        row = strengths() * ((rng.random() < chance) / chance)
-        return np.broadcast_to(np.float32(1) * row, (len(indexes), dim)).astype(np.float32)
+    def make(rng: np.random.Generator) -> Array:
+        return np.broadcast_to(strengths() * ((rng.random() < chance) / chance), (dim,))
 
-    return setting.per_row(dim, make)
+    return setting.per_pass(dim, make)
 
 
 def centre_sigmoid(derivative: Value, x: Value, strength: Value) -> Value:

@@ -7,7 +7,18 @@ import operator
 
 import numpy as np
 
-from plait._src.kaldi.components.base import MOST_TAPS, Component, Seen, Setting, Tap, Term, recorded, size, take
+from plait._src.kaldi.components.base import (
+    MOST_TAPS,
+    Component,
+    Kept,
+    Seen,
+    Setting,
+    Tap,
+    Term,
+    recorded,
+    size,
+    take,
+)
 from plait._src.kaldi.components.fields import DOUBLE, EMPTY, FLAG, INTEGER, MATRIX, REAL, VECTOR, Field, require
 from plait._src.kaldi.components.rows import pieces
 from plait._src.kaldi.components.summaries import attributes, settings
@@ -97,7 +108,9 @@ class RestrictedAttention(Component):
         *_, query, bias = frames[self.num_left_inputs]
         scores = ops.splice(*(ops.reduce_sum(query * key, axis=-1) for key, *_ in frames))
         weights = ops.softmax(scores * self.key_scale + bias, axis=-1)
-        flat = recorded(setting, self, "weights", ops.reshape(weights, (self.num_heads * self.context_dim,)))
+        flat = recorded(
+            setting, self, "weights", ops.reshape(weights, (self.num_heads * self.context_dim,)), Kept.VALUES
+        )
         weights = ops.reshape(flat, (self.num_heads, self.context_dim))
         shares = pieces(weights, *[1] * self.context_dim)
         y = functools.reduce(operator.add, [share * frame[1] for share, frame in zip(shares, frames, strict=True)])

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Callable, Iterator, Sequence
-from typing import ClassVar, NamedTuple, Protocol, TypeAlias
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
 from plait._src.base.errors import PlaitError
 from plait._src.kaldi.components.fields import FLAG, REAL, Field, Misfit, require
+from plait._src.kaldi.components.joined import Joined
 from plait._src.kaldi.components.natural_gradient import Preconditioner
 from plait._src.kaldi.components.summaries import settings
 from plait._src.kaldi.config_lines import ConfigLine
@@ -33,6 +35,38 @@ class Tap(NamedTuple):
     required: bool
 
 
+class Kept(enum.Enum):
+    """What a component wants to see of a value on its node's rows. Sums over the rows cost far less than the rows."""
+
+    VALUES = enum.auto()
+    DERIVATIVES = enum.auto()
+    SUM = enum.auto()
+    SUM_OF_SQUARED_DERIVATIVES = enum.auto()
+
+
+class Sum(NamedTuple):
+    total: Array
+    rows: float
+
+    @staticmethod
+    def of(rows: Array) -> Sum:
+        return Sum(rows.sum(0, dtype=np.float64), len(rows))
+
+
+class MadeRows(NamedTuple):
+    """Some `distinct` rows, and for each of a node's rows the place of its own among them."""
+
+    distinct: Array
+    places: Array
+
+    @staticmethod
+    def each_its_own(rows: Array) -> MadeRows:
+        return MadeRows(rows, np.arange(len(rows)))
+
+
+RowMaker: TypeAlias = Callable[[Array, np.random.Generator], MadeRows]
+
+
 class Setting(Protocol):
     """The node in which a component is applied."""
 
@@ -50,8 +84,11 @@ class Setting(Protocol):
     def stored(self, compute: Callable[[], Array]) -> Variable:
         """A value that is not learned, and is computed again when the network has changed."""
 
-    def per_row(self, dim: int, make: Callable[[Array, np.random.Generator], Array]) -> Variable:
+    def per_row(self, dim: int, make: RowMaker) -> Variable:
         """A value that the host makes before each forward pass, from the rows' indexes (n, t, x)."""
+
+    def per_pass(self, dim: int, make: Callable[[np.random.Generator], Array]) -> Variable:
+        """A value without dynamic axes that the host makes before each forward pass."""
 
     def spread(self, value: Variable) -> Variable:
         """A value without dynamic axes, repeated on the node's rows."""
@@ -59,16 +96,24 @@ class Setting(Protocol):
     def mean_over_rows(self, x: Variable) -> Variable:
         """The mean of all the node's rows, without dynamic axes."""
 
-    def record(self, component: Component, key: str, value: Variable) -> None:
-        """Keep a value on the node's rows, and its derivative, for `Seen`."""
+    def record(self, component: Component, key: str, value: Variable, kept: Kept) -> None:
+        """Keep something of a vector on the node's rows, for `Seen`."""
 
 
 class Seen(Protocol):
-    """What one component recorded in a minibatch: a matrix of rows for each node that uses it."""
+    """What one component recorded in a minibatch: an entry for each node that uses it.
+
+    Without a backward pass, there are none of derivatives. The arrays must be neither changed nor kept.
+    """
 
     def values(self, key: str) -> list[Array]: ...
 
     def derivatives(self, key: str) -> list[Array]: ...
+
+    def joined(self, key: str, kept: Kept) -> list[Joined]:
+        """The values or the derivatives, without a copy."""
+
+    def sums(self, key: str, kept: Kept = Kept.SUM) -> list[Sum]: ...
 
     def within(self, part: Component) -> Seen:
         """The same for one of a composite's parts."""
@@ -86,6 +131,9 @@ class Component:
     fields: ClassVar[tuple[Field, ...]]
     tallies: ClassVar[str] = ""
     """The attributes that grow with the number of frames seen."""
+    count: float
+    averages: ClassVar[str] = ""
+    """The attributes that are averages over `count` frames."""
     counts_going_back: ClassVar[bool] = False
     """Whether its statistics are of just the frames that derivatives pass through."""
 
@@ -150,6 +198,15 @@ class Component:
 
     def add_statistics(self, seen: Seen, rng: np.random.Generator) -> None:
         """Gather a minibatch's statistics, for test mode, self-repair or diagnostics."""
+
+    def absorb_statistics(self, other: Any) -> None:
+        """Add those of a component of the same type and sizes."""
+        for name in self.averages.split():
+            setattr(self, name, pooled(getattr(self, name), self.count, getattr(other, name), other.count))
+        for name in self.tallies.split():
+            ours, theirs = getattr(self, name), getattr(other, name)
+            if np.size(theirs):
+                setattr(self, name, ours + theirs if np.size(ours) else theirs)
 
     def __repr__(self) -> str:
         return f"<{self.type_name} {self.input_dim} -> {self.output_dim}>"
@@ -216,8 +273,10 @@ class Updatable(Component):
         return gradients
 
 
-def recorded(setting: Setting, component: Component, key: str, value: Term) -> Variable:
-    setting.record(component, key, variable := as_variable(value))
+def recorded(setting: Setting, component: Component, key: str, value: Term, *kept: Kept) -> Variable:
+    variable = as_variable(value)
+    for each in kept:
+        setting.record(component, key, variable, each)
     return variable
 
 
@@ -248,11 +307,15 @@ def normal(rng: np.random.Generator, shape: tuple[int, ...], deviation: float, m
     return rng.standard_normal(shape, np.float32) * np.float32(deviation) + np.float32(mean)
 
 
-def blend(average: Array, count: float, rows: Array) -> Array:
-    """The average of `count` earlier rows and these."""
+def blend(average: Array, count: float, more: Sum) -> Array:
+    """The average of `count` earlier rows and these. An empty average is of none."""
     earlier = average.astype(np.float64) * count if average.size else 0
-    blended: Array = ((earlier + rows.sum(0, dtype=np.float64)) / (count + len(rows) or 1)).astype(np.float32)
+    blended: Array = ((earlier + more.total) / (count + more.rows or 1)).astype(np.float32)
     return blended
+
+
+def pooled(average: Array, count: float, other: Array, other_count: float) -> Array:
+    return blend(average, count, Sum(other.astype(np.float64) * other_count, other_count)) if other.size else average
 
 
 def from_file(line: ConfigLine, key: str, read: Callable[[Reader], Array]) -> Array:

@@ -6,8 +6,21 @@ import numpy as np
 
 from plait._src.kaldi.components.affine import ALPHA, RANKS, UPDATE_PERIOD, TwoSided, check_natural_gradient
 from plait._src.kaldi.components.altered import alter, centre_sigmoid, centre_tanh, occasionally, repairs
-from plait._src.kaldi.components.base import Seen, Setting, Term, Updatable, blend, normal, recorded, size, take
+from plait._src.kaldi.components.base import (
+    Kept,
+    Seen,
+    Setting,
+    Sum,
+    Term,
+    Updatable,
+    blend,
+    normal,
+    recorded,
+    size,
+    take,
+)
 from plait._src.kaldi.components.fields import DOUBLE, FLAG, INTEGER, MATRIX, REAL, VECTOR, Field, require
+from plait._src.kaldi.components.joined import Joined
 from plait._src.kaldi.components.nonlinearities import Sigmoid, Tanh
 from plait._src.kaldi.components.per_element import RANK, natural_sum, scale_terms
 from plait._src.kaldi.components.rows import pieces
@@ -31,6 +44,7 @@ class LstmNonlinearity(Updatable):
     repaired_share: Array
     use_dropout, count = False, 0.0
     tallies, counts_going_back = "count", True
+    averages = "value_avg deriv_avg repaired_share"
     fields = (
         *Updatable.fields,
         Field("<Params>", MATRIX, "peepholes"),
@@ -89,7 +103,7 @@ class LstmNonlinearity(Updatable):
             if self.repair_settings[5 + gate] and repairs(setting):
                 strength = occasionally(setting, self.cell_dim, lambda: self._strengths(gate), chance=1)
                 value = alter(value, centre_tanh if kind is Tanh else centre_sigmoid, strength)
-            return recorded(setting, self, _GATES[gate], kind.function(value))
+            return recorded(setting, self, _GATES[gate], kind.function(value), Kept.VALUES)
 
         i, f, g, o, previous, *masks = pieces(x, *[self.cell_dim] * 5, *[1] * 3 * self.use_dropout)
         peepholes = ops.reshape(setting.parameter(self.peepholes), (3 * self.cell_dim,))
@@ -112,9 +126,9 @@ class LstmNonlinearity(Updatable):
         for gates in zip(*map(seen.values, _GATES), strict=True):
             repaired = np.array([np.count_nonzero(self._strengths(n)) for n in range(5)]) / self.cell_dim
             slopes = [kind.slope(y) for kind, y in zip(_SQUASHERS, gates, strict=True)]
-            self.value_avg = blend(self.value_avg, self.count, np.stack(gates, 1))
-            self.deriv_avg = blend(self.deriv_avg, self.count, np.stack(slopes, 1))
-            self.repaired_share = blend(self.repaired_share, self.count, np.tile(repaired, (len(gates[0]), 1)))
+            self.value_avg = blend(self.value_avg, self.count, Sum.of(np.stack(gates, 1)))
+            self.deriv_avg = blend(self.deriv_avg, self.count, Sum.of(np.stack(slopes, 1)))
+            self.repaired_share = blend(self.repaired_share, self.count, Sum(repaired * len(gates[0]), len(gates[0])))
             self.count += len(gates[0])
 
     def details(self) -> list[str]:
@@ -141,6 +155,7 @@ class _Gru(Updatable):
     deriv_avg: Array
     repaired = count = 0.0
     tallies, counts_going_back = "repaired count", True
+    averages = "value_avg deriv_avg"
     self_repair_threshold, self_repair_scale = 0.2, 1e-5
     statistics_fields = (
         Field("<ValueAvg>", VECTOR, "value_avg"),
@@ -173,10 +188,10 @@ class _Gru(Updatable):
         return (self.deriv_avg < self.self_repair_threshold) * self.self_repair_scale * (self.count > 0)
 
     def _update(self, setting: Setting, keep: Term, candidate: Term, previous: Term) -> Term:
-        candidate = recorded(setting, self, "output", candidate)
+        candidate = recorded(setting, self, "output", candidate, Kept.DERIVATIVES)
         if self.self_repair_scale and repairs(setting):
             candidate = alter(candidate, centre_tanh, occasionally(setting, self.cell_dim, self._strengths))
-        h = recorded(setting, self, "tanh", ops.tanh(candidate))
+        h = recorded(setting, self, "tanh", ops.tanh(candidate), Kept.VALUES)
         return ops.splice(h, h + keep * (previous - h))
 
     def zero_statistics(self) -> None:
@@ -186,8 +201,8 @@ class _Gru(Updatable):
     def add_statistics(self, seen: Seen, rng: np.random.Generator) -> None:
         for h in seen.values("tanh"):
             if len(h) and rng.random() < 0.5:
-                self.value_avg = blend(self.value_avg, self.count, h)
-                self.deriv_avg = blend(self.deriv_avg, self.count, Tanh.slope(h))
+                self.value_avg = blend(self.value_avg, self.count, Sum.of(h))
+                self.deriv_avg = blend(self.deriv_avg, self.count, Sum.of(Tanh.slope(h)))
                 self.count += len(h)
                 self.repaired += float(np.count_nonzero(self._strengths()))
 
@@ -237,13 +252,13 @@ class GruNonlinearity(_Gru, TwoSided):
 
     def compute(self, setting: Setting, x: Term) -> Term:
         keep, reset, fresh, *states = pieces(x, *self._input_sizes)
-        remembered = recorded(setting, self, "input", reset * states[-1])
+        remembered = recorded(setting, self, "input", reset * states[-1], Kept.VALUES)
         candidate = fresh + ops.times_transpose(remembered, setting.parameter(self.weights))
         return self._update(setting, keep, candidate, states[0])
 
     def directions(self, gradients: list[Array], seen: Seen) -> list[Array]:
         inputs, derivatives = np.concatenate(seen.values("input")), np.concatenate(seen.derivatives("output"))
-        return [self.natural(gradients[0], seen, inputs, derivatives)]
+        return [self.natural(gradients[0], seen, Joined.of(inputs), Joined.of(derivatives))]
 
     def details(self) -> list[str]:
         return self._details("cell_dim recurrent_dim", "alpha rank_in rank_out update_period")
@@ -276,7 +291,7 @@ class OutputGruNonlinearity(_Gru):
 
     def compute(self, setting: Setting, x: Term) -> Term:
         keep, fresh, previous = pieces(x, *[self.cell_dim] * 3)
-        previous = recorded(setting, self, "input", previous)
+        previous = recorded(setting, self, "input", previous, Kept.VALUES)
         return self._update(setting, keep, fresh + previous * setting.parameter(self.weights), previous)
 
     def directions(self, gradients: list[Array], seen: Seen) -> list[Array]:

@@ -6,7 +6,17 @@ import numpy as np
 
 from plait._src.engine.ir.value import Value
 from plait._src.kaldi.components.altered import REPAIR_CHANCE, alter, limit_norm, norm, occasionally, repairs
-from plait._src.kaldi.components.base import SameDim, Seen, Setting, Term, recorded, size, take
+from plait._src.kaldi.components.base import (
+    Kept,
+    MadeRows,
+    SameDim,
+    Seen,
+    Setting,
+    Term,
+    recorded,
+    size,
+    take,
+)
 from plait._src.kaldi.components.fields import DOUBLE, FLAG, INTEGER, REAL, Field, require
 from plait._src.kaldi.components.nonlinearities import DROPPED_STATISTICS
 from plait._src.kaldi.components.per_element import DIM
@@ -69,7 +79,7 @@ class ClipGradient(SameDim):
             return x
         if self.self_repair_scale and self.norm_based_clipping and repairs(setting):
             x = alter(x, self._shrink_input, occasionally(setting, 1, self._strength))
-        return recorded(setting, self, "output", alter(x, self._clip))
+        return recorded(setting, self, "output", alter(x, self._clip), Kept.DERIVATIVES)
 
     def _clip(self, derivative: Value, *_: Value) -> Value:
         if self.norm_based_clipping and self.clipping_threshold:
@@ -133,14 +143,14 @@ class BackpropTruncation(SameDim):
 
     def compute(self, setting: Setting, x: Term) -> Term:
         if setting.alters_derivatives:
-            boundary = recorded(setting, self, "boundary", setting.per_row(1, self._boundaries))
-            x = recorded(setting, self, "output", alter(x, self._truncate, boundary))
+            boundary = recorded(setting, self, "boundary", setting.per_row(1, self._boundaries), Kept.VALUES)
+            x = recorded(setting, self, "output", alter(x, self._truncate, boundary), Kept.DERIVATIVES)
         return x if self.scale == 1 else x * self.scale
 
-    def _boundaries(self, indexes: Array, rng: np.random.Generator) -> Array:
-        time, interval = indexes[:, 1:2].astype(np.int64) - indexes[:, :1], self.zeroing_interval
+    def _boundaries(self, indexes: Array, rng: np.random.Generator) -> MadeRows:
+        time, interval = indexes[:, 1].astype(np.int64) - indexes[:, 0], self.zeroing_interval
         crosses: Array = time // interval != (time - self.recurrence_interval) // interval
-        return crosses.astype(np.float32)
+        return MadeRows(np.array([[0], [1]]), crosses)
 
     def _truncate(self, derivative: Value, x: Value, boundary: Value) -> Value:
         clipped = limit_norm(derivative, self.clipping_threshold) if self.clipping_threshold > 0 else derivative
@@ -149,7 +159,7 @@ class BackpropTruncation(SameDim):
         return (boundary * norm(derivative).map("greater", self.zeroing_threshold)).select(0, clipped)
 
     def add_statistics(self, seen: Seen, rng: np.random.Generator) -> None:
-        for slopes, boundary in zip(seen.derivatives("output"), seen.values("boundary"), strict=True):
+        for slopes, boundary in zip(seen.derivatives("output"), seen.values("boundary"), strict=False):
             lengths = np.linalg.norm(slopes, axis=1)
             self.clipped += float((lengths > self.clipping_threshold).sum()) * (self.clipping_threshold > 0)
             self.zeroed += float(boundary[lengths > self.zeroing_threshold].sum()) * (self.zeroing_threshold > 0)

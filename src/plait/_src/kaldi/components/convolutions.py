@@ -35,6 +35,7 @@ from plait._src.kaldi.components.base import (
     take,
 )
 from plait._src.kaldi.components.fields import FLAG, INTEGER, INTEGERS, MATRIX, PAIRS, PRESENT, REAL, Field, require
+from plait._src.kaldi.components.joined import Joined
 from plait._src.kaldi.components.rows import every, joined
 from plait._src.kaldi.components.summaries import attributes, rms, settings, spread
 from plait._src.kaldi.config_lines import ConfigLine
@@ -180,7 +181,8 @@ class TimeHeightConvolution(TwoSided):
         history = self.num_minibatches_history
         before = seen.preconditioner("in", self.rank_in, 1, alpha=self.alpha_in, minibatches=history)
         after = seen.preconditioner("out", self.rank_out, 1, alpha=self.alpha_out, minibatches=history)
-        damping = before.observe(gradient := np.column_stack(gradients))
+        gradient = np.column_stack(gradients)
+        damping = before.observe(Joined.of(gradient))
         return split_off_bias(damping.scale * after(damping.of(gradient).T).T)
 
     def details(self) -> list[str]:

@@ -4,7 +4,16 @@ from __future__ import annotations
 
 import numpy as np
 
-from plait._src.kaldi.components.base import SameDim, Setting, Tap, Term, divide, size, take
+from plait._src.kaldi.components.base import (
+    MadeRows,
+    SameDim,
+    Setting,
+    Tap,
+    Term,
+    divide,
+    size,
+    take,
+)
 from plait._src.kaldi.components.fields import FLAG, INTEGER, PRESENT, REAL, Field, require
 from plait._src.kaldi.components.per_element import DIM
 from plait._src.kaldi.components.rows import as_row, in_blocks
@@ -51,7 +60,11 @@ class Dropout(Dropping):
         if not self.is_random(setting):
             return x * (1 - self.dropout_proportion)
         dim = 1 if self.dropout_per_frame else self.dim
-        return x * setting.per_row(dim, lambda indexes, rng: self._factors(rng.random((len(indexes), dim))))
+
+        def mask(indexes: Array, rng: np.random.Generator) -> MadeRows:
+            return MadeRows.each_its_own(self._factors(rng.random((len(indexes), dim))))
+
+        return x * setting.per_row(dim, mask)
 
     def details(self) -> list[str]:
         return attributes(self, "dim dropout_proportion dropout_per_frame")
@@ -74,12 +87,12 @@ class DropoutMask(Dropping):
         average = 1 if self.continuous else 1 - self.dropout_proportion
         return setting.spread(setting.stored(lambda: np.full(self.dim, average, np.float32)))
 
-    def _mask(self, indexes: Array, rng: np.random.Generator) -> Array:
+    def _mask(self, indexes: Array, rng: np.random.Generator) -> MadeRows:
         uniform = rng.random((len(indexes), self.dim))
         if self.dim in (2, 3) and not self.continuous:
             # These are an LSTM's input and forget gates, which should not be shut together.
             uniform[:, 1] = 1 - uniform[:, 0]
-        return self._factors(uniform)
+        return MadeRows.each_its_own(self._factors(uniform))
 
     def details(self) -> list[str]:
         return attributes(self, "output_dim dropout_proportion" + " continuous" * self.continuous)
@@ -122,15 +135,15 @@ class GeneralDropout(Dropping):
         sizes = self.dim, self.block_dim
         return as_row(in_blocks(x, *sizes) * setting.per_row(self.block_dim, self._mask), *sizes)
 
-    def _mask(self, indexes: Array, rng: np.random.Generator) -> Array:
+    def _mask(self, indexes: Array, rng: np.random.Generator) -> MadeRows:
         spans = indexes[:, 1] // self.time_period if self.time_period else np.zeros(len(indexes), int)
-        keys, rows = np.unique(np.column_stack([indexes[:, 0], spans]), axis=0, return_inverse=True)
+        keys, places = np.unique((indexes[:, 0].astype(np.int64) << 32) + spans, return_inverse=True)
         if self.specaugment_max_proportion:
             masks: Array = np.array([self._bands(rng) for _ in keys], np.float32).reshape(-1, self.block_dim)
         else:
             kept = 1 if self.continuous else 1 - self.dropout_proportion
             masks = self._factors(rng.random((len(keys), self.block_dim))) / np.float32(kept or 1)
-        return masks[rows.ravel()]
+        return MadeRows(masks, places)
 
     def _bands(self, rng: np.random.Generator) -> Array:
         """Ones, with some bands of zeros, which may wrap around the end."""
@@ -167,7 +180,7 @@ class SpecAugmentTimeMask(Masking):
             return x
         return ops.element_times(x, setting.per_row(1, self._mask))
 
-    def _mask(self, indexes: Array, rng: np.random.Generator) -> Array:
+    def _mask(self, indexes: Array, rng: np.random.Generator) -> MadeRows:
         """Along each sequence, kept and zeroed spans of random lengths take turns."""
         mask = np.ones((len(indexes), 1), np.float32)
         zeroed, longest = self.zeroed_proportion, self.time_mask_max_frames
@@ -179,7 +192,7 @@ class SpecAugmentTimeMask(Masking):
                 length = int(rng.integers(limits[is_zeroed])) + 1
                 mask[rows[done : done + length]] = not is_zeroed
                 done, is_zeroed = done + length, not is_zeroed
-        return mask
+        return MadeRows.each_its_own(mask)
 
     def details(self) -> list[str]:
         return attributes(self, "dim zeroed_proportion time_mask_max_frames")

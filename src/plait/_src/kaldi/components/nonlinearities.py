@@ -3,12 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from plait._src.kaldi.components import altered
-from plait._src.kaldi.components.base import SameDim, Seen, Setting, Term, blend, divide, recorded, size, take
+from plait._src.kaldi.components.base import (
+    Kept,
+    SameDim,
+    Seen,
+    Setting,
+    Term,
+    blend,
+    divide,
+    pooled,
+    recorded,
+    size,
+    take,
+)
 from plait._src.kaldi.components.fields import DOUBLE, EMPTY, INTEGER, REAL, VECTOR, Field, old_field, require
 from plait._src.kaldi.components.per_element import DIM
 from plait._src.kaldi.components.summaries import attributes, settings, summary
@@ -37,6 +49,7 @@ BLOCK_DIM = Field("<BlockDim>", INTEGER, "block_dim", when=lambda component: com
 class _Nonlinearity(SameDim):
     function: ClassVar[Callable[[Term], Term]]
     tallies = "count oderiv_count dims_repaired dims_processed"
+    averages = "value_avg deriv_avg"
     block_dim = 0
     value_avg = deriv_avg = value_sum = deriv_sum = oderiv_rms = EMPTY
     count = oderiv_count = dims_repaired = dims_processed = 0.0
@@ -66,7 +79,7 @@ class _Nonlinearity(SameDim):
         require(sizes <= {0, self.dim}, f"the statistics do not have dim={self.dim}")
 
     def compute(self, setting: Setting, x: Term) -> Term:
-        return recorded(setting, self, "output", type(self).function(x))
+        return recorded(setting, self, "output", type(self).function(x), Kept.SUM, Kept.SUM_OF_SQUARED_DERIVATIVES)
 
     def zero_statistics(self) -> None:
         self.value_avg, self.deriv_avg, self.oderiv_rms = map(
@@ -75,17 +88,24 @@ class _Nonlinearity(SameDim):
         super().zero_statistics()
 
     def add_statistics(self, seen: Seen, rng: np.random.Generator) -> None:
-        for y, slopes in zip(seen.values("output"), seen.derivatives("output"), strict=True):
-            # Kaldi samples the minibatches at these rates, and counts are compared between its models.
+        # Kaldi samples the minibatches at these rates, and counts are compared between its models.
+        for node in range(len(seen.sums("output"))):
             if not self.count or rng.random() < 0.5:
-                self._add_values(y)
+                self._add_values(seen, node)
+        for squares in seen.sums("output", Kept.SUM_OF_SQUARED_DERIVATIVES):
             if not self.oderiv_count or rng.random() < 0.75:
-                self.oderiv_rms = np.sqrt(blend(self.oderiv_rms**2, self.oderiv_count, slopes**2))
-                self.oderiv_count += len(y)
+                self.oderiv_rms = np.sqrt(blend(self.oderiv_rms**2, self.oderiv_count, squares))
+                self.oderiv_count += squares.rows
 
-    def _add_values(self, y: Array) -> None:
-        self.value_avg = blend(self.value_avg, self.count, y)
-        self.count += len(y)
+    def _add_values(self, seen: Seen, node: int) -> None:
+        outputs = seen.sums("output")[node]
+        self.value_avg = blend(self.value_avg, self.count, outputs)
+        self.count += outputs.rows
+
+    def absorb_statistics(self, other: Any) -> None:
+        squares = pooled(self.oderiv_rms**2, self.oderiv_count, other.oderiv_rms**2, other.oderiv_count)
+        self.oderiv_rms = np.sqrt(np.maximum(squares, 0))
+        super().absorb_statistics(other)
 
     def details(self) -> list[str]:
         changed = [name for name in _REPAIR_SETTINGS if getattr(self, name) != getattr(_Nonlinearity, name)]
@@ -108,7 +128,7 @@ class _Repairable(_Nonlinearity):
     least_slope: ClassVar[float]
 
     @staticmethod
-    def slope(y: Array) -> Array:
+    def slope(y: Any) -> Any:
         raise NotImplementedError
 
     def _faults(self) -> Array:
@@ -122,20 +142,22 @@ class _Repairable(_Nonlinearity):
     def compute(self, setting: Setting, x: Term) -> Term:
         if self.self_repair_scale and altered.repairs(setting):
             x = altered.alter(x, type(self).rule, altered.occasionally(setting, self.dim, self._strengths))
-        return super().compute(setting, x)
+        y = super().compute(setting, x)
+        recorded(setting, self, "slope", self.slope(y), Kept.SUM)
+        return y
 
-    def _add_values(self, y: Array) -> None:
+    def _add_values(self, seen: Seen, node: int) -> None:
         self.dims_processed += self.dim
         self.dims_repaired += float(np.count_nonzero(self._strengths()))
-        self.deriv_avg = blend(self.deriv_avg, self.count, self.slope(y))
-        super()._add_values(y)
+        self.deriv_avg = blend(self.deriv_avg, self.count, seen.sums("slope")[node])
+        super()._add_values(seen, node)
 
 
 class Sigmoid(_Repairable):
     function, rule, least_slope = ops.sigmoid, altered.centre_sigmoid, 0.05
 
     @staticmethod
-    def slope(y: Array) -> Array:
+    def slope(y: Any) -> Any:
         return y * (1 - y)
 
 
@@ -143,7 +165,7 @@ class Tanh(_Repairable):
     function, rule, least_slope = ops.tanh, altered.centre_tanh, 0.2
 
     @staticmethod
-    def slope(y: Array) -> Array:
+    def slope(y: Any) -> Any:
         return 1 - y * y
 
 
@@ -151,8 +173,8 @@ class RectifiedLinear(_Repairable):
     function, rule, least_slope = ops.relu, altered.push, 0.05
 
     @staticmethod
-    def slope(y: Array) -> Array:
-        return y > 0
+    def slope(y: Any) -> Any:
+        return ops.greater(y, 0)
 
     def _faults(self) -> Array:
         """1 for units that are hardly ever on, and -1 for those that are hardly ever off."""
@@ -170,5 +192,5 @@ class Softmax(_Nonlinearity):
 class LogSoftmax(_Nonlinearity):
     function = ops.log_softmax
 
-    def _add_values(self, y: Array) -> None:
+    def _add_values(self, seen: Seen, node: int) -> None:
         pass

@@ -3,10 +3,21 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
-from plait._src.kaldi.components.base import SameDim, Seen, Setting, Term, divide, recorded, size, take
+from plait._src.kaldi.components.base import (
+    Kept,
+    SameDim,
+    Seen,
+    Setting,
+    Term,
+    divide,
+    recorded,
+    size,
+    take,
+)
 from plait._src.kaldi.components.fields import DOUBLE, FLAG, INTEGER, REAL, VECTOR, Field, old_field, require
 from plait._src.kaldi.components.nonlinearities import BLOCK_DIM, DROPPED_STATISTICS
 from plait._src.kaldi.components.per_element import DIM
@@ -15,7 +26,6 @@ from plait._src.kaldi.components.summaries import attributes, settings, summary
 from plait._src.kaldi.config_lines import ConfigLine
 from plait._src.kaldi.tokens import Array
 from plait._src.model import ops
-from plait._src.model.graph.function import as_variable
 
 _SMALLEST_SQUARE = 2.0**-66
 _TARGET_RMS = Field("<TargetRms>", REAL, "target_rms")
@@ -105,25 +115,31 @@ class BatchNorm(_Normalizing):
         if self.test_mode or not setting.training:
             return as_row(in_blocks(x, *sizes) * setting.stored(self.scale) + setting.stored(self.offset), *sizes)
 
-        def average(blocks: Term) -> Term:
+        def average(key: str, blocks: Term) -> Term:
             within = blocks if self.dim == self.block_dim else ops.reduce_mean(blocks, axis=0, keepdims=False)
-            return setting.mean_over_rows(as_variable(within))
+            return setting.mean_over_rows(recorded(setting, self, key, within, Kept.SUM))
 
-        blocks = in_blocks(recorded(setting, self, "input", x), *sizes)
-        centred = blocks - average(blocks)
-        return as_row(centred * (self.target_rms / ops.sqrt(average(centred * centred) + self.epsilon)), *sizes)
+        blocks = in_blocks(x, *sizes)
+        centred = blocks - average("mean", blocks)
+        variance = average("variance", centred * centred)
+        return as_row(centred * (self.target_rms / ops.sqrt(variance + self.epsilon)), *sizes)
 
     def zero_statistics(self) -> None:
         if not self.test_mode:
             self.count, self.mean, self.variance = 0.0, np.zeros_like(self.mean), np.zeros_like(self.mean)
 
     def add_statistics(self, seen: Seen, rng: np.random.Generator) -> None:
-        for x in seen.values("input"):
-            rows = x.reshape(-1, self.block_dim)
-            self.count += len(rows)
-            new, step = len(rows) / self.count, rows.mean(0, dtype=np.float64) - self.mean
-            variance = (1 - new) * self.variance + new * rows.var(0, dtype=np.float64) + new * (1 - new) * step**2
-            self.mean, self.variance = (self.mean + new * step).astype(np.float32), variance.astype(np.float32)
+        for (mean, rows), (variance, _) in zip(seen.sums("mean"), seen.sums("variance"), strict=True):
+            self._add(rows * (self.dim // self.block_dim), mean / rows, variance / rows)
+
+    def absorb_statistics(self, other: Any) -> None:
+        self._add(other.count, other.mean.astype(np.float64), other.variance)
+
+    def _add(self, count: float, mean: Array, variance: Array) -> None:
+        self.count += count
+        new, step = count / (self.count or 1), mean - self.mean
+        variance = (1 - new) * self.variance + new * variance + new * (1 - new) * step**2
+        self.mean, self.variance = (self.mean + new * step).astype(np.float32), variance.astype(np.float32)
 
     def details(self) -> list[str]:
         shown = attributes(self, "dim block_dim epsilon target_rms count test_mode")

@@ -15,6 +15,7 @@ from plait._src.kaldi.components.affine import (
 )
 from plait._src.kaldi.components.base import (
     Component,
+    Kept,
     SameDim,
     Seen,
     Setting,
@@ -110,7 +111,8 @@ class NaturalGradientPerElementScale(PerElementScale):
         check_natural_gradient(self.rank, self.update_period, self.num_samples_history)
 
     def compute(self, setting: Setting, x: Term) -> Term:
-        return recorded(setting, self, "output", super().compute(setting, recorded(setting, self, "input", x)))
+        y = super().compute(setting, recorded(setting, self, "input", x, Kept.VALUES))
+        return recorded(setting, self, "output", y, Kept.DERIVATIVES)
 
     def directions(self, gradients: list[Array], seen: Seen) -> list[Array]:
         history = self.num_samples_history
@@ -146,7 +148,8 @@ class PerElementOffset(Updatable, SameDim):
 
     def compute(self, setting: Setting, x: Term) -> Term:
         sizes = self.dim, len(self.offsets)
-        return recorded(setting, self, "output", as_row(in_blocks(x, *sizes) + setting.parameter(self.offsets), *sizes))
+        y = in_blocks(x, *sizes) + setting.parameter(self.offsets)
+        return recorded(setting, self, "output", as_row(y, *sizes), Kept.DERIVATIVES)
 
     def directions(self, gradients: list[Array], seen: Seen) -> list[Array]:
         if not self.use_natural_gradient:
@@ -193,8 +196,8 @@ class ScaleAndOffset(Updatable, SameDim):
         raised = ops.element_select(ops.less(scales, 0), -_SMALLEST_SCALE, _SMALLEST_SCALE)
         raised = raised + (scales - ops.stop_gradient(scales))
         used = ops.element_select(ops.less(ops.abs(scales), _SMALLEST_SCALE), raised, scales)
-        y = in_blocks(recorded(setting, self, "input", x), *sizes) * used + setting.parameter(self.offsets)
-        return recorded(setting, self, "output", as_row(y, *sizes))
+        y = in_blocks(recorded(setting, self, "input", x, Kept.VALUES), *sizes) * used + setting.parameter(self.offsets)
+        return recorded(setting, self, "output", as_row(y, *sizes), Kept.DERIVATIVES)
 
     def directions(self, gradients: list[Array], seen: Seen) -> list[Array]:
         if not self.use_natural_gradient:
@@ -276,7 +279,7 @@ class _Learned(Updatable):
     def compute(self, setting: Setting, *ignored: Term) -> Term:
         if not self.learns:
             return setting.spread(setting.stored(lambda: self.output))
-        return recorded(setting, self, "output", setting.spread(setting.parameter(self.output)))
+        return recorded(setting, self, "output", setting.spread(setting.parameter(self.output)), Kept.DERIVATIVES)
 
     def directions(self, gradients: list[Array], seen: Seen) -> list[Array]:
         if not self.use_natural_gradient:

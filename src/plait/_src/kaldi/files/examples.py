@@ -40,7 +40,7 @@ class Rows:
 Example = dict[str, Rows]
 
 
-def _read_indexes(reader: Reader) -> Array:
+def read_indexes(reader: Reader) -> Array:
     reader.expect("<I1V>")
     remaining, runs = reader.count(), [np.zeros((1, 3), np.int64)]
     while remaining:
@@ -90,20 +90,25 @@ def _read_features(reader: Reader) -> Array | Sparse:
     return Sparse((count, dim), [len(row) for _, row in rows], entries["column"], entries["value"])
 
 
-def read_example(reader: Reader) -> Example:
-    if reader.peek() != "<Nnet3Eg>":
-        is_chain = reader.peek() == "<Nnet3ChainEg>"
-        raise reader.unexpected("<Nnet3Eg>", "Plait does not train chain (LF-MMI) models." if is_chain else "")
-    reader.token()
-    reader.expect("<NumIo>")
+def read_named_rows(reader: Reader, count: int) -> Example:
     example: Example = {}
-    for _ in range(reader.count()):
+    for _ in range(count):
         reader.expect("<NnetIo>")
         if (name := reader.token()) in example:
             raise reader.error(f"the example has {excerpt(name)} twice")
-        example[name] = rows = Rows(_read_indexes(reader), _read_features(reader))
+        example[name] = rows = Rows(read_indexes(reader), _read_features(reader))
         if not 0 < len(rows.indexes) == rows.features.shape[0]:
             raise reader.error(f"{excerpt(name)} has {len(rows.indexes)} indexes and {rows.features.shape[0]} rows")
         reader.expect("</NnetIo>")
+    return example
+
+
+def read_example(reader: Reader) -> Example:
+    if reader.peek() != "<Nnet3Eg>":
+        is_chain = reader.peek() == "<Nnet3ChainEg>"
+        raise reader.unexpected("<Nnet3Eg>", "The nnet3-chain commands take this example." if is_chain else "")
+    reader.token()
+    reader.expect("<NumIo>")
+    example = read_named_rows(reader, reader.count())
     reader.expect("</Nnet3Eg>")
     return example

@@ -1,4 +1,4 @@
-"""The transition model that an acoustic model starts with. Plait only carries it from one file to the next."""
+"""The transition model that an acoustic model starts with."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from plait._src.kaldi.tokens import Array, Reader, Writer
 
-_NO_PDF = -1
+NO_PDF = -1
 _LARGEST_PHONE = 1 << 20
 
 
@@ -43,7 +43,7 @@ def _is_hmm(topology: list[Entry]) -> bool:
 def _read_text_state(reader: Reader, number: int) -> State:
     if reader.integer() != number:
         raise reader.error(f"expected state {number}")
-    forward = self_loop = _NO_PDF
+    forward = self_loop = NO_PDF
     if reader.accept("<PdfClass>"):
         forward = self_loop = reader.integer()
     elif reader.accept("<ForwardPdfClass>"):
@@ -90,11 +90,16 @@ def _read_binary_topology(reader: Reader) -> list[Entry]:
     return topology
 
 
-def read_transitions(reader: Reader) -> TransitionModel:
-    reader.expect("<TransitionModel>")
+def read_topology(reader: Reader) -> list[Entry]:
     reader.expect("<Topology>")
     topology = _read_binary_topology(reader) if reader.binary else _read_text_topology(reader)
     reader.expect("</Topology>")
+    return topology
+
+
+def read_transitions(reader: Reader) -> TransitionModel:
+    reader.expect("<TransitionModel>")
+    topology = read_topology(reader)
     width = 3 if reader.expect("<Triples>", "<Tuples>") == "<Triples>" else 4
     rows = reader.integer_rows(reader.count(), width)
     reader.expect("</Triples>", "</Tuples>")
@@ -112,7 +117,7 @@ def _write_text_topology(topology: list[Entry], writer: Writer) -> None:
         writer.text(f"<TopologyEntry> \n<ForPhones> \n{''.join(f'{x} ' for x in entry.phones)}\n</ForPhones> \n")
         for number, state in enumerate(entry.states):
             writer.text(f"<State> {number} ")
-            if state.forward_pdf_class != _NO_PDF:
+            if state.forward_pdf_class != NO_PDF:
                 self_loop = "" if is_hmm else f"<SelfLoopPdfClass> {state.self_loop_pdf_class} "
                 writer.text(f"{'<PdfClass>' if is_hmm else '<ForwardPdfClass>'} {state.forward_pdf_class} {self_loop}")
             for target, probability in state.transitions:

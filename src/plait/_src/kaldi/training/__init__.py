@@ -1,5 +1,1 @@
-"""Training as `nnet3-train` does it. Private."""
-
-from plait._src.kaldi.training.trainer import Objective, Options, Trainer
-
-__all__ = ["Objective", "Options", "Trainer"]
+"""Training and scoring networks as Kaldi's programs do. Private."""

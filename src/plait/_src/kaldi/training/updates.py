@@ -52,7 +52,7 @@ class Changes:
     def _decay(self, momentum: float) -> None:
         for arrays in self.pending.values():
             for change in arrays:
-                change[...] = change * momentum if momentum else 0
+                change *= momentum
 
 
 def _norm(array: Array) -> float:

@@ -8,7 +8,7 @@ from plait._src.engine.ir.primitives.shapes import Concat, Transpose
 from plait._src.engine.ir.program import Program
 from plait._src.engine.ir.retiming import Retimed
 from plait._src.engine.ir.rewrite import Copier, rewrite
-from plait._src.engine.ir.tables import RowMap, Shifted
+from plait._src.engine.ir.tables import RowMap, Shifted, Supplied
 from plait._src.engine.ir.value import Value, add_all, concatenate
 
 
@@ -47,7 +47,8 @@ def _frame(program: Program, number: int) -> tuple[int, RowMap | None]:
     """Only a map that keeps the frame rate will do: through any other, more rows would be multiplied."""
     if isinstance(primitive := program[number].primitive, GatherRows):
         rows = primitive.rows
-        if isinstance(rows, Shifted) or (isinstance(rows, Retimed) and rows.pace.multiplier == rows.pace.divisor):
+        keeps_pace = isinstance(rows, Retimed) and rows.pace.multiplier == rows.pace.divisor
+        if isinstance(rows, Shifted) or keeps_pace or (isinstance(rows, Supplied) and rows.keeps_rate):
             return program.operands(number)[0], rows
     return number, None
 

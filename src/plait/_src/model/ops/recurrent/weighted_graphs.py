@@ -90,19 +90,19 @@ class WeightedGraphInput:
         """The entries to add to a minibatch's data, given a graph for each of its sequences."""
         if isinstance(graphs, WeightedGraph) or not graphs or not all(isinstance(x, WeightedGraph) for x in graphs):
             raise DataError("the data must be a list with a WeightedGraph for each sequence")
-        if any(isinstance(part, Variable) for graph in graphs for part in _parts(graph)):
+        if any(isinstance(part, Variable) for graph in graphs for part in parts_of_graph(graph)):
             raise DataError("a graph that is given as data must be made of arrays")
         return {
-            variable: _padded(vectors, variable.dtype)
-            for variable, *vectors in zip(_parts(self), *map(_parts, graphs), strict=True)
+            variable: padded_vectors(vectors, variable.dtype)
+            for variable, *vectors in zip(parts_of_graph(self), *map(parts_of_graph, graphs), strict=True)
         }
 
 
-def _parts(graph: WeightedGraph | WeightedGraphInput) -> list[Any]:
+def parts_of_graph(graph: WeightedGraph | WeightedGraphInput) -> list[Any]:
     return [graph.sources, graph.targets, graph.labels, graph.weights, graph.initial, graph.final]
 
 
-def _padded(vectors: Sequence[Array], dtype: Any) -> Array:
+def padded_vectors(vectors: Sequence[Array], dtype: Any) -> Array:
     """With arcs and states that no path can take."""
     matrix = np.full((len(vectors), max(1, *map(len, vectors))), 0 if dtype == INDEX else -np.inf, dtype)
     for row, vector in zip(matrix, vectors, strict=True):
@@ -123,6 +123,6 @@ def graph_log_likelihood(
     """
     if not isinstance(graph, WeightedGraph | WeightedGraphInput):
         raise ArgumentError(f"the graph must be a WeightedGraph or a WeightedGraphInput, not {type(graph).__name__}")
-    ends = [x if isinstance(x, Variable) else Constant(x, dtype=INDEX) for x in _parts(graph)[:3]]
+    ends = [x if isinstance(x, Variable) else Constant(x, dtype=INDEX) for x in parts_of_graph(graph)[:3]]
     operation = GraphLogLikelihood(real_number(leak, "leak"))
     return apply(operation, scores, *ends, graph.weights, graph.initial, graph.final, name=name)

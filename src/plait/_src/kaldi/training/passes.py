@@ -1,0 +1,199 @@
+"""A minibatch as one program, which calls the host for the objective and to show each component what it recorded.
+
+So no activation or derivative leaves the program's arena, and its memory is reused once its component has seen it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from plait._src.engine.autodiff import vjp
+from plait._src.engine.compiler.options import Options
+from plait._src.engine.compiler.passes.window_products import multiply_before_windows
+from plait._src.engine.ir.geometry import Geometry
+from plait._src.engine.ir.primitives.base import Primitive, Site
+from plait._src.engine.ir.primitives.rows import GatherRows
+from plait._src.engine.ir.primitives.shapes import Concat
+from plait._src.engine.ir.rewrite import reopen
+from plait._src.engine.ir.tables import Supplied
+from plait._src.engine.ir.types import FLOAT32, NONE, Array, Type
+from plait._src.engine.ir.value import Value
+from plait._src.engine.runtime.batches import Dims
+from plait._src.engine.runtime.executable import Executable
+from plait._src.kaldi.components.base import Component, Kept
+from plait._src.kaldi.components.joined import Columns, Joined
+from plait._src.kaldi.programs import Feeder, Recorded, RequestGraph
+from plait._src.model.graph.function import apply
+from plait._src.model.graph.lowering import Lowering
+from plait._src.model.graph.operation import Operand, Operation
+
+_NOTHING = Type(FLOAT32, NONE, ())
+_OF_DERIVATIVES = Kept.DERIVATIVES, Kept.SUM_OF_SQUARED_DERIVATIVES
+
+
+class Shown(NamedTuple):
+    """One thing that a component asked to keep, at one node. A sum is a single row."""
+
+    component: Component
+    key: str
+    kept: Kept
+    step: str
+    rows: Joined
+
+
+class Host(Protocol):
+    """Its arguments are views of memory that the program goes on to reuse."""
+
+    def judge(self, outputs: Mapping[str, Array]) -> Mapping[str, Array]:
+        """The objective's derivative for each output, if the program has a backward pass."""
+
+    def observe(self, name: str, gradients: list[Array], shown: list[Shown]) -> None:
+        """Look at a component, with the gradients of its parameters if there are any."""
+
+
+@dataclass(frozen=True, eq=False)
+class _OnHost(Primitive):
+    function: Callable[..., Any] = field(repr=False)
+    """Takes the geometry and the operands. Without a result it gives zeros, which say only that it has run."""
+    type: Type = field(default=_NOTHING, repr=False)
+    is_row_local = False
+
+    def result_type(self, *operands: Type) -> Type:
+        return self.type
+
+    def evaluate(self, at: Site, *operands: Array) -> Array:
+        result = self.function(at.geometry, *operands)
+        return np.zeros(at.shape, FLOAT32) if result is None else result
+
+
+@dataclass(frozen=True)
+class _Watch(Operation):
+    """Keeps its operand apart from equal values, so that it has a derivative of its own."""
+
+    def shape(self, *operands: Operand) -> Dims:
+        return operands[0].shape
+
+    def marks(self, operand_count: int) -> Sequence[int]:
+        return (0,)
+
+    def lower(self, context: Lowering, *operands: Value) -> Value:
+        return operands[0]
+
+
+class _Part(NamedTuple):
+    """`Columns`, with the position of an operand for its matrix."""
+
+    operand: int
+    table: Supplied | None
+
+
+def _unjoined(value: Value) -> Iterator[tuple[Value, Supplied | None]]:
+    """The stored rows that a value only gathers and joins. Asking for the value itself would store a copy of them."""
+    primitive = value.primitive
+    if primitive == Concat(0) and len(value.shape) == 1:
+        for piece in value.operands:
+            yield from _unjoined(piece)
+    elif isinstance(primitive, GatherRows) and isinstance(primitive.rows, Supplied) and not primitive.rows.repeats_rows:
+        yield value.operands[0], primitive.rows
+    else:
+        yield value, None
+
+
+def _lowered(graph: RequestGraph, recorded: Sequence[Recorded], outputs: Sequence[str]) -> tuple[Lowering, list[Any]]:
+    watched = [apply(_Watch(), each.value).output for each in recorded if each.kept in _OF_DERIVATIVES]
+    results = [graph.values[name] for name in outputs]
+    wanted = [*results, *(each.value for each in recorded), *(each.used for each in recorded if each.used)]
+    return Lowering([*wanted, *watched], graph.arguments.forms(), graph.training), wanted
+
+
+class Passes:
+    """The forward pass for some outputs and, if it `goes_back`, the backward one."""
+
+    def __init__(
+        self, graph: RequestGraph, outputs: Sequence[str], components: Mapping[str, Component], goes_back: bool
+    ) -> None:
+        self.arguments, self._outputs = graph.arguments, outputs
+        self._host: Host
+        self._slopes: Mapping[str, Array] = {}
+        recorded = [each for each in graph.recorded if goes_back or each.kept not in _OF_DERIVATIVES]
+        lowering, wanted = _lowered(graph, recorded, outputs)
+        parameters = graph.weights.parameters if goes_back else {}
+        wanted += parameters.values()
+        program = lowering.build.finish([lowering[x] for x in wanted])
+        self._arrays = lowering.arrays[len(graph.arguments.forms()) :]
+        # The other passes would merge the values that are being watched. This one must shape the gradient too.
+        if Options.from_environment().runs("window-products"):
+            program = multiply_before_windows(program)
+        copy = reopen(program)
+        values = dict(zip(wanted, copy.outputs, strict=True))
+
+        results = copy.outputs[: len(outputs)]
+        judged = copy.build.apply(_OnHost(self._judge), *results)
+        watched = dict.fromkeys([*(x.value for x in recorded if x.kept in _OF_DERIVATIVES), *parameters.values()])
+        seeds = [
+            (result, judged.apply(_OnHost(partial(self._slope, name), result.type)))
+            for name, result in zip(outputs, results, strict=True)
+        ]
+        found = vjp(copy.build, seeds, [values[x] for x in watched]) if goes_back else []
+        derivatives = dict(zip(watched, found, strict=True))
+
+        def kept_of(each: Recorded) -> Value:
+            value = derivatives[each.value] if each.kept in _OF_DERIVATIVES else values[each.value]
+            if each.kept in (Kept.VALUES, Kept.DERIVATIVES):
+                return value
+            value = value if each.kept is Kept.SUM else value * value
+            return (values[each.used].select(value, 0) if each.used else value).reduce_rows()
+
+        # Values are computed in the order in which the results need them, so these follow the two passes.
+        kept = {each: kept_of(each) for each in recorded}
+        ends = [*(value for each, value in kept.items() if each.kept is Kept.SUM), judged]
+        owners = {leaf: name for name, component in components.items() for leaf in component.leaves()}
+        last_first = [*(owners[each.component] for each in reversed(recorded)), *reversed(list(components))]
+        for name in dict.fromkeys(last_first):
+            own = {each: value for each, value in kept.items() if owners[each.component] == name}
+            gradients = [derivatives[parameters[id(x)]] for x in components[name].parameters() if goes_back]
+            if own or gradients:
+                ends.append(self._observation(name, gradients, own))
+        self._run = Executable(copy.build.finish(ends), recurring=True)
+
+    def run(self, feeder: Feeder, given: Mapping[str, Array], rng: np.random.Generator, host: Host) -> None:
+        data, geometry = feeder.data(given, rng)
+        self._host = host
+        try:
+            self._run(data + self._arrays, geometry)
+        finally:
+            del self._host
+            self._slopes = {}
+
+    def _judge(self, geometry: Geometry, *outputs: Array) -> None:
+        self._slopes = self._host.judge(dict(zip(self._outputs, outputs, strict=True)))
+
+    def _slope(self, name: str, geometry: Geometry, judged: Array) -> Array | None:
+        return self._slopes.get(name)
+
+    def _observation(self, name: str, gradients: list[Value], kept: Mapping[Recorded, Value]) -> Value:
+        positions: dict[int, int] = {}
+        operands = list(gradients)
+
+        def part(value: Value, table: Supplied | None) -> _Part:
+            if value.number not in positions:
+                positions[value.number] = len(operands)
+                operands.append(value)
+            return _Part(positions[value.number], table)
+
+        layout = {each: [part(*piece) for piece in _unjoined(value)] for each, value in kept.items()}
+        return operands[0].apply(_OnHost(partial(self._observe, name, len(gradients), layout)), *operands[1:])
+
+    def _observe(
+        self, name: str, count: int, layout: Mapping[Recorded, list[_Part]], geometry: Geometry, *operands: Array
+    ) -> None:
+        shown = []
+        for each, parts in layout.items():
+            columns = (Columns(operands[n], None if table is None else geometry.table(table)) for n, table in parts)
+            shown.append(Shown(each.component, each.key, each.kept, each.step, Joined(tuple(columns))))
+        self._host.observe(name, [gradient[0] for gradient in operands[:count]], shown)
