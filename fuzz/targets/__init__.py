@@ -22,6 +22,7 @@ NAMES = {
     "sgd-checkpoint": "resuming.CHECKPOINT",
     "kaldi-config": "kaldi.CONFIG",
     "kaldi-file": "kaldi.FILE",
+    "kaldi-chain": "kaldi.CHAIN",
 }
 
 

@@ -1,6 +1,7 @@
-"""Kaldi's configs, models, examples and lists."""
+"""Kaldi's configs, models, examples, lists, graphs and trees."""
 
 import contextlib
+import functools
 from pathlib import Path
 
 import numpy as np
@@ -8,9 +9,14 @@ import numpy as np
 from fuzz import mutations
 from fuzz.targets import TESTS, Target, samples, saved
 from plait import PlaitError, kaldi
+from plait._src.kaldi.files.chain_examples import read_chain_example
 from plait._src.kaldi.files.examples import read_example
 from plait._src.kaldi.files.tables import in_order
+from plait._src.kaldi.files.transitions import read_topology
+from plait._src.kaldi.files.trees import initial_transitions, read_tree
+from plait._src.kaldi.locations import reader_of
 from plait._src.kaldi.tokens import Reader
+from plait._src.kaldi.training.chain import Chain, ChainOptions
 
 _LARGEST_COMPUTED = 2000
 _DESCRIPTORS = [
@@ -85,6 +91,36 @@ def _file(data):
         return [key for key, _ in table]
 
 
+def _chain_seeds():
+    folder = TESTS / "kaldi/iteration"
+    examples = [
+        (folder / name).read_bytes() for name in ("lattices.ark", "end-to-end.ark", "weighted.txt", "end-to-end.txt")
+    ]
+    firsts = [data[: data.index(b"</Nnet3ChainEg> ") + 16] for data in examples]
+    return [*firsts, *samples("kaldi/iteration/den.fst", "kaldi/iteration/*.tree", "kaldi/iteration/triphone.txt")]
+
+
+@functools.cache
+def _chain():
+    folder = TESTS / "kaldi/iteration"
+    with reader_of(folder / "chain.topo", may_run=False) as reader:
+        topology = read_topology(reader)
+    return kaldi.load(folder / "0.raw"), Chain(kaldi.load_denominator(folder / "den.fst"), ChainOptions()), topology
+
+
+def _chain_file(data):
+    name, (network, chain, topology) = saved("file", data), _chain()
+    if b"Context" in data:
+        with reader_of(name, may_run=False) as reader:
+            return initial_transitions(read_tree(reader), topology)
+    if b"<Nnet" not in data:
+        return kaldi.load_denominator(name)
+    with in_order(f"ark:{name}", read_chain_example) as table:
+        for _, example in table:
+            minibatch = chain.minibatch(network, example)
+            minibatch.judge({key: np.zeros((len(rows), 6), "f") for key, rows in minibatch.outputs.items()}, True)
+
+
 _MODULES = ("plait._src.kaldi",)
 CONFIG = Target(
     lambda: [config.encode() for config in _configs()] + samples("kaldi/recorded/speaker.config"),
@@ -93,3 +129,4 @@ CONFIG = Target(
     _MODULES,
 )
 FILE = Target(_file_seeds, _file, mutations.text_or_binary, _MODULES)
+CHAIN = Target(_chain_seeds, _chain_file, mutations.text_or_binary, _MODULES)

@@ -9,9 +9,15 @@ from plait._src.cli.commands import main
 
 
 @pytest.fixture
-def recorded(tmp_path, monkeypatch):
+def recording():
+    """The name of a folder, which a module may override."""
+    return "recorded"
+
+
+@pytest.fixture
+def recorded(recording, tmp_path, monkeypatch):
     """The working folder is a copy of what was recorded from Kaldi."""
-    folder = shutil.copytree(Path(__file__).parent / "recorded", tmp_path / "recorded")
+    folder = shutil.copytree(Path(__file__).parent / recording, tmp_path / "recorded")
     monkeypatch.chdir(folder)
     return folder
 

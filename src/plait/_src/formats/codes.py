@@ -108,7 +108,7 @@ class Op(enum.IntEnum):
     Pushforward = 1001
     Resample = 1120
     Retime = 1121
-    GraphLogLikelihood = 1130
+    GraphLogLikelihood = 1140
     Exact = 1150
     ReshapeTo = 1151
     BroadcastTo = 1152

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from plait._src.kaldi.components.products import along, weighted
 from plait._src.kaldi.tokens import Array
 
 
@@ -87,7 +88,7 @@ class Joined:
         """`self @ basis.T`."""
         terms = []
         for matrix, uses in self._by_matrix():
-            products = matrix @ np.vstack([basis[:, columns] for _, columns in uses]).T
+            products = along(matrix, np.vstack([basis[:, columns] for _, columns in uses]))
             terms += [part.taken(x) for (part, _), x in zip(uses, np.hsplit(products, len(uses)), strict=True)]
         coordinates: Array = sum(terms[1:], terms[0])
         return coordinates + basis[:, -1] if self.has_ones else coordinates
@@ -96,7 +97,7 @@ class Joined:
         """`weights.T @ self`."""
         sums = np.empty((weights.shape[1], self.width), weights.dtype)
         for matrix, uses in self._by_matrix():
-            products = np.hstack([part.put_back(weights) for part, _ in uses]).T @ matrix
+            products = weighted(matrix, np.hstack([part.put_back(weights) for part, _ in uses]))
             for (_, columns), block in zip(uses, np.vsplit(products, len(uses)), strict=True):
                 sums[:, columns] = block
         if self.has_ones:

@@ -20,6 +20,7 @@ from plait._src.model.graph.variable import Variable
 from plait._src.model.ops.sequence.reductions import over_time
 from plait._src.model.ops.sequence.rules import expect_sequence
 from plait._src.tensor.arcs import Arcs, follower, log_of_sum, steady_shift
+from plait._src.tensor.elementary import logaddexp
 from plait._src.tensor.indexing import checked_indices
 
 
@@ -31,9 +32,7 @@ def _log_sum(x: Value) -> Value:
 def _with_leak(states: Value, initial: Value, leak: float) -> Value:
     if not leak:
         return states
-    leaked = initial + (_log_sum(states) + math.log(leak))
-    shift = steady_shift(states.map("max", leaked))
-    return shift + log_of_sum((states - shift).map("exp") + (leaked - shift).map("exp"))
+    return logaddexp(states, initial + (_log_sum(states) + math.log(leak)))
 
 
 def log_sum_of_paths(scores: Value, arcs: Arcs, initial: Value, final: Value, leak: float) -> Value:
