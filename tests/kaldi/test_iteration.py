@@ -232,3 +232,8 @@ def test_mistakes_are_named(run, recorded, command, complaint):
 def test_progress_past_a_new_layer_does_not_stop_a_recipe(run):
     run("nnet3-copy", "--edits=remove-output-nodes name=output-xent; remove-orphans", "1.raw", "plain.raw")
     assert "no progress can be shown" in run("nnet3-show-progress", "plain.raw", "1.raw")
+
+
+def test_scores_are_logged_where_a_recipes_report_looks_for_them(run):
+    log = run("nnet3-chain-compute-prob", "2.raw", "den.fst", "ark:lattices.ark")
+    assert re.match(r"LOG \(nnet3-chain-compute-prob:PrintTotalStats\(\):nnet\S*diagnostics\.cc:\d+\) Overall", log)

@@ -42,8 +42,8 @@ def read_text(location: str) -> str:
         return decoded(stream.read())
 
 
-def log(message: str) -> None:
-    click.echo(f"LOG ({click.get_current_context().info_name}) {printable(message)}", err=True)
+def log(message: str, origin: str = "") -> None:
+    click.echo(f"LOG ({click.get_current_context().info_name}{origin}) {printable(message)}", err=True)
 
 
 class KaldiCommand(click.Command):

@@ -35,6 +35,9 @@ from plait._src.kaldi.tokens import Array, Writer
 from plait._src.kaldi.training.minibatches import Objective, Objectives, add_objectives, is_quadratic
 from plait._src.kaldi.training.scoring import Accuracy, output_for, score, score_with_gradients, with_accuracy
 
+_ORIGIN_OF_SCORES = ":PrintTotalStats():nnet-diagnostics.cc:0"
+"""Kaldi's scripts make their reports only from lines that name this place."""
+
 
 def mode_options(batchnorm: bool) -> Decorator[Any]:
     return together(
@@ -51,7 +54,7 @@ _accuracy_options = together(
 
 
 def _report(what: str, name: str, value: str, frames: float) -> None:
-    log(f"Overall {what} for '{name}' is {value} per frame, over {frames:g} frames.")
+    log(f"Overall {what} for '{name}' is {value} per frame, over {frames:g} frames.", _ORIGIN_OF_SCORES)
 
 
 def report_plain(network: Network, totals: Objectives) -> None:
