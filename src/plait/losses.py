@@ -8,7 +8,9 @@ from plait._src.model.ops.criteria import (
     weighted_binary_cross_entropy,
 )
 from plait._src.model.ops.lattices import lattice_sequence_with_softmax
+from plait._src.model.ops.recurrent.ctc import ctc_loss
 from plait._src.model.ops.recurrent.ranking import lambda_rank
+from plait._src.model.ops.recurrent.transducer import transducer_loss
 from plait._src.model.ops.recurrent.weighted_graphs import WeightedGraph, WeightedGraphInput, graph_log_likelihood
 from plait._src.model.ops.similarities import cosine_distance, cosine_distance_with_negative_samples
 from plait._src.model.ops.vocabularies import hierarchical_softmax_layer, nce_loss
@@ -20,6 +22,7 @@ __all__ = [
     "cosine_distance",
     "cosine_distance_with_negative_samples",
     "cross_entropy_with_softmax",
+    "ctc_loss",
     "fmeasure",
     "graph_log_likelihood",
     "hierarchical_softmax_layer",
@@ -27,5 +30,6 @@ __all__ = [
     "lattice_sequence_with_softmax",
     "nce_loss",
     "squared_error",
+    "transducer_loss",
     "weighted_binary_cross_entropy",
 ]

@@ -108,7 +108,9 @@ class Op(enum.IntEnum):
     Pushforward = 1001
     Resample = 1120
     Retime = 1121
-    GraphLogLikelihood = 1140
+    CTCLoss = 1130
+    TransducerLoss = 1131
+    GraphLogLikelihood = 1132
     Exact = 1150
     ReshapeTo = 1151
     BroadcastTo = 1152

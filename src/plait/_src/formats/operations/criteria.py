@@ -25,9 +25,10 @@ from plait._src.model.ops.criteria import (
     SquaredError,
     TopNError,
 )
-from plait._src.model.ops.recurrent.ctc import ForwardBackward, LabelsToGraph
+from plait._src.model.ops.recurrent.ctc import CTCLoss, ForwardBackward, LabelsToGraph
 from plait._src.model.ops.recurrent.edit_distance import EditDistanceError
 from plait._src.model.ops.recurrent.ranking import NDCG, LambdaRank
+from plait._src.model.ops.recurrent.transducer import TransducerLoss
 from plait._src.model.ops.similarities import CosDistance, CosDistanceWithNegativeSamples
 
 _OfClasses = CrossEntropyWithSoftmax | ClassificationError | TopNError
@@ -177,6 +178,8 @@ TABLE = Table(
         ),
         Op.LabelsToGraph: lambda _: LabelsToGraph(),
         Op.ForwardBackward: _read_forward_backward,
+        Op.CTCLoss: lambda stored: CTCLoss(int(stored["blank"]), stored.text("ifTooShort")),
+        Op.TransducerLoss: lambda stored: TransducerLoss(int(stored["blank"])),
         Op.EditDistanceError: _read_edit_distance,
         Op.LambdaRank: lambda _: LambdaRank(),
         Op.NDCG: lambda _: NDCG(),
@@ -196,6 +199,8 @@ TABLE = Table(
         ),
         LabelsToGraph: primitive(Op.LabelsToGraph),
         ForwardBackward: _write_forward_backward,
+        CTCLoss: lambda op, *operands: term(Op.CTCLoss, *operands, blank=Int32(op.blank), ifTooShort=op.if_too_short),
+        TransducerLoss: lambda op, *operands: term(Op.TransducerLoss, *operands, blank=Int32(op.blank)),
         EditDistanceError: _write_edit_distance,
         LambdaRank: primitive(Op.LambdaRank),
         NDCG: primitive(Op.NDCG),

@@ -17,7 +17,7 @@ _NAMES: dict[Container[int], str] = {
         Assign Convolution ConvolutionSequenceShape CosDistance CrossEntropyWithSoftmax EditDistanceError ElementTimes
         Equal ForwardBackward FutureValue Gather GatherPacked Greater GreaterEqual Less LessEqual LogPlus Minus NotEqual
         OptimizedRNNStack PackedIndex PastValue Plus Pow ReconcileDynamicAxis Retime ROIPooling SquaredError Times
-        ToSequenceLike TransposeTimes Unpooling
+        ToSequenceLike TransposeTimes Unpooling CTCLoss TransducerLoss
     """,
     (2, 3): "ClassificationError Logistic",
     (2, 4): "Crop",

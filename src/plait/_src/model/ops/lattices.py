@@ -29,5 +29,5 @@ def lattice_sequence_with_softmax(
     """Not supported: it raises `UnsupportedError`."""
     raise UnsupportedError(
         "lattice_sequence_with_softmax is not supported, nor is any training on lattices",
-        hint="For a loss over whole sequences, use CTC: forward_backward.",
+        hint="For a loss over whole sequences, use ctc_loss.",
     )

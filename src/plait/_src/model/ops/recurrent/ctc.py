@@ -12,10 +12,8 @@ from plait._src import tensor
 from plait._src.base.arguments import whole_number
 from plait._src.base.errors import ShapeError, entry_point
 from plait._src.engine.ir.primitives.indexing import Gather
-from plait._src.engine.ir.primitives.maps import StopGradient
-from plait._src.engine.ir.primitives.sources import RowIndex
-from plait._src.engine.ir.selections import repeat_frames
-from plait._src.engine.ir.tables import Frame, Origin, Time
+from plait._src.engine.ir.sizes import Extent
+from plait._src.engine.ir.tables import Frame
 from plait._src.engine.ir.types import INDEX
 from plait._src.engine.ir.value import Value
 from plait._src.engine.runtime.batches import Dims
@@ -25,63 +23,88 @@ from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Operand, Operation
 from plait._src.model.graph.promotion import Keeps
 from plait._src.model.graph.variable import Variable
-from plait._src.model.ops.pairing import is_one_id, marks_of_ids
-from plait._src.model.ops.recurrent.rules import MinibatchScalar, as_vectors, count_classes, likeliest
+from plait._src.model.ops.pairing import is_one_id
+from plait._src.model.ops.recurrent.alignments import (
+    NEVER,
+    TranscriptLoss,
+    as_loss,
+    floored,
+    log_add,
+    moved_up,
+    steps_of,
+)
+from plait._src.model.ops.recurrent.rules import MinibatchScalar, as_vectors, count_classes
+from plait._src.model.ops.recurrent.transcripts import (
+    Rows,
+    Transcript,
+    beginnings,
+    length_of,
+    refusing,
+    repeats,
+    tokens_of_ids,
+)
 from plait._src.model.ops.sequence.padding import padded
 from plait._src.model.ops.sequence.reductions import over_time
 from plait._src.model.ops.sequence.rules import expect_sequence
-
-_NEVER = -1e30
-"""Stands for the logarithm of zero. Being finite, it keeps differences and derivatives free of NaN."""
+from plait._src.tensor.operands import one_of
 
 
-def _log_add(left: Value, right: Value) -> Value:
-    larger = left.map("max", right).apply(StopGradient())
-    return ((left - larger).map("exp") + (right - larger).map("exp")).map("log") + larger
+def _gains(transcript: Transcript, scores: Value, blank: Extent) -> tuple[Value, Value]:
+    """In each frame, the log-probability of the blank, and that of each token of the transcript."""
+    tokens, normaliser = transcript.tokens, tensor.logsumexp(scores, keepdims=True)
+    places = tokens.cast(INDEX).reshape((1, *tokens.shape)).broadcast_rows(scores.space)
+    token_scores = scores.reshape((1, *scores.shape, 1)).apply(Gather(), places).reshape(tokens.shape)
+    return floored(scores.slice(0, blank, blank + 1) - normaliser), floored(token_scores - normaliser)
 
 
-def _moved_up(x: Value, first: float) -> Value:
-    return x.slice(0, 0, x.shape[0] - 1).pad(0, 1, 0, first)
-
-
-def _steps(x: Value) -> Value:
-    return x.build.apply(RowIndex(Time(x.space))).cast(x.dtype)
-
-
-def _count(x: Value) -> Value:
-    return over_time("add", x.build.fill(1, x.type.with_shape(())))
-
-
-class _Transcript:
-    """The tokens of each sequence as a vector, with a spare place at the end for the blank that follows them."""
-
-    def __init__(self, labels: Value) -> None:
-        self._origin = Origin(repeat_frames(labels.reduce("max").reshape(()).map("equal", 2)))
-        tokens = likeliest(labels).gather_rows(self._origin)
-        self.count, self.tokens, self._steps = _count(tokens), padded(tokens).pad(0, 0, 1), _steps(labels)
-        self.places = self.tokens.iota(0)
-
-    def next_starts(self, after_last: Value) -> Value:
-        """For each token, the step at which the labels begin the following one."""
-        starts = padded(self._steps.gather_rows(self._origin)).pad(0, 0, 2)
-        return (self.places + 1).map("less", self.count).select(starts.slice(0, 1, starts.shape[0]), after_last)
-
-
-def _log_likelihood(transcript: _Transcript, at_blank: Value, at_token: Value, may_skip: Value) -> Value:
+def _log_likelihood(transcript: Transcript, at_blank: Value, at_token: Value, blank_class: Extent) -> Value:
     """Place j has two states: in the blank before token j, and in token j. `at_*` are what a frame adds there."""
+    tokens = transcript.tokens
+    may_skip = tokens.map("not_equal", moved_up(tokens, -1)) * tokens.map("not_equal", blank_class)
     build, continues = at_token.build, at_token.has_frame(1)
     blank, token = build.declare(at_token.type), build.declare(at_token.type)
-    start = transcript.places.map("equal", 0).select(0, _NEVER)
-    was_blank, was_token = continues.select(blank.shift(1), start), continues.select(token.shift(1), _NEVER)
-    arrived = _log_add(was_blank, _moved_up(was_token, _NEVER))
+    start = transcript.places.map("equal", 0).select(0, NEVER)
+    was_blank, was_token = continues.select(blank.shift(1), start), continues.select(token.shift(1), NEVER)
+    arrived = log_add(was_blank, moved_up(was_token, NEVER))
     new_blank = arrived + at_blank
-    new_token = _log_add(was_token, may_skip.select(arrived, was_blank)) + at_token
+    new_token = log_add(was_token, may_skip.select(arrived, was_blank)) + at_token
     build.define(blank, new_blank)
     build.define(token, new_token)
     last = Frame(at_token.space, -1)
-    ends = _log_add(new_blank.gather_rows(last), _moved_up(new_token.gather_rows(last), _NEVER))
-    ends = _count(at_token).select(ends, start)
+    ends = log_add(new_blank.gather_rows(last), moved_up(new_token.gather_rows(last), NEVER))
+    ends = length_of(at_token).select(ends, start)
     return transcript.places.map("equal", transcript.count).select(ends, 0).sum().reshape(())
+
+
+@dataclass(frozen=True)
+class CTCLoss(TranscriptLoss):
+    if_too_short: str
+
+    def __post_init__(self) -> None:
+        one_of(self.if_too_short, "if_too_short", "error", "infinity", "zero")
+
+    @property
+    def title(self) -> str:
+        return "ctc_loss"
+
+    def shape(self, *operands: Operand) -> Dims:
+        if len(shape := operands[0].shape) != 1:
+            raise ShapeError(f"ctc_loss needs a vector of scores for each frame, not shape {shape}")
+        return super().shape(*operands)
+
+    def lower(self, context: Lowering, *operands: Value) -> Value:
+        scores, blank = operands[0], self.blank_among(operands[0])
+        tokens = self.tokens(*operands)
+        is_too_short = length_of(scores).map("less", over_time("add", 1 + repeats(tokens)))
+        if self.if_too_short == "error":
+            complaint = (
+                "ctc_loss is given too few frames for a transcript: each token needs one, and so does the blank "
+                'between two equal tokens. Subsample less, or leave such sequences out with if_too_short="zero"'
+            )
+            tokens = refusing(tokens, is_too_short, complaint)
+        transcript = Transcript(tokens)
+        losses = as_loss(_log_likelihood(transcript, *_gains(transcript, scores, blank), blank))
+        return is_too_short.select(0, losses) if self.if_too_short == "zero" else losses
 
 
 @dataclass(frozen=True)
@@ -115,35 +138,41 @@ class ForwardBackward(MinibatchScalar):
 
     def lower(self, context: Lowering, *operands: Value) -> Value:
         labels, scores = operands
-        if is_one_id(context.node.inputs[0]):
-            labels = 2 * marks_of_ids(self.title, labels, tensor.ravel(scores), 0).cast(scores.dtype)
-        labels, scores = as_vectors(labels, scores)
-        if self.delay_constraint >= 0:
+        is_constrained = self.delay_constraint >= 0
+        if is_constrained:
             labels = labels.broadcast_rows(scores.space)
-        transcript, normaliser = _Transcript(labels), tensor.logsumexp(scores, keepdims=True)
-        tokens = transcript.tokens
-        places = tokens.cast(INDEX).reshape((1, *tokens.shape)).broadcast_rows(scores.space)
-        token_scores = scores.reshape((1, *scores.shape, 1)).apply(Gather(), places).reshape(tokens.shape)
-        at_blank, at_token = (
-            (x - normaliser).map("max", _NEVER) for x in (scores.slice(0, self.blank, self.blank + 1), token_scores)
-        )
-        if self.delay_constraint >= 0:
-            at_blank, at_token = self._constrain(transcript, at_blank, at_token)
-        may_skip = tokens.map("not_equal", _moved_up(tokens, -1)) * tokens.map("not_equal", self.blank)
-        likelihood = _log_likelihood(transcript, at_blank, at_token, may_skip)
-        return likelihood.map("less", _NEVER / 2).select(float("inf"), -likelihood).total()
+        graph, features = context.node.inputs
+        if is_one_id(graph):
+            scores = tensor.ravel(scores)
+            tokens, starts = tokens_of_ids(self.title, labels, scores.shape[0], self.blank), steps_of(labels)
+        else:
+            labels, scores = as_vectors(labels, scores)
+            rows = Rows(labels)
+            firsts = beginnings(
+                self.title, rows, self.blank, is_constrained or graph.dynamic_axes == features.dynamic_axes
+            )
+            tokens, starts = rows.tokens.gather_rows(firsts), steps_of(labels).gather_rows(firsts)
+        transcript = Transcript(tokens)
+        gains = _gains(transcript, scores, self.blank)
+        if is_constrained:
+            gains = self._constrain(transcript, starts, *gains)
+        return as_loss(_log_likelihood(transcript, *gains, self.blank)).total()
 
-    def _constrain(self, transcript: _Transcript, at_blank: Value, at_token: Value) -> tuple[Value, Value]:
+    def _constrain(
+        self, transcript: Transcript, starts: Value, at_blank: Value, at_token: Value
+    ) -> tuple[Value, Value]:
         """Rule out a token after its last allowed step, and the blank before it one step sooner."""
-        steps, frames = _steps(at_token), _count(at_token)
-        deadlines = transcript.next_starts(frames) + self.delay_constraint
+        steps, frames = steps_of(at_token), length_of(at_token)
+        starts = padded(starts).pad(0, 0, 2)
+        has_next = (transcript.places + 1).map("less", transcript.count)
+        deadlines = has_next.select(starts.slice(0, 1, starts.shape[0]), frames) + self.delay_constraint
         for_tokens = deadlines - transcript.tokens.map("equal", self.blank)
         # CNTK counts the closing blank's deadline from the start, but spares the last frame. Its models expect that.
         closing = steps.has_frame(-1).select(self.delay_constraint - 1, frames) if self.delay_constraint else frames
         for_blanks = transcript.places.map("less", transcript.count).select(deadlines - 1, closing)
         return (
-            steps.map("greater", for_blanks).select(_NEVER, at_blank),
-            steps.map("greater", for_tokens).select(_NEVER, at_token),
+            steps.map("greater", for_blanks).select(NEVER, at_blank),
+            steps.map("greater", for_tokens).select(NEVER, at_token),
         )
 
 
@@ -159,6 +188,23 @@ class LabelsToGraph(Operation):
 
 
 @entry_point
+def ctc_loss(scores: Any, labels: Any, blank: int = 0, *, if_too_short: str = "error", name: str = "") -> Function:
+    """The CTC loss of each sequence: minus the log-probability of its transcript, summed over all alignments.
+
+    `scores` has a vector for each frame, before the softmax or after `log_softmax`. `labels` is on a sequence axis of
+    its own, and has an integer id or a one-hot vector for each token. It never holds the class `blank`, which may be
+    counted from the end, as -1.
+
+    A transcript needs a frame for each token, and one more between equal neighbours. With fewer, `if_too_short` chooses
+    an "error", or a loss of "infinity" or "zero" that has no gradient.
+
+        tokens = sequence.input_variable((), np.int64, sequence_axis=Axis("tokens"))
+        loss = ctc_loss(model(frames), tokens)
+    """
+    return apply(CTCLoss(whole_number(blank, "blank"), if_too_short), scores, labels, name=name)
+
+
+@entry_point
 def labels_to_graph(labels: Any, name: str = "") -> Function:
     """Mark labels as the transcript for `forward_backward`. Their values are unchanged."""
     return apply(LabelsToGraph(), labels, name=name)
@@ -170,9 +216,10 @@ def forward_backward(
 ) -> Function:
     """The CTC loss of the minibatch: minus the log-probability of each transcript, summed over the sequences.
 
-    `features` are scores before the softmax. `graph` is `labels_to_graph` of one-hot rows, where a 2 begins a token
-    and a 1 continues it; it may have an axis of its own, with one row for each token. It may also be integer
-    ids, one for each token. A transcript that cannot fit its frames has an infinite loss and no gradient.
+    This is CNTK's form of `ctc_loss`. `features` are scores before the softmax. `graph` is `labels_to_graph` of one-hot
+    rows, where a 2 begins a token and a 1 continues it. On an axis of its own, it may instead have an integer id or an
+    ordinary one-hot row for each token. On the axis of the frames, equal neighbours in a sequence without a 2 could be
+    one token or two, and are an error. A transcript that cannot fit its frames has an infinite loss and no gradient.
 
     A `delayConstraint` of 0 or more needs a label for each frame. A token must then end within that many frames of
     where the labels begin the next. With 1 or more, a single blank at most may follow the last token, as in CNTK.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from plait._src import tensor
@@ -18,7 +18,32 @@ from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Operand
 from plait._src.model.graph.variable import Variable
 from plait._src.model.ops.pairing import is_one_id
-from plait._src.model.ops.recurrent.rules import MinibatchScalar, as_vectors, count_classes, likeliest
+from plait._src.model.ops.recurrent.rules import MinibatchScalar, as_vectors, count_classes
+from plait._src.model.ops.recurrent.transcripts import Rows, anywhere, repeats
+
+_MERGED = -1
+"""Takes the place of a token that only continues the one before, and is then ignored."""
+
+
+class _Side:
+    """One operand: its tokens, and what tells a transcript from a path through the frames."""
+
+    def __init__(self, x: Value, is_id: bool) -> None:
+        if is_id:
+            self.tokens = x.reshape(())
+            self._begins, self._is_label = self.tokens.full(0), self.tokens.full(1)
+        else:
+            rows = Rows(x)
+            self.tokens, self._begins, self._is_label = rows.tokens, rows.begins * rows.is_label, rows.is_label
+
+    def has_scores(self) -> Value:
+        return anywhere(1 - self._is_label)
+
+    def squashed(self, may_be_transcript: Value | float) -> Value:
+        if not self.tokens.space.is_sequence:
+            return self.tokens
+        is_transcript = (1 - self.has_scores()) * (1 - anywhere(self._begins)) * may_be_transcript
+        return (repeats(self.tokens) * (1 - self._begins) * (1 - is_transcript)).select(_MERGED, self.tokens)
 
 
 @dataclass(frozen=True)
@@ -46,11 +71,18 @@ class EditDistanceError(Comparison, MinibatchScalar):
     def lower(self, context: Lowering, *operands: Value) -> Value:
         are_ids = [is_one_id(x) for x in context.node.inputs]
         vectors = map(tensor.ravel, operands) if any(are_ids) else as_vectors(*operands)
-        source, target = (
-            (x.reshape(()) if is_id else likeliest(x)).cast(INDEX) for x, is_id in zip(vectors, are_ids, strict=True)
-        )
-        check_same_batch(source.space, target.space)
-        return source.apply(EditRate((source.space, target.space), self, operands[0].dtype), target)
+        source, target = (_Side(x, is_id) for x, is_id in zip(vectors, are_ids, strict=True))
+        spaces = source.tokens.space, target.tokens.space
+        check_same_batch(*spaces)
+        axes = [x.dynamic_axes[1:] for x in context.node.inputs]
+        if not self.squash:
+            tokens = source.tokens, target.tokens
+        elif all(axes) and axes[0] != axes[1]:  # One is a transcript: the second, unless that holds scores.
+            tokens = source.squashed(target.has_scores()), target.squashed(1)
+        else:
+            tokens = source.squashed(0), target.squashed(0)
+        rules = replace(self, squash=False, ignored=(*self.ignored, _MERGED)) if self.squash else self
+        return tokens[0].cast(INDEX).apply(EditRate(spaces, rules, operands[0].dtype), tokens[1].cast(INDEX))
 
 
 @entry_point
@@ -68,7 +100,10 @@ def edit_distance_error(
 
     A frame's token is its integer id, or its largest element. `squashInputs` merges runs of one token, and then
     `tokensToIgnore` are dropped. The penalties choose the alignment, in which each substitution, deletion and insertion
-    counts as one edit. The two operands may have different sequence axes.
+    counts as one edit.
+
+    The two operands may have different sequence axes. Ids or one-hot rows in `input_b` are then a transcript, whose
+    doubled tokens are not merged. On any axis, a one-hot row of 2 begins a new token, as for `forward_backward`.
     """
     ignored = tuple(whole_number(token, "a token to ignore", 0) for token in tokensToIgnore)
     operation = EditDistanceError(float(subPen), float(delPen), float(insPen), bool(squashInputs), ignored)

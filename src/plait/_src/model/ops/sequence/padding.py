@@ -96,6 +96,11 @@ def _as_frames(x: Value, axis: Space) -> Value:
     return x.regroup(whole.grid, x.shape[1:]).gather_rows(Unpadded(axis, whole))
 
 
+def as_sequences(x: Value) -> Value:
+    """The first axis of each row as a sequence."""
+    return _as_frames(x, _whole_axis(x))
+
+
 @dataclass(frozen=True)
 class ToSequence(_SplitsFirstAxis):
     """Of a tensor and perhaps the lengths. `new_axes` is for model files, which record the axes of the result."""
