@@ -19,7 +19,7 @@ _ROUNDING = 1e-3
 
 @dataclass(frozen=True)
 class Hypothesis:
-    """One result of `beam_search`.
+    """One result of `beam_search` or `ctc_beam_search`.
 
     `tokens` has neither the start token nor the end token. `has_ended` is false if the search ran out of steps first.
     `score`, which ranks the results, is `log_probability` after the length penalty.
