@@ -108,6 +108,14 @@ def nested_blocks(d):
     return list(pair(d.v, d.w).outputs)
 
 
+def transcript_losses(d):
+    tokens = d.given("tokens", [1, 1, 0, 0, 1], (2, 1, 2), axis="tokens", dtype=np.int64)
+    return [
+        P.ctc_loss(d.s * d.weights(3), tokens, -1, if_too_short="zero"),
+        P.transducer_loss(d.s * d.weights(3, 3), tokens, 2),
+    ]
+
+
 def ctc(d):
     tokens, firsts = [0, 0, 1, 1, 1, 1, 1, 1, 1, 1, 0, 0], [2, 1, 2, 1, 1, 2, 1, 1, 2, 1, 2, 1]
     labels = d.given("labels", np.eye(3)[tokens] * np.c_[firsts], LENGTHS)
@@ -195,6 +203,7 @@ PORTABLE = {
     ],
     "negative_samples": lambda d: P.cosine_distance_with_negative_samples(d.v, d.w, 1, 2),
     "ctc": ctc,
+    "transcript_losses": transcript_losses,
     "edit_distance": lambda d: P.edit_distance_error(d.s, d.s * d.weights(3), 1.5, 2, 0.5, True, [2]),
     "ranking": ranking,
     "delays": lambda d: [S.past_value(d.s, 0.5, 2), S.future_value(d.s, d.v[:3]), S.is_first(d.s), S.is_last(d.s)],

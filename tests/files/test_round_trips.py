@@ -30,7 +30,7 @@ LOADED_AS_PARTS = {
 }
 NOT_IN_LEGACY_FORMAT = {
     *("automatic_crops", "cast", "derivatives", "distributions", "free_dimensions", "groups", "likes", "one_hot"),
-    *("from_onnx", "integer_labels", "library", "pads", "random_likes", "retiming", "top_k"),
+    *("from_onnx", "integer_labels", "library", "pads", "random_likes", "retiming", "top_k", "transcript_losses"),
 }
 
 

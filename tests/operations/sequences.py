@@ -15,6 +15,7 @@ LABELS = [
     np.eye(3)[tokens] * np.array(marks)[:, None]
     for tokens, marks in [([0, 0, 1], [2, 1, 2]), ([1], [2]), ([1] * 4, [2, 1, 2, 1])]
 ]
+TOKENS = [np.array([0.0, 1, 1]), np.array([0.0]), np.array([1.0, 0, 1, 1])]
 GAINS, ONE_GROUP = np.array([[3.0], [0], [7]]), np.ones((3, 1))
 
 
@@ -59,6 +60,27 @@ def ctc_meaning(all_scores, all_labels):
         spelling = [path for path in paths if [k for k, _ in itertools.groupby(path) if k != 2] == tokens]
         total -= np.log(sum(chances[range(len(path)), path].prod() for path in spelling))
     return total
+
+
+def transducer_meaning(scores, tokens):
+    """Cell by cell. Class 2 is the blank."""
+    chances, reached = special.softmax(scores, 2), np.zeros((len(scores) + 1, len(tokens) + 2))
+    reached[0, 0] = 1
+    for t, u in np.ndindex(len(scores), len(tokens) + 1):
+        reached[t + 1, u] += reached[t, u] * chances[t, u, 2]
+        reached[t, u + 1] += reached[t, u] * chances[t, u, int(tokens[u])] if u < len(tokens) else 0
+    return -np.log(reached[-1, -2])
+
+
+def of_transcripts(loss, meaning, shape):
+    """The transcript is all of a sequence's labels but the last."""
+    return along(
+        lambda scores, labels: loss(scores, S.slice(labels, 0, -1), 2),
+        lambda scores, labels: meaning(scores, labels[:-1]),
+        (shape, ()),
+        (0, 1),
+        given={1: TOKENS},
+    )
 
 
 def edits(a, b):
@@ -123,6 +145,8 @@ CASES = {
         whole=True,
         given={1: LABELS},
     ),
+    "ctc_loss": of_transcripts(C.ctc_loss, lambda x, ids: ctc_meaning([x], [2 * np.eye(3)[ids.astype(int)]]), (3,)),
+    "transducer_loss": of_transcripts(C.transducer_loss, transducer_meaning, (4, 3)),
     "edit_distance_error": along(
         C.edit_distance_error,
         lambda a, b: sum(edits(x.argmax(1).tolist(), y.argmax(1).tolist()) for x, y in zip(a, b, strict=True)),

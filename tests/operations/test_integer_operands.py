@@ -30,4 +30,8 @@ def whole(data, dtype):
 def test_values(name, dtype):
     case = CASES[name]
     data = whole(case.data(np.random.default_rng(0)), dtype)
+    if name == "forward_backward" and dtype is np.bool_:  # Its labels have lost the 2 that begins a token.
+        with pytest.raises(P.DataError, match="one token or two"):
+            evaluated(case, data, dtype)
+        return
     np.testing.assert_allclose(evaluated(case, data, dtype), evaluated(case, data, np.float64), rtol=1e-4, atol=1e-5)

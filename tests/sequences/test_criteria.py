@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 
+import cntk
 import plait as C
 from plait import sequence as S
 
@@ -49,6 +50,47 @@ def test_ctc_takes_sparse_labels_on_an_axis_of_their_own(backend, transcripts):
     scores = [np.random.default_rng(n).normal(size=(n, 3)) for n in (4, 2, 5)]
     labels = [scipy.sparse.csr_matrix(2 * np.eye(3)[tokens]) for tokens in transcripts]
     assert loss.eval({z: scores, y: labels}) == pytest.approx(sum(map(ctc_by_enumeration, scores, transcripts)))
+
+
+@pytest.mark.parametrize("module", [C, cntk], ids=["plait", "cntk"])
+def test_ordinary_one_hot_labels_are_a_transcript(backend, module):
+    z, y = module.sequence.input_variable(3), module.sequence.input_variable(3, sequence_axis=C.Axis("tokens"))
+    loss, scores = module.forward_backward(module.labels_to_graph(y), z, BLANK), np.sin(np.arange(15)).reshape(5, 3)
+    labels = [np.eye(3)[[0, 1, 1]], aligned([(1, 2), (0, 1)]), np.eye(3)[[BLANK]], np.diag([1, 1, 0])]
+    expected = sum(ctc_by_enumeration(scores, tokens) for tokens in ([0, 1, 1], [1, 0], [], [0, 1]))
+    assert loss.eval({z: [scores] * 4, y: labels}) == pytest.approx(expected)
+    with pytest.raises(C.DataError, match="the blank as a token"):
+        loss.eval({z: [scores], y: [np.eye(3)[[0, BLANK, 1]]]})
+
+
+@pytest.mark.parametrize("delay", [-1, 0])
+def test_labels_of_frames_without_marks_are_refused_where_ambiguous(backend, delay):
+    z, y, loss = ctc(delay=delay)
+    scores = np.sin(np.arange(12)).reshape(4, 3)
+    marked = loss.eval({z: [scores], y: [aligned([(0, 1), (1, 2), (1, 1)])]})
+    assert loss.eval({z: [scores], y: [np.eye(3)[[0, 1, BLANK, 1]]]}) == pytest.approx(marked)
+    with pytest.raises(C.DataError, match=r"(?s)one token or two.*test_criteria\.py"):
+        loss.eval({z: [scores], y: [np.eye(3)[[0, 1, 1, BLANK]]]})
+    for wrong in 3 * np.eye(3)[[0, 1, 0, 1]], np.full((4, 3), 1 / 3), np.ones((4, 3)):
+        with pytest.raises(C.DataError, match="not a one-hot vector"):
+            loss.eval({z: [scores], y: [wrong]})
+
+
+@pytest.mark.parametrize(
+    ("classes", "marks", "recorded"),
+    [
+        ("333333", "111111", 9.838941),
+        ("333333", "211111", 6.794418),
+        ("001122", "112121", 5.0946836),
+        ("001122", "211121", 5.0986476),
+        ("012333", "222111", 5.0490584),
+        ("012000", "222000", 5.0490584),
+    ],
+)
+def test_ctc_padding_and_marks_as_recorded_from_cntk(classes, marks, recorded):
+    z, y, loss = ctc(4, 3)
+    labels = one_hot(classes)[0] * [[int(mark)] for mark in marks]
+    assert loss.eval({z: [np.sin(np.arange(24)).reshape(6, 4)], y: [labels]}) == pytest.approx(recorded)
 
 
 @pytest.mark.parametrize(("delay", "recorded"), [(-1, 10.8175839), (0, 11.0535529), (1, 11.4324198), (3, 11.3506583)])
@@ -104,6 +146,33 @@ def test_edit_distance_across_axes_and_of_empty_sequences(backend):
     error = C.edit_distance_error(a, b)
     assert error.eval({a: one_hot("01230,,12,"), b: one_hot("13,221,,")}) == pytest.approx(3 + 3 + 2)
     assert error.eval({a: one_hot(","), b: one_hot("1,23")}) == pytest.approx(3)
+
+
+ALL = {
+    "ids": np.array([1, 2, 2]),
+    "one-hot": np.eye(4)[[1, 2, 2]],
+    "twos": 2 * np.eye(4)[[1, 2, 2]],
+    "aligned": aligned([(1, 2), (2, 1), (2, 3)], 4),
+}
+
+
+@pytest.mark.parametrize("form", ALL)
+def test_a_transcript_keeps_its_doubled_tokens(backend, form):
+    shape, dtype = ((), np.int64) if form == "ids" else (4, np.float32)
+    frames, tokens = S.input_variable(4), S.input_variable(shape, dtype, sequence_axis=C.Axis("tokens"))
+    options = {"squashInputs": True, "tokensToIgnore": [0]}
+    error, swapped = (C.edit_distance_error(*pair, **options) for pair in ((frames, tokens), (tokens, frames)))
+    for path, rate in [("1120220", 0), ("1122220", 1 / 3), ("0000000", 1)]:
+        feed = {frames: one_hot(path), tokens: [ALL[form]]}
+        assert C.Evaluator(error).test_minibatch(feed) == pytest.approx(rate)
+        assert (swapped.eval(feed | {frames: [one_hot(path)[0] - 0.5]}) == 0) == (rate == 0)
+
+
+def test_marks_keep_doubled_tokens_apart_on_the_axis_of_the_frames(backend):
+    a, b = S.input_variable(4), S.input_variable(4)
+    error = C.edit_distance_error(a, b, squashInputs=True, tokensToIgnore=[0])
+    assert error.eval({a: one_hot("102020"), b: [ALL["aligned"]]}) == 0
+    assert error.eval({a: one_hot("102220"), b: [ALL["aligned"]]}) == pytest.approx(6 / 3)
 
 
 SCORES, GAINS, GROUPS = np.array(

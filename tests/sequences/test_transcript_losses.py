@@ -7,6 +7,7 @@ import pytest
 from scipy.special import log_softmax, logsumexp
 
 import plait as P
+from plait.decoding import ctc_greedy_search, error_rate
 
 RNG = np.random.default_rng(0)
 TOKENS = P.Axis("tokens")
@@ -176,3 +177,39 @@ def test_a_lattice_that_is_too_small_is_refused():
 def test_mistakes(mistake, message):
     with pytest.raises(P.PlaitError, match=message):
         mistake(*inputs(3))
+
+
+def spoken(count):
+    """Each token lasts two frames, and a silent one follows it."""
+    transcripts = [RNG.integers(1, 4, RNG.integers(0, 4)).tolist() for _ in range(count)]
+    paths = [[0, *(k for token in tokens for k in (token, token, 0))] for tokens in transcripts]
+    return [np.eye(4, dtype="f")[path] for path in paths], transcripts
+
+
+def token_errors(scores, tokens):
+    return P.edit_distance_error(scores, tokens, squashInputs=True, tokensToIgnore=[0])
+
+
+def test_a_trainer_reports_the_loss_of_a_sequence_and_the_errors_of_a_token():
+    x, y = P.sequence.input_variable(4), inputs(4)[1]
+    scores, (frames, transcripts) = P.layers.Dense(4)(x), spoken(8)
+    loss, feed = P.ctc_loss(scores, y), {x: frames, y: transcripts}
+    mean_loss, rate = loss.eval(feed).mean(), error_rate(ctc_greedy_search(scores.eval(frames)), transcripts)
+    trainer = P.Trainer(scores, (loss, token_errors(scores, y)), P.sgd(scores.parameters, 0.1))
+    trainer.train_minibatch(feed)
+    assert trainer.previous_minibatch_loss_average == pytest.approx(mean_loss)
+    assert trainer.previous_minibatch_evaluation_average == pytest.approx(rate) != 0
+
+
+@pytest.mark.parametrize("loss", ["ctc_loss", lambda z, y: P.ctc_loss(z, y, if_too_short="zero")], ids=["name", "call"])
+def test_fit_learns_transcripts(loss):
+    model, rates = P.layers.Dense(4)(P.sequence.input_variable(4)), []
+    held_out = [np.eye(4, dtype="f")[[0, a, 0, b, b]] for a, b in ([1, 1], [2, 3], [3, 1])], [[1, 1], [2, 3], [3, 2]]
+
+    def note(history):
+        rates.append(error_rate(ctc_greedy_search(model.eval(held_out[0])), held_out[1]))
+
+    options = {"learning_rate": 0.2, "batch_size": 8, "validation": held_out, "callback": note, "progress": False}
+    history = P.fit(model, *spoken(64), loss=loss, metric=token_errors, **options)
+    assert history.metric[-1] == 0 and history.loss[-1] < 0.1 * history.loss[0]
+    assert history.validation_metric == pytest.approx(rates) and rates[-1] == 1 / 6

@@ -8,12 +8,13 @@ from typing import Any
 from plait._src.base.errors import ArgumentError, GraphError
 from plait._src.engine.ir.types import FLOAT64
 from plait._src.engine.ir.value import Value
-from plait._src.model.graph.facts import location_of, node_of
+from plait._src.model.graph.facts import location_of, node_of, operation_behind
 from plait._src.model.graph.function import Function, apply
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.node import leaves_under, sources
 from plait._src.model.graph.operation import Combine
 from plait._src.model.graph.variable import Variable
+from plait._src.model.ops.recurrent.edit_distance import EditDistanceError
 
 
 def as_applied(given: Any, role: str) -> Function:
@@ -48,9 +49,20 @@ def counted_variable(criterion: Variable, operands: Callable[[Variable], Sequenc
     while level:
         if dynamic := [x for x in level if x.dynamic_axes]:
             return dynamic[0]
-        level = [source for source in dict.fromkeys(y for x in level for y in operands(x)) if source not in seen]
+        beneath = dict.fromkeys(y for x in level for y in _counted_among(operands(x), x))
+        level = [source for source in beneath if source not in seen]
         seen.update(level)
     return criterion
+
+
+def _counted_among(operands: Sequence[Variable], result: Variable) -> Sequence[Variable]:
+    """An edit distance is scaled by the rows of its reference, so only these turn it into a rate."""
+    if (
+        isinstance(operation_behind(result), EditDistanceError)
+        and operands[0].dynamic_axes != operands[-1].dynamic_axes
+    ):
+        return operands[-1:]
+    return operands
 
 
 def total_of(lowering: Lowering, criterion: Variable) -> Value:

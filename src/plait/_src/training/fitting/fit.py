@@ -17,9 +17,11 @@ from plait._src.model.graph.axis import Axis
 from plait._src.model.graph.facts import number_of
 from plait._src.model.graph.function import Function
 from plait._src.model.graph.variable import Variable
+from plait._src.training.evaluation.criteria import counted_variable
 from plait._src.training.fitting.history import SERIES, History
 from plait._src.training.fitting.recipes import Conditioning, make_criterion, make_learner, make_target
 from plait._src.training.fitting.samples import Samples, applied, as_column, input_columns
+from plait._src.training.fitting.transcripts import transcript_target
 from plait._src.training.trainer import Trainer
 
 Batches = Iterable[dict[Variable, Any]]
@@ -67,7 +69,8 @@ def fit(
         raise ArgumentError("resume needs a checkpoint")
     inputs, targets = input_columns(x, model), as_column(y, "y")
     network = applied(model, inputs)
-    variable, target = make_target(network.output, targets)
+    tokens = transcript_target(network.output, targets, loss)
+    variable, target = make_target(network.output, targets) if tokens is None else (tokens, tokens)
     variables = [*network.arguments, variable]
     training, held_out = Samples.of(dict(zip(variables, [*inputs, targets], strict=True)), "data"), None
     if isinstance(validation, numbers.Real):
@@ -112,10 +115,15 @@ def fit(
     return history
 
 
+def _one_for_each_sample(criterion: Function) -> Function:
+    """A criterion that is one number for the minibatch has the samples of what it is computed from."""
+    return ops.ones_like(ops.reduce_sum(counted_variable(criterion.output)))
+
+
 class _Run:
     def __init__(self, network: Function, trainer: Trainer, criteria: list[Function]) -> None:
         self.history, self._trainer, self._series = History(network), trainer, SERIES[: len(criteria)]
-        counted = [*criteria, *(ops.ones_like(x) for x in criteria)]
+        counted = [*criteria, *(_one_for_each_sample(x) for x in criteria)]
         self._totals = ops.combine([ops.reduce_sum(x, Axis.all_axes()) for x in counted])
         # Running statistics are constants, and belong to an epoch as much as the parameters do.
         self._state = [*criteria[0].parameters, *(x for x in criteria[0].constants if number_of(x) is None)]

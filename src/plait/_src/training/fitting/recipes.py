@@ -18,6 +18,7 @@ from plait._src.model.graph.describing import origin
 from plait._src.model.graph.function import Function
 from plait._src.model.graph.variable import Parameter, Variable
 from plait._src.model.ops import criteria
+from plait._src.model.ops.recurrent.ctc import ctc_loss
 from plait._src.training import learners
 from plait._src.training.clipping import within_norm
 from plait._src.training.learner import Learner
@@ -38,6 +39,7 @@ CRITERIA: dict[str, Callable[[Any, Any], Function]] = {
     "cross_entropy_with_softmax": criteria.cross_entropy_with_softmax,
     "binary_cross_entropy": criteria.binary_cross_entropy,
     "classification_error": _classification_error,
+    "ctc_loss": ctc_loss,
 }
 
 # Each learner, and its usual rate.

@@ -48,7 +48,7 @@ def as_loss(log_likelihood: Value) -> Value:
 
 @dataclass(frozen=True)
 class TranscriptLoss(Operation):
-    """One number for each sequence, from scores whose last axis has the classes, and labels with a row for each token."""
+    """One number for each sequence, from scores with the classes last, and labels with a row for each token."""
 
     blank: int
 

@@ -70,7 +70,9 @@ class TransducerLoss(TranscriptLoss):
         scores, blank = operands[0], self.blank_among(operands[0])
         tokens, frames = self.tokens(*operands), length_of(scores)
         complaint = "transducer_loss is given a transcript for a sequence that has no frames"
-        transcript = Transcript(refusing(tokens, frames.map("equal", 0) * length_of(tokens).map("greater", 0), complaint))
+        transcript = Transcript(
+            refusing(tokens, frames.map("equal", 0) * length_of(tokens).map("greater", 0), complaint)
+        )
         (places,), classes = transcript.tokens.shape, scores.shape[1]
         problem = "transducer_loss needs {} rows of scores, one more than the longest transcript, and is given {}"
         scores.build.require(places, scores.shape[0], problem, at_most=True)
