@@ -64,3 +64,29 @@ def test_the_spiking_network_learns_as_it_does_in_a_python_loop(tmp_path):
     _, agreeing, ours, theirs, _ = last_numbers("spiking.py", tmp_path, "--batches", 40)
     assert agreeing >= 2 and ours == pytest.approx(theirs, rel=0.05)
     assert ours < 1.6  # An untrained network's loss is 2.
+
+
+def tones(text, rng):
+    """Each letter is a pitch, at 8,000 samples a second, and a pause follows it."""
+    times, pause = np.arange(800) / 8000, np.zeros(480)
+    sounds = [0.3 * np.sin(2 * np.pi * 600 * (1 + " abc".index(letter)) * times) for letter in text]
+    samples = np.concatenate([pause, *(part for sound in sounds for part in (sound, pause))])
+    return samples + rng.normal(0, 0.003, len(samples))
+
+
+def test_speech_learns_a_language_of_tones_and_transcribes_it_in_chunks(tmp_path):
+    pytest.importorskip("kaldi_native_fbank")
+    soundfile, rng, lines = pytest.importorskip("soundfile"), np.random.default_rng(0), []
+    (chapter := tmp_path / "chapter").mkdir()
+    for number in range(80):
+        text = " ".join("".join(rng.choice(list("abc"), rng.integers(1, 4))) for _ in range(2))
+        soundfile.write(chapter / f"{number}.{'flac' if number % 2 else 'wav'}", tones(text, rng), 8000)
+        lines.append(f"{number}: {text}. [tones]" if number % 3 else f"{number}\t{text.upper()}")
+    text = "\r\n".join(["; A remark", "", *lines, "missing abc", "0 1234"])
+    (chapter / "chapter.trans.txt").write_bytes(text.encode("utf-8-sig"))
+    script = ROOT / "examples" / "speech.py"
+    output = run_python(script, "train", ".", "--epochs", 12, cwd=tmp_path)
+    assert output.startswith("80 recordings; left out 2 ")
+    assert float(re.search(r"beam search: CER (\d+\.\d)%", output)[1]) < 5
+    soundfile.write(tmp_path / "new.wav", np.tile(tones("abba cca b", rng), (2, 1)).T, 8000)
+    assert run_python(script, "transcribe", "new.wav", cwd=tmp_path) == "abba cca b\n"

@@ -1,5 +1,4 @@
 import itertools
-import os
 from collections import defaultdict
 
 import numpy as np
@@ -66,7 +65,9 @@ def test_cuts_change_nothing(width):
     early = ()
     for chunk in np.split(scores, np.sort(RNG.integers(200, size=60))):
         early += decoder.feed(chunk)
-        assert early == os.path.commonprefix([each.tokens for each in decoder.hypotheses()])
+        beam = [each.tokens for each in decoder.hypotheses()]
+        assert {tokens[: len(early)] for tokens in beam} == {early}
+        assert beam == [early] or len({tokens[: len(early) + 1] for tokens in beam}) > 1
     whole = ctc_beam_search([scores], 0, width)[0][0].tokens if width else ctc_greedy_search([scores])[0]
     assert decoder.hypotheses()[0].tokens == whole == early + decoder.finish()
 
