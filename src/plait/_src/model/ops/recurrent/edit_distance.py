@@ -21,7 +21,7 @@ from plait._src.model.ops.pairing import is_one_id
 from plait._src.model.ops.recurrent.rules import MinibatchScalar, as_vectors, count_classes
 from plait._src.model.ops.recurrent.transcripts import Rows, anywhere, repeats
 
-_MERGED = -(2**40)
+_MERGED = -(2**31)
 """Takes the place of a token that only continues the one before, and is then ignored. No id is so low."""
 
 
