@@ -10,19 +10,20 @@ import base64
 import hashlib
 from collections.abc import Mapping
 
-from onnx import ModelProto, helper
+from onnx import ModelProto, TensorProto, helper
 
 from plait._src.base.errors import UnsupportedError
 from plait._src.base.files import Source
 from plait._src.formats.dictionary import decode, encode
+from plait._src.formats.loading import build_function
+from plait._src.formats.onnx.declarations import DESCRIPTION, DIGEST, GRAPH, Description, describe
 from plait._src.formats.onnx.importing.messages import ArrayReader, parse
-from plait._src.formats.records import StoredModel, from_dictionary, interpreting, to_dictionary
+from plait._src.formats.records import CUSTOM_ATTRIBUTES, from_dictionary, interpreting, to_dictionary
 from plait._src.formats.saving import Recorder
 from plait._src.model.graph.facts import node_of
 from plait._src.model.graph.function import Function
 from plait._src.model.graph.variable import Variable
 
-_GRAPH, _DIGEST = "plait.graph", "plait.digest"
 _INITIALIZERS = "initializers"
 """One more key in the model's dictionary: for the uid of each weight, the initializer that has its value."""
 
@@ -51,22 +52,29 @@ def record(model: ModelProto, function: Function, weights: Mapping[str, Variable
             continue
         if name := names.get((leaf.variable, helper.np_dtype_to_tensor_dtype(leaf.dtype))):
             places[leaf.uid], leaf.value = name, None
+    for call in stored.calls.values():  # The file itself has the description, where it may be edited.
+        call.attributes.get(CUSTOM_ATTRIBUTES, {}).pop(DESCRIPTION, None)
     graph = b"".join(encode({**to_dictionary(stored), _INITIALIZERS: places}))
-    helper.set_model_props(model, {_GRAPH: base64.b64encode(graph).decode(), _DIGEST: _digest(model)})
+    model.metadata_props.add(key=GRAPH, value=base64.b64encode(graph).decode())
+    model.metadata_props.add(key=DIGEST, value=_digest(model))
 
 
-def recall(data: bytes, source: Source) -> StoredModel | None:
+def recall(data: bytes, source: Source) -> Function | None:
     """What a file was exported from, unless it has no such record or has been changed. `data` is its contents."""
-    if _DIGEST.encode() not in data:
+    if DIGEST.encode() not in data:
         return None
     model, arrays = parse(data), ArrayReader(source)
     metadata = {entry.key: entry.value for entry in model.metadata_props}
-    if metadata.get(_DIGEST) != _digest(model):
+    if metadata.get(DIGEST) != _digest(model):
         return None
     tensors = {tensor.name: tensor for tensor in model.graph.initializer}
     with interpreting():
-        dictionary = decode(base64.b64decode(metadata[_GRAPH]), keeps_version=True)
+        dictionary = decode(base64.b64decode(metadata[GRAPH]), keeps_version=True)
         for entry in dictionary["inputs"]:
             if name := dictionary[_INITIALIZERS].get(entry["uid"]):
                 entry["value"] = arrays.read(tensors[name]).value
-    return from_dictionary(dictionary)
+    function = build_function(from_dictionary(dictionary), source)
+    inputs = zip(function.arguments, model.graph.input, strict=False)
+    takes_ids = any(x.is_sparse and info.type.tensor_type.elem_type == TensorProto.INT64 for x, info in inputs)
+    describe(function, Description.of(model, takes_ids))
+    return function

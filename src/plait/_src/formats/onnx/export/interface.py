@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from onnx import ValueInfoProto, helper
 
@@ -10,14 +10,21 @@ from plait._src.engine.ir.geometry import BATCH_SIZE, Requirement
 from plait._src.engine.ir.sizes import Extent, atoms_in
 from plait._src.engine.ir.types import BATCH, INT64, NONE, DType, Space, Type
 from plait._src.formats.onnx import LENGTHS
+from plait._src.formats.onnx.declarations import Declaration
 from plait._src.formats.onnx.export.axes import Axes
 from plait._src.formats.onnx.export.tensors import Tensor, element_type
 
 
 class Interface:
-    """With `is_ragged` each sequence axis has an input for its lengths. Without `is_batched` the batch is 1."""
+    """With `is_ragged` each sequence axis has an input for its lengths. Without `is_batched` the batch is 1.
 
-    def __init__(self, axes: Axes, is_ragged: bool, is_batched: bool) -> None:
+    `declared` has, by their names, the inputs and outputs that are to look as they did in an imported file.
+    """
+
+    def __init__(
+        self, axes: Axes, is_ragged: bool, is_batched: bool, declared: Mapping[str, Declaration] | None = None
+    ) -> None:
+        self._declared = declared or {}
         self._axes, self._graph, self._is_ragged, self._is_batched = axes, axes.graph, is_ragged, is_batched
         self.inputs: list[ValueInfoProto] = []
         self.outputs: list[ValueInfoProto] = []
@@ -49,8 +56,14 @@ class Interface:
         for axis, extent in enumerate(type.shape, len(x.shape) - len(type.shape)):
             for symbol in atoms_in(extent):
                 sizes.setdefault(symbol, x.measure(axis))
+        if (declared := self._declared.get(name)) is None:
+            self.inputs.append(self._describe(name, x))
+            return x
+        for extent, size in zip(x.shape, declared.sizes, strict=False):
+            if isinstance(size, str) and size:
+                self._size_names[graph.simplified(extent)] = size
         self.inputs.append(self._describe(name, x))
-        return x
+        return x if declared.element_type == element_type(dtype) else x.apply("Cast", to=element_type(dtype))
 
     def meet(self, requirements: Sequence[Requirement]) -> None:
         """If no input has a batch axis, an operation may give it a size."""
@@ -61,7 +74,10 @@ class Interface:
     def add_output(self, name: str, x: Tensor, space: Space) -> None:
         if space.is_sequence:
             self._name_steps(space, name)
-        self._graph.output(x, name)
+        if (declared := self._declared.get(name)) and declared.element_type not in (0, element_type(x.dtype)):
+            x = x.apply("Cast", to=declared.element_type)
+        if all(name != each.name for each in (*self.inputs, *self.outputs)):
+            self._graph.output(x, name)
         self.outputs.append(self._describe(name, x))
 
     def add_batch_of_one(self, name: str, x: Tensor) -> None:
@@ -84,4 +100,15 @@ class Interface:
             n if isinstance(n, int) else self._size_names.setdefault(n, f"{name}_size{axis}")
             for axis, n in enumerate(map(self._graph.simplified, x.shape))
         ]
-        return helper.make_tensor_value_info(name, element_type(x.dtype), sizes)
+        if (declared := self._declared.get(name)) is None:
+            return helper.make_tensor_value_info(name, element_type(x.dtype), sizes)
+        shape = [n or None if isinstance(n, str) else n for n in _as_declared(sizes, declared.sizes)]
+        return helper.make_tensor_value_info(name, declared.element_type or element_type(x.dtype), shape)
+
+
+def _as_declared(found: Sequence[int | str], declared: Sequence[int | str]) -> Sequence[int | str]:
+    """A file need not give the shape of an output, and may give a wrong one."""
+    if len(found) != len(declared):
+        return found
+    pairs = zip(found, declared, strict=True)
+    return [ours if isinstance(ours, int) and isinstance(theirs, int) else theirs for ours, theirs in pairs]

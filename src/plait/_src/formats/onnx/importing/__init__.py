@@ -8,6 +8,7 @@ from onnx import ModelProto
 
 from plait._src.base.errors import entry_point
 from plait._src.base.files import Source, damaged, read_bytes, reading
+from plait._src.formats.onnx.declarations import Description, describe
 from plait._src.formats.onnx.importing.boundary import make_function, make_inputs
 from plait._src.formats.onnx.importing.graphs import Scope, blaming, standard_opset
 from plait._src.formats.onnx.importing.messages import ArrayReader, parse
@@ -44,7 +45,10 @@ def _build(model: ModelProto, arrays: ArrayReader, with_batch: bool = False, bat
     inputs, batch = make_inputs([each for each in graph.input if each.name not in initialized], with_batch)
     batch.size = batch_size or batch.size
     functions = {(each.domain, each.name, each.overload): each for each in model.functions}
-    results = Scope(Model(arrays, functions, batch), standard_opset(model.opset_import)).run(graph, inputs)
+    shared = Model(arrays, functions, batch, has_initializers=bool(initialized))
+    results = Scope(shared, standard_opset(model.opset_import)).run(graph, inputs)
     if len(results) != len(graph.output):
         raise damaged("one of its outputs has no name")
-    return make_function(inputs, list(zip(graph.output, results, strict=True)), batch)
+    function = make_function(inputs, list(zip(graph.output, results, strict=True)), batch)
+    describe(function, Description.of(model))
+    return function

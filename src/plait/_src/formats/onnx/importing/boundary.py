@@ -9,6 +9,7 @@ from onnx import ValueInfoProto
 
 from plait._src.base.errors import UnsupportedError
 from plait._src.engine.ir.sizes import Extent
+from plait._src.formats.onnx.declarations import INPUT, OUTPUT, Declaration, declaring
 from plait._src.formats.onnx.importing import sizes
 from plait._src.formats.onnx.importing.calls import Item
 from plait._src.formats.onnx.importing.messages import element_type
@@ -17,18 +18,17 @@ from plait._src.formats.onnx.importing.tensors import Tensor, batched, check_sha
 from plait._src.model.graph.axis import Axis
 from plait._src.model.graph.dimensions import FREE
 from plait._src.model.graph.function import Function, apply
-from plait._src.model.graph.operation import Combine, NoOp
+from plait._src.model.graph.operation import Combine
 from plait._src.model.graph.variable import Variable
 from plait._src.model.ops.sized import ReshapeTo
 
 
-def _declared_sizes(info: ValueInfoProto) -> list[int | str]:
+def _declared_sizes(info: ValueInfoProto) -> Sequence[int | str]:
     """A free dimension is given by its name, or by the empty string."""
     if not info.type.HasField("tensor_type") or not info.type.tensor_type.HasField("shape"):
         kind = "has no declared shape" if info.type.HasField("tensor_type") else "is not a tensor"
         raise UnsupportedError(f"its input {info.name!r} {kind}")
-    dims = info.type.tensor_type.shape.dim
-    return [each.dim_value if each.HasField("dim_value") and each.dim_value >= 0 else each.dim_param for each in dims]
+    return Declaration.of(info).sizes
 
 
 def make_inputs(infos: Sequence[ValueInfoProto], with_batch: bool) -> tuple[list[Tensor], BatchAxis]:
@@ -46,7 +46,8 @@ def make_inputs(infos: Sequence[ValueInfoProto], with_batch: bool) -> tuple[list
         has_batch = batch is not None and each[:1] == [batch]
         dims = tuple(size if isinstance(size, int) else FREE for size in each[has_batch:])
         dtype, axes = element_type(info.type.tensor_type.elem_type), [Axis.default_batch_axis()] * has_batch
-        variables.append(variable := Variable(dims, storage_type(dtype), dynamic_axes=axes, name=info.name))
+        argument = Variable(dims, storage_type(dtype), dynamic_axes=axes, name=info.name)
+        variables.append(variable := declaring(argument, INPUT, info).output)
         for axis, key in enumerate(each, -has_batch):
             if not isinstance(key, int) and key not in known and (key != batch or axis < 0):
                 label = key if isinstance(key, str) and key.isidentifier() and len(key) < 40 else f"?{len(known)}"
@@ -89,9 +90,9 @@ def make_function(
     variables, arguments = [x.variable for x in results], [x.variable for x in inputs]
     if not arguments:
         variables = [_freed_as_declared(x, info) for x, (info, _) in zip(variables, outputs, strict=True)]
-    elif list(apply(Combine(), *variables).arguments) != arguments:
+    elif apply(Combine(), *variables).arguments != apply(Combine(), *arguments).arguments:
         # Arguments are listed as a walk meets them, so the first operation that it visits measures them all.
         formulas = (f"{len(arguments)}.{axis}" if n < 0 else str(n) for axis, n in enumerate(variables[0].shape))
         variables[0] = apply(ReshapeTo(tuple(formulas)), *arguments, variables[0]).output
-    named = [apply(NoOp(), variable, name=info.name) for variable, (info, _) in zip(variables, outputs, strict=True)]
+    named = [declaring(y, OUTPUT, info, info.name) for y, (info, _) in zip(variables, outputs, strict=True)]
     return named[0] if len(named) == 1 else apply(Combine(), *named)

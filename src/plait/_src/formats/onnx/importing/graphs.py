@@ -14,13 +14,16 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorS
 
 from plait._src.base.errors import DataError, PlaitError, UnsupportedError
 from plait._src.base.files import damaged
+from plait._src.engine.ir.sizes import Shape
 from plait._src.engine.ir.traversal import postorder
 from plait._src.formats.onnx import UNNAMED
-from plait._src.formats.onnx.importing.calls import Call, Item
+from plait._src.formats.onnx.importing.calls import Call, Converter, Item
 from plait._src.formats.onnx.importing.definitions import definition
-from plait._src.formats.onnx.importing.operators import CONVERTERS
+from plait._src.formats.onnx.importing.dequantizing import with_real_weights
+from plait._src.formats.onnx.importing.operators import CONVERTERS, RUNTIME_CONVERTERS
 from plait._src.formats.onnx.importing.shared import Model
 from plait._src.formats.onnx.importing.tensors import Tensor
+from plait._src.formats.onnx.importing.weights import read_by_layers
 from plait._src.model.graph.function import apply
 from plait._src.model.graph.operation import NoOp
 from plait._src.model.graph.variable import Variable
@@ -28,6 +31,7 @@ from plait._src.model.graph.variable import Variable
 _DEEPEST_NESTING = 24
 """Of subgraphs and functions."""
 _STANDARD_DOMAINS = ("", "ai.onnx")
+_RUNTIME_DOMAIN = "com.microsoft"
 _MALFORMED = (
     *(ArithmeticError, AttributeError, LookupError, TypeError, ValueError),
     *(onnx.checker.ValidationError, onnx.defs.SchemaError, onnx.shape_inference.InferenceError),
@@ -46,13 +50,14 @@ def standard_opset(imports: Iterable[OperatorSetIdProto], default: int = 1) -> i
 
 @dataclass(frozen=True)
 class Scope:
-    """`arguments` are the attributes of the function that is being expanded."""
+    """`arguments` are the attributes of the function that is being expanded, if one is."""
 
     model: Model
     opset: int
     names: ChainMap[str, Item | None] = field(default_factory=ChainMap)
     arguments: Mapping[str, AttributeProto] = field(default_factory=dict)
     depth: int = 0
+    is_in_function: bool = False
 
     def run(self, graph: GraphProto, inputs: Sequence[Item]) -> list[Item]:
         """The outputs of a graph, which sees this scope's names. `inputs` are for those without an initializer."""
@@ -72,11 +77,23 @@ class Scope:
             settings = sum(1 + len(each.ints) + len(each.floats) + len(each.s) for each in node.attribute)
             self.model.count(node, len([*_reads(node), *node.output]) + settings)
         scope = replace(self, depth=self.depth + 1)
-        for node in _needed(nodes, outputs):
+        of_layers = read_by_layers(nodes)
+        for node in _needed(with_real_weights(nodes, self._shape_of), outputs):
             called = repr(node.name) if node.name else f"that computes {next(iter(node.output))!r}"
             with blaming(f"the node {called} ({node.op_type})"):
                 scope._convert(node)
+                # All the calls of a function share its constants, so those are no weights.
+                if node.op_type == "Constant" and not self.is_in_function:
+                    scope._store(node, node.output[0] in of_layers)
         return [item for name in outputs if (item := self._find(name)) is not None]
+
+    def _shape_of(self, name: str) -> Shape | None:
+        item = self.names.get(name)
+        return item.shape if isinstance(item, Tensor) else None
+
+    def _store(self, node: NodeProto, is_read_by_layer: bool) -> None:
+        if isinstance(x := self.names[node.output[0]], Tensor):
+            self.names[node.output[0]] = self.model.stored_in(node, x, is_read_by_layer)
 
     def _find(self, name: str) -> Item | None:
         if name and name not in self.names:
@@ -93,10 +110,13 @@ class Scope:
         call = Call(node.op_type, self.opset, items, attributes, wanted, self.model, self.run)
         if (function := self.model.functions.get((node.domain, node.op_type, node.overload))) is not None:
             results = self._expand(function, call)
+        elif node.domain == _RUNTIME_DOMAIN and node.op_type in RUNTIME_CONVERTERS:
+            results = _converted(call, RUNTIME_CONVERTERS[node.op_type])
         elif node.domain not in _STANDARD_DOMAINS:
-            raise UnsupportedError(f"Plait cannot express the operators of the domain {node.domain!r}")
+            raise UnsupportedError(f"Plait cannot express this operator of the domain {node.domain!r}")
         elif node.op_type in CONVERTERS:
-            results = _converted(call)
+            _check_attribute_types(call)
+            results = _converted(call, CONVERTERS[node.op_type])
         else:
             results = self._expand(definition(call, node), call)
         if any(wanted[len(results) :]):
@@ -112,7 +132,7 @@ class Scope:
         arguments = {each.name: each for each in function.attribute_proto} | dict(call.attributes)
         opset = standard_opset(function.opset_import, self.opset)
         given = ChainMap(dict(zip(function.input, items, strict=False)))
-        inner = Scope(self.model, opset, given, arguments, self.depth)
+        inner = Scope(self.model, opset, given, arguments, self.depth, is_in_function=True)
         names = [name for name, is_wanted in zip(function.output, call.wanted, strict=False) if is_wanted]
         results = dict(zip(names, inner._run(function.node, names), strict=True))
         return [results.get(name, ()) for name in function.output]
@@ -126,10 +146,9 @@ def _check_attribute_types(call: Call) -> None:
                 raise DataError(f"its attribute {name!r} must be of the type {kind.name}")
 
 
-def _converted(call: Call) -> Sequence[Item]:
-    _check_attribute_types(call)
+def _converted(call: Call, converter: Converter) -> Sequence[Item]:
     with np.errstate(all="ignore"):
-        results = CONVERTERS[call.operator](call)
+        results = converter(call)
     if unknown := sorted(set(call.attributes) - call.asked - {"consumed_inputs"}):
         raise UnsupportedError(f"Plait does not support its attribute {unknown[0]!r}")
     return [results] if isinstance(results, Tensor) else results

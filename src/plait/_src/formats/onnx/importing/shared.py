@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-import numpy as np
 from onnx import FunctionProto, GraphProto, NodeProto, TensorProto
 
 from plait._src.base.errors import DataError
-from plait._src.engine.ir.types import Array
 from plait._src.formats.onnx.importing.messages import ArrayReader
 from plait._src.formats.onnx.importing.steps import BatchAxis
 from plait._src.formats.onnx.importing.tensors import Tensor, elements
+from plait._src.formats.onnx.importing.weights import is_made_up, is_tunable, is_weight
 from plait._src.model.graph.variable import Constant, Parameter
 
 _MOST_REPEATED_NODES = 20_000
@@ -25,7 +24,14 @@ class Model:
     arrays: ArrayReader
     functions: Mapping[tuple[str, str, str], FunctionProto]
     batch: BatchAxis
+    has_initializers: bool
     repeats_left: int = _MOST_REPEATED_NODES
+    names: dict[Tensor, str] = field(default_factory=dict)
+    """Of the stored integers, which may turn out to be quantised weights."""
+    dequantized: dict[Tensor, dict[object, Tensor | None]] = field(default_factory=dict)
+    """For stored integers, the parameter that each of their scales makes of them, if any."""
+    differentiable: dict[Tensor, Tensor] = field(default_factory=dict)
+    """For integers that come from rounding, the same numbers as real ones with a derivative."""
     _seen: dict[int, object] = field(default_factory=dict)
     _stored: dict[int, Tensor] = field(default_factory=dict)
 
@@ -44,20 +50,31 @@ class Model:
         """An initializer."""
         if id(tensor) not in self._stored:
             x = self.arrays.read(tensor)
-            if x.is_real and 0 not in x.shape:
-                array, name = elements(x), tensor.name
-                if _is_learned(tensor, array):
-                    x = replace(x, source=Parameter(init=array, dtype=x.dtype, name=name))
-                else:
-                    x = replace(x, source=Constant(array, dtype=x.dtype, name=name))
+            if not x.is_real:
+                self.names[x] = tensor.name
+            elif 0 not in x.shape:
+                is_stated = tensor.doc_string in ("parameter", "constant")
+                is_learned = tensor.doc_string == "parameter" if is_stated else is_weight(tensor.name, elements(x))
+                x = _as_leaf(x, tensor.name, is_learned)
             self._stored[id(tensor)] = x
         return self._stored[id(tensor)]
 
+    def stored_in(self, node: NodeProto, x: Tensor, is_read_by_layer: bool) -> Tensor:
+        """The value of a `Constant` node. It is judged like an initializer, unless the exporter made up its name."""
+        if id(node) not in self._stored:
+            name = node.output[0]
+            if is_made_up(name):
+                is_learned = is_read_by_layer and not self.has_initializers and x.is_real and is_tunable(elements(x))
+            elif x.is_real:
+                is_learned = is_weight(name, elements(x))
+            else:
+                is_learned = False
+                self.names[x] = name
+            self._stored[id(node)] = _as_leaf(x, name, is_learned) if is_learned else x
+        return self._stored[id(node)]
 
-def _is_learned(tensor: TensorProto, array: Array) -> bool:
-    """Only Plait's files say. Its literals begin with `_k`, and CNTK names its constants by their kind."""
-    if tensor.doc_string in ("parameter", "constant"):
-        return bool(tensor.doc_string == "parameter")
-    if array.size == 1:
-        return any(word in tensor.name.lower() for word in ("weight", "bias", "parameter"))
-    return not tensor.name.startswith(("_k", "Constant")) and bool(np.isfinite(array).all())
+
+def _as_leaf(x: Tensor, name: str, is_learned: bool) -> Tensor:
+    if is_learned:
+        return replace(x, source=Parameter(init=elements(x), dtype=x.dtype, name=name))
+    return replace(x, source=Constant(elements(x), dtype=x.dtype, name=name))

@@ -12,6 +12,8 @@ from plait._src.formats.onnx.importing.operators import (
     reductions,
     resizing,
     shapes,
+    signals,
+    transformers,
     windows,
 )
 
@@ -27,6 +29,9 @@ _FAMILIES = (
     reductions,
     resizing,
     shapes,
+    signals,
     windows,
 )
 CONVERTERS = {name: converter for family in _FAMILIES for name, converter in family.CONVERTERS.items()}
+RUNTIME_CONVERTERS = quantization.RUNTIME_CONVERTERS | transformers.RUNTIME_CONVERTERS
+"""For ONNX Runtime's own domain."""

@@ -12,6 +12,7 @@ from plait._src.engine.ir.types import BOOL, INT64
 from plait._src.formats.onnx.importing.arrays import along, as_real, cast, full, reshape, unsqueeze, wrapped
 from plait._src.formats.onnx.importing.calls import Call, Converter
 from plait._src.formats.onnx.importing.messages import element_type
+from plait._src.formats.onnx.importing.quantized import as_steps
 from plait._src.formats.onnx.importing.tensors import Tensor, compute, retyped
 from plait._src.model.ops.stochastic import dropout
 
@@ -94,7 +95,8 @@ def _parametric_relu(call: Call) -> Tensor:
 
 def _cast(call: Call) -> Tensor:
     call.ignore("saturate", "round_mode")  # They concern only 8-bit floating point, which is refused.
-    return cast(call[0], call[1].dtype if call.operator == "CastLike" else element_type(call.get("to")))
+    dtype = call[1].dtype if call.operator == "CastLike" else element_type(call.get("to"))
+    return as_steps(call.model, call[0], dtype) if dtype.kind == "f" else cast(call[0], dtype)
 
 
 def _binary(function: _Binary) -> Converter:

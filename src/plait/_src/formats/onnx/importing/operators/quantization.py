@@ -2,62 +2,106 @@
 
 from __future__ import annotations
 
-import numpy as np
+from dataclasses import replace
 
-from plait._src.engine.ir.sizes import volume
-from plait._src.engine.ir.types import INT32
-from plait._src.formats.onnx.importing.arrays import along, arange, as_real, cast, reshape, take
+from plait._src.engine.ir.types import FLOAT64, INT32
+from plait._src.formats.onnx.importing.arrays import along, as_real, cast, transpose, unsqueeze
 from plait._src.formats.onnx.importing.calls import Call, Converter
 from plait._src.formats.onnx.importing.messages import element_type
+from plait._src.formats.onnx.importing.operators import recurrent, windows
 from plait._src.formats.onnx.importing.products import matmul
-from plait._src.formats.onnx.importing.tensors import Tensor, retyped
+from plait._src.formats.onnx.importing.quantized import (
+    UINT8,
+    Grid,
+    as_integers,
+    as_steps,
+    dequantized,
+    quantized,
+    quantized_by_range,
+    rounded_to_bytes,
+)
+from plait._src.formats.onnx.importing.tensors import Tensor, constant, elements
 
-_UINT8 = np.dtype(np.uint8)
 
-
-def _spread(call: Call, position: int) -> Tensor:
-    """A scale or a zero point, which is for the whole tensor, for each index along an axis, or for each block."""
-    x, setting, axis, block = call[0], call[position], call.get("axis", 1), call.get("block_size", 0)
-    # Training must not move a scale away from the integers that were made for it.
-    setting = setting.frozen
-    if volume(setting.shape) == 1:
-        return reshape(setting, ())
-    axis = x.axis(axis)
-    if not block:
-        return along(setting, axis, x.rank)
-    return take(setting, arange(x.shape[axis]).map("floor_divide", block), axis)
+def _grid(call: Call) -> Grid:
+    return Grid(call[1], call.optional(2), call.get("axis", 1), call.get("block_size", 0))
 
 
 def _quantize(call: Call) -> Tensor:
     call.ignore("saturate", "precision")
     zero, code = call.optional(2), call.get("output_dtype", 0)
-    dtype = zero.dtype if zero else element_type(code) if code else _UINT8
-    scale, limits = _spread(call, 1), np.iinfo(dtype)
-    steps = (retyped(call[0], scale.dtype) / scale).map("rint")
-    return retyped(
-        (steps + retyped(_spread(call, 2), scale.dtype) if zero else steps).clip(limits.min, limits.max), dtype
-    )
+    dtype = zero.dtype if zero else element_type(code) if code else UINT8
+    return quantized(call.model, call[0], _grid(call), dtype)
 
 
 def _dequantize(call: Call) -> Tensor:
-    scale, code = _spread(call, 1), call.get("output_dtype", 0)
-    steps = retyped(call[0], scale.dtype)
-    result = (steps - retyped(_spread(call, 2), scale.dtype) if call.optional(2) else steps) * scale
+    result, code = dequantized(call.model, call[0], _grid(call)), call.get("output_dtype", 0)
     return cast(result, element_type(code)) if code else result
 
 
+def _centred(call: Call, position: int, axis: int) -> Tensor:
+    """An operand of a product of integers, less its zero point. Double precision holds their sums exactly."""
+    x = as_steps(call.model, call[position], FLOAT64)
+    if (zero := call.optional(position + 2)) is None:
+        return x
+    return x - as_real(along(zero, x.axis(axis), x.rank) if zero.rank == 1 and x.rank > 1 else zero)
+
+
 def _integer_product(call: Call) -> Tensor:
-    """Double precision holds these sums exactly, and has the fast product."""
-    left, right = as_real(call[0]), as_real(call[1])
-    if zero := call.optional(2):
-        left = left - as_real(along(zero, 0, 2) if zero.rank == 1 and left.rank > 1 else zero)
-    if zero := call.optional(3):
-        right = right - as_real(zero)
-    return retyped(matmul(left, right), INT32)
+    return as_integers(call.model, matmul(_centred(call, 0, -2), _centred(call, 1, -1)), INT32)
+
+
+def _integer_convolution(call: Call) -> Tensor:
+    real = replace(call, items=[_centred(call, 0, 1), _centred(call, 1, 0)])
+    return as_integers(call.model, windows.convolution(real), INT32)
+
+
+def real_operand(call: Call, integers: int, scale: int, zero: int) -> Tensor:
+    """From the inputs at these positions. A vector of scales has one for each column."""
+    return dequantized(call.model, call[integers], Grid(call[scale], call.optional(zero)))
+
+
+def _biased(x: Tensor, bias: Tensor | None) -> Tensor:
+    return x if bias is None else x + bias
+
+
+def _scaled_product(call: Call) -> Tensor:
+    return _biased(matmul(real_operand(call, 0, 2, 4), real_operand(call, 1, 3, 5)), call.optional(6))
+
+
+def _dynamic_product(call: Call) -> Tensor:
+    return _biased(matmul(rounded_to_bytes(call.model, call[0]), real_operand(call, 1, 2, 3)), call.optional(4))
+
+
+def _for_each_direction(setting: Tensor) -> Tensor:
+    """From one number, or one row, for each direction."""
+    if setting.value is None:
+        return unsqueeze(setting, 1, 3 - setting.rank)
+    array = elements(setting)
+    return constant(array.reshape(len(array), 1, -1), setting.dtype)
+
+
+def _dynamic_lstm(call: Call) -> list[Tensor]:
+    """The state is not rounded. Its range would span the batch, and so tie the sequences to each other."""
+    weights = []
+    for integers, scale, zero in ((1, 8, 9), (2, 10, 11)):
+        grid = Grid(_for_each_direction(call[scale]), _for_each_direction(call[zero]))
+        weights.append(transpose(dequantized(call.model, call[integers], grid), [0, 2, 1]))
+    items = [rounded_to_bytes(call.model, call[0]), *weights, *call.items[3:8]]
+    return recurrent.recurrence(replace(call, operator="LSTM", items=items))
 
 
 CONVERTERS: dict[str, Converter] = {
     "QuantizeLinear": _quantize,
     "DequantizeLinear": _dequantize,
+    "DynamicQuantizeLinear": lambda call: quantized_by_range(call.model, call[0]),
     "MatMulInteger": _integer_product,
+    "ConvInteger": _integer_convolution,
+}
+RUNTIME_CONVERTERS: dict[str, Converter] = {
+    "QuantizeLinear": _quantize,
+    "DequantizeLinear": _dequantize,
+    "MatMulIntegerToFloat": _scaled_product,
+    "DynamicQuantizeMatMul": _dynamic_product,
+    "DynamicQuantizeLSTM": _dynamic_lstm,
 }

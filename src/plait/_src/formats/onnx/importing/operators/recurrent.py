@@ -124,7 +124,7 @@ def _run(cell: _Cell, x: Tensor, initials: list[Tensor], backwards: bool) -> lis
     return results + finals
 
 
-def _recurrent(call: Call) -> list[Tensor]:
+def recurrence(call: Call) -> list[Tensor]:
     call.ignore("hidden_size", "output_sequence")
     directions = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
     ways, is_batch_first = directions[call.choice("direction", *directions)], call.get("layout", 0)
@@ -143,4 +143,4 @@ def _recurrent(call: Call) -> list[Tensor]:
     return [move_axis(stack(outputs, 1), 2, 0 if is_batch_first else 2), *(stack(x, is_batch_first) for x in finals)]
 
 
-CONVERTERS: dict[str, Converter] = dict.fromkeys(_KINDS, _recurrent)
+CONVERTERS: dict[str, Converter] = dict.fromkeys(_KINDS, recurrence)

@@ -127,7 +127,7 @@ def _biased(call: Call, x: Tensor) -> Tensor:
     return x if (bias := call.optional(2)) is None else x + along(bias, 1, x.rank)
 
 
-def _convolution(call: Call) -> Tensor:
+def convolution(call: Call) -> Tensor:
     call.ignore("kernel_shape")
     x, kernel, groups = call[0], call[1], call.get("group", 1)
     windows = _padded_windows(call, kernel.shape[2:])
@@ -241,7 +241,7 @@ def _pool_regions(call: Call) -> Tensor:
 
 
 CONVERTERS: dict[str, Converter] = {
-    "Conv": _convolution,
+    "Conv": convolution,
     "ConvTranspose": _transposed_convolution,
     "MaxRoiPool": _pool_regions,
     **dict.fromkeys(["MaxPool", "AveragePool", "LpPool"], _pool),
