@@ -6,11 +6,7 @@ import numpy as np
 import pytest
 
 import plait as C
-from support.onnx_models import assert_agrees, evaluated, imported, in_runtime, onnx, parsed, random_feed
-
-
-def normal(*shape, seed=0):
-    return np.random.default_rng(seed).standard_normal(shape).astype(np.float32)
+from support.onnx_models import assert_agrees, evaluated, imported, in_runtime, normal, onnx, parsed, random_feed
 
 
 def test_edge_values_are_those_of_ieee_arithmetic(backend):
@@ -241,3 +237,29 @@ def test_names_the_order_of_inputs_and_what_is_learned():
     assert {p.name for p in function.parameters} == {"scale", "shift"}
     assert function.find_by_name("difference").op_name == "Minus"
     assert_agrees(model, random_feed(model, np.random.default_rng(0), n=3), function)
+
+
+SQUEEZE = """n = Shape<start=2>({x}) is_one = Equal(n, one) {y} = If(is_one) <
+    then_branch = a () => (float[] u) {{ axes = Constant<value_ints=[2]>() u = Squeeze({x}, axes) }},
+    else_branch = b () => (float[] v) {{ v = Identity({x}) }}>"""
+
+
+def test_a_free_axis_that_pytorch_squeezes_must_have_one_element():
+    model = parsed(f"g (float[b, 2, t] x) => (float[b, 2] y) {{ {SQUEEZE.format(x='x', y='y')} }}", one=np.array([1]))
+    assert_agrees(model, {"x": normal(3, 2, 1)})
+    with pytest.raises(ValueError, match="cannot reshape"):
+        evaluated(imported(model), {"x": normal(3, 2, 2)})
+
+
+def test_a_squeeze_is_checked_only_in_the_branch_that_is_taken():
+    model = parsed(
+        f"""g (float[b, 2, t] x, bool short) => (float[b, 2] y) {{ y = If(short) <
+            then_branch = c () => (float[b, 2] s) {{ {SQUEEZE.format(x="x", y="s")} }},
+            else_branch = d () => (float[b, 2] m) {{ m = ReduceMax<keepdims=0>(x, two) }}> }}""",
+        one=np.array([1]),
+        two=np.array([2]),
+    )
+    assert_agrees(model, {"x": normal(3, 2, 1), "short": np.array(True)})
+    assert_agrees(model, {"x": normal(3, 2, 4), "short": np.array(False)})
+    with pytest.raises(ValueError, match="out of range"):
+        evaluated(imported(model), {"x": normal(3, 2, 4), "short": np.array(True)})

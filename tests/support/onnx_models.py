@@ -42,3 +42,12 @@ def assert_agrees(model, feed, function=None):
     for got, want in zip(found, in_runtime(model, feed), strict=True):
         assert got.shape == want.shape
         np.testing.assert_allclose(got, want.astype(np.float64), rtol=1e-4, atol=1e-5)
+
+
+def exported(function, folder, dynamic=True):
+    function.save(folder / "exported.onnx", C.ModelFormat.ONNX, dynamic=dynamic)
+    return onnx.load(folder / "exported.onnx")
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape).astype(np.float32)

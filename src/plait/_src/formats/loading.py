@@ -8,7 +8,7 @@ from contextlib import suppress
 import numpy as np
 
 from plait._src.base.errors import PlaitError, UnsupportedError
-from plait._src.base.files import Source, damaged, source_name
+from plait._src.base.files import damaged
 from plait._src.base.location import Location
 from plait._src.engine.ir.types import INDEX
 from plait._src.engine.runtime.batches import Dims
@@ -35,7 +35,6 @@ from plait._src.model.graph.dialects import Dialect, speaking
 from plait._src.model.graph.dimensions import as_dims
 from plait._src.model.graph.editing import relocate, restore_leaf, restore_output
 from plait._src.model.graph.facts import known_axes, known_shape
-from plait._src.model.graph.function import Function, function_of
 from plait._src.model.graph.inference import infer_graph
 from plait._src.model.graph.node import Block, Node, draws_made, leaves_under
 from plait._src.model.graph.operation import Combine, Operation
@@ -52,11 +51,6 @@ def build_graph(model: StoredModel, file: str) -> Node:
         infer_graph(root.outputs)
         builder.check_shapes()
     return root
-
-
-def build_function(model: StoredModel, source: Source) -> Function:
-    root = build_graph(model, source_name(source))
-    return function_of(root, name=None if model.name == root.name else model.name)
 
 
 def draws_of(call: Call) -> int:

@@ -6,16 +6,16 @@ from collections.abc import Mapping
 from typing import Any
 
 from plait._src.base.errors import ArgumentError, DataError, UnsupportedError, entry_point
-from plait._src.base.files import FilePath, Source, read_bytes, reading
+from plait._src.base.files import FilePath, Source, read_bytes, reading, source_name
 from plait._src.base.outputs import replacing
 from plait._src.formats import legacy, onnx
 from plait._src.formats.dictionary import decode, write_dictionary
-from plait._src.formats.loading import build_function
+from plait._src.formats.loading import build_graph
 from plait._src.formats.records import StoredModel, from_dictionary, to_dictionary
 from plait._src.formats.restoring import restore
 from plait._src.formats.saving import Recorder
 from plait._src.model.graph.facts import node_of
-from plait._src.model.graph.function import Function, ModelFormat
+from plait._src.model.graph.function import Function, ModelFormat, function_of
 
 
 def _check_format(format: Any) -> None:
@@ -79,7 +79,12 @@ def load_model(source: Source, format: ModelFormat = ModelFormat.CNTKv2) -> Func
         return _load_onnx(source)
     data = read_bytes(source)
     with reading(source, "load"):
-        return build_function(_parse(data), source)
+        return _build(_parse(data), source)
+
+
+def _build(model: StoredModel, source: Source) -> Function:
+    root = build_graph(model, source_name(source))
+    return function_of(root, name=None if model.name == root.name else model.name)
 
 
 def _load_onnx(source: Source) -> Function:
@@ -88,8 +93,8 @@ def _load_onnx(source: Source) -> Function:
 
     data = read_bytes(source)
     with reading(source, "load"):
-        if (function := recall(data, source)) is not None:
-            return function
+        if (model := recall(data, source)) is not None:
+            return _build(model, source)
     return import_model(source)
 
 

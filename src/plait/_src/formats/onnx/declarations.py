@@ -120,9 +120,8 @@ def description_of(function: Function) -> Description:
 
 
 def describe(function: Function, description: Description) -> None:
-    for node in filter(None, map(node_of, function.outputs)):
-        node.custom_attributes.pop(DESCRIPTION, None)
-        if description != Description():
+    if description != Description():
+        for node in filter(None, map(node_of, function.outputs)):
             node.custom_attributes[DESCRIPTION] = dict(vars(description))
 
 

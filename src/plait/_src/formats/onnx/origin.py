@@ -14,11 +14,11 @@ from onnx import ModelProto, TensorProto, helper
 
 from plait._src.base.errors import UnsupportedError
 from plait._src.base.files import Source
+from plait._src.formats.codes import Op
 from plait._src.formats.dictionary import decode, encode
-from plait._src.formats.loading import build_function
-from plait._src.formats.onnx.declarations import DESCRIPTION, DIGEST, GRAPH, Description, describe
+from plait._src.formats.onnx.declarations import DESCRIPTION, DIGEST, GRAPH, Description
 from plait._src.formats.onnx.importing.messages import ArrayReader, parse
-from plait._src.formats.records import CUSTOM_ATTRIBUTES, from_dictionary, interpreting, to_dictionary
+from plait._src.formats.records import CUSTOM_ATTRIBUTES, StoredModel, from_dictionary, interpreting, to_dictionary
 from plait._src.formats.saving import Recorder
 from plait._src.model.graph.facts import node_of
 from plait._src.model.graph.function import Function
@@ -52,14 +52,14 @@ def record(model: ModelProto, function: Function, weights: Mapping[str, Variable
             continue
         if name := names.get((leaf.variable, helper.np_dtype_to_tensor_dtype(leaf.dtype))):
             places[leaf.uid], leaf.value = name, None
-    for call in stored.calls.values():  # The file itself has the description, where it may be edited.
+    for call in stored.calls.values():
         call.attributes.get(CUSTOM_ATTRIBUTES, {}).pop(DESCRIPTION, None)
     graph = b"".join(encode({**to_dictionary(stored), _INITIALIZERS: places}))
     model.metadata_props.add(key=GRAPH, value=base64.b64encode(graph).decode())
     model.metadata_props.add(key=DIGEST, value=_digest(model))
 
 
-def recall(data: bytes, source: Source) -> Function | None:
+def recall(data: bytes, source: Source) -> StoredModel | None:
     """What a file was exported from, unless it has no such record or has been changed. `data` is its contents."""
     if DIGEST.encode() not in data:
         return None
@@ -73,8 +73,19 @@ def recall(data: bytes, source: Source) -> Function | None:
         for entry in dictionary["inputs"]:
             if name := dictionary[_INITIALIZERS].get(entry["uid"]):
                 entry["value"] = arrays.read(tensors[name]).value
-    function = build_function(from_dictionary(dictionary), source)
-    inputs = zip(function.arguments, model.graph.input, strict=False)
-    takes_ids = any(x.is_sparse and info.type.tensor_type.elem_type == TensorProto.INT64 for x, info in inputs)
-    describe(function, Description.of(model, takes_ids))
-    return function
+    stored = from_dictionary(dictionary)
+    with interpreting():
+        _describe(stored, model)
+    return stored
+
+
+def _describe(stored: StoredModel, model: ModelProto) -> None:
+    """Give the outputs the file's own description, which the record leaves out so that it may be edited."""
+    integers = {each.name for each in model.graph.input if each.type.tensor_type.elem_type == TensorProto.INT64}
+    takes_ids = any(x.is_sparse and (x.name or "input") in integers for x in stored.leaves.values())
+    if (description := Description.of(model, takes_ids)) == Description():
+        return
+    root = stored.calls[stored.root]
+    calls = [found[0] for uid in root.inputs if (found := stored.source(uid))] if root.op is Op.Combine else [root]
+    for call in calls:
+        call.attributes.setdefault(CUSTOM_ATTRIBUTES, {})[DESCRIPTION] = dict(vars(description))

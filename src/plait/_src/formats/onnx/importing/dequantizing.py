@@ -17,7 +17,7 @@ from plait._src.engine.ir.sizes import Shape
 from plait._src.formats.onnx import UNNAMED
 
 _PRODUCTS = {"MatMulInteger": "MatMul", "ConvInteger": "Conv"}
-_MOVES = ("Gather", "Transpose", "Identity")
+_MOVES = ("Expand", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
 _MOST_MOVES = 8
 _REAL_TYPES = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16)
 

@@ -1,14 +1,17 @@
 """The discrete Fourier transform, as matrix products.
 
-The last axis of a tensor holds a real and an imaginary part, or only the former. The transform runs along the axis before it.
+The last axis of a tensor holds a real and an imaginary part, or only the former. The transform runs along the axis
+before it, in double precision: sums as long as these would otherwise bury the quiet frequencies under rounding errors.
 """
 
 from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from plait._src.engine.ir.sizes import Extent
-from plait._src.engine.ir.types import FLOAT64, DType
+from plait._src.engine.ir.types import FLOAT64
 from plait._src.formats.onnx.importing import sizes
 from plait._src.formats.onnx.importing.arrays import (
     arange,
@@ -30,9 +33,12 @@ _RADIX = 256
 
 
 def transform(x: Tensor, length: Extent, bins: Extent, sign: int) -> Tensor:
-    """For each k below `bins`, the sum of x[n] exp(sign 2 pi i n k / length). `x` is cut to `length`, or has zeros added."""
-    axis = x.rank - 2
-    x = narrow(x, axis, 0, sizes.smaller(x.shape[axis], length))
+    """For each k below `bins`, the sum over n below `length` of x[n] exp(sign 2 pi i n k / length)."""
+    x = narrow(x, x.rank - 2, 0, sizes.smaller(x.shape[-2], length))
+    return retyped(_transform(retyped(x, FLOAT64), length, bins, sign), x.dtype)
+
+
+def _transform(x: Tensor, length: Extent, bins: Extent, sign: int) -> Tensor:
     if not isinstance(length, int):
         return _by_convolution(x, length, bins, sign)
     if length <= _LONGEST_DIRECT:
@@ -40,14 +46,22 @@ def transform(x: Tensor, length: Extent, bins: Extent, sign: int) -> Tensor:
     rows = max(n for n in range(1, _LONGEST_DIRECT + 1) if length % n == 0 and n * n <= length)
     if length // rows > max(_LONGEST_DIRECT, 4 * rows):
         return _by_convolution(x, length, bins, sign)
-    return narrow(_in_two_stages(x, rows, length // rows, sign), axis, 0, bins)
+    return narrow(_in_two_stages(x, rows, length // rows, sign), x.rank - 2, 0, bins)
 
 
-def _turns(steps: Tensor, period: Extent, sign: int, dtype: DType) -> Tensor:
+def _turns(steps: Tensor, period: Extent, sign: int) -> Tensor:
     """exp(sign 2 pi i steps / period). The steps are integers, so large ones lose no digits."""
     share = retyped(steps.map("remainder", period), FLOAT64) / retyped(constant(period), FLOAT64)
-    angles = retyped((share - 0.5) * (sign * 2 * math.pi), dtype)
-    return -stack([angles.map("cos"), angles.map("sin")], angles.rank)
+    angles = share * (sign * 2 * math.pi)
+    return stack([angles.map("cos"), angles.map("sin")], angles.rank)
+
+
+def _roots(length: Extent, sign: int) -> Tensor:
+    """Of unity. As a constant they need no cosine of doubles, which older runtimes lack."""
+    if not isinstance(length, int):
+        return _turns(arange(length), length, sign)
+    angles = np.arange(length) * (sign * 2 * math.pi / length)
+    return constant(np.stack([np.cos(angles), np.sin(angles)], 1), FLOAT64)
 
 
 def _products(rows: Extent, columns: Extent) -> Tensor:
@@ -67,7 +81,7 @@ def _times(x: Tensor, factor: Tensor) -> Tensor:
 
 def _direct(x: Tensor, length: Extent, bins: Extent, sign: int) -> Tensor:
     *lead, count, parts = x.shape
-    turns = _turns(arange(length), length, sign, x.dtype)
+    turns = _roots(length, sign)
     places = _products(count, bins).map("remainder", length)
     rows = [take(turns, places, 0)]
     if parts == 2:
@@ -83,7 +97,7 @@ def _in_two_stages(x: Tensor, rows: Extent, columns: Extent, sign: int) -> Tenso
     axis, length = len(lead), rows * columns
     table = reshape(pad(x, axis, 0, length - count), (*lead, rows, columns, parts))
     table = _direct(move_axis(table, axis, axis + 1), rows, rows, sign)
-    table = _times(table, _turns(_products(columns, rows), length, sign, x.dtype))
+    table = _times(table, _turns(_products(columns, rows), length, sign))
     table = _direct(move_axis(table, axis, axis + 1), columns, columns, sign)
     return reshape(move_axis(table, axis, axis + 1), (*lead, length, 2))
 
@@ -95,9 +109,9 @@ def _by_convolution(x: Tensor, length: Extent, bins: Extent, sign: int) -> Tenso
     size = _RADIX * columns
 
     def chirp(places: Tensor, sign: int) -> Tensor:
-        return _turns(places * places, 2 * length, sign, x.dtype)
+        return _turns(places * places, 2 * length, sign)
 
-    distances = arange(size).map("minimum", size - arange(size))
+    distances = arange(size).map("minimum", constant(size) - arange(size))
     kernel = _in_two_stages(chirp(distances, -sign), _RADIX, columns, -1)
     spectrum = _in_two_stages(_times(x, chirp(arange(count), sign)), _RADIX, columns, -1)
     convolved = narrow(_in_two_stages(_times(spectrum, kernel), _RADIX, columns, 1), axis, 0, bins)

@@ -1,7 +1,7 @@
 """Quantised numbers as real ones, so that they can be tuned.
 
-Stored integers become a parameter that holds the numbers which they stand for. Values that are quantised while the model
-runs are rounded as the file says, and their derivative is that of the unrounded value.
+Stored integers become a parameter that holds the numbers which they stand for. Values that are quantised while the
+model runs are rounded as the file says, and their derivative is that of the unrounded value.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from plait._src.engine.ir.types import Array, DType
 from plait._src.formats.onnx.importing import sizes
 from plait._src.formats.onnx.importing.arrays import arange, reduced, reshape, take
 from plait._src.formats.onnx.importing.shared import Model
-from plait._src.formats.onnx.importing.tensors import Tensor, elements, replaced, retyped
+from plait._src.formats.onnx.importing.tensors import Tensor, elements, is_known, replaced, retyped
 from plait._src.formats.onnx.importing.weights import is_weight
 from plait._src.model.graph.variable import Parameter
 
@@ -28,8 +28,8 @@ _ELEMENTS_FOR_A_NODE = 4096
 class Grid:
     """The integer q stands for (q - zero) * scale.
 
-    A vector of scales or zeros has an entry for each index along `axis`. With a `block` they have the tensor's rank, and
-    an entry for each run of that many indices. Without an axis they broadcast as they are.
+    A vector of scales or zeros has an entry for each index along `axis`. With a `block` they have the tensor's rank,
+    and an entry for each run of that many indices. Without an axis they broadcast as they are.
     """
 
     scale: Tensor
@@ -86,7 +86,7 @@ def dequantized(model: Model, x: Tensor, grid: Grid) -> Tensor:
 
 def _as_weight(model: Model, x: Tensor, grid: Grid) -> Tensor | None:
     """One parameter serves all that read the integers alike, so tied weights stay tied."""
-    if x not in model.names or any(each is not None and each.value is None for each in (grid.scale, grid.zero)):
+    if x not in model.names or not all(is_known(each) for each in (grid.scale, grid.zero) if each is not None):
         return None
     name, scale = model.names[x], grid.spread_array(grid.scale, x)
     zero = np.zeros((), scale.dtype) if grid.zero is None else grid.spread_array(grid.zero, x)

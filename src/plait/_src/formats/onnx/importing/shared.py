@@ -32,6 +32,8 @@ class Model:
     """For stored integers, the parameter that each of their scales makes of them, if any."""
     differentiable: dict[Tensor, Tensor] = field(default_factory=dict)
     """For integers that come from rounding, the same numbers as real ones with a derivative."""
+    conditions: list[Tensor] = field(default_factory=list)
+    """What the data must satisfy for the branch that is being built to count."""
     _seen: dict[int, object] = field(default_factory=dict)
     _stored: dict[int, Tensor] = field(default_factory=dict)
 

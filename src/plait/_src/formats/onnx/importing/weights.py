@@ -18,6 +18,8 @@ _LAYERS = {
     *("BatchNormalization", "GroupNormalization", "InstanceNormalization", "LayerNormalization"),
 }
 _FEWEST_FREQUENCIES = 8
+_FOURIER_TOLERANCE = 0.05
+"""Enough for a kernel that was quantised to 7 bits."""
 
 
 def is_weight(name: str, array: Array) -> bool:
@@ -62,4 +64,4 @@ def _is_fourier_basis(array: Array) -> bool:
         return False
     angles = 2 * np.pi * np.arange(rows.shape[1]) / rows.shape[1]
     misfit = rows[:-2] + rows[2:] - 2 * np.cos(angles) * rows[1:-1]
-    return bool(np.abs(misfit).max() < 2e-3 * np.abs(rows).max())
+    return bool(np.abs(misfit).max() < _FOURIER_TOLERANCE * np.abs(rows).max())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial, reduce
 
 from onnx import GraphProto
 
@@ -10,11 +11,11 @@ from plait._src.base.errors import UnsupportedError
 from plait._src.engine.ir.sizes import Extent
 from plait._src.engine.ir.types import BOOL
 from plait._src.formats.onnx.importing import sizes
-from plait._src.formats.onnx.importing.arrays import flip, move_axis, pick, reshape, stack
+from plait._src.formats.onnx.importing.arrays import flip, move_axis, pick, reshape, stack, take
 from plait._src.formats.onnx.importing.calls import Call, Converter, Item
 from plait._src.formats.onnx.importing.operators.lists import Growing, appended_to, continued
 from plait._src.formats.onnx.importing.steps import Steps
-from plait._src.formats.onnx.importing.tensors import Tensor, constant, elements, is_known
+from plait._src.formats.onnx.importing.tensors import Tensor, compute, constant, elements, is_known, without
 
 _LONGEST_UNROLLED = 16
 """A loop with more steps becomes a recurrence if it can. Written out, its steps may differ in their shapes."""
@@ -131,11 +132,37 @@ def _branch(call: Call) -> Sequence[Item]:
     branches = call.get("else_branch"), call.get("then_branch")
     if (truth := _truth(call[0])) is not None:
         return call.run(branches[truth], [])
-    pairs = list(zip(*(_tensors(call.run(branch, [])) for branch in branches), strict=True))
+    if call[0].is_folded and (squeezed := _squeezed(call, *branches)) is not None:
+        return [squeezed]
+    condition, results = reshape(call[0], ()), []
+    for branch, is_taken in zip(branches, (condition.map("logical_not"), condition), strict=True):
+        call.model.conditions.append(is_taken)
+        results.append(_tensors(call.run(branch, [])))
+        call.model.conditions.pop()
+    pairs = list(zip(*results, strict=True))
     if differing := [(a.shape, b.shape) for a, b in pairs if a.shape != b.shape]:
         otherwise, chosen = differing[0]
         raise UnsupportedError(f"its branches give shapes {chosen} and {otherwise}, and are chosen when the model runs")
-    return [reshape(call[0], ()).select(b, a) for a, b in pairs]
+    return [condition.select(b, a) for a, b in pairs]
+
+
+def _squeezed(call: Call, otherwise: GraphProto, chosen: GraphProto) -> Tensor | None:
+    """PyTorch's `squeeze` of a free axis. A rank cannot vary, so the axis must have one element, which calls check."""
+    operators = [[node.op_type for node in each.node if node.op_type != "Constant"] for each in (otherwise, chosen)]
+    if operators != [["Identity"], ["Squeeze"]] or otherwise.node[-1].input[:1] != chosen.node[-1].input[:1]:
+        return None
+    (x,), (result,) = (_tensors(call.run(branch, [])) for branch in (otherwise, chosen))
+    truth = elements(call[0]).item()
+    fitting = (
+        n for n in range(x.rank) if without(x.shape, n) == result.shape and sizes.is_equal(x.shape[n], 1) == truth
+    )
+    if (axis := next(fitting, None)) is None:
+        return None
+    if not call.model.conditions:
+        return result
+    # An enclosing branch is computed even if it is not taken, and must not fail then. An index can wait for the data.
+    is_wrong = reduce(partial(compute, "logical_and"), call.model.conditions, constant(x.shape[axis]) > 1)
+    return take(x, is_wrong.select(x.shape[axis], constant(0)), axis)
 
 
 CONVERTERS: dict[str, Converter] = {"Scan": _scan, "Loop": _loop, "If": _branch}

@@ -20,7 +20,7 @@ from plait._src.formats.onnx.importing.quantized import (
     quantized_by_range,
     rounded_to_bytes,
 )
-from plait._src.formats.onnx.importing.tensors import Tensor, constant, elements
+from plait._src.formats.onnx.importing.tensors import Tensor
 
 
 def _grid(call: Call) -> Grid:
@@ -61,31 +61,24 @@ def real_operand(call: Call, integers: int, scale: int, zero: int) -> Tensor:
     return dequantized(call.model, call[integers], Grid(call[scale], call.optional(zero)))
 
 
-def _biased(x: Tensor, bias: Tensor | None) -> Tensor:
-    return x if bias is None else x + bias
+def plus(x: Tensor, other: Tensor | None) -> Tensor:
+    return x if other is None else x + other
 
 
 def _scaled_product(call: Call) -> Tensor:
-    return _biased(matmul(real_operand(call, 0, 2, 4), real_operand(call, 1, 3, 5)), call.optional(6))
+    return plus(matmul(real_operand(call, 0, 2, 4), real_operand(call, 1, 3, 5)), call.optional(6))
 
 
 def _dynamic_product(call: Call) -> Tensor:
-    return _biased(matmul(rounded_to_bytes(call.model, call[0]), real_operand(call, 1, 2, 3)), call.optional(4))
-
-
-def _for_each_direction(setting: Tensor) -> Tensor:
-    """From one number, or one row, for each direction."""
-    if setting.value is None:
-        return unsqueeze(setting, 1, 3 - setting.rank)
-    array = elements(setting)
-    return constant(array.reshape(len(array), 1, -1), setting.dtype)
+    return plus(matmul(rounded_to_bytes(call.model, call[0]), real_operand(call, 1, 2, 3)), call.optional(4))
 
 
 def _dynamic_lstm(call: Call) -> list[Tensor]:
     """The state is not rounded. Its range would span the batch, and so tie the sequences to each other."""
     weights = []
     for integers, scale, zero in ((1, 8, 9), (2, 10, 11)):
-        grid = Grid(_for_each_direction(call[scale]), _for_each_direction(call[zero]))
+        # Each direction has one scale, or one for each column.
+        grid = Grid(*(unsqueeze(call[n].frozen, 1, 3 - call[n].rank) for n in (scale, zero)))
         weights.append(transpose(dequantized(call.model, call[integers], grid), [0, 2, 1]))
     items = [rounded_to_bytes(call.model, call[0]), *weights, *call.items[3:8]]
     return recurrent.recurrence(replace(call, operator="LSTM", items=items))

@@ -25,22 +25,18 @@ from plait._src.formats.onnx.importing.arrays import (
     unsqueeze,
 )
 from plait._src.formats.onnx.importing.calls import Call, Converter, fixed
-from plait._src.formats.onnx.importing.operators.quantization import real_operand
+from plait._src.formats.onnx.importing.operators.quantization import plus, real_operand
 from plait._src.formats.onnx.importing.products import matmul
 from plait._src.formats.onnx.importing.tensors import Tensor
 
 
-def _plus(x: Tensor, other: Tensor | None) -> Tensor:
-    return x if other is None else x + other
-
-
 def _normalized(call: Call, x: Tensor, scale: Tensor, bias: Tensor | None) -> Tensor:
     standard = applied_along("standardize", x, axis=[x.rank - 1], epsilon=float(call.get("epsilon", 1e-12)))
-    return _plus(standard * scale, bias)
+    return plus(standard * scale, bias)
 
 
 def _skip_normalization(call: Call) -> list[Tensor]:
-    total = _plus(call[0] + call[1], call.optional(4))
+    total = plus(call[0] + call[1], call.optional(4))
     result = _normalized(call, total, call[2], call.optional(3))
     if not any(call.wanted[1:]):
         return [result]
@@ -87,7 +83,7 @@ def _attention(call: Call) -> list[Tensor]:
     call.choice("past_present_share_buffer", 0)
     call.ignore("rotary_embedding_dim")
     (count, length, _), heads = call[0].shape, call.get("num_heads")
-    joined = _plus(matmul(call[0], call[1]), call.optional(2))
+    joined = plus(matmul(call[0], call[1]), call.optional(2))
     widths = call.get("qkv_hidden_sizes", [sizes.rounded_down(joined.shape[2], 3)] * 3)
     parts = [narrow(joined, 2, sum(widths[:n]), width) for n, width in enumerate(widths)]
     queries, keys, values = (
@@ -98,7 +94,7 @@ def _attention(call: Call) -> list[Tensor]:
         keys, values = (concatenate([pick(past, 0, n), x], 2) for n, x in enumerate((keys, values)))
     (depth,), total = fixed(queries.shape[3:], "the size of its heads"), keys.shape[2]
     scores = matmul(queries, move_axis(keys, 3, 2)) * (call.get("scale", 0) or depth**-0.5)
-    scores, penalty = _plus(scores, call.optional(5)), call.get("mask_filter_value", -10000)
+    scores, penalty = plus(scores, call.optional(5)), call.get("mask_filter_value", -10000)
     if mask := call.optional(3):
         scores = _visible(mask, count, total).select(scores, scores + penalty)
     if call.get("unidirectional", 0):
@@ -133,6 +129,6 @@ RUNTIME_CONVERTERS: dict[str, Converter] = {
     "FusedMatMul": _transposed_product,
     "Gelu": lambda call: call[0].map("gelu"),
     "BiasGelu": lambda call: (call[0] + call[1]).map("gelu"),
-    "FastGelu": lambda call: _plus(call[0], call.optional(1)).map("gelu", approximate=True),
+    "FastGelu": lambda call: plus(call[0], call.optional(1)).map("gelu", approximate=True),
     "QuickGelu": lambda call: call[0] * (call[0] * call.get("alpha", 1.702)).map("sigmoid"),
 }
