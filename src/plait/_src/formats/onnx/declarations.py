@@ -56,8 +56,8 @@ class Description:
 
     @staticmethod
     def of(model: ModelProto, takes_ids: bool = False) -> Description:
-        metadata = {entry.key: entry.value for entry in model.metadata_props if entry.key not in (GRAPH, DIGEST)}
-        return Description(metadata, model.doc_string, model.domain, str(model.model_version), takes_ids)
+        metadata = {_text(x.key): _text(x.value) for x in model.metadata_props if x.key not in (GRAPH, DIGEST)}
+        return Description(metadata, _text(model.doc_string), _text(model.domain), str(model.model_version), takes_ids)
 
     def write_to(self, model: ModelProto) -> None:
         with interpreting():
@@ -68,6 +68,11 @@ class Description:
                 model.domain = self.domain
             if int(self.version):
                 model.model_version = int(self.version)
+
+
+def _text(entry: str | bytes) -> str:
+    """The protobuf library gives bytes for a string that is not UTF-8."""
+    return entry if isinstance(entry, str) else entry.decode(errors="replace")
 
 
 def declaring(x: Variable, key: str, info: ValueInfoProto, name: str = "") -> Function:

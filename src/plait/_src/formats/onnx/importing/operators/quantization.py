@@ -78,8 +78,8 @@ def _dynamic_lstm(call: Call) -> list[Tensor]:
     weights = []
     for integers, scale, zero in ((1, 8, 9), (2, 10, 11)):
         # Each direction has one scale, or one for each column.
-        grid = Grid(*(unsqueeze(call[n].frozen, 1, 3 - call[n].rank) for n in (scale, zero)))
-        weights.append(transpose(dequantized(call.model, call[integers], grid), [0, 2, 1]))
+        scales, zeros = (unsqueeze(call[n].frozen, 1, 3 - call[n].rank) for n in (scale, zero))
+        weights.append(transpose(dequantized(call.model, call[integers], Grid(scales, zeros)), [0, 2, 1]))
     items = [rounded_to_bytes(call.model, call[0]), *weights, *call.items[3:8]]
     return recurrent.recurrence(replace(call, operator="LSTM", items=items))
 
