@@ -18,10 +18,12 @@ def scale(network: Network, factor: float) -> None:
 
 
 def _form(component: Component) -> list[object]:
-    return [
-        (leaf.type_name, leaf.input_dim, leaf.output_dim, getattr(leaf, "block_dim", 0), getattr(leaf, "num_heads", 0))
-        for leaf in component.leaves()
-    ] + [x.shape for x in component.parameters()]
+    """All that decides the shapes of its parameters and its statistics."""
+    form: list[object] = [x.shape for x in component.parameters()]
+    for leaf in component.leaves():
+        divisions = [getattr(leaf, name, None) for name in ("block_dim", "num_heads", "cell_dim")]
+        form += [leaf.type_name, leaf.input_dim, leaf.output_dim, len(leaf.taps), *divisions]
+    return form
 
 
 def mismatch(network: Network, other: Network) -> str:

@@ -140,7 +140,7 @@ def _write_squared_error(operation: SquaredError, output: Leaf, target: Leaf) ->
 def _read_edit_distance(stored: Stored) -> EditDistanceError:
     substitution, deletion, insertion = (float(stored[key]) for key in _PENALTIES)
     ignored = tuple(map(int, stored["TokensToIgnore"]))
-    return EditDistanceError(substitution, deletion, insertion, bool(stored["SquashInputs"]), ignored)
+    return EditDistanceError(substitution, deletion, insertion, ignored, bool(stored["SquashInputs"]))
 
 
 def _write_edit_distance(operation: EditDistanceError, *operands: Leaf) -> Term:

@@ -13,7 +13,7 @@ from plait._src.engine.autodiff import vjp
 from plait._src.engine.ir.builder import Builder
 from plait._src.engine.ir.geometry import Geometry
 from plait._src.engine.ir.layout import Layout
-from plait._src.engine.ir.sizes import Symbol
+from plait._src.engine.ir.sizes import Atom, Symbol
 from plait._src.engine.ir.types import BATCH, FLOAT32, INDEX, NONE, Array, Space, Type
 from plait._src.engine.runtime.executable import Executable
 from plait._src.kaldi.files.chain_examples import Supervision
@@ -46,7 +46,7 @@ class _Summing:
 
     def __call__(self, scores: Array, sequences: int, graph: Sequence[Array]) -> Paths:
         """`graph` has a matrix for each part of a `WeightedGraph`. The rows of `scores` are ordered by time."""
-        sizes = {_ARCS: graph[0].shape[1], _STATES: graph[-1].shape[1], _LABELS: scores.shape[1]}
+        sizes: dict[Atom, int] = {_ARCS: graph[0].shape[1], _STATES: graph[-1].shape[1], _LABELS: scores.shape[1]}
         geometry = Geometry(sizes, {_FRAMES: Layout.of([len(scores) // sequences] * sequences)})
         (sums, *posteriors), _ = self._run([scores, *graph], geometry)
         return Paths(float(sums.sum(dtype=np.float64)), posteriors[0] if posteriors else np.zeros(0, FLOAT32))

@@ -17,7 +17,6 @@ class Comparison:
     substitution: float
     deletion: float
     insertion: float
-    squash: bool
     ignored: tuple[int, ...]
 
 
@@ -53,8 +52,6 @@ class EditRate(Primitive):
             layout = at.geometry.layout(space)
             rows, owner = layout.end_to_end(rows), np.repeat(owner, layout.lengths)
         kept = ~np.isin(rows, self.comparison.ignored)
-        if self.comparison.squash:
-            kept[1:] &= (rows[1:] != rows[:-1]) | (owner[1:] != owner[:-1])
         rows, owner = rows[kept], owner[kept]
         lengths = np.bincount(owner, minlength=count)
         tokens = np.zeros((lengths.max(initial=0), len(lengths)), rows.dtype)

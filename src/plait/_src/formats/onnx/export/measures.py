@@ -27,8 +27,6 @@ def _tokens(axes: Axes, space: Space, x: Tensor, rules: Comparison) -> tuple[Ten
     x, kept = _frames(axes, space, x)
     for token in rules.ignored:
         kept = kept & ~x.map("Equal", token)
-    if rules.squash:
-        kept = kept & ~(x.map("Equal", _previous(x)) & (x.graph.count(x.shape[0], 2) > 0))
     places = kept.cast(INT64).running_sum().where(kept, 0)
     return x.scatter(0, places, x.shape[0] + 1), kept.cast(INT64).reduce("add", [0])
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from plait._src import tensor
@@ -48,6 +48,8 @@ class _Side:
 
 @dataclass(frozen=True)
 class EditDistanceError(Comparison, MinibatchScalar):
+    squash: bool
+
     def __post_init__(self) -> None:
         if not all(penalty >= 0 for penalty in (self.substitution, self.deletion, self.insertion)):
             raise ArgumentError("the penalties of edit_distance_error cannot be negative")
@@ -81,7 +83,8 @@ class EditDistanceError(Comparison, MinibatchScalar):
             tokens = source.squashed(target.has_scores()), target.squashed(1)
         else:
             tokens = source.squashed(0), target.squashed(0)
-        rules = replace(self, squash=False, ignored=(*self.ignored, _MERGED)) if self.squash else self
+        ignored = (*self.ignored, _MERGED) if self.squash else self.ignored
+        rules = Comparison(self.substitution, self.deletion, self.insertion, ignored)
         return tokens[0].cast(INDEX).apply(EditRate(spaces, rules, operands[0].dtype), tokens[1].cast(INDEX))
 
 
@@ -106,5 +109,5 @@ def edit_distance_error(
     doubled tokens are not merged. On any axis, a one-hot row of 2 begins a new token, as for `forward_backward`.
     """
     ignored = tuple(whole_number(token, "a token to ignore", 0) for token in tokensToIgnore)
-    operation = EditDistanceError(float(subPen), float(delPen), float(insPen), bool(squashInputs), ignored)
+    operation = EditDistanceError(float(subPen), float(delPen), float(insPen), ignored, bool(squashInputs))
     return apply(operation, input_a, input_b, name=name)
