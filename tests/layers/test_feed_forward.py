@@ -202,7 +202,6 @@ def test_types_declare_inputs():
         (lambda: L.Convolution2D((3, 5, 5), 8), "Leave the channels out"),
         (lambda: L.Convolution((5, 5), 8, strides=(1, 2, 2)), "one for each axis"),
         (lambda: L.Convolution((5, 5), 8, sharing=False), "sharing"),
-        (lambda: L.Convolution(3, 8, sequential=True, strides=2), "SequentialConvolution"),
         (lambda: L.Sequential(L.Dense(3), L.Dense(2)), "one list"),
         (lambda: L.Sequential([L.Dense(3), L.BatchNormalization]), "layer 2 .* BatchNormalization itself"),
         (lambda: L.Sequential([L.Dense(3), L.LSTM(2)]), r"Recurrence\(LSTM"),

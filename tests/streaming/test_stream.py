@@ -99,7 +99,7 @@ def test_a_copy_gives_a_partial_result_and_leaves_the_stream_as_it_was():
         (lambda x: L.Recurrence(L.GRU(3), go_backwards=True)(x), "its own future"),
         (lambda x: S.softmax(x), "only when the sequence has ended"),
         (lambda x: S.slice(x, -3, 0), "whole sequence"),
-        (lambda x: L.SequentialConvolution(3, 2, pad=True, strides=2)(x), "whole sequence|sequence has ended"),
+        (lambda x: L.SequentialConvolution(3, 2, pad=True, strides=3)(x), "(?s)stride of 3.*sequential=True"),
         (lambda x: S.unpack(x, 0, no_mask_output=True), "whole sequence"),
         (lambda x: P.reduce_sum(x, P.Axis.all_axes()), "whole sequence"),
     ],

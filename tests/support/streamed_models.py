@@ -17,6 +17,11 @@ def strided_then_recurrent(x):
     return L.Recurrence(L.GRU(3))(h)
 
 
+def padded_and_strided(x):
+    h = L.SequentialConvolution(4, 2, pad=True, strides=2, dilation=2, activation=P.tanh)(x)
+    return L.Convolution(3, 2, sequential=True, pad=True, strides=3)(h)
+
+
 def long_delay(x):
     state = P.placeholder(3, x.dynamic_axes)
     new = P.tanh(x + L.Dense(3)(S.past_value(state, 0.3, 4)))
@@ -54,6 +59,7 @@ MODELS = {
     "lookahead into a recurrence": lambda x: L.Recurrence(L.LSTM(2))(residual_lookahead(x)),
     "padded convolution": lambda x: L.SequentialConvolution(5, 2, pad=True)(x),
     "strided convolution": strided_then_recurrent,
+    "padded and strided": padded_and_strided,
     "boundaries": lambda x: x * S.is_first(x) + S.is_last(x),
     "slices": lambda x: S.slice(x, 2, 0) * S.slice(x, 0, -2),
     "head": lambda x: S.slice(x, 1, 4),

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from plait._src.base.errors import ArgumentError, UnsupportedError
+from plait._src.base.errors import ArgumentError
+from plait._src.engine.ir.retiming import Ticks
 from plait._src.model.graph.dimensions import INFERRED
-from plait._src.model.graph.function import Function
+from plait._src.model.graph.function import Function, apply
 from plait._src.model.layers.constructors import GLOROT, OFF, ON, ZERO, constructor
 from plait._src.model.layers.kernels import (
     Sliding,
@@ -20,6 +21,7 @@ from plait._src.model.layers.kernels import (
 )
 from plait._src.model.layers.wiring import LINEAR, activate, block
 from plait._src.model.ops import convolution, sequence, splice
+from plait._src.model.ops.sequence.retiming import Resample
 
 
 @constructor
@@ -45,28 +47,24 @@ def Convolution(
     """Slide `num_filters` kernels over the last axes of an input (channels, *lengths), add a bias, and activate.
 
     With `reduction_rank=0` the input has no channel axis, and without `num_filters` the output has none. With
-    `sequential`, the window's first axis runs along the sequence. `init_bias` may have a number for each filter.
-    `max_temp_mem_size_in_samples` and `op_name` have no effect.
+    `sequential`, the window's first axis runs along the sequence, and a stride there counts from the first window.
+    `init_bias` may have a number for each filter. `max_temp_mem_size_in_samples` and `op_name` have no effect.
     """
     check_supported("Convolution", sharing, reduction_rank, transpose_weight)
     sliding = Sliding.of(filter_shape, strides, pad, dilation)
     if callable(sequential):
         raise ArgumentError("the third argument of Convolution is `sequential`", hint="Write activation=... instead.")
-    if sequential and sliding.strides[0] != 1:
-        raise UnsupportedError(
-            "Convolution(sequential=True) does not support a stride along the sequence",
-            hint="Use SequentialConvolution.",
-        )
     filters, rank, along = filter_count(num_filters or 1), len(sliding.window), int(sequential)
     kernel = kernel_parameter((filters, INFERRED if reduction_rank else 1), sliding.window, init)
     offset = bias_parameter(filters, rank, init_bias) if bias else None
     padded, gaps = (False,) * (1 + along) + sliding.pad[along:], (1,) * along + sliding.dilation[along:]
+    steps = (1,) * along + sliding.strides[along:]
 
     def convolve(x: Any) -> Any:
         x = insert_axes(x, 1 - reduction_rank + along, rank - along)
         if sequential:
             x = _stack_neighbours(x, sliding)
-        y = convolution(kernel, x, sliding.strides, auto_padding=padded, dilation=gaps, groups=groups)
+        y = convolution(kernel, x, steps, auto_padding=padded, dilation=gaps, groups=groups)
         y = y if offset is None else y + offset
         return activate(activation, remove_axes(y, along + (not num_filters), rank - along))
 
@@ -79,7 +77,11 @@ def _stack_neighbours(x: Any, sliding: Sliding) -> Any:
     before = reach // 2
     frames = [sequence.delay(x, time_step=before - tap) for tap in range(0, reach + 1, sliding.dilation[0])]
     stacked = splice(*frames, axis=-len(sliding.window))
-    return stacked if sliding.pad[0] or not reach else sequence.slice(stacked, before, before - reach)
+    if reach and not sliding.pad[0]:
+        stacked = sequence.slice(stacked, before, before - reach)
+    if sliding.strides[0] == 1:
+        return stacked
+    return apply(Resample(Ticks(first=0, stride=sliding.strides[0], period=1, beyond=0)), stacked)
 
 
 @constructor
@@ -101,7 +103,11 @@ def SequentialConvolution(
     op_name: str = "Convolution",
     name: str = "",
 ) -> Function:
-    """Like `Convolution`, with the window's first axis along the sequence. The output has a new sequence axis."""
+    """Like `Convolution`, with the window's first axis along the sequence. The output has a new sequence axis.
+
+    Padded windows are centred on the sequence, so with a stride above 2 their places depend on its length, and the
+    layer cannot be streamed. Those of `Convolution(sequential=True)` start at the first frame, whatever the stride.
+    """
     check_supported("SequentialConvolution", sharing, reduction_rank, transpose_weight)
     sliding = Sliding.of(filter_shape, strides, pad, dilation)
     filters, rank = filter_count(num_filters or 1), len(sliding.window) - 1

@@ -13,6 +13,7 @@ from plait._src.engine.ir.primitives.rows import BroadcastRows, GatherRows
 from plait._src.engine.ir.primitives.sources import Fill, Input
 from plait._src.engine.ir.program import Node, Program
 from plait._src.engine.ir.retiming import Pace, Retimed, Ticks
+from plait._src.engine.ir.striding import Centred
 from plait._src.engine.ir.tables import Aligned, Frame, Origin, Owner, Shifted
 from plait._src.engine.ir.traversal import components
 from plait._src.engine.ir.types import BATCH, Space
@@ -48,11 +49,11 @@ class Reading(NamedTuple):
 SAME_FRAME = Reading(Pace(1, 0))
 
 
-def refusal(node: Node, reason: str) -> UnsupportedError:
+def refusal(node: Node, reason: str, hint: str = "") -> UnsupportedError:
     return UnsupportedError(
         f"the model cannot be streamed: {reason}",
         at=node.location,
-        hint="A stream needs each output to depend on only a bounded number of later frames.",
+        hint=hint or "A stream needs each output to depend on only a bounded number of later frames.",
     )
 
 
@@ -156,6 +157,13 @@ class Timing:
 
     def _check(self, node: Node, is_timed: bool) -> None:
         primitive, axis = node.primitive, node.type.space
+        if isinstance(axis.rule, Centred):
+            raise refusal(
+                node,
+                f"this convolution centres its windows on the whole sequence, so with a stride of {axis.rule.stride}"
+                " even its first result depends on the length",
+                hint="Use layers.Convolution(..., sequential=True), whose windows start at the first frame.",
+            )
         if axis.is_sequence and not _grows(axis):
             raise refusal(node, "which frames this keeps depends on the whole sequence")
         if isinstance(primitive, GatherRows):

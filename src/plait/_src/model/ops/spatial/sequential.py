@@ -59,7 +59,8 @@ class SequenceConvolution(Operation):
         if stride == 1 and (sliding.auto_padding[1] or not reach):
             return None
         if sliding.auto_padding[1]:
-            return Centred(stride), f"[centred by {stride}]"
+            # At most one frame is left over by a stride of 2, and it goes to the end. So the start is fixed.
+            return Sliced(0, None, 2) if stride == 2 else Centred(stride), f"[centred by {stride}]"
         return Sliced(0, -reach or None, stride), f"[windows of {reach + 1} by {stride}]"
 
     def shape(self, *operands: Operand) -> Dims:
