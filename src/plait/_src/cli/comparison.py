@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 TOLERANCE = 1e-3
 """Of the largest value in an output, or of 1."""
 _LENGTHS = (11, 17, 6)
+_STREAM_LENGTHS = (100,)
+"""A stream has one sequence, which should outlast the model's look-ahead."""
 _FREE_SIZES = (8, 1, 96)
 _RANDOM = ("Categorical", "RandomDistribution", "RandomSample")
 
@@ -37,15 +39,16 @@ class Side:
 
     function: Function
     onnx_file: Path | None = None
+    is_stream: bool = False
 
     @cached_property
     def _runner(self) -> Runner:
         assert self.onnx_file is not None
         try:
-            from plait._src.formats.onnx.running import Runner
+            from plait._src.formats.onnx.running import Runner, StreamRunner
         except ImportError:
             raise NotCompared("ONNX Runtime is not installed") from None
-        return Runner(self.onnx_file, self.function)
+        return (StreamRunner if self.is_stream else Runner)(self.onnx_file, self.function)
 
     def takes_integers(self, argument: Variable) -> bool:
         return self.onnx_file is not None and self._runner.dtype(argument).kind != "f"
@@ -64,7 +67,7 @@ class Difference:
     is_tolerable: bool
 
 
-def _draw(x: Variable, free_size: int, as_ids: bool, rng: np.random.Generator) -> Any:
+def _draw(x: Variable, lengths: Sequence[int], free_size: int, as_ids: bool, rng: np.random.Generator) -> Any:
     shape = tuple(free_size if n < 0 else n for n in x.shape)
 
     def draw(*rows: int) -> Array:
@@ -74,8 +77,8 @@ def _draw(x: Variable, free_size: int, as_ids: bool, rng: np.random.Generator) -
         return np.asarray(rng.integers(2, size=size) if as_ids else rng.standard_normal(size), x.dtype)
 
     if x.has_sequence_axis():
-        return [draw(length) for length in _LENGTHS]
-    return draw(len(_LENGTHS)) if x.has_batch_axis() else draw()
+        return [draw(length) for length in lengths]
+    return draw(len(lengths)) if x.has_batch_axis() else draw()
 
 
 def _is_random(function: Function) -> bool:
@@ -104,10 +107,11 @@ def compare(source: Side, result: Side) -> Difference:
         raise NotCompared("the model draws random numbers")
     arguments, rng, reason = source.function.arguments, np.random.default_rng(0), ""
     free_sizes = _FREE_SIZES if any(n < 0 for x in arguments for n in x.shape) else _FREE_SIZES[:1]
+    lengths = _STREAM_LENGTHS if result.is_stream else _LENGTHS
     # Nothing says how large a free dimension must be, or which inputs of a CNTK model are indices.
     for free_size, all_ids in itertools.product(free_sizes, (False, True)):
         try:
-            data = [_draw(x, free_size, all_ids or source.takes_integers(x), rng) for x in arguments]
+            data = [_draw(x, lengths, free_size, all_ids or source.takes_integers(x), rng) for x in arguments]
             expected = source.run(data)
         except PlaitError as error:
             reason = reason or error.message

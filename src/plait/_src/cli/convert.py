@@ -15,6 +15,7 @@ from plait._src.cli.summary import printable
 from plait._src.formats.models import save_legacy_model
 from plait._src.formats.onnx import require_onnx
 from plait._src.model.graph.function import Function
+from plait._src.model.streaming import Stream
 
 _EXTENSIONS = {
     ".onnx": ModelKind.ONNX,
@@ -22,6 +23,7 @@ _EXTENSIONS = {
     **dict.fromkeys((".raw", ".mdl"), ModelKind.KALDI),
 }
 _FOR_TARGETS = {
+    "stream": ModelKind.ONNX,
     "ids": ModelKind.ONNX,
     "external_data": ModelKind.ONNX,
     "legacy": ModelKind.CNTK,
@@ -33,6 +35,7 @@ _FOR_TARGETS = {
 @click.argument("source", metavar="IN", type=click.Path(path_type=Path))
 @click.argument("target", metavar="OUT", type=click.Path(path_type=Path))
 @click.option("--node", multiple=True, metavar="NAME", help="Convert this node instead of the outputs.")
+@click.option("--stream", is_flag=True, help="To ONNX: take a chunk at a time, with the state as inputs and outputs.")
 @click.option("--ids", is_flag=True, help="To ONNX: give sparse one-hot inputs as integers.")
 @click.option("--external-data", is_flag=True, help="To ONNX: write the weights to OUT.data.")
 @click.option("--legacy", is_flag=True, help="To CNTK: write version 1.")
@@ -64,7 +67,8 @@ def convert(source: Path, target: Path, node: tuple[str, ...], **options: Any) -
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         trial = Path(folder, target.name)
         _write(function, trial, wanted, options)
-        verdict = _compared(original, Side(function, trial) if wanted is ModelKind.ONNX else Side(Function.load(trial)))
+        result = Side(function, trial, options["stream"]) if wanted is ModelKind.ONNX else Side(Function.load(trial))
+        verdict = _compared(original, result)
     _write(function, target, wanted, options)
     click.echo(f"wrote {printable(str(target))}")
     click.echo(verdict)
@@ -96,7 +100,9 @@ def _copy_kaldi(source: Path, kind: ModelKind, target: Path, binary: bool) -> No
 
 
 def _write(function: Function, target: Path, kind: ModelKind, options: dict[str, Any]) -> None:
-    if kind is ModelKind.ONNX:
+    if options["stream"]:
+        Stream(function).export(target, external_weights=options["external_data"], ids=options["ids"])
+    elif kind is ModelKind.ONNX:
         require_onnx()
         from plait._src.formats.onnx.export import export_model
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from plait._src.base.errors import ArgumentError, DataError, UnsupportedError, entry_point
@@ -16,6 +16,7 @@ from plait._src.formats.restoring import restore
 from plait._src.formats.saving import Recorder
 from plait._src.model.graph.facts import node_of
 from plait._src.model.graph.function import Function, ModelFormat, function_of
+from plait._src.model.graph.variable import Variable
 
 
 def _check_format(format: Any) -> None:
@@ -60,6 +61,14 @@ def save_model(
         raise UnsupportedError("use_external_files_to_store_parameters is supported only for ModelFormat.ONNX")
     else:
         write_dictionary(model_dictionary(function), path)
+
+
+def save_stream(outputs: Sequence[Variable], path: FilePath, external_weights: bool, as_ids: bool) -> None:
+    """Write ONNX that takes a chunk at a time."""
+    onnx.require_onnx()
+    from plait._src.formats.onnx.export.streaming import export_stream
+
+    export_stream(outputs, path, external_weights=external_weights, as_ids=as_ids)
 
 
 @entry_point

@@ -10,6 +10,12 @@ from plait._src.base.messages import how_to_install
 LENGTHS = "_lengths"
 """Added to the name of a sequence input or output, it names the lengths of its sequences."""
 
+STATE = "state"
+"""Is in the names of the inputs and outputs that carry a stream's state, and in no others."""
+
+END = "end"
+"""The input that ends a stream."""
+
 UNNAMED = "plait/"
 """Begins the name that an exported node gets if the user gave it none."""
 

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,12 @@ from onnx import TensorProto, helper
 from plait._src.base.errors import DataError
 from plait._src.base.files import FilePath
 from plait._src.engine.ir.types import Array, DType
-from plait._src.formats.onnx import LENGTHS
+from plait._src.formats.onnx import LENGTHS, STATE
 from plait._src.model.graph.function import Function
 from plait._src.model.graph.variable import Variable
 
 _FATAL_ONLY = 4
+_CUTS = (0, 1, 1, 8, 20, 45, 46, 80)
 
 
 class Runner:
@@ -37,10 +39,10 @@ class Runner:
 
     def dtype(self, argument: Variable) -> DType:
         """The element type that the file declares."""
-        name = self._inputs[self._names[argument]].type.removeprefix("tensor(").removesuffix(")")
-        return helper.tensor_dtype_to_np_dtype(TensorProto.DataType.Value(name.upper()))
+        return _dtype_of(self._inputs[self._names[argument]])
 
-    def __call__(self, data: Mapping[Variable, Any], padding: float = 0) -> list[Any]:
+    def _feed(self, data: Mapping[Variable, Any], padding: float) -> tuple[dict[str, Array], dict[str, Array]]:
+        """The file's inputs, and the lengths of the sequences by the name of their steps."""
         feed: dict[str, Array] = {}
         lengths: dict[str, Array] = {}
         for x, name in self._names.items():
@@ -52,6 +54,10 @@ class Runner:
                 value = _padded(value, padding, x.dtype)
             are_ids = x.is_sparse and len(sizes) < np.ndim(value)
             feed[name] = np.asarray(np.argmax(value, -1) if are_ids else value, self.dtype(x))
+        return feed, lengths
+
+    def __call__(self, data: Mapping[Variable, Any], padding: float = 0) -> list[Any]:
+        feed, lengths = self._feed(data, padding)
         outputs = self._session.get_outputs()
         with _reporting(self._path):
             arrays = self._session.run(None, feed)
@@ -63,6 +69,31 @@ class Runner:
             else array
             for y, each, array in zip(self._function.outputs, outputs, arrays, strict=False)
         ]
+
+
+class StreamRunner(Runner):
+    """A file that carries its state. It is given a batch of one, in chunks of several lengths."""
+
+    def __call__(self, data: Mapping[Variable, Any], padding: float = 0) -> list[Any]:
+        state = {}
+        for name, declared in self._inputs.items():
+            if STATE in name:
+                state[name] = np.zeros([n if isinstance(n, int) else 1 for n in declared.shape], _dtype_of(declared))
+        pieces = []
+        for begin, end in pairwise([*_CUTS, None]):
+            chunk = {x: [value[0][begin:end]] if x.has_sequence_axis() else value for x, value in data.items()}
+            feed, _ = self._feed(chunk, padding)
+            feed |= state | {self._session.get_overridable_initializers()[0].name: np.array([end is None])}
+            with _reporting(self._path):
+                arrays = self._session.run(None, feed)
+            pieces.append([array[:, 0] for array in arrays[: len(self._function.outputs)]])
+            state = dict(zip(state, arrays[-len(state) :], strict=True))
+        return [np.concatenate(frames) for frames in zip(*pieces, strict=True)]
+
+
+def _dtype_of(declared: Any) -> DType:
+    name = declared.type.removeprefix("tensor(").removesuffix(")")
+    return helper.tensor_dtype_to_np_dtype(TensorProto.DataType.Value(name.upper()))
 
 
 def _lengths_of(name: str, added: Iterable[str]) -> str:

@@ -37,7 +37,7 @@ class Call:
         self._results = [layout_of(whole[n].type.space) for n in whole.outputs[: len(program.increment.output_clocks)]]
         self.rows = max(layout.rows for layout in self._inputs + self._results if layout)
         self._before, self._after = [], []
-        for _, type, before, after in program.increment.histories:
+        for _, type, before, after, _, _ in program.increment.histories:
             width, old, new = geometry.size(type.size), geometry.layout(before), geometry.layout(after)
             self._before.append((old, (old.rows, width), type.dtype))
             self._after.append((new, _format_of(new, width * type.dtype.itemsize)))

@@ -39,6 +39,8 @@ class History(NamedTuple):
     type: Type
     before: Space
     after: Space
+    old: Supplied
+    new: Supplied
 
 
 class Increment:
@@ -63,9 +65,8 @@ class Increment:
         alike = defaultdict(list)
         for source, reads in self._reads.items():
             alike[self.clocks[source], original[source].type.dtype, frozenset(reads)].append(source)
-        self._keeping: list[Supplied] = []
         next_histories = [self._add_history(sources) for sources in alike.values()]
-        self.tables = [x for link in self.links for x in (link.old, link.new) if x] + self._keeping
+        self.tables = [x for each in (*self.links, *self.histories) for x in (each.old, each.new) if x]
         """To the old frames and then to the new: for each link, and then for each next history."""
         self.output_clocks = [self.clocks.get(number) for number in original.outputs]
         self.program = build.finish([*map(self._own, original.outputs), *next_histories])
@@ -136,9 +137,8 @@ class Increment:
         edges = list(accumulate((x.type.size for x in values), initial=0))
         with build.at(self._original[sources[0]].location):
             history = build.input(Type(values[0].dtype, before, (edges[-1],)))
-            self.histories.append(History(clock, history.type, before, after))
             old, new = Supplied(after, before, number), Supplied(after, clock.space, number)
-            self._keeping += old, new
+            self.histories.append(History(clock, history.type, before, after, old, new))
             recent = concatenate([x.gather_rows(new).reshape([x.type.size]) for x in values], 0)
             next_history = _either(recent, history.gather_rows(old))
         for reading, reader in self._reads[sources[0]]:

@@ -49,22 +49,24 @@ class Planner:
 
     def __init__(self, increment: Increment, axes: Sequence[Space], chosen: Sequence[Space]) -> None:
         self._increment, self._axes = increment, axes
-        self._waits = {
+        self.waits = {
             clock: [link for link in increment.links if link.reader == clock and link.new is not None]
             for clock in sorted(dict.fromkeys(increment.clocks.values()), key=lambda x: x.level)
         }
+        """For each clock, in the order of their levels, the links that may hold it back."""
         forever = dict.fromkeys([*axes, *chosen], FOREVER)
-        self._most = {clock: length_of(clock.axis, forever) for clock in self._waits}
-        self._period = None if chosen else Period(axes, self._most, increment.links)
+        self.most = {clock: length_of(clock.axis, forever) for clock in self.waits}
+        """The frames that each would reach in an endless sequence."""
+        self._period = None if chosen else Period(axes, self.most, increment.links)
         self.start = Position(
             dict.fromkeys(axes, 0),
-            dict.fromkeys(self._waits, 0),
+            dict.fromkeys(self.waits, 0),
             (0,) * len(increment.histories),
             dict.fromkeys(chosen, Choice()),
         )
         self._moves: Memo[tuple[Position, Counts], Move] = Memo(1024)
         self._positions: Memo[Hashable, Position] = Memo(1024)
-        spaces = [clock.space for clock in (*(Clock(0, axis) for axis in axes), *self._waits)]
+        spaces = [clock.space for clock in (*(Clock(0, axis) for axis in axes), *self.waits)]
         spaces += [space for history in increment.histories for space in (history.before, history.after)]
         self.patterns = Patterns(list(dict.fromkeys(spaces)), increment.tables)
 
@@ -80,6 +82,20 @@ class Planner:
 
     def last_move(self, before: Position) -> Move:
         return self._plan(before, (0,) * len(self._axes), is_last=True)
+
+    def longest_histories(self) -> list[int] | None:
+        """The most frames that each ever holds. None if data decides that, or if no period is soon reached."""
+        if self._period is None or len(self._axes) > 1:
+            return None
+        seen: dict[Hashable, tuple[int, ...]] = {}
+        position = self._plan(self.start, (0,), is_last=False).after
+        for _ in range(MOST_REMEMBERED_FRAMES):
+            key = self._period.phase(position.given, position.done), position.remembered
+            if key in seen:
+                return list(map(max, zip(*seen.values(), strict=True)))
+            seen[key] = position.remembered
+            position = self._plan(position, (1,), is_last=False).after
+        return None
 
     def _plan(self, before: Position, counts: Counts, is_last: bool) -> Move:
         increment, start, choices = self._increment, before.done, before.choices
@@ -115,9 +131,9 @@ class Planner:
                 not is_chosen(axis) or choices[axis].seen == length_of(axis.parent, given)
             )
 
-        lengths = {clock: length_of(clock.axis, given) for clock in self._waits}
+        lengths = {clock: length_of(clock.axis, given) for clock in self.waits}
         done = dict(lengths)
-        for clock, links in self._waits.items():
+        for clock, links in self.waits.items():
             for _, source, reading, *_ in links:
                 if done[source] < lengths[source] or not has_ended(source.axis):
                     waiting = _pace(reading, choices).reached(np.arange(start[clock], done[clock]))
@@ -134,7 +150,7 @@ class Planner:
         """What some reader may yet want: how many of each history's last frames, and the end of each choice."""
         needed, oldest = [0] * len(self._increment.histories), {axis: x.seen for axis, x in choices.items()}
         for history, source, reading, reader, _, _ in self._increment.links:
-            if done[reader] < self._most[reader]:
+            if done[reader] < self.most[reader]:
                 first = int(_pace(reading, choices).reached(np.array(done[reader])))
                 count = -first if reading.from_end else done[source] - first
                 needed[history] = max(needed[history], count, int(reading.clamps))

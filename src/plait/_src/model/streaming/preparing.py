@@ -11,7 +11,7 @@ from plait._src.engine.ir.program import Program
 from plait._src.engine.ir.rewrite import Copier, reopen, rewrite
 from plait._src.engine.ir.selections import Patterned, StepOf
 from plait._src.engine.ir.tables import Frame, Origin, Owner, Time
-from plait._src.engine.ir.types import FLOAT64, INDEX, Space, Type
+from plait._src.engine.ir.types import INDEX, INT64, Space, Type
 from plait._src.engine.ir.value import Value
 from plait._src.model.streaming.choices import LastCopy, chosen_along, is_chosen
 
@@ -70,5 +70,5 @@ def _accumulated(function: str, x: Value, continues: Value) -> Value:
 
 
 def _steps(build: Builder, axis: Space) -> Value:
-    ones = build.fill(1, Type(FLOAT64, axis, ()))
+    ones = build.fill(1, Type(INT64, axis, ()))
     return _accumulated("add", ones, ones) - 1

@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 
 from plait._src.base.errors import ArgumentError, GraphError, PlaitError, entry_point
+from plait._src.base.files import FilePath
 from plait._src.model.graph.function import Function, as_variables
+from plait._src.model.graph.upward import late
 from plait._src.model.graph.variable import Variable
 from plait._src.model.streaming.calls import Arrays
 from plait._src.model.streaming.intake import Request, State, intake_for
@@ -81,6 +83,17 @@ class Stream:
         frames = form.advancer.finish(position, histories, inputs)
         self.reset()
         return self._returned(frames)
+
+    @entry_point
+    def export(self, filename: FilePath, *, external_weights: bool = False, ids: bool = False) -> None:
+        """Write an ONNX model that does what a new stream does, with its state as inputs and outputs.
+
+        With `external_weights` those go to a second file, whose name has `.data` added. With `ids`, sparse one-hot
+        inputs are given as integers.
+
+            Stream(model).export("live.onnx")
+        """
+        late("formats.models").save_stream(self._intake.outputs, filename, external_weights, ids)
 
     def _returned(self, frames: Arrays) -> Any:
         return frames[0] if len(frames) == 1 else dict(zip(self._intake.outputs, frames, strict=True))

@@ -17,8 +17,20 @@ from plait._src.engine.ir.retiming import Retimed, Ticks
 from plait._src.engine.ir.selections import Adjoining, Formula, OnlyOrigin, Patterned, StepOf, Unpadded
 from plait._src.engine.ir.sizes import Atom, Extent, Shape, Symbol
 from plait._src.engine.ir.striding import Centred
-from plait._src.engine.ir.tables import Aligned, Counting, Frame, Origin, Owner, Padded, RowMap, RowTable, Shifted, Time
-from plait._src.engine.ir.types import BATCH, BOOL, FLOAT64, INT64, NONE, Longest, RowCount, Space, SpaceKind
+from plait._src.engine.ir.tables import (
+    Aligned,
+    Counting,
+    Frame,
+    Origin,
+    Owner,
+    Padded,
+    RowMap,
+    RowTable,
+    Shifted,
+    Supplied,
+    Time,
+)
+from plait._src.engine.ir.types import BATCH, BOOL, FLOAT64, INT64, NONE, DType, Longest, RowCount, Space, SpaceKind
 from plait._src.formats.onnx.export.tensors import Graph, Names, Scope, Tensor
 from plait._src.model.ops.sized import Excess
 
@@ -43,10 +55,16 @@ class Axes:
         self.sizes: dict[Atom, Tensor | Extent] = {}
         self.data: dict[Space, Tensor] = {}
         """What the rules that read data were given."""
+        self.postponed: dict[Space, Callable[[], None]] = {}
+        """What declares each axis that neither an input nor a rule gives."""
+        self.supplied: dict[Supplied, Callable[[], Tensor]] = {}
+        """The steps of each such table, counted from 1, or negative from the end. A step of 0 gives zeros."""
         self._sequences: dict[Space, Sequences] = {}
         self._origins: dict[Space, Tensor] = {}
 
     def __getitem__(self, space: Space) -> Sequences:
+        if space not in self._sequences and space in self.postponed:
+            self.postponed[space]()
         if space not in self._sequences:
             self._derive(space)
         return self._sequences[space]
@@ -178,26 +196,33 @@ class Axes:
             case _:
                 raise UnsupportedError(f"the sequence axis {space}")
 
-    def _fit(self, space: Space, lengths: Tensor, is_ragged: bool) -> None:
+    def fit(self, space: Space, lengths: Tensor, is_ragged: bool) -> None:
         if is_ragged:
             self.declare_measured(space, lengths.reduce("max", [0], keep=True).map("Max", 1), lengths)
         else:
             self.declare_measured(space, lengths)
 
     def _stride(self, space: Space, parent: Space, first: Tensor, stop: Tensor, stride: int) -> None:
-        self._fit(space, ((stop - first).map("Max", 0) + (stride - 1)) // stride, self[parent].is_ragged)
+        self.fit(space, ((stop - first).map("Max", 0) + (stride - 1)) // stride, self[parent].is_ragged)
         self._origins[space] = self.time(space) * stride + first
 
     def _repeat(self, space: Space, parent: Space, counts: Tensor) -> None:
         wanted = counts.cast(FLOAT64).where(self.has_frame(parent), 0).expand(self.lead(parent))
-        running = wanted.running_sum()
-        rounding = (running * float(np.finfo(counts.dtype).eps)).map("Min", 0.5)
-        so_far = _running_maximum((running - rounding).map("Ceil").cast(INT64))
-        self._fit(space, so_far.reduce("max", [0]), is_ragged=True)
-        # New frame j comes from the step after all those that made j frames or fewer.
-        width = self[space].width
-        ending_at = so_far.like(1).expand(so_far.shape).scatter(0, so_far, width + 1)
-        self._origins[space] = ending_at.running_sum().slice(0, 0, width)
+        so_far = frames_so_far(wanted.running_sum(), counts.dtype)
+        self.fit(space, so_far.reduce("max", [0]), is_ragged=True)
+        self._origins[space] = origins_of(so_far, self[space].width)
+
+
+def frames_so_far(totals: Tensor, precision: DType) -> Tensor:
+    """How many frames are chosen up to each step, from the running totals of counts of that precision."""
+    rounding = (totals * float(np.finfo(precision).eps)).map("Min", 0.5)
+    return _running_maximum((totals - rounding).map("Ceil").cast(INT64))
+
+
+def origins_of(so_far: Tensor, width: Extent) -> Tensor:
+    """New frame j comes from the step after all those that made j frames or fewer. None made more than `width`."""
+    ending_at = so_far.like(1).expand(so_far.shape).scatter(0, so_far, width + 1)
+    return ending_at.running_sum().slice(0, 0, width)
 
 
 def _running_maximum(x: Tensor) -> Tensor:

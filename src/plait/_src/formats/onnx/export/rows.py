@@ -6,7 +6,7 @@ from plait._src.engine.ir.axis_rules import Sliced
 from plait._src.engine.ir.primitives.reductions import identity
 from plait._src.engine.ir.rotations import Rotated
 from plait._src.engine.ir.selections import Unpadded
-from plait._src.engine.ir.tables import Frame, Inverse, Origin, Owner, Padded, RowMap, Shifted
+from plait._src.engine.ir.tables import Frame, Inverse, Origin, Owner, Padded, RowMap, Shifted, Supplied
 from plait._src.engine.ir.types import BATCH, Space, SpaceKind, Type
 from plait._src.formats.onnx.export.axes import Axes
 from plait._src.formats.onnx.export.tensors import FAR, Tensor
@@ -29,6 +29,8 @@ def gather_rows(axes: Axes, x: Tensor, type: Type, rows: RowMap) -> Tensor:
             return x
         case Inverse(forward):
             return reduce_rows(axes, x, type, "add", forward)
+        case Supplied():
+            return _at_steps(whole(axes, x, type).pad(0, 1, 0), axes.supplied[rows]())
         case Rotated(space, distance):
             if space.is_sequence:
                 return _rotated_frames(axes, whole(axes, x, type), space, distance)

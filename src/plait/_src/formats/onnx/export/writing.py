@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from onnx import ModelProto, TensorProto, helper, numpy_helper
@@ -13,9 +14,10 @@ from plait._src.base.drafts import is_stream
 from plait._src.base.errors import DataError
 from plait._src.base.files import FilePath, as_path
 from plait._src.base.outputs import replacing, replacing_indexed
+from plait._src.engine.backends.stores import array_of
 from plait._src.engine.ir.types import Array
 from plait._src.formats.onnx.export.interface import Interface
-from plait._src.formats.onnx.export.tensors import Graph, element_type, needed
+from plait._src.formats.onnx.export.tensors import Graph, Tensor, element_type, needed, stored_as
 from plait._src.model.graph.variable import Stored
 
 OPSET = 21
@@ -24,6 +26,16 @@ LARGEST_INLINE = 2**31 - 2**27
 _SMALLEST_EXTERNAL = 1024
 """Bytes. Shape inference reads small constants, and only from the model itself."""
 _ALIGNMENT = 4096
+
+
+def stored_tensor(graph: Graph, stored: Any, weight: Stored | None, weights: dict[str, Stored]) -> Tensor:
+    """One of a lowering's arrays. If it is the value of a `weight`, that is added to `weights`, under its new name."""
+    array = array_of(stored)
+    if weight is None:
+        return graph.constant(array, stored_as(array.dtype))
+    name = graph.names.claim(weight.name or weight.uid)
+    weights[name] = weight
+    return graph.initializer(name, array)
 
 
 def assemble(graph: Graph, interface: Interface, weights: Mapping[str, Stored], name: str) -> ModelProto:
