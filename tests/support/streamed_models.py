@@ -67,3 +67,44 @@ MODELS = {
     "fold": lambda x: L.Dense(2)(L.Fold(L.LSTM(4))(x)),
     "reductions": lambda x: S.reduce_sum(residual_lookahead(x)) * S.reduce_max(x) + S.slice(x, -3, -2),
 }
+
+
+def random_model(rng, x, depth=2):
+    """A chain of random steps from 3-vectors to 3-vectors. Some fork, or visit a slower axis and come back."""
+
+    def number(low, high):
+        return int(rng.integers(low, high + 1))
+
+    def counts(h):
+        chooser = S.delay(h[0], 0.5, number(-2, 2))
+        forms = [P.greater(chooser, 0), P.round(P.abs(chooser)), S.broadcast_as(P.constant(rng.random() * 2, 1), h)]
+        return forms[number(0, 2)]
+
+    def there_and_back(h):
+        condition = counts(h)
+        return h + S.scatter(on_one_axis(S.gather(h, condition), 0), condition)
+
+    def on_one_axis(h, depth):
+        steps = [
+            lambda: S.delay(h, rng.normal(), number(-3, 5)),
+            lambda: L.Recurrence(L.GRU(3), initial_state=rng.normal())(h),
+            lambda: L.SequentialConvolution(number(1, 4), 3, pad=True, dilation=number(1, 2), activation=P.tanh)(h),
+            lambda: h + S.broadcast_as(S.slice(h, 2, 3), h),
+            lambda: h * S.is_first(h) + S.is_last(h) + long_delay(h),
+            lambda: there_and_back(h),
+            lambda: on_one_axis(h, depth - 1) + on_one_axis(on_one_axis(h, depth - 1), depth - 1),
+        ]
+        return steps[number(0, 6 if depth else 4)]()
+
+    for _ in range(number(1, 3)):
+        x = on_one_axis(x, depth)
+        changes = [
+            lambda h: h,
+            lambda h: S.gather(h, counts(h)),
+            lambda h: S.slice(h, number(1, 3), -number(0, 2)),
+            lambda h: S.slice(h, number(0, 2), number(4, 9)),
+            lambda h: L.SequentialConvolution(number(1, 4), 3, pad=True, strides=2)(h),
+            lambda h: L.Convolution(number(1, 4), 3, True, pad=bool(number(0, 1)), strides=number(1, 3))(h),
+        ]
+        x = changes[number(0, 5)](x)
+    return P.combine(x, S.reduce_sum(x) + S.last(x)) if number(0, 1) else P.combine(x)

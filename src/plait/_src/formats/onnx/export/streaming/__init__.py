@@ -23,14 +23,14 @@ from plait._src.formats.onnx.export.streaming.states import States
 from plait._src.formats.onnx.export.tensors import Names, Tensor, stored_as
 from plait._src.formats.onnx.export.translation import Translation
 from plait._src.formats.onnx.export.writing import assemble, stored_tensor, write
-from plait._src.model.graph.evaluation import arguments_of
 from plait._src.model.graph.variable import Stored, Variable
+from plait._src.model.ops import combine
 from plait._src.model.streaming.rewriting import Rewritten
 
 
 def export_stream(outputs: Sequence[Variable], path: FilePath, *, external_weights: bool, as_ids: bool) -> None:
     """The outputs are those of a model that a `Stream` has taken."""
-    arguments, names = arguments_of(tuple(outputs)), Names()
+    arguments, names = combine(outputs).arguments, Names()
     input_names = [names.claim(_unlike_a_state(x.name) or "input") for x in arguments]
     output_names = [names.claim(_unlike_a_state(y.name) or "output") for y in outputs]
     lowering = ExportLowering(outputs, arguments, as_ids)

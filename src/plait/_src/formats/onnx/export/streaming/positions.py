@@ -6,9 +6,11 @@ and has zeros for those before the start of the sequence.
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict, deque
 from functools import partial
 
+from plait._src.engine.ir.retiming import Pace
 from plait._src.engine.ir.tables import Origin, Supplied
 from plait._src.engine.ir.types import BATCH, INT64, Space
 from plait._src.formats.onnx.export.axes import Axes
@@ -101,7 +103,7 @@ class Positions:
 
     def _frames_ready(self, link: Link) -> Tensor:
         """How many of the reader's frames need no more of the source than there is."""
-        reading, pace, available = link.reading, link.reading.pace, self._done[link.source]
+        reading, pace, available = link.reading, _in_lowest_terms(link.reading.pace), self._done[link.source]
         if (way := reading.through) is not None:
             choice = self._choices[way.axis]
             return choice.before(available) if isinstance(way, Origin) else choice.origin(available)
@@ -143,7 +145,7 @@ class Positions:
     # Tables. In these, frames are counted from the first that their clock makes in this call.
 
     def _frames_read(self, link: Link) -> Tensor:
-        reading, pace, space = link.reading, link.reading.pace, link.reader.space
+        reading, pace, space = link.reading, _in_lowest_terms(link.reading.pace), link.reader.space
         time, start, origin = self._axes.time(space), self._start[link.reader], self._start[link.source]
         if (way := reading.through) is not None:
             choice = self._choices[way.axis]
@@ -177,3 +179,11 @@ class Positions:
         self._axes.supplied[old] = old_steps
         if new is not None:
             self._axes.supplied[new] = new_steps
+
+
+def _in_lowest_terms(pace: Pace) -> Pace:
+    """Most of Kaldi's then need no division, and in a small call each operator counts."""
+    factor = math.gcd(pace.multiplier, pace.divisor)
+    if not pace.holds:
+        factor = math.gcd(factor, pace.addend)
+    return Pace(pace.multiplier // factor, pace.addend // factor, pace.divisor // factor, pace.holds)
