@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 from export.agreement import assert_same, onnx, operators, session
+from export.live import Live, assert_same_calls
 
 import plait as C
 from plait import kaldi
@@ -84,6 +85,21 @@ def test_kaldi_with_context_and_subsampling(factor, extra):
         assert_same(scores[: counts[n], n], expected)
 
 
+def test_a_stream_of_ids_with_external_weights(tagger):
+    assert difference("tagger live.onnx --stream --ids --external-data") < 1e-5
+    live, words = Live("live.onnx"), np.array([5, 0, 2, 2])
+    pieces = [live.feed(tagger, {tagger.arguments[0]: chunk})[0] for chunk in np.split(words, [1, 1])]
+    assert_same(np.concatenate(pieces), tagger([np.eye(6, dtype=np.float32)[words]])[0])
+
+
+def test_a_stream_from_kaldi():
+    assert difference("speech live.onnx --stream --frame-subsampling-factor 3") < 1e-5
+    model, rng = kaldi.load("speech").as_function(3), np.random.default_rng(0)
+    frames, ivector = model.arguments
+    chunks = [{frames: rng.random((n, 3), "f"), ivector: rng.random(2, "f")} for n in (1, 7, 0, 10, 2)]
+    assert_same_calls(model, Live("live.onnx"), chunks)
+
+
 def test_kaldi_as_text():
     convert("speech text.raw --text")
     assert Path("text.raw").read_text().startswith("<Nnet3>")
@@ -130,21 +146,26 @@ def test_a_file_from_another_tool():
         ("tagger out.model --ids", "--ids does not apply from CNTK to CNTK"),
         ("tagger out.onnx --node missing", "has no node 'missing'"),
         ("counter out.onnx", "cannot export assign to ONNX"),
+        ("tagger out.model --stream", "--stream does not apply from CNTK to CNTK"),
+        ("counter out.onnx --stream", "needs a model with a sequence input"),
+        ("backwards out.onnx --stream", "cannot be streamed: this recurrence reads its own future"),
     ],
 )
 def test_a_refusal_leaves_no_file(arguments, message):
     for name, text in {"notes": "some words", "empty": "", "nnet1": "<Nnet> \n</Nnet> "}.items():
         Path(name).write_text(text)
     C.assign(C.parameter(4), C.input_variable(4, dynamic_axes=[])).save("counter")
+    C.layers.Recurrence(C.plus, go_backwards=True)(C.sequence.input_variable(1)).save("backwards")
     before = set(Path().iterdir())
     assert message in convert(arguments, status=1)
     assert set(Path().iterdir()) == before
 
 
-def test_a_wrong_result_is_reported_and_replaces_nothing(monkeypatch):
+@pytest.mark.parametrize("option", ["", "--stream"])
+def test_a_wrong_result_is_reported_and_replaces_nothing(option, monkeypatch):
     Path("out.onnx").write_text("earlier")
     monkeypatch.setitem(functions._RENAMED, "tanh", "Sigmoid")
-    assert "the models differ" in convert("tagger out.onnx", status=1)
+    assert "the models differ" in convert(f"tagger out.onnx {option}", status=1)
     assert Path("out.onnx").read_text() == "earlier"
 
 

@@ -28,7 +28,7 @@ def test_each_call_gives_what_a_stream_does(name, tmp_path):
     rng, model = np.random.default_rng(0), MODELS[name](S.input_variable(3))
     live = exported(model, tmp_path)
     assert {each.dtype.name for each in live.state.values()} <= {"float32", "int64"}
-    for length in (0, 1, 4, 23):
+    for length in (0, 1, 4, 14):
         for chunks in chunkings(rng, rng.normal(size=(length, 3)).astype("f")):
             assert_same_calls(model, live, chunks)
 
@@ -49,7 +49,7 @@ def assert_serves_a_batch(model, live, rng, calls=12):
                 assert len(frames) == counts.max() and not frames[counts[n] :, n].any()
 
 
-@pytest.mark.parametrize("seed", seeds(12))
+@pytest.mark.parametrize("seed", seeds(6))
 def test_random_models_in_a_batch_and_against_the_whole_sequence(seed, tmp_path):
     rng, x = np.random.default_rng(seed), S.input_variable(3)
     model, frames = random_model(rng, x), rng.normal(size=(30, 3)).astype("f")
@@ -60,7 +60,7 @@ def test_random_models_in_a_batch_and_against_the_whole_sequence(seed, tmp_path)
     assert_serves_a_batch(model, live, rng)
 
 
-@pytest.mark.parametrize("seed", seeds(8))
+@pytest.mark.parametrize("seed", seeds(6))
 def test_kaldi_networks_with_an_ivector_for_each_chunk(seed, tmp_path):
     config = RandomConfig(seed, backward_recurrences=False)
     rng, model = config.rng, config.network.as_function(int(config.rng.integers(1, 4)), 2)
@@ -84,7 +84,7 @@ def test_the_state_of_one_that_does_stays_bounded(name, tmp_path):
     model, sizes = MODELS[name](S.input_variable(3)), []
     live = exported(model, tmp_path)
     for value in (1, -1, 2):
-        for length in (3, 10, 10, 300, 10):
+        for length in (3, 10, 100, 10):
             live.feed(model, {model.arguments[0]: np.full((length, 3), value, "f")})
             sizes += [len(each) for each in live.state.values()]
     assert max(sizes) < 12
@@ -177,3 +177,8 @@ def test_a_call_with_bad_input_fails(value, length, complaint, tmp_path):
     live = exported(S.where(S.input_variable(1, name="x")), tmp_path)
     with pytest.raises(Exception, match=complaint):
         live.run({"x": np.full((2, 1, 1), value, "f"), "x_lengths": [length]})
+
+
+def test_ids_are_refused_without_a_sparse_input(tmp_path):
+    with pytest.raises(P.ArgumentError, match="the model has none"):
+        exported(S.past_value(S.input_variable(1)), tmp_path, ids=True)

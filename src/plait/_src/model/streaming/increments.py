@@ -66,8 +66,9 @@ class Increment:
         for source, reads in self._reads.items():
             alike[self.clocks[source], original[source].type.dtype, frozenset(reads)].append(source)
         next_histories = [self._add_history(sources) for sources in alike.values()]
-        self.tables = [x for each in (*self.links, *self.histories) for x in (each.old, each.new) if x]
+        self.tables = [x for link in self.links for x in (link.old, link.new) if x]
         """To the old frames and then to the new: for each link, and then for each next history."""
+        self.tables += [x for history in self.histories for x in (history.old, history.new)]
         self.output_clocks = [self.clocks.get(number) for number in original.outputs]
         self.program = build.finish([*map(self._own, original.outputs), *next_histories])
 

@@ -125,8 +125,8 @@ def _product(operation: Times | TransposeTimes, left: Value, right: Value) -> Va
     )
 
 
-def _spans_channels(window: Window, channels: Extent) -> bool:
-    return (window.count, window.before, window.size, window.dilation) == (1, 0, channels, 1)
+def _spans(window: Window, length: Extent) -> bool:
+    return (window.count, window.before, window.size, window.dilation) == (1, 0, length, 1)
 
 
 def _settings(windows: Sequence[Window], pads: Sequence[tuple[int, int]]) -> dict[str, Any]:
@@ -160,7 +160,11 @@ def _convolution(operation: Convolution, kernel: Value, image: Value) -> Value |
     kernel = kernel.reshape((1, *kernel.shape)[-len(image.shape) - 1 :])
     windows = operation.windows(kernel.shape, image.shape)
     result = (kernel.shape[0] * windows[0].count, *(w.count for w in windows[1:]))
-    if _spans_channels(windows[0], image.shape[0]):
+    if image.space.is_sequence and operation.groups == 1 and all(map(_spans, windows, image.shape)):
+        # A window of stacked frames. ONNX Runtime's Conv would read the kernel afresh for each.
+        matrix = kernel.reshape((kernel.shape[0], image.type.size)).transpose((1, 0))
+        return (image.reshape((image.type.size,)) @ matrix).reshape(result)
+    if _spans(windows[0], image.shape[0]):
         windows = windows[1:]
     elif operation.groups == 1:
         # The kernel slides along the channels too, so they are one more axis of an image with one channel.
@@ -184,7 +188,7 @@ def _transposed_convolution(operation: ConvolutionTranspose, kernel: Value, imag
         (w.before, (w.count - 1) * w.stride + w.reach + 1 - w.before - length)
         for w, length in zip(windows, result[1:], strict=True)
     ]
-    if not (windows and _spans_channels(channels, result[0]) and all(isinstance(n, int) for n in sum(excess, ()))):
+    if not (windows and _spans(channels, result[0]) and all(isinstance(n, int) for n in sum(excess, ()))):
         return None
     ends = cast(list[tuple[int, int]], excess)
     settings = _settings(windows, [(max(before, 0), max(after, 0)) for before, after in ends])

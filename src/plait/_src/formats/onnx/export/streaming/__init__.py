@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from plait._src.base.errors import ArgumentError
 from plait._src.base.files import FilePath
 from plait._src.engine.ir.primitives.rows import DefineAxis
 from plait._src.engine.ir.program import Program
@@ -31,6 +32,8 @@ from plait._src.model.streaming.rewriting import Rewritten
 def export_stream(outputs: Sequence[Variable], path: FilePath, *, external_weights: bool, as_ids: bool) -> None:
     """The outputs are those of a model that a `Stream` has taken."""
     arguments, names = combine(outputs).arguments, Names()
+    if as_ids and not any(x.is_sparse for x in arguments):
+        raise ArgumentError("ids=True applies to sparse inputs, and the model has none")
     input_names = [names.claim(_unlike_a_state(x.name) or "input") for x in arguments]
     output_names = [names.claim(_unlike_a_state(y.name) or "output") for y in outputs]
     lowering = ExportLowering(outputs, arguments, as_ids)

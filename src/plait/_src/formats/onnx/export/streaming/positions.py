@@ -42,9 +42,9 @@ class Positions:
         axes.postponed.update((clock.space, partial(self._advance_to, clock)) for clock in self._behind)
 
         self.histories = []
-        limits = stream.planner.longest_histories() or [None] * len(self._increment.histories)
-        for number, (history, limit) in enumerate(zip(self._increment.histories, limits, strict=True)):
-            rows = None if limit is None else max(limit, 1)
+        limits = stream.planner.longest_histories()
+        for number, history in enumerate(self._increment.histories):
+            rows = None if limits is None else max(limits[number], 1)
             self.histories.append(states.add(str(number), history.type.dtype, rows, history.type.shape))
             axes.declare(history.before, self.histories[-1].value.shape[0])
             axes.postponed[history.after] = partial(self._declare_next_history, number, rows)
@@ -61,7 +61,8 @@ class Positions:
         for link in self._increment.links:
             if (way := link.reading.through) is not None:
                 frame = self._next_read(link) if isinstance(way, Origin) else self._done[link.reader]
-                oldest[way.axis].append(frame.where(self._has_more(link.reader), self._length(way.axis.parent)))
+                parent = Origin(way.axis).source
+                oldest[way.axis].append(frame.where(self._has_more(link.reader), self._length(parent)))
         for axis, choice in self._choices.items():
             choice.keep(oldest[axis])
 
@@ -75,8 +76,8 @@ class Positions:
         self._axes.fit(clock.space, lengths, is_ragged=True)
         self._axes.declare(axis, 1, self._done[clock])
 
-    def _length(self, axis: Space | None) -> Tensor:
-        if axis is None or axis == BATCH:
+    def _length(self, axis: Space) -> Tensor:
+        if axis == BATCH:
             return self._axes.graph.constant(1).expand((BATCH.rows,))
         for chosen in chosen_along(axis):
             if chosen not in self._choices:
