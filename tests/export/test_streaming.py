@@ -182,3 +182,9 @@ def test_a_call_with_bad_input_fails(value, length, complaint, tmp_path):
 def test_ids_are_refused_without_a_sparse_input(tmp_path):
     with pytest.raises(P.ArgumentError, match="the model has none"):
         exported(S.past_value(S.input_variable(1)), tmp_path, ids=True)
+
+
+def test_inputs_on_one_axis_need_equally_many_steps(tmp_path):
+    live = exported(S.input_variable(1, name="x") + S.input_variable(1, name="y"), tmp_path)
+    with pytest.raises(Exception, match="cannot be reshaped"):
+        live.run({"x": np.ones((3, 1, 1), "f"), "y": np.ones((2, 1, 1), "f"), "x_lengths": [3]})

@@ -89,7 +89,11 @@ def _with_conditions_first(stream: Rewritten) -> Program:
 
 def _fitted(axes: Axes, x: Tensor, type: Type) -> Tensor:
     """A chunk may have no steps, or spare ones."""
-    return x.pad(0, 0, 1).slice(0, 0, axes[type.space].width) if type.space.is_sequence else x
+    if not type.space.is_sequence:
+        return x
+    # This fails unless it has the steps of the first input on its axis. Padding could stand in for a missing one.
+    x = x.apply("Reshape", axes.graph.sizes(x.shape), allowzero=1)
+    return x.pad(0, 0, 1).slice(0, 0, axes[type.space].width)
 
 
 def _add_output(axes: Axes, interface: Interface, states: States, name: str, x: Tensor, space: Space) -> Tensor:
