@@ -70,7 +70,7 @@ def test_names_order_sizes_and_metadata(trip, dynamic, tmp_path):
 
 def test_through_the_command(tmp_path):
     onnx.save(recogniser(), tmp_path / "a.onnx")
-    for source, target in ("a.onnx", "b.onnx"), ("b.onnx", "c.onnx"):
+    for source, target in ("a.onnx", "b.model"), ("b.model", "b.onnx"), ("b.onnx", "c.onnx"):
         result = CliRunner().invoke(main, ["convert", str(tmp_path / source), str(tmp_path / target)])
         assert result.exit_code == 0, result.output
     assert_replaces(onnx.load(tmp_path / "c.onnx"), recogniser(), FEED)

@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
 import plait as P
+from plait._src.cli import main
 from support.onnx_models import assert_agrees, evaluated, exported, imported, in_runtime, normal, onnx, parsed
 
 quantization = pytest.importorskip("onnxruntime.quantization")
@@ -117,6 +119,19 @@ def test_tuning_and_exporting(name, tmp_path):
     (after,) = in_runtime(exported(function, tmp_path), feed)
     assert np.square(after).mean() < np.square(before).mean() / 3
     np.testing.assert_allclose(after, evaluated(function, feed)[0], atol=5e-3)
+
+
+def test_the_command_can_be_told_to_allow_for_rounding(tmp_path):
+    text, arrays, _ = recurrent("forward", 1)
+    quantized(
+        with_runtime_domain(text.replace("t,", "20,").replace("n,", "3,").replace(", lengths)", ")"), **arrays),
+        tmp_path,
+    )
+    command = ["convert", str(tmp_path / "small.onnx"), str(tmp_path / "again.onnx")]
+    result = CliRunner().invoke(main, command)
+    assert result.exit_code == 1 and "--tolerance" in result.output and not (tmp_path / "again.onnx").exists()
+    result = CliRunner().invoke(main, [*command, "--tolerance", "0.05"])
+    assert result.exit_code == 0 and "largest difference" in result.output, result.output
 
 
 def test_static_quantisation_in_pairs(tmp_path):

@@ -20,12 +20,12 @@ from plait._src.model.graph.variable import Variable
 if TYPE_CHECKING:
     from plait._src.formats.onnx.running import Runner
 
-TOLERANCE = 1e-3
-"""Of the largest value in an output, or of 1."""
 _LENGTHS = (11, 17, 6)
 _STREAM_LENGTHS = (100,)
 """A stream has one sequence, which should outlast the model's look-ahead."""
-_FREE_SIZES = (8, 1, 96)
+_FREE_SIZES = (96, 48, 8, 1)
+"""The larger come first: given too little, ONNX Runtime may pool or broadcast as ONNX forbids, or even crash."""
+_WAVEFORM_SIZE = 1600
 _RANDOM = ("Categorical", "RandomDistribution", "RandomSample")
 
 
@@ -50,9 +50,6 @@ class Side:
             raise NotCompared("ONNX Runtime is not installed") from None
         return (StreamRunner if self.is_stream else Runner)(self.onnx_file, self.function)
 
-    def takes_integers(self, argument: Variable) -> bool:
-        return self.onnx_file is not None and self._runner.dtype(argument).kind != "f"
-
     def run(self, values: Sequence[Any]) -> list[Any]:
         data = dict(zip(self.function.arguments, values, strict=True))
         if self.onnx_file is not None:
@@ -64,7 +61,8 @@ class Side:
 @dataclass(frozen=True)
 class Difference:
     largest: float
-    is_tolerable: bool
+    relative: float
+    """To the largest value of its output, or to 1."""
 
 
 def _draw(x: Variable, lengths: Sequence[int], free_size: int, as_ids: bool, rng: np.random.Generator) -> Any:
@@ -86,6 +84,13 @@ def _is_random(function: Function) -> bool:
     return any(node.operation.op_name in _RANDOM for node in nodes)
 
 
+def _free_sizes(arguments: Sequence[Variable]) -> Sequence[int]:
+    free = [x for x in arguments if min(x.shape, default=0) < 0]
+    if free and all(len(x.shape) == 1 and np.dtype(x.dtype).kind == "f" for x in free):
+        return (_WAVEFORM_SIZE, *_FREE_SIZES)
+    return _FREE_SIZES if free else _FREE_SIZES[:1]
+
+
 def _flat(value: Any) -> Array:
     if isinstance(value, list):
         return np.concatenate([_flat(each) for each in value])
@@ -95,10 +100,10 @@ def _flat(value: Any) -> Array:
 def _difference(expected: Any, found: Any) -> Difference:
     want, got = _flat(expected), _flat(found)
     if want.shape != got.shape:
-        return Difference(np.inf, False)
+        return Difference(np.inf, np.inf)
     differ = (want != got) & ~(np.isnan(want) & np.isnan(got))
     largest = float(np.nan_to_num(np.abs(want[differ] - got[differ]), nan=np.inf, posinf=np.inf).max(initial=0))
-    return Difference(largest, bool(largest <= TOLERANCE * np.abs(want[np.isfinite(want)]).max(initial=1)))
+    return Difference(largest, largest / float(np.abs(want[np.isfinite(want)]).max(initial=1)))
 
 
 def compare(source: Side, result: Side) -> Difference:
@@ -106,16 +111,15 @@ def compare(source: Side, result: Side) -> Difference:
     if _is_random(source.function):
         raise NotCompared("the model draws random numbers")
     arguments, rng, reason = source.function.arguments, np.random.default_rng(0), ""
-    free_sizes = _FREE_SIZES if any(n < 0 for x in arguments for n in x.shape) else _FREE_SIZES[:1]
     lengths = _STREAM_LENGTHS if result.is_stream else _LENGTHS
     # Nothing says how large a free dimension must be, or which inputs of a CNTK model are indices.
-    for free_size, all_ids in itertools.product(free_sizes, (False, True)):
+    for free_size, all_ids in itertools.product(_free_sizes(arguments), (False, True)):
         try:
-            data = [_draw(x, lengths, free_size, all_ids or source.takes_integers(x), rng) for x in arguments]
+            data = [_draw(x, lengths, free_size, all_ids or np.dtype(x.dtype).kind != "f", rng) for x in arguments]
             expected = source.run(data)
         except PlaitError as error:
             reason = reason or error.message
             continue
         each = [_difference(*pair) for pair in zip(expected, result.run(data), strict=True)]
-        return Difference(max(x.largest for x in each), all(x.is_tolerable for x in each))
+        return Difference(max(x.largest for x in each), max(x.relative for x in each))
     raise NotCompared(f"the source refuses random input: {reason}")

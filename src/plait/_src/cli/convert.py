@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from plait._src.base.errors import ArgumentError, UnsupportedError
-from plait._src.cli.comparison import TOLERANCE, NotCompared, Side, compare
+from plait._src.cli.comparison import NotCompared, Side, compare
 from plait._src.cli.sources import ModelKind, kind_of, read_function
 from plait._src.cli.summary import printable
 from plait._src.formats.models import save_legacy_model
@@ -22,6 +22,7 @@ _EXTENSIONS = {
     **dict.fromkeys((".model", ".cmf", ".cntkmodel", ".dnn"), ModelKind.CNTK),
     **dict.fromkeys((".raw", ".mdl"), ModelKind.KALDI),
 }
+_TOLERANCE = 1e-3
 _FOR_TARGETS = {
     "stream": ModelKind.ONNX,
     "ids": ModelKind.ONNX,
@@ -44,7 +45,10 @@ _FOR_TARGETS = {
 @click.option("--extra-left-context", type=click.IntRange(0), help="From Kaldi: more copies of the first frame.")
 @click.option("--extra-right-context", type=click.IntRange(0), help="From Kaldi: more copies of the last frame.")
 @click.option("--use-priors", is_flag=True, help="From Kaldi: subtract the logarithms of a .mdl file's priors.")
-def convert(source: Path, target: Path, node: tuple[str, ...], **options: Any) -> None:
+@click.option(
+    "--tolerance", type=click.FloatRange(0, 1), help="How far the result may differ, of an output's largest value."
+)
+def convert(source: Path, target: Path, node: tuple[str, ...], tolerance: float | None, **options: Any) -> None:
     """Convert a model, and compare the result with it on random input.
 
     IN is a model of Plait, CNTK, Kaldi or ONNX. The extension of OUT chooses the format: .onnx; .model, .cmf,
@@ -55,7 +59,8 @@ def convert(source: Path, target: Path, node: tuple[str, ...], **options: Any) -
     kind = kind_of(source)
     given = {name: value for name, value in options.items() if value is not None and value is not False}
     for_kaldi = {name: value for name, value in given.items() if name not in _FOR_TARGETS}
-    _check_options({**given, **({"node": node} if node else {})}, kind, wanted)
+    general = {name: value for name, value in (("node", node or None), ("tolerance", tolerance)) if value is not None}
+    _check_options(given | general, kind, wanted)
     if wanted is ModelKind.KALDI:
         _copy_kaldi(source, kind, target, binary=not options["text"])
         return
@@ -68,7 +73,7 @@ def convert(source: Path, target: Path, node: tuple[str, ...], **options: Any) -
         trial = Path(folder, target.name)
         _write(function, trial, wanted, options)
         result = Side(function, trial, options["stream"]) if wanted is ModelKind.ONNX else Side(Function.load(trial))
-        verdict = _compared(original, result)
+        verdict = _compared(original, result, _TOLERANCE if tolerance is None else tolerance)
     _write(function, target, wanted, options)
     click.echo(f"wrote {printable(str(target))}")
     click.echo(verdict)
@@ -79,7 +84,7 @@ def _check_options(given: dict[str, Any], kind: ModelKind, wanted: ModelKind) ->
         if name in _FOR_TARGETS:
             applies = wanted is _FOR_TARGETS[name]
         else:
-            applies = wanted is not ModelKind.KALDI and (name == "node" or kind is ModelKind.KALDI)
+            applies = wanted is not ModelKind.KALDI and (name in ("node", "tolerance") or kind is ModelKind.KALDI)
         if not applies:
             raise ArgumentError(f"--{name.replace('_', '-')} does not apply from {kind.value} to {wanted.value}")
 
@@ -113,14 +118,15 @@ def _write(function: Function, target: Path, kind: ModelKind, options: dict[str,
         function.save(target)
 
 
-def _compared(source: Side, result: Side) -> str:
+def _compared(source: Side, result: Side, tolerance: float) -> str:
     try:
         difference = compare(source, result)
     except NotCompared as reason:
         return f"not compared with the source: {printable(str(reason))}"
     verdict = f"largest difference from the source on random input: {difference.largest:.1e}"
-    if not difference.is_tolerable:
+    if not difference.relative <= tolerance:
         raise click.ClickException(
-            f"the models differ by more than {TOLERANCE:g} of their values, so nothing was written; {verdict}"
+            f"the models differ by more than {tolerance:g} of their values, so nothing was written; {verdict}\n"
+            f"  That is {difference.relative:.1e} of their values. A quantised model may need a larger --tolerance."
         )
     return verdict

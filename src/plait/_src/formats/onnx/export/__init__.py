@@ -25,7 +25,7 @@ from plait._src.formats.onnx.export.interface import Interface
 from plait._src.formats.onnx.export.lowering import ExportLowering, prepared
 from plait._src.formats.onnx.export.tensors import Names, Tensor, stored_as
 from plait._src.formats.onnx.export.translation import Translation
-from plait._src.formats.onnx.export.writing import assemble, write
+from plait._src.formats.onnx.export.writing import assemble, stored_tensor, write
 from plait._src.model.graph.function import Function
 from plait._src.model.graph.lowering import unbound_placeholder
 from plait._src.model.graph.node import sources
@@ -72,11 +72,7 @@ def export_model(
     def input_at(position: int) -> Tensor:
         if position < len(inputs):
             return inputs[position]
-        array = array_of(lowering.arrays[position])
-        if (weight := lowering.weights.get(position)) is None:
-            return translation.graph.constant(array, stored_as(array.dtype))
-        weights[name := names.claim(weight.name or weight.uid)] = weight
-        return translation.graph.initializer(name, array)
+        return stored_tensor(translation.graph, lowering.arrays[position], lowering.weights.get(position), weights)
 
     spaces = [program[number].type.space for number in program.outputs]
     for name, y, x, space in zip(output_names, outputs, translation.run(program, input_at), spaces, strict=True):
