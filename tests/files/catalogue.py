@@ -113,6 +113,7 @@ def transcript_losses(d):
     return [
         P.ctc_loss(d.s * d.weights(3), tokens, -1, if_too_short="zero"),
         P.transducer_loss(d.s * d.weights(3, 3), tokens, 2),
+        P.graph_log_likelihood(d.s, P.WeightedGraph([0, 0, 1], [0, 1, 0], [2, 0, 1], d.weights(3)), leak=0.1),
     ]
 
 

@@ -8,6 +8,7 @@ from scipy import special
 
 import plait as C
 from plait import sequence as S
+from support.weighted_graphs import by_matrices
 
 V = (2,)
 FLAGS = [np.array(flags, float) for flags in ([1, 0, 1], [1], [0, 1, 1, 0])]
@@ -16,6 +17,7 @@ LABELS = [
     for tokens, marks in [([0, 0, 1], [2, 1, 2]), ([1], [2]), ([1] * 4, [2, 1, 2, 1])]
 ]
 TOKENS = [np.array([0.0, 1, 1]), np.array([0.0]), np.array([1.0, 0, 1, 1])]
+GRAPH = C.WeightedGraph([0, 0, 1, 1], [0, 1, 1, 0], [0, 1, 0, 1], [0.5, -1, 0, 2], final=[-1, 0])
 GAINS, ONE_GROUP = np.array([[3.0], [0], [7]]), np.ones((3, 1))
 
 
@@ -146,6 +148,9 @@ CASES = {
         given={1: LABELS},
     ),
     "ctc_loss": of_transcripts(C.ctc_loss, lambda x, ids: ctc_meaning([x], [2 * np.eye(3)[ids.astype(int)]]), (3,)),
+    "graph_log_likelihood": along(
+        lambda x: C.graph_log_likelihood(x, GRAPH, leak=0.1), lambda x: by_matrices(GRAPH, x, 0.1)[0]
+    ),
     "transducer_loss": of_transcripts(C.transducer_loss, transducer_meaning, (4, 3)),
     "edit_distance_error": along(
         C.edit_distance_error,

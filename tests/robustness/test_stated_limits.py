@@ -33,7 +33,8 @@ CONSTANTS = """
     kaldi.components.base.MOST_TAPS kaldi.wiring.MOST_DELAYS
     kaldi.computability.LONGEST_REACH ..context.LARGEST_MODULUS
     kaldi.computability.MOST_CELLS .MOST_X_VALUES
-    kaldi.tokens.LONGEST_TOKEN ..files.transitions._LARGEST_PHONE
+    kaldi.tokens.LONGEST_TOKEN ..files.transitions._LARGEST_PHONE ..trees.DEEPEST_TREE
+    model.ops.recurrent.weighted_graphs.MOST_STATES .MOST_STATES
     formats.onnx.importing.tensors.MOST_AXES .MOST_ELEMENTS
     formats.onnx.importing.graphs._DEEPEST_NESTING
     formats.onnx.importing.shared._MOST_REPEATED_NODES

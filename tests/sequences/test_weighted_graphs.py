@@ -57,6 +57,16 @@ def test_derivatives_nest(backend, leak):
     check_second_derivatives(leak)
 
 
+def test_derivatives_nest_where_only_faint_paths_count(backend):
+    check_second_derivatives(0.0, unused_score=900)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("spread", [15, 40, 400])
+def test_scores_whose_exponentials_underflow(backend, dtype, spread):
+    check_shared_graph(dtype, (6, 3) * 9, 30, 70, 12, 0.0, spread)
+
+
 def test_weights_may_be_computed_for_each_sequence(backend):
     rng, scores, weights = np.random.default_rng(2), scores_of(3), P.input_variable(9, np.float64)
     ends, values = rng.integers(3, size=(3, 9)), rng.normal(size=(2, 9))
@@ -96,7 +106,7 @@ def test_it_is_saved(tmp_path):
     assert np.isclose(found, by_matrices(graph, frames, 0.1)[0] - by_matrices(graph, frames)[0])
 
 
-def test_nothing_is_stored_for_each_arc_of_each_frame():
+def test_a_shared_graph_and_its_gradient_have_routines():
     rng, scores = np.random.default_rng(5), scores_of(7, np.float32)
     likelihood = P.graph_log_likelihood(scores, random_graph(rng, 11, 997, 7))
     schedule = P.debugging.explain(P.gradient(likelihood, scores))

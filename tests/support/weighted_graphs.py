@@ -45,23 +45,27 @@ def assert_sums(likelihood, scores, data, graphs, leak=0.0, tolerance=1e-9):
         np.testing.assert_allclose(found, posteriors, atol=tolerance, equal_nan=False)
 
 
-def check_shared_graph(dtype, lengths, states, arcs, labels, leak):
+def check_shared_graph(dtype, lengths, states, arcs, labels, leak, spread=1):
     rng = np.random.default_rng(len(lengths) + arcs)
     graph = random_graph(rng, states, arcs, labels)
     scores = P.sequence.input_variable(labels, dtype, needs_gradient=True)
-    data = {scores: [rng.normal(size=(length, labels)).astype(dtype) for length in lengths]}
-    tolerance = 1e-9 if dtype == np.float64 else 2e-5
+    data = {scores: [rng.normal(0, spread, (length, labels)).astype(dtype) for length in lengths]}
+    tolerance = 1e-9 if dtype == np.float64 else 2e-5 * spread
     assert_sums(P.graph_log_likelihood(scores, graph, leak), scores, data, [graph] * len(lengths), leak, tolerance)
 
 
-def check_second_derivatives(leak):
+def check_second_derivatives(leak, unused_score=0):
     """Of the scores and all of the graph's weights at once, against finite differences of the gradient."""
     rng = np.random.default_rng(0)
     ends = rng.integers([[5], [5], [3]], size=(3, 17))
     shapes = [(2, 3), (17,), (5,), (5,)]
     mixing, *weights = parameters = [P.parameter(init=rng.normal(size=shape), dtype=np.float64) for shape in shapes]
     x = P.sequence.input_variable(2, np.float64)
-    total = P.graph_log_likelihood(P.times(x, mixing), P.WeightedGraph(*ends, *weights), leak)
+    total = P.graph_log_likelihood(
+        P.splice(P.times(x, mixing), P.constant([unused_score], dtype=np.float64)),
+        P.WeightedGraph(*ends, *weights),
+        leak,
+    )
     total = P.reduce_sum(total * total, axis=P.Axis.all_axes())
     slope = sum(P.reduce_sum(P.gradient(total, p) * rng.normal(size=p.shape)) for p in parameters)
     data = {x: [rng.normal(size=(length, 2)) for length in (4, 1, 3)]}

@@ -33,7 +33,7 @@ class SumOverArcs(Call):
 
     @property
     def work(self) -> Extent:
-        return 24 * self.arcs + 4 * (self.states + self.labels)
+        return 8 * self.arcs + 32 * (self.states + self.labels)
 
     @property
     def details(self) -> str:

@@ -1,6 +1,10 @@
 """Sums over a weighted graph's arcs, with a row in each lane, so that an arc costs a few loads of whole vectors.
 
 The vectors of some rows are first transposed into scratch memory, and the sums are transposed back.
+
+An exponential for each arc would take most of the time. So the weights, the sources and the labels are each divided by
+their largest and exponentiated first, and an arc only multiplies. Those numbers can underflow. The arcs into a state
+whose sum is so *faint* that this could matter are taken on logarithms instead.
 """
 
 from __future__ import annotations
@@ -8,6 +12,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from plait._src.engine.backends.cpu.assembly import INT, Module, Pointer, Term, Variable, element_type, interleaved
 from plait._src.engine.backends.cpu.nests import vector_loop
@@ -20,13 +25,22 @@ from plait._src.engine.ir.primitives.arcs import ENDS, Part, SumOfShares
 from plait._src.engine.ir.sizes import Extent, round_up
 from plait._src.engine.ir.types import DType
 
+_FAINT = -60
+"""The logarithm of a sum, beside which a term that underflows in float32 is still below 2e-12."""
 _FEW_LANES = 4
 """For so few rows, narrow vectors keep more of a large graph's states in the cache."""
 
 
 def room_for_arcs(task: SumOverArcs, lanes: int) -> Extent:
-    """For the logarithms and a factor of each end. The result takes the place of its own end's factor."""
-    return lanes * (4 * round_up(task.states, lanes) + 2 * round_up(task.labels, lanes))
+    """For the weights' exponentials; and for each end its logarithms, their exponentials and its factors or sums."""
+    return round_up(task.arcs, lanes) + 3 * lanes * (2 * round_up(task.states, lanes) + round_up(task.labels, lanes))
+
+
+class _Exponentials(NamedTuple):
+    """Of some logarithms, less `shift`."""
+
+    values: Pointer
+    shift: Term
 
 
 def arc_library(target: Target, dtype: DType, shares: SumOfShares | None) -> Module:
@@ -34,32 +48,49 @@ def arc_library(target: Target, dtype: DType, shares: SumOfShares | None) -> Mod
     routine = Routine(module, "sum")
     code, given, lanes = routine.code, routine.take(Arcs, element_type(dtype)), target.lanes(dtype)
     low, high = routine.own_rows()
+    code.return_if(low.test(">=", high))
+    scratch = given.scratch + routine.thread * given.room
+    weights = _weights_exponentials(given, shares.into if shares else Part.TARGET, scratch, lanes)
+    free = scratch + given.count.divided_up(lanes) * lanes
+
+    def write_sums(lanes: int) -> None:
+        with code.loop(low, high, lanes) as first:
+            # Spare lanes repeat the last row.
+            rows = _Rows(routine, given, [(first + lane).at_most(high - 1) for lane in range(lanes)], free)
+            if shares:
+                _write_sum_of_shares(_Graph(rows, given, weights), shares)
+            else:
+                _write_log_sum(_Graph(rows, given, weights))
+
     if lanes > _FEW_LANES:
-        with code.when((high - low).test("<=", _FEW_LANES)):
-            _write_sums(routine, given, shares, low, high, _FEW_LANES)
-            code.return_if(code.term(1, "i1"))
-    _write_sums(routine, given, shares, low, high, lanes)
+        are_few = (high - low).test("<=", _FEW_LANES)
+        with code.when(are_few):
+            write_sums(_FEW_LANES)
+        code.return_if(are_few)
+    write_sums(lanes)
     return module
 
 
-def _write_sums(routine: Routine, given: Arcs, shares: SumOfShares | None, low: Term, high: Term, lanes: int) -> None:
-    with routine.code.loop(low, high, lanes) as first:
-        # Spare lanes repeat the last row.
-        rows = _Rows(routine, given, [(first + lane).at_most(high - 1) for lane in range(lanes)])
-        if shares:
-            _write_sum_of_shares(rows, given, shares)
-        else:
-            _write_log_sum(rows, given)
+def _weights_exponentials(given: Arcs, order: Part, into: Pointer, lanes: int) -> _Exponentials:
+    code, weights = into.code, given.weights + given.count * order
+    largest = Variable(code.term(-math.inf, into.element).splat(lanes))
+    for arc, mask in vector_loop(code, 0, given.count, lanes):
+        loaded = (weights + arc).load(lanes, mask)
+        largest.set(largest.get().at_least(mask.choose(loaded, -math.inf) if mask else loaded))
+    shift = _finite(largest.get().fold_lanes("max"))
+    for arc, mask in vector_loop(code, 0, given.count, lanes):
+        (into + arc).store(apply_function("exp", (weights + arc).load(lanes, mask) - shift.splat(lanes)))
+    return _Exponentials(into, shift)
 
 
 class _Rows:
     """The rows that are in the lanes, and their transposed vectors."""
 
-    def __init__(self, routine: Routine, given: Arcs, rows: list[Term]) -> None:
+    def __init__(self, routine: Routine, given: Arcs, rows: list[Term], free: Pointer) -> None:
         self.code, self.lanes = routine.code, len(rows)
         self.sizes = {Part.SOURCE: given.states, Part.TARGET: given.states, Part.LABEL: given.labels}
         self._routine, self._rows = routine, rows
-        self._free: Pointer = given.scratch + routine.thread * given.room
+        self._free = free
 
     def reserved(self, end: Part) -> Pointer:
         start = self._free
@@ -69,6 +100,15 @@ class _Rows:
     def at(self, vectors: Pointer, place: Term) -> Pointer:
         return vectors + place * self.lanes
 
+    def load(self, vectors: Pointer, place: Term) -> Term:
+        return self.at(vectors, place).load(self.lanes)
+
+    def filled(self, value: float) -> Term:
+        return self.code.term(value, self._free.element).splat(self.lanes)
+
+    def in_any(self, flags: Term) -> Term:
+        return self.code.emit(f"i{self.lanes}", f"bitcast {flags} to i{self.lanes}").test("!=", 0)
+
     def transposed(self, matrix: MatrixPlace, end: Part) -> Pointer:
         vectors, starts = self.reserved(end), [self._routine.start_of(matrix, row) for row in self._rows]
         for place, mask in vector_loop(self.code, 0, self.sizes[end], self.lanes):
@@ -76,43 +116,75 @@ class _Rows:
                 self.at(vectors, self.code.term(place + n)).store(vector)
         return vectors
 
+    def exponentials(self, logarithms: Pointer, end: Part) -> _Exponentials:
+        largest, values = Variable(self.filled(-math.inf)), self.reserved(end)
+        with self.code.loop(0, self.sizes[end]) as place:
+            largest.set(largest.get().at_least(self.load(logarithms, place)))
+        shift = _finite(largest.get())
+        with self.code.loop(0, self.sizes[end]) as place:
+            self.at(values, place).store(apply_function("exp", self.load(logarithms, place) - shift))
+        return _Exponentials(values, shift)
+
     def write(self, vectors: Pointer, matrix: MatrixPlace, end: Part) -> None:
         starts = [self._routine.start_of(matrix, row) for row in self._rows]
         for place, mask in vector_loop(self.code, 0, self.sizes[end], self.lanes):
-            square = [self.at(vectors, self.code.term(place + n)).load(self.lanes) for n in range(self.lanes)]
+            square = [self.load(vectors, self.code.term(place + n)) for n in range(self.lanes)]
             for start, vector in zip(starts, interleaved(square), strict=True):
                 (start + place).store(vector, mask)
 
 
-class _Sorted:
-    """The arcs in the order of one end. No index is trusted."""
+class _Arc:
+    """One arc, in the order of an end. No index is trusted."""
 
-    def __init__(self, rows: _Rows, given: Arcs, order: Part) -> None:
+    def __init__(self, rows: _Rows, given: Arcs, order: Part, place: Term, number: Term) -> None:
         self._rows, self._given, self._order = rows, given, order
-        self._sources = rows.transposed(given.source_logarithms, Part.SOURCE)
-        self._labels = rows.transposed(given.label_logarithms, Part.LABEL)
+        self.number, self._places = number, {order: place}
+
+    def place(self, end: Part) -> Term:
+        if end not in self._places:
+            places = self._given.ends + self._given.count * (len(ENDS) * self._order + end)
+            self._places[end] = _within(places[self.number], self._rows.sizes[end] - 1)
+        return self._places[end]
+
+    def element(self, numbers: Pointer, part: Part) -> Term:
+        """Of transposed vectors, or of numbers for each arc in each order."""
+        if part is Part.ARC:
+            return (numbers + self._given.count * self._order)[self.number].splat(self._rows.lanes)
+        return self._rows.load(numbers, self.place(part))
+
+
+class _Graph:
+    """The arcs, as some rows see them. `shift` is what the products of their exponentials lack."""
+
+    def __init__(self, rows: _Rows, given: Arcs, weights: _Exponentials) -> None:
+        self.rows, self.given, self._weights = rows, given, weights
+        self._source_logarithms = rows.transposed(given.source_logarithms, Part.SOURCE)
+        self._label_logarithms = rows.transposed(given.label_logarithms, Part.LABEL)
+        self._sources = rows.exponentials(self._source_logarithms, Part.SOURCE)
+        self._labels = rows.exponentials(self._label_logarithms, Part.LABEL)
+        self.shift = weights.shift.splat(rows.lanes) + self._sources.shift + self._labels.shift
 
     @contextmanager
-    def each_place(self) -> Iterator[tuple[Term, Term, Term]]:
-        """A place of the end, and the span of its arcs."""
-        given, code = self._given, self._rows.code
-        stops, begin = given.stops + (given.states + given.labels) * self._order, Variable(code.term(0))
-        with code.loop(0, self._rows.sizes[self._order]) as place:
-            end = _within(stops[place], given.count)
-            yield place, begin.get(), end
-            begin.set(end)
+    def arcs(self, order: Part, place: Term) -> Iterator[_Arc]:
+        """Loop over those whose end is at this place."""
+        given = self.given
+        stops = given.stops + (given.states + given.labels) * order
+        begin = place.test("==", 0).choose(0, _within(stops[(place - 1).at_least(0)], given.count))
+        with self.rows.code.loop(begin, _within(stops[place], given.count)) as number:
+            yield _Arc(self.rows, given, order, place, number)
 
-    def at_end(self, vectors: Pointer, end: Part, arc: Term) -> Term:
-        places = self._given.ends + self._given.count * (len(ENDS) * self._order + end)
-        return self._rows.at(vectors, _within(places[arc], self._rows.sizes[end] - 1)).load(self._rows.lanes)
-
-    def of_arc(self, numbers: Pointer, arc: Term) -> Term:
-        return (numbers + self._given.count * self._order)[arc].splat(self._rows.lanes)
-
-    def term(self, arc: Term) -> Term:
+    def term(self, arc: _Arc) -> Term:
         """Always added in this order, so that no term exceeds the largest that went into its target's sum."""
-        source, label = self.at_end(self._sources, Part.SOURCE, arc), self.at_end(self._labels, Part.LABEL, arc)
-        return self.of_arc(self._given.weights, arc) + source + label
+        source, label = (
+            arc.element(self._source_logarithms, Part.SOURCE),
+            arc.element(self._label_logarithms, Part.LABEL),
+        )
+        return arc.element(self.given.weights, Part.ARC) + source + label
+
+    def product(self, arc: _Arc) -> Term:
+        """exp(term - shift), for an arc in the order of the weights' exponentials."""
+        source, label = arc.element(self._sources.values, Part.SOURCE), arc.element(self._labels.values, Part.LABEL)
+        return self._weights.values[arc.number].splat(self.rows.lanes) * source * label
 
 
 def _within(index: Term, last: Term) -> Term:
@@ -123,35 +195,58 @@ def _finite(logarithm: Term) -> Term:
     return logarithm.test("==", -math.inf).choose(0, logarithm)
 
 
-def _write_log_sum(rows: _Rows, given: Arcs) -> None:
-    code, arcs, totals = rows.code, _Sorted(rows, given, Part.TARGET), rows.reserved(Part.TARGET)
-    zeros = code.term(0, totals.element).splat(rows.lanes)
-    with arcs.each_place() as (state, begin, end):
-        largest, total = Variable(zeros.like(-math.inf)), Variable(zeros)
-        with code.loop(begin, end) as arc:
-            largest.set(largest.get().at_least(arcs.term(arc)))
-        shift = _finite(largest.get())
-        with code.loop(begin, end) as arc:
-            total.set(total.get() + apply_function("exp", arcs.term(arc) - shift))
-        rows.at(totals, state).store(shift + apply_function("log", total.get()))
-    rows.write(totals, given.result, Part.TARGET)
+def _write_log_sum(graph: _Graph) -> None:
+    rows, code = graph.rows, graph.rows.code
+    totals = rows.reserved(Part.TARGET)
+    with code.loop(0, graph.given.states) as state:
+        total = Variable(rows.filled(0))
+        with graph.arcs(Part.TARGET, state) as arc:
+            total.set(total.get() + graph.product(arc))
+        rows.at(totals, state).store(total.get())
+    with code.loop(0, graph.given.states) as state:
+        logarithm = apply_function("log", rows.load(totals, state))
+        rows.at(totals, state).store(graph.shift + logarithm)
+        with code.when(rows.in_any(logarithm.test("<", _FAINT))):
+            rows.at(totals, state).store(_log_sum_of_faint(graph, state))
+    rows.write(totals, graph.given.result, Part.TARGET)
 
 
-def _write_sum_of_shares(rows: _Rows, given: Arcs, shares: SumOfShares) -> None:
-    code, arcs, sums = rows.code, _Sorted(rows, given, shares.into), rows.reserved(shares.into)
-    totals = rows.transposed(given.totals, Part.TARGET)
-    with code.loop(0, given.states) as state:
-        rows.at(totals, state).store(_finite(rows.at(totals, state).load(rows.lanes)))
+def _log_sum_of_faint(graph: _Graph, state: Term) -> Term:
+    largest, total = Variable(graph.rows.filled(-math.inf)), Variable(graph.rows.filled(0))
+    with graph.arcs(Part.TARGET, state) as arc:
+        largest.set(largest.get().at_least(graph.term(arc)))
+    shift = _finite(largest.get())
+    with graph.arcs(Part.TARGET, state) as arc:
+        total.set(total.get() + apply_function("exp", graph.term(arc) - shift))
+    return shift + apply_function("log", total.get())
+
+
+def _write_sum_of_shares(graph: _Graph, shares: SumOfShares) -> None:
+    rows, given, code, into = graph.rows, graph.given, graph.rows.code, shares.into
     matrices = {Part.SOURCE: given.source_factors, Part.TARGET: given.target_factors, Part.LABEL: given.label_factors}
-    factors = {end: rows.transposed(matrices[end], end) for end in shares.factors if end in ENDS}
-    with arcs.each_place() as (place, begin, end):
-        total = Variable(code.term(0, sums.element).splat(rows.lanes))
-        with code.loop(begin, end) as arc:
-            share = apply_function("exp", arcs.term(arc) - arcs.at_end(totals, Part.TARGET, arc))
-            for part, vectors in factors.items():
-                share = share * arcs.at_end(vectors, part, arc)
-            if Part.ARC in shares.factors:
-                share = share * arcs.of_arc(given.arc_factors, arc)
-            total.set(total.get() + share)
-        rows.at(sums, place).store(total.get())
-    rows.write(sums, given.result, shares.into)
+    factors = {x: given.arc_factors if x is Part.ARC else rows.transposed(matrices[x], x) for x in shares.factors}
+    totals, sums = rows.transposed(given.totals, Part.TARGET), rows.reserved(into)
+
+    def is_faint(state: Term) -> Term:
+        total = rows.load(totals, state)
+        return rows.in_any((total - graph.shift).test("<", _FAINT) & total.test("!=", -math.inf))
+
+    def times_factors(share: Term, arc: _Arc) -> Term:
+        for part, numbers in factors.items():
+            share = share * arc.element(numbers, part)
+        return share
+
+    inverses = rows.reserved(Part.TARGET)
+    with code.loop(0, given.states) as state:
+        total = rows.load(totals, state)
+        inverse = total.test("==", -math.inf).choose(0, apply_function("exp", graph.shift - total))
+        rows.at(inverses, state).store(is_faint(state).choose(rows.filled(0), inverse))
+    with code.loop(0, rows.sizes[into]) as place:
+        so_far = Variable(rows.filled(0))
+        with graph.arcs(into, place) as arc:
+            so_far.set(so_far.get() + times_factors(graph.product(arc) * arc.element(inverses, Part.TARGET), arc))
+        rows.at(sums, place).store(so_far.get())
+    with code.loop(0, given.states) as state, code.when(is_faint(state)), graph.arcs(Part.TARGET, state) as arc:
+        share = apply_function("exp", graph.term(arc) - _finite(rows.load(totals, state)))
+        rows.at(sums, arc.place(into)).store(arc.element(sums, into) + times_factors(share, arc))
+    rows.write(sums, given.result, into)

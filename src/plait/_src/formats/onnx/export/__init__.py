@@ -10,7 +10,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from plait._src.base.files import FilePath
-from plait._src.engine.backends.stores import array_of
 from plait._src.engine.ir.traversal import postorder
 from plait._src.engine.ir.types import INT64
 from plait._src.formats.onnx import origin
@@ -23,7 +22,7 @@ from plait._src.formats.onnx.declarations import (
 )
 from plait._src.formats.onnx.export.interface import Interface
 from plait._src.formats.onnx.export.lowering import ExportLowering, prepared
-from plait._src.formats.onnx.export.tensors import Names, Tensor, stored_as
+from plait._src.formats.onnx.export.tensors import Names, Tensor
 from plait._src.formats.onnx.export.translation import Translation
 from plait._src.formats.onnx.export.writing import assemble, stored_tensor, write
 from plait._src.model.graph.function import Function

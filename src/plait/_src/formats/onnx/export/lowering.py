@@ -27,6 +27,7 @@ from plait._src.model.graph.facts import number_of, store_of
 from plait._src.model.graph.lowering import InputForm, Lowering
 from plait._src.model.graph.operation import Operation
 from plait._src.model.graph.variable import Constant, Stored, Variable
+from plait._src.model.ops.recurrent.paths import GraphLogLikelihood
 
 _DENSE = Mark("dense")
 """Hides a sparse value from the operations that have special methods for one, until the simplifier removes it."""
@@ -72,6 +73,10 @@ class ExportLowering(Lowering):
 
     def lower_operation(self, operation: Operation, operands: Sequence[Value]) -> Value | Sequence[Value]:
         check_exportable(operation)
+        if isinstance(operation, GraphLogLikelihood):
+            # A graph that each row has of its own needs only gathers and scatters.
+            scores, sources, *others = operands
+            operands = [scores, sources.broadcast_rows(scores.space), *others]
         native = None if self._is_differentiated else lower_natively(operation, operands, self.node)
         if native is not None:
             return native
