@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import click
+from threadpoolctl import threadpool_limits
 
 from plait._src.cli.nnet3.models import is_same_file, read_network, write_network
 from plait._src.cli.nnet3.objectives import PLAIN, Examples, chain_examples, chain_options, per_frame
@@ -100,7 +101,9 @@ def _train(
             _report_phase(recent, count - print_interval, count - 1)
             recent.clear()
 
-    kind.each(examples, step)
+    # After each of NumPy's small products, its threads would spin on the cores that Plait's need.
+    with threadpool_limits(1, "blas"):
+        kind.each(examples, step)
     _report_totals(totals, trainer)
     write_network(network, model_out, binary)
 
