@@ -215,6 +215,7 @@ def test_mistakes_in_examples_are_named(run, recorded, pattern, replacement, com
         ("average 1.raw plain.raw ours", "it has 7 components, and the first model has 10"),
         ("average --weights=1:x 1.raw 2.raw ours", "a number for each of the 2 models"),
         ("combine 1.raw 2.raw ark:empty ours", "has no examples"),
+        ("compute-from-egs 1.raw ark:empty ark:ours", "has no examples"),
         ("compute-from-egs --output-name=none 1.raw ark:frames.ark ark:ours", "the network has no output 'none'"),
         ("am-adjust-priors 0.mdl short.vec ours", "has 2 numbers, and the network's output has 6"),
         ("am-info 1.raw", "is a raw network"),

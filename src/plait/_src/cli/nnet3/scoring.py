@@ -134,6 +134,8 @@ def compute_from_egs(*, model: str, examples: str, outputs: str, apply_exp: bool
                 output = output_for(network, example, output_name)
                 put(key, np.exp(output) if apply_exp else output)
             count += 1
+        if not count:
+            raise DataError(f"{examples!r} has no examples")
     log(f"Processed {count} examples.")
 
 

@@ -31,6 +31,7 @@ from plait._src.kaldi.programs import Feeder, Recorded, RequestGraph
 from plait._src.model.graph.function import apply
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Operand, Operation
+from plait._src.model.graph.variable import Variable
 
 _NOTHING = Type(FLOAT32, NONE, ())
 _OF_DERIVATIVES = Kept.DERIVATIVES, Kept.SUM_OF_SQUARED_DERIVATIVES
@@ -104,11 +105,29 @@ def _unjoined(value: Value) -> Iterator[tuple[Value, Supplied | None]]:
         yield value, None
 
 
-def _lowered(graph: RequestGraph, recorded: Sequence[Recorded], outputs: Sequence[str]) -> tuple[Lowering, list[Any]]:
-    watched = [apply(_Watch(), each.value).output for each in recorded if each.kept in _OF_DERIVATIVES]
-    results = [graph.values[name] for name in outputs]
-    wanted = [*results, *(each.value for each in recorded), *(each.used for each in recorded if each.used)]
-    return Lowering([*wanted, *watched], graph.arguments.forms(), graph.training), wanted
+def _lowered(
+    graph: RequestGraph, wanted: Sequence[Variable], watched: Sequence[Variable]
+) -> tuple[dict[Variable, Value], list[Any]]:
+    """The values, with a mark on those `watched`; and the arrays that follow the graph's data as inputs."""
+    forms = graph.arguments.forms()
+    lowering = Lowering([*wanted, *(apply(_Watch(), x).output for x in watched)], forms, graph.training)
+    variables = [*wanted, *graph.weights.parameters.values()]
+    program = lowering.build.finish([lowering[x] for x in variables])
+    # The other passes would merge the values that are being watched. This one must shape the gradient too.
+    if Options.from_environment().runs("window-products"):
+        program = multiply_before_windows(program)
+    return dict(zip(variables, reopen(program).outputs, strict=True)), lowering.arrays[len(forms) :]
+
+
+def _kept(recorded: Recorded, values: Mapping[Variable, Value], derivatives: Mapping[Variable, Value]) -> Value:
+    rows = derivatives[recorded.value] if recorded.kept in _OF_DERIVATIVES else values[recorded.value]
+    if recorded.kept in (Kept.VALUES, Kept.DERIVATIVES):
+        return rows
+    if recorded.kept is Kept.SUM_OF_SQUARED_DERIVATIVES:
+        rows = rows * rows
+    if recorded.used is not None:
+        rows = values[recorded.used].select(rows, 0)
+    return rows.reduce_rows()
 
 
 class Passes:
@@ -121,36 +140,22 @@ class Passes:
         self._host: Host
         self._slopes: Mapping[str, Array] = {}
         recorded = [each for each in graph.recorded if goes_back or each.kept not in _OF_DERIVATIVES]
-        lowering, wanted = _lowered(graph, recorded, outputs)
-        parameters = graph.weights.parameters if goes_back else {}
-        wanted += parameters.values()
-        program = lowering.build.finish([lowering[x] for x in wanted])
-        self._arrays = lowering.arrays[len(graph.arguments.forms()) :]
-        # The other passes would merge the values that are being watched. This one must shape the gradient too.
-        if Options.from_environment().runs("window-products"):
-            program = multiply_before_windows(program)
-        copy = reopen(program)
-        values = dict(zip(wanted, copy.outputs, strict=True))
+        watched = [each.value for each in recorded if each.kept in _OF_DERIVATIVES]
+        masks = [each.used for each in recorded if each.used is not None]
+        returned = [graph.values[name] for name in outputs]
+        values, self._arrays = _lowered(graph, [*returned, *(each.value for each in recorded), *masks], watched)
 
-        results = copy.outputs[: len(outputs)]
-        judged = copy.build.apply(_OnHost(self._judge), *results)
-        watched = dict.fromkeys([*(x.value for x in recorded if x.kept in _OF_DERIVATIVES), *parameters.values()])
-        seeds = [
-            (result, judged.apply(_OnHost(partial(self._slope, name), result.type)))
-            for name, result in zip(outputs, results, strict=True)
-        ]
-        found = vjp(copy.build, seeds, [values[x] for x in watched]) if goes_back else []
-        derivatives = dict(zip(watched, found, strict=True))
-
-        def kept_of(each: Recorded) -> Value:
-            value = derivatives[each.value] if each.kept in _OF_DERIVATIVES else values[each.value]
-            if each.kept in (Kept.VALUES, Kept.DERIVATIVES):
-                return value
-            value = value if each.kept is Kept.SUM else value * value
-            return (values[each.used].select(value, 0) if each.used else value).reduce_rows()
+        results = [values[x] for x in returned]
+        judged = results[0].apply(_OnHost(self._judge), *results[1:])
+        parameters = graph.weights.parameters
+        derivatives: dict[Variable, Value] = {}
+        if goes_back:
+            sources = list(dict.fromkeys([*watched, *parameters.values()]))
+            found = self._derivatives(judged, results, [values[x] for x in sources])
+            derivatives = dict(zip(sources, found, strict=True))
 
         # Values are computed in the order in which the results need them, so these follow the two passes.
-        kept = {each: kept_of(each) for each in recorded}
+        kept = {each: _kept(each, values, derivatives) for each in recorded}
         ends = [*(value for each, value in kept.items() if each.kept is Kept.SUM), judged]
         owners = {leaf: name for name, component in components.items() for leaf in component.leaves()}
         last_first = [*(owners[each.component] for each in reversed(recorded)), *reversed(list(components))]
@@ -159,7 +164,14 @@ class Passes:
             gradients = [derivatives[parameters[id(x)]] for x in components[name].parameters() if goes_back]
             if own or gradients:
                 ends.append(self._observation(name, gradients, own))
-        self._run = Executable(copy.build.finish(ends), recurring=True)
+        self._run = Executable(judged.build.finish(ends), recurring=True)
+
+    def _derivatives(self, judged: Value, results: Sequence[Value], sources: Sequence[Value]) -> list[Value]:
+        seeds = [
+            (result, judged.apply(_OnHost(partial(self._slope, name), result.type)))
+            for name, result in zip(self._outputs, results, strict=True)
+        ]
+        return vjp(judged.build, seeds, sources)
 
     def run(self, feeder: Feeder, given: Mapping[str, Array], rng: np.random.Generator, host: Host) -> None:
         data, geometry = feeder.data(given, rng)
