@@ -204,7 +204,6 @@ PORTABLE = {
     ],
     "negative_samples": lambda d: P.cosine_distance_with_negative_samples(d.v, d.w, 1, 2),
     "ctc": ctc,
-    "transcript_losses": transcript_losses,
     "edit_distance": lambda d: P.edit_distance_error(d.s, d.s * d.weights(3), 1.5, 2, 0.5, True, [2]),
     "ranking": ranking,
     "delays": lambda d: [S.past_value(d.s, 0.5, 2), S.future_value(d.s, d.v[:3]), S.is_first(d.s), S.is_last(d.s)],
@@ -290,6 +289,7 @@ OWN = {
         call("top_k", P.cast(d.v * 9, np.int32), 2),
         P.random.categorical(d.v),
     ],
+    "transcript_losses": transcript_losses,
     "from_onnx": lambda d: [
         apply(ReshapeTo(("0.2", "0.0 0.1 *")), d.x),
         apply(BroadcastTo(("0.1 2 / 1 +", "1.0")), d.x, d.v),
