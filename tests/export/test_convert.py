@@ -186,3 +186,9 @@ def test_a_model_that_draws_is_written_without_a_comparison(draw):
     draw(C.input_variable(50, dynamic_axes=[])).save("sampler")
     assert "draws random numbers" in convert("sampler out.onnx")
     assert Path("out.onnx").exists()
+
+
+def test_a_ctc_loss_is_compared_on_labels_that_it_takes():
+    scores, labels = C.sequence.input_variable(4), C.sequence.input_variable(4)
+    C.forward_backward(C.labels_to_graph(labels), scores, 3).save("ctc")
+    assert "largest difference" in convert("ctc ctc.onnx")

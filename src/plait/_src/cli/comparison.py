@@ -15,7 +15,7 @@ from plait._src.base.memos import cached_property
 from plait._src.engine.ir.types import Array
 from plait._src.model.graph.facts import nodes_behind
 from plait._src.model.graph.function import Function
-from plait._src.model.graph.variable import Variable
+from plait._src.model.graph.variable import Variable, source_of
 
 if TYPE_CHECKING:
     from plait._src.formats.onnx.running import Runner
@@ -79,6 +79,23 @@ def _draw(x: Variable, lengths: Sequence[int], free_size: int, as_ids: bool, rng
     return draw(len(lengths)) if x.has_batch_axis() else draw()
 
 
+def _ctc_labels(function: Function) -> set[Variable]:
+    """The inputs that must be one-hot rows, with a 2 where a token begins."""
+    nodes = (node for node in nodes_behind(function.outputs) if node.operation.op_name == "LabelsToGraph")
+    return {source_of(node.inputs[0]) for node in nodes}
+
+
+def _as_ctc_labels(scores: Array) -> Array:
+    """With a new token in every third row, so that they fit as many frames."""
+    if scores.ndim < 2:
+        return scores
+    steps = np.arange(len(scores))
+    rows = scores.reshape(len(scores), -1)
+    labels = np.zeros_like(rows)
+    labels[steps, rows.argmax(1)[steps - steps % 3]] = np.where(steps % 3, 1, 2)
+    return labels.reshape(scores.shape)
+
+
 def _is_random(function: Function) -> bool:
     nodes = nodes_behind(function.outputs)
     return any(node.operation.op_name in _RANDOM for node in nodes)
@@ -112,10 +129,15 @@ def compare(source: Side, result: Side) -> Difference:
         raise NotCompared("the model draws random numbers")
     arguments, rng, reason = source.function.arguments, np.random.default_rng(0), ""
     lengths = _STREAM_LENGTHS if result.is_stream else _LENGTHS
+    labels = _ctc_labels(source.function)
     # Nothing says how large a free dimension must be, or which inputs of a CNTK model are indices.
     for free_size, all_ids in itertools.product(_free_sizes(arguments), (False, True)):
         try:
             data = [_draw(x, lengths, free_size, all_ids or np.dtype(x.dtype).kind != "f", rng) for x in arguments]
+            data = [
+                list(map(_as_ctc_labels, each)) if x in labels else each
+                for x, each in zip(arguments, data, strict=True)
+            ]
             expected = source.run(data)
         except PlaitError as error:
             reason = reason or error.message
