@@ -67,6 +67,12 @@ def test_pipes_and_standard_input(run, recorded):
 
 
 @needs_shell
+def test_a_command_that_fails_before_its_first_example_is_named(run, recorded):
+    assert "failed with status 3" in run("nnet3-compute-from-egs", "dense.raw", "ark:exit 3 |", "ark:out", status=1)
+    assert not (recorded / "out").exists()
+
+
+@needs_shell
 @pytest.mark.parametrize(
     ("ivectors", "features", "outputs", "message"),
     [

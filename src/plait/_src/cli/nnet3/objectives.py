@@ -40,16 +40,20 @@ class Examples(NamedTuple):
     with_every_branch: Callable[[Network, Any], Minibatch]
     """For gathering statistics, which no component should miss."""
 
-    def each(self, table: str, use: Callable[[Any], None]) -> None:
-        """The keys of examples mean nothing, and an archive that is given once for each epoch repeats them."""
-        is_empty = True
+    def each_with_key(self, table: str, use: Callable[[str, Any], None]) -> int:
+        """Returns how many there are. An archive that is given once for each epoch repeats its keys."""
+        count = 0
         with in_order(table, self.read, may_repeat_keys=True) as examples:
             for key, example in examples:
-                is_empty = False
+                count += 1
                 with about(f"example {excerpt(key)}"):
-                    use(example)
-        if is_empty:
+                    use(key, example)
+        if not count:
             raise DataError(f"{table!r} has no examples")
+        return count
+
+    def each(self, table: str, use: Callable[[Any], None]) -> None:
+        self.each_with_key(table, lambda _, example: use(example))
 
     def all(self, table: str) -> list[Any]:
         examples: list[Any] = []

@@ -10,8 +10,6 @@ import click
 import numpy as np
 
 from plait._src.base.errors import DataError
-from plait._src.base.messages import excerpt
-from plait._src.cli.nnet3.computing import about
 from plait._src.cli.nnet3.models import read_network, use_test_modes
 from plait._src.cli.nnet3.objectives import PLAIN, chain_examples, chain_options, per_frame
 from plait._src.cli.nnet3.options import (
@@ -27,9 +25,8 @@ from plait._src.cli.nnet3.options import (
     without_derivatives,
 )
 from plait._src.kaldi import averaging
-from plait._src.kaldi.files.examples import Example, read_example
+from plait._src.kaldi.files.examples import Example
 from plait._src.kaldi.files.table_writing import for_writing
-from plait._src.kaldi.files.tables import in_order
 from plait._src.kaldi.network import Network
 from plait._src.kaldi.tokens import Array, Writer
 from plait._src.kaldi.training.minibatches import Objective, Objectives, add_objectives, is_quadratic
@@ -127,15 +124,15 @@ def chain_compute_prob(
 @refused({"binary": True}, "for text, write the table as ark,t:")
 def compute_from_egs(*, model: str, examples: str, outputs: str, apply_exp: bool, output_name: str) -> None:
     """Write a Kaldi network's output for each example, at the frames of its targets."""
-    network, count = read_network(model), 0
-    with for_writing(outputs, Writer.matrix) as put, in_order(examples, read_example, may_repeat_keys=True) as entries:
-        for key, example in entries:
-            with about(f"example {excerpt(key)}"), np.errstate(over="ignore"):
+    network = read_network(model)
+    with for_writing(outputs, Writer.matrix) as put:
+
+        def write(key: str, example: Example) -> None:
+            with np.errstate(over="ignore"):
                 output = output_for(network, example, output_name)
                 put(key, np.exp(output) if apply_exp else output)
-            count += 1
-        if not count:
-            raise DataError(f"{examples!r} has no examples")
+
+        count = PLAIN.each_with_key(examples, write)
     log(f"Processed {count} examples.")
 
 
