@@ -32,7 +32,7 @@ from plait._src.model.graph.operation import Operand, Operation
 from plait._src.model.graph.variable import Variable
 from plait._src.model.ops.sequence.delays import delay
 from plait._src.model.ops.sequence.rules import KeepsElements
-from plait._src.tensor.indexing import look_up
+from plait._src.tensor.indexing import take_at
 
 
 def space_of(axis: int) -> Space:
@@ -78,7 +78,7 @@ class _Choose(Operation):
 
     def lower(self, context: Lowering, *operands: Value) -> Value:
         matrix, place = operands
-        return look_up(matrix.reshape([1, *matrix.shape]), place.reshape([1, 1])).reshape(matrix.shape[1:])
+        return take_at(matrix, place)
 
 
 @dataclass(frozen=True, eq=False)

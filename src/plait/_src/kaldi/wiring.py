@@ -88,6 +88,11 @@ class _Rows:
     def find(self, cells: Array) -> Array:
         return self._order[self.cells.searchsorted(cells, sorter=self._order)]
 
+    def flags(self, chosen: Array) -> Array:
+        flags = np.zeros(len(self.cells), bool)
+        flags[chosen] = True
+        return flags
+
 
 def _period(times: Array) -> int:
     """The longest step that divides all gaps between these times, or 0 if there are none."""
@@ -177,16 +182,16 @@ class Plan:
         if step.is_by_sequence and within.size:
             within = np.arange(within[0], within[-1] + 1)
         limit = self._mask(rows, within) if step.is_node else None
-        every_row = _Rows(rows.axis, rows.cells, np.arange(len(rows.cells)))
-        return Wire(step.name, rows.axis, operands, limit, self._mask(every_row, rows.used))
+        used = None if len(rows.used) == len(rows.cells) else self._new_mask(rows.axis, rows.flags(rows.used))
+        return Wire(step.name, rows.axis, operands, limit, used)
 
     def _mask(self, rows: _Rows, chosen: Array, otherwise: Array | bool = True) -> int | None:
         """A mask of the `chosen` rows, unless on the rows that are used it would equal `otherwise`."""
-        flags = np.zeros(len(rows.cells), bool)
-        flags[chosen] = True
-        if (flags == otherwise)[rows.used].all():
-            return None
-        self.masks.append((rows.axis, flags))
+        flags = rows.flags(chosen)
+        return None if (flags == otherwise)[rows.used].all() else self._new_mask(rows.axis, flags)
+
+    def _new_mask(self, axis: int, flags: Array) -> int:
+        self.masks.append((axis, flags))
         return len(self.masks) - 1
 
     def _gather(self, axis: int, rows: Array, sources: Array, keeps_rate: bool = False) -> Gather:
@@ -211,10 +216,11 @@ class Plan:
             elif isinstance(leaf, Name):
                 theirs = self._rows[leaf.name]
                 sources = theirs.find(self._grid.cells(at))
-                is_same = theirs.axis == ours.axis and len(rows) == len(ours.cells) and (sources == rows).all()
-                keeps_rate = _period(at.t) in (0, _period(self._grid.indexes(theirs.cells).t))
-                gather = None if is_same else self._gather(ours.axis, rows, sources, keeps_rate)
-                yield Read(leaf.name, leaf.scale, gather)
+                if theirs.axis == ours.axis and len(rows) == len(ours.cells) and (sources == rows).all():
+                    yield Read(leaf.name, leaf.scale)
+                else:
+                    keeps_rate = _period(at.t) in (0, _period(self._grid.indexes(theirs.cells).t))
+                    yield Read(leaf.name, leaf.scale, self._gather(ours.axis, rows, sources, keeps_rate))
 
     def _delayed(self, step: Step, leaf: Name, rows: Array, delays: Array) -> Iterator[Read]:
         ours = self._rows[step.name]

@@ -12,7 +12,7 @@ from plait._src.engine.ir.primitives.maps import StopGradient
 from plait._src.engine.ir.sizes import Extent
 from plait._src.engine.ir.types import INDEX, NONE
 from plait._src.engine.ir.value import Value
-from plait._src.tensor.indexing import look_up
+from plait._src.tensor.indexing import take_at
 from plait._src.tensor.reductions import cumsum
 from plait._src.tensor.shapes import stack
 from plait._src.tensor.sorting import argsort
@@ -38,10 +38,6 @@ def log_of_sum(total: Value) -> Value:
     return is_zero.select(-math.inf, is_zero.select(1, total).map("log"))
 
 
-def _at(vector: Value, places: Value) -> Value:
-    return look_up(vector.reshape([1, *vector.shape, 1]), places.reshape([1, *places.shape])).reshape(places.shape)
-
-
 def _scattered(function: str, values: Value, places: Value, count: Extent) -> Value:
     places = places.broadcast_rows(values.space).reshape([1, *places.shape])
     return values.reshape([1, *values.shape, 1]).apply(Scatter(count, function), places).reshape([count])
@@ -53,20 +49,20 @@ def follower(arcs: Arcs, states: Extent, scores: Value) -> Callable[[Value], Val
         return _of_own_graphs(arcs, states, scores)
     ends, places = [x.cast(INDEX) for x in arcs[:3]], states + scores.shape[0]
     orders = [argsort(end).cast(INDEX) for end in ends]
-    sorted_ends = stack([stack([_at(end, order) for end in ends]) for order in orders])
+    sorted_ends = stack([stack([take_at(end, order) for end in ends]) for order in orders])
     stops = stack([cumsum(_scattered("add", end.full(1), end, places)).cast(INDEX) for end in ends])
-    weights = stack([_at(arcs.weights, order) for order in orders])
+    weights = stack([take_at(arcs.weights, order) for order in orders])
     return lambda before: sorted_ends.apply(LogSumOverArcs(), stops, weights, before, scores)
 
 
 def _of_own_graphs(arcs: Arcs, states: Extent, scores: Value) -> Callable[[Value], Value]:
     """Such graphs are small, so a number for each arc of each row costs little."""
-    added = arcs.weights + _at(scores, arcs.labels)
+    added = arcs.weights + take_at(scores, arcs.labels)
 
     def follow(before: Value) -> Value:
-        terms = added + _at(before, arcs.sources)
+        terms = added + take_at(before, arcs.sources)
         shift = steady_shift(_scattered("max", terms.apply(StopGradient()), arcs.targets, states))
-        shares = (terms - _at(shift, arcs.targets)).map("exp")
+        shares = (terms - take_at(shift, arcs.targets)).map("exp")
         return shift + log_of_sum(_scattered("add", shares, arcs.targets, states))
 
     return follow

@@ -54,7 +54,8 @@ def look_up(table: Value, indices: Value) -> Value:
     return table.apply(Gather(), indices.broadcast_rows(space).broadcast_to((table.shape[0], indices.shape[-1])))
 
 
-def _take(x: Value, places: Value, axis: int) -> Value:
+def take_at(x: Value, places: Value, axis: int = 0) -> Value:
+    """`take`, for places that are already checked."""
     return look_up(around(x, axis), shapes.ravel(places)).reshape(with_extent(x.shape, axis, *places.shape))
 
 
@@ -64,7 +65,7 @@ def take(x: Value, indices: Value, axis: int | None = None) -> Value:
     if axis is None:
         return take(shapes.ravel(x), indices, 0)
     axis = axis_of(x.shape, axis)
-    return _take(x, checked_indices(indices, x.shape[axis]), axis)
+    return take_at(x, checked_indices(indices, x.shape[axis]), axis)
 
 
 def _lines(x: Value, axis: int, others: Shape) -> Value:
@@ -220,7 +221,7 @@ def getitem(x: Value, key: Sequence[Index]) -> Value:
     first = picked[0] if written[-1] - written[0] < len(written) else 0
     x = shapes.moveaxis(x, picked, range(first, first + len(picked)))
     merged = (*x.shape[:first], volume(x.shape[first:][: len(picked)]), *x.shape[first + len(picked) :])
-    return _take(x.reshape(merged), places, first)
+    return take_at(x.reshape(merged), places, first)
 
 
 def setitem(x: Value, key: Sequence[Index], values: Operand, combine: Combine = "set") -> Value:

@@ -15,7 +15,7 @@ from plait._src.kaldi.files import Acoustic
 from plait._src.kaldi.files.transitions import TransitionModel, read_topology, read_transitions
 from plait._src.kaldi.files.trees import initial_transitions, read_tree
 from plait._src.kaldi.locations import reader_of
-from plait._src.kaldi.parts import parts_of, set_acoustic
+from plait._src.kaldi.parts import set_acoustic
 from plait._src.kaldi.tokens import Array
 
 
@@ -49,9 +49,7 @@ def am_init(locations: tuple[str, ...], binary: bool) -> None:
 @click.argument("model")
 def am_info(model: str) -> None:
     """Describe a Kaldi acoustic model's dimensions, priors and network."""
-    network = read_acoustic_model(model)
-    acoustic = parts_of(network).acoustic
-    assert acoustic
+    network, acoustic = read_acoustic_model(model)
     priors, inputs = acoustic.priors, network.inputs
     click.echo(f"input-dim: {inputs.get('input', -1)}\nivector-dim: {inputs.get('ivector', -1)}")
     click.echo(f"num-pdfs: {network.outputs.get('output', -1)}\nprior-dimension: {priors.size}")
@@ -83,9 +81,7 @@ def _report_change(old: Array, new: Array) -> None:
 )
 def am_adjust_priors(*, model_in: str, counts: str, model_out: str, binary: bool, prior_floor: float) -> None:
     """Set a Kaldi acoustic model's priors from a vector of summed posteriors."""
-    network = read_acoustic_model(model_in)
-    acoustic = parts_of(network).acoustic
-    assert acoustic
+    network, acoustic = read_acoustic_model(model_in)
     with reader_of(counts, may_run=True) as reader:
         sums = reader.vector().astype(np.float64)
     if len(sums) != (dim := network.outputs.get("output", 0)):

@@ -134,7 +134,7 @@ def compute(
         raise ArgumentError("--online-ivectors needs --online-ivector-period")
     if utt2spk and not ivectors:
         raise ArgumentError("--utt2spk serves only to look up --ivectors")
-    network = read_acoustic_model(model) if options["use_priors"] else read_network(model)
+    network = read_acoustic_model(model)[0] if options["use_priors"] else read_network(model)
     if ("ivector" in network.inputs) != bool(ivectors or online_ivectors):
         needs = "needs --ivectors or --online-ivectors" if "ivector" in network.inputs else "takes no i-vectors"
         raise ArgumentError(f"the network in {model!r} {needs}")

@@ -25,11 +25,11 @@ def read_network(location: str, seed: int = 0, keeps_acoustic: bool = False) -> 
     return network_of(model if keeps_acoustic else replace(model, acoustic=None), location, seed % 2**32)
 
 
-def read_acoustic_model(location: str) -> Network:
+def read_acoustic_model(location: str) -> tuple[Network, files.Acoustic]:
     network = read_network(location, keeps_acoustic=True)
-    if not parts_of(network).acoustic:
+    if not (acoustic := parts_of(network).acoustic):
         raise DataError(f"{location!r} is a raw network, with no transition model or priors", hint="Use a .mdl file.")
-    return network
+    return network, acoustic
 
 
 def is_same_file(model_in: str, model_out: str) -> bool:
@@ -174,9 +174,7 @@ def am_copy(
     convert_repeated_to_block: bool,
 ) -> None:
     """Copy a Kaldi acoustic model (.mdl), and convert or edit it on the way."""
-    network = read_acoustic_model(model_in)
-    acoustic = parts_of(network).acoustic
-    assert acoustic
+    network, acoustic = read_acoustic_model(model_in)
     if set_raw_nnet:
         network = read_network(set_raw_nnet)
     if nnet_config:

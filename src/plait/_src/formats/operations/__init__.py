@@ -10,7 +10,6 @@ from plait._src.formats.operations import (
     criteria,
     derivatives,
     imported,
-    paths,
     randomness,
     retiming,
     sequences,
@@ -20,7 +19,7 @@ from plait._src.formats.operations import (
 
 _TABLES = [
     family.TABLE
-    for family in (arithmetic, criteria, derivatives, imported, paths, randomness, retiming, sequences, shapes, spatial)
+    for family in (arithmetic, criteria, derivatives, imported, randomness, retiming, sequences, shapes, spatial)
 ]
 READERS = {op: reader for table in _TABLES for op, reader in table.readers.items()}
 WRITERS = {kind: writer for table in _TABLES for kind, writer in table.writers.items()}

@@ -27,6 +27,7 @@ from plait._src.model.ops.criteria import (
 )
 from plait._src.model.ops.recurrent.ctc import CTCLoss, ForwardBackward, LabelsToGraph
 from plait._src.model.ops.recurrent.edit_distance import EditDistanceError
+from plait._src.model.ops.recurrent.paths import GraphLogLikelihood
 from plait._src.model.ops.recurrent.ranking import NDCG, LambdaRank
 from plait._src.model.ops.recurrent.transducer import TransducerLoss
 from plait._src.model.ops.similarities import CosDistance, CosDistanceWithNegativeSamples
@@ -180,6 +181,7 @@ TABLE = Table(
         Op.ForwardBackward: _read_forward_backward,
         Op.CTCLoss: lambda stored: CTCLoss(int(stored["blank"]), stored.text("ifTooShort")),
         Op.TransducerLoss: lambda stored: TransducerLoss(int(stored["blank"])),
+        Op.GraphLogLikelihood: lambda stored: GraphLogLikelihood(float(stored["leak"])),
         Op.EditDistanceError: _read_edit_distance,
         Op.LambdaRank: lambda _: LambdaRank(),
         Op.NDCG: lambda _: NDCG(),
@@ -201,6 +203,7 @@ TABLE = Table(
         ForwardBackward: _write_forward_backward,
         CTCLoss: lambda op, *operands: term(Op.CTCLoss, *operands, blank=Int32(op.blank), ifTooShort=op.if_too_short),
         TransducerLoss: lambda op, *operands: term(Op.TransducerLoss, *operands, blank=Int32(op.blank)),
+        GraphLogLikelihood: lambda op, *operands: term(Op.GraphLogLikelihood, *operands, leak=op.leak),
         EditDistanceError: _write_edit_distance,
         LambdaRank: primitive(Op.LambdaRank),
         NDCG: primitive(Op.NDCG),

@@ -106,9 +106,6 @@ class _Rows:
     def filled(self, value: float) -> Term:
         return self.code.term(value, self._free.element).splat(self.lanes)
 
-    def in_any(self, flags: Term) -> Term:
-        return self.code.emit(f"i{self.lanes}", f"bitcast {flags} to i{self.lanes}").test("!=", 0)
-
     def transposed(self, matrix: MatrixPlace, end: Part) -> Pointer:
         vectors, starts = self.reserved(end), [self._routine.start_of(matrix, row) for row in self._rows]
         for place, mask in vector_loop(self.code, 0, self.sizes[end], self.lanes):
@@ -206,7 +203,7 @@ def _write_log_sum(graph: _Graph) -> None:
     with code.loop(0, graph.given.states) as state:
         logarithm = apply_function("log", rows.load(totals, state))
         rows.at(totals, state).store(graph.shift + logarithm)
-        with code.when(rows.in_any(logarithm.test("<", _FAINT))):
+        with code.when(logarithm.test("<", _FAINT).in_any_lane()):
             rows.at(totals, state).store(_log_sum_of_faint(graph, state))
     rows.write(totals, graph.given.result, Part.TARGET)
 
@@ -229,7 +226,7 @@ def _write_sum_of_shares(graph: _Graph, shares: SumOfShares) -> None:
 
     def is_faint(state: Term) -> Term:
         total = rows.load(totals, state)
-        return rows.in_any((total - graph.shift).test("<", _FAINT) & total.test("!=", -math.inf))
+        return ((total - graph.shift).test("<", _FAINT) & total.test("!=", -math.inf)).in_any_lane()
 
     def times_factors(share: Term, arc: _Arc) -> Term:
         for part, numbers in factors.items():

@@ -112,6 +112,10 @@ class Term:
         instruction = f"fcmp {_FLOAT_TESTS[relation]}" if self.is_float else f"icmp {_INTEGER_TESTS[relation]}"
         return self.code.emit(vector_type("i1", self.lanes), f"{instruction} {self}, {self.like(other).name}")
 
+    def in_any_lane(self) -> Term:
+        """Whether any of a vector of flags is set."""
+        return self.code.emit(f"i{self.lanes}", f"bitcast {self} to i{self.lanes}").test("!=", 0)
+
     def choose(self, chosen: Operand, otherwise: Operand) -> Term:
         type = next((x.type for x in (chosen, otherwise) if isinstance(x, Term)), INT)
         return self.code.emit(type, f"select {self}, {self.code.term(chosen, type)}, {self.code.term(otherwise, type)}")

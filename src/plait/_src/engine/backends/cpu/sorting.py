@@ -93,7 +93,7 @@ def _write_leaders(routine: Routine, dtype: DType, ascending: bool) -> None:
         with code.loop(0, size, _RUN) as j:
             keys = _keys((line.start + j).load(_RUN, code.first_lanes(size - j, _RUN)), dtype, ascending)
             is_admitted = keys.test("<=", limit.get().splat(_RUN))
-            with code.when(code.emit(f"i{_RUN}", f"bitcast {is_admitted} to i{_RUN}").test("!=", 0)):
+            with code.when(is_admitted.in_any_lane()):
                 arrived = candidates.keys + held.get()
                 arrived.store(keys)
                 with code.loop(0, (size - j).at_most(_RUN)) as lane:

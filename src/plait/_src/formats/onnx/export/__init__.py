@@ -11,7 +11,6 @@ from dataclasses import replace
 
 from plait._src.base.files import FilePath
 from plait._src.engine.ir.traversal import postorder
-from plait._src.engine.ir.types import INT64
 from plait._src.formats.onnx import origin
 from plait._src.formats.onnx.declarations import (
     Declaration,
@@ -21,7 +20,7 @@ from plait._src.formats.onnx.declarations import (
     undeclared,
 )
 from plait._src.formats.onnx.export.interface import Interface
-from plait._src.formats.onnx.export.lowering import ExportLowering, prepared
+from plait._src.formats.onnx.export.lowering import ExportLowering, input_dtypes, prepared
 from plait._src.formats.onnx.export.tensors import Names, Tensor
 from plait._src.formats.onnx.export.translation import Translation
 from plait._src.formats.onnx.export.writing import assemble, stored_tensor, write
@@ -61,10 +60,7 @@ def export_model(
     is_batched = is_batched or any(map(_is_batched_in_cntk, postorder(outputs, sources)))
     interface = Interface(translation.axes, dynamic, is_batched, declared)
     types = program.inputs[: len(arguments)]
-    dtypes = [
-        type.dtype if len(type.shape) == len(x.shape) else INT64 for x, type in zip(arguments, types, strict=True)
-    ]
-    inputs = interface.add_inputs(input_names, types, dtypes)
+    inputs = interface.add_inputs(input_names, types, input_dtypes(arguments, types))
     interface.meet(program.requirements)
     weights: dict[str, Stored] = {}
 

@@ -18,7 +18,7 @@ from plait._src.engine.ir.primitives.shapes import Reshape
 from plait._src.engine.ir.program import Program
 from plait._src.engine.ir.rewrite import Copier, rewrite
 from plait._src.engine.ir.tables import Shifted
-from plait._src.engine.ir.types import NONE, Array
+from plait._src.engine.ir.types import INT64, NONE, Array, DType, Type
 from plait._src.engine.ir.value import Value
 from plait._src.formats.onnx.export.natives import lower_natively
 from plait._src.formats.onnx.export.operators import Named, Take
@@ -31,6 +31,11 @@ from plait._src.model.ops.recurrent.paths import GraphLogLikelihood
 
 _DENSE = Mark("dense")
 """Hides a sparse value from the operations that have special methods for one, until the simplifier removes it."""
+
+
+def input_dtypes(arguments: Sequence[Variable], types: Sequence[Type]) -> list[DType]:
+    """What the file declares. An argument that has lost an axis is taken as ids."""
+    return [type.dtype if len(type.shape) == len(x.shape) else INT64 for x, type in zip(arguments, types, strict=True)]
 
 
 class ExportLowering(Lowering):

@@ -11,7 +11,6 @@ from typing import Any
 from plait._src import tensor
 from plait._src.base.arguments import whole_number
 from plait._src.base.errors import ShapeError, entry_point
-from plait._src.engine.ir.primitives.indexing import Gather
 from plait._src.engine.ir.sizes import Extent
 from plait._src.engine.ir.tables import Frame
 from plait._src.engine.ir.types import INDEX
@@ -38,22 +37,21 @@ from plait._src.model.ops.recurrent.transcripts import (
     Rows,
     Transcript,
     beginnings,
-    length_of,
     refusing,
     repeats,
     tokens_of_ids,
 )
 from plait._src.model.ops.sequence.padding import padded
-from plait._src.model.ops.sequence.reductions import over_time
+from plait._src.model.ops.sequence.reductions import length_of, over_time
 from plait._src.model.ops.sequence.rules import expect_sequence
+from plait._src.tensor.indexing import take_at
 from plait._src.tensor.operands import one_of
 
 
 def _gains(transcript: Transcript, scores: Value, blank: Extent) -> tuple[Value, Value]:
     """In each frame, the log-probability of the blank, and that of each token of the transcript."""
     tokens, normaliser = transcript.tokens, tensor.logsumexp(scores, keepdims=True)
-    places = tokens.cast(INDEX).reshape((1, *tokens.shape)).broadcast_rows(scores.space)
-    token_scores = scores.reshape((1, *scores.shape, 1)).apply(Gather(), places).reshape(tokens.shape)
+    token_scores = take_at(scores, tokens.cast(INDEX))
     return floored(scores.slice(0, blank, blank + 1) - normaliser), floored(token_scores - normaliser)
 
 

@@ -17,7 +17,7 @@ from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Operand, Operation
 from plait._src.model.graph.promotion import is_real
 from plait._src.model.graph.variable import Variable
-from plait._src.model.ops.sequence.reductions import over_time
+from plait._src.model.ops.sequence.reductions import length_of, over_time
 from plait._src.model.ops.sequence.rules import expect_sequence
 from plait._src.tensor.arcs import Arcs, follower, log_of_sum, steady_shift
 from plait._src.tensor.elementary import logaddexp
@@ -44,8 +44,7 @@ def log_sum_of_paths(scores: Value, arcs: Arcs, initial: Value, final: Value, le
     shift = steady_shift(arrived.reduce("max"))
     states = _with_leak(arrived - shift, initial, leak)
     build.define(after, states)
-    has_frames = over_time("add", shift.full(1))
-    last = has_frames.select(states.gather_rows(Frame(space, -1)), start)
+    last = length_of(shift).select(states.gather_rows(Frame(space, -1)), start)
     return (over_time("add", shift) + _log_sum(last + final)).reshape(())
 
 

@@ -12,16 +12,12 @@ from plait._src.engine.ir.tables import Origin
 from plait._src.engine.ir.value import Value
 from plait._src.model.ops.recurrent.rules import likeliest
 from plait._src.model.ops.sequence.padding import padded
-from plait._src.model.ops.sequence.reductions import over_time
+from plait._src.model.ops.sequence.reductions import length_of, over_time
 
 
 def refusing(x: Value, is_wrong: Value, complaint: str) -> Value:
     """The same value, from a program that fails wherever `is_wrong` is 1."""
     return x + tensor.checked_indices(is_wrong, 1, False, complaint).cast(x.dtype)
-
-
-def length_of(x: Value) -> Value:
-    return over_time("add", x.build.fill(1, x.type.with_shape(())))
 
 
 def anywhere(condition: Value) -> Value:

@@ -29,9 +29,9 @@ from plait._src.model.ops.recurrent.alignments import (
     moved_up,
     steps_of,
 )
-from plait._src.model.ops.recurrent.transcripts import Transcript, length_of, refusing
+from plait._src.model.ops.recurrent.transcripts import Transcript, refusing
 from plait._src.model.ops.sequence.padding import as_sequences, padded
-from plait._src.model.ops.sequence.reductions import over_time
+from plait._src.model.ops.sequence.reductions import length_of, over_time
 
 
 def _by_diagonals(cells: Value) -> Value:

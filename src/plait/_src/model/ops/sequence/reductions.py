@@ -26,6 +26,10 @@ def over_time(function: str, x: Value) -> Value:
     return x.reduce_rows(function, Owner(x.space))
 
 
+def length_of(x: Value) -> Value:
+    return over_time("add", x.build.fill(1, x.type.with_shape(())))
+
+
 @dataclass(frozen=True)
 class SequenceReduce(Operation):
     reduction: str

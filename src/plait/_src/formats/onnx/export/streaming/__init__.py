@@ -17,7 +17,7 @@ from plait._src.engine.ir.types import BATCH, INT64, Space, Type
 from plait._src.formats.onnx import LENGTHS, STATE
 from plait._src.formats.onnx.export.axes import Axes
 from plait._src.formats.onnx.export.interface import Interface
-from plait._src.formats.onnx.export.lowering import ExportLowering, prepared
+from plait._src.formats.onnx.export.lowering import ExportLowering, input_dtypes, prepared
 from plait._src.formats.onnx.export.streaming.choices import marker_of
 from plait._src.formats.onnx.export.streaming.positions import Positions
 from plait._src.formats.onnx.export.streaming.states import States
@@ -45,10 +45,7 @@ def export_stream(outputs: Sequence[Variable], path: FilePath, *, external_weigh
     translation = Translation(names)
     axes, types = translation.axes, whole.inputs[: len(arguments)]
     interface = Interface(axes, is_ragged=True, is_batched=not stream.mixes_sequences)
-    dtypes = [
-        type.dtype if len(type.shape) == len(x.shape) else INT64 for x, type in zip(arguments, types, strict=True)
-    ]
-    inputs = interface.add_inputs(input_names, types, dtypes)
+    inputs = interface.add_inputs(input_names, types, input_dtypes(arguments, types))
     states = States(axes, interface)
     positions = Positions(axes, states, stream)
     inputs = [_fitted(axes, *pair) for pair in zip(inputs, program.inputs, strict=False)]
