@@ -56,7 +56,7 @@ def test_a_fault_in_only_the_second_derivative_is_found(monkeypatch):
     def frozen(t, y, x):
         return t * x.map("cos").apply(StopGradient())
 
-    monkeypatch.setitem(functions.FUNCTIONS, "sin", functions.Function(np.sin, (frozen,)))
+    monkeypatch.setitem(functions.FUNCTIONS, "sin", functions.ScalarFunction(np.sin, (frozen,)))
     arguments = (np.array([0.3, 1.0]), 2.0)
     P.check_gradients(lambda x, y: P.exp(P.sin(x * y)), arguments)
     with pytest.raises(P.GradientError, match="second derivative of sin is wrong"):

@@ -9,7 +9,7 @@ import scipy.sparse
 import plait as P
 from plait import layers as L
 from plait import sequence as S
-from plait._src.engine.runtime.repeating import Repeated
+from plait._src.engine.runtime.repeating import RepeatedCall
 from plait._src.model.streaming.positions import Planner
 from support.streamed_models import MODELS
 
@@ -63,7 +63,7 @@ def test_equal_chunks_soon_need_no_planning(name, monkeypatch):
 def test_each_model_runs_once_for_all_its_streams(monkeypatch):
     models = [MODELS[name](S.input_variable(3)) for name in ("lstm", "row by row")]
     streams, chunks = [P.Stream(models[n % 2]) for n in range(6)], [frames_of(n, n) for n in range(6)]
-    calls = count_calls(monkeypatch, Repeated, "__call__")
+    calls = count_calls(monkeypatch, RepeatedCall, "__call__")
     results = feed_many(streams, chunks)
     assert len(calls) == 2
     for n, got in enumerate(results):

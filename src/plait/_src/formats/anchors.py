@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from plait._src.engine.ir.traversal import components, is_cycle
 from plait._src.formats.codes import Op
-from plait._src.formats.records import Call, StoredModel
+from plait._src.formats.records import FunctionRecord, StoredModel
 from plait._src.model.graph.facts import known_axes, node_of
 from plait._src.model.graph.node import Block, Node, leaves_under, producers
 from plait._src.model.graph.operation import Combine
@@ -52,8 +52,8 @@ def _repeated_operands(node: Node) -> Iterator[tuple[int, Variable]]:
         yield from ((n, sequences[0]) for n, x in enumerate(node.inputs) if len(known_axes(x) or ()) == 1)
 
 
-def anchor(uid: str, operand: str, like: str) -> Call:
-    return Call(uid, Op.ReconcileDynamicAxis, [operand, like], {_MARK: True})
+def anchor(uid: str, operand: str, like: str) -> FunctionRecord:
+    return FunctionRecord(uid, Op.ReconcileDynamicAxis, [operand, like], {_MARK: True})
 
 
 def without_anchors(model: StoredModel) -> StoredModel:

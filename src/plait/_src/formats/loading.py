@@ -24,7 +24,7 @@ from plait._src.formats.records import (
     CUSTOM_ATTRIBUTES,
     MOST_BLOCK_NESTING,
     Body,
-    Call,
+    FunctionRecord,
     Leaf,
     StoredModel,
     interpreting,
@@ -53,7 +53,7 @@ def build_graph(model: StoredModel, file: str) -> Node:
     return root
 
 
-def draws_of(call: Call) -> int:
+def draws_of(call: FunctionRecord) -> int:
     return int(call.attributes.get("rngOffset", 0)) % np.iinfo(INDEX).max
 
 
@@ -115,7 +115,7 @@ class _Builder:
         infer_graph(variables, until=self._inferred)
         self._inferred.update(variables)
 
-    def _label(self, node: Node, call: Call) -> None:
+    def _label(self, node: Node, call: FunctionRecord) -> None:
         node.uid, node.custom_attributes = call.uid, dict(call.attributes.get(CUSTOM_ATTRIBUTES, {}))
         node.location, node.dialect = self._place(call.uid), call.dialect
         if "rngOffset" in call.attributes:
@@ -138,7 +138,7 @@ class _Builder:
             self._pending.add(self._leaves[uid])
         return self._leaves[uid]
 
-    def _node(self, call: Call, depth: int) -> Node:
+    def _node(self, call: FunctionRecord, depth: int) -> Node:
         inputs = [self._input(uid) for uid in call.arguments]
         check_input_count(call)
         if call.op is None:
@@ -167,7 +167,7 @@ class _Builder:
             return Node(read.operation, [inputs[position] for position in read.positions], call.name)
         return Node(read, inputs[::-1] if read.stored_reversed else inputs, call.name)
 
-    def _recognised(self, call: Call, body: Body) -> Operation | None:
+    def _recognised(self, call: FunctionRecord, body: Body) -> Operation | None:
         """The one operation that a block is the stored form of, if there is one. It runs faster than the parts."""
         if body.op_name not in BLOCKS:
             return None

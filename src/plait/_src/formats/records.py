@@ -86,7 +86,7 @@ class Body:
 
 
 @dataclass
-class Call:
+class FunctionRecord:
     """A stored function. One that the user defined has no `op`, and its `attributes` say how to rebuild it."""
 
     uid: str
@@ -110,19 +110,19 @@ class StoredModel:
     root: str = ""
     name: str = ""
     leaves: dict[str, Leaf] = field(default_factory=dict)
-    calls: dict[str, Call] = field(default_factory=dict)
+    calls: dict[str, FunctionRecord] = field(default_factory=dict)
 
     def add_constant(self, uid: str, numbers: float | Array, dtype: DType) -> str:
         value = np.array(numbers, dtype)
         self.leaves[uid] = Leaf(uid, Kind.CONSTANT, value.shape, dtype, value=value)
         return uid
 
-    def source(self, uid: str) -> tuple[Call, int] | None:
+    def source(self, uid: str) -> tuple[FunctionRecord, int] | None:
         """The function that computes a variable, and which of its outputs that is."""
         call, _, position = uid.rpartition(_OUTPUT)
         return (self.calls[call], int(position)) if call in self.calls else None
 
-    def scope(self, root: str) -> list[Call]:
+    def scope(self, root: str) -> list[FunctionRecord]:
         """What a function is computed from, operands first unless a cycle prevents it. Blocks stay closed."""
 
         def producers(uid: str) -> list[str]:
@@ -130,7 +130,7 @@ class StoredModel:
 
         return [self.calls[uid] for uid in postorder([root], producers)]
 
-    def walk(self, root: str | None = None) -> list[Call | Leaf]:
+    def walk(self, root: str | None = None) -> list[FunctionRecord | Leaf]:
         """Everything, in an order that depends only on the graph. Parameters come as `Function.parameters` has them."""
 
         def children(uid: str) -> list[str]:
@@ -235,8 +235,8 @@ def _dialect(entry: Mapping[str, Any]) -> Dialect:
     return Dialect(entry.get(_DIALECT, Dialect.CNTK))
 
 
-def _read_call(entry: Mapping[str, Any]) -> Call:
-    call = Call(entry["uid"], None, list(entry["inputs"]), name=_name(entry), dialect=_dialect(entry))
+def _read_call(entry: Mapping[str, Any]) -> FunctionRecord:
+    call = FunctionRecord(entry["uid"], None, list(entry["inputs"]), name=_name(entry), dialect=_dialect(entry))
     if entry["type"] == _USER_DEFINED:
         if entry.get("native"):
             raise UnsupportedError(f"{call.uid} comes from a native plug-in, and those are not supported")
@@ -300,7 +300,7 @@ def _write_leaf(leaf: Leaf) -> dict[str, Any]:
     return entry
 
 
-def _write_call(call: Call) -> dict[str, Any]:
+def _write_call(call: FunctionRecord) -> dict[str, Any]:
     if call.op is None:
         entry = _header(_USER_DEFINED, 0, call.uid, call.name)
         return {**entry, "inputs": call.inputs, "native": False, "user_defined_state": call.attributes}

@@ -9,7 +9,7 @@ import numpy as np
 from plait._src.base.errors import PlaitError
 from plait._src.formats.loading import build_graph, draws_of
 from plait._src.formats.matching import Mismatch, paired_values
-from plait._src.formats.records import Call, Leaf, StoredModel, interpreting
+from plait._src.formats.records import FunctionRecord, Leaf, StoredModel, interpreting
 from plait._src.formats.saving import Recorder
 from plait._src.formats.stored_numbers import check_survives
 from plait._src.formats.wiring import Wiring
@@ -73,9 +73,11 @@ def _check_survives(own: Leaf, leaf: Leaf) -> None:
         raise
 
 
-def _paired(ours: Sequence[Call], theirs: Sequence[Call]) -> list[tuple[Call, Call]]:
+def _paired(
+    ours: Sequence[FunctionRecord], theirs: Sequence[FunctionRecord]
+) -> list[tuple[FunctionRecord, FunctionRecord]]:
     return list(zip(ours, theirs, strict=True)) if [x.op for x in ours] == [x.op for x in theirs] else []
 
 
-def _random(wiring: Wiring) -> list[Call]:
+def _random(wiring: Wiring) -> list[FunctionRecord]:
     return [x for x in wiring.calls if "rngSeed" in x.attributes]

@@ -14,7 +14,15 @@ from plait._src.formats import user_functions
 from plait._src.formats.anchors import anchor, anchors_under
 from plait._src.formats.codes import Op
 from plait._src.formats.operations import WRITERS
-from plait._src.formats.records import CUSTOM_ATTRIBUTES, MOST_BLOCK_NESTING, Body, Call, Leaf, StoredModel, output_uid
+from plait._src.formats.records import (
+    CUSTOM_ATTRIBUTES,
+    MOST_BLOCK_NESTING,
+    Body,
+    FunctionRecord,
+    Leaf,
+    StoredModel,
+    output_uid,
+)
 from plait._src.formats.terms import Expansion, Input, SecondOutput, Term
 from plait._src.model.graph.describing import blaming
 from plait._src.model.graph.dialects import Dialect
@@ -109,20 +117,20 @@ class Recorder:
             self.model.calls[call.uid] = call
         return self._uid(root)
 
-    def _call(self, node: Node, anchors: dict[int, Variable], depth: int) -> Call:
+    def _call(self, node: Node, anchors: dict[int, Variable], depth: int) -> FunctionRecord:
         operation, uid = node.operation, self._uid(node)
         if isinstance(operation, Block):
             return self._block(node, operation, depth)
         inputs = [self._input(x) for x in node.inputs]
         if isinstance(operation, Combine):
-            return Call(uid, Op.Combine, inputs)
+            return FunctionRecord(uid, Op.Combine, inputs)
         read_as = operation.operand_dtypes(known_dtype(node.outputs[0]), *node.inputs)
         for source, dtype in zip(map(source_of, node.inputs), read_as, strict=True):
             if source.is_constant and known_dtype(source) == FLOAT64:
                 self._read_as.setdefault(source, set()).add(dtype)
         with blaming(node):
             if isinstance(operation, UserDefined):
-                return Call(uid, None, inputs, user_functions.describe(node))
+                return FunctionRecord(uid, None, inputs, user_functions.describe(node))
             if type(operation) not in WRITERS:
                 raise UnsupportedError(f"{operation.title} cannot be saved")
             operands = [self._describe(x, stored) for x, stored in zip(node.inputs, inputs, strict=True)]
@@ -136,21 +144,21 @@ class Recorder:
             return self._expansion(uid, written, operands, dtype)
         return self._term(uid, written, dtype, {}, [])
 
-    def _block(self, node: Node, block: Block, depth: int) -> Call:
+    def _block(self, node: Node, block: Block, depth: int) -> FunctionRecord:
         used = set(postorder(block.body.outputs, lambda x: () if x in block.placeholders else sources(x)))
         inputs, placeholders = ([self._input(x) for x in each] for each in (node.inputs, block.placeholders))
         unread = frozenset(self._uid(x) for x in block.placeholders if x not in used)
         body = Body(block.name, self._scope(block.body, depth + 1), placeholders, unread)
-        return Call(self._uid(node), Op.Block, inputs, dict(block.attributes()), body=body)
+        return FunctionRecord(self._uid(node), Op.Block, inputs, dict(block.attributes()), body=body)
 
-    def _expansion(self, uid: str, expansion: Expansion, operands: list[Leaf], dtype: DType) -> Call:
+    def _expansion(self, uid: str, expansion: Expansion, operands: list[Leaf], dtype: DType) -> FunctionRecord:
         arguments, constants = [x.uid for x in operands], list[str]()
         for operand in operands:  # The terms hold these very objects, so they now read the block's placeholders.
             operand.uid, operand.name = self._new_uid("Placeholder"), ""
             self.model.leaves[operand.uid] = operand
         root = self._inner(expansion.root, dtype, {}, constants)
         body = Body(expansion.op_name, root, [x.uid for x in operands])
-        return Call(uid, Op.Block, constants + arguments, dict(expansion.attributes), body=body)
+        return FunctionRecord(uid, Op.Block, constants + arguments, dict(expansion.attributes), body=body)
 
     def _inner(self, term: Term, dtype: DType, done: dict[Term, str], constants: list[str]) -> str:
         if term not in done:
@@ -158,7 +166,7 @@ class Recorder:
             self.model.calls[uid] = self._term(uid, term, dtype, done, constants)
         return done[term]
 
-    def _term(self, uid: str, term: Term, dtype: DType, done: dict[Term, str], constants: list[str]) -> Call:
+    def _term(self, uid: str, term: Term, dtype: DType, done: dict[Term, str], constants: list[str]) -> FunctionRecord:
         def stored(x: Input) -> str:
             if isinstance(x, Leaf):
                 return x.uid
@@ -173,4 +181,6 @@ class Recorder:
             constants.append(constant.uid)
             return constant.uid
 
-        return Call(uid, term.op, [stored(x) for x in term.inputs], dict(term.attributes), dialect=self._dialect)
+        return FunctionRecord(
+            uid, term.op, [stored(x) for x in term.inputs], dict(term.attributes), dialect=self._dialect
+        )

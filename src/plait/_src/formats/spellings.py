@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from plait._src.formats.codes import Op
-from plait._src.formats.records import CUSTOM_ATTRIBUTES, Call, StoredModel
+from plait._src.formats.records import CUSTOM_ATTRIBUTES, FunctionRecord, StoredModel
 from plait._src.model.graph.variable import Kind
 from plait._src.model.ops.products import TIMES_REDUCE_SEQUENCE_AXIS_WITHOUT_INFERRED_INPUT_RANK
 
@@ -45,7 +45,7 @@ _WITHOUT_EFFECT = {CUSTOM_ATTRIBUTES, *_OF_TRAINING, *_OF_STORAGE, *_OF_AXES, *_
 _WINDOWS = {Op.Pooling: "poolingWindowShape", Op.Unpooling: "unpoolingWindowShape"}
 
 
-def kind_of(call: Call) -> str:
+def kind_of(call: FunctionRecord) -> str:
     if call.op is None:
         return str(call.attributes["class"])
     if call.body is not None:
@@ -53,7 +53,7 @@ def kind_of(call: Call) -> str:
     return Op.Sigmoid.name if call.op is Op.StableSigmoid else call.op.name
 
 
-def settings_of(call: Call) -> dict[str, Any]:
+def settings_of(call: FunctionRecord) -> dict[str, Any]:
     """The attributes that decide its result, in one spelling. A user function's state may change as it runs."""
     if call.op is None:
         return {}
@@ -87,11 +87,11 @@ def is_same_setting(ours: Any, theirs: Any) -> bool:
     return bool(ours == theirs)
 
 
-def settings_within(block: Call, model: StoredModel) -> dict[str, Any]:
+def settings_within(block: FunctionRecord, model: StoredModel) -> dict[str, Any]:
     """For one of `RESPELLED_BLOCKS` that does not state its settings: what shows them in any spelling."""
     parts = model.walk(block.body.root) if block.body else []
-    values = [x.value for x in parts if not isinstance(x, Call) and x.kind is Kind.CONSTANT]
+    values = [x.value for x in parts if not isinstance(x, FunctionRecord) and x.kind is Kind.CONSTANT]
     numbers = {float(value.item()) for value in values if value is not None and value.size == 1} - {0, 1}
-    reductions = [x.attributes for x in parts if isinstance(x, Call) and x.op is Op.ReduceElements]
+    reductions = [x.attributes for x in parts if isinstance(x, FunctionRecord) and x.op is Op.ReduceElements]
     axes = {str(axis) for each in reductions for axis in each.get("axisVec") or [each["axis"]]}
     return {"numbers": sorted(numbers), "axes": sorted(axes)}

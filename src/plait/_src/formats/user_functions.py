@@ -8,7 +8,7 @@ from typing import Any
 from plait._src.base.errors import GraphError
 from plait._src.engine.ir.traversal import postorder
 from plait._src.formats.dictionary import Int32
-from plait._src.formats.records import Call
+from plait._src.formats.records import FunctionRecord
 from plait._src.model.graph.facts import node_of
 from plait._src.model.graph.function import Function, registered_deserializer
 from plait._src.model.graph.node import Node
@@ -33,7 +33,7 @@ def _factory(module: str, name: str, op_name: str) -> Callable[..., Any]:
     )
 
 
-def rebuild(call: Call, inputs: Sequence[Variable]) -> Node:
+def rebuild(call: FunctionRecord, inputs: Sequence[Variable]) -> Node:
     module, name, op_name, state = (call.attributes[key] for key in ("module", "class", "op_name", "state"))
     factory = _factory(module, name, op_name)
     try:

@@ -12,7 +12,7 @@ from plait._src.engine.runtime.batches import Dims
 from plait._src.formats import spellings
 from plait._src.formats.anchors import without_anchors
 from plait._src.formats.codes import Op
-from plait._src.formats.records import MOST_BLOCK_NESTING, Call, Leaf, StoredModel, output_uid
+from plait._src.formats.records import MOST_BLOCK_NESTING, FunctionRecord, Leaf, StoredModel, output_uid
 from plait._src.formats.saving import Recorder
 from plait._src.model.graph.facts import location_of
 from plait._src.model.graph.node import Node
@@ -24,7 +24,7 @@ _OVERWRITTEN = {Op.BatchNormalization: slice(3, None), Op.Assign: slice(1)}
 class Result(NamedTuple):
     """An output of a stored function."""
 
-    call: Call
+    call: FunctionRecord
     position: int
 
     @property
@@ -42,7 +42,7 @@ class Wiring:
         self._recorder = source if isinstance(source, Recorder) else None
         self.model = without_anchors(source.model if isinstance(source, Recorder) else source)
         items = self.model.walk()
-        self.calls = [x for x in items if isinstance(x, Call)]
+        self.calls = [x for x in items if isinstance(x, FunctionRecord)]
         self.leaves = [x for x in items if isinstance(x, Leaf)]
         self._bound = {
             uid: meaning
@@ -63,7 +63,7 @@ class Wiring:
         count = len(innermost.inputs) if innermost.op is Op.Combine else 1
         return [self.part(output_uid(root.uid, position)) for position in range(count)]
 
-    def operands(self, call: Call) -> list[Part]:
+    def operands(self, call: FunctionRecord) -> list[Part]:
         return list(map(self.part, call.arguments))
 
     def part(self, uid: str) -> Part:
@@ -93,9 +93,9 @@ class Wiring:
             return self.part(output_uid(part.call.body.root, part.position))
         return part
 
-    def kinds_within(self, call: Call) -> list[str]:
+    def kinds_within(self, call: FunctionRecord) -> list[str]:
         parts = self.model.walk(call.body.root) if call.body else [call]
-        return [spellings.kind_of(x) for x in parts if isinstance(x, Call)]
+        return [spellings.kind_of(x) for x in parts if isinstance(x, FunctionRecord)]
 
     def before_reshaping(self, result: Result) -> Part:
         part: Part = result

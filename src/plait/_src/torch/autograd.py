@@ -124,7 +124,7 @@ class Differentiable:
             if not wanted:
                 return self.run(inputs, geometry, shapes)
             node = _Node
-        call = _Call(self, geometry, shapes, wanted)
+        call = _LoopCall(self, geometry, shapes, wanted)
         return node.apply(call, *inputs), call.geometry
 
     @cached_property
@@ -159,7 +159,7 @@ class Differentiable:
 
 
 @dataclass
-class _Call:
+class _LoopCall:
     """`wanted` lists the inputs for whose gradients values are saved."""
 
     function: Differentiable
@@ -172,7 +172,7 @@ class _Node(torch.autograd.Function):
     """It has no `setup_context`, for which PyTorch would inspect the signature of `forward` in every call."""
 
     @staticmethod
-    def forward(ctx: Any, call: _Call, *inputs: Any) -> tuple[Tensor, ...]:
+    def forward(ctx: Any, call: _LoopCall, *inputs: Any) -> tuple[Tensor, ...]:
         function, count = call.function, len(call.shapes)
         passes = function.split(call.wanted, inputs)[call.geometry]
         results, call.geometry = passes.forward(inputs, call.geometry, call.shapes)
@@ -217,7 +217,7 @@ class _TransformedNode(torch.autograd.Function):
     """The same under `torch.func` or in forward mode. It saves only its inputs."""
 
     @staticmethod
-    def forward(call: _Call, *inputs: Any) -> tuple[Tensor, ...]:
+    def forward(call: _LoopCall, *inputs: Any) -> tuple[Tensor, ...]:
         results, call.geometry = call.function.run(inputs, call.geometry, call.shapes)
         return tuple(results)
 
@@ -238,7 +238,7 @@ class _TransformedNode(torch.autograd.Function):
         return *real, *[None] * (len(function.program.outputs) - len(real))
 
     @staticmethod
-    def vmap(info: Any, axes: Sequence[Any], call: _Call, *inputs: Any) -> tuple[tuple[Tensor, ...], int]:
+    def vmap(info: Any, axes: Sequence[Any], call: _LoopCall, *inputs: Any) -> tuple[tuple[Tensor, ...], int]:
         runs = []
         for n in range(info.batch_size):
             chosen = [x if axis is None else x.select(axis, n) for x, axis in zip(inputs, axes[1:], strict=True)]
@@ -247,7 +247,7 @@ class _TransformedNode(torch.autograd.Function):
         return tuple(map(torch.stack, zip(*runs, strict=True))), 0
 
 
-def _keep(ctx: Any, call: _Call, inputs: Sequence[Any], carrier: Tensor | None) -> list[Tensor | None]:
+def _keep(ctx: Any, call: _LoopCall, inputs: Sequence[Any], carrier: Tensor | None) -> list[Tensor | None]:
     """PyTorch is given the tensors: it frees them after the backward pass, and notices changes in place."""
     tensors = [*inputs, carrier]
     ctx.call, ctx.others = call, {n: x for n, x in enumerate(inputs) if not isinstance(x, Tensor)}

@@ -115,7 +115,7 @@ class TrainingSession:
         trainer, source = self._trainer, self._source
         samples = self._seen(DataUnit.sample)
         size = int(self._sizes._at(samples, self._seen(DataUnit.sweep)))
-        size *= trainer._team.size_factor if trainer._team else 1
+        size *= trainer._peers.size_factor if trainer._peers else 1
         position = source.source.get_checkpoint_state() if source.is_plaits else None
         try:
             data = source.next_minibatch(min(size, self._max_samples - samples), *trainer._partition)

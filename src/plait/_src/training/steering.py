@@ -43,7 +43,7 @@ class SteeredTrainer(Trainer):
     def _train(self, arguments: Any, requests: Sequence[Any], ends_sweep: bool) -> Any:
         """The front end adds up the workers' outputs, so only one keeps those that they have already pooled."""
         result = super()._train(arguments, requests, ends_sweep)
-        if requests and self._team and self._team.repeats_another:
+        if requests and self._peers and self._peers.repeats_another:
             for variable, value in result[1].items():
                 if value is not None and not variable.dynamic_axes:
                     value[...] = 0

@@ -30,7 +30,7 @@ from plait._src.training.evaluation.criteria import as_applied, as_criterion
 from plait._src.training.evaluation.evaluator import Evaluator
 from plait._src.training.learner import Learner
 from plait._src.training.ledger import Ledger, Outcome
-from plait._src.training.parallel.team import team_for
+from plait._src.training.parallel.peers import peers_for
 from plait._src.training.progress.writer import ProgressWriter, as_writers, average
 from plait._src.training.step import Condition, TrainingStep
 
@@ -76,13 +76,13 @@ class Trainer:
         self._steps: ProgramCache[TrainingStep] = ProgramCache()
         self._ledger = Ledger(self._learners, self._writers, self._histories)
         roots = [x for part in parts for x in part.outputs]
-        self._team = team_for(self._given_learners, self._criteria, roots, self._writers)
-        self._updates_in_python = bool(self._team) or any(isinstance(x, UserLearner) for x in self._learners)
-        self._workers = self._team.workers if self._team else Workers()
+        self._peers = peers_for(self._given_learners, self._criteria, roots, self._writers)
+        self._updates_in_python = bool(self._peers) or any(isinstance(x, UserLearner) for x in self._learners)
+        self._workers = self._peers.workers if self._peers else Workers()
         self._reported: dict[tuple[Learner, str], float] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        if self._team:
+        if self._peers:
             raise UnsupportedError("a distributed trainer cannot be copied", hint="Save a checkpoint instead.")
         return vars(self)
 
@@ -141,21 +141,21 @@ class Trainer:
             is_empty = isinstance(arguments, dict) and not arguments and self._arguments
             fed = None if is_empty else self._feed(arguments, wanted)
             learners = [learner for learner in self._learners if learner._is_active]
-            if self._team is None:
+            if self._peers is None:
                 outcome, values = self._run(fed, wanted, learners, ends_sweep, {}, None)
             else:
                 if fed and fed[1].geometry.symbols.get(BATCH_SIZE) == 0:
                     fed = None
-                sent = self._team.begin(learners)
-                outcome, values = self._run(fed, wanted, learners, ends_sweep, sent, self._team.pool)
-                outcome = self._team.finish(outcome, learners, self._condition)
+                sent = self._peers.begin(learners)
+                outcome, values = self._run(fed, wanted, learners, ends_sweep, sent, self._peers.pool)
+                outcome = self._peers.finish(outcome, learners, self._condition)
             goes_on = outcome.has_updated or (outcome.has_data and self._has_waiting_learner())
             self._ledger.enter(outcome)
         except BaseException:
             try:
-                self._ledger.mend(mark, ends_sweep, is_alone=self._team is None)
+                self._ledger.mend(mark, ends_sweep, is_alone=self._peers is None)
             finally:  # Again, since two signals may have come at once.
-                self._ledger.mend(mark, ends_sweep, is_alone=self._team is None)
+                self._ledger.mend(mark, ends_sweep, is_alone=self._peers is None)
             raise
         return (goes_on, keyed_as_asked(values, requests)) if wanted else goes_on
 
@@ -238,12 +238,12 @@ class Trainer:
     @property
     def _partition(self) -> tuple[int, int]:
         """Into how many parts a reader must divide the next minibatch, and which is this worker's."""
-        return (self._workers.size, self._workers.rank) if self._team and self._team.is_parallel else (1, 0)
+        return (self._workers.size, self._workers.rank) if self._peers and self._peers.is_parallel else (1, 0)
 
     def _synchronize(self) -> None:
         """Give all workers the same model."""
-        if self._team:
-            self._team.synchronize("the merging of their models")
+        if self._peers:
+            self._peers.synchronize("the merging of their models")
 
     @property
     def previous_minibatch_loss_average(self) -> float:
@@ -314,8 +314,8 @@ class Trainer:
         return Checkpointer(self._model, self._criteria, self._given_learners, self._histories, self._workers)
 
     def _prepare_checkpoint(self) -> None:
-        if self._team:
-            self._team.prepare_checkpoint()
+        if self._peers:
+            self._peers.prepare_checkpoint()
 
     @entry_point
     def save_checkpoint(self, filename: FilePath, external_state: Mapping[str, Any] = {}) -> None:
@@ -335,8 +335,8 @@ class Trainer:
         """
         with holding_signals():
             external = self._checkpointer.restore(filename)
-            if self._team:
-                self._team.forget_progress()
+            if self._peers:
+                self._peers.forget_progress()
         return external
 
 

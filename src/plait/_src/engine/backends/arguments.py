@@ -105,8 +105,8 @@ def checked_parts(buffer: Buffer, value: Any, geometry: Geometry, is_whole: bool
     return parts
 
 
-class FrameLayout:
-    """Gives each distinct argument a slot in a frame. The first slot is the back end's own."""
+class ManifestLayout:
+    """Gives each distinct argument a slot in a manifest. The first slot is the back end's own."""
 
     def __init__(self) -> None:
         self.slots: dict[Argument | None, int] = {None: 0}

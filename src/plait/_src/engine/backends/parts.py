@@ -16,7 +16,7 @@ from plait._src.engine.ir.sizes import Extent, typical, volume
 
 
 def _operations_of(nest: Nest) -> int:
-    return sum(isinstance(x, Apply) for x in nest.expressions) + sum(x.combine is not None for x in nest.stores)
+    return sum(isinstance(x, Apply) for x in nest.expressions) + sum(x.combine is not None for x in nest.assignments)
 
 
 def _operations(task: Task) -> Extent:
@@ -40,12 +40,12 @@ class Parts:
     """A schedule's tasks, as a profile describes them."""
 
     def __init__(self, schedule: Schedule) -> None:
-        self.described: dict[Task, tuple[timing.Part, Extent]] = {}
+        self.described: dict[Task, tuple[timing.TimedPart, Extent]] = {}
         updated = {*schedule.updates, *schedule.updates.values()}
         for number, step in enumerate(schedule.steps):
             way = "forwards" if isinstance(step, Loop) and step.direction > 0 else "backwards"
             loop = f"loop {number}, {way} over {step.space}" if isinstance(step, Loop) else None
             for task in tasks_of(step):
                 is_update = any(access.buffer in updated for access in task.writes)
-                part = timing.Part(headline(task), _lines(task), is_update, loop)
+                part = timing.TimedPart(headline(task), _lines(task), is_update, loop)
                 self.described[task] = part, task.space.rows * _operations(task)

@@ -10,7 +10,7 @@ from plait._src.base.location import Location
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
+class TimedPart:
     """A kernel, a product or a host operation. A fused kernel's `lines` each come with their share of it."""
 
     name: str
@@ -21,7 +21,7 @@ class Part:
 
 
 class Timed(NamedTuple):
-    part: Part
+    part: TimedPart
     seconds: float
     operations: int
     """Of floating point: two for each term of a product, and one for each other function of an element."""

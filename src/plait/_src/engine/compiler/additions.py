@@ -7,7 +7,7 @@ from itertools import compress
 from plait._src.engine.compiler.buffers import Access, Buffer, Lookup
 from plait._src.engine.compiler.expressions import Load
 from plait._src.engine.compiler.schedule import Schedule
-from plait._src.engine.compiler.tasks import Kernel, Nest, Store
+from plait._src.engine.compiler.tasks import Assignment, Kernel, Nest
 from plait._src.engine.ir.primitives.indexing import AddToEntries
 from plait._src.engine.ir.primitives.sources import Input
 from plait._src.engine.ir.program import Node, Program
@@ -53,4 +53,4 @@ def _adding(table: Buffer, view: Shape, amounts: Buffer, entries: Buffer) -> Nes
 
     target = access(table, (height * width, 0, 1), Lookup(height, width))
     amount, entry = Load(access(amounts, row_major_strides(domain))), Load(access(entries, (0, 1, 0)))
-    return Nest(tuple(compress(domain, is_needed)), [Store(target, amount, "add", covers=False, index=entry)])
+    return Nest(tuple(compress(domain, is_needed)), [Assignment(target, amount, "add", covers=False, index=entry)])

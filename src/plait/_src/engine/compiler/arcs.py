@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from plait._src.engine.compiler.buffers import Access
-from plait._src.engine.compiler.tasks import Call
+from plait._src.engine.compiler.tasks import LibraryTask
 from plait._src.engine.ir.primitives.arcs import Part, SumOfShares
 from plait._src.engine.ir.program import Node
 from plait._src.engine.ir.sizes import Extent
@@ -13,7 +13,7 @@ from plait._src.engine.ir.types import Type
 
 
 @dataclass(eq=False)
-class SumOverArcs(Call):
+class SumOverArcs(LibraryTask):
     """`LogSumOverArcs`, or else the primitive `shares`. Its operands are contiguous."""
 
     shares: SumOfShares | None

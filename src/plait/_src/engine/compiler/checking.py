@@ -39,7 +39,7 @@ def _undefined_read(schedule: Schedule) -> str:
 
 def _phases(task: Task) -> list[tuple[list[Access], list[Buffer]]]:
     if isinstance(task, Kernel):
-        return [(nest.reads, [store.target.buffer for store in nest.stores]) for nest in task.nests]
+        return [(nest.reads, [store.target.buffer for store in nest.assignments]) for nest in task.nests]
     return [(task.reads, [access.buffer for access in task.writes])]
 
 

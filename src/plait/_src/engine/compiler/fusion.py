@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from plait._src.engine.compiler.buffers import Access, Buffer
 from plait._src.engine.compiler.expressions import Apply, Expression, Load, Position, subexpressions
-from plait._src.engine.compiler.tasks import Kernel, Nest, Statement, Store
+from plait._src.engine.compiler.tasks import Assignment, Kernel, Nest, Statement
 from plait._src.engine.ir.sizes import Shape, typical, volume
 from plait._src.engine.ir.types import NONE
 
@@ -34,7 +34,7 @@ class KernelDraft:
         first = self._first
         if statement.space != first.space or self._count >= _MOST_STATEMENTS:
             return False
-        if first.store.is_shared_scatter or statement.store.is_shared_scatter:
+        if first.assignment.is_shared_scatter or statement.assignment.is_shared_scatter:
             return False
         if not self._in_loop and statement.groups != first.groups:
             return False
@@ -58,7 +58,7 @@ class KernelDraft:
         if position == len(self._nests):
             self._nests.append([])
         self._nests[position].append(statement)
-        self._writers.setdefault(statement.store.target.buffer, []).append((position, statement))
+        self._writers.setdefault(statement.assignment.target.buffer, []).append((position, statement))
         self._count += 1
 
     def finish(self) -> Kernel:
@@ -69,7 +69,7 @@ class KernelDraft:
 
 
 def is_forwarded(writer: Statement, reader: Statement, access: Access) -> bool:
-    return writer.domain == reader.domain and writer.store.combine is None and writer.store.target == access
+    return writer.domain == reader.domain and writer.assignment.combine is None and writer.assignment.target == access
 
 
 def fused(statements: list[Statement], merges_axes: bool = True) -> Nest:
@@ -82,9 +82,9 @@ def fused(statements: list[Statement], merges_axes: bool = True) -> Nest:
 
     new: dict[Expression, Expression] = {}
     applied: dict[tuple[object, ...], Expression] = {}
-    stores: list[Store] = []
+    stores: list[Assignment] = []
     for statement in statements:
-        store = statement.store
+        store = statement.assignment
         for item in subexpressions(store.roots):
             if item in new:
                 continue
@@ -112,7 +112,7 @@ def _merge_axes(statements: list[Statement]) -> tuple[Shape, list[int]]:
     if len(domain) < 2:
         return domain, list(range(len(domain)))
     patterns = {access.strides for statement in statements for access in (*statement.reads, *statement.writes)}
-    items = subexpressions(root for statement in statements for root in statement.store.roots)
+    items = subexpressions(root for statement in statements for root in statement.assignment.roots)
     patterns |= {item.strides for item in items if isinstance(item, Position)}
     extents, kept = [domain[0]], [0]
     for axis in range(1, len(domain)):

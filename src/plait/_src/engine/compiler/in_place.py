@@ -10,7 +10,7 @@ from plait._src.engine.compiler.buffers import Buffer
 from plait._src.engine.compiler.expressions import Load
 from plait._src.engine.compiler.options import Options
 from plait._src.engine.compiler.schedule import Schedule, Step, tasks_of
-from plait._src.engine.compiler.tasks import Host, Kernel, Nest, Store
+from plait._src.engine.compiler.tasks import Assignment, Host, Kernel, Nest
 from plait._src.engine.ir.types import NONE
 
 
@@ -35,7 +35,7 @@ def commit_updates(schedule: Schedule, options: Options) -> None:
             source, target = (buffer.whole().with_strides((1,)) for buffer in (new, old))
             size = old.type.space.rows * old.type.size
             source, target = (replace(access, space=NONE, pitch=0) for access in (source, target))
-            schedule.steps.append(Kernel(NONE, NOWHERE, [Nest((size,), [Store(target, Load(source))])]))
+            schedule.steps.append(Kernel(NONE, NOWHERE, [Nest((size,), [Assignment(target, Load(source))])]))
 
 
 def _needs_python(step: Step) -> bool:
@@ -46,7 +46,9 @@ def _reads_first(step: Step, old: Buffer, new: Buffer) -> bool:
     """Whether a step reads each element of `old` before it writes that element of `new`."""
     if not isinstance(step, Kernel) or step.space != NONE:
         return False
-    stores = [(n, store) for n, nest in enumerate(step.nests) for store in nest.stores if store.target.buffer is new]
+    stores = [
+        (n, store) for n, nest in enumerate(step.nests) for store in nest.assignments if store.target.buffer is new
+    ]
     position, store = stores[0]
     if len(stores) > 1 or store.combine is not None:
         return False

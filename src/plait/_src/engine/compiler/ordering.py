@@ -83,7 +83,7 @@ class _Orderer:
         return needed + [x for x in fellows if isinstance(x, Clear) and x is not task]
 
     def _is_update(self, step: Step) -> bool:
-        return isinstance(step, Statement) and step.store.target.buffer in self.schedule.updates
+        return isinstance(step, Statement) and step.assignment.target.buffer in self.schedule.updates
 
     def _priority(self, step: Step) -> int:
         """Indices are checked first, so that no function of the user's is called with what a bad one fetched.
@@ -146,7 +146,7 @@ class _Orderer:
         """Take into a loop a statement that reads its results at the same step, while they are in the cache."""
         if not isinstance(step, Statement) or step.space != loop.space or self._is_update(step):
             return None
-        if step.store.is_shared_scatter:
+        if step.assignment.is_shared_scatter:
             return None
         # The rows of one step belong to different sequences, so they can accumulate by sequence without a race.
         if step.groups is not None and not isinstance(step.groups, Owner):
@@ -203,4 +203,4 @@ class _Orderer:
     def _relatives(self, statement: Statement) -> list[Task]:
         """The tasks that write the same buffer, or read the same rows."""
         shared = {x.buffer: None for x in statement.reads if x.is_local(statement.space) and x.buffer.type.size != 1}
-        return [*self.writers[statement.store.target.buffer], *(task for x in shared for task in self.readers[x])]
+        return [*self.writers[statement.assignment.target.buffer], *(task for x in shared for task in self.readers[x])]

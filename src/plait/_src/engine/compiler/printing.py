@@ -10,7 +10,7 @@ from plait._src.engine.compiler.buffers import Buffer
 from plait._src.engine.compiler.expressions import Apply, Expression, arguments_of
 from plait._src.engine.compiler.schedule import Schedule, Step
 from plait._src.engine.compiler.sweeps.sweep import Sweep
-from plait._src.engine.compiler.tasks import Call, Kernel, Loop, Nest, Task
+from plait._src.engine.compiler.tasks import Kernel, LibraryTask, Loop, Nest, Task
 from plait._src.engine.ir.types import NONE
 
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
@@ -44,7 +44,7 @@ def _name(task: Task) -> str:
 
 def headline(task: Task) -> str:
     """A few words, with the name of what it writes, by which the task can be found in the whole schedule."""
-    if isinstance(task, Call):
+    if isinstance(task, LibraryTask):
         return f"{task.result.buffer} = {_name(task)} {task.details}".rstrip()
     written = list(dict.fromkeys(str(access.buffer) for access in task.writes))
     kind = "sweep" if isinstance(task, Sweep) else "fused kernel"
@@ -55,7 +55,7 @@ def _task_lines(task: Task, lag: int) -> Iterator[str]:
     rows = "" if task.space == NONE else f" over {task.space}"
     source = str(task.location) + (f", derivative {task.location.derivative}" if task.location.derivative else "")
     ending = f"{f', {lag} steps behind' if lag else ''}  # {source}"
-    if isinstance(task, Call):
+    if isinstance(task, LibraryTask):
         operands = ", ".join(str(access.buffer) for access in task.operands)
         yield f"{task.result.buffer} = {_name(task)}({operands}) {task.details}{rows}{ending}"
     elif isinstance(task, Kernel):
@@ -78,8 +78,8 @@ def _sweep_lines(sweep: Sweep) -> Iterator[str]:
     for axis, slices in enumerate(sweep.slices):
         yield f"(i{axis} counts {slices.count} slices{', with sums across them' if slices.is_summed else ''})"
     sections = [("first", sweep.before)]
-    for each in sweep.passes:
-        is_again = each is not sweep.passes[-1]
+    for each in sweep.traversals:
+        is_again = each is not sweep.traversals[-1]
         sections.append(("on entering a stretch", each.entering))
         sections.append(
             (f"{'recomputing ' if is_again else ''}each step of a stretch, {_way(each.direction)}", each.step)
@@ -100,7 +100,7 @@ def _nests_lines(nests: Iterable[Nest], first_axis: int = 0) -> Iterator[str]:
 def _nest_lines(nest: Nest) -> Iterator[str]:
     items = nest.expressions
     uses = Counter(
-        [*(x for item in items for x in arguments_of(item)), *(x for store in nest.stores for x in store.roots)]
+        [*(x for item in items for x in arguments_of(item)), *(x for store in nest.assignments for x in store.roots)]
     )
     text: dict[Expression, str] = {}
     named = 0
@@ -114,7 +114,7 @@ def _nest_lines(nest: Nest) -> Iterator[str]:
         if uses[item] > 1 or len(text[item]) > 80:
             yield f"r{named} = {text[item]}"
             text[item], named = f"r{named}", named + 1
-    for store in nest.stores:
+    for store in nest.assignments:
         operator = f"{_INFIX.get(store.combine, store.combine)}=" if store.combine else "="
         entry = f".at({text[store.index]})" if store.index else ""
         yield f"{store.target}{entry} {operator} {text[store.value]}"

@@ -16,6 +16,7 @@ from plait._src.engine.compiler.schedule import Schedule
 from plait._src.engine.compiler.stacks import select_stack_task, stack_task_type
 from plait._src.engine.compiler.tasks import (
     ApplyFilter,
+    Assignment,
     Clear,
     Convolve,
     ConvolveWeights,
@@ -25,7 +26,6 @@ from plait._src.engine.compiler.tasks import (
     Multiply,
     MultiplyTransposed,
     Statement,
-    Store,
     SumFilterWeights,
 )
 from plait._src.engine.compiler.verifying import verify_indices
@@ -104,13 +104,13 @@ class _Selector:
     def _copy(self, number: int) -> Buffer:
         node = self.program[number]
         buffer, at = Buffer(f"copy{number}", node.type), self._inliner(node.type.shape)
-        self._emit(node, at, Store(at.access(buffer, node.type, at.index), at.read(number, at.index)))
+        self._emit(node, at, Assignment(at.access(buffer, node.type, at.index), at.read(number, at.index)))
         return buffer
 
     def _inliner(self, shape: Shape) -> Inliner:
         return Inliner(self.choice, self.buffers, shape)
 
-    def _emit(self, over: Node, at: Inliner, store: Store) -> None:
+    def _emit(self, over: Node, at: Inliner, store: Assignment) -> None:
         self.schedule.steps.append(Statement(over.type.space, over.location, at.domain, store))
 
     def _select(self, number: int, node: Node, buffer: Buffer) -> None:
@@ -119,7 +119,7 @@ class _Selector:
             self._multiply(self.program[product], buffer, self._matrix(addend))
         elif node.primitive.has(Trait.INLINED):
             at = self._inliner(node.type.shape)
-            self._emit(node, at, Store(at.access(buffer, node.type, at.index), at.compute(number, at.index)))
+            self._emit(node, at, Assignment(at.access(buffer, node.type, at.index), at.compute(number, at.index)))
         elif stack_task_type(self.program, number):
             self.schedule.steps.append(select_stack_task(self.program, number, buffer, self._view, self._shared_copy))
         elif not isinstance(node.primitive, Input):
@@ -150,7 +150,7 @@ class _Selector:
         if not is_own_table:
             self._clear(buffer, node, scatter.function)
         value, index = at.read(updates, at.index), at.read(indices, (group, position))
-        self._emit(over, at, Store(target, value, scatter.function, fresh=is_own_table, covers=False, index=index))
+        self._emit(over, at, Assignment(target, value, scatter.function, fresh=is_own_table, covers=False, index=index))
 
     def _clear(self, buffer: Buffer, node: Node, function: str) -> None:
         self.schedule.steps.append(Clear(NONE, node.location, buffer.whole(), [], identity(function, node.type.dtype)))
@@ -178,7 +178,7 @@ class _Selector:
                 at.combine([at.index[joint.axis]], [1], begin),
                 *at.index[joint.axis + 1 :],
             )
-            self._emit(node, at, Store(at.access(buffer, node.type, moved), at.read(piece, at.index)))
+            self._emit(node, at, Assignment(at.access(buffer, node.type, moved), at.read(piece, at.index)))
 
     def _accumulate_within_row(self, node: Node, buffer: Buffer) -> None:
         primitive = node.primitive
@@ -192,7 +192,9 @@ class _Selector:
             target, combine = at.flat(position, node.type.shape), "add"
         value = at.read(node.operands[0], at.index)
         self._emit(
-            node, at, Store(at.access(buffer, node.type, target), value, combine, True, isinstance(primitive, Reduce))
+            node,
+            at,
+            Assignment(at.access(buffer, node.type, target), value, combine, True, isinstance(primitive, Reduce)),
         )
 
     def _accumulate_across_rows(self, node: Node, buffer: Buffer) -> None:
@@ -203,10 +205,12 @@ class _Selector:
         partial = buffer if primitive.groups else Buffer(f"{buffer}.parts", node.type, per_thread=True)
         self._clear(partial, node, primitive.function)
         target = at.access(partial, node.type, at.index, (primitive.groups,) if primitive.groups else ())
-        self._emit(over, at, Store(target, at.read(node.operands[0], at.index), primitive.function))
+        self._emit(over, at, Assignment(target, at.read(node.operands[0], at.index), primitive.function))
         if not primitive.groups:
             parts = Load(target.with_strides((partial.pitch, *target.strides)))
-            store = Store(replace(target, buffer=buffer, strides=(0, *target.strides)), parts, primitive.function, True)
+            store = Assignment(
+                replace(target, buffer=buffer, strides=(0, *target.strides)), parts, primitive.function, True
+            )
             self.schedule.steps.append(Statement(NONE, node.location, (self.threads, *at.domain), store))
 
     def _multiply(self, product: Node, buffer: Buffer, *addend: Access) -> None:

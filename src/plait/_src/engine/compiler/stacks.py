@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import ClassVar, TypeAlias
 
 from plait._src.engine.compiler.buffers import Access, Buffer
-from plait._src.engine.compiler.tasks import Call
+from plait._src.engine.compiler.tasks import LibraryTask
 from plait._src.engine.ir.primitives.matrices import Cholesky, Determinant, RowProduct, Solve
 from plait._src.engine.ir.primitives.ordering import Leaders, RunningSum
 from plait._src.engine.ir.program import Program
@@ -18,7 +18,7 @@ _LARGEST_FACTORED = 96
 
 
 @dataclass(eq=False)
-class StackTask(Call):
+class StackTask(LibraryTask):
     """Each access has strides (between matrices, between their rows, between columns), and at most one map of rows.
 
     A row has `groups` matrices. Those of the first operand are `height` by `depth`, and the result's are `width` wide.

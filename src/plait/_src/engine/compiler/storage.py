@@ -24,7 +24,9 @@ def drop_unread_stores(schedule: Schedule) -> None:
     read = {access.buffer for task in schedule.tasks() for access in task.reads}
     for task in schedule.tasks():
         for nest in task.nests if isinstance(task, Kernel) else ():
-            nest.stores = [x for x in nest.stores if x.target.buffer in read or _is_result(schedule, x.target.buffer)]
+            nest.assignments = [
+                x for x in nest.assignments if x.target.buffer in read or _is_result(schedule, x.target.buffer)
+            ]
 
 
 def _reads_last_step(reader: Task, access: Access, loop: Step) -> bool:

@@ -36,7 +36,7 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Store:
+class Assignment:
     """Writes a value, or combines it with the target by "add", "max" or "min".
 
     A `fresh` store starts its target's row from the identity; one that `covers` it touches all of that row.
@@ -73,19 +73,19 @@ class Statement(Task):
     """One store, for every index within `domain`. Statements exist to be fused into kernels."""
 
     domain: Shape
-    store: Store
+    assignment: Assignment
 
     @cached_property
     def reads(self) -> list[Access]:
-        return [item.access for item in subexpressions(self.store.roots) if isinstance(item, Load)]
+        return [item.access for item in subexpressions(self.assignment.roots) if isinstance(item, Load)]
 
     @property
     def writes(self) -> list[Access]:
-        return [self.store.target]
+        return [self.assignment.target]
 
     @property
     def groups(self) -> RowMap | None:
-        return self.store.target.path[0] if self.store.target.path else None
+        return self.assignment.target.path[0] if self.assignment.target.path else None
 
 
 @dataclass(eq=False)
@@ -93,11 +93,11 @@ class Nest:
     """A loop nest. For each index, all loads come before all stores."""
 
     domain: Shape
-    stores: list[Store]
+    assignments: list[Assignment]
 
     @property
     def expressions(self) -> list[Expression]:
-        return subexpressions(root for store in self.stores for root in store.roots)
+        return subexpressions(root for store in self.assignments for root in store.roots)
 
     @property
     def reads(self) -> list[Access]:
@@ -105,7 +105,7 @@ class Nest:
 
     @property
     def accesses(self) -> list[Access]:
-        return [*self.reads, *(store.target for store in self.stores)]
+        return [*self.reads, *(store.target for store in self.assignments)]
 
 
 @dataclass(eq=False)
@@ -123,7 +123,7 @@ class Kernel(Task):
     @property
     def shared_table(self) -> Lookup | None:
         """The entries that threads must divide, if it is a scatter from all rows into one table."""
-        return next((x.target.lookup for nest in self.nests for x in nest.stores if x.is_shared_scatter), None)
+        return next((x.target.lookup for nest in self.nests for x in nest.assignments if x.is_shared_scatter), None)
 
     @property
     def reads(self) -> list[Access]:
@@ -131,15 +131,15 @@ class Kernel(Task):
 
     @property
     def writes(self) -> list[Access]:
-        return [store.target for nest in self.nests for store in nest.stores]
+        return [store.target for nest in self.nests for store in nest.assignments]
 
     @property
     def work(self) -> Extent:
-        return sum(4 * volume(nest.domain) * (len(nest.expressions) + len(nest.stores)) for nest in self.nests)
+        return sum(4 * volume(nest.domain) * (len(nest.expressions) + len(nest.assignments)) for nest in self.nests)
 
 
 @dataclass(eq=False)
-class Call(Task):
+class LibraryTask(Task):
     """A task that a back end's library performs, on whole buffers or on matrices within them."""
 
     result: Access
@@ -162,7 +162,7 @@ class Call(Task):
 
 
 @dataclass(eq=False)
-class Clear(Call):
+class Clear(LibraryTask):
     """Sets every element of the result's buffer."""
 
     value: float
@@ -173,7 +173,7 @@ class Clear(Call):
 
 
 @dataclass(eq=False)
-class MatrixTask(Call):
+class MatrixTask(LibraryTask):
     """A matrix operand has strides (between matrix rows, between columns). A row holds `inner` matrix rows."""
 
     inner: Extent
@@ -222,7 +222,7 @@ class Expand(MatrixTask):
 
 
 @dataclass(eq=False)
-class WindowTask(Call):
+class WindowTask(LibraryTask):
     """The sizes of a `Correlate`: `length` results from `span` inputs in each channel."""
 
     offsets: Shape
@@ -250,7 +250,7 @@ class ConvolveWeights(WindowTask):
 
 
 @dataclass(eq=False)
-class Host(Call):
+class Host(LibraryTask):
     """A node that Python evaluates. `types` says how to view each operand's buffer."""
 
     node: Node

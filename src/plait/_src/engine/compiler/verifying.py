@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from plait._src.engine.compiler.buffers import Access, Buffer
 from plait._src.engine.compiler.expressions import Apply, Expression, Load, Position
-from plait._src.engine.compiler.tasks import Statement, Store, Task, Verify
+from plait._src.engine.compiler.tasks import Assignment, Statement, Task, Verify
 from plait._src.engine.ir.loops import LoopPlan
 from plait._src.engine.ir.primitives.indices import CheckedIndices
 from plait._src.engine.ir.program import Program
@@ -21,7 +21,7 @@ def verify_indices(program: Program, number: int, ids: Access) -> list[Task]:
     word = Buffer(f"v{number}.error", Type(INDEX, NONE, ()))
     every_id = Load(Access(ids.buffer, NONE, (), 0, 0, (1,)))
     is_stray = _is_outside(every_id, -check.count if check.from_end else 0, check.count)
-    store = Store(word.whole().with_strides((0,)), is_stray, "max", fresh=True)
+    store = Assignment(word.whole().with_strides((0,)), is_stray, "max", fresh=True)
     unused = Buffer(f"v{number}.checked", node.type).whole()
     backwards = any(isinstance(x, LoopPlan) and number in x.lags and x.direction < 0 for x in program.execution_order)
     return [

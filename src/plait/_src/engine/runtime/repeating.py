@@ -17,7 +17,7 @@ _LATER_WAIT = 16
 """The calls between attempts at a replay. One that failed may succeed once the program has been compiled."""
 
 
-class Repeated:
+class RepeatedCall:
     """`inputs` has None in the places that each call fills."""
 
     def __init__(self, executable: Executable, inputs: Sequence[Any], geometry: Geometry) -> None:

@@ -16,7 +16,7 @@ from plait._src.formats.codes import Op
 from plait._src.formats.legacy.formulas import FORMULAS, gather_from_table
 from plait._src.formats.legacy.names import axes_named, axis_numbered, unmangled
 from plait._src.formats.legacy.network import INPUT_ORDERS, PLAIN, LegacyNode, Network, read_network
-from plait._src.formats.records import Call, Leaf, StoredModel, interpreting, output_uid
+from plait._src.formats.records import FunctionRecord, Leaf, StoredModel, interpreting, output_uid
 from plait._src.formats.terms import Input, Term
 from plait._src.model.graph.dimensions import INFERRED
 from plait._src.model.graph.variable import Kind
@@ -156,9 +156,9 @@ class _Converter:
         outputs = [self._variable(name) for name in sorted(ends)]
         if not outputs:
             raise DataError("the network has no outputs")
-        self.model.root = self._add(Call("Combine_", Op.Combine, outputs))
+        self.model.root = self._add(FunctionRecord("Combine_", Op.Combine, outputs))
 
-    def _add(self, call: Call) -> str:
+    def _add(self, call: FunctionRecord) -> str:
         self.model.calls[call.uid] = call
         return call.uid
 
@@ -183,7 +183,7 @@ class _Converter:
         kind = Kind.PARAMETER if payload.get("rate") else Kind.CONSTANT
         return Leaf(uid, kind, shape, node.dtype, (), name, value=value.reshape(shape))
 
-    def _call(self, node: LegacyNode) -> Call:
+    def _call(self, node: LegacyNode) -> FunctionRecord:
         uid, inputs = self._uids[node.name], [self._variable(name) for name in node.inputs]
         is_exported = unmangled(node.name)[0] is not None
         formula = FORMULAS.get(node.kind)
@@ -194,7 +194,7 @@ class _Converter:
         op, convert = _CONVERSIONS.get(node.kind) or (PLAIN[node.kind] if node.kind in PLAIN else Op[node.kind], dict)
         order = INPUT_ORDERS.get(op, ())
         inputs[: len(order)] = [inputs[position] for position in order]
-        call = Call(uid, op, inputs, convert(node.payload), unmangled(node.name)[1])
+        call = FunctionRecord(uid, op, inputs, convert(node.payload), unmangled(node.name)[1])
         if op is Op.Convolution and is_exported:
             call.attributes["groups"] = None
         if op is Op.EditDistanceError and not is_exported:
@@ -210,12 +210,12 @@ class _Converter:
         leaf = self.model.leaves.get(self._uids[self._origins[name]])
         return Leaf(self._variable(name), Kind.PLACEHOLDER, leaf.shape if leaf else None)
 
-    def _spelt_out(self, formula: Term, node: LegacyNode) -> Call:
+    def _spelt_out(self, formula: Term, node: LegacyNode) -> FunctionRecord:
         uid, numbers = self._uids[node.name], itertools.count()
         done: dict[Term, str] = {}
 
-        def call(part: Term, own_uid: str, name: str = "") -> Call:
-            return Call(own_uid, part.op, [stored(x) for x in part.inputs], part.attributes, name)
+        def call(part: Term, own_uid: str, name: str = "") -> FunctionRecord:
+            return FunctionRecord(own_uid, part.op, [stored(x) for x in part.inputs], part.attributes, name)
 
         def stored(x: Input) -> str:
             if isinstance(x, Leaf):
@@ -230,7 +230,7 @@ class _Converter:
 
         return call(formula, uid, unmangled(node.name)[1])
 
-    def _mend(self, call: Call, node: LegacyNode) -> None:
+    def _mend(self, call: FunctionRecord, node: LegacyNode) -> None:
         """Supply what version 1 left implicit."""
         leaves = [self.model.leaves.get(uid) for uid in call.inputs]
         has_number = any(leaf and leaf.shape == () for leaf in leaves)

@@ -14,7 +14,7 @@ from plait._src.formats.codes import Op
 from plait._src.formats.legacy.names import mangled, name_of_axes, number_of_axis
 from plait._src.formats.legacy.network import INPUT_ORDERS, PAYLOADS, PLAIN, LegacyNode, Network, write_network
 from plait._src.formats.operations.table import Stored
-from plait._src.formats.records import Call, Leaf, StoredModel, output_uid
+from plait._src.formats.records import FunctionRecord, Leaf, StoredModel, output_uid
 from plait._src.model.graph.axis import Axis
 from plait._src.model.graph.variable import Kind
 
@@ -124,7 +124,7 @@ class _Flattener:
         axes = [LegacyNode("DynamicAxis", name, dtype) for name in sorted(named_axes)]
         self.network = Network({x.name: x for x in [*axes, *nodes.values()]}, [nodes[uid].name for uid in outputs])
 
-    def _outputs(self, call: Call) -> list[str]:
+    def _outputs(self, call: FunctionRecord) -> list[str]:
         while call.body:
             call = self._model.calls[call.body.root]
         has_mask = call.op is Op.UnpackSequence and not call.attributes["sequenceUnpackSuppressMaskOutput"]

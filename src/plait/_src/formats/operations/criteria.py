@@ -13,7 +13,7 @@ from plait._src.formats.codes import Op
 from plait._src.formats.dictionary import Float32, Int32, Shape
 from plait._src.formats.operations.arithmetic import reduced, transpose_times
 from plait._src.formats.operations.table import Rewired, Stored, Table, from_end, index_of, primitive
-from plait._src.formats.records import Call, Leaf, StoredModel, output_uid
+from plait._src.formats.records import FunctionRecord, Leaf, StoredModel, output_uid
 from plait._src.formats.terms import Expansion, Term, term
 from plait._src.model.graph.axis import Axis
 from plait._src.model.graph.operation import Operation
@@ -41,7 +41,7 @@ def with_sums_apart(model: StoredModel) -> StoredModel:
     calls = dict(model.calls)
     for uid, call in model.calls.items():
         if call.op in (Op.SquaredError, Op.CrossEntropyWithSoftmax):
-            calls[f"{uid}_each"] = Call(f"{uid}_each", call.op, call.inputs)
+            calls[f"{uid}_each"] = FunctionRecord(f"{uid}_each", call.op, call.inputs)
             calls[uid] = replace(call, op=Op.SumAll, inputs=[output_uid(f"{uid}_each")])
     return replace(model, calls=calls)
 

@@ -7,7 +7,7 @@ from collections.abc import Container
 
 from plait._src.base.files import damaged
 from plait._src.formats.codes import Op
-from plait._src.formats.records import Call
+from plait._src.formats.records import FunctionRecord
 
 _SEVERAL = range(1, sys.maxsize)
 _NAMES: dict[Container[int], str] = {
@@ -32,6 +32,6 @@ _COUNTS = {Op[name]: counts for counts, names in _NAMES.items() for name in name
 """Every other operation has one."""
 
 
-def check_input_count(call: Call) -> None:
+def check_input_count(call: FunctionRecord) -> None:
     if call.op is not None and len(call.inputs) not in _COUNTS.get(call.op, (1,)):
         raise damaged(f"{call.uid} is a {call.op.name}, which cannot have {len(call.inputs)} inputs")

@@ -11,7 +11,7 @@ from plait._src.base.files import damaged
 from plait._src.engine.runtime.batches import Dims
 from plait._src.formats.codes import Op
 from plait._src.formats.dictionary import MOST_AXES
-from plait._src.formats.records import Call, Leaf, StoredModel, typed
+from plait._src.formats.records import FunctionRecord, Leaf, StoredModel, typed
 from plait._src.formats.terms import Expansion, Term
 from plait._src.model.graph.axis import Axis
 from plait._src.model.graph.operation import Operation
@@ -22,7 +22,7 @@ from plait._src.model.graph.variable import Kind
 class Stored:
     """A stored function, as a reader sees it. Indexing gives its attributes."""
 
-    call: Call
+    call: FunctionRecord
     model: StoredModel
     input_shape: Callable[[int], Dims | None] = lambda _: None
 

@@ -33,11 +33,11 @@ class ProfileRow(NamedTuple):
     gflops: float
 
 
-def _phase(part: timing.Part, location: Location) -> str:
+def _phase(part: timing.TimedPart, location: Location) -> str:
     return "update" if part.is_update else "backward" if location.derivative else "forward"
 
 
-def _main_line(part: timing.Part) -> Location:
+def _main_line(part: timing.TimedPart) -> Location:
     return max(part.lines, key=lambda pair: pair[1])[0]
 
 
@@ -48,7 +48,7 @@ class Profile:
     """
 
     def __init__(self) -> None:
-        self._totals: defaultdict[timing.Part, list[float]] = defaultdict(lambda: [0.0, 0.0])
+        self._totals: defaultdict[timing.TimedPart, list[float]] = defaultdict(lambda: [0.0, 0.0])
         self._calls: list[tuple[int, float, float, list[timing.Timed]]] = []
         self._elapsed, self._events, self._lock = 0.0, 0, threading.Lock()
         self._origin = self._entered = time.perf_counter()

@@ -77,12 +77,12 @@ class _Graph:
         variables = _aliases_last(x for node in nodes for x in (*node.inputs, *node.outputs))
         # Another process counts its own identifiers, and axes are named after them.
         uids = [*(node.uid for node in nodes), *(x.uid for x in variables)]
-        reservation = _Call(reserve_uids, max(map(_number_in, uids)))
-        fillings = [_Call(_fill, node, vars(node)) for node in nodes]
+        reservation = _Deferred(reserve_uids, max(map(_number_in, uids)))
+        fillings = [_Deferred(_fill, node, vars(node)) for node in nodes]
         return _nothing, (reservation, nodes, variables, fillings)
 
 
-class _Call:
+class _Deferred:
     """Rebuilding it calls a function, on copies of the arguments."""
 
     def __init__(self, function: Callable[..., None], *arguments: Any) -> None:

@@ -24,7 +24,7 @@ from plait._src.engine.runtime.batches import Batch
 from plait._src.engine.runtime.executable import Executable
 from plait._src.engine.runtime.gradient_plans import GradientPlan, Tape
 from plait._src.engine.runtime.program_cache import ProgramCache
-from plait._src.engine.runtime.repeating import Repeated
+from plait._src.engine.runtime.repeating import RepeatedCall
 from plait._src.engine.runtime.values import batch_for
 from plait._src.model.graph.describing import origin
 from plait._src.model.graph.feeding import Feeder, Situation
@@ -84,7 +84,7 @@ class _Shortcut:
 
     def __init__(self, plan: _Evaluation, recipes: list[Recipe], geometry: Geometry) -> None:
         self._recipes, self._types = recipes, plan.types
-        self._run = Repeated(plan.run, [*[None] * len(recipes), *plan.arrays], geometry)
+        self._run = RepeatedCall(plan.run, [*[None] * len(recipes), *plan.arrays], geometry)
         self._spaces = [type.space.kind if type.is_dense else None for type in plan.types]
 
     def __call__(self, arguments: Any) -> list[Any]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from plait._src.base.errors import DataError, GraphError, ShapeError
 from plait._src.engine.ir.axis_rules import Measured
-from plait._src.engine.ir.primitives.calls import Call, Piece, Results, ResultSize
+from plait._src.engine.ir.primitives.calls import HostCall, Piece, Results, ResultSize
 from plait._src.engine.ir.primitives.maps import StopGradient
 from plait._src.engine.ir.primitives.products import Densify
 from plait._src.engine.ir.primitives.rows import DefineAxis
@@ -97,7 +97,7 @@ class UserDefined(Operation):
         given = [x.operands[0] if isinstance(x.primitive, Densify) else x for x in operands]
         routine = _Routine(node, self.function, context.training)
         space = context.cycle_space or (common_space(given) if given else NONE)
-        call = context.build.apply(Call(routine, space, tuple(x.type for x in given)), *given)
+        call = context.build.apply(HostCall(routine, space, tuple(x.type for x in given)), *given)
         groups: dict[object, list[tuple[int, Type]]] = {}
         for position, output in enumerate(node.outputs):
             type = _output_type(context, call, position, operands)

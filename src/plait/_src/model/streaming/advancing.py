@@ -10,7 +10,7 @@ import numpy as np
 from plait._src.base.memos import Memo
 from plait._src.engine.ir.geometry import Geometry
 from plait._src.engine.ir.sizes import Atom
-from plait._src.model.streaming.calls import Arrays, Call, Histories
+from plait._src.model.streaming.calls import Arrays, Histories, StreamCall
 from plait._src.model.streaming.compiling import StreamProgram
 from plait._src.model.streaming.patterns import MOST_REMEMBERED_FRAMES, Pattern
 from plait._src.model.streaming.positions import Counts, Position
@@ -34,7 +34,7 @@ class Advancer:
     def __init__(self, program: StreamProgram, sizes: Mapping[Atom, int]) -> None:
         self.program, self._sizes, self._planner = program, sizes, program.planner
         self._is_simple = all(program.is_timed) and not program.chosen
-        self._calls: Memo[tuple[Pattern, ...], Call] = Memo(128)
+        self._calls: Memo[tuple[Pattern, ...], StreamCall] = Memo(128)
         self._no_frames = (0,) * len(program.axes)
         sized = Geometry(sizes).sizes
         empty = [np.zeros((0, *sized(x.type.shape)), x.type.dtype) for x in program.increment.histories]
@@ -84,10 +84,10 @@ class Advancer:
                 outputs[n] = list(map(np.concatenate, zip(*(each[n] for each in rounds), strict=True)))
         return Outcomes(list(zip(*outputs, strict=True)), positions, histories)
 
-    def _ready_call(self, patterns: tuple[Pattern, ...]) -> Call:
+    def _ready_call(self, patterns: tuple[Pattern, ...]) -> StreamCall:
         self.program.weights.refresh()
         if (call := self._calls.get(patterns)) is None:
-            call = Call(self.program, self._sizes, patterns)
+            call = StreamCall(self.program, self._sizes, patterns)
             if call.rows <= MOST_REMEMBERED_FRAMES:
                 self._calls.keep(patterns, call)
         return call

@@ -13,7 +13,7 @@ from plait._src.engine.ir.layout import Layout
 from plait._src.engine.ir.sizes import Atom
 from plait._src.engine.ir.types import Array, Space
 from plait._src.engine.runtime.batches import in_layout
-from plait._src.engine.runtime.repeating import Repeated
+from plait._src.engine.runtime.repeating import RepeatedCall
 from plait._src.engine.runtime.sparse_rows import stack_rows
 from plait._src.model.streaming.compiling import StreamProgram
 from plait._src.model.streaming.patterns import Pattern
@@ -23,12 +23,12 @@ Histories: TypeAlias = Sequence[Any]
 """Arrays or, after a batch, their bytes. Those are far quicker to part and join, and keep none of the batch alive."""
 
 
-class Call:
+class StreamCall:
     """For sequences that move in these patterns."""
 
     def __init__(self, program: StreamProgram, sizes: Mapping[Atom, int], patterns: Sequence[Pattern]) -> None:
         geometry, whole = program.planner.patterns.geometry(sizes, patterns), program.executable.program
-        self.run, self._count = Repeated(program.executable, program.inputs, geometry), len(patterns)
+        self.run, self._count = RepeatedCall(program.executable, program.inputs, geometry), len(patterns)
 
         def layout_of(space: Space) -> Layout | None:
             return geometry.layout(space) if space.is_sequence else None

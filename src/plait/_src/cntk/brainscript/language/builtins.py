@@ -1,7 +1,7 @@
 """Functions that are written in Python. Their signatures are BrainScript's.
 
 A positional parameter is required, and a keyword-only one is optional. Its annotation says what the argument is
-checked for and converted to. A first parameter called `call` gets a `Call`. A generator may yield what it needs.
+checked for and converted to. A first parameter called `call` gets a `BuiltinCall`. A generator may yield what it needs.
 """
 
 from __future__ import annotations
@@ -61,7 +61,7 @@ _KINDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
 
 
 @dataclass(frozen=True)
-class Call(Generic[_Context]):
+class BuiltinCall(Generic[_Context]):
     site: Site
     path: str
     context: _Context
@@ -145,9 +145,9 @@ class Builtin(Procedure):
                 values[name] = yield convert(
                     value, annotation, f"the argument {name!r} of {site.callee or self.name}", site
                 )
-        return (yield self.apply(signature, values, Call(site, path, self.context)))
+        return (yield self.apply(signature, values, BuiltinCall(site, path, self.context)))
 
-    def apply(self, signature: Signature, values: dict[str, Any], call: Call[Any]) -> Steps:
+    def apply(self, signature: Signature, values: dict[str, Any], call: BuiltinCall[Any]) -> Steps:
         try:
             result = signature.function(*[call] * signature.takes_call, **values)
             return (yield from result) if inspect.isgenerator(result) else result

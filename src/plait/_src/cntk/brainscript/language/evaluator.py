@@ -167,7 +167,7 @@ def _lambda(expression: syntax.Lambda, scope: Scope, path: str) -> Steps:
     return (yield Thunk.of(Closure(expression, scope, name, defaults, made_at)))
 
 
-def _call(expression: syntax.Call, scope: Scope, path: str) -> Steps:
+def _call(expression: syntax.CallExpression, scope: Scope, path: str) -> Steps:
     function = yield evaluate(expression.function, scope, path)
     if not isinstance(function, Procedure):
         raise scope.site(expression).error(
@@ -277,7 +277,7 @@ def _operator(expression: syntax.Operator, scope: Scope, path: str) -> Steps:
 
 _RULES: dict[type[syntax.Expression], Callable[[Any, Scope, str], Steps]] = {
     syntax.Access: _access,
-    syntax.Call: _call,
+    syntax.CallExpression: _call,
     syntax.Choice: _choice,
     syntax.Generated: _generated,
     syntax.Index: _index,

@@ -103,7 +103,7 @@ class _Tree(Transformer[Token, Any]):
     def call(self, function: Expression, *arguments: Expression | _Member) -> Expression:
         positional = tuple(x for x in arguments if isinstance(x, Expression))
         named = _distinct((x for x in arguments if isinstance(x, tuple)), "argument")
-        return syntax.Call(function.place, function, positional, named)
+        return syntax.CallExpression(function.place, function, positional, named)
 
     named_argument = value_member
 
@@ -126,7 +126,7 @@ class _Tree(Transformer[Token, Any]):
         return syntax.Choice(word.place, condition, if_true, if_false)
 
     def new(self, name: _Word, settings: Expression) -> Expression:
-        return syntax.Call(name.place, syntax.Name(name.place, f"new {name}"), (settings,), {})
+        return syntax.CallExpression(name.place, syntax.Name(name.place, f"new {name}"), (settings,), {})
 
     def generated(self, word: _Word, first: Expression, last: Expression, element: Expression) -> Expression:
         return syntax.Generated(word.place, first, last, element)

@@ -36,7 +36,7 @@ class Lambda(Expression):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Call(Expression):
+class CallExpression(Expression):
     function: Expression
     positional: tuple[Expression, ...]
     named: dict[str, Expression]

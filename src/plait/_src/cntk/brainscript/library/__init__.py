@@ -58,7 +58,7 @@ def evaluate_network(
     """The network that a record or an expression describes. `settings` are further names in its scope."""
     expression = parse_expression(text, folders)
     if isinstance(expression, syntax.Members):
-        expression = syntax.Call(
+        expression = syntax.CallExpression(
             expression.place, syntax.Name(expression.place, "new ComputationNetwork"), (expression,), {}
         )
     scope = Scope({name: Thunk.of(value) for name, value in (settings or {}).items()}, library_scope(dtype))

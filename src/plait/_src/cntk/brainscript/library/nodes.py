@@ -24,7 +24,7 @@ from plait._src.model.graph.variable import Variable
 if TYPE_CHECKING:
     from plait._src.cntk.brainscript.library.assembly import Assembly
 
-Call: TypeAlias = "builtins.Call[Assembly]"
+Call: TypeAlias = "builtins.BuiltinCall[Assembly]"
 Late: TypeAlias = Variable
 """An operand that is evaluated only after its node exists, and so may close a cycle."""
 Guess: TypeAlias = Callable[[Sequence[Dims | None], dict[str, Any]], Dims | None]

@@ -3,7 +3,7 @@
 | Module                                | Job                                                          |
 |---------------------------------------|--------------------------------------------------------------|
 | `runner`                              | compiles a program, and binds each call's sizes and memory   |
-| `commands`, `frames`                  | the table of native calls, and the table of their arguments  |
+| `commands`, `manifests`                  | the table of native calls, and the table of their arguments  |
 | `driver`, `threads`                   | the native loop over that table, and the threads that run it |
 | `kernels`, `nests`, `vector_math`     | code for fused statements                                    |
 | `tiles`, `dense`, `sparse`, `windows` | the library of products and convolutions                     |

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from plait._src.engine.backends.arena import address_of
-from plait._src.engine.backends.arguments import Argument, FrameLayout, StepStarts
+from plait._src.engine.backends.arguments import Argument, ManifestLayout, StepStarts
 from plait._src.engine.backends.cpu import jit
 from plait._src.engine.backends.cpu.assembly import Module
 from plait._src.engine.backends.cpu.driver import COMMAND_WORDS, WORD, Command
@@ -27,7 +27,7 @@ from plait._src.engine.ir.types import Array
 class Commands:
     """`position` gives each native task's and each loop's place in the table. Host tasks have none."""
 
-    def __init__(self, schedule: Schedule, layout: FrameLayout, threads: int) -> None:
+    def __init__(self, schedule: Schedule, layout: ManifestLayout, threads: int) -> None:
         self.position: dict[Task | Loop, int] = {}
         self._layout, self._threads = layout, threads
         self._rows: list[Command] = []

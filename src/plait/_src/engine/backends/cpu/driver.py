@@ -17,7 +17,7 @@ class Command(NamedTuple):
     """One row of the table: the call of a routine or, if there is none, a loop over the `body` commands that follow.
 
     A loop's shares divide the sequences among the threads, which then need no barrier until it ends. If the first
-    share is -1, all threads work on each command together. A slot is a place in the frame.
+    share is -1, all threads work on each command together. A slot is a place in the manifest.
     """
 
     position: int
@@ -33,7 +33,7 @@ class Command(NamedTuple):
     shares_slot: int = 0
     direction: int = 0
     going_slot: int = 0
-    """Of a loop that may end early: a bool for each frame, which says whether its sequence goes on."""
+    """Of a loop that may end early: a bool for each manifest, which says whether its sequence goes on."""
     first_counter: int = 0
     end_counter: int = 1 << 62
     """A loop runs only this range of its iterations."""
@@ -43,11 +43,11 @@ COMMAND_WORDS = len(Command._fields)
 WORD = Command(*range(COMMAND_WORDS))
 """The place of each field in a command."""
 STOPWATCH = 0
-"""The word of a frame that may point to a count of ticks for each position in the table."""
+"""The word of a manifest that may point to a count of ticks for each position in the table."""
 
 # The words of the state that threads share. What different threads write is in different cache lines.
 ARRIVED, GENERATION = 0, 16
-JOB_COMMANDS, JOB_COUNT, JOB_FRAME, STOP = 32, 33, 34, 35
+JOB_COMMANDS, JOB_COUNT, JOB_MANIFEST, STOP = 32, 33, 34, 35
 THREADS, ACQUIRE, RELEASE, OWN_NUMBER, GRANTED = 48, 49, 50, 51, 52
 FIRST_THREAD, THREAD_WORDS = 64, 16
 SLEEPING, LOCK = 0, 1
@@ -124,17 +124,21 @@ def _write_barrier(module: Module, target: Target) -> None:
         code.return_if(_read(state + GENERATION).test("!=", generation))
 
 
-def _call(code: Code, command: Pointer, frame: Pointer, *arguments: Integer) -> None:
+def _call(code: Code, command: Pointer, manifest: Pointer, *arguments: Integer) -> None:
     code.call(
-        _as_pointer(command[WORD.routine]).address, "void", frame, _as_pointer(command[WORD.argument_slots]), *arguments
+        _as_pointer(command[WORD.routine]).address,
+        "void",
+        manifest,
+        _as_pointer(command[WORD.argument_slots]),
+        *arguments,
     )
 
 
 @contextmanager
-def _timed(code: Code, command: Pointer, frame: Pointer, thread: Term) -> Iterator[None]:
+def _timed(code: Code, command: Pointer, manifest: Pointer, thread: Term) -> Iterator[None]:
     def add_counter(sign: int) -> None:
-        with code.when(frame[STOPWATCH].test("!=", 0) & thread.test("==", 0)):
-            ticks = _as_pointer(frame[STOPWATCH]) + command[WORD.position]
+        with code.when(manifest[STOPWATCH].test("!=", 0) & thread.test("==", 0)):
+            ticks = _as_pointer(manifest[STOPWATCH]) + command[WORD.position]
             ticks[0] = ticks[0] + code.call("llvm.readcyclecounter", INT) * sign
 
     add_counter(-1)
@@ -144,9 +148,9 @@ def _timed(code: Code, command: Pointer, frame: Pointer, thread: Term) -> Iterat
 
 def _write_loop(module: Module) -> None:
     code = module.function("loop", [POINTER, POINTER, POINTER, INT, INT])
-    (state, header, frame), (thread, threads) = (Pointer(p, INT) for p in code.parameters[:3]), code.parameters[3:]
-    starts, shares = _as_pointer(frame[header[WORD.starts_slot]]), _as_pointer(frame[header[WORD.shares_slot]])
-    steps = frame[header[WORD.steps_slot]]
+    (state, header, manifest), (thread, threads) = (Pointer(p, INT) for p in code.parameters[:3]), code.parameters[3:]
+    starts, shares = _as_pointer(manifest[header[WORD.starts_slot]]), _as_pointer(manifest[header[WORD.shares_slot]])
+    steps = manifest[header[WORD.steps_slot]]
     apart = threads.test(">", 1) & shares[0].test(">=", 0)
     low, high = apart.choose(shares[thread], 0), apart.choose(shares[thread + 1], 1 << 60)
     part, parts = apart.choose(0, thread), apart.choose(1, threads)
@@ -157,16 +161,16 @@ def _write_loop(module: Module) -> None:
 
     with code.loop(header[WORD.first_counter], end) as counter:
         with code.when(header[WORD.going_slot].test("!=", 0) & counter.test(">", 0)):
-            going = Pointer(_as_pointer(frame[header[WORD.going_slot]]).address, TRUTH)
+            going = Pointer(_as_pointer(manifest[header[WORD.going_slot]]).address, TRUTH)
             code.return_if(_are_all_false(going, *own_rows(counter - 1)))
         with code.loop(0, header[WORD.body]) as n:
             command = header + (n + 1) * COMMAND_WORDS
             done = counter - command[WORD.lag]
             with code.when(done.test(">=", 0) & done.test("<", steps)):
                 begin, stop = own_rows(header[WORD.direction].test(">", 0).choose(done, steps - 1 - done))
-                with _timed(code, command, frame, thread):
+                with _timed(code, command, manifest, thread):
                     with code.when(begin.test("<", stop)):
-                        _call(code, command, frame, begin, stop, part, parts, thread, counter)
+                        _call(code, command, manifest, begin, stop, part, parts, thread, counter)
                     code.call("barrier", "void", state, thread, parts, _SPINS)
 
 
@@ -179,14 +183,14 @@ def _are_all_false(truths: Pointer, begin: Term, end: Term) -> Term:
 
 def _write_run(module: Module) -> None:
     code = module.function("run", [POINTER, POINTER, INT, POINTER, INT, INT])
-    state, commands, count, frame, thread, threads = code.parameters
-    position, words = Variable(code.term(0)), Pointer(frame, INT)
+    state, commands, count, manifest, thread, threads = code.parameters
+    position, words = Variable(code.term(0)), Pointer(manifest, INT)
     with code.forever():
         code.return_if(position.get().test(">=", count))
         command = Pointer(commands, INT) + position.get() * COMMAND_WORDS
         with _timed(code, command, words, thread):
             with code.when(command[WORD.routine].test("==", 0)):
-                code.call("loop", "void", state, command, frame, thread, threads)
+                code.call("loop", "void", state, command, manifest, thread, threads)
                 position.set(position.get() + command[WORD.body])
             with code.when(command[WORD.routine].test("!=", 0)):
                 _call(code, command, words, 0, words[command[WORD.rows_slot]], thread, threads, thread, 0)
@@ -223,11 +227,11 @@ def _write_entries(module: Module, target: Target) -> None:
         )
 
     code = module.function("run_together", [POINTER, INT, INT, INT], exported=True)
-    state, (commands, count, frame) = Pointer(code.parameters[0], INT), code.parameters[1:]
-    state[JOB_COMMANDS], state[JOB_COUNT], state[JOB_FRAME] = commands, count, frame
+    state, (commands, count, manifest) = Pointer(code.parameters[0], INT), code.parameters[1:]
+    state[JOB_COMMANDS], state[JOB_COUNT], state[JOB_MANIFEST] = commands, count, manifest
     code.call("barrier", "void", state, 0, state[THREADS], _SPINS)
     with _flushing_denormals(code, target):
-        code.call("run", "void", state, _as_pointer(commands), count, _as_pointer(frame), 0, state[THREADS])
+        code.call("run", "void", state, _as_pointer(commands), count, _as_pointer(manifest), 0, state[THREADS])
 
     code = module.function("join_in", [POINTER], exported=True)
     state = Pointer(code.parameters[0], INT)
@@ -237,7 +241,7 @@ def _write_entries(module: Module, target: Target) -> None:
     with code.when(granted.test("!=", state[THREADS])):
         _modify("xchg", state + STOP, 1)
     code.return_if(granted.test("!=", state[THREADS]))
-    job = _as_pointer(state[JOB_COMMANDS]), state[JOB_COUNT], _as_pointer(state[JOB_FRAME])
+    job = _as_pointer(state[JOB_COMMANDS]), state[JOB_COUNT], _as_pointer(state[JOB_MANIFEST])
     with _flushing_denormals(code, target):
         code.call("run", "void", state, *job, thread, state[THREADS])
 
@@ -246,7 +250,7 @@ def _write_entries(module: Module, target: Target) -> None:
     with code.forever():
         code.call("barrier", "void", state, thread, state[THREADS], _SPINS_FOR_A_JOB)
         code.return_if(state[STOP].test("!=", 0))
-        job = _as_pointer(state[JOB_COMMANDS]), state[JOB_COUNT], _as_pointer(state[JOB_FRAME])
+        job = _as_pointer(state[JOB_COMMANDS]), state[JOB_COUNT], _as_pointer(state[JOB_MANIFEST])
         with _flushing_denormals(code, target):
             code.call("run", "void", state, *job, thread, state[THREADS])
 

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 from plait._src.engine.backends.arena import address_of, aligned_empty
-from plait._src.engine.backends.arguments import FrameLayout, Word
+from plait._src.engine.backends.arguments import ManifestLayout, Word
 from plait._src.engine.backends.cpu.preparation import Pack
 from plait._src.engine.backends.stores import Store
 from plait._src.engine.compiler.buffers import Buffer
@@ -43,7 +43,7 @@ class Candidate(NamedTuple):
 class KeptWeights:
     """The packs of one schedule that read an input which it does not overwrite."""
 
-    def __init__(self, schedule: Schedule, layout: FrameLayout) -> None:
+    def __init__(self, schedule: Schedule, layout: ManifestLayout) -> None:
         self._candidates = []
         rows: defaultdict[Buffer, Extent] = defaultdict(int)
         for task in schedule.tasks():
@@ -72,7 +72,7 @@ class PackedCopy:
 
 
 def lend(candidates: Sequence[Candidate], inputs: Sequence[Any], words: Any) -> list[PackedCopy]:
-    """Point a frame's words at the copies that exist or are now due. A memo holds a copy, or else a count of calls.
+    """Point a manifest's words at the copies that exist or are now due. A memo holds a copy, or else a count of calls.
 
     The caller holds the copies while it runs, and then marks them as filled.
     """

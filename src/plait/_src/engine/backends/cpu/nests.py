@@ -20,13 +20,8 @@ from plait._src.engine.backends.cpu.cursor import Cursor, Rows
 from plait._src.engine.backends.cpu.target import Target
 from plait._src.engine.backends.cpu.vector_math import apply_function
 from plait._src.engine.compiler.buffers import Access
-from plait._src.engine.compiler.expressions import (
-    Expression,
-    Load,
-    strides_of,
-    subexpressions,
-)
-from plait._src.engine.compiler.tasks import Nest, Store
+from plait._src.engine.compiler.expressions import Expression, Load, strides_of, subexpressions
+from plait._src.engine.compiler.tasks import Assignment, Nest
 from plait._src.engine.ir.primitives.reductions import identity
 from plait._src.engine.ir.sizes import typical
 from plait._src.engine.ir.types import FLOAT32, FLOAT64
@@ -40,7 +35,7 @@ Share = Callable[[Integer, int], tuple[Term, Term]]
 
 def can_be_divided(nest: Nest) -> bool:
     """Whether threads can each take a part of any one axis without writing the same element."""
-    return bool(nest.domain) and all(store.covers and 0 not in store.target.strides for store in nest.stores)
+    return bool(nest.domain) and all(store.covers and 0 not in store.target.strides for store in nest.assignments)
 
 
 def vector_loop(code: Code, low: Integer, high: Integer, lanes: int) -> Iterator[tuple[Integer, Term | None]]:
@@ -95,7 +90,9 @@ class NestWriter:
 
     def _indices(self) -> list[Expression]:
         loads = [item for item in self.items if isinstance(item, Load)]
-        return [load.index for load in loads if load.index] + [store.index for store in self.nest.stores if store.index]
+        return [load.index for load in loads if load.index] + [
+            store.index for store in self.nest.assignments if store.index
+        ]
 
     def _short_vectors(self) -> list[tuple[int, Term | None]]:
         """The start and mask of each vector, if they are few, and sums along an outer axis would need a masked store.
@@ -105,7 +102,7 @@ class NestWriter:
         length = self.nest.domain[self.axes[-1]] if len(self.axes) > 1 else 0
         if not isinstance(length, int) or length % self.lanes == 0 or length > _MOST_VECTORS_OF_SUMS * self.lanes:
             return []
-        if not any(self._sums_whole_vectors(store) for store in self.nest.stores):
+        if not any(self._sums_whole_vectors(store) for store in self.nest.assignments):
             return []
         whole, rest = divmod(length, self.lanes)
         return [
@@ -113,11 +110,11 @@ class NestWriter:
             (length - rest, self.code.first_lanes(rest, self.lanes)),
         ]
 
-    def _sums_whole_vectors(self, store: Store) -> bool:
+    def _sums_whole_vectors(self, store: Assignment) -> bool:
         outer, inner = (store.target.strides[axis] for axis in self.axes[-2:])
         return store.combine is not None and store.index is None and outer == 0 and inner != 0
 
-    def _register_level(self, store: Store) -> int:
+    def _register_level(self, store: Assignment) -> int:
         """The depth from which a combining store's target stays put, so that it can accumulate in a register."""
         level = len(self.axes)
         if self.short_vectors and self._sums_whole_vectors(store):
@@ -126,16 +123,16 @@ class NestWriter:
             level -= 1
         return level
 
-    def _writes_once(self, store: Store) -> bool:
+    def _writes_once(self, store: Assignment) -> bool:
         outer = self.axes[: self._register_level(store)]
         return not store.combine or (store.fresh and store.covers and all(store.target.strides[a] != 0 for a in outer))
 
-    def _identity(self, store: Store) -> Term:
+    def _identity(self, store: Assignment) -> Term:
         dtype = store.value.dtype
         return self.code.term(identity(store.combine or "", dtype), vector_type(element_type(dtype), self.lanes))
 
     def write(self, share: Share | None) -> None:
-        for store in self.nest.stores:
+        for store in self.nest.assignments:
             if store.combine and store.fresh and not self._writes_once(store):
                 row = self.at.starts[store.target]
                 for index, mask in vector_loop(self.code, 0, self.rows.size(store.target.buffer.type.size), self.lanes):
@@ -168,14 +165,14 @@ class NestWriter:
         """Skips a whole vector loop that would add to another thread's entry."""
         if self.own_entries is None:
             return nullcontext()
-        store = self.nest.stores[0]
+        store = self.nest.assignments[0]
         if store.index not in self.at.invariant:
             return nullcontext()
         return self.code.when(self._is_writable(store, self.at.entry(store.target, store.index, self.at.invariant)))
 
     @contextmanager
     def _accumulating(self, level: int) -> Iterator[None]:
-        mine = {n: store for n, store in enumerate(self.nest.stores) if self._register_level(store) == level}
+        mine = {n: store for n, store in enumerate(self.nest.assignments) if self._register_level(store) == level}
         for n, store in mine.items():
             if self.at.inner_stride(store.target.strides) == 0:
                 self.sums[n] = Variable(self._identity(store))
@@ -193,7 +190,7 @@ class NestWriter:
                 self.at.index[self.axes[-1]] = start
                 self._store_total(store, self.at.lanes_of(store.target), self.vector_sums[n, start].get(), mask)
 
-    def _store_total(self, store: Store, place: Pointer, total: Term, mask: Term | None) -> None:
+    def _store_total(self, store: Assignment, place: Pointer, total: Term, mask: Term | None) -> None:
         if not self._writes_once(store):
             total = apply_function(store.combine or "", place.load(total.lanes, mask), total)
         place.store(total, mask)
@@ -201,7 +198,7 @@ class NestWriter:
     def _write_body(self, start: Integer, mask: Term | None) -> None:
         self.at.fetch_next_step()
         values = self.at.values(mask)
-        for n, store in enumerate(self.nest.stores):
+        for n, store in enumerate(self.nest.assignments):
             if n in self.sums:
                 before = self.sums[n].get()
                 after = self._combined(store, before, values)
@@ -216,12 +213,12 @@ class NestWriter:
                 place = self.at.lanes_of(store.target)
                 place.store(self._combined(store, place.load(self.lanes, mask), values), mask)
 
-    def _is_writable(self, store: Store, entry: Term) -> Term:
+    def _is_writable(self, store: Assignment, entry: Term) -> Term:
         assert store.target.lookup is not None
         low, high = self.own_entries or (0, self.rows.size(store.target.lookup.entries))
         return entry.test(">=", low) & entry.test("<", high)
 
-    def _scatter(self, store: Store, index: Expression, values: dict[Expression, Term], mask: Term | None) -> None:
+    def _scatter(self, store: Assignment, index: Expression, values: dict[Expression, Term], mask: Term | None) -> None:
         entry = self.at.entry(store.target, index, values)
         if not entry.lanes and self.at.inner_stride(store.target.strides) != 0:
             with self.code.when(self._is_writable(store, entry)):
@@ -236,7 +233,7 @@ class NestWriter:
             place = Pointer(places.address.lane(lane), places.element)
             place.store(apply_function(store.combine or "", place.load(), values[store.value].lane(lane)))
 
-    def _combined(self, store: Store, before: Term, values: dict[Expression, Term]) -> Term:
+    def _combined(self, store: Assignment, before: Term, values: dict[Expression, Term]) -> Term:
         if store.factors:
             left, right = store.factors
             return values[left].times_plus(values[right], before)

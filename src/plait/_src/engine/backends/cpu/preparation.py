@@ -18,7 +18,7 @@ from plait._src.engine.compiler.arcs import SumOverArcs
 from plait._src.engine.compiler.buffers import Access, Buffer
 from plait._src.engine.compiler.schedule import Schedule, Step, tasks_of
 from plait._src.engine.compiler.sweeps.sweep import Sweep
-from plait._src.engine.compiler.tasks import Call, Multiply, MultiplyTransposed
+from plait._src.engine.compiler.tasks import LibraryTask, Multiply, MultiplyTransposed
 from plait._src.engine.ir.geometry import Geometry
 from plait._src.engine.ir.sizes import Atom, Extent, round_up
 from plait._src.engine.ir.types import BOOL, FLOAT64, INT64, NONE, DType, Type
@@ -27,7 +27,7 @@ ANY_HEIGHT = 1 << 62
 
 
 @dataclass(eq=False)
-class Pack(Call):
+class Pack(LibraryTask):
     """Copies a weight matrix into panels."""
 
     depth: Extent
@@ -55,7 +55,7 @@ class _IsLong(Atom):
 
 def prepare_products(schedule: Schedule, target: Target) -> None:
     for task in schedule.tasks():
-        if isinstance(task, Call):
+        if isinstance(task, LibraryTask):
             task.scratch, task.totals = _scratch(task, target), _totals(task, target)
         elif isinstance(task, Sweep):
             name, size = f"{task.writes[0].buffer}.private", scratch_offsets(task)[1]
@@ -87,7 +87,7 @@ def _add_packs(schedule: Schedule, target: Target) -> None:
     schedule.steps = steps
 
 
-def _scratch(task: Call, target: Target) -> Buffer | None:
+def _scratch(task: LibraryTask, target: Target) -> Buffer | None:
     dtype, lanes = task.result.buffer.type.dtype, target.lanes(FLOAT64)
     match task:
         case MultiplyTransposed() if not task.is_sparse:
@@ -110,7 +110,7 @@ def _scratch(task: Call, target: Target) -> Buffer | None:
     return None
 
 
-def _totals(task: Call, target: Target) -> Buffer | None:
+def _totals(task: LibraryTask, target: Target) -> Buffer | None:
     """Memory for long sums. It has no elements in a call whose sums are short."""
     if isinstance(task, MultiplyTransposed):
         counts = task.depth if task.is_sparse else 0
@@ -126,7 +126,7 @@ def _is_long(terms: Extent) -> Extent:
     return int(terms > STRETCH) if isinstance(terms, int) else _IsLong(terms).size
 
 
-def _for_each_thread(task: Call, name: str, dtype: DType, size: Extent) -> Buffer:
+def _for_each_thread(task: LibraryTask, name: str, dtype: DType, size: Extent) -> Buffer:
     return Buffer(f"{task.result.buffer}.{name}", Type(dtype, NONE, (size,)), per_thread=True)
 
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from plait._src.engine.backends.arena import Arena, aligned_empty
-from plait._src.engine.backends.cpu.frames import Frame
 from plait._src.engine.backends.cpu.kept_weights import Candidate, lend
+from plait._src.engine.backends.cpu.manifests import Manifest
 from plait._src.engine.backends.scratch import Borrower, host_arenas
 from plait._src.engine.backends.stores import array_of
 from plait._src.engine.compiler.buffers import Buffer
@@ -18,7 +18,7 @@ from plait._src.engine.ir.types import Array
 
 
 class Replay:
-    """It has its own frame, inputs and outputs, since copying a small array is quicker than checking and binding it.
+    """It has its own manifest, inputs and outputs, since copying a small array is quicker than checking and binding it.
 
     `inputs` has None in the places that each call fills. One thread may use it at a time.
     """
@@ -26,37 +26,37 @@ class Replay:
     def __init__(
         self,
         schedule: Schedule,
-        frame: Frame,
+        manifest: Manifest,
         candidates: list[Candidate],
         inputs: Sequence[Any],
         borrower: Borrower,
         run: Callable[[Arena, dict[Buffer, Any]], None],
     ) -> None:
-        self._frame, self._candidates, self._borrower, self._run = frame, candidates, borrower, run
-        self._words = frame.words.data
+        self._manifest, self._candidates, self._borrower, self._run = manifest, candidates, borrower, run
+        self._words = manifest.words.data
         self._inputs, self._data = list(inputs), []
         for position, buffer in enumerate(schedule.inputs):
             if inputs[position] is None:
-                self._inputs[position] = aligned_empty(frame.geometry.array_shape(buffer.type), buffer.type.dtype)
+                self._inputs[position] = aligned_empty(manifest.geometry.array_shape(buffer.type), buffer.type.dtype)
                 self._data.append(self._inputs[position])
-            frame.bind_input(position, self._inputs[position])
+            manifest.bind_input(position, self._inputs[position])
         self._outputs = []
-        for buffer, shape in zip(schedule.outputs, frame.output_shapes, strict=True):
+        for buffer, shape in zip(schedule.outputs, manifest.output_shapes, strict=True):
             self._outputs.append(aligned_empty(shape, buffer.type.dtype))
-            frame.bind(buffer, self._outputs[-1])
+            manifest.bind(buffer, self._outputs[-1])
         arrays = [*self._outputs, *map(array_of, self._inputs)]
         self._external = dict(zip([*schedule.outputs, *schedule.inputs], arrays, strict=True))
 
     def __call__(self, data: Sequence[Array]) -> list[Array]:
         for position, own in enumerate(self._data):
             own[...] = data[position]
-        frame = self._frame
+        manifest = self._manifest
         loans = lend(self._candidates, self._inputs, self._words)
-        lease = host_arenas.borrow(frame.arena_bytes, self._borrower)
+        lease = host_arenas.borrow(manifest.arena_bytes, self._borrower)
         arena = lease.arena
         try:
-            if arena.address != frame.arena_address:
-                frame.use_arena(arena.address)
+            if arena.address != manifest.arena_address:
+                manifest.use_arena(arena.address)
             self._run(arena, self._external)
         finally:
             host_arenas.give_back(lease)

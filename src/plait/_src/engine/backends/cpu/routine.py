@@ -38,20 +38,20 @@ def inner_function(module: Module, name: str, record: type[SomeRecord], element:
 class Routine:
     """Does share `part` of `parts` of the work on rows `begin` to `end`.
 
-    Its n-th argument is `frame[slots[n]]`, so the code depends on no address or size, and programs share it.
+    Its n-th argument is `manifest[slots[n]]`, so the code depends on no address or size, and programs share it.
     `thread` selects per-thread memory, and `step` counts the iterations of the enclosing loop.
     """
 
     def __init__(self, module: Module, name: str) -> None:
         self.code: Code = module.function(name, [POINTER, POINTER, *[INT] * 6], exported=True)
-        frame, slots, self.begin, self.end, self.part, self.parts, self.thread, self.step = self.code.parameters
-        self._frame, self._slots, self._taken = Pointer(frame, INT), Pointer(slots, INT), 0
+        manifest, slots, self.begin, self.end, self.part, self.parts, self.thread, self.step = self.code.parameters
+        self._manifest, self._slots, self._taken = Pointer(manifest, INT), Pointer(slots, INT), 0
 
     def integer(self) -> Term:
         """The next argument."""
         self._taken += 1
         with self.code.entry():
-            return self._frame[self._slots[self._taken - 1]]
+            return self._manifest[self._slots[self._taken - 1]]
 
     def pointer(self, element: str) -> Pointer:
         """The next argument, as an address."""

@@ -11,17 +11,17 @@ from typing import Any, NamedTuple
 from plait._src.base.memos import cached_property
 from plait._src.engine.backends import timing
 from plait._src.engine.backends.arena import Arena
-from plait._src.engine.backends.arguments import FrameLayout
+from plait._src.engine.backends.arguments import ManifestLayout
 from plait._src.engine.backends.cpu import pacing
 from plait._src.engine.backends.cpu.commands import Commands
-from plait._src.engine.backends.cpu.frames import Frame, Framing
 from plait._src.engine.backends.cpu.host_view import HostView
 from plait._src.engine.backends.cpu.kept_weights import Candidate, KeptWeights, lend
+from plait._src.engine.backends.cpu.manifests import Manifest, ManifestTemplate
 from plait._src.engine.backends.cpu.preparation import Pack, prepare_products
 from plait._src.engine.backends.cpu.replays import Replay
 from plait._src.engine.backends.cpu.stopwatch import Stopwatch
 from plait._src.engine.backends.cpu.target import Target, host_target
-from plait._src.engine.backends.cpu.threads import borrowed_team, driver_entry, team, thread_count
+from plait._src.engine.backends.cpu.threads import borrowed_threads, driver_entry, thread_count, thread_pool
 from plait._src.engine.backends.parts import Parts
 from plait._src.engine.backends.recycling import recycled_empty
 from plait._src.engine.backends.scratch import Borrower, host_arenas
@@ -58,7 +58,7 @@ def cpu_schedule(
 class _Prepared(NamedTuple):
     """What calls with the same geometry share."""
 
-    frame: Frame
+    manifest: Manifest
     work: int
     output_shapes: list[tuple[int, ...]]
     candidates: list[Candidate]
@@ -92,19 +92,19 @@ class CompiledProgram:
         self.schedule = schedule = cpu_schedule(program, options, self._threads, host_target(), fills_lanes)
         self._plan = MemoryPlan(schedule, self._threads, options)
         check_schedule(schedule, self._plan)
-        self._layout = FrameLayout()
+        self._layout = ManifestLayout()
         self._commands = Commands(schedule, self._layout, self._threads)
         self._layout.close(self._plan)
         self._kept = KeptWeights(schedule, self._layout) if options.runs("keep-weights") else None
         self._output_types = [program[number].type for number in program.outputs]
         work = sum(task.space.rows * task.work for task in schedule.tasks())
         work += _WEIGHT_COST * sum(task.work for task in schedule.tasks() if isinstance(task, Pack))
-        self._framing = Framing(self._layout, bounds, schedule.inputs, self._output_types, work)
+        self._template = ManifestTemplate(self._layout, bounds, schedule.inputs, self._output_types, work)
         self._pauses = _pauses(schedule)
         self._needs_host = bool(self._pauses) or not all(type.is_dense for type in self._output_types)
         self._run_alone = driver_entry("run_alone", 3)
-        self._frames: dict[Geometry, _Prepared] = {}
-        self._borrower = Borrower(self._frames.clear)
+        self._manifests: dict[Geometry, _Prepared] = {}
+        self._borrower = Borrower(self._manifests.clear)
 
     @cached_property
     def _parts(self) -> Parts:
@@ -112,48 +112,48 @@ class CompiledProgram:
 
     def _prepare(self, geometry: Geometry) -> _Prepared:
         retired = None
-        for old in list(self._frames)[: 1 - geometry.worth_keeping]:
-            retired = self._frames.pop(old, None)
-        frame = retired.frame if retired else Frame(self._framing)
-        frame.resize(geometry)
+        for old in list(self._manifests)[: 1 - geometry.worth_keeping]:
+            retired = self._manifests.pop(old, None)
+        manifest = retired.manifest if retired else Manifest(self._template)
+        manifest.resize(geometry)
         candidates = self._kept.wanted_for(geometry) if self._kept else []
-        return _Prepared(frame, frame.work, frame.output_shapes, candidates)
+        return _Prepared(manifest, manifest.work, manifest.output_shapes, candidates)
 
     def __call__(self, inputs: Sequence[Any], geometry: Geometry) -> list[Any]:
-        # A call takes its frame out of the cache, so that simultaneous calls never share one.
-        prepared = self._frames.pop(geometry, None) or self._prepare(geometry)
-        frame, work, shapes, candidates = prepared
-        for position, bound in enumerate(frame.bound):
+        # A call takes its manifest out of the cache, so that simultaneous calls never share one.
+        prepared = self._manifests.pop(geometry, None) or self._prepare(geometry)
+        manifest, work, shapes, candidates = prepared
+        for position, bound in enumerate(manifest.bound):
             if bound() is not inputs[position]:
-                frame.bind_input(position, inputs[position])
+                manifest.bind_input(position, inputs[position])
         outputs: list[Any] = []
         for buffer, shape in zip(self.schedule.outputs, shapes, strict=True):
             output = None
             if buffer.type.is_dense:
                 output = recycled_empty(shape, buffer.type.dtype, self)
-                frame.bind(buffer, output)
+                manifest.bind(buffer, output)
             outputs.append(output)
-        loans = lend(candidates, inputs, frame.words) if candidates else ()
-        lease = host_arenas.borrow(frame.arena_bytes, self._borrower)
+        loans = lend(candidates, inputs, manifest.words) if candidates else ()
+        lease = host_arenas.borrow(manifest.arena_bytes, self._borrower)
         arena = lease.arena
-        stopwatch = Stopwatch(self._parts, self._commands, frame) if timing.listeners else None
+        stopwatch = Stopwatch(self._parts, self._commands, manifest) if timing.listeners else None
         try:
-            if arena.address != frame.arena_address:
-                frame.use_arena(arena.address)
+            if arena.address != manifest.arena_address:
+                manifest.use_arena(arena.address)
             if self._needs_host:
                 arrays = [*outputs, *map(array_of, inputs)]
                 external = dict(zip([*self.schedule.outputs, *self.schedule.inputs], arrays, strict=True))
-                self._run_with_host(HostView(frame, arena, self._plan, external), work, stopwatch)
+                self._run_with_host(HostView(manifest, arena, self._plan, external), work, stopwatch)
                 outputs = [external[buffer] for buffer in self.schedule.outputs]
             else:
-                self._run(0, self._commands.count, frame, work)
+                self._run(0, self._commands.count, manifest, work)
         finally:
             host_arenas.give_back(lease)
         for copy in loans:
             copy.is_filled = True
         if stopwatch:
             stopwatch.stop(self.schedule)
-        self._frames[geometry] = prepared
+        self._manifests[geometry] = prepared
         return outputs
 
     def replay(self, inputs: Sequence[Any], geometry: Geometry) -> Replay | None:
@@ -165,37 +165,37 @@ class CompiledProgram:
             return None
         if sum(math.prod(geometry.array_shape(x.type)) for x in (*data, *schedule.outputs)) > _MOST_REPLAYED:
             return None
-        frame, work, _, candidates = self._prepare(geometry)
-        return Replay(schedule, frame, candidates, inputs, self._borrower, partial(self._run_again, frame, work))
+        manifest, work, _, candidates = self._prepare(geometry)
+        return Replay(schedule, manifest, candidates, inputs, self._borrower, partial(self._run_again, manifest, work))
 
-    def _run_again(self, frame: Frame, work: int, arena: Arena, external: dict[Buffer, Any]) -> None:
+    def _run_again(self, manifest: Manifest, work: int, arena: Arena, external: dict[Buffer, Any]) -> None:
         if self._pauses:
-            self._run_with_host(HostView(frame, arena, self._plan, external), work, None)
+            self._run_with_host(HostView(manifest, arena, self._plan, external), work, None)
         else:
-            self._run(0, self._commands.count, frame, work)
+            self._run(0, self._commands.count, manifest, work)
 
-    def _run(self, first: int, count: int, frame: Frame, work: int) -> None:
+    def _run(self, first: int, count: int, manifest: Manifest, work: int) -> None:
         """Run some commands of a call that has this much work in all."""
         together = self._threads > 1 and work >= WORK_WORTH_THREADS
         if work <= pacing.PORTION:
-            self._call(self._commands.address(first), count, frame, together)
+            self._call(self._commands.address(first), count, manifest, together)
             return
-        for portion in pacing.portions(self.schedule, self._commands, first, count, frame.geometry):
-            self._call(*portion, frame, together)
+        for portion in pacing.portions(self.schedule, self._commands, first, count, manifest.geometry):
+            self._call(*portion, manifest, together)
 
-    def _call(self, first: int, count: int, frame: Frame, together: bool) -> None:
+    def _call(self, first: int, count: int, manifest: Manifest, together: bool) -> None:
         if together and count:
-            borrowed = borrowed_team(self._threads, self._openmp) if self._openmp else None
-            (borrowed or team(self._threads)).run(first, count, frame.address)
+            borrowed = borrowed_threads(self._threads, self._openmp) if self._openmp else None
+            (borrowed or thread_pool(self._threads)).run(first, count, manifest.address)
         else:
-            self._run_alone(first, count, frame.address)
+            self._run_alone(first, count, manifest.address)
 
     def _run_with_host(self, view: HostView, work: int, stopwatch: Stopwatch | None) -> None:
         """Run each stretch of native commands in one call. A loop that holds a host task is stepped from here."""
         timed = stopwatch.timing if stopwatch else nullcontext
         first = 0
         for step, reached, resumed in self._pauses:
-            self._run(first, reached - first, view.frame, work)
+            self._run(first, reached - first, view.manifest, work)
             first = resumed
             if isinstance(step, Loop):
                 self._step_through(step, view, timed)
@@ -205,11 +205,11 @@ class CompiledProgram:
                     view.verify(step)
                 else:
                     view.evaluate(step, None)
-        self._run(first, self._commands.count - first, view.frame, work)
+        self._run(first, self._commands.count - first, view.manifest, work)
 
     def _step_through(self, loop: Loop, view: HostView, timed: Callable[[Task], AbstractContextManager[Any]]) -> None:
         commands, run_rows = self._commands, driver_entry("run_rows", 4)
-        layout = view.frame.geometry.layout(loop.space)
+        layout = view.manifest.geometry.layout(loop.space)
         with view.stepping([task.result.buffer for task in loop.body if isinstance(task, Host)]):
             for task, time in LoopPlan(loop.direction, loop.body).steps(layout.longest):
                 rows = layout.step(time)
@@ -219,4 +219,4 @@ class CompiledProgram:
                         continue
                     if isinstance(task, MatrixTask) and task.is_sparse:
                         view.show_step(task.operands[0].buffer, rows)
-                    run_rows(commands.address(commands.position[task]), view.frame.address, rows.start, rows.stop)
+                    run_rows(commands.address(commands.position[task]), view.manifest.address, rows.start, rows.stop)

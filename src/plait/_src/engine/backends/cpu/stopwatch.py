@@ -13,7 +13,7 @@ from plait._src.engine.backends import timing
 from plait._src.engine.backends.arena import address_of
 from plait._src.engine.backends.cpu.commands import Commands
 from plait._src.engine.backends.cpu.driver import STOPWATCH
-from plait._src.engine.backends.cpu.frames import Frame
+from plait._src.engine.backends.cpu.manifests import Manifest
 from plait._src.engine.backends.cpu.threads import driver_entry
 from plait._src.engine.backends.parts import Parts
 from plait._src.engine.compiler.schedule import Schedule, tasks_of
@@ -23,11 +23,11 @@ from plait._src.engine.compiler.tasks import Loop, Task
 class Stopwatch:
     """For one call."""
 
-    def __init__(self, parts: Parts, commands: Commands, frame: Frame) -> None:
-        self._parts, self._commands, self._frame = parts, commands, frame
+    def __init__(self, parts: Parts, commands: Commands, manifest: Manifest) -> None:
+        self._parts, self._commands, self._manifest = parts, commands, manifest
         self._ticks = np.zeros(commands.count + 1, np.int64)
         self._by_hand: Counter[Task] = Counter()
-        frame.words[STOPWATCH] = address_of(self._ticks)
+        manifest.words[STOPWATCH] = address_of(self._ticks)
         self._began = self._now()
 
     def _now(self) -> tuple[float, int]:
@@ -43,7 +43,7 @@ class Stopwatch:
 
     def stop(self, schedule: Schedule) -> None:
         (began, first), (ended, last) = self._began, self._now()
-        self._frame.words[STOPWATCH], tick = 0, (ended - began) / max(last - first, 1)
+        self._manifest.words[STOPWATCH], tick = 0, (ended - began) / max(last - first, 1)
         position, timed = self._commands.position, []
         for step in schedule.steps:
             ticks = [
@@ -55,6 +55,6 @@ class Stopwatch:
             stretch = whole / max(sum(ticks), 1) if whole else 1
             for task, count in zip(tasks_of(step), ticks, strict=True):
                 part, operations = self._parts.described[task]
-                timed.append(timing.Timed(part, count * stretch * tick, self._frame.geometry.size(operations)))
+                timed.append(timing.Timed(part, count * stretch * tick, self._manifest.geometry.size(operations)))
         for listener in timing.listeners:
             listener(began, ended, timed)

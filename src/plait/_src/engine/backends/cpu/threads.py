@@ -55,7 +55,7 @@ def _shared_state(size: int) -> Array:
     return state
 
 
-class Team:
+class ThreadPool:
     """The calling thread and `size - 1` workers. One call uses it at a time."""
 
     def __init__(self, size: int) -> None:
@@ -69,9 +69,9 @@ class Team:
         for worker in self._workers:
             worker.start()
 
-    def run(self, commands: int, count: int, frame: int) -> None:
+    def run(self, commands: int, count: int, manifest: int) -> None:
         with self._lock:
-            self._run(self._address, commands, count, frame)
+            self._run(self._address, commands, count, manifest)
 
     def stop(self) -> None:
         with self._lock:
@@ -81,7 +81,7 @@ class Team:
                 worker.join()
 
 
-class BorrowedTeam:
+class BorrowedThreads:
     """Another library's OpenMP threads. They spin long after their own work, so ours would fight them for the cores."""
 
     def __init__(self, size: int, library: ctypes.CDLL) -> None:
@@ -91,46 +91,46 @@ class BorrowedTeam:
         for word, name in (driver.OWN_NUMBER, "omp_get_thread_num"), (driver.GRANTED, "omp_get_num_threads"):
             self._state[word] = ctypes.cast(library[name], ctypes.c_void_p).value
 
-    def run(self, commands: int, count: int, frame: int) -> None:
+    def run(self, commands: int, count: int, manifest: int) -> None:
         with self._lock:
-            self._state[driver.JOB_COMMANDS : driver.STOP + 1] = commands, count, frame, 0
+            self._state[driver.JOB_COMMANDS : driver.STOP + 1] = commands, count, manifest, 0
             self._parallel(*self._arguments)
             if self._state[driver.STOP]:  # OpenMP granted fewer threads, and they did nothing.
-                team(self._size).run(commands, count, frame)
+                thread_pool(self._size).run(commands, count, manifest)
 
 
 @functools.cache
-def borrowed_team(size: int, library: str) -> BorrowedTeam | None:
+def borrowed_threads(size: int, library: str) -> BorrowedThreads | None:
     if is_forked():  # OpenMP would wait for ever for its parent's threads.
         return None
     loaded = ctypes.CDLL(library)
-    return BorrowedTeam(size, loaded) if hasattr(loaded, "GOMP_parallel") else None
+    return BorrowedThreads(size, loaded) if hasattr(loaded, "GOMP_parallel") else None
 
 
-_teams: dict[int, Team] = {}
-_teams_lock = threading.Lock()
+_pools: dict[int, ThreadPool] = {}
+_pools_lock = threading.Lock()
 
 
-def team(size: int) -> Team:
-    if size not in _teams:
-        with _teams_lock:
-            if size not in _teams:
-                _teams[size] = Team(size)
-    return _teams[size]
+def thread_pool(size: int) -> ThreadPool:
+    if size not in _pools:
+        with _pools_lock:
+            if size not in _pools:
+                _pools[size] = ThreadPool(size)
+    return _pools[size]
 
 
 @atexit.register
-def _stop_teams() -> None:
-    while _teams:
-        _teams.popitem()[1].stop()
+def _stop_pools() -> None:
+    while _pools:
+        _pools.popitem()[1].stop()
 
 
-def _forget_teams() -> None:
-    global _teams_lock
-    _teams.clear()
-    borrowed_team.cache_clear()
-    _teams_lock = threading.Lock()
+def _forget_pools() -> None:
+    global _pools_lock
+    _pools.clear()
+    borrowed_threads.cache_clear()
+    _pools_lock = threading.Lock()
 
 
-if hasattr(os, "register_at_fork"):  # A child process inherits the teams but not their threads.
-    os.register_at_fork(after_in_child=_forget_teams)
+if hasattr(os, "register_at_fork"):  # A child process inherits the pools but not their threads.
+    os.register_at_fork(after_in_child=_forget_pools)

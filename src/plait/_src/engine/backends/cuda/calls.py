@@ -12,7 +12,7 @@ from plait._src.base.memos import cached_property
 from plait._src.engine.backends.arena import address_of
 from plait._src.engine.backends.arguments import (
     SPARSE_PARTS,
-    FrameLayout,
+    ManifestLayout,
     SparsePart,
     check_dense,
     checked_parts,
@@ -29,7 +29,7 @@ from plait._src.engine.compiler.schedule import Schedule
 from plait._src.engine.ir.geometry import Geometry
 from plait._src.engine.ir.types import INDEX, Array, Type
 
-Launch: TypeAlias = Callable[["Call"], None]
+Launch: TypeAlias = Callable[["CardCall"], None]
 
 _TABLE_BYTES_WORTH_KEEPING = 16 << 10
 
@@ -37,10 +37,10 @@ _TABLE_BYTES_WORTH_KEEPING = 16 << 10
 class Sizes:
     """What calls with one geometry have in common. `launches` is for the program to fill."""
 
-    def __init__(self, layout: FrameLayout, geometry: Geometry, schedule: Schedule, outputs: list[Type]) -> None:
-        self.geometry, self.frame = geometry, layout.constants.copy()
+    def __init__(self, layout: ManifestLayout, geometry: Geometry, schedule: Schedule, outputs: list[Type]) -> None:
+        self.geometry, self.manifest = geometry, layout.constants.copy()
         for slot, size in layout.sizes:
-            self.frame[slot] = geometry.size(size)
+            self.manifest[slot] = geometry.size(size)
         tables = [checked_table(recipe, geometry) for _, recipe in layout.tables]
         self.tables = np.concatenate([np.zeros(0, np.int64), *tables])
         self.table_slots = np.array([slot for slot, _ in layout.tables], np.intp)
@@ -64,12 +64,12 @@ class _Dense(NamedTuple):
     size: int
 
 
-def _dense(buffer: Buffer, type: Type, layout: FrameLayout, geometry: Geometry) -> _Dense:
+def _dense(buffer: Buffer, type: Type, layout: ManifestLayout, geometry: Geometry) -> _Dense:
     shape = geometry.array_shape(type)
     return _Dense(buffer, layout.slots.get(buffer), shape, math.prod(shape))
 
 
-class Call:
+class CardCall:
     """A context, within which the program's launches may be made.
 
     `values` has the inputs and outputs, and the sparse and opaque values that the host makes.
@@ -79,13 +79,13 @@ class Call:
         self,
         card: Card,
         schedule: Schedule,
-        layout: FrameLayout,
+        layout: ManifestLayout,
         slots: Array,
         sizes: Sizes,
         inputs: Sequence[Any],
         borrower: Borrower,
     ) -> None:
-        self.card, self.sizes, self.geometry, self.frame = card, sizes, sizes.geometry, sizes.frame.copy()
+        self.card, self.sizes, self.geometry, self.manifest = card, sizes, sizes.geometry, sizes.manifest.copy()
         self._schedule, self._layout, self._slots, self._borrower = schedule, layout, slots, borrower
         self.values: dict[Buffer, Any] = {}
         self._packing, self._words = Packing(), np.empty(len(slots), np.int64)
@@ -110,11 +110,11 @@ class Call:
     def _bind(self, dense: _Dense, value: DeviceArray) -> None:
         self.values[dense.buffer] = value
         if dense.slot is not None:
-            self.frame[dense.slot] = value.address
+            self.manifest[dense.slot] = value.address
 
     def _pack(self, key: Buffer | SparsePart, array: Array, least_bytes: int = 1) -> None:
         self._packed.append(slot := self._layout.slots[key])
-        self.frame[slot] = self._packing.add(array, least_bytes)
+        self.manifest[slot] = self._packing.add(array, least_bytes)
 
     def _sparse_parts(self, buffer: Buffer, value: Any, is_whole: bool) -> dict[SparsePart, Array]:
         """Those that kernels read."""
@@ -146,19 +146,19 @@ class Call:
             # A missing row is read as row 0, so there is always one.
             self._pack(dense.buffer, array, max(math.prod(dense.shape[1:]), 1) * array.itemsize)
 
-    def __enter__(self) -> Call:
+    def __enter__(self) -> CardCall:
         card, sizes = self.card, self.sizes
         card.clean_up()
         self._lease = card.arenas.borrow(sizes.arena_bytes, self._borrower)
         self.parcel = Parcel.borrow(card, self._packing.size)
         self.words_address = self.parcel.address
-        self.frame[self._layout.arena_slots] = self._lease.arena.memory.ptr + sizes.arena_offsets
+        self.manifest[self._layout.arena_slots] = self._lease.arena.memory.ptr + sizes.arena_offsets
         if sizes.tables.size:
             tables = sizes.tables_on_card.address if sizes.tables_on_card else self.parcel.address + self._tables
-            self.frame[sizes.table_slots] = tables + sizes.table_offsets
+            self.manifest[sizes.table_slots] = tables + sizes.table_offsets
         for slot in self._packed:
-            self.frame[slot] += self.parcel.address
-        self._words[:] = self.frame[self._slots]
+            self.manifest[slot] += self.parcel.address
+        self._words[:] = self.manifest[self._slots]
         self.parcel.send(self._packing.pieces, self._packing.size)
         return self
 
@@ -168,7 +168,7 @@ class Call:
         vars(self).pop("host", None)  # It refers back to the call, whose memory must not wait for the collector.
 
     def address(self, buffer: Buffer) -> int:
-        return int(self.frame[self._layout.slots[buffer.alias or buffer]])
+        return int(self.manifest[self._layout.slots[buffer.alias or buffer]])
 
     @cached_property
     def host(self) -> HostSide:
@@ -181,8 +181,8 @@ class Call:
         for key, part in parts.items():
             copy = self._held[key] = DeviceArray.holding(self.card, part)
             skipped = (first_line or 0) * part.itemsize if key.attribute == "indptr" else 0
-            self.frame[self._layout.slots[key]] = copy.address - skipped
-        words = self.frame[self._slots]
+            self.manifest[self._layout.slots[key]] = copy.address - skipped
+        words = self.manifest[self._slots]
         self.card.copy(self.words_address, address_of(words), words.nbytes)
 
     def begin_updates(self) -> list[Buffer]:

@@ -9,12 +9,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from plait._src.engine.compiler.schedule import Schedule, Step, tasks_of
-from plait._src.engine.compiler.tasks import Call, Host, Verify
+from plait._src.engine.compiler.tasks import Host, LibraryTask, Verify
 from plait._src.engine.ir.types import NONE
 
 
 @dataclass(eq=False)
-class SendErrorWord(Call):
+class SendErrorWord(LibraryTask):
     check: Verify
 
 

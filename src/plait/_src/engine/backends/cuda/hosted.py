@@ -17,11 +17,11 @@ from plait._src.engine.ir.sizes import volume
 from plait._src.engine.ir.types import Array, Type
 
 if TYPE_CHECKING:
-    from plait._src.engine.backends.cuda.calls import Call
+    from plait._src.engine.backends.cuda.calls import CardCall
 
 
 class HostSide:
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: CardCall) -> None:
         self._call, self._geometry = call, call.geometry
         self._changing: set[Buffer] = set()
         self._copies: dict[tuple[Buffer, Type], Array] = {}

@@ -66,7 +66,7 @@ class SharedScatter:
 def write_shared_scatter(kernel: Kernel) -> SharedScatter:
     """Its columns are the axes along which the target moves and the index does not. Along groups, both do."""
     (nest,), words = kernel.nests, Words()
-    (store,), domain, places = nest.stores, nest.domain, Places(kernel.space, words)
+    (store,), domain, places = nest.assignments, nest.domain, Places(kernel.space, words)
     assert store.index is not None and store.target.lookup
     entries, for_index = store.target.lookup.entries, subexpressions([store.index])
     moving = {axis for item in for_index for axis, stride in enumerate(strides_of(item)) if stride != 0}
@@ -92,7 +92,7 @@ def write_shared_scatter(kernel: Kernel) -> SharedScatter:
 def _element(each: Pass, places: Places, loaded: dict[Expression, str]) -> list[str]:
     domain = each.nest.domain
     lines, names = places.values(each.nest.expressions, domain, loaded)
-    for n, store in enumerate(each.nest.stores):
+    for n, store in enumerate(each.nest.assignments):
         value = names[store.value]
         if reduces(store) and each.reduced:
             lines.append(f"sum{n} = {with_term(store, f'sum{n}', names)};")
@@ -104,7 +104,7 @@ def _element(each: Pass, places: Places, loaded: dict[Expression, str]) -> list[
         elif store.combine and not store.fresh:
             lines.append(accumulation(store, places.element(store.target, domain), value))
         else:
-            lines += places.assignments(store.target, domain, value)
+            lines += places.store_lines(store.target, domain, value)
     return lines
 
 
@@ -140,7 +140,7 @@ class _PassWriter:
         index = "unsigned" if all(isinstance(x, int) and x < NARROW for x in counts) else "i64"
         results = _Counter("n", index, each.kept, "team.member", "team.members", "team.active")
         if each.clears:
-            (store,) = each.nest.stores
+            (store,) = each.nest.assignments
             body = [f"{self._places.row_start(store.target)}[n] = {identity_of(store)};"]
             return lines + block(self._head(each, results), body)
         if each.is_indexed:
@@ -192,7 +192,7 @@ class _PassWriter:
     def _reduction(self, each: Pass, results: _Counter) -> list[str]:
         """Every thread of the block goes round the outer loop equally often, since `across` needs them all."""
         lanes, count = self.lanes(each), self._places.size(each.count(each.kept))
-        sums = {f"sum{n}": store for n, store in enumerate(each.nest.stores) if reduces(store)}
+        sums = {f"sum{n}": store for n, store in enumerate(each.nest.assignments) if reduces(store)}
         body = [
             f"const {results.type} n = first + team.member / {lanes};",
             f"const bool inside = team.active && n < {count};",
@@ -207,6 +207,6 @@ class _PassWriter:
             type = C_TYPES[store.value.dtype]
             combine = f"[]({type} a, {type} b) {{ return {combined(store, 'a', 'b')}; }}"
             body.append(f"{name} = across<{lanes}>({name}, {combine});")
-            assignments = self._places.assignments(store.target, each.nest.domain, name)
-            body += block(f"if (inside && team.member % {lanes} == 0)", assignments)
+            stores = self._places.store_lines(store.target, each.nest.domain, name)
+            body += block(f"if (inside && team.member % {lanes} == 0)", stores)
         return block(f"for ({results.type} first = 0; first < {count}; first += team.members / {lanes})", body)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from plait._src.engine.backends.cuda.calls import Call, Launch
+from plait._src.engine.backends.cuda.calls import CardCall, Launch
 from plait._src.engine.backends.cuda.cards import Operand
 from plait._src.engine.backends.cuda.checks import SendErrorWord
 from plait._src.engine.backends.cuda.library import addend_routine, routine_for
@@ -46,7 +46,7 @@ class _Product:
             sizes = width, height, depth
         matrices = (task.result, Operand(0, width)), (task.operands[1], right), (task.operands[0], left)
 
-        def multiply(call: Call) -> None:
+        def multiply(call: CardCall) -> None:
             result, a, b = (within.moved(call.address(x.buffer)) for x, within in matrices)
             call.card.multiply(result, a, b, sizes, dtype, self._precision, adds=self._start is not None)
 

@@ -8,8 +8,8 @@ from itertools import groupby
 from typing import TypeAlias
 
 from plait._src.base.memos import cached_property
-from plait._src.engine.backends.arguments import Argument, FrameLayout
-from plait._src.engine.backends.cuda.calls import Call, Launch
+from plait._src.engine.backends.arguments import Argument, ManifestLayout
+from plait._src.engine.backends.cuda.calls import CardCall, Launch
 from plait._src.engine.backends.cuda.cards import BLOCK, Card, Function, LoadedModule
 from plait._src.engine.backends.cuda.kernels import PREAMBLE
 from plait._src.engine.backends.cuda.library import PARAMETERS
@@ -30,9 +30,9 @@ class Linker:
     """Collects a program's generated kernels into one module, and all routines' arguments into one table of words."""
 
     def __init__(self, card: Card, target: Target) -> None:
-        self.card, self.target, self.layout = card, target, FrameLayout()
+        self.card, self.target, self.layout = card, target, ManifestLayout()
         self.slots: list[int] = []
-        """For each word, its slot in the frame."""
+        """For each word, its slot in the manifest."""
         self._names: dict[str, str] = {}
 
     def words(self, arguments: list[Argument]) -> int:
@@ -76,7 +76,7 @@ class KernelLaunch:
     words: int
     rows: int
 
-    def __call__(self, call: Call) -> None:
+    def __call__(self, call: CardCall) -> None:
         call.card.launch(self.function, self.grid, call.words_address + self.words, call.words_address + self.rows)
 
 
@@ -99,7 +99,7 @@ class LinkedRoutine:
         grid = self._routine.grid(geometry.size(self._rows), geometry)
         return [KernelLaunch(self.function, grid, self._words, self._all_rows)]
 
-    def launch_step(self, call: Call, count: int, rows: int, words: int | None = None) -> None:
+    def launch_step(self, call: CardCall, count: int, rows: int, words: int | None = None) -> None:
         """On about `count` rows, whose range the card finds at the address `rows`."""
         grid, words = self._routine.grid(count, call.geometry), words or call.words_address + self._words
         self._card.launch(self.function, grid, words, rows)
@@ -112,7 +112,7 @@ class Series:
         self._launches, self._uses = launches, 0
         self._graphs: dict[int, Callable[[], None]] = {}
 
-    def __call__(self, call: Call) -> None:
+    def __call__(self, call: CardCall) -> None:
         self._uses += 1
         replay = self._graphs.get(call.words_address)
         if replay is None and self._uses >= _USES_WORTH_A_GRAPH:
@@ -124,10 +124,10 @@ class Series:
         else:
             self._one_by_one(call)
 
-    def is_one_launch(self, call: Call) -> bool:
+    def is_one_launch(self, call: CardCall) -> bool:
         return call.words_address in self._graphs
 
-    def _one_by_one(self, call: Call) -> None:
+    def _one_by_one(self, call: CardCall) -> None:
         for launch in self._launches:
             launch(call)
 

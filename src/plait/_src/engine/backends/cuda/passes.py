@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from plait._src.base.memos import cached_property
 from plait._src.engine.compiler.buffers import Access, Buffer
-from plait._src.engine.compiler.tasks import Kernel, Nest, Store
+from plait._src.engine.compiler.tasks import Assignment, Kernel, Nest
 from plait._src.engine.ir.sizes import Extent, typical, volume
 
 WARP = 32
@@ -40,7 +40,7 @@ class Pass:
 
     @property
     def is_indexed(self) -> bool:
-        return any(store.index is not None for store in self.nest.stores)
+        return any(store.index is not None for store in self.nest.assignments)
 
     def count(self, axes: tuple[int, ...]) -> Extent:
         return volume(tuple(self.nest.domain[axis] for axis in axes))
@@ -58,15 +58,15 @@ class Pass:
         return min(max(spare, along_memory), team, power_of_two_from(typical(self.count(self.reduced))))
 
 
-def reduces(store: Store) -> bool:
+def reduces(store: Assignment) -> bool:
     return store.combine is not None and store.fresh and store.covers
 
 
-def scatters(store: Store) -> bool:
+def scatters(store: Assignment) -> bool:
     return store.combine is not None and not store.covers
 
 
-def still_axes(store: Store) -> tuple[int, ...]:
+def still_axes(store: Assignment) -> tuple[int, ...]:
     """Those along which its target does not move, unless by its index."""
     return tuple(axis for axis, stride in enumerate(store.target.strides) if stride == 0)
 
@@ -76,7 +76,7 @@ def passes_of(kernel: Kernel) -> list[Pass]:
     read: set[Buffer] = set()
     written: set[Buffer] = set()
     for each in passes:
-        stores = each.nest.stores
+        stores = each.nest.assignments
         # Other stores to one buffer are the pieces of a concatenation, which never meet.
         reads = set() if each.clears else _memory([*each.nest.reads, *(x.target for x in stores if scatters(x))])
         writes = _memory([store.target for store in stores])
@@ -92,11 +92,11 @@ def _memory(accesses: list[Access]) -> set[Buffer]:
 
 def _divided(nest: Nest) -> list[Pass]:
     """Plain stores come last, since one may overwrite what the others read."""
-    clearing = [Pass(Nest((x.target.buffer.type.size,), [x]), clears=True) for x in nest.stores if scatters(x)]
-    indexed = [Pass(Nest(nest.domain, [x]), still_axes(x)) for x in nest.stores if x.index is not None]
-    by_axes: dict[tuple[int, ...], list[Store]] = {}
-    for store in filter(reduces, nest.stores):
+    clearing = [Pass(Nest((x.target.buffer.type.size,), [x]), clears=True) for x in nest.assignments if scatters(x)]
+    indexed = [Pass(Nest(nest.domain, [x]), still_axes(x)) for x in nest.assignments if x.index is not None]
+    by_axes: dict[tuple[int, ...], list[Assignment]] = {}
+    for store in filter(reduces, nest.assignments):
         by_axes.setdefault(still_axes(store), []).append(store)
-    if others := [store for store in nest.stores if not reduces(store) and store.index is None]:
+    if others := [store for store in nest.assignments if not reduces(store) and store.index is None]:
         by_axes.setdefault(next(reversed(by_axes), ()), []).extend(others)
     return [*clearing, *indexed, *(Pass(Nest(nest.domain, stores), axes) for axes, stores in by_axes.items())]

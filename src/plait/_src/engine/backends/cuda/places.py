@@ -13,7 +13,7 @@ from plait._src.engine.backends.cuda.structs import RankedSequences
 from plait._src.engine.backends.records import flattened
 from plait._src.engine.compiler.buffers import Access, Slot
 from plait._src.engine.compiler.expressions import Active, Apply, Entry, Expression, Literal, Load, Position
-from plait._src.engine.compiler.tasks import Store
+from plait._src.engine.compiler.tasks import Assignment
 from plait._src.engine.ir.primitives.reductions import identity
 from plait._src.engine.ir.sizes import Extent, Shape, round_up
 from plait._src.engine.ir.tables import Owner, RowMap, RowTable, Shifted
@@ -31,17 +31,17 @@ def block(head: str, lines: Iterable[str]) -> list[str]:
     return [f"{head} {{".lstrip(), *indented(lines), "}"]
 
 
-def identity_of(store: Store) -> str:
+def identity_of(store: Assignment) -> str:
     assert store.combine
     return literal(identity(store.combine, store.value.dtype), store.value.dtype)
 
 
-def combined(store: Store, before: str, value: str) -> str:
+def combined(store: Assignment, before: str, value: str) -> str:
     assert store.combine
     return applied(store.combine, store.value.dtype, before, value)
 
 
-def with_term(store: Store, total: str, names: Mapping[Expression, str]) -> str:
+def with_term(store: Assignment, total: str, names: Mapping[Expression, str]) -> str:
     """A reduction's `total` after one more term. As on the CPU, a product is not rounded before it is added."""
     if store.factors and store.value.dtype.kind == "f":
         left, right = store.factors
@@ -49,7 +49,7 @@ def with_term(store: Store, total: str, names: Mapping[Expression, str]) -> str:
     return combined(store, total, names[store.value])
 
 
-def accumulation(store: Store, place: str, value: str) -> str:
+def accumulation(store: Assignment, place: str, value: str) -> str:
     """Into an element of global memory that only this thread changes."""
     if store.combine == "add" and store.value.dtype.kind == "f":
         return f"add_atomically({place}, {value});"
@@ -178,7 +178,7 @@ class Places:
             offset += f" + nearest_entry({index}, {self.size(lookup.entries)}) * {self.size(lookup.stride)}"
         return f"{self.row_start(access)}[{offset}]"
 
-    def assignments(self, target: Access, domain: Shape, value: str) -> list[str]:
+    def store_lines(self, target: Access, domain: Shape, value: str) -> list[str]:
         """Of an element's final value."""
         return [f"{self.element(target, domain)} = {value};"]
 

@@ -15,12 +15,12 @@ from plait._src.engine.compiler.schedule import Schedule, Step, tasks_of
 from plait._src.engine.compiler.stacks import StackTask
 from plait._src.engine.compiler.sweeps.sweep import Sweep
 from plait._src.engine.compiler.tasks import (
+    Assignment,
     Clear,
     ConvolveWeights,
     Kernel,
     MultiplyTransposed,
     Nest,
-    Store,
     SumFilterWeights,
 )
 from plait._src.engine.ir.primitives.reductions import identity
@@ -49,16 +49,16 @@ def prepare(schedule: Schedule, target: Target) -> None:
 
 
 def _is_one_large_scatter(kernel: Kernel) -> bool:
-    stores = [store for nest in kernel.nests for store in nest.stores]
+    stores = [store for nest in kernel.nests for store in nest.assignments]
     if kernel.space != NONE or len(stores) != 1 or stores[0].index is None:
         return False
-    return not any(is_small(nest.domain) for nest in kernel.nests if nest.stores)
+    return not any(is_small(nest.domain) for nest in kernel.nests if nest.assignments)
 
 
 def _as_shared_scatter(kernel: Kernel) -> list[Step]:
     """With only one row, it is as good as a scatter from all rows, for which many blocks divide the entries."""
-    (nest,) = (nest for nest in kernel.nests if nest.stores)
-    (store,) = nest.stores
+    (nest,) = (nest for nest in kernel.nests if nest.assignments)
+    (store,) = nest.assignments
     assert store.combine
     start = identity(store.combine, store.value.dtype)
     shared = replace(kernel, nests=[Nest(nest.domain, [replace(store, fresh=False)])])
@@ -70,5 +70,5 @@ def _sum_of_parts(task: ConvolveWeights, target: Target) -> Kernel:
     result, type = task.result.buffer, task.result.buffer.type
     count = max(2 * target.card.multiprocessors // max(typical(task.groups) * weight_tiles(task, typical), 1), 1)
     task.result = (parts := Buffer(f"{result}.parts", Type(type.dtype, NONE, (count, type.size)))).whole()
-    total = Store(Access(result, NONE, (), 0, 0, (0, 1)), Load(parts.whole()), "add", fresh=True)
+    total = Assignment(Access(result, NONE, (), 0, 0, (0, 1)), Load(parts.whole()), "add", fresh=True)
     return Kernel(NONE, task.location, [Nest((count, type.size), [total])])

@@ -13,7 +13,7 @@ import numpy as np
 from plait._src.base.interrupts import holding_signals
 from plait._src.base.memos import cached_property
 from plait._src.engine.backends import timing
-from plait._src.engine.backends.cuda.calls import Call, Launch, Sizes
+from plait._src.engine.backends.cuda.calls import CardCall, Launch, Sizes
 from plait._src.engine.backends.cuda.cards import Card
 from plait._src.engine.backends.cuda.checks import changes_an_input, postpone_checks
 from plait._src.engine.backends.cuda.launches import launcher_for_task
@@ -91,7 +91,7 @@ class CardProgram:
             sizes = self._sizes_for(geometry)
             marks: list[Any] = []
             before, updating = self._timed_launches(geometry, marks) if timing.listeners else self._launches(sizes)
-            with Call(card, self.schedule, self._layout, self._slots, sizes, inputs, self._borrower) as call:
+            with CardCall(card, self.schedule, self._layout, self._slots, sizes, inputs, self._borrower) as call:
                 for launch in before:
                     launch(call)
                 self._update(updating, call)
@@ -99,7 +99,7 @@ class CardProgram:
                     self._report(began, marks, geometry)
         return [call.values[buffer] for buffer in self.schedule.outputs]
 
-    def _update(self, launches: list[Launch], call: Call) -> None:
+    def _update(self, launches: list[Launch], call: CardCall) -> None:
         """Ctrl-C must never leave some parameters updated and others not. Holding signals is slow, though."""
         copied_back = call.begin_updates()
         is_one_launch = len(launches) == 1 and isinstance(launches[0], Series) and launches[0].is_one_launch(call)
@@ -120,7 +120,7 @@ class CardProgram:
         return sizes.launches
 
     def _timed_launches(self, geometry: Geometry, marks: list[Any]) -> tuple[list[Launch], list[Launch]]:
-        def mark(call: Call) -> None:
+        def mark(call: CardCall) -> None:
             marks.append(call.card.mark(is_timed=True))
 
         before, updating = self._launchers[: self._first_update], self._launchers[self._first_update :]

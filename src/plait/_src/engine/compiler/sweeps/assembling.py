@@ -15,8 +15,8 @@ from plait._src.engine.compiler.sweeps.order import Carry, carry_of, is_same_thr
 from plait._src.engine.compiler.sweeps.shaping import Shaped, shape_statements
 from plait._src.engine.compiler.sweeps.slicing import Slicing
 from plait._src.engine.compiler.sweeps.sums import with_sums_across_slices, with_sums_of_all_slices
-from plait._src.engine.compiler.sweeps.sweep import Fold, Lanes, Machine, Pass, Sweep, Transposition
-from plait._src.engine.compiler.tasks import Nest, Statement, Store, Task
+from plait._src.engine.compiler.sweeps.sweep import Fold, Lanes, Machine, Sweep, Transposition, Traversal
+from plait._src.engine.compiler.tasks import Assignment, Nest, Statement, Task
 from plait._src.engine.ir.primitives.reductions import identity
 from plait._src.engine.ir.primitives.sources import Fill
 from plait._src.engine.ir.sizes import Shape, volume
@@ -71,10 +71,10 @@ class _Assembler:
         self.before: list[Statement] = []
         self.leaving: list[Statement] = []
         self.after: list[Statement] = []
-        self.drafts = [_Draft(direction, [], [], []) for direction, _ in order.passes]
+        self.drafts = [_Draft(direction, [], [], []) for direction, _ in order.traversals]
         self.writers: defaultdict[Buffer, list[Statement]] = defaultdict(list)
         for statement in self.shaped.statements:
-            self.writers[statement.store.target.buffer].append(statement)
+            self.writers[statement.assignment.target.buffer].append(statement)
         self.states: dict[Buffer, Buffer] = {}
         """For a private buffer, one that holds its value of the step before."""
         self.zero_states: dict[Buffer, Buffer] = {}
@@ -84,7 +84,7 @@ class _Assembler:
 
     def sweep(self) -> Sweep:
         shaped = dict(zip(self.group.statements, self.shaped.statements, strict=True))
-        for draft, (_, statements) in zip(self.drafts, self.order.passes, strict=True):
+        for draft, (_, statements) in zip(self.drafts, self.order.traversals, strict=True):
             for x in statements:
                 self._add(shaped[x], carry_of(shaped[x]) if x in self.order.carries else None, draft)
         for number, draft in enumerate(self.drafts):
@@ -103,7 +103,9 @@ class _Assembler:
             extent=self.group.slicing.extent if self.group.slicing else 0,
             slices=self.shaped.slices,
             before=nests(self.before),
-            passes=[Pass(x.direction, nests(x.entering), nests([*x.step, *x.handing_on])) for x in self.drafts],
+            traversals=[
+                Traversal(x.direction, nests(x.entering), nests([*x.step, *x.handing_on])) for x in self.drafts
+            ],
             leaving=nests(self.leaving),
             after=nests(self.after),
             private=self.shaped.private,
@@ -112,11 +114,11 @@ class _Assembler:
         remove_unread_stores(sweep)
         return sweep
 
-    def _statement(self, domain: Shape, store: Store) -> Statement:
+    def _statement(self, domain: Shape, store: Assignment) -> Statement:
         return Statement(self.first.space, self.first.location, domain, store)
 
     def _add(self, statement: Statement, carry: Carry | None, draft: _Draft) -> None:
-        store = statement.store
+        store = statement.assignment
         if store.combine and not store.fresh:
             self._sum_over_rows(statement, draft)
             return
@@ -127,7 +129,9 @@ class _Assembler:
             target = self.shaped.temporary(domain, store.target, self._dtype_of_sum(store))
         if carry:
             start = draft.entering if carry.restarts else self.before
-            start.append(self._statement(domain, Store(target, self._loading(carry.initial, domain, start, draft))))
+            start.append(
+                self._statement(domain, Assignment(target, self._loading(carry.initial, domain, start, draft)))
+            )
             self._hand_on(domain, self.shaped.privately(carry.state), target, draft)
             if target.strides == self.shaped.privately(carry.state).strides and _is_whole(carry.state, store.target):
                 self.states[self.shaped.twins[carry.state.buffer]] = target.buffer
@@ -136,7 +140,7 @@ class _Assembler:
             draft.step.append(self._statement(domain, replace(store, target=target, value=value)))
         self._export(statement, target, draft, is_state=carry is not None)
 
-    def _dtype_of_sum(self, store: Store) -> DType:
+    def _dtype_of_sum(self, store: Assignment) -> DType:
         """A wide sum needs no wide terms while it is only over a stretch, or over the few vectors of a slice."""
         value = store.value
         is_short = store.combine == "add" and (not store.fresh or self.shaped.is_folded(store.target))
@@ -147,7 +151,7 @@ class _Assembler:
 
     def _terms(self, statement: Statement, dtype: DType, draft: _Draft) -> Expression:
         """A statement's value. Lanes that are not in use must add nothing to a sum that outlasts them."""
-        store, value = statement.store, statement.store.value
+        store, value = statement.assignment, statement.assignment.value
         if isinstance(value, Apply) and value.dtype != dtype:
             value = value.arguments[0]
         value = self._loading(value, statement.domain, draft.step, draft)
@@ -156,11 +160,15 @@ class _Assembler:
         return value
 
     def _sum_over_rows(self, statement: Statement, draft: _Draft) -> None:
-        store, domain, dtype = statement.store, statement.domain, self._dtype_of_sum(statement.store)
+        store, domain, dtype = statement.assignment, statement.domain, self._dtype_of_sum(statement.assignment)
         assert store.combine
         total = self.shaped.temporary(domain, store.target, dtype)
-        draft.entering.append(self._statement(domain, Store(total, _literal(identity(store.combine, dtype), dtype))))
-        draft.step.append(self._statement(domain, Store(total, self._terms(statement, dtype, draft), store.combine)))
+        draft.entering.append(
+            self._statement(domain, Assignment(total, _literal(identity(store.combine, dtype), dtype)))
+        )
+        draft.step.append(
+            self._statement(domain, Assignment(total, self._terms(statement, dtype, draft), store.combine))
+        )
         self.leaving.append(self._copy_out(domain, total, store.target, store.combine))
 
     def _loading(self, value: Expression, domain: Shape, place: list[Statement], draft: _Draft) -> Expression:
@@ -185,7 +193,7 @@ class _Assembler:
         key = id(place), copy_domain, source
         if key not in self.staged:
             self.staged[key] = target.buffer
-            store = Store(target, Load(source))
+            store = Assignment(target, Load(source))
             place.append(Copy(self.first.space, self.first.location, copy_domain, store, Transposition))
         return replace(dense, buffer=self.staged[key])
 
@@ -196,9 +204,9 @@ class _Assembler:
             state = self.zero_states[buffer] = self.shaped.like(twin, f"{twin}.old")
             self.states.setdefault(twin, state)
             for writer in self.writers[buffer]:
-                domain, (new,) = self.shaped.written(writer.domain, self.shaped.privately(writer.store.target))
+                domain, (new,) = self.shaped.written(writer.domain, self.shaped.privately(writer.assignment.target))
                 old = replace(new, buffer=state)
-                self.before.append(self._statement(domain, Store(old, _literal(0, twin.type.dtype))))
+                self.before.append(self._statement(domain, Assignment(old, _literal(0, twin.type.dtype))))
                 self._hand_on(domain, new, old, draft)
         return self.zero_states[buffer]
 
@@ -208,12 +216,12 @@ class _Assembler:
         value: Expression = Load(new)
         if self.group.lanes.are_rows:  # A sequence that has ended, or is yet to begin, keeps its state.
             value = Apply("select", (Active(), value, Load(old)), value.dtype)
-        draft.handing_on.insert(0, self._statement(domain, Store(copy, value)))
-        draft.handing_on.append(self._statement(domain, Store(old, Load(copy))))
+        draft.handing_on.insert(0, self._statement(domain, Assignment(copy, value)))
+        draft.handing_on.append(self._statement(domain, Assignment(old, Load(copy))))
 
     def _export(self, statement: Statement, private: Access, draft: _Draft, is_state: bool) -> None:
         """Copy out as little of a value as its other readers need."""
-        target, buffer = statement.store.target, statement.store.target.buffer
+        target, buffer = statement.assignment.target, statement.assignment.target.buffer
         for copy in self.group.checkpoints:
             if copy.reads[0].buffer is buffer and self._takes_checkpoint(copy, statement, private, draft, is_state):
                 self.checkpoints.append(copy)
@@ -225,20 +233,20 @@ class _Assembler:
             buffer.depth = 1
             self.after.append(self._copy_out(statement.domain, replace(private, buffer=state), target, None))
             return
-        combine = statement.store.combine if self.shaped.is_summed_across_slices(target) else None
+        combine = statement.assignment.combine if self.shaped.is_summed_across_slices(target) else None
         if combine:
             self.sums[buffer] = combine
-        draft.step.append(self._copy_out(statement.domain, private, target, combine, statement.store.combine))
+        draft.step.append(self._copy_out(statement.domain, private, target, combine, statement.assignment.combine))
 
     def _takes_checkpoint(self, copy: Statement, of: Statement, private: Access, draft: _Draft, is_state: bool) -> bool:
         """Make a copy on entering or on leaving a stretch, if a state holds the value then."""
-        target = replace(copy.store.target, path=(StretchOf(of.space),), strides=of.store.target.strides)
+        target = replace(copy.assignment.target, path=(StretchOf(of.space),), strides=of.assignment.target.strides)
         if copy.reads[0].path == (Entrance(of.space, draft.direction),):
             if is_state:
                 draft.entering.append(self._copy_out(of.domain, private, target, None))
             return is_state
         state = self.states.get(private.buffer)
-        if state is None or draft is not self.drafts[-1] or len(self.writers[of.store.target.buffer]) > 1:
+        if state is None or draft is not self.drafts[-1] or len(self.writers[of.assignment.target.buffer]) > 1:
             return False
         self.leaving.append(self._copy_out(of.domain, replace(private, buffer=state), target, None))
         return True
@@ -265,13 +273,13 @@ class _Assembler:
         if value.dtype != dtype:
             value = Apply("cast", (value,), dtype)
         if is_plain:
-            return self._statement(domain, Store(target, value, combine))
-        store = Store(target, value, combine or (folding if kind is Fold else None), fresh=combine is None)
+            return self._statement(domain, Assignment(target, value, combine))
+        store = Assignment(target, value, combine or (folding if kind is Fold else None), fresh=combine is None)
         return Copy(self.first.space, self.first.location, domain, store, kind)
 
     def _keep_what_later_passes_read(self, draft: _Draft, later_drafts: list[_Draft]) -> None:
         """A state and its next value share one history, a step apart."""
-        written = {x.store.target.buffer for x in (*draft.step, *draft.handing_on)}
+        written = {x.assignment.target.buffer for x in (*draft.step, *draft.handing_on)}
         onwards = (Shifted(self.first.space, -draft.direction),)
 
         def from_history(item: Expression) -> Expression | None:
@@ -281,17 +289,17 @@ class _Assembler:
 
         for later in later_drafts:
             for statements in (later.step, later.handing_on):
-                statements[:] = [_with_value(x, substituted(x.store.value, from_history)) for x in statements]
+                statements[:] = [_with_value(x, substituted(x.assignment.value, from_history)) for x in statements]
                 for buffer in written.intersection(access.buffer for x in statements for access in x.reads):
                     buffer.depth = STRETCH + 2
         for n, statement in enumerate(draft.handing_on):
-            if statement.store.target.buffer.depth:
-                target = replace(statement.store.target, path=onwards)
-                draft.handing_on[n] = replace(statement, store=replace(statement.store, target=target))
+            if statement.assignment.target.buffer.depth:
+                target = replace(statement.assignment.target, path=onwards)
+                draft.handing_on[n] = replace(statement, assignment=replace(statement.assignment, target=target))
 
 
 def _with_value(statement: Statement, value: Expression) -> Statement:
-    return replace(statement, store=replace(statement.store, value=value))
+    return replace(statement, assignment=replace(statement.assignment, value=value))
 
 
 def _is_whole(source: Access, target: Access) -> bool:

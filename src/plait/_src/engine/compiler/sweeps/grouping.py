@@ -57,7 +57,7 @@ def _volume(statement: Statement) -> int:
 def _can_join(task: Task) -> bool:
     if not isinstance(task, Statement) or not task.space.is_sequence:
         return False
-    store, accesses = task.store, (*task.reads, *task.writes)
+    store, accesses = task.assignment, (*task.reads, *task.writes)
     if store.index or not store.covers or not isinstance(task.groups, Owner | None):
         return False
     extents = [x for access in accesses for x in (access.pitch, access.offset, *access.strides)]
@@ -140,7 +140,7 @@ class _Grouper:
         return shape_statements(choice.statements, choice.lanes, choice.slicing, width, self.machine).height
 
     def _width(self, statements: list[Statement]) -> int:
-        dtypes = {item.dtype for x in statements for item in subexpressions(x.store.roots)}
+        dtypes = {item.dtype for x in statements for item in subexpressions(x.assignment.roots)}
         is_wide = FLOAT64 in dtypes and FLOAT32 not in dtypes and not self.machine.is_card
         return self.machine.vector_bytes // (8 if is_wide else 4)
 
@@ -161,16 +161,16 @@ class _Grouper:
         members = set(choice.statements)
         entering = {x.buffer for statement in members for x in statement.reads if x.pitch and not x.path}
         entering = {buffer for buffer in entering if not members.issuperset(self.writers[buffer])}
-        leaving = {x.store.target.buffer for x in members if self._is_read_at_each_frame(x, members)}
+        leaving = {x.assignment.target.buffer for x in members if self._is_read_at_each_frame(x, members)}
         use, folds = _USE_WITHOUT_SLICES, 0
         if slicing := choice.slicing:
             use = slicing.extent / (-(-slicing.extent // width) * width)
-            folds = sum(_size(x.store.target.buffer) * -(-slicing.extent // (4 * width)) for x in slicing.sums)
+            folds = sum(_size(x.assignment.target.buffer) * -(-slicing.extent // (4 * width)) for x in slicing.sums)
         elements = _ARITHMETIC * sum(map(_volume, loop)) / use + _TRAFFIC * sum(map(_size, entering | leaving))
         return elements / width + _FOLD * folds
 
     def _is_read_at_each_frame(self, statement: Statement, members: set[Statement]) -> bool:
-        readers = self.readers[statement.store.target.buffer]
+        readers = self.readers[statement.assignment.target.buffer]
         return any(x not in members and x.space == statement.space for x in readers)
 
     def _grown(self, loop: list[Statement], fits: Callable[[list[Statement]], bool]) -> list[Statement]:
@@ -222,12 +222,12 @@ class _Grouper:
 
     def _gains(self, newcomers: list[Statement], members: list[Statement], shared: int) -> bool:
         """A statement that shares more with another loop, or writes a part of its buffer, is left for that one."""
-        fellows = {writer for x in newcomers for writer in self.writers[x.store.target.buffer]}
+        fellows = {writer for x in newcomers for writer in self.writers[x.assignment.target.buffer]}
         if not self.in_loops.isdisjoint(fellows.difference(members)):
             return False
-        own = {x.store.target.buffer for x in members}
+        own = {x.assignment.target.buffer for x in members}
         others = {access.buffer for x in newcomers for access in x.reads}
-        readers = {reader for x in newcomers for reader in self.readers[x.store.target.buffer]}
+        readers = {reader for x in newcomers for reader in self.readers[x.assignment.target.buffer]}
         if own.isdisjoint(others) and not readers.issubset(members):  # Its other readers would wait for the sweep.
             return False
         computed = [buffer for buffer in others - own if any(x in self.free for x in self.writers[buffer])]
@@ -235,14 +235,14 @@ class _Grouper:
 
     def _checkpoints(self, statements: list[Statement]) -> list[Statement]:
         """The statements that copy one of these statements' values for each stretch."""
-        readers = [reader for x in statements for reader in self.readers[x.store.target.buffer]]
+        readers = [reader for x in statements for reader in self.readers[x.assignment.target.buffer]]
         return [x for x in dict.fromkeys(readers) if isinstance(x, Statement) and _is_checkpoint(x)]
 
     def _replace(self, choice: _Choice) -> None:
         members = set(choice.statements)
         checkpoints = self._checkpoints(choice.statements)
         outside = {
-            x.store.target.buffer: [y for y in self.readers[x.store.target.buffer] if y not in members]
+            x.assignment.target.buffer: [y for y in self.readers[x.assignment.target.buffer] if y not in members]
             for x in choice.statements
         }
         results = {buffer for buffer in outside if buffer.external or buffer in self.schedule.updates}
@@ -268,9 +268,9 @@ def _are_narrow(statements: list[Statement]) -> bool:
 
 
 def _is_checkpoint(statement: Statement) -> bool:
-    value = statement.store.value
+    value = statement.assignment.value
     if not isinstance(value, Load) or len(value.access.path) != 1 or not isinstance(value.access.path[0], Entrance):
         return False
-    source, target = value.access, statement.store.target
+    source, target = value.access, statement.assignment.target
     is_copy = (source.offset, source.strides, source.pitch) == (target.offset, target.strides, target.pitch)
-    return is_copy and statement.store.combine is None and volume(statement.domain) == target.pitch
+    return is_copy and statement.assignment.combine is None and volume(statement.domain) == target.pitch

@@ -27,7 +27,7 @@ def nests_of(statements: Sequence[Statement], fuses: bool, merges_axes: bool) ->
     writers: defaultdict[Buffer, list[tuple[int, Statement]]] = defaultdict(list)
     readers: defaultdict[Buffer, list[tuple[int, Access]]] = defaultdict(list)
     for statement in statements:
-        target, earliest = statement.store.target, 0
+        target, earliest = statement.assignment.target, 0
         for access in statement.reads:
             for position, writer in writers[access.buffer]:
                 earliest = max(earliest, position + (not is_forwarded(writer, statement, access)))
@@ -53,7 +53,7 @@ def _fits(statement: Statement, group: list[Statement]) -> bool:
 
 def _nest(group: list[Statement], merges_axes: bool) -> Nest:
     first = group[0]
-    return first.kind(first.domain, [first.store]) if isinstance(first, Copy) else fused(group, merges_axes)
+    return first.kind(first.domain, [first.assignment]) if isinstance(first, Copy) else fused(group, merges_axes)
 
 
 def remove_unread_stores(sweep: Sweep) -> None:
@@ -62,8 +62,8 @@ def remove_unread_stores(sweep: Sweep) -> None:
     while unread := private - {access.buffer for nest in sweep.nests for access in nest.reads}:
         private -= unread
         for nest in sweep.nests:
-            nest.stores = [store for store in nest.stores if store.target.buffer not in unread]
+            nest.assignments = [store for store in nest.assignments if store.target.buffer not in unread]
     sweep.private = [buffer for buffer in sweep.private if buffer in private]
-    in_passes = [nests for each in sweep.passes for nests in (each.entering, each.step)]
-    for nests in (sweep.before, *in_passes, sweep.leaving, sweep.after):
-        nests[:] = [nest for nest in nests if nest.stores]
+    in_traversals = [nests for each in sweep.traversals for nests in (each.entering, each.step)]
+    for nests in (sweep.before, *in_traversals, sweep.leaving, sweep.after):
+        nests[:] = [nest for nest in nests if nest.assignments]

@@ -1,4 +1,4 @@
-"""What a sweep's statements carry from step to step, and the passes over a stretch that this allows."""
+"""What a sweep's statements carry from step to step, and the traversals over a stretch that this allows."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class Carry(NamedTuple):
 
 
 def carry_of(statement: Statement) -> Carry | None:
-    match statement.store.value:
+    match statement.assignment.value:
         case Apply(
             "select",
             (
@@ -33,7 +33,7 @@ def carry_of(statement: Statement) -> Carry | None:
                 Apply("if_found", (Entry(), Load(state))),
                 initial,
             ),
-        ) if fill.value != 0 and statement.store.combine is None:
+        ) if fill.value != 0 and statement.assignment.combine is None:
             restarts = isinstance(rows, Within)
             is_constant = all(_stays(item, restarts) for item in subexpressions([initial]))
             if state.steps_back(statement.space) == rows.steps and is_constant:
@@ -54,9 +54,9 @@ def _stays(item: Expression, within_stretch: bool) -> bool:
 
 
 class Order(NamedTuple):
-    """`passes` holds each one's direction and statements. Stretches follow one another in the last one's direction."""
+    """Each of the `traversals` is a direction and statements. Stretches follow in the last one's direction."""
 
-    passes: list[tuple[int, list[Statement]]]
+    traversals: list[tuple[int, list[Statement]]]
     carries: set[Statement]
     """Those that write the whole of a buffer, which can then hold the state itself."""
     carries_on: bool
@@ -67,7 +67,7 @@ def order_statements(statements: Sequence[Statement]) -> Order | None:
     """Loops that restart come first, each in its own direction. None if the statements cannot be one sweep."""
     writers: defaultdict[Buffer, list[Statement]] = defaultdict(list)
     for statement in statements:
-        writers[statement.store.target.buffer].append(statement)
+        writers[statement.assignment.target.buffer].append(statement)
     inner = {x: [access for access in x.reads if access.buffer in writers] for x in statements}
     steps = {x: {access.steps_back(x.space) for access in inner[x]} - {0} for x in statements}
     if any(not found <= {1} and not found <= {-1} for found in steps.values()):
@@ -77,33 +77,33 @@ def order_statements(statements: Sequence[Statement]) -> Order | None:
     def needs(statement: Statement) -> list[Statement]:
         return [writer for access in inner[statement] for writer in writers[access.buffer]]
 
-    if any(x.store.combine and not x.store.fresh for statement in statements for x in needs(statement)):
+    if any(x.assignment.combine and not x.assignment.fresh for statement in statements for x in needs(statement)):
         return None
-    whole = [x for x in directions if volume(x.domain) == x.store.target.pitch]
+    whole = [x for x in directions if volume(x.domain) == x.assignment.target.pitch]
     carries = {x: carry for x in whole if (carry := carry_of(x)) and carry.state.buffer in writers}
     restarting = {x for x, carry in carries.items() if carry.restarts}
-    passes: list[tuple[int, list[Statement]]] = []
+    traversals: list[tuple[int, list[Statement]]] = []
     place: dict[Statement, int] = {}
 
     def add(members: list[Statement], direction: int, is_new: bool) -> None:
-        if is_new or not passes or passes[-1][0] != direction:
-            passes.append((direction, []))
+        if is_new or not traversals or traversals[-1][0] != direction:
+            traversals.append((direction, []))
         for member in members:
-            place[member] = len(passes) - 1
-            passes[-1][1].append(member)
+            place[member] = len(traversals) - 1
+            traversals[-1][1].append(member)
 
     for members in components(statements, needs):
         if starts := restarting.intersection(members):
             add([x for x in postorder(members, needs) if x not in place], directions[starts.pop()], False)
     carrying = [x for x in directions if x not in restarting]
-    if any(x in place for x in carrying) or not (carrying or passes):
+    if any(x in place for x in carrying) or not (carrying or traversals):
         return None
-    direction = directions[carrying[0]] if carrying else passes[-1][0]
+    direction = directions[carrying[0]] if carrying else traversals[-1][0]
     add([x for x in statements if x not in place], direction, bool(carrying))
     for statement, direction in directions.items():
         shifted = [access.buffer for access in inner[statement] if access.path]
         is_together = all(place[writer] == place[statement] for buffer in shifted for writer in writers[buffer])
-        if direction != passes[place[statement]][0] or not is_together:
+        if direction != traversals[place[statement]][0] or not is_together:
             return None
 
     def same_step(statement: Statement) -> list[Statement]:
@@ -114,5 +114,5 @@ def order_statements(statements: Sequence[Statement]) -> Order | None:
     except CycleError:
         return None
     ordered = postorder(statements, same_step)
-    in_order = [(direction, [x for x in ordered if place[x] == n]) for n, (direction, _) in enumerate(passes)]
+    in_order = [(direction, [x for x in ordered if place[x] == n]) for n, (direction, _) in enumerate(traversals)]
     return Order(in_order, set(carries), bool(carrying))

@@ -181,7 +181,7 @@ def _another_axis(shaped: Shaped) -> Slicing | None:
     found = [x for x in found if all(stride.axis >= len(shaped.slices) for stride in x.statements.values())]
 
     def summed(slicing: Slicing) -> int:
-        return slicing.extent * sum(numbers((x.store.target.buffer.type.size,))[0] for x in slicing.sums)
+        return slicing.extent * sum(numbers((x.assignment.target.buffer.type.size,))[0] for x in slicing.sums)
 
     cheap = [x for x in found if 4 * summed(x) <= math.prod(numbers(first.domain))]
     return min(cheap, key=summed, default=None)
@@ -197,5 +197,5 @@ def _across_rows(statement: Statement, width: int) -> Statement:
     def on_leaf(item: Expression) -> Expression | None:
         return Load(along_rows(item.access)) if isinstance(item, Load) else None
 
-    store = replace(statement.store, target=along_rows(statement.store.target))
-    return replace(statement, store=replace(store, value=substituted(store.value, on_leaf)))
+    store = replace(statement.assignment, target=along_rows(statement.assignment.target))
+    return replace(statement, assignment=replace(store, value=substituted(store.value, on_leaf)))

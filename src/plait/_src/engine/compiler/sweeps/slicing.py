@@ -40,13 +40,13 @@ class Slicing:
     @property
     def sums(self) -> list[Statement]:
         """The statements that combine along it. No other reads their results."""
-        return [x for x, stride in self.statements.items() if stride.of(x.store.target.strides) == 0]
+        return [x for x, stride in self.statements.items() if stride.of(x.assignment.target.strides) == 0]
 
 
 def joining_buffers(statements: Collection[Statement]) -> list[Buffer]:
     """Those that one of the statements writes and one reads."""
     read = {access.buffer for x in statements for access in x.reads}
-    return [buffer for buffer in dict.fromkeys(x.store.target.buffer for x in statements) if buffer in read]
+    return [buffer for buffer in dict.fromkeys(x.assignment.target.buffer for x in statements) if buffer in read]
 
 
 def find_slicing(statements: Sequence[Statement], first: Statement, axis: int) -> Slicing | None:
@@ -114,7 +114,7 @@ def on_axes(statement: Statement, axes: Sequence[tuple[int, Stride | None]]) -> 
             return Load(item.access.with_strides(moved(item.access.strides)))
         return replace(item, strides=moved(item.strides)) if isinstance(item, Position) else None
 
-    store = statement.store
+    store = statement.assignment
     target = store.target.with_strides(moved(store.target.strides))
     store = replace(store, target=target, value=substituted(store.value, on_leaf))
-    return replace(statement, domain=tuple(count for count, _ in axes), store=store)
+    return replace(statement, domain=tuple(count for count, _ in axes), assignment=store)

@@ -8,7 +8,7 @@ from plait._src.engine.compiler.buffers import Buffer
 from plait._src.engine.compiler.expressions import Load
 from plait._src.engine.compiler.sweeps.slicing import numbers
 from plait._src.engine.compiler.sweeps.sweep import ExtraShares, Sweep
-from plait._src.engine.compiler.tasks import Clear, Statement, Store, Task
+from plait._src.engine.compiler.tasks import Assignment, Clear, Statement, Task
 from plait._src.engine.ir.primitives.reductions import identity
 from plait._src.engine.ir.types import NONE
 
@@ -26,7 +26,7 @@ def with_sums_across_slices(sweep: Sweep, sums: dict[Buffer, str], threads: int)
         if sweep.extra_shares != 0:
             domain = sweep.extra_shares, *numbers((type.size,))
             copies = sweep.copies[buffer] = Buffer(f"{buffer}.shares", type.with_shape(domain))
-            store = Store(buffer.whole().with_strides((0, 1)), Load(copies.whole()), combine)
+            store = Assignment(buffer.whole().with_strides((0, 1)), Load(copies.whole()), combine)
             tasks += [
                 Clear(NONE, sweep.location, copies.whole(), [], start),
                 Statement(sweep.space, sweep.location, domain, store),
@@ -41,7 +41,7 @@ def with_sums_of_all_slices(sweep: Sweep, sums: dict[Buffer, str]) -> list[Task]
     for buffer, combine in sums.items():
         domain = summed, *numbers((buffer.type.size,))
         copies = sweep.copies[buffer] = Buffer(f"{buffer}.shares", buffer.type.with_shape(domain))
-        store = Store(buffer.whole().with_strides((0, 1)), Load(copies.whole()), combine, fresh=True)
+        store = Assignment(buffer.whole().with_strides((0, 1)), Load(copies.whole()), combine, fresh=True)
         tasks.append(Clear(NONE, sweep.location, copies.whole(), [], identity(combine, buffer.type.dtype)))
         tasks.append(Statement(sweep.space, sweep.location, domain, store))
     return tasks

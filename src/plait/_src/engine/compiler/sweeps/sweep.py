@@ -79,7 +79,7 @@ class Fold(Nest):
 
 
 @dataclass(eq=False)
-class Pass:
+class Traversal:
     """Runs over one stretch: `entering` once, and then `step` at each step."""
 
     direction: int
@@ -89,7 +89,7 @@ class Pass:
 
 @dataclass(eq=False)
 class Sweep(Task):
-    """For each sequence and slice: `before`; then for each stretch the `passes` and `leaving`; and then `after`.
+    """For each sequence and slice: `before`; then for each stretch the `traversals` and `leaving`; and then `after`.
 
     The first axes of each nest count the `slices`. Unless `lanes` is ANY, its last axis is one vector of `width`
     elements. With SLICES the first axis counts groups of such vectors, and `extent` lanes in all are in use.
@@ -105,7 +105,7 @@ class Sweep(Task):
     extent: int
     slices: list[Slices]
     before: list[Nest]
-    passes: list[Pass]
+    traversals: list[Traversal]
     leaving: list[Nest]
     after: list[Nest]
     private: list[Buffer]
@@ -116,11 +116,11 @@ class Sweep(Task):
 
     @property
     def steps(self) -> list[Nest]:
-        return [nest for each in self.passes for nest in each.step]
+        return [nest for each in self.traversals for nest in each.step]
 
     @property
     def nests(self) -> list[Nest]:
-        within = [nest for each in self.passes for nest in (*each.entering, *each.step)]
+        within = [nest for each in self.traversals for nest in (*each.entering, *each.step)]
         return [*self.before, *within, *self.leaving, *self.after]
 
     @property
@@ -131,7 +131,9 @@ class Sweep(Task):
     @property
     def writes(self) -> list[Access]:
         private = set(self.private)
-        targets = [store.target for nest in self.nests for store in nest.stores if store.target.buffer not in private]
+        targets = [
+            store.target for nest in self.nests for store in nest.assignments if store.target.buffer not in private
+        ]
         return [*targets, *(buffer.whole() for buffer in (*self.copies.values(), self.scratch) if buffer)]
 
     def elements(self, nest: Nest) -> Extent:
@@ -140,4 +142,4 @@ class Sweep(Task):
 
     @property
     def work(self) -> Extent:
-        return sum(4 * self.elements(nest) * (len(nest.expressions) + len(nest.stores)) for nest in self.steps)
+        return sum(4 * self.elements(nest) * (len(nest.expressions) + len(nest.assignments)) for nest in self.steps)

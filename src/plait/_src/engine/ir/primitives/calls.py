@@ -1,6 +1,6 @@
 """Calling Python code that brings its own gradient.
 
-`Call` runs the code and keeps what it returned; `Results` reads that. The gradient of `Results` is `CallBackward`,
+`HostCall` runs the code and keeps what it returned; `Results` reads that. The gradient of `Results` is `CallBackward`,
 which applies the code's gradient once, to the summed cotangents.
 Inside a loop the code runs once for each step, on the sequences that last that long.
 """
@@ -34,7 +34,7 @@ class Piece:
     layout: Layout | None
 
 
-class Routine(Protocol):
+class HostFunction(Protocol):
     def forward(self, operands: Sequence[Piece]) -> tuple[Any, Sequence[Piece]]:
         """A state for `backward`, and the results."""
 
@@ -81,7 +81,9 @@ def _describe(count: int, shape: Sequence[int], layout: Layout | None) -> str:
     return f"sequences of lengths {list(layout.key[:8])} and shape {tuple(shape)}"
 
 
-def _add_piece(total: Array, rows: Any, layout: Layout | None, piece: Piece, blame: tuple[Routine, int, bool]) -> None:
+def _add_piece(
+    total: Array, rows: Any, layout: Layout | None, piece: Piece, blame: tuple[HostFunction, int, bool]
+) -> None:
     count, shape = len(total[rows]), total.shape[1:]
     if len(piece.rows) != count or piece.layout != layout or piece.shape != shape:
         routine, position, is_gradient = blame
@@ -99,8 +101,8 @@ def _bounds(geometry: Geometry, results: Sequence[tuple[int, Type]]) -> Iterator
 
 
 @dataclass(frozen=True)
-class Call(Primitive):
-    routine: Routine
+class HostCall(Primitive):
+    routine: HostFunction
     space: Space = field(repr=False)
     operands: tuple[Type, ...] = field(repr=False)
 
@@ -155,7 +157,7 @@ class Results(HasGradient):
     After the call come those of its operands that may take a gradient, whose positions are `sources`.
     """
 
-    routine: Routine = field(repr=False)
+    routine: HostFunction = field(repr=False)
     results: tuple[tuple[int, Type], ...] = field(repr=False)
     sources: tuple[int, ...] = field(repr=False)
 
@@ -219,7 +221,7 @@ class CallBackward(Primitive):
 class Gradient(Primitive):
     """What `CallBackward` found for one operand, summed over a loop's steps."""
 
-    routine: Routine = field(repr=False)
+    routine: HostFunction = field(repr=False)
     position: int
     type: Type = field(repr=False)
 

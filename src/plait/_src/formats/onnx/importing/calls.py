@@ -16,13 +16,13 @@ from plait._src.formats.onnx.importing.tensors import Tensor, elements
 
 Item: TypeAlias = Tensor | tuple[Tensor, ...]
 """What a name in a graph stands for: a tensor, or one of ONNX's sequences of them."""
-Converter: TypeAlias = "Callable[[Call], Tensor | Sequence[Item]]"
+Converter: TypeAlias = "Callable[[OperatorCall], Tensor | Sequence[Item]]"
 _REQUIRED: Any = object()
 _LONGEST_LIST = 4096
 
 
 @dataclass
-class Call:
+class OperatorCall:
     """An attribute that is never asked for is refused afterwards, since it might have changed the meaning."""
 
     operator: str

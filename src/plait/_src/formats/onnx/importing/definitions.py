@@ -8,11 +8,11 @@ import onnx
 from onnx import FunctionProto, NodeProto
 
 from plait._src.base.errors import UnsupportedError
-from plait._src.formats.onnx.importing.calls import Call
+from plait._src.formats.onnx.importing.calls import OperatorCall
 from plait._src.formats.onnx.importing.tensors import Tensor
 
 
-def definition(call: Call, node: NodeProto) -> FunctionProto:
+def definition(call: OperatorCall, node: NodeProto) -> FunctionProto:
     """The function that a node stands for."""
     # The package's type stubs lack the methods for functions.
     schema: Any = onnx.defs.get_schema(call.operator, call.opset) if onnx.defs.has(call.operator, call.opset) else None

@@ -17,7 +17,7 @@ from plait._src.base.files import damaged
 from plait._src.engine.ir.sizes import Shape
 from plait._src.engine.ir.traversal import postorder
 from plait._src.formats.onnx import UNNAMED
-from plait._src.formats.onnx.importing.calls import Call, Converter, Item
+from plait._src.formats.onnx.importing.calls import Converter, Item, OperatorCall
 from plait._src.formats.onnx.importing.definitions import definition
 from plait._src.formats.onnx.importing.dequantizing import with_real_weights
 from plait._src.formats.onnx.importing.operators import CONVERTERS, RUNTIME_CONVERTERS
@@ -107,7 +107,7 @@ class Scope:
             if not each.ref_attr_name or each.ref_attr_name in self.arguments
         }
         items, wanted = [self._find(name) for name in node.input], [bool(name) for name in node.output]
-        call = Call(node.op_type, self.opset, items, attributes, wanted, self.model, self.run)
+        call = OperatorCall(node.op_type, self.opset, items, attributes, wanted, self.model, self.run)
         if (function := self.model.functions.get((node.domain, node.op_type, node.overload))) is not None:
             results = self._expand(function, call)
         elif node.domain == _RUNTIME_DOMAIN and node.op_type in RUNTIME_CONVERTERS:
@@ -126,7 +126,7 @@ class Scope:
         for name, result in zip(node.output, results, strict=False):
             self.names[name] = _named(result, node.name, given) if is_named else result
 
-    def _expand(self, function: FunctionProto, call: Call) -> Sequence[Item]:
+    def _expand(self, function: FunctionProto, call: OperatorCall) -> Sequence[Item]:
         self.model.count(function, len(function.input) + len(function.output) + len(function.attribute_proto))
         items = [*call.items, *[None] * len(function.input)]
         arguments = {each.name: each for each in function.attribute_proto} | dict(call.attributes)
@@ -138,7 +138,7 @@ class Scope:
         return [results.get(name, ()) for name in function.output]
 
 
-def _check_attribute_types(call: Call) -> None:
+def _check_attribute_types(call: OperatorCall) -> None:
     if onnx.defs.has(call.operator, call.opset):
         for name, declared in onnx.defs.get_schema(call.operator, call.opset).attributes.items():
             kind: Any = declared.type  # An enumeration that onnx's stubs do not describe.
@@ -146,7 +146,7 @@ def _check_attribute_types(call: Call) -> None:
                 raise DataError(f"its attribute {name!r} must be of the type {kind.name}")
 
 
-def _converted(call: Call, converter: Converter) -> Sequence[Item]:
+def _converted(call: OperatorCall, converter: Converter) -> Sequence[Item]:
     with np.errstate(all="ignore"):
         results = converter(call)
     if unknown := sorted(set(call.attributes) - call.asked - {"consumed_inputs"}):

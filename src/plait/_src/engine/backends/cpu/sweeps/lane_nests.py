@@ -12,7 +12,7 @@ from plait._src.engine.backends.cpu.vector_math import apply_function, apply_ope
 from plait._src.engine.compiler.buffers import Access
 from plait._src.engine.compiler.expressions import Active, Apply, Entry, Expression, Literal, Load, Position
 from plait._src.engine.compiler.sweeps.slicing import numbers
-from plait._src.engine.compiler.tasks import Nest, Store
+from plait._src.engine.compiler.tasks import Assignment, Nest
 from plait._src.engine.ir.primitives.reductions import identity
 from plait._src.engine.ir.sizes import Shape
 from plait._src.engine.ir.tables import RowMap
@@ -38,32 +38,32 @@ class _LaneWriter:
         # These are found outside the loops, where they dominate the later nests too.
         self.starts = {access: place.start(access) for access in nest.accesses}
         self.entries = {x: place.entry(x.path, x.table) for x in self.varies if isinstance(x, Entry)}
-        self.sums: dict[Store, dict[int, list[Variable]]] = {}
+        self.sums: dict[Assignment, dict[int, list[Variable]]] = {}
         """For each element of a target that the block reaches, by its offset, the parts of its sum."""
         if place.sweep.lanes.are_rows:
             place.lanes_in_use((), 0, 1)
 
     def write(self) -> None:
-        for store in self.nest.stores:
+        for store in self.nest.assignments:
             if store.combine and store.fresh and not self._is_written_once(store):
                 self._fill_with_identity(store)
         self._write_level(0)
 
-    def _level(self, store: Store) -> int:
+    def _level(self, store: Assignment) -> int:
         """The depth of loops from which a target stays put."""
         level = len(self.loops)
         while level and store.target.strides[self.loops[level - 1]] == 0:
             level -= 1
         return level
 
-    def _is_written_once(self, store: Store) -> bool:
+    def _is_written_once(self, store: Assignment) -> bool:
         return store.fresh and all(store.target.strides[axis] != 0 for axis in self.loops[: self._level(store)])
 
-    def _identity(self, store: Store) -> Term:
+    def _identity(self, store: Assignment) -> Term:
         dtype = store.value.dtype
         return self.code.term(identity(store.combine or "", dtype), vector_type(element_type(dtype), self.width))
 
-    def _fill_with_identity(self, store: Store) -> None:
+    def _fill_with_identity(self, store: Assignment) -> None:
         with ExitStack() as loops:
             start = self.starts[store.target]
             for axis in sorted(moving_axes(store.target.strides, self.axes)):
@@ -71,7 +71,7 @@ class _LaneWriter:
             start.store(self._identity(store))
 
     def _write_level(self, level: int) -> None:
-        summing = [store for store in self.nest.stores if store.combine and self._level(store) == level]
+        summing = [store for store in self.nest.assignments if store.combine and self._level(store) == level]
         for store in summing:
             offsets = dict.fromkeys(_offset(store.target.strides, index) for index in self.block)
             parts = copies_of_sum(len(self.block), len(offsets)) if level < len(self.loops) else 1
@@ -86,13 +86,13 @@ class _LaneWriter:
         for store in summing:
             self._store_sums(store)
 
-    def _start(self, store: Store) -> Term:
+    def _start(self, store: Assignment) -> Term:
         """Adding -0.0 changes nothing, so LLVM leaves it out. A fresh sum starts from 0.0, as the reference's does."""
         start = self._identity(store)
         is_continued = store.combine == "add" and start.is_float and not self._is_written_once(store)
         return start.like(-0.0) if is_continued else start
 
-    def _store_sums(self, store: Store) -> None:
+    def _store_sums(self, store: Assignment) -> None:
         combine, done = store.combine or "", set()
         base = self._base(store.target)
         for index in self.block:
@@ -122,7 +122,7 @@ class _LaneWriter:
                 if (key := (item, tuple(index[axis] for axis in axes))) not in known:
                     known[key] = self._value(item, index, values, bases)
                 values[item] = known[key]
-            for store in self.nest.stores:
+            for store in self.nest.assignments:
                 offset = _offset(store.target.strides, index)
                 if not store.combine:
                     self._store(store.target, bases[store.target] + offset, index, values[store.value])

@@ -12,7 +12,7 @@ from plait._src.engine.backends.cpu.vector_math import apply_function, cast
 from plait._src.engine.compiler.buffers import Access
 from plait._src.engine.compiler.sweeps.slicing import numbers
 from plait._src.engine.compiler.sweeps.sweep import Lanes
-from plait._src.engine.compiler.tasks import Nest, Store
+from plait._src.engine.compiler.tasks import Assignment, Nest
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class _Square:
 
 def _accesses(nest: Nest, place: Place) -> tuple[Access, Access]:
     """The private one, and the other."""
-    (source,), target = nest.reads, nest.stores[0].target
+    (source,), target = nest.reads, nest.assignments[0].target
     return (source, target) if place.is_private(source) else (target, source)
 
 
@@ -85,7 +85,7 @@ def _lane_finder(nest: Nest, place: Place, whole: Access) -> Callable[[_Square],
 
 
 def write_transposition(nest: Nest, place: Place) -> None:
-    store, (_, whole) = nest.stores[0], _accesses(nest, place)
+    store, (_, whole) = nest.assignments[0], _accesses(nest, place)
     lanes_of = _lane_finder(nest, place, whole)
     with _runs(nest, place) as squares:
         for square in squares:
@@ -109,7 +109,7 @@ def _copy_in(square: _Square, runs: list[Pointer]) -> None:
         address.store(vector)
 
 
-def _copy_out(store: Store, square: _Square, runs: list[Pointer]) -> None:
+def _copy_out(store: Assignment, square: _Square, runs: list[Pointer]) -> None:
     width, padded = len(runs), square.padded
     vectors = [address.load(width) for address in square.vectors]
     vectors = interleaved(vectors + vectors[-1:] * (padded - square.count))
@@ -121,7 +121,7 @@ def _copy_out(store: Store, square: _Square, runs: list[Pointer]) -> None:
 
 
 def write_fold(nest: Nest, place: Place) -> None:
-    store, width = nest.stores[0], place.sweep.width
+    store, width = nest.assignments[0], place.sweep.width
     start = place.start(store.target)
     with _runs(nest, place) as squares:
         for square in squares:
@@ -134,7 +134,7 @@ def write_fold(nest: Nest, place: Place) -> None:
             run.store(_combined(store, totals, square, run), _mask(square, run))
 
 
-def _combined(store: Store, piece: Term, square: _Square, run: Pointer) -> Term:
+def _combined(store: Assignment, piece: Term, square: _Square, run: Pointer) -> Term:
     piece = cast(piece, run.element)
     if not store.combine or store.fresh:
         return piece

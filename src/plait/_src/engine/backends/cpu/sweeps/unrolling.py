@@ -49,7 +49,7 @@ def choose_blocking(nest: Nest, axes: dict[int, int], registers: int) -> Blockin
     varies = dependence(nest, axes)
     costs = [(varies[x], _cost(x)) for x in varies if isinstance(x, Apply)]
     loads = [varies[x] for x in varies if isinstance(x, Load)]
-    targets = [(moving_axes(store.target.strides, axes), store) for store in nest.stores]
+    targets = [(moving_axes(store.target.strides, axes), store) for store in nest.assignments]
 
     def cycles(blocking: Blocking) -> float:
         def count(along: frozenset[int]) -> int:

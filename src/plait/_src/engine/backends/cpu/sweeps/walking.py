@@ -18,7 +18,7 @@ from plait._src.engine.backends.cpu.sweeps.transposing import write_fold, write_
 from plait._src.engine.backends.cpu.target import Target
 from plait._src.engine.compiler.buffers import Access
 from plait._src.engine.compiler.sweeps.slicing import numbers
-from plait._src.engine.compiler.sweeps.sweep import Fold, Lanes, Pass, Sweep, Transposition
+from plait._src.engine.compiler.sweeps.sweep import Fold, Lanes, Sweep, Transposition, Traversal
 from plait._src.engine.compiler.tasks import Nest
 from plait._src.engine.ir.stretches import STRETCH, stretches_of
 from plait._src.engine.ir.types import ALIGNMENT
@@ -46,7 +46,7 @@ class _Walker:
             count = place.length.divided_up(STRETCH)
             with code.loop(0, count) as number:
                 first = (number if sweep.direction > 0 else count - 1 - number) * STRETCH
-                for each in sweep.passes:
+                for each in sweep.traversals:
                     self._write_pass(each, first, (place.length - first).at_most(STRETCH))
                 place.move_to(first)
                 self._write_nests(sweep.leaving)
@@ -85,12 +85,12 @@ class _Walker:
             left[axis.is_summed] //= axis.count
         return indices
 
-    def _write_pass(self, each: Pass, first: Term, steps: Term) -> None:
+    def _write_pass(self, each: Traversal, first: Term, steps: Term) -> None:
         self.place.move_to(first, 1 if each.direction > 0 else steps)
         self._write_nests(each.entering)
         with self.code.loop(0, steps) as counter:
             step = counter if each.direction > 0 else steps - 1 - counter
-            if each is self.sweep.passes[-1] and not self.sweep.lanes.are_rows:
+            if each is self.sweep.traversals[-1] and not self.sweep.lanes.are_rows:
                 self._fetch_ahead(first + step)
             self.place.move_to(first + step, step + 1)
             self._write_nests(each.step)
@@ -98,8 +98,8 @@ class _Walker:
     def _fetch_ahead(self, time: Term) -> None:
         """A sequence's rows lie too far apart for the processor to foresee. An earlier pass needs a whole stretch."""
         sweep, place, seen = self.sweep, self.place, set()
-        for each in sweep.passes:
-            distance = _STEPS_AHEAD if each is sweep.passes[-1] else STRETCH
+        for each in sweep.traversals:
+            distance = _STEPS_AHEAD if each is sweep.traversals[-1] else STRETCH
             place.move_to((time + distance * sweep.direction).at_least(0).at_most(place.length - 1))
             for nest in each.step:
                 for access in nest.accesses:

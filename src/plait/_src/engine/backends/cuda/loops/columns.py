@@ -11,7 +11,7 @@ from plait._src.engine.backends.cuda.passes import WARP, scatters
 from plait._src.engine.compiler.buffers import Access, Buffer
 from plait._src.engine.compiler.expressions import Apply, Expression, Load
 from plait._src.engine.compiler.sweeps.slicing import numbers
-from plait._src.engine.compiler.tasks import Kernel, Multiply, Nest, Store, Task
+from plait._src.engine.compiler.tasks import Assignment, Kernel, Multiply, Nest, Task
 from plait._src.engine.ir.sizes import Extent
 from plait._src.engine.ir.types import Type
 
@@ -56,7 +56,7 @@ class Columns:
         """Whether each block could do its own columns of a kernel without waiting for another."""
         if not all(nest.domain and is_multiple(nest.domain[-1], self.period) for nest in kernel.nests):
             return False
-        stores = [store for nest in kernel.nests for store in nest.stores]
+        stores = [store for nest in kernel.nests for store in nest.assignments]
         if any(store.fresh or scatters(store) for store in stores):
             return False
         passed_on = {x.buffer for x in kernel.writes}.intersection(x.buffer for x in kernel.reads)
@@ -92,7 +92,7 @@ class KeptProduct:
         terms += [Load(self._by_lines(addend)) for addend in task.operands[2:]]
         while len(terms) > 1:
             terms = [*terms[2:], Apply("add", tuple(terms[:2]), self.partial.type.dtype)]
-        nest = Nest((self.lines, self.width), [Store(self._by_lines(task.result), terms[0])])
+        nest = Nest((self.lines, self.width), [Assignment(self._by_lines(task.result), terms[0])])
         return Kernel(task.space, task.location, [nest])
 
     def _by_lines(self, matrix: Access) -> Access:

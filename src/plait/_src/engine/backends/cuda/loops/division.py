@@ -12,7 +12,7 @@ from plait._src.engine.backends.cuda.passes import scatters
 from plait._src.engine.backends.cuda.target import Target
 from plait._src.engine.compiler.buffers import Access, Buffer
 from plait._src.engine.compiler.sweeps.slicing import numbers
-from plait._src.engine.compiler.tasks import Kernel, Loop, Multiply, Store, Task
+from plait._src.engine.compiler.tasks import Assignment, Kernel, Loop, Multiply, Task
 
 
 class Sequences:
@@ -62,11 +62,11 @@ class Division:
         self._target, self._written_outside = target, written_outside
         self.has_lags = any(loop.body.values())
         self.stages = [self._stage(x, fellows, x in by_columns) for fellows in _side_by_side(loop) for x in fellows]
-        self._stores: defaultdict[Buffer, list[Store]] = defaultdict(list)
+        self._stores: defaultdict[Buffer, list[Assignment]] = defaultdict(list)
         self.writes: defaultdict[Buffer, list[Use]] = defaultdict(list)
         self.reads: defaultdict[Buffer, list[Use]] = defaultdict(list)
         for position, stage in enumerate(self.stages):
-            for store in (store for nest in stage.kernel.nests for store in nest.stores):
+            for store in (store for nest in stage.kernel.nests for store in nest.assignments):
                 self._stores[store.target.buffer].append(store)
                 self.writes[store.target.buffer].append(self._use(position, store.target))
         for position, stage in enumerate(self.stages):

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from plait._src.base.errors import DeviceError
 from plait._src.base.memos import cached_property
 from plait._src.engine.backends.arguments import Argument, StepStarts
-from plait._src.engine.backends.cuda.calls import Call, Launch
+from plait._src.engine.backends.cuda.calls import CardCall, Launch
 from plait._src.engine.backends.cuda.cards import Function
 from plait._src.engine.backends.cuda.library import routine_for
 from plait._src.engine.backends.cuda.linking import KernelLaunch, Launcher, LinkedRoutine, Linker
@@ -81,7 +81,7 @@ class _GraphLoop:
         self._words, self._size = linker.words(words), 8 * len(words)
         self._replay: Callable[[], None] | None = None
 
-    def _record(self, call: Call) -> Callable[[], None]:
+    def _record(self, call: CardCall) -> Callable[[], None]:
         self._state, advance = self._card.allocate(self._size), self._advance()
         state = self._state.ptr
         for kernel in self._kernels:
@@ -95,7 +95,7 @@ class _GraphLoop:
 
         return self._card.record_graph(launch_steps)
 
-    def __call__(self, call: Call) -> None:
+    def __call__(self, call: CardCall) -> None:
         self._replay = self._replay or self._record(call)
         self._card.copy(self._state.ptr, call.words_address + self._words, self._size)
         steps = call.geometry.layout(self._loop.space).longest + max(self._loop.body.values())
@@ -117,7 +117,7 @@ class _SteppedLoop:
         native = [x for x in loop.body if not isinstance(x, Host)]
         self._kernels = {x: LinkedRoutine(routine_for(x, linker.target), x, linker) for x in native}
 
-    def __call__(self, call: Call) -> None:
+    def __call__(self, call: CardCall) -> None:
         loop, layout = self._loop, call.geometry.layout(self._loop.space)
         with call.host.stepping(loop, self._hosted):
             for task, time in LoopPlan(loop.direction, loop.body).steps(layout.longest):
@@ -127,7 +127,9 @@ class _SteppedLoop:
                     continue
                 if isinstance(task, MatrixTask) and task.is_sparse:
                     call.host.show_step(task.operands[0].buffer, rows)
-                self._kernels[task].launch_step(call, rows.stop - rows.start, int(call.frame[self._starts]) + 8 * time)
+                self._kernels[task].launch_step(
+                    call, rows.stop - rows.start, int(call.manifest[self._starts]) + 8 * time
+                )
 
 
 def launcher_for_loop(loop: Loop, strategy: Strategy, linker: Linker) -> Launcher:

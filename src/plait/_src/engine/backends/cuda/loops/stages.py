@@ -87,7 +87,7 @@ class StagePlaces(StepPlaces):
     def global_element(self, access: Access, domain: Shape) -> str:
         return f"{self.global_row(access)}[{self.offset(access.offset, access.strides, domain)}]"
 
-    def assignments(self, target: Access, domain: Shape, value: str) -> list[str]:
+    def store_lines(self, target: Access, domain: Shape, value: str) -> list[str]:
         storage, lines = self._storage, []
         if mailbox := storage.mailboxes.get(target.buffer):
             element = self.offset(target.offset, target.strides, domain)

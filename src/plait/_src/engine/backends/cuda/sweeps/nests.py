@@ -12,7 +12,7 @@ from plait._src.engine.backends.cuda.sweeps.homes import Homes, inner_axes
 from plait._src.engine.backends.cuda.sweeps.lanes import LanePlaces
 from plait._src.engine.compiler.expressions import Expression, Load
 from plait._src.engine.compiler.sweeps.sweep import Fold, Sweep
-from plait._src.engine.compiler.tasks import Nest, Store
+from plait._src.engine.compiler.tasks import Assignment, Nest
 from plait._src.engine.ir.primitives.reductions import identity
 
 _MOST_ELEMENTS_AT_ONCE, _MOST_LOADS_AT_ONCE = 16, 48
@@ -47,7 +47,7 @@ class _NestWriter:
         body = [
             *(f"{C_TYPES[item.dtype]} early{n}[{batch}];" for n, item in enumerate(loads)),
             *block(turns, [*index, *loading]),
-            *block(turns, [*index, *computing, *(line for x in nest.stores for line in self._store(x, names))]),
+            *block(turns, [*index, *computing, *(line for x in nest.assignments for line in self._store(x, names))]),
         ]
         if longest is not None:
             body = block(f"{self._pragma(longest)}\nfor (int base = 0; base < {extent}; base += {batch})", body)
@@ -62,7 +62,7 @@ class _NestWriter:
             body = block(f"{self._pragma(axis)}\nfor (int i{axis} = 0; i{axis} < {extent}; ++i{axis})", body)
         return body
 
-    def _store(self, store: Store, names: dict[Expression, str]) -> list[str]:
+    def _store(self, store: Assignment, names: dict[Expression, str]) -> list[str]:
         places, domain, target, value = self._places, self._nest.domain, store.target, names[store.value]
         if target.buffer not in self._sweep.private:
             place = places.global_element(target, domain)
@@ -85,7 +85,7 @@ class _NestWriter:
 
 def _fold(nest: Nest, axes: dict[int, int], places: LanePlaces) -> list[str]:
     """The lanes of one vector are few, so they are combined before any widening."""
-    (store,), (source,) = nest.stores, nest.reads
+    (store,), (source,) = nest.assignments, nest.reads
     assert store.combine
     dtype, count = source.buffer.type.dtype, math.prod(axes.values())
     type, indices = C_TYPES[dtype], places.indices("n", tuple(axes), nest.domain, "int")

@@ -15,7 +15,7 @@ from plait._src.engine.backends.cuda.sweeps.nests import write_nest
 from plait._src.engine.backends.cuda.target import Target
 from plait._src.engine.compiler.buffers import Buffer
 from plait._src.engine.compiler.sweeps.slicing import numbers
-from plait._src.engine.compiler.sweeps.sweep import Pass, Sweep
+from plait._src.engine.compiler.sweeps.sweep import Sweep, Traversal
 from plait._src.engine.compiler.tasks import Nest
 from plait._src.engine.ir.geometry import Geometry
 from plait._src.engine.ir.stretches import STRETCH
@@ -96,7 +96,7 @@ class _Writer:
         bounds = f"const int first = first_of(number), steps = least(length - first, {STRETCH});"
         each_step = "#pragma unroll 4\nfor (int step = 0; step < steps; ++step)"
         fetching = block(each_step, self._fetching(_AT_STEP, is_constant=False))
-        earliest, *later = sweep.passes
+        earliest, *later = sweep.traversals
         stretch = [
             *(bounds, "finish_copies();", "__syncwarp();"),
             *self._entering(earliest),  # Its loads must not wait behind the copies.
@@ -120,12 +120,12 @@ class _Writer:
             *self._at(_AT_START, sweep.after),
         ]
 
-    def _entering(self, each: Pass) -> list[str]:
+    def _entering(self, each: Traversal) -> list[str]:
         return block("", [f"const int step = {_first_step(each)};", *self._at(_AT_STRETCH, each.entering)])
 
-    def _steps(self, each: Pass) -> list[str]:
+    def _steps(self, each: Traversal) -> list[str]:
         nests, direction = [*each.entering, *each.step], each.direction
-        written = {store.target.buffer for nest in nests for store in nest.stores}
+        written = {store.target.buffer for nest in nests for store in nest.assignments}
         earlier = [x for nest in each.step for x in nest.reads if x.buffer not in written]
         slots = list(dict.fromkeys((x.buffer, slot_of(x)) for x in earlier if self._homes.has_window(x.buffer)))
         coming = [(buffer, slot + direction) for buffer, slot in slots if (buffer, slot + direction) not in slots]
@@ -179,5 +179,5 @@ class _Writer:
         return [*self._opening(clock, places), *lines]
 
 
-def _first_step(each: Pass) -> str:
+def _first_step(each: Traversal) -> str:
     return "0" if each.direction > 0 else "steps - 1"

@@ -12,7 +12,7 @@ from plait._src.engine.ir.sizes import Extent
 from plait._src.engine.ir.types import BOOL
 from plait._src.formats.onnx.importing import sizes
 from plait._src.formats.onnx.importing.arrays import flip, move_axis, pick, reshape, stack, take
-from plait._src.formats.onnx.importing.calls import Call, Converter, Item
+from plait._src.formats.onnx.importing.calls import Converter, Item, OperatorCall
 from plait._src.formats.onnx.importing.operators.lists import Growing, appended_to, continued
 from plait._src.formats.onnx.importing.steps import Steps
 from plait._src.formats.onnx.importing.tensors import Tensor, compute, constant, elements, is_known, without
@@ -33,7 +33,7 @@ def _truth(item: Item) -> bool | None:
     return bool(value) if is_known(x) and isinstance(value := elements(x).item(), int) else None
 
 
-def _batch_size(call: Call, operands: Sequence[Tensor]) -> Extent:
+def _batch_size(call: OperatorCall, operands: Sequence[Tensor]) -> Extent:
     """The model's, if the operands have such an axis. Otherwise the first state's first axis is the likeliest."""
     size = call.model.batch.size
     if size is not None and any(size in x.shape for x in operands):
@@ -42,7 +42,7 @@ def _batch_size(call: Call, operands: Sequence[Tensor]) -> Extent:
 
 
 def _unrolled_scan(
-    call: Call, states: list[Tensor], scanned: list[tuple[Tensor, int]], length: int, backwards: bool
+    call: OperatorCall, states: list[Tensor], scanned: list[tuple[Tensor, int]], length: int, backwards: bool
 ) -> tuple[list[Tensor], list[Tensor]]:
     """For one within a recurrence."""
     collected, order = [], -1 if backwards else 1
@@ -53,7 +53,7 @@ def _unrolled_scan(
     return states, [stack(each[::order], 0) for each in zip(*collected, strict=True)]
 
 
-def _scan(call: Call) -> list[Tensor]:
+def _scan(call: OperatorCall) -> list[Tensor]:
     if call.opset < 9:
         raise UnsupportedError("Plait supports this operator from opset 9 on")
     body, count = call.get("body"), len(call.items) - call.get("num_scan_inputs")
@@ -85,7 +85,7 @@ def _undecided() -> UnsupportedError:
     )
 
 
-def _unrolled(call: Call, body: GraphProto, carried: list[Item], limit: int | None) -> list[Item]:
+def _unrolled(call: OperatorCall, body: GraphProto, carried: list[Item], limit: int | None) -> list[Item]:
     collected: list[list[Tensor]] = []
     while limit is None or len(collected) < limit:
         condition, *outputs = call.run(body, [constant(len(collected)), constant(True, BOOL), *carried])
@@ -98,7 +98,7 @@ def _unrolled(call: Call, body: GraphProto, carried: list[Item], limit: int | No
     return [*carried, *(stack(each, 0) for each in zip(*collected, strict=True))]
 
 
-def _loop(call: Call) -> Sequence[Item]:
+def _loop(call: OperatorCall) -> Sequence[Item]:
     body, carried, start = call.get("body"), [x for x in call.items[2:] if x is not None], call.optional(1)
     if start is not None and (starts := _truth(start)) is not True:
         if starts is None:
@@ -111,7 +111,7 @@ def _loop(call: Call) -> Sequence[Item]:
     return _recurring(call, body, carried, length)
 
 
-def _recurring(call: Call, body: GraphProto, carried: list[Item], length: Extent) -> list[Item]:
+def _recurring(call: OperatorCall, body: GraphProto, carried: list[Item], length: Extent) -> list[Item]:
     """A sequence that the body only appends to is collected like a scan output."""
     initials = [x for x in carried if isinstance(x, Tensor)]
     with Steps(call.model.batch, length, _batch_size(call, initials)) as steps:
@@ -127,7 +127,7 @@ def _recurring(call: Call, body: GraphProto, carried: list[Item], length: Extent
     return [*results, *stacked]
 
 
-def _branch(call: Call) -> Sequence[Item]:
+def _branch(call: OperatorCall) -> Sequence[Item]:
     """If the data decides, both branches are computed."""
     branches = call.get("else_branch"), call.get("then_branch")
     if (truth := _truth(call[0])) is not None:
@@ -146,7 +146,7 @@ def _branch(call: Call) -> Sequence[Item]:
     return [condition.select(b, a) for a, b in pairs]
 
 
-def _squeezed(call: Call, otherwise: GraphProto, chosen: GraphProto) -> Tensor | None:
+def _squeezed(call: OperatorCall, otherwise: GraphProto, chosen: GraphProto) -> Tensor | None:
     """PyTorch's `squeeze` of a free axis. A rank cannot vary, so the axis must have one element, which calls check."""
     operators = [[node.op_type for node in each.node if node.op_type != "Constant"] for each in (otherwise, chosen)]
     if operators != [["Identity"], ["Squeeze"]] or otherwise.node[-1].input[:1] != chosen.node[-1].input[:1]:

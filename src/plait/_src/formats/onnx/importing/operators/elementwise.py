@@ -10,7 +10,7 @@ from functools import partial, reduce
 from plait._src.base.errors import UnsupportedError
 from plait._src.engine.ir.types import BOOL, INT64
 from plait._src.formats.onnx.importing.arrays import along, as_real, cast, full, reshape, unsqueeze, wrapped
-from plait._src.formats.onnx.importing.calls import Call, Converter
+from plait._src.formats.onnx.importing.calls import Converter, OperatorCall
 from plait._src.formats.onnx.importing.messages import element_type
 from plait._src.formats.onnx.importing.quantized import as_steps
 from plait._src.formats.onnx.importing.tensors import Tensor, compute, retyped
@@ -82,25 +82,25 @@ ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], dict[str, float]]] = {
 """Each with its attributes and their defaults. Recurrent operators name them too."""
 
 
-def _activation(call: Call) -> Tensor:
+def _activation(call: OperatorCall) -> Tensor:
     function, defaults = ACTIVATIONS[call.operator]
     return function(call[0], *(float(call.get(name, default)) for name, default in defaults.items()))
 
 
-def _parametric_relu(call: Call) -> Tensor:
+def _parametric_relu(call: OperatorCall) -> Tensor:
     x, slope = call[0], call[1]
     slope = along(slope, 1, x.rank) if call.opset < 7 and slope.rank == 1 and x.rank > 2 else slope
     return cast(as_real(x).map("leaky_relu", as_real(slope)), x.dtype)
 
 
-def _cast(call: Call) -> Tensor:
+def _cast(call: OperatorCall) -> Tensor:
     call.ignore("saturate", "round_mode")  # They concern only 8-bit floating point, which is refused.
     dtype = call[1].dtype if call.operator == "CastLike" else element_type(call.get("to"))
     return as_steps(call.model, call[0], dtype) if dtype.kind == "f" else cast(call[0], dtype)
 
 
 def _binary(function: _Binary) -> Converter:
-    def convert(call: Call) -> Tensor:
+    def convert(call: OperatorCall) -> Tensor:
         left, right = call[0], call[1]
         # Before opset 7, the right operand's axes could be paired with any run of the left one's.
         if call.opset < 7 and call.get("broadcast", 0) and (axis := call.get("axis", None)) is not None:
@@ -123,11 +123,11 @@ def _power(base: Tensor, exponent: Tensor) -> Tensor:
     return cast(wide.map("power", retyped(exponent, wide.dtype)), base.dtype)
 
 
-def _variadic(function: str, call: Call) -> Tensor:
+def _variadic(function: str, call: OperatorCall) -> Tensor:
     return reduce(partial(compute, function), call.tensors())
 
 
-def _clip(call: Call) -> Tensor:
+def _clip(call: OperatorCall) -> Tensor:
     x = call[0]
     for position, name, function in ((1, "min", "maximum"), (2, "max", "minimum")):
         if (bound := call.optional(position) or call.get(name, None)) is not None:
@@ -135,12 +135,12 @@ def _clip(call: Call) -> Tensor:
     return x
 
 
-def _is_infinite(call: Call) -> Tensor:
+def _is_infinite(call: OperatorCall) -> Tensor:
     x, signs = call[0], [sign for sign, name in ((1, "positive"), (-1, "negative")) if call.get(f"detect_{name}", 1)]
     return reduce(partial(compute, "logical_or"), (x.map("equal", n * math.inf) for n in signs), full(x.shape, 0, BOOL))
 
 
-def _dropout(call: Call) -> list[Tensor]:
+def _dropout(call: OperatorCall) -> list[Tensor]:
     """Before opset 12 it is active in training, like Plait's. Since then, an input says whether it is."""
     call.ignore("seed", "is_test")
     x, (rate,) = call[0], call.setting(1, "ratio", 0.5)

@@ -23,7 +23,7 @@ from plait._src.formats.onnx.importing.arrays import (
     unsqueeze,
     wrapped,
 )
-from plait._src.formats.onnx.importing.calls import Call, Converter, fixed
+from plait._src.formats.onnx.importing.calls import Converter, OperatorCall, fixed
 from plait._src.formats.onnx.importing.tensors import (
     MOST_AXES,
     Tensor,
@@ -43,7 +43,7 @@ def _from_front(indices: Tensor, size: Extent) -> Tensor:
     return (indices < 0).select(indices + size, indices)
 
 
-def _gather(call: Call) -> Tensor:
+def _gather(call: OperatorCall) -> Tensor:
     x, axis = call[0], call[0].axis(call.get("axis", 0))
     if (steps := call.model.batch.steps) and (frames := steps.at_current_step(x, call[1], axis)):
         return frames
@@ -55,7 +55,7 @@ def _gather(call: Call) -> Tensor:
     return narrow(x, axis, index, 1) if call[1].rank else pick(x, axis, index)
 
 
-def _gather_elements(call: Call) -> Tensor:
+def _gather_elements(call: OperatorCall) -> Tensor:
     """Along the other axes the indices may be shorter than the data."""
     x, indices, axis = call[0], call[1], call[0].axis(call.get("axis", 0))
     for other, size in zip(range(x.rank), indices.shape, strict=True):
@@ -76,7 +76,7 @@ def _key(indices: Tensor, shared: int = 0) -> list[Tensor]:
     return [*_counters(indices.shape[:-1], shared), *(pick(indices, indices.rank - 1, n) for n in range(depth))]
 
 
-def _gather_tuples(call: Call) -> Tensor:
+def _gather_tuples(call: OperatorCall) -> Tensor:
     shape = call[1].shape[:-1]
     key, batch = aligned(_key(call[1], call.get("batch_dims", 0)), shape)
     found = retyped(applied("getitem", unbatched(call[0]), key), call[0].dtype)
@@ -86,16 +86,16 @@ def _gather_tuples(call: Call) -> Tensor:
 _COMBINATIONS = {"none": "set", "add": "add", "mul": "multiply", "max": "max", "min": "min"}
 
 
-def _combination(call: Call) -> str:
+def _combination(call: OperatorCall) -> str:
     return _COMBINATIONS[call.choice("reduction", *_COMBINATIONS)]
 
 
-def _written(call: Call, key: list[Tensor]) -> Tensor:
+def _written(call: OperatorCall, key: list[Tensor]) -> Tensor:
     x, updates = unbatched(call[0]), unbatched(call[2])
     return wrapped(retyped(applied("setitem", x, [*map(unbatched, key)], updates, combine=_combination(call)), x.dtype))
 
 
-def _scatter_elements(call: Call) -> Tensor:
+def _scatter_elements(call: OperatorCall) -> Tensor:
     x, indices, axis = call[0], call[1], call[0].axis(call.get("axis", 0))
     if without(x.shape, axis) == without(indices.shape, axis):
         return wrapped(applied_along("put_along_axis", x, indices, call[2], axis=axis, combine=_combination(call)))
@@ -104,14 +104,14 @@ def _scatter_elements(call: Call) -> Tensor:
     return _written(call, key)
 
 
-def _one_hot(call: Call) -> Tensor:
+def _one_hot(call: OperatorCall) -> Tensor:
     (depth,), values = call.extents(1), call[2].frozen
     indices = _from_front(call[0], depth) if call.opset >= 11 else cast(call[0], INT64)
     marks = unsqueeze(indices, indices.rank).map("equal", arange(depth))
     return move_axis(marks.select(pick(values, 0, 1), pick(values, 0, 0)), -1, call.get("axis", -1))
 
 
-def _top(call: Call) -> list[Tensor]:
+def _top(call: OperatorCall) -> list[Tensor]:
     call.ignore("sorted")
     x, axis, (count,) = call[0], call[0].axis(call.get("axis", -1)), call.extents(1, "k")
     is_largest = bool(call.get("largest", 1))
@@ -123,14 +123,14 @@ def _top(call: Call) -> list[Tensor]:
     return [applied_along("take_along_axis", x, places, axis=axis), places]
 
 
-def _reverse_sequences(call: Call) -> Tensor:
+def _reverse_sequences(call: OperatorCall) -> Tensor:
     x, time, batch = call[0], call[0].axis(call.get("time_axis", 0)), call[0].axis(call.get("batch_axis", 1))
     steps, lengths = along(arange(x.shape[time]), time, x.rank), along(cast(call[1], INT64), batch, x.rank)
     places = broadcast_to((steps < lengths).select(lengths - 1 - steps, steps), x.shape)
     return applied_along("take_along_axis", x, places, axis=time)
 
 
-def _compress(call: Call) -> Tensor:
+def _compress(call: OperatorCall) -> Tensor:
     x, axis = call[0], call.get("axis", None)
     x, axis = (reshape(x, [volume(x.shape)]), 0) if axis is None else (x, x.axis(axis))
     return take(x, constant(np.flatnonzero(call.integers(1))), axis)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from plait._src.base.errors import UnsupportedError
 from plait._src.formats.onnx.importing.arrays import concatenate, move_axis, reshape, stack
-from plait._src.formats.onnx.importing.calls import Call, Converter, Item
+from plait._src.formats.onnx.importing.calls import Converter, Item, OperatorCall
 from plait._src.formats.onnx.importing.tensors import Tensor, constant
 
 _LONGEST = 4096
@@ -47,7 +47,7 @@ def _plain(items: Item | None) -> tuple[Tensor, ...]:
     return items
 
 
-def _insert(call: Call) -> list[Item]:
+def _insert(call: OperatorCall) -> list[Item]:
     if isinstance(growing := call.items[0], Growing) and call.optional(2) is None and len(growing) < _LONGEST:
         return [Growing(growing.origin, *growing, call[1])]
     if len(items := _plain(call.items[0])) >= _LONGEST:
@@ -56,18 +56,18 @@ def _insert(call: Call) -> list[Item]:
     return [(*items[:place], call[1], *items[place:])]
 
 
-def _erase(call: Call) -> list[Item]:
+def _erase(call: OperatorCall) -> list[Item]:
     items = list(_plain(call.items[0]))
     del items[call.integers(1, default=-1)[0]]
     return [tuple(items)]
 
 
-def _empty(call: Call) -> list[Item]:
+def _empty(call: OperatorCall) -> list[Item]:
     call.ignore("dtype")
     return [()]
 
 
-def _join(call: Call) -> Tensor:
+def _join(call: OperatorCall) -> Tensor:
     items, axis, is_new = call.items[0], call.get("axis"), call.get("new_axis", 0)
     if isinstance(items, _Stacked):
         axis = items[0].axis(axis, is_new - 1)

@@ -6,20 +6,20 @@ from plait._src.engine.ir.sizes import volume
 from plait._src.engine.ir.types import FLOAT32
 from plait._src.formats.onnx.importing import sizes
 from plait._src.formats.onnx.importing.arrays import along, applied_along, pad, reduced, reshape, unsqueeze
-from plait._src.formats.onnx.importing.calls import Call, Converter
+from plait._src.formats.onnx.importing.calls import Converter, OperatorCall
 from plait._src.formats.onnx.importing.tensors import Tensor, constant
 
 
-def _epsilon(call: Call) -> float:
+def _epsilon(call: OperatorCall) -> float:
     call.ignore("stash_type")  # Nothing is computed in less than single precision.
     return float(call.get("epsilon", 1e-5))
 
 
-def _inverse_deviation(call: Call, variance: Tensor) -> Tensor:
+def _inverse_deviation(call: OperatorCall, variance: Tensor) -> Tensor:
     return (variance + _epsilon(call)).map("rsqrt")
 
 
-def _batch(call: Call) -> list[Tensor]:
+def _batch(call: OperatorCall) -> list[Tensor]:
     """For inference the statistics are constants, so training leaves them as they are."""
     call.ignore("is_test", "spatial")
     x, momentum = call[0], call.get("momentum", 0.9)
@@ -38,7 +38,7 @@ def _batch(call: Call) -> list[Tensor]:
     return [(x - spread(mean)) * spread(call[1] * _inverse_deviation(call, variance)) + spread(call[2]), *running]
 
 
-def _layer(call: Call) -> list[Tensor]:
+def _layer(call: OperatorCall) -> list[Tensor]:
     x = call[0]
     axes = range(x.axis(call.get("axis", -1)), x.rank)
     scaled, bias = applied_along("standardize", x, axis=axes, epsilon=_epsilon(call)) * call[1], call.optional(2)
@@ -48,7 +48,7 @@ def _layer(call: Call) -> list[Tensor]:
     return [result, reduced(x, "mean", axes), _inverse_deviation(call, reduced(x, "var", axes))]
 
 
-def _group(call: Call) -> Tensor:
+def _group(call: OperatorCall) -> Tensor:
     x = call[0]
     groups = call.get("num_groups") if call.operator == "GroupNormalization" else x.shape[1]
     grouped = reshape(x, (x.shape[0], groups, sizes.rounded_down(x.shape[1], groups), *x.shape[2:]))
@@ -58,7 +58,7 @@ def _group(call: Call) -> Tensor:
     return reshape(result * along(call[1], 1, result.rank) + along(call[2], 1, result.rank), x.shape)
 
 
-def _mean_variance(call: Call) -> Tensor:
+def _mean_variance(call: OperatorCall) -> Tensor:
     x = call[0]
     axes = call.get("axes", [0, 2, 3]) if call.opset >= 9 else range(2 - call.get("across_channels", 0), x.rank)
     axes = [x.axis(axis) for axis in axes or range(x.rank)]
@@ -68,20 +68,20 @@ def _mean_variance(call: Call) -> Tensor:
     return centred / (reduced(x, "std", axes) + call.get("epsilon", 1e-9))
 
 
-def _unit_norm(call: Call) -> Tensor:
+def _unit_norm(call: OperatorCall) -> Tensor:
     x, axis = call[0], call[0].axis(call.get("axis", -1))
     length = reduced(x, "vector_norm", [axis], order=call.choice("p", 2, 1))
     return x / length.select(length, 1)
 
 
-def _local_response(call: Call) -> Tensor:
+def _local_response(call: OperatorCall) -> Tensor:
     x, size = call[0], call.get("size")
     squares = applied_along("windows", pad(x * x, 1, (size - 1) // 2, size // 2), axis=1, size=size)
     mean = reshape(reduced(squares, "mean", [x.rank]), x.shape)
     return x / (mean * call.get("alpha", 1e-4) + call.get("bias", 1)).map("power", y=call.get("beta", 0.75))
 
 
-def _image_scaler(call: Call) -> Tensor:
+def _image_scaler(call: OperatorCall) -> Tensor:
     """An experimental operator that CNTK wrote."""
     return call[0] * call.get("scale", 1) + along(constant(call.get("bias", [0]), FLOAT32), 1, call[0].rank)
 

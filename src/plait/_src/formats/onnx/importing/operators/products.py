@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from plait._src.formats.onnx.importing.arrays import move_axis
-from plait._src.formats.onnx.importing.calls import Call, Converter
+from plait._src.formats.onnx.importing.calls import Converter, OperatorCall
 from plait._src.formats.onnx.importing.products import contracted, matmul
 from plait._src.formats.onnx.importing.tensors import Tensor, applied, sample_of, samples, with_static
 from plait._src.tensor.products import parse_einsum
 
 
-def _general_product(call: Call) -> Tensor:
+def _general_product(call: OperatorCall) -> Tensor:
     call.ignore("broadcast")
     left, right = (
         move_axis(x, -1, -2) if call.get(f"trans{name}", 0) and x.rank > 1 else x
@@ -22,12 +22,12 @@ def _general_product(call: Call) -> Tensor:
     return product + (bias if beta == 1 else bias * beta)
 
 
-def _einstein_sum(call: Call) -> Tensor:
+def _einstein_sum(call: OperatorCall) -> Tensor:
     operands = call.tensors()
     return contracted(operands, *parse_einsum(call.get("equation"), [x.rank for x in operands]))
 
 
-def _determinant(call: Call) -> Tensor:
+def _determinant(call: OperatorCall) -> Tensor:
     x = with_static(call[0], call[0].rank - 2, call[0].rank - 1)
     return samples(applied("det", sample_of(x)), x.batch, x.batch_size)
 

@@ -20,7 +20,7 @@ from plait._src.formats.onnx.importing.arrays import (
     stack,
     transpose,
 )
-from plait._src.formats.onnx.importing.calls import Call, Converter
+from plait._src.formats.onnx.importing.calls import Converter, OperatorCall
 from plait._src.formats.onnx.importing.operators.elementwise import ACTIVATIONS
 from plait._src.formats.onnx.importing.products import matmul
 from plait._src.formats.onnx.importing.steps import Steps
@@ -33,7 +33,7 @@ _Activation = Callable[[Tensor], Tensor]
 class _Cell:
     """One direction of an operator. Its weights have their gates side by side, in ONNX's order."""
 
-    call: Call
+    call: OperatorCall
     direction: int
     activations: list[_Activation]
 
@@ -92,7 +92,7 @@ _KINDS: dict[str, tuple[Callable[..., list[Tensor]], list[str]]] = {
 }
 
 
-def _activations(call: Call, default: list[str]) -> list[_Activation]:
+def _activations(call: OperatorCall, default: list[str]) -> list[_Activation]:
     """Each takes the next alpha and beta, if it has a use for them."""
     known = {name.lower(): entry for name, entry in ACTIVATIONS.items()}
     given = {name: iter(call.get(f"activation_{name}", [])) for name in ("alpha", "beta")}
@@ -124,7 +124,7 @@ def _run(cell: _Cell, x: Tensor, initials: list[Tensor], backwards: bool) -> lis
     return results + finals
 
 
-def recurrence(call: Call) -> list[Tensor]:
+def recurrence(call: OperatorCall) -> list[Tensor]:
     call.ignore("hidden_size", "output_sequence")
     directions = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
     ways, is_batch_first = directions[call.choice("direction", *directions)], call.get("layout", 0)

@@ -10,7 +10,7 @@ from plait._src.base.errors import UnsupportedError
 from plait._src.engine.ir.sizes import Extent
 from plait._src.engine.ir.types import FLOAT32, FLOAT64, INT64
 from plait._src.formats.onnx.importing.arrays import along, arange, as_real, cast, take
-from plait._src.formats.onnx.importing.calls import Call, Converter, fixed
+from plait._src.formats.onnx.importing.calls import Converter, OperatorCall, fixed
 from plait._src.formats.onnx.importing.tensors import Tensor, constant, retyped
 
 _TRANSFORMATIONS = "half_pixel asymmetric align_corners pytorch_half_pixel half_pixel_symmetric tf_half_pixel_for_nn"
@@ -55,7 +55,7 @@ def _cubic(distance: Tensor, a: float) -> Tensor:
     return (distance > 1).select((((distance - 5) * distance + 8) * distance - 4) * a, near)
 
 
-def _interpolated(call: Call, x: Tensor, axis: int, places: Tensor, mode: str) -> Tensor:
+def _interpolated(call: OperatorCall, x: Tensor, axis: int, places: Tensor, mode: str) -> Tensor:
     last = _real(x.shape[axis] - 1)
 
     def cells(indices: Tensor) -> Tensor:
@@ -80,7 +80,7 @@ def _interpolated(call: Call, x: Tensor, axis: int, places: Tensor, mode: str) -
     return reduce(Tensor.__add__, terms)
 
 
-def _resize(call: Call) -> Tensor:
+def _resize(call: OperatorCall) -> Tensor:
     # Each matters in only some modes, and is read there. Cropping, which alone extrapolates, is refused.
     call.ignore("nearest_mode", "cubic_coeff_a", "exclude_outside", "extrapolation_value")
     call.choice("antialias", 0)

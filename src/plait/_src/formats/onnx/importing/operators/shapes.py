@@ -11,7 +11,7 @@ from plait._src.engine.ir.sizes import Extent, volume
 from plait._src.engine.ir.types import FLOAT32, INT64
 from plait._src.formats.onnx.importing import arrays, sizes
 from plait._src.formats.onnx.importing.arrays import arange, broadcast_to, concatenate, narrow, reshape, transpose
-from plait._src.formats.onnx.importing.calls import Call, Converter, Item, fixed
+from plait._src.formats.onnx.importing.calls import Converter, Item, OperatorCall, fixed
 from plait._src.formats.onnx.importing.messages import element_type
 from plait._src.formats.onnx.importing.tensors import (
     Tensor,
@@ -30,7 +30,7 @@ _ANY_SIZE = 2**31 - 1
 _MOST_PIECES = 4096
 
 
-def _constant(call: Call) -> Tensor:
+def _constant(call: OperatorCall) -> Tensor:
     for name, dtype in (("float", FLOAT32), ("floats", FLOAT32), ("int", INT64), ("ints", INT64)):
         if (value := call.get(f"value_{name}", None)) is not None:
             return constant(value, dtype)
@@ -40,23 +40,23 @@ def _constant(call: Call) -> Tensor:
     return tensor
 
 
-def _constant_of_shape(call: Call) -> Tensor:
+def _constant_of_shape(call: OperatorCall) -> Tensor:
     return broadcast_to(reshape(call.get("value", constant(0, FLOAT32)), ()), tuple(call.extents(0)))
 
 
-def _constant_like(call: Call) -> Tensor:
+def _constant_like(call: OperatorCall) -> Tensor:
     """An experimental operator that CNTK wrote."""
     dtype = element_type(call.get("dtype")) if "dtype" in call.attributes else call[0].dtype
     return arrays.full(call[0].shape, call.get("value", 0), dtype)
 
 
-def _eye_like(call: Call) -> Tensor:
+def _eye_like(call: OperatorCall) -> Tensor:
     rows, columns = call[0].shape
     dtype = element_type(call.get("dtype")) if "dtype" in call.attributes else call[0].dtype
     return retyped((reshape(arange(rows), (rows, 1)) + call.get("k", 0)).map("equal", arange(columns)), dtype)
 
 
-def _range(call: Call) -> Tensor:
+def _range(call: OperatorCall) -> Tensor:
     call.ignore("stash_type")
     (start,), (limit,), (delta,) = (call.setting(n) for n in range(3))
     if all(isinstance(n, int | float) for n in (start, limit, delta)) and call[0].is_real:
@@ -69,11 +69,11 @@ def _range(call: Call) -> Tensor:
     return positions if (start, delta) == (0, 1) else positions * reshape(call[2], ()) + reshape(call[0], ())
 
 
-def _shape(call: Call) -> Tensor:
+def _shape(call: OperatorCall) -> Tensor:
     return constant(np.array(call[0].shape[call.get("start", 0) : call.get("end", None)], object))
 
 
-def _reshape(call: Call) -> Tensor:
+def _reshape(call: OperatorCall) -> Tensor:
     x, shape = call[0], call.extents(1, "shape")
     if not call.get("allowzero", 0):
         shape = [x.shape[axis] if size == 0 else size for axis, size in enumerate(shape)]
@@ -84,20 +84,20 @@ def _reshape(call: Call) -> Tensor:
     return reshape(x, shape)
 
 
-def _flatten(call: Call) -> Tensor:
+def _flatten(call: OperatorCall) -> Tensor:
     x, axis = call[0], call.get("axis", 1)
     axis = axis if axis == x.rank else x.axis(axis)
     return reshape(x, (volume(x.shape[:axis]), volume(x.shape[axis:])))
 
 
-def _squeeze(call: Call) -> Tensor:
+def _squeeze(call: OperatorCall) -> Tensor:
     """Without axes, it leaves those that are free, whose size might be 1 at some calls only."""
     x = call[0]
     axes = [x.axis(axis) for axis in call.integers(1, "axes", [])]
     return arrays.squeeze(x, axes or [n for n in range(x.rank) if x.shape[n] == 1])
 
 
-def _unsqueeze(call: Call) -> Tensor:
+def _unsqueeze(call: OperatorCall) -> Tensor:
     x, listed = call[0], call.integers(1, "axes")
     axes, old = {x.axis(axis, len(listed)) for axis in listed}, list(x.shape)
     return reshape(x, [1 if axis in axes else old.pop(0) for axis in range(x.rank + len(listed))])
@@ -112,7 +112,7 @@ def _place(index: Extent, size: Extent, low: int, high: Extent) -> Extent:
     return sizes.smaller(sizes.larger(index, low, 1), high, 1) if index != high else high
 
 
-def _slice(call: Call) -> Tensor:
+def _slice(call: OperatorCall) -> Tensor:
     x, starts, ends = call[0], call.extents(1, "starts"), call.extents(2, "ends")
     axes, steps = call.axes(3, "axes", range(len(starts))), call.integers(4, default=[1] * len(starts))
     for start, end, axis, step in zip(starts, ends, axes, steps, strict=True):
@@ -124,7 +124,7 @@ def _slice(call: Call) -> Tensor:
     return x
 
 
-def _pieces(call: Call, axis: int, lengths: list[Extent]) -> tuple[Tensor, ...]:
+def _pieces(call: OperatorCall, axis: int, lengths: list[Extent]) -> tuple[Tensor, ...]:
     x = call[0]
     if len(lengths) > _MOST_PIECES:
         raise UnsupportedError(f"it makes {len(lengths)} tensors, and the limit is {_MOST_PIECES}")
@@ -138,7 +138,7 @@ def _pieces(call: Call, axis: int, lengths: list[Extent]) -> tuple[Tensor, ...]:
     return tuple(pieces)
 
 
-def _split(call: Call) -> list[Item]:
+def _split(call: OperatorCall) -> list[Item]:
     x, axis = call[0], call[0].axis(call.get("axis", 0))
     count = min(call.get("num_outputs", len(call.wanted)), _MOST_PIECES + 1)
     each = sizes.rounded_up(x.shape[axis], count)
@@ -147,7 +147,7 @@ def _split(call: Call) -> list[Item]:
     )
 
 
-def _split_to_sequence(call: Call) -> list[Item]:
+def _split_to_sequence(call: OperatorCall) -> list[Item]:
     x, axis, keep = call[0], call[0].axis(call.get("axis", 0)), call.get("keepdims", 1)
     lengths, given = call.extents(1, default=1), call.optional(1)
     if given is None or not given.rank:
@@ -157,7 +157,7 @@ def _split_to_sequence(call: Call) -> list[Item]:
     return [pieces if keep or given else tuple(arrays.pick(piece, axis, 0) for piece in pieces)]
 
 
-def _tile(call: Call) -> Tensor:
+def _tile(call: OperatorCall) -> Tensor:
     x = call[0]
     for axis, repeats in zip(range(x.rank), call.extents(1), strict=True):
         before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
@@ -167,7 +167,7 @@ def _tile(call: Call) -> Tensor:
     return x
 
 
-def _pad(call: Call) -> Tensor:
+def _pad(call: OperatorCall) -> Tensor:
     x, mode = call[0], call.choice("mode", "constant", "reflect", "edge", "wrap")
     counts = call.extents(1, "paddings" if call.opset == 1 else "pads")
     axes, filler = call.axes(3, "", range(x.rank)), call.optional(2)
@@ -188,7 +188,7 @@ def _extended(x: Tensor, axis: int, before: Extent, after: Extent, mode: str) ->
     return arrays.take(x, places.map("folded_in", size, mode=mode), axis)
 
 
-def _depth_to_space(call: Call) -> Tensor:
+def _depth_to_space(call: OperatorCall) -> Tensor:
     (count, channels, height, width), side = call[0].shape, call.get("blocksize")
     depth = sizes.rounded_down(channels, side * side)
     if call.choice("mode", "DCR", "CRD") == "DCR":
@@ -198,7 +198,7 @@ def _depth_to_space(call: Call) -> Tensor:
     return reshape(blocks, (count, depth, height * side, width * side))
 
 
-def _space_to_depth(call: Call) -> Tensor:
+def _space_to_depth(call: OperatorCall) -> Tensor:
     (count, channels, *lengths), side = call[0].shape, call.get("blocksize")
     height, width = (sizes.rounded_down(length, side) for length in lengths)
     order = [0, 3, 5, 1, 2, 4] if call.choice("mode", "DCR", "CRD") == "DCR" else [0, 1, 3, 5, 2, 4]
@@ -206,20 +206,20 @@ def _space_to_depth(call: Call) -> Tensor:
     return reshape(blocks, (count, channels * side * side, height, width))
 
 
-def _triangle(call: Call) -> Tensor:
+def _triangle(call: OperatorCall) -> Tensor:
     x, offset = with_static(call[0], call[0].rank - 2, call[0].rank - 1), reshape(call.optional(1) or constant(0), ())
     kept = applied("triu" if call.get("upper", 1) else "tril", sample_of(x), unbatched(offset))
     return retyped(samples(kept, x.batch, x.batch_size), x.dtype)
 
 
-def _crop(call: Call) -> Tensor:
+def _crop(call: OperatorCall) -> Tensor:
     """An experimental operator that CNTK wrote."""
     x, (left, top, right, bottom) = call[0], call.get("border")
     height, width = call.get("scale", None) or (x.shape[2] - top - bottom, x.shape[3] - left - right)
     return narrow(narrow(x, 2, top, height), 3, left, width)
 
 
-def _identity(call: Call) -> list[Item]:
+def _identity(call: OperatorCall) -> list[Item]:
     if call.items[0] is None:
         raise ShapeError("it has no input")
     return [call.items[0]]

@@ -17,7 +17,7 @@ from plait._src.formats.onnx.importing.arrays import (
     reshape,
     unsqueeze,
 )
-from plait._src.formats.onnx.importing.calls import Call, Converter, fixed
+from plait._src.formats.onnx.importing.calls import Converter, OperatorCall, fixed
 from plait._src.formats.onnx.importing.fourier import transform
 from plait._src.formats.onnx.importing.messages import element_type
 from plait._src.formats.onnx.importing.tensors import Tensor, retyped
@@ -34,7 +34,7 @@ def _bins(length: Extent, is_one_sided: bool) -> Extent:
     return length // 2 + 1 if is_one_sided else length
 
 
-def _fourier(call: Call) -> Tensor:
+def _fourier(call: OperatorCall) -> Tensor:
     x, is_inverse, is_one_sided = call[0], call.get("inverse", 0), call.get("onesided", 0)
     axis = x.axis(call.integers(2, "axis", 1 if call.opset < 20 else -2)[0])
     if axis == x.rank - 1:
@@ -59,7 +59,7 @@ def _real_signal(half: Tensor, length: Extent) -> Tensor:
     return narrow(signal, signal.rank - 1, 0, 1)
 
 
-def _short_time_fourier(call: Call) -> Tensor:
+def _short_time_fourier(call: OperatorCall) -> Tensor:
     """The window is part of the transform, and is not learned."""
     x, (step,), window = call[0], call.integers(1), call.optional(2)
     x = unsqueeze(x, 2) if x.rank == 2 else x
@@ -74,7 +74,7 @@ def _short_time_fourier(call: Call) -> Tensor:
     return transform(frames, length, _bins(length, call.get("onesided", 1)), -1)
 
 
-def _mel_filters(call: Call) -> Tensor:
+def _mel_filters(call: OperatorCall) -> Tensor:
     """Triangles whose corners are whole bins."""
     (count,), (length,) = call.extents(0), call.extents(1)
     rate, low, high = (reshape(retyped(call[n].frozen, FLOAT64), ()) for n in (2, 3, 4))

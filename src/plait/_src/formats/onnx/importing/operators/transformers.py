@@ -24,18 +24,18 @@ from plait._src.formats.onnx.importing.arrays import (
     transpose,
     unsqueeze,
 )
-from plait._src.formats.onnx.importing.calls import Call, Converter, fixed
+from plait._src.formats.onnx.importing.calls import Converter, OperatorCall, fixed
 from plait._src.formats.onnx.importing.operators.quantization import plus, real_operand
 from plait._src.formats.onnx.importing.products import matmul
 from plait._src.formats.onnx.importing.tensors import Tensor
 
 
-def _normalized(call: Call, x: Tensor, scale: Tensor, bias: Tensor | None) -> Tensor:
+def _normalized(call: OperatorCall, x: Tensor, scale: Tensor, bias: Tensor | None) -> Tensor:
     standard = applied_along("standardize", x, axis=[x.rank - 1], epsilon=float(call.get("epsilon", 1e-12)))
     return plus(standard * scale, bias)
 
 
-def _skip_normalization(call: Call) -> list[Tensor]:
+def _skip_normalization(call: OperatorCall) -> list[Tensor]:
     total = plus(call[0] + call[1], call.optional(4))
     result = _normalized(call, total, call[2], call.optional(3))
     if not any(call.wanted[1:]):
@@ -44,7 +44,7 @@ def _skip_normalization(call: Call) -> list[Tensor]:
     return [result, mean, (variance + call.get("epsilon", 1e-12)).map("rsqrt"), total]
 
 
-def _embedding(call: Call) -> list[Tensor]:
+def _embedding(call: OperatorCall) -> list[Tensor]:
     """Gives the normalised sum, the length of each sequence, and the sum itself."""
     call.ignore("mask_index_type")
     (count, length), positions = call[0].shape, call.optional(8)
@@ -57,7 +57,7 @@ def _embedding(call: Call) -> list[Tensor]:
     return [_normalized(call, total, call[5], call[6]), lengths, total]
 
 
-def _quantized_embedding(call: Call) -> list[Tensor]:
+def _quantized_embedding(call: OperatorCall) -> list[Tensor]:
     tables = [real_operand(call, n, n + 6, n + 11) if call.optional(n) else None for n in range(2, 7)]
     return _embedding(replace(call, items=[*call.items[:2], *tables, call.optional(7)]))
 
@@ -77,7 +77,7 @@ def _visible(mask: Tensor, count: Extent, keys: Extent) -> Tensor:
     return visible.map("logical_and", arange(keys).map("greater_equal", narrow(bounds, 0, count, count)))
 
 
-def _attention(call: Call) -> list[Tensor]:
+def _attention(call: OperatorCall) -> list[Tensor]:
     """Gives the result, and the keys and values so far."""
     call.choice("do_rotary", 0)
     call.choice("past_present_share_buffer", 0)
@@ -105,12 +105,12 @@ def _attention(call: Call) -> list[Tensor]:
     return [result, stack([keys, values], 0)] if any(call.wanted[1:]) else [result]
 
 
-def _quantized_attention(call: Call) -> list[Tensor]:
+def _quantized_attention(call: OperatorCall) -> list[Tensor]:
     x, weights = real_operand(call, 0, 3, 6), real_operand(call, 1, 4, 7)
     return _attention(replace(call, items=[x, weights, call[2], call.optional(5), call.optional(8)]))
 
 
-def _transposed_product(call: Call) -> Tensor:
+def _transposed_product(call: OperatorCall) -> Tensor:
     call.choice("transBatchA", 0)
     call.choice("transBatchB", 0)
     left, right = (

@@ -27,7 +27,7 @@ from plait._src.formats.onnx.importing.arrays import (
     transpose,
     unsqueeze,
 )
-from plait._src.formats.onnx.importing.calls import Call, Converter, fixed
+from plait._src.formats.onnx.importing.calls import Converter, OperatorCall, fixed
 from plait._src.formats.onnx.importing.nodes import output
 from plait._src.formats.onnx.importing.tensors import (
     MOST_ELEMENTS,
@@ -73,7 +73,7 @@ class _Window:
         return replace(self, before=half if upper else padding - half, after=padding - half if upper else half)
 
 
-def _windows(call: Call, kernel: Sequence[Extent]) -> list[_Window]:
+def _windows(call: OperatorCall, kernel: Sequence[Extent]) -> list[_Window]:
     rank = call[0].rank - 2
     pads = call.get("pads", [0] * 2 * rank)
     settings = call.get("strides", [1] * rank), call.get("dilations", [1] * rank), pads[:rank], pads[rank:]
@@ -83,11 +83,11 @@ def _windows(call: Call, kernel: Sequence[Extent]) -> list[_Window]:
     return windows
 
 
-def _padding_mode(call: Call) -> str:
+def _padding_mode(call: OperatorCall) -> str:
     return str(call.choice("auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"))
 
 
-def _padded_windows(call: Call, kernel: Sequence[Extent]) -> list[_Window]:
+def _padded_windows(call: OperatorCall, kernel: Sequence[Extent]) -> list[_Window]:
     windows, mode = _windows(call, kernel), _padding_mode(call)
     if not mode.startswith("SAME"):
         return windows if mode == "NOTSET" else [replace(w, before=0, after=0) for w in windows]
@@ -123,11 +123,11 @@ def _filtered(
     return move_axis(result, 1, 0) if x.batch is None else samples(result, 0, x.batch_size)
 
 
-def _biased(call: Call, x: Tensor) -> Tensor:
+def _biased(call: OperatorCall, x: Tensor) -> Tensor:
     return x if (bias := call.optional(2)) is None else x + along(bias, 1, x.rank)
 
 
-def convolution(call: Call) -> Tensor:
+def convolution(call: OperatorCall) -> Tensor:
     call.ignore("kernel_shape")
     x, kernel, groups = call[0], call[1], call.get("group", 1)
     windows = _padded_windows(call, kernel.shape[2:])
@@ -139,7 +139,7 @@ def convolution(call: Call) -> Tensor:
     return _biased(call, _filtered(Convolution, x, kernel, windows, groups, lengths))
 
 
-def _transposed_convolution(call: Call) -> Tensor:
+def _transposed_convolution(call: OperatorCall) -> Tensor:
     """The whole result is computed, and the padding is then cut off."""
     call.ignore("kernel_shape")
     x, kernel, groups, mode = call[0], call[1], call.get("group", 1), _padding_mode(call)
@@ -183,7 +183,7 @@ def _pooled(x: Tensor, reduction: str, windows: Sequence[_Window], **settings: f
     return _never_folded(output(operation, x.variable), shape, x, x.batch)
 
 
-def _pool(call: Call) -> Tensor | list[Tensor]:
+def _pool(call: OperatorCall) -> Tensor | list[Tensor]:
     call.ignore("storage_order")  # It concerns only the indices.
     x, windows = call[0], _padded_windows(call, call.get("kernel_shape"))
     overhangs: list[Extent] = [0] * len(windows)
@@ -223,7 +223,7 @@ def _by_columns(places: Tensor, shape: Shape) -> Tensor:
     return take(reshape(transpose(planes, [0, 1, *range(len(shape) - 1, 1, -1)]), [volume(shape)]), places, 0)
 
 
-def _pool_regions(call: Call) -> Tensor:
+def _pool_regions(call: OperatorCall) -> Tensor:
     """Rows, and then columns, are masked for each cell of each region."""
     x, regions, scale = call[0], reshape(call[1], (call[1].shape[0], 5)), call.get("spatial_scale", 1)
     images, left, top, right, bottom = (narrow(regions, 1, n, 1) for n in range(5))

@@ -24,12 +24,12 @@ from plait._src.training.progress.writer import ProgressWriter
 from plait._src.training.step import MEETING, Condition, UpdateStep
 
 
-def team_for(
+def peers_for(
     learners: Sequence[Learner | DistributedLearner],
     criteria: Sequence[Variable],
     roots: Sequence[Variable],
     writers: Sequence[ProgressWriter],
-) -> Team | None:
+) -> Peers | None:
     """None if the trainer has nothing to do but its own work."""
     distributed = [x for x in learners if isinstance(x, DistributedLearner)]
     if not distributed or (world().size == 1 and not any(isinstance(x._method, Blocks) for x in distributed)):
@@ -40,10 +40,10 @@ def team_for(
             notes=[f"a local one was made at {local[0]._made_at}"],
             hint="Wrap each, as in data_parallel_distributed_learner(learner).",
         )
-    return Team(distributed, criteria, roots, writers, world())
+    return Peers(distributed, criteria, roots, writers, world())
 
 
-class Team:
+class Peers:
     """The workers meet once for each minibatch, so counts, schedules and the end of the data are the same on all.
 
     Until `distributed_after`, each trains alone on the whole minibatch, and it is worker 0's result that counts.

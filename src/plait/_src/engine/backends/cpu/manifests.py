@@ -1,4 +1,4 @@
-"""A frame is the table of one call's sizes and addresses, from which routines take their arguments."""
+"""A manifest is the table of one call's sizes and addresses, from which routines take their arguments."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ import numpy as np
 from plait._src.engine.backends.arena import Arena, address_of
 from plait._src.engine.backends.arguments import (
     SPARSE_PARTS,
-    FrameLayout,
+    ManifestLayout,
     SparsePart,
     check_dense,
     checked_parts,
     checked_table,
 )
-from plait._src.engine.backends.cpu.frame_plans import FramePlan
+from plait._src.engine.backends.cpu.manifest_plans import ManifestPlan
 from plait._src.engine.backends.stores import array_of
 from plait._src.engine.compiler.bounds import Bounds
 from plait._src.engine.compiler.buffers import Buffer
@@ -30,49 +30,49 @@ def _unbound() -> None:
     """Like a dead weak reference."""
 
 
-class Framing:
-    """What the frames of one program have in common."""
+class ManifestTemplate:
+    """What the manifests of one program have in common."""
 
     def __init__(
-        self, layout: FrameLayout, bounds: Bounds, inputs: list[Buffer], outputs: list[Type], work: Extent
+        self, layout: ManifestLayout, bounds: Bounds, inputs: list[Buffer], outputs: list[Type], work: Extent
     ) -> None:
         self.layout, self.inputs = layout, inputs
         # Only for the dense inputs that native code reads: the others may be on axes that do not exist yet.
         sizes = [x.type.space.rows * x.type.size if x in layout.slots else 0 for x in inputs]
         self.varying_inputs = [position for position, size in enumerate(sizes) if not isinstance(size, int)]
         shapes = [(type.space.rows, *type.shape) for type in outputs]
-        self.plan = FramePlan(layout, bounds, [*sizes, *chain.from_iterable(shapes), work])
+        self.plan = ManifestPlan(layout, bounds, [*sizes, *chain.from_iterable(shapes), work])
         self.shapes = [slice(*ends) for ends in pairwise(accumulate(map(len, shapes), initial=len(sizes)))]
         """Where each output's shape is among the sizes that the plan reports."""
 
 
-class Frame:
+class Manifest:
     """Calls with the same geometry reuse it, and rewrite only what has moved."""
 
     geometry: Geometry
 
-    def __init__(self, framing: Framing) -> None:
-        self._framing, self._layout, self._inputs = framing, framing.layout, framing.inputs
-        self.words = framing.plan.new_words()
+    def __init__(self, template: ManifestTemplate) -> None:
+        self._template, self._layout, self._inputs = template, template.layout, template.inputs
+        self.words = template.plan.new_words()
         self._words = self.words.data  # Single numbers are quicker to reach this way.
-        self.offsets = self.words[framing.plan.offsets]
+        self.offsets = self.words[template.plan.offsets]
         self.address, self.arena_address, self._tables = address_of(self.words), 0, Arena(0)
         self.bound: list[Any] = [_unbound] * len(self._inputs)
-        """Weak references to the arrays and stores whose addresses are in the frame."""
+        """Weak references to the arrays and stores whose addresses are in the manifest."""
         self._held: dict[object, Any] = {}
 
     def resize(self, geometry: Geometry) -> None:
         """Turn to another geometry. Inputs of a fixed size, such as parameters, stay bound."""
-        plan, words = self._framing.plan, self._words
+        plan, words = self._template.plan, self._words
         self.geometry = geometry
         self._tables = plan.fill(geometry, words, self._tables, self.arena_address)
         for slot, recipe in plan.other_tables:
             table = self._held[slot] = checked_table(recipe, geometry)
             words[slot] = address_of(table)
-        for position in self._framing.varying_inputs:
+        for position in self._template.varying_inputs:
             self.bound[position] = _unbound
         self._sizes = sizes = tuple(words[plan.reported])
-        self.output_shapes = [sizes[shape] for shape in self._framing.shapes]
+        self.output_shapes = [sizes[shape] for shape in self._template.shapes]
         self.work, self.arena_bytes = sizes[-1], words[plan.offsets.stop - 1]
 
     def use_arena(self, address: int) -> None:

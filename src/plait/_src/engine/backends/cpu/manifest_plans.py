@@ -1,4 +1,4 @@
-"""Filling a frame for new sizes. Real batches need that for every call, so it is planned once and runs natively."""
+"""Filling a manifest for new sizes. Real batches need that for every call, so it is planned once and runs natively."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ import numpy as np
 
 from plait._src.base.errors import InvalidProgram, ShapeError
 from plait._src.engine.backends.arena import Arena, address_of
-from plait._src.engine.backends.arguments import FrameLayout, OwnTable, Word
-from plait._src.engine.backends.cpu.frame_library import frame_routines, run_routines
+from plait._src.engine.backends.arguments import ManifestLayout, OwnTable, Word
+from plait._src.engine.backends.cpu.manifest_library import manifest_routines, run_routines
 from plait._src.engine.backends.cpu.row_tables import NativeLayout, native_table
 from plait._src.engine.backends.records import flattened
 from plait._src.engine.compiler.bounds import Bounds
@@ -34,10 +34,10 @@ class _Given(IntEnum):
     LENGTHS = 4
 
 
-class FramePlan:
+class ManifestPlan:
     """Adds words of its own after the layout's. `reported` holds some extents that Python needs."""
 
-    def __init__(self, layout: FrameLayout, bounds: Bounds, reported: Sequence[Extent]) -> None:
+    def __init__(self, layout: ManifestLayout, bounds: Bounds, reported: Sequence[Extent]) -> None:
         self._bounds, self._words = bounds, layout.constants.tolist()
         self._terms: list[tuple[int, int, int]] = []
         self._weights: dict[Monomial, int] = {}
@@ -51,7 +51,7 @@ class FramePlan:
         self.other_tables: list[tuple[int, Table]] = []
         """Those that Python must build."""
 
-        self._fault, self._frame, self._given = self._constant(0), self._constant(0), self._constant(0)
+        self._fault, self._manifest, self._given = self._constant(0), self._constant(0), self._constant(0)
         self._fault_address = self._sum(8 * self._fault, _Given.WORDS)
         self.reported = self._run_of(reported)
         for slot, size in layout.sizes:
@@ -127,7 +127,7 @@ class FramePlan:
         arguments += self._layout(native.parent) if native.parent else []
         self._calls.append((native.routine, arguments))
 
-    def _add_arena(self, layout: FrameLayout) -> slice:
+    def _add_arena(self, layout: ManifestLayout) -> slice:
         plan, unused = layout.plan, self._constant(0)
         buffers = sorted(
             (place, self._size(plan.sizes[x]), layout.slots.get(x, unused)) for x, place in plan.slot_of.items()
@@ -135,7 +135,7 @@ class FramePlan:
         offsets = self._run_of([0] * (len(set(plan.slot_of.values())) + 1))
         arguments = self._sum(8 * offsets.start, _Given.WORDS), self._constant(self._list(buffers))
         self._calls.append(
-            ("place", [self._frame, *arguments, self._sum(0, _Given.ARENA), self._constant(len(buffers))])
+            ("place", [self._manifest, *arguments, self._sum(0, _Given.ARENA), self._constant(len(buffers))])
         )
         return offsets
 
@@ -145,11 +145,11 @@ class FramePlan:
         checked = self._sum(8 * margins.start, _Given.WORDS), self._constant(len(self._bounds.margins) + 1)
         terms = self._constant(self._list(self._terms)), self._constant(len(self._terms))
         calls = [
-            ("evaluate", [self._frame, self._given, *terms]),
+            ("evaluate", [self._manifest, self._given, *terms]),
             ("check", [self._fault_address, *checked]),
             *self._calls,
         ]
-        self._entries = self._list([frame_routines()[name], len(slots), *slots] for name, slots in calls)
+        self._entries = self._list([manifest_routines()[name], len(slots), *slots] for name, slots in calls)
         self._atoms = list(dict.fromkeys(chain.from_iterable(self._weights)))
         self._products = [([*map(self._atoms.index, atoms)], weight) for atoms, weight in self._weights.items()]
         self._run = run_routines()
@@ -158,13 +158,13 @@ class FramePlan:
 
     def new_words(self) -> Array:
         words = np.array(self._words, np.int64)
-        words[self._frame] = address_of(words)
+        words[self._manifest] = address_of(words)
         return words
 
     def fill(self, geometry: Geometry, words: memoryview, tables: Arena, arena_address: int) -> Arena:
         """Check the sizes, and fill in all but the inputs, outputs and other tables. Returns the tables' memory."""
-        frame = words[self._frame]
-        numbers = [frame, tables.address, arena_address, tables.size, 0]
+        manifest = words[self._manifest]
+        numbers = [manifest, tables.address, arena_address, tables.size, 0]
         values, largest_sum = [atom.value(geometry) for atom in self._atoms], 0
         for factors, weight in self._products:
             product = 1
@@ -182,7 +182,7 @@ class FramePlan:
         given = array("q", numbers)
         words[self._given], words[self._fault] = given.buffer_info()[0], 0
         given[_Given.LENGTHS] = words[self._given] + 8 * lengths_start
-        self._run(self._entries, frame, self._fault)
+        self._run(self._entries, manifest, self._fault)
         if not words[self._fault]:
             return tables
         self._bounds.check(geometry)

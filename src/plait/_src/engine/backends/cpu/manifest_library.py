@@ -1,4 +1,4 @@
-"""The native code that fills a frame for new sizes: a list of routines, whose arguments are words of that frame."""
+"""The native code that fills a manifest for new sizes: a list of routines, whose arguments are its own words."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from plait._src.engine.ir.types import ALIGNMENT
 
 
 @functools.cache
-def frame_routines() -> dict[str, int]:
+def manifest_routines() -> dict[str, int]:
     module = Module()
     for write in (_write_run, _write_evaluate, _write_check, _write_place, write_sort, write_tables):
         write(module)
@@ -24,21 +24,21 @@ def frame_routines() -> dict[str, int]:
 
 @functools.cache
 def run_routines() -> Callable[[int, int, int], None]:
-    """Takes a list of routines, a frame, and the slot of a word that ends the list once it is set.
+    """Takes a list of routines, a manifest, and the slot of a word that ends the list once it is set.
 
     Each entry has a routine's address, its number of arguments, and their slots. An address of 0 follows the last.
     """
-    return ctypes.PYFUNCTYPE(None, *[ctypes.c_int64] * 3)(frame_routines()["run"])
+    return ctypes.PYFUNCTYPE(None, *[ctypes.c_int64] * 3)(manifest_routines()["run"])
 
 
 def _write_run(module: Module) -> None:
     code = module.function("run", [POINTER, POINTER, INT], exported=True)
-    entries, frame, fault = code.parameters
+    entries, manifest, fault = code.parameters
     position = Variable(code.term(0))
     with code.forever():
         entry = Pointer(entries, INT) + position.get()
-        code.return_if(entry[0].test("==", 0) | Pointer(frame, INT)[fault].test("!=", 0))
-        code.call(entry[0].convert("inttoptr", POINTER), "void", frame, entry + 2, *[0] * 6)
+        code.return_if(entry[0].test("==", 0) | Pointer(manifest, INT)[fault].test("!=", 0))
+        code.call(entry[0].convert("inttoptr", POINTER), "void", manifest, entry + 2, *[0] * 6)
         position.set(position.get() + 2 + entry[1])
 
 

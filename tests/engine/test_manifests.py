@@ -1,4 +1,4 @@
-"""The frames that native code fills for new sizes, against what Python and NumPy say that they should hold."""
+"""The manifests that native code fills for new sizes, against what Python and NumPy say that they should hold."""
 
 import ctypes
 import itertools
@@ -8,8 +8,8 @@ import pytest
 
 import plait as P
 from plait._src.base.errors import InvalidProgram
-from plait._src.engine.backends.arguments import FrameLayout, StepStarts
-from plait._src.engine.backends.cpu.frames import Frame, Framing
+from plait._src.engine.backends.arguments import ManifestLayout, StepStarts
+from plait._src.engine.backends.cpu.manifests import Manifest, ManifestTemplate
 from plait._src.engine.backends.cpu.row_tables import native_table
 from plait._src.engine.backends.cpu.runner import CompiledProgram
 from plait._src.engine.backends.cpu.shares import Shares
@@ -35,15 +35,15 @@ RNG = np.random.default_rng(0)
 LENGTHS = [[], [0], [1], [0, 0], [3, 3, 3], [2, 0, 3, 2], [1] * 30 + [90], *(RNG.integers(0, 12, n) for n in range(20))]
 
 
-def frame_with(arguments):
-    layout = FrameLayout()
+def manifest_with(arguments):
+    layout = ManifestLayout()
     slots = [layout.slot(x) for x in arguments]
     layout.close(MemoryPlan(Schedule([]), 1, Options()))
-    return Frame(Framing(layout, Bounds(Builder().finish([])), [], [], 0)), slots
+    return Manifest(ManifestTemplate(layout, Bounds(Builder().finish([])), [], [], 0)), slots
 
 
-def table_at(frame, slot, count):
-    return list((ctypes.c_int64 * count).from_address(int(frame.words[slot])))
+def table_at(manifest, slot, count):
+    return list((ctypes.c_int64 * count).from_address(int(manifest.words[slot])))
 
 
 def tables_of(axis):
@@ -66,13 +66,13 @@ def test_native_tables_equal_numpys():
     recipes = [*tables_of(TIME), *tables_of(OTHER)]
     assert all(map(native_table, recipes))
     recipes.append(tables.Counting(TIME))
-    frame, slots = frame_with(recipes)
+    manifest, slots = manifest_with(recipes)
     for lengths in LENGTHS:
         geometry = Geometry(layouts={TIME: Layout.of(lengths), OTHER: Layout.of([n // 2 for n in lengths[::-1]])})
-        frame.resize(geometry)
+        manifest.resize(geometry)
         for recipe, slot in zip(recipes, slots, strict=True):
             expected = recipe.build(geometry).tolist() or [0]
-            assert table_at(frame, slot, len(expected)) == expected, (recipe, lengths)
+            assert table_at(manifest, slot, len(expected)) == expected, (recipe, lengths)
 
 
 def test_a_frames_position_counts_through_the_sequences_in_turn():
@@ -94,16 +94,16 @@ def test_a_frames_position_counts_through_the_sequences_in_turn():
     ],
 )
 def test_threads_get_even_shares_of_a_loop(lengths, threads, weight_bytes, expected):
-    frame, (slot,) = frame_with([Shares(TIME, threads, weight_bytes, 0)])
-    frame.resize(over_time(lengths))
-    assert table_at(frame, slot, threads + 1) == expected
+    manifest, (slot,) = manifest_with([Shares(TIME, threads, weight_bytes, 0)])
+    manifest.resize(over_time(lengths))
+    assert table_at(manifest, slot, threads + 1) == expected
 
 
 def test_every_sequence_is_in_one_share():
-    frame, slots = frame_with([Shares(TIME, threads, 0, 0) for threads in range(1, 8)])
+    manifest, slots = manifest_with([Shares(TIME, threads, 0, 0) for threads in range(1, 8)])
     for lengths, (threads, slot) in itertools.product(LENGTHS, enumerate(slots, 1)):
-        frame.resize(over_time(lengths))
-        cuts = table_at(frame, slot, threads + 1)
+        manifest.resize(over_time(lengths))
+        cuts = table_at(manifest, slot, threads + 1)
         assert cuts == sorted(cuts) and (cuts[0], cuts[-1]) == (0, len(lengths))
 
 
@@ -112,18 +112,18 @@ def test_the_arena_is_laid_out_as_its_plan_says():
     compiled = CompiledProgram(program_of(model, Options()), Options())
     for lengths in LENGTHS:
         geometry = Geometry(layouts={input_space(model.arguments[0].dynamic_axes): Layout.of(lengths)})
-        frame = compiled._prepare(geometry).frame
+        manifest = compiled._prepare(geometry).manifest
         offsets, size = compiled._plan.offsets(geometry.size)
-        assert (frame.offsets.tolist(), frame.arena_bytes) == ([*offsets, size], size)
+        assert (manifest.offsets.tolist(), manifest.arena_bytes) == ([*offsets, size], size)
 
 
 def test_sizes_beyond_64_bits_are_refused_and_do_not_wrap_around():
     free = Symbol("free")
-    frame, (slot,) = frame_with([free.size * free.size - 1])
-    frame.resize(Geometry({free: 2**30}))
-    assert frame.words[slot] == 2**60 - 1
+    manifest, (slot,) = manifest_with([free.size * free.size - 1])
+    manifest.resize(Geometry({free: 2**30}))
+    assert manifest.words[slot] == 2**60 - 1
     with pytest.raises(P.ShapeError, match="too large"):
-        frame.resize(Geometry({free: 2**32}))
+        manifest.resize(Geometry({free: 2**32}))
 
 
 def test_a_negative_length_reaches_no_table():
@@ -131,7 +131,7 @@ def test_a_negative_length_reaches_no_table():
         Layout.of([3, -1])
 
 
-def test_a_frame_that_has_served_other_sizes_checks_its_inputs_again():
+def test_a_manifest_that_has_served_other_sizes_checks_its_inputs_again():
     x = P.sequence.input_variable(3)
     compiled = CompiledProgram(program_of(P.exp(x), Options()), Options())
     rows, axis = np.zeros((12, 3), np.float32), input_space(x.dynamic_axes)
