@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -19,6 +19,10 @@ from plait._src.engine.runtime.sparse_rows import checked_copy, csr, is_sparse_m
 from plait._src.engine.runtime.views import NDArrayView
 
 ONE_HOT_SKIP = 2**32 - 1
+
+
+BatchLike: TypeAlias = Any
+"""A batch: an array of samples, a list of sequences, SciPy's sparse matrices, a `Value`, or a DLPack tensor."""
 
 
 def pack(data: Any, shape: Dims, dynamic_axes: int, dtype: DType) -> Batch:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import itertools
 import numbers
 import operator
+from collections.abc import Sequence
+from typing import TypeAlias
 
 from plait._src.base.errors import ArgumentError
 
@@ -115,3 +117,7 @@ class Axis:
 
 Axes = tuple[Axis, ...]
 """No axis, the batch axis, or the batch axis and then a sequence axis."""
+AxisLike: TypeAlias = int | Axis
+"""The number of a static axis, negative to count from the end, or an `Axis`."""
+AxesLike: TypeAlias = AxisLike | Sequence[AxisLike]
+"""One axis or several."""

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import numbers
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -11,6 +12,9 @@ from plait._src.base.errors import ArgumentError, UnsupportedError
 from plait._src.engine.ir.types import ELEMENT_TYPES, FLOAT32, FLOAT64, INT32, INT64, DType
 from plait._src.engine.runtime.batches import Dims
 from plait._src.model.graph.dialects import Dialect
+
+ShapeLike: TypeAlias = int | Sequence[int]
+"""A shape, or one size for a shape of one axis."""
 
 INFERRED = -1
 """A size that the first use settles for good."""

@@ -5,15 +5,17 @@ from __future__ import annotations
 import enum
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from plait._src.base.errors import ArgumentError, GraphError, PlaitError, entry_point
 from plait._src.engine.ir.types import DType
 from plait._src.engine.runtime.batches import Batch
 from plait._src.engine.runtime.devices import DeviceDescriptor, check_device, running_on
 from plait._src.engine.runtime.foreign import foreign_array
+from plait._src.engine.runtime.packing import BatchLike
 from plait._src.engine.runtime.values import value_of
 from plait._src.model.graph.cloning import CloneMethod, clone_graph, outside_values, replace_placeholders
 from plait._src.model.graph.defaults import default_override_or, resolve_default
@@ -35,6 +37,10 @@ from plait._src.model.graph.variable import Variable, new_literal, new_uid
 
 _STEP_HINT = "To run a step along a sequence, write Recurrence(step)(x)."
 _deserializers: dict[str, Callable[..., Any]] = {}
+
+
+Feed: TypeAlias = Mapping[Any, BatchLike] | BatchLike
+"""A batch for each input, in a dict by variable or by name. With only one input, its batch alone will do."""
 
 
 class ModelFormat(enum.Enum):
@@ -441,6 +447,12 @@ class _MissingVariable(ArgumentError, AttributeError):
 
 class _NoSuchOutput(ArgumentError, KeyError):
     """CNTK's users catch this as a `KeyError`."""
+
+
+TensorLike: TypeAlias = Variable | Function | ArrayLike
+"""An operand: a variable, a function with one output, or a number or an array, which becomes a constant."""
+LayerLike: TypeAlias = Callable[..., Any]
+"""A layer, or a Python function that builds on its arguments, such as `relu`."""
 
 
 def as_variable(operand: Any, dtype: DType | None = None) -> Variable:

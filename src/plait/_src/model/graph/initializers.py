@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 import numbers
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from plait._src.base.errors import ArgumentError, ShapeError, entry_point
 from plait._src.engine.ir.types import Array
@@ -48,6 +49,10 @@ class Initializer:
 
     def draw(self, shape: Dims) -> Array:
         raise NotImplementedError
+
+
+InitLike: TypeAlias = Initializer | ArrayLike
+"""A parameter's first values: an initializer such as `glorot_uniform()`, one number for all, or an array."""
 
 
 @dataclass(frozen=True)
