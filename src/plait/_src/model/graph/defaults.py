@@ -19,7 +19,8 @@ class default_override_or:
         self.value = value
 
     def __repr__(self) -> str:
-        return f"default_override_or({getattr(self.value, '__name__', None) or repr(self.value)})"
+        """As the default is written in a call, since this is what `help` shows."""
+        return getattr(self.value, "__name__", None) or repr(self.value)
 
 
 @dataclass(frozen=True)

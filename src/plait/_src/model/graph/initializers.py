@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -42,7 +42,13 @@ def _checked_seed(seed: Any) -> int:
     return int(seed)
 
 
+def _is_given(rank: int | None) -> TypeGuard[int]:
+    return rank not in (None, UNSPECIFIED_RANK)
+
+
 class Initializer:
+    """A recipe for a parameter's first values, which prints as the call that makes it."""
+
     def seeded(self) -> Initializer:
         """The same recipe with its seed chosen, so that a parameter and its clones draw the same values."""
         return self
@@ -53,6 +59,19 @@ class Initializer:
 
 InitLike: TypeAlias = Initializer | ArrayLike
 """A parameter's first values: an initializer such as `glorot_uniform()`, one number for all, or an array."""
+
+
+_MAKERS: dict[tuple[str, float | None, bool], str] = {
+    ("uniform", None, False): "uniform",
+    ("normal", None, False): "normal",
+    ("truncated normal", None, False): "truncated_normal",
+    ("uniform", 3, False): "xavier",
+    ("uniform", 6, True): "glorot_uniform",
+    ("normal", 2, True): "glorot_normal",
+    ("uniform", 6, False): "he_uniform",
+    ("normal", 2, False): "he_normal",
+}
+"""The public function for a distribution, a gain, and whether the outputs count."""
 
 
 @dataclass(frozen=True)
@@ -67,8 +86,8 @@ class RandomInitializer(Initializer):
     seed: int | None = None
     gain: float | None = None
     counts_outputs: bool = False
-    output_rank: int = UNSPECIFIED_RANK
-    filter_rank: int = UNSPECIFIED_RANK
+    output_rank: int | None = None
+    filter_rank: int | None = None
 
     def __post_init__(self) -> None:
         scale: Any = self.scale
@@ -80,13 +99,24 @@ class RandomInitializer(Initializer):
         if self.seed is not None:
             _checked_seed(self.seed)
 
+    def __repr__(self) -> str:
+        maker = _MAKERS.get((self.distribution, self.gain, self.counts_outputs), type(self).__name__)
+        arguments = [] if self.gain and self.scale == 1 else [str(self.scale)]
+        if self.gain and _is_given(self.output_rank):
+            arguments.append(f"output_rank={self.output_rank}")
+        if self.gain and _is_given(self.filter_rank):
+            arguments.append(f"filter_rank={self.filter_rank}")
+        if self.seed not in (None, AUTOMATIC_SEED):
+            arguments.append(f"seed={self.seed}")
+        return f"{maker}({', '.join(arguments)})"
+
     def seeded(self) -> Initializer:
         return replace(self, seed=next_seed()) if self.seed in (None, AUTOMATIC_SEED) else self
 
     def _fans(self, shape: Dims) -> tuple[int, int]:
         """The outputs are the last `output_rank` axes, or with a negative rank the first. The window comes last."""
-        filters = 0 if self.filter_rank == UNSPECIFIED_RANK else min(self.filter_rank, len(shape))
-        outputs = 1 if self.output_rank == UNSPECIFIED_RANK else self.output_rank
+        filters = min(self.filter_rank, len(shape)) if _is_given(self.filter_rank) else 0
+        outputs = self.output_rank if _is_given(self.output_rank) else 1
         window, rest = math.prod(shape[len(shape) - filters :]), shape[: len(shape) - filters]
         fan_out = math.prod(rest[:-outputs] if outputs < 0 else rest[max(len(rest) - outputs, 0) :])
         return window * math.prod(rest) // max(fan_out, 1), window * fan_out
@@ -97,9 +127,8 @@ class RandomInitializer(Initializer):
         while self.distribution == "truncated normal" and (outside := abs(values) > 2).any():
             values[outside] = rng.standard_normal(np.count_nonzero(outside))
         fan_in, fan_out = self._fans(shape)
-        values *= self.scale * (
-            math.sqrt(self.gain / max(fan_in + fan_out * self.counts_outputs, 1)) if self.gain else 1
-        )
+        fan = fan_in + fan_out if self.counts_outputs else fan_in
+        values *= self.scale * (math.sqrt(self.gain / max(fan, 1)) if self.gain else 1)
         return values
 
 
@@ -107,6 +136,9 @@ class RandomInitializer(Initializer):
 class Bilinear(Initializer):
     width: int
     height: int
+
+    def __repr__(self) -> str:
+        return f"bilinear({self.width}, {self.height})"
 
     def draw(self, shape: Dims) -> Array:
         if len(shape) != 4 or shape[0] != shape[1] or shape[2:] != (self.height, self.width):
@@ -125,7 +157,7 @@ def uniform(scale: float, seed: int | None = None) -> Initializer:
 
 @entry_point
 def normal(
-    scale: float, output_rank: int = UNSPECIFIED_RANK, filter_rank: int = UNSPECIFIED_RANK, seed: int | None = None
+    scale: float, output_rank: int | None = None, filter_rank: int | None = None, seed: int | None = None
 ) -> Initializer:
     """Normal, with standard deviation `scale`."""
     return RandomInitializer("normal", scale, seed, None, False, output_rank, filter_rank)
@@ -139,7 +171,7 @@ def truncated_normal(stdev: float, seed: int | None = None) -> Initializer:
 
 @entry_point
 def xavier(
-    scale: float = 1, output_rank: int = UNSPECIFIED_RANK, filter_rank: int = UNSPECIFIED_RANK, seed: int | None = None
+    scale: float = 1, output_rank: int | None = None, filter_rank: int | None = None, seed: int | None = None
 ) -> Initializer:
     """Uniform within scale * sqrt(3 / fan_in)."""
     return RandomInitializer("uniform", scale, seed, 3, False, output_rank, filter_rank)
@@ -147,7 +179,7 @@ def xavier(
 
 @entry_point
 def glorot_uniform(
-    scale: float = 1, output_rank: int = UNSPECIFIED_RANK, filter_rank: int = UNSPECIFIED_RANK, seed: int | None = None
+    scale: float = 1, output_rank: int | None = None, filter_rank: int | None = None, seed: int | None = None
 ) -> Initializer:
     """Uniform within scale * sqrt(6 / (fan_in + fan_out))."""
     return RandomInitializer("uniform", scale, seed, 6, True, output_rank, filter_rank)
@@ -155,7 +187,7 @@ def glorot_uniform(
 
 @entry_point
 def glorot_normal(
-    scale: float = 1, output_rank: int = UNSPECIFIED_RANK, filter_rank: int = UNSPECIFIED_RANK, seed: int | None = None
+    scale: float = 1, output_rank: int | None = None, filter_rank: int | None = None, seed: int | None = None
 ) -> Initializer:
     """Normal, with standard deviation scale * sqrt(2 / (fan_in + fan_out))."""
     return RandomInitializer("normal", scale, seed, 2, True, output_rank, filter_rank)
@@ -163,7 +195,7 @@ def glorot_normal(
 
 @entry_point
 def he_uniform(
-    scale: float = 1, output_rank: int = UNSPECIFIED_RANK, filter_rank: int = UNSPECIFIED_RANK, seed: int | None = None
+    scale: float = 1, output_rank: int | None = None, filter_rank: int | None = None, seed: int | None = None
 ) -> Initializer:
     """Uniform within scale * sqrt(6 / fan_in)."""
     return RandomInitializer("uniform", scale, seed, 6, False, output_rank, filter_rank)
@@ -171,7 +203,7 @@ def he_uniform(
 
 @entry_point
 def he_normal(
-    scale: float = 1, output_rank: int = UNSPECIFIED_RANK, filter_rank: int = UNSPECIFIED_RANK, seed: int | None = None
+    scale: float = 1, output_rank: int | None = None, filter_rank: int | None = None, seed: int | None = None
 ) -> Initializer:
     """Normal, with standard deviation scale * sqrt(2 / fan_in)."""
     return RandomInitializer("normal", scale, seed, 2, False, output_rank, filter_rank)
@@ -190,8 +222,8 @@ def initializer_with_rank(initializer: Any, output_rank: int | None = None, filt
     """
     if not isinstance(initializer, RandomInitializer):
         return initializer
-    if output_rank is not None and initializer.output_rank == UNSPECIFIED_RANK:
+    if not _is_given(initializer.output_rank):
         initializer = replace(initializer, output_rank=output_rank)
-    if filter_rank is not None and initializer.filter_rank == UNSPECIFIED_RANK:
+    if not _is_given(initializer.filter_rank):
         initializer = replace(initializer, filter_rank=filter_rank)
     return initializer

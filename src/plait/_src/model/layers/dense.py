@@ -10,7 +10,7 @@ from plait._src.engine.runtime.foreign import dense_array
 from plait._src.model.graph.defaults import get_default_override
 from plait._src.model.graph.dimensions import INFERRED, as_dims
 from plait._src.model.graph.function import Function, apply
-from plait._src.model.graph.initializers import AUTOMATIC_SEED, initializer_with_rank
+from plait._src.model.graph.initializers import initializer_with_rank
 from plait._src.model.graph.variable import Constant, Parameter
 from plait._src.model.layers.constructors import GLOROT, ON, ZERO, constructor
 from plait._src.model.layers.wiring import LINEAR, activate, block, define
@@ -85,7 +85,7 @@ def Activation(activation: Any = LINEAR, name: str = "") -> Function:
 
 @constructor
 def Dropout(
-    dropout_rate: float | None = None, keep_prob: float | None = None, seed: int = AUTOMATIC_SEED, name: str = ""
+    dropout_rate: float | None = None, keep_prob: float | None = None, seed: int | None = None, name: str = ""
 ) -> Function:
     """In training, zero each element with probability `dropout_rate` (or `1 - keep_prob`) and scale up the rest."""
     if keep_prob is not None and dropout_rate is None:

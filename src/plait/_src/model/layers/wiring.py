@@ -67,8 +67,19 @@ def pass_through() -> Function:
     return Function(lambda keep: combine([keep]))
 
 
-identity = pass_through()
-"""The layer that returns its argument."""
+class _Identity(Function):
+    def __repr__(self) -> str:
+        return "identity"
+
+
+identity: Function = _Identity(pass_through())
+identity.__doc__ = """The layer that returns its argument. As an `activation`, it leaves a layer linear.
+
+Example:
+    >>> x = P.input_variable(2)
+    >>> P.layers.identity(x).eval([[1, -2]]).tolist()
+    [[1.0, -2.0]]
+"""
 
 LINEAR: Any = default_override_or(identity)
 
