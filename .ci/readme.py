@@ -1,6 +1,6 @@
 """Run the README's commands as a new user would: each word for word, in a copy of the project that has nothing else.
 
-If the next block after a command is in Python, it is run in the environment which that command has made.
+Each line of a block stands alone. The README's example is run in the environment that the first command has made.
 """
 
 import re
@@ -21,8 +21,7 @@ def copy_project(folder):
 
 
 def run(command, example):
-    if command.endswith("examples/g2p.py"):
-        command += " --epochs 1"
+    command = command.replace("examples/g2p.py", "examples/g2p.py --epochs 1")
     print(f"$ {command}", flush=True)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -35,14 +34,14 @@ def run(command, example):
 
 
 def main():
-    blocks = list(BLOCK.finditer((ROOT / "README.md").read_text(encoding="utf-8")))
-    languages = [block["language"] for block in blocks]
-    assert languages[:2] == ["sh", "python"], "the first example must stand below the command that installs for it"
-    assert any("pytest" in block["code"] for block in blocks), "the README has no test command"
-    for position, block in enumerate(blocks):
-        if block["language"] == "sh":
-            has_example = languages[position + 1 : position + 2] == ["python"]
-            run(block["code"], blocks[position + 1]["code"] if has_example else None)
+    blocks = BLOCK.findall((ROOT / "README.md").read_text(encoding="utf-8"))
+    assert [language for language, _ in blocks] == ["sh", "python"], "the README has its commands, and one example"
+    (_, commands), (_, example) = blocks
+    assert "pytest" in commands, "the README has no test command"
+    install, *others = commands.splitlines()
+    run(install, example)
+    for command in others:
+        run(command, example=None)
 
 
 if __name__ == "__main__":

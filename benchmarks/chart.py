@@ -1,38 +1,47 @@
-"""Draw the output of training.py as a chart: python benchmarks/chart.py RESULTS.txt docs/speed.svg"""
+"""Draw docs/speed.svg from the two tables of a training step in docs/performance.md."""
 
 import re
-import sys
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 
-FRAMEWORKS = {"plait": "Plait", "torch": "PyTorch", "jax": "JAX", "cntk": "CNTK"}
-COLOURS = {"Plait": "#0072b2", "PyTorch": "#e69f00", "JAX": "#009e73", "CNTK": "#999999"}
+DOCS = Path(__file__).resolve().parents[1] / "docs"
+NETWORKS = {
+    "lstm": "LSTM, unequal\nlengths",
+    "lstm-equal": "LSTM, equal\nlengths",
+    "lstm-small": "Small\nLSTM",
+    "custom-cell": "Custom\ncell",
+    "attention": "Attention",
+    "convolution": "Convolution",
+    "perceptron": "Perceptron",
+    "tiny": "Tiny",
+}
+MACHINES = [("## A training step", "Two CPU cores", "#0072b2"), ("## On a GPU", "H100", "#e69f00")]
+BAR_WIDTH = 0.38
 
 
-def fastest_times(text):
-    """For each workload and framework, the milliseconds of its fastest variant."""
-    times = {}
-    for workload, framework, ms in re.findall(r"(?m)^(\S+) +([a-z]+).*?([\d.]+) ms a step", text):
-        row = times.setdefault(workload, {})
-        row[FRAMEWORKS[framework]] = min(float(ms), row.get(FRAMEWORKS[framework], float("inf")))
-    return times
+def speed_ups(page, heading):
+    """The last column of the first table under the heading."""
+    section = page.partition(heading)[2]
+    return [float(re.search(rf"(?m)^\| `{name}` .* ([\d.]+) \|$", section)[1]) for name in NETWORKS]
 
 
-def draw(times, path):
-    plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "plait", "font.family": "sans-serif"})
-    figure, axes = plt.subplots(figsize=(7.5, 5.6), layout="constrained")
-    for place, (name, colour) in enumerate(COLOURS.items()):
-        ratios = {n: row[name] / row["Plait"] for n, row in enumerate(times.values()) if name in row}
-        bars = axes.barh([n + 0.21 * (place - 1.5) for n in ratios], ratios.values(), 0.2, color=colour, label=name)
-        axes.bar_label(bars, fmt="%.1f", padding=2, fontsize=7)
-    axes.set_yticks(range(len(times)), times)
-    axes.invert_yaxis()
-    axes.set_xlabel("Time of a training step, as a multiple of Plait's (shorter is faster)")
+def main():
+    page = (DOCS / "performance.md").read_text(encoding="utf-8")
+    plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "plait", "font.size": 9})
+    figure, axes = plt.subplots(figsize=(8.5, 2.2), layout="constrained")
+    for position, (heading, machine, colour) in enumerate(MACHINES):
+        places = [n + (position - 0.5) * BAR_WIDTH for n in range(len(NETWORKS))]
+        bars = axes.bar(places, speed_ups(page, heading), BAR_WIDTH, color=colour, label=machine)
+        axes.bar_label(bars, fmt="%.1f")
+    axes.axhline(1, color="#555555", linewidth=0.8, linestyle="--", zorder=0)
+    axes.set_xticks(range(len(NETWORKS)), NETWORKS.values())
+    axes.margins(y=0.12)
+    axes.set_title("Speed-up of a training step over the fastest of PyTorch, JAX and, on the CPU, CNTK", loc="left")
     axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="outside upper center", ncols=len(COLOURS), frameon=False)
-    figure.savefig(path, metadata={"Date": None})
+    axes.legend(frameon=False)
+    figure.savefig(DOCS / "speed.svg", metadata={"Date": None})
 
 
 if __name__ == "__main__":
-    draw(fastest_times(Path(sys.argv[1]).read_text()), sys.argv[2])
+    main()

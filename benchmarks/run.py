@@ -46,9 +46,7 @@ def main():
     parser.add_argument("names", nargs="*", metavar="BENCHMARK", help="default: all")
     parser.add_argument("--cntk", metavar="PYTHON", help="a Python that has the real CNTK 2.7")
     parser.add_argument("--kaldi", metavar="NNET3_COMPUTE", help="Kaldi's program")
-    parser.add_argument(
-        "--out", type=Path, default=Path("benchmark-results"), help="a folder for outputs and the chart"
-    )
+    parser.add_argument("--out", type=Path, default=Path("benchmark-results"), help="a folder for the outputs")
     options = parser.parse_args()
     table, failed = benchmarks(options), []
     if unknown := set(options.names) - table.keys():
@@ -58,8 +56,6 @@ def main():
         print(f"\n== {name}{'' if table[name] is not None else ': skipped, for want of --cntk or --kaldi'}", flush=True)
         if table[name] is not None and not run(name, table[name], options.out):
             failed.append(name)
-        elif name == "training":
-            subprocess.run([sys.executable, HERE / "chart.py", options.out / "training.txt", options.out / "speed.svg"])
     sys.exit(f"failed: {', '.join(failed)}" if failed else 0)
 
 

@@ -1,7 +1,6 @@
 """The examples in the README and the manual run, and the links between the pages lead somewhere."""
 
 import re
-import runpy
 from importlib.util import find_spec
 
 import pytest
@@ -36,9 +35,3 @@ def test_examples_run(page, tmp_path, monkeypatch):
 def test_links_lead_to_files(page):
     targets = re.findall(r"\]\((?!https?:)([^)#\s]+\.\w+)[)#]", page.read_text(encoding="utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
-
-
-def test_the_api_reference_lists_exactly_the_public_names():
-    pytest.importorskip("torch")
-    maker = runpy.run_path(str(ROOT / "docs" / "make_api.py"))
-    assert maker["PAGE"].read_text(encoding="utf-8") == maker["render"](), "run python docs/make_api.py"

@@ -4,20 +4,29 @@ After a deliberate change, record it by running this file. It records a break on
 """
 
 import enum
-import importlib
 import inspect
 import json
-import runpy
 from pathlib import Path
 
 import pytest
 
+import plait as P
+from support.surface import public_things
+
 RECORD = Path(__file__).with_name("released_surface.txt")
-REFERENCE = Path(__file__).parents[1] / "docs" / "make_api.py"
 CHANGELOG = Path(__file__).parents[1] / "CHANGELOG.md"
 
 
-def parameters(thing, default_text):
+def default_text(value):
+    if isinstance(value, P.default_override_or):
+        value = value.value
+    if isinstance(value, int) and not isinstance(value, bool | enum.Enum):
+        value = int(value)  # Some constants print as their names.
+    is_plain = value is None or isinstance(value, int | float | str | tuple | list | dict)
+    return repr(value) if is_plain and len(repr(value)) < 24 else "..."
+
+
+def parameters(thing):
     """As they are written in a `def`. Things that are not called have none."""
     if inspect.isclass(thing) and not isinstance(thing, enum.EnumType):
         thing = thing.__init__
@@ -34,22 +43,8 @@ def parameters(thing, default_text):
     return texts
 
 
-def members(cls):
-    own = [base for base in cls.__mro__ if base.__module__.startswith("plait.")]
-    return sorted({name for base in own for name in vars(base) if not name.startswith("_")})
-
-
 def surface():
-    reference = runpy.run_path(str(REFERENCE))
-    things = {}
-    for module in [*(f"plait.{name}" for name in reference["MODULES"]), "plait"]:
-        loaded = importlib.import_module(module)
-        for name in sorted(loaded.__all__):
-            thing = getattr(loaded, name)
-            things[f"{module}.{name}"] = thing
-            if inspect.isclass(thing):
-                things |= {f"{module}.{name}.{member}": getattr(thing, member) for member in members(thing)}
-    return {name: parameters(thing, reference["default_text"]) for name, thing in things.items()}
+    return {name: parameters(thing) for name, thing in public_things().items()}
 
 
 def by_position_and_by_name(texts):
