@@ -16,8 +16,8 @@ def active_nodes(build: Builder, sources: Iterable[int], outputs: Iterable[int])
         node = build.nodes[number]
         if node.type.dtype.kind != "f":
             return []
-        primitive = node.primitive
-        return [x for position, x in enumerate(build.operands(number)) if primitive.is_differentiable(position)]
+        operands = build.operands(number)
+        return [operand for position, operand in enumerate(operands) if node.primitive.is_differentiable(position)]
 
     upstream = postorder(outputs, differentiable_operands)
     readers: defaultdict[int, list[int]] = defaultdict(list)

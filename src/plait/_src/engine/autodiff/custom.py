@@ -29,7 +29,8 @@ class _WithTangent(CustomDerivative):
     rule: TangentRule = field(repr=False)
 
     def jvp(self, result: Value, operands: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
-        return self.rule(result, operands[1:], tangents[1:]).broadcast_rows(result.space).broadcast_to(result.shape)
+        tangent = self.rule(result, operands[1:], tangents[1:])
+        return tangent.broadcast_rows(result.space).broadcast_to(result.shape)
 
 
 @dataclass(frozen=True)
@@ -37,11 +38,11 @@ class _WithGradient(CustomDerivative, HasGradient):
     """`use` keeps equal uses apart, whose cotangents must not be added before the rule sees them."""
 
     rule: GradientRule = field(repr=False)
-    sources: int
+    source_count: int
     use: object = field(repr=False)
 
     def is_differentiable(self, position: int) -> bool:
-        return 0 < position <= self.sources
+        return 0 < position <= self.source_count
 
     def gradient(
         self, cotangent: Value, result: Value, operands: Sequence[Value], position: int, wanted: Sequence[int]
@@ -51,11 +52,11 @@ class _WithGradient(CustomDerivative, HasGradient):
     def jvp(self, result: Value, operands: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
         """The transpose of the rule, as a function of a cotangent near zero."""
         cotangent = result.full(0).apply(Mark(f"cotangent {len(result.build.nodes)}"))
-        terms = [
-            vjp(result.build, [(self.rule(cotangent, result, operands[1:], position), tangent)], [cotangent])[0]
-            for position, tangent in enumerate(tangents[1:])
-            if tangent is not None
-        ]
+        terms = []
+        for position, tangent in enumerate(tangents[1:]):
+            if tangent is not None:
+                gradient = self.rule(cotangent, result, operands[1:], position)
+                terms += vjp(result.build, [(gradient, tangent)], [cotangent])
         return add_all(terms)
 
 
@@ -66,7 +67,7 @@ def with_tangent(value: Value, rule: TangentRule, *sources: Value) -> Value:
 
 def with_gradient(value: Value, rule: GradientRule, sources: Sequence[Value], saved: Sequence[Value] = ()) -> Value:
     """`value`, as a function of `sources` whose gradients `rule` gives. The rule finds `saved` after the sources."""
-    return value.apply(_WithGradient(rule, len(sources), object()), *sources, *saved)
+    return value.apply(_WithGradient(rule, len(sources), use=object()), *sources, *saved)
 
 
 def same_tangent(result: Value, sources: Sequence[Value], tangents: Sequence[Value | None]) -> Value:

@@ -12,7 +12,10 @@ from plait._src.engine.ir.value import Value, add_all
 def jvp(
     build: Builder, outputs: Sequence[Value], seeds: Sequence[tuple[Value, Value]], *, to_transpose: bool = False
 ) -> list[Value]:
-    """The tangents of `outputs` when each seed's first value is perturbed along its second."""
+    """The tangents of `outputs` when each seed's first value is perturbed along its second.
+
+    With `to_transpose`, they may hold nodes whose only meaning is their transpose.
+    """
     given: dict[int, list[Value]] = {}
     for primal, tangent in seeds:
         given.setdefault(build.resolve(primal.number), []).append(tangent)
@@ -21,12 +24,16 @@ def jvp(
     # Declaring every tangent before defining any is all that cycles need.
     tangents = {number: build.declare(build.nodes[number].type) for number in active}
     for number in active:
-        node, operands = build.nodes[number], build.operands(number)
-        incoming = [tangents.get(x) if node.primitive.is_differentiable(i) else None for i, x in enumerate(operands)]
+        node = build.nodes[number]
+        operands = [Value(build, operand) for operand in build.operands(number)]
+        incoming = [
+            tangents.get(operand.number) if node.primitive.is_differentiable(position) else None
+            for position, operand in enumerate(operands)
+        ]
         with build.at(node.location.differentiated()):
             terms = list(given.get(number, ()))
             if any(tangent is not None for tangent in incoming):
                 rule = node.primitive.linearize if to_transpose else node.primitive.jvp
-                terms.append(rule(Value(build, number), [Value(build, x) for x in operands], incoming))
+                terms.append(rule(Value(build, number), operands, incoming))
             build.define(tangents[number], add_all(terms))
-    return [tangents.get(number) or Value(build, number).full(0) for number in results]
+    return [tangents[number] if number in tangents else Value(build, number).full(0) for number in results]

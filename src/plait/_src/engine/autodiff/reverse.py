@@ -13,8 +13,10 @@ from plait._src.engine.ir.value import Value, add_all
 def vjp(build: Builder, seeds: Sequence[tuple[Value, Value]], wrt: Sequence[Value]) -> list[Value]:
     """The gradients for `wrt` of the sum of each seed's first value times its second, the cotangent."""
     directions = [build.declare(value.type) for value in wrt]  # Never defined: transposing removes all uses.
-    tangents = jvp(build, [output for output, _ in seeds], list(zip(wrt, directions, strict=True)), to_transpose=True)
-    return transpose(build, [(t, cotangent) for t, (_, cotangent) in zip(tangents, seeds, strict=True)], directions)
+    outputs = [output for output, _ in seeds]
+    cotangents = [cotangent for _, cotangent in seeds]
+    tangents = jvp(build, outputs, list(zip(wrt, directions, strict=True)), to_transpose=True)
+    return transpose(build, list(zip(tangents, cotangents, strict=True)), directions)
 
 
 def transpose(build: Builder, seeds: Sequence[tuple[Value, Value]], sources: Sequence[Value]) -> list[Value]:
@@ -27,12 +29,13 @@ def transpose(build: Builder, seeds: Sequence[tuple[Value, Value]], sources: Seq
         if number in terms:
             terms[number].append(cotangent)
     for number in reversed(linear):
-        node, operands = build.nodes[number], [Value(build, x) for x in build.operands(number)]
+        node = build.nodes[number]
+        operands = [Value(build, operand) for operand in build.operands(number)]
         with build.at(node.location):
-            for position, x in enumerate(operands):
-                if x.number in terms and node.primitive.is_differentiable(position):
-                    terms[x.number].append(node.primitive.transpose(cotangents[number], operands, position))
+            for position, operand in enumerate(operands):
+                if operand.number in terms and node.primitive.is_differentiable(position):
+                    terms[operand.number].append(node.primitive.transpose(cotangents[number], operands, position))
     for number in linear:
         with build.at(build.nodes[number].location):
             build.define(cotangents[number], add_all(terms[number]))
-    return [cotangents.get(source.number) or source.full(0) for source in sources]
+    return [cotangents[source.number] if source.number in cotangents else source.full(0) for source in sources]
