@@ -17,10 +17,12 @@ if TYPE_CHECKING:
 
 
 class AxisRule:
-    """If `reads_data`, a `DefineAxis` node supplies the data, and the program is cut there."""
+    """How an axis gets its lengths, and which of its parent's frames each of its own came from."""
 
     reads_data: ClassVar[bool] = False
+    """If so, a `DefineAxis` node supplies the data, and the program is cut there."""
     repeats_frames: ClassVar[bool] = False
+    """Whether several of its frames may come from one of the parent's."""
 
     def derive(self, geometry: Geometry, space: Space, data: Array | None) -> tuple[Array, Array | None]:
         """The new lengths, and the parent's step for each new frame, end to end (None: the same step)."""
@@ -33,7 +35,8 @@ class AxisRule:
 
 def steps_within(lengths: Array) -> Array:
     """0, 1, ... for each sequence in turn."""
-    return np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+    begins = np.cumsum(lengths) - lengths
+    return np.arange(lengths.sum()) - np.repeat(begins, lengths)
 
 
 @dataclass(frozen=True)
@@ -76,9 +79,11 @@ class Measured(AxisRule):
 
     def derive(self, geometry: Geometry, space: Space, data: Array | None) -> tuple[Array, None]:
         assert data is not None
-        lengths, limit = data.reshape(-1), geometry.size(self.limit)
-        if (wrong := ~((lengths >= 0) & (lengths <= limit))).any():
-            raise DataError(f"a sequence length of {lengths[wrong][0]:g} is outside 0 to {limit}", at=self.location)
+        lengths = data.reshape(-1)
+        limit = geometry.size(self.limit)
+        fits = (lengths >= 0) & (lengths <= limit)
+        if not fits.all():
+            raise DataError(f"a sequence length of {lengths[~fits][0]:g} is outside 0 to {limit}", at=self.location)
         return lengths.astype(np.int64), None
 
 
@@ -97,11 +102,15 @@ class Repeated(AxisRule):
         check_counts(wanted, self.location)
         counts = np.zeros(parent.rows, np.int64)
         ends = np.cumsum(parent.lengths)
-        for begin, end in zip(ends - parent.lengths, ends, strict=True):
-            so_far = np.maximum.accumulate(whole_frames(np.cumsum(wanted[begin:end]), data.dtype).clip(min=0))
-            counts[begin:end] = np.diff(so_far, prepend=0)
+        begins = ends - parent.lengths
+        for begin, end in zip(begins, ends, strict=True):
+            wanted_so_far = whole_frames(np.cumsum(wanted[begin:end]), data.dtype)
+            # A negative count cannot take back frames that have appeared.
+            made_so_far = np.maximum.accumulate(wanted_so_far.clip(min=0))
+            counts[begin:end] = np.diff(made_so_far, prepend=0)
         totals = np.concatenate([[0], np.cumsum(counts)])
-        return totals[ends] - totals[ends - parent.lengths], np.repeat(steps_within(parent.lengths), counts)
+        lengths = totals[ends] - totals[begins]
+        return lengths, np.repeat(steps_within(parent.lengths), counts)
 
 
 def check_counts(counts: Array, at: Location | None = None) -> None:
@@ -111,4 +120,5 @@ def check_counts(counts: Array, at: Location | None = None) -> None:
 
 def whole_frames(totals: Array, precision: np.dtype[Any]) -> Array:
     """Running totals of counts, rounded up but for their error: ten times 1.2 in float32 is a hair over 12."""
-    return np.asarray(np.ceil(totals - np.minimum(totals * np.finfo(precision).eps, 0.5)), np.int64)
+    error = np.minimum(totals * np.finfo(precision).eps, 0.5)
+    return np.asarray(np.ceil(totals - error), np.int64)

@@ -28,11 +28,14 @@ class Builder:
         self.requirements: dict[Requirement, None] = {}
         self._known: dict[tuple[Primitive, tuple[int, ...]], Value] = {}
         self._meanings: dict[int, int] = {}
-        self._definitions: dict[Space, int] = {}
+        """For each declared value that has been defined, the number of its definition."""
+        self._axis_definitions: dict[Space, int] = {}
 
     @contextmanager
     def at(self, location: Location) -> Iterator[None]:
-        outer, self.location = self.location, location
+        """Mark the nodes that are made inside the block with this location."""
+        outer = self.location
+        self.location = location
         try:
             yield
         finally:
@@ -40,16 +43,18 @@ class Builder:
 
     @property
     def defines_axes(self) -> bool:
-        return bool(self._definitions)
+        return bool(self._axis_definitions)
 
     def apply(self, primitive: Primitive, *operands: Value) -> Value:
-        key = primitive, tuple(self.resolve(operand.number) for operand in operands)
-        if (known := self._known.get(key)) is not None:
+        numbers = tuple(self.resolve(operand.number) for operand in operands)
+        known = self._known.get((primitive, numbers))
+        if known is not None:
             return known
-        value = self._append(primitive, key[1], primitive.result_type(*(operand.type for operand in operands)))
-        self._known[key] = value
+        type = primitive.result_type(*(operand.type for operand in operands))
+        value = self._append(primitive, numbers, type)
+        self._known[primitive, numbers] = value
         if isinstance(primitive, DefineAxis):
-            self._definitions[primitive.axis] = value.number
+            self._axis_definitions[primitive.axis] = value.number
         return value
 
     def _append(self, primitive: Primitive, operands: tuple[int, ...], type: Type) -> Value:
@@ -64,6 +69,7 @@ class Builder:
         return self.apply(Fill.of(value, type))
 
     def declare(self, type: Type) -> Value:
+        """A value that may be used now, and that `define` gives its meaning later."""
         return self._append(Declared(type), (), type)
 
     def define(self, declared: Value, value: Value) -> None:
@@ -93,25 +99,27 @@ class Builder:
     def finish(self, outputs: Sequence[Value], updates: Mapping[int, Value] | None = None) -> Program:
         """The program that computes `outputs`, and `updates` to the inputs at those positions, without dead nodes."""
         results = [self.resolve(value.number) for value in outputs]
-        changes = [(position, self.resolve(value.number)) for position, value in (updates or {}).items()]
-        order = self._order([*self._definitions.values(), *results, *(number for _, number in changes)])
-        new = {old: number for number, old in enumerate(order)}
+        changes = {position: self.resolve(value.number) for position, value in (updates or {}).items()}
+        order = self._order([*self._axis_definitions.values(), *results, *changes.values()])
+        renumbered = {old: new for new, old in enumerate(order)}
         nodes = []
         for old in order:
             node = self.nodes[old]
             if isinstance(node.primitive, Declared):
                 raise InvalidProgram(f"a value declared at {node.location} was never defined")
-            nodes.append(Node(node.primitive, tuple(new[x] for x in self.operands(old)), node.type, node.location))
+            operands = tuple(renumbered[operand] for operand in self.operands(old))
+            nodes.append(Node(node.primitive, operands, node.type, node.location))
         return Program(
-            tuple(self.inputs),
-            tuple(nodes),
-            tuple(new[number] for number in results),
-            tuple((position, new[number]) for position, number in changes),
-            tuple(new[number] for number in self._definitions.values()),
-            tuple(self.requirements),
+            inputs=tuple(self.inputs),
+            nodes=tuple(nodes),
+            outputs=tuple(renumbered[number] for number in results),
+            updates=tuple((position, renumbered[number]) for position, number in changes.items()),
+            definitions=tuple(renumbered[number] for number in self._axis_definitions.values()),
+            requirements=tuple(self.requirements),
         )
 
     def _order(self, roots: list[int]) -> list[int]:
+        """The nodes that `roots` need, each after its operands unless it is a shift that closes a cycle."""
         order: list[int] = []
         for members in components(roots, self.operands):
             order += self._order_cycle(members) if is_cycle(members, self.operands) else members
@@ -120,13 +128,15 @@ class Builder:
     def _order_cycle(self, members: list[int]) -> list[int]:
         inside = set(members)
 
-        def same_step(number: int) -> list[int]:
-            return [] if shift_of(self.nodes[number].primitive) else [x for x in self.operands(number) if x in inside]
+        def read_at_same_step(number: int) -> list[int]:
+            if shift_of(self.nodes[number].primitive):
+                return []
+            return [operand for operand in self.operands(number) if operand in inside]
 
-        order = postorder(sorted(members), same_step)
-        position = {number: n for n, number in enumerate(order)}
+        order = postorder(sorted(members), read_at_same_step)
+        position_of = {number: position for position, number in enumerate(order)}
         for number in order:
-            if any(position[x] >= position[number] for x in same_step(number)):
+            if any(position_of[operand] >= position_of[number] for operand in read_at_same_step(number)):
                 raise GraphError(
                     "a value depends on itself at the same step",
                     at=self.nodes[number].location,

@@ -16,6 +16,9 @@ from plait._src.engine.ir.types import BATCH, Array, RowCount, Space, Type
 
 BATCH_SIZE = RowCount(BATCH)
 _UNEVEN = "the axes of one call differ in their number of sequences"
+_SHORT_SEQUENCE = 2048
+_SMALL_BATCH = 1 << 15
+"""Both in frames."""
 
 
 class Table(Protocol):
@@ -25,7 +28,7 @@ class Table(Protocol):
 
 
 class Geometry:
-    """Immutable but for its memos, so calls with equal sizes may share one."""
+    """One call's sizes and layouts. It is immutable but for its memos, so calls with equal sizes may share one."""
 
     def __init__(
         self,
@@ -36,9 +39,12 @@ class Geometry:
     ) -> None:
         """`tables` holds the `Supplied` ones."""
         self.symbols = dict(symbols or {})
-        self._layouts, self._origins = dict(layouts or {}), dict(origins or {})
+        self._layouts = dict(layouts or {})
+        self._origins = dict(origins or {})
         for space, layout in self._layouts.items():
-            if self.symbols.setdefault(BATCH_SIZE, len(layout.key)) != len(layout.key) and space.batch is BATCH:
+            sequences = len(layout.key)
+            batch_size = self.symbols.setdefault(BATCH_SIZE, sequences)
+            if sequences != batch_size and space.batch is BATCH:
                 raise InvalidProgram(_UNEVEN)
         self._sizes: dict[Size, int] = {}
         self._tables = {table: np.ascontiguousarray(rows, np.int64) for table, rows in (tables or {}).items()}
@@ -53,23 +59,25 @@ class Geometry:
         rows = 0
         for layout in self._layouts.values():
             rows += layout.rows
-        if rows <= 2048 * len(self._layouts) and self.symbols.get(BATCH_SIZE) == 1:
+        if rows <= _SHORT_SEQUENCE * len(self._layouts) and self.symbols.get(BATCH_SIZE) == 1:
             return 64
-        return 8 if rows <= 1 << 15 else 2
+        return 8 if rows <= _SMALL_BATCH else 2
 
     def size(self, extent: Extent) -> int:
         if isinstance(extent, int):
             return extent
         if extent.plain_atom is not None:
             return extent.plain_atom.value(self)
-        if (known := self._sizes.get(extent)) is None:
-            known = 0
-            for atoms, term in extent.terms:
+        total = self._sizes.get(extent)
+        if total is None:
+            total = 0
+            for atoms, coefficient in extent.terms:
+                product = coefficient
                 for atom in atoms:
-                    term *= atom.value(self)
-                known += term
-            self._sizes[extent] = known
-        return known
+                    product *= atom.value(self)
+                total += product
+            self._sizes[extent] = total
+        return total
 
     def sizes(self, extents: Iterable[Extent]) -> tuple[int, ...]:
         return tuple([x if isinstance(x, int) else self.size(x) for x in extents])
@@ -78,21 +86,26 @@ class Geometry:
         return self.sizes((type.space.rows, *type.shape))
 
     def table(self, table: Table) -> Array:
-        if (known := self._tables.get(table)) is None:
-            known = self._tables[table] = np.ascontiguousarray(table.build(self), np.int64)
-        return known
+        rows = self._tables.get(table)
+        if rows is None:
+            rows = np.ascontiguousarray(table.build(self), np.int64)
+            self._tables[table] = rows
+        return rows
 
     def layout(self, space: Space) -> Layout:
-        if (known := self._layouts.get(space)) is not None:
+        known = self._layouts.get(space)
+        if known is not None:
             return known
-        if space.rule is not None and (lengths := space.rule.lengths_alone(self, space)) is not None:
-            return self._add_layout(space, lengths)
-        return self._derive(space, None)
+        if space.rule is not None:
+            lengths = space.rule.lengths_alone(self, space)
+            if lengths is not None:
+                return self._add_layout(space, lengths)
+        return self._derive(space, data=None)
 
     def origin(self, space: Space) -> Array:
         """For each row of a derived axis, the step of its parent that it came from."""
         if space not in self._origins:
-            self._derive(space, None)
+            self._derive(space, data=None)
         return self._origins[space]
 
     def with_axis(self, space: Space, data: Array) -> Geometry:
@@ -114,7 +127,8 @@ class Geometry:
     def _add_layout(self, space: Space, lengths: Sequence[int] | Array) -> Layout:
         if len(lengths) != self.size(space.batch.rows):
             raise InvalidProgram(_UNEVEN)
-        layout = self._layouts[space] = Layout.of(lengths)
+        layout = Layout.of(lengths)
+        self._layouts[space] = layout
         return layout
 
 

@@ -21,17 +21,24 @@ class Steps(dict[int, Any]):
             return self
         import scipy.sparse
 
-        no_rows = scipy.sparse.csr_matrix((0, geometry.size(volume(type.shape[-1:]))), dtype=type.dtype)
-        return scipy.sparse.vstack([no_rows, *(self[first] for first in sorted(self))], "csr")
+        columns = geometry.size(volume(type.shape[-1:]))
+        no_rows = scipy.sparse.csr_matrix((0, columns), dtype=type.dtype)  # The loop may have taken no step.
+        pieces = [self[first_row] for first_row in sorted(self)]
+        return scipy.sparse.vstack([no_rows, *pieces], format="csr")
 
 
 def evaluate_rows(node: Node, operands: Sequence[tuple[Type, Any]], geometry: Geometry, rows: slice | None) -> Any:
-    """`operands` are whole values. A sparse or opaque one that a loop is making is a `Steps`."""
+    """These `rows` of the node's value, or with None all of them.
+
+    `operands` are whole values. A sparse or opaque one that a loop is making is a `Steps`.
+    """
+    arrays = [value for _, value in operands]
     if rows is None:
-        rows, arrays = slice(0, geometry.size(node.type.space.rows)), [value for _, value in operands]
-    else:
-        space = node.type.space if node.primitive.is_row_local else None
-        arrays = [_some_rows(type, value, geometry, rows) if type.space == space else value for type, value in operands]
+        rows = slice(0, geometry.size(node.type.space.rows))
+    elif node.primitive.is_row_local:
+        for position, (type, value) in enumerate(operands):
+            if type.space == node.type.space:
+                arrays[position] = _some_rows(type, value, geometry, rows)
     return node.primitive.evaluate(Site(geometry, node.type, rows, node.location), *arrays)
 
 
@@ -39,6 +46,6 @@ def _some_rows(type: Type, value: Any, geometry: Geometry, rows: slice) -> Any:
     if isinstance(value, Steps):
         return value[rows.start]
     if type.storage is Storage.SPARSE:
-        inner = geometry.size(volume(type.shape[:-1]))
-        return value[rows.start * inner : rows.stop * inner]
+        vectors_per_row = geometry.size(volume(type.shape[:-1]))
+        return value[rows.start * vectors_per_row : rows.stop * vectors_per_row]
     return value[rows] if type.is_dense else value

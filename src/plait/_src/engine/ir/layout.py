@@ -13,6 +13,7 @@ from plait._src.base.memos import cached_property
 from plait._src.engine.ir.types import Array
 
 _MOST_PADDING = 4
+"""How many times larger than the frames a padded grid may be, and still be the quicker way to their positions."""
 _LARGEST_KEPT = 1 << 15
 """In frames and sequences. The tables of a larger layout last only while something uses it."""
 
@@ -27,8 +28,11 @@ class Layout:
     def __init__(self, lengths: tuple[int, ...]) -> None:
         # Real batches need a layout for every call, so it makes only the arrays that are asked for, and by their
         # methods: NumPy's functions cost twice as much.
-        self.key, self.rows = lengths, sum(lengths)
-        self.longest, self._hash = max(lengths) if lengths else 0, hash(lengths)
+        self.key = lengths
+        """The lengths as a tuple, by which layouts are compared and found again."""
+        self.rows = sum(lengths)
+        self.longest = max(lengths) if lengths else 0
+        self._hash = hash(lengths)
         if lengths and min(lengths) < 0:
             raise InvalidProgram(f"a sequence cannot have {min(lengths)} frames")
 
@@ -57,10 +61,13 @@ class Layout:
 
     @cached_property
     def _counts(self) -> Array:
-        return len(self.key) - np.bincount(self.lengths, minlength=1)[: self.longest].cumsum()
+        """For each step, the number of sequences that reach it."""
+        ended = np.bincount(self.lengths, minlength=1)[: self.longest].cumsum()
+        return len(self.key) - ended
 
     @cached_property
     def starts(self) -> Array:
+        """The first row of each step, and then the number of rows."""
         starts = np.zeros(self.longest + 1, np.int64)
         self._counts.cumsum(out=starts[1:])
         return starts
@@ -84,11 +91,14 @@ class Layout:
     def position(self) -> Array:
         """For each row, its position when the user's sequences are laid end to end."""
         if len(self.key) * self.longest > _MOST_PADDING * self.rows:
-            return (self.lengths.cumsum() - self.lengths)[self.owner] + self.time
+            begins = self.lengths.cumsum() - self.lengths
+            return begins[self.owner] + self.time
         # Cutting the padding out of a grid takes a third as many of NumPy's calls.
         lengths = np.array(self.key, np.int64)
-        order, ends = (-lengths).argsort(kind="stable"), np.add.accumulate(lengths)
-        grid = np.arange(self.longest)[:, None] + (ends - lengths)[order]
+        order = (-lengths).argsort(kind="stable")
+        ends = np.add.accumulate(lengths)
+        begins = ends - lengths
+        grid = np.arange(self.longest)[:, None] + begins[order]
         positions: Array = grid[grid < ends[order]]
         return positions
 
@@ -99,9 +109,11 @@ class Layout:
     def row(self, sequence: Array, time: Array) -> Array:
         """The rows that hold these frames, with -1 for a frame outside its sequence."""
         inside = (time >= 0) & (time < self.lengths[sequence])
-        return np.where(inside, self.starts[time * inside] + self._rank_of_sequence[sequence], -1)
+        valid_time = time * inside  # Step 0 stands in for those that `starts` may not have.
+        return np.where(inside, self.starts[valid_time] + self._rank_of_sequence[sequence], -1)
 
     def step(self, time: int) -> slice:
+        """The rows of one step."""
         return slice(int(self.starts[time]), int(self.starts[time + 1]))
 
     def end_to_end(self, rows: Array) -> Array:

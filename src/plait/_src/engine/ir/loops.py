@@ -23,8 +23,10 @@ class LoopPlan(Generic[Vertex]):
         """Each member with each step of the axis, in the order of execution."""
         for counter in range(longest + max(self.lags.values())):
             for member, lag in self.lags.items():
-                if 0 <= counter - lag < longest:
-                    yield member, (counter - lag if self.direction > 0 else longest - 1 - counter + lag)
+                done = counter - lag
+                if 0 <= done < longest:
+                    time = done if self.direction > 0 else longest - 1 - done
+                    yield member, time
 
 
 def plan_loop(members: Sequence[Vertex], reads: Sequence[tuple[Vertex, Vertex, int]], at: Location) -> LoopPlan[Vertex]:
@@ -38,7 +40,8 @@ def plan_loop(members: Sequence[Vertex], reads: Sequence[tuple[Vertex, Vertex, i
             continue
         body: TopologicalSorter[Vertex] = TopologicalSorter(dict.fromkeys(members, ()))
         for reader, writer, steps in reads:
-            if lags[reader] == lags[writer] - direction * steps:
+            is_same_iteration = lags[reader] == lags[writer] - direction * steps
+            if is_same_iteration:
                 body.add(reader, writer)
         try:
             return LoopPlan(direction, {member: lags[member] for member in body.static_order()})
@@ -66,8 +69,10 @@ def _lags(
     while changed:
         changed = False
         for reader, writer, steps in reads:
-            if (needed := lags[writer] - direction * steps) > lags[reader]:
+            needed = lags[writer] - direction * steps
+            if needed > lags[reader]:
                 if needed > limit:
                     return None
-                lags[reader], changed = needed, True
+                lags[reader] = needed
+                changed = True
     return lags

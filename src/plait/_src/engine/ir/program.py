@@ -18,6 +18,8 @@ from plait._src.engine.ir.types import Type
 
 @dataclass(frozen=True, slots=True)
 class Node:
+    """A primitive, applied to the nodes whose numbers are `operands`. `location` is the user's line."""
+
     primitive: Primitive
     operands: tuple[int, ...]
     type: Type
@@ -47,7 +49,9 @@ class Program:
 
     @property
     def roots(self) -> tuple[int, ...]:
-        return (*self.outputs, *(node for _, node in self.updates), *self.definitions)
+        """The nodes that are needed for their own sake."""
+        new_values = [number for _, number in self.updates]
+        return (*self.outputs, *new_values, *self.definitions)
 
     @cached_property
     def readers(self) -> list[list[int]]:
@@ -60,6 +64,7 @@ class Program:
 
     @cached_property
     def use_counts(self) -> list[int]:
+        """For each node, how often it is an operand or a root."""
         counts = [len(readers) for readers in self.readers]
         for root in self.roots:
             counts[root] += 1
@@ -67,6 +72,7 @@ class Program:
 
     @cached_property
     def components(self) -> list[list[int]]:
+        """The cycles, and each other node on its own. Each comes after those that it reads."""
         return [sorted(members) for members in components(range(len(self.nodes)), self.operands)]
 
     @cached_property
@@ -82,25 +88,35 @@ class Program:
     @cached_property
     def execution_order(self) -> list[int | LoopPlan[int]]:
         """Single nodes, which run once over all rows, and loops."""
-        return [members[0] if self.cycle_of[members[0]] is None else self._plan(members) for members in self.components]
+        order: list[int | LoopPlan[int]] = []
+        for members in self.components:
+            first = members[0]
+            order.append(first if self.cycle_of[first] is None else self._plan(members))
+        return order
 
     def _plan(self, members: list[int]) -> LoopPlan[int]:
-        inside, first = set(members), self[members[0]]
-        for node in (self[member] for member in members):
-            if node.type.space != first.type.space or not (node.primitive.is_row_local or shift_of(node.primitive)):
+        inside = set(members)
+        first = self[members[0]]
+        reads = []
+        for member in members:
+            node = self[member]
+            steps = shift_of(node.primitive)
+            runs_step_by_step = node.primitive.is_row_local or steps != 0
+            if node.type.space != first.type.space or not runs_step_by_step:
                 raise GraphError(
                     "a step of this recurrence needs the whole of a sequence that the recurrence itself produces",
                     at=node.location,
                     hint="Inside a recurrence, reach other steps only through past or future values.",
                 )
-        reads = [(y, x, shift_of(self[y].primitive)) for y in members for x in self[y].operands if x in inside]
+            reads += [(member, operand, steps) for operand in node.operands if operand in inside]
         return plan_loop(members, reads, first.location)
 
     def _lines(self) -> Iterator[str]:
         for number, node in enumerate(self.nodes):
             operands = "".join(f" %{operand}" for operand in node.operands)
-            derivative = "'" * node.location.derivative
-            yield f"{f'%{number}: {node.type} = {node.primitive}{operands}':<88} # {node.location}{derivative}"
+            definition = f"%{number}: {node.type} = {node.primitive}{operands}"
+            primes = "'" * node.location.derivative
+            yield f"{definition:<88} # {node.location}{primes}"
         for position, number in self.updates:
             yield f"input {position} <- %{number}"
         yield "return " + ", ".join(f"%{number}" for number in self.outputs)

@@ -8,7 +8,7 @@ import numpy as np
 
 from plait._src.engine.ir.axis_rules import AxisRule, steps_within
 from plait._src.engine.ir.geometry import Geometry
-from plait._src.engine.ir.tables import Inverse, RowMap
+from plait._src.engine.ir.tables import Inverse, OverAxis, RowMap
 from plait._src.engine.ir.types import Array, Space
 
 
@@ -26,6 +26,7 @@ class Ticks(AxisRule):
     repeats_frames = True
 
     def count(self, lengths: Array | int) -> Array:
+        """The number of ticks for each of the parent's lengths."""
         last = (lengths - 1) // self.period * self.period + self.beyond
         counts: Array = np.maximum((last - self.first) // self.stride + 1, 0) * (lengths > 0)
         return counts
@@ -34,7 +35,8 @@ class Ticks(AxisRule):
         assert space.parent is not None
         lengths = geometry.layout(space.parent).lengths
         counts = self.count(lengths)
-        return counts, (self.first + self.stride * steps_within(counts)).clip(0, lengths.repeat(counts) - 1)
+        times = self.first + self.stride * steps_within(counts)
+        return counts, times.clip(0, lengths.repeat(counts) - 1)
 
 
 @dataclass(frozen=True)
@@ -50,20 +52,21 @@ class Pace:
     holds: bool = True
 
     def reached(self, steps: Array) -> Array:
+        """The other axis's steps at these ones, rounded down."""
         return (self.multiplier * steps + self.addend) // self.divisor
 
     def sources(self, steps: Array) -> Array:
         """Like `reached`, with -1 where there is nothing."""
         if self.holds:
             return self.reached(steps)
-        return np.where((self.multiplier * steps + self.addend) % self.divisor, -1, self.reached(steps))
+        is_between = (self.multiplier * steps + self.addend) % self.divisor != 0
+        return np.where(is_between, -1, self.reached(steps))
 
 
 @dataclass(frozen=True)
-class Retimed(RowMap):
+class Retimed(OverAxis, RowMap):
     """For each frame of `axis`, the frame of the same sequence on `other` that `pace` gives, if there is one."""
 
-    axis: Space
     other: Space
     pace: Pace
 
@@ -71,13 +74,11 @@ class Retimed(RowMap):
     def source(self) -> Space:
         return self.other
 
-    @property
-    def target(self) -> Space:
-        return self.axis
-
     def inverse(self) -> RowMap | None:
         pace = self.pace
-        return Inverse(self) if pace.multiplier >= (pace.divisor if pace.holds else 1) else None
+        # At a slower pace, two frames have the same source.
+        least_multiplier = pace.divisor if pace.holds else 1
+        return Inverse(self) if pace.multiplier >= least_multiplier else None
 
     def build(self, geometry: Geometry) -> Array:
         ours = geometry.layout(self.axis)

@@ -13,7 +13,8 @@ class Copier:
     """Maps a program's nodes to values of another builder. Asking for a node not yet copied declares it."""
 
     def __init__(self, program: Program, build: Builder) -> None:
-        self.program, self.build = program, build
+        self.program = program
+        self.build = build
         self._values: dict[int, Value] = {}
         build.requirements.update(dict.fromkeys(program.requirements))
 
@@ -23,6 +24,7 @@ class Copier:
         return self._values[number]
 
     def run(self, rule: Rule | None = None) -> Copier:
+        """Copy every node, but for those that `rule` replaces."""
         for number, node in enumerate(self.program.nodes):
             with self.build.at(node.location):
                 value = rule(self, number) if rule else None
@@ -46,6 +48,7 @@ class Copier:
 
 
 Rule = Callable[[Copier, int], Value | None]
+"""Builds the replacement for the node with this number, or gives None to keep it."""
 
 
 def reopen(program: Program) -> Copier:
@@ -54,5 +57,5 @@ def reopen(program: Program) -> Copier:
 
 
 def rewrite(program: Program, rule: Rule) -> Program:
-    """Replace each node by what `rule` builds for it. None keeps the node."""
+    """Replace each node by what `rule` builds for it."""
     return Copier(program, Builder(program.inputs)).run(rule).finish()

@@ -17,6 +17,7 @@ class Rotated(RowMap):
 
     space: Space
     distance: int
+    is_total = True
 
     @property
     def source(self) -> Space:
@@ -25,10 +26,6 @@ class Rotated(RowMap):
     @property
     def target(self) -> Space:
         return self.space
-
-    @property
-    def is_total(self) -> bool:
-        return True
 
     def inverse(self) -> RowMap:
         return Rotated(self.space, -self.distance)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,13 +17,23 @@ from plait._src.engine.ir.primitives.reductions import Reduce
 from plait._src.engine.ir.primitives.rows import BroadcastRows, DefineAxis, GatherRows
 from plait._src.engine.ir.primitives.shapes import Broadcast, Reshape
 from plait._src.engine.ir.primitives.sources import Fill, RowIndex
-from plait._src.engine.ir.tables import Origin, RowMap, RowTable
+from plait._src.engine.ir.tables import Origin, OverAxis, RowMap, RowTable
 from plait._src.engine.ir.types import Array, Space, Type
 from plait._src.engine.ir.value import Value
 
 _FROM_LENGTHS = (Fill, RowIndex, Map, Cast, StopGradient, GatherRows, BroadcastRows, Broadcast, Reshape, Reduce)
-Formula = tuple[tuple[Primitive, tuple[int, ...], Type], ...]
-"""Primitives in order, each with the positions of its operands and its type."""
+
+
+class FormulaNode(NamedTuple):
+    """Its `operands` are earlier positions in the formula. It has no location, so that equal formulas compare equal."""
+
+    primitive: Primitive
+    operands: tuple[int, ...]
+    type: Type
+
+
+Formula = tuple[FormulaNode, ...]
+"""A computation without inputs, whose result is that of its last node."""
 
 
 @dataclass(frozen=True)
@@ -32,37 +42,47 @@ class Patterned(AxisRule):
 
     counts: Formula
     location: Location = field(default=NOWHERE, compare=False)
-    repeats_frames: ClassVar[bool] = True
+    repeats_frames = True
 
     def derive(self, geometry: Geometry, space: Space, data: Array | None) -> tuple[Array, Array]:
         values: list[Array] = []
         with np.errstate(all="ignore"):
             for primitive, operands, type in self.counts:
-                site = Site(geometry, type, slice(0, geometry.size(type.space.rows)), self.location)
+                all_rows = slice(0, geometry.size(type.space.rows))
+                site = Site(geometry, type, all_rows, self.location)
                 values.append(primitive.evaluate(site, *(values[n] for n in operands)))
         return Repeated(self.location).derive(geometry, space, values[-1])
 
 
 def _formula(value: Value) -> Formula | None:
     """How to compute a value, if it needs no data and no loop."""
-    build, needed, pending = value.build, set(), [value.build.resolve(value.number)]
+    build = value.build
+    needed: set[int] = set()
+    pending = [build.resolve(value.number)]
     while pending:
-        if (number := pending.pop()) not in needed:
-            needed.add(number)
-            operands = build.operands(number)
-            if not isinstance(build.nodes[number].primitive, _FROM_LENGTHS) or any(n >= number for n in operands):
-                return None
-            pending += operands
-    position = {number: n for n, number in enumerate(sorted(needed))}
-    return tuple(
-        (build.nodes[number].primitive, tuple(position[n] for n in build.operands(number)), build.nodes[number].type)
-        for number in position
-    )
+        number = pending.pop()
+        if number in needed:
+            continue
+        needed.add(number)
+        operands = build.operands(number)
+        reads_later_node = any(operand >= number for operand in operands)
+        if reads_later_node or not isinstance(build.nodes[number].primitive, _FROM_LENGTHS):
+            return None
+        pending += operands
+    position_of = {number: position for position, number in enumerate(sorted(needed))}
+    formula = []
+    for number in position_of:
+        node = build.nodes[number]
+        positions = tuple(position_of[operand] for operand in build.operands(number))
+        formula.append(FormulaNode(node.primitive, positions, node.type))
+    return tuple(formula)
 
 
 def repeat_frames(counts: Value) -> Space:
     """The axis on which each frame appears as often as `counts` says. Equal values give the same axis."""
-    build, parent, formula = counts.build, counts.space, _formula(counts)
+    build = counts.build
+    parent = counts.space
+    formula = _formula(counts)
     name = f"{parent} where %{build.resolve(counts.number)}"
     if formula is not None:
         return Space(name, parent=parent, rule=Patterned(formula, build.location))
@@ -112,20 +132,21 @@ class StepOf(RowTable):
         return self.frames.target
 
     def build(self, geometry: Geometry) -> Array:
-        return np.append(geometry.layout(self.frames.source).time, -1)[geometry.table(self.frames)]
+        # The row -1 finds the last element.
+        steps = np.append(geometry.layout(self.frames.source).time, -1)
+        return steps[geometry.table(self.frames)]
 
     def __str__(self) -> str:
         return f"step_of({self.frames})"
 
 
 @dataclass(frozen=True)
-class Adjoining(RowMap):
+class Adjoining(OverAxis, RowMap):
     """Where a shift leaves its sequence, the frame that it reaches in a sequence of `other` laid against that end.
 
     A sequence of one frame stands for any number of them.
     """
 
-    axis: Space
     other: Space
     steps: int
     location: Location = field(default=NOWHERE, compare=False)
@@ -134,20 +155,19 @@ class Adjoining(RowMap):
     def source(self) -> Space:
         return self.other
 
-    @property
-    def target(self) -> Space:
-        return self.axis
-
     def inverse(self) -> None:
         return None
 
     def build(self, geometry: Geometry) -> Array:
         ours, theirs = geometry.layout(self.axis), geometry.layout(self.other)
-        time, length, available = ours.time - self.steps, ours.lengths[ours.owner], theirs.lengths[ours.owner]
+        time = ours.time - self.steps
+        length = ours.lengths[ours.owner]
+        available = theirs.lengths[ours.owner]
         outside = (time < 0) | (time >= length)
-        steps = np.where(available == 1, 0, time + available if self.steps > 0 else time - length)
-        rows = theirs.row(ours.owner, steps)
-        if (short := ours.owner[outside & (rows < 0)]).size:
+        their_time = time + available if self.steps > 0 else time - length
+        rows = theirs.row(ours.owner, np.where(available == 1, 0, their_time))
+        short = ours.owner[outside & (rows < 0)]
+        if short.size:
             raise DataError(
                 f"a delay of {abs(self.steps)} needs more than the {theirs.key[short[0]]} frames"
                 f" of initial state that sequence {short[0]} has",
@@ -160,26 +180,19 @@ class Adjoining(RowMap):
 
 
 @dataclass(frozen=True)
-class Unpadded(RowMap):
+class Unpadded(OverAxis, RowMap):
     """For each frame of `axis`, the same step of the same sequence in the grid of `padded`, which is no shorter."""
 
-    axis: Space
     padded: Space
+    is_total = True
 
     @property
     def source(self) -> Space:
         return self.padded.grid
 
-    @property
-    def target(self) -> Space:
-        return self.axis
-
-    @property
-    def is_total(self) -> bool:
-        return True
-
     def build(self, geometry: Geometry) -> Array:
-        layout, width = geometry.layout(self.axis), geometry.layout(self.padded).longest
+        layout = geometry.layout(self.axis)
+        width = geometry.layout(self.padded).longest
         assert layout.longest <= width
         return layout.owner * width + layout.time
 

@@ -21,11 +21,19 @@ class Atom:
         raise NotImplementedError
 
     def parts(self) -> tuple[Extent, ...]:
+        """The extents that its value is computed from."""
         return ()
 
     @property
+    def typical(self) -> int:
+        """A stand-in for its value, before that is known."""
+        return 32
+
+    @property
     def size(self) -> Size:
-        return Size((((self,), 1),))
+        """The polynomial that is just this atom."""
+        term = (self,), 1
+        return Size((term,))
 
 
 @dataclass(frozen=True)
@@ -54,12 +62,20 @@ class Quotient(Atom):
     def parts(self) -> tuple[Extent, ...]:
         return self.dividend, self.divisor
 
+    @property
+    def typical(self) -> int:
+        return typical(self.dividend) // max(typical(self.divisor), 1)
+
     def __str__(self) -> str:
         return f"(({self.dividend})//({self.divisor}))"
 
 
 Monomial: TypeAlias = tuple[Atom, ...]
-Terms: TypeAlias = tuple[tuple[Monomial, int], ...]
+"""A product of atoms, in the order of their texts."""
+Term: TypeAlias = tuple[Monomial, int]
+"""A monomial and its coefficient."""
+Terms: TypeAlias = tuple[Term, ...]
+"""A sum, with the terms of the highest degree first."""
 
 
 class Size:
@@ -68,7 +84,8 @@ class Size:
     __slots__ = ("_hash", "plain_atom", "terms")
 
     def __init__(self, terms: Terms) -> None:
-        self.terms, self._hash = terms, hash(terms)
+        self.terms = terms
+        self._hash = hash(terms)
         (atoms, coefficient), *others = terms
         is_plain = not others and coefficient == 1 and len(atoms) == 1 and not atoms[0].parts()
         self.plain_atom = atoms[0] if is_plain else None
@@ -89,10 +106,16 @@ class Size:
 
     def __mul__(self, other: Extent) -> Extent:
         if isinstance(other, int) and other in (0, 1):
-            return self if other else 0
-        return _collect((tuple(sorted(a + b, key=str)), m * n) for a, m in self.terms for b, n in terms_of(other))
+            return self if other == 1 else 0
+        products: list[Term] = []
+        for atoms, coefficient in self.terms:
+            for other_atoms, other_coefficient in terms_of(other):
+                monomial = tuple(sorted(atoms + other_atoms, key=str))
+                products.append((monomial, coefficient * other_coefficient))
+        return _collect(products)
 
-    __radd__, __rmul__ = __add__, __mul__
+    __radd__ = __add__
+    __rmul__ = __mul__
 
     def __neg__(self) -> Extent:
         return self * -1
@@ -111,8 +134,7 @@ class Size:
         return Quotient(dividend, self).size
 
     def __repr__(self) -> str:
-        products = ("*".join(map(str, atoms if n == 1 and atoms else (n, *atoms))) for atoms, n in self.terms)
-        return "+".join(products).replace("+-", "-")
+        return "+".join(map(_format_term, self.terms)).replace("+-", "-")
 
 
 Extent: TypeAlias = int | Size
@@ -120,36 +142,57 @@ Shape: TypeAlias = tuple[Extent, ...]
 
 
 def terms_of(extent: Extent) -> Terms:
-    return extent.terms if isinstance(extent, Size) else (((), extent),)
+    if isinstance(extent, Size):
+        return extent.terms
+    constant = (), extent
+    return (constant,)
 
 
-def _collect(terms: Iterable[tuple[Monomial, int]]) -> Extent:
+def _format_term(term: Term) -> str:
+    atoms, coefficient = term
+    factors = atoms if atoms and coefficient == 1 else (coefficient, *atoms)
+    return "*".join(map(str, factors))
+
+
+def _canonical_order(term: Term) -> tuple[int, list[str]]:
+    atoms, _ = term
+    return -len(atoms), [str(atom) for atom in atoms]
+
+
+def _collect(terms: Iterable[Term]) -> Extent:
+    """The sum of these terms, in the canonical form."""
     total: dict[Monomial, int] = {}
     for atoms, coefficient in terms:
         total[atoms] = total.get(atoms, 0) + coefficient
-    kept = sorted(((atoms, n) for atoms, n in total.items() if n), key=lambda t: (-len(t[0]), [*map(str, t[0])]))
-    return Size(tuple(kept)) if kept and kept[0][0] else sum(n for _, n in kept)
+    kept = [(atoms, coefficient) for atoms, coefficient in total.items() if coefficient != 0]
+    if any(atoms for atoms, _ in kept):
+        return Size(tuple(sorted(kept, key=_canonical_order)))
+    return sum(coefficient for _, coefficient in kept)
 
 
 def exact_quotient(dividend: Extent, divisor: Extent) -> Extent | None:
     """The polynomial that gives `dividend` when multiplied by `divisor`, if long division finds one."""
     if divisor == 0:
         return None
-    leading_atoms, leading = terms_of(divisor)[0]
+    leading_atoms, leading_coefficient = terms_of(divisor)[0]
     quotient: Extent = 0
     while dividend != 0:
         atoms, coefficient = terms_of(dividend)[0]
-        if coefficient % leading or any(atoms.count(a) < leading_atoms.count(a) for a in leading_atoms):
+        if coefficient % leading_coefficient != 0:
             return None
         rest = list(atoms)
         for atom in leading_atoms:
+            if atom not in rest:
+                return None
             rest.remove(atom)
-        term = _collect([(tuple(rest), coefficient // leading)])
-        quotient, dividend = quotient + term, dividend - term * divisor
+        term = _collect([(tuple(rest), coefficient // leading_coefficient)])
+        quotient = quotient + term
+        dividend = dividend - term * divisor
     return quotient
 
 
 def atoms_in(extent: Extent) -> Iterator[Atom]:
+    """Its atoms, and those of their parts."""
     for atoms, _ in terms_of(extent):
         for atom in atoms:
             yield atom
@@ -173,17 +216,13 @@ def round_up(extent: int, multiple: int) -> int: ...
 @overload
 def round_up(extent: Extent, multiple: int) -> Extent: ...
 def round_up(extent: Extent, multiple: int) -> Extent:
-    return extent if exact_quotient(extent, multiple) is not None else (extent + (multiple - 1)) // multiple * multiple
+    if exact_quotient(extent, multiple) is not None:
+        return extent
+    return (extent + (multiple - 1)) // multiple * multiple
 
 
 def typical(extent: Extent) -> int:
     """A stand-in value for choices made before the sizes are known. It never affects results."""
     if isinstance(extent, int):
         return extent
-    return sum(n * math.prod(map(_typical_atom, atoms)) for atoms, n in extent.terms)
-
-
-def _typical_atom(atom: Atom) -> int:
-    if isinstance(atom, Quotient):
-        return typical(atom.dividend) // max(typical(atom.divisor), 1)
-    return getattr(atom, "typical", 32)
+    return sum(coefficient * math.prod(atom.typical for atom in atoms) for atoms, coefficient in extent.terms)

@@ -9,7 +9,7 @@ import numpy as np
 from plait._src.engine.ir.axis_rules import AxisRule
 from plait._src.engine.ir.geometry import Geometry
 from plait._src.engine.ir.primitives.base import Primitive, Site, Trait, expect
-from plait._src.engine.ir.tables import RowMap
+from plait._src.engine.ir.tables import OverAxis, RowMap
 from plait._src.engine.ir.types import BOOL, Array, Space, Type
 
 
@@ -28,7 +28,7 @@ class Going(Primitive):
         expect(x.space.is_sequence and x == Type(BOOL, x.space, ()), self, x)
         return x
 
-    def evaluate(self, at: Site, *operands: Array) -> Array:
+    def evaluate(self, site: Site, *operands: Array) -> Array:
         return operands[0]
 
 
@@ -45,23 +45,15 @@ class WhileGoing(AxisRule):
 
 
 @dataclass(frozen=True)
-class Among(RowMap):
+class Among(OverAxis, RowMap):
     """For each frame of `axis`, the frame that it came from, on another axis with the first frames of their parent."""
 
-    axis: Space
     first_frames: Space
+    is_total = True
 
     @property
     def source(self) -> Space:
         return self.first_frames
-
-    @property
-    def target(self) -> Space:
-        return self.axis
-
-    @property
-    def is_total(self) -> bool:
-        return True
 
     def inverse(self) -> None:
         return None

@@ -17,6 +17,7 @@ STRETCH = 32
 
 
 def stretches_of(axis: Space) -> Space:
+    """The axis that has one frame for each stretch."""
     return Space(f"{axis.name} in stretches", parent=axis, rule=Sliced(0, None, STRETCH))
 
 
@@ -24,13 +25,11 @@ def stretches_of(axis: Space) -> Space:
 class StretchOf(OverAxis, RowMap):
     """The stretch that each frame is in."""
 
+    is_total = True
+
     @property
     def source(self) -> Space:
         return stretches_of(self.axis)
-
-    @property
-    def is_total(self) -> bool:
-        return True
 
     def inverse(self) -> None:
         return None
@@ -48,17 +47,15 @@ class Entrance(FromAxis):
     """The frame at which a loop in this direction enters each stretch."""
 
     direction: int
+    is_total = True
 
     @property
     def target(self) -> Space:
         return stretches_of(self.axis)
 
-    @property
-    def is_total(self) -> bool:
-        return True
-
     def build(self, geometry: Geometry) -> Array:
-        layout, stretches = geometry.layout(self.axis), geometry.layout(self.target)
+        layout = geometry.layout(self.axis)
+        stretches = geometry.layout(self.target)
         time = stretches.time * STRETCH
         if self.direction < 0:
             time = np.minimum(time + STRETCH, layout.lengths[stretches.owner]) - 1
@@ -81,7 +78,8 @@ class Within(OverAxis, RowMap):
     def build(self, geometry: Geometry) -> Array:
         layout = geometry.layout(self.axis)
         earlier = layout.time - self.steps
-        return np.where(earlier // STRETCH == layout.time // STRETCH, layout.row(layout.owner, earlier), -1)
+        is_same_stretch = earlier // STRETCH == layout.time // STRETCH
+        return np.where(is_same_stretch, layout.row(layout.owner, earlier), -1)
 
     def __str__(self) -> str:
         return f"within stretch t{-self.steps:+}"

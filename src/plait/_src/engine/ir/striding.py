@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from plait._src.engine.ir.axis_rules import AxisRule
+from plait._src.engine.ir.axis_rules import AxisRule, steps_within
 from plait._src.engine.ir.geometry import Geometry
 from plait._src.engine.ir.types import Array, Space
 
@@ -19,5 +19,7 @@ class Centred(AxisRule):
 
     def derive(self, geometry: Geometry, space: Space, data: Array | None) -> tuple[Array, Array]:
         assert space.parent is not None
-        kept = [np.arange((n - 1) % self.stride // 2, n, self.stride) for n in geometry.layout(space.parent).key]
-        return np.array([len(steps) for steps in kept], np.int64), np.concatenate([np.zeros(0, np.int64), *kept])
+        available = geometry.layout(space.parent).lengths
+        lengths = (available - 1) // self.stride + 1
+        left_over = (available - 1) % self.stride
+        return lengths, np.repeat(left_over // 2, lengths) + self.stride * steps_within(lengths)

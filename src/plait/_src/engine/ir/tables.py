@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 import numpy as np
 
@@ -26,14 +27,12 @@ class RowTable:
 class RowMap(RowTable):
     """For each row of `target`, a row of `source`, or -1 for none."""
 
+    is_total: ClassVar[bool] = False
+    """Whether -1 never occurs."""
+
     @property
     def source(self) -> Space:
         raise NotImplementedError
-
-    @property
-    def is_total(self) -> bool:
-        """Whether -1 never occurs."""
-        return False
 
     def inverse(self) -> RowMap | None:
         """The map in the other direction, if no source row is used twice."""
@@ -42,6 +41,8 @@ class RowMap(RowTable):
 
 @dataclass(frozen=True)
 class OverAxis(RowTable):
+    """A table with an entry for each row of `axis`."""
+
     axis: Space
 
     @property
@@ -96,13 +97,11 @@ class Shifted(OverAxis, RowMap):
 class Owner(OverAxis, RowMap):
     """The batch row of each frame's sequence."""
 
+    is_total = True
+
     @property
     def source(self) -> Space:
         return self.axis.batch
-
-    @property
-    def is_total(self) -> bool:
-        return True
 
     def inverse(self) -> None:
         return None
@@ -118,14 +117,12 @@ class Owner(OverAxis, RowMap):
 class Origin(OverAxis, RowMap):
     """For each frame of a derived axis, the parent's frame that it came from."""
 
+    is_total = True
+
     @property
     def source(self) -> Space:
         assert self.axis.parent is not None
         return self.axis.parent
-
-    @property
-    def is_total(self) -> bool:
-        return True
 
     def inverse(self) -> RowMap | None:
         assert self.axis.rule is not None
@@ -144,14 +141,11 @@ class Aligned(OverAxis, RowMap):
 
     other: Space
     location: Location = field(default=NOWHERE, compare=False)
+    is_total = True
 
     @property
     def source(self) -> Space:
         return self.other
-
-    @property
-    def is_total(self) -> bool:
-        return True
 
     def inverse(self) -> RowMap:
         return Aligned(self.other, self.axis, self.location)
@@ -159,9 +153,10 @@ class Aligned(OverAxis, RowMap):
     def build(self, geometry: Geometry) -> Array:
         ours, theirs = geometry.layout(self.axis), geometry.layout(self.other)
         if ours != theirs:
-            n = int(np.argmax(ours.lengths != theirs.lengths))
+            sequence = int(np.argmax(ours.lengths != theirs.lengths))
             raise DataError(
-                f"cannot pair frames: sequence {n} has {theirs.key[n]} on one axis and {ours.key[n]} on the other",
+                f"cannot pair frames: sequence {sequence} has {theirs.key[sequence]} on one axis"
+                f" and {ours.key[sequence]} on the other",
                 at=self.location,
             )
         return np.arange(ours.rows)
@@ -172,6 +167,8 @@ class Aligned(OverAxis, RowMap):
 
 @dataclass(frozen=True)
 class FromAxis(RowMap):
+    """A map whose entries are rows of `axis`."""
+
     axis: Space
 
     @property
@@ -191,7 +188,10 @@ class Frame(FromAxis):
 
     def build(self, geometry: Geometry) -> Array:
         layout = geometry.layout(self.axis)
-        return layout.row(np.arange(len(layout.key)), self.step + layout.lengths * (self.step < 0))
+        sequences = np.arange(len(layout.key))
+        if self.step < 0:
+            return layout.row(sequences, layout.lengths + self.step)
+        return layout.row(sequences, np.array(self.step))
 
     def __str__(self) -> str:
         return f"frame({self.step})"
@@ -207,7 +207,9 @@ class Padded(FromAxis):
 
     def build(self, geometry: Geometry) -> Array:
         layout = geometry.layout(self.axis)
-        return layout.row(np.arange(len(layout.key))[:, None], np.arange(layout.longest)[None, :]).reshape(-1)
+        sequences = np.arange(len(layout.key))
+        steps = np.arange(layout.longest)
+        return layout.row(sequences[:, None], steps[None, :]).reshape(-1)
 
     def __str__(self) -> str:
         return "padded"
@@ -236,6 +238,8 @@ class Supplied(OverAxis, RowMap):
 
 @dataclass(frozen=True)
 class Inverse(RowMap):
+    """For each row that `forward` may name, the row for which it does. It names none twice."""
+
     forward: RowMap
 
     @property

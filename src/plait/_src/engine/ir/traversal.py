@@ -18,13 +18,15 @@ def postorder(roots: Iterable[Vertex], edges: Callable[[Vertex], Iterable[Vertex
         seen.add(root)
         stack = [(root, iter(edges(root)))]
         while stack:
-            for other in stack[-1][1]:
+            vertex, others = stack[-1]
+            for other in others:
                 if other not in seen:
                     seen.add(other)
                     stack.append((other, iter(edges(other))))
                     break
             else:
-                order.append(stack.pop()[0])
+                stack.pop()
+                order.append(vertex)
     return order
 
 
@@ -37,7 +39,8 @@ def components(roots: Iterable[Vertex], edges: Callable[[Vertex], Iterable[Verte
     stack: list[tuple[Vertex, Iterator[Vertex], int]] = []
 
     def enter(vertex: Vertex) -> None:
-        number[vertex] = lowest[vertex] = len(number)
+        number[vertex] = len(number)
+        lowest[vertex] = number[vertex]
         stack.append((vertex, iter(edges(vertex)), len(open_vertices)))
         open_vertices.append(vertex)
 
@@ -45,7 +48,7 @@ def components(roots: Iterable[Vertex], edges: Callable[[Vertex], Iterable[Verte
         if root not in number:
             enter(root)
         while stack:
-            vertex, others, height = stack[-1]
+            vertex, others, open_before = stack[-1]
             for other in others:
                 if other not in number:
                     enter(other)
@@ -55,14 +58,18 @@ def components(roots: Iterable[Vertex], edges: Callable[[Vertex], Iterable[Verte
             else:
                 stack.pop()
                 if lowest[vertex] == number[vertex]:
-                    found.append(open_vertices[height:][::-1])
-                    del open_vertices[height:]
-                    for member in found[-1]:
+                    members = open_vertices[open_before:]
+                    del open_vertices[open_before:]
+                    for member in members:
                         del lowest[member]
+                    found.append(members[::-1])
                 else:
-                    lowest[stack[-1][0]] = min(lowest[stack[-1][0]], lowest[vertex])
+                    parent, _, _ = stack[-1]
+                    lowest[parent] = min(lowest[parent], lowest[vertex])
     return found
 
 
 def is_cycle(component: list[Vertex], edges: Callable[[Vertex], Iterable[Vertex]]) -> bool:
-    return len(component) > 1 or any(other is component[0] or other == component[0] for other in edges(component[0]))
+    """Whether a component has several vertices, or one that points to itself."""
+    first = component[0]
+    return len(component) > 1 or first in edges(first)

@@ -106,6 +106,8 @@ class ResizedBatch(Space):
 
 @dataclass(frozen=True)
 class _ResizedAxis(Space):
+    """A sequence axis whose sequences are the rows of `owners`, a resized batch."""
+
     owners: Space = BATCH
     __hash__ = Space.__hash__
 
@@ -116,7 +118,9 @@ class _ResizedAxis(Space):
 
 def new_axis(name: str, rule: AxisRule, batch: Space) -> Space:
     """An axis without a parent, that has a sequence for each row of `batch`."""
-    return Space(name, rule=rule) if batch == BATCH else _ResizedAxis(f"{name} in {batch}", rule=rule, owners=batch)
+    if batch == BATCH:
+        return Space(name, rule=rule)
+    return _ResizedAxis(f"{name} in {batch}", rule=rule, owners=batch)
 
 
 def check_same_batch(first: Space, second: Space) -> None:
@@ -128,6 +132,8 @@ def check_same_batch(first: Space, second: Space) -> None:
 
 @dataclass(frozen=True)
 class RowCount(Atom):
+    """How many rows a batch or a sequence axis has in one call."""
+
     space: Space
 
     def __hash__(self) -> int:
@@ -146,6 +152,8 @@ class RowCount(Atom):
 
 @dataclass(frozen=True)
 class Longest(Atom):
+    """The length of an axis's longest sequence in one call."""
+
     space: Space
 
     def value(self, geometry: Geometry) -> int:
@@ -189,4 +197,6 @@ class Type:
     def __str__(self) -> str:
         storage = "" if self.is_dense else f"{self.storage.name.lower()} "
         space = "" if self.space == NONE else f"[{self.space}]"
-        return f"{storage}{self.dtype.kind}{8 * self.dtype.itemsize}{space}({', '.join(map(str, self.shape))})"
+        bits = 8 * self.dtype.itemsize
+        extents = ", ".join(map(str, self.shape))
+        return f"{storage}{self.dtype.kind}{bits}{space}({extents})"

@@ -11,7 +11,7 @@ from plait._src.engine.ir.primitives.maps import Cast, Map
 from plait._src.engine.ir.primitives.products import Outer, Product
 from plait._src.engine.ir.primitives.reductions import Reduce, ReduceRows
 from plait._src.engine.ir.primitives.rows import BroadcastRows, GatherRows, Regroup
-from plait._src.engine.ir.primitives.shapes import Broadcast, Concat, Reshape, Slice, Transpose
+from plait._src.engine.ir.primitives.shapes import Broadcast, Concat, Reshape, Slice, Transpose, with_extent
 from plait._src.engine.ir.primitives.sources import Fill, Iota, SizeOf
 from plait._src.engine.ir.sizes import Extent, Shape, Size, volume
 from plait._src.engine.ir.tables import Aligned, Owner, RowMap, Shifted
@@ -25,10 +25,14 @@ Operand: TypeAlias = "Value | float | Size"
 
 
 class Value:
+    """The result of the node with this `number`. Its methods add nodes to the same builder."""
+
     __slots__ = ("build", "number", "type")
 
     def __init__(self, build: Builder, number: int) -> None:
-        self.build, self.number, self.type = build, number, build.nodes[number].type
+        self.build = build
+        self.number = number
+        self.type = build.nodes[number].type
 
     def __repr__(self) -> str:
         return f"%{self.number}: {self.type}"
@@ -98,7 +102,8 @@ class Value:
     def __truediv__(self, other: Operand) -> Value:
         return self.map("div", other)
 
-    __radd__, __rmul__ = __add__, __mul__
+    __radd__ = __add__
+    __rmul__ = __mul__
 
     def __rsub__(self, other: Operand) -> Value:
         return self.build.apply(Map("sub"), *align(other, self))
@@ -133,14 +138,15 @@ class Value:
 
     def pad(self, axis: int, before: Extent, after: Extent, value: float = 0) -> Value:
         axis %= len(self.shape)
-        head, tail = (self.type.with_shape((*self.shape[:axis], n, *self.shape[axis + 1 :])) for n in (before, after))
-        return concatenate([self.build.fill(value, head), self, self.build.fill(value, tail)], axis)
+        head = self.build.fill(value, self.type.with_shape(with_extent(self.shape, axis, before)))
+        tail = self.build.fill(value, self.type.with_shape(with_extent(self.shape, axis, after)))
+        return concatenate([head, self, tail], axis)
 
     def broadcast_to(self, shape: Shape) -> Value:
         """Add leading axes, and repeat along axes of one element."""
         if shape == self.shape:
             return self
-        padded = (1,) * (len(shape) - len(self.shape)) + self.shape
+        padded = _with_rank(self.shape, len(shape))
         for have, want in zip(padded, shape, strict=True):
             if have != 1:
                 self.build.require(have, want, "cannot pair an axis of {} elements with one of {}")
@@ -161,6 +167,7 @@ class Value:
         return self.apply(Product(), weights)
 
     def outer(self, other: Value) -> Value:
+        """The outer products with `other`, summed over all rows."""
         return self.apply(Outer(), other)
 
     # Across rows
@@ -185,36 +192,58 @@ class Value:
         return self.sum().reshape(()).reduce_rows()
 
     def broadcast_rows(self, space: Space) -> Value:
+        """For each row of `space`, the only row, its sequence's row, or the same frame of an equally long axis."""
         if space == self.space:
             return self
         if self.space == NONE:
             return self.apply(BroadcastRows(space))
         check_same_batch(self.space, space)
-        return self.gather_rows(
-            Owner(space) if self.space == space.batch else Aligned(space, self.space, self.build.location)
-        )
+        if self.space == space.batch:
+            return self.gather_rows(Owner(space))
+        return self.gather_rows(Aligned(space, self.space, self.build.location))
 
     def regroup(self, space: Space, shape: Shape) -> Value:
         """The same elements in the same order, divided into rows differently."""
-        have, want = self.space.rows * self.type.size, space.rows * volume(shape)
+        have = self.space.rows * self.type.size
+        want = space.rows * volume(shape)
         self.build.require(have, want, "cannot regroup {} elements into {}")
         return self.apply(Regroup(space, shape))
 
 
 def common_space(values: Iterable[Value]) -> Space:
-    return max((value.space for value in values), key=lambda space: (space != NONE, space != space.batch))
+    """The space that values broadcast to: the first that has frames, or else the first batch."""
+    spaces = [value.space for value in values if value.space != NONE]
+    for space in spaces:
+        if space != space.batch:
+            return space
+    return spaces[0] if spaces else NONE
 
 
 def common_shape(shapes: Sequence[Shape]) -> Shape:
+    """The shape that these broadcast to. Whether they can is checked when they do."""
     rank = max(map(len, shapes))
-    axes = zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True)
-    return tuple(max(extents, key=lambda n: (n != 1) + (n != 1 and isinstance(n, int))) for extents in axes)
+    padded = [_with_rank(shape, rank) for shape in shapes]
+    return tuple(_common_extent(extents) for extents in zip(*padded, strict=True))
+
+
+def _with_rank(shape: Shape, rank: int) -> Shape:
+    return (1,) * (rank - len(shape)) + shape
+
+
+def _common_extent(extents: Sequence[Extent]) -> Extent:
+    """A 1 gives way to any other extent, and a run-time size to a number."""
+    others = [extent for extent in extents if extent != 1]
+    for extent in others:
+        if isinstance(extent, int):
+            return extent
+    return others[0] if others else 1
 
 
 def align(*operands: Operand) -> list[Value]:
     """Broadcast values, numbers and run-time sizes to one type."""
     values = [operand for operand in operands if isinstance(operand, Value)]
-    build, type = values[0].build, values[0].type
+    build = values[0].build
+    type = values[0].type
     if any(value.type != type for value in values):
         type = Type(type.dtype, common_space(values), common_shape([value.shape for value in values]))
 
@@ -230,8 +259,11 @@ def align(*operands: Operand) -> list[Value]:
 
 
 def concatenate(pieces: Sequence[Value], axis: int) -> Value:
-    kept = [piece for piece in pieces if piece.shape[axis] != 0] or list(pieces[:1])
-    return kept[0] if len(kept) == 1 else kept[0].apply(Concat(axis % len(kept[0].shape)), *kept[1:])
+    kept = [piece for piece in pieces if piece.shape[axis] != 0]
+    if not kept:
+        return pieces[0]
+    first, *others = kept
+    return first.apply(Concat(axis % len(first.shape)), *others) if others else first
 
 
 def add_all(terms: Iterable[Value]) -> Value:

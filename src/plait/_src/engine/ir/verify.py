@@ -22,7 +22,7 @@ def verify(program: Program) -> None:
             raise InvalidProgram(
                 f"input {position} is {program.inputs[position]}, but its update is %{number}\n{program}"
             )
-    _ = program.execution_order
+    _ = program.execution_order  # Planning the loops finds the cycles that none can run.
 
 
 def _verify_node(program: Program, number: int) -> None:

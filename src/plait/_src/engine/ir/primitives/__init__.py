@@ -26,17 +26,17 @@ These have routines:
 
 These run on the host. Only those of `calls` and `scientific` can make Python step a loop:
 
-| Module           | Primitives                                              |
-|------------------|---------------------------------------------------------|
-| `calls`          | Call and its companions, for functions written by users |
-| `indices`        | Indicator                                               |
-| `sparse_bags`    | ReshapeSparse, WeightedBags, BagScores                  |
-| `sparse_windows` | SparsePatches                                           |
-| `sampling`       | DrawClasses, ExpectedCounts                             |
-| `regions`        | LargestInBoxes                                          |
-| `edits`          | EditRate                                                |
-| `ranking`        | TopGain, RankingLoss, Lambdas                           |
-| `scientific`     | Factors                                                 |
+| Module           | Primitives                                                  |
+|------------------|-------------------------------------------------------------|
+| `calls`          | HostCall and its companions, for functions written by users |
+| `indices`        | Indicator                                                   |
+| `sparse_bags`    | ReshapeSparse, WeightedBags, BagScores                      |
+| `sparse_windows` | SparsePatches                                               |
+| `sampling`       | DrawClasses, ExpectedCounts                                 |
+| `regions`        | LargestInBoxes                                              |
+| `edits`          | EditRate                                                    |
+| `ranking`        | TopGain, RankingLoss, Lambdas                               |
+| `scientific`     | Factors                                                     |
 
 Input, DefineAxis and the custom derivatives of `custom` compute nothing.
 """

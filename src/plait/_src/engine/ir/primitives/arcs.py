@@ -38,12 +38,20 @@ class Part(enum.IntEnum):
 
 
 ENDS = (Part.SOURCE, Part.TARGET, Part.LABEL)
-_WEIGHTS, _SOURCES, _LABELS, _TOTALS, _FIRST_FACTOR = range(2, 7)
-"""The positions of operands."""
+
+# The positions of the operands that follow `ends` and `stops`. The last two are those of `SumOfShares` alone.
+_WEIGHTS = 2
+_SOURCES = 3
+_LABELS = 4
+_TOTALS = 5
+_FIRST_FACTOR = 6
+
 _LOGARITHMS = {_WEIGHTS: Part.ARC, _SOURCES: Part.SOURCE, _LABELS: Part.LABEL, _TOTALS: Part.TARGET}
+"""The operands that hold logarithms, and what each has an element for."""
 
 
 def _fit(operands: Sequence[Type]) -> bool:
+    """Whether the operands that both primitives share have the types that the module describes."""
     ends, stops, weights, sources, labels = operands[:_TOTALS]
     is_shared = all(x.space == NONE for x in (ends, stops, weights))
     has_shapes = ends.shape == (3, *weights.shape) and weights.shape[0] == 3 and len(sources.shape) == 1
@@ -55,8 +63,10 @@ def _fit(operands: Sequence[Type]) -> bool:
 
 def _ends_within(ends: Array, sources: Array, labels: Array) -> list[Array]:
     """As for a gather, an index outside its vector means the nearest one."""
-    sizes = sources.shape[1], sources.shape[1], labels.shape[1]
-    return [places.clip(0, size - 1) for places, size in zip(ends, sizes, strict=True)]
+    source, target, label = ends
+    last_state = sources.shape[1] - 1
+    last_label = labels.shape[1] - 1
+    return [source.clip(0, last_state), target.clip(0, last_state), label.clip(0, last_label)]
 
 
 def _finite(logarithms: Array) -> Array:
@@ -78,15 +88,18 @@ class LogSumOverArcs(Primitive):
     def is_differentiable(self, position: int) -> bool:
         return position >= _WEIGHTS
 
-    def evaluate(self, at: Site, *operands: Array) -> Array:
-        (ends,), _, (weights,), sources, labels = operands
-        source, target, label = _ends_within(ends[Part.TARGET], sources, labels)
-        totals = np.full(at.shape, -np.inf, at.type.dtype)
-        for row, largest in enumerate(totals):
-            terms = weights[Part.TARGET] + sources[row, source] + labels[row, label]
+    def evaluate(self, site: Site, *operands: Array) -> Array:
+        ends, _, weights, sources, labels = operands
+        source, target, label = _ends_within(ends[0, Part.TARGET], sources, labels)
+        rows, states = site.shape
+        totals = np.empty(site.shape, site.type.dtype)
+        for row in range(rows):
+            terms = weights[0, Part.TARGET] + sources[row, source] + labels[row, label]
+            largest = np.full(states, -np.inf, site.type.dtype)
             np.maximum.at(largest, target, terms)
-            shift = _finite(largest)
-            totals[row] = shift + np.log(np.bincount(target, np.exp(terms - shift[target]), len(shift)))
+            offset = _finite(largest)
+            sums = np.bincount(target, weights=np.exp(terms - offset[target]), minlength=states)
+            totals[row] = offset + np.log(sums)
         return totals
 
     def jvp(self, result: Value, operands: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
@@ -110,44 +123,51 @@ class SumOfShares(Primitive):
 
     def result_type(self, *operands: Type) -> Type:
         expect(len(operands) == _FIRST_FACTOR + len(self.factors) and _fit(operands), self, *operands)
-        like = {part: operands[position] for position, part in _LOGARITHMS.items()}
+        type_of = {part: operands[position] for position, part in _LOGARITHMS.items()}
         expect(operands[_TOTALS] == operands[_SOURCES] and self.into not in self.factors, self, *operands)
-        expect(list(operands[_FIRST_FACTOR:]) == [like[part] for part in self.factors], self, *operands)
-        return like[self.into]
+        expect(list(operands[_FIRST_FACTOR:]) == [type_of[part] for part in self.factors], self, *operands)
+        return type_of[self.into]
 
     def is_differentiable(self, position: int) -> bool:
         return position >= _WEIGHTS
 
-    def _by_part(self, operands: Sequence[Any]) -> dict[Part, Any]:
+    def _factors_by_part(self, operands: Sequence[Any]) -> dict[Part, Any]:
         return dict(zip(self.factors, operands[_FIRST_FACTOR:], strict=True))
 
-    def evaluate(self, at: Site, *operands: Array) -> Array:
-        (ends,), _, (weights,), sources, labels, totals = operands[:_FIRST_FACTOR]
-        source, target, label = places = _ends_within(ends[self.into], sources, labels)
-        sums = np.zeros(at.shape, at.type.dtype)
+    def evaluate(self, site: Site, *operands: Array) -> Array:
+        ends, _, weights, sources, labels, totals = operands[:_FIRST_FACTOR]
+        places = _ends_within(ends[0, self.into], sources, labels)
+        source, target, label = places
+        sums = np.zeros(site.shape, site.type.dtype)
         for row in range(len(sums)):
-            terms = weights[self.into] + sources[row, source] + labels[row, label]
+            terms = weights[0, self.into] + sources[row, source] + labels[row, label]
             shares = np.exp(terms - _finite(totals[row])[target])
-            for part, factor in self._by_part(operands).items():
+            for part, factor in self._factors_by_part(operands).items():
                 shares *= factor[0, self.into] if part is Part.ARC else factor[row, places[part]]
-            sums[row] = np.bincount(places[self.into], shares, sums.shape[1])
+            sums[row] = np.bincount(places[self.into], weights=shares, minlength=sums.shape[1])
         return sums
 
     def jvp(self, result: Value, operands: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
-        factors, terms = self._by_part(operands), []
+        factors = self._factors_by_part(operands)
+        terms = []
         for position, tangent in enumerate(tangents):
             if tangent is None:
                 continue
             if position >= _FIRST_FACTOR:
-                part, factor = self.factors[position - _FIRST_FACTOR], tangent
+                part = self.factors[position - _FIRST_FACTOR]
+                factor = tangent
             else:
-                part, factor = _LOGARITHMS[position], -tangent if position == _TOTALS else tangent
-                factor = factor * factors[part] if part in factors else factor
+                # A share is exp(term - total), so the tangent of a logarithm is one more factor.
+                part = _LOGARITHMS[position]
+                factor = -tangent if position == _TOTALS else tangent
+                if part in factors:
+                    factor = factor * factors[part]
             terms.append(_sum_of_shares(self.into, operands, factors | {part: factor}))
         return add_all(terms)
 
     def transpose(self, cotangent: Value, operands: Sequence[Value], position: int) -> Value:
-        factors, part = self._by_part(operands), self.factors[position - _FIRST_FACTOR]
+        factors = self._factors_by_part(operands)
+        part = self.factors[position - _FIRST_FACTOR]
         del factors[part]
         factors[self.into] = cotangent
         if part is Part.ARC:
@@ -158,7 +178,8 @@ class SumOfShares(Primitive):
 def _sum_of_shares(into: Part, operands: Sequence[Value], factors: Mapping[Part, Value]) -> Value:
     """A factor of the result's own end is the same for all arcs of a sum, so it is applied afterwards."""
     inner = tuple(sorted(factors.keys() - {into}))
-    sums = operands[0].apply(SumOfShares(into, inner), *operands[1:_FIRST_FACTOR], *(factors[part] for part in inner))
+    inner_factors = [factors[part] for part in inner]
+    sums = operands[0].build.apply(SumOfShares(into, inner), *operands[:_FIRST_FACTOR], *inner_factors)
     return sums * factors[into] if into in factors else sums
 
 
@@ -174,7 +195,9 @@ def _shares_over_rows(order: Part, operands: Sequence[Value], factors: Mapping[P
 
     terms = weights.slice(0, order, order + 1) + at_end(sources, Part.SOURCE) + at_end(labels, Part.LABEL)
     total = at_end(totals, Part.TARGET)
-    shares = (terms - total.map("equal", -math.inf).select(0, total)).map("exp")
+    finite_total = total.map("equal", -math.inf).select(0, total)
+    shares = (terms - finite_total).map("exp")
     for part, factor in factors.items():
         shares = shares * at_end(factor, part)
-    return shares.reduce_rows().pad(0, order, len(ENDS) - 1 - order)
+    # Only this order's copy of the weights was read.
+    return shares.reduce_rows().pad(axis=0, before=order, after=len(ENDS) - 1 - order)

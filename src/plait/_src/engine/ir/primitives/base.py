@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from plait._src.base.errors import InvalidProgram
 from plait._src.base.location import Location
 from plait._src.engine.ir.geometry import Geometry
-from plait._src.engine.ir.types import Type
+from plait._src.engine.ir.types import Array, Type
 
 if TYPE_CHECKING:
     from plait._src.engine.ir.value import Value
@@ -90,14 +90,15 @@ class Primitive:
     def result_type(self, *operands: Type) -> Type:
         raise NotImplementedError
 
-    def evaluate(self, at: Site, *operands: Any) -> Any:
+    def evaluate(self, site: Site, *operands: Any) -> Any:
         """The meaning. Every dense array has a leading axis of rows; operands must not be changed.
 
-        A row-local primitive gets just `at.rows` of the operands in its own space.
+        A row-local primitive gets just `site.rows` of the operands in its own space.
         """
         raise NotImplementedError
 
     def is_differentiable(self, position: int) -> bool:
+        """Whether a derivative flows through the operand at `position`."""
         return True
 
     def jvp(self, result: Value, operands: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
@@ -113,10 +114,22 @@ class Primitive:
         raise InvalidProgram(f"{self} is not linear in operand {position}")
 
     def __str__(self) -> str:
-        name = re.sub(r"(?<!^)(?=[A-Z])", "_", type(self).__name__).lower()
+        snake_case = re.sub(r"(?<!^)(?=[A-Z])", "_", type(self).__name__).lower()
         fields = getattr(self, "__dataclass_fields__", {})
         shown = [str(getattr(self, name)) for name, field in fields.items() if field.repr]
-        return f"{name}<{', '.join(shown)}>" if shown else name
+        if not shown:
+            return snake_case
+        return f"{snake_case}<{', '.join(shown)}>"
+
+
+class SameValue(Primitive):
+    """A primitive that gives its first operand unchanged, and matters only to derivatives."""
+
+    def result_type(self, *operands: Type) -> Type:
+        return operands[0]
+
+    def evaluate(self, site: Site, *operands: Array) -> Array:
+        return operands[0]
 
 
 class Multilinear(Primitive):
@@ -133,5 +146,6 @@ class Multilinear(Primitive):
 
 
 def expect(condition: bool, primitive: Primitive, *operands: Type) -> None:
+    """Insist on a part of a type rule. A failure is Plait's own fault, since users' mistakes are reported earlier."""
     if not condition:
         raise InvalidProgram(f"{primitive} cannot take {', '.join(map(str, operands))}")

@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -35,6 +35,8 @@ class Piece:
 
 
 class HostFunction(Protocol):
+    """The user's code, as these primitives see it."""
+
     def forward(self, operands: Sequence[Piece]) -> tuple[Any, Sequence[Piece]]:
         """A state for `backward`, and the results."""
 
@@ -45,34 +47,49 @@ class HostFunction(Protocol):
         """The error for a result, or an operand's gradient, of the wrong size."""
 
 
+class _Selection(NamedTuple):
+    """An index for some rows of a value, and how those divide into sequences."""
+
+    rows: slice | Array
+    layout: Layout | None
+
+
 @dataclass(frozen=True)
 class _Run:
-    """One run of the code: over all rows, or over one `step` of the loop on `space`."""
+    """One run of the code: over all rows, or over one `step` of the loop on `space`.
+
+    `pieces` has what the code returned, by position: results from `forward`, or gradients from `backward`.
+    """
 
     space: Space
     step: slice | None
     state: Any = None
     pieces: Any = None
 
-    def select(self, at: Site, space: Space) -> tuple[Any, Layout | None]:
-        """This run's rows in a value on `space`, as `at` sees that value, and their layout."""
-        geometry = at.geometry
+    def select(self, site: Site, space: Space) -> _Selection:
+        """This run's rows in a value on `space`, as `site` sees that value."""
+        geometry = site.geometry
         if self.step is None or space == NONE:
-            return slice(None), geometry.layout(space) if space.is_sequence else None
+            return _Selection(slice(None), geometry.layout(space) if space.is_sequence else None)
         owners = geometry.layout(self.space).owner[self.step]
         if space == self.space:
-            first = at.rows.start if at.type.space == space else 0
-            return slice(self.step.start - first, self.step.stop - first), Layout.of([1] * len(owners))
+            first = site.rows.start if site.type.space == space else 0
+            rows = slice(self.step.start - first, self.step.stop - first)
+            return _Selection(rows, Layout.of([1] * len(owners)))
         if not space.is_sequence:
-            return owners, None
-        layout = Layout.of(geometry.layout(space).lengths[owners])
-        return geometry.layout(space).row(owners[layout.owner], layout.time), layout
+            return _Selection(owners, layout=None)
+        whole = geometry.layout(space)
+        layout = Layout.of(whole.lengths[owners])
+        return _Selection(whole.row(owners[layout.owner], layout.time), layout)
 
 
 def _runs(opaque: Any) -> Iterator[_Run]:
     """A value that a loop made, seen from outside that loop, is a dict of its steps."""
-    for runs in opaque.values() if isinstance(opaque, dict) else [opaque]:
-        yield from runs
+    if isinstance(opaque, dict):
+        for runs in opaque.values():
+            yield from runs
+    else:
+        yield from opaque
 
 
 def _describe(count: int, shape: Sequence[int], layout: Layout | None) -> str:
@@ -82,14 +99,16 @@ def _describe(count: int, shape: Sequence[int], layout: Layout | None) -> str:
 
 
 def _add_piece(
-    total: Array, rows: Any, layout: Layout | None, piece: Piece, blame: tuple[HostFunction, int, bool]
+    total: Array, selection: _Selection, piece: Piece, function: HostFunction, position: int, *, is_gradient: bool
 ) -> None:
-    count, shape = len(total[rows]), total.shape[1:]
-    if len(piece.rows) != count or piece.layout != layout or piece.shape != shape:
-        routine, position, is_gradient = blame
+    """Add what `function` gave for a result or an operand to some rows of `total`, unless its size is wrong."""
+    count = len(total[selection.rows])
+    shape = total.shape[1:]
+    if len(piece.rows) != count or piece.layout != selection.layout or piece.shape != shape:
         found = _describe(len(piece.rows), piece.shape, piece.layout)
-        raise routine.misfit(position, is_gradient, found, _describe(count, shape, layout))
-    total[rows] += piece.rows
+        expected = _describe(count, shape, selection.layout)
+        raise function.misfit(position, is_gradient, found, expected)
+    total[selection.rows] += piece.rows
 
 
 def _bounds(geometry: Geometry, results: Sequence[tuple[int, Type]]) -> Iterator[tuple[int, tuple[int, ...], slice]]:
@@ -97,33 +116,39 @@ def _bounds(geometry: Geometry, results: Sequence[tuple[int, Type]]) -> Iterator
     begin = 0
     for position, type in results:
         shape = geometry.sizes(type.shape)
-        yield position, shape, slice(begin, begin := begin + math.prod(shape))
+        end = begin + math.prod(shape)
+        yield position, shape, slice(begin, end)
+        begin = end
 
 
 @dataclass(frozen=True)
 class HostCall(Primitive):
-    routine: HostFunction
+    """Runs `function` forward. Its value is the record of that run, which the other primitives here read."""
+
+    function: HostFunction
     space: Space = field(repr=False)
     operands: tuple[Type, ...] = field(repr=False)
 
     def result_type(self, *operands: Type) -> Type:
         return Type(FLOAT32, self.space, (), Storage.OPAQUE)
 
-    def evaluate(self, at: Site, *operands: Any) -> list[_Run]:
-        is_whole = at.rows.stop - at.rows.start == at.geometry.size(self.space.rows)
-        run, pieces = _Run(self.space, None if is_whole else at.rows), []
+    def evaluate(self, site: Site, *operands: Any) -> list[_Run]:
+        is_whole = site.rows.stop - site.rows.start == site.geometry.size(self.space.rows)
+        run = _Run(self.space, step=None if is_whole else site.rows)
+        pieces = []
         for type, value in zip(self.operands, operands, strict=True):
-            rows, layout = run.select(at, type.space)
-            shape = at.geometry.sizes(type.shape)
+            rows, layout = run.select(site, type.space)
+            shape = site.geometry.sizes(type.shape)
             if not type.is_dense and len(shape) > 1:
                 value = value.reshape(-1, math.prod(shape)).tocsr()
             # A copy, since the code may keep it or change it.
             pieces.append(Piece(value[rows].copy(), shape, layout))
-        return [_Run(run.space, run.step, *self.routine.forward(pieces))]
+        state, results = self.function.forward(pieces)
+        return [_Run(run.space, run.step, state, results)]
 
     def jvp(self, result: Value, operands: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
         raise UnsupportedError(
-            f"{self.routine} has a gradient of its own, which cannot be differentiated again",
+            f"{self.function} has a gradient of its own, which cannot be differentiated again",
             at=result.node.location,
             hint="For higher derivatives, compose the function from operations.",
         )
@@ -144,53 +169,65 @@ class ResultSize(Primitive):
     def is_differentiable(self, position: int) -> bool:
         return False
 
-    def evaluate(self, at: Site, *operands: Any) -> Array:
-        piece = next(_runs(operands[0])).pieces[self.position]
+    def evaluate(self, site: Site, *operands: Any) -> Array:
+        first_run = next(_runs(operands[0]))
+        piece = first_run.pieces[self.position]
         sizes = piece.layout.lengths if self.axis is None else [piece.shape[self.axis]]
-        return np.resize(np.array(sizes, INDEX), at.shape)  # `Results` reports a wrong number of sequences.
+        return np.resize(np.array(sizes, INDEX), site.shape)  # `Results` reports a wrong number of sequences.
 
 
 @dataclass(frozen=True)
 class Results(HasGradient):
     """Some of a call's results, flattened and side by side. They share a space and an element type.
 
-    After the call come those of its operands that may take a gradient, whose positions are `sources`.
+    `results` has the position and the type of each. This primitive's operands are the call, and then those of the
+    call's operands that may take a gradient, whose positions are `sources`.
     """
 
-    routine: HostFunction = field(repr=False)
+    function: HostFunction = field(repr=False)
     results: tuple[tuple[int, Type], ...] = field(repr=False)
     sources: tuple[int, ...] = field(repr=False)
 
+    @property
+    def first_type(self) -> Type:
+        _, type = self.results[0]
+        return type
+
     def result_type(self, *operands: Type) -> Type:
-        return self.results[0][1].with_shape((sum(type.size for _, type in self.results),))
+        width = sum(type.size for _, type in self.results)
+        return self.first_type.with_shape((width,))
 
     def is_differentiable(self, position: int) -> bool:
         return position > 0
 
-    def evaluate(self, at: Site, *operands: Any) -> Array:
+    def evaluate(self, site: Site, *operands: Any) -> Array:
         columns = []
-        for position, shape, _ in _bounds(at.geometry, self.results):
-            total = np.zeros((at.shape[0], *shape), at.type.dtype)
+        for position, shape, _ in _bounds(site.geometry, self.results):
+            total = np.zeros((site.shape[0], *shape), site.type.dtype)
             for run in _runs(operands[0]):
-                if run.step is not None and at.type.space != run.space:
+                if run.step is not None and site.type.space != run.space:
                     raise GraphError(
-                        f"inside a recurrence, {self.routine} must give a value for each step", at=at.location
+                        f"inside a recurrence, {self.function} must give a value for each step", at=site.location
                     )
-                _add_piece(total, *run.select(at, at.type.space), run.pieces[position], (self.routine, position, False))
+                selection = run.select(site, site.type.space)
+                _add_piece(total, selection, run.pieces[position], self.function, position, is_gradient=False)
             columns.append(total.reshape(len(total), math.prod(shape)))
-        return np.concatenate(columns, 1)
+        return np.concatenate(columns, axis=1)
 
     def jvp(self, result: Value, operands: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
         raise UnsupportedError(
-            f"{self.routine} has only a backward method, so it cannot be differentiated in forward mode",
+            f"{self.function} has only a backward method, so it cannot be differentiated in forward mode",
             at=result.node.location,
         )
 
     def gradient(
         self, cotangent: Value, result: Value, operands: Sequence[Value], position: int, wanted: Sequence[int]
     ) -> Value:
-        gradients = operands[0].apply(CallBackward(self, tuple(self.sources[n - 1] for n in wanted)), cotangent)
-        return gradients.apply(Gradient(self.routine, self.sources[position - 1], operands[position].type))
+        call = operands[0]
+        position_in_call = dict(enumerate(self.sources, start=1))
+        backward = CallBackward(self, wanted=tuple(position_in_call[n] for n in wanted))
+        gradients = call.apply(backward, cotangent)
+        return gradients.apply(Gradient(self.function, position_in_call[position], operands[position].type))
 
 
 @dataclass(frozen=True)
@@ -203,17 +240,21 @@ class CallBackward(Primitive):
     def result_type(self, *operands: Type) -> Type:
         return operands[0]
 
-    def evaluate(self, at: Site, *operands: Any) -> list[_Run]:
+    def evaluate(self, site: Site, *operands: Any) -> list[_Run]:
+        call, cotangent = operands
+        space = self.of.first_type.space
         runs = []
-        for run in _runs(operands[0]):
-            given = operands[1][run.select(at, self.of.results[0][1].space)[0]]
-            cotangents = [Piece(np.zeros_like(x.rows), x.shape, x.layout) for x in run.pieces]
-            for position, shape, columns in _bounds(at.geometry, self.of.results):
+        for run in _runs(call):
+            given = cotangent[run.select(site, space).rows]
+            cotangents = [Piece(np.zeros_like(piece.rows), piece.shape, piece.layout) for piece in run.pieces]
+            for position, shape, columns in _bounds(site.geometry, self.of.results):
                 cotangents[position].rows[...] = given[:, columns].reshape(len(given), *shape)
-            runs.append(_Run(run.space, run.step, None, self.of.routine.backward(run.state, cotangents, self.wanted)))
+            gradients = self.of.function.backward(run.state, cotangents, self.wanted)
+            runs.append(_Run(run.space, run.step, pieces=gradients))
         return runs
 
     def jvp(self, result: Value, operands: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
+        """Refuses, in the call's words."""
         return operands[0].primitive.jvp(result, operands, tangents)
 
 
@@ -221,16 +262,18 @@ class CallBackward(Primitive):
 class Gradient(Primitive):
     """What `CallBackward` found for one operand, summed over a loop's steps."""
 
-    routine: HostFunction = field(repr=False)
+    function: HostFunction = field(repr=False)
     position: int
     type: Type = field(repr=False)
 
     def result_type(self, *operands: Type) -> Type:
         return self.type
 
-    def evaluate(self, at: Site, *operands: Any) -> Array:
-        total = np.zeros(at.shape, at.type.dtype)
+    def evaluate(self, site: Site, *operands: Any) -> Array:
+        total = np.zeros(site.shape, site.type.dtype)
         for run in _runs(operands[0]):
-            if (piece := run.pieces.get(self.position)) is not None:
-                _add_piece(total, *run.select(at, self.type.space), piece, (self.routine, self.position, True))
+            piece = run.pieces.get(self.position)
+            if piece is not None:
+                selection = run.select(site, self.type.space)
+                _add_piece(total, selection, piece, self.function, self.position, is_gradient=True)
         return total

@@ -45,11 +45,11 @@ class Correlate(Multilinear):
         expect(x.shape[:2] == (groups, channels) and taps == len(self.offsets), self, x, weights)
         return x.with_shape((groups, outputs, self.length))
 
-    def evaluate(self, at: Site, *operands: Array) -> Array:
+    def evaluate(self, site: Site, *operands: Array) -> Array:
         x, weights = operands
-        result = np.zeros(at.shape, at.type.dtype)
-        for tap, offset in enumerate(at.geometry.sizes(self.offsets)):
-            result += weights[..., tap] @ x[..., offset : offset + at.shape[-1]]
+        result = np.zeros(site.shape, site.type.dtype)
+        for tap, offset in enumerate(site.geometry.sizes(self.offsets)):
+            result += weights[..., tap] @ x[..., offset : offset + site.shape[-1]]
         return result
 
     def transpose(self, cotangent: Value, operands: Sequence[Value], position: int) -> Value:
@@ -68,13 +68,18 @@ class CorrelateWeights(Multilinear):
 
     def result_type(self, *operands: Type) -> Type:
         x, y = operands
-        expect(len(x.shape) == len(y.shape) == 3 and (x.space, x.shape[0]) == (y.space, y.shape[0]), self, x, y)
-        return Type(x.dtype, NONE, (x.shape[0], y.shape[1], x.shape[1], len(self.offsets)))
+        expect(len(x.shape) == len(y.shape) == 3 and x.space == y.space and x.shape[0] == y.shape[0], self, x, y)
+        groups, channels, _ = x.shape
+        _, outputs, _ = y.shape
+        return Type(x.dtype, NONE, (groups, outputs, channels, len(self.offsets)))
 
-    def evaluate(self, at: Site, *operands: Array) -> Array:
+    def evaluate(self, site: Site, *operands: Array) -> Array:
         x, y = operands
-        windows = (x[..., offset : offset + y.shape[-1]] for offset in at.geometry.sizes(self.offsets))
-        return np.stack([(y @ window.swapaxes(-1, -2)).sum(0, keepdims=True) for window in windows], -1)
+        taps = []
+        for offset in site.geometry.sizes(self.offsets):
+            window = x[..., offset : offset + y.shape[-1]]
+            taps.append((y @ window.swapaxes(-1, -2)).sum(axis=0, keepdims=True))
+        return np.stack(taps, axis=-1)
 
     def transpose(self, cotangent: Value, operands: Sequence[Value], position: int) -> Value:
         x, y = operands

@@ -6,21 +6,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from plait._src.engine.ir.primitives.base import Primitive, Site
-from plait._src.engine.ir.types import Array, Type
+from plait._src.engine.ir.primitives.base import Primitive, SameValue
+from plait._src.engine.ir.types import Type
 
 if TYPE_CHECKING:
     from plait._src.engine.ir.value import Value
 
 
-class CustomDerivative(Primitive):
+class CustomDerivative(SameValue):
     """The first operand's value, with a derivative in terms of the others. It is removed before a program runs."""
-
-    def result_type(self, *operands: Type) -> Type:
-        return operands[0]
-
-    def evaluate(self, at: Site, *operands: Array) -> Array:
-        return operands[0]
 
     def is_differentiable(self, position: int) -> bool:
         return position > 0
@@ -37,7 +31,8 @@ class HasGradient(Primitive):
 
     def linearize(self, result: Value, operands: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
         given = {position: tangent for position, tangent in enumerate(tangents) if tangent is not None}
-        return result.apply(_StandIn(self, len(operands), tuple(given)), *operands, *given.values())
+        stand_in = _StandIn(self, operand_count=len(operands), wanted=tuple(given))
+        return result.apply(stand_in, *operands, *given.values())
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from plait._src.engine.ir.value import Value
 
 Derivative = Callable[..., "Value"]
-"""Takes an operand's tangent, the result and all operands; gives that operand's part of the result's tangent."""
+"""Takes an operand's tangent `t`, the result `y` and all operands; gives that operand's part of the tangent of `y`."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,8 @@ MIX_STRIDE = 0x9E3779B1
 
 def _mix(key: Array, counter: Array) -> Array:
     """Random-looking bits that depend only on the operands."""
-    bits = key.astype(np.uint32) ^ (counter.astype(np.uint32) + np.uint32(1)) * np.uint32(MIX_STRIDE)
+    spread = (counter.astype(np.uint32) + np.uint32(1)) * np.uint32(MIX_STRIDE)
+    bits = key.astype(np.uint32) ^ spread
     for shift, multiplier in MIX_ROUNDS:
         bits = (bits ^ (bits >> np.uint32(shift))) * np.uint32(multiplier)
     return bits.astype(np.int32)
@@ -110,11 +111,14 @@ def _unless_chosen(t: Value, y: Value, condition: Value, *_: Value) -> Value:
 
 
 def _of_base(t: Value, y: Value, base: Value, exponent: Value) -> Value:
-    return t * (exponent * base.map("pow", exponent.select(exponent - 1, 1)))
+    # With an exponent of 0, a power of -1 would give 0 times infinity at a base of 0.
+    lowered = exponent.select(exponent - 1, 1)
+    return t * (exponent * base.map("pow", lowered))
 
 
 def _of_exponent(t: Value, y: Value, base: Value, exponent: Value) -> Value:
-    return t * (y * base.map("greater", 0).select(base, 1).map("log"))
+    positive_base = base.map("greater", 0).select(base, 1)
+    return t * (y * positive_base.map("log"))
 
 
 def _of_abs(t: Value, y: Value, x: Value) -> Value:
@@ -194,13 +198,14 @@ def _of_atanh(t: Value, y: Value, x: Value) -> Value:
 
 
 _LIBRARY_CALL = 100
+"""The cost of a function that is computed one element at a time."""
 
 FUNCTIONS: dict[str, ScalarFunction] = {
     "add": ScalarFunction(np.add, (_unchanged, _unchanged), kinds="if"),
     "sub": ScalarFunction(np.subtract, (_unchanged, _negated), kinds="if"),
     "neg": ScalarFunction(np.negative, (_negated,), kinds="if"),
     "mul": ScalarFunction(np.multiply, (_by_right, _by_left), kinds="if"),
-    "div": ScalarFunction(np.divide, (_of_dividend, _of_divisor), 8),
+    "div": ScalarFunction(np.divide, (_of_dividend, _of_divisor), cost=8),
     "max": ScalarFunction(np.maximum, (_if_left_won, _unless_left_won), kinds="bif"),
     "min": ScalarFunction(np.minimum, (_if_left_won, _unless_left_won), kinds="bif"),
     "select": ScalarFunction(_select, (None, _if_chosen, _unless_chosen), kinds="bif"),
@@ -211,32 +216,32 @@ FUNCTIONS: dict[str, ScalarFunction] = {
     "greater": ScalarFunction(np.greater, (None, None), kinds="bif"),
     "greater_equal": ScalarFunction(np.greater_equal, (None, None), kinds="bif"),
     "floor": ScalarFunction(np.floor, (None,)),
-    "mix": ScalarFunction(_mix, (None, None), 10, kinds="i"),
+    "mix": ScalarFunction(_mix, (None, None), cost=10, kinds="i"),
     "and": ScalarFunction(np.bitwise_and, (None, None), kinds="bi"),
     "or": ScalarFunction(np.bitwise_or, (None, None), kinds="bi"),
     "xor": ScalarFunction(np.bitwise_xor, (None, None), kinds="bi"),
-    "quotient": ScalarFunction(_quotient, (None, None), _LIBRARY_CALL, kinds="i"),
-    "fmod": ScalarFunction(np.fmod, (_unchanged, _of_modulus), _LIBRARY_CALL, kinds="if"),
+    "quotient": ScalarFunction(_quotient, (None, None), cost=_LIBRARY_CALL, kinds="i"),
+    "fmod": ScalarFunction(np.fmod, (_unchanged, _of_modulus), cost=_LIBRARY_CALL, kinds="if"),
     "abs": ScalarFunction(np.abs, (_of_abs,), kinds="if"),
     "relu": ScalarFunction(_relu, (_of_relu,)),
-    "sqrt": ScalarFunction(np.sqrt, (_of_sqrt,), 10),
-    "exp": ScalarFunction(np.exp, (_of_exp,), 12),
-    "log": ScalarFunction(np.log, (_of_log,), 20),
-    "sigmoid": ScalarFunction(_sigmoid, (_of_sigmoid,), 16),
-    "tanh": ScalarFunction(np.tanh, (_of_tanh,), 16),
-    "expm1": ScalarFunction(np.expm1, (_of_expm1,), 14),
-    "log1p": ScalarFunction(np.log1p, (_of_log1p,), 32),
-    "pow": ScalarFunction(np.power, (_of_base, _of_exponent), _LIBRARY_CALL),
-    "sin": ScalarFunction(np.sin, (_of_sin,), _LIBRARY_CALL),
-    "cos": ScalarFunction(np.cos, (_of_cos,), _LIBRARY_CALL),
-    "tan": ScalarFunction(np.tan, (_of_tan,), _LIBRARY_CALL),
-    "asin": ScalarFunction(np.arcsin, (_of_asin,), _LIBRARY_CALL),
-    "acos": ScalarFunction(np.arccos, (_of_acos,), _LIBRARY_CALL),
-    "atan": ScalarFunction(np.arctan, (_of_atan,), _LIBRARY_CALL),
-    "sinh": ScalarFunction(np.sinh, (_of_sinh,), _LIBRARY_CALL),
-    "cosh": ScalarFunction(np.cosh, (_of_cosh,), _LIBRARY_CALL),
-    "asinh": ScalarFunction(np.arcsinh, (_of_asinh,), _LIBRARY_CALL),
-    "atanh": ScalarFunction(np.arctanh, (_of_atanh,), _LIBRARY_CALL),
+    "sqrt": ScalarFunction(np.sqrt, (_of_sqrt,), cost=10),
+    "exp": ScalarFunction(np.exp, (_of_exp,), cost=12),
+    "log": ScalarFunction(np.log, (_of_log,), cost=20),
+    "sigmoid": ScalarFunction(_sigmoid, (_of_sigmoid,), cost=16),
+    "tanh": ScalarFunction(np.tanh, (_of_tanh,), cost=16),
+    "expm1": ScalarFunction(np.expm1, (_of_expm1,), cost=14),
+    "log1p": ScalarFunction(np.log1p, (_of_log1p,), cost=32),
+    "pow": ScalarFunction(np.power, (_of_base, _of_exponent), cost=_LIBRARY_CALL),
+    "sin": ScalarFunction(np.sin, (_of_sin,), cost=_LIBRARY_CALL),
+    "cos": ScalarFunction(np.cos, (_of_cos,), cost=_LIBRARY_CALL),
+    "tan": ScalarFunction(np.tan, (_of_tan,), cost=_LIBRARY_CALL),
+    "asin": ScalarFunction(np.arcsin, (_of_asin,), cost=_LIBRARY_CALL),
+    "acos": ScalarFunction(np.arccos, (_of_acos,), cost=_LIBRARY_CALL),
+    "atan": ScalarFunction(np.arctan, (_of_atan,), cost=_LIBRARY_CALL),
+    "sinh": ScalarFunction(np.sinh, (_of_sinh,), cost=_LIBRARY_CALL),
+    "cosh": ScalarFunction(np.cosh, (_of_cosh,), cost=_LIBRARY_CALL),
+    "asinh": ScalarFunction(np.arcsinh, (_of_asinh,), cost=_LIBRARY_CALL),
+    "atanh": ScalarFunction(np.arctanh, (_of_atanh,), cost=_LIBRARY_CALL),
 }
 
 COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")

@@ -13,21 +13,23 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from plait._src.engine.ir.primitives.base import Multilinear, Primitive, Site, Trait, expect
-from plait._src.engine.ir.primitives.reductions import UFUNCS, identity
+from plait._src.engine.ir.primitives.reductions import UFUNCS, accumulator, identity
 from plait._src.engine.ir.sizes import Extent, Shape, volume
-from plait._src.engine.ir.types import FLOAT64, NONE, Array, Space, Type
+from plait._src.engine.ir.types import NONE, Array, Space, Type
 
 if TYPE_CHECKING:
     from plait._src.engine.ir.value import Value
 
 
 def _fit(table: Type, indices: Type) -> bool:
+    """Whether they have the shapes that the module describes."""
     has_ranks = len(table.shape) == 3 and len(indices.shape) == 2
     return has_ranks and table.is_dense and indices.dtype.kind == "i" and table.shape[0] == indices.shape[0]
 
 
-def _places(indices: Array, table_rows: int, entries: int) -> tuple[Array, Array, Array]:
+def _places(table: Array, indices: Array) -> tuple[Array, Array, Array]:
     """An index for NumPy, into a table that has a row for each row of `indices`, or one for all."""
+    table_rows, _, entries, _ = table.shape
     rows = np.arange(table_rows)[:, None, None]
     groups = np.arange(indices.shape[1])[:, None]
     return rows, groups, indices.clip(0, entries - 1)
@@ -54,19 +56,20 @@ class Gather(Multilinear):
         expect(_fit(table, indices) and table.space in (NONE, indices.space), self, *operands)
         return Type(table.dtype, indices.space, (*indices.shape, table.shape[2]))
 
-    def evaluate(self, at: Site, *operands: Array) -> Array:
+    def evaluate(self, site: Site, *operands: Array) -> Array:
         table, indices = operands
         if not table.size:
-            return np.zeros(at.shape, at.type.dtype)
-        return table[_places(indices, len(table), table.shape[2])]
+            return np.zeros(site.shape, site.type.dtype)
+        return table[_places(table, indices)]
 
     def is_differentiable(self, position: int) -> bool:
         return position == 0
 
     def transpose(self, cotangent: Value, operands: Sequence[Value], position: int) -> Value:
         table, indices = operands
-        is_shared = table.space != indices.space
-        return cotangent.apply((ScatterShared if is_shared else Scatter)(table.shape[1]), indices)
+        _, entries, _ = table.shape
+        scatter = Scatter(entries) if table.space == indices.space else ScatterShared(entries)
+        return cotangent.apply(scatter, indices)
 
 
 @dataclass(frozen=True)
@@ -90,13 +93,12 @@ class Scatter(Multilinear):
         groups, _, width = updates.shape
         return Type(updates.dtype, self.table_space(indices), (groups, self.entries, width))
 
-    def evaluate(self, at: Site, *operands: Array) -> Array:
+    def evaluate(self, site: Site, *operands: Array) -> Array:
         updates, indices = operands
-        dtype = at.type.dtype
-        table = np.full(at.shape, identity(self.function, dtype), FLOAT64 if dtype.kind == "f" else dtype)
+        dtype = site.type.dtype
+        table = np.full(site.shape, identity(self.function, dtype), accumulator(dtype))
         if table.size:
-            places = _places(indices, len(table), table.shape[2])
-            UFUNCS[self.function].at(table, places, updates.astype(table.dtype))
+            UFUNCS[self.function].at(table, _places(table, indices), updates.astype(table.dtype))
         return table.astype(dtype)
 
     def is_differentiable(self, position: int) -> bool:
@@ -133,8 +135,8 @@ class AddToEntries(Primitive):
         expect(amounts.shape == (groups, *indices.shape, width) and len(indices.shape) == 1, self, *operands)
         return table
 
-    def evaluate(self, at: Site, *operands: Array) -> Array:
-        (table,), (amounts,), (indices,) = operands
-        table = table.reshape(at.geometry.sizes(self.view)).copy()
+    def evaluate(self, site: Site, *operands: Array) -> Array:
+        table, amounts, indices = (operand[0] for operand in operands)  # Each has one row.
+        table = table.reshape(site.geometry.sizes(self.view)).copy()
         np.add.at(table.swapaxes(0, 1), indices.clip(0, table.shape[1] - 1), amounts.swapaxes(0, 1))
-        return table.reshape(at.shape)
+        return table.reshape(site.shape)

@@ -13,14 +13,16 @@ from plait._src.engine.ir.sizes import Extent
 from plait._src.engine.ir.types import INDEX, Array, DType, Storage, Type
 
 
-def _checked(at: Site, ids: Array, count: int, complaint: str, from_end: bool = False) -> Array:
+def _checked(site: Site, ids: Array, count: int, complaint: str, *, from_end: bool = False) -> Array:
     """Ids as integers. A fraction is dropped."""
     lowest = -count if from_end else 0
-    if not (inside := (ids >= lowest) & (ids < count)).all():
+    inside = (ids >= lowest) & (ids < count)
+    if not inside.all():
         stray = ids[~inside][0]
         found = np.format_float_positional(stray, trim="-") if ids.dtype.kind == "f" else stray
-        hint = f"They run from {lowest} to {count - 1}." if "{" in complaint else ""
-        raise DataError(complaint.format(found, count), at=at.location, hint=hint)
+        quotes_index = "{" in complaint
+        hint = f"They run from {lowest} to {count - 1}." if quotes_index else ""
+        raise DataError(complaint.format(found, count), at=site.location, hint=hint)
     indices = ids.astype(INDEX)
     return np.where(indices < 0, indices + count, indices) if from_end else indices
 
@@ -46,14 +48,21 @@ class Indicator(Primitive):
         expect(ids.is_dense and dtype.kind == "f", self, ids)
         return Type(dtype, ids.space, (*ids.shape, self.count), Storage.SPARSE)
 
-    def evaluate(self, at: Site, *operands: Array) -> Any:
+    def evaluate(self, site: Site, *operands: Array) -> Any:
         from scipy.sparse import csr_matrix
 
-        ids, count = operands[0].reshape(-1), at.shape[-1]
-        present = np.ones(len(ids), bool) if self.complaint else (ids >= 0) & (ids < count)
-        columns, starts = _checked(at, ids[present], count, self.complaint or ""), np.zeros(len(ids) + 1, INDEX)
+        ids = operands[0].reshape(-1)
+        count = site.shape[-1]
+        if self.complaint:
+            present = np.ones(len(ids), bool)
+            columns = _checked(site, ids, count, self.complaint)
+        else:
+            present = (ids >= 0) & (ids < count)
+            columns = ids[present].astype(INDEX)
+        starts = np.zeros(len(ids) + 1, INDEX)
         np.cumsum(present, out=starts[1:])
-        return csr_matrix((np.ones(len(columns), at.type.dtype), columns, starts), (len(ids), count))
+        ones = np.ones(len(columns), site.type.dtype)
+        return csr_matrix((ones, columns, starts), shape=(len(ids), count))
 
     def is_differentiable(self, position: int) -> bool:
         return False
@@ -80,8 +89,8 @@ class CheckedIndices(Primitive):
     def result_type(self, *operands: Type) -> Type:
         return operands[0].with_dtype(INDEX)
 
-    def evaluate(self, at: Site, *operands: Array) -> Array:
-        return _checked(at, operands[0], at.geometry.size(self.count), self.complaint, self.from_end)
+    def evaluate(self, site: Site, *operands: Array) -> Array:
+        return _checked(site, operands[0], site.geometry.size(self.count), self.complaint, from_end=self.from_end)
 
     def is_differentiable(self, position: int) -> bool:
         return False

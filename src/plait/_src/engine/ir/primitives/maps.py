@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from plait._src.engine.ir.primitives.base import Multilinear, Primitive, Site, Trait, expect
+from plait._src.engine.ir.primitives.base import Multilinear, Primitive, SameValue, Site, Trait, expect
 from plait._src.engine.ir.primitives.functions import FUNCTIONS
 from plait._src.engine.ir.types import ELEMENT_TYPES, Array, DType, Type
 
@@ -32,20 +32,24 @@ class Map(Primitive):
         return FUNCTIONS[self.function].cost
 
     def result_type(self, *operands: Type) -> Type:
-        first, arity = operands[0], len(FUNCTIONS[self.function].derivatives)
-        expect(len(operands) == arity and first.is_dense and all(x == first for x in operands), self, *operands)
-        expect(first.dtype.kind in FUNCTIONS[self.function].kinds, self, *operands)
+        function = FUNCTIONS[self.function]
+        first = operands[0]
+        expect(len(operands) == len(function.derivatives), self, *operands)
+        expect(first.is_dense and first.dtype.kind in function.kinds, self, *operands)
+        expect(all(x == first for x in operands), self, *operands)
         return first
 
-    def evaluate(self, at: Site, *operands: Array) -> Array:
-        return np.asarray(FUNCTIONS[self.function].meaning(*operands), at.type.dtype)
+    def evaluate(self, site: Site, *operands: Array) -> Array:
+        return np.asarray(FUNCTIONS[self.function].meaning(*operands), site.type.dtype)
 
     def is_differentiable(self, position: int) -> bool:
         return FUNCTIONS[self.function].derivatives[position] is not None
 
     def jvp(self, result: Value, operands: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
-        pairs = zip(FUNCTIONS[self.function].derivatives, tangents, strict=True)
-        terms = [rule(tangent, result, *operands) for rule, tangent in pairs if rule and tangent is not None]
+        terms = []
+        for rule, tangent in zip(FUNCTIONS[self.function].derivatives, tangents, strict=True):
+            if rule is not None and tangent is not None:
+                terms.append(rule(tangent, result, *operands))
         total: Value = functools.reduce(operator.add, terms)
         return total
 
@@ -64,7 +68,8 @@ def converted(x: Array, dtype: DType) -> Array:
     """The meaning of `Cast`."""
     if x.dtype.kind != "f" or dtype.kind != "i":
         return x.astype(dtype)
-    limits, wide = np.iinfo(dtype), x.astype(np.float64)
+    limits = np.iinfo(dtype)
+    wide = x.astype(np.float64)
     too_large = wide >= 2.0 ** (limits.bits - 1)
     fitting = np.where(too_large | np.isnan(wide), 0, wide).clip(limits.min, None)
     return np.where(too_large, limits.max, fitting.astype(dtype))
@@ -84,7 +89,7 @@ class Cast(Multilinear):
         expect(self.dtype in ELEMENT_TYPES, self, *operands)
         return operands[0].with_dtype(self.dtype)
 
-    def evaluate(self, at: Site, *operands: Array) -> Array:
+    def evaluate(self, site: Site, *operands: Array) -> Array:
         return converted(operands[0], self.dtype)
 
     def transpose(self, cotangent: Value, operands: Sequence[Value], position: int) -> Value:
@@ -92,23 +97,17 @@ class Cast(Multilinear):
 
 
 @dataclass(frozen=True)
-class StopGradient(Primitive):
+class StopGradient(SameValue):
     """The operand's value, with no derivative."""
 
     traits = Trait.IDENTITY
-
-    def result_type(self, *operands: Type) -> Type:
-        return operands[0]
-
-    def evaluate(self, at: Site, *operands: Array) -> Array:
-        return operands[0]
 
     def is_differentiable(self, position: int) -> bool:
         return False
 
 
 @dataclass(frozen=True)
-class Mark(Primitive):
+class Mark(SameValue):
     """The operand's value, kept apart from every equal value so that a derivative can be taken at just this one.
 
     It has served once that derivative is built, and the simplifier removes it.
@@ -116,12 +115,6 @@ class Mark(Primitive):
 
     name: str
     traits = Trait.IDENTITY
-
-    def result_type(self, *operands: Type) -> Type:
-        return operands[0]
-
-    def evaluate(self, at: Site, *operands: Array) -> Array:
-        return operands[0]
 
     def jvp(self, result: Value, operands: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
         assert tangents[0] is not None

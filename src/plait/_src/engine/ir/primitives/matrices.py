@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from plait._src.engine.ir.value import Value
 
 MIRRORED = (0, 2, 1)
+"""The order of axes that transposes each matrix of a stack."""
 
 
 def _is_stack(x: Type) -> bool:
@@ -41,7 +42,7 @@ class RowProduct(Multilinear):
         expect(_can_multiply(left, right), self, *operands)
         return left.with_shape((*left.shape[:2], right.shape[2]))
 
-    def evaluate(self, at: Site, *operands: Array) -> Array:
+    def evaluate(self, site: Site, *operands: Array) -> Array:
         return np.matmul(*operands)
 
     def transpose(self, cotangent: Value, operands: Sequence[Value], position: int) -> Value:
@@ -60,7 +61,7 @@ class Solve(Primitive):
         expect(_is_square(matrix) and _can_multiply(matrix, right), self, *operands)
         return right
 
-    def evaluate(self, at: Site, *operands: Array) -> Array:
+    def evaluate(self, site: Site, *operands: Array) -> Array:
         matrices, rights = operands
         with suppress(np.linalg.LinAlgError):
             return np.linalg.solve(matrices, rights)
@@ -90,26 +91,31 @@ class Determinant(Primitive):
         expect(_is_square(matrix), self, matrix)
         return matrix.with_shape((matrix.shape[0], 2))
 
-    def evaluate(self, at: Site, *operands: Array) -> Array:
+    def evaluate(self, site: Site, *operands: Array) -> Array:
         (matrices,) = operands
         sign, logarithm = np.linalg.slogdet(matrices)
         # Some builds of LAPACK take a NaN for a pivot of 0.
-        is_nan = np.isnan(logarithm) | np.isnan(matrices).any((-2, -1))
-        return np.where(is_nan[..., None], np.nan, np.stack([sign, logarithm], -1))
+        is_nan = np.isnan(logarithm) | np.isnan(matrices).any(axis=(-2, -1))
+        return np.where(is_nan[..., None], np.nan, np.stack([sign, logarithm], axis=-1))
 
     def jvp(self, result: Value, operands: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
-        (matrix,), (tangent,) = operands, tangents
+        (matrix,) = operands
+        (tangent,) = tangents
         assert tangent is not None
-        inverse = matrix.apply(Solve(), matrix.iota(1).map("equal", matrix.iota(2)))
+        unit = matrix.iota(1).map("equal", matrix.iota(2))
+        inverse = matrix.apply(Solve(), unit)
         trace = (tangent * inverse.transpose(MIRRORED)).sum([1, 2])
-        return trace.reshape((matrix.shape[0], 1)).pad(1, 1, 0)
+        of_logarithm = trace.reshape((matrix.shape[0], 1))
+        return of_logarithm.pad(axis=1, before=1, after=0)  # The sign's tangent is 0.
 
 
 def _factors(matrices: Array) -> Array:
     """NumPy refuses a whole stack for the sake of one matrix."""
     with suppress(np.linalg.LinAlgError):
         return np.linalg.cholesky(matrices)
-    return np.full_like(matrices, np.nan) if matrices.ndim == 2 else np.stack([_factors(x) for x in matrices])
+    if matrices.ndim == 2:
+        return np.full_like(matrices, np.nan)
+    return np.stack([_factors(part) for part in matrices])
 
 
 @dataclass(frozen=True)
@@ -124,9 +130,10 @@ class Cholesky(Primitive):
         expect(_is_square(matrix), self, matrix)
         return matrix
 
-    def evaluate(self, at: Site, *operands: Array) -> Array:
+    def evaluate(self, site: Site, *operands: Array) -> Array:
         factors = _factors(operands[0])
-        return np.where(np.isnan(factors).any((-2, -1), keepdims=True), np.nan, factors)
+        has_nan = np.isnan(factors).any(axis=(-2, -1), keepdims=True)
+        return np.where(has_nan, np.nan, factors)
 
     def jvp(self, result: Value, operands: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
         (tangent,) = tangents

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from plait._src.engine.ir.primitives.base import Multilinear, Primitive, Site, expect
+from plait._src.engine.ir.primitives.reductions import accumulator
 from plait._src.engine.ir.sizes import Extent
-from plait._src.engine.ir.types import FLOAT64, INDEX, Array, Type
+from plait._src.engine.ir.types import INDEX, Array, Type
 
 if TYPE_CHECKING:
     from plait._src.engine.ir.value import Value
@@ -34,19 +35,22 @@ class Leaders(Primitive):
         expect(x.is_dense and bool(x.shape) and x.dtype.kind in "fi", self, x)
         return Type(INDEX, x.space, (*x.shape[:-1], self.count))
 
-    def evaluate(self, at: Site, *operands: Array) -> Array:
+    def evaluate(self, site: Site, *operands: Array) -> Array:
         (x,) = operands
-        count = at.shape[-1]
+        count = site.shape[-1]
         if not 0 < _FEW * count <= x.shape[-1]:
             return self._order(x)[..., :count].astype(INDEX)
-        winners = np.nonzero(self._is_winner(x, count))[-1].reshape(at.shape)
-        order = self._order(np.take_along_axis(x, winners, -1))
-        return np.take_along_axis(winners, order, -1).astype(INDEX)
+        *_, along_last_axis = np.nonzero(self._is_winner(x, count))
+        winners = along_last_axis.reshape(site.shape)
+        order = self._order(np.take_along_axis(x, winners, axis=-1))
+        return np.take_along_axis(winners, order, axis=-1).astype(INDEX)
 
     def _order(self, x: Array) -> Array:
         if self.ascending:
             return np.argsort(x, kind="stable")
-        order: Array = x.shape[-1] - 1 - np.argsort(x[..., ::-1], kind="stable")[..., ::-1]
+        # Reversing both before and after the sort leaves ties in their own order.
+        from_end = np.argsort(x[..., ::-1], kind="stable")[..., ::-1]
+        order: Array = x.shape[-1] - 1 - from_end
         return order
 
     def _is_winner(self, x: Array, count: int) -> Array:
@@ -54,10 +58,10 @@ class Leaders(Primitive):
         place = count - 1 if self.ascending else x.shape[-1] - count
         cutoff = np.partition(x, place)[..., place, None]
         is_tied = (x == cutoff) | (np.isnan(x) & np.isnan(cutoff))
-        is_beyond = (x < cutoff) | np.isnan(cutoff) if self.ascending else (x > cutoff) | np.isnan(x)
-        is_ahead = is_beyond & ~is_tied
-        places_left = count - is_ahead.sum(-1, keepdims=True)
-        is_winner: Array = is_ahead | (is_tied & (is_tied.cumsum(-1) <= places_left))
+        lower, higher = (x, cutoff) if self.ascending else (cutoff, x)
+        is_ahead = ((lower < higher) | np.isnan(higher)) & ~is_tied
+        places_left = count - is_ahead.sum(axis=-1, keepdims=True)
+        is_winner: Array = is_ahead | (is_tied & (is_tied.cumsum(axis=-1) <= places_left))
         return is_winner
 
     def is_differentiable(self, position: int) -> bool:
@@ -78,11 +82,11 @@ class RunningSum(Multilinear):
         expect(x.is_dense and len(x.shape) == 3 and x.dtype.kind in "fi", self, x)
         return x
 
-    def evaluate(self, at: Site, *operands: Array) -> Array:
+    def evaluate(self, site: Site, *operands: Array) -> Array:
         (x,) = operands
         step = -1 if self.backwards else 1
-        sums = np.cumsum(x[:, :, ::step], 2, FLOAT64 if x.dtype.kind == "f" else x.dtype)
+        sums = np.cumsum(x[:, :, ::step], axis=2, dtype=accumulator(x.dtype))
         return sums[:, :, ::step].astype(x.dtype)
 
     def transpose(self, cotangent: Value, operands: Sequence[Value], position: int) -> Value:
-        return cotangent.apply(RunningSum(not self.backwards))
+        return cotangent.apply(RunningSum(backwards=not self.backwards))

@@ -37,9 +37,9 @@ class Product(Multilinear):
         expect(is_matrix and x.shape[-1:] == weights.shape[:1] and x.dtype == weights.dtype, self, x, weights)
         return Type(x.dtype, x.space, (*x.shape[:-1], weights.shape[1]))
 
-    def evaluate(self, at: Site, *operands: Any) -> Array:
+    def evaluate(self, site: Site, *operands: Any) -> Array:
         x, weights = operands
-        return np.asarray(_as_matrix(x) @ weights[0]).reshape(at.shape)
+        return np.asarray(_as_matrix(x) @ weights[0]).reshape(site.shape)
 
     def transpose(self, cotangent: Value, operands: Sequence[Value], position: int) -> Value:
         x, weights = operands
@@ -60,11 +60,12 @@ class Outer(Multilinear):
         expect((x.dtype, x.space, x.shape[:-1]) == (y.dtype, y.space, y.shape[:-1]) and y.is_dense, self, x, y)
         return Type(x.dtype, NONE, (x.shape[-1], y.shape[-1]))
 
-    def evaluate(self, at: Site, *operands: Any) -> Array:
+    def evaluate(self, site: Site, *operands: Any) -> Array:
         x, y = map(_as_matrix, operands)
-        if not isinstance(x, np.ndarray) and len(y) > _MOST_SPARSE_TERMS:
+        is_sparse = not isinstance(x, np.ndarray)
+        if is_sparse and len(y) > _MOST_SPARSE_TERMS:
             x, y = x.astype(FLOAT64), y.astype(FLOAT64)
-        return np.asarray(x.T @ y, at.type.dtype)[None]
+        return np.asarray(x.T @ y, site.type.dtype)[None]
 
     def transpose(self, cotangent: Value, operands: Sequence[Value], position: int) -> Value:
         x, y = operands
@@ -82,8 +83,8 @@ class Densify(Primitive):
         expect(x.storage is Storage.SPARSE, self, x)
         return Type(x.dtype, x.space, x.shape)
 
-    def evaluate(self, at: Site, *operands: Any) -> Array:
-        return np.asarray(operands[0].toarray()).reshape(at.shape)
+    def evaluate(self, site: Site, *operands: Any) -> Array:
+        return np.asarray(operands[0].toarray()).reshape(site.shape)
 
     def is_differentiable(self, position: int) -> bool:
         return False

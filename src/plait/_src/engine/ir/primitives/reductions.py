@@ -16,23 +16,25 @@ from plait._src.engine.ir.types import BOOL, FLOAT64, NONE, Array, DType, Type
 if TYPE_CHECKING:
     from plait._src.engine.ir.value import Value
 
-IDENTITIES = {"add": 0.0, "max": -math.inf, "min": math.inf}
 UFUNCS: dict[str, Any] = {"add": np.add, "max": np.maximum, "min": np.minimum}
 
 
 def identity(function: str, dtype: DType) -> float:
     """What combining no elements gives."""
     if dtype.kind == "f":
-        return IDENTITIES[function]
-    lowest, highest = (0, 1) if dtype == BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    return {"add": 0, "max": lowest, "min": highest}[function]
+        return {"add": 0.0, "max": -math.inf, "min": math.inf}[function]
+    if dtype == BOOL:
+        return {"add": 0, "max": 0, "min": 1}[function]
+    limits = np.iinfo(dtype)
+    return {"add": 0, "max": limits.min, "min": limits.max}[function]
 
 
 def _can_combine(function: str, dtype: DType) -> bool:
     return function != "add" or dtype != BOOL
 
 
-def _accumulator(dtype: DType) -> DType:
+def accumulator(dtype: DType) -> DType:
+    """The type in which the reference combines elements of this one."""
     return FLOAT64 if dtype.kind == "f" else dtype
 
 
@@ -46,17 +48,15 @@ class Reduce(Primitive):
 
     def result_type(self, *operands: Type) -> Type:
         (x,) = operands
-        expect(
-            x.is_dense and _can_combine(self.function, x.dtype) and all(0 <= axis < len(x.shape) for axis in self.axes),
-            self,
-            x,
-        )
+        expect(x.is_dense and _can_combine(self.function, x.dtype), self, x)
+        expect(all(0 <= axis < len(x.shape) for axis in self.axes), self, x)
         return x.with_shape(tuple(1 if axis in self.axes else extent for axis, extent in enumerate(x.shape)))
 
-    def evaluate(self, at: Site, *operands: Array) -> Array:
+    def evaluate(self, site: Site, *operands: Array) -> Array:
         (x,) = operands
-        axes, start = tuple(axis + 1 for axis in self.axes), identity(self.function, x.dtype)
-        combined = UFUNCS[self.function].reduce(x, axes, _accumulator(x.dtype), keepdims=True, initial=start)
+        axes = tuple(axis + 1 for axis in self.axes)
+        start = identity(self.function, x.dtype)
+        combined = UFUNCS[self.function].reduce(x, axis=axes, dtype=accumulator(x.dtype), keepdims=True, initial=start)
         return np.asarray(combined, x.dtype)
 
     def jvp(self, result: Value, operands: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
@@ -82,29 +82,30 @@ class ReduceRows(Primitive):
 
     def result_type(self, *operands: Type) -> Type:
         (x,) = operands
-        expect(
-            x.is_dense
-            and _can_combine(self.function, x.dtype)
-            and (self.groups is None or self.groups.target == x.space),
-            self,
-            x,
-        )
+        expect(x.is_dense and _can_combine(self.function, x.dtype), self, x)
+        expect(self.groups is None or self.groups.target == x.space, self, x)
         return x.with_space(self.groups.source if self.groups else NONE)
 
-    def evaluate(self, at: Site, *operands: Array) -> Array:
+    def evaluate(self, site: Site, *operands: Array) -> Array:
         (x,) = operands
-        combine, start, wide = UFUNCS[self.function], identity(self.function, x.dtype), _accumulator(x.dtype)
+        combine = UFUNCS[self.function]
+        start = identity(self.function, x.dtype)
+        wide = accumulator(x.dtype)
         if self.groups is None:
-            return np.asarray(combine.reduce(x, 0, wide, keepdims=True, initial=start), x.dtype)
-        groups, result = at.geometry.table(self.groups), np.full(at.shape, start, wide)
-        combine.at(result, groups[groups >= 0], x[groups >= 0].astype(wide))
+            return np.asarray(combine.reduce(x, axis=0, dtype=wide, keepdims=True, initial=start), x.dtype)
+        groups = site.geometry.table(self.groups)
+        has_group = groups >= 0
+        result = np.full(site.shape, start, wide)
+        combine.at(result, groups[has_group], x[has_group].astype(wide))
         return result.astype(x.dtype)
 
     def _spread(self, combined: Value, like: Value) -> Value:
+        """For each row of `like`, the row that it was combined into."""
         return combined.gather_rows(self.groups) if self.groups else combined.broadcast_rows(like.space)
 
     def jvp(self, result: Value, operands: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
-        (x,), (tangent,) = operands, tangents
+        (x,) = operands
+        (tangent,) = tangents
         assert tangent is not None
         if self.function != "add":
             tangent = x.map("equal", self._spread(result, x)).select(tangent, 0)

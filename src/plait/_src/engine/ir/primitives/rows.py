@@ -29,8 +29,8 @@ class BroadcastRows(Multilinear):
         expect(x.is_dense and x.space == NONE, self, x)
         return x.with_space(self.space)
 
-    def evaluate(self, at: Site, *operands: Array) -> Array:
-        return np.broadcast_to(operands[0], at.shape)
+    def evaluate(self, site: Site, *operands: Array) -> Array:
+        return np.broadcast_to(operands[0], site.shape)
 
     def transpose(self, cotangent: Value, operands: Sequence[Value], position: int) -> Value:
         return cotangent.reduce_rows()
@@ -56,12 +56,13 @@ class GatherRows(Multilinear):
         expect(x.is_dense and x.space == self.rows.source, self, x)
         return x.with_space(self.rows.target)
 
-    def evaluate(self, at: Site, *operands: Array) -> Array:
-        rows = at.geometry.table(self.rows)[at.rows]
+    def evaluate(self, site: Site, *operands: Array) -> Array:
+        rows = site.geometry.table(self.rows)[site.rows]
         if self.rows.is_total:
             return operands[0][rows]
-        result = np.zeros(at.shape, at.type.dtype)
-        result[rows >= 0] = operands[0][rows[rows >= 0]]
+        result = np.zeros(site.shape, site.type.dtype)
+        is_named = rows >= 0
+        result[is_named] = operands[0][rows[is_named]]
         return result
 
     def transpose(self, cotangent: Value, operands: Sequence[Value], position: int) -> Value:
@@ -69,12 +70,15 @@ class GatherRows(Multilinear):
         return cotangent.gather_rows(inverse) if inverse else cotangent.reduce_rows("add", self.rows)
 
     def __str__(self) -> str:
-        return f"shift<{steps}>" if (steps := shift_of(self)) else super().__str__()
+        steps = shift_of(self)
+        return f"shift<{steps}>" if steps else super().__str__()
 
 
 def shift_of(primitive: Primitive) -> int:
     """How many steps back a primitive reads: 0 unless it is a shift."""
-    return primitive.rows.steps if isinstance(primitive, GatherRows) and isinstance(primitive.rows, Shifted) else 0
+    if isinstance(primitive, GatherRows) and isinstance(primitive.rows, Shifted):
+        return primitive.rows.steps
+    return 0
 
 
 @dataclass(frozen=True)
@@ -93,8 +97,8 @@ class Regroup(Multilinear):
         expect(operands[0].is_dense, self, *operands)
         return Type(operands[0].dtype, self.space, self.shape)
 
-    def evaluate(self, at: Site, *operands: Array) -> Array:
-        return operands[0].reshape(at.shape)
+    def evaluate(self, site: Site, *operands: Array) -> Array:
+        return operands[0].reshape(site.shape)
 
     def transpose(self, cotangent: Value, operands: Sequence[Value], position: int) -> Value:
         return cotangent.apply(Regroup(operands[0].space, operands[0].shape))

@@ -11,13 +11,19 @@ from plait._src.base.location import Location
 from plait._src.engine.ir.primitives.base import Primitive, Site
 from plait._src.engine.ir.types import Array, Type
 
+_LARGEST_LOGARITHM = 700
+"""Its exponential still fits a float64."""
+
 
 def probabilities(weights: Array, draws: int, with_replacement: bool, at: Location | None = None) -> Array:
     """The weights scaled to sum to one, if so many draws are possible from them."""
-    if not (usable := np.isfinite(weights) & (weights >= 0)).all():
+    usable = np.isfinite(weights) & (weights >= 0)
+    if not usable.all():
         position = int(np.argmin(usable))
         raise DataError(f"class {position} cannot be sampled with the weight {weights[position]}", at=at)
-    if (available := np.count_nonzero(weights)) < (1 if with_replacement else draws):
+    available = np.count_nonzero(weights)
+    needed = 1 if with_replacement else draws
+    if available < needed:
         kind = "" if with_replacement else " different"
         raise DataError(f"cannot sample {draws}{kind} classes: {available} have a weight above 0", at=at)
     return np.asarray(weights / weights.sum(dtype=np.float64), np.float64)
@@ -36,12 +42,15 @@ def expected_counts(chances: Array, draws: int, with_replacement: bool) -> Array
     if draws == np.count_nonzero(chances):
         return np.asarray(chances > 0, np.float64)
     with np.errstate(divide="ignore"):
-        misses = np.log1p(-chances)
+        log_misses = np.log1p(-chances)
 
     def counts(log_tries: float) -> Array:
-        return np.asarray(-np.expm1(np.exp(log_tries) * misses))
+        return np.asarray(-np.expm1(np.exp(log_tries) * log_misses))
 
-    return counts(brentq(lambda log_tries: counts(log_tries).sum() - draws, 0, 700))
+    def surplus(log_tries: float) -> float:
+        return counts(log_tries).sum() - draws
+
+    return counts(brentq(surplus, 0, _LARGEST_LOGARITHM))
 
 
 @dataclass(frozen=True)
@@ -51,8 +60,8 @@ class _Sampling(Primitive):
     draws: int
     with_replacement: bool
 
-    def _chances(self, at: Site, weights: Array) -> Array:
-        return probabilities(weights[0], self.draws, self.with_replacement, at.location)
+    def _chances(self, site: Site, weights: Array) -> Array:
+        return probabilities(weights[0], self.draws, self.with_replacement, site.location)
 
     def is_differentiable(self, position: int) -> bool:
         return False
@@ -65,16 +74,21 @@ class DrawClasses(_Sampling):
     def result_type(self, *operands: Type) -> Type:
         return operands[0].with_shape((self.draws,))
 
-    def evaluate(self, at: Site, *operands: Array) -> Array:
-        chances, rng = self._chances(at, operands[0]), np.random.default_rng(operands[1].item() % 2**32)
-        return rng.choice(len(chances), at.shape, self.with_replacement, chances).astype(at.type.dtype)
+    def evaluate(self, site: Site, *operands: Array) -> Array:
+        weights, key = operands
+        chances = self._chances(site, weights)
+        rng = np.random.default_rng(key.item() % 2**32)
+        ids = rng.choice(len(chances), site.shape, replace=self.with_replacement, p=chances)
+        return ids.astype(site.type.dtype)
 
 
 @dataclass(frozen=True)
 class ExpectedCounts(_Sampling):
+    """How often `DrawClasses` draws each class, on average."""
+
     def result_type(self, *operands: Type) -> Type:
         return operands[0]
 
-    def evaluate(self, at: Site, *operands: Array) -> Array:
-        counts = expected_counts(self._chances(at, operands[0]), self.draws, self.with_replacement)
-        return counts.astype(at.type.dtype)[None]
+    def evaluate(self, site: Site, *operands: Array) -> Array:
+        counts = expected_counts(self._chances(site, operands[0]), self.draws, self.with_replacement)
+        return counts.astype(site.type.dtype)[None]

@@ -34,13 +34,13 @@ class Factors(Primitive):
         expect(matrices.is_dense and matrices.dtype.kind == "f" and len(matrices.shape) >= 2, self, matrices)
         return matrices.with_shape((*matrices.shape[:-2], sum(map(volume, self.shapes))))
 
-    def evaluate(self, at: Site, *operands: Array) -> Array:
+    def evaluate(self, site: Site, *operands: Array) -> Array:
         (matrices,) = operands
-        is_finite = np.asarray(np.isfinite(matrices).all((-2, -1)))
+        is_finite = np.asarray(np.isfinite(matrices).all(axis=(-2, -1)))
         factors = _FACTORINGS[self.kind](np.where(is_finite[..., None, None], matrices, 0))
-        sizes = [at.geometry.size(volume(shape)) for shape in self.shapes]
+        sizes = [site.geometry.size(volume(shape)) for shape in self.shapes]
         flat = [factor.reshape(*is_finite.shape, size) for factor, size in zip(factors, sizes, strict=True)]
-        return np.where(is_finite[..., None], np.concatenate(flat, -1), np.nan)
+        return np.where(is_finite[..., None], np.concatenate(flat, axis=-1), np.nan)
 
     def is_differentiable(self, position: int) -> bool:
         return False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -18,7 +19,8 @@ if TYPE_CHECKING:
     from plait._src.engine.ir.value import Value
 
 
-def _with_axis(shape: Shape, axis: int, extent: Extent) -> Shape:
+def with_extent(shape: Shape, axis: int, extent: Extent) -> Shape:
+    """The shape with another extent along one axis."""
     return (*shape[:axis], extent, *shape[axis + 1 :])
 
 
@@ -27,18 +29,22 @@ def split_axes(before: Shape, after: Shape) -> list[list[int]] | None:
     groups: list[list[int]] = []
     remaining = [axis for axis, extent in enumerate(after) if extent != 1][::-1]
     for extent in before:
-        groups.append([])
+        group = []
         covered: Extent = 1
         while covered != extent:
             if not remaining:
                 return None
-            groups[-1].append(remaining.pop())
-            covered = covered * after[groups[-1][-1]]
+            axis = remaining.pop()
+            group.append(axis)
+            covered = covered * after[axis]
+        groups.append(group)
     return None if remaining else groups
 
 
 @dataclass(frozen=True)
 class Reshape(Multilinear):
+    """The same elements in the same order, in another shape."""
+
     shape: Shape = field(repr=False)
     traits = Trait.IDENTITY
 
@@ -52,8 +58,8 @@ class Reshape(Multilinear):
         expect(x.is_dense and (difference == 0 or not isinstance(difference, int)), self, x)
         return x.with_shape(self.shape)
 
-    def evaluate(self, at: Site, *operands: Array) -> Array:
-        return operands[0].reshape(at.shape)
+    def evaluate(self, site: Site, *operands: Array) -> Array:
+        return operands[0].reshape(site.shape)
 
     def transpose(self, cotangent: Value, operands: Sequence[Value], position: int) -> Value:
         return cotangent.apply(Reshape(operands[0].shape))
@@ -71,7 +77,7 @@ class Transpose(Multilinear):
         expect(x.is_dense and sorted(self.order) == list(range(len(x.shape))), self, x)
         return x.with_shape(tuple(x.shape[axis] for axis in self.order))
 
-    def evaluate(self, at: Site, *operands: Array) -> Array:
+    def evaluate(self, site: Site, *operands: Array) -> Array:
         return operands[0].transpose(0, *(axis + 1 for axis in self.order))
 
     def transpose(self, cotangent: Value, operands: Sequence[Value], position: int) -> Value:
@@ -87,12 +93,12 @@ class Broadcast(Multilinear):
 
     def result_type(self, *operands: Type) -> Type:
         (x,) = operands
-        same_rank = x.is_dense and len(x.shape) == len(self.shape)
-        expect(same_rank and all(have in (1, want) for have, want in zip(x.shape, self.shape, strict=True)), self, x)
+        expect(x.is_dense and len(x.shape) == len(self.shape), self, x)
+        expect(all(have in (1, want) for have, want in zip(x.shape, self.shape, strict=True)), self, x)
         return x.with_shape(self.shape)
 
-    def evaluate(self, at: Site, *operands: Array) -> Array:
-        return np.broadcast_to(operands[0], at.shape)
+    def evaluate(self, site: Site, *operands: Array) -> Array:
+        return np.broadcast_to(operands[0], site.shape)
 
     def transpose(self, cotangent: Value, operands: Sequence[Value], position: int) -> Value:
         return cotangent.sum(axis for axis, extent in enumerate(operands[0].shape) if extent != self.shape[axis])
@@ -100,6 +106,8 @@ class Broadcast(Multilinear):
 
 @dataclass(frozen=True)
 class Slice(Multilinear):
+    """The elements from `begin` up to `end` along one axis."""
+
     axis: int
     begin: Extent
     end: Extent
@@ -110,10 +118,14 @@ class Slice(Multilinear):
         expect(x.is_dense and 0 <= self.axis < len(x.shape), self, x)
         margins = (self.begin, self.end - self.begin, x.shape[self.axis] - self.end)
         expect(all(margin >= 0 for margin in margins if isinstance(margin, int)), self, x)
-        return x.with_shape(_with_axis(x.shape, self.axis, self.end - self.begin))
+        return x.with_shape(with_extent(x.shape, self.axis, self.end - self.begin))
 
-    def evaluate(self, at: Site, *operands: Array) -> Array:
-        return operands[0][(slice(None),) * (self.axis + 1) + (slice(*at.geometry.sizes((self.begin, self.end))),)]
+    def evaluate(self, site: Site, *operands: Array) -> Array:
+        (x,) = operands
+        begin, end = site.geometry.sizes((self.begin, self.end))
+        index = [slice(None)] * x.ndim
+        index[self.axis + 1] = slice(begin, end)
+        return x[tuple(index)]
 
     def transpose(self, cotangent: Value, operands: Sequence[Value], position: int) -> Value:
         return cotangent.pad(self.axis, self.begin, operands[0].shape[self.axis] - self.end)
@@ -121,6 +133,8 @@ class Slice(Multilinear):
 
 @dataclass(frozen=True)
 class Concat(Primitive):
+    """The operands, one after another along an axis."""
+
     axis: int
     traits = Trait.ACCUMULATES
 
@@ -132,12 +146,13 @@ class Concat(Primitive):
         return list(pairwise(edges))
 
     def result_type(self, *operands: Type) -> Type:
-        frames = {x.with_shape(_with_axis(x.shape, self.axis, 0)) for x in operands}
-        expect(len(frames) == 1 and operands[0].is_dense and self.axis < len(operands[0].shape), self, *operands)
-        end = self.bounds([x.shape for x in operands])[-1][1]
-        return operands[0].with_shape(_with_axis(operands[0].shape, self.axis, end))
+        first = operands[0]
+        cross_sections = {x.with_shape(with_extent(x.shape, self.axis, 0)) for x in operands}
+        expect(len(cross_sections) == 1 and first.is_dense and self.axis < len(first.shape), self, *operands)
+        extent = sum(x.shape[self.axis] for x in operands)
+        return first.with_shape(with_extent(first.shape, self.axis, extent))
 
-    def evaluate(self, at: Site, *operands: Array) -> Array:
+    def evaluate(self, site: Site, *operands: Array) -> Array:
         return np.concatenate(operands, self.axis + 1)
 
     def jvp(self, result: Value, operands: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
@@ -145,7 +160,8 @@ class Concat(Primitive):
         return result.build.apply(self, *pieces)
 
     def transpose(self, cotangent: Value, operands: Sequence[Value], position: int) -> Value:
-        return cotangent.apply(Slice(self.axis, *self.bounds([x.shape for x in operands])[position]))
+        begin, end = self.bounds([x.shape for x in operands])[position]
+        return cotangent.apply(Slice(self.axis, begin, end))
 
 
 @dataclass(frozen=True)
@@ -183,9 +199,10 @@ class Strided(Multilinear):
         expect(operands[0].is_dense, self, *operands)
         return operands[0].with_shape(self.lattice.shape)
 
-    def evaluate(self, at: Site, *operands: Array) -> Array:
+    def evaluate(self, site: Site, *operands: Array) -> Array:
         (x,) = operands
-        return x.reshape(len(x), int(np.prod(x.shape[1:])))[:, self.lattice.positions(at.geometry)]
+        rows = x.reshape(len(x), math.prod(x.shape[1:]))
+        return rows[:, self.lattice.positions(site.geometry)]
 
     def transpose(self, cotangent: Value, operands: Sequence[Value], position: int) -> Value:
         return cotangent.apply(Place(self.lattice, operands[0].shape))
@@ -204,10 +221,10 @@ class Place(Multilinear):
         expect(x.is_dense and x.shape == self.lattice.shape, self, x)
         return x.with_shape(self.shape)
 
-    def evaluate(self, at: Site, *operands: Array) -> Array:
-        rows = np.zeros((at.shape[0], at.geometry.size(volume(self.shape))), at.type.dtype)
-        np.add.at(rows.T, self.lattice.positions(at.geometry), np.moveaxis(operands[0], 0, -1))
-        return rows.reshape(at.shape)
+    def evaluate(self, site: Site, *operands: Array) -> Array:
+        rows = np.zeros((site.shape[0], site.geometry.size(volume(self.shape))), site.type.dtype)
+        np.add.at(rows.T, self.lattice.positions(site.geometry), np.moveaxis(operands[0], 0, -1))
+        return rows.reshape(site.shape)
 
     def transpose(self, cotangent: Value, operands: Sequence[Value], position: int) -> Value:
         return cotangent.apply(Strided(self.lattice))

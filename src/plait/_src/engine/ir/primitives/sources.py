@@ -51,8 +51,8 @@ class Fill(Primitive):
     def result_type(self, *operands: Type) -> Type:
         return self.type
 
-    def evaluate(self, at: Site, *operands: Any) -> Array:
-        return np.broadcast_to(np.array(self.value, self.type.dtype), at.shape)
+    def evaluate(self, site: Site, *operands: Any) -> Array:
+        return np.broadcast_to(np.array(self.value, self.type.dtype), site.shape)
 
 
 @dataclass(frozen=True)
@@ -66,9 +66,10 @@ class Iota(Primitive):
     def result_type(self, *operands: Type) -> Type:
         return Type(INDEX, NONE, self.shape)
 
-    def evaluate(self, at: Site, *operands: Any) -> Array:
-        indices = np.arange(at.shape[self.axis + 1], dtype=INDEX)
-        return np.broadcast_to(indices.reshape(-1, *[1] * (len(self.shape) - self.axis - 1)), at.shape)
+    def evaluate(self, site: Site, *operands: Any) -> Array:
+        indices = np.arange(site.shape[self.axis + 1], dtype=INDEX)
+        later_axes = (1,) * len(self.shape[self.axis + 1 :])
+        return np.broadcast_to(indices.reshape(-1, *later_axes), site.shape)
 
 
 @dataclass(frozen=True)
@@ -81,8 +82,8 @@ class RowIndex(Primitive):
     def result_type(self, *operands: Type) -> Type:
         return Type(INDEX, self.table.target, ())
 
-    def evaluate(self, at: Site, *operands: Any) -> Array:
-        return at.geometry.table(self.table)[at.rows].astype(INDEX)
+    def evaluate(self, site: Site, *operands: Any) -> Array:
+        return site.geometry.table(self.table)[site.rows].astype(INDEX)
 
 
 @dataclass(frozen=True)
@@ -96,5 +97,5 @@ class SizeOf(Primitive):
     def result_type(self, *operands: Type) -> Type:
         return Type(self.dtype, NONE, ())
 
-    def evaluate(self, at: Site, *operands: Any) -> Array:
-        return np.full(1, at.geometry.size(self.extent), self.dtype)
+    def evaluate(self, site: Site, *operands: Any) -> Array:
+        return np.full(1, site.geometry.size(self.extent), self.dtype)

@@ -27,8 +27,8 @@ class ReshapeSparse(Primitive):
     def result_type(self, *operands: Type) -> Type:
         return operands[0].with_shape(self.shape)
 
-    def evaluate(self, at: Site, *operands: Any) -> Any:
-        return operands[0].reshape(math.prod(at.shape[:-1]), at.shape[-1]).tocsr()
+    def evaluate(self, site: Site, *operands: Any) -> Any:
+        return operands[0].reshape(math.prod(site.shape[:-1]), site.shape[-1]).tocsr()
 
     def is_differentiable(self, position: int) -> bool:
         return False
@@ -53,9 +53,11 @@ class WeightedBags(_OverSparseFrames):
         weights, vectors = operands
         return Type(weights.dtype, self.owners.source, (*weights.shape, *vectors.shape))
 
-    def evaluate(self, at: Site, *operands: Any) -> Array:
-        weights, entries, bags = operands[0], operands[1].tocoo(), np.zeros(at.shape, at.type.dtype)
-        owners = at.geometry.table(self.owners)[entries.row]
+    def evaluate(self, site: Site, *operands: Any) -> Array:
+        weights, vectors = operands
+        entries = vectors.tocoo()
+        bags = np.zeros(site.shape, site.type.dtype)
+        owners = site.geometry.table(self.owners)[entries.row]
         np.add.at(bags.transpose(0, 2, 1), (owners, entries.col), weights[entries.row] * entries.data[:, None])
         return bags
 
@@ -71,9 +73,11 @@ class BagScores(_OverSparseFrames):
         bags, vectors = operands
         return Type(bags.dtype, vectors.space, bags.shape[:1])
 
-    def evaluate(self, at: Site, *operands: Any) -> Array:
-        bags, entries, scores = operands[0], operands[1].tocoo(), np.zeros(at.shape, at.type.dtype)
-        owners = at.geometry.table(self.owners)[entries.row]
+    def evaluate(self, site: Site, *operands: Any) -> Array:
+        bags, vectors = operands
+        entries = vectors.tocoo()
+        scores = np.zeros(site.shape, site.type.dtype)
+        owners = site.geometry.table(self.owners)[entries.row]
         np.add.at(scores, entries.row, bags[owners, :, entries.col] * entries.data[:, None])
         return scores
 

@@ -28,8 +28,9 @@ class Filter(Multilinear):
         expect(weights.is_dense and weights.shape[1:] == x.shape[1:], self, x, weights)
         return Type(x.dtype, x.space, (weights.shape[0], x.shape[0]))
 
-    def evaluate(self, at: Site, *operands: Any) -> Array:
-        (x, weights), result = operands, np.empty(at.shape, at.type.dtype)
+    def evaluate(self, site: Site, *operands: Any) -> Array:
+        x, weights = operands
+        result = np.empty(site.shape, site.type.dtype)
         for output, row in enumerate(weights[0]):
             result[:, output] = (x @ row).reshape(result[:, output].shape)
         return result
@@ -53,8 +54,9 @@ class FilterWeights(Multilinear):
         expect(y.is_dense and y.shape[1:] == x.shape[:1], self, x, y)
         return Type(x.dtype, NONE, (y.shape[0], x.shape[1]))
 
-    def evaluate(self, at: Site, *operands: Any) -> Array:
-        (x, y), result = operands, np.empty(at.shape, at.type.dtype)
+    def evaluate(self, site: Site, *operands: Any) -> Array:
+        x, y = operands
+        result = np.empty(site.shape, site.type.dtype)
         for output, row in enumerate(result[0]):
             row[:] = x.T @ y[:, output].reshape(-1)
         return result

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,16 +31,20 @@ class SparsePatches(Primitive):
         expect(x.storage is Storage.SPARSE, self, x)
         return x.with_shape((volume(self.counts), volume(self.sizes)))
 
-    def evaluate(self, at: Site, *operands: Any) -> Any:
+    def evaluate(self, site: Site, *operands: Any) -> Any:
         import scipy.sparse
 
         entries = operands[0].tocoo(copy=False)
-        image, sizes, counts, before = map(at.geometry.sizes, (self.image, self.sizes, self.counts, self.before))
+        image, sizes, counts, before = map(site.geometry.sizes, (self.image, self.sizes, self.counts, self.before))
         flat = entries.row.astype(np.int64) * entries.shape[1] + entries.col
-        row, *coordinates = np.unravel_index(flat, (max(at.shape[0], 1), *image))
-        entry, column = np.arange(len(flat)), np.zeros_like(flat)
+        row, *coordinates = np.unravel_index(flat, (max(site.shape[0], 1), *image))
+        # Axis by axis, each entry is repeated for every tap that reads it, and its row and column gain a digit.
+        entry = np.arange(len(flat))
+        column = np.zeros_like(flat)
         for axis, (size, count) in enumerate(zip(sizes, counts, strict=True)):
-            place, stride, dilation = coordinates[axis][entry] + before[axis], self.strides[axis], self.dilation[axis]
+            place = coordinates[axis][entry] + before[axis]
+            stride = self.strides[axis]
+            dilation = self.dilation[axis]
             # Each entry tries every window or every tap, whichever are fewer: there is one window over the channels.
             if count < size:
                 window = np.broadcast_to(np.arange(count), (len(entry), count))
@@ -50,8 +53,12 @@ class SparsePatches(Primitive):
                 tap = np.broadcast_to(np.arange(size), (len(entry), size))
                 window, miss = np.divmod(place[:, None] - tap * dilation, stride)
             hits = np.nonzero((miss == 0) & (tap >= 0) & (tap < size) & (window >= 0) & (window < count))
-            entry, row, column = entry[hits[0]], row[hits[0]] * count + window[hits], column[hits[0]] * size + tap[hits]
-        return scipy.sparse.csr_matrix((entries.data[entry], (row, column)), (math.prod(at.shape[:2]), at.shape[2]))
+            repeated, _ = hits
+            entry = entry[repeated]
+            row = row[repeated] * count + window[hits]
+            column = column[repeated] * size + tap[hits]
+        rows, windows, taps = site.shape
+        return scipy.sparse.csr_matrix((entries.data[entry], (row, column)), shape=(rows * windows, taps))
 
     def is_differentiable(self, position: int) -> bool:
         return False

@@ -55,9 +55,9 @@ class Translation:
     def _evaluate(self, formula: Formula) -> Tensor:
         values: list[Tensor] = []
         for primitive, operands, type in formula:
-            types = [formula[n][2] for n in operands]
+            types = [formula[n].type for n in operands]
             values.append(self._translate(primitive, [values[n] for n in operands], types, type))
-        return values[-1].cast(formula[-1][2].dtype)
+        return values[-1].cast(formula[-1].type.dtype)
 
     def _translate(self, primitive: Primitive, operands: list[Tensor], types: list[Type], result: Type) -> Tensor:
         graph, dtype = self.graph, stored_as(result.dtype)
