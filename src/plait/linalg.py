@@ -1,4 +1,8 @@
-"""Solving and factoring small square matrices, in the last two axes of each sample."""
+"""Solving and factoring small square matrices, in the last two axes of each sample.
+
+Any axes before those hold a stack of matrices. Like other operations, these have derivatives, and compile inside a
+recurrence.
+"""
 
 from typing import TYPE_CHECKING
 

@@ -1,4 +1,9 @@
-"""Losses: what training makes small."""
+"""Losses: what training makes small.
+
+Most give a value for each sample or frame, which a `Trainer` adds up. `ctc_loss`, `transducer_loss` and
+`graph_log_likelihood` give one for each sequence, and `lambda_rank` and `weighted_binary_cross_entropy` one for the
+whole minibatch. Each is an ordinary operation, so losses can be scaled and added.
+"""
 
 from plait._src.model.ops.criteria import (
     binary_cross_entropy,

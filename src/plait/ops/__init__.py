@@ -1,4 +1,10 @@
-"""The operations that networks are written in."""
+"""The operations that networks are written in.
+
+Each returns a `Function`, a node of a graph, which computes nothing until it is evaluated. An operand may be a
+variable, a function with one output, or a number or an array, which becomes a constant. An operation works on one
+sample or frame, so its shapes and axes never include the batch or a sequence. `name` names the result, and
+`model.<name>` then finds it.
+"""
 
 # ruff: noqa: F403
 from typing import TYPE_CHECKING

@@ -5,14 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from plait._src.base.arguments import real_number, whole_number
 from plait._src.base.errors import ArgumentError, DataError, ShapeError, entry_point
 from plait._src.engine.ir.types import Array
 
+_State = TypeVar("_State")
 _ROUNDING = 1e-3
 """How far above 0 a log-probability may be."""
 
@@ -21,8 +23,11 @@ _ROUNDING = 1e-3
 class Hypothesis:
     """One result of `beam_search` or `ctc_beam_search`.
 
-    `tokens` has neither the start token nor the end token. `has_ended` is false if the search ran out of steps first.
-    `score`, which ranks the results, is `log_probability` after the length penalty.
+    Attributes:
+        tokens: The ids, with neither the start token nor the end token.
+        log_probability: The natural logarithm of its probability, that of the end token included.
+        score: What ranks the results: `log_probability` after the length penalty.
+        has_ended: False if the search ran out of steps first. A CTC search always ends.
     """
 
     tokens: tuple[int, ...]
@@ -61,8 +66,8 @@ class _Search:
 
 @entry_point
 def beam_search(
-    step: Callable[[Array, Any], tuple[Any, Any]],
-    state: Any,
+    step: Callable[[Array, _State], tuple[ArrayLike, _State]],
+    state: _State,
     *,
     start_token: int,
     end_token: int | None,
@@ -72,12 +77,27 @@ def beam_search(
 ) -> list[list[Hypothesis]]:
     """For each input of a batch, up to `beam_width` likely sequences of tokens, best first.
 
-    `step(tokens, state)` takes the latest token of each hypothesis. It returns a row of log-probabilities of the next
-    token for each, and the new state. A state is an array or a list with an entry for each row, or a tuple or a dict
-    of states. At first there is a row for each input.
+    All the hypotheses of all the inputs go through `step` as one batch.
 
-    A hypothesis stops at `end_token` or after `max_length` steps. Its score is its log-probability divided by
-    `steps ** length_penalty`. With a width of 1 the search is greedy.
+    Args:
+        step: `step(tokens, state)` takes an array with the latest token of each hypothesis. It returns a row of
+            log-probabilities of the next token for each, and the new state. Minus infinity forbids a token.
+        state: The first state, with a row for each input. A state is an array or a list with an entry for each row, or
+            a tuple or a dict of states. The search reorders the rows as hypotheses branch and stop.
+        start_token: The token that the first step is given.
+        end_token: The token that ends a hypothesis, or None if there is none.
+        max_length: The most steps that a hypothesis takes, that of the end token included.
+        beam_width: How many hypotheses are kept for each input. With 1 the search is greedy.
+        length_penalty: A score is the log-probability divided by `steps ** length_penalty`. It may be from 0 to 10, and
+            1 ranks by the mean for each step.
+
+    Example:
+        >>> chances = np.array([[0.1, 0.5, 0.4], [0.4, 0.3, 0.3], [0.9, 0.05, 0.05]])  # Of the next token, by the last.
+        >>> def step(tokens, state):
+        ...     return np.log(chances[tokens]), state
+        >>> (found,) = P.decoding.beam_search(step, [None], start_token=0, end_token=0, max_length=5, beam_width=2)
+        >>> [(each.tokens, round(float(np.exp(each.log_probability)), 2)) for each in found]
+        [((2,), 0.36), ((1,), 0.2)]
     """
     search = _Search(
         whole_number(beam_width, "beam_width", 1),

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from plait._src.base.arguments import whole_number
 from plait._src.base.errors import DataError, ShapeError, entry_point
@@ -17,11 +18,17 @@ from plait._src.model.decoding.prefixes import BestPath, PrefixBeam
 class CTCDecoder:
     """Decodes a CTC model's scores as they arrive, such as from a `Stream`. The cuts between chunks change nothing.
 
-    With a `beam_width` it is `ctc_beam_search`, and otherwise `ctc_greedy_search`. The tokens from `feed` and then
-    `finish`, laid end to end, are the best transcript.
+    The tokens from `feed` and then `finish`, laid end to end, are the best transcript.
 
-        decoder = CTCDecoder(blank=0, beam_width=8)
-        tokens = decoder.feed(scores[:10]) + decoder.feed(scores[10:]) + decoder.finish()
+    Args:
+        blank: The class of the blank. A negative one is counted from the end.
+        beam_width: How many transcripts are kept, as in `ctc_beam_search`. With None it is `ctc_greedy_search`.
+
+    Example:
+        >>> scores = 5 * np.eye(3)[[1, 1, 0, 1, 2]]
+        >>> decoder = P.decoding.CTCDecoder(blank=0, beam_width=8)
+        >>> decoder.feed(scores[:1]) + decoder.feed(scores[1:]) + decoder.finish()
+        (1, 1, 2)
     """
 
     @entry_point
@@ -35,8 +42,17 @@ class CTCDecoder:
         self._classes, self._returned = 0, 0
 
     @entry_point
-    def feed(self, scores: Any) -> tuple[int, ...]:
-        """Take the scores of some more frames, or of none, and return the tokens that have become certain."""
+    def feed(self, scores: ArrayLike) -> tuple[int, ...]:
+        """Take the scores of some more frames, or of none, and return the tokens that have become certain.
+
+        `scores` has the shape (frames, classes), before the softmax or after `log_softmax`. A greedy search returns
+        each token at once. A beam holds tokens back for as long as its hypotheses disagree.
+
+        Example:
+            >>> decoder = P.decoding.CTCDecoder()
+            >>> decoder.feed([[0, 5, 0]]), decoder.feed([[0, 5, 0], [0, 0, 5]])  # The first token lasts two frames.
+            ((1,), (2,))
+        """
         frames = np.asarray(scores, float)
         if frames.shape[:1] == (0,):
             return ()
@@ -54,11 +70,25 @@ class CTCDecoder:
         return tokens
 
     def hypotheses(self) -> list[Hypothesis]:
-        """The transcripts of the frames so far, best first. A greedy search has one, with its path's probability."""
+        """The transcripts of the frames so far, best first. A greedy search has one, with its path's probability.
+
+        Example:
+            >>> decoder = P.decoding.CTCDecoder(beam_width=2)
+            >>> decoder.feed([[0, 3, 2]])
+            ()
+            >>> [each.tokens for each in decoder.hypotheses()]
+            [(1,), (2,)]
+        """
         return [Hypothesis(tokens, total, total, True) for tokens, total in self._search.found()]
 
     def finish(self) -> tuple[int, ...]:
-        """Return the rest of the best transcript, and be ready for the next sequence."""
+        """Return the rest of the best transcript, and be ready for the next sequence.
+
+        Example:
+            >>> decoder = P.decoding.CTCDecoder(beam_width=2)
+            >>> decoder.feed([[0, 3, 2]]), decoder.finish()
+            ((), (1,))
+        """
         rest = self.hypotheses()[0].tokens[self._returned :]
         self._restart()
         return rest
@@ -94,20 +124,35 @@ def _search_each(sequences: Iterable[Any], decoder: CTCDecoder) -> list[list[Hyp
 
 
 @entry_point
-def ctc_greedy_search(scores: Iterable[Any], blank: int = 0) -> list[tuple[int, ...]]:
+def ctc_greedy_search(scores: Iterable[ArrayLike], blank: int = 0) -> list[tuple[int, ...]]:
     """For each sequence, the tokens of its likeliest path: the best class of each frame, without repeats and blanks.
 
-    `scores` has an array of shape (frames, classes) for each sequence, as `model.eval` returns them. `blank` may be
-    counted from the end, as -1.
+    Args:
+        scores: An array of shape (frames, classes) for each sequence, as `model.eval` returns them.
+        blank: The class of the blank. A negative one is counted from the end.
+
+    Example:
+        >>> P.decoding.ctc_greedy_search([np.eye(3)[[1, 1, 0, 1, 2, 2]]])
+        [(1, 1, 2)]
     """
     return [hypotheses[0].tokens for hypotheses in _search_each(scores, CTCDecoder(blank))]
 
 
 @entry_point
-def ctc_beam_search(scores: Iterable[Any], blank: int = 0, beam_width: int = 8) -> list[list[Hypothesis]]:
+def ctc_beam_search(scores: Iterable[ArrayLike], blank: int = 0, beam_width: int = 8) -> list[list[Hypothesis]]:
     """For each sequence, up to `beam_width` likely transcripts, best first, by prefix beam search.
 
-    `scores` has an array of shape (frames, classes) for each sequence, before the softmax or after `log_softmax`.
     A transcript's probability is the sum over those of its alignments that stayed in the beam.
+
+    Args:
+        scores: An array of shape (frames, classes) for each sequence, before the softmax or after `log_softmax`.
+            Probabilities are refused.
+        blank: The class of the blank. A negative one is counted from the end.
+        beam_width: How many transcripts are kept after each frame.
+
+    Example:
+        >>> (found,) = P.decoding.ctc_beam_search([np.log([[0.6, 0.4], [0.6, 0.4]])])  # Each frame favours the blank.
+        >>> [(each.tokens, round(float(np.exp(each.log_probability)), 2)) for each in found]
+        [((1,), 0.64), ((), 0.36)]
     """
     return _search_each(scores, CTCDecoder(blank, whole_number(beam_width, "beam_width", 1)))

@@ -6,19 +6,28 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from plait._src.base.errors import ArgumentError, DataError, entry_point
 from plait._src.model.decoding.beams import Hypothesis
 
 
 @entry_point
-def error_rate(hypotheses: Iterable[Any], references: Iterable[Any]) -> float:
+def error_rate(hypotheses: Iterable[Hypothesis | ArrayLike], references: Iterable[Hypothesis | ArrayLike]) -> float:
     """The substitutions, deletions and insertions in all the hypotheses, for each token of all the references.
 
-    Both have a transcript for each utterance: a sequence of ids, letters or words, or a `Hypothesis`. A string is split
-    into words, which gives the word error rate. For the character error rate, pass `list(text)`.
+    A transcript is a sequence of ids, letters or words, or a `Hypothesis`. A string is split into words, which gives
+    the word error rate. For the character error rate, pass `list(text)`.
 
-        assert error_rate(["all is wall"], ["all is well now"]) == 2 / 4
+    Args:
+        hypotheses: What was recognised: a transcript for each utterance.
+        references: The right transcripts, in the same order.
+
+    Example:
+        >>> P.decoding.error_rate(["all is wall"], ["all is well now"])
+        0.5
+        >>> P.decoding.error_rate([[1, 2], [3, 4]], [[1, 2], [3, 5]])
+        0.25
     """
     said, right = _transcripts(hypotheses, "hypotheses"), _transcripts(references, "references")
     if len(said) != len(right):

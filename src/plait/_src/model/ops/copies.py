@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from plait._src.base.errors import AxisError, GraphError, ShapeError, entry_point
 from plait._src.engine.ir.primitives.indices import Indicator
@@ -20,7 +21,7 @@ from plait._src.model.graph.axis import Axes
 from plait._src.model.graph.dialects import spoken_dialect
 from plait._src.model.graph.dimensions import as_dtype_in
 from plait._src.model.graph.facts import known_axes
-from plait._src.model.graph.function import Function, apply
+from plait._src.model.graph.function import Function, TensorLike, apply
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Operand, Operation, source_of
 from plait._src.model.graph.promotion import Keeps, is_discrete, is_whole_literal
@@ -132,38 +133,83 @@ class EyeLikeOp(Operation):
 
 
 @entry_point
-def cast(node_input: Any, dtype: Any, name: str = "") -> Function:
-    """The same values in another element type. To an integer they are rounded towards zero."""
+def cast(node_input: TensorLike, dtype: DTypeLike, name: str = "") -> Function:
+    """The values of `node_input` in the element type `dtype`: float32, float64, int32, int64 or bool.
+
+    To an integer they are rounded towards zero, and have no gradient.
+
+    Example:
+        >>> x = P.input_variable(2)
+        >>> P.cast(x, np.float64).eval([[1, 2]]).dtype
+        dtype('float64')
+    """
     return apply(Cast(as_dtype_in(spoken_dialect(), dtype)), node_input, name=name)
 
 
 @entry_point
-def stop_gradient(input: Any, name: str = "") -> Function:
-    """The same value, through which no gradient flows."""
+def stop_gradient(input: TensorLike, name: str = "") -> Function:
+    """The value of `input`, through which no gradient flows.
+
+    Example:
+        >>> x = P.input_variable(1, needs_gradient=True)
+        >>> (x * P.stop_gradient(x)).grad({x: [[3]]}).tolist()
+        [[3.0]]
+    """
     return apply(Arithmetic("StopGradient"), input, name=name)
 
 
 @entry_point
-def assign(ref: Any, input: Any, name: str = "") -> Function:
-    """`input`, which also overwrites the parameter or constant `ref` once the call has finished reading it."""
+def assign(ref: Variable | Function, input: TensorLike, name: str = "") -> Function:
+    """`input`, which also overwrites the parameter or constant `ref` once the call has finished reading it.
+
+    `input` must have the shape of `ref`, and no batch or sequence axis. No gradient flows through the result.
+
+    Example:
+        >>> count = P.constant(0)
+        >>> step = P.assign(count, count + 1)
+        >>> step.eval().item(), step.eval().item(), count.value.item()
+        (1.0, 2.0, 2.0)
+    """
     return apply(Assign(), ref, input, name=name)
 
 
 @entry_point
-def zeros_like(x: Any, name: str = "") -> Function:
-    """Zeros with the shape and the dynamic axes of `x`."""
+def zeros_like(x: TensorLike, name: str = "") -> Function:
+    """Zeros with the shape, the element type and the dynamic axes of `x`.
+
+    Example:
+        >>> x = P.input_variable(2)
+        >>> P.zeros_like(x).eval([[1, 2], [3, 4]]).tolist()
+        [[0.0, 0.0], [0.0, 0.0]]
+    """
     return unary(ConstantOp(0.0), x, name)
 
 
 @entry_point
-def ones_like(x: Any, name: str = "") -> Function:
-    """Ones with the shape and the dynamic axes of `x`."""
+def ones_like(x: TensorLike, name: str = "") -> Function:
+    """Ones with the shape, the element type and the dynamic axes of `x`.
+
+    Example:
+        >>> x = P.sequence.input_variable(())
+        >>> P.sequence.reduce_sum(P.ones_like(x)).eval([[7, 8, 9], [5]]).tolist()  # The lengths.
+        [3.0, 1.0]
+    """
     return unary(ConstantOp(1.0), x, name)
 
 
 @entry_point
-def eye_like(x: Any, sparse_output: bool = True, name: str = "") -> Function:
-    """Ones on the diagonal and zeros elsewhere, in the form of a matrix or a batch of vectors."""
+def eye_like(x: TensorLike, sparse_output: bool = True, name: str = "") -> Function:
+    """Ones on the diagonal and zeros elsewhere, in the form of `x`.
+
+    Args:
+        x: A matrix without dynamic axes, or a batch of vectors, whose samples are then the rows.
+        sparse_output: Whether `eval` returns a sparse matrix.
+        name: The name of the result.
+
+    Example:
+        >>> P.eye_like(np.zeros((2, 3)), sparse_output=False).eval().tolist()
+        [[1.0, 0.0, 0.0], [0.0, 1.0, 0.0]]
+    """
     return unary(EyeLikeOp(bool(sparse_output)), x, name)
 
 

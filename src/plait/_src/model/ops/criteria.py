@@ -14,10 +14,10 @@ from plait._src.engine.ir.sizes import volume
 from plait._src.engine.ir.types import DType
 from plait._src.engine.ir.value import Value, add_all, align
 from plait._src.engine.runtime.batches import Dims
-from plait._src.model.graph.axis import Axes, Axis
+from plait._src.model.graph.axis import Axes, AxisLike
 from plait._src.model.graph.dialects import spoken_dialect
 from plait._src.model.graph.facts import dialect_of, known_shape
-from plait._src.model.graph.function import Function, apply
+from plait._src.model.graph.function import Function, TensorLike, apply
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Combine, Operand
 from plait._src.model.graph.promotion import is_of_integers, is_whole_literal
@@ -291,11 +291,26 @@ class Logistic(Criterion):
 
 @entry_point
 def cross_entropy_with_softmax(
-    output_vector: Any, target_vector: Any, axis: int | Axis | None = -1, name: str = ""
+    output_vector: TensorLike, target_vector: TensorLike, axis: AxisLike | None = -1, name: str = ""
 ) -> Function:
-    """`-sum(target * log_softmax(scores))`. The target is an integer id, or a distribution such as a one-hot vector.
+    """The loss of a classifier: `-sum(target_vector * log_softmax(output_vector))` for each sample or frame.
 
-    Ids have the shape of the scores without `axis`, or with 1 there. A score of minus infinity rules its class out.
+    The target may also be an integer id. Ids have the shape of the scores without `axis`, or with 1 there. A score of
+    minus infinity rules its class out.
+
+    Args:
+        output_vector: The scores, before any softmax. There must be two classes or more.
+        target_vector: The right class, as a distribution such as a one-hot vector, which may be sparse.
+        axis: The axis of the classes, which stays with one element. With None, each element of a sample is a class, and
+            the result is a scalar.
+        name: The name of the result.
+
+    Example:
+        >>> scores, target = P.input_variable(2), P.input_variable(2)
+        >>> loss = P.cross_entropy_with_softmax(scores, target)
+        >>> loss.eval({scores: [[0, 0], [0, 2]], target: [[1, 0], [0, 1]]}).round(3)
+        array([[0.693],
+               [0.127]], dtype=float32)
     """
     operation = CrossEntropyWithSoftmax(static_axis_or_all(axis), spoken_dialect().is_cntk)
     return apply(operation, output_vector, target_vector, name=name)
@@ -303,12 +318,28 @@ def cross_entropy_with_softmax(
 
 @entry_point
 def classification_error(
-    output_vector: Any, target_vector: Any, axis: int | Axis | None = -1, topN: int = 1, name: str = ""
+    output_vector: TensorLike, target_vector: TensorLike, axis: AxisLike | None = -1, topN: int = 1, name: str = ""
 ) -> Function:
-    """1 for each sample whose highest score is not at its target, an id or a one-hot vector, and 0 for the others.
+    """1 for each sample whose highest score is not at its target, and 0 for the others.
 
-    Along an axis other than -1, a sample's error is the share of its positions that are wrong. With `topN` above 1,
-    the result is one number: how many samples of the minibatch miss their target with their `topN` highest scores.
+    The target may also be an integer id. Ids have the shape of the scores without `axis`, or with 1 there.
+
+    Args:
+        output_vector: A score for each class, before or after a softmax.
+        target_vector: The right class, as a one-hot vector.
+        axis: The axis of the classes, or None for all axes together. Along any but -1, a sample's error is the share of
+            its positions that are wrong.
+        topN: Above 1, the result is one number: how many samples of the minibatch miss their target with their `topN`
+            highest scores. `axis` must then be -1.
+        name: The name of the result.
+
+    Example:
+        >>> scores, target = P.input_variable(3), P.input_variable(3)
+        >>> data = {scores: [[1, 5, 2], [4, 3, 0]], target: [[0, 1, 0], [0, 1, 0]]}
+        >>> P.classification_error(scores, target).eval(data).tolist()
+        [[0.0], [1.0]]
+        >>> P.classification_error(scores, target, topN=2).eval(data).item()
+        0.0
     """
     along, count = static_axis_or_all(axis), whole_number(topN, "topN", 1)
     if count > 1 and along != -1:
@@ -317,16 +348,32 @@ def classification_error(
 
 
 @entry_point
-def squared_error(output: Any, target: Any, name: str = "") -> Function:
-    """The sum of the squared differences."""
+def squared_error(output: TensorLike, target: TensorLike, name: str = "") -> Function:
+    """The sum of the squared differences between `output` and `target`: a scalar for each sample or frame.
+
+    It is neither halved nor divided by the number of elements.
+
+    Example:
+        >>> P.squared_error([1, 2], [4, 6]).eval().item()
+        25.0
+    """
     return apply(SquaredError(), output, target, name=name)
 
 
 @entry_point
-def binary_cross_entropy(output: Any, target: Any, name: str = "") -> Function:
-    """`-target * log(output) - (1 - target) * log(1 - output)` for each element. Each logarithm gets 1e-6 added.
+def binary_cross_entropy(output: TensorLike, target: TensorLike, name: str = "") -> Function:
+    """`-target * log(output) - (1 - target) * log(1 - output)` for each element, without summing.
 
-    `output` holds probabilities: a number outside 0 to 1 is an error.
+    1e-6 is added inside each logarithm, so the loss stays finite. An output outside 0 to 1 is an error.
+
+    Args:
+        output: Probabilities, such as those of a sigmoid.
+        target: For each of them 0, 1 or a probability.
+        name: The name of the result.
+
+    Example:
+        >>> P.binary_cross_entropy([0.5, 0.9, 0.9], [1, 1, 0]).eval().round(3)
+        array([0.693, 0.105, 2.303], dtype=float32)
     """
 
     def losses(p: Variable, y: Variable) -> Function:
@@ -338,19 +385,41 @@ def binary_cross_entropy(output: Any, target: Any, name: str = "") -> Function:
 
 
 @entry_point
-def weighted_binary_cross_entropy(output: Any, target: Any, weight: Any, name: str = "") -> Function:
-    """The log loss for targets of 0 or 1, weighted and summed over the minibatch.
+def weighted_binary_cross_entropy(
+    output: TensorLike, target: TensorLike, weight: TensorLike, name: str = ""
+) -> Function:
+    """The log loss of the whole minibatch: one weighted sum over all its elements, divided by the mean weight.
 
-    It is divided by the mean weight. `output` holds probabilities: a number outside 0 to 1 is an error.
+    An output outside 0 to 1 is an error.
+
+    Args:
+        output: Probabilities, such as those of a sigmoid.
+        target: For each of them 0 or 1.
+        weight: How much each element counts. It broadcasts against `output`.
+        name: The name of the result.
+
+    Example:
+        >>> loss = P.weighted_binary_cross_entropy([0.5, 0.25], [1, 1], weight=[3, 1])
+        >>> round(loss.eval().item(), 3)  # (3 * log(2) + log(4)) / 2
+        1.733
     """
     return apply(Logistic(), output, target, weight, name=name)
 
 
 @entry_point
-def fmeasure(output: Any, target: Any, beta: float = 1) -> Function:
-    """One minus the F-measure of soft predictions, where recall counts `beta` times as much as precision.
+def fmeasure(output: TensorLike, target: TensorLike, beta: float = 1) -> Function:
+    """One minus the F-measure of soft predictions, for each sample.
 
-    An image (channels, height, width) gets a value for each channel.
+    An image (channels, height, width) gets a value for each channel. An output outside 0 to 1 is an error.
+
+    Args:
+        output: For each element, the probability that it is positive.
+        target: 1 for the positive elements and 0 for the others, with as many axes as `output`.
+        beta: How many times as much recall counts as precision.
+
+    Example:
+        >>> round(P.fmeasure([1, 1, 0], [1, 0, 0]).eval().item(), 3)  # Precision is 1/2, and recall is 1.
+        0.333
     """
     output, target = apply(Combine(), output, target).outputs
     if len(output.shape) != len(target.shape):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from plait._src.base.errors import GraphError, ShapeError, entry_point
 from plait._src.engine.autodiff import jvp, vjp
@@ -101,11 +100,27 @@ def push_forward(
 
 
 @entry_point
-def gradient(y: Any, wrt: Any, name: str = "") -> Any:
+def gradient(
+    y: Variable | Function, wrt: Variable | Function | Sequence[Variable | Function], name: str = ""
+) -> Function | list[Function]:
     """The gradient of the sum of `y`, over all elements, frames and samples, as a node that can enter a loss.
 
-    `wrt` is an input, a parameter or any value that `y` is computed from, and the result has its shape and axes.
-    For a list of them the result is a list, which costs one backward pass in all.
+    The result can be differentiated in turn, to any order.
+
+    Args:
+        y: The floating-point value to differentiate.
+        wrt: An input, a parameter or any value that `y` is computed from, or a list of them. A list costs one backward
+            pass in all.
+        name: The name of each result.
+
+    Returns:
+        A function with the shape and the axes of `wrt`. For a list, or a function with several outputs, a list of them.
+
+    Example:
+        >>> x = P.input_variable(1)
+        >>> slope = P.gradient(x * x * x, x)
+        >>> slope.eval([[2]]).item(), P.gradient(slope, x).eval([[5]]).item()
+        (12.0, 30.0)
     """
     result, variables = as_variable(y), as_variables(wrt)
     upstream = set(postorder([result], sources))

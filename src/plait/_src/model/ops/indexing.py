@@ -16,9 +16,9 @@ from plait._src.engine.ir.primitives.products import Densify
 from plait._src.engine.ir.types import BOOL, INDEX, INT64, DType
 from plait._src.engine.ir.value import Value
 from plait._src.engine.runtime.batches import Dims
-from plait._src.model.graph.axis import Axis
+from plait._src.model.graph.axis import AxisLike
 from plait._src.model.graph.facts import known_dtype
-from plait._src.model.graph.function import Function, apply
+from plait._src.model.graph.function import Function, TensorLike, apply
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Operand, Operation, source_of
 from plait._src.model.graph.promotion import Keeps, is_discrete, is_real, is_whole_literal
@@ -136,24 +136,61 @@ class TopK(Operation):
 
 
 @entry_point
-def one_hot(x: Any, num_classes: int, sparse_output: bool = False, axis: int | Axis = -1, name: str = "") -> Function:
-    """For each id in `x`, a vector along the new `axis` with a 1 at that id. An id outside the classes is an error.
+def one_hot(
+    x: TensorLike, num_classes: int, sparse_output: bool = False, axis: AxisLike = -1, name: str = ""
+) -> Function:
+    """For each id in `x`, a vector along a new axis with a 1 at that id and zeros elsewhere.
 
-    A product with the result never writes out its zeros. With `sparse_output`, neither does `eval`.
+    A product with the result never writes out its zeros.
+
+    Args:
+        x: Ids, counted from 0, of an integer or a floating type. One outside the classes is an error.
+        num_classes: The length of each vector.
+        sparse_output: Whether `eval` returns sparse matrices.
+        axis: The place of the new axis in the result.
+        name: The name of the result.
+
+    Example:
+        >>> P.one_hot([2, 0], 3).eval().tolist()
+        [[0.0, 0.0, 1.0], [1.0, 0.0, 0.0]]
     """
     classes, place = whole_number(num_classes, "the number of classes"), static_axis(axis)
     return unary(OneHot(classes, bool(sparse_output), place), x, name)
 
 
 @entry_point
-def gather(reference: Any, indices: Any, axis: int | Axis | None = None, name: str = "") -> Function:
-    """The entries of `reference` at `indices`, whose shape takes the place of `axis` (default: the first)."""
+def gather(reference: TensorLike, indices: TensorLike, axis: AxisLike | None = None, name: str = "") -> Function:
+    """The entries of `reference` at `indices`, such as the rows of a table of embeddings.
+
+    Args:
+        reference: The tensor to read from. It gets the gradient.
+        indices: Positions, counted from 0, of an integer or a floating type. One that is negative or past the end is an
+            error. Their shape takes the place of `axis` in the result.
+        axis: The axis of `reference` that is indexed. None is the first.
+        name: The name of the result.
+
+    Example:
+        >>> table = P.constant([[1, 2], [3, 4], [5, 6]])
+        >>> P.gather(table, [2, 0]).eval().tolist()
+        [[5.0, 6.0], [1.0, 2.0]]
+        >>> P.gather(table, 1, axis=1).eval().tolist()
+        [2.0, 4.0, 6.0]
+    """
     return apply(Gather(0 if axis is None else static_axis(axis)), reference, indices, name=name)
 
 
 @entry_point
-def top_k(x: Any, k: int, axis: int | Axis = -1, name: str = "") -> Function:
-    """Two outputs: the `k` largest elements along an axis, largest first, and their indices."""
+def top_k(x: TensorLike, k: int, axis: AxisLike = -1, name: str = "") -> Function:
+    """Two outputs: the `k` largest elements of `x` along `axis`, largest first, and their indices.
+
+    Of equal elements, the earlier comes first. The indices have the element type of the values.
+
+    Example:
+        >>> best = P.top_k([3, 9, 1, 7], 2)
+        >>> results = best.eval()
+        >>> [results[output].tolist() for output in best.outputs]
+        [[9.0, 7.0], [1.0, 3.0]]
+    """
     return unary(TopK(whole_number(k, "k"), static_axis(axis)), x, name)
 
 

@@ -19,7 +19,7 @@ from plait._src.engine.runtime.batches import Dims
 from plait._src.model.graph.axis import Axes
 from plait._src.model.graph.dimensions import INFERRED
 from plait._src.model.graph.facts import number_of
-from plait._src.model.graph.function import Function, apply
+from plait._src.model.graph.function import Function, TensorLike, apply
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Operand, Operation, source_of
 from plait._src.model.graph.operators import written_for_arrays
@@ -206,17 +206,33 @@ class TransposeTimes(Operation):
 
 @entry_point
 def times(
-    left: Any,
-    right: Any,
+    left: TensorLike,
+    right: TensorLike,
     output_rank: int = 1,
     infer_input_rank_to_map: int = TIMES_NO_INFERRED_INPUT_RANK,
     name: str = "",
 ) -> Function:
-    """The matrix product, also written `left @ right`. `left` may be sparse.
+    """The matrix product, also written `left @ right`.
 
-    The last `output_rank` axes of `right` stay, and its others are summed against the last axes of `left`.
-    If `right` has an inferred dimension, it takes in all but `infer_input_rank_to_map` axes of `left`.
-    With `TIMES_REDUCE_SEQUENCE_AXIS_WITHOUT_INFERRED_INPUT_RANK` there, the products of a sequence's frames are summed.
+    The last `output_rank` axes of `right` stay, and its others are summed against the last axes of `left`. So two
+    vectors give their outer product, or with `output_rank=0` their inner one. To multiply stacks of matrices pair by
+    pair, use `matmul`.
+
+    Args:
+        left: Usually the data. It may be sparse.
+        right: Usually the weights, of shape (inputs, outputs). An inferred dimension is settled from `left`.
+        output_rank: How many axes of `right` the result has.
+        infer_input_rank_to_map: If `right` has an inferred dimension, it takes in all but this many axes of `left`.
+            With `TIMES_NO_INFERRED_INPUT_RANK` (-1) it keeps its rank. With
+            `TIMES_REDUCE_SEQUENCE_AXIS_WITHOUT_INFERRED_INPUT_RANK` (-2), the products of a sequence's frames are also
+            summed.
+        name: The name of the result.
+
+    Example:
+        >>> P.times([1, 2], [[1, 0, 10], [0, 1, 100]]).eval().tolist()
+        [1.0, 2.0, 210.0]
+        >>> P.times(P.input_variable((5, 2, 3)), P.parameter((2, 3, 4))).shape
+        (5, 4)
     """
     ranks = whole_number(output_rank, "output_rank"), whole_number(infer_input_rank_to_map, "the rank to map", -2)
     return apply(Times(*ranks), left, right, name=name)
@@ -232,8 +248,15 @@ def matrix_product(left: Any, right: Any) -> Function:
 
 
 @entry_point
-def times_transpose(left: Any, right: Any, name: str = "") -> Function:
-    """`left` times the transpose of the matrix `right`. A vector counts as a matrix with one row."""
+def times_transpose(left: TensorLike, right: TensorLike, name: str = "") -> Function:
+    """`left` times the transpose of the matrix `right`: the last axes of the two are summed against each other.
+
+    A vector on the right counts as a matrix with one row, so two vectors give their inner product, with shape (1,).
+
+    Example:
+        >>> P.times_transpose([1, 2], [[1, 0], [0, 1], [10, 100]]).eval().tolist()
+        [1.0, 2.0, 210.0]
+    """
     return apply(TransposeTimes(), left, right, name=name)
 
 

@@ -13,8 +13,8 @@ from plait._src.engine.ir.sizes import volume
 from plait._src.engine.ir.types import INT32, INT64, DType
 from plait._src.engine.ir.value import Value
 from plait._src.engine.runtime.batches import Dims
-from plait._src.model.graph.axis import Axes, Axis
-from plait._src.model.graph.function import Function
+from plait._src.model.graph.axis import Axes, AxesLike, Axis, AxisLike
+from plait._src.model.graph.function import Function, TensorLike
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Operand, Operation
 from plait._src.model.graph.promotion import Keeps, promoted
@@ -171,48 +171,143 @@ def _reduce(reduction: str, x: Any, axis: Any, keepdims: bool, name: str) -> Fun
 
 
 @entry_point
-def reduce_sum(x: Any, axis: Any = None, keepdims: bool = True, name: str = "") -> Function:
-    """The sum along one axis or a list of them. With `keepdims`, static ones stay with one element.
+def reduce_sum(x: TensorLike, axis: AxesLike | None = None, keepdims: bool = True, name: str = "") -> Function:
+    """The sum of the elements along some axes. For that of a sequence's frames, use `sequence.reduce_sum`.
 
-    Without an axis each sample becomes a scalar. `Axis.default_batch_axis()` combines the samples, and
-    `Axis.all_axes()` gives one scalar for the whole minibatch.
+    Args:
+        x: The operand.
+        axis: One axis or a list of them. With None, each sample or frame becomes a scalar. `Axis.default_batch_axis()`
+            combines the samples, and `Axis.all_axes()` gives one scalar for the whole minibatch. A sequence axis is
+            refused.
+        keepdims: Whether the static axes that `axis` names stay, with one element.
+        name: The name of the result.
+
+    Example:
+        >>> x, batch = P.input_variable((2, 2)), [[[1, 2], [3, 4]], [[10, 20], [30, 40]]]
+        >>> P.reduce_sum(x).eval(batch).tolist()
+        [10.0, 100.0]
+        >>> P.reduce_sum(x, axis=0).eval(batch).tolist()
+        [[[4.0, 6.0]], [[40.0, 60.0]]]
+        >>> P.reduce_sum(x, axis=P.Axis.all_axes()).eval(batch).item()
+        110.0
     """
     return _reduce("Sum", x, axis, keepdims, name)
 
 
 @entry_point
-def reduce_mean(x: Any, axis: Any = None, keepdims: bool = True, name: str = "") -> Function:
-    """The mean, with axes as for `reduce_sum`."""
+def reduce_mean(x: TensorLike, axis: AxesLike | None = None, keepdims: bool = True, name: str = "") -> Function:
+    """The mean of the elements along some axes.
+
+    Args:
+        x: The operand.
+        axis: One axis or a list of them. With None, each sample or frame becomes a scalar. `Axis.default_batch_axis()`
+            combines the samples, and `Axis.all_axes()` gives one scalar for the whole minibatch. A sequence axis is
+            refused.
+        keepdims: Whether the static axes that `axis` names stay, with one element.
+        name: The name of the result.
+
+    Example:
+        >>> x, batch = P.input_variable(2), [[1, 3], [5, 7]]
+        >>> P.reduce_mean(x).eval(batch).tolist()
+        [2.0, 6.0]
+        >>> P.reduce_mean(x, axis=P.Axis.default_batch_axis()).eval(batch).tolist()
+        [3.0, 5.0]
+    """
     return _reduce("Mean", x, axis, keepdims, name)
 
 
 @entry_point
-def reduce_max(x: Any, axis: Any = None, keepdims: bool = True, name: str = "") -> Function:
-    """The largest element, with axes as for `reduce_sum`. Tied elements share the derivative."""
+def reduce_max(x: TensorLike, axis: AxesLike | None = None, keepdims: bool = True, name: str = "") -> Function:
+    """The largest element along some axes. Tied elements share the derivative.
+
+    Args:
+        x: The operand.
+        axis: One axis or a list of them. With None, each sample or frame becomes a scalar. `Axis.default_batch_axis()`
+            combines the samples, and `Axis.all_axes()` gives one scalar for the whole minibatch. A sequence axis is
+            refused.
+        keepdims: Whether the static axes that `axis` names stay, with one element.
+        name: The name of the result.
+
+    Example:
+        >>> P.reduce_max([[1, 5], [4, 2]], axis=1).eval().tolist()
+        [[5.0], [4.0]]
+    """
     return _reduce("Max", x, axis, keepdims, name)
 
 
 @entry_point
-def reduce_min(x: Any, axis: Any = None, keepdims: bool = True, name: str = "") -> Function:
-    """The smallest element, with axes as for `reduce_sum`. Tied elements share the derivative."""
+def reduce_min(x: TensorLike, axis: AxesLike | None = None, keepdims: bool = True, name: str = "") -> Function:
+    """The smallest element along some axes. Tied elements share the derivative.
+
+    Args:
+        x: The operand.
+        axis: One axis or a list of them. With None, each sample or frame becomes a scalar. `Axis.default_batch_axis()`
+            combines the samples, and `Axis.all_axes()` gives one scalar for the whole minibatch. A sequence axis is
+            refused.
+        keepdims: Whether the static axes that `axis` names stay, with one element.
+        name: The name of the result.
+
+    Example:
+        >>> P.reduce_min([[1, 5], [4, 2]], axis=0, keepdims=False).eval().tolist()
+        [1.0, 2.0]
+    """
     return _reduce("Min", x, axis, keepdims, name)
 
 
 @entry_point
-def reduce_prod(x: Any, axis: Any = None, keepdims: bool = True, name: str = "") -> Function:
-    """The product, with axes as for `reduce_sum`."""
+def reduce_prod(x: TensorLike, axis: AxesLike | None = None, keepdims: bool = True, name: str = "") -> Function:
+    """The product of the elements along some axes.
+
+    Args:
+        x: The operand.
+        axis: One axis or a list of them. With None, each sample or frame becomes a scalar. `Axis.default_batch_axis()`
+            combines the samples, and `Axis.all_axes()` gives one scalar for the whole minibatch. A sequence axis is
+            refused.
+        keepdims: Whether the static axes that `axis` names stay, with one element.
+        name: The name of the result.
+
+    Example:
+        >>> P.reduce_prod([[1, 2], [3, 4]], axis=1).eval().round(3).tolist()
+        [[2.0], [12.0]]
+    """
     return _reduce("Prod", x, axis, keepdims, name)
 
 
 @entry_point
-def reduce_log_sum_exp(x: Any, axis: Any = None, keepdims: bool = True, name: str = "") -> Function:
-    """`log(sum(exp(x)))` without overflow, with axes as for `reduce_sum`."""
+def reduce_log_sum_exp(x: TensorLike, axis: AxesLike | None = None, keepdims: bool = True, name: str = "") -> Function:
+    """`log(sum(exp(x)))` along some axes, without overflow.
+
+    Args:
+        x: The operand.
+        axis: One axis or a list of them. With None, each sample or frame becomes a scalar. `Axis.default_batch_axis()`
+            combines the samples, and `Axis.all_axes()` gives one scalar for the whole minibatch. A sequence axis is
+            refused.
+        keepdims: Whether the static axes that `axis` names stay, with one element.
+        name: The name of the result.
+
+    Example:
+        >>> round(P.reduce_log_sum_exp([1000, 1000]).eval().item(), 2)
+        1000.69
+    """
     return _reduce("LogSum", x, axis, keepdims, name)
 
 
 @entry_point
-def reduce_l1(x: Any, axis: Any = None, keepdims: bool = True, name: str = "") -> Function:
-    """The sum of the absolute values, with axes as for `reduce_sum`."""
+def reduce_l1(x: TensorLike, axis: AxesLike | None = None, keepdims: bool = True, name: str = "") -> Function:
+    """The sum of the absolute values along some axes.
+
+    Args:
+        x: The operand.
+        axis: One axis or a list of them. With None, each sample or frame becomes a scalar. `Axis.default_batch_axis()`
+            combines the samples, and `Axis.all_axes()` gives one scalar for the whole minibatch. A sequence axis is
+            refused.
+        keepdims: Whether the static axes that `axis` names stay, with one element.
+        name: The name of the result.
+
+    Example:
+        >>> P.reduce_l1([3, -4]).eval().item()
+        7.0
+    """
     return block("ReduceL1", lambda a: reduce_sum(abs(a), axis, keepdims), as_operand(x), name=name)
 
 
@@ -222,26 +317,80 @@ def _root(x: Function) -> Function:
 
 
 @entry_point
-def reduce_l2(x: Any, axis: Any = None, keepdims: bool = True, name: str = "") -> Function:
-    """The Euclidean norm, with axes as for `reduce_sum`."""
+def reduce_l2(x: TensorLike, axis: AxesLike | None = None, keepdims: bool = True, name: str = "") -> Function:
+    """The Euclidean norm along some axes. Where it is 0, so is its gradient.
+
+    Args:
+        x: The operand.
+        axis: One axis or a list of them. With None, each sample or frame becomes a scalar. `Axis.default_batch_axis()`
+            combines the samples, and `Axis.all_axes()` gives one scalar for the whole minibatch. A sequence axis is
+            refused.
+        keepdims: Whether the static axes that `axis` names stay, with one element.
+        name: The name of the result.
+
+    Example:
+        >>> P.reduce_l2([3, -4]).eval().item()
+        5.0
+    """
     return block("ReduceL2", lambda a: _root(reduce_sum(square(a), axis, keepdims)), as_operand(x), name=name)
 
 
 @entry_point
-def reduce_sum_square(x: Any, axis: Any = None, keepdims: bool = True, name: str = "") -> Function:
-    """The sum of the squares, with axes as for `reduce_sum`."""
+def reduce_sum_square(x: TensorLike, axis: AxesLike | None = None, keepdims: bool = True, name: str = "") -> Function:
+    """The sum of the squares along some axes.
+
+    Args:
+        x: The operand.
+        axis: One axis or a list of them. With None, each sample or frame becomes a scalar. `Axis.default_batch_axis()`
+            combines the samples, and `Axis.all_axes()` gives one scalar for the whole minibatch. A sequence axis is
+            refused.
+        keepdims: Whether the static axes that `axis` names stay, with one element.
+        name: The name of the result.
+
+    Example:
+        >>> P.reduce_sum_square([3, -4]).eval().item()
+        25.0
+    """
     return block("ReduceSumSquare", lambda a: reduce_sum(square(a), axis, keepdims), as_operand(x), name=name)
 
 
 @entry_point
-def argmax(x: Any, axis: int | Axis | None = None, name: str = "") -> Function:
-    """The index of the first largest element along an axis, or without one in the flattened sample."""
+def argmax(x: TensorLike, axis: AxisLike | None = None, name: str = "") -> Function:
+    """The index of the first largest element. A NaN counts as the largest.
+
+    The index has the element type of `x`.
+
+    Args:
+        x: The operand.
+        axis: A static axis, which stays with one element. With None the result is a scalar, which counts through the
+            flattened sample.
+        name: The name of the result.
+
+    Example:
+        >>> P.argmax([[1, 5, 5], [9, 2, 3]], axis=1).eval().tolist()
+        [[1.0], [0.0]]
+        >>> P.argmax([[1, 5, 5], [9, 2, 3]]).eval().item()
+        3.0
+    """
     return _reduce("Argmax", x, axis, True, name)
 
 
 @entry_point
-def argmin(x: Any, axis: int | Axis | None = None, name: str = "") -> Function:
-    """The index of the first smallest element along an axis, or without one in the flattened sample."""
+def argmin(x: TensorLike, axis: AxisLike | None = None, name: str = "") -> Function:
+    """The index of the first smallest element. A NaN counts as the smallest.
+
+    The index has the element type of `x`.
+
+    Args:
+        x: The operand.
+        axis: A static axis, which stays with one element. With None the result is a scalar, which counts through the
+            flattened sample.
+        name: The name of the result.
+
+    Example:
+        >>> P.argmin([[4, 1, 1], [9, 2, 0]], axis=1).eval().tolist()
+        [[1.0], [2.0]]
+    """
     return _reduce("Argmin", x, axis, True, name)
 
 

@@ -13,10 +13,10 @@ from plait._src.base.errors import ArgumentError, ShapeError, entry_point
 from plait._src.engine.ir.sizes import Extent, volume
 from plait._src.engine.ir.value import Value
 from plait._src.engine.runtime.batches import Dims
-from plait._src.model.graph.axis import Axis
-from plait._src.model.graph.dimensions import FREE, INFERRED, as_dims
+from plait._src.model.graph.axis import AxesLike, Axis, AxisLike
+from plait._src.model.graph.dimensions import FREE, INFERRED, ShapeLike, as_dims
 from plait._src.model.graph.facts import shape_is_guess
-from plait._src.model.graph.function import Function
+from plait._src.model.graph.function import Function, TensorLike
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Operand, Operation
 from plait._src.model.graph.promotion import Keeps
@@ -175,15 +175,39 @@ def _bound(axis: int | Axis | None) -> int | None:
 
 @entry_point
 def reshape(
-    x: Any, shape: Any, begin_axis: int | Axis | None = None, end_axis: int | Axis | None = None, name: str = ""
+    x: TensorLike,
+    shape: ShapeLike,
+    begin_axis: AxisLike | None = None,
+    end_axis: AxisLike | None = None,
+    name: str = "",
 ) -> Function:
-    """Give the axes from `begin_axis` up to `end_axis` (default: all) a new shape. One size may be -1."""
+    """The elements of each sample in a new shape, with the last axis running fastest.
+
+    Args:
+        x: The operand. Its batch and sequence axes stay as they are.
+        shape: The sizes that replace the chosen axes. One may be -1, and takes the elements that are left.
+        begin_axis: The first axis to replace. None is the first of all.
+        end_axis: The axis after the last one to replace. None goes to the end.
+        name: The name of the result.
+
+    Example:
+        >>> P.reshape([1, 2, 3, 4, 5, 6], (2, -1)).eval().tolist()
+        [[1.0, 2.0, 3.0], [4.0, 5.0, 6.0]]
+        >>> P.reshape(P.input_variable((2, 12, 5)), (3, 4), begin_axis=1, end_axis=2).shape
+        (2, 3, 4, 5)
+    """
     return unary(Reshape(as_dims(shape), _bound(begin_axis), _bound(end_axis)), x, name)
 
 
 @entry_point
-def squeeze(x: Any, axes: Any = None, name: str = "") -> Function:
-    """Drop axes that have one element: those given, or all of them."""
+def squeeze(x: TensorLike, axes: AxesLike | None = None, name: str = "") -> Function:
+    """`x` without some axes that have one element: `axes`, which is one or a list, or with None all such axes.
+
+    Example:
+        >>> x = P.input_variable((1, 3, 1))
+        >>> P.squeeze(x).shape, P.squeeze(x, -1).shape
+        ((3,), (1, 3))
+    """
     return unary(Squeeze(None if axes is None else tuple(map(static_axis, listed(axes)))), x, name)
 
 
@@ -192,23 +216,47 @@ def _after(axis: int) -> int:
 
 
 @entry_point
-def expand_dims(x: Any, axis: int | Axis, name: str = "") -> Function:
-    """Insert an axis of one element *after* `axis`. `Axis.new_leading_axis()` puts it first."""
+def expand_dims(x: TensorLike, axis: AxisLike, name: str = "") -> Function:
+    """`x` with an axis of one element inserted *after* `axis`. `Axis.new_leading_axis()` puts it first.
+
+    NumPy's function agrees for a negative `axis`, but inserts before any other.
+
+    Example:
+        >>> x = P.input_variable((2, 3))
+        >>> [P.expand_dims(x, axis).shape for axis in (0, -1, P.Axis.new_leading_axis())]
+        [(2, 1, 3), (2, 3, 1), (1, 2, 3)]
+    """
     place = 0 if axis == Axis.new_leading_axis() else _after(static_axis(axis))
     return block("ExpandDims", lambda a: reshape(a, 1, place, place), as_operand(x), name=name)
 
 
 @entry_point
-def flatten(x: Any, axis: int | Axis | None = None, name: str = "") -> Function:
-    """A matrix with the axes before `axis` (default: none) as its rows. A negative `axis` is the last of those."""
+def flatten(x: TensorLike, axis: AxisLike | None = None, name: str = "") -> Function:
+    """Each sample of `x` as a matrix, with the axes before `axis` as its rows and the others as its columns.
+
+    None gives one row. A negative `axis` is itself the last axis of the rows. For a vector, use `reshape(x, -1)`.
+
+    Example:
+        >>> x = P.input_variable((2, 3, 4))
+        >>> P.flatten(x).shape, P.flatten(x, 1).shape, P.flatten(x, -2).shape
+        ((1, 24), (2, 12), (6, 4))
+    """
     place = 0 if axis is None else static_axis(axis)
     place = place if place >= 0 else _after(place)
     return block("Flatten", lambda a: reshape(reshape(a, -1, 0, place), -1, 1), as_operand(x), name=name)
 
 
 @entry_point
-def transpose(x: Any, perm: Any, name: str = "") -> Function:
-    """Reorder the axes: axis `i` of the result is axis `perm[i]` of `x`."""
+def transpose(x: TensorLike, perm: Sequence[AxisLike], name: str = "") -> Function:
+    """Reorder the static axes: axis `i` of the result is axis `perm[i]` of `x`.
+
+    A shorter `perm` reorders only the last axes, and numbers those from 0. To reverse them all, write `x.T`.
+
+    Example:
+        >>> x = P.input_variable((2, 3, 4))
+        >>> P.transpose(x, (2, 0, 1)).shape, P.transpose(x, (1, 0)).shape
+        ((4, 2, 3), (2, 4, 3))
+    """
     if not np.iterable(perm):
         raise ArgumentError("transpose needs the whole new order of the axes", hint="To exchange two, use swapaxes.")
     order = [static_axis(axis) for axis in perm]
@@ -223,8 +271,15 @@ def reversed_axes(x: Variable) -> Function:
 
 
 @entry_point
-def swapaxes(x: Any, axis1: int | Axis = 0, axis2: int | Axis = 1, name: str = "") -> Function:
-    """Exchange two axes."""
+def swapaxes(x: TensorLike, axis1: AxisLike = 0, axis2: AxisLike = 1, name: str = "") -> Function:
+    """`x` with the static axes `axis1` and `axis2` exchanged.
+
+    A negative axis before the first adds leading axes of one element, so `swapaxes(vector, -1, -2)` is a column.
+
+    Example:
+        >>> P.swapaxes([[1, 2, 3], [4, 5, 6]]).eval().tolist()
+        [[1.0, 4.0], [2.0, 5.0], [3.0, 6.0]]
+    """
     return unary(SwapAxes(static_axis(axis1), static_axis(axis2)), x, name)
 
 

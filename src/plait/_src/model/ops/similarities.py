@@ -13,7 +13,7 @@ from plait._src.engine.ir.rotations import Rotated
 from plait._src.engine.ir.value import Value, common_space, concatenate
 from plait._src.engine.runtime.batches import Dims
 from plait._src.model.graph.axis import Axes
-from plait._src.model.graph.function import Function, apply
+from plait._src.model.graph.function import Function, TensorLike, apply
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Operand, Operation
 from plait._src.model.ops.cntk_values import reciprocal_or_zero
@@ -87,18 +87,37 @@ class CosDistanceWithNegativeSamples(Operation):
 
 
 @entry_point
-def cosine_distance(x: Any, y: Any, name: str = "") -> Function:
-    """The cosine of the angle between `x` and `y`: 1 for the same direction, and 0 if either is all zeros."""
+def cosine_distance(x: TensorLike, y: TensorLike, name: str = "") -> Function:
+    """The cosine of the angle between `x` and `y`: 1 for the same direction, and 0 if either is all zeros.
+
+    Despite its name it is a similarity, so as a loss write `1 - cosine_distance(x, y)`. Each sample counts as one
+    vector and gives a scalar. The two must have equally many elements.
+
+    Example:
+        >>> [round(P.cosine_distance([3, 4], y).eval().item(), 3) for y in ([6, 8], [1, 0], [-3, -4])]
+        [1.0, 0.6, -1.0]
+    """
     return apply(CosDistance(), x, y, name=name)
 
 
 @entry_point
 def cosine_distance_with_negative_samples(
-    x: Any, y: Any, shift: int, num_negative_samples: int, name: str = ""
+    x: TensorLike, y: TensorLike, shift: int, num_negative_samples: int, name: str = ""
 ) -> Function:
-    """The cosine of each `x` with its own `y`, and then with `num_negative_samples` others of the minibatch.
+    """For each sample, a vector of cosines: of its `x` with its own `y`, and then with others of the minibatch.
 
-    The others of sample `i` are `i + shift`, `i + shift + 1` and so on, wrapping around at the end.
+    Args:
+        x: The queries.
+        y: What each should match, with as many elements. It must have a batch axis.
+        shift: The others of sample `i` are `i + shift`, `i + shift + 1` and so on, wrapping around at the end.
+        num_negative_samples: How many others each query is compared with.
+        name: The name of the result.
+
+    Example:
+        >>> x, y = P.input_variable(2), P.input_variable(2)
+        >>> cosines = P.cosine_distance_with_negative_samples(x, y, shift=1, num_negative_samples=1)
+        >>> cosines.eval({x: [[1, 0], [0, 1]], y: [[2, 0], [0, -2]]}).round(3).tolist()
+        [[1.0, 0.0], [-1.0, 0.0]]
     """
     counts = whole_number(shift, "the shift"), whole_number(num_negative_samples, "the number of negative samples")
     return apply(CosDistanceWithNegativeSamples(*counts), x, y, name=name)

@@ -14,10 +14,10 @@ from plait._src.engine.ir.sizes import Extent
 from plait._src.engine.ir.types import DType
 from plait._src.engine.ir.value import Value, common_shape, common_space
 from plait._src.engine.runtime.batches import Dims
-from plait._src.model.graph.axis import Axis
+from plait._src.model.graph.axis import AxesLike, Axis, AxisLike
 from plait._src.model.graph.defaults import default_override_or, get_global_option, resolve_default
 from plait._src.model.graph.dimensions import FREE, INFERRED
-from plait._src.model.graph.function import Function, apply
+from plait._src.model.graph.function import Function, TensorLike, apply
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Combine, Operand, Operation
 from plait._src.model.graph.operators import written_for_arrays
@@ -171,10 +171,32 @@ class Pad(Operation):
 
 
 @entry_point
-def slice(x: Any, axis: Any, begin_index: Any, end_index: Any, strides: Any = None, name: str = "") -> Function:
-    """A range along one axis, or with lists along several.
+def slice(
+    x: TensorLike,
+    axis: AxesLike,
+    begin_index: int | Sequence[int],
+    end_index: int | Sequence[int],
+    strides: int | Sequence[int] | None = None,
+    name: str = "",
+) -> Function:
+    """A range of `x` along one static axis, or with lists along several. For frames, use `sequence.slice`.
 
-    An `end_index` of 0 means the end. A negative stride takes the same range backwards.
+    Negative indices count from the end. A range that is empty, or reaches past the axis, is an error.
+
+    Args:
+        x: The operand.
+        axis: The axis, or a list of them. The next three arguments are then lists as long.
+        begin_index: The first index to keep.
+        end_index: The index after the last one to keep. 0 means the end of the axis.
+        strides: The step between the elements that are kept, or None for 1. A negative one goes through the same range
+            backwards.
+        name: The name of the result.
+
+    Example:
+        >>> P.slice([[1, 2, 3], [4, 5, 6]], 1, 1, 0).eval().tolist()
+        [[2.0, 3.0], [5.0, 6.0]]
+        >>> P.slice([0, 1, 2, 3, 4], 0, 1, 5, strides=-2).eval().tolist()
+        [4.0, 2.0]
     """
     axes = tuple(map(static_axis, listed(axis)))
     begins, ends, steps = (
@@ -221,8 +243,17 @@ def subscript(x: Any, index: Any) -> Any:
 
 
 @entry_point
-def splice(*inputs: Any, axis: int | Axis = -1, name: str = "") -> Function:
-    """Join the inputs along an axis. `Axis.new_leading_axis()` stacks them."""
+def splice(*inputs: TensorLike, axis: AxisLike = -1, name: str = "") -> Function:
+    """Join the `inputs` along the static `axis`. With `Axis.new_leading_axis()` they are stacked along a new one.
+
+    They are given one by one, not as a list. Along all other axes, dynamic ones included, they broadcast.
+
+    Example:
+        >>> P.splice([1, 2], [3], [4, 5]).eval().tolist()
+        [1.0, 2.0, 3.0, 4.0, 5.0]
+        >>> P.splice([1, 2], [3, 4], axis=P.Axis.new_leading_axis()).eval().tolist()
+        [[1.0, 2.0], [3.0, 4.0]]
+    """
     if not inputs:
         raise ArgumentError("splice needs at least one input")
     if isinstance(inputs[0], list | tuple) and any(isinstance(x, Variable | Function) for x in inputs[0]):
@@ -233,11 +264,24 @@ def splice(*inputs: Any, axis: int | Axis = -1, name: str = "") -> Function:
 
 
 @entry_point
-def pad(x: Any, pattern: Any, mode: int = CONSTANT_PAD, constant_value: float = 0, name: str = "") -> Function:
-    """Add elements around `x`. `pattern` has a pair (before, after) for each axis.
+def pad(
+    x: TensorLike, pattern: Sequence[Sequence[int]], mode: int = CONSTANT_PAD, constant_value: float = 0, name: str = ""
+) -> Function:
+    """Add elements around `x`, along its static axes.
 
-    `CONSTANT_PAD` adds `constant_value`. `REFLECT_PAD` mirrors `x` about its edge elements, and `SYMMETRIC_PAD`
-    repeats those too.
+    Args:
+        x: The operand.
+        pattern: For each axis, a pair: how many elements to add before and after.
+        mode: `CONSTANT_PAD` adds `constant_value`. `REFLECT_PAD` mirrors `x` about its edge elements, and
+            `SYMMETRIC_PAD` repeats those too. Neither can add more than there is to mirror.
+        constant_value: The number that `CONSTANT_PAD` adds. The other modes do not read it.
+        name: The name of the result.
+
+    Example:
+        >>> P.pad([1, 2, 3], [(1, 2)], constant_value=9).eval().tolist()
+        [9.0, 1.0, 2.0, 3.0, 9.0, 9.0]
+        >>> P.pad([1, 2, 3], [(1, 2)], mode=P.REFLECT_PAD).eval().tolist()
+        [2.0, 1.0, 2.0, 3.0, 2.0, 1.0]
     """
     if any(len(listed(pair)) != 2 for pair in listed(pattern)):
         raise ArgumentError(f"pad needs a pair (before, after) for each axis, not {pattern!r}")

@@ -9,8 +9,8 @@ from plait._src import tensor
 from plait._src.base.errors import entry_point
 from plait._src.engine.ir.value import Value
 from plait._src.engine.runtime.batches import Dims
-from plait._src.model.graph.axis import Axis
-from plait._src.model.graph.function import Function
+from plait._src.model.graph.axis import AxisLike
+from plait._src.model.graph.function import Function, TensorLike
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.node import Node
 from plait._src.model.graph.operation import Operand, Operation
@@ -67,20 +67,39 @@ class Hardmax(Operation):
 
 
 @entry_point
-def softmax(x: Any, axis: int | Axis | None = None, name: str = "") -> Function:
-    """Exponentials that sum to one along `axis`, or without one over the whole shape."""
+def softmax(x: TensorLike, axis: AxisLike | None = None, name: str = "") -> Function:
+    """Probabilities from the scores `x`: their exponentials, scaled to sum to one along `axis`.
+
+    With None they sum to one over the whole shape of each sample, and not only along its last axis.
+
+    Example:
+        >>> P.softmax([[0, 0], [0, np.log(3)]], axis=-1).eval().round(3).tolist()
+        [[0.5, 0.5], [0.25, 0.75]]
+    """
     return unary(Softmax(static_axis_or_all(axis)), x, name)
 
 
 @entry_point
-def log_softmax(x: Any, axis: int | Axis | None = None, name: str = "") -> Function:
-    """The logarithm of `softmax`, exact even where that underflows. Here the default axis is the last."""
+def log_softmax(x: TensorLike, axis: AxisLike | None = None, name: str = "") -> Function:
+    """The logarithm of the softmax of `x` along `axis`, exact even where the softmax underflows.
+
+    Unlike in `softmax`, None is the last axis. For the whole shape, give `Axis.all_static_axes()`.
+
+    Example:
+        >>> P.log_softmax([0, 1000]).eval().tolist()
+        [-1000.0, 0.0]
+    """
     return unary(LogSoftmax(-1 if axis is None else static_axis_or_all(axis)), x, name)
 
 
 @entry_point
-def hardmax(x: Any, name: str = "") -> Function:
-    """One at the first largest element of the whole shape, and zero elsewhere."""
+def hardmax(x: TensorLike, name: str = "") -> Function:
+    """1 at the first largest element in the whole shape of `x`, and 0 elsewhere. A NaN counts as the largest.
+
+    Example:
+        >>> P.hardmax([1, 5, 5, 2]).eval().tolist()
+        [0.0, 1.0, 0.0, 0.0]
+    """
     return unary(Hardmax(), x, name)
 
 

@@ -15,7 +15,7 @@ from plait._src.engine.ir.primitives.sampling import DrawClasses, ExpectedCounts
 from plait._src.engine.ir.value import Value
 from plait._src.engine.runtime.batches import Dims
 from plait._src.model.graph.axis import Axes
-from plait._src.model.graph.function import Function
+from plait._src.model.graph.function import Function, TensorLike
 from plait._src.model.graph.initializers import AUTOMATIC_SEED, next_seed
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Operand, Operation
@@ -120,26 +120,67 @@ class RandomSampleInclusionFrequency(_Sampling):
 
 
 @entry_point
-def dropout(x: Any, dropout_rate: float = 0.0, seed: int | None = None, name: str = "") -> Function:
-    """In training, zero each element with this probability and scale up the rest. Otherwise, `x`."""
+def dropout(x: TensorLike, dropout_rate: float = 0.0, seed: int | None = None, name: str = "") -> Function:
+    """In training, zero each element of `x` at random and scale up the rest. In evaluation, `x` itself.
+
+    Each training call draws anew, for every sample and frame.
+
+    Args:
+        x: The operand.
+        dropout_rate: The chance that an element is zeroed: at least 0, and below 1. The others are divided by
+            `1 - dropout_rate`.
+        seed: It fixes the whole series of draws. None takes the process's next seed, so a script repeats exactly.
+        name: The name of the result.
+
+    Example:
+        >>> x, ones = P.input_variable(100, needs_gradient=True), np.ones((1, 100))
+        >>> y = P.dropout(x, 0.5)
+        >>> np.unique(y.eval(ones)).tolist(), np.unique(y.grad({x: ones})).tolist()  # A gradient counts as training.
+        ([1.0], [0.0, 2.0])
+    """
     _check_rate(rate := real_number(dropout_rate, "the dropout rate"))
     return unary(Dropout(rate, chosen_seed(seed)), x, name)
 
 
 @entry_point
 def random_sample(
-    weights: Any, num_samples: int, allow_duplicates: bool, seed: int | None = None, name: str = ""
+    weights: TensorLike, num_samples: int, allow_duplicates: bool, seed: int | None = None, name: str = ""
 ) -> Function:
-    """A sparse matrix of `num_samples` one-hot rows, whose classes are drawn in proportion to `weights`."""
+    """A sparse matrix of `num_samples` one-hot rows, whose classes each call draws in proportion to `weights`.
+
+    Args:
+        weights: One vector without a batch axis, with a weight of 0 or more for each class. They need not sum to one.
+        num_samples: How many classes are drawn.
+        allow_duplicates: Whether a class may be drawn more than once.
+        seed: It fixes the whole series of draws. None takes the process's next seed, so a script repeats exactly.
+        name: The name of the result.
+
+    Example:
+        >>> rows = P.random_sample([1, 0, 3], 2, allow_duplicates=False).eval().toarray()
+        >>> rows.shape, rows.sum(axis=0).tolist()
+        ((2, 3), [1.0, 0.0, 1.0])
+    """
     count = whole_number(num_samples, "the number of samples")
     return unary(RandomSample(count, bool(allow_duplicates), chosen_seed(seed)), weights, name)
 
 
 @entry_point
 def random_sample_inclusion_frequency(
-    weights: Any, num_samples: int, allow_duplicates: bool, seed: int | None = None, name: str = ""
+    weights: TensorLike, num_samples: int, allow_duplicates: bool, seed: int | None = None, name: str = ""
 ) -> Function:
-    """How often each class occurs in a `random_sample` on average. Without duplicates, this is an estimate."""
+    """How often each class occurs in a `random_sample` on average. Without duplicates, this is an estimate.
+
+    Args:
+        weights: One vector without a batch axis, with a weight of 0 or more for each class. They need not sum to one.
+        num_samples: How many classes are drawn.
+        allow_duplicates: Whether a class may be drawn more than once.
+        seed: It is only saved with the model, since nothing is drawn.
+        name: The name of the result.
+
+    Example:
+        >>> P.random_sample_inclusion_frequency([1, 1, 2], 8, allow_duplicates=True).eval().tolist()
+        [2.0, 2.0, 4.0]
+    """
     count = whole_number(num_samples, "the number of samples")
     return unary(RandomSampleInclusionFrequency(count, bool(allow_duplicates), chosen_seed(seed)), weights, name)
 

@@ -11,7 +11,7 @@ from plait._src.base.arguments import whole_number
 from plait._src.base.errors import ArgumentError, ShapeError, entry_point
 from plait._src.engine.ir.primitives.sampling import expected_counts, probabilities
 from plait._src.model.graph.facts import known_dtype
-from plait._src.model.graph.function import Function, apply, as_variable
+from plait._src.model.graph.function import Function, TensorLike, apply, as_variable
 from plait._src.model.graph.initializers import glorot_normal
 from plait._src.model.graph.variable import Constant, Parameter, Variable
 from plait._src.model.ops.arithmetic import floor, log_add_exp
@@ -36,21 +36,38 @@ def _row(label: Variable, table: Variable) -> Function:
 
 @entry_point
 def nce_loss(
-    weights: Any,
-    biases: Any,
-    inputs: Any,
-    labels: Any,
-    noise_distribution: Any,
+    weights: TensorLike,
+    biases: TensorLike,
+    inputs: TensorLike,
+    labels: TensorLike,
+    noise_distribution: TensorLike,
     num_samples: int = 32,
     allow_duplicates: bool = True,
     seed: int | None = None,
     name: str = "",
 ) -> Function:
-    """Noise-contrastive estimation: the loss of telling each true class from classes drawn at random.
+    """Noise-contrastive estimation: for each sample, the loss of telling its class from classes drawn at random.
 
-    `weights` is (classes, inputs), `biases` is (classes, 1) and `labels` an id or one-hot. `noise_distribution` has a
-    constant weight for each class, and is read once. A minibatch shares its `num_samples` draws. After training, the
-    scores are `times_transpose(inputs, weights) + reshape(biases, -1)`.
+    It trains an output layer without scoring every class. After training, the scores are
+    `times_transpose(inputs, weights) + reshape(biases, -1)`.
+
+    Args:
+        weights: The layer's weights, of shape (classes, inputs).
+        biases: Its biases, of shape (classes, 1).
+        inputs: The vector that the layer reads.
+        labels: The right class, as a one-hot vector, which may be sparse, or as an id of an integer type.
+        noise_distribution: A constant or an array with a weight for each class, such as its count. It is read once, by
+            this call.
+        num_samples: How many classes are drawn. A minibatch shares them.
+        allow_duplicates: Whether a class may be drawn more than once.
+        seed: It fixes the whole series of draws. None takes the process's next seed, so a script repeats exactly.
+        name: The name of the result.
+
+    Example:
+        >>> hidden, word = P.input_variable(8), P.input_variable(1000, is_sparse=True)
+        >>> weights, biases = P.parameter((1000, 8), P.glorot_uniform()), P.parameter((1000, 1))
+        >>> P.nce_loss(weights, biases, hidden, word, np.ones(1000), num_samples=16).shape
+        ()
     """
     if not isinstance(noise := as_variable(noise_distribution), Constant):
         raise ArgumentError("the noise distribution of nce_loss must be a constant or an array")
@@ -81,12 +98,30 @@ def nce_loss(
 
 @entry_point
 def hierarchical_softmax_layer(
-    input_var: Any, label_index: Any, label_dim: int, label_classes: int | None = None
+    input_var: TensorLike, label_index: TensorLike, label_dim: int, label_classes: int | None = None
 ) -> tuple[Function, Function, list[Function]]:
-    """A softmax in two levels: over `label_classes` groups of consecutive labels, and then within a group.
+    """An output layer with a softmax in two levels: over groups of consecutive labels, and then within a group.
 
-    The default number of groups is the root of `label_dim`. Returns the probability of `label_index`, the
-    probabilities of the groups, and for each group those of its labels.
+    It makes its own parameters. All groups have one size, `label_dim / label_classes` rounded up. If that leaves spare
+    places after the last label, they count as labels too, and take a share of the probability.
+
+    Args:
+        input_var: The vector that the layer reads.
+        label_index: The number of the right label, counted from 0.
+        label_dim: How many labels there are.
+        label_classes: How many groups there are. None is the square root of `label_dim`, rounded up.
+
+    Returns:
+        The probability of `label_index`; the probabilities of the groups; and a list with those of each group's labels,
+        which sum to that of the group.
+
+    Example:
+        >>> x, label = P.input_variable(4), P.input_variable(1)
+        >>> of_label, of_groups, of_labels = P.hierarchical_softmax_layer(x, label, label_dim=6, label_classes=2)
+        >>> of_groups.shape, [each.shape for each in of_labels]
+        ((2,), [(3,), (3,)])
+        >>> round(float(of_label.eval({x: np.ones((6, 4)), label: np.arange(6)[:, None]}).sum()), 3)
+        1.0
     """
     x, labels = as_variable(input_var), whole_number(label_dim, "label_dim", 1)
     groups = whole_number(label_classes or math.ceil(math.sqrt(labels)), "label_classes", 1)

@@ -6,7 +6,7 @@ The sum over alignments is an ordinary recurrence on logarithms, so it runs as a
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from plait._src import tensor
 from plait._src.base.arguments import whole_number
@@ -17,7 +17,7 @@ from plait._src.engine.ir.types import INDEX
 from plait._src.engine.ir.value import Value
 from plait._src.engine.runtime.batches import Dims
 from plait._src.model.graph.axis import Axes
-from plait._src.model.graph.function import Function, apply
+from plait._src.model.graph.function import Function, TensorLike, apply
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Operand, Operation
 from plait._src.model.graph.promotion import Keeps
@@ -186,41 +186,67 @@ class LabelsToGraph(Operation):
 
 
 @entry_point
-def ctc_loss(scores: Any, labels: Any, blank: int = 0, *, if_too_short: str = "error", name: str = "") -> Function:
+def ctc_loss(
+    scores: TensorLike,
+    labels: TensorLike,
+    blank: int = 0,
+    *,
+    if_too_short: Literal["error", "infinity", "zero"] = "error",
+    name: str = "",
+) -> Function:
     """The CTC loss of each sequence: minus the log-probability of its transcript, summed over all alignments.
 
-    `scores` has a vector for each frame, before the softmax or after `log_softmax`. `labels` is on a sequence axis of
-    its own, and has an integer id or a one-hot vector for each token. It never holds the class `blank`, which may be
-    counted from the end, as -1.
+    Args:
+        scores: For each frame, a vector with a score for each token and for the blank, before the softmax or after
+            `log_softmax`.
+        labels: The transcript, on a sequence axis of its own: an integer id or a one-hot vector for each token. It
+            never holds the blank, and needs no padding.
+        blank: The class of the blank. A negative one is counted from the end.
+        if_too_short: A transcript needs a frame for each token, and one more between equal neighbours. With fewer, this
+            chooses an "error", or a loss of "infinity" or "zero" that has no gradient.
+        name: The name of the result.
 
-    A transcript needs a frame for each token, and one more between equal neighbours. With fewer, `if_too_short` chooses
-    an "error", or a loss of "infinity" or "zero" that has no gradient.
-
-        tokens = sequence.input_variable((), np.int64, sequence_axis=Axis("tokens"))
-        loss = ctc_loss(model(frames), tokens)
+    Example:
+        >>> scores = P.sequence.input_variable(2)
+        >>> tokens = P.sequence.input_variable((), np.int64, sequence_axis=P.Axis("tokens"))
+        >>> loss = P.ctc_loss(scores, tokens).eval({scores: [np.zeros((2, 2))], tokens: [[1]]})
+        >>> np.exp(-loss).round(3).tolist()  # Three of the four paths spell it: 01, 10 and 11.
+        [0.75]
     """
     return apply(CTCLoss(whole_number(blank, "blank"), if_too_short), scores, labels, name=name)
 
 
 @entry_point
-def labels_to_graph(labels: Any, name: str = "") -> Function:
-    """Mark labels as the transcript for `forward_backward`. Their values are unchanged."""
+def labels_to_graph(labels: TensorLike, name: str = "") -> Function:
+    """Mark `labels` as the transcript for `forward_backward`, which says what they hold. Their values are unchanged."""
     return apply(LabelsToGraph(), labels, name=name)
 
 
 @entry_point
 def forward_backward(
-    graph: Any, features: Any, blankTokenId: int, delayConstraint: int = -1, name: str = ""
+    graph: TensorLike, features: TensorLike, blankTokenId: int, delayConstraint: int = -1, name: str = ""
 ) -> Function:
     """The CTC loss of the minibatch: minus the log-probability of each transcript, summed over the sequences.
 
-    This is CNTK's form of `ctc_loss`. `features` are scores before the softmax. `graph` is `labels_to_graph` of one-hot
-    rows, where a 2 begins a token and a 1 continues it. On an axis of its own, it may instead have an integer id or an
-    ordinary one-hot row for each token. On the axis of the frames, equal neighbours in a sequence without a 2 could be
-    one token or two, and are an error. A transcript that cannot fit its frames has an infinite loss and no gradient.
+    This is CNTK's form of `ctc_loss`. A transcript that cannot fit its frames has an infinite loss and no gradient.
 
-    A `delayConstraint` of 0 or more needs a label for each frame. A token must then end within that many frames of
-    where the labels begin the next. With 1 or more, a single blank at most may follow the last token, as in CNTK.
+    Args:
+        graph: `labels_to_graph` of one-hot rows, where a 2 begins a token and a 1 continues it. On an axis of its own,
+            it may instead have an integer id or an ordinary one-hot row for each token. On the axis of the frames,
+            equal neighbours in a sequence without a 2 could be one token or two, and are an error.
+        features: For each frame, a score for each class, before the softmax.
+        blankTokenId: The class of the blank, counted from 0.
+        delayConstraint: -1 allows any alignment. 0 or more needs a label for each frame. A token must then end within
+            that many frames of where the labels begin the next. With 1 or more, a single blank at most may follow the
+            last token, as in CNTK.
+        name: The name of the result.
+
+    Example:
+        >>> scores, labels = P.sequence.input_variable(2), P.sequence.input_variable(2)
+        >>> loss = P.forward_backward(P.labels_to_graph(labels), scores, blankTokenId=1)
+        >>> data = {scores: [np.zeros((2, 2))], labels: [[[2, 0], [1, 0]]]}  # One token, two frames long.
+        >>> np.exp(-loss.eval(data)).round(3).item()  # Three of the four paths spell it.
+        0.75
     """
     blank, delay = whole_number(blankTokenId, "blankTokenId"), whole_number(delayConstraint, "delayConstraint")
     return apply(ForwardBackward(blank, delay), graph, features, name=name)

@@ -13,7 +13,7 @@ from plait._src.engine.ir.primitives.edits import Comparison, EditRate
 from plait._src.engine.ir.types import INDEX, check_same_batch
 from plait._src.engine.ir.value import Value
 from plait._src.engine.runtime.batches import Dims
-from plait._src.model.graph.function import Function, apply
+from plait._src.model.graph.function import Function, TensorLike, apply
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Operand
 from plait._src.model.graph.variable import Variable
@@ -90,8 +90,8 @@ class EditDistanceError(Comparison, MinibatchScalar):
 
 @entry_point
 def edit_distance_error(
-    input_a: Any,
-    input_b: Any,
+    input_a: TensorLike,
+    input_b: TensorLike,
     subPen: float = 1,
     delPen: float = 1,
     insPen: float = 1,
@@ -101,12 +101,26 @@ def edit_distance_error(
 ) -> Function:
     """The edits that turn `input_a` into `input_b`, for each token of `input_b`, times its frames in the minibatch.
 
-    A frame's token is its integer id, or its largest element. `squashInputs` merges runs of one token, and then
-    `tokensToIgnore` are dropped. The penalties choose the alignment, in which each substitution, deletion and insertion
-    counts as one edit.
+    It is one number for the whole minibatch, which a `Trainer` or an `Evaluator` turns into the error rate. It has no
+    gradient. A frame's token is its integer id, or its largest element.
 
     The two operands may have different sequence axes. Ids or one-hot rows in `input_b` are then a transcript, whose
     doubled tokens are not merged. On any axis, a one-hot row of 2 begins a new token, as for `forward_backward`.
+
+    Args:
+        input_a: The sequences to judge, usually a model's scores.
+        input_b: The right sequences.
+        subPen, delPen, insPen: The penalties for a substitution, a deletion and an insertion. They only choose the
+            alignment, in which each then counts as one edit.
+        squashInputs: Whether runs of one token are merged first.
+        tokensToIgnore: Tokens that are dropped after that, such as CTC's blank.
+        name: The name of the result.
+
+    Example:
+        >>> said, right = (P.sequence.input_variable((), np.int64, sequence_axis=P.Axis(name)) for name in "ab")
+        >>> errors = P.edit_distance_error(said, right, squashInputs=True, tokensToIgnore=[0])
+        >>> errors.eval({said: [[1, 1, 0, 2, 2]], right: [[1, 2, 3, 4]]}).item()  # Two tokens are missing.
+        2.0
     """
     ignored = tuple(whole_number(token, "a token to ignore", 0) for token in tokensToIgnore)
     operation = EditDistanceError(float(subPen), float(delPen), float(insPen), ignored, bool(squashInputs))

@@ -13,7 +13,7 @@ from plait._src.engine.ir.sizes import Extent, Shape, volume
 from plait._src.engine.ir.value import Value, concatenate
 from plait._src.engine.runtime.batches import Dims
 from plait._src.model.graph.axis import Axes
-from plait._src.model.graph.function import Function, apply
+from plait._src.model.graph.function import Function, TensorLike, apply
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Operand, Operation
 from plait._src.model.ops.sequence.rules import expect_sequence
@@ -144,18 +144,34 @@ class OptimizedRNNStack(Operation):
 
 @entry_point
 def optimized_rnnstack(
-    operand: Any,
-    weights: Any,
+    operand: TensorLike,
+    weights: TensorLike,
     hidden_size: int,
     num_layers: int,
     bidirectional: bool = False,
     recurrent_op: str = "lstm",
     name: str = "",
 ) -> Function:
-    """A stack of "lstm", "gru", "rnnReLU" or "rnnTanh" layers, with cuDNN's equations and order of weights.
+    """A stack of standard recurrent layers, with cuDNN's equations and with all the weights in one tensor.
 
-    Declare `weights` with an inferred dimension, and it takes the size that it needs. A bidirectional layer joins
-    the outputs of its two directions. The stack compiles like any other recurrence, and needs no GPU.
+    The result is the last layer's output at each frame. The stack compiles like any other recurrence, and needs no GPU.
+    In new code, use the layers `Recurrence` and `LSTM`.
+
+    Args:
+        operand: A sequence of vectors.
+        weights: A parameter in cuDNN's order. Declare it with the shape `(InferredDimension, hidden_size)`, and it
+            takes the size that it needs.
+        hidden_size: The size of each layer's output, in one direction.
+        num_layers: How many layers are stacked, up to 1,000.
+        bidirectional: Whether each layer also runs backwards, and joins the outputs of its two directions.
+        recurrent_op: The cell: "lstm", "gru", or a plain layer with its activation, "rnnReLU" or "rnnTanh".
+        name: The name of the result.
+
+    Example:
+        >>> weights = P.parameter((P.InferredDimension, 4), P.glorot_uniform())
+        >>> y = P.optimized_rnnstack(P.sequence.input_variable(3), weights, 4, num_layers=1, bidirectional=True)
+        >>> y.shape, weights.shape
+        ((8,), (72, 4))
     """
     sizes = whole_number(hidden_size, "hidden_size"), whole_number(num_layers, "num_layers")
     return apply(OptimizedRNNStack(*sizes, bool(bidirectional), recurrent_op), operand, weights, name=name)

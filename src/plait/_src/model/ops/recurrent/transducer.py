@@ -8,7 +8,6 @@ ordinary recurrence along these diagonals, which runs as a native loop and whose
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 from plait._src import tensor
 from plait._src.base.arguments import whole_number
@@ -17,7 +16,7 @@ from plait._src.engine.ir.primitives.indexing import Gather
 from plait._src.engine.ir.types import INDEX
 from plait._src.engine.ir.value import Value
 from plait._src.engine.runtime.batches import Dims
-from plait._src.model.graph.function import Function, apply
+from plait._src.model.graph.function import Function, TensorLike, apply
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Operand
 from plait._src.model.ops.recurrent.alignments import (
@@ -86,14 +85,26 @@ class TransducerLoss(TranscriptLoss):
 
 
 @entry_point
-def transducer_loss(scores: Any, labels: Any, blank: int = 0, *, name: str = "") -> Function:
+def transducer_loss(scores: TensorLike, labels: TensorLike, blank: int = 0, *, name: str = "") -> Function:
     """The RNN-T loss of each sequence: minus the log-probability of its transcript, summed over all alignments.
 
-    `scores` is the joint network's output, before the softmax or after `log_softmax`. In each frame it has the shape
-    (tokens + 1, classes), and row u scores what follows the first u tokens. Rows past a transcript's end do not count.
-    `labels` and `blank` are as for `ctc_loss`. A blank moves on to the next frame, so one frame may emit many tokens.
+    A blank moves on to the next frame, so one frame may emit many tokens. To score each frame against each prefix of
+    the transcript, join it with `splice(start, sequence.unpack(predictions, 0, no_mask_output=True), axis=0)`.
 
-        history = splice(start, sequence.unpack(predictions, 0, no_mask_output=True), axis=0)
-        loss = transducer_loss(times(tanh(encoded + history), weights), tokens)
+    Args:
+        scores: The joint network's output, before the softmax or after `log_softmax`. In each frame it has the shape
+            (tokens + 1, classes), and row u scores what follows the first u tokens. Rows past a transcript's end do not
+            count.
+        labels: The transcript, on a sequence axis of its own: an integer id or a one-hot vector for each token. It
+            never holds the blank, and needs no padding.
+        blank: The class of the blank. A negative one is counted from the end.
+        name: The name of the result.
+
+    Example:
+        >>> scores = P.sequence.input_variable((2, 2))
+        >>> tokens = P.sequence.input_variable((), np.int64, sequence_axis=P.Axis("tokens"))
+        >>> loss = P.transducer_loss(scores, tokens).eval({scores: [np.zeros((2, 2, 2))], tokens: [[1]]})
+        >>> np.exp(-loss).round(3).tolist()  # Either frame may emit the token, and each such path has 1/8.
+        [0.25]
     """
     return apply(TransducerLoss(whole_number(blank, "blank")), scores, labels, name=name)

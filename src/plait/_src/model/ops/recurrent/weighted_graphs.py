@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from plait._src.base.arguments import real_number
 from plait._src.base.errors import ArgumentError, DataError, entry_point
 from plait._src.engine.ir.types import FLOAT32, FLOAT64, INDEX, Array
 from plait._src.engine.runtime.foreign import dense_array
 from plait._src.model.graph.dimensions import FREE
-from plait._src.model.graph.function import Function, apply, as_variable
+from plait._src.model.graph.function import Function, TensorLike, apply, as_variable
 from plait._src.model.graph.variable import Constant, Variable
 from plait._src.model.ops.leaves import input_variable
 from plait._src.model.ops.recurrent.paths import GraphLogLikelihood
@@ -43,15 +44,31 @@ def _logarithms(given: Any, name: str) -> Array | Variable:
 class WeightedGraph:
     """States that are joined by arcs, each of which reads one frame's score for its label. For `graph_log_likelihood`.
 
-    Arc n goes from `sources[n]` to `targets[n]` and has `labels[n]`, counted from 0. The other arguments are natural
-    logarithms, which a path adds up, and -inf rules a path out. They may be arrays, or values such as parameters.
-    `weights` has one for each arc, by default 0. `initial` and `final` have one for each state. By default paths start
-    in state 0, and may end anywhere.
+    States and labels are counted from 0. All weights are natural logarithms, which a path adds up, and -inf rules a
+    path out. They may be arrays, or values such as parameters. Each argument is kept as an attribute of its name.
+
+    Args:
+        sources: For each arc, the state that it leaves.
+        targets: For each arc, the state that it enters.
+        labels: For each arc, the element of a frame's scores that it reads.
+        weights: A weight for each arc. None is zeros.
+        initial: A weight for starting in each state. With None, paths start in state 0.
+        final: A weight for ending in each state. With None, paths may end anywhere.
+
+    Example:
+        >>> P.WeightedGraph(sources=[0, 0, 1], targets=[0, 1, 1], labels=[0, 1, 1], final=[-np.inf, 0])
+        <WeightedGraph of 2 states and 3 arcs>
     """
 
     @entry_point
     def __init__(
-        self, sources: Any, targets: Any, labels: Any, weights: Any = None, initial: Any = None, final: Any = None
+        self,
+        sources: ArrayLike,
+        targets: ArrayLike,
+        labels: ArrayLike,
+        weights: TensorLike | None = None,
+        initial: TensorLike | None = None,
+        final: TensorLike | None = None,
     ) -> None:
         self.sources = _indices(sources, "sources")
         self.targets = _indices(targets, "targets")
@@ -75,10 +92,25 @@ class WeightedGraph:
 
 
 class WeightedGraphInput:
-    """Stands for a graph that each sequence has of its own, such as that of its transcript."""
+    """Stands for a graph that each sequence has of its own, such as that of its transcript.
+
+    Give it to `graph_log_likelihood`, and feed it with `data`. Its attributes `sources`, `targets`, `labels`,
+    `weights`, `initial` and `final` are the inputs that hold the graphs.
+
+    Args:
+        name: The start of those inputs' names, as in "graph.sources".
+        dtype: The element type of the weights: float32 or float64.
+
+    Example:
+        >>> scores, own = P.sequence.input_variable(2), P.WeightedGraphInput()
+        >>> graphs = [P.WeightedGraph([0], [0], labels=[label]) for label in (0, 1)]  # Each repeats one label.
+        >>> data = {scores: [[[1, 10], [2, 20]]] * 2} | own.data(graphs)
+        >>> P.graph_log_likelihood(scores, own).eval(data).round(3).tolist()
+        [3.0, 30.0]
+    """
 
     @entry_point
-    def __init__(self, name: str = "graph", dtype: Any = FLOAT32) -> None:
+    def __init__(self, name: str = "graph", dtype: DTypeLike = FLOAT32) -> None:
         def declared(part: str, element_type: Any) -> Variable:
             return input_variable((FREE,), element_type, name=f"{name}.{part}")
 
@@ -87,7 +119,16 @@ class WeightedGraphInput:
 
     @entry_point
     def data(self, graphs: Sequence[WeightedGraph]) -> dict[Variable, Array]:
-        """The entries to add to a minibatch's data, given a graph for each of its sequences."""
+        """The entries to add to a minibatch's data, given a list of `graphs` with one for each of its sequences.
+
+        They may differ in size. Their weights must be arrays.
+
+        Example:
+            >>> own = P.WeightedGraphInput()
+            >>> data = own.data([P.WeightedGraph([0], [0], [0]), P.WeightedGraph([0, 1], [1, 1], [0, 1])])
+            >>> data[own.weights].tolist()  # The smaller graph gets an arc that no path can take.
+            [[0.0, -inf], [0.0, 0.0]]
+        """
         if isinstance(graphs, WeightedGraph) or not graphs or not all(isinstance(x, WeightedGraph) for x in graphs):
             raise DataError("the data must be a list with a WeightedGraph for each sequence")
         if any(isinstance(part, Variable) for graph in graphs for part in parts_of_graph(graph)):
@@ -112,14 +153,27 @@ def padded_vectors(vectors: Sequence[Array], dtype: Any) -> Array:
 
 @entry_point
 def graph_log_likelihood(
-    scores: Any, graph: WeightedGraph | WeightedGraphInput, leak: float = 0.0, name: str = ""
+    scores: TensorLike, graph: WeightedGraph | WeightedGraphInput, leak: float = 0.0, name: str = ""
 ) -> Function:
     """For each sequence, the logarithm of the sum over all paths through the graph that take one arc for each frame.
 
     A path counts as the exponential of its weights plus, at each frame, the element of `scores` for its arc's label.
     The gradient is each label's posterior probability at each frame. Without any path, the result is -inf and the
-    gradient is zero. With a `leak`, any state may also jump to the initial ones, with that probability, between any
-    two frames and at both ends.
+    gradient is zero.
+
+    Args:
+        scores: For each frame, a vector with a logarithm for each label. No softmax is applied.
+        graph: A `WeightedGraph` that all the sequences share, or a `WeightedGraphInput` for one each.
+        leak: The probability with which any state may also jump to the initial ones, between any two frames and at both
+            ends.
+        name: The name of the result.
+
+    Example:
+        >>> scores = P.sequence.input_variable(2)
+        >>> anything = P.WeightedGraph(sources=[0, 0], targets=[0, 0], labels=[0, 1])
+        >>> total = P.graph_log_likelihood(scores, anything).eval([np.zeros((3, 2))])
+        >>> np.exp(total).round(3).tolist()  # Three frames have eight paths.
+        [8.0]
     """
     if not isinstance(graph, WeightedGraph | WeightedGraphInput):
         raise ArgumentError(f"the graph must be a WeightedGraph or a WeightedGraphInput, not {type(graph).__name__}")

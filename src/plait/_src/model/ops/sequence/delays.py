@@ -13,7 +13,7 @@ from plait._src.engine.ir.types import check_same_batch
 from plait._src.engine.ir.value import Value, common_shape
 from plait._src.engine.runtime.batches import Dims
 from plait._src.model.graph.axis import Axes
-from plait._src.model.graph.function import Function, apply
+from plait._src.model.graph.function import Function, TensorLike, apply
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import NoOp, Operand, Operation
 from plait._src.model.graph.promotion import Keeps
@@ -126,38 +126,85 @@ def _delay(x: Any, initial_state: Any, steps: int, name: str) -> Function:
 
 
 @entry_point
-def past_value(x: Any, initial_state: Any = None, time_step: int = 1, name: str = "") -> Function:
-    """`x` as it was `time_step` frames earlier, and `initial_state` (default 0) before the sequence begins.
+def past_value(x: TensorLike, initial_state: TensorLike | None = None, time_step: int = 1, name: str = "") -> Function:
+    """`x` as it was `time_step` frames earlier. A cycle through it is a recurrence.
 
-    An initial state that is itself a sequence is taken to come just before `x`, so its last frames are read.
+    Args:
+        x: A sequence, or a placeholder for one that is computed from the result.
+        initial_state: What lies before the sequence begins: a number, a tensor or a value for each sequence. None is 0.
+            One that is itself a sequence is taken to come just before `x`, so its last frames are read.
+        time_step: How many frames back to look: 1 or more.
+        name: The name of the result.
+
+    Example:
+        >>> x = P.sequence.input_variable(())
+        >>> P.sequence.past_value(x, initial_state=9).eval([[1, 2, 3]])[0].tolist()
+        [9.0, 1.0, 2.0]
     """
     return _delay(x, initial_state, whole_number(time_step, "time_step", 1), name)
 
 
 @entry_point
-def future_value(x: Any, initial_state: Any = None, time_step: int = 1, name: str = "") -> Function:
-    """`x` as it is `time_step` frames later, and `initial_state` (default 0) after the sequence ends.
+def future_value(
+    x: TensorLike, initial_state: TensorLike | None = None, time_step: int = 1, name: str = ""
+) -> Function:
+    """`x` as it is `time_step` frames later. A cycle through it is a recurrence that runs backwards.
 
-    An initial state that is itself a sequence is taken to come just after `x`, so its first frames are read.
+    Args:
+        x: A sequence, or a placeholder for one that is computed from the result.
+        initial_state: What lies after the sequence ends: a number, a tensor or a value for each sequence. None is 0.
+            One that is itself a sequence is taken to come just after `x`, so its first frames are read.
+        time_step: How many frames ahead to look: 1 or more.
+        name: The name of the result.
+
+    Example:
+        >>> x = P.sequence.input_variable(())
+        >>> P.sequence.future_value(x, time_step=2).eval([[1, 2, 3]])[0].tolist()
+        [3.0, 0.0, 0.0]
     """
     return _delay(x, initial_state, -whole_number(time_step, "time_step", 1), name)
 
 
 @entry_point
-def delay(x: Any, initial_state: Any = None, time_step: int = 1, name: str = "") -> Any:
-    """`past_value` for a positive `time_step`, `future_value` for a negative one, and `x` itself for 0."""
+def delay(x: TensorLike, initial_state: TensorLike | None = None, time_step: int = 1, name: str = "") -> Function | Any:
+    """`past_value` for a positive `time_step`, `future_value` for a negative one, and `x` itself for 0.
+
+    Args:
+        x: A sequence.
+        initial_state: What lies outside it: a number, a tensor, a value for each sequence, or an adjoining sequence.
+            None is 0.
+        time_step: By how many frames `x` is delayed.
+        name: The name of the result.
+
+    Example:
+        >>> x = P.sequence.input_variable(())
+        >>> [P.sequence.delay(x, time_step=n).eval([[1, 2, 3]])[0].tolist() for n in (1, -1)]
+        [[0.0, 1.0, 2.0], [2.0, 3.0, 0.0]]
+    """
     if steps := whole_number(time_step, "time_step"):
         return _delay(x, initial_state, steps, name)
     return alias(x, name) if name else x
 
 
 @entry_point
-def is_first(seq: Any, name: str = "") -> Function:
-    """1 at the first frame of each sequence, and 0 at the others."""
+def is_first(seq: TensorLike, name: str = "") -> Function:
+    """A scalar for each frame of `seq`: 1 at the first of each sequence, and 0 at the others.
+
+    Example:
+        >>> x = P.sequence.input_variable(())
+        >>> [each.tolist() for each in P.sequence.is_first(x).eval([[7, 8, 9], [5]])]
+        [[1.0, 0.0, 0.0], [1.0]]
+    """
     return apply(IsBoundary(first=True), seq, name=name)
 
 
 @entry_point
-def is_last(seq: Any, name: str = "") -> Function:
-    """1 at the last frame of each sequence, and 0 at the others."""
+def is_last(seq: TensorLike, name: str = "") -> Function:
+    """A scalar for each frame of `seq`: 1 at the last of each sequence, and 0 at the others.
+
+    Example:
+        >>> x = P.sequence.input_variable(())
+        >>> [each.tolist() for each in P.sequence.is_last(x).eval([[7, 8, 9], [5]])]
+        [[0.0, 0.0, 1.0], [1.0]]
+    """
     return apply(IsBoundary(first=False), seq, name=name)

@@ -19,7 +19,7 @@ from plait._src.engine.runtime.batches import Dims
 from plait._src.model.graph.axis import Axes, Axis
 from plait._src.model.graph.dimensions import FREE
 from plait._src.model.graph.facts import known_axes
-from plait._src.model.graph.function import Function, apply
+from plait._src.model.graph.function import Function, TensorLike, apply
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Operand, Operation, source_of
 from plait._src.model.graph.promotion import keeps_beside, promoted
@@ -210,37 +210,89 @@ class UnpackBatch(KeepsElements):
 
 
 @entry_point
-def unpack(x: Any, padding_value: float, no_mask_output: bool = False, name: str = "") -> Function:
-    """Each sequence as one tensor, padded to the longest in the batch. A second output marks the real frames."""
+def unpack(x: TensorLike, padding_value: float, no_mask_output: bool = False, name: str = "") -> Function:
+    """Each sequence as one tensor, padded to the longest in the batch. A second output marks the real frames with 1.
+
+    Args:
+        x: A sequence. Its sequence axis becomes a leading static axis, whose size is free.
+        padding_value: The number that fills the frames after a sequence's end.
+        no_mask_output: Whether to leave out the second output.
+        name: The name of the result.
+
+    Example:
+        >>> x = P.sequence.input_variable(())
+        >>> unpacked = P.sequence.unpack(x, padding_value=-1)
+        >>> results = unpacked.eval([[1, 2, 3], [4]])
+        >>> [results[output].tolist() for output in unpacked.outputs]
+        [[[1.0, 2.0, 3.0], [4.0, -1.0, -1.0]], [[1.0, 1.0, 1.0], [1.0, 0.0, 0.0]]]
+    """
     return apply(UnpackSequence(float(padding_value), not no_mask_output), x, name=name)
 
 
 @entry_point
 def to_sequence(
-    x: Any, sequence_lengths: Any = None, sequence_axis_name_prefix: str = "toSequence_", name: str = ""
+    x: TensorLike,
+    sequence_lengths: TensorLike | None = None,
+    sequence_axis_name_prefix: str = "toSequence_",
+    name: str = "",
 ) -> Function:
-    """Turn the first static axis into a new sequence axis, keeping `sequence_lengths` frames (default: all)."""
+    """Turn the first static axis into a new sequence axis.
+
+    Args:
+        x: One tensor for each sample, such as a padded sequence.
+        sequence_lengths: A number for each sample: how many frames to keep, from 0 to the size of that axis. None keeps
+            all.
+        sequence_axis_name_prefix: The start of the new axis's name.
+        name: The name of the result.
+
+    Example:
+        >>> x, lengths = P.input_variable(3), P.input_variable(())
+        >>> y = P.to_sequence(x, lengths)
+        >>> [each.tolist() for each in y.eval({x: [[1, 2, 3], [4, 0, 0]], lengths: [3, 1]})]
+        [[1.0, 2.0, 3.0], [4.0]]
+    """
     lengths = [] if sequence_lengths is None else [sequence_lengths]
     return apply(ToSequence(sequence_axis_name_prefix), x, *lengths, name=name)
 
 
 @entry_point
-def to_sequence_like(x: Any, dynamic_axes_like: Any, name: str = "") -> Function:
-    """Turn the first static axis into the sequence axis of another operand, dropping what lies past its lengths."""
+def to_sequence_like(x: TensorLike, dynamic_axes_like: TensorLike, name: str = "") -> Function:
+    """Turn the first static axis of `x` into the sequence axis of `dynamic_axes_like`.
+
+    What lies past the lengths of those sequences is dropped, so it undoes `sequence.unpack`.
+
+    Example:
+        >>> x = P.sequence.input_variable(())
+        >>> padded = P.sequence.unpack(x, 0, no_mask_output=True)
+        >>> [each.tolist() for each in P.to_sequence_like(padded + 10, x).eval([[1, 2, 3], [4]])]
+        [[11.0, 12.0, 13.0], [14.0]]
+    """
     return apply(ToSequenceLike(), x, dynamic_axes_like, name=name)
 
 
 @entry_point
-def to_batch(x: Any, name: str = "") -> Function:
-    """Turn the first static axis into the batch axis.
+def to_batch(x: TensorLike, name: str = "") -> Function:
+    """Turn the first static axis of `x`, which has no dynamic axes, into the batch axis.
 
     Its size must be that of the inputs' batch, if they have one. The exception is a reshaped `unpack_batch`, which
     gives a batch that cannot be paired with the inputs'.
+
+    Example:
+        >>> rows = P.to_batch([[1, 2], [3, 4], [5, 6]])
+        >>> rows.shape, P.reduce_sum(rows).eval().tolist()
+        ((2,), [3.0, 7.0, 11.0])
     """
     return apply(ToBatch(), x, name=name)
 
 
 @entry_point
-def unpack_batch(x: Any, name: str = "") -> Function:
-    """Turn the batch axis into a leading static axis, whose size is free."""
+def unpack_batch(x: TensorLike, name: str = "") -> Function:
+    """Turn the batch axis of `x` into a leading static axis, whose size is free. `x` cannot be a sequence.
+
+    Example:
+        >>> x = P.input_variable(2)
+        >>> all_samples = P.unpack_batch(x)
+        >>> P.times_transpose(x, all_samples).eval([[1, 0], [1, 2]]).tolist()  # Each sample with each.
+        [[1.0, 1.0], [1.0, 5.0]]
+    """
     return apply(UnpackBatch(), x, name=name)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 from plait._src.base.errors import entry_point
 from plait._src.engine.ir.primitives.maps import StopGradient
@@ -12,7 +11,7 @@ from plait._src.engine.ir.types import INT32, INT64, DType
 from plait._src.engine.ir.value import Value
 from plait._src.engine.runtime.batches import Dims
 from plait._src.model.graph.axis import Axes
-from plait._src.model.graph.function import Function, apply
+from plait._src.model.graph.function import Function, TensorLike, apply
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Operation
 from plait._src.model.graph.promotion import Keeps
@@ -89,18 +88,38 @@ class SequenceSoftmax(Operation):
 
 
 @entry_point
-def reduce_sum(seq: Any, name: str = "") -> Function:
-    """The sum of the frames of each sequence, and zeros for an empty one."""
+def reduce_sum(seq: TensorLike, name: str = "") -> Function:
+    """The sum of the frames of each sequence in `seq`, and zeros for an empty one. It has the shape of a frame.
+
+    Example:
+        >>> x = P.sequence.input_variable(())
+        >>> P.sequence.reduce_sum(x).eval([[1, 2, 3], [4]]).tolist()
+        [6.0, 4.0]
+    """
     return apply(SequenceReduce("Sum"), seq, name=name)
 
 
 @entry_point
-def reduce_max(seq: Any, name: str = "") -> Function:
-    """Each element's largest value over the frames of each sequence, and minus infinity for an empty one."""
+def reduce_max(seq: TensorLike, name: str = "") -> Function:
+    """Each element's largest value over the frames of each sequence in `seq`, and minus infinity for an empty one.
+
+    Tied frames share the derivative.
+
+    Example:
+        >>> x = P.sequence.input_variable(2)
+        >>> P.sequence.reduce_max(x).eval([[[1, 8], [5, 2], [3, 3]]]).tolist()
+        [[5.0, 8.0]]
+    """
     return apply(SequenceReduce("Max"), seq, name=name)
 
 
 @entry_point
-def softmax(seq: Any, name: str = "") -> Function:
-    """For each element, exponentials that sum to one over the frames of each sequence."""
+def softmax(seq: TensorLike, name: str = "") -> Function:
+    """For each element of `seq`, exponentials that sum to one over the frames of each sequence, as in attention.
+
+    Example:
+        >>> x = P.sequence.input_variable(())
+        >>> [each.round(3).tolist() for each in P.sequence.softmax(x).eval([[0, np.log(3)], [7]])]
+        [[0.25, 0.75], [1.0]]
+    """
     return apply(SequenceSoftmax(), seq, name=name)

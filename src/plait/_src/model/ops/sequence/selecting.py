@@ -15,7 +15,7 @@ from plait._src.engine.ir.value import Value
 from plait._src.engine.runtime.batches import Dims
 from plait._src.model.graph.axis import Axes, Axis
 from plait._src.model.graph.facts import known_axes, known_dtype
-from plait._src.model.graph.function import Function, apply
+from plait._src.model.graph.function import Function, TensorLike, apply
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Operand, Operation, source_of
 from plait._src.model.graph.variable import Variable
@@ -195,29 +195,61 @@ def _scaling(typeinfo: Any) -> tuple[int, int] | None:
 
 
 @entry_point
-def where(condition: Any, name: str = "") -> Function:
-    """The steps at which `condition` is 1, as a new sequence.
+def where(condition: TensorLike, name: str = "") -> Function:
+    """The steps at which `condition`, which has one number for each frame, is 1. They are a sequence on a new axis.
 
-    Any other value says how often its step is repeated. A fraction is rounded up, and the following frames make up
-    for the excess: 1.5, 1.5, 0, 2 gives the steps 0, 0, 1, 3, 3.
+    Any other value says how often its step is repeated. A fraction is rounded up, and the following frames make up for
+    the excess: 1.5, 1.5, 0, 2 gives the steps 0, 0, 1, 3, 3.
+
+    Example:
+        >>> x = P.sequence.input_variable(())
+        >>> [each.tolist() for each in P.sequence.where(x).eval([[0, 1, 0, 1], [2, 1]])]
+        [[1.0, 3.0], [0.0, 0.0, 1.0]]
     """
     return apply(Where(), condition, name=name)
 
 
 @entry_point
-def gather(seq: Any, condition: Any, new_sequence_axis_typeinfo: Any = None, name: str = "") -> Function:
-    """The frames of `seq` at the steps that `where(condition)` gives.
+def gather(
+    seq: TensorLike, condition: TensorLike, new_sequence_axis_typeinfo: tuple[int, int] | None = None, name: str = ""
+) -> Function:
+    """The frames of `seq` at the steps that `where(condition)` gives, as a sequence on a new axis.
 
-    What is gathered by one condition shares an axis. So does what is given one `new_sequence_axis_typeinfo`, a pair
-    that promises new lengths of `factor * length + offset`. With (0, 1) the result has no sequence axis.
+    Args:
+        seq: The sequence to choose from.
+        condition: A number for each of its frames: 0 drops the frame, 1 keeps it, and more repeats it. What is gathered
+            by one condition shares an axis.
+        new_sequence_axis_typeinfo: A pair (factor, offset) that promises new lengths of `factor * length + offset`.
+            What is given one pair shares an axis. With (0, 1) the result has no sequence axis.
+        name: The name of the result.
+
+    Example:
+        >>> x = P.sequence.input_variable(())
+        >>> P.sequence.gather(x, P.greater(x, 0)).eval([[3, -1, 0, 5]])[0].tolist()
+        [3.0, 5.0]
     """
     return apply(SequenceGather(_scaling(new_sequence_axis_typeinfo)), seq, condition, name=name)
 
 
 @entry_point
-def scatter(seq: Any, condition: Any, new_sequence_axis_typeinfo: Any = None, name: str = "") -> Function:
+def scatter(
+    seq: TensorLike, condition: TensorLike, new_sequence_axis_typeinfo: tuple[int, int] | None = None, name: str = ""
+) -> Function:
     """The reverse of `gather`: the frames of `seq` at the steps where `condition` holds, and zeros at the others.
 
-    Frames that go to one step are added. An operand with no sequence axis goes to every such step.
+    Args:
+        seq: A frame for each step that `where(condition)` gives. Frames that go to one step are added. An operand with
+            no sequence axis goes to every such step.
+        condition: A number for each frame of the result, which has its axis.
+        new_sequence_axis_typeinfo: The pair that `gather` was given, if any. Only (0, 1) has an effect: for an operand
+            with no sequence axis, the condition must then hold exactly once in each sequence.
+        name: The name of the result.
+
+    Example:
+        >>> x = P.sequence.input_variable(())
+        >>> is_positive = P.greater(x, 0)
+        >>> roots = P.sqrt(P.sequence.gather(x, is_positive))
+        >>> P.sequence.scatter(roots, is_positive).eval([[4, -1, 9]])[0].tolist()
+        [2.0, 0.0, 3.0]
     """
     return apply(SequenceScatter(_scaling(new_sequence_axis_typeinfo)), seq, condition, name=name)

@@ -12,7 +12,7 @@ from plait._src.engine.ir.tables import Frame, Origin
 from plait._src.engine.ir.types import Space
 from plait._src.engine.ir.value import Value
 from plait._src.model.graph.axis import Axes
-from plait._src.model.graph.function import Function, apply
+from plait._src.model.graph.function import Function, TensorLike, apply
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Combine
 from plait._src.model.ops.sequence.rules import KeepsElements, expect_sequence, scaled_axes
@@ -54,11 +54,17 @@ class SequenceSlice(KeepsElements):
 
 
 @entry_point
-def slice(seq: Any, begin_index: int, end_index: int, name: str = "") -> Function:
-    """The frames `begin_index:end_index` of each sequence. Negative indices count from the end; an end of 0 is the end.
+def slice(seq: TensorLike, begin_index: int, end_index: int, name: str = "") -> Function:
+    """The frames `begin_index:end_index` of each sequence in `seq`.
 
-    A slice of one frame has no sequence axis, and is zero for a sequence that lacks the frame. Slices that drop equally
-    many frames, or keep equally many, share an axis.
+    Negative indices count from the end, and an end of 0 is the end. A slice of one frame has no sequence axis, and is
+    zero for a sequence that lacks the frame. Slices that drop equally many frames, or keep equally many, share an axis.
+
+    Example:
+        >>> x = P.sequence.input_variable(())
+        >>> steps = P.sequence.slice(x, 1, 0) - P.sequence.slice(x, 0, -1)
+        >>> steps.eval([[1, 4, 9, 16]])[0].tolist()
+        [3.0, 5.0, 7.0]
     """
     begin, end = whole_number(begin_index, "begin_index"), whole_number(end_index, "end_index")
     if end <= begin and (begin < 0 or end > 0):
@@ -67,12 +73,24 @@ def slice(seq: Any, begin_index: int, end_index: int, name: str = "") -> Functio
 
 
 @entry_point
-def first(seq: Any, name: str = "") -> Function:
-    """The first frame of each sequence, and zeros for an empty one."""
+def first(seq: TensorLike, name: str = "") -> Function:
+    """The first frame of each sequence in `seq`, and zeros for an empty one. The result has no sequence axis.
+
+    Example:
+        >>> x = P.sequence.input_variable(())
+        >>> P.sequence.first(x).eval([[1, 2, 3], [4, 5]]).tolist()
+        [1.0, 4.0]
+    """
     return apply(SequenceSlice(0, 1), seq, name=name)
 
 
 @entry_point
-def last(seq: Any, name: str = "") -> Function:
-    """The last frame of each sequence, and zeros for an empty one."""
+def last(seq: TensorLike, name: str = "") -> Function:
+    """The last frame of each sequence in `seq`, and zeros for an empty one. The result has no sequence axis.
+
+    Example:
+        >>> x = P.sequence.input_variable(())
+        >>> P.sequence.last(x).eval([[1, 2, 3], [4, 5]]).tolist()
+        [3.0, 5.0]
+    """
     return apply(SequenceSlice(-1, 0), seq, name=name)

@@ -18,7 +18,7 @@ from plait._src.engine.runtime.batches import Dims
 from plait._src.model.graph.dialects import spoken_dialect
 from plait._src.model.graph.dimensions import INFERRED
 from plait._src.model.graph.facts import has_value, store_of
-from plait._src.model.graph.function import Function, apply
+from plait._src.model.graph.function import Function, TensorLike, apply
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Operand, Operation, source_of
 from plait._src.model.graph.variable import Stored, Variable
@@ -146,11 +146,11 @@ def _holds_statistics(variance: Any) -> bool:
 
 @entry_point
 def batch_normalization(
-    operand: Any,
-    scale: Any,
-    bias: Any,
-    running_mean: Any,
-    running_inv_std: Any,
+    operand: TensorLike,
+    scale: TensorLike,
+    bias: TensorLike,
+    running_mean: TensorLike,
+    running_inv_std: TensorLike,
     spatial: bool,
     normalization_time_constant: float = 5000,
     blend_time_constant: float = 0,
@@ -158,20 +158,36 @@ def batch_normalization(
     use_cudnn_engine: bool = False,
     disable_regularization: bool = False,
     name: str = "",
-    running_count: Any = None,
+    running_count: TensorLike | None = None,
 ) -> Function:
-    """`(operand - mean) / sqrt(variance + epsilon) * scale + bias`, for each element or, if `spatial`, each channel.
+    """`(operand - mean) / sqrt(variance + epsilon) * scale + bias`. The layer `BatchNormalization` makes the operands.
 
-    Training uses the minibatch's mean and variance, and folds them into three constants that evaluation then uses:
-    `running_mean`, `running_inv_std` (the variance, despite its name) and `running_count`. They remember about
-    `normalization_time_constant` samples, or with -1 all samples equally. In training they count for
-    `blend_time_constant` samples beside the minibatch. With both constants infinite the statistics are frozen.
+    Training uses the minibatch's mean and variance, and folds them into three constants that evaluation then uses. With
+    both time constants infinite, these statistics are frozen.
 
-    While the count is 0 there are no statistics yet, and a minibatch replaces them. Left out, it starts at 0; or at 1,
-    if `normalization_time_constant` is infinite and a variance is given.
+    Args:
+        operand: The data.
+        scale, bias: The learned factor and offset, with one number for each element of a sample, or for each channel.
+        running_mean: A constant of the same size, for the mean.
+        running_inv_std: Another for the variance, despite its name.
+        spatial: Whether the statistics are for each channel, which is the first axis, and not for each element.
+        normalization_time_constant: About how many samples the running statistics remember. With -1 all count equally,
+            and with 0 only the last minibatch does.
+        blend_time_constant: In training, how many samples the running statistics count for beside the minibatch.
+        epsilon: What is added to the variance, to keep the divisor above 0.
+        use_cudnn_engine: It is only saved with the model.
+        disable_regularization: Whether a trainer's L1 and L2 penalties leave out `scale` and `bias`.
+        name: The name of the result.
+        running_count: A constant that counts the samples seen. While it is 0 there are no statistics yet, and a
+            minibatch replaces them. With None it starts at 0; or at 1, if `normalization_time_constant` is infinite and
+            a variance is given.
 
-    With `disable_regularization`, a trainer's L1 and L2 penalties leave out `scale` and `bias`. `use_cudnn_engine` is
-    only saved with the model.
+    Example:
+        >>> x, scale, bias = P.input_variable(2), P.parameter(2, init=1), P.parameter(2)
+        >>> mean, variance, count = P.constant([10, 20]), P.constant([4, 25]), P.constant(100)
+        >>> y = P.batch_normalization(x, scale, bias, mean, variance, spatial=False, running_count=count)
+        >>> y.eval([[12, 10]]).round(3).tolist()
+        [[1.0, -2.0]]
     """
     if running_count is None:
         if spoken_dialect().is_cntk:

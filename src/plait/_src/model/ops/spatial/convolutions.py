@@ -10,8 +10,8 @@ from plait._src.base.arguments import whole_number
 from plait._src.base.errors import ArgumentError, ShapeError, UnsupportedError, entry_point
 from plait._src.engine.runtime.batches import Dims
 from plait._src.model.graph.dialects import spoken_dialect
-from plait._src.model.graph.dimensions import INFERRED
-from plait._src.model.graph.function import Function, apply
+from plait._src.model.graph.dimensions import INFERRED, ShapeLike
+from plait._src.model.graph.function import Function, TensorLike, apply
 from plait._src.model.graph.operation import Operation
 from plait._src.model.ops.composing import block
 from plait._src.model.ops.shapes import reshape
@@ -66,26 +66,46 @@ def _with_one_channel(
 
 @entry_point
 def convolution(
-    convolution_map: Any,
-    operand: Any,
-    strides: Any = (1,),
-    sharing: Sequence[bool] = [True],
-    auto_padding: Sequence[bool] = [True],
+    convolution_map: TensorLike,
+    operand: TensorLike,
+    strides: int | Sequence[int] = (1,),
+    sharing: bool | Sequence[bool] = [True],
+    auto_padding: bool | Sequence[bool] = [True],
     sequential: bool = False,
-    dilation: Any = (1,),
+    dilation: int | Sequence[int] = (1,),
     reduction_rank: int = 1,
     groups: int = 1,
     max_temp_mem_size_in_samples: int = 0,
     name: str = "",
 ) -> Function:
-    """Slide a kernel (filters, channels, *window) over an image (channels, *lengths), without flipping it.
+    """Slide a kernel over an image, without flipping it. The result has the shape (filters, new lengths...).
 
-    `strides`, `auto_padding` and `dilation` have a value for each axis of the image; if there are too few, the first
-    repeats. Channels that the kernel is known to span are padded only if `auto_padding` has a value for them.
+    `strides`, `auto_padding` and `dilation` have a value for each axis of the image. If there are too few, they are for
+    the last axes, and the first of them repeats. Channels that the kernel is known to span are padded only if
+    `auto_padding` has a value for them.
 
-    With `groups`, each group of filters sees its own share of the channels. With `reduction_rank=0`, neither operand
-    has an axis of channels. With `sequential`, the window's first axis runs along the sequence. A sparse image is
-    never made dense. `max_temp_mem_size_in_samples` is a tuning hint, and has no effect.
+    Args:
+        convolution_map: The kernel, of shape (filters, channels, window sizes...).
+        operand: The image, of shape (channels, lengths...). A sparse one is never made dense.
+        strides: How far the window moves from one position to the next.
+        sharing: It must be true: a separate kernel for each position is refused.
+        auto_padding: Whether zeros are added around the image, so that an axis of n elements has `ceil(n / stride)`
+            windows, centred on the data. Otherwise all windows lie inside the image.
+        sequential: Whether the window's first axis runs along the sequence, which counts as the axis after the
+            channels.
+        dilation: The distance between the elements that a window reads. It never repeats over the channels.
+        reduction_rank: 1, or 0 if neither operand has an axis of channels.
+        groups: Into how many groups the filters are divided. Each sees its own share of the channels, and the kernel
+            has only that many.
+        max_temp_mem_size_in_samples: A tuning hint, which has no effect.
+        name: The name of the result.
+
+    Example:
+        >>> P.convolution([[[-1, 1]]], [[1, 4, 9, 16]], auto_padding=False).eval().tolist()
+        [[3.0, 5.0, 7.0]]
+        >>> kernel, image = P.parameter((16, 3, 5, 5)), P.input_variable((3, 32, 32))
+        >>> P.convolution(kernel, image, strides=(2, 2), auto_padding=[False, True, True]).shape
+        (16, 16, 16)
     """
     sliding = _settings(strides, sharing, auto_padding, dilation, reduction_rank)
     kernel, image = shape_if_known(convolution_map), shape_if_known(operand)
@@ -111,21 +131,42 @@ def convolution(
 
 @entry_point
 def convolution_transpose(
-    convolution_map: Any,
-    operand: Any,
-    strides: Any = (1,),
-    sharing: Sequence[bool] = [True],
-    auto_padding: Sequence[bool] = [True],
-    output_shape: Any = None,
-    dilation: Any = (1,),
+    convolution_map: TensorLike,
+    operand: TensorLike,
+    strides: int | Sequence[int] = (1,),
+    sharing: bool | Sequence[bool] = [True],
+    auto_padding: bool | Sequence[bool] = [True],
+    output_shape: ShapeLike | None = None,
+    dilation: int | Sequence[int] = (1,),
     reduction_rank: int = 1,
     max_temp_mem_size_in_samples: int = 0,
     name: str = "",
 ) -> Function:
-    """The transpose of `convolution`, which enlarges an image. The kernel is (channels, filters, *window).
+    """The transpose of `convolution`, which enlarges an image: each element adds its multiple of the kernel.
 
-    An axis of n elements grows to `(n - 1) * stride + window`, or with padding to `(n - 1) * stride + 1`.
-    `output_shape` may ask for any other shape that the same convolution would shrink to the operand's.
+    An axis of n elements grows to `(n - 1) * stride + window`, or with padding to `(n - 1) * stride + 1`. `strides`,
+    `auto_padding` and `dilation` have a value for each axis of the image. If there are too few, they are for the last
+    axes, and the first of them repeats over all but the channels.
+
+    Args:
+        convolution_map: The kernel, of shape (channels, filters, window sizes...).
+        operand: The image, of shape (channels, lengths...).
+        strides: How far apart neighbouring elements land in the result.
+        sharing: It must be true: a separate kernel for each position is refused.
+        auto_padding: Whether the convolution that is transposed pads its image, which trims the result here.
+        output_shape: The shape of the result, filters included: any that the same convolution would shrink to the
+            operand's. None takes the smallest.
+        dilation: The distance between the elements that a window writes.
+        reduction_rank: 1, or 0 if neither operand has an axis of channels.
+        max_temp_mem_size_in_samples: A tuning hint, which has no effect.
+        name: The name of the result.
+
+    Example:
+        >>> P.convolution_transpose([[[1, 10]]], [[1, 2, 3]], strides=2, auto_padding=False).eval().tolist()
+        [[1.0, 10.0, 2.0, 20.0, 3.0, 30.0]]
+        >>> kernel, image = P.parameter((16, 3, 3, 3)), P.input_variable((16, 8, 8))
+        >>> P.convolution_transpose(kernel, image, strides=2, output_shape=(3, 16, 16)).shape
+        (3, 16, 16)
     """
     sliding = _settings(strides, sharing, auto_padding, dilation, reduction_rank)
     kernel, image = shape_if_known(convolution_map), shape_if_known(operand)

@@ -13,7 +13,7 @@ from plait._src.engine.ir.value import Value
 from plait._src.engine.runtime.batches import Dims
 from plait._src.model.graph.axis import Axes
 from plait._src.model.graph.facts import known_dtype, operation_behind
-from plait._src.model.graph.function import Function, apply
+from plait._src.model.graph.function import Function, TensorLike, apply
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.node import sources
 from plait._src.model.graph.operation import Operand, Operation, source_of
@@ -142,20 +142,69 @@ def _ancestors(context: Lowering, image: Variable) -> dict[Variable, list[_Place
 
 
 @entry_point
-def crop_manual(node_input: Any, node_referent: Any, offset_x: int, offset_y: int, name: str = "") -> Function:
-    """The part of an image with the height and width of `node_referent`, from column `offset_x` and row `offset_y`."""
+def crop_manual(
+    node_input: TensorLike, node_referent: TensorLike, offset_x: int, offset_y: int, name: str = ""
+) -> Function:
+    """The part of an image that begins at a given corner, and has the height and width of another image.
+
+    Args:
+        node_input: The image to crop, along its last two axes.
+        node_referent: The image whose height and width the result has. Its elements are not read.
+        offset_x: The first column to keep.
+        offset_y: The first row to keep.
+        name: The name of the result.
+
+    Example:
+        >>> image = np.arange(12).reshape(3, 4)
+        >>> P.crop_manual(image, np.zeros((2, 2)), offset_x=2, offset_y=1).eval().tolist()
+        [[6.0, 7.0], [10.0, 11.0]]
+    """
     return apply(Crop(whole_numbers("an offset", (offset_x, offset_y))), node_input, node_referent, name=name)
 
 
 @entry_point
-def crop_automatic(node_input: Any, node_referent: Any, name: str = "") -> Function:
-    """The part of an image that lies over `node_referent`, judged by the windows that made both from one image."""
+def crop_automatic(node_input: TensorLike, node_referent: TensorLike, name: str = "") -> Function:
+    """The part of an image that lies over another, judged by the windows that made both from one image.
+
+    The two must have the same resolution.
+
+    Args:
+        node_input: The image to crop, along its last two axes.
+        node_referent: The image whose height and width the result has. Its elements are not read.
+        name: The name of the result.
+
+    Example:
+        >>> image = P.input_variable((1, 3, 4))
+        >>> smaller = P.pooling(image, P.MAX_POOLING, (3, 3))
+        >>> P.crop_automatic(image, smaller).eval(np.arange(12).reshape(1, 1, 3, 4)).tolist()  # The windows' centres.
+        [[[[5.0, 6.0]]]]
+    """
     return apply(Crop(), node_input, node_referent, name=name)
 
 
 @entry_point
 def crop_automatic_with_ancestors(
-    node_input: Any, node_referent: Any, ancestor_input: Any, ancestor_referent: Any, name: str = ""
+    node_input: TensorLike,
+    node_referent: TensorLike,
+    ancestor_input: TensorLike,
+    ancestor_referent: TensorLike,
+    name: str = "",
 ) -> Function:
-    """As `crop_automatic`, for images made from two ancestors that line up, such as a photograph and its labels."""
+    """The part of an image that lies over another, where the two are made from images that line up.
+
+    Those may be a photograph and its labels. The offset follows from the windows on the way, as in `crop_automatic`.
+
+    Args:
+        node_input: The image to crop, along its last two axes.
+        node_referent: The image whose height and width the result has. Its elements are not read.
+        ancestor_input: The image that `node_input` is computed from.
+        ancestor_referent: The image that `node_referent` is computed from.
+        name: The name of the result.
+
+    Example:
+        >>> photo, labels = P.input_variable((1, 3, 4)), P.input_variable((1, 3, 4))
+        >>> features = P.pooling(photo, P.MAX_POOLING, (3, 3))
+        >>> P.crop_automatic_with_ancestors(labels, features, labels, photo).shape
+        (1, 1, 2)
+    """
     return apply(Crop(), node_input, node_referent, ancestor_input, ancestor_referent, name=name)

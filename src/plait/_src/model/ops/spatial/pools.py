@@ -14,8 +14,8 @@ from plait._src.engine.ir.sizes import Shape, volume
 from plait._src.engine.ir.types import NONE
 from plait._src.engine.ir.value import Value, common_space
 from plait._src.engine.runtime.batches import Dims
-from plait._src.model.graph.dimensions import UNKNOWN_SHAPE
-from plait._src.model.graph.function import Function, apply
+from plait._src.model.graph.dimensions import UNKNOWN_SHAPE, ShapeLike
+from plait._src.model.graph.function import Function, TensorLike, apply
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Operand, Operation
 from plait._src.model.ops.spatial.windows import (
@@ -203,19 +203,37 @@ def _sliding(strides: Any, auto_padding: Any) -> Sliding:
 
 @entry_point
 def pooling(
-    operand: Any,
+    operand: TensorLike,
     pooling_type: int,
-    pooling_window_shape: Any,
-    strides: Any = (1,),
-    auto_padding: Sequence[bool] = [False],
+    pooling_window_shape: ShapeLike,
+    strides: int | Sequence[int] = (1,),
+    auto_padding: bool | Sequence[bool] = [False],
     ceil_out_dim: bool = False,
     include_pad: bool = False,
     name: str = "",
 ) -> Function:
-    """The largest element (`MAX_POOLING`) or the mean (`AVG_POOLING`) of a window that slides along the last axes.
+    """The largest element or the mean of a window that slides along the last axes of an image.
 
-    A mean counts padding only with `include_pad`. `ceil_out_dim` adds a last window that hangs over the edge.
-    Equal largest elements share the derivative. In `cntk` the first receives it.
+    Equal largest elements share the derivative.
+
+    Args:
+        operand: The image, such as (channels, height, width).
+        pooling_type: `MAX_POOLING` or `AVG_POOLING`.
+        pooling_window_shape: The window's size along each of the last axes. One number is a window of one axis.
+        strides: How far the window moves along each of its axes. If there are too few values, the first repeats. By
+            default it moves by one element, so windows overlap.
+        auto_padding: For each of those axes, whether windows may hang over the edges, so that an axis of n elements has
+            `ceil(n / stride)` of them.
+        ceil_out_dim: Whether to add a last window that hangs over the edge, where elements would be left over.
+        include_pad: Whether a mean counts what lies outside the image, as zeros.
+        name: The name of the result.
+
+    Example:
+        >>> image = [[1, 2, 5, 6], [3, 4, 7, 8]]
+        >>> P.pooling(image, P.MAX_POOLING, (2, 2), strides=2).eval().tolist()
+        [[4.0, 8.0]]
+        >>> P.pooling(image, P.AVG_POOLING, (2, 2)).eval().tolist()
+        [[2.5, 4.5, 6.5]]
     """
     window, sliding = whole_numbers("pooling_window_shape", pooling_window_shape), _sliding(strides, auto_padding)
     return apply(Pooling(pooling_type, window, sliding, bool(ceil_out_dim), bool(include_pad)), operand, name=name)
@@ -223,17 +241,30 @@ def pooling(
 
 @entry_point
 def unpooling(
-    operand: Any,
-    pooling_input: Any,
+    operand: TensorLike,
+    pooling_input: TensorLike,
     unpooling_type: int,
-    unpooling_window_shape: Any,
-    strides: Any = (1,),
-    auto_padding: Sequence[bool] = [False],
+    unpooling_window_shape: ShapeLike,
+    strides: int | Sequence[int] = (1,),
+    auto_padding: bool | Sequence[bool] = [False],
     name: str = "",
 ) -> Function:
-    """Put each element where its window of `pooling_input` has its largest, and zeros elsewhere.
+    """Put each element where its window of `pooling_input` has its first largest, and zeros elsewhere.
 
     If overlapping windows choose the same place, the last one's element goes there.
+
+    Args:
+        operand: The values to spread, in the shape that the pooling gave.
+        pooling_input: The image that was pooled. The result has its shape.
+        unpooling_type: It must be `MAX_UNPOOLING`.
+        unpooling_window_shape: The size of the pooling's window along each of the last axes.
+        strides: How far that window moved along each of its axes.
+        auto_padding: For each of those axes, whether the pooling was padded.
+        name: The name of the result.
+
+    Example:
+        >>> P.unpooling([10, 20], [1, 5, 7, 2], P.MAX_UNPOOLING, (2,), strides=2).eval().tolist()
+        [0.0, 10.0, 20.0, 0.0]
     """
     window = whole_numbers("unpooling_window_shape", unpooling_window_shape)
     return apply(Unpooling(unpooling_type, window, _sliding(strides, auto_padding)), operand, pooling_input, name=name)

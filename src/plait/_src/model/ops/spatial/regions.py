@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,7 @@ from plait._src.engine.ir.primitives.indexing import Gather
 from plait._src.engine.ir.primitives.regions import LargestInBoxes
 from plait._src.engine.ir.value import Value, common_space
 from plait._src.engine.runtime.batches import Dims
-from plait._src.model.graph.function import Function, apply
+from plait._src.model.graph.function import Function, TensorLike, apply
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Operand, Operation
 from plait._src.model.graph.variable import Variable
@@ -66,11 +67,28 @@ class ROIPooling(Operation):
 
 @entry_point
 def roipooling(
-    operand: Any, rois: Any, pooling_type: int, roi_output_shape: Any, spatial_scale: float, name: str = ""
+    operand: TensorLike,
+    rois: TensorLike,
+    pooling_type: int,
+    roi_output_shape: Sequence[int],
+    spatial_scale: float,
+    name: str = "",
 ) -> Function:
-    """Max-pool boxes of an image (channels, height, width) to one size, giving (boxes, channels, *roi_output_shape).
+    """Max-pool boxes of an image to one size, giving the shape (boxes, channels, height, width).
 
-    Each row of `rois` is x1, y1, x2, y2, ends included, and is multiplied by `spatial_scale`.
+    Args:
+        operand: The image, of shape (channels, height, width).
+        rois: The boxes, of shape (boxes, 4). Each row is x1, y1, x2, y2, ends included. A box is cut to the image.
+        pooling_type: It must be `MAX_POOLING`.
+        roi_output_shape: The height and the width that each box is pooled to.
+        spatial_scale: What the boxes' coordinates are multiplied by, such as 1 / 16 for an image that has been shrunk
+            16 times.
+        name: The name of the result.
+
+    Example:
+        >>> image = np.arange(16).reshape(1, 4, 4)
+        >>> P.roipooling(image, [[0, 0, 3, 1]], P.MAX_POOLING, (1, 2), spatial_scale=1).eval().tolist()
+        [[[[5.0, 7.0]]]]
     """
     operation = ROIPooling(pooling_type, whole_numbers("roi_output_shape", roi_output_shape), float(spatial_scale))
     return apply(operation, operand, rois, name=name)
