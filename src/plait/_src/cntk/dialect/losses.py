@@ -3,20 +3,44 @@
 from plait._src.cntk.dialect.wrapping import as_cntk
 from plait._src.model.ops import criteria, similarities, vocabularies
 
-binary_cross_entropy = as_cntk(criteria.binary_cross_entropy, __name__)
-classification_error = as_cntk(criteria.classification_error, __name__)
+binary_cross_entropy = as_cntk(
+    criteria.binary_cross_entropy,
+    __name__,
+    """`-target * log(output) - (1 - target) * log(1 - output)` for each element, without summing.
+
+    1e-6 is added inside each logarithm, so the loss stays finite. Outputs are not checked to lie within 0 to 1.
+    """,
+)
+classification_error = as_cntk(
+    criteria.classification_error,
+    __name__,
+    "1 for each sample whose highest score is not at its target, and 0 for the others.",
+)
 cross_entropy_with_softmax = as_cntk(
     criteria.cross_entropy_with_softmax,
     __name__,
-    "The cross-entropy between a distribution, usually one-hot, and the softmax of unnormalised scores.",
+    """The cross-entropy between a distribution and the softmax of some scores, for each sample or frame.
+
+    The target is taken to sum to 1, and every score to be finite.
+    """,
 )
-fmeasure = as_cntk(criteria.fmeasure, __name__)
+fmeasure = as_cntk(
+    criteria.fmeasure,
+    __name__,
+    """One minus the F-measure of soft predictions, for each sample.
+
+    An image (channels, height, width) gets a value for each channel. Outputs are not checked to lie within 0 to 1.
+    """,
+)
 nce_loss = as_cntk(vocabularies.nce_loss, __name__)
 squared_error = as_cntk(criteria.squared_error, __name__)
 weighted_binary_cross_entropy = as_cntk(
     criteria.weighted_binary_cross_entropy,
     __name__,
-    "The weighted log loss of the minibatch. The value is divided by the mean weight, but the gradient is not.",
+    """The log loss of the whole minibatch: one weighted sum over all its elements.
+
+    The value is divided by the mean weight, but the gradient is not. Outputs are not checked to lie within 0 to 1.
+    """,
 )
 cosine_distance = as_cntk(similarities.cosine_distance, __name__)
 cosine_distance_with_negative_samples = as_cntk(similarities.cosine_distance_with_negative_samples, __name__)
