@@ -132,3 +132,10 @@ def test_a_label_without_a_score_is_reported_at_the_users_line(backend):
 def test_mistakes_in_a_graph(arguments, complaint):
     with pytest.raises(ValueError, match=complaint):
         P.WeightedGraph(*arguments)
+
+
+def test_the_weights_of_an_input_are_never_cut_to_integers():
+    scores, own = P.sequence.input_variable(1), P.WeightedGraphInput(dtype=np.int32)
+    graphs = (P.WeightedGraph([0], [0], [0], [weight]) for weight in (0.5, -0.25))
+    data = {scores: [np.zeros((2, 1))] * 2} | own.data(graphs)
+    np.testing.assert_allclose(P.graph_log_likelihood(scores, own).eval(data), [1, -0.5], atol=1e-6)

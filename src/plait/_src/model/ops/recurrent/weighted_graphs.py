@@ -12,7 +12,7 @@ from plait._src.base.arguments import real_number
 from plait._src.base.errors import ArgumentError, DataError, entry_point
 from plait._src.engine.ir.types import FLOAT32, FLOAT64, INDEX, Array
 from plait._src.engine.runtime.foreign import dense_array
-from plait._src.model.graph.dimensions import FREE
+from plait._src.model.graph.dimensions import FREE, as_real_dtype
 from plait._src.model.graph.function import Function, TensorLike, apply, as_variable
 from plait._src.model.graph.variable import Constant, Variable
 from plait._src.model.ops.leaves import input_variable
@@ -115,7 +115,8 @@ class WeightedGraphInput:
             return input_variable((FREE,), element_type, name=f"{name}.{part}")
 
         self.sources, self.targets, self.labels = (declared(part, INDEX) for part in ("sources", "targets", "labels"))
-        self.weights, self.initial, self.final = (declared(part, dtype) for part in ("weights", "initial", "final"))
+        real = None if dtype is None else as_real_dtype(dtype)
+        self.weights, self.initial, self.final = (declared(part, real) for part in ("weights", "initial", "final"))
 
     @entry_point
     def data(self, graphs: Sequence[WeightedGraph]) -> dict[Variable, Array]:
@@ -129,7 +130,8 @@ class WeightedGraphInput:
             >>> data[own.weights].tolist()  # The smaller graph gets an arc that no path can take.
             [[0.0, -inf], [0.0, 0.0]]
         """
-        if isinstance(graphs, WeightedGraph) or not graphs or not all(isinstance(x, WeightedGraph) for x in graphs):
+        graphs = list(graphs) if np.iterable(graphs) else []
+        if not graphs or not all(isinstance(x, WeightedGraph) for x in graphs):
             raise DataError("the data must be a list with a WeightedGraph for each sequence")
         if any(isinstance(part, Variable) for graph in graphs for part in parts_of_graph(graph)):
             raise DataError("a graph that is given as data must be made of arrays")
