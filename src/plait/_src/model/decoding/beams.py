@@ -99,6 +99,8 @@ def beam_search(
         >>> [(each.tokens, round(float(np.exp(each.log_probability)), 2)) for each in found]
         [((2,), 0.36), ((1,), 0.2)]
     """
+    if not callable(step):
+        raise ArgumentError(f"step must be a function, not {step!r}")
     search = _Search(
         whole_number(beam_width, "beam_width", 1),
         whole_number(max_length, "max_length", 1),

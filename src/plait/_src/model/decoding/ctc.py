@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from plait._src.base.arguments import whole_number
-from plait._src.base.errors import DataError, ShapeError, entry_point
+from plait._src.base.errors import ArgumentError, DataError, ShapeError, entry_point
 from plait._src.engine.ir.types import Array
 from plait._src.model.decoding.beams import Hypothesis
 from plait._src.model.decoding.prefixes import BestPath, PrefixBeam
@@ -53,7 +53,10 @@ class CTCDecoder:
             >>> decoder.feed([[0, 5, 0]]), decoder.feed([[0, 5, 0], [0, 0, 5]])  # The first token lasts two frames.
             ((1,), (2,))
         """
-        frames = np.asarray(scores, float)
+        try:
+            frames = np.asarray(scores, float)
+        except (TypeError, ValueError) as error:
+            raise DataError(f"the scores of one sequence must be an array of numbers: {error}") from None
         if frames.shape[:1] == (0,):
             return ()
         self._check_shape(frames)
@@ -115,6 +118,8 @@ def _log_softmax(frames: Array) -> Array:
 
 
 def _search_each(sequences: Iterable[Any], decoder: CTCDecoder) -> list[list[Hypothesis]]:
+    if not np.iterable(sequences):
+        raise ArgumentError(f"scores must be a list with an array for each sequence, not {type(sequences).__name__}")
     results = []
     for scores in sequences:
         decoder.feed(scores)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from numpy.typing import ArrayLike, DTypeLike
 
-from plait._src.base.errors import UnsupportedError, entry_point
+from plait._src.base.errors import ArgumentError, UnsupportedError, entry_point
 from plait._src.engine.ir.types import FLOAT64, DType
 from plait._src.engine.ir.value import Value
 from plait._src.engine.runtime.batches import Dims
@@ -236,6 +236,8 @@ def as_composite(root_function: Function, name: str = "") -> Function:
         >>> hidden.arguments == (x,), hidden.eval([[0, 3]]).tolist()
         (True, [[0.0, 2.0]])
     """
+    if not isinstance(root_function, Function | Variable):
+        raise ArgumentError(f"as_composite takes a Function, not {type(root_function).__name__}")
     return function_of(node_of(root_function), name=checked_name(name))
 
 
@@ -260,6 +262,8 @@ def as_block(
         >>> y.root_function.op_name, y.eval([[3]]).item()
         ('SquarePlusOne', 10.0)
     """
+    if isinstance(block_arguments_map, Mapping):
+        raise ArgumentError("as_block takes a list of pairs, not a dict", hint="Pass list(mapping.items()).")
     arguments = [(placeholder, as_variable(value)) for placeholder, value in block_arguments_map]
     # A value may be its own placeholder, or be computed from it. Bound as it is, that would stand for itself.
     outside = set(placeholders_under(Node(Combine(), [value for _, value in arguments])))

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from plait._src import tensor
-from plait._src.base.arguments import whole_number
+from plait._src.base.arguments import real_number, whole_number
 from plait._src.base.errors import ArgumentError, entry_point
 from plait._src.engine.ir.primitives.edits import Comparison, EditRate
 from plait._src.engine.ir.types import INDEX, check_same_batch
@@ -122,6 +122,9 @@ def edit_distance_error(
         >>> errors.eval({said: [[1, 1, 0, 2, 2]], right: [[1, 2, 3, 4]]}).item()  # Two tokens are missing.
         2.0
     """
+    if not isinstance(tokensToIgnore, Iterable):
+        raise ArgumentError(f"tokensToIgnore must be a list of ids, not {tokensToIgnore!r}")
     ignored = tuple(whole_number(token, "a token to ignore", 0) for token in tokensToIgnore)
-    operation = EditDistanceError(float(subPen), float(delPen), float(insPen), ignored, bool(squashInputs))
+    penalties = real_number(subPen, "subPen"), real_number(delPen, "delPen"), real_number(insPen, "insPen")
+    operation = EditDistanceError(*penalties, ignored, bool(squashInputs))
     return apply(operation, input_a, input_b, name=name)

@@ -6,7 +6,7 @@ import warnings
 
 from numpy.typing import DTypeLike
 
-from plait._src.base.errors import entry_point
+from plait._src.base.errors import ArgumentError, entry_point
 from plait._src.model.graph.axis import Axis
 from plait._src.model.graph.dimensions import ShapeLike
 from plait._src.model.graph.variable import DEFAULT_DTYPE, Variable
@@ -41,6 +41,8 @@ def input_variable(
         >>> [each.shape for each in P.tanh(x).eval([np.ones((5, 2)), np.ones((3, 2))])]
         [(5, 2), (3, 2)]
     """
+    if not isinstance(sequence_axis, Axis | None):
+        raise ArgumentError(f'sequence_axis must be an Axis, such as Axis("target"), not {sequence_axis!r}')
     axes = Axis.default_batch_axis(), sequence_axis or Axis.default_dynamic_axis()
     return leaves.input_variable(shape, dtype, needs_gradient, is_sparse, axes, name)
 

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from plait._src.base.errors import AxisError, ShapeError, entry_point
+from plait._src.base.arguments import real_number
+from plait._src.base.errors import ArgumentError, AxisError, ShapeError, entry_point
 from plait._src.engine.ir.axis_rules import Measured, Uniform
 from plait._src.engine.ir.geometry import BATCH_SIZE
 from plait._src.engine.ir.primitives.rows import DefineAxis
@@ -226,7 +227,7 @@ def unpack(x: TensorLike, padding_value: float, no_mask_output: bool = False, na
         >>> [results[output].tolist() for output in unpacked.outputs]
         [[[1.0, 2.0, 3.0], [4.0, -1.0, -1.0]], [[1.0, 1.0, 1.0], [1.0, 0.0, 0.0]]]
     """
-    return apply(UnpackSequence(float(padding_value), not no_mask_output), x, name=name)
+    return apply(UnpackSequence(real_number(padding_value, "padding_value"), not no_mask_output), x, name=name)
 
 
 @entry_point
@@ -251,6 +252,8 @@ def to_sequence(
         >>> [each.tolist() for each in y.eval({x: [[1, 2, 3], [4, 0, 0]], lengths: [3, 1]})]
         [[1.0, 2.0, 3.0], [4.0]]
     """
+    if not isinstance(sequence_axis_name_prefix, str):
+        raise ArgumentError(f"sequence_axis_name_prefix must be a string, not {sequence_axis_name_prefix!r}")
     lengths = [] if sequence_lengths is None else [sequence_lengths]
     return apply(ToSequence(sequence_axis_name_prefix), x, *lengths, name=name)
 

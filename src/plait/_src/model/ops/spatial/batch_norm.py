@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from plait._src.base.arguments import real_number
 from plait._src.base.errors import ArgumentError, ShapeError, entry_point
 from plait._src.engine.ir.primitives.maps import StopGradient
 from plait._src.engine.ir.sizes import volume
@@ -40,6 +41,8 @@ class BatchNormalization(Operation):
     advice_for_cells = "It trains on all frames' statistics. Use LayerNormalization, or normalise the input alone."
 
     def __post_init__(self) -> None:
+        if math.isnan(self.normalization_time_constant):
+            raise ArgumentError("normalization_time_constant cannot be nan")
         for name in ("epsilon", "blend_time_constant"):
             if not getattr(self, name) >= 0:
                 raise ArgumentError(f"{name} cannot be {getattr(self, name)}")
@@ -197,9 +200,9 @@ def batch_normalization(
         running_count = 1 if is_lasting else 0
     operation = BatchNormalization(
         bool(spatial),
-        float(normalization_time_constant),
-        float(blend_time_constant),
-        float(epsilon),
+        real_number(normalization_time_constant, "normalization_time_constant"),
+        real_number(blend_time_constant, "blend_time_constant"),
+        real_number(epsilon, "epsilon"),
         bool(use_cudnn_engine),
         bool(disable_regularization),
     )

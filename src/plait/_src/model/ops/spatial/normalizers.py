@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from plait._src.base.arguments import whole_number
+from plait._src.base.arguments import real_number, whole_number
 from plait._src.base.errors import ArgumentError, ShapeError, entry_point
 from plait._src.model.graph.function import Function, TensorLike
 from plait._src.model.ops.arithmetic import element_divide, exp, log, root_of_squares
@@ -37,7 +37,9 @@ def local_response_normalization(
         >>> y.eval().round(3).ravel().tolist()
         [1.5, 1.0, 1.5]
     """
-    radius, shape = whole_number(depth_radius, "depth_radius", 0), shape_if_known(operand)
+    radius = whole_number(depth_radius, "depth_radius", 0)
+    bias, alpha, beta = real_number(bias, "bias"), real_number(alpha, "alpha"), real_number(beta, "beta")
+    shape = shape_if_known(operand)
     window = (2 * radius + 1, *[1] * (2 if shape is None else len(shape) - 1))
 
     def body(x: Any) -> Function:
@@ -45,7 +47,7 @@ def local_response_normalization(
         result: Function = x * exp(-beta * log(bias + alpha * mean_square))
         return result
 
-    settings = {"depthRadius": radius, "bias": float(bias), "alpha": float(alpha), "beta": float(beta)}
+    settings = {"depthRadius": radius, "bias": bias, "alpha": alpha, "beta": beta}
     return block("LocalResponseNormalization", body, operand, name=name, attributes=settings)
 
 
@@ -70,9 +72,10 @@ def mean_variance_normalization(
         >>> P.mean_variance_normalization([[1, 3], [10, 50]]).eval().round(3).tolist()
         [[-1.0, 1.0], [-1.0, 1.0]]
     """
-    if epsilon < 0:
+    if not real_number(epsilon, "epsilon") >= 0:
         raise ArgumentError(f"epsilon cannot be {epsilon}")
-    shape, axes = shape_if_known(operand), None
+    shape = shape_if_known(operand)
+    axes = None
     if shape is None and not use_stats_across_channels:
         raise ShapeError("mean_variance_normalization needs its operand's shape", hint="Give the placeholder a shape.")
     if shape is not None and len(shape) > 1 and not use_stats_across_channels:
@@ -115,8 +118,9 @@ def image_scaler(x: TensorLike, scalar: float, biases: ArrayLike, name: str = ""
         >>> P.image_scaler(np.full((2, 1, 2), 8), 0.5, [1, -1]).eval().tolist()
         [[[5.0, 5.0]], [[3.0, 3.0]]]
     """
-    shape, offsets = image_shape("image_scaler", x), np.reshape(np.asarray(biases, np.float64), (-1, 1, 1))
+    shape = image_shape("image_scaler", x)
+    offsets = np.reshape([real_number(bias, "each of the biases") for bias in np.ravel(biases)], (-1, 1, 1))
     if 0 <= shape[0] != len(offsets):
         raise ShapeError(f"image_scaler is given {len(offsets)} biases for an image of {shape[0]} channels")
-    settings = {"Scaler": float(scalar), "Biases": offsets.ravel().tolist()}
+    settings = {"Scaler": real_number(scalar, "scalar"), "Biases": offsets.ravel().tolist()}
     return block("ImageScaler", lambda image: image * scalar + offsets, x, name=name, attributes=settings)

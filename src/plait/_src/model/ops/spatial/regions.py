@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from plait._src.base.arguments import real_number
 from plait._src.base.errors import ArgumentError, ShapeError, entry_point
 from plait._src.engine.ir.primitives.indexing import Gather
 from plait._src.engine.ir.primitives.regions import LargestInBoxes
@@ -90,5 +91,6 @@ def roipooling(
         >>> P.roipooling(image, [[0, 0, 3, 1]], P.MAX_POOLING, (1, 2), spatial_scale=1).eval().tolist()
         [[[[5.0, 7.0]]]]
     """
-    operation = ROIPooling(pooling_type, whole_numbers("roi_output_shape", roi_output_shape), float(spatial_scale))
+    shape = whole_numbers("roi_output_shape", roi_output_shape)
+    operation = ROIPooling(pooling_type, shape, real_number(spatial_scale, "spatial_scale"))
     return apply(operation, operand, rois, name=name)
