@@ -99,8 +99,6 @@ def beam_search(
         >>> [(each.tokens, round(float(np.exp(each.log_probability)), 2)) for each in found]
         [((2,), 0.36), ((1,), 0.2)]
     """
-    if not callable(step):
-        raise ArgumentError(f"step must be a function, not {step!r}")
     search = _Search(
         whole_number(beam_width, "beam_width", 1),
         whole_number(max_length, "max_length", 1),
@@ -110,6 +108,8 @@ def beam_search(
     if not 0 <= search.length_penalty <= 10:
         raise ArgumentError(f"length_penalty must be from 0 to 10, not {length_penalty}")
     count = _row_count(state, "the first state")
+    if not callable(step):
+        raise ArgumentError(f"step must be a function, not {step!r}")
     results: list[list[Hypothesis]] = [[] for _ in range(count)]
     owners, tokens = np.arange(count), np.full(count, whole_number(start_token, "start_token", 0))
     totals, histories = np.zeros(count), [tuple[int, ...]()] * count
