@@ -143,8 +143,8 @@ def parameter(
         shape: Its shape or size. None takes that of `init`. A size of `InferredDimension` is settled by the first use.
         init: Its first values: one number for all, an array, or an initializer such as `glorot_uniform()`. None is
             zeros.
-        dtype: float32 or float64. None takes the type in `default_options`, or else float32 unless `init` is an array
-            of float64.
+        dtype: float32 or float64. None is float32 unless `init` is an array of float64. `default_options`
+            does not change that.
         device: It has no effect: the values go to the device that computes with them.
         name: The parameter's name, by which `model.<name>` finds it.
 
@@ -171,8 +171,8 @@ def constant(
     Args:
         value: An array, or one number for all the elements. None is zeros.
         shape: Its shape or size. None takes that of `value`.
-        dtype: The element type. None takes the type in `default_options`, or else float32 unless `value` is an array of
-            float64.
+        dtype: The element type. None is float32 unless `value` is an array of float64. `default_options`
+            does not change that.
         device: It has no effect: the values go to the device that computes with them.
         name: The constant's name, by which `model.<name>` finds it.
 
@@ -195,7 +195,7 @@ def _listed(operands: Sequence[Any]) -> tuple[Variable, ...]:
 
 
 @entry_point
-def combine(*operands: TensorLike | Sequence[TensorLike], **kw_name: str) -> Function:
+def combine(*operands: TensorLike | Sequence[Any], **kw_name: str) -> Function:
     """One function with the outputs of all the operands, so that one call computes them all.
 
     Args:
