@@ -41,12 +41,15 @@ SPARSE_PARTS = ("indptr", "indices", "data")
 
 Argument: TypeAlias = Extent | Buffer | SparsePart | Word | Table | OwnTable
 
+_MISSING_ROW = -1
 _NO_ROWS = np.zeros(1, np.int64)
 """Stands in for an empty table, whose row 0 may be read and discarded."""
 
 
 @dataclass(frozen=True)
 class StepStarts:
+    """The first row of each step of an axis, and then the number of its rows."""
+
     axis: Space
 
     def build(self, geometry: Geometry) -> Array:
@@ -67,10 +70,13 @@ class Taps:
 
 
 def checked_table(recipe: Table, geometry: Geometry) -> Array:
+    """A table that native code may follow: it has a first entry, and leads only to rows that exist."""
     table = geometry.table(recipe)
     if isinstance(recipe, RowMap):
-        count, sources = _rows_of(recipe.target, geometry), _rows_of(recipe.source, geometry)
-        if len(table) != count or (count and not recipe.is_total - 1 <= table.min() <= table.max() < sources):
+        count = _rows_of(recipe.target, geometry)
+        sources = _rows_of(recipe.source, geometry)
+        lowest = 0 if recipe.is_total else _MISSING_ROW
+        if len(table) != count or (count and (table.min() < lowest or table.max() >= sources)):
             raise InvalidProgram(f"the table {recipe} does not lead from {count} rows to {sources}")
     return table if table.size else _NO_ROWS
 
@@ -92,14 +98,16 @@ def checked_parts(buffer: Buffer, value: Any, geometry: Geometry, is_whole: bool
     types = INDEX, INDEX, buffer.type.dtype
     parts = [np.ascontiguousarray(getattr(value, name), type) for name, type in zip(SPARSE_PARTS, types, strict=True)]
     starts, columns, values = parts
-    *leading, width = (
-        geometry.array_shape(buffer.type) if buffer.type.shape else (*geometry.array_shape(buffer.type), 1)
-    )
+    shape = geometry.array_shape(buffer.type)
+    if not buffer.type.shape:
+        shape = (*shape, 1)
+    *leading, width = shape
     if (
         (is_whole and len(starts) != math.prod(leading) + 1)
         or not 0 <= starts[0] <= starts[-1] <= min(len(columns), len(values))
         or (starts[1:] < starts[:-1]).any()
-        or columns[: starts[-1]].view(np.uint32).max(initial=0) >= max(width, starts[-1] == 0)
+        # Read as unsigned, a negative column is too large.
+        or (starts[-1] > 0 and columns[: starts[-1]].view(np.uint32).max() >= width)
     ):
         raise DataError(f"sparse data does not fit its {width} columns, or its row pointers do not match its entries")
     return parts
@@ -119,14 +127,21 @@ class ManifestLayout:
     def close(self, plan: MemoryPlan) -> None:
         """Sort the slots by what fills them, once all are given."""
         self.plan = plan
-        self.constants = np.array([x if isinstance(x, int) else 0 for x in self.slots], np.int64)
-        self.sizes = [(slot, x) for x, slot in self.slots.items() if isinstance(x, Size)]
-        self.tables = [
-            (slot, x)
-            for x, slot in self.slots.items()
-            if not isinstance(x, int | Size | Buffer | SparsePart | Word | OwnTable | None)
-        ]
-        in_arena = [
-            (slot, plan.slot_of[x]) for x, slot in self.slots.items() if isinstance(x, Buffer) and x in plan.slot_of
-        ]
-        self.arena_slots, self.arena_places = np.array(in_arena, np.intp).reshape(-1, 2).T
+        self.constants = np.zeros(len(self.slots), np.int64)
+        self.sizes: list[tuple[int, Size]] = []
+        self.tables: list[tuple[int, Table]] = []
+        in_arena: dict[int, int] = {}
+        for argument, slot in self.slots.items():
+            if isinstance(argument, int):
+                self.constants[slot] = argument
+            elif isinstance(argument, Size):
+                self.sizes.append((slot, argument))
+            elif isinstance(argument, Buffer):
+                if argument in plan.slot_of:
+                    in_arena[slot] = plan.slot_of[argument]
+            elif not isinstance(argument, SparsePart | Word | OwnTable | None):
+                self.tables.append((slot, argument))
+        self.arena_slots = np.array(list(in_arena), np.intp)
+        """The manifest's slots for the buffers that live in the arena."""
+        self.arena_places = np.array(list(in_arena.values()), np.intp)
+        """For each of those, its slot in the arena."""

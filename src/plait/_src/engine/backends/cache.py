@@ -14,6 +14,7 @@ import stat
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import platformdirs
 
@@ -22,6 +23,7 @@ from plait._src.base.errors import ArgumentError
 DEFAULT_MEBIBYTES = 256
 _LARGEST_ENTRY = 1 << 26
 _BLOCK = 4096
+_SEAL_BYTES = hashlib.sha256().digest_size
 _OURS = re.compile(r"[0-9a-f]{40}(\w+\.part)?")
 """The folder may hold other files, which are left alone."""
 _ABANDONED_AFTER_SECONDS = 3600
@@ -44,6 +46,7 @@ def _limit() -> int:
 
 
 def _seal(key: str, code: bytes) -> bytes:
+    """What an entry starts with, to show that the rest is whole and belongs to its key."""
     return hashlib.sha256(key.encode() + code).digest()
 
 
@@ -64,17 +67,21 @@ def load(key: str) -> bytes | None:
             entry = file.read() if is_sound else b""
     except OSError:
         return None
-    if entry[:32] != _seal(key, entry[32:]):
+    seal, code = entry[:_SEAL_BYTES], entry[_SEAL_BYTES:]
+    if seal != _seal(key, code):
         return None
     with contextlib.suppress(OSError):
         os.utime(path)  # The entries that were used longest ago go first.
-    return entry[32:]
+    return code
 
 
 def store(key: str, code: bytes) -> None:
     """Entries appear whole or not at all, so processes can share the folder. Failing to write only costs time."""
-    folder, limit, entry = cache_folder(), _limit(), _seal(key, code) + code
-    if (size := _on_disk(len(entry))) > limit:
+    folder = cache_folder()
+    limit = _limit()
+    entry = _seal(key, code) + code
+    size = _on_disk(len(entry))
+    if size > limit:
         return
     with contextlib.suppress(OSError):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -93,20 +100,30 @@ def store(key: str, code: bytes) -> None:
 
 
 def _on_disk(size: int) -> int:
-    return -(-size // _BLOCK) * _BLOCK
+    return math.ceil(size / _BLOCK) * _BLOCK
+
+
+class _EntryFile(NamedTuple):
+    last_used: float
+    size: int
+    path: Path
 
 
 def _trim(folder: Path, allowed: int) -> None:
+    """Remove what writers abandoned, and the entries that were used longest ago, until so many bytes remain."""
     entries = []
     for path in folder.iterdir():
+        if not _OURS.fullmatch(path.name):
+            continue
         with contextlib.suppress(OSError):  # Another process may have removed it.
-            if _OURS.fullmatch(path.name):
-                status = path.lstat()
-                if not path.suffix:
-                    entries.append((status.st_mtime, _on_disk(status.st_size), path))
-                elif time.time() - status.st_mtime > _ABANDONED_AFTER_SECONDS:
-                    path.unlink()
-    for _, size, path in sorted(entries, reverse=True):
-        if (allowed := allowed - size) < 0:
-            with contextlib.suppress(OSError):
+            status = path.lstat()
+            if not path.suffix:
+                entries.append(_EntryFile(status.st_mtime, _on_disk(status.st_size), path))
+            elif time.time() - status.st_mtime > _ABANDONED_AFTER_SECONDS:
                 path.unlink()
+    total = 0
+    for entry in sorted(entries, reverse=True):
+        total += entry.size
+        if total > allowed:
+            with contextlib.suppress(OSError):
+                entry.path.unlink()

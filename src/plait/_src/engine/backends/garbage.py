@@ -14,7 +14,10 @@ from contextvars import ContextVar
 
 from plait._src.engine.ir.types import Array
 
-SMALLEST, YOUNG_GROWTH, FULL_GROWTH = 1 << 16, 1 << 26, 1 << 28
+SMALLEST = 1 << 16
+"""In bytes. Smaller arrays are not counted."""
+YOUNG_GROWTH = 1 << 26
+FULL_GROWTH = 1 << 28
 """In bytes. A collection of the young objects takes microseconds, and one of all may take a tenth of a second."""
 
 _is_postponed = ContextVar("is_postponed", default=False)
@@ -23,10 +26,13 @@ _is_postponed = ContextVar("is_postponed", default=False)
 class _Bytes:
     """Of the arrays that were noted and still exist, and the least that this has been since each kind of collection."""
 
-    now = since_young = since_full = 0
+    now = 0
+    since_young = 0
+    since_full = 0
 
 
 def note_array(array: Array) -> None:
+    """Count a large array's bytes for as long as it lives."""
     if array.nbytes >= SMALLEST:
         _Bytes.now += array.nbytes
         weakref.finalize(array, _note_death, array.nbytes).atexit = False
@@ -43,7 +49,7 @@ def collect_if_due() -> None:
     if _is_postponed.get() or not gc.isenabled():
         return
     if _Bytes.now > _Bytes.since_young + YOUNG_GROWTH:
-        gc.collect(1)
+        gc.collect(generation=1)
         _Bytes.since_young = _Bytes.now
     if _Bytes.now > 2 * _Bytes.since_full + FULL_GROWTH:
         gc.collect()

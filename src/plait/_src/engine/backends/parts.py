@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from typing import NamedTuple
 
 from plait._src.base.location import Location
 from plait._src.engine.backends import timing
@@ -16,7 +17,10 @@ from plait._src.engine.ir.sizes import Extent, typical, volume
 
 
 def _operations_of(nest: Nest) -> int:
-    return sum(isinstance(x, Apply) for x in nest.expressions) + sum(x.combine is not None for x in nest.assignments)
+    """For each element of its domain."""
+    applied = [item for item in nest.expressions if isinstance(item, Apply)]
+    combining = [assignment for assignment in nest.assignments if assignment.combine is not None]
+    return len(applied) + len(combining)
 
 
 def _operations(task: Task) -> Extent:
@@ -30,22 +34,35 @@ def _operations(task: Task) -> Extent:
 
 
 def _lines(task: Task) -> tuple[tuple[Location, float], ...]:
+    """The source lines that a task came from, each with its share of the work."""
+    if not (isinstance(task, Kernel | Sweep) and task.lines):
+        return ((task.location, 1.0),)
     weights: Counter[Location] = Counter()
-    for location, work in task.lines if isinstance(task, Kernel | Sweep) and task.lines else [(task.location, 1)]:
+    for location, work in task.lines:
         weights[location] += max(typical(work), 1)
     return tuple((location, weight / weights.total()) for location, weight in weights.items())
+
+
+def _loop_name(loop: Loop, number: int) -> str:
+    way = "forwards" if loop.direction > 0 else "backwards"
+    return f"loop {number}, {way} over {loop.space}"
+
+
+class TaskDescription(NamedTuple):
+    part: timing.TimedPart
+    operations: Extent
+    """Of all its rows."""
 
 
 class Parts:
     """A schedule's tasks, as a profile describes them."""
 
     def __init__(self, schedule: Schedule) -> None:
-        self.described: dict[Task, tuple[timing.TimedPart, Extent]] = {}
+        self.described: dict[Task, TaskDescription] = {}
         updated = {*schedule.updates, *schedule.updates.values()}
         for number, step in enumerate(schedule.steps):
-            way = "forwards" if isinstance(step, Loop) and step.direction > 0 else "backwards"
-            loop = f"loop {number}, {way} over {step.space}" if isinstance(step, Loop) else None
+            loop = _loop_name(step, number) if isinstance(step, Loop) else None
             for task in tasks_of(step):
                 is_update = any(access.buffer in updated for access in task.writes)
                 part = timing.TimedPart(headline(task), _lines(task), is_update, loop)
-                self.described[task] = part, task.space.rows * _operations(task)
+                self.described[task] = TaskDescription(part, task.space.rows * _operations(task))

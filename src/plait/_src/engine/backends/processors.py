@@ -31,13 +31,15 @@ def _quotas(root: Path) -> Iterator[float]:
         memberships = decoded((root / "proc/self/cgroup").read_bytes()).splitlines()
     except OSError:
         return
-    for _, controllers, group in (line.split(":", 2) for line in memberships):
+    for membership in memberships:
+        _, controllers, group = membership.split(":", 2)  # Version 2 names no controllers.
         if controllers and "cpu" not in controllers.split(","):
             continue
         files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
         for folder in (PurePosixPath(group), *PurePosixPath(group).parents):
             place = root / "sys/fs/cgroup" / controllers / str(folder).lstrip("/")
             with contextlib.suppress(OSError, ValueError):  # "max" stands for no quota.
-                quota, period = map(int, b" ".join((place / name).read_bytes() for name in files).split())
+                contents = b" ".join((place / name).read_bytes() for name in files)
+                quota, period = map(int, contents.split())
                 if quota > 0:
                     yield quota / period

@@ -31,17 +31,25 @@ Float64s: TypeAlias = Annotated[Any, Kind.FLOAT64S]
 
 
 class Record:
+    """`fields` has the kind of each word, and the class of each record within this one."""
+
     fields: ClassVar[dict[str, Kind | type[Record]]]
 
     def __init_subclass__(cls) -> None:
-        hints = inspect.get_annotations(cls, eval_str=True)
-        cls.fields = {name: get_args(hint)[1] if get_args(hint) else hint for name, hint in hints.items()}
+        cls.fields = {}
+        for name, hint in inspect.get_annotations(cls, eval_str=True).items():
+            if annotated := get_args(hint):
+                _, kind = annotated
+                cls.fields[name] = kind
+            else:
+                cls.fields[name] = hint
 
 
 SomeRecord = TypeVar("SomeRecord", bound=Record)
 
 
 def flattened(record: Record) -> list[Any]:
+    """A record's words, in the order in which they travel."""
     words = []
     for name in record.fields:
         value = getattr(record, name)

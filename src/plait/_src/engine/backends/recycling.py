@@ -18,7 +18,8 @@ import numpy as np
 from plait._src.engine.backends.arena import Arena, aligned_empty
 from plait._src.engine.ir.types import Array, DType
 
-SMALLEST, MOST_IDLE = 1 << 20, 1 << 28
+SMALLEST = 1 << 20
+MOST_IDLE = 1 << 28
 """In bytes."""
 PATIENCE = 1.0
 """In seconds. Memory that is asked for less often is not worth keeping."""
@@ -39,7 +40,9 @@ class _Loan:
 
     def __init__(self, block: Arena, shape: tuple[int, ...], dtype: DType, maker: object) -> None:
         self._block = block
-        self.__array_interface__ = {"data": (block.address, False), "shape": shape, "typestr": dtype.str, "version": 3}
+        is_read_only = False
+        data = block.address, is_read_only
+        self.__array_interface__ = {"data": data, "shape": shape, "typestr": dtype.str, "version": 3}
         weakref.finalize(self, _take_back, block, weakref.ref(maker, _drop_orphans)).atexit = False
 
 
@@ -72,10 +75,12 @@ def _block_for(size: int) -> Arena:
 def _take_back(block: Arena, maker: weakref.ref[object]) -> None:
     if maker() is not None:
         _idle.append(_Idle(block, time.monotonic() + PATIENCE, maker))
-        _drop_oldest(sum(entry.block.size for entry in _idle.copy()) - MOST_IDLE)
+        idle_bytes = sum(entry.block.size for entry in _idle.copy())
+        _drop_oldest(idle_bytes - MOST_IDLE)
 
 
 def _drop_orphans(_maker: object) -> None:
+    """Free the blocks whose makers have died."""
     for entry in _idle.copy():
         if entry.maker() is None:
             with contextlib.suppress(ValueError):

@@ -16,7 +16,8 @@ from plait._src.engine.backends.arena import Arena
 
 SMALL = 1 << 20
 """In bytes. An arena of at most this size is always worth keeping."""
-LEAST_PATIENCE, REVIEW_EVERY = 256, 64
+LEAST_PATIENCE = 256
+REVIEW_EVERY = 64
 """In calls."""
 _MOST_EXCESS = 4
 """A call is no reason to keep an arena of this many times its size."""
@@ -29,7 +30,8 @@ class Borrower:
 
     def __init__(self, forget_sizes: Callable[[], None]) -> None:
         self.forget_sizes = forget_sizes
-        self.last_call, self._patience = 0, LEAST_PATIENCE
+        self.last_call = 0
+        self._patience = LEAST_PATIENCE
         self._latest_calls: dict[int, int] = {}
         """For each power of two among its sizes."""
 
@@ -61,7 +63,8 @@ class Lease(Generic[_Memory]):
     last_call: int
 
     def __init__(self, arena: _Memory, size: int) -> None:
-        self.arena, self.size = arena, size
+        self.arena = arena
+        self.size = size
 
     def has_ended(self, call: int) -> bool:
         return self.size > SMALL and (call > self.last_call or self.borrower() is None or self.thread() is None)
@@ -74,7 +77,8 @@ class ArenaPool(Generic[_Memory]):
     """
 
     def __init__(self, allocate: Callable[[int], _Memory], headroom: float) -> None:
-        self._allocate, self._headroom = allocate, headroom
+        self._allocate = allocate
+        self._headroom = headroom
         self._idle: list[Lease[_Memory]] = []
         self._waiting: set[weakref.ref[Borrower]] = set()
         self._calls = 0
@@ -82,14 +86,14 @@ class ArenaPool(Generic[_Memory]):
 
     def borrow(self, size: int, borrower: Borrower) -> Lease[_Memory]:
         self._calls += 1
-        if not self._calls % REVIEW_EVERY:
+        if self._calls % REVIEW_EVERY == 0:
             self._review()
         try:
             lease = self._idle.pop()
         except IndexError:
             lease = self._new_lease(size)
         if lease.size < size:
-            del lease
+            del lease  # So that both arenas never exist at once.
             lease = self._new_lease(size + int(size * self._headroom))
         if SMALL < lease.size < _MOST_EXCESS * size:
             lease.borrower = weakref.ref(borrower, self._review)
@@ -103,13 +107,15 @@ class ArenaPool(Generic[_Memory]):
         return Lease(self._allocate(size), size)
 
     def _review(self, _dead: object = None) -> None:
+        """Free the arenas whose leases have ended, and tell the programs that have waited too long."""
         recycling.drop_expired()  # A replay never asks for that.
         for lease in self._idle.copy():
             if lease.has_ended(self._calls):
                 with contextlib.suppress(ValueError):  # Another thread has just taken it.
                     self._idle.remove(lease)
         for waiting in self._waiting.copy():
-            if (borrower := waiting()) is None:
+            borrower = waiting()
+            if borrower is None:
                 self._waiting.discard(waiting)
             elif self._calls > borrower.last_call:
                 self._waiting.discard(waiting)

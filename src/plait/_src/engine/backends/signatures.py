@@ -27,7 +27,8 @@ class Filling(Record):
 
     @staticmethod
     def of(task: Clear, threads: int) -> Filling:
-        buffer, dtype = task.result.buffer, task.result.buffer.type.dtype
+        buffer = task.result.buffer
+        dtype = task.result.buffer.type.dtype
         pattern = int(np.full(8, task.value, dtype).view(np.int64)[0])
         return Filling(buffer, buffer.elements(threads) * dtype.itemsize, pattern)
 
@@ -46,12 +47,13 @@ class MatrixPlace(Record):
     @staticmethod
     def of(access: Access | None) -> MatrixPlace:
         if access is None:
-            return MatrixPlace(NULL, 0, 0, NULL, 0, 0)
+            return MatrixPlace(memory=NULL, offset=0, pitch=0, table=NULL, row_stride=0, column_stride=0)
         if access.buffer.depth:
             table: object = Slot(access.space, access.buffer.depth)
         else:
             table = access.path[0] if access.path else NULL
-        return MatrixPlace(access.buffer, access.offset, access.pitch, table, *access.strides[-2:])
+        row_stride, column_stride = access.strides[-2:]
+        return MatrixPlace(access.buffer, access.offset, access.pitch, table, row_stride, column_stride)
 
 
 @dataclass(frozen=True)
@@ -126,10 +128,11 @@ class Convolution(Record):
 
     @staticmethod
     def of(task: WindowTask) -> Convolution:
+        images, other = task.operands
         return Convolution(
             result=task.result.buffer,
-            images=task.operands[0].buffer,
-            other=task.operands[1].buffer,
+            images=images.buffer,
+            other=other.buffer,
             taps=Taps(task.offsets, task.channels, task.span),
             groups=task.groups,
             outputs=task.outputs,
@@ -141,6 +144,8 @@ class Convolution(Record):
 
 @dataclass(frozen=True)
 class StackPlace(Record):
+    """Where the matrices of each row are."""
+
     first: MatrixPlace
     stride: Number
     """From one matrix to the next."""
@@ -207,7 +212,11 @@ class Arcs(Record):
             return MatrixPlace.of(access.with_strides((0, 1)) if access else None)
 
         ends, stops, weights, sources, labels, *others = task.operands
-        factors = dict(zip(task.shares.factors, others[1:], strict=True)) if task.shares else {}
+        totals: Access | None = None
+        factors: dict[Part, Access] = {}
+        if task.shares:
+            totals, *factor_operands = others
+            factors = dict(zip(task.shares.factors, factor_operands, strict=True))
         return Arcs(
             result=vectors(task.result),
             ends=ends.buffer,
@@ -215,7 +224,7 @@ class Arcs(Record):
             weights=weights.buffer,
             source_logarithms=vectors(sources),
             label_logarithms=vectors(labels),
-            totals=vectors(others[0] if others else None),
+            totals=vectors(totals),
             source_factors=vectors(factors.get(Part.SOURCE)),
             target_factors=vectors(factors.get(Part.TARGET)),
             label_factors=vectors(factors.get(Part.LABEL)),

@@ -62,7 +62,9 @@ class Store:
 
     def __init__(self, array: Array, may_stay_on_card: bool = True) -> None:
         """Take over a contiguous array, which nobody else may write to from now on."""
-        self._array, self._may_stay_on_card, self._is_shared = array, may_stay_on_card, False
+        self._array = array
+        self._may_stay_on_card = may_stay_on_card
+        self._is_shared = False
         self.shape: tuple[int, ...] = array.shape
         self.dtype: DType = array.dtype
         self.size: int = array.size
@@ -110,7 +112,8 @@ class Store:
 
     def share(self) -> Array:
         """The array, for other code to read and write at any time. From now on no copy outlasts a call."""
-        self._is_shared, self._may_stay_on_card = True, False
+        self._is_shared = True
+        self._may_stay_on_card = False
         self.at_home()
         self._drop_copies(is_on_host=True)
         self._packed = None
@@ -145,7 +148,8 @@ class Store:
 
     def _drop_copies(self, is_on_host: bool) -> None:
         if self._version is not None:
-            if (version := self._version()) is not None:
+            version = self._version()
+            if version is not None:
                 version.store = self.copy()
             self._version = None
         if self._card_copy is not None and is_on_host:
@@ -166,7 +170,8 @@ class Store:
         """
         if self._is_shared:
             return None
-        if (packed := self._packed) is None:
+        packed = self._packed
+        if packed is None:
             packed = self._packed = {}
         return packed
 
@@ -180,7 +185,8 @@ class Store:
         return self._card_copy
 
     def keep_card_copy(self, copy: Remote, is_newer: bool) -> None:
-        self._card_copy, self._is_card_newer = copy, is_newer
+        self._card_copy = copy
+        self._is_card_newer = is_newer
 
 
 def array_of(given: Any) -> Any:
