@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse
 
 from plait._src.engine.backends.cpu import runner
-from plait._src.engine.backends.cpu.long_sums import STRETCH
+from plait._src.engine.backends.cpu.long_sums import SEGMENT
 from plait._src.engine.ir.primitives.convolution import CorrelateWeights
 from plait._src.engine.ir.primitives.matrices import MIRRORED
 from plait._src.engine.ir.primitives.products import Densify
@@ -39,10 +39,10 @@ def test_long_sums_do_not_drift(name):
 @pytest.mark.parametrize(
     ("terms", "height", "width", "threads", "dtype"),
     [
-        (STRETCH, 3, 2, 1, "f"),
-        (STRETCH + 1, 200, 3, 1, "f"),
-        (2 * STRETCH + 77, 8, 130, 2, "f"),
-        (3 * STRETCH, 13, 5, 3, "d"),
+        (SEGMENT, 3, 2, 1, "f"),
+        (SEGMENT + 1, 200, 3, 1, "f"),
+        (2 * SEGMENT + 77, 8, 130, 2, "f"),
+        (3 * SEGMENT, 13, 5, 3, "d"),
     ],
 )
 def test_every_term_counts_once(name, terms, height, width, threads, dtype, monkeypatch):

@@ -33,7 +33,8 @@ _FEW_LANES = 4
 
 def room_for_arcs(task: SumOverArcs, lanes: int) -> Extent:
     """For the weights' exponentials; and for each end its logarithms, their exponentials and its factors or sums."""
-    return round_up(task.arcs, lanes) + 3 * lanes * (2 * round_up(task.states, lanes) + round_up(task.labels, lanes))
+    places_of_all_ends = 2 * round_up(task.states, lanes) + round_up(task.labels, lanes)
+    return round_up(task.arcs, lanes) + 3 * lanes * places_of_all_ends
 
 
 class _Exponentials(NamedTuple):
@@ -46,21 +47,25 @@ class _Exponentials(NamedTuple):
 def arc_library(target: Target, dtype: DType, shares: SumOfShares | None) -> Module:
     module = Module()
     routine = Routine(module, "sum")
-    code, given, lanes = routine.code, routine.take(Arcs, element_type(dtype)), target.lanes(dtype)
+    code = routine.code
+    given = routine.take(Arcs, element_type(dtype))
+    lanes = target.lanes(dtype)
     low, high = routine.own_rows()
     code.return_if(low.test(">=", high))
     scratch = given.scratch + routine.thread * given.room
-    weights = _weights_exponentials(given, shares.into if shares else Part.TARGET, scratch, lanes)
+    order = shares.into if shares else Part.TARGET
+    weights = _weights_exponentials(given, order, scratch, lanes)
     free = scratch + given.count.divided_up(lanes) * lanes
 
     def write_sums(lanes: int) -> None:
         with code.loop(low, high, lanes) as first:
             # Spare lanes repeat the last row.
-            rows = _Rows(routine, given, [(first + lane).at_most(high - 1) for lane in range(lanes)], free)
+            rows = _RowsInLanes(routine, given, [(first + lane).at_most(high - 1) for lane in range(lanes)], free)
+            graph = _WeightedGraph(rows, given, weights)
             if shares:
-                _write_sum_of_shares(_Graph(rows, given, weights), shares)
+                _write_sum_of_shares(graph, shares)
             else:
-                _write_log_sum(_Graph(rows, given, weights))
+                _write_log_sum(graph)
 
     if lanes > _FEW_LANES:
         are_few = (high - low).test("<=", _FEW_LANES)
@@ -72,27 +77,34 @@ def arc_library(target: Target, dtype: DType, shares: SumOfShares | None) -> Mod
 
 
 def _weights_exponentials(given: Arcs, order: Part, into: Pointer, lanes: int) -> _Exponentials:
-    code, weights = into.code, given.weights + given.count * order
+    code = into.code
+    weights = given.weights + given.count * order
     largest = Variable(code.term(-math.inf, into.element).splat(lanes))
     for arc, mask in vector_loop(code, 0, given.count, lanes):
         loaded = (weights + arc).load(lanes, mask)
-        largest.set(largest.get().at_least(mask.choose(loaded, -math.inf) if mask else loaded))
+        so_far = largest.get()
+        if mask:
+            loaded = mask.choose(loaded, -math.inf)
+        largest.set(so_far.at_least(loaded))
     shift = _finite(largest.get().fold_lanes("max"))
     for arc, mask in vector_loop(code, 0, given.count, lanes):
         (into + arc).store(apply_function("exp", (weights + arc).load(lanes, mask) - shift.splat(lanes)))
     return _Exponentials(into, shift)
 
 
-class _Rows:
+class _RowsInLanes:
     """The rows that are in the lanes, and their transposed vectors."""
 
     def __init__(self, routine: Routine, given: Arcs, rows: list[Term], free: Pointer) -> None:
-        self.code, self.lanes = routine.code, len(rows)
+        self.code = routine.code
+        self.lanes = len(rows)
         self.sizes = {Part.SOURCE: given.states, Part.TARGET: given.states, Part.LABEL: given.labels}
-        self._routine, self._rows = routine, rows
+        self._routine = routine
+        self._rows = rows
         self._free = free
 
     def reserved(self, end: Part) -> Pointer:
+        """Scratch memory with a vector for each place of an end."""
         start = self._free
         self._free = start + self.sizes[end].divided_up(self.lanes) * (self.lanes * self.lanes)
         return start
@@ -107,14 +119,17 @@ class _Rows:
         return self.code.term(value, self._free.element).splat(self.lanes)
 
     def transposed(self, matrix: MatrixPlace, end: Part) -> Pointer:
-        vectors, starts = self.reserved(end), [self._routine.start_of(matrix, row) for row in self._rows]
+        vectors = self.reserved(end)
+        starts = [self._routine.start_of(matrix, row) for row in self._rows]
         for place, mask in vector_loop(self.code, 0, self.sizes[end], self.lanes):
-            for n, vector in enumerate(interleaved([(start + place).load(self.lanes, mask) for start in starts])):
+            square = [(start + place).load(self.lanes, mask) for start in starts]
+            for n, vector in enumerate(interleaved(square)):
                 self.at(vectors, self.code.term(place + n)).store(vector)
         return vectors
 
     def exponentials(self, logarithms: Pointer, end: Part) -> _Exponentials:
-        largest, values = Variable(self.filled(-math.inf)), self.reserved(end)
+        largest = Variable(self.filled(-math.inf))
+        values = self.reserved(end)
         with self.code.loop(0, self.sizes[end]) as place:
             largest.set(largest.get().at_least(self.load(logarithms, place)))
         shift = _finite(largest.get())
@@ -133,9 +148,12 @@ class _Rows:
 class _Arc:
     """One arc, in the order of an end. No index is trusted."""
 
-    def __init__(self, rows: _Rows, given: Arcs, order: Part, place: Term, number: Term) -> None:
-        self._rows, self._given, self._order = rows, given, order
-        self.number, self._places = number, {order: place}
+    def __init__(self, rows: _RowsInLanes, given: Arcs, order: Part, place: Term, number: Term) -> None:
+        self._rows = rows
+        self._given = given
+        self._order = order
+        self.number = number
+        self._places = {order: place}
 
     def place(self, end: Part) -> Term:
         if end not in self._places:
@@ -150,11 +168,13 @@ class _Arc:
         return self._rows.load(numbers, self.place(part))
 
 
-class _Graph:
+class _WeightedGraph:
     """The arcs, as some rows see them. `shift` is what the products of their exponentials lack."""
 
-    def __init__(self, rows: _Rows, given: Arcs, weights: _Exponentials) -> None:
-        self.rows, self.given, self._weights = rows, given, weights
+    def __init__(self, rows: _RowsInLanes, given: Arcs, weights: _Exponentials) -> None:
+        self.rows = rows
+        self.given = given
+        self._weights = weights
         self._source_logarithms = rows.transposed(given.source_logarithms, Part.SOURCE)
         self._label_logarithms = rows.transposed(given.label_logarithms, Part.LABEL)
         self._sources = rows.exponentials(self._source_logarithms, Part.SOURCE)
@@ -172,28 +192,30 @@ class _Graph:
 
     def term(self, arc: _Arc) -> Term:
         """Always added in this order, so that no term exceeds the largest that went into its target's sum."""
-        source, label = (
-            arc.element(self._source_logarithms, Part.SOURCE),
-            arc.element(self._label_logarithms, Part.LABEL),
-        )
+        source = arc.element(self._source_logarithms, Part.SOURCE)
+        label = arc.element(self._label_logarithms, Part.LABEL)
         return arc.element(self.given.weights, Part.ARC) + source + label
 
     def product(self, arc: _Arc) -> Term:
         """exp(term - shift), for an arc in the order of the weights' exponentials."""
-        source, label = arc.element(self._sources.values, Part.SOURCE), arc.element(self._labels.values, Part.LABEL)
+        source = arc.element(self._sources.values, Part.SOURCE)
+        label = arc.element(self._labels.values, Part.LABEL)
         return self._weights.values[arc.number].splat(self.rows.lanes) * source * label
 
 
 def _within(index: Term, last: Term) -> Term:
+    """A 32-bit index, kept between 0 and `last`."""
     return index.convert("zext", INT).intrinsic("umin", last)
 
 
 def _finite(logarithm: Term) -> Term:
+    """0 in place of minus infinity, so that subtracting it gives no NaN."""
     return logarithm.test("==", -math.inf).choose(0, logarithm)
 
 
-def _write_log_sum(graph: _Graph) -> None:
-    rows, code = graph.rows, graph.rows.code
+def _write_log_sum(graph: _WeightedGraph) -> None:
+    rows = graph.rows
+    code = graph.rows.code
     totals = rows.reserved(Part.TARGET)
     with code.loop(0, graph.given.states) as state:
         total = Variable(rows.filled(0))
@@ -208,8 +230,9 @@ def _write_log_sum(graph: _Graph) -> None:
     rows.write(totals, graph.given.result, Part.TARGET)
 
 
-def _log_sum_of_faint(graph: _Graph, state: Term) -> Term:
-    largest, total = Variable(graph.rows.filled(-math.inf)), Variable(graph.rows.filled(0))
+def _log_sum_of_faint(graph: _WeightedGraph, state: Term) -> Term:
+    largest = Variable(graph.rows.filled(-math.inf))
+    total = Variable(graph.rows.filled(0))
     with graph.arcs(Part.TARGET, state) as arc:
         largest.set(largest.get().at_least(graph.term(arc)))
     shift = _finite(largest.get())
@@ -218,11 +241,17 @@ def _log_sum_of_faint(graph: _Graph, state: Term) -> Term:
     return shift + apply_function("log", total.get())
 
 
-def _write_sum_of_shares(graph: _Graph, shares: SumOfShares) -> None:
-    rows, given, code, into = graph.rows, graph.given, graph.rows.code, shares.into
+def _write_sum_of_shares(graph: _WeightedGraph, shares: SumOfShares) -> None:
+    rows = graph.rows
+    given = graph.given
+    code = graph.rows.code
+    into = shares.into
     matrices = {Part.SOURCE: given.source_factors, Part.TARGET: given.target_factors, Part.LABEL: given.label_factors}
-    factors = {x: given.arc_factors if x is Part.ARC else rows.transposed(matrices[x], x) for x in shares.factors}
-    totals, sums = rows.transposed(given.totals, Part.TARGET), rows.reserved(into)
+    factors: dict[Part, Pointer] = {}
+    for part in shares.factors:
+        factors[part] = given.arc_factors if part is Part.ARC else rows.transposed(matrices[part], part)
+    totals = rows.transposed(given.totals, Part.TARGET)
+    sums = rows.reserved(into)
 
     def is_faint(state: Term) -> Term:
         total = rows.load(totals, state)

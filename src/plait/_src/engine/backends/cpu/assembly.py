@@ -16,15 +16,22 @@ from plait._src.engine.ir.types import DType
 
 UNIQUE = "__UNIQUE__"
 """Stands in exported names for the module's hash."""
-INT, POINTER = "i64", "ptr"
+INT = "i64"
+POINTER = "ptr"
+WORD_BYTES = 8
+"""Of an `INT` or a `POINTER`."""
+BYTE = "i8"
 TRUTH = "i8"
 """The element type of a bool, which holds 0 or 1."""
-KEEP_IN_L2, KEEP_IN_L1 = 2, 3
+KEEP_IN_L2 = 2
+KEEP_IN_L1 = 3
 """The localities of a prefetch."""
 
 Operand: TypeAlias = "Term | float"
 Integer: TypeAlias = "Term | int"
 
+_FOR_READING = 0
+_DATA_CACHE = 1
 _ELEMENTS = {"bool": TRUTH, "int32": "i32", "int64": INT, "float32": "float", "float64": "double"}
 _MANGLED = {"float": "f32", "double": "f64"}
 _FLOAT_TESTS = {"==": "oeq", "!=": "une", "<": "olt", "<=": "ole", ">": "ogt", ">=": "oge"}
@@ -40,6 +47,7 @@ def vector_type(element: str, lanes: int) -> str:
 
 
 def _split_type(type: str) -> tuple[str, int]:
+    """The element type and the number of lanes, which is 0 for a scalar."""
     if not type.startswith("<"):
         return type, 0
     lanes, _, element = type[1:-1].partition(" x ")
@@ -47,8 +55,10 @@ def _split_type(type: str) -> tuple[str, int]:
 
 
 def mangled(type: str) -> str:
+    """A type as it is spelt in the names of intrinsics."""
     element, lanes = _split_type(type)
-    return (f"v{lanes}" if lanes else "") + _MANGLED.get(element, element)
+    name = _MANGLED.get(element, element)
+    return f"v{lanes}{name}" if lanes else name
 
 
 class Term:
@@ -57,7 +67,9 @@ class Term:
     __slots__ = ("code", "element", "lanes", "name", "type")
 
     def __init__(self, code: Code, type: str, name: str) -> None:
-        self.code, self.type, self.name = code, type, name
+        self.code = code
+        self.type = type
+        self.name = name
         self.element, self.lanes = _split_type(type)
 
     def __str__(self) -> str:
@@ -68,18 +80,24 @@ class Term:
         return self.element in _MANGLED
 
     def like(self, value: Operand) -> Term:
+        """A number as a constant of this type. A term stays as it is."""
         return self.code.term(value, self.type)
 
     def binary(self, instruction: str, other: Operand) -> Term:
         return self.code.emit(self.type, f"{instruction} {self}, {self.like(other).name}")
 
     def __add__(self, other: Operand) -> Term:
-        return self.binary("fadd", other) if self.is_float else self if other == 0 else self.binary("add", other)
+        if self.is_float:
+            return self.binary("fadd", other)
+        return self if other == 0 else self.binary("add", other)
 
     def __mul__(self, other: Operand) -> Term:
-        return self if other == 1 else self.binary("fmul" if self.is_float else "mul", other)
+        if other == 1:
+            return self
+        return self.binary("fmul" if self.is_float else "mul", other)
 
-    __radd__, __rmul__ = __add__, __mul__
+    __radd__ = __add__
+    __rmul__ = __mul__
 
     def __sub__(self, other: Operand) -> Term:
         return self.binary("fsub" if self.is_float else "sub", other)
@@ -117,7 +135,13 @@ class Term:
         return self.code.emit(f"i{self.lanes}", f"bitcast {self} to i{self.lanes}").test("!=", 0)
 
     def choose(self, chosen: Operand, otherwise: Operand) -> Term:
-        type = next((x.type for x in (chosen, otherwise) if isinstance(x, Term)), INT)
+        """`chosen` where this flag is set. Two plain numbers are taken for integers."""
+        if isinstance(chosen, Term):
+            type = chosen.type
+        elif isinstance(otherwise, Term):
+            type = otherwise.type
+        else:
+            type = INT
         return self.code.emit(type, f"select {self}, {self.code.term(chosen, type)}, {self.code.term(otherwise, type)}")
 
     def at_most(self, limit: Operand) -> Term:
@@ -141,6 +165,7 @@ class Term:
         return self.intrinsic("fmuladd", factor, addend) if self.is_float else self * factor + addend
 
     def splat(self, lanes: int) -> Term:
+        """A vector with this scalar in every lane."""
         type = vector_type(self.element, lanes)
         first = self.code.emit(type, f"insertelement {type} poison, {self}, i64 0")
         return first.shuffle(first, [0] * lanes)
@@ -152,6 +177,7 @@ class Term:
         return self.code.emit(self.type, f"insertelement {self}, {value}, {self.code.term(number)}")
 
     def shuffle(self, other: Term, picks: Sequence[int]) -> Term:
+        """The lanes with these numbers, where those of `other` are counted after this vector's."""
         mask = self.code.vector("i32", picks)
         return self.code.emit(vector_type(self.element, len(picks)), f"shufflevector {self}, {other}, {mask}")
 
@@ -161,17 +187,27 @@ class Term:
             signed = "add" if function == "add" else f"s{function}"
             return self.code.call(f"llvm.vector.reduce.{signed}.{mangled(self.type)}", self.element, self)
         if function == "add":
-            name, zero = f"llvm.vector.reduce.fadd.{mangled(self.type)}", self.code.term(-0.0, self.element)
+            name = f"llvm.vector.reduce.fadd.{mangled(self.type)}"
+            zero = self.code.term(-0.0, self.element)
             return self.code.call(name, self.element, zero, self, flags="reassoc")
         return self.code.call(f"llvm.vector.reduce.f{function}imum.{mangled(self.type)}", self.element, self)
 
 
 def interleaved(vectors: Sequence[Term]) -> list[Term]:
     """The first lane of each vector, then the second of each, and so on. Their number is a power of two."""
-    lanes, half, mixed = vectors[0].lanes, len(vectors) // 2, list(vectors)
-    picks = [[start + lane // 2 + lanes * (lane % 2) for lane in range(lanes)] for start in (0, lanes // 2)]
+    lanes = vectors[0].lanes
+
+    def zipped(left: Term, right: Term, start: int) -> Term:
+        """Lanes of each in turn, from `start` on."""
+        return left.shuffle(right, [start + lane // 2 + lanes * (lane % 2) for lane in range(lanes)])
+
+    half = len(vectors) // 2
+    mixed = list(vectors)
     for _ in range(len(vectors).bit_length() - 1):
-        mixed = [mixed[n].shuffle(mixed[n + half], pick) for n in range(half) for pick in picks]
+        pairs = zip(mixed[:half], mixed[half:], strict=True)
+        mixed = []
+        for left, right in pairs:
+            mixed += [zipped(left, right, 0), zipped(left, right, lanes // 2)]
     return mixed
 
 
@@ -181,7 +217,9 @@ class Pointer:
     __slots__ = ("address", "code", "element")
 
     def __init__(self, address: Term, element: str) -> None:
-        self.address, self.element, self.code = address, element, address.code
+        self.address = address
+        self.element = element
+        self.code = address.code
 
     def __add__(self, offset: Integer) -> Pointer:
         if offset == 0:
@@ -209,30 +247,46 @@ class Pointer:
         type = vector_type(self.element, lanes)
         if mask is None and not self.address.lanes:
             return self.code.emit(type, f"load {type}, {self.address}, align {self._alignment}")
-        return self._masked("gather" if self.address.lanes else "load", type, mask, None)
+        name = self._masked_intrinsic("gather" if self.address.lanes else "load", type)
+        return self.code.call(name, type, *self._masked_place(mask, lanes), self.code.term(0, type))
 
     def store(self, value: Term, mask: Term | None = None) -> None:
         if mask is None and not self.address.lanes:
             self.code.line(f"store {value}, {self.address}, align {self._alignment}")
         else:
-            self._masked("scatter" if self.address.lanes else "store", value.type, mask, value)
+            name = self._masked_intrinsic("scatter" if self.address.lanes else "store", value.type)
+            self.code.call(name, "void", value, *self._masked_place(mask, value.lanes))
 
-    def _masked(self, kind: str, type: str, mask: Term | None, value: Term | None) -> Term:
-        code, lanes = self.code, _split_type(type)[1]
-        name = f"llvm.masked.{kind}.{mangled(type)}.{f'v{lanes}' if self.address.lanes else ''}p0"
-        where = self.address, code.term(self._alignment, "i32"), mask or code.term(1, vector_type("i1", lanes))
-        return code.call(name, "void", value, *where) if value else code.call(name, type, *where, code.term(0, type))
+    def _masked_intrinsic(self, kind: str, type: str) -> str:
+        _, lanes = _split_type(type)
+        address_type = f"v{lanes}p0" if self.address.lanes else "p0"
+        return f"llvm.masked.{kind}.{mangled(type)}.{address_type}"
 
-    def prefetch(self, locality: int, writing: bool = False) -> None:
-        options = (self.code.term(n, "i32") for n in (int(writing), locality, 1))
+    def _masked_place(self, mask: Term | None, lanes: int) -> tuple[Term, Term, Term]:
+        """The address, the alignment and the mask, as those intrinsics take them."""
+        if mask is None:
+            mask = self.code.term(1, vector_type("i1", lanes))
+        return self.address, self.code.term(self._alignment, "i32"), mask
+
+    def prefetch(self, locality: int) -> None:
+        options = (self.code.term(n, "i32") for n in (_FOR_READING, locality, _DATA_CACHE))
         self.code.call("llvm.prefetch.p0", "void", self.address, *options)
+
+
+def null(code: Code, element: str) -> Pointer:
+    return Pointer(Term(code, POINTER, "null"), element)
+
+
+def either(condition: Term, chosen: Pointer, otherwise: Pointer) -> Pointer:
+    return Pointer(condition.choose(chosen.address, otherwise.address), chosen.element)
 
 
 class Variable:
     """A local that can be assigned more than once."""
 
     def __init__(self, initial: Term) -> None:
-        self._type, self._place = initial.type, initial.code.at_entry(POINTER, f"alloca {initial.type}")
+        self._type = initial.type
+        self._place = initial.code.at_entry(POINTER, f"alloca {initial.type}")
         self.set(initial)
 
     def get(self) -> Term:
@@ -246,7 +300,8 @@ class Code:
     """The body of one function, which returns nothing."""
 
     def __init__(self, module: Module, name: str, parameters: Sequence[str], exported: bool) -> None:
-        self.module, self.name = module, f"{name}_{UNIQUE}" if exported else name
+        self.module = module
+        self.name = f"{name}_{UNIQUE}" if exported else name
         self.parameters = [Term(self, type, f"%p{n}") for n, type in enumerate(parameters)]
         self._linkage = "" if exported else "internal "
         self._entry: list[str] = []
@@ -261,13 +316,16 @@ class Code:
         self._lines.append(text)
 
     def emit(self, type: str, instruction: str) -> Term:
-        self.line(f"{(name := self._fresh('%v'))} = {instruction}")
+        """Write an instruction that has a result of this type."""
+        name = self._fresh("%v")
+        self.line(f"{name} = {instruction}")
         return Term(self, type, name)
 
     @contextmanager
     def entry(self) -> Iterator[None]:
         """Write straight-line code at the start of the function, where it dominates everything."""
-        body, self._lines = self._lines, self._entry
+        body = self._lines
+        self._lines = self._entry
         yield
         self._lines = body
 
@@ -276,6 +334,7 @@ class Code:
             return self.emit(type, instruction)
 
     def term(self, value: Operand, type: str = INT) -> Term:
+        """A number as a constant of this type. A term stays as it is."""
         if isinstance(value, Term):
             return value
         element, lanes = _split_type(type)
@@ -287,21 +346,25 @@ class Code:
         return Term(self, type, f"splat ({element} {text})" if lanes else text)
 
     def vector(self, element: str, values: Sequence[int]) -> Term:
-        return Term(self, vector_type(element, len(values)), f"<{', '.join(f'{element} {n}' for n in values)}>")
+        lanes = ", ".join(f"{element} {value}" for value in values)
+        return Term(self, vector_type(element, len(values)), f"<{lanes}>")
 
     def first_lanes(self, count: Integer, lanes: int) -> Term:
         """A mask of the first `count` lanes."""
         if isinstance(count, int):
             return self.vector("i1", [int(lane < count) for lane in range(lanes)])
-        return self.vector("i32", range(lanes)).test("<", count.at_most(lanes).convert("trunc", "i32").splat(lanes))
+        limit = count.at_most(lanes).convert("trunc", "i32").splat(lanes)
+        return self.vector("i32", range(lanes)).test("<", limit)
 
     def call(self, name: str | Term, result: str, *arguments: Operand | Pointer, flags: str = "") -> Term:
         """Call a function of this module, an external one, or an address."""
         terms = [x.address if isinstance(x, Pointer) else self.term(x) for x in arguments]
         if isinstance(name, str) and name not in self.module.functions:
-            self.module.globals[name] = f"declare {result} @{name}({', '.join(term.type for term in terms)})"
+            types = ", ".join(term.type for term in terms)
+            self.module.globals[name] = f"declare {result} @{name}({types})"
         callee = f"@{name}" if isinstance(name, str) else name.name
-        instruction = f"call {flags} {result} {callee}({', '.join(map(str, terms))})"
+        passed = ", ".join(map(str, terms))
+        instruction = f"call {flags} {result} {callee}({passed})"
         if result != "void":
             return self.emit(result, instruction)
         self.line(instruction)
@@ -312,14 +375,16 @@ class Code:
 
     @contextmanager
     def when(self, condition: Term) -> Iterator[None]:
-        body, end = self._fresh("then"), self._fresh("end")
+        body = self._fresh("then")
+        end = self._fresh("end")
         self._lines += [f"br {condition}, label %{body}, label %{end}", f"{body}:"]
         yield
         self._jump(end, end)
 
     def return_if(self, condition: Term) -> None:
         with self.when(condition):
-            self._lines += ["ret void", f"{self._fresh('unreached')}:"]
+            unreached = self._fresh("unreached")
+            self._lines += ["ret void", f"{unreached}:"]
 
     @contextmanager
     def forever(self) -> Iterator[None]:
@@ -331,7 +396,9 @@ class Code:
     @contextmanager
     def loop(self, start: Integer, stop: Integer, step: Integer = 1) -> Iterator[Term]:
         counter = Variable(self.term(start))
-        head, body, end = self._fresh("head"), self._fresh("body"), self._fresh("end")
+        head = self._fresh("head")
+        body = self._fresh("body")
+        end = self._fresh("end")
         self._jump(head, head)
         index = counter.get()
         inside = index.test("<", stop)
@@ -341,11 +408,14 @@ class Code:
         self._jump(head, end)
 
     def text(self) -> str:
-        header = f"define {self._linkage}void @{self.name}({', '.join(map(str, self.parameters))}) nounwind {{"
+        parameters = ", ".join(map(str, self.parameters))
+        header = f"define {self._linkage}void @{self.name}({parameters}) nounwind {{"
         return "\n".join([header, *self._entry, *self._lines, "ret void", "}"])
 
 
 class Module:
+    """Functions that are compiled together. `globals` has the line that declares each other name."""
+
     def __init__(self) -> None:
         self.functions: dict[str, Code] = {}
         self.globals: dict[str, str] = {}
@@ -353,7 +423,8 @@ class Module:
 
     def function(self, name: str, parameters: Sequence[str], *, exported: bool = False) -> Code:
         self.functions[name] = Code(self, name, parameters, exported)
-        self.exports += [name] * exported
+        if exported:
+            self.exports.append(name)
         return self.functions[name]
 
     def text(self) -> str:

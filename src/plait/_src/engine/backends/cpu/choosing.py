@@ -30,6 +30,8 @@ def compile_for_cpu(program: Program, options: Options) -> Runner:
 
 
 class _WithVariants:
+    """Hands each call to the form of the program that suits its sizes."""
+
     def __init__(self, programs: Chooser[CompiledProgram]) -> None:
         self._programs = programs
 

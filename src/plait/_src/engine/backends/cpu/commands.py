@@ -7,7 +7,7 @@ import numpy as np
 from plait._src.engine.backends.arena import address_of
 from plait._src.engine.backends.arguments import Argument, ManifestLayout, StepStarts
 from plait._src.engine.backends.cpu import jit
-from plait._src.engine.backends.cpu.assembly import Module
+from plait._src.engine.backends.cpu.assembly import WORD_BYTES, Module
 from plait._src.engine.backends.cpu.driver import COMMAND_WORDS, WORD, Command
 from plait._src.engine.backends.cpu.kernels import write_kernel
 from plait._src.engine.backends.cpu.library import library_call
@@ -29,7 +29,8 @@ class Commands:
 
     def __init__(self, schedule: Schedule, layout: ManifestLayout, threads: int) -> None:
         self.position: dict[Task | Loop, int] = {}
-        self._layout, self._threads = layout, threads
+        self._layout = layout
+        self._threads = threads
         self._rows: list[Command] = []
         self._slots: list[int] = []
         kernels: dict[int, Module] = {}
@@ -44,10 +45,11 @@ class Commands:
         self._table[:, WORD.argument_slots] += address_of(self._slot_table)
         self._address = address_of(self._table)
         self._code = jit.load(list(kernels.values()))
-        self._table[list(kernels), WORD.routine] = [addresses["kernel"] for addresses in self._code.addresses]
+        for position, addresses in zip(kernels, self._code.addresses, strict=True):
+            self._table[position, WORD.routine] = addresses["kernel"]
 
     def address(self, position: int) -> int:
-        return self._address + 8 * COMMAND_WORDS * position
+        return self._address + WORD_BYTES * COMMAND_WORDS * position
 
     def copy(self, position: int, count: int) -> Array:
         return self._table[position : position + count].copy()
@@ -56,11 +58,12 @@ class Commands:
         weights = {task.operands[1].buffer for task in loop.body if isinstance(task, Multiply)}
         weight_bytes = sum(buffer.type.size * buffer.type.dtype.itemsize for buffer in weights)
         divisible_work = sum(task.work for task in loop.body if isinstance(task, MultiplyStacks))
+        native_tasks = [task for task in loop.body if not isinstance(task, Host)]
         self.position[loop] = len(self._rows)
         header = Command(
             position=len(self._rows),
             lag=max(loop.body.values()),
-            body=sum(not isinstance(task, Host) for task in loop.body),
+            body=len(native_tasks),
             starts_slot=self._layout.slot(StepStarts(loop.space)),
             steps_slot=self._layout.slot(loop.space.longest),
             shares_slot=self._layout.slot(Shares(loop.space, self._threads, weight_bytes, divisible_work)),
@@ -73,24 +76,27 @@ class Commands:
 
     def _add_task(self, task: Task, kernels: dict[int, Module], lag: int = 0, direction: int = 0) -> None:
         """A routine that has no address yet is noted in `kernels`, under its position."""
-        if not isinstance(task, Host):
-            routine, arguments = _native_call(task, self._threads, direction)
-            if isinstance(routine, Module):
-                kernels[len(self._rows)] = routine
-                routine = 0
-            self.position[task] = len(self._rows)
-            command = Command(
-                position=len(self._rows),
-                routine=routine,
-                argument_slots=8 * len(self._slots),
-                rows_slot=self._layout.slot(task.space.rows),
-                lag=lag,
-            )
-            self._rows.append(command)
-            self._slots += map(self._layout.slot, arguments)
+        if isinstance(task, Host):
+            return
+        position = len(self._rows)
+        self.position[task] = position
+        routine, arguments = _native_call(task, self._threads, direction)
+        if isinstance(routine, Module):
+            kernels[position] = routine
+            routine = 0
+        command = Command(
+            position=position,
+            routine=routine,
+            argument_slots=WORD_BYTES * len(self._slots),  # An offset, until the table of slots has an address.
+            rows_slot=self._layout.slot(task.space.rows),
+            lag=lag,
+        )
+        self._rows.append(command)
+        self._slots += map(self._layout.slot, arguments)
 
 
 def _native_call(task: Task, threads: int, direction: int) -> tuple[Module | int, list[Argument]]:
+    """A task's routine, as code to compile or as an address in a library, and what to pass it."""
     match task:
         case Kernel():
             return write_kernel(task, host_target(), direction)

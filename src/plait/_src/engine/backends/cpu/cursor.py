@@ -47,20 +47,22 @@ class Cursor:
     """`axes` are outermost first, and the last is vectorised. The nest's writer keeps `index` current."""
 
     def __init__(self, nest: Nest, rows: Rows, axes: list[int], lanes: int) -> None:
-        self.rows, self.code = rows, rows.code
-        self.axes, self.lanes = axes, lanes
-        self.items = nest.expressions
+        self.rows = rows
+        self.code = rows.code
+        self.axes = axes
+        self.lanes = lanes
+        self.expressions = nest.expressions
         # Rows and table entries are found here, outside the loops, so that they dominate every later nest too.
         self.starts = {access: rows.row_start(access) for access in nest.accesses}
         self._ahead = {access: rows.next_step(access) for access in self.starts if not access.lookup}
-        self.entries = {item: rows.entry(item.path, item.table) for item in self.items if isinstance(item, Entry)}
+        self.entries = {item: rows.entry(item.path, item.table) for item in self.expressions if isinstance(item, Entry)}
         self.index: dict[int, Integer] = dict.fromkeys(axes, 0)
         self.invariant: dict[Expression, Term] = {}
 
     def values(self, mask: Term | None) -> dict[Expression, Term]:
         """Of all the nest's expressions."""
         values = dict(self.invariant)
-        for item in self.items:
+        for item in self.expressions:
             if item not in values:
                 values[item] = self._value(item, values, mask)
         return values
@@ -75,11 +77,11 @@ class Cursor:
 
     def find_invariant_values(self) -> None:
         """What does not change along the vectorised axis. LLVM cannot hoist it, for fear that buffers overlap."""
-        for item in self.items:
+        for item in self.expressions:
             strides = strides_of(item)
             stays_put = not strides or self.inner_stride(strides) == 0
             if stays_put and all(argument in self.invariant for argument in arguments_of(item)):
-                self.invariant[item] = self._value(item, self.invariant, None)
+                self.invariant[item] = self._value(item, self.invariant, mask=None)
 
     def _value(self, item: Expression, values: dict[Expression, Term], mask: Term | None) -> Term:
         element = element_type(item.dtype)
@@ -103,18 +105,22 @@ class Cursor:
 
     def _gather(self, access: Access, index: Expression, values: dict[Expression, Term], mask: Term | None) -> Term:
         assert access.lookup is not None
-        entries, entry = access.lookup.entries, self.entry(access, index, values)
-        if not isinstance(entries, int) or entries == 0:
+        entries = access.lookup.entries
+        entry = self.entry(access, index, values)
+        may_be_empty = not isinstance(entries, int) or entries == 0
+        if may_be_empty:
             has_entries = self.code.term(self.rows.size(entries)).test(">", 0).splat(self.lanes)
             mask = has_entries & mask if mask else has_entries
         elif not entry.lanes and self.inner_stride(access.strides) == 0:
-            return (self.address(access) + entry * self.rows.size(access.lookup.stride)).load().splat(self.lanes)
+            place = self.address(access) + entry * self.rows.size(access.lookup.stride)
+            return place.load().splat(self.lanes)
         return self.lanes_at(access, entry).load(self.lanes, mask)
 
     def entry(self, access: Access, index: Expression, values: dict[Expression, Term]) -> Term:
         """The entry that an index means: one number if all lanes have the same, and otherwise a vector."""
         assert access.lookup is not None
-        given = cast(values[index].lane(0) if index in self.invariant else values[index], INT)
+        given = values[index].lane(0) if index in self.invariant else values[index]
+        given = cast(given, INT)
         return given.at_most(self._size_like(access.lookup.entries - 1, given)).at_least(0)
 
     def _size_like(self, extent: Extent, other: Term) -> Term:
@@ -129,16 +135,21 @@ class Cursor:
         return total
 
     def _lane_steps(self, stride: Extent) -> Term:
-        return self.code.vector("i64", range(self.lanes)) * self.code.term(self.rows.size(stride)).splat(self.lanes)
+        return self.code.vector(INT, range(self.lanes)) * self.code.term(self.rows.size(stride)).splat(self.lanes)
 
     def address(self, access: Access) -> Pointer:
+        """Of the first lane's element."""
         return self.starts[access] + self._offset(access.offset, access.strides)
 
     def lanes_of(self, access: Access) -> Pointer:
+        """Where the lanes' elements are: one address if they are neighbours, and otherwise a vector of addresses."""
         stride = self.inner_stride(access.strides)
-        return self.address(access) + (0 if stride == 1 or self.lanes == 1 else self._lane_steps(stride))
+        if stride == 1 or self.lanes == 1:
+            return self.address(access)
+        return self.address(access) + self._lane_steps(stride)
 
     def lanes_at(self, access: Access, entry: Term) -> Pointer:
+        """As `lanes_of`, at an entry of the access's lookup."""
         assert access.lookup is not None
         offset = entry * self._size_like(access.lookup.stride, entry)
         if not entry.lanes:

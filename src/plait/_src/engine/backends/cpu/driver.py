@@ -6,9 +6,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from plait._src.engine.backends.cpu.assembly import INT, POINTER, TRUTH, Code, Integer, Module, Pointer, Term, Variable
+from plait._src.engine.backends.cpu.assembly import (
+    INT,
+    POINTER,
+    TRUTH,
+    WORD_BYTES,
+    Code,
+    Module,
+    Pointer,
+    Term,
+    Variable,
+    vector_type,
+)
 from plait._src.engine.backends.cpu.nests import vector_loop
-from plait._src.engine.backends.cpu.routine import Routine
+from plait._src.engine.backends.cpu.routine import Duty, Routine
 from plait._src.engine.backends.cpu.target import Target
 from plait._src.engine.backends.signatures import Filling
 
@@ -33,7 +44,7 @@ class Command(NamedTuple):
     shares_slot: int = 0
     direction: int = 0
     going_slot: int = 0
-    """Of a loop that may end early: a bool for each manifest, which says whether its sequence goes on."""
+    """Of a loop that may end early: a bool for each frame, which says whether its sequence goes on."""
     first_counter: int = 0
     end_counter: int = 1 << 62
     """A loop runs only this range of its iterations."""
@@ -46,16 +57,35 @@ STOPWATCH = 0
 """The word of a manifest that may point to a count of ticks for each position in the table."""
 
 # The words of the state that threads share. What different threads write is in different cache lines.
-ARRIVED, GENERATION = 0, 16
-JOB_COMMANDS, JOB_COUNT, JOB_MANIFEST, STOP = 32, 33, 34, 35
-THREADS, ACQUIRE, RELEASE, OWN_NUMBER, GRANTED = 48, 49, 50, 51, 52
-FIRST_THREAD, THREAD_WORDS = 64, 16
-SLEEPING, LOCK = 0, 1
+ARRIVED = 0
+"""How many threads wait at the barrier."""
+GENERATION = 16
+"""How often the barrier has opened."""
+JOB_COMMANDS = 32
+JOB_COUNT = 33
+JOB_MANIFEST = 34
+STOP = 35
+THREADS = 48
+# The addresses of functions: Python's for a lock, and OpenMP's for a thread's number and for how many there are.
+ACQUIRE = 49
+RELEASE = 50
+OWN_NUMBER = 51
+GRANTED = 52
+FIRST_THREAD = 64
+THREAD_WORDS = 16
+
+# Among each thread's own words.
+SLEEPING = 0
+LOCK = 1
+
+WAIT_FOR_LOCK = 1
+"""The last argument of Python's function that acquires one."""
 
 _SPINS = 3000
 """Some tens of microseconds. Waiting longer than that, a thread sleeps and leaves its core to others."""
 _SPINS_FOR_A_JOB = 4 * _SPINS
 """Longer than Python takes between two training steps, since waking a thread costs as much again."""
+_ALL_SEQUENCES = 1 << 60
 _FLUSH_DENORMALS = 0x8040
 _ARM_YIELD = 1
 _ARM_FULL_SYSTEM = 15
@@ -66,7 +96,12 @@ def driver_library(target: Target) -> Module:
     _write_barrier(module, target)
     _write_loop(module)
     _write_run(module)
-    _write_entries(module, target)
+    _write_run_alone(module, target)
+    _write_read_counter(module)
+    _write_run_rows(module, target)
+    _write_run_together(module, target)
+    _write_join_in(module, target)
+    _write_serve(module, target)
     _write_clear(module)
     return module
 
@@ -75,11 +110,12 @@ def _as_pointer(word: Term) -> Pointer:
     return Pointer(word.convert("inttoptr", POINTER), INT)
 
 
-def _read(place: Pointer) -> Term:
+def _atomic_read(place: Pointer) -> Term:
     return place.code.emit(INT, f"load atomic i64, {place.address} seq_cst, align 8")
 
 
-def _modify(operation: str, place: Pointer, value: int) -> Term:
+def _atomic_modify(operation: str, place: Pointer, value: int) -> Term:
+    """Returns what was there before."""
     return place.code.emit(INT, f"atomicrmw {operation} {place.address}, i64 {value} seq_cst")
 
 
@@ -96,46 +132,45 @@ def _pause(code: Code, target: Target) -> None:
 def _write_barrier(module: Module, target: Target) -> None:
     """Sleeping uses a lock of Python's own portable kind as a semaphore. It needs no GIL."""
     code = module.function("barrier", [POINTER, INT, INT, INT])
-    state, (thread, threads, spins) = Pointer(code.parameters[0], INT), code.parameters[1:]
+    state_address, thread, threads, spins = code.parameters
+    state = Pointer(state_address, INT)
     code.return_if(threads.test("==", 1))
-    generation = _read(state + GENERATION)
-    is_last = _modify("add", state + ARRIVED, 1).test("==", threads - 1)
+    generation = _atomic_read(state + GENERATION)
+    is_last = _atomic_modify("add", state + ARRIVED, 1).test("==", threads - 1)
     with code.when(is_last):
         state[ARRIVED] = 0
-        _modify("add", state + GENERATION, 1)
+        _atomic_modify("add", state + GENERATION, 1)
         with code.loop(0, threads) as other:
-            theirs = state + other * THREAD_WORDS + FIRST_THREAD
+            other_words = state + other * THREAD_WORDS + FIRST_THREAD
             with (
-                code.when(_read(theirs + SLEEPING).test("==", 1)),
-                code.when(_modify("xchg", theirs + SLEEPING, 0).test("==", 1)),
+                code.when(_atomic_read(other_words + SLEEPING).test("==", 1)),
+                code.when(_atomic_modify("xchg", other_words + SLEEPING, 0).test("==", 1)),
             ):
-                code.call(_as_pointer(state[RELEASE]).address, "void", theirs[LOCK])
+                code.call(_as_pointer(state[RELEASE]).address, "void", other_words[LOCK])
     code.return_if(is_last)
     with code.loop(0, spins):
-        code.return_if(_read(state + GENERATION).test("!=", generation))
+        code.return_if(_atomic_read(state + GENERATION).test("!=", generation))
         _pause(code, target)
-    mine = state + thread * THREAD_WORDS + FIRST_THREAD
+    own_words = state + thread * THREAD_WORDS + FIRST_THREAD
     with code.forever():
-        _modify("xchg", mine + SLEEPING, 1)
+        _atomic_modify("xchg", own_words + SLEEPING, 1)
         # Whoever clears the flag decides: if another thread does, it also releases the lock, which must be taken.
-        with code.when(_read(state + GENERATION).test("!=", generation)):
-            code.return_if(_modify("xchg", mine + SLEEPING, 0).test("==", 1))
-        code.call(_as_pointer(state[ACQUIRE]).address, "i32", mine[LOCK], code.term(1, "i32"))
-        code.return_if(_read(state + GENERATION).test("!=", generation))
+        with code.when(_atomic_read(state + GENERATION).test("!=", generation)):
+            code.return_if(_atomic_modify("xchg", own_words + SLEEPING, 0).test("==", 1))
+        code.call(_as_pointer(state[ACQUIRE]).address, "i32", own_words[LOCK], code.term(WAIT_FOR_LOCK, "i32"))
+        code.return_if(_atomic_read(state + GENERATION).test("!=", generation))
 
 
-def _call(code: Code, command: Pointer, manifest: Pointer, *arguments: Integer) -> None:
-    code.call(
-        _as_pointer(command[WORD.routine]).address,
-        "void",
-        manifest,
-        _as_pointer(command[WORD.argument_slots]),
-        *arguments,
-    )
+def _call_routine(command: Pointer, manifest: Pointer, duty: Duty) -> None:
+    routine = _as_pointer(command[WORD.routine])
+    slots = _as_pointer(command[WORD.argument_slots])
+    command.code.call(routine.address, "void", manifest, slots, *duty)
 
 
 @contextmanager
 def _timed(code: Code, command: Pointer, manifest: Pointer, thread: Term) -> Iterator[None]:
+    """If the call has a stopwatch, the first thread adds the block's ticks to the command's count."""
+
     def add_counter(sign: int) -> None:
         with code.when(manifest[STOPWATCH].test("!=", 0) & thread.test("==", 0)):
             ticks = _as_pointer(manifest[STOPWATCH]) + command[WORD.position]
@@ -148,18 +183,23 @@ def _timed(code: Code, command: Pointer, manifest: Pointer, thread: Term) -> Ite
 
 def _write_loop(module: Module) -> None:
     code = module.function("loop", [POINTER, POINTER, POINTER, INT, INT])
-    (state, header, manifest), (thread, threads) = (Pointer(p, INT) for p in code.parameters[:3]), code.parameters[3:]
-    starts, shares = _as_pointer(manifest[header[WORD.starts_slot]]), _as_pointer(manifest[header[WORD.shares_slot]])
+    state, header_address, manifest_address, thread, threads = code.parameters
+    header = Pointer(header_address, INT)
+    manifest = Pointer(manifest_address, INT)
+    starts = _as_pointer(manifest[header[WORD.starts_slot]])
+    shares = _as_pointer(manifest[header[WORD.shares_slot]])
     steps = manifest[header[WORD.steps_slot]]
-    apart = threads.test(">", 1) & shares[0].test(">=", 0)
-    low, high = apart.choose(shares[thread], 0), apart.choose(shares[thread + 1], 1 << 60)
-    part, parts = apart.choose(0, thread), apart.choose(1, threads)
-    end = (steps + header[WORD.lag]).at_most(header[WORD.end_counter])
+    divides_sequences = threads.test(">", 1) & shares[0].test(">=", 0)
+    first_rank = divides_sequences.choose(shares[thread], 0)
+    end_rank = divides_sequences.choose(shares[thread + 1], _ALL_SEQUENCES)
+    part = divides_sequences.choose(0, thread)
+    parts = divides_sequences.choose(1, threads)
+    end_counter = (steps + header[WORD.lag]).at_most(header[WORD.end_counter])
 
     def own_rows(time: Term) -> tuple[Term, Term]:
-        return starts[time] + low, starts[time + 1].at_most(starts[time] + high)
+        return starts[time] + first_rank, starts[time + 1].at_most(starts[time] + end_rank)
 
-    with code.loop(header[WORD.first_counter], end) as counter:
+    with code.loop(header[WORD.first_counter], end_counter) as counter:
         with code.when(header[WORD.going_slot].test("!=", 0) & counter.test(">", 0)):
             going = Pointer(_as_pointer(manifest[header[WORD.going_slot]]).address, TRUTH)
             code.return_if(_are_all_false(going, *own_rows(counter - 1)))
@@ -167,10 +207,11 @@ def _write_loop(module: Module) -> None:
             command = header + (n + 1) * COMMAND_WORDS
             done = counter - command[WORD.lag]
             with code.when(done.test(">=", 0) & done.test("<", steps)):
-                begin, stop = own_rows(header[WORD.direction].test(">", 0).choose(done, steps - 1 - done))
+                time = header[WORD.direction].test(">", 0).choose(done, steps - 1 - done)
+                begin, end = own_rows(time)
                 with _timed(code, command, manifest, thread):
-                    with code.when(begin.test("<", stop)):
-                        _call(code, command, manifest, begin, stop, part, parts, thread, counter)
+                    with code.when(begin.test("<", end)):
+                        _call_routine(command, manifest, Duty(begin, end, part, parts, thread, step=counter))
                     code.call("barrier", "void", state, thread, parts, _SPINS)
 
 
@@ -183,17 +224,19 @@ def _are_all_false(truths: Pointer, begin: Term, end: Term) -> Term:
 
 def _write_run(module: Module) -> None:
     code = module.function("run", [POINTER, POINTER, INT, POINTER, INT, INT])
-    state, commands, count, manifest, thread, threads = code.parameters
-    position, words = Variable(code.term(0)), Pointer(manifest, INT)
+    state, commands, count, manifest_address, thread, threads = code.parameters
+    manifest = Pointer(manifest_address, INT)
+    position = Variable(code.term(0))
     with code.forever():
         code.return_if(position.get().test(">=", count))
         command = Pointer(commands, INT) + position.get() * COMMAND_WORDS
-        with _timed(code, command, words, thread):
+        with _timed(code, command, manifest, thread):
             with code.when(command[WORD.routine].test("==", 0)):
                 code.call("loop", "void", state, command, manifest, thread, threads)
                 position.set(position.get() + command[WORD.body])
             with code.when(command[WORD.routine].test("!=", 0)):
-                _call(code, command, words, 0, words[command[WORD.rows_slot]], thread, threads, thread, 0)
+                rows = manifest[command[WORD.rows_slot]]
+                _call_routine(command, manifest, Duty(begin=0, end=rows, part=thread, parts=threads, thread=thread))
             code.call("barrier", "void", state, thread, threads, _SPINS)
         position.set(position.get() + 1)
 
@@ -212,56 +255,95 @@ def _flushing_denormals(code: Code, target: Target) -> Iterator[None]:
     code.call("llvm.x86.sse.ldmxcsr", "void", saved)
 
 
-def _write_entries(module: Module, target: Target) -> None:
+def _write_run_alone(module: Module, target: Target) -> None:
     code = module.function("run_alone", [POINTER, INT, POINTER], exported=True)
+    commands, count, manifest = code.parameters
+    unread_state = commands  # A lone thread never waits at a barrier, so any address will do.
+    thread = 0
+    threads = 1
     with _flushing_denormals(code, target):
-        code.call("run", "void", code.parameters[0], *code.parameters, 0, 1)
+        code.call("run", "void", unread_state, commands, count, manifest, thread, threads)
 
+
+def _write_read_counter(module: Module) -> None:
     code = module.function("read_counter", [POINTER], exported=True)
-    Pointer(code.parameters[0], INT)[0] = code.call("llvm.readcyclecounter", INT)
+    (ticks,) = code.parameters
+    Pointer(ticks, INT).store(code.call("llvm.readcyclecounter", INT))
 
+
+def _write_run_rows(module: Module, target: Target) -> None:
+    """One command on some rows, for a loop that Python steps."""
     code = module.function("run_rows", [POINTER, POINTER, INT, INT], exported=True)
+    command, manifest, begin, end = code.parameters
     with _flushing_denormals(code, target):
-        _call(
-            code, Pointer(code.parameters[0], INT), Pointer(code.parameters[1], INT), *code.parameters[2:], 0, 1, 0, 0
-        )
+        _call_routine(Pointer(command, INT), Pointer(manifest, INT), Duty(begin, end))
 
+
+def _write_run_together(module: Module, target: Target) -> None:
+    """The caller posts a job, wakes the threads that `serve`, and takes part as the first thread."""
     code = module.function("run_together", [POINTER, INT, INT, INT], exported=True)
-    state, (commands, count, manifest) = Pointer(code.parameters[0], INT), code.parameters[1:]
-    state[JOB_COMMANDS], state[JOB_COUNT], state[JOB_MANIFEST] = commands, count, manifest
-    code.call("barrier", "void", state, 0, state[THREADS], _SPINS)
+    state_address, commands, count, manifest = code.parameters
+    state = Pointer(state_address, INT)
+    thread = 0
+    state[JOB_COMMANDS] = commands
+    state[JOB_COUNT] = count
+    state[JOB_MANIFEST] = manifest
+    code.call("barrier", "void", state, thread, state[THREADS], _SPINS)
     with _flushing_denormals(code, target):
-        code.call("run", "void", state, _as_pointer(commands), count, _as_pointer(manifest), 0, state[THREADS])
+        code.call("run", "void", state, _as_pointer(commands), count, _as_pointer(manifest), thread, state[THREADS])
 
+
+def _write_join_in(module: Module, target: Target) -> None:
+    """What each of OpenMP's threads runs. If there are not as many as were asked for, they only set `STOP`."""
     code = module.function("join_in", [POINTER], exported=True)
-    state = Pointer(code.parameters[0], INT)
-    thread, granted = (
-        code.call(_as_pointer(state[n]).address, "i32").convert("sext", INT) for n in (OWN_NUMBER, GRANTED)
-    )
-    with code.when(granted.test("!=", state[THREADS])):
-        _modify("xchg", state + STOP, 1)
-    code.return_if(granted.test("!=", state[THREADS]))
-    job = _as_pointer(state[JOB_COMMANDS]), state[JOB_COUNT], _as_pointer(state[JOB_MANIFEST])
-    with _flushing_denormals(code, target):
-        code.call("run", "void", state, *job, thread, state[THREADS])
+    (state_address,) = code.parameters
+    state = Pointer(state_address, INT)
 
+    def ask_openmp(function: int) -> Term:
+        return code.call(_as_pointer(state[function]).address, "i32").convert("sext", INT)
+
+    thread = ask_openmp(OWN_NUMBER)
+    granted = ask_openmp(GRANTED)
+    with code.when(granted.test("!=", state[THREADS])):
+        _atomic_modify("xchg", state + STOP, 1)
+    code.return_if(granted.test("!=", state[THREADS]))
+    _run_posted_job(state, thread, target)
+
+
+def _write_serve(module: Module, target: Target) -> None:
+    """The life of one of the pool's threads."""
     code = module.function("serve", [POINTER, INT], exported=True)
-    state, thread = Pointer(code.parameters[0], INT), code.parameters[1]
+    state_address, thread = code.parameters
+    state = Pointer(state_address, INT)
     with code.forever():
         code.call("barrier", "void", state, thread, state[THREADS], _SPINS_FOR_A_JOB)
         code.return_if(state[STOP].test("!=", 0))
-        job = _as_pointer(state[JOB_COMMANDS]), state[JOB_COUNT], _as_pointer(state[JOB_MANIFEST])
-        with _flushing_denormals(code, target):
-            code.call("run", "void", state, *job, thread, state[THREADS])
+        _run_posted_job(state, thread, target)
+
+
+def _run_posted_job(state: Pointer, thread: Term, target: Target) -> None:
+    commands = _as_pointer(state[JOB_COMMANDS])
+    count = state[JOB_COUNT]
+    manifest = _as_pointer(state[JOB_MANIFEST])
+    with _flushing_denormals(state.code, target):
+        state.code.call("run", "void", state, commands, count, manifest, thread, state[THREADS])
 
 
 def _write_clear(module: Module) -> None:
-    """Serves every element type."""
+    """Serves every element type. It writes four bytes to a lane, and then any bools that are left over."""
     routine = Routine(module, "clear")
+    code = routine.code
     given = routine.take(Filling, "i32")
-    memory, size, bits = given.memory, given.bytes, given.pattern
-    pattern = routine.code.emit("<16 x i32>", f"bitcast {bits.splat(8)} to <16 x i32>")
-    for index, mask in vector_loop(routine.code, *routine.share(size // 4, 32), 16):
-        (memory + index).store(pattern, mask)
-    with routine.code.when(routine.part.test("==", 0)), routine.code.loop(size - size % 4, size) as index:
-        Pointer(memory.address, TRUTH)[index] = bits.convert("trunc", TRUTH)
+    lanes = 16
+    lane_bytes = 4
+    vector = vector_type("i32", lanes)
+    words = given.pattern.splat(lanes * lane_bytes // WORD_BYTES)
+    pattern = code.emit(vector, f"bitcast {words} to {vector}")
+    low, high = routine.share(given.bytes // lane_bytes, unit=2 * lanes)
+    for index, mask in vector_loop(code, low, high, lanes):
+        (given.memory + index).store(pattern, mask)
+    with (
+        code.when(routine.part.test("==", 0)),
+        code.loop(given.bytes - given.bytes % lane_bytes, given.bytes) as index,
+    ):
+        Pointer(given.memory.address, TRUTH)[index] = given.pattern.convert("trunc", TRUTH)

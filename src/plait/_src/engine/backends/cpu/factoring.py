@@ -19,23 +19,25 @@ from plait._src.engine.ir.types import FLOAT64, DType
 
 def factoring_library(target: Target, dtype: DType) -> Module:
     module = Module()
-    _write_solve(_Factoring(module, "solve", target, dtype, has_right_side=True))
-    _write_determinant(_Factoring(module, "determinant", target, dtype))
-    _write_cholesky(_Factoring(module, "cholesky", target, dtype))
+    _write_solve(_FactoringRoutine(module, "solve", target, dtype, has_right_side=True))
+    _write_determinant(_FactoringRoutine(module, "determinant", target, dtype))
+    _write_cholesky(_FactoringRoutine(module, "cholesky", target, dtype))
     return module
 
 
-class _Factoring(Routine):
-    """The copy has `size` rows of `pitch` elements. The right side's columns start at `beside`."""
+class _FactoringRoutine(Routine):
+    """The copy has `size` rows of `pitch` elements. The right side's columns start at `right_start`."""
 
     def __init__(self, module: Module, name: str, target: Target, dtype: DType, has_right_side: bool = False) -> None:
         super().__init__(module, name)
-        self.element, self.lanes = element_type(dtype), target.lanes(FLOAT64)
+        self.element = element_type(dtype)
+        self.lanes = target.lanes(FLOAT64)
         self.given = self.take(Stacks, self.element)
         self.size = self.given.height
-        self.pitch = self.beside = self.size.divided_up(self.lanes) * self.lanes
+        self.right_start = self.size.divided_up(self.lanes) * self.lanes
+        self.pitch = self.right_start
         if has_right_side:
-            self.pitch = self.beside + self.given.width.divided_up(self.lanes) * self.lanes
+            self.pitch = self.right_start + self.given.width.divided_up(self.lanes) * self.lanes
         self._copy = own_scratch(self, self.given, "double")
 
     def row(self, number: Term) -> Pointer:
@@ -49,6 +51,7 @@ class _Factoring(Routine):
         return column & -self.lanes
 
     def subtract(self, row: Pointer, factor: Term, other: Pointer, first_column: Term) -> None:
+        """row -= factor * other, from about `first_column` on."""
         negated = (-factor).splat(self.lanes)
         with self.code.loop(self._vector_start(first_column), self.pitch, self.lanes) as j:
             (row + j).store(negated.times_plus((other + j).load(self.lanes), (row + j).load(self.lanes)))
@@ -60,8 +63,10 @@ class _Factoring(Routine):
 
     def eliminate(self, k: Term) -> tuple[Term, Term]:
         """Clear column k below the diagonal. Returns the pivot, and whether two rows changed places for it."""
-        code, top = self.code, self.row(k)
-        best, largest = Variable(k), Variable(top[k].intrinsic("fabs"))
+        code = self.code
+        top = self.row(k)
+        best = Variable(k)
+        largest = Variable(top[k].intrinsic("fabs"))
         with code.loop(k + 1, self.size) as i:
             magnitude = self.row(i)[k].intrinsic("fabs")
             is_better = magnitude.test(">", largest.get())
@@ -79,11 +84,14 @@ class _Factoring(Routine):
         return pivot, best.get().test("!=", k)
 
 
-def _write_solve(routine: _Factoring) -> None:
-    code, size, width, beside = routine.code, routine.size, routine.given.width, routine.beside
+def _write_solve(routine: _FactoringRoutine) -> None:
+    code = routine.code
+    size = routine.size
+    width = routine.given.width
+    right_start = routine.right_start
     with each_matrix(routine, routine.given) as (result, matrix, right):
         routine.load(matrix, size)
-        routine.load(right, width, beside)
+        routine.load(right, width, right_start)
         is_singular = Variable(code.term(0, "i1"))
         with code.loop(0, size) as k:
             pivot, _ = routine.eliminate(k)
@@ -91,33 +99,37 @@ def _write_solve(routine: _Factoring) -> None:
         with code.loop(0, size) as done:
             k = size - 1 - done
             known = routine.row(k)
-            routine.divide(known, known[k], beside)
+            routine.divide(known, known[k], right_start)
             with code.loop(0, k) as i:
-                routine.subtract(routine.row(i), routine.row(i)[k], known, beside)
+                routine.subtract(routine.row(i), routine.row(i)[k], known, right_start)
         with code.loop(0, size) as i, code.loop(0, width) as j:
-            found = is_singular.get().choose(math.nan, routine.row(i)[beside + j])
+            found = is_singular.get().choose(math.nan, routine.row(i)[right_start + j])
             result.start[i * width + j] = narrowed(found, routine.element)
 
 
-def _write_determinant(routine: _Factoring) -> None:
+def _write_determinant(routine: _FactoringRoutine) -> None:
+    """The result is its sign, and the logarithm of its magnitude."""
     code = routine.code
     with each_matrix(routine, routine.given) as (result, matrix, _):
         routine.load(matrix, routine.size)
-        sign, logarithm = Variable(code.term(1, "double")), Variable(code.term(0, "double"))
+        sign = Variable(code.term(1, "double"))
+        logarithm = Variable(code.term(0, "double"))
         with code.loop(0, routine.size) as k:
             pivot, has_swapped = routine.eliminate(k)
-            turns = has_swapped.test("!=", pivot.test("<", 0))
-            sign.set(turns.choose(-sign.get(), sign.get()))
+            flips_sign = has_swapped.test("!=", pivot.test("<", 0))
+            sign.set(flips_sign.choose(-sign.get(), sign.get()))
             logarithm.set(logarithm.get() + code.call("log", "double", pivot.intrinsic("fabs")))
         total = logarithm.get()
         signed = total.test("==", -math.inf).choose(0, sign.get())
-        result.start[0] = narrowed(total.test("==", total).choose(signed, math.nan), routine.element)
+        is_number = total.test("==", total)
+        result.start[0] = narrowed(is_number.choose(signed, math.nan), routine.element)
         result.start[1] = narrowed(total, routine.element)
 
 
-def _write_cholesky(routine: _Factoring) -> None:
+def _write_cholesky(routine: _FactoringRoutine) -> None:
     """It works on the transpose, in which the factor's columns are rows."""
-    code, size = routine.code, routine.size
+    code = routine.code
+    size = routine.size
     with each_matrix(routine, routine.given) as (result, matrix, _):
         routine.load(matrix.mirrored, size)
         is_definite = Variable(code.term(1, "i1"))
@@ -130,5 +142,7 @@ def _write_cholesky(routine: _Factoring) -> None:
                 routine.subtract(routine.row(i), top[i], top, i)
             top[k] = root
         with code.loop(0, size) as i, code.loop(0, size) as j:
-            found = is_definite.get().choose(j.test("<=", i).choose(routine.row(j)[i], 0), math.nan)
+            has_factor = is_definite.get()
+            lower_triangle = j.test("<=", i).choose(routine.row(j)[i], 0)
+            found = has_factor.choose(lower_triangle, math.nan)
             result.start[i * size + j] = narrowed(found, routine.element)

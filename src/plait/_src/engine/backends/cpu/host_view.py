@@ -22,12 +22,17 @@ class HostView:
     """`external` holds the inputs and outputs, and collects the sparse and opaque values as they are made."""
 
     def __init__(self, manifest: Manifest, arena: Arena, plan: MemoryPlan, external: dict[Buffer, Any]) -> None:
-        self.manifest, self._arena, self._plan, self._external = manifest, arena, plan, external
+        self.manifest = manifest
+        self._arena = arena
+        self._plan = plan
+        self._external = external
 
     def _value(self, buffer: Buffer, type: Type) -> Any:
-        buffer, shape = buffer.alias or buffer, self.manifest.geometry.array_shape(type)
+        buffer = buffer.alias or buffer
+        shape = self.manifest.geometry.array_shape(type)
         if buffer not in self._plan.slot_of:
-            return self._external[buffer].reshape(shape) if type.is_dense else self._external[buffer]
+            value = self._external[buffer]
+            return value.reshape(shape) if type.is_dense else value
         offset = int(self.manifest.offsets[self._plan.slot_of[buffer]])
         return np.ndarray(shape, type.dtype, self._arena.memory.data, offset)
 
@@ -36,25 +41,29 @@ class HostView:
         self.manifest.bind(buffer, value)
 
     def evaluate(self, task: Host, rows: slice | None) -> None:
+        """On the rows of one step, or else on all."""
         operands = [(type, self._value(x.buffer, type)) for x, type in zip(task.operands, task.types, strict=True)]
         with np.errstate(all="ignore"):
             result = evaluate_rows(task.node, operands, self.manifest.geometry, rows)
         buffer = task.result.buffer
         if buffer.type.is_dense:
-            self._value(buffer, task.node.type)[rows or ...] = result
+            self._value(buffer, task.node.type)[... if rows is None else rows] = result
         elif rows is None:
             self._set(buffer, result)
         else:
             self._external[buffer][rows.start] = result
 
     def verify(self, task: Verify) -> None:
-        if self._value(task.operands[1].buffer, task.types[1])[0] != 1:
+        """If a kernel has set the error word, evaluate the node, which raises."""
+        _, error_word = task.operands
+        _, error_type = task.types
+        if self._value(error_word.buffer, error_type)[0] != 1:
             return
         if task.backwards:
             layout = self.manifest.geometry.layout(task.space)
             for time in reversed(range(layout.longest)):
                 self.evaluate(task, layout.step(time))
-        self.evaluate(task, None)
+        self.evaluate(task, rows=None)
 
     @contextmanager
     def stepping(self, results: Iterable[Buffer]) -> Iterator[None]:
@@ -67,6 +76,7 @@ class HostView:
 
     def show_step(self, buffer: Buffer, rows: slice) -> None:
         """Let native code read one step of a sparse value that the loop is still making."""
-        if isinstance(steps := self._external[buffer], Steps):
+        steps = self._external[buffer]
+        if isinstance(steps, Steps):
             first_line = rows.start * self.manifest.geometry.size(volume(buffer.type.shape[:-1]))
             self.manifest.bind(buffer, steps[rows.start], first_line)

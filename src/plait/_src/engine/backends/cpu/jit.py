@@ -22,6 +22,8 @@ statistics: Counter[str] = Counter()
 
 _RUNS_OF_A_BUILDER = 64
 """llvmlite never frees 1.5 KB of a pass builder. But each run adds a callback to it, which slows the later ones."""
+_KEY_IN_NAMES = 16
+"""The characters of a module's key that make its exported names unique."""
 
 _lock = threading.Lock()
 """Held for every use of LLVM."""
@@ -55,7 +57,8 @@ class Compiler:
 
     def optimized(self, text: str, context: llvm.ContextRef) -> llvm.ModuleRef:
         module = llvm.parse_assembly(text, context)
-        module.triple, module.data_layout = self.machine.triple, str(self.machine.target_data)
+        module.triple = self.machine.triple
+        module.data_layout = str(self.machine.target_data)
         if not self._runs_left:
             self._builder = llvm.create_pass_builder(self.machine, llvm.create_pipeline_tuning_options(speed_level=1))
             self._runs_left = _RUNS_OF_A_BUILDER
@@ -95,13 +98,15 @@ def load(modules: Sequence[Module]) -> MachineCode:
     texts = [module.text() for module in modules]
     keys = tuple(map(_key, texts))
     with _lock:
-        if (code := _in_use.get(keys)) is None:
+        code = _in_use.get(keys)
+        if code is None:
             engine = _engine_with(dict(zip(keys, texts, strict=True)))
             addresses = [
-                {name: engine.get_function_address(f"{name}_{key[:16]}") for name in module.exports}
+                {name: engine.get_function_address(f"{name}_{key[:_KEY_IN_NAMES]}") for name in module.exports}
                 for key, module in zip(keys, modules, strict=True)
             ]
-            code = _in_use[keys] = MachineCode(engine, addresses)
+            code = MachineCode(engine, addresses)
+            _in_use[keys] = code
         _close_unused()
     return code
 
@@ -118,6 +123,7 @@ def _key(text: str) -> str:
 
 
 def _engine_with(texts: dict[str, str]) -> llvm.ExecutionEngine:
+    """`texts` has each module's IR under its key."""
     compiler = _host_compiler()
     objects = [_recent.get(key) or _recent.keep(key, _object_code(key, text, compiler)) for key, text in texts.items()]
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine(host_target()))
@@ -129,10 +135,12 @@ def _engine_with(texts: dict[str, str]) -> llvm.ExecutionEngine:
 
 def _object_code(key: str, text: str, compiler: Compiler) -> bytes:
     code = cache.load(key)
-    statistics["loaded" if code else "compiled"] += 1
-    if code is None:
-        code = compiler.object_code(text.replace(UNIQUE, key[:16]))
-        cache.store(key, code)
+    if code is not None:
+        statistics["loaded"] += 1
+        return code
+    statistics["compiled"] += 1
+    code = compiler.object_code(text.replace(UNIQUE, key[:_KEY_IN_NAMES]))
+    cache.store(key, code)
     return code
 
 

@@ -31,13 +31,18 @@ def words_of(packed: Buffer) -> tuple[Word, Word]:
 
 
 class Candidate(NamedTuple):
+    """A pack whose result may be worth keeping."""
+
     pack: Pack
     position: int
     """Of the weights among the inputs."""
     key: Hashable
+    """Tells this copy from others of the same weights."""
     size: int
     rows: Extent
-    slots: tuple[int, ...]
+    """Of all the products that read it."""
+    address_slot: int
+    filled_slot: int
 
 
 class KeptWeights:
@@ -51,16 +56,20 @@ class KeptWeights:
                 rows[task.operands[1].buffer] += task.space.rows * task.inner
         overwritten = set(schedule.updates.values())
         steady = {buffer: n for n, buffer in enumerate(schedule.inputs) if buffer not in overwritten}
-        for pack in (step for step in schedule.steps if isinstance(step, Pack)):
-            source, packed = pack.operands[0], pack.result.buffer
-            key, size = (source.offset, *source.strides, pack.depth, pack.width), packed.type.size
+        packs = [step for step in schedule.steps if isinstance(step, Pack)]
+        for pack in packs:
+            source = pack.operands[0]
+            packed = pack.result.buffer
+            key = (source.offset, *source.strides, pack.depth, pack.width)
+            size = packed.type.size
             is_fixed = all(isinstance(extent, int) for extent in key)
             if source.buffer in steady and is_fixed and isinstance(size, int) and size >= _SMALLEST:
-                slots = tuple(layout.slots[word] for word in words_of(packed))
-                self._candidates.append(Candidate(pack, steady[source.buffer], key, size, rows[packed], slots))
+                position = steady[source.buffer]
+                address_slot, filled_slot = (layout.slots[word] for word in words_of(packed))
+                self._candidates.append(Candidate(pack, position, key, size, rows[packed], address_slot, filled_slot))
 
     def wanted_for(self, geometry: Geometry) -> list[Candidate]:
-        return [x for x in self._candidates if geometry.size(x.rows) <= _MOST_ROWS]
+        return [candidate for candidate in self._candidates if geometry.size(candidate.rows) <= _MOST_ROWS]
 
 
 class PackedCopy:
@@ -68,7 +77,8 @@ class PackedCopy:
 
     def __init__(self, size: int, dtype: DType) -> None:
         self.array = aligned_empty((size,), dtype)
-        self.address, self.is_filled = address_of(self.array), False
+        self.address = address_of(self.array)
+        self.is_filled = False
 
 
 def lend(candidates: Sequence[Candidate], inputs: Sequence[Any], words: Any) -> list[PackedCopy]:
@@ -77,21 +87,24 @@ def lend(candidates: Sequence[Candidate], inputs: Sequence[Any], words: Any) -> 
     The caller holds the copies while it runs, and then marks them as filled.
     """
     loans = []
-    for pack, position, key, size, _, (address_slot, filled_slot) in candidates:
+    for pack, position, key, size, _, address_slot, filled_slot in candidates:
         weights = inputs[position]
         memo = weights.packed() if isinstance(weights, Store) else None
         found = None if memo is None else memo.get(key, 0)
         if isinstance(found, PackedCopy) and found.is_filled:
-            words[address_slot], words[filled_slot] = found.address, 1
+            words[address_slot] = found.address
+            words[filled_slot] = 1
             loans.append(found)
             continue
-        words[address_slot] = words[filled_slot] = 0
+        words[address_slot] = 0
+        words[filled_slot] = 0
         if memo is None:
             continue
         if isinstance(found, int) and found < _PATIENCE:
             memo[key] = found + 1
         else:
-            memo[key] = found = PackedCopy(size, pack.result.buffer.type.dtype)
-            words[address_slot] = found.address
-            loans.append(found)
+            copy = PackedCopy(size, pack.result.buffer.type.dtype)
+            memo[key] = copy
+            words[address_slot] = copy.address
+            loans.append(copy)
     return loans

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from plait._src.engine.backends.arguments import Argument
 from plait._src.engine.backends.cpu.assembly import Integer, Module, Pointer, Term
-from plait._src.engine.backends.cpu.nests import NestWriter, can_be_divided
+from plait._src.engine.backends.cpu.nests import NestWriter, Share, can_be_divided
 from plait._src.engine.backends.cpu.routine import KernelRoutine
 from plait._src.engine.backends.cpu.target import Target
-from plait._src.engine.compiler.buffers import Access, Slot
+from plait._src.engine.compiler.buffers import Access, Lookup, Slot
 from plait._src.engine.compiler.fusion import is_small
 from plait._src.engine.compiler.tasks import Kernel
 from plait._src.engine.ir.sizes import Extent, typical
@@ -15,7 +18,7 @@ from plait._src.engine.ir.tables import RowMap, RowTable
 from plait._src.engine.ir.types import NONE
 
 _WIDEST_FETCHED = 1024
-"""In elements. A wider row is a stream that the processor foresees by itself."""
+"""In elements. The processor foresees the reading of a wider row by itself."""
 
 
 def write_kernel(kernel: Kernel, target: Target, direction: int = 0) -> tuple[Module, list[Argument]]:
@@ -29,39 +32,61 @@ def write_kernel(kernel: Kernel, target: Target, direction: int = 0) -> tuple[Mo
 
 
 class _KernelWriter:
+    """It is also the `Rows` of its nests."""
+
     def __init__(self, kernel: Kernel, target: Target, direction: int) -> None:
-        self.kernel, self.target, self._direction = kernel, target, direction
+        self.kernel = kernel
+        self.target = target
+        self._direction = direction
         self.routine = KernelRoutine()
         self.code = self.routine.code
         self._row = self.code.term(0)
         self._entries: dict[tuple[tuple[RowMap, ...], RowTable], Term] = {}
 
     def write(self) -> None:
-        kernel, routine, code = self.kernel, self.routine, self.code
+        kernel = self.kernel
         if kernel.space == NONE:
-            divided = (
-                len(kernel.nests) == 1 and not is_small(kernel.nests[0].domain) and can_be_divided(kernel.nests[0])
-            )
-            if not divided:
-                code.return_if(routine.part.test("!=", 0))
-            self._write_nests(divided)
+            self._write_only_row()
         elif lookup := kernel.shared_table:
-            own_entries = routine.share(self.size(lookup.entries))
-            with code.loop(routine.begin, routine.end) as self._row:
-                NestWriter(kernel.nests[0], self, self.target).write_shared_scatter(own_entries)
+            self._write_shared_scatter(lookup)
         elif kernel.groups is None:
-            with code.loop(*routine.own_rows()) as self._row:
-                self._write_nests(divided=False)
+            with self._loop_over_rows(*self.routine.own_rows()):
+                self._write_nests()
         else:
-            low, high = routine.share(self.size(kernel.groups.source.rows))
-            with code.loop(routine.begin, routine.end) as self._row:
-                group = self.entry((), kernel.groups)
-                with code.when(group.test(">=", low) & group.test("<", high)):
-                    self._write_nests(divided=False)
+            self._write_own_groups(kernel.groups)
 
-    def _write_nests(self, divided: bool) -> None:
+    def _write_only_row(self) -> None:
+        """Threads divide a lone, large nest. Anything else is left to the first."""
+        nests = self.kernel.nests
+        if len(nests) == 1 and not is_small(nests[0].domain) and can_be_divided(nests[0]):
+            self._write_nests(self.routine.share)
+        else:
+            self.code.return_if(self.routine.part.test("!=", 0))
+            self._write_nests()
+
+    def _write_shared_scatter(self, lookup: Lookup) -> None:
+        """Each thread goes through all rows, and adds to its own entries of the table."""
+        own_entries = self.routine.share(self.size(lookup.entries))
+        with self._loop_over_rows(self.routine.begin, self.routine.end):
+            NestWriter(self.kernel.nests[0], self, self.target).write_shared_scatter(own_entries)
+
+    def _write_own_groups(self, groups: RowMap) -> None:
+        """Each thread goes through all rows, and skips those that add to another's targets."""
+        low, high = self.routine.share(self.size(groups.source.rows))
+        with self._loop_over_rows(self.routine.begin, self.routine.end):
+            group = self.entry((), groups)
+            with self.code.when(group.test(">=", low) & group.test("<", high)):
+                self._write_nests()
+
+    @contextmanager
+    def _loop_over_rows(self, begin: Term, end: Term) -> Iterator[None]:
+        with self.code.loop(begin, end) as row:
+            self._row = row
+            yield
+
+    def _write_nests(self, share: Share | None = None) -> None:
         for nest in self.kernel.nests:
-            NestWriter(nest, self, self.target).write(self.routine.share if divided else None)
+            NestWriter(nest, self, self.target).write(share)
 
     def size(self, extent: Extent) -> Integer:
         return self.routine.size(extent)
@@ -80,8 +105,9 @@ class _KernelWriter:
 
     def next_step(self, access: Access) -> Integer | None:
         """It is a guess where sequences end, but only a prefetch relies on it."""
-        is_streamed = access.is_local(self.kernel.space) and not (access.buffer.depth or access.buffer.per_thread)
-        if not (self._direction and is_streamed and typical(access.pitch) <= _WIDEST_FETCHED):
+        has_all_rows = not access.buffer.depth and not access.buffer.per_thread
+        moves_with_loop = self._direction != 0 and has_all_rows and access.is_local(self.kernel.space)
+        if not moves_with_loop or typical(access.pitch) > _WIDEST_FETCHED:
             return None
         return self.size(self._direction * self.kernel.space.batch.rows * access.pitch)
 

@@ -60,9 +60,11 @@ def library_call(task: tasks.Task) -> tuple[int, list[Argument]]:
     dtype = task.reads[0].buffer.type.dtype
     if isinstance(task, tasks.MatrixTask) and task.is_sparse:
         arguments = sparse.SparseArguments(SparseProduct.of(task), task.totals or NULL)
-        return _linked(sparse.sparse_library, dtype)[_SPARSE_ROUTINES[type(task)]], flattened(arguments)
+        name = _SPARSE_ROUTINES[type(task)]
+        return _linked(sparse.sparse_library, dtype)[name], flattened(arguments)
     if isinstance(task, SumOverArcs):
-        return _linked(arc_library, task.result.buffer.type.dtype, task.shares)["sum"], flattened(Arcs.of(task))
+        routines = _linked(arc_library, task.result.buffer.type.dtype, task.shares)
+        return routines["sum"], flattened(Arcs.of(task))
     write, name = _DENSE_ROUTINES[type(task)]
     return _linked(write, dtype)[name], flattened(_dense_arguments(task))
 
@@ -78,7 +80,8 @@ def _dense_arguments(task: tasks.Task) -> Record:
             packing = _packing(task.result.buffer, task.only_height)
             return dense.PackArguments(packing, MatrixPlace.of(task.operands[0]), task.depth, task.width)
         case tasks.Multiply():
-            packing = _packing(task.operands[1].buffer, task.space.rows * task.inner if task.source else ANY_HEIGHT)
+            only_height = task.space.rows * task.inner if task.source else ANY_HEIGHT
+            packing = _packing(task.operands[1].buffer, only_height)
             return dense.MultiplyArguments(DenseProduct.of(task), packing, *_for_each_thread(task.totals))
         case tasks.MultiplyTransposed():
             return dense.OuterArguments(DenseProduct.of(task), *_for_each_thread(task.scratch), task.totals or NULL)
@@ -91,10 +94,11 @@ def _dense_arguments(task: tasks.Task) -> Record:
     raise AssertionError(f"no native code for {task}")
 
 
-def _packing(packed: Buffer, only_height: Extent) -> dense.Packing:
+def _packing(packed: Buffer, only_height: Extent) -> dense.WeightPacking:
     kept, is_filled = words_of(packed)
-    return dense.Packing(packed, kept, is_filled, only_height)
+    return dense.WeightPacking(packed, kept, is_filled, only_height)
 
 
 def _for_each_thread(buffer: Buffer | None) -> tuple[Argument, Extent]:
+    """Memory that has a row for each thread, if there is any, and the pitch of those rows."""
     return (buffer, buffer.pitch) if buffer else (NULL, 0)

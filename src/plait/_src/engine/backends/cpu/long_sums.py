@@ -1,7 +1,7 @@
 """Keeping a product's long sums accurate.
 
 A tile adds a block of terms in registers, and then adds that to the result. After thousands of blocks, most of each
-one's digits would be rounded away. So the result starts afresh for each stretch of blocks, with totals in float64.
+one's digits would be rounded away. So the result starts afresh for each segment of blocks, with totals in float64.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from typing import NamedTuple
 from plait._src.engine.backends.cpu.assembly import INT, POINTER, Integer, Pointer, Term
 from plait._src.engine.backends.cpu.tiles import Tiles
 
-STRETCH = 1 << 15
+SEGMENT = 1 << 15
 """A sum of no more terms than this needs no totals."""
 
 
@@ -24,10 +24,11 @@ def narrowed(x: Term, element: str) -> Term:
 
 
 def write_carry(tiles: Tiles) -> None:
-    """Add a stretch's sums to the totals, and replace them with the totals."""
+    """Add a segment's sums to the totals, and replace them with the totals."""
     code = tiles.module.function("carry", [INT, INT, POINTER, INT, POINTER, INT, "i1"])
-    height, width, _, c_row, _, totals_row, is_first = code.parameters
-    c, totals = Pointer(code.parameters[2], tiles.element), Pointer(code.parameters[4], "double")
+    height, width, c_address, c_row, totals_address, totals_row, is_first = code.parameters
+    c = Pointer(c_address, tiles.element)
+    totals = Pointer(totals_address, "double")
     with code.loop(0, height) as i, code.loop(0, width) as j:
         total = is_first.choose(0, totals[i * totals_row + j]) + widened(c[i * c_row + j])
         totals[i * totals_row + j] = total
@@ -35,7 +36,7 @@ def write_carry(tiles: Tiles) -> None:
 
 
 class Totals(NamedTuple):
-    """For sums of `depth` terms. A stretch is the blocks that start within one multiple of `STRETCH` and the next."""
+    """For sums of `depth` terms. A segment is the blocks that start within one multiple of `SEGMENT` and the next."""
 
     memory: Pointer
     row_stride: Integer
@@ -43,10 +44,13 @@ class Totals(NamedTuple):
 
     def continues(self, k: Term, block: Integer) -> Term:
         """Whether the block that starts at term k adds to what the result holds."""
-        return (k % STRETCH).test(">=", block)
+        return (k % SEGMENT).test(">=", block)
 
     def after_block(self, k: Term, block: Integer, height: Term, width: Term, c: Pointer, c_row: Term) -> None:
-        code, following = k.code, k + block
-        ends_stretch = (following % STRETCH).test("<", block) | following.test(">=", self.depth)
-        with code.when(self.depth.test(">", STRETCH) & ends_stretch):
-            code.call("carry", "void", height, width, c, c_row, self.memory, self.row_stride, k.test("<", STRETCH))
+        """If the block that starts at term k ends a segment of a long sum, carry the result to the totals."""
+        code = k.code
+        following = k + block
+        ends_segment = (following % SEGMENT).test("<", block) | following.test(">=", self.depth)
+        with code.when(self.depth.test(">", SEGMENT) & ends_segment):
+            is_first = k.test("<", SEGMENT)
+            code.call("carry", "void", height, width, c, c_row, self.memory, self.row_stride, is_first)

@@ -6,13 +6,15 @@ from array import array
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
 from plait._src.base.errors import InvalidProgram, ShapeError
 from plait._src.engine.backends.arena import Arena, address_of
 from plait._src.engine.backends.arguments import ManifestLayout, OwnTable, Word
-from plait._src.engine.backends.cpu.manifest_library import manifest_routines, run_routines
+from plait._src.engine.backends.cpu.assembly import WORD_BYTES
+from plait._src.engine.backends.cpu.manifest_library import Addend, PlacedBuffer, manifest_routines, run_routines
 from plait._src.engine.backends.cpu.row_tables import NativeLayout, native_table
 from plait._src.engine.backends.records import flattened
 from plait._src.engine.compiler.bounds import Bounds
@@ -34,31 +36,48 @@ class _Given(IntEnum):
     LENGTHS = 4
 
 
+class _RoutineCall(NamedTuple):
+    name: str
+    argument_slots: list[int]
+
+
+class _ProductOfAtoms(NamedTuple):
+    factors: list[int]
+    """Positions in the plan's list of atoms."""
+    largest_coefficient: int
+
+
 class ManifestPlan:
-    """Adds words of its own after the layout's. `reported` holds some extents that Python needs."""
+    """Adds words of its own after the layout's. `reported` holds some extents that Python needs.
+
+    The methods that plan a word return its slot.
+    """
 
     def __init__(self, layout: ManifestLayout, bounds: Bounds, reported: Sequence[Extent]) -> None:
-        self._bounds, self._words = bounds, layout.constants.tolist()
-        self._terms: list[tuple[int, int, int]] = []
-        self._weights: dict[Monomial, int] = {}
-        """For each product of atoms, its largest coefficient."""
+        self._bounds = bounds
+        self._words = layout.constants.tolist()
+        self._addends: list[Addend] = []
+        self._largest_coefficients: dict[Monomial, int] = {}
         self._positions: dict[Monomial, int] = {}
+        """Of each product of atoms among the given numbers."""
         self._slots: dict[Extent, int] = {}
         self._held: list[Array] = []
         self._layouts: dict[Space, list[int]] = {}
         self._table_bytes: Extent = 0
-        self._calls: list[tuple[str, list[int]]] = []
+        self._calls: list[_RoutineCall] = []
         self.other_tables: list[tuple[int, Table]] = []
         """Those that Python must build."""
 
-        self._fault, self._manifest, self._given = self._constant(0), self._constant(0), self._constant(0)
-        self._fault_address = self._sum(8 * self._fault, _Given.WORDS)
-        self.reported = self._run_of(reported)
+        self._fault_slot = self._constant(0)
+        self._manifest_slot = self._constant(0)
+        self._given_slot = self._constant(0)
+        self._fault_address_slot = self._address_of_slot(self._fault_slot)
+        self.reported = self._adjacent_slots(reported)
         for slot, size in layout.sizes:
             self._slots[size] = self._sum(size, slot=slot)
         for argument, slot in layout.slots.items():
             if isinstance(argument, Word):
-                self._terms.append((slot, 0, 0))
+                self._addends.append(Addend(slot, coefficient=0, position=0))  # This resets it.
             elif isinstance(argument, OwnTable):
                 self._add_table(slot, argument)
         for slot, table in layout.tables:
@@ -75,22 +94,26 @@ class ManifestPlan:
 
     def _sum(self, extent: Extent, base: _Given | None = None, slot: int | None = None) -> int:
         """The slot that will hold an extent, or its sum with a given number."""
-        slot = self._constant(0) if slot is None else slot
+        if slot is None:
+            slot = self._constant(0)
         if base is not None:
-            self._terms.append((slot, 1, base))
+            self._addends.append(Addend(slot, coefficient=1, position=base))
         for atoms, coefficient in terms_of(extent):
-            self._weights[atoms] = max(self._weights.get(atoms, 0), abs(coefficient))
+            self._largest_coefficients[atoms] = max(self._largest_coefficients.get(atoms, 0), abs(coefficient))
             position = self._positions.setdefault(atoms, len(_Given) + len(self._positions))
             if abs(coefficient) < _LARGEST_SUM:  # With a larger one, `fill` refuses all but a product of 0.
-                self._terms.append((slot, coefficient, position))
+                self._addends.append(Addend(slot, coefficient, position))
         return slot
+
+    def _address_of_slot(self, slot: int) -> int:
+        return self._sum(WORD_BYTES * slot, _Given.WORDS)
 
     def _size(self, extent: Extent) -> int:
         if extent not in self._slots:
             self._slots[extent] = self._constant(extent) if isinstance(extent, int) else self._sum(extent)
         return self._slots[extent]
 
-    def _run_of(self, extents: Iterable[Extent]) -> slice:
+    def _adjacent_slots(self, extents: Iterable[Extent]) -> slice:
         first = len(self._words)
         for extent in extents:
             if isinstance(extent, int):
@@ -99,79 +122,105 @@ class ManifestPlan:
                 self._sum(extent)
         return slice(first, len(self._words))
 
-    def _list(self, entries: Iterable[Iterable[int]]) -> int:
+    def _native_list(self, entries: Iterable[Iterable[int]]) -> int:
+        """The address of the entries' words, which end with a 0."""
         self._held.append(np.array([*chain.from_iterable(entries), 0], np.int64))
         return address_of(self._held[-1])
 
     def _memory(self, entries: Extent, slot: int | None = None) -> int:
+        """The address of room for so many words and a spare one, among the tables."""
         slot = self._sum(self._table_bytes, _Given.TABLES, slot)
-        self._table_bytes += 8 * entries + 8
+        self._table_bytes += WORD_BYTES * (entries + 1)
         return slot
 
     def _layout(self, axis: Space) -> list[int]:
+        """The slots of an axis's `NativeLayout`."""
         if axis not in self._layouts:
-            count = axis.batch.rows
-            given = self._sum(8 * sum(earlier.batch.rows for earlier in self._layouts), _Given.LENGTHS)
-            arrays = [self._memory(size) for size in (count, count, count, axis.longest)]
-            self._layouts[axis] = flattened(NativeLayout(self._size(count), self._size(axis.longest), *arrays))
-            self._calls.append(("sort", [*self._layouts[axis], given]))
+            batch = axis.batch.rows
+            earlier_lengths = sum(earlier.batch.rows for earlier in self._layouts)
+            given_lengths = self._sum(WORD_BYTES * earlier_lengths, _Given.LENGTHS)
+            layout = NativeLayout(
+                lengths=self._memory(batch),
+                order=self._memory(batch),
+                ranks=self._memory(batch),
+                starts=self._memory(axis.longest),
+                batch=self._size(batch),
+                longest=self._size(axis.longest),
+            )
+            self._layouts[axis] = flattened(layout)
+            self._calls.append(_RoutineCall("sort", [*self._layouts[axis], given_lengths]))
         return self._layouts[axis]
 
     def _add_table(self, slot: int, table: Table | OwnTable) -> None:
-        if (native := native_table(table)) is None:
+        native = native_table(table)
+        if native is None:
             assert not isinstance(table, OwnTable)
             self.other_tables.append((slot, table))
             return
-        arguments = [*self._layout(native.axis), self._fault_address, self._memory(native.size, slot)]
+        arguments = [*self._layout(native.axis), self._fault_address_slot, self._memory(native.size, slot)]
         arguments += map(self._size, native.numbers)
-        arguments += self._layout(native.parent) if native.parent else []
-        self._calls.append((native.routine, arguments))
+        if native.parent:
+            arguments += self._layout(native.parent)
+        self._calls.append(_RoutineCall(native.routine, arguments))
 
     def _add_arena(self, layout: ManifestLayout) -> slice:
-        plan, unused = layout.plan, self._constant(0)
+        plan = layout.plan
+        unread_slot = self._constant(0)  # For the addresses that no routine takes.
         buffers = sorted(
-            (place, self._size(plan.sizes[x]), layout.slots.get(x, unused)) for x, place in plan.slot_of.items()
+            PlacedBuffer(arena_slot, self._size(plan.sizes[buffer]), layout.slots.get(buffer, unread_slot))
+            for buffer, arena_slot in plan.slot_of.items()
         )
-        offsets = self._run_of([0] * (len(set(plan.slot_of.values())) + 1))
-        arguments = self._sum(8 * offsets.start, _Given.WORDS), self._constant(self._list(buffers))
-        self._calls.append(
-            ("place", [self._manifest, *arguments, self._sum(0, _Given.ARENA), self._constant(len(buffers))])
-        )
+        arena_slots = len(set(plan.slot_of.values()))
+        offsets = self._adjacent_slots([0] * (arena_slots + 1))
+        arguments = [
+            self._manifest_slot,
+            self._address_of_slot(offsets.start),
+            self._constant(self._native_list(buffers)),
+            self._sum(0, _Given.ARENA),
+            self._constant(len(buffers)),
+        ]
+        self._calls.append(_RoutineCall("place", arguments))
         return offsets
 
     def _finish(self) -> None:
-        margins = self._run_of(self._bounds.margins)
-        self._room_left = self._sum(-self._table_bytes, _Given.ROOM)  # It counts as the last margin.
-        checked = self._sum(8 * margins.start, _Given.WORDS), self._constant(len(self._bounds.margins) + 1)
-        terms = self._constant(self._list(self._terms)), self._constant(len(self._terms))
+        margins = self._adjacent_slots(self._bounds.margins)
+        self._room_left_slot = self._sum(-self._table_bytes, _Given.ROOM)  # It counts as the last margin.
+        first_margin = self._address_of_slot(margins.start)
+        margin_count = self._constant(len(self._bounds.margins) + 1)
+        addends = self._constant(self._native_list(self._addends))
+        addend_count = self._constant(len(self._addends))
         calls = [
-            ("evaluate", [self._manifest, self._given, *terms]),
-            ("check", [self._fault_address, *checked]),
+            _RoutineCall("evaluate", [self._manifest_slot, self._given_slot, addends, addend_count]),
+            _RoutineCall("check", [self._fault_address_slot, first_margin, margin_count]),
             *self._calls,
         ]
-        self._entries = self._list([manifest_routines()[name], len(slots), *slots] for name, slots in calls)
-        self._atoms = list(dict.fromkeys(chain.from_iterable(self._weights)))
-        self._products = [([*map(self._atoms.index, atoms)], weight) for atoms, weight in self._weights.items()]
+        self._entries = self._native_list([manifest_routines()[name], len(slots), *slots] for name, slots in calls)
+        self._atoms = list(dict.fromkeys(chain.from_iterable(self._largest_coefficients)))
+        self._products = [
+            _ProductOfAtoms([self._atoms.index(atom) for atom in atoms], coefficient)
+            for atoms, coefficient in self._largest_coefficients.items()
+        ]
         self._run = run_routines()
 
     # For each geometry
 
     def new_words(self) -> Array:
         words = np.array(self._words, np.int64)
-        words[self._manifest] = address_of(words)
+        words[self._manifest_slot] = address_of(words)
         return words
 
     def fill(self, geometry: Geometry, words: memoryview, tables: Arena, arena_address: int) -> Arena:
         """Check the sizes, and fill in all but the inputs, outputs and other tables. Returns the tables' memory."""
-        manifest = words[self._manifest]
-        numbers = [manifest, tables.address, arena_address, tables.size, 0]
-        values, largest_sum = [atom.value(geometry) for atom in self._atoms], 0
-        for factors, weight in self._products:
+        manifest = words[self._manifest_slot]
+        numbers = [manifest, tables.address, arena_address, tables.size, 0]  # In the order of `_Given`.
+        values = [atom.value(geometry) for atom in self._atoms]
+        largest_sum = 0
+        for factors, largest_coefficient in self._products:
             product = 1
             for factor in factors:
                 product *= values[factor]
             numbers.append(product)
-            largest_sum += weight * abs(product)
+            largest_sum += largest_coefficient * abs(product)
         if largest_sum >= _LARGEST_SUM:
             self._bounds.check(geometry)
             raise ShapeError("these sizes are too large to compute with")
@@ -180,13 +229,15 @@ class ManifestPlan:
         for axis in self._layouts:
             numbers += geometry.layout(axis).key
         given = array("q", numbers)
-        words[self._given], words[self._fault] = given.buffer_info()[0], 0
-        given[_Given.LENGTHS] = words[self._given] + 8 * lengths_start
-        self._run(self._entries, manifest, self._fault)
-        if not words[self._fault]:
+        given_address, _ = given.buffer_info()
+        words[self._given_slot] = given_address
+        words[self._fault_slot] = 0
+        given[_Given.LENGTHS] = given_address + WORD_BYTES * lengths_start
+        self._run(self._entries, manifest, self._fault_slot)
+        if not words[self._fault_slot]:
             return tables
         self._bounds.check(geometry)
-        if words[self._room_left] >= 0:
+        if words[self._room_left_slot] >= 0:
             raise InvalidProgram("a table leads outside the rows that it reads")
-        needed = tables.size - words[self._room_left]
+        needed = tables.size - words[self._room_left_slot]
         return self.fill(geometry, words, Arena(needed + needed // 4), arena_address)

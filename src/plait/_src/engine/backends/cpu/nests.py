@@ -5,37 +5,30 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
-from plait._src.engine.backends.cpu.assembly import (
-    INT,
-    TRUTH,
-    Code,
-    Integer,
-    Pointer,
-    Term,
-    Variable,
-    element_type,
-    vector_type,
-)
+from plait._src.engine.backends.cpu.assembly import INT, TRUTH, Code, Integer, Pointer, Term, Variable
+from plait._src.engine.backends.cpu.combining import accumulated, combined, function_of, identity_vector
 from plait._src.engine.backends.cpu.cursor import Cursor, Rows
 from plait._src.engine.backends.cpu.target import Target
-from plait._src.engine.backends.cpu.vector_math import apply_function
 from plait._src.engine.compiler.buffers import Access
 from plait._src.engine.compiler.expressions import Expression, Load, strides_of, subexpressions
 from plait._src.engine.compiler.tasks import Assignment, Nest
-from plait._src.engine.ir.primitives.reductions import identity
 from plait._src.engine.ir.sizes import typical
 from plait._src.engine.ir.types import FLOAT32, FLOAT64
 
 _GATHER_COST = 8
 _SHARE_UNIT = 64
+"""Threads cut the vectorised axis at multiples of this."""
 _MOST_VECTORS_OF_SUMS = 4
 
 Share = Callable[[Integer, int], tuple[Term, Term]]
+"""As `Routine.share`."""
 
 
 def can_be_divided(nest: Nest) -> bool:
     """Whether threads can each take a part of any one axis without writing the same element."""
-    return bool(nest.domain) and all(store.covers and 0 not in store.target.strides for store in nest.assignments)
+    if not nest.domain:
+        return False
+    return all(assignment.covers and 0 not in assignment.target.strides for assignment in nest.assignments)
 
 
 def vector_loop(code: Code, low: Integer, high: Integer, lanes: int) -> Iterator[tuple[Integer, Term | None]]:
@@ -53,25 +46,34 @@ def vector_loop(code: Code, low: Integer, high: Integer, lanes: int) -> Iterator
 
 
 def _varies_along(expression: Expression, axis: int) -> bool:
-    return any(strides[axis] != 0 for item in subexpressions([expression]) if (strides := strides_of(item)))
+    for item in subexpressions([expression]):
+        strides = strides_of(item)
+        if strides and strides[axis] != 0:
+            return True
+    return False
 
 
 class NestWriter:
+    """Writes a loop for each axis. A *level* is the depth of one, and the innermost runs on vectors."""
+
     def __init__(self, nest: Nest, rows: Rows, target: Target) -> None:
-        self.nest, self.rows, self.code = nest, rows, rows.code
-        self.items = nest.expressions
+        self.nest = nest
+        self.rows = rows
+        self.code = rows.code
+        self.expressions = nest.expressions
         # LLVM gives wider elements two registers, so a few of them need not halve the speed of the rest.
-        dtypes = {item.dtype for item in self.items}
+        dtypes = {item.dtype for item in self.expressions}
         self.lanes = target.lanes(FLOAT64 if FLOAT64 in dtypes and FLOAT32 not in dtypes else FLOAT32)
         self.axes = self._order_axes(nest.accesses)
         length = nest.domain[self.axes[-1]] if self.axes else 1
         while isinstance(length, int) and self.lanes // 2 >= max(length, 1):
             self.lanes //= 2
-        self.at = Cursor(nest, rows, self.axes, self.lanes)
+        self.cursor = Cursor(nest, rows, self.axes, self.lanes)
         self.short_vectors = self._short_vectors()
         self.sums: dict[int, Variable] = {}
+        """By an assignment's position, for those whose lanes all go to one element."""
         self.vector_sums: dict[tuple[int, Integer], Variable] = {}
-        """By a store's position and the start of a vector."""
+        """By an assignment's position and the start of a vector."""
         self.own_entries: tuple[Term, Term] | None = None
         """Of a table that all rows add to, the range that this thread may write."""
 
@@ -79,20 +81,24 @@ class NestWriter:
         """Outermost first. The last is the one to vectorise: long, and contiguous in as many accesses as possible."""
 
         def cost(axis: int) -> float:
-            gathers = sum(access.strides[axis] not in (0, 1) for access in accesses)
-            gathers += sum(_varies_along(index, axis) for index in self._indices())
-            return (len(self.items) + _GATHER_COST * gathers) / max(min(typical(self.nest.domain[axis]), self.lanes), 1)
+            strided = [access for access in accesses if access.strides[axis] not in (0, 1)]
+            indexed = [index for index in self._indices() if _varies_along(index, axis)]
+            vector_cost = len(self.expressions) + _GATHER_COST * (len(strided) + len(indexed))
+            lanes_in_use = min(typical(self.nest.domain[axis]), self.lanes)
+            return vector_cost / max(lanes_in_use, 1)
 
         axes = list(range(len(self.nest.domain)))
         if axes:
-            axes.append(axes.pop(min(reversed(axes), key=cost)))
+            vectorised = min(reversed(axes), key=cost)  # Of equal ones, the later.
+            axes.remove(vectorised)
+            axes.append(vectorised)
         return axes
 
     def _indices(self) -> list[Expression]:
-        loads = [item for item in self.items if isinstance(item, Load)]
-        return [load.index for load in loads if load.index] + [
-            store.index for store in self.nest.assignments if store.index
-        ]
+        """Of the loads and assignments at computed positions."""
+        gathered = [item.index for item in self.expressions if isinstance(item, Load) and item.index]
+        scattered = [assignment.index for assignment in self.nest.assignments if assignment.index]
+        return gathered + scattered
 
     def _short_vectors(self) -> list[tuple[int, Term | None]]:
         """The start and mask of each vector, if they are few, and sums along an outer axis would need a masked store.
@@ -102,139 +108,155 @@ class NestWriter:
         length = self.nest.domain[self.axes[-1]] if len(self.axes) > 1 else 0
         if not isinstance(length, int) or length % self.lanes == 0 or length > _MOST_VECTORS_OF_SUMS * self.lanes:
             return []
-        if not any(self._sums_whole_vectors(store) for store in self.nest.assignments):
+        if not any(self._sums_whole_vectors(assignment) for assignment in self.nest.assignments):
             return []
-        whole, rest = divmod(length, self.lanes)
-        return [
-            *((n * self.lanes, None) for n in range(whole)),
-            (length - rest, self.code.first_lanes(rest, self.lanes)),
-        ]
+        rest = length % self.lanes
+        whole_end = length - rest
+        vectors: list[tuple[int, Term | None]] = [(start, None) for start in range(0, whole_end, self.lanes)]
+        vectors.append((whole_end, self.code.first_lanes(rest, self.lanes)))
+        return vectors
 
-    def _sums_whole_vectors(self, store: Assignment) -> bool:
-        outer, inner = (store.target.strides[axis] for axis in self.axes[-2:])
-        return store.combine is not None and store.index is None and outer == 0 and inner != 0
+    def _sums_whole_vectors(self, assignment: Assignment) -> bool:
+        outer, inner = (assignment.target.strides[axis] for axis in self.axes[-2:])
+        return assignment.combine is not None and assignment.index is None and outer == 0 and inner != 0
 
-    def _register_level(self, store: Assignment) -> int:
-        """The depth from which a combining store's target stays put, so that it can accumulate in a register."""
+    def _register_level(self, assignment: Assignment) -> int:
+        """The depth from which a combining assignment's target stays put, so that it can accumulate in a register."""
         level = len(self.axes)
-        if self.short_vectors and self._sums_whole_vectors(store):
+        if self.short_vectors and self._sums_whole_vectors(assignment):
             level -= 1
-        while store.combine and not store.index and level and store.target.strides[self.axes[level - 1]] == 0:
-            level -= 1
+        if assignment.combine and not assignment.index:
+            while level > 0 and assignment.target.strides[self.axes[level - 1]] == 0:
+                level -= 1
         return level
 
-    def _writes_once(self, store: Assignment) -> bool:
-        outer = self.axes[: self._register_level(store)]
-        return not store.combine or (store.fresh and store.covers and all(store.target.strides[a] != 0 for a in outer))
+    def _writes_once(self, assignment: Assignment) -> bool:
+        """Whether each element of the target gets its final value in one store, and so need not be read."""
+        if not assignment.combine:
+            return True
+        outer_axes = self.axes[: self._register_level(assignment)]
+        always_moves = all(assignment.target.strides[axis] != 0 for axis in outer_axes)
+        return assignment.fresh and assignment.covers and always_moves
 
-    def _identity(self, store: Assignment) -> Term:
-        dtype = store.value.dtype
-        return self.code.term(identity(store.combine or "", dtype), vector_type(element_type(dtype), self.lanes))
+    def _identity(self, assignment: Assignment) -> Term:
+        return identity_vector(self.code, assignment, self.lanes)
 
-    def write(self, share: Share | None) -> None:
-        for store in self.nest.assignments:
-            if store.combine and store.fresh and not self._writes_once(store):
-                row = self.at.starts[store.target]
-                for index, mask in vector_loop(self.code, 0, self.rows.size(store.target.buffer.type.size), self.lanes):
-                    (row + index).store(self._identity(store), mask)
+    def write(self, share: Share | None = None) -> None:
+        """With a `share`, threads divide the outermost axis."""
+        for assignment in self.nest.assignments:
+            if assignment.combine and assignment.fresh and not self._writes_once(assignment):
+                self._fill_with_identity(assignment)
         if self.axes:
             self._write_level(0, share)
         else:
-            self._write_body(0, None)
+            self._write_body(start=0, mask=None)
+
+    def _fill_with_identity(self, assignment: Assignment) -> None:
+        row = self.cursor.starts[assignment.target]
+        size = self.rows.size(assignment.target.buffer.type.size)
+        for index, mask in vector_loop(self.code, 0, size, self.lanes):
+            (row + index).store(self._identity(assignment), mask)
 
     def write_shared_scatter(self, own_entries: tuple[Term, Term]) -> None:
         self.own_entries = own_entries
-        self.write(None)
+        self.write()
 
-    def _write_level(self, level: int, share: Share | None) -> None:
+    def _write_level(self, level: int, share: Share | None = None) -> None:
         axis = self.axes[level]
-        extent, innermost = self.rows.size(self.nest.domain[axis]), level == len(self.axes) - 1
-        low, high = share(extent, _SHARE_UNIT if innermost else 1) if share else (0, extent)
+        extent = self.rows.size(self.nest.domain[axis])
+        innermost = level == len(self.axes) - 1
+        unit = _SHARE_UNIT if innermost else 1
+        low, high = share(extent, unit) if share else (0, extent)
         with self._accumulating(level):
             if innermost:
-                self.at.find_invariant_values()
+                self.cursor.find_invariant_values()
                 with self._if_wanted():
                     for index, mask in self.short_vectors or vector_loop(self.code, low, high, self.lanes):
-                        self.at.index[axis] = index
+                        self.cursor.index[axis] = index
                         self._write_body(index, mask)
             else:
-                with self.code.loop(low, high) as self.at.index[axis]:
-                    self._write_level(level + 1, None)
+                with self.code.loop(low, high) as index:
+                    self.cursor.index[axis] = index
+                    self._write_level(level + 1)
 
     def _if_wanted(self) -> AbstractContextManager[None]:
         """Skips a whole vector loop that would add to another thread's entry."""
         if self.own_entries is None:
             return nullcontext()
-        store = self.nest.assignments[0]
-        if store.index not in self.at.invariant:
+        assignment = self.nest.assignments[0]
+        if assignment.index not in self.cursor.invariant:
             return nullcontext()
-        return self.code.when(self._is_writable(store, self.at.entry(store.target, store.index, self.at.invariant)))
+        entry = self.cursor.entry(assignment.target, assignment.index, self.cursor.invariant)
+        return self.code.when(self._is_writable(assignment, entry))
 
     @contextmanager
     def _accumulating(self, level: int) -> Iterator[None]:
-        mine = {n: store for n, store in enumerate(self.nest.assignments) if self._register_level(store) == level}
-        for n, store in mine.items():
-            if self.at.inner_stride(store.target.strides) == 0:
-                self.sums[n] = Variable(self._identity(store))
+        """Around a level's loop: keeps the sums that stay put during it in registers, and stores them afterwards."""
+        summing = {
+            position: assignment
+            for position, assignment in enumerate(self.nest.assignments)
+            if self._register_level(assignment) == level
+        }
+        for position, assignment in summing.items():
+            if self.cursor.inner_stride(assignment.target.strides) == 0:
+                self.sums[position] = Variable(self._identity(assignment))
             else:
-                self.vector_sums.update(
-                    {(n, start): Variable(self._identity(store)) for start, _ in self.short_vectors}
-                )
+                for start, _ in self.short_vectors:
+                    self.vector_sums[position, start] = Variable(self._identity(assignment))
         yield
-        for n, store in mine.items():
-            if n in self.sums:
-                total = self.sums[n].get().fold_lanes(store.combine or "")
-                self._store_total(store, self.at.address(store.target), total, None)
+        for position, assignment in summing.items():
+            if position in self.sums:
+                total = self.sums[position].get().fold_lanes(function_of(assignment))
+                self._store_total(assignment, self.cursor.address(assignment.target), total, mask=None)
                 continue
             for start, mask in self.short_vectors:
-                self.at.index[self.axes[-1]] = start
-                self._store_total(store, self.at.lanes_of(store.target), self.vector_sums[n, start].get(), mask)
+                self.cursor.index[self.axes[-1]] = start
+                place = self.cursor.lanes_of(assignment.target)
+                self._store_total(assignment, place, self.vector_sums[position, start].get(), mask)
 
-    def _store_total(self, store: Assignment, place: Pointer, total: Term, mask: Term | None) -> None:
-        if not self._writes_once(store):
-            total = apply_function(store.combine or "", place.load(total.lanes, mask), total)
+    def _store_total(self, assignment: Assignment, place: Pointer, total: Term, mask: Term | None) -> None:
+        if not self._writes_once(assignment):
+            total = combined(assignment, place.load(total.lanes, mask), total)
         place.store(total, mask)
 
     def _write_body(self, start: Integer, mask: Term | None) -> None:
-        self.at.fetch_next_step()
-        values = self.at.values(mask)
-        for n, store in enumerate(self.nest.assignments):
-            if n in self.sums:
-                before = self.sums[n].get()
-                after = self._combined(store, before, values)
-                self.sums[n].set(mask.choose(after, before) if mask else after)
-            elif total := self.vector_sums.get((n, start)):
-                total.set(self._combined(store, total.get(), values))
-            elif store.index:
-                self._scatter(store, store.index, values, mask)
-            elif self._writes_once(store):
-                self.at.lanes_of(store.target).store(values[store.value], mask)
+        self.cursor.fetch_next_step()
+        values = self.cursor.values(mask)
+        for position, assignment in enumerate(self.nest.assignments):
+            if position in self.sums:
+                before = self.sums[position].get()
+                after = accumulated(assignment, before, values)
+                self.sums[position].set(mask.choose(after, before) if mask else after)
+            elif total := self.vector_sums.get((position, start)):
+                total.set(accumulated(assignment, total.get(), values))
+            elif assignment.index:
+                self._scatter(assignment, assignment.index, values, mask)
+            elif self._writes_once(assignment):
+                self.cursor.lanes_of(assignment.target).store(values[assignment.value], mask)
             else:
-                place = self.at.lanes_of(store.target)
-                place.store(self._combined(store, place.load(self.lanes, mask), values), mask)
+                place = self.cursor.lanes_of(assignment.target)
+                place.store(accumulated(assignment, place.load(self.lanes, mask), values), mask)
 
-    def _is_writable(self, store: Assignment, entry: Term) -> Term:
-        assert store.target.lookup is not None
-        low, high = self.own_entries or (0, self.rows.size(store.target.lookup.entries))
+    def _is_writable(self, assignment: Assignment, entry: Term) -> Term:
+        assert assignment.target.lookup is not None
+        low, high = self.own_entries or (0, self.rows.size(assignment.target.lookup.entries))
         return entry.test(">=", low) & entry.test("<", high)
 
-    def _scatter(self, store: Assignment, index: Expression, values: dict[Expression, Term], mask: Term | None) -> None:
-        entry = self.at.entry(store.target, index, values)
-        if not entry.lanes and self.at.inner_stride(store.target.strides) != 0:
-            with self.code.when(self._is_writable(store, entry)):
-                place = self.at.lanes_at(store.target, entry)
-                place.store(self._combined(store, place.load(self.lanes, mask), values), mask)
+    def _scatter(
+        self, assignment: Assignment, index: Expression, values: dict[Expression, Term], mask: Term | None
+    ) -> None:
+        entry = self.cursor.entry(assignment.target, index, values)
+        if not entry.lanes and self.cursor.inner_stride(assignment.target.strides) != 0:
+            with self.code.when(self._is_writable(assignment, entry)):
+                place = self.cursor.lanes_at(assignment.target, entry)
+                place.store(accumulated(assignment, place.load(self.lanes, mask), values), mask)
             return
         # Two lanes may name one entry, so they take turns.
         entries = entry if entry.lanes else entry.splat(self.lanes)
-        places = self.at.lanes_at(store.target, entries)
-        present = mask.convert("zext", TRUTH).fold_lanes("add").convert("zext", INT) if mask else self.lanes
-        with self.code.loop(0, present) as lane, self.code.when(self._is_writable(store, entries.lane(lane))):
+        places = self.cursor.lanes_at(assignment.target, entries)
+        lanes_in_use: Integer = self.lanes
+        if mask:
+            lanes_in_use = mask.convert("zext", TRUTH).fold_lanes("add").convert("zext", INT)
+        with self.code.loop(0, lanes_in_use) as lane, self.code.when(self._is_writable(assignment, entries.lane(lane))):
             place = Pointer(places.address.lane(lane), places.element)
-            place.store(apply_function(store.combine or "", place.load(), values[store.value].lane(lane)))
-
-    def _combined(self, store: Assignment, before: Term, values: dict[Expression, Term]) -> Term:
-        if store.factors:
-            left, right = store.factors
-            return values[left].times_plus(values[right], before)
-        return apply_function(store.combine or "", before, values[store.value])
+            place.store(combined(assignment, place.load(), values[assignment.value].lane(lane)))

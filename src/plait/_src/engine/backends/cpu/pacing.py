@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from plait._src.engine.backends.arena import address_of
 from plait._src.engine.backends.cpu.commands import Commands
@@ -15,41 +16,53 @@ PORTION = 10_000_000_000
 """In multiplications or their like: about a tenth of a second on one core."""
 
 
-def portions(
-    schedule: Schedule, commands: Commands, first: int, count: int, geometry: Geometry
-) -> Iterator[tuple[int, int]]:
-    """The address and number of commands to run in turn, in place of `count` from the position `first`.
+class Portion(NamedTuple):
+    """So many commands, from this address on."""
+
+    address: int
+    commands: int
+
+
+def portions(schedule: Schedule, commands: Commands, first: int, count: int, geometry: Geometry) -> Iterator[Portion]:
+    """What to run in turn, in place of `count` commands from the position `first`.
 
     From the first command that overwrites an input, all the rest are one portion, so that no update is left half done.
     """
-    end, work = first + count, 0
+    end = first + count
+    gathered_work = 0
     for step in schedule.steps:
-        if not first <= (position := commands.position.get(step, -1)) < end:
+        position = commands.position.get(step)
+        if position is None or not first <= position < end:
             continue
-        own = sum(geometry.size(task.space.rows * task.work) for task in tasks_of(step))
-        if work + own > PORTION:
-            yield commands.address(first), position - first
-            first, work = position, 0
+        work = sum(geometry.size(task.space.rows * task.work) for task in tasks_of(step))
+        if gathered_work + work > PORTION:
+            yield Portion(commands.address(first), position - first)
+            first = position
+            gathered_work = 0
         if _overwrites_an_input(schedule, step):
             break
-        if isinstance(step, Loop) and own > PORTION:
-            yield from _some_steps_at_a_time(step, commands, geometry, own)
+        if isinstance(step, Loop) and work > PORTION:
+            yield from _some_steps_at_a_time(step, commands, geometry, work)
             first += 1 + len(step.body)
         else:
-            work += own
-    yield commands.address(first), end - first
+            gathered_work += work
+    yield Portion(commands.address(first), end - first)
 
 
 def _overwrites_an_input(schedule: Schedule, step: Step) -> bool:
-    written = (access.buffer for task in tasks_of(step) for access in task.writes)
-    return any(buffer.alias is not None or buffer in schedule.updates.values() for buffer in written)
+    updated = schedule.updates.values()
+    for task in tasks_of(step):
+        if any(access.buffer.alias is not None or access.buffer in updated for access in task.writes):
+            return True
+    return False
 
 
-def _some_steps_at_a_time(loop: Loop, commands: Commands, geometry: Geometry, work: int) -> Iterator[tuple[int, int]]:
+def _some_steps_at_a_time(loop: Loop, commands: Commands, geometry: Geometry, work: int) -> Iterator[Portion]:
     table = commands.copy(commands.position[loop], 1 + len(loop.body))
+    header = table[0]
     counters = geometry.size(loop.space.longest) + max(loop.body.values())
     at_once = max(counters * PORTION // work, 1)
     for counter in range(0, counters, at_once):
-        table[0, WORD.first_counter] = counter
-        table[0, WORD.end_counter] = counter + at_once
-        yield address_of(table), len(table)
+        header[WORD.first_counter] = counter
+        header[WORD.end_counter] = counter + at_once
+        yield Portion(address_of(table), len(table))

@@ -6,46 +6,63 @@ The last panel is only as many vectors wide as it needs to be.
 
 from __future__ import annotations
 
-from plait._src.engine.backends.cpu.assembly import INT, POINTER, Pointer, Term, interleaved
+from dataclasses import dataclass
+
+from plait._src.engine.backends.cpu.assembly import KEEP_IN_L2, Term, interleaved
+from plait._src.engine.backends.cpu.routine import inner_function
 from plait._src.engine.backends.cpu.tiles import Tiles
+from plait._src.engine.backends.records import Elements, Number, Record
+from plait._src.engine.ir.types import ALIGNMENT
+
+_ROWS_AHEAD = 4
+"""Of the source, which are fetched while one is copied."""
+
+
+@dataclass(frozen=True)
+class _PackingParameters(Record):
+    """The source is `depth` by `width`. `stride` leads from one contiguous row, or column, to the next."""
+
+    depth: Number
+    width: Number
+    source: Elements
+    stride: Number
+    packed: Elements
 
 
 def panel_width(tiles: Tiles, columns_left: Term) -> Term:
+    """Of the panel that starts with so many columns still to come."""
     return columns_left.at_most(tiles.panel).divided_up(tiles.lanes) * tiles.lanes
 
 
 def write_pack_panels(tiles: Tiles) -> None:
-    """pack_panels(depth, width, source, row_stride, packed), for a source with contiguous rows."""
-    code, lanes, panel = (
-        tiles.module.function("pack_panels", [INT, INT, POINTER, INT, POINTER]),
-        tiles.lanes,
-        tiles.panel,
-    )
-    depth, width, _, stride, _ = code.parameters
-    source, packed = (Pointer(code.parameters[n], tiles.element) for n in (2, 4))
-    whole = width - width % panel
-    narrow = panel_width(tiles, width - whole)
-    with code.loop(0, depth) as k:
-        row = source + k * stride
-        with code.loop(0, whole, panel) as j:
+    """For a source with contiguous rows."""
+    code, given = inner_function(tiles.module, "pack_panels", _PackingParameters, tiles.element)
+    lanes = tiles.lanes
+    panel = tiles.panel
+    whole_end = given.width - given.width % panel
+    last_width = panel_width(tiles, given.width - whole_end)
+    with code.loop(0, given.depth) as k:
+        row = given.source + k * given.stride
+        with code.loop(0, whole_end, panel) as j:
             for offset in range(0, panel, lanes):
-                (row + stride * 4 + j + offset).prefetch(2)
-                (packed + j * depth + k * panel + offset).store((row + j + offset).load(lanes))
-        with code.loop(whole, width, lanes) as j:
-            value = (row + j).load(lanes, code.first_lanes(width - j, lanes))
-            (packed + whole * depth + k * narrow + (j - whole)).store(value)
+                (row + given.stride * _ROWS_AHEAD + j + offset).prefetch(KEEP_IN_L2)
+                (given.packed + j * given.depth + k * panel + offset).store((row + j + offset).load(lanes))
+        with code.loop(whole_end, given.width, lanes) as j:
+            value = (row + j).load(lanes, code.first_lanes(given.width - j, lanes))
+            (given.packed + whole_end * given.depth + k * last_width + (j - whole_end)).store(value)
 
 
 def write_pack_transposed(tiles: Tiles) -> None:
-    """pack_transposed(depth, width, source, column_stride, packed), for a source with contiguous columns."""
-    code, lanes = tiles.module.function("pack_transposed", [INT, INT, POINTER, INT, POINTER]), tiles.lanes
-    depth, width, _, stride, _ = code.parameters
-    source, packed = (Pointer(code.parameters[n], tiles.element) for n in (2, 4))
+    """For a source with contiguous columns."""
+    code, given = inner_function(tiles.module, "pack_transposed", _PackingParameters, tiles.element)
+    depth, width = given.depth, given.width
+    lanes = tiles.lanes
     with code.loop(0, width, lanes) as j:
-        first = j - j % tiles.panel
-        row_width, into = panel_width(tiles, width - first), packed + first * depth + (j - first)
+        panel_start = j - j % tiles.panel
+        row_width = panel_width(tiles, width - panel_start)
+        into = given.packed + panel_start * depth + (j - panel_start)
         # Lanes past the last column repeat it. They only ever feed sums that are not stored.
-        columns = [source + (j + lane).at_most(width - 1) * stride for lane in range(lanes)]
+        columns = [given.source + (j + lane).at_most(width - 1) * given.stride for lane in range(lanes)]
         with code.loop(0, depth, lanes) as k:
             mask = code.first_lanes(depth - k, lanes)
             block = interleaved([(column + k).load(lanes, mask) for column in columns])
@@ -55,16 +72,16 @@ def write_pack_transposed(tiles: Tiles) -> None:
 
 
 def write_pack_strips(tiles: Tiles) -> None:
-    """pack_strips(depth, height, source, row_stride, packed): the transpose of a block, in strips one tile high."""
-    code, rows = tiles.module.function("pack_strips", [INT, INT, POINTER, INT, POINTER]), tiles.rows
-    depth, height, _, stride, _ = code.parameters
-    source, packed = (Pointer(code.parameters[n], tiles.element) for n in (2, 4))
-    whole = height - height % rows
+    """The transpose of a source with contiguous rows, in strips one tile high."""
+    code, given = inner_function(tiles.module, "pack_strips", _PackingParameters, tiles.element)
+    depth, height = given.depth, given.width
+    whole_end = height - height % tiles.rows
     with code.loop(0, depth) as k:
-        row, into = source + k * stride, packed + k * rows
-        with code.loop(0, height, 64 // tiles.itemsize) as i:
-            (row + stride * 4 + i).prefetch(2)
-        with code.loop(0, whole, rows) as i:
-            (into + i * depth).store((row + i).load(rows))
-        with code.loop(whole, height) as i:
-            into[whole * depth + (i - whole)] = row[i]
+        row = given.source + k * given.stride
+        into = given.packed + k * tiles.rows
+        with code.loop(0, height, ALIGNMENT // tiles.itemsize) as i:
+            (row + given.stride * _ROWS_AHEAD + i).prefetch(KEEP_IN_L2)
+        with code.loop(0, whole_end, tiles.rows) as i:
+            (into + i * depth).store((row + i).load(tiles.rows))
+        with code.loop(whole_end, height) as i:
+            into[whole_end * depth + (i - whole_end)] = row[i]

@@ -32,18 +32,24 @@ class Replay:
         borrower: Borrower,
         run: Callable[[Arena, dict[Buffer, Any]], None],
     ) -> None:
-        self._manifest, self._candidates, self._borrower, self._run = manifest, candidates, borrower, run
+        self._manifest = manifest
+        self._candidates = candidates
+        self._borrower = borrower
+        self._run = run
         self._words = manifest.words.data
-        self._inputs, self._data = list(inputs), []
+        self._inputs = list(inputs)
+        self._data: list[Array] = []
         for position, buffer in enumerate(schedule.inputs):
             if inputs[position] is None:
-                self._inputs[position] = aligned_empty(manifest.geometry.array_shape(buffer.type), buffer.type.dtype)
-                self._data.append(self._inputs[position])
+                own = aligned_empty(manifest.geometry.array_shape(buffer.type), buffer.type.dtype)
+                self._inputs[position] = own
+                self._data.append(own)
             manifest.bind_input(position, self._inputs[position])
         self._outputs = []
         for buffer, shape in zip(schedule.outputs, manifest.output_shapes, strict=True):
-            self._outputs.append(aligned_empty(shape, buffer.type.dtype))
-            manifest.bind(buffer, self._outputs[-1])
+            output = aligned_empty(shape, buffer.type.dtype)
+            self._outputs.append(output)
+            manifest.bind(buffer, output)
         arrays = [*self._outputs, *map(array_of, self._inputs)]
         self._external = dict(zip([*schedule.outputs, *schedule.inputs], arrays, strict=True))
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from plait._src.engine.backends.arguments import Argument, OwnTable
 from plait._src.engine.backends.cpu.assembly import (
     INT,
@@ -35,23 +37,40 @@ def inner_function(module: Module, name: str, record: type[SomeRecord], element:
     return code, filled(record, next_word)
 
 
-class Routine:
-    """Does share `part` of `parts` of the work on rows `begin` to `end`.
+class Duty(NamedTuple):
+    """What one call of a routine is to do: share `part` of `parts` of the work on rows `begin` to `end`.
 
-    Its n-th argument is `manifest[slots[n]]`, so the code depends on no address or size, and programs share it.
     `thread` selects per-thread memory, and `step` counts the iterations of the enclosing loop.
     """
 
+    begin: Integer
+    end: Integer
+    part: Integer = 0
+    parts: Integer = 1
+    thread: Integer = 0
+    step: Integer = 0
+
+
+class Routine:
+    """A function of a manifest, a list of slots and a `Duty`.
+
+    Its n-th argument is `manifest[slots[n]]`, so the code depends on no address or size, and programs share it.
+    """
+
     def __init__(self, module: Module, name: str) -> None:
-        self.code: Code = module.function(name, [POINTER, POINTER, *[INT] * 6], exported=True)
-        manifest, slots, self.begin, self.end, self.part, self.parts, self.thread, self.step = self.code.parameters
-        self._manifest, self._slots, self._taken = Pointer(manifest, INT), Pointer(slots, INT), 0
+        self.code: Code = module.function(name, [POINTER, POINTER] + [INT] * len(Duty._fields), exported=True)
+        manifest, slots, *duty = self.code.parameters
+        self.begin, self.end, self.part, self.parts, self.thread, self.step = duty
+        self._manifest = Pointer(manifest, INT)
+        self._slots = Pointer(slots, INT)
+        self._taken = 0
 
     def integer(self) -> Term:
         """The next argument."""
-        self._taken += 1
         with self.code.entry():
-            return self._manifest[self._slots[self._taken - 1]]
+            argument = self._manifest[self._slots[self._taken]]
+        self._taken += 1
+        return argument
 
     def pointer(self, element: str) -> Pointer:
         """The next argument, as an address."""
@@ -81,8 +100,12 @@ class Routine:
     def share(self, count: Integer, unit: int = 1) -> tuple[Term, Term]:
         """This call's part of `range(count)`, cut at multiples of `unit`."""
         units = self.code.term(count).divided_up(unit)
-        low, high = ((units * part // self.parts * unit).at_most(count) for part in (self.part, self.part + 1))
-        return low, high
+        next_part = self.part + 1
+
+        def start_of_part(part: Term) -> Term:
+            return (units * part // self.parts * unit).at_most(count)
+
+        return start_of_part(self.part), start_of_part(next_part)
 
     def own_rows(self) -> tuple[Term, Term]:
         low, high = self.share(self.end - self.begin)

@@ -14,7 +14,7 @@ from plait._src.engine.backends.arguments import OwnTable, StepStarts
 from plait._src.engine.backends.cpu.assembly import INT, Integer, Module, Term, Variable
 from plait._src.engine.backends.cpu.nests import vector_loop
 from plait._src.engine.backends.cpu.routine import Routine
-from plait._src.engine.backends.cpu.shares import Shares, divides_steps, write_cuts
+from plait._src.engine.backends.cpu.shares import Excesses, Shares, divides_steps, write_cuts
 from plait._src.engine.backends.cpu.sweeps.tables import RankedLengths
 from plait._src.engine.backends.records import Int64s, Number, Record
 from plait._src.engine.compiler.buffers import Slot
@@ -30,12 +30,22 @@ _LANES = 4
 
 
 class NativeTable(NamedTuple):
+    """The routine that builds a table from an axis's layout, the table's entries, and what else the routine takes."""
+
     routine: str
     axis: Space
     size: Extent
     numbers: tuple[Extent, ...] = ()
     parent: Space | None = None
     """A second axis, whose layout follows the numbers."""
+
+
+class _Slicing(NamedTuple):
+    """The numbers for `_sliced_frames`."""
+
+    begin: int
+    stride: int
+    later: int
 
 
 def native_table(table: Table | OwnTable) -> NativeTable | None:
@@ -57,15 +67,15 @@ def native_table(table: Table | OwnTable) -> NativeTable | None:
         case Inverse(Padded(axis)):
             return NativeTable("inverse_padded", axis, axis.rows)
         case Entrance(axis, direction):
-            return NativeTable("origin", table.target, table.target.rows, _entering(direction), axis)
+            return NativeTable("origin", table.target, table.target.rows, _entering(direction), parent=axis)
         case Inverse(Entrance(axis, direction) as entrance):
-            return NativeTable("inverse_origin", entrance.target, axis.rows, _entering(direction), axis)
+            return NativeTable("inverse_origin", entrance.target, axis.rows, _entering(direction), parent=axis)
         case Origin(axis) if numbers := _slicing(axis):
-            return NativeTable("origin", axis, axis.rows, numbers, axis.parent)
+            return NativeTable("origin", axis, axis.rows, numbers, parent=axis.parent)
         case Inverse(Origin(axis)) if numbers := _slicing(axis):
-            return NativeTable("inverse_origin", axis, table.target.rows, numbers, axis.parent)
+            return NativeTable("inverse_origin", axis, table.target.rows, numbers, parent=axis.parent)
         case StretchOf(axis):
-            return NativeTable("stretch_of", table.source, axis.rows, (), axis)
+            return NativeTable("stretch_of", table.source, axis.rows, parent=axis)
         case StepStarts(axis):
             return NativeTable("step_starts", axis, axis.longest + 1)
         case RankedLengths(axis):
@@ -75,16 +85,19 @@ def native_table(table: Table | OwnTable) -> NativeTable | None:
     return None
 
 
-def _slicing(axis: Space) -> tuple[int, int, int] | None:
-    """The numbers for `_sliced_frames`, if an axis is a forward slice of its parent."""
+def _slicing(axis: Space) -> _Slicing | None:
+    """If an axis is a forward slice of its parent."""
     if not isinstance(axis.rule, Sliced):
         return None
     begin, stride = axis.rule.begin or 0, axis.rule.stride
-    return (begin, stride, 0) if abs(begin) < _LARGEST_STEP and 0 < stride < _LARGEST_STEP else None
+    if abs(begin) < _LARGEST_STEP and 0 < stride < _LARGEST_STEP:
+        return _Slicing(begin, stride, later=0)
+    return None
 
 
-def _entering(direction: int) -> tuple[int, int, int]:
-    return 0, STRETCH, 0 if direction > 0 else STRETCH - 1
+def _entering(direction: int) -> _Slicing:
+    """The frame at which a loop enters each stretch."""
+    return _Slicing(begin=0, stride=STRETCH, later=0 if direction > 0 else STRETCH - 1)
 
 
 @dataclass(frozen=True)
@@ -103,7 +116,9 @@ class NativeLayout(Record):
 def write_sort(module: Module) -> None:
     """Fills in a layout from the user's lengths, by a counting sort that keeps its counts in `starts`."""
     routine = Routine(module, "sort")
-    code, layout, given = routine.code, routine.take(NativeLayout, INT), routine.pointer(INT)
+    code = routine.code
+    layout = routine.take(NativeLayout, INT)
+    given = routine.pointer(INT)
     counts = layout.starts
     with code.loop(0, layout.longest + 1) as length:
         counts[length] = 0
@@ -116,11 +131,13 @@ def write_sort(module: Module) -> None:
     with code.loop(0, layout.batch) as sequence:
         length = given[sequence]
         rank = counts[length]
-        layout.order[rank], layout.ranks[sequence] = sequence, rank
+        layout.order[rank] = sequence
+        layout.ranks[sequence] = rank
         layout.lengths[rank] = length
         counts[length] = rank + 1
     # Each count has grown to the number of sequences with at least that length, which is the size of the step before.
-    layout.lengths[layout.batch] = layout.starts[0] = 0
+    layout.lengths[layout.batch] = 0
+    layout.starts[0] = 0
     with code.loop(0, layout.longest) as time:
         layout.starts[time + 1] += layout.starts[time]
 
@@ -130,7 +147,9 @@ class _TableRoutine(Routine):
 
     def __init__(self, module: Module, name: str) -> None:
         super().__init__(module, name)
-        self.layout, self._fault, self.table = self.take(NativeLayout, INT), self.pointer(INT), self.pointer(INT)
+        self.layout = self.take(NativeLayout, INT)
+        self._fault = self.pointer(INT)
+        self.table = self.pointer(INT)
         self.rows = self.layout.starts[self.layout.longest]
         self.table[0] = 0  # Row 0 of an empty table may be read and discarded.
 
@@ -150,7 +169,8 @@ class _TableRoutine(Routine):
         """Fill `count` entries from the entry `first` on."""
         ramp = self.code.vector(INT, [stride * lane for lane in range(_LANES)])
         for n, mask in vector_loop(self.code, 0, count, _LANES):
-            (self.table + first + n).store(self.code.term(start + n * stride).splat(_LANES) + ramp, mask)
+            place = self.table + first + n
+            place.store(self.code.term(start + n * stride).splat(_LANES) + ramp, mask)
 
     def checked(self, row: Term, rows: Term) -> Term:
         with self.code.when(row.test("<", 0) | row.test(">=", rows)):
@@ -172,119 +192,138 @@ class _TableRoutine(Routine):
         return step.test("<", 0).choose(step + self.layout.lengths[rank], step)
 
 
-def _time(at: _TableRoutine) -> None:
-    with at.steps() as (time, first, count):
-        at.count_up(first, count, time, stride=0)
+def _time(routine: _TableRoutine) -> None:
+    with routine.steps() as (time, first, count):
+        routine.count_up(first, count, time, stride=0)
 
 
-def _owner(at: _TableRoutine) -> None:
-    at.for_each_frame(lambda rank, time: at.owner(rank))
+def _owner(routine: _TableRoutine) -> None:
+    routine.for_each_frame(lambda rank, time: routine.owner(rank))
 
 
-def _shifted(at: _TableRoutine) -> None:
-    steps, starts = at.integer(), at.layout.starts
-    at.count_up(0, at.rows, -1, stride=0)
-    with at.steps() as (time, first, count):
+def _shifted(routine: _TableRoutine) -> None:
+    steps = routine.integer()
+    starts = routine.layout.starts
+    routine.count_up(0, routine.rows, -1, stride=0)
+    with routine.steps() as (time, first, count):
         source = time - steps
-        with at.code.when(source.test(">=", 0) & source.test("<", at.layout.longest)):
+        with routine.code.when(source.test(">=", 0) & source.test("<", routine.layout.longest)):
             in_both = count.at_most(starts[source + 1] - starts[source])
-            at.checked(starts[source] + in_both - 1, at.rows)
-            at.count_up(first, in_both, at.checked(starts[source], at.rows))
+            routine.checked(starts[source] + in_both - 1, routine.rows)
+            routine.count_up(first, in_both, routine.checked(starts[source], routine.rows))
 
 
-def _slot(at: _TableRoutine) -> None:
-    depth, place = at.integer(), Variable(at.code.term(0))
-    with at.steps() as (_, first, count):
-        at.count_up(first, count, place.get() * at.layout.batch)
+def _slot(routine: _TableRoutine) -> None:
+    depth = routine.integer()
+    place = Variable(routine.code.term(0))
+    with routine.steps() as (_, first, count):
+        routine.count_up(first, count, place.get() * routine.layout.batch)
         following = place.get() + 1
         place.set(following.test("<", depth).choose(following, 0))
 
 
-def _frame(at: _TableRoutine) -> None:
-    step = at.integer()
-    with at.code.loop(0, at.layout.batch) as rank:
-        at.table[at.owner(rank)] = at.row(rank, at.time_of(rank, step))
+def _frame(routine: _TableRoutine) -> None:
+    step = routine.integer()
+    with routine.code.loop(0, routine.layout.batch) as rank:
+        routine.table[routine.owner(rank)] = routine.row(rank, routine.time_of(rank, step))
 
 
-def _inverse_frame(at: _TableRoutine) -> None:
-    step = at.integer()
-    at.count_up(0, at.rows, -1, stride=0)
-    with at.code.loop(0, at.layout.batch) as rank:
-        row = at.row(rank, at.time_of(rank, step))
-        with at.code.when(row.test(">=", 0)):
-            at.table[row] = at.owner(rank)
+def _inverse_frame(routine: _TableRoutine) -> None:
+    step = routine.integer()
+    routine.count_up(0, routine.rows, -1, stride=0)
+    with routine.code.loop(0, routine.layout.batch) as rank:
+        row = routine.row(rank, routine.time_of(rank, step))
+        with routine.code.when(row.test(">=", 0)):
+            routine.table[row] = routine.owner(rank)
 
 
-def _padded(at: _TableRoutine) -> None:
-    with at.code.loop(0, at.layout.batch) as rank, at.code.loop(0, at.layout.longest) as time:
-        at.table[at.owner(rank) * at.layout.longest + time] = at.row(rank, time)
+def _padded(routine: _TableRoutine) -> None:
+    with routine.code.loop(0, routine.layout.batch) as rank, routine.code.loop(0, routine.layout.longest) as time:
+        routine.table[routine.owner(rank) * routine.layout.longest + time] = routine.row(rank, time)
 
 
-def _inverse_padded(at: _TableRoutine) -> None:
-    at.for_each_frame(lambda rank, time: at.owner(rank) * at.layout.longest + time)
+def _inverse_padded(routine: _TableRoutine) -> None:
+    routine.for_each_frame(lambda rank, time: routine.owner(rank) * routine.layout.longest + time)
 
 
 @contextmanager
-def _sliced_frames(at: _TableRoutine, is_inverse: bool) -> Iterator[tuple[Term, Term]]:
+def _sliced_frames(routine: _TableRoutine, is_inverse: bool) -> Iterator[tuple[Term, Term]]:
     """Loop over the rows of a slice, each with its parent's row `later` steps on, or else its parent's last.
 
     An inverse table starts as -1s.
     """
-    begin, stride, later = (at.integer() for _ in range(3))
-    parent = at.take(NativeLayout, INT)
+    begin, stride, later = (routine.integer() for _ in _Slicing._fields)
+    parent = routine.take(NativeLayout, INT)
     parent_rows = parent.starts[parent.longest]
     if is_inverse:
-        at.count_up(0, parent_rows, -1, stride=0)
-    with at.steps() as (time, first, count), at.code.loop(0, count) as rank:
-        parent_rank = parent.ranks[at.owner(rank)]
+        routine.count_up(0, parent_rows, -1, stride=0)
+    with routine.steps() as (time, first, count), routine.code.loop(0, count) as rank:
+        parent_rank = parent.ranks[routine.owner(rank)]
         length = parent.lengths[parent_rank]
-        source = begin.test("<", 0).choose((begin + length).at_least(0), begin) + time * stride
-        at.checked(source, length)
-        with at.code.when(source.test(">=", 0) & source.test("<", length)):
+        first_source = begin.test("<", 0).choose((begin + length).at_least(0), begin)
+        source = first_source + time * stride
+        routine.checked(source, length)
+        with routine.code.when(source.test(">=", 0) & source.test("<", length)):
             yield first + rank, parent.starts[(source + later).at_most(length - 1)] + parent_rank
 
 
-def _origin(at: _TableRoutine) -> None:
-    with _sliced_frames(at, is_inverse=False) as (row, parent_row):
-        at.table[row] = parent_row
+def _origin(routine: _TableRoutine) -> None:
+    with _sliced_frames(routine, is_inverse=False) as (row, parent_row):
+        routine.table[row] = parent_row
 
 
-def _inverse_origin(at: _TableRoutine) -> None:
-    with _sliced_frames(at, is_inverse=True) as (row, parent_row):
-        at.table[parent_row] = row
+def _inverse_origin(routine: _TableRoutine) -> None:
+    with _sliced_frames(routine, is_inverse=True) as (row, parent_row):
+        routine.table[parent_row] = row
 
 
-def _stretch_of(at: _TableRoutine) -> None:
-    frames = at.take(NativeLayout, INT)
-    with at.code.loop(0, frames.longest) as time:
-        first, stretches = frames.starts[time], at.layout.starts[time // STRETCH]
-        with at.code.loop(0, frames.starts[time + 1] - first) as rank:
-            at.table[first + rank] = at.checked(stretches + at.layout.ranks[frames.order[rank]], at.rows)
+def _stretch_of(routine: _TableRoutine) -> None:
+    frames = routine.take(NativeLayout, INT)
+    with routine.code.loop(0, frames.longest) as time:
+        first = frames.starts[time]
+        stretches = routine.layout.starts[time // STRETCH]
+        with routine.code.loop(0, frames.starts[time + 1] - first) as rank:
+            row = stretches + routine.layout.ranks[frames.order[rank]]
+            routine.table[first + rank] = routine.checked(row, routine.rows)
 
 
-def _step_starts(at: _TableRoutine) -> None:
-    with at.code.loop(0, at.layout.longest + 1) as time:
-        at.table[time] = at.layout.starts[time]
+def _step_starts(routine: _TableRoutine) -> None:
+    with routine.code.loop(0, routine.layout.longest + 1) as time:
+        routine.table[time] = routine.layout.starts[time]
 
 
-def _ranked_lengths(at: _TableRoutine) -> None:
-    with at.code.loop(0, at.layout.batch) as rank:
-        at.table[rank] = at.layout.lengths[rank]
+def _ranked_lengths(routine: _TableRoutine) -> None:
+    with routine.code.loop(0, routine.layout.batch) as rank:
+        routine.table[rank] = routine.layout.lengths[rank]
 
 
-def _shares(at: _TableRoutine) -> None:
-    threads, *excesses = (at.integer() for _ in range(4))
-    write_cuts(at.code, at.table, threads, at.layout.lengths, at.layout.batch, at.rows)
-    with at.code.when(divides_steps(at.layout.batch.test("<", threads), excesses)), at.code.loop(0, threads + 1) as n:
-        at.table[n] = -1
+def _shares(routine: _TableRoutine) -> None:
+    threads = routine.integer()
+    excesses = Excesses(*(routine.integer() for _ in Excesses._fields))
+    write_cuts(routine.code, routine.table, threads, routine.layout.lengths, routine.layout.batch, routine.rows)
+    has_idle_threads = routine.layout.batch.test("<", threads)
+    with routine.code.when(divides_steps(has_idle_threads, excesses)), routine.code.loop(0, threads + 1) as n:
+        routine.table[n] = -1
 
 
-_WRITERS = (
-    *(_time, _owner, _shifted, _slot, _step_starts, _ranked_lengths, _shares),
-    *(_frame, _inverse_frame, _padded, _inverse_padded, _origin, _inverse_origin, _stretch_of),
-)
+_WRITERS = {
+    "time": _time,
+    "owner": _owner,
+    "shifted": _shifted,
+    "slot": _slot,
+    "step_starts": _step_starts,
+    "ranked_lengths": _ranked_lengths,
+    "shares": _shares,
+    "frame": _frame,
+    "inverse_frame": _inverse_frame,
+    "padded": _padded,
+    "inverse_padded": _inverse_padded,
+    "origin": _origin,
+    "inverse_origin": _inverse_origin,
+    "stretch_of": _stretch_of,
+}
 
 
 def write_tables(module: Module) -> None:
-    for write in _WRITERS:
-        write(_TableRoutine(module, write.__name__.lstrip("_")))
+    for name, write in _WRITERS.items():
+        write(_TableRoutine(module, name))

@@ -73,23 +73,30 @@ class _Pause(NamedTuple):
 
 
 def _pauses(schedule: Schedule) -> list[_Pause]:
-    pauses, reached = [], 0
+    pauses = []
+    reached = 0
     for step in schedule.steps:
-        native = [task for task in tasks_of(step) if not isinstance(task, Host)]
-        resumed = reached + len(native) + isinstance(step, Loop)
-        if isinstance(step, Host | Loop) and len(native) < len(tasks_of(step)):
+        tasks = tasks_of(step)
+        native = [task for task in tasks if not isinstance(task, Host)]
+        resumed = reached + len(native)
+        if isinstance(step, Loop):
+            resumed += 1  # Its header.
+        if isinstance(step, Host | Loop) and len(native) < len(tasks):
             pauses.append(_Pause(step, reached, resumed))
         reached = resumed
     return pauses
 
 
 class CompiledProgram:
+    """A `Runner`. `fills_lanes` promises enough sequences for a sweep to put one in each lane."""
+
     def __init__(self, program: Program, options: Options, fills_lanes: bool = False) -> None:
         self._threads = thread_count(options.threads)
         # A library that is kept to one thread has none that spin, and may be in a child that cannot use its pool.
         self._openmp = None if options.threads == 1 else options.openmp
         bounds = Bounds(program)
-        self.schedule = schedule = cpu_schedule(program, options, self._threads, host_target(), fills_lanes)
+        schedule = cpu_schedule(program, options, self._threads, host_target(), fills_lanes)
+        self.schedule = schedule
         self._plan = MemoryPlan(schedule, self._threads, options)
         check_schedule(schedule, self._plan)
         self._layout = ManifestLayout()
@@ -102,7 +109,7 @@ class CompiledProgram:
         self._template = ManifestTemplate(self._layout, bounds, schedule.inputs, self._output_types, work)
         self._pauses = _pauses(schedule)
         self._needs_host = bool(self._pauses) or not all(type.is_dense for type in self._output_types)
-        self._run_alone = driver_entry("run_alone", 3)
+        self._run_alone = driver_entry("run_alone", arguments=3)
         self._manifests: dict[Geometry, _Prepared] = {}
         self._borrower = Borrower(self._manifests.clear)
 
@@ -111,8 +118,10 @@ class CompiledProgram:
         return Parts(self.schedule)
 
     def _prepare(self, geometry: Geometry) -> _Prepared:
+        """The oldest manifests make room for this one, which reuses the memory of one of them."""
         retired = None
-        for old in list(self._manifests)[: 1 - geometry.worth_keeping]:
+        others_kept = geometry.worth_keeping - 1
+        for old in list(self._manifests)[:-others_kept]:
             retired = self._manifests.pop(old, None)
         manifest = retired.manifest if retired else Manifest(self._template)
         manifest.resize(geometry)
@@ -160,17 +169,20 @@ class CompiledProgram:
         """For a small call that changes nothing, and needs Python only to check. `inputs` has None in place of data."""
         schedule = self.schedule
         data = [buffer for buffer, given in zip(schedule.inputs, inputs, strict=True) if given is None]
-        is_dense = all(buffer.type.is_dense for buffer in (*data, *schedule.outputs))
-        if schedule.updates or not is_dense or not all(isinstance(pause.step, Verify) for pause in self._pauses):
+        copied = [*data, *schedule.outputs]
+        is_dense = all(buffer.type.is_dense for buffer in copied)
+        only_verifies = all(isinstance(pause.step, Verify) for pause in self._pauses)
+        if schedule.updates or not is_dense or not only_verifies:
             return None
-        if sum(math.prod(geometry.array_shape(x.type)) for x in (*data, *schedule.outputs)) > _MOST_REPLAYED:
+        if sum(math.prod(geometry.array_shape(buffer.type)) for buffer in copied) > _MOST_REPLAYED:
             return None
-        manifest, work, _, candidates = self._prepare(geometry)
-        return Replay(schedule, manifest, candidates, inputs, self._borrower, partial(self._run_again, manifest, work))
+        prepared = self._prepare(geometry)
+        run = partial(self._run_again, prepared.manifest, prepared.work)
+        return Replay(schedule, prepared.manifest, prepared.candidates, inputs, self._borrower, run)
 
     def _run_again(self, manifest: Manifest, work: int, arena: Arena, external: dict[Buffer, Any]) -> None:
         if self._pauses:
-            self._run_with_host(HostView(manifest, arena, self._plan, external), work, None)
+            self._run_with_host(HostView(manifest, arena, self._plan, external), work, stopwatch=None)
         else:
             self._run(0, self._commands.count, manifest, work)
 
@@ -181,17 +193,18 @@ class CompiledProgram:
             self._call(self._commands.address(first), count, manifest, together)
             return
         for portion in pacing.portions(self.schedule, self._commands, first, count, manifest.geometry):
-            self._call(*portion, manifest, together)
+            self._call(portion.address, portion.commands, manifest, together)
 
-    def _call(self, first: int, count: int, manifest: Manifest, together: bool) -> None:
+    def _call(self, address: int, count: int, manifest: Manifest, together: bool) -> None:
+        """Run so many commands from this address on, in one native call."""
         if together and count:
             borrowed = borrowed_threads(self._threads, self._openmp) if self._openmp else None
-            (borrowed or thread_pool(self._threads)).run(first, count, manifest.address)
+            (borrowed or thread_pool(self._threads)).run(address, count, manifest.address)
         else:
-            self._run_alone(first, count, manifest.address)
+            self._run_alone(address, count, manifest.address)
 
     def _run_with_host(self, view: HostView, work: int, stopwatch: Stopwatch | None) -> None:
-        """Run each stretch of native commands in one call. A loop that holds a host task is stepped from here."""
+        """Run the commands between two pauses in one call. A loop that holds a host task is stepped from here."""
         timed = stopwatch.timing if stopwatch else nullcontext
         first = 0
         for step, reached, resumed in self._pauses:
@@ -204,11 +217,12 @@ class CompiledProgram:
                 if isinstance(step, Verify):
                     view.verify(step)
                 else:
-                    view.evaluate(step, None)
+                    view.evaluate(step, rows=None)
         self._run(first, self._commands.count - first, view.manifest, work)
 
     def _step_through(self, loop: Loop, view: HostView, timed: Callable[[Task], AbstractContextManager[Any]]) -> None:
-        commands, run_rows = self._commands, driver_entry("run_rows", 4)
+        commands = self._commands
+        run_rows = driver_entry("run_rows", arguments=4)
         layout = view.manifest.geometry.layout(loop.space)
         with view.stepping([task.result.buffer for task in loop.body if isinstance(task, Host)]):
             for task, time in LoopPlan(loop.direction, loop.body).steps(layout.longest):

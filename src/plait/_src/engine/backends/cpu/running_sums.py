@@ -25,26 +25,30 @@ def running_sum_library(target: Target, dtype: DType) -> Module:
 
 
 def _write_sums(routine: Routine, target: Target, dtype: DType, backwards: bool) -> None:
-    code, element, lanes = routine.code, element_type(dtype), target.lanes(FLOAT64)
-    given, wide = routine.take(Stacks, element), "double" if dtype.kind == "f" else element
+    code = routine.code
+    element = element_type(dtype)
+    lanes = target.lanes(FLOAT64)
+    given = routine.take(Stacks, element)
+    sum_element = "double" if dtype.kind == "f" else element
     length, width = given.height, given.width
-    totals = Pointer(own_scratch(routine, given, "double").address, wide)
+    totals = Pointer(own_scratch(routine, given, "double").address, sum_element)
 
     def row_offset(done: Term) -> Term:
-        return (length - 1 - done if backwards else done) * width
+        row = length - 1 - done if backwards else done
+        return row * width
 
-    with each_matrix(routine, given) as (result, x, _):
+    with each_matrix(routine, given) as (result, operand, _):
         with code.when(width.test("<=", _NARROW)), code.loop(0, width) as j:
-            total = Variable(code.term(0, wide))
+            total = Variable(code.term(0, sum_element))
             with code.loop(0, length) as done:
                 place = row_offset(done) + j
-                total.set(total.get() + widened(x.start[place]))
+                total.set(total.get() + widened(operand.start[place]))
                 result.start[place] = narrowed(total.get(), element)
         with code.when(width.test(">", _NARROW)), code.loop(0, width, COLUMNS_AT_ONCE) as first:  # noqa: SIM117
             with code.loop(0, length) as done:
                 start = row_offset(done) + first
                 for column, mask in vector_loop(code, 0, (width - first).at_most(COLUMNS_AT_ONCE), lanes):
                     so_far = done.test("==", 0).choose(0, (totals + column).load(lanes))
-                    sums = so_far + widened((x.start + start + column).load(lanes, mask))
+                    sums = so_far + widened((operand.start + start + column).load(lanes, mask))
                     (totals + column).store(sums)
                     (result.start + start + column).store(narrowed(sums, element), mask)

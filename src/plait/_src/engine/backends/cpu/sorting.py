@@ -2,7 +2,7 @@
 
 Each element becomes an integer key, of which the smallest leads. Candidates collect in a list. Whenever that holds
 about twice as many as are wanted, it is sorted and cut, and from then on only keys that beat its last are admitted.
-So few leaders of a long line take little more than one pass of vector comparisons.
+So few leaders of a long line take little more than one round of vector comparisons.
 """
 
 from __future__ import annotations
@@ -18,13 +18,13 @@ from plait._src.engine.backends.cpu.assembly import (
     Pointer,
     Term,
     Variable,
+    either,
     element_type,
     vector_type,
 )
 from plait._src.engine.backends.cpu.routine import Routine
 from plait._src.engine.backends.cpu.stacks import each_matrix, own_scratch
 from plait._src.engine.backends.cpu.target import Target
-from plait._src.engine.backends.cpu.tiles import either
 from plait._src.engine.backends.signatures import Stacks
 from plait._src.engine.ir.sizes import Extent
 from plait._src.engine.ir.types import DType
@@ -47,6 +47,8 @@ def sorting_library(target: Target, dtype: DType) -> Module:
 
 
 class _List(NamedTuple):
+    """Candidates: the key of each, and its index in the line."""
+
     keys: Pointer
     indices: Pointer
 
@@ -63,8 +65,9 @@ def _key_type(dtype: DType) -> str:
     return f"i{8 * dtype.itemsize}"
 
 
-def _last_key(dtype: DType) -> int:
-    return (1 << 8 * dtype.itemsize - 1) - 1
+def _largest_key(dtype: DType) -> int:
+    bits = 8 * dtype.itemsize
+    return 2 ** (bits - 1) - 1
 
 
 def _keys(values: Term, dtype: DType, ascending: bool) -> Term:
@@ -72,7 +75,7 @@ def _keys(values: Term, dtype: DType, ascending: bool) -> Term:
     keys = values
     if dtype.kind == "f":
         bits = values.convert("bitcast", _key_type(dtype))
-        magnitude = bits & _last_key(dtype)
+        magnitude = bits & _largest_key(dtype)
         infinity = int.from_bytes(np.array(np.inf, dtype.newbyteorder("<")).tobytes(), "little")
         signed = bits.test("<", 0).choose(-magnitude, magnitude)
         keys = magnitude.test(">", infinity).choose(infinity + 1, signed)
@@ -80,16 +83,20 @@ def _keys(values: Term, dtype: DType, ascending: bool) -> Term:
 
 
 def _write_leaders(routine: Routine, dtype: DType, ascending: bool) -> None:
-    code, key_type = routine.code, _key_type(dtype)
+    code = routine.code
+    key_type = _key_type(dtype)
     given = routine.take(Stacks, element_type(dtype))
-    size, count = given.depth, given.width.at_most(given.depth)
+    size = given.depth
+    count = given.width.at_most(given.depth)
     code.return_if(count.test("<=", 0))
-    scratch, length = own_scratch(routine, given, INT), 2 * count + 2 * _RUN
+    scratch = own_scratch(routine, given, INT)
+    length = 2 * count + 2 * _RUN
     indices = Pointer((scratch + 2 * length).address, "i32")
     candidates = _List(Pointer(scratch.address, key_type), indices)
     spare = _List(Pointer((scratch + length).address, key_type), indices + length)
     with each_matrix(routine, given, result_element="i32") as (result, line, _):
-        held, limit = Variable(code.term(0)), Variable(code.term(_last_key(dtype), key_type))
+        held = Variable(code.term(0))
+        limit = Variable(code.term(_largest_key(dtype), key_type))
         with code.loop(0, size, _RUN) as j:
             keys = _keys((line.start + j).load(_RUN, code.first_lanes(size - j, _RUN)), dtype, ascending)
             is_admitted = keys.test("<=", limit.get().splat(_RUN))
@@ -112,34 +119,40 @@ def _write_leaders(routine: Routine, dtype: DType, ascending: bool) -> None:
 
 def _write_sort(module: Module, dtype: DType) -> None:
     """sort(count, list, spare list): a stable merge sort. Both lists have room for a whole last run."""
-    code, key_type = module.function("sort", [INT, *[POINTER] * 4]), _key_type(dtype)
-    count = code.parameters[0]
-    own, spare = (_List(Pointer(code.parameters[n], key_type), Pointer(code.parameters[n + 1], "i32")) for n in (1, 3))
-    leading_zeros = code.call("llvm.ctlz.i64", INT, (count - 1) // _RUN, code.term(0, "i1"))
-    passes = 64 - leading_zeros
+    code = module.function("sort", [INT, *[POINTER] * 4])
+    key_type = _key_type(dtype)
+    count, keys, indices, spare_keys, spare_indices = code.parameters
+    own = _List(Pointer(keys, key_type), Pointer(indices, "i32"))
+    spare = _List(Pointer(spare_keys, key_type), Pointer(spare_indices, "i32"))
+    zero_is_poison = code.term(0, "i1")
+    leading_zeros = code.call("llvm.ctlz.i64", INT, (count - 1) // _RUN, zero_is_poison)
+    rounds = 64 - leading_zeros
 
-    def written_with(passes_left: Term) -> _List:
-        return _either_list((passes_left & 1).test("==", 0), own, spare)
+    def written_with(rounds_left: Term) -> _List:
+        """The lists take turns, such that the last round writes the caller's own."""
+        return _either_list((rounds_left & 1).test("==", 0), own, spare)
 
     with code.loop(0, count, _RUN) as first:
-        _sort_run(own, written_with(passes), first, (count - first).at_most(_RUN))
-    with code.loop(0, passes) as done:
+        _sort_run(own, written_with(rounds), first, (count - first).at_most(_RUN))
+    with code.loop(0, rounds) as done:
         run = code.term(_RUN).binary("shl", done)
-        source, into = written_with(passes - done), written_with(passes - done - 1)
+        source = written_with(rounds - done)
+        into = written_with(rounds - done - 1)
         with code.loop(0, count, 2 * run) as first:
-            _merge(source, into, first, (first + run).at_most(count), (first + 2 * run).at_most(count))
+            middle = (first + run).at_most(count)
+            end = (first + 2 * run).at_most(count)
+            _merge(source, into, first, middle, end)
 
 
 def _sort_run(source: _List, into: _List, first: Term, count: Term) -> None:
     """Each element's place is the number of those that are ahead of it. The two lists may be the same."""
     code = first.code
     keys, indices = (source.keys + first).load(_RUN), (source.indices + first).load(_RUN)
-    lanes, places = code.vector("i32", range(_RUN)), Variable(code.term(0, vector_type("i32", _RUN)))
+    lanes = code.vector("i32", range(_RUN))
+    places = Variable(code.term(0, vector_type("i32", _RUN)))
     with code.loop(0, count) as other:
-        key, is_later = (
-            source.keys[first + other].splat(_RUN),
-            lanes.test(">", other.convert("trunc", "i32").splat(_RUN)),
-        )
+        key = source.keys[first + other].splat(_RUN)
+        is_later = lanes.test(">", other.convert("trunc", "i32").splat(_RUN))
         is_behind = keys.test(">", key) | (keys.test("==", key) & is_later)
         places.set(places.get() + is_behind.convert("zext", "i32"))
     for lane in range(_RUN):

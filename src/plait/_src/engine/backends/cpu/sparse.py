@@ -16,7 +16,7 @@ from plait._src.engine.backends.cpu.assembly import (
     element_type,
     vector_type,
 )
-from plait._src.engine.backends.cpu.long_sums import STRETCH, narrowed, widened
+from plait._src.engine.backends.cpu.long_sums import SEGMENT, narrowed, widened
 from plait._src.engine.backends.cpu.nests import vector_loop
 from plait._src.engine.backends.cpu.routine import Routine
 from plait._src.engine.backends.cpu.target import Target
@@ -26,6 +26,7 @@ from plait._src.engine.ir.types import DType
 
 _TERMS_IN_A_ROW = 256
 """In a long sum, the terms that a row of the result collects before it hands them to its totals."""
+_FILTERS_AT_ONCE = 4
 
 
 @dataclass(frozen=True)
@@ -37,20 +38,26 @@ class SparseArguments(Record):
 
 
 class _SparseRoutine(Routine):
+    """`height` is the number of the sparse matrix's lines in this call's rows."""
+
     def __init__(self, module: Module, name: str, target: Target, dtype: DType) -> None:
         super().__init__(module, name)
-        self.element, self.lanes = element_type(dtype), target.lanes(dtype)
+        self.element = element_type(dtype)
+        self.lanes = target.lanes(dtype)
         arguments = self.take(SparseArguments, self.element)
-        self.given, self.totals = arguments.product, arguments.totals
+        self.given = arguments.product
+        self.totals = arguments.totals
         self.inner, self.depth, self.width = self.given.inner, self.given.depth, self.given.width
-        self._first, self.height = self.begin * self.inner, (self.end - self.begin) * self.inner
+        self._first = self.begin * self.inner
+        self.height = (self.end - self.begin) * self.inner
 
     @contextmanager
     def entries(self, row: Term) -> Iterator[tuple[Term, Term]]:
         """Loop over the (column, value) pairs of one row, counted from the first of this call."""
-        low, high = (self.given.starts[self._first + row + n].convert("sext", "i64") for n in (0, 1))
+        low = self.given.starts[self._first + row].convert("sext", INT)
+        high = self.given.starts[self._first + row + 1].convert("sext", INT)
         with self.code.loop(low, high) as n:
-            yield self.given.columns[n].convert("sext", "i64"), self.given.values[n]
+            yield self.given.columns[n].convert("sext", INT), self.given.values[n]
 
     def clear(self, memory: Pointer, count: Integer) -> None:
         for index, mask in vector_loop(self.code, 0, count, self.lanes):
@@ -59,9 +66,9 @@ class _SparseRoutine(Routine):
     def add_scaled(self, into: Pointer, scale: Term, row: Pointer) -> None:
         factor = scale.splat(self.lanes)
         for j, mask in vector_loop(self.code, 0, self.width, self.lanes):
-            (into + j).store(
-                factor.times_plus((row + j).load(self.lanes, mask), (into + j).load(self.lanes, mask)), mask
-            )
+            place = into + j
+            total = factor.times_plus((row + j).load(self.lanes, mask), (into + j).load(self.lanes, mask))
+            place.store(total, mask)
 
 
 def sparse_library(target: Target, dtype: DType) -> Module:
@@ -85,12 +92,14 @@ def _write_multiply(routine: _SparseRoutine) -> None:
 
 def _write_multiply_transposed(routine: _SparseRoutine) -> None:
     """Each thread owns some rows of the result. In a long sum, only the rows with many terms touch their totals."""
-    code, width = routine.code, routine.width
+    code = routine.code
+    width = routine.width
     c, c_row = routine.first_row(routine.given.result)
     y, y_row = routine.first_row(routine.given.right)
-    counts, totals = Pointer(routine.totals.address, INT), routine.totals + routine.depth
+    counts = Pointer(routine.totals.address, INT)
+    totals = routine.totals + routine.depth
     low, high = routine.share(routine.depth)
-    is_long = routine.height.test(">", STRETCH)
+    is_long = routine.height.test(">", SEGMENT)
     routine.clear(c + low * c_row, (high - low) * c_row)
     with code.when(is_long), code.loop(low, high) as column:
         counts[column] = 0
@@ -102,7 +111,7 @@ def _write_multiply_transposed(routine: _SparseRoutine) -> None:
                 count = counts[column] + 1
                 counts[column] = count
                 with code.when((count % _TERMS_IN_A_ROW).test("==", 0)):
-                    _hand_over(routine, sums, totals + column * width, count.test("==", _TERMS_IN_A_ROW))
+                    _hand_over(routine, sums, totals + column * width, is_first=count.test("==", _TERMS_IN_A_ROW))
     with code.when(is_long), code.loop(low, high) as column:  # noqa: SIM117
         with code.when(counts[column].test(">=", _TERMS_IN_A_ROW)), code.loop(0, width) as j:
             place = c + column * c_row + j
@@ -117,28 +126,41 @@ def _hand_over(routine: _SparseRoutine, sums: Pointer, totals: Pointer, is_first
 
 def _write_filter(routine: _SparseRoutine) -> None:
     """A few rows of weights at a time share the reading of indices."""
-    code, inner, width, few = routine.code, routine.inner, routine.width, 4
-    result, weights = routine.given.result.memory, routine.given.right.memory
+    code = routine.code
+    inner = routine.inner
+    width = routine.width
+    result = routine.given.result.memory
+    weights = routine.given.right.memory
     low, high = routine.share(width)
-    with code.loop(low, high, few) as o, code.loop(routine.begin, routine.end) as row, code.loop(0, inner) as p:
-        sums = [((o + n).at_most(high - 1), Variable(code.term(0, routine.element))) for n in range(few)]
-        with routine.entries((row - routine.begin) * inner + p) as (column, value):
+    with (
+        code.loop(low, high, _FILTERS_AT_ONCE) as first_output,
+        code.loop(routine.begin, routine.end) as row,
+        code.loop(0, inner) as line,
+    ):
+        sums = []
+        for n in range(_FILTERS_AT_ONCE):
+            output = (first_output + n).at_most(high - 1)
+            sums.append((output, Variable(code.term(0, routine.element))))
+        with routine.entries((row - routine.begin) * inner + line) as (column, value):
             for output, total in sums:
                 total.set(total.get() + value * weights[output * routine.depth + column])
         for output, total in sums:
-            result[(row * width + output) * inner + p] = total.get()
+            result[(row * width + output) * inner + line] = total.get()
 
 
 def _write_filter_weights(routine: _SparseRoutine) -> None:
     """A row of the result is still in the cache after it is cleared."""
-    code, inner, width = routine.code, routine.inner, routine.width
-    result, y = routine.given.result.memory, routine.given.right.memory
+    code = routine.code
+    inner = routine.inner
+    width = routine.width
+    result = routine.given.result.memory
+    y = routine.given.right.memory
     with code.loop(*routine.share(width)) as output:
         sums = result + output * routine.depth
         routine.clear(sums, routine.depth)
-        with code.loop(routine.begin, routine.end) as row, code.loop(0, inner) as p:
-            scale = y[(row * width + output) * inner + p]
-            with routine.entries((row - routine.begin) * inner + p) as (column, value):
+        with code.loop(routine.begin, routine.end) as row, code.loop(0, inner) as line:
+            scale = y[(row * width + output) * inner + line]
+            with routine.entries((row - routine.begin) * inner + line) as (column, value):
                 sums[column] = sums[column] + scale * value
 
 

@@ -44,13 +44,17 @@ def each_matrix(
     routine: Routine, given: Stacks, span: tuple[Term, Term] | None = None, result_element: str | None = None
 ) -> Iterator[Matrices]:
     """Loop over a span of the call's matrices, by default this thread's share. It returns if there are none."""
-    code, groups = routine.code, given.groups
+    code = routine.code
+    groups = given.groups
     low, high = span or routine.share(matrix_count(routine, given))
     code.return_if(low.test(">=", high))
-    row, group = Variable(routine.begin + low // groups), Variable(low % groups)
+    row = Variable(routine.begin + low // groups)
+    group = Variable(low % groups)
 
     def current(stack: StackPlace, element: str | None = None) -> Matrix:
-        first = replace(stack.first, memory=Pointer(stack.first.memory.address, element)) if element else stack.first
+        first = stack.first
+        if element:
+            first = replace(first, memory=Pointer(first.memory.address, element))
         start = routine.start_of(first, row.get()) + group.get() * stack.stride
         return Matrix(start, first.row_stride, first.column_stride)
 

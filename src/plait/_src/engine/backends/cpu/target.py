@@ -16,6 +16,8 @@ _X86_LEVELS = {"avx2": "x86-64-v3", "sse2": "x86-64"}
 
 @dataclass(frozen=True)
 class Target:
+    """A processor: LLVM's three names for it, and the size and number of its vector registers."""
+
     triple: str
     cpu: str
     features: str
@@ -63,8 +65,14 @@ def host_target() -> Target:
     if level := os.environ.get("PLAIT_CPU"):
         if level not in _X86_LEVELS or not features.get(level):
             usable = [name for name in _X86_LEVELS if features.get(name)]
-            raise ArgumentError(f"PLAIT_CPU is {level!r}; on this processor it may be {' or '.join(usable) or 'empty'}")
-        return Target(triple, _X86_LEVELS[level], "", 32 if level == "avx2" else 16, 16)
-    vector_bytes = 64 if features.get("avx512f") else 32 if features.get("avx") else 16
+            choices = " or ".join(usable) if usable else "empty"
+            raise ArgumentError(f"PLAIT_CPU is {level!r}; on this processor it may be {choices}")
+        return Target(triple, _X86_LEVELS[level], features="", vector_bytes=32 if level == "avx2" else 16, registers=16)
+    if features.get("avx512f"):
+        vector_bytes = 64
+    elif features.get("avx"):
+        vector_bytes = 32
+    else:
+        vector_bytes = 16
     registers = 16 if triple.startswith("x86_64") and vector_bytes < 64 else 32
     return Target(triple, llvm.get_host_cpu_name(), features.flatten(), vector_bytes, registers)

@@ -22,7 +22,8 @@ _MOST_THREADS = 1024
 
 def thread_count(preferred: int | None = None) -> int:
     """PLAIT_THREADS, else `preferred`, else the number of processors that this process may use."""
-    if not (setting := os.environ.get("PLAIT_THREADS", "").strip()):
+    setting = os.environ.get("PLAIT_THREADS", "").strip()
+    if not setting:
         return preferred or usable_processors()
     if not (setting.isdecimal() and 1 <= int(setting) <= _MOST_THREADS):
         raise ArgumentError(f"PLAIT_THREADS is {setting!r}; it must be a whole number from 1 to {_MOST_THREADS}")
@@ -40,34 +41,48 @@ def driver_entry(name: str, arguments: int) -> Any:
     return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * arguments)(driver_addresses()[name])
 
 
+def _function_address(function: Any) -> int:
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
 def _python_function(name: str) -> int:
-    return ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
+    return _function_address(getattr(ctypes.pythonapi, name))
+
+
+def _new_semaphore() -> int:
+    """The address of a lock that is already taken, so that the next thread to take it sleeps."""
+    allocate = ctypes.PYFUNCTYPE(ctypes.c_void_p)(_python_function("PyThread_allocate_lock"))
+    acquire = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(_python_function("PyThread_acquire_lock"))
+    lock: int = allocate()
+    acquire(lock, driver.WAIT_FOR_LOCK)
+    return lock
 
 
 def _shared_state(size: int) -> Array:
     state = np.zeros(driver.FIRST_THREAD + size * driver.THREAD_WORDS, np.int64)
-    acquire, release = _python_function("PyThread_acquire_lock"), _python_function("PyThread_release_lock")
-    state[[driver.THREADS, driver.ACQUIRE, driver.RELEASE]] = size, acquire, release
+    state[driver.THREADS] = size
+    state[driver.ACQUIRE] = _python_function("PyThread_acquire_lock")
+    state[driver.RELEASE] = _python_function("PyThread_release_lock")
     for thread in range(size):
-        semaphore = ctypes.PYFUNCTYPE(ctypes.c_void_p)(_python_function("PyThread_allocate_lock"))()
-        ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(acquire)(semaphore, 1)
-        state[driver.FIRST_THREAD + thread * driver.THREAD_WORDS + driver.LOCK] = semaphore
+        state[driver.FIRST_THREAD + thread * driver.THREAD_WORDS + driver.LOCK] = _new_semaphore()
     return state
 
 
 class ThreadPool:
-    """The calling thread and `size - 1` workers. One call uses it at a time."""
+    """The calling thread and `size - 1` others. One call uses it at a time."""
 
     def __init__(self, size: int) -> None:
-        self._state, self._lock, self._run = _shared_state(size), threading.Lock(), driver_entry("run_together", 4)
+        self._state = _shared_state(size)
+        self._lock = threading.Lock()
+        self._run = driver_entry("run_together", arguments=4)
         self._address = self._state.ctypes.data
-        serve = driver_entry("serve", 2)
-        self._workers = [
+        serve = driver_entry("serve", arguments=2)
+        self._threads = [
             threading.Thread(target=serve, args=(self._address, n), name=f"plait-{n}", daemon=True)
             for n in range(1, size)
         ]
-        for worker in self._workers:
-            worker.start()
+        for thread in self._threads:
+            thread.start()
 
     def run(self, commands: int, count: int, manifest: int) -> None:
         with self._lock:
@@ -76,24 +91,30 @@ class ThreadPool:
     def stop(self) -> None:
         with self._lock:
             self._state[driver.STOP] = 1
-            self._run(self._address, 0, 0, 0)
-            for worker in self._workers:
-                worker.join()
+            self._run(self._address, 0, 0, 0)  # A job without commands, which only wakes them.
+            for thread in self._threads:
+                thread.join()
 
 
 class BorrowedThreads:
     """Another library's OpenMP threads. They spin long after their own work, so ours would fight them for the cores."""
 
     def __init__(self, size: int, library: ctypes.CDLL) -> None:
-        self._size, self._state, self._lock = size, _shared_state(size), threading.Lock()
+        self._size = size
+        self._state = _shared_state(size)
+        self._lock = threading.Lock()
         self._parallel = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)(("GOMP_parallel", library))
-        self._arguments = driver_addresses()["join_in"], self._state.ctypes.data, size, 0
-        for word, name in (driver.OWN_NUMBER, "omp_get_thread_num"), (driver.GRANTED, "omp_get_num_threads"):
-            self._state[word] = ctypes.cast(library[name], ctypes.c_void_p).value
+        flags = 0
+        self._arguments = driver_addresses()["join_in"], self._state.ctypes.data, size, flags
+        self._state[driver.OWN_NUMBER] = _function_address(library["omp_get_thread_num"])
+        self._state[driver.GRANTED] = _function_address(library["omp_get_num_threads"])
 
     def run(self, commands: int, count: int, manifest: int) -> None:
         with self._lock:
-            self._state[driver.JOB_COMMANDS : driver.STOP + 1] = commands, count, manifest, 0
+            self._state[driver.JOB_COMMANDS] = commands
+            self._state[driver.JOB_COUNT] = count
+            self._state[driver.JOB_MANIFEST] = manifest
+            self._state[driver.STOP] = 0
             self._parallel(*self._arguments)
             if self._state[driver.STOP]:  # OpenMP granted fewer threads, and they did nothing.
                 thread_pool(self._size).run(commands, count, manifest)
@@ -122,7 +143,8 @@ def thread_pool(size: int) -> ThreadPool:
 @atexit.register
 def _stop_pools() -> None:
     while _pools:
-        _pools.popitem()[1].stop()
+        _, pool = _pools.popitem()
+        pool.stop()
 
 
 def _forget_pools() -> None:

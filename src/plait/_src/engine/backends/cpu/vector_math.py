@@ -19,18 +19,41 @@ from plait._src.engine.ir.primitives.functions import MIX_ROUNDS, MIX_STRIDE
 
 @dataclass(frozen=True)
 class _Format:
+    """A floating-point type, and how closely functions must be approximated for it."""
+
     bits: str
+    """The integer type of the same size."""
     mantissa: int
     bias: int
     exp_degree: int
     log_terms: int
-    ln2: tuple[float, float]  # The first part has few enough bits that its product with an exponent is exact.
+    ln2_high: float
+    """It has few enough bits that its product with an exponent is exact."""
+    ln2_low: float
 
 
 _FORMATS = {
-    "float": _Format("i32", 23, 127, 4, 5, (0.693359375, -2.1219444005469057e-4)),
-    "double": _Format("i64", 52, 1023, 11, 11, (0.6931471803691238, 1.9082149292705877e-10)),
+    "float": _Format(
+        bits="i32",
+        mantissa=23,
+        bias=127,
+        exp_degree=4,
+        log_terms=5,
+        ln2_high=0.693359375,
+        ln2_low=-2.1219444005469057e-4,
+    ),
+    "double": _Format(
+        bits="i64",
+        mantissa=52,
+        bias=1023,
+        exp_degree=11,
+        log_terms=11,
+        ln2_high=0.6931471803691238,
+        ln2_low=1.9082149292705877e-10,
+    ),
 }
+_SATURATED = 40
+"""Even in float64, exp(-40) is lost beside 1."""
 
 
 @functools.cache
@@ -56,10 +79,10 @@ def _reduce_exponent(x: Term, biases: int = 1) -> tuple[Term, Term]:
     magic = 1.5 * 2.0**format.mantissa  # Adding it rounds to an integer, which then stands in the lowest bits.
     shifted = x.times_plus(math.log2(math.e), magic + biases * format.bias)
     n = shifted - (magic + biases * format.bias)
-    r = n.times_plus(-format.ln2[1], n.times_plus(-format.ln2[0], x))
-    return shifted.convert("bitcast", format.bits), (r * r).times_plus(
-        _horner(r, _exp_coefficients(format.exp_degree)), r
-    )
+    r = n.times_plus(-format.ln2_low, n.times_plus(-format.ln2_high, x))
+    biased = shifted.convert("bitcast", format.bits)
+    p = (r * r).times_plus(_horner(r, _exp_coefficients(format.exp_degree)), r)
+    return biased, p
 
 
 def _power_of_two(biased: Term, element: str) -> Term:
@@ -79,7 +102,7 @@ def _exp(x: Term) -> Term:
 def _expm1(x: Term) -> Term:
     """It finds half the result, whose power of two is finite even where the result overflows."""
     limit = (_FORMATS[x.element].bias + 1.25) * math.log(2)
-    biased, p = _reduce_exponent(x.at_least(-40).at_most(limit))
+    biased, p = _reduce_exponent(x.at_least(-_SATURATED).at_most(limit))
     half_scale = _power_of_two(biased - 1, x.element)
     return x.test("==", 0).choose(x, p.times_plus(half_scale, half_scale - 0.5) * 2)
 
@@ -87,29 +110,35 @@ def _expm1(x: Term) -> Term:
 def _sigmoid(x: Term) -> Term:
     """At the upper limit the power of two is infinite, so that the result is exactly 0."""
     bias = _FORMATS[x.element].bias
-    biased, p = _reduce_exponent((-x).at_least((1 - bias) * math.log(2)).at_most((bias + 1) * math.log(2)))
+    lower_limit = (1 - bias) * math.log(2)
+    upper_limit = (bias + 1) * math.log(2)
+    biased, p = _reduce_exponent((-x).at_least(lower_limit).at_most(upper_limit))
     return 1 / (p + 1).times_plus(_power_of_two(biased, x.element), 1)
 
 
 def _tanh(x: Term) -> Term:
     """By way of exp(2x) - 1, which keeps its relative accuracy near zero."""
-    biased, p = _reduce_exponent((x + x).at_least(-40).at_most(40))
+    biased, p = _reduce_exponent((x + x).at_least(-_SATURATED).at_most(_SATURATED))
     scale = _power_of_two(biased, x.element)
     grown = p.times_plus(scale, scale - 1)
     return grown / (grown + 2)
 
 
 def _log(x: Term) -> Term:
+    """With x = 2**n * m for an m near 1, log(m) is a short series in s = (m - 1) / (m + 1)."""
     format = _FORMATS[x.element]
     bits = x.convert("bitcast", format.bits)
-    exponent = (bits - x.like(math.sqrt(0.5)).convert("bitcast", format.bits)).binary("ashr", format.mantissa)
+    root_of_half = x.like(math.sqrt(0.5)).convert("bitcast", format.bits)
+    exponent = (bits - root_of_half).binary("ashr", format.mantissa)
     near_one = (bits - exponent.binary("shl", format.mantissa)).convert("bitcast", x.element)
     s = (near_one - 1) / (near_one + 1)
     series = s * _horner(s * s, [2 / (2 * k + 1) for k in range(format.log_terms)])
     n = exponent.convert("sitofp", x.element)
-    finite = n.times_plus(format.ln2[0], n.times_plus(format.ln2[1], series))
+    finite = n.times_plus(format.ln2_high, n.times_plus(format.ln2_low, series))
     not_positive = x.test("<", 0).choose(x.like(math.nan), -math.inf)
-    return x.test("<", 2.0 ** (1 - format.bias)).choose(not_positive, x.test("<", math.inf).choose(finite, x))
+    is_below_normal = x.test("<", 2.0 ** (1 - format.bias))
+    positive = x.test("<", math.inf).choose(finite, x)
+    return is_below_normal.choose(not_positive, positive)
 
 
 def _log1p(x: Term) -> Term:
@@ -159,6 +188,8 @@ def _fmod(dividend: Term, divisor: Term) -> Term:
 
 
 def _extreme(relation: str) -> Callable[[Term, Term], Term]:
+    """The maximum or the minimum. A NaN on either side wins."""
+
     def extreme(left: Term, right: Term) -> Term:
         return (left.test(relation, right) | left.test("!=", left)).choose(left, right)
 
@@ -175,10 +206,11 @@ def _comparison(relation: str) -> Callable[[Term, Term], Term]:
 def _from_c_library(name: str, *arguments: Term) -> Term:
     """Call the C function for one lane after another."""
     x = arguments[0]
+    c_name = f"{name}f" if x.element == "float" else name
     result = Variable(x)
     with x.code.loop(0, x.lanes) as lane:
         scalars = [argument.lane(lane) for argument in arguments]
-        value = x.code.call(name + "f" * (x.element == "float"), x.element, *scalars)
+        value = x.code.call(c_name, x.element, *scalars)
         result.set(result.get().with_lane(lane, value))
     return result.get()
 
@@ -224,8 +256,11 @@ def apply_function(function: str, *arguments: Term) -> Term:
 def apply_operation(function: str, element: str, arguments: Sequence[Term]) -> Term:
     """What an expression's `Apply` means."""
     if function == "if_found":
-        return arguments[0].test(">=", 0).choose(arguments[1], 0)
-    return cast(arguments[0], element) if function == "cast" else apply_function(function, *arguments)
+        row, value = arguments
+        return row.test(">=", 0).choose(value, 0)
+    if function == "cast":
+        return cast(arguments[0], element)
+    return apply_function(function, *arguments)
 
 
 def cast(x: Term, element: str) -> Term:
@@ -236,8 +271,10 @@ def cast(x: Term, element: str) -> Term:
         return x.test("!=", 0).convert("zext", TRUTH)
     if x.element == TRUTH:
         return x.test("!=", 0).choose(x.code.term(1, vector_type(element, x.lanes)), 0)
+    if element in _FORMATS and x.is_float:
+        return x.convert("fpext" if element == "double" else "fptrunc", element)
     if element in _FORMATS:
-        return x.convert("sitofp" if not x.is_float else "fpext" if element == "double" else "fptrunc", element)
+        return x.convert("sitofp", element)
     if x.is_float:
         type = vector_type(element, x.lanes)
         return x.code.call(f"llvm.fptosi.sat.{mangled(type)}.{mangled(x.type)}", type, x)

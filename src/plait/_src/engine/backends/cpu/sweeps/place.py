@@ -2,8 +2,19 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from plait._src.engine.backends.arguments import StepStarts
-from plait._src.engine.backends.cpu.assembly import INT, POINTER, Integer, Pointer, Term, element_type, vector_type
+from plait._src.engine.backends.cpu.assembly import (
+    INT,
+    POINTER,
+    Integer,
+    Pointer,
+    Term,
+    either,
+    element_type,
+    vector_type,
+)
 from plait._src.engine.backends.cpu.routine import KernelRoutine
 from plait._src.engine.backends.cpu.sweeps.tables import Fact, RankedStretches, StretchStepStarts
 from plait._src.engine.backends.cpu.target import Target
@@ -19,21 +30,42 @@ _VECTORS_IN_REGISTERS = 16
 _LARGEST_IN_REGISTERS = 4
 
 
+class ScratchLayout(NamedTuple):
+    """In bytes: where each private buffer lies that is not kept in registers, and the size of them all."""
+
+    offsets: dict[Buffer, int]
+    size: int
+
+
+class _StepRows(NamedTuple):
+    """The row of the first lane at some step, and how many lanes have a row there. Without any, it is row 0."""
+
+    first: Term
+    lanes: Integer
+
+
+def _elements(buffer: Buffer) -> int:
+    """A private buffer has one axis, of a fixed size."""
+    return numbers(buffer.type.shape)[0]
+
+
 def _bytes(buffer: Buffer) -> int:
-    return numbers(buffer.type.shape)[0] * buffer.type.dtype.itemsize
+    return _elements(buffer) * buffer.type.dtype.itemsize
 
 
-def scratch_offsets(sweep: Sweep) -> tuple[dict[Buffer, int], int]:
-    """Where each private buffer lies that is not kept in registers, and the bytes of them all."""
-    offsets, end, room = {}, 0, _VECTORS_IN_REGISTERS
+def scratch_layout(sweep: Sweep) -> ScratchLayout:
+    offsets = {}
+    end = 0
+    free_registers = _VECTORS_IN_REGISTERS
     for buffer in sorted(sweep.private, key=_bytes):
-        vectors = numbers(buffer.type.shape)[0] // sweep.width
-        if sweep.lanes is not Lanes.ANY and not buffer.depth and vectors <= min(room, _LARGEST_IN_REGISTERS):
-            room -= vectors
+        vectors = _elements(buffer) // sweep.width
+        fits = vectors <= min(free_registers, _LARGEST_IN_REGISTERS)
+        if sweep.lanes is not Lanes.ANY and not buffer.depth and fits:
+            free_registers -= vectors
         else:
             offsets[buffer] = end
             end += _step_bytes(buffer) * max(buffer.depth, 1)
-    return offsets, end
+    return ScratchLayout(offsets, end)
 
 
 def _step_bytes(buffer: Buffer) -> int:
@@ -41,26 +73,34 @@ def _step_bytes(buffer: Buffer) -> int:
     return round_up(_bytes(buffer), ALIGNMENT) + ALIGNMENT
 
 
-class Place:
+class SweepPlace:
     """Its user sets `rank`, `length`, `slices` and `share`, and calls `move_to`.
 
     Where lanes are rows, `rank` and `length` are those of the first lane, whose sequence is the longest.
     """
 
     def __init__(self, sweep: Sweep, routine: KernelRoutine, target: Target) -> None:
-        self.sweep, self.routine, self.code, self.target = sweep, routine, routine.code, target
+        self.sweep = sweep
+        self.routine = routine
+        self.code = routine.code
+        self.target = target
         self.size = routine.size
         self.group = sweep.width if sweep.lanes.are_rows else 1
-        self.rank = self.length = self.share = self._time = self._slot = self.code.term(0)
+        """How many sequences are swept at once."""
+        self.rank = self.code.term(0)
+        self.length = self.code.term(0)
+        self.share = self.code.term(0)
+        self._time = self.code.term(0)
+        self._kept_at = self.code.term(0)
         self.slices: list[Integer] = []
         by_stretch = sweep.lanes is Lanes.STRETCHES
         self._starts = routine.memory(StretchStepStarts(sweep.space) if by_stretch else StepStarts(sweep.space))
         self._private = self._private_memory()
-        self._steps: dict[int, tuple[Term, Integer]] = {}
+        self._steps: dict[int, _StepRows] = {}
         self._rows: dict[tuple[tuple[RowMap, ...], int], Term] = {}
 
     def _private_memory(self) -> dict[Buffer, Pointer]:
-        offsets, _ = scratch_offsets(self.sweep)
+        offsets = scratch_layout(self.sweep).offsets
         assert self.sweep.scratch is not None
         with self.code.entry():
             start = self.routine.memory(self.sweep.scratch) + self.routine.thread * self.size(self.sweep.scratch.pitch)
@@ -70,30 +110,32 @@ class Place:
                 if buffer in offsets:
                     found[buffer] = Pointer((start + offsets[buffer]).address, element)
                 else:
-                    vectors = numbers(buffer.type.shape)[0] // self.sweep.width
-                    room = f"alloca [{vectors} x {vector_type(element, self.sweep.width)}]"
-                    found[buffer] = Pointer(self.code.emit(POINTER, room), element)
+                    vectors = _elements(buffer) // self.sweep.width
+                    allocation = f"alloca [{vectors} x {vector_type(element, self.sweep.width)}]"
+                    found[buffer] = Pointer(self.code.emit(POINTER, allocation), element)
         return found
 
-    def move_to(self, time: Integer, slot: Integer = 0) -> None:
-        """`slot` is the step's place in the private buffers that keep a stretch."""
-        self._time, self._slot = self.code.term(time), self.code.term(slot)
+    def move_to(self, time: Integer, kept_at: Integer = 0) -> None:
+        """`kept_at` is the step's place in the private buffers that keep a stretch."""
+        self._time = self.code.term(time)
+        self._kept_at = self.code.term(kept_at)
         self._steps.clear()
         self._rows.clear()
 
     def is_private(self, access: Access) -> bool:
         return access.buffer in self._private
 
-    def _step(self, back: int) -> tuple[Term, Integer]:
-        """The first row of the step that is so many earlier, and how many lanes have one. Without any, it is row 0."""
+    def _step(self, back: int) -> _StepRows:
+        """Of the step that is so many earlier."""
         if back not in self._steps:
             time = self._time if back == 0 else (self._time - back).at_least(0).at_most(self.length - 1)
             first = self._starts[time] + self.rank
-            count: Integer = 1 if self.group == 1 else (self._starts[time + 1] - first).at_most(self.group)
+            lanes: Integer = 1 if self.group == 1 else (self._starts[time + 1] - first).at_most(self.group)
             if back:
                 exists = time.test("==", self._time - back)
-                first, count = exists.choose(first, 0), exists.choose(count, 0)
-            self._steps[back] = first, count
+                first = exists.choose(first, 0)
+                lanes = exists.choose(lanes, 0)
+            self._steps[back] = _StepRows(first, lanes)
         return self._steps[back]
 
     def _steps_back(self, path: tuple[RowTable, ...]) -> int | None:
@@ -111,22 +153,36 @@ class Place:
         return self._rows[path, lane]
 
     def _find_row(self, path: tuple[RowMap, ...], lane: int) -> Term:
-        memory, axis, back = self.routine.memory, self.sweep.space, self._steps_back(path)
-        if self.sweep.lanes is Lanes.STRETCHES and path in ((), (StretchOf(axis),)):
-            row, time, rank = (memory(RankedStretches(axis, fact)) for fact in (Fact.ROW, Fact.TIME, Fact.RANK))
-            stretch = self.rank + self._lane_in_use(lane, 0)
-            return row[stretch] if path else memory(StepStarts(axis))[time[stretch] + self._time] + rank[stretch]
+        if self.sweep.lanes is Lanes.STRETCHES and path in ((), (StretchOf(self.sweep.space),)):
+            return self._row_in_stretch(lane, of_stretch_itself=bool(path))
+        back = self._steps_back(path)
         if back is None:
-            return memory(path[-1])[self.row(path[:-1], lane)].at_least(0)
-        return self._step(back)[0] + self._lane_in_use(lane, back)
+            return self.routine.memory(path[-1])[self.row(path[:-1], lane)].at_least(0)
+        return self._step(back).first + self._lane_in_use(lane, back)
+
+    def _row_in_stretch(self, lane: int, of_stretch_itself: bool) -> Term:
+        """The row of a lane's current frame, or that of its stretch among all stretches."""
+        axis = self.sweep.space
+        rows = self.routine.memory(RankedStretches(axis, Fact.ROW))
+        times = self.routine.memory(RankedStretches(axis, Fact.TIME))
+        ranks = self.routine.memory(RankedStretches(axis, Fact.RANK))
+        stretch = self.rank + self._lane_in_use(lane, back=0)
+        if of_stretch_itself:
+            return rows[stretch]
+        starts = self.routine.memory(StepStarts(axis))
+        return starts[times[stretch] + self._time] + ranks[stretch]
 
     def _lane_in_use(self, lane: int, back: int) -> Integer:
-        return (self.code.term(self._step(back)[1]) - 1).at_least(0).at_most(lane) if lane else 0
+        """This lane, or else the last that has a row at the step."""
+        if lane == 0:
+            return 0
+        last = self.code.term(self._step(back).lanes) - 1
+        return last.at_least(0).at_most(lane)
 
     def entry(self, path: tuple[RowMap, ...], table: RowTable) -> Term:
         """A vector, if lanes are rows. Of a shift's entry only the sign is right, which is all that is asked."""
         if back := self._steps_back((*path, table)):
-            count = self.code.term(self._step(back)[1])
+            count = self.code.term(self._step(back).lanes)
             if self.group == 1:
                 return count - 1
             return (count - 1).splat(self.group) - self.code.vector(INT, range(self.group))
@@ -134,16 +190,14 @@ class Place:
         if self.group == 1:
             return entries[0]
         vector = entries[0].splat(self.group)
-        for lane, entry in enumerate(entries[1:], 1):
+        for lane, entry in enumerate(entries[1:], start=1):
             vector = vector.with_lane(lane, entry)
         return vector
 
     def row_start(self, access: Access, lane: int = 0) -> Pointer:
         buffer = access.buffer
         if buffer in self._private:
-            back = sum(rows.steps for rows in access.path if isinstance(rows, Shifted))
-            step = _step_bytes(buffer) // buffer.type.dtype.itemsize
-            return self._private[buffer] + ((self._slot - back) * step if buffer.depth else 0)
+            return self._private_start(access)
         memory = self.routine.memory(buffer)
         if buffer.per_thread:
             return memory + self.routine.thread * self.size(buffer.pitch)
@@ -156,8 +210,16 @@ class Place:
         if copies := self.sweep.copies.get(buffer):
             number = row * self.size(self.sweep.extra_shares) + self.share - 1
             other = self.routine.memory(copies) + number * self.size(access.pitch)
-            return Pointer(self.share.test("==", 0).choose(start.address, other.address), start.element)
+            return either(self.share.test("==", 0), start, other)
         return start
+
+    def _private_start(self, access: Access) -> Pointer:
+        buffer = access.buffer
+        if not buffer.depth:
+            return self._private[buffer]
+        back = sum(rows.steps for rows in access.path if isinstance(rows, Shifted))
+        step_pitch = _step_bytes(buffer) // buffer.type.dtype.itemsize
+        return self._private[buffer] + (self._kept_at - back) * step_pitch
 
     def next_step(self, access: Access) -> None:
         """A sweep fetches ahead for all its nests at once."""
@@ -174,10 +236,11 @@ class Place:
         return self.row_start(access, lane) + self.slice_offset(access.offset, numbers(access.strides))
 
     def lanes_in_use(self, path: tuple[RowMap, ...], block: Integer, blocks: int) -> Integer:
+        """In the rows that a path leads to or, where lanes are slices, in vector `block` of this slice's `blocks`."""
         sweep = self.sweep
         if sweep.lanes.are_rows:
-            return self._step(self._steps_back(path) or 0)[1]
+            return self._step(self._steps_back(path) or 0).lanes
         if sweep.extent % sweep.width == 0:
             return sweep.width
-        left = sweep.extent - (self.slices[0] * blocks + block) * sweep.width
-        return min(left, sweep.width) if isinstance(left, int) else left.at_most(sweep.width)
+        remaining = sweep.extent - (self.slices[0] * blocks + block) * sweep.width
+        return min(remaining, sweep.width) if isinstance(remaining, int) else remaining.at_most(sweep.width)

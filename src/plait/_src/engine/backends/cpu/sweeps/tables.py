@@ -21,6 +21,8 @@ class RankedLengths(OwnTable):
 
 
 class Fact(enum.Enum):
+    """About a stretch."""
+
     ROW = "its row among the stretches"
     LENGTH = "its number of steps"
     TIME = "its first step"
@@ -35,13 +37,15 @@ class RankedStretches:
     fact: Fact
 
     def build(self, geometry: Geometry) -> Array:
-        layout, stretches = geometry.layout(self.axis), geometry.layout(stretches_of(self.axis))
+        layout = geometry.layout(self.axis)
+        stretches = geometry.layout(stretches_of(self.axis))
         time = stretches.time * STRETCH
         lengths = np.minimum(layout.lengths[stretches.owner] - time, STRETCH)
         if self.fact is Fact.ROW:
             return np.argsort(-lengths, kind="stable")
         facts = {Fact.LENGTH: lengths, Fact.TIME: time, Fact.RANK: np.argsort(layout.order)[stretches.owner]}
-        ranked: Array = facts[self.fact][geometry.table(RankedStretches(self.axis, Fact.ROW))]
+        longest_first = geometry.table(RankedStretches(self.axis, Fact.ROW))
+        ranked: Array = facts[self.fact][longest_first]
         return ranked
 
 

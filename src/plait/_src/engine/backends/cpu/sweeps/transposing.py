@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from plait._src.engine.backends.cpu.assembly import Integer, Pointer, Term, interleaved
-from plait._src.engine.backends.cpu.sweeps.place import Place
-from plait._src.engine.backends.cpu.vector_math import apply_function, cast
+from plait._src.engine.backends.cpu.combining import combined
+from plait._src.engine.backends.cpu.sweeps.place import SweepPlace
+from plait._src.engine.backends.cpu.vector_math import cast
 from plait._src.engine.compiler.buffers import Access
 from plait._src.engine.compiler.sweeps.slicing import numbers
 from plait._src.engine.compiler.sweeps.sweep import Lanes
@@ -22,6 +24,7 @@ class _Square:
     offset: Integer
     vectors: list[Pointer]
     block: Integer
+    """Where lanes are slices, which vector of the group this is."""
 
     @property
     def count(self) -> int:
@@ -29,21 +32,34 @@ class _Square:
 
     @property
     def padded(self) -> int:
+        """The count, rounded up to a power of two."""
         return 1 << (self.count - 1).bit_length()
 
 
-def _accesses(nest: Nest, place: Place) -> tuple[Access, Access]:
-    """The private one, and the other."""
-    (source,), target = nest.reads, nest.assignments[0].target
-    return (source, target) if place.is_private(source) else (target, source)
+class _Sides(NamedTuple):
+    """What a transposition or a fold moves between: a private buffer, and one that holds all slices."""
+
+    private: Access
+    whole: Access
+
+
+def _sides(nest: Nest, place: SweepPlace) -> _Sides:
+    (source,) = nest.reads
+    target = nest.assignments[0].target
+    if place.is_private(source):
+        return _Sides(private=source, whole=target)
+    return _Sides(private=target, whole=source)
 
 
 @contextmanager
-def _runs(nest: Nest, place: Place) -> Iterator[Iterator[_Square]]:
+def _runs(nest: Nest, place: SweepPlace) -> Iterator[Iterator[_Square]]:
     """Loops over all but the last two axes, and then gives the squares that cover those, each in its own loop."""
-    code, width, domain = place.code, place.sweep.width, numbers(nest.domain)
-    private, whole = _accesses(nest, place)
-    start, offset = place.start(private), code.term(0)
+    code = place.code
+    width = place.sweep.width
+    domain = numbers(nest.domain)
+    private, whole = _sides(nest, place)
+    start = place.start(private)
+    offset = code.term(0)
     block: Integer = 0
 
     def square(first: Integer, count: int) -> _Square:
@@ -65,32 +81,39 @@ def _runs(nest: Nest, place: Place) -> Iterator[Iterator[_Square]]:
                 index = loops.enter_context(code.loop(0, domain[axis]))
                 start = start + index * numbers(private.strides)[axis]
                 offset = offset + index * numbers(whole.strides)[axis]
-                block = index if axis == len(place.slices) else block
+                if axis == len(place.slices):
+                    block = index
         yield squares()
 
 
-def _lane_finder(nest: Nest, place: Place, whole: Access) -> Callable[[_Square], list[Pointer]]:
+def _lane_finder(nest: Nest, place: SweepPlace, whole: Access) -> Callable[[_Square], list[Pointer]]:
     """Where each lane's run of a square starts. A lane that is not in use gets that of the last that is."""
     width = place.sweep.width
     if place.sweep.lanes is not Lanes.SLICES:
         starts = [place.start(whole, lane) for lane in range(width)]
         return lambda square: [start + square.offset for start in starts]
-    start, stride, blocks = place.start(whole), numbers(whole.strides)[-1], numbers(nest.domain)[len(place.slices)]
+    start = place.start(whole)
+    stride = numbers(whole.strides)[-1]
+    blocks = numbers(nest.domain)[len(place.slices)]
 
     def lanes(square: _Square) -> list[Pointer]:
-        corner, last = start + square.offset, place.lanes_in_use((), square.block, blocks) - 1
-        return [corner + (min(last, n) if isinstance(last, int) else last.at_most(n)) * stride for n in range(width)]
+        corner = start + square.offset
+        last = place.lanes_in_use((), square.block, blocks) - 1
+        if isinstance(last, int):
+            return [corner + min(last, lane) * stride for lane in range(width)]
+        return [corner + last.at_most(lane) * stride for lane in range(width)]
 
     return lanes
 
 
-def write_transposition(nest: Nest, place: Place) -> None:
-    store, (_, whole) = nest.assignments[0], _accesses(nest, place)
+def write_transposition(nest: Nest, place: SweepPlace) -> None:
+    assignment = nest.assignments[0]
+    whole = _sides(nest, place).whole
     lanes_of = _lane_finder(nest, place, whole)
     with _runs(nest, place) as squares:
         for square in squares:
-            if whole is store.target:
-                _copy_out(store, square, lanes_of(square))
+            if whole is assignment.target:
+                _copy_out(assignment, square, lanes_of(square))
             else:
                 _copy_in(square, lanes_of(square))
 
@@ -104,41 +127,49 @@ def _copy_in(square: _Square, runs: list[Pointer]) -> None:
     while len(vectors) > square.padded:
         vectors = [a.shuffle(b, range(2 * a.lanes)) for a, b in _pairs(vectors)]
     for _ in range(square.padded.bit_length() - 1):
-        vectors = [_every_other(a, b, start) for start in (0, 1) for a, b in _pairs(vectors)]
+        evens = [_every_other(a, b, start=0) for a, b in _pairs(vectors)]
+        odds = [_every_other(a, b, start=1) for a, b in _pairs(vectors)]
+        vectors = evens + odds
     for address, vector in zip(square.vectors, vectors, strict=False):
         address.store(vector)
 
 
-def _copy_out(store: Assignment, square: _Square, runs: list[Pointer]) -> None:
-    width, padded = len(runs), square.padded
+def _copy_out(assignment: Assignment, square: _Square, runs: list[Pointer]) -> None:
+    width = len(runs)
+    padded = square.padded
     vectors = [address.load(width) for address in square.vectors]
-    vectors = interleaved(vectors + vectors[-1:] * (padded - square.count))
-    pieces = [x.shuffle(x, range(start, start + padded)) for x in vectors for start in range(0, width, padded)]
-    pieces = [_combined(store, piece, square, run) for piece, run in zip(pieces, runs, strict=True)]
+    padding = [vectors[-1]] * (padded - square.count)
+    pieces = []
+    for vector in interleaved(vectors + padding):
+        pieces += [vector.shuffle(vector, range(start, start + padded)) for start in range(0, width, padded)]
+    pieces = [_to_store(assignment, piece, square, run) for piece, run in zip(pieces, runs, strict=True)]
     # From the last lane down, so that one in use overwrites those that share its place.
     for piece, run in reversed(list(zip(pieces, runs, strict=True))):
         run.store(piece, _mask(square, run))
 
 
-def write_fold(nest: Nest, place: Place) -> None:
-    store, width = nest.assignments[0], place.sweep.width
-    start = place.start(store.target)
+def write_fold(nest: Nest, place: SweepPlace) -> None:
+    assignment = nest.assignments[0]
+    width = place.sweep.width
+    start = place.start(assignment.target)
     with _runs(nest, place) as squares:
         for square in squares:
             vectors = [address.load(width) for address in square.vectors]
             for _ in range(width.bit_length() - 1):
-                vectors += vectors[-1:] * (len(vectors) % 2)
-                halves = [(_every_other(a, b, 0), _every_other(a, b, 1)) for a, b in _pairs(vectors)]
-                vectors = [apply_function(store.combine or "", *both) for both in halves]
-            totals, run = vectors[0].shuffle(vectors[0], range(square.padded)), start + square.offset
-            run.store(_combined(store, totals, square, run), _mask(square, run))
+                if len(vectors) % 2 == 1:
+                    vectors.append(vectors[-1])
+                halves = [(_every_other(a, b, start=0), _every_other(a, b, start=1)) for a, b in _pairs(vectors)]
+                vectors = [combined(assignment, evens, odds) for evens, odds in halves]
+            totals = vectors[0].shuffle(vectors[0], range(square.padded))
+            run = start + square.offset
+            run.store(_to_store(assignment, totals, square, run), _mask(square, run))
 
 
-def _combined(store: Assignment, piece: Term, square: _Square, run: Pointer) -> Term:
+def _to_store(assignment: Assignment, piece: Term, square: _Square, run: Pointer) -> Term:
     piece = cast(piece, run.element)
-    if not store.combine or store.fresh:
+    if not assignment.combine or assignment.fresh:
         return piece
-    return apply_function(store.combine, run.load(square.padded, _mask(square, run)), piece)
+    return combined(assignment, run.load(square.padded, _mask(square, run)), piece)
 
 
 def _pairs(vectors: list[Term]) -> list[tuple[Term, Term]]:
