@@ -9,8 +9,6 @@ Graphs call these functions by name, and files record that name and the argument
 """
 
 # ruff: noqa: F403
-import inspect as _inspect
-
 from plait._src.tensor import (
     activations,
     arithmetic,
@@ -41,26 +39,21 @@ from plait._src.tensor.reductions import *
 from plait._src.tensor.scientific import *
 from plait._src.tensor.shapes import *
 from plait._src.tensor.sorting import *
-from plait._src.tensor.traits import result_count
+from plait._src.tensor.traits import functions_of
 
-BY_NAME = {
-    name: function
-    for module in (
-        activations,
-        arithmetic,
-        bessel,
-        elementary,
-        error_function,
-        gamma_function,
-        indexing,
-        linalg,
-        logic,
-        products,
-        reductions,
-        scientific,
-        shapes,
-        sorting,
-    )
-    for name, function in _inspect.getmembers(module, _inspect.isfunction)
-    if function.__module__ == module.__name__ and not name.startswith("_") and result_count(function)
-}
+BY_NAME = functions_of(
+    activations,
+    arithmetic,
+    bessel,
+    elementary,
+    error_function,
+    gamma_function,
+    indexing,
+    linalg,
+    logic,
+    products,
+    reductions,
+    scientific,
+    shapes,
+    sorting,
+)

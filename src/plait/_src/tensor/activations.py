@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 from plait._src.engine.autodiff.custom import with_tangent
 from plait._src.engine.ir.value import Operand, Value
@@ -13,6 +12,7 @@ from plait._src.tensor.error_function import erfc
 from plait._src.tensor.logic import equal, stop_gradient
 from plait._src.tensor.operands import Axes, axes_of, axis_of, one_of, positions, real, reals
 from plait._src.tensor.reductions import argmax, mean, var
+from plait._src.tensor.series import unary_rule
 from plait._src.tensor.traits import elementwise, public
 
 
@@ -40,10 +40,10 @@ def sigmoid(x: Value) -> Value:
     return real(x).map("sigmoid")
 
 
-def _of_softplus(result: Value, sources: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
+@unary_rule
+def _of_softplus(result: Value, x: Value, tangent: Value) -> Value:
     """The sigmoid, from the result alone, which is then all that a loop stores."""
-    assert tangents[0] is not None
-    return tangents[0] * -expm1(-result)
+    return tangent * -expm1(-result)
 
 
 @elementwise
@@ -95,7 +95,8 @@ def mish(x: Value) -> Value:
 def gelu(x: Value, approximate: bool = False) -> Value:
     """`x` times the chance that a standard normal number is below it. With `approximate`, the usual form in tanh."""
     x = real(x)
-    if one_of(approximate, "approximate", False, True):
+    one_of(approximate, "approximate", False, True)
+    if approximate:
         return x * sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * (x * x * x)))
     return 0.5 * x * erfc(x * -math.sqrt(0.5))
 

@@ -39,6 +39,7 @@ def log_of_sum(total: Value) -> Value:
 
 
 def _scattered(function: str, values: Value, places: Value, count: Extent) -> Value:
+    """A vector of `count` elements, each of which combines the values that have its place."""
     places = places.broadcast_rows(values.space).reshape([1, *places.shape])
     return values.reshape([1, *values.shape, 1]).apply(Scatter(count, function), places).reshape([count])
 
@@ -47,10 +48,20 @@ def follower(arcs: Arcs, states: Extent, scores: Value) -> Callable[[Value], Val
     """From the logarithms of the states to those after one more arc, which adds its weight and its label's score."""
     if any(x.space != NONE for x in arcs):
         return _of_own_graphs(arcs, states, scores)
-    ends, places = [x.cast(INDEX) for x in arcs[:3]], states + scores.shape[0]
+    # The primitive takes the arcs three times over: sorted by source, by target and by label.
+    ends = [x.cast(INDEX) for x in (arcs.sources, arcs.targets, arcs.labels)]
+    place_count = states + scores.shape[0]
     orders = [argsort(end).cast(INDEX) for end in ends]
-    sorted_ends = stack([stack([take_at(end, order) for end in ends]) for order in orders])
-    stops = stack([cumsum(_scattered("add", end.full(1), end, places)).cast(INDEX) for end in ends])
+
+    def ends_in(order: Value) -> Value:
+        return stack([take_at(end, order) for end in ends])
+
+    def stops_of(end: Value) -> Value:
+        arc_counts = _scattered("add", end.full(1), end, place_count)
+        return cumsum(arc_counts).cast(INDEX)
+
+    sorted_ends = stack([ends_in(order) for order in orders])
+    stops = stack([stops_of(end) for end in ends])
     weights = stack([take_at(arcs.weights, order) for order in orders])
     return lambda before: sorted_ends.apply(LogSumOverArcs(), stops, weights, before, scores)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from plait._src.base.errors import ArgumentError
 from plait._src.engine.autodiff.custom import same_tangent, with_tangent
@@ -97,9 +97,11 @@ def trunc(x: Value) -> Value:
 @elementwise
 def rint(x: Value, decimals: int = 0) -> Value:
     """Halves go to the even neighbour."""
-    if decimals:
-        scale = 10.0 ** abs(decimals)
-        return rint(real(x) * scale) / scale if decimals > 0 else rint(real(x) / scale) * scale
+    scale = 10.0 ** abs(decimals)
+    if decimals > 0:
+        return rint(real(x) * scale) / scale
+    if decimals < 0:
+        return rint(real(x) / scale) * scale
     if x.dtype.kind != "f":
         return x
     below = floor(x)
@@ -108,23 +110,35 @@ def rint(x: Value, decimals: int = 0) -> Value:
     return below + excess.map("equal", 0.5).select(is_odd, excess.map("greater", 0.5))
 
 
-_HALF_PRECISIONS = {"float16": (11, -14, 16), "bfloat16": (8, -126, 128)}
-"""Significant bits, and the exponents of the least normal number and of the first power of two that overflows."""
+class _HalfPrecision(NamedTuple):
+    significant_bits: int
+    least_exponent: int
+    """That of the least normal number."""
+    overflow_exponent: int
+    """That of the first power of two that is too large."""
+
+
+_HALF_PRECISIONS = {
+    "float16": _HalfPrecision(significant_bits=11, least_exponent=-14, overflow_exponent=16),
+    "bfloat16": _HalfPrecision(significant_bits=8, least_exponent=-126, overflow_exponent=128),
+}
+_DOUBLE_BITS = 53
 
 
 @elementwise
 def round_to_half(x: Value, format: Literal["float16", "bfloat16"] = "float16") -> Value:
     """The nearest number that a 16-bit format holds, as float32. The derivative is 1, as that of a conversion is."""
     one_of(format, "the format", *_HALF_PRECISIONS)
-    bits, least, limit = _HALF_PRECISIONS[format]
+    bits, least_exponent, overflow_exponent = _HALF_PRECISIONS[format]
     x = x.cast(FLOAT32)
     wide = x.cast(FLOAT64)
     # Veltkamp's splitting: the product's own rounding drops the lower bits, with ties going to the even side.
-    spread = wide * (2.0 ** (53 - bits) + 1)
-    spacing = 2.0 ** (least - bits + 1)
+    spread = wide * (2.0 ** (_DOUBLE_BITS - bits) + 1)
+    spacing = 2.0 ** (least_exponent - bits + 1)
     size = wide.map("abs")
-    nearest = size.map("less", 2.0**least).select(rint(size / spacing) * spacing, (spread - (spread - wide)).map("abs"))
-    overflows = size.map("greater_equal", 2.0**limit * (1 - 2.0 ** -(bits + 1)))
+    is_denormal = size.map("less", 2.0**least_exponent)
+    nearest = is_denormal.select(rint(size / spacing) * spacing, (spread - (spread - wide)).map("abs"))
+    overflows = size.map("greater_equal", 2.0**overflow_exponent * (1 - 2.0 ** -(bits + 1)))
     return with_tangent(copysign(overflows.select(math.inf, nearest), wide).cast(FLOAT32), same_tangent, x)
 
 
@@ -186,13 +200,14 @@ def power(x: Operand, y: Operand) -> Value:
     return x.map("pow", y)
 
 
-def _width(x: Value) -> int:
+def _bit_width(x: Value) -> int:
     return 8 * x.dtype.itemsize
 
 
 def _by_squaring(base: Value, exponent: Value, bits: int) -> Value:
     """Only so many of the exponent's lowest bits count."""
-    result, factor = base.full(1), base
+    result = base.full(1)
+    factor = base
     for bit in range(bits):
         result = exponent.map("and", 2**bit).select(result * factor, result)
         factor = factor * factor
@@ -202,29 +217,31 @@ def _by_squaring(base: Value, exponent: Value, bits: int) -> Value:
 def _integer_power(base: Value, exponent: Value) -> Value:
     """A negative power is rounded towards zero."""
     is_fraction = exponent.map("less", 0) * base.map("abs").map("not_equal", 1)
-    return is_fraction.select(0, _by_squaring(base, exponent, _width(base) - 1))
+    return is_fraction.select(0, _by_squaring(base, exponent, _bit_width(base) - 1))
 
 
 def _shifting(x: Operand, count: Operand) -> tuple[Value, Value, Value]:
-    """With 2 to the power of the count."""
+    """The operands of a shift in one type, and 2 to the power of the count."""
     x, count = numbers(x, count)
     if x.dtype.kind == "f":
         raise ArgumentError(f"a shift needs integers, and is given {x.dtype}")
-    return x, count, _by_squaring(x.full(2), count, (_width(x) - 1).bit_length())
+    return x, count, _by_squaring(x.full(2), count, (_bit_width(x) - 1).bit_length())
 
 
 @elementwise
 def left_shift(x: Operand, count: Operand) -> Value:
     """A count that is negative or too large shifts all the bits out."""
     x, count, factor = _shifting(x, count)
-    return clip(count, 0, _width(x) - 1).map("equal", count).select(x * factor, 0)
+    is_in_range = clip(count, 0, _bit_width(x) - 1).map("equal", count)
+    return is_in_range.select(x * factor, 0)
 
 
 @elementwise
 def right_shift(x: Operand, count: Operand) -> Value:
     """The sign stays. A count that is negative or too large leaves nothing else."""
     x, count, factor = _shifting(x, count)
-    return clip(count, 0, _width(x) - 2).map("equal", count).select(floor_divide(x, factor), clip(x, -1, 0))
+    is_in_range = clip(count, 0, _bit_width(x) - 2).map("equal", count)
+    return is_in_range.select(floor_divide(x, factor), clip(x, -1, 0))
 
 
 def _shared_tie(result: Value, sources: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
@@ -234,7 +251,8 @@ def _shared_tie(result: Value, sources: Sequence[Value], tangents: Sequence[Valu
     is_x = result.map("equal", x)
     terms = []
     if of_x is not None:
-        terms.append(is_x.map("max", result.map("not_equal", result)).select(is_tie.select(0.5 * of_x, of_x), 0))
+        is_x_or_nan = is_x.map("max", result.map("not_equal", result))
+        terms.append(is_x_or_nan.select(is_tie.select(0.5 * of_x, of_x), 0))
     if of_y is not None:
         terms.append(is_tie.select(0.5 * of_y, is_x.select(0, of_y)))
     return add_all(terms)
@@ -242,7 +260,8 @@ def _shared_tie(result: Value, sources: Sequence[Value], tangents: Sequence[Valu
 
 def _extreme(function: str, x: Operand, y: Operand, ties: Ties) -> Value:
     x, y = together(x, y)
-    if one_of(ties, "ties", "shared", "first", "last") == "last":
+    one_of(ties, "ties", "shared", "first", "last")
+    if ties == "last":
         return y.map(function, x)
     if ties == "first" or x.dtype.kind != "f":
         return x.map(function, y)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
 
 from plait._src.engine.autodiff.custom import TangentRule, with_tangent
 from plait._src.engine.ir.types import FLOAT64
@@ -12,11 +11,13 @@ from plait._src.engine.ir.value import Value
 from plait._src.tensor.arithmetic import sign
 from plait._src.tensor.elementary import exp, rsqrt
 from plait._src.tensor.operands import real
-from plait._src.tensor.series import polynomial
+from plait._src.tensor.series import polynomial, unary_rule
 from plait._src.tensor.traits import elementwise
 
-_FAR, _NEAR_TERMS, _FAR_TERMS = 20, 36, 24
-"""The power series serves below the first, and the asymptotic one from there on."""
+_FAR = 20
+"""The power series serves below this, and the asymptotic one from here on."""
+_NEAR_TERMS = 36
+_FAR_TERMS = 24
 
 
 def _near(x: Value, order: int) -> Value:
@@ -38,7 +39,9 @@ def _far_and_scaled(x: Value, order: int) -> Value:
 
 
 def _bessel(x: Value, order: int, is_scaled: bool) -> Value:
-    size, near, far = x.map("abs"), _near(x, order), _far_and_scaled(x, order)
+    size = x.map("abs")
+    near = _near(x, order)
+    far = _far_and_scaled(x, order)
     if is_scaled:
         near = near * exp(-size)
     else:
@@ -49,36 +52,37 @@ def _bessel(x: Value, order: int, is_scaled: bool) -> Value:
 
 @functools.cache
 def _rule(order: int, is_scaled: bool) -> TangentRule:
-    def rule(result: Value, sources: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
-        (x,), (tangent,) = sources, tangents
-        assert tangent is not None
+    @unary_rule
+    def rule(result: Value, x: Value, tangent: Value) -> Value:
         slope = 0.5 * _bessel(x, abs(order - 1), is_scaled) + 0.5 * _bessel(x, order + 1, is_scaled)
-        return tangent * (slope - sign(x) * result if is_scaled else slope)
+        if is_scaled:
+            slope = slope - sign(x) * result
+        return tangent * slope
 
     return rule
 
 
-def _widely(x: Value, order: int, is_scaled: bool) -> Value:
+def _in_double_precision(x: Value, order: int, is_scaled: bool) -> Value:
     return _bessel(x.cast(FLOAT64), order, is_scaled).cast(real(x).dtype)
 
 
 @elementwise
 def i0(x: Value) -> Value:
-    return _widely(x, 0, is_scaled=False)
+    return _in_double_precision(x, order=0, is_scaled=False)
 
 
 @elementwise
 def i1(x: Value) -> Value:
-    return _widely(x, 1, is_scaled=False)
+    return _in_double_precision(x, order=1, is_scaled=False)
 
 
 @elementwise
 def i0e(x: Value) -> Value:
     """`i0(x) * exp(-abs(x))`."""
-    return _widely(x, 0, is_scaled=True)
+    return _in_double_precision(x, order=0, is_scaled=True)
 
 
 @elementwise
 def i1e(x: Value) -> Value:
     """`i1(x) * exp(-abs(x))`."""
-    return _widely(x, 1, is_scaled=True)
+    return _in_double_precision(x, order=1, is_scaled=True)

@@ -19,13 +19,16 @@ def product_by_sums(x: Value, total: Reduction) -> Value:
     magnitude = total(wide.select(wide.map("abs"), 1).map("log")).map("exp")
     if x.dtype.kind != "f":
         magnitude = (magnitude + 0.5).map("floor")
-    half = total(wide.map("less", 0)) * 0.5
-    sign = half.map("equal", half.map("floor")).select(1, -1)
-    count, zeros = total(wide.map("equal", 0)), wide.select(0, wide)
-    one = total(zeros)
-    two = (one * one - total(zeros * zeros)) * 0.5
-    of_zeros = count.select(count.map("equal", 1).select(one, count.map("equal", 2).select(two, 0)), 1)
-    return (count.select(of_zeros * sign + 0, sign) * magnitude).cast(x.dtype)
+    negative_pairs = total(wide.map("less", 0)) * 0.5
+    sign = negative_pairs.map("equal", negative_pairs.map("floor")).select(1, -1)
+    zero_count = total(wide.map("equal", 0))
+    zeros = wide.select(0, wide)  # All are 0, but only the elements that are 0 pass their derivatives on.
+    one_zero = total(zeros)
+    two_zeros = (one_zero * one_zero - total(zeros * zeros)) * 0.5
+    has_one_zero = zero_count.map("equal", 1)
+    several_zeros = zero_count.map("equal", 2).select(two_zeros, 0)
+    product_of_zeros = zero_count.select(has_one_zero.select(one_zero, several_zeros), 1)
+    return (zero_count.select(product_of_zeros * sign + 0, sign) * magnitude).cast(x.dtype)
 
 
 def log_sum_exp(x: Value, largest: Reduction, total: Reduction) -> Value:
@@ -42,7 +45,8 @@ def mean_at_extreme(x: Value, extreme: Value, tangent: Value, total: Reduction) 
 
 def doubling_scan(x: Value, axis: int, combine: Callable[[Value, Value], Value]) -> Value:
     """Each element combined with all before it. `combine` takes the earlier and the later, and must be associative."""
-    size, reach = known_size(x.shape[axis], "a running result"), 1
+    size = known_size(x.shape[axis], "a running result")
+    reach = 1
     while reach < size:
         combined = combine(x.slice(axis, 0, size - reach), x.slice(axis, reach, size))
         x = concatenate([x.slice(axis, 0, reach), combined], axis)

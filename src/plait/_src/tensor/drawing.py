@@ -16,17 +16,21 @@ from plait._src.tensor.gamma_function import gammaln
 from plait._src.tensor.logic import equal, stop_gradient, where
 from plait._src.tensor.operands import counting, positions
 
-_GAMMA_ATTEMPTS, _POISSON_ATTEMPTS = 8, 18
-_LARGE_RATE, _MOST_EVENTS = 10, 36
-"""Below the first, a count beyond the second is too rare for a uniform number to reach."""
+_GAMMA_ATTEMPTS = 8
+_POISSON_ATTEMPTS = 18
+_LARGE_RATE = 10
+_MOST_EVENTS = 36
+"""Below `_LARGE_RATE`, a count beyond this is too rare for a uniform number to reach."""
 
 
-def _uniform(key: Value, stream: int, like: Value, attempts: int) -> Value:
-    return random.uniform(key.map("mix", stream), like.type.with_shape((attempts, *like.shape)))
+def _uniform(key: Value, like: Value, attempts: int, *, salt: int) -> Value:
+    """Numbers with different salts are independent."""
+    return random.uniform(key.map("mix", salt), like.type.with_shape((attempts, *like.shape)))
 
 
 def _first_accepted(candidates: Value, are_accepted: Value, otherwise: Value) -> Value:
-    attempt, count = positions(candidates, 0), candidates.shape[0]
+    attempt = positions(candidates, 0)
+    count = candidates.shape[0]
     first = reductions.min(where(are_accepted, attempt, count), 0)
     return where(equal(first, count), otherwise, reductions.sum(where(equal(attempt, first), candidates, 0), 0))
 
@@ -36,10 +40,10 @@ def log_of_gamma(key: Value, shape: Value) -> Value:
     shape = stop_gradient(shape).cast(FLOAT64)
     is_small = shape.map("less", 1)
     centre = shape + is_small - 1 / 3
-    normal = ndtri(_uniform(key, 0, shape, _GAMMA_ATTEMPTS))
+    normal = ndtri(_uniform(key, shape, _GAMMA_ATTEMPTS, salt=0))
     log_cube = 3 * log(1 + normal / sqrt(9 * centre))
     bound = 0.5 * normal * normal + centre * (1 - exp(log_cube) + log_cube)
-    are_accepted = log(_uniform(key, 1, shape, _GAMMA_ATTEMPTS)).map("less", bound)
+    are_accepted = log(_uniform(key, shape, _GAMMA_ATTEMPTS, salt=1)).map("less", bound)
     shrinking = is_small.select(log(random.uniform(key.map("mix", 2), shape.type)) / shape, 0)
     return log(centre) + _first_accepted(log_cube, are_accepted, shape.full(0)) + shrinking
 
@@ -47,14 +51,16 @@ def log_of_gamma(key: Value, shape: Value) -> Value:
 def _poisson_by_inversion(key: Value, rate: Value) -> Value:
     counts = counting(rate, _MOST_EVENTS).cast(FLOAT64).reshape((_MOST_EVENTS, *[1] * len(rate.shape)))
     chances = exp(xlogy(counts, rate) - rate - gammaln(counts + 1))
-    return reductions.sum(reductions.cumsum(chances, 0).map("less", _uniform(key, 0, rate, 1)), 0)
+    are_exceeded = reductions.cumsum(chances, axis=0).map("less", _uniform(key, rate, attempts=1, salt=0))
+    return reductions.sum(are_exceeded, axis=0)
 
 
 def _poisson_by_rejection(key: Value, rate: Value) -> Value:
     """Hörmann's transformed rejection (1993), with his constants."""
     b = 0.931 + 2.53 * sqrt(rate)
     a = 0.02483 * b - 0.059
-    centred, height = _uniform(key, 1, rate, _POISSON_ATTEMPTS) - 0.5, _uniform(key, 2, rate, _POISSON_ATTEMPTS)
+    centred = _uniform(key, rate, _POISSON_ATTEMPTS, salt=1) - 0.5
+    height = _uniform(key, rate, _POISSON_ATTEMPTS, salt=2)
     margin = 0.5 - centred.map("abs")
     counts = floor((2 * a / margin + b) * centred + rate + 0.43)
     hat = log(height * (1.1239 + 1.1328 / (b - 3.4)) / (a / (margin * margin) + b))

@@ -11,6 +11,7 @@ from plait._src.engine.ir.value import Operand, Value, add_all
 from plait._src.tensor.arithmetic import copysign
 from plait._src.tensor.logic import equal, isfinite, isinf, isnan, logical_and, logical_not, logical_or, signbit, where
 from plait._src.tensor.operands import real, reals
+from plait._src.tensor.series import unary_rule
 from plait._src.tensor.traits import elementwise, public
 
 
@@ -102,7 +103,9 @@ def log1p(x: Value) -> Value:
 def exp2(x: Value) -> Value:
     """Whole exponents give exact results. For float32, twice the digits see to that, and faster than a power."""
     x = real(x)
-    return exp(x.cast(FLOAT64) * math.log(2)).cast(FLOAT32) if x.dtype == FLOAT32 else x.full(2).map("pow", x)
+    if x.dtype == FLOAT32:
+        return exp(x.cast(FLOAT64) * math.log(2)).cast(FLOAT32)
+    return x.full(2).map("pow", x)
 
 
 def _logarithm(x: Value, base: float) -> Value:
@@ -155,8 +158,10 @@ def logaddexp(x: Operand, y: Operand) -> Value:
 
 
 def _of_logaddexp(result: Value, sources: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
-    lead = sources[2]
-    return add_all(t * d.map("sigmoid") for d, t in zip((lead, -lead), tangents[:2], strict=True) if t is not None)
+    _, _, lead_of_x = sources
+    of_x, of_y, _ = tangents
+    terms = ((of_x, lead_of_x), (of_y, -lead_of_x))
+    return add_all(tangent * lead.map("sigmoid") for tangent, lead in terms if tangent is not None)
 
 
 @public
@@ -182,13 +187,15 @@ def hypot(x: Operand, y: Operand) -> Value:
 
 def _larger_and_ratio(x: Value, y: Value) -> tuple[Value, Value]:
     """Of the magnitudes: the larger, and the smaller over it."""
-    larger, smaller = x.map("abs").map("max", y.map("abs")), x.map("abs").map("min", y.map("abs"))
+    larger = x.map("abs").map("max", y.map("abs"))
+    smaller = x.map("abs").map("min", y.map("abs"))
     return larger, smaller.map("equal", larger).select(larger.map("greater", 0), smaller / larger)
 
 
 def _of_hypot(length: Value, sides: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
     divisor = length.select(length, 1)
-    return add_all(t * (side / divisor) for side, t in zip(sides, tangents, strict=True) if t is not None)
+    terms = zip(tangents, sides, strict=True)
+    return add_all(tangent * (side / divisor) for tangent, side in terms if tangent is not None)
 
 
 @public
@@ -196,8 +203,10 @@ def _of_hypot(length: Value, sides: Sequence[Value], tangents: Sequence[Value | 
 def arctan2(y: Operand, x: Operand) -> Value:
     """The angle of the point (x, y), from -pi to pi."""
     y, x = reals(y, x)
-    angle = arctan(_larger_and_ratio(x, y)[1])
-    angle = y.map("abs").map("greater", x.map("abs")).select(math.pi / 2 - angle, angle)
+    _, ratio = _larger_and_ratio(x, y)
+    angle = arctan(ratio)
+    is_steep = y.map("abs").map("greater", x.map("abs"))
+    angle = is_steep.select(math.pi / 2 - angle, angle)
     angle = where(signbit(x), math.pi - angle, angle)
     return with_tangent(copysign(angle, y), _of_arctan2, y, x)
 
@@ -206,7 +215,8 @@ def _of_arctan2(angle: Value, sides: Sequence[Value], tangents: Sequence[Value |
     y, x = sides
     length = hypot(x, y)
     divisor = length.select(length, 1)
-    return add_all(t * (side / divisor / divisor) for side, t in zip((x, -y), tangents, strict=True) if t is not None)
+    terms = zip(tangents, (x, -y), strict=True)
+    return add_all(tangent * (side / divisor / divisor) for tangent, side in terms if tangent is not None)
 
 
 @elementwise
@@ -215,9 +225,8 @@ def arccosh(x: Value) -> Value:
     return with_tangent(log1p(excess + sqrt(excess) * sqrt(excess + 2)), _of_arccosh, excess)
 
 
-def _of_arccosh(result: Value, sources: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
-    (excess,), (tangent,) = sources, tangents
-    assert tangent is not None
+@unary_rule
+def _of_arccosh(result: Value, excess: Value, tangent: Value) -> Value:
     return tangent * rsqrt(excess * (excess + 2))
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -12,15 +11,18 @@ from plait._src.engine.ir.types import FLOAT32, FLOAT64, Array, DType
 from plait._src.engine.ir.value import Value
 from plait._src.tensor.elementary import exp, log, log1p, sqrt, tanh
 from plait._src.tensor.operands import real
-from plait._src.tensor.series import chebyshev, fitted, polynomial, with_derivatives
+from plait._src.tensor.series import chebyshev, fitted, polynomial, unary_rule, with_derivatives
 from plait._src.tensor.traits import elementwise, public
 
-_ROOT_HALF, _ROOT_PI = math.sqrt(0.5), math.sqrt(math.pi)
+_ROOT_HALF = math.sqrt(0.5)
+_ROOT_PI = math.sqrt(math.pi)
 
 _SATURATED = 6
 """From here on, the error function is 1 in double precision."""
-_PIVOT, _VANISHED = 3.75, 30
-"""The tail's series is centred on the first. From the second on, the tail is 0 in double precision."""
+_PIVOT = 3.75
+"""The tail's series is centred on this."""
+_VANISHED = 30
+"""From here on, the tail is 0 in double precision."""
 
 
 def _slope_of_erf(place: Array) -> Array:
@@ -39,9 +41,8 @@ def _scaled_tail(place: Array) -> Array:
     return special.erfcx(x) * (1 + 2 * x)
 
 
-def _of_erf(result: Value, sources: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
-    (x,), (tangent,) = sources, tangents
-    assert tangent is not None
+@unary_rule
+def _of_erf(result: Value, x: Value, tangent: Value) -> Value:
     return tangent * (exp(-(x * x)) * (2 / _ROOT_PI))
 
 
@@ -51,7 +52,7 @@ def erf(x: Value) -> Value:
     """The error function."""
     x = real(x)
     bounded = x.map("min", _SATURATED).map("max", -_SATURATED)
-    coefficients = fitted(_slope_of_erf, 17 if x.dtype == FLOAT32 else 44)
+    coefficients = fitted(_slope_of_erf, degree=17 if x.dtype == FLOAT32 else 44)
     slope = chebyshev(coefficients, bounded.map("abs") * (2 / _SATURATED) - 1)
     return with_tangent(tanh(bounded * slope), _of_erf, x)
 
@@ -68,19 +69,20 @@ def erfc(x: Value) -> Value:
     """`1 - erf(x)`, with all its digits for a large `x`."""
     x = real(x)
     size = x.map("abs").map("min", _VANISHED)
-    coefficients = fitted(_scaled_tail, 11 if x.dtype == FLOAT32 else 24)
+    coefficients = fitted(_scaled_tail, degree=11 if x.dtype == FLOAT32 else 24)
     tail = chebyshev(coefficients, (size - _PIVOT) / (size + _PIVOT)) / (1 + 2 * size) * exp(-(size * size))
     return with_tangent(x.map("less", 0).select(2 - tail, tail), _of_erf, -x)
 
 
-_FAR, _FAR_TERMS = 10, 18
-"""From the first on, so many terms of its asymptotic series give `erfcx` and its derivatives."""
+_FAR = 10
+_FAR_TERMS = 18
+"""From `_FAR` on, so many terms of its asymptotic series give `erfcx` and its derivatives."""
 
 
 def _near_erfcx(x: Value, order: int) -> Value:
     """The derivatives follow from y' = 2 * x * y - 2 / sqrt(pi), which cancels more the larger x is."""
     size = x.map("abs")
-    right = chebyshev(fitted(_scaled_tail, 24), 1 - 2 * _PIVOT / (size + _PIVOT)) / (1 + 2 * size)
+    right = chebyshev(fitted(_scaled_tail, degree=24), 1 - 2 * _PIVOT / (size + _PIVOT)) / (1 + 2 * size)
     result = x.map("less", 0).select(2 * exp(x * x) - right, right)
     addend = x.full(-2 / _ROOT_PI)
     for n in range(1, order + 1):
@@ -103,7 +105,9 @@ def _far_erfcx(x: Value, order: int) -> Value:
 def _derivative_of_erfcx(x: Value, order: int) -> Value:
     wide = x.cast(FLOAT64)
     near = _near_erfcx(wide, order)
-    return (wide.map("greater", _FAR).select(_far_erfcx(wide, order), near) if order else near).cast(x.dtype)
+    if order == 0:
+        return near.cast(x.dtype)
+    return wide.map("greater", _FAR).select(_far_erfcx(wide, order), near).cast(x.dtype)
 
 
 @elementwise
@@ -118,10 +122,9 @@ def ndtr(x: Value) -> Value:
     return 0.5 * erfc(real(x) * -_ROOT_HALF)
 
 
-def _of_log_ndtr(result: Value, sources: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
+@unary_rule
+def _of_log_ndtr(result: Value, x: Value, tangent: Value) -> Value:
     """The density over the chance. On the left both underflow, and on the right `erfcx` overflows."""
-    (x,), (tangent,) = sources, tangents
-    assert tangent is not None
     is_left = x.map("less", 0)
     left, right = is_left.select(x, 0), is_left.select(0, x)
     on_left = 2 / erfcx(left * -_ROOT_HALF)
@@ -133,7 +136,8 @@ def _of_log_ndtr(result: Value, sources: Sequence[Value], tangents: Sequence[Val
 def log_ndtr(x: Value) -> Value:
     x = real(x)
     wide = x.cast(FLOAT64)
-    scaled_tail, exponent = 0.5 * erfcx(wide.map("abs") * _ROOT_HALF), -0.5 * wide * wide
+    scaled_tail = 0.5 * erfcx(wide.map("abs") * _ROOT_HALF)
+    exponent = -0.5 * wide * wide
     result = wide.map("less", 0).select(log(scaled_tail) + exponent, log1p(-scaled_tail * exp(exponent)))
     return with_tangent(result.cast(x.dtype), _of_log_ndtr, x)
 
@@ -158,12 +162,13 @@ def _inverse(x: Value, gap: Value, dtype: DType) -> Value:
     """`erfinv(x)` to the precision of `dtype`. `gap` is `1 - x * x`, of which the caller may know more digits."""
     depth = -log(gap)
     place = log(1 + depth.map("min", _DEEPEST) / _KNEE) * (2 / math.log1p(_DEEPEST / _KNEE)) - 1
-    return x * sqrt(_KNEE + depth) * chebyshev(fitted(_slope_of_erfinv, 30 if dtype == FLOAT32 else 60), place)
+    coefficients = fitted(_slope_of_erfinv, degree=30 if dtype == FLOAT32 else 60)
+    return x * sqrt(_KNEE + depth) * chebyshev(coefficients, place)
 
 
-def _of_erfinv(result: Value, sources: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
-    assert tangents[0] is not None
-    return tangents[0] * (exp(result * result) * (_ROOT_PI / 2))
+@unary_rule
+def _of_erfinv(result: Value, x: Value, tangent: Value) -> Value:
+    return tangent * (exp(result * result) * (_ROOT_PI / 2))
 
 
 @elementwise

@@ -30,7 +30,9 @@ _HIGHEST_ORDER = 100
 @functools.cache
 def _bernoulli(n: int) -> Fraction:
     """The Bernoulli number over n!."""
-    return -sum((_bernoulli(k) / math.factorial(n + 1 - k) for k in range(n)), Fraction()) if n else Fraction(1)
+    if n == 0:
+        return Fraction(1)
+    return -sum((_bernoulli(k) / math.factorial(n + 1 - k) for k in range(n)), start=Fraction(0))
 
 
 def _asymptotic(order: int, terms: int) -> list[float]:
@@ -40,7 +42,8 @@ def _asymptotic(order: int, terms: int) -> list[float]:
 
 def _sine_of_half_turns(x: Value, is_single: bool) -> Value:
     """sin(pi * x) for a magnitude up to 1/2. The C library's sine would take one element at a time."""
-    taylor = [(-1) ** k * math.pi ** (2 * k + 1) / math.factorial(2 * k + 1) for k in range(8 if is_single else 11)]
+    terms = 8 if is_single else 11
+    taylor = [(-1) ** k * math.pi ** (2 * k + 1) / math.factorial(2 * k + 1) for k in range(terms)]
     return x * polynomial(taylor, x * x)
 
 
@@ -54,12 +57,14 @@ def _without_roots(place: Array) -> Array:
 
 def _gammaln(x: Value, is_single: bool) -> Value:
     size = x.map("abs")
-    is_small, log_size = size.map("less", 1), log(size)
+    is_small = size.map("less", 1)
+    log_size = log(size)
     # Below 1 it is gammaln(size + 1) - log(size). The roots are taken from the size itself, which is not rounded.
     place = is_small.select(log(size + 1), log_size) * (2 / math.log(_LARGE)) - 1
-    rest = chebyshev(fitted(_without_roots, 11 if is_single else 22), place) * (size - 1)
+    rest = chebyshev(fitted(_without_roots, degree=11 if is_single else 22), place) * (size - 1)
     near = is_small.select(rest * size - log_size, rest * (size - 2))
-    correction = polynomial(_asymptotic(0, 3 if is_single else _TERMS), 1 / (size * size)) / size
+    stirling = _asymptotic(order=0, terms=3 if is_single else _TERMS)
+    correction = polynomial(stirling, 1 / (size * size)) / size
     far = (size - 0.5) * (log_size - 1) + (correction + (math.log(2 * math.pi) - 1) / 2)
     right = size.map("less", _LARGE).select(near, far)
     sine = _sine_of_half_turns((x - rint(x)).map("abs"), is_single)
@@ -68,15 +73,18 @@ def _gammaln(x: Value, is_single: bool) -> Value:
 
 
 def _whole_power(x: Value, exponent: int) -> Value:
-    if exponent <= 1:
-        return x if exponent else x.full(1)
+    if exponent == 0:
+        return x.full(1)
+    if exponent == 1:
+        return x
     root = _whole_power(x, exponent // 2)
     return root * root * x if exponent % 2 else root * root
 
 
 def _right_polygamma(x: Value, order: int, is_single: bool) -> Value:
     """For x from 0 on: the first terms of its sum, and then the asymptotic series."""
-    steps, terms = (6, 5) if is_single else (_LARGE, _TERMS)
+    steps = 6 if is_single else _LARGE
+    terms = 5 if is_single else _TERMS
     first = add_all(_whole_power(1 / (x + k), order + 1) for k in reversed(range(steps)))
     inverse = 1 / (x + steps)
     factorial = float(math.factorial(order))
@@ -99,7 +107,8 @@ def _derivative_of_cotangent(x: Value, order: int, is_single: bool) -> Value:
 
 def _polygamma(x: Value, order: int, is_single: bool) -> Value:
     """At the poles it has the values of SciPy and PyTorch, where the two sides differ."""
-    is_left, offset = x.map("less", 0), x - rint(x)
+    is_left = x.map("less", 0)
+    offset = x - rint(x)
     right = _right_polygamma(is_left.select(1 - x, x), order, is_single)
     left = right * (-1) ** order - _derivative_of_cotangent(offset, order, is_single)
     if order == 0:
@@ -110,8 +119,11 @@ def _polygamma(x: Value, order: int, is_single: bool) -> Value:
 
 
 def _derivative_of_gammaln(x: Value, order: int) -> Value:
-    wide, is_single = x.cast(FLOAT64), x.dtype == FLOAT32
-    return (_polygamma(wide, order - 1, is_single) if order else _gammaln(wide, is_single)).cast(x.dtype)
+    wide = x.cast(FLOAT64)
+    is_single = x.dtype == FLOAT32
+    if order == 0:
+        return _gammaln(wide, is_single).cast(x.dtype)
+    return _polygamma(wide, order - 1, is_single).cast(x.dtype)
 
 
 @elementwise
@@ -133,7 +145,8 @@ def _right_zeta(s: Value, q: Value) -> Value:
     first = add_all(exp(-s * log(q + k)) for k in reversed(range(_LARGE)))
     end = q + _LARGE
     power = exp(-s * log(end))
-    rest, term = exp((1 - s) * log(end)) / (s - 1) + 0.5 * power, power * s / end
+    rest = exp((1 - s) * log(end)) / (s - 1) + 0.5 * power
+    term = power * s / end
     for k in range(1, _TERMS + 1):
         rest = rest + term * float(_bernoulli(2 * k))
         term = term * ((s + (2 * k - 1)) / end) * ((s + 2 * k) / end)
@@ -146,7 +159,8 @@ def zeta(s: Operand, q: Operand) -> Value:
     s, q = reals(s, q)
     dtype = s.dtype
     s, q = s.cast(FLOAT64), q.cast(FLOAT64)
-    is_left, below = q.map("less_equal", 0), q.map("floor")
+    is_left = q.map("less_equal", 0)
+    below = q.map("floor")
     right = _right_zeta(s, is_left.select(q - below, q))
     # The terms of negative numbers are those from the nearest one on, less those beyond q.
     negative_terms = _right_zeta(s, is_left.select((below + 1) - q, 1)) - _right_zeta(s, is_left.select(1 - q, 1))

@@ -19,6 +19,7 @@ from plait._src.tensor.combining import product_by_sums
 from plait._src.tensor.logic import equal, greater_equal, not_equal, where
 from plait._src.tensor.operands import (
     around,
+    as_value,
     axis_of,
     broadcast_shapes,
     counting,
@@ -26,7 +27,6 @@ from plait._src.tensor.operands import (
     number,
     on_same_rows,
     one_of,
-    together,
     with_extent,
 )
 from plait._src.tensor.traits import public
@@ -42,7 +42,8 @@ def checked_indices(indices: Value, count: Extent, from_end: bool = True, compla
     """As positions from 0 to `count` - 1. With `from_end`, a negative index counts from there."""
     if indices.dtype == BOOL:
         raise ArgumentError("indices must be integers, and these are bools", hint="To apply a mask, use where.")
-    if isinstance(earlier := indices.primitive, CheckedIndices) and earlier.count == count:
+    earlier = indices.primitive
+    if isinstance(earlier, CheckedIndices) and earlier.count == count:
         return indices
     return indices.apply(CheckedIndices(count, complaint, from_end))
 
@@ -70,7 +71,8 @@ def take(x: Value, indices: Value, axis: int | None = None) -> Value:
 
 def _lines(x: Value, axis: int, others: Shape) -> Value:
     """With two axes: `others`, which the rest are broadcast to, and `axis`."""
-    return shapes.moveaxis(x, axis, -1).broadcast_to((*others, x.shape[axis])).reshape((volume(others), x.shape[axis]))
+    size = x.shape[axis]
+    return shapes.moveaxis(x, axis, -1).broadcast_to((*others, size)).reshape((volume(others), size))
 
 
 def _from_lines(lines: Value, axis: int, others: Shape) -> Value:
@@ -78,6 +80,7 @@ def _from_lines(lines: Value, axis: int, others: Shape) -> Value:
 
 
 def _other_axes(x: Value, indices: Value, axis: int) -> Shape:
+    """The shape that the two broadcast to without `axis`. It is an error if there is none."""
     if len(x.shape) != len(indices.shape):
         raise ShapeError(f"indices of shape {indices.shape} need as many axes as shape {x.shape} has")
     return broadcast_shapes(with_extent(x.shape, axis), with_extent(indices.shape, axis))
@@ -89,21 +92,24 @@ def take_along_axis(x: Value, indices: Value, axis: int = -1) -> Value:
     axis = axis_of(x.shape, axis)
     others = _other_axes(x, indices, axis)
     places = _lines(checked_indices(indices, x.shape[axis]), axis, others)
-    return _from_lines(look_up(shapes.expand_dims(_lines(x, axis, others), -1), places), axis, others)
+    table = shapes.expand_dims(_lines(x, axis, others), -1)
+    return _from_lines(look_up(table, places), axis, others)
 
 
 def _of_scattered_extreme(result: Value, sources: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
     table, updates, places = sources
+    of_table, of_updates, _ = tangents
     scatter = Scatter(table.shape[1])
-    stays, wins = table.map("equal", result), updates.map("equal", result.apply(Gather(), places))
-    total = result.full(0) if tangents[0] is None else stays.select(tangents[0], 0)
-    if tangents[1] is not None:
-        total = total + wins.select(tangents[1], 0).apply(scatter, places)
+    stays = table.map("equal", result)
+    wins = updates.map("equal", result.apply(Gather(), places))
+    total = result.full(0) if of_table is None else stays.select(of_table, 0)
+    if of_updates is not None:
+        total = total + wins.select(of_updates, 0).apply(scatter, places)
     return total / (stays + wins.apply(scatter, places)).map("max", 1)
 
 
 def _put(table: Value, places: Value, updates: Value, combine: Combine) -> Value:
-    """With the shapes of `Scatter`."""
+    """The table with the updates at their places. All three have the shapes that `Scatter` takes and gives."""
     table, places, updates = on_same_rows(table, places, updates)
     entries = table.shape[1]
     match one_of(combine, "combine", "set", "add", "multiply", "max", "min"):
@@ -114,13 +120,14 @@ def _put(table: Value, places: Value, updates: Value, combine: Combine) -> Value
             return add(table, number(updates).apply(Scatter(entries), places).cast(table.dtype))
         case "multiply":
             return multiply(table, product_by_sums(updates, lambda terms: terms.apply(Scatter(entries), places)))
-    extreme = (maximum if combine == "max" else minimum)(table, updates.apply(Scatter(entries, combine), places))
+    extreme_of = maximum if combine == "max" else minimum
+    extreme = extreme_of(table, updates.apply(Scatter(entries, combine), places))
     return with_tangent(extreme, _of_scattered_extreme, table, updates, places)
 
 
-def _like(x: Value, values: Operand, shape: Shape) -> Value:
-    """New elements for `x`. As in NumPy, they may have leading axes of one element to spare."""
-    values = together(values, counting(x, 1).reshape(()), dtype=x.dtype)[0]
+def _new_elements(x: Value, values: Operand, shape: Shape) -> Value:
+    """The values in the type of `x` and this shape. As in NumPy, they may have leading axes of one element to spare."""
+    values = as_value(values, like=x)
     while len(values.shape) > len(shape) and values.shape[0] == 1:
         values = values.reshape(values.shape[1:])
     return shapes.broadcast_to(values, shape)
@@ -136,28 +143,32 @@ def put_along_axis(x: Value, indices: Value, values: Operand, axis: int = -1, co
     others = with_extent(x.shape, axis)
     _other_axes(x, indices, axis)
     places = _lines(checked_indices(indices, x.shape[axis]), axis, others)
-    updates = _lines(_like(x, values, with_extent(x.shape, axis, indices.shape[axis])), axis, others)
+    values = _new_elements(x, values, with_extent(x.shape, axis, indices.shape[axis]))
+    updates = _lines(values, axis, others)
     table = shapes.expand_dims(_lines(x, axis, others), -1)
     return _from_lines(_put(table, places, shapes.expand_dims(updates, -1), combine), axis, others)
 
 
 def one_hot(ids: Value, classes: Extent, complaint: str = _OUT_OF_RANGE) -> Value:
     """Bools along a new last axis."""
-    return equal(shapes.expand_dims(checked_indices(ids, classes, False, complaint), -1), counting(ids, classes))
+    checked = checked_indices(ids, classes, from_end=False, complaint=complaint)
+    return equal(shapes.expand_dims(checked, -1), counting(ids, classes))
 
 
 def tag_ids(tags: Value, count: int) -> Value:
     """The int64 id that a CRF's tag stands for. It is one integer, or a one-hot vector of `count` elements."""
     if volume(tags.shape) == 1 and tags.dtype.kind == "i":
         complaint = "the CRF is given the tag {}, but it has only {} tags"
-        return checked_indices(tags.reshape(()), count, False, complaint).cast(INDEX)
+        return checked_indices(tags.reshape(()), count, from_end=False, complaint=complaint).cast(INDEX)
     if volume(tags.shape) != count:
         raise ShapeError(f"a tag of the CRF is one int64 id or a one-hot vector of {count}, not of shape {tags.shape}")
     marks = number(tags).reshape((count,))
     ids = reductions.argmax(marks)
     is_soft = reductions.any(not_equal(marks, equal(counting(ids, count), ids)))
     complaint = "the CRF is given a tag that is not a one-hot vector: each frame must have exactly one tag"
-    return add(ids, checked_indices(is_soft.cast(INDEX), 1, False, complaint))
+    # Only 0 is an index among one entry, so this raises the complaint or adds nothing.
+    zero = checked_indices(is_soft.cast(INDEX), count=1, from_end=False, complaint=complaint)
+    return add(ids, zero)
 
 
 class _Span(NamedTuple):
@@ -168,34 +179,42 @@ class _Span(NamedTuple):
     step: int = 1
 
 
+def _from_start(index: int, size: Extent) -> Extent:
+    return size + index if index < 0 else index
+
+
 def _span(index: int | slice, size: Extent) -> _Span:
     if isinstance(index, int):
         if isinstance(size, int) and not -size <= index < size:
             raise ShapeError(_OUT_OF_RANGE.format(index, size))
-        return _Span(index if index >= 0 else size + index, 1)
+        return _Span(_from_start(index, size), length=1)
     if index.step == 0:
         raise ArgumentError("the step of a slice cannot be 0")
     if isinstance(size, int) or index.step not in (None, 1):
         chosen = range(known_size(size, "a slice with a step"))[index]
         return _Span(chosen.start, len(chosen), chosen.step)
     # Along a free dimension, bounds outside the axis are an error where NumPy would move them in.
-    begin, end = index.start or 0, index.stop
-    begin = size + begin if begin < 0 else begin
-    end = size if end is None else size + end if end < 0 else end
+    begin = _from_start(index.start or 0, size)
+    end = size if index.stop is None else _from_start(index.stop, size)
     return _Span(begin, end - begin)
 
 
 def _spelled_out(key: Sequence[Index], shape: Shape) -> list[int | slice | Value | None]:
     """With an entry for every axis, and None for a new one."""
-    named = sum(index is not None and index is not Ellipsis for index in key)
-    ellipses = sum(index is Ellipsis for index in key)
-    if named > len(shape) or ellipses > 1:
+    of_axes = [index for index in key if index is not None and index is not Ellipsis]
+    ellipses = [index for index in key if index is Ellipsis]
+    if len(of_axes) > len(shape) or len(ellipses) > 1:
         raise ShapeError(f"there are too many indices for shape {shape}")
+    if not ellipses:
+        key = (*key, Ellipsis)
     spelled: list[int | slice | Value | None] = []
-    for index in key if ellipses else (*key, Ellipsis):
+    for index in key:
         if isinstance(index, bool) or not isinstance(index, int | slice | EllipsisType | Value | None):
             raise ArgumentError(f"an index must be an integer, a slice, ..., None or integers, not {index!r}")
-        spelled += [slice(None)] * (len(shape) - named) if isinstance(index, EllipsisType) else [index]
+        if isinstance(index, EllipsisType):
+            spelled += [slice(None)] * (len(shape) - len(of_axes))
+        else:
+            spelled.append(index)
     return spelled
 
 
@@ -211,27 +230,35 @@ def getitem(x: Value, key: Sequence[Index]) -> Value:
     arrays = {axis: index for axis, index in enumerate(indices) if isinstance(index, Value)}
     if not arrays:
         return shapes.squeeze(x, picked)
-    places: Operand = 0
-    for axis, index in arrays.items():
-        checked = checked_indices(index, x.shape[axis])
-        places = add(multiply(places, x.shape[axis]), checked) if isinstance(places, Value) else checked
-    assert isinstance(places, Value)
+    places = _merged_indices(arrays, x.shape)
     # The picked axes become one: in their own place if nothing stands between them in the key, and otherwise first.
     written = [n for n, index in enumerate(key) if isinstance(index, int | Value)]
-    first = picked[0] if written[-1] - written[0] < len(written) else 0
-    x = shapes.moveaxis(x, picked, range(first, first + len(picked)))
-    merged = (*x.shape[:first], volume(x.shape[first:][: len(picked)]), *x.shape[first + len(picked) :])
-    return take_at(x.reshape(merged), places, first)
+    are_adjacent = written[-1] - written[0] < len(written)
+    begin = picked[0] if are_adjacent else 0
+    end = begin + len(picked)
+    x = shapes.moveaxis(x, picked, range(begin, end))
+    merged = (*x.shape[:begin], volume(x.shape[begin:end]), *x.shape[end:])
+    return take_at(x.reshape(merged), places, begin)
+
+
+def _merged_indices(by_axis: dict[int, Value], shape: Shape) -> Value:
+    """Indices along several axes, as checked places along the one axis that those are merged into."""
+    (axis, indices), *others = by_axis.items()
+    places = checked_indices(indices, shape[axis])
+    for axis, indices in others:
+        checked = checked_indices(indices, shape[axis])
+        places = add(multiply(places, shape[axis]), checked)
+    return places
 
 
 def setitem(x: Value, key: Sequence[Index], values: Operand, combine: Combine = "set") -> Value:
     """A copy of `x` after `x[key] = values`, or with another `combine` after the likes of `np.add.at`."""
     indices = [index for index in _spelled_out(key, x.shape) if index is not None]
-    values = _like(x, values, getitem(x, key).shape)
+    values = _new_elements(x, values, getitem(x, key).shape)
     plain = [index for index in indices if not isinstance(index, Value)]
     if combine == "set" and len(plain) == len(indices):
         spans = [_span(index, size) for index, size in zip(plain, x.shape, strict=True)]
-        return _overwritten(x, values.reshape(span.length for span in spans), spans, 0)
+        return _overwritten(x, values.reshape(span.length for span in spans), spans, axis=0)
     places = getitem(counting(x, x.type.size).reshape(x.shape), key).cast(INDEX)
     count = places.type.size
     table = x.reshape((1, x.type.size, 1))
@@ -239,6 +266,7 @@ def setitem(x: Value, key: Sequence[Index], values: Operand, combine: Combine = 
 
 
 def _overwritten(x: Value, values: Value, spans: Sequence[_Span], axis: int) -> Value:
+    """`x` with `values` in the box that has a span for each axis. Before `axis`, `x` is already cut down to it."""
     if axis == len(spans):
         return values.broadcast_rows(common_space([x, values]))
     span = spans[axis]

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 from plait._src.base.errors import ShapeError
 from plait._src.engine.autodiff.custom import same_tangent, with_tangent
 from plait._src.engine.ir.primitives.matrices import Cholesky, Determinant, Solve
-from plait._src.engine.ir.sizes import Extent, volume
 from plait._src.engine.ir.types import FLOAT64
 from plait._src.engine.ir.value import Value, add_all
 from plait._src.tensor.logic import equal, stop_gradient, where
-from plait._src.tensor.operands import broadcast_shapes, on_same_rows, positions, real, real_type
+from plait._src.tensor.operands import broadcast_shapes, on_same_rows, positions, real, real_type, stacked
 from plait._src.tensor.products import matmul
 from plait._src.tensor.traits import public
 
@@ -24,8 +22,10 @@ def _square(x: Value) -> Value:
     return real(x).reshape((*x.shape[:-1], x.shape[-2]))
 
 
-def _stacked(x: Value, stack: Sequence[Extent]) -> Value:
-    return x.broadcast_to((*stack, *x.shape[-2:])).reshape((volume(stack), *x.shape[-2:]))
+def _identity(like: Value) -> Value:
+    """One matrix of bools."""
+    last = len(like.shape) - 1
+    return equal(positions(like, last - 1), positions(like, last))
 
 
 @public
@@ -37,20 +37,20 @@ def solve(matrix: Value, right: Value) -> Value:
     if not right.shape:
         raise ShapeError("solve needs a vector or a matrix on the right, and is given a scalar")
     message = f"cannot solve shape {matrix.shape} for shape {right.shape}: {{}} is not {{}}"
-    matrix.build.require(size, right.shape[-2:][0], message)
+    height = right.shape[0] if len(right.shape) == 1 else right.shape[-2]
+    matrix.build.require(size, height, message)
     if len(right.shape) == 1:
         return solve(matrix, right.reshape((size, 1))).reshape(matrix.shape[:-1])
     stack = broadcast_shapes(matrix.shape[:-2], right.shape[:-2])
     right = right.reshape((*right.shape[:-2], size, right.shape[-1]))
-    return _stacked(matrix, stack).apply(Solve(), _stacked(right, stack)).reshape((*stack, *right.shape[-2:]))
+    return stacked(matrix, stack).apply(Solve(), stacked(right, stack)).reshape((*stack, *right.shape[-2:]))
 
 
 @public
 def inv(matrix: Value) -> Value:
     """The inverse. That of a singular matrix is NaN."""
     matrix = _square(matrix)
-    last = len(matrix.shape) - 1
-    return solve(matrix, equal(positions(matrix, last - 1), positions(matrix, last)))
+    return solve(matrix, _identity(matrix))
 
 
 @public
@@ -60,28 +60,33 @@ def cholesky(matrix: Value) -> Value:
     One that is not positive definite gives NaN.
     """
     matrix = _square(matrix)
-    return _stacked(matrix, matrix.shape[:-2]).apply(Cholesky()).reshape(matrix.shape)
+    return stacked(matrix, matrix.shape[:-2]).apply(Cholesky()).reshape(matrix.shape)
 
 
 @public
 def slogdet(matrix: Value) -> tuple[Value, Value]:
     """Two outputs: the sign of the determinant, and the logarithm of its magnitude."""
     stack = matrix.shape[:-2]
-    both = _stacked(_square(matrix), stack).apply(Determinant())
-    return both.slice(1, 0, 1).reshape(stack), both.slice(1, 1, 2).reshape(stack)
+    both = stacked(_square(matrix), stack).apply(Determinant())
+    sign = both.slice(axis=1, begin=0, end=1).reshape(stack)
+    logarithm = both.slice(axis=1, begin=1, end=2).reshape(stack)
+    return sign, logarithm
 
 
 @public
 def det(matrix: Value) -> Value:
     """The determinant. It has derivatives at singular matrices too."""
-    value, size = _by_elimination(matrix), matrix.shape[-2]
+    value = _by_elimination(matrix)
+    size = matrix.shape[-2]
     if size == 0:
         return value
     if isinstance(size, int) and size <= 3:
-        return with_tangent(value, same_tangent, _minor(_square(matrix), 0, list(range(size))).reshape(value.shape))
+        expanded = _minor(_square(matrix), row=0, columns=list(range(size)))
+        return with_tangent(value, same_tangent, expanded.reshape(value.shape))
     # Elimination's derivative divides by the pivots. The mean of two neighbours is off by the square of their distance.
     wide = _square(matrix).cast(FLOAT64)
-    is_singular = equal(slogdet(stop_gradient(wide))[0], 0).reshape((*value.shape, 1, 1))
+    sign, _ = slogdet(stop_gradient(wide))
+    is_singular = equal(sign, 0).reshape((*value.shape, 1, 1))
     nudge = where(is_singular, _nudge(stop_gradient(wide)), 0)
     mean = (_by_elimination(wide + nudge) + _by_elimination(wide - nudge)) * 0.5
     return with_tangent(value, same_tangent, mean.cast(value.dtype))
@@ -95,9 +100,11 @@ def _by_elimination(matrix: Value) -> Value:
 def _nudge(matrix: Value) -> Value:
     """A matrix without any pattern, whose rows are much smaller than those of this one."""
     last = len(matrix.shape) - 1
-    scatter = (positions(matrix, last - 1) + 1).map("mix", positions(matrix, last)).cast(FLOAT64) * 2.0**-31
-    of_row, of_all = (matrix.map("abs").reduce("max", axes) for axes in ([-1], [-2, -1]))
-    return scatter * (1e-7 * of_row.select(of_row, of_all.select(of_all, 1)))
+    noise = (positions(matrix, last - 1) + 1).map("mix", positions(matrix, last)).cast(FLOAT64) * 2.0**-31
+    largest_in_row = matrix.map("abs").reduce("max", [-1])
+    largest = matrix.map("abs").reduce("max", [-2, -1])
+    scale = largest_in_row.select(largest_in_row, largest.select(largest, 1))
+    return noise * (1e-7 * scale)
 
 
 def _minor(matrix: Value, row: int, columns: list[int]) -> Value:
@@ -112,20 +119,28 @@ def _minor(matrix: Value, row: int, columns: list[int]) -> Value:
     return add_all(terms)
 
 
-_PADE_DEGREE, _PADE_REACH, _MOST_SQUARINGS = 13, 5.37, 20
-"""Up to a norm of the second, the approximant of that degree is exact in double precision (Higham, 2005)."""
+_PADE_DEGREE = 13
+_PADE_REACH = 5.37
+"""Up to this norm, the approximant of that degree is exact in double precision (Higham, 2005)."""
+_MOST_SQUARINGS = 20
 LARGEST_EXPONENT = _PADE_REACH * 2**_MOST_SQUARINGS
 
 
 def _pade(matrix: Value) -> Value:
     """Padé's approximant of the exponential: (even + odd) / (even - odd), for the two parts of one polynomial."""
-    degree, last = _PADE_DEGREE, len(matrix.shape) - 1
+    degree = _PADE_DEGREE
     coefficients = [math.comb(degree, k) / math.perm(2 * degree, k) for k in range(degree + 1)]
-    powers = [equal(positions(matrix, last - 1), positions(matrix, last)).cast(FLOAT64), matmul(matrix, matrix)]
-    while len(powers) <= degree // 2:
-        powers.append(matmul(powers[-1], powers[1]))
-    even, odd = (add_all(p * c for p, c in zip(powers, coefficients[first::2], strict=True)) for first in (0, 1))
-    odd = matmul(matrix, odd)
+    identity = _identity(matrix).cast(FLOAT64)
+    square = matmul(matrix, matrix)
+    even_powers = [identity, square]
+    while len(even_powers) <= degree // 2:
+        even_powers.append(matmul(even_powers[-1], square))
+
+    def in_even_powers(weights: list[float]) -> Value:
+        return add_all(power * weight for power, weight in zip(even_powers, weights, strict=True))
+
+    even = in_even_powers(coefficients[0::2])
+    odd = matmul(matrix, in_even_powers(coefficients[1::2]))
     return solve(even - odd, even + odd)
 
 

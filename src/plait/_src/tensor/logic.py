@@ -125,7 +125,8 @@ def logical_not(x: Value) -> Value:
 
 @elementwise
 def invert(x: Value) -> Value:
-    return bitwise_xor(x, True if x.dtype == BOOL else -1)
+    all_bits = True if x.dtype == BOOL else -1
+    return bitwise_xor(x, all_bits)
 
 
 @public
@@ -152,7 +153,9 @@ def isfinite(x: Value) -> Value:
 @elementwise
 def signbit(x: Value) -> Value:
     """It is set in -0.0, whose reciprocal is negative."""
-    return less(x.select(x, 1 / x) if x.dtype.kind == "f" else x, 0)
+    if x.dtype.kind != "f":
+        return less(x, 0)
+    return less(x.select(x, 1 / x), 0)
 
 
 @elementwise

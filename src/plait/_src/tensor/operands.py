@@ -22,6 +22,7 @@ Ties: TypeAlias = Literal["shared", "first", "last"]
 
 
 def common_type(*operands: Operand) -> DType:
+    """The element type that the operands promote to. Python's numbers count only where no value can hold them."""
     dtypes = [x.dtype for x in operands if isinstance(x, Value)]
     if reals := [dtype for dtype in dtypes if dtype.kind == "f"]:
         return np.result_type(*reals)
@@ -79,9 +80,10 @@ def on_same_rows(*values: Value) -> list[Value]:
 
 
 def axis_of(shape: Sequence[object], axis: int, added: int = 0) -> int:
-    """An axis counted from the front, once `added` more have joined them."""
+    """An axis counted from the front, once the shape has gained `added` more."""
+    rank = len(shape) + added
     try:
-        axis, rank = operator.index(axis), len(shape) + added
+        axis = operator.index(axis)
     except TypeError:
         raise ArgumentError(f"an axis must be a whole number, not {axis!r}") from None
     if not -rank <= axis < rank:
@@ -92,7 +94,8 @@ def axis_of(shape: Sequence[object], axis: int, added: int = 0) -> int:
 def axes_of(shape: Shape, axes: Axes, added: int = 0) -> list[int]:
     if axes is None:
         return list(range(len(shape)))
-    found = [axis_of(shape, axis, added) for axis in (axes if isinstance(axes, Iterable) else [axes])]
+    listed = axes if isinstance(axes, Iterable) else [axes]
+    found = [axis_of(shape, axis, added) for axis in listed]
     if len(set(found)) < len(found):
         raise ArgumentError(f"the axes {axes} name one twice")
     return found
@@ -121,7 +124,21 @@ def counting(like: Value, count: Extent) -> Value:
 
 def positions(x: Value, axis: int) -> Value:
     """The indices along an axis of `x`, in a shape that broadcasts against it."""
-    return counting(x, x.shape[axis]).reshape((x.shape[axis], *[1] * len(x.shape[axis + 1 :])))
+    later_axes = [1] * len(x.shape[axis + 1 :])
+    return counting(x, x.shape[axis]).reshape((x.shape[axis], *later_axes))
+
+
+def as_value(operand: Operand, like: Value) -> Value:
+    """A number or a value, as a value with the element type of `like`. It keeps its own shape and rows."""
+    any_scalar = counting(like, 1).reshape(())  # It tells a number which program it belongs to.
+    value, _ = together(operand, any_scalar, dtype=like.dtype)
+    return value
+
+
+def stacked(matrices: Value, stack: Sequence[Extent]) -> Value:
+    """With three axes: `stack`, which all but the last two are broadcast to, and those two."""
+    sides = matrices.shape[-2:]
+    return matrices.broadcast_to((*stack, *sides)).reshape((volume(stack), *sides))
 
 
 def finite(x: Value) -> Value:
@@ -131,6 +148,7 @@ def finite(x: Value) -> Value:
 
 
 def one_of(choice: object, what: str, *choices: object) -> object:
+    """The choice, once it is checked. `what` names it in the error."""
     if choice not in choices:
         raise ArgumentError(f"{what} must be one of {', '.join(map(repr, choices))}, not {choice!r}")
     return choice

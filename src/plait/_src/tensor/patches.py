@@ -43,7 +43,8 @@ def _lattice(image: Shape, windows: Sequence[Window], taps_last: bool) -> Lattic
     steps = row_major_strides(_padded_shape(image, windows))
     taps = [(w.size, w.dilation * step) for w, step in zip(windows, steps, strict=True)]
     positions = [(w.count, w.stride * step) for w, step in zip(windows, steps, strict=True)]
-    axes = [axis for axis in (positions + taps if taps_last else taps + positions) if axis[0] != 1]
+    in_order = positions + taps if taps_last else taps + positions
+    axes = [(extent, step) for extent, step in in_order if extent != 1]
     offset = dot([w.overhang[0] - w.before for w in windows], steps)
     return Lattice(tuple(extent for extent, _ in axes), tuple(step for _, step in axes), offset)
 
@@ -53,9 +54,11 @@ def patches(x: Value, windows: Sequence[Window], outside: float = 0, *, taps_las
     lattice = _lattice(x.shape, windows, taps_last)
     for axis, window in enumerate(windows):
         x = x.pad(axis, *window.overhang, outside)
-    if lattice != Lattice(lattice.shape, row_major_strides(lattice.shape)) or x.type.size != volume(lattice.shape):
+    is_contiguous = lattice == Lattice(lattice.shape, row_major_strides(lattice.shape))
+    if not is_contiguous or x.type.size != volume(lattice.shape):
         x = x.apply(Strided(lattice))
-    sizes, counts = [w.size for w in windows], [w.count for w in windows]
+    sizes = [w.size for w in windows]
+    counts = [w.count for w in windows]
     return x.reshape(counts + sizes if taps_last else sizes + counts)
 
 
@@ -64,5 +67,6 @@ def overlay(cells: Value, windows: Sequence[Window], image: Shape) -> Value:
     lattice = _lattice(image, windows, taps_last=False)
     x = cells.reshape(lattice.shape).apply(Place(lattice, _padded_shape(image, windows)))
     for axis, (window, length) in enumerate(zip(windows, image, strict=True)):
-        x = x.slice(axis, window.overhang[0], window.overhang[0] + length)
+        ahead, _ = window.overhang
+        x = x.slice(axis, ahead, ahead + length)
     return x

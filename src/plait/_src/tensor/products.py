@@ -14,7 +14,7 @@ from plait._src.engine.ir.types import NONE
 from plait._src.engine.ir.value import Value
 from plait._src.tensor import reductions, shapes
 from plait._src.tensor.arithmetic import multiply
-from plait._src.tensor.operands import axes_of, broadcast_shapes, common_type, on_same_rows
+from plait._src.tensor.operands import axes_of, broadcast_shapes, common_type, on_same_rows, stacked
 from plait._src.tensor.traits import public
 
 _MOST_OPERANDS = 64
@@ -25,11 +25,12 @@ def matmul(left: Value, right: Value) -> Value:
     """NumPy's matrix product: of the last two axes, for each pair in stacks that broadcast. Either may be a vector."""
     if not left.shape or not right.shape:
         raise ShapeError("a matrix product cannot take a scalar", hint="To scale a tensor, use *.")
-    depth = right.shape[-2:][0]
+    depth = right.shape[0] if len(right.shape) == 1 else right.shape[-2]
     message = f"cannot multiply shape {left.shape} by shape {right.shape}: {{}} is not {{}}"
     left.build.require(left.shape[-1], depth, message)
     dtype = common_type(left, right)
-    left, right = left.cast(dtype).reshape((*left.shape[:-1], depth)), right.cast(dtype)
+    left = left.cast(dtype).reshape((*left.shape[:-1], depth))
+    right = right.cast(dtype)
     if len(right.shape) == 1:
         return matmul(left, right.reshape((depth, 1))).reshape(left.shape[:-1])
     if len(right.shape) == 2 and right.space == NONE and dtype.kind == "f":
@@ -42,44 +43,51 @@ def matmul(left: Value, right: Value) -> Value:
 
 def _stacked_product(left: Value, right: Value, stack: Sequence[Extent]) -> Value:
     """The elements of the result, in any shape."""
-    (height, depth), width = left.shape[-2:], right.shape[-1]
+    height, depth = left.shape[-2:]
+    width = right.shape[-1]
     if left.dtype.kind != "f":
         terms = multiply(shapes.expand_dims(left, -1), shapes.expand_dims(right, -3))
         return reductions.sum(terms, -2).cast(left.dtype)
-    is_one_left, is_one_right = (volume(x.shape[:-2]) == 1 for x in (left, right))
+    is_one_left = volume(left.shape[:-2]) == 1
+    is_one_right = volume(right.shape[:-2]) == 1
     if is_one_right and right.space == NONE:
         return left @ right.reshape((depth, width))
     if is_one_left and left.space == NONE:
         return shapes.swapaxes(shapes.swapaxes(right) @ shapes.swapaxes(left.reshape((height, depth))))
     if is_one_right:
-        left, right = left.reshape((1, volume(left.shape[:-1]), depth)), right.reshape((1, depth, width))
+        left = left.reshape((1, volume(left.shape[:-1]), depth))
+        right = right.reshape((1, depth, width))
     else:
-        left, right = (
-            x.broadcast_to((*stack, *x.shape[-2:])).reshape((volume(stack), *x.shape[-2:])) for x in (left, right)
-        )
+        left = stacked(left, stack)
+        right = stacked(right, stack)
     left, right = on_same_rows(left, right)
     return left.apply(RowProduct(), right)
 
 
 def tensordot(left: Value, right: Value, left_axes: Sequence[int], right_axes: Sequence[int]) -> Value:
     """Sums the products along each pair of axes. The other axes of `left` come first."""
-    ours, theirs = axes_of(left.shape, left_axes), axes_of(right.shape, right_axes)
-    if len(ours) != len(theirs):
+    of_left = axes_of(left.shape, left_axes)
+    of_right = axes_of(right.shape, right_axes)
+    if len(of_left) != len(of_right):
         raise ShapeError(f"cannot pair the axes {left_axes} with the axes {right_axes}")
     message = f"cannot sum shape {left.shape} against shape {right.shape}: {{}} is not {{}}"
-    for our, their in zip(ours, theirs, strict=True):
-        left.build.require(left.shape[our], right.shape[their], message)
-    left = shapes.moveaxis(left, ours, range(-len(ours), 0))
-    right = shapes.moveaxis(right, theirs, range(len(theirs)))
-    heights, widths = left.shape[: len(left.shape) - len(ours)], right.shape[len(theirs) :]
-    depth = volume(right.shape[: len(theirs)])
-    return matmul(left.reshape((*heights, depth)), right.reshape((depth, volume(widths)))).reshape((*heights, *widths))
+    for left_axis, right_axis in zip(of_left, of_right, strict=True):
+        left.build.require(left.shape[left_axis], right.shape[right_axis], message)
+    pair_count = len(of_left)
+    left = shapes.moveaxis(left, of_left, range(-pair_count, 0))
+    right = shapes.moveaxis(right, of_right, range(pair_count))
+    heights = left.shape[: len(left.shape) - pair_count]
+    widths = right.shape[pair_count:]
+    depth = volume(right.shape[:pair_count])
+    product = matmul(left.reshape((*heights, depth)), right.reshape((depth, volume(widths))))
+    return product.reshape((*heights, *widths))
 
 
 def dot(left: Value, right: Value) -> Value:
     if not left.shape or not right.shape:
         return multiply(left, right)
-    return tensordot(left, right, [-1], [-min(len(right.shape), 2)])
+    right_axis = -1 if len(right.shape) == 1 else -2
+    return tensordot(left, right, [-1], [right_axis])
 
 
 @public
@@ -95,6 +103,8 @@ def trace(x: Value, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Value:
 
 
 class _Labelled(NamedTuple):
+    """An operand of `einsum`, or a product of some, with a label for each axis."""
+
     value: Value
     labels: list[str]
 
@@ -110,7 +120,10 @@ class _Labelled(NamedTuple):
 def _labels(term: str, spread: int) -> list[str]:
     """An ellipsis stands for `spread` axes, which are labelled by their distance from its end."""
     before, ellipsis, after = term.partition("...")
-    return [*before, *(str(n) for n in range(spread, 0, -1) if ellipsis), *after]
+    if not ellipsis:
+        return list(term)
+    numbered = [str(distance) for distance in range(spread, 0, -1)]
+    return [*before, *numbered, *after]
 
 
 def parse_einsum(equation: str, ranks: Sequence[int]) -> tuple[list[list[str]], list[str]]:
@@ -125,8 +138,10 @@ def parse_einsum(equation: str, ranks: Sequence[int]) -> tuple[list[list[str]], 
     for term, rank, spread in zip(terms, ranks, spreads, strict=True):
         if spread < 0 or (spread and "..." not in term):
             raise ShapeError(f"in the equation {equation!r}, {term!r} does not fit an operand with {rank} axes")
-    once = sorted(label for label, count in Counter(given).items() if count == 1 and label.isalpha())
-    wanted = _labels(result if arrow else "..." + "".join(once), max(spreads))
+    if not arrow:
+        once = sorted(label for label, count in Counter(given).items() if count == 1 and label.isalpha())
+        result = "..." + "".join(once)
+    wanted = _labels(result, max(spreads))
     if len(set(wanted)) < len(wanted) or any(label.isalpha() and label not in given for label in wanted):
         raise ArgumentError(f"the result of {equation!r} has a label twice, or one that no operand has")
     return [_labels(term, spread) for term, spread in zip(terms, spreads, strict=True)], wanted
@@ -135,26 +150,36 @@ def parse_einsum(equation: str, ranks: Sequence[int]) -> tuple[list[list[str]], 
 def _distinct(x: Value, labels: list[str], sizes: dict[str, Extent]) -> _Labelled:
     """With each label once, at its full size. A label that repeats takes the diagonal."""
     broadcast = [axis for axis, label in enumerate(labels) if x.shape[axis] == 1 and sizes[label] != 1]
-    x, labels = shapes.squeeze(x, broadcast), [label for axis, label in enumerate(labels) if axis not in broadcast]
+    x = shapes.squeeze(x, broadcast)
+    labels = [label for axis, label in enumerate(labels) if axis not in broadcast]
     for size, label in zip(x.shape, labels, strict=True):
         x.build.require(size, sizes[label], f"einsum is given axes of {{}} and of {{}} elements for {label!r}")
     x = x.reshape(sizes[label] for label in labels)
     while repeated := [label for label in labels if labels.count(label) > 1]:
         first = labels.index(repeated[0])
         second = labels.index(repeated[0], first + 1)
-        x = shapes.diagonal(x, 0, first, second)
+        x = shapes.diagonal(x, axis1=first, axis2=second)
         labels = [*labels[:first], *labels[first + 1 : second], *labels[second + 1 :], repeated[0]]
     return _Labelled(x, labels)
 
 
 def _contracted(left: _Labelled, right: _Labelled, wanted: list[str], sizes: dict[str, Extent]) -> _Labelled:
-    left, right = left.summed_to(wanted + right.labels), right.summed_to(wanted + left.labels)
+    """The product of two operands, summed over the labels that are not `wanted`."""
+    needed_of_left = wanted + right.labels
+    needed_of_right = wanted + left.labels
+    left = left.summed_to(needed_of_left)
+    right = right.summed_to(needed_of_right)
     both = [label for label in left.labels if label in right.labels]
-    stack, inner = [label for label in both if label in wanted], [label for label in both if label not in wanted]
-    rows, columns = ([label for label in x.labels if label not in both] for x in (left, right))
-    groups, height, depth, width = (volume(sizes[n] for n in part) for part in (stack, rows, inner, columns))
-    first = left.ordered(stack + rows + inner).reshape((groups, height, depth))
-    second = right.ordered(stack + inner + columns).reshape((groups, depth, width))
+    stack = [label for label in both if label in wanted]
+    inner = [label for label in both if label not in wanted]
+    rows = [label for label in left.labels if label not in both]
+    columns = [label for label in right.labels if label not in both]
+
+    def merged(labels: list[str]) -> Extent:
+        return volume(sizes[label] for label in labels)
+
+    first = left.ordered(stack + rows + inner).reshape((merged(stack), merged(rows), merged(inner)))
+    second = right.ordered(stack + inner + columns).reshape((merged(stack), merged(inner), merged(columns)))
     product = matmul(first, second) if inner else multiply(first, second)
     labels = stack + rows + columns
     return _Labelled(product.reshape(sizes[label] for label in labels), labels)
@@ -169,19 +194,27 @@ def einsum(equation: str, *operands: Value) -> Value:
     given, wanted = parse_einsum(equation, [len(x.shape) for x in operands])
     sizes: dict[str, Extent] = {}
     for x, labels in zip(operands, given, strict=True):
-        sizes.update((label, size) for label, size in zip(labels, x.shape, strict=True) if sizes.get(label, 1) == 1)
+        for label, size in zip(labels, x.shape, strict=True):
+            if sizes.get(label, 1) == 1:  # An axis of one element broadcasts.
+                sizes[label] = size
     dtype = common_type(*operands)
     waiting = [_distinct(x.cast(dtype), labels, sizes) for x, labels in zip(operands, given, strict=True)]
 
     def needed_after(pair: tuple[int, int]) -> list[str]:
-        return wanted + [label for n, x in enumerate(waiting) if n not in pair for label in x.labels]
+        needed = list(wanted)
+        for position, other in enumerate(waiting):
+            if position not in pair:
+                needed += other.labels
+        return needed
 
     def size_of_product(pair: tuple[int, int]) -> int:
-        labels = {label for n in pair for label in waiting[n].labels}.intersection(needed_after(pair))
+        first, second = pair
+        labels = {*waiting[first].labels, *waiting[second].labels}.intersection(needed_after(pair))
         return typical(volume(sizes[label] for label in labels))
 
     while len(waiting) > 1:
-        pair = min(((m, n) for n in range(len(waiting)) for m in range(n)), key=size_of_product)
+        pairs = [(first, second) for second in range(len(waiting)) for first in range(second)]
+        pair = min(pairs, key=size_of_product)
         first, second = pair
         waiting[first] = _contracted(waiting[first], waiting[second], needed_after(pair), sizes)
         del waiting[second]

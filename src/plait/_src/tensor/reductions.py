@@ -17,10 +17,12 @@ from plait._src.tensor.arithmetic import power
 from plait._src.tensor.combining import doubling_scan, log_sum_exp, mean_at_extreme, product_by_sums
 from plait._src.tensor.logic import equal, isnan, logical_or, not_equal, where
 from plait._src.tensor.operands import Axes, around, axes_of, axis_of, one_of, positions, real
+from plait._src.tensor.series import unary_rule
 from plait._src.tensor.traits import public
 
 
 def _kept(reduced: Value, axes: Sequence[int], keepdims: bool) -> Value:
+    """A reduction leaves its axes with one element each. They are dropped, unless `keepdims`."""
     if keepdims:
         return reduced
     return reduced.reshape(size for axis, size in enumerate(reduced.shape) if axis not in axes)
@@ -49,11 +51,12 @@ def mean(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
 
 
 def prod(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
-    axes, x = axes_of(x.shape, axis), _widened(x)
+    axes = axes_of(x.shape, axis)
+    x = _widened(x)
     if not isinstance(_count(x, axes), int):
         return _kept(product_by_sums(x, lambda terms: terms.sum(axes)), axes, keepdims)
-    for each in axes:
-        x = _product_by_halves(x, each)
+    for reduced_axis in axes:
+        x = _product_by_halves(x, reduced_axis)
     return _kept(x, axes, keepdims)
 
 
@@ -61,16 +64,17 @@ def _product_by_halves(x: Value, axis: int) -> Value:
     """Plain multiplications, so every derivative is exact, zeros or not."""
     if x.shape[axis] == 0:
         return x.pad(axis, 0, 1, 1)
-    while isinstance(size := x.shape[axis], int) and size > 1:
+    size = x.shape[axis]
+    while isinstance(size, int) and size > 1:
         half = size // 2
         pairs = x.slice(axis, 0, half) * x.slice(axis, half, 2 * half)
         x = shapes.concatenate([pairs, x.slice(axis, 2 * half, size)], axis)
+        size = x.shape[axis]
     return x
 
 
-def _of_shared_extreme(extreme: Value, sources: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
-    (x,), (tangent,) = sources, tangents
-    assert tangent is not None
+@unary_rule
+def _of_shared_extreme(extreme: Value, x: Value, tangent: Value) -> Value:
     axes = [axis for axis, size in enumerate(x.shape) if size != extreme.shape[axis]]
     return mean_at_extreme(x, extreme, tangent, lambda terms: terms.sum(axes))
 
@@ -79,12 +83,14 @@ def _extreme(function: str, x: Value, axis: Axes, keepdims: bool, ties: str) -> 
     axes = axes_of(x.shape, axis)
     _expect_elements(x, axes)
     extreme = x.reduce(function, axes)
-    if one_of(ties, "ties", "shared", "first", "all") == "all" or x.dtype.kind != "f":
+    one_of(ties, "ties", "shared", "first", "all")
+    if ties == "all" or x.dtype.kind != "f":
         return _kept(extreme, axes, keepdims)
     if ties == "shared":
         return _kept(with_tangent(extreme, _of_shared_extreme, x), axes, keepdims)
-    for each in sorted(axes, reverse=True):
-        x = where(equal(positions(x, each), _first_extreme(function, x, each)), x, 0).sum([each])
+    for reduced_axis in sorted(axes, reverse=True):
+        is_first = equal(positions(x, reduced_axis), _first_extreme(function, x, reduced_axis))
+        x = where(is_first, x, 0).sum([reduced_axis])
     return _kept(x, axes, keepdims)
 
 
@@ -102,7 +108,7 @@ def min(
 
 
 def _first_extreme(function: str, x: Value, axis: int) -> Value:
-    """A NaN is the most extreme of all."""
+    """Its index along the axis. A NaN is the most extreme of all."""
     wins = logical_or(equal(x, x.reduce(function, [axis])), isnan(x))
     return where(wins, positions(x, axis), x.shape[axis] - 1).reduce("min", [axis])
 
@@ -148,7 +154,7 @@ def var(x: Value, axis: Axes = None, ddof: float = 0, keepdims: bool = False) ->
 
 
 def root(x: Value, degree: float = 2) -> Value:
-    """With a derivative of 0 at 0, where that of a norm is not defined."""
+    """`x ** (1 / degree)`, with a derivative of 0 at 0, where that of a norm is not defined."""
     return x.select(power(x.select(x, 1), 1 / degree), 0)
 
 
@@ -159,13 +165,16 @@ def std(x: Value, axis: Axes = None, ddof: float = 0, keepdims: bool = False) ->
 def vector_norm(x: Value, order: float = 2, axis: Axes = None, keepdims: bool = False) -> Value:
     x = real(x)
     if math.isinf(order):
-        return (max if order > 0 else min)(x.map("abs"), axis, keepdims)
+        extreme = max if order > 0 else min
+        return extreme(x.map("abs"), axis, keepdims)
     if order == 0:
         return sum(not_equal(x, 0).cast(x.dtype), axis, keepdims)
     if order < 1:  # The power has no derivative at 0. Where the order is negative, one 0 makes the norm 0.
-        norm = root(sum(x.select(power(x.select(x, 1).map("abs"), order), 0), axis, keepdims), order)
+        powers = x.select(power(x.select(x, 1).map("abs"), order), 0)
+        norm = root(sum(powers, axis, keepdims), order)
         return norm if order > 0 else where(all(x, axis, keepdims), norm, 0)
-    total = sum(x * x if order == 2 else power(x.map("abs"), order), axis, keepdims)
+    powers = x * x if order == 2 else power(x.map("abs"), order)
+    total = sum(powers, axis, keepdims)
     return total if order == 1 else root(total, order)
 
 
@@ -182,7 +191,8 @@ def cumprod(x: Value, axis: int | None = None, reverse: bool = False) -> Value:
     """The product so far, with arguments as for `cumsum`."""
     if axis is None:
         return cumprod(shapes.ravel(x), 0, reverse)
-    axis, x = axis_of(x.shape, axis), _widened(x)
+    axis = axis_of(x.shape, axis)
+    x = _widened(x)
     if not isinstance(x.shape[axis], int):
         return product_by_sums(x, lambda terms: cumsum(terms, axis, reverse))
     if reverse:

@@ -9,7 +9,7 @@ import functools
 from collections.abc import Callable, Sequence
 
 from plait._src.base.errors import ShapeError
-from plait._src.engine.autodiff.custom import with_tangent
+from plait._src.engine.autodiff.custom import TangentRule, with_tangent
 from plait._src.engine.ir.primitives.scientific import Factors
 from plait._src.engine.ir.sizes import Shape, volume
 from plait._src.engine.ir.value import Operand, Value
@@ -17,6 +17,7 @@ from plait._src.tensor.linalg import solve
 from plait._src.tensor.logic import equal, greater, stop_gradient, where
 from plait._src.tensor.operands import known_size, positions, real
 from plait._src.tensor.products import matmul
+from plait._src.tensor.series import unary_rule
 from plait._src.tensor.shapes import diagonal, expand_dims, swapaxes, tril, triu
 
 _Tangents = Callable[[Value, Value], Sequence[Value]]
@@ -30,15 +31,17 @@ def _sides(matrix: Value, operation: str) -> tuple[int, int]:
 
 
 @functools.cache
-def _rule(tangents_of: _Tangents, position: int) -> Callable[..., Value]:
-    def rule(factor: Value, sources: Sequence[Value], tangents: Sequence[Value]) -> Value:
-        return tangents_of(sources[0], tangents[0])[position]
+def _rule(tangents_of: _Tangents, position: int) -> TangentRule:
+    @unary_rule
+    def rule(factor: Value, matrix: Value, tangent: Value) -> Value:
+        return tangents_of(matrix, tangent)[position]
 
     return rule
 
 
 def _factors(kind: str, matrix: Value, shapes: tuple[Shape, ...], tangents_of: _Tangents) -> list[Value]:
-    flat, factors = matrix.apply(Factors(kind, shapes)), []
+    flat = matrix.apply(Factors(kind, shapes))
+    factors = []
     for position, shape in enumerate(shapes):
         begin = sum(map(volume, shapes[:position]))
         factor = flat.slice(-1, begin, begin + volume(shape)).reshape((*matrix.shape[:-2], *shape))
@@ -57,7 +60,7 @@ def _over_gaps(matrix: Value, values: Value) -> Value:
 def _of_eigh(matrix: Value, tangent: Value) -> Sequence[Value]:
     values, vectors = eigh(matrix)
     rotated = matmul(swapaxes(vectors), matmul(tril(tangent) + swapaxes(tril(tangent, -1)), vectors))
-    return diagonal(rotated, 0, -2, -1), matmul(vectors, _over_gaps(rotated, values))
+    return diagonal(rotated, axis1=-2, axis2=-1), matmul(vectors, _over_gaps(rotated, values))
 
 
 def eigh(matrix: Value) -> tuple[Value, Value]:
@@ -81,7 +84,7 @@ def qr(matrix: Value) -> tuple[Value, Value]:
     """Orthonormal columns and an upper triangle, as NumPy's reduced form has them."""
     height, width = _sides(matrix, "qr")
     if height < width:
-        q = qr(matrix.slice(-1, 0, height))[0]
+        q, _ = qr(matrix.slice(-1, 0, height))
         return q, triu(matmul(swapaxes(q), matrix))
     q, r = _factors("qr", real(matrix), ((height, width), (width, width)), _of_qr)
     return q, r
@@ -91,15 +94,20 @@ def _of_svd(matrix: Value, tangent: Value) -> Sequence[Value]:
     u, values, vh = svd(matrix)
     height, width = _sides(matrix, "svd")
     by_row, by_column = expand_dims(values, -1), expand_dims(values, -2)
-    from_right, from_left = matmul(tangent, swapaxes(vh)), matmul(swapaxes(u), tangent)
+    from_right = matmul(tangent, swapaxes(vh))
+    from_left = matmul(swapaxes(u), tangent)
     rotated = matmul(swapaxes(u), from_right)
-    left, right = (_over_gaps(x + swapaxes(x), values * values) for x in (rotated * by_column, rotated * by_row))
-    of_u, of_vh = matmul(u, left), matmul(swapaxes(right), vh)
+    scaled_columns = rotated * by_column
+    scaled_rows = rotated * by_row
+    left = _over_gaps(scaled_columns + swapaxes(scaled_columns), values * values)
+    right = _over_gaps(scaled_rows + swapaxes(scaled_rows), values * values)
+    of_u = matmul(u, left)
+    of_vh = matmul(swapaxes(right), vh)
     if height > width:
         of_u = of_u + (from_right - matmul(u, rotated)) / by_column
     if height < width:
         of_vh = of_vh + (from_left - matmul(rotated, vh)) / by_row
-    return of_u, diagonal(rotated, 0, -2, -1), of_vh
+    return of_u, diagonal(rotated, axis1=-2, axis2=-1), of_vh
 
 
 def svd(matrix: Value) -> tuple[Value, Value, Value]:
@@ -110,9 +118,8 @@ def svd(matrix: Value) -> tuple[Value, Value, Value]:
     return u, values, vh
 
 
-def _of_pinv(inverse: Value, sources: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
-    (matrix,), (tangent,) = sources, tangents
-    assert tangent is not None
+@unary_rule
+def _of_pinv(inverse: Value, matrix: Value, tangent: Value) -> Value:
     turned = swapaxes(tangent)
     outside_range = matmul(matmul(inverse, swapaxes(inverse)), turned - matmul(matmul(turned, matrix), inverse))
     spread = matmul(turned, swapaxes(inverse))
@@ -127,5 +134,6 @@ def pinv(matrix: Value, cutoff: Operand = 1e-15, floor: Operand = 0) -> Value:
     """
     matrix = real(matrix)
     u, values, vh = svd(stop_gradient(matrix))
-    reciprocals = where(greater(values, (values.reduce("max", [-1]) * cutoff).map("max", floor)), 1 / values, 0)
+    threshold = (values.reduce("max", [-1]) * cutoff).map("max", floor)
+    reciprocals = where(greater(values, threshold), 1 / values, 0)
     return with_tangent(matmul(swapaxes(vh) * expand_dims(reciprocals, -2), swapaxes(u)), _of_pinv, matrix)

@@ -38,6 +38,19 @@ def fitted(function: Callable[[Any], Any], degree: int) -> list[float]:
     return np.polynomial.chebyshev.chebinterpolate(function, degree).tolist()
 
 
+def unary_rule(tangent_of: Callable[[Value, Value, Value], Value]) -> TangentRule:
+    """The rule for a function of one operand, from a function of its result, the operand and the operand's tangent."""
+
+    @functools.wraps(tangent_of)
+    def rule(result: Value, sources: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
+        (x,) = sources
+        (tangent,) = tangents
+        assert tangent is not None
+        return tangent_of(result, x, tangent)
+
+    return rule
+
+
 def with_derivatives(derivatives: Derivatives, x: Value, order: int = 0) -> Value:
     """`derivatives(x, order)`, whose own derivative is that of the next order."""
     return with_tangent(derivatives(x, order), _rule(derivatives, order + 1), x)
@@ -45,8 +58,8 @@ def with_derivatives(derivatives: Derivatives, x: Value, order: int = 0) -> Valu
 
 @functools.cache
 def _rule(derivatives: Derivatives, order: int) -> TangentRule:
-    def rule(result: Value, sources: Sequence[Value], tangents: Sequence[Value | None]) -> Value:
-        assert tangents[0] is not None
-        return tangents[0] * with_derivatives(derivatives, sources[0], order)
+    @unary_rule
+    def rule(result: Value, x: Value, tangent: Value) -> Value:
+        return tangent * with_derivatives(derivatives, x, order)
 
     return rule

@@ -17,6 +17,7 @@ from plait._src.tensor.logic import equal, greater_equal, less_equal, where
 from plait._src.tensor.operands import (
     Axes,
     around,
+    as_value,
     axes_of,
     axis_of,
     broadcast_shapes,
@@ -26,21 +27,24 @@ from plait._src.tensor.operands import (
     on_same_rows,
     one_of,
     positions,
-    together,
     with_extent,
 )
 from plait._src.tensor.traits import elementwise, public
 
 
+def _has_negative(sizes: Sequence[Extent]) -> bool:
+    return any(isinstance(size, int) and size < 0 for size in sizes)
+
+
 def reshape(x: Value, shape: Sequence[Extent]) -> Value:
     """One size may be -1, which takes what is left."""
     shape = tuple(shape)
-    if shape.count(-1) == 1 and (known := volume(size for size in shape if size != -1)) != 0:
+    known = volume(size for size in shape if size != -1)
+    fitted = shape
+    if shape.count(-1) == 1 and known != 0:
         fitted = with_extent(shape, shape.index(-1), x.type.size // known)
-    else:
-        fitted = shape
     spare = x.type.size - volume(fitted)
-    if (isinstance(spare, int) and spare) or any(isinstance(size, int) and size < 0 for size in fitted):
+    if (isinstance(spare, int) and spare != 0) or _has_negative(fitted):
         raise ShapeError(f"cannot reshape {x.shape} into {shape}")
     return x.reshape(fitted)
 
@@ -52,8 +56,8 @@ def ravel(x: Value) -> Value:
 def expand_dims(x: Value, axis: int | Sequence[int]) -> Value:
     added = 1 if isinstance(axis, int) else len(axis)
     shape = list(x.shape)
-    for each in sorted(axes_of(x.shape, axis, added)):
-        shape.insert(each, 1)
+    for new_axis in sorted(axes_of(x.shape, axis, added)):
+        shape.insert(new_axis, 1)
     return x.reshape(shape)
 
 
@@ -70,13 +74,16 @@ def transpose(x: Value, axes: Sequence[int] | None = None) -> Value:
         raise ShapeError(f"{axes} is no order of the axes of shape {x.shape}")
     # Moving axes of one element moves no data.
     moved = [axis for axis in order if x.shape[axis] != 1]
-    return x.reshape(x.shape[axis] for axis in order) if moved == sorted(moved) else x.transpose(order)
+    if moved == sorted(moved):
+        return x.reshape(x.shape[axis] for axis in order)
+    return x.transpose(order)
 
 
 @public
 def moveaxis(x: Value, source: int | Sequence[int], destination: int | Sequence[int]) -> Value:
     """With the axes `source` in the places `destination`. The others keep their order."""
-    sources, destinations = axes_of(x.shape, source), axes_of(x.shape, destination)
+    sources = axes_of(x.shape, source)
+    destinations = axes_of(x.shape, destination)
     if len(sources) != len(destinations):
         raise ArgumentError(f"cannot move the axes {source} to the places {destination}")
     order = [axis for axis in range(len(x.shape)) if axis not in sources]
@@ -94,8 +101,7 @@ def swapaxes(x: Value, axis1: int = -2, axis2: int = -1) -> Value:
 
 def broadcast_to(x: Value, shape: Sequence[Extent]) -> Value:
     shape = tuple(shape)
-    is_negative = any(isinstance(size, int) and size < 0 for size in shape)
-    if is_negative or len(broadcast_shapes(shape, x.shape)) > len(shape):
+    if _has_negative(shape) or len(broadcast_shapes(shape, x.shape)) > len(shape):
         raise ShapeError(f"cannot broadcast shape {x.shape} to {shape}")
     return x.broadcast_to(shape)
 
@@ -103,7 +109,8 @@ def broadcast_to(x: Value, shape: Sequence[Extent]) -> Value:
 def concatenate(pieces: Sequence[Value], axis: int = 0) -> Value:
     if not pieces:
         raise ArgumentError("there is nothing to join")
-    first, dtype = pieces[0], common_type(*pieces)
+    first = pieces[0]
+    dtype = common_type(*pieces)
     axis = axis_of(first.shape, axis)
     fitted = []
     for piece in on_same_rows(*pieces):
@@ -145,7 +152,8 @@ def narrow(x: Value, axis: int, begin: Extent, count: Extent, step: int = 1) -> 
 
 def put_slice(x: Value, part: Value, axis: int, begin: Extent, step: int = 1) -> Value:
     """`x` with `part` in the place of what `narrow` would give."""
-    axis, part = axis_of(x.shape, axis), part.cast(x.dtype)
+    axis = axis_of(x.shape, axis)
+    part = part.cast(x.dtype)
     count = part.shape[axis_of(part.shape, axis)]
     if count == 0:
         return x
@@ -159,22 +167,25 @@ def put_slice(x: Value, part: Value, axis: int, begin: Extent, step: int = 1) ->
 
 def windows(x: Value, axis: int, size: int, step: int = 1) -> Value:
     """Each run of `size` elements along an axis that starts at a multiple of `step`, along a new last axis."""
-    axis, strides = axis_of(x.shape, axis), row_major_strides(x.shape)
+    axis = axis_of(x.shape, axis)
+    strides = row_major_strides(x.shape)
     if size < 0 or step < 1:
         raise ArgumentError(f"windows cannot have the size {size} and the step {step}")
     x.build.require(size, x.shape[axis], "a window of {} elements does not fit an axis of {}", at_most=True)
     shape = with_extent(x.shape, axis, (x.shape[axis] - size) // step + 1)
-    return x.apply(Strided(Lattice((*shape, size), (*with_extent(strides, axis, strides[axis] * step), strides[axis]))))
+    between_windows = with_extent(strides, axis, strides[axis] * step)
+    return x.apply(Strided(Lattice((*shape, size), (*between_windows, strides[axis]))))
 
 
 @public
 def flip(x: Value, axis: Axes = None) -> Value:
     """In reverse order along some axes, or without any along all."""
-    for each in axes_of(x.shape, axis):
-        strides = row_major_strides(x.shape)
-        last = (x.shape[each] - 1) * strides[each]
-        if x.shape[each] not in (0, 1):
-            x = x.apply(Strided(Lattice(x.shape, with_extent(strides, each, -strides[each]), last)))
+    strides = row_major_strides(x.shape)
+    for flipped in axes_of(x.shape, axis):
+        if x.shape[flipped] not in (0, 1):
+            last = (x.shape[flipped] - 1) * strides[flipped]
+            backwards = with_extent(strides, flipped, -strides[flipped])
+            x = x.apply(Strided(Lattice(x.shape, backwards, last)))
     return x
 
 
@@ -184,14 +195,15 @@ def roll(x: Value, shift: int, axis: int | None = None) -> Value:
     if axis is None:
         return roll(ravel(x), shift, 0).reshape(x.shape)
     axis = axis_of(x.shape, axis)
-    if not isinstance(size := x.shape[axis], int):
+    size = x.shape[axis]
+    if not isinstance(size, int):
         return _entries(x, axis, remainder(counting(x, size) - shift, size))
     cut = -shift % max(size, 1)
     return concatenate([x.slice(axis, cut, size), x.slice(axis, 0, cut)], axis)
 
 
 def _entries(x: Value, axis: int, indices: Value) -> Value:
-    """At a vector of indices that are known to be in range."""
+    """Those at a vector of indices, which are known to be in range."""
     table = around(x, axis)
     spread = indices.broadcast_rows(x.space).broadcast_to((table.shape[0], *indices.shape))
     return table.apply(Gather(), spread).reshape(with_extent(x.shape, axis, *indices.shape))
@@ -205,8 +217,10 @@ def tile(x: Value, repeats: int | Sequence[int]) -> Value:
     counts = (1,) * (rank - len(repeats)) + tuple(repeats)
     shape = (1,) * (rank - len(x.shape)) + x.shape
     pairs = list(zip(counts, shape, strict=True))
-    spaced = x.reshape(n for size in shape for n in (1, size))
-    return broadcast_to(spaced, tuple(itertools.chain(*pairs))).reshape(count * size for count, size in pairs)
+    # Each axis gets a new one in front of it, along which it is repeated, and then the two are merged.
+    spaced = x.reshape(itertools.chain.from_iterable((1, size) for size in shape))
+    repeated = broadcast_to(spaced, tuple(itertools.chain.from_iterable(pairs)))
+    return repeated.reshape(count * size for count, size in pairs)
 
 
 def repeat(x: Value, repeats: int, axis: int | None = None) -> Value:
@@ -225,10 +239,10 @@ def pad(
 ) -> Value:
     """`widths` has, for each axis, the number of elements to put before it and after it."""
     one_of(mode, "the mode of padding", "constant", "edge", "wrap", "reflect", "symmetric")
-    if len(widths) != len(x.shape) or any(isinstance(n, int) and n < 0 for pair in widths for n in pair):
+    if len(widths) != len(x.shape) or any(map(_has_negative, widths)):
         raise ShapeError(f"cannot pad shape {x.shape} by {widths}")
     for axis, (before, after) in enumerate(widths):
-        if before == 0 == after:
+        if before == 0 and after == 0:
             continue
         if mode != "constant":
             x.build.require(1, x.shape[axis], "an empty axis has no elements to pad itself with", at_most=True)
@@ -237,8 +251,9 @@ def pad(
         elif isinstance(value, int | float):
             x = x.pad(axis, before, after, value)
         else:
-            filler = together(value, counting(x, 1).reshape(()), dtype=x.dtype)[0]
-            head, tail = (filler.broadcast_to(with_extent(x.shape, axis, n)) for n in (before, after))
+            filler = as_value(value, like=x)
+            head = filler.broadcast_to(with_extent(x.shape, axis, before))
+            tail = filler.broadcast_to(with_extent(x.shape, axis, after))
             x = concatenate([head, x, tail], axis)
     return x
 
@@ -271,11 +286,13 @@ def diagonal(x: Value, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Value
     start = offset * strides[second] if offset >= 0 else -offset * strides[first]
     shape = (*(x.shape[axis] for axis in kept), length)
     steps = (*(strides[axis] for axis in kept), strides[first] + strides[second])
-    return x.apply(Strided(Lattice(shape, steps, start if length != 0 else 0)))
+    if length == 0:
+        start = 0  # The diagonal may lie outside the matrix.
+    return x.apply(Strided(Lattice(shape, steps, start)))
 
 
 def _above_diagonal(x: Value) -> Value:
-    """How far each element of the matrices in the last two axes is."""
+    """How far above the main diagonal each element of the matrices in the last two axes is."""
     return positions(x, axis_of(x.shape, -1)) - positions(x, axis_of(x.shape, -2))
 
 

@@ -15,6 +15,7 @@ from plait._src.tensor.traits import public
 
 
 def _leaders(x: Value, count: Extent, axis: int, ascending: bool) -> Value:
+    """The indices of the `count` elements that come first in that order."""
     lines = shapes.moveaxis(number(x), axis, -1)
     return shapes.moveaxis(lines.apply(Leaders(count, ascending)), -1, axis)
 
@@ -22,13 +23,15 @@ def _leaders(x: Value, count: Extent, axis: int, ascending: bool) -> Value:
 @public
 def argsort(x: Value, axis: int = -1, descending: bool = False) -> Value:
     """The indices that sort an axis. Equal elements keep their order, and NaN is larger than any number."""
-    return _leaders(x, x.shape[axis_of(x.shape, axis)], axis, not descending).cast(INT64)
+    size = x.shape[axis_of(x.shape, axis)]
+    return _leaders(x, size, axis, ascending=not descending).cast(INT64)
 
 
 @public
 def sort(x: Value, axis: int = -1, descending: bool = False) -> Value:
     """The elements of an axis in the order that `argsort` gives."""
-    return take_along_axis(x, _leaders(x, x.shape[axis_of(x.shape, axis)], axis, not descending), axis)
+    size = x.shape[axis_of(x.shape, axis)]
+    return take_along_axis(x, _leaders(x, size, axis, ascending=not descending), axis)
 
 
 def top_k(x: Value, k: Extent, axis: int = -1, largest: bool = True) -> tuple[Value, Value]:
@@ -36,7 +39,7 @@ def top_k(x: Value, k: Extent, axis: int = -1, largest: bool = True) -> tuple[Va
     size = x.shape[axis_of(x.shape, axis)]
     x.build.require(0, k, "top_k cannot take {1} elements", at_most=True)
     x.build.require(k, size, "top_k cannot take {} elements from an axis of {}", at_most=True)
-    indices = _leaders(x, k, axis, not largest)
+    indices = _leaders(x, k, axis, ascending=not largest)
     return take_along_axis(x, indices, axis), indices.cast(INT64)
 
 
@@ -48,4 +51,5 @@ def categorical(key: Value, logits: Value, axis: int = -1) -> Value:
     is_distribution = isfinite(reductions.max(logits, axis))
     complaint = "cannot draw a class from scores that hold NaN or infinity, or are all minus infinity"
     count = logits.shape[axis_of(logits.shape, axis)]
-    return checked_indices(where(is_distribution, drawn, -1), count, False, complaint).cast(INT64)
+    drawn_or_invalid = where(is_distribution, drawn, -1)
+    return checked_indices(drawn_or_invalid, count, from_end=False, complaint=complaint).cast(INT64)

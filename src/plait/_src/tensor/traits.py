@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any, TypeVar
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+_RESULT_COUNTS = {"Value": 1, "tuple[Value, Value]": 2, "tuple[Value, Value, Value]": 3}
 
 
 def public(function: _Function) -> _Function:
@@ -30,6 +33,15 @@ def is_elementwise(function: Callable[..., Any]) -> bool:
 
 def result_count(function: Callable[..., Any]) -> int:
     """How many values it returns. A graph must know that before it knows any shape."""
-    return {"Value": 1, "tuple[Value, Value]": 2, "tuple[Value, Value, Value]": 3}.get(
-        function.__annotations__["return"], 0
-    )
+    return _RESULT_COUNTS.get(function.__annotations__["return"], 0)
+
+
+def functions_of(*modules: ModuleType) -> dict[str, Callable[..., Any]]:
+    """By name, those that a graph may call: all that the modules define, if they are not private and return values."""
+    found: dict[str, Callable[..., Any]] = {}
+    for module in modules:
+        for name, function in inspect.getmembers(module, inspect.isfunction):
+            is_defined_here = function.__module__ == module.__name__
+            if is_defined_here and not name.startswith("_") and result_count(function) > 0:
+                found[name] = function
+    return found
