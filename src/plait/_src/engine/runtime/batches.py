@@ -21,9 +21,10 @@ Dims = tuple[int, ...]
 
 
 def fits(found: Dims, shape: Dims) -> bool:
-    return found == shape or (
-        len(found) == len(shape) and all(want < 0 or have == want for have, want in zip(found, shape, strict=True))
-    )
+    """Whether data of the shape `found` has the declared `shape`."""
+    if found == shape:
+        return True
+    return len(found) == len(shape) and all(want < 0 or have == want for have, want in zip(found, shape, strict=True))
 
 
 def across_checkpoint(position: int) -> int:
@@ -89,7 +90,8 @@ class Batch:
     @property
     def padded_shape(self) -> Dims:
         """The shape of one array that holds the batch, with every sequence as long as the longest."""
-        return (self.count, self.layout.longest if self.layout else 1)[: self.dynamic_axes] + self.shape
+        longest = self.layout.longest if self.layout else 1
+        return (self.count, longest)[: self.dynamic_axes] + self.shape
 
     @cached_property
     def outline(self) -> tuple[object, ...]:
@@ -114,12 +116,14 @@ class Batch:
         if self.layout is None or not self.is_ragged:
             return self.frames()
         layout = self.layout
-        places, height = layout.owner * layout.longest + layout.time, self.count * layout.longest
+        places = layout.owner * layout.longest + layout.time
+        height = self.count * layout.longest
         if not self.is_sparse:
             rows = np.zeros((height, *self.shape), self.dtype)
             rows[places] = self.rows
             return rows
-        frames, counts = self.frames(), np.zeros(height, np.int64)
+        frames = self.frames()
+        counts = np.zeros(height, np.int64)
         counts[places] = np.diff(self.rows.indptr)
         return csr(frames.data, frames.indices, offsets(counts), frames.shape[1])
 
@@ -129,7 +133,8 @@ class Batch:
         Sparse data comes as CSR matrices where two axes suffice.
         """
         frames = self.frames()
-        if self.is_sparse and len(self.shape) + bool(self.dynamic_axes) > 2:
+        rank = len(self.shape) + 1 if self.dynamic_axes else len(self.shape)
+        if rank > 2 and self.is_sparse:
             frames = frames.toarray().reshape(frames.shape[0], *self.shape)
         if self.layout is not None:
             ends = np.cumsum(self.layout.lengths).tolist()
@@ -143,12 +148,13 @@ class Batch:
         batch = self if self.dtype == dtype else replace(self, rows=self._rows_as(dtype))
         if self.dynamic_axes == dynamic_axes and fits(self.shape, shape):
             return batch
-        if self.dynamic_axes and dynamic_axes and (found := _same_sample(self.shape, shape)) is not None:
+        found = _same_sample(self.shape, shape) if self.dynamic_axes and dynamic_axes else None
+        if found is not None:
             rows = _shaped(batch.rows, found)
             if dynamic_axes == self.dynamic_axes:
                 return Batch(rows, found, dynamic_axes, self.layout, self.continues)
             if self.layout and self.layout.longest == 1 and not self.is_ragged:
-                return Batch(rows, found, 1)
+                return Batch(rows, found, dynamic_axes=1)
         if self.layout and dynamic_axes < 2 and self.layout.longest > 1 and len(shape) <= len(self.shape):
             raise DataError(
                 f"it has no sequence axis, and got sequences of up to {self.layout.longest} steps",
@@ -169,28 +175,39 @@ class Batch:
 
 def misfit(shape: Dims, dims: Dims, what: str) -> DataError:
     """The error for data of the wrong shape, with the likeliest cure."""
-    extra, hint = len(dims) - len(shape), ""
+    extra = len(dims) - len(shape)
+    takes_vectors = len(shape) == 1 and shape[0] > 1
+    has_single_numbers = len(dims) <= 1 or dims[-1] == 1
+    hint = ""
     if extra >= 0 and sorted(dims[extra:]) == sorted(shape):
-        left = dict(enumerate(dims[extra:], extra))
-        order = [*range(extra)]
-        for size in shape:
-            order.append(next(axis for axis, n in left.items() if n == size and axis not in order))
-        hint = f"Its axes are in another order: use transpose{tuple(order)}."
+        hint = f"Its axes are in another order: use transpose{_order_that_gives(shape, dims)}."
     elif any(math.prod(dims[n:]) == math.prod(shape) for n in range(len(dims))):
         hint = f"Reshape it to {(-1, *shape)}."
-    elif len(shape) == 1 and shape[0] > 1 and (len(dims) <= 1 or dims[-1] == 1) and what != "samples":
+    elif takes_vectors and has_single_numbers and what != "samples":
         hint = f"If these are class numbers, feed Value.one_hot(numbers, {shape[0]})."
     return DataError(f"it takes samples of shape {shape}, and got {what} of shape {dims}", hint=hint)
+
+
+def _order_that_gives(shape: Dims, dims: Dims) -> tuple[int, ...]:
+    """The order of the axes of `dims` in which the last ones are `shape`. Any before those stay."""
+    order = list(range(len(dims) - len(shape)))
+    for size in shape:
+        candidates = [axis for axis in range(len(dims)) if dims[axis] == size and axis not in order]
+        order.append(candidates[0])
+    return tuple(order)
 
 
 def _same_sample(found: Dims, shape: Dims) -> Dims | None:
     """The shape to read a sample as. Files hold samples flat, so a vector may take any shape of its size."""
     if fits(found, shape):
         return found
-    ours, theirs = [n for n in found if n != 1], [n for n in shape if n != 1]
-    if min(shape, default=0) >= 0 and math.prod(found) == math.prod(shape):
-        return shape if ours == theirs or min(len(ours), len(theirs)) <= 1 else None
-    return None
+    is_free = min(shape, default=0) < 0
+    if is_free or math.prod(found) != math.prod(shape):
+        return None
+    have = [size for size in found if size != 1]
+    want = [size for size in shape if size != 1]
+    is_either_a_vector = len(have) <= 1 or len(want) <= 1
+    return shape if have == want or is_either_a_vector else None
 
 
 def _shaped(rows: Any, shape: Dims) -> Any:
@@ -200,22 +217,28 @@ def _shaped(rows: Any, shape: Dims) -> Any:
 def rectangular(data: Any, dims: Dims, shape: Dims, dynamic_axes: int) -> Batch:
     """Read an array of shape `dims`, dense or CSR, as ([sequences,] [steps,] *shape). They may share memory."""
     extra = len(dims) - len(shape)
-    leading, found = dims[:extra], dims[extra:]
+    leading = dims[:extra]
+    found = dims[extra:]
     if extra < 0 or not fits(found, shape):
         raise misfit(shape, dims, "an array")
     if any(n != 1 for n in leading[dynamic_axes:]):
         takes = ("one value", "a batch of samples", "a batch of sequences of samples")[dynamic_axes]
+        could_be_sequences = dynamic_axes == 1 and extra == 2
         raise DataError(
             f"it takes {takes} of shape {shape}, and got an array of shape {dims}",
-            hint="For sequences, declare it with sequence.input_variable." if (dynamic_axes, extra) == (1, 2) else "",
+            hint="For sequences, declare it with sequence.input_variable." if could_be_sequences else "",
         )
     height = math.prod(leading)
     rows = data.reshape(height, *found) if isinstance(data, np.ndarray) else with_width(data, math.prod(found))
     if dynamic_axes < 2:
         return Batch(rows, found, dynamic_axes)
-    count, steps = (1, 1, *leading[:2])[-2:]
+    if extra >= 2:
+        count, steps = leading[:2]
+    else:  # One sequence, or one frame.
+        count = 1
+        steps = height
     layout = Layout.of((steps,) * count)
-    return Batch(in_layout(rows, layout), found, 2, layout)
+    return Batch(in_layout(rows, layout), found, dynamic_axes=2, layout=layout)
 
 
 def in_layout(frames: Any, layout: Layout) -> Any:

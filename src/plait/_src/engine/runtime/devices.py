@@ -72,6 +72,8 @@ _NO_CHANGE = nullcontext()
 
 
 class _Choices:
+    """What the user has chosen for the whole process."""
+
     default: DeviceDescriptor | None = None
     excluded: frozenset[DeviceDescriptor] = frozenset()
     precision: str | None = None
@@ -88,6 +90,7 @@ def cpu() -> DeviceDescriptor:
 
 
 def _count_cards() -> tuple[int, str]:
+    """How many there are and, if there is none, why."""
     from plait._src.engine.backends.cuda.cards import count_cards
 
     return count_cards()
@@ -110,15 +113,16 @@ def gpu(device_id: int) -> DeviceDescriptor:
     """An NVIDIA card, numbered from 0. If there is no such card, the error says why."""
     count, reason = _count_cards()
     if not (isinstance(device_id, numbers.Integral) and 0 <= device_id < count):
-        raise ArgumentError(
-            f"there is no GPU {device_id!r}", hint=f"They are numbered from 0 to {count - 1}." if count else reason
-        )
+        hint = f"They are numbered from 0 to {count - 1}." if count else reason
+        raise ArgumentError(f"there is no GPU {device_id!r}", hint=hint)
     return DeviceDescriptor(DeviceKind.GPU, int(device_id))
 
 
 def all_devices() -> tuple[DeviceDescriptor, ...]:
     """Every device that Plait can use: the GPUs, and then the processor."""
-    return *(DeviceDescriptor(DeviceKind.GPU, n) for n in range(_count_cards()[0])), _CPU
+    count, _ = _count_cards()
+    gpus = [DeviceDescriptor(DeviceKind.GPU, number) for number in range(count)]
+    return (*gpus, _CPU)
 
 
 @entry_point
@@ -127,8 +131,16 @@ def get_gpu_properties(device: DeviceDescriptor) -> GPUProperties:
     if not isinstance(device, DeviceDescriptor) or device.type() is not DeviceKind.GPU:
         raise ArgumentError(f"{device!r} is not a GPU")
     card = card_of(device).properties
-    cores = card.multiprocessors * (64 if card.architecture <= 80 else 128)
-    return GPUProperties(device.id(), card.name, *divmod(card.architecture, 10), cores, card.memory_bytes >> 20)
+    major, minor = divmod(card.architecture, 10)
+    cores_per_multiprocessor = 64 if card.architecture <= 80 else 128
+    return GPUProperties(
+        device_id=device.id(),
+        name=card.name,
+        version_major=major,
+        version_minor=minor,
+        cuda_cores=card.multiprocessors * cores_per_multiprocessor,
+        total_memory=card.memory_bytes // 2**20,
+    )
 
 
 @entry_point
@@ -147,7 +159,8 @@ def use_default_device() -> DeviceDescriptor:
         return _Choices.default
     if _CPU not in _Choices.excluded:
         return _CPU
-    if not (allowed := [device for device in all_devices() if device not in _Choices.excluded]):
+    allowed = [device for device in all_devices() if device not in _Choices.excluded]
+    if not allowed:
         raise ArgumentError("there is no default device: set_excluded_devices has excluded them all")
     _Choices.default = allowed[0]
     return allowed[0]
@@ -165,11 +178,13 @@ def try_set_default_device(new_default_device: DeviceDescriptor, acquire_device_
     lock = None
     if acquire_device_lock:
         is_ours = _Choices.lock is not None and new_default_device == _Choices.default
-        if (lock := _Choices.lock if is_ours else _try_to_lock(new_default_device)) is None:
+        lock = _Choices.lock if is_ours else _try_to_lock(new_default_device)
+        if lock is None:
             return False
     if _Choices.lock is not None and _Choices.lock is not lock:
         _Choices.lock.release()
-    _Choices.default, _Choices.lock = new_default_device, lock
+    _Choices.default = new_default_device
+    _Choices.lock = lock
     return True
 
 
@@ -187,9 +202,9 @@ def set_gpu_precision(precision: str) -> None:
 
 
 def gpu_precision() -> str:
-    return _Choices.precision or _checked_precision(
-        os.environ.get("PLAIT_GPU_PRECISION") or "tf32", "PLAIT_GPU_PRECISION"
-    )
+    if _Choices.precision is not None:
+        return _Choices.precision
+    return _checked_precision(os.environ.get("PLAIT_GPU_PRECISION") or "tf32", "PLAIT_GPU_PRECISION")
 
 
 def _checked_precision(precision: str, what: str) -> str:
@@ -204,7 +219,9 @@ def check_device(device: object) -> None:
 
 
 def current_device() -> DeviceDescriptor:
-    return _of_this_call.get() or _Choices.default or (use_default_device() if _Choices.excluded else _CPU)
+    if chosen := _of_this_call.get() or _Choices.default:
+        return chosen
+    return use_default_device() if _Choices.excluded else _CPU
 
 
 def running_on(device: DeviceDescriptor | None) -> AbstractContextManager[None]:

@@ -9,13 +9,16 @@ import numpy as np
 from plait._src.base.errors import ArgumentError, DataError, UnsupportedError
 from plait._src.engine.ir.types import BOOL, ELEMENT_TYPES, FLOAT32, INT64, Array, DType
 
-_UINT32, _UINT64 = np.dtype(np.uint32), np.dtype(np.uint64)
+_UINT32 = np.dtype(np.uint32)
+_UINT64 = np.dtype(np.uint64)
 
 
 def element_type(dtype: Any) -> DType:
     """One of the element types from any of its names; float32 from None."""
+    if dtype is None or (isinstance(dtype, str) and dtype == "float"):
+        return FLOAT32
     try:
-        found: DType = np.dtype(np.float32 if dtype is None or (isinstance(dtype, str) and dtype == "float") else dtype)
+        found: DType = np.dtype(dtype)
     except TypeError:
         raise ArgumentError(f"{dtype!r} is not a type of number", hint="Use np.float32 or np.float64.") from None
     if found == np.float16:
@@ -26,7 +29,8 @@ def element_type(dtype: Any) -> DType:
 
 
 def sparse_element_type(dtype: Any) -> DType:
-    if (found := element_type(dtype)).kind != "f":
+    found = element_type(dtype)
+    if found.kind != "f":
         raise ArgumentError(f"the elements of sparse data must be float32 or float64, not {found}")
     return found
 
@@ -44,8 +48,10 @@ def check_convertible(array: Array, dtype: DType) -> None:
     if dtype.kind == "f" or np.can_cast(array.dtype, dtype) or not array.size:
         return
     is_float = array.dtype.kind == "f"
-    if is_float and (fractions := array[~np.isfinite(array) | (array != np.floor(array))]).size:
-        raise DataError(f"the elements are {dtype}, and {fractions[0]} is not a whole number")
+    if is_float:
+        fractions = array[~np.isfinite(array) | (array != np.floor(array))]
+        if fractions.size:
+            raise DataError(f"the elements are {dtype}, and {fractions[0]} is not a whole number")
     least, most = (0, 1) if dtype == BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     for number in int(array.min()), int(array.max()):
         if not least <= number <= most:

@@ -26,7 +26,8 @@ from plait._src.engine.runtime.stages import Stage, divide_into_stages
 BACKENDS = ("reference", "cpu", "cuda")
 
 # Estimates in nanoseconds. They are constants, not timings, so the choice of back end is the same on every run.
-_NODE_OVERHEAD, _COMPILING = 10_000, 30_000_000
+_NODE_OVERHEAD = 10_000
+_COMPILING = 30_000_000
 _PRODUCT_SLOWDOWN = 8
 
 
@@ -48,7 +49,8 @@ def placement(backend: str | None) -> Placement | None:
     """Where a call would run now, if on a GPU. A back end that is forced overrides the choice of device."""
     if backend is not None and backend != "cuda":
         return None
-    if (device := devices.current_device()).type() is DeviceKind.CPU:
+    device = devices.current_device()
+    if device.type() is DeviceKind.CPU:
         if backend is None:
             return None
         device = devices.gpu(0)
@@ -67,10 +69,10 @@ def _brought_home(given: Any) -> Any:
     return on_host(given)
 
 
-def _compile_for_card(program: Program, options: Options, place: Placement) -> Runner:
+def _compile_for_card(program: Program, options: Options, gpu: Placement) -> Runner:
     from plait._src.engine.backends.cuda.runner import CardProgram
 
-    return CardProgram(program, options, devices.card_of(place.device), place.precision)
+    return CardProgram(program, options, devices.card_of(gpu.device), gpu.precision)
 
 
 def _compile(program: Program, options: Options) -> Runner:
@@ -82,11 +84,11 @@ def _compile(program: Program, options: Options) -> Runner:
 def _interpreting_cost(program: Program) -> Extent:
     cost: Extent = 0
     for node, cycle in zip(program.nodes, program.cycle_of, strict=True):
-        heavy = isinstance(node.primitive, Product | Outer | Correlate | CorrelateWeights)
+        visits = 1 if cycle is None else node.type.space.longest
         elements = node.type.space.rows * node.type.size if node.type.is_dense else 0
-        cost += _NODE_OVERHEAD * (1 if cycle is None else node.type.space.longest) + elements * (
-            _PRODUCT_SLOWDOWN if heavy else 1
-        )
+        is_product = isinstance(node.primitive, Product | Outer | Correlate | CorrelateWeights)
+        element_cost = _PRODUCT_SLOWDOWN if is_product else 1
+        cost += _NODE_OVERHEAD * visits + elements * element_cost
     return cost
 
 
@@ -98,9 +100,11 @@ class _Patient:
     """Interprets until that has cost as much as compiling would, and then compiles."""
 
     def __init__(self, program: Program, options: Options) -> None:
-        self._program, self._options = program, options
+        self._program = program
+        self._options = options
         self._interpret = _on_arrays(Interpreter(program))
-        self._cost, self._spent = _interpreting_cost(program), 0
+        self._cost = _interpreting_cost(program)
+        self._spent = 0
         self.compiled: Runner | None = None
 
     def __call__(self, inputs: Sequence[Any], geometry: Geometry) -> list[Any]:
@@ -118,8 +122,9 @@ class Executable:
     def __init__(
         self, program: Program, *, recurring: bool = False, backend: str | None = None, options: Options | None = None
     ) -> None:
-        self.options, self.backend = options or Options.from_environment(), backend or forced_backend()
-        self._host_backend = self.backend or ("cpu" if recurring else None)
+        self.options = options or Options.from_environment()
+        self.backend = backend or forced_backend()
+        self._host_backend = "cpu" if recurring and not self.backend else self.backend
         self.program = ready_to_run(program, self.options)
         self._stages = divide_into_stages(self.program)
         self._runners: dict[Placement | None, list[tuple[Stage, Runner]]] = {}
@@ -130,37 +135,42 @@ class Executable:
         """Compiled code holds addresses, so a copy compiles its own."""
         return {**vars(self), "_runners": {}}
 
-    def _runners_for(self, place: Placement | None) -> list[tuple[Stage, Runner]]:
+    def _runners_for(self, gpu: Placement | None) -> list[tuple[Stage, Runner]]:
         if watching.is_enabled:
             return [(stage, _on_arrays(watching.Watcher(stage.program))) for stage in self._stages]
-        if place not in self._runners:
-            self._runners[place] = [(stage, self._new_runner(stage.program, place)) for stage in self._stages]
-        return self._runners[place]
+        if gpu not in self._runners:
+            self._runners[gpu] = [(stage, self._new_runner(stage.program, gpu)) for stage in self._stages]
+        return self._runners[gpu]
 
-    def _new_runner(self, program: Program, place: Placement | None) -> Runner:
-        if place is not None:
-            return _compile_for_card(program, self.options, place)
+    def _new_runner(self, program: Program, gpu: Placement | None) -> Runner:
+        if gpu is not None:
+            return _compile_for_card(program, self.options, gpu)
         if self._host_backend is None:
             return _Patient(program, self.options)
-        return _compile(program, self.options) if self._host_backend == "cpu" else _on_arrays(Interpreter(program))
+        if self._host_backend == "cpu":
+            return _compile(program, self.options)
+        return _on_arrays(Interpreter(program))
 
     def __call__(self, inputs: Sequence[Any], geometry: Geometry) -> tuple[list[Any], Geometry]:
         """The outputs, and the geometry extended by the axes that the program defined."""
         outputs, geometry = self.start(inputs, geometry)
-        return list(map(on_host, outputs)) if Remote.exists else outputs, geometry
+        if Remote.exists:
+            outputs = list(map(on_host, outputs))
+        return outputs, geometry
 
     def start(self, inputs: Sequence[Any], geometry: Geometry) -> tuple[list[Any], Geometry]:
         """The same, but a GPU's outputs stay there, and may not be ready. `on_host` reads one."""
-        place = None if watching.is_enabled else placement(self.backend)
-        is_on_host = place is None
+        gpu = None if watching.is_enabled else placement(self.backend)
+        is_on_host = gpu is None
         if is_on_host and (Remote.exists or Mirrors.exists):
             inputs = list(map(_brought_home, inputs))
-        for stage, run in self._runners_for(place):
+        for stage, run in self._runners_for(gpu):
             if stage.program.requirements:
                 geometry = self._completed.get(geometry) or self._enforce(stage, geometry)
             changing = []
             for position, _ in stage.program.updates:
-                if isinstance(store := inputs[position], Store):
+                store = inputs[position]
+                if isinstance(store, Store):
                     store.begin_change(is_on_host)
                     changing.append(store)
             try:
@@ -184,9 +194,10 @@ class Executable:
     def replay(self, inputs: Sequence[Any], geometry: Geometry) -> Callable[[Sequence[Any]], list[Any]] | None:
         """A quicker way to repeat a call that has just run on the host and given `geometry`, if there is one."""
         (_, runner), *later_stages = self._runners_for(None)
-        compiled = runner.compiled if isinstance(runner, _Patient) else runner
-        make = getattr(compiled, "replay", None)
-        return None if make is None or later_stages else make(inputs, geometry)
+        compiled: Any = runner.compiled if isinstance(runner, _Patient) else runner
+        if later_stages or not hasattr(compiled, "replay"):
+            return None
+        return compiled.replay(inputs, geometry)
 
 
 class Figure:
@@ -197,5 +208,6 @@ class Figure:
         self._position = position
 
     def __float__(self) -> float:
-        self._result = array = on_host(self._result)
+        array = on_host(self._result)
+        self._result = array
         return float(array.flat[self._position])

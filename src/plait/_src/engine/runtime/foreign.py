@@ -34,12 +34,15 @@ def foreign_array(data: Any, depth: int = 0) -> Any:
         if depth > _DEEPEST:
             raise DataError(f"the data has lists within lists to a depth of over {_DEEPEST}, or holds itself")
         items = [foreign_array(item, depth + 1) for item in data]
-        return data if all(map(operator.is_, items, data)) else type(data)(items)
+        is_unchanged = all(map(operator.is_, items, data))
+        return data if is_unchanged else type(data)(items)
     if not hasattr(type(data), "__dlpack__") or hasattr(data, "asarray"):
         return data
     torch = sys.modules.get("torch")
     try:
-        return _from_pytorch(data, torch) if torch and isinstance(data, torch.Tensor) else _from_dlpack(data)
+        if torch and isinstance(data, torch.Tensor):
+            return _from_pytorch(data, torch)
+        return _from_dlpack(data)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise DataError(f"this {type(data).__name__} cannot be read as an array: {error}") from None
 

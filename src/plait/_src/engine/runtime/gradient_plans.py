@@ -39,7 +39,9 @@ def split_gradient(
 
     All the values are those of `copy`. The geometry matters as tiny loops save far less when they run across sequences.
     """
-    build, inputs, options = copy.build, tuple(copy.build.inputs), Options.from_environment()
+    build = copy.build
+    inputs = tuple(copy.build.inputs)
+    options = Options.from_environment()
     is_for_card = placement(forced_backend()) is not None
     seeds = [(root, build.input(root.type)) for root in roots]
     whole = build.finish([*results, *vjp(build, seeds, wrt)], copy.updates)
@@ -47,11 +49,12 @@ def split_gradient(
     def split(program: Program) -> _Made:
         return wrap(SplitGradient(program, len(inputs), len(results), options, is_for_card))
 
-    return Chooser(whole, [] if is_for_card else _variants(whole, options), split)
+    variants = [] if is_for_card else _variants(whole, options)
+    return Chooser(whole, variants, split)
 
 
 def _variants(whole: Program, options: Options) -> list[Variant]:
-    """None where the lengths are not known before the call."""
+    """There are none where the lengths are not known before the call."""
     axes = {node.type.space for node, cycle in zip(whole.nodes, whole.cycle_of, strict=True) if cycle is not None}
     if not axes or any(axis.rule for axis in axes) or not options.runs("tiny-states"):
         return []
@@ -74,7 +77,8 @@ class SplitGradient:
         self._seed_positions = range(input_count, len(whole.inputs))
         whole = ready_to_cut(whole, result_count, options, is_for_card)
         parts = cut(whole, whole.outputs[:result_count], whole.outputs[result_count:], effects_early=True)
-        self.forward, self._tail = replace(parts.head, inputs=whole.inputs[:input_count]), parts.tail
+        self.forward = replace(parts.head, inputs=whole.inputs[:input_count])
+        self._tail = parts.tail
         self.read_again = inputs_read(parts.tail)
         """The inputs that a backward pass may read."""
 
@@ -108,15 +112,20 @@ class GradientPlan:
 
 
 class _Passes:
+    """The executables of one split gradient. Each choice of seeds and of gradients has a backward one of its own."""
+
     def __init__(self, programs: SplitGradient) -> None:
-        self._programs, self._forward = programs, Executable(programs.forward)
+        self._programs = programs
+        self._forward = Executable(programs.forward)
         self._backward: dict[tuple[Positions, Positions | None], Executable] = {}
 
     def forward(self, inputs: Sequence[Any], geometry: Geometry) -> tuple[list[Any], Tape]:
         programs = self._programs
-        kept = [_as_it_is_now(x) if n in programs.read_again else None for n, x in enumerate(inputs)]
+        read_again = programs.read_again
+        kept = [_as_it_is_now(given) if position in read_again else None for position, given in enumerate(inputs)]
         outputs, geometry = self._forward.start(inputs, geometry)
-        results, saved = outputs[: programs.result_count], outputs[programs.result_count :]
+        results = outputs[: programs.result_count]
+        saved = outputs[programs.result_count :]
         return list(map(on_host, results)), Tape(self, kept, saved, geometry, current_device())
 
     def backward(self, seeded: Positions, wanted: Positions | None) -> Executable:

@@ -30,12 +30,14 @@ from plait._src.engine.runtime.workers import (
 
 _Result = TypeVar("_Result")
 
-_CARD = np.dtype([("purpose", "S72"), ("figures", float, 7)])
+_TICKET = np.dtype([("purpose", "S72"), ("figures", float, 7)])
 """What each worker brings to a meeting. It has one size for all purposes, so that any two meetings match."""
 _LEAVING = "the end"
 _OBJECTS = "an exchange of their state"
 """Objects travel by calls that wait without limit, so the workers first make sure that all have come."""
-_SPINNING, _LONGEST_SLEEP = 0.002, 0.005
+_SPINNING = 0.002
+"""The seconds that a wait lasts before it starts to sleep."""
+_LONGEST_SLEEP = 0.005
 _yield = getattr(os, "sched_yield", lambda: time.sleep(0))
 
 
@@ -61,8 +63,9 @@ def join_through_mpi(witness: Witness) -> MpiWorkers:
 
 def _wait_for_all() -> None:
     """Dup waits without limit, and Microsoft's MPI has no Idup."""
-    barrier, deadline = [MPI.COMM_WORLD.Ibarrier()], time.monotonic() + patience()
-    while not _wait(barrier, 0.5, sleeps=True):
+    barrier = [MPI.COMM_WORLD.Ibarrier()]
+    deadline = time.monotonic() + patience()
+    while not _wait(barrier, seconds=0.5, sleeps=True):
         if absent := _departed_worker():
             raise WorkerError(f"worker {absent} has ended before its first distributed call, while others wait for it")
         if time.monotonic() > deadline:
@@ -79,7 +82,8 @@ def _wait(requests: list[MPI.Request], seconds: float, sleeps: bool) -> bool:
     """MPI's own waiting spins for ever, and cannot be interrupted. Data only moves while this is awake."""
     start = time.monotonic()
     while not MPI.Request.Testall(requests):
-        if (waited := time.monotonic() - start) > seconds:
+        waited = time.monotonic() - start
+        if waited > seconds:
             return False
         if sleeps and waited > _SPINNING:
             time.sleep(min(waited / 64, _LONGEST_SLEEP))
@@ -98,8 +102,12 @@ class MpiWorkers(Workers):
     def __init__(self, communicator: MPI.Intracomm, witness: Witness) -> None:
         super().__init__(communicator.rank, communicator.allgather(MPI.Get_processor_name()))
         # Meetings have a channel of their own, where a worker that has dropped out of an exchange garbles nothing.
-        self._meetings, self._arrays, self._objects = communicator.Dup(), communicator, pkl5.Intracomm(communicator)
-        self._process, self._patience, self._purpose = os.getpid(), patience(), ""
+        self._meetings = communicator.Dup()
+        self._arrays = communicator
+        self._objects = pkl5.Intracomm(communicator)
+        self._process = os.getpid()
+        self._patience = patience()
+        self._purpose = ""
         self._witness = witness
         self._ending = ""
         """Why there can be no further meeting."""
@@ -111,8 +119,8 @@ class MpiWorkers(Workers):
     def _meet(self, purpose: str, figures: Sequence[float], seconds: float) -> Array:
         if self._ending:
             raise WorkerError(f"worker {self.rank} cannot meet the others for {purpose}: {self._ending}")
-        cards = self._show(purpose, figures, seconds)
-        purposes = [text.decode(errors="replace") for text in cards["purpose"].tolist()]
+        tickets = self._exchange_tickets(purpose, figures, seconds)
+        purposes = [text.decode(errors="replace") for text in tickets["purpose"].tolist()]
         if _LEAVING in purposes:
             self._ending = f"worker {purposes.index(_LEAVING)} has ended"
             raise WorkerError(
@@ -122,26 +130,30 @@ class MpiWorkers(Workers):
         if len(set(purposes)) > 1:
             raise WorkerError(
                 "the workers are out of step",
-                notes=[f"worker {purposes.index(each)} is in {each}" for each in dict.fromkeys(purposes)],
+                notes=[f"worker {purposes.index(stated)} is in {stated}" for stated in dict.fromkeys(purposes)],
                 hint="All must make these calls, in the same order.",
             )
-        return cards["figures"][:, : len(figures)]
+        return tickets["figures"][:, : len(figures)]
 
-    def _show(self, purpose: str, figures: Sequence[float], seconds: float) -> Array:
-        cards, self._purpose = np.zeros(self.size, _CARD), purpose
-        cards["purpose"][self.rank], cards["figures"][self.rank, : len(figures)] = purpose.encode(), figures
-        self._finish([self._meetings.Iallgather(MPI.IN_PLACE, cards.view(np.uint8))], seconds, sleeps=True)
-        return cards
+    def _exchange_tickets(self, purpose: str, figures: Sequence[float], seconds: float) -> Array:
+        self._purpose = purpose
+        tickets = np.zeros(self.size, _TICKET)
+        tickets["purpose"][self.rank] = purpose.encode()
+        tickets["figures"][self.rank, : len(figures)] = figures
+        self._finish([self._meetings.Iallgather(MPI.IN_PLACE, tickets.view(np.uint8))], seconds, sleeps=True)
+        return tickets
 
     def _finish(self, requests: list[MPI.Request], seconds: float | None = None, sleeps: bool = False) -> None:
         # If this is interrupted, messages stay under way that no later exchange could tell from its own.
-        self._ending, self._has_given_up = f"its wait in {self._purpose} was broken off", True
+        self._ending = f"its wait in {self._purpose} was broken off"
+        self._has_given_up = True
         if not _wait(requests, seconds or self._patience, sleeps):
             raise WorkerError(
                 f"worker {self.rank} has waited {self._patience} seconds for the others in {self._purpose}",
                 hint="One is stuck or cannot be reached. If it is only busy, raise PLAIT_WORKER_TIMEOUT.",
             )
-        self._ending, self._has_given_up = "", False
+        self._ending = ""
+        self._has_given_up = False
 
     def add_up(self, arrays: Sequence[Array]) -> None:
         for bucket in _buckets(arrays):
@@ -179,11 +191,11 @@ class MpiWorkers(Workers):
                 result = work()
             except (PlaitError, OSError) as error:
                 failure = error
-        self._meet(purpose, (), self._patience if is_brief else math.inf)
+        self._meet(purpose, figures=(), seconds=self._patience if is_brief else math.inf)
         shared, reported = self._objects.bcast((result, failure))
         if reported is not None:
             raise failure or reported
-        return shared if self.rank else result
+        return result if self.rank == 0 else shared
 
     def abort(self) -> None:
         self._witness.dismiss()
@@ -198,6 +210,6 @@ class MpiWorkers(Workers):
             self.abort()
         if not self._ending:
             # Another worker may go on alone for as long as it likes, to test the model for instance.
-            self._show(_LEAVING, (), math.inf)
+            self._exchange_tickets(_LEAVING, figures=(), seconds=math.inf)
             self._ending = "it has called Communicator.finalize"
         self._witness.dismiss()

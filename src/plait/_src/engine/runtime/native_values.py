@@ -14,8 +14,8 @@ import numpy as np
 from plait._src.engine.ir.types import Array
 from plait._src.engine.runtime.batches import Batch
 from plait._src.engine.runtime.devices import DeviceDescriptor, cpu
-from plait._src.engine.runtime.values import Value
-from plait._src.engine.runtime.views import ArrayLike, NDArrayView
+from plait._src.engine.runtime.values import SEQUENCE_START, Value
+from plait._src.engine.runtime.views import NDArrayView, Viewable
 
 
 class _Shape(tuple[int, ...]):
@@ -43,7 +43,7 @@ class _Flag(int):
 class _Mask(np.ndarray[Any, Any]):
     def __call__(self) -> _Mask | None:
         """None unless a sequence is padded or continued."""
-        is_plain = self.all() and (self[:, :1] == 2).all()
+        is_plain = self.all() and (self[:, :1] == SEQUENCE_START).all()
         return None if is_plain else self
 
     def to_ndarray(self) -> Array:
@@ -60,7 +60,7 @@ class _Device(DeviceDescriptor):
     __hash__ = DeviceDescriptor.__hash__
 
 
-class _Native(ArrayLike):
+class _Native(Viewable):
     """It comes first among a class's bases, and wraps the answers of the next."""
 
     @property

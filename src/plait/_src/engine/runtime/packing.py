@@ -37,7 +37,7 @@ def pack(data: Any, shape: Dims, dynamic_axes: int, dtype: DType) -> Batch:
         if dynamic_axes == 2:
             return _pack_sequences(data, shape, dtype)
         if dynamic_axes == 1 and len(data) and _is_sparse(data[0]):
-            return _pack_sequences(data, shape, dtype).refitted(shape, 1, dtype)
+            return _pack_sequences(data, shape, dtype).refitted(shape, dynamic_axes, dtype)
         if dynamic_axes == 1 and len(data) and isinstance(data[0], np.ndarray) and data[0].ndim < len(shape):
             raise misfit(shape, data[0].shape, "as item 0 an array")
     if _is_sparse(data):
@@ -62,15 +62,21 @@ def numbers(data: Any) -> Array:
     except ValueError:
         hint = "To feed sequences, declare the input with sequence.input_variable."
         raise DataError("the rows differ in length", hint=hint) from None
-    if array.dtype.kind == "O" and (huge := [x for x in array.flat if isinstance(x, int) and abs(x) >= 2**63]):
-        raise DataError(f"{huge[0]} is out of the range of int64")
     if array.dtype.kind not in "biuf":
-        found = type(array.flat[0]).__name__ if array.size and array.dtype.kind == "O" else array.dtype.type.__name__
-        hint = "Map words to numbers first." if array.dtype.kind in "SU" else ""
-        if array.size and _is_sparse(array.flat[0]):
-            hint = "Give each sparse sequence as one matrix."
-        raise DataError(f"the elements must be real numbers, not {found.rstrip('_')}", hint=hint)
+        raise _not_real_numbers(array)
     return array
+
+
+def _not_real_numbers(array: Array) -> DataError:
+    found = array.dtype.type.__name__
+    hint = "Map words to numbers first." if array.dtype.kind in "SU" else ""
+    if array.dtype.kind == "O" and array.size:
+        if huge := [x for x in array.flat if isinstance(x, int) and abs(x) >= 2**63]:
+            return DataError(f"{huge[0]} is out of the range of int64")
+        found = type(array.flat[0]).__name__
+        if _is_sparse(array.flat[0]):
+            hint = "Give each sparse sequence as one matrix."
+    return DataError(f"the elements must be real numbers, not {found.rstrip('_')}", hint=hint)
 
 
 def _flat_dims(array: Array, shape: Dims) -> Dims | None:
@@ -85,7 +91,9 @@ def _is_sparse(data: object) -> bool:
 
 
 def _holds_sparse(data: Any) -> bool:
-    return _is_sparse(data[0] if isinstance(data, list | tuple) and data else data)
+    if isinstance(data, list | tuple) and data:
+        return _is_sparse(data[0])
+    return _is_sparse(data)
 
 
 def _matrix(data: Any) -> Any:
@@ -97,11 +105,15 @@ def _sparse_dims(data: Any, shape: Dims) -> Dims:
     dims: Dims = data.shape
     if isinstance(data, NDArrayView) or len(shape) == 1 or min(shape, default=1) <= 0:
         return dims
-    size, elements = math.prod(shape), math.prod(dims)
-    return (elements // size, *shape) if dims[-1] in (size, *shape[-1:]) and elements % size == 0 else dims
+    size = math.prod(shape)
+    elements = math.prod(dims)
+    if dims[-1] in (size, *shape[-1:]) and elements % size == 0:
+        return elements // size, *shape
+    return dims
 
 
 def _sequence_dims(dims: Dims, shape: Dims, number: int) -> Dims:
+    """(steps, *shape), for the item of a list that has this number. One frame may stand for a sequence."""
     if dims and fits(dims[1:], shape):
         return dims
     if fits(dims, shape):
@@ -111,9 +123,10 @@ def _sequence_dims(dims: Dims, shape: Dims, number: int) -> Dims:
 
 def _dense_sequence(data: Any, shape: Dims, dtype: DType, number: int) -> Array:
     array = numbers(data) if dtype.kind == "f" else converted(numbers(data), dtype)
-    if array.ndim <= 1 and not fits(array.shape, shape) and (dims := _flat_dims(array, shape)):
-        return array.reshape(dims)
-    return array.reshape(_sequence_dims(array.shape, shape, number))
+    dims = None
+    if array.ndim <= 1 and not fits(array.shape, shape):
+        dims = _flat_dims(array, shape)
+    return array.reshape(dims or _sequence_dims(array.shape, shape, number))
 
 
 def _pack_sequences(data: Any, shape: Dims, dtype: DType) -> Batch:
@@ -121,12 +134,12 @@ def _pack_sequences(data: Any, shape: Dims, dtype: DType) -> Batch:
         raise DataError("the list holds no sequence")
     if _is_sparse(data[0]):
         return _pack_sparse_sequences(data, shape, dtype)
-    parts = [
-        x
-        if type(x) is np.ndarray and x.ndim and x.shape[1:] == shape and x.dtype == dtype
-        else _dense_sequence(x, shape, dtype, n)
-        for n, x in enumerate(data)
-    ]
+    parts = []
+    for number, item in enumerate(data):
+        if type(item) is np.ndarray and item.ndim and item.shape[1:] == shape and item.dtype == dtype:
+            parts.append(item)
+        else:
+            parts.append(_dense_sequence(item, shape, dtype, number))
     layout = Layout.of([len(part) for part in parts])
     parts = [part for part in parts if len(part)] or parts[:1]
     found = _common_shape([part.shape for part in parts], shape)
@@ -134,51 +147,62 @@ def _pack_sequences(data: Any, shape: Dims, dtype: DType) -> Batch:
     if len(parts) == 1 or layout.longest == 1:
         np.concatenate(parts, out=rows)
     else:
-        np.concatenate(parts, dtype=dtype).take(layout.position, 0, rows, mode="clip")
-    return Batch(rows, found, 2, layout)
+        np.concatenate(parts, dtype=dtype).take(layout.position, axis=0, out=rows, mode="clip")
+    return Batch(rows, found, dynamic_axes=2, layout=layout)
 
 
 def _pack_sparse_sequences(data: Any, shape: Dims, dtype: DType) -> Batch:
     if not all(map(_is_sparse, data)):
         raise DataError("the list mixes sparse and dense items")
-    dims = [_sequence_dims(_sparse_dims(x, shape), shape, n) for n, x in enumerate(data)]
-    found, parts = _common_shape(dims, shape), list(map(_matrix, data))
+    dims = [_sequence_dims(_sparse_dims(item, shape), shape, number) for number, item in enumerate(data)]
+    found = _common_shape(dims, shape)
+    parts = list(map(_matrix, data))
     size = math.prod(found)
     if len({part.shape[-1] for part in parts}) > 1:
         parts = [with_width(checked_copy([part], dtype), size) for part in parts]
-    layout = Layout.of([each[0] for each in dims])
-    return Batch(in_layout(with_width(checked_copy(parts, dtype), size), layout), found, 2, layout)
+    layout = Layout.of([of_sequence[0] for of_sequence in dims])
+    frames = with_width(checked_copy(parts, dtype), size)
+    return Batch(in_layout(frames, layout), found, dynamic_axes=2, layout=layout)
 
 
 def _common_shape(sequences: list[Dims], shape: Dims) -> Dims:
+    """That of the samples of all these sequences. Only where `shape` has a free dimension can they differ."""
     found = sequences[0][1:]
-    if found != shape and (other := next((dims[1:] for dims in sequences if dims[1:] != found), None)):
-        raise DataError(f"samples must have one shape within a batch, and have both {found} and {other}")
+    if found != shape:
+        for dims in sequences:
+            if dims[1:] != found:
+                raise DataError(f"samples must have one shape within a batch, and have both {found} and {dims[1:]}")
     return found
 
 
 def pack_one_hot(data: Any, shape: Dims, dtype: DType) -> Batch:
     """Sparse samples from class numbers, each of which fills the last axis of `shape` once."""
     classes, lengths = _class_numbers(foreign_array(data))
-    width, group = shape[-1], math.prod(shape[:-1])
+    width = shape[-1]
+    group = math.prod(shape[:-1])
     if group > 1:
-        if uneven := [n for n in lengths or [len(classes)] if n % group]:
+        counts = lengths or [len(classes)]
+        if uneven := [count for count in counts if count % group]:
             raise DataError(f"a sample of shape {shape} takes {group} class numbers, but {uneven[0]} were given")
-        lengths = lengths and [n // group for n in lengths]
+        if lengths:
+            lengths = [length // group for length in lengths]
     layout = Layout.of(lengths) if lengths else None
     if layout:
         classes = in_layout(classes.reshape(-1, group), layout).ravel()
     starts = np.arange(len(classes) + 1, dtype=np.int32)
     if len(classes) and not 0 <= classes.min() <= classes.max() < width:
         kept = classes != np.int64(ONE_HOT_SKIP)
-        classes, starts = classes[kept], offsets(kept)
-        if len(wrong := classes[(classes < 0) | (classes >= np.int64(width))]):
+        classes = classes[kept]
+        starts = offsets(kept)
+        wrong = classes[(classes < 0) | (classes >= np.int64(width))]
+        if len(wrong):
             raise DataError(
                 f"one_hot got the class number {wrong[0]}, but there are {width} classes, numbered from 0",
                 hint="For a row of zeros, use Value.ONE_HOT_SKIP." if wrong[0] < 0 else "",
             )
     rows = csr(np.ones(len(classes), dtype), classes.astype(np.int32), starts, width)
-    return Batch(with_width(rows, group * width), shape, 2 if layout else 1, layout)
+    dynamic_axes = 2 if layout else 1
+    return Batch(with_width(rows, group * width), shape, dynamic_axes, layout)
 
 
 def _class_numbers(data: Any) -> tuple[Array, list[int] | None]:
@@ -192,8 +216,8 @@ def _class_numbers(data: Any) -> tuple[Array, list[int] | None]:
         else:
             classes = np.array(list(itertools.chain.from_iterable(data)))
     except (LookupError, TypeError, ValueError):
-        classes = np.zeros((0, 0))
-    if classes.ndim != 1:
+        classes = None
+    if classes is None or classes.ndim != 1:
         raise ArgumentError("one_hot takes a list of class numbers, or a list with such a list for each sequence")
     if classes.size and classes.dtype.kind not in "iu":
         raise ArgumentError(f"one_hot takes class numbers as integers, not {classes.dtype}")

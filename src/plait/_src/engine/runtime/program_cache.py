@@ -22,21 +22,26 @@ class ProgramCache(Generic[_Compiled]):
     """
 
     def __init__(self, limit: int | None = None) -> None:
-        self._revision, self._limit = _revision, limit
+        self._revision = _revision
+        self._limit = limit
         self._compiled: dict[Hashable, _Compiled] = {}
 
     def get(self, key: Hashable, compile: Callable[..., _Compiled], *arguments: Any) -> _Compiled:
         """What `compile(*arguments)` gives. It is called only if nothing is remembered for the key."""
         if self._revision != _revision:
-            self._revision, self._compiled = _revision, {}
+            self._compiled = {}  # First, or another thread could take the old programs for new ones.
+            self._revision = _revision
         compiled = self._compiled
-        if (found := compiled.get(key)) is None:
-            found = compiled[key] = compile(*arguments)
+        found = compiled.get(key)
+        if found is None:
+            found = compile(*arguments)
+            compiled[key] = found
         if self._limit is not None:
-            compiled.pop(key, None)
+            compiled.pop(key, None)  # So that it moves to the end.
             compiled[key] = found
             if len(compiled) > self._limit:
-                compiled.pop(next(iter(compiled.copy())), None)  # A copy, because other threads may be adding.
+                oldest, *_ = compiled.copy()  # A copy, because other threads may be adding.
+                compiled.pop(oldest, None)
         return found
 
     def __reduce__(self) -> tuple[Any, ...]:

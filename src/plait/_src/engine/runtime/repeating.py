@@ -18,10 +18,15 @@ _LATER_WAIT = 16
 
 
 class RepeatedCall:
-    """`inputs` has None in the places that each call fills."""
+    """Calls of one executable with one geometry, which become replays once they have recurred.
+
+    `inputs` has None in the places that each call fills.
+    """
 
     def __init__(self, executable: Executable, inputs: Sequence[Any], geometry: Geometry) -> None:
-        self._executable, self._inputs, self._geometry = executable, inputs, geometry
+        self._executable = executable
+        self._inputs = inputs
+        self._geometry = geometry
         self._wait = _FIRST_WAIT
         self._idle: list[Callable[[Sequence[Any]], list[Any]]] = []
         """As many replays as there have been simultaneous calls."""
@@ -41,7 +46,7 @@ class RepeatedCall:
         else:
             if Remote.exists or Mirrors.exists:
                 for given in self._inputs:
-                    array_of(given)
+                    array_of(given)  # It brings the array that the replay reads up to date.
             outputs = replay(data)
             self._idle.append(replay)
             return outputs, self._geometry

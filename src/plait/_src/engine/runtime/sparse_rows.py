@@ -35,7 +35,8 @@ def csr(values: Array, columns: Array, starts: Array, width: int) -> Any:
     matrix = object.__new__(type(_blank()))
     vars(matrix).update(vars(_blank()), _shape=(len(starts) - 1, int(width)))
     matrix.data = np.ascontiguousarray(values)
-    matrix.indices, matrix.indptr = np.ascontiguousarray(columns, np.int32), np.ascontiguousarray(starts, np.int32)
+    matrix.indices = np.ascontiguousarray(columns, np.int32)
+    matrix.indptr = np.ascontiguousarray(starts, np.int32)
     return matrix
 
 
@@ -59,9 +60,11 @@ def take_rows(rows: Any, order: Array) -> Any:
     firsts = rows.indptr.take(order)
     counts = rows.indptr[1:].take(order) - firsts
     if (counts == 1).all():
-        entries, starts = firsts, np.arange(len(order) + 1, dtype=np.int32)
+        entries = firsts
+        starts = np.arange(len(order) + 1, dtype=np.int32)
     else:
-        entries, starts = runs(firsts, counts), offsets(counts)
+        entries = runs(firsts, counts)
+        starts = offsets(counts)
     return csr(rows.data.take(entries), rows.indices.take(entries), starts, rows.shape[1])
 
 
@@ -72,7 +75,8 @@ def stack_rows(parts: Sequence[Any]) -> Any:
     if isinstance(parts[0], np.ndarray):
         return np.concatenate(parts)
     starts = offsets(np.concatenate([np.diff(part.indptr) for part in parts]))
-    values, columns = np.concatenate([x.data for x in parts]), np.concatenate([x.indices for x in parts])
+    values = np.concatenate([x.data for x in parts])
+    columns = np.concatenate([x.indices for x in parts])
     return csr(values, columns, starts, parts[0].shape[1])
 
 
@@ -90,18 +94,21 @@ def checked_copy(parts: Sequence[Any], dtype: DType) -> Any:
     Native code trusts the indices, and SciPy checks them neither when a matrix is made from its arrays nor later.
     """
     parts = [part if part.format == "csr" else _converted(part) for part in parts]
-    heights, width = [len(part.indptr) - 1 for part in parts], parts[0].shape[-1]
+    heights = [len(part.indptr) - 1 for part in parts]
+    width = parts[0].shape[-1]
     sizes = [part.indptr[-1] for part in parts]
     values = np.concatenate([part.data[:size] for part, size in zip(parts, sizes, strict=True)])
     columns = np.concatenate([part.indices[:size] for part, size in zip(parts, sizes, strict=True)])
     starts = np.concatenate([[0], *[part.indptr[1:] for part in parts]])
+    misfits = [
+        part
+        for part, height in zip(parts, heights, strict=True)
+        if part.indptr[0] != 0 or part.shape not in ((height, width), (width,))
+    ]
     if len(parts) > 1:
         starts[1:] += offsets(np.array(sizes))[:-1].repeat(heights)
-    if (
-        any(part.indptr[0] or part.shape not in ((n, width), (width,)) for part, n in zip(parts, heights, strict=True))
-        or not len(values) == len(columns) == starts[-1]
-        or (starts[1:] < starts[:-1]).any()
-    ):
+    has_all_entries = len(values) == len(columns) == starts[-1]
+    if misfits or not has_all_entries or (starts[1:] < starts[:-1]).any():
         raise DataError("the row pointers of the sparse data do not match its rows and entries")
     if len(columns) and not 0 <= columns.min() <= columns.max() < width:
         raise DataError(f"the sparse data has {width} columns, but indices from {columns.min()} to {columns.max()}")

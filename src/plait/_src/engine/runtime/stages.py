@@ -28,12 +28,16 @@ def spaces_in(thing: object) -> Iterator[Space]:
     """Every space that a node, a requirement or any of their parts mentions."""
     if isinstance(thing, Space):
         yield thing
-    if isinstance(thing, Size):
-        thing = thing.terms
-    elif dataclasses.is_dataclass(thing):
-        thing = tuple(getattr(thing, field.name) for field in dataclasses.fields(thing))
-    for part in thing if isinstance(thing, tuple) else ():
+    for part in _parts_of(thing):
         yield from spaces_in(part)
+
+
+def _parts_of(thing: object) -> tuple[object, ...]:
+    if isinstance(thing, Size):
+        return thing.terms
+    if dataclasses.is_dataclass(thing):
+        return tuple(getattr(thing, field.name) for field in dataclasses.fields(thing))
+    return thing if isinstance(thing, tuple) else ()
 
 
 def divide_into_stages(program: Program) -> list[Stage]:
@@ -42,13 +46,16 @@ def divide_into_stages(program: Program) -> list[Stage]:
     while program.definitions:
         stage, program = _first_stage(program)
         stages.append(stage)
-    return [*stages, Stage(program, ())]
+    return [*stages, Stage(program, axes=())]
 
 
 def _first_stage(program: Program) -> tuple[Stage, Program]:
-    axis_of = {
-        n: primitive.axis for n in program.definitions if isinstance(primitive := program[n].primitive, DefineAxis)
-    }
+    """The stage that defines every axis which needs no undefined one, and the rest of the program."""
+    axis_of: dict[int, Space] = {}
+    for number in program.definitions:
+        primitive = program[number].primitive
+        if isinstance(primitive, DefineAxis):
+            axis_of[number] = primitive.axis
 
     def is_known(thing: object) -> bool:
         return not any(space in axis_of.values() for space in spaces_in(thing))
@@ -62,4 +69,5 @@ def _first_stage(program: Program) -> tuple[Stage, Program]:
         raise GraphError("the lengths of a sequence depend on that sequence itself", at=program[min(axis_of)].location)
     parts = cut(program, [program.operands(number)[0] for number in ready], program.outputs, ready)
     checkable: tuple[Requirement, ...] = tuple(filter(is_known, program.requirements))
-    return Stage(replace(parts.head, requirements=checkable), tuple(axis_of[number] for number in ready)), parts.tail
+    axes = tuple(axis_of[number] for number in ready)
+    return Stage(replace(parts.head, requirements=checkable), axes), parts.tail

@@ -18,10 +18,14 @@ from plait._src.engine.runtime.elements import sparse_element_type
 from plait._src.engine.runtime.foreign import foreign_array
 from plait._src.engine.runtime.packing import ONE_HOT_SKIP, numbers, pack, pack_one_hot
 from plait._src.engine.runtime.sparse_rows import is_sparse_matrix
-from plait._src.engine.runtime.views import ArrayLike, NDArrayView, clone_is_read_only, sizes
+from plait._src.engine.runtime.views import NDArrayView, Viewable, sizes
+
+SEQUENCE_START = 2
+"""What a mask has at the first frame of a new sequence."""
+_MOST_DYNAMIC_AXES = 2
 
 
-class Receiver(Protocol):
+class VariableLike(Protocol):
     """What a value needs to know of the variable that it is for."""
 
     @property
@@ -32,7 +36,7 @@ class Receiver(Protocol):
     def dynamic_axes(self) -> Sequence[object]: ...
 
 
-class Value(ArrayLike):
+class Value(Viewable):
     """A batch of samples or of sequences, dense or sparse.
 
     The constructor takes one array, sparse matrix or `NDArrayView`; with `seq_starts`, its first two axes are the
@@ -43,7 +47,7 @@ class Value(ArrayLike):
     """In `one_hot`, stands for a row of zeros."""
 
     _batch: Batch
-    _receiver: Receiver | None = None
+    _variable: VariableLike | None = None
     """A variable that the batch is known to fit, which saves checking it on every step."""
     _given_shape: Dims | None = None
     """The shape of the data, where it had more or fewer axes of size one than the batch."""
@@ -55,16 +59,22 @@ class Value(ArrayLike):
         check_device(device)
         view = NDArrayView.from_data(batch._view() if isinstance(batch, Value) else batch)
         flagged = seq_starts is not None and len(seq_starts) > 0
-        axes = 2 if flagged else int(view.is_sparse and len(view.shape) > 1)
+        if flagged:
+            dynamic_axes = 2
+        elif view.is_sparse and len(view.shape) > 1:
+            dynamic_axes = 1
+        else:
+            dynamic_axes = 0
         elements = view._elements if view.is_sparse else np.asarray(view._elements, order="C")
-        self._batch, self._read_only = rectangular(elements, view.shape, view.shape[axes:], axes), view.is_read_only
+        self._batch = rectangular(elements, view.shape, view.shape[dynamic_axes:], dynamic_axes)
+        self._read_only = view.is_read_only
         if flagged:
             self._batch = continuing(self._batch, seq_starts)
 
     @staticmethod
     @entry_point
     def create(
-        var: Receiver,
+        var: VariableLike,
         data: Any,
         seq_starts: Sequence[bool] | None = None,
         device: DeviceDescriptor | None = None,
@@ -80,12 +90,15 @@ class Value(ArrayLike):
         try:
             value = value_of(batch_for(var, data, seq_starts))
         except DataError as error:
-            if seq_starts is not None or (batch := _with_more_axes(var, data)) is None:
-                error.message = f"{getattr(var, 'name', '') or var!r} cannot take this data: {error.message}"
+            batch = _with_more_axes(var, data) if seq_starts is None else None
+            if batch is None:
+                known_as = getattr(var, "name", "") or var
+                error.message = f"{known_as!r} cannot take this data: {error.message}"
                 raise
             value = value_of(batch)
         else:
-            value._receiver, value._given_shape = var, _given_shape(value._batch, data)
+            value._variable = var
+            value._given_shape = _given_shape(value._batch, data)
         value._read_only = read_only
         if (device or current_device()).type() is DeviceKind.GPU and not value.is_sparse:
             value._batch = value._batch.stored()
@@ -104,7 +117,8 @@ class Value(ArrayLike):
         If `num_classes` is a shape, its last axis is the classes, and a sample takes a number for each of its rows.
         """
         check_device(device)
-        if not (shape := sizes(num_classes)) or 0 in shape:
+        shape = sizes(num_classes)
+        if not shape or 0 in shape:
             raise ArgumentError(f"num_classes must be positive, not {num_classes}")
         return value_of(pack_one_hot(batch, shape, sparse_element_type(dtype)))
 
@@ -139,11 +153,15 @@ class Value(ArrayLike):
         batch = self._batch
         lengths = batch.layout.lengths if batch.layout else np.ones(batch.count, int)
         mask = (np.arange(lengths.max(initial=0)) < lengths[:, None]).astype(np.int8)
-        mask[:, :1] *= 2 if batch.continues is None else 1 + (np.array(batch.continues)[:, None] < 0)
+        if batch.continues is None:
+            mask[:, :1] *= SEQUENCE_START
+        else:
+            is_new = np.array(batch.continues) < 0
+            mask[is_new, :1] *= SEQUENCE_START
         return mask
 
     @entry_point
-    def as_sequences(self, variable: Receiver | None = None) -> list[Any]:
+    def as_sequences(self, variable: VariableLike | None = None) -> list[Any]:
         """A list with an array or a CSR matrix for each sequence, whose samples have the shape of `variable`."""
         batch = self._batch
         if not batch.is_sparse and (batch.layout is None or self._given_shape is not None):
@@ -151,15 +169,16 @@ class Value(ArrayLike):
             return list(array) if array.ndim else [array]
         shape = batch.shape if variable is None else variable.shape
         if batch.layout is None:
-            return rectangular(batch.rows, self.shape, shape, 2).unpacked()
-        return batch.refitted(shape, 2, batch.dtype).unpacked()
+            return rectangular(batch.rows, self.shape, shape, dynamic_axes=2).unpacked()
+        return batch.refitted(shape, dynamic_axes=2, dtype=batch.dtype).unpacked()
 
     @entry_point
     def deep_clone(self, read_only: bool | None = None) -> Value:
         """A copy that shares nothing."""
         clone = value_of(replace(self._batch, rows=self._batch.rows.copy()))
-        clone._receiver, clone._given_shape = self._receiver, self._given_shape
-        clone._read_only = clone_is_read_only(self, None, read_only)
+        clone._variable = self._variable
+        clone._given_shape = self._given_shape
+        clone._read_only = self._read_only if read_only is None else read_only
         return clone
 
     def __len__(self) -> int:
@@ -181,24 +200,26 @@ def batch_of(value: Value) -> Batch:
     return value._batch
 
 
-def ready_batch(variable: Receiver, data: Any) -> Batch | None:
+def ready_batch(variable: VariableLike, data: Any) -> Batch | None:
     """The batch of a `Value` that was made for this very variable, which needs no check."""
-    return data._batch if type(data) is Value and data._receiver is variable else None
+    return data._batch if type(data) is Value and data._variable is variable else None
 
 
 def _given_shape(batch: Batch, data: Any) -> Dims | None:
+    """The shape that a value reports, if it is not the batch's. As in CNTK, listed samples are sequences of one."""
     if isinstance(data, list) and batch.dynamic_axes == 1:
         return batch.count, 1, *batch.shape
     if isinstance(data, np.ndarray | NDArrayView) or is_sparse_matrix(data):
         dims: Dims = data.shape
-        if dims != batch.padded_shape and math.prod(dims) == math.prod(batch.padded_shape) and data.dtype != object:
+        has_same_elements = math.prod(dims) == math.prod(batch.padded_shape) and data.dtype != object
+        if has_same_elements and dims != batch.padded_shape:
             return dims
     return None
 
 
-def _with_more_axes(variable: Receiver, data: Any) -> Batch | None:
+def _with_more_axes(variable: VariableLike, data: Any) -> Batch | None:
     """Samples that suit a variable make a value even if it lacks their dynamic axes; they can feed another."""
-    for axes in range(len(variable.dynamic_axes) + 1, 3):
+    for axes in range(len(variable.dynamic_axes) + 1, _MOST_DYNAMIC_AXES + 1):
         try:
             batch = pack(data, variable.shape, axes, np.dtype(variable.dtype))
         except DataError:
@@ -213,7 +234,9 @@ class MinibatchData:
 
     def __init__(self, value: Value, num_sequences: int, num_samples: int, sweep_end: bool) -> None:
         self._value = value if isinstance(value, Value) else Value(value)
-        self._sequences, self._samples, self.sweep_end = int(num_sequences), int(num_samples), bool(sweep_end)
+        self._sequences = int(num_sequences)
+        self._samples = int(num_samples)
+        self.sweep_end = bool(sweep_end)
 
     @property
     def data(self) -> Value:
@@ -230,7 +253,8 @@ class MinibatchData:
         """The number of samples in all the sequences together."""
         return self._samples
 
-    number_of_sequences, number_of_samples = num_sequences, num_samples
+    number_of_sequences = num_sequences
+    number_of_samples = num_samples
 
     @property
     def end_of_sweep(self) -> bool:
@@ -256,7 +280,7 @@ class MinibatchData:
         """The data as one array, as `Value.asarray` gives it."""
         return self.data.asarray()
 
-    def as_sequences(self, variable: Receiver | None = None) -> list[Any]:
+    def as_sequences(self, variable: VariableLike | None = None) -> list[Any]:
         """A list with an array or a CSR matrix for each sequence."""
         return self.data.as_sequences(variable)
 
@@ -267,9 +291,11 @@ class MinibatchData:
         return f"MinibatchData(data={self.data!r}, samples={self.num_samples}, seqs={self.num_sequences})"
 
 
-def batch_for(variable: Receiver, data: Any, seq_starts: Sequence[bool] | None = None) -> Batch:
+def batch_for(variable: VariableLike, data: Any, seq_starts: Sequence[bool] | None = None) -> Batch:
     """`data` as the variable takes it. A `Value` that fits is used as it is. A pair may be (data, seq_starts)."""
-    shape, axes, dtype = variable.shape, len(variable.dynamic_axes), np.dtype(variable.dtype)
+    shape = variable.shape
+    axes = len(variable.dynamic_axes)
+    dtype = np.dtype(variable.dtype)
     if brings_flags(variable, data):
         data, seq_starts = data
     flagged = seq_starts is not None and len(seq_starts) > 0
@@ -278,14 +304,16 @@ def batch_for(variable: Receiver, data: Any, seq_starts: Sequence[bool] | None =
     if isinstance(data, Value):
         batch = data._batch.refitted(shape, axes, dtype)
     else:
-        data = foreign_array(data) if flagged else data
+        if flagged:
+            data = foreign_array(data)
         # The first axis of an array counts the sequences that the flags speak of.
-        by_sequence = flagged and isinstance(data, np.ndarray) and data.shape[:1] == np.asarray(seq_starts).shape
-        batch = pack(list(data) if by_sequence else data, shape, axes, dtype)
+        if flagged and isinstance(data, np.ndarray) and data.shape[:1] == np.asarray(seq_starts).shape:
+            data = list(data)
+        batch = pack(data, shape, axes, dtype)
     return continuing(batch, seq_starts) if flagged else batch
 
 
-def brings_flags(variable: Receiver, pair: Any) -> bool:
+def brings_flags(variable: VariableLike, pair: Any) -> bool:
     """Whether this is (data, seq_starts), and not two items of data."""
     if type(pair) is not tuple or len(pair) != 2:
         return False
@@ -309,11 +337,16 @@ def _is_row_of(kinds: tuple[type, ...], items: Any) -> bool:
 def asarray(value: Any, dtype: Any = None) -> Any:
     """A value, view, parameter, constant or nested list as a NumPy array, or as a CSR matrix if it is sparse."""
     value = foreign_array(value)
-    array = value.asarray() if hasattr(value, "asarray") else value if is_sparse_matrix(value) else numbers(value)
+    if hasattr(value, "asarray"):
+        array = value.asarray()
+    elif is_sparse_matrix(value):
+        array = value
+    else:
+        array = numbers(value)
     return array if dtype is None else array.astype(dtype)
 
 
 @entry_point
-def asvalue(variable: Receiver, data_array: Any) -> Value:
+def asvalue(variable: VariableLike, data_array: Any) -> Value:
     """`Value.create(variable, data_array)`, unless the data is a `Value` already."""
     return data_array if isinstance(data_array, Value) else Value.create(variable, data_array)

@@ -30,7 +30,7 @@ def sizes(shape: Any) -> Dims:
     return found
 
 
-class ArrayLike(abc.ABC):
+class Viewable(abc.ABC):
     """What views and values have in common.
 
     `numpy.asarray` gives a copy. Through DLPack, as in `torch.from_dlpack`, other libraries share the memory, unless
@@ -63,7 +63,9 @@ class ArrayLike(abc.ABC):
         Sequences that are shorter than the longest are padded with zeros.
         """
         view = self._view()
-        return view._dense() if view.is_sparse and len(view.shape) > 2 else view._elements.copy()
+        if view.is_sparse and len(view.shape) > 2:
+            return view._dense()
+        return view._elements.copy()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is False and not self._is_one_array():
@@ -75,26 +77,30 @@ class ArrayLike(abc.ABC):
             raise BufferError(f"{self!r} is sparse or packed, so it cannot be exported without a copy")
         # Not every library respects DLPack's mark for read-only data.
         array = self._shared()
-        array = array.copy() if self._read_only and copy is None else array
+        if self._read_only and copy is None:
+            array = array.copy()
         return array.__dlpack__(copy=copy, **options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return DLPACK_CPU
 
     def _is_one_array(self) -> bool:
+        """Whether `_view` gives the data itself, and not a new copy each time."""
         first, second = self._view(), self._view()
         return not first.is_sparse and (np.may_share_memory(first._elements, second._elements) or 0 in self.shape)
 
     def _shared(self) -> Array:
         array = self._view()._dense().view()
-        array.flags.writeable &= not self._read_only
+        if self._read_only:
+            array.flags.writeable = False
         return array
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}([{' x '.join(map(str, self.shape))}], {self.device})"
+        shape = " x ".join(map(str, self.shape))
+        return f"{type(self).__name__}([{shape}], {self.device})"
 
 
-class NDArrayView(ArrayLike):
+class NDArrayView(Viewable):
     """A dense or sparse array. The constructor makes a dense one of zeros; the `from_` methods convert data."""
 
     _elements: Any
@@ -110,9 +116,12 @@ class NDArrayView(ArrayLike):
     @staticmethod
     def _of(elements: Any, shape: Dims, read_only: bool = False) -> NDArrayView:
         view = NDArrayView.__new__(NDArrayView)
-        dense = isinstance(elements, np.ndarray)
-        view._elements = elements.reshape(shape) if dense else with_width(elements, math.prod(shape[-1:]))
-        view._shape, view._read_only = shape, read_only
+        if isinstance(elements, np.ndarray):
+            view._elements = elements.reshape(shape)
+        else:
+            view._elements = with_width(elements, math.prod(shape[-1:]))
+        view._shape = shape
+        view._read_only = read_only
         return view
 
     @staticmethod
@@ -187,7 +196,8 @@ class NDArrayView(ArrayLike):
     @entry_point
     def as_shape(self, shape: int | Sequence[int]) -> NDArrayView:
         """The same elements in another shape. Dense ones are shared."""
-        if math.prod(dims := sizes(shape)) != math.prod(self._shape):
+        dims = sizes(shape)
+        if math.prod(dims) != math.prod(self._shape):
             raise ShapeError(f"a view of shape {self._shape} cannot take the shape {dims}")
         return NDArrayView._of(self._elements, dims, self._read_only)
 
@@ -197,14 +207,18 @@ class NDArrayView(ArrayLike):
 
         Leading axes that `extent` leaves out are indexed, and dropped.
         """
-        starts, dims, rank = sizes(start_offset), sizes(extent), len(self._shape)
+        starts = sizes(start_offset)
+        dims = sizes(extent)
+        rank = len(self._shape)
         spans = (1,) * (rank - len(dims)) + dims
-        if not len(starts) == len(spans) == rank or any(map(operator.gt, np.add(starts, spans), self._shape)):
+        has_every_axis = len(starts) == len(spans) == rank
+        if not has_every_axis or (np.add(starts, spans) > self._shape).any():
             raise ShapeError(f"a view of shape {self._shape} has no part of shape {dims} at {starts}")
         part = tuple(slice(start, start + span) for start, span in zip(starts, spans, strict=True))
         if self.is_sparse:
             rows = np.arange(self._elements.shape[0]).reshape(self._shape[:-1])[part[:-1]]
-            elements = checked_copy([take_rows(self._elements, rows.ravel())[:, part[-1]]], self._elements.dtype)
+            whole_rows = take_rows(self._elements, rows.ravel())
+            elements = checked_copy([whole_rows[:, part[-1]]], self._elements.dtype)
         else:
             elements = self._elements[(*part, ...)]
         return NDArrayView._of(elements, dims, read_only or self._read_only)
@@ -212,13 +226,20 @@ class NDArrayView(ArrayLike):
     @entry_point
     def deep_clone(self, device: DeviceDescriptor | bool | None = None, read_only: bool | None = None) -> NDArrayView:
         """A copy that shares nothing. A lone flag is taken for `read_only`."""
-        return NDArrayView._of(self._elements.copy(), self._shape, clone_is_read_only(self, device, read_only))
+        if isinstance(device, bool):
+            read_only = device
+        else:
+            check_device(device)
+        if read_only is None:
+            read_only = self._read_only
+        return NDArrayView._of(self._elements.copy(), self._shape, read_only)
 
     @entry_point
     def set_value(self, value: Any) -> None:
         """Overwrite every element of a dense view, with one number or with an array of its shape."""
         if self._read_only or self.is_sparse:
-            raise DataError(f"{self!r} cannot be changed: it is {'read-only' if self._read_only else 'sparse'}")
+            reason = "read-only" if self._read_only else "sparse"
+            raise DataError(f"{self!r} cannot be changed: it is {reason}")
         value = dense_array(value)
         if value.shape not in ((), self._shape):
             raise ShapeError(f"a view of shape {self._shape} cannot be set to data of shape {value.shape}")
@@ -230,10 +251,3 @@ class NDArrayView(ArrayLike):
 
     def _dense(self) -> Array:
         return self._elements.toarray().reshape(self._shape) if self.is_sparse else self._elements
-
-
-def clone_is_read_only(original: ArrayLike, device: DeviceDescriptor | bool | None, read_only: bool | None) -> bool:
-    if isinstance(device, bool):
-        return device
-    check_device(device)
-    return original.is_read_only if read_only is None else read_only

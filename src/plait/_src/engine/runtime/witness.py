@@ -19,15 +19,22 @@ from pathlib import Path
 
 _PAUSE = 0.2
 _LAUNCHER = "hydra_pmi_proxy"
+_STATE = 0
+_PARENT = 1
 _EXIT_CODE = 49
-"""Its place among what `_status` gives."""
+"""The places of these fields among what `_status` gives."""
+_ENDED = "Z"
+"""The state of a process that has ended, until its parent has heard of that."""
 
 
 def launcher_socket() -> int | None:
     """The descriptor through which MPICH's launcher talks to this process, if it does."""
+    if "MPI_LOCALNRANKS" not in os.environ:
+        return None
     with contextlib.suppress(KeyError, ValueError, OSError):
-        if "MPI_LOCALNRANKS" in os.environ and stat.S_ISSOCK(os.fstat(number := int(os.environ["PMI_FD"])).st_mode):
-            return number
+        descriptor = int(os.environ["PMI_FD"])
+        if stat.S_ISSOCK(os.fstat(descriptor).st_mode):
+            return descriptor
     return None
 
 
@@ -35,8 +42,10 @@ class Witness:
     """It holds the worker's socket open, so the launcher learns of a sudden end from it."""
 
     def __init__(self) -> None:
-        self._worker, self._process = os.getpid(), None
-        if (socket := launcher_socket()) is not None:
+        self._worker = os.getpid()
+        self._process: subprocess.Popen[bytes] | None = None
+        socket = launcher_socket()
+        if socket is not None:
             command = [sys.executable, "-I", "-S", __file__, str(self._worker), str(socket)]
             self._process = subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=[socket])
 
@@ -60,8 +69,14 @@ def _read(process: int, entry: str) -> str:
 
 
 def _status(process: int) -> list[str]:
-    """Its state, which is Z once it has ended, its parent, and so on."""
-    return _read(process, "stat").rpartition(")")[2].split()
+    """The fields that follow its name, or none if it is gone."""
+    _, _, after_name = _read(process, "stat").rpartition(")")
+    return after_name.split()
+
+
+def _is_alive(process: int) -> bool:
+    status = _status(process)
+    return bool(status) and status[_STATE] != _ENDED
 
 
 def _launcher_of(process: int) -> int | None:
@@ -69,29 +84,40 @@ def _launcher_of(process: int) -> int | None:
     while status := _status(process):
         if _read(process, "comm").strip() == _LAUNCHER:
             return process
-        process = int(status[1])
+        process = int(status[_PARENT])
     return None
 
 
 def _missing_worker(launcher: int) -> str | None:
     """The name of one on this machine that has exited."""
     children = map(int, _read(launcher, f"task/{launcher}/children").split())
-    living = [child for child in children if _status(child)[:1] not in ([], ["Z"])]
+    living = [child for child in children if _is_alive(child)]
     expected = int(os.environ["MPI_LOCALNRANKS"])
     if not 0 < len(living) < expected:
         return None
-    settings = {setting for child in living for setting in _read(child, "environ").split("\0")}
-    place = next(place for place in range(expected) if f"MPI_LOCALRANKID={place}" not in settings)
+    settings: set[str] = set()
+    for child in living:
+        settings.update(_read(child, "environ").split("\0"))
+    local_rank = min(rank for rank in range(expected) if f"MPI_LOCALRANKID={rank}" not in settings)
     if expected == int(os.environ["PMI_SIZE"]):
-        return f"worker {place}"
-    return f"worker {place} of those on {os.uname().nodename}"
+        return f"worker {local_rank}"
+    return f"worker {local_rank} of those on {os.uname().nodename}"
+
+
+def _have_all_joined() -> bool:
+    """The worker then closes this process's input. Waits for that for a second."""
+    readable, _, _ = select.select([sys.stdin], [], [], 1)
+    return bool(readable)
 
 
 def _await_failure(worker: int) -> str:
-    own, launcher, suspect = f"worker {os.environ['PMI_RANK']}", _launcher_of(worker), None
-    while launcher and not select.select([sys.stdin], [], [], 1)[0]:
+    own = f"worker {os.environ['PMI_RANK']}"
+    launcher = _launcher_of(worker)
+    suspect = None
+    while launcher and not _have_all_joined():
+        missing = _missing_worker(launcher)
         # It must be missing twice, since the launcher may only just be starting it.
-        if (missing := _missing_worker(launcher)) and missing == suspect:
+        if missing and missing == suspect:
             return f"{missing} has ended before its first distributed call, while {own} waits for it"
         suspect = missing
     while os.getppid() == worker:
@@ -100,7 +126,8 @@ def _await_failure(worker: int) -> str:
 
 
 def _how_it_ended(process: int) -> str:
-    if (status := _status(process))[:1] != ["Z"]:
+    status = _status(process)
+    if not status or status[_STATE] != _ENDED:
         return ""
     code = os.waitstatus_to_exitcode(int(status[_EXIT_CODE]))
     return f", with status {code}" if code >= 0 else f", by signal {-code} ({signal.strsignal(-code)})"
@@ -115,4 +142,4 @@ def _watch(worker: int, socket: int) -> None:
 
 
 if __name__ == "__main__":
-    _watch(*map(int, sys.argv[1:]))
+    _watch(worker=int(sys.argv[1]), socket=int(sys.argv[2]))

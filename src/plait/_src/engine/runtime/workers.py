@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import io
+import itertools
 import math
 import os
 import platform
@@ -46,7 +47,8 @@ class Workers:
     """
 
     def __init__(self, rank: int = 0, hosts: Sequence[str] = ()) -> None:
-        self.rank, self.hosts = rank, tuple(hosts) or (platform.node(),)
+        self.rank = rank
+        self.hosts = tuple(hosts) or (platform.node(),)
         self.size = len(self.hosts)
         self.bytes_sent = 0.0
         """By this worker, in arrays, if MPI sends no more than it must."""
@@ -89,6 +91,7 @@ class Workers:
 
 
 def launched() -> int:
+    """How many processes an MPI launcher has started for this job, or 1 without one."""
     sizes = [os.environ.get(name, "") for name in _SIZE_VARIABLES]
     return max([1, *(int(size) for size in sizes if size.isdecimal())])
 
@@ -101,20 +104,32 @@ def patience() -> float:
     return int(setting) or math.inf
 
 
-def share_machine(place: int, processors: Sequence[Collection[int]]) -> None:
+def share_machine(local_rank: int, processors: Sequence[Collection[int]]) -> None:
     """Take a GPU, unless a device was chosen, and a share of the cores.
 
-    `processors` has those that each worker on this machine may use.
+    `processors` has those that each worker on this machine may use, and this one's are at `local_rank`.
     """
-    choices = () if devices.has_chosen_default() else devices.all_devices()
-    if gpus := [x for x in choices if x.type() is devices.DeviceKind.GPU]:
-        any(map(devices.try_set_default_device, gpus[place % len(gpus) :] + gpus))
-    users = Counter(processor for each in processors for processor in each)
+    if not devices.has_chosen_default():
+        _take_gpu(local_rank)
     if len(processors) > 1 and not os.environ.get("PLAIT_THREADS", "").strip():
-        share = sum(1 / users[processor] for processor in processors[place])
-        if usable_processors() < len(processors[place]):  # A quota, which the workers may have in common.
-            share = min(share, usable_processors() / len(processors))
-        os.environ["PLAIT_THREADS"] = str(max(int(share + 1e-6), 1))
+        os.environ["PLAIT_THREADS"] = str(_share_of_cores(local_rank, processors))
+
+
+def _take_gpu(local_rank: int) -> None:
+    """The one whose turn it is, or the next that is not excluded."""
+    gpus = [device for device in devices.all_devices() if device.type() is devices.DeviceKind.GPU]
+    for attempt in range(len(gpus)):
+        if devices.try_set_default_device(gpus[(local_rank + attempt) % len(gpus)]):
+            return
+
+
+def _share_of_cores(local_rank: int, processors: Sequence[Collection[int]]) -> int:
+    users = Counter(itertools.chain.from_iterable(processors))
+    own = processors[local_rank]
+    share = sum(1 / users[processor] for processor in own)
+    if usable_processors() < len(own):  # A quota, which the workers may have in common.
+        share = min(share, usable_processors() / len(processors))
+    return max(int(share + 1e-6), 1)  # The sum may be rounded to just under a whole number.
 
 
 class _FailureHook:
@@ -122,7 +137,9 @@ class _FailureHook:
 
     def __init__(self, name: str, end_job: Callable[[], None]) -> None:
         self._previous: Any = sys.excepthook._previous if isinstance(sys.excepthook, _FailureHook) else sys.excepthook
-        self._name, self._end_job, self._process = name, end_job, os.getpid()
+        self._name = name
+        self._end_job = end_job
+        self._process = os.getpid()
 
     def __call__(self, kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
         if os.getpid() != self._process:
@@ -159,8 +176,14 @@ def _announce_departure(process: int) -> None:
             mpi.Publish_name(DEPARTURE, str(mpi.COMM_WORLD.rank))
 
 
+def _name_from_launcher() -> str:
+    for variable in _RANK_VARIABLES:
+        if variable in os.environ:
+            return f"Worker {os.environ[variable]} of {launched()}"
+    return "A worker"
+
+
 if launched() > 1:
-    _rank = next((os.environ[name] for name in _RANK_VARIABLES if name in os.environ), None)
-    end_job_on_failure("A worker" if _rank is None else f"Worker {_rank} of {launched()}", _die)
+    end_job_on_failure(_name_from_launcher(), _die)
     if launcher_socket() is not None:
         atexit.register(_announce_departure, os.getpid())

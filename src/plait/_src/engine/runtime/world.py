@@ -21,7 +21,8 @@ def world() -> Workers:
     expected = launched()
     if expected == 1 and "PMIX_RANK" not in os.environ and "mpi4py.MPI" not in sys.modules:
         return Workers()
-    witness, workers = Witness(), None
+    witness = Witness()
+    workers = None
     try:
         workers = _join_within_the_timeout(expected, witness)
     finally:
@@ -38,7 +39,8 @@ def world() -> Workers:
 
 def _join_within_the_timeout(expected: int, witness: Witness) -> Workers:
     # MPI holds the interpreter's lock while it waits for the others to start, so no Python thread could end the wait.
-    if is_limited := expected > 1 and patience() < math.inf:
+    is_limited = expected > 1 and patience() < math.inf
+    if is_limited:
         faulthandler.dump_traceback_later(patience(), exit=True, file=2)
     try:
         try:
