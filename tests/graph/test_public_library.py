@@ -1,9 +1,11 @@
 """The tensor library as users see it. What its functions compute is tested in tests/tensor/test_library.py."""
 
 import inspect
+import re
 import shutil
 import subprocess
 import sys
+import typing
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +13,7 @@ import pytest
 
 import plait as P
 from plait._src.formats.dictionary import read_dictionary, write_dictionary
+from plait._src.model.graph.function import TensorLike
 from plait._src.model.ops.library import call
 from plait._src.model.ops.public import LINEAR_ALGEBRA, OPERATIONS
 from plait._src.tensor import BY_NAME
@@ -44,6 +47,17 @@ def test_each_has_a_signature_a_docstring_and_a_name():
         assert function.__doc__
         assert list(inspect.signature(function).parameters)[-1] == "name"
     assert P.gelu(P.input_variable(1), approximate=True, name="hidden").name == "hidden"
+
+
+def test_signatures_show_the_types_that_users_pass():
+    for function in (OPERATIONS | LINEAR_ALGEBRA).values():
+        hints = typing.get_type_hints(function)
+        assert list(hints) == [*inspect.signature(function).parameters, "return"]
+        assert hints["return"] is P.Function
+        assert not re.search(r"\b(Any|Value|Operand)\b", str(inspect.signature(function)))
+    hints = typing.get_type_hints(P.put_along_axis)
+    assert hints["x"] == hints["values"] == TensorLike
+    assert typing.get_args(hints["combine"]) == ("set", "add", "multiply", "max", "min")
 
 
 @pytest.mark.parametrize("name", BY_NAME)
