@@ -65,35 +65,67 @@ def hard_sigmoid(x: Value, slope: float = 1 / 6, offset: float = 0.5) -> Value:
 @public
 @elementwise
 def hard_swish(x: Value) -> Value:
-    """`x * clip(x + 3, 0, 6) / 6`."""
+    """`x * clip(x + 3, 0, 6) / 6`, element by element: a likeness of `silu` that needs no exponential.
+
+    It is 0 up to -3, and `x` from 3 on.
+
+    Example:
+        >>> P.hard_swish([-1.5, 0, 1.5, 4]).eval().round(3)
+        array([-0.375,  0.   ,  1.125,  4.   ], dtype=float32)
+    """
     return real(x) * (clip(real(x) + 3, 0, 6, ties="last") / 6)
 
 
 @public
 @elementwise
 def log_sigmoid(x: Value) -> Value:
-    """`log(sigmoid(x))`, exact even where that underflows."""
+    """`log(sigmoid(x))`, element by element. It stays exact where the sigmoid itself would underflow.
+
+    Example:
+        >>> P.log_sigmoid([-1000, 0]).eval().astype(float).round(3).tolist()
+        [-1000.0, -0.693]
+    """
     return -softplus(-real(x))
 
 
 @public
 @elementwise
 def silu(x: Value) -> Value:
-    """`x * sigmoid(x)`, also called swish."""
+    """`x * sigmoid(x)`, element by element. This activation is also called swish.
+
+    Example:
+        >>> P.silu([-1, 0, 1]).eval().round(3)
+        array([-0.269,  0.   ,  0.731], dtype=float32)
+    """
     return real(x) * sigmoid(x)
 
 
 @public
 @elementwise
 def mish(x: Value) -> Value:
-    """`x * tanh(softplus(x))`."""
+    """The activation `x * tanh(softplus(x))`, element by element.
+
+    Example:
+        >>> P.mish([-1, 0, 1]).eval().round(3)
+        array([-0.303,  0.   ,  0.865], dtype=float32)
+    """
     return real(x) * tanh(softplus(x))
 
 
 @public
 @elementwise
 def gelu(x: Value, approximate: bool = False) -> Value:
-    """`x` times the chance that a standard normal number is below it. With `approximate`, the usual form in tanh."""
+    """The Gaussian error linear unit: each element of `x` times the chance that a standard normal number is below it.
+
+    With `approximate`, the chance is taken to be `(1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x**3))) / 2`. Choose that
+    for weights that were trained with it.
+
+    Example:
+        >>> P.gelu([-1, 0, 1]).eval().round(3)
+        array([-0.159,  0.   ,  0.841], dtype=float32)
+        >>> P.layers.Dense(8, activation=P.gelu)(P.input_variable(4)).shape
+        (8,)
+    """
     x = real(x)
     one_of(approximate, "approximate", False, True)
     if approximate:

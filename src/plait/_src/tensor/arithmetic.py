@@ -66,7 +66,14 @@ def absolute(x: Value) -> Value:
 @public
 @elementwise
 def sign(x: Value) -> Value:
-    """-1 for a negative number, 1 for a positive one, and otherwise the element itself."""
+    """-1 where `x` is negative, 1 where it is positive, and the element itself where it is zero or NaN.
+
+    The derivative is 0 everywhere.
+
+    Example:
+        >>> P.sign([-2.5, 0.0, 7.0]).eval().tolist()
+        [-1.0, 0.0, 1.0]
+    """
     x = number(x)
     return x.map("greater", 0).select(1, x.map("less", 0).select(-1, stop_gradient(x)))
 
@@ -90,7 +97,14 @@ def ceil(x: Value) -> Value:
 @public
 @elementwise
 def trunc(x: Value) -> Value:
-    """The nearest whole number towards zero."""
+    """Each element of `x` without its fraction: the nearest whole number towards zero.
+
+    The element type stays as it is, and the derivative is 0.
+
+    Example:
+        >>> P.trunc([-1.75, 0.5, 2.75]).eval().tolist()
+        [-1.0, 0.0, 2.0]
+    """
     return x.map("less", 0).select(ceil(x), floor(x))
 
 

@@ -88,14 +88,28 @@ def arctanh(x: Value) -> Value:
 @public
 @elementwise
 def expm1(x: Value) -> Value:
-    """`exp(x) - 1`, with all its digits for a small `x`."""
+    """`exp(x) - 1`, element by element, with all its digits for a small `x`.
+
+    Example:
+        >>> x = P.constant(1e-10)
+        >>> print(f"{P.expm1(x).eval():.3g} {(P.exp(x) - 1).eval():.3g}")
+        1e-10 0
+    """
     return real(x).map("expm1")
 
 
 @public
 @elementwise
 def log1p(x: Value) -> Value:
-    """`log(1 + x)`, with all its digits for a small `x`."""
+    """`log(1 + x)`, element by element, with all its digits for a small `x`.
+
+    It is minus infinity at -1, and NaN below that.
+
+    Example:
+        >>> x = P.constant(1e-10)
+        >>> print(f"{P.log1p(x).eval():.3g} {P.log(1 + x).eval():.3g}")
+        1e-10 0
+    """
     return real(x).map("log1p")
 
 
@@ -121,14 +135,28 @@ def _logarithm(x: Value, base: float) -> Value:
 @public
 @elementwise
 def log2(x: Value) -> Value:
-    """The logarithm to base 2."""
+    """The logarithm to base 2 of each element of `x`.
+
+    It is exact for whole powers of 2, minus infinity at 0, and NaN for a negative number.
+
+    Example:
+        >>> P.log2([0.25, 1, 1024]).eval().tolist()
+        [-2.0, 0.0, 10.0]
+    """
     return _logarithm(real(x), 2)
 
 
 @public
 @elementwise
 def log10(x: Value) -> Value:
-    """The logarithm to base 10."""
+    """The logarithm to base 10 of each element of `x`.
+
+    It is exact for whole powers of 10, minus infinity at 0, and NaN for a negative number.
+
+    Example:
+        >>> P.log10([1, 1000]).eval().tolist()
+        [0.0, 3.0]
+    """
     return _logarithm(real(x), 10)
 
 
@@ -167,7 +195,14 @@ def _of_logaddexp(result: Value, sources: Sequence[Value], tangents: Sequence[Va
 @public
 @elementwise
 def rsqrt(x: Value) -> Value:
-    """`1 / sqrt(x)`."""
+    """`1 / sqrt(x)`, element by element.
+
+    It is infinite at 0, and NaN for a negative number.
+
+    Example:
+        >>> P.rsqrt([0.25, 16]).eval().tolist()
+        [2.0, 0.25]
+    """
     return 1 / sqrt(x)
 
 
@@ -201,7 +236,15 @@ def _of_hypot(length: Value, sides: Sequence[Value], tangents: Sequence[Value | 
 @public
 @elementwise
 def arctan2(y: Operand, x: Operand) -> Value:
-    """The angle of the point (x, y), from -pi to pi."""
+    """The angle of the point (`x`, `y`) in radians, from -pi to pi. The vertical coordinate comes first.
+
+    The two operands broadcast. At the origin the derivative is 0.
+
+    Example:
+        >>> angles = P.arctan2([1, 1, -1], [1, -1, 0]).eval()
+        >>> np.degrees(angles).round().tolist()
+        [45.0, 135.0, -90.0]
+    """
     y, x = reals(y, x)
     _, ratio = _larger_and_ratio(x, y)
     angle = arctan(ratio)

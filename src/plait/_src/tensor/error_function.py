@@ -49,7 +49,14 @@ def _of_erf(result: Value, x: Value, tangent: Value) -> Value:
 @public
 @elementwise
 def erf(x: Value) -> Value:
-    """The error function."""
+    """The error function of each element of `x`, which rises from -1 to 1.
+
+    `(1 + erf(x / sqrt(2))) / 2` is the chance that a standard normal number is below `x`.
+
+    Example:
+        >>> P.erf([-10, 0, 1]).eval().round(3)
+        array([-1.   ,  0.   ,  0.843], dtype=float32)
+    """
     x = real(x)
     bounded = x.map("min", _SATURATED).map("max", -_SATURATED)
     coefficients = fitted(_slope_of_erf, degree=17 if x.dtype == FLOAT32 else 44)
@@ -66,7 +73,13 @@ def saturated_erf(x: Value) -> Value:
 @public
 @elementwise
 def erfc(x: Value) -> Value:
-    """`1 - erf(x)`, with all its digits for a large `x`."""
+    """`1 - erf(x)`, element by element, with all its digits for a large `x`.
+
+    Example:
+        >>> x = P.constant(5)
+        >>> print(f"{P.erfc(x).eval():.3g} {(1 - P.erf(x)).eval():.3g}")
+        1.54e-12 0
+    """
     x = real(x)
     size = x.map("abs").map("min", _VANISHED)
     coefficients = fitted(_scaled_tail, degree=11 if x.dtype == FLOAT32 else 24)

@@ -62,7 +62,20 @@ def take_at(x: Value, places: Value, axis: int = 0) -> Value:
 
 @public
 def take(x: Value, indices: Value, axis: int | None = None) -> Value:
-    """The entries at `indices`, whose shape takes the place of `axis`. A negative index counts from the end."""
+    """The entries of `x` at `indices` along an axis.
+
+    Args:
+        x: The tensor to read from. An entry that is read several times gets the sum of those gradients.
+        indices: Integers in any shape, which takes the place of `axis` in the result. A negative one counts from the
+            end, and a float loses its fraction. One out of range is a `DataError` when the function is evaluated.
+        axis: An axis of the shape. With None, the indices count through the flattened sample.
+
+    Example:
+        >>> table = np.array([[1, 2], [3, 4], [5, 6]])
+        >>> ids = P.input_variable((), dtype=np.int64)
+        >>> P.take(table, ids, axis=0).eval([2, 0, -1]).tolist()
+        [[5, 6], [1, 2], [5, 6]]
+    """
     if axis is None:
         return take(shapes.ravel(x), indices, 0)
     axis = axis_of(x.shape, axis)
@@ -88,7 +101,20 @@ def _other_axes(x: Value, indices: Value, axis: int) -> Shape:
 
 @public
 def take_along_axis(x: Value, indices: Value, axis: int = -1) -> Value:
-    """For each of `indices`, the element of `x` whose position differs from the index's own only along `axis`."""
+    """From each line of `x` along an axis, the elements at that line's own indices.
+
+    For matrices and the last axis, `result[i, j]` is `x[i, indices[i, j]]`.
+
+    Args:
+        x: The tensor to read from.
+        indices: Integers with as many axes as `x`, such as `argsort` gives. Along the other axes the two broadcast. A
+            negative index counts from the end, and one out of range is a `DataError` when the function is evaluated.
+        axis: The axis of the shape that the indices count along.
+
+    Example:
+        >>> P.take_along_axis([[10, 11, 12], [20, 21, 22]], [[2], [0]]).eval().tolist()
+        [[12], [20]]
+    """
     axis = axis_of(x.shape, axis)
     others = _other_axes(x, indices, axis)
     places = _lines(checked_indices(indices, x.shape[axis]), axis, others)
@@ -135,9 +161,24 @@ def _new_elements(x: Value, values: Operand, shape: Shape) -> Value:
 
 @public
 def put_along_axis(x: Value, indices: Value, values: Operand, axis: int = -1, combine: Combine = "set") -> Value:
-    """A copy of `x` with `values` where `take_along_axis` would read.
+    """A copy of `x` with `values` in the places that `take_along_axis` would read.
 
-    `combine` is "set", where the last of several values for one place wins, "add", "multiply", "max" or "min".
+    For matrices and the last axis, `values[i, j]` goes to `[i, indices[i, j]]`.
+
+    Args:
+        x: The tensor to start from, whose shape and element type the result has.
+        indices: Integers with as many axes as `x`. Along the other axes they broadcast to its sizes. A negative index
+            counts from the end, and one out of range is a `DataError` when the function is evaluated.
+        values: One for each index, or what broadcasts to that. They are converted to the element type of `x`.
+        axis: The axis of the shape that the indices count along.
+        combine: What a value does to its place. With "set" it replaces the element, and the last of several for one
+            place wins. "add", "multiply", "max" and "min" combine the element with all the values for it.
+
+    Example:
+        >>> P.put_along_axis([0, 0, 0], [2, 0, 2], [5, 6, 7]).eval().tolist()
+        [6, 0, 7]
+        >>> P.put_along_axis([0, 0, 0], [2, 0, 2], 1, combine="add").eval().tolist()
+        [1, 0, 2]
     """
     axis = axis_of(x.shape, axis)
     others = with_extent(x.shape, axis)

@@ -30,7 +30,17 @@ def _identity(like: Value) -> Value:
 
 @public
 def solve(matrix: Value, right: Value) -> Value:
-    """The `x` for which `matmul(matrix, x)` is `right`: a vector, or matrices. A singular matrix gives NaN."""
+    """The `x` for which `matmul(matrix, x)` is `right`.
+
+    Args:
+        matrix: A square matrix, or a stack of them in the last two axes. A singular one gives NaN, and no error.
+        right: A vector, if it has one axis. Otherwise a matrix with a column for each system, or a stack of such
+            matrices, which broadcasts against the other stack.
+
+    Example:
+        >>> P.linalg.solve([[2, 1], [0, 4]], [5, 12]).eval().tolist()
+        [1.0, 3.0]
+    """
     dtype = real_type(matrix, right)
     matrix, right = on_same_rows(_square(matrix.cast(dtype)), right.cast(dtype))
     size = matrix.shape[-1]
@@ -48,16 +58,27 @@ def solve(matrix: Value, right: Value) -> Value:
 
 @public
 def inv(matrix: Value) -> Value:
-    """The inverse. That of a singular matrix is NaN."""
+    """The inverse of a square `matrix`, or of each one in a stack. That of a singular matrix is NaN.
+
+    To multiply by an inverse, `solve` is more exact.
+
+    Example:
+        >>> P.linalg.inv([[2, 4], [0, 4]]).eval().tolist()
+        [[0.5, -0.5], [0.0, 0.25]]
+    """
     matrix = _square(matrix)
     return solve(matrix, _identity(matrix))
 
 
 @public
 def cholesky(matrix: Value) -> Value:
-    """The lower triangle `L` for which `matmul(L, L.T)` is a symmetric matrix, of which only that triangle is read.
+    """The lower triangle `L` for which `matmul(L, L.T)` is the symmetric `matrix`, or that of each one in a stack.
 
-    One that is not positive definite gives NaN.
+    Only the matrix's lower triangle is read. One that is not positive definite gives NaN, and no error.
+
+    Example:
+        >>> P.linalg.cholesky([[4, 2], [2, 10]]).eval().tolist()
+        [[2.0, 0.0], [1.0, 3.0]]
     """
     matrix = _square(matrix)
     return stacked(matrix, matrix.shape[:-2]).apply(Cholesky()).reshape(matrix.shape)
@@ -65,7 +86,17 @@ def cholesky(matrix: Value) -> Value:
 
 @public
 def slogdet(matrix: Value) -> tuple[Value, Value]:
-    """Two outputs: the sign of the determinant, and the logarithm of its magnitude."""
+    """The determinant of a square `matrix`, or of each one in a stack, in a form that does not overflow.
+
+    Returns:
+        A function with two outputs: the sign of the determinant, and the natural logarithm of its magnitude. For a
+        singular matrix they are 0 and minus infinity.
+
+    Example:
+        >>> sign, logarithm = P.linalg.slogdet([[0, 2], [4, 0]]).outputs
+        >>> (sign * P.exp(logarithm)).eval().round(3).tolist()
+        -8.0
+    """
     stack = matrix.shape[:-2]
     both = stacked(_square(matrix), stack).apply(Determinant())
     sign = both.slice(axis=1, begin=0, end=1).reshape(stack)
@@ -75,7 +106,14 @@ def slogdet(matrix: Value) -> tuple[Value, Value]:
 
 @public
 def det(matrix: Value) -> Value:
-    """The determinant. It has derivatives at singular matrices too."""
+    """The determinant of a square `matrix`, or of each one in a stack.
+
+    It has derivatives at singular matrices too. Where it could overflow or underflow, use `slogdet`.
+
+    Example:
+        >>> P.linalg.det([[1, 2], [3, 4]]).eval().round(3).tolist()
+        -2.0
+    """
     value = _by_elimination(matrix)
     size = matrix.shape[-2]
     if size == 0:

@@ -36,7 +36,16 @@ def full_like(x: Value, value: float) -> Value:
 @public
 @elementwise
 def where(condition: Value, x: Operand, y: Operand) -> Value:
-    """`x` where `condition` is not zero, and `y` elsewhere. A NaN in the other one does not spread."""
+    """`x` where `condition` is not zero, and `y` elsewhere.
+
+    All three broadcast. A NaN in the operand that is not chosen does not spread, and that operand's element gets a
+    gradient of 0.
+
+    Example:
+        >>> x = P.input_variable(3)
+        >>> P.where(P.greater(x, 0), x, -1).eval([[5, -3, 2]]).tolist()
+        [[5.0, -1.0, 2.0]]
+    """
     flag, x, y = together(condition.cast(BOOL), x, y, dtype=common_type(x, y))
     return flag.select(x, y)
 
@@ -132,21 +141,37 @@ def invert(x: Value) -> Value:
 @public
 @elementwise
 def isnan(x: Value) -> Value:
-    """Whether each element is NaN."""
+    """Bools that say whether each element of `x` is NaN.
+
+    Example:
+        >>> P.isnan([1.0, np.inf, np.nan]).eval().tolist()
+        [False, False, True]
+    """
     return not_equal(x, x)
 
 
 @public
 @elementwise
 def isinf(x: Value) -> Value:
-    """Whether each element is infinite."""
+    """Bools that say whether each element of `x` is an infinity, of either sign.
+
+    Example:
+        >>> P.isinf([1.0, -np.inf, np.nan]).eval().tolist()
+        [False, True, False]
+    """
     return equal(real(x).map("abs"), math.inf)
 
 
 @public
 @elementwise
 def isfinite(x: Value) -> Value:
-    """Whether each element is neither infinite nor NaN."""
+    """Bools that say whether each element of `x` is neither infinite nor NaN.
+
+    Example:
+        >>> x = P.input_variable(3)
+        >>> P.where(P.isfinite(x), x, 0).eval([[4, np.inf, np.nan]]).tolist()
+        [[4.0, 0.0, 0.0]]
+    """
     return less(real(x).map("abs"), math.inf)
 
 

@@ -22,7 +22,19 @@ _MOST_OPERANDS = 64
 
 @public
 def matmul(left: Value, right: Value) -> Value:
-    """NumPy's matrix product: of the last two axes, for each pair in stacks that broadcast. Either may be a vector."""
+    """The matrix product by NumPy's rule: of the last two axes of `left` and of `right`.
+
+    Any axes before those make stacks of matrices, which broadcast and are multiplied pair by pair. A vector counts as a
+    row on the left and as a column on the right, and the result lacks that axis. Both operands may differ from sample
+    to sample. `times` has CNTK's rule instead, and sums over all but the last axis of its right operand.
+
+    Example:
+        >>> P.matmul([[1, 2], [3, 4]], [10, 1]).eval().tolist()
+        [12, 34]
+        >>> queries, keys = P.input_variable((8, 5, 16)), P.input_variable((8, 16, 7))
+        >>> P.matmul(queries, keys).shape
+        (8, 5, 7)
+    """
     if not left.shape or not right.shape:
         raise ShapeError("a matrix product cannot take a scalar", hint="To scale a tensor, use *.")
     depth = right.shape[0] if len(right.shape) == 1 else right.shape[-2]
@@ -92,13 +104,30 @@ def dot(left: Value, right: Value) -> Value:
 
 @public
 def outer(left: Value, right: Value) -> Value:
-    """The matrix of the products of each element of `left` with each of `right`."""
+    """The matrix with the product of element i of `left` and element j of `right` at `[i, j]`.
+
+    An operand that is not a vector is flattened first.
+
+    Example:
+        >>> P.outer([1, 2], [1, 10, 100]).eval().tolist()
+        [[1, 10, 100], [2, 20, 200]]
+    """
     return multiply(left.reshape((left.type.size, 1)), shapes.ravel(right))
 
 
 @public
 def trace(x: Value, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Value:
-    """The sum of what `diagonal` gives."""
+    """The sum along a diagonal of a matrix, or of each matrix in a stack.
+
+    Args:
+        x: A tensor with at least two axes. The result has its other axes.
+        offset: How far above the main diagonal the summed one lies. A negative number means below.
+        axis1, axis2: The axes of the rows and of the columns. For a stack of matrices in the last two, give -2 and -1.
+
+    Example:
+        >>> P.trace([[1, 2], [3, 4]]).eval().tolist()
+        5
+    """
     return reductions.sum(shapes.diagonal(x, offset, axis1, axis2), -1)
 
 
@@ -190,6 +219,21 @@ def einsum(equation: str, *operands: Value) -> Value:
     """Sums of products in Einstein's notation, as in `einsum("ij,j->i", matrix, vector)`.
 
     The labels name the axes of one sample, and never the batch or a sequence.
+
+    Args:
+        equation: A letter for each axis of each operand, with commas between the operands, and then `->` and the
+            letters of the result. A letter that the result lacks is summed over, and one that an operand has twice
+            takes its diagonal. `...` stands for any further axes. Without `->`, the result has those, and then the
+            letters that occur only once, sorted.
+        *operands: Up to 64 tensors. Axes with one letter have one size, but an axis of one element broadcasts. The
+            operands are multiplied in pairs, starting with the pair whose result is smallest.
+
+    Example:
+        >>> P.einsum("ij,j->i", [[1, 2], [3, 4]], [10, 1]).eval().tolist()
+        [12, 34]
+        >>> queries, keys = P.input_variable((8, 5, 16)), P.input_variable((8, 7, 16))
+        >>> P.einsum("hqd,hkd->hqk", queries, keys).shape
+        (8, 5, 7)
     """
     given, wanted = parse_einsum(equation, [len(x.shape) for x in operands])
     sizes: dict[str, Extent] = {}

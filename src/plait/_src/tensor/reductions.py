@@ -180,7 +180,21 @@ def vector_norm(x: Value, order: float = 2, axis: Axes = None, keepdims: bool = 
 
 @public
 def cumsum(x: Value, axis: int | None = None, reverse: bool = False) -> Value:
-    """The sum so far along an axis, or without one along the flattened sample. With `reverse`, from its end."""
+    """The running sum along an axis of each sample: every element plus all before it.
+
+    Args:
+        x: The terms. Integers and bools give int64.
+        axis: An axis of the shape, and so never the batch or a sequence. With None, the sample is flattened first.
+            For a running sum over a sequence, use `layers.Recurrence(plus)`.
+        reverse: Whether to start from the axis's end, so that each element gets all after it.
+
+    Example:
+        >>> x = P.input_variable(3)
+        >>> P.cumsum(x, axis=0).eval([[1, 2, 3], [10, 20, 30]]).tolist()
+        [[1.0, 3.0, 6.0], [10.0, 30.0, 60.0]]
+        >>> P.cumsum([1, 2, 3], reverse=True).eval().tolist()
+        [6, 5, 3]
+    """
     if axis is None:
         return cumsum(shapes.ravel(x), 0, reverse)
     return around(_widened(x), axis_of(x.shape, axis)).apply(RunningSum(bool(reverse))).reshape(x.shape)
@@ -188,7 +202,17 @@ def cumsum(x: Value, axis: int | None = None, reverse: bool = False) -> Value:
 
 @public
 def cumprod(x: Value, axis: int | None = None, reverse: bool = False) -> Value:
-    """The product so far, with arguments as for `cumsum`."""
+    """The running product along an axis of each sample: every element times all before it.
+
+    Args:
+        x: The factors. Integers and bools give int64. The gradient is right at zeros too.
+        axis: An axis of the shape, and so never the batch or a sequence. With None, the sample is flattened first.
+        reverse: Whether to start from the axis's end, so that each element gets all after it.
+
+    Example:
+        >>> P.cumprod([[1, 2, 3], [4, 5, 6]], axis=1).eval().tolist()
+        [[1, 2, 6], [4, 20, 120]]
+    """
     if axis is None:
         return cumprod(shapes.ravel(x), 0, reverse)
     axis = axis_of(x.shape, axis)

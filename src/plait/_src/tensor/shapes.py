@@ -81,7 +81,15 @@ def transpose(x: Value, axes: Sequence[int] | None = None) -> Value:
 
 @public
 def moveaxis(x: Value, source: int | Sequence[int], destination: int | Sequence[int]) -> Value:
-    """With the axes `source` in the places `destination`. The others keep their order."""
+    """`x` with the axes `source` in the places `destination`. The others keep their order.
+
+    Both are one axis of the shape, or equally many.
+
+    Example:
+        >>> image = P.input_variable((32, 48, 3))
+        >>> P.moveaxis(image, -1, 0).shape
+        (3, 32, 48)
+    """
     sources = axes_of(x.shape, source)
     destinations = axes_of(x.shape, destination)
     if len(sources) != len(destinations):
@@ -125,7 +133,14 @@ def concatenate(pieces: Sequence[Value], axis: int = 0) -> Value:
 
 @public
 def stack(pieces: Sequence[Value], axis: int = 0) -> Value:
-    """Values of one shape, side by side along a new axis."""
+    """A list of `pieces` of one shape, side by side along a new axis, which is the result's `axis`.
+
+    To join along an axis that they already have, use `splice`.
+
+    Example:
+        >>> P.stack([[1, 2, 3], [4, 5, 6]], axis=1).eval().tolist()
+        [[1, 4], [2, 5], [3, 6]]
+    """
     return concatenate([expand_dims(piece, axis) for piece in pieces], axis)
 
 
@@ -179,7 +194,14 @@ def windows(x: Value, axis: int, size: int, step: int = 1) -> Value:
 
 @public
 def flip(x: Value, axis: Axes = None) -> Value:
-    """In reverse order along some axes, or without any along all."""
+    """`x` in reverse order along an `axis` of its shape, along several, or with None along all.
+
+    The order of a batch's samples and of a sequence's frames stays as it is.
+
+    Example:
+        >>> P.flip([[1, 2, 3], [4, 5, 6]], axis=1).eval().tolist()
+        [[3, 2, 1], [6, 5, 4]]
+    """
     strides = row_major_strides(x.shape)
     for flipped in axes_of(x.shape, axis):
         if x.shape[flipped] not in (0, 1):
@@ -191,7 +213,17 @@ def flip(x: Value, axis: Axes = None) -> Value:
 
 @public
 def roll(x: Value, shift: int, axis: int | None = None) -> Value:
-    """Moved on by `shift` places along an axis, or along the flattened sample. What falls off the end comes first."""
+    """The elements of each sample, moved along in a circle: what falls off the end comes first.
+
+    Args:
+        x: The tensor, whose shape the result has too.
+        shift: By how many places the elements move towards the end. A negative number moves them towards the start.
+        axis: One axis of the shape. With None, the elements move through the flattened sample.
+
+    Example:
+        >>> P.roll([1, 2, 3, 4], 1).eval().tolist()
+        [4, 1, 2, 3]
+    """
     if axis is None:
         return roll(ravel(x), shift, 0).reshape(x.shape)
     axis = axis_of(x.shape, axis)
@@ -211,7 +243,15 @@ def _entries(x: Value, axis: int, indices: Value) -> Value:
 
 @public
 def tile(x: Value, repeats: int | Sequence[int]) -> Value:
-    """The whole of `x`, so many times along each of its last axes."""
+    """Copies of the whole of `x`, laid end to end.
+
+    `repeats` has the number of copies along each of the last axes, and one number stands for the last axis alone. If
+    there are more numbers than axes, `x` first gets leading axes of one element.
+
+    Example:
+        >>> P.tile([1, 2], (2, 3)).eval().tolist()
+        [[1, 2, 1, 2, 1, 2], [1, 2, 1, 2, 1, 2]]
+    """
     repeats = [repeats] if isinstance(repeats, int) else repeats
     rank = max(len(repeats), len(x.shape))
     counts = (1,) * (rank - len(repeats)) + tuple(repeats)
@@ -274,7 +314,21 @@ def folded_in(places: Value, size: Operand, mode: Literal["edge", "wrap", "refle
 
 @public
 def diagonal(x: Value, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Value:
-    """The elements whose index along `axis2` is that along `axis1` plus `offset`, along a new last axis."""
+    """A diagonal of a matrix, or of each matrix in a stack.
+
+    Args:
+        x: A tensor with at least two axes.
+        offset: How far above the main diagonal it lies: its column's index less its row's.
+        axis1, axis2: The axes of the rows and of the columns. For a stack of matrices in the last two, give -2 and -1.
+
+    Returns:
+        The other axes of `x`, and then a new last one along the diagonal.
+
+    Example:
+        >>> matrix = np.arange(9).reshape(3, 3)
+        >>> P.diagonal(matrix).eval().tolist(), P.diagonal(matrix, offset=1).eval().tolist()
+        ([0, 4, 8], [1, 5])
+    """
     first, second = axes_of(x.shape, (axis1, axis2))
     height, width = x.shape[first] - max(-offset, 0), x.shape[second] - max(offset, 0)
     if height == width and not offset:
@@ -298,7 +352,17 @@ def _above_diagonal(x: Value) -> Value:
 
 @public
 def diag_embed(x: Value, offset: int = 0) -> Value:
-    """Square matrices of zeros that have the last axis of `x` on a diagonal, `offset` above the main one."""
+    """Square matrices of zeros that have the last axis of `x` on a diagonal.
+
+    That diagonal lies `offset` above the main one, or below it for a negative number. The matrices are just large
+    enough to hold it.
+
+    Example:
+        >>> P.diag_embed([1, 2]).eval().tolist()
+        [[1, 0], [0, 2]]
+        >>> P.diag_embed([1, 2], offset=1).eval().tolist()
+        [[0, 1, 0], [0, 0, 2], [0, 0, 0]]
+    """
     row = x.pad(axis_of(x.shape, -1), max(offset, 0), max(-offset, 0))
     rows = expand_dims(row, -2).broadcast_to((*row.shape, row.shape[-1]))
     return where(equal(_above_diagonal(rows), offset), rows, rows.full(0))
@@ -306,11 +370,27 @@ def diag_embed(x: Value, offset: int = 0) -> Value:
 
 @public
 def tril(x: Value, offset: Operand = 0) -> Value:
-    """With zeros above a diagonal of the last two axes, which lies `offset` above the main one."""
+    """The lower triangle of the matrices in the last two axes of `x`, with zeros above it.
+
+    The highest diagonal that is kept lies `offset` above the main one, so -1 clears the main one too. The offset may be
+    computed.
+
+    Example:
+        >>> P.tril(np.ones((3, 3), int)).eval().tolist()
+        [[1, 0, 0], [1, 1, 0], [1, 1, 1]]
+    """
     return where(less_equal(_above_diagonal(x), offset), x, x.full(0))
 
 
 @public
 def triu(x: Value, offset: Operand = 0) -> Value:
-    """With zeros below a diagonal of the last two axes, which lies `offset` above the main one."""
+    """The upper triangle of the matrices in the last two axes of `x`, with zeros below it.
+
+    The lowest diagonal that is kept lies `offset` above the main one, so 1 clears the main one too. The offset may be
+    computed.
+
+    Example:
+        >>> P.triu(np.ones((3, 3), int), offset=1).eval().tolist()
+        [[0, 1, 1], [0, 0, 1], [0, 0, 0]]
+    """
     return where(greater_equal(_above_diagonal(x), offset), x, x.full(0))

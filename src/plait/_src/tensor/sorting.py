@@ -22,14 +22,31 @@ def _leaders(x: Value, count: Extent, axis: int, ascending: bool) -> Value:
 
 @public
 def argsort(x: Value, axis: int = -1, descending: bool = False) -> Value:
-    """The indices that sort an axis. Equal elements keep their order, and NaN is larger than any number."""
+    """The int64 indices that would sort `x` along an `axis` of its shape: smallest first, unless `descending`.
+
+    Equal elements keep their order in both directions, and NaN is larger than any number. `take_along_axis` applies the
+    result to another tensor.
+
+    Example:
+        >>> P.argsort([30, 10, 20, 10]).eval().tolist()
+        [1, 3, 2, 0]
+    """
     size = x.shape[axis_of(x.shape, axis)]
     return _leaders(x, size, axis, ascending=not descending).cast(INT64)
 
 
 @public
 def sort(x: Value, axis: int = -1, descending: bool = False) -> Value:
-    """The elements of an axis in the order that `argsort` gives."""
+    """The elements of `x` in order along an `axis` of its shape: smallest first, unless `descending`.
+
+    Equal elements keep their order, and NaN is larger than any number. Each element's gradient goes back to the place
+    that it came from.
+
+    Example:
+        >>> x = P.input_variable(3)
+        >>> P.sort(x, descending=True).eval([[2, 3, 1], [4, 5, 6]]).tolist()
+        [[3.0, 2.0, 1.0], [6.0, 5.0, 4.0]]
+    """
     size = x.shape[axis_of(x.shape, axis)]
     return take_along_axis(x, _leaders(x, size, axis, ascending=not descending), axis)
 

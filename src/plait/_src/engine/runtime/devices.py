@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from plait._src.base.errors import ArgumentError, entry_point
 
@@ -22,7 +22,12 @@ PRECISIONS = ("tf32", "float32", "bfloat16")
 
 
 class DeviceKind(enum.IntEnum):
-    """The kinds of device."""
+    """The kinds of device, as `DeviceDescriptor.type` gives them.
+
+    Attributes:
+        CPU: The processor, with all its cores.
+        GPU: An NVIDIA graphics card.
+    """
 
     CPU = 0
     GPU = 1
@@ -30,21 +35,29 @@ class DeviceKind(enum.IntEnum):
 
 @dataclass(frozen=True)
 class DeviceDescriptor:
-    """Names a device. Get one from `cpu`, `gpu` or `all_devices`."""
+    """Names a device. Get one from `cpu`, `gpu` or `all_devices`.
+
+    Pass it to `try_set_default_device`, or as the `device` of one call. Descriptors of the same device are equal.
+
+    Example:
+        >>> device = P.cpu()
+        >>> device.type() == P.DeviceKind.CPU, device.id()
+        (True, 0)
+    """
 
     _kind: DeviceKind
     _id: int
 
     def type(self) -> DeviceKind:
-        """The kind of device."""
+        """Whether the device is the processor or a GPU."""
         return self._kind
 
     def id(self) -> int:
-        """The device's number among those of its kind."""
+        """The device's number among those of its kind, from 0."""
         return self._id
 
     def is_locked(self) -> bool:
-        """Whether one of your processes has locked the device, by `try_set_default_device`."""
+        """Whether one of your processes has locked the device, by `try_set_default_device`. The processor never is."""
         if self._kind is DeviceKind.CPU:
             return False
         if lock := _try_to_lock(self):
@@ -57,7 +70,15 @@ class DeviceDescriptor:
 
 @dataclass(frozen=True)
 class GPUProperties:
-    """What `get_gpu_properties` returns. The version is the compute capability, and the memory is in MiB."""
+    """What `get_gpu_properties` returns.
+
+    Attributes:
+        device_id: The card's number, as `gpu` takes it.
+        name: The name of its model.
+        version_major, version_minor: Its compute capability, such as 9 and 0.
+        cuda_cores: The number of its float32 units, as worked out from its multiprocessors and its generation.
+        total_memory: All its memory, free or not, in MiB.
+    """
 
     device_id: int
     name: str
@@ -85,7 +106,13 @@ _of_this_call: ContextVar[DeviceDescriptor | None] = ContextVar("device", defaul
 
 
 def cpu() -> DeviceDescriptor:
-    """The processor."""
+    """The processor, which is the default device until another is chosen.
+
+    Example:
+        >>> x = P.input_variable(2)
+        >>> (x + 1).eval([[1, 2]], device=P.cpu()).tolist()
+        [[2.0, 3.0]]
+    """
     return _CPU
 
 
@@ -110,7 +137,14 @@ def _try_to_lock(device: DeviceDescriptor) -> BaseFileLock | None:
 
 @entry_point
 def gpu(device_id: int) -> DeviceDescriptor:
-    """An NVIDIA card, numbered from 0. If there is no such card, the error says why."""
+    """The NVIDIA card with the number `device_id`, counted from 0.
+
+    It needs the extra `cuda` or `cuda12`. To run on the card, pass it to `try_set_default_device`, or as the `device`
+    of one call.
+
+    Raises:
+        ArgumentError: There is no such card. The message says why, such as that CuPy or the driver is missing.
+    """
     count, reason = _count_cards()
     if not (isinstance(device_id, numbers.Integral) and 0 <= device_id < count):
         hint = f"They are numbered from 0 to {count - 1}." if count else reason
@@ -119,7 +153,14 @@ def gpu(device_id: int) -> DeviceDescriptor:
 
 
 def all_devices() -> tuple[DeviceDescriptor, ...]:
-    """Every device that Plait can use: the GPUs, and then the processor."""
+    """Every device that Plait can use: the GPUs, and then the processor.
+
+    So the first is a GPU if there is one. Excluded and locked devices are listed too.
+
+    Example:
+        >>> P.all_devices()[-1]
+        CPU
+    """
     count, _ = _count_cards()
     gpus = [DeviceDescriptor(DeviceKind.GPU, number) for number in range(count)]
     return (*gpus, _CPU)
@@ -127,7 +168,7 @@ def all_devices() -> tuple[DeviceDescriptor, ...]:
 
 @entry_point
 def get_gpu_properties(device: DeviceDescriptor) -> GPUProperties:
-    """The properties of a graphics card."""
+    """The name, compute capability, cores and memory of `device`, which must be a GPU."""
     if not isinstance(device, DeviceDescriptor) or device.type() is not DeviceKind.GPU:
         raise ArgumentError(f"{device!r} is not a GPU")
     card = card_of(device).properties
@@ -145,7 +186,17 @@ def get_gpu_properties(device: DeviceDescriptor) -> GPUProperties:
 
 @entry_point
 def set_excluded_devices(excluded_devices: Iterable[DeviceDescriptor]) -> None:
-    """Keep these devices from becoming the default one. The list replaces any earlier one."""
+    """Keep the devices in the list `excluded_devices` from becoming the default one.
+
+    The list replaces any earlier one. A default that has already been chosen stays, and a call may still name an
+    excluded device.
+
+    Example:
+        >>> P.set_excluded_devices([P.cpu()])
+        >>> P.try_set_default_device(P.cpu())
+        False
+        >>> P.set_excluded_devices([])
+    """
     devices = list(excluded_devices)
     for device in devices:
         check_device(device)
@@ -154,7 +205,15 @@ def set_excluded_devices(excluded_devices: Iterable[DeviceDescriptor]) -> None:
 
 @entry_point
 def use_default_device() -> DeviceDescriptor:
-    """The device that is used when none is named: the processor, unless it is excluded or another was chosen."""
+    """The device that is used when none is named.
+
+    It is the one that `try_set_default_device` chose, or else the processor. If that is excluded, the first GPU that is
+    not becomes the default.
+
+    Example:
+        >>> P.use_default_device() in P.all_devices()
+        True
+    """
     if _Choices.default is not None:
         return _Choices.default
     if _CPU not in _Choices.excluded:
@@ -168,9 +227,23 @@ def use_default_device() -> DeviceDescriptor:
 
 @entry_point
 def try_set_default_device(new_default_device: DeviceDescriptor, acquire_device_lock: bool = False) -> bool:
-    """Choose the default device, at any time, and say whether that worked.
+    """Choose the device for all calls that name none, and say whether that worked.
 
-    A lock tells your other processes that a GPU is taken, until the next such choice. The processor has none.
+    It may be called at any time: a model belongs to no device, and its parameters move to where it runs.
+    `try_set_default_device(all_devices()[0])` takes a GPU if there is one.
+
+    Args:
+        new_default_device: What `cpu` or `gpu` returns.
+        acquire_device_lock: Whether to lock the GPU, until the next such choice. A lock tells your other processes,
+            those that share the kernel cache, that the card is taken. It stops only those that ask for a lock too.
+
+    Returns:
+        False, with nothing changed, if the device is excluded, or if a lock is asked for and cannot be had. The
+        processor has no lock.
+
+    Example:
+        >>> P.try_set_default_device(P.cpu(), acquire_device_lock=True)
+        False
     """
     check_device(new_default_device)
     if new_default_device in _Choices.excluded or (acquire_device_lock and new_default_device == _CPU):
@@ -193,10 +266,14 @@ def has_chosen_default() -> bool:
 
 
 @entry_point
-def set_gpu_precision(precision: str) -> None:
-    """How a GPU rounds the operands of large float32 products: "tf32" (the default), "float32" or "bfloat16".
+def set_gpu_precision(precision: Literal["tf32", "float32", "bfloat16"]) -> None:
+    """Choose how a GPU rounds the operands of large float32 products and convolutions.
 
-    Sums and all other arithmetic stay in float32, and float64 is always exact.
+    Sums and all other arithmetic stay in float32, float64 is never rounded, and the processor is not affected.
+
+    Args:
+        precision: "tf32" keeps 11 significant bits, "bfloat16" 8, and "float32" all 24, which forgoes the tensor cores.
+            Until this is called, the variable `PLAIT_GPU_PRECISION` decides, and without that it is "tf32".
     """
     _Choices.precision = _checked_precision(precision, "the precision")
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -13,6 +13,14 @@ from plait._src.base.errors import DataError
 from plait._src.engine.ir.types import Array, DType
 
 LARGEST_INDEX = 2**31 - 1
+
+
+class SparseMatrix(Protocol):
+    """Any of SciPy's sparse matrices and arrays. Naming its own classes would import it."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    def toarray(self) -> Array: ...
 
 
 def is_sparse_matrix(data: object) -> bool:

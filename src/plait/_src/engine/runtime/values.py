@@ -9,6 +9,7 @@ from numbers import Number
 from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from plait._src.base.errors import ArgumentError, DataError, entry_point
 from plait._src.engine.ir.types import BOOL, Array
@@ -16,8 +17,8 @@ from plait._src.engine.runtime.batches import Batch, Dims, continuing, rectangul
 from plait._src.engine.runtime.devices import DeviceDescriptor, DeviceKind, check_device, current_device
 from plait._src.engine.runtime.elements import sparse_element_type
 from plait._src.engine.runtime.foreign import foreign_array
-from plait._src.engine.runtime.packing import ONE_HOT_SKIP, numbers, pack, pack_one_hot
-from plait._src.engine.runtime.sparse_rows import is_sparse_matrix
+from plait._src.engine.runtime.packing import ONE_HOT_SKIP, BatchLike, numbers, pack, pack_one_hot
+from plait._src.engine.runtime.sparse_rows import SparseMatrix, is_sparse_matrix
 from plait._src.engine.runtime.views import NDArrayView, Viewable, sizes
 
 SEQUENCE_START = 2
@@ -26,7 +27,7 @@ _MOST_DYNAMIC_AXES = 2
 
 
 class VariableLike(Protocol):
-    """What a value needs to know of the variable that it is for."""
+    """A `Variable`, or anything else that says what data it takes. The engine cannot import the class itself."""
 
     @property
     def shape(self) -> Dims: ...
@@ -37,10 +38,24 @@ class VariableLike(Protocol):
 
 
 class Value(Viewable):
-    """A batch of samples or of sequences, dense or sparse.
+    """A batch of samples or of sequences, dense or sparse, which is converted once and can be fed many times.
 
-    The constructor takes one array, sparse matrix or `NDArrayView`; with `seq_starts`, its first two axes are the
-    sequences and their steps. `create` takes every form of data, and checks it against a variable.
+    Most values come from `create`, which takes every form of data and checks it against a variable, or from `one_hot`.
+    The constructor takes only one array. `numpy.asarray` gives a copy of the data. Through DLPack, other libraries
+    share its memory, unless it is read-only or sparse, or holds sequences that must be rearranged.
+
+    Args:
+        batch: One array, sparse matrix, `NDArrayView` or `Value`, but not a list. Which of its axes count samples and
+            steps is settled when it is fed.
+        seq_starts: A flag for each sequence: false if it continues the one in its place in the previous minibatch.
+            With flags, the first two axes of `batch` are the sequences and their steps.
+        device: Checked and otherwise ignored.
+
+    Example:
+        >>> x = P.input_variable(2)
+        >>> value = P.Value(np.array([[1, 2], [3, 4]], np.float32))
+        >>> (x * 10).eval({x: value}).tolist()
+        [[10.0, 20.0], [30.0, 40.0]]
     """
 
     ONE_HOT_SKIP = ONE_HOT_SKIP
@@ -54,7 +69,10 @@ class Value(Viewable):
 
     @entry_point
     def __init__(
-        self, batch: Any, seq_starts: Sequence[bool] | None = None, device: DeviceDescriptor | None = None
+        self,
+        batch: ArrayLike | SparseMatrix | NDArrayView | Value,
+        seq_starts: Sequence[bool] | None = None,
+        device: DeviceDescriptor | None = None,
     ) -> None:
         check_device(device)
         view = NDArrayView.from_data(batch._view() if isinstance(batch, Value) else batch)
@@ -75,14 +93,29 @@ class Value(Viewable):
     @entry_point
     def create(
         var: VariableLike,
-        data: Any,
+        data: BatchLike,
         seq_starts: Sequence[bool] | None = None,
         device: DeviceDescriptor | None = None,
         read_only: bool = False,
     ) -> Value:
-        """Convert data for the variable `var`: an array, a sparse matrix, or a list with one for each sequence.
+        """Check data against a variable and convert it, so that feeding it to that variable costs no more work.
 
-        `seq_starts` has a flag for each sequence: false if it continues the one in its place in the previous minibatch.
+        Args:
+            var: The input variable, which gives the shape, the element type and the dynamic axes.
+            data: An array, a sparse matrix, or a list with one for each sequence. It is copied, unless it is a `Value`.
+            seq_starts: A flag for each sequence: false if it continues the one in its place in the previous minibatch,
+                so that recurrences go on from their last state. That minibatch needs flags too, or no state is kept.
+            device: Where the value will be used, or None for the default device. Dense data for a GPU is uploaded only
+                once.
+            read_only: Whether to protect the value's data from changes.
+
+        Example:
+            >>> x = P.sequence.input_variable(1)
+            >>> total = P.layers.Recurrence(P.plus)(x)
+            >>> total.eval({x: P.Value.create(x, [[1, 2]], seq_starts=[True])})[0].tolist()
+            [[1.0], [3.0]]
+            >>> total.eval({x: P.Value.create(x, [[10]], seq_starts=[False])})[0].tolist()
+            [[13.0]]
         """
         check_device(device)
         if not hasattr(var, "dynamic_axes"):
@@ -107,14 +140,26 @@ class Value(Viewable):
     @staticmethod
     @entry_point
     def one_hot(
-        batch: Sequence[Any] | Array,
+        batch: Sequence[int] | Sequence[Sequence[int] | Array] | Array,
         num_classes: int | Sequence[int],
-        dtype: Any = None,
+        dtype: DTypeLike | None = None,
         device: DeviceDescriptor | None = None,
     ) -> Value:
-        """Sparse one-hot rows from class numbers: a list of them for samples, or a list of lists for sequences.
+        """Sparse one-hot vectors from class numbers.
 
-        If `num_classes` is a shape, its last axis is the classes, and a sample takes a number for each of its rows.
+        Args:
+            batch: Integers from 0: a list of them for samples, or a list of lists for sequences. `Value.ONE_HOT_SKIP`
+                gives a vector of zeros.
+            num_classes: The length of each vector. If it is a shape, its last axis is the classes, and a sample takes a
+                number for each of its rows.
+            dtype: float32 or float64. None means float32.
+            device: Checked and otherwise ignored.
+
+        Example:
+            >>> P.Value.one_hot([2, 0], 3).asarray().toarray().tolist()
+            [[0.0, 0.0, 1.0], [1.0, 0.0, 0.0]]
+            >>> P.Value.one_hot([[4, 0, 4], [2]], 5).shape
+            (2, 3, 5)
         """
         check_device(device)
         shape = sizes(num_classes)
@@ -124,12 +169,15 @@ class Value(Viewable):
 
     @property
     def shape(self) -> Dims:
-        """The shape of the whole batch, with every sequence as long as the longest."""
+        """The shape of the whole batch, with every sequence as long as the longest.
+
+        Samples that `create` was given as a list count as sequences of one step.
+        """
         return self._batch.padded_shape if self._given_shape is None else self._given_shape
 
     @property
-    def dtype(self) -> Any:
-        """The type of the elements."""
+    def dtype(self) -> type[np.generic]:
+        """The type of the elements, such as `np.float32`."""
         return self._batch.dtype.type
 
     @property
@@ -149,7 +197,14 @@ class Value(Viewable):
 
     @property
     def mask(self) -> Array:
-        """For each sequence and step: 2 where a new sequence starts, 1 at its other steps, and 0 after its end."""
+        """For each sequence and step: 2 where a new sequence starts, 1 at its other steps, and 0 after its end.
+
+        A sequence that continues an earlier one starts with 1. A sample counts as a sequence of one step.
+
+        Example:
+            >>> P.Value.one_hot([[4, 0, 4], [2]], 5).mask.tolist()
+            [[2, 1, 1], [2, 0, 0]]
+        """
         batch = self._batch
         lengths = batch.layout.lengths if batch.layout else np.ones(batch.count, int)
         mask = (np.arange(lengths.max(initial=0)) < lengths[:, None]).astype(np.int8)
@@ -161,11 +216,21 @@ class Value(Viewable):
         return mask
 
     @entry_point
-    def as_sequences(self, variable: VariableLike | None = None) -> list[Any]:
-        """A list with an array or a CSR matrix for each sequence, whose samples have the shape of `variable`."""
+    def as_sequences(self, variable: VariableLike | None = None) -> list[Array | SparseMatrix]:
+        """A list with an array or a CSR matrix for each sequence, without padding.
+
+        The frames get the shape of `variable`, or with None keep the one that they have. A dense value without
+        sequences is split along its first axis.
+
+        Example:
+            >>> x = P.sequence.input_variable(1)
+            >>> value = P.Value.create(x, [[1, 2, 3], [4]])
+            >>> [sequence.tolist() for sequence in value.as_sequences()]
+            [[[1.0], [2.0], [3.0]], [[4.0]]]
+        """
         batch = self._batch
         if not batch.is_sparse and (batch.layout is None or self._given_shape is not None):
-            array = self.asarray()
+            array = np.asarray(self.asarray())
             return list(array) if array.ndim else [array]
         shape = batch.shape if variable is None else variable.shape
         if batch.layout is None:
@@ -174,7 +239,7 @@ class Value(Viewable):
 
     @entry_point
     def deep_clone(self, read_only: bool | None = None) -> Value:
-        """A copy that shares nothing."""
+        """A copy that shares nothing. `read_only` protects it from changes; with None, it is protected if this is."""
         clone = value_of(replace(self._batch, rows=self._batch.rows.copy()))
         clone._variable = self._variable
         clone._given_shape = self._given_shape
@@ -230,9 +295,26 @@ def _with_more_axes(variable: VariableLike, data: Any) -> Batch | None:
 
 
 class MinibatchData:
-    """One stream's part of a minibatch, as a minibatch source returns it. It can be fed wherever a `Value` can."""
+    """The part of a minibatch for one input, as a minibatch source returns it. It can be fed wherever a `Value` can.
 
-    def __init__(self, value: Value, num_sequences: int, num_samples: int, sweep_end: bool) -> None:
+    Build one yourself only in a source of your own. Its length is the number of its sequences.
+
+    Args:
+        value: The data. An array or a sparse matrix is wrapped in a `Value`.
+        num_sequences: How many sequences the data holds. A sample without a sequence axis counts as one.
+        num_samples: How many samples, or frames, there are in all the sequences together.
+        sweep_end: Whether the minibatch holds the last sample of a sweep through the data.
+
+    Example:
+        >>> words = P.Value.one_hot([[4, 0, 4], [2]], 5)
+        >>> part = P.io.MinibatchData(words, num_sequences=2, num_samples=4, sweep_end=False)
+        >>> len(part), part.shape, part.mask.tolist()
+        (2, (2, 3, 5), [[2, 1, 1], [2, 0, 0]])
+    """
+
+    def __init__(
+        self, value: Value | ArrayLike | SparseMatrix, num_sequences: int, num_samples: int, sweep_end: bool
+    ) -> None:
         self._value = value if isinstance(value, Value) else Value(value)
         self._sequences = int(num_sequences)
         self._samples = int(num_samples)
@@ -258,30 +340,36 @@ class MinibatchData:
 
     @property
     def end_of_sweep(self) -> bool:
-        """Whether the minibatch holds the last sample of a pass over the data."""
+        """Whether the minibatch holds the last sample of a sweep through the data."""
         return self.sweep_end
 
     @property
     def shape(self) -> Dims:
-        """The shape of `data`."""
+        """The shape of the data, with every sequence as long as the longest."""
         return self.data.shape
 
     @property
     def mask(self) -> Array:
-        """The mask of `data`."""
+        """For each sequence and step: 2 where a new sequence starts, 1 at its other steps, and 0 after its end."""
         return self.data.mask
 
     @property
     def is_sparse(self) -> bool:
-        """Whether `data` is sparse."""
+        """Whether only the non-zero elements are stored."""
         return self.data.is_sparse
 
-    def asarray(self) -> Any:
-        """The data as one array, as `Value.asarray` gives it."""
+    def asarray(self) -> Array | SparseMatrix:
+        """A copy as a NumPy array, or as a CSR matrix if it is sparse and has at most two axes.
+
+        Sequences that are shorter than the longest are padded with zeros.
+        """
         return self.data.asarray()
 
-    def as_sequences(self, variable: VariableLike | None = None) -> list[Any]:
-        """A list with an array or a CSR matrix for each sequence."""
+    def as_sequences(self, variable: VariableLike | None = None) -> list[Array | SparseMatrix]:
+        """A list with an array or a CSR matrix for each sequence, without padding.
+
+        The frames get the shape of `variable`, or with None keep the one that they have.
+        """
         return self.data.as_sequences(variable)
 
     def __len__(self) -> int:
@@ -334,8 +422,18 @@ def _is_row_of(kinds: tuple[type, ...], items: Any) -> bool:
 
 
 @entry_point
-def asarray(value: Any, dtype: Any = None) -> Any:
-    """A value, view, parameter, constant or nested list as a NumPy array, or as a CSR matrix if it is sparse."""
+def asarray(value: BatchLike, dtype: DTypeLike | None = None) -> Array | SparseMatrix:
+    """The numbers of `value` as a NumPy array, or as a CSR matrix if they are sparse and have at most two axes.
+
+    Args:
+        value: A `Value`, `NDArrayView`, `MinibatchData`, parameter or constant, or an array, a tensor or a nested list.
+            Sequences are padded with zeros.
+        dtype: The element type to convert to. None keeps the one that the numbers have.
+
+    Example:
+        >>> P.asarray(P.parameter(2, init=0.5)).tolist()
+        [0.5, 0.5]
+    """
     value = foreign_array(value)
     if hasattr(value, "asarray"):
         array = value.asarray()
@@ -347,6 +445,11 @@ def asarray(value: Any, dtype: Any = None) -> Any:
 
 
 @entry_point
-def asvalue(variable: VariableLike, data_array: Any) -> Value:
-    """`Value.create(variable, data_array)`, unless the data is a `Value` already."""
+def asvalue(variable: VariableLike, data_array: BatchLike) -> Value:
+    """`data_array` as a `Value` for the input `variable`, by `Value.create`. A `Value` is returned as it is, unchecked.
+
+    Example:
+        >>> P.asvalue(P.input_variable(2), np.ones((3, 2))).shape
+        (3, 2)
+    """
     return data_array if isinstance(data_array, Value) else Value.create(variable, data_array)

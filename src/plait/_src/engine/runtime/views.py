@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from plait._src.base.errors import ArgumentError, DataError, ShapeError, entry_point
 from plait._src.engine.ir.types import Array
@@ -16,7 +17,7 @@ from plait._src.engine.runtime.batches import Dims
 from plait._src.engine.runtime.devices import DeviceDescriptor, check_device, cpu
 from plait._src.engine.runtime.elements import check_convertible, element_type, sparse_element_type, type_that_holds
 from plait._src.engine.runtime.foreign import DLPACK_CPU, dense_array, foreign_array
-from plait._src.engine.runtime.sparse_rows import checked_copy, is_sparse_matrix, take_rows, with_width
+from plait._src.engine.runtime.sparse_rows import SparseMatrix, checked_copy, is_sparse_matrix, take_rows, with_width
 
 
 def sizes(shape: Any) -> Dims:
@@ -49,15 +50,15 @@ class Viewable(abc.ABC):
 
     @property
     def device(self) -> DeviceDescriptor:
-        """Where the data is."""
+        """Always the processor, even if a GPU keeps a copy of the data."""
         return cpu()
 
     @property
     def is_read_only(self) -> bool:
-        """Whether the data is protected from changes."""
+        """Whether the data is protected from `set_value`, and from libraries that would share its memory."""
         return self._read_only
 
-    def asarray(self) -> Any:
+    def asarray(self) -> Array | SparseMatrix:
         """A copy as a NumPy array, or as a CSR matrix if it is sparse and has at most two axes.
 
         Sequences that are shorter than the longest are padded with zeros.
@@ -101,14 +102,31 @@ class Viewable(abc.ABC):
 
 
 class NDArrayView(Viewable):
-    """A dense or sparse array. The constructor makes a dense one of zeros; the `from_` methods convert data."""
+    """A dense or sparse array of any rank, as CNTK's programs use it. A NumPy array serves wherever one is taken.
+
+    The constructor makes a dense one of zeros, and the `from_` methods convert data. `numpy.asarray` gives a copy.
+    Through DLPack, as in `torch.from_dlpack`, other libraries share the memory, unless it is read-only or sparse.
+
+    Args:
+        shape: The size of each axis, or one size for a vector.
+        data_type: The element type: float32, float64, int32, int64 or bool. None means float32.
+        device: Checked and otherwise ignored, here and in the methods: a view is always in main memory.
+
+    Example:
+        >>> view = P.NDArrayView((2, 3), np.float32)
+        >>> view.set_value(7)
+        >>> view.asarray().tolist()
+        [[7.0, 7.0, 7.0], [7.0, 7.0, 7.0]]
+    """
 
     _elements: Any
     """An array, or a valid CSR matrix whose columns are the last axis."""
     _shape: Dims
 
     @entry_point
-    def __init__(self, shape: int | Sequence[int], data_type: Any, device: DeviceDescriptor | None = None) -> None:
+    def __init__(
+        self, shape: int | Sequence[int], data_type: DTypeLike | None, device: DeviceDescriptor | None = None
+    ) -> None:
         check_device(device)
         self._shape = sizes(shape)
         self._elements = np.zeros(self._shape, element_type(data_type))
@@ -127,11 +145,23 @@ class NDArrayView(Viewable):
     @staticmethod
     @entry_point
     def from_dense(
-        np_array: Array, device: DeviceDescriptor | None = None, read_only: bool = False, borrow: bool = False
+        np_array: ArrayLike, device: DeviceDescriptor | None = None, read_only: bool = False, borrow: bool = False
     ) -> NDArrayView:
-        """A copy of a NumPy array or another library's tensor. With `borrow`, a contiguous one is shared instead.
+        """A view with the numbers of a NumPy array, or of another library's tensor.
 
-        Bools, floats and integers of 32 bits or more keep their numbers exactly. Shorter integers become float32.
+        Args:
+            np_array: The data. Bools, floats and integers of 32 bits or more keep their numbers exactly. Shorter
+                integers become float32. NumPy's float16 is refused.
+            device: Checked and otherwise ignored.
+            read_only: Whether to protect the view from changes. One that borrows a read-only array always is.
+            borrow: Whether to share the array's memory, if it is contiguous and keeps its type. Otherwise it is copied.
+
+        Example:
+            >>> array = np.zeros(2)
+            >>> view = P.NDArrayView.from_dense(array, borrow=True)
+            >>> array[0] = 5
+            >>> view.asarray().tolist()
+            [5.0, 0.0]
         """
         check_device(device)
         np_array = foreign_array(np_array)
@@ -146,37 +176,66 @@ class NDArrayView(Viewable):
     @staticmethod
     @entry_point
     def from_csr(
-        csr_array: Any,
+        csr_array: SparseMatrix,
         device: DeviceDescriptor | None = None,
         read_only: bool = False,
         borrow: bool = False,
         shape: Sequence[int] | None = None,
     ) -> NDArrayView:
-        """A copy of a SciPy sparse matrix. `shape` may split its rows into several axes."""
+        """A sparse view with a copy of a sparse matrix.
+
+        Args:
+            csr_array: A matrix in any of SciPy's sparse formats, or PyTorch's. Integers and bools become float32.
+            device: Checked and otherwise ignored.
+            read_only: What `is_read_only` says. No sparse view can be changed.
+            borrow: Ignored: the matrix is always copied.
+            shape: A shape that splits the rows into several axes, and whose last axis is the columns. With None,
+                the matrix's own.
+
+        Example:
+            >>> import scipy.sparse
+            >>> view = P.NDArrayView.from_csr(scipy.sparse.eye(6, 4), shape=(2, 3, 4))
+            >>> view.shape, view.is_sparse
+            ((2, 3, 4), True)
+        """
         check_device(device)
-        csr_array = foreign_array(csr_array)
-        if not is_sparse_matrix(csr_array):
-            raise ArgumentError(f"from_csr takes a SciPy sparse matrix, not {type(csr_array).__name__}")
-        dims = sizes(csr_array.shape if shape is None else shape)
-        if dims[-1:] != csr_array.shape[-1:] or math.prod(dims) != math.prod(csr_array.shape):
-            raise ShapeError(f"the rows of a matrix of shape {csr_array.shape} do not make up the shape {dims}")
-        dtype = sparse_element_type(csr_array.dtype.type if csr_array.dtype.kind == "f" else None)
-        return NDArrayView._of(checked_copy([csr_array], dtype), dims, read_only)
+        matrix = foreign_array(csr_array)
+        if not is_sparse_matrix(matrix):
+            raise ArgumentError(f"from_csr takes a SciPy sparse matrix, not {type(matrix).__name__}")
+        dims = sizes(matrix.shape if shape is None else shape)
+        if dims[-1:] != matrix.shape[-1:] or math.prod(dims) != math.prod(matrix.shape):
+            raise ShapeError(f"the rows of a matrix of shape {matrix.shape} do not make up the shape {dims}")
+        dtype = sparse_element_type(matrix.dtype.type if matrix.dtype.kind == "f" else None)
+        return NDArrayView._of(checked_copy([matrix], dtype), dims, read_only)
 
     @staticmethod
     @entry_point
     def from_data(
-        data: Any, device: DeviceDescriptor | None = None, read_only: bool = False, borrow: bool = False
+        data: ArrayLike | SparseMatrix | NDArrayView,
+        device: DeviceDescriptor | None = None,
+        read_only: bool = False,
+        borrow: bool = False,
     ) -> NDArrayView:
-        """`from_dense` or `from_csr`, whichever suits the data."""
+        """A dense or sparse view, by `from_dense` or `from_csr`, whichever suits the data.
+
+        Args:
+            data: An array, a tensor or a sparse matrix, but not a list. A view is not copied.
+            device: Checked and otherwise ignored.
+            read_only: Whether to protect the view from changes.
+            borrow: Whether to share the memory of a dense array, if it is contiguous and keeps its type.
+
+        Example:
+            >>> P.NDArrayView.from_data(np.ones((2, 3)))
+            NDArrayView([2 x 3], CPU)
+        """
         if isinstance(data, NDArrayView):
             return data
-        data = foreign_array(data)
-        if is_sparse_matrix(data):
-            return NDArrayView.from_csr(data, device, read_only, borrow)
-        if not isinstance(data, np.ndarray | np.number):
-            raise ArgumentError(f"the data must be a NumPy array or a SciPy sparse matrix, not {type(data).__name__}")
-        return NDArrayView.from_dense(np.asarray(data), device, read_only, borrow)
+        array = foreign_array(data)
+        if is_sparse_matrix(array):
+            return NDArrayView.from_csr(array, device, read_only, borrow)
+        if not isinstance(array, np.ndarray | np.number):
+            raise ArgumentError(f"the data must be a NumPy array or a SciPy sparse matrix, not {type(array).__name__}")
+        return NDArrayView.from_dense(np.asarray(array), device, read_only, borrow)
 
     @property
     def shape(self) -> Dims:
@@ -184,8 +243,8 @@ class NDArrayView(Viewable):
         return self._shape
 
     @property
-    def dtype(self) -> Any:
-        """The type of the elements."""
+    def dtype(self) -> type[np.generic]:
+        """The type of the elements, such as `np.float32`."""
         return self._elements.dtype.type
 
     @property
@@ -195,7 +254,12 @@ class NDArrayView(Viewable):
 
     @entry_point
     def as_shape(self, shape: int | Sequence[int]) -> NDArrayView:
-        """The same elements in another shape. Dense ones are shared."""
+        """A view of the same elements in another `shape`, in which no size may be -1. Dense elements are shared.
+
+        Example:
+            >>> P.NDArrayView.from_dense(np.arange(4)).as_shape((2, 2)).asarray().tolist()
+            [[0, 1], [2, 3]]
+        """
         dims = sizes(shape)
         if math.prod(dims) != math.prod(self._shape):
             raise ShapeError(f"a view of shape {self._shape} cannot take the shape {dims}")
@@ -203,9 +267,17 @@ class NDArrayView(Viewable):
 
     @entry_point
     def slice_view(self, start_offset: Sequence[int], extent: Sequence[int], read_only: bool = True) -> NDArrayView:
-        """The part that begins at `start_offset` and has the shape `extent`. Dense elements are shared.
+        """A view of a rectangular part. Dense elements are shared, and sparse ones copied.
 
-        Leading axes that `extent` leaves out are indexed, and dropped.
+        Args:
+            start_offset: The index at which the part begins, along every axis.
+            extent: The shape of the part. Leading axes that it leaves out are indexed, and dropped.
+            read_only: Whether to protect the part from changes. That of a read-only view always is.
+
+        Example:
+            >>> view = P.NDArrayView.from_dense(np.arange(6).reshape(2, 3))
+            >>> view.slice_view((1, 1), (2,)).asarray().tolist()
+            [4, 5]
         """
         starts = sizes(start_offset)
         dims = sizes(extent)
@@ -225,7 +297,12 @@ class NDArrayView(Viewable):
 
     @entry_point
     def deep_clone(self, device: DeviceDescriptor | bool | None = None, read_only: bool | None = None) -> NDArrayView:
-        """A copy that shares nothing. A lone flag is taken for `read_only`."""
+        """A copy that shares nothing.
+
+        Args:
+            device: Checked and otherwise ignored. True or False in this place is taken for `read_only`.
+            read_only: Whether to protect the copy from changes. With None, it is protected if this view is.
+        """
         if isinstance(device, bool):
             read_only = device
         else:
@@ -235,8 +312,11 @@ class NDArrayView(Viewable):
         return NDArrayView._of(self._elements.copy(), self._shape, read_only)
 
     @entry_point
-    def set_value(self, value: Any) -> None:
-        """Overwrite every element of a dense view, with one number or with an array of its shape."""
+    def set_value(self, value: ArrayLike | SparseMatrix) -> None:
+        """Overwrite every element of a dense view with `value`: one number, or an array of the view's shape.
+
+        The element type stays, so a view of integers refuses a fraction. A sparse or read-only view cannot be set.
+        """
         if self._read_only or self.is_sparse:
             reason = "read-only" if self._read_only else "sparse"
             raise DataError(f"{self!r} cannot be changed: it is {reason}")

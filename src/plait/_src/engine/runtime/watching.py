@@ -22,7 +22,17 @@ def set_nan_check(enable: bool) -> None:
     """Make every call whose result, gradient or update holds a NaN or an infinity raise `NumericError`.
 
     The error names the line that made the first of them, and no parameter is changed. Calls run on the slow
-    reference back end meanwhile.
+    reference back end meanwhile. `enable` switches the check on or off for the whole process.
+
+    Example:
+        >>> y = P.sqrt(P.input_variable(1))
+        >>> P.debugging.set_nan_check(True)
+        >>> try:
+        ...     y.eval([[-1]])
+        ... except P.NumericError as error:
+        ...     print(error.message)
+        a NaN first appears in the value of this line
+        >>> P.debugging.set_nan_check(False)
     """
     global is_enabled
     is_enabled = bool(enable)

@@ -37,7 +37,16 @@ _RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK")
 
 
 class WorkerError(PlaitError, RuntimeError):
-    """Another worker has ended, does not answer, or is doing something else."""
+    """Another worker of a distributed job has ended, does not answer, or is making a different call.
+
+    A worker waits for the others for `PLAIT_WORKER_TIMEOUT` seconds before it raises this.
+
+    Args:
+        message: What went wrong.
+        at: The line of your program that it concerns, if one is known.
+        notes: Further facts, such as which call each worker is in.
+        hint: What to try.
+    """
 
 
 class Workers:
