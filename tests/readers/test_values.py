@@ -159,6 +159,14 @@ def test_views():
     assert (lent == 3).all()
 
 
+@pytest.mark.parametrize("value", [None, 1j, "1", [[1, 2], [3]]], ids=repr)
+def test_a_view_is_set_only_to_real_numbers(value):
+    view = C.NDArrayView.from_dense(A)
+    with pytest.raises(C.DataError, match=r"real numbers|differ in length"):
+        view.set_value(value)
+    assert view.asarray().tolist() == A.tolist()
+
+
 def test_sparse_views():
     dense = np.arange(24, dtype="f").reshape(2, 4, 3) % 5
     view = C.NDArrayView.from_csr(csr(dense.reshape(8, 3)), shape=(2, 4, 3))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from plait._src.base.errors import ArgumentError, DataError, ShapeError, entry_point
+from plait._src.base.errors import ArgumentError, DataError, PlaitError, ShapeError, entry_point
 from plait._src.engine.ir.types import Array
 from plait._src.engine.runtime.batches import Dims
 from plait._src.engine.runtime.devices import DeviceDescriptor, check_device, cpu
@@ -320,7 +320,14 @@ class NDArrayView(Viewable):
         if self._read_only or self.is_sparse:
             reason = "read-only" if self._read_only else "sparse"
             raise DataError(f"{self!r} cannot be changed: it is {reason}")
-        value = dense_array(value)
+        try:
+            value = dense_array(value)
+        except PlaitError:
+            raise
+        except ValueError:
+            raise DataError("the rows differ in length") from None
+        if value.dtype.kind not in "biuf":
+            raise DataError(f"a view can be set only to real numbers, not to {value.dtype}")
         if value.shape not in ((), self._shape):
             raise ShapeError(f"a view of shape {self._shape} cannot be set to data of shape {value.shape}")
         check_convertible(value, self._elements.dtype)
