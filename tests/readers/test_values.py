@@ -167,6 +167,15 @@ def test_a_view_is_set_only_to_real_numbers(value):
     assert view.asarray().tolist() == A.tolist()
 
 
+def test_a_read_only_view_of_a_view():
+    view = C.NDArrayView.from_dense(A)
+    protected = C.NDArrayView.from_data(view, read_only=True)
+    with pytest.raises(C.DataError, match="read-only"):
+        protected.set_value(0)
+    view.set_value(1)
+    assert (protected.asarray() == 1).all()
+
+
 def test_sparse_views():
     dense = np.arange(24, dtype="f").reshape(2, 4, 3) % 5
     view = C.NDArrayView.from_csr(csr(dense.reshape(8, 3)), shape=(2, 4, 3))

@@ -229,7 +229,8 @@ class NDArrayView(Viewable):
             NDArrayView([2 x 3], CPU)
         """
         if isinstance(data, NDArrayView):
-            return data
+            check_device(device)
+            return NDArrayView._of(data._elements, data._shape, read_only=True) if read_only else data
         array = foreign_array(data)
         if is_sparse_matrix(array):
             return NDArrayView.from_csr(array, device, read_only, borrow)
