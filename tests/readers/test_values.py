@@ -186,6 +186,20 @@ def test_sparse_views():
         C.NDArrayView.from_csr(csr(A), shape=(2, 3))
 
 
+@pytest.mark.parametrize(
+    ("mistake", "words"),
+    [
+        (lambda: C.Value(A, seq_starts=True), "a list with True or False"),
+        (lambda: C.Value.create(C.sequence.input_variable(2), [A], seq_starts=True), "a list with True or False"),
+        (lambda: C.Value(A).deep_clone(C.cpu()), "no device"),
+        (lambda: C.set_excluded_devices(C.cpu()), "a list of devices"),
+    ],
+)
+def test_arguments_of_the_wrong_kind(mistake, words):
+    with pytest.raises(C.PlaitError, match=words):
+        mistake()
+
+
 def test_asarray():
     assert C.asarray([[1, 2]], np.float32).dtype == np.float32
     assert C.asarray(C.asvalue(C.input_variable(2), A)).tolist() == C.asarray(C.constant(A)).tolist() == A.tolist()

@@ -197,6 +197,8 @@ def set_excluded_devices(excluded_devices: Iterable[DeviceDescriptor]) -> None:
         False
         >>> P.set_excluded_devices([])
     """
+    if not isinstance(excluded_devices, Iterable):
+        raise ArgumentError(f"set_excluded_devices takes a list of devices, not {excluded_devices!r}")
     devices = list(excluded_devices)
     for device in devices:
         check_device(device)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from dataclasses import replace
 from numbers import Number
 from typing import Any, Protocol
@@ -76,7 +76,7 @@ class Value(Viewable):
     ) -> None:
         check_device(device)
         view = NDArrayView.from_data(batch._view() if isinstance(batch, Value) else batch)
-        flagged = seq_starts is not None and len(seq_starts) > 0
+        flagged = seq_starts is not None and not _is_empty(seq_starts)
         if flagged:
             dynamic_axes = 2
         elif view.is_sparse and len(view.shape) > 1:
@@ -240,6 +240,8 @@ class Value(Viewable):
     @entry_point
     def deep_clone(self, read_only: bool | None = None) -> Value:
         """A copy that shares nothing. `read_only` protects it from changes; with None, it is protected if this is."""
+        if isinstance(read_only, DeviceDescriptor):
+            raise ArgumentError("the deep_clone of a Value takes read_only, and no device")
         clone = value_of(replace(self._batch, rows=self._batch.rows.copy()))
         clone._variable = self._variable
         clone._given_shape = self._given_shape
@@ -386,7 +388,7 @@ def batch_for(variable: VariableLike, data: Any, seq_starts: Sequence[bool] | No
     dtype = np.dtype(variable.dtype)
     if brings_flags(variable, data):
         data, seq_starts = data
-    flagged = seq_starts is not None and len(seq_starts) > 0
+    flagged = seq_starts is not None and not _is_empty(seq_starts)
     if isinstance(data, MinibatchData):
         data = data.data
     if isinstance(data, Value):
@@ -399,6 +401,11 @@ def batch_for(variable: VariableLike, data: Any, seq_starts: Sequence[bool] | No
             data = list(data)
         batch = pack(data, shape, axes, dtype)
     return continuing(batch, seq_starts) if flagged else batch
+
+
+def _is_empty(seq_starts: object) -> bool:
+    """An empty list says nothing of the sequences. What is no list at all is left for `continuing` to refuse."""
+    return isinstance(seq_starts, Sized) and len(seq_starts) == 0
 
 
 def brings_flags(variable: VariableLike, pair: Any) -> bool:
