@@ -19,6 +19,9 @@ from plait._src.engine.runtime.sparse_rows import csr, offsets, take_rows, with_
 Dims = tuple[int, ...]
 """A declared shape. A negative entry stands for any size."""
 
+OF_SEQUENCES = 2
+"""The `dynamic_axes` of a batch of sequences, which is the most that there are."""
+
 
 def fits(found: Dims, shape: Dims) -> bool:
     """Whether data of the shape `found` has the declared `shape`."""
@@ -155,7 +158,7 @@ class Batch:
                 return Batch(rows, found, dynamic_axes, self.layout, self.continues)
             if self.layout and self.layout.longest == 1 and not self.is_ragged:
                 return Batch(rows, found, dynamic_axes=1)
-        if self.layout and dynamic_axes < 2 and self.layout.longest > 1 and len(shape) <= len(self.shape):
+        if self.layout and dynamic_axes < OF_SEQUENCES and self.layout.longest > 1 and len(shape) <= len(self.shape):
             raise DataError(
                 f"it has no sequence axis, and got sequences of up to {self.layout.longest} steps",
                 hint="Declare it with sequence.input_variable.",
@@ -230,7 +233,7 @@ def rectangular(data: Any, dims: Dims, shape: Dims, dynamic_axes: int) -> Batch:
         )
     height = math.prod(leading)
     rows = data.reshape(height, *found) if isinstance(data, np.ndarray) else with_width(data, math.prod(found))
-    if dynamic_axes < 2:
+    if dynamic_axes < OF_SEQUENCES:
         return Batch(rows, found, dynamic_axes)
     if extra >= 2:
         count, steps = leading[:2]
@@ -238,7 +241,7 @@ def rectangular(data: Any, dims: Dims, shape: Dims, dynamic_axes: int) -> Batch:
         count = 1
         steps = height
     layout = Layout.of((steps,) * count)
-    return Batch(in_layout(rows, layout), found, dynamic_axes=2, layout=layout)
+    return Batch(in_layout(rows, layout), found, OF_SEQUENCES, layout)
 
 
 def in_layout(frames: Any, layout: Layout) -> Any:

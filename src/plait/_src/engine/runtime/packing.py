@@ -12,7 +12,7 @@ from plait._src.base.errors import ArgumentError, DataError
 from plait._src.engine.backends.arena import aligned_empty
 from plait._src.engine.ir.layout import Layout
 from plait._src.engine.ir.types import FLOAT64, Array, DType
-from plait._src.engine.runtime.batches import Batch, Dims, fits, in_layout, misfit, rectangular
+from plait._src.engine.runtime.batches import OF_SEQUENCES, Batch, Dims, fits, in_layout, misfit, rectangular
 from plait._src.engine.runtime.elements import check_convertible, converted
 from plait._src.engine.runtime.foreign import foreign_array
 from plait._src.engine.runtime.sparse_rows import checked_copy, csr, is_sparse_matrix, offsets, with_width
@@ -34,7 +34,7 @@ def pack(data: Any, shape: Dims, dynamic_axes: int, dtype: DType) -> Batch:
         batch = pack(data, shape, dynamic_axes, FLOAT64)
         return batch.refitted(batch.shape, dynamic_axes, dtype)
     if isinstance(data, list | tuple):
-        if dynamic_axes == 2:
+        if dynamic_axes == OF_SEQUENCES:
             return _pack_sequences(data, shape, dtype)
         if dynamic_axes == 1 and len(data) and _is_sparse(data[0]):
             return _pack_sequences(data, shape, dtype).refitted(shape, dynamic_axes, dtype)
@@ -148,7 +148,7 @@ def _pack_sequences(data: Any, shape: Dims, dtype: DType) -> Batch:
         np.concatenate(parts, out=rows)
     else:
         np.concatenate(parts, dtype=dtype).take(layout.position, axis=0, out=rows, mode="clip")
-    return Batch(rows, found, dynamic_axes=2, layout=layout)
+    return Batch(rows, found, OF_SEQUENCES, layout)
 
 
 def _pack_sparse_sequences(data: Any, shape: Dims, dtype: DType) -> Batch:
@@ -162,7 +162,7 @@ def _pack_sparse_sequences(data: Any, shape: Dims, dtype: DType) -> Batch:
         parts = [with_width(checked_copy([part], dtype), size) for part in parts]
     layout = Layout.of([of_sequence[0] for of_sequence in dims])
     frames = with_width(checked_copy(parts, dtype), size)
-    return Batch(in_layout(frames, layout), found, dynamic_axes=2, layout=layout)
+    return Batch(in_layout(frames, layout), found, OF_SEQUENCES, layout)
 
 
 def _common_shape(sequences: list[Dims], shape: Dims) -> Dims:
@@ -201,7 +201,7 @@ def pack_one_hot(data: Any, shape: Dims, dtype: DType) -> Batch:
                 hint="For a row of zeros, use Value.ONE_HOT_SKIP." if wrong[0] < 0 else "",
             )
     rows = csr(np.ones(len(classes), dtype), classes.astype(np.int32), starts, width)
-    dynamic_axes = 2 if layout else 1
+    dynamic_axes = OF_SEQUENCES if layout else 1
     return Batch(with_width(rows, group * width), shape, dynamic_axes, layout)
 
 

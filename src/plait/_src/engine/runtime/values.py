@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from plait._src.base.errors import ArgumentError, DataError, entry_point
 from plait._src.engine.ir.types import BOOL, Array
-from plait._src.engine.runtime.batches import Batch, Dims, continuing, rectangular
+from plait._src.engine.runtime.batches import OF_SEQUENCES, Batch, Dims, continuing, rectangular
 from plait._src.engine.runtime.devices import DeviceDescriptor, DeviceKind, check_device, current_device
 from plait._src.engine.runtime.elements import sparse_element_type
 from plait._src.engine.runtime.foreign import foreign_array
@@ -23,7 +23,6 @@ from plait._src.engine.runtime.views import NDArrayView, Viewable, sizes
 
 SEQUENCE_START = 2
 """What a mask has at the first frame of a new sequence."""
-_MOST_DYNAMIC_AXES = 2
 
 
 class VariableLike(Protocol):
@@ -78,7 +77,7 @@ class Value(Viewable):
         view = NDArrayView.from_data(batch._view() if isinstance(batch, Value) else batch)
         flagged = seq_starts is not None and not _is_empty(seq_starts)
         if flagged:
-            dynamic_axes = 2
+            dynamic_axes = OF_SEQUENCES
         elif view.is_sparse and len(view.shape) > 1:
             dynamic_axes = 1
         else:
@@ -234,8 +233,8 @@ class Value(Viewable):
             return list(array) if array.ndim else [array]
         shape = batch.shape if variable is None else variable.shape
         if batch.layout is None:
-            return rectangular(batch.rows, self.shape, shape, dynamic_axes=2).unpacked()
-        return batch.refitted(shape, dynamic_axes=2, dtype=batch.dtype).unpacked()
+            return rectangular(batch.rows, self.shape, shape, OF_SEQUENCES).unpacked()
+        return batch.refitted(shape, OF_SEQUENCES, batch.dtype).unpacked()
 
     @entry_point
     def deep_clone(self, read_only: bool | None = None) -> Value:
@@ -286,7 +285,7 @@ def _given_shape(batch: Batch, data: Any) -> Dims | None:
 
 def _with_more_axes(variable: VariableLike, data: Any) -> Batch | None:
     """Samples that suit a variable make a value even if it lacks their dynamic axes; they can feed another."""
-    for axes in range(len(variable.dynamic_axes) + 1, _MOST_DYNAMIC_AXES + 1):
+    for axes in range(len(variable.dynamic_axes) + 1, OF_SEQUENCES + 1):
         try:
             batch = pack(data, variable.shape, axes, np.dtype(variable.dtype))
         except DataError:
