@@ -70,8 +70,8 @@ class Evaluator:
         pool = world() if distributed and self._needs_pooling and world().size > 1 else None
         total, samples = self._run(arguments, pool) if has_data else (0.0, 0)
         if distributed:
-            rows = meet_at_the_end(world(), _MEETING, total if samples else 0, samples, has_data)
-            total, samples, has_data = float(rows[:, 0].sum()), int(rows[:, 1].sum()), bool(rows[:, 2].any())
+            totals, counts, have_data = meet_at_the_end(world(), _MEETING, total if samples else 0, samples, has_data).T
+            total, samples, has_data = float(totals.sum()), int(counts.sum()), bool(have_data.any())
         if has_data:
             for writer in self._writers:
                 writer._count_test(samples, total)

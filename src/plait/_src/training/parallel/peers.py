@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from plait._src.base.errors import ArgumentError
 from plait._src.base.memos import cached_property
@@ -41,6 +42,17 @@ def peers_for(
             hint="Wrap each, as in data_parallel_distributed_learner(learner).",
         )
     return Peers(distributed, criteria, roots, writers, world())
+
+
+class _Outcomes(NamedTuple):
+    """The fields of `Outcome`, in its order, each with an element for each worker."""
+
+    loss: Array
+    metric: Array
+    samples: Array
+    ends_sweep: Array
+    has_data: Array
+    has_updated: Array
 
 
 class Peers:
@@ -108,26 +120,30 @@ class Peers:
 
     def finish(self, own: Outcome, learners: Sequence[Learner], condition: Condition | None) -> Outcome:
         """From this worker's outcome to that of all, making the updates that had to wait for it."""
-        figures = float(own.loss), float(own.metric), own.samples, own.ends_sweep, own.has_data, own.has_updated
-        rows = meet_at_the_end(self.workers, MEETING, *figures)
-        self.repeats_another = self.pool is not None and bool(rows[: self.workers.rank, 4].any())
-        loss, metric, samples = (rows.sum(0) if self._is_sharing else rows[0]).tolist()[:3]
-        ends_sweep, has_data, has_updated = map(any, rows.T[3:].tolist())
-        if not has_data:
+        each = _Outcomes(*meet_at_the_end(self.workers, MEETING, *map(float, own)).T)
+        self.repeats_another = self.pool is not None and bool(each.has_data[: self.workers.rank].any())
+        if not each.has_data.any():
             self._merge(self._blocks)
             return own
-        if not rows[:, 4].all():
+        if not each.has_data.all():
             self._replica.align_draws()
+        samples = int(self._total(each.samples))
+        ends_sweep = bool(each.ends_sweep.any())
+        has_updated = bool(each.has_updated.any())
         waiting = [x for x in learners if x in self._sums] if self._is_sharing else []
         if waiting:
-            has_updated |= self._update(waiting, own.has_data, int(samples), ends_sweep, condition)
+            has_updated |= self._update(waiting, own.has_data, samples, ends_sweep, condition)
         if self._is_sharing:
             self._running.count(own.samples)
-            full = [blocks for blocks in self._blocks if blocks.count(own.samples, int(samples))]
+            full = [blocks for blocks in self._blocks if blocks.count(own.samples, samples)]
             if full or not self._blocks:
                 self._merge(full)
         self._is_alike = self._is_sharing
-        return Outcome(loss, metric, int(samples), ends_sweep, True, has_updated)
+        return Outcome(self._total(each.loss), self._total(each.metric), samples, ends_sweep, True, has_updated)
+
+    def _total(self, figures: Array) -> float:
+        """Over the workers or, while each trains on the whole minibatch, worker 0's."""
+        return float(figures.sum() if self._is_sharing else figures[0])
 
     def _update(
         self, learners: list[Learner], has_data: bool, samples: int, ends_sweep: bool, condition: Condition | None
