@@ -1,3 +1,7 @@
+import copy
+import inspect
+import json
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -241,3 +245,11 @@ def test_sequences_from_memory():
     assert drain(source, 4) == [[[0, 0, 0], [1]], [[2] * 5], [[3, 3]], [[4] * 4]]
     source = MinibatchSourceFromData({"x": C.Value.one_hot([[1], [0, 1]], 2)})
     assert sequences(C, source.next_minibatch(9)[source["x"]]) == [[[0, 1]], [[1, 0], [0, 1]]]
+
+
+def test_special_limits_show_their_names_in_signatures_and_are_otherwise_numbers():
+    assert "max_samples: 'int' = INFINITELY_REPEAT" in str(inspect.signature(MinibatchSource))
+    for name, number in ("INFINITELY_REPEAT", 2**64 - 1), ("FULL_DATA_SWEEP", 2**64 - 2):
+        limit = getattr(C.io, name)
+        assert limit == number and repr(limit) == repr(copy.deepcopy(limit)) == name
+        assert str(limit) == f"{limit}" == f"{limit:d}" == json.dumps(limit) == str(number)

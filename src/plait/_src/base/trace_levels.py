@@ -14,6 +14,9 @@ class TraceLevel(enum.IntEnum):
     Warning = 1
     Info = 2
 
+    def __repr__(self) -> str:
+        return f"TraceLevel.{self.name}"
+
 
 _level = TraceLevel.Warning
 

@@ -25,9 +25,20 @@ from plait._src.engine.runtime.values import MinibatchData, value_of
 from plait._src.model.graph.feeding import join_streams
 from plait._src.model.graph.records import Record
 
-INFINITELY_REPEAT = 2**64 - 1
+
+class _Limit(int):
+    """One of CNTK's special numbers. A signature shows its name, and `str` and `format` its digits."""
+
+    def __repr__(self) -> str:
+        return "INFINITELY_REPEAT" if self == INFINITELY_REPEAT else "FULL_DATA_SWEEP"
+
+    def __str__(self) -> str:
+        return str(int(self))
+
+
+INFINITELY_REPEAT: int = _Limit(2**64 - 1)
 """As a limit on samples or sweeps: no limit."""
-FULL_DATA_SWEEP = 2**64 - 2
+FULL_DATA_SWEEP: int = _Limit(2**64 - 2)
 """As a limit on samples: one pass over the data."""
 DEFAULT_RANDOMIZATION_WINDOW_IN_CHUNKS = 128
 

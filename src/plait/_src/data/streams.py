@@ -19,13 +19,6 @@ from plait._src.model.graph.records import Record
 _OPTIONS = ("transforms", "context", "scp", "mlf", "broadcast")
 
 
-class _Unset(int):
-    """Stands in a signature as CNTK's number, and sets no limit."""
-
-
-_ANY_LENGTH = _Unset(65535)
-
-
 class _SampleLayout(Dims):
     def dimensions(self) -> Dims:
         return tuple(self)
@@ -88,7 +81,7 @@ def StreamDef(
     mlf: Any = None,
     broadcast: bool | None = None,
     defines_mb_size: bool = False,
-    max_sequence_length: int = _ANY_LENGTH,
+    max_sequence_length: int | None = None,
 ) -> Record:
     """Declare a stream for a deserializer.
 
@@ -172,14 +165,14 @@ def declarations(streams: Any, reader: str, options: Collection[str] = ()) -> li
 
 
 def _declaration(name: str, definition: Mapping[str, Any]) -> Declaration:
-    longest = definition.get("max_sequence_length", _ANY_LENGTH)
+    longest = definition.get("max_sequence_length")
     return Declaration(
         name,
         definition.get("stream_alias"),
         sizes(definition["dim"]) if "dim" in definition else None,
         bool(definition.get("is_sparse")),
         bool(definition.get("defines_mb_size")),
-        None if isinstance(longest, _Unset) else whole_number(longest, "max_sequence_length", least=1),
+        None if longest is None else whole_number(longest, "max_sequence_length", least=1),
         {option: definition[option] for option in _OPTIONS if definition.get(option)},
         definition.get("declared_at"),
     )

@@ -28,6 +28,9 @@ class UnitType(enum.Enum):
     sample = "sample"
     minibatch = "minibatch"
 
+    def __repr__(self) -> str:
+        return f"UnitType.{self.name}"
+
 
 @dataclass
 class Schedule:

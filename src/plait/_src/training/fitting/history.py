@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,7 +14,7 @@ from plait._src.model.graph.function import Function
 SERIES = ("loss", "metric", "validation_loss", "validation_metric")
 
 
-@dataclass
+@dataclass(init=False)
 class History:
     """Averages for each sample, one for each epoch. A series that was not measured is empty.
 
@@ -21,10 +22,22 @@ class History:
     """
 
     model: Function = field(repr=False)
-    loss: list[float] = field(default_factory=list)
-    metric: list[float] = field(default_factory=list)
-    validation_loss: list[float] = field(default_factory=list)
-    validation_metric: list[float] = field(default_factory=list)
+    loss: list[float]
+    metric: list[float]
+    validation_loss: list[float]
+    validation_metric: list[float]
+
+    def __init__(
+        self,
+        model: Function,
+        loss: Iterable[float] = (),
+        metric: Iterable[float] = (),
+        validation_loss: Iterable[float] = (),
+        validation_metric: Iterable[float] = (),
+    ) -> None:
+        self.model = model
+        self.loss, self.metric = list(loss), list(metric)
+        self.validation_loss, self.validation_metric = list(validation_loss), list(validation_metric)
 
     @property
     def best_epoch(self) -> int:
