@@ -4,7 +4,7 @@ from torch import nn
 from torch.nn.utils.rnn import PackedSequence, pack_sequence
 
 from plait._src.base.errors import PlaitError
-from plait.torch import Recurrence
+from plait.torch import Recurrence, Stack, scan
 
 SEQUENCE, STATE, FIXED, NORM = torch.zeros(2, 3, 4), torch.zeros(3, 4), torch.ones(3, 4), nn.BatchNorm1d(4)
 PACKED = pack_sequence([torch.zeros(n, 4) for n in (3, 2, 2)])
@@ -95,3 +95,10 @@ def test_a_wrong_call_is_refused(cell, arguments, complaint):
     with pytest.raises(PlaitError, match=complaint) as caught:
         Recurrence(cell)(*arguments)
     assert "at test_mistakes.py" in str(caught.value)
+
+
+def test_a_wrong_length_or_dropout_is_refused_by_name():
+    with pytest.raises(PlaitError, match="length must be at least 0"):
+        scan(lambda carry, x: (carry, carry), torch.zeros(()), None, length=-1)
+    with pytest.raises(PlaitError, match="dropout must be a number"):
+        Stack([nn.GRUCell(1, 1)], dropout=None)

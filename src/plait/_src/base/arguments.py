@@ -29,6 +29,12 @@ def real_number(value: Any, what: str) -> float:
     return float(value)
 
 
+def check_callback(callback: object, what: str) -> None:
+    """Refuse it now, and not when it is first called, which may be after hours of training."""
+    if not callable(callback):
+        raise ArgumentError(f"{what} must be a function, not {callback!r}")
+
+
 def entry_count(data: Any) -> int:
     """The length of a list or an array, or of a sparse matrix, which refuses `len`."""
     return int(data.shape[0]) if hasattr(data, "shape") else len(data)

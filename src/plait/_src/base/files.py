@@ -18,10 +18,15 @@ class MissingFileError(DataError, FileNotFoundError):
     """A model, checkpoint or weights file that does not exist."""
 
 
-def as_path(path: FilePath) -> Path:
+def path_text(path: FilePath) -> str:
+    """The name as it was spelt, which `Path` would tidy."""
     if not isinstance(path, str | os.PathLike):
         raise ArgumentError(f"a file's name must be a string or a path, not {type(path).__name__}")
-    return Path(path)
+    return os.fspath(path)
+
+
+def as_path(path: FilePath) -> Path:
+    return Path(path_text(path))
 
 
 def existing_file(path: FilePath) -> Path:

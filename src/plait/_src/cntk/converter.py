@@ -6,7 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable, Collection
 from typing import Any
 
-from plait._src.base.errors import GraphError, entry_point
+from plait._src.base.arguments import check_callback
+from plait._src.base.errors import ArgumentError, GraphError, entry_point
 from plait._src.engine.ir.traversal import postorder
 from plait._src.model.graph.cloning import CloneMethod, clone_graph, make_block
 from plait._src.model.graph.facts import node_of
@@ -25,6 +26,10 @@ def convert(root_func: Function, filter: Callable[[Any], Any], converter: Callab
     Blocks are searched too. The copy has the model's own inputs and parameters. If nothing matches, the result is
     the model itself.
     """
+    if not isinstance(root_func, Function):
+        raise ArgumentError(f"only a Function can be converted, not {type(root_func).__name__}")
+    check_callback(filter, "filter")
+    check_callback(converter, "converter")
     found = [node_of(x) for x in depth_first_search(root_func, filter, -1) if isinstance(x, Function)]
     chosen = [node for node in found if not isinstance(node.operation, Combine)]
     if not chosen:

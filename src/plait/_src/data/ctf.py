@@ -192,6 +192,8 @@ def _shaped(column: Column, stream: Declaration) -> Column:
 @entry_point
 def sequence_to_cntk_text_format(seq_idx: int, alias_tensor_map: Mapping[str, Any]) -> str:
     """One sequence as CTF lines. Each field maps to an array of its steps, or a list of dicts from index to value."""
+    if not isinstance(alias_tensor_map, Mapping):
+        raise ArgumentError(f"the fields must be a dict from names to steps, not {type(alias_tensor_map).__name__}")
     fields = {name: _sample_texts(name, steps) for name, steps in sorted(alias_tensor_map.items())}
     return "\n".join(
         f"{seq_idx}\t" + " ".join(f"|{name} {texts[step]}" for name, texts in fields.items() if step < len(texts))
@@ -202,6 +204,8 @@ def sequence_to_cntk_text_format(seq_idx: int, alias_tensor_map: Mapping[str, An
 def _sample_texts(name: str, steps: Any) -> list[str]:
     if not _FIELD_NAME.fullmatch(str(name)):
         raise ArgumentError(f"a field's name can have no bar or blank, and cannot start with '#': {name!r}")
+    if not np.iterable(steps):
+        raise ArgumentError(f"the field {name!r} needs an entry for each step, and got {steps!r}")
     if all(isinstance(step, Mapping) for step in steps):
         return [" ".join(f"{index}:{value!s}" for index, value in sorted(step.items())) for step in steps]
     try:

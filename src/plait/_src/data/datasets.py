@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from plait._src.base.errors import ArgumentError, DataError, entry_point
+from plait._src.base.files import as_path, path_text
 from plait._src.engine.ir.types import Array
 
 _IDX_TYPES = {0x08: ">u1", 0x09: ">i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
@@ -32,7 +33,7 @@ class Images(NamedTuple):
 def read_idx(path: str | os.PathLike[str]) -> Array:
     """The array in an IDX file of up to 16 GiB, which is read through gzip if its name ends in .gz."""
     try:
-        with gzip.open(path) if os.fspath(path).endswith(".gz") else open(path, "rb") as file:
+        with gzip.open(path) if path_text(path).endswith(".gz") else open(path, "rb") as file:
             zeros, code, rank = struct.unpack(">HBB", file.read(4))
             if zeros or code not in _IDX_TYPES or rank > 32:
                 raise DataError(f"{path} is not an IDX file", hint="If it is compressed, its name must end in .gz.")
@@ -75,7 +76,7 @@ def load_mnist(folder: str | os.PathLike[str], part: str = "train") -> Images:
     """The "train" or "test" part of MNIST, Fashion-MNIST or another set of IDX files that are named like theirs."""
     _check_part(part)
     stems = ["train"] if part == "train" else ["t10k", "test"]
-    paths = [_only_file(Path(folder), [f"*{stem}-{kind}?idx*" for stem in stems]) for kind in ("images", "labels")]
+    paths = [_only_file(as_path(folder), [f"*{stem}-{kind}?idx*" for stem in stems]) for kind in ("images", "labels")]
     pixels, labels = map(read_idx, paths)
     if pixels.ndim != 3 or pixels.dtype != np.uint8 or labels.shape != pixels.shape[:1]:
         raise DataError(
@@ -88,9 +89,9 @@ def load_mnist(folder: str | os.PathLike[str], part: str = "train") -> Images:
 def load_cifar(folder: str | os.PathLike[str], part: str = "train", coarse: bool = False) -> Images:
     """The "train" or "test" part of the binary CIFAR-10 or CIFAR-100. `coarse` gives the latter's 20 superclasses."""
     _check_part(part)
-    paths, label_bytes = sorted(Path(folder).glob("data_batch_*.bin" if part == "train" else "test_batch.bin")), 1
+    paths, label_bytes = sorted(as_path(folder).glob("data_batch_*.bin" if part == "train" else "test_batch.bin")), 1
     if not paths:
-        paths, label_bytes = list(Path(folder).glob(f"{part}.bin")), 2
+        paths, label_bytes = list(as_path(folder).glob(f"{part}.bin")), 2
     if not paths:
         raise FileNotFoundError(
             f"the folder {folder} has neither CIFAR-10's *_batch*.bin files nor CIFAR-100's {part}.bin"

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from plait._src.base.arguments import whole_number
+from plait._src.base.arguments import real_number, whole_number
 from plait._src.base.errors import ArgumentError, DataError, entry_point
 from plait._src.base.memos import cached_property
 from plait._src.data.files import DataFile
@@ -240,7 +240,7 @@ def color(brightness_radius: float = 0.0, contrast_radius: float = 0.0, saturati
     Brightness adds x times the image's mean, contrast multiplies it by 1 + x, and saturation is multiplied by 1 + x.
     """
     radii = {"brightness": brightness_radius, "contrast": contrast_radius, "saturation": saturation_radius}
-    if wrong := [name for name, radius in radii.items() if not 0 <= radius <= 1]:
+    if wrong := [name for name, radius in radii.items() if not 0 <= real_number(radius, f"{name}_radius") <= 1]:
         raise ArgumentError(f"{wrong[0]}_radius must be from 0 to 1, not {radii[wrong[0]]}")
     return Color(**radii)
 

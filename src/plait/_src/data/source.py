@@ -84,10 +84,11 @@ class MinibatchSource:
             raise ArgumentError("frame_mode and truncation_length cannot be used together")
         limits = _limits(max_sweeps, max_samples)
         shuffling = _shuffling(randomization_window_in_chunks, randomization_window_in_samples) if randomize else None
+        shows_warnings = whole_number(trace_level, "trace_level") >= TraceLevel.Warning
         settings = Settings(
             threaded=multithreaded_deserializer is None or bool(multithreaded_deserializer),
             max_errors=whole_number(max_errors, "max_errors", least=0),
-            show=_as_warning if trace_level >= TraceLevel.Warning else lambda message: None,
+            show=_as_warning if shows_warnings else lambda message: None,
         )
         lockstep_for = "frame_mode" if frame_mode else "truncation_length" if self._truncation else None
         corpus = Corpus(_open(deserializers, settings), settings, lockstep_for)

@@ -179,7 +179,7 @@ def _declaration(name: str, definition: Mapping[str, Any]) -> Declaration:
 
 
 def check_partition(count: int, index: int) -> None:
-    if not 0 <= index < count:
+    if not 0 <= whole_number(index, "the number of a partition") < whole_number(count, "the count of partitions"):
         raise ArgumentError(f"there is no partition {index} among {count}, which are numbered from 0")
 
 

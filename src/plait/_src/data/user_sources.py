@@ -124,7 +124,8 @@ class MinibatchSourceFromData(UserMinibatchSource):
     @entry_point
     def restore_from_checkpoint(self, checkpoint: Mapping[str, Any]) -> None:
         """Go on from a state that a source with the same data has returned."""
-        if not 0 <= checkpoint.get("cursor", -1) < self._count or "total_num_samples" not in checkpoint:
+        is_state = isinstance(checkpoint, Mapping) and "total_num_samples" in checkpoint
+        if not is_state or not 0 <= checkpoint.get("cursor", -1) < self._count:
             raise DataError(f"this is not the state of a MinibatchSourceFromData with {self._count} items")
         self._cursor, self._samples_given = int(checkpoint["cursor"]), int(checkpoint["total_num_samples"])
 

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import IO
 
 from plait._src.base.errors import DataError, UnsupportedError
-from plait._src.base.files import FilePath, existing_file
+from plait._src.base.files import FilePath, as_path, existing_file
 from plait._src.base.messages import excerpt
 from plait._src.base.outputs import replacing
 from plait._src.kaldi.tokens import Reader
@@ -105,7 +105,7 @@ def _plain_input(path: FilePath, offset: int | None = None) -> Iterator[IO[bytes
 def input_stream(name: FilePath, may_run: bool) -> Iterator[IO[bytes]]:
     """`may_run` allows commands and standard input. A `Path` is always a file."""
     if not isinstance(name, str):
-        source = _plain_input(name)
+        source = _plain_input(as_path(name))
     elif is_command(name):
         if not may_run:
             raise refuse_command(name)

@@ -188,6 +188,8 @@ class Network:
     @entry_point
     def update_from(self, model: Function) -> None:
         """Take the parameters, by name, from a copy of `as_function`'s result, such as one that was loaded."""
+        if not isinstance(model, Function):
+            raise ArgumentError(f"update_from needs a Function, not {type(model).__name__}")
         arrays = named_arrays(self._components)
         found = [(x, arrays[x.name]) for x in model.parameters if x.name in arrays]
         if not found or len({x.name for x, _ in found}) < len(found):

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 from torch.utils._pytree import tree_leaves
 
+from plait._src.base.arguments import whole_number
 from plait._src.base.errors import ArgumentError, ShapeError, UnsupportedError
 from plait._src.torch.forms import flattened, map_tensors
 from plait._src.torch.looping import run_loop
@@ -95,6 +96,8 @@ def scan(
     leaves = [x for x in flattened(xs)[0] if isinstance(x, Tensor) and x.ndim]
     if xs is None and length is None:
         raise ArgumentError("scan needs xs, or a length", at=calling_line())
+    if isinstance(length, int | float) and not is_traced():
+        length = whole_number(length, "length", least=0)
     if length is not None and not is_jit_tracing() and any(x.size(0) != length for x in leaves):
         raise ShapeError(f"scan is given the length {length}, and {len(leaves[0])} steps", at=calling_line())
     is_counted = xs is None

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 from torch.utils._pytree import tree_map
 
+from plait._src.base.arguments import real_number
 from plait._src.base.errors import ArgumentError, entry_point
 from plait._src.torch.recurrence import Recurrence
 from plait._src.torch.sequences import is_packed
@@ -32,7 +33,7 @@ class Stack(nn.Module):
         super().__init__()
         if not isinstance(layers, Iterable) or not (items := list(layers)):
             raise ArgumentError(f"Stack needs a list with a cell or a pair of cells for each layer, and got {layers!r}")
-        if isinstance(dropout, bool) or not 0 <= dropout <= 1:
+        if isinstance(dropout, bool) or not 0 <= real_number(dropout, "dropout") <= 1:
             raise ArgumentError(f"dropout must be a number from 0 to 1, not {dropout!r}")
         self.layers: Any = nn.ModuleList(map(_directions, items))
         self.dropout, self.batch_first = float(dropout), bool(batch_first)

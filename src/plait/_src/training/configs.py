@@ -9,7 +9,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from plait._src.base.arguments import check_callback
 from plait._src.base.errors import ArgumentError, entry_point
+from plait._src.base.files import path_text
 from plait._src.base.location import user_location, warn_at_user_line
 from plait._src.model.graph.function import Function
 from plait._src.training.schedules import Setting, as_count, minibatch_size_schedule
@@ -64,7 +66,8 @@ class CheckpointConfig:
         restore: bool = True,
         preserve_all: bool = False,
     ) -> None:
-        self._filename, self._restores, self._preserves_all = os.fspath(filename or ""), restore, preserve_all
+        self._filename = path_text(filename) if filename else ""
+        self._restores, self._preserves_all = restore, preserve_all
         self._period = Period.of(frequency if filename else 0)
         if not filename and frequency is not None and Period.of(frequency).length:
             raise ArgumentError("checkpoints have a frequency, but no filename")
@@ -120,6 +123,8 @@ class CrossValidationConfig(_Measuring):
         source: Any = None,
         mb_size: Setting | None = None,
     ) -> None:
+        if callback is not None:
+            check_callback(callback, "callback")
         size = 1 if minibatch_size is None else minibatch_size
         super().__init__(minibatch_source, size, model_inputs_to_streams, criterion, (source, mb_size))
         self.callback, self._max_samples = callback, as_limit(max_samples)

@@ -65,6 +65,9 @@ class TrainingSession:
             raise ArgumentError(f"a training session needs a Trainer, not {trainer!r}")
         if mb_source is None:
             raise ArgumentError("a training session needs a minibatch source or data, and got None")
+        _check_config(checkpoint_config, "checkpoint_config", CheckpointConfig)
+        _check_config(cv_config, "cv_config", CrossValidationConfig)
+        _check_config(test_config, "test_config", TestConfig)
         self._trainer, self._sizes, self._max_samples = trainer, minibatch_size_schedule(mb_size), as_limit(max_samples)
         self._progress, self._checkpoints = Period.of(progress_frequency), checkpoint_config or CheckpointConfig(None)
         self._validation, self._test = cv_config or CrossValidationConfig(), test_config or TestConfig()
@@ -262,6 +265,11 @@ class TrainingSession:
         restore_progress(self._trainer._writers, saved["writers"])
         if self._validating.period.length and saved["stopped_under"] == self._max_samples:
             self._stopped_under = self._max_samples
+
+
+def _check_config(config: object, name: str, kind: type) -> None:
+    if config is not None and not isinstance(config, kind):
+        raise ArgumentError(f"{name} must be a {kind.__name__}, not {type(config).__name__}")
 
 
 def _inform(message: str, level: TraceLevel = TraceLevel.Info) -> None:

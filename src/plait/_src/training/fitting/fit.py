@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from plait._src.base.arguments import check_callback, whole_number
 from plait._src.base.errors import ArgumentError, NumericError, UnsupportedError, entry_point
 from plait._src.model import ops
 from plait._src.model.graph.axis import Axis
@@ -67,6 +68,9 @@ def fit(
             raise ArgumentError(f"{name} must be a whole number of at least 1, not {count!r}")
     if resume and checkpoint is None:
         raise ArgumentError("resume needs a checkpoint")
+    if callback is not None:
+        check_callback(callback, "callback")
+    seed = whole_number(seed, "seed", least=0)
     inputs, targets = input_columns(x, model), as_column(y, "y")
     network = applied(model, inputs)
     tokens = transcript_target(network.output, targets, loss)

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from plait._src.base.errors import UnsupportedError
+from plait._src.base.errors import DataError, UnsupportedError
 from plait._src.base.messages import how_to_install
 from plait._src.model.graph.function import Function
 
@@ -43,6 +43,8 @@ class History:
     def best_epoch(self) -> int:
         """The index of the lowest validation loss, or without validation of the lowest loss."""
         losses = self.validation_loss or self.loss
+        if not losses:
+            raise DataError("this history has no epoch yet")
         return min(range(len(losses)), key=lambda epoch: (math.isnan(losses[epoch]), losses[epoch]))
 
     def plot(self, axes: Any = None) -> Any:

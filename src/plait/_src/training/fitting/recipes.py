@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from plait._src.base.arguments import real_number
 from plait._src.base.errors import ArgumentError, ShapeError
 from plait._src.engine.ir.value import Value
 from plait._src.engine.runtime.batches import fits
@@ -23,7 +25,7 @@ from plait._src.training import learners
 from plait._src.training.clipping import within_norm
 from plait._src.training.learner import Learner
 from plait._src.training.rules import sign_of
-from plait._src.training.schedules import IGNORE
+from plait._src.training.schedules import IGNORE, as_schedule
 
 
 def _classification_error(output: Variable, target: Any) -> Function:
@@ -60,7 +62,7 @@ def make_learner(learner: Any, learning_rate: Any, parameters: Sequence[Paramete
             raise ArgumentError(f"learner is {learner!r}; it may be {', '.join(_LEARNERS)}, or a Learner")
         make, usual_rate = _LEARNERS[learner]
         rate = usual_rate if learning_rate is None else learning_rate
-        if isinstance(rate, float | int) and not rate >= 0:
+        if min(as_schedule(rate).values) < 0:
             raise ArgumentError(f"learning_rate cannot be {rate}")
         made = make(parameters, usual_rate)
         # Here even a rate with a unit applies to the mean gradient, and every checkpoint holds a state of means.
@@ -69,7 +71,16 @@ def make_learner(learner: Any, learning_rate: Any, parameters: Sequence[Paramete
         return made
     if learning_rate is not None:
         raise ArgumentError("learning_rate goes with the name of a learner; a learner of your own has its own rate")
-    return learner(parameters) if callable(learner) else learner
+    if not callable(learner):
+        return learner
+    try:
+        inspect.signature(learner).bind(parameters)
+    except TypeError:
+        raise ArgumentError(
+            "a function that is given as the learner must take the parameters alone",
+            hint='Pass a name, such as "sgd", or a function such as lambda parameters: sgd(parameters, 0.1).',
+        ) from None
+    return learner(parameters)
 
 
 def make_criterion(criterion: Any, what: str, output: Variable, target: Any) -> Function:
@@ -116,7 +127,9 @@ class Conditioning:
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            if value is not None and not (value > 0 or (value == 0 and name in ("l1", "l2"))):
+            if value is None or (value == 0 and name in ("l1", "l2")):
+                continue
+            if not real_number(value, name) > 0:
                 raise ArgumentError(f"{name} must be positive, not {value!r}")
 
     @property

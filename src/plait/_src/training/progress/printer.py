@@ -9,8 +9,10 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from plait._src.base.errors import entry_point
+from plait._src.base.arguments import check_callback
+from plait._src.base.errors import ArgumentError, entry_point
 from plait._src.base.text import encoded
+from plait._src.model.graph.function import Function
 from plait._src.training.progress.writer import Counts, ProgressWriter, Sums, Tally, Totals, average, recent_average
 
 _TABLE_HEAD = (
@@ -219,6 +221,7 @@ class TrainingSummaryProgressCallback(ProgressWriter):
 
     @entry_point
     def __init__(self, epoch_size: int, callback: Callable[[int, float, float, int], object]) -> None:
+        check_callback(callback, "callback")
         super().__init__(test_frequency=epoch_size)
         self._callback = callback
 
@@ -241,8 +244,11 @@ class TrainingSummaryProgressCallback(ProgressWriter):
         self._callback(summaries - 1, aggregate_loss, aggregate_metric, samples)
 
 
-def log_number_of_parameters(model: Any, trace_level: int = 0) -> None:
+@entry_point
+def log_number_of_parameters(model: Function, trace_level: int = 0) -> None:
     """Print how many numbers a model learns, and with a `trace_level` above 0 each parameter's shape."""
+    if not hasattr(model, "parameters"):
+        raise ArgumentError(f"log_number_of_parameters needs a model, not {type(model).__name__}")
     shapes = [parameter.shape for parameter in model.parameters]
     is_known = all(size >= 0 for shape in shapes for size in shape)
     count = sum(map(math.prod, shapes)) if is_known else "so far unspecified number of"

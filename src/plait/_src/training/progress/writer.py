@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, SupportsFloat, TypeAlias
 
+from plait._src.base.arguments import whole_number
 from plait._src.base.errors import ArgumentError
 
 Counts: TypeAlias = tuple[int, int]
@@ -31,7 +32,7 @@ class Tally:
     def __init__(self, frequency: int | None, first: int) -> None:
         if frequency is not None and not (isinstance(frequency, numbers.Integral) and frequency >= 0):
             raise ArgumentError(f"a report's frequency must be a number of minibatches, or None, not {frequency!r}")
-        self.frequency, self._first = frequency, first
+        self.frequency, self._first = frequency, whole_number(first, "the number of first minibatches to report")
         self._read_updates = self.summaries = 0
         self._totals = self.reported = Totals()
         self._unread: list[tuple[int, SupportsFloat, SupportsFloat]] = []
