@@ -4,22 +4,27 @@ from __future__ import annotations
 
 import enum
 import numbers
-import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from plait._src.base.arguments import check_callback
 from plait._src.base.errors import ArgumentError, entry_point
-from plait._src.base.files import path_text
+from plait._src.base.files import FilePath, path_text
 from plait._src.base.location import user_location, warn_at_user_line
 from plait._src.model.graph.function import Function
 from plait._src.training.schedules import Setting, as_count, minibatch_size_schedule
-from plait._src.training.sources import NO_LIMIT, BoundSource, is_source
+from plait._src.training.sources import NO_LIMIT, BoundSource, SourceLike, StreamMap, is_source
 
 
 class DataUnit(enum.IntEnum):
-    """What a frequency counts, as in `(2, DataUnit.sweep)`. A bare number counts samples."""
+    """What a frequency counts, as in `(2, DataUnit.sweep)`. A bare number counts samples.
+
+    Attributes:
+        sweep: Passes over the data.
+        sample: Frames if the loss has a sequence axis, and otherwise samples or sequences.
+        minibatch: Calls of `train_minibatch`.
+    """
 
     sweep = 0
     sample = 1
@@ -27,6 +32,7 @@ class DataUnit(enum.IntEnum):
 
 
 Frequency: TypeAlias = "int | tuple[int, DataUnit] | None"
+"""A number of samples, or a number and its unit. 0 is never, and None only at the end."""
 
 
 @dataclass(frozen=True)
@@ -53,15 +59,31 @@ def as_limit(max_samples: int | None) -> int:
 
 
 class CheckpointConfig:
-    """Save a checkpoint to `filename` at this `frequency` and at the end. With `restore`, resume from it if it exists.
+    """Has a training session save checkpoints, and resume from the newest as the unbroken run would go on.
 
-    With `preserve_all`, each checkpoint has a number after its name, and only the final one has none.
+    Args:
+        filename: The model's file. The rest goes to this name with ".ckp" added. None saves nothing.
+        frequency: A number of samples, or a pair such as `(1, DataUnit.sweep)`. It is also done at the end. None is
+            only at the end, and 0 is never.
+        restore: Whether to resume from a checkpoint if there is one.
+        preserve_all: Whether to keep every checkpoint. Each then has a number after its name, and only the final one
+            has none. To go back to one, copy its two files to the plain name.
+
+    Example:
+        >>> x, w = P.input_variable(1), P.parameter(1, init=0)
+        >>> loss = P.squared_error(w, x)
+        >>> trainer = P.Trainer(None, (loss, loss), P.sgd([w], 0.25))
+        >>> saving = P.CheckpointConfig("run", (1, P.DataUnit.sweep), preserve_all=True)
+        >>> P.training_session(trainer, np.ones((4, 1)), 2, None, max_samples=8, checkpoint_config=saving).train()
+        >>> import glob
+        >>> sorted(glob.glob("*.ckp"))
+        ['run.ckp', 'run0.ckp', 'run1.ckp']
     """
 
     @entry_point
     def __init__(
         self,
-        filename: str | os.PathLike[str] | None,
+        filename: FilePath | None,
         frequency: Frequency = None,
         restore: bool = True,
         preserve_all: bool = False,
@@ -80,7 +102,7 @@ class _Measuring:
         self,
         data: Any,
         size: Setting,
-        streams: Mapping[Any, Any] | None,
+        streams: StreamMap | None,
         criterion: Function | None,
         old: tuple[Any, Any],
     ) -> None:
@@ -104,23 +126,43 @@ class _Measuring:
 
 
 class CrossValidationConfig(_Measuring):
-    """Measure the metric on held-out data, at most `max_samples` of it, at this `frequency` and at the end.
+    """Has a training session measure the trainer's metric on held-out data, from time to time.
 
-    Then call `callback(index, average_metric, samples, minibatches)`, which returns False to stop training.
-    Data in memory follows the order of `criterion`'s arguments. `source` and `mb_size` are older names.
+    Args:
+        minibatch_source: A minibatch source, which is rewound after each measurement, or data in memory: a tuple with
+            an array or a list of sequences for each argument. With None, only `callback` runs.
+        frequency: A number of samples, or a pair such as `(1, DataUnit.sweep)`. It is also done at the end. None is
+            only at the end, and 0 is never.
+        minibatch_size: The samples to measure at a time: a number or a schedule. None is 1.
+        callback: Called afterwards as `callback(index, average_metric, samples, minibatches)`, with an index that
+            counts from 0. It may change the learning rate, and returns False to stop training.
+        max_samples: The most samples to measure each time. None is all, so an endless source needs it.
+        model_inputs_to_streams: The source's stream for each input. None takes the streams of the same names as in
+            training.
+        criterion: A function whose arguments give the order of data in memory. None is the trainer's criterion.
+        source, mb_size: Older names for `minibatch_source` and `minibatch_size`, which give a warning.
+
+    Example:
+        >>> x, w = P.input_variable(1), P.parameter(1, init=0)
+        >>> loss = P.squared_error(w, x)
+        >>> trainer = P.Trainer(None, (loss, loss), P.sgd([w], 0.25))
+        >>> watching = P.CrossValidationConfig(np.full((3, 1), 4.0), 2, callback=print)
+        >>> P.training_session(trainer, np.full((2, 1), 4.0), 2, None, max_samples=4, cv_config=watching).train()
+        0 4.0 3 1
+        1 1.0 3 1
     """
 
     @entry_point
     def __init__(
         self,
-        minibatch_source: Any = None,
+        minibatch_source: SourceLike | None = None,
         frequency: Frequency = None,
         minibatch_size: Setting | None = 32,
         callback: Callable[[int, float, int, int], bool | None] | None = None,
         max_samples: int | None = None,
-        model_inputs_to_streams: Mapping[Any, Any] | None = None,
+        model_inputs_to_streams: StreamMap | None = None,
         criterion: Function | None = None,
-        source: Any = None,
+        source: SourceLike | None = None,
         mb_size: Setting | None = None,
     ) -> None:
         if callback is not None:
@@ -135,18 +177,36 @@ class CrossValidationConfig(_Measuring):
 
 
 class TestConfig(_Measuring):
-    """Measure the metric on test data once training has ended. The arguments are as for `CrossValidationConfig`."""
+    """Has a training session measure the trainer's metric once training has ended, and tell the progress writers.
+
+    Args:
+        minibatch_source: A minibatch source that ends, or data in memory: a tuple with an array or a list of
+            sequences for each argument. None tests nothing.
+        minibatch_size: The samples to measure at a time: a number or a schedule.
+        model_inputs_to_streams: The source's stream for each input. None takes the streams of the same names as in
+            training.
+        criterion: A function whose arguments give the order of data in memory. None is the trainer's criterion.
+        source, mb_size: Older names for `minibatch_source` and `minibatch_size`, which give a warning.
+
+    Example:
+        >>> x, w = P.input_variable(1), P.parameter(1, init=0)
+        >>> loss, data = P.squared_error(w, x), np.full((2, 1), 4.0)
+        >>> trainer = P.Trainer(None, (loss, loss), P.sgd([w], 0.25), P.logging.ProgressPrinter(metric_is_pct=False))
+        >>> P.training_session(trainer, data, 2, None, 0, max_samples=2, test_config=P.TestConfig(data)).train()
+        Learning rate per minibatch: 0.25
+        Finished Evaluation [1]: Minibatch[1-1]: metric = 4.000000 * 2;
+    """
 
     __test__ = False  # The name would have pytest collect it, wherever it is imported.
 
     @entry_point
     def __init__(
         self,
-        minibatch_source: Any = None,
+        minibatch_source: SourceLike | None = None,
         minibatch_size: Setting = 32,
-        model_inputs_to_streams: Mapping[Any, Any] | None = None,
+        model_inputs_to_streams: StreamMap | None = None,
         criterion: Function | None = None,
-        source: Any = None,
+        source: SourceLike | None = None,
         mb_size: Setting | None = None,
     ) -> None:
         super().__init__(minibatch_source, minibatch_size, model_inputs_to_streams, criterion, (source, mb_size))

@@ -83,9 +83,24 @@ class _GraphLearner(Learner):
 
 @entry_point
 def universal(update_func: Callable[[Any, Any], Any], parameters: Iterable[Parameter]) -> Learner:
-    """A learner whose update is the graph `update_func(parameters, gradients)`, a combination of `assign`s.
+    """A learner whose rule you write as a graph, which is compiled into the training step.
 
-    The gradients are those of the mean loss. Constants that the graph assigns are its state, and go into checkpoints.
+    Its rate is whatever the graph computes with, so `reset_learning_rate` does not scale it.
+
+    Args:
+        update_func: Called once, with the parameters and a variable for the gradient of the mean loss for each. It
+            returns its `assign` operations, in a list or joined by `combine`. Constants that it assigns are its state,
+            and go into checkpoints.
+        parameters: What to update, usually `model.parameters`.
+
+    Example:
+        >>> def descend(parameters, gradients):
+        ...     return [P.assign(p, p - 0.5 * g) for p, g in zip(parameters, gradients)]
+        >>> w = P.parameter(2, init=0)
+        >>> P.universal(descend, [w]).update({w: [2, -4]}, 2)
+        True
+        >>> w.value.tolist()
+        [-0.5, 1.0]
     """
     return graph_learner(update_func, parameters, is_plain=True)
 
@@ -119,7 +134,23 @@ class _Gradient(np.ndarray[Any, Any]):
 class UserLearner(Learner):
     """The base of a learner written in Python. A trainer calls its `update` after each compiled step.
 
-    Override `create_checkpoint` and `restore_from_checkpoint` too if it has state of its own.
+    Override `create_checkpoint` and `restore_from_checkpoint` too if it has state of its own. A rule that can be
+    written as a graph runs faster with `universal`.
+
+    Args:
+        parameters: What to update, usually `model.parameters`.
+        lr_schedule: A number, a list or a schedule, whose present value `learning_rate()` returns.
+        as_numpy: Whether `update` gets the gradients as NumPy arrays, and not as `NDArrayView` objects.
+
+    Example:
+        >>> class SignDescent(P.UserLearner):
+        ...     def update(self, gradient_values, training_sample_count, sweep_end):
+        ...         for p, g in gradient_values.items():
+        ...             p.value = p.value - self.learning_rate() * np.sign(g)
+        >>> x, w = P.input_variable(1), P.parameter(1, init=0)
+        >>> _ = P.Trainer(None, P.squared_error(w, x), SignDescent([w], 0.5)).train_minibatch({x: [[7]]})
+        >>> w.value.tolist()
+        [0.5]
     """
 
     @entry_point
@@ -135,7 +166,13 @@ class UserLearner(Learner):
     def update(  # type: ignore[override]
         self, gradient_values: Mapping[Parameter, Any], training_sample_count: int, sweep_end: bool
     ) -> bool:
-        """Change the parameters, given their gradients' sums as arrays or views. Return False to stop training."""
+        """Override this to change the parameters. Return False to stop training; None counts as True.
+
+        Args:
+            gradient_values: For each parameter, its gradient summed over the minibatch, as an array or a view.
+            training_sample_count: The number of samples in that sum.
+            sweep_end: Whether the minibatch ends a sweep over the data.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define update")
 
     def _can_continue_plain_run(self) -> bool:

@@ -33,7 +33,12 @@ __all__ = [
 
 @dataclass(frozen=True)
 class WorkerDescriptor:
-    """A worker's number and its machine's name."""
+    """One of the workers, as `Communicator.workers` lists them.
+
+    Args:
+        global_rank: Its number, from 0.
+        host_id: Its machine's name.
+    """
 
     global_rank: int = 0
     host_id: str = ""
@@ -44,18 +49,23 @@ class WorkerDescriptor:
 
 
 class Communicator:
-    """The workers that train together: the processes that `mpiexec` has started, or else this one alone."""
+    """The workers that train together: the processes that `mpiexec` has started, or else this one alone.
+
+    Example:
+        >>> P.Communicator.rank(), P.Communicator.num_workers()  # Without mpiexec
+        (0, 1)
+    """
 
     @staticmethod
     @entry_point
     def num_workers() -> int:
-        """The number of workers."""
+        """The number of workers, which is 1 without `mpiexec`."""
         return world().size
 
     @staticmethod
     @entry_point
     def rank() -> int:
-        """This worker's number, from 0."""
+        """This worker's number, from 0. Let only worker 0 print and save the model."""
         return world().rank
 
     @staticmethod
@@ -68,12 +78,12 @@ class Communicator:
 
     @entry_point
     def current_worker(self) -> WorkerDescriptor:
-        """This worker."""
+        """This worker's number and machine."""
         return self.workers()[self.rank()]
 
     @entry_point
     def workers(self) -> list[WorkerDescriptor]:
-        """All workers."""
+        """The number and machine of every worker, in order."""
         return [WorkerDescriptor(rank, host) for rank, host in enumerate(world().hosts)]
 
     def is_main(self) -> bool:
@@ -87,7 +97,10 @@ class Communicator:
 
 
 class DistributedLearner:
-    """A learner that spans the workers. Make one with `data_parallel_distributed_learner` or its like."""
+    """A learner that spans the workers. Make one with `data_parallel_distributed_learner` or its like.
+
+    Made directly, it sums the workers' gradients, and has `learner` apply them.
+    """
 
     def __init__(self, learner: Learner) -> None:
         self._learner, self._distributed_after = local_learner(learner), 0
@@ -111,7 +124,7 @@ class DistributedLearner:
 
     @property
     def minibatch_size(self) -> int:
-        """See `Learner.minibatch_size`."""
+        """The number of samples that the local learner's settings are meant for, or `IGNORE`."""
         return self._learner.minibatch_size
 
     @property
@@ -120,28 +133,28 @@ class DistributedLearner:
         return self._learner._samples_seen
 
     def is_compatible_mode(self) -> bool:
-        """See `Learner.is_compatible_mode`."""
+        """Whether the local learner was given `minibatch_size=IGNORE`, with which CNTK's rules see the mean."""
         return self._learner.is_compatible_mode()
 
     def learning_rate(self) -> float:
-        """See `Learner.learning_rate`."""
+        """The rate that the local learner's schedule gives for the next update."""
         return self._learner.learning_rate()
 
     def reset_learning_rate(self, learning_rate: Setting) -> None:
-        """See `Learner.reset_learning_rate`. Call it on every worker."""
+        """Follow `learning_rate`, a number, a list or a schedule, from its beginning. Call this on every worker."""
         self._learner.reset_learning_rate(learning_rate)
 
     def set_as_metric_aggregator(self) -> None:
         """Do nothing: a trainer sums its loss and metric over the workers whichever learners it has."""
 
     def create_checkpoint(self) -> dict[str, Any]:
-        """See `Learner.create_checkpoint`. Only `Trainer.save_checkpoint` collects what the other workers hold."""
+        """A copy of this worker's state. Only `Trainer.save_checkpoint` collects what the other workers hold."""
         local, seen = self._learner.create_checkpoint(), self.total_number_of_samples_seen
         return {"localLearners": local, "totalNumberOfSamplesSeen": seen, **self._method.saved_state()}
 
     @entry_point
     def restore_from_checkpoint(self, checkpoint: Mapping[str, Any]) -> None:
-        """See `Learner.restore_from_checkpoint`. The state may be from any number of workers, or a local learner's."""
+        """Take over `checkpoint`, from `create_checkpoint` with any number of workers, or from a local learner's."""
         restore = self._prepare_restore(checkpoint)
         self._learner.restore_from_checkpoint(local_state(checkpoint))
         restore()
@@ -169,7 +182,12 @@ def local_learner(learner: Learner | DistributedLearner) -> Learner:
 
 @entry_point
 def mpi_communicator() -> Communicator:
-    """The communicator for this process."""
+    """The communicator for this process, which first joins the other workers if `mpiexec` has started it.
+
+    Example:
+        >>> P.train.mpi_communicator().is_main()  # Without mpiexec
+        True
+    """
     world()
     return Communicator()
 
@@ -181,10 +199,25 @@ def data_parallel_distributed_learner(
     num_quantization_bits: int = 32,
     use_async_buffered_parameter_update: bool = False,
 ) -> DistributedLearner:
-    """A learner that sums gradients over the workers. With one worker, training is as with `learner` itself.
+    """A learner that sums the gradients over the workers at every minibatch. Try this method first.
 
-    With 1, 2, 4, 8 or 16 `num_quantization_bits`, gradients travel rounded, and the error is added to the next ones.
-    Until `distributed_after` samples have been seen, the workers do not share the work. Delayed updates are refused.
+    Every worker makes the same update: that of one worker with the whole minibatch, to rounding. Without `mpiexec`,
+    training is as with `learner` itself.
+
+    Args:
+        learner: The learner that applies the summed gradients.
+        distributed_after: The samples to train on before the workers share the work.
+        num_quantization_bits: With 1, 2, 4, 8 or 16, gradients travel rounded to that many bits, and the error is
+            added to the next ones. With 32 they travel exactly.
+        use_async_buffered_parameter_update: True is refused: there are no delayed updates.
+
+    Example:
+        >>> x, w = P.input_variable(1), P.parameter(1, init=0)
+        >>> learner = P.data_parallel_distributed_learner(P.sgd([w], 0.25))
+        >>> share = [[1], [3]][P.Communicator.rank() :: P.Communicator.num_workers()]
+        >>> _ = P.Trainer(None, P.squared_error(w, x), learner).train_minibatch({x: share})
+        >>> w.value.tolist()
+        [1.0]
     """
     if (bits := as_count(num_quantization_bits, "num_quantization_bits")) < 32 and bits not in BITS:
         raise ArgumentError(f"num_quantization_bits must be {', '.join(map(str, BITS))} or 32, not {bits}")
@@ -205,10 +238,30 @@ def block_momentum_distributed_learner(
     block_learning_rate: float = 1.0,
     distributed_after: int = 0,
 ) -> DistributedLearner:
-    """A learner whose workers train alone for `block_size` samples in all, and then pool their changes with momentum.
+    """A learner whose workers train alone for a block of samples, and then pool their changes with momentum.
 
-    The sum of the changes, times `block_learning_rate`, is applied as a gradient is with unit gain. The time constant
-    is in samples. Without one, the momentum is 1 - 1/workers for each block.
+    For the sum `c` of their changes, times `block_learning_rate`, and a momentum `m`::
+
+        d = m * d + (1 - m) * c
+        w += d                           # or with Nesterov's momentum, m * d + (1 - m) * c
+
+    Train for many more blocks than there are workers, since the model lags by about that many.
+
+    Args:
+        learner: The learner with which each worker trains.
+        block_size: The samples in a block, on all workers together.
+        block_momentum_as_time_constant: In samples: `m` is `exp(-block_size / constant)`. With None, `m` is
+            `1 - 1 / workers`, so that one worker's learning rate still suits.
+        use_nestrov_momentum: Whether to use Nesterov's momentum. The spelling is CNTK's.
+        reset_sgd_momentum_after_aggregation: Whether `learner` forgets its averages of gradients after each block.
+        block_learning_rate: A factor on the sum of the changes.
+        distributed_after: The samples to train on before the workers share the work.
+
+    Example:
+        >>> model = P.layers.Dense(2)(P.input_variable(3))
+        >>> learner = P.block_momentum_distributed_learner(P.sgd(model.parameters, 0.1), block_size=10_000)
+        >>> learner.learning_rate(), len(learner.parameters)
+        (0.1, 2)
     """
     size, count = _block_size(block_size), world().size
     if block_momentum_as_time_constant is None:
@@ -227,9 +280,21 @@ def block_momentum_distributed_learner(
 def model_averaging_distributed_learner(
     learner: Learner, block_size: int, distributed_after: int = 0
 ) -> DistributedLearner:
-    """A learner whose workers train alone for `block_size` samples in all, and then take the mean of their models.
+    """A learner whose workers train alone for a block of samples, and then take the mean of their models.
 
-    Each model is weighted by the samples that its worker has seen in the block.
+    Each model is weighted by the samples that its worker has seen in the block. A block moves the model only as far as
+    one worker did, so this suits few workers.
+
+    Args:
+        learner: The learner with which each worker trains.
+        block_size: The samples in a block, on all workers together.
+        distributed_after: The samples to train on before the workers share the work.
+
+    Example:
+        >>> model = P.layers.Dense(2)(P.input_variable(3))
+        >>> learner = P.model_averaging_distributed_learner(P.sgd(model.parameters, 0.1), block_size=10_000)
+        >>> learner.learning_rate(), len(learner.parameters)
+        (0.1, 2)
     """
     method = Blocks(local_learner(learner), size := _block_size(block_size), None, world())
     return DistributedLearner(learner)._using(method, distributed_after, f"averaging every {size} samples")

@@ -46,7 +46,12 @@ class _SoleUpdate:
 
 
 class Learner:
-    """Updates parameters from their gradients. Make one with `sgd`, `adam` or their like."""
+    """Updates parameters from their gradients. A `Trainer` compiles its update into each step.
+
+    Make one with `sgd`, `adam` or their like, and one of your own with `universal` or `UserLearner`. This base class
+    has no rule. It holds the `parameters`, the learning `rate`, the `minibatch_size` that the rate is meant for, and
+    the `epoch_size` after which a list of rates advances.
+    """
 
     _MINIBATCH_SIZE = MINIBATCH_SIZE_KEY
     """Where CNTK's libraries look up the key for the options of its native learners."""
@@ -76,7 +81,7 @@ class Learner:
 
     @property
     def minibatch_size(self) -> int:
-        """The number of samples that the learner's settings are meant for, or `IGNORE`."""
+        """The number of samples that the learner's settings are meant for, or `IGNORE`. It can be assigned."""
         return self._minibatch_size or IGNORE
 
     @minibatch_size.setter
@@ -93,12 +98,29 @@ class Learner:
         return self._samples_seen
 
     def learning_rate(self) -> float:
-        """The rate that the schedule gives for the next update."""
+        """The rate that the schedule gives for the next update, in the schedule's own unit.
+
+        Example:
+            >>> w = P.parameter(1)
+            >>> learner = P.sgd([w], [0.5, 0.1], epoch_size=100)
+            >>> learner.learning_rate(), learner.update({w: [0]}, 100), learner.learning_rate()
+            (0.5, True, 0.1)
+        """
         return self._now(self._rate)
 
     @entry_point
     def reset_learning_rate(self, learning_rate: Setting) -> None:
-        """Follow a new schedule, from its beginning."""
+        """From now on follow `learning_rate`, a number, a list or a schedule, from its beginning.
+
+        The rule and its averages stay as they are, and nothing is compiled again. A list advances by the learner's
+        `epoch_size`. A schedule that states its unit keeps it.
+
+        Example:
+            >>> learner = P.adam([P.parameter(1)], 0.5)
+            >>> learner.reset_learning_rate(learner.learning_rate() / 2)
+            >>> learner.learning_rate()
+            0.25
+        """
         schedule = as_schedule(learning_rate, self._minibatch_size, self._epoch_size)
         with holding_signals():
             self._rate = schedule._starting_at(self._samples_seen, self._sweeps_seen)
@@ -108,7 +130,23 @@ class Learner:
     def update(
         self, gradient_values: Mapping[Any, Any], training_sample_count: int, is_sweep_end: bool = False
     ) -> bool:
-        """Update each parameter from its gradient, summed over the samples. Returns False if the rate stays 0."""
+        """Take one step from gradients that you have computed. A `Trainer` needs no such call.
+
+        Args:
+            gradient_values: For each of the learner's parameters, its gradient summed over the samples.
+            training_sample_count: The number of those samples, at least 1.
+            is_sweep_end: Whether they end a sweep over the data, at which a list of rates may advance.
+
+        Returns:
+            False if the rate is 0 and will stay so.
+
+        Example:
+            >>> w = P.parameter(2, init=0)
+            >>> P.sgd([w], 0.5).update({w: [4, -8]}, 4)
+            True
+            >>> w.value.tolist()
+            [-0.5, 1.0]
+        """
         if not (samples := as_count(training_sample_count, "training_sample_count")):
             raise ArgumentError("an update needs at least one sample")
         program = self._sole_update.get((), self._compile_sole_update)
@@ -130,7 +168,18 @@ class Learner:
         return _SoleUpdate(run, context.arrays, gradients, samples)
 
     def create_checkpoint(self) -> dict[str, Any]:
-        """A copy of the learner's state, with the keys that CNTK's checkpoints have."""
+        """A copy of the learner's counts, schedule of rates and averages, with the keys that CNTK's checkpoints have.
+
+        It leaves out the parameters' values. `Trainer.save_checkpoint` saves both.
+
+        Example:
+            >>> learner = P.adam([P.parameter(1)], 0.5)
+            >>> saved = learner.create_checkpoint()
+            >>> learner.reset_learning_rate(0.1)
+            >>> learner.restore_from_checkpoint(saved)
+            >>> learner.learning_rate()
+            0.5
+        """
         mark = {_PLAIN_KEY: not self._rate_is_for_sums} if self._is_plain else {}
         return {
             "version": 3,
@@ -153,7 +202,11 @@ class Learner:
 
     @entry_point
     def restore_from_checkpoint(self, checkpoint: Mapping[str, Any]) -> None:
-        """Take over a saved state. That includes the schedule of the learning rate, but not that of the momentum."""
+        """Take over `checkpoint`, which `create_checkpoint` gave for the same kind of learner and like parameters.
+
+        That includes the schedule of the learning rate. The momentum and all other settings stay as constructed.
+        A state that was saved under CNTK's conventions goes on under them, with a warning where that matters.
+        """
         restore = self._prepare_restore(checkpoint)
         with holding_signals():
             restore()

@@ -9,7 +9,7 @@ import math
 import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -20,10 +20,16 @@ IGNORE = 0
 """As a `minibatch_size`: the setting applies to a minibatch of any size."""
 
 Setting: TypeAlias = "float | Sequence[float | tuple[int, float]] | Schedule"
+"""A number, a list of numbers or of (repeats, number) pairs, or a schedule."""
 
 
 class UnitType(enum.Enum):
-    """What a schedule's values are meant for: one sample, or a minibatch of any size."""
+    """What a schedule's values are meant for.
+
+    Attributes:
+        sample: One sample. A rate then multiplies the gradient's sum.
+        minibatch: A minibatch of any size. A rate then multiplies the gradient's mean.
+    """
 
     sample = "sample"
     minibatch = "minibatch"
@@ -117,50 +123,137 @@ def _made_by_user(setting: Setting, minibatch_size: int | None, epoch_size: int 
 def learning_parameter_schedule(
     schedule: Setting, minibatch_size: int | None = None, epoch_size: int | None = None
 ) -> Schedule:
-    """A learning rate for each `epoch_size` samples, or for each sweep, meant for minibatches of `minibatch_size`.
+    """A learning rate that changes in steps. `result[n]` is its value after `n` samples, or `n` sweeps.
 
-    `schedule` is a number, or a list of numbers or of (repeats, number) pairs. The last value stays.
+    Args:
+        schedule: A number, or a list of numbers or of (repeats, number) pairs, whose last value stays. A schedule is
+            returned as it is.
+        minibatch_size: The samples that each value is meant for: a minibatch of twice as many gets twice the rate.
+            `IGNORE` is any number. Either states a unit, and so selects CNTK's conventions; None leaves the rate plain.
+        epoch_size: The samples for which each entry of a list holds. None is a sweep over the data.
+
+    Example:
+        >>> rate = P.learning_parameter_schedule([(2, 0.03), (1, 0.01)], epoch_size=1000)
+        >>> rate[0], rate[1999], rate[2000], rate[10**6]
+        (0.03, 0.03, 0.01, 0.01)
     """
     return _made_by_user(schedule, minibatch_size, epoch_size)
 
 
 @entry_point
 def learning_parameter_schedule_per_sample(schedule: Setting, epoch_size: int | None = None) -> Schedule:
-    """A learning rate that multiplies the gradient's sum over the samples, and not its mean."""
+    """A learning rate that multiplies the gradient's sum over the samples, and not its mean.
+
+    It states its unit, so a learner that is given it follows CNTK's conventions.
+
+    Args:
+        schedule: A number, or a list of numbers or of (repeats, number) pairs, whose last value stays. A schedule is
+            returned as it is.
+        epoch_size: The samples for which each entry of a list holds. None is a sweep over the data.
+
+    Example:
+        >>> w = P.parameter(1, init=0)
+        >>> _ = P.sgd([w], P.learning_parameter_schedule_per_sample(0.5)).update({w: [8]}, 4)
+        >>> w.value.tolist()  # A plain rate of 0.5 would give -1.
+        [-4.0]
+    """
     return _made_by_user(schedule, 1, epoch_size)
 
 
 @entry_point
 def training_parameter_schedule(
-    schedule: Setting, unit: UnitType | str = UnitType.minibatch, epoch_size: int | None = None
+    schedule: Setting,
+    unit: UnitType | Literal["sample", "minibatch"] = UnitType.minibatch,
+    epoch_size: int | None = None,
 ) -> Schedule:
-    """A schedule whose values are for one sample or for a whole minibatch, as `unit` says."""
+    """A schedule for any setting of a learner, with a stated unit. As a rate, it selects CNTK's conventions.
+
+    Args:
+        schedule: A number, or a list of numbers or of (repeats, number) pairs, whose last value stays. A schedule is
+            returned as it is.
+        unit: Whether each value is for one sample or for a whole minibatch.
+        epoch_size: The samples for which each entry of a list holds. None is a sweep over the data.
+
+    Example:
+        >>> noise = P.training_parameter_schedule([0.1, 0], epoch_size=500)
+        >>> noise[499], noise[500]
+        (0.1, 0.0)
+    """
     if unit not in (*UnitType, "sample", "minibatch"):
         raise ArgumentError(f"a schedule's unit must be UnitType.sample or UnitType.minibatch, not {unit!r}")
     return _made_by_user(schedule, 1 if UnitType(unit) is UnitType.sample else IGNORE, epoch_size)
 
 
 @entry_point
-def learning_rate_schedule(lr: Setting, unit: UnitType | str, epoch_size: int | None = None) -> Schedule:
-    """A learning rate for one sample or for a whole minibatch, as `unit` says."""
+def learning_rate_schedule(
+    lr: Setting, unit: UnitType | Literal["sample", "minibatch"], epoch_size: int | None = None
+) -> Schedule:
+    """A learning rate with a stated unit, which selects CNTK's conventions. This is CNTK's older spelling.
+
+    Args:
+        lr: A number, or a list of numbers or of (repeats, number) pairs, whose last value stays. A schedule is
+            returned as it is.
+        unit: Whether each value is for one sample or for a whole minibatch.
+        epoch_size: The samples for which each entry of a list holds. None is a sweep over the data.
+
+    Example:
+        >>> rate = P.learning_rate_schedule([0.5, 0.1], P.UnitType.minibatch, 100)
+        >>> rate[99], rate[100]
+        (0.5, 0.1)
+    """
     return training_parameter_schedule(lr, unit, epoch_size)
 
 
 @entry_point
 def momentum_schedule(momentum: Setting, epoch_size: int | None = None, minibatch_size: int | None = None) -> Schedule:
-    """The share of an average that survives each minibatch, or each `minibatch_size` samples."""
+    """A momentum that changes in steps: the share of an average, from 0 to 1, that survives each minibatch.
+
+    Args:
+        momentum: A number, or a list of numbers or of (repeats, number) pairs, whose last value stays. A schedule is
+            returned as it is.
+        epoch_size: The samples for which each entry of a list holds. None is a sweep over the data.
+        minibatch_size: The samples that each value is meant for: a minibatch of twice as many gets its square.
+            `IGNORE` is any number, and None leaves that to the learner.
+
+    Example:
+        >>> momentum = P.momentum_schedule([0.5, 0.9], epoch_size=1000)
+        >>> momentum[999], momentum[1000]
+        (0.5, 0.9)
+    """
     return _made_by_user(momentum, minibatch_size, epoch_size)
 
 
 @entry_point
 def momentum_schedule_per_sample(momentum: Setting, epoch_size: int | None = None) -> Schedule:
-    """The share of an average that survives each sample."""
+    """A momentum as the share of an average that survives each sample. A minibatch of `n` gets its `n`-th power.
+
+    Args:
+        momentum: A number, or a list of numbers or of (repeats, number) pairs, whose last value stays. A schedule is
+            returned as it is.
+        epoch_size: The samples for which each entry of a list holds. None is a sweep over the data.
+
+    Example:
+        >>> round(P.momentum_schedule_per_sample(0.999)[0] ** 100, 3)  # For a minibatch of 100
+        0.905
+    """
     return _made_by_user(momentum, 1, epoch_size)
 
 
 @entry_point
 def momentum_as_time_constant_schedule(momentum: Setting, epoch_size: int | None = None) -> Schedule:
-    """Momentum given as the number of samples after which a gradient's weight has fallen to 1/e."""
+    """A momentum as the number of samples after which a gradient's weight has fallen to 1/e. 0 is no momentum.
+
+    A minibatch of `n` samples gets the momentum `exp(-n / constant)`.
+
+    Args:
+        momentum: A number, or a list of numbers or of (repeats, number) pairs, whose last value stays. A schedule is
+            returned as it is.
+        epoch_size: The samples for which each entry of a list holds. None is a sweep over the data.
+
+    Example:
+        >>> round(P.momentum_as_time_constant_schedule(1000)[0] ** 100, 3)  # For a minibatch of 100
+        0.905
+    """
     if isinstance(momentum, Schedule):
         return momentum
     constants = _made_by_user(momentum, 1, epoch_size)
@@ -171,7 +264,17 @@ def momentum_as_time_constant_schedule(momentum: Setting, epoch_size: int | None
 
 @entry_point
 def minibatch_size_schedule(schedule: Setting, epoch_size: int = 1) -> Schedule:
-    """A minibatch size for each `epoch_size` samples: a number, or a list of numbers or of (repeats, number) pairs."""
+    """A minibatch size that changes as a training session goes on.
+
+    Args:
+        schedule: A number of samples, or a list of them or of (repeats, number) pairs. The last value stays.
+        epoch_size: The samples for which each entry of a list holds. With one number it is refused.
+
+    Example:
+        >>> sizes = P.minibatch_size_schedule([(2, 32), (1, 128)], 1000)
+        >>> sizes[1999], sizes[2000]
+        (32, 128)
+    """
     if isinstance(schedule, numbers.Real) and epoch_size != 1:
         raise ArgumentError("epoch_size has no effect on a schedule of one minibatch size")
     sizes = as_schedule(schedule, None, epoch_size)

@@ -26,7 +26,7 @@ from plait._src.training.learner import well_formed
 from plait._src.training.progress.writer import average, restore_progress
 from plait._src.training.schedules import Schedule, Setting, minibatch_size_schedule
 from plait._src.training.session_files import LABEL_KEY, SessionFiles
-from plait._src.training.sources import NO_LIMIT, BoundSource
+from plait._src.training.sources import NO_LIMIT, BoundSource, SourceLike, StreamMap
 from plait._src.training.trainer import Trainer
 
 _SEARCH = "the search for a checkpoint"
@@ -46,15 +46,35 @@ class _Chore:
 
 
 class TrainingSession:
-    """A training loop. See `training_session`, which takes the same arguments."""
+    """A training loop with summaries, checkpoints, cross-validation and a final test.
+
+    `training_session` makes one, and has defaults for the arguments. Subclass this to override
+    `on_cross_validation_end`.
+
+    Args:
+        trainer: What to train.
+        mb_source: A minibatch source, or data in memory: a tuple with an array or a list of sequences for each
+            argument of the loss, in their order.
+        mb_size: The samples in a minibatch: a number or a `minibatch_size_schedule`. Distributed workers share each
+            minibatch, except with block momentum or model averaging, where each gets this many.
+        model_inputs_to_streams: The source's stream for each input, as in `{x: source.streams.features}`. It is None
+            for data in memory.
+        progress_frequency: How often the progress writers summarize: a number of samples, or a pair such as
+            `(1, DataUnit.sweep)`. They also do at the end, unless it is 0.
+        max_samples: Stop when the trainer has seen this many, counting those before the session. Data in memory and
+            endless sources need it.
+        checkpoint_config: Where and how often to save, and whether to resume.
+        cv_config: How to measure the metric during training.
+        test_config: How to measure it at the end.
+    """
 
     @entry_point
     def __init__(
         self,
         trainer: Trainer,
-        mb_source: Any,
+        mb_source: SourceLike,
         mb_size: Setting,
-        model_inputs_to_streams: Mapping[Any, Any] | None,
+        model_inputs_to_streams: StreamMap | None,
         max_samples: int | None,
         progress_frequency: Frequency,
         checkpoint_config: CheckpointConfig | None,
@@ -90,7 +110,10 @@ class TrainingSession:
 
     @entry_point
     def train(self, device: DeviceDescriptor | None = None) -> None:
-        """Train until the data or `max_samples` runs out, all rates stay 0, or cross-validation says to stop."""
+        """Train until the data or `max_samples` runs out, all rates stay 0, or cross-validation says to stop.
+
+        It first resumes from a checkpoint, if the session has one. It computes on `device`, or on the default one.
+        """
         with running_on(device):
             self._train()
 
@@ -132,7 +155,13 @@ class TrainingSession:
     def on_cross_validation_end(
         self, index: int, average_error: float, num_samples: int, num_minibatches: int
     ) -> bool | None:
-        """Call the config's callback, if it has one. Returning False stops training."""
+        """Called after each cross-validation, to call the config's callback. Returning False stops training.
+
+        Args:
+            index: The number of the cross-validation, from 0.
+            average_error: The metric's average for each sample.
+            num_samples, num_minibatches: How much was measured.
+        """
         callback = self._validation.callback
         return True if callback is None else callback(index, average_error, num_samples, num_minibatches)
 
@@ -280,20 +309,44 @@ def _inform(message: str, level: TraceLevel = TraceLevel.Info) -> None:
 @entry_point
 def training_session(
     trainer: Trainer,
-    mb_source: Any,
+    mb_source: SourceLike,
     mb_size: Setting,
-    model_inputs_to_streams: Mapping[Any, Any] | None,
+    model_inputs_to_streams: StreamMap | None,
     progress_frequency: Frequency = None,
     max_samples: int | None = None,
     checkpoint_config: CheckpointConfig | None = None,
     cv_config: CrossValidationConfig | None = None,
     test_config: TestConfig | None = None,
 ) -> TrainingSession:
-    """A training loop over a minibatch source, or over a tuple of arrays for the loss's arguments. Call its `train`.
+    """A training loop with summaries, checkpoints, cross-validation and a final test. Call its `train`.
 
-    `mb_size` is a number of samples or a `minibatch_size_schedule`. Progress is summarized at `progress_frequency`,
-    which is a number of samples or a pair such as `(1, DataUnit.sweep)`, and at the end. Distributed workers share
-    each minibatch, except with block momentum or model averaging, where each gets `mb_size` samples.
+    Each task also runs once at the end. Those that fall together run in this order: the summary, the checkpoint, the
+    cross-validation. Data in memory is not shuffled; `fit` does that.
+
+    Args:
+        trainer: What to train.
+        mb_source: A minibatch source, or data in memory: a tuple with an array or a list of sequences for each
+            argument of the loss, in their order.
+        mb_size: The samples in a minibatch: a number or a `minibatch_size_schedule`. Distributed workers share each
+            minibatch, except with block momentum or model averaging, where each gets this many.
+        model_inputs_to_streams: The source's stream for each input, as in `{x: source.streams.features}`. It is None
+            for data in memory.
+        progress_frequency: How often the progress writers summarize: a number of samples, or a pair such as
+            `(1, DataUnit.sweep)`. They also do at the end, unless it is 0.
+        max_samples: Stop when the trainer has seen this many, counting those before the session. Data in memory and
+            endless sources need it.
+        checkpoint_config: Where and how often to save, and whether to resume.
+        cv_config: How to measure the metric during training.
+        test_config: How to measure it at the end.
+
+    Example:
+        >>> x, y = P.input_variable(1), P.input_variable(1)
+        >>> model = P.layers.Dense(1)(x)
+        >>> trainer = P.Trainer(model, P.squared_error(model, y), P.sgd(model.parameters, 0.25))
+        >>> inputs = np.array([[-1.0], [1.0]])
+        >>> P.training_session(trainer, (inputs, 3 * inputs), 2, None, max_samples=60).train()
+        >>> trainer.total_number_of_samples_seen, round(model.W.value.item(), 3)
+        (60, 3.0)
     """
     configs = checkpoint_config, cv_config, test_config
     return TrainingSession(

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from plait._src.base.errors import ArgumentError, DataError
 from plait._src.base.location import Location, user_location
+from plait._src.engine.runtime.packing import BatchLike
 from plait._src.engine.runtime.workers import Workers
 from plait._src.model.graph.feeding import join_streams
 from plait._src.model.graph.function import Function, as_variable
@@ -14,7 +15,17 @@ from plait._src.model.graph.positions import check_fit_of_data_set, check_positi
 from plait._src.training.evaluation.evaluator import Evaluator
 from plait._src.training.schedules import Schedule
 
+if TYPE_CHECKING:
+    from plait._src.data.source import MinibatchSource
+    from plait._src.data.streams import StreamInformation
+    from plait._src.data.user_sources import UserMinibatchSource
+
 NO_LIMIT = 2**63 - 1
+
+SourceLike: TypeAlias = "MinibatchSource | UserMinibatchSource | tuple[BatchLike, ...] | BatchLike"
+"""A minibatch source, or data in memory: a tuple with an array or a list of sequences for each argument."""
+StreamMap: TypeAlias = "Mapping[Any, StreamInformation]"
+"""The stream of a source that feeds each input, by variable or by name."""
 
 
 def is_source(data: object) -> bool:

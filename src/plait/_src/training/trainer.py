@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, SupportsFloat
+from typing import TYPE_CHECKING, Any, SupportsFloat, overload
 
 from plait._src.base.errors import ArgumentError, GraphError, UnsupportedError, entry_point
+from plait._src.base.files import FilePath
 from plait._src.base.interrupts import holding_signals
 from plait._src.base.memos import cached_property
 from plait._src.engine.ir.geometry import BATCH_SIZE
@@ -19,7 +20,7 @@ from plait._src.model.graph.describing import origin
 from plait._src.model.graph.evaluation import arguments_of, as_batch, leaves_of
 from plait._src.model.graph.facts import node_of
 from plait._src.model.graph.feeding import Feeder, Situation
-from plait._src.model.graph.function import Function, as_variables
+from plait._src.model.graph.function import Feed, Function, as_variables
 from plait._src.model.graph.histories import Histories
 from plait._src.model.graph.node import leaves_under
 from plait._src.model.graph.results import as_requests, keyed_as_asked
@@ -35,23 +36,37 @@ from plait._src.training.progress.writer import ProgressWriter, as_writers, aver
 from plait._src.training.step import Condition, TrainingStep
 
 if TYPE_CHECKING:
-    from plait._src.base.files import FilePath
     from plait._src.training.checkpoints import Checkpointer
 
 
 class Trainer:
     """Trains a model. Each minibatch is one compiled program: forward, backward and the learners' updates.
 
-    `criterion` is a loss, a pair of a loss and a metric (which may be None), or a function with those outputs.
-    `model` may be None. Parameters that no learner covers stay as they are.
-    With distributed learners, every worker makes the same calls, and the figures are those of all workers together.
+    A new learning rate, batch size or sequence length needs no new program. With distributed learners, every worker
+    makes the same calls, and the figures are those of all workers together. `fit` runs the whole loop in one call.
+
+    Args:
+        model: The network, applied to its inputs, which checkpoints keep with the criterion. It may be None.
+        criterion: A loss, a pair of a loss and a metric (which may be None), or a function with those outputs. The
+            loss is minimized, and the metric is only reported.
+        parameter_learners: A learner, or several for different parameters. Those that none covers stay as they are.
+        progress_writers: What to report to, such as a `logging.ProgressPrinter`, or a list of them.
+
+    Example:
+        >>> x, y = P.input_variable(1), P.input_variable(1)
+        >>> model = P.layers.Dense(1)(x)
+        >>> trainer = P.Trainer(model, P.squared_error(model, y), P.sgd(model.parameters, 0.25))
+        >>> for _ in range(30):
+        ...     _ = trainer.train_minibatch({x: [[-1], [1]], y: [[-1], [5]]})
+        >>> round(model.W.value.item(), 3), round(model.b.value.item(), 3)
+        (3.0, 2.0)
     """
 
     @entry_point
     def __init__(
         self,
         model: Function | Variable | None,
-        criterion: Any,
+        criterion: Function | Variable | Sequence[Function | Variable | None],
         parameter_learners: Learner | DistributedLearner | Sequence[Learner | DistributedLearner],
         progress_writers: ProgressWriter | Iterable[ProgressWriter] | None = None,
     ) -> None:
@@ -93,7 +108,7 @@ class Trainer:
 
     @property
     def loss_function(self) -> Function:
-        """The loss."""
+        """The loss, which training minimizes."""
         return self._loss
 
     @property
@@ -103,25 +118,60 @@ class Trainer:
 
     @property
     def parameter_learners(self) -> tuple[Learner | DistributedLearner, ...]:
-        """The learners."""
+        """The learners, in the order given."""
         return self._given_learners
 
     # Training
 
+    @overload
+    def train_minibatch(
+        self,
+        arguments: Feed,
+        outputs: None = None,
+        device: DeviceDescriptor | None = None,
+        is_sweep_end: bool | None = None,
+    ) -> bool: ...
+
+    @overload
+    def train_minibatch(
+        self,
+        arguments: Feed,
+        outputs: Function | Variable | Iterable[Function | Variable],
+        device: DeviceDescriptor | None = None,
+        is_sweep_end: bool | None = None,
+    ) -> tuple[bool, dict[Function | Variable, Any]]: ...
+
     @entry_point
     def train_minibatch(
         self,
-        arguments: Any,
-        outputs: Iterable[Any] | None = None,
+        arguments: Feed,
+        outputs: Function | Variable | Iterable[Function | Variable] | None = None,
         device: DeviceDescriptor | None = None,
         is_sweep_end: bool | None = None,
-    ) -> Any:
-        """Update the parameters from one minibatch. Returns False if it is empty, or if every rate is 0 for good.
+    ) -> bool | tuple[bool, dict[Function | Variable, Any]]:
+        """Update the parameters from one minibatch, with dropout and batch normalisation in training mode.
 
-        With `outputs`, returns that answer and a dict of their values before the update.
-        A reader's minibatch knows whether it ends a sweep; for other data, say so with `is_sweep_end`.
-        A worker without data passes `{}`, and gets False only if no worker has any.
         After Ctrl-C the minibatch has been either wholly applied and counted, or not at all.
+
+        Args:
+            arguments: A batch for each input, in a dict by variable or by name, or a reader's minibatch. A
+                distributed worker without data passes `{}`, and gets False only if no worker has any.
+            outputs: Functions or variables whose values, from before the update, are wanted too.
+            device: Where to compute. None is the default device.
+            is_sweep_end: Whether the minibatch ends a sweep over the data, at which a list of rates may advance. None
+                leaves that to a reader's minibatch, and is False for other data.
+
+        Returns:
+            False if the minibatch is empty, or if every rate is 0 for good, and otherwise True. With `outputs`, a pair
+            of that answer and a dict of their values.
+
+        Example:
+            >>> x, w = P.input_variable(1), P.parameter(1, init=0)
+            >>> loss = P.squared_error(w, x)
+            >>> trainer = P.Trainer(None, (loss, loss), P.sgd([w], 0.25))
+            >>> goes_on, values = trainer.train_minibatch({x: [[1], [3]]}, outputs=[loss])
+            >>> goes_on, values[loss].ravel().tolist(), trainer.previous_minibatch_loss_average
+            (True, [1.0, 9.0], 5.0)
         """
         if device is not None:
             with running_on(device):
@@ -247,14 +297,17 @@ class Trainer:
 
     @property
     def previous_minibatch_loss_average(self) -> float:
-        """The last minibatch's loss for each sample. It is 0 if there was none, or an empty one."""
+        """The last minibatch's loss for each sample, before its update. It is 0 if there was none, or an empty one."""
         last = self._ledger.last
         return float(last.loss) / (last.samples or 1)
 
     @property
     @entry_point
     def previous_minibatch_evaluation_average(self) -> float:
-        """The last minibatch's metric for each of its samples or, for a metric from `cntk`, each of the loss's."""
+        """The last minibatch's metric for each of its samples or, for a metric from `cntk`, each of the loss's.
+
+        It is from training, before the update. A trainer without a metric raises `GraphError`.
+        """
         self._require_metric()
         return average(float(self._ledger.last.metric), self._ledger.last.samples)
 
@@ -273,7 +326,16 @@ class Trainer:
         return max(self._learners, key=lambda learner: learner._samples_seen)
 
     def summarize_training_progress(self) -> None:
-        """Have the progress writers summarize the minibatches since the last summary, usually an epoch."""
+        """Have the progress writers summarize the minibatches since the last summary, usually an epoch.
+
+        Example:
+            >>> x, w = P.input_variable(1), P.parameter(1, init=0)
+            >>> trainer = P.Trainer(None, P.squared_error(w, x), P.sgd([w], 0.25), P.logging.ProgressPrinter())
+            >>> _ = trainer.train_minibatch({x: [[1], [3]]})
+            Learning rate per minibatch: 0.25
+            >>> trainer.summarize_training_progress()
+            Finished Epoch[1]: loss = 5.000000 * 2, ...
+        """
         for writer in self._writers:
             writer._summarize_training()
 
@@ -282,22 +344,37 @@ class Trainer:
 
     # Testing
 
-    def _require_metric(self) -> None:
+    def _require_metric(self) -> Function:
         if self._metric is None:
             raise GraphError(
                 "this trainer has no metric", hint="Give it the criterion (loss, metric), or (loss, loss)."
             )
+        return self._metric
 
     @cached_property
     def _evaluator(self) -> Evaluator:
-        self._require_metric()
-        evaluator = Evaluator(self._metric, self._writers)
+        evaluator = Evaluator(self._require_metric(), self._writers)
         evaluator._accept(self._arguments)
         return evaluator
 
     @entry_point
-    def test_minibatch(self, arguments: Any, device: DeviceDescriptor | None = None) -> float:
-        """The metric's average over the samples of one minibatch, with dropout off. Nothing is updated."""
+    def test_minibatch(self, arguments: Feed, device: DeviceDescriptor | None = None) -> float:
+        """The metric's average over the samples of one minibatch, with dropout off. Nothing is updated.
+
+        Args:
+            arguments: A batch for each input, in a dict by variable or by name, or a reader's minibatch.
+            device: Where to compute. None is the default device.
+
+        Raises:
+            GraphError: If the trainer has no metric. To measure the loss, give it the criterion `(loss, loss)`.
+
+        Example:
+            >>> x, w = P.input_variable(1), P.parameter(1, init=0)
+            >>> loss = P.squared_error(w, x)
+            >>> trainer = P.Trainer(None, (loss, loss), P.sgd([w], 0.25))
+            >>> trainer.test_minibatch({x: [[1], [3]]}), w.value.tolist()
+            (5.0, [0.0])
+        """
         return self._evaluator.test_minibatch(arguments, device)
 
     def summarize_test_progress(self) -> None:
@@ -319,19 +396,48 @@ class Trainer:
 
     @entry_point
     def save_checkpoint(self, filename: FilePath, external_state: Mapping[str, Any] = {}) -> None:
-        """Save the model to `filename`, and the learners' state and `external_state` to `filename` + ".ckp".
+        """Save all that is needed to resume bit for bit, with the same dropout masks and noise.
 
         If this fails or the process is killed, the previous checkpoint or the new one can still be restored.
         Of several workers all call this, each with its own `external_state`, and worker 0 writes the files.
+
+        Args:
+            filename: The file for the model, which `load_model` opens too. The learners' state and `external_state`
+                go to this name with ".ckp" added.
+            external_state: Whatever else you need, such as the epoch and a reader's `get_checkpoint_state()`, in
+                numbers, strings, arrays, lists and dicts.
+
+        Example:
+            >>> x, w = P.input_variable(1), P.parameter(1, init=0)
+            >>> loss = P.squared_error(w, x)
+            >>> trainer = P.Trainer(None, (loss, loss), P.sgd([w], 0.25))
+            >>> trainer.save_checkpoint("run.model", {"epoch": 3})
+            >>> _ = trainer.train_minibatch({x: [[1], [3]]})
+            >>> trainer.restore_from_checkpoint("run.model"), w.value.tolist()
+            ({'epoch': 3}, [0.0])
         """
         self._prepare_checkpoint()
         self._checkpointer.save(filename, external_state)
 
     @entry_point
     def restore_from_checkpoint(self, filename: FilePath) -> dict[str, Any]:
-        """Go back to a checkpoint of the same network and learners, and return its `external_state`.
+        """Go back to the checkpoint `filename`, of the same network and learners, and return its `external_state`.
 
-        If the number of workers has changed, all get the `external_state` that worker 0 saved.
+        That restores the parameters, the counts of samples, and each learner's averages and schedule of rates. The
+        learners' other settings stay as constructed. If the number of workers has changed, all get the
+        `external_state` that worker 0 saved. CNTK's checkpoints open too.
+
+        Raises:
+            DataError: If a file is missing or damaged, or does not fit the learners.
+
+        Example:
+            >>> x, w = P.input_variable(1), P.parameter(1, init=0)
+            >>> loss = P.squared_error(w, x)
+            >>> trainer = P.Trainer(None, (loss, loss), P.sgd([w], 0.25))
+            >>> trainer.save_checkpoint("run.model")
+            >>> _ = trainer.train_minibatch({x: [[1], [3]]})
+            >>> trainer.restore_from_checkpoint("run.model"), trainer.total_number_of_samples_seen
+            ({}, 0)
         """
         with holding_signals():
             external = self._checkpointer.restore(filename)

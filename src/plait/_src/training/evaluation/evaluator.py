@@ -13,7 +13,7 @@ from plait._src.engine.runtime.workers import Workers
 from plait._src.engine.runtime.world import world
 from plait._src.model.graph.evaluation import arguments_of
 from plait._src.model.graph.feeding import Feeder
-from plait._src.model.graph.function import Function
+from plait._src.model.graph.function import Feed, Function
 from plait._src.model.graph.lowering import InputForm
 from plait._src.model.graph.variable import Variable
 from plait._src.training.evaluation.criteria import as_criterion, counted_variable, total_of
@@ -33,11 +33,24 @@ class _TestStep:
 
 
 class Evaluator:
-    """Measures `eval_function` on minibatches, with dropout off, and reports to the progress writers."""
+    """Measures a metric on minibatches, with dropout off. It needs no trainer.
+
+    Args:
+        eval_function: The metric, applied to its inputs. It has one output.
+        progress_writers: What to report to, such as a `logging.ProgressPrinter`, or a list of them.
+
+    Example:
+        >>> scores, labels = P.input_variable(2), P.input_variable(2)
+        >>> evaluator = P.eval.Evaluator(P.classification_error(scores, labels))
+        >>> evaluator.test_minibatch({scores: [[9, 1], [7, 3]], labels: [[1, 0], [0, 1]]})
+        0.5
+    """
 
     @entry_point
     def __init__(
-        self, eval_function: Any, progress_writers: ProgressWriter | Iterable[ProgressWriter] | None = None
+        self,
+        eval_function: Function | Variable,
+        progress_writers: ProgressWriter | Iterable[ProgressWriter] | None = None,
     ) -> None:
         self._function, self._writers = as_criterion(eval_function, "metric"), as_writers(progress_writers)
         self._needs_pooling = needs_pooling(self._function.outputs)
@@ -55,11 +68,20 @@ class Evaluator:
 
     @entry_point
     def test_minibatch(
-        self, arguments: Any, device: DeviceDescriptor | None = None, distributed: bool = False
+        self, arguments: Feed, device: DeviceDescriptor | None = None, distributed: bool = False
     ) -> float:
-        """The metric's average over the samples of one minibatch.
+        """The metric's average over the samples of one minibatch. It is 0 for `{}`.
 
-        With `distributed`, every worker calls this with its share, which may be `{}`, and gets the average over all.
+        Args:
+            arguments: A batch for each input, in a dict by variable or by name, or a reader's minibatch.
+            device: Where to compute. None is the default device.
+            distributed: If true, every worker calls this with its share, which may be `{}`, and gets the average over
+                all.
+
+        Example:
+            >>> x = P.sequence.input_variable(1)
+            >>> P.eval.Evaluator(P.abs(x)).test_minibatch({x: [[[1], [-1], [1]], [[5]]]})  # Over 4 frames
+            2.0
         """
         with running_on(device):
             return average(*self._measure(arguments, distributed))

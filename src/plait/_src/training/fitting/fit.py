@@ -6,23 +6,34 @@ import math
 import numbers
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from plait._src.base.arguments import check_callback, whole_number
 from plait._src.base.errors import ArgumentError, NumericError, UnsupportedError, entry_point
+from plait._src.base.files import FilePath
+from plait._src.engine.runtime.packing import BatchLike
 from plait._src.model import ops
 from plait._src.model.graph.axis import Axis
 from plait._src.model.graph.facts import number_of
-from plait._src.model.graph.function import Function
-from plait._src.model.graph.variable import Variable
+from plait._src.model.graph.function import Feed, Function
+from plait._src.model.graph.variable import Parameter, Variable
 from plait._src.training.evaluation.criteria import counted_variable
 from plait._src.training.fitting.history import SERIES, History
-from plait._src.training.fitting.recipes import Conditioning, make_criterion, make_learner, make_target
+from plait._src.training.fitting.recipes import (
+    Conditioning,
+    CriterionLike,
+    LearnerName,
+    make_criterion,
+    make_learner,
+    make_target,
+)
 from plait._src.training.fitting.samples import Samples, applied, as_column, input_columns
 from plait._src.training.fitting.transcripts import transcript_target
+from plait._src.training.learner import Learner
+from plait._src.training.schedules import Setting
 from plait._src.training.trainer import Trainer
 
 Batches = Iterable[dict[Variable, Any]]
@@ -31,13 +42,13 @@ Batches = Iterable[dict[Variable, Any]]
 @entry_point
 def fit(
     model: Function,
-    x: Any,
-    y: Any,
+    x: Feed | tuple[BatchLike, ...],
+    y: BatchLike,
     *,
-    loss: Any = "squared_error",
-    metric: Any = None,
-    learner: Any = "adam",
-    learning_rate: Any = None,
+    loss: CriterionLike = "squared_error",
+    metric: CriterionLike | None = None,
+    learner: LearnerName | Learner | Sequence[Learner] | Callable[[Sequence[Parameter]], Learner] = "adam",
+    learning_rate: Setting | None = None,
     epochs: int = 10,
     batch_size: int | None = 32,
     shuffle: bool = True,
@@ -45,20 +56,68 @@ def fit(
     l2: float = 0.0,
     clip_norm: float | None = None,
     clip_value: float | None = None,
-    validation: tuple[Any, Any] | float | None = None,
+    validation: tuple[Feed | tuple[BatchLike, ...], BatchLike] | float | None = None,
     patience: int | None = None,
     keep_best: bool = False,
-    checkpoint: str | os.PathLike[str] | None = None,
+    checkpoint: FilePath | None = None,
     resume: bool = False,
     progress: bool = True,
     callback: Callable[[History], object] | None = None,
     seed: int = 0,
 ) -> History:
-    """Train a model in place to map `x` to `y`, which are arrays or lists of sequences, and return the history.
+    """Train a model in place to map `x` to `y`, and return the history of its losses.
 
-    `batch_size=None` trains on the full batch. `validation` is a pair (x, y), or a fraction of the data to hold out.
-    Training ends early after `patience` epochs without a better loss, or when `callback(history)` returns true.
-    The manual's page on `fit` describes every option.
+    Args:
+        model: A layer, a `Sequential` or any function. If it has no input yet, it is given one that fits `x`, so
+            `model.eval(x)` works afterwards.
+        x: An array with a row for each sample, or a list with an array for each sequence. A list of vectors of one
+            size means samples. A model with a recurrence also takes an array (sequences, frames, ...), and one with
+            several inputs a tuple or a dict. Integers are ids if they reach an `Embedding` with `num_ids`.
+        y: The targets, in the same forms. Integers with one axis fewer than the output are class numbers, or for a
+            CTC loss transcripts of any length.
+        loss: "squared_error", "absolute_error", "cross_entropy_with_softmax", "binary_cross_entropy",
+            "classification_error", "ctc_loss", or a function of (output, target). It is summed over an output of any
+            rank, and averaged over samples or frames.
+        metric: A second figure to record, chosen like the loss. To "classification_error", a single output is the
+            probability of class 1.
+        learner: The name of one, with its usual settings; or a learner, or a function that makes one from the
+            parameters. "rmsprop" corrects the bias of its first variances, as Adam does.
+        learning_rate: For a learner given by name: a number, or a list with one for each epoch. None is 0.001 for
+            "adam" and "rmsprop", 1 for "adadelta", and otherwise 0.01.
+        epochs: The passes over the data, counting those of a run that is resumed.
+        batch_size: The samples or sequences in a minibatch. None is all of them.
+        shuffle: Whether each epoch takes the samples in a new order.
+        l1, l2: Add `l1 * sum(abs(w)) + l2 * sum(w * w)` over all parameters to the mean loss.
+        clip_norm: A limit on the norm of that objective's gradient, over all parameters together.
+        clip_value: A limit on each element of the gradient, applied before `clip_norm`.
+        validation: A pair (x, y) to measure after each epoch, or the fraction of the data to hold out for that at
+            random.
+        patience: Stop after this many epochs without a lower validation loss or, without validation, training loss.
+        keep_best: Whether to end with the parameters and running statistics of the best epoch.
+        checkpoint: A file to save to after each epoch.
+        resume: Whether to go on from `checkpoint` if it exists, exactly as the unbroken run would. `validation` and
+            `metric` cannot be added or dropped.
+        progress: Whether to show a bar, and a line for each epoch, on standard error.
+        callback: Called as `callback(history)` after each epoch. Training stops if it returns true.
+        seed: It decides the shuffling and the samples that are held out, but not the first weights or dropout.
+
+    Raises:
+        NumericError: If the loss becomes NaN or infinite.
+
+    Example:
+        >>> x = np.linspace(-1, 1, 8).reshape(8, 1)
+        >>> model = P.layers.Dense(1)
+        >>> history = P.fit(model, x, 3 * x + 2, learner="sgd", learning_rate=0.5, epochs=20, progress=False)
+        >>> len(history.loss), round(model.eval([[10]]).item(), 2)
+        (20, 32.0)
+
+        Sequences of any lengths, with a class number for each:
+
+        >>> sequences = [np.full((length, 1), sign) for length in (2, 3, 5) for sign in (-1.0, 1.0)]
+        >>> model = P.layers.Sequential([P.layers.Fold(P.layers.GRU(4)), P.layers.Dense(2)])
+        >>> options = dict(loss="cross_entropy_with_softmax", learning_rate=0.1, epochs=30, progress=False)
+        >>> P.fit(model, sequences, [0, 1] * 3, metric="classification_error", **options).metric[-1]
+        0.0
     """
     if not isinstance(model, Function):
         hint = "Make one with Sequential(layers) or Function(f)."
@@ -166,11 +225,11 @@ class _Run:
         for variable, value in zip(self._state, self._best, strict=False):
             variable.value = value
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: FilePath) -> None:
         series = {name: getattr(self.history, name) for name in SERIES}
         self._trainer.save_checkpoint(path, {"fit": {**series, "best": self._best}})
 
-    def restore(self, path: str | os.PathLike[str], validates: bool, keeps_best: bool) -> None:
+    def restore(self, path: FilePath, validates: bool, keeps_best: bool) -> None:
         saved = self._trainer.restore_from_checkpoint(path).get("fit")
         if saved is None:
             raise ArgumentError(f"{path} is a checkpoint that fit did not write, so it has no epoch to resume from")

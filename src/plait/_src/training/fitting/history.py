@@ -5,20 +5,34 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING
 
 from plait._src.base.errors import DataError, UnsupportedError
 from plait._src.base.messages import how_to_install
 from plait._src.model.graph.function import Function
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 SERIES = ("loss", "metric", "validation_loss", "validation_metric")
 
 
 @dataclass(init=False)
 class History:
-    """Averages for each sample, one for each epoch. A series that was not measured is empty.
+    """What `fit` returns: lists with an average for each epoch, over its samples. One not measured is empty.
 
-    The losses leave out the penalties. `model` is the trained model, applied to inputs.
+    The losses leave out the penalties.
+
+    Attributes:
+        model: The trained model, applied to inputs.
+        loss, metric: On the training data, while the epoch changed the model.
+        validation_loss, validation_metric: On the held-out data, after the epoch.
+
+    Example:
+        >>> x = np.linspace(-1, 1, 8).reshape(8, 1)
+        >>> history = P.fit(P.layers.Dense(1), x, 5 * x, epochs=3, validation=(x, 5 * x), progress=False)
+        >>> len(history.validation_loss), history.metric, history.best_epoch
+        (3, [], 2)
     """
 
     model: Function = field(repr=False)
@@ -41,14 +55,17 @@ class History:
 
     @property
     def best_epoch(self) -> int:
-        """The index of the lowest validation loss, or without validation of the lowest loss."""
+        """The index, from 0, of the lowest validation loss, or without validation of the lowest loss."""
         losses = self.validation_loss or self.loss
         if not losses:
             raise DataError("this history has no epoch yet")
         return min(range(len(losses)), key=lambda epoch: (math.isnan(losses[epoch]), losses[epoch]))
 
-    def plot(self, axes: Any = None) -> Any:
-        """Draw the series against the epoch, and return the axes. This needs matplotlib, from the `plots` extra."""
+    def plot(self, axes: Axes | None = None) -> Axes:
+        """Draw each series against the epoch on matplotlib's `axes`, or in a new figure, and return the axes.
+
+        This needs the extra `plots`.
+        """
         try:
             import matplotlib.pyplot as plt
         except ModuleNotFoundError as error:
@@ -59,6 +76,6 @@ class History:
             if values := getattr(self, name):
                 axes.plot(range(1, len(values) + 1), values, marker=".", label=name.replace("_", " "))
         axes.set_xlabel("epoch")
-        axes.xaxis.get_major_locator().set_params(integer=True)
+        axes.locator_params(axis="x", integer=True)
         axes.legend()
         return axes

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -26,6 +26,11 @@ from plait._src.training.clipping import within_norm
 from plait._src.training.learner import Learner
 from plait._src.training.rules import sign_of
 from plait._src.training.schedules import IGNORE, as_schedule
+
+CriterionLike: TypeAlias = str | Callable[[Any, Any], Function]
+"""The name of a loss or a metric, or a function of (output, target)."""
+LearnerName: TypeAlias = Literal["adam", "sgd", "momentum", "nesterov", "adagrad", "adadelta", "rmsprop"]
+"""The learners that `fit` makes by name."""
 
 
 def _classification_error(output: Variable, target: Any) -> Function:

@@ -7,13 +7,17 @@ import os
 import sys
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING
 
 from plait._src.base.arguments import check_callback
 from plait._src.base.errors import ArgumentError, entry_point
+from plait._src.base.files import FilePath
 from plait._src.base.text import encoded
 from plait._src.model.graph.function import Function
 from plait._src.training.progress.writer import Counts, ProgressWriter, Sums, Tally, Totals, average, recent_average
+
+if TYPE_CHECKING:
+    from plait._src.training.trainer import Trainer
 
 _TABLE_HEAD = (
     " average      since    average      since      examples",
@@ -24,10 +28,30 @@ _SECONDS_BETWEEN_HEARTBEATS = 10
 
 
 class ProgressPrinter(ProgressWriter):
-    """Prints the loss and the metric every `freq` minibatches, for each of the `first` ones, and at each summary.
+    """Prints the loss and the metric as training goes on, and at each summary. Give it to a `Trainer`.
 
-    `freq=0` gives a table with ever wider gaps. `test_freq` and `test_first` do the same for testing. Lines go to the
-    end of `log_to_file` if that is given, with `rank` added to its name. `tag` and `num_epochs` label the summaries.
+    Its lines are laid out as CNTK's are: each average is followed by `*` and its number of samples.
+
+    Args:
+        freq: The minibatches between lines. 0 gives a table with ever wider gaps, and no summaries of training. None
+            gives only summaries.
+        first: Also print each of this many minibatches after a summary, unless `freq` is 0.
+        tag: A label for the summaries of training.
+        log_to_file: A file to add the lines to, in place of standard output.
+        rank: A worker's number, which is added to that file's name, as in "logrank0".
+        gen_heartbeat: Whether to print a sign of life on standard output every ten seconds of training.
+        num_epochs: The total to show in a summary, as in "Epoch[2 of 10]".
+        test_freq, test_first: Like `freq` and `first`, for test minibatches.
+        metric_is_pct: Whether to show the metric as a percentage.
+        distributed_freq, distributed_first: Like `freq` and `first`, for the merges of distributed workers' models.
+
+    Example:
+        >>> x, w = P.input_variable(1), P.parameter(1, init=0)
+        >>> loss, printer = P.squared_error(w, x), P.logging.ProgressPrinter(2, metric_is_pct=False)
+        >>> trainer = P.Trainer(None, (loss, P.abs(w - x)), P.sgd([w], 0.25), printer)
+        >>> _ = [trainer.train_minibatch({x: [[4]]}) for _ in range(2)]
+        Learning rate per minibatch: 0.25
+         Minibatch[   1-   2]: loss = 10.000000 * 2, metric = 3.000000 * 2;
     """
 
     @entry_point
@@ -36,7 +60,7 @@ class ProgressPrinter(ProgressWriter):
         freq: int | None = None,
         first: int = 0,
         tag: str = "",
-        log_to_file: str | os.PathLike[str] | None = None,
+        log_to_file: FilePath | None = None,
         rank: int | None = None,
         gen_heartbeat: bool = False,
         num_epochs: int | None = None,
@@ -67,15 +91,15 @@ class ProgressPrinter(ProgressWriter):
         self.log("CNTKCommandTrainBegin: train")
 
     def log(self, message: str) -> None:
-        """Print a line, or add it to the log file."""
+        """Print `message` as a line, or add it to the log file."""
         if self.logfilename is None:
             print(message)
         else:
             with open(os.path.join(self._folder, self.logfilename), "ab") as file:
                 file.write(encoded(f"{message}{os.linesep}"))
 
-    def write(self, key: str, value: Any) -> None:
-        """Print a setting and its value."""
+    def write(self, key: str, value: object) -> None:
+        """Print a setting's name `key` and its `value`, as in "Learning rate per minibatch: 0.1"."""
         self.log(f"{key}: {value}")
 
     def end_progress_print(self, msg: str = "") -> None:
@@ -93,21 +117,33 @@ class ProgressPrinter(ProgressWriter):
     def on_write_training_update(
         self, samples: Counts, updates: Counts, aggregate_loss: Sums, aggregate_metric: Sums | None
     ) -> None:
-        """Print the averages since the previous update."""
+        """Print the averages since the previous update.
+
+        `samples`, `updates` (minibatches), `aggregate_loss` and `aggregate_metric` are totals since the last summary,
+        each as a pair: at the previous update, and now.
+        """
         if self.freq == 0:
             self.log(_table_row(samples, aggregate_loss, aggregate_metric))
         else:
             self.log(" " + self._update_line(samples, updates, aggregate_loss, aggregate_metric))
 
     def on_write_test_update(self, samples: Counts, updates: Counts, aggregate_metric: Sums) -> None:
-        """Print the average since the previous update."""
+        """Print the metric's average since the previous update.
+
+        `samples`, `updates` (minibatches) and `aggregate_metric` are totals since the last summary, each as a pair: at
+        the previous update, and now.
+        """
         if self.test_freq == 0:
             self.log(_table_row(samples, None, aggregate_metric))
         else:
             self.log(" Evaluation " + self._update_line(samples, updates, None, aggregate_metric))
 
     def on_write_distributed_sync_update(self, samples: Counts, updates: Counts, aggregate_metric: Sums) -> None:
-        """Print the exchanges between workers, and the samples, since the previous update."""
+        """Print the exchanges between workers, and the samples, since the previous update.
+
+        `samples` and `updates` (merges) are totals, each as a pair: at the previous update, and now.
+        `aggregate_metric` holds zeros.
+        """
         syncs, count = updates[1] - updates[0], samples[1] - samples[0]
         self.log(f"Distributed training: #Syncs elapsed = {syncs}, #Samples elapsed = {count}")
 
@@ -120,7 +156,11 @@ class ProgressPrinter(ProgressWriter):
         aggregate_metric: float | None,
         elapsed_milliseconds: float,
     ) -> None:
-        """Print an epoch's averages and speed, unless this printer prints a table."""
+        """Print an epoch's averages and speed, unless this printer prints a table.
+
+        `samples`, `updates` (minibatches), `aggregate_loss`, `aggregate_metric` and `elapsed_milliseconds` are totals
+        since the last summary. `summaries` is the number of this one, from 1.
+        """
         if self.freq != 0:
             epoch = f"{summaries}" if self.num_epochs is None else f"{summaries} of {self.num_epochs}"
             figures, seconds = self._figures(samples, aggregate_loss, aggregate_metric), elapsed_milliseconds / 1000
@@ -130,7 +170,11 @@ class ProgressPrinter(ProgressWriter):
     def on_write_test_summary(
         self, samples: int, updates: int, summaries: int, aggregate_metric: float, elapsed_milliseconds: float
     ) -> None:
-        """Print a test's average."""
+        """Print a test's average.
+
+        `samples`, `updates` (minibatches), `aggregate_metric` and `elapsed_milliseconds` are totals since the last
+        summary of testing. `summaries` is the number of this one, from 1.
+        """
         figures = self._figures(samples, None, aggregate_metric)
         self.log(f"Finished Evaluation [{summaries}]: Minibatch[1-{updates}]: {figures};")
 
@@ -148,7 +192,19 @@ class ProgressPrinter(ProgressWriter):
     # For a training loop that feeds the printer itself, instead of giving it to a trainer
 
     def update(self, loss: float, minibatch_size: int, metric: float | None = None) -> None:
-        """Count a minibatch, given its average loss and metric, and print a report if one is due."""
+        """Count a minibatch and print a line if one is due, in a loop whose trainer was not given this printer.
+
+        Args:
+            loss: The minibatch's average loss.
+            minibatch_size: Its number of samples. With 0, nothing is counted.
+            metric: Its average metric, or None to show none.
+
+        Example:
+            >>> printer = P.logging.ProgressPrinter(2)
+            >>> printer.update(4.0, 10)
+            >>> printer.update(2.0, 30)
+             Minibatch[   1-   2]: loss = 2.500000 * 40;
+        """
         if minibatch_size:
             is_due = self._by_hand.add(minibatch_size, loss * minibatch_size, (metric or 0) * minibatch_size)
             self.on_training_update_end()
@@ -156,14 +212,19 @@ class ProgressPrinter(ProgressWriter):
                 samples, updates, losses, metrics = self._by_hand.report()
                 self.on_write_training_update(samples, updates, losses, None if metric is None else metrics)
 
-    def update_with_trainer(self, trainer: Any, with_metric: bool = False) -> None:
-        """Call `update` for a trainer's last minibatch."""
+    def update_with_trainer(self, trainer: Trainer | None, with_metric: bool = False) -> None:
+        """Call `update` with the loss of the last minibatch of `trainer`, and `with_metric` its metric too."""
         if trainer is not None and (samples := trainer.previous_minibatch_sample_count):
             metric = trainer.previous_minibatch_evaluation_average if with_metric else None
             self.update(trainer.previous_minibatch_loss_average, samples, metric)
 
     def epoch_summary(self, with_metric: bool = False) -> tuple[float, float, int] | None:
-        """Print a summary of the calls to `update`, and return what `reset_start` does. A table just goes on."""
+        """Print a summary of the calls to `update`, and `with_metric` of their metric too, and start a new epoch.
+
+        Returns:
+            The epoch's average loss, average metric and samples. With `freq=0` the table just goes on, and this
+            returns None.
+        """
         if self.freq == 0:
             return None
         (samples, updates, loss, metric), elapsed = self._by_hand.summarize()
@@ -194,7 +255,7 @@ class ProgressPrinter(ProgressWriter):
         return result
 
     def reset_last(self) -> tuple[float, float, int]:
-        """Like `reset_start`, for the figures since the last report."""
+        """Return the average loss, average metric and samples since the last report, and start counting them again."""
         result = self._averages(self._by_hand.reported)
         self._by_hand.report()
         return result
@@ -214,9 +275,21 @@ def _table_row(samples: Counts, *columns: Sums | None) -> str:
 
 
 class TrainingSummaryProgressCallback(ProgressWriter):
-    """Calls `callback(index, total_loss, total_metric, samples)` at each training summary, counting from 0.
+    """A progress writer that calls your function at each training summary.
 
-    The trainer or the session decides when summaries happen. `epoch_size` only spaces the updates on testing.
+    Args:
+        epoch_size: It has no effect on the calls: the trainer or the session decides when summaries happen. It only
+            spaces the updates on testing, which this class ignores.
+        callback: Called as `callback(index, total_loss, total_metric, samples)`. The index counts from 0, and the
+            totals are sums over the samples since the last summary.
+
+    Example:
+        >>> x, w = P.input_variable(1), P.parameter(1, init=0)
+        >>> writer = P.logging.TrainingSummaryProgressCallback(2, print)
+        >>> trainer = P.Trainer(None, P.squared_error(w, x), P.sgd([w], 0.25), writer)
+        >>> _ = trainer.train_minibatch({x: [[1], [3]]})
+        >>> trainer.summarize_training_progress()
+        0 10.0 0.0 2
     """
 
     @entry_point
@@ -225,11 +298,11 @@ class TrainingSummaryProgressCallback(ProgressWriter):
         super().__init__(test_frequency=epoch_size)
         self._callback = callback
 
-    def write(self, *args: Any, **kwargs: Any) -> None:
-        """Ignore a learner's setting."""
+    def write(self, *args: object, **kwargs: object) -> None:
+        """Ignore a learner's setting, whatever `args` and `kwargs` hold."""
 
-    def on_write_test_update(self, *args: Any, **kwargs: Any) -> None:
-        """Ignore a report on testing."""
+    def on_write_test_update(self, *args: object, **kwargs: object) -> None:
+        """Ignore an update on testing, whatever `args` and `kwargs` hold."""
 
     def on_write_training_summary(
         self,
@@ -240,13 +313,22 @@ class TrainingSummaryProgressCallback(ProgressWriter):
         aggregate_metric: float,
         elapsed_milliseconds: int,
     ) -> None:
-        """Call the callback."""
+        """Call the callback.
+
+        `samples`, `updates` (minibatches), `aggregate_loss`, `aggregate_metric` and `elapsed_milliseconds` are totals
+        since the last summary. `summaries` is the number of this one, from 1.
+        """
         self._callback(summaries - 1, aggregate_loss, aggregate_metric, samples)
 
 
 @entry_point
 def log_number_of_parameters(model: Function, trace_level: int = 0) -> None:
-    """Print how many numbers a model learns, and with a `trace_level` above 0 each parameter's shape."""
+    """Print how many numbers `model` learns, and with a `trace_level` above 0 each parameter's shape.
+
+    Example:
+        >>> P.logging.log_number_of_parameters(P.layers.Dense(3)(P.input_variable(4)))
+        Training 15 parameters in 2 parameter tensors.
+    """
     if not hasattr(model, "parameters"):
         raise ArgumentError(f"log_number_of_parameters needs a model, not {type(model).__name__}")
     shapes = [parameter.shape for parameter in model.parameters]

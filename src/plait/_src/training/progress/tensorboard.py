@@ -11,7 +11,9 @@ from typing import Any
 import numpy as np
 
 from plait._src.base.errors import DataError, GraphError, UnsupportedError, entry_point
+from plait._src.base.files import FilePath
 from plait._src.base.messages import how_to_install
+from plait._src.engine.runtime.packing import BatchLike
 from plait._src.engine.runtime.values import batch_for
 from plait._src.model.graph.facts import kind_of, node_of
 from plait._src.model.graph.function import Function
@@ -21,16 +23,30 @@ from plait._src.training.progress.writer import Counts, ProgressWriter, Sums, av
 
 
 class TensorBoardProgressWriter(ProgressWriter):
-    """Records the loss and the metric in `log_dir`, every `freq` minibatches and at each summary.
+    """Records the loss and the metric as curves for TensorBoard. Give it to a `Trainer`.
 
-    It also records the graph of `model`. A worker whose `rank` is above 0 writes nothing. It needs tensorboardX.
+    It needs the extra `tensorboard`.
+
+    Args:
+        freq: The minibatches between points. 0 gives ever wider gaps, and None only the summaries.
+        log_dir: The folder for the file of events, which is made if need be.
+        rank: This worker's number. One above 0 writes nothing.
+        model: A model whose graph is recorded too.
+
+    Example:
+        >>> import os
+        >>> writer = P.logging.TensorBoardProgressWriter(10, "runs")
+        >>> writer.write_value("accuracy", 0.9, step=1)
+        >>> writer.close()
+        >>> os.listdir("runs")
+        ['events.out.tfevents...']
     """
 
     @entry_point
     def __init__(
         self,
         freq: int | None = None,
-        log_dir: str | os.PathLike[str] = ".",
+        log_dir: FilePath = ".",
         rank: int | None = None,
         model: Function | None = None,
     ) -> None:
@@ -63,12 +79,19 @@ class TensorBoardProgressWriter(ProgressWriter):
 
     @entry_point
     def write_value(self, name: str, value: float, step: int) -> None:
-        """Record a point on the curve `name`."""
+        """Record a point on the curve `name`, with the height `value` at the position `step`."""
         self._record(step, summary={"value": [{"tag": str(name), "simple_value": float(value)}]})
 
     @entry_point
-    def write_image(self, name: str, data: Mapping[Variable, Any], step: int) -> None:
-        """Record batches of images, given as for `eval`. Each image's values are stretched from black to white."""
+    def write_image(self, name: str, data: Mapping[Variable, BatchLike], step: int) -> None:
+        """Record images, with the values of each stretched from black to white.
+
+        Args:
+            name: Image number n of a batch is shown as "name/image/n".
+            data: A batch for each variable, as for `eval`. An image is (channels, height, width), with 1, 3 or 4
+                channels.
+            step: The position in training at which they are shown.
+        """
         from tensorboardX.summary import make_image
 
         for variable, batch in data.items():
@@ -99,7 +122,11 @@ class TensorBoardProgressWriter(ProgressWriter):
     def on_write_training_update(
         self, samples: Counts, updates: Counts, aggregate_loss: Sums, aggregate_metric: Sums
     ) -> None:
-        """Record the averages since the previous update."""
+        """Record the averages since the previous update, as "minibatch/avg_loss" and "minibatch/avg_metric".
+
+        `samples`, `updates` (minibatches), `aggregate_loss` and `aggregate_metric` are totals since the last summary,
+        each as a pair: at the previous update, and now.
+        """
         for name, sums in ("loss", aggregate_loss), ("metric", aggregate_metric):
             self.write_value(f"minibatch/avg_{name}", recent_average(sums, samples), self.total_training_updates())
         self.flush()
@@ -113,7 +140,11 @@ class TensorBoardProgressWriter(ProgressWriter):
         aggregate_metric: float,
         elapsed_milliseconds: int,
     ) -> None:
-        """Record an epoch's averages."""
+        """Record an epoch's averages, as "summary/avg_loss" and "summary/avg_metric".
+
+        `samples`, `updates` (minibatches), `aggregate_loss`, `aggregate_metric` and `elapsed_milliseconds` are totals
+        since the last summary. `summaries` is the number of this one, from 1.
+        """
         for name, total in ("loss", aggregate_loss), ("metric", aggregate_metric):
             self.write_value(f"summary/avg_{name}", average(total, samples), summaries)
         self.flush()
@@ -121,7 +152,11 @@ class TensorBoardProgressWriter(ProgressWriter):
     def on_write_test_summary(
         self, samples: int, updates: int, summaries: int, aggregate_metric: float, elapsed_milliseconds: int
     ) -> None:
-        """Record a test's average, against the training minibatches if there have been any."""
+        """Record a test's average, against the training minibatches if there have been any.
+
+        `samples`, `updates` (minibatches), `aggregate_metric` and `elapsed_milliseconds` are totals since the last
+        summary of testing. `summaries` is the number of this one, from 1.
+        """
         trained = self.total_training_updates()
         group, step = ("minibatch", trained) if trained else ("summary", summaries)
         self.write_value(f"{group}/test_avg_metric", average(aggregate_metric, samples), step)

@@ -103,9 +103,24 @@ def recent_average(sums: Sums, counts: Counts) -> float:
 class ProgressWriter:
     """Receives reports on training and testing. Subclasses override the `on_` methods and `write`.
 
-    An update is reported every `frequency` minibatches, and for each of the `first` ones after a summary. A frequency
-    of 0 means after 1, 3, 7, 15 and so on, and None means never. Losses and metrics are sums over the samples since
-    the last summary. An update gets each figure as a pair: at the previous update, and now.
+    Losses and metrics come as sums over the samples since the last summary. An update gets each figure as a pair: at
+    the previous update, and now. A trainer without a metric reports 0 for it.
+
+    Args:
+        frequency: The training minibatches between updates. 0 means after 1, 3, 7, 15 and so on, and None never.
+        first: Also give an update for each of this many minibatches after a summary, unless `frequency` is 0.
+        test_frequency, test_first: The same for test minibatches.
+        distributed_frequency, distributed_first: The same for the blocks after which workers merge their models.
+
+    Example:
+        >>> class Losses(P.logging.ProgressWriter):
+        ...     def on_write_training_update(self, samples, updates, aggregate_loss, aggregate_metric):
+        ...         print(samples, aggregate_loss)
+        >>> x, w = P.input_variable(1), P.parameter(1, init=0)
+        >>> trainer = P.Trainer(None, P.squared_error(w, x), P.sgd([w], 0.25), Losses(frequency=1))
+        >>> _ = [trainer.train_minibatch({x: [[4]]}) for _ in range(2)]
+        (0, 1) (0.0, 16.0)
+        (1, 2) (16.0, 20.0)
     """
 
     def __init__(
@@ -131,8 +146,11 @@ class ProgressWriter:
         """The test minibatches so far, across all summaries."""
         return self._test_tally.updates
 
-    def write(self, key: str, value: Any) -> None:
-        """Called with a learner's setting, at first and whenever it changes."""
+    def write(self, key: str, value: object) -> None:
+        """Called with a learner's setting, at first and whenever it changes.
+
+        `key` is a text such as "Learning rate per minibatch", and `value` its number.
+        """
 
     def on_training_update_end(self) -> None:
         """Called after every training minibatch."""
@@ -140,13 +158,25 @@ class ProgressWriter:
     def on_write_training_update(
         self, samples: Counts, updates: Counts, aggregate_loss: Sums, aggregate_metric: Sums
     ) -> None:
-        """Called when a report on training is due."""
+        """Called when an update on training is due.
+
+        `samples`, `updates` (minibatches), `aggregate_loss` and `aggregate_metric` are totals since the last summary,
+        each as a pair: at the previous update, and now.
+        """
 
     def on_write_test_update(self, samples: Counts, updates: Counts, aggregate_metric: Sums) -> None:
-        """Called when a report on testing is due."""
+        """Called when an update on testing is due.
+
+        `samples`, `updates` (minibatches) and `aggregate_metric` are totals since the last summary, each as a pair: at
+        the previous update, and now.
+        """
 
     def on_write_distributed_sync_update(self, samples: Counts, updates: Counts, aggregate_metric: Sums) -> None:
-        """Called, every `distributed_frequency` blocks, when workers have merged their models."""
+        """Called, every `distributed_frequency` blocks, when workers have merged their models.
+
+        `samples` and `updates` (merges) are totals, each as a pair: at the previous update, and now.
+        `aggregate_metric` holds zeros.
+        """
 
     def on_write_training_summary(
         self,
@@ -157,12 +187,20 @@ class ProgressWriter:
         aggregate_metric: float,
         elapsed_milliseconds: int,
     ) -> None:
-        """Called by `summarize_training_progress`. `summaries` counts from 1."""
+        """Called by a trainer's `summarize_training_progress`, usually after an epoch.
+
+        `samples`, `updates` (minibatches), `aggregate_loss`, `aggregate_metric` and `elapsed_milliseconds` are totals
+        since the last summary. `summaries` is the number of this one, from 1.
+        """
 
     def on_write_test_summary(
         self, samples: int, updates: int, summaries: int, aggregate_metric: float, elapsed_milliseconds: int
     ) -> None:
-        """Called by `summarize_test_progress`. `summaries` counts from 1."""
+        """Called by `summarize_test_progress`, and after a session's cross-validation or test.
+
+        `samples`, `updates` (minibatches), `aggregate_metric` and `elapsed_milliseconds` are totals since the last
+        summary of testing. `summaries` is the number of this one, from 1.
+        """
 
     def _tallies(self) -> list[Tally]:
         return [self._training_tally, self._test_tally, self._sync_tally]
