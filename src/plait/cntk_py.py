@@ -1,4 +1,8 @@
-"""The switches that CNTK's scripts import from its native module."""
+"""The switches that CNTK's scripts import from its native module.
+
+`reset_random_seed` and its relatives control the seeds of everything random that is given none. Several of the others
+do nothing, because Plait always does what they ask for.
+"""
 
 from plait._src.base.trace_levels import get_trace_level, set_trace_level
 from plait._src.cntk.switches import (

@@ -1,4 +1,8 @@
-"""Measuring a model on test data."""
+"""Measuring a model on test data.
+
+An `Evaluator` averages a metric over minibatches, and needs no trainer. `Function.test` measures a whole data set in
+one call, and `Function.eval` gives a model's outputs.
+"""
 
 from plait._src.training.evaluation.evaluator import Evaluator
 

@@ -1,4 +1,10 @@
-"""Learners, which update parameters from their gradients, and schedules for their settings."""
+"""Learners, which update parameters from their gradients, and schedules for their settings.
+
+Make a learner from a model's parameters and a rate, as in `adam(model.parameters, 1e-3)`, and give it to a `Trainer`.
+With a plain rate each is its paper's, on the gradient of the mean loss, so a rate means what it does in PyTorch. `sgd`
+describes the options that all share, and when a learner follows CNTK's conventions instead. A rate or a momentum is a
+number, a list or a schedule. As a `minibatch_size`, `IGNORE` means that a setting suits a minibatch of any size.
+"""
 
 from plait._src.training.custom_learners import UserLearner, universal
 from plait._src.training.learner import Learner

@@ -1,4 +1,9 @@
-"""Minibatch sources, and readers for the file formats that feed them."""
+"""Minibatch sources, and readers for the file formats that feed them.
+
+A deserializer describes files, with a `StreamDef` for each stream, and a `MinibatchSource` shuffles one or several into
+minibatches. `MinibatchSourceFromData` serves arrays in memory. For a format of your own, subclass `UserDeserializer`.
+As a limit on samples or sweeps, `INFINITELY_REPEAT` is none; as one on samples, `FULL_DATA_SWEEP` is one pass.
+"""
 
 from plait._src.data.cbf import CBFDeserializer
 from plait._src.data.ctf import CTFDeserializer, sequence_to_cntk_text_format

@@ -1,4 +1,9 @@
-"""Reports on training, and searches and drawings of graphs."""
+"""Reports on training, and searches and drawings of graphs.
+
+Give a `Trainer` or an `Evaluator` a progress writer: `ProgressPrinter` for lines of text, `TensorBoardProgressWriter`
+for curves, or your own subclass of `ProgressWriter`. `find_by_name` and its relatives look inside a model, and `plot`
+draws it.
+"""
 
 from plait._src.base.trace_levels import TraceLevel, get_trace_level, set_trace_level
 from plait._src.model.debugging.graphs import (

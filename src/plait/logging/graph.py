@@ -1,4 +1,7 @@
-"""Searching a graph, and drawing it."""
+"""Searching a graph, and drawing it.
+
+These find a model's parts by name, by uid or by a test of your own. `plait.logging` has the same functions.
+"""
 
 from plait._src.model.debugging.graphs import (
     depth_first_search,

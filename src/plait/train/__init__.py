@@ -1,4 +1,9 @@
-"""Trainers, and the sessions that drive them."""
+"""Trainers, and the sessions that drive them.
+
+A `Trainer` joins a loss to learners, and takes one minibatch at a time. `training_session` runs the loop around it,
+with the checkpoints, cross-validation and final test that its configs ask for. To train on several machines, wrap the
+learner in a distributed one. For data in memory, `plait.fit` does it all in one call.
+"""
 
 from plait._src.training.configs import CheckpointConfig, CrossValidationConfig, DataUnit, TestConfig
 from plait._src.training.distributed import (

@@ -10,8 +10,9 @@ from typing import TypeAlias
 
 from plait._src.base.errors import ArgumentError, DataError, PlaitError
 
-FilePath: TypeAlias = "str | os.PathLike[str]"
-Source: TypeAlias = "FilePath | bytes | bytearray | memoryview"
+FilePath: TypeAlias = str | os.PathLike[str]
+"""A file's name, as a string or a `Path`."""
+Source: TypeAlias = FilePath | bytes | bytearray | memoryview
 
 
 class MissingFileError(DataError, FileNotFoundError):

@@ -33,7 +33,18 @@ _INTERRUPTED = 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Returns the exit status."""
+    """Run the `cntk` command, and return its exit status: 0, 1 after a mistake, or 130 after Ctrl-C.
+
+    Args:
+        arguments: The words of its command line, such as `["configFile=train.cntk", "deviceId=-1"]`. None takes them
+            from `sys.argv`.
+
+    Example:
+        >>> from plait.cli.cntk import main
+        >>> main(["--version"])
+        cntk (Plait ...)
+        0
+    """
     arguments = sys.argv[1:] if arguments is None else arguments
     if not arguments or "-h" in arguments or "--help" in arguments:
         print(_USAGE, file=sys.stdout if arguments else sys.stderr)

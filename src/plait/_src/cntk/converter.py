@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from plait._src.base.arguments import check_callback
@@ -20,11 +20,27 @@ from plait._src.model.graph.variable import Variable
 
 
 @entry_point
-def convert(root_func: Function, filter: Callable[[Any], Any], converter: Callable[[Function], Any]) -> Function:
-    """A copy of a model in which each operation that `filter` accepts is replaced by what `converter` makes of it.
+def convert(
+    root_func: Function,
+    filter: Callable[[Any], object],
+    converter: Callable[[Function], Function | Variable | Sequence[Function | Variable]],
+) -> Function:
+    """A copy of a model in which chosen operations are replaced.
 
     Blocks are searched too. The copy has the model's own inputs and parameters. If nothing matches, the result is
     the model itself.
+
+    Args:
+        root_func: The model.
+        filter: Called with each of its functions and variables, and true for the functions to replace.
+        converter: Called with each of those, to make its replacement, usually from its `inputs`. That must have as
+            many outputs.
+
+    Example:
+        >>> model = 10 * P.relu(P.input_variable(2))
+        >>> is_relu = lambda part: isinstance(part, P.Function) and part.op_name == "ReLU"
+        >>> P.misc.convert(model, is_relu, lambda relu: P.abs(relu.inputs[0])).eval([[-1, 2]]).tolist()
+        [[10.0, 20.0]]
     """
     if not isinstance(root_func, Function):
         raise ArgumentError(f"only a Function can be converted, not {type(root_func).__name__}")

@@ -22,9 +22,16 @@ from plait._src.model.ops.recurrent.stacks import CellWeights, OptimizedRNNStack
 
 @entry_point
 def convert_optimized_rnnstack(cudnn_model: Function) -> Function:
-    """A copy of a model with each `optimized_rnnstack` as `Recurrence` layers that hold copies of its weights.
+    """A copy of `cudnn_model` with each `optimized_rnnstack` as `Recurrence` layers that hold copies of its weights.
 
     Plait runs either form. This one also runs in CNTK without a GPU. Stacks that shared weights still share them.
+
+    Example:
+        >>> weights = P.parameter((P.InferredDimension, 1), init=0.1)
+        >>> stack = P.optimized_rnnstack(P.sequence.input_variable(2), weights, 3, 1)
+        >>> layers, data = P.misc.convert_optimized_rnnstack(stack), [np.ones((4, 2))]
+        >>> sorted(p.name for p in layers.parameters), np.allclose(layers.eval(data), stack.eval(data), atol=1e-6)
+        (['H', 'W', 'b'], True)
     """
     converted: dict[tuple[Stored, OptimizedRNNStack], Function] = {}
 

@@ -11,17 +11,39 @@ DeviceKind_CPU, DeviceKind_GPU = _DeviceKind.CPU, _DeviceKind.GPU
 
 
 def reset_random_seed(value: int = 0) -> None:
-    """Restart the seeds that initializers, dropout and random operations take when they are given none."""
+    """Restart, from `value`, the seeds that initializers, dropout and random operations take when given none.
+
+    Each takes the next number, so what is built after two such calls draws the same values.
+
+    Example:
+        >>> def weights():
+        ...     P.cntk_py.reset_random_seed(7)
+        ...     return P.layers.Dense(2)(P.input_variable(3)).W.value
+        >>> np.array_equal(weights(), weights())
+        True
+    """
     _initializers.restart_seeds(value)
 
 
 def set_fixed_random_seed(value: int) -> None:
-    """Give this one seed to everything random that is given none, until `reset_random_seed`."""
+    """Give the one seed `value` to everything random that is given none, until `reset_random_seed`.
+
+    Layers of the same shape then start with the same weights. To repeat a run, `reset_random_seed` is enough.
+
+    Example:
+        >>> P.cntk_py.set_fixed_random_seed(7)
+        >>> P.cntk_py.generate_random_seed(), P.cntk_py.generate_random_seed()
+        (7, 7)
+        >>> P.cntk_py.reset_random_seed()
+    """
     _initializers.restart_seeds(value, fixed=True)
 
 
 def force_deterministic(seed: int) -> None:
-    """Fix the seed of everything random that was given none. Arithmetic always repeats exactly."""
+    """Give the one `seed` to everything random that is given none, as `cntk_py.set_fixed_random_seed` does.
+
+    That lasts until `cntk_py.reset_random_seed`. Arithmetic always repeats exactly, and needs no switch.
+    """
     set_fixed_random_seed(seed)
 
 
@@ -31,7 +53,7 @@ def is_random_seed_fixed() -> bool:
 
 
 def get_random_seed() -> int:
-    """The seed that comes next."""
+    """The seed that comes next, which this call does not use up."""
     return _initializers.Seeds.current
 
 
@@ -42,7 +64,7 @@ def generate_random_seed(per_worker_local_value: bool = False) -> int:
 
 
 def use_sparse_gradient_aggregation_in_data_parallel_sgd(enable: bool) -> None:
-    """Do nothing: workers send only the used rows of a table whenever that is cheaper."""
+    """Ignore `enable`: workers send only the used rows of a table whenever that is cheaper."""
 
 
 def force_deterministic_algorithms() -> None:
@@ -50,7 +72,7 @@ def force_deterministic_algorithms() -> None:
 
 
 def should_force_deterministic_algorithms() -> bool:
-    """Always true."""
+    """Always true, since Plait's results always repeat exactly."""
     return True
 
 

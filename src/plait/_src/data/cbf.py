@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from plait._src.base.errors import DataError, entry_point
+from plait._src.base.files import FilePath
 from plait._src.data.binary import Bytes
 from plait._src.data.files import DataFile
 from plait._src.data.reader import Deserializer, Reader, Settings, Stream
-from plait._src.data.streams import Declaration, declarations, quoted
+from plait._src.data.streams import Declaration, StreamsLike, declarations, quoted
 from plait._src.data.tables import Column, Table
 from plait._src.engine.ir.types import FLOAT32, FLOAT64, DType
 from plait._src.engine.runtime.sparse_rows import LARGEST_INDEX, csr, offsets
@@ -31,8 +32,14 @@ class _Field(NamedTuple):
 
 
 @entry_point
-def CBFDeserializer(filename: str | os.PathLike[str], streams: Any = {}) -> Deserializer:  # noqa: B006
-    """Reads a file in the CNTK binary format. `streams` may rename its fields; the others keep their names."""
+def CBFDeserializer(filename: FilePath, streams: StreamsLike = {}) -> Deserializer:  # noqa: B006
+    """Describes a file in version 1 of CNTK's binary format, for a `MinibatchSource`.
+
+    Args:
+        filename: The file, as CNTK's `ctf2bin.py` writes it, in float32 or float64.
+        streams: A `StreamDef` for each field that is to get another name or shape. The others are read too, under
+            their own names.
+    """
     file, declared = DataFile(filename), declarations(streams, "CBFDeserializer")
     return Deserializer(lambda settings: [BinaryReader(file, declared, settings)])
 

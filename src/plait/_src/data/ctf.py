@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, BinaryIO
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from plait._src.base.errors import ArgumentError, DataError, entry_point
+from plait._src.base.files import FilePath
 from plait._src.base.memos import cached_property
 from plait._src.base.text import decoded, encoded, marks_as_blanks
 from plait._src.data.ctf_faults import diagnose, field_names
 from plait._src.data.ctf_scanner import NAME_ID, NO_ID, Field, Samples, Scan, scan
 from plait._src.data.files import DataFile, normal_key
 from plait._src.data.reader import CHUNK_BYTES, Deserializer, Reader, Settings, Stream
-from plait._src.data.streams import Declaration, declarations, quoted
+from plait._src.data.streams import Declaration, StreamsLike, declarations, quoted
 from plait._src.data.tables import Column, Table
 from plait._src.engine.ir.types import Array
 from plait._src.engine.runtime.packing import numbers
@@ -34,10 +36,25 @@ _HAS_ID, _HAS_OTHER_ID = rb"(?!\|)", rb"(?!0*+%b[ \t|])"
 
 
 @entry_point
-def CTFDeserializer(filename: str | os.PathLike[str], streams: Any) -> Deserializer:
-    """Reads lines of the form `[id] |field values |field index:value ... |# comment`.
+def CTFDeserializer(filename: FilePath, streams: StreamsLike) -> Deserializer:
+    r"""Describes a file in CNTK's text format, for a `MinibatchSource`, which reads it as float32.
 
-    Adjacent lines with one id are a sequence. If the first line has no id, every line is a sequence.
+    Its lines are `[id] |field values |field index:value ... |# comment`. Adjacent lines with one id are a sequence, and
+    a line without an id continues it. If the first line has no id, every line is a sequence. A line may leave a field
+    out, but a whole sequence may not.
+
+    Args:
+        filename: The file.
+        streams: For each stream's name, a `StreamDef` with its field, its shape and whether it is sparse. Fields that
+            none declares are skipped.
+
+    Example:
+        >>> from pathlib import Path
+        >>> _ = Path("data.ctf").write_text("0 |x 1 2\n0 |x 3 4\n1 |x 5 6\n")
+        >>> reader = P.io.CTFDeserializer("data.ctf", P.io.StreamDefs(frames=P.io.StreamDef("x", 2)))
+        >>> source, x = P.io.MinibatchSource(reader, randomize=False), P.sequence.input_variable(2)
+        >>> P.sequence.reduce_sum(x).eval(source.next_minibatch(3, {x: source.streams.frames})).tolist()
+        [[4.0, 6.0], [5.0, 6.0]]
     """
     return text_deserializer(DataFile(filename), declarations(streams, "CTFDeserializer"), skips_ids=False)
 
@@ -190,8 +207,21 @@ def _shaped(column: Column, stream: Declaration) -> Column:
 
 
 @entry_point
-def sequence_to_cntk_text_format(seq_idx: int, alias_tensor_map: Mapping[str, Any]) -> str:
-    """One sequence as CTF lines. Each field maps to an array of its steps, or a list of dicts from index to value."""
+def sequence_to_cntk_text_format(
+    seq_idx: int, alias_tensor_map: Mapping[str, ArrayLike | Sequence[Mapping[int, float]]]
+) -> str:
+    """One sequence as the lines that `CTFDeserializer` reads, without a last line end.
+
+    Args:
+        seq_idx: The sequence's id, which starts each line.
+        alias_tensor_map: For each field's name, an array with a row for each step, or for a sparse field a list of
+            dicts from index to value. Fields may differ in length, and are written in the order of their names.
+
+    Example:
+        >>> print(P.io.sequence_to_cntk_text_format(7, {"word": [{4: 1}, {0: 1}], "label": [[0, 1]]}))
+        7   |label 0 1 |word 4:1
+        7   |word 0:1
+    """
     if not isinstance(alias_tensor_map, Mapping):
         raise ArgumentError(f"the fields must be a dict from names to steps, not {type(alias_tensor_map).__name__}")
     fields = {name: _sample_texts(name, steps) for name, steps in sorted(alias_tensor_map.items())}

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import gzip
 import math
-import os
 import struct
 import zlib
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from plait._src.base.errors import ArgumentError, DataError, entry_point
-from plait._src.base.files import as_path, path_text
+from plait._src.base.files import FilePath, as_path, path_text
 from plait._src.engine.ir.types import Array
 
 _IDX_TYPES = {0x08: ">u1", 0x09: ">i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
@@ -23,15 +22,29 @@ _CIFAR_SHAPE = (3, 32, 32)
 
 
 class Images(NamedTuple):
-    """`images` is float32 from 0 to 1, of shape (count, channels, height, width). `labels` holds class numbers."""
+    """A set of labelled images, which also unpacks as `images, labels`.
+
+    Attributes:
+        images: Pixels as float32 from 0 to 1, of shape (count, channels, height, width).
+        labels: The class number of each image, as int64.
+    """
 
     images: Array
     labels: Array
 
 
 @entry_point
-def read_idx(path: str | os.PathLike[str]) -> Array:
-    """The array in an IDX file of up to 16 GiB, which is read through gzip if its name ends in .gz."""
+def read_idx(path: FilePath) -> Array:
+    """The array in the IDX file `path`, of up to 16 GiB, which is read through gzip if its name ends in .gz.
+
+    It has the file's own shape and element type.
+
+    Example:
+        >>> import pathlib, struct
+        >>> _ = pathlib.Path("labels.idx").write_bytes(struct.pack(">HBBI3B", 0, 8, 1, 3, 5, 0, 4))
+        >>> P.datasets.read_idx("labels.idx")
+        array([5, 0, 4], dtype=uint8)
+    """
     try:
         with gzip.open(path) if path_text(path).endswith(".gz") else open(path, "rb") as file:
             zeros, code, rank = struct.unpack(">HBB", file.read(4))
@@ -72,8 +85,24 @@ def _as_images(pixels: Array, labels: Array) -> Images:
 
 
 @entry_point
-def load_mnist(folder: str | os.PathLike[str], part: str = "train") -> Images:
-    """The "train" or "test" part of MNIST, Fashion-MNIST or another set of IDX files that are named like theirs."""
+def load_mnist(folder: FilePath, part: Literal["train", "test"] = "train") -> Images:
+    """Read MNIST, Fashion-MNIST or another set of IDX files that are named like theirs. Nothing is downloaded.
+
+    Args:
+        folder: It holds files such as "train-images-idx3-ubyte" and "t10k-labels-idx1-ubyte", plain or gzipped.
+        part: Which of the two sets to read.
+
+    Returns:
+        The images, of shape (count, 1, height, width) with pixels from 0 to 1, and their class numbers.
+
+    Example:
+        >>> import pathlib, struct
+        >>> _ = pathlib.Path("train-images-idx3-ubyte").write_bytes(struct.pack(">4I", 0x803, 1, 28, 28) + bytes(784))
+        >>> _ = pathlib.Path("train-labels-idx1-ubyte").write_bytes(struct.pack(">2IB", 0x801, 1, 7))
+        >>> images, labels = P.datasets.load_mnist(".")
+        >>> images.shape, labels.tolist()
+        ((1, 1, 28, 28), [7])
+    """
     _check_part(part)
     stems = ["train"] if part == "train" else ["t10k", "test"]
     paths = [_only_file(as_path(folder), [f"*{stem}-{kind}?idx*" for stem in stems]) for kind in ("images", "labels")]
@@ -86,8 +115,25 @@ def load_mnist(folder: str | os.PathLike[str], part: str = "train") -> Images:
 
 
 @entry_point
-def load_cifar(folder: str | os.PathLike[str], part: str = "train", coarse: bool = False) -> Images:
-    """The "train" or "test" part of the binary CIFAR-10 or CIFAR-100. `coarse` gives the latter's 20 superclasses."""
+def load_cifar(folder: FilePath, part: Literal["train", "test"] = "train", coarse: bool = False) -> Images:
+    """Read the binary version of CIFAR-10 or CIFAR-100. Nothing is downloaded.
+
+    Args:
+        folder: It holds CIFAR-10's "data_batch_1.bin" and so on and "test_batch.bin", or CIFAR-100's "train.bin" and
+            "test.bin".
+        part: Which of the two sets to read.
+        coarse: Whether the labels are CIFAR-100's 20 superclasses.
+
+    Returns:
+        The images, of shape (count, 3, 32, 32) in red, green and blue from 0 to 1, and their class numbers.
+
+    Example:
+        >>> from pathlib import Path
+        >>> _ = Path("test_batch.bin").write_bytes(bytes([7] + [255] * 3072))
+        >>> images, labels = P.datasets.load_cifar(".", "test")
+        >>> images.shape, images.max().item(), labels.tolist()
+        ((1, 3, 32, 32), 1.0, [7])
+    """
     _check_part(part)
     paths, label_bytes = sorted(as_path(folder).glob("data_batch_*.bin" if part == "train" else "test_batch.bin")), 1
     if not paths:

@@ -7,16 +7,17 @@ import os
 import re
 import struct
 from dataclasses import replace
-from typing import Any, NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
 from plait._src.base.arguments import whole_number
 from plait._src.base.errors import ArgumentError, DataError, UnsupportedError, entry_point
+from plait._src.base.files import FilePath
 from plait._src.base.messages import excerpt
 from plait._src.data.files import DataFile, data_files, normal_key
 from plait._src.data.reader import Deserializer, RecordReader, Settings, Stream
-from plait._src.data.streams import Declaration, declarations
+from plait._src.data.streams import Declaration, StreamsLike, declarations
 from plait._src.data.tables import Column, Table
 from plait._src.engine.ir.types import Array
 
@@ -26,10 +27,23 @@ _RANGE = re.compile(r"\[\s*(\d{1,12})\s*,\s*(\d{1,12})\s*\]$")
 
 
 @entry_point
-def HTKFeatureDeserializer(streams: Any) -> Deserializer:
-    """Reads HTK features. Each stream's `scp` file has a line `[name=]path[[first,last]]` for each utterance.
+def HTKFeatureDeserializer(streams: StreamsLike) -> Deserializer:
+    r"""Describes HTK feature files, for a `MinibatchSource`. They may have either byte order, and be compressed.
 
-    A stream's `shape` is the size of a frame. Without a `context`, an odd multiple of it asks for an even one.
+    Args:
+        streams: For each stream's name, a `StreamDef` with `scp` and `shape`, and perhaps `context` or `broadcast`.
+            The `scp` file has a line `[name=]path[[first,last]]` for each utterance, where a leading `...` is its
+            folder. `shape` is the size of a frame. Without a `context`, `2 * k + 1` times that size stands for
+            `context=(k, k)`. At an utterance's ends, the first and last frames are repeated.
+
+    Example:
+        >>> import pathlib, struct
+        >>> _ = pathlib.Path("a.htk").write_bytes(struct.pack(">iihh3f", 3, 100_000, 4, 9, 1, 2, 3))
+        >>> _ = pathlib.Path("train.scp").write_text("a.htk\n")
+        >>> stream = P.io.StreamDef(shape=1, scp="train.scp", context=(1, 0))
+        >>> source = P.io.MinibatchSource(P.io.HTKFeatureDeserializer({"features": stream}))
+        >>> source.next_minibatch(3)[source["features"]].asarray()[0].tolist()
+        [[1.0, 1.0], [1.0, 2.0], [2.0, 3.0]]
     """
     declared = declarations(streams, "HTKFeatureDeserializer", ("scp", "context", "broadcast"))
     if not declared:
@@ -42,8 +56,8 @@ def HTKFeatureDeserializer(streams: Any) -> Deserializer:
 
 
 @entry_point
-def LatticeDeserializer(lattice_index_file: str, streams: Any) -> NoReturn:
-    """Not supported: Plait has no lattice training."""
+def LatticeDeserializer(lattice_index_file: FilePath, streams: StreamsLike) -> NoReturn:
+    """Raise `UnsupportedError`, whatever `lattice_index_file` and `streams` are: Plait has no lattice training."""
     raise UnsupportedError("LatticeDeserializer is not supported, because Plait has no lattice training")
 
 

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import abc
 import math
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from random import Random
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from plait._src.base.arguments import real_number, whole_number
 from plait._src.base.errors import ArgumentError, DataError, entry_point
+from plait._src.base.files import FilePath
 from plait._src.base.memos import cached_property
 from plait._src.data.files import DataFile
 from plait._src.data.resampling import INTERPOLATIONS, resize
@@ -40,23 +40,32 @@ class Transform(abc.ABC):
 
 @entry_point
 def crop(
-    crop_type: str = "center",
+    crop_type: Literal["center", "randomside", "randomarea", "multiview10"] = "center",
     crop_size: int | tuple[int, int] = 0,
     side_ratio: float | Range = 0.0,
     area_ratio: float | Range = 0.0,
     aspect_ratio: float | Range = 1.0,
-    jitter_type: str = "none",
+    jitter_type: Literal["none", "uniratio"] = "none",
 ) -> Transform:
-    """Cut a rectangle out of the image.
+    r"""Cut a rectangle out of the image. With neither a size nor a ratio, it is the whole image.
 
     Args:
         crop_type: "center"; "randomside" or "randomarea", anywhere and mirrored half the time; or "multiview10",
             which makes ten samples of each image: the corners and the centre, and then their mirror images.
-        crop_size: the side or (width, height) in pixels. It overrides the ratios.
-        side_ratio: the side of a square, relative to the image's shorter side.
-        area_ratio: instead, the area of a square, relative to the image's.
-        aspect_ratio: stretch the rectangle to this ratio of its sides, either way round, keeping its area.
-        jitter_type: where a ratio is a range, "uniratio" draws from it and "none" takes its lower end.
+        crop_size: The side or (width, height) in pixels. Unless it has a 0, it overrides the ratios.
+        side_ratio: The side of a square, relative to the image's shorter side: a number or a range (low, high).
+        area_ratio: Instead, the area of a square, relative to the image's.
+        aspect_ratio: Stretch the rectangle to this ratio of its sides, either way round, keeping its area.
+        jitter_type: Where a ratio is a range, "uniratio" draws from it and "none" takes its lower end.
+
+    Example:
+        >>> from pathlib import Path
+        >>> _ = Path("red.ppm").write_bytes(b"P6 4 2 255 " + bytes([255, 0, 0] * 8))  # 4 wide and 2 high
+        >>> _ = Path("map.txt").write_text("red.ppm\t1\n")
+        >>> stream = P.io.StreamDef("image", transforms=[P.io.transforms.crop("center", side_ratio=1)])
+        >>> source = P.io.MinibatchSource(P.io.ImageDeserializer("map.txt", {"pixels": stream}))
+        >>> source.next_minibatch(1)[source.streams.pixels].asarray().shape[-3:]
+        (3, 2, 2)
     """
     width, height = (whole_number(n, "crop_size", least=0) for n in _pair("crop_size", crop_size))
     side, area = _range("side_ratio", side_ratio, 1, (0, 0)), _range("area_ratio", area_ratio, 1, (0, 0))
@@ -125,19 +134,27 @@ def scale(
     width: int,
     height: int,
     channels: int,
-    interpolations: str = "linear",
-    scale_mode: str = "fill",
+    interpolations: Literal["nearest", "linear", "cubic", "lanczos"] = "linear",
+    scale_mode: Literal["fill", "crop", "pad"] = "fill",
     pad_value: int = -1,
 ) -> Transform:
-    """Resize the image.
+    r"""Resize the image. It is sampled as OpenCV does, without smoothing.
 
     Args:
-        width: in pixels.
-        height: in pixels.
+        width, height: The new size, in pixels.
         channels: 3 for blue, green and red, or 1 to read the image as grey.
-        interpolations: "nearest", "linear", "cubic" or "lanczos".
+        interpolations: How new pixels are computed from their neighbours.
         scale_mode: "fill" stretches the image; "crop" and "pad" keep its proportions, and cut or extend it.
-        pad_value: what "pad" extends it with, from 0 to 255; -1 repeats its border.
+        pad_value: What "pad" extends it with, from 0 to 255; -1 repeats its border.
+
+    Example:
+        >>> from pathlib import Path
+        >>> _ = Path("red.ppm").write_bytes(b"P6 4 2 255 " + bytes([255, 0, 0] * 8))  # 4 wide and 2 high
+        >>> _ = Path("map.txt").write_text("red.ppm\t1\n")
+        >>> stream = P.io.StreamDef("image", transforms=[P.io.transforms.scale(8, 6, 1)])
+        >>> source = P.io.MinibatchSource(P.io.ImageDeserializer("map.txt", {"pixels": stream}))
+        >>> source.streams.pixels.sample_shape
+        (1, 6, 8)
     """
     if channels not in (1, 3):
         raise ArgumentError(f"channels must be 1 or 3, not {channels!r}")
@@ -185,8 +202,11 @@ class Scale(Transform):
 
 
 @entry_point
-def mean(filename: str | os.PathLike[str]) -> Transform:
-    """Subtract the image in an OpenCV XML file, with the entries Channel, Row, Col and MeanImg."""
+def mean(filename: FilePath) -> Transform:
+    """Subtract the image in `filename`, an OpenCV XML file with the entries Channel, Row, Col and MeanImg.
+
+    An image must have the same shape by then, so put this after `scale`.
+    """
     return Mean(DataFile(filename))
 
 
@@ -235,9 +255,21 @@ def opencv_matrices(file: DataFile, shapes: Mapping[str, tuple[int, ...]]) -> li
 
 @entry_point
 def color(brightness_radius: float = 0.0, contrast_radius: float = 0.0, saturation_radius: float = 0.0) -> Transform:
-    """Vary the colours at random. Each radius is from 0 to 1, and bounds a number x that is drawn for each image.
+    r"""Vary the colours at random. Each radius is from 0 to 1, and bounds an `x` of either sign for each image.
 
-    Brightness adds x times the image's mean, contrast multiplies it by 1 + x, and saturation is multiplied by 1 + x.
+    Args:
+        brightness_radius: `x` times the image's mean is added to it.
+        contrast_radius: The image is multiplied by `1 + x`. Its values stay from 0 to 255.
+        saturation_radius: Its saturation is multiplied by `1 + x`.
+
+    Example:
+        >>> from pathlib import Path
+        >>> _ = Path("red.ppm").write_bytes(b"P6 4 2 255 " + bytes([255, 0, 0] * 8))  # 4 wide and 2 high
+        >>> _ = Path("map.txt").write_text("red.ppm\t1\n")
+        >>> stream = P.io.StreamDef("image", transforms=[P.io.transforms.color(contrast_radius=0.2)])
+        >>> source = P.io.MinibatchSource(P.io.ImageDeserializer("map.txt", {"pixels": stream}))
+        >>> 204 <= source.next_minibatch(1)[source.streams.pixels].asarray().max().item() <= 255
+        True
     """
     radii = {"brightness": brightness_radius, "contrast": contrast_radius, "saturation": saturation_radius}
     if wrong := [name for name, radius in radii.items() if not 0 <= real_number(radius, f"{name}_radius") <= 1]:

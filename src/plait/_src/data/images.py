@@ -17,12 +17,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from plait._src.base.errors import ArgumentError, DataError, UnsupportedError, entry_point
+from plait._src.base.files import FilePath
 from plait._src.base.messages import excerpt, how_to_install
 from plait._src.base.text import NOT_TEXT, decoded, marks_as_blanks
 from plait._src.data.files import DataFile, cells, natural_number, normal_key
 from plait._src.data.image_transforms import MOST_PIXELS, VIEWS, Crop, Mean, Scale, Transform
 from plait._src.data.reader import Deserializer, RecordReader, Settings, Stream, Unreadable
-from plait._src.data.streams import Declaration, declarations
+from plait._src.data.streams import Declaration, StreamsLike, declarations
 from plait._src.data.tables import Column, Table
 from plait._src.engine.backends.processors import usable_processors
 from plait._src.engine.ir.types import Array
@@ -41,21 +42,42 @@ _MOST_THREADS = 8
 
 
 @entry_point
-def ImageDeserializer(filename: str | os.PathLike[str], streams: Any) -> Deserializer:
-    """Reads the images that a file lists, in lines `[key <tab>] path <tab> class`. It needs Pillow.
+def ImageDeserializer(filename: FilePath, streams: StreamsLike) -> Deserializer:
+    r"""Describes a list of image files and their classes, for a `MinibatchSource`.
 
-    The streams' fields are "image" and "label". In a path, a leading `...` stands for the file's folder,
-    and `archive.zip@/name` for a member of an archive.
+    An image comes as (channels, height, width), in blue, green and red from 0 to 255, and a label as a sparse one-hot
+    vector. This needs the extra `images`, and reads JPEG, PNG, BMP, GIF, TIFF, WebP and PPM.
+
+    Args:
+        filename: A file of lines `[key <tab>] path <tab> class`. In a path, a leading `...` stands for the file's
+            folder, and `archive.zip@/name` for a member of an archive.
+        streams: By name, a `StreamDef` with the field "image" and any `transforms`, and perhaps one with the field
+            "label" and the number of classes as its shape. A minibatch's images must come out in one size.
+
+    Example:
+        >>> from pathlib import Path
+        >>> _ = Path("red.ppm").write_bytes(b"P6 1 1 255 " + bytes([255, 0, 0]))
+        >>> _ = Path("map.txt").write_text("red.ppm\t1\n")
+        >>> streams = P.io.StreamDefs(pixels=P.io.StreamDef("image"), labels=P.io.StreamDef("label", 2))
+        >>> source = P.io.MinibatchSource(P.io.ImageDeserializer("map.txt", streams))
+        >>> source.next_minibatch(1)[source.streams.pixels].asarray().ravel().tolist()
+        [0.0, 0.0, 255.0]
     """
     file, (image, label) = DataFile(filename), _image_and_label(streams, "ImageDeserializer")
     return Deserializer(lambda settings: [MapReader(file, image, label, settings)])
 
 
 @entry_point
-def Base64ImageDeserializer(filename: str | os.PathLike[str], streams: Any) -> Deserializer:
-    """Reads images from lines `[key <tab>] class <tab> image file in Base64`. It needs Pillow.
+def Base64ImageDeserializer(filename: FilePath, streams: StreamsLike) -> Deserializer:
+    """Describes one file that holds images and their classes, for a `MinibatchSource`.
 
-    The streams' fields are "image" and "label".
+    An image comes as (channels, height, width), in blue, green and red from 0 to 255, and a label as a sparse one-hot
+    vector. This needs the extra `images`, and reads JPEG, PNG, BMP, GIF, TIFF, WebP and PPM.
+
+    Args:
+        filename: A file of lines `[key <tab>] class <tab> image file in Base64`.
+        streams: By name, a `StreamDef` with the field "image" and any `transforms`, and perhaps one with the field
+            "label" and the number of classes as its shape. A minibatch's images must come out in one size.
     """
     file, (image, label) = DataFile(filename), _image_and_label(streams, "Base64ImageDeserializer")
     return Deserializer(lambda settings: [Base64Reader(file, image, label, settings)])

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import array
 import itertools
-import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from typing import Any, NamedTuple
@@ -12,12 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from plait._src.base.errors import ArgumentError, DataError, entry_point
+from plait._src.base.files import FilePath
 from plait._src.base.messages import excerpt
 from plait._src.data.binary import Bytes
 from plait._src.data.files import DataFile, data_files, natural_number, normal_key, read_labels
 from plait._src.data.htk import utterance_key
 from plait._src.data.reader import Deserializer, RecordReader, Settings, Stream
-from plait._src.data.streams import Declaration, declarations
+from plait._src.data.streams import Declaration, StreamsLike, declarations
 from plait._src.data.tables import Column, Table
 from plait._src.engine.runtime.sparse_rows import csr, offsets, runs
 
@@ -37,12 +37,27 @@ class _Utterance(NamedTuple):
 
 @entry_point
 def HTKMLFDeserializer(
-    label_mapping_file: str | os.PathLike[str] | None, streams: Any, phoneBoundaries: bool = False
+    label_mapping_file: FilePath | None, streams: StreamsLike, phoneBoundaries: bool = False
 ) -> Deserializer:
-    """Reads a one-hot label for each frame from the one stream's `mlf` files.
+    r"""Describes master label files, from which a `MinibatchSource` reads a sparse one-hot label for each frame.
 
-    The mapping file lists the labels, one on each line; without it, a line's fourth column is its class number.
-    With `phoneBoundaries`, the first frame of each label holds 2 instead of 1, as `forward_backward` needs.
+    A file starts with `#!MLF!#`. Each utterance has its name in quotes, lines of `start end label`, and a full stop.
+    Times count 100 ns, with frames of 10 ms, or count frames. The labels must leave no gaps.
+
+    Args:
+        label_mapping_file: It lists the labels, one on each line, from class 0. With None, a line's fourth column is
+            its class number.
+        streams: One `StreamDef`, by name, with the files as `mlf` and the number of classes as `shape`.
+        phoneBoundaries: Whether the first frame of each label holds 2 instead of 1, as `forward_backward` needs.
+
+    Example:
+        >>> from pathlib import Path
+        >>> _ = Path("train.mlf").write_text('#!MLF!#\n"a.lab"\n0 2 sil\n2 3 ah\n.\n')
+        >>> _ = Path("phones.txt").write_text("ah\nsil\n")
+        >>> reader = P.io.HTKMLFDeserializer("phones.txt", {"labels": P.io.StreamDef(shape=2, mlf="train.mlf")})
+        >>> source, y = P.io.MinibatchSource(reader), P.sequence.input_variable(2, is_sparse=True)
+        >>> P.argmax(y).eval(source.next_minibatch(3, {y: source.streams.labels}))[0].ravel().astype(int).tolist()
+        [1, 1, 0]
     """
     stream, files = _only_stream(streams, "HTKMLFDeserializer")
     mapping = DataFile(label_mapping_file) if label_mapping_file else None
@@ -50,8 +65,13 @@ def HTKMLFDeserializer(
 
 
 @entry_point
-def HTKMLFBinaryDeserializer(streams: Any) -> Deserializer:
-    """Reads a one-hot label for each frame from the one stream's `mlf` files, which are in CNTK's binary form."""
+def HTKMLFBinaryDeserializer(streams: StreamsLike) -> Deserializer:
+    """Describes CNTK's binary label files, from which a `MinibatchSource` reads a one-hot label for each frame.
+
+    Args:
+        streams: One `StreamDef`, by name, with the files as `mlf` and the number of classes as `shape`. Versions 1 and
+            2 of the format are read.
+    """
     stream, files = _only_stream(streams, "HTKMLFBinaryDeserializer")
     return Deserializer(lambda settings: [binary_labels(stream, files, settings)])
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from plait._src.base.arguments import whole_number
@@ -46,27 +46,42 @@ _LARGEST_MINIBATCH = 2**62
 
 
 class MinibatchSource:
-    """Reads minibatches from one deserializer, or from several whose sequences are joined by key.
+    r"""Reads minibatches from one deserializer, or from several whose sequences are joined by key.
+
+    By default it shuffles, and repeats its data without end. Each sweep shuffles the chunks, of about 4 MiB each, and
+    then the sequences within each window of chunks. `source.streams.<name>` and `source["<name>"]` give a stream.
 
     Args:
-        deserializers: one, or a list. The first decides the order.
-        max_samples: end with the sequence that reaches this many samples.
-        max_sweeps: end after this many passes over the data.
-        randomization_window_in_chunks: how many chunks are in memory and shuffled together; 0 keeps the file's order.
-        randomization_window_in_samples: instead, take chunks until they hold this many samples.
-        randomization_seed: pass n is shuffled with this seed plus n.
-        trace_level: at `TraceLevel.Error`, sequences that are skipped on request give no warnings.
+        deserializers: One, such as a `CTFDeserializer`, or a list. The first decides the order. A `UserDeserializer`
+            cannot be joined to another.
+        max_samples: End with the sequence that reaches this many samples. `FULL_DATA_SWEEP` is one pass.
+        max_sweeps: Instead, end after this many passes over the data.
+        randomization_window_in_chunks: How many chunks are in memory and shuffled together; 0 keeps the file's order.
+        randomization_window_in_samples: Instead, take chunks until they hold this many samples.
+        randomization_seed: Pass n is shuffled with this seed plus n.
+        trace_level: At `TraceLevel.Error`, sequences that are skipped on request give no warnings.
         multithreaded_deserializer: False decodes images in one thread.
-        frame_mode: treat every sample as a sequence of its own, and shuffle those.
-        truncation_length: cut sequences into parts of this many steps, each continuing the state of the last.
+        frame_mode: Treat every sample as a sequence of its own, and shuffle those.
+        truncation_length: If above 0, cut sequences into parts of this many steps. Each continues the recurrent state
+            of the last, and gradients stop at the cut.
         randomize: False keeps the file's order.
-        max_errors: skip the sequences of this many faults in the data before raising.
+        max_errors: Skip the sequences of this many faults in the data before raising `DataError`.
+
+    Example:
+        >>> from pathlib import Path
+        >>> _ = Path("data.ctf").write_text("|x 1\n|x 2\n|x 3\n")
+        >>> reader = P.io.CTFDeserializer("data.ctf", P.io.StreamDefs(x=P.io.StreamDef("x", 1)))
+        >>> source, x = P.io.MinibatchSource(reader, max_sweeps=1, randomize=False), P.input_variable(1)
+        >>> while minibatch := source.next_minibatch(2, {x: source.streams.x}):
+        ...     print((10 * x).eval(minibatch).tolist())
+        [[10.0], [20.0]]
+        [[30.0]]
     """
 
     @entry_point
     def __init__(
         self,
-        deserializers: Any,
+        deserializers: Deserializer | UserDeserializer | Sequence[Deserializer],
         max_samples: int = INFINITELY_REPEAT,
         max_sweeps: int = INFINITELY_REPEAT,
         randomization_window_in_chunks: int = DEFAULT_RANDOMIZATION_WINDOW_IN_CHUNKS,
@@ -104,7 +119,7 @@ class MinibatchSource:
 
     @property
     def streams(self) -> Record:
-        """The `StreamInformation` of each stream, by name."""
+        """The `StreamInformation` of each stream, by name, as in `source.streams.features`."""
         return self._streams
 
     def stream_infos(self) -> list[StreamInformation]:
@@ -113,7 +128,7 @@ class MinibatchSource:
 
     @entry_point
     def stream_info(self, name: str) -> StreamInformation:
-        """The stream with this name."""
+        """The stream with this name, which `source[name]` gives too."""
         return stream_named(name, self._infos)
 
     def __getitem__(self, name: str) -> StreamInformation:
@@ -132,10 +147,30 @@ class MinibatchSource:
         num_data_partitions: int | None = None,
         partition_index: int | None = None,
     ) -> dict[Any, MinibatchData]:
-        """The next minibatch, by stream or by the keys of `input_map`. It is empty when the data has ended.
+        r"""The next minibatch, as a dict of `MinibatchData`. It is empty when the data has ended.
 
-        It holds as many whole sequences as fit, each counting as its longest stream, and at least one.
-        With partitions, the size is that of all their minibatches together.
+        It holds as many whole sequences as fit, and at least one. It may run into the next sweep.
+
+        Args:
+            minibatch_size_in_samples: The most samples. A sequence counts as its longest stream, or as the one that
+                `defines_mb_size`. With partitions, this is the size of all their shares together.
+            input_map: The stream for each input, as in `{x: source.streams.features}`. The result then has the same
+                keys, and can be fed as it is. With None, its keys are the streams.
+            device: It is only checked. Data goes to a device when it is fed.
+            num_data_partitions: Into how many nearly equal shares to divide the minibatch, one for each worker.
+            partition_index: Which share to return, from 0.
+
+        Raises:
+            DataError: For a fault in the data, with its file and line, once `max_errors` is used up.
+
+        Example:
+            >>> from pathlib import Path
+            >>> _ = Path("data.ctf").write_text("|x 1\n|x 2\n|x 3\n")
+            >>> reader = P.io.CTFDeserializer("data.ctf", P.io.StreamDefs(x=P.io.StreamDef("x", 1)))
+            >>> source = P.io.MinibatchSource(reader)
+            >>> data = source.next_minibatch(3)[source.streams.x]
+            >>> data.num_samples, data.end_of_sweep, sorted(data.asarray().ravel().tolist())
+            (3, True, [1.0, 2.0, 3.0])
         """
         check_device(device)
         size = whole_number(minibatch_size_in_samples, "the size of a minibatch", least=1)
@@ -156,12 +191,28 @@ class MinibatchSource:
         return join_streams(data, names, user_location() if input_map else None)
 
     def get_checkpoint_state(self) -> dict[str, Any]:
-        """How far the source has got, for `restore_from_checkpoint`."""
+        r"""How far the source has got, for `restore_from_checkpoint`. It can go into a trainer's `external_state`.
+
+        Example:
+            >>> from pathlib import Path
+            >>> _ = Path("data.ctf").write_text("|x 1\n|x 2\n|x 3\n")
+            >>> reader = P.io.CTFDeserializer("data.ctf", P.io.StreamDefs(x=P.io.StreamDef("x", 1)))
+            >>> source = P.io.MinibatchSource(reader, max_sweeps=1)
+            >>> start, _ = source.get_checkpoint_state(), source.next_minibatch(3)
+            >>> source.next_minibatch(3)
+            {}
+            >>> source.restore_from_checkpoint(start)
+            >>> source.next_minibatch(3)[source.streams.x].num_samples
+            3
+        """
         return state_of(self._cursor)
 
     @entry_point
     def restore_from_checkpoint(self, checkpoint: Mapping[str, Any]) -> None:
-        """Go on from a state that a source with the same data and settings has returned."""
+        """Go on exactly from `checkpoint`, the `get_checkpoint_state` of a source with the same data and settings.
+
+        A state from CNTK resumes at the same count of samples, but the shuffle differs.
+        """
         if not isinstance(checkpoint, Mapping) or POSITION not in checkpoint:
             raise DataError(f"this is not the state of a MinibatchSource: it has no {POSITION!r}")
         if checkpoint == self.get_checkpoint_state():

@@ -5,16 +5,23 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+from numpy.typing import DTypeLike
 
 from plait._src.base.arguments import whole_number
 from plait._src.base.errors import ArgumentError, DataError, entry_point
+from plait._src.base.files import FilePath
 from plait._src.base.location import Location, user_location
 from plait._src.engine.runtime.batches import Dims
 from plait._src.engine.runtime.elements import element_type, sparse_element_type
 from plait._src.engine.runtime.sparse_rows import LARGEST_INDEX
 from plait._src.engine.runtime.views import sizes
+from plait._src.model.graph.dimensions import ShapeLike
 from plait._src.model.graph.records import Record
+
+if TYPE_CHECKING:
+    from plait._src.data.image_transforms import Transform
 
 _OPTIONS = ("transforms", "context", "scp", "mlf", "broadcast")
 
@@ -25,9 +32,22 @@ class _SampleLayout(Dims):
 
 
 class StreamInformation:
-    """Describes one stream of a minibatch source. `storage_format` is "dense" or "sparse".
+    """Describes one stream of a minibatch source, and is the key of its data in a minibatch.
 
-    If a stream `defines_mb_size`, only its samples count towards the size of a minibatch.
+    Sources have theirs in `streams`. Make one only for a `UserDeserializer` or a `UserMinibatchSource`.
+
+    Args:
+        name: The stream's name.
+        stream_id: Its number among the source's streams.
+        storage_format: Whether its data comes as arrays or as sparse matrices.
+        dtype: The type of its elements.
+        shape: The shape of one sample.
+        defines_mb_size: If true, only this stream's samples count towards the size of a minibatch.
+
+    Example:
+        >>> words = P.io.StreamInformation("words", 0, "sparse", np.float32, (1000,))
+        >>> words.name, words.sample_shape
+        ('words', (1000,))
     """
 
     @entry_point
@@ -35,9 +55,9 @@ class StreamInformation:
         self,
         name: str,
         stream_id: int,
-        storage_format: str,
-        dtype: Any,
-        shape: int | Sequence[int],
+        storage_format: Literal["dense", "sparse"],
+        dtype: DTypeLike,
+        shape: ShapeLike,
         defines_mb_size: bool = False,
     ) -> None:
         if storage_format not in ("dense", "sparse"):
@@ -73,29 +93,36 @@ def stream_named(name: str, streams: Sequence[StreamInformation]) -> StreamInfor
 
 def StreamDef(
     field: str | None = None,
-    shape: int | Sequence[int] | None = None,
+    shape: ShapeLike | None = None,
     is_sparse: bool = False,
-    transforms: Sequence[Any] | None = None,
+    transforms: Sequence[Transform] | None = None,
     context: tuple[int, int] | None = None,
-    scp: Any = None,
-    mlf: Any = None,
+    scp: FilePath | Sequence[FilePath] | None = None,
+    mlf: FilePath | Sequence[FilePath] | None = None,
     broadcast: bool | None = None,
     defines_mb_size: bool = False,
     max_sequence_length: int | None = None,
 ) -> Record:
-    """Declare a stream for a deserializer.
+    r"""Declare a stream for a deserializer. `StreamDefs(name=StreamDef(...), ...)`, or a dict, gives each its name.
 
     Args:
-        field: its name in a CTF or CBF file; "image" or "label" for images.
-        shape: the shape of a sample.
-        is_sparse: whether the file holds index:value pairs.
-        transforms: for images, a list from `io.transforms`.
-        context: for HTK features, how many frames (before, after) each one to join to it.
-        scp: for HTK features, the script file or a list of them.
-        mlf: for HTK labels, the master label file or a list of them.
-        broadcast: for HTK features, repeat an utterance's only frame for as long as the first stream lasts.
-        defines_mb_size: count only this stream's samples towards the size of a minibatch.
-        max_sequence_length: if given, skip longer sequences.
+        field: Its name in a CTF or CBF file; "image" or "label" for images. HTK's streams have none.
+        shape: The shape of a sample, or for labels the number of classes.
+        is_sparse: Whether the file holds index:value pairs.
+        transforms: For images, a list from `io.transforms`.
+        context: For HTK features, how many frames (before, after) each one to join to it.
+        scp: For HTK features, the script file or a list of them.
+        mlf: For HTK labels, the master label file or a list of them.
+        broadcast: For HTK features, repeat an utterance's only frame for as long as the first stream lasts.
+        defines_mb_size: Count only this stream's samples towards the size of a minibatch.
+        max_sequence_length: Skip longer sequences, with a warning. None sets no limit.
+
+    Example:
+        >>> from pathlib import Path
+        >>> _ = Path("data.ctf").write_text("|w 4:1 |y 0 1\n")
+        >>> streams = P.io.StreamDefs(words=P.io.StreamDef("w", 5, is_sparse=True), labels=P.io.StreamDef("y", 2))
+        >>> P.io.MinibatchSource(P.io.CTFDeserializer("data.ctf", streams)).stream_infos()
+        [words([5]), labels([2])]
     """
     given = {"dim": shape, "transforms": transforms, "context": context, "scp": scp, "mlf": mlf, "broadcast": broadcast}
     return Record(
@@ -109,13 +136,25 @@ def StreamDef(
 
 
 class StreamConfiguration:
-    """Declares a named stream of a CTF or CBF file. A list of these may stand for `StreamDefs`."""
+    """Declares a named stream of a CTF or CBF file. A list of these may stand for `StreamDefs`.
+
+    Args:
+        name: The stream's name.
+        dim: The number of values in a sample.
+        is_sparse: Whether the file holds index:value pairs.
+        stream_alias: The field's name in the file, if that is not `name`.
+        defines_mb_size: Count only this stream's samples towards the size of a minibatch.
+    """
 
     def __init__(
         self, name: str, dim: int, is_sparse: bool = False, stream_alias: str = "", defines_mb_size: bool = False
     ) -> None:
         self._name = name
         self._definition = StreamDef(stream_alias or name, dim, is_sparse, defines_mb_size=defines_mb_size)
+
+
+StreamsLike: TypeAlias = Mapping[str, Record] | Sequence[StreamConfiguration]
+"""A `StreamDef` for each stream's name, in a dict or `StreamDefs`; or a list of `StreamConfiguration`."""
 
 
 @dataclass(frozen=True)

@@ -14,13 +14,32 @@ from plait._src.data.reader import Reader, Settings, Stream
 from plait._src.data.streams import StreamInformation
 from plait._src.data.tables import Column, Table
 from plait._src.engine.runtime.foreign import foreign_array
-from plait._src.engine.runtime.packing import pack
+from plait._src.engine.runtime.packing import BatchLike, pack
 from plait._src.engine.runtime.sparse_rows import checked_copy
 from plait._src.model.graph.records import Record
 
 
 class UserDeserializer:
-    """Subclass this to get shuffling, prefetching, partitions and checkpoints for data that comes in chunks."""
+    """Subclass this to read a format of your own, in chunks, through a `MinibatchSource`.
+
+    Override `stream_infos`, `num_chunks` and `get_chunk`. The source adds shuffling, prefetching, partitions and
+    checkpoints.
+
+    Attributes:
+        streams: The `StreamInformation` of each stream by name, once a source has been made.
+
+    Example:
+        >>> class Counting(P.io.UserDeserializer):
+        ...     def stream_infos(self):
+        ...         return [P.io.StreamInformation("x", 0, "dense", np.float32, (1,))]
+        ...     def num_chunks(self):
+        ...         return 2
+        ...     def get_chunk(self, chunk_id):
+        ...         return {"x": np.array([[0], [1]]) + 10 * chunk_id}
+        >>> source = P.io.MinibatchSource(Counting(), randomize=False)
+        >>> source.next_minibatch(3)[source.streams.x].asarray().ravel().tolist()
+        [0.0, 1.0, 10.0]
+    """
 
     streams: Record
     """The `StreamInformation` of each stream by name, once a source has been made."""
@@ -29,17 +48,18 @@ class UserDeserializer:
         pass
 
     def stream_infos(self) -> Sequence[StreamInformation]:
-        """Override this to describe each stream."""
+        """Override this to give a `StreamInformation` for each stream."""
         raise NotImplementedError(f"{type(self).__name__} must define stream_infos")
 
     def num_chunks(self) -> int:
-        """Override this to give the number of chunks."""
+        """Override this to give the number of chunks, at least 1."""
         raise NotImplementedError(f"{type(self).__name__} must define num_chunks")
 
-    def get_chunk(self, chunk_id: int) -> Mapping[str, Any]:
-        """Override this to give a chunk's data by stream name: an array or CSR matrix of samples, or a list of them.
+    def get_chunk(self, chunk_id: int) -> Mapping[str, BatchLike]:
+        """Override this to give the data of the chunk `chunk_id`, counted from 0, by stream name.
 
-        A list holds sequences. The method may be called from another thread, and must give the same data each time.
+        Each stream has an array or CSR matrix of samples, or a list with one of those for each sequence. The method may
+        be called from another thread, and must give the same data each time.
         """
         raise NotImplementedError(f"{type(self).__name__} must define get_chunk")
 

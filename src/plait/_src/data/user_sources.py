@@ -18,7 +18,7 @@ from plait._src.engine.runtime.batches import Batch, Dims
 from plait._src.engine.runtime.devices import DeviceDescriptor, check_device
 from plait._src.engine.runtime.elements import type_that_holds
 from plait._src.engine.runtime.foreign import foreign_array
-from plait._src.engine.runtime.packing import pack
+from plait._src.engine.runtime.packing import BatchLike, pack
 from plait._src.engine.runtime.sparse_rows import checked_copy, is_sparse_matrix, offsets
 from plait._src.engine.runtime.values import MinibatchData, Value, batch_of, value_of
 from plait._src.model.graph.feeding import join_streams
@@ -26,7 +26,27 @@ from plait._src.model.graph.records import Record
 
 
 class UserMinibatchSource:
-    """Subclass this to make minibatches yourself. Call its constructor once `stream_infos` can answer."""
+    """Subclass this to make minibatches yourself, for a training session or a loop of your own.
+
+    Override `stream_infos` and `next_minibatch`, and call this constructor once `stream_infos` can answer. To be
+    resumed or rewound, it also needs `get_checkpoint_state` and `restore_from_checkpoint`.
+
+    Attributes:
+        streams: The `StreamInformation` of each stream, by name.
+
+    Example:
+        >>> class Ones(P.io.UserMinibatchSource):
+        ...     def stream_infos(self):
+        ...         return [P.io.StreamInformation("x", 0, "dense", np.float32, (1,))]
+        ...     def next_minibatch(self, num_samples, number_of_workers, worker_rank, device=None):
+        ...         ones = P.Value(np.ones((num_samples, 1), np.float32))
+        ...         return {self.streams.x: P.io.MinibatchData(ones, num_samples, num_samples, False)}
+        >>> x, w, source = P.input_variable(1), P.parameter(1, init=0), Ones()
+        >>> trainer = P.Trainer(None, P.squared_error(w, x), P.sgd([w], 0.25))
+        >>> P.training_session(trainer, source, 4, {x: source.streams.x}, max_samples=8).train()
+        >>> w.value.tolist()
+        [0.75]
+    """
 
     def __init__(self) -> None:
         self.streams = Record(**{info.name: info for info in self.stream_infos()})
@@ -38,7 +58,7 @@ class UserMinibatchSource:
 
     @entry_point
     def stream_info(self, name: str) -> StreamInformation:
-        """The stream with this name."""
+        """The stream with this name, which `source[name]` gives too."""
         return stream_named(name, self.stream_infos())
 
     def __getitem__(self, name: str) -> StreamInformation:
@@ -47,7 +67,14 @@ class UserMinibatchSource:
     def next_minibatch(
         self, num_samples: int, number_of_workers: int, worker_rank: int, device: DeviceDescriptor | None = None
     ) -> dict[StreamInformation, MinibatchData]:
-        """Override this to give one worker's data for each stream, or an empty dict when the data has ended."""
+        """Override this to give one worker's `MinibatchData` for each stream, or an empty dict when the data has ended.
+
+        Args:
+            num_samples: The size of the minibatch, for all workers together.
+            number_of_workers: Into how many shares to divide it.
+            worker_rank: Which share to return, from 0.
+            device: A training session passes None.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define next_minibatch")
 
     def get_checkpoint_state(self) -> dict[str, Any]:
@@ -55,7 +82,7 @@ class UserMinibatchSource:
         return {}
 
     def restore_from_checkpoint(self, state: Mapping[str, Any]) -> None:
-        """Override this to go on from what `get_checkpoint_state` returned."""
+        """Override this to go on from `state`, which `get_checkpoint_state` returned."""
         if state:
             raise NotImplementedError(f"{type(self).__name__} saves a state, so it must define restore_from_checkpoint")
 
@@ -67,12 +94,25 @@ class UserMinibatchSource:
 class MinibatchSourceFromData(UserMinibatchSource):
     """Gives out data that is in memory, in its order. A minibatch never runs past the end of the data.
 
-    `data_streams` maps each name to an array, sparse matrix or `Value` of samples, or to a list of sequences; or to a
-    pair of such data and its type, such as `Sequence[Tensor[3]]`. The data repeats until `max_samples` are given out.
+    Dense arrays are not copied, so they may be mapped from a file.
+
+    Args:
+        data_streams: For each stream's name, an array, a sparse matrix or a `Value` of samples, or a list with an
+            array for each sequence; or a pair of such data and its type, such as `Sequence[Tensor[3]]`. All streams
+            have equally many samples or sequences.
+        max_samples: The data repeats until this many have been given out. `FULL_DATA_SWEEP` is one pass.
+
+    Example:
+        >>> source = P.io.MinibatchSourceFromData({"x": np.arange(3.0).reshape(3, 1)}, max_samples=5)
+        >>> while minibatch := source.next_minibatch(2):
+        ...     print(minibatch[source.streams.x].asarray().tolist())
+        [[0.0], [1.0]]
+        [[2.0]]
+        [[0.0], [1.0]]
     """
 
     @entry_point
-    def __init__(self, data_streams: Mapping[str, Any], max_samples: int = INFINITELY_REPEAT) -> None:
+    def __init__(self, data_streams: Mapping[str, BatchLike], max_samples: int = INFINITELY_REPEAT) -> None:
         if not isinstance(data_streams, Mapping) or not data_streams:
             raise ArgumentError("MinibatchSourceFromData takes a dict with the data of at least one stream")
         self._held = [_HeldStream(name, n, data) for n, (name, data) in enumerate(data_streams.items())]
@@ -96,7 +136,15 @@ class MinibatchSourceFromData(UserMinibatchSource):
     def next_minibatch(
         self, num_samples: int, number_of_workers: int = 1, worker_rank: int = 0, device: DeviceDescriptor | None = None
     ) -> dict[StreamInformation, MinibatchData]:
-        """As many whole sequences as keep every stream within `num_samples`, and at least one for each worker."""
+        """The next `MinibatchData` of each stream, or an empty dict once `max_samples` have been given out.
+
+        Args:
+            num_samples: It takes as many whole sequences as keep every stream within this, and at least one for each
+                worker if the data lasts.
+            number_of_workers: Into how many nearly equal shares to divide them.
+            worker_rank: Which share to return, from 0.
+            device: It is only checked. Data goes to a device when it is fed.
+        """
         check_device(device)
         check_partition(number_of_workers, worker_rank)
         room = min(
@@ -123,7 +171,7 @@ class MinibatchSourceFromData(UserMinibatchSource):
 
     @entry_point
     def restore_from_checkpoint(self, checkpoint: Mapping[str, Any]) -> None:
-        """Go on from a state that a source with the same data has returned."""
+        """Go on from `checkpoint`, the `get_checkpoint_state` of a source with the same data."""
         is_state = isinstance(checkpoint, Mapping) and "total_num_samples" in checkpoint
         if not is_state or not 0 <= checkpoint.get("cursor", -1) < self._count:
             raise DataError(f"this is not the state of a MinibatchSourceFromData with {self._count} items")

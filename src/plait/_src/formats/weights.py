@@ -53,10 +53,18 @@ def named_weights(function: Function) -> dict[str, Stored]:
 
 @entry_point
 def save_weights(function: Function, path: FilePath) -> None:
-    """Write a network's parameters and running statistics to a safetensors file.
+    """Write the parameters and running statistics of the network `function` to the safetensors file `path`.
 
     A tensor has its variable's name, after those of the named layers around it: "encoder.W". Equal names are numbered
-    in the order of `function.parameters`: "W.0", "W.1".
+    in the order of `function.parameters`: "W.0", "W.1". The file holds neither the graph nor other constants, such as
+    frozen layers: `Function.save` keeps those.
+
+    Example:
+        >>> import safetensors.numpy
+        >>> model = P.layers.Dense(3, name="tags")(P.input_variable(4))
+        >>> P.save_weights(model, "tagger.safetensors")
+        >>> sorted((name, x.shape) for name, x in safetensors.numpy.load_file("tagger.safetensors").items())
+        [('tags.W', (4, 3)), ('tags.b', (3,))]
     """
     import safetensors.numpy
 
@@ -72,10 +80,20 @@ def save_weights(function: Function, path: FilePath) -> None:
 
 @entry_point
 def load_weights(function: Function, path: FilePath) -> None:
-    """Overwrite a network's parameters and running statistics from a safetensors file.
+    """Overwrite the parameters and running statistics of the network `function` from the safetensors file `path`.
 
-    The file must have exactly the names and shapes that `save_weights` would write. If not, nothing is changed.
-    Its elements may be floats of 8 to 64 bits, bfloat16, integers or bools.
+    The file's elements may be floats of 8 to 64 bits, bfloat16, integers or bools.
+
+    Raises:
+        DataError: Unless the file has exactly the names and shapes that `save_weights` would write, and its numbers
+            fit the network's type. Nothing is changed then.
+
+    Example:
+        >>> trained, fresh = (P.layers.Dense(2, init=value)(P.input_variable(1)) for value in (7, 0))
+        >>> P.save_weights(trained, "dense.safetensors")
+        >>> P.load_weights(fresh, "dense.safetensors")
+        >>> fresh.W.value.tolist()
+        [[7.0, 7.0]]
     """
     import safetensors
 

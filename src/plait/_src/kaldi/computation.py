@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from plait._src.base.errors import ArgumentError, DataError, GraphError, entry_point
 from plait._src.engine.ir.types import FLOAT32, Array
@@ -63,9 +64,12 @@ def _matrices(given: Any, shapes: Shapes, role: str) -> dict[str, Array]:
 
 
 class Computation:
-    """What `Network.compile` returns. Matrices have a row for each index of the request, in its order.
+    """The forward and backward passes for a request, as `Network.compile` returns them.
 
-    It reads the network's parameters anew in each forward pass. The backward pass is taken at those same values.
+    Matrices have a row for each index of the request, in its order. It reads the network's parameters anew in each
+    forward pass. The backward pass is taken at those same values.
+
+    It is not made directly: the constructor's `plan`, `programs`, `inputs`, `outputs` and `rng` are internal.
     """
 
     def __init__(
@@ -76,8 +80,8 @@ class Computation:
         self._tape: Tape | None = None
 
     @entry_point
-    def forward(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
-        """The outputs, by name, for a matrix of each input."""
+    def forward(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
+        """A matrix for each output, by name, from `inputs`: a matrix for each input, with a row for each index."""
         given = _matrices(inputs, self._inputs, "input")
         if missing := [name for name in self._inputs if name not in given]:
             raise DataError(f"no matrix was given for the input {missing[0]!r}")
@@ -86,10 +90,28 @@ class Computation:
         return dict(zip(self._outputs, results, strict=True))
 
     @entry_point
-    def backward(self, output_derivatives: Mapping[str, Any]) -> tuple[dict[str, Array], Array]:
-        """The derivatives of the last forward pass: of each input, and of the parameter vector.
+    def backward(self, output_derivatives: Mapping[str, ArrayLike]) -> tuple[dict[str, Array], Array]:
+        """The derivatives of the last forward pass, as Kaldi takes them: clipping and the limits on times alter them.
 
-        The objective is the sum of each output times its derivative. An output that is left out counts as zero.
+        Args:
+            output_derivatives: By name, a matrix like each output. The objective is the sum of each output times its
+                derivative. An output that is left out counts as zero.
+
+        Returns:
+            The derivative of each input, by name, and that of the network's `parameter_vector`.
+
+        Example:
+            >>> from plait import kaldi
+            >>> net = kaldi.from_config('''
+            ...     input-node name=input dim=2
+            ...     component name=final type=AffineComponent input-dim=2 output-dim=1
+            ...     component-node name=final component=final input=input
+            ...     output-node name=output input=final''')
+            >>> run = net.compile({"input": [(0, 0, 0)]}, {"output": [(0, 0, 0)]})
+            >>> _ = run.forward({"input": [[2, 3]]})
+            >>> input_derivatives, gradient = run.backward({"output": [[1]]})
+            >>> gradient.tolist()  # Of two weights and a bias
+            [2.0, 3.0, 1.0]
         """
         if self._tape is None:
             raise GraphError("backward needs a forward pass before it")

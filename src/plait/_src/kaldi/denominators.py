@@ -37,6 +37,10 @@ def read_denominator(path: FilePath, may_run: bool) -> WeightedGraph:
 
 
 @entry_point
-def load_denominator(path: str | os.PathLike[str]) -> WeightedGraph:
-    """Read a `den.fst` for `graph_log_likelihood`, with the initial weights of chain training. Its labels are pdfs."""
+def load_denominator(path: FilePath) -> WeightedGraph:
+    """Read the binary `den.fst` at `path` as a graph for `graph_log_likelihood`. Its labels are pdfs.
+
+    As in chain training, a chunk may start in any state, weighted by its share of the graph's first hundred steps, and
+    may end in any.
+    """
     return read_denominator(path, may_run=False)

@@ -10,9 +10,11 @@ from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from plait._src.base.arguments import real_number, whole_number
 from plait._src.base.errors import ArgumentError, DataError, GraphError, UnsupportedError, entry_point
+from plait._src.base.files import FilePath
 from plait._src.base.memos import cached_property
 from plait._src.base.messages import similar_names
 from plait._src.engine.ir.types import FLOAT32, Array
@@ -61,7 +63,15 @@ _DERIVED = ("_steps", "_weights")
 
 
 class Network:
-    """An nnet3 network. `load` and `from_config` make one."""
+    """One of Kaldi's nnet3 networks: its nodes and components, and a `.mdl` file's transition model and priors.
+
+    `load` and `from_config` make one. `compute` runs it on an utterance, `as_function` makes it a Plait model to train
+    or export, and `compile` gives Kaldi's own forward and backward passes.
+
+    Args:
+        seed: It decides the first parameters and the dropout masks of a network made directly, which is empty until
+            `read_config`. None gives other ones each time.
+    """
 
     def __init__(self, seed: int | None = None) -> None:
         self._nodes: dict[str, Node] = {}
@@ -114,7 +124,21 @@ class Network:
 
     @entry_point
     def read_config(self, text: str, source: str = "config") -> None:
-        """Add or replace nodes and components. After an error, which cites `source`, the network is as it was."""
+        """Add or replace nodes and components. After an error, the network is as it was.
+
+        Args:
+            text: The lines of a config, and not a file's name.
+            source: What messages call that text, such as the name of its file.
+
+        Example:
+            >>> from plait import kaldi
+            >>> net = kaldi.from_config('''
+            ...     input-node name=input dim=1
+            ...     output-node name=output input=Sum(Offset(input, -1), input)''')
+            >>> net.read_config("output-node name=wide input=Append(input, Offset(input, 1))")
+            >>> net.outputs
+            {'output': 1, 'wide': 2}
+        """
         if not isinstance(text, str) or (text and "=" not in text and os.path.isfile(text)):
             raise ArgumentError(f"a config is passed as text, not as {text!r}", hint="Read the file first.")
         lines = parse_lines(text, source)
@@ -135,12 +159,12 @@ class Network:
 
     @property
     def inputs(self) -> dict[str, int]:
-        """The dimension of each input node."""
+        """The dimension of each input node, by name."""
         return {name: self._dims[name] for name, node in self._nodes.items() if isinstance(node, InputNode)}
 
     @property
     def outputs(self) -> dict[str, int]:
-        """The dimension of each output node."""
+        """The dimension of each output node, by name."""
         return {name: self._dims[name] for name, node in self._nodes.items() if isinstance(node, OutputNode)}
 
     @property
@@ -171,13 +195,36 @@ class Network:
         bring_home(named_arrays(self._components).values())
 
     def parameter_vector(self) -> Array:
-        """A copy of all learned numbers, in Kaldi's order: by component, with each matrix by rows and then its bias."""
+        """A copy of all learned numbers, in Kaldi's order: by component, with each matrix by rows and then its bias.
+
+        Example:
+            >>> from plait import kaldi
+            >>> net = kaldi.from_config('''
+            ...     input-node name=input dim=2
+            ...     component name=final type=AffineComponent input-dim=2 output-dim=1
+            ...     component-node name=final component=final input=input
+            ...     output-node name=output input=final''')
+            >>> net.parameter_vector().shape  # Two weights and a bias
+            (3,)
+        """
         self._bring_home()
         return np.concatenate([np.zeros(0, FLOAT32), *(x.reshape(-1) for x in named_arrays(self._components).values())])
 
     @entry_point
-    def set_parameter_vector(self, vector: Any) -> None:
-        """Overwrite all learned numbers, given in the order of `parameter_vector`."""
+    def set_parameter_vector(self, vector: ArrayLike) -> None:
+        """Overwrite all learned numbers with those of `vector`, which is in the order of `parameter_vector`.
+
+        Example:
+            >>> from plait import kaldi
+            >>> net = kaldi.from_config('''
+            ...     input-node name=input dim=2
+            ...     component name=final type=AffineComponent input-dim=2 output-dim=1
+            ...     component-node name=final component=final input=input
+            ...     output-node name=output input=final''')
+            >>> net.set_parameter_vector([10, 1, 0.5])
+            >>> net.compute([[2, 3]]).tolist()
+            [[23.5]]
+        """
         arrays, values = list(named_arrays(self._components).values()), dense_array(vector)
         ends = np.cumsum([0, *(array.size for array in arrays)])
         if values.shape != (ends[-1],) or values.dtype.kind not in "fiu":
@@ -187,7 +234,11 @@ class Network:
 
     @entry_point
     def update_from(self, model: Function) -> None:
-        """Take the parameters, by name, from a copy of `as_function`'s result, such as one that was loaded."""
+        """Take the parameters, by name, from `model`: a copy of `as_function`'s result, such as one that was loaded.
+
+        That result itself needs no such call, since its parameters are the network's own. Those that `model` lacks
+        stay as they are.
+        """
         if not isinstance(model, Function):
             raise ArgumentError(f"update_from needs a Function, not {type(model).__name__}")
         arrays = named_arrays(self._components)
@@ -201,8 +252,22 @@ class Network:
             store_of(array).write(parameter.value)
 
     @entry_point
-    def save(self, path: str | os.PathLike[str], binary: bool = True) -> None:
-        """Write a raw model for Kaldi or, if this was loaded from a `.mdl`, one with the same transition model."""
+    def save(self, path: FilePath, binary: bool = True) -> None:
+        """Write a raw model for Kaldi or, if this was loaded from a `.mdl`, one with the same transition model.
+
+        Args:
+            path: The file, which is replaced only once all is written.
+            binary: If False, it is in Kaldi's text form, with enough digits to lose nothing.
+
+        Example:
+            >>> from plait import kaldi
+            >>> net = kaldi.from_config('''
+            ...     input-node name=input dim=1
+            ...     output-node name=output input=Sum(Offset(input, -1), input)''')
+            >>> net.save("final.raw", binary=False)
+            >>> kaldi.load("final.raw").context
+            (1, 0)
+        """
         files.write_model(self._model_file(), path, binary)
 
     def _model_file(self) -> files.ModelFile:
@@ -221,16 +286,30 @@ class Network:
     @entry_point
     def compile(
         self,
-        inputs: Mapping[str, Any],
-        outputs: Mapping[str, Any],
+        inputs: Mapping[str, ArrayLike],
+        outputs: Mapping[str, ArrayLike],
         training: bool = True,
         min_deriv_time: int | None = None,
         max_deriv_time: int | None = None,
     ) -> Computation:
-        """Prepare to compute some outputs from some inputs, each named with its rows of indexes (n, t, x).
+        """Prepare the forward and backward passes for some frames, and only those that the outputs depend on.
 
-        Only the frames that the outputs depend on are computed. Without `training`, batch normalisation and dropout
-        are in test mode. Derivatives stop at every node's frames outside the two limits.
+        Args:
+            inputs: For each input node's name, the index (n, t, x) of each row that will be given, in any order. `n`
+                numbers the sequences, `t` is the time, and `x` is usually 0.
+            outputs: Likewise, the rows that are wanted of each output node.
+            training: If False, batch normalisation and dropout are in test mode.
+            min_deriv_time, max_deriv_time: Derivatives stop at every node's frames outside these times. None sets no
+                limit.
+
+        Example:
+            >>> from plait import kaldi
+            >>> net = kaldi.from_config('''
+            ...     input-node name=input dim=1
+            ...     output-node name=output input=Sum(Offset(input, -1), input)''')
+            >>> run = net.compile({"input": [(0, t, 0) for t in range(3)]}, {"output": [(0, 2, 0)]})
+            >>> run.forward({"input": [[1], [2], [4]]})["output"].tolist()
+            [[6.0]]
         """
         given, wanted = checked_indexes(inputs, self.inputs, "input"), checked_indexes(outputs, self.outputs, "output")
         times = (
@@ -263,9 +342,9 @@ class Network:
     @entry_point
     def compute(
         self,
-        feats: Any,
-        ivector: Any = None,
-        online_ivectors: Any = None,
+        feats: ArrayLike,
+        ivector: ArrayLike | None = None,
+        online_ivectors: ArrayLike | None = None,
         online_ivector_period: int | None = None,
         frame_subsampling_factor: int = 1,
         extra_left_context: int = 0,
@@ -282,7 +361,39 @@ class Network:
     ) -> Array:
         """What `nnet3-compute` gives for one utterance, with the options of the same names.
 
-        `frames_per_chunk` defaults to 50, as there. `output` may name any node, and `out` is an array to fill.
+        The first and last frames are repeated for the context that the network needs.
+
+        Args:
+            feats: A matrix with a row for each frame, for the node "input".
+            ivector: One i-vector for the whole utterance, if the network takes them.
+            online_ivectors: In its place, a matrix of i-vectors. Each chunk gets the one for its middle.
+            online_ivector_period: The frames from one of those rows to the next. Without them it is not read.
+            frame_subsampling_factor: Give the output for one frame in this many. A model does not record it, and
+                chain models need 3.
+            extra_left_context, extra_right_context: Frames to give each chunk, before and after it, beyond those that
+                the network needs. They warm up a recurrence.
+            frames_per_chunk: The frames of input that are computed together, on which recurrent and pooling networks
+                depend. None is 50.
+            extra_left_context_initial, extra_right_context_final: The extra frames before the first chunk, and after
+                the last. With -1, they are as for the other chunks.
+            use_priors: Whether to subtract the logarithms of a `.mdl` file's priors.
+            acoustic_scale: A factor on the output, applied after that.
+            apply_exp: Whether to exponentiate the output, last of all.
+            output: The node to compute. It may be any but an input, such as a bottleneck.
+            out: An array of float32, of the result's shape, to fill and return.
+
+        Returns:
+            A matrix of float32, with a row for each frame that subsampling keeps.
+
+        Example:
+            >>> from plait import kaldi
+            >>> net = kaldi.from_config('''
+            ...     input-node name=input dim=1
+            ...     output-node name=output input=Sum(Offset(input, -1), input)''')
+            >>> net.compute([[1], [2], [4]]).tolist()
+            [[2.0], [3.0], [6.0]]
+            >>> net.compute([[1], [2], [4]], frame_subsampling_factor=2).tolist()
+            [[2.0], [6.0]]
         """
         margins = Margins.around(
             self._context(output),
@@ -340,7 +451,22 @@ class Network:
         Its arguments are the sequence `input` and, if the network has one, an `ivector` for each utterance. Its
         parameters are this network's own, so `save` writes what training has made of them. Batch normalisation and
         dropout stay in test mode, and derivatives are exact: nothing clips them. A frame that is not computable, as
-        when an utterance is too short to pool, is NaN. `output` may name any node.
+        when an utterance is too short to pool, is NaN.
+
+        Args:
+            frame_subsampling_factor: Give the output for one frame in this many. Chain models need 3.
+            extra_left_context, extra_right_context: Further copies of the first and the last frame to put around the
+                utterance, beyond those that the network needs.
+            output: The node to compute. It may be any but an input.
+
+        Example:
+            >>> from plait import kaldi
+            >>> net = kaldi.from_config('''
+            ...     input-node name=input dim=1
+            ...     output-node name=output input=Sum(Offset(input, -1), input)''')
+            >>> model = net.as_function()
+            >>> [scores.ravel().tolist() for scores in model.eval([[[1], [2], [4]], [[5]]])]
+            [[2.0, 3.0, 6.0], [10.0]]
         """
         left, right, _, _ = Margins.around(self._context(output), extra_left_context, extra_right_context)
         period = whole_number(frame_subsampling_factor, "frame_subsampling_factor", 1)
@@ -349,8 +475,20 @@ class Network:
 
 
 @entry_point
-def load(path: str | os.PathLike[str]) -> Network:
-    """Read a raw model or a `.mdl`, in text or binary form."""
+def load(path: FilePath) -> Network:
+    """Read the raw model or the `.mdl` file at `path`, in text or binary form.
+
+    The path may end in an offset, as in "models.ark:12". A command, such as `gunzip -c final.mdl.gz |`, is refused.
+
+    Example:
+        >>> from plait import kaldi
+        >>> net = kaldi.from_config('''
+        ...     input-node name=input dim=1
+        ...     output-node name=output input=Sum(Offset(input, -1), input)''')
+        >>> net.save("final.raw")
+        >>> kaldi.load("final.raw").compute([[1], [2]]).tolist()
+        [[2.0], [3.0]]
+    """
     return network_of(files.read_model(path), os.fspath(path))
 
 
@@ -364,7 +502,22 @@ def network_of(model: files.ModelFile, source: str, seed: int = 0) -> Network:
 
 @entry_point
 def from_config(text: str, seed: int | None = 0) -> Network:
-    """Build a network from the text of a config. The seed decides its initial parameters and its dropout masks."""
+    """Build a network from the lines of one of Kaldi's configs. An xconfig must first be converted by Kaldi.
+
+    Args:
+        text: The lines, and not a file's name.
+        seed: It decides the first parameters and the dropout masks. None gives other ones each time.
+
+    Example:
+        >>> from plait import kaldi
+        >>> net = kaldi.from_config('''
+        ...     input-node name=input dim=2
+        ...     component name=final type=AffineComponent input-dim=2 output-dim=1
+        ...     component-node name=final component=final input=input
+        ...     output-node name=output input=final''')
+        >>> net.inputs, net.outputs, net.context
+        ({'input': 2}, {'output': 1}, (0, 0))
+    """
     network = Network(seed)
     network.read_config(text)
     return network

@@ -14,6 +14,10 @@ from plait._src.torch.tensors import HALF_TYPES, calling_line
 
 _CONSTANTS = (type(None), bool, int, float, str)
 
+Nest: TypeAlias = Any
+"""A tensor, or tensors in tuples, lists and dicts."""
+Cell: TypeAlias = Callable[..., Any]
+"""A module or a function that computes one step, as `cell(x, state)`."""
 Structure: TypeAlias = TreeSpec | int | None
 """None for a lone leaf, and its length for a plain tuple of tensors. These are the usual ones, and pytrees are slow."""
 

@@ -12,6 +12,7 @@ from torch.nn.functional import linear
 from torch.nn.utils.rnn import PackedSequence
 
 from plait._src.base.errors import ShapeError
+from plait._src.torch.forms import Nest
 from plait._src.torch.recurrence import Recurrence
 from plait._src.torch.stack import run_layers
 from plait._src.torch.tensors import HALF_TYPES, calling_line
@@ -71,13 +72,25 @@ def _cell(mode: str, weights: _Weights) -> Callable[[Tensor, _State], _State]:
 class _Layers(nn.RNNBase):
     """All that the three change in the classes of `torch.nn`, which they precede among their bases."""
 
-    def forward(self, input: Any, hx: Any = None) -> tuple[Any, Any]:
-        """The last layer's output at every step, and the final state, in the shapes that `torch.nn` gives them."""
+    def forward(
+        self, input: Tensor | PackedSequence, hx: Tensor | tuple[Tensor, Tensor] | None = None
+    ) -> tuple[Nest, Nest]:
+        """Run all the layers over a batch of sequences, or over one.
+
+        Args:
+            input: A tensor (steps, batch, features), or with `batch_first` (batch, steps, features); one sequence
+                (steps, features); or a `PackedSequence`.
+            hx: The first state, of shape (layers * directions, batch, width), or for an LSTM a pair `(h, c)` of such.
+                For one sequence it has no batch axis. None is zeros.
+
+        Returns:
+            The last layer's output at every step, in the form of `input`, and the final state, in that of `hx`.
+        """
         suffixes = ["", "_reverse"] if self.bidirectional else [""]
         weights = [[self._weights(f"_l{n}{suffix}") for suffix in suffixes] for n in range(self.num_layers)]
         initial = self._initial_state(input, hx, weights[0][0].weight_ih.dtype)
         is_unbatched = initial[0].ndim == 2
-        if is_unbatched:
+        if is_unbatched and isinstance(input, Tensor):
             input, initial = input.unsqueeze(1), [x.unsqueeze(1) for x in initial]
 
         layers = [[Recurrence(_cell(self.mode, w), reverse=n == 1) for n, w in enumerate(layer)] for layer in weights]
@@ -147,21 +160,83 @@ def _goes_with(tensor: Tensor, dtype: torch.dtype) -> bool:
 
 
 class LSTM(_Layers, nn.LSTM):
-    """`torch.nn.LSTM`, with its arguments and its `state_dict`, as compiled loops with derivatives of every order.
+    """`torch.nn.LSTM` as compiled loops, with derivatives of every order.
 
-    For example, `output, (h, c) = LSTM(8, 32, num_layers=2, bidirectional=True)(torch.randn(50, 4, 8))`.
+    It is a subclass, with the same arguments, initial weights, `state_dict` and errors. Call it as
+    `output, (h, c) = layer(input, hx)`.
+    Weights are read on each call, so weight normalisation and pruning work. Half precision is computed in float32.
+
+    Args:
+        input_size: The features of a step of the input.
+        hidden_size: The width of the state, in each layer and direction.
+        num_layers: How many layers are stacked.
+        bias: Whether the layers have biases.
+        batch_first: Whether the input and the output are (batch, steps, features). The state is not affected.
+        dropout: In training, the chance that a number is zeroed between two layers.
+        bidirectional: Whether each layer also reads from the end, and joins the two outputs.
+        proj_size: If above 0, `h` is projected to this width at each step.
+        device, dtype: Where the weights are made, and their type.
+
+    Example:
+        >>> import torch
+        >>> from plait.torch import LSTM
+        >>> ours, theirs = LSTM(8, 16, batch_first=True), torch.nn.LSTM(8, 16, batch_first=True)
+        >>> _ = ours.load_state_dict(theirs.state_dict())
+        >>> x = torch.randn(4, 5, 8)
+        >>> output, (h, c) = ours(x)
+        >>> output.shape, h.shape, torch.allclose(output, theirs(x)[0], atol=1e-5)
+        (torch.Size([4, 5, 16]), torch.Size([1, 4, 16]), True)
     """
 
 
 class GRU(_Layers, nn.GRU):
-    """`torch.nn.GRU`, with its arguments and its `state_dict`, as compiled loops with derivatives of every order.
+    """`torch.nn.GRU` as compiled loops, with derivatives of every order.
 
-    For example, `output, h = GRU(8, 32, batch_first=True)(torch.randn(4, 50, 8))`.
+    It is a subclass, with the same arguments, initial weights, `state_dict` and errors. Call it as
+    `output, h = layer(input, hx)`.
+    Weights are read on each call, so weight normalisation and pruning work. Half precision is computed in float32.
+
+    Args:
+        input_size: The features of a step of the input.
+        hidden_size: The width of the state, in each layer and direction.
+        num_layers: How many layers are stacked.
+        bias: Whether the layers have biases.
+        batch_first: Whether the input and the output are (batch, steps, features). The state is not affected.
+        dropout: In training, the chance that a number is zeroed between two layers.
+        bidirectional: Whether each layer also reads from the end, and joins the two outputs.
+        device, dtype: Where the weights are made, and their type.
+
+    Example:
+        >>> import torch
+        >>> from plait.torch import GRU
+        >>> output, h = GRU(8, 16, bidirectional=True)(torch.randn(5, 4, 8))  # 5 steps of 4 sequences
+        >>> output.shape, h.shape
+        (torch.Size([5, 4, 32]), torch.Size([2, 4, 16]))
     """
 
 
 class RNN(_Layers, nn.RNN):
-    """`torch.nn.RNN`, with its arguments and its `state_dict`, as compiled loops with derivatives of every order.
+    """`torch.nn.RNN` as compiled loops, with derivatives of every order.
 
-    For example, `output, h = RNN(8, 32, nonlinearity="relu")(torch.randn(50, 4, 8))`.
+    It is a subclass, with the same arguments, initial weights, `state_dict` and errors. Call it as
+    `output, h = layer(input, hx)`.
+    Weights are read on each call, so weight normalisation and pruning work. Half precision is computed in float32.
+
+    Args:
+        input_size: The features of a step of the input.
+        hidden_size: The width of the state, in each layer and direction.
+        num_layers: How many layers are stacked.
+        nonlinearity: "tanh" or "relu".
+        bias: Whether the layers have biases.
+        batch_first: Whether the input and the output are (batch, steps, features). The state is not affected.
+        dropout: In training, the chance that a number is zeroed between two layers.
+        bidirectional: Whether each layer also reads from the end, and joins the two outputs.
+        device, dtype: Where the weights are made, and their type.
+
+    Example:
+        >>> import torch
+        >>> from plait.torch import RNN
+        >>> output, h = RNN(8, 16, nonlinearity="relu")(torch.randn(5, 4, 8))  # 5 steps of 4 sequences
+        >>> output.shape, torch.equal(output[-1], h[0])
+        (torch.Size([5, 4, 16]), True)
     """

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
@@ -30,8 +30,12 @@ from plait._src.model.graph.signatures import bind
 from plait._src.model.graph.variable import Constant, Stored, Variable
 from plait._src.torch.autograd import Differentiable
 from plait._src.torch.feeding import as_sequences, feed
+from plait._src.torch.forms import Nest
 from plait._src.torch.tensors import TORCH_TYPES, as_tensor, calling_line, check_tensor, random_seed, widened
 from plait._src.torch.weights import lend, reconcile_modules
+
+if TYPE_CHECKING:
+    from plait._src.kaldi import Network
 
 
 class Module(nn.Module):
@@ -39,15 +43,27 @@ class Module(nn.Module):
 
     The model always has the values of the module's parameters, even of those that were moved, replaced or parametrized,
     so it saves what PyTorch has trained. Constants, such as running statistics, are the module's buffers. `train` and
-    `eval` switch dropout and batch normalisation.
+    `eval` switch dropout and batch normalisation. The model keeps the element type that it was built with.
+
+    Args:
+        model: A function that has been applied to inputs, such as one from `load_model`, or a network from
+            `kaldi.load`. For subsampling or another output of a Kaldi network, pass the result of its `as_function`.
+
+    Example:
+        >>> import torch
+        >>> from plait.torch import Module
+        >>> model = P.layers.Dense(1, init=0)(P.input_variable(2))
+        >>> module = Module(model)
+        >>> module(torch.tensor([[1.0, 2.0]])).sum().backward()
+        >>> torch.optim.SGD(module.parameters(), lr=0.5).step()
+        >>> model.W.value.tolist()
+        [[-0.5], [-1.0]]
     """
 
     @entry_point
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Function | Network) -> None:
         super().__init__()
-        function = model.as_function() if hasattr(type(model), "as_function") else model
-        if not isinstance(function, Function):
-            raise ArgumentError(f"Module needs a Plait function or a Kaldi network, not {type(model).__name__}")
+        function = _as_function(model)
         self._attach(function)
         self._signature: list[Variable] = list(whole_graph(function).signature)
         self._stored: list[Stored] = [*function.parameters, *filter(_is_buffer, function.constants)]
@@ -73,7 +89,7 @@ class Module(nn.Module):
 
     @property
     def model(self) -> Function:
-        """The model, whose values are this module's."""
+        """The model, whose values are this module's. A copy of the module has a model of its own."""
         return self._model
 
     def __getstate__(self) -> dict[str, Any]:
@@ -101,11 +117,20 @@ class Module(nn.Module):
         twin.__setstate__(copy.deepcopy(pickled_class.__getstate__(self), memo))
         return twin
 
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
-        """The model's output, or a tuple of several. Its inputs are given in order or by name.
+    def forward(self, *args: Tensor | PackedSequence, **kwargs: Tensor | PackedSequence) -> Nest:
+        """The model's output, or a tuple of several, for inputs in order as `args` or by name as `kwargs`.
 
         An input takes a tensor of shape (batch, ...), or with a sequence axis (steps, batch, ...) or a
-        `PackedSequence`. A sparse input also takes class numbers, as integers without the last axis.
+        `PackedSequence`. A sparse input also takes class numbers, as integers without the last axis. An output sequence
+        is packed if an input was, or if its lengths differ.
+
+        Example:
+            >>> import torch
+            >>> from plait.torch import Module
+            >>> words = P.sequence.input_variable(3, is_sparse=True, name="words")
+            >>> counts = Module(P.sequence.reduce_sum(P.times(words, np.eye(3))))
+            >>> counts(words=torch.tensor([[2], [0], [2]])).tolist()  # 3 steps of 1 sequence
+            [[1.0, 0.0, 2.0]]
         """
         if torch.compiler.is_dynamo_compiling():
             return torch.compiler.disable(self._run)(args, kwargs)  # type: ignore[no-untyped-call]
@@ -147,6 +172,13 @@ class Module(nn.Module):
                 hint="A model keeps the element type that it was built with." if has_shape else "",
             )
         return tensor
+
+
+def _as_function(model: Any) -> Function:
+    function = model.as_function() if hasattr(type(model), "as_function") else model
+    if not isinstance(function, Function):
+        raise ArgumentError(f"Module needs a Plait function or a Kaldi network, not {type(model).__name__}")
+    return function
 
 
 def _check_unchanged_from_now(stored: Sequence[Stored]) -> Callable[[object], None]:

@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves
 
 from plait._src.base.arguments import whole_number
 from plait._src.base.errors import ArgumentError, ShapeError, UnsupportedError
-from plait._src.torch.forms import flattened, map_tensors
+from plait._src.torch.forms import Cell, Nest, flattened, map_tensors
 from plait._src.torch.looping import run_loop
 from plait._src.torch.outer import is_traced, run_traced
 from plait._src.torch.sequences import is_packed
@@ -23,15 +23,35 @@ _run_unwatched = torch.compiler.disable(run_loop)  # type: ignore[no-untyped-cal
 
 
 class Recurrence(nn.Module):
-    """Runs `cell` over sequences as one compiled loop.
+    """Runs a PyTorch cell over whole sequences as one compiled loop, with the result of a Python loop.
 
-    `cell(x, state)` returns `(output, state)`, or just the new state: a tensor, or a tuple whose first item is the
-    output. The batch is the first axis of each tensor. The cell's parameters stay its own, and are named `cell.*` in
-    this module. With `reverse`, each sequence is read from its end. With `batch_first`, the input and the output are
-    (batch, steps, ...).
+    Call it as `output, state = layer(input, state)`. The cell's parameters stay its own, and are named `cell.*` in this
+    module, so optimisers, `state_dict` and derivatives of any order work as usual.
+
+    The first call takes a few seconds to capture and compile the cell, and so do the first under `no_grad` and the
+    first with a batch of one. Other lengths and batch sizes then run at full speed. The cell's Python code does not run
+    at every step, so it cannot branch on a tensor's data or call `item()`. What cannot be compiled is refused, at the
+    cell's own line.
+
+    Args:
+        cell: A module or a function, called as `cell(x, state)`, such as `nn.LSTMCell`. That is PyTorch's order; a
+            step of `plait.layers.Recurrence` takes `(state, x)`. It returns `(output, state)`, or just the new state:
+            a tensor, or a tuple whose first item is the output. The batch is the first axis of each tensor.
+        reverse: Whether each sequence is read from its own end. The output stays in the input's order.
+        batch_first: Whether the input and the output are (batch, steps, ...), and not (steps, batch, ...).
+
+    Example:
+        >>> import torch
+        >>> from plait.torch import Recurrence
+        >>> decay = torch.tensor(0.5, requires_grad=True)
+        >>> layer = Recurrence(lambda x, h: decay * h + x)
+        >>> output, h = layer(torch.ones(3, 1, 1), torch.zeros(1, 1))  # 3 steps of 1 sequence
+        >>> h.sum().backward()  # Of decay**2 + decay + 1
+        >>> output.flatten().tolist(), decay.grad
+        ([1.0, 1.5, 1.75], tensor(2.))
     """
 
-    def __init__(self, cell: Callable[..., Any], reverse: bool = False, batch_first: bool = False) -> None:
+    def __init__(self, cell: Cell, reverse: bool = False, batch_first: bool = False) -> None:
         super().__init__()
         if not callable(cell) or isinstance(cell, type | nn.RNNBase):
             raise ArgumentError(
@@ -45,13 +65,29 @@ class Recurrence(nn.Module):
         self.cell, self.reverse, self.batch_first = cell, bool(reverse), bool(batch_first)
 
     def extra_repr(self) -> str:
+        """The options that are on, which PyTorch shows when it prints the module."""
         return ", ".join(f"{name}=True" for name in ("reverse", "batch_first") if getattr(self, name))
 
-    def forward(self, input: Any, state: Any = None) -> tuple[Any, Any]:
-        """The output at every step, and each sequence's final state.
+    def forward(self, input: Tensor | PackedSequence | Nest, state: Nest | None = None) -> tuple[Nest, Nest]:
+        """Run the cell over a batch of sequences.
 
-        `input` is a tensor of shape (steps, batch, ...), a `PackedSequence`, or a tuple of either kind. The output is
-        of the same kind. Without an initial `state`, the cell is given None at the first step.
+        Args:
+            input: A tensor of shape (steps, batch, ...), a `PackedSequence`, or a tuple or dict of either kind. Packed
+                sequences cost nothing for padding.
+            state: The first state: tensors of shape (batch, ...) and constants, in tuples, lists and dicts. A tensor
+                with one row serves every sequence. With None, the cell is given None at the first step.
+
+        Returns:
+            The output at every step, of the same kind as the input, and each sequence's own final state.
+
+        Example:
+            >>> import torch
+            >>> from torch.nn.utils.rnn import pack_sequence
+            >>> from plait.torch import Recurrence
+            >>> packed = pack_sequence([torch.ones(3, 1), torch.ones(2, 1)])
+            >>> output, total = Recurrence(lambda x, h: h + x)(packed, torch.zeros(1, 1))
+            >>> total.tolist()
+            [[3.0], [2.0]]
         """
         if torch.compiler.is_dynamo_compiling() and any(map(is_packed, tree_leaves(input, is_packed))):
             return _uncompiled(self._forward, input, state)
@@ -86,12 +122,32 @@ class Recurrence(nn.Module):
 
 
 def scan(
-    f: Callable[[Any, Any], tuple[Any, Any]], init: Any, xs: Any, length: int | None = None, reverse: bool = False
-) -> tuple[Any, Any]:
-    """The final carry and the stacked outputs of `carry, y = f(carry, x)`, over the first axis of `xs`, as in JAX.
+    f: Callable[[Nest, Nest], tuple[Nest, Nest]],
+    init: Nest,
+    xs: Nest | None,
+    length: int | None = None,
+    reverse: bool = False,
+) -> tuple[Nest, Nest]:
+    """Run `carry, y = f(carry, x)` over the first axis of `xs` as one compiled loop, as in JAX.
 
-    `init`, `xs` and `y` are tensors of any shapes, in tuples, lists and dicts. If `xs` is None, `f` is given None
-    `length` times. With `reverse`, it goes from the last step to the first, and the outputs keep the order of `xs`.
+    The carry comes first, unlike the state of a cell of `Recurrence`, and the tensors need no batch axis. `f` is
+    captured as such a cell is, so it cannot branch on a tensor's data.
+
+    Args:
+        f: One step. The carry and `y` are tensors of any shapes, in tuples, lists and dicts.
+        init: The first carry. Pass a tensor even for a single number.
+        xs: Tensors, nested likewise, whose first axis is the steps. With None, `f` is given None `length` times.
+        length: The number of steps, at least 1. If `xs` is given too, they must agree.
+        reverse: Whether to go from the last step to the first. The outputs keep the order of `xs`.
+
+    Returns:
+        The final carry, and every `y`, stacked along a new first axis.
+
+    Example:
+        >>> import torch
+        >>> from plait.torch import scan
+        >>> scan(lambda total, x: (total + x, total), torch.tensor(0.0), torch.tensor([1.0, 2.0, 3.0]))
+        (tensor(6.), tensor([0., 1., 3.]))
     """
     leaves = [x for x in flattened(xs)[0] if isinstance(x, Tensor) and x.ndim]
     if xs is None and length is None:

@@ -13,23 +13,37 @@ from torch.utils._pytree import tree_map
 
 from plait._src.base.arguments import real_number
 from plait._src.base.errors import ArgumentError, entry_point
+from plait._src.torch.forms import Cell, Nest
 from plait._src.torch.recurrence import Recurrence
 from plait._src.torch.sequences import is_packed
 from plait._src.torch.tensors import calling_line
 
 
 class Stack(nn.Module):
-    """Layers of cells, each of which reads the output of the one before.
+    """Layers of PyTorch cells, each of which reads the output of the one before, as compiled loops.
 
-    An item of `layers` is a cell, as for `Recurrence`, or a pair of cells, of which the second reads each sequence from
-    its end. A pair's outputs are joined along their first axis of features. In training, `dropout` is the chance that a
-    number is zeroed between two layers. With `batch_first`, tensors are (batch, steps, ...).
+    Call it as `output, states = stack(input, states)`.
 
-        Stack([(nn.GRUCell(8, 16), nn.GRUCell(8, 16)), nn.LSTMCell(32, 16)], dropout=0.1)
+    Args:
+        layers: For each layer a cell, which is called as `cell(x, state)` as by `Recurrence`, or a pair of cells, of
+            which the second reads each sequence from its end. A pair's outputs are joined along their first axis of
+            features.
+        dropout: In training, the chance that a number is zeroed between two layers.
+        batch_first: Whether the input and the output are (batch, steps, ...), and not (steps, batch, ...).
+
+    Example:
+        >>> import torch
+        >>> from plait.torch import Stack
+        >>> stack = Stack([(torch.nn.GRUCell(8, 16), torch.nn.GRUCell(8, 16)), torch.nn.LSTMCell(32, 10)])
+        >>> output, [(forwards, backwards), (h, c)] = stack(torch.randn(5, 4, 8))
+        >>> output.shape, backwards.shape, c.shape
+        (torch.Size([5, 4, 10]), torch.Size([4, 16]), torch.Size([4, 10]))
     """
 
     @entry_point
-    def __init__(self, layers: Iterable[Any], dropout: float = 0.0, batch_first: bool = False) -> None:
+    def __init__(
+        self, layers: Iterable[Cell | Sequence[Cell]], dropout: float = 0.0, batch_first: bool = False
+    ) -> None:
         super().__init__()
         if not isinstance(layers, Iterable) or not (items := list(layers)):
             raise ArgumentError(f"Stack needs a list with a cell or a pair of cells for each layer, and got {layers!r}")
@@ -39,13 +53,21 @@ class Stack(nn.Module):
         self.dropout, self.batch_first = float(dropout), bool(batch_first)
 
     def extra_repr(self) -> str:
+        """The options, which PyTorch shows when it prints the module."""
         return f"dropout={self.dropout}, batch_first={self.batch_first}"
 
-    def forward(self, input: Any, states: Sequence[Any] | None = None) -> tuple[Any, list[Any]]:
-        """The last layer's output at every step, and a list of the final states.
+    def forward(
+        self, input: Tensor | PackedSequence | Nest, states: Sequence[Nest] | None = None
+    ) -> tuple[Nest, list[Nest]]:
+        """Run all the layers over a batch of sequences.
 
-        `input` is as for `Recurrence`. `states` has an item for each layer: its cell's state, or a pair of states for a
-        pair of cells. None, for an item or for all, leaves the first state to the cells.
+        Args:
+            input: A tensor of shape (steps, batch, ...), a `PackedSequence`, or a tuple or dict of either kind.
+            states: An item for each layer: its cell's first state, or a pair of states for a pair of cells. None, for
+                an item or for all, leaves the first state to the cells, which are then given None.
+
+        Returns:
+            The last layer's output at every step, and a list of the final states in the form of `states`.
         """
         if states is None:
             states = [None] * len(self.layers)

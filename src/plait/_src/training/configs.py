@@ -31,7 +31,7 @@ class DataUnit(enum.IntEnum):
     minibatch = 2
 
 
-Frequency: TypeAlias = "int | tuple[int, DataUnit] | None"
+Frequency: TypeAlias = int | tuple[int, DataUnit] | None
 """A number of samples, or a number and its unit. 0 is never, and None only at the end."""
 
 

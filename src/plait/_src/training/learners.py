@@ -72,6 +72,8 @@ def sgd(
     rule, noise, L1. The two penalties amount to `l1 * abs(w) + l2 * w * w / 2` in the mean loss. Rules that square a
     gradient first cut its elements to `2**60` (`2**508` in float64), so that no variance overflows.
 
+    Without L1, L2 or noise, a step on a large embedding costs only the rows that were looked up.
+
     A learner follows **CNTK's conventions**, as those of `cntk` do, if it is given `minibatch_size`,
     `use_mean_gradient`, or a rate that states its unit, such as `learning_parameter_schedule_per_sample`. Then `g` is
     the gradient's sum over the minibatch's `n` samples, and before any rule::
@@ -85,7 +87,7 @@ def sgd(
     Args:
         parameters: What to update, usually `model.parameters`.
         lr: The learning rate: a number, a list or a schedule. A list's last value stays. At a rate of 0 the
-            parameters stand still, while schedules and counts go on.
+            parameters stand still, while schedules, counts and the averages of `adam` and its like go on.
         l1_regularization_weight: After each step, `w` shrinks by this times the rate. It stops at 0, which leaves
             exact zeros.
         l2_regularization_weight: This times `w` is added to `g`, like PyTorch's `weight_decay`.

@@ -19,9 +19,6 @@ from plait._src.base.location import warn_at_user_line
 IGNORE = 0
 """As a `minibatch_size`: the setting applies to a minibatch of any size."""
 
-Setting: TypeAlias = "float | Sequence[float | tuple[int, float]] | Schedule"
-"""A number, a list of numbers or of (repeats, number) pairs, or a schedule."""
-
 
 class UnitType(enum.Enum):
     """What a schedule's values are meant for.
@@ -69,6 +66,10 @@ class Schedule:
 
     def _starting_at(self, samples: int, sweeps: int) -> Schedule:
         return replace(self, ends=tuple(end + (samples if self.epoch_size else sweeps) for end in self.ends))
+
+
+Setting: TypeAlias = float | Sequence[float | tuple[int, float]] | Schedule
+"""A number, a list of numbers or of (repeats, number) pairs, or a schedule."""
 
 
 def as_count(size: Any, name: str) -> int:

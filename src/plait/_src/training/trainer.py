@@ -42,8 +42,8 @@ if TYPE_CHECKING:
 class Trainer:
     """Trains a model. Each minibatch is one compiled program: forward, backward and the learners' updates.
 
-    A new learning rate, batch size or sequence length needs no new program. With distributed learners, every worker
-    makes the same calls, and the figures are those of all workers together. `fit` runs the whole loop in one call.
+    As a rule, a new learning rate, batch size or sequence length compiles nothing. With distributed learners, every
+    worker makes the same calls, and the figures are those of all workers together. `fit` runs the loop in one call.
 
     Args:
         model: The network, applied to its inputs, which checkpoints keep with the criterion. It may be None.
@@ -139,7 +139,7 @@ class Trainer:
         outputs: Function | Variable | Iterable[Function | Variable],
         device: DeviceDescriptor | None = None,
         is_sweep_end: bool | None = None,
-    ) -> tuple[bool, dict[Function | Variable, Any]]: ...
+    ) -> tuple[bool, dict[Any, Any]]: ...
 
     @entry_point
     def train_minibatch(
@@ -148,7 +148,7 @@ class Trainer:
         outputs: Function | Variable | Iterable[Function | Variable] | None = None,
         device: DeviceDescriptor | None = None,
         is_sweep_end: bool | None = None,
-    ) -> bool | tuple[bool, dict[Function | Variable, Any]]:
+    ) -> bool | tuple[bool, dict[Any, Any]]:
         """Update the parameters from one minibatch, with dropout and batch normalisation in training mode.
 
         After Ctrl-C the minibatch has been either wholly applied and counted, or not at all.
