@@ -37,7 +37,7 @@ _HAS_ID, _HAS_OTHER_ID = rb"(?!\|)", rb"(?!0*+%b[ \t|])"
 
 @entry_point
 def CTFDeserializer(filename: FilePath, streams: StreamsLike) -> Deserializer:
-    r"""Describes a file in CNTK's text format, for a `MinibatchSource`, which reads it as float32.
+    """Describes a file in CNTK's text format, for a `MinibatchSource`, which reads it as float32.
 
     Its lines are `[id] |field values |field index:value ... |# comment`. Adjacent lines with one id are a sequence, and
     a line without an id continues it. If the first line has no id, every line is a sequence. A line may leave a field
@@ -49,8 +49,7 @@ def CTFDeserializer(filename: FilePath, streams: StreamsLike) -> Deserializer:
             none declares are skipped.
 
     Example:
-        >>> from pathlib import Path
-        >>> _ = Path("data.ctf").write_text("0 |x 1 2\n0 |x 3 4\n1 |x 5 6\n")
+        >>> np.savetxt("data.ctf", ["0 |x 1 2", "0 |x 3 4", "1 |x 5 6"], "%s")
         >>> reader = P.io.CTFDeserializer("data.ctf", P.io.StreamDefs(frames=P.io.StreamDef("x", 2)))
         >>> source, x = P.io.MinibatchSource(reader, randomize=False), P.sequence.input_variable(2)
         >>> P.sequence.reduce_sum(x).eval(source.next_minibatch(3, {x: source.streams.frames})).tolist()

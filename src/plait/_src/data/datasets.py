@@ -40,8 +40,7 @@ def read_idx(path: FilePath) -> Array:
     It has the file's own shape and element type.
 
     Example:
-        >>> import pathlib, struct
-        >>> _ = pathlib.Path("labels.idx").write_bytes(struct.pack(">HBBI3B", 0, 8, 1, 3, 5, 0, 4))
+        >>> np.array((0x801, 3, [5, 0, 4]), ">u4,>u4,3u1").tofile("labels.idx")  # Type and rank, size, elements
         >>> P.datasets.read_idx("labels.idx")
         array([5, 0, 4], dtype=uint8)
     """
@@ -96,9 +95,8 @@ def load_mnist(folder: FilePath, part: Literal["train", "test"] = "train") -> Im
         The images, of shape (count, 1, height, width) with pixels from 0 to 1, and their class numbers.
 
     Example:
-        >>> import pathlib, struct
-        >>> _ = pathlib.Path("train-images-idx3-ubyte").write_bytes(struct.pack(">4I", 0x803, 1, 28, 28) + bytes(784))
-        >>> _ = pathlib.Path("train-labels-idx1-ubyte").write_bytes(struct.pack(">2IB", 0x801, 1, 7))
+        >>> np.array(([0x803, 1, 28, 28], 0), ">4u4,784u1").tofile("train-images-idx3-ubyte")  # One black image
+        >>> np.array(([0x801, 1], 7), ">2u4,u1").tofile("train-labels-idx1-ubyte")
         >>> images, labels = P.datasets.load_mnist(".")
         >>> images.shape, labels.tolist()
         ((1, 1, 28, 28), [7])
@@ -128,8 +126,7 @@ def load_cifar(folder: FilePath, part: Literal["train", "test"] = "train", coars
         The images, of shape (count, 3, 32, 32) in red, green and blue from 0 to 1, and their class numbers.
 
     Example:
-        >>> from pathlib import Path
-        >>> _ = Path("test_batch.bin").write_bytes(bytes([7] + [255] * 3072))
+        >>> np.array([7] + [255] * 3072, np.uint8).tofile("test_batch.bin")  # One white image
         >>> images, labels = P.datasets.load_cifar(".", "test")
         >>> images.shape, images.max().item(), labels.tolist()
         ((1, 3, 32, 32), 1.0, [7])

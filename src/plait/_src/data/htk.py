@@ -28,7 +28,7 @@ _RANGE = re.compile(r"\[\s*(\d{1,12})\s*,\s*(\d{1,12})\s*\]$")
 
 @entry_point
 def HTKFeatureDeserializer(streams: StreamsLike) -> Deserializer:
-    r"""Describes HTK feature files, for a `MinibatchSource`. They may have either byte order, and be compressed.
+    """Describes HTK feature files, for a `MinibatchSource`. They may have either byte order, and be compressed.
 
     Args:
         streams: For each stream's name, a `StreamDef` with `scp` and `shape`, and perhaps `context` or `broadcast`.
@@ -37,9 +37,8 @@ def HTKFeatureDeserializer(streams: StreamsLike) -> Deserializer:
             `context=(k, k)`. At an utterance's ends, the first and last frames are repeated.
 
     Example:
-        >>> import pathlib, struct
-        >>> _ = pathlib.Path("a.htk").write_bytes(struct.pack(">iihh3f", 3, 100_000, 4, 9, 1, 2, 3))
-        >>> _ = pathlib.Path("train.scp").write_text("a.htk\n")
+        >>> np.array((3, 100_000, 4, 9, [1, 2, 3]), ">i4,>i4,>i2,>i2,>3f4").tofile("a.htk")  # A header and 3 frames
+        >>> np.savetxt("train.scp", ["a.htk"], "%s")
         >>> stream = P.io.StreamDef(shape=1, scp="train.scp", context=(1, 0))
         >>> source = P.io.MinibatchSource(P.io.HTKFeatureDeserializer({"features": stream}))
         >>> source.next_minibatch(3)[source["features"]].asarray()[0].tolist()

@@ -59,9 +59,9 @@ def crop(
         jitter_type: Where a ratio is a range, "uniratio" draws from it and "none" takes its lower end.
 
     Example:
-        >>> from pathlib import Path
-        >>> _ = Path("red.ppm").write_bytes(b"P6 4 2 255 " + bytes([255, 0, 0] * 8))  # 4 wide and 2 high
-        >>> _ = Path("map.txt").write_text("red.ppm\t1\n")
+        >>> from PIL import Image
+        >>> Image.new("RGB", (4, 2), "red").save("red.png")  # 4 wide and 2 high
+        >>> np.savetxt("map.txt", ["red.png\t1"], "%s")
         >>> stream = P.io.StreamDef("image", transforms=[P.io.transforms.crop("center", side_ratio=1)])
         >>> source = P.io.MinibatchSource(P.io.ImageDeserializer("map.txt", {"pixels": stream}))
         >>> source.next_minibatch(1)[source.streams.pixels].asarray().shape[-3:]
@@ -148,9 +148,9 @@ def scale(
         pad_value: What "pad" extends it with, from 0 to 255; -1 repeats its border.
 
     Example:
-        >>> from pathlib import Path
-        >>> _ = Path("red.ppm").write_bytes(b"P6 4 2 255 " + bytes([255, 0, 0] * 8))  # 4 wide and 2 high
-        >>> _ = Path("map.txt").write_text("red.ppm\t1\n")
+        >>> from PIL import Image
+        >>> Image.new("RGB", (4, 2), "red").save("red.png")  # 4 wide and 2 high
+        >>> np.savetxt("map.txt", ["red.png\t1"], "%s")
         >>> stream = P.io.StreamDef("image", transforms=[P.io.transforms.scale(8, 6, 1)])
         >>> source = P.io.MinibatchSource(P.io.ImageDeserializer("map.txt", {"pixels": stream}))
         >>> source.streams.pixels.sample_shape
@@ -263,9 +263,9 @@ def color(brightness_radius: float = 0.0, contrast_radius: float = 0.0, saturati
         saturation_radius: Its saturation is multiplied by `1 + x`.
 
     Example:
-        >>> from pathlib import Path
-        >>> _ = Path("red.ppm").write_bytes(b"P6 4 2 255 " + bytes([255, 0, 0] * 8))  # 4 wide and 2 high
-        >>> _ = Path("map.txt").write_text("red.ppm\t1\n")
+        >>> from PIL import Image
+        >>> Image.new("RGB", (4, 2), "red").save("red.png")  # 4 wide and 2 high
+        >>> np.savetxt("map.txt", ["red.png\t1"], "%s")
         >>> stream = P.io.StreamDef("image", transforms=[P.io.transforms.color(contrast_radius=0.2)])
         >>> source = P.io.MinibatchSource(P.io.ImageDeserializer("map.txt", {"pixels": stream}))
         >>> 204 <= source.next_minibatch(1)[source.streams.pixels].asarray().max().item() <= 255

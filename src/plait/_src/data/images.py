@@ -55,9 +55,9 @@ def ImageDeserializer(filename: FilePath, streams: StreamsLike) -> Deserializer:
             "label" and the number of classes as its shape. A minibatch's images must come out in one size.
 
     Example:
-        >>> from pathlib import Path
-        >>> _ = Path("red.ppm").write_bytes(b"P6 1 1 255 " + bytes([255, 0, 0]))
-        >>> _ = Path("map.txt").write_text("red.ppm\t1\n")
+        >>> from PIL import Image
+        >>> Image.new("RGB", (1, 1), "red").save("red.png")
+        >>> np.savetxt("map.txt", ["red.png\t1"], "%s")
         >>> streams = P.io.StreamDefs(pixels=P.io.StreamDef("image"), labels=P.io.StreamDef("label", 2))
         >>> source = P.io.MinibatchSource(P.io.ImageDeserializer("map.txt", streams))
         >>> source.next_minibatch(1)[source.streams.pixels].asarray().ravel().tolist()

@@ -39,7 +39,7 @@ class _Utterance(NamedTuple):
 def HTKMLFDeserializer(
     label_mapping_file: FilePath | None, streams: StreamsLike, phoneBoundaries: bool = False
 ) -> Deserializer:
-    r"""Describes master label files, from which a `MinibatchSource` reads a sparse one-hot label for each frame.
+    """Describes master label files, from which a `MinibatchSource` reads a sparse one-hot label for each frame.
 
     A file starts with `#!MLF!#`. Each utterance has its name in quotes, lines of `start end label`, and a full stop.
     Times count 100 ns, with frames of 10 ms, or count frames. The labels must leave no gaps.
@@ -51,9 +51,8 @@ def HTKMLFDeserializer(
         phoneBoundaries: Whether the first frame of each label holds 2 instead of 1, as `forward_backward` needs.
 
     Example:
-        >>> from pathlib import Path
-        >>> _ = Path("train.mlf").write_text('#!MLF!#\n"a.lab"\n0 2 sil\n2 3 ah\n.\n')
-        >>> _ = Path("phones.txt").write_text("ah\nsil\n")
+        >>> np.savetxt("train.mlf", ["#!MLF!#", '"a.lab"', "0 2 sil", "2 3 ah", "."], "%s")
+        >>> np.savetxt("phones.txt", ["ah", "sil"], "%s")
         >>> reader = P.io.HTKMLFDeserializer("phones.txt", {"labels": P.io.StreamDef(shape=2, mlf="train.mlf")})
         >>> source, y = P.io.MinibatchSource(reader), P.sequence.input_variable(2, is_sparse=True)
         >>> P.argmax(y).eval(source.next_minibatch(3, {y: source.streams.labels}))[0].ravel().astype(int).tolist()

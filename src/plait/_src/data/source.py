@@ -46,7 +46,7 @@ _LARGEST_MINIBATCH = 2**62
 
 
 class MinibatchSource:
-    r"""Reads minibatches from one deserializer, or from several whose sequences are joined by key.
+    """Reads minibatches from one deserializer, or from several whose sequences are joined by key.
 
     By default it shuffles, and repeats its data without end. Each sweep shuffles the chunks, of about 4 MiB each, and
     then the sequences within each window of chunks. `source.streams.<name>` and `source["<name>"]` give a stream.
@@ -68,8 +68,7 @@ class MinibatchSource:
         max_errors: Skip the sequences of this many faults in the data before raising `DataError`.
 
     Example:
-        >>> from pathlib import Path
-        >>> _ = Path("data.ctf").write_text("|x 1\n|x 2\n|x 3\n")
+        >>> np.savetxt("data.ctf", ["|x 1", "|x 2", "|x 3"], "%s")
         >>> reader = P.io.CTFDeserializer("data.ctf", P.io.StreamDefs(x=P.io.StreamDef("x", 1)))
         >>> source, x = P.io.MinibatchSource(reader, max_sweeps=1, randomize=False), P.input_variable(1)
         >>> while minibatch := source.next_minibatch(2, {x: source.streams.x}):
@@ -147,7 +146,7 @@ class MinibatchSource:
         num_data_partitions: int | None = None,
         partition_index: int | None = None,
     ) -> dict[Any, MinibatchData]:
-        r"""The next minibatch, as a dict of `MinibatchData`. It is empty when the data has ended.
+        """The next minibatch, as a dict of `MinibatchData`. It is empty when the data has ended.
 
         It holds as many whole sequences as fit, and at least one. It may run into the next sweep.
 
@@ -164,8 +163,7 @@ class MinibatchSource:
             DataError: For a fault in the data, with its file and line, once `max_errors` is used up.
 
         Example:
-            >>> from pathlib import Path
-            >>> _ = Path("data.ctf").write_text("|x 1\n|x 2\n|x 3\n")
+            >>> np.savetxt("data.ctf", ["|x 1", "|x 2", "|x 3"], "%s")
             >>> reader = P.io.CTFDeserializer("data.ctf", P.io.StreamDefs(x=P.io.StreamDef("x", 1)))
             >>> source = P.io.MinibatchSource(reader)
             >>> data = source.next_minibatch(3)[source.streams.x]
@@ -191,11 +189,10 @@ class MinibatchSource:
         return join_streams(data, names, user_location() if input_map else None)
 
     def get_checkpoint_state(self) -> dict[str, Any]:
-        r"""How far the source has got, for `restore_from_checkpoint`. It can go into a trainer's `external_state`.
+        """How far the source has got, for `restore_from_checkpoint`. It can go into a trainer's `external_state`.
 
         Example:
-            >>> from pathlib import Path
-            >>> _ = Path("data.ctf").write_text("|x 1\n|x 2\n|x 3\n")
+            >>> np.savetxt("data.ctf", ["|x 1", "|x 2", "|x 3"], "%s")
             >>> reader = P.io.CTFDeserializer("data.ctf", P.io.StreamDefs(x=P.io.StreamDef("x", 1)))
             >>> source = P.io.MinibatchSource(reader, max_sweeps=1)
             >>> start, _ = source.get_checkpoint_state(), source.next_minibatch(3)

@@ -103,7 +103,7 @@ def StreamDef(
     defines_mb_size: bool = False,
     max_sequence_length: int | None = None,
 ) -> Record:
-    r"""Declare a stream for a deserializer. `StreamDefs(name=StreamDef(...), ...)`, or a dict, gives each its name.
+    """Declare a stream for a deserializer. `StreamDefs(name=StreamDef(...), ...)`, or a dict, gives each its name.
 
     Args:
         field: Its name in a CTF or CBF file; "image" or "label" for images. HTK's streams have none.
@@ -118,8 +118,7 @@ def StreamDef(
         max_sequence_length: Skip longer sequences, with a warning. None sets no limit.
 
     Example:
-        >>> from pathlib import Path
-        >>> _ = Path("data.ctf").write_text("|w 4:1 |y 0 1\n")
+        >>> np.savetxt("data.ctf", ["|w 4:1 |y 0 1"], "%s")
         >>> streams = P.io.StreamDefs(words=P.io.StreamDef("w", 5, is_sparse=True), labels=P.io.StreamDef("y", 2))
         >>> P.io.MinibatchSource(P.io.CTFDeserializer("data.ctf", streams)).stream_infos()
         [words([5]), labels([2])]
