@@ -103,6 +103,18 @@ def test_hierarchical_softmax(backend):
     np.testing.assert_allclose(of_label.eval(data).ravel(), labels.reshape(3, 6)[[0, 1, 2], [0, 5, 3]], rtol=1e-5)
 
 
+@pytest.mark.parametrize(("labels", "groups"), [(5, 2), (5, 4), (7, None)])
+def test_the_spare_places_of_a_hierarchical_softmax_are_no_labels(labels, groups, backend):
+    x, label = C.input_variable(4), C.input_variable(1)
+    of_label, _, of_members = C.hierarchical_softmax_layer(x, label, labels, groups)
+    data = {x: np.ones((labels, 4)), label: np.arange(labels)[:, None]}
+    np.testing.assert_allclose(of_label.eval(data).sum(), 1, rtol=1e-5)
+    assert not C.splice(*of_members).eval(data[x])[:, labels:].any()
+    C.check_gradients(C.log(of_label), data)
+    with pytest.raises(C.DataError, match=str(labels)):
+        of_label.eval({x: np.ones((1, 4)), label: [[labels]]})
+
+
 def test_a_changed_dropout_rate_is_checked_when_it_is_used():
     x, data = C.input_variable(2), np.ones((1, 2), "f")
     model = C.dropout(x, 0.5)

@@ -44,4 +44,12 @@ weighted_binary_cross_entropy = as_cntk(
 )
 cosine_distance = as_cntk(similarities.cosine_distance, __name__)
 cosine_distance_with_negative_samples = as_cntk(similarities.cosine_distance_with_negative_samples, __name__)
-hierarchical_softmax_layer = as_cntk(vocabularies.hierarchical_softmax_layer, __name__)
+hierarchical_softmax_layer = as_cntk(
+    vocabularies.hierarchical_softmax_layer,
+    __name__,
+    """An output layer with a softmax in two levels: over groups of consecutive labels, and then within a group.
+
+    It makes its own parameters. All groups have one size, `label_dim / label_classes` rounded up. Any spare places
+    after the last label count as labels too, and take a share of the probability.
+    """,
+)

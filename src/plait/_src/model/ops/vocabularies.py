@@ -10,6 +10,7 @@ import numpy as np
 from plait._src.base.arguments import whole_number
 from plait._src.base.errors import ArgumentError, ShapeError, entry_point
 from plait._src.engine.ir.primitives.sampling import expected_counts, probabilities
+from plait._src.model.graph.dialects import spoken_dialect
 from plait._src.model.graph.facts import known_dtype
 from plait._src.model.graph.function import Function, TensorLike, apply, as_variable
 from plait._src.model.graph.initializers import glorot_normal
@@ -102,8 +103,8 @@ def hierarchical_softmax_layer(
 ) -> tuple[Function, Function, list[Function]]:
     """An output layer with a softmax in two levels: over groups of consecutive labels, and then within a group.
 
-    It makes its own parameters. All groups have one size, `label_dim / label_classes` rounded up. If that leaves spare
-    places after the last label, they count as labels too, and take a share of the probability.
+    It makes its own parameters. All groups have one size, `label_dim / label_classes` rounded up. Any spare places
+    after the last label have a probability of 0.
 
     Args:
         input_var: The vector that the layer reads.
@@ -130,12 +131,23 @@ def hierarchical_softmax_layer(
     w1, b1, w2s, b2s = (
         Parameter(shape, glorot_normal(), x.dtype, name=f"hsoftmax_{part}") for part, shape in shapes.items()
     )
+    label = as_variable(label_index, known_dtype(x))
+    group_bias: TensorLike = b1
+    member_bias: TensorLike = b2s
+    if groups * members > labels and not spoken_dialect().is_cntk:
+        label = gather(Constant(np.arange(labels), dtype=x.dtype), label).output  # This refuses a spare place.
+        is_spare = np.arange(groups * members).reshape(groups, members) >= labels
+        is_empty = is_spare[:, 0]
+        group_bias = b1 + np.where(is_empty, -np.inf, 0)
+        # An empty group keeps its members, since the softmax of none is NaN.
+        member_bias = b2s + np.where(is_spare & ~is_empty[:, None], -np.inf, 0)
 
     def within(group: Any) -> Function:
-        return softmax(reshape(gather(b2s, group), members) + times(x, reshape(gather(w2s, group), (width, members))))
+        bias = reshape(gather(member_bias, group), members)
+        return softmax(bias + times(x, reshape(gather(w2s, group), (width, members))))
 
-    of_groups = softmax(b1 + times(x, w1))
-    group = floor((as_variable(label_index, known_dtype(x)) + 0.5) / members)
+    of_groups = softmax(group_bias + times(x, w1))
+    group = floor((label + 0.5) / members)
     member = rounded(label_index - group * members)
     of_member = times_transpose(one_hot(member, members), within(group))
     of_label = of_member * times_transpose(one_hot(group, groups), of_groups)
