@@ -24,9 +24,10 @@ def whole_number(value: Any, what: str, least: int | None = None) -> int:
 
 
 def real_number(value: Any, what: str) -> float:
-    if not isinstance(value, numbers.Real):
+    number = value[()] if isinstance(value, np.ndarray) else value
+    if not isinstance(number, numbers.Real):
         raise ArgumentError(f"{what} must be a number, not {value!r}")
-    return float(value)
+    return float(number)
 
 
 def check_callback(callback: object, what: str) -> None:

@@ -14,7 +14,7 @@ from plait._src.data.shares import owners
 from plait._src.data.timeline import Place, Timeline, Window
 from plait._src.engine.ir.layout import Layout
 from plait._src.engine.ir.types import Array
-from plait._src.engine.runtime.batches import Batch, across_checkpoint, in_layout
+from plait._src.engine.runtime.batches import OF_SEQUENCES, Batch, across_checkpoint, in_layout
 from plait._src.engine.runtime.sparse_rows import runs, stack_rows
 
 
@@ -157,7 +157,7 @@ def _pack(stream: Stream, number: int, choice: Choice) -> Batch:
     if len(shapes := {part.shape[1:] for part in parts}) > 1:
         raise DataError(f"the samples of {stream.name!r} in one minibatch have different shapes: {sorted(shapes)}")
     rows = parts[0] if direct else in_layout(stack_rows(parts), layout)
-    return Batch(rows, stream.shape if stream.is_sparse else rows.shape[1:], 2, layout, choice.continues)
+    return Batch(rows, stream.shape if stream.is_sparse else rows.shape[1:], OF_SEQUENCES, layout, choice.continues)
 
 
 def _spans(piece: Piece, number: int) -> tuple[Array, Array]:

@@ -14,7 +14,7 @@ from plait._src.data.source import FULL_DATA_SWEEP, INFINITELY_REPEAT
 from plait._src.data.streams import StreamInformation, check_partition, stream_named
 from plait._src.engine.ir.layout import Layout
 from plait._src.engine.ir.types import FLOAT32, FLOAT64, Array, DType
-from plait._src.engine.runtime.batches import Batch, Dims
+from plait._src.engine.runtime.batches import OF_SEQUENCES, Batch, Dims
 from plait._src.engine.runtime.devices import DeviceDescriptor, check_device
 from plait._src.engine.runtime.elements import type_that_holds
 from plait._src.engine.runtime.foreign import foreign_array
@@ -224,7 +224,7 @@ class _HeldStream:
         data = [self._data[n] for n in np.asarray(items).tolist()] if is_listed else self._data[items]
         try:
             if isinstance(data, list) and not data and self._axes == 2:  # Too few are left for every worker.
-                return Batch(pack([], self._shape, 1, self._dtype).rows, self._shape, 2, Layout.of(()))
+                return Batch(pack([], self._shape, 1, self._dtype).rows, self._shape, OF_SEQUENCES, Layout.of(()))
             return pack(data, self._shape, self._axes, self._dtype)
         except DataError as error:
             error.message = f"the data for the stream {self.info.name!r} is uneven: {error.message}"

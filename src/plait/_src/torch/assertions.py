@@ -37,9 +37,9 @@ class _Absent(Primitive):
     def result_type(self, *operands: Type) -> Type:
         return operands[0]
 
-    def evaluate(self, at: Site, *operands: Array) -> Array:
+    def evaluate(self, site: Site, *operands: Array) -> Array:
         if operands[0].any():
-            raise DataError(f"an assertion in the cell failed: {self.message}", at=at.location)
+            raise DataError(f"an assertion in the cell failed: {self.message}", at=site.location)
         return operands[0].copy()
 
     def is_differentiable(self, position: int) -> bool:

@@ -84,7 +84,7 @@ class Communicator:
     @entry_point
     def workers(self) -> list[WorkerDescriptor]:
         """The number and machine of every worker, in order."""
-        return [WorkerDescriptor(rank, host) for rank, host in enumerate(world().hosts)]
+        return [WorkerDescriptor(rank, machine) for rank, machine in enumerate(world().machines)]
 
     def is_main(self) -> bool:
         """Whether this is worker 0."""

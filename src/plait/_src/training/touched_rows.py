@@ -163,11 +163,11 @@ class _DistinctIds(Primitive):
     def result_type(self, *operands: Type) -> Type:
         return Type(INDEX, NONE, (self.count,))
 
-    def evaluate(self, at: Site, *operands: Any) -> Array:
+    def evaluate(self, site: Site, *operands: Any) -> Array:
         ids = np.concatenate([[-1], *(_columns(x, self.height).ravel() for x in operands)], dtype=INDEX)
         ids.sort()
         distinct = ids[1:][ids[1:] != ids[:-1]]
-        rows = np.full(at.shape, -1, INDEX)
+        rows = np.full(site.shape, -1, INDEX)
         rows[0, : len(distinct)] = distinct
         return rows
 
@@ -182,9 +182,9 @@ class _Renumbered(Primitive):
         ids, distinct = operands
         return ids.with_dtype(INDEX) if ids.is_dense else ids.with_shape((*ids.shape[:-1], distinct.size))
 
-    def evaluate(self, at: Site, *operands: Any) -> Any:
+    def evaluate(self, site: Site, *operands: Any) -> Any:
         ids, (distinct,) = operands
         positions = np.empty(self.height + 1, INDEX)  # Only what is written costs time. The last is for the -1s.
         positions[distinct] = np.arange(len(distinct), dtype=INDEX)
         found = positions.take(_columns(ids, self.height))
-        return found if at.type.is_dense else csr(ids.data, found, ids.indptr, len(distinct))
+        return found if site.type.is_dense else csr(ids.data, found, ids.indptr, len(distinct))

@@ -55,10 +55,10 @@ class Workers:
     Each exchange begins with `meet`, which finds out if one does not. The other methods rely on that.
     """
 
-    def __init__(self, rank: int = 0, hosts: Sequence[str] = ()) -> None:
+    def __init__(self, rank: int = 0, machines: Sequence[str] = ()) -> None:
         self.rank = rank
-        self.hosts = tuple(hosts) or (platform.node(),)
-        self.size = len(self.hosts)
+        self.machines = tuple(machines) or (platform.node(),)
+        self.size = len(self.machines)
         self.bytes_sent = 0.0
         """By this worker, in arrays, if MPI sends no more than it must."""
 

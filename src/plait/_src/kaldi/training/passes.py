@@ -67,9 +67,9 @@ class _OnHost(Primitive):
     def result_type(self, *operands: Type) -> Type:
         return self.type
 
-    def evaluate(self, at: Site, *operands: Array) -> Array:
-        result = self.function(at.geometry, *operands)
-        return np.zeros(at.shape, FLOAT32) if result is None else result
+    def evaluate(self, site: Site, *operands: Array) -> Array:
+        result = self.function(site.geometry, *operands)
+        return np.zeros(site.shape, FLOAT32) if result is None else result
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from plait._src import tensor
-from plait._src.base.arguments import whole_number
+from plait._src.base.arguments import real_number, whole_number
 from plait._src.base.errors import ArgumentError, ShapeError, entry_point
 from plait._src.engine.autodiff.custom import with_tangent
 from plait._src.engine.ir.sizes import volume
@@ -421,6 +421,7 @@ def fmeasure(output: TensorLike, target: TensorLike, beta: float = 1) -> Functio
         >>> round(P.fmeasure([1, 1, 0], [1, 0, 0]).eval().item(), 3)  # Precision is 1/2, and recall is 1.
         0.333
     """
+    beta = real_number(beta, "beta")
     output, target = apply(Combine(), output, target).outputs
     if len(output.shape) != len(target.shape):
         raise ShapeError(f"fmeasure cannot compare an output of shape {output.shape} with a target of {target.shape}")

@@ -105,7 +105,7 @@ class Gather(Operation):
 
 def entries_at(table: Value, ids: Value, axis: int, complaint: str) -> Value:
     """Unlike an index of `take`, a negative id is an error."""
-    places = tensor.checked_indices(number(ids), table.shape[axis], False, complaint)
+    places = tensor.checked_indices(number(ids), table.shape[axis], from_end=False, complaint=complaint)
     return tensor.look_up(around(table, axis), tensor.ravel(places)).reshape(with_extent(table.shape, axis, *ids.shape))
 
 

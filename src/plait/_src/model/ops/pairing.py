@@ -61,7 +61,7 @@ def checked_probabilities(title: str, x: Value) -> Value:
         return x
     is_outside = tensor.logical_or(tensor.less(x, -MARGIN), tensor.greater(x, 1 + MARGIN))
     complaint = f"{title} takes probabilities, and is given a number outside 0 to 1: end the model with a sigmoid"
-    zero = tensor.checked_indices(tensor.any(is_outside).cast(x.dtype), 1, False, complaint)
+    zero = tensor.checked_indices(tensor.any(is_outside).cast(x.dtype), 1, from_end=False, complaint=complaint)
     return tensor.add(x, zero)
 
 

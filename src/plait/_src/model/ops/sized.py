@@ -99,8 +99,13 @@ def formula_of(extent: Extent, measure: Callable[[Atom], str]) -> str:
     def chained(words: list[str], sign: str) -> str:
         return " ".join([words[0], *(f"{word} {sign}" for word in words[1:])])
 
-    products = ([*map(factor, atoms), *[str(n)] * (n != 1 or not atoms)] for atoms, n in terms_of(extent))
-    return chained([chained(factors, "*") for factors in products], "+")
+    products = []
+    for atoms, coefficient in terms_of(extent):
+        factors = [factor(atom) for atom in atoms]
+        if coefficient != 1 or not atoms:
+            factors.append(str(coefficient))
+        products.append(chained(factors, "*"))
+    return chained(products, "+")
 
 
 def _evaluated(formula: str, measure: Callable[[int, int | None], Extent]) -> Extent:

@@ -62,7 +62,9 @@ def _embedding(
 ) -> Value:
     if scale_by_frequency or sparse:
         raise at.refusal("sparse gradients" if sparse else "scale_grad_by_freq")
-    rows = tensor.take(table, tensor.checked_indices(indices, table.shape[0], False, _NO_SUCH_ROW), at.axis(0))
+    rows = tensor.take(
+        table, tensor.checked_indices(indices, table.shape[0], from_end=False, complaint=_NO_SUCH_ROW), at.axis(0)
+    )
     if padding < 0:
         return rows
     return tensor.where(tensor.equal(tensor.expand_dims(indices, -1), padding), tensor.stop_gradient(rows), rows)

@@ -97,18 +97,18 @@ class _Pool(Multilinear):
     def result_type(self, *operands: Type) -> Type:
         return operands[0]
 
-    def evaluate(self, at: Site, *operands: Any) -> Array:
+    def evaluate(self, site: Site, *operands: Any) -> Array:
         total = np.array(operands[0], FLOAT64, order="C")
         requests = self.workers.meet(self.purpose, total.size, self.number)
         if (requests[requests[:, 0] > 0] != (total.size, self.number)).any():
             raise WorkerError(
                 "the workers combine different values over the batch",
-                at=at.location,
+                at=site.location,
                 hint="All must ask for the same outputs, and free dimensions must have the same sizes on all.",
             )
         self.workers.add_up([total])
         with np.errstate(over="ignore"):
-            return total.astype(at.type.dtype)
+            return total.astype(site.type.dtype)
 
     def transpose(self, cotangent: Value, operands: Sequence[Value], position: int) -> Value:
         return cotangent.apply(replace(self, number=-self.number))

@@ -17,7 +17,7 @@ from plait._src.cntk.brainscript.readers.orders import Consecutive, Epoch, Order
 from plait._src.data.minibatches import Choice, Cursor, Piece, pack_streams
 from plait._src.data.positions import POSITION
 from plait._src.data.timeline import Place
-from plait._src.engine.runtime.batches import Batch
+from plait._src.engine.runtime.batches import OF_SEQUENCES, Batch
 from plait._src.engine.runtime.values import Value, value_of
 from plait._src.model.graph.variable import Variable
 
@@ -151,7 +151,7 @@ def _value_for(variable: Variable, batch: Batch) -> Value:
         rows = rows.toarray()
     if isinstance(rows, np.ndarray):
         rows = rows.reshape(len(rows), *shape)
-    flat = Batch(rows, shape, 2, batch.layout, batch.continues)
+    flat = Batch(rows, shape, OF_SEQUENCES, batch.layout, batch.continues)
     return value_of(flat.refitted(shape, len(variable.dynamic_axes), np.dtype(variable.dtype)))
 
 

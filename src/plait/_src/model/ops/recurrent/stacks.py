@@ -44,7 +44,7 @@ class OptimizedRNNStack(Operation):
         whole_number(self.hidden_size, "hidden_size", 1)
         if whole_number(self.num_layers, "num_layers", 1) > MOST_LAYERS:
             raise ArgumentError(f"num_layers is {self.num_layers}, and the limit is {MOST_LAYERS}")
-        if self.recurrent_op not in GATES:
+        if not isinstance(self.recurrent_op, str) or self.recurrent_op not in GATES:
             raise ArgumentError(f"recurrent_op must be one of {', '.join(GATES)}, not {self.recurrent_op!r}")
 
     @property

@@ -17,7 +17,7 @@ from plait._src.model.ops.sequence.reductions import length_of, over_time
 
 def refusing(x: Value, is_wrong: Value, complaint: str) -> Value:
     """The same value, from a program that fails wherever `is_wrong` is 1."""
-    return x + tensor.checked_indices(is_wrong, 1, False, complaint).cast(x.dtype)
+    return x + tensor.checked_indices(is_wrong, 1, from_end=False, complaint=complaint).cast(x.dtype)
 
 
 def anywhere(condition: Value) -> Value:
@@ -60,7 +60,7 @@ def _without_blanks(title: str, tokens: Value, is_blank: Value) -> Value:
 def tokens_of_ids(title: str, ids: Value, classes: Extent, blank: Extent) -> Value:
     ids = ids.reshape(())
     complaint = f"{title} is given the label {{}}, but there are only {{}} classes"
-    tokens = tensor.checked_indices(ids, classes, False, complaint).cast(ids.dtype)
+    tokens = tensor.checked_indices(ids, classes, from_end=False, complaint=complaint).cast(ids.dtype)
     tokens = refusing(tokens, tokens.map("not_equal", ids), f"{title} is given a label that is not a whole number")
     return _without_blanks(title, tokens, tokens.map("equal", blank))
 
