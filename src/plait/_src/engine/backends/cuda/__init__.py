@@ -8,9 +8,10 @@
 | `loops/`, `sweeps/`     | the kernels that run a whole loop, with weights and without             |
 | `checks`                | moves each check of indices to where the host must know its result      |
 | `fused`, `routine`      | divides a fused kernel among threads; a kernel with its grid            |
-| `kernels`, `passes`     | CUDA C++ for fused statements                                           |
+| `kernels`, `phases`     | CUDA C++ for fused statements                                           |
 | `places`, `formulas`    | CUDA C++ for elements and expressions; for types, numbers and functions |
 | `library`, `headers/`   | products, convolutions and routines that follow indices                 |
+| `stacks`, `structs`     | the routines for stacks of matrices; the header of routines' arguments  |
 | `target`, `preparation` | the card and precision to compile for; the steps that routines need     |
 | `memory`                | arrays on the card, and the way there                                   |
 | `locks`                 | reserving a card                                                        |

@@ -18,10 +18,10 @@ from plait._src.engine.backends.arguments import (
     checked_parts,
     checked_table,
 )
-from plait._src.engine.backends.cuda.cards import Card
+from plait._src.engine.backends.cuda.cards import WORD_BYTES, Card
 from plait._src.engine.backends.cuda.hosted import HostSide
 from plait._src.engine.backends.cuda.library import BY_COLUMN
-from plait._src.engine.backends.cuda.memory import DeviceArray, Packing, Parcel, resident_copy
+from plait._src.engine.backends.cuda.memory import DeviceArray, Parcel, ParcelContents, resident_copy
 from plait._src.engine.backends.scratch import Borrower
 from plait._src.engine.backends.stores import Store, array_of
 from plait._src.engine.compiler.buffers import Buffer
@@ -38,13 +38,14 @@ class Sizes:
     """What calls with one geometry have in common. `launches` is for the program to fill."""
 
     def __init__(self, layout: ManifestLayout, geometry: Geometry, schedule: Schedule, outputs: list[Type]) -> None:
-        self.geometry, self.manifest = geometry, layout.constants.copy()
+        self.geometry = geometry
+        self.manifest = layout.constants.copy()
         for slot, size in layout.sizes:
             self.manifest[slot] = geometry.size(size)
         tables = [checked_table(recipe, geometry) for _, recipe in layout.tables]
         self.tables = np.concatenate([np.zeros(0, np.int64), *tables])
         self.table_slots = np.array([slot for slot, _ in layout.tables], np.intp)
-        self.table_offsets = 8 * np.cumsum([0, *map(len, tables)])[:-1]
+        self.table_offsets = WORD_BYTES * np.cumsum([0, *map(len, tables)])[:-1]
         offsets, self.arena_bytes = layout.plan.offsets(geometry.size)
         self.arena_offsets = offsets[layout.arena_places]
         self.inputs = [_dense(x, x.type, layout, geometry) if x in layout.slots else None for x in schedule.inputs]
@@ -55,9 +56,12 @@ class Sizes:
         self.tables_on_card: DeviceArray | None = None
         """From the second call on, if they are large."""
         self.launches: tuple[list[Launch], list[Launch]] | None = None
+        """Those before the first update, and the rest."""
 
 
 class _Dense(NamedTuple):
+    """A dense input or output. It has a `slot` in the manifest only if some task uses it."""
+
     buffer: Buffer
     slot: int | None
     shape: tuple[int, ...]
@@ -85,18 +89,28 @@ class CardCall:
         inputs: Sequence[Any],
         borrower: Borrower,
     ) -> None:
-        self.card, self.sizes, self.geometry, self.manifest = card, sizes, sizes.geometry, sizes.manifest.copy()
-        self._schedule, self._layout, self._slots, self._borrower = schedule, layout, slots, borrower
+        self.card = card
+        self.sizes = sizes
+        self.geometry = sizes.geometry
+        self.manifest = sizes.manifest.copy()
+        self._schedule = schedule
+        self._layout = layout
+        self._slots = slots
+        self._borrower = borrower
         self.values: dict[Buffer, Any] = {}
-        self._packing, self._words = Packing(), np.empty(len(slots), np.int64)
-        self._packing.add(self._words)
+        self._contents = ParcelContents()
+        self._words = np.empty(len(slots), np.int64)
+        self._contents.add(self._words)
         if sizes.was_used and sizes.tables_on_card is None and sizes.tables.nbytes > _TABLE_BYTES_WORTH_KEEPING:
             sizes.tables_on_card = DeviceArray.holding(card, sizes.tables)
         sizes.was_used = True
-        self._tables = self._packing.add(sizes.tables) if sizes.tables.size and not sizes.tables_on_card else 0
-        self._packed: list[int] = []
-        """The slots that hold offsets within the parcel, until its address is known."""
-        self._held: dict[object, Any] = {}
+        self._tables_offset = 0
+        if sizes.tables.size and not sizes.tables_on_card:
+            self._tables_offset = self._contents.add(sizes.tables)
+        self._slots_in_parcel: list[int] = []
+        """They hold offsets within the parcel, until its address is known."""
+        self._sparse_copies: dict[SparsePart, DeviceArray] = {}
+        """Keeps their memory alive, since the manifest has only their addresses."""
         self._stores: dict[Buffer, Store] = {}
         """The inputs that stay on the card."""
         for output in sizes.outputs:
@@ -112,27 +126,32 @@ class CardCall:
         if dense.slot is not None:
             self.manifest[dense.slot] = value.address
 
-    def _pack(self, key: Buffer | SparsePart, array: Array, least_bytes: int = 1) -> None:
-        self._packed.append(slot := self._layout.slots[key])
-        self.manifest[slot] = self._packing.add(array, least_bytes)
+    def _put_in_parcel(self, key: Buffer | SparsePart, array: Array, least_bytes: int = 1) -> None:
+        slot = self._layout.slots[key]
+        self._slots_in_parcel.append(slot)
+        self.manifest[slot] = self._contents.add(array, least_bytes)
 
     def _sparse_parts(self, buffer: Buffer, value: Any, is_whole: bool) -> dict[SparsePart, Array]:
         """Those that kernels read."""
         if SparsePart(buffer, "data") not in self._layout.slots:
             return {}
-        starts, columns, _ = arrays = checked_parts(buffer, value, self.geometry, is_whole)
+        arrays = checked_parts(buffer, value, self.geometry, is_whole)
         parts = {SparsePart(buffer, name): array for name, array in zip(SPARSE_PARTS, arrays, strict=True)}
-        if is_whole and (key := SparsePart(buffer, BY_COLUMN)) in self._layout.slots:
+        if not is_whole:
+            return parts
+        by_column = SparsePart(buffer, BY_COLUMN)
+        if by_column in self._layout.slots:
+            starts, columns, _ = arrays
             order = columns[starts[0] : starts[-1]].argsort(kind="stable")
             lines = np.arange(len(starts) - 1).repeat(np.diff(starts))
-            parts[key] = np.concatenate([order + starts[0], lines[order]]).astype(INDEX)
+            parts[by_column] = np.concatenate([order + starts[0], lines[order]]).astype(INDEX)
         return parts
 
     def _take_other(self, buffer: Buffer, value: Any) -> None:
         self.values[buffer] = value
         if not buffer.type.is_dense:
             for key, part in self._sparse_parts(buffer, value, is_whole=True).items():
-                self._pack(key, part)
+                self._put_in_parcel(key, part)
 
     def _take_dense(self, dense: _Dense, value: Any) -> None:
         check_dense(dense.buffer, value, dense.size)
@@ -142,24 +161,28 @@ class CardCall:
         elif isinstance(value, DeviceArray) and value.card is self.card and dense.size:
             self._bind(dense, value)
         else:
-            array = self.values[dense.buffer] = value.fetch() if isinstance(value, DeviceArray) else array_of(value)
+            array = value.fetch() if isinstance(value, DeviceArray) else array_of(value)
+            self.values[dense.buffer] = array
             # A missing row is read as row 0, so there is always one.
-            self._pack(dense.buffer, array, max(math.prod(dense.shape[1:]), 1) * array.itemsize)
+            row_bytes = max(math.prod(dense.shape[1:]), 1) * array.itemsize
+            self._put_in_parcel(dense.buffer, array, least_bytes=row_bytes)
 
     def __enter__(self) -> CardCall:
-        card, sizes = self.card, self.sizes
+        card = self.card
+        sizes = self.sizes
         card.clean_up()
         self._lease = card.arenas.borrow(sizes.arena_bytes, self._borrower)
-        self.parcel = Parcel.borrow(card, self._packing.size)
+        self.parcel = Parcel.borrow(card, self._contents.size)
         self.words_address = self.parcel.address
         self.manifest[self._layout.arena_slots] = self._lease.arena.memory.ptr + sizes.arena_offsets
-        if sizes.tables.size:
-            tables = sizes.tables_on_card.address if sizes.tables_on_card else self.parcel.address + self._tables
-            self.manifest[sizes.table_slots] = tables + sizes.table_offsets
-        for slot in self._packed:
+        if sizes.tables_on_card:
+            self.manifest[sizes.table_slots] = sizes.tables_on_card.address + sizes.table_offsets
+        elif sizes.tables.size:
+            self.manifest[sizes.table_slots] = self.parcel.address + self._tables_offset + sizes.table_offsets
+        for slot in self._slots_in_parcel:
             self.manifest[slot] += self.parcel.address
         self._words[:] = self.manifest[self._slots]
-        self.parcel.send(self._packing.pieces, self._packing.size)
+        self.parcel.send(self._contents.pieces, self._contents.size)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -176,12 +199,15 @@ class CardCall:
 
     def bind_sparse(self, buffer: Buffer, value: Any, first_line: int | None = None) -> None:
         """Show later kernels a sparse value that the host has made, or one step's lines of it."""
-        if not (parts := self._sparse_parts(buffer, value, is_whole=first_line is None)):
+        parts = self._sparse_parts(buffer, value, is_whole=first_line is None)
+        if not parts:
             return
         for key, part in parts.items():
-            copy = self._held[key] = DeviceArray.holding(self.card, part)
-            skipped = (first_line or 0) * part.itemsize if key.attribute == "indptr" else 0
-            self.manifest[self._layout.slots[key]] = copy.address - skipped
+            self._sparse_copies[key] = DeviceArray.holding(self.card, part)
+            address = self._sparse_copies[key].address
+            if key.attribute == "indptr" and first_line is not None:
+                address -= first_line * part.itemsize  # Kernels number the lines from the start of the whole value.
+            self.manifest[self._layout.slots[key]] = address
         words = self.manifest[self._slots]
         self.card.copy(self.words_address, address_of(words), words.nbytes)
 

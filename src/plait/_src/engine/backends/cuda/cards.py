@@ -24,13 +24,20 @@ from plait._src.base.errors import DeviceError
 from plait._src.base.memos import cached_property
 from plait._src.engine.backends.cuda.nvrtc import machine_code
 from plait._src.engine.backends.scratch import SMALL, ArenaPool
-from plait._src.engine.ir.types import FLOAT64, Array, DType
+from plait._src.engine.ir.types import FLOAT32, FLOAT64, Array, DType
 
 BLOCK = 256
 """The threads of a block, unless its kernel asks for fewer."""
+WARP = 32
+WORD_BYTES = 8
+"""Of each argument of a kernel, and of each entry of a table."""
+SMALLEST_COPY = 4
+"""The fewest bytes that a thread can copy to shared memory without waiting for them."""
 SMALL_READ = 4096
 
+_DEFAULT_STREAM = 0
 _PLAIN_SHARED_BYTES = 48 << 10
+"""A kernel that needs more must ask for it."""
 _COMPUTE_TYPES = {
     "tf32": "CUBLAS_COMPUTE_32F_FAST_TF32",
     "bfloat16": "CUBLAS_COMPUTE_32F_FAST_16BF",
@@ -53,15 +60,15 @@ class Properties:
     is_cooperative: bool
 
 
-class Operand(NamedTuple):
+class BlasMatrix(NamedTuple):
     """A matrix as cuBLAS sees it: by columns, which are `spacing` elements apart."""
 
     address: int
     spacing: int
     is_transposed: bool = False
 
-    def moved(self, distance: int) -> Operand:
-        return Operand(self.address + distance, self.spacing, self.is_transposed)
+    def moved(self, distance: int) -> BlasMatrix:
+        return BlasMatrix(self.address + distance, self.spacing, self.is_transposed)
 
 
 @dataclass(eq=False)
@@ -71,7 +78,7 @@ class LoadedModule:
     handle: int
 
 
-class Function(NamedTuple):
+class LoadedFunction(NamedTuple):
     """A kernel on a card, with the size and the shared memory of its blocks."""
 
     handle: int
@@ -81,6 +88,8 @@ class Function(NamedTuple):
 
 @dataclass(eq=False)
 class CardArena:
+    """The scratch memory of a call, which starts at `memory.ptr`."""
+
     memory: Any
 
 
@@ -91,6 +100,7 @@ class Guest(NamedTuple):
     allocate: Callable[[tuple[int, ...], DType], tuple[int, object]]
 
     def __cuda_stream__(self) -> tuple[int, int]:
+        """CUDA's protocol for passing streams: its version, and the stream."""
         return 0, self.stream
 
 
@@ -106,7 +116,9 @@ def count_cards() -> tuple[int, str]:
     try:
         cuda = _cuda()
     except ImportError as error:
-        return 0, f"CuPy is not installed. {_INSTALL}" if error.name == "cupy" else f"CuPy does not load: {error}"
+        if error.name == "cupy":
+            return 0, f"CuPy is not installed. {_INSTALL}"
+        return 0, f"CuPy does not load: {error}"
     try:
         return cuda.runtime.getDeviceCount(), "CUDA finds no card."
     except cuda.runtime.CUDARuntimeError as error:
@@ -122,32 +134,44 @@ class Card:
     """Call its methods only within `with card`. Threads take turns, and failures become Plait's errors."""
 
     def __init__(self, number: int) -> None:
-        self.number, self._cuda, self._lock = number, _cuda(), threading.RLock()
-        self._runtime, self._driver = self._cuda.runtime, self._cuda.driver
+        self.number = number
+        self._cuda = _cuda()
+        self._lock = threading.RLock()
+        self._runtime = self._cuda.runtime
+        self._driver = self._cuda.driver
         found = self._runtime.getDeviceProperties(number)
         self.properties = Properties(
-            found["name"].decode(),
-            10 * found["major"] + found["minor"],
-            found["multiProcessorCount"],
-            found["sharedMemPerBlockOptin"],
-            found["totalGlobalMem"],
-            bool(found["cooperativeLaunch"]),
+            name=found["name"].decode(),
+            architecture=10 * found["major"] + found["minor"],
+            multiprocessors=found["multiProcessorCount"],
+            shared_bytes=found["sharedMemPerBlockOptin"],
+            memory_bytes=found["totalGlobalMem"],
+            is_cooperative=bool(found["cooperativeLaunch"]),
         )
-        self.place = "-".join(str(found[key]) for key in ("pciDomainID", "pciBusID", "pciDeviceID"))
+        self.place_on_bus = "-".join(str(found[key]) for key in ("pciDomainID", "pciBusID", "pciDeviceID"))
         self.arenas = ArenaPool(self._new_arena, headroom=1 / 16)
         self.parcels: deque[Any] = deque()
-        self._device, self._stream = self._cuda.Device(number), self._cuda.Stream.null
+        self._device = self._cuda.Device(number)
+        self._stream = self._cuda.Stream.null
         self._outer_streams: list[Any] = []
+        """For each `with card` that is open, the stream that was in use before it."""
         self._left_off: Any = None
         """An event after the last work on a guest's stream, which may not outlast its call."""
         self._modules: weakref.WeakValueDictionary[str, LoadedModule] = weakref.WeakValueDictionary()
         self._libraries: set[LoadedModule] = set()
         self._clean_ups: deque[Callable[[], None]] = deque()
-        self._values = (ctypes.c_int64 * 2)()
-        self._parameters = (ctypes.c_void_p * 2)(*(ctypes.addressof(self._values) + 8 * n for n in range(2)))
-        self._parameters_address = ctypes.addressof(self._parameters)
-        self._scalars = {dtype: np.array([0, 1], dtype) for dtype in (np.dtype(np.float32), FLOAT64)}
-        self._scalar_addresses = {dtype: (x.ctypes.data, x[1:].ctypes.data) for dtype, x in self._scalars.items()}
+        # The driver takes a kernel's two arguments as an array of pointers to them.
+        self._words_argument = ctypes.c_int64()
+        self._rows_argument = ctypes.c_int64()
+        self._arguments = (ctypes.c_void_p * 2)(
+            ctypes.addressof(self._words_argument), ctypes.addressof(self._rows_argument)
+        )
+        self._arguments_address = ctypes.addressof(self._arguments)
+        # cuBLAS takes its scale factors by their addresses too.
+        self._zero_and_one = {dtype: np.array([0, 1], dtype) for dtype in (FLOAT32, FLOAT64)}
+        self._zero_and_one_addresses = {
+            dtype: (pair.ctypes.data, pair[1:].ctypes.data) for dtype, pair in self._zero_and_one.items()
+        }
 
     def __enter__(self) -> Card:
         self._lock.acquire()
@@ -156,9 +180,10 @@ class Card:
             self._device.__enter__()
             self._cuda.Stream.null.__enter__()  # CuPy has a pool of memory for each stream.
             caller = guest.get()
-            if (caller.stream if caller else 0) != self._stream.ptr:
-                is_own = caller is None or caller.stream == 0
-                self._move_to(self._cuda.Stream.null if is_own else self._cuda.Stream.from_external(caller))
+            wanted = caller.stream if caller else _DEFAULT_STREAM
+            if wanted != self._stream.ptr:
+                is_default = wanted == _DEFAULT_STREAM
+                self._move_to(self._cuda.Stream.null if is_default else self._cuda.Stream.from_external(caller))
         except BaseException as error:
             self._outer_streams.pop()
             self._lock.release()
@@ -170,7 +195,7 @@ class Card:
         try:
             outer = self._outer_streams.pop()
             self._cuda.Stream.null.__exit__()
-            self._left_off = self._stream.record() if self._stream.ptr else None
+            self._left_off = self._stream.record() if self._stream.ptr != _DEFAULT_STREAM else None
             if self._outer_streams and outer is not self._stream:
                 self._move_to(outer)
             self._device.__exit__()
@@ -182,9 +207,11 @@ class Card:
     def _move_to(self, stream: Any) -> None:
         is_between_calls = len(self._outer_streams) == 1 and self._left_off is not None
         stream.wait_event(self._left_off if is_between_calls else self._stream.record())
-        self._stream, self._left_off = stream, None
+        self._stream = stream
+        self._left_off = None
 
     def _translate(self, error: BaseException) -> None:
+        """Raise Plait's error in place of one of CUDA's. Any other is left to the caller."""
         report = str(error)
         is_failure = isinstance(error, self._runtime.CUDARuntimeError | self._driver.CUDADriverError)
         lacks_memory = is_failure and ("MemoryAllocation" in report or "OUT_OF_MEMORY" in report)
@@ -194,7 +221,9 @@ class Card:
             raise self._failure(report) from None
 
     def _failure(self, report: str) -> DeviceError:
-        hint = "A process that was forked after its parent used the GPU cannot use it." if "nitializ" in report else ""
+        hint = ""
+        if "nitializ" in report:  # As in both "initialization error" and "cudaErrorInitializationError".
+            hint = "A process that was forked after its parent used the GPU cannot use it."
         return DeviceError(f"GPU {self.number} ({self.properties.name}) has failed: {report}", hint=hint)
 
     def _out_of_memory(self, report: str) -> DeviceError:
@@ -278,47 +307,56 @@ class Card:
     # Kernels
 
     def module(self, source: str) -> LoadedModule:
-        if (module := self._modules.get(source)) is None:
+        module = self._modules.get(source)
+        if module is None:
             self._runtime.free(0)  # The driver's own calls need the context that this makes current.
             with _needing("NVRTC"):
                 code = machine_code(source, self.properties.architecture)
-            module = self._modules[source] = LoadedModule(self._driver.moduleLoadData(code))
+            module = LoadedModule(self._driver.moduleLoadData(code))
+            self._modules[source] = module
             self._clean_up_after(module, functools.partial(self._driver.moduleUnload, module.handle))
         return module
 
     def library(self, source: str) -> LoadedModule:
         """There are only a few of these, and they stay for good."""
-        self._libraries.add(module := self.module(source))
+        module = self.module(source)
+        self._libraries.add(module)
         return module
 
-    def function(self, module: LoadedModule, name: str, threads: int, shared_bytes: int) -> Function:
+    def function(self, module: LoadedModule, name: str, threads: int, shared_bytes: int) -> LoadedFunction:
         handle = self._driver.moduleGetFunction(module.handle, name)
         if shared_bytes > _PLAIN_SHARED_BYTES:
             attribute = self._driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             self._driver.funcSetAttribute(handle, attribute, shared_bytes)
-        return Function(handle, threads, shared_bytes)
+        return LoadedFunction(handle, threads, shared_bytes)
 
-    def resident_blocks(self, function: Function) -> int:
+    def resident_blocks(self, function: LoadedFunction) -> int:
         """How many blocks of a kernel can run at once."""
-        each: int = self._driver.occupancyMaxActiveBlocksPerMultiprocessor(*function)
-        return each * self.properties.multiprocessors
+        per_multiprocessor: int = self._driver.occupancyMaxActiveBlocksPerMultiprocessor(
+            function.handle, function.threads, function.shared_bytes
+        )
+        return per_multiprocessor * self.properties.multiprocessors
 
-    def launch(self, function: Function, grid: tuple[int, int], words: int, rows: int) -> None:
-        self._values[0], self._values[1] = words, rows
+    def launch(self, function: LoadedFunction, grid: tuple[int, int], words: int, rows: int) -> None:
+        """`words` and `rows` are addresses on the card. A grid has two of CUDA's three axes, and a block has one."""
+        self._words_argument.value = words
+        self._rows_argument.value = rows
         handle, threads, shared_bytes = function
-        parameters, stream = self._parameters_address, self._stream.ptr
-        self._driver.launchKernel(handle, *grid, 1, threads, 1, 1, shared_bytes, stream, parameters, 0)
+        stream = self._stream.ptr
+        self._driver.launchKernel(handle, *grid, 1, threads, 1, 1, shared_bytes, stream, self._arguments_address, 0)
 
-    def launch_together(self, function: Function, grid: tuple[int, int], words: int) -> None:
+    def launch_together(self, function: LoadedFunction, grid: tuple[int, int], words: int) -> None:
         """The driver starts all the blocks at once, or refuses."""
-        self._values[0] = words
+        self._words_argument.value = words
         handle, threads, shared_bytes = function
-        parameters, stream = self._parameters_address, self._stream.ptr
-        self._driver.launchCooperativeKernel(handle, *grid, 1, threads, 1, 1, shared_bytes, stream, parameters)
+        stream = self._stream.ptr
+        arguments = self._arguments_address
+        self._driver.launchCooperativeKernel(handle, *grid, 1, threads, 1, 1, shared_bytes, stream, arguments)
 
     def record_graph(self, launch: Callable[[], None]) -> Callable[[], None]:
         """A function that repeats the launches that `launch` makes."""
-        usual, recording = self._stream, self._cuda.Stream(non_blocking=True)
+        usual = self._stream
+        recording = self._cuda.Stream(non_blocking=True)
         recording.begin_capture()
         try:
             self._stream = recording
@@ -335,28 +373,31 @@ class Card:
 
     def multiply(
         self,
-        result: Operand,
-        a: Operand,
-        b: Operand,
+        result: BlasMatrix,
+        a: BlasMatrix,
+        b: BlasMatrix,
         sizes: tuple[int, int, int],
         dtype: DType,
         precision: str,
         adds: bool,
     ) -> None:
-        """By cuBLAS. `sizes` are the result's rows and columns, and the depth."""
-        blas, (zero, one) = self._blas, self._scalar_addresses[dtype]
+        """result = a @ b by cuBLAS, or += if it `adds`. `sizes` are the result's rows and columns, and the depth."""
+        blas = self._blas
+        zero, one = self._zero_and_one_addresses[dtype]
         element = self._runtime.CUDA_R_64F if dtype == FLOAT64 else self._runtime.CUDA_R_32F
         orders = [blas.CUBLAS_OP_T if x.is_transposed else blas.CUBLAS_OP_N for x in (a, b)]
         operands = a.address, element, a.spacing, b.address, element, b.spacing
-        target = one if adds else zero, result.address, element, result.spacing
+        result_scale = one if adds else zero
+        target = result_scale, result.address, element, result.spacing
         compute = getattr(blas, _COMPUTE_TYPES[precision])
         try:
             with self._stream:
                 handle = self._cuda.device.get_cublas_handle()
                 blas.gemmEx(handle, *orders, *sizes, one, *operands, *target, compute, blas.CUBLAS_GEMM_DEFAULT)
         except blas.CUBLASError as error:
-            lacks_memory = "ALLOC_FAILED" in str(error)
-            raise self._out_of_memory(str(error)) if lacks_memory else self._failure(f"cuBLAS says {error}") from None
+            if "ALLOC_FAILED" in str(error):
+                raise self._out_of_memory(str(error)) from None
+            raise self._failure(f"cuBLAS says {error}") from None
 
 
 @contextmanager

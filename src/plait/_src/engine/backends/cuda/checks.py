@@ -15,6 +15,8 @@ from plait._src.engine.ir.types import NONE
 
 @dataclass(eq=False)
 class SendErrorWord(LibraryTask):
+    """Starts a check's error word on its way to the host, and does not wait for it."""
+
     check: Verify
 
 
@@ -25,7 +27,7 @@ def postpone_checks(schedule: Schedule) -> None:
     for step in schedule.steps:
         if isinstance(step, Verify):
             _, word = step.operands
-            steps.append(SendErrorWord(NONE, step.location, word, [word], step))
+            steps.append(SendErrorWord(NONE, step.location, result=word, operands=[word], check=step))
             postponed.append(step)
             continue
         if changes_an_input(step, schedule) or any(isinstance(task, Host) for task in tasks_of(step)):

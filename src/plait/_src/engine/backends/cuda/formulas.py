@@ -59,8 +59,10 @@ MIX = "\n".join(
 
 def applied(function: str, dtype: DType, *arguments: str) -> str:
     """The arguments are names or elements of arrays. The result must be assigned to a variable of its type."""
-    formula = (_FORMULAS if dtype.kind == "f" else _FOR_INTEGERS).get(function)
-    return formula.format(*arguments) if formula else f"{function}({', '.join(arguments)})"
+    formulas = _FORMULAS if dtype.kind == "f" else _FOR_INTEGERS
+    if function in formulas:
+        return formulas[function].format(*arguments)
+    return f"{function}({', '.join(arguments)})"
 
 
 def converted(name: str, source: DType, target: DType) -> str:
@@ -79,6 +81,11 @@ def literal(value: float, dtype: DType) -> str:
     reinterpret = "__int_as_float" if dtype == FLOAT32 else "__longlong_as_double"
     bits = np.array(value, dtype).view(f"i{dtype.itemsize}")
     return f"{reinterpret}({_integer(int(bits))})"
+
+
+def truth(flag: bool) -> str:
+    """As the argument of a template."""
+    return "true" if flag else "false"
 
 
 def _integer(value: int) -> str:

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from plait._src.engine.backends.arguments import checked_table
-from plait._src.engine.backends.cuda.cards import BLOCK
+from plait._src.engine.backends.cuda.cards import BLOCK, WARP
 from plait._src.engine.backends.cuda.kernels import function_of, write_row, write_shared_scatter
-from plait._src.engine.backends.cuda.passes import WARP, power_of_two_from
+from plait._src.engine.backends.cuda.phases import power_of_two_from
 from plait._src.engine.backends.cuda.places import Places, Words
-from plait._src.engine.backends.cuda.routine import SLOTS, Routine
+from plait._src.engine.backends.cuda.routine import TEAM_ROWS, Routine
 from plait._src.engine.backends.cuda.target import Target
 from plait._src.engine.compiler.tasks import Kernel
 from plait._src.engine.ir.geometry import Geometry
@@ -33,10 +33,12 @@ class Members:
         count = geometry.size(self.groups.source.rows)
         owners = checked_table(self.groups, geometry)[: geometry.size(self.groups.target.rows)]
         order = np.argsort(owners, kind="stable")
-        return np.concatenate([np.searchsorted(owners[order], np.arange(count + 1)) + count + 1, order])
+        starts = np.searchsorted(owners[order], np.arange(count + 1))
+        return np.concatenate([starts + len(starts), order])
 
 
 def largest_nest(kernel: Kernel) -> int:
+    """Its typical number of elements in one row."""
     return max((typical(volume(nest.domain)) for nest in kernel.nests), default=1)
 
 
@@ -45,33 +47,41 @@ def fused_routine(kernel: Kernel, target: Target) -> Routine:
 
 
 def _by_rows(kernel: Kernel, target: Target) -> Routine:
-    team = BLOCK if kernel.space == NONE else min(power_of_two_from(largest_nest(kernel) // 2), BLOCK)
-    words, groups, teams_in_block = Words(), kernel.groups, BLOCK // team
-    code = write_row(kernel, team, Places(kernel.space, words))
+    """A team takes a row at a time, or a group of rows that add to one target."""
+    team_size = BLOCK if kernel.space == NONE else min(power_of_two_from(largest_nest(kernel) // 2), BLOCK)
+    teams_in_block = BLOCK // team_size
+    groups = kernel.groups
+    words = Words()
+    code = write_row(kernel, team_size, Places(kernel.space, words))
     # The next row will overwrite this one's temporary values.
-    ending = ["__syncthreads();"] if code.waits and words.has_slots else []
+    ending = ["__syncthreads();"] if code.waits and words.has_team_rows else []
     function = function_of("Team team", [*code.lines, *ending])
 
     def grid(rows: int, geometry: Geometry) -> tuple[int, int]:
         teams = rows if groups is None else geometry.size(groups.source.rows)
-        blocks = target.blocks(-(-(min(teams, SLOTS) if words.has_slots else teams) // teams_in_block))
-        wanted = -(-geometry.size(code.width) // (2 * BLOCK)) if team == BLOCK else 1
-        return blocks, max(target.blocks(blocks * wanted) // blocks, 1)
+        if words.has_team_rows:
+            teams = min(teams, TEAM_ROWS)
+        blocks = target.blocks(-(-teams // teams_in_block))
+        wanted_for_a_row = -(-geometry.size(code.width) // (2 * BLOCK)) if team_size == BLOCK else 1
+        return blocks, max(target.blocks(blocks * wanted_for_a_row) // blocks, 1)
 
     if groups is None:
-        return Routine(f"for_each_row<{team}>(*rows, {function});", words.arguments, grid)
-    members, count = words.pointer(Members(groups), "const i64"), words.number(groups.source.rows)
-    return Routine(f"for_each_group<{team}>({members}, {count}, {function});", words.arguments, grid)
+        return Routine(f"for_each_row<{team_size}>(*rows, {function});", words.arguments, grid)
+    members = words.pointer(Members(groups), "const i64")
+    count = words.number(groups.source.rows)
+    return Routine(f"for_each_group<{team_size}>({members}, {count}, {function});", words.arguments, grid)
 
 
 def _by_entries(kernel: Kernel, target: Target) -> Routine:
+    """For a scatter from all rows into one table: warps divide its keys, and lanes its columns."""
     scatter = write_shared_scatter(kernel)
     most = _SCATTERING_BLOCKS * target.card.multiprocessors
 
     def grid(rows: int, geometry: Geometry) -> tuple[int, int]:
-        across = _between_one_and(most, -(-geometry.size(scatter.columns) // WARP))
-        owners = min(geometry.size(scatter.keys), rows * geometry.size(scatter.updates))
-        return _between_one_and(most // across, -(-owners * WARP // BLOCK)), across
+        for_columns = _between_one_and(most, -(-geometry.size(scatter.columns) // WARP))
+        warps = min(geometry.size(scatter.keys), rows * geometry.size(scatter.updates))
+        for_keys = _between_one_and(most // for_columns, -(-warps * WARP // BLOCK))
+        return for_keys, for_columns
 
     return Routine(scatter.text, scatter.arguments, grid)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from plait._src.engine.backends.cuda.calls import CardCall, Launch
-from plait._src.engine.backends.cuda.cards import Operand
+from plait._src.engine.backends.cuda.cards import BlasMatrix
 from plait._src.engine.backends.cuda.checks import SendErrorWord
 from plait._src.engine.backends.cuda.library import addend_routine, routine_for
 from plait._src.engine.backends.cuda.linking import Launcher, LinkedRoutine, Linker
@@ -18,48 +18,65 @@ _TERMS_WORTH_CUBLAS = 4096
 _LARGEST_FOR_CUBLAS = 2**31 - 1
 
 
-class _Product:
-    """A dense product. cuBLAS takes it if it is large, and if no matrix repeats or overlaps its rows."""
+class _ProductLauncher:
+    """For a dense product. cuBLAS takes it if it is large, and if no matrix repeats or overlaps its rows."""
 
     def __init__(self, task: MatrixTask, linker: Linker) -> None:
-        self._task, self._precision = task, linker.target.precision_of(task)
-        self._own = LinkedRoutine(routine_for(task, linker.target), task, linker)
-        self._start: LinkedRoutine | None = None
+        self._task = task
+        self._precision = linker.target.precision_of(task)
+        self._own_kernel = LinkedRoutine(routine_for(task, linker.target), task, linker)
+        self._copy_addend: LinkedRoutine | None = None
         if isinstance(task, Multiply) and len(task.operands) == 3:
-            self._start = LinkedRoutine(addend_routine(task, linker.target), task, linker)
+            self._copy_addend = LinkedRoutine(addend_routine(task, linker.target), task, linker)
 
     def __call__(self, geometry: Geometry) -> list[Launch]:
-        task, dtype = self._task, self._task.result.buffer.type.dtype
+        task = self._task
         height, depth, width = geometry.sizes((task.space.rows * task.inner, task.depth, task.width))
-        is_gradient, work = isinstance(task, MultiplyTransposed), height * depth * width
-        is_long = work > 0 and (height if is_gradient else depth) > _TERMS_WORTH_CUBLAS
-        if (work < _WORK_WORTH_CUBLAS and not is_long) or max(height, depth, width) > _LARGEST_FOR_CUBLAS:
-            return self._own(geometry)
+        is_transposed = isinstance(task, MultiplyTransposed)
+        terms = height if is_transposed else depth
+        work = height * depth * width
+        is_worth_cublas = work >= _WORK_WORTH_CUBLAS or (work > 0 and terms > _TERMS_WORTH_CUBLAS)
+        if not is_worth_cublas or max(height, depth, width) > _LARGEST_FOR_CUBLAS:
+            return self._own_kernel(geometry)
         # cuBLAS reads by columns, so it sees each matrix transposed, and gets the operands in the other order.
-        left = _operand(task.operands[0], height, depth, geometry)
-        right = _operand(task.operands[1], height if is_gradient else depth, width, geometry)
+        left_access, right_access = task.operands[:2]
+        left = _for_cublas(left_access, height, depth, geometry)
+        right = _for_cublas(right_access, terms, width, geometry)
         if left is None or right is None:
-            return self._own(geometry)
-        if is_gradient:
-            left, sizes = left._replace(is_transposed=not left.is_transposed), (width, depth, height)
+            return self._own_kernel(geometry)
+        if is_transposed:
+            left = left._replace(is_transposed=not left.is_transposed)
+            sizes = width, depth, height
         else:
             sizes = width, height, depth
-        matrices = (task.result, Operand(0, width)), (task.operands[1], right), (task.operands[0], left)
+        result = BlasMatrix(address=0, spacing=width)
+        dtype = task.result.buffer.type.dtype
 
         def multiply(call: CardCall) -> None:
-            result, a, b = (within.moved(call.address(x.buffer)) for x, within in matrices)
-            call.card.multiply(result, a, b, sizes, dtype, self._precision, adds=self._start is not None)
+            call.card.multiply(
+                result.moved(call.address(task.result.buffer)),
+                right.moved(call.address(right_access.buffer)),
+                left.moved(call.address(left_access.buffer)),
+                sizes,
+                dtype,
+                self._precision,
+                adds=self._copy_addend is not None,
+            )
 
-        return [*self._start(geometry), multiply] if self._start else [multiply]
+        return [*self._copy_addend(geometry), multiply] if self._copy_addend else [multiply]
 
 
-def _operand(matrix: Access, height: int, width: int, geometry: Geometry) -> Operand | None:
+def _for_cublas(matrix: Access, height: int, width: int, geometry: Geometry) -> BlasMatrix | None:
     """The matrix's transpose within its buffer, if cuBLAS can address it."""
-    row, column, offset = geometry.sizes((*matrix.strides, matrix.offset))
+    row_stride, column_stride, offset = geometry.sizes((*matrix.strides, matrix.offset))
     offset *= matrix.buffer.type.dtype.itemsize
-    if column == 1 and (height == 1 or width <= row <= _LARGEST_FOR_CUBLAS):
-        return Operand(offset, width if height == 1 else row)
-    return Operand(offset, column, True) if row == 1 and height <= column <= _LARGEST_FOR_CUBLAS else None
+    if column_stride == 1 and height == 1:
+        return BlasMatrix(offset, spacing=width)
+    if column_stride == 1 and width <= row_stride <= _LARGEST_FOR_CUBLAS:
+        return BlasMatrix(offset, spacing=row_stride)
+    if row_stride == 1 and height <= column_stride <= _LARGEST_FOR_CUBLAS:
+        return BlasMatrix(offset, spacing=column_stride, is_transposed=True)
+    return None
 
 
 def launcher_for_task(task: Task, linker: Linker) -> Launcher:
@@ -69,8 +86,8 @@ def launcher_for_task(task: Task, linker: Linker) -> Launcher:
         linker.reserve(task)
         return lambda geometry: [lambda call: call.host.verify(task)]
     if isinstance(task, Host):
-        hosted = linker.reserve(task)
-        return lambda geometry: [lambda call: call.host.evaluate(hosted, None)]
+        linker.reserve(task)
+        return lambda geometry: [lambda call: call.host.evaluate(task, rows=None)]
     if isinstance(task, Multiply | MultiplyTransposed) and not task.is_sparse:
-        return _Product(task, linker)
+        return _ProductLauncher(task, linker)
     return LinkedRoutine(routine_for(task, linker.target), task, linker)

@@ -6,11 +6,10 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from plait._src.engine.backends.arguments import SparsePart
-from plait._src.engine.backends.cuda.cards import BLOCK
-from plait._src.engine.backends.cuda.formulas import C_TYPES
+from plait._src.engine.backends.cuda.cards import BLOCK, WARP
+from plait._src.engine.backends.cuda.formulas import C_TYPES, truth
 from plait._src.engine.backends.cuda.fused import fused_routine
-from plait._src.engine.backends.cuda.passes import WARP
-from plait._src.engine.backends.cuda.routine import SLOTS, Grid, Routine
+from plait._src.engine.backends.cuda.routine import TEAM_ROWS, Grid, Routine
 from plait._src.engine.backends.cuda.stacks import STACK_SHARED_BYTES, stack_kernel
 from plait._src.engine.backends.cuda.structs import ColumnSums, SplitConvolution
 from plait._src.engine.backends.cuda.sweeps.writing import sweep_routine
@@ -38,10 +37,15 @@ from plait._src.engine.ir.sizes import Extent
 
 BY_COLUMN = "by column"
 """One more part of a sparse matrix: the numbers of its entries, sorted by column, and then their lines."""
-PARAMETERS = "(const i64* words, const Rows* rows)"
 
-_TILE, _TILE_DEPTH = 64, 32
-_PATCH_HEIGHT, _PATCH_WIDTH, _PATCH_PITCH = 16, 32, 40
+# As in dense.cuh.
+_TILE = 64
+_TILE_DEPTH = 32
+# As in products.cuh.
+_PATCH_HEIGHT = 16
+_PATCH_WIDTH = 32
+_PATCH_PITCH = 40
+
 _SPARSE_ROUTINES: dict[type, str] = {
     Multiply: "sparse_multiply",
     MultiplyTransposed: "sparse_multiply_transposed",
@@ -56,6 +60,7 @@ def _tiles(height: int, width: int) -> int:
 
 
 def weight_tiles(task: WindowTask, size: Callable[[Extent], int]) -> int:
+    """How many tiles cover one group's weights."""
     return _tiles(size(task.outputs), size(task.channels) * len(task.offsets))
 
 
@@ -71,7 +76,8 @@ def routine_for(task: Task, target: Target) -> Routine:
     element = C_TYPES[task.writes[0].buffer.type.dtype]
     match task:
         case Clear():
-            return _spread(f"fill<{element}>", Filling.of(task, SLOTS), task.result.buffer.elements(SLOTS), target)
+            threads = task.result.buffer.elements(TEAM_ROWS)
+            return _spread(f"fill<{element}>", Filling.of(task, TEAM_ROWS), threads, target)
         case MatrixTask():
             threads = task.inner * (BLOCK if isinstance(task, Expand) else task.width)
             return _spread(f"{_SPARSE_ROUTINES[type(task)]}<{element}>", _sparse_arguments(task), threads, target)
@@ -97,7 +103,7 @@ def addend_routine(task: Multiply, target: Target) -> Routine:
 
 
 def _spread(function: str, arguments: Record, threads: Extent, target: Target, header: str = "indexed.cuh") -> Routine:
-    """`threads` is how many one row can use."""
+    """A routine that spreads its work over any grid. `threads` is how many one row can use."""
 
     def grid(rows: int, geometry: Geometry) -> tuple[int, int]:
         return target.blocks(-(-rows * geometry.size(threads) // BLOCK)), 1
@@ -106,18 +112,23 @@ def _spread(function: str, arguments: Record, threads: Extent, target: Target, h
 
 
 def _in_patches(task: MatrixTask, target: Target) -> Routine:
+    """A dense product, with a block for each patch of its result."""
+
     def grid(rows: int, geometry: Geometry) -> tuple[int, int]:
         height = rows * geometry.size(task.inner) if isinstance(task, Multiply) else geometry.size(task.depth)
-        return target.blocks(-(-height // _PATCH_HEIGHT) * -(-geometry.size(task.width) // _PATCH_WIDTH)), 1
+        patches_down = -(-height // _PATCH_HEIGHT)
+        patches_across = -(-geometry.size(task.width) // _PATCH_WIDTH)
+        return target.blocks(patches_down * patches_across), 1
 
     name = "multiply" if isinstance(task, Multiply) else "multiply_transposed"
-    elements = BLOCK // WARP * _PATCH_HEIGHT * _PATCH_PITCH
-    return _on_units(
-        task, f"{name}<{target.unit_of(task)}>", DenseProduct.of(task), grid, elements, "products.cuh", target
-    )
+    function = f"{name}<{target.unit_of(task)}>"
+    shared_elements = BLOCK // WARP * _PATCH_HEIGHT * _PATCH_PITCH
+    return _on_units(task, function, DenseProduct.of(task), grid, shared_elements, "products.cuh", target)
 
 
 def _tiled(task: WindowTask | MultiplyStacks, target: Target) -> Routine:
+    """A convolution or a product of stacks, with a block for each tile of its result."""
+
     def grid(rows: int, geometry: Geometry) -> tuple[int, int]:
         size = geometry.size
         if isinstance(task, Convolve):
@@ -125,20 +136,27 @@ def _tiled(task: WindowTask | MultiplyStacks, target: Target) -> Routine:
         elif isinstance(task, MultiplyStacks):
             tiles = rows * size(task.groups) * _tiles(size(task.height), size(task.width))
         else:
-            tiles = size(task.result.buffer.type.shape[0] * task.groups) * weight_tiles(task, size)
+            parts = task.result.buffer.type.shape[0]
+            tiles = size(parts * task.groups) * weight_tiles(task, size)
         return target.blocks(tiles), 1
 
-    unit, result = target.unit_of(task), task.result.buffer
+    unit = target.unit_of(task)
     arguments: Record
     if isinstance(task, MultiplyStacks):
+        # An operand is deep if the terms of a sum are neighbours in its memory.
         left, right = task.operands
-        are_deep = f"{left.strides[2] == 1}, {right.strides[2] != 1}".lower()
-        function, arguments = f"multiply_stacks<{unit}, {are_deep}>", Stacks.of(task)
+        is_left_deep = left.strides[2] == 1
+        is_right_deep = right.strides[2] != 1
+        function = f"multiply_stacks<{unit}, {truth(is_left_deep)}, {truth(is_right_deep)}>"
+        arguments = Stacks.of(task)
     elif isinstance(task, Convolve):
-        function, arguments = f"convolve<{unit}>", Convolution.of(task)
+        function = f"convolve<{unit}>"
+        arguments = Convolution.of(task)
     else:
-        function, arguments = f"convolve_weights<{unit}>", SplitConvolution(Convolution.of(task), result.type.shape[0])
-    return _on_units(task, function, arguments, grid, 2 * _TILE * _TILE_DEPTH, "dense.cuh", target)
+        function = f"convolve_weights<{unit}>"
+        arguments = SplitConvolution(Convolution.of(task), parts=task.result.buffer.type.shape[0])
+    shared_elements = 2 * _TILE * _TILE_DEPTH
+    return _on_units(task, function, arguments, grid, shared_elements, "dense.cuh", target)
 
 
 def _on_units(
@@ -150,6 +168,12 @@ def _on_units(
     header: str,
     target: Target,
 ) -> Routine:
-    """Without tensor cores it needs all the registers."""
-    shared_bytes, at_once = shared_elements * task.result.buffer.type.dtype.itemsize, 2 if target.rounds(task) else 1
-    return Routine(f"{function}({{words}}, *rows);", flattened(arguments), grid, shared_bytes, header, at_once=at_once)
+    """A routine that multiplies by one of the units of units.cuh."""
+    return Routine(
+        f"{function}({{words}}, *rows);",
+        flattened(arguments),
+        grid,
+        shared_bytes=shared_elements * task.result.buffer.type.dtype.itemsize,
+        header=header,
+        at_once=2 if target.rounds(task) else 1,  # Without tensor cores, one block needs all the registers.
+    )

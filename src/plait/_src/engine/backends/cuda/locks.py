@@ -12,7 +12,7 @@ def try_to_lock(card: Card) -> BaseFileLock | None:
     """The lock, which lasts until it is released or the process ends; or None if someone has it."""
     cache_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
     # A card's number depends on CUDA_VISIBLE_DEVICES, and its place on the bus does not.
-    lock = FileLock(cache_folder() / f"gpu-{card.place}.lock", thread_local=False)
+    lock = FileLock(cache_folder() / f"gpu-{card.place_on_bus}.lock", thread_local=False)
     try:
         lock.acquire(blocking=False)
     except Timeout:

@@ -38,7 +38,7 @@ class DeviceArray(Remote):
     def empty(card: Card, shape: tuple[int, ...], dtype: DType) -> DeviceArray:
         # A missing row is read as row 0, so there is always one.
         memory = card.allocate(max(math.prod(shape), math.prod(shape[1:])) * dtype.itemsize)
-        return DeviceArray(card, memory.ptr, shape, dtype, memory)
+        return DeviceArray(card, memory.ptr, shape, dtype, owner=memory)
 
     @staticmethod
     def for_result(card: Card, shape: tuple[int, ...], dtype: DType) -> DeviceArray:
@@ -65,10 +65,12 @@ class DeviceArray(Remote):
             self.card.wait()
 
     def fetch(self) -> Array:
-        if (size := self.size * self.dtype.itemsize) <= SMALL_READ:
+        size = self.size * self.dtype.itemsize
+        if size <= SMALL_READ:
             with self.card:
                 return self.card.read_small(self.address, size).view(self.dtype).reshape(self.shape).copy()
-        self.read_into(array := aligned_empty(self.shape, self.dtype))
+        array = aligned_empty(self.shape, self.dtype)
+        self.read_into(array)
         return array
 
 
@@ -97,8 +99,10 @@ class Parcel:
     """Everything that one call uploads. It travels in one copy, while earlier calls are still running."""
 
     def __init__(self, card: Card, size: int) -> None:
-        self._card, self.size = card, size
-        self._host, self._memory = card.allocate_pinned(size), card.allocate(size)
+        self._card = card
+        self.size = size
+        self._host = card.allocate_pinned(size)
+        self._memory = card.allocate(size)
         self.address: int = self._memory.ptr
         self._host_address = address_of(self._host)
         # The memory may have been in use until now, by work that the upload does not otherwise wait for.
@@ -114,7 +118,7 @@ class Parcel:
             parcel._returns.clear()
             if parcel.size >= size:
                 return parcel
-            del parcel
+            del parcel  # So that the new one can have its memory.
         return Parcel(card, size + size // 4)
 
     def give_back(self) -> None:
@@ -131,19 +135,22 @@ class Parcel:
             self._card.upload_beside_work(self.address, self._host_address, size, after=self._free)
 
     def bring_back(self, address: int) -> ReturningWord:
-        self._returns.append(pinned := self._card.allocate_pinned(INT32.itemsize))
+        pinned = self._card.allocate_pinned(INT32.itemsize)
+        self._returns.append(pinned)
         self._card.copy(address_of(pinned), address, pinned.nbytes)
         return ReturningWord(pinned, self._card.mark())
 
 
-class Packing:
-    """Gives arrays their places in a parcel."""
+class ParcelContents:
+    """The arrays that a parcel will carry, each with its offset."""
 
     def __init__(self) -> None:
         self.pieces: list[tuple[int, Array]] = []
         self.size = 0
 
     def add(self, array: Array, least_bytes: int = 1) -> int:
-        self.pieces.append((offset := self.size, array))
+        """Returns its offset."""
+        offset = self.size
+        self.pieces.append((offset, array))
         self.size += -(-max(array.nbytes, least_bytes) // _ALIGNMENT) * _ALIGNMENT
         return offset

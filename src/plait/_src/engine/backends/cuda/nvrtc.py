@@ -33,10 +33,12 @@ def machine_code(source: str, architecture: int) -> bytes:
     everything = nvrtc.getVersion(), architecture, _OPTIONS, _headers(), source
     key = hashlib.sha256(repr(everything).encode()).hexdigest()[:40]
     code = cache.load(key)
-    statistics["loaded" if code else "compiled"] += 1
-    if not code:
-        code, _ = compile_source(source, architecture)
-        cache.store(key, code)
+    if code:
+        statistics["loaded"] += 1
+        return code
+    statistics["compiled"] += 1
+    code, _ = compile_source(source, architecture)
+    cache.store(key, code)
     return code
 
 
@@ -44,18 +46,21 @@ def compile_source(source: str, architecture: int, *options: str) -> tuple[bytes
     """The code and the compiler's report. A card that NVRTC does not know gets PTX, for its driver to finish."""
     from cupy.cuda import nvrtc
 
-    (major, minor), headers = nvrtc.getVersion(), _headers()
+    major, minor = nvrtc.getVersion()
+    headers = _headers()
     known = max((x for x in nvrtc.getSupportedArchs() if x <= architecture), default=None)
     if known is None:
         raise DeviceError(
             f"this GPU, of compute capability {architecture / 10}, is too old for CUDA {major}.{minor}",
             hint="Install Plait's cuda12 extra in place of cuda." if major > 12 else "",
         )
-    kind, result = ("sm", nvrtc.getCUBIN) if known == architecture else ("compute", nvrtc.getPTX)
+    is_known = known == architecture
+    target = f"sm_{known}" if is_known else f"compute_{known}"
     program = nvrtc.createProgram(source, "plait.cu", list(headers.values()), list(headers))
     try:
-        nvrtc.compileProgram(program, [*_OPTIONS, *options, f"--gpu-architecture={kind}_{known}"])
-        return result(program), nvrtc.getProgramLog(program)
+        nvrtc.compileProgram(program, [*_OPTIONS, *options, f"--gpu-architecture={target}"])
+        code = nvrtc.getCUBIN(program) if is_known else nvrtc.getPTX(program)
+        return code, nvrtc.getProgramLog(program)
     except nvrtc.NVRTCError:
         raise InvalidProgram(f"generated code does not compile:\n{nvrtc.getProgramLog(program)}") from None
     finally:

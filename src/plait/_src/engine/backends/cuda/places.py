@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 
 from plait._src.engine.backends.arguments import Argument
+from plait._src.engine.backends.cuda.cards import WORD_BYTES
 from plait._src.engine.backends.cuda.formulas import C_TYPES, applied, converted, literal
 from plait._src.engine.backends.cuda.structs import RankedSequences
 from plait._src.engine.backends.records import flattened
@@ -23,37 +24,43 @@ NARROW = 1 << 30
 """Below this, positions are worked out in 32 bits, which is several times as fast."""
 
 
-def indented(lines: Iterable[str]) -> list[str]:
+def _indented(lines: Iterable[str]) -> list[str]:
     return [f"    {line}" for text in lines for line in text.split("\n")]
 
 
 def block(head: str, lines: Iterable[str]) -> list[str]:
-    return [f"{head} {{".lstrip(), *indented(lines), "}"]
+    return [f"{head} {{".lstrip(), *_indented(lines), "}"]
 
 
-def identity_of(store: Assignment) -> str:
-    assert store.combine
-    return literal(identity(store.combine, store.value.dtype), store.value.dtype)
+def over_sequences(height: int, lines: list[str]) -> list[str]:
+    """The blocks along the grid's second axis each take `height` sequences at a time, from `first_rank` on."""
+    head = f"i64 first_rank = blockIdx.y * {height}; first_rank < sequences.batch; first_rank += gridDim.y * {height}"
+    return block(f"for ({head})", lines)
 
 
-def combined(store: Assignment, before: str, value: str) -> str:
-    assert store.combine
-    return applied(store.combine, store.value.dtype, before, value)
+def identity_of(assignment: Assignment) -> str:
+    assert assignment.combine
+    return literal(identity(assignment.combine, assignment.value.dtype), assignment.value.dtype)
 
 
-def with_term(store: Assignment, total: str, names: Mapping[Expression, str]) -> str:
+def combined(assignment: Assignment, before: str, value: str) -> str:
+    assert assignment.combine
+    return applied(assignment.combine, assignment.value.dtype, before, value)
+
+
+def with_term(assignment: Assignment, total: str, names: Mapping[Expression, str]) -> str:
     """A reduction's `total` after one more term. As on the CPU, a product is not rounded before it is added."""
-    if store.factors and store.value.dtype.kind == "f":
-        left, right = store.factors
+    if assignment.factors and assignment.value.dtype.kind == "f":
+        left, right = assignment.factors
         return f"fma({names[left]}, {names[right]}, {total})"
-    return combined(store, total, names[store.value])
+    return combined(assignment, total, names[assignment.value])
 
 
-def accumulation(store: Assignment, place: str, value: str) -> str:
+def accumulation(assignment: Assignment, place: str, value: str) -> str:
     """Into an element of global memory that only this thread changes."""
-    if store.combine == "add" and store.value.dtype.kind == "f":
+    if assignment.combine == "add" and assignment.value.dtype.kind == "f":
         return f"add_atomically({place}, {value});"
-    return f"{place} = {combined(store, place, value)};"
+    return f"{place} = {combined(assignment, place, value)};"
 
 
 class Words:
@@ -61,7 +68,7 @@ class Words:
 
     def __init__(self, first: Iterable[Argument] = ()) -> None:
         self.arguments = list(first)
-        self.has_slots = False
+        self.has_team_rows = False
         """Whether the code uses buffers with a row for each team, which limits the number of teams."""
         self._positions: dict[Argument, int] = {}
 
@@ -76,7 +83,7 @@ class Words:
         There the memory `kept` begins.
         """
         count = len(self.arguments)
-        end = first_byte + round_up(8 * count, 16)
+        end = first_byte + round_up(WORD_BYTES * count, 16)
         opening = [
             f"i64* const own_words = (i64*)(shared_memory() + {first_byte});",
             f"char* const kept = shared_memory() + {end};",
@@ -87,6 +94,7 @@ class Words:
         return "\n".join([*opening, *block("", inner)]), end
 
     def number(self, argument: Argument) -> str:
+        """The code for an argument, which gets a word unless it is a constant."""
         if isinstance(argument, int):
             return str(argument)
         if argument not in self._positions:
@@ -105,11 +113,13 @@ class Places:
     """
 
     def __init__(self, space: Space, words: Words) -> None:
-        self.space, self.words = space, words
+        self.space = space
+        self.words = words
         self.opening: list[str] = []
         self._names: dict[str, str] = {}
 
     def constant(self, type: str, value: str) -> str:
+        """A name for a value, which the `opening` computes once."""
         if value not in self._names:
             self._names[value] = f"c{len(self._names)}"
             self.opening.append(f"{type} const {self._names[value]} = {value};")
@@ -121,7 +131,9 @@ class Places:
         return self.constant("i64", self.words.number(extent))
 
     def entry(self, path: tuple[RowMap, ...], table: RowTable) -> str:
-        return self.constant("i64", f"{self.words.pointer(table, 'const i64')}[{self.row(path)}]")
+        """What a table has for the row that a path leads to."""
+        start = self.words.pointer(table, "const i64")
+        return self.constant("i64", f"{start}[{self.row(path)}]")
 
     def row(self, path: tuple[RowMap, ...]) -> str:
         """The row that a path leads to. A missing row is read as row 0, and its reader discards the value."""
@@ -135,10 +147,11 @@ class Places:
         return self.entry(access.path, Slot(access.space, access.buffer.depth))
 
     def row_start(self, access: Access) -> str:
-        buffer, element = access.buffer, C_TYPES[access.buffer.type.dtype]
+        buffer = access.buffer
+        element = C_TYPES[buffer.type.dtype]
         start = self.words.pointer(buffer, element)
         if buffer.per_thread and self.space != NONE:
-            self.words.has_slots = True
+            self.words.has_team_rows = True
             start += f" + team.slot * {self.size(buffer.pitch, is_wide=True)}"
         elif access.pitch != 0:
             row = self.recent_row(access) if buffer.depth else self.row(access.path)
@@ -147,7 +160,8 @@ class Places:
 
     def offset(self, offset: Extent, strides: Shape, domain: Shape) -> str:
         moves = [stride * extent for stride, extent in zip(strides, domain, strict=True)]
-        is_wide = sum(abs(move) if isinstance(move, int) else NARROW for move in (offset, *moves)) >= NARROW
+        reach = sum(abs(move) if isinstance(move, int) else NARROW for move in (offset, *moves))
+        is_wide = reach >= NARROW
         terms = [] if offset == 0 else [self.size(offset, is_wide)]
         for axis, stride in enumerate(strides):
             if stride == 1 and not is_wide:
@@ -178,8 +192,8 @@ class Places:
             offset += f" + nearest_entry({index}, {self.size(lookup.entries)}) * {self.size(lookup.stride)}"
         return f"{self.row_start(access)}[{offset}]"
 
-    def store_lines(self, target: Access, domain: Shape, value: str) -> list[str]:
-        """Of an element's final value."""
+    def storing(self, target: Access, domain: Shape, value: str) -> list[str]:
+        """The lines that store an element's final value."""
         return [f"{self.element(target, domain)} = {value};"]
 
     def has_entries(self, access: Access) -> str:
@@ -229,14 +243,20 @@ class StepPlaces(Places):
         """From the clock, if the path is at most a shift."""
         if not path:
             return self.later
-        return self.later - path[0].steps if len(path) == 1 and isinstance(path[0], Shifted) else None
+        if len(path) == 1 and isinstance(path[0], Shifted):
+            return self.later - path[0].steps
+        return None
 
     def entry(self, path: tuple[RowMap, ...], table: RowTable) -> str:
-        if (offset := self.step_offset((*path, table))) is not None:
+        offset = self.step_offset((*path, table))
+        if offset is not None:
             return self.constant("i64", f"seat.row(clock, {offset})")
-        return "seat.owner" if not path and isinstance(table, Owner) else super().entry(path, table)
+        if not path and isinstance(table, Owner):
+            return "seat.owner"
+        return super().entry(path, table)
 
     def recent_row(self, access: Access) -> str:
-        if (offset := self.step_offset(access.path)) is None or access.space != self.space:
+        offset = self.step_offset(access.path)
+        if offset is None or access.space != self.space:
             return super().recent_row(access)
         return f"(clock.slot({offset}, {access.buffer.depth}) * {self.size(self.space.batch.rows)} + seat.rank)"

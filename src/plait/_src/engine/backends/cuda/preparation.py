@@ -38,7 +38,7 @@ def prepare(schedule: Schedule, target: Target) -> None:
         if isinstance(step, Sweep):
             step.scratch = sweep_scratch(step, target)
         if isinstance(step, MultiplyTransposed | SumFilterWeights) and step.is_sparse:
-            steps.append(Clear(NONE, step.location, step.result, [], 0))
+            steps.append(Clear(NONE, step.location, step.result, operands=[], value=0))
         if isinstance(step, Kernel) and _is_one_large_scatter(step):
             steps += _as_shared_scatter(step)
             continue
@@ -49,8 +49,8 @@ def prepare(schedule: Schedule, target: Target) -> None:
 
 
 def _is_one_large_scatter(kernel: Kernel) -> bool:
-    stores = [store for nest in kernel.nests for store in nest.assignments]
-    if kernel.space != NONE or len(stores) != 1 or stores[0].index is None:
+    assignments = [assignment for nest in kernel.nests for assignment in nest.assignments]
+    if kernel.space != NONE or len(assignments) != 1 or assignments[0].index is None:
         return False
     return not any(is_small(nest.domain) for nest in kernel.nests if nest.assignments)
 
@@ -58,17 +58,21 @@ def _is_one_large_scatter(kernel: Kernel) -> bool:
 def _as_shared_scatter(kernel: Kernel) -> list[Step]:
     """With only one row, it is as good as a scatter from all rows, for which many blocks divide the entries."""
     (nest,) = (nest for nest in kernel.nests if nest.assignments)
-    (store,) = nest.assignments
-    assert store.combine
-    start = identity(store.combine, store.value.dtype)
-    shared = replace(kernel, nests=[Nest(nest.domain, [replace(store, fresh=False)])])
-    return [Clear(NONE, kernel.location, store.target.buffer.whole(), [], start), shared]
+    (assignment,) = nest.assignments
+    assert assignment.combine
+    start = identity(assignment.combine, assignment.value.dtype)
+    shared = replace(kernel, nests=[Nest(nest.domain, [replace(assignment, fresh=False)])])
+    return [Clear(NONE, kernel.location, assignment.target.buffer.whole(), operands=[], value=start), shared]
 
 
 def _sum_of_parts(task: ConvolveWeights, target: Target) -> Kernel:
     """Give the task several copies of its result, enough to fill the card. The kernel adds them up."""
-    result, type = task.result.buffer, task.result.buffer.type
-    count = max(2 * target.card.multiprocessors // max(typical(task.groups) * weight_tiles(task, typical), 1), 1)
-    task.result = (parts := Buffer(f"{result}.parts", Type(type.dtype, NONE, (count, type.size)))).whole()
-    total = Assignment(Access(result, NONE, (), 0, 0, (0, 1)), Load(parts.whole()), "add", fresh=True)
+    result = task.result.buffer
+    type = result.type
+    tiles = max(typical(task.groups) * weight_tiles(task, typical), 1)
+    count = max(2 * target.card.multiprocessors // tiles, 1)
+    parts = Buffer(f"{result}.parts", Type(type.dtype, NONE, (count, type.size)))
+    task.result = parts.whole()
+    same_for_all_parts = Access(result, NONE, path=(), pitch=0, offset=0, strides=(0, 1))
+    total = Assignment(same_for_all_parts, Load(parts.whole()), "add", fresh=True)
     return Kernel(NONE, task.location, [Nest((count, type.size), [total])])

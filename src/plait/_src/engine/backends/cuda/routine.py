@@ -9,9 +9,10 @@ from plait._src.engine.backends.arguments import Argument
 from plait._src.engine.backends.cuda.cards import BLOCK
 from plait._src.engine.ir.geometry import Geometry
 
-SLOTS = 256
-"""The teams that can have rows of their own in a buffer, as the CPU's threads do."""
+TEAM_ROWS = 256
+"""How many teams can have rows of their own in a buffer, as the CPU's threads do."""
 EXCHANGE_BYTES = 64
+"""Of shared memory, through which the warps of a block combine their parts of a reduction."""
 
 Grid = Callable[[int, Geometry], tuple[int, int]]
 """From the number of rows to the blocks along each axis."""

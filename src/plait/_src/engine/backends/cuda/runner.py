@@ -21,7 +21,7 @@ from plait._src.engine.backends.cuda.linking import KernelLaunch, Launcher, Link
 from plait._src.engine.backends.cuda.loops.choosing import Strategy, choose_strategies
 from plait._src.engine.backends.cuda.loops.launches import launcher_for_loop
 from plait._src.engine.backends.cuda.preparation import prepare
-from plait._src.engine.backends.cuda.routine import SLOTS
+from plait._src.engine.backends.cuda.routine import TEAM_ROWS
 from plait._src.engine.backends.cuda.sweeps.writing import describe_sweep
 from plait._src.engine.backends.cuda.target import Target
 from plait._src.engine.backends.parts import Parts
@@ -42,7 +42,7 @@ from plait._src.engine.ir.sizes import typical
 
 
 def cuda_schedule(program: Program, options: Options, target: Target) -> tuple[Schedule, dict[Loop, Strategy]]:
-    schedule = make_schedule(tiny_loops_as_arithmetic(program, options), options, SLOTS, CARD)
+    schedule = make_schedule(tiny_loops_as_arithmetic(program, options), options, TEAM_ROWS, CARD)
     prepare(schedule, target)
     postpone_checks(schedule)
     return schedule, choose_strategies(schedule, target, options)
@@ -59,9 +59,14 @@ class CardProgram:
     """Calling it only launches the work. Dense outputs are `DeviceArray`s, and dense inputs may be too."""
 
     def __init__(self, program: Program, options: Options, card: Card, precision: str) -> None:
-        self._card, self._bounds, target = card, Bounds(program), Target(card.properties, precision)
-        self.schedule, self.strategies = schedule, strategies = cuda_schedule(program, options, target)
-        check_schedule(schedule, plan := MemoryPlan(schedule, SLOTS, options))
+        self._card = card
+        self._bounds = Bounds(program)
+        target = Target(card.properties, precision)
+        schedule, strategies = cuda_schedule(program, options, target)
+        self.schedule = schedule
+        self.strategies = strategies
+        plan = MemoryPlan(schedule, TEAM_ROWS, options)
+        check_schedule(schedule, plan)
         linker = Linker(card, target)
         self._launchers = [
             launcher_for_loop(step, strategies[step], linker)
@@ -69,24 +74,29 @@ class CardProgram:
             else launcher_for_task(step, linker)
             for step in schedule.steps
         ]
-        self._layout, self._slots = linker.layout, np.array(linker.slots, np.intp)
+        self._layout = linker.layout
+        self._slots = np.array(linker.slots, np.intp)
         self._layout.close(plan)
         self._output_types = [program[number].type for number in program.outputs]
         overwrites = [changes_an_input(step, schedule) for step in schedule.steps]
-        self._first_update = [*overwrites, True].index(True)
+        self._first_update = overwrites.index(True) if any(overwrites) else len(overwrites)
         self._sizes: dict[Geometry, Sizes] = {}
         self._borrower = Borrower(self._sizes.clear)
 
     def _sizes_for(self, geometry: Geometry) -> Sizes:
-        if (sizes := self._sizes.get(geometry)) is None:
-            for old in list(self._sizes)[: 1 - geometry.worth_keeping]:
+        sizes = self._sizes.get(geometry)
+        if sizes is None:
+            others_kept = geometry.worth_keeping - 1
+            for old in list(self._sizes)[:-others_kept]:
                 self._sizes.pop(old, None)
             self._bounds.check(geometry)
-            sizes = self._sizes[geometry] = Sizes(self._layout, geometry, self.schedule, self._output_types)
+            sizes = Sizes(self._layout, geometry, self.schedule, self._output_types)
+            self._sizes[geometry] = sizes
         return sizes
 
     def __call__(self, inputs: Sequence[Any], geometry: Geometry) -> list[Any]:
-        card, began = self._card, time.perf_counter()
+        card = self._card
+        began = time.perf_counter()
         with card:
             sizes = self._sizes_for(geometry)
             marks: list[Any] = []
@@ -120,11 +130,14 @@ class CardProgram:
         return sizes.launches
 
     def _timed_launches(self, geometry: Geometry, marks: list[Any]) -> tuple[list[Launch], list[Launch]]:
+        """Like `_launches`, but they add an event to `marks` at the start and after each step."""
+
         def mark(call: CardCall) -> None:
             marks.append(call.card.mark(is_timed=True))
 
-        before, updating = self._launchers[: self._first_update], self._launchers[self._first_update :]
-        return [mark, *_joined(before, geometry, mark)], _joined(updating, geometry, mark)
+        before = _joined(self._launchers[: self._first_update], geometry, mark)
+        updating = _joined(self._launchers[self._first_update :], geometry, mark)
+        return [mark, *before], updating
 
     @cached_property
     def _parts(self) -> Parts:
@@ -135,7 +148,8 @@ class CardProgram:
         self._card.wait()
         timed = []
         for step, events in zip(self.schedule.steps, pairwise(marks), strict=True):
-            seconds, works = self._card.seconds_between(*events), {x: typical(x.work) + 1 for x in tasks_of(step)}
+            seconds = self._card.seconds_between(*events)
+            works = {task: typical(task.work) + 1 for task in tasks_of(step)}
             for task, work in works.items():
                 part, operations = self._parts.described[task]
                 timed.append(timing.Timed(part, seconds * work / sum(works.values()), geometry.size(operations)))

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from plait._src.engine.backends.cuda.cards import BLOCK
-from plait._src.engine.backends.cuda.formulas import C_TYPES
-from plait._src.engine.backends.cuda.passes import WARP
+from plait._src.engine.backends.cuda.cards import BLOCK, WARP
+from plait._src.engine.backends.cuda.formulas import C_TYPES, truth
 from plait._src.engine.compiler import stacks
 from plait._src.engine.compiler.buffers import Buffer
 from plait._src.engine.compiler.stacks import StackTask
@@ -34,15 +33,17 @@ class StackKernel(NamedTuple):
 
 
 def stack_kernel(task: StackTask) -> StackKernel:
+    """As in stacks.cuh, a crew is the threads that share one matrix, line or column."""
     element = C_TYPES[task.operands[0].buffer.type.dtype]
     if isinstance(task, stacks.FindLeaders):
-        ascending = str(isinstance(task, stacks.FindSmallest)).lower()
-        name, crew = ("few_leaders", WARP) if _wants_few(task) else ("sorted_leaders", BLOCK)
-        return StackKernel(f"{name}<{element}, {ascending}>", task.groups * crew)
+        ascending = truth(isinstance(task, stacks.FindSmallest))
+        if _wants_few(task):
+            return StackKernel(f"few_leaders<{element}, {ascending}>", task.groups * WARP)
+        return StackKernel(f"sorted_leaders<{element}, {ascending}>", task.groups * BLOCK)
     if isinstance(task, stacks.SumSoFar):
         # Only unsigned integers may wrap around.
         total = "double" if task.result.buffer.type.dtype.kind == "f" else "unsigned long long"
-        backwards = str(isinstance(task, stacks.SumBackwards)).lower()
+        backwards = truth(isinstance(task, stacks.SumBackwards))
         is_long = typical(task.height) >= _LENGTH_WORTH_A_BLOCK and typical(task.width) < BLOCK
         crew = BLOCK if is_long else 1
         return StackKernel(f"running_sum<{element}, {total}, {backwards}, {crew}>", task.groups * task.width * crew)
@@ -64,4 +65,4 @@ def stack_scratch(task: StackTask, in_loop: bool) -> Buffer | None:
         type = Type(INDEX, task.space, (task.groups, 2 * task.depth))
     else:
         return None
-    return Buffer(f"{task.result.buffer}.scratch", type, depth=int(in_loop))
+    return Buffer(f"{task.result.buffer}.scratch", type, depth=1 if in_loop else 0)

@@ -46,7 +46,9 @@ class RankedSequences(Record):
 
     @staticmethod
     def of(axis: Space) -> RankedSequences:
-        return RankedSequences(StepStarts(axis), _RankedLengths(axis), _RankedOwners(axis), axis.batch.rows)
+        return RankedSequences(
+            starts=StepStarts(axis), lengths=_RankedLengths(axis), owners=_RankedOwners(axis), batch=axis.batch.rows
+        )
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,9 @@ def arguments_header() -> str:
 
 def _declare(record: type[Record], structs: dict[type[Record], str]) -> int:
     """Add a record's struct after those that it holds. Returns the number of its words."""
-    members, values, position = [], [], 0
+    members = []
+    values = []
+    position = 0
     for name, field in record.fields.items():
         if isinstance(field, Kind):
             members.append(f"    {_C_TYPES[field]} {name};")

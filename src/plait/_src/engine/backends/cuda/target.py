@@ -11,6 +11,7 @@ from plait._src.engine.ir.sizes import typical
 from plait._src.engine.ir.types import FLOAT64
 
 _BLOCKS_PER_MULTIPROCESSOR = 16
+_FIRST_WITH_TF32 = 80
 _WEIGHTS_WORTH_ROUNDING = 4096
 """A product with fewer gains nothing from tensor cores, so it stays exact."""
 _UNITS = {"tf32": "Tf32", "bfloat16": "Bfloat16", "float32": "Exact<float>", "float64": "Exact<double>"}
@@ -29,13 +30,14 @@ class Target:
             weights = task.outputs * task.channels * len(task.offsets)
         else:
             weights = task.depth * task.width
-        rounds = self.card.architecture >= 80 and typical(weights) >= _WEIGHTS_WORTH_ROUNDING
+        rounds = self.card.architecture >= _FIRST_WITH_TF32 and typical(weights) >= _WEIGHTS_WORTH_ROUNDING
         return self.precision if rounds else "float32"
 
     def rounds(self, task: MatrixTask | WindowTask | MultiplyStacks) -> bool:
         return self.precision_of(task) in ("tf32", "bfloat16")
 
     def unit_of(self, task: MatrixTask | WindowTask | MultiplyStacks) -> str:
+        """The way to multiply, as units.cuh names it."""
         return _UNITS[self.precision_of(task)]
 
     @property
@@ -43,4 +45,5 @@ class Target:
         return _BLOCKS_PER_MULTIPROCESSOR * self.card.multiprocessors
 
     def blocks(self, wanted: int) -> int:
+        """The nearest number that a grid may have."""
         return max(min(wanted, self.most_blocks), 1)

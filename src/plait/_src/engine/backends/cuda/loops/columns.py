@@ -6,8 +6,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from plait._src.engine.backends.cuda.cards import BLOCK
-from plait._src.engine.backends.cuda.passes import WARP, scatters
+from plait._src.engine.backends.cuda.cards import BLOCK, WARP
+from plait._src.engine.backends.cuda.phases import scatters
 from plait._src.engine.compiler.buffers import Access, Buffer
 from plait._src.engine.compiler.expressions import Apply, Expression, Load
 from plait._src.engine.compiler.sweeps.slicing import numbers
@@ -17,8 +17,12 @@ from plait._src.engine.ir.types import Type
 
 SEQUENCES = 16
 """Those that an ensemble with products takes at a time: the height of a tensor core's tile."""
+SPAN = 16
+"""The terms that a warp multiplies at a time, as in units.cuh."""
 
-_TILE, _SPAN, _MOST_TILES_AT_ONCE = 8, 16, 8
+_TILE = 8
+"""The columns that it takes at a time."""
+_MOST_TILES_AT_ONCE = 8
 _WARPS = BLOCK // WARP
 
 
@@ -43,7 +47,8 @@ class Columns:
 
     def own(self, extent: Extent) -> int:
         """A block's part of so many whole groups."""
-        return numbers((extent,))[0] // self.period * self.share
+        (size,) = numbers((extent,))
+        return size // self.period * self.share
 
     def keep_to(self, access: Access) -> bool:
         """Whether a block that has these columns of a nest's last axis reaches only the same ones of a buffer."""
@@ -56,11 +61,11 @@ class Columns:
         """Whether each block could do its own columns of a kernel without waiting for another."""
         if not all(nest.domain and is_multiple(nest.domain[-1], self.period) for nest in kernel.nests):
             return False
-        stores = [store for nest in kernel.nests for store in nest.assignments]
-        if any(store.fresh or scatters(store) for store in stores):
+        assignments = [assignment for nest in kernel.nests for assignment in nest.assignments]
+        if any(assignment.fresh or scatters(assignment) for assignment in assignments):
             return False
-        passed_on = {x.buffer for x in kernel.writes}.intersection(x.buffer for x in kernel.reads)
-        return all(self.keep_to(x) for x in (*kernel.reads, *kernel.writes) if x.buffer in passed_on)
+        passed_on = {access.buffer for access in kernel.writes} & {access.buffer for access in kernel.reads}
+        return all(self.keep_to(access) for access in (*kernel.reads, *kernel.writes) if access.buffer in passed_on)
 
 
 class KeptProduct:
@@ -71,27 +76,44 @@ class KeptProduct:
     """
 
     def __init__(self, task: Multiply, columns: Columns, fellows: Sequence[Task]) -> None:
-        self.task, self.columns, self.is_first = task, columns, task is fellows[0]
+        self.task = task
+        self.columns = columns
+        self.is_first = task is fellows[0]
         own_warps = max(_WARPS // len(fellows), 1)
         self.first_warp = fellows.index(task) * own_warps % _WARPS
         self.lines, self.depth, self.width = numbers((task.inner, task.depth, task.width))
-        tiles, spans = columns.own(self.width) // _TILE, math.ceil(self.depth / _SPAN)
-        warps = max(own_warps // self.lines, 1)
-        self.at_once = min(math.ceil(tiles / max(warps // spans, 1)), _MOST_TILES_AT_ONCE)
-        self.parts = max(min(warps // math.ceil(tiles / self.at_once), spans), 1)
+        tiles = columns.own(self.width) // _TILE
+        spans = math.ceil(self.depth / SPAN)
+        warps_per_line = max(own_warps // self.lines, 1)
+        warps_per_span = max(warps_per_line // spans, 1)
+        self.at_once = min(math.ceil(tiles / warps_per_span), _MOST_TILES_AT_ONCE)
+        chunks = math.ceil(tiles / self.at_once)
+        self.parts = max(min(warps_per_line // chunks, spans), 1)
         dtype = task.result.buffer.type.dtype
-        self.weight_bytes = spans * _SPAN * tiles * _TILE * dtype.itemsize
+        self.weight_bytes = spans * SPAN * tiles * _TILE * dtype.itemsize
         self.partial = Buffer("partial", Type(dtype, task.space, (self.parts, self.lines, self.width)))
         self.finish = self._finish()
 
+    @property
+    def left(self) -> Access:
+        return self.task.operands[0]
+
+    @property
+    def weights(self) -> Access:
+        return self.task.operands[1]
+
     def _finish(self) -> Kernel:
-        task, strides = self.task, (self.width, 1)
-        size = self.partial.type.size
-        offsets = range(0, self.parts * self.lines * self.width, self.lines * self.width)
-        terms: list[Expression] = [Load(Access(self.partial, task.space, (), size, x, strides)) for x in offsets]
+        task = self.task
+        part_size = self.lines * self.width
+        pitch = self.partial.type.size
+        terms: list[Expression] = [
+            Load(Access(self.partial, task.space, path=(), pitch=pitch, offset=n * part_size, strides=(self.width, 1)))
+            for n in range(self.parts)
+        ]
         terms += [Load(self._by_lines(addend)) for addend in task.operands[2:]]
-        while len(terms) > 1:
-            terms = [*terms[2:], Apply("add", tuple(terms[:2]), self.partial.type.dtype)]
+        while len(terms) > 1:  # In pairs, as a tree.
+            first, second, *rest = terms
+            terms = [*rest, Apply("add", (first, second), self.partial.type.dtype)]
         nest = Nest((self.lines, self.width), [Assignment(self._by_lines(task.result), terms[0])])
         return Kernel(task.space, task.location, [nest])
 

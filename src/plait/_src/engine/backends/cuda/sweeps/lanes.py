@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from plait._src.engine.backends.cuda.cards import WARP
 from plait._src.engine.backends.cuda.formulas import C_TYPES
-from plait._src.engine.backends.cuda.passes import WARP
 from plait._src.engine.backends.cuda.places import StepPlaces, Words
-from plait._src.engine.backends.cuda.sweeps.homes import WINDOW, Homes, Stream, stream_of
+from plait._src.engine.backends.cuda.sweeps.homes import WINDOW, FetchedSlice, Homes, fetched_slice
 from plait._src.engine.compiler.buffers import Access, Buffer
 from plait._src.engine.compiler.sweeps.slicing import numbers
 from plait._src.engine.compiler.sweeps.sweep import Sweep
@@ -17,40 +17,44 @@ from plait._src.engine.ir.stretches import STRETCH
 from plait._src.engine.ir.tables import Shifted
 
 
-def slot_of(access: Access) -> int:
-    """In a history, at the first step of a stretch."""
+def step_in_history(access: Access) -> int:
+    """Which of a history's steps it reaches at the first step of a stretch. Step 0 is the one before the stretch."""
     return 1 - sum(rows.steps for rows in access.path if isinstance(rows, Shifted))
 
 
 class LanePlaces(StepPlaces):
-    """A thread is one `lane`. Within a step, `step` is its number in the stretch, and `nest` has its streams."""
+    """A thread is one `lane`. Within a step, `step` is its number in the stretch, and `nest` is being written."""
 
     def __init__(self, sweep: Sweep, homes: Homes, words: Words) -> None:
         super().__init__(sweep.space, words)
-        self._sweep, self._homes = sweep, homes
+        self._sweep = sweep
+        self._homes = homes
         self.nest: Nest | None = None
 
     def element(self, access: Access, domain: Shape, index: str | None = None) -> str:
         if access.buffer in self._sweep.private:
             return self.private_element(access, domain)
         if self.nest:
-            stream, axes = stream_of(self._sweep, self.nest, access)
-            if stream in self._homes.shared:
+            fetched, axes = fetched_slice(self._sweep, self.nest, access)
+            if fetched in self._homes.shared:
                 position = "0"
                 for axis in axes:
                     position = f"({position}) * {domain[axis]} + i{axis}"
-                return self.stream_element(stream, position)
+                return self.fetched_element(fetched, position)
         return self.global_element(access, domain)
 
-    def private_start(self, buffer: Buffer, slot: int, in_scratch: bool) -> str:
-        homes, element = self._homes, C_TYPES[buffer.type.dtype]
+    def private_start(self, buffer: Buffer, history_step: int, in_scratch: bool) -> str:
+        homes = self._homes
+        element = C_TYPES[buffer.type.dtype]
         if in_scratch:
             start = f"({element}*)(scratch + {homes.scratch[buffer]})"
         else:
             start = f"({element}*)(kept + {homes.shared[buffer]})"
         if buffer.depth:
-            in_window = homes.has_window(buffer) and not in_scratch
-            number = f"(step + {slot + WINDOW}u) % {WINDOW}" if in_window else f"(step + {slot})"
+            if homes.has_window(buffer) and not in_scratch:
+                number = f"(step + {history_step + WINDOW}u) % {WINDOW}"
+            else:
+                number = f"(step + {history_step})"
             start += f" + {number} * {buffer.type.size}"
         return self.constant(f"{element}*", start)
 
@@ -60,28 +64,31 @@ class LanePlaces(StepPlaces):
         position = self.offset(offset, (*strides, 0), domain)
         if buffer in self._homes.registers:
             return f"own{self._homes.registers.index(buffer)}[{position}]"
-        start = self.private_start(buffer, slot_of(access), in_scratch or buffer not in self._homes.shared)
+        start = self.private_start(buffer, step_in_history(access), in_scratch or buffer not in self._homes.shared)
         return f"({start} + {lane})[({position}) * {WARP}]"
 
-    def stream_element(self, stream: Stream, position: str) -> str:
+    def fetched_element(self, fetched: FetchedSlice, position: str) -> str:
         """Stretches take turns in two copies."""
-        element = C_TYPES[stream.access.buffer.type.dtype]
-        start = f"({element}*)(kept + {self._homes.shared[stream]})"
-        if not stream.is_constant:
-            start += f" + (number % 2 * {STRETCH} + step) * {stream.pitch}"
+        element = C_TYPES[fetched.access.buffer.type.dtype]
+        start = f"({element}*)(kept + {self._homes.shared[fetched]})"
+        if not fetched.is_constant:
+            start += f" + (number % 2 * {STRETCH} + step) * {fetched.pitch}"
         row = self.constant(f"{element}*", start)
-        return f"({row} + lane)[({position}) * {WARP}]" if stream.differs_by_lane else f"{row}[{position}]"
+        return f"({row} + lane)[({position}) * {WARP}]" if fetched.differs_by_lane else f"{row}[{position}]"
 
     def global_element(self, access: Access, domain: Shape) -> str:
         """What stays put during a nest goes into the pointer, so that the rest may be a constant."""
-        sweep, count = self._sweep, len(self._sweep.slices)
+        sweep = self._sweep
+        slice_axes = len(sweep.slices)
         if copies := sweep.copies.get(access.buffer):
             start = self.row_start(replace(access, buffer=copies, pitch=copies.type.size))
             start += f" + share * {self.size(access.pitch, is_wide=True)}"
         else:
             start = self.row_start(access)
-        start += f" + ({self.offset(access.offset, access.strides[:count], domain[:count])})"
+        start += f" + ({self.offset(access.offset, access.strides[:slice_axes], domain[:slice_axes])})"
         if not sweep.lanes.are_rows:  # Otherwise each lane has a seat of its own.
             start += f" + live_lane * {self.size(access.strides[-1], is_wide=True)}"
-        inner = self.offset(0, (*[0] * count, *access.strides[count:-1], 0), domain)
-        return f"{self.constant(f'{C_TYPES[access.buffer.type.dtype]}*', start)}[{inner}]"
+        inner_strides = (0,) * slice_axes + access.strides[slice_axes:-1] + (0,)
+        inner = self.offset(0, inner_strides, domain)
+        pointer = self.constant(f"{C_TYPES[access.buffer.type.dtype]}*", start)
+        return f"{pointer}[{inner}]"

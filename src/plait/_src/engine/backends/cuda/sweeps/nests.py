@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 
+from plait._src.engine.backends.cuda.cards import WARP
 from plait._src.engine.backends.cuda.formulas import C_TYPES, applied, literal
-from plait._src.engine.backends.cuda.kernels import function_of
-from plait._src.engine.backends.cuda.passes import WARP, power_of_two_from
+from plait._src.engine.backends.cuda.kernels import EarlyLoads, function_of
+from plait._src.engine.backends.cuda.phases import power_of_two_from
 from plait._src.engine.backends.cuda.places import accumulation, block, identity_of, with_term
 from plait._src.engine.backends.cuda.sweeps.homes import Homes, inner_axes
 from plait._src.engine.backends.cuda.sweeps.lanes import LanePlaces
@@ -15,7 +16,8 @@ from plait._src.engine.compiler.sweeps.sweep import Fold, Sweep
 from plait._src.engine.compiler.tasks import Assignment, Nest
 from plait._src.engine.ir.primitives.reductions import identity
 
-_MOST_ELEMENTS_AT_ONCE, _MOST_LOADS_AT_ONCE = 16, 48
+_MOST_ELEMENTS_AT_ONCE = 16
+_MOST_LOADS_AT_ONCE = 48
 
 
 def write_nest(nest: Nest, sweep: Sweep, homes: Homes, places: LanePlaces) -> list[str]:
@@ -26,33 +28,34 @@ def write_nest(nest: Nest, sweep: Sweep, homes: Homes, places: LanePlaces) -> li
 
 class _NestWriter:
     def __init__(self, nest: Nest, sweep: Sweep, homes: Homes, places: LanePlaces) -> None:
-        self._nest, self._sweep, self._homes, self._places = nest, sweep, homes, places
-        self._axes, self._unrolled = inner_axes(sweep, nest), homes.unrolled_axes(nest)
+        self._nest = nest
+        self._sweep = sweep
+        self._homes = homes
+        self._places = places
+        self._axes = inner_axes(sweep, nest)
+        self._unrolled = homes.unrolled_axes(nest)
         self._before: list[str] = []
         self._after: list[str] = []
 
     def write(self) -> list[str]:
         """The loads of several elements come before their stores, which the compiler would have to take in turn."""
-        nest, axes, domain = self._nest, self._axes, self._nest.domain
+        nest = self._nest
+        axes = self._axes
         loads = [x for x in nest.expressions if isinstance(x, Load) and x.access.buffer not in self._homes.registers]
-        longest = max(axes, key=axes.__getitem__, default=None)
-        loaded: dict[Expression, str] = {item: f"early{n}[turn]" for n, item in enumerate(loads)}
-        most = min(_MOST_ELEMENTS_AT_ONCE, max(_MOST_LOADS_AT_ONCE // max(len(loads), 1), 1))
+        longest = max(axes, key=lambda axis: axes[axis], default=None)
         extent = 1 if longest is None else axes[longest]
-        batch = max(n for n in range(1, most + 1) if extent % n == 0)
-        turns = f"#pragma unroll\nfor (int turn = 0; turn < {batch}; ++turn)"
-        index = [] if longest is None else [f"const int i{longest} = base + turn;"]
-        loading = [f"{loaded[item]} = {self._places.element(item.access, domain)};" for item in loads]
-        computing, names = self._places.values(nest.expressions, domain, loaded)
-        body = [
-            *(f"{C_TYPES[item.dtype]} early{n}[{batch}];" for n, item in enumerate(loads)),
-            *block(turns, [*index, *loading]),
-            *block(turns, [*index, *computing, *(line for x in nest.assignments for line in self._store(x, names))]),
-        ]
+        at_once = _elements_at_once(extent, len(loads))
+        position = [] if longest is None else [f"const int i{longest} = base + turn;"]
+        early = EarlyLoads(loads, at_once)
+        loading = early.loading(self._places, nest.domain, position)
+        computing, names = self._places.values(nest.expressions, nest.domain, early.names)
+        for assignment in nest.assignments:
+            computing.append(self._assigning(assignment, names))
+        body = [*loading, *early.each_turn([*position, *computing])]
         if longest is not None:
-            body = block(f"{self._pragma(longest)}\nfor (int base = 0; base < {extent}; base += {batch})", body)
-        loops = self._loops({axis: n for axis, n in axes.items() if axis != longest}, body)
-        return [f"const int i{len(domain) - 1} = live_lane;", *self._before, *loops, *self._after]
+            body = block(f"{self._pragma(longest)}\nfor (int base = 0; base < {extent}; base += {at_once})", body)
+        loops = self._loops({axis: axes[axis] for axis in axes if axis != longest}, body)
+        return [f"const int i{len(nest.domain) - 1} = live_lane;", *self._before, *loops, *self._after]
 
     def _pragma(self, axis: int) -> str:
         return "#pragma unroll" if axis in self._unrolled else "#pragma unroll 1"
@@ -62,39 +65,58 @@ class _NestWriter:
             body = block(f"{self._pragma(axis)}\nfor (int i{axis} = 0; i{axis} < {extent}; ++i{axis})", body)
         return body
 
-    def _store(self, store: Assignment, names: dict[Expression, str]) -> list[str]:
-        places, domain, target, value = self._places, self._nest.domain, store.target, names[store.value]
+    def _assigning(self, assignment: Assignment, names: dict[Expression, str]) -> str:
+        """Its line within the loops. What it needs around them goes to `_before` and `_after`."""
+        places = self._places
+        domain = self._nest.domain
+        target = assignment.target
+        value = names[assignment.value]
         if target.buffer not in self._sweep.private:
             place = places.global_element(target, domain)
-            return [f"if (team.active) {accumulation(store, place, value) if store.combine else f'{place} = {value};'}"]
+            line = accumulation(assignment, place, value) if assignment.combine else f"{place} = {value};"
+            return f"if (team.active) {line}"
         place = places.private_element(target, domain)
         moving = {axis: extent for axis, extent in self._axes.items() if target.strides[axis] != 0 or extent == 1}
         has_several_terms = moving != self._axes
-        if store.fresh and has_several_terms:
-            self._before += self._loops(moving, [f"{place} = {identity_of(store)};"])
-        if store.combine and (has_several_terms or not store.fresh):
-            value = with_term(store, place, names)
+        if assignment.fresh and has_several_terms:
+            self._before += self._loops(moving, [f"{place} = {identity_of(assignment)};"])
+        if assignment.combine and (has_several_terms or not assignment.fresh):
+            value = with_term(assignment, place, names)
         if not self._homes.has_window(target.buffer):
-            return [f"{place} = {value};"]
+            return f"{place} = {value};"
         saved = places.private_element(target, domain, in_scratch=True)
         if not has_several_terms:
-            return [f"{saved} = {place} = {value};"]
+            return f"{saved} = {place} = {value};"
         self._after += self._loops(moving, [f"{saved} = {place};"])
-        return [f"{place} = {value};"]
+        return f"{place} = {value};"
+
+
+def _elements_at_once(extent: int, loads: int) -> int:
+    """As many as registers allow, if each has so many `loads`, that divide the `extent` evenly."""
+    allowed_by_loads = max(_MOST_LOADS_AT_ONCE // max(loads, 1), 1)
+    most = min(_MOST_ELEMENTS_AT_ONCE, allowed_by_loads)
+    return max(count for count in range(1, most + 1) if extent % count == 0)
 
 
 def _fold(nest: Nest, axes: dict[int, int], places: LanePlaces) -> list[str]:
     """The lanes of one vector are few, so they are combined before any widening."""
-    (store,), (source,) = nest.assignments, nest.reads
-    assert store.combine
-    dtype, count = source.buffer.type.dtype, math.prod(axes.values())
-    type, indices = C_TYPES[dtype], places.indices("n", tuple(axes), nest.domain, "int")
-    place, total = places.global_element(store.target, nest.domain), f"({C_TYPES[store.value.dtype]})total"
-    taking = f"{place} = {total};" if store.fresh else accumulation(store, place, total)
+    (assignment,) = nest.assignments
+    (source,) = nest.reads
+    assert assignment.combine
+    dtype = source.buffer.type.dtype
+    type = C_TYPES[dtype]
+    indices = places.indices("n", tuple(axes), nest.domain, "int")
+    place = places.global_element(assignment.target, nest.domain)
+    vector = places.private_element(source, nest.domain, lane="0")
+    combination = applied(assignment.combine, dtype, "a", "b")
+    total = f"({C_TYPES[assignment.value.dtype]})total"
+    taking = f"{place} = {total};" if assignment.fresh else accumulation(assignment, place, total)
     arguments = [
-        f"({type}){literal(identity(store.combine, dtype), dtype)}",
-        function_of("int n", [*indices, f"return &{places.private_element(source, nest.domain, lane='0')};"]),
-        function_of(f"{type} a, {type} b", [f"return ({type})({applied(store.combine, dtype, 'a', 'b')});"]),
+        f"({type}){literal(identity(assignment.combine, dtype), dtype)}",
+        function_of("int n", [*indices, f"return &{vector};"]),
+        function_of(f"{type} a, {type} b", [f"return ({type})({combination});"]),
         function_of(f"int n, {type} total", [*indices, taking]),
     ]
-    return [f"fold<{count}, {max(WARP // power_of_two_from(count), 1)}>({', '.join(arguments)});"]
+    vectors = math.prod(axes.values())
+    lanes_for_each = max(WARP // power_of_two_from(vectors), 1)
+    return [f"fold<{vectors}, {lanes_for_each}>({', '.join(arguments)});"]

@@ -1,4 +1,4 @@
-"""Where one stage of a resident loop finds its elements: in shared memory, in global memory or in a mailbox."""
+"""Where one task of a resident loop finds its elements: in shared memory, in global memory or in a mailbox."""
 
 from __future__ import annotations
 
@@ -7,16 +7,16 @@ from dataclasses import dataclass
 
 from plait._src.engine.backends.cuda.formulas import C_TYPES
 from plait._src.engine.backends.cuda.loops.columns import Columns
-from plait._src.engine.backends.cuda.loops.copies import Copy, SharedMemory, Stream
-from plait._src.engine.backends.cuda.loops.division import BY_SEQUENCES, Division, Owner
+from plait._src.engine.backends.cuda.loops.copies import FetchedRow, SharedCopy, SharedMemory
+from plait._src.engine.backends.cuda.loops.division import BY_SEQUENCES, Division, Split
 from plait._src.engine.backends.cuda.places import StepPlaces, Words
 from plait._src.engine.compiler.buffers import Access, Buffer
 from plait._src.engine.ir.sizes import Shape
 
 
 @dataclass(frozen=True)
-class Storage:
-    """`mailboxes` has the name of each. Only the values `in_global_memory` are stored there."""
+class LoopMemory:
+    """Where a loop's values are. `mailboxes` has the name of each. Only those `in_global_memory` are stored there."""
 
     division: Division
     shared: SharedMemory
@@ -24,15 +24,16 @@ class Storage:
     in_global_memory: Set[Buffer]
 
 
-class StagePlaces(StepPlaces):
+class ResidentPlaces(StepPlaces):
     """`place` is the number of the team's sequence within its block.
 
-    If the stage divides columns, `own` is the last index counted through the block's columns alone.
+    If the task divides columns, `own` is the last index counted through the block's columns alone.
     """
 
-    def __init__(self, storage: Storage, words: Words, division: Owner, later: int) -> None:
-        super().__init__(storage.division.loop.space, words, later)
-        self._storage, self._columns = storage, division if isinstance(division, Columns) else None
+    def __init__(self, memory: LoopMemory, words: Words, split: Split, later: int) -> None:
+        super().__init__(memory.division.loop.space, words, later)
+        self._memory = memory
+        self._columns = split if isinstance(split, Columns) else None
 
     def own_domain(self, domain: Shape) -> Shape:
         return (*domain[:-1], self._columns.own(domain[-1])) if self._columns else domain
@@ -40,33 +41,41 @@ class StagePlaces(StepPlaces):
     def indices(self, number: str, axes: tuple[int, ...], domain: Shape, type: str) -> list[str]:
         if not self._columns:
             return super().indices(number, axes, domain, type)
-        period, share, count = self._columns.period, self._columns.share, self._columns.own(domain[-1])
+        period = self._columns.period
+        share = self._columns.share
+        count = self._columns.own(domain[-1])
         lines = [
             f"const int own = {number} % {count}, column = blockIdx.x * {share} + {number} % {share};",
             *super().indices(f"{number} / {count}", axes[:-1], domain, type),
             f"const {type} i{axes[-1]} = own / {share} * {period} + column;",
         ]
-        if period % share or self._columns.blocks < self._storage.division.blocks:
+        if period % share or self._columns.blocks < self._memory.division.blocks:
             lines.append(f"if (column >= {period}) continue;")
         return lines
 
-    def copy_of(self, access: Access) -> Copy | None:
-        shared, back = self._storage.shared, access.steps_back(self.space)
-        if access.buffer in shared.copies or back is None or access.pitch != access.buffer.type.size:
-            return shared.copies.get(access.buffer)
-        if self._columns is None or self._storage.division.blocks == 1:
-            return shared.streams.get(Stream(access.buffer, back, BY_SEQUENCES))
-        return shared.streams.get(Stream(access.buffer, back, self._columns)) if self._columns.keep_to(access) else None
+    def copy_of(self, access: Access) -> SharedCopy | None:
+        shared = self._memory.shared
+        if access.buffer in shared.copies:
+            return shared.copies[access.buffer]
+        back = access.steps_back(self.space)
+        if back is None or access.pitch != access.buffer.type.size:
+            return None
+        if self._columns is None or self._memory.division.blocks == 1:
+            return shared.fetched.get(FetchedRow(access.buffer, back, BY_SEQUENCES))
+        if self._columns.keep_to(access):
+            return shared.fetched.get(FetchedRow(access.buffer, back, self._columns))
+        return None
 
-    def shared_row(self, access: Access, copy: Copy) -> str:
+    def shared_row(self, access: Access, copy: SharedCopy) -> str:
         element = C_TYPES[access.buffer.type.dtype]
-        # A stream's rows are kept by the step that reads them.
-        offset = self.step_offset(access.path) if access.buffer in self._storage.shared.copies else self.later
+        # A fetched row is kept under the step that reads it.
+        offset = self.step_offset(access.path) if access.buffer in self._memory.shared.copies else self.later
         row = f"(clock.slot({offset}, {copy.depth}) * {copy.sequences} + place)" if copy.depth > 1 else "place"
         return self.constant(f"{element}*", f"({element}*)(kept + {copy.offset}) + {row} * {copy.pitch}")
 
-    def shared_element(self, access: Access, copy: Copy, domain: Shape) -> str:
-        if not isinstance(columns := copy.owner, Columns):
+    def shared_element(self, access: Access, copy: SharedCopy, domain: Shape) -> str:
+        columns = copy.split
+        if not isinstance(columns, Columns):
             return f"{self.shared_row(access, copy)}[{self.offset(access.offset, access.strides, domain)}]"
         strides = (*map(columns.own, access.strides[:-1]), 0)
         return f"{self.shared_row(access, copy)}[{self.offset(columns.own(access.offset), strides, domain)} + own]"
@@ -87,13 +96,14 @@ class StagePlaces(StepPlaces):
     def global_element(self, access: Access, domain: Shape) -> str:
         return f"{self.global_row(access)}[{self.offset(access.offset, access.strides, domain)}]"
 
-    def store_lines(self, target: Access, domain: Shape, value: str) -> list[str]:
-        storage, lines = self._storage, []
-        if mailbox := storage.mailboxes.get(target.buffer):
+    def storing(self, target: Access, domain: Shape, value: str) -> list[str]:
+        memory = self._memory
+        lines = []
+        if mailbox := memory.mailboxes.get(target.buffer):
             element = self.offset(target.offset, target.strides, domain)
             lines.append(f"{mailbox}.post(seat.rank - first_rank, {element}, {value});")
         if copy := self.copy_of(target):
             lines.append(f"{self.shared_element(target, copy, domain)} = {value};")
-        if target.buffer in storage.in_global_memory:
+        if target.buffer in memory.in_global_memory:
             lines.append(f"{self.global_element(target, domain)} = {value};")
         return lines
