@@ -43,7 +43,8 @@ template <class T>
 DEVICE void log_sum_over_arcs(const Arcs<T> given, Rows rows) {
     for_each(rows.count() * given.states, [&](i64 job) {
         const ArcsOfPlace<T, TARGET> arcs(given, rows, job);
-        T largest = minus_infinity<T>(), total = 0;
+        T largest = minus_infinity<T>();
+        T total = 0;
         for (i64 arc = arcs.begin; arc < arcs.end; ++arc)
             if (arcs.term(arc) > largest) largest = arcs.term(arc);
         const T shift = finite_shift(largest);

@@ -31,7 +31,8 @@ DEVICE T left_over(T dividend, T divisor) {
 
 template <class Integer, class Real>
 DEVICE Integer saturated(Real x) {
-    constexpr Integer highest = (1ull << (8 * sizeof(Integer) - 1)) - 1, lowest = -highest - 1;
+    constexpr Integer highest = (1ull << (8 * sizeof(Integer) - 1)) - 1;
+    constexpr Integer lowest = -highest - 1;
     if (x != x) return 0;
     // The lowest is a power of two, so it is exact as a Real. The highest may not be.
     if (x >= -(Real)lowest) return highest;

@@ -2,12 +2,14 @@
 #pragma once
 #include "units.cuh"
 
-constexpr int TILE = 64, TILE_SPANS = 2, TILE_DEPTH = TILE_SPANS * SPAN;
+constexpr int TILE = 64;
+constexpr int TILE_SPANS = 2;
+constexpr int TILE_DEPTH = TILE_SPANS * SPAN;
 
 // A thread's share of one operand's next terms, on its way from global to shared memory: a quarter of each span.
 // DEEP says that terms are neighbours in memory; otherwise rows or columns are.
 template <class Unit, bool DEEP>
-struct Passing {
+struct Prefetch {
     Terms<typename Unit::T> values[TILE_SPANS];
 
     DEVICE static int line() { return DEEP ? threadIdx.x / 4 : threadIdx.x % TILE; }
@@ -49,21 +51,23 @@ struct Tile {
     // Adds the sums over k of left(row, k) * right(column, k).
     template <bool LEFT_DEEP, bool RIGHT_DEEP, class Left, class Right>
     DEVICE void add(Left left, Right right, i64 depth) {
-        const i64 i = top + Passing<Unit, LEFT_DEEP>::line(), j = first_column + Passing<Unit, RIGHT_DEEP>::line();
-        for (i64 start = 0; start < depth; start += STRETCH)
-            add_stretch<LEFT_DEEP, RIGHT_DEEP>(
+        const i64 i = top + Prefetch<Unit, LEFT_DEEP>::line();
+        const i64 j = first_column + Prefetch<Unit, RIGHT_DEEP>::line();
+        for (i64 start = 0; start < depth; start += SEGMENT)
+            add_segment<LEFT_DEEP, RIGHT_DEEP>(
                 [&](int k) { return left(i, start + k); }, i < height, [&](int k) { return right(j, start + k); },
-                j < width, (int)least<i64>(STRETCH, depth - start));
+                j < width, (int)least<i64>(SEGMENT, depth - start));
     }
 
     // The next terms are fetched while these are multiplied.
     template <bool LEFT_DEEP, bool RIGHT_DEEP, class Left, class Right>
-    DEVICE void add_stretch(Left left, bool has_row, Right right, bool has_column, int depth) {
-        Terms<T>*const rows = (Terms<T>*)shared_memory(), *const columns = rows + 4 * TILE * TILE_SPANS;
+    DEVICE void add_segment(Left left, bool has_row, Right right, bool has_column, int depth) {
+        Terms<T>* const rows = (Terms<T>*)shared_memory();
+        Terms<T>* const columns = rows + 4 * TILE * TILE_SPANS;
         const bool is_needed = top + warp_row() < height && first_column + warp_column() < width;
         T recent[4][4] = {};
-        Passing<Unit, LEFT_DEEP> of_left;
-        Passing<Unit, RIGHT_DEEP> of_right;
+        Prefetch<Unit, LEFT_DEEP> of_left;
+        Prefetch<Unit, RIGHT_DEEP> of_right;
         of_left.fetch(left, has_row, 0, depth);
         of_right.fetch(right, has_column, 0, depth);
 #pragma unroll 1
@@ -90,7 +94,8 @@ struct Tile {
 #pragma unroll
         for (int n = 0; n < 4; ++n)
             for_each_sum(sums[n], [&](int row, int column, T sum) {
-                const i64 i = top + warp_row() + row, j = first_column + warp_column() + 8 * n + column;
+                const i64 i = top + warp_row() + row;
+                const i64 j = first_column + warp_column() + 8 * n + column;
                 if (i < height && j < width) write(i, j, sum);
             });
     }
@@ -101,7 +106,9 @@ DEVICE void multiply_stacks(const Stacks<typename Unit::T> given, Rows rows) {
     const i64 tiles = Tile<Unit>::count(given.height, given.width);
     for (i64 number = blockIdx.x; number < rows.count() * given.groups * tiles; number += gridDim.x) {
         const auto own = [&](const StackPlace<T>& stack) { return matrix_of(stack, given.groups, rows, number / tiles); };
-        const Matrix<T> result = own(given.result), left = own(given.left), right = own(given.right);
+        const Matrix<T> result = own(given.result);
+        const Matrix<T> left = own(given.left);
+        const Matrix<T> right = own(given.right);
         Tile<Unit> tile(number % tiles, given.height, given.width);
         tile.template add<LEFT_DEEP, RIGHT_DEEP>(left, [&](i64 j, i64 k) { return right(k, j); }, given.depth);
         tile.finish([&](i64 i, i64 j, T sum) { result(i, j) = sum; });
@@ -109,36 +116,44 @@ DEVICE void multiply_stacks(const Stacks<typename Unit::T> given, Rows rows) {
 }
 
 template <class Unit, class T = typename Unit::T>
-DEVICE void convolve(const Convolution<typename Unit::T> w, Rows rows) {
-    const i64 tiles = Tile<Unit>::count(w.outputs, w.length);
-    for (i64 number = blockIdx.x; number < rows.count() * w.groups * tiles; number += gridDim.x) {
-        const i64 plane = rows.begin * w.groups + number / tiles;
-        const T *const image = w.images + plane * w.image_size, *const weights = w.other + plane % w.groups * w.outputs * w.depth;
-        Tile<Unit> tile(number % tiles, w.outputs, w.length);
+DEVICE void convolve(const Convolution<typename Unit::T> given, Rows rows) {
+    const i64 tiles = Tile<Unit>::count(given.outputs, given.length);
+    for (i64 number = blockIdx.x; number < rows.count() * given.groups * tiles; number += gridDim.x) {
+        const i64 plane = rows.begin * given.groups + number / tiles;
+        const T* const image = given.images + plane * given.image_size;
+        const T* const weights = given.other + plane % given.groups * given.outputs * given.depth;
+        Tile<Unit> tile(number % tiles, given.outputs, given.length);
         tile.template add<true, false>(
-            [&](i64 o, i64 k) { return weights[o * w.depth + k]; }, [&](i64 j, i64 k) { return image[w.taps[k] + j]; },
-            w.depth);
-        tile.finish([&](i64 o, i64 j, T sum) { w.result[(plane * w.outputs + o) * w.length + j] = sum; });
+            [&](i64 o, i64 k) { return weights[o * given.depth + k]; },
+            [&](i64 j, i64 k) { return image[given.taps[k] + j]; },
+            given.depth);
+        tile.finish([&](i64 o, i64 j, T sum) { given.result[(plane * given.outputs + o) * given.length + j] = sum; });
     }
 }
 
-// The result has few tiles and long sums, so each of `parts` copies of it takes some stretches of the images.
+// The result has few tiles and long sums, so each of `parts` copies of it takes some segments of the images.
 template <class Unit, class T = typename Unit::T>
-DEVICE void convolve_weights(const SplitConvolution<typename Unit::T> given, Rows rows) {
-    const Convolution<T>& w = given.convolution;
-    const i64 parts = given.parts, tiles = Tile<Unit>::count(w.outputs, w.depth);
-    const i64 stretches = divided_up(w.length, STRETCH);
-    for (i64 number = blockIdx.x; number < parts * w.groups * tiles; number += gridDim.x) {
-        const i64 group = number / tiles % w.groups, part = number / tiles / w.groups;
-        Tile<Unit> tile(number % tiles, w.outputs, w.depth);
-        for (i64 n = part; n < rows.count() * stretches; n += parts) {
-            const i64 plane = (rows.begin + n / stretches) * w.groups + group, start = n % stretches * STRETCH;
-            const T* const image = w.images + plane * w.image_size + start;
-            const T* const y = w.other + plane * w.outputs * w.length + start;
+DEVICE void convolve_weights(const SplitConvolution<typename Unit::T> split, Rows rows) {
+    const Convolution<T>& given = split.convolution;
+    const i64 parts = split.parts;
+    const i64 tiles = Tile<Unit>::count(given.outputs, given.depth);
+    const i64 segments = divided_up(given.length, SEGMENT);
+    for (i64 number = blockIdx.x; number < parts * given.groups * tiles; number += gridDim.x) {
+        const i64 group = number / tiles % given.groups;
+        const i64 part = number / tiles / given.groups;
+        Tile<Unit> tile(number % tiles, given.outputs, given.depth);
+        for (i64 n = part; n < rows.count() * segments; n += parts) {
+            const i64 plane = (rows.begin + n / segments) * given.groups + group;
+            const i64 start = n % segments * SEGMENT;
+            const T* const image = given.images + plane * given.image_size + start;
+            const T* const y = given.other + plane * given.outputs * given.length + start;
             tile.template add<true, true>(
-                [&](i64 o, i64 j) { return y[o * w.length + j]; }, [&](i64 k, i64 j) { return image[w.taps[k] + j]; },
-                least<i64>(STRETCH, w.length - start));
+                [&](i64 o, i64 j) { return y[o * given.length + j]; },
+                [&](i64 k, i64 j) { return image[given.taps[k] + j]; },
+                least<i64>(SEGMENT, given.length - start));
         }
-        tile.finish([&](i64 o, i64 k, T sum) { w.result[(number / tiles * w.outputs + o) * w.depth + k] = sum; });
+        tile.finish([&](i64 o, i64 k, T sum) {
+            given.result[(number / tiles * given.outputs + o) * given.depth + k] = sum;
+        });
     }
 }

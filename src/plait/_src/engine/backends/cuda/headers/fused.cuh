@@ -78,7 +78,8 @@ DEVICE void for_each_group(const i64* members, i64 groups, Body body) {
 // along its second. So one thread combines all of an element's terms, in their order, and the result repeats exactly.
 template <class Key, class Update>
 DEVICE void scatter_rows(Rows rows, i64 count, i64 columns, Key key, Update update) {
-    const unsigned owner = blockIdx.x * WARPS + threadIdx.x / WARP, owners = gridDim.x * WARPS;
+    const unsigned owner = blockIdx.x * WARPS + threadIdx.x / WARP;
+    const unsigned owners = gridDim.x * WARPS;
     const int lane = threadIdx.x % WARP;
     for (i64 first = rows.begin * count; first < rows.end * count; first += WARP) {
         const i64 own = first + lane;

@@ -5,7 +5,8 @@
 // The lines that a CSR matrix has for some rows.
 template <class T>
 struct Sparse {
-    const int *starts, *columns;
+    const int* starts;
+    const int* columns;
     const T* values;
     i64 inner, depth, width, lines;
 
@@ -23,7 +24,8 @@ template <class T>
 DEVICE void sparse_multiply(const SparseProduct<T> given, Rows rows) {
     if (!rows.count()) return;
     const Sparse<T> x(given, rows);
-    const Matrix<T> result = matrix_at(given.result, rows.begin), weights = matrix_at(given.right, rows.begin);
+    const Matrix<T> result = matrix_at(given.result, rows.begin);
+    const Matrix<T> weights = matrix_at(given.right, rows.begin);
     for_each(x.lines * x.width, [&](i64 n) {
         T sum = 0;
         x.for_each_entry(n / x.width, [&](i64 k, T value) { sum = fma(value, weights(k, n % x.width), sum); });
@@ -37,7 +39,9 @@ template <class T, class Read, class Write>
 DEVICE void sum_columns(const Sparse<T>& x, const int* by_column, Read y, Write write) {
     const i64 count = x.starts[x.lines] - x.starts[0];
     for_each(count * x.width, [&](i64 n) {
-        const i64 first = n / x.width, j = n % x.width, column = x.columns[by_column[first]];
+        const i64 first = n / x.width;
+        const i64 j = n % x.width;
+        const i64 column = x.columns[by_column[first]];
         if (first > 0 && x.columns[by_column[first - 1]] == column) return;
         double sum = 0;
         for (i64 k = first; k < count && x.columns[by_column[k]] == column; ++k)
@@ -50,7 +54,8 @@ DEVICE void sum_columns(const Sparse<T>& x, const int* by_column, Read y, Write 
 template <class T>
 DEVICE void sparse_multiply_transposed(const ColumnSums<T> given, Rows rows) {
     const Sparse<T> x(given.product, rows);
-    const Matrix<T> result = matrix_at(given.product.result, 0), y = matrix_at(given.product.right, rows.begin);
+    const Matrix<T> result = matrix_at(given.product.result, 0);
+    const Matrix<T> y = matrix_at(given.product.right, rows.begin);
     sum_columns(x, given.by_column, y, [&](i64 k, i64 j, T sum) { result(k, j) = sum; });
 }
 
@@ -74,7 +79,8 @@ DEVICE void filter(const SparseProduct<T> given, Rows rows) {
     T* const result = given.result.memory + rows.begin * x.width * x.inner;
     const T* const weights = given.right.memory;
     for_each(x.lines * x.width, [&](i64 n) {
-        const i64 output = n / x.inner % x.width, line = n / x.inner / x.width * x.inner + n % x.inner;
+        const i64 output = n / x.inner % x.width;
+        const i64 line = n / x.inner / x.width * x.inner + n % x.inner;
         T sum = 0;
         x.for_each_entry(line, [&](i64 k, T value) { sum = fma(value, weights[output * x.depth + k], sum); });
         result[n] = sum;

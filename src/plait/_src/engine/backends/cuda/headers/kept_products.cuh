@@ -35,7 +35,8 @@ template <class Unit, int SIZE, bool IS_ALIGNED>
 struct Mailbox {
     static constexpr int WORDS = (int)divided_up(SIZE, SPAN) * SPAN * SEQUENCES;
     static constexpr unsigned STAMP_BITS = 3;
-    unsigned *words, stamp;
+    unsigned* words;
+    unsigned stamp;
     int count;
 
     DEVICE Mailbox(unsigned* memory, int counter, int count)
@@ -75,7 +76,10 @@ struct Mailbox {
 #pragma unroll
             for (int n = 0; n < COUNT; ++n) look(found[n], quad() + n % 2 * 8, first, n / 2 * spacing, end);
 #pragma unroll
-            for (int n = 0; n < 4 * COUNT; ++n) differences |= found[n / 4][n % 4] ^= stamp;
+            for (int n = 0; n < 4 * COUNT; ++n) {
+                found[n / 4][n % 4] ^= stamp;
+                differences |= found[n / 4][n % 4];
+            }
             if (!(differences & STAMP_BITS)) return;
             let_others_run();
         }
@@ -85,7 +89,8 @@ struct Mailbox {
     DEVICE void for_each_span(int offset, int first_span, Take take) const {
         constexpr int TURNS = (int)divided_up(DEPTH, STEP * SPAN);
         constexpr int AT_ONCE = (int)divided_up(TURNS, divided_up(TURNS, Unit::SPANS_AT_ONCE));
-        const int first = offset + first_span * SPAN + 4 * within_quad(), end = offset + DEPTH;
+        const int first = offset + first_span * SPAN + 4 * within_quad();
+        const int end = offset + DEPTH;
         if (AT_ONCE > 2) {  // Looking at so much again and again would delay the posts.
             unsigned found[1][4];
             receive(found, first, 0, end);
@@ -115,14 +120,17 @@ struct Mailbox {
 template <class Unit, int DEPTH, int GROUPS, int PERIOD, int SHARE, int LINES, int AT_ONCE, int PARTS>
 struct KeptProduct {
     using T = typename Unit::T;
-    static constexpr int COLUMNS = GROUPS * SHARE, TILES = COLUMNS / 8, QUARTERS = 4 * (int)divided_up(DEPTH, SPAN);
+    static constexpr int COLUMNS = GROUPS * SHARE;
+    static constexpr int TILES = COLUMNS / 8;
+    static constexpr int QUARTERS = 4 * (int)divided_up(DEPTH, SPAN);
 
     // The weights are rounded here, once for all steps.
     DEVICE static void load(Matrix<const T> weights, Terms<T>* kept) {
         const bool is_deep = weights.row_stride == 1;
 #pragma unroll 4
         for (int n = threadIdx.x; n < QUARTERS * COLUMNS; n += BLOCK) {
-            const int own = is_deep ? n / QUARTERS : n % COLUMNS, quarter = is_deep ? n % QUARTERS : n / COLUMNS;
+            const int own = is_deep ? n / QUARTERS : n % COLUMNS;
+            const int quarter = is_deep ? n % QUARTERS : n / COLUMNS;
             const int within_group = blockIdx.x * SHARE + own % SHARE;
             const auto read = [&](int k) { return weights(k, own / SHARE * PERIOD + within_group); };
             kept[quarter / 4 * 4 * COLUMNS + place_of(own, quarter % 4)] =
@@ -138,7 +146,9 @@ struct KeptProduct {
         if (blockIdx.x * SHARE >= PERIOD || !left.count) return;
 #pragma unroll 1
         for (unsigned job = (threadIdx.x / WARP + WARPS - first_warp) % WARPS; job < PARTS * CHUNKS * LINES; job += WARPS) {
-            const int part = job % PARTS, tile = job / PARTS % CHUNKS * AT_ONCE, line = job / PARTS / CHUNKS % LINES;
+            const int part = job % PARTS;
+            const int tile = job / PARTS % CHUNKS * AT_ONCE;
+            const int line = job / PARTS / CHUNKS % LINES;
             const auto has = [&](int n) { return TILES % AT_ONCE == 0 || tile + n < TILES; };
             T sums[AT_ONCE][4] = {};
             left.template for_each_span<DEPTH, PARTS>(offset + line * line_stride, part, [&](int span, const Unit& unit) INLINED {

@@ -5,7 +5,9 @@
 using i64 = long long;
 using u8 = unsigned char;
 
-constexpr int BLOCK = 256, WARP = 32, WARPS = BLOCK / WARP;
+constexpr int BLOCK = 256;
+constexpr int WARP = 32;
+constexpr int WARPS = BLOCK / WARP;
 
 template <class T>
 DEVICE T least(T a, T b) {

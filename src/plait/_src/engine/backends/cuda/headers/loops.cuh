@@ -33,14 +33,16 @@ struct StepClock : Clock {
 
     // Those of `height` sequences from a rank on. There are none outside the axis.
     DEVICE Rows rows(int offset, i64 rank, int height) const {
-        const i64 end = start(offset + 1), begin = least(start(offset) + rank, end);
+        const i64 end = start(offset + 1);
+        const i64 begin = least(start(offset) + rank, end);
         return {begin, least(begin + height, end)};
     }
 };
 
 // Only blocks that share sequences wait for each other. The launch guarantees that they are all running.
 struct Barrier {
-    unsigned long long *counter, arrivals = 0;
+    unsigned long long* counter;
+    unsigned long long arrivals = 0;
 
     DEVICE explicit Barrier(void* zero) : counter((unsigned long long*)zero) {}
 

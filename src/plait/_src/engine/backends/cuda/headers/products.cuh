@@ -3,7 +3,9 @@
 #pragma once
 #include "units.cuh"
 
-constexpr int PATCH_HEIGHT = 16, PATCH_WIDTH = 32, PATCH_PITCH = PATCH_WIDTH + 8;
+constexpr int PATCH_HEIGHT = 16;
+constexpr int PATCH_WIDTH = 32;
+constexpr int PATCH_PITCH = PATCH_WIDTH + 8;
 
 // Calls `write(i, j, sum)` with the sum over k of left(i, k) * right(k, j).
 template <class Unit, class Write, class T = typename Unit::T>
@@ -13,11 +15,13 @@ DEVICE void multiply_in_patches(Matrix<T> left, Matrix<T> right, i64 height, i64
     const i64 across = divided_up(width, PATCH_WIDTH);
     T* const partial = (T*)shared_memory();
     for (i64 patch = blockIdx.x; patch < divided_up(height, PATCH_HEIGHT) * across; patch += gridDim.x) {
-        const i64 top = patch / across * PATCH_HEIGHT, first_column = patch % across * PATCH_WIDTH;
-        const int rows = least<i64>(height - top, PATCH_HEIGHT), columns = least<i64>(width - first_column, PATCH_WIDTH);
+        const i64 top = patch / across * PATCH_HEIGHT;
+        const i64 first_column = patch % across * PATCH_WIDTH;
+        const int rows = least<i64>(height - top, PATCH_HEIGHT);
+        const int columns = least<i64>(width - first_column, PATCH_WIDTH);
         T totals[2] = {};
-        for (i64 start = 0; start < depth; start += WARPS * STRETCH) {
-            const int terms = least<i64>(depth - start, WARPS * STRETCH);
+        for (i64 start = 0; start < depth; start += WARPS * SEGMENT) {
+            const int terms = least<i64>(depth - start, WARPS * SEGMENT);
             T sums[TILES][4] = {};
 #pragma unroll 1
             for (int first = warp * SPAN; first < terms; first += WARPS * SPAN) {
@@ -53,7 +57,8 @@ DEVICE void multiply_in_patches(Matrix<T> left, Matrix<T> right, i64 height, i64
         }
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
-            const int i = half * WARPS + warp, j = threadIdx.x % WARP;
+            const int i = half * WARPS + warp;
+            const int j = threadIdx.x % WARP;
             if (i < rows && j < columns) write(top + i, first_column + j, totals[half]);
         }
     }
@@ -62,24 +67,28 @@ DEVICE void multiply_in_patches(Matrix<T> left, Matrix<T> right, i64 height, i64
 template <class Unit, class T = typename Unit::T>
 DEVICE void multiply(const DenseProduct<typename Unit::T> given, Rows rows) {
     if (!rows.count()) return;
-    const Operands<T> of(given, rows);
-    multiply_in_patches<Unit>(of.left, of.right, of.height, given.depth, given.width, [&](i64 i, i64 j, T sum) {
-        of.result(i, j) = of.addend.first ? sum + of.addend(i, j) : sum;
-    });
+    const Operands<T> operands(given, rows);
+    multiply_in_patches<Unit>(
+        operands.left, operands.right, operands.height, given.depth, given.width, [&](i64 i, i64 j, T sum) {
+            operands.result(i, j) = operands.addend.first ? sum + operands.addend(i, j) : sum;
+        });
 }
 
 template <class Unit, class T = typename Unit::T>
 DEVICE void multiply_transposed(const DenseProduct<typename Unit::T> given, Rows rows) {
-    const Operands<T> of(given, rows);
-    const Matrix<T> left{of.left.first, 1, of.left.row_stride};
+    const Operands<T> operands(given, rows);
+    const Matrix<T> left{operands.left.first, 1, operands.left.row_stride};
     multiply_in_patches<Unit>(
-        left, of.right, given.depth, of.height, given.width, [&](i64 i, i64 j, T sum) { of.result(i, j) = sum; });
+        left, operands.right, given.depth, operands.height, given.width,
+        [&](i64 i, i64 j, T sum) { operands.result(i, j) = sum; });
 }
 
 // Starts a result from its addend, for cuBLAS to add to.
 template <class T>
 DEVICE void copy_addend(const DenseProduct<T> given, Rows rows) {
-    const Operands<T> of(given, rows);
+    const Operands<T> operands(given, rows);
     const i64 width = given.width;
-    for_each(of.height * width, [&](i64 n) { of.result(n / width, n % width) = of.addend(n / width, n % width); });
+    for_each(operands.height * width, [&](i64 n) {
+        operands.result(n / width, n % width) = operands.addend(n / width, n % width);
+    });
 }

@@ -40,7 +40,8 @@ struct Factoring {
     using Own = Crew<SIZE>;
     Matrix<double> copy;
     i64 size, columns;
-    bool is_singular = false, is_negative = false;
+    bool is_singular = false;
+    bool is_negative = false;
 
     template <class T>
     DEVICE Factoring(const Stacks<T>& given, Rows rows, i64 number, i64 extra)
@@ -56,9 +57,10 @@ struct Factoring {
             i64 best = k;
             for (i64 i = k + 1; i < size; ++i)
                 if (fabs(copy(i, k)) > fabs(copy(best, k))) best = i;
-            const double pivot = copy(best, k), divisor = pivot == 0 ? 1 : pivot;
+            const double pivot = copy(best, k);
+            const double divisor = pivot == 0 ? 1 : pivot;
             is_singular |= pivot == 0;
-            is_negative ^= (best != k) != (pivot < 0);
+            is_negative ^= (best != k) != (pivot < 0);  // A swap of rows changes the sign, as a negative pivot does.
             Own::meet();
             Own::for_each_element(1, columns - k, [&](i64, i64 j) {
                 const double upper = copy(k, k + j);
@@ -78,7 +80,8 @@ struct Factoring {
 template <class T, int SIZE>
 DEVICE void solve(const Stacks<T> given, Rows rows) {
     using Own = Crew<SIZE>;
-    const i64 size = given.height, width = given.width;
+    const i64 size = given.height;
+    const i64 width = given.width;
     Own::for_each_job(rows.count() * given.groups, [&](i64 number) {
         const Matrix<T> right = matrix_of(given.right, given.groups, rows, number);
         const Matrix<T> result = matrix_of(given.result, given.groups, rows, number);
@@ -149,7 +152,8 @@ struct Line {
     DEVICE static bool is_less(T a, T b) { return a < b || (a == a && b != b); }
 
     DEVICE bool is_ahead(int j, int other) const {
-        const T a = values[ASCENDING ? j : other], b = values[ASCENDING ? other : j];
+        const T a = values[ASCENDING ? j : other];
+        const T b = values[ASCENDING ? other : j];
         return is_less(a, b) || (!is_less(b, a) && j < other);
     }
 };
@@ -188,17 +192,22 @@ DEVICE void merge(const Order& line, const int* left, i64 lefts, const int* righ
 template <class T, bool ASCENDING>
 DEVICE void sorted_leaders(const Stacks<T> given, Rows rows) {
     constexpr i64 PLACES_AT_ONCE = 16;
-    const i64 size = given.depth, count = least(given.width, size);
+    const i64 size = given.depth;
+    const i64 count = least(given.width, size);
     Crew<BLOCK>::for_each_job(rows.count() * given.groups, [&](i64 number) {
         const Line<T, ASCENDING> line(given, rows, number);
-        int *source = (int*)given.scratch + number * given.room, *into = source + size;
+        int* source = (int*)given.scratch + number * given.room;
+        int* into = source + size;
         for (i64 j = threadIdx.x; j < size; j += BLOCK) source[j] = (int)j;
         __syncthreads();
         for (i64 run = 1; run < size; run *= 2) {
             const i64 shares = divided_up(least(2 * run, count), PLACES_AT_ONCE);
             for (i64 n = threadIdx.x; n < divided_up(size, 2 * run) * shares; n += BLOCK) {
-                const i64 first = n / shares * 2 * run, middle = least(first + run, size), begin = n % shares * PLACES_AT_ONCE;
-                const i64 lefts = least(middle - first, count), rights = least(least(run, size - middle), count);
+                const i64 first = n / shares * 2 * run;
+                const i64 middle = least(first + run, size);
+                const i64 begin = n % shares * PLACES_AT_ONCE;
+                const i64 lefts = least(middle - first, count);
+                const i64 rights = least(least(run, size - middle), count);
                 const i64 end = least(begin + PLACES_AT_ONCE, least(lefts + rights, count));
                 if (begin < end) merge(line, source + first, lefts, source + middle, rights, into + first, begin, end);
             }
@@ -211,14 +220,17 @@ DEVICE void sorted_leaders(const Stacks<T> given, Rows rows) {
     });
 }
 
-// A crew takes a column. Each member has a stretch of it, and starts from the totals of the stretches before.
+// A crew takes a column. Each member has a segment of it, and starts from the totals of the segments before.
 template <class T, class Total, bool BACKWARDS, int SIZE>
 DEVICE void running_sum(const Stacks<T> given, Rows rows) {
-    const i64 length = given.height, stretch = divided_up(length, SIZE);
-    const i64 begin = least(Crew<SIZE>::member() * stretch, length), end = least(begin + stretch, length);
+    const i64 length = given.height;
+    const i64 segment = divided_up(length, SIZE);
+    const i64 begin = least(Crew<SIZE>::member() * segment, length);
+    const i64 end = least(begin + segment, length);
     const auto row = [&](i64 done) { return BACKWARDS ? length - 1 - done : done; };
     Crew<SIZE>::for_each_job(rows.count() * given.groups * given.width, [&](i64 job) {
-        const i64 number = job / given.width, j = job % given.width;
+        const i64 number = job / given.width;
+        const i64 j = job % given.width;
         const Matrix<T> x = matrix_of(given.left, given.groups, rows, number);
         const Matrix<T> result = matrix_of(given.result, given.groups, rows, number);
         Total total = 0;

@@ -5,7 +5,8 @@
 #pragma once
 #include "steps.cuh"
 
-constexpr int STRETCH_STEPS = 32, RECENT_STARTS = 8 * STRETCH_STEPS;
+constexpr int STRETCH_STEPS = 32;
+constexpr int RECENT_STARTS = 8 * STRETCH_STEPS;
 
 // Within the stretch that a sweep has reached, or the next.
 struct StretchClock : Clock {
@@ -42,11 +43,14 @@ DEVICE void start_copies(T* target, const T* source) {
 // Where there are few vectors, several LANES share each.
 template <int COUNT, int LANES, class T, class Vector, class Combine, class Take>
 DEVICE void fold(T identity, Vector vector, Combine combine, Take take) {
-    constexpr int ELEMENTS = WARP / LANES, AT_ONCE = ELEMENTS < 4 ? ELEMENTS : 4, PIECES = ELEMENTS / AT_ONCE;
+    constexpr int ELEMENTS = WARP / LANES;
+    constexpr int AT_ONCE = ELEMENTS < 4 ? ELEMENTS : 4;
+    constexpr int PIECES = ELEMENTS / AT_ONCE;
     __syncwarp();
 #pragma unroll 2
     for (int first = 0; first < COUNT; first += WARP / LANES) {
-        const unsigned n = first + threadIdx.x / LANES, part = threadIdx.x % LANES;
+        const unsigned n = first + threadIdx.x / LANES;
+        const unsigned part = threadIdx.x % LANES;
         const auto* const pieces = (const Neighbours<T, AT_ONCE>*)vector(least<int>(n, COUNT - 1)) + part * PIECES;
         T total = identity;
 #pragma unroll

@@ -8,8 +8,8 @@
 
 constexpr int SPAN = 16;
 
-// Terms are summed in stretches of this many, so that a long sum does not round each one away.
-constexpr int STRETCH = 512;
+// Terms are summed in segments of this many, so that a long sum does not round each one away.
+constexpr int SEGMENT = 512;
 
 DEVICE int quad() { return threadIdx.x % WARP / 4; }
 DEVICE int within_quad() { return threadIdx.x % 4; }
@@ -64,7 +64,8 @@ struct Exact {
     DEVICE void add(T (&sums)[4], Right right) const {
 #pragma unroll
         for (int n = 0; n < 8; ++n) {
-            const int quarter = n / 2, column = n % 2;
+            const int quarter = n / 2;
+            const int column = n % 2;
             const Terms<T> terms = right(2 * within_quad() + column, quarter);
 #pragma unroll
             for (int k = 0; k < 4; ++k) {
