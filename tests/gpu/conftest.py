@@ -37,8 +37,10 @@ def gpu(request):
     """Runs a test on the emulator, and on a card if there is one."""
     if request.param == "emulated":
         request.getfixturevalue("emulator")
-    elif not (found := cards.count_cards())[0]:
-        pytest.skip(f"no GPU: {found[1]}")
+    else:
+        count, reason = cards.count_cards()
+        if count == 0:
+            pytest.skip(f"no GPU: {reason}")
     return P.gpu(0)
 
 

@@ -22,7 +22,8 @@ from support.programs import TIME, compute, over_time
 
 
 def test_every_cast(gpu):
-    build, arrays = Builder(), [awkward(dtype) for dtype in ELEMENT_TYPES]
+    build = Builder()
+    arrays = [awkward(dtype) for dtype in ELEMENT_TYPES]
     inputs = [build.input(Type(x.dtype, NONE, x.shape)) for x in arrays]
     program = build.finish([x.cast(dtype) for x, dtype in itertools.product(inputs, ELEMENT_TYPES)])
     outputs, _ = Executable(program, backend="cuda")(arrays, Geometry())
@@ -33,7 +34,8 @@ def test_every_cast(gpu):
 @pytest.mark.parametrize("dtype", EXACT_TYPES, ids=str)
 def test_reductions_shifts_and_overlapping_windows(dtype, gpu):
     """One sequence is empty, and so shows each function's identity."""
-    data, build = np.random.default_rng(0).choice(awkward(dtype), (7, 3, 67)), Builder()
+    data = np.random.default_rng(0).choice(awkward(dtype), (7, 3, 67))
+    build = Builder()
     x = build.input(Type(dtype, TIME, data.shape[1:]))
     outputs = [x.shift(1), x.apply(Place(Lattice(x.shape, (2, 1), 1), (75,)))]
     for function in ["max", "min"] if dtype == BOOL else ["add", "max", "min"]:
@@ -49,11 +51,13 @@ def test_reductions_shifts_and_overlapping_windows(dtype, gpu):
 
 def test_a_bool_is_carried_through_a_loop_and_updated(gpu):
     build = Builder()
-    x, seen = build.input(Type(BOOL, TIME, (3,))), build.input(Type(BOOL, NONE, (3,)))
+    x = build.input(Type(BOOL, TIME, (3,)))
+    seen = build.input(Type(BOOL, NONE, (3,)))
     parity = build.declare(x.type)
     build.define(parity, parity.shift(1).map("xor", x))
     program = build.finish([parity], {1: seen.map("or", x.reduce_rows("max"))})
-    data, flags = np.array([[1, 0, 0], [1, 0, 0], [1, 0, 0], [0, 0, 0], [1, 0, 0]], bool), np.array([0, 0, 1], bool)
+    data = np.array([[1, 0, 0], [1, 0, 0], [1, 0, 0], [0, 0, 0], [1, 0, 0]], bool)
+    flags = np.array([0, 0, 1], bool)
     (actual,), _ = Executable(program, backend="cuda")([data, flags], over_time([5]))
     np.testing.assert_array_equal(actual, data.cumsum(0) % 2 == 1, strict=True)
     assert flags.tolist() == [True, False, True]
@@ -84,7 +88,8 @@ def test_a_long_sum_over_time(is_in_a_loop, gpu):
     def total(x):
         if is_in_a_loop:
             state = x.build.declare(x.type)
-            x.build.define(state, x := state.shift(1).map("max", x))
+            x = state.shift(1).map("max", x)
+            x.build.define(state, x)
         return x.reduce_rows("add", Owner(TIME))
 
     assert_is_the_sum(compute(total, TENTHS[:1000], spaces=[TIME], geometry=over_time([1000]), backend="cuda"), 1000)

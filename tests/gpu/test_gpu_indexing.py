@@ -34,12 +34,12 @@ SIZES = [(1, 5, 1, 1), (1, 70, 37, 1), (1, 9, 3, 300), (19, 4, 2, 1), (2, 1, 20,
 
 @pytest.mark.parametrize("sizes", SIZES, ids=str)
 def test_gathers_and_scatters_of_any_shape(sizes, gpu):
-    (groups, entries, count, width), rng, build = sizes, np.random.default_rng(0), Builder()
+    groups, entries, count, width = sizes
+    rng = np.random.default_rng(0)
+    build = Builder()
     arrays = [rng.normal(size=(7, groups, count, width)), wild_indices(rng, entries, (7, groups, count))]
-    updates, indices = (
-        build.input(Type(FLOAT64, TIME, arrays[0].shape[1:])),
-        build.input(Type(INT64, TIME, (groups, count))),
-    )
+    updates = build.input(Type(FLOAT64, TIME, arrays[0].shape[1:]))
+    indices = build.input(Type(INT64, TIME, (groups, count)))
     tables = [
         updates.apply(scatter(entries, function), indices)
         for scatter in (Scatter, ScatterShared)
@@ -60,10 +60,11 @@ def test_gathers_and_scatters_of_any_shape(sizes, gpu):
 )
 def test_a_scatter_adds_in_the_order_of_its_updates(scatter, space, shape, gpu):
     rng = np.random.default_rng(0)
-    updates, indices = rng.normal(size=shape) * 10.0 ** rng.integers(-9, 9, shape), rng.integers(0, 11, shape[:-1])
+    updates = rng.normal(size=shape) * 10.0 ** rng.integers(-9, 9, shape)
+    indices = rng.integers(0, 11, shape[:-1])
     expected = np.zeros((11, shape[-1]))
     np.add.at(expected, indices, updates)
-    actual = compute(lambda x, at: x.apply(scatter(11), at), updates, indices, spaces=[space] * 2, backend="cuda")
+    actual = compute(lambda x, ids: x.apply(scatter(11), ids), updates, indices, spaces=[space] * 2, backend="cuda")
     np.testing.assert_array_equal(actual.reshape(expected.shape), expected)
 
 
@@ -82,7 +83,8 @@ def test_no_operation_on_a_state_makes_python_step_the_loop(name, gpu, monkeypat
 
 def ways_of_looping_over(function):
     """Those of a recurrence that applies a function of the tensor library to its state, and of its gradient."""
-    build, options = Builder(), Options()
+    build = Builder()
+    options = Options()
     x = build.input(Type(FLOAT64, TIME, (3, 4)))
     state = build.declare(x.type)
     before = state.shift(1) + x
@@ -90,7 +92,8 @@ def ways_of_looping_over(function):
     loss = state.total()
     program = ready_to_run(build.finish([loss, *vjp(build, [(loss, loss.full(1))], [x])]), options)
     card = Properties("H100", 90, 132, 227 << 10, 80 << 30, True)
-    return list(cuda_schedule(program, options, Target(card, "tf32"))[1].values())
+    _, strategies = cuda_schedule(program, options, Target(card, "tf32"))
+    return list(strategies.values())
 
 
 def test_no_function_of_the_tensor_library_makes_python_step_a_loop():
@@ -117,7 +120,8 @@ class Embedded:
     """Trains a table, on ids that the host supplies or that the card computes."""
 
     def __init__(self, is_computed):
-        self.ids, self.table = P.input_variable(()), P.parameter((3, 2), init=1)
+        self.ids = P.input_variable(())
+        self.table = P.parameter((3, 2), init=1)
         found = P.gather(self.table, P.abs(self.ids) if is_computed else self.ids)
         self.trainer = P.Trainer(None, P.reduce_sum(P.square(found)), P.sgd([self.table], 0.125))
 
@@ -137,7 +141,9 @@ def test_a_bad_index_stops_its_own_training_step(is_computed, gpu):
 
 @pytest.mark.parametrize("is_computed", [False, True])
 def test_the_card_has_work_while_the_host_waits_for_a_check(is_computed, emulator, monkeypatch):
-    task, queued, synchronize = Embedded(is_computed), [], emulator.Event.synchronize
+    task = Embedded(is_computed)
+    queued = []
+    synchronize = emulator.Event.synchronize
 
     def note_what_is_left(event):
         synchronize(event)
@@ -145,7 +151,7 @@ def test_the_card_has_work_while_the_host_waits_for_a_check(is_computed, emulato
 
     monkeypatch.setattr(emulator.Event, "synchronize", note_what_is_left)
     task.train([0, 1], P.gpu(0))
-    assert len(queued) == is_computed and all(queued) and not emulator.counts["waits"]
+    assert len(queued) == (1 if is_computed else 0) and all(queued) and not emulator.counts["waits"]
 
 
 def test_a_user_function_never_sees_what_a_bad_index_found(gpu):

@@ -8,7 +8,9 @@ from plait._src.engine.runtime.devices import card_of
 
 
 def test_a_dropped_models_code_and_arena_go_at_the_next_call(emulator, monkeypatch):
-    device, loaded_before, regions_before = P.gpu(0), len(emulator._modules), set(emulator._regions)
+    device = P.gpu(0)
+    loaded_before = len(emulator._modules)
+    regions_before = set(emulator._regions)
     card = card_of(device)
     borrow = card.arenas.borrow
     kept, dropped = P.input_variable(1) * 2, P.input_variable(1) * 3

@@ -77,7 +77,9 @@ def assert_close_in_tf32(cell):
 
 
 def large_network(cell, shape, lengths):
-    program, geometry, rng = looped(cell, shape), over_time(lengths), np.random.default_rng(0)
+    program = looped(cell, shape)
+    geometry = over_time(lengths)
+    rng = np.random.default_rng(0)
     inputs = [-0.1 * np.abs(random_value(rng, type, geometry)) for type in program.inputs]
     return gradient(projected(Network(0, program, geometry, inputs, set())))
 
@@ -95,7 +97,8 @@ def test_each_slice_of_a_state_has_a_block(case, blocks):
 
 
 def layer_norm_cell(size):
-    norm, dense = P.layers.LayerNormalization(), P.layers.Dense(size)
+    norm = P.layers.LayerNormalization()
+    dense = P.layers.Dense(size)
     return lambda h, x: P.tanh(norm(dense(h) + x))
 
 

@@ -22,7 +22,8 @@ needs_card = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch h
 
 
 def check_cell(device):
-    cell, sequence = torch.nn.LSTMCell(3, 6).double().to(device), randn(4, 2, 3).detach().to(device).requires_grad_()
+    cell = torch.nn.LSTMCell(3, 6).double().to(device)
+    sequence = randn(4, 2, 3).detach().to(device).requires_grad_()
     assert_agree(Recurrence(cell)(sequence), loop(cell, sequence), [sequence, *cell.parameters()], order=2)
 
 
@@ -54,7 +55,8 @@ def test_a_cell_on_a_card():
 
 @needs_card
 def test_a_module_on_a_card():
-    module, data = Module(P.layers.Dense(2)(P.input_variable(3))).cuda(), torch.ones(4, 3, device="cuda")
+    module = Module(P.layers.Dense(2)(P.input_variable(3))).cuda()
+    data = torch.ones(4, 3, device="cuda")
     module(data).sum().backward()
     torch.optim.SGD(module.parameters(), 0.1).step()
     np.testing.assert_allclose(module.model(np.ones((4, 3))), module(data).numpy(force=True), atol=1e-6)
@@ -62,8 +64,10 @@ def test_a_module_on_a_card():
 
 @needs_card
 def test_a_cell_on_a_card_uses_the_current_stream():
-    cell, data = torch.nn.GRUCell(40, 96).double().cuda(), torch.randn(9, 20, 40, dtype=torch.float64, device="cuda")
-    layer, expected = Recurrence(cell), loop(cell, data)[0]
+    cell = torch.nn.GRUCell(40, 96).double().cuda()
+    data = torch.randn(9, 20, 40, dtype=torch.float64, device="cuda")
+    layer = Recurrence(cell)
+    expected = loop(cell, data)[0]
     wanted = torch.autograd.grad(expected.sum(), list(cell.parameters()))
     expected = expected.detach()  # Its graph would tie the weights to this stream.
     layer(data)[0].sum().backward()
@@ -82,7 +86,8 @@ def test_a_cell_on_a_card_uses_the_current_stream():
 
 @needs_card
 def test_a_cell_on_a_card_refuses_to_be_captured():
-    layer, data = Recurrence(torch.nn.RNNCell(3, 4).cuda()), torch.ones(2, 2, 3, device="cuda")
+    layer = Recurrence(torch.nn.RNNCell(3, 4).cuda())
+    data = torch.ones(2, 2, 3, device="cuda")
     layer(data)
     with pytest.raises(P.UnsupportedError, match="CUDA graph"), torch.cuda.graph(torch.cuda.CUDAGraph()):
         layer(data + 1)
@@ -90,9 +95,11 @@ def test_a_cell_on_a_card_refuses_to_be_captured():
 
 @needs_card
 def test_a_compiled_model_on_a_card():
-    cell, data = torch.nn.LSTMCell(3, 6).double().cuda(), randn(4, 2, 3).detach().cuda().requires_grad_()
+    cell = torch.nn.LSTMCell(3, 6).double().cuda()
+    data = randn(4, 2, 3).detach().cuda().requires_grad_()
     compiled = torch.compile(Recurrence(cell), backend="aot_eager", fullgraph=True)
-    found, expected = compiled(data)[0], loop(cell, data)[0]
+    found = compiled(data)[0]
+    expected = loop(cell, data)[0]
     torch.testing.assert_close(
         *((y, torch.autograd.grad(y.sum(), [data, *cell.parameters()])) for y in (found, expected))
     )
@@ -125,7 +132,8 @@ def test_packed_sequences_on_a_card_agree_with_cudnn(name):
 
 @needs_card
 def test_dropout_and_autocast_on_a_card():
-    dense, data = torch.nn.Linear(64, 64).cuda(), torch.randn(6, 8, 64, device="cuda")
+    dense = torch.nn.Linear(64, 64).cuda()
+    data = torch.randn(6, 8, 64, device="cuda")
     layer = Recurrence(lambda x, h: torch.nn.functional.dropout(torch.tanh(x + dense(h)), 0.5))
     outputs = []
     for _ in range(2):

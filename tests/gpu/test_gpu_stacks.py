@@ -56,7 +56,8 @@ def test_the_real_compiler_accepts_them(name, monkeypatch):
 
 def test_long_sums_do_not_drift(gpu):
     terms = 30_000
-    x, y = np.ones((terms, 2), "f"), np.full((terms, 2), 0.1, "f")
+    x = np.ones((terms, 2), "f")
+    y = np.full((terms, 2), 0.1, "f")
     dense = compute(lambda x, y: x.outer(y), x, y, spaces=[BATCH, BATCH], backend="cuda")
     sparse = compute(
         lambda x, y: x.apply(Densify()).outer(y), scipy.sparse.csr_matrix(x), y, spaces=[BATCH, BATCH], backend="cuda"

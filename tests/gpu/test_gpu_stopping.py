@@ -23,7 +23,8 @@ def counting(width, has_lag):
     """Each element of the state counts the steps. Reading `going` puts that in the same loop."""
     build = Builder()
     limits = build.input(Type(FLOAT32, BATCH, ())).broadcast_rows(TIME)
-    state, going = build.declare(Type(FLOAT32, TIME, (width,))), build.declare(Type(BOOL, TIME, ()))
+    state = build.declare(Type(FLOAT32, TIME, (width,)))
+    going = build.declare(Type(BOOL, TIME, ()))
     before = state.shift(1).map("max", going.shift(1).cast(FLOAT32))
     if has_lag:
         before = before.map("max", state.shift(2).map("sqrt").shift(-1))
@@ -36,13 +37,16 @@ def counting(width, has_lag):
 @pytest.mark.parametrize(("width", "is_graph"), [(2, False), (200, False), (2, True)])
 def test_a_loop_computes_nothing_after_its_sequences_have_ended(width, is_graph, has_lag, emulator):
     """The emulator's new memory is full of NaNs. A wide state is divided among blocks, which must stop together."""
-    geometry, options = over_time([LONGEST] * len(LIMITS)), Options(frozenset(["resident-loops"] if is_graph else []))
+    geometry = over_time([LONGEST] * len(LIMITS))
+    options = Options(frozenset(["resident-loops"] if is_graph else []))
     (states, going), _ = Executable(counting(width, has_lag), backend="cuda", options=options)([LIMITS], geometry)
-    counts, times = states[:, -1].reshape(LONGEST, -1), np.arange(LONGEST)[:, None]
+    counts = states[:, -1].reshape(LONGEST, -1)
+    times = np.arange(LONGEST)[:, None]
     np.testing.assert_array_equal(going.reshape(LONGEST, -1), times < LIMITS)
     assert (counts == times + 1)[times <= LIMITS].all()
-    assert np.isnan(counts[8 + has_lag :]).all()
+    lag = 1 if has_lag else 0
+    assert np.isnan(counts[8 + lag :]).all()
     if is_graph:
         assert emulator.counts["graph launches"] == 3, "one replay is launched while the host waits for the news"
     else:
-        assert np.isnan(counts[4 + has_lag :, :16]).all()
+        assert np.isnan(counts[4 + lag :, :16]).all()

@@ -3,6 +3,7 @@
 import functools
 import gc
 import importlib
+import inspect
 import itertools
 from pathlib import Path
 
@@ -82,7 +83,8 @@ def test_the_benchmark_compiles_without_spills_and_its_loops_are_resident(name, 
 def test_the_cells_of_the_benchmark_compile_without_spills_and_take_one_launch(name, monkeypatch):
     pytest.importorskip("torch")
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
-    cells, split = importlib.import_module("cells"), gradient_plans.SplitGradient
+    cells = importlib.import_module("cells")
+    split = gradient_plans.SplitGradient
     cell = cells.workload(name, "cuda")
 
     def catch(*given):
@@ -100,10 +102,9 @@ def test_the_cells_of_the_benchmark_compile_without_spills_and_take_one_launch(n
 
 @pytest.mark.parametrize("seed", range(4))
 def test_random_networks_compile(seed, monkeypatch):
-    program = Executable(
-        training_step(projected(random_network(seed, np.float64 if seed < 2 else np.float32))).program
-    ).program
-    compile_for(CARDS[seed % 2], program, monkeypatch, options=Options(frozenset(["resident-loops"] * (seed == 1))))
+    network = training_step(projected(random_network(seed, np.float64 if seed < 2 else np.float32)))
+    options = Options(frozenset(["resident-loops"] if seed == 1 else []))
+    compile_for(CARDS[seed % 2], Executable(network.program).program, monkeypatch, options=options)
 
 
 @pytest.mark.parametrize("disabled", [[], ["resident-loops"]], ids=["resident", "graph"])
@@ -115,7 +116,8 @@ def test_a_loop_that_gathers_and_stops_compiles(disabled, monkeypatch):
 
 
 def test_every_function_cast_reduction_and_scatter_compiles_for_every_type(monkeypatch):
-    build, outputs = Builder(), []
+    build = Builder()
+    outputs = []
     indices = build.input(Type(INT64, BATCH, (2, 70)))
     for dtype in ELEMENT_TYPES:
         x = build.input(Type(dtype, BATCH, (2, 70, 3)))
@@ -173,7 +175,8 @@ def test_cupy_accepts_the_arguments_that_the_emulator_gets(emulator, monkeypatch
     called = set()
 
     def check(module, name):
-        ours, theirs = getattr(getattr(emulator, module), name), getattr(getattr(cupy.cuda, module), name)
+        ours = getattr(getattr(emulator, module), name)
+        theirs = getattr(getattr(cupy.cuda, module), name)
 
         def call(*arguments):
             called.add(name)
@@ -184,10 +187,10 @@ def test_cupy_accepts_the_arguments_that_the_emulator_gets(emulator, monkeypatch
         monkeypatch.setattr(getattr(emulator, module), name, call)
 
     names = [
-        (x, name)
-        for x in ("runtime", "driver")
-        for name, value in vars(getattr(emulator, x)).items()
-        if type(value) is type(check)
+        (module, name)
+        for module in ("runtime", "driver")
+        for name, value in vars(getattr(emulator, module)).items()
+        if inspect.isfunction(value)
     ]
     for module, name in names:
         check(module, name)

@@ -17,15 +17,18 @@ from plait._src.model.graph.initializers import restart_seeds
 from support.dlpack import needs_writable_dlpack
 
 
+def noisy_adam(weights):
+    return P.adam(weights, 0.02, 0.9, gaussian_noise_injection_std_dev=1e-3)
+
+
 class Task:
     """Two that are made alike train alike."""
 
-    def __init__(self, learn=None, writers=None):
+    def __init__(self, learn=noisy_adam, writers=None):
         restart_seeds(1)
         self.x = P.sequence.input_variable(3)
         self.model = P.layers.Dense(1)(P.layers.Dropout(0.2)(P.layers.Recurrence(P.layers.RNNStep(8))(self.x)))
         loss = P.squared_error(self.model, P.reduce_sum(self.x))
-        learn = learn or (lambda weights: P.adam(weights, 0.02, 0.9, gaussian_noise_injection_std_dev=1e-3))
         self.trainer = P.Trainer(self.model, (loss, loss), learn(self.model.parameters), writers)
 
     def batch(self, number):
@@ -60,7 +63,7 @@ def with_memory(weights):
     return P.universal(update, weights)
 
 
-LEARNERS = [None, with_memory, lambda weights: Halving(weights, P.learning_parameter_schedule(0.01))]
+LEARNERS = [noisy_adam, with_memory, lambda weights: Halving(weights, P.learning_parameter_schedule(0.01))]
 
 
 @pytest.mark.parametrize("learn", LEARNERS)
@@ -70,7 +73,8 @@ def test_training_may_move_between_devices_and_resume_on_either(learn, gpu, tmp_
     moving.trainer.save_checkpoint(tmp_path / "saved")
     moving.train([9], gpu).trainer.restore_from_checkpoint(tmp_path / "saved")
     moving.train([4, 5, 6], gpu).assert_like(expected)
-    (resumed := Task(learn)).trainer.restore_from_checkpoint(tmp_path / "saved")
+    resumed = Task(learn)
+    resumed.trainer.restore_from_checkpoint(tmp_path / "saved")
     resumed.train([4, 5, 6]).assert_like(expected)
 
 
@@ -84,12 +88,12 @@ def test_the_host_sees_and_changes_parameters_that_are_on_the_card(gpu, tmp_path
     np.testing.assert_allclose(
         copy.deepcopy(task.model.parameters[0]).value, expected.model.parameters[0].value, atol=1e-5
     )
-    for each, device in ((expected, None), (task, gpu)):
-        each.train([1], device).model.parameters[0].value *= 2
-        shared = np.from_dlpack(each.train([2], device).model.parameters[1])
-        each.train([3], device)
+    for twin, device in ((expected, None), (task, gpu)):
+        twin.train([1], device).model.parameters[0].value *= 2
+        shared = np.from_dlpack(twin.train([2], device).model.parameters[1])
+        twin.train([3], device)
         shared *= 0.5
-        each.train([4], device)
+        twin.train([4], device)
     task.model.save(tmp_path / "model")
     data = task.batch(0)[task.x]
     np.testing.assert_allclose(P.load_model(tmp_path / "model")(data)[0], expected.model(data)[0], atol=1e-4)
@@ -99,7 +103,8 @@ def test_the_host_sees_and_changes_parameters_that_are_on_the_card(gpu, tmp_path
 @pytest.mark.parametrize("method", ["clone", "freeze"])
 def test_a_clone_starts_from_the_values_on_the_card(gpu, method):
     expected, task = Task().train([0]), Task().train([0], gpu)
-    twin, data = task.model.clone(method), task.batch(0)[task.x]
+    twin = task.model.clone(method)
+    data = task.batch(0)[task.x]
     np.testing.assert_allclose(twin(data)[0], expected.model(data)[0], atol=1e-4)
 
 
@@ -122,7 +127,8 @@ def test_a_step_waits_only_when_a_value_is_read(emulator):
     assert nvrtc.statistics.total() == compiled, "new lengths compile nothing"
     task.train([5], P.gpu(0))
     assert emulator.counts["waits"] > 0
-    Task(writers=(twin := P.logging.ProgressPrinter(6))).train(range(6)).assert_like(task)
+    twin = P.logging.ProgressPrinter(6)
+    Task(writers=twin).train(range(6)).assert_like(task)
     assert printer._training_tally.now == pytest.approx(twin._training_tally.now, rel=1e-4)
 
 
@@ -130,16 +136,19 @@ def test_parameters_and_values_are_uploaded_once(emulator):
     x = P.input_variable(300)
     model = P.layers.Dense(50)(x)
     assert P.try_set_default_device(P.gpu(0))
-    value = P.Value.create(x, data := np.ones((40, 300), np.float32))
+    data = np.ones((40, 300), np.float32)
+    value = P.Value.create(x, data)
     first = model.eval(value)
-    data[...] = emulator.counts["uploaded"] = 0
+    data[...] = 0
+    emulator.counts["uploaded"] = 0
     np.testing.assert_array_equal(model.eval(value), first)
     assert emulator.counts["uploaded"] < 2000
 
 
 def test_threads_share_a_card(gpu):
     x = P.input_variable(4)
-    model, data = P.layers.Dense(3, P.tanh)(x), np.random.default_rng(0).normal(size=(8, 2, 4))
+    model = P.layers.Dense(3, P.tanh)(x)
+    data = np.random.default_rng(0).normal(size=(8, 2, 4))
     with ThreadPoolExecutor(3) as threads:
         results = list(threads.map(lambda batch: model.eval(batch, device=gpu), data))
     np.testing.assert_allclose(results, [model.eval(batch) for batch in data], atol=1e-6)
@@ -148,7 +157,8 @@ def test_threads_share_a_card(gpu):
 def test_an_interrupt_waits_for_the_update(emulator, monkeypatch, request):
     before = signal.signal(signal.SIGINT, signal.default_int_handler)  # A job in the background ignores it.
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
-    task, launch = Task().train([0], P.gpu(0)), cards.Card.launch
+    task = Task().train([0], P.gpu(0))
+    launch = cards.Card.launch
 
     def interrupting(*given):
         if signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
@@ -203,7 +213,8 @@ def test_a_lock_lasts_until_the_next_choice(emulator, monkeypatch, tmp_path):
 
 def test_sparse_gradients_are_summed_in_the_order_of_the_data(gpu):
     x = P.input_variable(3, is_sparse=True)
-    scale, table = P.input_variable(()), P.parameter((3, 40))
+    scale = P.input_variable(())
+    table = P.parameter((3, 40))
     data = {x: P.Value.one_hot([1] * 700, 3), scale: np.float32([2**60] + [1] * 697 + [-(2**60), 5])}
     assert ((x @ table * scale).grad(data, [table], device=gpu) == np.float32([[0], [5], [0]])).all()
 
@@ -232,10 +243,13 @@ def test_without_cupy(monkeypatch):
 
 
 def test_a_guest_gets_its_results_on_its_own_stream_and_in_its_own_memory(emulator):
-    expected, task, given = Task().train(range(4)), Task().train([0], P.gpu(0)), []
+    expected = Task().train(range(4))
+    task = Task().train([0], P.gpu(0))
+    given = []
 
     def allocate(shape, dtype):
-        given.append(memory := emulator.alloc(int(np.prod(shape)) * dtype.itemsize))
+        memory = emulator.alloc(int(np.prod(shape)) * dtype.itemsize)
+        given.append(memory)
         return memory.ptr, memory
 
     streams = [emulator.Stream(non_blocking=True) for _ in range(2)]
@@ -248,8 +262,14 @@ def test_a_guest_gets_its_results_on_its_own_stream_and_in_its_own_memory(emulat
 
 
 def test_launches_that_recur_are_replayed(gpu, monkeypatch):
-    graphs, record = [], cards.Card.record_graph
-    monkeypatch.setattr(cards.Card, "record_graph", lambda *given: graphs.append(record(*given)) or graphs[-1])
+    graphs = []
+    record = cards.Card.record_graph
+
+    def record_and_keep(card, launch):
+        graphs.append(record(card, launch))
+        return graphs[-1]
+
+    monkeypatch.setattr(cards.Card, "record_graph", record_and_keep)
     monkeypatch.setattr(linking, "_USES_WORTH_A_GRAPH", 2)
     Task().train([0, 1] * 6, gpu).assert_like(Task().train([0, 1] * 6))
     assert graphs

@@ -9,6 +9,7 @@ import weakref
 from collections import Counter, deque
 from contextlib import nullcontext
 from types import SimpleNamespace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -58,7 +59,8 @@ def Device(number):
 
 class Event:
     def __init__(self, block=False, disable_timing=False):
-        self.stream = self.time = None
+        self.stream = None
+        self.time = None
 
     def _happen(self):
         while self.time is None:
@@ -72,7 +74,9 @@ class Event:
 class Stream:
     def __init__(self, null=False, non_blocking=False):
         assert null or non_blocking, "other streams wait for the default one, which is not emulated"
-        self.ptr, self._queue, self._captured = 0 if null else id(self), deque(), None
+        self.ptr = 0 if null else id(self)
+        self._queue = deque()
+        self._captured = None
         _streams[self.ptr] = self
 
     @staticmethod
@@ -87,7 +91,10 @@ class Stream:
         _current.pop()
 
     def _add(self, work):
-        (self._queue if self._captured is None else self._captured).append(work)
+        if self._captured is None:
+            self._queue.append(work)
+        else:
+            self._captured.append(work)
 
     def _advance(self):
         self._queue.popleft()()
@@ -110,7 +117,8 @@ class Stream:
         self._captured = []
 
     def end_capture(self):
-        works, self._captured = self._captured, None
+        works = self._captured
+        self._captured = None
 
         def launch(stream):
             counts["graph launches"] += 1
@@ -128,26 +136,37 @@ def get_elapsed_time(start_event, end_event):
 
 # Memory
 
+
+class _Region(NamedTuple):
+    start: int
+    end: int
+    kind: str
+
+
 _regions = []
-"""Sorted (start, end, kind) of the card's memory and of pinned memory."""
+"""Of the card's memory and of pinned memory, sorted."""
 
 
 def _kind_of(address, size):
-    start, end, kind = _regions[bisect.bisect(_regions, (address + 1,)) - 1] if _regions else (0, 0, "")
-    if not start <= address < end:
+    if not _regions:
         return "pageable"
-    assert address + size <= end, "a copy runs past the end of an allocation"
-    return kind
+    region = _regions[bisect.bisect(_regions, (address + 1,)) - 1]
+    if not region.start <= address < region.end:
+        return "pageable"
+    assert address + size <= region.end, "a copy runs past the end of an allocation"
+    return region.kind
 
 
 def _mapped(size, kind):
     rounded = -(-size // 16) * 16
     usable = -(-rounded // mmap.PAGESIZE) * mmap.PAGESIZE
     mapping = mmap.mmap(-1, usable + mmap.PAGESIZE)
-    (array := np.frombuffer(mapping, np.uint8))[:] = 0xFF
+    array = np.frombuffer(mapping, np.uint8)
+    array[:] = 0xFF
     ctypes.CDLL(None).mprotect(ctypes.c_void_p(array.ctypes.data + usable), ctypes.c_size_t(mmap.PAGESIZE), 0)
     array = array[usable - rounded : usable]
-    bisect.insort(_regions, region := (array.ctypes.data, array.ctypes.data + size, kind))
+    region = _Region(array.ctypes.data, array.ctypes.data + size, kind)
+    bisect.insort(_regions, region)
     return array, region
 
 
@@ -167,15 +186,17 @@ class _Memory:
 def alloc(size):
     if size + sum(end - start for start, end, kind in _regions if kind == "card") > card["totalGlobalMem"]:
         raise OutOfMemoryError(f"Out of memory allocating {size:,} bytes.")
-    (array, region), pointer = _mapped(size, "card"), _Memory()
-    pointer.ptr = region[0]
+    array, region = _mapped(size, "card")
+    pointer = _Memory()
+    pointer.ptr = region.start
     _release_after_use(pointer, array, region)
     return pointer
 
 
 def alloc_pinned_memory(size):
     array, region = _mapped(size, "pinned")
-    _release_after_use(pointer := (ctypes.c_char * size).from_address(region[0]), array, region)
+    pointer = (ctypes.c_char * size).from_address(region.start)
+    _release_after_use(pointer, array, region)
     return pointer
 
 
@@ -189,7 +210,8 @@ get_default_pinned_memory_pool = get_default_memory_pool
 def _memcpy(dst, src, size, kind, stream):
     target, source = _kind_of(dst, size), _kind_of(src, size)
     assert "card" in (target, source), "a copy does not involve the card"
-    counts["uploaded"] += size * (source != "card")
+    if source != "card":
+        counts["uploaded"] += size
     data = ctypes.string_at(src, size) if source == "pageable" else src
     _streams[stream]._add(lambda: ctypes.memmove(dst, data, size))
 
@@ -214,7 +236,8 @@ runtime = SimpleNamespace(
 
 # Kernels
 
-_modules, _shared_limits = [], {}
+_modules = []
+_shared_limits = {}
 
 
 def _load(image):
@@ -231,8 +254,9 @@ def _unload(module):
 
 
 def _occupancy(func, blockSize, dynamicSMemSize):
-    allowed = dynamicSMemSize <= _shared_limits.get(func, 48 << 10)
-    return allowed * min(card["sharedMemPerBlockOptin"] // max(dynamicSMemSize, 1), 2)
+    if dynamicSMemSize > _shared_limits.get(func, 48 << 10):
+        return 0
+    return min(card["sharedMemPerBlockOptin"] // max(dynamicSMemSize, 1), 2)
 
 
 def _set_attribute(f, attribute, value):
@@ -241,8 +265,7 @@ def _set_attribute(f, attribute, value):
     _shared_limits[f] = value
 
 
-def _launch(f, x, y, z, *rest, together=False):
-    threads, height, depth, shared_bytes, stream, parameters = rest[:6]
+def _launch(f, x, y, z, threads, height, depth, shared_bytes, stream, parameters, extra=0, together=False):
     assert z == height == depth == 1 and threads % 32 == 0, "only rows of whole warps are emulated"
     if not (x > 0 and 0 < y < 65536 and 0 < threads <= 256) or not _occupancy(f, threads, shared_bytes):
         raise CUDADriverError("CUDA_ERROR_INVALID_VALUE")
@@ -285,18 +308,21 @@ def _by_columns(address, dtype, rows, columns, spacing):
 
 def _gemm(handle, transa, transb, m, n, k, alpha, A, Atype, lda, B, Btype, ldb, beta, C, Ctype, ldc, computeType, algo):
     """A compute type only allows rounding. Where bfloat16 is allowed, an H100 takes TF32."""
-    dtype, dropped = np.dtype("fd"[Atype]), {68: 0, 70: 0, 75: 13, 77: 13}[computeType]
-    assert Atype == Btype == Ctype == (computeType == 70)
+    is_double = computeType == cublas.CUBLAS_COMPUTE_64F
+    assert Atype == Btype == Ctype == (runtime.CUDA_R_64F if is_double else runtime.CUDA_R_32F)
+    dtype = np.dtype(np.float64 if is_double else np.float32)
+    dropped = _DROPPED_BITS[computeType]
     a = _by_columns(A, dtype, k, m, lda).T if transa else _by_columns(A, dtype, m, k, lda)
     b = _by_columns(B, dtype, n, k, ldb).T if transb else _by_columns(B, dtype, k, n, ldb)
-    c, (scale, kept) = (
-        _by_columns(C, dtype, m, n, ldc),
-        (np.frombuffer(ctypes.string_at(x, dtype.itemsize), dtype)[0] for x in (alpha, beta)),
-    )
+    c = _by_columns(C, dtype, m, n, ldc)
+    scale, kept = (np.frombuffer(ctypes.string_at(x, dtype.itemsize), dtype)[0] for x in (alpha, beta))
     counts["cublas"] += 1
 
     def rounded(x):
-        return ((x.copy().view(np.uint32) + (1 << dropped - 1)) >> dropped << dropped).view(dtype) if dropped else x
+        if not dropped:
+            return x
+        bits = x.copy().view(np.uint32) + (1 << (dropped - 1))
+        return (bits >> dropped << dropped).view(dtype)
 
     def run():
         with np.errstate(all="ignore"):
@@ -317,3 +343,9 @@ cublas = SimpleNamespace(
     CUBLAS_COMPUTE_32F_FAST_TF32=77,
     gemmEx=_gemm,
 )
+_DROPPED_BITS = {
+    cublas.CUBLAS_COMPUTE_32F: 0,
+    cublas.CUBLAS_COMPUTE_64F: 0,
+    cublas.CUBLAS_COMPUTE_32F_FAST_16BF: 13,
+    cublas.CUBLAS_COMPUTE_32F_FAST_TF32: 13,
+}

@@ -85,7 +85,11 @@ inline void arrive_and_wait(unsigned long long* counter, unsigned long long targ
 }
 
 #if ARCHITECTURE >= 80
-inline void publish(unsigned* place, unsigned word) { *place = word, note_progress(); }
+inline void publish(unsigned* place, unsigned word) {
+    *place = word;
+    note_progress();
+}
+
 inline void peek(unsigned& word, const unsigned* place) { word = *place; }
 
 inline void peek(unsigned (&words)[4], const unsigned* place) {
@@ -114,9 +118,11 @@ void multiply_fragments(float (&sums)[4], const unsigned (&a)[4], unsigned b0, u
     const Post* const lanes = meet_warp();
     const auto term = [](unsigned bits, int k) { return same_bits<float>(PACKED == 1 ? bits & ~0x1fffu : bits >> 16 * (k % 2) << 16); };
     for (int n = 0; n < 4; ++n) {
-        const int g = threadIdx.x % 32 / 4, column = threadIdx.x % 4 * 2 + n % 2;
+        const int g = threadIdx.x % 32 / 4;
+        const int column = threadIdx.x % 4 * 2 + n % 2;
         for (int k = 0; k < 8 * PACKED; ++k) {
-            const int q = k / PACKED % 4, half = k / PACKED / 4;
+            const int q = k / PACKED % 4;
+            const int half = k / PACKED / 4;
             sums[n] += term(lanes[4 * g + q].words[n / 2 + 2 * half], k) * term(lanes[4 * column + q].words[4 + half], k);
         }
     }

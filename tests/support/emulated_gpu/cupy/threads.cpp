@@ -11,7 +11,9 @@
 Thread* running;
 
 namespace {
-constexpr int BLOCK = 256, STACK_BYTES = 64 << 10, PAGE = 16 << 10;
+constexpr int BLOCK = 256;
+constexpr int STACK_BYTES = 64 << 10;
+constexpr int PAGE = 16 << 10;
 
 struct Coroutine;
 
@@ -68,7 +70,8 @@ Coroutine* current() { return static_cast<Coroutine*>(running); }
 ucontext_t* next() {
     if (has_progressed && (ready.empty() || order() % 4096 == 0)) {
         ready.insert(ready.end(), peeking.begin(), peeking.end());
-        peeking.clear(), has_progressed = false;
+        peeking.clear();
+        has_progressed = false;
     }
     if (ready.empty()) return &scheduler;
     std::swap(ready[order() % ready.size()], ready.back());
@@ -86,8 +89,12 @@ int meet(Meeting& meeting, size_t size, int vote) {
     meeting.votes |= vote;
     meeting.waiting.push_back(current());
     if (meeting.waiting.size() == size) {
-        for (Coroutine* thread : meeting.waiting) thread->verdict = meeting.votes, ready.push_back(thread);
-        meeting.waiting.clear(), meeting.votes = 0;
+        for (Coroutine* thread : meeting.waiting) {
+            thread->verdict = meeting.votes;
+            ready.push_back(thread);
+        }
+        meeting.waiting.clear();
+        meeting.votes = 0;
     }
     give_way();
     return current()->verdict;
@@ -101,15 +108,19 @@ void run_thread() {
 
 bool run_blocks(const std::vector<Index>& indices, Index grid, size_t shared_bytes) {
     std::vector<std::unique_ptr<Block>> blocks;
-    unfinished = 0, polling.clear(), peeking.clear();
+    unfinished = 0;
+    polling.clear();
+    peeking.clear();
     for (Index index : indices) {
         Block* const block = blocks.emplace_back(new Block(shared_bytes)).get();
         for (unsigned n = 0; n < block_size; ++n) {
             if (unfinished == pool.size()) getcontext(&pool.emplace_back(new Coroutine)->context);
             Coroutine* const thread = pool[unfinished++].get();
             static_cast<Thread&>(*thread) = {{n, 0}, {block_size, 1}, index, grid, block->shared, block->posts[n / 32], 0};
-            thread->block = block, thread->pending.clear();
-            thread->context.uc_stack.ss_sp = thread->stack, thread->context.uc_stack.ss_size = STACK_BYTES;
+            thread->block = block;
+            thread->pending.clear();
+            thread->context.uc_stack.ss_sp = thread->stack;
+            thread->context.uc_stack.ss_size = STACK_BYTES;
             makecontext(&thread->context, run_thread, 0);
             ready.push_back(thread);
         }
@@ -144,17 +155,23 @@ void write_now() {
 }
 
 void wait_for(const unsigned long long* counter, unsigned long long target) {
-    current()->counter = counter, current()->target = target;
+    current()->counter = counter;
+    current()->target = target;
     polling.push_back(current());
-    for (size_t n = polling.size(); n--;)
-        if (*polling[n]->counter >= polling[n]->target) ready.push_back(polling[n]), polling.erase(polling.begin() + n);
+    for (size_t n = polling.size(); n--;) {
+        if (*polling[n]->counter < polling[n]->target) continue;
+        ready.push_back(polling[n]);
+        polling.erase(polling.begin() + n);
+    }
     give_way();
 }
 
 // Only a cooperative launch has its blocks running together. Returns false after a deadlock.
 extern "C" bool launch(
     void* function, unsigned x, unsigned y, unsigned threads, size_t shared_bytes, const void* const* values, bool together) {
-    kernel = (decltype(kernel))function, parameters = values, block_size = threads;
+    kernel = (decltype(kernel))function;
+    parameters = values;
+    block_size = threads;
     order.seed(x + 7 * y + shared_bytes);
     std::vector<Index> indices;
     for (unsigned n = 0; n < x * y; ++n) indices.insert(indices.begin() + order() % (n + 1), {n % x, n / x});

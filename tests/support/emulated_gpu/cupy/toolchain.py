@@ -16,7 +16,8 @@ from plait._src.engine.backends import cache
 HERE = Path(__file__).parent
 COMPILER = shutil.which("c++")
 _FLAGS = ["-std=c++17", "-shared", "-fPIC", "-ffp-contract=off", "-fno-strict-aliasing", "-w", f"-I{HERE}"]
-_FLAGS += ["-D_XOPEN_SOURCE", "-D_DARWIN_C_SOURCE", "-undefined", "dynamic_lookup"] if sys.platform == "darwin" else []
+if sys.platform == "darwin":
+    _FLAGS += ["-D_XOPEN_SOURCE", "-D_DARWIN_C_SOURCE", "-undefined", "dynamic_lookup"]
 # The host forgives these, but a card faults on a misaligned access, and its compiler assumes the rest never happen.
 _TRAPS = "alignment,signed-integer-overflow,integer-divide-by-zero,float-cast-overflow,shift"
 _KERNEL_FLAGS = ["-fvisibility=hidden", f"-fsanitize={_TRAPS}", "-fsanitize-undefined-trap-on-error"]
@@ -33,22 +34,28 @@ def _compile(files, options):
     with tempfile.TemporaryDirectory() as folder:
         for name, text in files.items():
             Path(folder, name).write_text(text)
-        command = [COMPILER, *_FLAGS, *options, "-x", "c++", next(iter(files)), "-o", "out"]
-        if (run := subprocess.run(command, cwd=folder, capture_output=True, text=True)).returncode:
+        main, *_ = files
+        command = [COMPILER, *_FLAGS, *options, "-x", "c++", main, "-o", "out"]
+        run = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+        if run.returncode:
             raise NVRTCError(run.stderr)
         return Path(folder, "out").read_bytes()
 
 
 def load(code, mode=ctypes.DEFAULT_MODE):
     with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, hashlib.sha256(code).hexdigest())).write_bytes(code)
+        path = Path(folder, hashlib.sha256(code).hexdigest())
+        path.write_bytes(code)
         return ctypes.CDLL(os.fspath(path), mode)
 
 
 @functools.cache
 def launcher():
-    if not (code := cache.load(key := _DIGEST.hexdigest()[:40])):
-        cache.store(key, code := _compile({"threads.cpp": (HERE / "threads.cpp").read_text()}, ["-O2"]))
+    key = _DIGEST.hexdigest()[:40]
+    code = cache.load(key)
+    if not code:
+        code = _compile({"threads.cpp": (HERE / "threads.cpp").read_text()}, ["-O2"])
+        cache.store(key, code)
     launch = load(code, ctypes.RTLD_GLOBAL).launch
     launch.argtypes = ctypes.c_void_p, *[ctypes.c_uint] * 3, ctypes.c_size_t, ctypes.c_void_p, ctypes.c_bool
     launch.restype = ctypes.c_bool
