@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from plait._src.base.arguments import whole_number
 from plait._src.base.errors import ArgumentError, entry_point
 from plait._src.engine.ir.types import Array
 from plait._src.model.functional.objective import Objective
@@ -62,6 +63,9 @@ def hmc(
     """
     if samples < 1 or leapfrog_steps < 1 or warmup < 0 or not step_size > 0:
         raise ArgumentError("samples, leapfrog_steps and step_size must be positive, and warmup not negative")
+    samples = whole_number(samples, "samples")
+    warmup = whole_number(warmup, "warmup")
+    leapfrog_steps = whole_number(leapfrog_steps, "leapfrog_steps")
     x0 = as_point(x0)
     objective, rng = Objective(energy, x0, as_arguments(args)), np.random.default_rng(seed)
     x, drawn, acceptance = objective.raveler.ravel(x0), [], 0.0

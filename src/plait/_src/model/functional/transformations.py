@@ -7,6 +7,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from plait._src.base.arguments import whole_number
 from plait._src.base.errors import ArgumentError, entry_point
 from plait._src.engine.runtime.foreign import dense_array
 from plait._src.model.functional.linearizing import linearize
@@ -46,7 +49,9 @@ class _Gradient(_Derivative):
 
 
 def _as_argnums(argnums: int | Sequence[int]) -> ArgNums:
-    return argnums if isinstance(argnums, int) else tuple(argnums)
+    if np.iterable(argnums):
+        return tuple(whole_number(n, "each of argnums") for n in argnums)
+    return whole_number(argnums, "argnums")
 
 
 def _callable(function: Any) -> Callable[..., Any]:

@@ -20,7 +20,7 @@ from plait._src.model.functional.trees import flatten
 from plait._src.model.graph.axis import Axis
 from plait._src.model.graph.function import Function
 from plait._src.model.graph.positions import check_positions
-from plait._src.model.graph.variable import Parameter, Variable
+from plait._src.model.graph.variable import Parameter, Stored, Variable
 
 
 def _pieces(vector: Any, shapes: Sequence[tuple[int, ...]]) -> Iterator[Any]:
@@ -32,8 +32,13 @@ def _pieces(vector: Any, shapes: Sequence[tuple[int, ...]]) -> Iterator[Any]:
         yield ops.reshape(vector[begin:end], shape) if is_graph_value(vector) else np.reshape(vector[begin:end], shape)
 
 
-def _parameters(model: Function | Sequence[Parameter]) -> Sequence[Parameter]:
-    return model.parameters if isinstance(model, Function) else list(model)
+def _parameters(model: Any) -> Sequence[Parameter]:
+    if isinstance(model, Function):
+        return model.parameters
+    parameters = [model] if isinstance(model, Variable) or not np.iterable(model) else list(model)
+    if wrong := [x for x in parameters if not isinstance(x, Stored)]:
+        raise ArgumentError(f"a model or a list of parameters is needed, not {wrong[0]!r}")
+    return parameters
 
 
 @entry_point

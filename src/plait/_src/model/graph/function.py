@@ -33,7 +33,7 @@ from plait._src.model.graph.signatures import bind, check_argument, input_for
 from plait._src.model.graph.structure import Structure
 from plait._src.model.graph.tracing import trace
 from plait._src.model.graph.upward import late
-from plait._src.model.graph.variable import Variable, new_literal, new_uid
+from plait._src.model.graph.variable import Variable, checked_name, new_literal, new_uid
 
 _STEP_HINT = "To run a step along a sequence, write Recurrence(step)(x)."
 _deserializers: dict[str, Callable[..., Any]] = {}
@@ -64,6 +64,15 @@ class Function(Structure):
         self._define(*args, **kwargs)
 
     def _define(self, f: Any, make_block: bool = False, op_name: str | None = None, name: str | None = None) -> None:
+        if op_name is not None and not make_block:
+            raise ArgumentError("op_name is the kind of a block, so it needs make_block=True")
+        if isinstance(f, Function) and make_block:
+            raise ArgumentError(
+                "a block is made from a Python function, and this is a graph already",
+                hint="Wrap it, as in lambda x: layer(x).",
+            )
+        if name and not make_block:
+            self._own_name = checked_name(name)
         if isinstance(f, Function):
             self._node, self._signature = f._node, f._signature
         elif callable(f):

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias, TypeGuard
 import numpy as np
 from numpy.typing import ArrayLike
 
+from plait._src.base.arguments import whole_number
 from plait._src.base.errors import ArgumentError, ShapeError, entry_point
 from plait._src.engine.ir.types import Array
 from plait._src.engine.runtime.batches import Dims
@@ -98,6 +99,10 @@ class RandomInitializer(Initializer):
             )
         if self.seed is not None:
             _checked_seed(self.seed)
+        if self.output_rank is not None:
+            whole_number(self.output_rank, "output_rank")
+        if self.filter_rank is not None:
+            whole_number(self.filter_rank, "filter_rank", 0)
 
     def __repr__(self) -> str:
         maker = _MAKERS.get((self.distribution, self.gain, self.counts_outputs), type(self).__name__)
@@ -115,8 +120,8 @@ class RandomInitializer(Initializer):
 
     def _fans(self, shape: Dims) -> tuple[int, int]:
         """The outputs are the last `output_rank` axes, or with a negative rank the first. The window comes last."""
-        filters = min(self.filter_rank, len(shape)) if _is_given(self.filter_rank) else 0
-        outputs = self.output_rank if _is_given(self.output_rank) else 1
+        filters = min(int(self.filter_rank), len(shape)) if _is_given(self.filter_rank) else 0
+        outputs = int(self.output_rank) if _is_given(self.output_rank) else 1
         window, rest = math.prod(shape[len(shape) - filters :]), shape[: len(shape) - filters]
         fan_out = math.prod(rest[:-outputs] if outputs < 0 else rest[max(len(rest) - outputs, 0) :])
         return window * math.prod(rest) // max(fan_out, 1), window * fan_out

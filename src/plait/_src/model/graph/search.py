@@ -9,6 +9,7 @@ from typing import Any
 
 from plait._src.base.errors import ArgumentError, GraphError, entry_point
 from plait._src.model.graph.node import Block, Node
+from plait._src.model.graph.operators import Operators
 from plait._src.model.graph.variable import Variable
 
 
@@ -19,6 +20,8 @@ def depth_first_search(root: Any, visitor: Callable[[Any], Any], depth: int = 0)
     `depth` is how many levels of blocks to look into; -1 means all. Looking into a block also uses up a level for
     what feeds it, so at depth 1 only the last layer of a stack is opened.
     """
+    if not isinstance(root, Operators):
+        raise ArgumentError(f"a search starts from a function or a variable, not from {root!r}")
     start: Node | Variable = root if isinstance(root, Variable) else root._node
     pending: deque[tuple[Node | Variable, float]] = deque([(start, math.inf if depth == -1 else depth)])
     seen: set[Node | Variable] = set()

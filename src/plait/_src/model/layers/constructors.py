@@ -76,6 +76,9 @@ def expect_function(candidate: Any, role: str) -> None:
 
 def per_window_axis(setting: Any, window: tuple[int, ...], what: str) -> tuple[Any, ...]:
     """A setting for each axis of a window, from one for all."""
+    if isinstance(setting, str):
+        hint = 'For "same", write pad=True, and for "valid", pad=False.' if what == "pad" else ""
+        raise ArgumentError(f"{what} cannot be the string {setting!r}", hint=hint)
     values = tuple(setting) if np.iterable(setting) else (setting,)
     if len(values) not in (1, len(window)):
         raise ArgumentError(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from plait._src.base.errors import ArgumentError
+from plait._src.base.arguments import whole_number
 from plait._src.model.graph.function import Function
 from plait._src.model.graph.variable import Constant
 from plait._src.model.layers.constructors import OFF, ZERO, constructor
@@ -30,8 +30,7 @@ def PastValueWindow(window_size: int, axis: Any, go_backwards: bool = OFF, name:
 
     A second output is 1 for real frames, and 0 for padding. `go_backwards` takes the first frames.
     """
-    if window_size < 1:
-        raise ArgumentError(f"window_size of PastValueWindow must be at least 1, not {window_size}")
+    window_size = whole_number(window_size, "window_size of PastValueWindow", 1)
     end, direction = (sequence.first, -1) if go_backwards else (sequence.last, 1)
 
     def stack(x: Any, name: str) -> Function:

@@ -6,6 +6,7 @@ from typing import Any
 
 from plait._src.base.arguments import whole_number
 from plait._src.base.errors import ArgumentError
+from plait._src.engine.runtime.batches import Dims
 from plait._src.engine.runtime.foreign import dense_array
 from plait._src.model.graph.defaults import get_default_override
 from plait._src.model.graph.dimensions import INFERRED, as_dims
@@ -36,8 +37,12 @@ def Dense(
     if input_rank is not None and map_rank is not None:
         raise ArgumentError("Dense takes input_rank or map_rank, not both")
     outputs = as_dims(shape)
-    inputs = (INFERRED,) * (1 if input_rank is None else input_rank)
-    mapped = (map_rank or 0) if input_rank is None else -1
+    if input_rank is None:
+        inputs: Dims = (INFERRED,)
+        mapped = whole_number(map_rank or 0, "map_rank of Dense", -1)
+    else:
+        inputs = (INFERRED,) * whole_number(input_rank, "input_rank of Dense", 0)
+        mapped = -1
     weights = Parameter(inputs + outputs, initializer_with_rank(init, output_rank=len(outputs)), name="W")
     offset = Parameter(outputs, init_bias, name="b") if bias else None
 
