@@ -1,4 +1,9 @@
-"""Recipes for a parameter's first values."""
+"""Recipes for a parameter's first values.
+
+Pass one as the `init` of a layer or a parameter, as in `Dense(10, init=he_normal())`. The values are drawn once the
+parameter's shape is settled. Without a `seed`, each parameter takes the next of a series that is the same in every run.
+A number or an array will also do as an `init`.
+"""
 
 from plait._src.model.graph.initializers import AUTOMATIC_SEED as _AUTOMATIC_SEED
 from plait._src.model.graph.initializers import UNSPECIFIED_RANK as _UNSPECIFIED_RANK

@@ -1,11 +1,17 @@
-"""How defaults print, in `help` and in the reference."""
+"""How defaults and objects print, in `help` and in the reference."""
 
+import doctest
 import inspect
+import io
+import pydoc
+import re
 
 import numpy as np
 import pytest
 
 import plait as P
+
+LAYERS = [name for name in P.layers.__all__ if name[0].isupper() and inspect.isfunction(getattr(P.layers, name))]
 
 
 def defaults_of(function):
@@ -47,3 +53,27 @@ def test_the_sentinels_of_cntk_mean_what_none_does():
     assert repr(P.he_normal(1, rank, rank, seed)) == "he_normal()"
     inits = P.he_normal(1, rank, rank, 5), P.he_normal(seed=5)
     np.testing.assert_array_equal(*(P.layers.Convolution2D(3, 4, init=x, reduction_rank=0).W.value for x in inits))
+
+
+@pytest.mark.parametrize(
+    "name", ["identity", "Tensor", "SparseTensor", "ParameterTensor", "tensor", "Sequence", "SequenceOver"]
+)
+def test_help_on_an_object_shows_its_own_example_which_runs(name):
+    text = pydoc.plain(pydoc.render_doc(getattr(P.layers, name)))
+    example = doctest.DocTestParser().get_doctest(text, {"np": np, "P": P}, name, name, 0)
+    assert any(name in line.source for line in example.examples)
+    assert doctest.DocTestRunner().run(example).failed == 0
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_layer_lists_the_arguments_that_options_can_set(name):
+    layer = getattr(P.layers, name)
+    listed = re.search(r"`default_options` can set ([^.]*)", inspect.getdoc(layer))
+    settable = [key for key, x in inspect.signature(layer).parameters.items() if P.is_default_override(x.default)]
+    assert re.findall(r"`(\w+)`", listed[1] if listed else "") == settable
+
+
+def test_the_debugger_takes_the_standard_streams_as_they_are_at_the_call(monkeypatch, capsys):
+    monkeypatch.setattr("sys.stdin", io.StringIO("p\nc\n"))
+    P.debugging.debug_model(P.square(P.input_variable(1))).eval([[3]])
+    assert "[[3.]]" in capsys.readouterr().out

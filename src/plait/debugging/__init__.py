@@ -1,4 +1,9 @@
-"""Looking into a model: its schedule, its values, its first NaN, and where its time goes."""
+"""Looking into a model: its schedule, its values, its first NaN, and where its time goes.
+
+`dump_function` lists the operations, and `explain` what they compile to. `debug_model` stops at each value and
+gradient, and `set_nan_check` names the line that first makes a NaN or an infinity. `Profile` times the kernels by
+source line.
+"""
 
 from plait._src.cntk.switches import force_deterministic
 from plait._src.engine.runtime.watching import set_nan_check

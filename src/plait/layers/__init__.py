@@ -1,4 +1,10 @@
-"""Layers: functions with parameters, whose input sizes are settled by their first use."""
+"""Layers: functions with parameters, whose input sizes are settled by their first use.
+
+A call such as `Dense(10)` makes a layer, and a second call applies it to a variable. Every application of one layer
+shares its parameters, which are its attributes, as in `layer.W`. `Sequential` or `>>` chains layers, `Recurrence` runs
+a step such as `LSTM(n)` along a sequence, and `default_options` sets arguments for many layers at once. Types such as
+`Sequence[Tensor[13]]` declare the arguments of a `Function`.
+"""
 
 from plait._src.model.graph.axis import Axis
 from plait._src.model.graph.defaults import default_options

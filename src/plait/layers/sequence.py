@@ -1,4 +1,8 @@
-"""Layers that work along a sequence."""
+"""Layers that work along a sequence.
+
+`Recurrence`, `RecurrenceFrom` and `Fold` run a step `(state, x) -> state` over the frames, and `UnfoldFrom` generates
+frames from a state. `Delay` and `PastValueWindow` look at other frames. All are in `plait.layers` too.
+"""
 
 from plait._src.model.layers.delays import Delay, PastValueWindow
 from plait._src.model.layers.recurrence import Fold, Recurrence, RecurrenceFrom, UnfoldFrom

@@ -10,12 +10,27 @@ from plait._src.model.graph.variable import Variable
 
 
 def dump_signature(root: Function, tag: str | None = None) -> None:
-    """Print a function's arguments and results with their types, after `tag` if there is one."""
+    """Print the arguments and results of the function `root` with their types, after `tag` if there is one.
+
+    Example:
+        >>> P.debugging.dump_signature(P.layers.Dense(3)(P.input_variable(2, name="x")), "model")
+        model: Dense(x: Tensor[2]) -> Tensor[3]
+    """
     print(f"{tag}: {root}" if tag else root)
 
 
 def dump_function(root: Function, tag: str | None = None) -> None:
-    """Print the signature, then every operation and leaf, also within blocks, with its shapes and source line."""
+    """Print every operation and leaf of the function `root`, also within blocks, with its shapes and source line.
+
+    The signature comes first, after `tag` if there is one. In a shape, `#` is the batch axis and `*` the default
+    sequence axis.
+
+    Example:
+        >>> P.debugging.dump_function(P.exp(P.input_variable(2, name="x"), name="y"))
+        y: Exp(x: Tensor[2]) -> Tensor[2]
+          Exp                  (x: [#](2,)) -> y: [#](2,)  # ...
+          Input                x: [#](2,)  # ...
+    """
     dump_signature(root, tag)
     for item in depth_first_search(root, lambda item: True, depth=-1):
         if isinstance(item, Function):

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import os
 from pathlib import Path
 
 from plait._src.base.errors import entry_point
+from plait._src.base.files import FilePath
 from plait._src.model.debugging.drawing import draw, shown_inputs
 from plait._src.model.graph.facts import node_of
 from plait._src.model.graph.function import Function
@@ -21,15 +21,30 @@ def _operations(root: Function, depth: int = 0) -> list[Function]:
 
 @entry_point
 def get_node_outputs(node: Function, depth: int = 0) -> list[Variable]:
-    """The outputs of all operations, last first. Blocks are opened to `depth` levels (-1: all)."""
+    """The outputs of all operations of the function `node`, last first.
+
+    `depth` is how many levels of blocks, such as layers, to look into; -1 means all.
+
+    Example:
+        >>> y = P.exp(P.tanh(P.input_variable(2), name="inner"), name="outer")
+        >>> [x.name for x in P.logging.get_node_outputs(y)]
+        ['outer', 'inner']
+    """
     return [output for operation in _operations(node, depth) for output in operation.outputs]
 
 
 @entry_point
-def plot(root: Function, filename: str | os.PathLike[str] | None = None) -> str:
-    """The graph as text, one line for each output. With a `filename`, also draw it as .svg, .pdf, .png or .dot.
+def plot(root: Function, filename: FilePath | None = None) -> str:
+    """A graph as text, with a line for each output of each operation, and if asked for as a drawing.
 
-    Drawing needs the extra `plait[plots]`, and for pictures Graphviz's program `dot`.
+    Args:
+        root: The function to show. Blocks, such as layers, stay closed.
+        filename: Also draw the graph, to a file that ends in .svg, .pdf, .png or .dot. That needs the extra
+            `plait[plots]`, and for pictures Graphviz's program `dot`.
+
+    Example:
+        >>> print(P.logging.plot(P.exp(P.input_variable(2))))
+        Exp(Input...) -> Exp..._Output_0;
     """
     if filename:
         draw(node_of(root), Path(filename))

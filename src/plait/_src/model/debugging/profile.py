@@ -11,9 +11,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from plait._src.base.errors import ArgumentError, entry_point
+from plait._src.base.files import FilePath
 from plait._src.base.location import Location
 from plait._src.base.outputs import replacing
 from plait._src.engine.backends import timing
@@ -24,7 +25,15 @@ _WIDEST_TEXT = 60
 
 
 class ProfileRow(NamedTuple):
-    """`where` is a file and line, and `what` is its text or a kernel. `phase` is forward, backward or update."""
+    """The time of one source line or one kernel, in one phase.
+
+    Attributes:
+        where: The file and line.
+        what: The line's text, or the kernel's name.
+        phase: "forward", "backward" or "update".
+        seconds: The time in all calls together.
+        gflops: The rate achieved, in billions of operations a second, or 0 if none were counted.
+    """
 
     where: str
     what: str
@@ -44,7 +53,16 @@ def _main_line(part: timing.TimedPart) -> Location:
 class Profile:
     """Times every kernel that runs within a `with` block, in any thread. Printing it gives the table by line.
 
-    Within the block everything is compiled at once, so warm up first unless compiling is what you want to see.
+    Within the block everything is compiled at once, so warm up first unless compiling is what you want to see. The
+    reference back end has no kernels, and gives no rows.
+
+    Example:
+        >>> y = P.tanh(P.input_variable(100))
+        >>> with P.debugging.Profile() as profile:
+        ...     values = y.eval(np.ones((8, 100)))
+        >>> print(profile)
+        ms % GFLOP/s Phase Line Source
+        ... outside kernels: Python, data and compiling
     """
 
     def __init__(self) -> None:
@@ -73,8 +91,8 @@ class Profile:
         self._elapsed -= time.perf_counter() - ended  # The profile's own bookkeeping.
 
     @entry_point
-    def rows(self, by: str = "line") -> list[ProfileRow]:
-        """The totals for each "line" or each "kernel", the longest first.
+    def rows(self, by: Literal["line", "kernel"] = "line") -> list[ProfileRow]:
+        """The totals for each source line or each kernel, as `by` says, the longest first.
 
         A fused kernel's time is shared among the lines whose values it stores, in proportion to their work.
         """
@@ -94,8 +112,13 @@ class Profile:
         return sorted(rows, key=lambda row: -row.seconds)
 
     @entry_point
-    def table(self, by: str = "line", limit: int | None = 20) -> str:
-        """The first `limit` of `rows` as text, then the rest together, and then the time outside all kernels."""
+    def table(self, by: Literal["line", "kernel"] = "line", limit: int | None = 20) -> str:
+        """The longest of `rows` as text, then the rest together, and then the time outside all kernels.
+
+        Args:
+            by: Whether a row is a source line or a kernel.
+            limit: How many rows to show by themselves. None shows all.
+        """
         rows = self.rows(by)
         shown, inside = rows[:limit], sum(row.seconds for row in rows)
         whole = max(self._elapsed, inside) or 1.0
@@ -116,8 +139,12 @@ class Profile:
         return self.table()
 
     @entry_point
-    def save_trace(self, path: str | os.PathLike[str]) -> None:
-        """Write a Chrome trace, for Perfetto or chrome://tracing. Within a loop, each kernel's steps are added up."""
+    def save_trace(self, path: FilePath) -> None:
+        """Write a Chrome trace to `path`, for Perfetto or chrome://tracing.
+
+        Within a loop, each kernel's steps are added up. The trace holds the first 200,000 events; later calls still
+        count in the tables.
+        """
         with replacing(path) as file:
             file.write(json.dumps({"traceEvents": list(self._trace()), "displayTimeUnit": "ms"}).encode())
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import cProfile
 import io
 import marshal
-import os
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
+from plait._src.base.files import FilePath
 from plait._src.base.outputs import replacing_together
 from plait._src.base.text import encoded
 
@@ -25,12 +25,23 @@ class _Session:
 _session: _Session | None = None
 
 
-def start_profiler(
-    dir: str | os.PathLike[str] = "profiler", sync_gpu: bool = True, reserve_mem: int = 32 * 1024 * 1024
-) -> None:
-    """Prepare a profile of Python calls, to be written to the folder `dir`. `enable_profiler` starts the recording.
+def start_profiler(dir: FilePath = "profiler", sync_gpu: bool = True, reserve_mem: int = 32 * 1024 * 1024) -> None:
+    """Prepare a profile of Python calls. `enable_profiler` starts the recording, and `stop_profiler` writes it.
 
-    A compiled step counts as one call; `Profile` times its parts. `sync_gpu` and `reserve_mem` have no effect.
+    A compiled step counts as one call; `Profile` times its parts. A profile that was already started is written first.
+
+    Args:
+        dir: The folder for the reports, which is made if need be.
+        sync_gpu, reserve_mem: Tuning hints, which have no effect.
+
+    Example:
+        >>> from pathlib import Path
+        >>> P.debugging.start_profiler("reports")
+        >>> P.debugging.enable_profiler()
+        >>> y = P.tanh(P.input_variable(2))
+        >>> P.debugging.stop_profiler()
+        >>> sorted(path.suffix for path in Path("reports").iterdir())
+        ['.prof', '.txt']
     """
     global _session
     stop_profiler()
@@ -46,7 +57,7 @@ def enable_profiler() -> None:
 
 
 def disable_profiler() -> None:
-    """Pause the recording."""
+    """Pause the recording, until `enable_profiler` resumes it."""
     if _session and _session.is_recording:
         _session.profile.disable()
         _session.is_recording = False

@@ -64,7 +64,20 @@ def summary_html(model: Function) -> str:
 
 @entry_point
 def summary(model: Function) -> None:
-    """Print a model's layers, with the shapes of their outputs, their numbers of parameters and their source lines."""
+    """Print the layers of `model`, each with its output's shape, its number of parameters and its source line.
+
+    In a shape, `#` is the batch axis and `*` the default sequence axis. A shared parameter counts where it is first
+    used, and a count is `?` while a shape is still to be inferred.
+
+    Example:
+        >>> P.summary(P.layers.Dense(3, name="scores")(P.input_variable(4, name="x")))
+        Layer  Name    Output   Parameters  Line
+        ---...
+        Input  x       [#](4,)              ...
+        Dense  scores  [#](3,)          15  ...
+        ---...
+        Total                           15
+    """
     if not isinstance(model, Function):
         raise ArgumentError(f"summary needs a model, and got {model!r}")
     print(summary_text(model))

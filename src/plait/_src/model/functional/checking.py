@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -15,12 +15,12 @@ from plait._src.model import ops
 from plait._src.model.functional.points import Point
 from plait._src.model.functional.staging import tracing
 from plait._src.model.functional.tracing.trace import Argument
-from plait._src.model.functional.trees import flatten
+from plait._src.model.functional.trees import Tree, flatten
 from plait._src.model.graph.axis import Axis
 from plait._src.model.graph.describing import origin
 from plait._src.model.graph.evaluation import leaves_of
 from plait._src.model.graph.facts import nodes_behind
-from plait._src.model.graph.function import Function, as_variables
+from plait._src.model.graph.function import Feed, Function, as_variables
 from plait._src.model.graph.node import Block, Node
 from plait._src.model.graph.operation import source_of
 from plait._src.model.graph.promotion import is_real
@@ -153,13 +153,36 @@ def _as_graph(function: Any, arguments: Any) -> tuple[Sequence[Variable], Data, 
 
 @entry_point
 def check_gradients(
-    function: Any, arguments: Any = None, wrt: Any = None, order: int = 1, tolerance: float = 1e-4, seed: int = 0
+    function: Function | Variable | Callable[..., Any],
+    arguments: Feed | Tree = None,
+    wrt: Variable | Sequence[Variable] | None = None,
+    order: Literal[1, 2] = 1,
+    tolerance: float = 1e-4,
+    seed: int = 0,
 ) -> None:
-    """Compare derivatives up to `order` (1 or 2) with finite differences, and raise `GradientError` if they differ.
+    """Compare derivatives with finite differences, and raise `GradientError` if they differ.
 
-    `function` is a network, with `arguments` as for `eval`; or a Python function, with a tuple of arrays.
-    `wrt` defaults to every parameter and every input that needs a gradient, or else to the dense inputs. The error
-    names the operation and the line at fault. The check runs on a float64 copy in inference mode, and changes nothing.
+    The check runs along random directions, on a float64 copy in inference mode, and changes nothing. A kink at the very
+    values given, or a `stop_gradient`, also counts as a difference.
+
+    Args:
+        function: A network, or a Python function of arrays.
+        arguments: For a network, a batch for each input, as for `eval`. For a Python function, a tuple of its
+            arguments.
+        wrt: The inputs and parameters to check. None is every parameter and every input that needs a gradient, or else
+            the dense inputs; for a Python function, its floating-point arguments too.
+        order: 1 for first derivatives, or 2 for second ones as well.
+        tolerance: The relative difference that is allowed.
+        seed: Fixes the random directions.
+
+    Raises:
+        GradientError: It names the operation and the line at fault.
+
+    Example:
+        >>> P.check_gradients(P.layers.Dense(2, P.tanh)(P.input_variable(3)), np.ones((1, 3)))
+        >>> P.check_gradients(lambda x: x * P.stop_gradient(x), (np.ones(2),))
+        Traceback (most recent call last):
+        plait...GradientError: the first derivative of ... is wrong...
     """
     if order not in _ORDINALS:
         raise ArgumentError(f"the order must be 1 or 2, not {order!r}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -12,6 +12,10 @@ from plait._src.base.errors import ArgumentError
 from plait._src.model import ops
 from plait._src.model.functional.arrays.operands import is_graph_value
 from plait._src.model.functional.staging import is_symbolic
+from plait._src.model.graph.function import TensorLike
+
+StepSetting: TypeAlias = TensorLike | Callable[[int], Any]
+"""A number, a vector with one for each step, or a function of the step's number."""
 
 ADAPTIVE_RULES = ("adagrad", "rmsprop", "adam")
 _EPSILON = 1e-16

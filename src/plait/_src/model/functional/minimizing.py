@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from plait._src.base.errors import ArgumentError, entry_point
 from plait._src.engine.ir.types import Array
-from plait._src.model.functional.descent import Descent
+from plait._src.model.functional.descent import Descent, StepSetting
 from plait._src.model.functional.directions import METHODS
 from plait._src.model.functional.line_searches import LINE_SEARCHES
 from plait._src.model.functional.objective import Objective
 from plait._src.model.functional.staging import is_staged
 from plait._src.model.functional.transformations import value_and_grad
-from plait._src.model.functional.trees import flatten
+from plait._src.model.functional.trees import Tree, flatten
 from plait._src.model.functional.vectors import as_arguments, as_point
 
 _MOST_ITERATIONS = 10_000
@@ -24,11 +24,20 @@ _MOST_ITERATIONS = 10_000
 
 @dataclass(frozen=True)
 class Minimum:
-    """What `minimize` found: the point `x`, the value `fun` there, and in `history` the value at every iterate."""
+    """What `minimize` found. Inside a differentiated function, the point and the values are traced arrays.
 
-    x: Any
-    fun: Any
-    history: list[Any] = field(repr=False)
+    Attributes:
+        x: The last point, nested like the starting point.
+        fun: The value there.
+        history: The value at the start, and after each step.
+        success: Whether the gradient came within the tolerance. Inside a differentiated function it is always true.
+        message: Why the search stopped.
+        evaluations: How many times the value and the gradient were computed.
+    """
+
+    x: Tree
+    fun: float
+    history: list[float] = field(repr=False)
     success: bool
     message: str
     evaluations: int
@@ -82,28 +91,55 @@ def _descend_in_graph(fun: Callable[..., Any], x0: Any, args: tuple[Any, ...], d
 @entry_point
 def minimize(
     fun: Callable[..., Any],
-    x0: Any,
-    method: str = "lbfgs",
+    x0: Tree,
+    method: Literal["gd", "cg", "cd", "nonlinear-cg", "dai-yuan", "newton-cg", "newton", "lbfgs"] = "lbfgs",
     *,
     args: tuple[Any, ...] = (),
-    line_search: str | None = None,
+    line_search: Literal["wolfe", "backtracking"] | None = None,
     max_iterations: int | None = None,
     tolerance: float | None = None,
     callback: Callable[[Any, float], object] | None = None,
-    learning_rate: Any = None,
-    momentum: Any = None,
+    learning_rate: StepSetting | None = None,
+    momentum: StepSetting | None = None,
     nesterov: bool = False,
-    adaptive: str | None = None,
-    decay: Any = 0.99,
+    adaptive: Literal["adagrad", "rmsprop", "adam"] | None = None,
+    decay: StepSetting = 0.99,
 ) -> Minimum:
-    """Minimise the scalar `fun(x, *args)` from `x0`, which is an array or a tree of arrays.
+    """Minimise the scalar `fun(x, *args)`, starting from `x0`.
 
-    `method` is gd, cg, cd, nonlinear-cg, dai-yuan, newton-cg, newton or lbfgs, and `line_search` is wolfe (the
-    default) or backtracking. It stops once no element of the gradient exceeds `tolerance` (by default 1e-8, or 1e-4
-    in float32), or when `callback(x, value)`, which follows each step, returns true.
+    With a line search, `fun` runs once and is compiled, so random numbers that it draws from NumPy stay fixed. It runs
+    again after each `callback`, and at every point if it looks at the values of `x`. With a `learning_rate` it runs for
+    each step, and may draw a minibatch there; a fixed number of such steps can itself be differentiated.
 
-    With a `learning_rate`, gd searches no line. It then takes `momentum`, `nesterov`, and `adaptive` (adagrad,
-    rmsprop or adam, whose squares fade by `decay`), and can itself be differentiated.
+    `learning_rate`, `momentum` and `decay` are each a number, a vector with one for each step, or a function of the
+    step's number, which starts at 0.
+
+    Args:
+        fun: A scalar function, written as for `grad`.
+        x0: An array, a list of numbers, or nested tuples, lists and dicts of arrays.
+        method: How the direction is chosen. "gd" is the gradient. "cg", "cd", "nonlinear-cg" and "dai-yuan" are
+            conjugate gradients, by the formulas of Hestenes-Stiefel, conjugate descent, Fletcher-Reeves and Dai-Yuan.
+            "newton" uses the whole Hessian, "newton-cg" only products with it, and "lbfgs" the last 20 steps.
+        args: Further arguments of `fun`, which stay fixed.
+        line_search: How the length of a step is chosen. None is "wolfe", the strong conditions.
+        max_iterations: The most steps to take. None is 10,000, or the length of the shortest vector of settings.
+        tolerance: Stop once no element of the gradient exceeds this. None is 1e-8, or 1e-4 in float32.
+        callback: Called as `callback(x, value)` after each step. If it returns true, the search stops.
+        learning_rate: With "gd", take steps of this times the gradient, and search no line. The arguments below need
+            it.
+        momentum: The share of the last velocity that is added to the gradient. None is 0, or 0.9 with `nesterov` or
+            "adam".
+        nesterov: Whether the momentum is Nesterov's.
+        adaptive: Divide each element's step by the root of its squared gradients: their sum for "adagrad", and their
+            fading mean for "rmsprop" and "adam".
+        decay: The share of that mean that each step keeps. Only "rmsprop" and "adam" read it.
+
+    Example:
+        >>> found = P.minimize(lambda x: np.sum((x - np.array([1, 2])) ** 2), [0.0, 0.0])
+        >>> found.success, found.x.round(6).tolist()
+        (True, [1.0, 2.0])
+        >>> P.minimize(lambda x: x**2, 4.0, "gd", learning_rate=0.25, max_iterations=2).history
+        [16.0, 4.0, 1.0]
     """
     for name, given, known in (("method", method, METHODS), ("line_search", line_search or "wolfe", LINE_SEARCHES)):
         if given not in known:
@@ -118,7 +154,8 @@ def minimize(
         raise ArgumentError(f"max_iterations is {max_iterations}, and the schedule has only {scheduled} steps")
     if min(max_iterations or 0, tolerance or 0) < 0:
         raise ArgumentError("max_iterations and tolerance cannot be negative")
-    steps, x0, args = scheduled if max_iterations is None else max_iterations, as_point(x0), as_arguments(args)
+    steps = scheduled if max_iterations is None else max_iterations
+    x0, args = as_point(x0), as_arguments(args)
     if is_staged(x0, args, learning_rate, momentum, decay):
         if not descent or steps is None or tolerance is not None or callback:
             raise ArgumentError(

@@ -13,7 +13,7 @@ from plait._src.base.arguments import whole_number
 from plait._src.base.errors import ArgumentError, entry_point
 from plait._src.engine.ir.types import Array
 from plait._src.model.functional.objective import Objective
-from plait._src.model.functional.trees import map_leaves
+from plait._src.model.functional.trees import Tree, map_leaves
 from plait._src.model.functional.vectors import as_arguments, as_point
 
 _TARGET_ACCEPTANCE = 0.8
@@ -21,9 +21,15 @@ _TARGET_ACCEPTANCE = 0.8
 
 @dataclass(frozen=True)
 class Samples:
-    """What `hmc` drew. `x` is like the starting point, with a leading axis of samples on each array."""
+    """What `hmc` drew.
 
-    x: Any
+    Attributes:
+        x: The draws, nested like the starting point, with a leading axis of samples on each array.
+        acceptance: The mean probability with which a proposal was accepted, after the warm-up.
+        step_size: The step that the warm-up arrived at.
+    """
+
+    x: Tree
     acceptance: float
     step_size: float
 
@@ -48,7 +54,7 @@ def _transition(
 @entry_point
 def hmc(
     energy: Callable[..., Any],
-    x0: Any,
+    x0: Tree,
     samples: int = 1000,
     *,
     args: tuple[Any, ...] = (),
@@ -59,7 +65,23 @@ def hmc(
 ) -> Samples:
     """Draw from the density proportional to `exp(-energy(x, *args))`, by Hamiltonian Monte Carlo.
 
-    The first `warmup` draws are discarded, and tune `step_size` so that about four proposals in five are accepted.
+    A proposal whose energy is not finite is rejected. `energy` runs once and is compiled, unless it looks at the values
+    of `x`, so random numbers that it draws from NumPy stay fixed.
+
+    Args:
+        energy: A scalar function, written as for `grad`: the negative logarithm of the density, up to a constant.
+        x0: Where the chain starts: an array, a list of numbers, or nested tuples, lists and dicts of arrays.
+        samples: How many draws to return.
+        args: Further arguments of `energy`, which stay fixed.
+        warmup: How many draws to discard first. They tune the step so that about four proposals in five are accepted.
+        step_size: The leapfrog step to start from. Each proposal varies it by up to 40%.
+        leapfrog_steps: The steps in a proposal, each of which costs a gradient.
+        seed: Fixes the draws.
+
+    Example:
+        >>> drawn = P.hmc(lambda x: np.sum((x - 3) ** 2) / 2, [0.0], samples=300, warmup=50, leapfrog_steps=3)
+        >>> drawn.x.shape, round(float(drawn.x.mean()))
+        ((300, 1), 3)
     """
     if samples < 1 or leapfrog_steps < 1 or warmup < 0 or not step_size > 0:
         raise ArgumentError("samples, leapfrog_steps and step_size must be positive, and warmup not negative")

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 from plait._src.base.errors import ArgumentError
+
+Tree: TypeAlias = Any
+"""A number or an array, or nested tuples, lists and dicts of them."""
 
 
 @dataclass(frozen=True)

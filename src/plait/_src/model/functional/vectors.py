@@ -8,17 +8,19 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from plait._src.base.errors import ArgumentError, ShapeError, entry_point
 from plait._src.engine.ir.types import Array
 from plait._src.engine.runtime.foreign import dense_array
+from plait._src.engine.runtime.packing import BatchLike
 from plait._src.engine.runtime.values import batch_for
 from plait._src.model import ops
 from plait._src.model.functional.arrays.operands import is_graph_value
 from plait._src.model.functional.staging import is_symbolic
 from plait._src.model.functional.trees import flatten
 from plait._src.model.graph.axis import Axis
-from plait._src.model.graph.function import Function
+from plait._src.model.graph.function import Function, TensorLike
 from plait._src.model.graph.positions import check_positions
 from plait._src.model.graph.variable import Parameter, Stored, Variable
 
@@ -43,23 +45,50 @@ def _parameters(model: Any) -> Sequence[Parameter]:
 
 @entry_point
 def parameters_to_vector(model: Function | Sequence[Parameter]) -> Array:
-    """The values of a model's parameters, end to end in the order of `model.parameters`."""
+    """The values of a model's parameters, end to end in the order of `model.parameters`.
+
+    `model` may also be a list of parameters. The vector is a copy.
+
+    Example:
+        >>> model = P.layers.Dense(2, init=[[1, 2]], init_bias=9)(P.input_variable(1))
+        >>> P.parameters_to_vector(model).tolist()
+        [1.0, 2.0, 9.0, 9.0]
+    """
     return np.concatenate([np.zeros(0, np.float32), *(p.value.ravel() for p in _parameters(model))])
 
 
 @entry_point
-def vector_to_parameters(vector: Any, model: Function | Sequence[Parameter]) -> None:
-    """Overwrite a model's parameters from a vector laid out as `parameters_to_vector` gives it."""
+def vector_to_parameters(vector: ArrayLike, model: Function | Sequence[Parameter]) -> None:
+    """Overwrite the parameters of `model`, or a list of them, from a `vector` laid out as by `parameters_to_vector`.
+
+    Example:
+        >>> model = P.layers.Dense(2)(P.input_variable(1))
+        >>> P.vector_to_parameters(np.array([1, 2, 3, 4]), model)
+        >>> model.W.value.tolist(), model.b.value.tolist()
+        ([[1.0, 2.0]], [3.0, 4.0])
+    """
     parameters = _parameters(model)
     for parameter, value in zip(parameters, list(_pieces(vector, [p.shape for p in parameters])), strict=True):
         parameter.value = value
 
 
 @entry_point
-def apply_with_vector(model: Function, vector: Any, *arguments: Any) -> Function:
-    """Apply a model with its parameters read from a vector, as a function that is differentiated for that vector must.
+def apply_with_vector(model: Function, vector: TensorLike, *arguments: Variable | Function | BatchLike) -> Function:
+    """Apply a model with its parameters read from a vector, so that `grad`, `minimize` and `hmc` can vary them.
 
-    There is an argument for each of the model's own: a graph value, or a batch of data as for `eval`.
+    The model's own parameters stay as they are.
+
+    Args:
+        model: A network whose inputs are declared.
+        vector: The parameters' values, laid out as by `parameters_to_vector`.
+        *arguments: For each of `model.arguments`, a graph value, or a batch of data as for `eval`.
+
+    Example:
+        >>> model = P.layers.Dense(1)(P.input_variable(1))
+        >>> def total(vector):
+        ...     return P.reduce_sum(P.apply_with_vector(model, vector, [[2], [3]]), axis=P.Axis.all_axes())
+        >>> P.grad(total)(np.zeros(2)).tolist()  # For W and for b.
+        [5.0, 2.0]
     """
     parameters, inputs = model.parameters, model.arguments
     if len(arguments) != len(inputs):

@@ -17,7 +17,21 @@ _unique = itertools.count()
 
 
 class Axis:
-    """A static axis, `Axis(1)`, or a dynamic one, `Axis("source")`. Dynamic axes with one name are the same axis."""
+    """A static axis, `Axis(1)`, or a dynamic one, `Axis("source")`.
+
+    Static axes are those of a variable's shape, and a plain number will do for one. Dynamic axes get their sizes from
+    the data: the batch axis, and sequence axes. Those with one name are the same axis. Inputs on one sequence axis must
+    be given equal lengths, and only such inputs can be combined frame by frame.
+
+    Args:
+        *args: A position in the shape, or the name of a sequence axis. A second argument sets `is_ordered`, which a
+            sequence axis must leave true.
+
+    Example:
+        >>> source = P.sequence.input_variable(3, sequence_axis=P.Axis("source"))
+        >>> source.dynamic_axes
+        (Axis('defaultBatchAxis'), Axis('source'))
+    """
 
     def __init__(self, *args: int | str | bool) -> None:
         if len(args) not in (1, 2) or not isinstance(args[0], str | numbers.Integral):
@@ -60,14 +74,23 @@ class Axis:
         return self.is_dynamic_axis and self._is_ordered
 
     def static_axis_index(self, checked: bool = True) -> int:
-        """The position of a static axis in the shape."""
+        """The position of a static axis in the shape, which may be negative.
+
+        For another axis it is an error, or without `checked` a large number that stands for its kind.
+        """
         if checked and not self.is_static_axis:
             raise ArgumentError(f"{self!r} is not a static axis")
         return self._index
 
     @staticmethod
     def default_batch_axis() -> Axis:
-        """The batch axis."""
+        """The batch axis, along which the samples or sequences of a minibatch lie.
+
+        Example:
+            >>> x = P.input_variable(2)
+            >>> P.reduce_sum(x, axis=P.Axis.default_batch_axis()).eval([[1, 2], [3, 4]]).tolist()
+            [4.0, 6.0]
+        """
         return Axis(_BATCH_NAME, False)
 
     @staticmethod
@@ -87,22 +110,43 @@ class Axis:
 
     @staticmethod
     def all_static_axes() -> Axis:
-        """Stands for every axis of the shape, in a reduction."""
+        """Stands for every axis of the shape, in a reduction.
+
+        Example:
+            >>> P.reduce_sum(P.input_variable(2), axis=P.Axis.all_static_axes()).eval([[1, 2], [3, 4]]).tolist()
+            [3.0, 7.0]
+        """
         return Axis(_ALL_STATIC)
 
     @staticmethod
     def all_axes() -> Axis:
-        """Stands for every axis, dynamic ones included, in a reduction."""
+        """Stands for every axis, dynamic ones included, in a reduction.
+
+        Example:
+            >>> P.reduce_sum(P.input_variable(2), axis=P.Axis.all_axes()).eval([[1, 2], [3, 4]]).tolist()
+            10.0
+        """
         return Axis(_ALL)
 
     @staticmethod
     def new_leading_axis() -> Axis:
-        """Stands for the place before the first axis of the shape."""
+        """Stands for the place before the first axis of the shape, where `splice` or `reshape` can add one.
+
+        Example:
+            >>> x = P.input_variable(3)
+            >>> P.splice(x, x, axis=P.Axis.new_leading_axis()).shape
+            (2, 3)
+        """
         return Axis(_NEW_LEADING)
 
     @staticmethod
     def new_unique_dynamic_axis(name: str) -> Axis:
-        """A sequence axis that equals no other."""
+        """A sequence axis that equals no other. Its name is `name` and a number.
+
+        Example:
+            >>> P.Axis.new_unique_dynamic_axis("words") == P.Axis.new_unique_dynamic_axis("words")
+            False
+        """
         return Axis(f"{name}_{next(_unique)}")
 
     def __eq__(self, other: object) -> bool:

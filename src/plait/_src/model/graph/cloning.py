@@ -19,7 +19,13 @@ from plait._src.model.graph.variable import Constant, Kind, Parameter, Stored, V
 
 
 class CloneMethod(enum.Enum):
-    """What a clone does with parameters: `share` them, `clone` them, or `freeze` copies of them as constants."""
+    """What `Function.clone` does with parameters. A member's name, as a string, will also do.
+
+    Attributes:
+        share: The copy uses the same parameters, so training either changes both.
+        clone: The copy has parameters of its own, which start from the present values.
+        freeze: The copy has constants with the present values, and learns nothing.
+    """
 
     share = "share"
     clone = "clone"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -13,10 +13,22 @@ from plait._src.base.errors import ArgumentError
 
 
 class default_override_or:
-    """As an argument's default: the value that `default_options` gives it, or else `value`."""
+    """As an argument's default: the value that `default_options` gives that argument, or else `value`.
 
-    def __init__(self, value: Any) -> None:
-        self.value = value
+    With it, a layer of your own obeys `default_options`. Its code reads the argument through `get_default_override`. In
+    a signature it prints as `value` does.
+
+    Example:
+        >>> def Scale(factor=P.default_override_or(1)):
+        ...     factor = P.get_default_override(Scale, factor=factor)
+        ...     return lambda x: factor * x
+        >>> with P.default_options(factor=10):
+        ...     Scale()(2), Scale(3)(2)
+        (20, 6)
+    """
+
+    def __init__(self, value: object) -> None:
+        self.value: Any = value
 
     def __repr__(self) -> str:
         """As the default is written in a call, since this is what `help` shows."""
@@ -40,23 +52,64 @@ _open_scopes: ContextVar[tuple[_Scope, ...]] = ContextVar("default_options", def
 _global_options: dict[str, Any] = {}
 
 
-def default_options(**kwargs: Any) -> AbstractContextManager[object]:
-    """Within a `with` block, change defaults such as `activation`, `init`, `pad` or `dtype`."""
+def default_options(**kwargs: object) -> AbstractContextManager[object]:
+    """Within a `with` block, change defaults such as `activation`, `init`, `pad` or `dtype`.
+
+    They apply to the layers and variables that are made in the block, wherever those are used later. An argument that
+    is given wins, and an inner block wins over an outer one.
+
+    Args:
+        **kwargs: The new defaults, by the arguments' names. Each layer's docstring lists those that it takes from here,
+            and `dtype` applies to inputs, parameters and constants. Other names are kept for `get_default_override`, so
+            a misspelt one has no effect.
+
+    Example:
+        >>> with P.default_options(init=1, activation=P.relu):
+        ...     layer = P.layers.Dense(1)
+        >>> layer(P.input_variable(2)).eval([[1, 2], [1, -2]]).tolist()
+        [[3.0], [0.0]]
+    """
     return _Scope(None, kwargs)
 
 
-def default_options_for(functions: Any, **kwargs: Any) -> AbstractContextManager[object]:
-    """Like `default_options`, for just one kind of layer, or a list of kinds."""
+def default_options_for(
+    functions: Callable[..., Any] | Collection[Callable[..., Any]], **kwargs: object
+) -> AbstractContextManager[object]:
+    """Within a `with` block, change defaults as `default_options` does, but only for some kinds of layer.
+
+    Args:
+        functions: What makes the layer, such as `Dense`, or a list of such.
+        **kwargs: The new defaults, by the arguments' names.
+
+    Example:
+        >>> from plait.layers import Convolution2D, MaxPooling
+        >>> image = P.input_variable((1, 8, 8))
+        >>> with P.default_options_for(Convolution2D, pad=True):
+        ...     Convolution2D(3, 1)(image).shape, MaxPooling((3, 3))(image).shape
+        ((1, 8, 8), (1, 6, 6))
+    """
     return _Scope(tuple(functions) if isinstance(functions, list | tuple | set) else (functions,), kwargs)
 
 
-def is_default_override(value: Any) -> bool:
-    """Whether an argument was left at a default that `default_options` may change."""
+def is_default_override(value: object) -> bool:
+    """Whether `value` is a `default_override_or`: an argument left at a default that `default_options` may change."""
     return isinstance(value, default_override_or)
 
 
-def get_default_override(function_or_class: Any, **kwargs: Any) -> Any:
-    """The value in force for one argument of a function, as in `get_default_override(Dense, init=init)`."""
+def get_default_override(function_or_class: Callable[..., Any] | None, **kwargs: object) -> Any:
+    """The value in force for one argument whose default is a `default_override_or`.
+
+    Args:
+        function_or_class: What has the argument. With None, any block of `default_options_for` counts too.
+        **kwargs: That one argument, under its own name. A value that the caller gave is returned as it is.
+
+    Example:
+        >>> def Padded(pad=P.default_override_or(False)):
+        ...     return P.get_default_override(Padded, pad=pad)
+        >>> with P.default_options(pad=True):
+        ...     Padded(), Padded(pad=False)
+        (True, False)
+    """
     if len(kwargs) != 1:
         raise ArgumentError(f"get_default_override takes one keyword argument, and got {len(kwargs)}")
     ((key, value),) = kwargs.items()
@@ -83,11 +136,23 @@ def _overrides(owner: Any, key: str) -> Iterator[Any]:
             yield scope.options[key]
 
 
-def set_global_option(key: str, value: Any) -> None:
-    """Set an option for the whole process."""
+def set_global_option(key: str, value: object) -> None:
+    """Set the option `key` to `value` for the whole process, for `get_global_option` to read.
+
+    Any key may be used. Plait itself reads these:
+
+    - "allow_renaming_functions": whether a function that has a name can be assigned another. It starts false.
+    - "python_operand_order": if false, `Function.arguments` is in the order of CNTK's files, where the operands of
+      `times` are swapped. It starts true.
+    """
     _global_options[key] = value
 
 
-def get_global_option(key: str, default_value: Any) -> Any:
-    """The value from `set_global_option`, or `default_value` if none was set."""
+def get_global_option(key: str, default_value: object) -> Any:
+    """The value that `set_global_option` gave the option `key`, or `default_value` if it gave none.
+
+    Example:
+        >>> P.get_global_option("colour", "blue")
+        'blue'
+    """
     return _global_options.get(key, default_value)

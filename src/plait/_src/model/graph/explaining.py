@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
 
 from plait._src.base.errors import entry_point
 from plait._src.engine.autodiff import vjp
@@ -15,16 +15,29 @@ from plait._src.engine.runtime.devices import DeviceDescriptor, card_of, running
 from plait._src.engine.runtime.executable import Placement, forced_backend, placement
 from plait._src.engine.runtime.stages import divide_into_stages
 from plait._src.model.graph.evaluation import arguments_of, leaves_of, ready_to_differentiate
-from plait._src.model.graph.function import as_variables
+from plait._src.model.graph.function import Function, as_variables
 from plait._src.model.graph.lowering import InputForm, Lowering, unbound_placeholder
+from plait._src.model.graph.variable import Variable
 
 
 @entry_point
-def explain(function: Any, gradient: bool = False, device: DeviceDescriptor | None = None) -> str:
+def explain(
+    function: Function | Variable | Sequence[Function | Variable],
+    gradient: bool = False,
+    device: DeviceDescriptor | None = None,
+) -> str:
     """The compiled schedule as text: buffers, loops, fused kernels and products, each with its source line.
 
-    With `gradient`, it is the schedule for the outputs and for the gradient of their sum, in training mode.
-    For a GPU it also says how each loop is run, and why.
+    Args:
+        function: A model whose inputs are declared, or a list of its outputs. Nothing is run.
+        gradient: Give the schedule for the outputs and for the parameters' gradients of their sum, in training mode.
+        device: The device to plan for. None is the default one. For a GPU the text also says how each loop is run, and
+            why.
+
+    Example:
+        >>> h = P.layers.Recurrence(P.layers.GRU(64))(P.sequence.input_variable(3))
+        >>> "loop" in P.debugging.explain(h)
+        True
     """
     with running_on(device):
         place = placement(forced_backend())

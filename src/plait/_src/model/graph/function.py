@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import enum
-import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from plait._src.base.errors import ArgumentError, GraphError, PlaitError, entry_point
+from plait._src.base.files import FilePath, Source
 from plait._src.engine.ir.types import DType
 from plait._src.engine.runtime.batches import Batch
 from plait._src.engine.runtime.devices import DeviceDescriptor, check_device, running_on
@@ -28,6 +28,7 @@ from plait._src.model.graph.node import Node, placeholders_under
 from plait._src.model.graph.operation import Combine, Operation
 from plait._src.model.graph.parts import check_start_is_clear, explain_wiring, is_applied_alone
 from plait._src.model.graph.positions import check_positions
+from plait._src.model.graph.records import Record
 from plait._src.model.graph.results import as_requests, keyed_as_asked
 from plait._src.model.graph.signatures import bind, check_argument, input_for
 from plait._src.model.graph.structure import Structure
@@ -35,16 +36,33 @@ from plait._src.model.graph.tracing import trace
 from plait._src.model.graph.upward import late
 from plait._src.model.graph.variable import Variable, checked_name, new_literal, new_uid
 
+if TYPE_CHECKING:
+    from plait._src.data.source import MinibatchSource
+    from plait._src.data.user_sources import UserMinibatchSource
+    from plait._src.training.configs import CheckpointConfig, CrossValidationConfig, Frequency, TestConfig
+    from plait._src.training.learner import Learner
+    from plait._src.training.progress.writer import ProgressWriter
+    from plait._src.training.schedules import Setting
+
 _STEP_HINT = "To run a step along a sequence, write Recurrence(step)(x)."
 _deserializers: dict[str, Callable[..., Any]] = {}
 
 
 Feed: TypeAlias = Mapping[Any, BatchLike] | BatchLike
 """A batch for each input, in a dict by variable or by name. With only one input, its batch alone will do."""
+ArgumentType: TypeAlias = int | tuple[int, ...] | VariableType | type | Variable | None
+"""How an argument is declared: by a shape, a type such as `Tensor[3]` or `float`, or a variable; or not at all."""
+Results: TypeAlias = Any
+"""One variable's batch, as an array, a list of sequences or a `Value`; or for several variables, a dict of those."""
 
 
 class ModelFormat(enum.Enum):
-    """The format of a model file."""
+    """The format of a model file.
+
+    Attributes:
+        CNTKv2: Plait's own format, which is CNTK's version 2. Loading in this format also opens CNTK's version 1.
+        ONNX: The exchange format, which needs the extra `plait[onnx]`.
+    """
 
     CNTKv2 = 0
     ONNX = 1
@@ -53,8 +71,26 @@ class ModelFormat(enum.Enum):
 class Function(Structure):
     """A graph of operations. Where a variable is expected, a function with one output stands for that output.
 
-    `Function(f)`, or `@Function`, makes one from a Python function by calling it once. A parameter that is annotated
-    with a type such as `Tensor[3]` becomes an input, any other a placeholder. One with a default keeps it.
+    Every operation and every layer returns one. Call it on variables to apply it, sharing its parameters, or on data to
+    evaluate it. `f >> g` applies f and then g. It has the properties of its only output, such as `shape`, and
+    `f.<name>` finds the part with that name, such as a layer or its `W`.
+
+    `Function(f, make_block=False, op_name=None, name=None)`, or `@Function`, makes one from the Python function `f`, by
+    calling it once. A parameter that is annotated with a type such as `Tensor[3]` becomes an input, and any other a
+    placeholder. One with a default keeps it. With `make_block`, the graph appears as one operation of the kind
+    `op_name`.
+
+    Args:
+        *args, **kwargs: `f`, `make_block`, `op_name` and `name`, as above.
+
+    Example:
+        >>> @P.Function
+        ... def affine(x: P.layers.Tensor[2]):
+        ...     return 2 * x + 1
+        >>> affine([[1, 2]]).tolist()
+        [[3.0, 5.0]]
+        >>> (affine >> P.square)([[1, 2]]).tolist()
+        [[9.0, 25.0]]
     """
 
     _evaluator: Evaluator | None = None
@@ -79,21 +115,46 @@ class Function(Structure):
             self._node, self._signature = trace(f, (op_name or "Block") if make_block else None, name or "")
         else:
             raise ArgumentError(f"Function makes a graph from a Python function, not from {f!r}")
-        self._is_composite, self._own_uid = True, new_uid("CompositeFunction")
+        self._is_composite = True
+        self._own_uid = new_uid("CompositeFunction")
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_evaluator": None}
 
     @staticmethod
-    def with_signature(*args: Any, **kwargs: Any) -> Callable[[Callable[..., Any]], Function]:
-        """A decorator like `@Function` that also gives the types of the parameters."""
+    def with_signature(*args: VariableType, **kwargs: VariableType) -> Callable[[Callable[..., Any]], Function]:
+        """A decorator like `@Function` that also gives the parameters' types: `args` by position, and `kwargs` by name.
+
+        Example:
+            >>> @P.Function.with_signature(P.layers.Tensor[2])
+            ... def double(x):
+            ...     return 2 * x
+            >>> double([[1, 2]]).tolist()
+            [[2.0, 4.0]]
+        """
         return lambda f: Function(late("model.layers.typing").Signature(*args, **kwargs)(f))
 
     # Making new graphs
 
     @entry_point
-    def clone(self, method: CloneMethod | str, substitutions: Mapping[Any, Any] | None = None) -> Function:
-        """A copy of the graph with inputs of its own, in which each key of `substitutions` is replaced by its value."""
+    def clone(
+        self, method: CloneMethod | Literal["share", "clone", "freeze"], substitutions: Mapping[Any, Any] | None = None
+    ) -> Function:
+        """A copy of the graph, with inputs of its own, which are in its `arguments`.
+
+        Args:
+            method: What becomes of the parameters: "share" them, "clone" them, or "freeze" copies of them as constants.
+            substitutions: A dict from variables or functions of this graph to what takes their places in the copy. To
+                keep an input, map it to itself. To cut a model, map a layer within it to a placeholder or a new input.
+
+        Example:
+            >>> x = P.input_variable(1)
+            >>> model = P.layers.Dense(1, init=2)(x)
+            >>> frozen = model.clone("freeze", {x: x})
+            >>> model.W.value = [[5]]
+            >>> frozen.parameters, frozen.eval({x: [[1]]}).tolist()
+            ((), [[2.0]])
+        """
         if method not in (*CloneMethod, *CloneMethod.__members__):
             raise ArgumentError(f"the method of cloning must be 'share', 'clone' or 'freeze', not {method!r}")
         pairs = _variable_pairs(substitutions)
@@ -101,12 +162,23 @@ class Function(Structure):
         shared = {x: x for x in arguments_of(list(pairs.values()))}
         node, new = clone_graph(self._node, CloneMethod(method), shared | pairs)
         result = function_of(node)
-        result._own_name, result._signature = self._own_name, self._signature and self._signature.renamed(new)
+        result._own_name = self._own_name
+        result._signature = self._signature and self._signature.renamed(new)
         return result
 
     @entry_point
     def replace_placeholders(self, substitutions: Mapping[Any, Any]) -> Function:
-        """Replace placeholders in this very graph, and return it. This is how a recurrence is closed."""
+        """Replace placeholders in this very graph, and return it. This is how a recurrence is closed.
+
+        Args:
+            substitutions: A dict from placeholders to the variables or functions that take their places.
+
+        Example:
+            >>> x, later = P.sequence.input_variable(1), P.placeholder()
+            >>> total = x + P.sequence.past_value(later)
+            >>> total.replace_placeholders({later: total}).eval([[[1], [2], [3]]])[0].tolist()
+            [[1.0], [3.0], [6.0]]
+        """
         pairs, placeholders = _variable_pairs(substitutions), set(placeholders_under(self._node))
         for old in pairs:
             if old not in placeholders:
@@ -119,12 +191,19 @@ class Function(Structure):
 
     def _replace(self, pairs: Mapping[Variable, Variable]) -> Function:
         replace_placeholders(self._node, pairs)
-        self._evaluator, self._signature = None, self._signature and self._signature.renamed(pairs)
+        self._evaluator = None
+        self._signature = self._signature and self._signature.renamed(pairs)
         return self
 
     @entry_point
-    def replace_placeholder(self, substitution: Any) -> Function:
-        """Replace the only placeholder in this very graph, and return it."""
+    def replace_placeholder(self, substitution: Variable | Function) -> Function:
+        """Put `substitution` in the place of the only placeholder, in this very graph, and return the graph.
+
+        Example:
+            >>> y = 2 * P.placeholder()
+            >>> y.replace_placeholder(P.input_variable(1)).eval([[3]]).tolist()
+            [[6.0]]
+        """
         if len(placeholders := whole_graph(self).placeholders) != 1:
             raise GraphError(
                 f"replace_placeholder needs a function with one placeholder, and this has {len(placeholders)}"
@@ -132,13 +211,32 @@ class Function(Structure):
         return self.replace_placeholders({placeholders[0]: substitution})
 
     @entry_point
-    def update_signature(self, *arg_types: Any, **kwarg_types: Any) -> None:
-        """Turn the placeholders into inputs, in place. Each takes a shape, a type such as `Tensor[3]`, or None."""
+    def update_signature(self, *arg_types: ArgumentType, **kwarg_types: ArgumentType) -> None:
+        """Turn the placeholders into inputs, in place, which settles the parameters' shapes.
+
+        Args:
+            *arg_types: For each argument in `signature`, a shape, a type such as `Tensor[3]`, a variable, or None to
+                leave it as it is.
+            **kwarg_types: The same, by the arguments' names.
+
+        Example:
+            >>> layer = P.layers.Dense(3)
+            >>> layer.update_signature(4)
+            >>> layer.W.shape, layer(np.ones((2, 4))).shape
+            ((4, 3), (2, 3))
+        """
         self._declare(bind(self.signature, arg_types, kwarg_types))
 
     @entry_point
-    def declare_args(self, *arg_types: Any) -> None:
-        """Like `update_signature`, with a shape or a variable for each of the `placeholders`."""
+    def declare_args(self, *arg_types: ArgumentType) -> None:
+        """Turn the `placeholders` into inputs, in place. `arg_types` has a shape, type or variable for each.
+
+        Example:
+            >>> y = P.tanh(P.placeholder())
+            >>> y.declare_args(5)
+            >>> y.shape
+            (5,)
+        """
         self._declare(bind(self.placeholders, arg_types, {}))
 
     def _declare(self, types: Mapping[Variable, Any]) -> None:
@@ -151,7 +249,14 @@ class Function(Structure):
 
     @entry_point
     def argument_map(self, *args: Any, **kwargs: Any) -> dict[Variable, Any]:
-        """Match positional and keyword arguments to the variables in `signature`."""
+        """A dict from the variables in `signature` to `args`, by position, and to `kwargs`, by name.
+
+        Example:
+            >>> x, y = P.input_variable(1, name="x"), P.input_variable(1, name="y")
+            >>> difference = x - y
+            >>> difference.eval(difference.argument_map([[5]], y=[[2]])).tolist()
+            [[3.0]]
+        """
         return self._bind(self.signature, args, kwargs)
 
     def _bind(
@@ -240,15 +345,32 @@ class Function(Structure):
     @entry_point
     def forward(
         self,
-        arguments: Any,
-        outputs: Iterable[Any] | None = None,
-        keep_for_backward: Iterable[Any] | None = None,
+        arguments: Feed,
+        outputs: Iterable[Variable | Function] | None = None,
+        keep_for_backward: Iterable[Variable | Function] | None = None,
         device: DeviceDescriptor | None = None,
         as_numpy: bool = True,
-    ) -> tuple[BackwardState | None, dict[Variable, Any]]:
-        """Evaluate `outputs`. Returns a state for `backward`, and a dict from each of them to its value.
+    ) -> tuple[BackwardState | None, dict[Variable, BatchLike]]:
+        """Evaluate the function, and keep what `backward` needs if asked to.
 
-        Naming outputs in `keep_for_backward` also switches dropout and batch normalisation to training.
+        Args:
+            arguments: A batch for each input, in a dict by variable or by name. With only one input, its batch alone
+                will do. A batch is an array with the samples along its first axis, or a list with an array for each
+                sequence.
+            outputs: The variables or functions to evaluate, from anywhere in the graph. None is the function's outputs.
+            keep_for_backward: The outputs whose gradients `backward` will be given. Naming any also switches dropout
+                and batch normalisation to training.
+            device: Where to run. None is the default device.
+            as_numpy: If false, the results are `Value`s.
+
+        Returns:
+            A state for `backward`, which is None if nothing was kept, and a dict from each of `outputs` to its value.
+
+        Example:
+            >>> y = P.square(P.input_variable(2))
+            >>> state, values = y.forward([[3, 4]])
+            >>> state, values[y.output].tolist()
+            (None, [[9.0, 16.0]])
         """
         return self._evaluate(arguments, outputs, keep_for_backward, device, as_numpy)
 
@@ -267,9 +389,29 @@ class Function(Structure):
 
     @entry_point
     def backward(
-        self, state: BackwardState, root_gradients: Any, variables: Iterable[Any], as_numpy: bool = True
-    ) -> dict[Variable, Any]:
-        """The gradients for `variables`, given those for the outputs that `forward` kept."""
+        self,
+        state: BackwardState,
+        root_gradients: Feed,
+        variables: Iterable[Variable | Function],
+        as_numpy: bool = True,
+    ) -> dict[Variable, BatchLike]:
+        """A dict of the gradients for `variables`, given those for the outputs that `forward` kept.
+
+        Args:
+            state: What `forward` returned first, when it was given `keep_for_backward`.
+            root_gradients: A dict from kept outputs to their gradients, each like its value or one number for all of
+                it. For a function with one output, the gradient alone will do.
+            variables: Parameters, and inputs that were declared with `needs_gradient`. A parameter's gradient is the
+                sum over the batch.
+            as_numpy: If false, the results are `Value`s.
+
+        Example:
+            >>> x = P.input_variable(2, needs_gradient=True)
+            >>> y = P.square(x)
+            >>> state, _ = y.forward([[3, 4]], keep_for_backward=[y])
+            >>> y.backward(state, {y: [[1, 10]]}, [x])[x].tolist()
+            [[6.0, 80.0]]
+        """
         if not isinstance(state, BackwardState):
             raise ArgumentError("backward needs the state from a forward call with keep_for_backward")
         if not isinstance(root_gradients, Mapping):
@@ -282,25 +424,70 @@ class Function(Structure):
     @entry_point
     def eval(
         self,
-        arguments: Any = None,
-        outputs: Iterable[Any] | None = None,
+        arguments: Feed | None = None,
+        outputs: Iterable[Variable | Function] | None = None,
         device: DeviceDescriptor | None = None,
         as_numpy: bool = True,
-    ) -> Any:
-        """The value of the output, or a dict if there are several. A sequence output is a list of arrays."""
+    ) -> Results:
+        """The value of the output for some data, or a dict of values if there are several outputs.
+
+        A value is an array with the samples along its first axis, or a list with an array for each sequence. Dropout is
+        off, and batch normalisation uses its running statistics.
+
+        Args:
+            arguments: A batch for each input, in a dict by variable or by name. With only one input, its batch alone
+                will do. A batch is an array with the samples along its first axis, or a list with an array for each
+                sequence. A pair of such a dict and a list of flags says which sequences start here; the others continue
+                those of the last call.
+            outputs: The variables or functions to evaluate, from anywhere in the graph. None is the function's outputs.
+            device: Where to run. None is the default device.
+            as_numpy: If false, the results are `Value`s.
+
+        Example:
+            >>> x, y = P.input_variable(2), P.input_variable(2, name="y")
+            >>> (x * y).eval({x: [[1, 2]], "y": [[3, 4]]}).tolist()
+            [[3.0, 8.0]]
+            >>> frames = P.sequence.input_variable(2)
+            >>> [each.shape for each in P.tanh(frames).eval([np.ones((5, 2)), np.ones((3, 2))])]
+            [(5, 2), (3, 2)]
+        """
         return _only_or_all(self._evaluate(arguments, outputs, None, device, as_numpy)[1])
 
     @entry_point
     def grad(
         self,
-        at: Any,
-        wrt: Iterable[Any] | None = None,
-        outputs: Iterable[Any] | None = None,
+        at: Feed,
+        wrt: Iterable[Variable | Function] | None = None,
+        outputs: Iterable[Variable | Function] | None = None,
         device: DeviceDescriptor | None = None,
         as_numpy: bool = True,
-        grad_root: Any = None,
-    ) -> Any:
-        """The gradient of the output's sum for `wrt` (default: the inputs that need one), and any `outputs`."""
+        grad_root: Variable | Function | None = None,
+    ) -> Results:
+        """The gradient of the sum of the output, over all its elements and the whole batch.
+
+        It runs as training does: dropout is on, and batch normalisation uses the minibatch's statistics.
+
+        Args:
+            at: A batch for each input, in a dict by variable or by name. With only one input, its batch alone will do.
+                A batch is an array with the samples along its first axis, or a list with an array for each sequence.
+            wrt: The parameters and inputs whose gradients are wanted. None is the inputs that were declared with
+                `needs_gradient`.
+            outputs: Variables or functions whose values are also wanted.
+            device: Where to run. None is the default device.
+            as_numpy: If false, the results are `Value`s.
+            grad_root: The output to differentiate, which a function with several must name.
+
+        Returns:
+            The gradient, or for several variables a dict of them. With `outputs`, a pair of that and their value or
+                dict of values.
+
+        Example:
+            >>> x, w = P.input_variable(1, needs_gradient=True), P.parameter(1, init=10)
+            >>> (w * x).grad([[2], [3]]).tolist()
+            [[10.0], [10.0]]
+            >>> (w * x).grad([[2], [3]], wrt=[w]).tolist()
+            [5.0]
+        """
         root = as_variable(self if grad_root is None else grad_root)
         variables = [x for x in whole_graph(self).arguments if x.needs_gradient] if wrt is None else wrt
         if not (variables := as_variables(variables)):
@@ -324,30 +511,66 @@ class Function(Structure):
     @entry_point
     def save(
         self,
-        filename: str | os.PathLike[str],
+        filename: FilePath,
         format: ModelFormat = ModelFormat.CNTKv2,
         use_external_files_to_store_parameters: bool = False,
         *,
         dynamic: bool = False,
     ) -> None:
-        """Write the graph and its values to a file.
+        """Write the graph and its values to a file, which `load_model` reads. If this fails, an older file stays whole.
 
-        The last two arguments are for ONNX. A `dynamic` model takes batches of any size, with a length for each
-        sequence; otherwise it has the shapes that CNTK exported.
+        Args:
+            filename: Where to write.
+            format: Plait's own format, or ONNX. The file's name does not choose it.
+            use_external_files_to_store_parameters: Put ONNX's weights in a `.data` file beside the graph. It is refused
+                for Plait's format.
+            dynamic: Have an ONNX model take batches of any size, with a length for each sequence; otherwise it has the
+                shapes that CNTK exported. Plait's format is always dynamic.
+
+        Example:
+            >>> model = P.layers.Dense(1, init=2)(P.input_variable(2))
+            >>> model.save("double.model")
+            >>> P.load_model("double.model").eval([[1, 2]]).tolist()
+            [[6.0]]
         """
         late("formats.models").save_model(
             whole_graph(self), filename, format, use_external_files_to_store_parameters, dynamic
         )
 
     @entry_point
-    def restore(self, filename: str | os.PathLike[str]) -> None:
-        """Overwrite the parameters and constants with those of a saved model that has the same structure."""
+    def restore(self, filename: FilePath) -> None:
+        """Overwrite the parameters and constants with those in `filename`, a saved model that computes the same.
+
+        They are paired by their places in the two graphs, so names may differ. Another operation, setting or wiring is
+        an error that names the difference, and nothing is changed.
+
+        Example:
+            >>> x = P.input_variable(1)
+            >>> P.layers.Dense(1, init=2)(x).save("double.model")
+            >>> fresh = P.layers.Dense(1)(x)
+            >>> fresh.restore("double.model")
+            >>> fresh.W.value.tolist()
+            [[2.0]]
+        """
         late("formats.models").restore_model(whole_graph(self), filename)
 
     @staticmethod
     @entry_point
-    def load(model: Any, device: DeviceDescriptor | None = None, format: ModelFormat = ModelFormat.CNTKv2) -> Function:
-        """Read a model from a file, or from the bytes of one."""
+    def load(
+        model: Source, device: DeviceDescriptor | None = None, format: ModelFormat = ModelFormat.CNTKv2
+    ) -> Function:
+        """Read a saved model, which has inputs of its own in its `arguments`. Loading runs no code from the file.
+
+        Args:
+            model: The file's path, or its bytes.
+            device: Accepted if the device exists, and has no other effect: each call chooses where the model runs.
+            format: The file's format. The default also opens CNTK's files, of versions 1 and 2.
+
+        Example:
+            >>> (2 * P.input_variable(1, name="x")).save("double.model")
+            >>> P.Function.load("double.model").eval({"x": [[3]]}).tolist()
+            [[6.0]]
+        """
         check_device(device)
         function: Function = late("formats.models").load_model(model, format)
         return function
@@ -355,7 +578,11 @@ class Function(Structure):
     @staticmethod
     @entry_point
     def register_udf_deserialize_callback(op_name: str, callback: Callable[..., Any]) -> None:
-        """Have `load` rebuild the user functions with this `op_name` by `callback(inputs, name, state)`."""
+        """Have `load` rebuild the user functions with this `op_name` by `callback(inputs, name, state)`.
+
+        `state` is what the function's `serialize` returned. The callback holds for the whole process, and a second one
+        for the same name is an error.
+        """
         if op_name in _deserializers:
             raise ArgumentError(f"a callback for {op_name!r} is registered already")
         _deserializers[op_name] = callback
@@ -363,36 +590,86 @@ class Function(Structure):
     @entry_point
     def train(
         self,
-        minibatch_source: Any,
-        minibatch_size: Any = 32,
+        minibatch_source: MinibatchSource | UserMinibatchSource | BatchLike,
+        minibatch_size: Setting = 32,
         streams: Sequence[Any] | None = None,
         model_inputs_to_streams: Mapping[Any, Any] | None = None,
-        parameter_learners: Any = [],  # noqa: B006
-        callbacks: Any = [],  # noqa: B006
-        progress_frequency: Any = None,
+        parameter_learners: Learner | Sequence[Learner] = [],  # noqa: B006
+        callbacks: Sequence[ProgressWriter | CheckpointConfig | CrossValidationConfig | TestConfig] | None = [],
+        progress_frequency: Frequency = None,
         max_epochs: float | None = None,
         epoch_size: int | None = None,
         max_samples: int | None = None,
-    ) -> Any:
-        """Train this criterion, a loss or a (loss, metric) pair, on a reader or on arrays. Returns the progress."""
-        return late("training.convenience").train(
+    ) -> Record:
+        """Train this criterion, whose outputs are a loss or a loss and a metric, on a reader or on arrays.
+
+        Samples are counted in frames if the loss has a sequence axis.
+
+        Args:
+            minibatch_source: A reader such as a `MinibatchSource`, or data in memory: a tuple with an array, or a list
+                of sequences, for each of `arguments`.
+            minibatch_size: The samples in a minibatch, or a schedule of that.
+            streams: A reader's stream for each argument in `signature`, in order.
+            model_inputs_to_streams: Instead of `streams`, a dict from inputs to a reader's streams.
+            parameter_learners: The learner, or a list of them, that updates the parameters.
+            callbacks: Progress writers, and at most one each of `CheckpointConfig`, `CrossValidationConfig` and
+                `TestConfig`.
+            progress_frequency: The samples between summaries of the progress, or a pair of a number and a `DataUnit`.
+                None is `epoch_size`.
+            max_epochs: For how many epochs to train. None is one.
+            epoch_size: The samples in an epoch. None is all the data in memory; a reader needs this or `max_samples`.
+            max_samples: Instead of `max_epochs`, after how many samples to stop.
+
+        Returns:
+            A record with the lists `updates` and `epoch_summaries`, whose entries have the mean `loss` and `metric`,
+                and the number of `samples`. With a `TestConfig` it also has a `test_summary`.
+
+        Example:
+            >>> x, y = P.input_variable(1, name="x"), P.input_variable(1, name="y")
+            >>> loss = P.squared_error(P.layers.Dense(1, init=0, bias=False)(x), y)
+            >>> data = np.ones((4, 1)), np.full((4, 1), 2.0)
+            >>> progress = loss.train(data, 4, parameter_learners=[P.sgd(loss.parameters, 0.25)], max_epochs=3)
+            >>> [epoch.loss for epoch in progress.epoch_summaries]
+            [4.0, 1.0, 0.25]
+        """
+        progress: Record = late("training.convenience").train(
             self, minibatch_source, minibatch_size, streams, model_inputs_to_streams, parameter_learners, callbacks,
             progress_frequency, max_epochs, epoch_size, max_samples,
         )  # fmt: skip
+        return progress
 
     @entry_point
     def test(
         self,
-        minibatch_source: Any,
-        minibatch_size: Any = 32,
+        minibatch_source: MinibatchSource | UserMinibatchSource | BatchLike,
+        minibatch_size: Setting = 32,
         streams: Sequence[Any] | None = None,
         model_inputs_to_streams: Mapping[Any, Any] | None = None,
-        callbacks: Any = None,
-    ) -> Any:
-        """Average this criterion's metric over a reader or arrays. Returns a record of `metric` and `samples`."""
-        return late("training.convenience").test(
+        callbacks: Sequence[ProgressWriter] | None = None,
+    ) -> Record:
+        """Average this criterion's metric, which is its second output or its only one, over a reader or arrays.
+
+        Args:
+            minibatch_source: A reader such as a `MinibatchSource`, or data in memory: a tuple with an array, or a list
+                of sequences, for each of `arguments`. A reader must come to an end.
+            minibatch_size: The samples to evaluate at a time, or a schedule of that.
+            streams: A reader's stream for each argument in `signature`, in order.
+            model_inputs_to_streams: Instead of `streams`, a dict from inputs to a reader's streams.
+            callbacks: Progress writers, which are told the result.
+
+        Returns:
+            A record of the mean `metric`, and the number of `samples`.
+
+        Example:
+            >>> x, y = P.input_variable(1, name="x"), P.input_variable(1, name="y")
+            >>> result = P.squared_error(x, y).test((np.array([[1.0], [3.0]]), np.zeros((2, 1))))
+            >>> result.metric, result.samples
+            (5.0, 2)
+        """
+        result: Record = late("training.convenience").test(
             self, minibatch_source, minibatch_size, streams, model_inputs_to_streams, callbacks
         )
+        return result
 
 
 def function_of(node: Node, composite: bool = True, name: str | None = None) -> Function:

@@ -156,7 +156,18 @@ class Bilinear(Initializer):
 
 @entry_point
 def uniform(scale: float, seed: int | None = None) -> Initializer:
-    """Uniform between -scale and scale."""
+    """An initializer that draws uniformly between `-scale` and `scale`.
+
+    Args:
+        scale: The bound, a positive number.
+        seed: Fixes the values, which are then the same for all parameters of one shape. With None each parameter gets
+            the process's next seed, so a script still repeats exactly.
+
+    Example:
+        >>> values = P.parameter(10_000, init=P.uniform(0.5, seed=1)).value
+        >>> print(f"{values.min():.1f} {values.max():.1f}")
+        -0.5 0.5
+    """
     return RandomInitializer("uniform", scale, seed)
 
 
@@ -164,13 +175,36 @@ def uniform(scale: float, seed: int | None = None) -> Initializer:
 def normal(
     scale: float, output_rank: int | None = None, filter_rank: int | None = None, seed: int | None = None
 ) -> Initializer:
-    """Normal, with standard deviation `scale`."""
+    """An initializer that draws from a normal distribution around 0.
+
+    Args:
+        scale: The standard deviation, a positive number.
+        output_rank, filter_rank: Accepted as by the other initializers. The spread does not depend on them.
+        seed: Fixes the values, which are then the same for all parameters of one shape. With None each parameter gets
+            the process's next seed, so a script still repeats exactly.
+
+    Example:
+        >>> values = P.parameter(10_000, init=P.normal(0.5, seed=1)).value
+        >>> print(f"{values.std():.1f}")
+        0.5
+    """
     return RandomInitializer("normal", scale, seed, None, False, output_rank, filter_rank)
 
 
 @entry_point
 def truncated_normal(stdev: float, seed: int | None = None) -> Initializer:
-    """Normal with standard deviation `stdev`, drawn again wherever it falls beyond twice that."""
+    """An initializer that draws from a normal distribution around 0, and again wherever it gets beyond `2 * stdev`.
+
+    Args:
+        stdev: The standard deviation before the truncation. That of the values is about 0.88 of it.
+        seed: Fixes the values, which are then the same for all parameters of one shape. With None each parameter gets
+            the process's next seed, so a script still repeats exactly.
+
+    Example:
+        >>> values = P.parameter(10_000, init=P.truncated_normal(0.5, seed=1)).value
+        >>> print(f"{abs(values).max():.1f}")
+        1.0
+    """
     return RandomInitializer("truncated normal", stdev, seed)
 
 
@@ -178,7 +212,24 @@ def truncated_normal(stdev: float, seed: int | None = None) -> Initializer:
 def xavier(
     scale: float = 1, output_rank: int | None = None, filter_rank: int | None = None, seed: int | None = None
 ) -> Initializer:
-    """Uniform within scale * sqrt(3 / fan_in)."""
+    """An initializer that draws uniformly within `scale * sqrt(3 / fan_in)` of 0.
+
+    For a matrix, fan_in is the number of rows, and fan_out that of columns.
+
+    Args:
+        scale: A positive factor for all values.
+        output_rank: How many of the parameter's axes are outputs: those just before the window, or if negative the
+            first. None leaves it to the layer, and otherwise means 1.
+        filter_rank: How many of the last axes are a window, whose size multiplies both fans. None leaves it to the
+            layer, and otherwise means 0.
+        seed: Fixes the values, which are then the same for all parameters of one shape. With None each parameter gets
+            the process's next seed, so a script still repeats exactly.
+
+    Example:
+        >>> values = P.parameter((300, 100), init=P.xavier(seed=1)).value
+        >>> print(f"{abs(values).max():.2f}")
+        0.10
+    """
     return RandomInitializer("uniform", scale, seed, 3, False, output_rank, filter_rank)
 
 
@@ -186,7 +237,24 @@ def xavier(
 def glorot_uniform(
     scale: float = 1, output_rank: int | None = None, filter_rank: int | None = None, seed: int | None = None
 ) -> Initializer:
-    """Uniform within scale * sqrt(6 / (fan_in + fan_out))."""
+    """An initializer that draws uniformly within `scale * sqrt(6 / (fan_in + fan_out))` of 0.
+
+    For a matrix, fan_in is the number of rows, and fan_out that of columns. It is the layers' default.
+
+    Args:
+        scale: A positive factor for all values.
+        output_rank: How many of the parameter's axes are outputs: those just before the window, or if negative the
+            first. None leaves it to the layer, and otherwise means 1.
+        filter_rank: How many of the last axes are a window, whose size multiplies both fans. None leaves it to the
+            layer, and otherwise means 0.
+        seed: Fixes the values, which are then the same for all parameters of one shape. With None each parameter gets
+            the process's next seed, so a script still repeats exactly.
+
+    Example:
+        >>> values = P.parameter((400, 200), init=P.glorot_uniform(seed=1)).value
+        >>> print(f"{abs(values).max():.2f}")
+        0.10
+    """
     return RandomInitializer("uniform", scale, seed, 6, True, output_rank, filter_rank)
 
 
@@ -194,7 +262,24 @@ def glorot_uniform(
 def glorot_normal(
     scale: float = 1, output_rank: int | None = None, filter_rank: int | None = None, seed: int | None = None
 ) -> Initializer:
-    """Normal, with standard deviation scale * sqrt(2 / (fan_in + fan_out))."""
+    """An initializer that draws normally, with the standard deviation `scale * sqrt(2 / (fan_in + fan_out))`.
+
+    For a matrix, fan_in is the number of rows, and fan_out that of columns.
+
+    Args:
+        scale: A positive factor for all values.
+        output_rank: How many of the parameter's axes are outputs: those just before the window, or if negative the
+            first. None leaves it to the layer, and otherwise means 1.
+        filter_rank: How many of the last axes are a window, whose size multiplies both fans. None leaves it to the
+            layer, and otherwise means 0.
+        seed: Fixes the values, which are then the same for all parameters of one shape. With None each parameter gets
+            the process's next seed, so a script still repeats exactly.
+
+    Example:
+        >>> values = P.parameter((150, 50), init=P.glorot_normal(seed=1)).value
+        >>> print(f"{values.std():.2f}")
+        0.10
+    """
     return RandomInitializer("normal", scale, seed, 2, True, output_rank, filter_rank)
 
 
@@ -202,7 +287,24 @@ def glorot_normal(
 def he_uniform(
     scale: float = 1, output_rank: int | None = None, filter_rank: int | None = None, seed: int | None = None
 ) -> Initializer:
-    """Uniform within scale * sqrt(6 / fan_in)."""
+    """An initializer that draws uniformly within `scale * sqrt(6 / fan_in)` of 0.
+
+    For a matrix, fan_in is the number of rows, and fan_out that of columns. It suits layers with `relu`.
+
+    Args:
+        scale: A positive factor for all values.
+        output_rank: How many of the parameter's axes are outputs: those just before the window, or if negative the
+            first. None leaves it to the layer, and otherwise means 1.
+        filter_rank: How many of the last axes are a window, whose size multiplies both fans. None leaves it to the
+            layer, and otherwise means 0.
+        seed: Fixes the values, which are then the same for all parameters of one shape. With None each parameter gets
+            the process's next seed, so a script still repeats exactly.
+
+    Example:
+        >>> values = P.parameter((600, 100), init=P.he_uniform(seed=1)).value
+        >>> print(f"{abs(values).max():.2f}")
+        0.10
+    """
     return RandomInitializer("uniform", scale, seed, 6, False, output_rank, filter_rank)
 
 
@@ -210,20 +312,54 @@ def he_uniform(
 def he_normal(
     scale: float = 1, output_rank: int | None = None, filter_rank: int | None = None, seed: int | None = None
 ) -> Initializer:
-    """Normal, with standard deviation scale * sqrt(2 / fan_in)."""
+    """An initializer that draws normally, with the standard deviation `scale * sqrt(2 / fan_in)`.
+
+    For a matrix, fan_in is the number of rows, and fan_out that of columns. It suits layers with `relu`.
+
+    Args:
+        scale: A positive factor for all values.
+        output_rank: How many of the parameter's axes are outputs: those just before the window, or if negative the
+            first. None leaves it to the layer, and otherwise means 1.
+        filter_rank: How many of the last axes are a window, whose size multiplies both fans. None leaves it to the
+            layer, and otherwise means 0.
+        seed: Fixes the values, which are then the same for all parameters of one shape. With None each parameter gets
+            the process's next seed, so a script still repeats exactly.
+
+    Example:
+        >>> values = P.parameter((200, 100), init=P.he_normal(seed=1)).value
+        >>> print(f"{values.std():.2f}")
+        0.10
+    """
     return RandomInitializer("normal", scale, seed, 2, False, output_rank, filter_rank)
 
 
 def bilinear(kernel_width: int, kernel_height: int) -> Initializer:
-    """The kernel with which a transposed convolution enlarges each channel by bilinear interpolation."""
+    """An initializer with which a transposed convolution enlarges each channel by bilinear interpolation.
+
+    The parameter's shape must be `(channels, channels, kernel_height, kernel_width)`.
+
+    Example:
+        >>> P.parameter((1, 1, 3, 3), init=P.bilinear(3, 3)).value[0, 0].tolist()
+        [[0.25, 0.5, 0.25], [0.5, 1.0, 0.5], [0.25, 0.5, 0.25]]
+    """
     return Bilinear(kernel_width, kernel_height)
 
 
-def initializer_with_rank(initializer: Any, output_rank: int | None = None, filter_rank: int | None = None) -> Any:
-    """Tell an initializer how many axes are outputs and how many are a window, unless it was told already.
+def initializer_with_rank(
+    initializer: InitLike, output_rank: int | None = None, filter_rank: int | None = None
+) -> InitLike:
+    """A copy of an initializer that knows how many axes are outputs and how many are a window.
 
-    The window is the last axes. The outputs come just before it, or with a negative rank first of all.
-    Numbers, arrays and initializers that need no ranks are returned as they are.
+    Layers call it for their weights. A rank that the initializer was given already stays.
+
+    Args:
+        initializer: Numbers, arrays and initializers that need no ranks are returned as they are.
+        output_rank: How many axes are outputs: those just before the window, or if negative the first.
+        filter_rank: How many of the last axes are a window.
+
+    Example:
+        >>> P.initializer_with_rank(P.he_normal(filter_rank=1), output_rank=-1, filter_rank=2)
+        he_normal(output_rank=-1, filter_rank=1)
     """
     if not isinstance(initializer, RandomInitializer):
         return initializer

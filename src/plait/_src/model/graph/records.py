@@ -15,7 +15,16 @@ from plait._src.model.graph.dimensions import UNKNOWN_SHAPE
 
 
 class Record(dict[str, Any]):
-    """A dict whose entries also read as attributes, which cannot be assigned."""
+    """A dict whose entries also read as attributes, which cannot be assigned.
+
+    Args:
+        **args_dict: The entries. `plait.io.StreamDefs` is this class, with a `StreamDef` for each stream's name.
+
+    Example:
+        >>> sizes = P.variables.Record(hidden=128, layers=2)
+        >>> sizes.hidden, sizes["layers"]
+        (128, 2)
+    """
 
     def __init__(self, **args_dict: Any) -> None:
         super().__init__(args_dict)
@@ -31,7 +40,12 @@ class Record(dict[str, Any]):
         raise AttributeError("a record cannot be changed; updated_with makes a changed copy")
 
     def updated_with(self, **kwargs: Any) -> Record:
-        """A copy with some entries added or replaced."""
+        """A copy in which the entries `kwargs` are added or replaced.
+
+        Example:
+            >>> P.variables.Record(hidden=128, layers=2).updated_with(layers=3)
+            {'hidden': 128, 'layers': 3}
+        """
         return Record(**(dict(dict.items(self)) | kwargs))
 
 

@@ -54,7 +54,12 @@ class Structure(Operators):
 
     @property
     def op_name(self) -> str:
-        """The kind of operation."""
+        """The kind of operation, such as "Plus" or "Dense". Of a whole graph, ask its `root_function`.
+
+        Example:
+            >>> P.tanh(P.input_variable(2)).root_function.op_name
+            'Tanh'
+        """
         return "CompositeFunctionOpName" if self._is_composite else self._node.operation.op_name
 
     @property
@@ -74,7 +79,7 @@ class Structure(Operators):
 
     @property
     def root_function(self) -> Function:
-        """The last operation."""
+        """The last operation by itself, whose `inputs` are its operands."""
         return self._node.function
 
     @property
@@ -99,13 +104,20 @@ class Structure(Operators):
 
     @property
     def outputs(self) -> tuple[Variable, ...]:
-        """The variables that the function computes."""
+        """The variables that the function computes.
+
+        Example:
+            >>> lstm = P.layers.Recurrence(P.layers.LSTM(3, cell_shape=5), return_full_state=True)
+            >>> h, c = lstm(P.sequence.input_variable(2)).outputs
+            >>> h.shape, c.shape
+            ((3,), (5,))
+        """
         return tuple(self._node.outputs)
 
     @property
     @entry_point
     def output(self) -> Variable:
-        """The only output."""
+        """The only output, as a variable. For a function with several it is a `GraphError`."""
         if len(self._node.outputs) != 1:
             raise GraphError(
                 f"this function has {len(self._node.outputs)} outputs where one is needed",
@@ -121,12 +133,20 @@ class Structure(Operators):
 
     @property
     def inputs(self) -> tuple[Variable, ...]:
-        """The leaves of a whole graph, or the operands of one operation."""
+        """The leaves of a whole graph, with its parameters and constants, or the operands of one operation."""
         return tuple(leaves_under(self._node) if self._is_composite else self._node.inputs)
 
     @property
     def arguments(self) -> tuple[Variable, ...]:
-        """The inputs that need data or a replacement."""
+        """The inputs that need data and the placeholders that need a replacement, in the order of their use.
+
+        A loaded or cloned model has inputs of its own, which are found here.
+
+        Example:
+            >>> x, y = P.input_variable(2, name="x"), P.input_variable(2, name="y")
+            >>> [each.name for each in (2 * y + x).arguments]
+            ['y', 'x']
+        """
         inputs = self.inputs if get_global_option("python_operand_order", True) else self._in_stored_order()
         return tuple(dict.fromkeys(x for x in inputs if not (x.is_parameter or x.is_constant)))
 
@@ -146,12 +166,18 @@ class Structure(Operators):
 
     @property
     def parameters(self) -> tuple[Parameter, ...]:
-        """The learned values."""
+        """The learned values, each once, as a learner takes them.
+
+        Example:
+            >>> model = P.layers.Dense(3)(P.input_variable(4))
+            >>> [(each.name, each.shape) for each in model.parameters]
+            [('W', (4, 3)), ('b', (3,))]
+        """
         return tuple(x for x in self._in_stored_order() if isinstance(x, Parameter))
 
     @property
     def constants(self) -> tuple[Constant, ...]:
-        """The values that are not learned."""
+        """The stored values that are not learned, such as the running statistics of batch normalisation."""
         return tuple(x for x in self._in_stored_order() if isinstance(x, Constant))
 
     def _in_stored_order(self) -> Iterable[Variable]:
@@ -161,12 +187,28 @@ class Structure(Operators):
 
     @property
     def attributes(self) -> dict[str, Any]:
-        """The settings of one operation. A whole graph has none: ask its `root_function`."""
+        """The settings of one operation, under CNTK's names. A whole graph has none: ask its `root_function`.
+
+        Example:
+            >>> P.dropout(P.input_variable(2), 0.25).root_function.attributes["dropoutRate"]
+            0.25
+        """
         return {} if self._is_composite else self._node.operation.attributes_given(*self._node.inputs)
 
     @entry_point
-    def set_attribute(self, name: str, value: Any) -> None:
-        """Change a setting of the last operation: "dropoutRate", or the "rngSeed" of a random one."""
+    def set_attribute(self, name: str, value: float) -> None:
+        """Change a setting of the last operation, in place.
+
+        Args:
+            name: "dropoutRate", or the "rngSeed" of a random operation, whose series of draws then starts afresh.
+            value: The new rate or seed.
+
+        Example:
+            >>> y = P.dropout(P.input_variable(2), 0.25)
+            >>> y.set_attribute("dropoutRate", 0.5)
+            >>> y.root_function.attributes["dropoutRate"]
+            0.5
+        """
         operation: Any = self._node.operation
         if (field := operation.settable.get(name)) is None:
             raise GraphError(f"{operation.title} has no attribute {name!r} that can be changed")
@@ -188,20 +230,39 @@ class Structure(Operators):
 
     # Searching
 
-    def find_all_with_name(self, name: str, depth: int = 0) -> list[Any]:
-        """Every operation and leaf with this name. `depth` is how many levels of blocks to look into; -1 means all."""
-        return search.find_all_with_name(self, name, depth)
+    def find_all_with_name(self, name: str, depth: int = 0) -> list[Function | Variable]:
+        """Every operation and leaf with this `name`, outputs first.
 
-    def find_by_name(self, name: str, depth: int = 0) -> Any:
-        """The one operation or leaf with this name, or None."""
-        return search.find_by_name(self, name, depth)
+        `depth` is how many levels of blocks, such as layers, to look into; -1 means all.
+
+        Example:
+            >>> model = P.layers.Dense(1)(P.layers.Dense(3)(P.input_variable(2)))
+            >>> [W.shape for W in model.find_all_with_name("W")]
+            [(3, 1), (2, 3)]
+        """
+        return search.find_all_with_name(self.root_function, name, depth)
+
+    def find_by_name(self, name: str, depth: int = 0) -> Function | Variable | None:
+        """The one operation or leaf with this `name`, or None. `model.<name>` is a shorter way.
+
+        `depth` is how many levels of blocks, such as layers, to look into; -1 means all.
+
+        Raises:
+            GraphError: If several parts have the name.
+
+        Example:
+            >>> model = P.exp(P.layers.Dense(3, name="hidden")(P.input_variable(2)))
+            >>> model.find_by_name("hidden").W.shape
+            (2, 3)
+        """
+        return search.find_by_name(self.root_function, name, depth)
 
     @entry_point
     def __getattr__(self, name: str) -> Any:
         """A property of the only output, such as `shape`, or the part with this name, such as a layer's `W`."""
         if name.startswith("_") or hasattr(type(self), name):
             raise AttributeError(f"this function has no attribute {name!r}")
-        scope = self.block_root if self.is_block else self
+        scope: Any = self.block_root if self.is_block else self
         may_be_part = name in _METHODS_THAT_YIELD or not hasattr(Variable, name)
         if may_be_part and (part := search.find_by_name(scope, name, depth=1)) is not None:
             return part
@@ -211,10 +272,8 @@ class Structure(Operators):
             raise AttributeError(f"this function has {len(outputs)} outputs, so ask one of its `outputs` for {name!r}")
         names = list(dict.fromkeys(x.name for x in search.depth_first_search(scope, lambda x: x.name, depth=1)))
         listed = ", ".join(map(repr, similar_names(name, [*dir(self), *names], most=3) or names[:12]))
-        raise AttributeError(
-            f"this function has no attribute {name!r}, and no part with that name"
-            + (f"; it has {listed}" * bool(listed))
-        )
+        hint = f"; it has {listed}" if listed else ""
+        raise AttributeError(f"this function has no attribute {name!r}, and no part with that name{hint}")
 
     # Printing
 

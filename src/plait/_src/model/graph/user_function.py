@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from plait._src.base.errors import GraphError, UnsupportedError, entry_point
 from plait._src.base.location import NOWHERE, Location, is_internal
-from plait._src.model.graph.function import Function, as_variable, function_of
+from plait._src.model.graph.function import Function, TensorLike, as_variable, function_of
 from plait._src.model.graph.inference import infer_node
 from plait._src.model.graph.node import Node
 from plait._src.model.graph.user_operation import UserDefined, running
@@ -21,7 +21,28 @@ from plait._src.model.graph.variable import Variable
 class UserFunction(Function):
     """The base class of operations written in Python. Subclasses define `infer_outputs`, `forward` and `backward`.
 
-    With `as_numpy`, these see NumPy arrays, and a sequence input as a list of them. Otherwise they see `Value`s.
+    It is for what arithmetic cannot say, such as a call into another library. The methods see a whole minibatch, and
+    within a recurrence one step of it. `backward` is the only derivative, so second derivatives and forward mode are
+    refused. Test it with `check_gradients`.
+
+    Args:
+        inputs: The operands. Numbers and arrays become constants.
+        as_numpy: If true, the methods see NumPy arrays, a sequence input as a list of them, and sparse data as CSR
+            matrices. Otherwise they see `Value`s.
+        attributes: Settings to show in the operation's `attributes`.
+        name: The operation's name, by which `model.<name>` finds it.
+
+    Example:
+        >>> class Cube(P.ops.functions.UserFunction):
+        ...     def infer_outputs(self):
+        ...         return [P.output_variable(x.shape, x.dtype, x.dynamic_axes) for x in self.inputs]
+        ...     def forward(self, x, device=None, outputs_to_retain=None):
+        ...         return x, x**3  # A state for backward, and the result.
+        ...     def backward(self, x, root_gradients):
+        ...         return 3 * x**2 * root_gradients
+        >>> y = P.user_function(Cube([P.input_variable(1, needs_gradient=True)]))
+        >>> y.eval([[2]]).tolist(), y.grad([[2]]).tolist()
+        ([[8.0]], [[12.0]])
     """
 
     _own_node: Node | None = None
@@ -36,9 +57,14 @@ class UserFunction(Function):
 
     @entry_point
     def __init__(
-        self, inputs: Sequence[Any], as_numpy: bool = True, attributes: Mapping[str, Any] | None = None, name: str = ""
+        self,
+        inputs: Sequence[TensorLike],
+        as_numpy: bool = True,
+        attributes: Mapping[str, Any] | None = None,
+        name: str = "",
     ) -> None:
-        self.as_numpy, self._attributes = as_numpy, dict(attributes or {})
+        self.as_numpy = as_numpy
+        self._attributes = dict(attributes or {})
         self._own_node = Node(UserDefined(self), [as_variable(x) for x in inputs], name)
         self._first_inputs = tuple(self._own_node.inputs)
         self._own_node.location = _where_made(self)
@@ -50,27 +76,42 @@ class UserFunction(Function):
     # For subclasses to define
 
     def infer_outputs(self) -> Sequence[Variable]:
-        """An `output_variable` for each output, worked out from `self.inputs`."""
+        """A list with an `output_variable` for each output, worked out from `self.inputs`. A subclass must define it.
+
+        An output may have a `FreeDimension` or a new sequence axis, whose size `forward` then sets.
+        """
         raise NotImplementedError("a UserFunction must define infer_outputs")
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        """`forward(arguments, device, outputs_to_retain)` returns a state for `backward`, and the result.
+        """Compute the outputs. A subclass defines it with named parameters in place of `args` and `kwargs`.
 
-        `arguments` is a tuple if there are several inputs. With several outputs, the second parameter is a dict
-        to fill with the value of each, and only the state is returned.
+        With one output, `forward(arguments, device, outputs_to_retain)` returns a pair: any state for `backward`, and
+        the result. With several, `forward(arguments, outputs, device, outputs_to_retain)` fills the dict `outputs` with
+        the value of each, and returns only the state.
+
+        `arguments` is the input's batch, or a tuple of them if there are several inputs. `device` is the CPU.
+        `outputs_to_retain` is the set of the outputs in training, and is otherwise empty.
         """
         raise NotImplementedError("a UserFunction must define forward")
 
     def backward(self, *args: Any, **kwargs: Any) -> Any:
-        """`backward(state, root_gradients)` returns the input's gradient.
+        """Compute the inputs' gradients. A subclass defines it with named parameters in place of `args` and `kwargs`.
 
-        `root_gradients` is a dict if there are several outputs. With several inputs, a third parameter is a dict
-        to fill with the gradient of each input that it holds.
+        With one input, `backward(state, root_gradients)` returns its gradient. With several,
+        `backward(state, root_gradients, variables)` fills the dict `variables` with the gradient of each input that it
+        holds, where None means zero.
+
+        `state` is what `forward` returned. `root_gradients` is the output's gradient, summed over its uses, or a dict
+        of them if several outputs have one.
         """
         raise NotImplementedError("a UserFunction must define backward before a gradient can pass through it")
 
     def clone(self, cloned_inputs: Sequence[Variable]) -> Function:  # type: ignore[override]
-        """The same function on other inputs. By default the constructor is called again, with them in place."""
+        """The same function on `cloned_inputs`, which has a variable for each of `inputs`. Applying a layer calls it.
+
+        By default the constructor is called again, with the new inputs in place of the old. Define it if the
+        constructor makes an input itself, such as a parameter.
+        """
         pairs, found = dict(zip(self._first_inputs, cloned_inputs, strict=True)), set()
 
         def replaced(argument: Any) -> Any:
@@ -91,14 +132,20 @@ class UserFunction(Function):
             kwargs = {key: value for key, value in ({"name": self.name} | kwargs).items() if key not in positional}
         return type(self)(*args, **kwargs)
 
-    def serialize(self) -> Any:
-        """A dict of numbers, strings, arrays, lists and dicts, which is saved with the model."""
+    def serialize(self) -> dict[str, Any]:
+        """A dict of numbers, strings, arrays, lists and dicts, to save with the model. By default it is empty."""
         return {}
 
     @staticmethod
     @entry_point
-    def deserialize(inputs: Sequence[Variable], name: str, state: Any) -> UserFunction:
-        """Rebuild the function when a model is loaded. `state` is what `serialize` returned."""
+    def deserialize(inputs: Sequence[Variable], name: str, state: dict[str, Any]) -> UserFunction:
+        """Rebuild the function when a model is loaded. A subclass defines it, and must be imported before the loading.
+
+        Args:
+            inputs: The operands, in the loaded graph.
+            name: The name that the function had.
+            state: What `serialize` returned.
+        """
         raise UnsupportedError(
             "a UserFunction must define the static method deserialize(inputs, name, state) before it can be loaded",
             hint="Or pass a function that does so to Function.register_udf_deserialize_callback.",
@@ -219,5 +266,15 @@ class _Found(Function):
 
 @entry_point
 def user_function(user_func: Function) -> Function:
-    """The whole graph that ends in a `UserFunction`, to evaluate, train or save like any other."""
+    """The whole graph that ends in `user_func`, a `UserFunction`, to evaluate, train or save like any other.
+
+    Example:
+        >>> class Sort(P.ops.functions.UserFunction):
+        ...     def infer_outputs(self):
+        ...         return [P.output_variable(x.shape, x.dtype, x.dynamic_axes) for x in self.inputs]
+        ...     def forward(self, x, device=None, outputs_to_retain=None):
+        ...         return None, np.sort(x)
+        >>> P.user_function(Sort([P.input_variable(3)])).eval([[3, 1, 2]]).tolist()
+        [[1.0, 2.0, 3.0]]
+    """
     return function_of(user_func._node)

@@ -12,6 +12,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from plait._src.base.errors import ArgumentError, AxisError, ShapeError, entry_point
 from plait._src.base.location import Location, user_location
@@ -25,9 +26,9 @@ from plait._src.engine.runtime.program_cache import outdate_programs
 from plait._src.model.graph.axis import Axes, Axis
 from plait._src.model.graph.defaults import default_override_or, resolve_default
 from plait._src.model.graph.dialects import Dialect, dialect_of_new_leaf, speaking
-from plait._src.model.graph.dimensions import INFERRED, UNKNOWN_SHAPE, as_dims, as_dtype_in, as_real_dtype
+from plait._src.model.graph.dimensions import INFERRED, UNKNOWN_SHAPE, ShapeLike, as_dims, as_dtype_in, as_real_dtype
 from plait._src.model.graph.identities import Identity
-from plait._src.model.graph.initializers import Initializer
+from plait._src.model.graph.initializers import Initializer, InitLike
 from plait._src.model.graph.operators import Operators, inside_numpy
 from plait._src.model.graph.records import VariableType
 from plait._src.model.graph.upward import late
@@ -80,7 +81,26 @@ def as_axes(axes: Axis | Sequence[Axis] | None) -> Axes | None:
 
 
 class Variable(Operators):
-    """A value in a graph. Calling the class makes an input; `input_variable` is the usual way."""
+    """A value in a graph: an input, an output, a placeholder, a parameter or a constant.
+
+    Calling the class makes an input, which by default is a sequence; `input_variable` is the usual way. Python's
+    arithmetic operators, `@` and indexing build new operations. `==` compares the objects, and `equal` their elements.
+
+    Args:
+        shape: The shape of one sample or frame. None is a scalar.
+        dtype: The type of the elements: float32, float64, bool, int32 or int64. None is float32.
+        needs_gradient: Whether gradients can be taken for this input.
+        is_sparse: Whether its data is sparse, as one-hot words are.
+        dynamic_axes: No axis, the batch axis, or that and a sequence axis.
+        name: A name, which can stand for the input in a dict of data.
+
+    Example:
+        >>> x = P.Variable(3, name="x")
+        >>> x
+        Input('x', [#, *], [3])
+        >>> (2 * x[:2]).eval({"x": [[[1, 2, 3]]]})[0].tolist()
+        [[2.0, 4.0]]
+    """
 
     _Type = VariableType
     _dialect = Dialect.UNSTATED
@@ -92,8 +112,8 @@ class Variable(Operators):
     @entry_point
     def __init__(
         self,
-        shape: Any = None,
-        dtype: Any = None,
+        shape: ShapeLike | None = None,
+        dtype: DTypeLike | None = None,
         needs_gradient: bool = False,
         is_sparse: bool = False,
         dynamic_axes: Sequence[Axis] = (Axis.default_batch_axis(), Axis.default_dynamic_axis()),
@@ -136,17 +156,30 @@ class Variable(Operators):
 
     @property
     def shape(self) -> Dims:
-        """The shape of one sample, without the batch and sequence axes."""
+        """The shape of one sample or frame, without the batch and sequence axes.
+
+        A size of -1 is not inferred yet, and one of -3 changes from call to call. While the whole shape depends on a
+        placeholder, it is `(-2,)`.
+
+        Example:
+            >>> P.sequence.input_variable((4, 5)).shape
+            (4, 5)
+        """
         return UNKNOWN_SHAPE if self._shape is None else self._shape
 
     @property
     def dtype(self) -> Any:
-        """The type of the elements, or None while it depends on a placeholder."""
+        """The type of the elements, such as `np.float32`, or None while it depends on a placeholder."""
         return None if self._dtype is None else self._dtype.type
 
     @property
     def dynamic_axes(self) -> Axes:
-        """The batch axis and the sequence axis, as far as the variable has them."""
+        """The batch axis and the sequence axis, as far as the variable has them.
+
+        Example:
+            >>> [len(x.dynamic_axes) for x in (P.parameter(2), P.input_variable(2), P.sequence.input_variable(2))]
+            [0, 1, 2]
+        """
         return Axis.unknown_dynamic_axes() if self._axes is None else self._axes
 
     def has_batch_axis(self) -> bool:
@@ -209,13 +242,23 @@ class Variable(Operators):
     @property
     @entry_point
     def T(self) -> Function:
-        """With the axes of each sample in reverse order."""
+        """This value, with the axes of each sample in reverse order.
+
+        Example:
+            >>> P.input_variable((2, 3)).T.shape
+            (3, 2)
+        """
         result: Function = late("model.ops.shapes").reversed_axes(self)
         return result
 
     @entry_point
-    def reshape(self, *shape: Any) -> Function:
-        """Each sample in another shape, given as a tuple or size by size. One size may be -1."""
+    def reshape(self, *shape: ShapeLike) -> Function:
+        """Each sample in another `shape`, given as a tuple or size by size. One size may be -1, for what is left.
+
+        Example:
+            >>> P.input_variable(6).reshape(2, -1).shape
+            (2, 3)
+        """
         result: Function = late("model.ops").reshape(self, shape[0] if len(shape) == 1 else shape)
         return result
 
@@ -310,7 +353,14 @@ class Stored(Variable):
     @property
     @entry_point
     def value(self) -> Array:
-        """A copy of the value. Assigning to this property changes the value."""
+        """A copy of the value. Assigning to this property changes the value, and writing into the copy does not.
+
+        Example:
+            >>> W = P.parameter(2, init=3)
+            >>> W.value = W.value + [1, 2]
+            >>> W.value.tolist()
+            [4.0, 5.0]
+        """
         return self._store.read().copy()
 
     @value.setter
@@ -318,8 +368,18 @@ class Stored(Variable):
         self.set_value(new)
 
     @entry_point
-    def set_value(self, value: Any) -> None:
-        """Overwrite the value with an array of the same shape."""
+    def set_value(self, value: ArrayLike) -> None:
+        """Overwrite the value with `value`, an array of the same shape, which is converted to the variable's type.
+
+        Every function that uses the variable sees the change. The array settles any size that is still to be inferred.
+
+        Example:
+            >>> factor = P.parameter(2)
+            >>> y = factor * P.input_variable(1)
+            >>> factor.set_value([2, 3])
+            >>> y.eval([[10]]).tolist()
+            [[20.0, 30.0]]
+        """
         array = _as_numbers(value, self._kind)
         if self._storage is None and fits(array.shape, self.shape):
             self._settle(array.shape)
@@ -330,7 +390,7 @@ class Stored(Variable):
         self._store.write(array.reshape(self.shape))
 
     def asarray(self) -> Array:
-        """A copy of the value."""
+        """A copy of the value, as a NumPy array."""
         return self.value
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
@@ -351,14 +411,30 @@ class Stored(Variable):
 
 
 class Parameter(Stored):
-    """A learned value. `init` is a number, an array or an initializer."""
+    """A learned value, which has no batch or sequence axis.
+
+    Args:
+        shape: Its shape. A size of -1, `InferredDimension`, is settled by the first use. None takes the shape of
+            `init`.
+        init: The first values: a number, an array, or an initializer such as `glorot_uniform()`. None is 0.
+        dtype: float32 or float64, which `default_options` can set. None is float64 for an array of that, and otherwise
+            float32.
+        device: Accepted if the device exists, and has no other effect: the value goes wherever it is used.
+        name: A name, by which `model.<name>` finds it.
+
+    Example:
+        >>> W = P.Parameter((P.InferredDimension, 3), init=P.glorot_uniform())
+        >>> y = P.input_variable(4) @ W
+        >>> W.value.shape
+        (4, 3)
+    """
 
     @entry_point
     def __init__(
         self,
-        shape: Any = None,
-        init: Any = None,
-        dtype: Any = DEFAULT_DTYPE,
+        shape: ShapeLike | None = None,
+        init: InitLike | None = None,
+        dtype: DTypeLike | None = DEFAULT_DTYPE,
         device: DeviceDescriptor | None = None,
         name: str = "",
     ) -> None:
@@ -368,7 +444,22 @@ class Parameter(Stored):
 
 
 class Constant(Stored):
-    """A value that is not learned. Next to float64 operands, one of float32 is converted."""
+    """A value that is not learned. Next to float64 operands, one of float32 is converted.
+
+    Args:
+        value: A number, an array, or an initializer, which is drawn once. None is 0.
+        shape: The shape that a number fills. None takes the shape of `value`.
+        dtype: The type of the elements, which `default_options` can set. None is float64 for an array of that, and
+            otherwise float32.
+        device: Accepted if the device exists, and has no other effect: the value goes wherever it is used.
+        name: A name, by which `model.<name>` finds it.
+
+    Example:
+        >>> P.Constant(7, shape=3).value.tolist()
+        [7.0, 7.0, 7.0]
+        >>> P.Constant([1, 2], dtype=np.int64).value.tolist()
+        [1, 2]
+    """
 
     _is_literal = False
     """Whether it was given to an operation as a plain number or array."""
@@ -378,9 +469,9 @@ class Constant(Stored):
     @entry_point
     def __init__(
         self,
-        value: Any = None,
-        shape: Any = None,
-        dtype: Any = DEFAULT_DTYPE,
+        value: InitLike | None = None,
+        shape: ShapeLike | None = None,
+        dtype: DTypeLike | None = DEFAULT_DTYPE,
         device: DeviceDescriptor | None = None,
         name: str = "",
     ) -> None:
@@ -408,8 +499,18 @@ class Constant(Stored):
         return super()._shared()
 
     @entry_point
-    def set_value(self, value: Any) -> None:
-        """Overwrite the value with an array of the same shape."""
+    def set_value(self, value: ArrayLike) -> None:
+        """Overwrite the value with `value`, an array of the same shape, which is converted to the variable's type.
+
+        Every function that uses the variable sees the change. The array settles any size that is still to be inferred.
+
+        Example:
+            >>> factor = P.constant([1, 1])
+            >>> y = factor * P.input_variable(1)
+            >>> factor.set_value([2, 3])
+            >>> y.eval([[10]]).tolist()
+            [[20.0, 30.0]]
+        """
         super().set_value(value)
         self._make_changeable()
 
@@ -441,10 +542,8 @@ def _as_numbers(value: Any, kind: Kind) -> Array:
         value.refuse_as_operand()
     if isinstance(value, VariableType):
         raise ArgumentError(f"{value} is a type, not a value", hint=f"Write input_variable(**{value}).")
-    data, has_variables = (
-        value.asarray() if hasattr(value, "asarray") else foreign_array(value),
-        _holds_variables(value),
-    )
+    data = value.asarray() if hasattr(value, "asarray") else foreign_array(value)
+    has_variables = _holds_variables(value)
     with suppress(ValueError):  # Rows of different lengths.
         array = np.asarray(data.toarray() if hasattr(data, "toarray") else data)
         if array.dtype.kind in "fiub" and not has_variables:

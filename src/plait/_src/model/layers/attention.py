@@ -6,6 +6,7 @@ from typing import Any
 
 from plait._src.base.errors import ArgumentError
 from plait._src.model.graph.function import Function
+from plait._src.model.graph.initializers import InitLike
 from plait._src.model.layers.constructors import GLOROT, OFF, ON, constructor
 from plait._src.model.layers.delays import PastValueWindow
 from plait._src.model.layers.dense import Dense
@@ -23,15 +24,37 @@ def AttentionModel(
     attention_dim: int,
     attention_span: int | None = None,
     attention_axis: int | None = None,
-    init: Any = GLOROT,
+    init: InitLike = GLOROT,
     go_backwards: bool = OFF,
     enable_self_stabilization: bool = ON,
     name: str = "",
 ) -> Function:
     """A layer of (encoder states, decoder state) that returns a weighted mean of the encoder's states.
 
-    The weights are `softmax(v · tanh(A · encoded + B · state))`, and are named `attention_weights` in the graph. With
-    `attention_span`, only that many final frames (first ones, with `go_backwards`) count, stacked on `attention_axis`.
+    The first argument is a sequence. The second is a value for each sequence, or a sequence on an axis of its own, such
+    as the state within a recurrence's step.
+
+    The weights are `softmax(tanh(encoded @ A + state @ B) @ v)` over the encoder's frames, and are named
+    `attention_weights` in the graph. A is `(encoder's size, attention_dim)`, B is `(decoder's size, attention_dim)` and
+    v is `(attention_dim, 1)`. Each is the `W` of a `Dense` layer.
+
+    `default_options` can set `init`, `go_backwards` and `enable_self_stabilization`.
+
+    Args:
+        attention_dim: The size to which both arguments are projected.
+        attention_span: Attend only to this many final frames. None attends to all.
+        attention_axis: With `attention_span`, the new static axis on which those frames are stacked, such as -2 for
+            frames that are vectors. The result keeps it, with size 1.
+        init: The first values of A, B and v: an initializer or a number.
+        go_backwards: With `attention_span`, attend to the first frames. It makes no difference without.
+        enable_self_stabilization: Whether a `Stabilizer` scales the input of each product, and the result.
+        name: The layer's name, by which `model.<name>` finds it.
+
+    Example:
+        >>> encoded, state = P.sequence.input_variable(2), P.input_variable(3)
+        >>> context = P.layers.AttentionModel(4, init=0)(encoded, state)  # All frames weigh the same.
+        >>> context.eval({encoded: [[[1, 2], [3, 6]]], state: [[0, 0, 0]]}).round(3).tolist()
+        [[2.0, 4.0]]
     """
     if (attention_span is None) != (attention_axis is None):
         raise ArgumentError("AttentionModel takes both attention_span and attention_axis, or neither")

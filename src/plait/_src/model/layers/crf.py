@@ -12,7 +12,8 @@ from typing import Any
 
 from plait._src.base.arguments import whole_number
 from plait._src.base.errors import entry_point
-from plait._src.model.graph.function import Function
+from plait._src.model.graph.function import Function, TensorLike
+from plait._src.model.graph.initializers import InitLike
 from plait._src.model.graph.variable import Parameter
 from plait._src.model.layers.recurrence import Recurrence
 from plait._src.model.layers.wiring import block
@@ -25,29 +26,62 @@ _NEVER = -1e30
 
 
 class CRF:
-    """A linear-chain conditional random field over sequences whose frames have a score for each of `num_tags` tags.
+    """A linear-chain conditional random field, over sequences whose frames have a score for each tag.
 
-    A path of tags scores the sum of those, of `transitions[earlier, later]` for each pair of neighbours, and of
-    `start[first]` and `end[last]`. These three parameters begin at `init`, `init_start` and `init_end`. A score of
-    minus infinity forbids its choice, and stays so in training.
+    A path of tags scores the sum of its frames' scores, of `transitions[earlier, later]` for each pair of neighbours,
+    and of `start[first]` and `end[last]`. A score of minus infinity forbids its choice, and stays so in training.
+
+    Args:
+        num_tags: The number of tags, at least 2.
+        init, init_start, init_end: The first values of `transitions`, `start` and `end`.
+
+    Attributes:
+        transitions: A parameter of shape `(num_tags, num_tags)`.
+        start, end: Parameters of shape `(num_tags,)`.
+
+    Example:
+        >>> crf = P.layers.CRF(2, init=[[0, -np.inf], [0, 0]])  # Tag 1 cannot follow tag 0.
+        >>> best = crf.decode(P.sequence.input_variable(2))
+        >>> best.eval([[[1, 0], [0, 3], [2, 0]]])[0].tolist()
+        [1, 1, 0]
     """
 
     @entry_point
-    def __init__(self, num_tags: int, init: Any = 0, init_start: Any = 0, init_end: Any = 0) -> None:
+    def __init__(self, num_tags: int, init: InitLike = 0, init_start: InitLike = 0, init_end: InitLike = 0) -> None:
         self._count = whole_number(num_tags, "num_tags", 2)
         self.transitions = Parameter((self._count, self._count), init, name="transitions")
         self.start = Parameter(self._count, init_start, name="start")
         self.end = Parameter(self._count, init_end, name="end")
 
     @entry_point
-    def loss(self, scores: Any, tags: Any, name: str = "") -> Function:
-        """The negative log-likelihood of each sequence of `tags`, which are integer ids or one-hot vectors."""
+    def loss(self, scores: TensorLike, tags: TensorLike, name: str = "") -> Function:
+        """The negative log-likelihood of each sequence of tags, which is 0 for an empty one.
+
+        The field's parameters belong to the result and not to `scores`, so give a learner the result's `parameters`.
+
+        Args:
+            scores: A sequence with a score for each tag in each frame.
+            tags: The right tags, on the same sequence axis: integer ids or one-hot vectors.
+            name: A name for the result.
+
+        Example:
+            >>> scores, tags = P.sequence.input_variable(2), P.sequence.input_variable((), np.int64)
+            >>> loss = P.layers.CRF(2).loss(scores, tags)
+            >>> np.exp(loss.eval({scores: [np.zeros((3, 2))], tags: [[0, 1, 1]]})).round(3).tolist()  # One of 8 paths.
+            [8.0]
+        """
         cross_entropy_with_softmax(scores, tags)  # Explains tags that do not fit the scores.
         return block("CRFLoss", name, self._loss)(scores, tags)
 
     @entry_point
-    def decode(self, scores: Any, name: str = "") -> Function:
-        """The best path, by Viterbi's algorithm: an int64 id for each frame."""
+    def decode(self, scores: TensorLike, name: str = "") -> Function:
+        """The best path for a sequence of `scores`, by Viterbi's algorithm: an int64 id for each frame.
+
+        Example:
+            >>> crf = P.layers.CRF(2, init=[[0, -5], [-5, 0]])  # A change of tag costs 5.
+            >>> crf.decode(P.sequence.input_variable(2)).eval([[[2, 0], [0, 1], [2, 0]]])[0].tolist()
+            [0, 0, 0]
+        """
         return block("CRFDecode", name, self._decode)(scores)
 
     def _loss(self, scores: Any, tags: Any) -> Function:

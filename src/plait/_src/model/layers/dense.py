@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
+from numpy.typing import ArrayLike
+
 from plait._src.base.arguments import whole_number
 from plait._src.base.errors import ArgumentError
 from plait._src.engine.runtime.batches import Dims
 from plait._src.engine.runtime.foreign import dense_array
 from plait._src.model.graph.defaults import get_default_override
-from plait._src.model.graph.dimensions import INFERRED, as_dims
-from plait._src.model.graph.function import Function, apply
-from plait._src.model.graph.initializers import initializer_with_rank
+from plait._src.model.graph.dimensions import INFERRED, ShapeLike, as_dims
+from plait._src.model.graph.function import Function, LayerLike, apply
+from plait._src.model.graph.initializers import InitLike, initializer_with_rank
 from plait._src.model.graph.variable import Constant, Parameter
 from plait._src.model.layers.constructors import GLOROT, ON, ZERO, constructor
 from plait._src.model.layers.wiring import LINEAR, activate, block, define
@@ -21,18 +23,38 @@ from plait._src.model.ops.embedding import Embed
 
 @constructor
 def Dense(
-    shape: Any,
-    activation: Any = LINEAR,
-    init: Any = GLOROT,
+    shape: ShapeLike,
+    activation: LayerLike | None = LINEAR,
+    init: InitLike = GLOROT,
     input_rank: int | None = None,
     map_rank: int | None = None,
     bias: bool = ON,
-    init_bias: Any = ZERO,
+    init_bias: InitLike = ZERO,
     name: str = "",
 ) -> Function:
-    """A fully connected layer, `activation(x @ W + b)`, with an output of `shape`.
+    """A fully connected layer: `activation(x @ W + b)`.
 
-    It takes in all static axes of `x`, or only the last `input_rank`, or all but the first `map_rank`.
+    It takes in all static axes of `x`, whose sizes are settled when the layer is first applied. A sequence goes through
+    it frame by frame. `W` has the shape `(*inputs, *shape)`, and `b` has `shape`.
+
+    `default_options` can set `activation`, `init`, `bias` and `init_bias`.
+
+    Args:
+        shape: The shape of the output, or its size.
+        activation: A function such as `relu`, applied last. None applies nothing.
+        init: The first values of `W`: an initializer, a number or an array.
+        input_rank: Take in only this many last axes of `x`. The others stay, in front of `shape`.
+        map_rank: Leave this many first axes of `x` as they are. It cannot go with `input_rank`.
+        bias: Whether there is a `b`.
+        init_bias: The first values of `b`.
+        name: The layer's name, by which `model.<name>` finds it.
+
+    Example:
+        >>> y = P.layers.Dense(3, P.relu)(P.input_variable(4))
+        >>> y.shape, y.W.shape, y.b.shape
+        ((3,), (4, 3), (3,))
+        >>> P.layers.Dense(3, input_rank=1)(P.input_variable((5, 4))).shape
+        (5, 3)
     """
     if input_rank is not None and map_rank is not None:
         raise ArgumentError("Dense takes input_rank or map_rank, not both")
@@ -55,12 +77,33 @@ def Dense(
 
 @constructor
 def Embedding(
-    shape: Any = None, init: Any = GLOROT, weights: Any = None, name: str = "", *, num_ids: int | None = None
+    shape: ShapeLike | None = None,
+    init: InitLike = GLOROT,
+    weights: ArrayLike | None = None,
+    name: str = "",
+    *,
+    num_ids: int | None = None,
 ) -> Function:
     """The rows of a table `E` that integer ids select, or one-hot vectors, which may be sparse.
 
-    Give `shape`, the shape of a row, to learn the table, or `weights` to keep it fixed. For ids, a learned table
-    needs `num_ids`, its number of rows. One id, of shape () or (1,), gives one row, and several give a row each.
+    One id, of shape () or (1,), gives one row, and several give a row each. `E` has the shape `(num_ids, *shape)`. It
+    is a parameter, or with `weights` a constant.
+
+    `default_options` can set `init`.
+
+    Args:
+        shape: The shape of a row, or its size, for a table that is learned.
+        init: The first values of a learned table: an initializer, a number or an array.
+        weights: A table that stays fixed, in place of `shape` and `init`.
+        name: The layer's name, by which `model.<name>` finds it.
+        num_ids: The number of rows, which a learned table needs to take ids. One-hot vectors settle it by their size.
+
+    Example:
+        >>> word = P.input_variable((), np.int64)
+        >>> P.layers.Embedding(8, num_ids=100)(word).E.shape
+        (100, 8)
+        >>> P.layers.Embedding(weights=[[0, 1], [2, 3], [4, 5]])(word).eval([2, 0]).tolist()
+        [[4.0, 5.0], [0.0, 1.0]]
     """
     table: Constant | Parameter
     rows = INFERRED if num_ids is None else whole_number(num_ids, "num_ids", 1)
@@ -83,8 +126,15 @@ def Embedding(
 
 
 @constructor
-def Activation(activation: Any = LINEAR, name: str = "") -> Function:
-    """A layer that applies `activation`."""
+def Activation(activation: LayerLike | None = LINEAR, name: str = "") -> Function:
+    """A layer that applies `activation`, a function such as `relu`, and has no parameters of its own.
+
+    `default_options` can set `activation`.
+
+    Example:
+        >>> P.layers.Activation(P.relu)(P.input_variable(2)).eval([[-1, 2]]).tolist()
+        [[0.0, 2.0]]
+    """
     return block("Activation", name, lambda x: activate(activation, x))
 
 
@@ -92,7 +142,24 @@ def Activation(activation: Any = LINEAR, name: str = "") -> Function:
 def Dropout(
     dropout_rate: float | None = None, keep_prob: float | None = None, seed: int | None = None, name: str = ""
 ) -> Function:
-    """In training, zero each element with probability `dropout_rate` (or `1 - keep_prob`) and scale up the rest."""
+    """In training, zero elements at random, and divide the rest by the probability of keeping one.
+
+    Every element of every frame is drawn by itself. Outside training, as in `eval`, the layer passes its input on.
+
+    Args:
+        dropout_rate: The probability that an element becomes 0, which must be below 1.
+        keep_prob: The probability that an element stays. Give this or `dropout_rate`.
+        seed: Fixes the series of draws. None takes the process's next seed.
+        name: The layer's name, by which `model.<name>` finds it.
+
+    Example:
+        >>> y = P.layers.Dropout(0.5)(P.input_variable(100))
+        >>> np.unique(y.eval(np.ones((1, 100)))).tolist()
+        [1.0]
+        >>> _, training = y.forward(np.ones((1, 100)), keep_for_backward=[y])
+        >>> np.unique(training[y.output]).tolist()
+        [0.0, 2.0]
+    """
     if keep_prob is not None and dropout_rate is None:
         if not 0 < keep_prob <= 1:
             raise ArgumentError(f"keep_prob of Dropout must be above 0 and at most 1, not {keep_prob}")
@@ -106,5 +173,12 @@ def Dropout(
 
 @constructor
 def Label(name: str) -> Function:
-    """Name the value that passes through, so that `model.<name>` finds it."""
+    """A layer that gives `name` to the value that passes through, so that `model.<name>` finds it.
+
+    Example:
+        >>> from plait.layers import Dense, Label, Sequential
+        >>> model = Sequential([Dense(5), Label("hidden"), Dense(2)])(P.input_variable(3))
+        >>> model.hidden.shape
+        (5,)
+    """
     return define(lambda x: alias(x, name=name), ["x"])

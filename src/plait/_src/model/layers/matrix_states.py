@@ -10,9 +10,9 @@ import numpy as np
 
 from plait._src.base.arguments import whole_number
 from plait._src.base.errors import ArgumentError
-from plait._src.model.graph.dimensions import INFERRED
-from plait._src.model.graph.function import Function
-from plait._src.model.graph.initializers import next_seed, uniform
+from plait._src.model.graph.dimensions import INFERRED, ShapeLike
+from plait._src.model.graph.function import Function, TensorLike
+from plait._src.model.graph.initializers import InitLike, next_seed, uniform
 from plait._src.model.graph.variable import Parameter
 from plait._src.model.layers.cells import one_size
 from plait._src.model.layers.constructors import GLOROT, OFF, ZERO, constructor
@@ -30,19 +30,38 @@ def _step_bias(count: int) -> Parameter:
 
 @constructor
 def SelectiveScan(
-    shape: Any,
+    shape: ShapeLike,
     state_size: int = 16,
     step_rank: int | None = None,
-    init: Any = GLOROT,
+    init: InitLike = GLOROT,
     go_backwards: bool = OFF,
-    initial_state: Any = ZERO,
+    initial_state: TensorLike | None = ZERO,
     name: str = "",
 ) -> Function:
     """Mamba's selective state space, S6 (Gu and Dao, 2023), from a sequence of `shape` channels to one as wide.
 
-    The state is (shape, state_size). At each frame `h = exp(step * A) * h + step * B * x`, and the output is
-    `h @ C + D * x`, where `A = -exp(A_log)`. `x @ W` holds `step_rank` numbers r (default: a sixteenth of `shape`),
-    then B, then C. The step is `softplus(r @ W_step + b_step)`. `init` is for `W`; the rest start as in the paper.
+    The state is `(shape, state_size)`. At each frame `h = exp(step * A) * h + step * B * x`, and the output is
+    `h @ C + D * x`, where `A = -exp(A_log)`. `x @ W` holds `step_rank` numbers r, then B, then C. The step is
+    `softplus(r @ W_step + b_step)`.
+
+    `W` is `(shape, step_rank + 2 * state_size)`, `W_step` is `(step_rank, shape)`, `A_log` is `(shape, state_size)`,
+    and `b_step` and `D` are `(shape,)`.
+
+    `default_options` can set `init`, `go_backwards` and `initial_state`.
+
+    Args:
+        shape: The number of channels, in the input and in the output.
+        state_size: How many numbers of state each channel has.
+        step_rank: From how many numbers the channels' steps are computed. None is a sixteenth of `shape`, rounded up.
+        init: The first values of `W`. The other parameters start as in the paper.
+        go_backwards: Run from the last frame to the first. The output stays in the input's order.
+        initial_state: The state before the first step: a number, an array, a parameter, or a value for each sequence.
+        name: The layer's name, by which `model.<name>` finds it.
+
+    Example:
+        >>> y = P.layers.SelectiveScan(4, state_size=3)(P.sequence.input_variable(4))
+        >>> y.shape, y.W.shape, y.A_log.shape
+        ((4,), (4, 7), (4, 3))
     """
     width, order = one_size("SelectiveScan", "shape", shape), whole_number(state_size, "state_size", 1)
     rank = math.ceil(width / 16) if step_rank is None else whole_number(step_rank, "step_rank", 1)
@@ -67,14 +86,14 @@ def SelectiveScan(
 
 @constructor
 def DeltaNet(
-    shape: Any,
+    shape: ShapeLike,
     num_heads: int = 1,
     head_size: int | None = None,
     gated: bool = False,
     filter_size: int = 4,
-    init: Any = GLOROT,
+    init: InitLike = GLOROT,
     go_backwards: bool = OFF,
-    initial_state: Any = ZERO,
+    initial_state: TensorLike | None = ZERO,
     name: str = "",
 ) -> Function:
     """Linear attention by the delta rule (Yang et al., 2024), from a sequence to one of `shape` channels.
@@ -82,12 +101,32 @@ def DeltaNet(
     `x @ W` holds the queries q, keys k and values v. Each channel of them is filtered over the last `filter_size`
     frames, with `taps[n]` for n frames ago, and goes through `silu`. A head's q and k are scaled to length 1.
 
-    The state is (num_heads, head_size, head_size), and the heads share out `shape` unless `head_size` is given. At each
-    frame `S += outer(k, beta * (v - k @ S))`, with `beta = sigmoid(x @ W_beta)`. A head reads `q @ S`, normalises that
-    by its root mean square and multiplies by `scale`. `P` projects the heads to `shape`.
+    The state is `(num_heads, head_size, head_size)`. At each frame `S += outer(k, beta * (v - k @ S))`, with
+    `beta = sigmoid(x @ W_beta)`. A head reads `q @ S`, normalises that by its root mean square and multiplies by
+    `scale`. `P` projects the heads to `shape`.
 
-    With `gated` it is Gated DeltaNet: S first decays by `exp(-exp(A_log) * softplus(x @ W_step + b_step))`, and what
-    `P` projects is multiplied by `silu(x @ W_gate)`.
+    With `inner = num_heads * head_size`, `W` is `(inputs, 3 * inner)`, `taps` is `(filter_size, 3 * inner)`, `W_beta`
+    is `(inputs, num_heads)`, `scale` is `(head_size,)` and `P` is `(inner, shape)`.
+
+    `default_options` can set `init`, `go_backwards` and `initial_state`.
+
+    Args:
+        shape: The number of output channels.
+        num_heads: The number of heads.
+        head_size: The size of a head's queries, keys and values. With None, the heads share out `shape`.
+        gated: Make it Gated DeltaNet: S first decays by `exp(-exp(A_log) * softplus(x @ W_step + b_step))`, and what
+            `P` projects is multiplied by `silu(x @ W_gate)`. `W_step` is `(inputs, num_heads)`, `A_log` and `b_step`
+            are `(num_heads,)`, and `W_gate` is `(inputs, inner)`.
+        filter_size: How many frames the filter spans, with the present one.
+        init: The first values of `W`, `W_beta`, `P`, `W_step` and `W_gate`: an initializer or a number.
+        go_backwards: Run from the last frame to the first. The output stays in the input's order.
+        initial_state: The state before the first step: a number, an array, a parameter, or a value for each sequence.
+        name: The layer's name, by which `model.<name>` finds it.
+
+    Example:
+        >>> y = P.layers.DeltaNet(8, num_heads=2)(P.sequence.input_variable(5))
+        >>> y.shape, y.W.shape, y.scale.shape
+        ((8,), (5, 24), (4,))
     """
     width, heads = one_size("DeltaNet", "shape", shape), whole_number(num_heads, "num_heads", 1)
     if head_size is None and width % heads:

@@ -13,7 +13,7 @@ from plait._src.engine.ir.traversal import components, is_cycle, postorder
 from plait._src.model.graph.describing import titled_with_blocks
 from plait._src.model.graph.dialects import following_operands
 from plait._src.model.graph.facts import node_of, operation_behind
-from plait._src.model.graph.function import Function, apply, as_variable, as_variables
+from plait._src.model.graph.function import Function, LayerLike, TensorLike, apply, as_variable, as_variables
 from plait._src.model.graph.node import Node, is_delay, sources
 from plait._src.model.graph.parts import explain_wiring
 from plait._src.model.graph.variable import Variable, new_literal
@@ -26,7 +26,17 @@ from plait._src.model.ops.sequence.delays import NestedRecurrence
 
 @entry_point
 def ForwardDeclaration(name: str = "forward_declaration") -> Any:
-    """A placeholder for a value that is defined later. Its `resolve_to(value)` closes the cycle."""
+    """A placeholder for a value that is defined later. Its method `resolve_to(value)` closes the cycle.
+
+    The cycle must pass through `sequence.past_value` or `sequence.future_value`.
+
+    Example:
+        >>> x, later = P.sequence.input_variable(1), P.layers.ForwardDeclaration()
+        >>> total = x + P.sequence.past_value(later)
+        >>> later.resolve_to(total)
+        >>> total.eval([[[1], [2], [3]]])[0].tolist()
+        [[1.0], [3.0], [6.0]]
+    """
     declared = placeholder(name=name)
     declared.resolve_to = functools.partial(_resolve, declared)  # type: ignore[attr-defined]
     return declared
@@ -126,16 +136,36 @@ def _count(number: int, noun: str) -> str:
 
 @constructor
 def Recurrence(
-    step_function: Any,
+    step_function: LayerLike,
     go_backwards: bool = OFF,
-    initial_state: Any = ZERO,
+    initial_state: TensorLike | tuple[TensorLike, ...] | None = ZERO,
     return_full_state: bool = False,
     name: str = "",
 ) -> Function:
-    """Run `step_function(*states, x) -> states` along a sequence, and return the first state at every frame.
+    """A layer that runs a step along a sequence, and gives the state at every frame.
 
-    The step is a cell such as `LSTM(n)` or a Python function. It may have any number of states, and may use values
-    from outside. `initial_state` is one value for all states or a tuple. `return_full_state` returns every state.
+    The step takes `(state, x)`, the state first, and returns the new state. With several states it takes `(*states, x)`
+    and returns them all, as in `(h, c, x) -> (h, c)`. The states' shapes are inferred, and the parameters are the
+    step's.
+
+    `default_options` can set `go_backwards` and `initial_state`.
+
+    Args:
+        step_function: A cell such as `LSTM(n)`, or a Python function, which is called once to build a graph. It may use
+            layers, and values from outside.
+        go_backwards: Run from the last frame to the first. The output stays in the input's order.
+        initial_state: The state before the first step: a number, an array, a parameter, or a value for each sequence.
+            One serves all states, and a tuple has one for each.
+        return_full_state: Give an output for every state, and not only for the first.
+        name: The layer's name, by which `model.<name>` finds it.
+
+    Example:
+        >>> x = P.sequence.input_variable(1)
+        >>> fading = P.layers.Recurrence(lambda state, x: 0.5 * state + x)(x)
+        >>> fading.eval([[[8], [0], [1]]])[0].tolist()
+        [[8.0], [4.0], [3.0]]
+        >>> P.layers.Recurrence(P.layers.LSTM(16), go_backwards=True)(x).shape
+        (16,)
     """
     step = _Step("Recurrence", step_function)
     initial = step.initial_states(initial_state)
@@ -144,9 +174,29 @@ def Recurrence(
 
 @constructor
 def RecurrenceFrom(
-    step_function: Any, go_backwards: bool = OFF, return_full_state: bool = False, name: str = ""
+    step_function: LayerLike, go_backwards: bool = OFF, return_full_state: bool = False, name: str = ""
 ) -> Function:
-    """Like `Recurrence`, but the layer takes the initial states as arguments, before the sequence."""
+    """A layer of `(*initial_states, x)` that runs a step along the sequence `x`, and gives the state at every frame.
+
+    It is `Recurrence` with the initial states as arguments, such as an encoder's final ones. The step takes
+    `(state, x)`, the state first, and returns the new state. With several states it takes `(*states, x)` and returns
+    them all, as in `(h, c, x) -> (h, c)`.
+
+    `default_options` can set `go_backwards`.
+
+    Args:
+        step_function: A cell such as `LSTM(n)`, or a Python function, which is called once to build a graph. It may use
+            layers, and values from outside.
+        go_backwards: Run from the last frame to the first. The output stays in the input's order.
+        return_full_state: Give an output for every state, and not only for the first.
+        name: The layer's name, by which `model.<name>` finds it.
+
+    Example:
+        >>> start, x = P.input_variable(1), P.sequence.input_variable(1)
+        >>> total = P.layers.RecurrenceFrom(lambda state, x: state + x)(start, x)
+        >>> total.eval({start: [[100]], x: [[[1], [2]]]})[0].tolist()
+        [[101.0], [103.0]]
+    """
     step = _Step("RecurrenceFrom", step_function)
     names = ["h", "c", *(f"state_{n}" for n in range(3, step.state_count + 1))][: step.state_count]
     return define(
@@ -156,15 +206,36 @@ def RecurrenceFrom(
 
 @constructor
 def Fold(
-    folder_function: Any,
+    folder_function: LayerLike,
     go_backwards: bool = OFF,
-    initial_state: Any = ZERO,
+    initial_state: TensorLike | tuple[TensorLike, ...] | None = ZERO,
     return_full_state: bool = False,
     name: str = "",
 ) -> Function:
-    """Like `Recurrence`, but it returns only the final state: one value for each sequence."""
+    """A layer that runs a step along a sequence, and gives only the final state: one value for each sequence.
+
+    The step takes `(state, x)`, the state first, and returns the new state. With several states it takes `(*states, x)`
+    and returns them all, as in `(h, c, x) -> (h, c)`. An empty sequence gives zeros, whatever the initial state.
+
+    `default_options` can set `go_backwards` and `initial_state`.
+
+    Args:
+        folder_function: The step. A cell such as `LSTM(n)`, or a Python function, which is called once to build a
+            graph. It may use layers, and values from outside.
+        go_backwards: Run from the last frame to the first, where the final state then is.
+        initial_state: The state before the first step: a number, an array, a parameter, or a value for each sequence.
+            One serves all states, and a tuple has one for each.
+        return_full_state: Give an output for every state, and not only for the first.
+        name: The layer's name, by which `model.<name>` finds it.
+
+    Example:
+        >>> number = P.layers.Fold(lambda state, x: 10 * state + x)(P.sequence.input_variable(1))
+        >>> number.eval([[[1], [2], [3]], [[7]]]).tolist()
+        [[123.0], [7.0]]
+    """
     step = _Step("Fold", folder_function)
-    initial, final = step.initial_states(initial_state), sequence.first if go_backwards else sequence.last
+    initial = step.initial_states(initial_state)
+    final = sequence.first if go_backwards else sequence.last
 
     def fold(x: Variable) -> Function:
         states = step.run(initial, x, go_backwards, return_full_state)
@@ -175,14 +246,26 @@ def Fold(
 
 @constructor
 def UnfoldFrom(
-    generator_function: Any, until_predicate: Any = None, length_increase: float = 1, name: str = ""
+    generator_function: LayerLike, until_predicate: LayerLike | None = None, length_increase: float = 1, name: str = ""
 ) -> Function:
-    """A layer of (initial_state, dynamic_axes_like) that generates a sequence from a state.
+    """A layer of `(initial_state, dynamic_axes_like)` that generates a sequence from a state.
 
-    `generator_function(state)` returns the new state, which is also the output, or (output, new state). With several
-    states, the layer takes that many initial ones. A sequence is `length_increase` times as long as the one in
-    `dynamic_axes_like`, or ends with the first output for which `until_predicate` gives 1. The loop then stops
-    as soon as every sequence has ended. A `Recurrence` inside the generator runs along the generated sequence.
+    `dynamic_axes_like` is any sequence, of which only the length counts. The first frame is the first step's output,
+    and not the initial state. A `Recurrence` inside the generator runs along the generated sequence.
+
+    Args:
+        generator_function: Takes the state, and returns the new state, which is also the output, or (output, new
+            state). If it takes several states, the layer takes that many initial ones.
+        until_predicate: A function of an output. A sequence ends with the first output for which it gives 1, and the
+            loop stops as soon as every sequence has ended.
+        length_increase: A sequence is at most this many times as long as the one in `dynamic_axes_like`, rounded up.
+        name: The layer's name, by which `model.<name>` finds it.
+
+    Example:
+        >>> like = P.sequence.input_variable(1)
+        >>> doubling = P.layers.UnfoldFrom(lambda state: 2 * state, lambda state: P.greater(state, 10))
+        >>> [each.tolist() for each in doubling(P.constant(1), like).eval([np.zeros((2, 1)), np.zeros((9, 1))])]
+        [[2.0, 4.0], [2.0, 4.0, 8.0, 16.0]]
     """
     generate = as_layer(generator_function, "the generator function of UnfoldFrom")
     until = None if until_predicate is None else as_layer(until_predicate, "until_predicate of UnfoldFrom")

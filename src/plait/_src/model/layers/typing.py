@@ -19,6 +19,7 @@ from plait._src.model.graph.dimensions import UNKNOWN_SHAPE, as_dims
 from plait._src.model.graph.records import VariableType
 
 _Python = TypeVar("_Python", bound=Callable[..., Any])
+_Thing = TypeVar("_Thing")
 _BATCH = Axis.default_batch_axis()
 
 
@@ -27,6 +28,11 @@ class _TensorKind:
     is_sparse: bool
     axes: tuple[Axis, ...]
     dialect: Dialect = Dialect.PLAIT
+
+    def __repr__(self) -> str:
+        if self.is_sparse:
+            return "SparseTensor"
+        return "Tensor" if self.axes else "ParameterTensor"
 
     @entry_point
     def __getitem__(self, sizes: Any) -> VariableType:
@@ -43,6 +49,9 @@ class _SequenceKind:
     axis: Axis
     dialect: Dialect = Dialect.PLAIT
 
+    def __repr__(self) -> str:
+        return "Sequence" if self.axis == Axis.default_dynamic_axis() else f"SequenceOver[{self.axis!r}]"
+
     @entry_point
     def __getitem__(self, frame: Any) -> VariableType:
         if (frame_type := VariableType.of(frame)) is None:
@@ -57,6 +66,9 @@ class _SequenceKind:
 class _SequenceOverKind:
     dialect: Dialect = Dialect.PLAIT
 
+    def __repr__(self) -> str:
+        return "SequenceOver"
+
     @entry_point
     def __getitem__(self, axis: Axis) -> _SequenceKind:
         if not isinstance(axis, Axis) or not axis.is_sequence_axis:
@@ -64,22 +76,103 @@ class _SequenceOverKind:
         return _SequenceKind(axis, self.dialect)
 
 
-Tensor = _TensorKind(False, (_BATCH,))
-"""`Tensor[13, 42]` is a value for each sample. An element type may come first: `Tensor[np.float64, 13]`."""
-SparseTensor = _TensorKind(True, (_BATCH,))
-"""Like `Tensor`, for sparse data."""
-ParameterTensor = _TensorKind(False, ())
-"""Like `Tensor`, without a batch axis."""
-tensor = Tensor[UNKNOWN_SHAPE]
-"""A `Tensor` of any shape."""
-Sequence = _SequenceKind(Axis.default_dynamic_axis())
-"""`Sequence[Tensor[13]]` is a sequence of such frames, on the default sequence axis."""
-SequenceOver = _SequenceOverKind()
-"""`SequenceOver[axis]` is like `Sequence`, on another axis."""
+def _documented(thing: _Thing, text: str) -> _Thing:
+    """`help` shows an object's own docstring. These objects refuse assignment."""
+    vars(thing)["__doc__"] = text
+    return thing
 
 
-def Signature(*args: Any, **kwargs: Any) -> Callable[[_Python], _Python]:
-    """A decorator that annotates a Python function's parameters with these types, by position or by name."""
+Tensor = _documented(
+    _TensorKind(False, (_BATCH,)),
+    """`Tensor[13, 42]` is the type of a value that has this shape in each sample.
+
+    An element type may come first: `Tensor[np.float64, 13]`. A type annotates a parameter of a `Function`, or gives
+    the arguments of `input_variable`.
+
+    Example:
+        >>> from plait.layers import Tensor
+        >>> @P.Function
+        ... def double(x: Tensor[2]):
+        ...     return 2 * x
+        >>> double([[1, 2]]).tolist()
+        [[2.0, 4.0]]
+        >>> P.input_variable(**Tensor[np.float64, 3, 4]).shape
+        (3, 4)
+    """,
+)
+SparseTensor = _documented(
+    _TensorKind(True, (_BATCH,)),
+    """`SparseTensor[5000]` is the type of sparse data that has this shape in each sample, such as one-hot words.
+
+    Example:
+        >>> P.input_variable(**P.layers.SparseTensor[5000]).is_sparse
+        True
+    """,
+)
+ParameterTensor = _documented(
+    _TensorKind(False, ()),
+    """`ParameterTensor[3, 4]` is the type of a value that has this shape and no batch axis.
+
+    Example:
+        >>> P.input_variable(**P.layers.ParameterTensor[3, 4]).dynamic_axes
+        ()
+    """,
+)
+tensor = _documented(
+    Tensor[UNKNOWN_SHAPE],
+    """The type of a `Tensor` of any shape. A parameter of a `Function` with this type stays a placeholder.
+
+    Example:
+        >>> from plait.layers import Sequence, tensor
+        >>> @P.Function
+        ... def total(x: Sequence[tensor]):
+        ...     return P.sequence.reduce_sum(x)
+        >>> total(P.sequence.input_variable(7)).shape
+        (7,)
+    """,
+)
+Sequence = _documented(
+    _SequenceKind(Axis.default_dynamic_axis()),
+    """`Sequence[Tensor[13]]` is the type of a sequence of such frames, on the default sequence axis.
+
+    All sequences of one sample that lie on this axis have the same length. For others, there is `SequenceOver`.
+
+    Example:
+        >>> from plait.layers import Sequence, Tensor
+        >>> @P.Function
+        ... def final(x: Sequence[Tensor[1]]):
+        ...     return P.sequence.last(x)
+        >>> final([[[1], [2], [3]], [[7]]]).tolist()
+        [[3.0], [7.0]]
+    """,
+)
+SequenceOver = _documented(
+    _SequenceOverKind(),
+    """`SequenceOver[axis][Tensor[13]]` is the type of a sequence of such frames, on a sequence axis of one's own.
+
+    Example:
+        >>> Question = P.layers.SequenceOver[P.Axis("question")]
+        >>> P.input_variable(**Question[P.layers.Tensor[13]]).dynamic_axes[1]
+        Axis('question')
+    """,
+)
+
+
+def Signature(*args: VariableType | type, **kwargs: VariableType | type) -> Callable[[_Python], _Python]:
+    """A decorator that annotates a Python function's parameters with types, for `Function` to read.
+
+    `args` gives the types by position, and `kwargs` by name. Every parameter without a default needs one, and none may
+    have an annotation already.
+
+    Example:
+        >>> from plait.layers import Signature, Tensor
+        >>> @P.Function
+        ... @Signature(Tensor[2], y=Tensor[1])
+        ... def scaled(x, y):
+        ...     return x * y
+        >>> print(scaled)
+        ElementTimes(x: Tensor[2], y: Tensor[1]) -> Tensor[2]
+    """
 
     @entry_point
     def annotate(function: _Python) -> _Python:
