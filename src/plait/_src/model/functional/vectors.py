@@ -37,7 +37,7 @@ def _pieces(vector: Any, shapes: Sequence[tuple[int, ...]]) -> Iterator[Any]:
 def _parameters(model: Any) -> Sequence[Parameter]:
     if isinstance(model, Function):
         return model.parameters
-    parameters = [model] if isinstance(model, Variable) or not np.iterable(model) else list(model)
+    parameters: list[Any] = [model] if isinstance(model, Variable) or not np.iterable(model) else list(model)
     if wrong := [x for x in parameters if not isinstance(x, Stored)]:
         raise ArgumentError(f"a model or a list of parameters is needed, not {wrong[0]!r}")
     return parameters

@@ -144,6 +144,7 @@ def set_global_option(key: str, value: object) -> None:
     - "allow_renaming_functions": whether a function that has a name can be assigned another. It starts false.
     - "python_operand_order": if false, `Function.arguments` is in the order of CNTK's files, where the operands of
       `times` are swapped. It starts true.
+    - "align_axis": if 1, the indices in `x[...]` start with one for each dynamic axis of `x`. It starts at 0.
     """
     _global_options[key] = value
 

@@ -28,7 +28,7 @@ from plait._src.model.graph.node import Node, placeholders_under
 from plait._src.model.graph.operation import Combine, Operation
 from plait._src.model.graph.parts import check_start_is_clear, explain_wiring, is_applied_alone
 from plait._src.model.graph.positions import check_positions
-from plait._src.model.graph.records import Record
+from plait._src.model.graph.records import Record, VariableType
 from plait._src.model.graph.results import as_requests, keyed_as_asked
 from plait._src.model.graph.signatures import bind, check_argument, input_for
 from plait._src.model.graph.structure import Structure
@@ -81,7 +81,8 @@ class Function(Structure):
     `op_name`.
 
     Args:
-        *args, **kwargs: `f`, `make_block`, `op_name` and `name`, as above.
+        *args: `f`, and any of the others by position.
+        **kwargs: `make_block`, `op_name` and `name`, by name.
 
     Example:
         >>> @P.Function
@@ -361,7 +362,7 @@ class Function(Structure):
             keep_for_backward: The outputs whose gradients `backward` will be given. Naming any also switches dropout
                 and batch normalisation to training.
             device: Where to run. None is the default device.
-            as_numpy: If false, the results are `Value`s.
+            as_numpy: If false, each result is a `Value`.
 
         Returns:
             A state for `backward`, which is None if nothing was kept, and a dict from each of `outputs` to its value.
@@ -403,7 +404,7 @@ class Function(Structure):
                 it. For a function with one output, the gradient alone will do.
             variables: Parameters, and inputs that were declared with `needs_gradient`. A parameter's gradient is the
                 sum over the batch.
-            as_numpy: If false, the results are `Value`s.
+            as_numpy: If false, each result is a `Value`.
 
         Example:
             >>> x = P.input_variable(2, needs_gradient=True)
@@ -441,7 +442,7 @@ class Function(Structure):
                 those of the last call.
             outputs: The variables or functions to evaluate, from anywhere in the graph. None is the function's outputs.
             device: Where to run. None is the default device.
-            as_numpy: If false, the results are `Value`s.
+            as_numpy: If false, each result is a `Value`.
 
         Example:
             >>> x, y = P.input_variable(2), P.input_variable(2, name="y")
@@ -474,7 +475,7 @@ class Function(Structure):
                 `needs_gradient`.
             outputs: Variables or functions whose values are also wanted.
             device: Where to run. None is the default device.
-            as_numpy: If false, the results are `Value`s.
+            as_numpy: If false, each result is a `Value`.
             grad_root: The output to differentiate, which a function with several must name.
 
         Returns:

@@ -197,7 +197,7 @@ class Structure(Operators):
 
     @entry_point
     def set_attribute(self, name: str, value: float) -> None:
-        """Change a setting of the last operation, in place.
+        """Change a setting of the last operation, in place. For a layer such as `Dropout`, call it on the `block_root`.
 
         Args:
             name: "dropoutRate", or the "rngSeed" of a random operation, whose series of draws then starts afresh.

@@ -28,7 +28,7 @@ class UserFunction(Function):
     Args:
         inputs: The operands. Numbers and arrays become constants.
         as_numpy: If true, the methods see NumPy arrays, a sequence input as a list of them, and sparse data as CSR
-            matrices. Otherwise they see `Value`s.
+            matrices. Otherwise they see a `Value` for each.
         attributes: Settings to show in the operation's `attributes`.
         name: The operation's name, by which `model.<name>` finds it.
 

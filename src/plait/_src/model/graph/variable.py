@@ -22,6 +22,7 @@ from plait._src.engine.runtime.batches import Dims, fits
 from plait._src.engine.runtime.devices import DeviceDescriptor, check_device
 from plait._src.engine.runtime.elements import check_convertible
 from plait._src.engine.runtime.foreign import DLPACK_CPU, foreign_array
+from plait._src.engine.runtime.packing import BatchLike
 from plait._src.engine.runtime.program_cache import outdate_programs
 from plait._src.model.graph.axis import Axes, Axis
 from plait._src.model.graph.defaults import default_override_or, resolve_default
@@ -368,10 +369,11 @@ class Stored(Variable):
         self.set_value(new)
 
     @entry_point
-    def set_value(self, value: ArrayLike) -> None:
+    def set_value(self, value: ArrayLike | BatchLike) -> None:
         """Overwrite the value with `value`, an array of the same shape, which is converted to the variable's type.
 
         Every function that uses the variable sees the change. The array settles any size that is still to be inferred.
+        A sparse matrix or another library's tensor will also do.
 
         Example:
             >>> factor = P.parameter(2)
@@ -499,10 +501,11 @@ class Constant(Stored):
         return super()._shared()
 
     @entry_point
-    def set_value(self, value: ArrayLike) -> None:
+    def set_value(self, value: ArrayLike | BatchLike) -> None:
         """Overwrite the value with `value`, an array of the same shape, which is converted to the variable's type.
 
         Every function that uses the variable sees the change. The array settles any size that is still to be inferred.
+        A sparse matrix or another library's tensor will also do.
 
         Example:
             >>> factor = P.constant([1, 1])

@@ -78,7 +78,7 @@ def AttentionModel(
         return rescale(reshape(reduce_sum(weights * sequence.broadcast_as(frames, state), axis=0), (), 0, 1))
 
     def over_window(encoded: Any, state: Any) -> Any:
-        assert attention_span is not None
+        assert attention_span is not None and attention_axis is not None
         window = PastValueWindow(attention_span, attention_axis, go_backwards)
         frames, is_real = credited("AttentionModel", window(encoded)).outputs
         penalty = (sequence.broadcast_as(is_real, state) - 1) * _WINDOW_PENALTY

@@ -62,7 +62,7 @@ def ConvolutionTranspose(
         output_shape: The output's lengths, without the channels. It chooses among the sizes that the same convolution
             would shrink to the input's.
         reduction_rank: 1 if the input has a channel axis, and 0 if it has none.
-        dilation: The distance between the elements that a window writes.
+        dilation: The distance between the elements that a window writes, which widens the window.
         max_temp_mem_size_in_samples: A tuning hint, which has no effect.
         name: The layer's name, by which `model.<name>` finds it.
 
@@ -125,7 +125,7 @@ def ConvolutionTranspose1D(
         output_shape: The output's lengths, without the channels. It chooses among the sizes that the same convolution
             would shrink to the input's.
         reduction_rank: 1 if the input has a channel axis, and 0 if it has none.
-        dilation: The distance between the elements that a window writes.
+        dilation: The distance between the elements that a window writes, which widens the window.
         name: The layer's name, by which `model.<name>` finds it.
 
     Example:
@@ -175,7 +175,7 @@ def ConvolutionTranspose2D(
         output_shape: The output's lengths, without the channels. It chooses among the sizes that the same convolution
             would shrink to the input's.
         reduction_rank: 1 if the input has a channel axis, and 0 if it has none.
-        dilation: The distance between the elements that a window writes.
+        dilation: The distance between the elements that a window writes, which widens the window.
         name: The layer's name, by which `model.<name>` finds it.
 
     Example:
@@ -225,7 +225,7 @@ def ConvolutionTranspose3D(
         output_shape: The output's lengths, without the channels. It chooses among the sizes that the same convolution
             would shrink to the input's.
         reduction_rank: 1 if the input has a channel axis, and 0 if it has none.
-        dilation: The distance between the elements that a window writes.
+        dilation: The distance between the elements that a window writes, which widens the window.
         name: The layer's name, by which `model.<name>` finds it.
 
     Example:

@@ -25,6 +25,8 @@ _BATCH = Axis.default_batch_axis()
 
 @dataclass(frozen=True)
 class _TensorKind:
+    """Indexed by a shape, it gives the type of a value, as in `Tensor[13]`."""
+
     is_sparse: bool
     axes: tuple[Axis, ...]
     dialect: Dialect = Dialect.PLAIT
@@ -46,6 +48,8 @@ class _TensorKind:
 
 @dataclass(frozen=True)
 class _SequenceKind:
+    """Indexed by a frame's type, it gives the type of a sequence, as in `Sequence[Tensor[13]]`."""
+
     axis: Axis
     dialect: Dialect = Dialect.PLAIT
 
@@ -64,6 +68,8 @@ class _SequenceKind:
 
 @dataclass(frozen=True)
 class _SequenceOverKind:
+    """Indexed by a sequence axis, it gives a `Sequence` on that axis."""
+
     dialect: Dialect = Dialect.PLAIT
 
     def __repr__(self) -> str:
