@@ -17,30 +17,47 @@ from plait._src.engine.ir.types import NONE
 
 
 def set_additions_aside(program: Program) -> tuple[Program, dict[int, Node]]:
-    """A program that returns each addition's amounts and entries instead, and the additions by their inputs."""
+    """A program that returns each addition's amounts and entries instead, and the additions by their inputs.
+
+    Before: table <- add_to_entries(table, amounts, entries);  return y.  After: return y, amounts, entries.
+    """
     additions = {
-        position: program[number]
-        for position, number in program.updates
-        if isinstance(program[number].primitive, AddToEntries)
-        if program[program.operands(number)[0]].primitive == Input(position, program.inputs[position])
+        position: program[number] for position, number in program.updates if _adds_to_input(program, number, position)
     }
     if not additions:
         return program, additions
     copy = reopen(program)
-    needed = [copy[operand] for node in additions.values() for operand in node.operands[1:]]
+    needed = []
+    for node in additions.values():
+        _, amounts, entries = node.operands
+        needed += [copy[amounts], copy[entries]]
     others = {position: value for position, value in copy.updates.items() if position not in additions}
     return copy.build.finish([*copy.outputs, *needed], others), additions
+
+
+def _adds_to_input(program: Program, number: int, position: int) -> bool:
+    node = program[number]
+    if not isinstance(node.primitive, AddToEntries):
+        return False
+    return program[node.operands[0]].primitive == Input(position, program.inputs[position])
 
 
 def append_additions(schedule: Schedule, additions: dict[int, Node]) -> None:
     """Take back the outputs that `set_additions_aside` added, and end the schedule with the kernels that use them."""
     for position, node in reversed(additions.items()):
         assert isinstance(node.primitive, AddToEntries)
-        entries, amounts, table = schedule.outputs.pop(), schedule.outputs.pop(), schedule.inputs[position]
-        entries.external = amounts.external = False
-        entries.name, amounts.name = f"{table}.entries", f"{table}.amounts"
+        table = schedule.inputs[position]
+        entries = _take_last_output(schedule, f"{table}.entries")
+        amounts = _take_last_output(schedule, f"{table}.amounts")
         schedule.updates[table] = table
         schedule.steps.append(Kernel(NONE, node.location, [_adding(table, node.primitive.view, amounts, entries)]))
+
+
+def _take_last_output(schedule: Schedule, name: str) -> Buffer:
+    buffer = schedule.outputs.pop()
+    buffer.external = False
+    buffer.name = name
+    return buffer
 
 
 def _adding(table: Buffer, view: Shape, amounts: Buffer, entries: Buffer) -> Nest:
@@ -48,9 +65,10 @@ def _adding(table: Buffer, view: Shape, amounts: Buffer, entries: Buffer) -> Nes
     domain = groups, entries.type.size, width
     is_needed = groups != 1, True, width != 1
 
-    def access(buffer: Buffer, strides: Shape, lookup: Lookup | None = None) -> Access:
-        return Access(buffer, NONE, (), 0, 0, tuple(compress(strides, is_needed)), lookup)
+    def on_needed_axes(extents: Shape) -> Shape:
+        return tuple(compress(extents, is_needed))
 
-    target = access(table, (height * width, 0, 1), Lookup(height, width))
-    amount, entry = Load(access(amounts, row_major_strides(domain))), Load(access(entries, (0, 1, 0)))
-    return Nest(tuple(compress(domain, is_needed)), [Assignment(target, amount, "add", covers=False, index=entry)])
+    target = Access.without_rows(table, on_needed_axes((height * width, 0, 1)), lookup=Lookup(height, width))
+    amount = Load(Access.without_rows(amounts, on_needed_axes(row_major_strides(domain))))
+    entry = Load(Access.without_rows(entries, on_needed_axes((0, 1, 0))))
+    return Nest(on_needed_axes(domain), [Assignment(target, amount, "add", covers=False, index=entry)])

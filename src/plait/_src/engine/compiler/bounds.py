@@ -6,6 +6,7 @@ Operations check their own settings, with better messages. This does not trust t
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from plait._src.base.errors import ShapeError
 from plait._src.base.location import Location
@@ -22,8 +23,16 @@ from plait._src.engine.ir.types import Type
 MOST_ELEMENTS = 1 << 44
 """Of one value. It keeps every address within 64 bits."""
 
-_Limit = Extent | tuple[Lattice, Extent]
-"""An extent that must not be negative, or a lattice that must lie within a row of that size."""
+
+class _LatticeInRow(NamedTuple):
+    """A lattice that must lie within a row of this size."""
+
+    lattice: Lattice
+    size: Extent
+
+
+_Limit = Extent | _LatticeInRow
+"""One that is an extent must not be negative."""
 
 
 class Bounds:
@@ -38,13 +47,14 @@ class Bounds:
             if node.type.is_dense:
                 sizes.setdefault(node.type.space.rows * node.type.size, node.location)
                 sizes.setdefault(node.type.size, node.location)
-        self._limits = {limit: found for limit, found in limits.items() if _is_known(limit)}
+        self._limits = {limit: origin for limit, origin in limits.items() if _is_known(limit)}
         self._sizes: dict[Extent, Location] = {size: at for size, at in sizes.items() if isinstance(size, int)}
         self.check(Geometry())
-        self._limits = {limit: found for limit, found in limits.items() if not _is_known(limit)}
+        # Those are done with, so only the others are kept.
+        self._limits = {limit: origin for limit, origin in limits.items() if not _is_known(limit)}
         self._sizes = {size: at for size, at in sizes.items() if not isinstance(size, int)}
-        self._lattices = [limit for limit in self._limits if isinstance(limit, tuple)]
-        self.margins = [limit for limit in self._limits if not isinstance(limit, tuple)]
+        self._lattices = [limit for limit in self._limits if isinstance(limit, _LatticeInRow)]
+        self.margins = [limit for limit in self._limits if not isinstance(limit, _LatticeInRow)]
         """If none of these is negative, `check_lattices` is all that remains of `check`."""
         self.margins += [MOST_ELEMENTS - size for size in self._sizes]
 
@@ -55,10 +65,12 @@ class Bounds:
 
     def check(self, geometry: Geometry) -> None:
         for limit, (primitive, location) in self._limits.items():
-            if not (_is_inside(*limit, geometry) if isinstance(limit, tuple) else geometry.size(limit) >= 0):
+            holds = _is_inside(*limit, geometry) if isinstance(limit, _LatticeInRow) else geometry.size(limit) >= 0
+            if not holds:
                 raise ShapeError(f"these sizes make {primitive} reach outside its operand", at=location)
         for size, location in self._sizes.items():
-            if (count := geometry.size(size)) > MOST_ELEMENTS:
+            count = geometry.size(size)
+            if count > MOST_ELEMENTS:
                 raise ShapeError(f"a value would have {count:,} elements, and the limit is 2**44", at=location)
 
 
@@ -76,24 +88,27 @@ def _limits(node: Node, operands: list[Type]) -> Iterator[_Limit]:
         case Leaders(count):
             yield operands[0].shape[-1] - count
         case Strided(lattice):
-            yield lattice, operands[0].size
+            yield _LatticeInRow(lattice, operands[0].size)
         case Place(lattice):
-            yield lattice, node.type.size
+            yield _LatticeInRow(lattice, node.type.size)
         case Correlate(offsets) | CorrelateWeights(offsets):
-            length = (node.type if isinstance(node.primitive, Correlate) else operands[1]).shape[2]
+            image, other = operands
+            result = node.type if isinstance(node.primitive, Correlate) else other
             for offset in offsets:
-                yield from (offset, operands[0].shape[2] - length - offset)
+                yield from (offset, image.shape[2] - result.shape[2] - offset)
 
 
 def _is_known(limit: _Limit) -> bool:
-    if not isinstance(limit, tuple):
+    if not isinstance(limit, _LatticeInRow):
         return isinstance(limit, int)
     lattice, size = limit
     return all(isinstance(extent, int) for extent in (size, lattice.offset, *lattice.shape, *lattice.strides))
 
 
 def _is_inside(lattice: Lattice, size: Extent, geometry: Geometry) -> bool:
-    counts, offset = geometry.sizes(lattice.shape), geometry.size(lattice.offset)
+    counts = geometry.sizes(lattice.shape)
+    offset = geometry.size(lattice.offset)
     moves = [stride * (count - 1) for count, stride in zip(counts, geometry.sizes(lattice.strides), strict=True)]
-    lowest, highest = offset + sum(min(move, 0) for move in moves), offset + sum(max(move, 0) for move in moves)
+    lowest = offset + sum(min(move, 0) for move in moves)
+    highest = offset + sum(max(move, 0) for move in moves)
     return 0 in counts or 0 <= lowest <= highest < geometry.size(size)

@@ -15,9 +15,10 @@ _CACHE_LINES = 128
 
 @dataclass(eq=False)
 class Buffer:
-    """`external` memory is an input or an output; the rest lives in the arena.
+    """Memory for one value. If it is `external` it is an input or an output; otherwise it lives in the arena.
 
     A buffer has all the rows of its space, or only those of the last `depth` steps, or one row `per_thread`.
+    One with an `alias` is an update, and has no memory but that of the input that it overwrites.
     """
 
     name: str
@@ -34,9 +35,11 @@ class Buffer:
         return round_up(size, _CACHE_LINES // self.type.dtype.itemsize) if self.per_thread else size
 
     def elements(self, threads: int) -> Extent:
-        space = self.type.space
-        rows = threads if self.per_thread else self.depth * space.batch.rows if self.depth else space.rows
-        return rows * self.pitch
+        if self.per_thread:
+            return threads * self.pitch
+        if self.depth:
+            return self.depth * self.type.space.batch.rows * self.pitch
+        return self.type.space.rows * self.pitch
 
     def whole(self) -> Access:
         return Access.to(self, self.type)
@@ -65,7 +68,7 @@ class Slot(RowTable):
 class Lookup:
     """An axis along which a computed index moves an access. An index outside it means the nearest entry.
 
-    Without entries, a load gives zero and a store does nothing.
+    Without entries, a load gives zero and an assignment does nothing.
     """
 
     entries: Extent
@@ -90,7 +93,13 @@ class Access:
     @staticmethod
     def to(buffer: Buffer, type: Type) -> Access:
         """All of a buffer, seen as a contiguous value of this type."""
-        return Access(buffer, type.space, (), 0 if type.space == NONE else type.size, 0, row_major_strides(type.shape))
+        pitch = 0 if type.space == NONE else type.size
+        return Access(buffer, type.space, path=(), pitch=pitch, offset=0, strides=row_major_strides(type.shape))
+
+    @staticmethod
+    def without_rows(buffer: Buffer, strides: Shape, offset: Extent = 0, lookup: Lookup | None = None) -> Access:
+        """A buffer seen as one flat run of elements, whatever rows it has."""
+        return Access(buffer, NONE, path=(), pitch=0, offset=offset, strides=strides, lookup=lookup)
 
     def with_strides(self, strides: Shape) -> Access:
         return replace(self, strides=strides)
@@ -101,9 +110,11 @@ class Access:
             return None
         if not self.path:
             return 0
-        return self.path[0].steps if isinstance(self.path[0], Shifted) else None
+        (rows,) = self.path
+        return rows.steps if isinstance(rows, Shifted) else None
 
     def is_local(self, space: Space) -> bool:
+        """Whether it is in the very row that a task over `space` has reached."""
         return self.steps_back(space) == 0
 
     def __str__(self) -> str:
@@ -113,4 +124,5 @@ class Access:
         if self.lookup:
             terms.append(f"{self.lookup.stride}*entry")
         element = " + ".join(terms) or "0"
-        return f"{self.buffer}[{''.join(f'{rows}, ' for rows in self.path)}{element}]"
+        subscript = ", ".join([*map(str, self.path), element])
+        return f"{self.buffer}[{subscript}]"

@@ -11,7 +11,13 @@ from plait._src.engine.ir.primitives.sources import Fill
 from plait._src.engine.ir.program import Node, Program
 from plait._src.engine.ir.stopping import Going
 from plait._src.engine.ir.stretches import Entrance, Within
-from plait._src.engine.ir.tables import Owner, RowMap, Shifted
+from plait._src.engine.ir.tables import Frame, Owner, RowMap, Shifted
+from plait._src.engine.ir.types import Space
+
+
+def cycles_of(program: Program) -> list[list[int]]:
+    """The nodes of each cycle. The first is its label."""
+    return [members for members in program.components if program.cycle_of[members[0]] is not None]
 
 
 def tested_rows(program: Program, number: int) -> RowMap | None:
@@ -30,8 +36,9 @@ def carried_rows(program: Program, number: int) -> Shifted | Within | None:
     node = program[number]
     if node.primitive != Map("select"):
         return None
-    rows = tested_rows(program, node.operands[0])
-    steps = shift_of(program[node.operands[1]].primitive)
+    condition, chosen, _ = node.operands
+    rows = tested_rows(program, condition)
+    steps = shift_of(program[chosen].primitive)
     return rows if isinstance(rows, Shifted | Within) and rows.steps == steps else None
 
 
@@ -43,6 +50,11 @@ def is_arithmetic(program: Program, number: int) -> bool:
     if isinstance(node.primitive, GatherRows):
         return isinstance(node.primitive.rows, Owner) or abs(shift_of(node.primitive)) == 1
     return node.primitive.has(Trait.FUSED) and node.primitive.is_row_local
+
+
+def last_frame(axis: Space, direction: int) -> Frame:
+    """The frame of each sequence that a loop in this direction reaches last."""
+    return Frame(axis, -1 if direction > 0 else 0)
 
 
 def is_checkpoint(node: Node) -> bool:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 from itertools import pairwise
 
 from plait._src.base.errors import InvalidProgram
-from plait._src.engine.compiler.buffers import Access, Buffer
-from plait._src.engine.compiler.memory import MemoryPlan, lifetimes
+from plait._src.engine.compiler.memory import Lifetime, MemoryPlan, lifetimes
 from plait._src.engine.compiler.printing import format_schedule
 from plait._src.engine.compiler.schedule import Schedule, tasks_of
-from plait._src.engine.compiler.tasks import Kernel, Loop, Task
+from plait._src.engine.compiler.tasks import Kernel, Loop, Nest, Task
 
 
 def check_schedule(schedule: Schedule, plan: MemoryPlan) -> None:
@@ -20,35 +20,40 @@ def check_schedule(schedule: Schedule, plan: MemoryPlan) -> None:
 
 
 def _undefined_read(schedule: Schedule) -> str:
+    """What is wrong, or nothing."""
     defined = set(schedule.inputs)
     for step in schedule.steps:
-        carried = {access.buffer for task in tasks_of(step) for access in task.writes} if isinstance(step, Loop) else ()
-        lagged = isinstance(step, Loop) and any(step.body.values())
+        written_in_step = {access.buffer for task in tasks_of(step) for access in task.writes}
+        has_lags = isinstance(step, Loop) and step.has_lags
         for task in tasks_of(step):
-            for reads, writes in _phases(task):
-                for access in reads:
+            for part in _parts(task):
+                for access in part.reads:
                     back = access.steps_back(task.space) or 0
-                    earlier = isinstance(step, Loop) and (lagged or back * step.direction > 0)
-                    if access.buffer not in defined and not (earlier and access.buffer in carried):
+                    may_look_back = isinstance(step, Loop) and (has_lags or back * step.direction > 0)
+                    is_carried = may_look_back and access.buffer in written_in_step
+                    if access.buffer not in defined and not is_carried:
                         return f"{access} is read before it is written"
                     if access.buffer.depth and abs(back) >= access.buffer.depth:
                         return f"{access} is older than the {access.buffer.depth} steps that are kept"
-                defined.update(writes)
-    return next((f"{buffer} is never written" for buffer in schedule.outputs if buffer not in defined), "")
+                defined.update(access.buffer for access in part.writes)
+    for buffer in schedule.outputs:
+        if buffer not in defined:
+            return f"{buffer} is never written"
+    return ""
 
 
-def _phases(task: Task) -> list[tuple[list[Access], list[Buffer]]]:
-    if isinstance(task, Kernel):
-        return [(nest.reads, [store.target.buffer for store in nest.assignments]) for nest in task.nests]
-    return [(task.reads, [access.buffer for access in task.writes])]
+def _parts(task: Task) -> Sequence[Nest | Task]:
+    """Each does all its reads before its writes."""
+    return task.nests if isinstance(task, Kernel) else [task]
 
 
 def _overlap(schedule: Schedule, plan: MemoryPlan) -> str:
-    tenants: defaultdict[int, list[tuple[int, int, str]]] = defaultdict(list)
-    for buffer, (first, last) in lifetimes(schedule).items():
-        tenants[plan.slot_of[buffer]].append((first, last, buffer.name))
-    for spans in map(sorted, tenants.values()):
-        for (_, last, earlier), (first, _, later) in pairwise(spans):
-            if first <= last:
-                return f"{earlier} and {later} share memory while both are live"
+    """What is wrong, or nothing."""
+    tenants: defaultdict[int, list[tuple[Lifetime, str]]] = defaultdict(list)
+    for buffer, lifetime in lifetimes(schedule).items():
+        tenants[plan.slot_of[buffer]].append((lifetime, buffer.name))
+    for of_one_slot in tenants.values():
+        for (earlier, earlier_name), (later, later_name) in pairwise(sorted(of_one_slot)):
+            if later.first <= earlier.last:
+                return f"{earlier_name} and {later_name} share memory while both are live"
     return ""

@@ -16,7 +16,7 @@ from plait._src.engine.ir.types import INDEX, DType
 
 @dataclass(frozen=True)
 class Load:
-    """It has an `index`, of integers, if its access has a lookup."""
+    """An element of a buffer. It has an `index`, of integers, if its access has a lookup."""
 
     access: Access
     index: Expression | None = None
@@ -31,6 +31,8 @@ class Load:
 
 @dataclass(frozen=True)
 class Literal:
+    """A number that is known when the program is compiled."""
+
     fill: Fill
 
     @property
@@ -50,9 +52,8 @@ class Position:
     dtype: DType
 
     def __str__(self) -> str:
-        return " + ".join(
-            [str(self.offset), *(f"{stride}*i{n}" for n, stride in enumerate(self.strides) if stride != 0)]
-        )
+        terms = [f"{stride}*i{axis}" for axis, stride in enumerate(self.strides) if stride != 0]
+        return " + ".join([str(self.offset), *terms])
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,8 @@ class Entry:
     dtype = INDEX
 
     def __str__(self) -> str:
-        return f"{self.table}({', '.join(map(str, self.path))})"
+        path = ", ".join(map(str, self.path))
+        return f"{self.table}({path})"
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,6 +105,7 @@ def strides_of(expression: Expression) -> Shape:
 
 
 def subexpressions(roots: Iterable[Expression]) -> list[Expression]:
+    """Each distinct part once, after its arguments."""
     return postorder(roots, arguments_of)
 
 
@@ -110,8 +113,11 @@ def substituted(root: Expression, rule: Callable[[Expression], Expression | None
     """An expression without lookups, with what `rule` gives in place of each part. None keeps the part."""
     new: dict[Expression, Expression] = {}
     for item in subexpressions([root]):
-        found = rule(item)
-        if found is None and isinstance(item, Apply):
-            found = Apply(item.function, tuple(new[argument] for argument in item.arguments), item.dtype)
-        new[item] = found or item
+        replacement = rule(item)
+        if replacement is not None:
+            new[item] = replacement
+        elif isinstance(item, Apply):
+            new[item] = Apply(item.function, tuple(new[argument] for argument in item.arguments), item.dtype)
+        else:
+            new[item] = item
     return new[root]

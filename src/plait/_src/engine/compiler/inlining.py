@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
@@ -31,6 +31,7 @@ class Affine:
 
 
 Index: TypeAlias = tuple[Affine, ...]
+"""A position along each axis of a value."""
 Path: TypeAlias = tuple[RowMap, ...]
 
 
@@ -38,15 +39,21 @@ class Inliner:
     """Builds expressions for a statement that runs over `shape`. Its domain leaves out the axes of one element."""
 
     def __init__(self, choice: Materialization, buffers: Mapping[int, Buffer], shape: Shape) -> None:
-        self._program, self._choice, self._buffers = choice.program, choice, buffers
-        axes = [axis for axis, extent in enumerate(shape) if extent != 1]
-        self.domain: Shape = tuple(shape[axis] for axis in axes)
-        self.index: Index = tuple(Affine(0, tuple(int(axis == a) for a in axes)) for axis in range(len(shape)))
-        self._zero = Affine(0, (0,) * len(axes))
+        self._program = choice.program
+        self._choice = choice
+        self._buffers = buffers
+        kept = [axis for axis, extent in enumerate(shape) if extent != 1]
+        self.domain: Shape = tuple(shape[axis] for axis in kept)
+        self.index: Index = tuple(
+            Affine(0, tuple(1 if other == axis else 0 for other in kept)) for axis in range(len(shape))
+        )
+        """The element of `shape` that the statement has reached."""
+        self.zero = Affine(0, (0,) * len(kept))
         self._known: dict[tuple[int, Index, Path], Expression] = {}
 
     def combine(self, index: Iterable[Affine], weights: Iterable[Extent], offset: Extent = 0) -> Affine:
-        strides = self._zero.strides
+        """The position `offset + index . weights`."""
+        strides = self.zero.strides
         for term, weight in zip(index, weights, strict=True):
             offset = offset + term.offset * weight
             strides = tuple(total + stride * weight for total, stride in zip(strides, term.strides, strict=True))
@@ -54,19 +61,28 @@ class Inliner:
 
     def access(self, buffer: Buffer, type: Type, index: Index, path: Path = ()) -> Access:
         """An element of `buffer`, which holds a contiguous value of this type."""
-        flat, is_single = self.combine(index, row_major_strides(type.shape)), type.space == NONE
-        return Access(
-            buffer, type.space, () if is_single else path, 0 if is_single else type.size, flat.offset, flat.strides
-        )
+        flat = self.combine(index, row_major_strides(type.shape))
+        if type.space == NONE:
+            return Access.without_rows(buffer, flat.strides, flat.offset)
+        return Access(buffer, type.space, path, pitch=type.size, offset=flat.offset, strides=flat.strides)
 
     def flat(self, position: Affine, shape: Shape) -> Index:
         """An index that reaches `position` in a contiguous row, by overrunning the last axis."""
-        return (*[self._zero] * (len(shape) - 1), position) if shape else ()
+        if not shape:
+            return ()
+        leading = [self.zero] * (len(shape) - 1)
+        return (*leading, position)
+
+    def moved(self, index: Index, axis: int, distance: Extent) -> Index:
+        """The index of the element that lies `distance` further along an axis."""
+        term = index[axis]
+        return (*index[:axis], replace(term, offset=distance + term.offset), *index[axis + 1 :])
 
     def size(self, extent: Extent, dtype: DType) -> Expression:
-        return Position(extent, self._zero.strides, dtype)
+        return Position(extent, self.zero.strides, dtype)
 
     def read(self, number: int, index: Index, path: Path = ()) -> Expression:
+        """An element of a node, in the row that `path` leads to: loaded if the node is stored, and else computed."""
         if number in self._choice.stored:
             return Load(self.access(self._buffers[number], self._program[number].type, index, path))
         key = number, index, path
@@ -88,7 +104,7 @@ class Inliner:
             case RowIndex(table):
                 return Entry(path, table)
             case Map(function):
-                return Apply(function, tuple(self.read(x, index, path) for x in node.operands), dtype)
+                return Apply(function, tuple(self.read(operand, index, path) for operand in node.operands), dtype)
             case Cast():
                 return Apply("cast", (self.read(node.operands[0], index, path),), dtype)
             case Gather():
@@ -108,9 +124,11 @@ class Inliner:
     def _gather(self, table: int, indices: int, *, index: Index, path: Path) -> Expression:
         """The table is a view of memory, so its entries are evenly spaced, and its first two show by how much."""
         group, position, element = index
-        first, second = (self.read(table, (group, replace(self._zero, offset=n), element), path) for n in (0, 1))
+        first = self.read(table, (group, self.zero, element), path)
+        second = self.read(table, (group, replace(self.zero, offset=1), element), path)
         chosen = self.read(indices, (group, position), path)
-        return _at_entry(first, second, chosen, self._program[table].type.shape[1])
+        _, entries, _ = self._program[table].type.shape
+        return _at_entry(first, second, chosen, entries)
 
     def _as_index(self, ids: Expression, count: Extent, from_end: bool) -> Expression:
         """Whatever this gives for an id out of range, a `Verify` keeps it from the caller."""
@@ -118,9 +136,11 @@ class Inliner:
         if not from_end:
             return index
         is_negative = Apply("less", (index, self.size(0, INDEX)), INDEX)
-        return Apply("select", (is_negative, Apply("add", (index, self.size(count, INDEX)), INDEX), index), INDEX)
+        wrapped = Apply("add", (index, self.size(count, INDEX)), INDEX)
+        return Apply("select", (is_negative, wrapped, index), INDEX)
 
     def _operand_index(self, number: int, index: Index) -> Index:
+        """Where an element of a view lies in its operand."""
         node = self._program[number]
         before = self._program[node.operands[0]].type.shape
         match node.primitive:
@@ -129,22 +149,22 @@ class Inliner:
             case Transpose(order):
                 return tuple(index[order.index(axis)] for axis in range(len(order)))
             case Broadcast():
-                return tuple(self._zero if extent == 1 else term for term, extent in zip(index, before, strict=True))
+                return tuple(self.zero if extent == 1 else term for term, extent in zip(index, before, strict=True))
             case Slice(axis, begin, _):
-                return (*index[:axis], self.combine([index[axis]], [1], begin), *index[axis + 1 :])
+                return self.moved(index, axis, begin)
             case Strided(lattice):
                 return self.flat(self.combine(index, lattice.strides, lattice.offset), before)
             case Reshape(after):
                 groups = split_axes(before, after)
                 if groups is None or self._is_contiguous(node.operands[0]):
                     return self.flat(self.combine(index, row_major_strides(after)), before)
-                return tuple(
-                    self.combine(
-                        [index[axis] for axis in group], row_major_strides(tuple(after[axis] for axis in group))
-                    )
-                    for group in groups
-                )
+                return tuple(self._along_joined_axes(index, after, group) for group in groups)
         raise AssertionError(f"{node.primitive} is not a view")
+
+    def _along_joined_axes(self, index: Index, shape: Shape, axes: Sequence[int]) -> Affine:
+        """The position along the one axis that a reshape has split into these."""
+        strides = row_major_strides(tuple(shape[axis] for axis in axes))
+        return self.combine([index[axis] for axis in axes], strides)
 
     def _is_contiguous(self, number: int) -> bool:
         return self._choice.beneath(number, Trait.KEEPS_ELEMENTS | Trait.KEEPS_MEMORY) in self._choice.stored
@@ -156,5 +176,6 @@ def _at_entry(first: Expression, second: Expression, index: Expression, entries:
         lookup = Lookup(entries, second.access.offset - first.access.offset)
         return Load(replace(first.access, lookup=lookup), index)
     assert isinstance(first, Apply) and isinstance(second, Apply)  # The table's row may be missing.
-    row, found = first.arguments
-    return replace(first, arguments=(row, _at_entry(found, second.arguments[1], index, entries)))
+    row, first_if_found = first.arguments
+    _, second_if_found = second.arguments
+    return replace(first, arguments=(row, _at_entry(first_if_found, second_if_found, index, entries)))

@@ -36,6 +36,8 @@ PASSES = {
 
 @dataclass(frozen=True)
 class Options:
+    """How to compile: without the `disabled` passes, and with `verify`, checking the result of each of the others."""
+
     disabled: frozenset[str] = frozenset()
     verify: bool = False
     threads: int | None = None
@@ -55,4 +57,5 @@ class Options:
     def from_environment() -> Options:
         """PLAIT_DISABLE names passes, or says `all`. PLAIT_VERIFY=1 checks the result of every pass."""
         names = os.environ.get("PLAIT_DISABLE", "").replace(",", " ").split()
-        return Options(frozenset(PASSES if names == ["all"] else names), os.environ.get("PLAIT_VERIFY") == "1")
+        disabled = frozenset(PASSES if names == ["all"] else names)
+        return Options(disabled, verify=os.environ.get("PLAIT_VERIFY") == "1")

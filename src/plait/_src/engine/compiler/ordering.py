@@ -5,6 +5,8 @@ from __future__ import annotations
 import heapq
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from enum import IntEnum
+from functools import partial
 from itertools import islice
 from typing import Generic, TypeVar
 
@@ -21,7 +23,29 @@ from plait._src.engine.ir.types import NONE
 _Unit = TypeVar("_Unit", bound=Step)
 
 
+_MOST_UNRELATED = 256
+"""Of the ready tasks that are offered to one kernel. It keeps the search from being quadratic."""
+
+
+class _Priority(IntEnum):
+    """Of the steps that are ready, the lowest goes first."""
+
+    CHECK = 0
+    """So that no function of the user's is called with what a bad index fetched."""
+    LIBRARY_TASK = 1
+    STATEMENT = 2
+    """They wait for products, so that more of them are ready to fuse."""
+    LOOP = 3
+    UPDATE = 4
+    """They wait for every read."""
+
+
 def order_tasks(schedule: Schedule, options: Options) -> list[Step]:
+    """The schedule's tasks as loops, kernels and other steps, each after those that it reads.
+
+    Before: in any order, h = tanh(z), y = h @ V, z = u + shift(h) @ R, u = x @ W.
+    After:  u = x @ W;  loop { z = u + shift(h) @ R;  kernel { h = tanh(z) } };  y = h @ V.
+    """
     return _Orderer(schedule, options).run()
 
 
@@ -45,7 +69,9 @@ class _Agenda(Generic[_Unit]):
 
     def __iter__(self) -> Iterator[_Unit]:
         while self._heap:
-            if (unit := self._units[heapq.heappop(self._heap)[1]]) in self.ready:
+            _, position = heapq.heappop(self._heap)
+            unit = self._units[position]
+            if unit in self.ready:
                 yield unit
         assert not any(self._waiting.values()), "the dependencies have a cycle"
 
@@ -61,69 +87,83 @@ class _Agenda(Generic[_Unit]):
                 released.append(follower)
         return released
 
-    def grow(self, candidates: Iterable[_Unit], take: Callable[[_Unit], Iterable[_Unit] | None]) -> None:
-        """Offer ready units to `take`, which refuses with None or accepts by naming more candidates."""
+    def grow(
+        self,
+        candidates: Iterable[_Unit],
+        take: Callable[[_Unit], bool],
+        related: Callable[[_Unit], Iterable[_Unit]] = lambda _: (),
+    ) -> None:
+        """Offer ready units to `take`. For each that it takes, also offer the `related` and the newly ready ones."""
         pending = list(candidates)
-        for unit in pending:
-            if unit in self.ready and (more := take(unit)) is not None:
-                pending += [*self.done(unit), *more]
+        for unit in pending:  # It grows meanwhile.
+            if unit in self.ready and take(unit):
+                pending += self.done(unit)
+                pending += related(unit)
 
 
 class _Orderer:
+    """Finds the loops, orders them among the other tasks, and fuses statements as they become ready."""
+
     def __init__(self, schedule: Schedule, options: Options) -> None:
-        self.schedule, self.options = schedule, options
+        self.schedule = schedule
+        self.options = options
         self.tasks = list(schedule.tasks())
         self.position = {task: position for position, task in enumerate(self.tasks)}
-        self.error_words = {task.operands[1].buffer for task in self.tasks if isinstance(task, Verify)}
+        self.error_words = {task.error_word for task in self.tasks if isinstance(task, Verify)}
         self.writers, self.readers = users_of_buffers(self.tasks)
 
     def _needs(self, task: Task) -> list[Task]:
+        """The writers of what it reads, and any `Clear` of what it writes."""
         needed = [writer for access in task.reads for writer in self.writers[access.buffer]]
-        fellows = [writer for access in task.writes for writer in self.writers[access.buffer]]
-        return needed + [x for x in fellows if isinstance(x, Clear) and x is not task]
+        fellow_writers = [writer for access in task.writes for writer in self.writers[access.buffer]]
+        return needed + [writer for writer in fellow_writers if isinstance(writer, Clear) and writer is not task]
 
     def _is_update(self, step: Step) -> bool:
-        return isinstance(step, Statement) and step.assignment.target.buffer in self.schedule.updates
+        return isinstance(step, Statement) and step.target.buffer in self.schedule.updates
 
-    def _priority(self, step: Step) -> int:
-        """Indices are checked first, so that no function of the user's is called with what a bad one fetched.
-
-        Statements wait for products, so that more of them are ready to fuse. Updates wait for every read.
-        """
+    def _priority(self, step: Step) -> _Priority:
         if isinstance(step, Loop | Sweep):
-            return 3
+            return _Priority.LOOP
         if isinstance(step, Verify) or step.writes[0].buffer in self.error_words:
-            return 0
+            return _Priority.CHECK
         if isinstance(step, Statement):
-            return 4 if self._is_update(step) else 2
-        return 1
+            return _Priority.UPDATE if self._is_update(step) else _Priority.STATEMENT
+        return _Priority.LIBRARY_TASK
 
     def run(self) -> list[Step]:
         unit_of = self._find_loops()
+
+        def needed_units(unit: Step) -> list[Step]:
+            return [unit_of[needed] for task in tasks_of(unit) for needed in self._needs(task)]
+
         units = list(dict.fromkeys(unit_of[task] for task in self.tasks))
-        agenda = _Agenda(
-            units, lambda unit: (unit_of[x] for t in tasks_of(unit) for x in self._needs(t)), self._priority
-        )
+        agenda = _Agenda(units, needed_units, self._priority)
         steps: list[Step] = []
         for unit in agenda:
             released = agenda.done(unit)
             if isinstance(unit, Loop):
-                written = {task.writes[0].buffer for task in unit.body}
-                unit.going = next((buffer for buffer in self.schedule.going if buffer in written), None)
-                # What follows a loop that may stop must still run for every frame.
-                if self.options.runs("widen-loops") and unit.going is None:
-                    agenda.grow(released, lambda other, loop=unit: self._absorb(loop, other))  # type: ignore[misc]
-                self._order_body(unit)
+                self._finish_loop(unit, released, agenda)
             steps.append(self._kernel(unit, released, agenda) if isinstance(unit, Statement) else unit)
         return steps
 
+    def _finish_loop(self, loop: Loop, released: list[Step], agenda: _Agenda[Step]) -> None:
+        written = {task.writes[0].buffer for task in loop.body}
+        loop.going = next((buffer for buffer in self.schedule.going if buffer in written), None)
+        # What follows a loop that may stop must still run for every frame.
+        if self.options.runs("widen-loops") and loop.going is None:
+            agenda.grow(released, partial(self._absorb, loop))
+        self._order_body(loop)
+
     def _find_loops(self) -> dict[Task, Step]:
+        """For each task, its loop or else itself. The loops have neither a direction nor lags yet."""
         unit_of: dict[Task, Step] = {}
         # Readers come first, so that a whole chain of statements can follow its last one into a loop.
         for members in reversed(components(self.tasks, self._needs)):
-            loop = (
-                Loop(members[0].space, 0) if is_cycle(members, self._needs) else self._loop_reading(members[0], unit_of)
-            )
+            loop: Loop | None
+            if is_cycle(members, self._needs):
+                loop = Loop(members[0].space, direction=0)
+            else:
+                loop = self._loop_reading(members[0], unit_of)
             for task in members:
                 unit_of[task] = loop or task
                 if loop:
@@ -137,70 +177,82 @@ class _Orderer:
             return None
         readers = self.readers[target.buffer]
         units = {unit_of[reader] for reader in readers}
-        if len(units) != 1 or not isinstance(loop := units.pop(), Loop) or loop.space != task.space:
+        if len(units) != 1:
             return None
-        local = all(x.is_local(task.space) for reader in readers for x in reader.reads if x.buffer is target.buffer)
-        return loop if local else None
+        (loop,) = units
+        if not isinstance(loop, Loop) or loop.space != task.space:
+            return None
+        reads = [access for reader in readers for access in reader.reads if access.buffer is target.buffer]
+        return loop if all(access.is_local(task.space) for access in reads) else None
 
-    def _absorb(self, loop: Loop, step: Step) -> tuple[()] | None:
+    def _absorb(self, loop: Loop, step: Step) -> bool:
         """Take into a loop a statement that reads its results at the same step, while they are in the cache."""
         if not isinstance(step, Statement) or step.space != loop.space or self._is_update(step):
-            return None
+            return False
         if step.assignment.is_shared_scatter:
-            return None
+            return False
         # The rows of one step belong to different sequences, so they can accumulate by sequence without a race.
         if step.groups is not None and not isinstance(step.groups, Owner):
-            return None
-        if not all(x.is_local(loop.space) for x in step.reads if any(w in loop.body for w in self.writers[x.buffer])):
-            return None
+            return False
+        for access in step.reads:
+            is_from_loop = any(writer in loop.body for writer in self.writers[access.buffer])
+            if is_from_loop and not access.is_local(loop.space):
+                return False
         loop.body[step] = 0
-        return ()
+        return True
 
     def _order_body(self, loop: Loop) -> None:
+        """Give a loop its direction, and its tasks their order and their lags."""
         members = sorted(loop.body, key=self.position.__getitem__)
-        reads = [
-            (task, writer, access.steps_back(loop.space) or 0)
-            for task in members
-            for access in task.reads
-            for writer in self.writers[access.buffer]
-            if writer in loop.body
-        ]
+        reads = []
+        for reader in members:
+            for access in reader.reads:
+                steps = access.steps_back(loop.space) or 0
+                reads += [(reader, writer, steps) for writer in self.writers[access.buffer] if writer in loop.body]
         plan = plan_loop(members, reads, members[0].location)
         same_iteration: defaultdict[Task, list[Task]] = defaultdict(list)
         for reader, writer, steps in reads:
             if plan.lags[reader] == plan.lags[writer] - plan.direction * steps:
                 same_iteration[reader].append(writer)
         agenda = _Agenda(members, same_iteration.__getitem__, self._priority)
-        loop.direction, loop.body = plan.direction, {}
+        loop.direction = plan.direction
+        loop.body = {}
         for task in agenda:
             agenda.done(task)
-            lag = plan.lags[task]
-            if isinstance(task, Statement):
-                draft = KernelDraft(task, in_loop=True)
+            step = self._kernel_in_loop(task, plan.lags, agenda) if isinstance(task, Statement) else task
+            loop.body[step] = plan.lags[task]
 
-                def take(other: Task, draft: KernelDraft = draft, lag: int = lag) -> tuple[()] | None:
-                    return (
-                        () if isinstance(other, Statement) and plan.lags[other] == lag and draft.take(other) else None
-                    )
+    def _kernel_in_loop(self, first: Statement, lags: dict[Task, int], agenda: _Agenda[Task]) -> Task:
+        draft = KernelDraft(first, in_loop=True)
 
-                agenda.grow(agenda.ready if self.options.runs("fuse") else (), take)
-                task = draft.finish()
-            loop.body[task] = lag
+        def take(other: Task) -> bool:
+            return isinstance(other, Statement) and lags[other] == lags[first] and draft.take(other)
+
+        if self.options.runs("fuse"):
+            agenda.grow(agenda.ready, take)
+        return draft.finish()
 
     def _kernel(self, first: Statement, released: list[Step], agenda: _Agenda[Step]) -> Task:
         draft = KernelDraft(first, in_loop=False)
 
-        def take(other: Step) -> list[Task] | None:
-            fits = isinstance(other, Statement) and self._is_update(other) <= self._is_update(first)
-            return self._relatives(other) if fits and isinstance(other, Statement) and draft.take(other) else None
+        def take(other: Step) -> bool:
+            is_early_update = self._is_update(other) and not self._is_update(first)
+            return isinstance(other, Statement) and not is_early_update and draft.take(other)
 
         if self.options.runs("fuse"):
+            candidates = [*released, *self._relatives(first)]
             # Small statements without rows cost mostly their call, so even unrelated ones are worth joining.
-            others = list(islice(agenda.ready, 256)) if first.space == NONE and is_small(first.domain) else []
-            agenda.grow([*released, *self._relatives(first), *others], take)
+            if first.space == NONE and is_small(first.domain):
+                candidates += islice(agenda.ready, _MOST_UNRELATED)
+            agenda.grow(candidates, take, self._relatives)
         return draft.finish()
 
-    def _relatives(self, statement: Statement) -> list[Task]:
-        """The tasks that write the same buffer, or read the same rows."""
-        shared = {x.buffer: None for x in statement.reads if x.is_local(statement.space) and x.buffer.type.size != 1}
-        return [*self.writers[statement.assignment.target.buffer], *(task for x in shared for task in self.readers[x])]
+    def _relatives(self, statement: Step) -> list[Task]:
+        """The tasks that write the same buffer as a statement, or read the same rows."""
+        assert isinstance(statement, Statement)
+        local = dict.fromkeys(access.buffer for access in statement.reads if access.is_local(statement.space))
+        relatives = list(self.writers[statement.target.buffer])
+        for buffer in local:
+            if buffer.type.size != 1:
+                relatives += self.readers[buffer]
+        return relatives

@@ -51,7 +51,8 @@ def optimize(program: Program, options: Options) -> Program:
     _ = program.execution_order  # Reports an impossible recurrence before any pass disguises it.
     last_simplified = None
     for name, run_pass in _REWRITES:
-        if not options.runs(name) or (run_pass is simplify and program is last_simplified):
+        is_needless = run_pass is simplify and program is last_simplified
+        if is_needless or not options.runs(name):
             continue
         program = run_pass(program)
         if run_pass is simplify:
@@ -71,17 +72,19 @@ def ready_to_run(program: Program, options: Options) -> Program:
 
 
 def ready_to_cut(program: Program, early_outputs: int, options: Options, is_for_card: bool) -> Program:
-    """Choose what the second half of a program computes again. The first gives so many of its outputs."""
+    """Choose what the second half of a program computes again. The first half gives the first `early_outputs`."""
     if not options.runs("recompute") or all(cycle is None for cycle in program.cycle_of):
         return program
     plain = simplified(program)
-    early = postorder([*plain.outputs[:early_outputs], *plain.roots[len(plain.outputs) :]], plain.operands)
-    rewritten = recomputing(plain, options, is_for_card, late=set(range(len(plain.nodes))).difference(early))
+    updated = [number for _, number in plain.updates]
+    early = postorder([*plain.outputs[:early_outputs], *updated, *plain.definitions], plain.operands)
+    late = set(range(len(plain.nodes))).difference(early)
+    rewritten = recomputing(plain, options, is_for_card, late)
     return program if rewritten is plain else rewritten
 
 
 def simplified(program: Program) -> Program:
-    """For one that will not be differentiated again. No pass is run that could join its two halves."""
+    """Simplify a program that will not be differentiated again. No pass is run that could join its two halves."""
     return simplify(_without_custom_derivatives(program))
 
 

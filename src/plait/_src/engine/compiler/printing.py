@@ -14,31 +14,45 @@ from plait._src.engine.compiler.tasks import Kernel, LibraryTask, Loop, Nest, Ta
 from plait._src.engine.ir.types import NONE
 
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
+_MOST_NAMES = 3
+"""Of buffers, in a headline."""
+_LONGEST_TEXT = 80
+"""An expression that takes more characters gets a name and a line of its own."""
 
 
 def format_schedule(schedule: Schedule, remarks: Mapping[Step, str] = {}) -> str:
     """`remarks` says how a back end runs each loop or sweep."""
     lines = ["buffers", *(f"  {buffer}: {buffer.type}{_kept(buffer)}" for buffer in schedule.buffers())]
     for step in schedule.steps:
+        remark = [f"  ({remarks[step]})"] if step in remarks else []
         if isinstance(step, Loop):
             lines.append(f"loop {_way(step.direction)} over {step.space}")
-            lines += [f"  (while {step.going})"] if step.going else []
-            lines += [f"  ({remarks[step]})"] if step in remarks else []
-            lines += (f"  {line}" for task, lag in step.body.items() for line in _task_lines(task, lag))
+            if step.going:
+                lines.append(f"  (while {step.going})")
+            lines += remark
+            for task, lag in step.body.items():
+                lines += _indented(_task_lines(task, lag))
         else:
-            title, *details = _task_lines(step, 0)
-            lines += [title, f"  ({remarks[step]})", *details] if step in remarks else [title, *details]
+            title, *details = _task_lines(step, lag=0)
+            lines += [title, *remark, *details]
     return "\n".join(lines)
 
 
 def _kept(buffer: Buffer) -> str:
+    """What to say of a buffer that has no memory of its own for each row."""
     if buffer.alias:
         return f", written over {buffer.alias}"
-    steps = "one step" if buffer.depth == 1 else f"{buffer.depth} steps"
-    return ", one row for each thread" if buffer.per_thread else f", {steps}" if buffer.depth else ""
+    if buffer.per_thread:
+        return ", one row for each thread"
+    if buffer.depth == 1:
+        return ", one step"
+    if buffer.depth:
+        return f", {buffer.depth} steps"
+    return ""
 
 
 def _name(task: Task) -> str:
+    """Its class, as in `multiply_transposed`."""
     return re.sub(r"(?<!^)(?=[A-Z])", "_", type(task).__name__).lower()
 
 
@@ -48,13 +62,17 @@ def headline(task: Task) -> str:
         return f"{task.result.buffer} = {_name(task)} {task.details}".rstrip()
     written = list(dict.fromkeys(str(access.buffer) for access in task.writes))
     kind = "sweep" if isinstance(task, Sweep) else "fused kernel"
-    return f"{', '.join(written[:3])}{', ...' * (len(written) > 3)} = {kind}"
+    names = ", ".join(written[:_MOST_NAMES])
+    if len(written) > _MOST_NAMES:
+        names += ", ..."
+    return f"{names} = {kind}"
 
 
 def _task_lines(task: Task, lag: int) -> Iterator[str]:
     rows = "" if task.space == NONE else f" over {task.space}"
-    source = str(task.location) + (f", derivative {task.location.derivative}" if task.location.derivative else "")
-    ending = f"{f', {lag} steps behind' if lag else ''}  # {source}"
+    behind = f", {lag} steps behind" if lag else ""
+    derivative = f", derivative {task.location.derivative}" if task.location.derivative else ""
+    ending = f"{behind}  # {task.location}{derivative}"
     if isinstance(task, LibraryTask):
         operands = ", ".join(str(access.buffer) for access in task.operands)
         yield f"{task.result.buffer} = {_name(task)}({operands}) {task.details}{rows}{ending}"
@@ -76,45 +94,51 @@ def _indented(lines: Iterable[str]) -> Iterator[str]:
 
 def _sweep_lines(sweep: Sweep) -> Iterator[str]:
     for axis, slices in enumerate(sweep.slices):
-        yield f"(i{axis} counts {slices.count} slices{', with sums across them' if slices.is_summed else ''})"
+        sums = ", with sums across them" if slices.is_summed else ""
+        yield f"(i{axis} counts {slices.count} slices{sums})"
     sections = [("first", sweep.before)]
-    for each in sweep.traversals:
-        is_again = each is not sweep.traversals[-1]
-        sections.append(("on entering a stretch", each.entering))
-        sections.append(
-            (f"{'recomputing ' if is_again else ''}each step of a stretch, {_way(each.direction)}", each.step)
-        )
-    for title, nests in [*sections, ("on leaving a stretch", sweep.leaving), ("last", sweep.after)]:
+    for traversal in sweep.traversals:
+        title = f"each step of a stretch, {_way(traversal.direction)}"
+        if traversal is not sweep.traversals[-1]:
+            title = f"recomputing {title}"
+        sections += [("on entering a stretch", traversal.entering), (title, traversal.step)]
+    sections += [("on leaving a stretch", sweep.leaving), ("last", sweep.after)]
+    for title, nests in sections:
         if nests:
             yield title
-            yield from _indented(_nests_lines(nests, len(sweep.slices)))
+            yield from _indented(_nests_lines(nests, first_axis=len(sweep.slices)))
 
 
 def _nests_lines(nests: Iterable[Nest], first_axis: int = 0) -> Iterator[str]:
     for nest in nests:
-        ranges = [f"i{n} < {extent}" for n, extent in enumerate(nest.domain)]
-        yield f"for {', '.join(ranges[first_axis:]) or 'one element'}"
+        ranges = [f"i{axis} < {extent}" for axis, extent in enumerate(nest.domain) if axis >= first_axis]
+        yield "for " + ", ".join(ranges) if ranges else "for one element"
         yield from _indented(_nest_lines(nest))
 
 
 def _nest_lines(nest: Nest) -> Iterator[str]:
     items = nest.expressions
-    uses = Counter(
-        [*(x for item in items for x in arguments_of(item)), *(x for store in nest.assignments for x in store.roots)]
-    )
+    uses = Counter(argument for item in items for argument in arguments_of(item))
+    uses.update(root for assignment in nest.assignments for root in assignment.roots)
     text: dict[Expression, str] = {}
     named = 0
     for item in items:
-        if not isinstance(item, Apply):
-            text[item] = str(item) + "".join(f".at({text[index]})" for index in arguments_of(item))
-            continue
-        arguments = [text[argument] for argument in item.arguments]
-        infix = _INFIX.get(item.function)
-        text[item] = f"({f' {infix} '.join(arguments)})" if infix else f"{item.function}({', '.join(arguments)})"
-        if uses[item] > 1 or len(text[item]) > 80:
+        text[item] = _expression_text(item, [text[argument] for argument in arguments_of(item)])
+        if isinstance(item, Apply) and (uses[item] > 1 or len(text[item]) > _LONGEST_TEXT):
             yield f"r{named} = {text[item]}"
-            text[item], named = f"r{named}", named + 1
-    for store in nest.assignments:
-        operator = f"{_INFIX.get(store.combine, store.combine)}=" if store.combine else "="
-        entry = f".at({text[store.index]})" if store.index else ""
-        yield f"{store.target}{entry} {operator} {text[store.value]}"
+            text[item] = f"r{named}"
+            named += 1
+    for assignment in nest.assignments:
+        operator = _INFIX.get(assignment.combine, assignment.combine) if assignment.combine else ""
+        entry = f".at({text[assignment.index]})" if assignment.index else ""
+        yield f"{assignment.target}{entry} {operator}= {text[assignment.value]}"
+
+
+def _expression_text(item: Expression, arguments: list[str]) -> str:
+    listed = ", ".join(arguments)
+    if not isinstance(item, Apply):
+        return f"{item}.at({listed})" if arguments else str(item)
+    if item.function in _INFIX:
+        left, right = arguments
+        return f"({left} {_INFIX[item.function]} {right})"
+    return f"{item.function}({listed})"

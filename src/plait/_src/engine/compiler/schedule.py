@@ -16,7 +16,7 @@ Users: TypeAlias = defaultdict[Buffer, list[Task]]
 
 @dataclass(eq=False)
 class Schedule:
-    """`updates` maps the buffer of each new value to the input that it must overwrite.
+    """What a back end runs. `updates` maps the buffer of each new value to the input that it must overwrite.
 
     `going` holds the buffer of each `Going`, until the tasks are ordered and its loop has it.
     """
@@ -30,6 +30,10 @@ class Schedule:
     def tasks(self) -> Iterator[Task]:
         for step in self.steps:
             yield from tasks_of(step)
+
+    def is_result(self, buffer: Buffer) -> bool:
+        """Whether it is needed whole, even if no task reads it."""
+        return buffer.external or buffer in self.updates
 
     def buffers(self) -> list[Buffer]:
         return list(dict.fromkeys(buffer for task in self.tasks() for buffer in buffers_of(task)))

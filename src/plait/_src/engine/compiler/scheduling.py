@@ -12,7 +12,7 @@ from plait._src.engine.compiler.passes.recomputation import recompute_states
 from plait._src.engine.compiler.passes.wide_sums import widen_sums
 from plait._src.engine.compiler.schedule import Schedule
 from plait._src.engine.compiler.selection import select_tasks
-from plait._src.engine.compiler.storage import drop_unread_stores, shrink_buffers
+from plait._src.engine.compiler.storage import drop_unread_assignments, shrink_buffers
 from plait._src.engine.compiler.sweeps.grouping import form_sweeps, restarts
 from plait._src.engine.compiler.sweeps.sweep import CARD, Machine
 from plait._src.engine.ir.program import Program
@@ -25,7 +25,7 @@ def make_schedule(program: Program, options: Options, threads: int, machine: Mac
         program = recomputing(program, options, machine.is_card)
     schedule = _unordered(program, options, threads, machine)
     schedule.steps = order_tasks(schedule, options)
-    drop_unread_stores(schedule)
+    drop_unread_assignments(schedule)
     if options.runs("step-memory"):
         shrink_buffers(schedule)
     commit_updates(schedule, options)
@@ -34,10 +34,15 @@ def make_schedule(program: Program, options: Options, threads: int, machine: Mac
 
 
 def recomputing(program: Program, options: Options, is_for_card: bool, late: Set[int] = frozenset()) -> Program:
-    """A loop that restarts stores all that it recomputes, unless it is a sweep. On a card not every one can be."""
+    """The program with its large states recomputed, unless on a card some copy of a loop would not be a sweep.
+
+    Such a copy would store all that it recomputes, and so gain nothing.
+    """
     rewritten = recompute_states(program, late)
-    if is_for_card and rewritten is not program and restarts(_unordered(rewritten, options, 1, CARD).tasks()):
-        return program
+    if is_for_card and rewritten is not program:
+        trial = _unordered(rewritten, options, threads=1, machine=CARD)
+        if restarts(trial.tasks()):
+            return program
     return rewritten
 
 

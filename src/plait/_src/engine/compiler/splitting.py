@@ -48,38 +48,52 @@ def cut(
     """Compute the nodes `early` first and `late` afterwards. The axes of `defined` are made in between.
 
     The updates and the other axes belong to the tail, or with `effects_early` to the head.
+
+    Before: y = exp(x);  dx = dy * y.  After: a head that returns y, and a tail that takes it and returns dx.
     """
-    effects = [*(n for n in program.definitions if n not in defined), *(n for _, n in program.updates)]
-    in_head = set(postorder([*early, *effects] if effects_early else early, program.operands))
+    effects = [number for number in program.definitions if number not in defined]
+    effects += [number for _, number in program.updates]
+    if effects_early:
+        head_roots, tail_roots = [*early, *effects], list(late)
+        overwritten = {Input(position, program.inputs[position]) for position, _ in program.updates}
+    else:
+        head_roots, tail_roots = list(early), [*late, *effects]
+        overwritten = set()
+
+    in_head = set(postorder(head_roots, program.operands))
     # The head does not need its checkpoints, but must make them, or else the tail would take all the states.
     in_head.update([n for n, node in enumerate(program.nodes) if is_checkpoint(node) and node.operands[0] in in_head])
-
-    overwritten = {Input(n, program.inputs[n]) for n, _ in program.updates if effects_early}
     in_head.update(number for number, node in enumerate(program.nodes) if node.primitive in overwritten)
 
-    def is_saved(number: int) -> bool:
-        node = program[number]
-        return number in in_head and (node.primitive in overwritten or not _is_free_to_repeat(program, number))
+    worth_saving = {
+        number
+        for number in in_head
+        if program[number].primitive in overwritten or not _is_free_to_repeat(program, number)
+    }
+    in_tail = _needed(program, tail_roots, given=worth_saving)
+    worth_saving -= _cheaper_to_remake(program, worth_saving.intersection(in_tail))
+    in_tail = _needed(program, in_tail, given=worth_saving)
+    saved = [number for number in in_tail if number in worth_saving]
 
-    in_tail = postorder(
-        late if effects_early else [*late, *effects], lambda n: () if is_saved(n) else program.operands(n)
-    )
-    remade = _cheaper_to_remake(program, set(filter(is_saved, in_tail)))
-    in_tail = postorder(in_tail, lambda n: () if is_saved(n) and n not in remade else program.operands(n))
-    saved = [number for number in in_tail if is_saved(number) and number not in remade]
-
-    head = _copy(program, Builder(program.inputs), in_head, {})
+    head = _copy(program, Builder(program.inputs), in_head, given={})
     build = Builder(program.inputs)
-    tail = _copy(program, build, set(in_tail), {number: build.input(program[number].type) for number in saved})
+    saved_inputs = {number: build.input(program[number].type) for number in saved}
+    tail = _copy(program, build, set(in_tail), given=saved_inputs)
     return Cut(
         head.build.finish([head[number] for number in (*early, *saved)], head.updates if effects_early else None),
         build.finish([tail[number] for number in late], None if effects_early else tail.updates),
     )
 
 
+def _needed(program: Program, roots: Sequence[int], given: set[int]) -> list[int]:
+    """The roots and all that they read, as far back as the `given` nodes."""
+    return postorder(roots, lambda number: () if number in given else program.operands(number))
+
+
 def _cheaper_to_remake(program: Program, saved: set[int]) -> set[int]:
     """The values that are one cheap step from others that are saved anyway, such as `1 - gate` or a shifted state."""
-    at_hand, remade = set(saved), set()
+    at_hand = set(saved)
+    remade = set()
     stopping = {program.cycle_of[n] for n, node in enumerate(program.nodes) if isinstance(node.primitive, Going)}
     for number, node in enumerate(program.nodes):
         if program.cycle_of[number] in stopping:  # It would be remade for the skipped frames too.
@@ -96,6 +110,8 @@ def _cheaper_to_remake(program: Program, saved: set[int]) -> set[int]:
 
 
 def _copy(program: Program, build: Builder, wanted: set[int], given: dict[int, Value]) -> Copier:
+    """Copy the `wanted` nodes, with the `given` values in place of some. The others are declared, and never used."""
+
     def choose(copy: Copier, number: int) -> Value | None:
         return given.get(number) if number in wanted else build.declare(program[number].type)
 

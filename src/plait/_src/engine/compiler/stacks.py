@@ -34,6 +34,7 @@ class StackTask(LibraryTask):
 
     @staticmethod
     def can_read(position: int, strides: Shape) -> bool:
+        """Whether the operand at `position` may be read where it lies, or must be copied first."""
         return True
 
     @property
@@ -128,24 +129,31 @@ def stack_task_type(program: Program, number: int) -> type[StackTask] | None:
         case Solve() | Determinant() | Cholesky():
             size = program[node.operands[0]].type.shape[-1]
             is_small = isinstance(size, int) and size <= _LARGEST_FACTORED
-            return _FACTORINGS[node.primitive] if is_small or program.cycle_of[number] is not None else None
+            if is_small or program.cycle_of[number] is not None:
+                return _FACTORINGS[node.primitive]
     return None
 
 
 def select_stack_task(
     program: Program, number: int, result: Buffer, find: Finder, copy: Callable[[int], Buffer]
 ) -> StackTask:
-    node, task = program[number], stack_task_type(program, number)
-    assert task is not None
+    """The task that computes a node. `copy` gives a contiguous buffer for an operand that it cannot read in place."""
+    node = program[number]
+    task_type = stack_task_type(program, number)
+    assert task_type is not None
     operands = []
     for position, operand in enumerate(node.operands):
-        found = find(operand)
-        if found is None or len(found.path) > 1 or not task.can_read(position, found.strides):
-            found = copy(operand).whole()
-        operands.append(found)
-    shape, width = program[node.operands[0]].type.shape, node.type.shape[-1]
-    groups, height, depth = (volume(shape[:-1]), 1, shape[-1]) if issubclass(task, FindLeaders) else shape
-    if not task.reads_views:
+        access = find(operand)
+        if access is None or len(access.path) > 1 or not task_type.can_read(position, access.strides):
+            access = copy(operand).whole()
+        operands.append(access)
+    shape = program[node.operands[0]].type.shape
+    if issubclass(task_type, FindLeaders):
+        shape = volume(shape[:-1]), 1, shape[-1]
+    groups, height, depth = shape
+    width = node.type.shape[-1]
+    if not task_type.reads_views:
         operands = [operands[0].with_strides((height * depth, depth, 1))]
-    written = result.whole().with_strides((width if task is FindDeterminants else height * width, width, 1))
-    return task(node.type.space, node.location, written, operands, groups, height, depth, width)
+    between_results = width if task_type is FindDeterminants else height * width
+    written = result.whole().with_strides((between_results, width, 1))
+    return task_type(node.type.space, node.location, written, operands, groups, height, depth, width)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from plait._src.base.location import Location
 from plait._src.base.memos import cached_property
@@ -12,6 +13,9 @@ from plait._src.engine.ir.program import Node
 from plait._src.engine.ir.sizes import Extent, Shape, volume
 from plait._src.engine.ir.tables import RowMap
 from plait._src.engine.ir.types import Space, Type
+
+_TYPICAL_NONZEROS = 16
+"""In one row of a sparse matrix."""
 
 
 @dataclass(eq=False)
@@ -39,8 +43,8 @@ class Task:
 class Assignment:
     """Writes a value, or combines it with the target by "add", "max" or "min".
 
-    A `fresh` store starts its target's row from the identity; one that `covers` it touches all of that row.
-    Other combining stores accumulate across rows, after a `Clear`.
+    A `fresh` one starts its target's row from the identity; one that `covers` it touches all of that row.
+    Others that combine accumulate across rows, after a `Clear`.
     One whose target has a lookup has an `index`. It always combines, in the order of its domain, and covers nothing.
     """
 
@@ -57,10 +61,14 @@ class Assignment:
 
     @property
     def factors(self) -> tuple[Expression, ...]:
-        """The two of a product that it adds, which one instruction can do. Other stores have none."""
+        """The two of a product that it adds, which one instruction can do. Other assignments have none."""
         if self.combine == "add" and isinstance(self.value, Apply) and self.value.function == "mul":
             return self.value.arguments
         return ()
+
+    @property
+    def accumulates_across_rows(self) -> bool:
+        return self.combine is not None and not self.fresh
 
     @property
     def is_shared_scatter(self) -> bool:
@@ -68,9 +76,16 @@ class Assignment:
         return self.index is not None and not self.fresh
 
 
+class SourceLine(NamedTuple):
+    """The user's line that a statement came from, and the `work` by which a profile gives it a share of the time."""
+
+    location: Location
+    work: Extent
+
+
 @dataclass(eq=False)
 class Statement(Task):
-    """One store, for every index within `domain`. Statements exist to be fused into kernels."""
+    """One assignment, for every index within `domain`. Statements exist to be fused into kernels."""
 
     domain: Shape
     assignment: Assignment
@@ -81,31 +96,55 @@ class Statement(Task):
 
     @property
     def writes(self) -> list[Access]:
-        return [self.assignment.target]
+        return [self.target]
+
+    @property
+    def target(self) -> Access:
+        return self.assignment.target
 
     @property
     def groups(self) -> RowMap | None:
-        return self.assignment.target.path[0] if self.assignment.target.path else None
+        """The map from each row to the row that it accumulates into, if there is one."""
+        return self.target.path[0] if self.target.path else None
+
+    @property
+    def line(self) -> SourceLine:
+        return SourceLine(self.location, volume(self.domain) * (len(self.reads) + 1))
+
+    def with_target(self, target: Access) -> Statement:
+        return replace(self, assignment=replace(self.assignment, target=target))
+
+    def with_value(self, value: Expression) -> Statement:
+        return replace(self, assignment=replace(self.assignment, value=value))
 
 
 @dataclass(eq=False)
 class Nest:
-    """A loop nest. For each index, all loads come before all stores."""
+    """A loop nest. For each index, all loads come before all assignments."""
 
     domain: Shape
     assignments: list[Assignment]
 
     @property
     def expressions(self) -> list[Expression]:
-        return subexpressions(root for store in self.assignments for root in store.roots)
+        return subexpressions(root for assignment in self.assignments for root in assignment.roots)
 
     @property
     def reads(self) -> list[Access]:
         return [item.access for item in self.expressions if isinstance(item, Load)]
 
     @property
+    def writes(self) -> list[Access]:
+        return [assignment.target for assignment in self.assignments]
+
+    @property
     def accesses(self) -> list[Access]:
-        return [*self.reads, *(store.target for store in self.assignments)]
+        return [*self.reads, *self.writes]
+
+    @property
+    def work_per_element(self) -> int:
+        """In the units of `Task.work`."""
+        return 4 * (len(self.expressions) + len(self.assignments))
 
 
 @dataclass(eq=False)
@@ -117,13 +156,16 @@ class Kernel(Task):
 
     nests: list[Nest]
     groups: RowMap | None = None
-    lines: list[tuple[Location, Extent]] = field(default_factory=list)
-    """Where each of its statements came from, with its size."""
+    lines: list[SourceLine] = field(default_factory=list)
 
     @property
     def shared_table(self) -> Lookup | None:
         """The entries that threads must divide, if it is a scatter from all rows into one table."""
-        return next((x.target.lookup for nest in self.nests for x in nest.assignments if x.is_shared_scatter), None)
+        for nest in self.nests:
+            for assignment in nest.assignments:
+                if assignment.is_shared_scatter:
+                    return assignment.target.lookup
+        return None
 
     @property
     def reads(self) -> list[Access]:
@@ -131,11 +173,11 @@ class Kernel(Task):
 
     @property
     def writes(self) -> list[Access]:
-        return [store.target for nest in self.nests for store in nest.assignments]
+        return [access for nest in self.nests for access in nest.writes]
 
     @property
     def work(self) -> Extent:
-        return sum(4 * volume(nest.domain) * (len(nest.expressions) + len(nest.assignments)) for nest in self.nests)
+        return sum(volume(nest.domain) * nest.work_per_element for nest in self.nests)
 
 
 @dataclass(eq=False)
@@ -158,6 +200,7 @@ class LibraryTask(Task):
 
     @property
     def details(self) -> str:
+        """What a printed schedule says of it, after its name."""
         return ""
 
 
@@ -186,7 +229,8 @@ class MatrixTask(LibraryTask):
 
     @property
     def work(self) -> Extent:
-        return self.inner * (16 if self.is_sparse else self.depth) * self.width
+        terms = _TYPICAL_NONZEROS if self.is_sparse else self.depth
+        return self.inner * terms * self.width
 
     @property
     def details(self) -> str:
@@ -271,6 +315,11 @@ class Verify(Host):
     backwards: bool = False
     """Whether a loop made the ids from the last step to the first. Those after the first bad one mean nothing."""
 
+    @property
+    def error_word(self) -> Buffer:
+        _, word = self.operands
+        return word.buffer
+
 
 @dataclass(eq=False)
 class Loop:
@@ -283,6 +332,10 @@ class Loop:
     direction: int
     body: dict[Task, int] = field(default_factory=dict)
     going: Buffer | None = None
+
+    @property
+    def has_lags(self) -> bool:
+        return any(self.body.values())
 
 
 def buffers_of(task: Task) -> list[Buffer]:

@@ -17,13 +17,17 @@ LEAST_SAVING = 200_000
 """In cycles for each call. Less is not worth compiling for."""
 
 # In cycles. A step of a chain waits for the one before; side by side, each frame's values are moved one by one.
-_STEP_OF_A_CHAIN, _FRAME_OF_A_STRETCH = 14, 12
+_STEP_OF_A_CHAIN = 14
+_FRAME_OF_A_STRETCH = 12
 
 _Made = TypeVar("_Made")
 
 
 class Variant(NamedTuple):
-    """Its tiny loops have rows enough to fill the lanes of vectors. `saving` estimates the cycles gained on a call."""
+    """A form of a program whose tiny loops have rows enough to fill the lanes of vectors.
+
+    `use` says which batches it is for, `program` makes it, and `saving` estimates the cycles that it gains on a call.
+    """
 
     use: str
     program: Callable[[], Program]
@@ -34,15 +38,19 @@ class Chooser(Generic[_Made]):
     """For a geometry, what `make` gives for the best form of a program. Each is made when a call first needs it."""
 
     def __init__(self, program: Program, variants: Sequence[Variant], make: Callable[[Program], _Made]) -> None:
-        self._program, self._variants, self._make = program, variants, make
+        self._program = program
+        self._variants = variants
+        self._make = make
         self._made: dict[Variant | None, _Made] = {} if variants else {None: make(program)}
         self._last: tuple[Geometry | None, Variant | None] = None, None
+        """The latest geometry and its choice, in one tuple so that another thread sees both or neither."""
 
     def __getitem__(self, geometry: Geometry) -> _Made:
         known, best = self._last
         if self._variants and known is not geometry:
             savings = [variant.saving(geometry) for variant in self._variants]
-            best = self._variants[savings.index(max(savings))] if max(savings) >= LEAST_SAVING else None
+            most = max(savings)
+            best = self._variants[savings.index(most)] if most >= LEAST_SAVING else None
             self._last = geometry, best
         if best not in self._made:
             self._made[best] = self._make(best.program() if best else self._program)
@@ -57,6 +65,7 @@ def variants_of(program: Program, options: Options, threads: int, vector_bytes: 
 
 
 def across_sequences(program: Program, options: Options, threads: int, vector_bytes: int) -> list[Variant]:
+    """The variant with a sequence in each lane, if the program has a loop that could gain by it."""
     loops = tiny_loops(program, vector_bytes) if options.runs("tiny-states") else {}
 
     def saving(geometry: Geometry) -> float:
@@ -76,6 +85,7 @@ def across_sequences(program: Program, options: Options, threads: int, vector_by
 
 
 def across_time(program: Program, options: Options, threads: int, vector_bytes: int) -> list[Variant]:
+    """The variant with a stretch of time in each lane, if the program has a loop that allows it."""
     loops = linear_loops(program) if options.runs("parallel-time") and options.runs("tiny-states") else []
     lanes = vector_bytes // 4
     costs = [(loop.space, _FRAME_OF_A_STRETCH + loop.work * (2 * loop.bases + 3) / lanes) for loop in loops]

@@ -19,13 +19,15 @@ def verify_indices(program: Program, number: int, ids: Access) -> list[Task]:
     assert isinstance(check, CheckedIndices)
     given = program[node.operands[0]].type
     word = Buffer(f"v{number}.error", Type(INDEX, NONE, ()))
-    every_id = Load(Access(ids.buffer, NONE, (), 0, 0, (1,)))
-    is_stray = _is_outside(every_id, -check.count if check.from_end else 0, check.count)
-    store = Assignment(word.whole().with_strides((0,)), is_stray, "max", fresh=True)
+    every_id = Load(Access.without_rows(ids.buffer, strides=(1,)))
+    lowest = -check.count if check.from_end else 0
+    is_stray = _is_outside(every_id, lowest, check.count)
+    assignment = Assignment(word.whole().with_strides((0,)), is_stray, "max", fresh=True)
     unused = Buffer(f"v{number}.checked", node.type).whole()
-    backwards = any(isinstance(x, LoopPlan) and number in x.lags and x.direction < 0 for x in program.execution_order)
+    loops = [step for step in program.execution_order if isinstance(step, LoopPlan)]
+    backwards = any(number in loop.lags and loop.direction < 0 for loop in loops)
     return [
-        Statement(NONE, node.location, (given.space.rows * given.size,), store),
+        Statement(NONE, node.location, (given.space.rows * given.size,), assignment),
         Verify(given.space, node.location, unused, [ids, word.whole()], node, [given, word.type], backwards),
     ]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from typing import NamedTuple
 
 from plait._src.engine.compiler.carries import tested_rows
 from plait._src.engine.ir.primitives.base import Primitive
@@ -14,6 +15,15 @@ from plait._src.engine.ir.program import Program
 from plait._src.engine.ir.rewrite import Copier, rewrite
 from plait._src.engine.ir.tables import Frame, Inverse, Owner, Shifted
 from plait._src.engine.ir.value import Value, add_all
+
+_ADD = Map("add")
+
+
+class _Masked(NamedTuple):
+    """The node `kept`, with 0 in some frames, which depend on whether a shift by `steps` finds a frame."""
+
+    kept: int
+    steps: int
 
 
 def simplify_boundaries(program: Program) -> Program:
@@ -27,7 +37,7 @@ def simplify_boundaries(program: Program) -> Program:
     Before: shift<-1>(g) + (the seed at the last frame, and 0 elsewhere).
     After:  select(is_earlier, shift<-1>(g), the seed).
     """
-    if any(_masked(program, number, 1) for number in range(len(program.nodes))):
+    if any(_masked(program, number, keeps_found=True) for number in range(len(program.nodes))):
         program = rewrite(program, _without_mask)
     if any(_entering_steps(node.primitive) for node in program.nodes):
         program = rewrite(program, _with_start)
@@ -46,44 +56,61 @@ def _entering_steps(primitive: Primitive) -> int:
 
 def _with_start(copy: Copier, number: int) -> Value | None:
     program = copy.program
-    if program[number].primitive != Map("add") or program.cycle_of[number] is None:
+    if program[number].primitive != _ADD or program.cycle_of[number] is None:
         return None
-    if program.use_counts[number] == 1 and any(program[x].primitive == Map("add") for x in program.readers[number]):
+    if program.use_counts[number] == 1 and any(program[x].primitive == _ADD for x in program.readers[number]):
         return None  # It is part of a larger sum.
-    terms = list(program.operands(number))
-    for term in terms:  # It grows meanwhile.
-        if program[term].primitive == Map("add") and program.use_counts[term] == 1:
-            terms += program.operands(term)
-    terms = [x for x in terms if program[x].primitive != Map("add") or program.use_counts[x] != 1]
-    seeds = [x for x in terms if _entering_steps(program[x].primitive)]
+    terms = _terms_of_sum(program, number)
+    seeds = [term for term in terms if _entering_steps(program[term].primitive)]
     for seed, shift in itertools.product(seeds, terms):
-        if (steps := shift_of(program[shift].primitive)) == _entering_steps(program[seed].primitive):
+        steps = shift_of(program[shift].primitive)
+        if steps == _entering_steps(program[seed].primitive):
             terms.remove(shift)
             terms.remove(seed)
             has_frame = copy[shift].has_frame(steps)
-            return add_all([*(copy[x] for x in terms), has_frame.select(copy[shift], copy[program.operands(seed)[0]])])
+            others = [copy[term] for term in terms]
+            carry = has_frame.select(copy[shift], copy[program.operands(seed)[0]])
+            return add_all([*others, carry])
     return None
 
 
-def _masked(program: Program, number: int, kept: int) -> tuple[int, int] | None:
-    """If a node selects between its operand at `kept` and 0, by whether a shift finds a frame: that, and the steps."""
+def _terms_of_sum(program: Program, number: int) -> list[int]:
+    """With those of each inner sum that nothing else reads in place of that sum."""
+    terms = []
+    pending = list(program.operands(number))
+    for term in pending:  # It grows meanwhile.
+        if program[term].primitive == _ADD and program.use_counts[term] == 1:
+            pending += program.operands(term)
+        else:
+            terms.append(term)
+    return terms
+
+
+def _masked(program: Program, number: int, keeps_found: bool) -> _Masked | None:
+    """If a node is select(a shift finds a frame, x, 0), or without `keeps_found` select(it finds one, 0, x)."""
     node = program[number]
-    if node.primitive != Map("select") or not isinstance(rows := tested_rows(program, node.operands[0]), Shifted):
+    if node.primitive != Map("select"):
         return None
-    other = program[node.operands[3 - kept]].primitive
-    return (node.operands[kept], rows.steps) if isinstance(other, Fill) and other.value == 0 else None
+    condition, if_found, if_missing = node.operands
+    rows = tested_rows(program, condition)
+    kept, other = (if_found, if_missing) if keeps_found else (if_missing, if_found)
+    fill = program[other].primitive
+    if isinstance(rows, Shifted) and isinstance(fill, Fill) and fill.value == 0:
+        return _Masked(kept, rows.steps)
+    return None
 
 
 def _without_mask(copy: Copier, number: int) -> Value | None:
-    program, node = copy.program, copy.program[number]
+    program = copy.program
+    node = program[number]
     if steps := shift_of(node.primitive):
-        found = _masked(program, node.operands[0], 1)
-        return copy[found[0]].shift(steps) if found and found[1] == -steps else None
+        masked = _masked(program, node.operands[0], keeps_found=True)
+        return copy[masked.kept].shift(steps) if masked and masked.steps == -steps else None
     match node.primitive:
         case ReduceRows("add", None | Owner() as groups):
-            found = _masked(program, node.operands[0], 2)
-            if found and abs(found[1]) == 1:
-                gradient = copy[found[0]]
-                first = gradient.gather_rows(Frame(gradient.space, 0 if found[1] > 0 else -1))
+            masked = _masked(program, node.operands[0], keeps_found=False)
+            if masked and abs(masked.steps) == 1:
+                gradient = copy[masked.kept]
+                first = gradient.gather_rows(Frame(gradient.space, 0 if masked.steps > 0 else -1))
                 return first if groups else first.reduce_rows()
     return None

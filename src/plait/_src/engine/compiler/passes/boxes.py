@@ -15,7 +15,10 @@ from plait._src.engine.ir.value import Value
 
 
 def search_boxes_in_loops(program: Program) -> Program:
-    """Each bin looks at the whole image, through a mask."""
+    """Let each bin look at the whole image, through a mask.
+
+    Before: largest_in_boxes(image, boxes), on a cycle.  After: where select(in the bin, image, -inf) is largest.
+    """
     searches = {
         number: node.primitive
         for number, node in enumerate(program.nodes)
@@ -33,15 +36,20 @@ def search_boxes_in_loops(program: Program) -> Program:
 
 def _largest(search: LargestInBoxes, image: Value, boxes: Value) -> Value:
     """Its axes are (boxes, channels, bins down, bins across, height, width), of which it searches the last two."""
-    (channels, height, width), count = image.shape, boxes.shape[0]
-    zeros = (boxes * 0).apply(CheckedIndices(1, NOT_FINITE)).cast(FLOAT64)
+    channels, height, width = image.shape
+    count = boxes.shape[0]
+    bins_down, bins_across = search.grid
+    # A corner that is not finite gives NaN here, which the check reports.
+    zeros = (boxes * 0).apply(CheckedIndices(count=1, complaint=NOT_FINITE)).cast(FLOAT64)
     corners = (boxes.cast(FLOAT64) * search.scale + 0.5).map("floor") + zeros
     x1, y1, x2, y2 = (corners.slice(1, n, n + 1).reshape((count, 1, 1)) for n in range(4))
-    down = _in_bins(y1, y2, search.grid[0], height).reshape((count, 1, search.grid[0], 1, height, 1))
-    across = _in_bins(x1, x2, search.grid[1], width).reshape((count, 1, 1, search.grid[1], 1, width))
+    down = _in_bins(y1, y2, bins_down, height).reshape((count, 1, bins_down, 1, height, 1))
+    across = _in_bins(x1, x2, bins_across, width).reshape((count, 1, 1, bins_across, 1, width))
     inside = down.cast(image.dtype) * across.cast(image.dtype)
     cells = inside.select(image.reshape((channels, 1, 1, height, width)), -math.inf)
-    is_largest = inside * (cells.map("equal", cells.reduce("max", [4, 5])) + cells.map("not_equal", cells))
+    equals_largest = cells.map("equal", cells.reduce("max", [4, 5]))
+    is_nan = cells.map("not_equal", cells)
+    is_largest = inside * (equals_largest + is_nan)
     positions = image.build.apply(Iota((image.type.size,), 0)).reshape((channels, 1, 1, height, width))
     first = is_largest.cast(INDEX).select(positions, image.type.size).reduce("min", [4, 5])
     return first.map("min", image.type.size)

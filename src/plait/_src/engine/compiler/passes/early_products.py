@@ -19,12 +19,14 @@ _FURTHEST = 10
 
 
 def early_product(x: Value, weights: Value) -> Value | None:
+    """Before: shift(densify(s)) @ W.  After: shift(s @ W).  None if there is nothing to gain."""
     primitive = x.primitive
     if isinstance(primitive, Densify):
         return x.operands[0] @ weights
     if not (_is_repeated(x) or _is_sparse_at_source(x, _FURTHEST)):
         return None
-    shape, vectors = (*x.shape[:-1], weights.shape[1]), _vector_operands(x)
+    shape = (*x.shape[:-1], weights.shape[1])
+    vectors = _vector_operands(x)
     operands = [operand @ weights if n in vectors else _resized(operand, shape) for n, operand in enumerate(x.operands)]
     if isinstance(primitive, Reshape | Broadcast):
         primitive = type(primitive)(shape)
@@ -35,9 +37,9 @@ def early_product(x: Value, weights: Value) -> Value | None:
 
 def _is_repeated(x: Value) -> bool:
     primitive = x.primitive
-    return isinstance(primitive, BroadcastRows) or (
-        isinstance(primitive, GatherRows) and isinstance(primitive.rows, Owner)
-    )
+    if isinstance(primitive, GatherRows):
+        return isinstance(primitive.rows, Owner)
+    return isinstance(primitive, BroadcastRows)
 
 
 def _is_sparse_at_source(x: Value, reach: int) -> bool:
@@ -48,15 +50,15 @@ def _is_sparse_at_source(x: Value, reach: int) -> bool:
     # A later operand would close a cycle, around which no product can be moved.
     if not reach or any(operand.number >= x.number for operand in operands):
         return False
-    sparse = [_is_sparse_at_source(operand, reach - 1) for operand in operands]
-    return any(sparse) and all(
-        found or y.constant == 0 or _is_repeated(y) for found, y in zip(sparse, operands, strict=True)
-    )
+    dense = [operand for operand in operands if not _is_sparse_at_source(operand, reach - 1)]
+    has_sparse = len(dense) < len(operands)
+    return has_sparse and all(operand.constant == 0 or _is_repeated(operand) for operand in dense)
 
 
 def _vector_operands(x: Value) -> tuple[int, ...]:
     """The positions of the operands of whose vectors (along the last axis) those of `x` are a linear combination."""
-    last, operands = len(x.shape) - 1, x.operands
+    last = len(x.shape) - 1
+    operands = x.operands
     if not operands or operands[0].shape[-1:] != x.shape[-1:]:
         return ()
     match x.primitive:
@@ -84,6 +86,7 @@ def _is_one_per_vector(x: Value) -> bool:
 
 
 def _resized(x: Value, shape: Shape) -> Value:
+    """A value that is one number for each vector, for vectors of another length."""
     if x.constant is not None:
         return x.build.fill(x.constant, x.type.with_shape(shape))
     return x.operands[0].broadcast_to(shape)

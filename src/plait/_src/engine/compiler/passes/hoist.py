@@ -19,28 +19,37 @@ def hoist_sums(program: Program) -> Program:
     cycle_of = program.cycle_of
 
     def is_inner(number: int) -> bool:
+        """Whether it is a sum on a cycle that is only a term of another sum."""
         if program[number].primitive != _ADD or program.use_counts[number] != 1 or cycle_of[number] is None:
             return False
         return program[program.readers[number][0]].primitive == _ADD
 
     def terms_of(root: int) -> list[int]:
-        terms, pending = [], list(reversed(program.operands(root)))
+        terms = []
+        pending = list(reversed(program.operands(root)))
         while pending:
-            if is_inner(number := pending.pop()):
+            number = pending.pop()
+            if is_inner(number):
                 pending += reversed(program.operands(number))
             else:
                 terms.append(number)
-        # Products go early, because a product can add an earlier product or a bias for free.
-        return sorted(
-            terms, key=lambda n: (cycle_of[n] == cycle_of[root], not isinstance(program[n].primitive, Product))
-        )
+        return terms
 
-    sums = {
-        number: terms
-        for number, node in enumerate(program.nodes)
-        if node.primitive == _ADD and cycle_of[number] is not None and not is_inner(number)
-        if len(terms := terms_of(number)) > 2
-    }
+    def products_first(terms: list[int]) -> list[int]:
+        """A product can add an earlier product or a bias for free."""
+        products = [term for term in terms if isinstance(program[term].primitive, Product)]
+        others = [term for term in terms if not isinstance(program[term].primitive, Product)]
+        return products + others
+
+    sums: dict[int, list[int]] = {}
+    for number, node in enumerate(program.nodes):
+        if node.primitive != _ADD or cycle_of[number] is None or is_inner(number):
+            continue
+        terms = terms_of(number)
+        if len(terms) > 2:
+            off_cycle = [term for term in terms if cycle_of[term] != cycle_of[number]]
+            on_cycle = [term for term in terms if cycle_of[term] == cycle_of[number]]
+            sums[number] = products_first(off_cycle) + products_first(on_cycle)
 
     def regroup(copy: Copier, number: int) -> Value | None:
         return add_all(copy[term] for term in sums[number]) if number in sums else None

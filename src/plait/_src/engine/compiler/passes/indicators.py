@@ -86,7 +86,9 @@ def _look_up(marks: Value, table: Value) -> Value:
 
 
 def _add_up(marks: Value, vectors: Value) -> Value:
-    indices, entries, width = _indices(marks), marks.shape[-1], vectors.shape[-1]
+    """The outer product with an indicator: each vector is added to the entry that it marks."""
+    indices = _indices(marks)
+    entries, width = marks.shape[-1], vectors.shape[-1]
     updates = _unless_missing(vectors, marks).reshape((1, indices.type.size, width))
     scatter = Scatter if marks.space == NONE else ScatterShared
     return updates.apply(scatter(entries), indices.reshape((1, indices.type.size))).reshape((entries, width))
@@ -112,8 +114,8 @@ def _patches(image: Value, patches: SparsePatches) -> Value:
         image = image.pad(axis, margin, margin)
         starts.append(margin - before)
     steps = row_major_strides(image.shape)
-    strides = [
-        step * n for spacing in (patches.strides, patches.dilation) for step, n in zip(steps, spacing, strict=True)
-    ]
+    between_windows = [step * stride for step, stride in zip(steps, patches.strides, strict=True)]
+    within_window = [step * dilation for step, dilation in zip(steps, patches.dilation, strict=True)]
     offset = sum(step * start for step, start in zip(steps, starts, strict=True))
-    return image.apply(Strided(Lattice((*patches.counts, *patches.sizes), tuple(strides), offset)))
+    windows = Lattice((*patches.counts, *patches.sizes), (*between_windows, *within_window), offset)
+    return image.apply(Strided(windows))

@@ -18,7 +18,8 @@ def lasting_mask(program: Program, counts: int) -> float | None:
     Plait's `UnfoldFrom` writes `1 - ended`, where `ended` is a running maximum. CNTK's writes a running product.
     """
     counts = _plain(program, counts)
-    primitive, operands = program[counts].primitive, program.operands(counts)
+    primitive = program[counts].primitive
+    operands = program.operands(counts)
     if primitive == Map("mul") and any(_is_previous(program, factor, counts) for factor in operands):
         return 0
     if primitive == Map("sub") and _is_same_in_all_rows(program, operands[0]):
@@ -29,6 +30,7 @@ def lasting_mask(program: Program, counts: int) -> float | None:
 
 
 def _plain(program: Program, number: int) -> int:
+    """The node whose numbers this one merely hands on."""
     while _keeps_numbers(program, number):
         number = program.operands(number)[0]
     return number
@@ -57,7 +59,8 @@ def _constant(program: Program, number: int) -> float | None:
 
 def _rivals(program: Program, number: int) -> tuple[int, ...]:
     """The operands, if the node is the larger of them."""
-    primitive, operands = program[number].primitive, program.operands(number)
+    primitive = program[number].primitive
+    operands = program.operands(number)
     if primitive == Map("select"):
         test = program[operands[0]]
         is_maximum = test.primitive in (Map("greater"), Map("greater_equal")) and test.operands == operands[1:]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from plait._src.engine.compiler.carries import is_checkpoint
 from plait._src.engine.ir.primitives.functions import COMPARISONS
 from plait._src.engine.ir.primitives.maps import Cast, Map
@@ -9,8 +11,12 @@ from plait._src.engine.ir.primitives.products import Outer, Product
 from plait._src.engine.ir.primitives.reductions import ReduceRows
 from plait._src.engine.ir.program import Node, Program
 
-_Version = tuple[int, int]
-"""The label of a loop that has checkpoints, and that of itself or of one of its copies."""
+
+class _Version(NamedTuple):
+    """The label of a loop that has checkpoints, and that of itself or of one of its copies."""
+
+    original: int
+    loop: int
 
 
 def compares_copies(program: Program) -> bool:
@@ -18,29 +24,41 @@ def compares_copies(program: Program) -> bool:
 
     The gradient of a maximum goes to the element that equals it. A copy that sums in another order would have none.
     """
-    originals = {program.cycle_of[node.operands[0]] for node in program.nodes if is_checkpoint(node)}
-    versions: list[frozenset[_Version]] = [frozenset()] * len(program.nodes)
-    restarted: list[frozenset[int]] = [frozenset()] * len(program.nodes)
-    for members in program.components:
-        label = program.cycle_of[members[0]]
-        operands = [x for member in members for x in program.operands(member)]
-        found = frozenset[_Version]().union(*(versions[x] for x in operands))
-        starts = frozenset[int]().union(*(restarted[x] for x in operands))
-        if is_checkpoint(program[members[0]]):
-            source = program.cycle_of[operands[0]]
-            found, starts = frozenset(), frozenset([] if source is None else [source])
-        elif label is None and _is_long_sum(program[members[0]]):
-            found = frozenset()
-        elif label is not None:
-            found |= {(original, label) for original in starts | ({label} & originals) if original is not None}
-            starts = frozenset()
-        for member in members:
-            versions[member], restarted[member] = found, starts
+    versions = _versions(program)
     for node in program.nodes:
-        tested = frozenset[_Version]().union(*(versions[x] for x in _tested_operands(node)))
-        if len({original for original, _ in tested}) < len(tested):
+        tested = {version for operand in _tested_operands(node) for version in versions[operand]}
+        if len({version.original for version in tested}) < len(tested):
             return True
     return False
+
+
+def _versions(program: Program) -> list[set[_Version]]:
+    """For each node, the versions whose numbers may reach it."""
+    originals = {program.cycle_of[node.operands[0]] for node in program.nodes if is_checkpoint(node)}
+    versions: list[set[_Version]] = [set() for _ in program.nodes]
+    # For each node, the loops whose checkpoints it passes on. The next loop to read those is a copy of them.
+    checkpointed: list[set[int]] = [set() for _ in program.nodes]
+    for members in program.components:
+        first = program[members[0]]
+        label = program.cycle_of[members[0]]
+        operands = [operand for member in members for operand in program.operands(member)]
+        found = {version for operand in operands for version in versions[operand]}
+        sources = {source for operand in operands for source in checkpointed[operand]}
+        if is_checkpoint(first):
+            source = program.cycle_of[operands[0]]
+            found = set()
+            sources = set() if source is None else {source}
+        elif label is not None:
+            if label in originals:
+                sources.add(label)
+            found.update(_Version(original, label) for original in sources)
+            sources = set()
+        elif _is_long_sum(first):
+            found = set()
+        for member in members:
+            versions[member] = found
+            checkpointed[member] = sources
+    return versions
 
 
 def _is_long_sum(node: Node) -> bool:

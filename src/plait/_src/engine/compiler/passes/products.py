@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from itertools import groupby
+from itertools import pairwise
 
 from plait._src.engine.ir.primitives.products import Densify, Outer, Product
 from plait._src.engine.ir.primitives.shapes import Concat, Slice
 from plait._src.engine.ir.program import Program
 from plait._src.engine.ir.rewrite import Copier, rewrite
-from plait._src.engine.ir.sizes import Extent, typical
+from plait._src.engine.ir.sizes import typical
 from plait._src.engine.ir.traversal import postorder
 from plait._src.engine.ir.types import NONE
 from plait._src.engine.ir.value import Value, add_all, concatenate
@@ -29,29 +29,38 @@ def split_products(program: Program) -> Program:
     """
     runs: dict[int, list[list[int]]] = {}
     for number in _products(program):
-        left, cycle = program[program.operands(number)[0]], program.cycle_of[number]
-        if left.primitive != Concat(len(left.type.shape) - 1):
-            continue
-        kinds = [
-            position + 2 if isinstance(program[piece].primitive, Densify) else int(program.cycle_of[piece] == cycle)
-            for position, piece in enumerate(left.operands)
-        ]
-        kinds = [max(kind, 1) for kind in kinds] if cycle is None else kinds
-        if len(set(kinds)) > 1:
-            grouped = groupby(zip(kinds, left.operands, strict=True), key=lambda pair: pair[0])
-            runs[number] = [[piece for _, piece in run] for _, run in grouped]
+        left = program[program.operands(number)[0]]
+        if left.primitive == Concat(len(left.type.shape) - 1):
+            found = _runs_of_pieces(program, left.operands, program.cycle_of[number])
+            if len(found) > 1:
+                runs[number] = found
 
     def split(copy: Copier, number: int) -> Value | None:
         if number not in runs:
             return None
-        weights, parts = (
-            copy[program.operands(number)[1]],
-            [concatenate([copy[x] for x in run], -1) for run in runs[number]],
-        )
+        weights = copy[program.operands(number)[1]]
+        parts = [concatenate([copy[piece] for piece in run], -1) for run in runs[number]]
         bounds = Concat(0).bounds([part.shape[-1:] for part in parts])
         return add_all(part @ weights.apply(Slice(0, *span)) for part, span in zip(parts, bounds, strict=True))
 
     return rewrite(program, split) if runs else program
+
+
+def _runs_of_pieces(program: Program, pieces: tuple[int, ...], cycle: int | None) -> list[list[int]]:
+    """Neighbours stay together if both are dense, and both are on the product's cycle or both off it."""
+
+    def is_sparse(piece: int) -> bool:
+        return isinstance(program[piece].primitive, Densify)
+
+    def is_on_cycle(piece: int) -> bool:
+        return cycle is not None and program.cycle_of[piece] == cycle
+
+    runs = [[pieces[0]]]
+    for previous, piece in pairwise(pieces):
+        if is_sparse(previous) or is_sparse(piece) or is_on_cycle(previous) != is_on_cycle(piece):
+            runs.append([])
+        runs[-1].append(piece)
+    return runs
 
 
 def merge_products(program: Program) -> Program:
@@ -65,7 +74,8 @@ def merge_products(program: Program) -> Program:
         from_rows[number] = node.type.space != NONE or any(from_rows[x] for x in node.operands)
     groups: defaultdict[tuple[int, int | None], list[int]] = defaultdict(list)
     for number in _products(program):
-        (left, weights), cycle = program.operands(number), program.cycle_of[number]
+        left, weights = program.operands(number)
+        cycle = program.cycle_of[number]
         worthwhile = cycle is not None or typical(program[number].type.shape[-1]) <= _NARROW
         if worthwhile and from_rows[left] and not from_rows[weights] and program[left].type.is_dense:
             groups[left, cycle].append(number)
@@ -76,7 +86,8 @@ def merge_products(program: Program) -> Program:
             return None
         matrices = [copy[program.operands(member)[1]] for member in group_of[number]]
         merged = copy[program.operands(number)[0]] @ concatenate(matrices, 1)
-        span = Concat(1).bounds([matrix.shape for matrix in matrices])[group_of[number].index(number)]
+        spans = Concat(1).bounds([matrix.shape for matrix in matrices])
+        span = spans[group_of[number].index(number)]
         return merged.apply(Slice(len(merged.shape) - 1, *span))
 
     return rewrite(program, merge) if group_of else program
@@ -89,7 +100,8 @@ def merge_outer_products(program: Program) -> Program:
     """
     outers = [number for number, node in enumerate(program.nodes) if isinstance(node.primitive, Outer)]
     # In a higher derivative, one member of a group could otherwise depend on another.
-    later = set(postorder([y for x in outers for y in program.readers[x]], program.readers.__getitem__))
+    readers = [reader for number in outers for reader in program.readers[number]]
+    later = set(postorder(readers, program.readers.__getitem__))
     groups: defaultdict[int, list[int]] = defaultdict(list)
     for number in outers:
         left, right = program.operands(number)
@@ -97,8 +109,9 @@ def merge_outer_products(program: Program) -> Program:
             groups[right].append(number)
 
     def is_worthwhile(group: list[int]) -> bool:
-        heights, widths = zip(*(map(typical, program[number].type.shape) for number in group), strict=True)
-        return len(group) > 1 and min(heights) > 1 and 5 * sum(heights) <= 2 * widths[0]
+        heights = [typical(program[number].type.shape[0]) for number in group]
+        width = typical(program[group[0]].type.shape[1])
+        return len(group) > 1 and min(heights) > 1 and 5 * sum(heights) <= 2 * width
 
     group_of = {number: group for group in groups.values() if is_worthwhile(group) for number in group}
 
@@ -106,14 +119,19 @@ def merge_outer_products(program: Program) -> Program:
         if number not in group_of:
             return None
         lefts = [copy[program.operands(member)[0]] for member in group_of[number]]
-        span = Concat(0).bounds([left.shape[-1:] for left in lefts])[group_of[number].index(number)]
-        return concatenate(lefts, -1).outer(copy[program.operands(number)[1]]).apply(Slice(0, *span))
+        merged = concatenate(lefts, -1).outer(copy[program.operands(number)[1]])
+        spans = Concat(0).bounds([left.shape[-1:] for left in lefts])
+        span = spans[group_of[number].index(number)]
+        return merged.apply(Slice(0, *span))
 
     return rewrite(program, merge) if group_of else program
 
 
 def expand_thin_products(program: Program) -> Program:
-    """A product with one row or one column would waste a tile. As arithmetic it also fuses with its neighbours."""
+    """A product with one row or one column would waste a tile. As arithmetic it also fuses with its neighbours.
+
+    Before: x @ v, where v has one column.  After: sum(x * v).
+    """
 
     def is_thin(number: int) -> bool:
         node = program[number]
@@ -129,8 +147,7 @@ def expand_thin_products(program: Program) -> Program:
         x, other = (copy[operand] for operand in program.operands(number))
         if isinstance(program[number].primitive, Outer):
             return (x * other).sum(range(len(x.shape) - 1)).reduce_rows().reshape(program[number].type.shape)
-        length: Extent = other.type.size
-        scaled = x * other.reshape([length])
+        scaled = x * other.reshape([other.type.size])
         return scaled.sum([-1]) if other.shape[1] == 1 else scaled
 
     return rewrite(program, expand) if thin else program

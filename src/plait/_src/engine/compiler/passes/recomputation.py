@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Set
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
-from plait._src.engine.compiler.carries import carried_rows, is_arithmetic
+from plait._src.engine.compiler.carries import carried_rows, cycles_of, is_arithmetic
 from plait._src.engine.compiler.passes.mixed_copies import compares_copies
 from plait._src.engine.ir.builder import Builder
 from plait._src.engine.ir.primitives.base import Trait
@@ -25,9 +25,31 @@ from plait._src.engine.ir.value import Value
 _FEWEST_ELEMENTS = 128
 _LEAST_EXPANSION = 4
 """A value is large if it has that many elements, and this many times as many as all that enters or leaves its loop."""
+_UNKNOWN_SIZE = 1 << 62
+"""A size that is not known yet counts as larger than any that is."""
 
-_LateReads: TypeAlias = dict[tuple[int, int], int]
-"""For a node and its operand, the stage of the copy that it reads."""
+
+class _Region(NamedTuple):
+    """Nodes around a large state. `large` is the size of the largest value in their first loop."""
+
+    nodes: set[int]
+    large: int
+
+
+class _Read(NamedTuple):
+    reader: int
+    operand: int
+
+
+class _InPhase(NamedTuple):
+    """The copy of a node that is made for the readers in one phase."""
+
+    number: int
+    phase: int
+
+
+_LateReads: TypeAlias = dict[_Read, int]
+"""For each read of a copy, the phase of that copy."""
 
 
 def recompute_states(program: Program, late: Set[int] = frozenset()) -> Program:
@@ -40,66 +62,85 @@ def recompute_states(program: Program, late: Set[int] = frozenset()) -> Program:
     """
     copied: set[int] = set()
     reads: _LateReads = {}
-    for region, large in _regions(program):
-        copied |= region
-        reads |= _late_reads(program, region, large, _stages(program, region, late))
-    for members in program.components:
-        if copied.isdisjoint(members) and (found := _reads_worth_recomputing(program, members, late)):
+    for region in _regions(program):
+        copied |= region.nodes
+        reads |= _late_reads(program, region, _phases(program, region.nodes, late))
+    for members in cycles_of(program):
+        found = _reads_worth_recomputing(program, members, late) if copied.isdisjoint(members) else []
+        if found:
             copied.update(members)
-            reads |= dict.fromkeys(found, len(program.nodes))
+            reads |= dict.fromkeys(found, _late_phase(program))
     if not reads:
         return program
     recomputing = _Recomputer(program, copied, reads).run()
     return program if compares_copies(recomputing) else recomputing
 
 
-def _late_reads(program: Program, region: set[int], large: int, stages: list[int]) -> _LateReads:
+def _late_reads(program: Program, region: _Region, phases: list[int]) -> _LateReads:
     """Only a large value or a loop is worth a copy. The small values that are near one then use it too."""
-    reads = {
-        (reader, number): stages[reader]
-        for number in region
-        for reader in program.readers[number]
-        if stages[reader] != stages[number] and is_arithmetic(program, reader)
+    reads: _LateReads = {}
+    wanted = []
+    for number in region.nodes:
+        for reader in program.readers[number]:
+            if phases[reader] == phases[number] or not is_arithmetic(program, reader):
+                continue
+            reads[_Read(reader, number)] = phases[reader]
+            is_worth_a_copy = _is_large(program, reader, region.large) or program.cycle_of[reader] is not None
+            if reader in region.nodes and is_worth_a_copy:
+                wanted.append(_InPhase(number, phases[reader]))
+
+    def needs(copy: _InPhase) -> list[_InPhase]:
+        return [_InPhase(operand, copy.phase) for operand in program.operands(copy.number) if operand in region.nodes]
+
+    copies = set(postorder(wanted, needs))
+    with_loops = {copy.phase for copy in copies if program.cycle_of[copy.number] is not None}
+    return {
+        read: phase for read, phase in reads.items() if phase in with_loops and _InPhase(read.operand, phase) in copies
     }
-    wanted = [
-        (number, stage)
-        for (reader, number), stage in reads.items()
-        if reader in region and (_size(program, reader) * 2 > large or program.cycle_of[reader] is not None)
-    ]
-    copies = set(postorder(wanted, lambda copy: [(x, copy[1]) for x in program.operands(copy[0]) if x in region]))
-    with_loops = {stage for number, stage in copies if program.cycle_of[number] is not None}
-    return {read: stage for read, stage in reads.items() if stage in with_loops and (read[1], stage) in copies}
 
 
-def _reads_worth_recomputing(program: Program, members: list[int], late: Set[int]) -> list[tuple[int, int]]:
+def _reads_worth_recomputing(program: Program, members: list[int], late: Set[int]) -> list[_Read]:
     """The late reads of a wide element-wise loop, if all that it needs will be at hand. Saving would be slower."""
-    first, width = program[members[0]], _size(program, members[0])
-    if program.cycle_of[members[0]] is None or members[0] in late or width < _FEWEST_ELEMENTS:
+    first = program[members[0]]
+    width = _size(program, members[0])
+    if members[0] in late or width < _FEWEST_ELEMENTS:
         return []
     for number in members:
         node = program[number]
         if not (is_arithmetic(program, number) and node.type.shape == first.type.shape):
             return []
-    operands = {x for number in members for x in program.operands(number)}.difference(members)
-    for number in operands:
+    for number in _outside_operands(program, members):
         while program[number].primitive.has(Trait.FREE) and program.operands(number):
             number = program.operands(number)[0]
         is_small = program[number].type.space != first.type.space or _size(program, number) * _LEAST_EXPANSION <= width
         is_saved = isinstance(program[number].primitive, Input) or not late.isdisjoint(program.readers[number])
         if not (is_small or is_saved or _is_same_at_every_step(program, number)):
             return []
-    reads = [(reader, number) for number in members for reader in program.readers[number] if reader in late]
-    return reads if all(is_arithmetic(program, reader) for reader, _ in reads) else []
+    reads = [_Read(reader, number) for number in members for reader in program.readers[number] if reader in late]
+    return reads if all(is_arithmetic(program, read.reader) for read in reads) else []
+
+
+def _outside_operands(program: Program, members: list[int]) -> set[int]:
+    return {operand for member in members for operand in program.operands(member)}.difference(members)
 
 
 def _size(program: Program, number: int) -> int:
     size = program[number].type.size
-    return size if isinstance(size, int) else 1 << 62
+    return size if isinstance(size, int) else _UNKNOWN_SIZE
 
 
-def _regions(program: Program) -> list[tuple[set[int], int]]:
-    """Each with the size of the largest value in its first loop."""
-    cycles = {members[0]: members for members in program.components if program.cycle_of[members[0]] is not None}
+def _is_large(program: Program, number: int, large: int) -> bool:
+    return _size(program, number) * 2 > large
+
+
+def _late_phase(program: Program) -> int:
+    """The first phase of the nodes that run in a later call. No other gets so far."""
+    return len(program.nodes)
+
+
+def _regions(program: Program) -> list[_Region]:
+    """Those that are worth recomputing. No two overlap."""
+    cycles = {members[0]: members for members in cycles_of(program)}
     regions = []
     seen: set[int] = set()
     for first, members in cycles.items():
@@ -108,7 +149,7 @@ def _regions(program: Program) -> list[tuple[set[int], int]]:
             continue
         region = _region_around(program, first, large, cycles)
         if seen.isdisjoint(region) and _is_worth_recomputing(program, region, large):
-            regions.append((region, large))
+            regions.append(_Region(region, large))
             seen |= region
     return regions
 
@@ -118,7 +159,7 @@ def _region_around(program: Program, first: int, large: int, cycles: dict[int, l
     space = program[first].type.space
 
     def is_large(number: int) -> bool:
-        return _size(program, number) * 2 > large
+        return _is_large(program, number, large)
 
     @functools.cache
     def is_large_loop(label: int) -> bool:
@@ -126,7 +167,8 @@ def _region_around(program: Program, first: int, large: int, cycles: dict[int, l
 
     def follows(reader: int, number: int) -> bool:
         primitive = program[reader].primitive
-        if (label := program.cycle_of[reader]) is not None:
+        label = program.cycle_of[reader]
+        if label is not None:
             return is_large_loop(label) or is_large(number)
         if is_large(reader):
             return is_large(number) or isinstance(primitive, Broadcast)
@@ -135,7 +177,9 @@ def _region_around(program: Program, first: int, large: int, cycles: dict[int, l
     def neighbours(number: int) -> list[int]:
         found = [x for x in program.readers[number] if follows(x, number)]
         found += [x for x in program.operands(number) if is_large(x) and not _is_same_at_every_step(program, x)]
-        if (label := program.cycle_of[number]) is not None:
+        label = program.cycle_of[number]
+        if label is not None:
+            # The way to the rest of a cycle is through its label, so that its members are listed only once.
             found += cycles[label] if number == label else [label]
         return [x for x in found if program[x].type.space == space]
 
@@ -168,54 +212,68 @@ def _is_worth_recomputing(program: Program, region: set[int], large: int) -> boo
 
 
 def _leaves_once(program: Program, reader: int) -> bool:
+    """Whether a reader takes one value from a whole sequence, and not one at each step."""
     match program[reader].primitive:
         case ReduceRows() | GatherRows(Frame()):
             return True
     return False
 
 
-def _stages(program: Program, region: set[int], late: Set[int]) -> list[int]:
+def _phases(program: Program, region: set[int], late: Set[int]) -> list[int]:
     """Number the nodes, so that those of the region with one number can run in one loop, after the lower ones."""
-    stages = [0] * len(program.nodes)
-    is_downstream = [False] * len(program.nodes)
+    phases = [0] * len(program.nodes)
+    follows_loop = [False] * len(program.nodes)
     directions: dict[int, int] = {}
     for members in program.components:
-        inside = members[0] in region
-        operands = {x for member in members for x in program.operands(member)}.difference(members)
-        # What has left the region may have been summed across slices, and so is complete only when its loop ends.
-        stage = max((stages[x] + (inside and x not in region and is_downstream[x]) for x in operands), default=0)
-        if members[0] in late:
-            stage = max(stage, len(program.nodes))
-        if inside and program.cycle_of[members[0]] is not None:
-            direction = next(filter(None, (shift_of(program[member].primitive) for member in members)))
-            while directions.setdefault(stage, direction) != direction:
-                stage += 1
-        downstream = (inside and program.cycle_of[members[0]] is not None) or any(is_downstream[x] for x in operands)
+        is_inside = members[0] in region
+        is_loop_of_region = is_inside and program.cycle_of[members[0]] is not None
+        operands = _outside_operands(program, members)
+        phase = _late_phase(program) if members[0] in late else 0
+        for operand in operands:
+            # What has left the region may have been summed across slices, and so is complete only when its loop ends.
+            comes_back = is_inside and operand not in region and follows_loop[operand]
+            phase = max(phase, phases[operand] + 1 if comes_back else phases[operand])
+        if is_loop_of_region:
+            shifts = [shift_of(program[member].primitive) for member in members]
+            direction = next(steps for steps in shifts if steps != 0)
+            while phase in directions and directions[phase] != direction:
+                phase += 1
+            directions[phase] = direction
+        follows = is_loop_of_region or any(follows_loop[operand] for operand in operands)
         for member in members:
-            stages[member], is_downstream[member] = stage, downstream
-    return stages
+            phases[member] = phase
+            follows_loop[member] = follows
+    return phases
 
 
 class _Recomputer:
+    """Copies a program, and turns its late reads to copies of the `copied` nodes, made as they are needed."""
+
     def __init__(self, program: Program, copied: set[int], late_reads: _LateReads) -> None:
-        self._program, self._copied, self._late_reads = program, copied, late_reads
+        self._program = program
+        self._copied = copied
+        self._late_reads = late_reads
         self._copy = Copier(program, Builder(program.inputs))
-        self._again: dict[tuple[int, int], Value] = {}
-        self._pending: list[tuple[int, int]] = []
+        self._again: dict[_InPhase, Value] = {}
+        self._pending: list[_InPhase] = []
 
     def run(self) -> Program:
-        program, build = self._program, self._copy.build
+        build = self._copy.build
         self._copy.run(self._with_own_operands)
-        for number, stage in self._pending:  # It grows meanwhile.
-            with build.at(program[number].location):
-                build.define(self._again[number, stage], self._computed_again(number, stage))
+        for wanted in self._pending:  # It grows meanwhile.
+            with build.at(self._program[wanted.number].location):
+                build.define(self._again[wanted], self._computed_again(wanted.number, wanted.phase))
         return self._copy.finish()
 
     def _with_own_operands(self, copy: Copier, number: int) -> Value | None:
-        node, late = self._program[number], self._late_reads
-        operands = [self._at_stage(x, late[number, x]) if (number, x) in late else copy[x] for x in node.operands]
+        node = self._program[number]
+        operands = []
+        for operand in node.operands:
+            phase = self._late_reads.get(_Read(number, operand))
+            operands.append(copy[operand] if phase is None else self._in_phase(operand, phase))
         value = copy.build.apply(node.primitive, *operands)
-        if number in self._copied and (steps := shift_of(node.primitive)) and not self._is_carried(number):
+        steps = shift_of(node.primitive)
+        if steps and number in self._copied and not self._is_carried(number):
             # As a carry the state is a value of its own, from which checkpoints can be taken.
             return value.has_frame(steps).select(value, 0)
         return value
@@ -224,20 +282,22 @@ class _Recomputer:
         program = self._program
         return any(carried_rows(program, x) and program.operands(x)[1] == shift for x in program.readers[shift])
 
-    def _at_stage(self, number: int, stage: int) -> Value:
-        if (number, stage) not in self._again:
-            self._again[number, stage] = self._copy.build.declare(self._program[number].type)
-            self._pending.append((number, stage))
-        return self._again[number, stage]
+    def _in_phase(self, number: int, phase: int) -> Value:
+        wanted = _InPhase(number, phase)
+        if wanted not in self._again:
+            self._again[wanted] = self._copy.build.declare(self._program[number].type)
+            self._pending.append(wanted)
+        return self._again[wanted]
 
-    def _computed_again(self, number: int, stage: int) -> Value:
-        program, node = self._program, self._program[number]
+    def _computed_again(self, number: int, phase: int) -> Value:
+        program = self._program
+        node = program[number]
         is_carry = carried_rows(program, number) is not None and node.operands[1] in self._copied
         shift = node.operands[1] if is_carry else number
         if direction := shift_of(program[shift].primitive):
             checkpoints = self._copy[number].gather_rows(Entrance(node.type.space, direction))
-            return restarted(self._at_stage(program.operands(shift)[0], stage), direction, checkpoints)
+            return restarted(self._in_phase(program.operands(shift)[0], phase), direction, checkpoints)
         # The mark keeps the copy from being merged with the original.
-        mark = Mark(f"stage {stage}")
-        operands = [self._at_stage(x, stage) if x in self._copied else self._copy[x].apply(mark) for x in node.operands]
+        mark = Mark(f"phase {phase}")
+        operands = [self._in_phase(x, phase) if x in self._copied else self._copy[x].apply(mark) for x in node.operands]
         return self._copy.build.apply(node.primitive, *operands)

@@ -19,13 +19,18 @@ _ELEMENTS_WORTH_A_PRODUCT = 256
 
 
 def rewrite_row_products(program: Program) -> Program:
+    """Give each row's own product a faster form, if it has one.
+
+    Before: row_product(x, broadcast_rows(W)), and row_product(a, b) of tiny matrices.  After: x @ W, and sum(a * b).
+    """
     if not any(isinstance(node.primitive, RowProduct) for node in program.nodes):
         return program
     return rewrite(program, _faster_form)
 
 
 def _faster_form(copy: Copier, number: int) -> Value | None:
-    program, node = copy.program, copy.program[number]
+    program = copy.program
+    node = program[number]
     if isinstance(node.primitive, RowProduct):
         left, right = (copy[x] for x in node.operands)
         return _with_shared_operand(left, right) or _if_thin(left, right)
@@ -36,9 +41,9 @@ def _faster_form(copy: Copier, number: int) -> Value | None:
 
 def _with_shared_operand(left: Value, right: Value) -> Value | None:
     """Before: row_product(x, broadcast_rows(W)).  After: x @ W, whose gradient needs no matrix for each row."""
-    if (weights := _shared_matrices(right)) is not None:
+    if weights := _shared_matrices(right):
         return _multiplied(left, weights)
-    if (weights := _shared_matrices(left)) is not None:
+    if weights := _shared_matrices(left):
         return _multiplied(right.transpose(MIRRORED), weights.transpose(MIRRORED)).transpose(MIRRORED)
     return None
 
@@ -59,6 +64,7 @@ def _shared_matrices(x: Value) -> Value | None:
 
 
 def _without_rows(x: Value) -> Value | None:
+    """The one row that x repeats, if it does."""
     if isinstance(x.primitive, BroadcastRows):
         return _without_rows(x.operands[0])
     if isinstance(x.primitive, Broadcast | Reshape | Transpose):
@@ -80,7 +86,8 @@ def _view_of(x: Value, view: Broadcast | Reshape | Transpose) -> Value:
 
 
 def _multiplied(x: Value, weights: Value) -> Value:
-    groups, matrix_shape = weights.shape[0], weights.shape[1:]
+    """A plain product for each group."""
+    groups, *matrix_shape = weights.shape
     if groups == 1:
         return x @ weights.reshape(matrix_shape)
     assert isinstance(groups, int)
@@ -90,15 +97,18 @@ def _multiplied(x: Value, weights: Value) -> Value:
 
 def _if_thin(left: Value, right: Value) -> Value | None:
     """A thin or tiny product would waste a tile. As a sum of products it also fuses with its neighbours."""
-    (_, height, depth), width = left.shape, right.shape[2]
+    _, height, depth = left.shape
+    width = right.shape[2]
     work = height * depth * width
-    if 1 not in (height, depth, width) and not (isinstance(work, int) and work <= _TINY):
-        return None
-    return as_arithmetic(left, right)
+    is_thin = 1 in (height, depth, width)
+    is_tiny = isinstance(work, int) and work <= _TINY
+    return as_arithmetic(left, right) if is_thin or is_tiny else None
 
 
 def as_arithmetic(left: Value, right: Value) -> Value:
-    (groups, height, depth), width = left.shape, right.shape[2]
+    """Their `RowProduct`, as a sum of element-wise products."""
+    groups, height, depth = left.shape
+    width = right.shape[2]
     terms = left.reshape((groups, height, depth, 1)) * right.reshape((groups, 1, depth, width))
     return terms.sum([2]).reshape((groups, height, width))
 

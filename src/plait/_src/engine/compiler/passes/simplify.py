@@ -1,4 +1,4 @@
-"""Local rewrites, applied as each node is rebuilt, so that one sweep reaches a fixed point."""
+"""Local rewrites, applied as each node is rebuilt, so that one pass reaches a fixed point."""
 
 from __future__ import annotations
 
@@ -19,15 +19,22 @@ from plait._src.engine.ir.program import Program
 from plait._src.engine.ir.rewrite import Copier
 from plait._src.engine.ir.tables import Owner
 from plait._src.engine.ir.types import NONE, Space
-from plait._src.engine.ir.value import Value, common_shape, concatenate
+from plait._src.engine.ir.value import Value, add_all, common_shape, concatenate
 
 
 def simplify(program: Program) -> Program:
-    """Never cancels opposite shifts, which would change the boundaries, nor `0 * x`, which would hide a NaN."""
+    """Fold constants, cancel views, and compute values before they are broadcast.
+
+    Before: exp(broadcast(reshape(reshape(x)))) * 1.  After: broadcast(exp(reshape(x))).
+
+    It never cancels opposite shifts, which would change the boundaries, nor `0 * x`, which would hide a NaN.
+    """
     return Copier(program, _Simplifier(program.inputs)).run().finish()
 
 
 class _Simplifier(Builder):
+    """A builder that makes the simpler form of a node, where there is one, in place of the node."""
+
     def apply(self, primitive: Primitive, *operands: Value) -> Value:
         simpler = _simpler(primitive, operands) if operands else None
         return simpler or super().apply(primitive, *operands)
@@ -47,7 +54,8 @@ def _simpler(primitive: Primitive, operands: tuple[Value, ...]) -> Value | None:
                 or map_before_cast(primitive, operands)
             )
         case Cast(dtype), _ if x.constant is not None:
-            return x.build.fill(converted(np.array(x.constant, x.dtype), dtype).item(), primitive.result_type(x.type))
+            constant = converted(np.array(x.constant, x.dtype), dtype).item()
+            return x.build.fill(constant, primitive.result_type(x.type))
         case Cast(dtype), _ if shorter := shorter_cast(x, dtype):
             return shorter
         case Reshape(shape) | Broadcast(shape), _ if shape == x.shape:
@@ -74,16 +82,18 @@ def _simpler(primitive: Primitive, operands: tuple[Value, ...]) -> Value | None:
 
 
 def _keeps_constant(primitive: Primitive, constant: float) -> bool:
+    """Whether a value that is this number everywhere is still so after the primitive."""
     if isinstance(primitive, GatherRows):
         return constant == 0 or isinstance(primitive.rows, Owner)
     return primitive.has(Trait.KEEPS_CONSTANTS) or (isinstance(primitive, Place) and constant == 0)
 
 
 def _simpler_map(primitive: Map, operands: tuple[Value, ...]) -> Value | None:
-    first, constants = operands[0], [x.constant for x in operands]
+    first = operands[0]
+    constants = [x.constant for x in operands]
     if None not in constants:
         with np.errstate(all="ignore"):
-            folded = FUNCTIONS[primitive.function].meaning(*(np.full(1, c, first.dtype) for c in constants))
+            folded = FUNCTIONS[primitive.function].meaning(*(np.full(1, x, first.dtype) for x in constants))
         return first.full(folded[0].item())
     match primitive.function, *constants:
         case ("add" | "sub", _, 0) | ("mul" | "div", _, 1):
@@ -91,11 +101,12 @@ def _simpler_map(primitive: Map, operands: tuple[Value, ...]) -> Value | None:
         case ("add", 0, _) | ("mul", 1, _):
             return operands[1]
         case "select", condition, _, _ if condition is not None:
-            return operands[1 if condition else 2]
+            _, chosen, otherwise = operands
+            return chosen if condition else otherwise
         case "neg", _ if first.primitive == primitive:
             return first.operands[0]
-        case "add", _, _ if isinstance(joint := first.primitive, Concat) and operands[1].primitive == joint:
-            return _add_concatenations(first, operands[1], joint)
+        case "add", _, _ if isinstance(first.primitive, Concat) and operands[1].primitive == first.primitive:
+            return _add_concatenations(first, operands[1], first.primitive)
     return None
 
 
@@ -112,19 +123,27 @@ def _map_before_broadcast(primitive: Map, operands: tuple[Value, ...]) -> Value 
                 for x in operands
             ]
             return first.build.apply(primitive, *arguments).broadcast_to(first.shape)
-    for space in (NONE, first.space.batch) if first.space.is_sequence else (NONE,) if first.space != NONE else ():
+    for space in _spaces_with_fewer_rows(first.space):
         if all(_is_repeated_from(x, space) for x in varying):
             return first.build.apply(primitive, *(_rows_in(x, space) for x in operands)).broadcast_rows(first.space)
     return None
 
 
+def _spaces_with_fewer_rows(space: Space) -> list[Space]:
+    """Those from which a value can be repeated into this one, the smallest first."""
+    if space.is_sequence:
+        return [NONE, space.batch]
+    return [] if space == NONE else [NONE]
+
+
 def _is_repeated_from(x: Value, space: Space) -> bool:
-    primitive = (x.operands[0] if isinstance(x.primitive, Broadcast) else x).primitive
+    primitive = x.operands[0].primitive if isinstance(x.primitive, Broadcast) else x.primitive
     by_owner = isinstance(primitive, GatherRows) and isinstance(primitive.rows, Owner)
     return isinstance(primitive, BroadcastRows) or (space != NONE and by_owner)
 
 
 def _rows_in(x: Value, space: Space) -> Value:
+    """The rows of `space` that x repeats."""
     if x.constant is not None:
         return x.build.fill(x.constant, x.type.with_space(space))
     if isinstance(x.primitive, Broadcast):
@@ -137,6 +156,7 @@ def _pieces(x: Value, axis: int) -> list[Value]:
 
 
 def _slice_of_piece(cut: Slice, joined: Value) -> Value | None:
+    """Before: a slice of concat(a, b) that lies within b.  After: a slice of b."""
     pieces = joined.operands
     for piece, (begin, end) in zip(pieces, Concat(cut.axis).bounds([piece.shape for piece in pieces]), strict=True):
         before, after = cut.begin - begin, end - cut.end
@@ -158,12 +178,12 @@ def _add_concatenations(left: Value, right: Value, joint: Concat) -> Value | Non
             if piece.constant != 0:
                 terms.setdefault((begin, end), []).append(piece)
     spans = sorted(terms)
-    if not spans or any(earlier[1] > later[0] for earlier, later in pairwise(spans)):
+    if not spans or any(end > next_begin for (_, end), (next_begin, _) in pairwise(spans)):
         return None
-    result, reached = [], 0
+    result = []
+    reached = 0
     for begin, end in spans:
-        same_span = terms[begin, end]
-        total = same_span[0] + same_span[1] if len(same_span) > 1 else same_span[0]
+        total = add_all(terms[begin, end])
         result.append(total.pad(joint.axis, begin - reached, 0))
         reached = end
     return concatenate(result, joint.axis).pad(joint.axis, 0, left.shape[joint.axis] - reached)

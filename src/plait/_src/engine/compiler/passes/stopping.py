@@ -29,9 +29,11 @@ def stop_loops(program: Program) -> Program:
     differentiated. So derivatives, and all that follows the loop, never meet a skipped frame and cost nothing for it.
     """
     for definition in program.definitions:
-        define, (counts,) = program[definition].primitive, program.operands(definition)
+        define = program[definition].primitive
         assert isinstance(define, DefineAxis)
-        if not isinstance(define.axis.rule, Repeated) or (limit := lasting_mask(program, counts)) is None:
+        (counts,) = program.operands(definition)
+        limit = lasting_mask(program, counts) if isinstance(define.axis.rule, Repeated) else None
+        if limit is None:
             continue
         skippable = _skippable(program, definition, define.axis)
         if counts in skippable:
@@ -43,18 +45,21 @@ def _skippable(program: Program, definition: int, kept: Space) -> set[int]:
     """The nodes that do not look ahead, and whose only use is for the mask or at the frames that it keeps."""
 
     def is_causal(number: int) -> bool:
-        node, operands = program[number], [program[x].type for x in program.operands(number)]
+        node = program[number]
+        operands = [program[operand].type for operand in node.operands]
         if node.type.space != kept.parent or not all(x.is_dense for x in (node.type, *operands)):
             return False
         looks_back = node.primitive.is_row_local or shift_of(node.primitive) > 0
         return looks_back and any(x.space == kept.parent for x in operands)
 
-    def is_other_use(number: int) -> bool:
-        return not (is_causal(number) or number == definition or program[number].primitive == GatherRows(Origin(kept)))
-
-    others = [x for number in range(len(program.nodes)) if is_other_use(number) for x in program.operands(number)]
-    needed_whole = postorder([*program.roots, *others], lambda x: program.operands(x) if is_causal(x) else ())
-    return set(filter(is_causal, range(len(program.nodes)))).difference(needed_whole)
+    causal = {number for number in range(len(program.nodes)) if is_causal(number)}
+    read_whole = list(program.roots)
+    for number, node in enumerate(program.nodes):
+        takes_kept_frames = node.primitive == GatherRows(Origin(kept))
+        if number not in causal and number != definition and not takes_kept_frames:
+            read_whole += node.operands
+    needed_whole = postorder(read_whole, lambda number: program.operands(number) if number in causal else ())
+    return causal.difference(needed_whole)
 
 
 def _zero_unless(condition: Value, x: Value) -> Value:
@@ -62,18 +67,26 @@ def _zero_unless(condition: Value, x: Value) -> Value:
 
 
 class _Stopper:
+    """Builds the search and the copy for one axis, `kept`, which the node `definition` makes from a mask."""
+
     def __init__(self, program: Program, definition: int, kept: Space, skippable: set[int], limit: float) -> None:
         assert kept.parent is not None
-        self.program, self.definition, self.kept = program, definition, kept
-        self.skippable, self.limit = skippable, limit
+        self.program = program
+        self.definition = definition
+        self.kept = kept
+        self.skippable = skippable
+        self.limit = limit
         self.short = Space(f"{kept} so far", parent=kept.parent, rule=WhileGoing())
         self.build = Builder(program.inputs)
         self.build.location = program[definition].location
         self.search = Copier(program, self.build)
         self.searched = set(postorder(program.operands(definition), lambda x: self._inside(program.operands(x))))
+        """The nodes that the mask needs."""
         on_cycles = [x for x in self.searched if program.cycle_of[x] is not None]
         self.in_loop = self.searched.intersection(postorder(on_cycles, lambda x: self._inside(program.readers[x])))
+        """Those of them that are on a cycle or follow one."""
         self.before_mask = set(postorder(program.operands(definition), self._at_same_step))
+        """Those that the mask needs at the same step."""
         self.copies = {x: self.build.declare(program[x].type.with_space(self.short)) for x in skippable}
         self.going = self.build.declare(Type(BOOL, kept.parent, ()))
         self.was_going = self.going.full(1).shift(1).select(self.going.shift(1), 1)

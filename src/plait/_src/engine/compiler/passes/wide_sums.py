@@ -40,7 +40,7 @@ def _may_be_long(node: Node, terms: Type) -> bool:
     match node.primitive:
         case Reduce("add", axes):
             count = volume(terms.shape[axis] for axis in axes)
-            is_along_vectors = terms.shape[axes[-1] + 1 :] == (1,) * (len(terms.shape) - axes[-1] - 1)
+            is_along_vectors = all(extent == 1 for extent in terms.shape[axes[-1] + 1 :])
             limit = _FEW_TERMS * _LANES if is_along_vectors else _FEW_TERMS
             return _may_exceed(count, limit) and not _pairs_frames(terms, count)
         case ReduceRows("add", None):
@@ -48,7 +48,9 @@ def _may_be_long(node: Node, terms: Type) -> bool:
         case ReduceRows("add", Owner()):
             return not _pairs_frames(terms, terms.size)
         case Scatter(_, "add"):
-            count = terms.shape[1] if terms.space == node.type.space else terms.shape[1] * terms.space.rows
+            _, count, _ = terms.shape
+            if terms.space != node.type.space:  # All rows add to one table.
+                count *= terms.space.rows
             return _may_exceed(count, _FEW_TERMS) and typical(node.type.size) <= _LARGEST_TABLE
     return False
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import NamedTuple
 
 from plait._src.engine.compiler.buffers import Buffer
@@ -11,11 +13,11 @@ from plait._src.engine.compiler.options import Options
 from plait._src.engine.compiler.schedule import Schedule, users_of_buffers
 from plait._src.engine.compiler.sweeps.assembling import Group, assemble
 from plait._src.engine.compiler.sweeps.order import carry_of, order_statements
-from plait._src.engine.compiler.sweeps.shaping import shape_statements
+from plait._src.engine.compiler.sweeps.shaping import ENOUGH_BLOCKS, shape_statements
 from plait._src.engine.compiler.sweeps.slicing import Slicing, find_slicing, joining_buffers, numbers
 from plait._src.engine.compiler.sweeps.sweep import Lanes, Machine
 from plait._src.engine.compiler.tasks import Statement, Task
-from plait._src.engine.ir.sizes import typical, volume
+from plait._src.engine.ir.sizes import round_up, typical, volume
 from plait._src.engine.ir.stretches import Entrance
 from plait._src.engine.ir.tables import Owner
 from plait._src.engine.ir.traversal import components, is_cycle
@@ -30,19 +32,27 @@ _LARGEST_FOR_A_THREAD = 128
 """Of a slice's elements in one lane of a card. A block of threads would be quicker with more."""
 
 # Costs, in vector instructions.
-_ARITHMETIC, _TRAFFIC, _FOLD = 10, 8, 4
+_ARITHMETIC = 10
+_TRAFFIC = 8
+_FOLD = 4
 _USE_WITHOUT_SLICES = 0.4
 """Of the lanes, in effect, given the shuffles and short sums."""
 
 
 class _Choice(NamedTuple):
+    """One way to make a sweep of a loop and some of its neighbours."""
+
     lanes: Lanes
     statements: list[Statement]
     slicing: Slicing | None = None
 
 
 def form_sweeps(schedule: Schedule, options: Options, threads: int, machine: Machine) -> None:
-    """Replace statements by sweeps, in a schedule that is not ordered yet."""
+    """Replace statements by sweeps, in a schedule that is not ordered yet.
+
+    Before: the statements a = exp(x), h = a * shift(h) + u and y = h * g.
+    After:  one task, which takes each slice of each sequence through all three at every step, and writes only y.
+    """
     _Grouper(schedule, options, threads, machine).run()
 
 
@@ -55,25 +65,37 @@ def _volume(statement: Statement) -> int:
 
 
 def _can_join(task: Task) -> bool:
+    """Whether it is a statement over frames that has fixed sizes, and no computed positions."""
     if not isinstance(task, Statement) or not task.space.is_sequence:
         return False
-    store, accesses = task.assignment, (*task.reads, *task.writes)
-    if store.index or not store.covers or not isinstance(task.groups, Owner | None):
+    assignment = task.assignment
+    if assignment.index or not assignment.covers or not isinstance(task.groups, Owner | None):
         return False
-    extents = [x for access in accesses for x in (access.pitch, access.offset, *access.strides)]
-    extents += [x for item in subexpressions(store.roots) if isinstance(item, Position) for x in item.strides]
-    is_static = all(isinstance(x, int) for x in (*task.domain, *extents))
-    return is_static and 0 not in task.domain and not any(access.lookup for access in accesses)
+    extents = list(task.domain)
+    for access in (*task.reads, *task.writes):
+        if access.lookup:
+            return False
+        extents += [access.pitch, access.offset, *access.strides]
+    for item in subexpressions(assignment.roots):
+        if isinstance(item, Position):
+            extents += item.strides
+    return all(isinstance(extent, int) for extent in extents) and 0 not in task.domain
 
 
-def restarts(statements: Iterable[Task]) -> bool:
+def restarts(tasks: Iterable[Task]) -> bool:
     """Whether a loop among them begins afresh at each stretch."""
-    return any((carry := carry_of(x)) and carry.restarts for x in statements if isinstance(x, Statement))
+    carries = (carry_of(task) for task in tasks if isinstance(task, Statement))
+    return any(carry is not None and carry.restarts for carry in carries)
 
 
 class _Grouper:
+    """Takes one loop after another, grows it in each way that it could be a sweep, and keeps the cheapest."""
+
     def __init__(self, schedule: Schedule, options: Options, threads: int, machine: Machine) -> None:
-        self.schedule, self.options, self.threads, self.machine = schedule, options, threads, machine
+        self.schedule = schedule
+        self.options = options
+        self.threads = threads
+        self.machine = machine
         self.tasks = list(schedule.tasks())
         self.writers, self.readers = users_of_buffers(self.tasks)
         self.components = components(self.tasks, self._needs)
@@ -82,33 +104,44 @@ class _Grouper:
         self.in_loops: set[Task] = set()
         self.restarting: set[Task] = set()
         self.bits: dict[Task, int] = {}
+        """For each task, a bit that stands for its component. A set of components is a mask of these."""
         self.ancestors: dict[Task, int] = {}
+        """For each task, the mask of all that must run before it."""
 
     def _needs(self, task: Task) -> list[Task]:
         return [writer for access in task.reads for writer in self.writers[access.buffer]]
 
     def run(self) -> None:
-        loops = [x for x in self.components if is_cycle(x, self._needs) and self._can_all_join(x)]
+        loops = [
+            members for members in self.components if is_cycle(members, self._needs) and self._can_all_join(members)
+        ]
         if not loops:
             return
-        for position, members in enumerate(self.components):
-            above = self._ancestors_of(members)
-            statements = [x for x in members if isinstance(x, Statement)]
-            can_join = self._can_all_join(members)
-            for member in members:
-                self.bits[member], self.ancestors[member] = 1 << position, above
-                if can_join:
-                    self.free[member] = statements
+        self._survey()
         self.in_loops = {task for loop in loops for task in loop}
         self.restarting = {task for loop in loops if restarts(loop) for task in loop}
         # A loop that restarts exists only for its readers, so it has the first claim on them.
-        for loop in sorted(loops, key=lambda members: members[0] not in self.restarting):
-            whole = self._with([], loop[0]) if loop[0] in self.free else None
-            if whole and (choice := self._choose(whole)):
+        firsts = [loop[0] for loop in loops if loop[0] in self.restarting]
+        firsts += [loop[0] for loop in loops if loop[0] not in self.restarting]
+        for first in firsts:
+            whole = self._joined([], first) if first in self.free else None
+            choice = self._choose(whole) if whole else None
+            if choice:
                 self._replace(choice)
 
+    def _survey(self) -> None:
+        """Fill in `bits`, `ancestors` and `free`."""
+        for position, members in enumerate(self.components):
+            above = self._ancestors_of(members)
+            for member in members:
+                self.bits[member] = 1 << position
+                self.ancestors[member] = above
+            if self._can_all_join(members):
+                statements = [member for member in members if isinstance(member, Statement)]
+                self.free.update(dict.fromkeys(members, statements))
+
     def _can_all_join(self, tasks: list[Task]) -> bool:
-        return all(_can_join(x) and x.writes[0].buffer not in self.schedule.going for x in tasks)
+        return all(_can_join(task) and task.writes[0].buffer not in self.schedule.going for task in tasks)
 
     def _ancestors_of(self, tasks: Iterable[Task]) -> int:
         found = 0
@@ -124,66 +157,79 @@ class _Grouper:
         width = self._width(loop)
         choices = self._sliced(loop, width) if self.options.runs("slices") else []
         if self.machine.is_card:
-            choices = [x for x in choices if self._height(x, width) <= _LARGEST_FOR_A_THREAD]
+            choices = [choice for choice in choices if self._height(choice, width) <= _LARGEST_FOR_A_THREAD]
         is_tiny = sum(map(_volume, loop)) <= _TINY or (self.machine.fills_lanes and _are_narrow(loop))
         if not choices and is_tiny and self.options.runs("tiny-states"):
             statements = self._grown(loop, _are_narrow)
             order = order_statements(statements)
             assert order is not None
-            needs_whole_sequences = self.machine.is_card or order.carries_on or any(x.groups for x in statements)
+            sums_by_sequence = any(statement.groups for statement in statements)
+            needs_whole_sequences = self.machine.is_card or order.carries_on or sums_by_sequence
             return _Choice(Lanes.SEQUENCES if needs_whole_sequences else Lanes.STRETCHES, statements)
         if not self.machine.is_card and (loop[0] in self.restarting or self._checkpoints(loop)):
-            choices.append(_Choice(Lanes.ANY, self._grown(loop, lambda _: True)))
+            choices.append(_Choice(Lanes.ANY, self._grown(loop, fits=lambda _: True)))
         return min(choices, key=lambda choice: self._cost(choice, loop, width), default=None)
 
     def _height(self, choice: _Choice, width: int) -> int:
         return shape_statements(choice.statements, choice.lanes, choice.slicing, width, self.machine).height
 
     def _width(self, statements: list[Statement]) -> int:
-        dtypes = {item.dtype for x in statements for item in subexpressions(x.assignment.roots)}
+        """The lanes of a vector."""
+        dtypes = {item.dtype for statement in statements for item in subexpressions(statement.assignment.roots)}
         is_wide = FLOAT64 in dtypes and FLOAT32 not in dtypes and not self.machine.is_card
-        return self.machine.vector_bytes // (8 if is_wide else 4)
+        element = FLOAT64 if is_wide else FLOAT32
+        return self.machine.vector_bytes // element.itemsize
 
     def _sliced(self, loop: list[Statement], width: int) -> list[_Choice]:
-        first, choices = max(loop, key=_volume), []
-        for axis, extent in enumerate(numbers(first.domain)):
-            if 2 * extent >= max(width, 8) and find_slicing(loop, first, axis):
-
-                def fits(statements: list[Statement], axis: int = axis) -> bool:
-                    return find_slicing(statements, first, axis) is not None
-
-                statements = self._grown(loop, fits)
-                choices.append(_Choice(Lanes.SLICES, statements, find_slicing(statements, first, axis)))
+        """A choice for each axis of the largest statement that can go into the lanes, and would fill enough of them."""
+        largest = max(loop, key=_volume)
+        choices = []
+        for axis, extent in enumerate(numbers(largest.domain)):
+            slicing_of = partial(find_slicing, first=largest, axis=axis)
+            if 2 * extent >= max(width, 8) and slicing_of(loop):
+                statements = self._grown(loop, fits=slicing_of)
+                choices.append(_Choice(Lanes.SLICES, statements, slicing_of(statements)))
         return choices
 
     def _cost(self, choice: _Choice, loop: list[Statement], width: int) -> float:
         """For one row."""
-        members = set(choice.statements)
-        entering = {x.buffer for statement in members for x in statement.reads if x.pitch and not x.path}
-        entering = {buffer for buffer in entering if not members.issuperset(self.writers[buffer])}
-        leaving = {x.assignment.target.buffer for x in members if self._is_read_at_each_frame(x, members)}
-        use, folds = _USE_WITHOUT_SLICES, 0
+        use = _USE_WITHOUT_SLICES
+        folds = 0
         if slicing := choice.slicing:
-            use = slicing.extent / (-(-slicing.extent // width) * width)
-            folds = sum(_size(x.assignment.target.buffer) * -(-slicing.extent // (4 * width)) for x in slicing.sums)
-        elements = _ARITHMETIC * sum(map(_volume, loop)) / use + _TRAFFIC * sum(map(_size, entering | leaving))
-        return elements / width + _FOLD * folds
+            use = slicing.extent / round_up(slicing.extent, width)
+            summed = sum(_size(statement.target.buffer) for statement in slicing.sums)
+            folds = summed * math.ceil(slicing.extent / (ENOUGH_BLOCKS * width))
+        arithmetic = _ARITHMETIC * sum(map(_volume, loop)) / use
+        traffic = _TRAFFIC * sum(map(_size, self._crossing(set(choice.statements))))
+        return (arithmetic + traffic) / width + _FOLD * folds
 
-    def _is_read_at_each_frame(self, statement: Statement, members: set[Statement]) -> bool:
-        readers = self.readers[statement.assignment.target.buffer]
-        return any(x not in members and x.space == statement.space for x in readers)
+    def _crossing(self, members: set[Statement]) -> set[Buffer]:
+        """The buffers that enter or leave these statements at every frame."""
+        crossing = set()
+        for member in members:
+            for access in member.reads:
+                if access.pitch and not access.path and not members.issuperset(self.writers[access.buffer]):
+                    crossing.add(access.buffer)
+            readers = self.readers[member.target.buffer]
+            if any(reader not in members and reader.space == member.space for reader in readers):
+                crossing.add(member.target.buffer)
+        return crossing
 
-    def _grown(self, loop: list[Statement], fits: Callable[[list[Statement]], bool]) -> list[Statement]:
-        """The loop and the neighbours that can join it. Those that share the most with it are asked first."""
-        members, refused = list(loop), set[Task]()
+    def _grown(self, loop: list[Statement], fits: Callable[[list[Statement]], object]) -> list[Statement]:
+        """The loop and the neighbours that can join it, as long as `fits` gives something true for them all.
+
+        Those that share the most with it are asked first.
+        """
+        members = list(loop)
+        refused: set[Task] = set()
         while len(members) < _MOST_STATEMENTS:
-            offers = self._neighbours(members)
-            waiting = [x for x in offers if x not in refused]
+            shared = self._neighbours(members)
+            waiting = [neighbour for neighbour in shared if neighbour not in refused]
             if not waiting:
                 break
-            best = max(waiting, key=offers.__getitem__)
-            larger = self._with(members, best)
-            if larger and self._gains(larger[len(members) :], larger, offers[best]) and fits(larger):
+            best = max(waiting, key=shared.__getitem__)
+            larger = self._joined(members, best)
+            if larger and self._gains(larger[len(members) :], larger, shared[best]) and fits(larger):
                 members = larger
                 refused.clear()
             else:
@@ -191,79 +237,102 @@ class _Grouper:
         return members
 
     def _neighbours(self, members: list[Statement]) -> dict[Task, int]:
-        """With the size of the largest buffer that each shares."""
-        inside, found, is_restarting = set(members), dict[Task, int](), not self.restarting.isdisjoint(members)
+        """The free statements that share a buffer with these, each with the size of the largest that it shares."""
+        inside = set(members)
+        is_restarting = not self.restarting.isdisjoint(members)
+        found: dict[Task, int] = {}
+
+        def note(member: Statement, buffer: Buffer, users: Iterable[Task]) -> None:
+            for user in users:
+                if user in self.free and user not in inside and user.space == member.space:
+                    found[user] = max(found.get(user, 0), _size(buffer))
+
         for member in members:
-            links = [(x.buffer, self.writers[x.buffer]) for x in member.reads]
-            links += [(x.buffer, self.readers[x.buffer]) for x in member.writes]
+            for access in member.reads:
+                note(member, access.buffer, self.writers[access.buffer])
+            note(member, member.target.buffer, self.readers[member.target.buffer])
             if is_restarting:  # Loops that restart side by side share the moving of their inputs.
-                links += [(x.buffer, [y for y in self.readers[x.buffer] if y in self.restarting]) for x in member.reads]
-            for buffer, others in links:
-                for other in others:
-                    if other in self.free and other not in inside and other.space == member.space:
-                        found[other] = max(found.get(other, 0), _size(buffer))
+                for access in member.reads:
+                    note(member, access.buffer, [x for x in self.readers[access.buffer] if x in self.restarting])
         return found
 
-    def _with(self, members: list[Statement], newcomer: Task) -> list[Statement] | None:
+    def _joined(self, members: list[Statement], newcomer: Task) -> list[Statement] | None:
         """The members, the newcomer and all that must come with it; or None if they cannot be one sweep."""
         larger = dict.fromkeys([*members, *self.free[newcomer]])
         while missing := self._missing_writers(larger):
-            if not all(x in self.free for x in missing):
-                return None
-            larger.update(dict.fromkeys(other for x in missing for other in self.free[x]))
+            for writer in missing:
+                if writer not in self.free:
+                    return None
+                larger.update(dict.fromkeys(self.free[writer]))
         mask = self._mask(larger)
-        needed = {x for member in larger for x in self._needs(member) if x not in larger}
-        if any(self.ancestors[x] & mask for x in needed) or order_statements(list(larger)) is None:
+        needed = {task for member in larger for task in self._needs(member) if task not in larger}
+        has_task_in_between = any(self.ancestors[task] & mask for task in needed)
+        if has_task_in_between or order_statements(list(larger)) is None:
             return None
         return list(larger)
 
     def _missing_writers(self, members: dict[Statement, None]) -> list[Task]:
-        return [x for buffer in joining_buffers(members) for x in self.writers[buffer] if x not in members]
+        """A buffer that joins two members becomes private, so all its writers must be members."""
+        writers = [writer for buffer in joining_buffers(members) for writer in self.writers[buffer]]
+        return [writer for writer in writers if writer not in members]
 
     def _gains(self, newcomers: list[Statement], members: list[Statement], shared: int) -> bool:
         """A statement that shares more with another loop, or writes a part of its buffer, is left for that one."""
-        fellows = {writer for x in newcomers for writer in self.writers[x.assignment.target.buffer]}
-        if not self.in_loops.isdisjoint(fellows.difference(members)):
+        written = {newcomer.target.buffer for newcomer in newcomers}
+        read = {access.buffer for newcomer in newcomers for access in newcomer.reads}
+        fellow_writers = {writer for buffer in written for writer in self.writers[buffer]}
+        if not self.in_loops.isdisjoint(fellow_writers.difference(members)):
             return False
-        own = {x.assignment.target.buffer for x in members}
-        others = {access.buffer for x in newcomers for access in x.reads}
-        readers = {reader for x in newcomers for reader in self.readers[x.assignment.target.buffer]}
-        if own.isdisjoint(others) and not readers.issubset(members):  # Its other readers would wait for the sweep.
+        own = {member.target.buffer for member in members}
+        readers = {reader for buffer in written for reader in self.readers[buffer]}
+        if own.isdisjoint(read) and not readers.issubset(members):  # Its other readers would wait for the sweep.
             return False
-        computed = [buffer for buffer in others - own if any(x in self.free for x in self.writers[buffer])]
-        return all(_size(buffer) <= 2 * shared for buffer in computed if buffer.type.space == members[0].space)
+        for buffer in read - own:
+            could_be_in_a_sweep = any(writer in self.free for writer in self.writers[buffer])
+            if could_be_in_a_sweep and buffer.type.space == members[0].space and _size(buffer) > 2 * shared:
+                return False
+        return True
 
     def _checkpoints(self, statements: list[Statement]) -> list[Statement]:
         """The statements that copy one of these statements' values for each stretch."""
-        readers = [reader for x in statements for reader in self.readers[x.assignment.target.buffer]]
-        return [x for x in dict.fromkeys(readers) if isinstance(x, Statement) and _is_checkpoint(x)]
+        readers = dict.fromkeys(reader for statement in statements for reader in self.readers[statement.target.buffer])
+        return [reader for reader in readers if isinstance(reader, Statement) and _is_checkpoint(reader)]
 
     def _replace(self, choice: _Choice) -> None:
-        members = set(choice.statements)
-        checkpoints = self._checkpoints(choice.statements)
-        outside = {
-            x.assignment.target.buffer: [y for y in self.readers[x.assignment.target.buffer] if y not in members]
-            for x in choice.statements
-        }
-        results = {buffer for buffer in outside if buffer.external or buffer in self.schedule.updates}
-        width = self._width(choice.statements)
-        group = Group(choice.statements, choice.lanes, choice.slicing, width, outside, results, checkpoints)
-        tasks, replaced = assemble(group, self.threads, self.machine, self.options)
+        tasks, replaced = assemble(self._group(choice), self.threads, self.machine, self.options)
         gone = set(replaced)
         steps = self.schedule.steps
         position = next(n for n, step in enumerate(steps) if step in gone)
         steps[position:] = [*tasks, *(step for step in steps[position:] if step not in gone)]
-        mask, above = self._mask(replaced), self._ancestors_of(replaced)
+        # They are one task now, so whatever waited for one of them waits for all, and for all that they need.
+        mask = self._mask(replaced)
+        above = self._ancestors_of(replaced)
         for task in self.tasks:
             if (self.ancestors[task] | self.bits[task]) & mask:
                 self.ancestors[task] |= mask | above
         for task in replaced:
             self.free.pop(task, None)
 
+    def _group(self, choice: _Choice) -> Group:
+        members = set(choice.statements)
+        outside = {}
+        for statement in choice.statements:
+            buffer = statement.target.buffer
+            outside[buffer] = [reader for reader in self.readers[buffer] if reader not in members]
+        return Group(
+            choice.statements,
+            choice.lanes,
+            choice.slicing,
+            width=self._width(choice.statements),
+            outside=outside,
+            results={buffer for buffer in outside if self.schedule.is_result(buffer)},
+            checkpoints=self._checkpoints(choice.statements),
+        )
+
 
 def _are_narrow(statements: list[Statement]) -> bool:
     """Whether all that they keep and read for a row is small enough to have a vector for each element."""
-    accesses = [access for x in statements for access in (*x.reads, *x.writes)]
+    accesses = [access for statement in statements for access in (*statement.reads, *statement.writes)]
     return all(_size(access.buffer) <= _LARGEST_ACROSS for access in accesses if access.pitch)
 
 
@@ -271,6 +340,6 @@ def _is_checkpoint(statement: Statement) -> bool:
     value = statement.assignment.value
     if not isinstance(value, Load) or len(value.access.path) != 1 or not isinstance(value.access.path[0], Entrance):
         return False
-    source, target = value.access, statement.assignment.target
+    source, target = value.access, statement.target
     is_copy = (source.offset, source.strides, source.pitch) == (target.offset, target.strides, target.pitch)
     return is_copy and statement.assignment.combine is None and volume(statement.domain) == target.pitch

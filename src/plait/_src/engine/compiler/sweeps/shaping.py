@@ -5,16 +5,21 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from plait._src.engine.compiler.buffers import Access, Buffer
 from plait._src.engine.compiler.expressions import Expression, Load, substituted
 from plait._src.engine.compiler.sweeps.slicing import (
+    BufferAxis,
+    DomainAxis,
     Slicing,
     Stride,
+    axes_of,
     find_slicing,
     joining_buffers,
     numbers,
     on_axes,
+    size_of,
     with_axis_at,
     without_axes,
 )
@@ -23,20 +28,30 @@ from plait._src.engine.compiler.tasks import Statement
 from plait._src.engine.ir.sizes import Shape
 from plait._src.engine.ir.types import NONE, DType, Type
 
-_SMALL_SLICE, _LARGEST_SLICE = 64, 256
+_SMALL_SLICE = 64
+_LARGEST_SLICE = 256
 """In vectors, of a slice's largest value. Several small ones fit the first-level cache, and a stretch of the largest
 fits the second."""
 _MOST_BLOCKS = 8
-"""Wider slices would stream no faster, and would leave fewer for other threads."""
-_ENOUGH_BLOCKS = 4
+"""Wider slices would read memory no faster, and would leave fewer for other threads."""
+ENOUGH_BLOCKS = 4
 """So many vectors side by side share the loads of scalars, and the folding of sums across lanes."""
+
+
+class _CopyAxis(NamedTuple):
+    """An axis of a copy, with its stride in a whole buffer and in a private one."""
+
+    extent: int
+    whole: int
+    private: int
 
 
 @dataclass
 class Shaped:
-    """The domain of each statement is (*slices, *others, blocks, lanes), less what the kind of `lanes` has not.
+    """A sweep's statements, each over (*slices, *others, blocks, lanes), less what the kind of `lanes` has not.
 
-    Their accesses are still to whole buffers. `twins` has the private counterpart of each that joins two statements.
+    Their accesses are still to whole buffers. `twins` has the private counterpart of each that joins two statements,
+    and `taken_out` the axes of each that the slices run along. A slice has `blocks` vectors side by side.
     """
 
     statements: list[Statement]
@@ -45,50 +60,59 @@ class Shaped:
     slices: list[Slices] = field(default_factory=list)
     blocks: int = 1
     has_idle_lanes: bool = False
-    taken_out: defaultdict[Buffer, list[tuple[int, int]]] = field(default_factory=lambda: defaultdict(list))
+    taken_out: defaultdict[Buffer, list[BufferAxis]] = field(default_factory=lambda: defaultdict(list))
     twins: dict[Buffer, Buffer] = field(default_factory=dict)
     private: list[Buffer] = field(default_factory=list)
 
     @property
     def height(self) -> int:
         """The elements of the largest value in one lane of a slice."""
-        return max(without_axes(numbers((x.type.size,))[0], axes) for x, axes in self.taken_out.items())
+        return max(without_axes(size_of(buffer), axes) for buffer, axes in self.taken_out.items())
 
     def _new(self, name: str, dtype: DType, size: int) -> Buffer:
-        self.private.append(Buffer(name, Type(dtype, NONE, (size,))))
-        return self.private[-1]
+        buffer = Buffer(name, Type(dtype, NONE, (size,)))
+        self.private.append(buffer)
+        return buffer
 
     def like(self, buffer: Buffer, name: str) -> Buffer:
-        return self._new(name, buffer.type.dtype, numbers(buffer.type.shape)[0])
+        """A new private buffer, with the type of another."""
+        return self._new(name, buffer.type.dtype, size_of(buffer))
 
     def add_twin(self, buffer: Buffer) -> None:
-        size = without_axes(numbers((buffer.type.size,))[0], self.taken_out[buffer]) * self.blocks * self.width
+        size = without_axes(size_of(buffer), self.taken_out[buffer]) * self.blocks * self.width
         self.twins[buffer] = self._new(f"{buffer}.own", buffer.type.dtype, size)
 
     def privately(self, access: Access) -> Access:
         """The same element of a buffer's twin, at the step that the sweep has reached."""
-        axes, unit = self.taken_out[access.buffer], self.blocks * self.width
+        axes = self.taken_out[access.buffer]
+        unit = self.blocks * self.width
         offset, *strides = (without_axes(x, axes) * unit for x in numbers((access.offset, *access.strides)))
         strides[: len(self.slices)] = [0] * len(self.slices)
         if self.lanes is Lanes.SLICES:
             strides[-2] = self.width
         if self.lanes is not Lanes.ANY:
             strides[-1] = 1
-        return Access(self.twins[access.buffer], NONE, (), 0, offset, tuple(strides))
+        return Access.without_rows(self.twins[access.buffer], tuple(strides), offset)
 
     def temporary(self, domain: Shape, access: Access, dtype: DType) -> Access:
         """A new private buffer with an element for each that an access reaches in one slice, and all the lanes."""
-        extents, given = numbers(domain), numbers(access.strides)
-        strides, size = [0] * len(domain), self.width
+        extents = numbers(domain)
+        given = numbers(access.strides)
+        strides = [0] * len(domain)
+        size = self.width
         if self.lanes is not Lanes.ANY:
             strides[-1] = 1
         for axis in sorted(self._inner_axes(domain), key=lambda axis: (abs(given[axis]), extents[axis])):
             if given[axis] and extents[axis] > 1:
-                strides[axis], size = size, size * extents[axis]
-        return Access(self._new(f"{access.buffer}.{len(self.private)}", dtype, size), NONE, (), 0, 0, tuple(strides))
+                strides[axis] = size
+                size *= extents[axis]
+        buffer = self._new(f"{access.buffer}.{len(self.private)}", dtype, size)
+        return Access.without_rows(buffer, tuple(strides))
 
     def _inner_axes(self, domain: Shape) -> range:
-        return range(len(self.slices), len(domain) - (self.lanes is not Lanes.ANY))
+        """Those between the slices and the lanes."""
+        end = len(domain) if self.lanes is Lanes.ANY else len(domain) - 1
+        return range(len(self.slices), end)
 
     def written(self, domain: Shape, first: Access, *others: Access) -> tuple[Shape, list[Access]]:
         """The domain and the accesses, without the axes along which the first one is summed."""
@@ -99,36 +123,46 @@ class Shaped:
 
     def densely(self, domain: Shape, whole: Access, private: Access) -> tuple[Shape, list[Access]]:
         """A domain for a copy, in which the last axis before the lanes runs along the whole buffer, if any does."""
-        extents, outer, inner = numbers(domain), numbers(whole.strides), numbers(private.strides)
-        block = len(domain) - 2 if self.lanes is Lanes.SLICES else None
-        moving = [axis for axis in self._inner_axes(domain) if axis != block and outer[axis] and extents[axis] > 1]
-        axes: list[tuple[int, int, int]] = []
-        for axis in sorted(moving, key=lambda axis: -abs(outer[axis])):
-            count = extents[axis]
-            if axes and axes[-1][1:] == (outer[axis] * count, inner[axis] * count):
-                count *= axes.pop()[0]
-            axes.append((count, outer[axis], inner[axis]))
-        if not axes or axes[-1][1] != 1:
-            axes.append((1, 1, 0))
-        if block is not None:
-            axes.insert(0, (extents[block] if outer[block] else 1, outer[block], inner[block]))
-        everything = list(zip(extents, outer, inner, strict=True))
-        new_domain, new_outer, new_inner = zip(*everything[: len(self.slices)], *axes, everything[-1], strict=True)
-        return new_domain, [whole.with_strides(new_outer), private.with_strides(new_inner)]
+        given = list(map(_CopyAxis, numbers(domain), numbers(whole.strides), numbers(private.strides)))
+        slices = given[: len(self.slices)]
+        inner = [given[axis] for axis in self._inner_axes(domain)]
+        blocks = []
+        if self.lanes is Lanes.SLICES:
+            block = inner.pop()
+            blocks.append(block if block.whole else block._replace(extent=1))
+        inner = _merged([axis for axis in inner if axis.whole and axis.extent > 1])
+        if not inner or inner[-1].whole != 1:
+            inner.append(_CopyAxis(extent=1, whole=1, private=0))
+        new_domain, whole_strides, private_strides = zip(*slices, *blocks, *inner, given[-1], strict=True)
+        return new_domain, [whole.with_strides(whole_strides), private.with_strides(private_strides)]
 
     def is_folded(self, target: Access) -> bool:
+        """Whether all the lanes combine into one element."""
         return self.lanes is not Lanes.ANY and target.strides[-1] == 0
 
     def is_summed_across_slices(self, target: Access) -> bool:
-        return any(x.count > 1 and stride == 0 for x, stride in zip(self.slices, target.strides, strict=False))
+        return any(axis.count > 1 and stride == 0 for axis, stride in zip(self.slices, target.strides, strict=False))
 
     def needs_transposing(self, access: Access) -> bool:
+        """Whether the lanes are neither neighbours in memory nor all the same element."""
         if self.lanes is Lanes.ANY or access.strides[-1] == 0:
             return False
         if self.lanes is Lanes.SLICES:
             return access.strides[-1] != 1
         is_of_one_step = access.steps_back(self.statements[0].space) is not None
         return self.lanes is Lanes.STRETCHES or access.pitch != 1 or not is_of_one_step
+
+
+def _merged(axes: list[_CopyAxis]) -> list[_CopyAxis]:
+    """In the whole buffer's order, with neighbours as one axis where they are contiguous in both buffers."""
+    merged: list[_CopyAxis] = []
+    for axis in sorted(axes, key=lambda axis: -abs(axis.whole)):
+        outer = merged[-1] if merged else None
+        if outer and outer.whole == axis.whole * axis.extent and outer.private == axis.private * axis.extent:
+            merged[-1] = axis._replace(extent=outer.extent * axis.extent)
+        else:
+            merged.append(axis)
+    return merged
 
 
 def shape_statements(
@@ -146,50 +180,68 @@ def shape_statements(
 
 
 def _slice(shaped: Shaped, lanes: Slicing, machine: Machine) -> None:
-    """A card wants as many slices as there can be."""
+    """Put one axis in the lanes, and slice along others until a slice is small. A card wants all that it can get."""
     _take_out(shaped, lanes)
-    vectors = -(-lanes.extent // shaped.width)
-    small = 1 if machine.is_card else _SMALL_SLICE // min(vectors, _ENOUGH_BLOCKS)
-    while shaped.height > small and (another := _another_axis(shaped)):
+    vectors = math.ceil(lanes.extent / shaped.width)
+    small = 1 if machine.is_card else _SMALL_SLICE // min(vectors, ENOUGH_BLOCKS)
+    while shaped.height > small:
+        another = _another_axis(shaped)
+        if another is None:
+            break
         _take_out(shaped, another)
-    most = max(min(_SMALL_SLICE // shaped.height, _MOST_BLOCKS), min(_ENOUGH_BLOCKS, _LARGEST_SLICE // shaped.height))
-    fitting = [n for n in range(1, most + 1) if vectors % n == 0 and not machine.is_card]
-    shaped.blocks, shaped.has_idle_lanes = max(fitting, default=1), lanes.extent % shaped.width != 0
+    shaped.blocks = 1 if machine.is_card else _blocks_in_a_slice(vectors, shaped.height)
+    shaped.has_idle_lanes = lanes.extent % shaped.width != 0
     shaped.slices[0] = replace(shaped.slices[0], count=vectors // shaped.blocks)
 
-    def in_vectors(statement: Statement) -> Statement:
-        axes = [(count, Stride(axis, 1)) for axis, count in enumerate(numbers(statement.domain))]
-        axes[0] = shaped.slices[0].count, Stride(0, shaped.blocks * shaped.width)
-        return on_axes(statement, [*axes, (shaped.blocks, Stride(0, shaped.width)), (shaped.width, Stride(0, 1))])
+    # The first axis, which has an element for each lane, becomes three.
+    of_slices = DomainAxis(shaped.slices[0].count, Stride(0, shaped.blocks * shaped.width))
+    of_blocks = DomainAxis(shaped.blocks, Stride(0, shaped.width))
+    of_lanes = DomainAxis(shaped.width, Stride(0, 1))
+    shaped.statements = [
+        on_axes(statement, [of_slices, *axes_of(statement)[1:], of_blocks, of_lanes]) for statement in shaped.statements
+    ]
 
-    shaped.statements = list(map(in_vectors, shaped.statements))
+
+def _blocks_in_a_slice(vectors: int, height: int) -> int:
+    """As many as keep the slice small, or a few even if it is not. They must divide the vectors evenly."""
+    while_small = min(_SMALL_SLICE // height, _MOST_BLOCKS)
+    even_if_large = min(_LARGEST_SLICE // height, ENOUGH_BLOCKS)
+    most = max(while_small, even_if_large, 1)
+    return max(blocks for blocks in range(1, most + 1) if vectors % blocks == 0)
 
 
 def _take_out(shaped: Shaped, slicing: Slicing) -> None:
     place = len(shaped.slices)
-    shaped.slices.append(Slices(slicing.extent, bool(slicing.sums)))
+    shaped.slices.append(Slices(slicing.extent, is_summed=bool(slicing.sums)))
     shaped.statements = [with_axis_at(x, place, slicing.statements[x], slicing.extent) for x in shaped.statements]
-    for buffer, spacing in slicing.buffers.items():
-        shaped.taken_out[buffer].append((spacing, slicing.extent))
+    for buffer, spacing in slicing.spacings.items():
+        shaped.taken_out[buffer].append(BufferAxis(spacing, slicing.extent))
 
 
 def _another_axis(shaped: Shaped) -> Slicing | None:
     """One like the heads of a layer. A sum across it is made once for each slice, so it had better be small."""
-    first = max(shaped.statements, key=lambda x: math.prod(numbers(x.domain)))
-    axes = range(len(shaped.slices), len(first.domain))
-    found = [x for axis in axes if (x := find_slicing(shaped.statements, first, axis))]
-    found = [x for x in found if all(stride.axis >= len(shaped.slices) for stride in x.statements.values())]
 
-    def summed(slicing: Slicing) -> int:
-        return slicing.extent * sum(numbers((x.assignment.target.buffer.type.size,))[0] for x in slicing.sums)
+    def elements(statement: Statement) -> int:
+        return math.prod(numbers(statement.domain))
 
-    cheap = [x for x in found if 4 * summed(x) <= math.prod(numbers(first.domain))]
-    return min(cheap, key=summed, default=None)
+    def summed_elements(slicing: Slicing) -> int:
+        return slicing.extent * sum(size_of(statement.target.buffer) for statement in slicing.sums)
+
+    largest = max(shaped.statements, key=elements)
+    taken = len(shaped.slices)
+    candidates = []
+    for axis in range(taken, len(largest.domain)):
+        slicing = find_slicing(shaped.statements, largest, axis)
+        if slicing is None or any(stride.axis < taken for stride in slicing.statements.values()):
+            continue
+        if 4 * summed_elements(slicing) <= elements(largest):
+            candidates.append(slicing)
+    return min(candidates, key=summed_elements, default=None)
 
 
 def _across_rows(statement: Statement, width: int) -> Statement:
-    axes = [(count, Stride(axis, 1)) for axis, count in enumerate(numbers(statement.domain))]
-    statement = on_axes(statement, [*axes, (width, None)])
+    """The statement with a last axis of lanes, which are consecutive rows."""
+    statement = on_axes(statement, [*axes_of(statement), DomainAxis(width, stride=None)])
 
     def along_rows(access: Access) -> Access:
         return access.with_strides((*access.strides[:-1], access.pitch))
@@ -197,5 +249,5 @@ def _across_rows(statement: Statement, width: int) -> Statement:
     def on_leaf(item: Expression) -> Expression | None:
         return Load(along_rows(item.access)) if isinstance(item, Load) else None
 
-    store = replace(statement.assignment, target=along_rows(statement.assignment.target))
-    return replace(statement, assignment=replace(store, value=substituted(store.value, on_leaf)))
+    value = substituted(statement.assignment.value, on_leaf)
+    return statement.with_target(along_rows(statement.target)).with_value(value)

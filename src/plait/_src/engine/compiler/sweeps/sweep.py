@@ -6,18 +6,21 @@ import enum
 import math
 from dataclasses import dataclass, field
 
-from plait._src.base.location import Location
 from plait._src.engine.compiler.buffers import Access, Buffer
-from plait._src.engine.compiler.tasks import Nest, Task
+from plait._src.engine.compiler.tasks import Nest, SourceLine, Task
 from plait._src.engine.ir.geometry import Geometry
 from plait._src.engine.ir.sizes import Atom, Extent, volume
 from plait._src.engine.ir.types import Space
 
+_ENOUGH_FOR_A_THREAD = 4
+"""With so many independent pieces of work each, threads are loaded evenly enough without sharing a sum."""
+
 
 @dataclass(frozen=True)
 class Machine:
-    """`fills_lanes` promises enough sequences, or stretches of them, for most lanes of a vector.
+    """What the planning of sweeps knows of a back end.
 
+    `fills_lanes` promises enough sequences, or stretches of them, for most lanes of a vector.
     If it `is_card`, a vector is a warp of threads, whatever the type, and all slices run at once.
     """
 
@@ -52,7 +55,10 @@ class Slices:
 
 @dataclass(frozen=True)
 class ExtraShares(Atom):
-    """How many more threads than one divide the `summed` slices of a sequence. Each needs its own copy of the sums."""
+    """How many more threads than one divide the `summed` slices of a sequence. Each needs its own copy of the sums.
+
+    `free` counts the slices that share no sum, which threads can divide as they do the sequences.
+    """
 
     batch: Space
     free: int
@@ -62,7 +68,7 @@ class ExtraShares(Atom):
 
     def value(self, geometry: Geometry) -> int:
         items = geometry.size(self.batch.rows) * self.free
-        if items >= 4 * self.threads:
+        if items >= _ENOUGH_FOR_A_THREAD * self.threads:
             return 0
         return min(self.threads // math.gcd(items, self.threads), self.summed) - 1
 
@@ -109,18 +115,28 @@ class Sweep(Task):
     leaving: list[Nest]
     after: list[Nest]
     private: list[Buffer]
-    lines: list[tuple[Location, Extent]]
+    lines: list[SourceLine]
     extra_shares: Extent = 0
     copies: dict[Buffer, Buffer] = field(default_factory=dict)
     scratch: Buffer | None = None
 
     @property
+    def summed_slices(self) -> int:
+        """How many slices add to the same elements."""
+        return math.prod(axis.count for axis in self.slices if axis.is_summed)
+
+    @property
+    def free_slices(self) -> int:
+        """How many sets of those there are, which share nothing."""
+        return math.prod(axis.count for axis in self.slices if not axis.is_summed)
+
+    @property
     def steps(self) -> list[Nest]:
-        return [nest for each in self.traversals for nest in each.step]
+        return [nest for traversal in self.traversals for nest in traversal.step]
 
     @property
     def nests(self) -> list[Nest]:
-        within = [nest for each in self.traversals for nest in (*each.entering, *each.step)]
+        within = [nest for traversal in self.traversals for nest in (*traversal.entering, *traversal.step)]
         return [*self.before, *within, *self.leaving, *self.after]
 
     @property
@@ -131,9 +147,7 @@ class Sweep(Task):
     @property
     def writes(self) -> list[Access]:
         private = set(self.private)
-        targets = [
-            store.target for nest in self.nests for store in nest.assignments if store.target.buffer not in private
-        ]
+        targets = [access for nest in self.nests for access in nest.writes if access.buffer not in private]
         return [*targets, *(buffer.whole() for buffer in (*self.copies.values(), self.scratch) if buffer)]
 
     def elements(self, nest: Nest) -> Extent:
@@ -142,4 +156,4 @@ class Sweep(Task):
 
     @property
     def work(self) -> Extent:
-        return sum(4 * self.elements(nest) * (len(nest.expressions) + len(nest.assignments)) for nest in self.steps)
+        return sum(self.elements(nest) * nest.work_per_element for nest in self.steps)
