@@ -94,12 +94,16 @@ def apply_with_vector(model: Function, vector: TensorLike, *arguments: Variable 
     if len(arguments) != len(inputs):
         raise ArgumentError(f"the model takes {len(inputs)} arguments, and got {len(arguments)}")
     check_positions(model, dict(zip(inputs, arguments, strict=True)))
-    pieces = _pieces(vector if is_symbolic(vector) else ops.constant(vector), [p.shape for p in parameters])
+    pieces = _pieces(_as_operand(vector), [p.shape for p in parameters])
     substitutions: dict[Variable, Any] = {p: ops.cast(x, p.dtype) for p, x in zip(parameters, pieces, strict=True)}
     sequences: dict[Axis, Function] = {}
     for variable, given in zip(inputs, arguments, strict=True):
         substitutions[variable] = given if is_symbolic(given) else _as_constant_batch(variable, given, sequences)
     return model.clone("share", substitutions)
+
+
+def _as_operand(vector: Any) -> Any:
+    return vector if is_symbolic(vector) else ops.constant(vector)
 
 
 def _as_constant_batch(variable: Variable, data: Any, sequences: dict[Axis, Function]) -> Any:
