@@ -14,7 +14,7 @@ from plait._src.engine.backends.cpu.row_tables import native_table
 from plait._src.engine.backends.cpu.runner import CompiledProgram
 from plait._src.engine.backends.cpu.shares import Shares
 from plait._src.engine.compiler.bounds import Bounds
-from plait._src.engine.compiler.buffers import Slot
+from plait._src.engine.compiler.buffers import RingRow
 from plait._src.engine.compiler.memory import MemoryPlan
 from plait._src.engine.compiler.options import Options
 from plait._src.engine.compiler.schedule import Schedule
@@ -56,7 +56,7 @@ def tables_of(axis):
         StretchOf(axis),
         *(kind(axis) for kind in (tables.Time, tables.Owner, tables.Padded, StepStarts)),
         *(tables.Shifted(axis, steps) for steps in (1, -1, 3, -4, 2**40)),
-        *(Slot(axis, depth) for depth in (1, 2, 5)),
+        *(RingRow(axis, depth) for depth in (1, 2, 5)),
         *ends,
         *map(tables.Inverse, [*ends, *origins, tables.Padded(axis)]),
     ]

@@ -13,7 +13,12 @@ from plait._src.engine.compiler.options import Options
 def compile_for(properties, program, monkeypatch, precision="tf32", options=None):
     """The result has the `sources` of its modules."""
     finders, kernel = [], Linker.kernel
-    monkeypatch.setattr(Linker, "kernel", lambda *given, **more: finders.append(kernel(*given, **more)) or finders[-1])
+
+    def recorded(*given, **more):
+        finders.append(kernel(*given, **more))
+        return finders[-1]
+
+    monkeypatch.setattr(Linker, "kernel", recorded)
     card = SimpleNamespace(properties=properties, module=str, library=str, function=lambda source, *_: source)
     compiled = CardProgram(program, options or Options(), card, precision)
     compiled.sources = {find() for find in finders}

@@ -18,7 +18,7 @@ from plait._src.tensor.shapes import stack
 from plait._src.tensor.sorting import argsort
 
 
-class Arcs(NamedTuple):
+class ArcVectors(NamedTuple):
     """Vectors with an element for each arc. The indices must be in range."""
 
     sources: Value
@@ -44,7 +44,7 @@ def _scattered(function: str, values: Value, places: Value, count: Extent) -> Va
     return values.reshape([1, *values.shape, 1]).apply(Scatter(count, function), places).reshape([count])
 
 
-def follower(arcs: Arcs, states: Extent, scores: Value) -> Callable[[Value], Value]:
+def follower(arcs: ArcVectors, states: Extent, scores: Value) -> Callable[[Value], Value]:
     """From the logarithms of the states to those after one more arc, which adds its weight and its label's score."""
     if any(x.space != NONE for x in arcs):
         return _of_own_graphs(arcs, states, scores)
@@ -66,7 +66,7 @@ def follower(arcs: Arcs, states: Extent, scores: Value) -> Callable[[Value], Val
     return lambda before: sorted_ends.apply(LogSumOverArcs(), stops, weights, before, scores)
 
 
-def _of_own_graphs(arcs: Arcs, states: Extent, scores: Value) -> Callable[[Value], Value]:
+def _of_own_graphs(arcs: ArcVectors, states: Extent, scores: Value) -> Callable[[Value], Value]:
     """Such graphs are small, so a number for each arc of each row costs little."""
     added = arcs.weights + take_at(scores, arcs.labels)
 

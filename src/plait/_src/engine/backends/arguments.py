@@ -141,7 +141,7 @@ class ManifestLayout:
                     in_arena[slot] = plan.slot_of[argument]
             elif not isinstance(argument, SparsePart | Word | OwnTable | None):
                 self.tables.append((slot, argument))
-        self.arena_slots = np.array(list(in_arena), np.intp)
+        self.buffer_slots = np.array(list(in_arena), np.intp)
         """The manifest's slots for the buffers that live in the arena."""
-        self.arena_places = np.array(list(in_arena.values()), np.intp)
+        self.arena_slots = np.array(list(in_arena.values()), np.intp)
         """For each of those, its slot in the arena."""

@@ -33,14 +33,14 @@ def _operations(task: Task) -> Extent:
     return 2 * task.work if is_dense else 0
 
 
-def _lines(task: Task) -> tuple[tuple[Location, float], ...]:
+def _lines(task: Task) -> tuple[timing.LineShare, ...]:
     """The source lines that a task came from, each with its share of the work."""
     if not (isinstance(task, Kernel | Sweep) and task.lines):
-        return ((task.location, 1.0),)
+        return (timing.LineShare(task.location, 1.0),)
     weights: Counter[Location] = Counter()
     for location, work in task.lines:
         weights[location] += max(typical(work), 1)
-    return tuple((location, weight / weights.total()) for location, weight in weights.items())
+    return tuple(timing.LineShare(location, weight / weights.total()) for location, weight in weights.items())
 
 
 def _loop_name(loop: Loop, number: int) -> str:

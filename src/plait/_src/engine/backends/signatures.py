@@ -9,7 +9,7 @@ import numpy as np
 from plait._src.engine.backends.arguments import SparsePart, Taps
 from plait._src.engine.backends.records import Elements, Int32s, Int64s, Number, Record
 from plait._src.engine.compiler.arcs import SumOverArcs
-from plait._src.engine.compiler.buffers import Access, Buffer, Slot
+from plait._src.engine.compiler.buffers import Access, Buffer, RingRow
 from plait._src.engine.compiler.stacks import StackTask
 from plait._src.engine.compiler.tasks import Clear, MatrixTask, Multiply, WindowTask
 from plait._src.engine.ir.primitives.arcs import Part
@@ -49,7 +49,7 @@ class MatrixPlace(Record):
         if access is None:
             return MatrixPlace(memory=NULL, offset=0, pitch=0, table=NULL, row_stride=0, column_stride=0)
         if access.buffer.depth:
-            table: object = Slot(access.space, access.buffer.depth)
+            table: object = RingRow(access.space, access.buffer.depth)
         else:
             table = access.path[0] if access.path else NULL
         row_stride, column_stride = access.strides[-2:]

@@ -9,12 +9,17 @@ from typing import NamedTuple
 from plait._src.base.location import Location
 
 
+class LineShare(NamedTuple):
+    location: Location
+    share: float
+
+
 @dataclass(frozen=True, eq=False)
 class TimedPart:
     """A kernel, a product or a host operation. A fused kernel's `lines` each come with their share of it."""
 
     name: str
-    lines: tuple[tuple[Location, float], ...]
+    lines: tuple[LineShare, ...]
     is_update: bool
     loop: str | None
     """The loop that it runs in, which is named by its place in the program."""

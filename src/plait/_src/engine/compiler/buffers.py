@@ -49,7 +49,7 @@ class Buffer:
 
 
 @dataclass(frozen=True)
-class Slot(RowTable):
+class RingRow(RowTable):
     """Where each frame goes in a buffer that keeps only the last `depth` steps."""
 
     axis: Space

@@ -16,7 +16,7 @@ _LONGEST_HISTORY = 16
 """With a longer delay, that many steps of the whole batch could exceed the sequences themselves."""
 
 
-class _Use(NamedTuple):
+class _TaskAccess(NamedTuple):
     """A read or a write, by a task that is `step` or is in its body."""
 
     step: Step
@@ -40,7 +40,7 @@ def drop_unread_assignments(schedule: Schedule) -> None:
                 nest.assignments = [x for x in nest.assignments if is_needed(x.target.buffer)]
 
 
-def _reads_last_step(use: _Use, loop: Step) -> bool:
+def _reads_last_step(use: _TaskAccess, loop: Step) -> bool:
     """No later step takes the place of a sequence that has ended, so its last one is still there after the loop."""
     if not (isinstance(loop, Loop) and loop.going is None and isinstance(use.task, Kernel)):
         return False
@@ -50,17 +50,17 @@ def _reads_last_step(use: _Use, loop: Step) -> bool:
 
 def shrink_buffers(schedule: Schedule) -> None:
     """A value used within one row of one kernel gets a row per thread; one used within a loop gets a few steps."""
-    uses: defaultdict[Buffer, list[_Use]] = defaultdict(list)
+    uses: defaultdict[Buffer, list[_TaskAccess]] = defaultdict(list)
     for step in schedule.steps:
         for task in tasks_of(step):
             for access in (*task.reads, *task.writes):
-                uses[access.buffer].append(_Use(step, task, access))
+                uses[access.buffer].append(_TaskAccess(step, task, access))
     for buffer, its_uses in uses.items():
         if buffer.type.space != NONE and not schedule.is_result(buffer):
             _shrink(buffer, its_uses)
 
 
-def _shrink(buffer: Buffer, uses: list[_Use]) -> None:
+def _shrink(buffer: Buffer, uses: list[_TaskAccess]) -> None:
     step, task, _ = uses[0]
     furthest = 0
     for use in uses:

@@ -20,7 +20,7 @@ from plait._src.kaldi.files.chain_examples import Supervision
 from plait._src.kaldi.files.fsts import Fst
 from plait._src.model.ops.recurrent.paths import log_sum_of_paths
 from plait._src.model.ops.recurrent.weighted_graphs import WeightedGraph, padded_vectors, parts_of_graph
-from plait._src.tensor.arcs import Arcs
+from plait._src.tensor.arcs import ArcVectors
 
 _FRAMES = Space("frames")
 _ARCS, _STATES, _LABELS = Symbol("arcs"), Symbol("states"), Symbol("labels")
@@ -38,7 +38,9 @@ class _Summing:
     def __init__(self, arc_space: Space, leak: float, wants_posteriors: bool) -> None:
         build, state_space = Builder(), BATCH if arc_space == BATCH else NONE
         scores = build.input(Type(FLOAT32, _FRAMES, (_LABELS.size,)))
-        arcs = Arcs(*(build.input(Type(dtype, arc_space, (_ARCS.size,))) for dtype in (INDEX, INDEX, INDEX, FLOAT32)))
+        arcs = ArcVectors(
+            *(build.input(Type(dtype, arc_space, (_ARCS.size,))) for dtype in (INDEX, INDEX, INDEX, FLOAT32))
+        )
         initial, final = (build.input(Type(FLOAT32, state_space, (_STATES.size,))) for _ in range(2))
         sums = log_sum_of_paths(scores, arcs, initial, final, leak)
         posteriors = vjp(build, [(sums, sums.full(1))], [scores]) if wants_posteriors else []

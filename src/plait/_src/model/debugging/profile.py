@@ -47,7 +47,7 @@ def _phase(part: timing.TimedPart, location: Location) -> str:
 
 
 def _main_line(part: timing.TimedPart) -> Location:
-    return max(part.lines, key=lambda pair: pair[1])[0]
+    return max(part.lines, key=lambda line: line.share).location
 
 
 class Profile:

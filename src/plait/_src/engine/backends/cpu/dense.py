@@ -83,7 +83,7 @@ class OuterArguments(Record):
 
 
 @dataclass(frozen=True)
-class _Region(Record):
+class _CacheLines(Record):
     """Rows of memory, each some cache lines long."""
 
     start: Elements
@@ -91,10 +91,10 @@ class _Region(Record):
     lines: Number
 
     @staticmethod
-    def of(tiles: Tiles, start: Pointer, stride: Term, width: Integer, is_wanted: Term) -> _Region:
+    def of(tiles: Tiles, start: Pointer, stride: Term, width: Integer, is_wanted: Term) -> _CacheLines:
         """Unless it `is_wanted`, it is empty."""
         lines = (is_wanted.code.term(width) * tiles.itemsize).divided_up(ALIGNMENT)
-        return _Region(start, stride * tiles.itemsize, is_wanted.choose(lines, 0))
+        return _CacheLines(start, stride * tiles.itemsize, is_wanted.choose(lines, 0))
 
 
 @dataclass(frozen=True)
@@ -127,8 +127,8 @@ class _Block(Record):
     height: Number
     width: Number
     depth: Number
-    first_upcoming: _Region
-    second_upcoming: _Region
+    first_upcoming: _CacheLines
+    second_upcoming: _CacheLines
     has_strips: Number = 0
     starts_from_last_panel: Number = 0
 
@@ -266,12 +266,12 @@ class _Weights:
         with code.when(self._column_stride.test("!=", 1)):
             code.call("pack_transposed", "void", self.depth, count, start, self._column_stride, into)
 
-    def panel_at(self, first: Term, end: Term) -> _Region:
+    def panel_at(self, first: Term, end: Term) -> _CacheLines:
         """What is read to pack the panel that starts at the column `first`, if that is before `end`."""
         panel = self._tiles.panel
         stride = self.has_contiguous_rows.choose(self.row_stride, panel)
         start = self.source + first * self._column_stride
-        return _Region.of(self._tiles, start, stride, panel, is_wanted=first.test("<", end))
+        return _CacheLines.of(self._tiles, start, stride, panel, is_wanted=first.test("<", end))
 
 
 def _write_pack(tiles: Tiles) -> None:
@@ -368,7 +368,7 @@ def _multiply_unpacked(
         panel = weights.scratch + low * depth
         weights.pack(j, columns, panel)
         upcoming = weights.panel_at(j + columns, high)
-        nothing = _Region(panel, row_bytes=0, lines=0)
+        nothing = _CacheLines(panel, row_bytes=0, lines=0)
         _Block(matrices.at(0, j), panel, height, columns, depth, upcoming, nothing).multiply(code)
 
 
@@ -407,9 +407,13 @@ def _write_multiply_transposed(tiles: Tiles) -> None:
             has_next = (k + block).test("<", depth)
             is_last = (i + rows).test("==", bottom)
             is_narrow = (columns * tiles.itemsize).test("<=", _WIDEST_FETCHED)
-            next_right = _Region.of(tiles, y + (k + block) * y_row + j, y_row, columns, has_next & is_last & is_narrow)
+            next_right = _CacheLines.of(
+                tiles, y + (k + block) * y_row + j, y_row, columns, has_next & is_last & is_narrow
+            )
             next_strips = x + is_last.choose((k + block) * x_row + top, k * x_row + i + rows)
-            next_left = _Region.of(tiles, next_strips, x_row, strips_height, has_next | (i + rows).test("<", bottom))
+            next_left = _CacheLines.of(
+                tiles, next_strips, x_row, strips_height, has_next | (i + rows).test("<", bottom)
+            )
             matrices = _ProductMatrices(
                 c=out, c_row=width, a=strips, a_row=steps, addend=so_far, addend_row=width, totals=totals.memory
             )

@@ -10,7 +10,7 @@ from plait._src.engine.backends.cpu.assembly import Integer, Module, Pointer, Te
 from plait._src.engine.backends.cpu.nests import NestWriter, Share, can_be_divided
 from plait._src.engine.backends.cpu.routine import KernelRoutine
 from plait._src.engine.backends.cpu.target import Target
-from plait._src.engine.compiler.buffers import Access, Lookup, Slot
+from plait._src.engine.compiler.buffers import Access, Lookup, RingRow
 from plait._src.engine.compiler.fusion import is_small
 from plait._src.engine.compiler.tasks import Kernel
 from plait._src.engine.ir.sizes import Extent, typical
@@ -118,5 +118,7 @@ class _KernelWriter:
             return memory + self.routine.thread * self.size(buffer.pitch)
         if access.pitch == 0:
             return memory
-        row = self.entry(access.path, Slot(access.space, buffer.depth)) if buffer.depth else self._follow(access.path)
+        row = (
+            self.entry(access.path, RingRow(access.space, buffer.depth)) if buffer.depth else self._follow(access.path)
+        )
         return memory + row * self.size(access.pitch)

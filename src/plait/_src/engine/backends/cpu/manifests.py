@@ -87,7 +87,7 @@ class Manifest:
         self.arena_bytes = words[plan.offsets.stop - 1]
 
     def use_arena(self, address: int) -> None:
-        self.words[self._layout.arena_slots] = address + self.offsets[self._layout.arena_places]
+        self.words[self._layout.buffer_slots] = address + self.offsets[self._layout.arena_slots]
         self.arena_address = address
 
     def bind_input(self, position: int, value: Any) -> None:

@@ -17,7 +17,7 @@ from plait._src.engine.backends.cpu.routine import Routine
 from plait._src.engine.backends.cpu.shares import Excesses, Shares, divides_steps, write_cuts
 from plait._src.engine.backends.cpu.sweeps.tables import RankedLengths
 from plait._src.engine.backends.records import Int64s, Number, Record
-from plait._src.engine.compiler.buffers import Slot
+from plait._src.engine.compiler.buffers import RingRow
 from plait._src.engine.ir.axis_rules import Sliced
 from plait._src.engine.ir.geometry import Table
 from plait._src.engine.ir.sizes import Extent
@@ -40,7 +40,7 @@ class NativeTable(NamedTuple):
     """A second axis, whose layout follows the numbers."""
 
 
-class _Slicing(NamedTuple):
+class _FrameSlice(NamedTuple):
     """The numbers for `_sliced_frames`."""
 
     begin: int
@@ -56,7 +56,7 @@ def native_table(table: Table | OwnTable) -> NativeTable | None:
             return NativeTable("owner", axis, axis.rows)
         case Shifted(axis, steps) if abs(steps) < _LARGEST_STEP:
             return NativeTable("shifted", axis, axis.rows, (steps,))
-        case Slot(axis, depth):
+        case RingRow(axis, depth):
             return NativeTable("slot", axis, axis.rows, (depth,))
         case Frame(axis, step) if abs(step) < _LARGEST_STEP:
             return NativeTable("frame", axis, axis.batch.rows, (step,))
@@ -85,19 +85,19 @@ def native_table(table: Table | OwnTable) -> NativeTable | None:
     return None
 
 
-def _slicing(axis: Space) -> _Slicing | None:
+def _slicing(axis: Space) -> _FrameSlice | None:
     """If an axis is a forward slice of its parent."""
     if not isinstance(axis.rule, Sliced):
         return None
     begin, stride = axis.rule.begin or 0, axis.rule.stride
     if abs(begin) < _LARGEST_STEP and 0 < stride < _LARGEST_STEP:
-        return _Slicing(begin, stride, later=0)
+        return _FrameSlice(begin, stride, later=0)
     return None
 
 
-def _entering(direction: int) -> _Slicing:
+def _entering(direction: int) -> _FrameSlice:
     """The frame at which a loop enters each stretch."""
-    return _Slicing(begin=0, stride=STRETCH, later=0 if direction > 0 else STRETCH - 1)
+    return _FrameSlice(begin=0, stride=STRETCH, later=0 if direction > 0 else STRETCH - 1)
 
 
 @dataclass(frozen=True)
@@ -252,7 +252,7 @@ def _sliced_frames(routine: _TableRoutine, is_inverse: bool) -> Iterator[tuple[T
 
     An inverse table starts as -1s.
     """
-    begin, stride, later = (routine.integer() for _ in _Slicing._fields)
+    begin, stride, later = (routine.integer() for _ in _FrameSlice._fields)
     parent = routine.take(NativeLayout, INT)
     parent_rows = parent.starts[parent.longest]
     if is_inverse:

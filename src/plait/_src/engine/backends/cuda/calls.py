@@ -47,7 +47,7 @@ class Sizes:
         self.table_slots = np.array([slot for slot, _ in layout.tables], np.intp)
         self.table_offsets = WORD_BYTES * np.cumsum([0, *map(len, tables)])[:-1]
         offsets, self.arena_bytes = layout.plan.offsets(geometry.size)
-        self.arena_offsets = offsets[layout.arena_places]
+        self.arena_offsets = offsets[layout.arena_slots]
         self.inputs = [_dense(x, x.type, layout, geometry) if x in layout.slots else None for x in schedule.inputs]
         """None for those that no kernel reads, and for sparse ones."""
         pairs = zip(schedule.outputs, outputs, strict=True)
@@ -174,7 +174,7 @@ class CardCall:
         self._lease = card.arenas.borrow(sizes.arena_bytes, self._borrower)
         self.parcel = Parcel.borrow(card, self._contents.size)
         self.words_address = self.parcel.address
-        self.manifest[self._layout.arena_slots] = self._lease.arena.memory.ptr + sizes.arena_offsets
+        self.manifest[self._layout.buffer_slots] = self._lease.arena.memory.ptr + sizes.arena_offsets
         if sizes.tables_on_card:
             self.manifest[sizes.table_slots] = sizes.tables_on_card.address + sizes.table_offsets
         elif sizes.tables.size:

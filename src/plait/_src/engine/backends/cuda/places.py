@@ -12,7 +12,7 @@ from plait._src.engine.backends.cuda.cards import WORD_BYTES
 from plait._src.engine.backends.cuda.formulas import C_TYPES, applied, converted, literal
 from plait._src.engine.backends.cuda.structs import RankedSequences
 from plait._src.engine.backends.records import flattened
-from plait._src.engine.compiler.buffers import Access, Slot
+from plait._src.engine.compiler.buffers import Access, RingRow
 from plait._src.engine.compiler.expressions import Active, Apply, Entry, Expression, Literal, Load, Position
 from plait._src.engine.compiler.tasks import Assignment
 from plait._src.engine.ir.primitives.reductions import identity
@@ -144,7 +144,7 @@ class Places:
 
     def recent_row(self, access: Access) -> str:
         """In a buffer that keeps only a few steps."""
-        return self.entry(access.path, Slot(access.space, access.buffer.depth))
+        return self.entry(access.path, RingRow(access.space, access.buffer.depth))
 
     def row_start(self, access: Access) -> str:
         buffer = access.buffer

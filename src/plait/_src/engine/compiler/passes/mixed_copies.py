@@ -12,7 +12,7 @@ from plait._src.engine.ir.primitives.reductions import ReduceRows
 from plait._src.engine.ir.program import Node, Program
 
 
-class _Version(NamedTuple):
+class _LoopCopy(NamedTuple):
     """The label of a loop that has checkpoints, and that of itself or of one of its copies."""
 
     original: int
@@ -32,10 +32,10 @@ def compares_copies(program: Program) -> bool:
     return False
 
 
-def _versions(program: Program) -> list[set[_Version]]:
+def _versions(program: Program) -> list[set[_LoopCopy]]:
     """For each node, the versions whose numbers may reach it."""
     originals = {program.cycle_of[node.operands[0]] for node in program.nodes if is_checkpoint(node)}
-    versions: list[set[_Version]] = [set() for _ in program.nodes]
+    versions: list[set[_LoopCopy]] = [set() for _ in program.nodes]
     # For each node, the loops whose checkpoints it passes on. The next loop to read those is a copy of them.
     checkpointed: list[set[int]] = [set() for _ in program.nodes]
     for members in program.components:
@@ -51,7 +51,7 @@ def _versions(program: Program) -> list[set[_Version]]:
         elif label is not None:
             if label in originals:
                 sources.add(label)
-            found.update(_Version(original, label) for original in sources)
+            found.update(_LoopCopy(original, label) for original in sources)
             sources = set()
         elif _is_long_sum(first):
             found = set()

@@ -41,15 +41,15 @@ class _Read(NamedTuple):
     operand: int
 
 
-class _InPhase(NamedTuple):
-    """The copy of a node that is made for the readers in one phase."""
+class _InTier(NamedTuple):
+    """The copy of a node that is made for the readers in one tier."""
 
     number: int
-    phase: int
+    tier: int
 
 
 _LateReads: TypeAlias = dict[_Read, int]
-"""For each read of a copy, the phase of that copy."""
+"""For each read of a copy, the tier of that copy."""
 
 
 def recompute_states(program: Program, late: Set[int] = frozenset()) -> Program:
@@ -64,39 +64,37 @@ def recompute_states(program: Program, late: Set[int] = frozenset()) -> Program:
     reads: _LateReads = {}
     for region in _regions(program):
         copied |= region.nodes
-        reads |= _late_reads(program, region, _phases(program, region.nodes, late))
+        reads |= _late_reads(program, region, _tiers(program, region.nodes, late))
     for members in cycles_of(program):
         found = _reads_worth_recomputing(program, members, late) if copied.isdisjoint(members) else []
         if found:
             copied.update(members)
-            reads |= dict.fromkeys(found, _late_phase(program))
+            reads |= dict.fromkeys(found, _late_tier(program))
     if not reads:
         return program
     recomputing = _Recomputer(program, copied, reads).run()
     return program if compares_copies(recomputing) else recomputing
 
 
-def _late_reads(program: Program, region: _Region, phases: list[int]) -> _LateReads:
+def _late_reads(program: Program, region: _Region, tiers: list[int]) -> _LateReads:
     """Only a large value or a loop is worth a copy. The small values that are near one then use it too."""
     reads: _LateReads = {}
     wanted = []
     for number in region.nodes:
         for reader in program.readers[number]:
-            if phases[reader] == phases[number] or not is_arithmetic(program, reader):
+            if tiers[reader] == tiers[number] or not is_arithmetic(program, reader):
                 continue
-            reads[_Read(reader, number)] = phases[reader]
+            reads[_Read(reader, number)] = tiers[reader]
             is_worth_a_copy = _is_large(program, reader, region.large) or program.cycle_of[reader] is not None
             if reader in region.nodes and is_worth_a_copy:
-                wanted.append(_InPhase(number, phases[reader]))
+                wanted.append(_InTier(number, tiers[reader]))
 
-    def needs(copy: _InPhase) -> list[_InPhase]:
-        return [_InPhase(operand, copy.phase) for operand in program.operands(copy.number) if operand in region.nodes]
+    def needs(copy: _InTier) -> list[_InTier]:
+        return [_InTier(operand, copy.tier) for operand in program.operands(copy.number) if operand in region.nodes]
 
     copies = set(postorder(wanted, needs))
-    with_loops = {copy.phase for copy in copies if program.cycle_of[copy.number] is not None}
-    return {
-        read: phase for read, phase in reads.items() if phase in with_loops and _InPhase(read.operand, phase) in copies
-    }
+    with_loops = {copy.tier for copy in copies if program.cycle_of[copy.number] is not None}
+    return {read: tier for read, tier in reads.items() if tier in with_loops and _InTier(read.operand, tier) in copies}
 
 
 def _reads_worth_recomputing(program: Program, members: list[int], late: Set[int]) -> list[_Read]:
@@ -133,8 +131,8 @@ def _is_large(program: Program, number: int, large: int) -> bool:
     return _size(program, number) * 2 > large
 
 
-def _late_phase(program: Program) -> int:
-    """The first phase of the nodes that run in a later call. No other gets so far."""
+def _late_tier(program: Program) -> int:
+    """The first tier of the nodes that run in a later call. No other gets so far."""
     return len(program.nodes)
 
 
@@ -219,31 +217,31 @@ def _leaves_once(program: Program, reader: int) -> bool:
     return False
 
 
-def _phases(program: Program, region: set[int], late: Set[int]) -> list[int]:
+def _tiers(program: Program, region: set[int], late: Set[int]) -> list[int]:
     """Number the nodes, so that those of the region with one number can run in one loop, after the lower ones."""
-    phases = [0] * len(program.nodes)
+    tiers = [0] * len(program.nodes)
     follows_loop = [False] * len(program.nodes)
     directions: dict[int, int] = {}
     for members in program.components:
         is_inside = members[0] in region
         is_loop_of_region = is_inside and program.cycle_of[members[0]] is not None
         operands = _outside_operands(program, members)
-        phase = _late_phase(program) if members[0] in late else 0
+        tier = _late_tier(program) if members[0] in late else 0
         for operand in operands:
             # What has left the region may have been summed across slices, and so is complete only when its loop ends.
             comes_back = is_inside and operand not in region and follows_loop[operand]
-            phase = max(phase, phases[operand] + 1 if comes_back else phases[operand])
+            tier = max(tier, tiers[operand] + 1 if comes_back else tiers[operand])
         if is_loop_of_region:
             shifts = [shift_of(program[member].primitive) for member in members]
             direction = next(steps for steps in shifts if steps != 0)
-            while phase in directions and directions[phase] != direction:
-                phase += 1
-            directions[phase] = direction
+            while tier in directions and directions[tier] != direction:
+                tier += 1
+            directions[tier] = direction
         follows = is_loop_of_region or any(follows_loop[operand] for operand in operands)
         for member in members:
-            phases[member] = phase
+            tiers[member] = tier
             follows_loop[member] = follows
-    return phases
+    return tiers
 
 
 class _Recomputer:
@@ -254,23 +252,23 @@ class _Recomputer:
         self._copied = copied
         self._late_reads = late_reads
         self._copy = Copier(program, Builder(program.inputs))
-        self._again: dict[_InPhase, Value] = {}
-        self._pending: list[_InPhase] = []
+        self._again: dict[_InTier, Value] = {}
+        self._pending: list[_InTier] = []
 
     def run(self) -> Program:
         build = self._copy.build
         self._copy.run(self._with_own_operands)
         for wanted in self._pending:  # It grows meanwhile.
             with build.at(self._program[wanted.number].location):
-                build.define(self._again[wanted], self._computed_again(wanted.number, wanted.phase))
+                build.define(self._again[wanted], self._computed_again(wanted.number, wanted.tier))
         return self._copy.finish()
 
     def _with_own_operands(self, copy: Copier, number: int) -> Value | None:
         node = self._program[number]
         operands = []
         for operand in node.operands:
-            phase = self._late_reads.get(_Read(number, operand))
-            operands.append(copy[operand] if phase is None else self._in_phase(operand, phase))
+            tier = self._late_reads.get(_Read(number, operand))
+            operands.append(copy[operand] if tier is None else self._in_tier(operand, tier))
         value = copy.build.apply(node.primitive, *operands)
         steps = shift_of(node.primitive)
         if steps and number in self._copied and not self._is_carried(number):
@@ -282,22 +280,22 @@ class _Recomputer:
         program = self._program
         return any(carried_rows(program, x) and program.operands(x)[1] == shift for x in program.readers[shift])
 
-    def _in_phase(self, number: int, phase: int) -> Value:
-        wanted = _InPhase(number, phase)
+    def _in_tier(self, number: int, tier: int) -> Value:
+        wanted = _InTier(number, tier)
         if wanted not in self._again:
             self._again[wanted] = self._copy.build.declare(self._program[number].type)
             self._pending.append(wanted)
         return self._again[wanted]
 
-    def _computed_again(self, number: int, phase: int) -> Value:
+    def _computed_again(self, number: int, tier: int) -> Value:
         program = self._program
         node = program[number]
         is_carry = carried_rows(program, number) is not None and node.operands[1] in self._copied
         shift = node.operands[1] if is_carry else number
         if direction := shift_of(program[shift].primitive):
             checkpoints = self._copy[number].gather_rows(Entrance(node.type.space, direction))
-            return restarted(self._in_phase(program.operands(shift)[0], phase), direction, checkpoints)
+            return restarted(self._in_tier(program.operands(shift)[0], tier), direction, checkpoints)
         # The mark keeps the copy from being merged with the original.
-        mark = Mark(f"phase {phase}")
-        operands = [self._in_phase(x, phase) if x in self._copied else self._copy[x].apply(mark) for x in node.operands]
+        mark = Mark(f"tier {tier}")
+        operands = [self._in_tier(x, tier) if x in self._copied else self._copy[x].apply(mark) for x in node.operands]
         return self._copy.build.apply(node.primitive, *operands)

@@ -14,7 +14,7 @@ from plait._src.engine.ir.tables import RowMap, Shifted, Supplied
 from plait._src.engine.ir.value import Value, add_all, concatenate
 
 
-class _Window(NamedTuple):
+class _JoinedFrames(NamedTuple):
     """The sequence whose frames a product joins, and the way to each. None is the way to the current frame."""
 
     source: int
@@ -41,7 +41,7 @@ def multiply_before_windows(program: Program) -> Program:
     return rewrite(program, early) if windows else program
 
 
-def _window(program: Program, number: int) -> _Window | None:
+def _window(program: Program, number: int) -> _JoinedFrames | None:
     """None unless the node is a narrow product of frames of one sequence, outside all loops."""
     node = program[number]
     if not isinstance(node.primitive, Product) or program.cycle_of[number] is not None:
@@ -53,7 +53,7 @@ def _window(program: Program, number: int) -> _Window | None:
     (depth,) = program[sources[0]].type.shape
     (width,) = node.type.shape
     is_narrow = isinstance(depth, int) and isinstance(width, int) and 2 * width <= depth
-    return _Window(sources[0], list(maps)) if is_narrow and len(set(sources)) == 1 and any(maps) else None
+    return _JoinedFrames(sources[0], list(maps)) if is_narrow and len(set(sources)) == 1 and any(maps) else None
 
 
 def _frame(program: Program, number: int) -> tuple[int, RowMap | None]:

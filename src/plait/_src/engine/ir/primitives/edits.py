@@ -16,7 +16,7 @@ _EDITS = 1
 """The two numbers in each cell of the table of alignments."""
 
 
-class _Sequences(NamedTuple):
+class _PaddedTokens(NamedTuple):
     """`tokens` is padded, and has a column for each sequence."""
 
     tokens: Array
@@ -57,7 +57,7 @@ class EditRate(Primitive):
         rate = _count_edits(source, target, self.comparison) / max(target.lengths.sum(), 1)
         return np.full(1, rate * len(operands[1]), self.dtype)
 
-    def _tokens(self, site: Site, space: Space, rows: Array) -> _Sequences:
+    def _tokens(self, site: Site, space: Space, rows: Array) -> _PaddedTokens:
         """The tokens that are not ignored."""
         count = site.geometry.size(space.batch.rows)
         owner = np.arange(count)
@@ -69,7 +69,7 @@ class EditRate(Primitive):
         lengths = np.bincount(owner[kept], minlength=count)
         tokens = np.zeros((lengths.max(initial=0), count), rows.dtype)
         tokens[steps_within(lengths), owner[kept]] = rows[kept]
-        return _Sequences(tokens, lengths)
+        return _PaddedTokens(tokens, lengths)
 
 
 def _one_edit(penalty: float) -> Array:
@@ -77,7 +77,7 @@ def _one_edit(penalty: float) -> Array:
     return np.array([penalty, 1], np.float32)[:, None, None]
 
 
-def _count_edits(source: _Sequences, target: _Sequences, comparison: Comparison) -> int:
+def _count_edits(source: _PaddedTokens, target: _PaddedTokens, comparison: Comparison) -> int:
     """Fills the usual table one anti-diagonal at a time, for all sequences at once, keeping the last two.
 
     Cell i of diagonal d pairs i tokens of the source with d - i of the target. It holds a cost and a count of edits.

@@ -19,7 +19,7 @@ from plait._src.model.graph.promotion import is_real
 from plait._src.model.graph.variable import Variable
 from plait._src.model.ops.sequence.reductions import length_of, over_time
 from plait._src.model.ops.sequence.rules import expect_sequence
-from plait._src.tensor.arcs import Arcs, follower, log_of_sum, steady_shift
+from plait._src.tensor.arcs import ArcVectors, follower, log_of_sum, steady_shift
 from plait._src.tensor.elementary import logaddexp
 from plait._src.tensor.indexing import checked_indices
 
@@ -35,7 +35,7 @@ def _with_leak(states: Value, initial: Value, leak: float) -> Value:
     return logaddexp(states, initial + (_log_sum(states) + math.log(leak)))
 
 
-def log_sum_of_paths(scores: Value, arcs: Arcs, initial: Value, final: Value, leak: float) -> Value:
+def log_sum_of_paths(scores: Value, arcs: ArcVectors, initial: Value, final: Value, leak: float) -> Value:
     """A number for each sequence. Each step takes the largest logarithm out of the states, which keeps their digits."""
     build, space = scores.build, scores.space
     follow, start = follower(arcs, initial.shape[0], scores), _with_leak(initial, initial, leak)
@@ -93,7 +93,7 @@ class GraphLogLikelihood(Operation):
         for size, what in ((states, "state"), (scores.shape[0], "score")):
             context.build.require(1, size, f"there must be at least {{}} {what}, not {{}}", at_most=True)
         no_state, no_score = "an arc has state {}, and there are {}", "an arc has label {}, and there are {} scores"
-        arcs = Arcs(
+        arcs = ArcVectors(
             checked_indices(sources.reshape([count]), states, from_end=False, complaint=no_state),
             checked_indices(targets.reshape([count]), states, from_end=False, complaint=no_state),
             checked_indices(labels.reshape([count]), scores.shape[0], from_end=False, complaint=no_score),

@@ -18,7 +18,7 @@ from plait._src.engine.backends.cpu.assembly import (
 from plait._src.engine.backends.cpu.routine import KernelRoutine
 from plait._src.engine.backends.cpu.sweeps.tables import Fact, RankedStretches, StretchStepStarts
 from plait._src.engine.backends.cpu.target import Target
-from plait._src.engine.compiler.buffers import Access, Buffer, Slot
+from plait._src.engine.compiler.buffers import Access, Buffer, RingRow
 from plait._src.engine.compiler.sweeps.slicing import numbers
 from plait._src.engine.compiler.sweeps.sweep import Lanes, Sweep
 from plait._src.engine.ir.sizes import Extent, round_up
@@ -205,7 +205,7 @@ class SweepPlace:
             return memory
         row = self.row(access.path, lane)
         if buffer.depth:
-            row = self.routine.memory(Slot(access.space, buffer.depth))[row]
+            row = self.routine.memory(RingRow(access.space, buffer.depth))[row]
         start = memory + row * self.size(access.pitch)
         if copies := self.sweep.copies.get(buffer):
             number = row * self.size(self.sweep.extra_shares) + self.share - 1

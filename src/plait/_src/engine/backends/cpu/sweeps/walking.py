@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 
@@ -74,8 +73,8 @@ class _Walker:
             count = routine.size(sweep.space.batch.rows)
             lengths = routine.memory(RankedLengths(sweep.space))
         shares = code.term(routine.size(sweep.extra_shares + 1))
-        items = shares * math.prod(axis.count for axis in sweep.slices if not axis.is_summed)
-        summed = math.prod(axis.count for axis in sweep.slices if axis.is_summed)
+        items = shares * sweep.free_slices
+        summed = sweep.summed_slices
         total = Variable(code.term(0))
         done = Variable(code.term(0))
         with code.loop(0, count, place.group) as rank:

@@ -97,7 +97,7 @@ class _GraphLoop:
             return offset
 
         self._progress = append(0)
-        self._has_stopped = append(0)
+        self._stop_flag_offset = append(0)
         ranges = []
         for lag in loop.body.values():
             append(lag)
@@ -138,7 +138,7 @@ class _GraphLoop:
             # The news is of the replay before, so that the card has this one to run while the host waits for it.
             if news is not None and news.read():
                 break
-            news = call.parcel.bring_back(self._state.ptr + self._has_stopped)
+            news = call.parcel.bring_back(self._state.ptr + self._stop_flag_offset)
 
 
 class _SteppedLoop:
