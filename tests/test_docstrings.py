@@ -22,7 +22,7 @@ def documented_things():
     return dict(found.values())
 
 
-THINGS = documented_things()
+THINGS = documented_things() | {"plait": P}
 WITH_EXAMPLES = [name for name, thing in THINGS.items() if ">>>" in (thing.__doc__ or "")]
 
 

@@ -1,5 +1,21 @@
 """Plait: write any recurrence as plain arithmetic, and train it at the speed of a fused LSTM.
 
+Declare inputs, apply operations and layers to them, and give the result data:
+
+>>> import plait as P
+>>> x = P.sequence.input_variable(1)
+>>> sums = P.layers.Recurrence(lambda state, x: state + x)(x)
+>>> sums.eval([[[1], [2], [3]]])[0].tolist()
+[[1.0], [3.0], [6.0]]
+
+- `layers`, `ops` and `sequence` build networks, and `fit` or a `Trainer` trains them.
+- `grad` and `minimize` work on plain NumPy code.
+- `torch` compiles loops around PyTorch's cells, and `kaldi` opens nnet3 networks.
+- `load_model` and `Function.save` read and write Plait's, CNTK's and ONNX files.
+
+A shape is that of one sample or frame: it has neither the batch nor time. The `name` that most functions take labels
+their result, for messages and for `model.<name>`. The examples assume `import numpy as np` and `import plait as P`.
+
 The manual's API reference lists the public names. Everything else may change.
 """
 

@@ -5,6 +5,7 @@ an operation. A `Parameter` holds numbers that training changes, and a `Constant
 """
 
 from plait._src.model.graph.records import Record
-from plait._src.model.graph.variable import Constant, Parameter, Variable
+from plait._src.model.graph.stored import Constant, Parameter
+from plait._src.model.graph.variable import Variable
 
 __all__ = ["Constant", "Parameter", "Record", "Variable"]

@@ -173,7 +173,7 @@ def test_a_file_cannot_make_a_module_be_imported(tmp_path, monkeypatch):
 
 
 def test_a_callback_rebuilds_a_user_function_that_cntk_saved(monkeypatch):
-    monkeypatch.setattr("plait._src.model.graph.function._deserializers", {})
+    monkeypatch.setattr("plait._src.model.graph.conveniences._deserializers", {})
     P.Function.register_udf_deserialize_callback("__main__.U", lambda xs, name, state: Scale(*xs, state["c"], name))
     model = P.load_model(FIXTURES / "cntk_user_function.model").replace_placeholder(P.constant(1))
     np.testing.assert_array_equal(model.eval(ROWS), ROWS * 1.5 + 1)

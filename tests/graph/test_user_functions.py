@@ -210,7 +210,7 @@ class Scale(P.functions.UserFunction):
 
 
 def test_saving_and_loading(tmp_path, monkeypatch):
-    monkeypatch.setattr("plait._src.model.graph.function._deserializers", {})
+    monkeypatch.setattr("plait._src.model.graph.conveniences._deserializers", {})
     (Scale(P.input_variable(1), 3) + 1).save(tmp_path / "model")
     assert P.load_model(tmp_path / "model").eval([[2]]).tolist() == [[7]]
     P.Function.register_udf_deserialize_callback(f"{__name__}.Scale", lambda inputs, name, state: Scale(inputs[0], 10))

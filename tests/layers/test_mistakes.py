@@ -268,3 +268,35 @@ def test_mistake_is_explained(name, tmp_path, monkeypatch):
     assert script[: script.index("# !")].count("\n") + 1 in lines, message
     prose = re.sub(r"\w+\.py:\d+", "", message)
     assert not [fact for fact in facts.split() if not re.search(rf"\b{re.escape(fact)}s?\b", prose)], message
+
+
+@pytest.mark.parametrize("layer", ["Recurrence", "RecurrenceFrom", "Fold"])
+def test_a_step_in_the_order_of_pytorch_is_warned_of(layer):
+    with pytest.warns(RuntimeWarning, match=r"calls its cell with \(state, x\), and this one takes \(x, h\)") as seen:
+        getattr(plait.layers, layer)(lambda x, h: 0.5 * h + x)
+    assert seen[0].filename == __file__
+    getattr(plait.layers, layer)(lambda x, u: 0.5 * x + u)  # In control theory, x is the state.
+
+
+def test_a_state_that_is_a_pair_is_explained():
+    def step(state, x):
+        h, c = state
+        return h + x, c
+
+    with pytest.raises(plait.ArgumentError, match=r"an argument of its own, as in \(h, c, x\)"):
+        plait.layers.Recurrence(step)
+
+
+def test_an_input_size_as_in_pytorch_is_explained():
+    with pytest.raises(plait.ArgumentError, match="Give only the size of the output"):
+        plait.layers.Dense(3, 8)
+
+
+def test_an_axis_by_its_name_alone_is_refused():
+    with pytest.raises(plait.ArgumentError, match="must be an Axis"):
+        plait.input_variable(3, dynamic_axes=[plait.Axis.default_batch_axis(), "words"])
+
+
+def test_numpy_says_what_keeps_a_value_from_being_an_array():
+    with pytest.raises(plait.ArgumentError, match="fixed sizes, and no batch or sequence axis"):
+        plait.grad(lambda x: np.mean(plait.to_batch(x)))(np.ones((2, 3)))

@@ -210,3 +210,31 @@ def test_attention_ignores_padding(window):
 def test_misuse_is_explained(mistake, words):
     with pytest.raises(P.PlaitError, match=words):
         mistake()
+
+
+@pytest.mark.parametrize("go_backwards", [False, True])
+def test_a_fold_of_no_frames_is_its_initial_state(go_backwards, backend):
+    x, start = P.sequence.input_variable(2), P.parameter(2, [3, 4])
+    data = [np.zeros((0, 2)), np.full((2, 2), 2.0)]
+    product = P.layers.Fold(P.element_times, go_backwards, start)(x)
+    assert product.eval(data).tolist() == [[3, 4], [12, 16]]
+    assert product.grad(data, [start]).tolist() == [5, 5]
+    assert P.layers.Fold(P.element_max, go_backwards, -np.inf)(x).eval(data).tolist() == [[-np.inf] * 2, [2, 2]]
+
+
+def test_a_fold_of_no_frames_takes_each_state_from_its_own_start(backend):
+    x, own = P.sequence.input_variable((), np.int64), P.input_variable((), np.int64)
+    earlier = P.sequence.input_variable((), np.int64, sequence_axis=P.Axis("earlier"))
+    fold = P.layers.Fold(lambda a, b, x: (a + x, b + x), initial_state=(own, earlier), return_full_state=True)(x)
+    results = fold.eval({x: [[], [1, 1]], own: [5, 6], earlier: [[1, 2], [3]]})
+    assert [results[output].tolist() for output in fold.outputs] == [[5, 8], [2, 5]]
+
+
+def test_a_fold_restores_from_a_file_that_has_only_its_last_state(tmp_path):
+    """As CNTK and the first release wrote it."""
+    x = P.sequence.input_variable(2)
+    theirs = P.sequence.last(P.layers.Recurrence(P.layers.GRU(3), initial_state=0.1)(x))
+    ours = P.layers.Fold(P.layers.GRU(3), initial_state=0.1)(x)
+    theirs.save(tmp_path / "theirs.model")
+    ours.restore(tmp_path / "theirs.model")
+    np.testing.assert_array_equal(ours.eval([np.ones((4, 2))]), theirs.eval([np.ones((4, 2))]))

@@ -3,6 +3,7 @@ import torch
 from torch import nn
 from torch.nn.utils.rnn import PackedSequence, pack_sequence
 
+import plait as P
 from plait._src.base.errors import PlaitError
 from plait.torch import Recurrence, Stack, scan
 
@@ -102,3 +103,21 @@ def test_a_wrong_length_or_dropout_is_refused_by_name():
         scan(lambda carry, x: (carry, carry), torch.zeros(()), None, length=-1)
     with pytest.raises(PlaitError, match="dropout must be a number"):
         Stack([nn.GRUCell(1, 1)], dropout=None)
+
+
+def test_a_cell_in_the_order_of_plait_is_warned_of():
+    class Swapped(nn.Module):
+        def forward(self, state, x):
+            return 0.5 * state + x
+
+    for cell in Swapped(), lambda state, x: 0.5 * state + x:
+        with pytest.warns(RuntimeWarning, match=r"with \(x, state\), and this one takes \(state, x\)") as seen:
+            Recurrence(cell)
+        assert seen[0].filename == __file__
+
+
+def test_each_recurrence_refuses_the_cells_of_the_other():
+    with pytest.raises(P.ArgumentError, match="got one of Plait's layers"):
+        Recurrence(P.layers.GRU(4))
+    with pytest.raises(P.ArgumentError, match=r"use plait\.torch\.Recurrence"):
+        P.layers.Recurrence(nn.GRUCell(3, 4))

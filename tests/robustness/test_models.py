@@ -31,7 +31,7 @@ def changed(model, op=None, **changes):
         (P.reduce_sum(X), {"reductionOpName": {}}, "dict in place of str"),
         (P.pooling(IMAGE, P.MAX_POOLING, (2, 2)), {"strides": [1.5]}, "float in place of int"),
         (PADDED, {"poolingWindowShape": Shape((2**62, 2))}, "cells past the image"),
-        (P.sequence.where(SEQUENCE), {"newDynamicAxes": [{}, {}]}, "not of the kind"),
+        (P.sequence.where(SEQUENCE), {"newDynamicAxes": [{}, {}]}, "must be an Axis"),
         (P.swapaxes(IMAGE, 0, 1), {"axis1": P.Axis(-(2**30))}, "at most 32"),
         (P.reshape(X, (3, 1)), {"newShape": Shape((3,) + (1,) * 70)}, "impossible shape"),
         (P.one_hot(P.input_variable(2**30), 3), {"numClass": 2**30}, "impossible shape"),

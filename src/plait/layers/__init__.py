@@ -11,7 +11,8 @@ from plait._src.model.graph.defaults import default_options
 from plait._src.model.graph.function import Function
 from plait._src.model.graph.initializers import glorot_uniform
 from plait._src.model.graph.records import Record
-from plait._src.model.graph.variable import Constant, Parameter, Variable
+from plait._src.model.graph.stored import Constant, Parameter
+from plait._src.model.graph.variable import Variable
 from plait._src.model.layers.attention import AttentionModel
 from plait._src.model.layers.cells import GRU, LSTM, MinGRU, RNNStep, RNNUnit
 from plait._src.model.layers.compositions import For, ResNetBlock, Sequential, SequentialClique

@@ -15,7 +15,8 @@ from plait._src.base.files import FilePath, existing_file
 from plait._src.cli.results import chosen_outputs
 from plait._src.formats import legacy, onnx
 from plait._src.formats.dictionary import is_dictionary
-from plait._src.model.graph.function import Function, ModelFormat
+from plait._src.model.graph.conveniences import ModelFormat
+from plait._src.model.graph.function import Function
 from plait._src.model.ops import combine, constant, minus
 
 _HEAD_BYTES = 4096

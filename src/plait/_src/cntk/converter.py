@@ -45,11 +45,11 @@ def convert(
     if not isinstance(root_func, Function):
         raise ArgumentError(f"only a Function can be converted, not {type(root_func).__name__}")
     check_callback(filter, "filter")
-    check_callback(converter, "converter")
     found = [node_of(x) for x in depth_first_search(root_func, filter, -1) if isinstance(x, Function)]
     chosen = [node for node in found if not isinstance(node.operation, Combine)]
     if not chosen:
         return root_func
+    check_callback(converter, "converter")
     shared = {x: x for x in leaves_under(node_of(root_func)) if x.is_input}
     root, copies = clone_graph(node_of(root_func), CloneMethod.share, shared)
     root = _Conversion(root, {node_of(copies[node.outputs[0]]) for node in chosen}, converter).run()

@@ -9,7 +9,7 @@ from typing import Any
 
 from plait._src.base.errors import entry_point
 from plait._src.base.location import warn_at_user_line
-from plait._src.model.graph.variable import Parameter
+from plait._src.model.graph.stored import Parameter
 from plait._src.training import rules
 from plait._src.training.custom_learners import graph_learner
 from plait._src.training.learner import Learner

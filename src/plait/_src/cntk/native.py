@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 
 from plait._src.base.errors import ArgumentError, entry_point
 from plait._src.model.graph.function import Function
+from plait._src.model.graph.stored import Constant, Parameter
 from plait._src.model.graph.upward import late
-from plait._src.model.graph.variable import Constant, Parameter
 from plait._src.training.custom_learners import graph_learner
 from plait._src.training.learner import Learner
 

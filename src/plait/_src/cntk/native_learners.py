@@ -9,7 +9,7 @@ from typing import Any
 
 from plait._src.base.errors import UnsupportedError, entry_point
 from plait._src.cntk import learners
-from plait._src.model.graph.variable import Parameter
+from plait._src.model.graph.stored import Parameter
 from plait._src.training.learner import MINIBATCH_SIZE_KEY, Learner
 from plait._src.training.learner_options import SLOW_VARIANCE
 from plait._src.training.schedules import Schedule, Setting, as_schedule

@@ -14,7 +14,7 @@ from plait._src.model.graph.defaults import default_options
 from plait._src.model.graph.facts import node_of
 from plait._src.model.graph.function import Function
 from plait._src.model.graph.operation import source_of
-from plait._src.model.graph.variable import Parameter, Stored
+from plait._src.model.graph.stored import Parameter, Stored
 from plait._src.model.layers.cells import LSTM, RNNStep
 from plait._src.model.layers.recurrence import Recurrence
 from plait._src.model.ops.recurrent.stacks import CellWeights, OptimizedRNNStack

@@ -38,7 +38,8 @@ from plait._src.model.graph.facts import known_axes, known_shape
 from plait._src.model.graph.inference import infer_graph
 from plait._src.model.graph.node import Block, Node, draws_made, leaves_under
 from plait._src.model.graph.operation import Combine, Operation
-from plait._src.model.graph.variable import Constant, Kind, Parameter, Variable, as_axes, new_variable, reserve_uids
+from plait._src.model.graph.stored import Constant, Parameter
+from plait._src.model.graph.variable import Kind, Variable, as_axes, new_variable, reserve_uids
 
 
 def build_graph(model: StoredModel, file: str) -> Node:

@@ -14,8 +14,9 @@ from plait._src.formats.loading import build_graph
 from plait._src.formats.records import StoredModel, from_dictionary, to_dictionary
 from plait._src.formats.restoring import restore
 from plait._src.formats.saving import Recorder
+from plait._src.model.graph.conveniences import ModelFormat
 from plait._src.model.graph.facts import node_of
-from plait._src.model.graph.function import Function, ModelFormat, function_of
+from plait._src.model.graph.function import Function, function_of, whole_graph
 from plait._src.model.graph.variable import Variable
 
 
@@ -53,6 +54,7 @@ def save_model(
 ) -> None:
     """Write a version 2 model, which is always dynamic, or ONNX. If this fails, the previous file is still there."""
     _check_format(format)
+    function = whole_graph(function)
     if format is ModelFormat.ONNX:
         from plait._src.formats.onnx.export import export_model
 

@@ -14,7 +14,8 @@ from plait._src.formats.saving import Recorder
 from plait._src.formats.stored_numbers import check_survives
 from plait._src.formats.wiring import Wiring
 from plait._src.model.graph.node import Node, draws_made
-from plait._src.model.graph.variable import Kind, Stored
+from plait._src.model.graph.stored import Stored
+from plait._src.model.graph.variable import Kind
 
 _CURE = (
     "Restoring needs the network that was saved, which load_model gives. To start another network from its values, "

@@ -41,8 +41,9 @@ from plait._src.model.graph.facts import (
 from plait._src.model.graph.node import Block, Node, draws_made, nodes_under, sources
 from plait._src.model.graph.operation import Combine, source_of
 from plait._src.model.graph.promotion import is_literal, is_whole_literal
+from plait._src.model.graph.stored import Stored
 from plait._src.model.graph.user_operation import UserDefined
-from plait._src.model.graph.variable import Kind, Stored, Variable
+from plait._src.model.graph.variable import Kind, Variable
 
 
 class Recorder:

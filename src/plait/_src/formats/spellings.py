@@ -27,6 +27,7 @@ Pattern: TypeAlias = "tuple[Any, ...] | str | int | None"
 ALIKE: list[tuple[Pattern, Pattern]] = [
     (("ReconcileDynamicAxis", "x", None), "x"),
     (("Select", "x", "x", 1), "x"),  # A guard against dividing by zero.
+    (("Select", ("GatherPacked", ("ReconcileDynamicAxis", 1, None), None), "x", None), "x"),  # An empty Fold.
     (("ELU", "x"), ("Select", ("Less", "x", 0), ("ElementTimes", 1, ("ELU", "x")), "x")),
     (("ToSequenceLike", "x", None), ("ToSequence", "x", ("ConvolutionSequenceShape", None, None))),
     (  # Whether an UnfoldFrom is still going.

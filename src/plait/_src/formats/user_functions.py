@@ -9,8 +9,9 @@ from plait._src.base.errors import GraphError
 from plait._src.engine.ir.traversal import postorder
 from plait._src.formats.dictionary import Int32
 from plait._src.formats.records import FunctionRecord
+from plait._src.model.graph.conveniences import registered_deserializer
 from plait._src.model.graph.facts import node_of
-from plait._src.model.graph.function import Function, registered_deserializer
+from plait._src.model.graph.function import Function
 from plait._src.model.graph.node import Node
 from plait._src.model.graph.user_function import UserFunction
 from plait._src.model.graph.user_operation import UserDefined

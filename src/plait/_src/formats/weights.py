@@ -18,7 +18,8 @@ from plait._src.model.graph.facts import kind_of, location_of, node_of, store_of
 from plait._src.model.graph.function import Function, whole_graph
 from plait._src.model.graph.node import Block, Node, nodes_under
 from plait._src.model.graph.operation import source_of
-from plait._src.model.graph.variable import Stored, Variable
+from plait._src.model.graph.stored import Stored
+from plait._src.model.graph.variable import Variable
 
 _MOST_LISTED = 5
 

@@ -16,7 +16,8 @@ from plait._src.kaldi.learned import store_of
 from plait._src.model import ops
 from plait._src.model.graph.editing import hold
 from plait._src.model.graph.function import as_variable
-from plait._src.model.graph.variable import Constant, Parameter, Variable
+from plait._src.model.graph.stored import Constant, Parameter
+from plait._src.model.graph.variable import Variable
 from plait._src.model.ops.sequence.broadcasts import broadcast_as
 
 

@@ -27,7 +27,8 @@ from plait._src.model.graph.function import Function, whole_graph
 from plait._src.model.graph.lowering import InputForm, Lowering
 from plait._src.model.graph.positions import check_positions
 from plait._src.model.graph.signatures import bind
-from plait._src.model.graph.variable import Constant, Stored, Variable
+from plait._src.model.graph.stored import Constant, Stored
+from plait._src.model.graph.variable import Variable
 from plait._src.torch.autograd import Differentiable
 from plait._src.torch.feeding import as_sequences, feed
 from plait._src.torch.forms import Nest

@@ -11,7 +11,9 @@ from torch.nn.utils.rnn import PackedSequence
 from torch.utils._pytree import tree_leaves
 
 from plait._src.base.arguments import whole_number
+from plait._src.base.cell_order import warn_if_swapped
 from plait._src.base.errors import ArgumentError, ShapeError, UnsupportedError
+from plait._src.model.graph.function import Function
 from plait._src.torch.forms import Cell, Nest, flattened, map_tensors
 from plait._src.torch.looping import run_loop
 from plait._src.torch.outer import is_traced, run_traced
@@ -62,7 +64,17 @@ class Recurrence(nn.Module):
             raise UnsupportedError(
                 "Recurrence cannot capture a TorchScript module", at=calling_line(), hint="Pass the plain nn.Module."
             )
-        self.cell, self.reverse, self.batch_first = cell, bool(reverse), bool(batch_first)
+        if isinstance(cell, Function):
+            raise ArgumentError(
+                "this Recurrence takes a PyTorch cell, and got one of Plait's layers",
+                at=calling_line(),
+                hint="Use plait.layers.Recurrence, and make the model a PyTorch module with plait.torch.Module.",
+            )
+        if not is_traced():
+            warn_if_swapped("Recurrence", _argument_names(cell), state_is_first=False)
+        self.cell = cell
+        self.reverse = bool(reverse)
+        self.batch_first = bool(batch_first)
 
     def extra_repr(self) -> str:
         """The options that are on, which PyTorch shows when it prints the module."""
@@ -168,6 +180,14 @@ def scan(
     cell.__wrapped__ = f  # type: ignore[attr-defined]
     ys, carry = _run(cell, xs, init, reverse, True)
     return carry, ys
+
+
+def _argument_names(cell: Cell) -> tuple[str, ...]:
+    """Read from its code, since a layer may be made in every `forward`, and `inspect.signature` is slow."""
+    code = getattr(cell.forward if isinstance(cell, nn.Module) else cell, "__code__", None)
+    if code is None:
+        return ()
+    return tuple(name for name in code.co_varnames[: code.co_argcount] if name != "self")
 
 
 def _run(cell: Callable[..., Any], input: Any, state: Any, reverse: bool, only_pairs: bool) -> tuple[Any, Any]:

@@ -18,7 +18,7 @@ from plait._src.engine.backends.stores import Mirrors
 from plait._src.engine.ir.types import Array
 from plait._src.model.graph.editing import share
 from plait._src.model.graph.facts import store_of
-from plait._src.model.graph.variable import Stored
+from plait._src.model.graph.stored import Stored
 from plait._src.torch.tensors import as_array, as_tensor, calling_line
 
 

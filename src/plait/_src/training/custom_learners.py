@@ -23,7 +23,8 @@ from plait._src.model.graph.facts import nodes_behind, store_of
 from plait._src.model.graph.function import Function, as_variables
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import source_of
-from plait._src.model.graph.variable import Constant, Parameter, Stored, Variable
+from plait._src.model.graph.stored import Constant, Parameter, Stored
+from plait._src.model.graph.variable import Variable
 from plait._src.training.learner import Learner, as_parameters
 from plait._src.training.rules import scaled
 from plait._src.training.schedules import Setting

@@ -12,7 +12,7 @@ from typing import Any
 from plait._src.base.errors import ArgumentError, UnsupportedError, entry_point
 from plait._src.engine.runtime.workers import WorkerError
 from plait._src.engine.runtime.world import world
-from plait._src.model.graph.variable import Parameter
+from plait._src.model.graph.stored import Parameter
 from plait._src.training.learner import Learner, well_formed
 from plait._src.training.parallel.blocks import BlockMomentum, Blocks
 from plait._src.training.parallel.gradients import GradientSum

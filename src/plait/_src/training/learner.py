@@ -22,7 +22,8 @@ from plait._src.engine.runtime.program_cache import ProgramCache, outdate_progra
 from plait._src.model.graph.describing import origin
 from plait._src.model.graph.facts import store_of
 from plait._src.model.graph.lowering import Lowering
-from plait._src.model.graph.variable import Parameter, Variable
+from plait._src.model.graph.stored import Parameter
+from plait._src.model.graph.variable import Variable
 from plait._src.training.schedules import IGNORE, Schedule, Setting, as_count, as_schedule, states_unit
 from plait._src.training.touched_rows import Touched
 

@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 from plait._src.base.errors import ArgumentError, entry_point
-from plait._src.model.graph.variable import Parameter
+from plait._src.model.graph.stored import Parameter
 from plait._src.training import rules
 from plait._src.training.learner import Learner
 from plait._src.training.learner_options import SLOW_VARIANCE, Common, Method, adadelta_rule, in_range, rmsprop_rule

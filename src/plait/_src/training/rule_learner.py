@@ -21,7 +21,8 @@ from plait._src.model.graph.initializers import next_seed
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.node import sources
 from plait._src.model.graph.operation import source_of
-from plait._src.model.graph.variable import Parameter, Variable
+from plait._src.model.graph.stored import Parameter
+from plait._src.model.graph.variable import Variable
 from plait._src.model.ops.spatial.batch_norm import BatchNormalization
 from plait._src.training.clipping import within, within_norm
 from plait._src.training.learner import Learner

@@ -8,7 +8,8 @@ from typing import Any
 from plait._src.engine.ir.types import Array
 from plait._src.engine.ir.value import Value
 from plait._src.model.graph.lowering import Lowering
-from plait._src.model.graph.variable import Parameter, Variable
+from plait._src.model.graph.stored import Parameter
+from plait._src.model.graph.variable import Variable
 from plait._src.training.rule_learner import RuleLearner
 from plait._src.training.schedules import Schedule
 from plait._src.training.touched_rows import Touched

@@ -19,7 +19,8 @@ from plait._src.engine.runtime.workers import Workers
 from plait._src.model.graph.evaluation import observed_inputs, ready_to_differentiate
 from plait._src.model.graph.facts import store_of
 from plait._src.model.graph.lowering import InputForm, Lowering
-from plait._src.model.graph.variable import Parameter, Variable
+from plait._src.model.graph.stored import Parameter
+from plait._src.model.graph.variable import Variable
 from plait._src.training.custom_learners import UserLearner
 from plait._src.training.evaluation.criteria import counted_variable, total_of
 from plait._src.training.learner import Learner

@@ -27,7 +27,7 @@ from plait._src.engine.ir.types import INDEX, NONE, Array, Type
 from plait._src.engine.ir.value import Value
 from plait._src.engine.runtime.executable import forced_backend, placement
 from plait._src.engine.runtime.sparse_rows import csr
-from plait._src.model.graph.variable import Parameter
+from plait._src.model.graph.stored import Parameter
 
 SMALLEST_TABLE, SMALLEST_TABLE_ON_A_CARD = 1 << 19, 1 << 24
 """In elements. A smaller one is updated whole in the time that the host takes to find its rows."""

@@ -24,7 +24,8 @@ from plait._src.model.graph.function import Feed, Function, as_variables
 from plait._src.model.graph.histories import Histories
 from plait._src.model.graph.node import leaves_under
 from plait._src.model.graph.results import as_requests, keyed_as_asked
-from plait._src.model.graph.variable import Parameter, Variable
+from plait._src.model.graph.stored import Parameter
+from plait._src.model.graph.variable import Variable
 from plait._src.training.custom_learners import UserLearner
 from plait._src.training.distributed import DistributedLearner, local_learner
 from plait._src.training.evaluation.criteria import as_applied, as_criterion

@@ -16,7 +16,8 @@ from plait._src.model import ops
 from plait._src.model.graph.axis import Axis
 from plait._src.model.graph.facts import operation_behind
 from plait._src.model.graph.function import Function
-from plait._src.model.graph.variable import Stored, Variable
+from plait._src.model.graph.stored import Stored
+from plait._src.model.graph.variable import Variable
 
 ROLES = ("feature", "label", "criterion", "evaluation", "output")
 _LEGACY_GROUPS = dict(zip(ROLES, ("Feature", "Label", "Criterion", "Eval", "Output"), strict=True))

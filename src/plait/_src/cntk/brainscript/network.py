@@ -28,7 +28,8 @@ from plait._src.model.graph.facts import node_of, operands_of, operation_behind
 from plait._src.model.graph.function import Function, apply
 from plait._src.model.graph.node import sources
 from plait._src.model.graph.operation import Combine
-from plait._src.model.graph.variable import Constant, Variable
+from plait._src.model.graph.stored import Constant
+from plait._src.model.graph.variable import Variable
 from plait._src.model.ops.spatial.batch_norm import BatchNormalization
 from plait._src.model.ops.stochastic import Dropout
 

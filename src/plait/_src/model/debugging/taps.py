@@ -12,8 +12,9 @@ from plait._src.model.graph.function import Function
 from plait._src.model.graph.inference import infer_graph
 from plait._src.model.graph.node import Block, Node, nodes_under
 from plait._src.model.graph.operation import Combine
+from plait._src.model.graph.stored import Parameter
 from plait._src.model.graph.user_function import UserFunction
-from plait._src.model.graph.variable import Parameter, Variable
+from plait._src.model.graph.variable import Variable
 from plait._src.model.ops import combine, output_variable
 
 

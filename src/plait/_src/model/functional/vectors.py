@@ -22,7 +22,8 @@ from plait._src.model.functional.trees import flatten
 from plait._src.model.graph.axis import Axis
 from plait._src.model.graph.function import Function, TensorLike
 from plait._src.model.graph.positions import check_positions
-from plait._src.model.graph.variable import Parameter, Stored, Variable
+from plait._src.model.graph.stored import Parameter, Stored
+from plait._src.model.graph.variable import Variable
 
 
 def _pieces(vector: Any, shapes: Sequence[tuple[int, ...]]) -> Iterator[Any]:

@@ -13,7 +13,8 @@ from plait._src.engine.ir.traversal import postorder
 from plait._src.engine.runtime.batches import Dims, fits
 from plait._src.model.graph.node import Node, sources
 from plait._src.model.graph.operation import source_of
-from plait._src.model.graph.variable import Stored, Variable
+from plait._src.model.graph.stored import Stored
+from plait._src.model.graph.variable import Variable
 
 
 class Causes(NamedTuple):

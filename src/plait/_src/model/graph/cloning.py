@@ -15,7 +15,8 @@ from plait._src.model.graph.dialects import Dialect, speaking
 from plait._src.model.graph.inference import infer_graph
 from plait._src.model.graph.node import Block, Node, leaves_under, nodes_under, producers
 from plait._src.model.graph.operation import Combine
-from plait._src.model.graph.variable import Constant, Kind, Parameter, Stored, Variable, new_uid, new_variable
+from plait._src.model.graph.stored import Constant, Parameter, Stored
+from plait._src.model.graph.variable import Kind, Variable, new_uid, new_variable
 
 
 class CloneMethod(enum.Enum):

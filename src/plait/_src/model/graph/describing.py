@@ -10,7 +10,8 @@ from plait._src.model.graph.axis import Axis
 from plait._src.model.graph.causes import axis_maker, causes, outermost, resized, sizer
 from plait._src.model.graph.node import Node, leaves_under
 from plait._src.model.graph.operation import source_of
-from plait._src.model.graph.variable import Constant, Stored, Variable
+from plait._src.model.graph.stored import Constant, Stored
+from plait._src.model.graph.variable import Variable
 
 _ORDINALS = ("first", "second", "third", "fourth")
 

@@ -8,7 +8,8 @@ from plait._src.engine.ir.types import Array
 from plait._src.engine.runtime.batches import Dims
 from plait._src.model.graph.axis import Axes
 from plait._src.model.graph.dialects import Dialect
-from plait._src.model.graph.variable import Constant, Stored, Variable
+from plait._src.model.graph.stored import Constant, Stored
+from plait._src.model.graph.variable import Variable
 
 
 def rename(x: Variable, name: str) -> None:

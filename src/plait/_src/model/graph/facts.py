@@ -18,8 +18,9 @@ from plait._src.model.graph.axis import Axes
 from plait._src.model.graph.dialects import Dialect
 from plait._src.model.graph.node import Node, sources
 from plait._src.model.graph.operation import Operation
+from plait._src.model.graph.stored import Constant, Stored
 from plait._src.model.graph.structure import Structure
-from plait._src.model.graph.variable import Constant, Kind, Stored, Variable
+from plait._src.model.graph.variable import Kind, Variable
 
 # Where it comes from
 

@@ -94,9 +94,12 @@ class Recall(Primitive):
     def result_type(self, *operands: Type) -> Type:
         return self.delay.type.with_shape(()) if self.is_mask else self.delay.type
 
-    def evaluate(self, at: Site, *operands: Any) -> Array:
-        history, layout = self.delay.histories.recall(self.delay, at), at.geometry.layout(at.type.space)
-        result, early = np.zeros(at.shape, at.type.dtype), slice(layout.starts[min(self.delay.steps, layout.longest)])
+    def evaluate(self, site: Site, *operands: Any) -> Array:
+        history, layout = self.delay.histories.recall(self.delay, site), site.geometry.layout(site.type.space)
+        result, early = (
+            np.zeros(site.shape, site.type.dtype),
+            slice(layout.starts[min(self.delay.steps, layout.longest)]),
+        )
         result[early] = (history.present if self.is_mask else history.frames)[layout.owner[early], layout.time[early]]
         return result
 
@@ -111,9 +114,9 @@ class Keep(Primitive):
     def result_type(self, *operands: Type) -> Type:
         return Type(FLOAT32, NONE, ())
 
-    def evaluate(self, at: Site, *operands: Any) -> Array:
+    def evaluate(self, site: Site, *operands: Any) -> Array:
         delay = self.delay
-        before, layout = delay.histories.recall(delay, at), at.geometry.layout(delay.type.space)
+        before, layout = delay.histories.recall(delay, site), site.geometry.layout(delay.type.space)
         sequence, time = np.arange(len(layout.key))[:, None], layout.lengths[:, None] + np.arange(-delay.steps, 0)
         # A negative time is a frame of an earlier minibatch, counted from the end of its history.
         earlier, rows = np.minimum(time, -1), layout.row(sequence, time)

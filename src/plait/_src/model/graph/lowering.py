@@ -31,7 +31,8 @@ from plait._src.model.graph.inference import infer_graph
 from plait._src.model.graph.node import Block, Node, draws_made, is_delay, sources, step_order
 from plait._src.model.graph.operation import Operation, source_of
 from plait._src.model.graph.stepwise import check_stepwise
-from plait._src.model.graph.variable import Constant, Stored, Variable
+from plait._src.model.graph.stored import Constant, Stored
+from plait._src.model.graph.variable import Variable
 
 
 @dataclass(frozen=True)

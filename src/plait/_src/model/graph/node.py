@@ -16,7 +16,8 @@ from plait._src.engine.runtime.program_cache import outdate_programs
 from plait._src.model.graph.copying import CopiedFlat
 from plait._src.model.graph.dialects import spoken_dialect
 from plait._src.model.graph.operation import Combine, Operation
-from plait._src.model.graph.variable import Constant, Kind, Variable, checked_name, new_uid, new_variable
+from plait._src.model.graph.stored import Constant
+from plait._src.model.graph.variable import Kind, Variable, checked_name, new_uid, new_variable
 
 if TYPE_CHECKING:
     from plait._src.model.graph.function import Function

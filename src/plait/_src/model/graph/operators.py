@@ -56,9 +56,13 @@ def _refuse_numpy(name: str) -> NoReturn:
     public = {*late("model.ops").__all__, *late("model.ops.public").OPERATIONS}
     own = next((n for n in (f"reduce_{name}", name) if n in public), None)
     advice = f"plait.{own}" if own else "Plait's own operations"
+    if written_for_arrays.get():
+        otherwise = "A value is an array only if it has fixed sizes, and no batch or sequence axis."
+    else:
+        otherwise = "For a parameter's numbers, use its `value`."
     raise ArgumentError(
         f"NumPy's {name} cannot take a variable, which has no value while the network is being written",
-        hint=f"Use {advice}. For a parameter's numbers, use its `value`.",
+        hint=f"Use {advice}. {otherwise}",
     )
 
 
@@ -152,7 +156,10 @@ class Operators:
         if len(outputs := getattr(self, "outputs", ())) > 1:
             return iter(outputs)
         if not self.shape or self.shape[0] < 0:
-            raise ArgumentError("cannot loop over a variable whose first axis has no known size")
+            raise ArgumentError(
+                "cannot loop over a variable whose first axis has no known size",
+                hint="If it is a cell's state, take each state as an argument of its own, as in (h, c, x).",
+            )
         return (self[n] for n in range(self.shape[0]))
 
     @entry_point

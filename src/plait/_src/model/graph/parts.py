@@ -14,8 +14,9 @@ from plait._src.base.errors import GraphError, PlaitError
 from plait._src.model.graph.describing import origin, titled
 from plait._src.model.graph.node import Block, Node, leaves_under, nodes_under
 from plait._src.model.graph.operation import Combine, NoOp
+from plait._src.model.graph.stored import Stored
 from plait._src.model.graph.structure import Structure
-from plait._src.model.graph.variable import Stored, Variable, source_of
+from plait._src.model.graph.variable import Variable, source_of
 
 _CURES = (
     "For the whole graph up to the part, use combine([part])."

@@ -25,7 +25,8 @@ from plait._src.model.graph.dialects import Dialect, speaking, spoken_dialect
 from plait._src.model.graph.function import Function
 from plait._src.model.graph.node import Node, sources
 from plait._src.model.graph.operation import source_of
-from plait._src.model.graph.variable import DEFAULT_DTYPE, Constant, Kind, Stored, Variable, new_variable
+from plait._src.model.graph.stored import Constant, Stored
+from plait._src.model.graph.variable import DEFAULT_DTYPE, Kind, Variable, new_variable
 
 _Copied = TypeVar("_Copied", Variable, Constant, Node)
 _PLAIN = frozenset((int, str, NoneType, EllipsisType, Axis))

@@ -10,7 +10,8 @@ import numpy as np
 
 from plait._src.base.errors import ShapeError
 from plait._src.engine.ir.types import BOOL, FLOAT32, INT64, DType
-from plait._src.model.graph.variable import Constant, Variable, source_of
+from plait._src.model.graph.stored import Constant
+from plait._src.model.graph.variable import Variable, source_of
 
 if TYPE_CHECKING:
     from plait._src.model.graph.operation import Operation

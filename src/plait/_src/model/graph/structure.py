@@ -13,8 +13,9 @@ from plait._src.model.graph.node import Block, Node, draws_made, leaves_under, p
 from plait._src.model.graph.operators import Operators
 from plait._src.model.graph.records import VariableType
 from plait._src.model.graph.signatures import Signature
+from plait._src.model.graph.stored import Constant, Parameter
 from plait._src.model.graph.tracing import being_traced
-from plait._src.model.graph.variable import Constant, Parameter, Variable
+from plait._src.model.graph.variable import Variable
 
 if TYPE_CHECKING:
     from plait._src.model.graph.function import Function

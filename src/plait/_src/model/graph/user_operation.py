@@ -96,7 +96,7 @@ class UserDefined(Operation):
         node = context.node
         given = [x.operands[0] if isinstance(x.primitive, Densify) else x for x in operands]
         routine = _Routine(node, self.function, context.training)
-        space = context.cycle_space or (common_space(given) if given else NONE)
+        space = context.cycle_space or common_space(given)
         call = context.build.apply(HostCall(routine, space, tuple(x.type for x in given)), *given)
         groups: dict[object, list[tuple[int, Type]]] = {}
         for position, output in enumerate(node.outputs):

@@ -14,7 +14,7 @@ from plait._src.model.graph.defaults import default_override_or
 from plait._src.model.graph.dimensions import INFERRED, ShapeLike, as_dims
 from plait._src.model.graph.function import Function, LayerLike
 from plait._src.model.graph.initializers import InitLike
-from plait._src.model.graph.variable import Parameter
+from plait._src.model.graph.stored import Parameter
 from plait._src.model.layers.constructors import GLOROT, OFF, ZERO, constructor
 from plait._src.model.layers.normalization import Stabilizer
 from plait._src.model.layers.wiring import LINEAR, activate, block

@@ -52,6 +52,11 @@ def _check_setting(layer: str, key: str, value: Any) -> None:
     if key == "name" and not isinstance(value, str):
         hint = "Put the layers in one list: Sequential([first, second])." if layer == "Sequential" else ""
         raise ArgumentError(f"the name of {layer} must be a string, not a {type(value).__name__}", hint=hint)
+    if key == "activation" and isinstance(value, int):
+        raise ArgumentError(
+            f"the activation of {layer} must be a layer or a function, not {value!r}",
+            hint="Give only the size of the output. The layer's first use settles that of its input.",
+        )
     if key == "activation" and value is not None:
         expect_function(value, f"the activation of {layer}")
     if key in ("init", "init_bias") and (value is None or isinstance(value, str) or inspect.isfunction(value)):
@@ -68,6 +73,11 @@ def expect_function(candidate: Any, role: str) -> None:
         name = candidate.__name__
         raise ArgumentError(
             f"{role} is {name} itself, which makes a layer and is not one", hint=f"Call it first: {name}(...)."
+        )
+    if any(base.__module__ == "torch.nn.modules.module" for base in type(candidate).__mro__):
+        raise ArgumentError(
+            f"{role} is a PyTorch module, which cannot be part of a Plait graph",
+            hint="Use a layer of plait.layers. For a loop around a PyTorch cell, use plait.torch.Recurrence.",
         )
     if not callable(candidate):
         hint = f"Pass the function and not its name: plait.{candidate}." if isinstance(candidate, str) else ""

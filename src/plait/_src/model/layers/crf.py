@@ -14,7 +14,7 @@ from plait._src.base.arguments import whole_number
 from plait._src.base.errors import entry_point
 from plait._src.model.graph.function import Function, TensorLike
 from plait._src.model.graph.initializers import InitLike
-from plait._src.model.graph.variable import Parameter
+from plait._src.model.graph.stored import Parameter
 from plait._src.model.layers.recurrence import Recurrence
 from plait._src.model.layers.wiring import block
 from plait._src.model.ops import element_max, reduce_log_sum_exp, reduce_max, reshape, sequence

@@ -7,7 +7,7 @@ from typing import Any
 from plait._src.base.arguments import whole_number
 from plait._src.model.graph.axis import AxisLike
 from plait._src.model.graph.function import Function, TensorLike
-from plait._src.model.graph.variable import Constant
+from plait._src.model.graph.stored import Constant
 from plait._src.model.layers.constructors import OFF, ZERO, constructor
 from plait._src.model.layers.recurrence import as_initial_state
 from plait._src.model.layers.wiring import block, block_if_stored

@@ -14,7 +14,7 @@ from plait._src.model.graph.defaults import get_default_override
 from plait._src.model.graph.dimensions import INFERRED, ShapeLike, as_dims
 from plait._src.model.graph.function import Function, LayerLike, apply
 from plait._src.model.graph.initializers import InitLike, initializer_with_rank
-from plait._src.model.graph.variable import Constant, Parameter
+from plait._src.model.graph.stored import Constant, Parameter
 from plait._src.model.layers.constructors import GLOROT, ON, ZERO, constructor
 from plait._src.model.layers.wiring import LINEAR, activate, block, define
 from plait._src.model.ops import alias, dropout, times

@@ -15,7 +15,7 @@ from plait._src.model.graph.axis import Axis
 from plait._src.model.graph.dialects import dialect_of_new_leaf
 from plait._src.model.graph.dimensions import as_dims
 from plait._src.model.graph.initializers import initializer_with_rank
-from plait._src.model.graph.variable import Parameter
+from plait._src.model.graph.stored import Parameter
 from plait._src.model.layers.constructors import per_window_axis
 from plait._src.model.ops import reshape
 

@@ -13,7 +13,7 @@ from plait._src.base.errors import ArgumentError
 from plait._src.model.graph.dimensions import INFERRED, ShapeLike
 from plait._src.model.graph.function import Function, TensorLike
 from plait._src.model.graph.initializers import InitLike, next_seed, uniform
-from plait._src.model.graph.variable import Parameter
+from plait._src.model.graph.stored import Parameter
 from plait._src.model.layers.cells import one_size
 from plait._src.model.layers.constructors import GLOROT, OFF, ZERO, constructor
 from plait._src.model.layers.recurrence import as_initial_state, close_cycle

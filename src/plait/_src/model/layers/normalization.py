@@ -11,7 +11,7 @@ from plait._src.model.graph.dialects import following_operands
 from plait._src.model.graph.dimensions import INFERRED
 from plait._src.model.graph.function import Function
 from plait._src.model.graph.initializers import InitLike
-from plait._src.model.graph.variable import Constant, Parameter
+from plait._src.model.graph.stored import Constant, Parameter
 from plait._src.model.layers.constructors import OFF, ON, constructor
 from plait._src.model.layers.wiring import block, identity
 from plait._src.model.ops import batch_normalization, reduce_mean, softplus

@@ -8,18 +8,20 @@ from typing import Any
 
 import numpy as np
 
+from plait._src.base.cell_order import warn_if_swapped
 from plait._src.base.errors import ArgumentError, entry_point
 from plait._src.engine.ir.traversal import components, is_cycle, postorder
 from plait._src.model.graph.describing import titled_with_blocks
 from plait._src.model.graph.dialects import following_operands
-from plait._src.model.graph.facts import node_of, operation_behind
+from plait._src.model.graph.facts import known_axes, node_of, number_of, operation_behind
 from plait._src.model.graph.function import Function, LayerLike, TensorLike, apply, as_variable, as_variables
 from plait._src.model.graph.node import Node, is_delay, sources
 from plait._src.model.graph.parts import explain_wiring
-from plait._src.model.graph.variable import Variable, new_literal
+from plait._src.model.graph.stored import new_literal
+from plait._src.model.graph.variable import Variable
 from plait._src.model.layers.constructors import OFF, ZERO, constructor
 from plait._src.model.layers.wiring import as_layer, credited, define
-from plait._src.model.ops import combine, element_max, placeholder, reconcile_dynamic_axes, sequence
+from plait._src.model.ops import combine, element_max, element_select, placeholder, reconcile_dynamic_axes, sequence
 from plait._src.model.ops.recurrent.stacks import OptimizedRNNStack
 from plait._src.model.ops.sequence.delays import NestedRecurrence
 
@@ -83,6 +85,8 @@ class _Step:
                 hint="A step takes its states and then the input, and returns every new state: (h, c, x) -> (h, c).",
             )
             raise explain_wiring(error, self._function)
+        if not isinstance(function, Function):
+            warn_if_swapped(layer, names, state_is_first=True)
 
     def initial_states(self, given: Any) -> list[Variable]:
         listed = given if isinstance(given, tuple) else (given,)
@@ -131,7 +135,7 @@ class _Step:
 
 
 def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 
 
 @constructor
@@ -215,7 +219,7 @@ def Fold(
     """A layer that runs a step along a sequence, and gives only the final state: one value for each sequence.
 
     The step takes `(state, x)`, the state first, and returns the new state. With several states it takes `(*states, x)`
-    and returns them all, as in `(h, c, x) -> (h, c)`. An empty sequence gives zeros, whatever the initial state.
+    and returns them all, as in `(h, c, x) -> (h, c)`. An empty sequence gives the initial state.
 
     `default_options` can set `go_backwards` and `initial_state`.
 
@@ -237,9 +241,19 @@ def Fold(
     initial = step.initial_states(initial_state)
     final = sequence.first if go_backwards else sequence.last
 
+    def result_of(state: Variable, start: Variable) -> Function:
+        last = credited("Fold", final(state))
+        if number_of(start) == 0:  # That is what `final` gives for an empty sequence.
+            return last
+        if len(known_axes(start) or ()) == 2:
+            start = final(start).output
+        with following_operands():
+            has_frames = final(reconcile_dynamic_axes(1, state))
+            return element_select(has_frames, last, start)
+
     def fold(x: Variable) -> Function:
         states = step.run(initial, x, go_backwards, return_full_state)
-        return combine([credited("Fold", final(state)) for state in states])
+        return combine([result_of(state, start) for state, start in zip(states, initial, strict=False)])
 
     return define(fold, ["x"], name)
 

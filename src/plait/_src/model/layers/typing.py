@@ -82,13 +82,13 @@ class _SequenceOverKind:
         return _SequenceKind(axis, self.dialect)
 
 
-def _documented(thing: _Thing, text: str) -> _Thing:
+def documented(thing: _Thing, text: str) -> _Thing:
     """`help` shows an object's own docstring. These objects refuse assignment."""
     vars(thing)["__doc__"] = text
     return thing
 
 
-Tensor = _documented(
+Tensor = documented(
     _TensorKind(False, (_BATCH,)),
     """`Tensor[13, 42]` is the type of a value that has this shape in each sample.
 
@@ -106,7 +106,7 @@ Tensor = _documented(
         (3, 4)
     """,
 )
-SparseTensor = _documented(
+SparseTensor = documented(
     _TensorKind(True, (_BATCH,)),
     """`SparseTensor[5000]` is the type of sparse data that has this shape in each sample, such as one-hot words.
 
@@ -115,7 +115,7 @@ SparseTensor = _documented(
         True
     """,
 )
-ParameterTensor = _documented(
+ParameterTensor = documented(
     _TensorKind(False, ()),
     """`ParameterTensor[3, 4]` is the type of a value that has this shape and no batch axis.
 
@@ -124,7 +124,7 @@ ParameterTensor = _documented(
         ()
     """,
 )
-tensor = _documented(
+tensor = documented(
     Tensor[UNKNOWN_SHAPE],
     """The type of a `Tensor` of any shape. A parameter of a `Function` with this type stays a placeholder.
 
@@ -137,7 +137,7 @@ tensor = _documented(
         (7,)
     """,
 )
-Sequence = _documented(
+Sequence = documented(
     _SequenceKind(Axis.default_dynamic_axis()),
     """`Sequence[Tensor[13]]` is the type of a sequence of such frames, on the default sequence axis.
 
@@ -152,7 +152,7 @@ Sequence = _documented(
         [[3.0], [7.0]]
     """,
 )
-SequenceOver = _documented(
+SequenceOver = documented(
     _SequenceOverKind(),
     """`SequenceOver[axis][Tensor[13]]` is the type of a sequence of such frames, on a sequence axis of one's own.
 

@@ -9,7 +9,8 @@ from plait._src.base.errors import UnsupportedError, entry_point
 from plait._src.base.files import FilePath
 from plait._src.engine.runtime.devices import DeviceDescriptor
 from plait._src.model.graph.cloning import CloneMethod
-from plait._src.model.graph.function import Function, ModelFormat, TensorLike
+from plait._src.model.graph.conveniences import ModelFormat
+from plait._src.model.graph.function import Function, TensorLike
 from plait._src.model.graph.user_function import UserFunction
 
 

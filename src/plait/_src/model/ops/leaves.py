@@ -26,16 +26,8 @@ from plait._src.model.graph.initializers import InitLike
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.node import Node, placeholders_under
 from plait._src.model.graph.operation import Combine, NoOp, Operand, Operation
-from plait._src.model.graph.variable import (
-    DEFAULT_DTYPE,
-    Constant,
-    Kind,
-    Parameter,
-    Variable,
-    as_axes,
-    checked_name,
-    new_variable,
-)
+from plait._src.model.graph.stored import Constant, Parameter
+from plait._src.model.graph.variable import DEFAULT_DTYPE, Kind, Variable, as_axes, checked_name, new_variable
 
 
 @entry_point

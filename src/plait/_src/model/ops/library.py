@@ -25,7 +25,8 @@ from plait._src.model.graph.node import Node
 from plait._src.model.graph.operation import Operand
 from plait._src.model.graph.operators import Operators
 from plait._src.model.graph.promotion import is_literal, is_real
-from plait._src.model.graph.variable import Variable, literal_of_own_kind
+from plait._src.model.graph.stored import literal_of_own_kind
+from plait._src.model.graph.variable import Variable
 from plait._src.model.ops.broadcasting import Elementwise
 from plait._src.model.ops.library_arguments import filled, read_arguments, slots_in, write_arguments
 from plait._src.tensor.traits import is_elementwise, result_count

@@ -14,7 +14,8 @@ from plait._src.model.graph.dialects import spoken_dialect
 from plait._src.model.graph.facts import known_dtype
 from plait._src.model.graph.function import Function, TensorLike, apply, as_variable
 from plait._src.model.graph.initializers import glorot_normal
-from plait._src.model.graph.variable import Constant, Parameter, Variable
+from plait._src.model.graph.stored import Constant, Parameter
+from plait._src.model.graph.variable import Variable
 from plait._src.model.ops.arithmetic import floor, log_add_exp
 from plait._src.model.ops.arithmetic import round as rounded
 from plait._src.model.ops.composing import block

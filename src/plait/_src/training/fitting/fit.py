@@ -19,7 +19,8 @@ from plait._src.model import ops
 from plait._src.model.graph.axis import Axis
 from plait._src.model.graph.facts import number_of
 from plait._src.model.graph.function import Feed, Function
-from plait._src.model.graph.variable import Parameter, Variable
+from plait._src.model.graph.stored import Parameter
+from plait._src.model.graph.variable import Variable
 from plait._src.training.evaluation.criteria import counted_variable
 from plait._src.training.fitting.history import SERIES, History
 from plait._src.training.fitting.recipes import (

@@ -18,7 +18,8 @@ from plait._src.engine.runtime.batches import fits
 from plait._src.model import ops
 from plait._src.model.graph.describing import origin
 from plait._src.model.graph.function import Function
-from plait._src.model.graph.variable import Parameter, Variable
+from plait._src.model.graph.stored import Parameter
+from plait._src.model.graph.variable import Variable
 from plait._src.model.ops import criteria
 from plait._src.model.ops.recurrent.ctc import ctc_loss
 from plait._src.training import learners

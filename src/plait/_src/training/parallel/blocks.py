@@ -17,7 +17,7 @@ from plait._src.base.memos import cached_property
 from plait._src.engine.ir.types import Array
 from plait._src.engine.runtime.workers import Workers
 from plait._src.model.graph.facts import store_of
-from plait._src.model.graph.variable import Parameter
+from plait._src.model.graph.stored import Parameter
 from plait._src.training.learner import Learner
 from plait._src.training.parallel.buffers import Buffers, restored_arrays, saved_arrays
 

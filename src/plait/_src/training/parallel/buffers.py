@@ -11,7 +11,7 @@ from plait._src.base.errors import DataError
 from plait._src.engine.backends.arena import aligned_empty
 from plait._src.engine.ir.types import ALIGNMENT, Array
 from plait._src.model.graph.facts import store_of
-from plait._src.model.graph.variable import Parameter
+from plait._src.model.graph.stored import Parameter
 
 
 def _rounded_up(size: int, unit: int) -> int:

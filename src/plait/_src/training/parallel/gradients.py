@@ -10,7 +10,7 @@ import numpy as np
 from plait._src.engine.ir.types import Array
 from plait._src.engine.runtime.workers import Workers
 from plait._src.model.graph.facts import store_of
-from plait._src.model.graph.variable import Parameter
+from plait._src.model.graph.stored import Parameter
 from plait._src.training.parallel.buffers import Buffers, restored_arrays, saved_arrays
 from plait._src.training.parallel.quantizing import RUN, QuantizedSum
 

@@ -12,7 +12,8 @@ from plait._src.engine.runtime.program_cache import ProgramCache
 from plait._src.engine.runtime.workers import Workers
 from plait._src.engine.runtime.world import world
 from plait._src.model.graph.evaluation import arguments_of
-from plait._src.model.graph.variable import Parameter, Variable
+from plait._src.model.graph.stored import Parameter
+from plait._src.model.graph.variable import Variable
 from plait._src.training.distributed import DistributedLearner
 from plait._src.training.learner import Learner
 from plait._src.training.ledger import Outcome

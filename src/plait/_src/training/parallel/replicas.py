@@ -15,7 +15,8 @@ from plait._src.engine.runtime.workers import Workers
 from plait._src.model.graph.facts import has_value, kind_of, node_of, number_of, store_of
 from plait._src.model.graph.node import draws_made, sources
 from plait._src.model.graph.operation import source_of
-from plait._src.model.graph.variable import Parameter, Stored, Variable
+from plait._src.model.graph.stored import Parameter, Stored
+from plait._src.model.graph.variable import Variable
 from plait._src.model.ops.embedding import Embed
 from plait._src.model.ops.indexing import Gather
 from plait._src.model.ops.products import Times

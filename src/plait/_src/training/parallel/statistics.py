@@ -12,7 +12,8 @@ from plait._src.engine.runtime.workers import Workers
 from plait._src.model.graph.facts import store_of
 from plait._src.model.graph.node import Node
 from plait._src.model.graph.operation import source_of
-from plait._src.model.graph.variable import Stored, Variable
+from plait._src.model.graph.stored import Stored
+from plait._src.model.graph.variable import Variable
 from plait._src.model.ops.spatial.batch_norm import BatchNormalization
 
 

@@ -18,7 +18,8 @@ from plait._src.cntk.brainscript.running.log import log, warn
 from plait._src.cntk.brainscript.running.nodes import unknown_node
 from plait._src.engine.runtime.world import world
 from plait._src.model.graph.facts import store_of
-from plait._src.model.graph.variable import Stored, Variable
+from plait._src.model.graph.stored import Stored
+from plait._src.model.graph.variable import Variable
 
 _ALL_NODES = "__AllNodes__"
 _RULE = "#" * 68

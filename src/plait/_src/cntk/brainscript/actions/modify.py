@@ -20,7 +20,7 @@ from plait._src.engine.runtime.world import world
 from plait._src.model.graph.facts import nodes_behind
 from plait._src.model.graph.node import Node
 from plait._src.model.graph.operation import source_of
-from plait._src.model.graph.variable import Stored
+from plait._src.model.graph.stored import Stored
 from plait._src.model.ops.spatial.batch_norm import BatchNormalization
 
 

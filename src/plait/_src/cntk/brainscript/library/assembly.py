@@ -24,7 +24,8 @@ from plait._src.model.graph.editing import relocate, rename
 from plait._src.model.graph.facts import location_of, node_of, operands_of
 from plait._src.model.graph.function import as_variable
 from plait._src.model.graph.inference import infer_graph
-from plait._src.model.graph.variable import Constant, Kind, Variable, new_variable
+from plait._src.model.graph.stored import Constant
+from plait._src.model.graph.variable import Kind, Variable, new_variable
 from plait._src.model.ops import alias
 
 _SPARE_ROUNDS = 8

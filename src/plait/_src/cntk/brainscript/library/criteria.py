@@ -13,7 +13,8 @@ from plait._src.cntk.brainscript.library.shapes import Misfit, along, flat, on_o
 from plait._src.model import ops
 from plait._src.model.graph.facts import known_axes, number_of
 from plait._src.model.graph.function import apply
-from plait._src.model.graph.variable import Constant, Variable
+from plait._src.model.graph.stored import Constant
+from plait._src.model.graph.variable import Variable
 from plait._src.model.ops import criteria, sequence, similarities
 from plait._src.model.ops.recurrent import edit_distance, ranking
 

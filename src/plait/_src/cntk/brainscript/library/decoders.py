@@ -20,7 +20,8 @@ from plait._src.engine.ir.traversal import postorder
 from plait._src.model import ops
 from plait._src.model.graph.cloning import CloneMethod
 from plait._src.model.graph.facts import known_axes, known_dtype, operands_of, operation_behind
-from plait._src.model.graph.variable import Constant, Kind, Variable, new_variable
+from plait._src.model.graph.stored import Constant
+from plait._src.model.graph.variable import Kind, Variable, new_variable
 from plait._src.model.ops import sequence
 from plait._src.model.ops.softmaxes import Hardmax
 

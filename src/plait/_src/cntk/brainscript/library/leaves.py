@@ -22,7 +22,8 @@ from plait._src.model.graph.axis import Axis
 from plait._src.model.graph.dimensions import INFERRED
 from plait._src.model.graph.editing import make_changeable
 from plait._src.model.graph.initializers import Bilinear, RandomInitializer
-from plait._src.model.graph.variable import Constant, Parameter, Variable
+from plait._src.model.graph.stored import Constant, Parameter
+from plait._src.model.graph.variable import Variable
 from plait._src.model.ops import sequence
 
 _RANDOM = {

@@ -12,7 +12,8 @@ from plait._src.engine.runtime.batches import Dims
 from plait._src.model import ops
 from plait._src.model.graph.facts import known_axes
 from plait._src.model.graph.function import apply
-from plait._src.model.graph.variable import Constant, Variable
+from plait._src.model.graph.stored import Constant
+from plait._src.model.graph.variable import Variable
 from plait._src.model.ops import sequence
 from plait._src.model.ops.sequence.selecting import GatherPacked, PackedIndex, ScatterPacked
 

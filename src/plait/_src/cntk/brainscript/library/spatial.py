@@ -23,7 +23,8 @@ from plait._src.model import ops
 from plait._src.model.graph.dimensions import INFERRED
 from plait._src.model.graph.editing import settle
 from plait._src.model.graph.function import apply
-from plait._src.model.graph.variable import Constant, Variable
+from plait._src.model.graph.stored import Constant
+from plait._src.model.graph.variable import Variable
 from plait._src.model.ops.spatial.filters import UNSPECIFIED, Convolution, ConvolutionTranspose
 from plait._src.model.ops.spatial.pools import AVG_POOLING, MAX_POOLING, MAX_UNPOOLING, Pooling, Unpooling
 from plait._src.model.ops.spatial.windows import Sliding

@@ -23,7 +23,8 @@ from plait._src.cntk.brainscript.sgd.settings import EpochSettings, Settings
 from plait._src.model.graph.evaluation import leaves_of
 from plait._src.model.graph.facts import nodes_behind, store_of
 from plait._src.model.graph.node import draws_made
-from plait._src.model.graph.variable import Parameter, Stored, Variable
+from plait._src.model.graph.stored import Parameter, Stored
+from plait._src.model.graph.variable import Variable
 from plait._src.training.distributed import DistributedLearner, distribute_after, local_state
 from plait._src.training.learner import Learner
 from plait._src.training.learner_options import Method

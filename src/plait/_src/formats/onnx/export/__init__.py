@@ -27,7 +27,8 @@ from plait._src.formats.onnx.export.writing import assemble, stored_tensor, writ
 from plait._src.model.graph.function import Function
 from plait._src.model.graph.lowering import unbound_placeholder
 from plait._src.model.graph.node import sources
-from plait._src.model.graph.variable import Stored, Variable
+from plait._src.model.graph.stored import Stored
+from plait._src.model.graph.variable import Variable
 
 _BATCHED_IN_CNTK = {
     *("BatchNormalization", "Convolution", "Crop", "DepthToSpace", "GlobalAveragePooling", "GlobalMaxPooling"),

@@ -26,7 +26,8 @@ from plait._src.formats.onnx.export.refusals import check_exportable
 from plait._src.model.graph.facts import number_of, store_of
 from plait._src.model.graph.lowering import InputForm, Lowering
 from plait._src.model.graph.operation import Operation
-from plait._src.model.graph.variable import Constant, Stored, Variable
+from plait._src.model.graph.stored import Constant, Stored
+from plait._src.model.graph.variable import Variable
 from plait._src.model.ops.recurrent.paths import GraphLogLikelihood
 
 _DENSE = Mark("dense")

@@ -18,7 +18,7 @@ from plait._src.engine.backends.stores import array_of
 from plait._src.engine.ir.types import Array
 from plait._src.formats.onnx.export.interface import Interface
 from plait._src.formats.onnx.export.tensors import Graph, Tensor, element_type, needed, stored_as
-from plait._src.model.graph.variable import Stored
+from plait._src.model.graph.stored import Stored
 
 OPSET = 21
 LARGEST_INLINE = 2**31 - 2**27

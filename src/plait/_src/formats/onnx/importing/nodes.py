@@ -13,7 +13,8 @@ from plait._src.engine.ir.types import DType
 from plait._src.formats.onnx.importing import sizes
 from plait._src.model.graph.function import apply
 from plait._src.model.graph.operation import Operation
-from plait._src.model.graph.variable import Constant, Variable
+from plait._src.model.graph.stored import Constant
+from plait._src.model.graph.variable import Variable
 from plait._src.model.ops.copies import Cast
 from plait._src.model.ops.elementwise import Arithmetic
 from plait._src.model.ops.library import call

@@ -17,7 +17,7 @@ from plait._src.formats.onnx.importing.arrays import arange, reduced, reshape, t
 from plait._src.formats.onnx.importing.shared import Model
 from plait._src.formats.onnx.importing.tensors import Tensor, elements, is_known, replaced, retyped
 from plait._src.formats.onnx.importing.weights import is_weight
-from plait._src.model.graph.variable import Parameter
+from plait._src.model.graph.stored import Parameter
 
 UINT8 = np.dtype(np.uint8)
 _ELEMENTS_FOR_A_NODE = 4096

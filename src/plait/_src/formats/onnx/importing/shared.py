@@ -12,7 +12,7 @@ from plait._src.formats.onnx.importing.messages import ArrayReader
 from plait._src.formats.onnx.importing.steps import BatchAxis
 from plait._src.formats.onnx.importing.tensors import Tensor, elements
 from plait._src.formats.onnx.importing.weights import is_made_up, is_tunable, is_weight
-from plait._src.model.graph.variable import Constant, Parameter
+from plait._src.model.graph.stored import Constant, Parameter
 
 _MOST_REPEATED_NODES = 20_000
 """Those that a function or an unrolled loop adds each time it is used again."""

@@ -25,7 +25,8 @@ from plait._src.formats.onnx.importing import sizes
 from plait._src.formats.onnx.importing.nodes import converted, library_call, output, permuted, sized, with_shape
 from plait._src.model.graph.function import Function, apply
 from plait._src.model.graph.operation import Combine
-from plait._src.model.graph.variable import Constant, Variable
+from plait._src.model.graph.stored import Constant
+from plait._src.model.graph.variable import Variable
 from plait._src.model.ops.sequence.padding import ToBatch, UnpackBatch
 from plait._src.model.ops.sized import Sizes, bounded, bounded_volume
 

@@ -21,7 +21,8 @@ from plait._src.model.graph.facts import known_dtype
 from plait._src.model.graph.function import Function, as_variable
 from plait._src.model.graph.patterns import repeated
 from plait._src.model.graph.promotion import is_real
-from plait._src.model.graph.variable import Stored, Variable
+from plait._src.model.graph.stored import Stored
+from plait._src.model.graph.variable import Variable
 
 _TAKE_ARRAYS = tuple(f"plait._src.model.functional.{name}" for name in ("transformations", "minimizing", "checking"))
 _OPERATIONS = "plait._src.model.ops."

@@ -29,7 +29,8 @@ from plait._src.model.graph.lowering import InputForm, Lowering
 from plait._src.model.graph.node import Node, draws_made, sources
 from plait._src.model.graph.operation import Operation, source_of
 from plait._src.model.graph.patterns import leaf_traits
-from plait._src.model.graph.variable import Stored, Variable
+from plait._src.model.graph.stored import Stored
+from plait._src.model.graph.variable import Variable
 
 _programs: ProgramCache[Any] = ProgramCache(limit=256)
 _NO_SIZES = Geometry()

@@ -18,7 +18,8 @@ from plait._src.engine.backends.garbage import note_array
 from plait._src.engine.ir.traversal import postorder
 from plait._src.engine.ir.types import Array, DType
 from plait._src.model.graph.node import sources
-from plait._src.model.graph.variable import Constant, Variable
+from plait._src.model.graph.stored import Constant
+from plait._src.model.graph.variable import Variable
 
 running: ContextVar[Trace | None] = ContextVar("running", default=None)
 _random_calls: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()

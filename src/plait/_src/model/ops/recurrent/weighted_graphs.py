@@ -14,7 +14,8 @@ from plait._src.engine.ir.types import FLOAT32, FLOAT64, INDEX, Array
 from plait._src.engine.runtime.foreign import dense_array
 from plait._src.model.graph.dimensions import FREE, as_real_dtype
 from plait._src.model.graph.function import Function, TensorLike, apply, as_variable
-from plait._src.model.graph.variable import Constant, Variable
+from plait._src.model.graph.stored import Constant
+from plait._src.model.graph.variable import Variable
 from plait._src.model.ops.leaves import input_variable
 from plait._src.model.ops.recurrent.paths import GraphLogLikelihood
 

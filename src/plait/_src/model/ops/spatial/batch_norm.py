@@ -22,7 +22,8 @@ from plait._src.model.graph.facts import has_value, store_of
 from plait._src.model.graph.function import Function, TensorLike, apply
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.operation import Operand, Operation, source_of
-from plait._src.model.graph.variable import Stored, Variable
+from plait._src.model.graph.stored import Stored
+from plait._src.model.graph.variable import Variable
 
 _STATISTICS = ("scale", "bias", "running_mean", "running_inv_std")
 

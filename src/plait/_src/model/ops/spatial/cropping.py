@@ -17,7 +17,8 @@ from plait._src.model.graph.function import Function, TensorLike, apply
 from plait._src.model.graph.lowering import Lowering
 from plait._src.model.graph.node import sources
 from plait._src.model.graph.operation import Operand, Operation, source_of
-from plait._src.model.graph.variable import Stored, Variable
+from plait._src.model.graph.stored import Stored
+from plait._src.model.graph.variable import Variable
 from plait._src.model.ops.spatial.filters import Convolution, ConvolutionTranspose
 from plait._src.model.ops.spatial.pools import Pooling, Unpooling
 from plait._src.model.ops.spatial.windows import whole_numbers

@@ -24,7 +24,8 @@ from plait._src.formats.onnx.export.streaming.states import States
 from plait._src.formats.onnx.export.tensors import Names, Tensor, stored_as
 from plait._src.formats.onnx.export.translation import Translation
 from plait._src.formats.onnx.export.writing import assemble, stored_tensor, write
-from plait._src.model.graph.variable import Stored, Variable
+from plait._src.model.graph.stored import Stored
+from plait._src.model.graph.variable import Variable
 from plait._src.model.ops import combine
 from plait._src.model.streaming.rewriting import Rewritten
 
