@@ -2,6 +2,8 @@
 
 `reset_random_seed` and its relatives control the seeds of everything random that is given none. Several of the others
 do nothing, because Plait always does what they ask for.
+
+`DeviceKind_CPU` and `DeviceKind_GPU` are the members of `DeviceKind`.
 """
 
 from plait._src.base.trace_levels import get_trace_level, set_trace_level

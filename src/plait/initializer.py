@@ -3,6 +3,9 @@
 Pass one as the `init` of a layer or a parameter, as in `Dense(10, init=he_normal())`. The values are drawn once the
 parameter's shape is settled. Without a `seed`, each parameter takes the next of a series that is the same in every run.
 A number or an array will also do as an `init`.
+
+As a seed, CNTK's `SentinelValueForAutoSelectRandomSeed` means the same as None, and so does
+`SentinelValueForInferParamInitRank` as a rank. `DefaultParamInitScale` is 1.
 """
 
 from plait._src.model.graph.initializers import AUTOMATIC_SEED as _AUTOMATIC_SEED

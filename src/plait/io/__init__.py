@@ -3,6 +3,8 @@
 A deserializer describes files, with a `StreamDef` for each stream, and a `MinibatchSource` shuffles one or several into
 minibatches. `MinibatchSourceFromData` serves arrays in memory. For a format of your own, subclass `UserDeserializer`.
 As a limit on samples or sweeps, `INFINITELY_REPEAT` is none; as one on samples, `FULL_DATA_SWEEP` is one pass.
+
+`DEFAULT_RANDOMIZATION_WINDOW_IN_CHUNKS` is how many chunks a source shuffles together unless it is told.
 """
 
 from plait._src.data.cbf import CBFDeserializer

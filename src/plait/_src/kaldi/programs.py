@@ -1,4 +1,8 @@
-"""The programs for one wiring. Requests that differ only in their tables and masks share them."""
+"""The programs for one wiring. Requests that differ only in their tables and masks share them.
+
+A recurrence gets one axis, whose sequences are its chains of frames. Windows of statistics are summed through a tree of
+pairs. Clipping and truncation are custom derivatives, so they compile inside loops.
+"""
 
 from __future__ import annotations
 

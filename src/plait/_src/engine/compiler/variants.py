@@ -1,4 +1,8 @@
-"""Other forms of a program, which are faster on some batches only: of many sequences, or of a few long ones."""
+"""Other forms of a program, which are faster on some batches only: of many sequences, or of a few long ones.
+
+A gradient of two passes has its variant chosen before it is cut, so that the gradients of the weights stay in the sweep
+and little is saved.
+"""
 
 from __future__ import annotations
 

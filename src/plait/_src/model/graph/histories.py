@@ -1,4 +1,8 @@
-"""The last frames that each delay saw, for sequences that continue in the next minibatch."""
+"""The last frames that each delay saw, for sequences that continue in the next minibatch.
+
+They pass from call to call through two host primitives outside the loop, with no gradient. That leaves the program free
+of the batch's size, as sequences end or move between minibatches.
+"""
 
 from __future__ import annotations
 

@@ -1,5 +1,7 @@
 """Training on lattices, which is refused by name."""
 
+from __future__ import annotations
+
 from typing import NoReturn
 
 from plait._src.base.errors import UnsupportedError, entry_point

@@ -1,4 +1,8 @@
-"""What every BrainScript network has in scope: the built-in operations, the layers and `BS.*`."""
+"""What every BrainScript network has in scope: the built-in operations, the layers and `BS.*`.
+
+Each cycle's shapes are found on stand-ins before the graph is built. Roles, aliases and multipliers travel in the
+attributes of a model's last operation.
+"""
 
 from __future__ import annotations
 

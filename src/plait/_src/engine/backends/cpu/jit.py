@@ -1,4 +1,8 @@
-"""From LLVM IR to the addresses of functions in this process, which last as long as something holds their code."""
+"""From LLVM IR to the addresses of functions in this process, which last as long as something holds their code.
+
+A program's code is one LLVM engine, which equal programs share. The libraries stay for good, and the object code of
+recent kernels is remembered.
+"""
 
 from __future__ import annotations
 

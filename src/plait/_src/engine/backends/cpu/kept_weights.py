@@ -1,4 +1,7 @@
-"""Keeping packed weights from call to call, where packing them would be much of a call's work."""
+"""Keeping packed weights from call to call, where packing them would be much of a call's work.
+
+The sums are the same to the bit with and without a kept copy.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Filling a manifest for new sizes. Real batches need that for every call, so it is planned once and runs natively."""
+"""Filling a manifest for new sizes. Real batches need that for every call, so it is planned once and runs natively.
+
+Python evaluates only the atoms of the sizes' polynomials, and the row tables that have no native routine.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Dividing a long call into portions, between which Python runs and so can notice Ctrl-C."""
+"""Dividing a long call into portions, between which Python runs and so can notice Ctrl-C.
+
+A sweep or a product is never divided.
+"""
 
 from __future__ import annotations
 

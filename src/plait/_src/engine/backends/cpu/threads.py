@@ -1,4 +1,7 @@
-"""The threads that share a call. They are Python threads that spend their lives inside the native driver."""
+"""The threads that share a call. They are Python threads that spend their lives inside the native driver.
+
+Between calls they spin briefly and then sleep.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""The register tile that every dense product and convolution runs on, and the loops that cover a block with it."""
+"""The register tile that every dense product and convolution runs on, and the loops that cover a block with it.
+
+General arithmetic is not fused into a tile, so tiles compile once for each processor and not once for each cell. Inside
+a loop, the kernel that follows a product finds its result in the cache anyway.
+"""
 
 from __future__ import annotations
 

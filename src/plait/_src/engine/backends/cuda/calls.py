@@ -1,4 +1,8 @@
-"""One call of a program on a card: its sizes, its memory, and the words that tell kernels of both."""
+"""One call of a program on a card: its sizes, its memory, and the words that tell kernels of both.
+
+Its sizes, addresses, tables and data travel in one copy from pinned memory, on a second stream if they are large.
+Results for PyTorch come from its allocator, since only that knows on which streams they will be used.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Gathering a program's kernels into one module, and launching them singly or as a graph."""
+"""Gathering a program's kernels into one module, and launching them singly or as a graph.
+
+CuPy cannot record cuBLAS, so a graph has Plait's own product.
+"""
 
 from __future__ import annotations
 

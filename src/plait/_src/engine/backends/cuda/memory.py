@@ -1,4 +1,7 @@
-"""Arrays on a card, and the ways in which host arrays get there."""
+"""Arrays on a card, and the ways in which host arrays get there.
+
+None is in managed memory, which on Windows the host may not touch during a launch.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Keeping one large state for each stretch, and computing the others again for whatever needs them later."""
+"""Keeping one large state for each stretch, and computing the others again for whatever needs them later.
+
+Nodes around a large state are numbered in tiers, each of which could be one loop, and a later tier gets its own copy of
+the earlier loops. In a gradient of two passes, a wide element-wise loop is recomputed too if its inputs are at hand,
+since that moves less memory than saving. On a GPU, a loop is recomputed only if it then becomes a sweep.
+"""
 
 from __future__ import annotations
 

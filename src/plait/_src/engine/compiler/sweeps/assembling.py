@@ -1,4 +1,7 @@
-"""Turning a group of statements into a sweep: private buffers, explicit states, and copies in and out."""
+"""Turning a group of statements into a sweep: private buffers, explicit states, and copies in and out.
+
+Sums over time run in float32 for a stretch, and then go to their float64 totals.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Choosing the loops that become sweeps, the statements that join them, and what their vectors run across."""
+"""Choosing the loops that become sweeps, the statements that join them, and what their vectors run across.
+
+A neighbouring statement joins if it keeps the slices apart, and if nothing outside the sweep would have to run in
+between. Where neither slices nor sequences can fill the lanes, a loop that is recomputed keeps the ordinary vectors.
+"""
 
 from __future__ import annotations
 

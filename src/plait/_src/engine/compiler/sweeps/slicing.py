@@ -1,4 +1,9 @@
-"""Finding an axis of the state along which a loop's statements never mix their elements."""
+"""Finding an axis of the state along which a loop's statements never mix their elements.
+
+An axis of one statement is followed through the strides of every buffer. If it never meets itself, its elements are
+independent. A sum across slices may not feed the loop: it is folded at each step, and added to memory by one slice
+after another.
+"""
 
 from __future__ import annotations
 

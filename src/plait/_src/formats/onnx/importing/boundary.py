@@ -1,4 +1,7 @@
-"""A model's inputs and outputs."""
+"""A model's inputs and outputs.
+
+Each passes through an alias whose custom attributes hold what the file declared, and export reads them back.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Which block of an ensemble does what in a step, and where the blocks must wait for each other."""
+"""Which block of an ensemble does what in a step, and where the blocks must wait for each other.
+
+Products divide the columns. A kernel divides the same columns or the sequences, whichever needs fewer barriers.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Starting a loop on the card, in each of the three ways."""
+"""Starting a loop on the card, in each of the three ways.
+
+A resident loop's launch is cooperative, with no more blocks than the driver says can be resident. In a graph of steps,
+the kernels find their rows through a counter on the card.
+"""
 
 from __future__ import annotations
 

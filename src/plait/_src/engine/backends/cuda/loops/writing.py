@@ -1,4 +1,9 @@
-"""The kernel of a resident loop."""
+"""The kernel of a resident loop.
+
+A product's left operand goes to the other blocks through a *mailbox*. Rounding frees an element's last bits, which then
+say which step it is from, so a reader waits for the data itself. That saves a barrier's fence and one trip to memory.
+Exact products have no free bits, and use a barrier.
+"""
 
 from __future__ import annotations
 

@@ -2,6 +2,8 @@
 
 The program is the one that a `Stream` runs, translated like any other. What a stream's host works out from counts of
 frames is here arithmetic on a vector for each count, with an element for each sequence (`positions`, `choices`).
+
+Each `gather`'s condition is translated before the frames that it chooses, so one call does all rounds.
 """
 
 from __future__ import annotations
