@@ -119,9 +119,10 @@ def minimize(
         x0: An array, a list of numbers, or nested tuples, lists and dicts of arrays.
         method: How the direction is chosen. "gd" is the gradient. "cg", "cd", "nonlinear-cg" and "dai-yuan" are
             conjugate gradients, by the formulas of Hestenes-Stiefel, conjugate descent, Fletcher-Reeves and Dai-Yuan.
-            "newton" uses the whole Hessian, "newton-cg" only products with it, and "lbfgs" the last 20 steps.
+            They restart by Powell's test. "newton" uses the whole Hessian, which suits up to a few hundred unknowns;
+            "newton-cg" only products with it; and "lbfgs" the last 20 steps.
         args: Further arguments of `fun`, which stay fixed.
-        line_search: How the length of a step is chosen. None is "wolfe", the strong conditions.
+        line_search: How the length of a step is chosen: "backtracking", or None or "wolfe" for the strong conditions.
         max_iterations: The most steps to take. None is 10,000, or the length of the shortest vector of settings.
         tolerance: Stop once no element of the gradient exceeds this. None is 1e-8, or 1e-4 in float32.
         callback: Called as `callback(x, value)` after each step. If it returns true, the search stops.
