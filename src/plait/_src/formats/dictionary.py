@@ -107,7 +107,8 @@ def decode(data: bytes, keeps_version: bool = False) -> dict[str, Any]:
     except DecodeError:
         raise DataError(
             "the file is truncated, damaged or nested too deeply, or it is not in CNTK's format",
-            hint="Check its name and size, and copy or save it again.",
+            hint="Check its name and size, and copy or save it again. An ONNX file needs format=ModelFormat.ONNX, and "
+            "Kaldi's models open with plait.kaldi.load.",
         ) from None
     dictionary = _Decoder(tail).dictionary(message)
     dictionary.pop(_CHECKSUM_KEY, None)
