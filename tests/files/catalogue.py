@@ -259,6 +259,7 @@ PORTABLE = {
         d.words
     ),
     "folds": lambda d: [L.Fold(L.GRU(4), go_backwards=True)(d.s), L.Recurrence(L.RNNStep(2))(d.s)],
+    "started_fold": lambda d: L.Fold(L.GRU(4), initial_state=0.5)(d.s),
     "windows": lambda d: list(L.PastValueWindow(3, -2)(d.s).outputs),
     "attention": attention,
     "generator": generator,

@@ -24,6 +24,7 @@ LOADED_AS_PARTS = {
     "library",
     "nested_recurrence",
     "selections",
+    "started_fold",
     "top_k",
     "reduced_axes",
     "batch_reductions",

@@ -230,6 +230,18 @@ def test_a_fold_of_no_frames_takes_each_state_from_its_own_start(backend):
     assert [results[output].tolist() for output in fold.outputs] == [[5, 8], [2, 5]]
 
 
+@pytest.mark.parametrize("is_sequence", [False, True])
+def test_a_folds_initial_state_may_be_a_placeholder(is_sequence, backend, tmp_path):
+    fold = P.Function(lambda start, x: P.layers.Fold(P.plus, initial_state=start)(x))
+    start = P.sequence.input_variable(1, sequence_axis=P.Axis("earlier")) if is_sequence else P.input_variable(1)
+    model = fold(start, P.sequence.input_variable(1))
+    model.save(tmp_path / "fold.model")
+    starts = [[[9], [5]], [[6]]] if is_sequence else [[5], [6]]
+    for each in model, P.load_model(tmp_path / "fold.model"):
+        first, second = sorted(each.arguments, key=lambda x: x.dynamic_axes != start.dynamic_axes)
+        assert each.eval({first: starts, second: [np.zeros((0, 1)), np.ones((2, 1))]}).tolist() == [[5], [8]]
+
+
 def test_a_fold_restores_from_a_file_that_has_only_its_last_state(tmp_path):
     """As CNTK and the first release wrote it."""
     x = P.sequence.input_variable(2)

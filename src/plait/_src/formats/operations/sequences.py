@@ -27,7 +27,7 @@ from plait._src.model.ops.sequence.selecting import (
     SequenceScatter,
     Where,
 )
-from plait._src.model.ops.sequence.slicing import SequenceSlice
+from plait._src.model.ops.sequence.slicing import EndOrWhole, SequenceSlice
 
 _NEW_AXES, _FACTOR, _OFFSET = (
     "newDynamicAxes",
@@ -99,6 +99,11 @@ def _slice(operation: SequenceSlice, x: Leaf) -> Expansion:
     return Expansion(operation.op_name, _gather(x, _where(kept, operation.scaling, axes)))
 
 
+def _end_or_whole(operation: EndOrWhole, x: Leaf) -> Expansion | Term:
+    is_sequence = x.axes is not None and len(x.axes) == 2
+    return _slice(operation, x) if is_sequence else term(Op.NoOp, x)
+
+
 def _guess_slice(block: Stored) -> Iterator[Operation]:
     edges = [int(delay["offset"]) for delay in block.inner(Op.PastValue)]
     edges += [-int(delay["offset"]) for delay in block.inner(Op.FutureValue)]
@@ -153,6 +158,7 @@ TABLE = Table(
         GatherPacked: primitive(Op.GatherPacked),
         ScatterPacked: primitive(Op.ScatterPacked),
         SequenceSlice: _slice,
+        EndOrWhole: _end_or_whole,
         SequenceReduce: lambda op, x: Expansion(op.op_name, _over_time(op.reduction, x, x)),
         SequenceSoftmax: _softmax,
         UnpackSequence: lambda op, x: unpack(x, op.padding, op.with_mask),

@@ -13,7 +13,7 @@ from plait._src.base.errors import ArgumentError, entry_point
 from plait._src.engine.ir.traversal import components, is_cycle, postorder
 from plait._src.model.graph.describing import titled_with_blocks
 from plait._src.model.graph.dialects import following_operands
-from plait._src.model.graph.facts import known_axes, node_of, number_of, operation_behind
+from plait._src.model.graph.facts import node_of, number_of, operation_behind
 from plait._src.model.graph.function import Function, LayerLike, TensorLike, apply, as_variable, as_variables
 from plait._src.model.graph.node import Node, is_delay, sources
 from plait._src.model.graph.parts import explain_wiring
@@ -24,6 +24,7 @@ from plait._src.model.layers.wiring import as_layer, credited, define
 from plait._src.model.ops import combine, element_max, element_select, placeholder, reconcile_dynamic_axes, sequence
 from plait._src.model.ops.recurrent.stacks import OptimizedRNNStack
 from plait._src.model.ops.sequence.delays import NestedRecurrence
+from plait._src.model.ops.sequence.slicing import EndOrWhole
 
 
 @entry_point
@@ -245,11 +246,10 @@ def Fold(
         last = credited("Fold", final(state))
         if number_of(start) == 0:  # That is what `final` gives for an empty sequence.
             return last
-        if len(known_axes(start) or ()) == 2:
-            start = final(start).output
         with following_operands():
             has_frames = final(reconcile_dynamic_axes(1, state))
-            return element_select(has_frames, last, start)
+            nearest = EndOrWhole(0, 1) if go_backwards else EndOrWhole(-1, 0)
+            return element_select(has_frames, last, apply(nearest, start))
 
     def fold(x: Variable) -> Function:
         states = step.run(initial, x, go_backwards, return_full_state)

@@ -53,6 +53,17 @@ class SequenceSlice(KeepsElements):
         return x.gather_rows(Origin(Space(name, parent=x.space, rule=Sliced(self.begin, self.end or None))))
 
 
+@dataclass(frozen=True)
+class EndOrWhole(SequenceSlice):
+    """A sequence's first or last frame, and any other value as it is. A placeholder may turn out to be either."""
+
+    def axes(self, *operands: Axes) -> Axes:
+        return operands[0][:1]
+
+    def lower(self, context: Lowering, *operands: Value) -> Value:
+        return super().lower(context, *operands) if operands[0].space.is_sequence else operands[0]
+
+
 @entry_point
 def slice(seq: TensorLike, begin_index: int, end_index: int, name: str = "") -> Function:
     """The frames `begin_index:end_index` of each sequence in `seq`.
