@@ -120,7 +120,7 @@ class _SweepWriter:
         stretch = self._stretch()
         fetch_starts = "StretchClock::fetch_starts(sequences.starts, length, first_of(number));"
         return [
-            "const int step = -1;  // Outside the passes.",
+            "const int step = -1;  // Outside the traversals.",
             f"const int stretches = divided_up(length, {STRETCH});",
             f"const auto first_of = [&](int number) {{ return {STRETCH} * ({order}); }};",
             f"const auto fetch_starts = {function_of('int number', [fetch_starts])};",
