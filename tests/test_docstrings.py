@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import plait as P
+from support.doctests import check_examples
 from support.surface import public_things
 
 
@@ -61,7 +62,4 @@ def test_the_example_runs(name, tmp_path, monkeypatch):
     for package in re.findall(r">>> import (torch|onnxruntime)", text):
         pytest.importorskip(package)
     monkeypatch.chdir(tmp_path)
-    example = doctest.DocTestParser().get_doctest(text, {"np": np, "P": P}, name, name, 0)
-    report = []
-    runner = doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS)
-    assert runner.run(example, out=report.append).failed == 0, "".join(report)
+    check_examples(text, {"np": np, "P": P}, name, doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS)

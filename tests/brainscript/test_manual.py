@@ -1,6 +1,5 @@
 """The manual's configurations and commands give what it shows, and the G2P example learns."""
 
-import doctest
 import re
 import runpy
 import shlex
@@ -11,6 +10,7 @@ from click.testing import CliRunner
 
 from plait._src.cli.check import check
 from plait.cli.cntk import main as cntk
+from support.doctests import check_examples
 from support.processes import ROOT, run_python
 
 EXAMPLE = ROOT / "examples" / "g2p_recipe.py"
@@ -41,8 +41,7 @@ def test_the_manual_shows_what_happens(capsys):
         elif language == "cntk":
             Path(text.split()[1]).write_text(text)
         elif language == "pycon":
-            example = doctest.DocTestParser().get_doctest(text, {}, "brainscript.md", None, 0)
-            assert not doctest.DocTestRunner(verbose=False).run(example).failed
+            check_examples(text, {}, "brainscript.md")
         elif language == "console":
             for command, shown in re.findall(r"(?m)^\$ (.*)\n((?:[^$].*\n)*)", text):
                 run_command(command, shown, capsys)

@@ -1,6 +1,5 @@
 """What `help` shows of the functions that `cntk` makes from Plait's."""
 
-import doctest
 import inspect
 import re
 
@@ -10,6 +9,7 @@ import pytest
 import cntk
 import plait as P
 from plait._src.cntk.dialect import draws, losses, operations, sequences
+from support.doctests import check_examples
 
 WRAPPED = {
     f"{module.__name__.rpartition('.')[2]}.{name}": function
@@ -25,9 +25,7 @@ def test_the_arguments_are_explained_and_the_example_holds_for_cntk(name):
     text = inspect.getdoc(function)
     words = set(re.findall(r"\w+", text.partition(">>>")[0]))
     assert set(inspect.signature(function).parameters) - {"name"} <= words
-    example = doctest.DocTestParser().get_doctest(text, {"np": np, "cntk": cntk}, name, name, 0)
-    report = []
-    assert doctest.DocTestRunner().run(example, out=report.append).failed == 0, "".join(report)
+    check_examples(text, {"np": np, "cntk": cntk}, name)
 
 
 def test_a_description_replaces_only_the_text_above_the_sections():

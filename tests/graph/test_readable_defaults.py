@@ -1,6 +1,5 @@
 """How defaults and objects print, in `help` and in the reference."""
 
-import doctest
 import inspect
 import io
 import pydoc
@@ -10,6 +9,7 @@ import numpy as np
 import pytest
 
 import plait as P
+from support.doctests import check_examples
 
 LAYERS = [name for name in P.layers.__all__ if name[0].isupper() and inspect.isfunction(getattr(P.layers, name))]
 
@@ -60,9 +60,8 @@ def test_the_sentinels_of_cntk_mean_what_none_does():
 )
 def test_help_on_an_object_shows_its_own_example_which_runs(name):
     text = pydoc.plain(pydoc.render_doc(getattr(P.layers, name)))
-    example = doctest.DocTestParser().get_doctest(text, {"np": np, "P": P}, name, name, 0)
-    assert any(name in line.source for line in example.examples)
-    assert doctest.DocTestRunner().run(example).failed == 0
+    sources = check_examples(text, {"np": np, "P": P}, name)
+    assert any(name in source for source in sources)
 
 
 @pytest.mark.parametrize("name", LAYERS)

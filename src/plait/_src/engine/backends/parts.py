@@ -8,7 +8,7 @@ from typing import NamedTuple
 from plait._src.base.location import Location
 from plait._src.engine.backends import timing
 from plait._src.engine.compiler.expressions import Apply
-from plait._src.engine.compiler.printing import headline
+from plait._src.engine.compiler.printing import direction_name, headline
 from plait._src.engine.compiler.schedule import Schedule, tasks_of
 from plait._src.engine.compiler.stacks import MultiplyStacks
 from plait._src.engine.compiler.sweeps.sweep import Sweep
@@ -44,8 +44,7 @@ def _lines(task: Task) -> tuple[timing.LineShare, ...]:
 
 
 def _loop_name(loop: Loop, number: int) -> str:
-    way = "forwards" if loop.direction > 0 else "backwards"
-    return f"loop {number}, {way} over {loop.space}"
+    return f"loop {number}, {direction_name(loop.direction)} over {loop.space}"
 
 
 class TaskDescription(NamedTuple):

@@ -104,6 +104,11 @@ class Access:
     def with_strides(self, strides: Shape) -> Access:
         return replace(self, strides=strides)
 
+    @property
+    def shift(self) -> int:
+        """How many steps back the shifts of its path lead in all, whatever else the path does."""
+        return sum(rows.steps for rows in self.path if isinstance(rows, Shifted))
+
     def steps_back(self, space: Space) -> int | None:
         """How many steps earlier the row is than that of a task over `space`; None if it is not in that sequence."""
         if not (space == self.space == self.buffer.type.space) or len(self.path) > 1:

@@ -26,7 +26,7 @@ def format_schedule(schedule: Schedule, remarks: Mapping[Step, str] = {}) -> str
     for step in schedule.steps:
         remark = [f"  ({remarks[step]})"] if step in remarks else []
         if isinstance(step, Loop):
-            lines.append(f"loop {_way(step.direction)} over {step.space}")
+            lines.append(f"loop {direction_name(step.direction)} over {step.space}")
             if step.going:
                 lines.append(f"  (while {step.going})")
             lines += remark
@@ -80,11 +80,11 @@ def _task_lines(task: Task, lag: int) -> Iterator[str]:
         yield f"kernel{rows}{ending}"
         yield from _indented(_nests_lines(task.nests))
     elif isinstance(task, Sweep):
-        yield f"sweep {_way(task.direction)}{rows}, with {task.lanes.value}{ending}"
+        yield f"sweep {direction_name(task.direction)}{rows}, with {task.lanes.value}{ending}"
         yield from _indented(_sweep_lines(task))
 
 
-def _way(direction: int) -> str:
+def direction_name(direction: int) -> str:
     return "forwards" if direction > 0 else "backwards"
 
 
@@ -98,7 +98,7 @@ def _sweep_lines(sweep: Sweep) -> Iterator[str]:
         yield f"(i{axis} counts {slices.count} slices{sums})"
     sections = [("first", sweep.before)]
     for traversal in sweep.traversals:
-        title = f"each step of a stretch, {_way(traversal.direction)}"
+        title = f"each step of a stretch, {direction_name(traversal.direction)}"
         if traversal is not sweep.traversals[-1]:
             title = f"recomputing {title}"
         sections += [("on entering a stretch", traversal.entering), (title, traversal.step)]

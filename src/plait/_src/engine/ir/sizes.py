@@ -221,6 +221,15 @@ def round_up(extent: Extent, multiple: int) -> Extent:
     return (extent + (multiple - 1)) // multiple * multiple
 
 
+def power_of_two_from(count: int) -> int:
+    """The lowest that is at least `count`."""
+    return 1 << max(count - 1, 0).bit_length()
+
+
+def largest_divisor(number: int, at_most: int) -> int:
+    return max(divisor for divisor in range(1, at_most + 1) if number % divisor == 0)
+
+
 def typical(extent: Extent) -> int:
     """A stand-in value for choices made before the sizes are known. It never affects results."""
     if isinstance(extent, int):

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from plait._src.base.arguments import real_number, whole_number
+from plait._src.base.arguments import check_callback, real_number, whole_number
 from plait._src.base.errors import ArgumentError, DataError, ShapeError, entry_point
 from plait._src.engine.ir.types import Array
 
@@ -108,8 +108,7 @@ def beam_search(
     if not 0 <= search.length_penalty <= 10:
         raise ArgumentError(f"length_penalty must be from 0 to 10, not {length_penalty}")
     count = _row_count(state, "the first state")
-    if not callable(step):
-        raise ArgumentError(f"step must be a function, not {step!r}")
+    check_callback(step, "step")
     results: list[list[Hypothesis]] = [[] for _ in range(count)]
     owners, tokens = np.arange(count), np.full(count, whole_number(start_token, "start_token", 0))
     totals, histories = np.zeros(count), [tuple[int, ...]()] * count

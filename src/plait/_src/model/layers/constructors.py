@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
@@ -22,6 +23,7 @@ ZERO: Any = default_override_or(0)
 OFF: Any = default_override_or(False)
 ON: Any = default_override_or(True)
 
+_ONE_SIZE = "Give only the size of the output. The layer's first use settles that of its input."
 _CONSTRUCTORS: list[Callable[..., Any]] = []
 
 
@@ -52,13 +54,8 @@ def _check_setting(layer: str, key: str, value: Any) -> None:
     if key == "name" and not isinstance(value, str):
         hint = "Put the layers in one list: Sequential([first, second])." if layer == "Sequential" else ""
         raise ArgumentError(f"the name of {layer} must be a string, not a {type(value).__name__}", hint=hint)
-    if key == "activation" and isinstance(value, int):
-        raise ArgumentError(
-            f"the activation of {layer} must be a layer or a function, not {value!r}",
-            hint="Give only the size of the output. The layer's first use settles that of its input.",
-        )
     if key == "activation" and value is not None:
-        expect_function(value, f"the activation of {layer}")
+        expect_function(value, f"the activation of {layer}", hint=_ONE_SIZE if isinstance(value, int) else "")
     if key in ("init", "init_bias") and (value is None or isinstance(value, str) or inspect.isfunction(value)):
         shown = f"the function {value.__name__}" if inspect.isfunction(value) else repr(value)
         raise ArgumentError(
@@ -67,20 +64,22 @@ def _check_setting(layer: str, key: str, value: Any) -> None:
         )
 
 
-def expect_function(candidate: Any, role: str) -> None:
-    """Refuse what cannot be applied to a variable."""
+def expect_function(candidate: Any, role: str, hint: str = "") -> None:
+    """Refuse what cannot be applied to a variable. `hint` is for something that cannot be called at all."""
     if any(candidate is make for make in _CONSTRUCTORS):
         name = candidate.__name__
         raise ArgumentError(
             f"{role} is {name} itself, which makes a layer and is not one", hint=f"Call it first: {name}(...)."
         )
-    if any(base.__module__ == "torch.nn.modules.module" for base in type(candidate).__mro__):
+    torch = sys.modules.get("torch")
+    if torch and isinstance(candidate, torch.nn.Module):
         raise ArgumentError(
             f"{role} is a PyTorch module, which cannot be part of a Plait graph",
             hint="Use a layer of plait.layers. For a loop around a PyTorch cell, use plait.torch.Recurrence.",
         )
     if not callable(candidate):
-        hint = f"Pass the function and not its name: plait.{candidate}." if isinstance(candidate, str) else ""
+        if isinstance(candidate, str):
+            hint = f"Pass the function and not its name: plait.{candidate}."
         raise ArgumentError(f"{role} must be a layer or a function, not {candidate!r}", hint=hint)
 
 

@@ -9,13 +9,12 @@ import numpy as np
 from plait._src.engine.backends.arguments import checked_table
 from plait._src.engine.backends.cuda.cards import BLOCK, WARP
 from plait._src.engine.backends.cuda.kernels import function_of, write_row, write_shared_scatter
-from plait._src.engine.backends.cuda.phases import power_of_two_from
 from plait._src.engine.backends.cuda.places import Places, Words
 from plait._src.engine.backends.cuda.routine import TEAM_ROWS, Routine
 from plait._src.engine.backends.cuda.target import Target
 from plait._src.engine.compiler.tasks import Kernel
 from plait._src.engine.ir.geometry import Geometry
-from plait._src.engine.ir.sizes import typical, volume
+from plait._src.engine.ir.sizes import power_of_two_from, typical, volume
 from plait._src.engine.ir.tables import RowMap
 from plait._src.engine.ir.types import NONE, Array
 

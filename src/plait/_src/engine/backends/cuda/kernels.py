@@ -121,7 +121,7 @@ def _element(phase: Phase, places: Places, loaded: dict[Expression, str]) -> lis
             lines.append(f"if ({places.has_entries(target)}) {place} = {combined(assignment, place, value)};")
         elif scatters(assignment):
             lines.append(f"add_atomically({places.element(target, domain)}, {value});")
-        elif assignment.combine and not assignment.fresh:
+        elif assignment.accumulates_across_rows:
             lines.append(accumulation(assignment, places.element(target, domain), value))
         else:
             lines += places.storing(target, domain, value)

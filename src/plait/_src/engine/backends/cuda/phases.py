@@ -8,16 +8,11 @@ from plait._src.base.memos import cached_property
 from plait._src.engine.backends.cuda.cards import WARP
 from plait._src.engine.compiler.buffers import Access, Buffer
 from plait._src.engine.compiler.tasks import Assignment, Kernel, Nest
-from plait._src.engine.ir.sizes import Extent, typical, volume
+from plait._src.engine.ir.sizes import Extent, power_of_two_from, typical, volume
 
 _THREADS_OF_A_CARD = 1 << 16
 _MOST_LANES_APART = 8
 """With more lanes on the terms of one result, a warp would read too little of each line of memory."""
-
-
-def power_of_two_from(count: int) -> int:
-    """The lowest that is at least `count`."""
-    return 1 << max(count - 1, 0).bit_length()
 
 
 @dataclass(eq=False)

@@ -25,7 +25,7 @@ from plait._src.engine.compiler.sweeps.slicing import (
 )
 from plait._src.engine.compiler.sweeps.sweep import Lanes, Machine, Slices
 from plait._src.engine.compiler.tasks import Statement
-from plait._src.engine.ir.sizes import Shape
+from plait._src.engine.ir.sizes import Shape, largest_divisor
 from plait._src.engine.ir.types import NONE, DType, Type
 
 _SMALL_SLICE = 64
@@ -207,7 +207,7 @@ def _blocks_in_a_slice(vectors: int, height: int) -> int:
     while_small = min(_SMALL_SLICE // height, _MOST_BLOCKS)
     even_if_large = min(_LARGEST_SLICE // height, ENOUGH_BLOCKS)
     most = max(while_small, even_if_large, 1)
-    return max(blocks for blocks in range(1, most + 1) if vectors % blocks == 0)
+    return largest_divisor(vectors, most)
 
 
 def _take_out(shaped: Shaped, slicing: Slicing) -> None:

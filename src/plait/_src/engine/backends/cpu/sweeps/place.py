@@ -217,9 +217,8 @@ class SweepPlace:
         buffer = access.buffer
         if not buffer.depth:
             return self._private[buffer]
-        back = sum(rows.steps for rows in access.path if isinstance(rows, Shifted))
         step_pitch = _step_bytes(buffer) // buffer.type.dtype.itemsize
-        return self._private[buffer] + (self._kept_at - back) * step_pitch
+        return self._private[buffer] + (self._kept_at - access.shift) * step_pitch
 
     def next_step(self, access: Access) -> None:
         """A sweep fetches ahead for all its nests at once."""

@@ -15,6 +15,7 @@ from plait._src.engine.compiler.buffers import Access
 from plait._src.engine.compiler.sweeps.slicing import numbers
 from plait._src.engine.compiler.sweeps.sweep import Lanes
 from plait._src.engine.compiler.tasks import Assignment, Nest
+from plait._src.engine.ir.sizes import power_of_two_from
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class _Square:
     @property
     def padded(self) -> int:
         """The count, rounded up to a power of two."""
-        return 1 << (self.count - 1).bit_length()
+        return power_of_two_from(self.count)
 
 
 class _Sides(NamedTuple):

@@ -12,14 +12,13 @@ from plait._src.engine.backends.cuda.loops.columns import SEQUENCES, Columns
 from plait._src.engine.backends.cuda.loops.copies import SharedMemory
 from plait._src.engine.backends.cuda.loops.division import Division
 from plait._src.engine.backends.cuda.loops.writing import Resident, shared_bytes_for_words, write_resident
-from plait._src.engine.backends.cuda.phases import power_of_two_from
 from plait._src.engine.backends.cuda.target import Target
 from plait._src.engine.compiler.buffers import Buffer
 from plait._src.engine.compiler.options import Options
 from plait._src.engine.compiler.printing import headline
 from plait._src.engine.compiler.schedule import Schedule, Step, users_of_buffers
 from plait._src.engine.compiler.tasks import Clear, Host, Kernel, Loop, Multiply, Task
-from plait._src.engine.ir.sizes import typical
+from plait._src.engine.ir.sizes import power_of_two_from, typical
 from plait._src.engine.ir.types import NONE
 
 # A loop with no more bytes of weights, and no wider nest, is not worth an exchange between blocks.
@@ -136,8 +135,7 @@ def _block_counts(multiprocessors: int, is_small: bool) -> list[int]:
 def _divisions(loop: Loop, target: Target, written_outside: Set[Buffer], blocks: int) -> Iterator[Division]:
     """One for each width that kernels might divide, and one in which they all divide the sequences."""
     kernels = [task for task in loop.body if isinstance(task, Kernel)]
-    has_lags = any(loop.body.values())
-    periods = _fixed_widths(kernels) if blocks > 1 and not has_lags else []
+    periods = _fixed_widths(kernels) if blocks > 1 and not loop.has_lags else []
     for period in periods:
         columns = Columns.among(period, blocks)
         chosen: set[Task] = {kernel for kernel in kernels if columns.can_divide(kernel)}

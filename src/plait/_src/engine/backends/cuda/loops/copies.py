@@ -9,10 +9,9 @@ from typing import NamedTuple
 from plait._src.engine.backends.cuda.cards import BLOCK, SMALLEST_COPY, WARP
 from plait._src.engine.backends.cuda.loops.columns import SEQUENCES, Columns
 from plait._src.engine.backends.cuda.loops.division import BY_SEQUENCES, Division, Split
-from plait._src.engine.backends.cuda.phases import power_of_two_from
 from plait._src.engine.compiler.buffers import Access, Buffer
 from plait._src.engine.compiler.sweeps.slicing import numbers
-from plait._src.engine.ir.sizes import round_up
+from plait._src.engine.ir.sizes import power_of_two_from, round_up
 
 _LONGEST_DELAY = 8
 _MOST_BYTES = 64 << 10
@@ -125,7 +124,7 @@ class SharedMemory:
     def _fetchable_rows(self) -> Iterator[FetchedRow]:
         division = self._division
         for buffer, reads in division.reads.items():
-            if buffer in division.writes or buffer.type.dtype.itemsize < SMALLEST_COPY or division.has_lags:
+            if buffer in division.writes or buffer.type.dtype.itemsize < SMALLEST_COPY or division.loop.has_lags:
                 continue
             for read in reads:
                 back = self._steps_back(read.access)

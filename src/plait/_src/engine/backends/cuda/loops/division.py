@@ -75,7 +75,6 @@ class Division:
         self.columns = columns
         self._target = target
         self._written_outside = written_outside
-        self.has_lags = any(loop.body.values())
         self.tasks: list[DividedTask] = []
         for fellows in _side_by_side(loop):
             self.tasks += [self._divide(task, fellows, is_by_columns=task in by_columns) for task in fellows]
@@ -112,7 +111,7 @@ class Division:
 
     def is_assigned(self, buffer: Buffer) -> bool:
         """Whether each step stores each element of a row of known size once, and nothing else writes to it."""
-        if buffer in self._written_outside or not isinstance(buffer.type.size, int) or self.has_lags:
+        if buffer in self._written_outside or not isinstance(buffer.type.size, int) or self.loop.has_lags:
             return False
         assignments = self._assignments.get(buffer, [])
         are_final = all(not scatters(x) and (x.fresh or not x.combine) for x in assignments)

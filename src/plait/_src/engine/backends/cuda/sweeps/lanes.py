@@ -14,12 +14,11 @@ from plait._src.engine.compiler.sweeps.sweep import Sweep
 from plait._src.engine.compiler.tasks import Nest
 from plait._src.engine.ir.sizes import Shape
 from plait._src.engine.ir.stretches import STRETCH
-from plait._src.engine.ir.tables import Shifted
 
 
 def step_in_history(access: Access) -> int:
     """Which of a history's steps it reaches at the first step of a stretch. Step 0 is the one before the stretch."""
-    return 1 - sum(rows.steps for rows in access.path if isinstance(rows, Shifted))
+    return 1 - access.shift
 
 
 class LanePlaces(StepPlaces):

@@ -7,7 +7,6 @@ import math
 from plait._src.engine.backends.cuda.cards import WARP
 from plait._src.engine.backends.cuda.formulas import C_TYPES, applied, literal
 from plait._src.engine.backends.cuda.kernels import EarlyLoads, function_of
-from plait._src.engine.backends.cuda.phases import power_of_two_from
 from plait._src.engine.backends.cuda.places import accumulation, block, identity_of, with_term
 from plait._src.engine.backends.cuda.sweeps.homes import Homes, inner_axes
 from plait._src.engine.backends.cuda.sweeps.lanes import LanePlaces
@@ -15,6 +14,7 @@ from plait._src.engine.compiler.expressions import Expression, Load
 from plait._src.engine.compiler.sweeps.sweep import Fold, Sweep
 from plait._src.engine.compiler.tasks import Assignment, Nest
 from plait._src.engine.ir.primitives.reductions import identity
+from plait._src.engine.ir.sizes import largest_divisor, power_of_two_from
 
 _MOST_ELEMENTS_AT_ONCE = 16
 _MOST_LOADS_AT_ONCE = 48
@@ -95,7 +95,7 @@ def _elements_at_once(extent: int, loads: int) -> int:
     """As many as registers allow, if each has so many `loads`, that divide the `extent` evenly."""
     allowed_by_loads = max(_MOST_LOADS_AT_ONCE // max(loads, 1), 1)
     most = min(_MOST_ELEMENTS_AT_ONCE, allowed_by_loads)
-    return max(count for count in range(1, most + 1) if extent % count == 0)
+    return largest_divisor(extent, most)
 
 
 def _fold(nest: Nest, axes: dict[int, int], places: LanePlaces) -> list[str]:
